@@ -1,0 +1,340 @@
+//! An allocation: a request, and how far it has come.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::{
+    AllocationId, Epoch, Fleet, JobName, Label, LogPaths, NodeName, NotWhole, Placement, Policy, Request, RequestKey,
+    Share, Span, Start, Time, UserName, Window,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A window with no command.
+    Reservation,
+    /// A command run once for each task, its output kept on the nodes for a client to read.
+    StreamedJob,
+    /// A script run once, on the first node, writing to files.
+    BatchJob(LogPaths),
+}
+
+impl Kind {
+    pub fn is_job(&self) -> bool {
+        *self != Self::Reservation
+    }
+
+    /// The window's length and its margin. A job's margin follows its limit; a reservation's lies inside it.
+    pub fn window_for(&self, limit: Span, policy: &Policy) -> (Span, Span) {
+        match self {
+            Self::Reservation => (limit, policy.handover.min(Span::from_millis(limit.millis() / 10))),
+            Self::StreamedJob | Self::BatchJob(_) => (limit + policy.handover, policy.handover),
+        }
+    }
+}
+
+/// What was asked, and by whom. It never changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Submission {
+    pub kind: Kind,
+    pub user: UserName,
+    pub name: JobName,
+    pub key: RequestKey,
+    pub request: Request,
+}
+
+impl Submission {
+    /// People plan around a fixed window, so it never moves.
+    pub fn is_fixed(&self) -> bool {
+        !self.kind.is_job() || matches!(self.request.start, Start::At(_))
+    }
+}
+
+/// What the user was told at the first booking (G4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    StartBy(Time),
+    Fixed(Window),
+}
+
+impl Promise {
+    pub fn start_by(self) -> Time {
+        match self {
+            Self::StartBy(time) | Self::Fixed(Window { start: time, .. }) => time,
+        }
+    }
+}
+
+/// The only reasons for which a promise may be broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    LostHardware,
+    LateHandover,
+    Outage,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::LostHardware => "lost hardware",
+            Self::LateHandover => "a late handover",
+            Self::Outage => "an outage",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exception {
+    pub at: Time,
+    pub cause: Cause,
+    pub promised: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+
+    /// A job of many tasks has the highest status of any.
+    pub fn worst(exits: impl IntoIterator<Item = Self>) -> Option<Self> {
+        exits.into_iter().max_by_key(|exit| exit.status())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    OutOfMemory,
+    NodeFail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// Empty where the verdict and the exit status say it all.
+    pub reason: String,
+}
+
+/// A command run inside an allocation. Step 0 is a job's own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub number: u32,
+    /// Ranks are numbered node by node, in this order.
+    pub tasks: Vec<(NodeName, u32)>,
+    pub cancelled: bool,
+}
+
+/// One attempt at using a placement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// The cluster's life in which it started.
+    pub epoch: Epoch,
+    pub placement: Arc<Placement>,
+    pub started: Time,
+    /// When each share's node confirmed that the devices were free.
+    pub released: Vec<Option<Time>>,
+    /// True once a released node has said that it started a process.
+    pub ran: bool,
+    pub exit: Option<Exit>,
+    /// Steps that have not ended, without step 0.
+    pub steps: Vec<Step>,
+    pub last_step: u32,
+}
+
+impl Run {
+    pub fn unreleased(&self) -> impl Iterator<Item = &Share> {
+        self.placement.shares.iter().zip(&self.released).filter(|(_, at)| at.is_none()).map(|(share, _)| share)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Holds nothing and is promised nothing.
+    Queued,
+    Booked(Arc<Placement>),
+    Running(Run),
+    Releasing(Run, Outcome),
+    /// A node that has not confirmed its release still withholds its share.
+    Ended {
+        at: Time,
+        outcome: Outcome,
+        run: Option<Run>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Queued,
+    Booked,
+    Running,
+    Releasing,
+    Ended(Verdict),
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Queued => "queued",
+            Self::Booked => "booked",
+            Self::Running => "running",
+            Self::Releasing => "releasing",
+            Self::Ended(Verdict::Completed) => "completed",
+            Self::Ended(Verdict::Failed) => "failed",
+            Self::Ended(Verdict::Cancelled) => "cancelled",
+            Self::Ended(Verdict::Timeout) => "timeout",
+            Self::Ended(Verdict::OutOfMemory) => "out_of_memory",
+            Self::Ended(Verdict::NodeFail) => "node_fail",
+        })
+    }
+}
+
+/// The fields of an [`Allocation`], unchecked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AllocationRecord {
+    pub id: AllocationId,
+    /// Rises with every change, so a change planned against an older one is refused.
+    pub version: u64,
+    pub submission: Arc<Submission>,
+    pub submitted: Time,
+    pub phase: Phase,
+    pub promise: Option<Promise>,
+    /// The latest few, oldest first.
+    pub exceptions: Vec<Exception>,
+    /// How many times it has started.
+    pub attempt: u32,
+    /// Why the planner has given up on it.
+    pub parked: Option<String>,
+}
+
+impl AllocationRecord {
+    pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
+        let (phase, exceptions) = (Phase::Queued, Vec::new());
+        Self { id, version: 1, submission, submitted, phase, promise: None, exceptions, attempt: 0, parked: None }
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.submission.request
+    }
+
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Queued => State::Queued,
+            Phase::Booked(_) => State::Booked,
+            Phase::Running(_) => State::Running,
+            Phase::Releasing(..) => State::Releasing,
+            Phase::Ended { outcome, .. } => State::Ended(outcome.verdict),
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Running(run) | Phase::Releasing(run, _) => Some(run),
+            Phase::Ended { run, .. } => run.as_ref(),
+            Phase::Queued | Phase::Booked(_) => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.phase {
+            Phase::Releasing(_, outcome) | Phase::Ended { outcome, .. } => Some(outcome),
+            Phase::Queued | Phase::Booked(_) | Phase::Running(_) => None,
+        }
+    }
+
+    pub fn placement(&self) -> Option<&Arc<Placement>> {
+        match &self.phase {
+            Phase::Booked(placement) => Some(placement),
+            _ => self.run().map(|run| &run.placement),
+        }
+    }
+
+    /// False once it has ended and holds nothing: it is history then.
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase, Phase::Ended { .. }) || self.run().is_some_and(|run| run.unreleased().next().is_some())
+    }
+
+    /// When its work is stopped. A flexible job that started a moment late still gets its whole limit.
+    pub fn deadline(&self) -> Option<Time> {
+        let placement = self.placement()?;
+        Some(match self.run() {
+            Some(run) if !self.submission.is_fixed() => (run.started + self.request().limit).min(placement.window.end),
+            _ => placement.work_end(),
+        })
+    }
+
+    /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.
+    pub fn visible_window(&self) -> Option<Window> {
+        let booked = self.placement()?.window;
+        let start = self.run().map_or(booked.start, |run| run.started);
+        let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
+        let end = match self.phase {
+            Phase::Ended { at, .. } => at.min(limit),
+            _ => limit,
+        };
+        Some(Window { start, end: end.max(start) })
+    }
+
+    /// The partition that its first node is in, preferring one that was asked for.
+    pub fn partition<'a>(&'a self, fleet: &'a Fleet) -> Option<&'a Label> {
+        let asked = &self.request().resources.partitions;
+        let node = self.placement().and_then(|placement| fleet.node(placement.shares.first()?.node.as_str()));
+        let Some(offered) = node.map(|node| &node.spec.partitions) else { return asked.first() };
+        asked.iter().find(|partition| offered.contains(*partition)).or(asked.first()).or(offered.first())
+    }
+
+    /// A job's own command, and where it runs.
+    pub fn main_step(&self) -> Option<Step> {
+        let shares = self.placement()?.shares.iter();
+        let tasks = match self.submission.kind {
+            Kind::Reservation => return None,
+            Kind::StreamedJob => shares.map(|share| (share.node.clone(), share.tasks)).collect(),
+            Kind::BatchJob(_) => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
+        };
+        Some(Step { number: 0, tasks, cancelled: false })
+    }
+}
+
+/// A record that holds either nothing or all that it asked for (G2).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allocation(AllocationRecord);
+
+impl Allocation {
+    /// The only constructor: `apply` and every decoder go through it.
+    pub fn new(record: AllocationRecord) -> Result<Self, NotWhole> {
+        record.request().resources.validate()?;
+        if let Some(placement) = record.placement() {
+            placement.check_whole(&record.submission.kind, record.request())?;
+        }
+        if let Some(run) = record.run() {
+            let has_nodes = |step: &Step| {
+                !step.tasks.is_empty()
+                    && step.tasks.iter().all(|(node, tasks)| *tasks > 0 && run.placement.share_index(node).is_some())
+            };
+            if run.released.len() != run.placement.shares.len() || !run.steps.iter().all(has_nodes) {
+                return Err(NotWhole::InconsistentRun);
+            }
+        }
+        Ok(Self(record))
+    }
+}
+
+impl Deref for Allocation {
+    type Target = AllocationRecord;
+
+    fn deref(&self) -> &AllocationRecord {
+        &self.0
+    }
+}

@@ -1,0 +1,133 @@
+//! Checks stored allocations, ended ones too, against the guarantees.
+//!
+//! It reads the records alone and uses neither the calendar nor the rules of `apply`, so a fault in those shows here.
+
+use std::collections::BTreeMap;
+
+use crate::{AllocationId, AllocationRecord, Fleet, NodeName, Phase, Promise, START_TOLERANCE, Share, Time, Window};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Breach {
+    /// `G1`, `G2` or `G4`.
+    pub guarantee: &'static str,
+    pub allocations: Vec<AllocationId>,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub allocations: u64,
+    pub gpu_windows: u64,
+    /// Promises set aside for a recorded cause.
+    pub exceptions: u64,
+    pub breaches: Vec<Breach>,
+}
+
+struct Use<'a> {
+    id: AllocationId,
+    share: &'a Share,
+    window: Window,
+    released: bool,
+}
+
+pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
+    let mut report = Report::default();
+    let (mut booked, mut used) = (Vec::new(), Vec::new());
+    for allocation in allocations {
+        report.allocations += 1;
+        report.exceptions += allocation.exceptions.len() as u64;
+        report.breaches.extend(incomplete(allocation).into_iter().chain(broken_promise(allocation)));
+        let Some(placement) = allocation.placement() else { continue };
+        for (at, share) in placement.shares.iter().enumerate() {
+            report.gpu_windows += share.gpus.len() as u64;
+            let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
+            let during = |window| Use { id: allocation.id, share, window, released: released.is_some() };
+            if released.is_none() {
+                booked.push(during(placement.window));
+            }
+            if let Some(run) = allocation.run() {
+                used.push(during(Window { start: run.started, end: released.unwrap_or(Time::MAX) }));
+            }
+        }
+    }
+    // Booked windows must be apart, and so must the times that devices were really held.
+    for mut uses in [booked, used] {
+        uses.sort_by_key(|using| (using.window, using.id));
+        uses.retain(|using| using.window.start < using.window.end);
+        report.breaches.extend(gpu_overlaps(&uses).into_iter().chain(node_overlaps(fleet, &uses)));
+    }
+    report
+}
+
+fn incomplete(allocation: &AllocationRecord) -> Option<Breach> {
+    let cause = crate::Allocation::new(allocation.clone()).err()?;
+    Some(Breach { guarantee: "G2", allocations: vec![allocation.id], detail: cause.to_string() })
+}
+
+fn broken_promise(allocation: &AllocationRecord) -> Option<Breach> {
+    let promise = allocation.promise?;
+    let promised = promise.start_by();
+    let excused = matches!(promise, Promise::Fixed(_)) && !allocation.exceptions.is_empty();
+    let detail = match (&allocation.phase, allocation.placement(), allocation.run()) {
+        (Phase::Queued, ..) => format!("promised a start by {promised}, but not booked"),
+        (_, Some(placement), _) if matches!(promise, Promise::Fixed(fixed) if fixed != placement.window) => {
+            format!("its fixed window at {promised} moved to {}", placement.window)
+        }
+        (_, Some(placement), _) if placement.window.start > promised => {
+            format!("promised a start by {promised}, but booked for {}", placement.window.start)
+        }
+        (.., Some(run)) if run.started > promised + START_TOLERANCE && !excused => {
+            format!("promised a start by {promised}, but started at {} with no recorded cause", run.started)
+        }
+        _ => return None,
+    };
+    Some(Breach { guarantee: "G4", allocations: vec![allocation.id], detail })
+}
+
+fn overlap(device: String, earlier: &Use, later: &Use) -> Breach {
+    let detail = format!("{device} is held twice from {}", later.window.start);
+    Breach { guarantee: "G1", allocations: vec![earlier.id, later.id], detail }
+}
+
+/// By UUID, whichever node names it.
+fn gpu_overlaps(uses: &[Use]) -> Vec<Breach> {
+    let mut breaches = Vec::new();
+    let mut longest: BTreeMap<_, &Use> = BTreeMap::new();
+    for using in uses {
+        for gpu in &using.share.gpus {
+            let earlier = longest.insert(&gpu.uuid, using);
+            if let Some(earlier) = earlier.filter(|earlier| earlier.window.end > using.window.start) {
+                breaches.push(overlap(format!("GPU {}", gpu.uuid), earlier, using));
+                if earlier.window.end > using.window.end {
+                    longest.insert(&gpu.uuid, earlier);
+                }
+            }
+        }
+    }
+    breaches
+}
+
+fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
+    let mut breaches = Vec::new();
+    let mut present: BTreeMap<&NodeName, Vec<&Use>> = BTreeMap::new();
+    for using in uses {
+        let name = &using.share.node;
+        let present = present.entry(name).or_default();
+        present.retain(|earlier| earlier.window.end > using.window.start);
+        for earlier in present.iter() {
+            if let Some(core) = earlier.share.cores.first_shared(&using.share.cores) {
+                breaches.push(overlap(format!("core {core} of {name}"), earlier, using));
+            }
+        }
+        present.push(using);
+        // The node's size in the past is not kept, so memory is checked only for what is still held.
+        let held = || present.iter().filter(|using| !using.released);
+        let total_mib: u64 = held().map(|using| using.share.memory_mib).sum();
+        let size_mib = fleet.node(name.as_str()).map_or(0, |node| node.spec.memory_mib);
+        if !using.released && total_mib > size_mib {
+            let detail = format!("{name} has {size_mib} MiB, but {total_mib} are held from {}", using.window.start);
+            breaches.push(Breach { guarantee: "G1", allocations: held().map(|using| using.id).collect(), detail });
+        }
+    }
+    breaches
+}

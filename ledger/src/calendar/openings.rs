@@ -1,0 +1,151 @@
+//! The fleet-wide index of free time.
+//!
+//! For a few sizes of need, it lists the stretches in which each node has at least that much free, sorted by
+//! start. A search reads the list for its size from the front, so full nodes cost it nothing. An edit to a
+//! node recomputes that node's stretches only.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::Timeline;
+use crate::{ClassId, NodeName, Span, Time};
+
+/// The least that a request takes from any one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Cores(u32),
+    /// And a core to drive them.
+    Gpus(u32),
+    WholeNode,
+}
+
+impl Need {
+    /// The indexed size at or below this one: powers of four for cores, and of two for GPUs.
+    fn rounded_down(self) -> Self {
+        match self {
+            Self::Cores(count) => Self::Cores(4u32.pow(count.max(1).ilog(4))),
+            Self::Gpus(count) => Self::Gpus(1 << count.max(1).ilog2()),
+            Self::WholeNode => Self::WholeNode,
+        }
+    }
+
+    fn indexed_up_to(all: Free) -> impl Iterator<Item = Self> {
+        let powers = |base: u32, most: i32| (0..).map(move |n| base.pow(n)).take_while(move |&n| n as i32 <= most);
+        powers(4, all.cores).map(Self::Cores).chain(powers(2, all.gpus).map(Self::Gpus)).chain([Self::WholeNode])
+    }
+
+    fn is_met(self, free: Free, all: Free) -> bool {
+        match self {
+            Self::Cores(count) => free.cores >= count as i32,
+            Self::Gpus(count) => free.gpus >= count as i32 && free.cores > 0,
+            Self::WholeNode => free.cores == all.cores,
+        }
+    }
+}
+
+/// GPUs come first, so that sorting by it keeps GPUs together and sends CPU work to CPU nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Free {
+    gpus: i32,
+    cores: i32,
+}
+
+/// The field order is the order of search.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Opening {
+    pub from: Time,
+    pub until: Time,
+    spare: Free,
+    pub node: NodeName,
+}
+
+type ListKey = (ClassId, Need);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct OpeningIndex {
+    lists: BTreeMap<ListKey, BTreeSet<Opening>>,
+    /// What each node has in the lists, sorted.
+    listed: BTreeMap<NodeName, Vec<(ListKey, Opening)>>,
+}
+
+impl OpeningIndex {
+    pub fn refresh(&mut self, node: &NodeName, timeline: Option<&Timeline>) {
+        let new = timeline.map(|timeline| openings_of(node, timeline)).unwrap_or_default();
+        let old = self.listed.remove(node).unwrap_or_default();
+        for (key, opening) in old.iter().filter(|entry| new.binary_search(entry).is_err()) {
+            let list = self.lists.get_mut(key).expect("a listed opening is in its list");
+            list.remove(opening);
+            if list.is_empty() {
+                self.lists.remove(key);
+            }
+        }
+        for (key, opening) in new.iter().filter(|entry| old.binary_search(entry).is_err()) {
+            self.lists.entry(*key).or_default().insert(opening.clone());
+        }
+        if timeline.is_some() {
+            self.listed.insert(node.clone(), new);
+        }
+    }
+
+    pub fn search<'a>(
+        &'a self,
+        classes: &[ListKey],
+        from: Time,
+        length: Span,
+    ) -> impl Iterator<Item = &'a Opening> + use<'a> {
+        let long_enough = move |opening: &&Opening| opening.from.max(from) + length <= opening.until;
+        let lists = classes.iter().filter_map(|&(class, need)| self.lists.get(&(class, need.rounded_down())));
+        let mut lists: Vec<_> = lists.map(|list| list.iter().filter(long_enough)).collect();
+        let heads = lists.iter_mut().enumerate().filter_map(|(at, list)| Some(Reverse((list.next()?, at))));
+        let mut heads: BinaryHeap<_> = heads.collect();
+        std::iter::from_fn(move || {
+            let Reverse((opening, at)) = heads.pop()?;
+            heads.extend(lists[at].next().map(|next| Reverse((next, at))));
+            Some(opening)
+        })
+    }
+}
+
+fn openings_of(node: &NodeName, timeline: &Timeline) -> Vec<(ListKey, Opening)> {
+    let all = Free { gpus: timeline.all.gpus.len() as i32, cores: timeline.all.cores.len() as i32 };
+    let profile = free_over_time(timeline, all);
+    let mut openings = Vec::new();
+    for need in Need::indexed_up_to(all) {
+        let mut open: Option<(Time, Free)> = None;
+        let mut close = |(from, spare), until| {
+            openings.push(((timeline.class, need), Opening { from, until, spare, node: node.clone() }));
+        };
+        for &(time, free) in &profile {
+            if need.is_met(free, all) {
+                open.get_or_insert((time, free));
+            } else if let Some(open) = open.take() {
+                close(open, time);
+            }
+        }
+        if let Some(open) = open {
+            close(open, Time::MAX);
+        }
+    }
+    openings
+}
+
+/// What is free from each instant at which that changes.
+fn free_over_time(timeline: &Timeline, all: Free) -> Vec<(Time, Free)> {
+    let counts = timeline.holds().iter().map(|hold| {
+        // A node that has shrunk may have holds on cores it no longer offers.
+        let mut kept = timeline.all.cores.clone();
+        kept.subtract(&hold.devices.cores);
+        (hold, hold.devices.gpus.len() as i32, all.cores - kept.len() as i32)
+    });
+    let mut edges: Vec<_> = counts.clone().map(|(hold, gpus, cores)| (hold.blocks_from(), -gpus, -cores)).collect();
+    edges.extend(counts.map(|(hold, gpus, cores)| (hold.window.end, gpus, cores)));
+    edges.sort_by_key(|&(time, ..)| time);
+    let mut profile = vec![(Time::MIN, all)];
+    let mut free = all;
+    for (time, gpus, cores) in edges {
+        free = Free { gpus: free.gpus + gpus, cores: free.cores + cores };
+        profile.pop_if(|(last, _)| *last == time);
+        profile.push((time, free));
+    }
+    profile
+}

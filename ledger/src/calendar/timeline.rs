@@ -1,0 +1,119 @@
+//! One node's holds over time.
+
+use crate::{AllocationId, BitSet, ClassId, NodeSpec, START_TOLERANCE, Share, Time, Window};
+
+/// Part of one node. GPUs go by their slot in the node's description.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Devices {
+    pub cores: BitSet,
+    pub gpus: BitSet,
+    pub memory_mib: u64,
+}
+
+impl Devices {
+    pub fn all_of(node: &NodeSpec) -> Self {
+        Self { cores: node.bookable_cores(), gpus: BitSet::first(node.gpus.len() as u32), memory_mib: node.memory_mib }
+    }
+
+    /// `None` if the node lacks one of the share's GPUs.
+    pub fn of_share(share: &Share, node: &NodeSpec) -> Option<Self> {
+        let gpus = share.gpus.iter().map(|gpu| node.gpu_slot(&gpu.uuid)).collect::<Option<_>>()?;
+        Some(Self { cores: share.cores.clone(), gpus, memory_mib: share.memory_mib })
+    }
+
+    pub fn share_a_device(&self, other: &Self) -> bool {
+        self.cores.first_shared(&other.cores).or(self.gpus.first_shared(&other.gpus)).is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub holder: AllocationId,
+    pub window: Window,
+    /// In use: it lasts until the node confirms the release, even past its window.
+    pub started: bool,
+    pub devices: Devices,
+}
+
+impl Hold {
+    /// In use so long past its window that nobody can say when it will end.
+    pub fn is_overdue(&self, now: Time) -> bool {
+        self.started && self.window.end + START_TOLERANCE <= now
+    }
+
+    /// The time in which no other booking may have its devices.
+    pub fn blocks(&self, now: Time) -> Window {
+        let end = if self.is_overdue(now) { Time::MAX } else { self.window.end };
+        Window { start: self.blocks_from(), end }
+    }
+
+    pub(super) fn blocks_from(&self) -> Time {
+        if self.started { Time::MIN } else { self.window.start }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    pub(super) class: ClassId,
+    pub(super) all: Devices,
+    /// In order of `blocks_from`, so started holds come first.
+    holds: Vec<Hold>,
+}
+
+impl Timeline {
+    pub(super) fn new(node: &NodeSpec, class: ClassId) -> Self {
+        Self { class, all: Devices::all_of(node), holds: Vec::new() }
+    }
+
+    pub(super) fn add(&mut self, hold: Hold) {
+        let order = |hold: &Hold| (hold.blocks_from(), hold.holder);
+        let at = self.holds.partition_point(|other| order(other) < order(&hold));
+        self.holds.insert(at, hold);
+    }
+
+    pub(super) fn remove(&mut self, holder: AllocationId) {
+        self.holds.retain(|hold| hold.holder != holder);
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        &self.holds
+    }
+
+    pub fn started(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().take_while(|hold| hold.started)
+    }
+
+    pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &Hold> {
+        let begun = self.holds.iter().take_while(move |hold| hold.blocks_from() < window.end);
+        begun.filter(move |hold| hold.blocks(now).overlaps(window))
+    }
+
+    /// The devices that are free for all of `window`, and the memory that is free at its fullest instant.
+    pub fn free_during(&self, window: Window, now: Time) -> Devices {
+        let mut free = self.all.clone();
+        let mut present: Vec<(Time, u64)> = Vec::new();
+        let mut peak_mib = 0;
+        for hold in self.holds_during(window, now) {
+            free.cores.subtract(&hold.devices.cores);
+            free.gpus.subtract(&hold.devices.gpus);
+            // Use of memory peaks when some hold begins.
+            let blocked = hold.blocks(now);
+            present.retain(|&(end, _)| end > blocked.start);
+            present.push((blocked.end, hold.devices.memory_mib));
+            peak_mib = peak_mib.max(present.iter().map(|&(_, mib)| mib).sum());
+        }
+        free.memory_mib = free.memory_mib.saturating_sub(peak_mib);
+        free
+    }
+
+    /// The next start after `window`'s at which sliding it later frees something, or meets another hold.
+    pub fn next_change(&self, window: Window, now: Time) -> Option<Time> {
+        let frees = self.holds_during(window, now).map(|hold| hold.blocks(now).end).filter(|&end| end < Time::MAX);
+        let next = self.holds.partition_point(|hold| hold.blocks_from() < window.end);
+        let meets = self
+            .holds
+            .get(next)
+            .map(|hold| Time::from_millis((hold.blocks_from() - window.length()).millis().saturating_add(1)));
+        frees.chain(meets).min()
+    }
+}

@@ -1,0 +1,90 @@
+//! What the log carries: decisions, each naming its devices and window.
+
+use std::sync::Arc;
+
+use crate::{AllocationId, Cause, Epoch, Exit, Node, NodeName, Outcome, Placement, Policy, Receipt, Submission, Time};
+
+/// Applied whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The leader's time. It is the only clock that the ledger knows.
+    pub time: Time,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// A cluster's first change.
+    BeginEpoch(Epoch),
+    SetPolicy(Policy),
+    /// Adds a node, or replaces what is known of it.
+    PutNode(Arc<Node>),
+    Submit {
+        id: AllocationId,
+        submission: Arc<Submission>,
+    },
+    Update {
+        id: AllocationId,
+        version: u64,
+        action: Action,
+    },
+    /// Uses up a request key.
+    Remember(Receipt),
+    /// Drops keys, and the history of allocations, from before these times.
+    Forget {
+        keys_before: Time,
+        history_before: Time,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Book(Arc<Placement>),
+    /// Keeps the promise, so the same entry must book it again or excuse it.
+    Unbook,
+    /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
+    Excuse(Cause),
+    Park {
+        reason: String,
+    },
+    Start,
+    /// Ends what has not started; asks the nodes to stop what has.
+    Stop(Outcome),
+    /// A node has confirmed that nothing of this attempt is left on it.
+    Release {
+        node: NodeName,
+        ran: bool,
+        exit: Option<Exit>,
+    },
+    /// Ends it without waiting for silent nodes. Their shares stay withheld.
+    Abandon,
+    /// Sends an attempt that a node failed to launch back to the queue.
+    Retry,
+    AddStep {
+        tasks: Vec<(NodeName, u32)>,
+    },
+    CancelStep {
+        number: u32,
+    },
+    EndStep {
+        number: u32,
+    },
+}
+
+impl Action {
+    pub(crate) fn verb(&self) -> &'static str {
+        match self {
+            Self::Book(_) => "be booked",
+            Self::Unbook => "lose its booking",
+            Self::Excuse(_) => "be excused from its promise",
+            Self::Park { .. } => "be parked",
+            Self::Start => "start",
+            Self::Stop(_) => "be stopped",
+            Self::Release { .. } => "release that node",
+            Self::Abandon => "be abandoned",
+            Self::Retry => "be tried again",
+            Self::AddStep { .. } => "run a command",
+            Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",
+        }
+    }
+}

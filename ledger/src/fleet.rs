@@ -1,0 +1,179 @@
+//! All nodes, grouped into classes of like hardware so that a planner need not visit each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{BitSet, GpuType, GpuUuid, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassId(u64);
+
+/// Nodes that, when idle and healthy, can hold the same requests.
+#[derive(Clone, Debug)]
+pub struct Class {
+    pub id: ClassId,
+    /// Any member's description, for everything but its names.
+    pub sample: NodeSpec,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    memory_mib: u64,
+    gpus: Vec<GpuType>,
+    partitions: BTreeSet<Label>,
+    features: BTreeSet<Label>,
+    reserved_cores: BitSet,
+    topology: Arc<Topology>,
+}
+
+impl Shape {
+    fn of(spec: &NodeSpec) -> Self {
+        Self {
+            memory_mib: spec.memory_mib,
+            gpus: spec.gpus.iter().map(|gpu| gpu.kind.clone()).collect(),
+            partitions: spec.partitions.clone(),
+            features: spec.features.clone(),
+            reserved_cores: spec.reserved_cores.clone(),
+            topology: spec.topology.clone(),
+        }
+    }
+}
+
+/// Why a share cannot be on its node, whatever the calendar says.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    #[error("there is no node {0}")]
+    UnknownNode(NodeName),
+    #[error("node {0} is silent")]
+    SilentNode(NodeName),
+    #[error("node {0} is not in the partition, or lacks a feature, that was asked for")]
+    WrongNode(NodeName),
+    #[error("node {0} does not have those cores, or that much memory, to book")]
+    Mismatch(NodeName),
+    #[error("node {node} has no GPU {gpu} of that type")]
+    UnknownGpu { node: NodeName, gpu: GpuUuid },
+    #[error("GPU {gpu} on {node} is out of service: {reason}")]
+    GpuOutOfService { node: NodeName, gpu: GpuUuid, reason: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    nodes: BTreeMap<NodeName, (Arc<Node>, ClassId)>,
+    classes: BTreeMap<Shape, Class>,
+    claims: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
+    /// GPUs with several claims: nearly always none, so asking is cheap.
+    contested: BTreeSet<GpuUuid>,
+    classes_made: u64,
+}
+
+impl Fleet {
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(name).map(|(node, _)| node)
+    }
+
+    pub fn class_of(&self, name: &NodeName) -> Option<ClassId> {
+        self.nodes.get(name).map(|(_, class)| *class)
+    }
+
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Arc<Node>> {
+        self.nodes.values().map(|(node, _)| node)
+    }
+
+    /// Nodes in name order, from the first after `name`.
+    pub fn nodes_after(&self, name: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        self.nodes.range::<str, _>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &Class> {
+        self.classes.values()
+    }
+
+    /// The nodes that say they have this GPU.
+    pub fn claimants(&self, gpu: &GpuUuid) -> &[NodeName] {
+        self.claims.get(gpu).map_or(&[], |nodes| nodes)
+    }
+
+    /// Why one of `node`'s GPUs takes no work.
+    pub fn gpu_fault(&self, node: &Node, gpu: &GpuUuid) -> Option<String> {
+        if self.contested.contains(gpu) {
+            return Some(format!("claimed by several nodes: {}", self.claimants(gpu).join(", ")));
+        }
+        node.condition.gpu_faults.get(gpu).or(node.condition.driver_fault.as_ref()).cloned()
+    }
+
+    /// Checks that the share's devices exist, suit the request and are in service.
+    pub fn check_fit(&self, share: &Share, resources: &Resources) -> Result<&Arc<Node>, Unfit> {
+        let name = || share.node.clone();
+        let node = self.node(share.node.as_str()).ok_or_else(|| Unfit::UnknownNode(name()))?;
+        let spec = &node.spec;
+        if !resources.admits(spec) {
+            return Err(Unfit::WrongNode(name()));
+        }
+        let bookable = spec.bookable_cores();
+        if !share.cores.is_subset(&bookable)
+            || share.cpus > spec.topology.cpu_count(&share.cores)
+            || share.memory_mib > spec.memory_mib
+            || resources.exclusive && share.cores != bookable
+            || resources.memory == Some(Memory::WholeNode) && share.memory_mib != spec.memory_mib
+        {
+            return Err(Unfit::Mismatch(name()));
+        }
+        for held in &share.gpus {
+            if !spec.gpus.iter().any(|gpu| gpu.uuid == held.uuid && gpu.kind == held.kind) {
+                return Err(Unfit::UnknownGpu { node: name(), gpu: held.uuid.clone() });
+            }
+            if let Some(reason) = self.gpu_fault(node, &held.uuid) {
+                return Err(Unfit::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
+            }
+        }
+        if node.condition.silent {
+            return Err(Unfit::SilentNode(name()));
+        }
+        Ok(node)
+    }
+
+    pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
+        let fresh = Class { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
+        self.classes_made += 1;
+        let class = self.classes.entry(Shape::of(&node.spec)).or_insert(fresh);
+        class.size += 1;
+        // One copy of the core list serves the whole class.
+        if !Arc::ptr_eq(&node.spec.topology, &class.sample.topology) {
+            Arc::make_mut(&mut node).spec.topology = class.sample.topology.clone();
+        }
+        for gpu in &node.spec.gpus {
+            let claimants = self.claims.entry(gpu.uuid.clone()).or_default();
+            claimants.push(node.spec.name.clone());
+            if claimants.len() > 1 {
+                claimants.sort();
+                self.contested.insert(gpu.uuid.clone());
+            }
+        }
+        self.nodes.insert(node.spec.name.clone(), (node, class.id));
+        class.id
+    }
+
+    pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
+        let (node, _) = self.nodes.remove(name)?;
+        let shape = Shape::of(&node.spec);
+        let class = self.classes.get_mut(&shape).expect("every node has a class");
+        class.size -= 1;
+        if class.size == 0 {
+            self.classes.remove(&shape);
+        }
+        for gpu in &node.spec.gpus {
+            let claimants = self.claims.get_mut(&gpu.uuid).expect("every GPU is claimed");
+            claimants.retain(|claimant| claimant != name);
+            match claimants.len() {
+                0 => drop(self.claims.remove(&gpu.uuid)),
+                1 => drop(self.contested.remove(&gpu.uuid)),
+                _ => {}
+            }
+        }
+        Some(node)
+    }
+}

@@ -1,0 +1,43 @@
+//! The allocation ledger: who holds which devices, and when.
+//!
+//! [`Ledger::apply`] is the only way to change it, and refuses whatever would break a guarantee.
+//! This crate reads no clock and does no I/O.
+
+mod allocation;
+pub mod audit;
+mod bitset;
+mod calendar;
+mod change;
+mod fleet;
+mod ledger;
+mod log_paths;
+mod names;
+mod node;
+mod placement;
+mod policy;
+mod receipts;
+mod refusal;
+mod request;
+mod rules;
+mod time;
+mod transaction;
+
+pub use allocation::{
+    Allocation, AllocationRecord, Cause, Exception, Exit, Kind, Outcome, Phase, Promise, Run, State, Step, Submission,
+    Verdict,
+};
+pub use bitset::BitSet;
+pub use calendar::{Calendar, Devices, Hold, Need, Opening, Timeline};
+pub use change::{Action, Change, Entry};
+pub use fleet::{Class, ClassId, Fleet, Unfit};
+pub use ledger::{Header, Ledger};
+pub use log_paths::LogPaths;
+pub use names::{AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, NodeName, RequestKey, UserName};
+pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Topology};
+pub use placement::{HeldGpu, NotWhole, Placement, Share};
+pub use policy::{BadPolicy, CoreOrder, DefaultMemory, Policy, Unit};
+pub use receipts::{KEY_LIFETIME, Receipt};
+pub use refusal::Refusal;
+pub use request::{BadRequest, Gpus, Limit, Memory, NodeRange, Request, Resources, Start, Wish};
+pub use time::{START_TOLERANCE, Span, Time, Window};
+pub use transaction::{Applied, Revised, Transaction};

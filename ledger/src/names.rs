@@ -1,0 +1,117 @@
+//! Identifiers. Each is its own type, and text is checked once, on the way in.
+
+use std::borrow::Borrow;
+use std::convert::identity as as_written;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AllocationId(pub u64);
+
+impl fmt::Display for AllocationId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One life of a cluster, from its `init`. A later life has a greater epoch; the default is "not founded yet".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Epoch(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{excerpt:?} is not a valid {what}: use 1 to {max_bytes} {allowed}")]
+pub struct BadName {
+    what: &'static str,
+    excerpt: String,
+    max_bytes: usize,
+    allowed: &'static str,
+}
+
+struct Spelling {
+    what: &'static str,
+    max_bytes: usize,
+    allowed: &'static str,
+    accepts: fn(&str) -> bool,
+}
+
+impl Spelling {
+    fn check(&self, text: &str) -> Result<(), BadName> {
+        if (1..=self.max_bytes).contains(&text.len()) && (self.accepts)(text) {
+            return Ok(());
+        }
+        let Self { what, max_bytes, allowed, .. } = *self;
+        Err(BadName { what, excerpt: text.chars().take(80).collect(), max_bytes, allowed })
+    }
+}
+
+const WORD: &str = "letters, digits, '.', '_' or '-', not starting with '.' or '-'";
+
+// Words end up in file names and command lines, hence the rule for the first character.
+fn is_word_with(text: &str, extra: &str) -> bool {
+    !text.starts_with(['.', '-'])
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c) || extra.contains(c))
+}
+
+fn is_word(text: &str) -> bool {
+    is_word_with(text, "")
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $max:literal, $allowed:expr, $accepts:expr, $fold:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = BadName;
+
+            fn from_str(text: &str) -> Result<Self, BadName> {
+                Spelling { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts }.check(text)?;
+                Ok(Self($fold(text).into()))
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+name!(NodeName, "node name", 253, WORD, is_word, as_written);
+name!(
+    /// A GPU's identity. Its index and minor number can change at a reboot; this cannot.
+    GpuUuid, "GPU UUID", 96, WORD, is_word, as_written
+);
+name!(
+    /// Kept in lower case, so `H100` and `h100` are one type.
+    GpuType, "GPU type", 64, WORD, is_word, str::to_ascii_lowercase
+);
+name!(
+    /// The name of a partition, feature or rack.
+    Label, "name", 64, WORD, is_word, as_written
+);
+name!(UserName, "user name", 64, "letters, digits, '.', '_', '-' or '@'", |text| is_word_with(text, "@"), as_written);
+name!(
+    /// Chosen by the client, so that a retried write takes effect once.
+    RequestKey, "request key", 128, "bytes without control characters",
+    |text| !text.contains(char::is_control), as_written
+);
+name!(
+    /// Free text: whoever prints it must escape it.
+    JobName, "job name", 1024, "bytes, none of them NUL", |text| !text.contains('\0'), as_written
+);

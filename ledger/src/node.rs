@@ -1,0 +1,167 @@
+//! One node: its hardware, and the condition it is in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{BitSet, GpuType, GpuUuid, Label, NodeName};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Core {
+    /// Counts from 0 without gaps.
+    pub socket: u32,
+    pub numa: Option<u32>,
+    /// The kernel's ids of this core's hardware threads.
+    pub cpus: Vec<u32>,
+}
+
+/// A node's cores in socket order. Everywhere else a core is its index here.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Topology {
+    pub boards: u32,
+    pub cores: Vec<Core>,
+}
+
+impl Topology {
+    /// Threads are numbered as Linux does on x86: every core's first, then every core's second.
+    pub fn uniform(boards: u32, sockets: u32, cores_per_socket: u32, threads_per_core: u32) -> Self {
+        let count = sockets * cores_per_socket;
+        let core = |index| Core {
+            socket: index / cores_per_socket,
+            numa: Some(index / cores_per_socket),
+            cpus: (0..threads_per_core).map(|thread| thread * count + index).collect(),
+        };
+        Self { boards, cores: (0..count).map(core).collect() }
+    }
+
+    pub fn sockets(&self) -> u32 {
+        self.cores.last().map_or(0, |core| core.socket + 1)
+    }
+
+    /// The threads of those of `cores` that exist.
+    pub fn cpus<'a>(&'a self, cores: &'a BitSet) -> impl Iterator<Item = u32> + 'a {
+        cores.iter().filter_map(|index| self.cores.get(index as usize)).flat_map(|core| core.cpus.iter().copied())
+    }
+
+    pub fn cpu_count(&self, cores: &BitSet) -> u32 {
+        cores.iter().filter_map(|index| self.cores.get(index as usize)).map(|core| core.cpus.len() as u32).sum()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// For people only: it can change at a reboot.
+    pub index: u32,
+    pub uuid: GpuUuid,
+    pub kind: GpuType,
+    pub minor: Option<u32>,
+    pub memory_mib: Option<u64>,
+    /// Empty if unknown.
+    pub near_cores: BitSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeSpec {
+    pub name: NodeName,
+    pub topology: Arc<Topology>,
+    /// Kept for the system and never booked.
+    pub reserved_cores: BitSet,
+    pub memory_mib: u64,
+    pub gpus: Vec<Gpu>,
+    pub partitions: BTreeSet<Label>,
+    pub features: BTreeSet<Label>,
+    pub rack: Option<Label>,
+    /// Described by a fleet file, not discovered.
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadNode {
+    #[error("it has {found} {what}; a node may have {least} to {most}")]
+    Count { what: &'static str, found: u64, least: u64, most: u64 },
+    #[error("its cores are not in socket order, counting from 0")]
+    SocketOrder,
+    #[error("{what} names core {core}, but the node's cores are 0 to {last}")]
+    NoSuchCore { what: &'static str, core: u32, last: u32 },
+    #[error("all of its cores are reserved")]
+    AllReserved,
+    #[error("it lists GPU {0} twice")]
+    RepeatedGpu(GpuUuid),
+}
+
+impl NodeSpec {
+    pub const MAX_CORES: u32 = 4096;
+    pub const MAX_THREADS_PER_CORE: u32 = 16;
+    pub const MAX_GPUS: u32 = 256;
+    pub const MAX_MEMORY_MIB: u64 = 1 << 32;
+    pub const MAX_LABELS: u32 = 256;
+
+    pub fn validate(&self) -> Result<(), BadNode> {
+        let within = |what, found: u64, least, most: u64| match (least..=most).contains(&found) {
+            true => Ok(()),
+            false => Err(BadNode::Count { what, found, least, most }),
+        };
+        let cores = &self.topology.cores;
+        within("cores", cores.len() as u64, 1, Self::MAX_CORES.into())?;
+        within("MiB of memory", self.memory_mib, 1, Self::MAX_MEMORY_MIB)?;
+        within("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
+        within("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
+        within("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
+        for core in cores {
+            within("threads in a core", core.cpus.len() as u64, 1, Self::MAX_THREADS_PER_CORE.into())?;
+        }
+        let in_order = |pair: &[Core]| matches!(pair[1].socket.checked_sub(pair[0].socket), Some(0 | 1));
+        if cores[0].socket != 0 || !cores.windows(2).all(in_order) {
+            return Err(BadNode::SocketOrder);
+        }
+        within("boards", self.topology.boards.into(), 1, self.topology.sockets().into())?;
+        self.check_cores_exist("reserved_cores", &self.reserved_cores)?;
+        if self.bookable_cores().is_empty() {
+            return Err(BadNode::AllReserved);
+        }
+        let mut seen = BTreeSet::new();
+        for gpu in &self.gpus {
+            self.check_cores_exist("a GPU", &gpu.near_cores)?;
+            if !seen.insert(&gpu.uuid) {
+                return Err(BadNode::RepeatedGpu(gpu.uuid.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_cores_exist(&self, what: &'static str, cores: &BitSet) -> Result<(), BadNode> {
+        let last = self.topology.cores.len() as u32 - 1;
+        match cores.iter().last() {
+            Some(core) if core > last => Err(BadNode::NoSuchCore { what, core, last }),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn bookable_cores(&self) -> BitSet {
+        let mut cores = BitSet::first(self.topology.cores.len() as u32);
+        cores.subtract(&self.reserved_cores);
+        cores
+    }
+
+    /// Where a GPU stands in `gpus`, which is its bit in this node's sets.
+    pub fn gpu_slot(&self, uuid: &GpuUuid) -> Option<u32> {
+        self.gpus.iter().position(|gpu| gpu.uuid == *uuid).map(|slot| slot as u32)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    /// The agent's own identity, which tells a restarted agent from another machine of the same name.
+    pub machine: String,
+    pub silent: bool,
+    /// Why the agent cannot tell what GPUs the node has.
+    pub driver_fault: Option<String>,
+    pub gpu_faults: BTreeMap<GpuUuid, String>,
+    /// What the node cannot enforce on its jobs.
+    pub unenforced: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub spec: NodeSpec,
+    pub condition: Condition,
+}

@@ -1,0 +1,86 @@
+//! The site's rules. They live in the ledger, so a failover cannot change them.
+
+use crate::Span;
+
+/// What is handed out: a job's CPUs are rounded up to whole units.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unit {
+    /// Reports the exact CPUs asked for, but never splits a core between jobs.
+    Cpu,
+    #[default]
+    Core,
+    Socket,
+    Node,
+}
+
+/// How a job's cores are picked inside a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CoreOrder {
+    /// From each socket in turn.
+    #[default]
+    Cyclic,
+    /// From as few sockets as possible.
+    Block,
+}
+
+/// What a request that names no memory gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DefaultMemory {
+    /// In proportion to its cores.
+    #[default]
+    Share,
+    /// All of the node's.
+    Node,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub unit: Unit,
+    pub core_order: CoreOrder,
+    /// A GPU request that names no CPUs gets its share of the node's, on the fewest nodes and one GPU type.
+    pub gpu_share: bool,
+    pub default_memory: DefaultMemory,
+    /// Time kept after a job's limit for stopping it and releasing its devices.
+    pub handover: Span,
+    pub default_limit: Span,
+    pub max_limit: Span,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            unit: Unit::default(),
+            core_order: CoreOrder::default(),
+            gpu_share: true,
+            default_memory: DefaultMemory::default(),
+            handover: Span::from_secs(30),
+            default_limit: Span::from_secs(3600),
+            max_limit: Span::from_days(365),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{key} is {found}; it must be between {least} and {most}")]
+pub struct BadPolicy {
+    pub key: &'static str,
+    found: Span,
+    least: Span,
+    most: Span,
+}
+
+impl Policy {
+    pub fn validate(&self) -> Result<(), BadPolicy> {
+        let second = Span::from_secs(1);
+        for (key, found, least, most) in [
+            ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
+            ("max_limit_s", self.max_limit, second, Span::from_days(3650)),
+            ("default_limit_s", self.default_limit, second, self.max_limit),
+        ] {
+            if !(least..=most).contains(&found) {
+                return Err(BadPolicy { key, found, least, most });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Why `apply` refuses an entry.
+
+use crate::{AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, RequestKey, State, Time, Unfit, Window};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("GPU {gpu} on {node} is held by allocation {holder} for that time")]
+    GpuAlreadyBooked { node: NodeName, gpu: GpuUuid, holder: AllocationId },
+    #[error("core {core} on {node} is held by allocation {holder} for that time")]
+    CoreAlreadyBooked { node: NodeName, core: u32, holder: AllocationId },
+    #[error("{node} has {free_mib} MiB of memory free for that time, not {asked_mib}")]
+    MemoryOverbooked { node: NodeName, asked_mib: u64, free_mib: u64 },
+    #[error("allocation {id} would not hold what it asked for: {cause}")]
+    NotWhole { id: AllocationId, cause: NotWhole },
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error("allocation {id} was promised a start by {promised}, and no cause is recorded for breaking that")]
+    BrokenPromise { id: AllocationId, promised: Time },
+    #[error("allocation {id} has the fixed window {fixed}, and cannot move")]
+    FixedWindowMoved { id: AllocationId, fixed: Window },
+    #[error("allocation {id} cannot begin at {start}: that is in the past, or not when it asked")]
+    WrongStart { id: AllocationId, start: Time },
+    #[error("allocation {id} cannot start now: its window is {window}")]
+    OutsideWindow { id: AllocationId, window: Window },
+    #[error("allocation {id} is {state}, so it cannot {action}")]
+    IllegalTransition { id: AllocationId, state: State, action: &'static str },
+    #[error("allocation {id} already runs {most} commands, the most allowed at once")]
+    TooManySteps { id: AllocationId, most: usize },
+    #[error("allocation {id} is at version {actual}, but the change was planned for {planned}")]
+    StaleVersion { id: AllocationId, planned: u64, actual: u64 },
+    #[error("there is no live allocation {0}")]
+    UnknownAllocation(AllocationId),
+    #[error("the next allocation is {next}, not {offered}")]
+    WrongId { offered: AllocationId, next: AllocationId },
+    #[error("request key {:?} has been used already", .0.as_str())]
+    KeyAlreadyUsed(RequestKey),
+    #[error("node {node} is invalid: {cause}")]
+    BadNode { node: NodeName, cause: BadNode },
+    #[error("GPU {gpu} cannot leave {node} while allocation {holder} holds it")]
+    GpuStillHeld { node: NodeName, gpu: GpuUuid, holder: AllocationId },
+    #[error(transparent)]
+    BadPolicy(#[from] BadPolicy),
+    #[error("the entry's time, {entry}, is before the ledger's, {ledger}")]
+    TimeRunsBackwards { entry: Time, ledger: Time },
+    #[error("a new epoch must be greater than the last")]
+    StaleEpoch,
+}

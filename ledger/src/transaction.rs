@@ -1,0 +1,155 @@
+//! Makes an entry all-or-nothing: every change leaves a note of how to undo it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{
+    Action, Allocation, AllocationId, AllocationRecord, Change, Entry, Header, Ledger, Node, NodeName, Phase, Receipt,
+    Refusal, Time, rules,
+};
+
+/// An allocation before and after an entry.
+#[derive(Clone, Debug)]
+pub struct Revised {
+    pub before: Option<Arc<Allocation>>,
+    pub after: Arc<Allocation>,
+}
+
+/// What an entry changed, for whoever stores the ledger or reacts to it.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub allocations: Vec<Revised>,
+    pub nodes: Vec<NodeName>,
+    pub remembered: Vec<Receipt>,
+    pub forgotten: Vec<Receipt>,
+}
+
+enum Undo {
+    Allocation(AllocationId, Option<Arc<Allocation>>),
+    Node(NodeName, Option<Arc<Node>>),
+    Remembered(Receipt),
+    Forgotten(Receipt),
+}
+
+/// Dropping it without [`commit`](Self::commit) undoes everything.
+pub struct Transaction<'a> {
+    ledger: &'a mut Ledger,
+    earlier_header: Option<Header>,
+    changes: Vec<Change>,
+    undo: Vec<Undo>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) fn new(ledger: &'a mut Ledger, time: Time) -> Self {
+        let earlier_header = Some(ledger.header.clone());
+        ledger.header.time = time;
+        Self { ledger, earlier_header, changes: Vec::new(), undo: Vec::new() }
+    }
+
+    /// The ledger with the changes so far.
+    pub fn ledger(&self) -> &Ledger {
+        self.ledger
+    }
+
+    /// Applies `action` to the allocation's present version.
+    pub fn update(&mut self, id: AllocationId, action: Action) -> Result<(), Refusal> {
+        let version = self.ledger.allocation(id).ok_or(Refusal::UnknownAllocation(id))?.version;
+        self.apply(Change::Update { id, version, action })
+    }
+
+    /// A refused change has no effect, and the transaction may go on.
+    pub fn apply(&mut self, change: Change) -> Result<(), Refusal> {
+        match &change {
+            Change::BeginEpoch(epoch) if *epoch <= self.ledger.header.epoch => return Err(Refusal::StaleEpoch),
+            Change::BeginEpoch(epoch) => self.ledger.header.epoch = *epoch,
+            Change::SetPolicy(policy) => {
+                policy.validate()?;
+                self.ledger.header.policy = policy.clone();
+            }
+            Change::PutNode(node) => {
+                rules::check_node(self.ledger, &node.spec)?;
+                let old = self.ledger.put_node(&node.spec.name, Some(node.clone()));
+                self.undo.push(Undo::Node(node.spec.name.clone(), old));
+            }
+            Change::Submit { id, submission } => {
+                let Header { next_id, time, .. } = self.ledger.header;
+                if *id != next_id {
+                    return Err(Refusal::WrongId { offered: *id, next: next_id });
+                }
+                self.put(rules::whole(AllocationRecord::queued(*id, submission.clone(), time))?);
+                self.ledger.header.next_id = AllocationId(id.0 + 1);
+            }
+            &Change::Update { id, version, ref action } => {
+                let current = self.ledger.allocation(id).ok_or(Refusal::UnknownAllocation(id))?;
+                if current.version != version {
+                    return Err(Refusal::StaleVersion { id, planned: version, actual: current.version });
+                }
+                self.put(rules::transition(self.ledger, current, action)?);
+            }
+            Change::Remember(receipt) => {
+                if self.ledger.receipt(&receipt.user, &receipt.key).is_some() {
+                    return Err(Refusal::KeyAlreadyUsed(receipt.key.clone()));
+                }
+                self.ledger.receipts.insert(receipt.clone());
+                self.undo.push(Undo::Remembered(receipt.clone()));
+            }
+            Change::Forget { keys_before, .. } => {
+                while let Some(old) = self.ledger.receipts.oldest().filter(|oldest| oldest.at < *keys_before).cloned() {
+                    self.ledger.receipts.remove(&old);
+                    self.undo.push(Undo::Forgotten(old));
+                }
+            }
+        }
+        self.changes.push(change);
+        Ok(())
+    }
+
+    fn put(&mut self, allocation: Allocation) {
+        let id = allocation.id;
+        let old = self.ledger.put_allocation(id, Some(Arc::new(allocation)));
+        self.undo.push(Undo::Allocation(id, old));
+    }
+
+    /// Returns the entry that makes these same changes on any replica.
+    pub fn commit(mut self) -> Result<(Entry, Applied), Refusal> {
+        let mut applied = Applied::default();
+        let mut earlier = BTreeMap::new();
+        for undo in &self.undo {
+            match undo {
+                Undo::Allocation(id, old) => drop(earlier.entry(*id).or_insert_with(|| old.clone())),
+                Undo::Node(name, _) => applied.nodes.push(name.clone()),
+                Undo::Remembered(receipt) => applied.remembered.push(receipt.clone()),
+                Undo::Forgotten(receipt) => applied.forgotten.push(receipt.clone()),
+            }
+        }
+        for (id, before) in earlier {
+            let after = self.ledger.allocation(id).expect("nothing is removed before the commit").clone();
+            if let (Phase::Queued, Some(promise)) = (&after.phase, after.promise) {
+                return Err(Refusal::BrokenPromise { id, promised: promise.start_by() });
+            }
+            applied.allocations.push(Revised { before, after });
+        }
+        for Revised { after, .. } in applied.allocations.iter().filter(|revised| !revised.after.is_live()) {
+            self.ledger.put_allocation(after.id, None);
+        }
+        self.earlier_header = None;
+        self.undo.clear();
+        Ok((Entry { time: self.ledger.header.time, changes: std::mem::take(&mut self.changes) }, applied))
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        while let Some(undo) = self.undo.pop() {
+            match undo {
+                Undo::Allocation(id, old) => drop(self.ledger.put_allocation(id, old)),
+                Undo::Node(name, old) => drop(self.ledger.put_node(&name, old)),
+                Undo::Remembered(receipt) => self.ledger.receipts.remove(&receipt),
+                Undo::Forgotten(receipt) => self.ledger.receipts.insert(receipt),
+            }
+        }
+        if let Some(header) = self.earlier_header.take() {
+            self.ledger.header = header;
+        }
+    }
+}

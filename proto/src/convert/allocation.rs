@@ -1,0 +1,157 @@
+use berth_ledger::{
+    AllocationRecord, Cause, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, State, Step, Verdict,
+};
+
+use super::{Malformed, cores, duration, mirror_enum, name, required, time, timestamp};
+use crate::v1::{self, exception, exit};
+
+mirror_enum!(Cause, exception::Cause, LostHardware, LateHandover, Outage);
+
+impl From<State> for v1::State {
+    fn from(state: State) -> Self {
+        match state {
+            State::Queued => Self::Queued,
+            State::Booked => Self::Booked,
+            State::Running => Self::Running,
+            State::Releasing => Self::Releasing,
+            State::Ended(Verdict::Completed) => Self::Completed,
+            State::Ended(Verdict::Failed) => Self::Failed,
+            State::Ended(Verdict::Cancelled) => Self::Cancelled,
+            State::Ended(Verdict::Timeout) => Self::Timeout,
+            State::Ended(Verdict::OutOfMemory) => Self::OutOfMemory,
+            State::Ended(Verdict::NodeFail) => Self::NodeFail,
+        }
+    }
+}
+
+impl v1::State {
+    /// How it ended, if it has.
+    pub fn verdict(self) -> Option<Verdict> {
+        match self {
+            Self::Unspecified | Self::Queued | Self::Booked | Self::Running | Self::Releasing => None,
+            Self::Completed => Some(Verdict::Completed),
+            Self::Failed => Some(Verdict::Failed),
+            Self::Cancelled => Some(Verdict::Cancelled),
+            Self::Timeout => Some(Verdict::Timeout),
+            Self::OutOfMemory => Some(Verdict::OutOfMemory),
+            Self::NodeFail => Some(Verdict::NodeFail),
+        }
+    }
+}
+
+impl From<Exit> for v1::Exit {
+    fn from(ours: Exit) -> Self {
+        let status = match ours {
+            Exit::Code(code) => exit::Status::Code(code.into()),
+            Exit::Signal(signal) => exit::Status::Signal(signal.into()),
+        };
+        Self { status: Some(status) }
+    }
+}
+
+impl v1::Exit {
+    pub fn decode(self) -> Option<Exit> {
+        let byte = |number| u8::try_from(number).unwrap_or(u8::MAX);
+        Some(match self.status? {
+            exit::Status::Code(code) => Exit::Code(byte(code)),
+            exit::Status::Signal(signal) => Exit::Signal(byte(signal)),
+        })
+    }
+}
+
+impl From<&Share> for v1::Share {
+    fn from(share: &Share) -> Self {
+        let gpu =
+            |gpu: &HeldGpu| v1::HeldGpu { index: gpu.index, uuid: gpu.uuid.to_string(), r#type: gpu.kind.to_string() };
+        Self {
+            name: share.node.to_string(),
+            tasks: share.tasks,
+            cpus: share.cpus,
+            cores: share.cores.iter().collect(),
+            memory_mib: share.memory_mib,
+            gpus: share.gpus.iter().map(gpu).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Share> for Share {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Share) -> Result<Self, Malformed> {
+        let gpu = |gpu: &v1::HeldGpu| {
+            Ok(HeldGpu { uuid: name("gpus.uuid", &gpu.uuid)?, kind: name("gpus.type", &gpu.r#type)?, index: gpu.index })
+        };
+        Ok(Self {
+            node: name("name", &wire.name)?,
+            tasks: wire.tasks,
+            cpus: wire.cpus,
+            cores: cores("cores", &wire.cores)?,
+            memory_mib: wire.memory_mib,
+            gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
+        })
+    }
+}
+
+impl From<&Exception> for v1::Exception {
+    fn from(ours: &Exception) -> Self {
+        let cause = exception::Cause::from(ours.cause).into();
+        Self { at: Some(timestamp(ours.at)), cause, promised: Some(timestamp(ours.promised)) }
+    }
+}
+
+impl TryFrom<v1::Exception> for Exception {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Exception) -> Result<Self, Malformed> {
+        Ok(Self {
+            at: time("at", required("at", wire.at)?)?,
+            cause: required("cause", exception::Cause::decode("cause", wire.cause)?)?,
+            promised: time("promised", required("promised", wire.promised)?)?,
+        })
+    }
+}
+
+impl From<&Step> for v1::Step {
+    fn from(step: &Step) -> Self {
+        let parts = step.tasks.iter().map(|(node, tasks)| v1::step::Part { node: node.to_string(), tasks: *tasks });
+        Self { number: step.number, parts: parts.collect() }
+    }
+}
+
+impl v1::Allocation {
+    /// `reason` and `blocked_by` come from the planner's explanation.
+    pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, reason: String, blocked_by: Vec<u64>) -> Self {
+        let submission = &allocation.submission;
+        let window = allocation.visible_window();
+        let shares = allocation.placement().map_or(&[][..], |placement| &placement.shares);
+        let exit = allocation.run().and_then(|run| run.exit);
+        Self {
+            id: allocation.id.0,
+            kind: if submission.kind.is_job() { v1::Kind::Job } else { v1::Kind::Reservation }.into(),
+            state: v1::State::from(allocation.state()).into(),
+            user: submission.user.to_string(),
+            name: submission.name.to_string(),
+            partition: allocation.partition(fleet).map(ToString::to_string).unwrap_or_default(),
+            time_limit: Some(duration(submission.request.limit)),
+            submitted: Some(timestamp(allocation.submitted)),
+            start_by: allocation.promise.map(Promise::start_by).map(timestamp),
+            start: window.map(|window| timestamp(window.start)),
+            end: window.map(|window| timestamp(window.end)),
+            reason,
+            blocked_by,
+            attempt: allocation.attempt,
+            exit_code: exit.map(|exit| exit.status().into()),
+            signal: exit.and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal.into()) } else { None }),
+            nodes: shares.iter().map(Into::into).collect(),
+            request: Some((&submission.request).into()),
+            key: submission.key.to_string(),
+            log_files: match &submission.kind {
+                Kind::BatchJob(paths) => Some((&paths.expand(allocation)).into()),
+                Kind::Reservation | Kind::StreamedJob => None,
+            },
+            exceptions: allocation.exceptions.iter().map(Into::into).collect(),
+            version: allocation.version,
+            fixed: submission.is_fixed(),
+        }
+    }
+}

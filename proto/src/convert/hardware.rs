@@ -1,0 +1,63 @@
+use std::sync::Arc;
+
+use berth_ledger::{Core, Gpu, NodeSpec, Topology};
+
+use super::{Malformed, cores, name, names, optional_name, texts};
+use crate::v1;
+
+impl From<&NodeSpec> for v1::Hardware {
+    fn from(spec: &NodeSpec) -> Self {
+        let core = |core: &Core| v1::Core { socket: core.socket, numa: core.numa, cpus: core.cpus.clone() };
+        let gpu = |gpu: &Gpu| v1::Gpu {
+            index: gpu.index,
+            uuid: gpu.uuid.to_string(),
+            r#type: gpu.kind.to_string(),
+            minor: gpu.minor,
+            memory_mib: gpu.memory_mib,
+            near_cores: gpu.near_cores.iter().collect(),
+        };
+        Self {
+            name: spec.name.to_string(),
+            cores: spec.topology.cores.iter().map(core).collect(),
+            boards: spec.topology.boards,
+            reserved_cores: spec.reserved_cores.iter().collect(),
+            memory_mib: spec.memory_mib,
+            gpus: spec.gpus.iter().map(gpu).collect(),
+            partitions: texts(&spec.partitions),
+            features: texts(&spec.features),
+            rack: spec.rack.as_ref().map(ToString::to_string).unwrap_or_default(),
+            simulated: spec.simulated,
+        }
+    }
+}
+
+impl TryFrom<v1::Hardware> for NodeSpec {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Hardware) -> Result<Self, Malformed> {
+        let core = |v1::Core { socket, numa, cpus }| Core { socket, numa, cpus };
+        let gpu = |gpu: &v1::Gpu| {
+            Ok(Gpu {
+                index: gpu.index,
+                uuid: name("gpus.uuid", &gpu.uuid)?,
+                kind: name("gpus.type", &gpu.r#type)?,
+                minor: gpu.minor,
+                memory_mib: gpu.memory_mib,
+                near_cores: cores("gpus.near_cores", &gpu.near_cores)?,
+            })
+        };
+        let spec = Self {
+            name: name("name", &wire.name)?,
+            topology: Arc::new(Topology { boards: wire.boards, cores: wire.cores.into_iter().map(core).collect() }),
+            reserved_cores: cores("reserved_cores", &wire.reserved_cores)?,
+            memory_mib: wire.memory_mib,
+            gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
+            partitions: names("partitions", &wire.partitions)?,
+            features: names("features", &wire.features)?,
+            rack: optional_name("rack", &wire.rack)?,
+            simulated: wire.simulated,
+        };
+        spec.validate().map_err(|cause| Malformed::field(&format!("node {}", spec.name), cause))?;
+        Ok(spec)
+    }
+}

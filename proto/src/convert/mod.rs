@@ -1,0 +1,108 @@
+//! Between the ledger's types and the wire's: `From<&T>` outwards, `TryFrom` inwards.
+
+mod allocation;
+mod hardware;
+mod policy;
+mod request;
+
+use std::str::FromStr;
+
+use berth_ledger::{BadName, BitSet, NodeSpec, Span, Time};
+pub use prost_types::{Duration, Timestamp};
+
+use crate::refusal::Reason;
+
+/// A message that cannot mean anything, with the field at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+impl Malformed {
+    pub fn field(field: &str, cause: impl std::fmt::Display) -> Self {
+        Self(format!("{field}: {cause}"))
+    }
+}
+
+impl From<Malformed> for tonic::Status {
+    fn from(malformed: Malformed) -> Self {
+        Reason::Malformed.because(malformed)
+    }
+}
+
+pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Malformed> {
+    value.ok_or_else(|| Malformed::field(field, "it is required"))
+}
+
+pub fn name<T: FromStr<Err = BadName>>(field: &str, text: &str) -> Result<T, Malformed> {
+    text.parse().map_err(|cause| Malformed::field(field, cause))
+}
+
+/// Empty text means none.
+pub fn optional_name<T: FromStr<Err = BadName>>(field: &str, text: &str) -> Result<Option<T>, Malformed> {
+    (!text.is_empty()).then(|| name(field, text)).transpose()
+}
+
+pub fn names<T: FromStr<Err = BadName>, C: FromIterator<T>>(field: &str, texts: &[String]) -> Result<C, Malformed> {
+    texts.iter().map(|text| name(field, text)).collect()
+}
+
+pub fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec<String> {
+    names.into_iter().map(|name| name.to_string()).collect()
+}
+
+fn cores(field: &str, indices: &[u32]) -> Result<BitSet, Malformed> {
+    match indices.iter().find(|&&index| index >= NodeSpec::MAX_CORES) {
+        Some(index) => Err(Malformed::field(field, format_args!("no node has a core {index}"))),
+        None => Ok(indices.iter().copied().collect()),
+    }
+}
+
+/// The years 1 to 9999, as protobuf allows.
+const TIMESTAMP_SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
+const NANOS: std::ops::Range<i32> = 0..1_000_000_000;
+
+pub fn timestamp(time: Time) -> Timestamp {
+    let seconds = time.millis().div_euclid(1000).clamp(*TIMESTAMP_SECONDS.start(), *TIMESTAMP_SECONDS.end());
+    Timestamp { seconds, nanos: time.millis().rem_euclid(1000) as i32 * 1_000_000 }
+}
+
+pub fn time(field: &str, Timestamp { seconds, nanos }: Timestamp) -> Result<Time, Malformed> {
+    if !TIMESTAMP_SECONDS.contains(&seconds) || !NANOS.contains(&nanos) {
+        return Err(Malformed::field(field, "it is not a time between the years 1 and 9999"));
+    }
+    Ok(Time::from_millis(seconds * 1000 + i64::from(nanos / 1_000_000)))
+}
+
+pub fn duration(span: Span) -> Duration {
+    Duration { seconds: (span.millis() / 1000) as i64, nanos: (span.millis() % 1000) as i32 * 1_000_000 }
+}
+
+pub fn span(field: &str, Duration { seconds, nanos }: Duration) -> Result<Span, Malformed> {
+    if seconds < 0 || !NANOS.contains(&nanos) {
+        return Err(Malformed::field(field, "it is not a length of time from zero up"));
+    }
+    Ok(Span::from_secs(seconds as u64) + Span::from_millis(nanos as u64 / 1_000_000))
+}
+
+/// Both directions for an enum without fields. Inwards, the wire's `Unspecified` gives `None`.
+macro_rules! mirror_enum {
+    ($ours:ty, $wire:ty, $($variant:ident),+) => {
+        impl From<$ours> for $wire {
+            fn from(ours: $ours) -> Self {
+                match ours {
+                    $(<$ours>::$variant => Self::$variant,)+
+                }
+            }
+        }
+
+        impl $wire {
+            pub fn decode(field: &str, number: i32) -> Result<Option<$ours>, $crate::convert::Malformed> {
+                match Self::try_from(number).map_err(|cause| $crate::convert::Malformed::field(field, cause))? {
+                    Self::Unspecified => Ok(None),
+                    $(Self::$variant => Ok(Some(<$ours>::$variant)),)+
+                }
+            }
+        }
+    };
+}
+use mirror_enum;

@@ -1,0 +1,178 @@
+use berth_ledger::{Gpus, Limit, LogPaths, Memory, NodeRange, Request, Resources, Start, Wish};
+use prost::Message;
+
+use super::{Malformed, duration, names, optional_name, span, texts, time, timestamp};
+use crate::MAX_WORK_BYTES;
+use crate::v1::{self, request, resources};
+
+impl From<&Resources> for v1::Resources {
+    fn from(ours: &Resources) -> Self {
+        Self {
+            min_nodes: ours.nodes.map(|range| range.min),
+            max_nodes: ours.nodes.map(|range| range.max),
+            tasks: ours.tasks,
+            tasks_per_node: ours.tasks_per_node,
+            cpus_per_task: ours.cpus_per_task,
+            cpus_per_gpu: ours.cpus_per_gpu,
+            memory: ours.memory.map(|memory| match memory {
+                Memory::PerNode(mib) => resources::Memory::MemoryPerNodeMib(mib),
+                Memory::PerCpu(mib) => resources::Memory::MemoryPerCpuMib(mib),
+                Memory::PerGpu(mib) => resources::Memory::MemoryPerGpuMib(mib),
+                Memory::WholeNode => resources::Memory::AllMemory(true),
+            }),
+            gpus: ours.gpus.as_ref().map(|gpus| v1::GpuRequest {
+                r#type: gpus.kind.as_ref().map(ToString::to_string).unwrap_or_default(),
+                total: gpus.total,
+                per_node: gpus.per_node,
+                per_task: gpus.per_task,
+            }),
+            exclusive: ours.exclusive,
+            partitions: texts(&ours.partitions),
+            features: texts(&ours.features),
+            named_nodes: texts(&ours.named_nodes),
+            excluded_nodes: texts(&ours.excluded_nodes),
+        }
+    }
+}
+
+impl TryFrom<v1::Resources> for Resources {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Resources) -> Result<Self, Malformed> {
+        let gpus = wire.gpus.map(|v1::GpuRequest { r#type, total, per_node, per_task }| {
+            Ok::<_, Malformed>(Gpus { kind: optional_name("gpus.type", &r#type)?, total, per_node, per_task })
+        });
+        let (min, max) = (wire.min_nodes.or(wire.max_nodes), wire.max_nodes.or(wire.min_nodes));
+        Ok(Self {
+            nodes: min.zip(max).map(|(min, max)| NodeRange { min, max }),
+            tasks: wire.tasks,
+            tasks_per_node: wire.tasks_per_node,
+            cpus_per_task: wire.cpus_per_task,
+            cpus_per_gpu: wire.cpus_per_gpu,
+            memory: wire.memory.and_then(|memory| match memory {
+                resources::Memory::MemoryPerNodeMib(mib) => Some(Memory::PerNode(mib)),
+                resources::Memory::MemoryPerCpuMib(mib) => Some(Memory::PerCpu(mib)),
+                resources::Memory::MemoryPerGpuMib(mib) => Some(Memory::PerGpu(mib)),
+                resources::Memory::AllMemory(all) => all.then_some(Memory::WholeNode),
+            }),
+            gpus: gpus.transpose()?,
+            exclusive: wire.exclusive,
+            partitions: names("partitions", &wire.partitions)?,
+            features: names("features", &wire.features)?,
+            named_nodes: names("named_nodes", &wire.named_nodes)?,
+            excluded_nodes: names("excluded_nodes", &wire.excluded_nodes)?,
+        })
+    }
+}
+
+fn encode(resources: &Resources, limit: Limit, start: Start) -> v1::Request {
+    v1::Request {
+        resources: Some(resources.into()),
+        limit: match limit {
+            Limit::Default => None,
+            Limit::Longest => Some(request::Limit::Longest(true)),
+            Limit::Exactly(limit) => Some(request::Limit::TimeLimit(duration(limit))),
+            Limit::Until(end) => Some(request::Limit::Until(timestamp(end))),
+        },
+        start: match start {
+            Start::Earliest => None,
+            Start::NotBefore(start) => Some(request::Start::NotBefore(timestamp(start))),
+            Start::At(start) => Some(request::Start::At(timestamp(start))),
+        },
+    }
+}
+
+impl From<&Wish> for v1::Request {
+    fn from(wish: &Wish) -> Self {
+        encode(&wish.resources, wish.limit, wish.start)
+    }
+}
+
+impl From<&Request> for v1::Request {
+    fn from(request: &Request) -> Self {
+        encode(&request.resources, Limit::Exactly(request.limit), request.start)
+    }
+}
+
+impl TryFrom<v1::Request> for Wish {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
+        Ok(Self {
+            resources: wire.resources.unwrap_or_default().try_into()?,
+            limit: match wire.limit {
+                None | Some(request::Limit::Longest(false)) => Limit::Default,
+                Some(request::Limit::Longest(true)) => Limit::Longest,
+                Some(request::Limit::TimeLimit(limit)) => Limit::Exactly(span("time_limit", limit)?),
+                Some(request::Limit::Until(end)) => Limit::Until(time("until", end)?),
+            },
+            start: match wire.start {
+                None => Start::Earliest,
+                Some(request::Start::NotBefore(start)) => Start::NotBefore(time("not_before", start)?),
+                Some(request::Start::At(start)) => Start::At(time("at", start)?),
+            },
+        })
+    }
+}
+
+impl TryFrom<v1::Request> for Request {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
+        match wire.try_into()? {
+            Wish { resources, limit: Limit::Exactly(limit), start } => Ok(Self { resources, limit, start }),
+            _ => Err(Malformed::field("time_limit", "it is required")),
+        }
+    }
+}
+
+impl From<&LogPaths> for v1::LogFiles {
+    fn from(paths: &LogPaths) -> Self {
+        Self { stdout: paths.stdout.clone(), stderr: paths.stderr.clone().unwrap_or_default(), append: paths.append }
+    }
+}
+
+fn check_path(field: &str, path: &str) -> Result<(), Malformed> {
+    const MAX_PATH_BYTES: usize = 4096;
+    if path.len() > MAX_PATH_BYTES || path.contains('\0') {
+        return Err(Malformed::field(field, format_args!("a path has at most {MAX_PATH_BYTES} bytes, and no NUL")));
+    }
+    Ok(())
+}
+
+impl v1::LogFiles {
+    /// Relative paths will start at `directory`.
+    pub fn decode(self, directory: String) -> Result<LogPaths, Malformed> {
+        check_path("log_files.stdout", &self.stdout)?;
+        check_path("log_files.stderr", &self.stderr)?;
+        let stdout = if self.stdout.is_empty() { LogPaths::DEFAULT_STDOUT.to_owned() } else { self.stdout };
+        let stderr = Some(self.stderr).filter(|path| !path.is_empty());
+        Ok(LogPaths { directory, stdout, stderr, append: self.append })
+    }
+}
+
+impl v1::Work {
+    /// Refuses what no node could start.
+    pub fn validate(&self) -> Result<(), Malformed> {
+        let size = self.encoded_len();
+        check_path("the working directory", &self.directory)?;
+        let bad_variable =
+            |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
+        let cause = if size > MAX_WORK_BYTES {
+            format!("the script, arguments and environment take {size} bytes; the limit is {MAX_WORK_BYTES}")
+        } else if self.script.is_empty() && self.arguments.first().is_none_or(String::is_empty) {
+            "there is no command to run".to_owned()
+        } else if !self.script.is_empty() && !self.script.starts_with(b"#!") {
+            "a script must start with a line such as #!/bin/bash".to_owned()
+        } else if self.arguments.iter().any(|argument| argument.contains('\0')) {
+            "an argument has a NUL byte".to_owned()
+        } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
+            format!("the variable {name:?} has an empty name, a NUL byte, or '=' in its name")
+        } else if !self.directory.starts_with('/') {
+            format!("the working directory, {:?}, is not an absolute path", self.directory)
+        } else {
+            return Ok(());
+        };
+        Err(Malformed(cause))
+    }
+}

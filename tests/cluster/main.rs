@@ -1,0 +1,1 @@
+//! Whole-cluster tests, through the real binary.
