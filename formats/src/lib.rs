@@ -1,1 +1,12 @@
+//! What people write: Slurm's flags and batch scripts, times, hostlists and fleet files.
+//!
+//! This crate reads no clock and does no I/O. Every error is one line that names the cause and the place.
 
+pub mod flags;
+pub mod fleet;
+pub mod hostlist;
+pub mod idset;
+pub mod script;
+pub mod settings;
+mod text;
+pub mod time;

@@ -1,0 +1,212 @@
+//! Every flag of `sbatch`, `srun` and `salloc` that Berth knows but does not honour.
+
+use Treatment::{Ignored, Refused};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Treatment {
+    /// With a warning: the flag cannot change what the job computes or holds.
+    Ignored,
+    Refused,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Takes {
+    Nothing,
+    Value,
+    /// Only after `=`, so that the next word is never mistaken for it.
+    OptionalValue,
+}
+
+pub(super) struct Flag {
+    pub long: &'static str,
+    pub short: Option<char>,
+    pub takes: Takes,
+}
+
+const fn switch(long: &'static str) -> Flag {
+    Flag { long, short: None, takes: Takes::Nothing }
+}
+
+const fn value(long: &'static str) -> Flag {
+    Flag { long, short: None, takes: Takes::Value }
+}
+
+const fn optional(long: &'static str) -> Flag {
+    Flag { long, short: None, takes: Takes::OptionalValue }
+}
+
+impl Flag {
+    const fn or(self, short: char) -> Self {
+        Self { short: Some(short), ..self }
+    }
+}
+
+/// Each flag with its treatment and the reason for it.
+pub(super) fn flags() -> impl Iterator<Item = (&'static Flag, Treatment, &'static str)> {
+    TABLE.iter().flat_map(|&(treatment, reason, flags)| flags.iter().map(move |flag| (flag, treatment, reason)))
+}
+
+const TABLE: &[(Treatment, &str, &[Flag])] = &[
+    (Ignored, "this release sends no mail", &[value("mail-type"), value("mail-user")]),
+    (Ignored, "this release has no accounts to charge", &[value("account").or('A'), value("wckey")]),
+    (Ignored, "this release gives all jobs one priority", &[value("qos").or('q'), optional("nice"), value("priority")]),
+    (Ignored, "this release keeps no notes on a job", &[value("comment"), value("extra")]),
+    (
+        Ignored,
+        "this release has no setting for what follows a failure",
+        &[
+            switch("requeue"),
+            switch("no-requeue"),
+            optional("no-kill").or('k'),
+            optional("kill-on-bad-exit").or('K'),
+            value("kill-on-invalid-dep"),
+            optional("oom-kill-step"),
+        ],
+    ),
+    (Ignored, "this release sends no signal ahead of the time limit", &[value("signal")]),
+    (Ignored, "the job is booked for its whole time limit", &[value("time-min")]),
+    (Ignored, "a job's CPUs are never shared with another job", &[switch("oversubscribe").or('s')]),
+    (
+        Ignored,
+        "this release has no setting for how tasks are bound inside what the job holds",
+        &[value("cpu-bind"), value("cpu_bind"), value("mem-bind"), value("mem_bind")],
+    ),
+    (Ignored, "this release leaves clock speeds as they are", &[value("cpu-freq"), value("gpu-freq")]),
+    (Ignored, "this release takes no preferences among nodes that fit", &[value("prefer"), value("switches")]),
+    (Ignored, "this release does not profile jobs", &[value("profile"), value("acctg-freq")]),
+    (
+        Ignored,
+        "this release has no setting for how output is passed on",
+        &[switch("unbuffered").or('u'), switch("label").or('l')],
+    ),
+    (
+        Ignored,
+        "this release has no setting for how a command reports",
+        &[switch("verbose").or('v'), switch("quiet").or('Q'), switch("bell"), switch("no-bell"), value("slurmd-debug")],
+    ),
+    (
+        Ignored,
+        "this release has no setting for how a job is launched",
+        &[
+            value("wait-all-nodes"),
+            switch("exact"),
+            switch("overlap"),
+            switch("no-shell"),
+            switch("stepmgr"),
+            switch("ignore-pbs"),
+        ],
+    ),
+    (Refused, "this release has no job arrays; submit each task as a job", &[value("array").or('a')]),
+    (
+        Refused,
+        "this release has no dependencies between jobs; use `berth wait` before submitting",
+        &[value("dependency").or('d')],
+    ),
+    (Refused, "this release cannot hold a job; --begin delays one", &[switch("hold").or('H')]),
+    (Refused, "this release has no named reservations", &[value("reservation")]),
+    (
+        Refused,
+        "this release does not drop a job that cannot run in time; --at fixes the start",
+        &[value("deadline"), optional("immediate").or('I')],
+    ),
+    (Refused, "the job would be booked; `berth plan` places a request without booking it", &[switch("test-only")]),
+    (
+        Refused,
+        "this release has no setting for how tasks are laid out",
+        &[
+            value("distribution").or('m'),
+            value("ntasks-per-socket"),
+            value("ntasks-per-core"),
+            value("ntasks-per-gpu"),
+            switch("spread-job"),
+            switch("use-min-nodes"),
+            switch("contiguous"),
+            value("segment"),
+            value("relative").or('r'),
+        ],
+    ),
+    (
+        Refused,
+        "this release does not choose CPUs by socket, core or thread; -c counts threads",
+        &[
+            value("hint"),
+            value("threads-per-core"),
+            value("cores-per-socket"),
+            value("sockets-per-node"),
+            value("extra-node-info").or('B'),
+            value("mincpus"),
+            value("core-spec").or('S'),
+            value("thread-spec"),
+        ],
+    ),
+    (Refused, "this release gives every task CPUs of its own", &[switch("overcommit").or('O')]),
+    (
+        Refused,
+        "this release has no setting for how GPUs are tied to sockets or tasks",
+        &[value("gpus-per-socket"), value("gpu-bind"), value("gres-flags"), value("accel-bind"), value("tres-bind")],
+    ),
+    (Refused, "give --cpus-per-task and --gpus-per-task instead", &[value("tres-per-task")]),
+    (Refused, "give the names to --nodelist instead", &[value("nodefile").or('F')]),
+    (
+        Refused,
+        "this release books only CPUs, memory and GPUs",
+        &[
+            value("licenses").or('L'),
+            value("tmp"),
+            value("bb"),
+            value("bbf"),
+            value("network"),
+            optional("resv-ports"),
+            value("power"),
+        ],
+    ),
+    (
+        Refused,
+        "this release does not reboot or label nodes for a job",
+        &[switch("reboot"), value("delay-boot"), value("batch"), value("mcs-label")],
+    ),
+    (
+        Refused,
+        "a command speaks to one cluster, which --config chooses",
+        &[value("clusters").or('M'), value("cluster-constraint")],
+    ),
+    (Refused, "a job runs as the user who submits it", &[value("uid"), value("gid")]),
+    (
+        Refused,
+        "this release sets a job's environment only through --export",
+        &[value("export-file"), optional("get-user-env"), switch("preserve-env").or('E'), optional("propagate")],
+    ),
+    (
+        Refused,
+        "this release does not start containers",
+        &[
+            value("container"),
+            value("container-id"),
+            value("container-image"),
+            value("container-mounts"),
+            value("container-name"),
+            value("container-workdir"),
+        ],
+    ),
+    (Refused, "this release gives a job no terminal or display", &[switch("pty"), optional("x11")]),
+    (
+        Refused,
+        "this release does not redirect a job's input; do that in the command or script",
+        &[value("input").or('i')],
+    ),
+    (Refused, "this release has no MPI plug-ins", &[value("mpi")]),
+    (
+        Refused,
+        "this release starts one command for a job, and nothing around it",
+        &[
+            switch("multi-prog"),
+            value("het-group"),
+            optional("bcast"),
+            value("prolog"),
+            value("epilog"),
+            value("task-prolog"),
+            value("task-epilog"),
+        ],
+    ),
+    (Refused, "`berth exec` runs a command in an allocation that exists", &[value("jobid")]),
+];

@@ -1,0 +1,132 @@
+//! Batch scripts: `#SBATCH` lines start in column one, and stop at the first command.
+
+mod directive;
+
+use crate::flags::{FlagError, JobFlags};
+use directive::DirectiveParser;
+
+pub const MAX_BYTES: usize = 1 << 20;
+
+const DIRECTIVE: &[u8] = b"#SBATCH";
+const OTHER_DIRECTIVES: [&str; 3] = ["#PBS", "#BSUB", "#FLUX:"];
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// What will run: the file with LF line ends and no byte order mark.
+    pub text: Vec<u8>,
+    pub flags: JobFlags,
+    /// About the script itself. Those about its flags come from [`JobFlags::resolve`].
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ScriptError {
+    #[error("the script is larger than {} MiB; keep its data in another file", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("the script is empty")]
+    Empty,
+    #[error(
+        "line {line}: a NUL byte; a batch script is text (save it as UTF-8), and a program needs a script to call it"
+    )]
+    Binary { line: usize },
+    #[error("line 1: a batch script starts with #! and its interpreter, such as #!/bin/bash")]
+    NoInterpreter,
+    #[error("this looks like a Flux jobspec, which this release does not take; submit a script that starts with #!")]
+    Jobspec,
+    #[error("line {line}: {cause}")]
+    Directive { line: usize, cause: DirectiveError },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DirectiveError {
+    #[error("a quote is not closed")]
+    OpenQuote,
+    #[error("the directive is not UTF-8")]
+    NotUtf8,
+    #[error("hetjob is refused: this release has no heterogeneous jobs")]
+    Heterogeneous,
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Flag(#[from] FlagError),
+}
+
+impl ScriptError {
+    /// False only for well-formed input that this release refuses.
+    pub fn is_malformed(&self) -> bool {
+        match self {
+            Self::Jobspec | Self::Directive { cause: DirectiveError::Heterogeneous, .. } => false,
+            Self::Directive { cause: DirectiveError::Flag(error), .. } => error.is_malformed(),
+            _ => true,
+        }
+    }
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
+    let text = runnable(bytes)?;
+    let mut parser = DirectiveParser::new();
+    let (mut flags, mut warnings) = (JobFlags::default(), Vec::new());
+    let mut lines = (1..).zip(text.split(|byte| *byte == b'\n'));
+    while let Some((line, content)) = lines.next() {
+        let start = content.trim_ascii_start();
+        let mut warn = |warning: &str| warnings.push(format!("line {line}: {warning}"));
+        if let Some(arguments) = content.strip_prefix(DIRECTIVE) {
+            flags = parser.add(arguments, flags, warn).map_err(|cause| ScriptError::Directive { line, cause })?;
+        } else if start.starts_with(DIRECTIVE) {
+            warn("#SBATCH is ignored unless it starts in column one");
+        } else if let Some(other) = OTHER_DIRECTIVES.iter().find(|other| starts_with_word(content, other)) {
+            warn(&format!("{other} is ignored: only #SBATCH lines are read"));
+        } else if !start.is_empty() && !start.starts_with(b"#") {
+            warnings.extend(late_warning(line, lines.by_ref()));
+        }
+    }
+    Ok(Script { text, flags, warnings })
+}
+
+fn starts_with_word(line: &[u8], word: &str) -> bool {
+    line.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+        && line[word.len()..].trim_ascii_start().starts_with(b"-")
+}
+
+fn late_warning<'a>(first_command: usize, rest: impl Iterator<Item = (usize, &'a [u8])>) -> Option<String> {
+    let mut late = rest.filter(|(_, content)| content.starts_with(DIRECTIVE));
+    let (line, _) = late.next()?;
+    let others = match late.count() {
+        0 => String::new(),
+        more => format!(" (as are {more} more)"),
+    };
+    Some(format!(
+        "line {line}: #SBATCH is ignored{others}: directives stop at the first command, on line {first_command}"
+    ))
+}
+
+fn runnable(bytes: &[u8]) -> Result<Vec<u8>, ScriptError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(ScriptError::TooLarge);
+    }
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if bytes.trim_ascii().is_empty() {
+        return Err(ScriptError::Empty);
+    }
+    let mut text = Vec::with_capacity(bytes.len());
+    for (line, content) in (1..).zip(bytes.split_inclusive(|byte| *byte == b'\n')) {
+        if content.contains(&0) {
+            return Err(ScriptError::Binary { line });
+        }
+        match content.strip_suffix(b"\r\n") {
+            Some(content) => text.extend(content.iter().chain(b"\n")),
+            None => text.extend(content),
+        }
+    }
+    let interpreter = text.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    match interpreter {
+        Some(interpreter) if !interpreter.trim_ascii().is_empty() => Ok(text),
+        None if is_jobspec(&String::from_utf8_lossy(&text)) => Err(ScriptError::Jobspec),
+        _ => Err(ScriptError::NoInterpreter),
+    }
+}
+
+/// By two keys that every jobspec has, in YAML or JSON.
+fn is_jobspec(text: &str) -> bool {
+    ["version", "resources"].iter().all(|key| text.contains(&format!("{key}:")) || text.contains(&format!("\"{key}\"")))
+}

@@ -1,0 +1,77 @@
+//! The one place that reads TOML.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+
+use crate::text::one_line;
+
+pub const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TomlError {
+    #[error("the file is larger than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("line {line}, column {column}: {cause}")]
+    At { line: usize, column: usize, cause: String },
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, TomlError> {
+    Document::new(text).parse()
+}
+
+/// The text that a `toml::Spanned` points into.
+#[derive(Clone, Copy)]
+pub(crate) struct Document<'a>(&'a str);
+
+impl<'a> Document<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Self(text.strip_prefix('\u{feff}').unwrap_or(text))
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        self.0.trim_start().starts_with('{')
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(self) -> Result<T, TomlError> {
+        if self.0.len() > MAX_BYTES {
+            return Err(TomlError::TooLarge);
+        }
+        toml::from_str(self.0).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            match key_path(&error).or_else(|| self.key_on_line(offset)) {
+                Some(key) => self.error(offset, &key, error.message()),
+                None => self.error_at(offset, error.message()),
+            }
+        })
+    }
+
+    pub(crate) fn error(self, offset: usize, key: &str, cause: impl fmt::Display) -> TomlError {
+        self.error_at(offset, &format!("{key}: {cause}"))
+    }
+
+    fn error_at(self, offset: usize, cause: &str) -> TomlError {
+        let (line, before) = self.line_up_to(offset);
+        TomlError::At { line, column: before.chars().count() + 1, cause: one_line(cause) }
+    }
+
+    /// The number of the line that holds `offset`, and its text before that point.
+    pub(crate) fn line_up_to(self, offset: usize) -> (usize, &'a str) {
+        (1..).zip(self.0[..self.0.floor_char_boundary(offset)].split('\n')).last().unwrap_or((1, ""))
+    }
+
+    /// An error of syntax comes with no key, but its line usually starts with one.
+    fn key_on_line(self, offset: usize) -> Option<String> {
+        let line = self.0.lines().nth(self.line_up_to(offset).0 - 1)?;
+        let key = line.split_once('=')?.0.trim();
+        let is_bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        is_bare.then(|| key.to_owned())
+    }
+}
+
+/// The library shows the path only in the text of an error that has no input to quote.
+fn key_path(error: &toml::de::Error) -> Option<String> {
+    let mut bare = error.clone();
+    bare.set_input(None);
+    Some(bare.to_string().strip_prefix(error.message())?.strip_prefix("\nin `")?.strip_suffix("`\n")?.to_owned())
+}
