@@ -10,3 +10,6 @@ pub mod script;
 pub mod settings;
 mod text;
 pub mod time;
+
+#[cfg(test)]
+mod tests;

@@ -21,6 +21,7 @@ const JOB: &str = "The job";
 
 /// The flags as written. Nothing is checked before [`resolve`](Self::resolve).
 #[derive(clap::Args, Clone, Debug, Default)]
+#[command(about = None)]
 pub struct JobFlags {
     /// Number of nodes, or a range such as 2-4
     #[arg(short = 'N', long, value_name = "N", allow_negative_numbers = true, help_heading = RESOURCES)]
@@ -90,10 +91,10 @@ pub struct JobFlags {
     until: Option<String>,
 
     /// A name to show in listings
-    #[arg(short = 'J', long, value_name = "NAME", help_heading = JOB)]
+    #[arg(short = 'J', long, alias = "job", value_name = "NAME", help_heading = JOB)]
     job_name: Option<String>,
     /// The directory to run in [default: the current one]
-    #[arg(short = 'D', long, value_name = "DIR", help_heading = JOB)]
+    #[arg(short = 'D', long, alias = "workdir", value_name = "DIR", help_heading = JOB)]
     chdir: Option<String>,
     /// File for the output; %j is the id, %x the name, %u the user, %N the first node
     // A list, because some of these may be Flux's `-o key=value`, which replaces no file.

@@ -1,0 +1,115 @@
+//! Real scripts and Flux's test vectors, from the folder that `BERTH_CORPUS` names.
+
+use std::path::PathBuf;
+
+use berth_ledger::{Limit, Memory, Span};
+use serde_json::{Value, json};
+
+use super::{now, refused};
+use crate::flags::Job;
+use crate::{hostlist, idset, script, time};
+
+fn corpus(folder: &str) -> Option<PathBuf> {
+    let root = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty());
+    if root.is_none() {
+        eprintln!("skipped: BERTH_CORPUS is not set");
+    }
+    Some(PathBuf::from(root?).join(folder))
+}
+
+fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// A job in the terms of `expected.json`.
+fn describe(job: &Job) -> Value {
+    let resources = &job.wish.resources;
+    let gpus = resources.gpus.clone().unwrap_or_default();
+    let nodes = resources.nodes.filter(|range| range.min == range.max).map(|range| range.min);
+    let times = |count: Option<u32>, each: Option<u32>| Some(count? * each?);
+    let tasks = resources.tasks.or(times(nodes, resources.tasks_per_node));
+    let total = gpus.total.or(times(nodes, gpus.per_node)).or(times(tasks, gpus.per_task));
+    let mut description = json!({
+        "nodes": nodes, "ntasks": tasks, "ntasks_per_node": resources.tasks_per_node,
+        "cpus_per_task": resources.cpus_per_task, "cpus_per_gpu": resources.cpus_per_gpu,
+        "gpus_per_node": gpus.per_node, "gpus_per_task": gpus.per_task.unwrap_or(0),
+        "gpus_total": if resources.gpus.is_some() { total } else { Some(0) },
+        "gpu_type": gpus.kind.map(|kind| kind.to_string()), "exclusive": resources.exclusive,
+        "name": job.name.as_ref().map(ToString::to_string), "output": job.stdout, "error": job.stderr,
+        "partition": resources.partitions.first().map(ToString::to_string),
+        "open_mode": if job.append { "append" } else { "truncate" },
+    });
+    match resources.memory {
+        Some(Memory::PerNode(mib)) => description["mem_per_node_mib"] = mib.into(),
+        Some(Memory::PerCpu(mib)) => description["mem_per_cpu_mib"] = mib.into(),
+        Some(Memory::PerGpu(mib)) => description["mem_per_gpu_mib"] = mib.into(),
+        Some(Memory::WholeNode) => description["mem_all"] = true.into(),
+        None => {}
+    }
+    if let Limit::Exactly(limit) = job.wish.limit {
+        description["time_s"] = (limit.millis() / 1000).into();
+    }
+    description
+}
+
+#[test]
+fn real_scripts_mean_what_they_mean_to_slurm() {
+    let Some(folder) = corpus("sbatch") else { return };
+    let scripts = read_json(folder.join("expected.json"));
+    assert!(scripts.as_object().unwrap().len() >= 20);
+    for (file, expected) in scripts.as_object().unwrap() {
+        let mut text = std::fs::read_to_string(folder.join(file)).unwrap();
+        let mut expected = expected.as_object().unwrap().clone();
+        if file == "crlf.sh" {
+            // Slurm refuses DOS line ends; Berth reads them.
+            expected = json!({"name": "dos", "gpus_total": 1, "time_s": 3600}).as_object().unwrap().clone();
+        }
+        if expected.contains_key("reject") {
+            assert!(refused(script::parse(text.as_bytes()), "exclude each other").is_malformed(), "{file}");
+            continue;
+        }
+        for flag in ["array", "dependency"].into_iter().filter(|flag| expected.contains_key(*flag)) {
+            assert!(!refused(script::parse(text.as_bytes()), &format!("--{flag} is refused")).is_malformed());
+            text = text.replace(&format!("#SBATCH --{flag}"), "# ");
+        }
+        let job = script::parse(text.as_bytes()).unwrap().flags.resolve(&now()).unwrap();
+        for (key, value) in &expected {
+            match key.as_str() {
+                "array" | "array_max_running" | "dependency" => {}
+                "signal" | "requeue" => {
+                    assert!(job.warnings.iter().any(|warning| warning.starts_with(&format!("--{key} is ignored"))));
+                }
+                _ => assert_eq!(&describe(&job)[key], value, "{file}: {key}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn flux_vectors_give_their_recorded_answers() {
+    let Some(folder) = corpus("flux/vectors") else { return };
+    let rows = |name: &str| -> Vec<(String, Value)> {
+        let rows: Vec<Value> = serde_json::from_value(read_json(folder.join(name))).unwrap();
+        assert!(!rows.is_empty());
+        rows.into_iter().map(|row| (row["input"].as_str().unwrap().to_owned(), row)).collect()
+    };
+    for (input, row) in rows("hostlist.json") {
+        let names: Vec<_> = hostlist::expand(&input).unwrap().iter().map(ToString::to_string).collect();
+        assert_eq!(json!(names), row["hosts"], "{input}");
+    }
+    for (input, row) in rows("idset.json") {
+        let ids = idset::parse(&input).ok().map(|ids| ids.iter().collect::<Vec<_>>());
+        assert_eq!(json!(ids), row["ids"], "{input}");
+        if let Some(encoded) = row["encoded"].as_str() {
+            assert_eq!(idset::format(ids.unwrap()), encoded);
+        }
+    }
+    // A bare number is minutes in a limit, as in Slurm, where Flux reads seconds.
+    for (input, row) in rows("duration.json").into_iter().filter(|(input, _)| input.parse::<u32>().is_err()) {
+        let expected = row.get("seconds").map(|seconds| match seconds.as_f64().filter(|seconds| *seconds > 0.0) {
+            Some(seconds) => Limit::Exactly(Span::from_millis((seconds * 1000.0).round() as u64)),
+            None => Limit::Longest,
+        });
+        assert_eq!(time::parse_limit(&input).ok(), expected, "{input}");
+    }
+}

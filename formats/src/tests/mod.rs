@@ -1,0 +1,41 @@
+mod corpus;
+mod flags;
+mod fleet;
+mod hostile;
+mod lists;
+mod script;
+mod time;
+
+use std::fmt::{Debug, Display};
+
+use berth_ledger::Time;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use proptest::test_runner::{Config, RngSeed};
+
+/// New York's rules, spelled out so that no time zone database is needed.
+fn in_new_york(instant: &str) -> ZonedDateTime {
+    instant.parse::<Timestamp>().unwrap().to_zoned_datetime(TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap())
+}
+
+/// Ten in the morning, local time.
+fn now() -> ZonedDateTime {
+    in_new_york("2027-01-03T15:00:00Z")
+}
+
+fn utc(instant: &str) -> Time {
+    Time::from_millis(instant.parse::<Timestamp>().unwrap().as_millisecond())
+}
+
+fn seeded() -> Config {
+    Config { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[track_caller]
+fn refused<T: Debug, E: Display>(result: Result<T, E>, expected: &str) -> E {
+    let error = result.expect_err(expected);
+    let message = error.to_string();
+    assert!(message.contains(expected), "expected {expected:?} in {message:?}");
+    assert!(!message.contains(char::is_control), "{message:?} is not one plain line");
+    error
+}
