@@ -58,6 +58,10 @@ pub enum Promise {
 }
 
 impl Promise {
+    pub fn first(submission: &Submission, window: Window) -> Self {
+        if submission.is_fixed() { Self::Fixed(window) } else { Self::StartBy(window.start) }
+    }
+
     pub fn start_by(self) -> Time {
         match self {
             Self::StartBy(time) | Self::Fixed(Window { start: time, .. }) => time,
@@ -71,6 +75,7 @@ pub enum Cause {
     LostHardware,
     LateHandover,
     Outage,
+    OperatorOrder,
 }
 
 impl fmt::Display for Cause {
@@ -79,6 +84,7 @@ impl fmt::Display for Cause {
             Self::LostHardware => "lost hardware",
             Self::LateHandover => "a late handover",
             Self::Outage => "an outage",
+            Self::OperatorOrder => "an operator's order",
         })
     }
 }
@@ -126,6 +132,14 @@ pub struct Outcome {
     pub verdict: Verdict,
     /// Empty where the verdict and the exit status say it all.
     pub reason: String,
+    /// Its user asked for it to run again once it has stopped.
+    pub requeue: bool,
+}
+
+impl Outcome {
+    pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+        Self { verdict, reason: reason.into(), requeue: false }
+    }
 }
 
 /// A command run inside an allocation. Step 0 is a job's own.
@@ -144,7 +158,7 @@ pub struct Run {
     pub epoch: Epoch,
     pub placement: Arc<Placement>,
     pub started: Time,
-    /// When each share's node confirmed that the devices were free.
+    /// When each share's node confirmed that the devices were free, or was given up on.
     pub released: Vec<Option<Time>>,
     /// True once a released node has said that it started a process.
     pub ran: bool,
@@ -155,6 +169,11 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn starting(epoch: Epoch, placement: Arc<Placement>, started: Time) -> Self {
+        let released = vec![None; placement.shares.len()];
+        Self { epoch, placement, started, released, ran: false, exit: None, steps: Vec::new(), last_step: 0 }
+    }
+
     pub fn unreleased(&self) -> impl Iterator<Item = &Share> {
         self.placement.shares.iter().zip(&self.released).filter(|(_, at)| at.is_none()).map(|(share, _)| share)
     }
@@ -167,7 +186,6 @@ pub enum Phase {
     Booked(Arc<Placement>),
     Running(Run),
     Releasing(Run, Outcome),
-    /// A node that has not confirmed its release still withholds its share.
     Ended {
         at: Time,
         outcome: Outcome,
@@ -215,14 +233,14 @@ pub struct AllocationRecord {
     pub exceptions: Vec<Exception>,
     /// How many times it has started.
     pub attempt: u32,
-    /// Why the planner has given up on it.
-    pub parked: Option<String>,
+    /// Why it may not start until someone lets it go.
+    pub held: Option<String>,
 }
 
 impl AllocationRecord {
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
         let (phase, exceptions) = (Phase::Queued, Vec::new());
-        Self { id, version: 1, submission, submitted, phase, promise: None, exceptions, attempt: 0, parked: None }
+        Self { id, version: 1, submission, submitted, phase, promise: None, exceptions, attempt: 0, held: None }
     }
 
     pub fn request(&self) -> &Request {
@@ -261,9 +279,13 @@ impl AllocationRecord {
         }
     }
 
-    /// False once it has ended and holds nothing: it is history then.
+    /// Whether its time may still change: it has not started, and has been told no fixed window.
+    pub fn is_movable(&self) -> bool {
+        matches!(self.phase, Phase::Queued | Phase::Booked(_)) && !matches!(self.promise, Some(Promise::Fixed(_)))
+    }
+
     pub fn is_live(&self) -> bool {
-        !matches!(self.phase, Phase::Ended { .. }) || self.run().is_some_and(|run| run.unreleased().next().is_some())
+        !matches!(self.phase, Phase::Ended { .. })
     }
 
     /// When its work is stopped. A flexible job that started a moment late still gets its whole limit.
@@ -323,7 +345,10 @@ impl Allocation {
                 !step.tasks.is_empty()
                     && step.tasks.iter().all(|(node, tasks)| *tasks > 0 && run.placement.share_index(node).is_some())
             };
-            if run.released.len() != run.placement.shares.len() || !run.steps.iter().all(has_nodes) {
+            if run.released.len() != run.placement.shares.len()
+                || record.is_live() == run.unreleased().next().is_none()
+                || !run.steps.iter().all(has_nodes)
+            {
                 return Err(NotWhole::InconsistentRun);
             }
         }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{AllocationId, Cause, Epoch, Exit, Node, NodeName, Outcome, Placement, Policy, Receipt, Submission, Time};
+use crate::{
+    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Node, NodeName, Outcome, Placement, Policy, Receipt,
+    Submission, Time,
+};
 
 /// Applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,11 +17,18 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// A cluster's first change.
-    BeginEpoch(Epoch),
+    /// The first change after `init` or `restore`. Ids never go back.
+    BeginEpoch {
+        epoch: Epoch,
+        next_id: AllocationId,
+    },
+    SetClock(ClockState),
     SetPolicy(Policy),
     /// Adds a node, or replaces what is known of it.
     PutNode(Arc<Node>),
+    RemoveNode(NodeName),
+    /// Queues an ended job again, from its stored record.
+    Revive(Arc<Allocation>),
     Submit {
         id: AllocationId,
         submission: Arc<Submission>,
@@ -44,9 +54,11 @@ pub enum Action {
     Unbook,
     /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
     Excuse(Cause),
-    Park {
+    /// Keeps it from starting.
+    Hold {
         reason: String,
     },
+    LetGo,
     Start,
     /// Ends what has not started; asks the nodes to stop what has.
     Stop(Outcome),
@@ -56,10 +68,12 @@ pub enum Action {
         ran: bool,
         exit: Option<Exit>,
     },
-    /// Ends it without waiting for silent nodes. Their shares stay withheld.
+    /// Stops waiting for silent nodes to confirm. Their silence withholds the devices from then on.
     Abandon,
-    /// Sends an attempt that a node failed to launch back to the queue.
+    /// Sends a job that has just ended back to the queue: by its user's wish, or since nothing of it ran.
     Retry,
+    /// After a restore: drops its steps, and skips every number that a forgotten one may have had.
+    ForgetSteps,
     AddStep {
         tasks: Vec<(NodeName, u32)>,
     },
@@ -77,14 +91,15 @@ impl Action {
             Self::Book(_) => "be booked",
             Self::Unbook => "lose its booking",
             Self::Excuse(_) => "be excused from its promise",
-            Self::Park { .. } => "be parked",
+            Self::Hold { .. } => "be held",
+            Self::LetGo => "be let go",
             Self::Start => "start",
             Self::Stop(_) => "be stopped",
             Self::Release { .. } => "release that node",
             Self::Abandon => "be abandoned",
             Self::Retry => "be tried again",
             Self::AddStep { .. } => "run a command",
-            Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",
+            Self::ForgetSteps | Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",
         }
     }
 }

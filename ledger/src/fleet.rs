@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{BitSet, GpuType, GpuUuid, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology};
+use crate::{BitSet, Condition, GpuType, GpuUuid, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassId(u64);
@@ -49,6 +49,10 @@ pub enum Unfit {
     UnknownNode(NodeName),
     #[error("node {0} is silent")]
     SilentNode(NodeName),
+    #[error("node {0} is drained")]
+    DrainedNode(NodeName),
+    #[error("node {0} still runs earlier work on those devices")]
+    StrayWork(NodeName),
     #[error("node {0} is not in the partition, or lacks a feature, that was asked for")]
     WrongNode(NodeName),
     #[error("node {0} does not have those cores, or that much memory, to book")]
@@ -102,7 +106,9 @@ impl Fleet {
         if self.contested.contains(gpu) {
             return Some(format!("claimed by several nodes: {}", self.claimants(gpu).join(", ")));
         }
-        node.condition.gpu_faults.get(gpu).or(node.condition.driver_fault.as_ref()).cloned()
+        let condition = &node.condition;
+        let drained = || condition.gpu_drains.get(gpu).map(|reason| format!("drained: {reason}"));
+        condition.gpu_faults.get(gpu).or(condition.driver_fault.as_ref()).cloned().or_else(drained)
     }
 
     /// Checks that the share's devices exist, suit the request and are in service.
@@ -130,8 +136,17 @@ impl Fleet {
                 return Err(Unfit::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
             }
         }
-        if node.condition.silent {
+        let Condition { silent, drain, strays, .. } = &node.condition;
+        if drain.is_some() {
+            return Err(Unfit::DrainedNode(name()));
+        }
+        if *silent {
             return Err(Unfit::SilentNode(name()));
+        }
+        if strays.cores.first_shared(&share.cores).is_some()
+            || share.gpus.iter().any(|gpu| strays.gpus.contains(&gpu.uuid))
+        {
+            return Err(Unfit::StrayWork(name()));
         }
         Ok(node)
     }

@@ -9,18 +9,39 @@ use crate::{
     Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
 };
 
+/// How ledger time stands to the controllers' clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClockState {
+    #[default]
+    Trusted,
+    /// They are far apart. Decisions that the time drives wait for an operator, or for the clocks to return.
+    Disputed,
+    /// An operator accepted an earlier time. Ledger time cannot run backwards, so it runs slow until they meet.
+    Ahead,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
     pub epoch: Epoch,
     /// The time of the last entry.
     pub time: Time,
+    pub clock: ClockState,
     pub next_id: AllocationId,
+    /// It came from a backup, and has no epoch of its own yet.
+    pub restored: bool,
     pub policy: Policy,
 }
 
 impl Default for Header {
     fn default() -> Self {
-        Self { epoch: Epoch::default(), time: Time::default(), next_id: AllocationId(1), policy: Policy::default() }
+        Self {
+            epoch: Epoch::default(),
+            time: Time::default(),
+            clock: ClockState::Trusted,
+            restored: false,
+            next_id: AllocationId(1),
+            policy: Policy::default(),
+        }
     }
 }
 
@@ -45,6 +66,11 @@ impl Ledger {
             transaction.apply(change.clone())?;
         }
         transaction.commit().map(|(_, applied)| applied)
+    }
+
+    /// The allocation, which must be live.
+    pub fn live(&self, id: AllocationId) -> Result<&Arc<Allocation>, Refusal> {
+        self.allocation(id).ok_or(Refusal::UnknownAllocation(id))
     }
 
     /// Builds an entry change by change, with the ledger readable in between.

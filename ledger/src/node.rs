@@ -148,16 +148,37 @@ impl NodeSpec {
     }
 }
 
+/// Devices in use by work that the ledger has given up on or forgotten. They are withheld until it ends.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Strays {
+    pub cores: BitSet,
+    pub gpus: BTreeSet<GpuUuid>,
+    pub memory_mib: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     /// The agent's own identity, which tells a restarted agent from another machine of the same name.
     pub machine: String,
+    /// Whatever ran there may still run, so nothing starts until its agent has reported again.
     pub silent: bool,
+    /// Silent, and an operator has said not to wait for it.
+    pub dead: bool,
+    /// An operator's reason for sending it no new work.
+    pub drain: Option<String>,
+    pub gpu_drains: BTreeMap<GpuUuid, String>,
+    pub strays: Strays,
     /// Why the agent cannot tell what GPUs the node has.
     pub driver_fault: Option<String>,
     pub gpu_faults: BTreeMap<GpuUuid, String>,
     /// What the node cannot enforce on its jobs.
     pub unenforced: Vec<String>,
+}
+
+impl Condition {
+    pub fn takes_work(&self) -> bool {
+        !self.silent && self.drain.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -38,10 +38,12 @@ pub enum Refusal {
     BadNode { node: NodeName, cause: BadNode },
     #[error("GPU {gpu} cannot leave {node} while allocation {holder} holds it")]
     GpuStillHeld { node: NodeName, gpu: GpuUuid, holder: AllocationId },
+    #[error("node {node} cannot be removed while allocation {holder} holds part of it")]
+    NodeStillHeld { node: NodeName, holder: AllocationId },
     #[error(transparent)]
     BadPolicy(#[from] BadPolicy),
     #[error("the entry's time, {entry}, is before the ledger's, {ledger}")]
     TimeRunsBackwards { entry: Time, ledger: Time },
-    #[error("a new epoch must be greater than the last")]
+    #[error("a new epoch must be greater than the last, and must not reuse ids")]
     StaleEpoch,
 }

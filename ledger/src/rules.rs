@@ -5,11 +5,12 @@
 use std::sync::Arc;
 
 use crate::{
-    Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeSpec, Phase, Placement,
-    Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
+    Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Phase,
+    Placement, Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
 };
 
 const MAX_STEPS_AT_ONCE: usize = 256;
+const STEPS_SKIPPED_AT_RESTORE: u32 = 1_000_000;
 const EXCEPTIONS_KEPT: usize = 16;
 
 pub(crate) fn whole(record: AllocationRecord) -> Result<Allocation, Refusal> {
@@ -32,41 +33,54 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             next.exceptions.push(Exception { at: now, cause: *cause, promised: promise.start_by() });
             next.exceptions.drain(..next.exceptions.len().saturating_sub(EXCEPTIONS_KEPT));
         }
-        (Action::Park { reason }, Phase::Queued) => next.parked = Some(reason.clone()),
-        (Action::Start, Phase::Booked(placement)) => {
+        (Action::Hold { reason }, Phase::Queued | Phase::Booked(_)) => next.held = Some(reason.clone()),
+        (Action::LetGo, Phase::Queued | Phase::Booked(_)) if current.held.is_some() => next.held = None,
+        (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;
-            let (placement, released) = (placement.clone(), vec![None; placement.shares.len()]);
-            let epoch = ledger.header.epoch;
-            let run =
-                Run { epoch, placement, started: now, released, ran: false, exit: None, steps: vec![], last_step: 0 };
-            next.phase = Phase::Running(run);
+            next.phase = Phase::Running(Run::starting(ledger.header.epoch, placement.clone(), now));
             next.attempt += 1;
         }
         (Action::Stop(outcome), Phase::Queued | Phase::Booked(_)) => {
             next.phase = Phase::Ended { at: now, outcome: outcome.clone(), run: None };
-            next.promise = None;
+            (next.promise, next.held) = (None, None);
         }
         (Action::Stop(outcome), Phase::Running(run)) => next.phase = Phase::Releasing(run.clone(), outcome.clone()),
-        (Action::Release { node, ran, exit }, Phase::Releasing(run, _) | Phase::Ended { run: Some(run), .. }) => {
+        // The one thing that can still change is whether it runs again.
+        (Action::Stop(new), Phase::Releasing(_, old)) if new.requeue != old.requeue => *old = new.clone(),
+        (Action::Release { node, ran, exit }, Phase::Releasing(run, _)) => {
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
             run.released[at] = Some(now);
             run.ran |= ran;
             run.exit = Exit::worst(run.exit.into_iter().chain(*exit));
-            if run.unreleased().next().is_none() {
-                end(&mut next.phase, now);
-            }
+            end_if_released(&mut next.phase, now);
         }
-        (Action::Abandon, Phase::Releasing(..)) => end(&mut next.phase, now),
+        (Action::Abandon, Phase::Releasing(run, _)) => {
+            let is_silent =
+                |node: &NodeName| ledger.fleet().node(node.as_str()).is_some_and(|node| node.condition.silent);
+            for (share, released) in run.placement.shares.iter().zip(&mut run.released) {
+                if released.is_none() && is_silent(&share.node) {
+                    (*released, run.ran) = (Some(now), true);
+                }
+            }
+            end_if_released(&mut next.phase, now);
+        }
         (Action::Retry, Phase::Ended { outcome, run: Some(run), .. })
-            if outcome.verdict == Verdict::NodeFail && !run.ran && !current.is_live() =>
+            if !current.submission.is_fixed()
+                && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran) =>
         {
+            // A failed launch leaves the promise standing, to be kept or excused.
+            next.promise.take_if(|_| outcome.requeue);
             next.phase = Phase::Queued;
+        }
+        (Action::ForgetSteps, Phase::Running(run)) => {
+            run.steps.clear();
+            run.last_step = run.last_step.saturating_add(STEPS_SKIPPED_AT_RESTORE);
         }
         (Action::AddStep { tasks }, Phase::Running(run)) => {
             if run.steps.len() >= MAX_STEPS_AT_ONCE {
                 return Err(Refusal::TooManySteps { id: current.id, most: MAX_STEPS_AT_ONCE });
             }
-            run.last_step += 1;
+            run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
             run.steps.push(Step { number: run.last_step, tasks: tasks.clone(), cancelled: false });
         }
         (Action::CancelStep { number }, Phase::Running(run)) => {
@@ -81,10 +95,29 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
     whole(next)
 }
 
-fn end(phase: &mut Phase, at: Time) {
-    if let Phase::Releasing(run, outcome) = phase {
+fn end_if_released(phase: &mut Phase, at: Time) {
+    if let Phase::Releasing(run, outcome) = phase
+        && run.unreleased().next().is_none()
+    {
         *phase = Phase::Ended { at, outcome: outcome.clone(), run: Some(run.clone()) };
     }
+}
+
+pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, Refusal> {
+    let id = ended.id;
+    if id >= ledger.header.next_id {
+        return Err(Refusal::UnknownAllocation(id));
+    }
+    let present = ledger.allocation(id).map_or(ended, |live| live);
+    if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() {
+        return Err(Refusal::IllegalTransition { id, state: present.state(), action: "be queued again" });
+    }
+    whole(AllocationRecord {
+        version: ended.version + 1,
+        phase: Phase::Queued,
+        promise: None,
+        ..AllocationRecord::clone(ended)
+    })
 }
 
 fn book(ledger: &Ledger, mut record: AllocationRecord, placement: &Arc<Placement>) -> Result<Allocation, Refusal> {
@@ -102,8 +135,7 @@ fn book(ledger: &Ledger, mut record: AllocationRecord, placement: &Arc<Placement
             return Err(Refusal::BrokenPromise { id, promised });
         }
         Some(Promise::StartBy(_)) => {}
-        None if record.submission.is_fixed() => record.promise = Some(Promise::Fixed(window)),
-        None => record.promise = Some(Promise::StartBy(window.start)),
+        None => record.promise = Some(Promise::first(&record.submission, window)),
     }
     record.phase = Phase::Booked(placement.clone());
     let booked = whole(record)?;
@@ -178,4 +210,12 @@ pub(crate) fn check_node(ledger: &Ledger, spec: &NodeSpec) -> Result<(), Refusal
         }
     }
     Ok(())
+}
+
+pub(crate) fn check_removal(ledger: &Ledger, node: &NodeName) -> Result<(), Refusal> {
+    ledger.fleet().node(node.as_str()).ok_or_else(|| crate::Unfit::UnknownNode(node.clone()))?;
+    match ledger.holders(node).next() {
+        Some(holder) => Err(Refusal::NodeStillHeld { node: node.clone(), holder: holder.id }),
+        None => Ok(()),
+    }
 }

@@ -53,15 +53,21 @@ impl<'a> Transaction<'a> {
 
     /// Applies `action` to the allocation's present version.
     pub fn update(&mut self, id: AllocationId, action: Action) -> Result<(), Refusal> {
-        let version = self.ledger.allocation(id).ok_or(Refusal::UnknownAllocation(id))?.version;
+        let version = self.ledger.live(id)?.version;
         self.apply(Change::Update { id, version, action })
     }
 
     /// A refused change has no effect, and the transaction may go on.
     pub fn apply(&mut self, change: Change) -> Result<(), Refusal> {
         match &change {
-            Change::BeginEpoch(epoch) if *epoch <= self.ledger.header.epoch => return Err(Refusal::StaleEpoch),
-            Change::BeginEpoch(epoch) => self.ledger.header.epoch = *epoch,
+            &Change::BeginEpoch { epoch, next_id } => {
+                let header = &mut self.ledger.header;
+                if epoch <= header.epoch || next_id < header.next_id {
+                    return Err(Refusal::StaleEpoch);
+                }
+                (header.epoch, header.next_id, header.restored) = (epoch, next_id, false);
+            }
+            Change::SetClock(state) => self.ledger.header.clock = *state,
             Change::SetPolicy(policy) => {
                 policy.validate()?;
                 self.ledger.header.policy = policy.clone();
@@ -71,6 +77,12 @@ impl<'a> Transaction<'a> {
                 let old = self.ledger.put_node(&node.spec.name, Some(node.clone()));
                 self.undo.push(Undo::Node(node.spec.name.clone(), old));
             }
+            Change::RemoveNode(name) => {
+                rules::check_removal(self.ledger, name)?;
+                let old = self.ledger.put_node(name, None);
+                self.undo.push(Undo::Node(name.clone(), old));
+            }
+            Change::Revive(ended) => self.put(rules::revive(self.ledger, ended)?),
             Change::Submit { id, submission } => {
                 let Header { next_id, time, .. } = self.ledger.header;
                 if *id != next_id {
@@ -80,7 +92,7 @@ impl<'a> Transaction<'a> {
                 self.ledger.header.next_id = AllocationId(id.0 + 1);
             }
             &Change::Update { id, version, ref action } => {
-                let current = self.ledger.allocation(id).ok_or(Refusal::UnknownAllocation(id))?;
+                let current = self.ledger.live(id)?;
                 if current.version != version {
                     return Err(Refusal::StaleVersion { id, planned: version, actual: current.version });
                 }

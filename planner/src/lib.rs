@@ -1,1 +1,22 @@
+//! All that the leader decides: where and when a request runs, and what to do when things go wrong.
+//!
+//! It reads no clock and does no I/O. Its decisions are ledger entries, which `apply` checks again on every replica.
 
+mod clock;
+mod explain;
+pub mod offline;
+mod placement;
+mod rejection;
+mod scheduler;
+
+pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
+pub use explain::{Explanation, explain};
+pub use placement::{NeverFits, Search, Site};
+pub use rejection::Rejection;
+pub use scheduler::{
+    AttemptReport, Draft, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write, Written,
+    preview,
+};
+
+#[cfg(test)]
+mod tests;

@@ -91,19 +91,24 @@ impl Timeline {
     /// The devices that are free for all of `window`, and the memory that is free at its fullest instant.
     pub fn free_during(&self, window: Window, now: Time) -> Devices {
         let mut free = self.all.clone();
-        let mut present: Vec<(Time, u64)> = Vec::new();
-        let mut peak_mib = 0;
         for hold in self.holds_during(window, now) {
             free.cores.subtract(&hold.devices.cores);
             free.gpus.subtract(&hold.devices.gpus);
-            // Use of memory peaks when some hold begins.
+        }
+        free.memory_mib = free.memory_mib.saturating_sub(self.peak_memory_mib(window, now));
+        free
+    }
+
+    /// The most memory held at any instant of `window`, which is always when some hold begins.
+    pub fn peak_memory_mib(&self, window: Window, now: Time) -> u64 {
+        let mut present: Vec<(Time, u64)> = Vec::new();
+        let totals = self.holds_during(window, now).map(|hold| {
             let blocked = hold.blocks(now);
             present.retain(|&(end, _)| end > blocked.start);
             present.push((blocked.end, hold.devices.memory_mib));
-            peak_mib = peak_mib.max(present.iter().map(|&(_, mib)| mib).sum());
-        }
-        free.memory_mib = free.memory_mib.saturating_sub(peak_mib);
-        free
+            present.iter().map(|&(_, mib)| mib).sum()
+        });
+        totals.max().unwrap_or(0)
     }
 
     /// The next start after `window`'s at which sliding it later frees something, or meets another hold.

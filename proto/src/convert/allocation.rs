@@ -5,7 +5,7 @@ use berth_ledger::{
 use super::{Malformed, cores, duration, mirror_enum, name, required, time, timestamp};
 use crate::v1::{self, exception, exit};
 
-mirror_enum!(Cause, exception::Cause, LostHardware, LateHandover, Outage);
+mirror_enum!(Cause, exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
 
 impl From<State> for v1::State {
     fn from(state: State) -> Self {
@@ -152,6 +152,7 @@ impl v1::Allocation {
             exceptions: allocation.exceptions.iter().map(Into::into).collect(),
             version: allocation.version,
             fixed: submission.is_fixed(),
+            held: allocation.held.is_some(),
         }
     }
 }

@@ -1,0 +1,89 @@
+//! Finds where and when one request fits.
+//!
+//! The stages: `demand` says what one node can take of the request, `feasibility` checks it against the idle fleet,
+//! `sweep` moves through time until `select` finds enough nodes, and `pick` names the devices on each.
+
+mod demand;
+mod feasibility;
+mod never_fits;
+mod pick;
+mod select;
+mod sweep;
+
+use std::ops::RangeInclusive;
+
+use berth_ledger::{Calendar, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time, Window};
+use feasibility::Layout;
+pub use never_fits::NeverFits;
+
+/// What a placement is made against.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub fleet: &'a Fleet,
+    pub calendar: &'a Calendar,
+    pub policy: &'a Policy,
+    pub now: Time,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(ledger: &'a Ledger, now: Time) -> Self {
+        Self { fleet: ledger.fleet(), calendar: ledger.calendar(), policy: ledger.policy(), now }
+    }
+}
+
+/// A request that the fleet could hold if it were idle and healthy.
+pub struct Search<'a> {
+    site: Site<'a>,
+    request: &'a Request,
+    length: Span,
+    margin: Span,
+    /// In order of preference: a later one wins only by starting sooner.
+    layouts: Vec<Layout<'a>>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(site: Site<'a>, kind: &Kind, request: &'a Request) -> Result<Self, NeverFits> {
+        let (length, margin) = kind.window_for(request.limit, site.policy);
+        Ok(Self { site, request, length, margin, layouts: feasibility::layouts(site, &request.resources)? })
+    }
+
+    /// The first start that the request allows.
+    pub fn first_start(&self) -> Time {
+        match self.request.start {
+            Start::Earliest => self.site.now,
+            Start::NotBefore(time) => time.max(self.site.now),
+            Start::At(time) => time,
+        }
+    }
+
+    /// The earliest placement that starts by `latest`, on nodes that pass `usable`.
+    pub fn earliest(&self, latest: Time, usable: &dyn Fn(&Node) -> bool) -> Option<Placement> {
+        self.within(self.first_start()..=latest, self.length, self.margin, usable)
+    }
+
+    /// Other devices for a window that must not move.
+    pub fn same_window(&self, old: &Placement, usable: &dyn Fn(&Node) -> bool) -> Option<Placement> {
+        self.within(old.window.start..=old.window.start, old.window.length(), old.margin, usable)
+    }
+
+    fn within(
+        &self,
+        starts: RangeInclusive<Time>,
+        length: Span,
+        margin: Span,
+        usable: &dyn Fn(&Node) -> bool,
+    ) -> Option<Placement> {
+        let (first, mut latest) = starts.into_inner();
+        let mut best = None;
+        for layout in &self.layouts {
+            if latest < first {
+                break;
+            }
+            if let Some((start, shares)) = sweep::earliest(self.site, layout, first..=latest, length, usable) {
+                latest = start - Span::from_millis(1);
+                best = Some(Placement { window: Window::starting(start, length), margin, shares });
+            }
+        }
+        best
+    }
+}

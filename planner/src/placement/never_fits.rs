@@ -1,0 +1,116 @@
+//! Puts into words why the fleet cannot hold a request: what was asked, what is in the way, and the most there is.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use berth_ledger::{GpuType, Label, Memory, NodeName, NodeRange, NodeSpec};
+
+use super::demand::{Demand, Lack, Load};
+
+/// Why no amount of waiting would help.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NeverFits {
+    #[error("the cluster has no nodes yet; start an agent")]
+    NoNodes,
+    #[error("there is no partition {asked}; {}", choices("partitions", known))]
+    UnknownPartition { asked: Label, known: BTreeSet<Label> },
+    #[error("no node has the feature {asked}; {}", choices("features", known))]
+    UnknownFeature { asked: Label, known: BTreeSet<Label> },
+    #[error("no node has a GPU of type {asked}; {}", choices("GPU types", known))]
+    UnknownGpuType { asked: GpuType, known: BTreeSet<GpuType> },
+    #[error("there is no node {0}; `berth nodes` lists them")]
+    UnknownNode(NodeName),
+    #[error("node {node} was asked for, but cannot take part: {cause}")]
+    NamedNodeUnsuitable { node: NodeName, cause: String },
+    #[error("no nodes of this cluster can hold {asked}: {}", obstacles.join("; "))]
+    TooLarge { asked: String, obstacles: Vec<String> },
+    #[error("{0}")]
+    Contradiction(String),
+}
+
+fn choices<T: Display>(what: &str, known: &BTreeSet<T>) -> String {
+    const MOST_SHOWN: usize = 20;
+    let shown: Vec<_> = known.iter().take(MOST_SHOWN).map(T::to_string).collect();
+    match known.len() {
+        0 => format!("this cluster has no {what}"),
+        1..=MOST_SHOWN => format!("the {what} here are: {}", shown.join(", ")),
+        _ => format!("the {what} here include: {}", shown.join(", ")),
+    }
+}
+
+pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The request in a few words, such as "2 tasks of 8 CPUs and 4 h100 GPUs per node on 2 nodes".
+pub(super) fn summary(demand: &Demand, bounds: NodeRange) -> String {
+    let resources = demand.resources;
+    let mut tasks = match (resources.task_count(), resources.tasks_on_each_node().unwrap_or(1)) {
+        (Some(total), _) => counted(total, "task"),
+        (None, each) => counted(each, "task"),
+    };
+    tasks.extend(resources.cpus_per_task.map(|each| format!(" of {}", counted(each, "CPU"))));
+    tasks.extend((resources.task_count().is_none() && resources.nodes.is_some()).then_some(" per node"));
+    let mut parts = vec![tasks];
+    if let Some(gpus) = &resources.gpus {
+        let noun = gpus.kind.as_ref().map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
+        for (count, per) in [(gpus.total, ""), (gpus.per_node, " per node"), (gpus.per_task, " per task")] {
+            parts.extend(count.map(|count| counted(count, &noun) + per));
+        }
+    }
+    parts.extend(resources.cpus_per_gpu.map(|each| counted(each, "CPU") + " per GPU"));
+    parts.extend(match resources.memory {
+        Some(Memory::PerNode(mib)) => Some(format!("{mib} MiB per node")),
+        Some(Memory::PerCpu(mib)) => Some(format!("{mib} MiB per CPU")),
+        Some(Memory::PerGpu(mib)) => Some(format!("{mib} MiB per GPU")),
+        Some(Memory::WholeNode) | None => None,
+    });
+    let nodes = match bounds {
+        NodeRange { min, max } if min == max => format!(" on {}", counted(min, "node")),
+        NodeRange { min: 1, .. } => String::new(),
+        NodeRange { min, .. } => format!(" on at least {min} nodes"),
+    };
+    parts.join(", ") + &nodes
+}
+
+/// Why `count` nodes like these can take no part of the request. `None` stands for the wrong partition or features.
+pub(super) fn obstacle(lack: Option<Lack>, nodes: &[&NodeSpec], count: u32, demand: &Demand) -> String {
+    let most = |amount: &dyn Fn(&NodeSpec) -> u64| nodes.iter().map(|node| amount(node)).max().unwrap_or(0);
+    let (subject, up_to) =
+        if count == 1 { ("1 node has".to_owned(), "") } else { (format!("{count} nodes have"), "at most ") };
+    let kind = demand.gpu_kind.as_ref();
+    let gpus =
+        |node: &NodeSpec| node.gpus.iter().filter(|gpu| kind.is_none_or(|kind| gpu.kind == *kind)).count() as u64;
+    let cpus = |node: &NodeSpec| node.topology.cpu_count(&node.bookable_cores()).into();
+    let noun = kind.map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
+    let amount = match lack {
+        None => return format!("{subject} the wrong partition or features"),
+        Some(Lack::Gpus) if most(&gpus) == 0 => return format!("{subject} no {noun}"),
+        Some(Lack::Gpus) => counted(most(&gpus), &noun),
+        Some(Lack::Cpus) => counted(most(&cpus), "CPU"),
+        Some(Lack::Memory) => format!("{} MiB of memory", most(&|node| node.memory_mib)),
+    };
+    format!("{subject} {up_to}{amount}")
+}
+
+/// Why the nodes that could take part are not enough together.
+pub(super) fn shortfall(mut capacities: Vec<Load>, total: Load, bounds: NodeRange) -> Option<String> {
+    let usable = capacities.len().min(bounds.max as usize);
+    let nodes = counted(usable as u64, "suitable node");
+    if usable < bounds.min as usize {
+        return (usable > 0).then(|| format!("there {} only {nodes}", if usable == 1 { "is" } else { "are" }));
+    }
+    let mut best = |count: fn(&Load) -> u32| {
+        capacities.sort_by_key(|capacity| Reverse(count(capacity)));
+        capacities[..usable].iter().map(|capacity| u64::from(count(capacity))).sum::<u64>()
+    };
+    Some(match (best(|load| load.gpus), best(|load| load.tasks)) {
+        (gpus, _) if gpus < total.gpus.into() => format!("{nodes} can give at most {}", counted(gpus, "GPU")),
+        (_, tasks) if tasks < total.tasks.into() => {
+            format!("{nodes} can take at most {} like that", counted(tasks, "task"))
+        }
+        _ => format!("no {nodes} have both the CPUs and the GPUs"),
+    })
+}

@@ -1,0 +1,181 @@
+//! Moves a window through time, keeping the set of nodes that are free for all of it, until there are enough.
+//!
+//! Nodes enter from the calendar's index as their openings begin, and no sooner than they are needed. So a request
+//! that fits now looks at about as many nodes as it takes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::RangeInclusive;
+
+use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
+
+use super::demand::Offer;
+use super::feasibility::Layout;
+use super::{Site, pick, select};
+
+pub(super) fn earliest(
+    site: Site,
+    layout: &Layout,
+    starts: RangeInclusive<Time>,
+    length: Span,
+    usable: &dyn Fn(&Node) -> bool,
+) -> Option<(Time, Vec<Share>)> {
+    let resources = layout.demand.resources;
+    let mut sweep = Sweep::new(site, layout, Window::starting(*starts.start(), length), usable);
+    for name in &resources.named_nodes {
+        if !sweep.admit(name, Time::MAX) && layout.required > 0 {
+            return None;
+        }
+    }
+    let only_named = resources.named_nodes.len() >= layout.goal.nodes.max as usize;
+    let classes = if only_named { &[][..] } else { &layout.classes };
+    let is_other = |node| !resources.named_nodes.contains(node) && !resources.excluded_nodes.contains(node);
+    let openings = site.calendar.openings(classes, *starts.start(), length);
+    let mut openings = openings.filter(|opening| is_other(&opening.node)).peekable();
+
+    loop {
+        let start = sweep.window.start;
+        let mut wanted = if layout.goal.widest { layout.goal.nodes.max as usize } else { 0 };
+        loop {
+            while (!sweep.may_suffice() || sweep.offers.len() < wanted)
+                && let Some(opening) = openings.next_if(|opening| opening.from <= start)
+            {
+                sweep.admit(&opening.node, opening.until);
+            }
+            if let Some(shares) = sweep.try_select() {
+                return Some((start, shares));
+            }
+            if openings.peek().is_none_or(|opening| opening.from > start) {
+                break;
+            }
+            wanted = sweep.offers.len() * 2;
+        }
+        let next = sweep.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
+        if next > *starts.end() {
+            return None;
+        }
+        sweep.slide_to(next);
+    }
+}
+
+struct Tracked<'a> {
+    node: &'a Node,
+    timeline: &'a Timeline,
+    /// The end of the opening that brought it in.
+    until: Time,
+}
+
+struct Sweep<'a> {
+    site: Site<'a>,
+    layout: &'a Layout<'a>,
+    usable: &'a dyn Fn(&Node) -> bool,
+    window: Window,
+    /// In order of arrival, which is the order of preference. Required nodes come first.
+    tracked: Vec<Tracked<'a>>,
+    /// By position in `tracked`, for the nodes that are free enough in `window`.
+    offers: BTreeMap<usize, Offer>,
+    offered_tasks: u64,
+    offered_gpus: u64,
+    /// An offer has changed since the last selection failed.
+    worth_trying: bool,
+    rechecks: BinaryHeap<Reverse<(Time, usize)>>,
+}
+
+impl<'a> Sweep<'a> {
+    fn new(site: Site<'a>, layout: &'a Layout<'a>, window: Window, usable: &'a dyn Fn(&Node) -> bool) -> Self {
+        let (tracked, offers, rechecks) = Default::default();
+        let (offered_tasks, offered_gpus, worth_trying) = Default::default();
+        Self { site, layout, usable, window, tracked, offers, offered_tasks, offered_gpus, worth_trying, rechecks }
+    }
+
+    /// False if the node can take no work at any time.
+    fn admit(&mut self, name: &NodeName, until: Time) -> bool {
+        let node = self.site.fleet.node(name.as_str()).filter(|node| {
+            node.condition.takes_work() && self.layout.demand.resources.admits(&node.spec) && (self.usable)(node)
+        });
+        let Some((node, timeline)) = node.zip(self.site.calendar.timeline(name)) else { return false };
+        self.tracked.push(Tracked { node, timeline, until });
+        self.assess(self.tracked.len() - 1);
+        true
+    }
+
+    fn assess(&mut self, at: usize) {
+        if let Some(old) = self.offers.remove(&at) {
+            self.offered_tasks -= u64::from(old.capacity.tasks);
+            self.offered_gpus -= u64::from(old.capacity.gpus);
+        }
+        let Tracked { node, timeline, until } = self.tracked[at];
+        if self.window.end > until {
+            return;
+        }
+        self.rechecks.extend(timeline.next_change(self.window, self.site.now).map(|time| Reverse((time, at))));
+        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.covers(self.layout.floor)) {
+            self.offered_tasks += u64::from(offer.capacity.tasks);
+            self.offered_gpus += u64::from(offer.capacity.gpus);
+            self.offers.insert(at, offer);
+            self.worth_trying = true;
+        }
+    }
+
+    fn offer(&self, node: &Node, timeline: &Timeline) -> Option<Offer> {
+        let strays = &node.condition.strays;
+        let in_service = |&slot: &u32| {
+            let uuid = &node.spec.gpus[slot as usize].uuid;
+            self.site.fleet.gpu_fault(node, uuid).is_none() && !strays.gpus.contains(uuid)
+        };
+        let in_service: BitSet = (0..node.spec.gpus.len() as u32).filter(in_service).collect();
+        let mut free = timeline.free_during(self.window, self.site.now);
+        if self.layout.demand.resources.exclusive && !in_service.is_subset(&free.gpus) {
+            return None;
+        }
+        free.gpus = free.gpus.iter().filter(|&slot| in_service.contains(slot)).collect();
+        free.cores.subtract(&strays.cores);
+        free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
+        self.layout.demand.offer(&node.spec, free).ok()
+    }
+
+    fn next_recheck(&self) -> Option<Time> {
+        self.rechecks.peek().map(|&Reverse((time, _))| time)
+    }
+
+    fn slide_to(&mut self, start: Time) {
+        self.window = Window::starting(start, self.window.length());
+        while let Some(&Reverse((time, at))) = self.rechecks.peek()
+            && time <= start
+        {
+            self.rechecks.pop();
+            self.assess(at);
+        }
+    }
+
+    /// A quick test that a selection must pass.
+    fn may_suffice(&self) -> bool {
+        let goal = self.layout.goal;
+        self.offers.len() >= goal.nodes.min as usize
+            && self.offered_tasks >= goal.total.tasks.into()
+            && self.offered_gpus >= goal.total.gpus.into()
+    }
+
+    fn try_select(&mut self) -> Option<Vec<Share>> {
+        let Layout { demand, goal, required, .. } = self.layout;
+        if !std::mem::take(&mut self.worth_trying)
+            || !self.may_suffice()
+            || self.offers.range(..*required).count() < *required
+        {
+            return None;
+        }
+        let offers: Vec<_> = self.offers.iter().map(|(&at, offer)| (&self.tracked[at].node.spec, offer)).collect();
+        let capacities: Vec<_> = offers.iter().map(|(_, offer)| offer.capacity).collect();
+        let mut chosen = select::choose(*goal, &capacities, *required)?;
+        chosen.sort_by_key(|&at| &offers[at].0.name);
+        let loads =
+            select::spread(goal.total, demand.least(), &Vec::from_iter(chosen.iter().map(|&at| capacities[at])));
+        Some(
+            chosen
+                .into_iter()
+                .zip(loads)
+                .map(|(at, load)| pick::share(demand, offers[at].0, offers[at].1, load))
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,46 @@
+//! Why the leader turns a caller down. Nothing changes when it does.
+
+use berth_ledger::{AllocationId, BadRequest, NodeName, Refusal, RequestKey, Time, UserName, Window};
+
+use crate::NeverFits;
+use crate::explain::name_allocations;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    BadRequest(#[from] BadRequest),
+    #[error(transparent)]
+    NeverFits(#[from] NeverFits),
+    #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by))]
+    WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId> },
+    #[error("the key {:?} was used for a different request; repeat that one exactly, or use a new key", .0.as_str())]
+    KeyReused(RequestKey),
+    #[error("allocation {0} has ended, or never existed")]
+    NotLive(AllocationId),
+    #[error("allocation {id} belongs to {owner}")]
+    NotOwner { id: AllocationId, owner: UserName },
+    #[error("there is no node {0}; `berth nodes` lists them")]
+    UnknownNode(NodeName),
+    #[error("node {node} has no GPU {gpu:?}; `berth gpus` lists them")]
+    UnknownGpu { node: NodeName, gpu: String },
+    #[error("{0}")]
+    WrongState(String),
+    #[error("another machine is node {0}; give this one another name, or stop that one and `berth node remove` it")]
+    NameTaken(NodeName),
+    #[error("a later agent has taken over node {0}")]
+    Superseded(NodeName),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId]) -> String {
+    let obstacle = match blocked_by {
+        [] => "too little is free then".to_owned(),
+        [_] => format!("{} is in the way", name_allocations(blocked_by)),
+        _ => format!("{} are in the way", name_allocations(blocked_by)),
+    };
+    match earliest {
+        Some(window) => format!("{obstacle}; the earliest window that would work is {window}"),
+        None => "the nodes or GPUs that could hold it are out of service, so no window can be named".to_owned(),
+    }
+}

@@ -1,0 +1,188 @@
+//! Turns what agents report into endings and releases.
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Cause, Epoch, Exit, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
+    Transaction, Verdict,
+};
+
+use super::Scheduler;
+use super::contacts::Contacts;
+
+/// How long every node of a job has to launch it.
+pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
+/// A job that nodes keep failing to launch is given up at this attempt.
+const MOST_LAUNCHES: u32 = 3;
+
+/// What has become of one attempt on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AttemptReport {
+    pub epoch: Epoch,
+    pub allocation: AllocationId,
+    pub number: u32,
+    /// Each step that the node has recorded, with its ending once it has one.
+    pub steps: BTreeMap<u32, Option<Ending>>,
+    pub released: bool,
+    pub share: Option<Share>,
+}
+
+impl AttemptReport {
+    fn ending(&self, step: u32) -> Option<&Ending> {
+        self.steps.get(&step)?.as_ref()
+    }
+
+    /// Whether it is about the allocation's present attempt, and not a late word on an earlier one.
+    pub(super) fn is_about(&self, allocation: &Allocation) -> bool {
+        self.number == allocation.attempt && allocation.run().is_some_and(|run| run.epoch == self.epoch)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub cause: EndingCause,
+    pub exit: Option<Exit>,
+    pub detail: String,
+    pub ran: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndingCause {
+    Exited,
+    Deadline,
+    Stopped,
+    BadWork,
+    NodeFault,
+}
+
+impl Contacts {
+    pub(super) fn report(&self, node: &NodeName, allocation: &Allocation) -> Option<&AttemptReport> {
+        self.session(node)?.attempts.get(&allocation.id)?.iter().find(|report| report.is_about(allocation))
+    }
+}
+
+impl Scheduler {
+    pub(super) fn act_on_reports(&mut self, id: AllocationId) {
+        self.decide_or_report(|transaction, contacts| follow_reports(transaction, contacts, id));
+    }
+
+    /// A job whose ranks wait for a node that never launched would idle to its limit.
+    pub(super) fn end_failed_launches(&mut self) {
+        let now = self.now();
+        let due: Vec<_> = self.launching.extract_if(.., |_, deadline| *deadline <= now).collect();
+        for (id, _) in due {
+            self.decide_or_report(|transaction, contacts| {
+                let running = transaction
+                    .ledger()
+                    .allocation(id)
+                    .filter(|allocation| matches!(allocation.phase, Phase::Running(_)));
+                let Some((allocation, step)) = running.and_then(|running| Some((running, running.main_step()?))) else {
+                    return Ok(());
+                };
+                let launched =
+                    |node| contacts.report(node, allocation).is_some_and(|report| report.steps.contains_key(&0));
+                let Some((node, _)) = step.tasks.iter().find(|(node, _)| !launched(node)) else { return Ok(()) };
+                let outcome =
+                    Outcome::new(Verdict::NodeFail, format!("node {node} did not launch it within {LAUNCH_TIME}"));
+                stop(transaction, contacts, id, outcome)
+            });
+        }
+    }
+}
+
+/// Stops an allocation, and releases the nodes that are known to be clear of it already.
+pub(super) fn stop(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+    outcome: Outcome,
+) -> Result<(), Refusal> {
+    transaction.update(id, Action::Stop(outcome))?;
+    follow_reports(transaction, contacts, id)
+}
+
+fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId) -> Result<(), Refusal> {
+    let Some(allocation) = transaction.ledger().allocation(id).cloned() else { return Ok(()) };
+    match &allocation.phase {
+        Phase::Running(run) => {
+            let epoch = transaction.ledger().header().epoch;
+            if let Some(outcome) = outcome(contacts, &allocation, run, epoch) {
+                return stop(transaction, contacts, id, outcome);
+            }
+            for step in &run.steps {
+                let is_over = |report: &AttemptReport| report.released || report.ending(step.number).is_some();
+                if step.tasks.iter().all(|(node, _)| contacts.report(node, &allocation).is_some_and(is_over)) {
+                    transaction.update(id, Action::EndStep { number: step.number })?;
+                }
+            }
+            Ok(())
+        }
+        Phase::Releasing(run, _) => {
+            for Share { node, .. } in run.unreleased() {
+                if let Some(report) = contacts.report(node, &allocation).filter(|report| report.released) {
+                    // A node forgets what it ran in an earlier epoch, so its word that nothing ran is no proof.
+                    let ran = report.steps.values().flatten().any(|ending| ending.ran)
+                        || run.epoch < transaction.ledger().header().epoch;
+                    let exit = report.ending(0).and_then(|ending| ending.exit);
+                    transaction.update(id, Action::Release { node: node.clone(), ran, exit })?;
+                }
+            }
+            retry_if_due(transaction, id)
+        }
+        Phase::Queued | Phase::Booked(_) | Phase::Ended { .. } => Ok(()),
+    }
+}
+
+/// Queues a job again that has just ended, if its user asked for that or if nothing of it ran.
+pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
+    let allocation = transaction.ledger().live(id)?.clone();
+    let Phase::Ended { outcome, run: Some(run), .. } = &allocation.phase else { return Ok(()) };
+    let never_launched = outcome.verdict == Verdict::NodeFail && !run.ran && !allocation.submission.is_fixed();
+    if outcome.requeue {
+        transaction.update(id, Action::Retry)?;
+    } else if never_launched && allocation.attempt < MOST_LAUNCHES {
+        transaction.update(id, Action::Retry)?;
+        transaction.update(id, Action::Excuse(Cause::LostHardware))?;
+    }
+    Ok(())
+}
+
+/// How a running allocation has ended, if its nodes' reports say that it has.
+fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, epoch: Epoch) -> Option<Outcome> {
+    let reports =
+        run.placement.shares.iter().filter_map(|share| Some((&share.node, contacts.report(&share.node, allocation)?)));
+    for (node, report) in reports {
+        let fatal = report.steps.iter().filter(|&(&number, _)| number == 0 || report.released);
+        for (&number, Ending { cause, detail, .. }) in
+            fatal.filter_map(|(number, ending)| Some((number, ending.as_ref()?)))
+        {
+            match cause {
+                EndingCause::NodeFault => return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {detail}"))),
+                EndingCause::BadWork if number == 0 => {
+                    return Some(Outcome::new(Verdict::Failed, format!("on {node}: {detail}")));
+                }
+                _ => {}
+            }
+        }
+    }
+    let main = allocation.main_step()?;
+    let is_forgotten = |node| contacts.session(node).is_some() && contacts.report(node, allocation).is_none();
+    if run.epoch < epoch && main.tasks.iter().any(|(node, _)| is_forgotten(node)) {
+        return Some(Outcome::new(
+            Verdict::NodeFail,
+            "it ended after the restored backup was taken, so its result is lost",
+        ));
+    }
+    let endings = main.tasks.iter().map(|(node, _)| contacts.report(node, allocation)?.ending(0));
+    let endings = endings.collect::<Option<Vec<_>>>()?;
+    let any = |cause| endings.iter().any(|ending| ending.cause == cause);
+    Some(if any(EndingCause::Deadline) {
+        Outcome::new(Verdict::Timeout, format!("it reached its time limit of {}", allocation.request().limit))
+    } else if any(EndingCause::Stopped) {
+        Outcome::new(Verdict::NodeFail, "its node stopped it")
+    } else if endings.iter().all(|ending| ending.exit == Some(Exit::Code(0))) {
+        Outcome::new(Verdict::Completed, "")
+    } else {
+        Outcome::new(Verdict::Failed, "")
+    })
+}

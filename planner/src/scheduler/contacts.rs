@@ -1,0 +1,126 @@
+//! What this leader has heard from each node. None of it is in the log, and its times are monotonic.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{AllocationId, Fleet, Node, NodeName, Placement, Span, Time};
+
+use super::{AttemptReport, Inventory};
+
+/// A gap this long between two looks at the clock means that this process stood still.
+const FREEZE: Span = Span::from_secs(2);
+/// How long a silent node is waited for before its bookings are given up.
+pub(super) const SILENCE_GRACE: Span = Span::from_secs(600);
+
+/// An agent's session with this leader.
+pub(super) struct Session {
+    pub inventory: Inventory,
+    pub attempts: BTreeMap<AllocationId, Vec<AttemptReport>>,
+    pub open: bool,
+}
+
+pub(super) struct Contacts {
+    now: Time,
+    silent_after: Span,
+    /// The latest of each node. A closed one is kept for the endings that it reported.
+    sessions: BTreeMap<NodeName, Session>,
+    /// For nodes that are not silent.
+    last_heard: BTreeMap<NodeName, Time>,
+    by_last_heard: BTreeSet<(Time, NodeName)>,
+    silent_since: BTreeMap<NodeName, Time>,
+    /// No node is silent before this, whenever it was last heard.
+    fresh_deadline: Time,
+}
+
+impl Contacts {
+    pub fn new(fleet: &Fleet, now: Time, silent_after: Span) -> Self {
+        let (sessions, last_heard, by_last_heard, silent_since) = Default::default();
+        let fresh_deadline = now + silent_after;
+        let mut contacts =
+            Self { now, silent_after, sessions, last_heard, by_last_heard, silent_since, fresh_deadline };
+        for node in fleet.nodes() {
+            match (node.condition.silent, node.condition.dead) {
+                (false, _) => contacts.heard(&node.spec.name),
+                (true, false) => contacts.fell_silent(&node.spec.name),
+                (true, true) => {}
+            }
+        }
+        contacts
+    }
+
+    /// True if this process has been frozen, in which case the nodes are not to blame for their silence.
+    pub fn advance(&mut self, now: Time) -> bool {
+        let froze = now.since(self.now) > FREEZE;
+        self.now = now;
+        if froze {
+            self.fresh_deadline = now + self.silent_after;
+        }
+        froze
+    }
+
+    pub fn heard(&mut self, node: &NodeName) {
+        self.stop_timing(node);
+        self.last_heard.insert(node.clone(), self.now);
+        self.by_last_heard.insert((self.now, node.clone()));
+    }
+
+    pub fn fell_silent(&mut self, node: &NodeName) {
+        self.stop_timing(node);
+        self.silent_since.insert(node.clone(), self.now);
+    }
+
+    pub fn forget(&mut self, node: &NodeName) {
+        self.stop_timing(node);
+        self.sessions.remove(node);
+    }
+
+    fn stop_timing(&mut self, node: &NodeName) {
+        self.silent_since.remove(node);
+        if let Some(time) = self.last_heard.remove(node) {
+            self.by_last_heard.remove(&(time, node.clone()));
+        }
+    }
+
+    /// Nodes that have just passed their deadline.
+    pub fn overdue(&self) -> Vec<NodeName> {
+        let is_overdue =
+            |(heard, _): &&(Time, NodeName)| (*heard + self.silent_after).max(self.fresh_deadline) <= self.now;
+        self.by_last_heard.iter().take_while(is_overdue).map(|(_, node)| node.clone()).collect()
+    }
+
+    pub fn grace_is_over(&self, node: &NodeName) -> bool {
+        self.silent_since.get(node).is_some_and(|&since| since + SILENCE_GRACE <= self.now)
+    }
+
+    /// More than a third of the fleet fell silent lately, so the fault is probably on the controllers' side.
+    pub fn mass_silence(&self) -> bool {
+        let lately = self.silent_since.values().filter(|&&since| self.now < since + SILENCE_GRACE).count();
+        lately >= 2 && lately * 3 > self.last_heard.len() + self.silent_since.len()
+    }
+
+    pub fn open(&mut self, node: NodeName, session: Session) {
+        self.sessions.insert(node, session);
+    }
+
+    pub fn session(&self, node: &NodeName) -> Option<&Session> {
+        self.sessions.get(node)
+    }
+
+    pub fn session_mut(&mut self, node: &NodeName) -> Option<&mut Session> {
+        self.sessions.get_mut(node)
+    }
+
+    /// Work starts only where its agent would hear of it at once.
+    pub fn is_connected(&self, node: &NodeName) -> bool {
+        const MISSED_HEARTBEATS: Span = Span::from_secs(3);
+        self.sessions.get(node).is_some_and(|session| session.open)
+            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + MISSED_HEARTBEATS)
+    }
+
+    pub fn reaches(&self, node: &Node) -> bool {
+        self.is_connected(&node.spec.name)
+    }
+
+    pub fn reaches_all(&self, placement: &Placement) -> bool {
+        placement.shares.iter().all(|share| self.is_connected(&share.node))
+    }
+}

@@ -1,0 +1,53 @@
+//! The first entry of a cluster's life, after `init` or `restore`.
+
+use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Phase};
+
+use super::Scheduler;
+use super::nodes::edit_condition;
+use crate::Moment;
+
+/// More than any cluster issues, so a restored one skips every id given out since its backup.
+const IDS_PER_MILLISECOND: u64 = 100;
+/// Skipped in any case, since a clock may be wrong.
+const LEAST_IDS_SKIPPED: u64 = 1_000_000;
+
+impl Scheduler {
+    pub(super) fn begin_epoch_if_new(&mut self, moment: Moment, entropy: u16) {
+        let header = self.ledger.header().clone();
+        if header.epoch != Epoch::default() && !header.restored {
+            return;
+        }
+        // Time orders the epochs of a cluster that is restored twice, and the entropy parts those of one instant.
+        let utc = moment.utc.nearest(header.time).max(header.time);
+        let milliseconds = utc.millis().unsigned_abs().max((header.epoch.0 >> 10) + 1);
+        let epoch = Epoch(milliseconds << 10 | u64::from(entropy) & 0x3ff);
+        let skipped = LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
+        let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
+        let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();
+        let allocations: Vec<_> = self.ledger.allocations_from(AllocationId(0)).cloned().collect();
+
+        self.decide_or_report(|transaction, _| {
+            transaction.apply(Change::BeginEpoch { epoch, next_id })?;
+            for name in &nodes {
+                edit_condition(transaction, name, |condition| condition.silent = true)?;
+            }
+            for allocation in allocations {
+                let id = allocation.id;
+                match &allocation.phase {
+                    Phase::Running(_) => transaction.update(id, Action::ForgetSteps)?,
+                    Phase::Queued | Phase::Booked(_) if allocation.submission.kind.is_job() => {
+                        if allocation.promise.is_some() {
+                            transaction.update(id, Action::Excuse(Cause::Outage))?;
+                        }
+                        let reason =
+                            "it was waiting when the restored backup was taken, and may have run since".to_owned();
+                        transaction.update(id, Action::Hold { reason })?;
+                    }
+                    _ => {}
+                }
+            }
+            Ok(())
+        });
+        nodes.iter().for_each(|name| self.contacts.fell_silent(name));
+    }
+}

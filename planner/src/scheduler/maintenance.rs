@@ -1,0 +1,94 @@
+//! An operator's orders about nodes and GPUs.
+
+use berth_ledger::{Action, AllocationId, Change, GpuUuid, Node, NodeName, Outcome, Verdict};
+
+use super::nodes::edit_condition;
+use super::windows::give_up_on_silent_nodes;
+use super::{Scheduler, Write, Written};
+use crate::Rejection;
+
+/// `gpu` is a UUID or an index; `None` means the whole node.
+#[derive(Clone, Debug)]
+pub enum Maintenance {
+    Drain { gpu: Option<String>, reason: String },
+    Resume { gpu: Option<String> },
+    DeclareDead,
+    Remove,
+}
+
+impl Scheduler {
+    /// Returns the allocations that held the hardware.
+    pub fn maintain(
+        &mut self,
+        write: &Write,
+        name: &NodeName,
+        order: Maintenance,
+    ) -> Result<Vec<AllocationId>, Rejection> {
+        if self.ledger.receipt(&write.user, &write.key).is_some() {
+            return self.once(write, |_, _| Ok(Written::default())).map(|_| Vec::new());
+        }
+        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
+        let gpu = match &order {
+            Maintenance::Drain { gpu: Some(gpu), .. } | Maintenance::Resume { gpu: Some(gpu) } => {
+                Some(find_gpu(node, gpu)?)
+            }
+            _ => None,
+        };
+        let holds_it = |placement: &berth_ledger::Placement| {
+            let mut gpus = placement.shares.iter().flat_map(|share| &share.gpus);
+            gpu.as_ref().is_none_or(|uuid| gpus.any(|held| held.uuid == *uuid))
+        };
+        let holders =
+            self.ledger.holders(name).filter(|holder| holder.placement().is_some_and(|placement| holds_it(placement)));
+        let affected: Vec<_> = holders.map(|holder| holder.id).collect();
+
+        // The key goes in the last entry, so that a retry finishes an order that a failover cut short.
+        match order.clone() {
+            Maintenance::Drain { reason, .. } => self.decide(|transaction, _| {
+                edit_condition(transaction, name, |condition| match gpu {
+                    Some(gpu) => drop(condition.gpu_drains.insert(gpu, reason)),
+                    None => condition.drain = Some(reason),
+                })
+            })?,
+            Maintenance::Resume { .. } => self.decide(|transaction, _| {
+                edit_condition(transaction, name, |condition| match gpu {
+                    Some(gpu) => drop(condition.gpu_drains.remove(&gpu)),
+                    None => (condition.drain, condition.gpu_drains) = Default::default(),
+                })
+            })?,
+            Maintenance::DeclareDead | Maintenance::Remove => self.declare_dead(name, &affected)?,
+        }
+        self.move_bookings_off(name, false);
+        self.once(write, |transaction, _| {
+            if matches!(order, Maintenance::Remove) {
+                for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
+                    let reason = format!("node {name} was removed, and no other had room in its window");
+                    transaction.update(id, Action::Stop(Outcome::new(Verdict::NodeFail, reason)))?;
+                }
+                transaction.apply(Change::RemoveNode(name.clone()))?;
+            }
+            Ok(Written::default())
+        })?;
+        self.notices.push(format!("operator {} ordered for node {name}: {order:?}", write.user));
+        Ok(affected)
+    }
+
+    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), Rejection> {
+        if self.contacts.is_connected(name) {
+            let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
+            return Err(Rejection::WrongState(advice));
+        }
+        self.decide(|transaction, contacts| {
+            edit_condition(transaction, name, |condition| (condition.silent, condition.dead) = (true, true))?;
+            holders.iter().try_for_each(|&id| give_up_on_silent_nodes(transaction, contacts, id))
+        })?;
+        self.contacts.forget(name);
+        Ok(())
+    }
+}
+
+fn find_gpu(node: &Node, wanted: &str) -> Result<GpuUuid, Rejection> {
+    let gpu = node.spec.gpus.iter().find(|gpu| gpu.uuid.as_str() == wanted || wanted.parse() == Ok(gpu.index));
+    let unknown = || Rejection::UnknownGpu { node: node.spec.name.clone(), gpu: wanted.chars().take(100).collect() };
+    Ok(gpu.ok_or_else(unknown)?.uuid.clone())
+}

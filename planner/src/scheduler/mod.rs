@@ -1,0 +1,238 @@
+//! The leader's mind: requests, reports and the passing of time go in, and ledger entries come out.
+//!
+//! It decides against its own view, which is the committed ledger plus its entries in flight. Drop it when the
+//! leadership ends or an entry fails, and make a new one from what was committed.
+
+mod attempts;
+mod booking;
+mod contacts;
+mod epoch;
+mod maintenance;
+mod nodes;
+mod pull_forward;
+mod repair;
+mod requests;
+mod steps;
+mod windows;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use attempts::{AttemptReport, Ending, EndingCause};
+use berth_ledger::{
+    Action, AllocationId, Applied, Change, ClockState, Entry, KEY_LIFETIME, Ledger, NodeName, Phase, Refusal, Revised,
+    Span, Time, Transaction,
+};
+pub use booking::{Draft, preview};
+use contacts::Contacts;
+pub use maintenance::Maintenance;
+pub use nodes::Inventory;
+use pull_forward::Pass;
+pub use requests::{Write, Written};
+pub use steps::StepLayout;
+
+use crate::Moment;
+use crate::clock::LedgerClock;
+
+/// How long an ended allocation is kept.
+const HISTORY: Span = Span::from_days(30);
+/// How often slow matters are looked at: silence, broken hardware, launches that never came.
+const ROUND: Span = Span::from_millis(500);
+/// Also bounds how far the last entry's time lags on an idle cluster.
+const FORGET_EVERY: Span = Span::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timers {
+    /// A node unheard for this long is silent.
+    pub silent_after: Span,
+    /// After a longer gap in the ledger's time, an operator must accept the new time.
+    pub max_outage: Span,
+}
+
+pub struct Scheduler {
+    ledger: Ledger,
+    outbox: Vec<Entry>,
+    notices: Vec<String>,
+    clock: LedgerClock,
+    contacts: Contacts,
+    /// When decisions could last be made again: at the takeover, or after a freeze or a pause.
+    resumed: Time,
+    /// Allocations with a report that has not been acted on.
+    reported: BTreeSet<AllocationId>,
+    /// Jobs of several nodes that this leader started, and when all must have launched.
+    launching: BTreeMap<AllocationId, Time>,
+    /// Nodes that may have bookings which no longer fit them.
+    troubled: BTreeSet<NodeName>,
+    /// Allocations with one plan refused by `apply`.
+    refused_once: BTreeSet<AllocationId>,
+    capacity_freed: bool,
+    pass: Option<Pass>,
+    next_round: Time,
+    next_forget: Time,
+}
+
+impl Scheduler {
+    /// `ledger` must have the whole log applied. `entropy` sets a new epoch apart, if one is needed.
+    pub fn take_over(ledger: Ledger, moment: Moment, timers: Timers, entropy: u16) -> Self {
+        let clock = LedgerClock::resume(ledger.header(), moment, timers.max_outage);
+        let now = clock.now();
+        let mut scheduler = Self {
+            contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers.silent_after),
+            troubled: ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect(),
+            ledger,
+            outbox: Vec::new(),
+            notices: Vec::new(),
+            clock,
+            resumed: now,
+            reported: BTreeSet::new(),
+            launching: BTreeMap::new(),
+            refused_once: BTreeSet::new(),
+            capacity_freed: true,
+            pass: None,
+            next_round: now,
+            next_forget: now + FORGET_EVERY,
+        };
+        scheduler.begin_epoch_if_new(moment, entropy);
+        scheduler.record_clock_state();
+        scheduler
+    }
+
+    /// Call it before each batch of inputs.
+    pub fn advance(&mut self, moment: Moment) {
+        self.clock.advance(moment);
+        if self.contacts.advance(moment.monotonic) {
+            self.resumed = self.now();
+        }
+        self.record_clock_state();
+    }
+
+    /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
+    pub fn settle(&mut self) -> Span {
+        let now = self.now();
+        while let Some(id) = self.reported.pop_first() {
+            self.act_on_reports(id);
+        }
+        let round = self.next_round <= now;
+        if round {
+            self.next_round = now + ROUND;
+            self.mark_silent_nodes();
+            self.end_failed_launches();
+            self.move_bookings_off_troubled_nodes();
+        }
+        if !self.is_paused() {
+            self.close_windows();
+            self.open_windows(round);
+            self.forget_the_old();
+        }
+        self.pull_forward();
+        if self.pass.is_some() || self.capacity_freed {
+            return Span::ZERO;
+        }
+        self.next_window_edge().map_or(self.next_round, |edge| edge.min(self.next_round)).since(now)
+    }
+
+    /// The entries decided since the last call, to be committed in order.
+    pub fn take_entries(&mut self) -> Vec<Entry> {
+        std::mem::take(&mut self.outbox)
+    }
+
+    /// Events that an operator should see in the log.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// The view: it includes entries that may never commit.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    fn is_paused(&self) -> bool {
+        self.clock.state() == ClockState::Disputed
+    }
+
+    fn record_clock_state(&mut self) {
+        let state = self.clock.state();
+        if state != self.ledger.header().clock {
+            self.notices.push(match state {
+                ClockState::Disputed => format!(
+                    "the controllers' clocks are far from ledger time ({}), so decisions that the time drives are \
+                     paused; mend the clocks, or run `berth cluster accept-time`",
+                    self.now()
+                ),
+                ClockState::Trusted | ClockState::Ahead => "decisions that the time drives go on".to_owned(),
+            });
+            self.resumed = self.now();
+            self.decide_or_report(|transaction, _| transaction.apply(Change::SetClock(state)));
+        }
+    }
+
+    fn forget_the_old(&mut self) {
+        let now = self.now();
+        if self.next_forget <= now {
+            self.next_forget = now + FORGET_EVERY;
+            let forget = Change::Forget { keys_before: now - KEY_LIFETIME, history_before: now - HISTORY };
+            self.decide_or_report(|transaction, _| transaction.apply(forget));
+        }
+    }
+
+    /// Makes one entry of what `build` does, or undoes it all if that fails.
+    fn decide<T, E: From<Refusal>>(
+        &mut self,
+        build: impl FnOnce(&mut Transaction, &Contacts) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut transaction = self.ledger.begin(self.clock.now())?;
+        let result = build(&mut transaction, &self.contacts)?;
+        let (entry, applied) = transaction.commit()?;
+        if !entry.changes.is_empty() {
+            self.outbox.push(entry);
+            self.follow_up(applied);
+        }
+        Ok(result)
+    }
+
+    /// For the leader's own decisions, where a refusal is a fault in the planner and there is no caller to tell.
+    fn decide_or_report(&mut self, build: impl FnOnce(&mut Transaction, &Contacts) -> Result<(), Refusal>) {
+        if let Err(refusal) = self.decide(build) {
+            self.notices.push(format!("the ledger refused a decision: {refusal}"));
+        }
+    }
+
+    /// A plan that `apply` refuses twice would be refused for ever, so its request is set aside.
+    fn plan_refused(&mut self, id: AllocationId, refusal: &Refusal) {
+        self.notices.push(format!("the ledger refused the plan for allocation {id}: {refusal}"));
+        self.capacity_freed = true;
+        if !self.refused_once.insert(id) {
+            self.refused_once.remove(&id);
+            let reason = format!("the ledger refused its plan twice ({refusal})");
+            self.decide_or_report(|transaction, _| transaction.update(id, Action::Hold { reason }));
+        }
+    }
+
+    fn follow_up(&mut self, applied: Applied) {
+        for Revised { before, after } in &applied.allocations {
+            let held_before = before.as_ref().filter(|before| before.placement().is_some());
+            let let_go = before.as_ref().is_some_and(|before| before.held.is_some()) && after.held.is_none();
+            self.capacity_freed |= let_go
+                || match (held_before, &after.phase) {
+                    (Some(_), Phase::Queued | Phase::Releasing(..) | Phase::Ended { .. }) => true,
+                    (Some(before), _) => before.placement() != after.placement(),
+                    (None, _) => false,
+                };
+            let just_started =
+                after.run().is_some() && before.as_ref().is_none_or(|before| before.attempt < after.attempt);
+            if just_started && after.main_step().is_some_and(|step| step.tasks.len() > 1) {
+                self.launching.insert(after.id, self.now() + attempts::LAUNCH_TIME);
+            }
+        }
+        for name in applied.nodes {
+            self.capacity_freed = true;
+            let fleet = self.ledger.fleet();
+            let gpus = fleet.node(name.as_str()).into_iter().flat_map(|node| &node.spec.gpus);
+            self.troubled.extend(gpus.flat_map(|gpu| fleet.claimants(&gpu.uuid)).cloned());
+            self.troubled.insert(name);
+        }
+    }
+}

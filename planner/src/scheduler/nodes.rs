@@ -1,0 +1,165 @@
+//! Agents' sessions: keeps each node's entry in the ledger true to what its agent says, or to its silence.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_ledger::{Change, Condition, GpuUuid, Ledger, Node, NodeName, NodeSpec, Strays};
+
+use super::contacts::Session;
+use super::{AttemptReport, Scheduler};
+use crate::Rejection;
+
+/// Who an agent is, and what its node has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inventory {
+    pub machine: String,
+    pub incarnation: u64,
+    pub spec: NodeSpec,
+    pub driver_fault: Option<String>,
+    pub gpu_faults: BTreeMap<GpuUuid, String>,
+    pub unenforced: Vec<String>,
+}
+
+impl Scheduler {
+    /// An agent opens a session, replacing any earlier one of its own.
+    pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), Rejection> {
+        let name = inventory.spec.name.clone();
+        if let Some(known) = self.ledger.fleet().node(name.as_str()) {
+            // New hardware may take over the name of a node that is gone and runs nothing.
+            let is_vacant =
+                known.condition.silent && self.ledger.holders(&name).next().is_none_or(|first| first.run().is_none());
+            if known.condition.machine != inventory.machine && !is_vacant {
+                return Err(Rejection::NameTaken(name));
+            }
+        }
+        let earlier = self.contacts.session(&name).map(|session| &session.inventory);
+        if earlier
+            .is_some_and(|earlier| earlier.machine == inventory.machine && earlier.incarnation > inventory.incarnation)
+        {
+            return Err(Rejection::Superseded(name));
+        }
+        self.contacts.open(name.clone(), Session { inventory, attempts: BTreeMap::new(), open: true });
+        self.heartbeat(&name, None, Some(attempts))
+    }
+
+    /// `inventory` and `attempts` are given only when they have changed.
+    pub fn heartbeat(
+        &mut self,
+        name: &NodeName,
+        inventory: Option<Inventory>,
+        attempts: Option<Vec<AttemptReport>>,
+    ) -> Result<(), Rejection> {
+        let was_connected = self.contacts.is_connected(name);
+        let session = self.contacts.session_mut(name).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
+        let has_news = inventory.is_some() || attempts.is_some() || !was_connected;
+        if let Some(inventory) = inventory {
+            session.inventory = inventory;
+        }
+        if let Some(attempts) = attempts {
+            session.attempts.clear();
+            attempts.into_iter().for_each(|report| session.attempts.entry(report.allocation).or_default().push(report));
+            let started = self.ledger.holders(name).take_while(|holder| holder.run().is_some());
+            self.reported.extend(started.map(|holder| holder.id));
+        }
+        self.contacts.heard(name);
+        self.capacity_freed |= !was_connected;
+        let known = self.ledger.fleet().node(name.as_str());
+        if has_news || known.is_none_or(|node| node.condition.silent) {
+            self.describe_node(name)?;
+        }
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, name: &NodeName) {
+        if let Some(session) = self.contacts.session_mut(name) {
+            session.open = false;
+        }
+    }
+
+    pub(super) fn describe_node(&mut self, name: &NodeName) -> Result<(), Rejection> {
+        let Some(session) = self.contacts.session(name) else { return Ok(()) };
+        let known = self.ledger.fleet().node(name.as_str());
+        let node = described(&self.ledger, known.map(Arc::as_ref), session);
+        if known.is_some_and(|known| **known == node) {
+            return Ok(());
+        }
+        let was = known.map(|known| known.condition.clone());
+        self.notices.extend(news(name, was.as_ref(), &node.condition));
+        Ok(self.decide(|transaction, _| transaction.apply(Change::PutNode(Arc::new(node))))?)
+    }
+
+    pub(super) fn mark_silent_nodes(&mut self) {
+        for name in self.contacts.overdue() {
+            self.contacts.fell_silent(&name);
+            self.notices.push(format!("node {name} is silent"));
+            self.decide_or_report(|transaction, _| {
+                edit_condition(transaction, &name, |condition| condition.silent = true)
+            });
+        }
+    }
+}
+
+pub(super) fn edit_condition(
+    transaction: &mut berth_ledger::Transaction,
+    name: &NodeName,
+    edit: impl FnOnce(&mut Condition),
+) -> Result<(), berth_ledger::Refusal> {
+    let known = transaction.ledger().fleet().node(name.as_str());
+    let mut node = Node::clone(known.ok_or_else(|| berth_ledger::Unfit::UnknownNode(name.clone()))?);
+    edit(&mut node.condition);
+    transaction.apply(Change::PutNode(Arc::new(node)))
+}
+
+fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String> {
+    let mut news = Vec::new();
+    if was.is_none_or(|was| was.silent) {
+        news.push(format!("node {name} is up"));
+    }
+    let was = was.cloned().unwrap_or_default();
+    let driver = is.driver_fault.as_ref().filter(|_| was.driver_fault.is_none());
+    news.extend(driver.map(|fault| format!("node {name} cannot list its GPUs: {fault:?}")));
+    let faults = is.gpu_faults.iter().filter(|(gpu, _)| !was.gpu_faults.contains_key(*gpu));
+    news.extend(faults.map(|(gpu, fault)| format!("GPU {gpu} on {name} is out of service: {fault:?}")));
+    news
+}
+
+/// The node as its agent reports it, plus what operators have ordered and the GPUs that must stay listed.
+fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
+    let Inventory { machine, mut spec, driver_fault, mut gpu_faults, unenforced, .. } = session.inventory.clone();
+    gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
+    let was = known.map(|known| known.condition.clone()).unwrap_or_default();
+    let is_held = |uuid: &GpuUuid| {
+        let placements = ledger.holders(&session.inventory.spec.name).filter_map(|holder| holder.placement());
+        placements.flat_map(|placement| &placement.shares).flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *uuid)
+    };
+    for gpu in known.into_iter().flat_map(|known| &known.spec.gpus) {
+        // A broken driver says nothing about which GPUs there are.
+        if spec.gpu_slot(&gpu.uuid).is_none() && (driver_fault.is_some() || is_held(&gpu.uuid)) {
+            spec.gpus.push(berth_ledger::Gpu { near_cores: Default::default(), ..gpu.clone() });
+            let reason = driver_fault.clone().unwrap_or_else(|| "its node no longer reports it".to_owned());
+            gpu_faults.insert(gpu.uuid.clone(), reason);
+        }
+    }
+    let strays = strays(ledger, &spec.name, session);
+    let condition =
+        Condition { machine, silent: false, dead: false, driver_fault, gpu_faults, unenforced, strays, ..was };
+    Node { spec, condition }
+}
+
+/// What the node runs that the ledger does not count as running there.
+fn strays(ledger: &Ledger, name: &NodeName, session: &Session) -> Strays {
+    let is_counted = |report: &AttemptReport| {
+        let allocation = ledger.allocation(report.allocation).filter(|allocation| report.is_about(allocation));
+        allocation
+            .and_then(|allocation| allocation.run())
+            .is_some_and(|run| run.unreleased().any(|share| share.node == *name))
+    };
+    let mut strays = Strays::default();
+    for report in session.attempts.values().flatten().filter(|report| !report.released && !is_counted(report)) {
+        let Some(share) = &report.share else { continue };
+        share.cores.iter().for_each(|core| strays.cores.insert(core));
+        strays.gpus.extend(share.gpus.iter().map(|gpu| gpu.uuid.clone()));
+        strays.memory_mib = strays.memory_mib.saturating_add(share.memory_mib);
+    }
+    strays
+}

@@ -1,0 +1,194 @@
+//! The one repair, for outages, late handovers and lost hardware alike.
+//!
+//! A fixed window takes other devices if there are any. A flexible booking is placed again within its promise if it
+//! can be. If not it keeps its place in line: it and those it displaces are booked again in order of their old start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Cause, Hold, Ledger, NodeName, Phase, Placement, START_TOLERANCE, Span, Time,
+    Transaction, Unfit, Window,
+};
+
+use super::Scheduler;
+use super::booking::{Unmoved, book, site};
+use super::contacts::Contacts;
+use super::windows::{cause_of, excuse_once};
+use crate::Search;
+
+/// A booking on a silent node looks for other devices once its start is this near.
+const START_IS_NEAR: Span = Span::from_secs(120);
+/// Past this many, a repair displaces no more, which bounds the size of its entry.
+const MOST_DISPLACED: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// The hardware may yet come back in time.
+    WithinPromise,
+    MayBreakPromise,
+}
+
+impl Scheduler {
+    pub(super) fn move_bookings_off_troubled_nodes(&mut self) {
+        let mass_silence = self.contacts.mass_silence();
+        for name in std::mem::take(&mut self.troubled) {
+            if self.move_bookings_off(&name, mass_silence) {
+                self.troubled.insert(name);
+            }
+        }
+    }
+
+    /// True if some booking that does not fit the node is still there.
+    pub(super) fn move_bookings_off(&mut self, name: &NodeName, mass_silence: bool) -> bool {
+        let dead = self.ledger.fleet().node(name.as_str()).is_some_and(|node| node.condition.dead);
+        let booked = self.ledger.holders(name).filter(|holder| holder.run().is_none());
+        let mut left = false;
+        for id in Vec::from_iter(booked.map(|holder| holder.id)) {
+            let Some((unfit, start)) = misfit(&self.ledger, id, name) else { continue };
+            let urgency = match unfit {
+                Unfit::SilentNode(_) if dead || self.contacts.grace_is_over(name) => Some(Urgency::MayBreakPromise),
+                Unfit::SilentNode(_) | Unfit::StrayWork(_) => {
+                    (!mass_silence && start <= self.now() + START_IS_NEAR).then_some(Urgency::WithinPromise)
+                }
+                _ => Some(Urgency::MayBreakPromise),
+            };
+            if let Some(urgency) = urgency {
+                self.repair(id, cause_of(self.ledger.fleet(), &unfit), urgency);
+            }
+            left |= misfit(&self.ledger, id, name).is_some();
+        }
+        left
+    }
+
+    pub(super) fn repair(&mut self, id: AllocationId, cause: Cause, urgency: Urgency) {
+        let Some(allocation) = self.ledger.allocation(id).cloned() else { return };
+        let Phase::Booked(old) = &allocation.phase else { return };
+        let fixed = allocation.submission.is_fixed();
+        if fixed && self.now() > old.window.start + START_TOLERANCE {
+            self.decide_or_report(|transaction, _| excuse_once(transaction, id, cause));
+        }
+        let moved = self.decide(|transaction, contacts| {
+            transaction.update(id, Action::Unbook)?;
+            match fixed {
+                true => take_other_devices(transaction, contacts, &allocation, old),
+                false => rebook_in_order(transaction, contacts, (id, old.clone()), cause, urgency),
+            }
+        });
+        if let Err(Unmoved::Refused(refusal)) = moved {
+            self.plan_refused(id, &refusal);
+        }
+    }
+}
+
+fn misfit(ledger: &Ledger, id: AllocationId, node: &NodeName) -> Option<(Unfit, Time)> {
+    let allocation = ledger.allocation(id)?;
+    let Phase::Booked(placement) = &allocation.phase else { return None };
+    let share = &placement.shares[placement.share_index(node)?];
+    let unfit = ledger.fleet().check_fit(share, &allocation.request().resources).err().or_else(|| {
+        // Each share may fit a node that has lost memory, while together they do not.
+        let (node, _, timeline) = ledger.locate(share).ok()?;
+        let peak_mib = timeline.peak_memory_mib(placement.window, Time::MIN);
+        (peak_mib > node.spec.memory_mib).then(|| Unfit::Mismatch(share.node.clone()))
+    });
+    Some((unfit?, placement.window.start))
+}
+
+fn take_other_devices(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    allocation: &Allocation,
+    old: &Placement,
+) -> Result<(), Unmoved> {
+    let search = Search::new(site(transaction), &allocation.submission.kind, allocation.request()).ok();
+    let other = search.and_then(|search| search.same_window(old, &|node| contacts.reaches(node)));
+    // It starts, if it is due, with the other due bookings.
+    let other = other.filter(|other| other != old).ok_or(Unmoved::NowhereToGo)?;
+    Ok(transaction.update(allocation.id, Action::Book(Arc::new(other)))?)
+}
+
+fn rebook_in_order(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    (first, old): (AllocationId, Arc<Placement>),
+    cause: Cause,
+    urgency: Urgency,
+) -> Result<(), Unmoved> {
+    let mut line = BTreeMap::from([((old.window.start, first), old)]);
+    let mut repaired = BTreeSet::new();
+    while let Some(((_, id), old)) = line.pop_first() {
+        repaired.insert(id);
+        let allocation = transaction.ledger().live(id)?.clone();
+        let search = Search::new(site(transaction), &allocation.submission.kind, allocation.request()).ok();
+        let mut placement = search.and_then(|search| search.earliest(Time::MAX, &|node| contacts.reaches(node)));
+        let keeps_promise = |placement: &Option<Placement>| {
+            placement
+                .as_ref()
+                .zip(allocation.promise)
+                .is_some_and(|(new, promise)| new.window.start <= promise.start_by())
+        };
+        if !keeps_promise(&placement) {
+            if urgency == Urgency::WithinPromise {
+                return Err(Unmoved::NowhereToGo);
+            }
+            let may_displace = repaired.len() + line.len() < MOST_DISPLACED && contacts.reaches_all(&old);
+            let shifted = may_displace.then(|| shift(transaction.ledger(), &allocation, &old, &repaired)).flatten();
+            let is_sooner = |(shifted, _): &(Placement, _)| {
+                placement.as_ref().is_none_or(|free| shifted.window.start < free.window.start)
+            };
+            if let Some((shifted, displaced)) = shifted.filter(is_sooner) {
+                for (other, its_old) in displaced {
+                    transaction.update(other, Action::Unbook)?;
+                    line.insert((its_old.window.start, other), its_old);
+                }
+                placement = Some(shifted);
+            }
+        }
+        if !keeps_promise(&placement) {
+            transaction.update(id, Action::Excuse(cause))?;
+        }
+        if let Some(placement) = placement {
+            book(transaction, contacts, id, placement)?;
+        }
+    }
+    Ok(())
+}
+
+type Displaced = BTreeMap<AllocationId, Arc<Placement>>;
+
+/// The earliest window on its old devices if the flexible bookings that were behind it give way, and which those are.
+fn shift(
+    ledger: &Ledger,
+    allocation: &Allocation,
+    old: &Placement,
+    repaired: &BTreeSet<AllocationId>,
+) -> Option<(Placement, Displaced)> {
+    let now = ledger.header().time;
+    let gives_way = |hold: &Hold| {
+        let flexible = ledger.allocation(hold.holder).is_some_and(|holder| !holder.submission.is_fixed());
+        flexible && !hold.started && hold.window.start >= old.window.start && !repaired.contains(&hold.holder)
+    };
+    let mut window = Window::starting(old.window.start.max(now), old.window.length());
+    loop {
+        let mut in_the_way = Vec::new();
+        for share in &old.shares {
+            let node = ledger.fleet().check_fit(share, &allocation.request().resources).ok()?;
+            let (_, devices, timeline) = ledger.locate(share).ok()?;
+            let short_of_memory = timeline.peak_memory_mib(window, now) + share.memory_mib > node.spec.memory_mib;
+            let holds = timeline.holds_during(window, now);
+            in_the_way.extend(holds.filter(|hold| short_of_memory || hold.devices.share_a_device(&devices)));
+        }
+        match in_the_way.iter().filter(|hold| !gives_way(hold)).map(|hold| hold.blocks(now).end).min() {
+            Some(Time::MAX) => return None,
+            Some(end) => window = Window::starting(end, window.length()),
+            None => {
+                let placement_of =
+                    |hold: &&Hold| Some((hold.holder, ledger.allocation(hold.holder)?.placement()?.clone()));
+                return Some((
+                    Placement { window, ..old.clone() },
+                    in_the_way.iter().filter_map(placement_of).collect(),
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What happens when a window's start or end comes.
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Cause, Outcome, Phase, Refusal, START_TOLERANCE, Span, Time, Transaction, Unfit,
+    Verdict,
+};
+
+use super::attempts::{retry_if_due, stop};
+use super::booking::is_ready;
+use super::contacts::Contacts;
+use super::{Scheduler, repair};
+
+/// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
+const TIME_TO_RECONNECT: Span = Span::from_secs(4);
+
+impl Scheduler {
+    pub(super) fn next_window_edge(&self) -> Option<Time> {
+        let after_now = (self.now(), AllocationId(u64::MAX))..;
+        let edges = [self.ledger.booked_by_start(), self.ledger.started_by_end()];
+        edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
+    }
+
+    fn due(&self, edges: &std::collections::BTreeSet<(Time, AllocationId)>) -> Vec<AllocationId> {
+        edges.range(..=(self.now(), AllocationId(u64::MAX))).map(|&(_, id)| id).collect()
+    }
+
+    /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
+    pub(super) fn close_windows(&mut self) {
+        let due = self.due(self.ledger.started_by_end());
+        let give_up = !due.is_empty() && !self.contacts.mass_silence();
+        for id in due {
+            self.decide_or_report(|transaction, contacts| {
+                let allocation = transaction.ledger().live(id)?;
+                if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
+                    stop(transaction, contacts, id, Outcome::new(Verdict::Completed, ""))?;
+                }
+                if give_up { give_up_on_silent_nodes(transaction, contacts, id) } else { Ok(()) }
+            });
+        }
+    }
+
+    /// Starts the bookings whose time has come. Those that are stuck are repaired once a `round`.
+    pub(super) fn open_windows(&mut self, round: bool) {
+        let now = self.now();
+        for id in self.due(self.ledger.booked_by_start()) {
+            // Repairing an earlier one may have moved it.
+            let Some(allocation) = self.ledger.allocation(id).cloned() else { continue };
+            let Phase::Booked(placement) = &allocation.phase else { continue };
+            if placement.window.start > now {
+                continue;
+            }
+            let (fixed, ready) =
+                (allocation.submission.is_fixed(), is_ready(&self.ledger, &self.contacts, &allocation));
+            let late = now > placement.window.start + START_TOLERANCE;
+            let last_chance =
+                if allocation.submission.kind.is_job() { placement.work_end() } else { placement.window.end };
+            if ready && !late && now < last_chance {
+                self.decide_or_report(|transaction, _| transaction.update(id, Action::Start));
+            } else if fixed && now >= last_chance {
+                let cause = self.cause_of_delay(&allocation, placement.window.start);
+                let missed = Outcome::new(
+                    Verdict::Failed,
+                    format!("its window passed before it could start, because of {cause}"),
+                );
+                self.decide_or_report(|transaction, _| {
+                    excuse_once(transaction, id, cause)?;
+                    transaction.update(id, Action::Stop(missed))
+                });
+            } else if fixed && ready {
+                let cause = self.cause_of_delay(&allocation, placement.window.start);
+                self.decide_or_report(|transaction, _| {
+                    excuse_once(transaction, id, cause)?;
+                    transaction.update(id, Action::Start)
+                });
+            } else if (late || now >= last_chance) && (ready || round && self.is_stuck(&allocation)) {
+                let cause = self.cause_of_delay(&allocation, placement.window.start);
+                self.repair(id, cause, repair::Urgency::MayBreakPromise);
+            }
+        }
+    }
+
+    fn is_stuck(&self, booked: &Allocation) -> bool {
+        let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
+        booked.held.is_none()
+            && (reached || self.resumed + TIME_TO_RECONNECT <= self.now() && !self.contacts.mass_silence())
+    }
+
+    fn cause_of_delay(&self, booked: &Allocation, start: Time) -> Cause {
+        let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
+        match (booked.exceptions.last().filter(|_| booked.submission.is_fixed()), self.ledger.check_handed_over(booked))
+        {
+            (Some(recorded), _) => recorded.cause,
+            _ if start <= self.resumed => Cause::Outage,
+            (_, Err(Refusal::Unfit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
+            (_, Err(_)) => Cause::LateHandover,
+            (_, Ok(())) if reached => Cause::Outage,
+            (_, Ok(())) => Cause::LostHardware,
+        }
+    }
+}
+
+pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &Unfit) -> Cause {
+    match unfit {
+        Unfit::DrainedNode(_) => Cause::OperatorOrder,
+        Unfit::GpuOutOfService { node, gpu, .. }
+            if fleet.node(node.as_str()).is_some_and(|node| node.condition.gpu_drains.contains_key(gpu)) =>
+        {
+            Cause::OperatorOrder
+        }
+        Unfit::StrayWork(_) => Cause::LateHandover,
+        _ => Cause::LostHardware,
+    }
+}
+
+/// A fixed window keeps its promise on record, so one exception covers all of its delay.
+pub(super) fn excuse_once(transaction: &mut Transaction, id: AllocationId, cause: Cause) -> Result<(), Refusal> {
+    if transaction.ledger().live(id)?.exceptions.is_empty() {
+        transaction.update(id, Action::Excuse(cause))?;
+    }
+    Ok(())
+}
+
+/// Ends the attempt, and stops waiting for a release that its silent nodes cannot confirm.
+pub(super) fn give_up_on_silent_nodes(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+) -> Result<(), Refusal> {
+    let silent_node = |transaction: &Transaction| {
+        let ledger = transaction.ledger();
+        let mut nodes =
+            ledger.allocation(id)?.run()?.unreleased().filter_map(|share| ledger.fleet().node(share.node.as_str()));
+        nodes.find(|node| node.condition.silent).cloned()
+    };
+    let Some(node) = silent_node(transaction) else { return Ok(()) };
+    if transaction.ledger().live(id)?.outcome().is_none() {
+        let fate = if node.condition.dead { "was declared dead" } else { "was still silent when its window ended" };
+        stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, format!("node {} {fate}", node.spec.name)))?;
+    }
+    if silent_node(transaction).is_some() {
+        transaction.update(id, Action::Abandon)?;
+        retry_if_due(transaction, id)?;
+    }
+    Ok(())
+}
