@@ -1,0 +1,16 @@
+//! The clock of deadlines. It is the same in every process, counts time suspended, and cannot be set.
+
+use std::time::Duration;
+
+use nix::poll::PollTimeout;
+use nix::time::ClockId;
+
+pub fn since_boot() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().expect("Linux has CLOCK_BOOTTIME").into()
+}
+
+/// At most a second, because `poll` does not count time suspended.
+pub fn timeout_until(moment: Duration) -> PollTimeout {
+    let wait = moment.saturating_sub(since_boot()).min(Duration::from_secs(1));
+    PollTimeout::from(wait.as_micros().div_ceil(1000) as u16)
+}

@@ -1,0 +1,47 @@
+//! What stops an agent.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use berth_ledger::{BadName, BadNode, NodeName};
+use berth_proto::{Address, TrustError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error("the certificate does not name a node: {0}")]
+    CertificateName(BadName),
+    #[error("this host's name cannot name a node: {0}")]
+    HostName(BadName),
+    #[error("the certificate is for node {certified}, so it cannot speak for node {simulated}")]
+    WrongNode { certified: NodeName, simulated: NodeName },
+    #[error("node {name} cannot be used as it is: {cause}")]
+    BadNode { name: NodeName, cause: BadNode },
+    #[error("no controller is named: give the address of at least one")]
+    NoController,
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot {action}: {cause}")]
+    System { action: &'static str, cause: String },
+    #[error("the data folder {} is locked: another agent is using it", .0.display())]
+    Locked(PathBuf),
+    #[error("{} has format {found}, and this release reads only format {known}: run a newer release", path.display())]
+    Format { path: PathBuf, found: u32, known: u32 },
+    #[error("the controller at {controller} refused this node: {cause}")]
+    Refused { controller: Address, cause: String },
+    #[error("the thread that keeps this node's jobs has failed")]
+    KeeperFailed,
+    #[error("these processes outlived SIGKILL: {0:?}")]
+    Unkillable(Vec<i32>),
+}
+
+impl Error {
+    pub(crate) fn at<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::File { action, path: path.into(), cause: cause.into() }
+    }
+
+    pub(crate) fn system<E: ToString>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { action, cause: cause.to_string() }
+    }
+}

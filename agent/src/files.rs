@@ -1,0 +1,75 @@
+//! Private files that are replaced in one step.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+
+use crate::Error;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Survives {
+    /// Enough for what only living processes read.
+    Restart,
+    PowerCut,
+}
+
+/// Opens for reading and writing, and makes the file if it is missing.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).mode(0o600);
+    options
+}
+
+pub fn make_folder(path: &Path, survives: Survives) -> Result<(), Error> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Ok(()) if survives == Survives::PowerCut => sync_parent(path),
+        made => made,
+    }
+    .map_err(Error::at("make", path))
+}
+
+pub fn replace(path: &Path, content: &[u8], survives: Survives) -> Result<(), Error> {
+    let partial = path.with_added_extension("partial");
+    let write = || {
+        let mut file = private().truncate(true).open(&partial)?;
+        file.write_all(content)?;
+        if survives == Survives::Restart {
+            return fs::rename(&partial, path);
+        }
+        file.sync_all()?;
+        fs::rename(&partial, path)?;
+        sync_parent(path)
+    };
+    write().map_err(Error::at("write", path))
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn load<M: Message + Default>(path: &Path) -> Result<Option<M>, Error> {
+    let bytes = if_present(fs::read(path)).map_err(Error::at("read", path))?;
+    bytes.map(|bytes| M::decode(bytes.as_slice())).transpose().map_err(Error::at("read", path))
+}
+
+/// A missing folder has no entries.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let list = || if_present(fs::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect();
+    io::Result::map_err(list(), Error::at("list", folder))
+}
+
+/// The N of a path that ends in `{prefix}N`.
+pub fn numbered<N: std::str::FromStr>(path: &Path, prefix: &str) -> Option<N> {
+    path.file_name()?.to_str()?.strip_prefix(prefix)?.parse().ok()
+}

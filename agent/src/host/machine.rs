@@ -1,0 +1,248 @@
+//! The keeper's effects, for real.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io::{self, Write};
+use std::process::Child;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::task::Poll;
+use std::{fs, thread};
+
+use berth_ledger::BitSet;
+use berth_proto::{Address, v1};
+use nix::libc::{ENOENT, ENXIO};
+use nix::sys::signal::SIGKILL;
+use prost::Message;
+use tokio::net::unix::pipe;
+use tokio::runtime::Handle;
+use tokio::sync::broadcast;
+
+use super::{Event, Site, spawn};
+use crate::Error;
+use crate::files::{self, Survives};
+use crate::gate::GpuLock;
+use crate::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
+use crate::processes::{self, Mark};
+use crate::store::{AttemptFolder, Plan, State, Store};
+use crate::supervisor::link::{self, News};
+
+pub struct Host {
+    store: Store,
+    state: State,
+    site: Site,
+    runtime: Handle,
+    events: Sender<Event>,
+    activity: broadcast::Sender<AttemptKey>,
+    tries: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
+    locks: BTreeMap<Claimant, Vec<GpuLock>>,
+    children: Vec<Child>,
+    /// The keeper tries again and again, and the log need not.
+    last_failure: String,
+}
+
+impl Host {
+    pub(super) fn new(
+        store: Store,
+        state: State,
+        site: Site,
+        events: Sender<Event>,
+        activity: broadcast::Sender<AttemptKey>,
+    ) -> Self {
+        let (tries, locks, runtime) = (BTreeMap::new(), BTreeMap::new(), Handle::current());
+        Self {
+            store,
+            state,
+            site,
+            runtime,
+            events,
+            activity,
+            tries,
+            locks,
+            children: vec![],
+            last_failure: String::new(),
+        }
+    }
+
+    pub fn reap(&mut self) {
+        self.children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+    }
+
+    pub fn save_controllers(&mut self, controllers: Vec<Address>) {
+        self.state.controllers = controllers;
+        let _ = self.logged(self.store.save_state(&self.state));
+    }
+
+    /// Listens to a supervisor. If that fails, its endings are still found within a second.
+    pub fn take_back(&self, attempt: AttemptKey) {
+        let _context = self.runtime.enter();
+        if let Ok(news) = pipe::OpenOptions::new().open_receiver(self.folder(attempt).news()) {
+            self.runtime.spawn(relay_news(attempt, news, self.events.clone(), self.activity.clone()));
+        }
+    }
+
+    fn folder(&self, attempt: AttemptKey) -> AttemptFolder {
+        self.store.attempts().folder(attempt)
+    }
+
+    fn script(&self, attempt: AttemptKey) -> std::path::PathBuf {
+        self.store.scripts().join(attempt.to_string())
+    }
+
+    fn made_folder(&self, attempt: AttemptKey) -> Result<AttemptFolder, Error> {
+        let folder = self.folder(attempt);
+        files::make_folder(&folder.0, Survives::PowerCut).map(|()| folder)
+    }
+
+    fn logged<T>(&mut self, result: Result<T, Error>) -> Result<T, String> {
+        result.map_err(|error| error.to_string()).inspect_err(|failure| {
+            if std::mem::replace(&mut self.last_failure, failure.clone()) != *failure {
+                tracing::error!("{failure}");
+            }
+        })
+    }
+
+    fn plan(&self, record: &Record) -> Result<Plan, Error> {
+        let spec = &self.site.spec;
+        let cores = record.assignment.share.iter().flat_map(|share| share.cores.iter().copied());
+        if let Some(core) = cores.clone().find(|&core| core as usize >= spec.topology.cores.len()) {
+            return Err(Error::system("give the job its cores")(format!("this node has no core {core}")));
+        }
+        let pinned: BitSet = cores.filter(|_| !spec.simulated).collect();
+        Ok(Plan {
+            assignment: record.assignment.clone(),
+            deadline_ms: record.deadline_ms,
+            mark: Mark::mint().0,
+            cpus: spec.topology.cpus(&pinned).collect(),
+            allowed_users: self.site.allowed_users.clone(),
+        })
+    }
+}
+
+async fn relay_news(
+    attempt: AttemptKey,
+    mut news: pipe::Receiver,
+    events: Sender<Event>,
+    activity: broadcast::Sender<AttemptKey>,
+) {
+    let mut bytes = [0; 1024];
+    loop {
+        let count = tokio::io::AsyncReadExt::read(&mut news, &mut bytes).await.unwrap_or(0);
+        let _ = activity.send(attempt);
+        let for_keeper = count == 0 || bytes[..count].contains(&(News::Ending as u8));
+        if for_keeper && events.send(Event::News).is_err() || count == 0 {
+            return;
+        }
+    }
+}
+
+impl Machine for Host {
+    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+        self.state.stamp = stamp;
+        self.logged(self.store.save_state(&self.state))
+    }
+
+    fn store_record(&mut self, record: &Record) -> Result<(), String> {
+        let write =
+            |folder: AttemptFolder| files::replace(&folder.record(), &record.encode_to_vec(), Survives::PowerCut);
+        self.logged(self.made_folder(record.key()).and_then(write))
+    }
+
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+        self.logged(self.folder(attempt).store_ending(step, ending))
+    }
+
+    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+        self.logged(self.folder(attempt).ending(step))
+    }
+
+    fn forget(&mut self, attempt: AttemptKey) {
+        let folder = self.folder(attempt);
+        let complaint = fs::read_to_string(folder.log()).unwrap_or_default();
+        if !complaint.is_empty() {
+            tracing::warn!(allocation = attempt.allocation, "its supervisor said: {:?}", complaint.trim_end());
+        }
+        // A shepherd that was killed leaves its script behind.
+        let _ = fs::remove_file(self.script(attempt));
+        let _ = self.logged(folder.forget());
+    }
+
+    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+        let answer = match self.tries.entry(claimant.clone()) {
+            Entry::Occupied(pending) => pending.into_mut(),
+            Entry::Vacant(new) => {
+                let (reply, answer) = mpsc::channel();
+                let (gate, gpus, events) = (self.site.gate.clone(), gpus.to_vec(), self.events.clone());
+                // If the thread cannot start, `reply` is dropped, and that is the answer.
+                let _ = thread::Builder::new().name("gate".into()).spawn(move || {
+                    let _ = reply.send(gate.claim(&gpus));
+                    let _ = events.send(Event::News);
+                });
+                new.insert(answer)
+            }
+        };
+        let faults = match answer.try_recv() {
+            Err(TryRecvError::Empty) => return Poll::Pending,
+            Err(TryRecvError::Disconnected) => {
+                gpus.iter().map(|gpu| (gpu.clone(), "the agent could not run its check".into())).collect()
+            }
+            Ok(Err(faults)) => faults,
+            Ok(Ok(locks)) => {
+                self.locks.insert(claimant.clone(), locks);
+                GpuFaults::new()
+            }
+        };
+        self.tries.remove(claimant);
+        Poll::Ready(faults)
+    }
+
+    fn unclaim(&mut self, claimant: &Claimant) {
+        self.tries.remove(claimant);
+        self.locks.remove(claimant);
+    }
+
+    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+        let write = |folder: AttemptFolder| {
+            files::replace(&folder.order(step.number), &step.encode_to_vec(), Survives::Restart)
+        };
+        self.logged(self.made_folder(attempt).and_then(write))
+    }
+
+    fn launch(&mut self, record: &Record) -> Result<(), String> {
+        let attempt = record.key();
+        let locks = self.locks.remove(&Claimant::Attempt(attempt)).unwrap_or_default();
+        let (folder, script) = (self.folder(attempt), self.script(attempt));
+        let spawned = self
+            .plan(record)
+            .and_then(|plan| spawn::supervisor(&self.site.supervisor, &folder, &script, &plan, &locks));
+        let child = self.logged(spawned)?;
+        tracing::debug!(allocation = attempt.allocation, supervisor = child.id(), "launched");
+        self.children.push(child);
+        self.take_back(attempt);
+        Ok(())
+    }
+
+    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+        // Opened for reading too, so that a supervisor's death just now raises no SIGPIPE.
+        let fifo = spawn::fifo().read(true).open(self.folder(attempt).instructions());
+        fifo.and_then(|mut fifo| fifo.write_all(&link::encode(instruction))).map_err(|error| error.to_string())
+    }
+
+    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
+        let folder = self.folder(attempt);
+        let no_reader = |error: io::Error| matches!(error.raw_os_error(), Some(ENXIO | ENOENT));
+        // In this order, because it writes its last word before it goes.
+        let gone = spawn::fifo().open(folder.instructions()).is_err_and(no_reader);
+        match files::load::<v1::Ending>(&folder.finished()) {
+            // A power cut can leave the file empty.
+            Ok(Some(closure)) if closure != v1::Ending::default() => Supervision::Finished(closure),
+            _ if gone => Supervision::Lost,
+            _ => Supervision::Running,
+        }
+    }
+
+    fn sweep(&mut self, attempt: AttemptKey) -> bool {
+        let find = |mark: Option<Mark>| processes::marked(mark.as_slice()).map_err(Error::system("list processes"));
+        let left = self.logged(self.folder(attempt).mark().and_then(find));
+        left.inspect(|left| processes::signal(left, SIGKILL)).is_ok_and(|left| left.is_empty())
+    }
+}

@@ -1,0 +1,318 @@
+//! One attempt, from its first orders to its release.
+
+mod start;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use berth_proto::v1::{self, attempt_report::StepReport, ending::Cause};
+
+use super::{AttemptKey, Claimant, Instruction, Machine, Record, SUPERVISOR_PATIENCE, Supervision, never_ran};
+use start::AtGate;
+pub use start::Obstacle;
+
+/// Each set of orders gives the deadline anew, off by the network's delay. A move this small is not worth a sync.
+const DEADLINE_JITTER: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Attempt {
+    /// Without its steps.
+    assignment: v1::Assignment,
+    steps: BTreeMap<u32, Step>,
+    deadline: Duration,
+    closure: Option<v1::Ending>,
+    phase: Phase,
+    /// The earlier of two attempts has the first right to a device.
+    arrival: u64,
+    /// In the last orders.
+    pub listed: bool,
+    unsaved: bool,
+    outbox: VecDeque<Instruction>,
+}
+
+enum Phase {
+    Unlaunched(Option<AtGate>),
+    /// `ending_since` is when the supervisor was first seen to have cause to finish.
+    Supervised {
+        ending_since: Option<Duration>,
+    },
+    Sweeping,
+    Released {
+        launched: bool,
+    },
+}
+
+struct Step {
+    order: v1::StepOrder,
+    progress: Progress,
+    listed: bool,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    /// Neither recorded nor reported.
+    Waiting,
+    /// The supervisor's to start.
+    Handed,
+    Ended(v1::Ending),
+}
+
+impl Attempt {
+    pub fn new(assignment: &v1::Assignment, arrival: u64) -> Self {
+        Self {
+            assignment: v1::Assignment { steps: Vec::new(), ..assignment.clone() },
+            steps: BTreeMap::new(),
+            deadline: Duration::ZERO,
+            closure: None,
+            phase: Phase::Unlaunched(None),
+            arrival,
+            listed: true,
+            unsaved: false,
+            outbox: VecDeque::new(),
+        }
+    }
+
+    pub fn restore(record: Record, now: Duration, machine: &mut impl Machine) -> Self {
+        let mut attempt = Self::new(&record.assignment, 0);
+        // After a reboot the stored deadline is on another clock, and may be far too late.
+        attempt.deadline = Duration::from_millis(record.deadline_ms).min(now + remaining(&record.assignment));
+        attempt.closure = record.closure;
+        if record.launched {
+            attempt.phase = Phase::Supervised { ending_since: None };
+            // The last life may have died between storing an instruction and giving it.
+            let first =
+                attempt.closure.as_ref().map_or(Instruction::Deadline(attempt.deadline), |_| Instruction::StopAll);
+            attempt.outbox.push_back(first);
+        }
+        for order in record.assignment.steps {
+            let progress = match machine.ending(attempt.key(), order.number) {
+                Ok(Some(ending)) => Progress::Ended(ending),
+                _ if record.launched => {
+                    let instruction = if order.stop { Instruction::Stop } else { Instruction::Start };
+                    attempt.outbox.push_back(instruction(order.number));
+                    Progress::Handed
+                }
+                _ => Progress::Waiting,
+            };
+            attempt.steps.insert(order.number, Step { order, progress, listed: true });
+        }
+        attempt
+    }
+
+    pub fn follow(&mut self, assignment: v1::Assignment, asked: Duration) {
+        self.listed = true;
+        let deadline = asked + remaining(&assignment);
+        if self.closure.is_none() && deadline.abs_diff(self.deadline) > DEADLINE_JITTER {
+            (self.deadline, self.assignment.remaining_ms) = (deadline, assignment.remaining_ms);
+            self.change(Instruction::Deadline(deadline));
+        }
+        if assignment.stop {
+            self.close(never_ran(Cause::Stopped, ""));
+        }
+        self.steps.values_mut().for_each(|step| step.listed = false);
+        for order in assignment.steps {
+            let new = || Step { order: v1::StepOrder::default(), progress: Progress::Waiting, listed: true };
+            let step = self.steps.entry(order.number).or_insert_with(new);
+            step.listed = true;
+            match step.progress {
+                Progress::Waiting if order.work.is_some() || order.stop || step.order.work.is_none() => {
+                    step.order = order;
+                }
+                Progress::Handed if order.stop && !step.order.stop => {
+                    step.order.stop = true;
+                    self.change(Instruction::Stop(order.number));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets nothing more start, and has all that runs stopped. The first closure stands.
+    pub fn close(&mut self, closure: v1::Ending) {
+        if self.closure.is_none() {
+            self.closure = Some(closure);
+            self.change(Instruction::StopAll);
+        }
+    }
+
+    fn change(&mut self, instruction: Instruction) {
+        self.unsaved = true;
+        if matches!(self.phase, Phase::Supervised { .. }) {
+            self.outbox.push_back(instruction);
+        }
+    }
+
+    /// Takes in what has ended, ends what will never start, and releases the attempt if nothing is left.
+    pub fn settle(&mut self, now: Duration, machine: &mut impl Machine) {
+        self.watch_supervisor(now, machine);
+        if matches!(self.phase, Phase::Unlaunched(_)) && now >= self.deadline {
+            self.close(never_ran(Cause::Deadline, ""));
+        }
+        let stopped = |step: &Step| step.progress == Progress::Waiting && step.order.stop;
+        if self.steps.get(&0).is_some_and(stopped) {
+            self.close(never_ran(Cause::Stopped, ""));
+        }
+        let doomed = self.numbers(|step| stopped(step) || step.progress == Progress::Waiting && self.closure.is_some());
+        let ending = self.closure.clone().unwrap_or_else(|| never_ran(Cause::Stopped, ""));
+        self.end_steps(&doomed, &ending, machine);
+        if let Phase::Unlaunched(at_gate) = &self.phase {
+            if at_gate.is_some() && !self.can_start(now) {
+                machine.unclaim(&Claimant::Attempt(self.key()));
+                self.phase = Phase::Unlaunched(None);
+            }
+            if self.closure.is_some() {
+                self.phase = Phase::Released { launched: false };
+            }
+        }
+    }
+
+    fn watch_supervisor(&mut self, now: Duration, machine: &mut impl Machine) {
+        let key = self.key();
+        let patience = self.grace() + SUPERVISOR_PATIENCE;
+        if let Phase::Supervised { ending_since } = &mut self.phase {
+            let should_end = self.closure.is_some() || now >= self.deadline;
+            *ending_since = should_end.then(|| ending_since.unwrap_or(now));
+            let stuck = ending_since.is_some_and(|since| now >= since + patience);
+            match machine.supervision(key) {
+                Supervision::Running if !stuck => self.collect_endings(None, machine),
+                Supervision::Running | Supervision::Lost => self.phase = Phase::Sweeping,
+                Supervision::Finished(closure) => self.release(closure, machine),
+            }
+        }
+        if matches!(self.phase, Phase::Sweeping) && machine.sweep(key) {
+            let lost = never_ran(Cause::NodeFault, "its supervisor was killed, or the node restarted");
+            self.collect_endings(Some(&v1::Ending { ran: true, ..lost.clone() }), machine);
+            self.release(lost, machine);
+        }
+    }
+
+    fn release(&mut self, closure: v1::Ending, machine: &mut impl Machine) {
+        self.collect_endings(Some(&closure), machine);
+        self.closure.get_or_insert(closure);
+        self.phase = Phase::Released { launched: true };
+        self.outbox.clear();
+    }
+
+    /// Once the supervisor is gone, a step for which it stored no ending gets `missing`.
+    fn collect_endings(&mut self, missing: Option<&v1::Ending>, machine: &mut impl Machine) {
+        let key = self.key();
+        for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.progress == Progress::Handed) {
+            step.progress = Progress::Ended(match (machine.ending(key, number), missing) {
+                (Ok(Some(ending)), _) => ending,
+                (_, None) => continue,
+                (Ok(None), Some(missing)) => {
+                    // If this fails, a later life comes to the same ending.
+                    let _ = machine.store_ending(key, number, missing);
+                    missing.clone()
+                }
+                (Err(cause), Some(_)) => v1::Ending { ran: true, ..never_ran(Cause::NodeFault, cause) },
+            });
+        }
+    }
+
+    /// Ends steps that no supervisor was told of. They are reported even if the disk is full.
+    fn end_steps(&mut self, numbers: &[u32], ending: &v1::Ending, machine: &mut impl Machine) {
+        for (_, step) in self.steps.iter_mut().filter(|(number, _)| numbers.contains(number)) {
+            (step.order.work, step.order.stop) = (None, true);
+            step.progress = Progress::Ended(ending.clone());
+            self.unsaved = true;
+        }
+        if self.save(machine).is_ok() {
+            for &number in numbers {
+                let _ = machine.store_ending(self.key(), number, ending);
+            }
+        }
+    }
+
+    fn save(&mut self, machine: &mut impl Machine) -> Result<(), String> {
+        if self.unsaved {
+            let record = self.record();
+            if record.launched || !record.assignment.steps.is_empty() {
+                machine.store_record(&record)?;
+            }
+            self.unsaved = false;
+        }
+        Ok(())
+    }
+
+    fn record(&self) -> Record {
+        let recorded = self.steps.values().filter(|step| step.progress != Progress::Waiting);
+        let steps = recorded.map(|step| step.order.clone()).collect();
+        Record {
+            assignment: v1::Assignment { steps, ..self.assignment.clone() },
+            deadline_ms: self.deadline.as_millis() as u64,
+            launched: !matches!(self.phase, Phase::Unlaunched(_) | Phase::Released { launched: false }),
+            closure: self.closure.clone(),
+        }
+    }
+
+    pub fn instruct(&mut self, machine: &mut impl Machine) {
+        while self.outbox.front().is_some_and(|&next| machine.tell(self.key(), next).is_ok()) {
+            self.outbox.pop_front();
+        }
+    }
+
+    /// When it next needs an advance, even without news.
+    pub fn due(&self, now: Duration) -> Option<Duration> {
+        match &self.phase {
+            Phase::Unlaunched(Some(gate)) if gate.next_try > now => Some(gate.next_try.min(self.deadline)),
+            Phase::Unlaunched(_) => Some(self.deadline),
+            Phase::Sweeping => Some(now + SWEEP_INTERVAL),
+            Phase::Supervised { .. } | Phase::Released { .. } => None,
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.is_released() && !self.listed
+    }
+
+    pub fn has_spent_steps(&self) -> bool {
+        self.steps.values().any(Step::is_spent)
+    }
+
+    /// Keeps the record and report of a long reservation from growing with each command run in it.
+    pub fn forget_spent_steps(&mut self) {
+        self.steps.retain(|_, step| !step.is_spent());
+    }
+
+    pub fn report(&self) -> v1::AttemptReport {
+        let step = |(&number, step): (&u32, &Step)| match &step.progress {
+            Progress::Waiting => None,
+            Progress::Handed => Some(StepReport { number, ending: None }),
+            Progress::Ended(ending) => Some(StepReport { number, ending: Some(ending.clone()) }),
+        };
+        v1::AttemptReport {
+            id: self.assignment.id,
+            steps: self.steps.iter().filter_map(step).collect(),
+            released: self.is_released(),
+            share: self.assignment.share.clone(),
+        }
+    }
+
+    fn is_released(&self) -> bool {
+        matches!(self.phase, Phase::Released { .. })
+    }
+
+    fn key(&self) -> AttemptKey {
+        self.assignment.id.unwrap_or_default().into()
+    }
+
+    fn grace(&self) -> Duration {
+        Duration::from_millis(self.assignment.grace_ms)
+    }
+
+    fn numbers(&self, wanted: impl Fn(&Step) -> bool) -> Vec<u32> {
+        self.steps.iter().filter(|(_, step)| wanted(step)).map(|(number, _)| *number).collect()
+    }
+}
+
+impl Step {
+    /// Step 0 stays, since its ending is the job's.
+    fn is_spent(&self) -> bool {
+        !self.listed && self.order.number != 0 && matches!(self.progress, Progress::Ended(_))
+    }
+}
+
+fn remaining(assignment: &v1::Assignment) -> Duration {
+    Duration::from_millis(assignment.remaining_ms.try_into().unwrap_or(0))
+}

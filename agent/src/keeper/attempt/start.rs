@@ -1,0 +1,166 @@
+//! An attempt's way through the gate, onto the disk and into a supervisor's hands, in that order.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use berth_proto::v1::{self, ending::Cause};
+
+use super::{Attempt, Phase, Progress, Step};
+use crate::keeper::quarantine::Quarantine;
+use crate::keeper::{Claimant, GATE_PATIENCE, GpuFaults, Instruction, Machine, never_ran};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct AtGate {
+    give_up: Duration,
+    pub next_try: Duration,
+}
+
+/// Why an attempt cannot have its devices.
+pub struct Obstacle {
+    reason: String,
+    gpus: GpuFaults,
+    /// The time that a holder which is being stopped may rightly take.
+    grace: Duration,
+}
+
+impl Attempt {
+    pub fn can_start(&self, now: Duration) -> bool {
+        let open = self.closure.is_none() && now < self.deadline && !matches!(self.phase, Phase::Sweeping);
+        open && self.steps.values().any(Step::is_ready)
+    }
+
+    /// Hands each step that has its work to the supervisor, launching one if the gate lets it.
+    pub fn start(
+        &mut self,
+        now: Duration,
+        obstacle: Option<Obstacle>,
+        quarantine: &mut Quarantine,
+        machine: &mut impl Machine,
+    ) {
+        match self.phase {
+            Phase::Unlaunched(at_gate) => match self.try_gate(at_gate, now, obstacle, machine) {
+                Poll::Pending => return,
+                Poll::Ready(Ok(())) => {
+                    self.gpus().for_each(|gpu| quarantine.discharge(gpu, machine));
+                    self.launch(machine);
+                }
+                Poll::Ready(Err(Obstacle { reason, gpus, .. })) => {
+                    quarantine.admit(gpus, now);
+                    self.close(never_ran(Cause::NodeFault, reason));
+                }
+            },
+            _ => self.add_steps(machine),
+        }
+        if self.closure.is_some() {
+            self.settle(now, machine);
+        }
+    }
+
+    fn try_gate(
+        &mut self,
+        at_gate: Option<AtGate>,
+        now: Duration,
+        obstacle: Option<Obstacle>,
+        machine: &mut impl Machine,
+    ) -> Poll<Result<(), Obstacle>> {
+        let grace = obstacle.as_ref().map_or(Duration::ZERO, |obstacle| obstacle.grace);
+        let gate = at_gate.unwrap_or(AtGate { give_up: now + grace + GATE_PATIENCE, next_try: now });
+        self.phase = Phase::Unlaunched(Some(gate));
+        let gpus: Vec<_> = self.gpus().cloned().collect();
+        let obstacle = match obstacle {
+            Some(obstacle) => obstacle,
+            None if gpus.is_empty() => return Poll::Ready(Ok(())),
+            None if now < gate.next_try => return Poll::Pending,
+            None => {
+                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), &gpus));
+                let Some((gpu, reason)) = faults.first_key_value() else { return Poll::Ready(Ok(())) };
+                Obstacle { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
+            }
+        };
+        if now >= gate.give_up {
+            return Poll::Ready(Err(obstacle));
+        }
+        self.phase = Phase::Unlaunched(Some(AtGate { next_try: now + RETRY_INTERVAL, ..gate }));
+        Poll::Pending
+    }
+
+    fn launch(&mut self, machine: &mut impl Machine) {
+        let ready = self.numbers(Step::is_ready);
+        self.phase = Phase::Supervised { ending_since: None };
+        match self.record_steps(machine).and_then(|()| machine.launch(&self.record())) {
+            Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
+            Err(cause) => {
+                machine.unclaim(&Claimant::Attempt(self.key()));
+                self.phase = Phase::Unlaunched(None);
+                let ending = never_ran(Cause::NodeFault, cause);
+                self.close(ending.clone());
+                self.end_steps(&ready, &ending, machine);
+            }
+        }
+    }
+
+    fn add_steps(&mut self, machine: &mut impl Machine) {
+        let ready = self.numbers(Step::is_ready);
+        match self.record_steps(machine) {
+            Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
+            Err(cause) => {
+                if ready.contains(&0) {
+                    self.close(never_ran(Cause::Stopped, ""));
+                }
+                self.end_steps(&ready, &never_ran(Cause::NodeFault, cause), machine);
+            }
+        }
+    }
+
+    fn record_steps(&mut self, machine: &mut impl Machine) -> Result<(), String> {
+        let key = self.key();
+        for step in self.steps.values_mut().filter(|step| step.is_ready()) {
+            machine.stage(key, &step.order)?;
+            (step.order.work, step.progress) = (None, Progress::Handed);
+        }
+        self.unsaved = true;
+        self.save(machine)
+    }
+
+    /// What this attempt holds that `other` needs for its launch.
+    pub fn obstructs(&self, other: &Self) -> Option<Obstacle> {
+        let has_first_right = match self.phase {
+            Phase::Unlaunched(_) => self.arrival < other.arrival,
+            Phase::Supervised { .. } | Phase::Sweeping => self.key() != other.key(),
+            Phase::Released { .. } => false,
+        };
+        if !has_first_right {
+            return None;
+        }
+        let held = format!("allocation {} has not released it", self.key().allocation);
+        let shared = self.gpus().filter(|gpu| other.gpus().any(|theirs| theirs == *gpu));
+        let gpus: GpuFaults = shared.map(|gpu| (gpu.clone(), held.clone())).collect();
+        let device = match gpus.keys().next() {
+            Some(gpu) => gpu.clone(),
+            None => format!("core {}", self.cores().iter().find(|core| other.cores().contains(core))?),
+        };
+        let stopping = matches!(self.phase, Phase::Supervised { ending_since: Some(_) });
+        let grace = if stopping { self.grace() } else { Duration::ZERO };
+        Some(Obstacle { reason: format!("{device} is not free: {held}"), gpus, grace })
+    }
+
+    pub fn runs_on(&self, gpu: &String) -> bool {
+        matches!(self.phase, Phase::Supervised { .. } | Phase::Sweeping) && self.gpus().any(|held| held == gpu)
+    }
+
+    fn gpus(&self) -> impl Iterator<Item = &String> {
+        self.assignment.share.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid)
+    }
+
+    fn cores(&self) -> &[u32] {
+        self.assignment.share.as_ref().map_or(&[], |share: &v1::Share| &share.cores)
+    }
+}
+
+impl Step {
+    fn is_ready(&self) -> bool {
+        self.progress == Progress::Waiting && self.order.work.is_some()
+    }
+}

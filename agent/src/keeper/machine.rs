@@ -1,0 +1,117 @@
+//! What the keeper asks of the machine that it runs on, and what it stores there.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::task::Poll;
+use std::time::Duration;
+
+use berth_proto::v1;
+
+/// One start of one allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttemptKey {
+    pub epoch: u64,
+    pub allocation: u64,
+    pub number: u32,
+}
+
+impl From<v1::AttemptId> for AttemptKey {
+    fn from(v1::AttemptId { epoch, allocation, number }: v1::AttemptId) -> Self {
+        Self { epoch, allocation, number }
+    }
+}
+
+impl fmt::Display for AttemptKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.epoch, self.allocation, self.number)
+    }
+}
+
+/// How recent a set of orders is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
+pub struct Stamp {
+    pub epoch: u64,
+    pub index: u64,
+}
+
+/// All that a restarted agent knows of an attempt, besides its steps' endings.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Record {
+    /// Its steps are those that must never be taken as new again. They carry no work.
+    #[prost(message, required, tag = "1")]
+    pub assignment: v1::Assignment,
+    /// Since boot.
+    #[prost(uint64, tag = "2")]
+    pub deadline_ms: u64,
+    /// A supervisor may have been spawned.
+    #[prost(bool, tag = "3")]
+    pub launched: bool,
+    /// Set once nothing more may start: the ending of each step that has not.
+    #[prost(message, optional, tag = "4")]
+    pub closure: Option<v1::Ending>,
+}
+
+impl Record {
+    pub fn key(&self) -> AttemptKey {
+        self.assignment.id.unwrap_or_default().into()
+    }
+}
+
+/// From the agent to a supervisor. Repeating one changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instruction {
+    Start(u32),
+    /// A step that has not started gets an ending too.
+    Stop(u32),
+    StopAll,
+    /// Since boot.
+    Deadline(Duration),
+}
+
+/// What has become of a launched attempt's supervisor.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Supervision {
+    Running,
+    /// It left no process and no lock, and stored an ending for each step that it started. Others get this one.
+    Finished(v1::Ending),
+    /// It is gone without finishing, and its tasks may live on.
+    Lost,
+}
+
+/// Who asks at the gate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claimant {
+    Attempt(AttemptKey),
+    /// A test of whether this quarantined GPU may return.
+    Probe(String),
+}
+
+/// Why each of some GPUs cannot be used, by UUID.
+pub type GpuFaults = BTreeMap<String, String>;
+
+/// The keeper's only way to the world. An error is a cause in words, and what is stored survives a power cut.
+pub trait Machine {
+    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String>;
+    fn store_record(&mut self, record: &Record) -> Result<(), String>;
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String>;
+    /// The ending that the keeper or the supervisor has stored.
+    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String>;
+    /// Drops the record, if there is one. Output and endings stay.
+    fn forget(&mut self, attempt: AttemptKey);
+
+    /// One try at the gate: lock the GPUs and prove them empty. While it is pending, the keeper asks again on each
+    /// advance. If it finds no fault, the locks are held until `launch` or `unclaim`.
+    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults>;
+    /// Abandons a try, or drops its locks.
+    fn unclaim(&mut self, claimant: &Claimant);
+
+    /// Leaves a step and its work where the supervisor will look when told to start it.
+    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String>;
+    /// Spawns the supervisor, and hands it the attempt's locks. After an error there is none.
+    fn launch(&mut self, record: &Record) -> Result<(), String>;
+    /// After an error the keeper tells it again.
+    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String>;
+    fn supervision(&mut self, attempt: AttemptKey) -> Supervision;
+    /// Kills whatever is left of an attempt. True once there is nothing.
+    fn sweep(&mut self, attempt: AttemptKey) -> bool;
+}

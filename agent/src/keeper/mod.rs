@@ -1,0 +1,145 @@
+//! The agent's decisions: what to record, launch, stop, report and forget.
+//!
+//! This module reads no clock and does no I/O. Times are since boot, and every effect goes through a [`Machine`].
+//! To drive it, [`follow`](Keeper::follow) any new orders, [`advance`](Keeper::advance), then send the
+//! [`report`](Keeper::report).
+
+mod attempt;
+mod machine;
+mod quarantine;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use berth_proto::v1::{self, ending::Cause};
+
+use attempt::{Attempt, Obstacle};
+pub use machine::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
+use quarantine::Quarantine;
+
+/// How long an attempt waits for devices that are not free.
+pub const GATE_PATIENCE: Duration = Duration::from_secs(5);
+/// The time between tries of a quarantined GPU.
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// A supervisor that has not finished this long after its grace is killed.
+pub const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(15);
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+pub struct Keeper {
+    followed: Stamp,
+    stored: Stamp,
+    attempts: BTreeMap<AttemptKey, Attempt>,
+    arrivals: u64,
+    quarantine: Quarantine,
+}
+
+impl Keeper {
+    /// Starts from what an earlier life stored. A first life has the default stamp and no records.
+    pub fn restore(
+        stamp: Stamp,
+        records: impl IntoIterator<Item = Record>,
+        now: Duration,
+        machine: &mut impl Machine,
+    ) -> Self {
+        let attempts = records.into_iter().map(|record| (record.key(), Attempt::restore(record, now, machine)));
+        Self {
+            followed: stamp,
+            stored: stamp,
+            attempts: attempts.collect(),
+            arrivals: 0,
+            quarantine: Quarantine::default(),
+        }
+    }
+
+    /// Takes in orders. `asked` is when the heartbeat that they answer was sent.
+    pub fn follow(&mut self, orders: v1::Orders, asked: Duration, machine: &mut impl Machine) {
+        let stamp = Stamp { epoch: orders.epoch, index: orders.index };
+        if stamp < self.followed {
+            return;
+        }
+        self.followed = stamp;
+        let mut listed = BTreeSet::new();
+        for assignment in orders.assignments {
+            let Some(key) = assignment.id.map(AttemptKey::from) else { continue };
+            listed.insert(key);
+            // With no step it gets no record, so only the stamp keeps older orders from reviving it.
+            if assignment.stop && assignment.steps.is_empty() {
+                self.secure_stamp(machine);
+            }
+            let attempt = self.attempts.entry(key).or_insert_with(|| {
+                self.arrivals += 1;
+                Attempt::new(&assignment, self.arrivals)
+            });
+            attempt.follow(assignment, asked);
+        }
+        for (key, attempt) in self.attempts.iter_mut().filter(|(key, _)| !listed.contains(key)) {
+            attempt.listed = false;
+            if key.epoch >= stamp.epoch {
+                attempt.close(never_ran(Cause::Stopped, ""));
+            }
+        }
+    }
+
+    /// Does all that can be done now. Call it again by the time returned, and whenever the machine has news.
+    pub fn advance(&mut self, now: Duration, machine: &mut impl Machine) -> Duration {
+        let mut rest_until = now + LONGEST_REST;
+        // Releases come first, so that their devices can be handed on in the same pass.
+        for attempt in self.attempts.values_mut() {
+            attempt.settle(now, machine);
+        }
+        let ready = self.attempts.iter().filter(|(_, attempt)| attempt.can_start(now)).map(|(key, _)| *key);
+        for key in ready.collect::<Vec<_>>() {
+            let obstacle = self.obstacle(&self.attempts[&key]);
+            if let Some(attempt) = self.attempts.get_mut(&key) {
+                attempt.start(now, obstacle, &mut self.quarantine, machine);
+            }
+        }
+        for attempt in self.attempts.values_mut() {
+            attempt.instruct(machine);
+            rest_until = attempt.due(now).map_or(rest_until, |due| due.min(rest_until));
+        }
+        self.forget_what_orders_omit(machine);
+        let in_use = |gpu: &String| self.attempts.values().any(|attempt| attempt.runs_on(gpu));
+        self.quarantine.probe(now, in_use, machine);
+        rest_until
+    }
+
+    pub fn report(&self) -> v1::Report {
+        v1::Report { attempts: self.attempts.values().map(Attempt::report).collect() }
+    }
+
+    /// The GPUs that the gate has put out of service.
+    pub fn quarantined(&self) -> GpuFaults {
+        self.quarantine.reasons()
+    }
+
+    fn obstacle(&self, attempt: &Attempt) -> Option<Obstacle> {
+        self.attempts.values().find_map(|other| other.obstructs(attempt))
+    }
+
+    fn forget_what_orders_omit(&mut self, machine: &mut impl Machine) {
+        let any = self.attempts.values().any(|attempt| attempt.is_spent() || attempt.has_spent_steps());
+        if !any || !self.secure_stamp(machine) {
+            return;
+        }
+        for (key, _) in self.attempts.extract_if(.., |_, attempt| attempt.is_spent()) {
+            machine.forget(key);
+        }
+        self.attempts.values_mut().for_each(Attempt::forget_spent_steps);
+    }
+
+    /// True if a restarted agent would ignore orders older than the last ones followed.
+    fn secure_stamp(&mut self, machine: &mut impl Machine) -> bool {
+        if self.stored < self.followed && machine.store_stamp(self.followed).is_ok() {
+            self.stored = self.followed;
+        }
+        self.stored == self.followed
+    }
+}
+
+/// The ending of a step of which no process started.
+pub fn never_ran(cause: Cause, detail: impl Into<String>) -> v1::Ending {
+    v1::Ending { cause: cause.into(), exit: None, detail: detail.into(), ran: false }
+}

@@ -1,0 +1,217 @@
+//! Finding the leader, and the session of heartbeats with it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_proto::refusal::{self, Reason};
+use berth_proto::v1::{self, agents_client::AgentsClient};
+use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
+use sysinfo::System;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status};
+
+use crate::host::Node;
+use crate::store::State;
+use crate::{Error, clock, discovery, output};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// An election is over by then, and is not worth a warning.
+const QUIET_SEARCH: Duration = Duration::from_secs(5);
+
+pub struct Dialler {
+    credentials: Credentials,
+    configured: Vec<Address>,
+    /// Its controllers are the last membership learnt.
+    state: State,
+    inventory: watch::Receiver<v1::Inventory>,
+    node: Node,
+    transfers: JoinSet<()>,
+}
+
+enum Parting {
+    Status(Status),
+    KeeperFailed,
+}
+
+impl From<Status> for Parting {
+    fn from(status: Status) -> Self {
+        Self::Status(status)
+    }
+}
+
+/// What one session has sent.
+struct Heartbeats {
+    queue: mpsc::Sender<v1::Heartbeat>,
+    sequence: u64,
+    /// When each was sent, from the last one answered on.
+    times: VecDeque<(u64, Duration)>,
+    inventory: Option<v1::Inventory>,
+    report: Option<v1::Report>,
+    load: Option<v1::Load>,
+}
+
+impl Dialler {
+    pub fn new(
+        credentials: Credentials,
+        configured: Vec<Address>,
+        state: State,
+        inventory: watch::Receiver<v1::Inventory>,
+        node: Node,
+    ) -> Self {
+        Self { credentials, configured, state, inventory, node, transfers: JoinSet::new() }
+    }
+
+    /// Returns only what no retry can mend.
+    pub async fn run(mut self) -> Error {
+        let (mut pause, mut warn_at, mut last_leader) = (FIRST_PAUSE, Some(Instant::now() + QUIET_SEARCH), None);
+        loop {
+            let mut untried: VecDeque<_> = self.addresses(last_leader.as_ref()).into();
+            let mut failures = Vec::<(Address, String)>::new();
+            while let Some(controller) = untried.pop_front() {
+                let (mut answered, began) = (false, Instant::now());
+                let Err(Parting::Status(status)) = self.session(&controller, &mut answered).await else {
+                    return Error::KeeperFailed;
+                };
+                let cause = berth_proto::describe(&status);
+                if is_final(&status, answered) {
+                    return Error::Refused { controller, cause };
+                }
+                if answered {
+                    tracing::info!("left the controller at {controller}: {cause}");
+                    (warn_at, last_leader) = (Some(Instant::now() + QUIET_SEARCH), Some(controller.clone()));
+                    // A session that breaks at once, again and again, must not be retried at full speed.
+                    pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+                    failures.clear();
+                }
+                failures.push((controller, cause));
+                if let Some(leader) =
+                    leader_named(&status).filter(|hint| failures.iter().all(|(tried, _)| tried != hint))
+                {
+                    untried.retain(|address| *address != leader);
+                    untried.push_front(leader);
+                }
+            }
+            if warn_at.take_if(|due| Instant::now() >= *due).is_some() {
+                let causes: Vec<_> = failures.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
+                tracing::warn!("no leader answers ({}); jobs run on, and the agent keeps trying", causes.join("; "));
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        }
+    }
+
+    /// The one that was left comes last, since it may be frozen.
+    fn addresses(&self, left: Option<&Address>) -> Vec<Address> {
+        let mut seen = BTreeSet::new();
+        let known = self.state.controllers.iter().chain(&self.configured).filter(|address| seen.insert(*address));
+        let mut addresses: Vec<_> = known.cloned().collect();
+        addresses.sort_by_key(|address| Some(address) == left);
+        addresses
+    }
+
+    async fn session(&mut self, controller: &Address, answered: &mut bool) -> Result<Infallible, Parting> {
+        let silent = || Status::deadline_exceeded(format!("it was silent for {LONGEST_SILENCE:?}"));
+        let (queue, queued) = mpsc::channel(1024);
+        let mut sent =
+            Heartbeats { queue, sequence: 0, times: VecDeque::new(), inventory: None, report: None, load: load() };
+        self.beat(&mut sent)?;
+        let mut client =
+            AgentsClient::new(self.credentials.channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
+        let opened = timeout(LONGEST_SILENCE, client.session(ReceiverStream::new(queued))).await;
+        let mut replies = opened.map_err(|_| silent())??.into_inner();
+        let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heard = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => {
+                    sent.load = load();
+                    self.beat(&mut sent)?;
+                }
+                reply = replies.message() => {
+                    self.take(reply?.ok_or_else(|| Status::unavailable("it ended the session"))?, &mut sent)?;
+                    heard = Instant::now();
+                    if !std::mem::replace(answered, true) {
+                        tracing::info!("following the leader at {controller}");
+                    }
+                }
+                changed = self.node.view.status.changed() => {
+                    changed.map_err(|_| Parting::KeeperFailed)?;
+                    self.beat(&mut sent)?;
+                }
+                () = sleep_until(heard + LONGEST_SILENCE) => return Err(silent().into()),
+            }
+        }
+    }
+
+    fn beat(&mut self, sent: &mut Heartbeats) -> Result<(), Status> {
+        let status = self.node.view.status.borrow_and_update().clone();
+        let mut inventory = self.inventory.borrow().clone();
+        (inventory.machine, inventory.incarnation) = (self.state.machine.clone(), self.state.incarnation);
+        for (gpu, reason) in status.quarantined {
+            if inventory.hardware.iter().flat_map(|hardware| &hardware.gpus).any(|listed| listed.uuid == gpu) {
+                inventory.gpu_faults.entry(gpu).or_insert(reason);
+            }
+        }
+        sent.sequence += 1;
+        sent.times.push_back((sent.sequence, clock::since_boot()));
+        let heartbeat = v1::Heartbeat {
+            sequence: sent.sequence,
+            inventory: if_changed(&mut sent.inventory, inventory),
+            report: if_changed(&mut sent.report, status.report),
+            load: sent.load,
+        };
+        match sent.queue.try_send(heartbeat) {
+            Err(mpsc::error::TrySendError::Full(_)) => Err(Status::unavailable("it has stopped reading heartbeats")),
+            // If the stream has closed, the replies will say why.
+            _ => Ok(()),
+        }
+    }
+
+    fn take(&mut self, reply: v1::Reply, sent: &mut Heartbeats) -> Result<(), Status> {
+        let at = sent.times.iter().position(|(sequence, _)| *sequence == reply.answers);
+        sent.times.drain(..at.ok_or_else(|| Status::internal("it answered a heartbeat out of turn"))?);
+        if let Some(orders) = reply.orders {
+            self.node.follow(orders, sent.times[0].1);
+        }
+        let members: Vec<Address> = reply.controllers.iter().filter_map(|address| address.parse().ok()).collect();
+        if !members.is_empty() && members != self.state.controllers {
+            self.state.controllers = members.clone();
+            self.node.save_controllers(members);
+        }
+        while self.transfers.try_join_next().is_some() {}
+        for request in reply.output_requests {
+            self.transfers.spawn(output::send(request, self.credentials.clone(), self.node.view.clone()));
+        }
+        Ok(())
+    }
+}
+
+/// A session that is replaced midway may have lost to a stale one of this very agent, whose first heartbeat came
+/// late. So the agent dials again, and only a higher incarnation makes the controller refuse that outright.
+fn is_final(status: &Status, answered: bool) -> bool {
+    Reason::NameTaken.matches(status)
+        || Reason::SessionReplaced.matches(status) && !answered
+        || status.code() == Code::InvalidArgument && !berth_proto::is_transient(status)
+}
+
+fn leader_named(status: &Status) -> Option<Address> {
+    refusal::details(status).1.get("leader")?.parse().ok()
+}
+
+fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: T) -> Option<T> {
+    (last.as_ref() != Some(&now)).then(|| last.insert(now).clone())
+}
+
+fn load() -> Option<v1::Load> {
+    let memory_used_mib = discovery::memory().ok()?.used_memory() >> 20;
+    Some(v1::Load { average: System::load_average().ok()?.one, memory_used_mib })
+}

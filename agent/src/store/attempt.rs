@@ -1,0 +1,116 @@
+//! One attempt's folder: where the agent, the supervisor and readers of output meet.
+
+use std::path::PathBuf;
+
+use berth_proto::v1;
+use prost::Message;
+
+use crate::Error;
+use crate::files::{self, Survives};
+use crate::processes::Mark;
+use crate::spool::Spool;
+
+/// All that a supervisor needs to know, but its steps.
+#[derive(Clone, PartialEq, Message)]
+pub struct Plan {
+    #[prost(message, required, tag = "1")]
+    pub assignment: v1::Assignment,
+    /// Since boot.
+    #[prost(uint64, tag = "2")]
+    pub deadline_ms: u64,
+    #[prost(fixed64, tag = "3")]
+    pub mark: u64,
+    /// The kernel's ids of the CPUs to pin tasks to. Empty on a simulated node.
+    #[prost(uint32, repeated, tag = "4")]
+    pub cpus: Vec<u32>,
+    #[prost(string, repeated, tag = "5")]
+    pub allowed_users: Vec<String>,
+}
+
+/// Where a step's output is. It is written once the step's files are open, so readers never see an older job's text.
+#[derive(Clone, PartialEq, Message)]
+pub struct Source {
+    #[prost(string, tag = "1")]
+    pub user: String,
+    /// Unset if the output is spooled.
+    #[prost(message, optional, tag = "2")]
+    pub files: Option<v1::LogFiles>,
+}
+
+#[derive(Clone)]
+pub struct AttemptFolder(pub PathBuf);
+
+impl AttemptFolder {
+    /// Present until the attempt is forgotten.
+    pub fn record(&self) -> PathBuf {
+        self.0.join("record")
+    }
+
+    pub fn plan(&self) -> PathBuf {
+        self.0.join("plan")
+    }
+
+    /// A FIFO that carries instructions. It has a reader for as long as the supervisor lives.
+    pub fn instructions(&self) -> PathBuf {
+        self.0.join("instructions")
+    }
+
+    /// A FIFO that wakes the agent.
+    pub fn news(&self) -> PathBuf {
+        self.0.join("news")
+    }
+
+    /// The supervisor's own errors.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    /// The supervisor's last word: the ending of each step that it did not start.
+    pub fn finished(&self) -> PathBuf {
+        self.0.join("finished")
+    }
+
+    /// The step with its work. It is removed once read, since an environment may hold secrets.
+    pub fn order(&self, step: u32) -> PathBuf {
+        self.0.join(format!("{step}.order"))
+    }
+
+    pub fn source(&self, step: u32) -> PathBuf {
+        self.0.join(format!("{step}.source"))
+    }
+
+    pub fn spool(&self, step: u32) -> Spool {
+        Spool::at(self.0.join(format!("{step}.spool")))
+    }
+
+    pub fn ending(&self, step: u32) -> Result<Option<v1::Ending>, Error> {
+        files::load(&self.ending_file(step))
+    }
+
+    pub fn store_ending(&self, step: u32, ending: &v1::Ending) -> Result<(), Error> {
+        files::replace(&self.ending_file(step), &ending.encode_to_vec(), Survives::PowerCut)
+    }
+
+    fn ending_file(&self, step: u32) -> PathBuf {
+        self.0.join(format!("{step}.ending"))
+    }
+
+    /// `None` if no supervisor was spawned. A plan is damaged only by a power cut, which leaves no process either.
+    pub fn mark(&self) -> Result<Option<Mark>, Error> {
+        let path = self.plan();
+        let bytes = files::if_present(std::fs::read(&path)).map_err(Error::at("read", &path))?;
+        let plan = bytes.and_then(|bytes| Plan::decode(bytes.as_slice()).ok());
+        Ok(plan.filter(|plan| plan.mark != 0).map(|plan| Mark(plan.mark)))
+    }
+
+    /// Leaves only output and endings.
+    pub fn forget(&self) -> Result<(), Error> {
+        let orders =
+            files::entries(&self.0)?.into_iter().filter(|path| path.extension().is_some_and(|end| end == "order"));
+        let own = [self.record(), self.plan(), self.instructions(), self.news()];
+        for path in own.into_iter().chain(orders) {
+            files::if_present(std::fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
+        }
+        Ok(())
+    }
+}

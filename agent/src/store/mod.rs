@@ -1,0 +1,148 @@
+//! The agent's data folder.
+//!
+//! ```text
+//! lock         held by the running agent
+//! state.json   the format, the agent's identity, the stamp of its orders, the controllers it has learnt of
+//! attempts/    a folder for each attempt that had a step, kept for a while after it has ended
+//! scripts/     running batch scripts: the only part that a job's user can reach
+//! locks/       a simulated node's GPU locks
+//! ```
+
+mod attempt;
+mod retention;
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use berth_proto::Address;
+use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::files::{self, Survives};
+use crate::keeper::{AttemptKey, Record, Stamp};
+use crate::processes::Mark;
+pub use attempt::{AttemptFolder, Plan, Source};
+pub use retention::KEPT;
+
+const FORMAT: u32 = 1;
+/// An agent that was killed a moment ago may still hold the lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct State {
+    format: u32,
+    pub machine: String,
+    pub incarnation: u64,
+    pub stamp: Stamp,
+    pub controllers: Vec<Address>,
+}
+
+pub struct Store {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    /// Locks the folder, and begins a new incarnation.
+    pub fn open(data: &Path) -> Result<(Self, State), Error> {
+        DirBuilder::new().recursive(true).mode(0o711).create(data).map_err(Error::at("make the data folder", data))?;
+        let root = fs::canonicalize(data).map_err(Error::at("find", data))?;
+        let store = Self { _lock: lock(&root)?, root };
+        let mut state = store.load_state()?;
+        state.incarnation += 1;
+        files::make_folder(&store.attempts().0, Survives::Restart)?;
+        files::make_folder(&store.locks(), Survives::Restart)?;
+        files::make_folder(&store.scripts(), Survives::Restart)?;
+        if Uid::effective().is_root() {
+            let_users_pass(&store.root)?;
+            let_users_pass(&store.scripts())?;
+        }
+        store.save_state(&state)?;
+        Ok((store, state))
+    }
+
+    fn load_state(&self) -> Result<State, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = self.state_file();
+        let Some(json) = files::if_present(fs::read(&path)).map_err(Error::at("read", &path))? else {
+            let machine = uuid::Uuid::new_v4().to_string();
+            return Ok(State { format: FORMAT, machine, incarnation: 0, stamp: Stamp::default(), controllers: vec![] });
+        };
+        match serde_json::from_slice(&json).map_err(Error::at("read", &path))? {
+            Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::at("read", &path)),
+            Versioned { format: found } => Err(Error::Format { path, found, known: FORMAT }),
+        }
+    }
+
+    pub fn save_state(&self, state: &State) -> Result<(), Error> {
+        let path = self.state_file();
+        files::replace(&path, &serde_json::to_vec_pretty(state).map_err(Error::at("write", &path))?, Survives::PowerCut)
+    }
+
+    fn state_file(&self) -> PathBuf {
+        self.root.join("state.json")
+    }
+
+    pub fn attempts(&self) -> Attempts {
+        Attempts::under(&self.root)
+    }
+
+    pub fn locks(&self) -> PathBuf {
+        self.root.join("locks")
+    }
+
+    pub fn scripts(&self) -> PathBuf {
+        self.root.join("scripts")
+    }
+}
+
+fn lock(root: &Path) -> Result<File, Error> {
+    let file = files::private().open(root.join("lock")).map_err(Error::at("write in the data folder", root))?;
+    let began = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_PATIENCE / 50),
+            Err(TryLockError::WouldBlock) => return Err(Error::Locked(root.into())),
+            Err(TryLockError::Error(cause)) => return Err(Error::at("lock", root)(cause)),
+        }
+    }
+}
+
+fn let_users_pass(folder: &Path) -> Result<(), Error> {
+    let open =
+        || fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.permissions().mode() | 0o011));
+    open().map_err(Error::at("set the mode of", folder))
+}
+
+#[derive(Clone)]
+pub struct Attempts(PathBuf);
+
+impl Attempts {
+    pub fn under(data: &Path) -> Self {
+        Self(data.join("attempts"))
+    }
+
+    pub fn folder(&self, key: AttemptKey) -> AttemptFolder {
+        AttemptFolder(self.0.join(key.to_string()))
+    }
+
+    fn folders(&self) -> Result<impl Iterator<Item = AttemptFolder> + use<>, Error> {
+        Ok(files::entries(&self.0)?.into_iter().filter(|path| path.is_dir()).map(AttemptFolder))
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>, Error> {
+        self.folders()?.filter_map(|folder| files::load(&folder.record()).transpose()).collect()
+    }
+
+    /// Those of the attempts that may still have processes.
+    pub fn marks(&self) -> Result<Vec<Mark>, Error> {
+        self.folders()?.filter_map(|folder| folder.mark().transpose()).collect()
+    }
+}

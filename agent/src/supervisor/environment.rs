@@ -1,0 +1,143 @@
+//! The variables that tasks start with.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use berth_proto::v1;
+
+use crate::account::Account;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Linux starts no program with a longer `NAME=value`. A list of thousands of nodes can pass it, and is then left out.
+const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
+
+/// The starts of names that describe one job, and so are wrong in a job that it submits.
+#[rustfmt::skip]
+const PER_JOB: [&str; 31] = [
+    "BERTH_ATTEMPT", "BERTH_CORES", "BERTH_GPUS", "BERTH_JOB_", "BERTH_LOCAL_RANK", "BERTH_NODE", "BERTH_RANK",
+    "BERTH_STEP", "BERTH_TASKS", "SLURMD_", "SLURM_ARRAY_", "SLURM_CPU", "SLURM_DISTRIBUTION", "SLURM_GPU",
+    "SLURM_GTIDS", "SLURM_JOB", "SLURM_LAUNCH_", "SLURM_LOCALID", "SLURM_MEM_", "SLURM_NNODES", "SLURM_NODE",
+    "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_PRIO_", "SLURM_PROCID", "SLURM_RESTART_COUNT", "SLURM_SRUN_", "SLURM_STEP",
+    "SLURM_TASK", "SLURM_TOPOLOGY_", "SLURM_TRES_",
+];
+
+#[derive(Clone, Default)]
+struct Variables(BTreeMap<String, OsString>);
+
+impl Variables {
+    fn set(&mut self, names: &[&str], value: impl ToString) {
+        let value = value.to_string();
+        for name in names.iter().filter(|name| name.len() + 1 + value.len() <= MAX_VARIABLE_BYTES) {
+            self.0.insert((*name).into(), value.as_str().into());
+        }
+    }
+
+    fn set_if(&mut self, names: &[&str], value: Option<impl ToString>) {
+        value.into_iter().for_each(|value| self.set(names, value));
+    }
+}
+
+pub struct Environment {
+    common: Variables,
+    first_rank: u32,
+    /// By local rank. Empty if every task sees all of the share's GPUs.
+    gpu_slices: Vec<String>,
+}
+
+impl Environment {
+    pub fn new(assignment: &v1::Assignment, order: &v1::StepOrder, work: &v1::Work, account: &Account) -> Self {
+        let own = work.environment.iter().filter(|(name, _)| !PER_JOB.iter().any(|start| name.starts_with(start)));
+        let mut common = Variables(own.map(|(name, value)| (name.clone(), value.into())).collect());
+        let (user, directory) = (OsStr::new(&account.name), OsStr::new(&work.directory));
+        let defaults = [
+            ("HOME", account.home.as_os_str()),
+            ("USER", user),
+            ("LOGNAME", user),
+            ("PATH", OsStr::new(DEFAULT_PATH)),
+            ("SLURM_SUBMIT_DIR", directory),
+        ];
+        for (name, value) in defaults {
+            common.0.entry(name.into()).or_insert_with(|| value.into());
+        }
+        common.set(&["PWD"], &work.directory);
+        let is_script = !work.script.is_empty();
+        describe_allocation(&mut common, assignment);
+        describe_step(&mut common, assignment, order, is_script);
+        let gpu_slices = if is_script { None } else { gpu_slices(assignment, order) };
+        Self { common, first_rank: order.first_rank, gpu_slices: gpu_slices.unwrap_or_default() }
+    }
+
+    pub fn search_path(&self) -> &OsStr {
+        &self.common.0["PATH"]
+    }
+
+    pub fn of_task(&self, local_rank: u32) -> BTreeMap<String, OsString> {
+        let mut variables = self.common.clone();
+        variables.set(&["BERTH_RANK", "SLURM_PROCID"], self.first_rank + local_rank);
+        variables.set(&["BERTH_LOCAL_RANK", "SLURM_LOCALID"], local_rank);
+        variables.set_if(&["CUDA_VISIBLE_DEVICES"], self.gpu_slices.get(local_rank as usize));
+        variables.0
+    }
+}
+
+fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
+    let id = assignment.id.unwrap_or_default();
+    variables.set(&["BERTH_JOB_ID", "SLURM_JOB_ID", "SLURM_JOBID"], id.allocation);
+    variables.set(&["BERTH_ATTEMPT"], id.number);
+    variables.set_if(&["SLURM_RESTART_COUNT"], (id.number > 1).then(|| id.number - 1));
+    variables.set(&["SLURM_JOB_NAME"], &assignment.name);
+    variables.set(&["SLURM_JOB_USER"], &assignment.user);
+    variables.set_if(&["SLURM_JOB_PARTITION"], Some(&assignment.partition).filter(|name| !name.is_empty()));
+    variables.set(&["BERTH_NODES", "SLURM_JOB_NODELIST", "SLURM_NODELIST"], assignment.nodes.join(","));
+    variables.set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], assignment.nodes.len());
+
+    let share = assignment.share.clone().unwrap_or_default();
+    variables.set(&["BERTH_NODE", "SLURMD_NODENAME"], &share.name);
+    variables.set(&["BERTH_CORES"], commas(&share.cores));
+    variables.set(&["SLURM_CPUS_ON_NODE"], share.cpus);
+    variables.set(&["SLURM_MEM_PER_NODE"], share.memory_mib);
+    variables.set(&["BERTH_GPUS", "CUDA_VISIBLE_DEVICES"], commas(share.gpus.iter().map(|gpu| &gpu.uuid)));
+    variables.set(&["CUDA_DEVICE_ORDER"], "PCI_BUS_ID");
+    if !share.gpus.is_empty() {
+        variables.set(&["SLURM_GPUS_ON_NODE"], share.gpus.len());
+        variables.set(&["SLURM_JOB_GPUS"], commas(share.gpus.iter().map(|gpu| gpu.index)));
+    }
+
+    let asked = assignment.resources.clone().unwrap_or_default();
+    let gpus = asked.gpus.unwrap_or_default();
+    variables.set_if(&["SLURM_CPUS_PER_TASK"], asked.cpus_per_task);
+    variables.set_if(&["SLURM_CPUS_PER_GPU"], asked.cpus_per_gpu);
+    variables.set_if(&["SLURM_NTASKS_PER_NODE"], asked.tasks_per_node);
+    variables.set_if(&["SLURM_GPUS"], gpus.total);
+    variables.set_if(&["SLURM_GPUS_PER_NODE"], gpus.per_node);
+    variables.set_if(&["SLURM_GPUS_PER_TASK"], gpus.per_task);
+}
+
+fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: &v1::StepOrder, is_script: bool) {
+    let tasks = if is_script { assignment.total_tasks } else { order.total_tasks };
+    variables.set(&["BERTH_STEP"], order.number);
+    variables.set(&["BERTH_TASKS"], tasks);
+    // Programs take SLURM_NTASKS to mean that they are one of several tasks. A script has it only if it named a count.
+    let counted = assignment.resources.as_ref().is_some_and(|asked| asked.tasks.or(asked.tasks_per_node).is_some());
+    variables.set_if(&["SLURM_NTASKS", "SLURM_NPROCS"], (counted || !is_script).then_some(tasks));
+    variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.number));
+    let here = |node: &String| assignment.share.as_ref().is_some_and(|share| share.name == *node);
+    let position = assignment.nodes.iter().position(here).filter(|_| order.first_rank > 0);
+    variables.set(&["SLURM_NODEID"], position.unwrap_or(0));
+}
+
+fn gpu_slices(assignment: &v1::Assignment, order: &v1::StepOrder) -> Option<Vec<String>> {
+    let (share, asked) = (assignment.share.as_ref()?, assignment.resources.as_ref()?.gpus.as_ref()?);
+    let each = asked.per_task.filter(|&each| each > 0)?;
+    if order.tasks != share.tasks || order.total_tasks != assignment.total_tasks {
+        return None;
+    }
+    // A whole node may bring GPUs of other types.
+    let suitable =
+        share.gpus.iter().filter(|gpu| asked.r#type.is_empty() || gpu.r#type.eq_ignore_ascii_case(&asked.r#type));
+    Some(suitable.map(|gpu| &gpu.uuid).collect::<Vec<_>>().chunks(each as usize).map(commas).collect())
+}
+
+fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    berth_proto::convert::texts(items).join(",")
+}

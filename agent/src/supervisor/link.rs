@@ -1,0 +1,56 @@
+//! What an agent and a supervisor say over the attempt's two FIFOs, which are the supervisor's stdin and stdout.
+//!
+//! Neither needs the disk to have room, so a job that has filled it can still be stopped.
+
+use std::io;
+use std::time::Duration;
+
+use nix::unistd::{read, write};
+
+use crate::keeper::Instruction;
+
+/// Far below `PIPE_BUF`, so each is written whole or not at all.
+const INSTRUCTION_BYTES: usize = 9;
+
+/// One byte from the supervisor. It only says where to look, so none is missed when the FIFO is full.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum News {
+    Ending = b'e',
+    Output = b'o',
+}
+
+impl News {
+    pub fn send(self) {
+        let _ = write(io::stdout(), &[self as u8]);
+    }
+}
+
+pub fn encode(instruction: Instruction) -> Vec<u8> {
+    let (kind, value) = match instruction {
+        Instruction::Start(step) => (b's', step.into()),
+        Instruction::Stop(step) => (b'k', step.into()),
+        Instruction::StopAll => (b'a', 0),
+        Instruction::Deadline(deadline) => (b'd', deadline.as_millis() as u64),
+    };
+    [&[kind][..], &u64::to_le_bytes(value)].concat()
+}
+
+/// All that have arrived.
+pub fn instructions() -> Vec<Instruction> {
+    let mut all = Vec::new();
+    let mut message = [0; INSTRUCTION_BYTES];
+    while read(io::stdin(), &mut message) == Ok(INSTRUCTION_BYTES) {
+        let [kind, value @ ..] = message;
+        let value = u64::from_le_bytes(value);
+        all.extend(match kind {
+            b's' => Some(Instruction::Start(value as u32)),
+            b'k' => Some(Instruction::Stop(value as u32)),
+            b'a' => Some(Instruction::StopAll),
+            b'd' => Some(Instruction::Deadline(Duration::from_millis(value))),
+            // A newer agent may know more.
+            _ => None,
+        });
+    }
+    all
+}

@@ -1,0 +1,258 @@
+//! The supervisor: one process for each attempt, which holds its GPU locks and keeps its deadline without the agent.
+//!
+//! It forks a [shepherd](step) for each step. Both are subreapers, so each process of a job has a known step however
+//! it detaches, and each of the two clears up if the other is killed. Whatever may block on a user's files or on the
+//! user database is left to the shepherds.
+
+mod environment;
+mod inheritance;
+pub mod link;
+mod step;
+mod streams;
+mod tasks;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{self, ExitCode};
+use std::time::Duration;
+
+use berth_proto::v1::{self, ending::Cause};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SIGKILL, SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{ForkResult, Pid, fork};
+use prost::Message;
+
+use crate::files::{self, Survives};
+use crate::keeper::{Instruction, never_ran};
+use crate::store::{AttemptFolder, Plan};
+use crate::{Error, clock, processes};
+use link::News;
+
+/// A shepherd that has not finished this long after its grace is killed.
+const SHEPHERD_PATIENCE: Duration = Duration::from_secs(3);
+const KILL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// What a supervisor and its shepherds share.
+struct Job {
+    folder: AttemptFolder,
+    /// Where a batch script is put for its user.
+    script: PathBuf,
+    plan: Plan,
+}
+
+impl Job {
+    fn grace(&self) -> Duration {
+        Duration::from_millis(self.plan.assignment.grace_ms)
+    }
+}
+
+/// The body of a supervisor process. Call it before any thread is started.
+///
+/// The agent passes the attempt's folder, a path for its script, and the descriptors of its GPU locks.
+pub fn supervise(arguments: Vec<OsString>) -> ExitCode {
+    let [folder, script, locks @ ..] = arguments.as_slice() else {
+        eprintln!("this command is for Berth's agent, which gives it its arguments");
+        return ExitCode::from(2);
+    };
+    match run(AttemptFolder(folder.into()), script.into(), locks) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(), Error> {
+    let path = folder.plan();
+    let plan: Plan = files::load(&path)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
+    let locks = inheritance::keep_only(locks)?;
+    prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
+    let deadline = Duration::from_millis(plan.deadline_ms);
+    let job = Job { folder, script, plan };
+    let supervisor = Supervisor { job: &job, deadline, closure: None, seen: BTreeSet::new(), steps: BTreeMap::new() };
+    let closure = never_ran(supervisor.run()?, "");
+    locks.into_iter().for_each(crate::gate::GpuLock::leave_clean);
+    files::replace(&job.folder.finished(), &closure.encode_to_vec(), Survives::Restart)?;
+    News::Ending.send();
+    Ok(())
+}
+
+/// Blocks the signals, and gives a descriptor from which to read them.
+fn signal_queue(signals: &[Signal]) -> Result<SignalFd, Error> {
+    let set: SigSet = signals.iter().copied().collect();
+    let queue =
+        set.thread_block().and_then(|()| SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC));
+    queue.map_err(Error::system("wait for signals"))
+}
+
+struct Supervisor<'a> {
+    job: &'a Job,
+    deadline: Duration,
+    /// Set once nothing more may start.
+    closure: Option<Cause>,
+    seen: BTreeSet<u32>,
+    steps: BTreeMap<u32, RunningStep>,
+}
+
+struct RunningStep {
+    /// `None` once it has died without storing an ending.
+    shepherd: Option<Pid>,
+    stopped: Option<(Cause, Duration)>,
+}
+
+impl Supervisor<'_> {
+    /// Returns when no process is left. After an error the shepherds kill their tasks, and the agent checks.
+    fn run(mut self) -> Result<Cause, Error> {
+        // A shepherd must not die of an order that comes before it listens.
+        let signals = signal_queue(&[Signal::SIGCHLD, step::STOP, step::DEADLINE])?;
+        loop {
+            while let Ok(Some(_)) = signals.read_signal() {}
+            self.reap();
+            self.follow(&link::instructions())?;
+            self.end_orphaned_steps()?;
+            if let Some(cause) = self.closure.filter(|_| self.steps.is_empty()) {
+                return Ok(cause);
+            }
+            let wake = self.enforce_stops();
+            let stdin = io::stdin();
+            let mut events = [stdin.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let _ = poll(&mut events, clock::timeout_until(wake));
+        }
+    }
+
+    fn follow(&mut self, instructions: &[Instruction]) -> Result<(), Error> {
+        // Stops and deadlines go first, so that no step starts only to be stopped.
+        for instruction in instructions {
+            match *instruction {
+                Instruction::Deadline(deadline) => self.deadline = deadline,
+                Instruction::StopAll => self.close(Cause::Stopped),
+                Instruction::Stop(number) if self.seen.insert(number) => {
+                    self.end(number, &never_ran(Cause::Stopped, ""))?
+                }
+                Instruction::Stop(number) => {
+                    self.steps.get_mut(&number).into_iter().for_each(|step| step.stop(Cause::Stopped))
+                }
+                Instruction::Start(_) => {}
+            }
+        }
+        if clock::since_boot() >= self.deadline {
+            self.close(Cause::Deadline);
+        }
+        for instruction in instructions {
+            if let Instruction::Start(number) = *instruction
+                && self.seen.insert(number)
+            {
+                self.start(number)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, cause: Cause) {
+        // The controller's order to stop at the limit may be read just before the clock is.
+        let cause =
+            *self.closure.get_or_insert(if clock::since_boot() >= self.deadline { Cause::Deadline } else { cause });
+        self.steps.values_mut().for_each(|step| step.stop(cause));
+    }
+
+    fn start(&mut self, number: u32) -> Result<(), Error> {
+        if let Some(cause) = self.closure {
+            return self.end(number, &never_ran(cause, ""));
+        }
+        let supervisor = Pid::this();
+        // SAFETY: this process has one thread, so the child may do anything.
+        match unsafe { fork() } {
+            Ok(ForkResult::Child) => {
+                let shepherded = step::shepherd(self.job, number, supervisor);
+                process::exit(shepherded.inspect_err(|error| eprintln!("step {number}: {error}")).is_err().into())
+            }
+            Ok(ForkResult::Parent { child }) => {
+                self.steps.insert(number, RunningStep { shepherd: Some(child), stopped: None });
+                Ok(())
+            }
+            Err(cause) => self.end(number, &never_ran(Cause::NodeFault, format!("cannot start a process: {cause}"))),
+        }
+    }
+
+    fn end(&mut self, number: u32, ending: &v1::Ending) -> Result<(), Error> {
+        if self.job.folder.ending(number)?.is_none() {
+            self.job.folder.store_ending(number, ending)?;
+            News::Ending.send();
+        }
+        self.ended(number);
+        Ok(())
+    }
+
+    fn ended(&mut self, number: u32) {
+        self.steps.remove(&number);
+        if number == 0 {
+            self.close(Cause::Stopped);
+        }
+    }
+
+    fn reap(&mut self) {
+        for (pid, status) in processes::reap().children {
+            match self.steps.iter_mut().find(|(_, step)| step.shepherd == Some(pid)) {
+                Some((&number, _)) if status.success() => self.ended(number),
+                Some((_, step)) => step.shepherd = None,
+                None => {}
+            }
+        }
+    }
+
+    /// A dead shepherd's tasks are now this process's children. Its step ends once they are dead too.
+    fn end_orphaned_steps(&mut self) -> Result<(), Error> {
+        let orphaned = self.steps.iter().filter(|(_, step)| step.shepherd.is_none());
+        let orphaned: Vec<_> = orphaned.map(|(number, step)| (*number, step.stopped)).collect();
+        if orphaned.is_empty() {
+            return Ok(());
+        }
+        let shepherds: Vec<_> = self.steps.values().filter_map(|step| step.shepherd).collect();
+        let strays = processes::descendants(Pid::this(), &shepherds).map_err(Error::system("list processes"))?;
+        processes::signal(&strays, SIGKILL);
+        // One that forks and exits in a loop can slip through a listing, but not past its subreaper.
+        if !strays.is_empty() || shepherds.is_empty() && !processes::reap().none_left {
+            return Ok(());
+        }
+        for (number, stopped) in orphaned {
+            let ending = match stopped {
+                Some((cause, _)) => never_ran(cause, ""),
+                None => never_ran(Cause::NodeFault, "the process that watched its tasks was killed, or failed"),
+            };
+            self.end(number, &v1::Ending { ran: true, ..ending })?;
+        }
+        Ok(())
+    }
+
+    /// Kills shepherds that are stuck, and says when to look again.
+    fn enforce_stops(&self) -> Duration {
+        let now = clock::since_boot();
+        let mut wake = if self.closure.is_none() { self.deadline } else { Duration::MAX };
+        for step in self.steps.values() {
+            let overdue_at = step.stopped.map_or(Duration::MAX, |(_, at)| at + self.job.grace() + SHEPHERD_PATIENCE);
+            wake = wake.min(match step.shepherd {
+                Some(_) if now < overdue_at => overdue_at,
+                stuck => {
+                    processes::signal(stuck.as_slice(), SIGKILL);
+                    now + KILL_INTERVAL
+                }
+            });
+        }
+        wake
+    }
+}
+
+impl RunningStep {
+    fn stop(&mut self, cause: Cause) {
+        if let (Some(shepherd), None) = (self.shepherd, self.stopped) {
+            self.stopped = Some((cause, clock::since_boot()));
+            processes::signal(&[shepherd], if cause == Cause::Deadline { step::DEADLINE } else { step::STOP });
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The shepherd: the parent of one step's tasks, which ends only when all that they started is dead.
+//!
+//! It shares the supervisor's GPU locks, so they stay held while it clears up after a supervisor that was killed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use berth_ledger::Exit;
+use berth_proto::v1::{self, ending::Cause};
+use nix::sys::prctl;
+use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGTERM};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, dup2_stdin};
+
+use super::link::News;
+use super::streams::Streams;
+use super::{Job, KILL_INTERVAL, signal_queue, tasks};
+use crate::keeper::never_ran;
+use crate::{Error, clock, files, processes};
+
+pub const STOP: Signal = Signal::SIGUSR1;
+pub const DEADLINE: Signal = Signal::SIGUSR2;
+
+/// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
+const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+
+/// Success means that the step has an ending on disk, and no process.
+pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
+    // The agent tells that the supervisor lives by the reader of its instructions.
+    File::open("/dev/null").and_then(|null| Ok(dup2_stdin(null)?)).map_err(Error::system("open /dev/null"))?;
+    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP, DEADLINE])?;
+    prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
+    prctl::set_pdeathsig(SIGHUP).map_err(Error::system("watch the supervisor"))?;
+
+    let path = job.folder.order(number);
+    let order: v1::StepOrder =
+        files::load(&path)?.ok_or_else(|| Error::at("read", &path)(std::io::ErrorKind::NotFound))?;
+    fs::remove_file(&path).map_err(Error::at("remove", &path))?;
+    let mut flock =
+        Flock { job, supervisor, signals, tasks: BTreeSet::new(), exits: vec![], cut_short: None, kill_at: None };
+    let mut streams = Streams::default();
+    if let Err(failure) = tasks::start(job, &order, &mut streams, |task| flock.tasks.extend([task])) {
+        flock.cut_short(failure, Duration::ZERO);
+    }
+    let ending = flock.watch(&mut streams);
+    if order.work.is_some_and(|work| !work.script.is_empty()) {
+        let _ = fs::remove_file(&job.script);
+    }
+    job.folder.store_ending(number, &ending)?;
+    News::Ending.send();
+    Ok(())
+}
+
+struct Flock<'a> {
+    job: &'a Job,
+    supervisor: Pid,
+    signals: SignalFd,
+    tasks: BTreeSet<Pid>,
+    exits: Vec<Exit>,
+    /// Why the tasks did not end by themselves.
+    cut_short: Option<v1::Ending>,
+    kill_at: Option<Duration>,
+}
+
+impl Flock<'_> {
+    fn watch(mut self, streams: &mut Streams) -> v1::Ending {
+        let ran = !self.tasks.is_empty();
+        loop {
+            // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
+            // that had ended already keeps its own status.
+            let queued = std::iter::from_fn(|| self.signals.read_signal().ok().flatten());
+            let signals: Vec<_> = queued.filter_map(|info| Signal::try_from(info.ssi_signo as i32).ok()).collect();
+            let reaped = processes::reap();
+            let ended = reaped.children.into_iter().filter(|(pid, _)| self.tasks.remove(pid));
+            self.exits.extend(ended.map(|(_, status)| exit(status)));
+            self.obey(&signals);
+            if reaped.none_left {
+                break;
+            }
+            if self.tasks.is_empty() && self.kill_at.is_none() {
+                self.terminate(LEFTOVER_GRACE.min(self.job.grace()));
+            }
+            let wake = self.kill_if_due();
+            if let Err(cause) = streams.pump(self.signals.as_fd(), wake) {
+                self.cut_short(spool_failure(&cause), Duration::ZERO);
+            }
+        }
+        if let Err(cause) = streams.drain() {
+            self.cut_short.get_or_insert(spool_failure(&cause));
+        }
+        let ending = self.cut_short.unwrap_or_else(|| never_ran(Cause::Exited, ""));
+        v1::Ending { exit: ending.exit.or(Exit::worst(self.exits).map(Into::into)), ran, ..ending }
+    }
+
+    fn obey(&mut self, signals: &[Signal]) {
+        let lost = |why| never_ran(Cause::NodeFault, why);
+        if Pid::parent() != self.supervisor && !self.tasks.is_empty() {
+            self.cut_short(lost("its supervisor was killed"), Duration::ZERO);
+        }
+        for &signal in signals {
+            match signal {
+                _ if self.tasks.is_empty() => {}
+                STOP => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
+                DEADLINE => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
+                SIGHUP | SIGINT | SIGTERM => self.cut_short(lost("it was told to end by its node"), self.job.grace()),
+                _ => {}
+            }
+        }
+    }
+
+    fn cut_short(&mut self, ending: v1::Ending, grace: Duration) {
+        self.cut_short.get_or_insert(ending);
+        self.terminate(grace);
+    }
+
+    fn terminate(&mut self, grace: Duration) {
+        if self.kill_at.is_none() && !grace.is_zero() {
+            // A stopped process acts on SIGTERM only once it is continued.
+            signal_all(&[SIGTERM, SIGCONT]);
+        }
+        self.kill_at = Some(self.kill_at.unwrap_or(Duration::MAX).min(clock::since_boot() + grace));
+    }
+
+    /// Says when to look again.
+    fn kill_if_due(&self) -> Duration {
+        let (now, kill_at) = (clock::since_boot(), self.kill_at.unwrap_or(Duration::MAX));
+        if now < kill_at {
+            return kill_at;
+        }
+        signal_all(&[SIGKILL]);
+        now + KILL_INTERVAL
+    }
+}
+
+/// Whatever this misses is found on a later round, since the step cannot end before it.
+fn signal_all(signals: &[Signal]) {
+    let all = processes::descendants(Pid::this(), &[]).unwrap_or_default();
+    signals.iter().for_each(|&signal| processes::signal(&all, signal));
+}
+
+fn spool_failure(cause: &std::io::Error) -> v1::Ending {
+    never_ran(Cause::NodeFault, format!("cannot spool its output: {cause}"))
+}
+
+fn exit(status: ExitStatus) -> Exit {
+    status.signal().map_or(Exit::Code(status.code().unwrap_or_default() as u8), |signal| Exit::Signal(signal as u8))
+}

@@ -1,0 +1,117 @@
+//! From the tasks' pipes into the step's spool.
+
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::link::News;
+use crate::clock;
+use crate::spool::{Stream, Writer};
+
+const READ_BYTES: usize = 64 << 10;
+/// Linux lets a pipe grow to 1 MiB. A process outside the job that keeps filling one must not hold up the ending.
+const MOST_READS_TO_DRAIN: usize = 32;
+/// How long the start of a line waits for its end, when other tasks could write in between.
+const LINE_PATIENCE: Duration = Duration::from_millis(200);
+/// How often a full spool is checked for room.
+const FULL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A batch script, which writes straight to its files, has neither spool nor pipes.
+#[derive(Default)]
+pub struct Streams {
+    spool: Option<Writer>,
+    keep_lines_whole: bool,
+    pipes: Vec<Pipe>,
+}
+
+struct Pipe {
+    reader: PipeReader,
+    stream: Stream,
+    open: bool,
+    held: Vec<u8>,
+    held_until: Duration,
+}
+
+impl Streams {
+    pub fn spooled(spool: Writer, tasks: u32) -> Self {
+        Self { spool: Some(spool), keep_lines_whole: tasks > 1, pipes: Vec::new() }
+    }
+
+    pub fn pipe(&mut self, stream: Stream) -> io::Result<PipeWriter> {
+        let (reader, writer) = io::pipe()?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        self.pipes.push(Pipe { reader, stream, open: true, held: Vec::new(), held_until: Duration::MAX });
+        Ok(writer)
+    }
+
+    /// Waits for output, for `other` or until `wake`, and spools what has come. A full spool leaves tasks blocked.
+    pub fn pump(&mut self, other: BorrowedFd, wake: Duration) -> io::Result<()> {
+        let full = self.spool.as_mut().is_some_and(|spool| !spool.has_room());
+        let (pipes, due) = match full {
+            true => (&[][..], clock::since_boot() + FULL_INTERVAL),
+            false => (&self.pipes[..], self.pipes.iter().map(|pipe| pipe.held_until).min().unwrap_or(Duration::MAX)),
+        };
+        let descriptors = pipes.iter().map(|pipe| pipe.reader.as_fd()).chain([other]);
+        let mut events: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let _ = poll(&mut events, clock::timeout_until(wake.min(due)));
+        let ready: Vec<_> = events[..pipes.len()].iter().map(|event| event.any() == Some(true)).collect();
+        self.spool_each(&ready, 1, self.keep_lines_whole)
+    }
+
+    /// Spools all that dead tasks have left in their pipes, even past the spool's cap.
+    pub fn drain(&mut self) -> io::Result<()> {
+        self.spool_each(&vec![true; self.pipes.len()], MOST_READS_TO_DRAIN, false)
+    }
+
+    fn spool_each(&mut self, ready: &[bool], reads: usize, hold: bool) -> io::Result<()> {
+        let Some(mut spool) = self.spool.take() else { return Ok(()) };
+        let now = clock::since_boot();
+        let mut pipes = std::mem::take(&mut self.pipes);
+        let mut any = false;
+        for (pipe, &ready) in pipes.iter_mut().zip(ready) {
+            if ready {
+                pipe.fill(reads);
+            }
+            let bytes = pipe.take(now, hold);
+            spool.append(pipe.stream, &bytes)?;
+            any |= !bytes.is_empty();
+        }
+        if any {
+            News::Output.send();
+        }
+        pipes.retain(|pipe| pipe.open);
+        // After an error both are gone, so the failure is told once.
+        (self.spool, self.pipes) = (Some(spool), pipes);
+        Ok(())
+    }
+}
+
+impl Pipe {
+    fn fill(&mut self, reads: usize) {
+        let mut buffer = [0; READ_BYTES];
+        for _ in 0..reads {
+            match self.reader.read(&mut buffer) {
+                Ok(0) => return self.open = false,
+                Ok(count) => self.held.extend_from_slice(&buffer[..count]),
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn take(&mut self, now: Duration, hold: bool) -> Vec<u8> {
+        let whole_lines = self.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let waited_enough = whole_lines == 0 && now >= self.held_until;
+        let keep_rest = hold && self.open && !waited_enough && self.held.len() - whole_lines < READ_BYTES;
+        let rest = if keep_rest { self.held.split_off(whole_lines) } else { Vec::new() };
+        let taken = std::mem::replace(&mut self.held, rest);
+        if self.held.is_empty() {
+            self.held_until = Duration::MAX;
+        } else if !taken.is_empty() || self.held_until == Duration::MAX {
+            self.held_until = now + LINE_PATIENCE;
+        }
+        taken
+    }
+}
