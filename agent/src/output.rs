@@ -68,7 +68,7 @@ struct Reading {
 
 impl Reading {
     async fn send_all(&mut self, sink: &mpsc::Sender<v1::Output>) -> io::Result<()> {
-        let mut orders_due = Some(Instant::now() + ORDERS_PATIENCE).filter(|_| !self.folder.0.exists());
+        let mut orders_due = Some(Instant::now() + ORDERS_PATIENCE);
         let mut origin = None;
         loop {
             // The ending is looked for first: all that was written before it is then read below.

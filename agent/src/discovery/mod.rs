@@ -1,6 +1,6 @@
 //! What this machine has.
 
-mod cores;
+pub mod cores;
 mod driver;
 mod gpus;
 #[cfg(test)]

@@ -255,8 +255,7 @@ impl Attempt {
     /// When it next needs an advance, even without news.
     pub fn due(&self, now: Duration) -> Option<Duration> {
         match &self.phase {
-            Phase::Unlaunched(Some(gate)) if gate.next_try > now => Some(gate.next_try.min(self.deadline)),
-            Phase::Unlaunched(_) => Some(self.deadline),
+            Phase::Unlaunched(gate) => gate.and_then(|gate| gate.due(now)).into_iter().chain([self.deadline]).min(),
             Phase::Sweeping => Some(now + SWEEP_INTERVAL),
             Phase::Supervised { .. } | Phase::Released { .. } => None,
         }

@@ -14,7 +14,13 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy)]
 pub struct AtGate {
     give_up: Duration,
-    pub next_try: Duration,
+    next_try: Duration,
+}
+
+impl AtGate {
+    pub fn due(self, now: Duration) -> Option<Duration> {
+        [self.next_try, self.give_up].into_iter().filter(|&time| time > now).min()
+    }
 }
 
 /// Why an attempt cannot have its devices.
@@ -76,14 +82,11 @@ impl Attempt {
             None => {
                 let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), &gpus));
                 let Some((gpu, reason)) = faults.first_key_value() else { return Poll::Ready(Ok(())) };
+                self.phase = Phase::Unlaunched(Some(AtGate { next_try: now + RETRY_INTERVAL, ..gate }));
                 Obstacle { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
             }
         };
-        if now >= gate.give_up {
-            return Poll::Ready(Err(obstacle));
-        }
-        self.phase = Phase::Unlaunched(Some(AtGate { next_try: now + RETRY_INTERVAL, ..gate }));
-        Poll::Pending
+        if now >= gate.give_up { Poll::Ready(Err(obstacle)) } else { Poll::Pending }
     }
 
     fn launch(&mut self, machine: &mut impl Machine) {

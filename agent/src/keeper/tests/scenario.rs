@@ -1,0 +1,195 @@
+//! A keeper on a machine that is only data, with a clock that the test moves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::task::Poll;
+use std::time::Duration;
+
+use berth_proto::v1::{self, ending::Cause};
+
+use crate::keeper::*;
+
+#[derive(Default)]
+pub struct Fake {
+    pub disk_full: bool,
+    pub stamp: Stamp,
+    pub records: BTreeMap<AttemptKey, Record>,
+    pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
+    pub busy: GpuFaults,
+    pub claims: BTreeSet<Claimant>,
+    pub launches: Vec<u64>,
+    pub told: Vec<(u64, Instruction)>,
+    pub supervisors: BTreeMap<AttemptKey, Supervision>,
+    pub unkillable: bool,
+}
+
+impl Fake {
+    fn write(&self) -> Result<(), String> {
+        if self.disk_full { Err("the disk is full".into()) } else { Ok(()) }
+    }
+}
+
+impl Machine for Fake {
+    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+        self.write().map(|()| self.stamp = stamp)
+    }
+
+    fn store_record(&mut self, record: &Record) -> Result<(), String> {
+        assert!(record.assignment.steps.iter().all(|step| step.work.is_none()), "work is kept out of records");
+        self.write().map(|()| self.records.extend([(record.key(), record.clone())]))
+    }
+
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+        self.write().map(|()| self.endings.extend([((attempt, step), ending.clone())]))
+    }
+
+    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+        Ok(self.endings.get(&(attempt, step)).cloned())
+    }
+
+    fn forget(&mut self, attempt: AttemptKey) {
+        self.records.remove(&attempt);
+    }
+
+    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+        let mut faults = self.busy.clone();
+        faults.retain(|gpu, _| gpus.contains(gpu));
+        self.claims.extend(faults.is_empty().then(|| claimant.clone()));
+        Poll::Ready(faults)
+    }
+
+    fn unclaim(&mut self, claimant: &Claimant) {
+        self.claims.remove(claimant);
+    }
+
+    fn stage(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+        assert!(step.work.is_some());
+        self.write()
+    }
+
+    fn launch(&mut self, record: &Record) -> Result<(), String> {
+        assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
+        let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
+        assert_eq!(self.claims.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
+        self.launches.push(record.key().allocation);
+        self.supervisors.insert(record.key(), Supervision::Running);
+        Ok(())
+    }
+
+    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+        if let Instruction::Start(number) = instruction {
+            let recorded = &self.records[&attempt].assignment.steps;
+            assert!(recorded.iter().any(|step| step.number == number), "a step is on disk before it starts");
+        }
+        self.told.push((attempt.allocation, instruction));
+        Ok(())
+    }
+
+    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
+        self.supervisors.get(&attempt).cloned().unwrap_or(Supervision::Lost)
+    }
+
+    fn sweep(&mut self, _: AttemptKey) -> bool {
+        !self.unkillable
+    }
+}
+
+pub struct Scenario {
+    pub keeper: Keeper,
+    pub machine: Fake,
+    pub now: Duration,
+}
+
+impl Scenario {
+    pub fn new() -> Self {
+        let (mut machine, now) = (Fake::default(), Duration::from_secs(1000));
+        Self { keeper: Keeper::restore(Stamp::default(), [], now, &mut machine), machine, now }
+    }
+
+    pub fn order<const N: usize>(&mut self, index: u64, assignments: [v1::Assignment; N]) {
+        self.follow(v1::Orders { epoch: 1, index, assignments: assignments.into() }, Duration::ZERO);
+    }
+
+    pub fn follow(&mut self, orders: v1::Orders, delay: Duration) {
+        self.keeper.follow(orders, self.now - delay, &mut self.machine);
+        self.wait(Duration::ZERO);
+    }
+
+    /// Advances only when the keeper asks for it, and at the end.
+    pub fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        loop {
+            let due = self.keeper.advance(self.now, &mut self.machine);
+            assert!(due > self.now, "the keeper would spin");
+            if self.now == end {
+                return;
+            }
+            self.now = due.min(end);
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.machine.claims.clear();
+        self.machine.told.clear();
+        self.keeper = Keeper::restore(
+            self.machine.stamp,
+            self.machine.records.clone().into_values(),
+            self.now,
+            &mut self.machine,
+        );
+        self.wait(Duration::ZERO);
+    }
+
+    pub fn exit(&mut self, allocation: u64, step: u32) {
+        self.machine.endings.insert((key(allocation), step), v1::Ending { ran: true, ..never_ran(Cause::Exited, "") });
+        self.wait(Duration::ZERO);
+    }
+
+    pub fn finish(&mut self, allocation: u64) {
+        self.machine.supervisors.insert(key(allocation), Supervision::Finished(never_ran(Cause::Stopped, "")));
+        self.exit(allocation, 0);
+    }
+
+    /// Such as `7 released [0 Exited ran]`.
+    pub fn report(&self) -> Vec<String> {
+        let step = |step: &v1::attempt_report::StepReport| match &step.ending {
+            Some(ending) => format!("{} {:?}{}", step.number, ending.cause(), if ending.ran { " ran" } else { "" }),
+            None => step.number.to_string(),
+        };
+        let attempt = |attempt: v1::AttemptReport| {
+            let steps: Vec<_> = attempt.steps.iter().map(step).collect();
+            let state = if attempt.released { "released" } else { "held" };
+            format!("{} {state} [{}]", attempt.id.unwrap().allocation, steps.join(", "))
+        };
+        self.keeper.report().attempts.into_iter().map(attempt).collect()
+    }
+}
+
+pub fn key(allocation: u64) -> AttemptKey {
+    AttemptKey { epoch: 1, allocation, number: 1 }
+}
+
+/// For a minute, on a core of its own.
+pub fn assignment(allocation: u64, steps: &[u32]) -> v1::Assignment {
+    let step = |&number: &u32| v1::StepOrder { number, work: Some(v1::Work::default()), ..Default::default() };
+    v1::Assignment {
+        id: Some(v1::AttemptId { epoch: 1, allocation, number: 1 }),
+        share: Some(v1::Share { cores: vec![allocation as u32], ..Default::default() }),
+        remaining_ms: 60_000,
+        grace_ms: 10_000,
+        steps: steps.iter().map(step).collect(),
+        ..Default::default()
+    }
+}
+
+pub fn job(allocation: u64) -> v1::Assignment {
+    assignment(allocation, &[0])
+}
+
+pub fn stopped(assignment: v1::Assignment) -> v1::Assignment {
+    v1::Assignment { stop: true, ..assignment }
+}
+
+pub fn on_gpu(gpu: &str, mut assignment: v1::Assignment) -> v1::Assignment {
+    assignment.share.as_mut().unwrap().gpus.push(v1::HeldGpu { uuid: gpu.into(), ..Default::default() });
+    assignment
+}

@@ -1,0 +1,24 @@
+mod bench;
+mod endings;
+mod gate;
+mod session;
+mod spool;
+mod store;
+mod tasks;
+
+use std::time::{Duration, Instant};
+
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

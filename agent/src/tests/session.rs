@@ -1,0 +1,243 @@
+//! The whole agent, against controllers that the test plays on loopback.
+
+use std::fs;
+
+use berth_nvml_stand_in::{Driver as Gpus, StandIn, code};
+use berth_proto::refusal::Reason;
+use berth_proto::v1::agents_server::{Agents, AgentsServer};
+use berth_proto::v1::{self, output::Content};
+use berth_proto::{Address, CONTROLLER_DNS_NAME, Credentials};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{TcpListenerStream, UnboundedReceiverStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::PATIENCE;
+use super::bench::{own_name, supervisor_command};
+use crate::{Error, NodeSource, RealNode, Settings};
+
+struct Site {
+    folder: TempDir,
+    ca: CertifiedIssuer<'static, KeyPair>,
+    library: StandIn,
+}
+
+impl Site {
+    fn new() -> Self {
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let folder = TempDir::new().unwrap();
+        let library = StandIn::install(folder.path(), &Gpus::with_gpus(1)).unwrap();
+        Self { folder, ca: CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap(), library }
+    }
+
+    fn credentials(&self, role: &str) -> Credentials {
+        let (mut subject, key) =
+            (CertificateParams::new([CONTROLLER_DNS_NAME.into()]).unwrap(), KeyPair::generate().unwrap());
+        subject.distinguished_name.push(DnType::CommonName, "gpu01");
+        subject.distinguished_name.push(DnType::OrganizationalUnitName, role);
+        let pems = [
+            ("ca", self.ca.pem()),
+            ("cert", subject.signed_by(&key, &self.ca).unwrap().pem()),
+            ("key", key.serialize_pem()),
+        ];
+        let [ca, cert, key] = pems.map(|(name, pem)| {
+            let path = self.folder.path().join(name);
+            fs::write(&path, pem).map(|()| path).unwrap()
+        });
+        Credentials::load(&ca, &cert, &key).unwrap()
+    }
+
+    fn settings(&self, controller: &Address) -> Settings {
+        let (nvml_library, lock_directory) =
+            (Some(self.library.library().into()), Some(self.folder.path().join("locks")));
+        Settings {
+            data: self.folder.path().join("data"),
+            controllers: vec![controller.clone()],
+            credentials: self.credentials("agent"),
+            node: NodeSource::Real(RealNode { nvml_library, lock_directory, ..RealNode::default() }),
+            allowed_users: vec![own_name()],
+            supervisor: supervisor_command(),
+        }
+    }
+
+    async fn controller(&self) -> Controller {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string().parse().unwrap();
+        let ((sessions_in, sessions), (outputs_in, outputs)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let mut server =
+            tonic::transport::Server::builder().tls_config(self.credentials("controller").server_tls()).unwrap();
+        let routes = server.add_service(AgentsServer::new(Relay { sessions: sessions_in, outputs: outputs_in }));
+        tokio::spawn(routes.serve_with_incoming(TcpListenerStream::new(listener)));
+        Controller { address, sessions, outputs }
+    }
+}
+
+struct Controller {
+    address: Address,
+    sessions: mpsc::UnboundedReceiver<Session>,
+    outputs: mpsc::UnboundedReceiver<Vec<v1::OutputPiece>>,
+}
+
+impl Controller {
+    async fn accept(&mut self) -> (Session, v1::Heartbeat) {
+        let mut session = self.sessions.recv().await.unwrap();
+        let first = session.heartbeats.message().await.unwrap().unwrap();
+        (session, first)
+    }
+}
+
+struct Session {
+    heartbeats: Streaming<v1::Heartbeat>,
+    replies: mpsc::UnboundedSender<Result<v1::Reply, Status>>,
+}
+
+impl Session {
+    fn send(&self, reply: Result<v1::Reply, Status>) {
+        self.replies.send(reply).unwrap();
+    }
+
+    /// Answers heartbeats until one has what is wanted.
+    async fn until<T>(&mut self, wanted: impl Fn(v1::Heartbeat) -> Option<T>) -> T {
+        loop {
+            let heartbeat = self.heartbeats.message().await.unwrap().unwrap();
+            self.send(Ok(v1::Reply { answers: heartbeat.sequence, ..Default::default() }));
+            if let Some(found) = wanted(heartbeat) {
+                return found;
+            }
+        }
+    }
+}
+
+struct Relay {
+    sessions: mpsc::UnboundedSender<Session>,
+    outputs: mpsc::UnboundedSender<Vec<v1::OutputPiece>>,
+}
+
+#[tonic::async_trait]
+impl Agents for Relay {
+    type SessionStream = UnboundedReceiverStream<Result<v1::Reply, Status>>;
+
+    async fn session(&self, call: Request<Streaming<v1::Heartbeat>>) -> Result<Response<Self::SessionStream>, Status> {
+        let (replies, stream) = mpsc::unbounded_channel();
+        let _ = self.sessions.send(Session { heartbeats: call.into_inner(), replies });
+        Ok(Response::new(stream.into()))
+    }
+
+    async fn send_output(
+        &self,
+        call: Request<Streaming<v1::OutputPiece>>,
+    ) -> Result<Response<v1::SendOutputResponse>, Status> {
+        let pieces: Result<Vec<_>, _> = tokio_stream::StreamExt::collect(call.into_inner()).await;
+        let _ = self.outputs.send(pieces?);
+        Ok(Response::new(v1::SendOutputResponse {}))
+    }
+}
+
+/// Runs the agent until the story ends, or until it stops by itself.
+async fn beside(settings: Settings, story: impl Future<Output = ()>) -> Result<(), Error> {
+    tokio::time::timeout(PATIENCE, crate::run(settings, story)).await.expect("the story never ended")
+}
+
+#[tokio::test]
+async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named() {
+    let site = Site::new();
+    let (mut leader, mut reader) = (site.controller().await, site.controller().await);
+    let settings = site.settings(&leader.address);
+    let story = async {
+        let (mut session, first) = leader.accept().await;
+        assert_eq!((first.sequence, first.report), (1, Some(v1::Report::default())));
+        let inventory = first.inventory.unwrap();
+        assert_eq!(inventory.unenforced, ["devices", "memory"]);
+        let uuid = inventory.hardware.unwrap().gpus.remove(0).uuid;
+        let id = Some(v1::AttemptId { epoch: 1, allocation: 7, number: 1 });
+        let arguments = vec!["printenv".into(), "CUDA_VISIBLE_DEVICES".into()];
+        let work = Some(v1::Work { arguments, directory: "/".into(), ..Default::default() });
+        let gpus = vec![v1::HeldGpu { uuid: uuid.clone(), ..Default::default() }];
+        let assignments = vec![v1::Assignment {
+            id,
+            user: own_name(),
+            share: Some(v1::Share { cores: vec![0], gpus, ..Default::default() }),
+            remaining_ms: 600_000,
+            steps: vec![v1::StepOrder { work, tasks: 1, ..Default::default() }],
+            ..Default::default()
+        }];
+        let (ticket, controller) = ("t".into(), reader.address.to_string());
+        let output_requests =
+            vec![v1::OutputRequest { ticket, controller, attempt: id, follow: true, ..Default::default() }];
+        let orders = Some(v1::Orders { epoch: 1, index: 1, assignments });
+        session.send(Ok(v1::Reply { answers: 1, orders, output_requests, controllers: vec![] }));
+        let mut report = session.until(|beat| beat.report?.attempts.pop().filter(|attempt| attempt.released)).await;
+
+        let pieces = reader.outputs.recv().await.unwrap();
+        assert_eq!(pieces[0], v1::OutputPiece { ticket: "t".into(), output: None });
+        let contents: Vec<_> = pieces.into_iter().filter_map(|piece| piece.output?.content).collect();
+        let end = v1::OutputEnd { ending: report.steps.remove(0).ending, error: String::new() };
+        assert_eq!(contents, [Content::Stdout(format!("{uuid}\n").into()), Content::End(end)]);
+    };
+    beside(settings, story).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_driver_fault_is_reported_and_clears_by_itself() {
+    let site = Site::new();
+    site.library.set(&Gpus { failure: Some(code::DRIVER_NOT_LOADED), ..Gpus::with_gpus(2) }).unwrap();
+    let mut leader = site.controller().await;
+    let settings = site.settings(&leader.address);
+    let story = async {
+        let (mut session, first) = leader.accept().await;
+        assert!(first.inventory.unwrap().driver_fault.starts_with("NVML failed"));
+        site.library.set(&Gpus::with_gpus(2)).unwrap();
+        let mended = session.until(|beat| beat.inventory).await;
+        assert_eq!((mended.driver_fault.as_str(), mended.hardware.unwrap().gpus.len()), ("", 2));
+    };
+    beside(settings, story).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_agent_follows_a_hint_leaves_a_silent_leader_and_remembers_the_group() {
+    let site = Site::new();
+    let (mut follower, mut leader, mut heir) =
+        (site.controller().await, site.controller().await, site.controller().await);
+    let settings = site.settings(&follower.address);
+    let story = async {
+        let hint = Reason::NotLeader.with_facts("ask another", [("leader", leader.address.to_string())]);
+        follower.accept().await.0.send(Err(hint));
+        let (silent, _) = leader.accept().await;
+        silent.send(Ok(v1::Reply { answers: 1, controllers: vec![heir.address.to_string()], ..Default::default() }));
+        let (_, first) = heir.accept().await;
+        assert!(first.sequence == 1 && first.inventory.is_some() && first.report.is_some());
+    };
+    beside(settings, story).await.unwrap();
+    let story = async { assert_eq!(heir.accept().await.1.inventory.unwrap().incarnation, 2) };
+    beside(Settings { controllers: vec![], ..site.settings(&follower.address) }, story).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_refusal_stops_the_agent_with_its_cause() {
+    for reason in [Reason::NameTaken, Reason::SessionReplaced, Reason::Malformed] {
+        let site = Site::new();
+        let mut leader = site.controller().await;
+        let settings = site.settings(&leader.address);
+        let story = async {
+            let (replaced, _) = leader.accept().await;
+            replaced.send(Ok(v1::Reply { answers: 1, ..Default::default() }));
+            replaced.send(Err(Reason::SessionReplaced.because("by a session that may be its own")));
+            leader.accept().await.0.send(Err(reason.because("the cause")));
+            std::future::pending().await
+        };
+        assert!(beside(settings, story).await.unwrap_err().to_string().ends_with("refused this node: the cause"));
+    }
+}
+
+#[tokio::test]
+async fn only_an_agent_s_certificate_for_this_very_node_will_do() {
+    let site = Site::new();
+    let address = site.controller().await.address;
+    let as_user = Settings { credentials: site.credentials("user"), ..site.settings(&address) };
+    assert!(matches!(beside(as_user, std::future::pending()).await, Err(Error::Trust(_))));
+    let other = crate::discovery::without_gpus("gpu02".parse().unwrap(), None).unwrap();
+    let as_other = Settings { node: NodeSource::Simulated(other), ..site.settings(&address) };
+    assert!(matches!(beside(as_other, std::future::pending()).await, Err(Error::WrongNode { .. })));
+}

@@ -1,0 +1,51 @@
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
+
+use tempfile::TempDir;
+
+use crate::Error;
+use crate::keeper::AttemptKey;
+use crate::store::{KEPT, Store};
+
+#[test]
+fn a_data_folder_has_one_agent_at_a_time_and_keeps_its_identity() {
+    let data = TempDir::new().unwrap();
+    let (store, first) = Store::open(data.path()).unwrap();
+    assert!(matches!(Store::open(data.path()), Err(Error::Locked(_))));
+    drop(store);
+    let (_, second) = Store::open(data.path()).unwrap();
+    assert_eq!((second.machine, second.incarnation), (first.machine, first.incarnation + 1));
+}
+
+#[test]
+fn a_newer_or_damaged_state_is_refused_and_left_as_it_is() {
+    for (json, cause) in [(r#"{"format": 2}"#, "state.json has format 2"), ("{", "state.json: EOF")] {
+        let data = TempDir::new().unwrap();
+        let path = data.path().join("state.json");
+        fs::write(&path, json).unwrap();
+        assert!(Store::open(data.path()).err().unwrap().to_string().contains(cause));
+        assert_eq!(fs::read_to_string(path).unwrap(), json);
+    }
+}
+
+#[test]
+fn forgotten_attempts_go_by_age_and_then_oldest_first_by_size() {
+    let data = TempDir::new().unwrap();
+    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let folder = |days| attempts.folder(AttemptKey { epoch: 1, allocation: days, number: 1 });
+    let now = SystemTime::now();
+    for days in [1, 2, 6, 8, 9] {
+        fs::create_dir(folder(days).0).unwrap();
+        let noise: Vec<_> = (0..1 << 13).flat_map(|_| uuid::Uuid::new_v4().into_bytes()).collect();
+        fs::write(if days == 9 { folder(days).record() } else { folder(days).log() }, noise).unwrap();
+        let written = File::open(folder(days).0).unwrap();
+        written.set_modified(now - Duration::from_secs(days * 24 * 3600)).unwrap();
+    }
+    let kept = || (1..10).filter(|&days| folder(days).0.exists()).collect::<Vec<_>>();
+    attempts.prune(KEPT, now).unwrap();
+    assert_eq!(kept(), [1, 2, 6, 9]);
+    let mut tight = KEPT;
+    tight.bytes = 320 << 10;
+    attempts.prune(tight, now).unwrap();
+    assert_eq!(kept(), [1, 2, 9]);
+}
