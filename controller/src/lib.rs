@@ -1,1 +1,27 @@
+//! Berth's controller: one replica of the ledger, kept by openraft over RocksDB and served over gRPC.
 
+mod clocks;
+mod controller;
+mod daemon;
+pub mod exchange;
+mod leader;
+mod raft;
+mod service;
+pub mod state;
+mod store;
+mod tuning;
+
+pub use daemon::{Error, Settings, run};
+pub use store::OpenError;
+pub use tuning::Tuning;
+
+/// The generated messages of the stored format and of the protocol between controllers.
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+mod schema {
+    pub mod store {
+        tonic::include_proto!("berth.store");
+    }
+    pub mod peer {
+        tonic::include_proto!("berth.peer");
+    }
+}

@@ -134,6 +134,7 @@ pub enum TrustError {
 #[derive(Clone)]
 pub struct Credentials {
     ca: Certificate,
+    ca_public_key: Vec<u8>,
     own: transport::Identity,
     identity: Identity,
 }
@@ -149,10 +150,12 @@ impl Credentials {
             _ => Err(bad(path, "it does not start with a PEM certificate".into())),
         };
         let (ca_pem, cert_pem) = (read(ca)?, read(cert)?);
-        der(ca, &ca_pem)?;
+        let ca_der = der(ca, &ca_pem)?;
+        let (_, authority) = X509Certificate::from_der(&ca_der).map_err(|error| bad(ca, error.to_string()))?;
+        let ca_public_key = authority.public_key().raw.to_vec();
         let identity = Identity::from_der(&der(cert, &cert_pem)?).map_err(|cause| bad(cert, cause))?;
         let own = transport::Identity::from_pem(cert_pem, read(key)?);
-        let credentials = Self { ca: Certificate::from_pem(ca_pem), own, identity };
+        let credentials = Self { ca: Certificate::from_pem(ca_pem), ca_public_key, own, identity };
         match Endpoint::from_static("https://localhost").tls_config(credentials.client_tls()) {
             Ok(_) => Ok(credentials),
             Err(error) => Err(TrustError::BadKey { key: key.into(), cert: cert.into(), cause: root_cause(&error) }),
@@ -161,6 +164,11 @@ impl Credentials {
 
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    /// It stays the same when the CA's certificate is renewed.
+    pub fn ca_public_key(&self) -> &[u8] {
+        &self.ca_public_key
     }
 
     pub fn require(&self, needed: Role) -> Result<(), TrustError> {

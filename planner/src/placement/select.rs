@@ -26,10 +26,9 @@ pub(super) fn choose(goal: Goal, capacities: &[Load], required: usize) -> Option
     let (all_tasks, all_gpus) = (u64::from(goal.total.tasks), u64::from(goal.total.gpus));
     // With two totals to cover no one order is best, so try by GPUs, by tasks, and by both.
     type Rank<'a> = &'a dyn Fn((u64, u64)) -> (u64, u64);
-let orders: [Rank; 3] =
-        [&|(tasks, gpus)| (gpus, tasks), &|(tasks, gpus)| (tasks, gpus), &|(tasks, gpus)| {
-            (tasks * all_gpus + gpus * all_tasks, 0)
-        }];
+    let orders: [Rank; 3] = [&|(tasks, gpus)| (gpus, tasks), &|(tasks, gpus)| (tasks, gpus), &|(tasks, gpus)| {
+        (tasks * all_gpus + gpus * all_tasks, 0)
+    }];
     let tried = if all_tasks > 0 && all_gpus > 0 { &orders[..] } else { &orders[..1] };
     let attempts = tried.iter().filter_map(|rank| {
         let mut order: Vec<usize> = (0..capacities.len()).collect();

@@ -50,7 +50,7 @@ pub fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec<String> {
     names.into_iter().map(|name| name.to_string()).collect()
 }
 
-fn cores(field: &str, indices: &[u32]) -> Result<BitSet, Malformed> {
+pub fn cores(field: &str, indices: &[u32]) -> Result<BitSet, Malformed> {
     match indices.iter().find(|&&index| index >= NodeSpec::MAX_CORES) {
         Some(index) => Err(Malformed::field(field, format_args!("no node has a core {index}"))),
         None => Ok(indices.iter().copied().collect()),

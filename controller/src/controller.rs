@@ -1,0 +1,180 @@
+//! What the services and background tasks of one controller share.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_ledger::Time;
+use berth_planner::Moment;
+use berth_proto::refusal::Reason;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant, ReadPolicy};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use crate::clocks::{self, PeerClocks};
+use crate::leader::Leadership;
+use crate::raft::{Lane, Membership, Peers, Raft};
+use crate::schema::peer::{Identity, Target};
+use crate::store::{Committed, Replica, View};
+use crate::tuning::Tuning;
+
+/// How long a read waits for a quorum before it says that there is none.
+const READ_PATIENCE: Duration = Duration::from_millis(1500);
+
+pub struct Controller {
+    pub id: u64,
+    pub raft: Raft,
+    pub replica: Arc<Replica>,
+    pub peers: Arc<Peers>,
+    pub clocks: PeerClocks,
+    pub tuning: Tuning,
+    /// Set while this controller leads and is ready to decide.
+    pub leadership: watch::Sender<Option<Arc<Leadership>>>,
+    /// False once linearizable reads have failed for a few seconds.
+    pub in_touch: watch::Sender<bool>,
+}
+
+/// Another controller, which this one takes to be the leader.
+#[derive(Clone, PartialEq, Eq)]
+pub struct OtherLeader {
+    pub id: u64,
+    pub address: String,
+}
+
+impl Controller {
+    pub fn membership(&self) -> Membership {
+        self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
+    }
+
+    pub fn address_of(&self, member: u64) -> Option<String> {
+        let metrics = self.raft.server_metrics();
+        metrics.borrow_watched().membership_config.get_node(&member).map(|node| node.addr.clone())
+    }
+
+    pub fn other_leader(&self) -> Option<OtherLeader> {
+        let id = self.raft.server_metrics().borrow_watched().current_leader.filter(|&leader| leader != self.id)?;
+        Some(OtherLeader { id, address: self.address_of(id)? })
+    }
+
+    /// A leader that is cut off still calls itself one, so its followers' answers are what counts.
+    pub fn leads_a_majority(&self) -> bool {
+        let patience = Duration::from_millis(self.tuning.election_max_ms * 4);
+        self.raft.as_leader().is_ok_and(|leader| leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience))
+    }
+
+    pub fn moment(&self) -> Option<Moment> {
+        let voters: Vec<_> = self.raft.server_metrics().borrow_watched().membership_config.voter_ids().collect();
+        self.clocks.moment(self.id, &voters)
+    }
+
+    pub fn no_leader(&self) -> Status {
+        match self.address_of(self.id) {
+            None => Reason::NotInitialised.because("this controller is in no group; `berth cluster init` forms one"),
+            Some(_) => Reason::NoQuorum.because("no leader: an election is under way, or a majority is out of reach"),
+        }
+    }
+
+    /// The log index that a replica must have applied to have every acknowledged write. Only a leader can say.
+    pub async fn read_index(&self) -> Result<u64, Status> {
+        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(|_| self.no_leader())?;
+        Ok(linearizer.read_log_id().index())
+    }
+
+    /// Waits until this replica has every write that was acknowledged before the call.
+    pub async fn catch_up(&self) -> Result<(), Status> {
+        let wait = async {
+            let index = match self.other_leader() {
+                Some(leader) => {
+                    let mut peer = self.peers.client(&leader.address, Lane::Control)?;
+                    let reply = self.unless_deposed(&leader, peer.read_index(Target { id: leader.id })).await?;
+                    reply.into_inner().index
+                }
+                None => self.read_index().await?,
+            };
+            self.raft.wait(None).applied_index_at_least(Some(index), "read").await.map_err(|_| self.no_leader())?;
+            Ok(())
+        };
+        timeout(READ_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.no_leader()))
+    }
+
+    /// Awaits a call to the leader, giving up as soon as another is known: a frozen one would never answer.
+    pub async fn unless_deposed<T>(
+        &self,
+        leader: &OtherLeader,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        let mut metrics = self.raft.server_metrics();
+        let deposed =
+            async { while self.other_leader().as_ref() == Some(leader) && metrics.changed().await.is_ok() {} };
+        tokio::select! {
+            result = call => result.map_err(|status| match std::error::Error::source(&status) {
+                Some(_) => Reason::NoQuorum.because(format!("no leader: the last one, {}, is out of reach", leader.address)),
+                None => status,
+            }),
+            () = deposed => Err(self.no_leader()),
+        }
+    }
+
+    /// Reads the committed state, off the async workers.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Committed, &View) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        let replica = self.replica.clone();
+        blocking(move || replica.read(read)).await
+    }
+
+    pub fn identity(&self) -> Identity {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let clock = self.leadership.borrow().as_ref().map(|leadership| leadership.clock());
+        Identity {
+            id: self.id,
+            initialised: metrics.last_log_index.is_some() || metrics.last_applied.is_some() || metrics.current_term > 0,
+            leading: clock.is_some() && self.leads_a_majority(),
+            applied: metrics.last_applied.map(|id| id.index),
+            snapshot: metrics.snapshot.map(|id| id.index),
+            purged: metrics.purged.map(|id| id.index),
+            term: metrics.current_term,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            utc: clocks::utc().millis(),
+            ledger_time: clock.map(|clock| clock.now().millis()),
+            time_disputed: clock.is_some_and(|clock| clock.disputed),
+        }
+    }
+
+    /// Asks every member who it is. Each answer comes as it arrives; `None` is no answer, or one under another id.
+    pub fn poll_members(&self) -> impl futures::Stream<Item = (u64, Option<Identity>)> + Unpin + use<'_> {
+        let ask = async |member, address: String| {
+            if member == self.id {
+                return (member, Some(self.identity()));
+            }
+            let identity = self.peers.identify(&address).await.ok().filter(|identity| identity.id == member);
+            if let Some(identity) = &identity {
+                self.clocks.record(member, Time::from_millis(identity.utc));
+            }
+            (member, identity)
+        };
+        self.membership()
+            .nodes()
+            .map(move |(&member, node)| ask(member, node.addr.clone()))
+            .collect::<FuturesUnordered<_>>()
+    }
+
+    /// Keeps the peers' clock readings fresh, and the connections that an election will need open.
+    pub async fn keep_polling(self: Arc<Self>) {
+        loop {
+            self.poll_members().count().await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// A failure of this controller's disk is no answer to the caller, who should ask another.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, Status> {
+    let result = tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten();
+    result.map_err(|error| Status::unavailable(format!("this controller cannot use its store: {error}")))
+}

@@ -1,0 +1,97 @@
+//! Starts a controller's parts, and stops all of them when any fails.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use berth_proto::{Credentials, Role, TrustError};
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tonic::transport::server::TcpIncoming;
+
+use crate::controller::Controller;
+use crate::raft::{Network, Peers, Raft, purge};
+use crate::store::{OpenError, Store};
+use crate::{Tuning, leader, service};
+
+pub struct Settings {
+    pub data: PathBuf,
+    /// One port serves clients, agents and the other controllers.
+    pub listen: SocketAddr,
+    pub credentials: Credentials,
+    pub tuning: Tuning,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadTuning(String),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: std::io::Error },
+    #[error(transparent)]
+    Store(#[from] OpenError),
+    #[error("{part} stopped: {cause}")]
+    Stopped { part: &'static str, cause: String },
+}
+
+fn stopped(part: &'static str, cause: impl ToString) -> Error {
+    Error::Stopped { part, cause: cause.to_string() }
+}
+
+/// Serves until `shutdown`, then hands the leadership over if it has it.
+pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    let Settings { data, listen, credentials, tuning } = settings;
+    credentials.require(Role::Controller)?;
+    tuning.validate().map_err(Error::BadTuning)?;
+    let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
+    let (log, machine) = Store::open(&data)?;
+    let listener = TcpIncoming::bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
+
+    let (replica, peers) = (machine.0.clone(), Arc::new(Peers::new(credentials)));
+    let id = replica.store.member();
+    let raft = Raft::new(id, Arc::new(config), Network(peers.clone()), log, machine).await;
+    let raft = raft.map_err(|cause| stopped("Raft", cause))?;
+    let (leadership, in_touch) = (watch::Sender::new(None), watch::Sender::new(true));
+    let controller =
+        Arc::new(Controller { id, raft, replica, peers, clocks: Default::default(), tuning, leadership, in_touch });
+    match controller.address_of(id) {
+        Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
+        None => tracing::info!("controller {id} listens on {listen}, and waits for `berth cluster init` or `add`"),
+    }
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(leader::keep_leading(controller.clone()));
+    tasks.spawn(controller.clone().keep_polling());
+    tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
+    let serve_until_told = async {
+        shutdown.await;
+        if controller.leads_a_majority() && leader::hand_over(&controller, None).await.is_ok() {
+            tracing::info!("handed the leadership over");
+        }
+    };
+    let result = tokio::select! {
+        biased;
+        cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
+        error = service::serve(controller.clone(), listener.with_nodelay(Some(true))) => Err(stopped("the gRPC server", error)),
+        Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
+        () = serve_until_told => Ok(()),
+    };
+    tasks.shutdown().await;
+    let _ = controller.raft.shutdown().await;
+    result
+}
+
+async fn raft_failure(raft: &Raft) -> String {
+    let mut metrics = raft.metrics();
+    loop {
+        let closed = metrics.changed().await.is_err();
+        match &metrics.borrow_watched().running_state {
+            Err(fatal) => return fatal.to_string(),
+            Ok(()) if closed => return "it panicked".to_owned(),
+            Ok(()) => {}
+        }
+    }
+}

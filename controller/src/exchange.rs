@@ -1,0 +1,146 @@
+//! The controller's side of the exchange with an agent: reports in, orders out. No I/O of its own.
+
+use std::io;
+
+use berth_ledger::{Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Time};
+use berth_planner::{AttemptReport, Ending, EndingCause, Inventory};
+use berth_proto::convert::{Malformed, name, required};
+use berth_proto::v1::{self, ending};
+use prost::Message;
+
+use crate::state::Tables;
+
+/// Past this, a reply carries no more scripts and environments. The rest follow the agent's next report.
+const WORK_BYTES_PER_REPLY: usize = 2 << 20;
+const LONGEST_GRACE_MS: u64 = 10_000;
+
+/// An agent's words end up in the ledger, so they are kept short.
+fn brief(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(1024));
+    text
+}
+
+/// `node` is the name in the agent's certificate.
+pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malformed> {
+    let spec = NodeSpec::try_from(required("hardware", wire.hardware)?)?;
+    if spec.name != *node {
+        return Err(Malformed(format!(
+            "this agent's certificate is for node {node}, so it cannot describe {}",
+            spec.name
+        )));
+    }
+    let gpu_faults = wire.gpu_faults.into_iter().map(|(gpu, why)| Ok((name("gpu_faults", &gpu)?, brief(why))));
+    Ok(Inventory {
+        machine: brief(wire.machine),
+        incarnation: wire.incarnation,
+        spec,
+        driver_fault: Some(brief(wire.driver_fault)).filter(|fault| !fault.is_empty()),
+        gpu_faults: gpu_faults.collect::<Result<_, Malformed>>()?,
+        unenforced: wire.unenforced.into_iter().take(16).map(brief).collect(),
+    })
+}
+
+pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
+    let attempt = |wire: &v1::AttemptReport| {
+        let id = required("id", wire.id)?;
+        Ok(AttemptReport {
+            epoch: Epoch(id.epoch),
+            allocation: AllocationId(id.allocation),
+            number: id.number,
+            steps: wire.steps.iter().map(|step| (step.number, step.ending.as_ref().map(ending))).collect(),
+            released: wire.released,
+            share: wire.share.clone().map(Share::try_from).transpose()?,
+        })
+    };
+    report.attempts.iter().map(attempt).collect()
+}
+
+fn ending(wire: &v1::Ending) -> Ending {
+    let cause = match wire.cause() {
+        ending::Cause::Exited => EndingCause::Exited,
+        ending::Cause::Deadline => EndingCause::Deadline,
+        ending::Cause::Stopped => EndingCause::Stopped,
+        ending::Cause::BadWork => EndingCause::BadWork,
+        ending::Cause::NodeFault | ending::Cause::Unspecified => EndingCause::NodeFault,
+    };
+    Ending { cause, exit: wire.exit.and_then(v1::Exit::decode), detail: brief(wire.detail.clone()), ran: wire.ran }
+}
+
+pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {
+    v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt }
+}
+
+/// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Assignments(Vec<(v1::Assignment, Time)>);
+
+impl Assignments {
+    /// `ledger` and `tables` must hold committed entries only. `report` is the agent's latest.
+    pub fn for_node(ledger: &Ledger, tables: &impl Tables, node: &NodeName, report: &v1::Report) -> io::Result<Self> {
+        let mut room = WORK_BYTES_PER_REPLY;
+        let mut assignments = Vec::new();
+        for allocation in ledger.holders(node) {
+            let (Some(run), Some(deadline)) = (allocation.run(), allocation.deadline()) else { break };
+            let mut assignment = assignment(ledger, allocation, run, node);
+            let reported = report.attempts.iter().find(|attempt| attempt.id == assignment.id);
+            for step in assignment.steps.iter_mut().filter(|step| !step.stop && !assignment.stop) {
+                let recorded =
+                    reported.is_some_and(|attempt| attempt.steps.iter().any(|known| known.number == step.number));
+                // A job from before a restore may have run and been forgotten by its node: it must not run again.
+                let may_have_run = step.number == 0 && run.epoch != ledger.header().epoch;
+                if !recorded && !may_have_run && room > 0 {
+                    step.work = tables.work(allocation.id, step.number)?;
+                    room = room.saturating_sub(step.work.as_ref().map_or(0, Message::encoded_len));
+                }
+            }
+            assignments.push((assignment, deadline));
+        }
+        Ok(Self(assignments))
+    }
+
+    /// `heard` is the ledger time at which the heartbeat being answered arrived.
+    pub fn orders(&self, epoch: Epoch, index: u64, heard: Time) -> v1::Orders {
+        let timed = |(assignment, deadline): &(v1::Assignment, Time)| v1::Assignment {
+            remaining_ms: deadline.millis().saturating_sub(heard.millis()),
+            ..assignment.clone()
+        };
+        v1::Orders { epoch: epoch.0, index, assignments: self.0.iter().map(timed).collect() }
+    }
+}
+
+fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
+    let (submission, shares) = (&allocation.submission, &run.placement.shares);
+    let step_order = |step: &Step| {
+        let at = step.tasks.iter().position(|(name, _)| name == node)?;
+        let tasks_up_to = |end: usize| step.tasks[..end].iter().map(|(_, tasks)| tasks).sum();
+        let log_files = match &submission.kind {
+            Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
+            _ => None,
+        };
+        Some(v1::StepOrder {
+            number: step.number,
+            work: None,
+            log_files,
+            tasks: step.tasks[at].1,
+            first_rank: tasks_up_to(at),
+            total_tasks: tasks_up_to(step.tasks.len()),
+            stop: step.cancelled,
+        })
+    };
+    let resources = v1::Resources::from(&submission.request.resources);
+    v1::Assignment {
+        id: Some(attempt_id(allocation, run)),
+        user: submission.user.to_string(),
+        name: submission.name.to_string(),
+        share: shares.iter().find(|share| share.node == *node).map(Into::into),
+        nodes: shares.iter().map(|share| share.node.to_string()).collect(),
+        remaining_ms: 0,
+        // The rest of the margin is for a late start, SIGKILL and the release.
+        grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
+        stop: !matches!(allocation.phase, Phase::Running(_)),
+        steps: allocation.main_step().iter().chain(&run.steps).filter_map(step_order).collect(),
+        total_tasks: shares.iter().map(|share| share.tasks).sum(),
+        resources: Some(v1::Resources { named_nodes: Vec::new(), excluded_nodes: Vec::new(), ..resources }),
+        partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,42 @@
+//! A planned change of leader, which needs no election time-out.
+
+use std::time::Duration;
+
+use berth_proto::refusal::Reason;
+use openraft::Instant;
+use openraft::async_runtime::WatchReceiver;
+use tonic::Status;
+
+use crate::controller::Controller;
+
+/// Further behind, a successor could not catch up within the election that it is asked to win.
+const MOST_ENTRIES_BEHIND: u64 = 256;
+
+/// Hands over to `successor`, or to the voter that is furthest along, and waits until another leads.
+///
+/// Once begun it cannot be undone, so it is refused unless the successor has just answered and has caught up.
+pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Result<(), Status> {
+    let metrics = controller.raft.metrics().borrow_watched().clone();
+    let majority_utc = controller.moment().map(|moment| moment.utc);
+    let progress = |member: u64| {
+        let heard = (*metrics.heartbeat.as_ref()?.get(&member)?)?;
+        let matched = (*metrics.replication.as_ref()?.get(&member)?)?.index;
+        let wrong_clock =
+            majority_utc.zip(controller.clocks.reading(member)).is_some_and(|(utc, own)| utc.contradicts(own));
+        let fit = heard.elapsed() < Duration::from_millis(controller.tuning.election_max_ms)
+            && matched + MOST_ENTRIES_BEHIND >= metrics.last_log_index?
+            && !wrong_clock;
+        fit.then_some((matched, heard, member))
+    };
+    let voters = metrics.membership_config.voter_ids().filter(|&member| member != controller.id);
+    let candidates = voters.filter(|&member| successor.is_none_or(|successor| successor == member));
+    let Some((.., successor)) = candidates.filter_map(progress).max() else {
+        return Err(Reason::WrongState
+            .because("a successor must be a voter that answers, has caught up and has the right time"));
+    };
+    controller.raft.trigger().transfer_leader(successor).await.map_err(|_| controller.no_leader())?;
+    let wait = controller.raft.wait(Some(Duration::from_secs(2)));
+    let moved =
+        wait.metrics(|metrics| metrics.current_leader.is_some_and(|leader| leader != controller.id), "handover");
+    moved.await.map(drop).map_err(|_| controller.no_leader())
+}

@@ -1,0 +1,220 @@
+//! One spell of leadership: the scheduler on its own thread, and the proposals that it has in flight.
+
+mod desk;
+mod handover;
+mod sessions;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_planner::Scheduler;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+pub use desk::DeskClock;
+use desk::{Desk, Job};
+use futures::StreamExt;
+pub use handover::hand_over;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+pub use sessions::{SessionLink, Sessions};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use crate::clocks;
+use crate::controller::Controller;
+use crate::raft::{Proposal, Types};
+use crate::state::Proposer;
+
+/// Callers past this many wait their turn outside.
+const JOBS_WAITING: usize = 4096;
+/// The scheduler pauses when this many proposals await their commit.
+const PROPOSALS_IN_FLIGHT: usize = 256;
+
+pub struct Leadership {
+    jobs: mpsc::Sender<Job>,
+    /// How many of this leadership's proposals have been applied. It closes when the leadership ends.
+    applied: watch::Receiver<u64>,
+    clock: watch::Receiver<DeskClock>,
+    pub sessions: Sessions,
+}
+
+fn lost_leadership() -> Status {
+    Reason::NoQuorum.because("the leader changed while it was answering")
+}
+
+/// The scheduler's answer, which must not reach a user before what it rests on is committed.
+pub struct Decided<T> {
+    answer: T,
+    /// The proposals up to and including its own.
+    proposals: u64,
+    made_entries: bool,
+}
+
+impl Leadership {
+    /// Runs `decide` on the scheduler's thread. `work` goes with the entry that submits it.
+    pub async fn decide<T: Send + 'static>(
+        &self,
+        work: Option<v1::Work>,
+        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> Result<Decided<T>, Status> {
+        let (reply, decided) = oneshot::channel();
+        let run = Box::new(move |scheduler: &mut Scheduler| {
+            let answer = decide(scheduler);
+            Box::new(move |proposals, made_entries| drop(reply.send(Decided { answer, proposals, made_entries }))) as _
+        });
+        let round_trip = async {
+            self.jobs.send(Job { run, work }).await.ok()?;
+            decided.await.ok()
+        };
+        tokio::select! {
+            decided = round_trip => decided.ok_or_else(lost_leadership),
+            () = self.ended() => Err(lost_leadership()),
+        }
+    }
+
+    /// Waits until the answer can be given.
+    pub async fn confirm<T>(&self, controller: &Controller, decided: Decided<T>) -> Result<T, Status> {
+        self.applied.clone().wait_for(|&applied| applied >= decided.proposals).await.map_err(|_| lost_leadership())?;
+        // A commit proves that this was still the leader. An answer without one needs other proof.
+        if !decided.made_entries {
+            timeout(Duration::from_secs(2), controller.read_index()).await.map_err(|_| lost_leadership())??;
+            self.applied.has_changed().map_err(|_| lost_leadership())?;
+        }
+        Ok(decided.answer)
+    }
+
+    /// For an agent's news, which has no answer that rests on a commit.
+    pub async fn tell<T: Send + 'static>(
+        &self,
+        tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        Ok(self.decide(None, tell).await?.answer)
+    }
+
+    pub async fn ended(&self) {
+        let _ = self.applied.clone().wait_for(|_| false).await;
+    }
+
+    pub fn clock(&self) -> DeskClock {
+        *self.clock.borrow()
+    }
+}
+
+/// Takes up the leadership whenever Raft gives it to this controller.
+pub async fn keep_leading(controller: Arc<Controller>) {
+    let mut metrics = controller.raft.server_metrics();
+    loop {
+        match controller.raft.as_leader() {
+            Ok(leader) => {
+                let Err(cause) = lead(&controller, leader.to_committed_leader_id()).await;
+                if controller.leadership.send_replace(None).is_some() {
+                    tracing::info!("stopped deciding: {cause}");
+                }
+                sleep(Duration::from_millis(5)).await;
+            }
+            Err(_) => drop(timeout(Duration::from_secs(1), metrics.changed()).await),
+        }
+    }
+}
+
+async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) -> Result<Infallible, String> {
+    let in_words = |status: Status| status.message().to_owned();
+    // The view must start from everything that is in the log, an earlier spell's proposals too.
+    let last_index = controller.raft.metrics().borrow_watched().last_log_index;
+    controller.catch_up().await.map_err(in_words)?;
+    let applied = controller.raft.wait(Some(Duration::from_secs(1)));
+    applied.applied_index_at_least(last_index, "takeover").await.map_err(|error| error.to_string())?;
+    let mut answers = controller.poll_members();
+    while controller.moment().is_none() && answers.next().await.is_some() {}
+    drop(answers);
+    let moment = controller.moment().ok_or("a majority's clocks cannot be read")?;
+
+    let nodes_to_tell = controller.replica.nodes_to_tell();
+    let start = |committed: &crate::store::Committed, _: &crate::store::View| {
+        Ok((committed.state.ledger.clone(), Proposer::after(&committed.state, clocks::random())))
+    };
+    let (ledger, proposer) = controller.read(start).await.map_err(in_words)?;
+    let scheduler = Scheduler::take_over(ledger, moment, controller.tuning.timers(), clocks::random() as u16);
+
+    let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
+    let (proposals, proposal_queue) = mpsc::channel(1);
+    let (count_applied, applied) = watch::channel(0);
+    let clock = Desk::spawn(controller.clone(), scheduler, proposer, job_queue, proposals);
+    let leadership = Arc::new(Leadership { jobs, applied, clock, sessions: Sessions::default() });
+    controller.leadership.send_replace(Some(leadership.clone()));
+    tracing::info!("leading in term {}", term.term);
+    Err(tokio::select! {
+        cause = commit_in_order(controller, term, proposal_queue, count_applied) => cause,
+        cause = watch_over(controller, &leadership, term) => cause,
+        never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},
+    })
+}
+
+/// Returns at the first proposal that fails, since all later ones were planned on top of it.
+async fn commit_in_order(
+    controller: &Controller,
+    term: CommittedLeaderIdOf<Types>,
+    mut proposals: mpsc::Receiver<Vec<u8>>,
+    applied: watch::Sender<u64>,
+) -> String {
+    let (in_flight, mut results) = mpsc::channel(PROPOSALS_IN_FLIGHT);
+    let append = async {
+        while let Some(bytes) = proposals.recv().await {
+            let (responder, result) = ProgressResponder::complete_only();
+            let write = controller.raft.write(Proposal(bytes.into())).with_leader(term).responder(responder);
+            if write.await.is_err() || in_flight.send(result).await.is_err() {
+                break;
+            }
+        }
+        "the scheduler or Raft has stopped".to_owned()
+    };
+    let confirm = async {
+        while let Some(result) = results.recv().await {
+            match result.await {
+                Ok(Ok(response)) => match response.data {
+                    None => applied.send_modify(|count| *count += 1),
+                    Some(declined) => return format!("the ledger declined a proposal: {declined}"),
+                },
+                Ok(Err(error)) => return error.to_string(),
+                Err(_) => break,
+            }
+        }
+        "Raft has stopped".to_owned()
+    };
+    tokio::select! { cause = append => cause, cause = confirm => cause }
+}
+
+/// Returns when this controller should no longer decide.
+async fn watch_over(controller: &Controller, leadership: &Leadership, term: CommittedLeaderIdOf<Types>) -> String {
+    let mut metrics = controller.raft.server_metrics();
+    loop {
+        let _ = timeout(Duration::from_millis(200), metrics.changed()).await;
+        if !controller.raft.as_leader().is_ok_and(|leader| leader.to_committed_leader_id() == term) {
+            return "the leadership has moved on".to_owned();
+        }
+        if !controller.leads_a_majority() {
+            return "a majority no longer answers".to_owned();
+        }
+        let wrong_clock = controller.moment().is_some_and(|moment| moment.utc.contradicts(clocks::utc()));
+        let trouble = wrong_clock.then_some("this controller's clock disagrees with the majority's");
+        let trouble = trouble.or(leadership.clock().is_stalled().then_some("the scheduler has stalled"));
+        if let Some(trouble) = trouble
+            && controller.membership().voter_ids().count() > 1
+        {
+            tracing::warn!("{trouble}, so it hands the leadership over");
+            if hand_over(controller, None).await.is_err() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn wake_sessions(sessions: &Sessions, mut nodes: broadcast::Receiver<Vec<berth_ledger::NodeName>>) -> Infallible {
+    loop {
+        // The sender lives as long as the controller, so an error only means that some were missed.
+        sessions.wake(nodes.recv().await.ok());
+    }
+}

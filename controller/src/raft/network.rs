@@ -1,0 +1,149 @@
+//! openraft's outgoing calls, over gRPC. `service::peer` answers them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use super::{Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
+use crate::schema::peer::peer_client::PeerClient;
+use crate::schema::peer::{self, append_response::Other};
+use crate::store::image;
+
+/// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Network(pub Arc<Peers>);
+
+impl Network {
+    fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> Link {
+        Link { peers: self.0.clone(), target, address: node.addr.clone(), lane }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Link {
+        self.link(target, node, Lane::Replication)
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Link {
+        self.link(target, node, Lane::Control)
+    }
+}
+
+pub struct Link {
+    peers: Arc<Peers>,
+    target: u64,
+    address: String,
+    /// For appends and snapshots. Votes always go by the control lane, which is kept open.
+    lane: Lane,
+}
+
+fn unreachable(status: Status) -> Unreachable<Types> {
+    Unreachable::from_string(berth_proto::describe(&status))
+}
+
+impl Link {
+    async fn call<T, F>(&self, lane: Lane, call: impl FnOnce(PeerClient<Channel>) -> F) -> Result<T, Unreachable<Types>>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let client = self.peers.client(&self.address, lane).map_err(unreachable)?;
+        let reply = tokio::time::timeout(PATIENCE, call(client)).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
+        Ok(reply.map_err(unreachable)?.into_inner())
+    }
+
+    async fn ask_vote(
+        &self,
+        request: VoteRequest<Types>,
+        pre_vote: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (Some(request.vote.into()), request.last_log_id.map(Into::into));
+        let request =
+            peer::VoteRequest { target: self.target, vote, last, transfer: request.leadership_transfer, pre_vote };
+        let reply = self.call(Lane::Control, |mut peer| async move { peer.vote(request).await }).await?;
+        Ok(VoteResponse::new(Vote::from(reply.vote.unwrap_or_default()), reply.last.map(Into::into), reply.granted))
+    }
+}
+
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = SnapshotBytes;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let request = peer::AppendRequest {
+            target: self.target,
+            vote: Some(request.vote.into()),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(codec::encode_entry).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        Ok(match self.call(self.lane, |mut peer| async move { peer.append(request).await }).await?.other {
+            None => AppendEntriesResponse::Success,
+            Some(Other::Partial(partial)) => AppendEntriesResponse::PartialSuccess(partial.matched.map(Into::into)),
+            Some(Other::Conflict(_)) => AppendEntriesResponse::Conflict,
+            Some(Other::HigherVote(vote)) => AppendEntriesResponse::HigherVote(vote.into()),
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, true).await
+    }
+
+    /// It has no deadline, since a snapshot may be of any size. The connection's pings find a dead peer.
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let position = Some(codec::encode_position(&snapshot.meta));
+        let first = peer::SnapshotChunk { target: self.target, vote: Some(vote.into()), position, data: Vec::new() };
+        let rest = image::chunks(snapshot.snapshot).map(|data| peer::SnapshotChunk { data, ..Default::default() });
+        let mut peer = self.peers.client(&self.address, self.lane).map_err(unreachable)?;
+        tokio::select! {
+            reply = peer.install_snapshot(futures::stream::iter([first]).chain(rest)) => {
+                Ok(SnapshotResponse::new(reply.map_err(unreachable)?.into_inner().into()))
+            }
+            closed = cancel => Err(closed.into()),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (from, last) = (Some((*request.from_leader()).into()), request.last_log_id().copied().map(Into::into));
+        let request = peer::TakeOverRequest { target: self.target, from, successor: *request.to_node_id(), last };
+        self.call(Lane::Control, |mut peer| async move { peer.take_over(request).await }).await?;
+        Ok(Ok(()))
+    }
+}

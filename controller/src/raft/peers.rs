@@ -1,0 +1,57 @@
+//! Connections to the other controllers.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use berth_proto::refusal::Reason;
+use berth_proto::{Address, Credentials};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::schema::peer::peer_client::PeerClient;
+use crate::schema::peer::{IdentifyRequest, Identity};
+
+/// Each has its own connection, so that bulk never delays a heartbeat or a vote.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Control,
+    Replication,
+    Forwarding,
+}
+
+pub struct Peers {
+    credentials: Credentials,
+    channels: Mutex<HashMap<(Address, Lane), Channel>>,
+}
+
+impl Peers {
+    pub fn new(credentials: Credentials) -> Self {
+        Self { credentials, channels: Mutex::default() }
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, Status> {
+        let address: Address = address.parse().map_err(|bad| Reason::Malformed.because(bad))?;
+        let mut channels = self.channels.lock().expect("no panic under this lock");
+        Ok(channels.entry((address, lane)).or_insert_with_key(|(address, _)| self.credentials.channel(address)).clone())
+    }
+
+    pub fn client(&self, address: &str, lane: Lane) -> Result<PeerClient<Channel>, Status> {
+        self.channel(address, lane).map(PeerClient::new)
+    }
+
+    /// Who is at an address. The error is a cause in words.
+    pub async fn identify(&self, address: &str) -> Result<Identity, String> {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let ask = async { self.client(address, Lane::Control)?.identify(IdentifyRequest {}).await };
+        match tokio::time::timeout(PATIENCE, ask).await {
+            Ok(Ok(identity)) => Ok(identity.into_inner()),
+            Ok(Err(status)) => Err(berth_proto::describe(&status)),
+            Err(_) => Err("no reply".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! `berth.v1.Agents`: one task for each agent's session with the leader.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_ledger::{Epoch, NodeName, Time};
+use berth_proto::convert::required;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use berth_proto::v1::agents_server::Agents;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::routing::Route;
+use super::writes::status;
+use super::{Answer, Replies, Service, caller};
+use crate::controller::Controller;
+use crate::exchange::{self, Assignments};
+use crate::leader::{Leadership, SessionLink};
+
+/// An agent that says nothing for this long has gone, whatever its connection says.
+const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(10);
+const OUTPUT_REQUESTS_WAITING: usize = 1024;
+
+#[tonic::async_trait]
+impl Agents for Service {
+    type SessionStream = Replies<v1::Reply>;
+
+    async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> Answer<Self::SessionStream> {
+        let (node, heartbeats) = (caller::agent(&request)?, request.into_inner());
+        let leadership = match self.route(false).await? {
+            Route::Here(leadership) => leadership,
+            Route::There(leader) => return Err(not_leader(Some(leader.address))),
+        };
+        let (replies, stream) = mpsc::channel(4);
+        let (output_requests, output_queue) = mpsc::channel(OUTPUT_REQUESTS_WAITING);
+        let link = SessionLink {
+            wake: Default::default(),
+            replaced: Default::default(),
+            output_requests,
+            load: Default::default(),
+        };
+        let session = Session {
+            controller: self.controller.clone(),
+            leadership,
+            node,
+            link: Arc::new(link),
+            replies,
+            report: v1::Report::default(),
+            answers: 0,
+            heard: Time::default(),
+            sent: None,
+            sent_controllers: Vec::new(),
+        };
+        tokio::spawn(session.serve(heartbeats, output_queue));
+        Ok(Response::new(stream.into()))
+    }
+
+    async fn send_output(&self, request: Request<Streaming<v1::OutputPiece>>) -> Answer<v1::SendOutputResponse> {
+        self.relay_output(caller::agent(&request)?, request.into_inner()).await?;
+        Ok(Response::new(v1::SendOutputResponse {}))
+    }
+}
+
+fn not_leader(leader: Option<String>) -> Status {
+    Reason::NotLeader.with_facts("this controller is not the leader", leader.map(|address| ("leader", address)))
+}
+
+struct Session {
+    controller: Arc<Controller>,
+    leadership: Arc<Leadership>,
+    node: NodeName,
+    link: Arc<SessionLink>,
+    replies: mpsc::Sender<Result<v1::Reply, Status>>,
+    report: v1::Report,
+    /// The last heartbeat's sequence, and the ledger time at which it came.
+    answers: u64,
+    heard: Time,
+    sent: Option<(Epoch, Assignments)>,
+    sent_controllers: Vec<String>,
+}
+
+impl Session {
+    async fn serve(mut self, heartbeats: Streaming<v1::Heartbeat>, output_queue: mpsc::Receiver<v1::OutputRequest>) {
+        let (leadership, link, node) = (self.leadership.clone(), self.link.clone(), self.node.clone());
+        let controller = self.controller.clone();
+        let ending = tokio::select! {
+            Err(status) = self.exchange(heartbeats, output_queue) => status,
+            () = link.replaced.notified() => Reason::SessionReplaced.because(format!("a later session has taken over node {node}")),
+            () = leadership.ended() => not_leader(controller.other_leader().map(|leader| leader.address)),
+        };
+        let _ = self.replies.try_send(Err(ending));
+        let (owner, name) = (leadership.clone(), node.clone());
+        let close = leadership.tell(move |scheduler| {
+            if owner.sessions.is_current(&name, &link) {
+                owner.sessions.remove(&name);
+                scheduler.disconnect(&name);
+            }
+        });
+        let _ = close.await;
+    }
+
+    async fn exchange(
+        &mut self,
+        mut heartbeats: Streaming<v1::Heartbeat>,
+        mut output_queue: mpsc::Receiver<v1::OutputRequest>,
+    ) -> Result<Infallible, Status> {
+        let mut next_heartbeat = async || match timeout(HEARTBEAT_PATIENCE, heartbeats.message()).await {
+            Ok(Ok(Some(heartbeat))) => Ok(heartbeat),
+            _ => Err(Status::unavailable("the agent's heartbeats have stopped")),
+        };
+        self.hear(next_heartbeat().await?, true).await?;
+        self.reply(true, Vec::new()).await?;
+        loop {
+            let (orders_may_differ, output_request) = tokio::select! {
+                heartbeat = next_heartbeat() => (self.hear(heartbeat?, false).await?, None),
+                () = self.link.wake.notified() => (true, None),
+                request = output_queue.recv() => (true, request),
+            };
+            self.reply(orders_may_differ, output_request.into_iter().collect()).await?;
+        }
+    }
+
+    /// True if the heartbeat brought a new report.
+    async fn hear(&mut self, heartbeat: v1::Heartbeat, first: bool) -> Result<bool, Status> {
+        (self.answers, self.heard) = (heartbeat.sequence, self.leadership.clock().now());
+        *self.link.load.lock().expect("no panic under this lock") = heartbeat.load;
+        let inventory = heartbeat.inventory.map(|wire| exchange::inventory(&self.node, wire)).transpose()?;
+        let attempts = heartbeat.report.as_ref().map(exchange::attempts).transpose()?;
+        let (leadership, node, link) = (self.leadership.clone(), self.node.clone(), self.link.clone());
+        // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
+        let heard = if first {
+            let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
+            let connect = self.leadership.tell(move |scheduler| {
+                scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
+            });
+            connect.await?
+        } else {
+            let beat = self.leadership.tell(move |scheduler| match leadership.sessions.is_current(&node, &link) {
+                true => scheduler.heartbeat(&node, inventory, attempts),
+                false => Ok(()),
+            });
+            beat.await?
+        };
+        heard.map_err(|rejection| match rejection {
+            // It was declared dead or removed while its connection stood still, and must introduce itself again.
+            berth_planner::Rejection::UnknownNode(_) => Status::unavailable("this session has lapsed"),
+            other => status(other),
+        })?;
+        Ok(heartbeat.report.map(|report| self.report = report).is_some())
+    }
+
+    async fn reply(&mut self, orders_may_differ: bool, output_requests: Vec<v1::OutputRequest>) -> Result<(), Status> {
+        let mut reply = v1::Reply { answers: self.answers, output_requests, ..Default::default() };
+        if orders_may_differ {
+            let (node, report) = (self.node.clone(), self.report.clone());
+            let current = self.controller.read(move |committed, tables| {
+                let (ledger, index) =
+                    (&committed.state.ledger, committed.position.last_log_id.map_or(0, |id| id.index));
+                Ok((index, (ledger.header().epoch, Assignments::for_node(ledger, tables, &node, &report)?)))
+            });
+            let (index, current) = current.await?;
+            if self.sent.as_ref() != Some(&current) {
+                reply.orders = Some(current.1.orders(current.0, index, self.heard));
+                self.sent = Some(current);
+            }
+        }
+        let controllers: Vec<_> = self.controller.membership().nodes().map(|(_, node)| node.addr.clone()).collect();
+        if controllers != self.sent_controllers {
+            reply.controllers.clone_from(&controllers);
+            self.sent_controllers = controllers;
+        }
+        let sent = self.replies.send_timeout(Ok(reply), HEARTBEAT_PATIENCE).await;
+        sent.map_err(|_| Status::unavailable("the agent does not read its replies"))
+    }
+}

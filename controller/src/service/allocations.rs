@@ -1,0 +1,128 @@
+//! `berth.v1.Allocations`.
+
+use berth_ledger::{AllocationId, Kind};
+use berth_planner::{Draft, Site, preview};
+use berth_proto::convert::{Malformed, name};
+use berth_proto::v1::allocations_client::AllocationsClient;
+use berth_proto::v1::allocations_server::Allocations;
+use berth_proto::v1::batch_create_response::{self, result::Outcome};
+use berth_proto::{is_transient, refusal, v1};
+use tonic::{Request, Response, Status};
+
+use super::caller::Caller;
+use super::routing::lead_or_forward;
+use super::writes::{status, wish};
+use super::{Answer, Replies, Service, queries};
+
+const MOST_IN_A_BATCH: usize = 1000;
+
+#[tonic::async_trait]
+impl Allocations for Service {
+    async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.create(request));
+        self.create_here(&leadership, &caller, request).await.map(Response::new)
+    }
+
+    async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> Answer<v1::BatchCreateResponse> {
+        let (caller, batch) = (Caller::of(&request)?, request.into_inner());
+        if batch.requests.len() > MOST_IN_A_BATCH {
+            let cause = format!("there are {}; the limit is {MOST_IN_A_BATCH}", batch.requests.len());
+            return Err(Malformed::field("requests", cause).into());
+        }
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
+        let creates = batch.requests.into_iter().map(|request| self.create_here(&leadership, &caller, request));
+        // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
+        let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
+        let results = results.into_iter().map(batch_result).collect::<Result<_, _>>()?;
+        Ok(Response::new(v1::BatchCreateResponse { results }))
+    }
+
+    async fn get(&self, request: Request<v1::GetRequest>) -> Answer<v1::Allocation> {
+        Caller::of(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        self.described(AllocationId(request.get_ref().id)).await.map(Response::new)
+    }
+
+    async fn list(&self, request: Request<v1::ListRequest>) -> Answer<v1::ListResponse> {
+        Caller::of(&request)?;
+        self.list_page(request.into_inner()).await.map(Response::new)
+    }
+
+    type WatchStream = Replies<v1::WatchEvent>;
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+        Caller::of(&request)?;
+        self.start_watch(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
+        let (write, id, step) =
+            (caller.write("Cancel", &request.key, &request)?, AllocationId(request.id), request.step);
+        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.cancel(write, id, step))
+            .await
+            .map(Response::new)
+    }
+
+    async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.release(request));
+        let (write, id) = (caller.write("Release", &request.key, &request)?, AllocationId(request.id));
+        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.release(write, id))
+            .await
+            .map(Response::new)
+    }
+
+    async fn requeue(&self, request: Request<v1::RequeueRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
+        let write = caller.write("Requeue", &request.key, &request)?;
+        self.requeue_here(&leadership, write, AllocationId(request.id)).await.map(Response::new)
+    }
+
+    async fn plan(&self, request: Request<v1::PlanRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.plan(request));
+        let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
+        let draft = Draft { kind, name: name("name", "plan")?, wish: wish(request.request)? };
+        let planned = self.commit(&leadership, None, move |scheduler| {
+            let site = Site::of(scheduler.ledger(), scheduler.now());
+            let (allocation, explanation) = preview(site, caller.user, draft)?;
+            Ok(v1::Allocation { key: String::new(), ..queries::explained(site, &allocation, explanation) })
+        });
+        planned.await?.map(Response::new).map_err(status)
+    }
+
+    async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<v1::Step> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.exec(request));
+        self.exec_here(&leadership, &caller, request).await.map(Response::new)
+    }
+
+    type LogsStream = Replies<v1::Output>;
+
+    async fn logs(&self, request: Request<v1::LogsRequest>) -> Answer<Self::LogsStream> {
+        self.start_logs(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+}
+
+/// One unknown outcome fails the whole call, which is safe to repeat.
+fn batch_result(result: Result<v1::Allocation, Status>) -> Result<batch_create_response::Result, Status> {
+    let outcome = match result {
+        Ok(allocation) => Outcome::Allocation(Box::new(allocation)),
+        Err(status) if is_transient(&status) => return Err(status),
+        Err(status) => {
+            let (reason, metadata) = refusal::details(&status);
+            let (code, message) = (status.code().into(), status.message().to_owned());
+            Outcome::Refused(batch_create_response::Refused {
+                code,
+                message,
+                reason,
+                metadata: metadata.into_iter().collect(),
+            })
+        }
+    };
+    Ok(batch_create_response::Result { outcome: Some(outcome) })
+}

@@ -1,0 +1,100 @@
+//! Backups, and starting a new group from one.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Seek};
+
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use futures::{Stream, StreamExt};
+use sha2::{Digest, Sha256};
+use tokio::io::AsyncWriteExt;
+use tonic::{Status, Streaming};
+
+use super::Service;
+use crate::clocks;
+use crate::controller::blocking;
+use crate::raft::{Membership, Position, Snapshot, StoredMembership};
+use crate::schema::store;
+use crate::state::{MemoryTables, prepare_restore};
+use crate::store::image;
+
+impl Service {
+    /// Tells this cluster's backups from another's.
+    fn authority(&self) -> Vec<u8> {
+        Sha256::digest(self.controller.peers.credentials().ca_public_key()).to_vec()
+    }
+
+    pub(super) async fn backup_chunks(&self) -> Result<impl Stream<Item = Vec<u8>> + use<>, Status> {
+        let (_, bytes) = self.controller.replica.image(self.authority()).await?;
+        // Read back once before it is sent, so that a failing disk gives an error now and not a useless file.
+        let file = self.spool(image::chunks(bytes).map(Ok)).await?;
+        Ok(image::chunks(blocking(move || verified(file)).await?))
+    }
+
+    /// Keeps an image on disk, so that it can be checked whole before any of it is used.
+    pub(super) async fn spool(
+        &self,
+        mut chunks: impl Stream<Item = Result<Vec<u8>, Status>> + Unpin,
+    ) -> Result<File, Status> {
+        let full =
+            |error: io::Error| Status::unavailable(format!("this controller cannot write to its data folder: {error}"));
+        let mut file = tokio::fs::File::from_std(self.controller.replica.store.spool().map_err(full)?);
+        while let Some(chunk) = chunks.next().await {
+            file.write_all(&chunk?).await.map_err(full)?;
+        }
+        file.flush().await.map_err(full)?;
+        Ok(file.into_std().await)
+    }
+
+    pub(super) async fn restore_group(&self, mut chunks: Streaming<v1::RestoreChunk>) -> Result<(), Status> {
+        let v1::RestoreChunk { addresses, data, other_ca } = chunks.message().await?.unwrap_or_default();
+        let _alone = self.changing_group.lock().await;
+        let members = self.empty_controllers(&addresses).await?;
+        let backup = self.spool(futures::stream::iter([Ok(data)]).chain(chunks.map(|chunk| Ok(chunk?.data)))).await?;
+        let authority = (!other_ca).then(|| self.authority());
+        let prepared = blocking(move || Ok(prepare(backup, authority))).await?;
+        let image =
+            prepared.map_err(|cause| Reason::BadBackup.because(format!("this backup cannot be restored: {cause}")))?;
+
+        // As if a leader with an id that no member has had sent it. The others then get it as any new follower does.
+        let last_log_id = Some(store::LogId { term: 1, leader: 0, index: 1 }.into());
+        let voters = members.keys().copied().collect();
+        let membership = Membership::new(vec![voters], members).map_err(|error| Reason::Malformed.because(error))?;
+        let meta = Position { last_log_id, last_membership: StoredMembership::new(last_log_id, membership) };
+        let vote = store::Vote { term: 1, leader: 0, committed: true }.into();
+        let raft = &self.controller.raft;
+        let stopped = |fatal| Status::unavailable(format!("Raft has stopped: {fatal}"));
+        raft.install_full_snapshot(vote, Snapshot { meta, snapshot: Box::new(image) }).await.map_err(stopped)?;
+        raft.trigger().elect(false).await.map_err(stopped)?;
+        self.await_leader().await
+    }
+}
+
+/// Checks a spooled image, and rewinds it.
+pub(super) fn verified(mut file: File) -> io::Result<File> {
+    file.rewind()?;
+    image::read(BufReader::new(&file), |_, _| Ok(()))?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// Rewrites a spooled backup as the first snapshot of a new life.
+fn prepare(mut file: File, authority: Option<Vec<u8>>) -> io::Result<File> {
+    let mut tables = MemoryTables::new();
+    file.rewind()?;
+    let found = image::read(BufReader::new(&file), |key, value| {
+        tables.insert(key, value);
+        Ok(())
+    })?;
+    if authority.is_some_and(|authority| authority != found) {
+        return Err(io::Error::other(
+            "it is from a cluster with another CA; if this one's was replaced, add --other-ca",
+        ));
+    }
+    prepare_restore(&mut tables, clocks::utc())?;
+    file.set_len(0)?;
+    file.rewind()?;
+    image::write(BufWriter::new(&file), &[], tables.into_iter().map(|(key, value)| Ok((key.into(), value.into()))))?;
+    file.rewind()?;
+    Ok(file)
+}

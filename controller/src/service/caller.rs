@@ -1,0 +1,92 @@
+//! Who is calling. The certificate says; a request's fields never do.
+
+use berth_ledger::{NodeName, UserName};
+use berth_planner::Write;
+use berth_proto::convert::{Malformed, name};
+use berth_proto::refusal::Reason;
+use berth_proto::{Identity, Role};
+use prost::Message;
+use sha2::{Digest, Sha256};
+use tonic::{Request, Status};
+
+/// Set by a controller that forwards a call, and believed from no one else: `role:name`.
+const ON_BEHALF_OF: &str = "berth-on-behalf-of";
+
+fn identity<T>(request: &Request<T>) -> Result<Identity, Status> {
+    let certificates = request.peer_certs().unwrap_or_default();
+    let certificate =
+        certificates.first().ok_or_else(|| Status::unauthenticated("a client certificate is required"))?;
+    Identity::from_der(certificate)
+        .map_err(|cause| Status::unauthenticated(format!("the client certificate is unusable: {cause}")))
+}
+
+fn wrong_role(needed: &str, Identity { role, name }: &Identity) -> Status {
+    Reason::NotAllowed.because(format!("this call needs {needed} certificate, but {name:?} has the role {role}"))
+}
+
+fn named<T: std::str::FromStr<Err = berth_ledger::BadName>>(identity: &Identity) -> Result<T, Status> {
+    identity.name.parse().map_err(|bad| Status::unauthenticated(format!("the client certificate is unusable: {bad}")))
+}
+
+pub(super) fn require_controller<T>(request: &Request<T>) -> Result<(), Status> {
+    let identity = identity(request)?;
+    if identity.role == Role::Controller { Ok(()) } else { Err(wrong_role("a controller's", &identity)) }
+}
+
+/// The node that an agent speaks for.
+pub(super) fn agent<T>(request: &Request<T>) -> Result<NodeName, Status> {
+    let identity = identity(request)?;
+    if identity.role == Role::Agent { named(&identity) } else { Err(wrong_role("an agent's", &identity)) }
+}
+
+/// A user or an operator.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub user: UserName,
+    pub is_operator: bool,
+    /// The call came through another controller, and must not be passed on again.
+    pub forwarded: bool,
+}
+
+impl Caller {
+    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        let direct = identity(request)?;
+        let behalf =
+            request.metadata().get(ON_BEHALF_OF).filter(|_| direct.role == Role::Controller).and_then(|value| {
+                let (role, name) = value.to_str().ok()?.split_once(':')?;
+                Some(Identity { role: role.parse().ok()?, name: name.to_owned() })
+            });
+        let forwarded = behalf.is_some();
+        match behalf.unwrap_or(direct) {
+            identity @ Identity { role: Role::User | Role::Operator, .. } => {
+                Ok(Self { user: named(&identity)?, is_operator: identity.role == Role::Operator, forwarded })
+            }
+            other => Err(wrong_role("a user's or an operator's", &other)),
+        }
+    }
+
+    pub fn operator<T>(request: &Request<T>) -> Result<Self, Status> {
+        let caller = Self::of(request)?;
+        if !caller.is_operator {
+            return Err(wrong_role("an operator's", &Identity { role: Role::User, name: caller.user.to_string() }));
+        }
+        Ok(caller)
+    }
+
+    /// The same call, for the leader.
+    pub fn forward<T>(&self, message: T) -> Request<T> {
+        let role = if self.is_operator { Role::Operator } else { Role::User };
+        let mut request = Request::new(message);
+        request
+            .metadata_mut()
+            .insert(ON_BEHALF_OF, format!("{role}:{}", self.user).parse().expect("user names are ASCII"));
+        request
+    }
+
+    /// `call` keeps apart messages of different calls that happen to encode alike.
+    pub fn write(&self, call: &str, key: &str, message: &impl Message) -> Result<Write, Malformed> {
+        let hash = Sha256::new().chain_update(call).chain_update([0]).chain_update(message.encode_to_vec()).finalize();
+        let digest = hash.iter().take(16).fold(0, |digest, &byte| digest << 8 | u128::from(byte));
+        Ok(Write { user: self.user.clone(), is_operator: self.is_operator, key: name("key", key)?, digest })
+    }
+}

@@ -1,0 +1,186 @@
+//! `berth.v1.Cluster`.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use berth_ledger::{Policy, Time, audit};
+use berth_proto::convert::{required, timestamp};
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::v1::cluster_server::Cluster;
+use berth_proto::v1::{self, audit_report, member};
+use futures::StreamExt;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::caller::Caller;
+use super::routing::lead_or_forward;
+use super::writes::status;
+use super::{Answer, Service};
+use crate::controller::blocking;
+use crate::state::{State, Tables};
+
+const MOST_BREACHES_SHOWN: usize = 1000;
+
+#[tonic::async_trait]
+impl Cluster for Service {
+    async fn init(&self, request: Request<v1::InitRequest>) -> Answer<v1::ClusterStatus> {
+        Caller::operator(&request)?;
+        self.form_group(request.into_inner().addresses).await?;
+        self.group_status().await
+    }
+
+    async fn status(&self, request: Request<v1::StatusRequest>) -> Answer<v1::ClusterStatus> {
+        Caller::of(&request)?;
+        self.group_status().await
+    }
+
+    async fn audit(&self, request: Request<v1::AuditRequest>) -> Answer<v1::AuditReport> {
+        Caller::of(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        let replica = self.controller.replica.clone();
+        blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
+    }
+
+    async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> Answer<v1::Policy> {
+        Caller::of(&request)?;
+        self.controller.catch_up().await?;
+        self.policy().await
+    }
+
+    async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> Answer<v1::Policy> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
+        let write = caller.write("SetPolicy", &request.key, &request)?;
+        let policy = Policy::try_from(required("policy", request.policy)?)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy)).await?.map_err(status)?;
+        self.policy().await
+    }
+
+    async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.add_member(request));
+        self.change_members(None, Some(request.address)).await?;
+        self.group_status().await
+    }
+
+    async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.remove_member(request));
+        self.change_members(Some(request.member), None).await?;
+        self.group_status().await
+    }
+
+    async fn replace_member(&self, request: Request<v1::ReplaceMemberRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.replace_member(request));
+        self.change_members(Some(request.member), Some(request.address)).await?;
+        self.group_status().await
+    }
+
+    async fn transfer_leadership(&self, request: Request<v1::TransferLeadershipRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        // A forwarded call is cut off by the very change that it asks for, so it is followed up from here.
+        let before = self.controller.other_leader().map(|leader| leader.id);
+        let transfer = async {
+            lead_or_forward!(self, caller, ClusterClient.transfer_leadership(request.clone()));
+            self.transfer_to(&request.member).await?;
+            self.status_with_leader().await
+        };
+        match transfer.await {
+            Err(status) if berth_proto::is_transient(&status) && request.member.is_empty() && before.is_some() => {
+                let answer = self.status_with_leader().await?;
+                let leader = answer.get_ref().members.iter().find(|member| member.role() == member::Role::Leader);
+                if leader.map(|leader| leader.id) == before { Err(status) } else { Ok(answer) }
+            }
+            answer => answer,
+        }
+    }
+
+    type BackupStream = futures::stream::BoxStream<'static, Result<v1::BackupChunk, Status>>;
+
+    async fn backup(&self, request: Request<v1::BackupRequest>) -> Answer<Self::BackupStream> {
+        Caller::operator(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        Ok(Response::new(self.backup_chunks().await?.map(|data| Ok(v1::BackupChunk { data })).boxed()))
+    }
+
+    async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> Answer<v1::ClusterStatus> {
+        Caller::operator(&request)?;
+        self.restore_group(request.into_inner()).await?;
+        self.group_status().await
+    }
+
+    async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
+        let write = caller.write("AcceptTime", &request.key, &request)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write)).await?.map_err(status)?;
+        self.group_status().await
+    }
+}
+
+impl Service {
+    async fn policy(&self) -> Answer<v1::Policy> {
+        self.controller.read(|committed, _| Ok(committed.state.ledger.policy().into())).await.map(Response::new)
+    }
+
+    async fn status_with_leader(&self) -> Answer<v1::ClusterStatus> {
+        self.await_leader().await?;
+        self.group_status().await
+    }
+
+    async fn group_status(&self) -> Answer<v1::ClusterStatus> {
+        let membership = self.controller.membership();
+        let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
+        let leader =
+            answers.values().flatten().filter(|identity| identity.leading).max_by_key(|identity| identity.term);
+        let member = |(&id, node): (&u64, &openraft::BasicNode)| {
+            let identity = answers.get(&id).and_then(Option::as_ref);
+            let role = match membership.voter_ids().any(|voter| voter == id) {
+                _ if leader.is_some_and(|leader| leader.id == id) => member::Role::Leader,
+                true => member::Role::Follower,
+                false => member::Role::Learner,
+            };
+            v1::Member {
+                id,
+                address: node.addr.clone(),
+                role: role.into(),
+                reachable: identity.is_some(),
+                applied: identity.and_then(|identity| identity.applied),
+                version: identity.map(|identity| identity.version.clone()).unwrap_or_default(),
+                snapshot: identity.and_then(|identity| identity.snapshot),
+                purged: identity.and_then(|identity| identity.purged),
+                term: identity.map(|identity| identity.term),
+                clock: identity.map(|identity| timestamp(Time::from_millis(identity.utc))),
+            }
+        };
+        let mut members: Vec<_> = membership.nodes().map(member).collect();
+        members.sort_by(|one, other| one.address.cmp(&other.address));
+        Ok(Response::new(v1::ClusterStatus {
+            leader: leader.and_then(|leader| self.controller.address_of(leader.id)).unwrap_or_default(),
+            members,
+            epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
+            ledger_time: leader.and_then(|leader| leader.ledger_time).map(Time::from_millis).map(timestamp),
+            time_disputed: leader.is_some_and(|leader| leader.time_disputed),
+        }))
+    }
+}
+
+/// Reads what is on disk and not what is in memory, so it takes no lock and also checks the stored form.
+fn audit_tables(tables: &impl Tables) -> io::Result<v1::AuditReport> {
+    let state = State::load_without_allocations(tables)?;
+    let allocations =
+        tables.live().chain(tables.ended_from(berth_ledger::AllocationId(0))).collect::<io::Result<Vec<_>>>()?;
+    let report = audit::audit(state.ledger.fleet(), allocations.iter().map(|allocation| &**allocation));
+    let breach = |breach: audit::Breach| audit_report::Breach {
+        guarantee: breach.guarantee.to_owned(),
+        allocations: breach.allocations.iter().map(|id| id.0).collect(),
+        detail: breach.detail,
+    };
+    Ok(v1::AuditReport {
+        allocations: report.allocations,
+        gpu_windows: report.gpu_windows,
+        exceptions: report.exceptions,
+        breaches: report.breaches.into_iter().take(MOST_BREACHES_SHOWN).map(breach).collect(),
+        revision: state.revision(),
+    })
+}

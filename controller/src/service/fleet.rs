@@ -1,0 +1,153 @@
+//! `berth.v1.Fleet`.
+
+use std::io;
+
+use berth_ledger::{Hold, Ledger, Node, NodeName};
+use berth_planner::Maintenance;
+use berth_proto::convert::{Malformed, name, timestamp};
+use berth_proto::v1::fleet_client::FleetClient;
+use berth_proto::v1::fleet_server::Fleet;
+use berth_proto::v1::{self, node};
+use prost::Message;
+use tonic::{Request, Response};
+
+use super::caller::Caller;
+use super::queries::{PAGE_BYTES, describe};
+use super::routing::lead_or_forward;
+use super::writes::status;
+use super::{Answer, Service, page_size};
+use crate::leader::Leadership;
+
+const MOST_AFFECTED_SHOWN: usize = 1000;
+const MAX_REASON_BYTES: usize = 1024;
+
+#[tonic::async_trait]
+impl Fleet for Service {
+    async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Answer<v1::ListNodesResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        // Only the leader has the nodes' loads.
+        let leadership =
+            if request.stale { None } else { Some(lead_or_forward!(self, caller, FleetClient.list_nodes(request))) };
+        self.catch_up_unless(request.stale).await?;
+        let page = self.controller.read(move |committed, _| {
+            let ledger = &committed.state.ledger;
+            let (mut page, mut bytes) = (v1::ListNodesResponse::default(), 0);
+            for node in ledger.fleet().nodes_after(&request.page_token) {
+                if page.nodes.len() == page_size(request.page_size) || bytes > PAGE_BYTES {
+                    let last = page.nodes.last().and_then(|last| last.hardware.as_ref());
+                    page.next_page_token = last.map(|hardware| hardware.name.clone()).unwrap_or_default();
+                    break;
+                }
+                let session = leadership.as_ref().and_then(|leadership| leadership.sessions.get(&node.spec.name));
+                let load = session.and_then(|session| *session.load.lock().expect("no panic under this lock"));
+                bytes += page.nodes.push_mut(v1::Node { load, ..describe_node(ledger, node) }).encoded_len();
+            }
+            Ok(page)
+        });
+        page.await.map(Response::new)
+    }
+
+    async fn drain(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        if request.reason.trim().is_empty() || request.reason.len() > MAX_REASON_BYTES {
+            return Err(Malformed::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
+        }
+        let leadership = lead_or_forward!(self, caller, FleetClient.drain(request));
+        let order = Maintenance::Drain { gpu: gpu(&request), reason: request.reason.clone() };
+        self.maintain(&leadership, caller, "Drain", request, order).await
+    }
+
+    async fn resume(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, FleetClient.resume(request));
+        let order = Maintenance::Resume { gpu: gpu(&request) };
+        self.maintain(&leadership, caller, "Resume", request, order).await
+    }
+
+    async fn declare_dead(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, whole_node(request.into_inner())?);
+        let leadership = lead_or_forward!(self, caller, FleetClient.declare_dead(request));
+        self.maintain(&leadership, caller, "DeclareDead", request, Maintenance::DeclareDead).await
+    }
+
+    async fn remove_node(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, whole_node(request.into_inner())?);
+        let leadership = lead_or_forward!(self, caller, FleetClient.remove_node(request));
+        self.maintain(&leadership, caller, "RemoveNode", request, Maintenance::Remove).await
+    }
+}
+
+fn gpu(request: &v1::MaintenanceRequest) -> Option<String> {
+    Some(request.gpu.clone()).filter(|gpu| !gpu.is_empty())
+}
+
+fn whole_node(request: v1::MaintenanceRequest) -> Result<v1::MaintenanceRequest, Malformed> {
+    if request.gpu.is_empty() { Ok(request) } else { Err(Malformed::field("gpu", "this call is for a whole node")) }
+}
+
+impl Service {
+    async fn maintain(
+        &self,
+        leadership: &Leadership,
+        caller: Caller,
+        call: &str,
+        request: v1::MaintenanceRequest,
+        order: Maintenance,
+    ) -> Answer<v1::MaintenanceResponse> {
+        let (write, node): (_, NodeName) = (caller.write(call, &request.key, &request)?, name("node", &request.node)?);
+        let ids = self
+            .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &node, order))
+            .await?
+            .map_err(status)?;
+        let affected = self.controller.read(move |committed, tables| {
+            let found =
+                ids.into_iter().take(MOST_AFFECTED_SHOWN).filter_map(|id| committed.state.find(tables, id).transpose());
+            found.map(|allocation| Ok(describe(&committed.state.ledger, &*allocation?))).collect::<io::Result<_>>()
+        });
+        Ok(Response::new(v1::MaintenanceResponse { affected: affected.await? }))
+    }
+}
+
+fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
+    let Node { spec, condition } = node;
+    let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
+    let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+    let booking = |holds: &[Hold], slot| {
+        let allocation = ledger.allocation(holds.iter().find(|hold| hold.devices.gpus.contains(slot))?.holder)?;
+        let window = allocation.visible_window()?;
+        let (start, end) = (Some(timestamp(window.start)), Some(timestamp(window.end)));
+        Some(v1::Booking { allocation: allocation.id.0, user: allocation.submission.user.to_string(), start, end })
+    };
+    let gpu_status = |(slot, gpu): (u32, &berth_ledger::Gpu)| {
+        let stray = || {
+            condition
+                .strays
+                .gpus
+                .contains(&gpu.uuid)
+                .then(|| "still in use by work that the ledger gave up on".to_owned())
+        };
+        let fault = ledger.fleet().gpu_fault(node, &gpu.uuid).or_else(stray).unwrap_or_default();
+        v1::GpuStatus { fault, current: booking(started, slot), next: booking(booked, slot) }
+    };
+    let (state, reason) = match &condition.drain {
+        _ if condition.dead => (node::State::Dead, "an operator declared it dead"),
+        _ if condition.silent => (node::State::Silent, "its agent has stopped sending heartbeats"),
+        Some(reason) if started.is_empty() => (node::State::Drained, reason.as_str()),
+        Some(reason) => (node::State::Draining, reason.as_str()),
+        None => (node::State::Up, ""),
+    };
+    v1::Node {
+        hardware: Some(spec.into()),
+        state: state.into(),
+        reason: reason.to_owned(),
+        driver_fault: condition.driver_fault.clone().unwrap_or_default(),
+        unenforced: condition.unenforced.clone(),
+        cores_in_use: started.iter().map(|hold| hold.devices.cores.len()).sum::<u32>() + condition.strays.cores.len(),
+        memory_in_use_mib: started
+            .iter()
+            .map(|hold| hold.devices.memory_mib)
+            .fold(condition.strays.memory_mib, u64::saturating_add),
+        gpus: (0..).zip(&spec.gpus).map(gpu_status).collect(),
+        load: None,
+    }
+}

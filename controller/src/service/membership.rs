@@ -1,0 +1,223 @@
+//! Forms the group, and changes who is in it.
+//!
+//! A change works out what is still to do from the membership as it is, so repeating one finishes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use berth_ledger::Epoch;
+use berth_proto::Address;
+use berth_proto::refusal::Reason;
+use futures::StreamExt;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, ChangeMembers};
+use tonic::Status;
+
+use super::Service;
+use crate::leader::hand_over;
+use crate::raft::Membership;
+use crate::schema::peer::Identity;
+
+const MOST_VOTERS: usize = 7;
+/// For a new group's first election.
+const FORMING_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Service {
+    async fn identify(&self, address: &str) -> Result<Identity, Status> {
+        address.parse::<Address>().map_err(|bad| Reason::Malformed.because(bad))?;
+        // Unavailable, so that a client keeps trying while controllers are still starting.
+        let unreachable = |cause| Status::unavailable(format!("no controller answers at {address}: {cause}"));
+        self.controller.peers.identify(address).await.map_err(unreachable)
+    }
+
+    /// The controllers at these addresses, if they can form a new group with this one among them.
+    pub(super) async fn empty_controllers(&self, addresses: &[String]) -> Result<BTreeMap<u64, BasicNode>, Status> {
+        if ![1, 3, 5].contains(&addresses.len()) {
+            return Err(
+                Reason::Malformed.because(format!("a group has 1, 3 or 5 controllers, not {}", addresses.len()))
+            );
+        }
+        let in_a_group =
+            |who: &str| Reason::AlreadyInitialised.because(format!("{who} is in a group already; nothing was changed"));
+        if self.controller.identity().initialised {
+            return Err(in_a_group("this controller"));
+        }
+        let mut members = BTreeMap::new();
+        for address in addresses {
+            let identity = self.identify(address).await?;
+            if identity.initialised {
+                return Err(in_a_group(&format!("the controller at {address}")));
+            }
+            if let Some(twin) = members.insert(identity.id, BasicNode::new(address)) {
+                return Err(Reason::Malformed.because(format!("{} and {address} are the same controller", twin.addr)));
+            }
+        }
+        if !members.contains_key(&self.controller.id) {
+            return Err(Reason::Malformed.because("the controller that was called is not at any of the addresses"));
+        }
+        Ok(members)
+    }
+
+    pub(super) async fn form_group(&self, addresses: Vec<String>) -> Result<(), Status> {
+        let _alone = self.changing_group.lock().await;
+        let members = self.empty_controllers(&addresses).await?;
+        self.controller.raft.initialize(members).await.map_err(|error| Reason::AlreadyInitialised.because(error))?;
+        self.await_leader().await
+    }
+
+    /// Waits until some leader is deciding, and this replica has the epoch that it decides in.
+    pub(super) async fn await_leader(&self) -> Result<(), Status> {
+        let has_epoch = |committed: &crate::store::Committed, _: &crate::store::View| {
+            let header = committed.state.ledger.header();
+            Ok(header.epoch != Epoch::default() && !header.restored)
+        };
+        let wait = async {
+            loop {
+                let leading = |(_, identity): (u64, Option<Identity>)| async {
+                    identity.is_some_and(|identity| identity.leading)
+                };
+                if self.controller.read(has_epoch).await? && self.controller.poll_members().any(leading).await {
+                    return Ok(());
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(FORMING_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.controller.no_leader()))
+    }
+
+    pub(super) async fn transfer_to(&self, member: &str) -> Result<(), Status> {
+        let successor = match member {
+            "" => None,
+            named => Some(members_named(&self.controller.membership(), named)?.pop_first().ok_or_else(|| {
+                Reason::NotFound.because(format!("{named} is not a member; `berth cluster status` lists them"))
+            })?),
+        };
+        if successor == Some(self.controller.id) { Ok(()) } else { hand_over(&self.controller, successor).await }
+    }
+
+    /// It goes on if the caller leaves, since a change is better finished than left half made.
+    pub(super) async fn change_members(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
+        let service = self.clone();
+        let change = tokio::spawn(async move {
+            let _alone = service.changing_group.lock().await;
+            service.controller.catch_up().await?;
+            service.change_members_alone(leaving, joining).await
+        });
+        change.await.map_err(|panic| Status::internal(panic.to_string()))?
+    }
+
+    async fn change_members_alone(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
+        let controller = &self.controller;
+        let membership = controller.membership();
+        let mut leavers = leaving.map(|named| members_named(&membership, &named)).transpose()?.unwrap_or_default();
+        let joiner = match joining {
+            Some(address) => Some((self.check_joiner(&membership, &address, &leavers).await?, address)),
+            None => None,
+        };
+        let joiner_id = joiner.as_ref().map(|(id, _)| *id);
+        leavers.retain(|&id| Some(id) != joiner_id);
+        // The last configuration is where a change that was cut short was heading.
+        let present = membership.get_joint_config().last().cloned().unwrap_or_default();
+        let voters: BTreeSet<u64> = present.difference(&leavers).copied().chain(joiner_id).collect();
+        self.check_quorum(&voters, joiner_id).await?;
+        if leavers.contains(&controller.id) && present.len() > 1 {
+            hand_over(controller, None).await?;
+            return Err(Status::unavailable("the leader has handed over, so that it can be removed"));
+        }
+
+        let failed =
+            |error: &dyn std::fmt::Display| Status::unavailable(format!("the change was interrupted: {error}"));
+        let change = async |change: ChangeMembers<u64, BasicNode>| {
+            controller.raft.change_membership(change, false).await.map(drop).map_err(|error| failed(&error))
+        };
+        if membership.get_joint_config().len() > 1 {
+            change(present.clone().into()).await?;
+        }
+        if let Some((id, address)) = joiner.filter(|(id, _)| !present.contains(id)) {
+            let added = controller
+                .raft
+                .add_learner(id, BasicNode::new(&address), false)
+                .await
+                .map_err(|error| failed(&error))?;
+            self.await_catch_up(id, &address, added.log_id.index).await?;
+        }
+        if voters != present {
+            change(voters.into()).await?;
+        }
+        let learners: BTreeSet<_> = controller.membership().learner_ids().filter(|id| leavers.contains(id)).collect();
+        if !learners.is_empty() {
+            change(ChangeMembers::RemoveNodes(learners)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the id of the controller at `address`, if it may join or has joined.
+    async fn check_joiner(
+        &self,
+        membership: &Membership,
+        address: &str,
+        leavers: &BTreeSet<u64>,
+    ) -> Result<u64, Status> {
+        let Identity { id, initialised, .. } = self.identify(address).await?;
+        let occupant = membership
+            .nodes()
+            .find(|&(&member, node)| node.addr == address && member != id && !leavers.contains(&member));
+        let cause = match (membership.get_node(&id), occupant) {
+            (Some(known), _) if known.addr != address => format!("it is a member already, at {}", known.addr),
+            (None, _) if initialised => "it has been in a group; start it on an empty data folder".to_owned(),
+            (_, Some((member, _))) => {
+                format!("member {member} was there; `berth cluster replace {member} {address}` swaps them")
+            }
+            _ => return Ok(id),
+        };
+        Err(Reason::WrongState.because(format!("the controller at {address} cannot join: {cause}")))
+    }
+
+    async fn check_quorum(&self, voters: &BTreeSet<u64>, joiner: Option<u64>) -> Result<(), Status> {
+        if voters.len() > MOST_VOTERS {
+            return Err(
+                Reason::WrongState.because(format!("a group has at most {MOST_VOTERS} voters; remove one first"))
+            );
+        }
+        let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
+        let reachable =
+            voters.iter().filter(|&&id| Some(id) == joiner || matches!(answers.get(&id), Some(Some(_)))).count();
+        if reachable * 2 <= voters.len() {
+            let count = voters.len();
+            return Err(Reason::WouldLoseQuorum.because(format!(
+                "that would lose the quorum: {reachable} of the {count} voters left would be reachable; \
+                 bring back or remove the unreachable ones first"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A voter that is far behind would slow or stop every commit.
+    async fn await_catch_up(&self, id: u64, address: &str, index: u64) -> Result<(), Status> {
+        loop {
+            let replication = self.controller.raft.metrics().borrow_watched().replication.clone();
+            let matched = replication.ok_or_else(|| self.controller.no_leader())?.get(&id).copied().flatten();
+            if matched.is_some_and(|matched| matched.index >= index) {
+                return Ok(());
+            }
+            if self.identify(address).await?.id != id {
+                return Err(Status::unavailable(format!("the controller at {address} was wiped while it joined")));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+/// By id or by address. An address has two members while one replaces another there.
+fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, Status> {
+    if named.parse::<u64>().is_err() && named.parse::<Address>().is_err() {
+        return Err(
+            Reason::Malformed.because(format!("{named:?} is neither a member's id nor an address such as ctl1:7400"))
+        );
+    }
+    Ok(membership
+        .nodes()
+        .filter(|&(id, node)| named.parse() == Ok(*id) || node.addr == named)
+        .map(|(&id, _)| id)
+        .collect())
+}

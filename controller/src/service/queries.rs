@@ -1,0 +1,186 @@
+//! Get, List and Watch, which any replica answers from its own copy.
+
+use std::io;
+use std::sync::Arc;
+
+use berth_ledger::{Allocation, AllocationId, Ledger};
+use berth_planner::{Explanation, Site, explain};
+use berth_proto::convert::Malformed;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use prost::Message;
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use super::filter::Filter;
+use super::{Replies, Service, page_size};
+use crate::state::{State, Tables};
+
+/// One page looks at no more allocations than this, since `apply` waits for it.
+const LOOKS_PER_PAGE: usize = 10_000;
+/// Leaves room under the 4 MiB that stock clients accept.
+pub(super) const PAGE_BYTES: usize = 2 << 20;
+const EVENTS_AT_A_TIME: usize = 256;
+
+pub(super) fn explained(
+    site: Site,
+    allocation: &Allocation,
+    Explanation { reason, blocked_by }: Explanation,
+) -> v1::Allocation {
+    v1::Allocation::describe(allocation, site.fleet, reason, blocked_by.into_iter().map(|id| id.0).collect())
+}
+
+pub(super) fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
+    let site = Site::of(ledger, ledger.header().time);
+    explained(site, allocation, explain(site, allocation))
+}
+
+fn not_found(id: AllocationId) -> Status {
+    Reason::NotFound.because(format!("there is no allocation {id}; `berth list --all` lists them"))
+}
+
+impl Service {
+    pub(super) async fn catch_up_unless(&self, stale: bool) -> Result<(), Status> {
+        match (stale, self.controller.address_of(self.controller.id)) {
+            (true, Some(_)) => Ok(()),
+            _ => self.controller.catch_up().await,
+        }
+    }
+
+    pub(super) async fn find(&self, id: AllocationId) -> Result<Arc<Allocation>, Status> {
+        self.controller
+            .read(move |committed, tables| committed.state.find(tables, id))
+            .await?
+            .ok_or_else(|| not_found(id))
+    }
+
+    pub(super) async fn described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {
+        let found = self.controller.read(move |committed, tables| {
+            Ok(committed.state.find(tables, id)?.map(|allocation| describe(&committed.state.ledger, &allocation)))
+        });
+        found.await?.ok_or_else(|| not_found(id))
+    }
+
+    async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
+        self.controller
+            .read(|committed, _| Ok(Filter::new(wire.unwrap_or_default(), committed.state.ledger.fleet())))
+            .await?
+    }
+
+    pub(super) async fn list_page(&self, request: v1::ListRequest) -> Result<v1::ListResponse, Status> {
+        let first = match request.page_token.as_str() {
+            "" => AllocationId(0),
+            token => {
+                AllocationId(token.parse().map_err(|_| Malformed::field("page_token", "it is not one that List gave"))?)
+            }
+        };
+        self.catch_up_unless(request.stale).await?;
+        let filter = self.filter(request.filter).await?;
+        let (size, with_ended) = (page_size(request.page_size), request.include_ended || filter.asks_for_ended());
+        let page = self.controller.read(move |committed, tables| {
+            let state = &committed.state;
+            if !filter.ids.is_empty() {
+                let found = filter.ids.range(first..).filter_map(|&id| state.find(tables, id).transpose());
+                return page(state, found, &filter, size);
+            }
+            let ended = with_ended.then(|| tables.ended_from(first)).into_iter().flatten();
+            page(state, in_order(state.ledger.allocations_from(first), ended), &filter, size)
+        });
+        page.await
+    }
+
+    pub(super) async fn start_watch(&self, request: v1::WatchRequest) -> Result<Replies<v1::WatchEvent>, Status> {
+        // So that a revision seen on another replica is never ahead of this one.
+        self.controller.catch_up().await?;
+        let filter = Arc::new(self.filter(request.filter).await?);
+        let (events, stream) = mpsc::channel(EVENTS_AT_A_TIME);
+        let mut revisions = self.controller.replica.revisions();
+        let mut after = request.after.unwrap_or(*revisions.borrow());
+        let mut batch = self.events_after(after, &filter).await?;
+        if request.after.is_none() {
+            batch.insert(0, v1::WatchEvent { revision: after, allocation: None });
+        }
+        let service = self.clone();
+        tokio::spawn(async move {
+            let mut in_touch = service.controller.in_touch.subscribe();
+            loop {
+                for event in batch {
+                    after = event.revision;
+                    if events.send(Ok(event)).await.is_err() {
+                        return;
+                    }
+                }
+                let news = tokio::select! {
+                    _ = revisions.wait_for(|&revision| revision > after) => true,
+                    _ = in_touch.wait_for(|&in_touch| !in_touch) => false,
+                    () = events.closed() => return,
+                };
+                match if news {
+                    service.events_after(after, &filter).await
+                } else {
+                    Err(service.controller.no_leader())
+                } {
+                    Ok(next) => batch = next,
+                    Err(status) => return drop(events.send(Err(status)).await),
+                }
+            }
+        });
+        Ok(stream.into())
+    }
+
+    /// The last event has the revision of the last change looked at, whether that matched or not.
+    async fn events_after(&self, after: u64, filter: &Arc<Filter>) -> Result<Vec<v1::WatchEvent>, Status> {
+        let filter = filter.clone();
+        let events = self.controller.read(move |committed, tables| {
+            let state = &committed.state;
+            if !state.can_resume_from(after) {
+                let now = state.revision();
+                return Ok(Err(Reason::RevisionGone.because(format!(
+                    "cannot resume from revision {after}, with the cluster at {now}; list again, and watch from the list's revision"
+                ))));
+            }
+            let mut events: Vec<v1::WatchEvent> = Vec::new();
+            for (revision, allocation) in (after + 1..).zip(tables.events_after(after).take(EVENTS_AT_A_TIME)) {
+                let allocation = Some(allocation?).filter(|allocation| filter.matches(allocation));
+                events.pop_if(|last| last.allocation.is_none());
+                events.push(v1::WatchEvent { revision, allocation: allocation.map(|allocation| describe(&state.ledger, &allocation)) });
+            }
+            Ok(Ok(events))
+        });
+        events.await?
+    }
+}
+
+fn in_order<'a>(
+    live: impl Iterator<Item = &'a Arc<Allocation>>,
+    ended: impl Iterator<Item = io::Result<Allocation>>,
+) -> impl Iterator<Item = io::Result<Arc<Allocation>>> {
+    let (mut live, mut ended) = (live.peekable(), ended.peekable());
+    std::iter::from_fn(move || {
+        let next_live = live.peek().map(|allocation| allocation.id);
+        let earlier =
+            ended.next_if(|ended| ended.as_ref().map_or(true, |ended| next_live.is_none_or(|id| ended.id < id)));
+        earlier.map(|ended| ended.map(Arc::new)).or_else(|| live.next().cloned().map(Ok))
+    })
+}
+
+fn page(
+    state: &State,
+    allocations: impl Iterator<Item = io::Result<Arc<Allocation>>>,
+    filter: &Filter,
+    size: usize,
+) -> io::Result<v1::ListResponse> {
+    let mut page = v1::ListResponse { revision: state.revision(), ..Default::default() };
+    let mut bytes = 0;
+    for (looks, allocation) in allocations.enumerate() {
+        let allocation = allocation?;
+        if looks == LOOKS_PER_PAGE || page.allocations.len() == size || bytes > PAGE_BYTES {
+            page.next_page_token = allocation.id.to_string();
+            break;
+        }
+        if filter.matches(&allocation) {
+            bytes += page.allocations.push_mut(describe(&state.ledger, &allocation)).encoded_len();
+        }
+    }
+    Ok(page)
+}

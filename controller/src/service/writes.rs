@@ -1,0 +1,147 @@
+//! Turns a checked request into a decision of the leader, and the leader's rejection into a status.
+
+use std::sync::Arc;
+
+use berth_ledger::{Allocation, AllocationId, Kind, Refusal, Wish};
+use berth_planner::{Draft, Rejection, Scheduler, StepLayout, Write, Written};
+use berth_proto::convert::{Malformed, name, names, required};
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use tonic::Status;
+
+use super::Service;
+use super::caller::Caller;
+use crate::leader::Leadership;
+
+pub(super) fn status(rejection: Rejection) -> Status {
+    let reason = match &rejection {
+        Rejection::WindowTaken { earliest, blocked_by, .. } => {
+            let window =
+                earliest.iter().flat_map(|window| [("earliest_start", window.start), ("earliest_end", window.end)]);
+            let blockers = Vec::from_iter(blocked_by.iter().map(AllocationId::to_string)).join(",");
+            let facts = window.map(|(fact, time)| (fact, time.to_string())).chain([("blocked_by", blockers)]);
+            return Reason::WindowTaken.with_facts(&rejection, facts);
+        }
+        Rejection::BadRequest(bad) if bad.is_malformed() => Reason::Malformed,
+        Rejection::BadRequest(_) => Reason::AgainstPolicy,
+        Rejection::NeverFits(_) => Reason::NeverFits,
+        Rejection::KeyReused(_) => Reason::KeyReused,
+        Rejection::NotLive(_) | Rejection::UnknownNode(_) | Rejection::UnknownGpu { .. } => Reason::NotFound,
+        Rejection::NotOwner { .. } => Reason::NotAllowed,
+        Rejection::NameTaken(_) => Reason::NameTaken,
+        Rejection::Superseded(_) => Reason::SessionReplaced,
+        Rejection::Refused(Refusal::BadNode { .. } | Refusal::BadPolicy(_)) => Reason::Malformed,
+        Rejection::WrongState(_) | Rejection::Refused(_) => Reason::WrongState,
+    };
+    reason.because(rejection)
+}
+
+pub(super) fn wish(request: Option<v1::Request>) -> Result<Wish, Malformed> {
+    let wish = Wish::try_from(request.unwrap_or_default())?;
+    wish.resources.validate().map_err(|bad| Malformed(bad.to_string()))?;
+    Ok(wish)
+}
+
+fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
+    request.work.as_ref().map(v1::Work::validate).transpose()?;
+    let kind = match (&request.work, request.log_files.clone()) {
+        (Some(work), files) if !work.script.is_empty() => {
+            Kind::BatchJob(files.unwrap_or_default().decode(work.directory.clone())?)
+        }
+        (_, Some(_)) => return Err(Malformed::field("log_files", "only a script writes to files")),
+        (Some(_), None) => Kind::StreamedJob,
+        (None, None) => Kind::Reservation,
+    };
+    let default_name = if kind.is_job() { "job" } else { "reservation" };
+    let name = name("name", if request.name.is_empty() { default_name } else { &request.name })?;
+    Ok(Draft { kind, name, wish: wish(request.request.clone())? })
+}
+
+impl Service {
+    /// Returns once the decision is committed, or its rejection is known to be up to date.
+    pub(super) async fn commit<T: Send + 'static>(
+        &self,
+        leadership: &Leadership,
+        work: Option<v1::Work>,
+        decide: impl FnOnce(&mut Scheduler) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<Result<T, Rejection>, Status> {
+        leadership.confirm(&self.controller, leadership.decide(work, decide).await?).await
+    }
+
+    pub(super) async fn create_here(
+        &self,
+        leadership: &Leadership,
+        caller: &Caller,
+        request: v1::CreateRequest,
+    ) -> Result<v1::Allocation, Status> {
+        let (write, draft) = (caller.write("Create", &request.key, &request)?, draft(&request)?);
+        let written = self.commit(leadership, request.work, move |scheduler| scheduler.create(&write, draft)).await?;
+        self.described(required("allocation", written.map_err(status)?.allocation)?).await
+    }
+
+    /// Cancels or releases. What has ended already is returned as it is.
+    pub(super) async fn end_here(
+        &self,
+        leadership: &Leadership,
+        write: Write,
+        id: AllocationId,
+        end: impl FnOnce(&mut Scheduler, &Write) -> Result<Written, Rejection> + Send + 'static,
+    ) -> Result<v1::Allocation, Status> {
+        let writer = write.clone();
+        match self.commit(leadership, None, move |scheduler| end(scheduler, &writer)).await? {
+            Ok(_) => {}
+            Err(Rejection::NotLive(_)) => write.check_may_manage(&*self.find(id).await?).map_err(status)?,
+            Err(rejection) => return Err(status(rejection)),
+        }
+        self.described(id).await
+    }
+
+    pub(super) async fn requeue_here(
+        &self,
+        leadership: &Leadership,
+        write: Write,
+        id: AllocationId,
+    ) -> Result<v1::Allocation, Status> {
+        let _alone = self.requeueing.lock().await;
+        // An earlier requeue whose caller left may still be in flight.
+        self.commit(leadership, None, |_| Ok(())).await?.map_err(status)?;
+        let ended: Option<Arc<Allocation>> = Some(self.find(id).await?).filter(|allocation| !allocation.is_live());
+        let work = self.controller.read(move |_, tables| crate::state::Tables::work(tables, id, 0)).await?;
+        match self.commit(leadership, work, move |scheduler| scheduler.requeue(&write, id, ended)).await? {
+            Ok(_) => self.described(id).await,
+            Err(Rejection::NotLive(_)) => Err(Status::unavailable(format!("allocation {id} was just ending"))),
+            Err(rejection) => Err(status(rejection)),
+        }
+    }
+
+    pub(super) async fn exec_here(
+        &self,
+        leadership: &Leadership,
+        caller: &Caller,
+        request: v1::ExecRequest,
+    ) -> Result<v1::Step, Status> {
+        let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
+        let work = required("work", request.work)?;
+        work.validate()?;
+        if !work.script.is_empty() {
+            return Err(Malformed::field("work", "a step runs a command, not a script").into());
+        }
+        let layout = StepLayout {
+            named_nodes: names("named_nodes", &request.named_nodes)?,
+            nodes: request.nodes,
+            tasks: request.tasks,
+        };
+        let asked = layout.clone();
+        let written = self.commit(leadership, Some(work), move |scheduler| scheduler.exec(&write, id, &asked)).await?;
+        let allocation = self.find(id).await?;
+        let over = || {
+            Reason::WrongState.because(format!("allocation {id} cannot run this command: it is {}", allocation.state()))
+        };
+        let number = written
+            .map_err(|rejection| if let Rejection::NotLive(_) = rejection { over() } else { status(rejection) })?
+            .step;
+        // Worked out again, because the ledger drops a step when it ends, and a retry may come later.
+        let tasks = allocation.placement().and_then(|placement| layout.tasks_on(placement).ok()).ok_or_else(over)?;
+        Ok((&berth_ledger::Step { number, tasks, cancelled: false }).into())
+    }
+}

@@ -1,0 +1,132 @@
+//! Ledger entries in the form that the log carries.
+
+use std::sync::Arc;
+
+use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Step, Time};
+use berth_proto::convert::{Malformed, name, required};
+use berth_proto::v1::{self, exception};
+
+use super::records::{clock_state, each, nested, step_tasks};
+use crate::schema::store::change::{self, Change as Stored};
+use crate::schema::store::update::{self, Action as StoredAction, Nothing};
+use crate::schema::store::{self};
+
+impl From<&Entry> for store::Entry {
+    fn from(entry: &Entry) -> Self {
+        Self { time: entry.time.millis(), changes: entry.changes.iter().map(Into::into).collect(), work: None }
+    }
+}
+
+impl TryFrom<store::Entry> for Entry {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Entry) -> Result<Self, Malformed> {
+        Ok(Self { time: Time::from_millis(stored.time), changes: each(stored.changes)? })
+    }
+}
+
+impl From<&Change> for store::Change {
+    fn from(change: &Change) -> Self {
+        let change = match change {
+            Change::BeginEpoch { epoch, next_id } => {
+                Stored::BeginEpoch(change::BeginEpoch { epoch: epoch.0, next_id: next_id.0 })
+            }
+            Change::SetClock(state) => Stored::SetClock(store::ClockState::from(*state).into()),
+            Change::SetPolicy(policy) => Stored::SetPolicy(policy.into()),
+            Change::PutNode(node) => Stored::PutNode((&**node).into()),
+            Change::RemoveNode(name) => Stored::RemoveNode(name.to_string()),
+            Change::Submit { id, submission } => {
+                Stored::Submit(change::Submit { id: id.0, submission: Some((&**submission).into()) })
+            }
+            Change::Revive(ended) => Stored::Revive((&***ended).into()),
+            Change::Update { id, version, action } => {
+                Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
+            }
+            Change::Remember(receipt) => Stored::Remember(receipt.into()),
+            Change::Forget { keys_before, history_before } => Stored::Forget(change::Forget {
+                keys_before: keys_before.millis(),
+                history_before: history_before.millis(),
+            }),
+        };
+        Self { change: Some(change) }
+    }
+}
+
+impl TryFrom<store::Change> for Change {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Change) -> Result<Self, Malformed> {
+        Ok(match required("change", stored.change)? {
+            Stored::BeginEpoch(begin) => {
+                Self::BeginEpoch { epoch: Epoch(begin.epoch), next_id: AllocationId(begin.next_id) }
+            }
+            Stored::SetClock(state) => Self::SetClock(clock_state(state)?),
+            Stored::SetPolicy(policy) => Self::SetPolicy(policy.try_into()?),
+            Stored::PutNode(node) => Self::PutNode(Arc::new(node.try_into()?)),
+            Stored::RemoveNode(node) => Self::RemoveNode(name("node", &node)?),
+            Stored::Submit(submit) => Self::Submit {
+                id: AllocationId(submit.id),
+                submission: Arc::new(nested("submission", submit.submission)?),
+            },
+            Stored::Revive(ended) => Self::Revive(Arc::new(ended.try_into()?)),
+            Stored::Update(store::Update { id, version, action }) => {
+                Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
+            }
+            Stored::Remember(receipt) => Self::Remember(receipt.try_into()?),
+            Stored::Forget(forget) => Self::Forget {
+                keys_before: Time::from_millis(forget.keys_before),
+                history_before: Time::from_millis(forget.history_before),
+            },
+        })
+    }
+}
+
+impl From<&Action> for StoredAction {
+    fn from(action: &Action) -> Self {
+        match action {
+            Action::Book(placement) => Self::Book((&**placement).into()),
+            Action::Unbook => Self::Unbook(Nothing {}),
+            Action::Excuse(cause) => Self::Excuse(exception::Cause::from(*cause).into()),
+            Action::Hold { reason } => Self::Hold(reason.clone()),
+            Action::LetGo => Self::LetGo(Nothing {}),
+            Action::Start => Self::Start(Nothing {}),
+            Action::Stop(outcome) => Self::Stop(outcome.into()),
+            Action::Release { node, ran, exit } => {
+                Self::Release(update::Release { node: node.to_string(), ran: *ran, exit: exit.map(Into::into) })
+            }
+            Action::Abandon => Self::Abandon(Nothing {}),
+            Action::Retry => Self::Retry(Nothing {}),
+            Action::ForgetSteps => Self::ForgetSteps(Nothing {}),
+            Action::AddStep { tasks } => {
+                Self::AddStep((&Step { number: 0, tasks: tasks.clone(), cancelled: false }).into())
+            }
+            Action::CancelStep { number } => Self::CancelStep(*number),
+            Action::EndStep { number } => Self::EndStep(*number),
+        }
+    }
+}
+
+impl TryFrom<StoredAction> for Action {
+    type Error = Malformed;
+
+    fn try_from(stored: StoredAction) -> Result<Self, Malformed> {
+        Ok(match stored {
+            StoredAction::Book(placement) => Self::Book(Arc::new(placement.try_into()?)),
+            StoredAction::Unbook(_) => Self::Unbook,
+            StoredAction::Excuse(cause) => Self::Excuse(required("cause", exception::Cause::decode("cause", cause)?)?),
+            StoredAction::Hold(reason) => Self::Hold { reason },
+            StoredAction::LetGo(_) => Self::LetGo,
+            StoredAction::Start(_) => Self::Start,
+            StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),
+            StoredAction::Release(update::Release { node, ran, exit }) => {
+                Self::Release { node: name("node", &node)?, ran, exit: exit.and_then(v1::Exit::decode) }
+            }
+            StoredAction::Abandon(_) => Self::Abandon,
+            StoredAction::Retry(_) => Self::Retry,
+            StoredAction::ForgetSteps(_) => Self::ForgetSteps,
+            StoredAction::AddStep(step) => Self::AddStep { tasks: step_tasks(&step)? },
+            StoredAction::CancelStep(number) => Self::CancelStep { number },
+            StoredAction::EndStep(number) => Self::EndStep { number },
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
+
+use berth_ledger::{AllocationId, NodeName, Receipt, Time};
+
+pub const HEADER: &[u8] = b"h";
+pub const NODES: &[u8] = b"n";
+pub const LIVE: &[u8] = b"a";
+pub const ENDED: &[u8] = b"e";
+pub const ENDED_BY_TIME: &[u8] = b"t";
+pub const WORK: &[u8] = b"w";
+pub const RECEIPTS: &[u8] = b"k";
+pub const EVENTS: &[u8] = b"r";
+
+pub fn node(name: &NodeName) -> Vec<u8> {
+    [NODES, name.as_str().as_bytes()].concat()
+}
+
+pub fn live(id: AllocationId) -> Vec<u8> {
+    [LIVE, &id.0.to_be_bytes()].concat()
+}
+
+pub fn ended(id: AllocationId) -> Vec<u8> {
+    [ENDED, &id.0.to_be_bytes()].concat()
+}
+
+pub fn ended_by_time(at: Time, id: AllocationId) -> Vec<u8> {
+    [ENDED_BY_TIME, &at.millis().max(0).to_be_bytes(), &id.0.to_be_bytes()].concat()
+}
+
+/// The id that ends a key of `ENDED_BY_TIME`.
+pub fn last_id(key: &[u8]) -> Option<AllocationId> {
+    key.last_chunk().copied().map(u64::from_be_bytes).map(AllocationId)
+}
+
+/// What the keys of all of an allocation's steps start with.
+pub fn all_work(id: AllocationId) -> Vec<u8> {
+    [WORK, &id.0.to_be_bytes()].concat()
+}
+
+pub fn work(id: AllocationId, step: u32) -> Vec<u8> {
+    [all_work(id), step.to_be_bytes().into()].concat()
+}
+
+pub fn receipt(receipt: &Receipt) -> Vec<u8> {
+    [RECEIPTS, receipt.user.as_str().as_bytes(), b"\0", receipt.key.as_str().as_bytes()].concat()
+}
+
+pub fn event(revision: u64) -> Vec<u8> {
+    [EVENTS, &revision.to_be_bytes()].concat()
+}

@@ -1,0 +1,244 @@
+//! The replicated state: the ledger in memory, and the rows that store it and its history. No I/O of its own.
+
+mod entries;
+mod keys;
+mod proposal;
+mod records;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Applied, Change, Entry, Ledger, NodeName, Phase, Receipt, Refusal, Revised, Span,
+    Time,
+};
+use berth_proto::v1;
+pub use proposal::{Decision, Proposer};
+use prost::Message;
+pub use tables::{MemoryTables, Row, RowChange, Tables};
+
+use crate::schema::store;
+
+/// How many changes a watcher can fall behind by.
+const EVENTS_KEPT: u64 = 100_000;
+
+/// Why a committed proposal, or the rest of it, had no effect.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Declined {
+    #[error("it was planned on top of a proposal that did not take effect")]
+    OutOfOrder,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// What applying one proposal did.
+#[derive(Default)]
+pub struct Effects {
+    /// To be written together, in order.
+    pub rows: Vec<RowChange>,
+    /// Nodes whose orders may have changed.
+    pub nodes_to_tell: BTreeSet<NodeName>,
+    pub declined: Option<Declined>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub ledger: Ledger,
+    last_proposal: u64,
+    revision: u64,
+    forgotten_revision: u64,
+}
+
+impl State {
+    pub fn load(tables: &impl Tables) -> io::Result<Self> {
+        let receipts = tables::decoded::<store::Receipt, _>(tables.scan(keys::RECEIPTS)).collect::<io::Result<_>>()?;
+        Self::load_with(tables, tables.live().collect::<io::Result<_>>()?, receipts)
+    }
+
+    /// For an audit, which must be able to read allocations that `load` would refuse.
+    pub fn load_without_allocations(tables: &impl Tables) -> io::Result<Self> {
+        Self::load_with(tables, Vec::new(), Vec::new())
+    }
+
+    fn load_with(tables: &impl Tables, allocations: Vec<Allocation>, receipts: Vec<Receipt>) -> io::Result<Self> {
+        let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self::default()) };
+        let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
+        let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
+        let ledger = Ledger::restore(tables::decode::<store::Header, _>(&bytes)?, nodes, allocations, receipts);
+        let ledger = ledger.map_err(|refusal| io::Error::new(io::ErrorKind::InvalidData, refusal))?;
+        Ok(Self { ledger, last_proposal, revision, forgotten_revision })
+    }
+
+    /// The last change to an allocation.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Whether every change after `revision` is still kept.
+    pub fn can_resume_from(&self, revision: u64) -> bool {
+        (self.forgotten_revision..=self.revision).contains(&revision)
+    }
+
+    /// Live or ended.
+    pub fn find(&self, tables: &impl Tables, id: AllocationId) -> io::Result<Option<Arc<Allocation>>> {
+        match self.ledger.allocation(id) {
+            Some(live) => Ok(Some(live.clone())),
+            None => Ok(tables.ended(id)?.map(Arc::new)),
+        }
+    }
+
+    /// `tables` must have the rows of all earlier proposals. An error means that this replica cannot go on.
+    pub fn apply(&mut self, proposal: &[u8], tables: &impl Tables) -> io::Result<Effects> {
+        let proposal = store::Proposal::decode(proposal)?;
+        if proposal.follows != self.last_proposal {
+            return Ok(Effects { declined: Some(Declined::OutOfOrder), ..Effects::default() });
+        }
+        let mut effects = Effects::default();
+        self.last_proposal = proposal.id;
+        for mut stored in proposal.entries {
+            let work = stored.work.take();
+            let entry =
+                Entry::try_from(stored).map_err(|malformed| io::Error::new(io::ErrorKind::InvalidData, malformed))?;
+            match self.ledger.apply(&entry) {
+                Ok(applied) => self.record(&entry, work, applied, tables, &mut effects)?,
+                Err(refusal) => {
+                    // Whatever was planned on top of this proposal must now be declined too.
+                    self.last_proposal = !proposal.id;
+                    effects.declined = Some(refusal.into());
+                    break;
+                }
+            }
+        }
+        effects.rows.push(self.header_row());
+        Ok(effects)
+    }
+
+    fn header_row(&self) -> RowChange {
+        let Self { last_proposal, revision, forgotten_revision, .. } = *self;
+        let header = store::Header { last_proposal, revision, forgotten_revision, ..self.ledger.header().into() };
+        (keys::HEADER.to_vec(), Some(header.encode_to_vec()))
+    }
+
+    fn record(
+        &mut self,
+        entry: &Entry,
+        work: Option<v1::Work>,
+        applied: Applied,
+        tables: &impl Tables,
+        effects: &mut Effects,
+    ) -> io::Result<()> {
+        let rows = &mut effects.rows;
+        for change in &entry.changes {
+            let step = match change {
+                Change::Submit { id, .. } => Some((*id, 0)),
+                Change::Revive(ended) => {
+                    rows.extend(ended_at(ended).map(|at| (keys::ended_by_time(at, ended.id), None)));
+                    rows.push((keys::ended(ended.id), None));
+                    Some((ended.id, 0))
+                }
+                Change::Update { id, action: Action::AddStep { .. }, .. } => {
+                    self.ledger.allocation(*id).and_then(|allocation| Some((*id, allocation.run()?.last_step)))
+                }
+                Change::Forget { history_before, .. } => {
+                    // First, so that nothing else in this proposal is deleted along with the old.
+                    rows.splice(..0, forget_history(tables, *history_before)?);
+                    None
+                }
+                _ => None,
+            };
+            rows.extend(
+                step.zip(work.as_ref()).map(|((id, step), work)| (keys::work(id, step), Some(work.encode_to_vec()))),
+            );
+        }
+        for name in &applied.nodes {
+            let node = self.ledger.fleet().node(name.as_str());
+            rows.push((keys::node(name), node.map(|node| store::Node::from(&**node).encode_to_vec())));
+        }
+        rows.extend(applied.forgotten.iter().map(|receipt| (keys::receipt(receipt), None)));
+        let stored = |receipt| (keys::receipt(receipt), Some(store::Receipt::from(receipt).encode_to_vec()));
+        rows.extend(applied.remembered.iter().map(stored));
+        for revised in &applied.allocations {
+            self.record_allocation(revised, rows);
+            effects.nodes_to_tell.extend(nodes_to_tell(revised));
+        }
+        Ok(())
+    }
+
+    fn record_allocation(&mut self, Revised { before, after }: &Revised, rows: &mut Vec<RowChange>) {
+        let bytes = store::Allocation::from(&***after).encode_to_vec();
+        if before.as_ref().is_none_or(|before| differs_visibly(before, after)) {
+            self.revision += 1;
+            rows.push((keys::event(self.revision), Some(bytes.clone())));
+            if self.revision - self.forgotten_revision > EVENTS_KEPT {
+                self.forgotten_revision += 1;
+                rows.push((keys::event(self.forgotten_revision), None));
+            }
+        }
+        match ended_at(after) {
+            None => rows.push((keys::live(after.id), Some(bytes))),
+            Some(at) => rows.extend([
+                (keys::live(after.id), None),
+                (keys::ended(after.id), Some(bytes)),
+                (keys::ended_by_time(at, after.id), Some(Vec::new())),
+            ]),
+        }
+    }
+}
+
+/// Marks a backup's tables as restored, after checking that they load. `now` is the time of the restore.
+pub fn prepare_restore(tables: &mut MemoryTables, now: Time) -> io::Result<()> {
+    // More than any cluster makes, so no revision from after the backup can be taken for one of the new life.
+    const REVISIONS_PER_MILLISECOND: u64 = 1000;
+    let state = State::load(tables)?;
+    let elapsed = now.since(state.ledger.header().time) + Span::from_secs(10);
+    let revision = state.revision + elapsed.millis() * REVISIONS_PER_MILLISECOND;
+    let header =
+        store::Header { restored: true, revision, forgotten_revision: revision, ..state.ledger.header().into() };
+    tables.retain(|key, _| !key.starts_with(keys::EVENTS));
+    tables.insert(keys::HEADER.to_vec(), header.encode_to_vec());
+    Ok(())
+}
+
+fn ended_at(allocation: &berth_ledger::AllocationRecord) -> Option<Time> {
+    if let Phase::Ended { at, .. } = allocation.phase { Some(at) } else { None }
+}
+
+/// Steps and the release of single nodes make no event for watchers.
+fn differs_visibly(before: &Allocation, after: &Allocation) -> bool {
+    (before.state(), before.attempt, before.promise) != (after.state(), after.attempt, after.promise)
+        || (&before.held, &before.exceptions, before.placement()) != (&after.held, &after.exceptions, after.placement())
+}
+
+fn nodes_to_tell(Revised { before, after }: &Revised) -> Vec<NodeName> {
+    let runs = (before.as_ref().and_then(|before| before.run()), after.run());
+    match (before.as_ref().map(|before| &before.phase), &after.phase) {
+        (Some(Phase::Releasing(was, _)), Phase::Releasing(is, _)) => {
+            let shares = is.placement.shares.iter().zip(was.released.iter().zip(&is.released));
+            shares.filter(|(_, (was, is))| was != is).map(|(share, _)| share.node.clone()).collect()
+        }
+        _ => {
+            runs.0.into_iter().chain(runs.1).flat_map(|run| run.unreleased()).map(|share| share.node.clone()).collect()
+        }
+    }
+}
+
+fn forget_history(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
+    let limit = keys::ended_by_time(before, AllocationId(0));
+    let mut deletions = Vec::new();
+    for row in tables.scan(keys::ENDED_BY_TIME) {
+        let (key, _) = row?;
+        let Some(id) = keys::last_id(&key).filter(|_| *key < *limit) else { break };
+        deletions.extend([(key.into(), None), (keys::ended(id), None)]);
+        let all_work = keys::all_work(id);
+        for row in tables.scan(&all_work) {
+            let (key, _) = row?;
+            if !key.starts_with(&all_work) {
+                break;
+            }
+            deletions.push((key.into(), None));
+        }
+    }
+    Ok(deletions)
+}

@@ -1,0 +1,65 @@
+//! Packs a leader's decisions into proposals, each chained to the one before.
+//!
+//! The chain makes the committed state a prefix of the leader's view: if one proposal is lost, none planned on top
+//! of it can apply.
+
+use berth_ledger::{Action, Change, Entry};
+use berth_proto::v1;
+use prost::Message;
+
+use super::State;
+use crate::schema::store;
+
+/// A proposal closes once it passes this size.
+const FULL_BYTES: usize = 1 << 20;
+
+/// A ledger entry, and the work that it submits or adds, if any.
+pub struct Decision {
+    pub entry: Entry,
+    pub work: Option<v1::Work>,
+}
+
+impl Decision {
+    /// Gives `work` to the one of `entries` that needs it.
+    pub fn all(entries: Vec<Entry>, mut work: Option<v1::Work>) -> impl Iterator<Item = Self> {
+        let needs_work = |change: &Change| {
+            matches!(
+                change,
+                Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. }
+            )
+        };
+        entries
+            .into_iter()
+            .map(move |entry| Self { work: work.take_if(|_| entry.changes.iter().any(needs_work)), entry })
+    }
+}
+
+pub struct Proposer {
+    last: u64,
+    next: u64,
+}
+
+impl Proposer {
+    /// `random` keeps this chain's ids apart from any other leader's.
+    pub fn after(state: &State, random: u64) -> Self {
+        Self { last: state.last_proposal, next: random }
+    }
+
+    /// The encoded proposals, to be appended in order.
+    pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<Vec<u8>> {
+        let mut entries =
+            decisions.into_iter().map(|Decision { entry, work }| store::Entry { work, ..(&entry).into() }).peekable();
+        let mut proposals = Vec::new();
+        while entries.peek().is_some() {
+            let mut proposal = store::Proposal { id: self.next, follows: self.last, entries: Vec::new() };
+            let mut bytes = 0;
+            while let Some(entry) = entries.next_if(|_| bytes < FULL_BYTES) {
+                bytes += entry.encoded_len();
+                proposal.entries.push(entry);
+            }
+            (self.last, self.next) = (self.next, self.next.wrapping_add(1));
+            proposals.push(proposal.encode_to_vec());
+        }
+        proposals
+    }
+}

@@ -1,0 +1,304 @@
+//! The ledger's records in their stored form. Decoding goes through the ledger's checked constructors.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, AllocationRecord, ClockState, Condition, Epoch, GpuUuid, Header, Kind, Node, NodeName,
+    Outcome, Phase, Placement, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time, Window,
+};
+use berth_proto::convert::{Malformed, cores, name, names, required, texts};
+use berth_proto::v1;
+
+use crate::schema::store;
+
+pub(super) fn nested<M, T: TryFrom<M, Error = Malformed>>(field: &str, message: Option<M>) -> Result<T, Malformed> {
+    required(field, message)?.try_into()
+}
+
+pub(super) fn each<M, T: TryFrom<M, Error = Malformed>>(messages: Vec<M>) -> Result<Vec<T>, Malformed> {
+    messages.into_iter().map(T::try_from).collect()
+}
+
+impl From<ClockState> for store::ClockState {
+    fn from(state: ClockState) -> Self {
+        match state {
+            ClockState::Trusted => Self::Trusted,
+            ClockState::Disputed => Self::Disputed,
+            ClockState::Ahead => Self::Ahead,
+        }
+    }
+}
+
+pub(super) fn clock_state(number: i32) -> Result<ClockState, Malformed> {
+    Ok(match store::ClockState::try_from(number).map_err(|cause| Malformed::field("clock", cause))? {
+        store::ClockState::Trusted => ClockState::Trusted,
+        store::ClockState::Disputed => ClockState::Disputed,
+        store::ClockState::Ahead => ClockState::Ahead,
+    })
+}
+
+impl From<&Header> for store::Header {
+    fn from(header: &Header) -> Self {
+        Self {
+            epoch: header.epoch.0,
+            time: header.time.millis(),
+            clock: store::ClockState::from(header.clock).into(),
+            next_id: header.next_id.0,
+            restored: header.restored,
+            policy: Some((&header.policy).into()),
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<store::Header> for Header {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Header) -> Result<Self, Malformed> {
+        Ok(Self {
+            epoch: Epoch(stored.epoch),
+            time: Time::from_millis(stored.time),
+            clock: clock_state(stored.clock)?,
+            next_id: AllocationId(stored.next_id),
+            restored: stored.restored,
+            policy: nested("policy", stored.policy)?,
+        })
+    }
+}
+
+impl From<&Node> for store::Node {
+    fn from(Node { spec, condition }: &Node) -> Self {
+        let by_text =
+            |reasons: BTreeMap<GpuUuid, String>| reasons.into_iter().map(|(gpu, why)| (gpu.to_string(), why)).collect();
+        let Condition { machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced } =
+            condition.clone();
+        Self {
+            hardware: Some(spec.into()),
+            machine,
+            silent,
+            dead,
+            drain,
+            gpu_drains: by_text(gpu_drains),
+            driver_fault,
+            gpu_faults: by_text(gpu_faults),
+            unenforced,
+            stray_cores: strays.cores.iter().collect(),
+            stray_gpus: texts(strays.gpus),
+            stray_memory_mib: strays.memory_mib,
+        }
+    }
+}
+
+impl TryFrom<store::Node> for Node {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Node) -> Result<Self, Malformed> {
+        let by_uuid = |reasons: BTreeMap<String, String>| -> Result<_, Malformed> {
+            reasons.into_iter().map(|(gpu, why)| Ok((name("gpu", &gpu)?, why))).collect()
+        };
+        let strays = Strays {
+            cores: cores("stray_cores", &stored.stray_cores)?,
+            gpus: names("stray_gpus", &stored.stray_gpus)?,
+            memory_mib: stored.stray_memory_mib,
+        };
+        let store::Node { machine, silent, dead, drain, driver_fault, unenforced, .. } = stored;
+        let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
+        let condition =
+            Condition { machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced };
+        Ok(Self { spec: nested("hardware", stored.hardware)?, condition })
+    }
+}
+
+impl From<&Receipt> for store::Receipt {
+    fn from(receipt: &Receipt) -> Self {
+        Self {
+            user: receipt.user.to_string(),
+            key: receipt.key.to_string(),
+            digest: receipt.digest.to_be_bytes().into(),
+            at: receipt.at.millis(),
+            allocation: receipt.allocation.map(|id| id.0),
+            step: receipt.step,
+        }
+    }
+}
+
+impl TryFrom<store::Receipt> for Receipt {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Receipt) -> Result<Self, Malformed> {
+        Ok(Self {
+            user: name("user", &stored.user)?,
+            key: name("key", &stored.key)?,
+            digest: u128::from_be_bytes(required("digest", stored.digest.try_into().ok())?),
+            at: Time::from_millis(stored.at),
+            allocation: stored.allocation.map(AllocationId),
+            step: stored.step,
+        })
+    }
+}
+
+impl From<&Submission> for store::Submission {
+    fn from(submission: &Submission) -> Self {
+        let paths = if let Kind::BatchJob(paths) = &submission.kind { Some(paths) } else { None };
+        Self {
+            user: submission.user.to_string(),
+            name: submission.name.to_string(),
+            key: submission.key.to_string(),
+            request: Some((&submission.request).into()),
+            is_job: submission.kind.is_job(),
+            log_files: paths.map(Into::into),
+            directory: paths.map(|paths| paths.directory.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl TryFrom<store::Submission> for Submission {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Submission) -> Result<Self, Malformed> {
+        Ok(Self {
+            kind: match stored.log_files {
+                Some(files) => Kind::BatchJob(files.decode(stored.directory)?),
+                None if stored.is_job => Kind::StreamedJob,
+                None => Kind::Reservation,
+            },
+            user: name("user", &stored.user)?,
+            name: name("name", &stored.name)?,
+            key: name("key", &stored.key)?,
+            request: nested("request", stored.request)?,
+        })
+    }
+}
+
+impl From<&Placement> for store::Placement {
+    fn from(Placement { window, margin, shares }: &Placement) -> Self {
+        let shares = shares.iter().map(Into::into).collect();
+        Self { start: window.start.millis(), end: window.end.millis(), margin_ms: margin.millis(), shares }
+    }
+}
+
+impl TryFrom<store::Placement> for Placement {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Placement) -> Result<Self, Malformed> {
+        let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
+        Ok(Self { window, margin: Span::from_millis(stored.margin_ms), shares: each(stored.shares)? })
+    }
+}
+
+impl From<&Outcome> for store::Outcome {
+    fn from(outcome: &Outcome) -> Self {
+        let verdict = v1::State::from(State::Ended(outcome.verdict)).into();
+        Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue }
+    }
+}
+
+impl TryFrom<store::Outcome> for Outcome {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Outcome) -> Result<Self, Malformed> {
+        Ok(Self {
+            verdict: required("verdict", stored.verdict().verdict())?,
+            requeue: stored.requeue,
+            reason: stored.reason,
+        })
+    }
+}
+
+pub(super) fn step_tasks(step: &v1::Step) -> Result<Vec<(NodeName, u32)>, Malformed> {
+    step.parts.iter().map(|part| Ok((name("node", &part.node)?, part.tasks))).collect()
+}
+
+impl From<&Run> for store::Run {
+    fn from(run: &Run) -> Self {
+        let step = |step: &Step| store::run::Step { step: Some(step.into()), cancelled: step.cancelled };
+        Self {
+            epoch: run.epoch.0,
+            started: run.started.millis(),
+            released: (0..).zip(&run.released).filter_map(|(at, time)| Some((at, time.as_ref()?.millis()))).collect(),
+            ran: run.ran,
+            exit: run.exit.map(Into::into),
+            steps: run.steps.iter().map(step).collect(),
+            last_step: run.last_step,
+        }
+    }
+}
+
+impl store::Run {
+    fn on(self, placement: Arc<Placement>) -> Result<Run, Malformed> {
+        let step = |stored: store::run::Step| {
+            let step = required("step", stored.step)?;
+            Ok(Step { number: step.number, tasks: step_tasks(&step)?, cancelled: stored.cancelled })
+        };
+        let released = |at| self.released.get(&(at as u32)).copied().map(Time::from_millis);
+        Ok(Run {
+            epoch: Epoch(self.epoch),
+            started: Time::from_millis(self.started),
+            released: (0..placement.shares.len()).map(released).collect(),
+            placement,
+            ran: self.ran,
+            exit: self.exit.and_then(v1::Exit::decode),
+            steps: self.steps.into_iter().map(step).collect::<Result<_, Malformed>>()?,
+            last_step: self.last_step,
+        })
+    }
+}
+
+impl From<&AllocationRecord> for store::Allocation {
+    fn from(allocation: &AllocationRecord) -> Self {
+        Self {
+            id: allocation.id.0,
+            version: allocation.version,
+            submission: Some((&*allocation.submission).into()),
+            submitted: allocation.submitted.millis(),
+            start_by: allocation.promise.map(|promise| promise.start_by().millis()),
+            fixed_end: if let Some(Promise::Fixed(window)) = allocation.promise {
+                Some(window.end.millis())
+            } else {
+                None
+            },
+            exceptions: allocation.exceptions.iter().map(Into::into).collect(),
+            attempt: allocation.attempt,
+            held: allocation.held.clone(),
+            placement: allocation.placement().map(|placement| (&**placement).into()),
+            run: allocation.run().map(Into::into),
+            outcome: allocation.outcome().map(Into::into),
+            ended: super::ended_at(allocation).map(Time::millis),
+        }
+    }
+}
+
+impl TryFrom<store::Allocation> for Allocation {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
+        let place = format_args!("allocation {}", stored.id);
+        let placement = stored.placement.map(Placement::try_from).transpose()?.map(Arc::new);
+        let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?;
+        let phase = match (placement, run, stored.outcome.map(Outcome::try_from).transpose()?, stored.ended) {
+            (None, None, None, None) => Phase::Queued,
+            (Some(placement), None, None, None) => Phase::Booked(placement),
+            (_, Some(run), None, None) => Phase::Running(run),
+            (_, Some(run), Some(outcome), None) => Phase::Releasing(run, outcome),
+            (_, run, Some(outcome), Some(at)) => Phase::Ended { at: Time::from_millis(at), outcome, run },
+            _ => return Err(Malformed::field(&place.to_string(), "it is in no known phase")),
+        };
+        let promise = stored.start_by.map(Time::from_millis).map(|start| match stored.fixed_end {
+            Some(end) => Promise::Fixed(Window { start, end: Time::from_millis(end) }),
+            None => Promise::StartBy(start),
+        });
+        let record = AllocationRecord {
+            id: AllocationId(stored.id),
+            version: stored.version,
+            submission: Arc::new(nested("submission", stored.submission)?),
+            submitted: Time::from_millis(stored.submitted),
+            phase,
+            promise,
+            exceptions: each(stored.exceptions)?,
+            attempt: stored.attempt,
+            held: stored.held,
+        };
+        Self::new(record).map_err(|cause| Malformed::field(&place.to_string(), cause))
+    }
+}

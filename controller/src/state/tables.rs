@@ -1,0 +1,71 @@
+//! Reading the replicated tables, wherever they are kept.
+
+use std::io;
+
+use berth_ledger::{Allocation, AllocationId};
+use berth_proto::convert::Malformed;
+use berth_proto::v1;
+use prost::Message;
+
+use super::keys;
+use crate::schema::store;
+
+pub type Row = (Box<[u8]>, Box<[u8]>);
+
+/// A change to one row: `None` deletes it.
+pub type RowChange = (Vec<u8>, Option<Vec<u8>>);
+
+/// A view of the tables at one instant.
+pub trait Tables {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>>;
+
+    /// Rows in key order, from `first` to the end of its table.
+    fn scan(&self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_, Self>;
+
+    fn ended(&self, id: AllocationId) -> io::Result<Option<Allocation>> {
+        self.get(&keys::ended(id))?.map(|bytes| decode::<store::Allocation, _>(&bytes)).transpose()
+    }
+
+    fn ended_from(&self, first: AllocationId) -> impl Iterator<Item = io::Result<Allocation>> {
+        decoded::<store::Allocation, _>(self.scan(&keys::ended(first)))
+    }
+
+    fn live(&self) -> impl Iterator<Item = io::Result<Allocation>> {
+        decoded::<store::Allocation, _>(self.scan(keys::LIVE))
+    }
+
+    /// Each allocation as it was after a change, from the change after `revision` on.
+    fn events_after(&self, revision: u64) -> impl Iterator<Item = io::Result<Allocation>> {
+        decoded::<store::Allocation, _>(self.scan(&keys::event(revision.saturating_add(1))))
+    }
+
+    fn work(&self, id: AllocationId, step: u32) -> io::Result<Option<v1::Work>> {
+        self.get(&keys::work(id, step))?.map(|bytes| Ok(v1::Work::decode(&*bytes)?)).transpose()
+    }
+}
+
+/// Decodes a stored message, and then checks it by making the ledger's type from it.
+pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = Malformed>>(bytes: &[u8]) -> io::Result<T> {
+    T::try_from(M::decode(bytes)?).map_err(|malformed| io::Error::new(io::ErrorKind::InvalidData, malformed))
+}
+
+pub(super) fn decoded<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
+    rows: impl Iterator<Item = io::Result<Row>>,
+) -> impl Iterator<Item = io::Result<T>> {
+    rows.map(|row| decode::<M, T>(&row?.1))
+}
+
+/// Tables in memory: for checking a backup before it is used, and for simulation.
+pub type MemoryTables = std::collections::BTreeMap<Vec<u8>, Vec<u8>>;
+
+impl Tables for MemoryTables {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(Self::get(self, key).cloned())
+    }
+
+    fn scan(&self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_> {
+        let table = first[0];
+        let rows = self.range(first.to_vec()..).take_while(move |(key, _)| key[0] == table);
+        rows.map(|(key, value)| Ok((key.as_slice().into(), value.as_slice().into())))
+    }
+}

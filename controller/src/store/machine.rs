@@ -1,0 +1,211 @@
+//! The Raft state machine: applies committed proposals to the state in memory and to the tables on disk.
+//!
+//! The tables are always whole on disk, so a snapshot is only a sync. Its bytes are streamed from them on demand.
+
+use std::io::{self, BufReader, BufWriter, Read};
+use std::sync::{Arc, RwLock};
+
+use berth_ledger::NodeName;
+use futures::{Stream, StreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder};
+use prost::Message;
+use rocksdb::WriteBatch;
+use tokio::sync::{broadcast, oneshot, watch};
+use tokio::task::spawn_blocking;
+
+use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, View, image};
+use crate::raft::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types, codec};
+use crate::state::{Declined, State};
+
+/// Entries applied under one hold of the lock.
+const APPLY_BATCH: usize = 64;
+const INSTALL_BATCH_BYTES: usize = 4 << 20;
+
+pub struct Committed {
+    pub state: State,
+    pub position: Position,
+}
+
+/// This controller's copy of the committed state.
+pub struct Replica {
+    pub store: Arc<Store>,
+    /// Held for writing until the tables agree with it again.
+    committed: RwLock<Committed>,
+    revisions: watch::Sender<u64>,
+    nodes_to_tell: broadcast::Sender<Vec<NodeName>>,
+}
+
+impl Replica {
+    /// Reads the state and the tables at one instant. It holds up `apply`, so `read` must be brief.
+    pub fn read<T>(&self, read: impl FnOnce(&Committed, &View) -> io::Result<T>) -> io::Result<T> {
+        let committed = self.committed.read().map_err(|_| io::Error::other("applying an entry panicked"))?;
+        read(&committed, &self.store.view()?)
+    }
+
+    /// Wakes when an allocation has changed.
+    pub fn revisions(&self) -> watch::Receiver<u64> {
+        self.revisions.subscribe()
+    }
+
+    /// The nodes whose orders may have changed, as entries are applied.
+    pub fn nodes_to_tell(&self) -> broadcast::Receiver<Vec<NodeName>> {
+        self.nodes_to_tell.subscribe()
+    }
+
+    /// The tables at this instant, as an image that is produced while it is read.
+    pub async fn image(&self, authority: Vec<u8>) -> io::Result<(Position, SnapshotBytes)> {
+        let (reader, writer) = io::pipe()?;
+        let (send_position, position) = oneshot::channel();
+        let store = self.store.clone();
+        // A failure cuts the image short, which its reader finds from the checksum.
+        std::thread::spawn(move || -> io::Result<()> {
+            let view = store.view()?;
+            let _ = send_position.send(view.position());
+            image::write(BufWriter::new(writer), &authority, view.rows())
+        });
+        Ok((codec::decode_position(position.await.map_err(io::Error::other)??)?, Box::new(reader)))
+    }
+
+    fn apply(&self, entries: Vec<LogEntry>) -> io::Result<Vec<Option<Declined>>> {
+        let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
+        let (mut results, mut nodes) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let view = self.store.view()?;
+            let mut batch = WriteBatch::default();
+            let mut declined = None;
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Membership(membership) => {
+                    committed.position.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                }
+                EntryPayload::Normal(proposal) => {
+                    let effects = committed.state.apply(&proposal.0, &view)?;
+                    for (key, value) in effects.rows {
+                        match value {
+                            Some(value) => batch.put_cf(view.tables, key, value),
+                            None => batch.delete_cf(view.tables, key),
+                        }
+                    }
+                    nodes.extend(effects.nodes_to_tell);
+                    declined = effects.declined;
+                }
+            }
+            committed.position.last_log_id = Some(entry.log_id);
+            batch.put(POSITION, codec::encode_position(&committed.position).encode_to_vec());
+            self.store.write(batch)?;
+            results.push(declined);
+        }
+        self.announce_revision(&committed);
+        if !nodes.is_empty() {
+            let _ = self.nodes_to_tell.send(nodes);
+        }
+        Ok(results)
+    }
+
+    fn announce_revision(&self, committed: &Committed) {
+        let revision = committed.state.revision();
+        self.revisions.send_if_modified(|announced| std::mem::replace(announced, revision) != revision);
+    }
+
+    fn install(&self, position: Position, bytes: impl Read) -> io::Result<()> {
+        let store = &self.store;
+        let old_set = store.view()?.set;
+        let (old, new) = (store.family(TABLE_SETS[old_set]), store.family(TABLE_SETS[1 - old_set]));
+        let clear = |batch: &mut WriteBatch, family| batch.delete_range_cf(family, [0], [u8::MAX]);
+        let mut batch = WriteBatch::default();
+        clear(&mut batch, new);
+        image::read(BufReader::new(bytes), |key, value| {
+            batch.put_cf(new, key, value);
+            if batch.size_in_bytes() > INSTALL_BATCH_BYTES { store.write(std::mem::take(&mut batch)) } else { Ok(()) }
+        })?;
+        store.write(batch)?;
+        let state = State::load(&View { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set })?;
+
+        let mut swap = WriteBatch::default();
+        swap.put(TABLE_SET, [1 - old_set as u8]);
+        swap.put(POSITION, codec::encode_position(&position).encode_to_vec());
+        swap.put(SNAPSHOT_TAKEN, []);
+        clear(&mut swap, old);
+        let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
+        store.write(swap)?;
+        *committed = Committed { state, position };
+        self.announce_revision(&committed);
+        drop(committed);
+        store.sync()
+    }
+}
+
+#[derive(Clone)]
+pub struct Machine(pub Arc<Replica>);
+
+impl Machine {
+    pub(super) fn load(store: Arc<Store>) -> io::Result<Self> {
+        let view = store.view()?;
+        let committed = Committed { state: State::load(&view)?, position: codec::decode_position(view.position()?)? };
+        drop(view);
+        let (revisions, nodes_to_tell) = (watch::Sender::new(committed.state.revision()), broadcast::Sender::new(1024));
+        Ok(Self(Arc::new(Replica { store, committed: RwLock::new(committed), revisions, nodes_to_tell })))
+    }
+
+    async fn snapshot(&self) -> io::Result<Snapshot> {
+        let (meta, snapshot) = self.0.image(Vec::new()).await?;
+        Ok(Snapshot { meta, snapshot })
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = SnapshotBytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let snapshot = self.snapshot().await?;
+        let store = self.0.store.clone();
+        let mut batch = WriteBatch::default();
+        batch.put(SNAPSHOT_TAKEN, []);
+        spawn_blocking(move || store.write(batch).and_then(|()| store.sync())).await??;
+        Ok(snapshot)
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = SnapshotBytes;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        self.0.read(|Committed { position, .. }, _| Ok((position.last_log_id, position.last_membership.clone())))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
+    {
+        let mut batches = entries.ready_chunks(APPLY_BATCH);
+        while let Some(batch) = batches.next().await {
+            let (entries, responders): (Vec<_>, Vec<_>) = batch.into_iter().collect::<io::Result<_>>()?;
+            let replica = self.0.clone();
+            let results = spawn_blocking(move || replica.apply(entries)).await??;
+            for (responder, declined) in responders.into_iter().zip(results) {
+                if let Some(responder) = responder {
+                    responder.send(declined);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &Position, snapshot: SnapshotBytes) -> io::Result<()> {
+        let (replica, position) = (self.0.clone(), meta.clone());
+        spawn_blocking(move || replica.install(position, snapshot)).await?
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        match self.0.store.db.get(SNAPSHOT_TAKEN).map_err(io::Error::other)? {
+            Some(_) => self.snapshot().await.map(Some),
+            None => Ok(None),
+        }
+    }
+}

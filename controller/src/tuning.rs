@@ -1,0 +1,76 @@
+//! Timers and sizes that a site may change. All controllers of a group should have the same.
+
+use berth_ledger::Span;
+use berth_planner::Timers;
+use openraft::SnapshotPolicy;
+
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tuning {
+    /// Between the leader's heartbeats to the other controllers.
+    pub heartbeat_ms: u64,
+    /// A follower stands for election after `election_max_ms`, plus a random time between these two.
+    pub election_min_ms: u64,
+    pub election_max_ms: u64,
+    /// A node unheard for this long is silent.
+    pub silent_after_s: u64,
+    /// After a longer outage, an operator must accept the time.
+    pub max_outage_s: u64,
+    /// Log entries between snapshots, and the least number kept behind the last one.
+    pub snapshot_entries: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            heartbeat_ms: 60,
+            election_min_ms: 200,
+            election_max_ms: 260,
+            silent_after_s: 15,
+            max_outage_s: 14 * 86_400,
+            snapshot_entries: 10_000,
+        }
+    }
+}
+
+impl Tuning {
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        for (key, found, least, most) in [
+            ("heartbeat_ms", self.heartbeat_ms, 5, 10_000),
+            ("election_min_ms", self.election_min_ms, self.heartbeat_ms.saturating_mul(2), 60_000),
+            ("election_max_ms", self.election_max_ms, self.election_min_ms.saturating_add(1), 120_000),
+            ("silent_after_s", self.silent_after_s, 3, 86_400),
+            ("max_outage_s", self.max_outage_s, 120, 3650 * 86_400),
+            ("snapshot_entries", self.snapshot_entries, 1, 100_000_000),
+        ] {
+            if !(least..=most).contains(&found) {
+                return Err(format!("tuning.{key} is {found}; it must be between {least} and {most}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn timers(&self) -> Timers {
+        Timers { silent_after: Span::from_secs(self.silent_after_s), max_outage: Span::from_secs(self.max_outage_s) }
+    }
+
+    pub(crate) fn raft(&self) -> openraft::Config {
+        openraft::Config {
+            cluster_name: "berth".to_owned(),
+            heartbeat_interval: self.heartbeat_ms,
+            election_timeout_min: self.election_min_ms,
+            election_timeout_max: self.election_max_ms,
+            // A returning controller must not unseat a healthy leader.
+            enable_pre_vote: Some(true),
+            // A restarted leader may have sent entries that it had not synced, so it must win a new term.
+            enable_leader_restore: Some(false),
+            // A leader that can send but not hear would otherwise block the election of another.
+            quorum_loss_probe_interval: Some(self.election_max_ms * 4),
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_entries),
+            // Purging is done by `raft::purge`, which knows what the followers still need.
+            max_in_snapshot_log_to_keep: u64::MAX,
+            backoff: "20ms 40ms 80ms ...100ms".to_owned(),
+            ..Default::default()
+        }
+    }
+}
