@@ -1,1 +1,74 @@
-fn main() {}
+//! The `berth` binary: the daemons, and the commands of users and operators.
+
+mod args;
+mod cert;
+mod client_file;
+mod commands;
+mod daemons;
+mod dev;
+mod failure;
+mod files;
+mod follow;
+mod held;
+mod interrupts;
+mod render;
+mod request;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::runtime::Builder;
+
+use crate::args::{Cli, Command, Global};
+use crate::commands::{alloc, audit, cancel, cluster, discover, exec, fleet, logs, plan, query, run, submit};
+use crate::failure::{Context, Failure, Result};
+
+fn main() -> ExitCode {
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return terminal::reject_arguments(&error),
+    };
+    dispatch(&global, command).unwrap_or_else(Failure::report)
+}
+
+fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(args) => on_one_thread(run::run(global, args)).map_err(Failure::beside_a_command),
+        Command::Exec(args) => on_one_thread(exec::exec(global, args)).map_err(Failure::beside_a_command),
+        Command::Submit(args) => on_one_thread(submit::submit(global, args)),
+        Command::Alloc(args) => on_one_thread(alloc::alloc(global, args)),
+        Command::Cancel(args) => on_one_thread(cancel::cancel(global, args)),
+        Command::Release(args) => on_one_thread(alloc::release(global, args)),
+        Command::List(args) => on_one_thread(query::list(global, args)),
+        Command::Show(args) => on_one_thread(query::show(global, args)),
+        Command::Watch(args) => on_one_thread(query::watch(global, args)),
+        Command::Wait(args) => on_one_thread(query::wait(global, args)),
+        Command::Logs(args) => on_one_thread(logs::logs(global, args)),
+        Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
+        Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
+        Command::When(args) => on_one_thread(plan::when(global, args)),
+        Command::Plan(args) => plan::plan(global, args),
+        Command::Audit(args) => on_one_thread(audit::audit(global, args)),
+        Command::Discover(args) => discover::discover(global, args),
+        Command::Dev(args) => on_one_thread(dev::dev(global, args)),
+        Command::Controller(flags) => block_on(Builder::new_multi_thread(), daemons::controller::run(global, flags)),
+        Command::Agent(flags) => on_one_thread(daemons::agent::run(global, flags)),
+        Command::Cluster(command) => on_one_thread(cluster::cluster(global, command)),
+        Command::Cert(command) => cert::cert(global, command),
+        Command::Supervise { arguments } => Ok(berth_agent::supervise(arguments)),
+    }
+}
+
+fn on_one_thread(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    block_on(Builder::new_current_thread(), command)
+}
+
+fn block_on(mut builder: Builder, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = builder.enable_all().build().context("cannot start")?;
+    let result = runtime.block_on(command);
+    // A write to a pipe that nobody reads, or a slow name lookup, must not delay the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,190 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use jiff::SignedDuration;
+
+use crate::commands::{alloc, audit, cancel, cluster, discover, exec, fleet, logs, plan, query, run, submit};
+use crate::{cert, daemons, dev};
+
+const AFTER_HELP: &str = "\
+Examples:
+  berth dev --demo             Start a cluster with simulated GPUs on this machine
+  berth run -g 1 hostname      Then, in another terminal, run a command on one of them
+
+Exit status:
+  0  done
+  1  failed, or refused by this fleet or policy
+  2  bad usage, or malformed on any fleet
+  3  no controller answered in time, so the outcome is unknown
+  `run` and `exec` exit with their command's status, or 125 for a failure of Berth's own.";
+
+/// Books GPUs and cores for windows of time, and runs work in them
+#[derive(Parser)]
+#[command(name = "berth", version, args_override_self = true, max_term_width = 120, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// A client file, or a daemon's settings [client default: $BERTH_CONFIG, ~/.config/berth/client.toml,
+    /// /etc/berth/client.toml, then the running `berth dev`]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Use the cluster that you have running with `berth dev`
+    #[arg(long, global = true)]
+    pub dev: bool,
+    /// Print JSON, and nothing else, on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// How long to try for a controller's answer, such as 30 or 2m; it does not limit the wait for a job
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = timeout)]
+    pub timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Book devices, wait for them, run a command there and return its status
+    Run(run::RunArgs),
+    /// Submit a batch script
+    Submit(submit::SubmitArgs),
+    /// Reserve devices for a window of time, with no command
+    Alloc(alloc::AllocArgs),
+    /// Run a command on a running allocation's own devices
+    Exec(exec::ExecArgs),
+    /// Cancel allocations, by id or by filter
+    Cancel(cancel::CancelArgs),
+    /// End a reservation, and free the rest of its window
+    Release(alloc::ReleaseArgs),
+    /// List allocations
+    List(query::ListArgs),
+    /// Show one allocation in full
+    Show(query::ShowArgs),
+    /// Print each change to an allocation as it happens
+    Watch(query::WatchArgs),
+    /// Wait for an allocation to end; succeed only if it completed
+    Wait(query::WaitArgs),
+    /// Print a job's output
+    Logs(logs::LogsArgs),
+    /// List the nodes
+    Nodes(fleet::NodesArgs),
+    /// List the GPUs, and who holds each
+    Gpus(fleet::GpusArgs),
+    /// Show the earliest window for a request, booking nothing
+    When(plan::WhenArgs),
+    /// Show where and when a request would land on a fleet file, with no cluster
+    Plan(plan::PlanArgs),
+    /// Check the ledger and its history against the guarantees
+    Audit(audit::AuditArgs),
+    /// Show this machine's hardware, as its agent would report it
+    Discover(discover::DiscoverArgs),
+    /// Run a whole cluster on this machine
+    Dev(dev::DevArgs),
+    /// Run a controller
+    Controller(daemons::controller::ControllerSettings),
+    /// Run a node's agent
+    Agent(daemons::agent::AgentSettings),
+    /// Form and inspect the group of controllers
+    #[command(subcommand, after_help = "Example:\n  berth cluster status")]
+    Cluster(cluster::ClusterCommand),
+    /// Make the certificates that a cluster needs
+    #[command(subcommand, after_help = "Example:\n  berth cert init && berth cert issue --role user --name ana")]
+    Cert(cert::CertCommand),
+    /// Started by the agent, to look after one step of a job
+    #[command(hide = true)]
+    Supervise {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+/// Lets a read go without a quorum.
+#[derive(Args, Clone, Copy)]
+pub struct Freshness {
+    /// Take one controller's own copy, which may be behind, even without a quorum
+    #[arg(long, help_heading = None)]
+    pub stale: bool,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok()),
+    };
+    duration
+        .filter(|duration| (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(duration))
+        .ok_or("give a time from 1 ms to a day, such as 30, 500ms or 2m")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        Cli::try_parse_from(shlex::split(line).unwrap())
+    }
+
+    fn check_examples(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().map(|help| format!("{help}\n")).unwrap_or_default();
+        assert!(help.contains(&format!("  {path} ")) || help.contains(&format!("  {path}\n")), "{path}: no example");
+        for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+            check_examples(subcommand, &format!("{path} {}", subcommand.get_name()));
+        }
+        if !command.has_subcommands() {
+            for example in help.lines().filter(|line| line.starts_with("  berth ")) {
+                assert!(parse(example).is_ok(), "{example}: {}", parse(example).err().unwrap());
+            }
+        }
+    }
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        check_examples(&Cli::command(), "berth");
+    }
+
+    #[test]
+    fn global_flags_go_before_or_after_the_subcommand() {
+        for line in ["berth --json --timeout 2m list", "berth list --json --timeout 120"] {
+            let global = parse(line).unwrap().global;
+            assert_eq!((global.json, global.timeout), (true, Duration::from_secs(120)), "{line}");
+        }
+    }
+
+    #[test]
+    fn flag_parsing_stops_at_the_command() {
+        for line in ["berth run -n2 ls --json -n 0 --help", "berth exec 7 -n2 ls --json -n 0 --help"] {
+            let cli = parse(line).unwrap();
+            let command = match cli.command {
+                Command::Run(args) => args.command,
+                Command::Exec(args) => args.command,
+                _ => unreachable!(),
+            };
+            assert_eq!(command, ["ls", "--json", "-n", "0", "--help"]);
+            assert!(!cli.global.json);
+        }
+        assert!(parse("berth run --no-such-flag ls").is_err());
+    }
+
+    #[test]
+    fn a_timeout_is_positive_and_bounded() {
+        assert_eq!(timeout("0.5"), Ok(Duration::from_millis(500)));
+        for text in ["0", "-1", "nan", "inf", "1e30", "25h", "soon", ""] {
+            assert!(timeout(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The file that tells a client where the controllers are and who it is, and the search for it.
+
+use std::path::{Path, PathBuf};
+
+use berth_proto::{Address, Credentials};
+use serde::{Deserialize, Serialize};
+
+use crate::args::Global;
+use crate::failure::{Context, Failure, Result};
+use crate::{dev, files};
+
+pub const NAME: &str = "client.toml";
+pub const VARIABLE: &str = "BERTH_CONFIG";
+
+/// Paths are relative to the file.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientFile {
+    pub controllers: Vec<Address>,
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl ClientFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let Self { controllers, ca, cert, key } = files::read_settings(path)?;
+        if controllers.is_empty() {
+            return Err(Failure::usage("controllers: name at least one, as \"host:port\"").at(path.display()));
+        }
+        let [ca, cert, key] = [ca, cert, key].map(|named| files::beside(path, named));
+        Ok(Self { controllers, ca, cert, key })
+    }
+
+    pub fn credentials(&self) -> Result<Credentials> {
+        Credentials::load(&self.ca, &self.cert, &self.key).map_err(Failure::failed)
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).context("cannot write a client file")
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Found {
+    pub path: PathBuf,
+    /// True for the files in which any client looks, on any node.
+    pub is_usual: bool,
+}
+
+pub fn find(global: &Global) -> Result<Found> {
+    let usual: Vec<_> =
+        files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME)).collect();
+    search(global, files::path_variable(VARIABLE), &usual, dev::running_client_file)
+}
+
+fn search(
+    global: &Global,
+    variable: Option<PathBuf>,
+    usual: &[PathBuf],
+    running_dev: impl FnOnce() -> Option<PathBuf>,
+) -> Result<Found> {
+    let chosen = |path| Found { path, is_usual: false };
+    if global.dev {
+        if global.config.is_some() {
+            return Err(Failure::usage("give --dev or --config, not both"));
+        }
+        let none = || Failure::failed("you have no `berth dev` cluster ready; start one with `berth dev --demo`");
+        return running_dev().map(chosen).ok_or_else(none);
+    }
+    if let Some(path) = global.config.clone().or(variable) {
+        return Ok(chosen(path));
+    }
+    if let Some(path) = usual.iter().find(|path| path.exists()) {
+        return Ok(Found { path: path.clone(), is_usual: true });
+    }
+    running_dev().map(chosen).ok_or_else(|| {
+        let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
+        Failure::failed(format_args!(
+            "no cluster found; start one with `berth dev --demo`, or give a client file by --config, by {VARIABLE} \
+             or at {}",
+            places.join(" or ")
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn global(config: Option<&str>, dev: bool) -> Global {
+        Global { config: config.map(Into::into), dev, json: false, timeout: Default::default() }
+    }
+
+    #[test]
+    fn the_search_goes_flag_variable_user_system_dev() {
+        let folder = tempfile::tempdir().unwrap();
+        let usual = ["user", "system"].map(|name| folder.path().join(name));
+        let found = |global: Global, variable: Option<&str>| {
+            search(&global, variable.map(Into::into), &usual, || Some("dev".into())).unwrap().path
+        };
+        assert_eq!(found(global(None, false), None), Path::new("dev"));
+        fs::write(&usual[1], "").unwrap();
+        assert_eq!(found(global(None, false), None), usual[1]);
+        fs::write(&usual[0], "").unwrap();
+        assert_eq!(found(global(None, false), None), usual[0]);
+        assert_eq!(found(global(None, false), Some("variable")), Path::new("variable"));
+        assert_eq!(found(global(Some("flag"), false), Some("variable")), Path::new("flag"));
+        assert_eq!(found(global(None, true), Some("variable")), Path::new("dev"));
+    }
+
+    #[test]
+    fn asking_for_dev_never_falls_back_to_another_cluster() {
+        let failure = search(&global(None, true), Some("variable".into()), &[], || None).unwrap_err();
+        assert!(failure.message.contains("berth dev --demo"), "{failure:?}");
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file_and_unknown_keys_are_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(NAME);
+        let text = "controllers = ['a:1']\nca = '/etc/ca.pem'\ncert = 'ana.pem'\nkey = 'keys/ana.key'\n";
+        fs::write(&path, text).unwrap();
+        let file = ClientFile::read(&path).unwrap();
+        assert_eq!([file.ca, file.key], ["/etc/ca.pem".into(), folder.path().join("keys/ana.key")]);
+
+        fs::write(&path, format!("{text}colour = 1\n")).unwrap();
+        let failure = ClientFile::read(&path).unwrap_err();
+        assert!(failure.status() == 2 && failure.message.contains("colour"), "{failure:?}");
+    }
+}

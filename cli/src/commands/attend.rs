@@ -1,0 +1,105 @@
+//! What `run` and `exec` share: they stay with a command until it ends, and take it with them if they are stopped.
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use berth_proto::{Client, describe, v1};
+use nix::sys::signal::Signal;
+
+use crate::args::Global;
+use crate::failure::{Failure, Kind, OWN_FAILURE, Result};
+use crate::follow::{Sink, StepEnd, persist};
+use crate::interrupts::{Interrupts, status_for};
+use crate::session::{call, fresh_key};
+use crate::terminal;
+
+/// How the wait ended.
+pub enum Attended<T> {
+    Ended(T),
+    /// The user did not stay for the end. This is the status to exit with.
+    Left(u8),
+}
+
+pub fn sink(global: &Global) -> Sink {
+    if global.json { Sink::Stderr } else { Sink::Plain }
+}
+
+/// A first interrupt waits for the answer, since only that says what to cancel.
+pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        answer = request => answer,
+        () = interrupts.clone().second() => {
+            Err(Failure::failed(format_args!("interrupted; the request with key {key} may yet take effect")))
+        }
+    }
+}
+
+/// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
+pub async fn attend<T>(
+    client: &Client,
+    interrupts: &Interrupts,
+    (id, step): (u64, u32),
+    follow: impl Future<Output = Result<T>>,
+) -> Result<Attended<T>> {
+    let request = v1::CancelRequest { key: fresh_key(), id, step };
+    let what = if step == 0 { format!("job {id}") } else { format!("step {step} of allocation {id}") };
+    let cancel_if_interrupted = async {
+        interrupts.clone().first().await;
+        terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
+        cancel(client, &request, &what).await;
+        pending::<Infallible>().await
+    };
+    let leave = || {
+        terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
+        Attended::Left(interrupts.status().unwrap_or(OWN_FAILURE))
+    };
+    let failure = tokio::select! {
+        result = follow => match result {
+            Ok(ended) => return Ok(Attended::Ended(ended)),
+            Err(failure) => failure,
+        },
+        never = cancel_if_interrupted => match never {},
+        () = interrupts.clone().second() => return Ok(leave()),
+    };
+    // With nobody reading its output, it would hold its devices for nothing.
+    tokio::select! {
+        () = cancel(client, &request, &what) => {}
+        () = interrupts.clone().first() => return Ok(leave()),
+    }
+    if failure.kind == Kind::ClosedPipe { Ok(Attended::Left(status_for(Signal::SIGPIPE))) } else { Err(failure) }
+}
+
+async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
+    let cancel = || async move { call!(client.allocations.cancel(*request)) };
+    if let Err(status) = persist(format!("the cluster, to cancel {what}"), cancel).await {
+        terminal::warn(format_args!("cannot cancel {what}: {}", describe(&status)));
+    }
+}
+
+/// Names each node whose output is missing, and returns whether any is.
+pub fn report_missing_output(ends: &[StepEnd]) -> bool {
+    ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
+}
+
+/// The command's own status, except that it is 0 only if all went well.
+pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) -> u8 {
+    match own {
+        Some(status) if status != 0 || went_well => status,
+        _ => interrupted.unwrap_or(OWN_FAILURE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_was_cut_short_never_looks_like_a_success() {
+        assert_eq!(exit_status(Some(0), true, None), 0);
+        assert_eq!(exit_status(Some(3), false, None), 3);
+        assert_eq!(exit_status(Some(143), false, Some(130)), 143);
+        assert_eq!(exit_status(Some(0), false, None), 125);
+        assert_eq!(exit_status(None, false, None), 125);
+        assert_eq!(exit_status(None, false, Some(130)), 130);
+    }
+}

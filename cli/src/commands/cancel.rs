@@ -1,0 +1,80 @@
+//! `berth cancel`
+
+use std::process::ExitCode;
+
+use berth_proto::{Role, v1};
+use clap::Args;
+use uuid::Uuid;
+
+use super::filter::FilterFlags;
+use crate::args::Global;
+use crate::failure::{Failure, Kind, Result};
+use crate::follow::settle;
+use crate::render::allocation::Sentence;
+use crate::session::{self, Key, Session, call, write_failure};
+use crate::terminal;
+
+const AFTER_HELP: &str = "\
+Filters pick among your own allocations, or for an operator among everyone's. --json prints an array.
+
+Examples:
+  berth cancel 7 8
+  berth cancel --user ana --state queued,booked";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct CancelArgs {
+    #[command(flatten)]
+    key: Key,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
+    let filter = args.filter.resolve()?;
+    if filter == v1::Filter::default() {
+        return Err(Failure::usage("say what to cancel: give ids, or a filter such as --user"));
+    }
+    let session = Session::open(global)?;
+    let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() == 1);
+    let (mut cancelled, mut status) = (Vec::new(), ExitCode::SUCCESS);
+    for id in chosen(&session, filter).await? {
+        let request = v1::CancelRequest { key: if names_one { key.clone() } else { key_for(&key, id) }, id, step: 0 };
+        match call!(client.allocations.cancel(request)) {
+            Ok(allocation) => cancelled.push(allocation),
+            Err(error) => {
+                let failure = write_failure(error, &key).at(format_args!("cannot cancel {id}"));
+                let cluster_is_gone = failure.kind == Kind::Unknown;
+                status = failure.report();
+                if cluster_is_gone {
+                    break;
+                }
+            }
+        }
+    }
+    settle(client, &mut cancelled).await;
+    terminal::print(global, &Vec::from_iter(cancelled.into_iter().map(Sentence)))?;
+    Ok(status)
+}
+
+/// Those that wait come first, so that none starts on the devices that another gives up.
+async fn chosen(session: &Session, mut filter: v1::Filter) -> Result<Vec<u64>> {
+    if filter == (v1::Filter { ids: filter.ids.clone(), ..Default::default() }) {
+        return Ok(filter.ids);
+    }
+    if filter.user.is_empty() && session.identity.role != Role::Operator {
+        filter.user.clone_from(&session.identity.name);
+    }
+    let request = v1::ListRequest { filter: Some(filter), ..Default::default() };
+    let mut found = session::list(&session.client, request).await?.allocations;
+    if found.is_empty() {
+        terminal::note("no allocation matches");
+    }
+    found.sort_by_key(|allocation| allocation.state());
+    Ok(found.iter().map(|allocation| allocation.id).collect())
+}
+
+/// Each write needs a key of its own, and the same one in a retry.
+fn key_for(key: &str, id: u64) -> String {
+    Uuid::new_v5(&Uuid::from_u128(id.into()), key.as_bytes()).to_string()
+}

@@ -1,0 +1,118 @@
+//! `berth exec`, and `berth run` inside a job.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use berth_formats::flags::JobFlags;
+use berth_formats::hostlist;
+use berth_ledger::Exit;
+use berth_proto::v1::{self, ending::Cause};
+use berth_proto::{Client, convert};
+use clap::{Args, value_parser};
+use jiff::ZonedDateTime;
+use serde_json::{Value, json};
+
+use super::attend::{self, Attended};
+use crate::args::Global;
+use crate::failure::{Context, Result};
+use crate::follow::{Relay, Tracker};
+use crate::interrupts::Interrupts;
+use crate::session::{self, Key, Session, call, write_failure};
+use crate::{request, terminal};
+
+const AFTER_HELP: &str = "\
+Ctrl-C stops the command and keeps the allocation. With --json its output goes to standard error.
+
+Examples:
+  berth exec 7 nvidia-smi -L
+  berth exec 7 -N2 -n8 python train.py";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct ExecArgs {
+    /// A running job or reservation of yours
+    id: u64,
+    /// How many of its nodes to use [default: as few as hold the tasks]
+    #[arg(short = 'N', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    nodes: Option<u32>,
+    /// Number of tasks [default: one on each node used]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    ntasks: Option<u32>,
+    /// Which of its nodes to use, such as gpu[01-02]
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+    #[command(flatten)]
+    key: Key,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<String>,
+}
+
+pub async fn exec(global: &Global, args: ExecArgs) -> Result<ExitCode> {
+    let named = args.nodelist.as_deref().map(hostlist::expand).transpose().malformed("--nodelist")?;
+    let session = Session::open(global)?;
+    let defaults = request::resolve(&JobFlags::default(), &ZonedDateTime::now())?;
+    let request = v1::ExecRequest {
+        key: args.key.or_fresh(),
+        id: args.id,
+        work: Some(request::work(&session, &defaults, Vec::new(), args.command)?),
+        named_nodes: convert::texts(named.unwrap_or_default()),
+        nodes: args.nodes,
+        tasks: args.ntasks,
+    };
+    let allocation = session::get(&session.client, args.id, false).await?;
+    run_step(global, &session.client, allocation, request).await
+}
+
+pub async fn run_step(
+    global: &Global,
+    client: &Client,
+    allocation: v1::Allocation,
+    request: v1::ExecRequest,
+) -> Result<ExitCode> {
+    let interrupts = Interrupts::catch()?;
+    let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
+    let step = attend::start(&interrupts, &request.key, exec).await?;
+    let (id, tracker) = (request.id, Tracker::start(client, allocation));
+    let nodes: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
+    let logs = v1::LogsRequest { id, step: step.number, follow: true, ..Default::default() };
+    let mut relay = Relay::new(client, logs, attend::sink(global));
+    let ends = match attend::attend(client, &interrupts, (id, step.number), relay.follow_step(&nodes, &tracker)).await?
+    {
+        Attended::Ended(ends) => ends,
+        Attended::Left(status) => return Ok(status.into()),
+    };
+
+    let output_is_whole = !attend::report_missing_output(&ends);
+    let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
+    let troubles: BTreeSet<_> = endings.iter().filter_map(trouble).collect();
+    for trouble in &troubles {
+        terminal::note(format_args!("step {} of allocation {id} {trouble}", step.number));
+    }
+    let exit = Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode()));
+    if global.json {
+        terminal::print_json(&step_json(id, &step, exit))?;
+    }
+    Ok(attend::exit_status(exit.map(Exit::status), output_is_whole && troubles.is_empty(), interrupts.status()).into())
+}
+
+/// What cut a step short on one node.
+fn trouble(ending: &v1::Ending) -> Option<String> {
+    Some(match ending.cause() {
+        Cause::Exited => return None,
+        Cause::Deadline => "was stopped, because the allocation's time was up".to_owned(),
+        Cause::Stopped => "was cancelled, or its allocation ended".to_owned(),
+        Cause::BadWork => format!("could not start: {}", ending.detail),
+        Cause::NodeFault | Cause::Unspecified => format!("was lost by its node: {}", ending.detail),
+    })
+}
+
+fn step_json(id: u64, step: &v1::Step, exit: Option<Exit>) -> Value {
+    json!({
+        "id": id,
+        "step": step.number,
+        "nodes": Value::from_iter(step.parts.iter().map(|part| json!({"name": part.node, "tasks": part.tasks}))),
+        "exit_code": exit.map(Exit::status),
+        "signal": if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
+    })
+}

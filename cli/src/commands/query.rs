@@ -1,0 +1,105 @@
+//! `berth list`, `show`, `watch` and `wait`
+
+use std::io::stdout;
+use std::process::ExitCode;
+
+use berth_proto::{CallError, v1};
+use clap::Args;
+
+use super::filter::FilterFlags;
+use crate::args::{Freshness, Global};
+use crate::failure::{Context, Failure, Result};
+use crate::follow::{Changes, Tracker};
+use crate::render::Report;
+use crate::render::allocation::{change_line, progress};
+use crate::session::{self, Session};
+use crate::terminal;
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  berth list\n  berth list --all --gpu gpu01:0 --from '2027-01-04 09:00'")]
+pub struct ListArgs {
+    /// Also those that have ended
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    freshness: Freshness,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  berth show 7")]
+pub struct ShowArgs {
+    /// A job or reservation
+    id: u64,
+    #[command(flatten)]
+    freshness: Freshness,
+}
+
+const WATCH_HELP: &str = "\
+Each line starts with its revision; with --json it is the allocation and its \"revision\".
+
+Examples:
+  berth watch --user ana
+  berth watch --after 120 --json";
+
+#[derive(Args)]
+#[command(after_help = WATCH_HELP)]
+pub struct WatchArgs {
+    /// Resume after this revision [default: from now]
+    #[arg(long, value_name = "REVISION")]
+    after: Option<u64>,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  berth wait 7")]
+pub struct WaitArgs {
+    /// A job or reservation
+    id: u64,
+}
+
+pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
+    let (filter, stale) = (Some(args.filter.resolve()?), args.freshness.stale);
+    let request = v1::ListRequest { filter, include_ended: args.all, stale, ..Default::default() };
+    terminal::print(global, &session::list(&Session::open(global)?.client, request).await?.allocations)
+}
+
+pub async fn show(global: &Global, args: ShowArgs) -> Result<ExitCode> {
+    terminal::print(global, &session::get(&Session::open(global)?.client, args.id, args.freshness.stale).await?)
+}
+
+pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {
+    let filter = args.filter.resolve()?;
+    let mut changes = Changes::new(&Session::open(global)?.client, filter, args.after);
+    changes.connect().await?;
+    let mut must_say_from_when = args.after.is_none();
+    loop {
+        let v1::WatchEvent { revision, allocation } = changes.next().await.map_err(CallError::Refused)?;
+        if std::mem::take(&mut must_say_from_when) {
+            terminal::note(format_args!("watching for changes after revision {revision}"));
+        }
+        let Some(allocation) = allocation else { continue };
+        let line = if global.json {
+            let mut json = allocation.json();
+            json["revision"] = revision.into();
+            format!("{json}\n")
+        } else {
+            change_line(revision, &allocation)
+        };
+        let written = tokio::task::spawn_blocking(move || terminal::write(stdout(), line.as_bytes()));
+        written.await.context("cannot write the output")??;
+    }
+}
+
+pub async fn wait(global: &Global, args: WaitArgs) -> Result<ExitCode> {
+    let client = &Session::open(global)?.client;
+    let ended = Tracker::start(client, session::get(client, args.id, false).await?).until_ended().await?;
+    terminal::print(global, &ended)?;
+    succeed_if_completed(&ended)
+}
+
+pub fn succeed_if_completed(ended: &v1::Allocation) -> Result<ExitCode> {
+    if ended.state() == v1::State::Completed { Ok(ExitCode::SUCCESS) } else { Err(Failure::failed(progress(ended))) }
+}

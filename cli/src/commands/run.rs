@@ -1,0 +1,154 @@
+//! `berth run`
+
+use std::process::ExitCode;
+
+use berth_formats::flags::{Job, JobFlags};
+use berth_ledger::{Limit, Start};
+use berth_proto::v1::{self, State, ending};
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use super::attend::{self, Attended};
+use super::exec;
+use crate::args::Global;
+use crate::failure::{Context, Result};
+use crate::follow::{Relay, StepEnd, Tracker};
+use crate::interrupts::Interrupts;
+use crate::render::allocation::progress;
+use crate::render::optional;
+use crate::session::{self, Key, Session};
+use crate::{request, terminal};
+
+const AFTER_HELP: &str = "\
+The command runs once for each task, with no standard input. Ctrl-C cancels it. Inside a job, it runs on that job's \
+devices. With --json its output goes to standard error, and the ended job to standard output.
+
+Examples:
+  berth run -t15m -c24 -g 1 python train.py --epochs 3
+  berth run -N2 --gres gpu:h100:4 hostname";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct RunArgs {
+    #[command(flatten)]
+    key: Key,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+pub async fn run(global: &Global, RunArgs { key, command, flags }: RunArgs) -> Result<ExitCode> {
+    let job = request::resolve(&flags, &ZonedDateTime::now())?;
+    request::ignore_log_flags(&job, "`berth run` streams its output; redirect that, or use `berth submit`");
+    let session = Session::open(global)?;
+    let (client, key) = (&session.client, key.or_fresh());
+    let name = optional(request::name_after(&job, command.first().map_or("", String::as_str)));
+    let work = Some(request::work(&session, &job, Vec::new(), command)?);
+
+    if let Some(id) = enclosing_job()? {
+        let allocation = session::get(client, id, false).await?;
+        let request = v1::ExecRequest { key, work, ..step_of(&allocation, &job) };
+        return exec::run_step(global, client, allocation, request).await;
+    }
+
+    let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work, log_files: None };
+    let interrupts = Interrupts::catch()?;
+    let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
+    let id = created.id;
+    let tracker = Tracker::start(client, created);
+    let mut relay =
+        Relay::new(client, v1::LogsRequest { id, follow: true, ..Default::default() }, attend::sink(global));
+    let follow = relay.follow_job(|job| job.nodes.iter().map(|share| share.name.clone()).collect(), &tracker);
+    let (ended, ends) = match attend::attend(client, &interrupts, (id, 0), follow).await? {
+        Attended::Ended(ended) => ended,
+        Attended::Left(status) => return Ok(status.into()),
+    };
+
+    let output_is_whole = !attend::report_missing_output(&ends);
+    if !status_says_it_all(&ended, &ends) {
+        terminal::note(progress(&ended));
+    }
+    if global.json {
+        terminal::print(global, &ended)?;
+    }
+    let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
+    Ok(attend::exit_status(own, ended.state() == State::Completed && output_is_whole, interrupts.status()).into())
+}
+
+fn status_says_it_all(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {
+    let exited = |end: &StepEnd| matches!(end, Ok(Some(ending)) if ending.cause() == ending::Cause::Exited);
+    match ended.state() {
+        State::Completed => true,
+        State::Failed => ended.exit_code.is_some() && ended.signal.is_none() && ends.iter().all(exited),
+        _ => false,
+    }
+}
+
+fn enclosing_job() -> Result<Option<u64>> {
+    const VARIABLE: &str = "BERTH_JOB_ID";
+    std::env::var(VARIABLE).ok().filter(|id| !id.is_empty()).map(|id| id.parse().malformed(VARIABLE)).transpose()
+}
+
+/// A step has all of its job's tasks, unless the flags say how many or where.
+fn step_of(allocation: &v1::Allocation, job: &Job) -> v1::ExecRequest {
+    let asked = &job.wish.resources;
+    request::ignore(
+        [
+            ("the number of CPUs", asked.cpus_per_task.or(asked.cpus_per_gpu).is_some()),
+            ("the amount of memory", asked.memory.is_some()),
+            ("the number of GPUs", asked.gpus.is_some()),
+            ("--exclusive", asked.exclusive),
+            ("--partition", !asked.partitions.is_empty()),
+            ("--constraint", !asked.features.is_empty()),
+            ("--exclude", !asked.excluded_nodes.is_empty()),
+            ("--job-name", job.name.is_some()),
+            ("the time limit", job.wish.limit != Limit::Default),
+            ("the start time", job.wish.start != Start::Earliest),
+        ],
+        &format!("inside job {}, a command shares that job's devices and time", allocation.id),
+    );
+    let all_nodes = allocation.nodes.len() as u32;
+    let named = (!asked.named_nodes.is_empty()).then_some(asked.named_nodes.len() as u32);
+    let nodes = asked.nodes.map(|range| all_nodes.clamp(range.min, range.max));
+    let (nodes, tasks) = match (nodes.or(named), asked.tasks, asked.tasks_per_node) {
+        (None, None, None) => (Some(all_nodes), Some(allocation.nodes.iter().map(|share| share.tasks).sum())),
+        (None, Some(tasks), Some(each)) => (Some(tasks.div_ceil(each)), Some(tasks)),
+        (used, None, Some(each)) => {
+            (Some(used.unwrap_or(all_nodes)), Some(used.unwrap_or(all_nodes).saturating_mul(each)))
+        }
+        (_, tasks, _) => (nodes, tasks),
+    };
+    let named_nodes = berth_proto::convert::texts(&asked.named_nodes);
+    v1::ExecRequest { id: allocation.id, named_nodes, nodes, tasks, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::{Cli, Command};
+
+    #[test]
+    fn a_step_has_all_of_its_jobs_tasks_unless_the_flags_say_otherwise() {
+        let share = |tasks| v1::Share { tasks, ..Default::default() };
+        let allocation = v1::Allocation { nodes: vec![share(4), share(4), share(2)], ..Default::default() };
+        for (flags, nodes, tasks) in [
+            ("", Some(3), Some(10)),
+            ("-n1", None, Some(1)),
+            ("-N2", Some(2), None),
+            ("-N1-8", Some(3), None),
+            ("-w n2", None, None),
+            ("--ntasks-per-node 2", Some(3), Some(6)),
+            ("-w n[1-2] --ntasks-per-node 2", Some(2), Some(4)),
+            ("-n3 --ntasks-per-node 2", Some(2), Some(3)),
+        ] {
+            let cli = Cli::parse_from(format!("berth run {flags} true").split_whitespace());
+            let Command::Run(args) = cli.command else { unreachable!() };
+            let step = step_of(&allocation, &args.flags.resolve(&ZonedDateTime::now()).unwrap());
+            assert_eq!((step.nodes, step.tasks), (nodes, tasks), "{flags}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `berth submit`
+
+use std::io::{IsTerminal, stdin};
+use std::path::Path;
+use std::process::ExitCode;
+
+use berth_formats::flags::JobFlags;
+use berth_proto::v1;
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use super::query::succeed_if_completed;
+use crate::args::Global;
+use crate::failure::Result;
+use crate::files::{self, SCRIPT_MIB};
+use crate::follow::Tracker;
+use crate::render::allocation::{is_waiting, progress};
+use crate::render::optional;
+use crate::session::{self, Key, Session};
+use crate::{request, terminal};
+
+const AFTER_HELP: &str = "\
+Flags override the script's #SBATCH lines. The output goes to slurm-ID.out unless -o says otherwise.
+
+Examples:
+  berth submit train.sh --epochs 3
+  berth submit -g 1 -t 2h --wrap 'python train.py'";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct SubmitArgs {
+    /// Submit this shell command in place of a script
+    #[arg(long, value_name = "COMMAND", conflicts_with = "script")]
+    wrap: Option<String>,
+    /// Print only the job's id
+    #[arg(long)]
+    parsable: bool,
+    /// Wait for the job to end, and succeed only if it completes
+    #[arg(short = 'W', long)]
+    wait: bool,
+    #[command(flatten)]
+    key: Key,
+    /// The script and its arguments; with - or nothing, the script is read from standard input
+    #[arg(value_name = "FILE", trailing_var_arg = true)]
+    script: Vec<String>,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
+    let mut words = args.script.into_iter();
+    let (origin, bytes) = read_script(args.wrap, words.next())?;
+    let script = request::parse_script(&bytes, &origin)?;
+    let job = request::resolve(&args.flags.over(script.flags), &ZonedDateTime::now())?;
+    let session = Session::open(global)?;
+    let request = v1::CreateRequest {
+        key: args.key.or_fresh(),
+        name: optional(request::name_after(&job, &origin)),
+        request: Some((&job.wish).into()),
+        work: Some(request::work(&session, &job, script.text, words.collect())?),
+        log_files: Some(v1::LogFiles {
+            stdout: job.stdout.unwrap_or_default(),
+            stderr: job.stderr.unwrap_or_default(),
+            append: job.append,
+        }),
+    };
+    let mut allocation = session::create(&session.client, &request).await?;
+
+    if !global.json {
+        let preface = if args.parsable { "" } else { "Submitted batch job " };
+        terminal::print_text(&format!("{preface}{}\n", allocation.id))?;
+    }
+    if args.wait {
+        allocation = Tracker::start(&session.client, allocation).until_ended().await?;
+    } else if is_waiting(&allocation) {
+        terminal::note(progress(&allocation));
+    }
+    if global.json {
+        terminal::print(global, &allocation)?;
+    }
+    if args.wait { succeed_if_completed(&allocation) } else { Ok(ExitCode::SUCCESS) }
+}
+
+/// What to call the script, and its text.
+fn read_script(wrap: Option<String>, file: Option<String>) -> Result<(String, Vec<u8>)> {
+    if let Some(command) = wrap {
+        return Ok(("wrap".to_owned(), format!("#!/bin/sh\n{command}\n").into_bytes()));
+    }
+    if let Some(file) = file.filter(|file| file != "-") {
+        return files::read(Path::new(&file), SCRIPT_MIB).map(|bytes| (file, bytes));
+    }
+    if stdin().is_terminal() {
+        terminal::note("reading the script from the terminal; end it with Ctrl-D");
+    }
+    Ok(("stdin".to_owned(), files::read_from(stdin(), "standard input", SCRIPT_MIB)?))
+}

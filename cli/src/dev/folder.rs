@@ -1,0 +1,230 @@
+//! A dev cluster's data folder: its lock, ports, fleet, certificates and settings.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use berth_proto::{Address, Identity, Role};
+use serde::{Deserialize, Serialize};
+
+use super::children::Daemon;
+use crate::cert::{Authority, CA_CERT, CA_DAYS, Pair};
+use crate::client_file::{self, ClientFile};
+use crate::daemons::agent::AgentSettings;
+use crate::daemons::controller::ControllerSettings;
+use crate::failure::{Context, Failure, Result};
+use crate::files::{self, FLEET_MIB};
+
+const DEFAULT_REPLICAS: u16 = 3;
+/// Below the ports that the kernel gives to outgoing connections, so a controller that restarts finds its own free.
+const PORTS: Range<u16> = 10_000..32_000;
+
+const CERTS: &str = "certs";
+const LOGS: &str = "logs";
+const SETTINGS: &str = "settings";
+const FLEET: &str = "fleet.toml";
+const LAYOUT: &str = "layout.toml";
+
+/// The controllers listen on `port` and the ports after it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    port: u16,
+    replicas: u16,
+}
+
+impl Layout {
+    fn ports(self) -> impl Iterator<Item = u16> {
+        (self.port..=u16::MAX).take(self.replicas.into())
+    }
+
+    fn check_free(self) -> Result<Self> {
+        if self.ports().count() < self.replicas.into() {
+            return Err(Failure::usage(format_args!("{} controllers need ports past {}", self.replicas, u16::MAX)));
+        }
+        for address in self.ports().map(loopback) {
+            TcpListener::bind(address).context(format_args!("cannot listen on {address}"))?;
+        }
+        Ok(self)
+    }
+
+    fn any_free(replicas: u16) -> Result<Self> {
+        let random = |_| PORTS.start + (uuid::Uuid::new_v4().as_u128() % PORTS.len() as u128) as u16;
+        let free = (0..100).map(random).find_map(|port| Self { port, replicas }.check_free().ok());
+        free.ok_or_else(|| Failure::failed("cannot find free ports on 127.0.0.1; choose some with --port"))
+    }
+
+    pub fn addresses(self) -> Result<Vec<Address>> {
+        self.ports().map(|port| loopback(port).to_string().parse().map_err(Failure::usage)).collect()
+    }
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// Locked for as long as this lives.
+pub struct Folder {
+    pub path: PathBuf,
+    authority: Authority,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (path, cannot_use) = (files::absolute(path)?, format!("cannot use the data folder {}", path.display()));
+        let lock = fs::create_dir_all(&path).and_then(|()| File::create(path.join("dev.lock"))).context(&cannot_use)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Err("it is locked by another `berth dev`; stop that, or give another --data".into())
+            }
+            other => other.map_err(|cause| cause.to_string()),
+        }
+        .context(&cannot_use)?;
+        // That file says "ready".
+        match fs::remove_file(path.join(client_file::NAME)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            removed => removed.context(&cannot_use)?,
+        }
+        [LOGS, SETTINGS].into_iter().try_for_each(|name| files::make_folder(&path.join(name)))?;
+        let certs = path.join(CERTS);
+        let authority = if certs.join(CA_CERT).exists() { Authority::open(&certs) } else { Authority::create(&certs) }?;
+        Ok(Self { path, authority, _lock: lock })
+    }
+
+    pub fn client_file(&self) -> PathBuf {
+        self.path.join(client_file::NAME)
+    }
+
+    pub fn listing(&self) -> PathBuf {
+        self.path.join("processes.json")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.path.join(LOGS)
+    }
+
+    fn setting(&self, name: &str) -> PathBuf {
+        self.path.join(SETTINGS).join(name)
+    }
+
+    /// The group's members are known by their addresses, so a folder keeps the layout that it was formed with.
+    pub fn layout(&self, port: Option<u16>, replicas: Option<u16>) -> Result<Layout> {
+        let file = self.setting(LAYOUT);
+        if !file.exists() {
+            let replicas = replicas.unwrap_or(DEFAULT_REPLICAS);
+            return port.map_or_else(|| Layout::any_free(replicas), |port| Layout { port, replicas }.check_free());
+        }
+        let kept: Layout = files::read_settings(&file)?;
+        for (flag, asked, kept) in [("--replicas", replicas, kept.replicas), ("--port", port, kept.port)] {
+            if asked.is_some_and(|asked| asked != kept) {
+                let path = self.path.display();
+                return Err(Failure::failed(format_args!(
+                    "{path} was made with {flag} {kept}; keep that, or give another --data"
+                )));
+            }
+        }
+        kept.check_free()
+    }
+
+    pub fn keep_layout(&self, layout: Layout) -> Result<()> {
+        write_toml(&self.setting(LAYOUT), &layout)
+    }
+
+    pub fn kept_fleet(&self) -> Result<Option<(PathBuf, String)>> {
+        let file = self.setting(FLEET);
+        file.exists().then(|| Ok((file.clone(), files::read_text(&file, FLEET_MIB)?))).transpose()
+    }
+
+    pub fn keep_fleet(&self, text: &str) -> Result<()> {
+        files::replace(&self.setting(FLEET), text)
+    }
+
+    /// Paths are relative to the data folder.
+    pub fn operator(&self, user: &str, layout: Layout) -> Result<ClientFile> {
+        let Pair { cert, key } = self.certificate(Role::Operator, user, Path::new(CERTS))?;
+        Ok(ClientFile { controllers: layout.addresses()?, ca: Path::new(CERTS).join(CA_CERT), cert, key })
+    }
+
+    pub fn controllers(&self, layout: Layout) -> Result<Vec<Daemon>> {
+        let controller = |((port, address), number)| {
+            let daemon = self.daemon(Role::Controller, &format!("ctl{number}"), Some(address));
+            let [data, ca, cert, key] = self.paths_for(&daemon)?;
+            let settings =
+                ControllerSettings { data, ca, cert, key, listen: Some(loopback(port)), ..Default::default() };
+            write_toml(&daemon.settings, &settings).map(|()| daemon)
+        };
+        layout.ports().zip(layout.addresses()?).zip(1..).map(controller).collect()
+    }
+
+    pub fn agent(&self, node: &str, simulated: bool, user: &str, layout: Layout) -> Result<Daemon> {
+        let daemon = self.daemon(Role::Agent, node, None);
+        let [data, ca, cert, key] = self.paths_for(&daemon)?;
+        let (controllers, allow_users) = (Some(layout.addresses()?), Some(vec![user.to_owned()]));
+        let fleet = simulated.then(|| FLEET.into());
+        write_toml(
+            &daemon.settings,
+            &AgentSettings { data, ca, cert, key, controllers, allow_users, fleet, ..Default::default() },
+        )?;
+        Ok(daemon)
+    }
+
+    fn daemon(&self, role: Role, name: &str, address: Option<Address>) -> Daemon {
+        let stem = format!("{role}-{name}");
+        let (settings, log) = (self.setting(&format!("{stem}.toml")), self.logs().join(format!("{stem}.log")));
+        Daemon { role, name: name.to_owned(), address, settings, data: self.path.join(stem), log }
+    }
+
+    /// Its data, CA, certificate and key, relative to its settings so that the folder can be moved.
+    fn paths_for(&self, daemon: &Daemon) -> Result<[Option<PathBuf>; 4]> {
+        let (top, certs) = (Path::new(".."), Path::new("..").join(CERTS));
+        let Pair { cert, key } = self.certificate(daemon.role, &daemon.name, &certs)?;
+        Ok([top.join(daemon.data.file_name().unwrap_or_default()), certs.join(CA_CERT), cert, key].map(Some))
+    }
+
+    /// Issues it if need be, and gives its paths under `seen_as`.
+    fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<Pair> {
+        let (holder, certs) = (Identity { role, name: name.to_owned() }, self.path.join(CERTS));
+        if !Pair::of(&holder, &certs).cert.exists() {
+            self.authority.issue(&holder, &[], CA_DAYS, &certs)?;
+        }
+        Ok(Pair::of(&holder, seen_as))
+    }
+}
+
+fn write_toml(path: &Path, settings: &impl Serialize) -> Result<()> {
+    files::replace(path, &toml::to_string(settings).context(format_args!("cannot write {}", path.display()))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_serves_one_cluster_at_a_time_and_loses_a_stale_client_file() {
+        let data = tempfile::tempdir().unwrap();
+        let folder = Folder::open(data.path()).unwrap();
+        let client_file = folder.client_file();
+        fs::write(&client_file, "").unwrap();
+        assert!(Folder::open(data.path()).err().unwrap().message.contains("locked by another"));
+        assert!(client_file.exists());
+
+        drop(folder);
+        Folder::open(data.path()).unwrap();
+        assert!(!client_file.exists());
+    }
+
+    #[test]
+    fn a_folder_keeps_its_layout_and_a_taken_port_is_named() {
+        let data = tempfile::tempdir().unwrap();
+        let (folder, taken) = (Folder::open(data.path()).unwrap(), TcpListener::bind(loopback(0)).unwrap());
+        let port = taken.local_addr().unwrap().port();
+        folder.keep_layout(Layout { port, replicas: 1 }).unwrap();
+        let refusal = |port, replicas| folder.layout(port, replicas).unwrap_err().message;
+        assert!(refusal(None, Some(3)).contains("was made with --replicas 1"));
+        assert!(refusal(Some(port - 1), None).contains(&format!("was made with --port {port}")));
+        assert!(refusal(None, None).starts_with(&format!("cannot listen on 127.0.0.1:{port}: ")));
+    }
+}

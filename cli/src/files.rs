@@ -1,0 +1,127 @@
+//! Reading files up to a limit, writing them whole, and the user's own folders.
+
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use berth_formats::fleet::{self, FleetFile};
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::failure::{Context, Failure, Result};
+use crate::terminal;
+
+pub const SETTINGS_MIB: u64 = 1;
+pub const SCRIPT_MIB: u64 = 1;
+pub const FLEET_MIB: u64 = 64;
+
+/// File modes.
+pub const PRIVATE: u32 = 0o600;
+pub const PUBLIC: u32 = 0o644;
+
+pub fn read_from(source: impl Read, name: impl Display, limit_mib: u64) -> Result<Vec<u8>> {
+    let limit = limit_mib << 20;
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes).malformed(format_args!("cannot read {name}"))?;
+    if bytes.len() as u64 > limit {
+        return Err(Failure::usage(format_args!("{name} is larger than the limit of {limit_mib} MiB")));
+    }
+    Ok(bytes)
+}
+
+pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).malformed(format_args!("cannot read {}", path.display()))?;
+    read_from(file, path.display(), limit_mib)
+}
+
+pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
+    String::from_utf8(read(path, limit_mib)?).malformed(path.display())
+}
+
+pub fn read_settings<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    berth_formats::settings::parse(&read_text(path, SETTINGS_MIB)?).malformed(path.display())
+}
+
+/// Prints the file's warnings.
+pub fn parse_fleet(text: &str, name: impl Display) -> Result<FleetFile> {
+    let fleet = fleet::parse(text).malformed(&name)?;
+    fleet.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
+    Ok(fleet)
+}
+
+pub fn read_fleet(path: &Path) -> Result<FleetFile> {
+    parse_fleet(&read_text(path, FLEET_MIB)?, path.display())
+}
+
+/// Resolves a path that was written in `file`.
+pub fn beside(file: &Path, path: impl AsRef<Path>) -> PathBuf {
+    file.parent().unwrap_or(file).join(path)
+}
+
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).context(format_args!("cannot resolve the path {:?}", path.display().to_string()))
+}
+
+pub fn make_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).context(format_args!("cannot make the folder {}", path.display()))
+}
+
+/// A reader sees the old contents or the new, never a part.
+pub fn replace(path: &Path, contents: &str) -> Result<()> {
+    let written = staged(path, contents, PUBLIC).and_then(|file| Ok(file.persist(path)?));
+    written.map(drop).context(format_args!("cannot write {}", path.display()))
+}
+
+/// Fails if the file exists.
+pub fn create(path: &Path, contents: &str, mode: u32) -> Result<()> {
+    let written = staged(path, contents, mode).and_then(|file| Ok(file.persist_noclobber(path)?));
+    written.map(drop).context(format_args!("cannot write {}", path.display()))
+}
+
+fn staged(path: &Path, contents: &str, mode: u32) -> std::io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(beside(path, "."))?;
+    file.write_all(contents.as_bytes())?;
+    Ok(file)
+}
+
+pub fn config_folder() -> Option<PathBuf> {
+    user_folder("XDG_CONFIG_HOME", ".config")
+}
+
+pub fn state_folder() -> Result<PathBuf> {
+    user_folder("XDG_STATE_HOME", ".local/state").ok_or_else(|| Failure::failed("you have no home folder: set HOME"))
+}
+
+fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let named = path_variable(variable).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(under_home)))?.join("berth"))
+}
+
+/// An empty variable counts as unset.
+pub fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let failure = read_from(std::io::repeat(b'x'), "the script", 1).unwrap_err();
+        assert_eq!((failure.status(), &*failure.message), (2, "the script is larger than the limit of 1 MiB"));
+        assert_eq!(read_from(std::io::repeat(b'x').take(1 << 20), "the script", 1).unwrap().len(), 1 << 20);
+    }
+
+    #[test]
+    fn create_never_overwrites() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        create(&path, "first", PRIVATE).unwrap();
+        assert!(create(&path, "second", PRIVATE).is_err());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "first");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,116 @@
+//! The file of allocations that `berth plan --held` plans around.
+
+use berth_ledger::{AllocationId, NodeSpec, Time, Window};
+use berth_planner::offline::{GpuRef, Held, HeldShare};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+/// Other fields are passed over, so that what `plan`, `show` and `list` print can be given as it is.
+#[derive(Deserialize)]
+struct Allocation {
+    id: Option<u64>,
+    kind: Option<Kind>,
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
+    nodes: Vec<Share>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Job,
+    Reservation,
+}
+
+#[derive(Deserialize)]
+struct Share {
+    name: String,
+    cpus: Option<u32>,
+    #[serde(default)]
+    cores: Vec<u32>,
+    #[serde(default)]
+    gpus: Vec<Gpu>,
+    memory_mib: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Gpu {
+    uuid: Option<String>,
+    index: Option<u32>,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Held>, String> {
+    let allocations: Vec<Allocation> =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+    let at = |position, cause| format!("held allocation number {position}: {cause}");
+    (1..).zip(allocations).map(|(position, allocation)| held(allocation).map_err(|cause| at(position, cause))).collect()
+}
+
+fn held(allocation: Allocation) -> Result<Held, String> {
+    let time = |at: Option<Timestamp>, open| at.map_or(open, |at| Time::from_millis(at.as_millisecond()));
+    let window = Window { start: time(allocation.start, Time::MIN), end: time(allocation.end, Time::MAX) };
+    Ok(Held {
+        id: allocation.id.map(AllocationId),
+        window: (window != Window::ALWAYS).then_some(window),
+        is_job: allocation.kind != Some(Kind::Reservation),
+        shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
+    })
+}
+
+fn share(Share { name, cpus, cores, gpus, memory_mib }: Share) -> Result<HeldShare, String> {
+    let node = name.parse().map_err(|cause| format!("{cause}"))?;
+    if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {
+        return Err(format!("{node} has no core {core}"));
+    }
+    if cores.is_empty() && cpus.is_some_and(|cpus| cpus > 0) {
+        return Err(format!("{node} has \"cpus\" without \"cores\": list the cores that it holds"));
+    }
+    let gpu = |gpu: Gpu| match (gpu.uuid, gpu.index) {
+        (Some(uuid), _) => uuid.parse().map(GpuRef::Uuid).map_err(|cause| format!("{cause}")),
+        (None, Some(index)) => Ok(GpuRef::Index(index)),
+        (None, None) => Err(format!("a GPU of {node} has neither \"uuid\" nor \"index\"")),
+    };
+    let gpus = gpus.into_iter().map(gpu).collect::<Result<_, _>>()?;
+    Ok(HeldShare { node, cores: cores.into_iter().collect(), gpus, memory_mib: memory_mib.unwrap_or(0) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_alone_are_held_for_ever() {
+        let held = parse("\u{feff}[{\"nodes\": [{\"name\": \"n1\", \"gpus\": [{\"index\": 2}]}]}]\r\n").unwrap();
+        assert_eq!((held[0].id, held[0].window), (None, None));
+        assert!(matches!(held[0].shares[0].gpus[..], [GpuRef::Index(2)]));
+    }
+
+    #[test]
+    fn printed_allocations_are_read_back_and_queued_ones_hold_nothing() {
+        let held = parse(
+            r#"[{"id": 6, "state": "queued", "start": null, "end": null, "nodes": []},
+                {"id": 7, "kind": "reservation", "start": "1970-01-01T00:00:01Z", "end": "1970-01-01T01:00:02+01:00",
+                 "nodes": [{"name": "n1", "cpus": 4, "cores": [0, 5], "memory_mib": 9,
+                            "gpus": [{"index": 0, "uuid": "GPU-a", "type": "h100"}]}]}]"#,
+        );
+        let [queued, held] = &held.unwrap()[..] else { panic!("there are two entries") };
+        assert!(queued.shares.is_empty());
+        let window = Window { start: Time::from_millis(1000), end: Time::from_millis(2000) };
+        assert_eq!((held.id, held.window, held.is_job), (Some(AllocationId(7)), Some(window), false));
+        assert_eq!((held.shares[0].cores.iter().collect(), held.shares[0].memory_mib), (vec![0, 5], 9));
+        assert!(matches!(&held.shares[0].gpus[..], [GpuRef::Uuid(uuid)] if uuid.as_str() == "GPU-a"));
+    }
+
+    #[test]
+    fn a_bad_entry_is_named_with_its_cause() {
+        for (entry, cause) in [
+            (r#"{"start": null}"#, "missing field `nodes`"),
+            (r#"{"nodes": [{"name": "n1", "cores": [4000000000]}]}"#, "number 1: n1 has no core 4000000000"),
+            (r#"{"nodes": [{"name": "n1", "cpus": 2}]}"#, "without \"cores\""),
+            (r#"{"nodes": [{"name": "n1", "gpus": [{}]}]}"#, "neither \"uuid\" nor \"index\""),
+        ] {
+            let error = parse(&format!("[{entry}]")).err().unwrap();
+            assert!(error.contains(cause), "{entry}: {error}");
+        }
+    }
+}

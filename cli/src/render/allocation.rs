@@ -1,0 +1,245 @@
+//! Allocations in words and tables.
+
+use berth_proto::v1::{self, State};
+use serde_json::Value;
+
+use super::time::{length, local};
+use super::{Report, allocation_json, escape, facts, gpu_types, joined, memory, optional, ranges, table, word};
+
+/// One allocation in full.
+impl Report for v1::Allocation {
+    fn json(&self) -> Value {
+        allocation_json::allocation(self)
+    }
+
+    fn text(&self) -> String {
+        let files = self.log_files.clone().unwrap_or_default();
+        let own = [
+            ("Id", self.id.to_string()),
+            ("Kind", word(self.kind().as_str_name())),
+            ("Name", self.name.clone()),
+            ("User", self.user.clone()),
+            ("State", state(self)),
+            ("Reason", self.reason.clone()),
+            ("Submitted", local(self.submitted)),
+            ("Starts by", local(self.start_by.filter(|_| is_waiting(self)))),
+        ];
+        let outcome = [
+            ("Attempt", optional((self.attempt > 1).then_some(self.attempt))),
+            ("Exit code", optional(self.exit_code)),
+            ("Signal", optional(self.signal)),
+            ("Output", files.stdout),
+            ("Errors", files.stderr),
+            ("Key", self.key.clone()),
+        ];
+        let exceptions = self.exceptions.iter().map(|exception| {
+            let cause = word(exception.cause().as_str_name()).replace('_', " ");
+            ("Exception", format!("was promised {}; {cause} at {}", local(exception.promised), local(exception.at)))
+        });
+        facts(own.into_iter().chain(window_facts(self)).chain(outcome).chain(exceptions)) + &shares(self)
+    }
+}
+
+/// One allocation on each line.
+impl Report for Vec<v1::Allocation> {
+    fn json(&self) -> Value {
+        self.iter().map(Report::json).collect()
+    }
+
+    fn text(&self) -> String {
+        let row = |allocation: &v1::Allocation| {
+            [
+                allocation.id.to_string(),
+                word(allocation.kind().as_str_name()),
+                state(allocation),
+                allocation.user.clone(),
+                shortened(&allocation.name, 24),
+                node_list(allocation),
+                optional(allocation.nodes.iter().map(|share| u64::from(share.cpus)).reduce(|sum, cpus| sum + cpus)),
+                gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
+                local(allocation.start),
+                local(allocation.end),
+                shortened(&allocation.reason, 60),
+            ]
+        };
+        let header = ["ID", "KIND", "STATE", "USER", "NAME", "NODES", "CPUS", "GPUS", "START", "END", "REASON"];
+        table(header, self.iter().map(row))
+    }
+}
+
+/// An allocation that a command has just changed.
+pub struct Sentence(pub v1::Allocation);
+
+impl Report for Sentence {
+    fn json(&self) -> Value {
+        self.0.json()
+    }
+
+    fn text(&self) -> String {
+        escape(&progress(&self.0)) + "\n"
+    }
+}
+
+impl Report for Vec<Sentence> {
+    fn json(&self) -> Value {
+        self.iter().map(Report::json).collect()
+    }
+
+    fn text(&self) -> String {
+        self.iter().map(Report::text).collect()
+    }
+}
+
+/// What a request would get. Nothing was booked, so it has no id.
+pub struct Forecast(pub v1::Allocation);
+
+impl Report for Forecast {
+    fn json(&self) -> Value {
+        let mut json = self.0.json();
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|name, _| !["id", "key", "version", "stdout", "stderr"].contains(&name.as_str()));
+        }
+        json
+    }
+
+    fn text(&self) -> String {
+        let verdict = match self.0.state() {
+            State::Running => "would start now",
+            State::Booked => "would be booked for later",
+            _ => "would be queued, with no window yet",
+        };
+        let own = [("Request", verdict.to_owned()), ("Reason", self.0.reason.clone())];
+        facts(own.into_iter().chain(window_facts(&self.0))) + &shares(&self.0)
+    }
+}
+
+/// One line of `berth watch`.
+pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
+    let (name, user) = (shortened(&allocation.name, 24), &allocation.user);
+    escape(&format!("{revision:>6}  {} ({name}, {user}) {}", title(allocation), situation(allocation))) + "\n"
+}
+
+/// As `job 7`.
+pub fn title(allocation: &v1::Allocation) -> String {
+    format!("{} {}", word(allocation.kind().as_str_name()), allocation.id)
+}
+
+/// Where an allocation stands, and until when, as a sentence.
+pub fn progress(allocation: &v1::Allocation) -> String {
+    format!("{} {}", title(allocation), situation(allocation))
+}
+
+fn situation(allocation: &v1::Allocation) -> String {
+    let nodes = node_list(allocation);
+    let sentence = match allocation.state() {
+        State::Unspecified => "is in a state that this release does not know".to_owned(),
+        State::Queued => "is queued, with no window yet".to_owned(),
+        State::Booked => format!("is booked on {nodes} for {}", local(allocation.start)),
+        State::Running => format!("is running on {nodes} until {}", local(allocation.end)),
+        State::Releasing => format!("is releasing {nodes}"),
+        State::Completed => "has completed".to_owned(),
+        State::Failed => match (allocation.signal, allocation.exit_code) {
+            (Some(signal), _) => format!("was ended by signal {signal}"),
+            (None, Some(code)) => format!("has failed with status {code}"),
+            (None, None) => "has failed".to_owned(),
+        },
+        State::Cancelled => "was cancelled".to_owned(),
+        State::Timeout => "was stopped (timeout)".to_owned(),
+        State::OutOfMemory => "ran out of memory".to_owned(),
+        State::NodeFail => "was lost with a node (node_fail)".to_owned(),
+    };
+    if allocation.reason.is_empty() { sentence } else { format!("{sentence}: {}", allocation.reason) }
+}
+
+pub fn is_waiting(allocation: &v1::Allocation) -> bool {
+    matches!(allocation.state(), State::Queued | State::Booked)
+}
+
+fn state(allocation: &v1::Allocation) -> String {
+    word(allocation.state().as_str_name())
+}
+
+fn node_list(allocation: &v1::Allocation) -> String {
+    berth_formats::hostlist::compress(allocation.nodes.iter().map(|share| share.name.as_str()))
+}
+
+fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text.to_owned(),
+    }
+}
+
+fn window_facts(allocation: &v1::Allocation) -> [(&'static str, String); 4] {
+    [
+        ("Start", local(allocation.start)),
+        ("End", local(allocation.end)),
+        ("Time limit", length(allocation.time_limit)),
+        ("Partition", allocation.partition.clone()),
+    ]
+}
+
+/// A table of the nodes, then one of the GPUs.
+fn shares(allocation: &v1::Allocation) -> String {
+    let mut text = String::new();
+    let (mut nodes, mut gpus) = (Vec::new(), Vec::new());
+    for share in &allocation.nodes {
+        let (name, indices) = (&share.name, joined(share.gpus.iter().map(|gpu| gpu.index), ","));
+        let (tasks, cpus) = (share.tasks.to_string(), share.cpus.to_string());
+        nodes.push([name.clone(), tasks, cpus, ranges(&share.cores), memory(share.memory_mib), indices]);
+        gpus.extend(
+            share.gpus.iter().map(|gpu| [format!("{name}:{}", gpu.index), gpu.r#type.clone(), gpu.uuid.clone()]),
+        );
+    }
+    if !nodes.is_empty() {
+        text = text + "\n" + &table(["NODE", "TASKS", "CPUS", "CORES", "MEMORY", "GPUS"], nodes);
+    }
+    if !gpus.is_empty() {
+        text = text + "\n" + &table(["GPU", "TYPE", "UUID"], gpus);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn booked(name: &str) -> v1::Allocation {
+        let gpus = vec![v1::HeldGpu { index: 3, uuid: "GPU-abc".into(), r#type: "h100".into() }];
+        let share = |name: &str| v1::Share { name: name.into(), gpus: gpus.clone(), ..Default::default() };
+        v1::Allocation {
+            id: 7,
+            kind: v1::Kind::Job.into(),
+            state: State::Booked.into(),
+            name: name.into(),
+            reason: "waits for allocation 5".into(),
+            nodes: vec![share("gpu01"), share("gpu02")],
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn a_booking_names_its_nodes_its_gpus_and_what_it_waits_for() {
+        let sentence = progress(&booked("train"));
+        assert!(sentence.starts_with("job 7 is booked on gpu[01-02] for "), "{sentence}");
+        assert!(sentence.ends_with(": waits for allocation 5"), "{sentence}");
+        assert!(booked("train").text().contains("gpu02:3  h100  GPU-abc\n"));
+        assert!(vec![booked("train")].text().contains("h100:2"));
+    }
+
+    #[test]
+    fn a_name_cannot_drive_the_terminal_or_forge_a_line() {
+        let (plain, hostile) = (booked("train"), booked("\x1b[2J\r\n8 job running"));
+        let views = |it: v1::Allocation| [it.text(), change_line(1, &it), vec![it].text()];
+        for (plain, hostile) in views(plain).into_iter().zip(views(hostile)) {
+            assert!(!hostile.contains(['\x1b', '\r']), "{hostile}");
+            assert_eq!(hostile.lines().count(), plain.lines().count());
+        }
+    }
+
+    #[test]
+    fn a_forecast_has_no_id() {
+        let json = Forecast(booked("train")).json();
+        assert_eq!((json.get("id"), json["state"].as_str()), (None, Some("booked")));
+    }
+}

@@ -1,0 +1,196 @@
+//! Nodes and their GPUs.
+
+use berth_proto::v1::{self, node};
+use serde_json::{Value, json};
+
+use super::time::{local, rfc3339};
+use super::{Report, gpu_types, joined, memory, optional, present, table, word};
+
+pub struct Nodes(pub Vec<v1::Node>);
+
+pub struct Gpus(pub Vec<v1::Node>);
+
+impl Report for Nodes {
+    fn json(&self) -> Value {
+        let json = |(node, hardware): (&v1::Node, &v1::Hardware)| {
+            json!({
+                "name": hardware.name,
+                "state": word(node.state().as_str_name()),
+                "reason": present(&node.reason),
+                "simulated": hardware.simulated,
+                "sockets": sockets(hardware),
+                "cores": hardware.cores.len(),
+                "cpus": cpus(hardware),
+                "reserved_cores": hardware.reserved_cores,
+                "cores_in_use": node.cores_in_use,
+                "memory_mib": hardware.memory_mib,
+                "memory_in_use_mib": node.memory_in_use_mib,
+                "gpus": Value::from_iter(gpus_of(node, hardware).map(|gpu| gpu.json())),
+                "partitions": hardware.partitions,
+                "features": hardware.features,
+                "rack": present(&hardware.rack),
+                "driver_fault": present(&node.driver_fault),
+                "unenforced": node.unenforced,
+                "load": node.load.map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
+            })
+        };
+        described(&self.0).map(json).collect()
+    }
+
+    fn text(&self) -> String {
+        let row = |(node, hardware): (&v1::Node, &v1::Hardware)| {
+            let bookable = hardware.cores.len().saturating_sub(hardware.reserved_cores.len());
+            let held = node.gpus.iter().filter(|gpu| gpu.current.is_some()).count();
+            [
+                hardware.name.clone(),
+                word(node.state().as_str_name()),
+                format!("{}/{bookable}", node.cores_in_use),
+                format!("{}/{}", memory(node.memory_in_use_mib), memory(hardware.memory_mib)),
+                if node.driver_fault.is_empty() { format!("{held}/{}", hardware.gpus.len()) } else { "?".into() },
+                gpu_types(hardware.gpus.iter().map(|gpu| gpu.r#type.as_str())),
+                hardware.partitions.join(","),
+                optional(node.load.map(|load| format!("{:.2}", load.average))),
+                remarks(node, hardware),
+            ]
+        };
+        let header = ["NODE", "STATE", "CORES", "MEMORY", "GPUS", "TYPES", "PARTITIONS", "LOAD", "NOTE"];
+        table(header, described(&self.0).map(row))
+    }
+}
+
+impl Report for Gpus {
+    fn json(&self) -> Value {
+        self.all().map(|gpu| gpu.json()).collect()
+    }
+
+    fn text(&self) -> String {
+        let header = ["NODE", "INDEX", "UUID", "TYPE", "STATE", "HOLDER", "UNTIL", "NEXT", "NOTE"];
+        table(header, self.all().map(|gpu| gpu.row()))
+    }
+}
+
+impl Gpus {
+    fn all(&self) -> impl Iterator<Item = Gpu<'_>> {
+        described(&self.0).flat_map(|(node, hardware)| gpus_of(node, hardware))
+    }
+
+    /// A node whose driver is broken may have GPUs that are not listed.
+    pub fn driver_faults(&self) -> impl Iterator<Item = (&str, &str)> {
+        described(&self.0).filter_map(|(node, hardware)| Some((hardware.name.as_str(), present(&node.driver_fault)?)))
+    }
+}
+
+struct Gpu<'a> {
+    node: &'a v1::Node,
+    hardware: &'a v1::Hardware,
+    device: &'a v1::Gpu,
+    status: &'a v1::GpuStatus,
+}
+
+impl Gpu<'_> {
+    /// Why it takes no new work.
+    fn obstacle(&self) -> Option<String> {
+        let state = self.node.state();
+        let fault = present(&self.status.fault).or(present(&self.node.driver_fault)).map(str::to_owned);
+        fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", word(state.as_str_name()))))
+    }
+
+    fn state(&self) -> &'static str {
+        match (&self.status.current, self.obstacle()) {
+            (Some(_), _) => "held",
+            (None, Some(_)) => "unavailable",
+            (None, None) => "free",
+        }
+    }
+
+    fn json(&self) -> Value {
+        let current = self.status.current.as_ref();
+        let booking = |it: &v1::Booking| {
+            let (start, end) = (rfc3339(it.start), rfc3339(it.end));
+            json!({"id": it.allocation, "user": it.user, "start": start, "end": end})
+        };
+        json!({
+            "node": self.hardware.name,
+            "index": self.device.index,
+            "uuid": self.device.uuid,
+            "type": self.device.r#type,
+            "memory_mib": self.device.memory_mib,
+            "state": self.state(),
+            "reason": self.obstacle(),
+            "holder": current.map(|holder| holder.allocation),
+            "user": current.map(|holder| &holder.user),
+            "until": current.and_then(|holder| rfc3339(holder.end)),
+            "next": self.status.next.as_ref().map(booking),
+            "simulated": self.hardware.simulated,
+        })
+    }
+
+    fn row(&self) -> [String; 9] {
+        let (current, next) = (self.status.current.as_ref(), self.status.next.as_ref());
+        let holder = |booking: &v1::Booking| format!("{} ({})", booking.allocation, booking.user);
+        [
+            self.hardware.name.clone(),
+            self.device.index.to_string(),
+            self.device.uuid.clone(),
+            self.device.r#type.clone(),
+            self.state().to_owned(),
+            optional(current.map(holder)),
+            local(current.and_then(|booking| booking.end)),
+            optional(next.map(|booking| format!("{} at {}", holder(booking), local(booking.start)))),
+            joined(self.hardware.simulated.then(|| "simulated".to_owned()).into_iter().chain(self.obstacle()), "; "),
+        ]
+    }
+}
+
+fn described(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
+    nodes.iter().filter_map(|node| Some((node, node.hardware.as_ref()?)))
+}
+
+fn gpus_of<'a>(node: &'a v1::Node, hardware: &'a v1::Hardware) -> impl Iterator<Item = Gpu<'a>> {
+    hardware.gpus.iter().zip(&node.gpus).map(move |(device, status)| Gpu { node, hardware, device, status })
+}
+
+fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
+    let faulty = node.gpus.iter().filter(|gpu| !gpu.fault.is_empty()).count();
+    let remarks = [
+        hardware.simulated.then(|| "simulated".to_owned()),
+        present(&node.reason).map(str::to_owned),
+        present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
+        (faulty > 0).then(|| format!("{} out of service", super::count(faulty as u64, "GPU"))),
+        (!node.unenforced.is_empty()).then(|| format!("unconfined: {}", node.unenforced.join(","))),
+    ];
+    joined(remarks.into_iter().flatten(), "; ")
+}
+
+pub fn sockets(hardware: &v1::Hardware) -> u32 {
+    hardware.cores.last().map_or(0, |core| core.socket + 1)
+}
+
+pub fn cpus(hardware: &v1::Hardware) -> usize {
+    hardware.cores.iter().map(|core| core.cpus.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn states(state: node::State, driver_fault: &str) -> Vec<String> {
+        let held = v1::GpuStatus { current: Some(v1::Booking::default()), ..Default::default() };
+        let faulty = v1::GpuStatus { fault: "fell off the bus".into(), ..Default::default() };
+        let node = v1::Node {
+            hardware: Some(v1::Hardware { gpus: vec![v1::Gpu::default(); 3], ..Default::default() }),
+            state: state.into(),
+            driver_fault: driver_fault.into(),
+            gpus: vec![v1::GpuStatus::default(), held, faulty],
+            ..Default::default()
+        };
+        Gpus(vec![node]).json().as_array().unwrap().iter().map(|gpu| gpu["state"].as_str().unwrap().into()).collect()
+    }
+
+    #[test]
+    fn only_a_gpu_that_can_be_booked_is_listed_as_free() {
+        assert_eq!(states(node::State::Up, ""), ["free", "held", "unavailable"]);
+        assert_eq!(states(node::State::Silent, ""), ["unavailable", "held", "unavailable"]);
+        assert_eq!(states(node::State::Up, "version mismatch"), ["unavailable", "held", "unavailable"]);
+    }
+}

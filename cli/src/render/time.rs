@@ -1,0 +1,35 @@
+//! Times: RFC 3339 for programs, and local with their zone for people.
+
+use berth_proto::convert;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::Value;
+
+fn decode(at: Option<convert::Timestamp>) -> Option<Timestamp> {
+    at.and_then(|at| Timestamp::new(at.seconds, at.nanos).ok())
+}
+
+pub fn rfc3339(at: Option<convert::Timestamp>) -> Option<String> {
+    decode(at).map(|at| at.to_string())
+}
+
+/// Empty if there is no time.
+pub fn local(at: Option<convert::Timestamp>) -> String {
+    decode(at).map(|at| at.to_zoned_datetime(TimeZone::system()).strftime("%F %T %Z").to_string()).unwrap_or_default()
+}
+
+/// As `1h30m`.
+pub fn length(length: Option<convert::Duration>) -> String {
+    super::optional(length.and_then(|length| convert::span("length", length).ok()))
+}
+
+/// An integer when it is whole.
+pub fn seconds(length: Option<convert::Duration>) -> Value {
+    match length {
+        None => Value::Null,
+        Some(convert::Duration { seconds, nanos: 0 }) => seconds.into(),
+        Some(convert::Duration { seconds, nanos }) => {
+            ((seconds as f64 * 1000.0 + f64::from(nanos / 1_000_000)) / 1000.0).into()
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! From flags and scripts to the messages that ask for an allocation.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::Path;
+
+use berth_formats::flags::{Job, JobFlags};
+use berth_formats::script::{self, Script};
+use berth_ledger::JobName;
+use berth_proto::v1;
+use jiff::ZonedDateTime;
+
+use crate::failure::{Context, Failure, Result};
+use crate::session::Session;
+use crate::{client_file, files, terminal};
+
+/// A shell changes these from one command to the next, which would make a retry a different request.
+const VOLATILE_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
+
+/// Prints the flags' warnings.
+pub fn resolve(flags: &JobFlags, now: &ZonedDateTime) -> Result<Job> {
+    let job = flags.resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    job.warnings.iter().for_each(terminal::warn);
+    Ok(job)
+}
+
+/// Prints the script's warnings.
+pub fn parse_script(bytes: &[u8], name: impl Display) -> Result<Script> {
+    let script = script::parse(bytes).map_err(|error| Failure::refusal(error.is_malformed(), error).at(&name))?;
+    script.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
+    Ok(script)
+}
+
+/// Warns of each flag that was given.
+pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
+    for (flag, _) in flags.into_iter().filter(|(_, given)| *given) {
+        terminal::warn(format_args!("{flag} is ignored: {why}"));
+    }
+}
+
+pub fn ignore_log_flags(job: &Job, why: &str) {
+    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", job.append)], why);
+}
+
+/// A job is named after its command or script, unless a flag says otherwise.
+pub fn name_after(job: &Job, path: &str) -> Option<JobName> {
+    job.name.clone().or_else(|| Path::new(path).file_name()?.to_str()?.parse().ok())
+}
+
+pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
+    let directory = match &job.directory {
+        Some(directory) => files::absolute(Path::new(directory))?,
+        None => std::env::current_dir().context("cannot find the working directory")?,
+    };
+    let directory = directory.to_str().ok_or("its name is not UTF-8").malformed("the working directory")?.to_owned();
+    let mut environment = job.export.apply(stable_variables(std::env::vars_os()));
+    // So that `berth` inside the job talks to the same cluster.
+    if let Some(file) = session.file_for_jobs.as_deref().and_then(Path::to_str) {
+        environment.insert(client_file::VARIABLE.into(), file.into());
+    }
+    let work = v1::Work { script, arguments, environment, directory };
+    work.validate().map_err(Failure::usage)?;
+    Ok(work)
+}
+
+fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<(String, String)> {
+    let text = |(name, value): (OsString, OsString)| match name.to_str().zip(value.to_str()) {
+        Some((name, value)) => Some((name.to_owned(), value.to_owned())),
+        None => {
+            terminal::warn(format_args!("the variable {} is not UTF-8, so the job does not get it", name.display()));
+            None
+        }
+    };
+    all.into_iter().filter_map(text).filter(|(name, _)| !VOLATILE_VARIABLES.contains(&name.as_str())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::*;
+
+    #[test]
+    fn volatile_and_binary_variables_are_left_out() {
+        let all = [("PATH", &b"/bin"[..]), ("SHLVL", b"2"), ("_", b"/bin/berth"), ("LATIN", b"caf\xe9")];
+        let all = all.map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec())));
+        assert_eq!(stable_variables(all), [("PATH".to_owned(), "/bin".to_owned())]);
+    }
+}
