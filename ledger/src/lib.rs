@@ -14,6 +14,7 @@ mod log_paths;
 mod names;
 mod node;
 mod placement;
+pub mod planted;
 mod policy;
 mod receipts;
 mod refusal;

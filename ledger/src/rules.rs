@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use crate::planted::{Fault, is_planted};
 use crate::{
     Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Phase,
     Placement, Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
@@ -177,7 +178,7 @@ impl Ledger {
 
 pub(crate) fn check_apart(node: &Node, devices: &Devices, hold: &Hold) -> Result<(), Refusal> {
     let (name, holder) = (&node.spec.name, hold.holder);
-    if let Some(slot) = devices.gpus.first_shared(&hold.devices.gpus) {
+    if let Some(slot) = devices.gpus.first_shared(&hold.devices.gpus).filter(|_| !is_planted(Fault::NoOverlapCheck)) {
         let gpu = node.spec.gpus[slot as usize].uuid.clone();
         return Err(Refusal::GpuAlreadyBooked { node: name.clone(), gpu, holder });
     }

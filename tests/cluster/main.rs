@@ -1,1 +1,4 @@
 //! Whole-cluster tests, through the real binary.
+
+mod faults;
+mod harness;

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Applied, Change, Entry, Ledger, NodeName, Phase, Receipt, Refusal, Revised, Span,
     Time,
@@ -185,6 +186,11 @@ impl State {
             ]),
         }
     }
+}
+
+/// Every row does, request keys above all: a replica without them would book a retry again.
+pub fn belongs_in_snapshot(key: &[u8]) -> bool {
+    !(is_planted(Fault::KeysLeftOut) && key.starts_with(keys::RECEIPTS))
 }
 
 /// Marks a backup's tables as restored, after checking that they load. `now` is the time of the restore.

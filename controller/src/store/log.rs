@@ -5,6 +5,7 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+use berth_ledger::planted::{Fault, is_planted};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, OptionalSend, RaftLogReader};
 use prost::Message;
@@ -116,6 +117,10 @@ impl RaftLogStorage<Types> for LogStore {
             );
         }
         self.store.write(batch)?;
+        if is_planted(Fault::ReplyBeforeSync) {
+            callback.io_completed(Ok(()));
+            return Ok(());
+        }
         self.syncer.after_sync(move |result| callback.io_completed(result))
     }
 

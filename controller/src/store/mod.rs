@@ -21,7 +21,7 @@ use rocksdb::{
     ColumnFamily, DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, ReadOptions, WriteBatch,
 };
 
-use crate::state::{Row, Tables};
+use crate::state::{Row, Tables, belongs_in_snapshot};
 
 /// Of the data folder, snapshots and backups.
 pub const FORMAT: u32 = 1;
@@ -169,7 +169,8 @@ impl View<'_> {
     }
 
     fn rows(&self) -> impl Iterator<Item = io::Result<Row>> {
-        self.snapshot.iterator_cf(self.tables, IteratorMode::Start).map(|row| row.map_err(io::Error::other))
+        let rows = self.snapshot.iterator_cf(self.tables, IteratorMode::Start).map(|row| row.map_err(io::Error::other));
+        rows.filter(|row| row.as_ref().map_or(true, |(key, _)| belongs_in_snapshot(key)))
     }
 }
 

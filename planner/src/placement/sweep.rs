@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::RangeInclusive;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
 
 use super::demand::Offer;
@@ -125,6 +126,9 @@ impl<'a> Sweep<'a> {
         };
         let in_service: BitSet = (0..node.spec.gpus.len() as u32).filter(in_service).collect();
         let mut free = timeline.free_during(self.window, self.site.now);
+        if is_planted(Fault::BadPlan) {
+            free.gpus = in_service.clone();
+        }
         if self.layout.demand.resources.exclusive && !in_service.is_subset(&free.gpus) {
             return None;
         }

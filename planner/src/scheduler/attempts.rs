@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Cause, Epoch, Exit, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
     Transaction, Verdict,
@@ -125,6 +126,8 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
                         || run.epoch < transaction.ledger().header().epoch;
                     let exit = report.ending(0).and_then(|ending| ending.exit);
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit })?;
+                } else if is_planted(Fault::FalseRelease) {
+                    transaction.update(id, Action::Release { node: node.clone(), ran: true, exit: None })?;
                 }
             }
             retry_if_due(transaction, id)

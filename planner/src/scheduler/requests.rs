@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Change, Ledger, Outcome, Phase, Policy, Receipt, RequestKey, Transaction,
     UserName, Verdict,
@@ -72,6 +73,9 @@ impl Scheduler {
     }
 
     pub fn create(&mut self, write: &Write, draft: Draft) -> Result<Written, Rejection> {
+        while is_planted(Fault::StalledScheduler) && draft.name.as_str() == "stall" {
+            std::thread::park();
+        }
         let mut refused = None;
         let written = self.once(write, |transaction, contacts| {
             let submission = draft.submit(site(transaction), write.user.clone(), write.key.clone())?;

@@ -1,0 +1,57 @@
+//! Faults that tests plant, to show that each check can fail.
+//!
+//! Only test builds have the `planted-faults` feature. Without it nothing can be planted, and every
+//! `if is_planted(..)` is compiled away.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The planner takes every GPU for free.
+    BadPlan,
+    /// `apply` lets a GPU be booked and started twice.
+    NoOverlapCheck,
+    /// The log reports an append as done before it has been synced.
+    ReplyBeforeSync,
+    /// Nodes get orders from the leader's view, before they are committed.
+    StartBeforeCommit,
+    /// Snapshots leave out the request keys.
+    KeysLeftOut,
+    /// The leader takes a node's release for granted.
+    FalseRelease,
+    /// The agent launches without asking whether the devices are free.
+    OpenGate,
+    /// The scheduler's thread stands still once it is given an allocation named `stall`.
+    StalledScheduler,
+}
+
+#[cfg(not(feature = "planted-faults"))]
+pub const fn is_planted(_: Fault) -> bool {
+    false
+}
+
+#[cfg(feature = "planted-faults")]
+pub use switchboard::{is_planted, plant};
+
+#[cfg(feature = "planted-faults")]
+mod switchboard {
+    use std::cell::RefCell;
+    use std::sync::LazyLock;
+
+    use super::Fault;
+
+    /// For a whole process: `BERTH_PLANTED=BadPlan,NoOverlapCheck`.
+    static IN_PROCESS: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("BERTH_PLANTED").ok());
+
+    thread_local! {
+        static IN_THREAD: RefCell<Vec<Fault>> = RefCell::default();
+    }
+
+    /// Replaces the faults that are planted for this thread alone.
+    pub fn plant(faults: &[Fault]) {
+        IN_THREAD.set(faults.to_vec());
+    }
+
+    pub fn is_planted(fault: Fault) -> bool {
+        IN_THREAD.with_borrow(|planted| planted.contains(&fault))
+            || IN_PROCESS.as_ref().is_some_and(|names| names.split(',').any(|name| name == format!("{fault:?}")))
+    }
+}

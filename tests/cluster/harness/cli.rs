@@ -1,0 +1,90 @@
+//! Runs `berth` as a user would.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use super::{BERTH, until};
+
+#[derive(Clone)]
+pub struct Cli {
+    /// The working directory, and the home.
+    pub folder: PathBuf,
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(output: std::process::Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Cli {
+    pub fn in_folder(folder: &Path) -> Self {
+        Self { folder: folder.into(), config: None }
+    }
+
+    /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(BERTH);
+        command.args(shlex::split(line).expect("quotes are balanced")).current_dir(&self.folder).stdin(Stdio::null());
+        command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.folder).env("TZ", "UTC");
+        command.envs(self.config.as_ref().map(|config| ("BERTH_CONFIG", config)));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(self.command(line).output().unwrap())
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let ran = self.run(line);
+        assert_eq!(ran.status, Some(0), "berth {line}: {ran:?}");
+        ran.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("--json {line}"))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn rows(&self, line: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(line)).unwrap()
+    }
+
+    /// Runs a command that makes an allocation.
+    #[track_caller]
+    pub fn id(&self, line: &str) -> u64 {
+        self.json(line)["id"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn show(&self, id: u64) -> Value {
+        self.json(&format!("show {id}"))
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, id: u64, state: &str) -> Value {
+        until(&format!("allocation {id} is {state}"), || Some(self.show(id)).filter(|shown| shown["state"] == state))
+    }
+
+    /// Checks the exit status, that the message names `cause`, and that nothing went to standard output.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, status: i32, cause: &str) -> String {
+        let ran = self.run(line);
+        assert!(ran.status == Some(status) && ran.stderr.contains(cause), "berth {line}: {ran:?}");
+        assert_eq!(ran.stdout, "", "berth {line}");
+        ran.stderr
+    }
+}

@@ -1,0 +1,178 @@
+//! A cluster set up by hand, as an operator would: certificates, settings files, daemons, `cluster init`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use berth_proto::{Address, Client, Credentials};
+use tempfile::TempDir;
+
+use super::{Cli, Daemon, eventually, own_user, until};
+
+const PORT: u16 = 7400;
+const MOST_CONTROLLERS: usize = 9;
+
+pub struct Cluster {
+    pub controllers: Vec<Daemon>,
+    pub agents: Vec<Daemon>,
+    /// The operator, who is this Unix user. The client file names every controller added so far.
+    pub cli: Cli,
+    /// The `[tuning]` table of controllers added from now on.
+    pub tuning: String,
+    /// Each cluster has loopback addresses of its own, so no two tests want one port.
+    network: String,
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// Running, with an agent for each node of `fleet`, and under that file's policy.
+    pub fn start(controllers: usize, fleet: &str) -> Self {
+        Self::tuned(controllers, fleet, "")
+    }
+
+    pub fn tuned(controllers: usize, fleet: &str, tuning: &str) -> Self {
+        let mut cluster = Self::empty();
+        cluster.tuning = tuning.into();
+        (0..controllers).for_each(|_| cluster.add_controller().start());
+        cluster.cli.ok("cluster init --timeout 60");
+        cluster.add_fleet(fleet);
+        cluster.agents.iter_mut().for_each(Daemon::start);
+        cluster.await_agents();
+        cluster
+    }
+
+    /// A CA and an operator, and no daemon yet.
+    pub fn empty() -> Self {
+        let folder = tempfile::Builder::new().prefix("berth-test-").tempdir().unwrap();
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
+        let cli = Cli { config: Some(folder.path().join("client.toml")), ..Cli::in_folder(folder.path()) };
+        cli.ok("cert init");
+        cli.ok(&format!("cert issue --role operator --name {}", own_user()));
+        let network = format!("127.{}.{}", fastrand::u8(2..255), fastrand::u8(..));
+        Self { controllers: Vec::new(), agents: Vec::new(), cli, tuning: String::new(), network, folder }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        fs::write(self.path(name), text).unwrap();
+        self.path(name)
+    }
+
+    pub fn address(&self, controller: usize) -> String {
+        format!("{}.{}:{PORT}", self.network, controller + 1)
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        (0..self.controllers.len()).map(|controller| self.address(controller)).collect()
+    }
+
+    fn certificate_settings(role: &str, name: &str) -> String {
+        format!("ca = 'certs/ca.pem'\ncert = 'certs/{role}-{name}.pem'\nkey = 'certs/{role}-{name}.key'\n")
+    }
+
+    /// Ready to start, on an empty data folder.
+    pub fn add_controller(&mut self) -> &mut Daemon {
+        let index = self.controllers.len();
+        assert!(index < MOST_CONTROLLERS);
+        let (name, address) = (format!("ctl{}", index + 1), self.address(index));
+        self.cli.ok(&format!("cert issue --role controller --name {name} --host {}.{}", self.network, index + 1));
+        let certificates = Self::certificate_settings("controller", &name);
+        let settings = format!("data = '{name}'\nlisten = '{address}'\n{certificates}[tuning]\n{}\n", self.tuning);
+        self.write(&format!("{name}.toml"), &settings);
+        let command = self.cli.command(&format!("controller --config {name}.toml"));
+        self.controllers.push(Daemon::new(&name, self.path(&name), command));
+        self.client_file("client.toml", "operator", &own_user(), &self.addresses());
+        &mut self.controllers[index]
+    }
+
+    /// Ready to start. `settings` are further lines of its settings file.
+    pub fn add_agent(&mut self, name: &str, settings: &str) -> &mut Daemon {
+        self.cli.ok(&format!("cert issue --role agent --name {name}"));
+        let (controllers, certificates, user) =
+            (self.addresses(), Self::certificate_settings("agent", name), own_user());
+        let settings = format!(
+            "data = '{name}'\ncontrollers = {controllers:?}\nallow_users = ['{user}']\n{certificates}{settings}"
+        );
+        self.write(&format!("{name}.toml"), &settings);
+        let command = self.cli.command(&format!("agent --config {name}.toml"));
+        self.agents.push_mut(Daemon::new(name, self.path(name), command))
+    }
+
+    /// Sets the file's policy, and adds an agent for each of its nodes, ready to start.
+    pub fn add_fleet(&mut self, fleet: &str) {
+        if fleet.is_empty() {
+            return;
+        }
+        self.write("fleet.toml", fleet);
+        let file = berth_formats::fleet::parse(fleet).unwrap();
+        for node in file.nodes() {
+            self.add_agent(node.name.as_str(), "fleet = 'fleet.toml'\n");
+        }
+        if let Some(policy) = &file.policy {
+            let request = &berth_proto::v1::SetPolicyRequest { key: "policy".into(), policy: Some(policy.into()) };
+            let set =
+                async { self.client().cluster(|mut stub| async move { stub.set_policy(request.clone()).await }).await };
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(set).unwrap();
+        }
+    }
+
+    /// Until every agent has a session with the leader.
+    #[track_caller]
+    pub fn await_agents(&self) {
+        eventually("every agent is connected", || {
+            let nodes = self.cli.rows("nodes --timeout 60");
+            let connected = |name: &str| nodes.iter().any(|node| node["name"] == name && !node["load"].is_null());
+            self.agents.iter().all(|agent| connected(&agent.name))
+        });
+    }
+
+    /// The leader's position in `controllers`.
+    #[track_caller]
+    pub fn leader(&self) -> usize {
+        until("there is a leader", || {
+            let status: serde_json::Value = serde_json::from_str(&self.cli.run("cluster status --json").stdout).ok()?;
+            self.addresses().iter().position(|address| status["leader"] == **address)
+        })
+    }
+
+    fn client_file(&self, file: &str, role: &str, name: &str, controllers: &[String]) -> Cli {
+        let settings = format!("controllers = {controllers:?}\n{}", Self::certificate_settings(role, name));
+        Cli { config: Some(self.write(file, &settings)), ..self.cli.clone() }
+    }
+
+    /// The operator, knowing of one controller only.
+    pub fn through(&self, controller: usize) -> Cli {
+        self.client_file(&format!("through-{controller}.toml"), "operator", &own_user(), &[self.address(controller)])
+    }
+
+    /// Someone else, with a new certificate.
+    pub fn person(&self, role: &str, name: &str) -> Cli {
+        self.cli.ok(&format!("cert issue --role {role} --name {name}"));
+        self.client_file(&format!("{role}-{name}.toml"), role, name, &self.addresses())
+    }
+
+    pub fn credentials(&self, role: &str, name: &str) -> Credentials {
+        let file = |extension| self.path(format!("certs/{role}-{name}.{extension}"));
+        Credentials::load(&self.path("certs/ca.pem"), &file("pem"), &file("key")).unwrap()
+    }
+
+    /// The operator's gRPC client. Call it inside a tokio runtime.
+    pub fn client(&self) -> Client {
+        let addresses: Vec<Address> = self.addresses().iter().map(|address| address.parse().unwrap()).collect();
+        Client::new(&addresses, &self.credentials("operator", &own_user()), Duration::from_secs(60))
+    }
+}
+
+impl Drop for Cluster {
+    /// Jobs outlive their agent by design, so they are stopped by name.
+    fn drop(&mut self) {
+        for agent in &mut self.agents {
+            agent.kill();
+            let _ = berth_agent::stop_jobs(&agent.data);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Clusters of real `berth` processes on loopback, each in a folder of its own.
+
+mod cli;
+mod cluster;
+mod daemon;
+
+use std::time::{Duration, Instant};
+
+pub use cli::{Cli, Ran};
+pub use cluster::Cluster;
+pub use daemon::Daemon;
+
+pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+
+/// Only a bound on a hang. No test passes by being quick.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `look` finds something.
+#[track_caller]
+pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(40));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    until(what, || holds().then_some(()));
+}
+
+/// A fleet file of like nodes, `n1` and up, with 8 cores each.
+pub fn fleet(nodes: u32, gpus: u32) -> String {
+    let gpus = if gpus == 0 { String::new() } else { format!("gpus = [{{ type = \"h100\", count = {gpus} }}]\n") };
+    format!("[[nodes]]\nnames = \"n[1-{nodes}]\"\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8192\n{gpus}")
+}
+
+pub fn own_user() -> String {
+    nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().expect("this user has a name").name
+}
