@@ -3,6 +3,7 @@
 use std::task::Poll;
 use std::time::Duration;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_proto::v1::{self, ending::Cause};
 
 use super::{Attempt, Phase, Progress, Step};
@@ -71,6 +72,9 @@ impl Attempt {
         obstacle: Option<Obstacle>,
         machine: &mut impl Machine,
     ) -> Poll<Result<(), Obstacle>> {
+        if is_planted(Fault::OpenGate) {
+            return Poll::Ready(Ok(()));
+        }
         let grace = obstacle.as_ref().map_or(Duration::ZERO, |obstacle| obstacle.grace);
         let gate = at_gate.unwrap_or(AtGate { give_up: now + grace + GATE_PATIENCE, next_try: now });
         self.phase = Phase::Unlaunched(Some(gate));
