@@ -20,7 +20,9 @@ use crate::failure::{Context, Failure, Result};
 use crate::{files, terminal};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// Short, since a leader would spend longer on handing over to members that are stopping too.
+const TERM_PATIENCE: Duration = Duration::from_millis(500);
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// `berth ROLE --config SETTINGS`
 pub struct Daemon {
@@ -123,11 +125,12 @@ impl Children {
     async fn stop_all(&mut self, role: Role) {
         let mut chosen: Vec<_> = self.all.iter_mut().filter(|child| child.daemon.role == role).collect();
         // SIGCONT wakes one that was frozen by hand to see a failover.
-        for signals in [&[Signal::SIGTERM, Signal::SIGCONT][..], &[Signal::SIGKILL]] {
+        let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_PATIENCE), (&[Signal::SIGKILL], KILL_PATIENCE)];
+        for (signals, patience) in rounds {
             for pid in chosen.iter().filter_map(|child| child.pid()) {
                 signals.iter().for_each(|&signal| _ = kill(Pid::from_raw(pid.cast_signed()), signal));
             }
-            let deadline = Instant::now() + STOP_PATIENCE;
+            let deadline = Instant::now() + patience;
             loop {
                 chosen.retain_mut(|child| child.reap().is_none() && child.pid().is_some());
                 if chosen.is_empty() || timeout_at(deadline, self.exits.recv()).await.is_err() {
