@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
-use crate::commands::{alloc, audit, cancel, cluster, discover, exec, fleet, logs, plan, query, run, submit};
+use crate::commands::{
+    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, requeue, run, submit,
+};
 use crate::{cert, daemons, dev};
 
 const AFTER_HELP: &str = "\
@@ -64,6 +66,8 @@ pub enum Command {
     Cancel(cancel::CancelArgs),
     /// End a reservation, and free the rest of its window
     Release(alloc::ReleaseArgs),
+    /// Run a job again, stopping it first if it is running
+    Requeue(requeue::RequeueArgs),
     /// List allocations
     List(query::ListArgs),
     /// Show one allocation in full
@@ -78,6 +82,13 @@ pub enum Command {
     Nodes(fleet::NodesArgs),
     /// List the GPUs, and who holds each
     Gpus(fleet::GpusArgs),
+    /// Send no new work to a node or GPU
+    Drain(maintenance::DrainArgs),
+    /// Undo a drain
+    Resume(maintenance::ResumeArgs),
+    /// Give up on a node, or forget it
+    #[command(subcommand, after_help = "Example:\n  berth node dead gpu01")]
+    Node(maintenance::NodeCommand),
     /// Show the earliest window for a request, booking nothing
     When(plan::WhenArgs),
     /// Show where and when a request would land on a fleet file, with no cluster
@@ -92,7 +103,7 @@ pub enum Command {
     Controller(daemons::controller::ControllerSettings),
     /// Run a node's agent
     Agent(daemons::agent::AgentSettings),
-    /// Form and inspect the group of controllers
+    /// Form, inspect, change and back up the group of controllers
     #[command(subcommand, after_help = "Example:\n  berth cluster status")]
     Cluster(cluster::ClusterCommand),
     /// Make the certificates that a cluster needs

@@ -22,7 +22,9 @@ use clap::Parser;
 use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
-use crate::commands::{alloc, audit, cancel, cluster, discover, exec, fleet, logs, plan, query, run, submit};
+use crate::commands::{
+    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, requeue, run, submit,
+};
 use crate::failure::{Context, Failure, Result};
 
 fn main() -> ExitCode {
@@ -41,6 +43,7 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Alloc(args) => on_one_thread(alloc::alloc(global, args)),
         Command::Cancel(args) => on_one_thread(cancel::cancel(global, args)),
         Command::Release(args) => on_one_thread(alloc::release(global, args)),
+        Command::Requeue(args) => on_one_thread(requeue::requeue(global, args)),
         Command::List(args) => on_one_thread(query::list(global, args)),
         Command::Show(args) => on_one_thread(query::show(global, args)),
         Command::Watch(args) => on_one_thread(query::watch(global, args)),
@@ -48,6 +51,9 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Logs(args) => on_one_thread(logs::logs(global, args)),
         Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
         Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
+        Command::Drain(args) => on_one_thread(maintenance::drain(global, args)),
+        Command::Resume(args) => on_one_thread(maintenance::resume(global, args)),
+        Command::Node(command) => on_one_thread(maintenance::node(global, command)),
         Command::When(args) => on_one_thread(plan::when(global, args)),
         Command::Plan(args) => plan::plan(global, args),
         Command::Audit(args) => on_one_thread(audit::audit(global, args)),

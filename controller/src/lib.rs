@@ -25,3 +25,6 @@ mod schema {
         tonic::include_proto!("berth.peer");
     }
 }
+
+#[cfg(test)]
+mod tests;

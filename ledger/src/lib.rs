@@ -42,3 +42,6 @@ pub use refusal::Refusal;
 pub use request::{BadRequest, Gpus, Limit, Memory, NodeRange, Request, Resources, Start, Wish};
 pub use time::{START_TOLERANCE, Span, Time, Window};
 pub use transaction::{Applied, Revised, Transaction};
+
+#[cfg(test)]
+mod tests;

@@ -2,21 +2,21 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_proto::refusal::Reason;
-use berth_proto::{Address, CallError, Client, convert, v1};
+use berth_proto::{Address, CallError, Client, Credentials, convert, v1};
 use clap::Subcommand;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::args::Global;
+use super::backup::{backup, restore};
+use crate::args::{Freshness, Global};
 use crate::client_file::{self, ClientFile};
-use crate::failure::{Failure, Kind, Result};
-use crate::render::time::rfc3339;
-use crate::render::{Report, escape, optional, present, table, word};
-use crate::session::{Session, call};
+use crate::failure::{Context, Failure, Kind, Result};
+use crate::render::time::local;
+use crate::session::{Key, Session, call, write_failure};
 use crate::terminal;
 
 /// `status` rides out an election, but says promptly when there is no quorum.
@@ -34,22 +34,116 @@ pub enum ClusterCommand {
     /// Show the leader and the members; exit with 1 if there is no leader
     #[command(after_help = "Example:\n  berth cluster status --json")]
     Status,
+    /// Add a controller that runs on an empty data folder; it votes once it has caught up
+    #[command(after_help = "Example:\n  berth cluster add ctl4:7400")]
+    Add {
+        /// As agents and the other controllers reach it
+        address: Address,
+    },
+    /// Remove a member for good; refused if those left would have no quorum
+    #[command(after_help = "Example:\n  berth cluster remove ctl2:7400")]
+    Remove {
+        /// Its address or id
+        member: String,
+    },
+    /// Swap a member for a controller on an empty data folder, as after a lost disk
+    #[command(after_help = "Examples:\n  berth cluster replace ctl2:7400\n  berth cluster replace ctl2:7400 ctl4:7400")]
+    Replace {
+        /// The old member's address or id
+        member: String,
+        /// The new controller's address [default: the same]
+        address: Option<Address>,
+    },
+    /// Hand the leadership to another member
+    #[command(after_help = "Example:\n  berth cluster transfer ctl2:7400")]
+    Transfer {
+        /// Its address or id [default: any that has caught up]
+        member: Option<String>,
+    },
+    /// Write the whole ledger to a checksummed file, while the cluster runs
+    #[command(after_help = "Example:\n  berth cluster backup monday.berth")]
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+        #[command(flatten)]
+        freshness: Freshness,
+    },
+    /// Form a new group from a backup, on running controllers with empty data folders
+    #[command(after_help = "Example:\n  berth cluster restore monday.berth ctl1:7400 ctl2:7400 ctl3:7400")]
+    Restore {
+        /// What `berth cluster backup` wrote
+        file: PathBuf,
+        /// 1, 3 or 5 controllers [default: those of the client file]
+        #[arg(value_name = "ADDRESS", value_delimiter = ',')]
+        addresses: Vec<Address>,
+        /// Take a backup that was made under another CA
+        #[arg(long)]
+        other_ca: bool,
+    },
+    /// Accept the controllers' clocks after a jump or a long outage, and resume what the time drives
+    #[command(
+        after_help = "Check the clocks in `berth cluster status` first.\n\nExample:\n  berth cluster accept-time"
+    )]
+    AcceptTime {
+        #[command(flatten)]
+        key: Key,
+    },
 }
 
 pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCode> {
+    let is_status = matches!(command, ClusterCommand::Status);
+    let open = || Session::open(global).map(|session| session.client);
     let status = match command {
         ClusterCommand::Init { addresses } => {
-            let file = ClientFile::read(&client_file::find(global)?.path)?;
-            let addresses = if addresses.is_empty() { &file.controllers } else { &addresses };
-            let first = Client::new(&addresses[..1], &file.credentials()?, global.timeout);
-            init(&first, addresses).await?;
+            let (addresses, credentials) = new_group(global, addresses)?;
+            let first = Client::new(&addresses[..1], &credentials, global.timeout);
+            init(&first, &addresses).await?;
             status_with_leader(&first, global.timeout).await?
         }
-        ClusterCommand::Status => {
-            status_with_leader(&Session::open(global)?.client, ELECTION_PATIENCE.min(global.timeout)).await?
+        ClusterCommand::Restore { file, addresses, other_ca } => {
+            let (addresses, credentials) = new_group(global, addresses)?;
+            restore(global, &credentials, &addresses, &file, other_ca).await?;
+            terminal::note("jobs that were waiting in the backup are held; `berth release ID` lets one go");
+            status_with_leader(&Client::new(&addresses, &credentials, global.timeout), global.timeout).await?
+        }
+        ClusterCommand::Status => status_with_leader(&open()?, ELECTION_PATIENCE.min(global.timeout)).await?,
+        ClusterCommand::Add { address } => {
+            let client = open()?;
+            call!(client.cluster.add_member(v1::AddMemberRequest { address: address.into() })).map_err(unfinished)?
+        }
+        ClusterCommand::Remove { member } => {
+            let client = open()?;
+            call!(client.cluster.remove_member(v1::RemoveMemberRequest { member })).map_err(unfinished)?
+        }
+        ClusterCommand::Replace { member, address } => {
+            let address = address.map_or_else(|| member.parse(), Ok).malformed("the new controller's address")?;
+            let (client, address) = (open()?, String::from(address));
+            call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address })).map_err(unfinished)?
+        }
+        ClusterCommand::Transfer { member } => {
+            let (client, member) = (open()?, member.unwrap_or_default());
+            call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member }))?
+        }
+        ClusterCommand::Backup { file, freshness } => return backup(global, file, freshness.stale).await,
+        ClusterCommand::AcceptTime { key } => {
+            let (client, request) = (open()?, v1::AcceptTimeRequest { key: key.or_fresh() });
+            call!(client.cluster.accept_time(request)).map_err(|error| write_failure(error, &request.key))?
         }
     };
+    // A change may have been answered in the instant between two leaders.
+    let status = if status.leader.is_empty() && !is_status {
+        status_with_leader(&open()?, global.timeout).await?
+    } else {
+        status
+    };
     terminal::print(global, &status)?;
+    if status.time_disputed {
+        terminal::warn(format_args!(
+            "ledger time is {}, far from the clocks, so no booking starts or ends by the time; \
+             mend the clocks, or run `berth cluster accept-time` if they are right",
+            local(status.ledger_time)
+        ));
+    }
     if status.members.is_empty() {
         return Err(Failure::failed("the controllers are in no group yet; form one with `berth cluster init`"));
     }
@@ -59,6 +153,22 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The addresses given, or else those of the client file.
+fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
+    let file = ClientFile::read(&client_file::find(global)?.path)?;
+    let credentials = file.credentials()?;
+    Ok((if addresses.is_empty() { file.controllers } else { addresses }, credentials))
+}
+
+fn unfinished(error: CallError) -> Failure {
+    match Failure::from(error) {
+        failure if failure.kind == Kind::Unknown => {
+            failure.advise("the change may be under way, and repeating the command finishes it")
+        }
+        failure => failure,
+    }
 }
 
 /// `member` must be a client of one of `addresses`.
@@ -99,47 +209,5 @@ async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::C
         }
         client.move_on();
         sleep(Duration::from_millis(50)).await;
-    }
-}
-
-impl Report for v1::ClusterStatus {
-    fn json(&self) -> Value {
-        let member = |member: &v1::Member| {
-            json!({
-                "id": member.id,
-                "address": member.address,
-                "role": word(member.role().as_str_name()),
-                "reachable": member.reachable,
-                "applied": member.applied,
-                "version": present(&member.version),
-                "term": member.term,
-                "snapshot": member.snapshot,
-                "purged": member.purged,
-            })
-        };
-        json!({
-            "leader": present(&self.leader),
-            "members": Value::from_iter(self.members.iter().map(member)),
-            "epoch": self.epoch,
-            "ledger_time": rfc3339(self.ledger_time),
-            "time_disputed": self.time_disputed,
-        })
-    }
-
-    fn text(&self) -> String {
-        let row = |member: &v1::Member| {
-            [
-                member.address.clone(),
-                word(member.role().as_str_name()),
-                if member.reachable { "yes" } else { "no" }.to_owned(),
-                optional(member.term),
-                optional(member.applied),
-                member.version.clone(),
-                member.id.to_string(),
-            ]
-        };
-        let header = ["ADDRESS", "ROLE", "REACHABLE", "TERM", "APPLIED", "VERSION", "ID"];
-        let leader = escape(present(&self.leader).unwrap_or("none"));
-        format!("Leader: {leader}\n\n{}", table(header, self.members.iter().map(row)))
     }
 }

@@ -3,6 +3,7 @@
 pub mod alloc;
 mod attend;
 pub mod audit;
+mod backup;
 pub mod cancel;
 pub mod cluster;
 pub mod discover;
@@ -10,7 +11,9 @@ pub mod exec;
 mod filter;
 pub mod fleet;
 pub mod logs;
+pub mod maintenance;
 pub mod plan;
 pub mod query;
+pub mod requeue;
 pub mod run;
 pub mod submit;

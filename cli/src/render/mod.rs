@@ -2,6 +2,7 @@
 
 pub mod allocation;
 mod allocation_json;
+mod cluster;
 pub mod fleet;
 pub mod time;
 

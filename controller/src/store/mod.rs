@@ -187,6 +187,3 @@ impl<'a> Tables for View<'a> {
         rows.map(|row| row.map_err(io::Error::other))
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,6 +1,7 @@
 //! Chooses nodes by their capacities, and spreads the tasks and GPUs over them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use berth_ledger::NodeRange;
 
@@ -14,29 +15,58 @@ pub(super) struct Goal {
     pub widest: bool,
 }
 
+/// Past this many steps the exact search gives up. Only jobs of dozens of unlike nodes get there.
+const EXACT_SEARCH_STEPS: usize = 200_000;
+
 /// Positions in `capacities`, whose first `required` must all be chosen. Among equals, earlier ones win.
 pub(super) fn choose(goal: Goal, capacities: &[Load], required: usize) -> Option<Vec<usize>> {
     // Capacity beyond what one node could be given is no advantage.
-    let others = goal.nodes.min - 1;
-    let useful = |at: usize| {
-        let Load { tasks, gpus } = capacities[at];
-        let cap = |capacity: u32, total: u32| u64::from(capacity.min(total.saturating_sub(others)));
-        (cap(tasks, goal.total.tasks), cap(gpus, goal.total.gpus))
-    };
-    let (all_tasks, all_gpus) = (u64::from(goal.total.tasks), u64::from(goal.total.gpus));
-    // With two totals to cover no one order is best, so try by GPUs, by tasks, and by both.
-    type Rank<'a> = &'a dyn Fn((u64, u64)) -> (u64, u64);
-    let orders: [Rank; 3] = [&|(tasks, gpus)| (gpus, tasks), &|(tasks, gpus)| (tasks, gpus), &|(tasks, gpus)| {
-        (tasks * all_gpus + gpus * all_tasks, 0)
-    }];
-    let tried = if all_tasks > 0 && all_gpus > 0 { &orders[..] } else { &orders[..1] };
-    let attempts = tried.iter().filter_map(|rank| {
+    let useful = |capacity: u32, total: u32| capacity.min(total.saturating_sub(goal.nodes.min - 1));
+    let largest_first = |rank: fn(u32, u32) -> (u32, u32)| {
         let mut order: Vec<usize> = (0..capacities.len()).collect();
-        order[required..].sort_by_key(|&at| Reverse(rank(useful(at))));
+        order[required..].sort_by_key(|&at| {
+            Reverse(rank(useful(capacities[at].gpus, goal.total.gpus), useful(capacities[at].tasks, goal.total.tasks)))
+        });
         order.truncate(shortest_cover(goal, order.iter().map(|&at| capacities[at]), required)?);
         Some(order)
-    });
-    attempts.min_by_key(Vec::len)
+    };
+    let by_gpus = largest_first(|gpus, tasks| (gpus, tasks));
+    if goal.total.tasks == 0 || goal.total.gpus == 0 {
+        return by_gpus;
+    }
+    // With two totals to cover, no order is sure to find a choice that exists.
+    let by_tasks = largest_first(|gpus, tasks| (tasks, gpus));
+    by_gpus.into_iter().chain(by_tasks).min_by_key(Vec::len).or_else(|| exact(goal, capacities, required))
+}
+
+/// A knapsack: for each count of nodes and of GPUs, keeps the choice that takes the most tasks.
+fn exact(goal: Goal, capacities: &[Load], required: usize) -> Option<Vec<usize>> {
+    let add = |sum: Load, more: &Load| Load {
+        tasks: sum.tasks.saturating_add(more.tasks).min(goal.total.tasks),
+        gpus: sum.gpus.saturating_add(more.gpus).min(goal.total.gpus),
+    };
+    let start = capacities[..required].iter().fold(Load::default(), add);
+    let mut best = BTreeMap::from([((required, start.gpus), (start, Vec::from_iter(0..required)))]);
+    let mut steps = 0;
+    for (at, capacity) in capacities.iter().enumerate().skip(required) {
+        for (sum, mut chosen) in
+            Vec::from_iter(best.range(..(goal.nodes.max as usize, 0)).map(|(_, choice)| choice.clone()))
+        {
+            let sum = add(sum, capacity);
+            chosen.push(at);
+            steps += chosen.len();
+            if sum == goal.total && chosen.len() >= goal.nodes.min as usize {
+                return Some(chosen);
+            }
+            if best.get(&(chosen.len(), sum.gpus)).is_none_or(|(known, _)| known.tasks < sum.tasks) {
+                best.insert((chosen.len(), sum.gpus), (sum, chosen));
+            }
+        }
+        if steps > EXACT_SEARCH_STEPS {
+            break;
+        }
+    }
+    None
 }
 
 fn shortest_cover(goal: Goal, capacities: impl ExactSizeIterator<Item = Load>, required: usize) -> Option<usize> {

@@ -1,0 +1,30 @@
+//! `berth requeue`
+
+use std::process::ExitCode;
+
+use berth_proto::v1;
+use clap::Args;
+
+use crate::args::Global;
+use crate::failure::Result;
+use crate::follow::settle;
+use crate::render::allocation::Sentence;
+use crate::session::{Key, Session, call, write_failure};
+use crate::terminal;
+
+#[derive(Args)]
+#[command(after_help = "It keeps its id, and goes to the back of the line.\n\nExample:\n  berth requeue 7")]
+pub struct RequeueArgs {
+    /// A job that is running or has ended
+    id: u64,
+    #[command(flatten)]
+    key: Key,
+}
+
+pub async fn requeue(global: &Global, args: RequeueArgs) -> Result<ExitCode> {
+    let client = &Session::open(global)?.client;
+    let request = v1::RequeueRequest { key: args.key.or_fresh(), id: args.id };
+    let mut job = call!(client.allocations.requeue(request)).map_err(|error| write_failure(error, &request.key))?;
+    settle(client, std::slice::from_mut(&mut job)).await;
+    terminal::print(global, &Sentence(job))
+}

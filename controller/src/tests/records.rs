@@ -1,0 +1,78 @@
+use berth_ledger::{Action, AllocationId, Change, Entry, Outcome, Time, Verdict};
+use prost::Message;
+
+use super::{ids, proposals};
+use crate::schema::store;
+use crate::state::{Decision, Declined, MemoryTables, Proposer, State, Tables};
+
+#[derive(Default)]
+struct Replica {
+    state: State,
+    tables: MemoryTables,
+}
+
+impl Replica {
+    fn with(proposals: &[Vec<u8>]) -> Self {
+        let mut replica = Self::default();
+        proposals.iter().for_each(|proposal| assert!(replica.apply(proposal).is_none()));
+        replica
+    }
+
+    fn apply(&mut self, proposal: &[u8]) -> Option<Declined> {
+        let effects = self.state.apply(proposal, &self.tables).unwrap();
+        for (key, value) in effects.rows {
+            let _ = match value {
+                Some(value) => self.tables.insert(key, value),
+                None => self.tables.remove(&key),
+            };
+        }
+        effects.declined
+    }
+
+    fn change(&mut self, millis: i64, change: Change) {
+        let entry = Entry { time: Time::from_millis(millis), changes: vec![change] };
+        let proposal = Proposer::after(&self.state, millis as u64).pack([Decision { entry, work: None }]).remove(0);
+        assert!(self.apply(&proposal).is_none());
+    }
+}
+
+#[test]
+fn a_stored_allocation_with_an_empty_list_of_gpus_cannot_be_decoded() {
+    let mut tables = Replica::with(&proposals(1)).tables;
+    assert_eq!(ids(&State::load(&tables).unwrap()), [1]);
+    let row = tables.iter_mut().find(|(key, _)| key[0] == b'a').unwrap().1;
+    let mut stored = store::Allocation::decode(&**row).unwrap();
+    stored.placement.as_mut().unwrap().shares[0].gpus.clear();
+    *row = stored.encode_to_vec();
+    assert_eq!(
+        State::load(&tables).unwrap_err().to_string(),
+        "allocation 1: on n1 it names 0 GPUs, but 1 were asked for"
+    );
+}
+
+#[test]
+fn a_proposal_planned_on_top_of_a_lost_one_is_declined() {
+    let proposals = proposals(3);
+    let mut replica = Replica::with(&proposals[..2]);
+    assert!(matches!(replica.apply(&proposals[3]), Some(Declined::OutOfOrder)));
+    assert!(matches!(replica.apply(&proposals[1]), Some(Declined::OutOfOrder)));
+    assert_eq!(ids(&replica.state), [1]);
+}
+
+#[test]
+fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
+    let (id, mut replica) = (AllocationId(1), Replica::with(&proposals(1)));
+    replica.change(10, Change::Update { id, version: 2, action: Action::Stop(Outcome::new(Verdict::Cancelled, "")) });
+    let forget =
+        |millis| Change::Forget { keys_before: Time::from_millis(millis), history_before: Time::from_millis(millis) };
+    let has_key = |state: &State| state.ledger.receipt(&"ana".parse().unwrap(), &"1".parse().unwrap()).is_some();
+
+    replica.change(20, forget(0));
+    let loaded = State::load(&replica.tables).unwrap();
+    assert!(ids(&loaded).is_empty() && has_key(&loaded) && replica.tables.ended(id).unwrap().is_some());
+
+    replica.change(30, forget(11));
+    let loaded = State::load(&replica.tables).unwrap();
+    assert!(!has_key(&loaded) && replica.tables.ended(id).unwrap().is_none());
+    assert_eq!(loaded.ledger.header().next_id, AllocationId(2));
+}

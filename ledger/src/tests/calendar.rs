@@ -1,0 +1,54 @@
+//! The index of openings, against a plain look at every node.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_free_window_lies_in_an_opening(
+        bookings in prop::collection::vec((0..2usize, 0..300i64, 0..8u32, 0..4usize, any::<bool>()), 0..30),
+        length in 1..120i64,
+    ) {
+        let mut books = Books::new();
+        for (node, start, core, gpus, cancelled) in bookings {
+            if let Ok(id) = books.book(start, share(["a", "b"][node], core, [&[][..], &[0], &[1], &[0, 1]][gpus])) && cancelled {
+                books.update(id, [done()]).unwrap();
+            }
+        }
+        let (fleet, calendar) = (books.ledger.fleet(), books.ledger.calendar());
+        let class = fleet.classes().next().unwrap().id;
+        for need in [Need::Cores(1), Need::Cores(7), Need::Gpus(1), Need::Gpus(2), Need::WholeNode] {
+            let openings: Vec<_> = calendar.openings(&[(class, need)], at(0), minutes(length)).collect();
+            prop_assert!(openings.is_sorted_by_key(|opening| opening.from));
+            for (node, start) in fleet.nodes().flat_map(|node| (0..370).map(move |start| (&node.spec.name, start))) {
+                let window = Window::starting(at(start), minutes(length));
+                let free = calendar.timeline(node).unwrap().free_during(window, at(0));
+                let listed = openings.iter().any(|it| it.node == *node && it.from <= window.start && window.end <= it.until);
+                match need {
+                    Need::Cores(count) => prop_assert!(listed || free.cores.len() < count),
+                    Need::Gpus(count) => prop_assert!(listed || free.gpus.len() < count || free.cores.is_empty()),
+                    // Here the count says it all, so the index must also list nothing more.
+                    Need::WholeNode => prop_assert_eq!(listed, free.cores.len() == 8),
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_bit_set_behaves_as_a_set(
+        ours in prop::collection::btree_set(0..200u32, 0..40),
+        theirs in prop::collection::btree_set(0..200u32, 0..120),
+    ) {
+        let (mut bits, other): (BitSet, BitSet) = (ours.iter().copied().collect(), theirs.iter().copied().collect());
+        prop_assert!(bits.iter().eq(ours.iter().copied()));
+        prop_assert_eq!(bits.first_shared(&other), ours.intersection(&theirs).next().copied());
+        prop_assert_eq!(bits.is_subset(&other), ours.is_subset(&theirs));
+        bits.subtract(&other);
+        prop_assert_eq!(bits, ours.difference(&theirs).copied().collect());
+        prop_assert_eq!(BitSet::first(theirs.len() as u32), (0..theirs.len() as u32).collect());
+    }
+}

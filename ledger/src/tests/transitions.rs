@@ -1,0 +1,98 @@
+//! The legal order of states, versions, keys and time.
+
+use super::*;
+
+#[test]
+fn each_state_allows_only_its_own_actions() {
+    let booking = || book(placement(0, [share("a", 0, &[])]));
+    let path = [booking(), Action::Start, done()];
+    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)] };
+    let actions = [booking(), Action::Start, done(), release("a"), Action::Retry, step(), Action::LetGo];
+    let allowed = [vec![0, 2], vec![1, 2], vec![2, 5], vec![3]];
+    for (depth, allowed) in allowed.into_iter().enumerate() {
+        for (position, action) in actions.iter().enumerate() {
+            let mut books = Books::new();
+            let id = books.submit(Kind::StreamedJob, gpus(0));
+            books.update(id, path[..depth].to_vec()).unwrap();
+            match books.update(id, [action.clone()]) {
+                Ok(_) => assert!(allowed.contains(&position), "{action:?} after {depth} steps"),
+                Err(Refusal::IllegalTransition { .. }) => {
+                    assert!(!allowed.contains(&position), "{action:?} after {depth} steps")
+                }
+                Err(other) => panic!("{other}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn an_ended_allocation_is_handed_over_and_leaves_the_ledger() {
+    let mut books = Books::new();
+    let id = books.run(share("a", 0, &[0]));
+    books.now = at(10);
+    let applied = books.update(id, [done(), release("a")]).unwrap();
+    let ended = &applied.allocations[0].after;
+    assert_eq!(ended.state(), State::Ended(Verdict::Completed));
+    assert_eq!(ended.visible_window(), Some(Window { start: at(0), end: at(10) }));
+    assert_eq!(books.update(id, [done()]).unwrap_err(), Refusal::UnknownAllocation(id));
+    books.book(10, share("a", 0, &[0])).unwrap();
+}
+
+#[test]
+fn a_job_that_ran_is_not_tried_again_unasked() {
+    for ran in [true, false] {
+        let mut books = Books::new();
+        let id = books.run(share("a", 0, &[0]));
+        let release = Action::Release { node: "a".parse().unwrap(), ran, exit: None };
+        let failed = Action::Stop(Outcome::new(Verdict::NodeFail, ""));
+        assert_eq!(
+            books.update(id, [failed, release, Action::Retry, Action::Excuse(Cause::LostHardware)]).is_err(),
+            ran
+        );
+    }
+}
+
+#[test]
+fn a_change_planned_against_an_older_version_is_refused() {
+    let mut books = Books::new();
+    let id = books.book(0, share("a", 0, &[0])).unwrap();
+    let stale = books.apply([Change::Update { id, version: 1, action: Action::Start }]);
+    assert_eq!(stale.unwrap_err(), Refusal::StaleVersion { id, planned: 1, actual: 2 });
+}
+
+#[test]
+fn an_id_is_given_once() {
+    let mut books = Books::new();
+    let id = books.submit(Kind::StreamedJob, gpus(0));
+    books.update(id, [done()]).unwrap();
+    assert_refused!(
+        books.apply([Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(0)) }]),
+        Refusal::WrongId { .. }
+    );
+    assert_refused!(books.apply([Change::BeginEpoch { epoch: Epoch(1), next_id: id }]), Refusal::StaleEpoch);
+}
+
+#[test]
+fn a_key_is_used_once_by_each_user_until_an_entry_forgets_it() {
+    let remember = |user: &str| {
+        let (user, key) = (user.parse().unwrap(), "k".parse().unwrap());
+        [Change::Remember(Receipt { user, key, digest: 0, at: at(5), allocation: None, step: 0 })]
+    };
+    let forget = |minute| [Change::Forget { keys_before: at(minute), history_before: at(0) }];
+    let mut books = Books::new();
+    books.apply(remember("ana")).unwrap();
+    books.apply(remember("bo")).unwrap();
+    books.apply(forget(5)).unwrap();
+    assert_refused!(books.apply(remember("ana")), Refusal::KeyAlreadyUsed(_));
+    assert_eq!(books.apply(forget(6)).unwrap().forgotten.len(), 2);
+    books.apply(remember("ana")).unwrap();
+}
+
+#[test]
+fn ledger_time_never_runs_backwards() {
+    let mut books = Books::new();
+    books.now = at(5);
+    books.apply([]).unwrap();
+    books.now = at(4);
+    assert_refused!(books.apply([]), Refusal::TimeRunsBackwards { .. });
+}

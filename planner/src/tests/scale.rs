@@ -1,0 +1,47 @@
+//! How much of a large fleet a search looks at. Nothing here is timed.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use berth_ledger::{Action, Change, Condition, Kind, Ledger, Node, Submission, Time};
+
+use super::scenario::{draft, fleet, minute};
+use crate::{Search, Site};
+
+/// Books the request, and returns its start and how many nodes the search looked at.
+fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
+    let now = minute(0);
+    let request = draft(Kind::Reservation, flags).wish.resolve(ledger.policy(), now).unwrap();
+    let looks = Cell::new(0);
+    let count = |_: &Node| looks.replace(looks.get() + 1) < usize::MAX;
+    let placement =
+        Search::new(Site::of(ledger, now), &Kind::Reservation, &request).unwrap().earliest(Time::MAX, &count).unwrap();
+    let (id, start) = (ledger.header().next_id, placement.window.start);
+    let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
+    let mut transaction = ledger.begin(now).unwrap();
+    let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request });
+    transaction.apply(Change::Submit { id, submission }).unwrap();
+    transaction.update(id, Action::Book(Arc::new(placement))).unwrap();
+    if start == now {
+        transaction.update(id, Action::Start).unwrap();
+    }
+    transaction.commit().unwrap();
+    (start, looks.get())
+}
+
+#[test]
+fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
+    let mut ledger = Ledger::default();
+    let mut transaction = ledger.begin(minute(0)).unwrap();
+    for spec in berth_formats::fleet::parse(&fleet("n[00001-10000]", 8)).unwrap().nodes() {
+        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }))).unwrap();
+    }
+    transaction.commit().unwrap();
+
+    assert_eq!(book(&mut ledger, "-N9000 --gres=gpu:8 -t60"), (minute(0), 9000));
+    assert_eq!(book(&mut ledger, "-N999 --gres=gpu:7 -t120"), (minute(0), 999));
+    assert_eq!(book(&mut ledger, "-g1"), (minute(0), 1));
+    assert_eq!(book(&mut ledger, "--gpus=8 -t120"), (minute(0), 1));
+    assert_eq!(book(&mut ledger, "--gpus=8"), (minute(60), 1));
+    assert_eq!(book(&mut ledger, "--gpus=4096"), (minute(60), 512));
+}

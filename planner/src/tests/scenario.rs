@@ -1,0 +1,236 @@
+//! A leader with obedient agents. After every step its entries are applied to a second ledger, and audited.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_ledger::*;
+
+use crate::*;
+
+/// 2027-01-04 00:00 UTC.
+const DAWN: Time = Time::from_millis(1_799_020_800_000);
+pub const TIMERS: Timers = Timers { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) };
+
+pub fn second(count: u64) -> Time {
+    DAWN + Span::from_secs(count)
+}
+
+pub fn minute(count: u64) -> Time {
+    second(count * 60)
+}
+
+/// 8 cores and 8,000 MiB each.
+pub fn fleet(names: &str, gpus: u32) -> String {
+    let gpus = if gpus == 0 { String::new() } else { format!("gpus = [{{ type = 'h100', count = {gpus} }}]\n") };
+    format!("[[nodes]]\nnames = '{names}'\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8000\n{gpus}")
+}
+
+/// Times in `flags` are times of the first day.
+pub fn draft(kind: Kind, flags: &str) -> Draft {
+    let script = berth_formats::script::parse(format!("#!/bin/sh\n#SBATCH {flags}\n").as_bytes()).unwrap();
+    let dawn = jiff::Timestamp::from_millisecond(DAWN.millis()).unwrap().to_zoned_datetime(jiff::tz::TimeZone::UTC);
+    Draft { kind, name: "test".parse().unwrap(), wish: script.flags.resolve(&dawn).unwrap().wish }
+}
+
+/// Such as `a:2t:0,1,4:g0 b:1t:0`: each node's tasks, cores and GPU indices.
+pub fn layout(allocation: &Allocation) -> String {
+    let list = |items: Vec<u32>| berth_formats::idset::format(items);
+    let share = |share: &Share| {
+        let gpus = list(share.gpus.iter().map(|gpu| gpu.index).collect());
+        let gpus = if gpus.is_empty() { gpus } else { format!(":g{gpus}") };
+        format!("{}:{}t:{}{gpus}", share.node, share.tasks, list(share.cores.iter().collect()))
+    };
+    Vec::from_iter(allocation.placement().into_iter().flat_map(|placement| &placement.shares).map(share)).join(" ")
+}
+
+pub struct Scenario {
+    pub scheduler: Scheduler,
+    pub now: Time,
+    committed: Ledger,
+    history: BTreeMap<AllocationId, Arc<Allocation>>,
+    pub inventories: BTreeMap<NodeName, Inventory>,
+    /// Their agents say nothing.
+    mute: BTreeSet<NodeName>,
+    /// How attempts have ended on their nodes.
+    endings: BTreeMap<(AllocationId, u32), Ending>,
+    /// Their processes do not die.
+    pub stubborn: BTreeSet<AllocationId>,
+    keys: u32,
+}
+
+fn moment(now: Time) -> Moment {
+    Moment { monotonic: now, utc: MajorityUtc::of(vec![now], 1).unwrap() }
+}
+
+impl Scenario {
+    pub fn new(fleet: &str) -> Self {
+        let file = berth_formats::fleet::parse(fleet).unwrap();
+        let inventory = |spec: NodeSpec| {
+            let (machine, driver_fault, gpu_faults, unenforced) = Default::default();
+            (spec.name.clone(), Inventory { machine, incarnation: 1, spec, driver_fault, gpu_faults, unenforced })
+        };
+        let (committed, history, mute, endings, stubborn) = Default::default();
+        let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), TIMERS, 0);
+        let inventories = file.nodes().map(inventory).collect();
+        let mut scenario =
+            Self { scheduler, now: DAWN, committed, history, inventories, mute, endings, stubborn, keys: 0 };
+        let write = scenario.write();
+        scenario.scheduler.set_policy(&write, file.policy.unwrap_or_default()).unwrap();
+        scenario.connect_all();
+        scenario
+    }
+
+    fn connect_all(&mut self) {
+        for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.mute.contains(*name)) {
+            self.scheduler.connect(inventory.clone(), self.report(name)).unwrap();
+        }
+        self.settle();
+    }
+
+    /// Under a new key.
+    pub fn write(&mut self) -> Write {
+        self.keys += 1;
+        Write {
+            user: "ana".parse().unwrap(),
+            is_operator: true,
+            key: self.keys.to_string().parse().unwrap(),
+            digest: 0,
+        }
+    }
+
+    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
+        let write = self.write();
+        let written = self.scheduler.create(&write, draft(kind, flags));
+        self.settle();
+        Ok(written?.allocation.unwrap())
+    }
+
+    pub fn job(&mut self, flags: &str) -> AllocationId {
+        self.try_create(Kind::StreamedJob, flags).unwrap()
+    }
+
+    pub fn reserve(&mut self, flags: &str) -> AllocationId {
+        self.try_create(Kind::Reservation, flags).unwrap()
+    }
+
+    pub fn refusal(&mut self, flags: &str) -> String {
+        self.try_create(Kind::StreamedJob, flags).unwrap_err().to_string()
+    }
+
+    pub fn cancel(&mut self, id: AllocationId) {
+        let write = self.write();
+        self.scheduler.cancel(&write, id, 0).unwrap();
+        self.settle();
+    }
+
+    pub fn maintain(&mut self, node: &str, order: Maintenance) -> Result<Vec<AllocationId>, Rejection> {
+        let write = self.write();
+        let affected = self.scheduler.maintain(&write, &node.parse().unwrap(), order);
+        self.settle();
+        affected
+    }
+
+    pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
+        let ending = Ending { cause, exit: code.map(Exit::Code), detail: String::new(), ran: code.is_some() };
+        self.endings.insert((id, self.get(id).attempt), ending);
+        self.settle();
+    }
+
+    pub fn exit(&mut self, id: AllocationId, code: u8) {
+        self.end(id, EndingCause::Exited, Some(code));
+    }
+
+    pub fn get(&self, id: AllocationId) -> &Allocation {
+        &self.history[&id]
+    }
+
+    pub fn state(&self, id: AllocationId) -> String {
+        self.get(id).state().to_string()
+    }
+
+    pub fn start(&self, id: AllocationId) -> Time {
+        self.get(id).visible_window().unwrap().start
+    }
+
+    pub fn layout(&self, id: AllocationId) -> String {
+        layout(self.get(id))
+    }
+
+    pub fn causes(&self, id: AllocationId) -> Vec<Cause> {
+        self.get(id).exceptions.iter().map(|exception| exception.cause).collect()
+    }
+
+    pub fn explain(&self, id: AllocationId) -> Explanation {
+        explain(Site::of(&self.committed, self.now), self.get(id))
+    }
+
+    pub fn node(&self, name: &str) -> &Node {
+        self.committed.fleet().node(name).unwrap()
+    }
+
+    pub fn cut_off(&mut self, node: &str) {
+        self.mute.insert(node.parse().unwrap());
+    }
+
+    pub fn reconnect(&mut self, node: &str) {
+        self.mute.remove(node);
+        self.connect_all();
+    }
+
+    /// With no leader until `end`, and a new one then.
+    pub fn outage_until(&mut self, end: Time) {
+        self.now = end;
+        self.scheduler = Scheduler::take_over(self.committed.clone(), moment(end), TIMERS, 0);
+        self.settle_once();
+        self.connect_all();
+    }
+
+    pub fn run_until(&mut self, end: Time) {
+        while self.now < end {
+            self.now = end.min(self.now + Span::from_secs(1));
+            self.scheduler.advance(moment(self.now));
+            self.settle();
+        }
+    }
+
+    fn report(&self, node: &NodeName) -> Vec<AttemptReport> {
+        let report = |allocation: &Arc<Allocation>| {
+            let (id, run) = (allocation.id, allocation.run()?);
+            let killed = |cause| Ending { cause, exit: Some(Exit::Signal(15)), detail: String::new(), ran: true };
+            let stopped = allocation.outcome().map(|_| killed(EndingCause::Stopped));
+            let timed_out = (allocation.deadline()? <= self.now).then(|| killed(EndingCause::Deadline));
+            let own = self.endings.get(&(id, allocation.attempt)).cloned();
+            let ending = own.or(timed_out).or(stopped).filter(|_| !self.stubborn.contains(&id));
+            let (released, share) =
+                (ending.is_some(), Some(run.placement.shares[run.placement.share_index(node)?].clone()));
+            let steps = allocation.main_step().map(|_| (0, ending)).into_iter().collect();
+            Some(AttemptReport { epoch: run.epoch, allocation: id, number: allocation.attempt, steps, released, share })
+        };
+        self.committed.holders(node).filter_map(report).collect()
+    }
+
+    pub fn settle(&mut self) {
+        loop {
+            for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.mute.contains(*name)) {
+                self.scheduler.heartbeat(name, Some(inventory.clone()), Some(self.report(name))).unwrap();
+            }
+            if !self.settle_once() {
+                return;
+            }
+        }
+    }
+
+    /// True if there may be more to do.
+    fn settle_once(&mut self) -> bool {
+        let busy = self.scheduler.settle() == Span::ZERO;
+        let entries = self.scheduler.take_entries();
+        for entry in &entries {
+            let revised = self.committed.apply(entry).unwrap().allocations;
+            self.history.extend(revised.into_iter().map(|revised| (revised.after.id, revised.after)));
+            assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).breaches, []);
+        }
+        let notices = self.scheduler.take_notices();
+        assert!(!notices.iter().any(|notice| notice.contains("refused")), "{notices:?}");
+        busy || !entries.is_empty()
+    }
+}
