@@ -10,6 +10,7 @@ use berth_proto::refusal::Reason;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{LinearizableReadError, RaftError};
 use openraft::{Instant, ReadPolicy};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -63,7 +64,9 @@ impl Controller {
     /// A leader that is cut off still calls itself one, so its followers' answers are what counts.
     pub fn leads_a_majority(&self) -> bool {
         let patience = Duration::from_millis(self.tuning.election_max_ms * 4);
-        self.raft.as_leader().is_ok_and(|leader| leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience))
+        let Ok(leader) = self.raft.as_leader() else { return false };
+        leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience)
+            || self.membership().voter_ids().eq([self.id])
     }
 
     pub fn moment(&self) -> Option<Moment> {
@@ -80,8 +83,14 @@ impl Controller {
 
     /// The log index that a replica must have applied to have every acknowledged write. Only a leader can say.
     pub async fn read_index(&self) -> Result<u64, Status> {
-        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(|_| self.no_leader())?;
-        Ok(linearizer.read_log_id().index())
+        loop {
+            match self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await {
+                Ok(linearizer) => return Ok(linearizer.read_log_id().index()),
+                // One slow round of heartbeats is not yet a lost quorum.
+                Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) if self.leads_a_majority() => {}
+                Err(_) => return Err(self.no_leader()),
+            }
+        }
     }
 
     /// Waits until this replica has every write that was acknowledged before the call.

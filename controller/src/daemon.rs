@@ -54,6 +54,8 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let id = replica.store.member();
     let raft = Raft::new(id, Arc::new(config), Network(peers.clone()), log, machine).await;
     let raft = raft.map_err(|cause| stopped("Raft", cause))?;
+    // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
+    raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
     let (leadership, in_touch) = (watch::Sender::new(None), watch::Sender::new(true));
     let controller =
         Arc::new(Controller { id, raft, replica, peers, clocks: Default::default(), tuning, leadership, in_touch });

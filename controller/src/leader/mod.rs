@@ -1,5 +1,6 @@
 //! One spell of leadership: the scheduler on its own thread, and the proposals that it has in flight.
 
+mod commit;
 mod desk;
 mod handover;
 mod sessions;
@@ -16,7 +17,6 @@ use desk::{Desk, Job};
 use futures::StreamExt;
 pub use handover::hand_over;
 use openraft::async_runtime::WatchReceiver;
-use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 pub use sessions::{SessionLink, Sessions};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
@@ -25,13 +25,11 @@ use tonic::Status;
 
 use crate::clocks;
 use crate::controller::Controller;
-use crate::raft::{Proposal, Types};
+use crate::raft::Types;
 use crate::state::Proposer;
 
 /// Callers past this many wait their turn outside.
 const JOBS_WAITING: usize = 4096;
-/// The scheduler pauses when this many proposals await their commit.
-const PROPOSALS_IN_FLIGHT: usize = 256;
 
 pub struct Leadership {
     jobs: mpsc::Sender<Job>,
@@ -147,44 +145,10 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     controller.leadership.send_replace(Some(leadership.clone()));
     tracing::info!("leading in term {}", term.term);
     Err(tokio::select! {
-        cause = commit_in_order(controller, term, proposal_queue, count_applied) => cause,
+        Err(cause) = commit::commit_in_order(&controller.raft, term, proposal_queue, count_applied) => cause,
         cause = watch_over(controller, &leadership, term) => cause,
         never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},
     })
-}
-
-/// Returns at the first proposal that fails, since all later ones were planned on top of it.
-async fn commit_in_order(
-    controller: &Controller,
-    term: CommittedLeaderIdOf<Types>,
-    mut proposals: mpsc::Receiver<Vec<u8>>,
-    applied: watch::Sender<u64>,
-) -> String {
-    let (in_flight, mut results) = mpsc::channel(PROPOSALS_IN_FLIGHT);
-    let append = async {
-        while let Some(bytes) = proposals.recv().await {
-            let (responder, result) = ProgressResponder::complete_only();
-            let write = controller.raft.write(Proposal(bytes.into())).with_leader(term).responder(responder);
-            if write.await.is_err() || in_flight.send(result).await.is_err() {
-                break;
-            }
-        }
-        "the scheduler or Raft has stopped".to_owned()
-    };
-    let confirm = async {
-        while let Some(result) = results.recv().await {
-            match result.await {
-                Ok(Ok(response)) => match response.data {
-                    None => applied.send_modify(|count| *count += 1),
-                    Some(declined) => return format!("the ledger declined a proposal: {declined}"),
-                },
-                Ok(Err(error)) => return error.to_string(),
-                Err(_) => break,
-            }
-        }
-        "Raft has stopped".to_owned()
-    };
-    tokio::select! { cause = append => cause, cause = confirm => cause }
 }
 
 /// Returns when this controller should no longer decide.

@@ -1,0 +1,63 @@
+//! Takes one leadership's proposals through Raft, many at a time and in order.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use tokio::sync::{mpsc, watch};
+
+use crate::raft::{Proposal, Raft, Types};
+
+/// The scheduler pauses when this many proposals await their commit.
+const PROPOSALS_IN_FLIGHT: usize = 256;
+const PAUSE_FOR_THE_LEASE: Duration = Duration::from_millis(10);
+const RAFT_STOPPED: &str = "Raft has stopped";
+
+/// Fails at the first proposal that does, since all later ones were planned on top of it.
+pub(super) async fn commit_in_order(
+    raft: &Raft,
+    term: CommittedLeaderIdOf<Types>,
+    mut proposals: mpsc::Receiver<Vec<u8>>,
+    applied: watch::Sender<u64>,
+) -> Result<Infallible, String> {
+    let append = async |proposal: Proposal| {
+        let (responder, result) = ProgressResponder::complete_only();
+        let write = raft.write(proposal.clone()).with_leader(term).responder(responder);
+        write.await.map(|()| (proposal, result)).map_err(|_| RAFT_STOPPED)
+    };
+    let mut in_flight = VecDeque::new();
+    loop {
+        let has_room = in_flight.len() < PROPOSALS_IN_FLIGHT;
+        let oldest = OptionFuture::from(in_flight.front_mut().map(|(_, result)| result));
+        let result = tokio::select! {
+            biased;
+            Some(result) = oldest => result,
+            bytes = proposals.recv(), if has_room => {
+                in_flight.push_back(append(Proposal(bytes.ok_or("the scheduler has stopped")?.into())).await?);
+                continue;
+            }
+        };
+        match Result::map_err(result, |_| RAFT_STOPPED)? {
+            Ok(openraft::raft::ClientWriteResponse { data: Some(declined), .. }) => {
+                return Err(format!("the ledger declined a proposal: {declined}"));
+            }
+            Ok(_) => {
+                in_flight.pop_front();
+                applied.send_modify(|count| *count += 1);
+            }
+            // Slow followers are no reason to fail every call and drop every agent. Any later proposal that did get
+            // into the log follows one that did not, so it has no effect, and all can be sent again.
+            Err(ClientWriteError::ForwardToLeader(refusal)) if refusal.reason == ForwardReason::LeaseExpired => {
+                tokio::time::sleep(PAUSE_FOR_THE_LEASE).await;
+                for (proposal, _) in std::mem::take(&mut in_flight) {
+                    in_flight.push_back(append(proposal).await?);
+                }
+            }
+            Err(_) => return Err("the leadership has moved on".to_owned()),
+        }
+    }
+}
