@@ -63,7 +63,7 @@ impl Controller {
 
     /// A leader that is cut off still calls itself one, so its followers' answers are what counts.
     pub fn leads_a_majority(&self) -> bool {
-        let patience = Duration::from_millis(self.tuning.election_max_ms * 4);
+        let patience = self.tuning.quorum_patience();
         let Ok(leader) = self.raft.as_leader() else { return false };
         leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience)
             || self.membership().voter_ids().eq([self.id])

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tonic::transport::server::TcpIncoming;
 
 use crate::controller::Controller;
-use crate::raft::{Network, Peers, Raft, purge};
+use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
 use crate::{Tuning, leader, service};
 
@@ -41,7 +41,7 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
     Error::Stopped { part, cause: cause.to_string() }
 }
 
-/// Serves until `shutdown`, then hands the leadership over if it has it.
+/// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let Settings { data, listen, credentials, tuning } = settings;
     credentials.require(Role::Controller)?;
@@ -51,8 +51,9 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let listener = TcpIncoming::bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
 
     let (replica, peers) = (machine.0.clone(), Arc::new(Peers::new(credentials)));
-    let id = replica.store.member();
-    let raft = Raft::new(id, Arc::new(config), Network(peers.clone()), log, machine).await;
+    let (id, hush) = (replica.store.member(), Hush::default());
+    let raft =
+        Raft::new(id, Arc::new(config), Network { peers: peers.clone(), hush: hush.clone() }, log, machine).await;
     let raft = raft.map_err(|cause| stopped("Raft", cause))?;
     // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
     raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
@@ -67,6 +68,7 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let mut tasks = JoinSet::new();
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
+    tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {
         shutdown.await;
@@ -83,6 +85,7 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     };
     tasks.shutdown().await;
     let _ = controller.raft.shutdown().await;
+    controller.replica.store.clone().prepare_for_exit();
     result
 }
 

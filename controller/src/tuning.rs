@@ -1,5 +1,7 @@
 //! Timers and sizes that a site may change. All controllers of a group should have the same.
 
+use std::time::Duration;
+
 use berth_ledger::Span;
 use berth_planner::Timers;
 use openraft::SnapshotPolicy;
@@ -7,7 +9,7 @@ use openraft::SnapshotPolicy;
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
-    /// Between the leader's heartbeats to the other controllers.
+    /// Between the leader's heartbeats to the other controllers. An answer that takes longer is ignored.
     pub heartbeat_ms: u64,
     /// A follower stands for election after `election_max_ms`, plus a random time between these two.
     pub election_min_ms: u64,
@@ -23,7 +25,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            heartbeat_ms: 60,
+            heartbeat_ms: 100,
             election_min_ms: 200,
             election_max_ms: 260,
             silent_after_s: 15,
@@ -54,6 +56,11 @@ impl Tuning {
         Timers { silent_after: Span::from_secs(self.silent_after_s), max_outage: Span::from_secs(self.max_outage_s) }
     }
 
+    /// How long a leader goes on without an answer from a majority. It is time enough for an election, too.
+    pub(crate) fn quorum_patience(&self) -> Duration {
+        Duration::from_millis(self.election_max_ms * 4)
+    }
+
     pub(crate) fn raft(&self) -> openraft::Config {
         openraft::Config {
             cluster_name: "berth".to_owned(),
@@ -64,8 +71,6 @@ impl Tuning {
             enable_pre_vote: Some(true),
             // A restarted leader may have sent entries that it had not synced, so it must win a new term.
             enable_leader_restore: Some(false),
-            // A leader that can send but not hear would otherwise block the election of another.
-            quorum_loss_probe_interval: Some(self.election_max_ms * 4),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_entries),
             // Purging is done by `raft::purge`, which knows what the followers still need.
             max_in_snapshot_log_to_keep: u64::MAX,

@@ -1,12 +1,14 @@
 //! openraft's types as Berth uses them, and its network.
 
 pub mod codec;
+mod hush;
 mod network;
 mod peers;
 pub mod purge;
 
 use std::fmt;
 
+pub use hush::Hush;
 pub use network::Network;
 use openraft::type_config::alias;
 pub use peers::{Lane, Peers};

@@ -14,7 +14,7 @@ use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use super::{Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
+use super::{Hush, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
 use crate::schema::peer::peer_client::PeerClient;
 use crate::schema::peer::{self, append_response::Other};
 use crate::store::image;
@@ -22,11 +22,14 @@ use crate::store::image;
 /// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Network(pub Arc<Peers>);
+pub struct Network {
+    pub peers: Arc<Peers>,
+    pub hush: Hush,
+}
 
 impl Network {
     fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> Link {
-        Link { peers: self.0.clone(), target, address: node.addr.clone(), lane }
+        Link { peers: self.peers.clone(), hush: self.hush.clone(), target, address: node.addr.clone(), lane }
     }
 }
 
@@ -44,6 +47,7 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub struct Link {
     peers: Arc<Peers>,
+    hush: Hush,
     target: u64,
     address: String,
     /// For appends and snapshots. Votes always go by the control lane, which is kept open.
@@ -85,6 +89,9 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        if self.hush.is_on() {
+            return Err(Unreachable::from_string("this leader keeps quiet, so that another can be elected").into());
+        }
         let request = peer::AppendRequest {
             target: self.target,
             vote: Some(request.vote.into()),

@@ -81,6 +81,12 @@ impl Store {
         Ok((LogStore::new(store), machine))
     }
 
+    /// RocksDB aborts if a thread closes it, or compacts, while the process exits. It needs no closing to be whole.
+    pub fn prepare_for_exit(self: Arc<Self>) {
+        self.db.cancel_all_background_work(true);
+        std::mem::forget(self);
+    }
+
     pub fn member(&self) -> u64 {
         self.folder.member
     }

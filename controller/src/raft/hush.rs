@@ -1,0 +1,38 @@
+//! Quiets a leader that no majority answers. If it could send but not hear, its appends would block every election.
+//!
+//! openraft can do this too, but begins the moment that the lease lapses, so one slow sync would cost an election.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use openraft::Instant;
+use openraft::async_runtime::WatchReceiver;
+
+use super::Raft;
+
+#[derive(Clone, Default)]
+pub struct Hush(Arc<AtomicBool>);
+
+impl Hush {
+    pub fn is_on(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// An unanswered leader calls for `patience`, is quiet for as long, and so on: the others may only be down.
+    pub async fn keep_deciding(self, raft: Raft, patience: Duration) {
+        let mut elected = None;
+        loop {
+            let alone = raft.server_metrics().borrow_watched().membership_config.voter_ids().count() == 1;
+            let unanswered = raft.as_leader().ok().filter(|_| !alone).map(|leader| {
+                let term = leader.to_committed_leader_id();
+                elected.take_if(|(earlier, _)| *earlier != term);
+                let (_, since) = elected.get_or_insert((term, std::time::Instant::now()));
+                leader.last_quorum_acked().map_or(since.elapsed(), |at| at.elapsed())
+            });
+            let quiet = unanswered.is_some_and(|time| time.as_millis() / patience.as_millis() % 2 == 1);
+            self.0.store(quiet, Ordering::Relaxed);
+            tokio::time::sleep(patience / 20).await;
+        }
+    }
+}
