@@ -1,0 +1,86 @@
+//! The test jobs, which are also the judge on the node: each locks every GPU that it is given, or leaves evidence.
+//!
+//! These locks are the jobs' own. The agent knows nothing of them.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use berth_proto::v1;
+
+use super::history::{Launch, STATUS_VARIABLE};
+
+const PROLOGUE: &str = r#"
+descriptor=3 clash=
+IFS=,
+for gpu in $BERTH_GPUS; do
+    eval "exec $descriptor>>$gpu.lock"
+    if flock -n $descriptor; then echo "$gpu" >> locked; else clash="$clash $gpu"; fi
+    descriptor=$((descriptor + 1))
+done
+[ -z "$clash" ] || echo "job $BERTH_JOB_ID on $BERTH_NODE was given$clash, in use by another" >> clashes
+echo "$KEY $BERTH_RANK" >> launches
+[ -z "$clash" ] || exit 99
+"#;
+
+#[derive(Clone, Copy)]
+pub enum Life {
+    Millis(u32),
+    /// Until [`Jobs::dismiss_residents`].
+    Resident,
+    /// A resident that ignores SIGTERM, and so keeps its GPUs through its whole grace.
+    SlowToDie,
+}
+
+pub struct Jobs {
+    folder: PathBuf,
+    /// Residents wait for this lock, so they also end if the test does.
+    leash: File,
+}
+
+impl Jobs {
+    pub fn in_folder(folder: PathBuf) -> Self {
+        fs::create_dir(&folder).unwrap();
+        let leash = File::create(folder.join("leash")).unwrap();
+        leash.lock().unwrap();
+        Self { folder, leash }
+    }
+
+    pub fn work(&self, key: &str, life: Life, status: u8) -> v1::Work {
+        let script = match life {
+            Life::Millis(millis) => format!("{PROLOGUE}sleep {}", f64::from(millis) / 1000.0),
+            Life::Resident => format!("{PROLOGUE}flock -s leash true"),
+            Life::SlowToDie => format!("trap '' TERM{PROLOGUE}flock -s leash true"),
+        };
+        v1::Work {
+            arguments: vec!["sh".into(), "-c".into(), format!("{script}\nexit ${STATUS_VARIABLE}")],
+            environment: [("KEY".into(), key.into()), (STATUS_VARIABLE.into(), status.to_string())].into(),
+            directory: self.folder.to_str().unwrap().into(),
+            script: Vec::new(),
+        }
+    }
+
+    pub fn dismiss_residents(&self) {
+        self.leash.unlock().unwrap();
+    }
+
+    fn lines(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.folder.join(name)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    pub fn launches(&self) -> Vec<Launch> {
+        let launch = |line: &String| {
+            let (key, rank) = line.split_once(' ').unwrap();
+            Launch { key: key.into(), rank: rank.parse().unwrap() }
+        };
+        self.lines("launches").iter().map(launch).collect()
+    }
+
+    pub fn locks_taken(&self) -> usize {
+        self.lines("locked").len()
+    }
+
+    /// One line for each task that found a GPU in use.
+    pub fn clashes(&self) -> Vec<String> {
+        self.lines("clashes")
+    }
+}

@@ -1,0 +1,66 @@
+//! Every watcher gets every change once and in order, and the changes add up to what the lists show.
+
+use std::collections::BTreeMap;
+
+use berth_proto::v1;
+
+use super::{Breach, Verdict};
+use crate::faults::history::{History, Outcome, has_ended};
+
+pub(super) fn check(history: &History, ledger: &v1::ListResponse, verdict: &mut Verdict) {
+    for (watcher, events) in history.watches.iter().enumerate() {
+        let mut last = history.start.revision;
+        for &v1::WatchEvent { revision, .. } in events {
+            if revision != last + 1 {
+                let breach = if revision <= last { Breach::WatchRepeat } else { Breach::WatchGap };
+                verdict.find(breach, format!("watcher {watcher} got revision {revision} after {last}"));
+            }
+            last = last.max(revision);
+        }
+        if last < ledger.revision {
+            verdict.find(Breach::WatchGap, format!("watcher {watcher} ended at {last} of {}", ledger.revision));
+        }
+        verdict.count("watch events", events.len());
+        replay(watcher, events, history, ledger, verdict);
+    }
+}
+
+/// What a watcher is told of. Some changes, such as one node's release, raise the version and make no event.
+fn visible(allocation: &v1::Allocation) -> (&str, i32, u32, Vec<&v1::Share>) {
+    (&allocation.key, allocation.state, allocation.attempt, allocation.nodes.iter().collect())
+}
+
+fn replay(
+    watcher: usize,
+    events: &[v1::WatchEvent],
+    history: &History,
+    ledger: &v1::ListResponse,
+    verdict: &mut Verdict,
+) {
+    let lists = history
+        .calls
+        .iter()
+        .filter_map(|call| if let Outcome::Listed(page) = &call.outcome { Some(page) } else { None });
+    let mut lists: Vec<_> = lists.chain([ledger]).collect();
+    lists.sort_by_key(|page| page.revision);
+    let mut events = events.iter().peekable();
+    let start = history.start.allocations.iter().filter(|allocation| !has_ended(allocation));
+    let mut live: BTreeMap<_, _> = start.map(|allocation| (allocation.id, visible(allocation))).collect();
+    for page in lists {
+        while let Some(event) = events.next_if(|event| event.revision <= page.revision) {
+            match &event.allocation {
+                Some(changed) if has_ended(changed) => drop(live.remove(&changed.id)),
+                Some(changed) => drop(live.insert(changed.id, visible(changed))),
+                None => {
+                    verdict.find(Breach::WatchGap, format!("watcher {watcher} got no change at {}", event.revision))
+                }
+            }
+        }
+        let listed = page.allocations.iter().filter(|allocation| !has_ended(allocation));
+        let listed: BTreeMap<_, _> = listed.map(|allocation| (allocation.id, visible(allocation))).collect();
+        if let Some(id) = listed.keys().chain(live.keys()).find(|id| listed.get(id) != live.get(id)) {
+            let revision = page.revision;
+            verdict.find(Breach::Contradiction, format!("watcher {watcher} and a list differ on {id} at {revision}"));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Figures for the manual, from plain clusters with the default settings. Run them in a release build, one at a time.
+
+use std::time::{Duration, Instant};
+
+use berth_proto::v1::{self, allocations_client::AllocationsClient};
+use futures::future::join_all;
+use tokio::runtime::Runtime;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::workload::Ask;
+use crate::harness::{Cluster, eventually, fleet, own_user, until};
+
+fn later() -> v1::CreateRequest {
+    Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1)).0
+}
+
+fn cancel_of(booked: &v1::Allocation) -> v1::CancelRequest {
+    v1::CancelRequest { key: format!("cancel-{}", booked.id), id: booked.id, step: 0 }
+}
+
+fn spread(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let shares = [("least", 0), ("median", 50), ("90th percentile", 90), ("99th", 99), ("most", 100)];
+    shares.map(|(name, share)| format!("{name} {:.1?}", times[((times.len() - 1) * share).div_ceil(100)])).join(", ")
+}
+
+/// The highest term, once every member answers.
+fn term(cluster: &Cluster, runtime: &Runtime) -> u64 {
+    let status =
+        async || cluster.client().cluster(|mut stub| async move { stub.status(v1::StatusRequest {}).await }).await;
+    until("every member answers", || {
+        let terms = runtime.block_on(status()).ok()?.members.into_iter().map(|member| member.term);
+        terms.collect::<Option<Vec<_>>>()?.into_iter().max()
+    })
+}
+
+#[test]
+#[ignore = "a measurement"]
+fn failover_time() {
+    const KILLS: usize = 30;
+    let (mut cluster, runtime) = (Cluster::start(3, &fleet(2, 4)), Runtime::new().unwrap());
+    let client = runtime.block_on(async { cluster.client() });
+    let book = || {
+        let request = &later();
+        runtime.block_on(client.allocations(|mut stub| async move { stub.create(request.clone()).await })).unwrap()
+    };
+    let mut times = Vec::new();
+    for _ in 0..KILLS {
+        book();
+        let leader = cluster.leader();
+        // At any point between two heartbeats.
+        std::thread::sleep(Duration::from_millis(fastrand::u64(200..400)));
+        let killed = Instant::now();
+        cluster.controllers[leader].kill();
+        assert_eq!(book().state(), v1::State::Booked);
+        times.push(killed.elapsed());
+        cluster.controllers[leader].start();
+        eventually("it has caught up", || cluster.through(leader).run("list").status == Some(0));
+    }
+    println!("From a killed leader to the next acknowledged booking, over {KILLS} kills: {}", spread(times));
+}
+
+/// Books, reads back and cancels, with no retry. Returns how long each booking took.
+async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Result<Vec<Duration>, Status> {
+    let mut times = Vec::new();
+    while Instant::now() < end {
+        let began = Instant::now();
+        // Every other one is for now, so that the agents are kept busy too.
+        let booked = stub.create(if times.len() % 2 == 0 { later() } else { Ask::gpus(1).0 }).await?.into_inner();
+        times.push(began.elapsed());
+        stub.get(v1::GetRequest { id: booked.id, stale: false }).await?;
+        stub.cancel(cancel_of(&booked)).await?;
+    }
+    Ok(times)
+}
+
+#[test]
+#[ignore = "a measurement, of ten minutes"]
+fn heavy_load() {
+    const CLIENTS: usize = 64;
+    let length = Duration::from_secs(super::number_from("BERTH_LOAD_SECONDS", 600));
+    let (cluster, runtime) = (Cluster::start(3, &fleet(4, 8)), Runtime::new().unwrap());
+    let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &own_user()));
+    let began = Instant::now();
+    let client = |number| {
+        let channel = credentials.channel(&cluster.address(number % 3).parse().unwrap());
+        book_until(began + length, AllocationsClient::new(channel))
+    };
+    let (mut times, mut failures) = (Vec::new(), Vec::new());
+    for result in runtime.block_on(async { join_all((0..CLIENTS).map(client)).await }) {
+        match result {
+            Ok(own) => times.extend(own),
+            Err(status) => failures.push(format!("{}: {}", status.code(), berth_proto::describe(&status))),
+        }
+    }
+    let (elapsed, last_term) = (began.elapsed(), term(&cluster, &runtime));
+    assert!(failures.is_empty() && last_term == first_term, "terms {first_term} to {last_term}; {failures:#?}");
+    let rate = times.len() as f64 / elapsed.as_secs_f64();
+    println!(
+        "{CLIENTS} clients made, read and cancelled {} bookings in {elapsed:.0?}: {rate:.0} a second",
+        times.len()
+    );
+    println!("No call failed, and there was no election. Time to book: {}", spread(times));
+}

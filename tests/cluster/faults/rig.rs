@@ -1,0 +1,234 @@
+//! A cluster of 8 GPUs on 2 nodes, with a hand on each daemon's disk, clock and network.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_proto::v1::{self, cluster_client::ClusterClient};
+use berth_proto::{Address, Client};
+use nix::sys::signal::Signal;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::time::timeout;
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use super::jobs::Jobs;
+use super::machine::{Machine, Tail};
+use super::network::{Network, Proxies};
+use crate::harness::{Cluster, Daemon, PATIENCE, eventually, fleet, own_user, until};
+
+/// Few enough that snapshots and purges go on all the time.
+const SNAPSHOT_ENTRIES: u64 = 10;
+/// A debug build on a busy machine can take longer than the default heartbeat to answer one.
+const UNOPTIMISED_TIMERS: &str = "heartbeat_ms = 200\nelection_min_ms = 400\nelection_max_ms = 460";
+const FIRST_AGENT_HOST: u8 = 101;
+
+pub struct Rig {
+    pub cluster: Cluster,
+    /// One for each of the cluster's controllers.
+    pub machines: Vec<Machine>,
+    /// The controllers that should be members.
+    pub group: Vec<usize>,
+    pub network: Box<dyn Network>,
+    pub jobs: Arc<Jobs>,
+    planted: String,
+    channels: Vec<Channel>,
+    runtime: Runtime,
+}
+
+/// A group in which every member answers, votes and has caught up.
+pub struct Settled {
+    pub leader: usize,
+    pub term: u64,
+}
+
+impl Rig {
+    pub fn start() -> Self {
+        Self::planted(3, "")
+    }
+
+    /// `planted` is `BERTH_PLANTED` for every daemon.
+    pub fn planted(controllers: usize, planted: &str) -> Self {
+        Self::on(Box::new(Proxies::new()), controllers, planted)
+    }
+
+    pub fn on(network: Box<dyn Network>, controllers: usize, planted: &str) -> Self {
+        let mut cluster = Cluster::empty();
+        let timers = if cfg!(debug_assertions) { UNOPTIMISED_TIMERS } else { "" };
+        cluster.tuning = format!("snapshot_entries = {SNAPSHOT_ENTRIES}\n{timers}");
+        let jobs = Arc::new(Jobs::in_folder(cluster.path("jobs")));
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (machines, group, channels) = Default::default();
+        let mut rig = Self { cluster, machines, group, network, jobs, planted: planted.into(), channels, runtime };
+        rig.group = (0..controllers).map(|_| rig.start_new_controller()).collect();
+        rig.cluster.cli.ok("cluster init --timeout 60");
+        rig.cluster.add_fleet(&fleet(2, 4));
+        for agent in 0..rig.cluster.agents.len() {
+            let address = SocketAddrV4::new(rig.agent_host(agent), rig.address(0).port());
+            let daemon = &mut rig.cluster.agents[agent];
+            rig.network.attach(daemon, address);
+            daemon.command.env("BERTH_PLANTED", planted);
+            daemon.start();
+        }
+        rig.cluster.await_agents();
+        rig
+    }
+
+    /// It is in no group yet.
+    pub fn start_new_controller(&mut self) -> usize {
+        let index = self.cluster.controllers.len();
+        let address = self.address(index);
+        let daemon = self.cluster.add_controller();
+        self.machines.push(Machine::under(daemon));
+        self.network.attach(daemon, address);
+        daemon.command.env("BERTH_PLANTED", &self.planted);
+        daemon.start();
+        let _inside = self.runtime.enter();
+        self.channels
+            .push(self.cluster.credentials("operator", &own_user()).channel(&address.to_string().parse().unwrap()));
+        index
+    }
+
+    pub fn controller(&mut self, index: usize) -> &mut Daemon {
+        &mut self.cluster.controllers[index]
+    }
+
+    pub fn address(&self, controller: usize) -> SocketAddrV4 {
+        self.cluster.address(controller).parse().unwrap()
+    }
+
+    pub fn agent_host(&self, agent: usize) -> Ipv4Addr {
+        let [a, b, c, _] = self.address(0).ip().octets();
+        Ipv4Addr::new(a, b, c, FIRST_AGENT_HOST + agent as u8)
+    }
+
+    pub fn others(&self, controller: usize) -> Vec<usize> {
+        self.group.iter().copied().filter(|&member| member != controller).collect()
+    }
+
+    pub fn runtime(&self) -> Handle {
+        self.runtime.handle().clone()
+    }
+
+    pub fn channels(&self) -> Vec<Channel> {
+        self.group.iter().map(|&member| self.channels[member].clone()).collect()
+    }
+
+    fn client(&self) -> Client {
+        let addresses: Vec<Address> = self.group.iter().map(|&at| self.cluster.address(at).parse().unwrap()).collect();
+        Client::new(&addresses, &self.cluster.credentials("operator", &own_user()), PATIENCE)
+    }
+
+    /// An operator's call to the group, retried until it is answered. It must not be refused.
+    #[track_caller]
+    pub fn operate<T, F>(&self, call: impl Fn(ClusterClient<Channel>) -> F) -> T
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.runtime.block_on(async { self.client().cluster(call).await }).unwrap()
+    }
+
+    /// One try at one controller.
+    pub fn ask<T, F>(&self, controller: usize, call: impl FnOnce(ClusterClient<Channel>) -> F) -> Option<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let stub = ClusterClient::new(self.channels[controller].clone());
+        let reply = self.runtime.block_on(async { timeout(Duration::from_secs(10), call(stub)).await });
+        Some(reply.ok()?.ok()?.into_inner())
+    }
+
+    pub fn status(&self, controller: usize) -> Option<v1::ClusterStatus> {
+        self.ask(controller, |mut stub| async move { stub.status(v1::StatusRequest {}).await })
+    }
+
+    /// How one member stands, in the view of another.
+    pub fn member(&self, member: usize, asked: usize) -> Option<v1::Member> {
+        self.status(asked)?.members.into_iter().find(|found| found.address == self.cluster.address(member))
+    }
+
+    /// True if the controller can serve a linearizable read, which takes a leader with a quorum.
+    pub fn has_quorum(&self, controller: usize) -> bool {
+        self.ask(controller, |mut stub| async move { stub.get_policy(v1::GetPolicyRequest {}).await }).is_some()
+    }
+
+    #[track_caller]
+    pub fn settle(&self) -> Settled {
+        until("the group has settled", || {
+            self.group.iter().all(|&member| self.has_quorum(member)).then_some(())?;
+            let status = self.status(self.group[0])?;
+            let leader = *self.group.iter().find(|&&member| self.cluster.address(member) == status.leader)?;
+            let term = status.members[0].term?;
+            let votes = |member: &v1::Member| member.term == Some(term) && member.role() != v1::member::Role::Learner;
+            (status.members.len() == self.group.len() && status.members.iter().all(votes))
+                .then_some(Settled { leader, term })
+        })
+    }
+
+    #[track_caller]
+    pub fn hand_leadership_to(&self, successor: usize) {
+        eventually("the chosen controller leads", || {
+            let request = v1::TransferLeadershipRequest { member: self.cluster.address(successor) };
+            self.ask(successor, |mut stub| async move { stub.transfer_leadership(request).await });
+            self.settle().leader == successor
+        });
+    }
+
+    /// Every allocation, ended ones too. If it takes several pages, they are all of one revision.
+    pub fn ledger(&self) -> v1::ListResponse {
+        let read = async || {
+            let (client, mut ledger) = (self.client(), None::<v1::ListResponse>);
+            loop {
+                let page_token = ledger.as_ref().map(|so_far| so_far.next_page_token.clone()).unwrap_or_default();
+                let request =
+                    &v1::ListRequest { include_ended: true, page_size: 5000, page_token, ..Default::default() };
+                let mut page =
+                    client.allocations(|mut stub| async move { stub.list(request.clone()).await }).await.unwrap();
+                if let Some(so_far) = ledger {
+                    (so_far.revision == page.revision).then_some(())?;
+                    page.allocations.splice(..0, so_far.allocations);
+                }
+                if page.next_page_token.is_empty() {
+                    return Some(page);
+                }
+                ledger = Some(page);
+            }
+        };
+        until("the ledger stands still", || self.runtime.block_on(read()))
+    }
+
+    /// All are stopped before any is killed, so that none sees another go.
+    pub fn kill_all(&mut self) {
+        self.group.iter().for_each(|&member| self.cluster.controllers[member].signal(Signal::SIGSTOP));
+        self.group.iter().for_each(|&member| self.cluster.controllers[member].kill());
+    }
+
+    pub fn start_all(&mut self) {
+        self.group.iter().for_each(|&member| self.cluster.controllers[member].start());
+    }
+
+    /// Cuts the power of all controllers and brings it back. Returns how many bytes of their logs were lost.
+    pub fn cut_power(&mut self, tail: Tail) -> u64 {
+        self.kill_all();
+        let lost = self.group.iter().map(|&member| self.machines[member].lose_unsynced(tail)).sum();
+        self.start_all();
+        lost
+    }
+
+    /// Keeps a controller down until no other has the log that it needs. True if it then installed a snapshot.
+    pub fn leave_behind(&mut self, victim: usize, mut write: impl FnMut()) -> bool {
+        let installs =
+            |rig: &Self| rig.cluster.controllers[victim].log().matches("installing the leader's snapshot").count();
+        self.controller(victim).kill();
+        let (before, others) = (installs(self), self.others(victim));
+        eventually("the others have a leader", || self.has_quorum(others[0]));
+        let applied = until("a member answers", || self.member(others[0], others[0])?.applied);
+        eventually("the others have purged their logs", || {
+            write();
+            others.iter().all(|&other| self.member(other, other).and_then(|member| member.purged) > Some(applied + 5))
+        });
+        self.controller(victim).start();
+        self.settle();
+        installs(self) > before
+    }
+}

@@ -1,0 +1,106 @@
+//! The clients: competitors that fight over the GPUs, and watchers.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use berth_proto::{is_transient, v1};
+use fastrand::Rng;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::recorder::Recorder;
+use super::requests::{Ask, RESIDENT, cancel, release};
+use crate::faults::history::{Op, Outcome};
+use crate::faults::jobs::{Jobs, Life};
+
+/// With this many live allocations, competitors end some and make no more.
+const BACKLOG: usize = 14;
+const CALLS_PER_LIST: usize = 5;
+
+pub struct Competitor {
+    pub recorder: Arc<Recorder>,
+    pub jobs: Arc<Jobs>,
+    pub rng: Rng,
+}
+
+impl Competitor {
+    pub async fn run(mut self, stop: watch::Receiver<bool>) {
+        let mut sent = Vec::new();
+        while !*stop.borrow() {
+            let live = self.recorder.live().await;
+            for _ in 0..CALLS_PER_LIST {
+                let op = self.choose(&live, &sent);
+                // Some callers leave at about the time that the write commits, and never learn whether it did.
+                let outcome = match self.rng.u8(..8) {
+                    0 => self.recorder.try_once(&op, Duration::from_millis(self.rng.u64(..10))).await,
+                    _ => self.recorder.persist(&op).await,
+                };
+                if let Outcome::Done(written) = outcome
+                    && let Op::Create(_) = op
+                {
+                    self.recorder.persist(&Op::Get(written.id)).await;
+                    sent.push(op);
+                }
+                sleep(Duration::from_millis(self.rng.u64(20..120))).await;
+            }
+        }
+    }
+
+    fn choose(&mut self, live: &[v1::Allocation], sent: &[Op]) -> Op {
+        // A reservation never moves up, so one that was booked behind a job's limit would idle its GPUs.
+        let soon = SystemTime::now() + Duration::from_secs(5);
+        let is_far_off = |booked: &&v1::Allocation| {
+            booked.fixed && booked.start.is_some_and(|start| SystemTime::try_from(start).unwrap() > soon)
+        };
+        let far_off = self.rng.choice(Vec::from_iter(live.iter().filter(is_far_off)));
+        let any = self.rng.choice(Vec::from_iter(live.iter().filter(|allocation| allocation.name != RESIDENT)));
+        match (self.rng.u8(..10), far_off, any) {
+            (0, ..) if !sent.is_empty() => self.rng.choice(sent).unwrap().clone(),
+            (1, _, Some(allocation)) => Op::Get(allocation.id),
+            (2..=4, Some(allocation), _) | (5, _, Some(allocation)) => self.end(allocation),
+            (_, far_off, Some(allocation)) if live.len() >= BACKLOG => self.end(far_off.unwrap_or(allocation)),
+            _ => self.ask().into(),
+        }
+    }
+
+    fn end(&mut self, allocation: &v1::Allocation) -> Op {
+        let releasable = allocation.kind() == v1::Kind::Reservation;
+        if releasable && self.rng.bool() { release(allocation.id) } else { cancel(allocation.id) }
+    }
+
+    fn ask(&mut self) -> Ask {
+        let rng = &mut self.rng;
+        let ask = Ask::gpus(rng.u32(1..=3)).spread(if rng.u8(..4) == 0 { 2 } else { 1 }, rng.u32(1..=3));
+        let (length, delay) = (Duration::from_millis(rng.u64(1000..1500)), Duration::from_millis(rng.u64(200..1500)));
+        match rng.u8(..7) {
+            0 => ask.lasting(length),
+            1 => ask.lasting(length).no_sooner_than_in(delay),
+            2 => ask.lasting(length).exactly_in(delay),
+            _ => ask.running(&self.jobs, Life::Millis(rng.u32(..400)), rng.u8(..5)),
+        }
+    }
+}
+
+/// Follows every change, moving to any controller at least once a second. Returns if it is told that it cannot resume.
+pub async fn keep_watching(recorder: Arc<Recorder>, mut after: u64, events: watch::Sender<Vec<v1::WatchEvent>>) {
+    loop {
+        let follow = async {
+            let request = v1::WatchRequest { after: Some(after), filter: None };
+            let mut stream = recorder.any_controller().watch(request).await?.into_inner();
+            let _ = timeout(Duration::from_millis(fastrand::u64(200..1000)), async {
+                while let Ok(Some(event)) = stream.message().await {
+                    after = event.revision;
+                    events.send_modify(|events| events.push(event));
+                }
+            })
+            .await;
+            Ok(())
+        };
+        if let Ok(Err(status)) = timeout(Duration::from_secs(3), follow).await
+            && !is_transient(&status)
+        {
+            return;
+        }
+        sleep(Duration::from_millis(30)).await;
+    }
+}
