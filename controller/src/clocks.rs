@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use berth_ledger::{Span, Time};
-use berth_planner::{MajorityUtc, Moment};
+use berth_planner::{CLOCK_TOLERANCE, MajorityUtc, Moment};
 use nix::time::ClockId;
 
 /// A peer's reading counts for this long.
@@ -27,18 +27,33 @@ pub fn random() -> u64 {
     high ^ low
 }
 
-/// Each peer's last reading, and the monotonic time at which it came.
+/// Readings of clocks, each with the monotonic time at which it came.
 #[derive(Default)]
-pub struct PeerClocks(Mutex<BTreeMap<u64, (Time, Time)>>);
+pub struct PeerClocks {
+    peers: Mutex<BTreeMap<u64, (Time, Time)>>,
+    ledger: Mutex<Option<(Time, Time)>>,
+}
 
 impl PeerClocks {
     pub fn record(&self, member: u64, reading: Time) {
-        self.0.lock().expect("no panic under this lock").insert(member, (reading, monotonic()));
+        self.peers.lock().expect("no panic under this lock").insert(member, (reading, monotonic()));
+    }
+
+    pub fn record_ledger_time(&self, reading: Time) {
+        *self.ledger.lock().expect("no panic under this lock") = Some((reading, monotonic()));
+    }
+
+    /// The most time that can have passed since the ledger's last entry, if this process has known a leader.
+    ///
+    /// A longer gap is a jump of the clocks. A new leader must not take it for an outage, and expire everything.
+    pub fn longest_outage(&self, last_entry: Time) -> Option<Span> {
+        let (reading, at) = (*self.ledger.lock().expect("no panic under this lock"))?;
+        Some(reading.since(last_entry) + monotonic().since(at) + CLOCK_TOLERANCE)
     }
 
     /// What a peer's clock reads now, if it has been heard lately.
     pub fn reading(&self, member: u64) -> Option<Time> {
-        let (reading, at) = *self.0.lock().expect("no panic under this lock").get(&member)?;
+        let (reading, at) = *self.peers.lock().expect("no panic under this lock").get(&member)?;
         Some(monotonic().since(at)).filter(|&age| age < READING_LIFE).map(|age| reading + age)
     }
 

@@ -158,12 +158,15 @@ impl Controller {
     /// Asks every member who it is. Each answer comes as it arrives; `None` is no answer, or one under another id.
     pub fn poll_members(&self) -> impl futures::Stream<Item = (u64, Option<Identity>)> + Unpin + use<'_> {
         let ask = async |member, address: String| {
-            if member == self.id {
-                return (member, Some(self.identity()));
-            }
-            let identity = self.peers.identify(&address).await.ok().filter(|identity| identity.id == member);
+            let identity = match member == self.id {
+                true => Some(self.identity()),
+                false => self.peers.identify(&address).await.ok().filter(|identity| identity.id == member),
+            };
             if let Some(identity) = &identity {
                 self.clocks.record(member, Time::from_millis(identity.utc));
+                if let Some(ledger_time) = identity.ledger_time {
+                    self.clocks.record_ledger_time(Time::from_millis(ledger_time));
+                }
             }
             (member, identity)
         };

@@ -135,7 +135,11 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
         Ok((committed.state.ledger.clone(), Proposer::after(&committed.state, clocks::random())))
     };
     let (ledger, proposer) = controller.read(start).await.map_err(in_words)?;
-    let scheduler = Scheduler::take_over(ledger, moment, controller.tuning.timers(), clocks::random() as u16);
+    let mut timers = controller.tuning.timers();
+    if let Some(longest) = controller.clocks.longest_outage(ledger.header().time) {
+        timers.max_outage = timers.max_outage.min(longest);
+    }
+    let scheduler = Scheduler::take_over(ledger, moment, timers, clocks::random() as u16);
 
     let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
     let (proposals, proposal_queue) = mpsc::channel(1);
@@ -162,8 +166,12 @@ async fn watch_over(controller: &Controller, leadership: &Leadership, term: Comm
         if !controller.leads_a_majority() {
             return "a majority no longer answers".to_owned();
         }
-        let wrong_clock = controller.moment().is_some_and(|moment| moment.utc.contradicts(clocks::utc()));
-        let trouble = wrong_clock.then_some("this controller's clock disagrees with the majority's");
+        let wrong_clock = || controller.moment().is_some_and(|moment| moment.utc.contradicts(clocks::utc()));
+        if wrong_clock() {
+            // The others' clocks may have been stepped too, since they were last read.
+            controller.poll_members().count().await;
+        }
+        let trouble = wrong_clock().then_some("this controller's clock disagrees with the majority's");
         let trouble = trouble.or(leadership.clock().is_stalled().then_some("the scheduler has stalled"));
         if let Some(trouble) = trouble
             && controller.membership().voter_ids().count() > 1

@@ -8,7 +8,7 @@ use super::history::Op;
 use super::jobs::Life;
 use super::rig::Rig;
 use super::workload::{Ask, Workload};
-use crate::harness::eventually;
+use crate::harness::{eventually, until};
 
 const DAY: u64 = 86_400;
 
@@ -17,7 +17,7 @@ fn shift_all_clocks(rig: &Rig, seconds: u64) {
 }
 
 fn status(rig: &Rig) -> v1::ClusterStatus {
-    crate::harness::until("a leader gives its time", || rig.status(0).filter(|status| status.ledger_time.is_some()))
+    until("a leader gives its time", || rig.status(0).filter(|status| status.ledger_time.is_some()))
 }
 
 /// How many whole days ledger time is ahead of the true time, to the nearest.
@@ -33,7 +33,7 @@ fn reserve(workload: &Workload) -> u64 {
 
 #[track_caller]
 fn assert_waits_until_the_time_is_accepted(rig: &Rig, workload: Workload, reservation: u64, days: u64) {
-    assert!(status(rig).time_disputed);
+    eventually("the time is disputed", || status(rig).time_disputed);
     assert_eq!((days_ahead(rig), workload.done(Op::Get(reservation)).state()), (0, State::Running));
     rig.cluster.cli.ok("cluster accept-time --timeout 60");
     workload.await_state(reservation, State::Completed);
@@ -65,12 +65,9 @@ fn a_step_of_all_clocks_pauses_what_the_time_drives_until_it_is_accepted() {
     let mut rig = Rig::start();
     let workload = Workload::quiet(&rig);
     let reservation = reserve(&workload);
-    // Longer than an outage may be, since an election at the very moment of the step could not tell it from one.
-    shift_all_clocks(&rig, 20 * DAY);
+    shift_all_clocks(&rig, 2 * DAY);
     eventually("the time is disputed", || status(&rig).time_disputed);
 
-    // A shorter gap is believed after an outage, but not once it is in dispute.
-    shift_all_clocks(&rig, 2 * DAY);
     let brief = workload.done(Ask::gpus(1).lasting(Duration::from_secs(1)));
     let leader = rig.settle().leader;
     rig.controller(leader).kill();
@@ -79,6 +76,23 @@ fn a_step_of_all_clocks_pauses_what_the_time_drives_until_it_is_accepted() {
     let overdue = SystemTime::try_from(brief.end.unwrap()).unwrap() + Duration::from_secs(1);
     eventually("its end has passed", || SystemTime::try_from(status(&rig).ledger_time.unwrap()).unwrap() > overdue);
     assert_eq!(workload.done(Op::Get(brief.id)).state(), brief.state());
+    assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 2);
+}
+
+#[test]
+fn a_step_of_all_clocks_during_an_election_is_not_taken_for_an_outage() {
+    let mut rig = Rig::start();
+    let workload = Workload::quiet(&rig);
+    let reservation = reserve(&workload);
+    let leader = rig.settle().leader;
+    let others = rig.others(leader);
+    eventually("the others have known a leader's time", || {
+        others.iter().all(|&other| rig.status(other).is_some_and(|status| status.ledger_time.is_some()))
+    });
+    rig.controller(leader).kill();
+    shift_all_clocks(&rig, 2 * DAY);
+    eventually("a new leader disputes the time", || rig.status(others[0]).is_some_and(|status| status.time_disputed));
+    rig.controller(leader).start();
     assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 2);
 }
 

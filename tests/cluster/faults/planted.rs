@@ -8,6 +8,7 @@ use super::history::{Op, Outcome};
 use super::jobs::Life;
 use super::judge::Breach;
 use super::machine::Tail;
+use super::network::Proxies;
 use super::rig::Rig;
 use super::workload::{Ask, Report, Workload, cancel};
 use crate::harness::eventually;
@@ -18,7 +19,7 @@ fn all_of_n1() -> Ask {
 
 /// A job holds every GPU of a node, and then another job asks for them.
 fn book_the_same_gpus_twice(planted: &str) -> (Outcome, Report) {
-    let rig = Rig::planted(1, planted);
+    let rig = Rig::lone(planted);
     let workload = Workload::quiet(&rig);
     workload.launch(all_of_n1().running(&rig.jobs, Life::Resident, 0));
     let second = workload.call(all_of_n1().running(&rig.jobs, Life::Millis(0), 0));
@@ -42,7 +43,7 @@ fn a_bad_plan_alone_does_no_harm() {
 
 /// Cancels a job that outlives SIGTERM, with another waiting for its GPUs.
 fn hand_over_from_a_job_that_is_slow_to_die(planted: &str) -> (v1::Allocation, Report) {
-    let rig = Rig::planted(1, planted);
+    let rig = Rig::lone(planted);
     let mut workload = Workload::quiet(&rig);
     let first = workload.launch(all_of_n1().running(&rig.jobs, Life::SlowToDie, 0));
     let second = workload.done(all_of_n1().running(&rig.jobs, Life::Millis(0), 0));
@@ -68,9 +69,9 @@ fn a_false_release_alone_does_no_harm() {
     assert_eq!(report.audit.status, Some(0), "{report}");
 }
 
-/// With one controller, since an election among several would sync their logs.
+/// With one controller, since an election or a snapshot would sync the log.
 fn cut_the_power_after_a_booking(planted: &str, tail: Tail) -> Report {
-    let mut rig = Rig::planted(1, planted);
+    let mut rig = Rig::lone(planted);
     // A restart puts the set-up on disk.
     rig.kill_all();
     rig.start_all();
@@ -91,7 +92,7 @@ fn a_reply_before_the_sync_is_caught_by_a_power_cut() {
 
 /// Retries a booking at a leader that knows of it only from a snapshot.
 fn retry_after_a_snapshot(planted: &str) -> Report {
-    let mut rig = Rig::planted(3, planted);
+    let mut rig = Rig::three(Proxies::new(), planted);
     let workload = Workload::quiet(&rig);
     let later = || Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1));
     let booking = later();

@@ -44,18 +44,23 @@ pub struct Settled {
 
 impl Rig {
     pub fn start() -> Self {
-        Self::planted(3, "")
+        Self::three(Proxies::new(), "")
     }
 
     /// `planted` is `BERTH_PLANTED` for every daemon.
-    pub fn planted(controllers: usize, planted: &str) -> Self {
-        Self::on(Box::new(Proxies::new()), controllers, planted)
+    pub fn three(network: impl Network + 'static, planted: &str) -> Self {
+        let timers = if cfg!(debug_assertions) { UNOPTIMISED_TIMERS } else { "" };
+        Self::new(Box::new(network), 3, format!("snapshot_entries = {SNAPSHOT_ENTRIES}\n{timers}"), planted)
     }
 
-    pub fn on(network: Box<dyn Network>, controllers: usize, planted: &str) -> Self {
+    /// One controller, so no election or snapshot comes between the steps of a test.
+    pub fn lone(planted: &str) -> Self {
+        Self::new(Box::new(Proxies::new()), 1, String::new(), planted)
+    }
+
+    fn new(network: Box<dyn Network>, controllers: usize, tuning: String, planted: &str) -> Self {
         let mut cluster = Cluster::empty();
-        let timers = if cfg!(debug_assertions) { UNOPTIMISED_TIMERS } else { "" };
-        cluster.tuning = format!("snapshot_entries = {SNAPSHOT_ENTRIES}\n{timers}");
+        cluster.tuning = tuning;
         let jobs = Arc::new(Jobs::in_folder(cluster.path("jobs")));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (machines, group, channels) = Default::default();

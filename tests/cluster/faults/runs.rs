@@ -43,7 +43,7 @@ fn every_kind_of_fault_leaves_both_judges_silent() {
 fn chaos() {
     use Fault::{CannotHear, CannotSend, Freeze, Kill, TwoWayPartition};
     let leader_faults = super::number_from("BERTH_LEADER_FAULTS", 500);
-    let mut nemesis = Nemesis::new(Rig::on(Box::new(Namespaces::new()), 3, ""), fastrand::u64(..));
+    let mut nemesis = Nemesis::new(Rig::three(Namespaces::new(), ""), fastrand::u64(..));
     strike_one_of_each(&mut nemesis);
     while u64::from(nemesis.counts.leader_faults) < leader_faults {
         let rng = &mut nemesis.rng;
