@@ -1,4 +1,14 @@
 //! Whole-cluster tests, through the real binary.
 
+mod api;
+mod bad_input;
+mod booking;
+mod dev;
+mod failover;
 mod faults;
+mod formats;
 mod harness;
+mod jobs;
+mod node;
+mod operations;
+mod stock_clients;

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use berth_controller::{Settings, Tuning};
+use berth_controller::{Error, Settings, Tuning};
 use berth_proto::Role;
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -68,6 +68,7 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
         tuning: file.tuning,
     };
     super::start_logging()?;
-    berth_controller::run(settings, Interrupts::catch()?.first()).await.map_err(Failure::failed)?;
+    let served = berth_controller::run(settings, Interrupts::catch()?.first()).await;
+    served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error))?;
     Ok(ExitCode::SUCCESS)
 }

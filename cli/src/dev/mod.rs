@@ -97,6 +97,8 @@ pub async fn dev(global: &Global, args: DevArgs) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
     };
+    // The file says that the cluster is ready, to whoever waits for the next start.
+    std::fs::remove_file(cluster.folder.client_file()).ok();
     let stopped = children.stop().await;
     result.and_then(|status| stopped.map(|()| status))
 }

@@ -122,7 +122,8 @@ fn openings_of(node: &NodeName, timeline: &Timeline) -> Vec<(ListKey, Opening)> 
                 close(open, time);
             }
         }
-        if let Some(open) = open {
+        // What is held for ever does not come free at the end of time.
+        if let Some(open) = open.filter(|&(from, _)| from < Time::MAX) {
             close(open, Time::MAX);
         }
     }

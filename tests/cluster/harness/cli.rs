@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{BERTH, until};
+use super::{BERTH, Daemon, until};
 
 #[derive(Clone)]
 pub struct Cli {
@@ -40,6 +40,13 @@ impl Cli {
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.folder).env("TZ", "UTC");
         command.envs(self.config.as_ref().map(|config| ("BERTH_CONFIG", config)));
         command
+    }
+
+    /// A command that runs beside the test, with both of its streams in `NAME.log`.
+    pub fn spawn(&self, name: &str, line: &str) -> Daemon {
+        let mut process = Daemon::new(name, self.folder.join(name), self.command(line));
+        process.start();
+        process
     }
 
     pub fn run(&self, line: &str) -> Ran {

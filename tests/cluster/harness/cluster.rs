@@ -21,7 +21,7 @@ pub struct Cluster {
     /// The `[tuning]` table of controllers added from now on.
     pub tuning: String,
     /// Each cluster has loopback addresses of its own, so no two tests want one port.
-    network: String,
+    pub network: String,
     folder: TempDir,
 }
 
@@ -60,6 +60,35 @@ impl Cluster {
     pub fn write(&self, name: &str, text: &str) -> PathBuf {
         fs::write(self.path(name), text).unwrap();
         self.path(name)
+    }
+
+    /// A file's contents; empty if it does not exist.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Submits a batch job that starts in this cluster's folder.
+    #[track_caller]
+    pub fn submit(&self, flags: &str, script: &str) -> u64 {
+        self.cli.id(&format!("submit {flags} --wrap {}", shlex::try_quote(script).unwrap()))
+    }
+
+    /// Submits a job that adds a line to `NAME.runs`, waits for the file `NAME.go`, and exits with `status`.
+    /// Returns once it runs.
+    #[track_caller]
+    pub fn start_job(&self, flags: &str, name: &str, status: u8) -> u64 {
+        let id = self.submit(
+            flags,
+            &format!("echo $$ >>{name}.runs; until [ -e {name}.go ]; do sleep 0.1; done; exit {status}"),
+        );
+        eventually("the job runs", || !self.read(&format!("{name}.runs")).is_empty());
+        id
+    }
+
+    #[track_caller]
+    pub fn await_node(&self, name: &str, state: &str) {
+        let is_so = |node: &serde_json::Value| node["name"] == name && node["state"] == state;
+        eventually(&format!("node {name} is {state}"), || self.cli.rows("nodes").iter().any(is_so));
     }
 
     pub fn address(&self, controller: usize) -> String {

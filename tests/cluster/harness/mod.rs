@@ -42,3 +42,9 @@ pub fn fleet(nodes: u32, gpus: u32) -> String {
 pub fn own_user() -> String {
     nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().expect("this user has a name").name
 }
+
+/// Whether a process exists and is no zombie.
+pub fn is_alive(pid: &str) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.trim()));
+    stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z')))
+}

@@ -1,0 +1,98 @@
+//! What was stored in an earlier format must open whole in every later release.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, eventually, fleet};
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
+
+/// A group's addresses are part of its data, so this one cannot have random ones.
+fn cluster_of_format_1() -> Cluster {
+    let mut cluster = Cluster::empty();
+    cluster.network = "127.1.74".into();
+    cluster.add_controller();
+    cluster.add_fleet(&fleet(1, 2));
+    cluster
+}
+
+fn tar(cluster: &Cluster, arguments: &[&str]) {
+    assert!(Command::new("tar").args(arguments).current_dir(cluster.path("")).status().unwrap().success());
+}
+
+/// Every field that was listed when the fixture was made must be listed now.
+#[track_caller]
+fn assert_kept(then: &Value, now: &Value) {
+    match then {
+        Value::Object(fields) => fields.iter().for_each(|(name, value)| assert_kept(value, &now[name])),
+        Value::Array(items) => {
+            assert_eq!(items.len(), now.as_array().unwrap().len());
+            items.iter().enumerate().for_each(|(at, value)| assert_kept(value, &now[at]));
+        }
+        _ => assert_eq!(then, now),
+    }
+}
+
+#[test]
+fn a_data_folder_an_agents_state_and_a_backup_of_format_1_open_whole() {
+    let mut cluster = cluster_of_format_1();
+    tar(&cluster, &["--extract", "--touch", "--no-same-owner", "--file", FORMAT_1]);
+    let listed: Value = serde_json::from_str(&cluster.read("list.json")).unwrap();
+    cluster.controllers[0].start();
+    assert_kept(&listed, &cluster.cli.json("list --all --timeout 60"));
+    assert_eq!(cluster.person("user", "ana").id("alloc --gpus 2 -t1h --at 2035-01-01T09:00:00Z --key kept"), 2);
+
+    // Only the agent's state knows how the last job ended.
+    cluster.agents[0].start();
+    assert_eq!(cluster.cli.await_state(4, "failed")["exit_code"], 3);
+    assert_eq!(cluster.cli.ok("logs 1"), "from format 1\n");
+    cluster.cli.ok("audit");
+
+    let mut restored = Cluster::empty();
+    restored.add_controller().start();
+    restored.cli.ok(&format!("cluster restore {:?} --other-ca --timeout 60", cluster.path("backup")));
+    for (at, id) in [(0, 1), (2, 3)] {
+        assert_kept(&listed[at], &restored.cli.show(id));
+    }
+    assert_kept(&listed[1]["nodes"], &restored.cli.show(2)["nodes"]);
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let mut cluster = Cluster::start(1, &fleet(1, 0));
+    cluster.controllers[0].kill();
+    cluster.agents[0].kill();
+    cluster.write("ctl1/identity", &cluster.read("ctl1/identity").replace("format = 1", "format = 2"));
+    cluster.write("n1/state.json", &cluster.read("n1/state.json").replace("\"format\": 1", "\"format\": 2"));
+    tar(&cluster, &["--create", "--file", "before.tar", "ctl1", "n1"]);
+    cluster.cli.refuses("controller --config ctl1.toml", 1, "has format 2");
+    cluster.cli.refuses("agent --config n1.toml", 1, "has format 2");
+    tar(&cluster, &["--create", "--file", "after.tar", "ctl1", "n1"]);
+    assert!(std::fs::read(cluster.path("before.tar")).unwrap() == std::fs::read(cluster.path("after.tar")).unwrap());
+}
+
+#[test]
+#[ignore = "rewrites the fixture, which is allowed only until format 1 is released"]
+fn write_the_fixture_of_format_1() {
+    let mut cluster = cluster_of_format_1();
+    cluster.controllers[0].start();
+    cluster.cli.ok("cluster init");
+    cluster.agents[0].start();
+    cluster.await_agents();
+    cluster.cli.ok("run --export NONE -g1 echo from format 1");
+    cluster.person("user", "ana").ok("alloc --gpus 2 -t1h --at 2035-01-01T09:00:00Z --key kept");
+    cluster.cli.ok(&format!("cancel {}", cluster.cli.id("alloc -J dropped --at now+1h")));
+    cluster.start_job("--export NONE -g1 -t 300-0", "job", 3);
+    cluster.write("list.json", &cluster.cli.ok("list --all --json"));
+    cluster.cli.ok("cluster backup backup");
+
+    cluster.controllers[0].kill();
+    cluster.write("job.go", "");
+    let is_supervising = || {
+        std::fs::read_dir(cluster.path("n1/attempts")).unwrap().flatten().any(|it| !it.path().join("finished").exists())
+    };
+    eventually("the job has ended on its node", || !is_supervising());
+    cluster.agents[0].terminate();
+    tar(&cluster, &["--create", "--gzip", "--exclude=LOG*", "--file", FORMAT_1, "ctl1", "n1", "backup", "list.json"]);
+}
