@@ -9,17 +9,10 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Allocation {
     id: Option<u64>,
-    kind: Option<Kind>,
+    kind: Option<String>,
     start: Option<Timestamp>,
     end: Option<Timestamp>,
     nodes: Vec<Share>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Job,
-    Reservation,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +45,11 @@ fn held(allocation: Allocation) -> Result<Held, String> {
     Ok(Held {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
-        is_job: allocation.kind != Some(Kind::Reservation),
+        is_job: match allocation.kind.map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
+            None | Some("job") => true,
+            Some("reservation") => false,
+            Some(other) => return Err(format!("its \"kind\" is {other:?}; it must be job or reservation")),
+        },
         shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
     })
 }

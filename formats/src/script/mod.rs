@@ -31,6 +31,8 @@ pub enum ScriptError {
     Binary { line: usize },
     #[error("line 1: a batch script starts with #! and its interpreter, such as #!/bin/bash")]
     NoInterpreter,
+    #[error("line 1: its lines end in CR alone, so it would run as one line; save it with LF or CRLF")]
+    BareCarriageReturn,
     #[error("this looks like a Flux jobspec, which this release does not take; submit a script that starts with #!")]
     Jobspec,
     #[error("line {line}: {cause}")]
@@ -120,6 +122,7 @@ fn runnable(bytes: &[u8]) -> Result<Vec<u8>, ScriptError> {
     }
     let interpreter = text.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
     match interpreter {
+        Some(interpreter) if interpreter.trim_ascii().contains(&b'\r') => Err(ScriptError::BareCarriageReturn),
         Some(interpreter) if !interpreter.trim_ascii().is_empty() => Ok(text),
         None if is_jobspec(&String::from_utf8_lossy(&text)) => Err(ScriptError::Jobspec),
         _ => Err(ScriptError::NoInterpreter),

@@ -112,6 +112,7 @@ fn what_is_not_a_script_is_refused() {
         (b" \r\n", "empty"),
         (b"echo hi\n", "starts with #!"),
         (b"#!\necho hi\n", "starts with #!"),
+        (b"#!/bin/sh\r#SBATCH -N2\recho hi\r", "CR alone"),
         (b"\x7fELF\x02\0", "line 1: a NUL byte"),
         (b"#!/bin/sh\n\0", "line 2: a NUL byte"),
     ] {
