@@ -49,11 +49,20 @@ pub struct Record {
     /// Set once nothing more may start: the ending of each step that has not.
     #[prost(message, optional, tag = "4")]
     pub closure: Option<v1::Ending>,
+    /// The stamp of the last orders that listed it. Older ones, which may leave it or a step out, must be ignored.
+    #[prost(uint64, tag = "5")]
+    pub orders_epoch: u64,
+    #[prost(uint64, tag = "6")]
+    pub orders_index: u64,
 }
 
 impl Record {
     pub fn key(&self) -> AttemptKey {
         self.assignment.id.unwrap_or_default().into()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { epoch: self.orders_epoch, index: self.orders_index }
     }
 }
 

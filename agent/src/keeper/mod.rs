@@ -44,13 +44,9 @@ impl Keeper {
         machine: &mut impl Machine,
     ) -> Self {
         let attempts = records.into_iter().map(|record| (record.key(), Attempt::restore(record, now, machine)));
-        Self {
-            followed: stamp,
-            stored: stamp,
-            attempts: attempts.collect(),
-            arrivals: 0,
-            quarantine: Quarantine::default(),
-        }
+        let attempts: BTreeMap<_, _> = attempts.collect();
+        let followed = attempts.values().map(|attempt| attempt.stamp).fold(stamp, Stamp::max);
+        Self { followed, stored: stamp, attempts, arrivals: 0, quarantine: Quarantine::default() }
     }
 
     /// Takes in orders. `asked` is when the heartbeat that they answer was sent.
@@ -72,7 +68,7 @@ impl Keeper {
                 self.arrivals += 1;
                 Attempt::new(&assignment, self.arrivals)
             });
-            attempt.follow(assignment, asked);
+            attempt.follow(assignment, stamp, asked);
         }
         for (key, attempt) in self.attempts.iter_mut().filter(|(key, _)| !listed.contains(key)) {
             attempt.listed = false;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, attempt_report::StepReport, ending::Cause};
 
-use super::{AttemptKey, Claimant, Instruction, Machine, Record, SUPERVISOR_PATIENCE, Supervision, never_ran};
+use super::{AttemptKey, Claimant, Instruction, Machine, Record, SUPERVISOR_PATIENCE, Stamp, Supervision, never_ran};
 use start::AtGate;
 pub use start::Obstacle;
 
@@ -26,6 +26,8 @@ pub struct Attempt {
     arrival: u64,
     /// In the last orders.
     pub listed: bool,
+    /// Of the last orders that listed it.
+    pub stamp: Stamp,
     unsaved: bool,
     outbox: VecDeque<Instruction>,
 }
@@ -67,6 +69,7 @@ impl Attempt {
             phase: Phase::Unlaunched(None),
             arrival,
             listed: true,
+            stamp: Stamp::default(),
             unsaved: false,
             outbox: VecDeque::new(),
         }
@@ -76,7 +79,7 @@ impl Attempt {
         let mut attempt = Self::new(&record.assignment, 0);
         // After a reboot the stored deadline is on another clock, and may be far too late.
         attempt.deadline = Duration::from_millis(record.deadline_ms).min(now + remaining(&record.assignment));
-        attempt.closure = record.closure;
+        (attempt.stamp, attempt.closure) = (record.stamp(), record.closure);
         if record.launched {
             attempt.phase = Phase::Supervised { ending_since: None };
             // The last life may have died between storing an instruction and giving it.
@@ -99,8 +102,8 @@ impl Attempt {
         attempt
     }
 
-    pub fn follow(&mut self, assignment: v1::Assignment, asked: Duration) {
-        self.listed = true;
+    pub fn follow(&mut self, assignment: v1::Assignment, stamp: Stamp, asked: Duration) {
+        (self.listed, self.stamp) = (true, stamp);
         let deadline = asked + remaining(&assignment);
         if self.closure.is_none() && deadline.abs_diff(self.deadline) > DEADLINE_JITTER {
             (self.deadline, self.assignment.remaining_ms) = (deadline, assignment.remaining_ms);
@@ -243,6 +246,8 @@ impl Attempt {
             deadline_ms: self.deadline.as_millis() as u64,
             launched: !matches!(self.phase, Phase::Unlaunched(_) | Phase::Released { launched: false }),
             closure: self.closure.clone(),
+            orders_epoch: self.stamp.epoch,
+            orders_index: self.stamp.index,
         }
     }
 

@@ -42,6 +42,16 @@ fn older_orders_cannot_revive_a_forgotten_job_even_after_a_restart() {
 }
 
 #[test]
+fn orders_from_before_a_job_cannot_stop_it_even_after_a_restart() {
+    let mut node = Scenario::new();
+    node.order(5, [job(7)]);
+    node.restart();
+    node.order(4, []);
+    assert_eq!(node.report(), ["7 held [0]"]);
+    assert!(!node.machine.told.contains(&(7, StopAll)));
+}
+
+#[test]
 fn nothing_is_forgotten_while_the_stamp_cannot_be_stored() {
     let mut node = Scenario::new();
     node.order(1, [job(7)]);
