@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::planted::{Fault, is_planted};
 use crate::{
-    Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Phase,
-    Placement, Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
+    Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Outcome,
+    Phase, Placement, Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
 };
 
 const MAX_STEPS_AT_ONCE: usize = 256;
@@ -47,7 +47,11 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         }
         (Action::Stop(outcome), Phase::Running(run)) => next.phase = Phase::Releasing(run.clone(), outcome.clone()),
         // The one thing that can still change is whether it runs again.
-        (Action::Stop(new), Phase::Releasing(_, old)) if new.requeue != old.requeue => *old = new.clone(),
+        (Action::Stop(new), Phase::Releasing(run, old))
+            if new.requeue != old.requeue || current.may_run_again(run, old) =>
+        {
+            *old = new.clone();
+        }
         (Action::Release { node, ran, exit }, Phase::Releasing(run, _)) => {
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
             run.released[at] = Some(now);
@@ -65,10 +69,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             }
             end_if_released(&mut next.phase, now);
         }
-        (Action::Retry, Phase::Ended { outcome, run: Some(run), .. })
-            if !current.submission.is_fixed()
-                && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran) =>
-        {
+        (Action::Retry, Phase::Ended { outcome, run: Some(run), .. }) if current.may_run_again(run, outcome) => {
             // A failed launch leaves the promise standing, to be kept or excused.
             next.promise.take_if(|_| outcome.requeue);
             next.phase = Phase::Queued;
@@ -94,6 +95,13 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         _ => return Err(illegal()),
     }
     whole(next)
+}
+
+impl Allocation {
+    /// Whether a run that ends so can be followed by another: by its user's wish, or since nothing is known to have run.
+    pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
+        !self.submission.is_fixed() && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran)
+    }
 }
 
 fn end_if_released(phase: &mut Phase, at: Time) {

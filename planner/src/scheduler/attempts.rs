@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Epoch, Exit, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
+    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
     Transaction, Verdict,
 };
 
@@ -15,6 +15,8 @@ use super::contacts::Contacts;
 pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
 /// A job that nodes keep failing to launch is given up at this attempt.
 const MOST_LAUNCHES: u32 = 3;
+/// A node's deadline may come this much before the ledger's, by a slow heartbeat or a slewed clock.
+const DEADLINE_DOUBT: Span = Span::from_secs(15);
 
 /// What has become of one attempt on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +72,10 @@ impl Scheduler {
     /// A job whose ranks wait for a node that never launched would idle to its limit.
     pub(super) fn end_failed_launches(&mut self) {
         let now = self.now();
+        // Time in which this leader stood still, or which it stepped over, is not held against the nodes.
+        if now < self.resumed + LAUNCH_TIME {
+            return;
+        }
         let due: Vec<_> = self.launching.extract_if(.., |_, deadline| *deadline <= now).collect();
         for (id, _) in due {
             self.decide_or_report(|transaction, contacts| {
@@ -106,8 +112,7 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
     let Some(allocation) = transaction.ledger().allocation(id).cloned() else { return Ok(()) };
     match &allocation.phase {
         Phase::Running(run) => {
-            let epoch = transaction.ledger().header().epoch;
-            if let Some(outcome) = outcome(contacts, &allocation, run, epoch) {
+            if let Some(outcome) = outcome(contacts, &allocation, run, transaction.ledger().header()) {
                 return stop(transaction, contacts, id, outcome);
             }
             for step in &run.steps {
@@ -151,12 +156,12 @@ pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> R
 }
 
 /// How a running allocation has ended, if its nodes' reports say that it has.
-fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, epoch: Epoch) -> Option<Outcome> {
+fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Header) -> Option<Outcome> {
     let reports =
         run.placement.shares.iter().filter_map(|share| Some((&share.node, contacts.report(&share.node, allocation)?)));
     for (node, report) in reports {
         let fatal = report.steps.iter().filter(|&(&number, _)| number == 0 || report.released);
-        for (&number, Ending { cause, detail, .. }) in
+        for (&number, Ending { cause, detail, ran, .. }) in
             fatal.filter_map(|(number, ending)| Some((number, ending.as_ref()?)))
         {
             match cause {
@@ -164,13 +169,22 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, epoch: Epoch
                 EndingCause::BadWork if number == 0 => {
                     return Some(Outcome::new(Verdict::Failed, format!("on {node}: {detail}")));
                 }
+                EndingCause::Deadline if number == 0 && !ran => {
+                    let reason = format!("its time was up before node {node} could launch it");
+                    return Some(Outcome::new(Verdict::NodeFail, reason));
+                }
                 _ => {}
             }
+        }
+        // An idle reservation has no step whose ending would tell of the loss.
+        let has_time_left = allocation.deadline().is_some_and(|deadline| header.time + DEADLINE_DOUBT < deadline);
+        if report.released && has_time_left && !allocation.submission.kind.is_job() {
+            return Some(Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end")));
         }
     }
     let main = allocation.main_step()?;
     let is_forgotten = |node| contacts.session(node).is_some() && contacts.report(node, allocation).is_none();
-    if run.epoch < epoch && main.tasks.iter().any(|(node, _)| is_forgotten(node)) {
+    if run.epoch < header.epoch && main.tasks.iter().any(|(node, _)| is_forgotten(node)) {
         return Some(Outcome::new(
             Verdict::NodeFail,
             "it ended after the restored backup was taken, so its result is lost",

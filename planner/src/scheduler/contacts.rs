@@ -87,6 +87,11 @@ impl Contacts {
         self.by_last_heard.iter().take_while(is_overdue).map(|(_, node)| node.clone()).collect()
     }
 
+    /// False while a node that was silent before a takeover or a freeze may be back, and not yet heard.
+    pub fn has_listened_long_enough(&self) -> bool {
+        self.fresh_deadline <= self.now
+    }
+
     pub fn grace_is_over(&self, node: &NodeName) -> bool {
         self.silent_since.get(node).is_some_and(|&since| since + SILENCE_GRACE <= self.now)
     }

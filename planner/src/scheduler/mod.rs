@@ -225,6 +225,8 @@ impl Scheduler {
                 after.run().is_some() && before.as_ref().is_none_or(|before| before.attempt < after.attempt);
             if just_started && after.main_step().is_some_and(|step| step.tasks.len() > 1) {
                 self.launching.insert(after.id, self.now() + attempts::LAUNCH_TIME);
+            } else if !matches!(after.phase, Phase::Running(_)) || just_started {
+                self.launching.remove(&after.id);
             }
         }
         for name in applied.nodes {

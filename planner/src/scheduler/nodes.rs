@@ -38,6 +38,8 @@ impl Scheduler {
         {
             return Err(Rejection::Superseded(name));
         }
+        // What was queued while the node was out of reach may fit now, however short its absence was.
+        self.capacity_freed |= !self.contacts.is_connected(&name);
         self.contacts.open(name.clone(), Session { inventory, attempts: BTreeMap::new(), open: true });
         self.heartbeat(&name, None, Some(attempts))
     }

@@ -101,9 +101,10 @@ impl Scheduler {
         self.reported.insert(id);
         self.once(write, |transaction, _| {
             let cancelled = Outcome::new(Verdict::Cancelled, format!("cancelled by {}", write.user));
-            match (&write.managed(transaction.ledger(), id)?.phase, step) {
-                // It is ending anyway; all that is left to cancel is a wish to run it again.
-                (Phase::Releasing(_, outcome), 0) if outcome.requeue => {
+            let allocation = write.managed(transaction.ledger(), id)?;
+            match (&allocation.phase, step) {
+                // It is ending anyway; all that is left to cancel is another run.
+                (Phase::Releasing(run, outcome), 0) if allocation.may_run_again(run, outcome) => {
                     transaction.update(id, Action::Stop(cancelled))?
                 }
                 (Phase::Releasing(..), _) => {}

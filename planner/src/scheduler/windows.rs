@@ -27,7 +27,7 @@ impl Scheduler {
     /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
     pub(super) fn close_windows(&mut self) {
         let due = self.due(self.ledger.started_by_end());
-        let give_up = !due.is_empty() && !self.contacts.mass_silence();
+        let give_up = !due.is_empty() && self.contacts.has_listened_long_enough() && !self.contacts.mass_silence();
         for id in due {
             self.decide_or_report(|transaction, contacts| {
                 let allocation = transaction.ledger().live(id)?;
