@@ -11,8 +11,6 @@ pub enum Fault {
     NoOverlapCheck,
     /// The log reports an append as done before it has been synced.
     ReplyBeforeSync,
-    /// Nodes get orders from the leader's view, before they are committed.
-    StartBeforeCommit,
     /// Snapshots leave out the request keys.
     KeysLeftOut,
     /// The leader takes a node's release for granted.

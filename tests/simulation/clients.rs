@@ -1,0 +1,198 @@
+//! Users and operators. They ask for random things, and repeat a request under its key until it is answered.
+
+use berth_ledger::{
+    AllocationId, Gpus, Kind, Limit, LogPaths, Memory, NodeName, NodeRange, Phase, Policy, RequestKey, Resources, Span,
+    Start, Verdict, Wish,
+};
+use berth_planner::{Draft, Maintenance, Rejection, StepLayout, Write, Written};
+use berth_proto::v1;
+
+use crate::faults::Fault;
+use crate::group::Job;
+use crate::healing::Stage;
+use crate::node::Program;
+use crate::world::{Event, World, trace};
+
+pub enum Op {
+    Create(Box<Draft>, Option<v1::Work>),
+    Exec(AllocationId, StepLayout, v1::Work),
+    Cancel(AllocationId, u32),
+    Release(AllocationId),
+    Requeue(AllocationId),
+    Maintain(NodeName, Maintenance),
+    SetPolicy(Policy),
+    AcceptTime,
+}
+
+pub struct Call {
+    pub write: Write,
+    pub op: Op,
+    pub answer: Option<Result<Written, Rejection>>,
+}
+
+impl Call {
+    /// A call's key is its number.
+    pub fn number(key: &RequestKey) -> usize {
+        key.as_str().parse().unwrap()
+    }
+}
+
+pub fn create(kind: Kind, wish: Wish, program: Program) -> Op {
+    let work = kind.is_job().then(|| program.work());
+    Op::Create(Box::new(Draft { kind, name: "work".parse().unwrap(), wish }), work)
+}
+
+impl World {
+    pub fn call(&mut self, op: Op) -> usize {
+        let number = self.calls.len();
+        trace!(self, "call {number}: {}", crate::story::op(&op));
+        let (user, key) = ("ada".parse().unwrap(), number.to_string().parse().unwrap());
+        self.calls.push(Call {
+            write: Write { user, is_operator: true, key, digest: number as u128 },
+            op,
+            answer: None,
+        });
+        self.after(0..=10, Event::SendCall(number));
+        number
+    }
+
+    pub fn send_call(&mut self, call: usize) {
+        if self.calls[call].answer.is_some() {
+            return;
+        }
+        self.after(500..=3000, Event::SendCall(call));
+        let Some(leader) = self.dice.choice(self.group.live_leaders()) else { return };
+        if self.befalls(Fault::RequestRepeated, 5) {
+            self.after(0..=30_000, Event::CallArrives { call, leader });
+        }
+        if !self.befalls(Fault::RequestLost, 8) {
+            let delay = if self.befalls(Fault::RequestDelayed, 6) { 100..=8000 } else { 1..=10 };
+            self.after(delay, Event::CallArrives { call, leader });
+        }
+    }
+
+    /// A controller that no longer leads passes it on.
+    pub fn call_arrives(&mut self, call: usize, leader: usize) {
+        let leader = Some(leader).filter(|&leader| self.group.leaders[leader].is_some()).or(self.group.leading);
+        let is_wanted = matches!(self.stage, Stage::Storm { .. }) || self.calls[call].answer.is_none();
+        if let Some(leader) = leader.filter(|_| is_wanted) {
+            self.hand_in(leader, Job::Call(call));
+        }
+    }
+
+    pub fn answer_call(&mut self, call: usize, answer: Result<Written, Rejection>) {
+        trace!(self, "call {call} is answered: {answer:?}");
+        self.judge.answered(call, &self.calls[call], &answer);
+        if !self.befalls(Fault::ReplyLost, 5) {
+            self.calls[call].answer.get_or_insert(answer);
+        }
+    }
+
+    pub fn new_call(&mut self) {
+        let Stage::Storm { until } = self.stage else { return };
+        // A long storm has its work at the start, so that it is there to be stranded.
+        self.after(0..=if self.now < 75_000 { 4000 } else { until / 10 }, Event::NewCall);
+        let op = match self.dice.u8(..100) {
+            _ if self.calls.is_empty() => {
+                let handover = Span::from_secs([6, 12, 30][self.dice.usize(..3)]);
+                Some(Op::SetPolicy(Policy { handover, gpu_share: self.dice.bool(), ..Policy::default() }))
+            }
+            0..50 => Some(self.random_creation()),
+            50..64 => self.random_exec(),
+            64..74 => self.some_live(|_| true).map(|id| Op::Cancel(id, 0)),
+            74..77 => self.some_live(|phase| matches!(phase, Phase::Running(_))).map(|id| Op::Cancel(id, 1)),
+            77..81 => self.some_live(|_| true).map(Op::Release),
+            81..85 => self.some_live(|phase| !matches!(phase, Phase::Queued | Phase::Booked(_))).map(Op::Requeue),
+            85..88 => Some(Op::Requeue(AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0)))),
+            _ if self.enabled.is_empty() => None,
+            _ => Some(self.random_maintenance()),
+        };
+        op.into_iter().for_each(|op| _ = self.call(op));
+    }
+
+    /// A user who sees a node fail a job may cancel it, racing the scheduler's second try.
+    pub fn watch_for_failures(&mut self) {
+        let is_failing = |phase: &Phase| matches!(phase, Phase::Releasing(_, end) if end.verdict == Verdict::NodeFail);
+        if let Some(id) =
+            self.some_live(is_failing).filter(|_| matches!(self.stage, Stage::Storm { .. }) && self.one_in(4))
+        {
+            self.call(Op::Cancel(id, 0));
+        }
+    }
+
+    /// One that is ending is the likeliest to meet a race, so it is preferred.
+    fn some_live(&mut self, wanted: impl Fn(&Phase) -> bool) -> Option<AllocationId> {
+        let live = self.judge.ledger().allocations_from(AllocationId(0)).filter(|live| wanted(&live.phase));
+        let weight = |phase: &Phase| if matches!(phase, Phase::Releasing(..)) { 4 } else { 1 };
+        self.dice.choice(Vec::from_iter(live.flat_map(|live| std::iter::repeat_n(live.id, weight(&live.phase)))))
+    }
+
+    fn random_program(&mut self, limit: u64) -> Program {
+        let code = [0, 0, 1, 3][self.dice.usize(..4)];
+        match self.dice.u8(..20) {
+            0 => Program::Missing,
+            1..4 => Program::Exits { after: limit * 10, code },
+            _ => Program::Exits { after: self.dice.u64(..limit.min(20_000)), code },
+        }
+    }
+
+    fn random_creation(&mut self) -> Op {
+        let count = if self.one_in(4) { self.dice.u32(2..=self.nodes.len() as u32) } else { 1 };
+        let mut resources = Resources { nodes: Some(NodeRange { min: count, max: count }), ..Resources::default() };
+        resources.gpus = match self.dice.u8(..8) {
+            0 => None,
+            1 | 2 => Some(Gpus { total: Some(count + self.dice.u32(0..=2)), ..Gpus::default() }),
+            3 => Some(Gpus { per_node: Some(1), kind: "a100".parse().ok(), ..Gpus::default() }),
+            _ => Some(Gpus { per_node: Some(1), ..Gpus::default() }),
+        };
+        match self.dice.u8(..12) {
+            0 => resources.exclusive = true,
+            1 | 2 => resources.memory = Some(Memory::PerNode(self.dice.u64(1000..8000))),
+            3 => resources.cpus_per_task = Some(2),
+            4 => drop(resources.named_nodes.insert(self.random_node())),
+            5 if resources.gpus.as_ref().is_some_and(|gpus| gpus.total.is_some()) => resources.nodes = None,
+            _ => {}
+        }
+        let logs = || LogPaths { directory: "/".into(), stdout: "out".into(), stderr: None, append: false };
+        let kind = match self.dice.u8(..5) {
+            0 => Kind::Reservation,
+            1 => Kind::BatchJob(logs()),
+            _ => Kind::StreamedJob,
+        };
+        let limit = if self.one_in(8) { self.dice.u64(30_000..90_000) } else { self.dice.u64(2000..30_000) };
+        let later = self.judge.ledger_time() + Span::from_millis(self.dice.u64(..45_000));
+        let start = match self.dice.u8(..6) {
+            0 => Start::At(later),
+            1 => Start::NotBefore(later),
+            _ => Start::Earliest,
+        };
+        let program = self.random_program(limit);
+        create(kind, Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), start }, program)
+    }
+
+    fn random_exec(&mut self) -> Option<Op> {
+        let id = self.some_live(|phase| matches!(phase, Phase::Running(_)))?;
+        let nodes = self.judge.ledger().allocation(id)?.placement()?.shares.len() as u32;
+        let layout = StepLayout { nodes: Some(self.dice.u32(1..=nodes)), ..StepLayout::default() };
+        Some(Op::Exec(id, layout, self.random_program(8000).work()))
+    }
+
+    fn random_node(&mut self) -> NodeName {
+        self.nodes[self.dice.usize(..self.nodes.len())].spec.name.clone()
+    }
+
+    fn random_maintenance(&mut self) -> Op {
+        self.judge.all_is_well = false;
+        let unreachable = self.nodes.iter().filter(|node| node.session().is_none()).map(|node| node.spec.name.clone());
+        if let Some(node) = self.dice.choice(Vec::from_iter(unreachable)).filter(|_| self.dice.u8(..4) > 0) {
+            return Op::Maintain(node, if self.one_in(3) { Maintenance::Remove } else { Maintenance::DeclareDead });
+        }
+        let gpu = self.one_in(3).then(|| "0".to_owned());
+        let order = match self.dice.u8(..8) {
+            0 => Maintenance::DeclareDead,
+            1..4 => Maintenance::Drain { gpu, reason: "service".to_owned() },
+            _ => Maintenance::Resume { gpu },
+        };
+        Op::Maintain(self.random_node(), order)
+    }
+}

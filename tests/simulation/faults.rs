@@ -1,0 +1,214 @@
+//! What goes wrong, and for how long.
+
+use crate::clients::Op;
+use crate::healing::Stage;
+use crate::node::GpuTrouble;
+use crate::tally::listed;
+use crate::world::{Event, Millis, World, trace};
+
+listed! {
+    Fault {
+        RequestLost,
+        RequestDelayed,
+        RequestRepeated,
+        ReplyLost,
+        SessionBroken,
+        SessionStalled,
+        NodePartitioned,
+        /// Most nodes lose the controllers at once.
+        FleetPartitioned,
+        CommitDelayed,
+        LeaderChanged,
+        /// The old leader has not heard, and goes on deciding and sending orders.
+        LeaderDeposedUnawares,
+        /// The same controller leads afresh, and its earlier proposals still reach the log.
+        LeadershipRestarted,
+        LeaderFrozen,
+        Outage,
+        ControllerRestarted,
+        /// A restarted controller has lost its last rows, and applies those entries again.
+        RowsLost,
+        SnapshotInstalled,
+        ClockSkewed,
+        MinorityClockStepped,
+        AllClocksStepped,
+        AgentRestarted,
+        /// It dies between two of the keeper's effects.
+        AgentKilledMidWrite,
+        NodeRebooted,
+        SupervisorKilled,
+        NodeDiskFull,
+        GpuFailed,
+        GpuVanished,
+        DriverFailed,
+        /// A process that is no job's is on a GPU.
+        GpuSquatted,
+        TaskIgnoredSigterm,
+        /// It outlives SIGKILL for a while.
+        TaskEndedSlowly,
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Repair {
+    Controller(usize),
+    Agent(usize),
+    Disk(usize),
+    Gpu(usize),
+    MinorityClock(usize),
+    AllClocks,
+}
+
+impl World {
+    pub fn is_enabled(&self, fault: Fault) -> bool {
+        matches!(self.stage, Stage::Storm { .. }) && self.enabled.contains(&fault)
+    }
+
+    /// For the faults that lie in wait for a message or an entry.
+    pub fn befalls(&mut self, fault: Fault, one_in: u32) -> bool {
+        let fires = self.one_in(one_in) && self.is_enabled(fault);
+        if fires {
+            self.fired(fault);
+        }
+        fires
+    }
+
+    pub fn fired(&mut self, fault: Fault) {
+        trace!(self, "fault {fault:?}");
+        self.tally.fire(fault);
+        self.judge.all_is_well = false;
+    }
+
+    /// Mostly brief, sometimes past the timers for silence and launches, and in a long storm past the grace too.
+    fn lasting(&mut self) -> Millis {
+        match self.dice.u8(..10) {
+            0..5 => self.dice.u64(50..3000),
+            5..8 => self.dice.u64(3000..25_000),
+            8 if matches!(self.stage, Stage::Storm { until } if until > self.now + 620_000) => 620_000,
+            _ => self.dice.u64(25_000..80_000),
+        }
+    }
+
+    pub fn strike(&mut self) {
+        let Stage::Storm { until } = self.stage else { return };
+        self.after(0..=until / 30, Event::Strike);
+        let Some(&fault) = self.dice.choice(&self.enabled) else { return };
+        let (node, lasting) = (self.dice.usize(..self.nodes.len()), self.lasting());
+        if self.strike_group(fault, lasting) || self.strike_node(fault, node, lasting) {
+            trace!(self, "for {lasting} ms, and if on a node then on n{node}:");
+            self.fired(fault);
+        }
+    }
+
+    /// Leaders also fall at the worst moment, which is just after a decision.
+    pub fn strike_with_entries_in_flight(&mut self) {
+        let faults = [Fault::LeaderChanged, Fault::LeaderDeposedUnawares, Fault::LeadershipRestarted];
+        let fault = faults[self.dice.usize(..faults.len())];
+        if self.befalls(fault, 25) {
+            let lasting = self.lasting();
+            self.strike_group(fault, lasting);
+        }
+    }
+
+    fn strike_group(&mut self, fault: Fault, lasting: Millis) -> bool {
+        let (size, end) = (self.group.replicas.len(), self.now + lasting);
+        let replica = self.dice.usize(..size);
+        match (fault, self.group.leading) {
+            (Fault::LeaderChanged, Some(_)) => self.depose(0),
+            (Fault::LeaderDeposedUnawares, Some(_)) if size > 1 => self.depose(lasting.min(20_000)),
+            (Fault::LeadershipRestarted, Some(leader)) => self.restart_leadership(leader),
+            (Fault::LeaderFrozen, Some(leader)) => {
+                self.freeze(leader, end);
+                if size > 1 && lasting > 500 {
+                    self.depose(lasting + 200);
+                }
+            }
+            (Fault::Outage, _) => (0..size).for_each(|replica| self.crash_controller(replica, end)),
+            (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + lasting / 4),
+            (Fault::SnapshotInstalled, Some(leader)) => return self.install_snapshot(leader, replica),
+            (Fault::ClockSkewed, _) => self.group.replicas[replica].skew = self.dice.i64(-1500..=1500),
+            (Fault::MinorityClockStepped, _) if replica < size / 2 => {
+                self.group.replicas[replica].step = self.clock_step() * [1, 1, 3000][self.dice.usize(..3)];
+                self.at(end, Event::Repair(Repair::MinorityClock(replica)));
+            }
+            (Fault::AllClocksStepped, _) => {
+                self.group.common_step = self.clock_step();
+                self.judge.clocks_were_stepped = true;
+                if self.dice.bool() {
+                    self.at(end, Event::Repair(Repair::AllClocks));
+                }
+                if self.dice.bool() {
+                    self.call(Op::AcceptTime);
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Up to three hours, which is past the longest outage believed and short of a key's lifetime.
+    fn clock_step(&mut self) -> i64 {
+        let most = [20_000, 200_000, 10_800_000][self.dice.usize(..3)];
+        self.dice.i64(-most..=most)
+    }
+
+    fn strike_node(&mut self, fault: Fault, node: usize, lasting: Millis) -> bool {
+        let end = self.now + lasting;
+        let gpu = self.dice.usize(..self.nodes[node].spec.gpus.len());
+        let mut trouble = |trouble| {
+            self.nodes[node].metal.gpu_trouble = Some((self.nodes[node].spec.gpus[gpu].uuid.to_string(), trouble));
+            self.judge.damage(node, end);
+            self.at(end, Event::Repair(Repair::Gpu(node)));
+        };
+        match fault {
+            Fault::GpuFailed => trouble(GpuTrouble::Failed),
+            Fault::GpuVanished => trouble(GpuTrouble::Vanished),
+            Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
+            Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
+            Fault::NodePartitioned => self.partition(node, end),
+            Fault::FleetPartitioned => {
+                (usize::from(self.dice.bool())..self.nodes.len()).for_each(|node| self.partition(node, end));
+            }
+            Fault::SessionBroken => return self.break_session(node),
+            Fault::AgentRestarted => self.kill_agent(node, self.now + lasting / 2),
+            Fault::AgentKilledMidWrite => {
+                self.nodes[node].metal.effects_until_death = Some(self.dice.u32(..6));
+                return false;
+            }
+            Fault::NodeRebooted => {
+                self.kill_agent(node, end);
+                self.nodes[node].metal.reboot(self.now);
+                self.judge.damage(node, end);
+                self.wake(node);
+            }
+            Fault::SupervisorKilled => {
+                if !self.nodes[node].metal.kill_a_supervisor() {
+                    return false;
+                }
+                self.judge.damage(node, self.now);
+                self.wake(node);
+            }
+            Fault::NodeDiskFull => {
+                self.nodes[node].metal.disk_full = true;
+                self.judge.damage(node, end);
+                self.at(end, Event::Repair(Repair::Disk(node)));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn repair(&mut self, repair: Repair) {
+        trace!(self, "repair {repair:?}");
+        match repair {
+            Repair::Controller(replica) => self.restart_controller(replica),
+            Repair::Agent(node) => self.start_agent(node),
+            Repair::Disk(node) => self.nodes[node].metal.disk_full = false,
+            Repair::Gpu(node) => self.nodes[node].metal.gpu_trouble = None,
+            Repair::MinorityClock(replica) => self.group.replicas[replica].step = 0,
+            // Setting them back is a step too, and none may come once the storm is over.
+            Repair::AllClocks if self.is_enabled(Fault::AllClocksStepped) => self.group.common_step = 0,
+            Repair::AllClocks => {}
+        }
+    }
+}

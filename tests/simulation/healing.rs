@@ -1,0 +1,123 @@
+//! After the storm everything is mended, and the cluster must finish its work and then take more on every GPU.
+
+use std::collections::BTreeSet;
+
+use berth_ledger::{AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Start, Wish};
+use berth_planner::Maintenance;
+
+use crate::clients::{Op, create};
+use crate::faults::Repair;
+use crate::judge::Breach;
+use crate::node::Program;
+use crate::world::{Event, LEAST_STEPS, Millis, World, trace};
+
+/// Longer than all of a run's work would take, one allocation after another.
+const PATIENCE: Millis = 3_600_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Storm {
+        until: Millis,
+    },
+    Draining {
+        since: Millis,
+    },
+    /// The calls from `first_call` on ask for every GPU.
+    Proving {
+        since: Millis,
+        first_call: usize,
+    },
+    Over,
+}
+
+impl World {
+    pub fn tend(&mut self) {
+        self.after(2000..=2000, Event::Tend);
+        match self.stage {
+            Stage::Storm { until } if self.now >= until && self.steps >= LEAST_STEPS => self.mend_everything(),
+            Stage::Storm { .. } | Stage::Over => {}
+            Stage::Draining { since } | Stage::Proving { since, .. } if self.now > since + PATIENCE => self.give_up(),
+            _ if self.calls.iter().any(|call| call.answer.is_none()) => {}
+            _ if self.unfinished().is_some() => self.act_as_operator(),
+            Stage::Draining { .. } => self.ask_for_every_gpu(),
+            Stage::Proving { first_call, .. } => self.finish(first_call),
+        }
+    }
+
+    fn mend_everything(&mut self) {
+        self.stage = Stage::Draining { since: self.now };
+        for replica in 0..self.group.replicas.len() {
+            self.repair(Repair::MinorityClock(replica));
+            self.repair(Repair::Controller(replica));
+        }
+        for node in 0..self.nodes.len() {
+            (self.nodes[node].partitioned_until, self.nodes[node].metal.effects_until_death) = (0, None);
+            [Repair::Disk(node), Repair::Gpu(node), Repair::Agent(node)].into_iter().for_each(|it| self.repair(it));
+        }
+    }
+
+    /// Undoes what only an operator can: drains, holds and a dispute about the time.
+    fn act_as_operator(&mut self) {
+        let ledger = self.judge.ledger();
+        let is_drained = |condition: &Condition| condition.drain.is_some() || !condition.gpu_drains.is_empty();
+        let drained = ledger.fleet().nodes().filter(|node| is_drained(&node.condition));
+        let resumes = drained.map(|node| Op::Maintain(node.spec.name.clone(), Maintenance::Resume { gpu: None }));
+        let accept = (ledger.header().clock == ClockState::Disputed).then_some(Op::AcceptTime);
+        let held = ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some());
+        let releases = held.map(|held| Op::Release(held.id));
+        Vec::from_iter(resumes.chain(releases).chain(accept)).into_iter().for_each(|op| _ = self.call(op));
+    }
+
+    /// The first thing that keeps the cluster from being idle and whole.
+    fn unfinished(&self) -> Option<String> {
+        let ledger = self.judge.ledger();
+        if let Some(live) = ledger.allocations_from(AllocationId(0)).next() {
+            return Some(format!("allocation {} is {}", live.id, live.state()));
+        }
+        if ledger.header().clock == ClockState::Disputed {
+            return Some("the time is disputed".to_owned());
+        }
+        self.nodes.iter().find_map(|node| {
+            let name = &node.spec.name;
+            let Some(listed) = ledger.fleet().node(name.as_str()) else { return Some(format!("{name} is not listed")) };
+            let healthy = Condition { machine: listed.condition.machine.clone(), ..Condition::default() };
+            if listed.condition != healthy || listed.spec != node.spec {
+                return Some(format!("{name} is listed as {listed:?}"));
+            }
+            (ledger.holders(name).next().is_some() || !node.is_clear()).then(|| format!("{name} is still held"))
+        })
+    }
+
+    fn ask_for_every_gpu(&mut self) {
+        trace!(self, "all is idle");
+        self.stage = Stage::Proving { since: self.now, first_call: self.calls.len() };
+        for node in 0..self.nodes.len() {
+            let spec = &self.nodes[node].spec;
+            let resources = Resources {
+                gpus: Some(Gpus { per_node: Some(spec.gpus.len() as u32), ..Gpus::default() }),
+                named_nodes: BTreeSet::from([spec.name.clone()]),
+                ..Resources::default()
+            };
+            let wish = Wish { resources, limit: Limit::Exactly(Span::from_secs(600)), start: Start::Earliest };
+            self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 100, code: 0 }));
+        }
+    }
+
+    fn finish(&mut self, first_call: usize) {
+        for (call, node) in self.calls[first_call..].iter().zip(&self.nodes) {
+            let id = call.answer.clone().and_then(|answer| answer.ok()?.allocation);
+            if id.and_then(|id| self.judge.gpus_used_to_completion(id)) != Some(node.spec.gpus.len()) {
+                let detail = format!("a job on all GPUs of {} did not complete: {:?}", node.spec.name, call.answer);
+                self.judge.breach(Breach::NoProgress, detail);
+            }
+        }
+        self.compare_replicas();
+        self.stage = Stage::Over;
+    }
+
+    pub fn give_up(&mut self) {
+        let detail = self.unfinished().unwrap_or_else(|| "a call is not answered".to_owned());
+        self.judge.breach(Breach::NoProgress, format!("after {} steps, {detail}", self.steps));
+        self.stage = Stage::Over;
+    }
+}

@@ -1,0 +1,219 @@
+//! G6: an attempt that no fault touched on its nodes is not cut short, and is recorded as it really ended.
+
+use std::sync::Arc;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Change, Entry, Exit, Kind, NodeName, Outcome, Phase, Placement, Revised, Span,
+    Verdict,
+};
+use berth_planner::Scheduler;
+use berth_proto::v1::{self, ending::Cause};
+
+use super::{Breach, Judge};
+use crate::sessions::LONGEST_STALL;
+use crate::tally::Seen;
+use crate::world::Millis;
+
+/// A deadline is anchored at a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
+const DEADLINE_SLACK: Millis = LONGEST_STALL + 3100;
+const LAUNCH_TIME: Millis = 60_000;
+
+pub struct Attempt {
+    pub abandoned: bool,
+    /// Its own command was launched somewhere.
+    pub ran: bool,
+    placement: Arc<Placement>,
+    /// When its start was decided, and how long it then had.
+    began: Millis,
+    length: Millis,
+    /// On how many nodes its own command is to run, and how it has really ended on them.
+    commands: usize,
+    endings: Vec<v1::Ending>,
+    last_step: u32,
+    /// As committed.
+    verdict: Option<Verdict>,
+    /// A user or a fault on its nodes had a hand in its end.
+    excused: bool,
+}
+
+impl Attempt {
+    pub fn allows(&self, node: &NodeName, step: u32, gpus: &[String]) -> bool {
+        let share = self.placement.shares.iter().find(|share| share.node == *node);
+        step <= self.last_step && share.is_some_and(|share| share.gpus.iter().map(|gpu| gpu.uuid.as_str()).eq(gpus))
+    }
+
+    fn any(&self, cause: Cause) -> bool {
+        self.endings.iter().any(|ending| ending.cause() == cause)
+    }
+
+    fn exit(&self) -> Option<Exit> {
+        self.endings.iter().filter_map(|ending| ending.exit?.decode()).max_by_key(|exit| exit.status())
+    }
+
+    /// What its tasks have earned, once that is known.
+    fn true_verdict(&self) -> Option<Verdict> {
+        match self.exit() {
+            _ if self.any(Cause::BadWork) => Some(Verdict::Failed),
+            _ if self.endings.len() < self.commands => None,
+            _ if self.any(Cause::Deadline) => Some(Verdict::Timeout),
+            Some(Exit::Code(0)) => Some(Verdict::Completed),
+            _ => Some(Verdict::Failed),
+        }
+    }
+}
+
+impl Judge {
+    pub(super) fn follow_attempt(&mut self, Revised { before, after }: &Revised, entry: &Entry, by_request: bool) {
+        let (id, key) = (after.id, (after.id, after.attempt));
+        if let (Some(run), false) = (after.run(), self.attempts.contains_key(&key)) {
+            let attempt = Attempt {
+                abandoned: false,
+                ran: false,
+                placement: run.placement.clone(),
+                began: self.decided,
+                length: after.deadline().expect("it has started").since(run.started).millis(),
+                commands: match after.submission.kind {
+                    Kind::Reservation => 0,
+                    Kind::BatchJob(_) => 1,
+                    Kind::StreamedJob => run.placement.shares.len(),
+                },
+                endings: Vec::new(),
+                last_step: 0,
+                verdict: None,
+                excused: false,
+            };
+            self.tally.see(Seen::AttemptsStarted);
+            self.tally.see_if(run.placement.shares.len() > 1, Seen::AttemptsOnSeveralNodes);
+            self.tally.see_if(after.attempt > 1, Seen::LaterAttempts);
+            self.attempts.insert(key, attempt);
+        }
+        let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
+        for change in &entry.changes {
+            match change {
+                Change::Update { id: changed, action, .. } if *changed == id => self.follow(before, action, by_request),
+                _ => {}
+            }
+        }
+        let attempt = &self.attempts[&key];
+        if let (Phase::Ended { run: Some(run), .. }, Some(Verdict::Completed | Verdict::Failed)) =
+            (&after.phase, attempt.verdict)
+            && !attempt.excused
+            && attempt.commands > 0
+        {
+            self.tally.see(Seen::ExitsChecked);
+            if run.exit != attempt.exit() {
+                let detail =
+                    format!("allocation {id} exited with {:?}, but {:?} is recorded", attempt.exit(), run.exit);
+                self.breach(Breach::Disturbed, detail);
+            }
+        }
+    }
+
+    fn follow(&mut self, before: &Allocation, action: &Action, by_request: bool) {
+        let key = (before.id, before.attempt);
+        let attempt = &self.attempts[&key];
+        let was_cut_off = self.nodes_of(attempt).any(|node| self.was_just_cut_off(node));
+        let is_excused = |outcome: &Outcome| {
+            by_request || self.is_damaged(attempt) || was_cut_off && outcome.verdict == Verdict::NodeFail
+        };
+        match action {
+            Action::AddStep { .. } => self.attempt(key).last_step += 1,
+            Action::Abandon => {
+                if !was_cut_off && !self.is_damaged(attempt) {
+                    self.breach(
+                        Breach::Disturbed,
+                        format!("allocation {} is given up on nodes that are in reach", key.0),
+                    );
+                }
+                self.tally.see(Seen::AttemptsAbandoned);
+                (self.attempt(key).abandoned, self.attempt(key).excused) = (true, true);
+            }
+            Action::Stop(outcome) if is_excused(outcome) => {
+                (self.attempt(key).verdict, self.attempt(key).excused) = (Some(outcome.verdict), true);
+            }
+            Action::Stop(outcome) => {
+                let is_true = match (attempt.commands, attempt.true_verdict()) {
+                    (0, _) => match outcome.verdict {
+                        Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,
+                        _ => self.clocks_were_stepped && self.has_had(attempt, attempt.length, 0),
+                    },
+                    (_, Some(verdict)) if verdict == outcome.verdict => true,
+                    // Its orders never got through to some node.
+                    _ => {
+                        outcome.verdict == Verdict::NodeFail
+                            && self.unlaunched(key) > 0
+                            && self.has_had(attempt, attempt.length.min(LAUNCH_TIME), DEADLINE_SLACK)
+                    }
+                };
+                self.tally.see_if(outcome.verdict == Verdict::Timeout, Seen::TimeoutsChecked);
+                if !is_true {
+                    let detail = format!("{key:?} ends {outcome:?}, though its tasks ended {:?}", attempt.endings);
+                    self.breach(Breach::Disturbed, detail);
+                }
+                self.attempt(key).verdict = Some(outcome.verdict);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn check_task_ending(&mut self, key: (AllocationId, u32), step: u32, ending: v1::Ending) {
+        let Some(attempt) = self.attempts.get(&key) else { return };
+        let had_cause = match ending.cause() {
+            Cause::Exited | Cause::BadWork => true,
+            Cause::Deadline => self.has_had(attempt, attempt.length, DEADLINE_SLACK),
+            Cause::Stopped => step != 0 || attempt.verdict.is_some(),
+            Cause::NodeFault | Cause::Unspecified => {
+                attempt.verdict.is_some() || self.has_had(attempt, attempt.length, 0)
+            }
+        };
+        if !had_cause && !self.is_damaged(attempt) {
+            self.breach(Breach::Disturbed, format!("step {step} of {key:?} is cut short: {:?}", ending.cause()));
+        }
+        // A task that outlives SIGKILL costs its supervisor's life, and so its own status.
+        let attempt = self.attempt(key);
+        attempt.excused |= ending.cause() == Cause::NodeFault;
+        if step == 0 {
+            attempt.endings.push(ending);
+        }
+    }
+
+    /// A node that has released a reservation runs nothing more in it.
+    pub fn report_was_heard(&mut self, report: &v1::Report, leader: &Scheduler) {
+        for id in report.attempts.iter().filter(|attempt| attempt.released).filter_map(|attempt| attempt.id) {
+            let Some(live) = leader.ledger().allocation(AllocationId(id.allocation)) else { continue };
+            let is_open = matches!(live.phase, Phase::Running(_)) && live.submission.kind == Kind::Reservation;
+            if is_open && live.deadline() > Some(leader.now() + Span::from_secs(20)) {
+                self.breach(Breach::Hollow, format!("reservation {} goes on after a node has released it", live.id));
+            }
+        }
+    }
+
+    pub fn gpus_used_to_completion(&self, id: AllocationId) -> Option<usize> {
+        let attempt = self.attempts.get(&(id, 1))?;
+        let completed = attempt.ran && attempt.verdict == Some(Verdict::Completed);
+        completed.then(|| attempt.placement.shares.iter().map(|share| share.gpus.len()).sum())
+    }
+
+    fn attempt(&mut self, key: (AllocationId, u32)) -> &mut Attempt {
+        self.attempts.get_mut(&key).expect("its start was seen")
+    }
+
+    fn nodes_of<'a>(&'a self, attempt: &'a Attempt) -> impl Iterator<Item = usize> + 'a {
+        attempt.placement.shares.iter().map(|share| self.node_number(&share.node))
+    }
+
+    /// On how many nodes its own command has not been launched.
+    fn unlaunched(&self, key: (AllocationId, u32)) -> usize {
+        let attempt = &self.attempts[&key];
+        attempt.commands - self.nodes_of(attempt).filter(|&node| self.has_launched(node, key)).count()
+    }
+
+    fn is_damaged(&self, attempt: &Attempt) -> bool {
+        attempt.excused || self.nodes_of(attempt).any(|node| self.was_damaged_since(node, attempt.began))
+    }
+
+    /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped.
+    fn has_had(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
+        self.clocks_were_stepped || (self.now - attempt.began + slack) * 21 / 20 >= length
+    }
+}

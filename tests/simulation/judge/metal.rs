@@ -1,0 +1,101 @@
+//! G5, from the tasks that really run, and what each node has been through.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_agent::keeper::AttemptKey;
+use berth_ledger::AllocationId;
+
+use super::{Breach, Judge};
+use crate::node::Happening;
+use crate::tally::Seen;
+use crate::world::Millis;
+
+/// An agent that can reach the leader again has done so within this time.
+const TIME_TO_RECONNECT: Millis = 4500;
+
+#[derive(Default)]
+pub struct NodeHistory {
+    /// With the GPUs of each.
+    live: BTreeMap<(AttemptKey, u32), Vec<String>>,
+    launched: BTreeSet<(AttemptKey, u32)>,
+    /// The end of the last fault that could harm its jobs.
+    damaged_until: Option<Millis>,
+    /// The end of the last fault that kept it from the leader.
+    cut_off_until: Option<Millis>,
+}
+
+pub(super) fn attempt_of(key: AttemptKey) -> (AllocationId, u32) {
+    (AllocationId(key.allocation), key.number)
+}
+
+impl Judge {
+    pub fn damage(&mut self, node: usize, until: Millis) {
+        self.nodes[node].damaged_until = self.nodes[node].damaged_until.max(Some(until));
+    }
+
+    pub fn cut_off(&mut self, node: usize, until: Millis) {
+        self.nodes[node].cut_off_until = self.nodes[node].cut_off_until.max(Some(until));
+    }
+
+    pub(super) fn was_just_cut_off(&self, node: usize) -> bool {
+        self.nodes[node].cut_off_until.is_some_and(|until| until + TIME_TO_RECONNECT >= self.decided)
+    }
+
+    /// Work that the ledger has given up on counts as damage for as long as it runs.
+    pub(super) fn was_damaged_since(&self, node: usize, time: Millis) -> bool {
+        let history = &self.nodes[node];
+        history.damaged_until >= Some(time) || history.live.keys().any(|(key, _)| self.is_abandoned(*key))
+    }
+
+    pub(super) fn has_launched(&self, node: usize, attempt: (AllocationId, u32)) -> bool {
+        self.nodes[node].launched.iter().any(|&(key, step)| (attempt_of(key), step) == (attempt, 0))
+    }
+
+    fn is_abandoned(&self, key: AttemptKey) -> bool {
+        self.attempts.get(&attempt_of(key)).is_some_and(|attempt| attempt.abandoned)
+    }
+
+    pub fn happened(&mut self, node: usize, happening: Happening) {
+        match happening {
+            Happening::Launched { attempt, step, gpus } => self.launched(node, attempt, step, gpus),
+            Happening::Ended { attempt, step, ending } => {
+                self.nodes[node].live.remove(&(attempt, step));
+                if self.is_abandoned(attempt) {
+                    self.damage(node, self.now);
+                }
+                self.check_task_ending(attempt_of(attempt), step, ending);
+            }
+            Happening::Hazard(_) => {}
+        }
+    }
+
+    fn launched(&mut self, node: usize, key: AttemptKey, step: u32, gpus: Vec<String>) {
+        let (id, number) = attempt_of(key);
+        let what = || format!("step {step} of {id}#{number} on n{node}");
+        self.tally.see(if step == 0 { Seen::JobTasksLaunched } else { Seen::ExecTasksLaunched });
+        let shares_a_gpu = |theirs: &Vec<String>| theirs.iter().any(|gpu| gpus.contains(gpu));
+        let rival = self.nodes[node].live.iter().find(|((other, _), theirs)| *other != key && shares_a_gpu(theirs));
+        if let Some(((other, _), _)) = rival {
+            self.breach(Breach::SharedGpu, format!("{} joins {}#{}", what(), other.allocation, other.number));
+        }
+        if !self.nodes[node].launched.insert((key, step)) {
+            self.breach(Breach::LaunchedTwice, what());
+        }
+        let has_run = |((_, other), attempt): (&(_, u32), &super::endings::Attempt)| *other != number && attempt.ran;
+        if step == 0
+            && !self.writes.requeued.contains(&id)
+            && self.attempts.range((id, 0)..=(id, u32::MAX)).any(has_run)
+        {
+            self.breach(Breach::LaunchedTwice, format!("{} is a second run that nobody asked for", what()));
+        }
+        match self
+            .attempts
+            .get_mut(&(id, number))
+            .filter(|attempt| attempt.allows(&self.hardware[node].name, step, &gpus))
+        {
+            Some(attempt) => attempt.ran |= step == 0,
+            None => self.breach(Breach::UncommittedLaunch, what()),
+        }
+        self.nodes[node].live.insert((key, step), gpus);
+    }
+}

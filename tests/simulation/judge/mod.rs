@@ -1,0 +1,160 @@
+//! The checks. They read committed records and what really happens on the nodes, and use none of the ledger's rules.
+
+mod bookings;
+mod endings;
+mod metal;
+mod promises;
+mod writes;
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Span, Time};
+
+use crate::clients::Call;
+use crate::group::Replica;
+use crate::tally::{Seen, Tally};
+use crate::world::Millis;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breach {
+    /// G1
+    Overlap,
+    /// G2
+    NotWhole,
+    /// G3
+    LostWrite,
+    DoubledWrite,
+    /// G4
+    BrokenPromise,
+    /// G5
+    SharedGpu,
+    LaunchedTwice,
+    UncommittedLaunch,
+    /// G6
+    Disturbed,
+    /// G7: a reservation is shown as running where it can run nothing.
+    Hollow,
+    /// The leader's own view refused one of its decisions.
+    Refused,
+    /// A replica refused a committed proposal.
+    Declined,
+    ReplicasDiffer,
+    NoProgress,
+    Panic,
+}
+
+pub struct Judge {
+    pub now: Millis,
+    pub breaches: Vec<(Breach, String)>,
+    pub tally: Tally,
+    /// No fault has fired and no operator has stepped in, so nothing excuses a broken promise.
+    pub all_is_well: bool,
+    pub clocks_were_stepped: bool,
+    hardware: Vec<NodeSpec>,
+    /// Gives the records before and after each entry. That it took an entry counts for nothing.
+    ledger: Ledger,
+    /// When the entry at hand was decided.
+    decided: Millis,
+    writes: writes::Writes,
+    told: BTreeMap<AllocationId, promises::Told>,
+    attempts: BTreeMap<(AllocationId, u32), endings::Attempt>,
+    nodes: Vec<metal::NodeHistory>,
+}
+
+impl Judge {
+    pub fn new(hardware: Vec<NodeSpec>) -> Self {
+        Self {
+            now: 0,
+            breaches: Vec::new(),
+            tally: Tally::default(),
+            all_is_well: true,
+            clocks_were_stepped: false,
+            ledger: Ledger::default(),
+            decided: 0,
+            writes: Default::default(),
+            told: BTreeMap::new(),
+            attempts: BTreeMap::new(),
+            nodes: hardware.iter().map(|_| Default::default()).collect(),
+            hardware,
+        }
+    }
+
+    pub fn breach(&mut self, kind: Breach, detail: String) {
+        if self.breaches.iter().all(|(known, _)| *known != kind) {
+            self.breaches.push((kind, format!("at {} ms: {detail}", self.now)));
+        }
+    }
+
+    /// There is no longer one ledger to judge.
+    pub fn cannot_go_on(&self) -> bool {
+        self.breaches.iter().any(|(kind, _)| matches!(kind, Breach::Declined | Breach::ReplicasDiffer))
+    }
+
+    /// All that has been committed and applied somewhere.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// As a user would guess it.
+    pub fn ledger_time(&self) -> Time {
+        self.ledger.header().time + Span::from_millis(self.now - self.decided)
+    }
+
+    pub fn node_number(&self, name: &NodeName) -> usize {
+        self.hardware.iter().position(|spec| spec.name == *name).expect("the ledger invents no node")
+    }
+
+    pub fn committed(&mut self, entry: &Entry, decided: Millis, calls: &[Call]) {
+        self.decided = decided;
+        self.tally.see(Seen::EntriesCommitted);
+        let asked = self.check_keys(entry, calls);
+        entry.changes.iter().for_each(|change| self.note(change));
+        let applied = match self.ledger.apply(entry) {
+            Ok(applied) => applied,
+            Err(refusal) => return self.breach(Breach::ReplicasDiffer, format!("one took what is refused: {refusal}")),
+        };
+        for revised in &applied.allocations {
+            self.check_whole(&revised.after);
+            self.check_exclusive(&revised.after);
+            self.check_promise(revised);
+            self.follow_attempt(revised, entry, asked.is_some());
+        }
+    }
+
+    fn note(&mut self, change: &Change) {
+        match change {
+            Change::PutNode(node) => self.note_node(node),
+            Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
+            Change::SetClock(state) => self.tally.see_if(*state == ClockState::Disputed, Seen::ClocksDisputed),
+            _ => {}
+        }
+    }
+
+    fn note_node(&mut self, Node { spec, condition: is }: &Node) {
+        let Some(was) = self.ledger.fleet().node(spec.name.as_str()).map(|node| &node.condition) else { return };
+        self.tally.see_if(is.drain.is_some() && was.drain.is_none(), Seen::NodesDrained);
+        self.tally.see_if(is.strays != was.strays && is.strays != Default::default(), Seen::StraysReported);
+        self.tally.see_if(is.dead && !was.dead, Seen::NodesDeclaredDead);
+        let number = self.node_number(&spec.name);
+        if is.dead {
+            self.damage(number, self.decided);
+        } else if is.silent && !was.silent {
+            self.tally.see(Seen::NodesSilent);
+            if !self.was_just_cut_off(number) {
+                self.breach(Breach::Disturbed, format!("{} is called silent through no fault of its own", spec.name));
+            }
+        }
+    }
+
+    /// For a replica that has applied the whole log.
+    pub fn check_replica(&mut self, replica: &Replica) {
+        self.check_durable(replica);
+        let (ours, theirs) = (&self.ledger, &replica.state.ledger);
+        if ours.header() != theirs.header()
+            || !ours.fleet().nodes().eq(theirs.fleet().nodes())
+            || !ours.allocations_from(AllocationId(0)).eq(theirs.allocations_from(AllocationId(0)))
+        {
+            self.breach(Breach::ReplicasDiffer, format!("a ledger is not as decided, at index {}", replica.applied));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! G3: what was acknowledged exists on every leader, and a key has one effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{Action, AllocationId, Change, Entry};
+use berth_planner::{Rejection, Write, Written};
+
+use super::{Breach, Judge};
+use crate::clients::{Call, Op};
+use crate::group::Replica;
+use crate::tally::Seen;
+
+#[derive(Default)]
+pub struct Writes {
+    /// By call.
+    committed: BTreeMap<usize, Written>,
+    acknowledged: BTreeMap<usize, (Write, Written)>,
+    /// Cancelled, and not requeued since.
+    cancelled: BTreeSet<AllocationId>,
+    /// Those whose users have asked for another run.
+    pub requeued: BTreeSet<AllocationId>,
+}
+
+impl Judge {
+    /// Returns the call that the entry carries out, if any.
+    pub(super) fn check_keys(&mut self, entry: &Entry, calls: &[Call]) -> Option<usize> {
+        let (mut call, mut creates) = (None, false);
+        for change in &entry.changes {
+            match change {
+                Change::Remember(receipt) => {
+                    let number = *call.insert(Call::number(&receipt.key));
+                    let written = Written { allocation: receipt.allocation, step: receipt.step };
+                    if self.writes.committed.insert(number, written).is_some() {
+                        self.breach(Breach::DoubledWrite, format!("call {number} took effect twice"));
+                    }
+                }
+                Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. } => {
+                    creates = true;
+                }
+                Change::Update { id, action: Action::Start, .. } if self.writes.cancelled.contains(id) => {
+                    self.breach(Breach::LostWrite, format!("allocation {id} starts after it was cancelled"));
+                }
+                _ => {}
+            }
+        }
+        match call.map(|call| &calls[call].op) {
+            Some(Op::Cancel(id, 0)) => _ = self.writes.cancelled.insert(*id),
+            Some(Op::Requeue(id)) => {
+                self.writes.cancelled.remove(id);
+                self.writes.requeued.insert(*id);
+            }
+            Some(Op::AcceptTime) => self.tally.see(Seen::TimesAccepted),
+            None if creates => self.breach(Breach::DoubledWrite, "work is added under no key".to_owned()),
+            _ => {}
+        }
+        call
+    }
+
+    pub fn answered(&mut self, number: usize, call: &Call, answer: &Result<Written, Rejection>) {
+        match answer {
+            Ok(written) => {
+                self.tally.see(Seen::WritesAcknowledged);
+                if self.writes.committed.get(&number) != Some(written) {
+                    self.breach(Breach::LostWrite, format!("call {number} is acknowledged, but not committed so"));
+                }
+                let first = self.writes.acknowledged.entry(number).or_insert((call.write.clone(), *written)).1;
+                if first != *written {
+                    self.breach(Breach::DoubledWrite, format!("call {number} got {first:?}, and then {written:?}"));
+                }
+            }
+            Err(Rejection::Refused(refusal)) => self.breach(Breach::Refused, format!("call {number}: {refusal}")),
+            Err(rejection) if self.writes.acknowledged.contains_key(&number) => {
+                self.breach(Breach::LostWrite, format!("call {number} was acknowledged, and now gets: {rejection}"));
+            }
+            Err(_) => self.tally.see(Seen::WritesRejected),
+        }
+    }
+
+    pub(super) fn check_durable(&mut self, Replica { state, tables, .. }: &Replica) {
+        let is_kept = |(write, written): &(Write, Written)| {
+            let receipt = state.ledger.receipt(&write.user, &write.key);
+            let exists = |id| state.find(tables, id).expect("stored records decode").is_some();
+            receipt.is_some_and(|receipt| receipt.allocation == written.allocation)
+                && written.allocation.is_none_or(exists)
+        };
+        if let Some((number, _)) = self.writes.acknowledged.iter().find(|(_, acknowledged)| !is_kept(acknowledged)) {
+            self.breach(Breach::LostWrite, format!("call {number} was acknowledged, but a controller lacks it"));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The machine under a keeper: its disk, its GPU locks, its boot clock and its supervisors.
+
+use std::collections::BTreeMap;
+use std::task::Poll;
+use std::time::Duration;
+
+use berth_agent::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
+use berth_proto::v1;
+use fastrand::Rng;
+
+use super::supervisor::{Happening, Program, Supervisor, Surroundings};
+use crate::world::Millis;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GpuTrouble {
+    Failed,
+    Vanished,
+    NoDriver,
+    Squatted,
+}
+
+#[derive(Default)]
+pub struct Metal {
+    pub gpu_trouble: Option<(String, GpuTrouble)>,
+    /// For the agent's own writes. A supervisor's small endings still fit.
+    pub disk_full: bool,
+    pub effects_until_death: Option<u32>,
+    /// Nothing that the keeper does from here on has happened.
+    pub agent_died: bool,
+    /// Whether a stopped task may ignore SIGTERM, and whether it may outlive SIGKILL.
+    pub hazards: [bool; 2],
+    pub happenings: Vec<Happening>,
+    dice: Rng,
+    now: Millis,
+    /// What the boot clock adds to true time.
+    boot_offset: i64,
+    stamp: Stamp,
+    records: BTreeMap<AttemptKey, Record>,
+    endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
+    staged: BTreeMap<(AttemptKey, u32), Program>,
+    supervisors: BTreeMap<AttemptKey, Supervisor>,
+    /// When each try at the gate has its answer.
+    tries: BTreeMap<Claimant, Millis>,
+    locks: BTreeMap<Claimant, Vec<String>>,
+}
+
+impl Metal {
+    pub fn new(mut dice: Rng) -> Self {
+        Self { boot_offset: dice.i64(0..1_000_000), dice, ..Self::default() }
+    }
+
+    pub fn since_boot(&self, time: Millis) -> Duration {
+        Duration::from_millis(time.saturating_add_signed(self.boot_offset))
+    }
+
+    pub fn stored(&self) -> (Stamp, Vec<Record>) {
+        (self.stamp, self.records.values().cloned().collect())
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.records.is_empty() && self.locks.is_empty() && self.supervisors.values().all(Supervisor::is_gone)
+    }
+
+    /// Supervisors and tasks go on whether or not there is an agent.
+    pub fn run_until(&mut self, now: Millis) {
+        self.now = now;
+        let Self { dice, hazards, endings, staged, happenings, boot_offset, .. } = self;
+        let mut around = Surroundings { now, boot_offset: *boot_offset, dice, hazards, endings, staged, happenings };
+        self.supervisors.values_mut().for_each(|supervisor| supervisor.run(&mut around));
+    }
+
+    pub fn due(&self) -> Millis {
+        let supervisors = self.supervisors.values().map(|supervisor| supervisor.due(self.now, self.boot_offset));
+        supervisors.chain(self.tries.values().copied().filter(|&time| time > self.now)).min().unwrap_or(Millis::MAX)
+    }
+
+    pub fn lose_agent(&mut self) {
+        (self.tries, self.locks, self.agent_died) = Default::default();
+    }
+
+    pub fn reboot(&mut self, now: Millis) {
+        self.supervisors.values_mut().for_each(|supervisor| supervisor.lose_power(now));
+        self.staged.clear();
+        self.boot_offset = -(now as i64);
+    }
+
+    pub fn kill_a_supervisor(&mut self) -> bool {
+        let running = self.supervisors.values_mut().filter(|supervisor| supervisor.status == Supervision::Running);
+        self.dice.choice(Vec::from_iter(running)).map(|supervisor| supervisor.status = Supervision::Lost).is_some()
+    }
+
+    fn effect(&mut self) -> Result<(), String> {
+        self.agent_died |= self.effects_until_death == Some(0);
+        self.effects_until_death = self.effects_until_death.and_then(|count| count.checked_sub(1));
+        if self.agent_died { Err("the agent is dead".to_owned()) } else { Ok(()) }
+    }
+
+    fn write(&mut self) -> Result<(), String> {
+        if self.disk_full { Err("the disk is full".to_owned()) } else { self.effect() }
+    }
+
+    fn obstacle(&self, gpu: &String) -> Option<&'static str> {
+        let troubled = |(which, trouble): &(String, _)| which == gpu || *trouble == GpuTrouble::NoDriver;
+        if self.gpu_trouble.as_ref().is_some_and(troubled) {
+            Some("it cannot be proved empty")
+        } else if self.locks.values().any(|locked| locked.contains(gpu)) {
+            Some("the agent holds its lock")
+        } else {
+            self.supervisors.values().any(|supervisor| supervisor.occupies(gpu)).then_some("a job is on it")
+        }
+    }
+}
+
+impl Machine for Metal {
+    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+        self.write().map(|()| self.stamp = stamp)
+    }
+
+    fn store_record(&mut self, record: &Record) -> Result<(), String> {
+        self.write().map(|()| drop(self.records.insert(record.key(), record.clone())))
+    }
+
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+        self.write().map(|()| drop(self.endings.insert((attempt, step), ending.clone())))
+    }
+
+    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+        Ok(self.endings.get(&(attempt, step)).cloned())
+    }
+
+    fn forget(&mut self, attempt: AttemptKey) {
+        if self.effect().is_ok() {
+            self.records.remove(&attempt);
+            self.supervisors.retain(|key, supervisor| *key != attempt || !supervisor.is_gone());
+        }
+    }
+
+    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+        if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.dice.u64(1..40)) > self.now {
+            return Poll::Pending;
+        }
+        self.tries.remove(claimant);
+        let faults: GpuFaults = gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu)?.into()))).collect();
+        if faults.is_empty() {
+            self.locks.insert(claimant.clone(), gpus.to_vec());
+        }
+        Poll::Ready(faults)
+    }
+
+    fn unclaim(&mut self, claimant: &Claimant) {
+        self.tries.remove(claimant);
+        self.locks.remove(claimant);
+    }
+
+    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+        let program = Program::of(step.work.as_ref().expect("a staged step has its work"));
+        self.write().map(|()| self.staged.extend([((attempt, step.number), program)]))
+    }
+
+    fn launch(&mut self, record: &Record) -> Result<(), String> {
+        self.locks.remove(&Claimant::Attempt(record.key()));
+        self.write()?;
+        let earlier = self.supervisors.insert(record.key(), Supervisor::new(record));
+        assert!(earlier.is_none_or(|earlier| earlier.is_gone()), "attempt {} has two supervisors", record.key());
+        Ok(())
+    }
+
+    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+        self.effect()?;
+        self.supervisors.get_mut(&attempt).map(|supervisor| supervisor.tell(instruction)).ok_or("no reader".into())
+    }
+
+    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
+        self.supervisors.get(&attempt).map_or(Supervision::Lost, |supervisor| supervisor.status.clone())
+    }
+
+    fn sweep(&mut self, attempt: AttemptKey) -> bool {
+        self.effect().is_ok() && self.supervisors.get_mut(&attempt).is_none_or(|supervisor| supervisor.sweep(self.now))
+    }
+}

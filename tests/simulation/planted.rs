@@ -1,0 +1,66 @@
+//! Each check can fail, and each guard is enough by itself.
+
+use berth_ledger::planted::Fault::{self, BadPlan, FalseRelease, KeysLeftOut, NoOverlapCheck, OpenGate};
+
+use crate::judge::Breach;
+use crate::sweep::sweep;
+use crate::tally::Seen;
+use crate::world::{Setup, run};
+
+fn planted(planted: &'static [Fault]) -> Setup {
+    Setup { planted, ..Setup::default() }
+}
+
+/// The seed that shows it must pass once the fault is taken out again.
+fn assert_caught(setup: Setup, kind: Breach) {
+    let seed = (0..500).find(|&seed| run(seed, setup).has(kind)).expect("no seed caught it");
+    assert_eq!(run(seed, Setup::default()).breaches, []);
+}
+
+#[test]
+fn a_bad_plan_with_no_overlap_check_is_caught() {
+    assert_caught(planted(&[BadPlan, NoOverlapCheck]), Breach::Overlap);
+}
+
+#[test]
+fn a_start_sent_before_its_commit_is_caught() {
+    assert_caught(Setup { start_before_commit: true, ..Setup::default() }, Breach::UncommittedLaunch);
+}
+
+#[test]
+fn keys_left_out_of_snapshots_are_caught() {
+    assert_caught(planted(&[KeysLeftOut]), Breach::LostWrite);
+    assert_caught(planted(&[KeysLeftOut]), Breach::DoubledWrite);
+}
+
+#[test]
+fn a_false_release_with_an_open_gate_is_caught() {
+    assert_caught(planted(&[FalseRelease, OpenGate]), Breach::SharedGpu);
+}
+
+#[test]
+fn a_bad_plan_alone_is_refused_parked_and_reported() {
+    let swept = sweep(0..12, planted(&[BadPlan]));
+    assert!(swept.failures.iter().any(|(_, run)| run.has(Breach::Refused)));
+    assert!(swept.tally.seen(Seen::JobTasksLaunched) > 0);
+    for (seed, run) in &swept.failures {
+        // What is parked keeps neither its promise nor its turn.
+        let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Refused | Breach::BrokenPromise));
+        assert_eq!(harm, None, "seed {seed}");
+    }
+    let traced = Setup { traced: true, ..planted(&[BadPlan]) };
+    let parks = |line: &String| line.contains("commit") && line.contains("the ledger refused its plan twice");
+    assert!(swept.failures.iter().any(|(seed, _)| run(*seed, traced).trace.iter().any(parks)));
+}
+
+#[test]
+fn a_false_release_alone_is_stopped_at_the_gate() {
+    let seeds = 0..40;
+    let without_gate = sweep(seeds.clone(), planted(&[FalseRelease, OpenGate]));
+    assert!(without_gate.failures.iter().any(|(_, run)| run.has(Breach::SharedGpu)));
+    for (seed, run) in sweep(seeds, planted(&[FalseRelease])).failures {
+        // The lie still loses exit statuses, and makes the next holder wait or fail.
+        let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Disturbed | Breach::BrokenPromise));
+        assert_eq!(harm, None, "seed {seed}");
+    }
+}

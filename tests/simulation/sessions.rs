@@ -1,0 +1,252 @@
+//! Agents' sessions. Each keeps its messages in order, but may stall, break, and overlap with its successor.
+
+use std::collections::VecDeque;
+
+use berth_controller::exchange::{self, Assignments};
+use berth_ledger::{Epoch, Time};
+use berth_planner::Rejection;
+use berth_proto::v1;
+
+use crate::faults::Fault;
+use crate::group::Job;
+use crate::judge::Breach;
+use crate::tally::Seen;
+use crate::world::{Event, Millis, World, trace};
+
+pub const LONGEST_STALL: Millis = 6000;
+/// After this long without a heartbeat, the leader closes a session.
+const HEARTBEAT_PATIENCE: Millis = 10_000;
+
+#[derive(Default)]
+pub struct Session {
+    node: usize,
+    leader: usize,
+    /// Nothing more gets through, either way.
+    broken: bool,
+    /// When the last message to the leader arrives, and the last to the agent.
+    arrivals: [Millis; 2],
+    agent_end: AgentEnd,
+    leader_end: LeaderEnd,
+}
+
+#[derive(Default)]
+struct AgentEnd {
+    sequence: u64,
+    /// When each heartbeat was sent, from the last one answered on.
+    times: VecDeque<(u64, Millis)>,
+    inventory: Option<v1::Inventory>,
+    report: Option<v1::Report>,
+}
+
+#[derive(Default)]
+struct LeaderEnd {
+    closed: bool,
+    report: v1::Report,
+    answers: u64,
+    heard: Time,
+    sent: Option<(Epoch, Assignments)>,
+}
+
+#[derive(Clone, Copy)]
+enum To {
+    Leader,
+    Agent,
+}
+
+impl World {
+    fn carry(&mut self, number: usize, to: To, event: Event) {
+        let mut arrival = self.now + self.dice.u64(1..8);
+        // A stalled first heartbeat is the likeliest to outlive its session.
+        let is_opening = self.sessions[number].leader_end.answers == 0;
+        if self.befalls(Fault::SessionStalled, if is_opening { 8 } else { 80 }) {
+            arrival = self.now + self.dice.u64(300..LONGEST_STALL);
+            self.judge.cut_off(self.sessions[number].node, arrival);
+        }
+        let last = &mut self.sessions[number].arrivals[to as usize];
+        *last = arrival.max(*last);
+        let arrival = *last;
+        self.at(arrival, event);
+    }
+
+    /// An agent cannot tell a deposed leader from the real one.
+    pub fn dial(&mut self, node: usize) -> Option<usize> {
+        let leader = self.dice.choice(self.group.live_leaders())?;
+        trace!(self, "n{node} opens session {} with leader {leader}", self.sessions.len());
+        self.sessions.push(Session { node, leader, ..Session::default() });
+        Some(self.sessions.len() - 1)
+    }
+
+    pub fn is_with_deposed_leader(&self, number: usize) -> bool {
+        let leader = self.sessions[number].leader;
+        self.group.leading != Some(leader) && self.group.leaders[leader].is_some()
+    }
+
+    pub fn send_heartbeat(&mut self, number: usize) {
+        if self.is_with_deposed_leader(number) {
+            self.judge.cut_off(self.sessions[number].node, self.now);
+        }
+        let Session { node, agent_end: sent, .. } = &mut self.sessions[number];
+        let agent = self.nodes[*node].agent.as_ref().expect("only a live agent sends");
+        sent.sequence += 1;
+        sent.times.push_back((sent.sequence, self.now));
+        let heartbeat = v1::Heartbeat {
+            sequence: sent.sequence,
+            inventory: if_changed(&mut sent.inventory, &agent.inventory),
+            report: if_changed(&mut sent.report, &agent.report),
+            load: None,
+        };
+        if let Some(report) = &heartbeat.report {
+            trace!(self, "n{node} reports in session {number}: {}", crate::story::report(report));
+        }
+        self.carry(number, To::Leader, Event::HeartbeatArrives(number, Box::new(heartbeat)));
+    }
+
+    pub fn heartbeat_arrives(&mut self, number: usize, heartbeat: Box<v1::Heartbeat>) {
+        let Session { node, leader, broken, .. } = self.sessions[number];
+        if !broken {
+            self.tally.see_if(self.nodes[node].session() != Some(number), Seen::HeartbeatsOfLeftSessions);
+            self.hand_in(leader, Job::Heartbeat(number, heartbeat));
+        }
+    }
+
+    /// Returns the session if it is to be answered, and whether it brought a new report.
+    pub fn hear(&mut self, number: usize, heartbeat: v1::Heartbeat) -> Option<(usize, bool)> {
+        let Session { node, leader, leader_end: end, .. } = &mut self.sessions[number];
+        if end.closed {
+            return None;
+        }
+        let (leader, name) = (self.group.leader(*leader), &self.nodes[*node].spec.name);
+        (end.answers, end.heard) = (heartbeat.sequence, leader.scheduler.now());
+        let inventory = heartbeat.inventory.map(|wire| exchange::inventory(name, wire).expect("it is well formed"));
+        let attempts = heartbeat.report.as_ref().map(|wire| exchange::attempts(wire).expect("it is well formed"));
+        let new_report = heartbeat.report.map(|report| end.report = report).is_some();
+        let heard = match (heartbeat.sequence, inventory, attempts) {
+            (1, Some(inventory), Some(attempts)) => {
+                leader.scheduler.connect(inventory, attempts).map(|()| leader.sessions.insert(*node, number))
+            }
+            (_, inventory, attempts) => leader.scheduler.heartbeat(name, inventory, attempts).map(|()| None),
+        };
+        match heard {
+            Ok(replaced) => {
+                self.tally.see_if(replaced.is_some(), Seen::SessionsReplaced);
+                replaced.into_iter().for_each(|earlier| self.close_at_leader(earlier));
+                return Some((number, new_report));
+            }
+            Err(Rejection::UnknownNode(_)) => {}
+            Err(Rejection::Superseded(_)) if self.nodes[*node].session() != Some(number) => {}
+            Err(rejection) => self.judge.breach(Breach::Refused, format!("a heartbeat of {name}: {rejection}")),
+        }
+        self.close_at_leader(number);
+        None
+    }
+
+    pub fn answer_heartbeat(&mut self, number: usize, new_report: bool) {
+        let Session { leader, leader_end: end, .. } = &self.sessions[number];
+        if end.closed {
+            return;
+        }
+        if new_report && self.group.leading == Some(*leader) {
+            self.judge.report_was_heard(&end.report, &self.group.leader(*leader).scheduler);
+        }
+        let orders = if new_report { self.new_orders(number) } else { None };
+        self.send_reply(number, orders);
+    }
+
+    pub fn send_any_new_orders(&mut self, leader: usize, node: usize) {
+        if let Some(&number) = self.group.leader(leader).sessions.get(&node) {
+            let orders = self.new_orders(number);
+            self.send_reply(number, orders);
+        }
+    }
+
+    fn new_orders(&mut self, number: usize) -> Option<v1::Orders> {
+        let Session { node, leader, leader_end: end, .. } = &mut self.sessions[number];
+        let is_deposed = self.group.leading != Some(*leader);
+        let leader = self.group.leaders[*leader].as_ref()?;
+        let replica = &self.group.replicas[leader.replica];
+        let ledger = if self.setup.start_before_commit { leader.scheduler.ledger() } else { &replica.state.ledger };
+        let assignments = Assignments::for_node(ledger, &replica.tables, &self.nodes[*node].spec.name, &end.report);
+        let current = (ledger.header().epoch, assignments.expect("stored work decodes"));
+        (end.sent.as_ref() != Some(&current)).then(|| {
+            self.tally.see_if(is_deposed, Seen::OrdersFromDeposedLeaders);
+            let (epoch, assignments) = end.sent.insert(current);
+            assignments.orders(*epoch, replica.applied as u64, end.heard)
+        })
+    }
+
+    fn send_reply(&mut self, number: usize, orders: Option<v1::Orders>) {
+        let reply = v1::Reply { answers: self.sessions[number].leader_end.answers, orders, ..Default::default() };
+        self.carry(number, To::Agent, Event::ReplyArrives(number, Box::new(reply)));
+    }
+
+    pub fn reply_arrives(&mut self, number: usize, reply: v1::Reply) {
+        let Session { node, broken, agent_end: sent, .. } = &mut self.sessions[number];
+        if !*broken && self.nodes[*node].session() == Some(number) {
+            while sent.times.pop_front_if(|(sequence, _)| *sequence < reply.answers).is_some() {}
+            let (node, asked) = (*node, sent.times[0].1);
+            self.take_reply(node, reply.orders, asked);
+        }
+    }
+
+    /// The agent has left. The leader hears of that, or its patience runs out.
+    pub fn close_at_agent(&mut self, number: usize) {
+        if self.sessions[number].broken {
+            self.after(0..=HEARTBEAT_PATIENCE, Event::LeaderSeesClose(number));
+        } else {
+            self.carry(number, To::Leader, Event::LeaderSeesClose(number));
+        }
+    }
+
+    pub fn leader_sees_close(&mut self, number: usize) {
+        self.hand_in(self.sessions[number].leader, Job::Close(number));
+    }
+
+    pub fn close_at_leader(&mut self, number: usize) {
+        let Session { node, leader, leader_end: end, .. } = &mut self.sessions[number];
+        if std::mem::replace(&mut end.closed, true) {
+            return;
+        }
+        let is_current = |leader: &&mut crate::group::Leader| leader.sessions.get(node) == Some(&number);
+        if let Some(leader) = self.group.leaders[*leader].as_mut().filter(is_current) {
+            leader.sessions.remove(node);
+            leader.scheduler.disconnect(&self.nodes[*node].spec.name);
+        }
+        self.carry(number, To::Agent, Event::AgentSeesClose(number));
+    }
+
+    pub fn close_sessions_of(&mut self, leader: usize) {
+        let open = self.nodes.iter().filter_map(|node| node.session());
+        let open: Vec<_> = open.filter(|&number| self.sessions[number].leader == leader).collect();
+        open.into_iter().for_each(|number| self.close_at_leader(number));
+    }
+
+    pub fn agent_sees_close(&mut self, number: usize) {
+        let Session { node, broken, .. } = self.sessions[number];
+        if !broken && self.nodes[node].session() == Some(number) {
+            self.leave_session(node);
+            self.wake(node);
+        }
+    }
+
+    /// What is on its way is lost. The agent notices at once, or by the silence.
+    pub fn break_session(&mut self, node: usize) -> bool {
+        let Some(number) = self.nodes[node].session() else { return false };
+        self.sessions[number].broken = true;
+        self.judge.cut_off(node, self.now + crate::node::LONGEST_SILENCE);
+        if self.dice.bool() {
+            self.leave_session(node);
+            self.wake(node);
+        }
+        true
+    }
+
+    pub fn partition(&mut self, node: usize, until: Millis) {
+        self.nodes[node].partitioned_until = self.nodes[node].partitioned_until.max(until);
+        self.judge.cut_off(node, until);
+        self.break_session(node);
+    }
+}
+
+fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: &T) -> Option<T> {
+    (last.as_ref() != Some(now)).then(|| last.insert(now.clone()).clone())
+}

@@ -1,0 +1,197 @@
+//! One run: a queue of events in simulated time, and the seeded dice that decide all that is not the product's choice.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use berth_ledger::planted::{self, Fault as ProductFault};
+use berth_proto::v1;
+use fastrand::Rng;
+
+use crate::clients::Call;
+use crate::faults::{Fault, Repair};
+use crate::group::Group;
+use crate::healing::Stage;
+use crate::judge::{Breach, Judge};
+use crate::node::Node;
+use crate::sessions::Session;
+use crate::tally::Tally;
+
+/// True time since the run began. No part of the product sees it.
+pub type Millis = u64;
+
+pub const LEAST_STEPS: u64 = 1000;
+/// A run this long is going round in circles.
+const MOST_STEPS: u64 = 300_000;
+
+/// Adds a line to the trace, at no cost when there is none.
+macro_rules! trace {
+    ($world:expr, $($text:tt)*) => {
+        if $world.trace.is_some() {
+            let line = format!("{:>9.3} {}", $world.now as f64 / 1000.0, format_args!($($text)*));
+            $world.trace.as_mut().unwrap().push(line);
+        }
+    };
+}
+pub(crate) use trace;
+
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    pub planted: &'static [ProductFault],
+    /// Nodes get orders from the leader's view, before they are committed.
+    pub start_before_commit: bool,
+    pub traced: bool,
+}
+
+pub struct Run {
+    /// The first of each kind, in the order found.
+    pub breaches: Vec<(Breach, String)>,
+    pub steps: u64,
+    pub tally: Tally,
+    pub trace: Vec<String>,
+}
+
+impl Run {
+    pub fn has(&self, kind: Breach) -> bool {
+        self.breaches.iter().any(|(found, _)| *found == kind)
+    }
+}
+
+pub enum Event {
+    NewCall,
+    SendCall(usize),
+    CallArrives { call: usize, leader: usize },
+    Elect,
+    Turn(usize),
+    Commit(usize),
+    Retire(usize),
+    Follow(usize),
+    Wake(usize),
+    HeartbeatArrives(usize, Box<v1::Heartbeat>),
+    ReplyArrives(usize, Box<v1::Reply>),
+    LeaderSeesClose(usize),
+    AgentSeesClose(usize),
+    Strike,
+    Repair(Repair),
+    Tend,
+}
+
+pub struct World {
+    pub setup: Setup,
+    pub dice: Rng,
+    pub now: Millis,
+    pub steps: u64,
+    pub stage: Stage,
+    /// Each run has its own few kinds, since some bugs show only when other faults stay away.
+    pub enabled: Vec<Fault>,
+    pub group: Group,
+    pub nodes: Vec<Node>,
+    pub sessions: Vec<Session>,
+    pub calls: Vec<Call>,
+    pub judge: Judge,
+    pub tally: Tally,
+    pub trace: Option<Vec<String>>,
+    events: BTreeMap<(Millis, u64), Event>,
+    scheduled: u64,
+}
+
+pub fn run(seed: u64, setup: Setup) -> Run {
+    planted::plant(setup.planted);
+    let mut world = World::new(seed, setup);
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| world.play())) {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        world.judge.breach(Breach::Panic, text.unwrap_or_default().to_owned());
+    }
+    planted::plant(&[]);
+    world.tally.add(&world.judge.tally);
+    Run {
+        breaches: world.judge.breaches,
+        steps: world.steps,
+        tally: world.tally,
+        trace: world.trace.unwrap_or_default(),
+    }
+}
+
+impl World {
+    fn new(seed: u64, setup: Setup) -> Self {
+        let mut dice = Rng::with_seed(seed);
+        let nodes: Vec<_> = (0..dice.usize(2..=4)).map(|number| Node::new(number, &mut dice)).collect();
+        let share = [0, 25, 25, 40, 50, 50, 75, 100][dice.usize(..8)];
+        Self {
+            setup,
+            now: 0,
+            steps: 0,
+            stage: Stage::Storm { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
+            enabled: Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
+            group: Group::new(&mut dice),
+            judge: Judge::new(nodes.iter().map(|node| node.spec.clone()).collect()),
+            nodes,
+            sessions: Vec::new(),
+            calls: Vec::new(),
+            tally: Tally::default(),
+            trace: setup.traced.then(Vec::new),
+            events: BTreeMap::new(),
+            scheduled: 0,
+            dice,
+        }
+    }
+
+    fn play(&mut self) {
+        self.at(0, Event::Elect);
+        (0..self.nodes.len()).for_each(|node| self.start_agent(node));
+        (0..self.group.replicas.len()).for_each(|replica| self.at(0, Event::Follow(replica)));
+        self.at(1500, Event::NewCall);
+        self.at(4000, Event::Strike);
+        self.at(0, Event::Tend);
+        while self.stage != Stage::Over && !self.judge.cannot_go_on() {
+            let ((time, _), event) = self.events.pop_first().expect("tending never stops");
+            (self.now, self.judge.now) = (time, time);
+            self.steps += 1;
+            let known = self.judge.breaches.len();
+            self.step(event);
+            if self.steps == MOST_STEPS {
+                self.give_up();
+            }
+            for at in known..self.judge.breaches.len() {
+                trace!(self, "BREACH {:?}", self.judge.breaches[at]);
+            }
+        }
+    }
+
+    /// The judge is shown each change as it is made, so its checks run in every step that could alter their verdict.
+    fn step(&mut self, event: Event) {
+        match event {
+            Event::NewCall => self.new_call(),
+            Event::SendCall(call) => self.send_call(call),
+            Event::CallArrives { call, leader } => self.call_arrives(call, leader),
+            Event::Elect => self.elect(),
+            Event::Turn(leader) => self.turn_if_due(leader),
+            Event::Commit(leader) => self.commit(leader),
+            Event::Retire(leader) => self.retire(leader),
+            Event::Follow(replica) => self.follow(replica),
+            Event::Wake(node) => self.wake_if_due(node),
+            Event::HeartbeatArrives(session, heartbeat) => self.heartbeat_arrives(session, heartbeat),
+            Event::ReplyArrives(session, reply) => self.reply_arrives(session, *reply),
+            Event::LeaderSeesClose(session) => self.leader_sees_close(session),
+            Event::AgentSeesClose(session) => self.agent_sees_close(session),
+            Event::Strike => self.strike(),
+            Event::Repair(repair) => self.repair(repair),
+            Event::Tend => self.tend(),
+        }
+    }
+
+    /// Events of one instant happen in the order in which they were scheduled.
+    pub fn at(&mut self, time: Millis, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((time.max(self.now), self.scheduled), event);
+    }
+
+    pub fn after(&mut self, delay: RangeInclusive<Millis>, event: Event) {
+        let time = self.now + self.dice.u64(delay);
+        self.at(time, event);
+    }
+
+    pub fn one_in(&mut self, count: u32) -> bool {
+        self.dice.u32(..count) == 0
+    }
+}
