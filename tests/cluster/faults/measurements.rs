@@ -82,13 +82,15 @@ fn heavy_load() {
     let length = Duration::from_secs(super::number_from("BERTH_LOAD_SECONDS", 600));
     let (cluster, runtime) = (Cluster::start(3, &fleet(4, 8)), Runtime::new().unwrap());
     let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &own_user()));
-    let began = Instant::now();
-    let client = |number| {
-        let channel = credentials.channel(&cluster.address(number % 3).parse().unwrap());
-        book_until(began + length, AllocationsClient::new(channel))
+    let connect = async |number| {
+        let mut stub = AllocationsClient::new(credentials.channel(&cluster.address(number % 3).parse().unwrap()));
+        stub.list(v1::ListRequest::default()).await.unwrap();
+        stub
     };
+    let stubs: Vec<_> = (0..CLIENTS).map(|number| runtime.block_on(connect(number))).collect();
+    let began = Instant::now();
     let (mut times, mut failures) = (Vec::new(), Vec::new());
-    for result in runtime.block_on(async { join_all((0..CLIENTS).map(client)).await }) {
+    for result in runtime.block_on(join_all(stubs.into_iter().map(|stub| book_until(began + length, stub)))) {
         match result {
             Ok(own) => times.extend(own),
             Err(status) => failures.push(format!("{}: {}", status.code(), berth_proto::describe(&status))),

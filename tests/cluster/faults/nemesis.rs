@@ -127,9 +127,12 @@ impl Nemesis {
             Fault::SnapshotTransfer => return self.rig.leave_behind(victim, || ()),
             Fault::MembershipChange => return self.change_member(victim),
             Fault::AgentKill => {
-                self.rig.cluster.agents[agent].kill();
+                let daemon = &mut self.rig.cluster.agents[agent];
+                daemon.kill();
+                let logged = daemon.log().len();
                 self.workload.await_writes(self.rng.u64(1..20));
-                self.rig.cluster.agents[agent].start();
+                daemon.start();
+                eventually("the agent is back", || daemon.log()[logged..].contains("following the leader"));
             }
             Fault::AgentPartition => {
                 let follows = |rig: &Rig| {
@@ -173,7 +176,7 @@ impl Nemesis {
         }
         eventually("the others have a quorum", || self.rig.has_quorum(other));
         self.workload.await_writes(1);
-        std::thread::sleep(Duration::from_millis(self.rng.u64(..200)));
+        std::thread::sleep(Duration::from_millis(self.rng.u64(..100)));
     }
 
     /// From slower than a heartbeat to slower than an election.

@@ -50,8 +50,11 @@ fn chaos() {
         // Mostly the faults that are quick to strike and heal.
         let (fault, target) = match rng.u8(..20) {
             0 => (rng.choice(Fault::ALL), Target::Follower),
-            1..=4 => (rng.choice(Fault::ALL), Target::Leader),
-            _ => (rng.choice([Kill, Kill, Freeze, TwoWayPartition, CannotSend, CannotHear]), Target::Leader),
+            1..=3 => (rng.choice(Fault::ALL), Target::Leader),
+            _ => (
+                rng.choice([Kill, Kill, Kill, Freeze, Freeze, Freeze, TwoWayPartition, CannotSend, CannotHear]),
+                Target::Leader,
+            ),
         };
         nemesis.strike(fault.unwrap(), target);
     }
