@@ -27,9 +27,8 @@ const MOST_STEPS: u64 = 300_000;
 /// Adds a line to the trace, at no cost when there is none.
 macro_rules! trace {
     ($world:expr, $($text:tt)*) => {
-        if $world.trace.is_some() {
-            let line = format!("{:>9.3} {}", $world.now as f64 / 1000.0, format_args!($($text)*));
-            $world.trace.as_mut().unwrap().push(line);
+        if let Some(lines) = &mut $world.trace {
+            lines.push(format!("{:>9.3} {}", $world.now as f64 / 1000.0, format_args!($($text)*)));
         }
     };
 }

@@ -3,6 +3,7 @@
 mod clock;
 mod exhaustive;
 mod placement;
+mod races;
 mod repair;
 mod scale;
 mod scenario;
