@@ -22,3 +22,20 @@ lint:
 # grpcurl and the Python example, against a real cluster.
 interop:
 	$(WITH_TOOLS) $(TEST) --test cluster -- --ignored stock_clients
+
+# The long runs, in a release build. docs/guarantees.md says what each shows.
+LONG := $(TEST) --release --test
+
+simulate:
+	BERTH_SEEDS=$${BERTH_SEEDS:-100000} $(LONG) simulation -- --nocapture every_seed
+
+# As root: it makes network namespaces.
+chaos:
+	bash -c 'source scripts/packages.sh && need_commands ip:iproute2 nft:nftables'
+	$(LONG) cluster -- --ignored --nocapture faults::runs::chaos
+
+failover:
+	$(LONG) cluster -- --ignored --nocapture faults::measurements::failover_time
+
+load:
+	$(LONG) cluster -- --ignored --nocapture faults::measurements::heavy_load

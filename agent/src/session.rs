@@ -80,7 +80,7 @@ impl Dialler {
                     return Error::KeeperFailed;
                 };
                 let cause = berth_proto::describe(&status);
-                if is_final(&status, answered) {
+                if is_final(&status) {
                     return Error::Refused { controller, cause };
                 }
                 if answered {
@@ -195,11 +195,9 @@ impl Dialler {
     }
 }
 
-/// A session that is replaced midway may have lost to a stale one of this very agent, whose first heartbeat came
-/// late. So the agent dials again, and only a higher incarnation makes the controller refuse that outright.
-fn is_final(status: &Status, answered: bool) -> bool {
+fn is_final(status: &Status) -> bool {
     Reason::NameTaken.matches(status)
-        || Reason::SessionReplaced.matches(status) && !answered
+        || Reason::SessionReplaced.matches(status)
         || status.code() == Code::InvalidArgument && !berth_proto::is_transient(status)
 }
 

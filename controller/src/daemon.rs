@@ -72,7 +72,8 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {
         shutdown.await;
-        if controller.leads_a_majority() && leader::hand_over(&controller, None).await.is_ok() {
+        let has_peers = controller.membership().voter_ids().count() > 1;
+        if has_peers && controller.leads_a_majority() && leader::hand_over(&controller, None).await.is_ok() {
             tracing::info!("handed the leadership over");
         }
     };

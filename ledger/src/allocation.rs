@@ -303,7 +303,8 @@ impl AllocationRecord {
         let start = self.run().map_or(booked.start, |run| run.started);
         let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
         let end = match self.phase {
-            Phase::Ended { at, .. } => at.min(limit),
+            // From its first release on, another may have that node.
+            Phase::Ended { .. } => self.run()?.released.iter().flatten().copied().fold(limit, Time::min),
             _ => limit,
         };
         Some(Window { start, end: end.max(start) })

@@ -28,3 +28,8 @@ fn a_reservation_that_its_node_has_lost_does_not_go_on_running() {
 fn a_job_cancelled_while_its_launch_fails_is_not_tried_again() {
     assert_clean(&[1939, 2038]);
 }
+
+#[test]
+fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it() {
+    assert_clean(&[6492]);
+}

@@ -41,6 +41,8 @@ struct AgentEnd {
 #[derive(Default)]
 struct LeaderEnd {
     closed: bool,
+    /// It is first answered once this many of the leader's proposals are applied.
+    opens_at: Option<u64>,
     report: v1::Report,
     answers: u64,
     heard: Time,
@@ -141,19 +143,41 @@ impl World {
     }
 
     pub fn answer_heartbeat(&mut self, number: usize, new_report: bool) {
-        let Session { leader, leader_end: end, .. } = &self.sessions[number];
+        let Session { leader, leader_end: end, .. } = &mut self.sessions[number];
         if end.closed {
             return;
         }
+        end.opens_at.get_or_insert(self.group.leader(*leader).proposed);
         if new_report && self.group.leading == Some(*leader) {
             self.judge.report_was_heard(&end.report, &self.group.leader(*leader).scheduler);
         }
-        let orders = if new_report { self.new_orders(number) } else { None };
-        self.send_reply(number, orders);
+        if self.is_open(number) {
+            let orders = if new_report || self.sessions[number].leader_end.sent.is_none() {
+                self.new_orders(number)
+            } else {
+                None
+            };
+            self.send_reply(number, orders);
+        }
+    }
+
+    fn is_open(&mut self, number: usize) -> bool {
+        let Session { leader, leader_end: end, .. } = &self.sessions[number];
+        end.opens_at.is_some_and(|proposals| self.group.leader(*leader).applied >= proposals)
+    }
+
+    pub fn answer_opening_sessions(&mut self, leader: usize) {
+        let sessions = self.group.leader(leader).sessions.iter();
+        let opening = sessions.filter(|&(_, &number)| self.sessions[number].leader_end.sent.is_none());
+        for node in Vec::from_iter(opening.map(|(&node, _)| node)) {
+            self.send_any_new_orders(leader, node);
+        }
     }
 
     pub fn send_any_new_orders(&mut self, leader: usize, node: usize) {
-        if let Some(&number) = self.group.leader(leader).sessions.get(&node) {
+        if let Some(&number) = self.group.leader(leader).sessions.get(&node)
+            && self.is_open(number)
+        {
             let orders = self.new_orders(number);
             self.send_reply(number, orders);
         }

@@ -223,7 +223,7 @@ async fn a_refusal_stops_the_agent_with_its_cause() {
         let story = async {
             let (replaced, _) = leader.accept().await;
             replaced.send(Ok(v1::Reply { answers: 1, ..Default::default() }));
-            replaced.send(Err(Reason::SessionReplaced.because("by a session that may be its own")));
+            replaced.send(Err(tonic::Status::unavailable("replaced by a session that may be its own")));
             leader.accept().await.0.send(Err(reason.because("the cause")));
             std::future::pending().await
         };

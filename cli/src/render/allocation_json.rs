@@ -7,7 +7,7 @@ use super::time::{rfc3339, seconds};
 use super::{present, word};
 
 pub fn allocation(allocation: &v1::Allocation) -> Value {
-    let exception = |exception: &v1::Exception| {
+    let exception = |exception: &v1::PromiseException| {
         let cause = word(exception.cause().as_str_name());
         json!({"at": rfc3339(exception.at), "cause": cause, "promised": rfc3339(exception.promised)})
     };

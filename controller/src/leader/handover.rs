@@ -16,6 +16,26 @@ const MOST_ENTRIES_BEHIND: u64 = 256;
 ///
 /// Once begun it cannot be undone, so it is refused unless the successor has just answered and has caught up.
 pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Result<(), Status> {
+    let find = async {
+        loop {
+            match fit_successor(controller, successor) {
+                Some(successor) => return successor,
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    };
+    let unfit = "a successor must be a voter that answers, has caught up and has the right time";
+    // A new or busy leader may need a moment to hear from it.
+    let found = tokio::time::timeout(controller.tuning.quorum_patience(), find).await;
+    let successor = found.map_err(|_| Reason::WrongState.because(unfit))?;
+    controller.raft.trigger().transfer_leader(successor).await.map_err(|_| controller.no_leader())?;
+    let wait = controller.raft.wait(Some(Duration::from_secs(2)));
+    let moved =
+        wait.metrics(|metrics| metrics.current_leader.is_some_and(|leader| leader != controller.id), "handover");
+    moved.await.map(drop).map_err(|_| controller.no_leader())
+}
+
+fn fit_successor(controller: &Controller, successor: Option<u64>) -> Option<u64> {
     let metrics = controller.raft.metrics().borrow_watched().clone();
     let majority_utc = controller.moment().map(|moment| moment.utc);
     let progress = |member: u64| {
@@ -30,13 +50,5 @@ pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Resul
     };
     let voters = metrics.membership_config.voter_ids().filter(|&member| member != controller.id);
     let candidates = voters.filter(|&member| successor.is_none_or(|successor| successor == member));
-    let Some((.., successor)) = candidates.filter_map(progress).max() else {
-        return Err(Reason::WrongState
-            .because("a successor must be a voter that answers, has caught up and has the right time"));
-    };
-    controller.raft.trigger().transfer_leader(successor).await.map_err(|_| controller.no_leader())?;
-    let wait = controller.raft.wait(Some(Duration::from_secs(2)));
-    let moved =
-        wait.metrics(|metrics| metrics.current_leader.is_some_and(|leader| leader != controller.id), "handover");
-    moved.await.map(drop).map_err(|_| controller.no_leader())
+    candidates.filter_map(progress).max().map(|(.., member)| member)
 }

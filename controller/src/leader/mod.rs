@@ -73,15 +73,22 @@ impl Leadership {
         }
     }
 
-    /// Waits until the answer can be given.
-    pub async fn confirm<T>(&self, controller: &Controller, decided: Decided<T>) -> Result<T, Status> {
+    /// Waits until all that was decided up to then is committed.
+    pub async fn committed<T>(&self, decided: Decided<T>) -> Result<T, Status> {
         self.applied.clone().wait_for(|&applied| applied >= decided.proposals).await.map_err(|_| lost_leadership())?;
+        Ok(decided.answer)
+    }
+
+    /// Waits until the answer can be given to a user.
+    pub async fn confirm<T>(&self, controller: &Controller, decided: Decided<T>) -> Result<T, Status> {
+        let made_entries = decided.made_entries;
+        let answer = self.committed(decided).await?;
         // A commit proves that this was still the leader. An answer without one needs other proof.
-        if !decided.made_entries {
+        if !made_entries {
             timeout(Duration::from_secs(2), controller.read_index()).await.map_err(|_| lost_leadership())??;
             self.applied.has_changed().map_err(|_| lost_leadership())?;
         }
-        Ok(decided.answer)
+        Ok(answer)
     }
 
     /// For an agent's news, which has no answer that rests on a commit.

@@ -88,7 +88,8 @@ impl Session {
         let controller = self.controller.clone();
         let ending = tokio::select! {
             Err(status) = self.exchange(heartbeats, output_queue) => status,
-            () = link.replaced.notified() => Reason::SessionReplaced.because(format!("a later session has taken over node {node}")),
+            // Not final: the later one may be a stale session of this very agent, whose first heartbeat came late.
+            () = link.replaced.notified() => Status::unavailable(format!("a later session has taken over node {node}")),
             () = leadership.ended() => not_leader(controller.other_leader().map(|leader| leader.address)),
         };
         let _ = self.replies.try_send(Err(ending));
@@ -133,10 +134,11 @@ impl Session {
         // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
-            let connect = self.leadership.tell(move |scheduler| {
+            let connect = self.leadership.decide(None, move |scheduler| {
                 scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
             });
-            connect.await?
+            // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
+            self.leadership.committed(connect.await?).await?
         } else {
             let beat = self.leadership.tell(move |scheduler| match leadership.sessions.is_current(&node, &link) {
                 true => scheduler.heartbeat(&node, inventory, attempts),

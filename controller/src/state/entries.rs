@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Step, Time};
 use berth_proto::convert::{Malformed, name, required};
-use berth_proto::v1::{self, exception};
+use berth_proto::v1::{self, promise_exception};
 
 use super::records::{clock_state, each, nested, step_tasks};
 use crate::schema::store::change::{self, Change as Stored};
@@ -86,7 +86,7 @@ impl From<&Action> for StoredAction {
         match action {
             Action::Book(placement) => Self::Book((&**placement).into()),
             Action::Unbook => Self::Unbook(Nothing {}),
-            Action::Excuse(cause) => Self::Excuse(exception::Cause::from(*cause).into()),
+            Action::Excuse(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
             Action::Hold { reason } => Self::Hold(reason.clone()),
             Action::LetGo => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
@@ -113,7 +113,9 @@ impl TryFrom<StoredAction> for Action {
         Ok(match stored {
             StoredAction::Book(placement) => Self::Book(Arc::new(placement.try_into()?)),
             StoredAction::Unbook(_) => Self::Unbook,
-            StoredAction::Excuse(cause) => Self::Excuse(required("cause", exception::Cause::decode("cause", cause)?)?),
+            StoredAction::Excuse(cause) => {
+                Self::Excuse(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
+            }
             StoredAction::Hold(reason) => Self::Hold { reason },
             StoredAction::LetGo(_) => Self::LetGo,
             StoredAction::Start(_) => Self::Start,

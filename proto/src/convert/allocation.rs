@@ -3,9 +3,9 @@ use berth_ledger::{
 };
 
 use super::{Malformed, cores, duration, mirror_enum, name, required, time, timestamp};
-use crate::v1::{self, exception, exit};
+use crate::v1::{self, exit, promise_exception};
 
-mirror_enum!(Cause, exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
+mirror_enum!(Cause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
 
 impl From<State> for v1::State {
     fn from(state: State) -> Self {
@@ -92,20 +92,20 @@ impl TryFrom<v1::Share> for Share {
     }
 }
 
-impl From<&Exception> for v1::Exception {
+impl From<&Exception> for v1::PromiseException {
     fn from(ours: &Exception) -> Self {
-        let cause = exception::Cause::from(ours.cause).into();
+        let cause = promise_exception::Cause::from(ours.cause).into();
         Self { at: Some(timestamp(ours.at)), cause, promised: Some(timestamp(ours.promised)) }
     }
 }
 
-impl TryFrom<v1::Exception> for Exception {
+impl TryFrom<v1::PromiseException> for Exception {
     type Error = Malformed;
 
-    fn try_from(wire: v1::Exception) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::PromiseException) -> Result<Self, Malformed> {
         Ok(Self {
             at: time("at", required("at", wire.at)?)?,
-            cause: required("cause", exception::Cause::decode("cause", wire.cause)?)?,
+            cause: required("cause", promise_exception::Cause::decode("cause", wire.cause)?)?,
             promised: time("promised", required("promised", wire.promised)?)?,
         })
     }

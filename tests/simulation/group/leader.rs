@@ -32,10 +32,10 @@ pub struct Leader {
     /// The present session of each node.
     pub sessions: BTreeMap<usize, usize>,
     pub(super) in_flight: VecDeque<Proposal>,
-    pub(super) applied: u64,
+    pub applied: u64,
     pub(super) frozen_until: Millis,
     proposer: Proposer,
-    proposed: u64,
+    pub proposed: u64,
     inbox: VecDeque<Job>,
     decided: VecDeque<Decided>,
     next_turn: Millis,
@@ -198,6 +198,7 @@ impl World {
 
     /// A deposed leader can neither commit nor prove that it leads, so it confirms nothing.
     pub(super) fn answer_confirmed_calls(&mut self, number: usize) {
+        self.answer_opening_sessions(number);
         while self.group.leading == Some(number) {
             let Leader { decided, applied, .. } = self.group.leader(number);
             let Some(Decided { call, answer, .. }) = decided.pop_front_if(|first| first.proposals <= *applied) else {
