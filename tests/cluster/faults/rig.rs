@@ -19,8 +19,6 @@ use crate::harness::{Cluster, Daemon, PATIENCE, eventually, fleet, own_user, unt
 
 /// Few enough that snapshots and purges go on all the time.
 const SNAPSHOT_ENTRIES: u64 = 10;
-/// A debug build on a busy machine can take longer than the default heartbeat to answer one.
-const UNOPTIMISED_TIMERS: &str = "heartbeat_ms = 200\nelection_min_ms = 400\nelection_max_ms = 460";
 const FIRST_AGENT_HOST: u8 = 101;
 
 pub struct Rig {
@@ -49,8 +47,7 @@ impl Rig {
 
     /// `planted` is `BERTH_PLANTED` for every daemon.
     pub fn three(network: impl Network + 'static, planted: &str) -> Self {
-        let timers = if cfg!(debug_assertions) { UNOPTIMISED_TIMERS } else { "" };
-        Self::new(Box::new(network), 3, format!("snapshot_entries = {SNAPSHOT_ENTRIES}\n{timers}"), planted)
+        Self::new(Box::new(network), 3, format!("snapshot_entries = {SNAPSHOT_ENTRIES}"), planted)
     }
 
     /// One controller, so no election or snapshot comes between the steps of a test.

@@ -12,6 +12,8 @@ use super::{Cli, Daemon, eventually, own_user, until};
 
 const PORT: u16 = 7400;
 const MOST_CONTROLLERS: usize = 9;
+/// A debug build on a busy machine can take longer than the default heartbeat to answer one.
+const UNOPTIMISED_TIMERS: &str = "heartbeat_ms = 200\nelection_min_ms = 400\nelection_max_ms = 460";
 
 pub struct Cluster {
     pub controllers: Vec<Daemon>,
@@ -110,7 +112,9 @@ impl Cluster {
         let (name, address) = (format!("ctl{}", index + 1), self.address(index));
         self.cli.ok(&format!("cert issue --role controller --name {name} --host {}.{}", self.network, index + 1));
         let certificates = Self::certificate_settings("controller", &name);
-        let settings = format!("data = '{name}'\nlisten = '{address}'\n{certificates}[tuning]\n{}\n", self.tuning);
+        let timers = if cfg!(debug_assertions) { UNOPTIMISED_TIMERS } else { "" };
+        let settings =
+            format!("data = '{name}'\nlisten = '{address}'\n{certificates}[tuning]\n{timers}\n{}\n", self.tuning);
         self.write(&format!("{name}.toml"), &settings);
         let command = self.cli.command(&format!("controller --config {name}.toml"));
         self.controllers.push(Daemon::new(&name, self.path(&name), command));
