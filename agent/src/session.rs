@@ -28,7 +28,7 @@ const QUIET_SEARCH: Duration = Duration::from_secs(5);
 pub struct Dialler {
     credentials: Credentials,
     configured: Vec<Address>,
-    /// Its controllers are the last membership learnt.
+    /// Its controllers are the last membership learnt, and its epoch the latest heard of.
     state: State,
     inventory: watch::Receiver<v1::Inventory>,
     node: Node,
@@ -168,6 +168,7 @@ impl Dialler {
             inventory: if_changed(&mut sent.inventory, inventory),
             report: if_changed(&mut sent.report, status.report),
             load: sent.load,
+            epoch: self.state.stamp.epoch,
         };
         match sent.queue.try_send(heartbeat) {
             Err(mpsc::error::TrySendError::Full(_)) => Err(Status::unavailable("it has stopped reading heartbeats")),
@@ -180,6 +181,7 @@ impl Dialler {
         let at = sent.times.iter().position(|(sequence, _)| *sequence == reply.answers);
         sent.times.drain(..at.ok_or_else(|| Status::internal("it answered a heartbeat out of turn"))?);
         if let Some(orders) = reply.orders {
+            self.state.stamp.epoch = self.state.stamp.epoch.max(orders.epoch);
             self.node.follow(orders, sent.times[0].1);
         }
         let members: Vec<Address> = reply.controllers.iter().filter_map(|address| address.parse().ok()).collect();

@@ -33,8 +33,12 @@ struct Gpu {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Held>, String> {
-    let allocations: Vec<Allocation> =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+    let text = text.trim_start_matches('\u{feff}');
+    let allocations = match text.trim_start().starts_with('{') {
+        true => serde_json::from_str(text).map(|one| vec![one]),
+        false => serde_json::from_str(text),
+    };
+    let allocations: Vec<Allocation> = allocations.map_err(|error| error.to_string())?;
     let at = |position, cause| format!("held allocation number {position}: {cause}");
     (1..).zip(allocations).map(|(position, allocation)| held(allocation).map_err(|cause| at(position, cause))).collect()
 }

@@ -19,7 +19,15 @@ const VOLATILE_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
 
 /// Prints the flags' warnings.
 pub fn resolve(flags: &JobFlags, now: &ZonedDateTime) -> Result<Job> {
-    let job = flags.resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    resolve_over(flags.clone(), JobFlags::default(), now)
+}
+
+/// The command line's flags over a script's. Generated scripts ask for 0 GPUs; typed, that is a slip.
+pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> Result<Job> {
+    if let Some(flag) = flags.zero_gpus() {
+        return Err(Failure::usage(format_args!("{flag} asks for 0 GPUs; give at least 1, or leave it out for none")));
+    }
+    let job = flags.over(script).resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
     job.warnings.iter().for_each(terminal::warn);
     Ok(job)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_ledger::Time;
@@ -37,6 +38,8 @@ pub struct Controller {
     pub leadership: watch::Sender<Option<Arc<Leadership>>>,
     /// False once linearizable reads have failed for a few seconds.
     pub in_touch: watch::Sender<bool>,
+    /// The last leader heard leaves it out. Its own copy of the membership never will.
+    pub removed: AtomicBool,
 }
 
 /// Another controller, which this one takes to be the leader.
@@ -74,8 +77,13 @@ impl Controller {
         self.clocks.moment(self.id, &voters)
     }
 
+    pub fn is_removed(&self) -> bool {
+        self.removed.load(Ordering::Relaxed)
+    }
+
     pub fn no_leader(&self) -> Status {
         match self.address_of(self.id) {
+            _ if self.is_removed() => Reason::NotInitialised.because("this controller has been removed from its group"),
             None => Reason::NotInitialised.because("this controller is in no group; `berth cluster init` forms one"),
             Some(_) => Reason::NoQuorum.because("no leader: an election is under way, or a majority is out of reach"),
         }
@@ -151,6 +159,7 @@ impl Controller {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             utc: clocks::utc().millis(),
             ledger_time: clock.map(|clock| clock.now().millis()),
+            members: self.membership().nodes().map(|(&id, _)| id).collect(),
             time_disputed: clock.is_some_and(|clock| clock.disputed),
         }
     }
@@ -164,6 +173,10 @@ impl Controller {
             };
             if let Some(identity) = &identity {
                 self.clocks.record(member, Time::from_millis(identity.utc));
+                let is_out = !identity.members.contains(&self.id);
+                if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
+                    tracing::warn!("this controller has been removed from its group, and can be stopped");
+                }
                 if let Some(ledger_time) = identity.ledger_time {
                     self.clocks.record_ledger_time(Time::from_millis(ledger_time));
                 }

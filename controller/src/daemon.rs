@@ -47,8 +47,8 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     credentials.require(Role::Controller)?;
     tuning.validate().map_err(Error::BadTuning)?;
     let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
-    let (log, machine) = Store::open(&data)?;
     let listener = TcpIncoming::bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
+    let (log, machine) = Store::open(&data)?;
 
     let (replica, peers) = (machine.0.clone(), Arc::new(Peers::new(credentials)));
     let (id, hush) = (replica.store.member(), Hush::default());
@@ -58,8 +58,17 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
     raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
     let (leadership, in_touch) = (watch::Sender::new(None), watch::Sender::new(true));
-    let controller =
-        Arc::new(Controller { id, raft, replica, peers, clocks: Default::default(), tuning, leadership, in_touch });
+    let controller = Arc::new(Controller {
+        id,
+        raft,
+        replica,
+        peers,
+        clocks: Default::default(),
+        tuning,
+        leadership,
+        in_touch,
+        removed: false.into(),
+    });
     match controller.address_of(id) {
         Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
         None => tracing::info!("controller {id} listens on {listen}, and waits for `berth cluster init` or `add`"),

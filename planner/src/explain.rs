@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{AllocationId, AllocationRecord, Devices, Hold, Phase, Placement, Start, Window};
 
-use crate::Site;
+use crate::{Search, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Explanation {
@@ -18,7 +18,10 @@ pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
     let reason = match (&allocation.held, &allocation.phase) {
         (Some(reason), _) => format!("held: {reason}; `berth release {}` lets it go", allocation.id),
         (_, Phase::Booked(placement)) => return explain_booked(site, allocation, placement),
-        (_, Phase::Queued) => "waits for nodes or GPUs that are out of service, or not yet released".to_owned(),
+        (_, Phase::Queued) => match Search::new(site, &allocation.submission.kind, allocation.request()) {
+            Ok(_) => "waits for nodes or GPUs that are out of service, or not yet released".to_owned(),
+            Err(never) => format!("waits for hardware that the fleet no longer has: {never}"),
+        },
         (_, Phase::Running(_)) => String::new(),
         (_, Phase::Releasing(run, _)) => {
             let nodes = run.unreleased().take(MOST_NAMED).map(|share| share.node.as_str());

@@ -13,8 +13,8 @@ pub enum Rejection {
     NeverFits(#[from] NeverFits),
     #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by))]
     WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId> },
-    #[error("the key {:?} was used for a different request; repeat that one exactly, or use a new key", .0.as_str())]
-    KeyReused(RequestKey),
+    #[error("the key {:?} was used for a different request{}", key.as_str(), first_use(allocation))]
+    KeyReused { key: RequestKey, allocation: Option<AllocationId> },
     #[error("allocation {0} has ended, or never existed")]
     NotLive(AllocationId),
     #[error("allocation {id} belongs to {owner}")]
@@ -25,7 +25,9 @@ pub enum Rejection {
     UnknownGpu { node: NodeName, gpu: String },
     #[error("{0}")]
     WrongState(String),
-    #[error("another machine is node {0}; give this one another name, or stop that one and `berth node remove` it")]
+    #[error(
+        "another machine is node {0}; give this one another name, or stop that agent and its jobs, and run `berth node dead {0}`"
+    )]
     NameTaken(NodeName),
     #[error("a later agent has taken over node {0}")]
     Superseded(NodeName),
@@ -43,4 +45,8 @@ fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId]) -> Strin
         Some(window) => format!("{obstacle}; the earliest window that would work is {window}"),
         None => "the nodes or GPUs that could hold it are out of service, so no window can be named".to_owned(),
     }
+}
+
+fn first_use(allocation: &Option<AllocationId>) -> String {
+    allocation.map(|id| format!(", which took effect: see allocation {id}")).unwrap_or_default()
 }

@@ -15,6 +15,8 @@ fn a_bad_request_is_refused_with_its_cause() {
         ("alloc --frobnicate", 2, "--frobnicate"),
         ("alloc -t 5parsecs", 2, "5parsecs"),
         ("alloc -N0", 2, "nodes"),
+        ("alloc --gpus h100:0", 2, "0 GPUs"),
+        ("run -g0 true", 2, "0 GPUs"),
         ("alloc -n 99999999999", 2, "99999999999"),
         ("alloc --gpus 2000000", 2, "2000000"),
         ("alloc --mem 1X", 2, "1X"),
@@ -39,7 +41,7 @@ fn a_bad_request_is_refused_with_its_cause() {
     assert_eq!(cluster.cli.rows("list --all").len(), 0);
 
     cluster.cli.ok("alloc -g1 --key once");
-    cluster.cli.refuses("alloc -g2 --key once", 1, "a different request");
+    cluster.cli.refuses("alloc -g2 --key once", 1, "a different request, which took effect: see allocation 1");
     assert_eq!(cluster.cli.rows("list --all").len(), 1);
 }
 

@@ -75,7 +75,7 @@ fn plan_places_a_request_beside_held_allocations_with_no_cluster() {
         (&first["state"], &first["end"], first.get("id")),
         (&json!("running"), &json!("2027-01-04T10:00:00Z"), None)
     );
-    let second = plan(json!([first]), "-g1");
+    let second = plan(first, "-g1");
     assert_eq!((&second["state"], &second["start"]), (&json!("booked"), &json!("2027-01-04T10:00:30Z")));
 
     let for_ever = || json!([{"nodes": [{"name": "n1", "gpus": [{"index": 0}]}]}]);

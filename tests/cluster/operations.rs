@@ -28,6 +28,9 @@ fn members_are_added_and_removed_and_each_change_can_be_repeated() {
         assert_eq!(members(&status, "address"), cluster.addresses()[1..]);
     }
     cluster.cli.refuses(&format!("cluster add {}", cluster.address(0)), 1, "empty data folder");
+    eventually("it knows that it is out", || cluster.controllers[0].log().contains("has been removed"));
+    cluster.through(0).refuses("list --stale --timeout 3", 3, "has been removed");
+    assert_eq!(members(&cluster.cli.json("cluster status"), "address"), cluster.addresses()[1..]);
 
     // The agent's settings name only the first controller, and it has learnt the rest.
     cluster.controllers[0].kill();
@@ -60,6 +63,8 @@ fn a_wiped_controller_comes_back_only_under_a_new_id() {
     assert_eq!(members(&cluster.cli.json("cluster status"), "reachable"), [true, true, false]);
     cluster.through(2).refuses("list --stale --timeout 2", 3, "no group");
     cluster.cli.refuses(&format!("cluster add {address}"), 1, "berth cluster replace");
+    cluster.add_controller().start();
+    cluster.cli.refuses(&format!("cluster replace 12345 {} --timeout 60", cluster.address(3)), 1, "not a member");
 
     for _ in 0..2 {
         let status = cluster.cli.json(&format!("cluster replace {address} --timeout 60"));
@@ -222,4 +227,53 @@ fn a_silent_nodes_job_fails_when_its_window_has_passed_and_frees_its_other_node(
     assert!(cluster.cli.await_state(id, "node_fail")["reason"].as_str().unwrap().contains("n1"));
     assert_eq!(cluster.cli.ok("run -g1 printenv BERTH_NODE"), "n2\n");
     assert_eq!(cluster.cli.rows("gpus")[0]["state"], "unavailable");
+}
+
+#[test]
+fn after_a_lost_quorum_a_survivors_ledger_is_restored_and_the_old_group_gets_no_node_back() {
+    let mut cluster = Cluster::tuned(3, &fleet(1, 1), "silent_after_s = 5");
+    cluster.controllers[0].kill();
+    let reservation = cluster.cli.id("alloc -g1 --at now+1h --timeout 60");
+    assert_eq!(cluster.through(2).rows("list").len(), 1);
+    cluster.controllers[1].kill();
+    cluster.controllers[2].kill();
+    cluster.controllers[2].start();
+    let saved = cluster.cli.run("cluster backup --stale saved --timeout 60");
+    assert!(saved.status == Some(0) && saved.stderr.contains(&cluster.address(2)), "{saved:?}");
+    cluster.controllers[2].kill();
+
+    cluster.add_controller().start();
+    let (restored, new) = (cluster.through(3), cluster.address(3));
+    restored.ok("cluster restore saved --timeout 60");
+    let agent = &mut cluster.agents[0];
+    agent.terminate();
+    agent.command.args(["--controllers", &new]);
+    agent.start();
+    restored.ok("run true");
+    assert_eq!(restored.show(reservation)["state"], "booked");
+
+    cluster.controllers[3].kill();
+    cluster.controllers[..3].iter_mut().for_each(Daemon::start);
+    let old = cluster.addresses()[..3].join(",");
+    let agent = &mut cluster.agents[0];
+    agent.terminate();
+    agent.command.args(["--controllers", &old]);
+    agent.start();
+    eventually("the agent says why", || cluster.agents[0].log().contains("restored after this one"));
+    cluster.await_node("n1", "silent");
+}
+
+#[test]
+fn an_agent_that_lost_its_folder_takes_its_node_back_with_its_drains_and_reservations() {
+    let mut cluster = Cluster::start(1, &fleet(1, 2));
+    cluster.cli.ok("drain n1 --gpu 1 --reason ecc");
+    let reservation = cluster.cli.json("alloc -g1 --at now+9h");
+    cluster.agents[0].terminate();
+    fs::remove_dir_all(&cluster.agents[0].data).unwrap();
+    cluster.cli.refuses("agent --config n1.toml", 1, "berth node dead n1");
+    eventually("the leader has seen it leave", || cluster.cli.run("node dead n1").status == Some(0));
+    cluster.agents[0].start();
+    cluster.await_node("n1", "up");
+    assert_eq!(cluster.cli.rows("gpus")[1]["reason"], "drained: ecc");
+    assert_eq!(cluster.cli.show(1)["nodes"], reservation["nodes"]);
 }

@@ -38,7 +38,10 @@ fn grpcurl_lists_and_watches_through_every_controller_by_reflection() {
         assert!(call("{}", "berth.v1.Allocations/List").stdout.contains(&gpu));
         eventually("it is healthy", || call("{}", "grpc.health.v1.Health/Check").stdout.contains("\"SERVING\""));
         let refused = call(r#"{"key": "k", "request": {"resources": {"tasks": 99}}}"#, "berth.v1.Allocations/Create");
-        assert!(refused.stderr.contains("FailedPrecondition") && refused.stderr.contains("NEVER_FITS"), "{refused:?}");
+        assert!(
+            refused.stderr.contains("FailedPrecondition") && refused.stderr.contains(r#""reason": "NEVER_FITS""#),
+            "{refused:?}"
+        );
 
         let watch = beside(&cluster, &format!("watch{controller}"), grpcurl("{}", "berth.v1.Allocations/Watch"));
         eventually("the watch has begun", || watch.log().contains("revision"));

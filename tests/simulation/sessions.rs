@@ -95,7 +95,7 @@ impl World {
             sequence: sent.sequence,
             inventory: if_changed(&mut sent.inventory, &agent.inventory),
             report: if_changed(&mut sent.report, &agent.report),
-            load: None,
+            ..Default::default()
         };
         if let Some(report) = &heartbeat.report {
             trace!(self, "n{node} reports in session {number}: {}", crate::story::report(report));

@@ -1,7 +1,6 @@
 //! What `run` and `exec` share: they stay with a command until it ends, and take it with them if they are stopped.
 
-use std::convert::Infallible;
-use std::future::pending;
+use std::time::Duration;
 
 use berth_proto::{Client, describe, v1};
 use nix::sys::signal::Signal;
@@ -12,6 +11,9 @@ use crate::follow::{Sink, StepEnd, persist};
 use crate::interrupts::{Interrupts, status_for};
 use crate::session::{call, fresh_key};
 use crate::terminal;
+
+/// Longer than a job's grace. After it, the node is not answering, and the cancel stands without us.
+const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(30);
 
 /// How the wait ended.
 pub enum Attended<T> {
@@ -47,7 +49,7 @@ pub async fn attend<T>(
         interrupts.clone().first().await;
         terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
         cancel(client, &request, &what).await;
-        pending::<Infallible>().await
+        tokio::time::sleep(PATIENCE_AFTER_CANCEL).await;
     };
     let leave = || {
         terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
@@ -58,7 +60,7 @@ pub async fn attend<T>(
             Ok(ended) => return Ok(Attended::Ended(ended)),
             Err(failure) => failure,
         },
-        never = cancel_if_interrupted => match never {},
+        () = cancel_if_interrupted => return Ok(leave()),
         () = interrupts.clone().second() => return Ok(leave()),
     };
     // With nobody reading its output, it would hold its devices for nothing.

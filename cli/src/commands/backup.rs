@@ -9,6 +9,7 @@ use berth_proto::{Address, Client, Credentials, convert, describe, is_transient,
 use serde_json::{Value, json};
 
 use crate::args::Global;
+use crate::client_file::{self, ClientFile};
 use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::{Report, escape};
 use crate::session::{Session, call};
@@ -31,7 +32,7 @@ pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitC
     }
     let folder = files::beside(&path, ".");
     let mut file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
-    let client = &Session::open(global)?.client;
+    let client = &if stale { furthest_along(global).await? } else { Session::open(global)?.client };
     let mut chunks =
         call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| match Failure::from(error) {
             failure if failure.kind == Kind::Unknown && !stale => {
@@ -48,6 +49,18 @@ pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitC
     file.persist_noclobber(&path).context(&writing)?;
     std::fs::File::open(folder).and_then(|folder| folder.sync_all()).context(&writing)?;
     terminal::print(global, &Saved { path, bytes })
+}
+
+/// Without a quorum, the copy that has applied the most has lost the least.
+async fn furthest_along(global: &Global) -> Result<Client> {
+    let client = &Session::open(global)?.client;
+    let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
+    let best =
+        members.into_iter().filter_map(|member| Some((member.applied?, member.address.parse::<Address>().ok()?))).max();
+    let (applied, address) = best.ok_or_else(|| Failure::failed("no controller that answers has a ledger"))?;
+    terminal::note(format_args!("copying the ledger of {address}, which has applied the most: {applied} entries"));
+    let credentials = ClientFile::read(&client_file::find(global)?.path)?.credentials()?;
+    Ok(Client::new(&[address], &credentials, global.timeout))
 }
 
 /// It is sent once and not retried, since sending may take any time.

@@ -113,6 +113,10 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         }
         ClusterCommand::Remove { member } => {
             let client = open()?;
+            let is_named = |known: &v1::Member| known.address == member || known.id.to_string() == member;
+            if !status_with_leader(&client, global.timeout).await?.members.iter().any(is_named) {
+                terminal::warn(format_args!("{member} is not a member, so there is nothing to remove"));
+            }
             call!(client.cluster.remove_member(v1::RemoveMemberRequest { member })).map_err(unfinished)?
         }
         ClusterCommand::Replace { member, address } => {

@@ -64,7 +64,7 @@ impl Hypothetical {
     fn resolve(self, now: &ZonedDateTime) -> Result<Job> {
         let Some(path) = self.script else { return request::resolve(&self.flags, now) };
         let script = request::parse_script(&files::read(&path, SCRIPT_MIB)?, path.display())?;
-        let job = request::resolve(&self.flags.over(script.flags), now)?;
+        let job = request::resolve_over(self.flags, script.flags, now)?;
         Ok(Job { name: request::name_after(&job, &path.to_string_lossy()), ..job })
     }
 }

@@ -51,7 +51,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     let mut words = args.script.into_iter();
     let (origin, bytes) = read_script(args.wrap, words.next())?;
     let script = request::parse_script(&bytes, &origin)?;
-    let job = request::resolve(&args.flags.over(script.flags), &ZonedDateTime::now())?;
+    let job = request::resolve_over(args.flags, script.flags, &ZonedDateTime::now())?;
     let session = Session::open(global)?;
     let request = v1::CreateRequest {
         key: args.key.or_fresh(),

@@ -112,7 +112,9 @@ impl Session {
             Ok(Ok(Some(heartbeat))) => Ok(heartbeat),
             _ => Err(Status::unavailable("the agent's heartbeats have stopped")),
         };
-        self.hear(next_heartbeat().await?, true).await?;
+        let first = next_heartbeat().await?;
+        self.check_epoch(Epoch(first.epoch)).await?;
+        self.hear(first, true).await?;
         self.reply(true, Vec::new()).await?;
         loop {
             let (orders_may_differ, output_request) = tokio::select! {
@@ -122,6 +124,18 @@ impl Session {
             };
             self.reply(orders_may_differ, output_request.into_iter().collect()).await?;
         }
+    }
+
+    /// The agent would ignore this leader's orders, so its node must not pass for one that takes work.
+    async fn check_epoch(&self, followed: Epoch) -> Result<(), Status> {
+        if followed > self.leadership.tell(|scheduler| scheduler.ledger().header().epoch).await? {
+            return Err(Status::unavailable(format!(
+                "node {} has followed a group that was formed or restored after this one; \
+                 to go back to this ledger, back it up and restore it",
+                self.node
+            )));
+        }
+        Ok(())
     }
 
     /// True if the heartbeat brought a new report.

@@ -131,6 +131,9 @@ impl Service {
     async fn group_status(&self) -> Answer<v1::ClusterStatus> {
         let membership = self.controller.membership();
         let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
+        if self.controller.is_removed() {
+            return Err(self.controller.no_leader());
+        }
         let leader =
             answers.values().flatten().filter(|identity| identity.leading).max_by_key(|identity| identity.term);
         let member = |(&id, node): (&u64, &openraft::BasicNode)| {

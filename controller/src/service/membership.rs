@@ -88,9 +88,9 @@ impl Service {
     pub(super) async fn transfer_to(&self, member: &str) -> Result<(), Status> {
         let successor = match member {
             "" => None,
-            named => Some(members_named(&self.controller.membership(), named)?.pop_first().ok_or_else(|| {
-                Reason::NotFound.because(format!("{named} is not a member; `berth cluster status` lists them"))
-            })?),
+            named => Some(
+                members_named(&self.controller.membership(), named)?.pop_first().ok_or_else(|| not_a_member(named))?,
+            ),
         };
         if successor == Some(self.controller.id) { Ok(()) } else { hand_over(&self.controller, successor).await }
     }
@@ -109,12 +109,20 @@ impl Service {
     async fn change_members_alone(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
         let controller = &self.controller;
         let membership = controller.membership();
-        let mut leavers = leaving.map(|named| members_named(&membership, &named)).transpose()?.unwrap_or_default();
+        let mut leavers =
+            leaving.as_ref().map(|named| members_named(&membership, named)).transpose()?.unwrap_or_default();
         let joiner = match joining {
             Some(address) => Some((self.check_joiner(&membership, &address, &leavers).await?, address)),
             None => None,
         };
         let joiner_id = joiner.as_ref().map(|(id, _)| *id);
+        // With both changes made it is a repeat. With neither possible, it would only add a voter.
+        if let Some((named, id)) = leaving.zip(joiner_id)
+            && leavers.is_empty()
+            && membership.get_node(&id).is_none()
+        {
+            return Err(not_a_member(&named));
+        }
         leavers.retain(|&id| Some(id) != joiner_id);
         // The last configuration is where a change that was cut short was heading.
         let present = membership.get_joint_config().last().cloned().unwrap_or_default();
@@ -220,4 +228,8 @@ fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, 
         .filter(|&(id, node)| named.parse() == Ok(*id) || node.addr == named)
         .map(|(&id, _)| id)
         .collect())
+}
+
+fn not_a_member(named: &str) -> Status {
+    Reason::NotFound.because(format!("{named} is not a member; `berth cluster status` lists them"))
 }

@@ -42,7 +42,7 @@ fn not_found(id: AllocationId) -> Status {
 impl Service {
     pub(super) async fn catch_up_unless(&self, stale: bool) -> Result<(), Status> {
         match (stale, self.controller.address_of(self.controller.id)) {
-            (true, Some(_)) => Ok(()),
+            (true, Some(_)) if !self.controller.is_removed() => Ok(()),
             _ => self.controller.catch_up().await,
         }
     }

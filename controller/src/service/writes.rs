@@ -25,7 +25,7 @@ pub(super) fn status(rejection: Rejection) -> Status {
         Rejection::BadRequest(bad) if bad.is_malformed() => Reason::Malformed,
         Rejection::BadRequest(_) => Reason::AgainstPolicy,
         Rejection::NeverFits(_) => Reason::NeverFits,
-        Rejection::KeyReused(_) => Reason::KeyReused,
+        Rejection::KeyReused { .. } => Reason::KeyReused,
         Rejection::NotLive(_) | Rejection::UnknownNode(_) | Rejection::UnknownGpu { .. } => Reason::NotFound,
         Rejection::NotOwner { .. } => Reason::NotAllowed,
         Rejection::NameTaken(_) => Reason::NameTaken,

@@ -41,7 +41,7 @@ const TABLE_SET: &[u8] = b"table-set";
 pub enum OpenError {
     #[error("cannot use the data folder {}: {cause}", path.display())]
     Unusable { path: PathBuf, cause: io::Error },
-    #[error("the data folder {} is locked: another controller is using it", .0.display())]
+    #[error("the data folder {} is locked: another daemon is using it", .0.display())]
     Locked(PathBuf),
     #[error("the data folder {} has format {format}, and this release reads format {FORMAT}; run a newer release", path.display())]
     NewerFormat { path: PathBuf, format: u64 },

@@ -192,6 +192,18 @@ impl JobFlags {
         self.after(base)
     }
 
+    /// A flag that gives a GPU count of 0, which [`resolve`](Self::resolve) takes to mean no GPU.
+    pub fn zero_gpus(&self) -> Option<&'static str> {
+        let counts = [
+            ("--gpus", &self.gpus),
+            ("--gpus-per-node", &self.gpus_per_node),
+            ("--gpus-per-task", &self.gpus_per_task),
+            ("--gres", &self.gres),
+        ];
+        let is_zero = |value: &String| value.rsplit(':').next().is_some_and(|count| count.trim().parse() == Ok(0u64));
+        counts.into_iter().find(|(_, value)| value.as_ref().is_some_and(is_zero)).map(|(flag, _)| flag)
+    }
+
     /// One line of a script after the others: a flag replaces only itself.
     pub(crate) fn after(self, mut earlier: Self) -> Self {
         earlier.output.extend(self.output);

@@ -60,7 +60,9 @@ impl Scheduler {
         build: impl FnOnce(&mut Transaction, &Contacts) -> Result<Written, Rejection>,
     ) -> Result<Written, Rejection> {
         match self.ledger.receipt(&write.user, &write.key) {
-            Some(earlier) if earlier.digest != write.digest => Err(Rejection::KeyReused(write.key.clone())),
+            Some(earlier) if earlier.digest != write.digest => {
+                Err(Rejection::KeyReused { key: write.key.clone(), allocation: earlier.allocation })
+            }
             Some(earlier) => Ok(Written { allocation: earlier.allocation, step: earlier.step }),
             None => self.decide(|transaction, contacts| {
                 let written = build(transaction, contacts)?;
@@ -124,7 +126,7 @@ impl Scheduler {
         self.reported.insert(id);
         self.once(write, |transaction, _| {
             let allocation = write.managed(transaction.ledger(), id)?;
-            if allocation.held.is_some() {
+            if allocation.held.is_some() && allocation.submission.kind.is_job() {
                 transaction.update(id, Action::LetGo)?;
             } else if allocation.submission.kind.is_job() {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");

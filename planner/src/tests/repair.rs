@@ -152,3 +152,13 @@ fn another_machine_cannot_take_a_nodes_name_nor_an_older_agent_its_session() {
     cluster.scheduler.connect(Inventory { incarnation: 2, ..own.clone() }, vec![]).unwrap();
     assert!(matches!(cluster.scheduler.connect(own, vec![]), Err(Rejection::Superseded(_))));
 }
+
+#[test]
+fn a_job_for_a_removed_node_says_that_the_node_is_gone() {
+    let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
+    let id = cluster.job("-w n2 --begin 01:00");
+    cluster.cut_off("n2");
+    cluster.run_until(second(20));
+    cluster.maintain("n2", Maintenance::Remove).unwrap();
+    assert!(cluster.explain(id).reason.contains("no longer has: there is no node n2"));
+}

@@ -117,7 +117,7 @@ fn a_retry_has_the_same_effect_once_even_under_a_new_leader() {
     cluster.outage_until(second(1));
     assert_eq!(cluster.scheduler.create(&write, draft(Kind::Reservation, "-g1")), Ok(first));
     let other = cluster.scheduler.create(&Write { digest: 1, ..write.clone() }, draft(Kind::Reservation, "-g1"));
-    assert_eq!(other, Err(Rejection::KeyReused(write.key)));
+    assert_eq!(other, Err(Rejection::KeyReused { key: write.key, allocation: first.allocation }));
     assert_eq!(cluster.job("").0, 2);
 }
 
