@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{BitSet, GpuType, GpuUuid, Label, NodeName};
+use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Core {
@@ -67,6 +67,7 @@ pub struct NodeSpec {
     pub reserved_cores: BitSet,
     pub memory_mib: u64,
     pub gpus: Vec<Gpu>,
+    pub links: GpuLinks,
     pub partitions: BTreeSet<Label>,
     pub features: BTreeSet<Label>,
     pub rack: Option<Label>,
@@ -86,6 +87,8 @@ pub enum BadNode {
     AllReserved,
     #[error("it lists GPU {0} twice")]
     RepeatedGpu(GpuUuid),
+    #[error("a link names GPU number {slot}, counting from 0, but the node has {gpus} GPUs")]
+    NoSuchGpu { slot: u32, gpus: usize },
 }
 
 impl NodeSpec {
@@ -125,7 +128,10 @@ impl NodeSpec {
                 return Err(BadNode::RepeatedGpu(gpu.uuid.clone()));
             }
         }
-        Ok(())
+        match self.links.iter().find(|&(_, high, _)| high as usize >= self.gpus.len()) {
+            Some((_, slot, _)) => Err(BadNode::NoSuchGpu { slot, gpus: self.gpus.len() }),
+            None => Ok(()),
+        }
     }
 
     fn check_cores_exist(&self, what: &'static str, cores: &BitSet) -> Result<(), BadNode> {

@@ -71,6 +71,7 @@ impl Group {
             reserved_cores: cores(document, "nodes.reserved_cores", &table.reserved_cores, &topology)?,
             memory_mib: document.read("nodes.memory_mib", &table.memory_mib, up_to(NodeSpec::MAX_MEMORY_MIB))?,
             gpus: table.gpus(document, &name, &topology)?,
+            links: Default::default(),
             partitions: labels("nodes.partitions", &table.partitions)?,
             features: labels("nodes.features", &table.features)?,
             rack: document.read_optional("nodes.rack", &table.rack, |rack| rack.parse())?,

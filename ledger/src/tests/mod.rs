@@ -41,6 +41,7 @@ fn node(name: &str) -> Node {
         reserved_cores: BitSet::default(),
         memory_mib: 8000,
         gpus: vec![gpu(0), gpu(1)],
+        links: Default::default(),
         partitions: Default::default(),
         features: Default::default(),
         rack: None,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use berth_ledger::{Core, Gpu, NodeSpec, Topology};
+use berth_ledger::{Core, Gpu, Link, NodeSpec, Topology};
 
 use super::{Malformed, cores, name, names, optional_name, texts};
 use crate::v1;
@@ -16,6 +16,7 @@ impl From<&NodeSpec> for v1::Hardware {
             memory_mib: gpu.memory_mib,
             near_cores: gpu.near_cores.iter().collect(),
         };
+        let link = |(first, second, link): (u32, u32, Link)| v1::GpuLink { first, second, link: link.to_string() };
         Self {
             name: spec.name.to_string(),
             cores: spec.topology.cores.iter().map(core).collect(),
@@ -23,6 +24,7 @@ impl From<&NodeSpec> for v1::Hardware {
             reserved_cores: spec.reserved_cores.iter().collect(),
             memory_mib: spec.memory_mib,
             gpus: spec.gpus.iter().map(gpu).collect(),
+            links: spec.links.iter().map(link).collect(),
             partitions: texts(&spec.partitions),
             features: texts(&spec.features),
             rack: spec.rack.as_ref().map(ToString::to_string).unwrap_or_default(),
@@ -46,12 +48,16 @@ impl TryFrom<v1::Hardware> for NodeSpec {
                 near_cores: cores("gpus.near_cores", &gpu.near_cores)?,
             })
         };
+        let link = |v1::GpuLink { first, second, link }: &v1::GpuLink| {
+            Ok((*first, *second, link.parse().map_err(|cause| Malformed::field("links.link", cause))?))
+        };
         let spec = Self {
             name: name("name", &wire.name)?,
             topology: Arc::new(Topology { boards: wire.boards, cores: wire.cores.into_iter().map(core).collect() }),
             reserved_cores: cores("reserved_cores", &wire.reserved_cores)?,
             memory_mib: wire.memory_mib,
             gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
+            links: wire.links.iter().map(link).collect::<Result<_, Malformed>>()?,
             partitions: names("partitions", &wire.partitions)?,
             features: names("features", &wire.features)?,
             rack: optional_name("rack", &wire.rack)?,

@@ -62,6 +62,7 @@ impl Node {
             reserved_cores: Default::default(),
             memory_mib: 1024 * dice.u64(8..=16),
             gpus: (0..dice.u32(1..=4)).map(gpu).collect(),
+            links: Default::default(),
             partitions: Default::default(),
             features: Default::default(),
             rack: None,
