@@ -71,7 +71,12 @@ fn a_bad_file_is_refused_with_the_place_of_the_fault() {
         ),
         ("f.toml", "[[nodes]\n".into(), "plan --fleet f.toml", ["f.toml", "line 1"]),
         ("c.toml", settings.clone() + "hartbeat_ms = 5\n", "controller --config c.toml", ["c.toml", "hartbeat_ms"]),
-        ("c.toml", settings + "heartbeat_ms = 0\n", "controller --config c.toml", ["tuning.heartbeat_ms", "between"]),
+        (
+            "c.toml",
+            settings.replace("heartbeat_ms = 200", "heartbeat_ms = 0"),
+            "controller --config c.toml",
+            ["tuning.heartbeat_ms", "between"],
+        ),
         ("c.toml", "controllers = ['nowhere']\n".into(), "list --config c.toml", ["c.toml", "host:port"]),
     ] {
         cluster.write(file, &text);
@@ -90,7 +95,7 @@ fn a_daemon_that_cannot_start_stops_with_the_cause() {
         (format!("controller --config ctl1.toml --data other --listen {taken}"), "already in use"),
         (format!("dev --data d --demo --replicas 1 --port {}", taken.port()), "already in use"),
         ("controller --config ctl1.toml --listen 127.0.0.1:0".into(), "is locked"),
-        ("controller --config ctl1.toml --data file/data".into(), "file/data"),
+        ("controller --config ctl1.toml --listen 127.0.0.1:0 --data file/data".into(), "file/data"),
         ("agent --config n1.toml".into(), "is locked"),
         ("agent --config n1.toml --data file/data".into(), "file/data"),
         ("agent --config n1.toml --data twin".into(), "another machine is node n1"),

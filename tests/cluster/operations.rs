@@ -249,7 +249,7 @@ fn after_a_lost_quorum_a_survivors_ledger_is_restored_and_the_old_group_gets_no_
     agent.terminate();
     agent.command.args(["--controllers", &new]);
     agent.start();
-    restored.ok("run true");
+    restored.ok("run -t1 true");
     assert_eq!(restored.show(reservation)["state"], "booked");
 
     cluster.controllers[3].kill();

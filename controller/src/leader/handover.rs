@@ -14,13 +14,15 @@ const MOST_ENTRIES_BEHIND: u64 = 256;
 
 /// Hands over to `successor`, or to the voter that is furthest along, and waits until another leads.
 ///
-/// Once begun it cannot be undone, so it is refused unless the successor has just answered and has caught up.
+/// Once begun it cannot be undone, so it is refused unless the successor answers now and has caught up.
 pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Result<(), Status> {
+    let asked = std::time::Instant::now();
+    controller.raft.trigger().heartbeat().await.map_err(|_| controller.no_leader())?;
     let find = async {
         loop {
-            match fit_successor(controller, successor) {
+            match fit_successor(controller, successor, asked.elapsed()) {
                 Some(successor) => return successor,
-                None => tokio::time::sleep(Duration::from_millis(10)).await,
+                None => tokio::time::sleep(Duration::from_millis(2)).await,
             }
         }
     };
@@ -35,7 +37,7 @@ pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Resul
     moved.await.map(drop).map_err(|_| controller.no_leader())
 }
 
-fn fit_successor(controller: &Controller, successor: Option<u64>) -> Option<u64> {
+fn fit_successor(controller: &Controller, successor: Option<u64>, waited: Duration) -> Option<u64> {
     let metrics = controller.raft.metrics().borrow_watched().clone();
     let majority_utc = controller.moment().map(|moment| moment.utc);
     let progress = |member: u64| {
@@ -43,7 +45,7 @@ fn fit_successor(controller: &Controller, successor: Option<u64>) -> Option<u64>
         let matched = (*metrics.replication.as_ref()?.get(&member)?)?.index;
         let wrong_clock =
             majority_utc.zip(controller.clocks.reading(member)).is_some_and(|(utc, own)| utc.contradicts(own));
-        let fit = heard.elapsed() < Duration::from_millis(controller.tuning.election_max_ms)
+        let fit = heard.elapsed() < waited.min(Duration::from_millis(controller.tuning.election_max_ms))
             && matched + MOST_ENTRIES_BEHIND >= metrics.last_log_index?
             && !wrong_clock;
         fit.then_some((matched, heard, member))

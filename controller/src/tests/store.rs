@@ -12,12 +12,17 @@ use crate::raft::{LogEntry, Proposal, Types};
 use crate::schema::store::LogId;
 use crate::store::{LogStore, Machine, OpenError, Store, image};
 
+/// Never closed, as in the daemon: the last holder may be a thread that is still closing it when the tests exit.
+fn open(folder: &Path) -> Result<(LogStore, Machine), OpenError> {
+    Store::open(folder).inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
+}
+
 struct InTemporaryFolder;
 
 impl StoreBuilder<Types, LogStore, Machine, TempDir> for InTemporaryFolder {
     async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
-        let (log, machine) = Store::open(folder.path()).unwrap();
+        let (log, machine) = open(folder.path()).unwrap();
         Ok((folder, log, machine))
     }
 }
@@ -63,7 +68,7 @@ async fn a_snapshot_replaces_all_that_a_replica_had_and_survives_a_crash() {
     let snapshot = leader.build_snapshot().await.unwrap();
     follower.install_snapshot(&snapshot.meta, snapshot.snapshot).await.unwrap();
     let copy = crash_copy(folder.path());
-    let (_, mut restarted) = Store::open(copy.path()).unwrap();
+    let (_, mut restarted) = open(copy.path()).unwrap();
     assert_eq!((live_ids(&follower), live_ids(&restarted)), (vec![1, 2], vec![1, 2]));
     assert_eq!(restarted.applied_state().await.unwrap().0, snapshot.meta.last_log_id);
 }
@@ -100,7 +105,7 @@ async fn a_damaged_record_in_mid_log_stops_the_start_and_changes_nothing() {
         let mut bytes = fs::read(&file).unwrap();
         damage(&mut bytes);
         fs::write(&file, &bytes).unwrap();
-        let refusal = Store::open(copy.path()).err().expect("it must not skip the record").to_string();
+        let refusal = open(copy.path()).err().expect("it must not skip the record").to_string();
         assert!(refusal.contains(file.to_str().unwrap()) && refusal.contains("berth cluster replace"), "{refusal}");
         assert_eq!(fs::read(&file).unwrap(), bytes);
     }
@@ -117,7 +122,7 @@ async fn a_zeroed_or_torn_tail_that_was_never_synced_loses_nothing_acknowledged(
         let mut bytes = fs::read(write_ahead_log(copy.path())).unwrap();
         bytes[synced + kept..].fill(0);
         fs::write(write_ahead_log(copy.path()), bytes).unwrap();
-        let (mut log, machine) = Store::open(copy.path()).unwrap();
+        let (mut log, machine) = open(copy.path()).unwrap();
         assert_eq!(log.get_log_state().await.unwrap().last_log_id.unwrap().index, 20);
         assert!(live_ids(&machine).len() < 20);
     }
@@ -126,17 +131,17 @@ async fn a_zeroed_or_torn_tail_that_was_never_synced_loses_nothing_acknowledged(
 #[test]
 fn a_folder_that_is_locked_newer_or_incomplete_is_refused() {
     let folder = TempDir::new().unwrap();
-    let (_log, machine) = Store::open(folder.path()).unwrap();
-    assert!(matches!(Store::open(folder.path()), Err(OpenError::Locked(_))));
+    let (_log, machine) = open(folder.path()).unwrap();
+    assert!(matches!(open(folder.path()), Err(OpenError::Locked(_))));
     let copy = crash_copy(folder.path());
-    assert_eq!(Store::open(copy.path()).unwrap().1.0.store.member(), machine.0.store.member());
+    assert_eq!(open(copy.path()).unwrap().1.0.store.member(), machine.0.store.member());
 
     let copy = crash_copy(folder.path());
     fs::remove_dir_all(copy.path().join("db")).unwrap();
-    assert!(matches!(Store::open(copy.path()), Err(OpenError::Damaged { .. })), "it would vote again under its old id");
+    assert!(matches!(open(copy.path()), Err(OpenError::Damaged { .. })), "it would vote again under its old id");
 
     let newer = TempDir::new().unwrap();
     fs::write(newer.path().join("identity"), "format = 2\n").unwrap();
-    assert!(matches!(Store::open(newer.path()), Err(OpenError::NewerFormat { format: 2, .. })));
+    assert!(matches!(open(newer.path()), Err(OpenError::NewerFormat { format: 2, .. })));
     assert_eq!(fs::read_dir(newer.path()).unwrap().count(), 1);
 }

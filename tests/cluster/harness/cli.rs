@@ -2,7 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::{BERTH, Daemon, until};
@@ -49,8 +53,18 @@ impl Cli {
         process
     }
 
+    /// A command that hangs is killed, so that its test fails and the others go on.
     pub fn run(&self, line: &str) -> Ran {
-        Ran::of(self.command(line).output().unwrap())
+        const PATIENCE: Duration = Duration::from_secs(180);
+        let child = self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let pid = Pid::from_raw(child.id() as i32);
+        let (_running, ended) = mpsc::channel::<()>();
+        std::thread::spawn(move || {
+            if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+        });
+        Ran::of(child.wait_with_output().unwrap())
     }
 
     #[track_caller]
