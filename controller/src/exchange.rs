@@ -34,6 +34,8 @@ pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malf
         machine: brief(wire.machine),
         incarnation: wire.incarnation,
         spec,
+        fault: None,
+        address: String::new(),
         driver_fault: Some(brief(wire.driver_fault)).filter(|fault| !fault.is_empty()),
         gpu_faults: gpu_faults.collect::<Result<_, Malformed>>()?,
         unenforced: wire.unenforced.into_iter().take(16).map(brief).collect(),
@@ -49,6 +51,7 @@ pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
             number: id.number,
             steps: wire.steps.iter().map(|step| (step.number, step.ending.as_ref().map(ending))).collect(),
             released: wire.released,
+            aftermath: Default::default(),
             share: wire.share.clone().map(Share::try_from).transpose()?,
         })
     };
@@ -60,6 +63,7 @@ fn ending(wire: &v1::Ending) -> Ending {
         ending::Cause::Exited => EndingCause::Exited,
         ending::Cause::Deadline => EndingCause::Deadline,
         ending::Cause::Stopped => EndingCause::Stopped,
+        ending::Cause::OutOfMemory => EndingCause::OutOfMemory,
         ending::Cause::BadWork => EndingCause::BadWork,
         ending::Cause::NodeFault | ending::Cause::Unspecified => EndingCause::NodeFault,
     };

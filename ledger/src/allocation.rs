@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{
     AllocationId, Epoch, Fleet, JobName, Label, LogPaths, NodeName, NotWhole, Placement, Policy, Request, RequestKey,
-    Share, Span, Start, Time, UserName, Window,
+    Share, Span, Start, Time, Usage, UserName, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,6 +163,8 @@ pub struct Run {
     /// True once a released node has said that it started a process.
     pub ran: bool,
     pub exit: Option<Exit>,
+    /// Of the nodes released so far.
+    pub usage: Usage,
     /// Steps that have not ended, without step 0.
     pub steps: Vec<Step>,
     pub last_step: u32,
@@ -171,7 +173,8 @@ pub struct Run {
 impl Run {
     pub fn starting(epoch: Epoch, placement: Arc<Placement>, started: Time) -> Self {
         let released = vec![None; placement.shares.len()];
-        Self { epoch, placement, started, released, ran: false, exit: None, steps: Vec::new(), last_step: 0 }
+        let (usage, steps) = Default::default();
+        Self { epoch, placement, started, released, ran: false, exit: None, usage, steps, last_step: 0 }
     }
 
     pub fn unreleased(&self) -> impl Iterator<Item = &Share> {

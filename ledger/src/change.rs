@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Node, NodeName, Outcome, Placement, Policy, Receipt,
-    Submission, Time,
+    Submission, Time, Usage,
 };
 
 /// Applied whole or not at all.
@@ -67,6 +67,7 @@ pub enum Action {
         node: NodeName,
         ran: bool,
         exit: Option<Exit>,
+        usage: Usage,
     },
     /// Stops waiting for silent nodes to confirm. Their silence withholds the devices from then on.
     Abandon,

@@ -51,6 +51,8 @@ pub enum Unfit {
     SilentNode(NodeName),
     #[error("node {0} is drained")]
     DrainedNode(NodeName),
+    #[error("node {0} has a fault")]
+    FaultyNode(NodeName),
     #[error("node {0} still runs earlier work on those devices")]
     StrayWork(NodeName),
     #[error("node {0} is not in the partition, or lacks a feature, that was asked for")]
@@ -136,9 +138,12 @@ impl Fleet {
                 return Err(Unfit::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
             }
         }
-        let Condition { silent, drain, strays, .. } = &node.condition;
+        let Condition { silent, drain, fault, strays, .. } = &node.condition;
         if drain.is_some() {
             return Err(Unfit::DrainedNode(name()));
+        }
+        if fault.is_some() {
+            return Err(Unfit::FaultyNode(name()));
         }
         if *silent {
             return Err(Unfit::SilentNode(name()));

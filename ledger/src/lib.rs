@@ -23,6 +23,7 @@ mod request;
 mod rules;
 mod time;
 mod transaction;
+mod usage;
 
 pub use allocation::{
     Allocation, AllocationRecord, Cause, Exception, Exit, Kind, Outcome, Phase, Promise, Run, State, Step, Submission,
@@ -44,6 +45,7 @@ pub use refusal::Refusal;
 pub use request::{BadRequest, Gpus, Limit, Memory, NodeRange, Request, Resources, Start, Wish};
 pub use time::{START_TOLERANCE, Span, Time, Window};
 pub use transaction::{Applied, Revised, Transaction};
+pub use usage::Usage;
 
 #[cfg(test)]
 mod tests;

@@ -53,6 +53,8 @@ pub struct Gpu {
     pub index: u32,
     pub uuid: GpuUuid,
     pub kind: GpuType,
+    /// The GPU that this is a MIG instance or a partition of.
+    pub parent: Option<GpuUuid>,
     pub minor: Option<u32>,
     pub memory_mib: Option<u64>,
     /// Empty if unknown.
@@ -172,6 +174,10 @@ pub struct Condition {
     pub dead: bool,
     /// An operator's reason for sending it no new work.
     pub drain: Option<String>,
+    /// Its agent's reason for taking no new work, such as a spool that cannot be written.
+    pub fault: Option<String>,
+    /// Where other nodes reach it. Empty if its name serves.
+    pub address: String,
     pub gpu_drains: BTreeMap<GpuUuid, String>,
     pub strays: Strays,
     /// Why the agent cannot tell what GPUs the node has.
@@ -183,7 +189,7 @@ pub struct Condition {
 
 impl Condition {
     pub fn takes_work(&self) -> bool {
-        !self.silent && self.drain.is_none()
+        !self.silent && self.drain.is_none() && self.fault.is_none()
     }
 }
 

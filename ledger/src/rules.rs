@@ -52,10 +52,11 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         {
             *old = new.clone();
         }
-        (Action::Release { node, ran, exit }, Phase::Releasing(run, _)) => {
+        (Action::Release { node, ran, exit, usage }, Phase::Releasing(run, _)) => {
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
             run.released[at] = Some(now);
             run.ran |= ran;
+            run.usage = run.usage.with(*usage);
             run.exit = Exit::worst(run.exit.into_iter().chain(*exit));
             end_if_released(&mut next.phase, now);
         }

@@ -14,8 +14,8 @@ pub use explain::{Explanation, explain};
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use scheduler::{
-    AttemptReport, Draft, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write, Written,
-    preview,
+    Aftermath, AttemptReport, Draft, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write,
+    Written, preview,
 };
 
 #[cfg(test)]

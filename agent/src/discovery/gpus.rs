@@ -67,8 +67,15 @@ impl Place {
                     fault(None, format!("it has the UUID of another GPU, {uuid}"));
                 }
                 Ok((device, uuid, kind)) => {
-                    let mut gpu =
-                        Gpu { index, uuid, kind, minor: None, memory_mib: None, near_cores: BitSet::default() };
+                    let mut gpu = Gpu {
+                        index,
+                        uuid,
+                        kind,
+                        parent: None,
+                        minor: None,
+                        memory_mib: None,
+                        near_cores: BitSet::default(),
+                    };
                     if let Err(error) = self.describe(&device, &mut gpu) {
                         fault(Some(gpu.uuid.clone()), error.to_string());
                     }

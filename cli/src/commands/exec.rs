@@ -102,6 +102,7 @@ fn trouble(ending: &v1::Ending) -> Option<String> {
         Cause::Exited => return None,
         Cause::Deadline => "was stopped, because the allocation's time was up".to_owned(),
         Cause::Stopped => "was cancelled, or its allocation ended".to_owned(),
+        Cause::OutOfMemory => "ran out of memory".to_owned(),
         Cause::BadWork => format!("could not start: {}", ending.detail),
         Cause::NodeFault | Cause::Unspecified => format!("was lost by its node: {}", ending.detail),
     })

@@ -31,6 +31,7 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "attempt": allocation.attempt,
         "exit_code": allocation.exit_code,
         "signal": allocation.signal,
+        "usage": allocation.usage.map(usage),
         "nodes": Value::from_iter(allocation.nodes.iter().map(share)),
         "pools": [],
         "request": allocation.request.as_ref().map(request),
@@ -39,6 +40,14 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "stderr": files.map(|files| present(&files.stderr).unwrap_or(&files.stdout)),
         "exceptions": Value::from_iter(allocation.exceptions.iter().map(exception)),
         "version": allocation.version,
+    })
+}
+
+fn usage(usage: v1::Usage) -> Value {
+    json!({
+        "peak_memory_mib": usage.peak_memory_mib,
+        "cpu_s": usage.cpu_ms as f64 / 1000.0,
+        "mean_gpu_percent": usage.mean_gpu_percent(),
     })
 }
 

@@ -129,7 +129,7 @@ fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
         let fault = ledger.fleet().gpu_fault(node, &gpu.uuid).or_else(stray).unwrap_or_default();
         v1::GpuStatus { fault, current: booking(started, slot), next: booking(booked, slot) }
     };
-    let (state, reason) = match &condition.drain {
+    let (state, reason) = match condition.drain.as_ref().or(condition.fault.as_ref()) {
         _ if condition.dead => (node::State::Dead, "an operator declared it dead"),
         _ if condition.silent => (node::State::Silent, "its agent has stopped sending heartbeats"),
         Some(reason) if started.is_empty() => (node::State::Drained, reason.as_str()),

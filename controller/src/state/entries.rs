@@ -91,8 +91,9 @@ impl From<&Action> for StoredAction {
             Action::LetGo => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
             Action::Stop(outcome) => Self::Stop(outcome.into()),
-            Action::Release { node, ran, exit } => {
-                Self::Release(update::Release { node: node.to_string(), ran: *ran, exit: exit.map(Into::into) })
+            Action::Release { node, ran, exit, usage } => {
+                let (exit, usage) = (exit.map(Into::into), Some((*usage).into()));
+                Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage })
             }
             Action::Abandon => Self::Abandon(Nothing {}),
             Action::Retry => Self::Retry(Nothing {}),
@@ -120,8 +121,9 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::LetGo(_) => Self::LetGo,
             StoredAction::Start(_) => Self::Start,
             StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),
-            StoredAction::Release(update::Release { node, ran, exit }) => {
-                Self::Release { node: name("node", &node)?, ran, exit: exit.and_then(v1::Exit::decode) }
+            StoredAction::Release(update::Release { node, ran, exit, usage }) => {
+                let (exit, usage) = (exit.and_then(v1::Exit::decode), usage.unwrap_or_default().into());
+                Self::Release { node: name("node", &node)?, ran, exit, usage }
             }
             StoredAction::Abandon(_) => Self::Abandon,
             StoredAction::Retry(_) => Self::Retry,

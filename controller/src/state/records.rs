@@ -71,14 +71,17 @@ impl From<&Node> for store::Node {
     fn from(Node { spec, condition }: &Node) -> Self {
         let by_text =
             |reasons: BTreeMap<GpuUuid, String>| reasons.into_iter().map(|(gpu, why)| (gpu.to_string(), why)).collect();
-        let Condition { machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced } =
-            condition.clone();
+        let Condition {
+            machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced, ..
+        } = condition.clone();
         Self {
             hardware: Some(spec.into()),
             machine,
             silent,
             dead,
             drain,
+            fault: condition.fault.clone(),
+            address: condition.address.clone(),
             gpu_drains: by_text(gpu_drains),
             driver_fault,
             gpu_faults: by_text(gpu_faults),
@@ -102,10 +105,21 @@ impl TryFrom<store::Node> for Node {
             gpus: names("stray_gpus", &stored.stray_gpus)?,
             memory_mib: stored.stray_memory_mib,
         };
-        let store::Node { machine, silent, dead, drain, driver_fault, unenforced, .. } = stored;
+        let store::Node { machine, silent, dead, drain, fault, address, driver_fault, unenforced, .. } = stored;
         let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
-        let condition =
-            Condition { machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced };
+        let condition = Condition {
+            machine,
+            silent,
+            dead,
+            drain,
+            fault,
+            address,
+            gpu_drains,
+            strays,
+            driver_fault,
+            gpu_faults,
+            unenforced,
+        };
         Ok(Self { spec: nested("hardware", stored.hardware)?, condition })
     }
 }
@@ -219,6 +233,7 @@ impl From<&Run> for store::Run {
             released: (0..).zip(&run.released).filter_map(|(at, time)| Some((at, time.as_ref()?.millis()))).collect(),
             ran: run.ran,
             exit: run.exit.map(Into::into),
+            usage: Some(run.usage.into()),
             steps: run.steps.iter().map(step).collect(),
             last_step: run.last_step,
         }
@@ -239,6 +254,7 @@ impl store::Run {
             placement,
             ran: self.ran,
             exit: self.exit.and_then(v1::Exit::decode),
+            usage: self.usage.unwrap_or_default().into(),
             steps: self.steps.into_iter().map(step).collect::<Result<_, Malformed>>()?,
             last_step: self.last_step,
         })

@@ -125,6 +125,7 @@ impl NodesTable {
                 index,
                 uuid: gpu_uuid(node, index),
                 kind: kind.clone(),
+                parent: None,
                 minor: None,
                 memory_mib,
                 near_cores: near_cores.clone(),

@@ -31,6 +31,7 @@ fn node(name: &str) -> Node {
         index,
         uuid: uuid(name, index),
         kind: "h100".parse().unwrap(),
+        parent: None,
         minor: None,
         memory_mib: None,
         near_cores: BitSet::default(),
@@ -77,7 +78,7 @@ fn done() -> Action {
 }
 
 fn release(node: &str) -> Action {
-    Action::Release { node: node.parse().unwrap(), ran: true, exit: Some(Exit::Code(0)) }
+    Action::Release { node: node.parse().unwrap(), ran: true, exit: Some(Exit::Code(0)), usage: Usage::default() }
 }
 
 fn book(placement: Placement) -> Action {

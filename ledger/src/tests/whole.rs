@@ -61,10 +61,11 @@ fn apply_refuses_devices_that_do_not_exist_or_are_out_of_service() {
     assert_refused!(books.book(0, share("a", 0, &[2])), Refusal::Unfit(Unfit::UnknownGpu { .. }));
     assert_refused!(books.book(0, share("a", 8, &[])), Refusal::Unfit(Unfit::Mismatch(_)));
     assert_refused!(books.book(0, Share { cpus: 2, ..share("a", 0, &[]) }), Refusal::Unfit(Unfit::Mismatch(_)));
-    let edits: [fn(&mut Node); 6] = [
+    let edits: [fn(&mut Node); 7] = [
         |node| node.spec.reserved_cores.insert(0),
         |node| node.condition.silent = true,
         |node| node.condition.drain = Some("fan".into()),
+        |node| node.condition.fault = Some("disk".into()),
         |node| node.condition.driver_fault = Some("no driver".into()),
         |node| drop(node.condition.gpu_faults.insert(uuid("a", 0), "lost".into())),
         |node| node.condition.strays.gpus = [uuid("a", 0)].into(),

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
-    Transaction, Verdict,
+    Transaction, Usage, Verdict,
 };
 
 use super::Scheduler;
 use super::contacts::Contacts;
+use super::nodes::edit_condition;
 
 /// How long every node of a job has to launch it.
 pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
@@ -28,6 +29,17 @@ pub struct AttemptReport {
     pub steps: BTreeMap<u32, Option<Ending>>,
     pub released: bool,
     pub share: Option<Share>,
+    pub aftermath: Aftermath,
+}
+
+/// What a node adds to the endings of an attempt's steps.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Aftermath {
+    pub usage: Usage,
+    /// Why the node is ending it: a device that it holds is gone.
+    pub loss: Option<String>,
+    /// Why the node must take no more work until an operator has looked, such as a failed epilog.
+    pub drain: Option<String>,
 }
 
 impl AttemptReport {
@@ -54,6 +66,7 @@ pub enum EndingCause {
     Exited,
     Deadline,
     Stopped,
+    OutOfMemory,
     BadWork,
     NodeFault,
 }
@@ -130,9 +143,15 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
                     let ran = report.steps.values().flatten().any(|ending| ending.ran)
                         || run.epoch < transaction.ledger().header().epoch;
                     let exit = report.ending(0).and_then(|ending| ending.exit);
-                    transaction.update(id, Action::Release { node: node.clone(), ran, exit })?;
+                    let usage = report.aftermath.usage;
+                    transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage })?;
+                    // In the entry of the release, so that it happens once and before the next start.
+                    if let Some(reason) = report.aftermath.drain.clone() {
+                        edit_condition(transaction, node, |condition| _ = condition.drain.get_or_insert(reason))?;
+                    }
                 } else if is_planted(Fault::FalseRelease) {
-                    transaction.update(id, Action::Release { node: node.clone(), ran: true, exit: None })?;
+                    let usage = Usage::default();
+                    transaction.update(id, Action::Release { node: node.clone(), ran: true, exit: None, usage })?;
                 }
             }
             retry_if_due(transaction, id)
@@ -159,7 +178,10 @@ pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> R
 fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Header) -> Option<Outcome> {
     let reports =
         run.placement.shares.iter().filter_map(|share| Some((&share.node, contacts.report(&share.node, allocation)?)));
-    for (node, report) in reports {
+    for (node, report) in reports.clone() {
+        if let Some(loss) = &report.aftermath.loss {
+            return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {loss}")));
+        }
         let fatal = report.steps.iter().filter(|&(&number, _)| number == 0 || report.released);
         for (&number, Ending { cause, detail, ran, .. }) in
             fatal.filter_map(|(number, ending)| Some((number, ending.as_ref()?)))
@@ -193,8 +215,12 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Hea
     let endings = main.tasks.iter().map(|(node, _)| contacts.report(node, allocation)?.ending(0));
     let endings = endings.collect::<Option<Vec<_>>>()?;
     let any = |cause| endings.iter().any(|ending| ending.cause == cause);
+    let is_starved =
+        |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);
     Some(if any(EndingCause::Deadline) {
         Outcome::new(Verdict::Timeout, format!("it reached its time limit of {}", allocation.request().limit))
+    } else if let Some((node, _)) = reports.clone().find(|(_, report)| is_starved(report)) {
+        Outcome::new(Verdict::OutOfMemory, format!("on {node}: the kernel killed a process of it for want of memory"))
     } else if any(EndingCause::Stopped) {
         Outcome::new(Verdict::NodeFail, "its node stopped it")
     } else if endings.iter().all(|ending| ending.exit == Some(Exit::Code(0))) {

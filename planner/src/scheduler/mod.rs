@@ -17,7 +17,7 @@ mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use attempts::{AttemptReport, Ending, EndingCause};
+pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
 use berth_ledger::{
     Action, AllocationId, Applied, Change, ClockState, Entry, KEY_LIFETIME, Ledger, NodeName, Phase, Refusal, Revised,
     Span, Time, Transaction,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_ledger::{Change, Condition, GpuUuid, Ledger, Node, NodeName, NodeSpec, Strays};
+use berth_ledger::{Change, Condition, Gpu, GpuUuid, Ledger, Node, NodeName, NodeSpec, Strays};
 
 use super::contacts::Session;
 use super::{AttemptReport, Scheduler};
@@ -15,6 +15,8 @@ pub struct Inventory {
     pub machine: String,
     pub incarnation: u64,
     pub spec: NodeSpec,
+    pub fault: Option<String>,
+    pub address: String,
     pub driver_fault: Option<String>,
     pub gpu_faults: BTreeMap<GpuUuid, String>,
     pub unenforced: Vec<String>,
@@ -57,6 +59,7 @@ impl Scheduler {
         if let Some(inventory) = inventory {
             session.inventory = inventory;
         }
+        let reported_gpus = session.inventory.spec.gpus.len();
         if let Some(attempts) = attempts {
             session.attempts.clear();
             attempts.into_iter().for_each(|report| session.attempts.entry(report.allocation).or_default().push(report));
@@ -66,7 +69,8 @@ impl Scheduler {
         self.contacts.heard(name);
         self.capacity_freed |= !was_connected;
         let known = self.ledger.fleet().node(name.as_str());
-        if has_news || known.is_none_or(|node| node.condition.silent) {
+        // A GPU that is listed only because it was held may have been let go since.
+        if has_news || known.is_none_or(|node| node.condition.silent || node.spec.gpus.len() > reported_gpus) {
             self.describe_node(name)?;
         }
         Ok(())
@@ -118,6 +122,8 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
         news.push(format!("node {name} is up"));
     }
     let was = was.cloned().unwrap_or_default();
+    let own = is.fault.as_ref().filter(|_| was.fault.is_none());
+    news.extend(own.map(|fault| format!("node {name} takes no work: {fault:?}")));
     let driver = is.driver_fault.as_ref().filter(|_| was.driver_fault.is_none());
     news.extend(driver.map(|fault| format!("node {name} cannot list its GPUs: {fault:?}")));
     let faults = is.gpu_faults.iter().filter(|(gpu, _)| !was.gpu_faults.contains_key(*gpu));
@@ -127,7 +133,8 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
 
 /// The node as its agent reports it, plus what operators have ordered and the GPUs that must stay listed.
 fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
-    let Inventory { machine, mut spec, driver_fault, mut gpu_faults, unenforced, .. } = session.inventory.clone();
+    let Inventory { machine, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
+        session.inventory.clone();
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
     let was = known.map(|known| known.condition.clone()).unwrap_or_default();
     let is_held = |uuid: &GpuUuid| {
@@ -137,15 +144,34 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     for gpu in known.into_iter().flat_map(|known| &known.spec.gpus) {
         // A broken driver says nothing about which GPUs there are.
         if spec.gpu_slot(&gpu.uuid).is_none() && (driver_fault.is_some() || is_held(&gpu.uuid)) {
-            spec.gpus.push(berth_ledger::Gpu { near_cores: Default::default(), ..gpu.clone() });
+            withhold_overlapping(&spec, gpu, &mut gpu_faults);
+            spec.gpus.push(Gpu { near_cores: Default::default(), ..gpu.clone() });
             let reason = driver_fault.clone().unwrap_or_else(|| "its node no longer reports it".to_owned());
             gpu_faults.insert(gpu.uuid.clone(), reason);
         }
     }
     let strays = strays(ledger, &spec.name, session);
-    let condition =
-        Condition { machine, silent: false, dead: false, driver_fault, gpu_faults, unenforced, strays, ..was };
+    let condition = Condition {
+        machine,
+        silent: false,
+        dead: false,
+        fault,
+        address,
+        driver_fault,
+        gpu_faults,
+        unenforced,
+        strays,
+        ..was
+    };
     Node { spec, condition }
+}
+
+/// A GPU and its MIG instances or partitions are the same metal, so one waits while the other is still held.
+fn withhold_overlapping(spec: &NodeSpec, gone: &Gpu, faults: &mut BTreeMap<GpuUuid, String>) {
+    let overlaps = |gpu: &&Gpu| gpu.parent.as_ref() == Some(&gone.uuid) || gone.parent.as_ref() == Some(&gpu.uuid);
+    for gpu in spec.gpus.iter().filter(overlaps) {
+        faults.entry(gpu.uuid.clone()).or_insert_with(|| format!("it overlaps {}, which is still held", gone.uuid));
+    }
 }
 
 /// What the node runs that the ledger does not count as running there.

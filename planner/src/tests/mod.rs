@@ -2,6 +2,7 @@
 
 mod clock;
 mod exhaustive;
+mod hardware;
 mod placement;
 mod races;
 mod repair;

@@ -66,8 +66,11 @@ impl Scenario {
     pub fn new(fleet: &str) -> Self {
         let file = berth_formats::fleet::parse(fleet).unwrap();
         let inventory = |spec: NodeSpec| {
-            let (machine, driver_fault, gpu_faults, unenforced) = Default::default();
-            (spec.name.clone(), Inventory { machine, incarnation: 1, spec, driver_fault, gpu_faults, unenforced })
+            let (machine, fault, address, driver_fault, gpu_faults, unenforced) = Default::default();
+            (
+                spec.name.clone(),
+                Inventory { machine, incarnation: 1, spec, fault, address, driver_fault, gpu_faults, unenforced },
+            )
         };
         let (committed, history, mute, endings, stubborn) = Default::default();
         let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), TIMERS, 0);
@@ -204,7 +207,15 @@ impl Scenario {
             let (released, share) =
                 (ending.is_some(), Some(run.placement.shares[run.placement.share_index(node)?].clone()));
             let steps = allocation.main_step().map(|_| (0, ending)).into_iter().collect();
-            Some(AttemptReport { epoch: run.epoch, allocation: id, number: allocation.attempt, steps, released, share })
+            Some(AttemptReport {
+                epoch: run.epoch,
+                allocation: id,
+                number: allocation.attempt,
+                steps,
+                released,
+                share,
+                aftermath: Default::default(),
+            })
         };
         self.committed.holders(node).filter_map(report).collect()
     }

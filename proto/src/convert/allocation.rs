@@ -1,5 +1,5 @@
 use berth_ledger::{
-    AllocationRecord, Cause, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, State, Step, Verdict,
+    AllocationRecord, Cause, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span, State, Step, Usage, Verdict,
 };
 
 use super::{Malformed, cores, duration, mirror_enum, name, required, time, timestamp};
@@ -56,6 +56,27 @@ impl v1::Exit {
             exit::Status::Code(code) => Exit::Code(byte(code)),
             exit::Status::Signal(signal) => Exit::Signal(byte(signal)),
         })
+    }
+}
+
+impl From<Usage> for v1::Usage {
+    fn from(Usage { peak_memory_mib, cpu_time, gpu_busy, gpu_watched }: Usage) -> Self {
+        let [cpu_ms, gpu_busy_ms, gpu_watched_ms] = [cpu_time, gpu_busy, gpu_watched].map(Span::millis);
+        Self { peak_memory_mib, cpu_ms, gpu_busy_ms, gpu_watched_ms }
+    }
+}
+
+impl From<v1::Usage> for Usage {
+    fn from(v1::Usage { peak_memory_mib, cpu_ms, gpu_busy_ms, gpu_watched_ms }: v1::Usage) -> Self {
+        let [cpu_time, gpu_busy, gpu_watched] = [cpu_ms, gpu_busy_ms, gpu_watched_ms].map(Span::from_millis);
+        Self { peak_memory_mib, cpu_time, gpu_busy, gpu_watched }
+    }
+}
+
+impl v1::Usage {
+    pub fn mean_gpu_percent(&self) -> Option<f64> {
+        (self.gpu_watched_ms > 0)
+            .then(|| (self.gpu_busy_ms as f64 / self.gpu_watched_ms as f64 * 1000.0).round() / 10.0)
     }
 }
 
@@ -153,6 +174,7 @@ impl v1::Allocation {
             version: allocation.version,
             fixed: submission.is_fixed(),
             held: allocation.held.is_some(),
+            usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
         }
     }
 }

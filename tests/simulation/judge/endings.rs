@@ -159,7 +159,7 @@ impl Judge {
     pub(super) fn check_task_ending(&mut self, key: (AllocationId, u32), step: u32, ending: v1::Ending) {
         let Some(attempt) = self.attempts.get(&key) else { return };
         let had_cause = match ending.cause() {
-            Cause::Exited | Cause::BadWork => true,
+            Cause::Exited | Cause::BadWork | Cause::OutOfMemory => true,
             Cause::Deadline => self.has_had(attempt, attempt.length, DEADLINE_SLACK),
             Cause::Stopped => step != 0 || attempt.verdict.is_some(),
             Cause::NodeFault | Cause::Unspecified => {

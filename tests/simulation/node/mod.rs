@@ -52,6 +52,7 @@ impl Node {
             index,
             uuid: format!("GPU-{number}-{index}").parse().unwrap(),
             kind: kind.parse().unwrap(),
+            parent: None,
             minor: None,
             memory_mib: None,
             near_cores: Default::default(),
@@ -96,7 +97,7 @@ impl Node {
             hardware: Some(hardware),
             driver_fault,
             gpu_faults: gpu_faults.into_iter().collect(),
-            unenforced: Vec::new(),
+            ..Default::default()
         }
     }
 }
