@@ -55,6 +55,7 @@ fn held(allocation: Allocation) -> Result<Held, String> {
             Some(other) => return Err(format!("its \"kind\" is {other:?}; it must be job or reservation")),
         },
         shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
+        claims: Vec::new(),
     })
 }
 

@@ -66,7 +66,7 @@ pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String
     if let Some(file) = session.file_for_jobs.as_deref().and_then(Path::to_str) {
         environment.insert(client_file::VARIABLE.into(), file.into());
     }
-    let work = v1::Work { script, arguments, environment, directory };
+    let work = v1::Work { script, arguments, environment, directory, ..Default::default() };
     work.validate().map_err(Failure::usage)?;
     Ok(work)
 }

@@ -2,9 +2,11 @@
 
 use std::io;
 
-use berth_ledger::{Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Time};
+use berth_ledger::{
+    Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Task, Time,
+};
 use berth_planner::{AttemptReport, Ending, EndingCause, Inventory};
-use berth_proto::convert::{Malformed, name, required};
+use berth_proto::convert::{Malformed, name, required, texts};
 use berth_proto::v1::{self, ending};
 use prost::Message;
 
@@ -114,9 +116,13 @@ impl Assignments {
 
 fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
+    let share = shares.iter().find(|share| share.node == *node);
     let step_order = |step: &Step| {
         let at = step.tasks.iter().position(|(name, _)| name == node)?;
-        let tasks_up_to = |end: usize| step.tasks[..end].iter().map(|(_, tasks)| tasks).sum();
+        let task = |Task { rank, command, cores, gpus }| {
+            let cores = cores.iter().filter(|_| share.is_some_and(|share| share.cores != cores)).collect();
+            v1::Task { rank, command, cores, gpus: texts(gpus) }
+        };
         let log_files = match &submission.kind {
             Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
             _ => None,
@@ -125,9 +131,9 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             number: step.number,
             work: None,
             log_files,
-            tasks: step.tasks[at].1,
-            first_rank: tasks_up_to(at),
-            total_tasks: tasks_up_to(step.tasks.len()),
+            tasks: allocation.tasks_on(step, node).into_iter().map(task).collect(),
+            total_tasks: step.total_tasks(),
+            node_rank: at as u32,
             stop: step.cancelled,
         })
     };
@@ -136,7 +142,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         id: Some(attempt_id(allocation, run)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
-        share: shares.iter().find(|share| share.node == *node).map(Into::into),
+        share: share.map(Into::into),
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,
         // The rest of the margin is for a late start, SIGKILL and the release.
@@ -144,7 +150,12 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         stop: !matches!(allocation.phase, Phase::Running(_)),
         steps: allocation.main_step().iter().chain(&run.steps).filter_map(step_order).collect(),
         total_tasks: shares.iter().map(|share| share.tasks).sum(),
-        resources: Some(v1::Resources { named_nodes: Vec::new(), excluded_nodes: Vec::new(), ..resources }),
+        resources: Some(v1::Resources {
+            named_nodes: Vec::new(),
+            excluded_nodes: Vec::new(),
+            nested: None,
+            ..resources
+        }),
         partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),
     }
 }

@@ -15,7 +15,7 @@ pub enum Kind {
     Reservation,
     /// A command run once for each task, its output kept on the nodes for a client to read.
     StreamedJob,
-    /// A script run once, on the first node, writing to files.
+    /// Writes to files: a script run once, on the first node, or the tasks that a nested request names.
     BatchJob(LogPaths),
 }
 
@@ -47,6 +47,11 @@ impl Submission {
     /// People plan around a fixed window, so it never moves.
     pub fn is_fixed(&self) -> bool {
         !self.kind.is_job() || matches!(self.request.start, Start::At(_))
+    }
+
+    pub fn runs_script(&self) -> bool {
+        let names_tasks = self.request.resources.nested.as_ref().is_some_and(|nested| !nested.tasks.is_empty());
+        matches!(self.kind, Kind::BatchJob(_)) && !names_tasks
     }
 }
 
@@ -149,6 +154,12 @@ pub struct Step {
     /// Ranks are numbered node by node, in this order.
     pub tasks: Vec<(NodeName, u32)>,
     pub cancelled: bool,
+}
+
+impl Step {
+    pub fn total_tasks(&self) -> u32 {
+        self.tasks.iter().map(|(_, tasks)| tasks).sum()
+    }
 }
 
 /// One attempt at using a placement.
@@ -326,8 +337,8 @@ impl AllocationRecord {
         let shares = self.placement()?.shares.iter();
         let tasks = match self.submission.kind {
             Kind::Reservation => return None,
-            Kind::StreamedJob => shares.map(|share| (share.node.clone(), share.tasks)).collect(),
-            Kind::BatchJob(_) => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
+            _ if self.submission.runs_script() => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
+            _ => shares.filter(|share| share.tasks > 0).map(|share| (share.node.clone(), share.tasks)).collect(),
         };
         Some(Step { number: 0, tasks, cancelled: false })
     }

@@ -4,7 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::{AllocationId, AllocationRecord, Fleet, NodeName, Phase, Promise, START_TOLERANCE, Share, Time, Window};
+use crate::{
+    AllocationId, AllocationRecord, Claim, Fleet, NodeName, Phase, Placement, Promise, START_TOLERANCE, Share, Time,
+    Window,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Breach {
@@ -32,12 +35,13 @@ struct Use<'a> {
 
 pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
     let mut report = Report::default();
-    let (mut booked, mut used) = (Vec::new(), Vec::new());
+    let (mut booked, mut used, mut placed) = (Vec::new(), Vec::new(), Vec::new());
     for allocation in allocations {
         report.allocations += 1;
         report.exceptions += allocation.exceptions.len() as u64;
         report.breaches.extend(incomplete(allocation).into_iter().chain(broken_promise(allocation)));
         let Some(placement) = allocation.placement() else { continue };
+        placed.extend(allocation.is_live().then_some((allocation.id, &**placement)));
         for (at, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
             let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
@@ -56,6 +60,7 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         uses.retain(|using| using.window.start < using.window.end);
         report.breaches.extend(gpu_overlaps(&uses).into_iter().chain(node_overlaps(fleet, &uses)));
     }
+    report.breaches.extend(pool_overlaps(fleet, &placed).into_iter().chain(group_overlaps(fleet, &placed)));
     report
 }
 
@@ -123,10 +128,55 @@ fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
         // The node's size in the past is not kept, so memory is checked only for what is still held.
         let held = || present.iter().filter(|using| !using.released);
         let total_mib: u64 = held().map(|using| using.share.memory_mib).sum();
-        let size_mib = fleet.node(name.as_str()).map_or(0, |node| node.spec.memory_mib);
+        let size_mib = fleet.node(name.as_str()).map_or(0, |node| node.spec.bookable_memory_mib());
         if !using.released && total_mib > size_mib {
             let detail = format!("{name} has {size_mib} MiB, but {total_mib} are held from {}", using.window.start);
             breaches.push(Breach { guarantee: "G1", allocations: held().map(|using| using.id).collect(), detail });
+        }
+    }
+    breaches
+}
+
+/// Like memory, pools are checked only for what is still held.
+fn pool_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
+    let mut by_pool: BTreeMap<_, Vec<(AllocationId, Window, &Claim)>> = BTreeMap::new();
+    for &(id, placement) in placed {
+        placement
+            .claims
+            .pools
+            .iter()
+            .for_each(|claim| by_pool.entry(&claim.path).or_default().push((id, placement.window, claim)));
+    }
+    let overbooked = |(path, claims): (&crate::VertexPath, Vec<(AllocationId, Window, &Claim)>)| {
+        let size = fleet.graph().at(path.as_str()).map_or(0, |pool| pool.vertex.size);
+        claims.iter().find_map(|(_, Window { start, .. }, _)| {
+            let present: Vec<_> = claims.iter().filter(|(_, window, _)| window.contains(*start)).collect();
+            let total: u64 = present.iter().map(|(.., claim)| claim.amount).sum();
+            let not_alone = present.len() > 1 && present.iter().any(|(.., claim)| claim.exclusive);
+            let detail = format!("{path} is booked past its size, or beside an exclusive claim, from {start}");
+            let allocations = present.iter().map(|(id, ..)| *id).collect();
+            (total > size || not_alone).then_some(Breach { guarantee: "G1", allocations, detail })
+        })
+    };
+    by_pool.into_iter().filter_map(overbooked).collect()
+}
+
+fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
+    let mut breaches = Vec::new();
+    for &(id, placement) in placed {
+        for Claim { path: group, .. } in &placement.claims.groups {
+            let is_inside = |other: &Placement| {
+                let nodes = other.shares.iter().filter_map(|share| fleet.node(share.node.as_str()));
+                let claimed = other.claims.pools.iter().chain(&other.claims.groups).map(|claim| claim.path.clone());
+                nodes.map(|node| fleet.graph().group_of(&node.spec)).chain(claimed).any(|path| group.contains(&path))
+            };
+            let beside =
+                placed.iter().filter(|(other, theirs)| *other != id && theirs.window.overlaps(placement.window));
+            breaches.extend(beside.filter(|(_, theirs)| is_inside(theirs)).map(|&(other, _)| Breach {
+                guarantee: "G1",
+                allocations: vec![id, other],
+                detail: format!("{group} is held whole, and in part by another"),
+            }));
         }
     }
     breaches

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Node, NodeName, Outcome, Placement, Policy, Receipt,
-    Submission, Time, Usage,
+    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Graph, Node, NodeName, Outcome, Placement, Policy,
+    Receipt, Submission, Time, Usage,
 };
 
 /// Applied whole or not at all.
@@ -24,6 +24,7 @@ pub enum Change {
     },
     SetClock(ClockState),
     SetPolicy(Policy),
+    SetGraph(Arc<Graph>),
     /// Adds a node, or replaces what is known of it.
     PutNode(Arc<Node>),
     RemoveNode(NodeName),

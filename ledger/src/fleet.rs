@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{BitSet, Condition, GpuType, GpuUuid, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology};
+use crate::{
+    BitSet, Condition, GpuType, GpuUuid, Graph, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassId(u64);
@@ -73,11 +75,16 @@ pub struct Fleet {
     /// GPUs with several claims: nearly always none, so asking is cheap.
     contested: BTreeSet<GpuUuid>,
     classes_made: u64,
+    pub(crate) graph: Arc<Graph>,
 }
 
 impl Fleet {
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.nodes.get(name).map(|(node, _)| node)
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
     }
 
     pub fn class_of(&self, name: &NodeName) -> Option<ClassId> {
@@ -124,7 +131,7 @@ impl Fleet {
         let bookable = spec.bookable_cores();
         if !share.cores.is_subset(&bookable)
             || share.cpus > spec.topology.cpu_count(&share.cores)
-            || share.memory_mib > spec.memory_mib
+            || share.memory_mib > spec.bookable_memory_mib()
             || resources.exclusive && share.cores != bookable
             || resources.memory == Some(Memory::WholeNode) && share.memory_mib != spec.memory_mib
         {

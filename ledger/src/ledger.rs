@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::receipts::Receipts;
 use crate::{
-    Allocation, AllocationId, Applied, Calendar, Devices, Entry, Epoch, Fleet, Hold, Node, NodeName, Phase, Policy,
-    Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
+    Allocation, AllocationId, Applied, Calendar, Claims, Devices, Entry, Epoch, Fleet, Graph, Hold, Node, NodeName,
+    Phase, Policy, Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -84,11 +84,13 @@ impl Ledger {
     /// Rebuilds a ledger from stored parts, and checks again that no device is held twice.
     pub fn restore(
         header: Header,
+        graph: Graph,
         nodes: impl IntoIterator<Item = Node>,
         allocations: impl IntoIterator<Item = Allocation>,
         receipts: impl IntoIterator<Item = Receipt>,
     ) -> Result<Self, Refusal> {
         let mut ledger = Self { header, ..Self::default() };
+        ledger.put_graph(Arc::new(graph));
         for node in nodes {
             let name = node.spec.name.clone();
             node.spec.validate().map_err(|cause| Refusal::BadNode { node: name.clone(), cause })?;
@@ -97,8 +99,11 @@ impl Ledger {
         for allocation in allocations {
             for (share, window, _) in holdings(&allocation).flatten() {
                 let (node, devices, timeline) = ledger.locate(share)?;
-                let mut rivals = timeline.holds().iter().filter(|hold| hold.window.overlaps(window));
+                let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
                 rivals.try_for_each(|hold| crate::rules::check_apart(node, &devices, hold))?;
+            }
+            if let Some((claims, window, _)) = claiming(&allocation) {
+                crate::claim_rules::check_restored(&ledger, claims, window)?;
             }
             ledger.put_allocation(allocation.id, Some(Arc::new(allocation)));
         }
@@ -147,7 +152,7 @@ impl Ledger {
     /// The allocations that hold part of a node, now or later, started ones first.
     pub fn holders(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
         let holds = self.calendar.timeline(node).into_iter().flat_map(|timeline| timeline.holds());
-        holds.map(|hold| &self.allocations[&hold.holder])
+        holds.filter(|hold| !hold.fence).map(|hold| &self.allocations[&hold.holder])
     }
 
     pub fn receipt(&self, user: &UserName, key: &RequestKey) -> Option<&Receipt> {
@@ -168,11 +173,16 @@ impl Ledger {
         match node {
             Some(node) => {
                 let class = self.fleet.insert(node.clone());
-                self.calendar.put_node(old.as_ref().map(|old| &old.spec), &node.spec, class);
+                self.calendar.put_node(old.as_ref().map(|old| &old.spec), &node.spec, class, &self.fleet.graph);
             }
             None => self.calendar.remove_node(name),
         }
         old
+    }
+
+    /// Sets the graph, unchecked, and returns what was there.
+    pub(crate) fn put_graph(&mut self, graph: Arc<Graph>) -> Arc<Graph> {
+        std::mem::replace(&mut self.fleet.graph, graph)
     }
 
     /// Sets or removes an allocation, unchecked, and returns what was there.
@@ -188,6 +198,7 @@ impl Ledger {
             self.index(new, true);
         }
         self.move_holds(id, old.as_deref(), new.as_deref());
+        self.move_claims(id, old.as_deref(), new.as_deref());
         old
     }
 
@@ -214,9 +225,25 @@ impl Ledger {
         }
         for (share, window, started) in differing(&new, &old) {
             let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            self.calendar.add(&share.node, Hold { holder, window, started, devices });
+            self.calendar.add(&share.node, Hold { holder, window, started, fence: false, devices });
         }
     }
+
+    fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
+        let (old, new) = (old.and_then(claiming), new.and_then(claiming));
+        if let Some((claims, ..)) = old.filter(|_| old != new) {
+            self.calendar.remove_claims(&self.fleet, holder, claims);
+        }
+        if let Some((claims, window, started)) = new.filter(|_| old != new) {
+            self.calendar.add_claims(&self.fleet, holder, window, started, claims);
+        }
+    }
+}
+
+/// An allocation's claims, their window, and whether they are in use.
+fn claiming(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
+    let placement = allocation.placement().filter(|_| allocation.is_live())?;
+    Some((&placement.claims, placement.window, allocation.run().is_some()))
 }
 
 /// A share, its window, and whether it is in use.

@@ -8,11 +8,14 @@ pub mod audit;
 mod bitset;
 mod calendar;
 mod change;
+mod claim_rules;
 mod fleet;
+mod graph;
 mod ledger;
 mod links;
 mod log_paths;
 mod names;
+mod nested;
 mod node;
 mod placement;
 pub mod planted;
@@ -21,31 +24,39 @@ mod receipts;
 mod refusal;
 mod request;
 mod rules;
+mod tasks;
 mod time;
 mod transaction;
 mod usage;
+mod whole;
 
 pub use allocation::{
     Allocation, AllocationRecord, Cause, Exception, Exit, Kind, Outcome, Phase, Promise, Run, State, Step, Submission,
     Verdict,
 };
 pub use bitset::BitSet;
-pub use calendar::{Calendar, Devices, Hold, Need, Opening, Timeline};
+pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Timeline};
 pub use change::{Action, Change, Entry};
 pub use fleet::{Class, ClassId, Fleet, Unfit};
+pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
 pub use ledger::{ClockState, Header, Ledger};
 pub use links::{BadLink, GpuLinks, Link};
 pub use log_paths::LogPaths;
-pub use names::{AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, NodeName, RequestKey, UserName};
+pub use names::{
+    AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, NodeName, RequestKey, UserName, VertexPath,
+};
+pub use nested::{Branch, Constraint, Count, Growth, Nested, TaskCount, TaskSpec, Tenure, kinds};
 pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Strays, Topology};
-pub use placement::{HeldGpu, NotWhole, Placement, Share};
-pub use policy::{BadPolicy, CoreOrder, DefaultMemory, Policy, Unit};
+pub use placement::{Claim, Claims, HeldGpu, Placement, Share, TaskGroup};
+pub use policy::{BadPolicy, CoreOrder, DefaultMemory, MatchPolicy, Policy, Unit};
 pub use receipts::{KEY_LIFETIME, Receipt};
 pub use refusal::Refusal;
 pub use request::{BadRequest, Gpus, Limit, Memory, NodeRange, Request, Resources, Start, Wish};
+pub use tasks::Task;
 pub use time::{START_TOLERANCE, Span, Time, Window};
 pub use transaction::{Applied, Revised, Transaction};
 pub use usage::Usage;
+pub use whole::NotWhole;
 
 #[cfg(test)]
 mod tests;

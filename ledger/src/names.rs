@@ -115,3 +115,29 @@ name!(
     /// Free text: whoever prints it must escape it.
     JobName, "job name", 1024, "bytes, none of them NUL", |text| !text.contains('\0'), as_written
 );
+name!(
+    /// Where a vertex stands in the fleet's containment tree, such as `/cluster0/rack0/ssd31`.
+    VertexPath, "containment path", 1024, "bytes in up to 32 parts, each after a '/', without control characters",
+    is_path, as_written
+);
+
+fn is_path(text: &str) -> bool {
+    let is_part = |(depth, part): (usize, &str)| depth < 32 && !part.is_empty() && !part.contains(char::is_control);
+    text.strip_prefix('/').is_some_and(|parts| parts.split('/').enumerate().all(is_part))
+}
+
+impl VertexPath {
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once('/').filter(|(parent, _)| !parent.is_empty()).map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// `name` must be a word.
+    pub fn child(&self, name: &str) -> Self {
+        Self(format!("{self}/{name}").into())
+    }
+
+    /// Whether `other` is this or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}

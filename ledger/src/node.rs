@@ -67,6 +67,7 @@ pub struct NodeSpec {
     pub topology: Arc<Topology>,
     /// Kept for the system and never booked.
     pub reserved_cores: BitSet,
+    /// 0 if it is not tracked.
     pub memory_mib: u64,
     pub gpus: Vec<Gpu>,
     pub links: GpuLinks,
@@ -107,7 +108,7 @@ impl NodeSpec {
         };
         let cores = &self.topology.cores;
         within("cores", cores.len() as u64, 1, Self::MAX_CORES.into())?;
-        within("MiB of memory", self.memory_mib, 1, Self::MAX_MEMORY_MIB)?;
+        within("MiB of memory", self.memory_mib, 0, Self::MAX_MEMORY_MIB)?;
         within("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
         within("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
         within("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
@@ -148,6 +149,11 @@ impl NodeSpec {
         let mut cores = BitSet::first(self.topology.cores.len() as u32);
         cores.subtract(&self.reserved_cores);
         cores
+    }
+
+    /// Memory that is not tracked never runs out.
+    pub fn bookable_memory_mib(&self) -> u64 {
+        if self.memory_mib == 0 { 1 << 56 } else { self.memory_mib }
     }
 
     /// Where a GPU stands in `gpus`, which is its bit in this node's sets.

@@ -1,8 +1,6 @@
-//! Named devices for a window, and the check that they are all that was asked for (G2).
+//! Named devices for a window.
 
-use std::collections::BTreeSet;
-
-use crate::{BitSet, GpuType, GpuUuid, Kind, Memory, NodeName, Request, Resources, Span, Time, Window};
+use crate::{BitSet, GpuType, GpuUuid, Label, NodeName, Span, Time, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeldGpu {
@@ -22,6 +20,35 @@ pub struct Share {
     pub cores: BitSet,
     pub memory_mib: u64,
     pub gpus: Vec<HeldGpu>,
+    /// Where a nested request's tasks run, in order of rank. Empty for a flat one.
+    pub task_groups: Vec<TaskGroup>,
+}
+
+/// Tasks of one command that share some of a node's devices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskGroup {
+    pub command: u32,
+    pub tasks: u32,
+    pub cores: BitSet,
+    /// Positions in the share's GPUs.
+    pub gpus: BitSet,
+}
+
+/// An amount of a pool, or a group such as a rack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub path: VertexPath,
+    pub kind: Label,
+    pub amount: u64,
+    /// Nobody else has any of it, whatever the amount. A group's always is.
+    pub exclusive: bool,
+}
+
+/// What an allocation holds besides its shares. It keeps them until its last node is released.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub pools: Vec<Claim>,
+    pub groups: Vec<Claim>,
 }
 
 /// A planner's proposal. It becomes a booking only inside an [`Allocation`](crate::Allocation), which checks it.
@@ -32,28 +59,7 @@ pub struct Placement {
     /// The last part of the window, kept for stopping the work and releasing the devices.
     pub margin: Span,
     pub shares: Vec<Share>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NotWhole {
-    #[error("it names {offered} {what}, but {asked} were asked for")]
-    WrongCount { what: &'static str, asked: u64, offered: u64 },
-    #[error("on {node} it names {offered} {what}, but {asked} were asked for")]
-    WrongCountOnNode { node: NodeName, what: &'static str, asked: u64, offered: u64 },
-    #[error("it names node {0} twice")]
-    RepeatedNode(NodeName),
-    #[error("it names GPU {0} twice")]
-    RepeatedGpu(GpuUuid),
-    #[error("it leaves out node {0}, which was asked for")]
-    MissingNode(NodeName),
-    #[error("it uses node {0}, which the request rules out")]
-    UnwantedNode(NodeName),
-    #[error("its window lasts {offered}, but {asked} is needed")]
-    WrongLength { asked: Span, offered: Span },
-    #[error("its request is invalid: {0}")]
-    BadRequest(#[from] crate::BadRequest),
-    #[error("its record of releases or steps does not match its nodes")]
-    InconsistentRun,
+    pub claims: Claims,
 }
 
 impl Placement {
@@ -65,102 +71,4 @@ impl Placement {
     pub fn share_index(&self, node: &NodeName) -> Option<usize> {
         self.shares.iter().position(|share| share.node == *node)
     }
-
-    pub(crate) fn check_whole(&self, kind: &Kind, request: &Request) -> Result<(), NotWhole> {
-        let asked = if kind.is_job() { request.limit + self.margin } else { request.limit };
-        if self.window.length() != asked || self.margin >= asked {
-            return Err(NotWhole::WrongLength { asked, offered: self.window.length() });
-        }
-        let resources = &request.resources;
-        self.check_nodes(resources)?;
-        let mut gpus = BTreeSet::new();
-        for share in &self.shares {
-            check_share(share, resources)?;
-            if let Some(gpu) = share.gpus.iter().find(|gpu| !gpus.insert(&gpu.uuid)) {
-                return Err(NotWhole::RepeatedGpu(gpu.uuid.clone()));
-            }
-        }
-        let tasks = self.shares.iter().map(|share| u64::from(share.tasks)).sum();
-        if let Some(asked) = resources.task_count().map(u64::from).filter(|&asked| asked != tasks) {
-            return Err(NotWhole::WrongCount { what: "tasks", asked, offered: tasks });
-        }
-        let offered = self.shares.iter().map(|share| suitable_gpus(share, resources)).sum();
-        match resources.gpus.as_ref().and_then(|gpus| gpus.total).map(u64::from) {
-            Some(asked) if !gpu_count_serves(resources, asked, offered) => {
-                Err(NotWhole::WrongCount { what: "GPUs", asked, offered })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn check_nodes(&self, resources: &Resources) -> Result<(), NotWhole> {
-        let bounds = resources.node_bounds().map_err(crate::BadRequest::Contradiction)?;
-        let offered = self.shares.len() as u64;
-        let asked = offered.clamp(bounds.min.into(), bounds.max.into());
-        if asked != offered {
-            return Err(NotWhole::WrongCount { what: "nodes", asked, offered });
-        }
-        let mut used = BTreeSet::new();
-        let choosing = resources.chooses_among_named();
-        for Share { node, .. } in &self.shares {
-            if !used.insert(node) {
-                return Err(NotWhole::RepeatedNode(node.clone()));
-            }
-            if resources.excluded_nodes.contains(node) || choosing && !resources.named_nodes.contains(node) {
-                return Err(NotWhole::UnwantedNode(node.clone()));
-            }
-        }
-        match resources.named_nodes.iter().find(|node| !choosing && !used.contains(node)) {
-            Some(node) => Err(NotWhole::MissingNode(node.clone())),
-            None => Ok(()),
-        }
-    }
-}
-
-fn suitable_gpus(share: &Share, resources: &Resources) -> u64 {
-    let wanted = resources.gpus.as_ref().and_then(|gpus| gpus.kind.as_ref());
-    share.gpus.iter().filter(|gpu| wanted.is_none_or(|kind| gpu.kind == *kind)).count() as u64
-}
-
-/// Only a request for whole nodes may hold more GPUs than it asked for.
-fn gpu_count_serves(resources: &Resources, asked: u64, offered: u64) -> bool {
-    offered == asked || resources.exclusive && offered > asked
-}
-
-fn check_share(share: &Share, resources: &Resources) -> Result<(), NotWhole> {
-    let expect = |holds: bool, what, asked, offered| match holds {
-        true => Ok(()),
-        false => Err(NotWhole::WrongCountOnNode { node: share.node.clone(), what, asked, offered }),
-    };
-    let at_least = |what, asked, offered| expect(offered >= asked, what, asked, offered);
-    let (tasks, cpus, gpus) = (u64::from(share.tasks), u64::from(share.cpus), suitable_gpus(share, resources));
-
-    let task_ceiling = resources.tasks_per_node.map_or(u64::MAX, u64::from);
-    let asked = resources.tasks_on_each_node().map_or(tasks.clamp(1, task_ceiling), u64::from);
-    expect(tasks == asked, "tasks", asked, tasks)?;
-
-    let asked_gpus = resources
-        .gpus
-        .as_ref()
-        .map_or(Some(0), |asked| asked.per_node.map(u64::from).or(asked.per_task.map(|each| u64::from(each) * tasks)));
-    match asked_gpus {
-        Some(asked) => expect(gpu_count_serves(resources, asked, gpus), "GPUs", asked, gpus)?,
-        None => at_least("GPUs", 1, gpus)?,
-    }
-    let held = share.gpus.len() as u64;
-    expect(resources.exclusive || held == gpus, "GPUs of other types", 0, held - gpus)?;
-
-    // Extra GPUs and CPUs that come with whole nodes or units bring no further needs of their own.
-    let needy_gpus = asked_gpus.unwrap_or(if resources.exclusive { 1 } else { gpus });
-    let needed_cpus = (tasks * u64::from(resources.cpus_per_task.unwrap_or(1)))
-        .max(needy_gpus * u64::from(resources.cpus_per_gpu.unwrap_or(0)));
-    at_least("cores", 1, share.cores.len().into())?;
-    at_least("CPUs", needed_cpus, cpus)?;
-    let memory = match resources.memory {
-        Some(Memory::PerNode(mib)) => mib,
-        Some(Memory::PerCpu(mib)) => mib.saturating_mul(needed_cpus),
-        Some(Memory::PerGpu(mib)) => mib.saturating_mul(needy_gpus),
-        Some(Memory::WholeNode) | None => 0,
-    };
-    at_least("MiB of memory", memory, share.memory_mib)
 }

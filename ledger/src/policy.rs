@@ -33,6 +33,36 @@ pub enum DefaultMemory {
     Node,
 }
 
+/// How a nested request's resources are chosen. All but the first are Fluxion's, under its names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MatchPolicy {
+    /// The fullest nodes that will do, and on each the best connected GPUs.
+    #[default]
+    Tight,
+    First,
+    FirstNodeX,
+    Low,
+    High,
+    LoNode,
+    HiNode,
+    LoNodeX,
+    HiNodeX,
+}
+
+impl MatchPolicy {
+    pub const NAMED: [(&str, Self); 9] = [
+        ("tight", Self::Tight),
+        ("first", Self::First),
+        ("firstnodex", Self::FirstNodeX),
+        ("low", Self::Low),
+        ("high", Self::High),
+        ("lonode", Self::LoNode),
+        ("hinode", Self::HiNode),
+        ("lonodex", Self::LoNodeX),
+        ("hinodex", Self::HiNodeX),
+    ];
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub unit: Unit,
@@ -40,6 +70,7 @@ pub struct Policy {
     /// A GPU request that names no CPUs gets its share of the node's, on the fewest nodes and one GPU type.
     pub gpu_share: bool,
     pub default_memory: DefaultMemory,
+    pub match_policy: MatchPolicy,
     /// Time kept after a job's limit for stopping it and releasing its devices.
     pub handover: Span,
     pub default_limit: Span,
@@ -53,6 +84,7 @@ impl Default for Policy {
             core_order: CoreOrder::default(),
             gpu_share: true,
             default_memory: DefaultMemory::default(),
+            match_policy: MatchPolicy::default(),
             handover: Span::from_secs(30),
             default_limit: Span::from_secs(3600),
             max_limit: Span::from_days(365),

@@ -1,6 +1,8 @@
 //! Why `apply` refuses an entry.
 
-use crate::{AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, RequestKey, State, Time, Unfit, Window};
+use crate::{
+    AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, RequestKey, State, Time, Unfit, VertexPath, Window,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -10,6 +12,12 @@ pub enum Refusal {
     CoreAlreadyBooked { node: NodeName, core: u32, holder: AllocationId },
     #[error("{node} has {free_mib} MiB of memory free for that time, not {asked_mib}")]
     MemoryOverbooked { node: NodeName, asked_mib: u64, free_mib: u64 },
+    #[error("allocation {holder} has {path}, or part of it, for that time")]
+    AlreadyClaimed { path: VertexPath, holder: AllocationId },
+    #[error("there is no pool of that type at {path} with {amount} to give")]
+    UnknownPool { path: VertexPath, amount: u64 },
+    #[error("{path} cannot be removed, shrunk or regrouped while allocation {holder} has it")]
+    StillClaimed { path: VertexPath, holder: AllocationId },
     #[error("allocation {id} would not hold what it asked for: {cause}")]
     NotWhole { id: AllocationId, cause: NotWhole },
     #[error(transparent)]

@@ -1,8 +1,9 @@
 //! What a user asks for: resources, for how long, and from when.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use crate::{GpuType, Label, NodeName, NodeSpec, Policy, START_TOLERANCE, Span, Time};
+use crate::{GpuType, Label, Nested, NodeName, NodeSpec, Policy, START_TOLERANCE, Span, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeRange {
@@ -48,6 +49,8 @@ pub struct Resources {
     /// All are used, and more if needed. If `nodes` allows fewer than are named, they are the choice.
     pub named_nodes: BTreeSet<NodeName>,
     pub excluded_nodes: BTreeSet<NodeName>,
+    /// Takes the place of all counts. The fields that narrow the choice of nodes still hold, and so does `exclusive`.
+    pub nested: Option<Arc<Nested>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -192,6 +195,9 @@ impl Resources {
         if let Some(node) = self.named_nodes.intersection(&self.excluded_nodes).next() {
             return Some(format!("node {node} is both named and excluded"));
         }
+        if let Some(nested) = &self.nested {
+            return self.counts_beside_nested().or_else(|| nested.validate().err());
+        }
         if self.cpus_per_task.is_some() && self.cpus_per_gpu.is_some() {
             return Some("give CPUs per task or CPUs per GPU, not both".into());
         }
@@ -223,6 +229,13 @@ impl Resources {
         self.node_bounds().err()
     }
 
+    fn counts_beside_nested(&self) -> Option<String> {
+        let Self { exclusive, partitions, features, named_nodes, excluded_nodes, nested, .. } = self.clone();
+        let allowed = Self { exclusive, partitions, features, named_nodes, excluded_nodes, nested, ..Self::default() };
+        (*self != allowed)
+            .then(|| "a nested request gives its own counts of nodes, tasks, CPUs, GPUs and memory".into())
+    }
+
     /// The number of tasks, where the request fixes it whatever nodes are used.
     pub fn task_count(&self) -> Option<u32> {
         let implied = || self.gpus.as_ref().and_then(|gpus| gpus.total?.checked_div(gpus.per_task?));
@@ -237,7 +250,8 @@ impl Resources {
 
     /// True if the named nodes are a list to choose from, rather than all to be used.
     pub fn chooses_among_named(&self) -> bool {
-        self.nodes.is_some_and(|range| self.named_nodes.len() > range.max as usize)
+        let most = if self.nested.is_some() { Some(0) } else { self.nodes.map(|range| range.max) };
+        most.is_some_and(|most| self.named_nodes.len() > most as usize)
     }
 
     /// How many nodes the counts allow, or the two counts that disagree.

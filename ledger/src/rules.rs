@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::planted::{Fault, is_planted};
 use crate::{
     Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Outcome,
-    Phase, Placement, Promise, Refusal, Run, START_TOLERANCE, Start, Step, Time, Verdict,
+    Phase, Placement, Promise, Refusal, Run, START_TOLERANCE, Span, Start, Step, Time, Verdict, Window, claim_rules,
 };
 
 const MAX_STEPS_AT_ONCE: usize = 256;
@@ -155,6 +155,11 @@ fn book(ledger: &Ledger, mut record: AllocationRecord, placement: &Arc<Placement
         timeline.holds_during(window, now).try_for_each(|hold| check_apart(node, &devices, hold))?;
         check_memory(node, &devices, timeline.free_during(window, now).memory_mib)?;
     }
+    if let Some(nested) = &booked.request().resources.nested {
+        crate::whole::check_on_fleet(placement, nested, ledger.fleet())
+            .map_err(|cause| Refusal::NotWhole { id, cause })?;
+    }
+    claim_rules::check_free(ledger, &placement.claims, window, now)?;
     Ok(booked)
 }
 
@@ -179,9 +184,13 @@ impl Ledger {
             let (node, devices, timeline) = self.locate(share)?;
             timeline.started().try_for_each(|hold| check_apart(node, &devices, hold))?;
             let in_use = timeline.started().map(|hold| hold.devices.memory_mib).sum();
-            check_memory(node, &devices, node.spec.memory_mib.saturating_sub(in_use))?;
+            check_memory(node, &devices, node.spec.bookable_memory_mib().saturating_sub(in_use))?;
         }
-        Ok(())
+        // Only what is in use reaches back to the first instant.
+        let in_use = Window::starting(Time::MIN, Span::from_millis(1));
+        allocation
+            .placement()
+            .map_or(Ok(()), |placement| claim_rules::check_free(self, &placement.claims, in_use, Time::MIN))
     }
 }
 
@@ -213,7 +222,7 @@ pub(crate) fn check_node(ledger: &Ledger, spec: &NodeSpec) -> Result<(), Refusal
     else {
         return Ok(());
     };
-    for hold in timeline.holds() {
+    for hold in timeline.holds().iter().filter(|hold| !hold.fence) {
         let mut held = hold.devices.gpus.iter().map(|slot| &known.spec.gpus[slot as usize].uuid);
         if let Some(gpu) = held.find(|gpu| spec.gpu_slot(gpu).is_none()) {
             return Err(Refusal::GpuStillHeld { node: spec.name.clone(), gpu: gpu.clone(), holder: hold.holder });

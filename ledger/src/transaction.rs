@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Entry, Header, Ledger, Node, NodeName, Phase, Receipt,
-    Refusal, Time, rules,
+    Action, Allocation, AllocationId, AllocationRecord, Change, Entry, Graph, Header, Ledger, Node, NodeName, Phase,
+    Receipt, Refusal, Time, claim_rules, rules,
 };
 
 /// An allocation before and after an entry.
@@ -20,6 +20,7 @@ pub struct Revised {
 pub struct Applied {
     pub allocations: Vec<Revised>,
     pub nodes: Vec<NodeName>,
+    pub graph: bool,
     pub remembered: Vec<Receipt>,
     pub forgotten: Vec<Receipt>,
 }
@@ -27,6 +28,7 @@ pub struct Applied {
 enum Undo {
     Allocation(AllocationId, Option<Arc<Allocation>>),
     Node(NodeName, Option<Arc<Node>>),
+    Graph(Arc<Graph>),
     Remembered(Receipt),
     Forgotten(Receipt),
 }
@@ -71,6 +73,10 @@ impl<'a> Transaction<'a> {
             Change::SetPolicy(policy) => {
                 policy.validate()?;
                 self.ledger.header.policy = policy.clone();
+            }
+            Change::SetGraph(graph) => {
+                claim_rules::check_graph(self.ledger, graph)?;
+                self.undo.push(Undo::Graph(self.ledger.put_graph(graph.clone())));
             }
             Change::PutNode(node) => {
                 rules::check_node(self.ledger, &node.spec)?;
@@ -130,6 +136,7 @@ impl<'a> Transaction<'a> {
             match undo {
                 Undo::Allocation(id, old) => drop(earlier.entry(*id).or_insert_with(|| old.clone())),
                 Undo::Node(name, _) => applied.nodes.push(name.clone()),
+                Undo::Graph(_) => applied.graph = true,
                 Undo::Remembered(receipt) => applied.remembered.push(receipt.clone()),
                 Undo::Forgotten(receipt) => applied.forgotten.push(receipt.clone()),
             }
@@ -156,6 +163,7 @@ impl Drop for Transaction<'_> {
             match undo {
                 Undo::Allocation(id, old) => drop(self.ledger.put_allocation(id, old)),
                 Undo::Node(name, old) => drop(self.ledger.put_node(&name, old)),
+                Undo::Graph(old) => drop(self.ledger.put_graph(old)),
                 Undo::Remembered(receipt) => self.ledger.receipts.remove(&receipt),
                 Undo::Forgotten(receipt) => self.ledger.receipts.insert(receipt),
             }

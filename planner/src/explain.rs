@@ -50,7 +50,7 @@ fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placeme
     Explanation { reason, blocked_by }
 }
 
-/// Who holds the placement's devices during `window`; failing that, who gives up memory there just in time.
+/// Who holds the placement's devices or claims during `window`; failing that, who gives up memory there just in time.
 pub(crate) fn rivals(site: Site, placement: &Placement, window: Window, own: AllocationId) -> Vec<AllocationId> {
     let holders = |is_rival: &dyn Fn(&Hold, &Devices) -> bool| {
         let mut holders = BTreeSet::new();
@@ -64,7 +64,13 @@ pub(crate) fn rivals(site: Site, placement: &Placement, window: Window, own: All
         holders.into_iter().take(MOST_NAMED).collect::<Vec<_>>()
     };
     let on_devices = holders(&|hold, devices| hold.devices.share_a_device(devices));
-    if on_devices.is_empty() { holders(&|hold, _| hold.window.end == placement.window.start) } else { on_devices }
+    let on_claims = site.calendar.rivals_of(site.fleet, &placement.claims, window, site.now);
+    let on_claims = on_claims.into_iter().map(|(_, hold)| hold.holder).filter(|&holder| holder != own);
+    let direct: BTreeSet<_> = on_devices.into_iter().chain(on_claims).collect();
+    match direct.is_empty() {
+        true => holders(&|hold, _| hold.window.end == placement.window.start),
+        false => direct.into_iter().take(MOST_NAMED).collect(),
+    }
 }
 
 pub(crate) fn name_allocations(ids: &[AllocationId]) -> String {

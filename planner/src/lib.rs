@@ -4,6 +4,7 @@
 
 mod clock;
 mod explain;
+mod nested;
 pub mod offline;
 mod placement;
 mod rejection;
@@ -11,6 +12,7 @@ mod scheduler;
 
 pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
 pub use explain::{Explanation, explain};
+pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use scheduler::{

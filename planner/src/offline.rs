@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, BitSet, Calendar, Change, Condition, Devices, GpuUuid, Hold, Ledger, Node, NodeName,
-    NodeSpec, Policy, Span, Time, UserName, Window,
+    Allocation, AllocationId, BitSet, Calendar, Change, Claim, Claims, Devices, GpuUuid, Graph, Hold, Ledger, Node,
+    NodeName, NodeSpec, Policy, Role, Span, Time, UserName, VertexPath, Window,
 };
 
-use crate::{Draft, Explanation, Rejection, Site, preview};
+use crate::{Draft, Explanation, Listed, Rejection, Site, nested, preview};
 
 /// An allocation that is already there.
 #[derive(Clone, Debug)]
@@ -18,6 +18,16 @@ pub struct Held {
     /// A job also keeps its devices for the handover margin.
     pub is_job: bool,
     pub shares: Vec<HeldShare>,
+    pub claims: Vec<HeldClaim>,
+}
+
+/// On a pool or a group.
+#[derive(Clone, Debug)]
+pub struct HeldClaim {
+    pub path: VertexPath,
+    /// `None` means all of it.
+    pub amount: Option<u64>,
+    pub exclusive: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +49,8 @@ pub struct Planned {
     /// Has the fleet and the policy, and no allocations.
     pub ledger: Ledger,
     pub explanation: Explanation,
+    /// For a nested request: the graph's vertices that it names, as Fluxion would list them.
+    pub listed: Option<Vec<Listed>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,16 +75,17 @@ impl PlanError {
 
 pub fn plan(
     nodes: impl IntoIterator<Item = NodeSpec>,
+    graph: Arc<Graph>,
     policy: Policy,
     held: Vec<Held>,
     user: UserName,
     draft: Draft,
     now: Time,
 ) -> Result<Planned, PlanError> {
-    let put = |spec| Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }));
+    let put = |spec| Change::PutNode(Arc::new(Node { condition: graph.first_condition(&spec), spec }));
     let mut ledger = Ledger::default();
     let mut transaction = ledger.begin(Time::default()).map_err(Rejection::from)?;
-    for change in nodes.into_iter().map(put).chain([Change::SetPolicy(policy)]) {
+    for change in nodes.into_iter().map(put).chain([Change::SetGraph(graph.clone()), Change::SetPolicy(policy)]) {
         transaction.apply(change).map_err(Rejection::from)?;
     }
     transaction.commit().map_err(Rejection::from)?;
@@ -81,8 +94,12 @@ pub fn plan(
     for (position, held) in (1..).zip(held) {
         add_held(&ledger, &mut calendar, position, held).map_err(|cause| PlanError::BadHeld { position, cause })?;
     }
-    let (allocation, explanation) = preview(Site { calendar: &calendar, ..Site::of(&ledger, now) }, user, draft)?;
-    Ok(Planned { allocation, ledger, explanation })
+    let site = Site { calendar: &calendar, ..Site::of(&ledger, now) };
+    let (allocation, explanation) = preview(site, user, draft)?;
+    let resources = &allocation.request().resources;
+    let search = resources.nested.as_ref().and_then(|tree| nested::Search::new(site, resources, tree).ok());
+    let listed = search.zip(allocation.placement()).map(|(search, placement)| search.listing(placement.window));
+    Ok(Planned { allocation, ledger, explanation, listed })
 }
 
 fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Held) -> Result<(), String> {
@@ -106,8 +123,25 @@ fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Hel
             }
         };
         let gpus = gpus.iter().map(slot).collect::<Result<_, _>>()?;
-        let devices = Devices { cores, gpus, memory_mib: memory_mib.min(node.memory_mib) };
-        calendar.add(&name, Hold { holder, window, started: false, devices });
+        let devices = Devices { cores, gpus, memory_mib: memory_mib.min(node.bookable_memory_mib()) };
+        calendar.add(&name, Hold { holder, window, started: false, fence: false, devices });
     }
+    let (fleet, mut claims) = (ledger.fleet(), Claims::default());
+    for HeldClaim { path, amount, exclusive } in held.claims {
+        let is_implied = || {
+            path == fleet.graph().root_path() || fleet.nodes().any(|node| fleet.graph().group_of(&node.spec) == path)
+        };
+        let (list, kind, size) = match fleet.graph().at(path.as_str()) {
+            Some(placed) if placed.role == Role::Pool => {
+                (&mut claims.pools, placed.vertex.kind.as_str(), placed.vertex.size)
+            }
+            Some(placed) if placed.role == Role::Group => (&mut claims.groups, placed.vertex.kind.as_str(), 1),
+            None if is_implied() => (&mut claims.groups, berth_ledger::kinds::RACK, 1),
+            _ => return Err(format!("the fleet has no pool or group at {path}")),
+        };
+        let kind = kind.parse().map_err(|cause| format!("{cause}"))?;
+        list.push(Claim { path, kind, amount: amount.map_or(size, |amount| amount.min(size)), exclusive });
+    }
+    calendar.add_claims(fleet, holder, window, false, &claims);
     Ok(())
 }

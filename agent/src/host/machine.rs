@@ -113,6 +113,10 @@ impl Host {
             deadline_ms: record.deadline_ms,
             mark: Mark::mint().0,
             cpus: spec.topology.cpus(&pinned).collect(),
+            core_of_cpu: pinned
+                .iter()
+                .flat_map(|core| spec.topology.cores[core as usize].cpus.iter().map(move |_| core))
+                .collect(),
             allowed_users: self.site.allowed_users.clone(),
         })
     }

@@ -25,6 +25,16 @@ pub struct Plan {
     pub cpus: Vec<u32>,
     #[prost(string, repeated, tag = "5")]
     pub allowed_users: Vec<String>,
+    /// The core of each of `cpus`.
+    #[prost(uint32, repeated, tag = "6")]
+    pub core_of_cpu: Vec<u32>,
+}
+
+impl Plan {
+    pub fn cpus_of(&self, task: &v1::Task) -> Vec<u32> {
+        let own = self.cpus.iter().zip(&self.core_of_cpu).filter(|(_, core)| task.cores.contains(core));
+        if task.cores.is_empty() { self.cpus.clone() } else { own.map(|(cpu, _)| *cpu).collect() }
+    }
 }
 
 /// Where a step's output is. It is written once the step's files are open, so readers never see an older job's text.

@@ -39,9 +39,6 @@ impl Variables {
 
 pub struct Environment {
     common: Variables,
-    first_rank: u32,
-    /// By local rank. Empty if every task sees all of the share's GPUs.
-    gpu_slices: Vec<String>,
 }
 
 impl Environment {
@@ -63,19 +60,19 @@ impl Environment {
         let is_script = !work.script.is_empty();
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
-        let gpu_slices = if is_script { None } else { gpu_slices(assignment, order) };
-        Self { common, first_rank: order.first_rank, gpu_slices: gpu_slices.unwrap_or_default() }
+        Self { common }
     }
 
     pub fn search_path(&self) -> &OsStr {
         &self.common.0["PATH"]
     }
 
-    pub fn of_task(&self, local_rank: u32) -> BTreeMap<String, OsString> {
+    pub fn of_task(&self, local_rank: usize, task: &v1::Task) -> BTreeMap<String, OsString> {
         let mut variables = self.common.clone();
-        variables.set(&["BERTH_RANK", "SLURM_PROCID"], self.first_rank + local_rank);
+        variables.set(&["BERTH_RANK", "SLURM_PROCID"], task.rank);
         variables.set(&["BERTH_LOCAL_RANK", "SLURM_LOCALID"], local_rank);
-        variables.set_if(&["CUDA_VISIBLE_DEVICES"], self.gpu_slices.get(local_rank as usize));
+        variables.set(&["CUDA_VISIBLE_DEVICES"], commas(&task.gpus));
+        variables.set_if(&["BERTH_CORES"], (!task.cores.is_empty()).then(|| commas(&task.cores)));
         variables.0
     }
 }
@@ -96,7 +93,7 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
     variables.set(&["BERTH_CORES"], commas(&share.cores));
     variables.set(&["SLURM_CPUS_ON_NODE"], share.cpus);
     variables.set(&["SLURM_MEM_PER_NODE"], share.memory_mib);
-    variables.set(&["BERTH_GPUS", "CUDA_VISIBLE_DEVICES"], commas(share.gpus.iter().map(|gpu| &gpu.uuid)));
+    variables.set(&["BERTH_GPUS"], commas(share.gpus.iter().map(|gpu| &gpu.uuid)));
     variables.set(&["CUDA_DEVICE_ORDER"], "PCI_BUS_ID");
     if !share.gpus.is_empty() {
         variables.set(&["SLURM_GPUS_ON_NODE"], share.gpus.len());
@@ -121,21 +118,7 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
     let counted = assignment.resources.as_ref().is_some_and(|asked| asked.tasks.or(asked.tasks_per_node).is_some());
     variables.set_if(&["SLURM_NTASKS", "SLURM_NPROCS"], (counted || !is_script).then_some(tasks));
     variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.number));
-    let here = |node: &String| assignment.share.as_ref().is_some_and(|share| share.name == *node);
-    let position = assignment.nodes.iter().position(here).filter(|_| order.first_rank > 0);
-    variables.set(&["SLURM_NODEID"], position.unwrap_or(0));
-}
-
-fn gpu_slices(assignment: &v1::Assignment, order: &v1::StepOrder) -> Option<Vec<String>> {
-    let (share, asked) = (assignment.share.as_ref()?, assignment.resources.as_ref()?.gpus.as_ref()?);
-    let each = asked.per_task.filter(|&each| each > 0)?;
-    if order.tasks != share.tasks || order.total_tasks != assignment.total_tasks {
-        return None;
-    }
-    // A whole node may bring GPUs of other types.
-    let suitable =
-        share.gpus.iter().filter(|gpu| asked.r#type.is_empty() || gpu.r#type.eq_ignore_ascii_case(&asked.r#type));
-    Some(suitable.map(|gpu| &gpu.uuid).collect::<Vec<_>>().chunks(each as usize).map(commas).collect())
+    variables.set(&["SLURM_NODEID"], order.node_rank);
 }
 
 fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

@@ -42,19 +42,21 @@ pub fn start(job: &Job, order: &v1::StepOrder, streams: &mut Streams, mut starte
             Refusal::LookUp(..) => fault(refusal),
             _ => bad_work(refusal),
         })?;
-    pin(&job.plan.cpus).map_err(|cause| fault(format!("cannot pin it to CPUs {:?}: {cause}", job.plan.cpus)))?;
     let environment = Environment::new(&job.plan.assignment, order, work, &account);
-    let words = command_line(job, work, &account)?;
+    let commands = command_lines(job, work, &account)?;
     let prepare = || {
         let entered = std::env::set_current_dir(&work.directory);
         entered.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
         let logs = order.log_files.as_ref().map(open_logs).transpose()?;
-        Ok((logs, find_program(&words[0], environment.search_path())?))
+        let program = |task: &v1::Task| {
+            let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;
+            Ok((find_program(&words[0], environment.search_path())?, words))
+        };
+        Ok((logs, order.tasks.iter().map(program).collect::<Started<Vec<_>>>()?))
     };
-    let (logs, program) = account.act(prepare).map_err(fault)??;
-    let tasks = if work.script.is_empty() { order.tasks } else { 1 };
+    let (logs, programs) = account.act(prepare).map_err(fault)??;
     if logs.is_none() {
-        *streams = Streams::spooled(job.folder.spool(order.number).create().map_err(fault)?, tasks);
+        *streams = Streams::spooled(job.folder.spool(order.number).create().map_err(fault)?, order.tasks.len() as u32);
     }
     let source = Source { user: account.name.clone(), files: order.log_files.clone() };
     files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Survives::Restart).map_err(fault)?;
@@ -63,13 +65,15 @@ pub fn start(job: &Job, order: &v1::StepOrder, streams: &mut Streams, mut starte
     // Two pipes for each task can pass the usual limit on descriptors, which the tasks get back.
     let (usual, most) = getrlimit(RLIMIT_NOFILE).map_err(fault)?;
     setrlimit(RLIMIT_NOFILE, most, most).map_err(fault)?;
-    for local_rank in 0..tasks {
+    for (local_rank, (task, (program, words))) in order.tasks.iter().zip(programs).enumerate() {
+        let cpus = job.plan.cpus_of(task);
+        pin(&cpus).map_err(|cause| fault(format!("cannot pin a task to CPUs {cpus:?}: {cause}")))?;
         let [stdout, stderr] = match &logs {
             Some(logs) => logs.each_ref().map(|log| log.try_clone().map(OwnedFd::from)),
             None => [Stream::Stdout, Stream::Stderr].map(|stream| pipe_for(&account, streams, stream)),
         };
         let mut command = Command::new(&program);
-        command.arg0(&words[0]).args(&words[1..]).env_clear().envs(environment.of_task(local_rank));
+        command.arg0(&words[0]).args(&words[1..]).env_clear().envs(environment.of_task(local_rank, task));
         command.stdin(Stdio::null()).stdout(stdout.map_err(fault)?).stderr(stderr.map_err(fault)?);
         // In a group of its own, a task's `kill 0` cannot reach the supervisor.
         command.process_group(0);
@@ -83,7 +87,7 @@ pub fn start(job: &Job, order: &v1::StepOrder, streams: &mut Streams, mut starte
         let task = unsafe { command.pre_exec(enter) }.spawn().map_err(|cause| cannot_run(&words[0], &cause))?;
         started(Pid::from_raw(task.id() as i32));
     }
-    Ok(())
+    pin(&job.plan.cpus).map_err(fault)
 }
 
 fn bad_work(detail: impl Display) -> v1::Ending {
@@ -118,9 +122,11 @@ fn pin(cpus: &[u32]) -> nix::Result<()> {
 }
 
 /// A script's interpreter is started directly, as the kernel would, so the data folder may be mounted `noexec`.
-fn command_line(job: &Job, work: &v1::Work, account: &Account) -> Started<Vec<OsString>> {
+fn command_lines(job: &Job, work: &v1::Work, account: &Account) -> Started<Vec<Vec<OsString>>> {
     let arguments = work.arguments.iter().map(OsString::from);
-    let Some(script) = work.script.strip_prefix(b"#!") else { return Ok(arguments.collect()) };
+    let Some(script) = work.script.strip_prefix(b"#!") else {
+        return Ok(work.commands().map(|words| words.iter().map(OsString::from).collect()).collect());
+    };
     let path = &job.script;
     write_script(path, &work.script, account)
         .map_err(|cause| fault(format!("cannot write {}: {cause}", path.display())))?;
@@ -132,7 +138,7 @@ fn command_line(job: &Job, work: &v1::Work, account: &Account) -> Started<Vec<Os
     let (interpreter, option) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
     let option = Some(option.trim_ascii()).filter(|option| !option.is_empty());
     let start = [interpreter].into_iter().chain(option).map(|word| OsStr::from_bytes(word).into());
-    Ok(start.chain([path.into()]).chain(arguments).collect())
+    Ok(vec![start.chain([path.into()]).chain(arguments).collect()])
 }
 
 fn write_script(path: &Path, script: &[u8], account: &Account) -> io::Result<()> {

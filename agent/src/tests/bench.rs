@@ -87,7 +87,7 @@ impl Bench {
     pub fn step(&self, number: u32, arguments: &[&str]) -> v1::StepOrder {
         let (arguments, directory) = (berth_proto::convert::texts(arguments), self.folder.path().display().to_string());
         let work = Some(v1::Work { arguments, directory, ..Default::default() });
-        v1::StepOrder { number, work, tasks: 1, total_tasks: 1, ..Default::default() }
+        v1::StepOrder { number, work, tasks: vec![v1::Task::default()], total_tasks: 1, ..Default::default() }
     }
 
     /// Allocation 7, on the first core and two GPUs.

@@ -155,12 +155,16 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
         let arguments = vec!["printenv".into(), "CUDA_VISIBLE_DEVICES".into()];
         let work = Some(v1::Work { arguments, directory: "/".into(), ..Default::default() });
         let gpus = vec![v1::HeldGpu { uuid: uuid.clone(), ..Default::default() }];
+        let tasks = vec![v1::Task {
+            gpus: gpus.iter().map(|gpu: &v1::HeldGpu| gpu.uuid.clone()).collect(),
+            ..Default::default()
+        }];
         let assignments = vec![v1::Assignment {
             id,
             user: own_name(),
             share: Some(v1::Share { cores: vec![0], gpus, ..Default::default() }),
             remaining_ms: 600_000,
-            steps: vec![v1::StepOrder { work, tasks: 1, ..Default::default() }],
+            steps: vec![v1::StepOrder { work, tasks, ..Default::default() }],
             ..Default::default()
         }];
         let (ticket, controller) = ("t".into(), reader.address.to_string());

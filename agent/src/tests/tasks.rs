@@ -34,10 +34,9 @@ fn each_task_has_its_rank_and_gpus_and_nothing_of_the_submitting_job() {
     let inherited =
         [("BERTH_CONFIG", "c"), ("SLURM_ARRAY_TASK_ID", "3"), ("SLURM_JOBID", "1"), ("CUDA_VISIBLE_DEVICES", "0")];
     work(&mut job).environment = inherited.map(|(name, value)| (name.into(), value.into())).into();
-    let gpus = Some(v1::GpuRequest { per_task: Some(1), ..Default::default() });
-    job.resources = Some(v1::Resources { gpus, ..Default::default() });
     (job.total_tasks, job.share.as_mut().unwrap().tasks) = (4, 2);
-    (job.steps[0].tasks, job.steps[0].first_rank, job.steps[0].total_tasks) = (2, 2, 4);
+    let task = |rank, gpu: &str| v1::Task { rank, gpus: vec![gpu.into()], ..Default::default() };
+    (job.steps[0].tasks, job.steps[0].total_tasks) = (vec![task(2, "GPU-a"), task(3, "GPU-b")], 4);
     let read = bench.run(&job);
     let mut lines: Vec<_> = read.stdout.lines().collect();
     lines.sort_unstable();
@@ -72,7 +71,7 @@ fn a_task_inherits_no_descriptor_and_no_blocked_signal() {
 fn a_prompt_without_a_newline_arrives_while_its_tasks_wait() {
     let mut bench = Bench::new();
     let mut job = bench.job("printf '> '; sleep 600");
-    job.steps[0].tasks = 2;
+    job.steps[0].tasks = (0..2).map(|rank| v1::Task { rank, ..Default::default() }).collect();
     bench.order(Some(&job));
     eventually(|| (bench.read(v1::OutputRequest::default()).stdout == "> > ").then_some(()));
     assert_eq!(bench.read(v1::OutputRequest::default()).end, v1::OutputEnd::default());

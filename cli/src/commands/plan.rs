@@ -86,9 +86,16 @@ pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
     let held = args.held.as_deref().map(read_held).transpose()?.unwrap_or_default();
     let (policy, now) = (fleet.policy.clone().unwrap_or_default(), Time::from_millis(now.timestamp().as_millisecond()));
 
-    let Planned { allocation, ledger, explanation } =
-        offline::plan(fleet.nodes(), policy, held, user()?, Draft { kind, name, wish: job.wish }, now)
-            .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    let Planned { allocation, ledger, explanation, .. } = offline::plan(
+        fleet.nodes(),
+        Default::default(),
+        policy,
+        held,
+        user()?,
+        Draft { kind, name, wish: job.wish },
+        now,
+    )
+    .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
     let blocked_by = explanation.blocked_by.iter().map(|id| id.0).collect();
     terminal::print(
         global,

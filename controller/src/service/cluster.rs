@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use berth_ledger::{Policy, Time, audit};
+use berth_ledger::{Graph, Policy, Time, audit};
 use berth_proto::convert::{required, timestamp};
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::v1::cluster_server::Cluster;
@@ -53,6 +53,22 @@ impl Cluster for Service {
         let policy = Policy::try_from(required("policy", request.policy)?)?;
         self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy)).await?.map_err(status)?;
         self.policy().await
+    }
+
+    async fn get_graph(&self, request: Request<v1::GetGraphRequest>) -> Answer<v1::Graph> {
+        Caller::of(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        let graph = self.controller.read(|committed, _| Ok(committed.state.ledger.fleet().graph().clone())).await?;
+        Ok(Response::new((&*graph).into()))
+    }
+
+    async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> Answer<v1::SetGraphResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
+        let write = caller.write("SetGraph", &request.key, &request)?;
+        let graph = Graph::try_from(required("graph", request.graph)?)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph)).await?.map_err(status)?;
+        Ok(Response::new(v1::SetGraphResponse {}))
     }
 
     async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> Answer<v1::ClusterStatus> {

@@ -44,17 +44,30 @@ pub(super) fn wish(request: Option<v1::Request>) -> Result<Wish, Malformed> {
 
 fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
     request.work.as_ref().map(v1::Work::validate).transpose()?;
+    let wish = wish(request.request.clone())?;
+    let task_specs = wish.resources.nested.as_ref().map_or(0, |nested| nested.tasks.len());
     let kind = match (&request.work, request.log_files.clone()) {
+        (Some(work), _)
+            if work.commands().count() != task_specs.max(1) || task_specs > 0 && !work.script.is_empty() =>
+        {
+            return Err(Malformed::field("work", "give one command or script, or a command for each kind of task"));
+        }
         (Some(work), files) if !work.script.is_empty() => {
             Kind::BatchJob(files.unwrap_or_default().decode(work.directory.clone())?)
         }
-        (_, Some(_)) => return Err(Malformed::field("log_files", "only a script writes to files")),
+        // One node emptying a shared file would lose what another has written.
+        (Some(work), Some(files)) if task_specs > 0 => {
+            Kind::BatchJob(v1::LogFiles { append: true, ..files }.decode(work.directory.clone())?)
+        }
+        (_, Some(_)) => {
+            return Err(Malformed::field("log_files", "only a script, or a nested request's tasks, write to files"));
+        }
         (Some(_), None) => Kind::StreamedJob,
         (None, None) => Kind::Reservation,
     };
     let default_name = if kind.is_job() { "job" } else { "reservation" };
     let name = name("name", if request.name.is_empty() { default_name } else { &request.name })?;
-    Ok(Draft { kind, name, wish: wish(request.request.clone())? })
+    Ok(Draft { kind, name, wish })
 }
 
 impl Service {
@@ -123,8 +136,8 @@ impl Service {
         let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
         let work = required("work", request.work)?;
         work.validate()?;
-        if !work.script.is_empty() {
-            return Err(Malformed::field("work", "a step runs a command, not a script").into());
+        if !work.script.is_empty() || !work.further_commands.is_empty() {
+            return Err(Malformed::field("work", "a step runs one command, not a script").into());
         }
         let layout = StepLayout {
             named_nodes: names("named_nodes", &request.named_nodes)?,

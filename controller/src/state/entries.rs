@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Step, Time};
-use berth_proto::convert::{Malformed, name, required};
+use berth_proto::convert::{Malformed, each, name, required};
 use berth_proto::v1::{self, promise_exception};
 
-use super::records::{clock_state, each, nested, step_tasks};
+use super::records::{clock_state, nested, step_tasks};
 use crate::schema::store::change::{self, Change as Stored};
 use crate::schema::store::update::{self, Action as StoredAction, Nothing};
 use crate::schema::store::{self};
@@ -33,6 +33,7 @@ impl From<&Change> for store::Change {
             }
             Change::SetClock(state) => Stored::SetClock(store::ClockState::from(*state).into()),
             Change::SetPolicy(policy) => Stored::SetPolicy(policy.into()),
+            Change::SetGraph(graph) => Stored::SetGraph((&**graph).into()),
             Change::PutNode(node) => Stored::PutNode((&**node).into()),
             Change::RemoveNode(name) => Stored::RemoveNode(name.to_string()),
             Change::Submit { id, submission } => {
@@ -62,6 +63,7 @@ impl TryFrom<store::Change> for Change {
             }
             Stored::SetClock(state) => Self::SetClock(clock_state(state)?),
             Stored::SetPolicy(policy) => Self::SetPolicy(policy.try_into()?),
+            Stored::SetGraph(graph) => Self::SetGraph(Arc::new(graph.try_into()?)),
             Stored::PutNode(node) => Self::PutNode(Arc::new(node.try_into()?)),
             Stored::RemoveNode(node) => Self::RemoveNode(name("node", &node)?),
             Stored::Submit(submit) => Self::Submit {

@@ -3,6 +3,7 @@
 use berth_ledger::{AllocationId, NodeName, Receipt, Time};
 
 pub const HEADER: &[u8] = b"h";
+pub const GRAPH: &[u8] = b"g";
 pub const NODES: &[u8] = b"n";
 pub const LIVE: &[u8] = b"a";
 pub const ENDED: &[u8] = b"e";

@@ -67,7 +67,8 @@ impl State {
         let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self::default()) };
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
-        let ledger = Ledger::restore(tables::decode::<store::Header, _>(&bytes)?, nodes, allocations, receipts);
+        let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
+        let ledger = Ledger::restore(tables::decode::<store::Header, _>(&bytes)?, graph, nodes, allocations, receipts);
         let ledger = ledger.map_err(|refusal| io::Error::new(io::ErrorKind::InvalidData, refusal))?;
         Ok(Self { ledger, last_proposal, revision, forgotten_revision })
     }
@@ -152,6 +153,9 @@ impl State {
             rows.extend(
                 step.zip(work.as_ref()).map(|((id, step), work)| (keys::work(id, step), Some(work.encode_to_vec()))),
             );
+        }
+        if applied.graph {
+            rows.push((keys::GRAPH.to_vec(), Some(v1::Graph::from(&**self.ledger.fleet().graph()).encode_to_vec())));
         }
         for name in &applied.nodes {
             let node = self.ledger.fleet().node(name.as_str());

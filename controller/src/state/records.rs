@@ -4,20 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, ClockState, Condition, Epoch, GpuUuid, Header, Kind, Node, NodeName,
-    Outcome, Phase, Placement, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Kind, Node,
+    NodeName, Outcome, Phase, Placement, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time, Window,
 };
-use berth_proto::convert::{Malformed, cores, name, names, required, texts};
+use berth_proto::convert::{Malformed, cores, each, name, names, required, texts};
 use berth_proto::v1;
 
 use crate::schema::store;
 
 pub(super) fn nested<M, T: TryFrom<M, Error = Malformed>>(field: &str, message: Option<M>) -> Result<T, Malformed> {
     required(field, message)?.try_into()
-}
-
-pub(super) fn each<M, T: TryFrom<M, Error = Malformed>>(messages: Vec<M>) -> Result<Vec<T>, Malformed> {
-    messages.into_iter().map(T::try_from).collect()
 }
 
 impl From<ClockState> for store::ClockState {
@@ -186,9 +182,15 @@ impl TryFrom<store::Submission> for Submission {
 }
 
 impl From<&Placement> for store::Placement {
-    fn from(Placement { window, margin, shares }: &Placement) -> Self {
-        let shares = shares.iter().map(Into::into).collect();
-        Self { start: window.start.millis(), end: window.end.millis(), margin_ms: margin.millis(), shares }
+    fn from(Placement { window, margin, shares, claims }: &Placement) -> Self {
+        Self {
+            start: window.start.millis(),
+            end: window.end.millis(),
+            margin_ms: margin.millis(),
+            shares: shares.iter().map(Into::into).collect(),
+            pools: claims.pools.iter().map(Into::into).collect(),
+            groups: claims.groups.iter().map(Into::into).collect(),
+        }
     }
 }
 
@@ -197,7 +199,8 @@ impl TryFrom<store::Placement> for Placement {
 
     fn try_from(stored: store::Placement) -> Result<Self, Malformed> {
         let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
-        Ok(Self { window, margin: Span::from_millis(stored.margin_ms), shares: each(stored.shares)? })
+        let claims = Claims { pools: each(stored.pools)?, groups: each(stored.groups)? };
+        Ok(Self { window, margin: Span::from_millis(stored.margin_ms), shares: each(stored.shares)?, claims })
     }
 }
 

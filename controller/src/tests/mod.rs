@@ -31,10 +31,22 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         let receipt =
             Receipt { user: user.clone(), key: key.clone(), digest: 7, at: time, allocation: Some(id), step: 0 };
         let gpus = vec![HeldGpu { uuid: uuid.clone(), kind: kind.clone(), index: 0 }];
-        let share =
-            Share { node: node.spec.name.clone(), tasks: 1, cpus: 1, cores: BitSet::first(1), memory_mib: 1, gpus };
+        let share = Share {
+            node: node.spec.name.clone(),
+            tasks: 1,
+            cpus: 1,
+            cores: BitSet::first(1),
+            memory_mib: 1,
+            gpus,
+            task_groups: vec![],
+        };
         let window = Window::starting(time + Span::from_secs(number * 60), limit);
-        let action = Action::Book(Arc::new(Placement { window, margin: Span::ZERO, shares: vec![share] }));
+        let action = Action::Book(Arc::new(Placement {
+            window,
+            margin: Span::ZERO,
+            shares: vec![share],
+            claims: Claims::default(),
+        }));
         let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request });
         vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::Remember(receipt)]
     };

@@ -1,6 +1,6 @@
 //! The `[policy]` table.
 
-use berth_ledger::{CoreOrder, DefaultMemory, Policy, Span, Unit};
+use berth_ledger::{CoreOrder, DefaultMemory, MatchPolicy, Policy, Span, Unit};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -14,6 +14,7 @@ pub(super) struct PolicyTable {
     core_order: Option<Spanned<String>>,
     gpu_share: Option<bool>,
     default_memory: Option<Spanned<String>>,
+    match_policy: Option<Spanned<String>>,
     handover_s: Option<Spanned<i64>>,
     default_limit_s: Option<Spanned<i64>>,
     max_limit_s: Option<Spanned<i64>>,
@@ -40,6 +41,9 @@ pub(super) fn read(document: Document, spanned: &Spanned<PolicyTable>) -> Result
         default_memory: document
             .read_optional("policy.default_memory", &table.default_memory, one_of(MEMORIES))?
             .unwrap_or(usual.default_memory),
+        match_policy: document
+            .read_optional("policy.match_policy", &table.match_policy, one_of(&MatchPolicy::NAMED))?
+            .unwrap_or(usual.match_policy),
         handover: seconds("policy.handover_s", &table.handover_s)?.unwrap_or(usual.handover),
         default_limit: seconds("policy.default_limit_s", &table.default_limit_s)?
             .unwrap_or(usual.default_limit.min(max_limit)),

@@ -45,6 +45,7 @@ fn every_key_reaches_the_node_or_the_policy() {
         core_order: CoreOrder::Block,
         gpu_share: false,
         default_memory: DefaultMemory::Node,
+        match_policy: berth_ledger::MatchPolicy::Tight,
         handover: Span::ZERO,
         default_limit: Span::from_secs(60),
         max_limit: Span::from_secs(600),

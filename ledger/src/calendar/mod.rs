@@ -1,20 +1,25 @@
 //! Who holds what and when. It knows windows and devices, and nothing of jobs or policy.
 
+mod claims;
 mod openings;
 mod timeline;
 
 use std::collections::BTreeMap;
 
+pub use claims::Claimed;
+use claims::ClaimsByPath;
 use openings::OpeningIndex;
 pub use openings::{Need, Opening};
 pub use timeline::{Devices, Hold, Timeline};
 
-use crate::{AllocationId, ClassId, NodeName, NodeSpec, Span, Time};
+use crate::{AllocationId, ClassId, Graph, NodeName, NodeSpec, Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Calendar {
     timelines: BTreeMap<NodeName, Timeline>,
     index: OpeningIndex,
+    pools: ClaimsByPath,
+    groups: ClaimsByPath,
 }
 
 impl Calendar {
@@ -44,7 +49,7 @@ impl Calendar {
     }
 
     pub(crate) fn remove(&mut self, node: &NodeName, holder: AllocationId) {
-        self.edit(node, |timeline| timeline.remove(holder));
+        self.edit(node, |timeline| timeline.remove(holder, false));
     }
 
     fn edit(&mut self, node: &NodeName, edit: impl FnOnce(&mut Timeline)) {
@@ -54,10 +59,11 @@ impl Calendar {
     }
 
     /// Holds carry over from the node's `old` description. All GPUs that they name must be in the new one.
-    pub(crate) fn put_node(&mut self, old: Option<&NodeSpec>, new: &NodeSpec, class: ClassId) {
+    pub(crate) fn put_node(&mut self, old: Option<&NodeSpec>, new: &NodeSpec, class: ClassId, graph: &Graph) {
         let mut timeline = Timeline::new(new, class);
+        self.fences_around(new, &graph.group_of(new)).for_each(|fence| timeline.add(fence));
         if let (Some(old), Some(earlier)) = (old, self.timelines.get(&new.name)) {
-            for mut hold in earlier.holds().iter().cloned() {
+            for mut hold in earlier.holds().iter().filter(|hold| !hold.fence).cloned() {
                 let slot = |slot: u32| new.gpu_slot(&old.gpus[slot as usize].uuid).expect("held GPUs stay listed");
                 hold.devices.gpus = hold.devices.gpus.iter().map(slot).collect();
                 timeline.add(hold);

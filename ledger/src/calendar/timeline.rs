@@ -1,5 +1,7 @@
 //! One node's holds over time.
 
+use smallvec::SmallVec;
+
 use crate::{AllocationId, BitSet, ClassId, NodeSpec, START_TOLERANCE, Share, Time, Window};
 
 /// Part of one node. GPUs go by their slot in the node's description.
@@ -12,7 +14,11 @@ pub struct Devices {
 
 impl Devices {
     pub fn all_of(node: &NodeSpec) -> Self {
-        Self { cores: node.bookable_cores(), gpus: BitSet::first(node.gpus.len() as u32), memory_mib: node.memory_mib }
+        Self {
+            cores: node.bookable_cores(),
+            gpus: BitSet::first(node.gpus.len() as u32),
+            memory_mib: node.bookable_memory_mib(),
+        }
     }
 
     /// `None` if the node lacks one of the share's GPUs.
@@ -32,6 +38,8 @@ pub struct Hold {
     pub window: Window,
     /// In use: it lasts until the node confirms the release, even past its window.
     pub started: bool,
+    /// It only keeps others out of a group that its holder has whole. Nothing of the holder's need run there.
+    pub fence: bool,
     pub devices: Devices,
 }
 
@@ -71,8 +79,8 @@ impl Timeline {
         self.holds.insert(at, hold);
     }
 
-    pub(super) fn remove(&mut self, holder: AllocationId) {
-        self.holds.retain(|hold| hold.holder != holder);
+    pub(super) fn remove(&mut self, holder: AllocationId, fence: bool) {
+        self.holds.retain(|hold| (hold.holder, hold.fence) != (holder, fence));
     }
 
     pub fn holds(&self) -> &[Hold] {
@@ -99,16 +107,9 @@ impl Timeline {
         free
     }
 
-    /// The most memory held at any instant of `window`, which is always when some hold begins.
+    /// The most memory held at any instant of `window`.
     pub fn peak_memory_mib(&self, window: Window, now: Time) -> u64 {
-        let mut present: Vec<(Time, u64)> = Vec::new();
-        let totals = self.holds_during(window, now).map(|hold| {
-            let blocked = hold.blocks(now);
-            present.retain(|&(end, _)| end > blocked.start);
-            present.push((blocked.end, hold.devices.memory_mib));
-            present.iter().map(|&(_, mib)| mib).sum()
-        });
-        totals.max().unwrap_or(0)
+        peak(self.holds_during(window, now).map(|hold| (hold.blocks(now), hold.devices.memory_mib)))
     }
 
     /// The next start after `window`'s at which sliding it later frees something, or meets another hold.
@@ -121,4 +122,17 @@ impl Timeline {
             .map(|hold| Time::from_millis((hold.blocks_from() - window.length()).millis().saturating_add(1)));
         frees.chain(meets).min()
     }
+}
+
+/// The greatest sum of amounts that are held at one instant, which is always when one of them begins.
+pub(super) fn peak(amounts: impl Iterator<Item = (Window, u64)>) -> u64 {
+    let mut amounts: SmallVec<[_; 8]> = amounts.collect();
+    amounts.sort_unstable();
+    let mut present: SmallVec<[(Time, u64); 8]> = SmallVec::new();
+    let totals = amounts.into_iter().map(|(window, amount)| {
+        present.retain(|(end, _)| *end > window.start);
+        present.push((window.end, amount));
+        present.iter().fold(0, |sum: u64, &(_, amount)| sum.saturating_add(amount))
+    });
+    totals.max().unwrap_or(0)
 }

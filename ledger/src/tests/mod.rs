@@ -55,12 +55,17 @@ fn node(name: &str) -> Node {
 fn share(node: &str, core: u32, gpus: &[u32]) -> Share {
     let held = |&index: &u32| HeldGpu { uuid: uuid(node, index), kind: "h100".parse().unwrap(), index };
     let (cores, gpus) = ([core].into_iter().collect(), gpus.iter().map(held).collect());
-    Share { node: node.parse().unwrap(), tasks: 1, cpus: 1, cores, memory_mib: 1000, gpus }
+    Share { node: node.parse().unwrap(), tasks: 1, cpus: 1, cores, memory_mib: 1000, gpus, task_groups: Vec::new() }
 }
 
 /// For an hour.
 fn placement(start: i64, shares: impl Into<Vec<Share>>) -> Placement {
-    Placement { window: Window::starting(at(start), minutes(60)), margin: Span::ZERO, shares: shares.into() }
+    Placement {
+        window: Window::starting(at(start), minutes(60)),
+        margin: Span::ZERO,
+        shares: shares.into(),
+        claims: Claims::default(),
+    }
 }
 
 fn gpus(total: u32) -> Resources {

@@ -54,7 +54,7 @@ fn gpu_kinds(fleet: &Fleet) -> BTreeSet<GpuType> {
     fleet.classes().flat_map(|class| &class.sample.gpus).map(|gpu| gpu.kind.clone()).collect()
 }
 
-fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), NeverFits> {
+pub(crate) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), NeverFits> {
     let samples = || fleet.classes().map(|class| &class.sample);
     if fleet.nodes().len() == 0 {
         return Err(NeverFits::NoNodes);

@@ -12,9 +12,15 @@ mod sweep;
 
 use std::ops::RangeInclusive;
 
-use berth_ledger::{Calendar, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time, Window};
+use berth_ledger::{
+    Calendar, Claims, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time, Window,
+};
 use feasibility::Layout;
+pub(crate) use feasibility::check_names;
 pub use never_fits::NeverFits;
+pub(crate) use never_fits::counted;
+
+use crate::nested;
 
 /// What a placement is made against.
 #[derive(Clone, Copy)]
@@ -37,14 +43,23 @@ pub struct Search<'a> {
     request: &'a Request,
     length: Span,
     margin: Span,
+    strategy: Strategy<'a>,
+}
+
+enum Strategy<'a> {
     /// In order of preference: a later one wins only by starting sooner.
-    layouts: Vec<Layout<'a>>,
+    Flat(Vec<Layout<'a>>),
+    Nested(nested::Search<'a>),
 }
 
 impl<'a> Search<'a> {
     pub fn new(site: Site<'a>, kind: &Kind, request: &'a Request) -> Result<Self, NeverFits> {
         let (length, margin) = kind.window_for(request.limit, site.policy);
-        Ok(Self { site, request, length, margin, layouts: feasibility::layouts(site, &request.resources)? })
+        let strategy = match &request.resources.nested {
+            Some(tree) => Strategy::Nested(nested::Search::new(site, &request.resources, tree)?),
+            None => Strategy::Flat(feasibility::layouts(site, &request.resources)?),
+        };
+        Ok(Self { site, request, length, margin, strategy })
     }
 
     /// The first start that the request allows.
@@ -73,15 +88,25 @@ impl<'a> Search<'a> {
         margin: Span,
         usable: &dyn Fn(&Node) -> bool,
     ) -> Option<Placement> {
+        let layouts = match &self.strategy {
+            Strategy::Nested(_) if starts.is_empty() => return None,
+            Strategy::Nested(search) => return search.earliest(starts, (length, margin), usable),
+            Strategy::Flat(layouts) => layouts,
+        };
         let (first, mut latest) = starts.into_inner();
         let mut best = None;
-        for layout in &self.layouts {
+        for layout in layouts {
             if latest < first {
                 break;
             }
             if let Some((start, shares)) = sweep::earliest(self.site, layout, first..=latest, length, usable) {
                 latest = start - Span::from_millis(1);
-                best = Some(Placement { window: Window::starting(start, length), margin, shares });
+                best = Some(Placement {
+                    window: Window::starting(start, length),
+                    margin,
+                    shares,
+                    claims: Claims::default(),
+                });
             }
         }
         best

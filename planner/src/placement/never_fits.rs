@@ -19,6 +19,8 @@ pub enum NeverFits {
     UnknownFeature { asked: Label, known: BTreeSet<Label> },
     #[error("no node has a GPU of type {asked}; {}", choices("GPU types", known))]
     UnknownGpuType { asked: GpuType, known: BTreeSet<GpuType> },
+    #[error("the fleet has no resource of type {asked}; {}", choices("types", known))]
+    UnknownType { asked: Label, known: BTreeSet<String> },
     #[error("there is no node {0}; `berth nodes` lists them")]
     UnknownNode(NodeName),
     #[error("node {node} was asked for, but cannot take part: {cause}")]
@@ -39,7 +41,7 @@ fn choices<T: Display>(what: &str, known: &BTreeSet<T>) -> String {
     }
 }
 
-pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
+pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

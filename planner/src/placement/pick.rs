@@ -32,6 +32,7 @@ pub(super) fn share(demand: &Demand, node: &NodeSpec, offer: &Offer, load: Load)
         memory_mib: demand.memory_for(node, cores.len(), cpus, asked_gpus).min(offer.devices.memory_mib),
         cores,
         gpus: gpus.iter().map(held).collect(),
+        task_groups: Vec::new(),
     }
 }
 

@@ -136,7 +136,7 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     let Inventory { machine, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
         session.inventory.clone();
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
-    let was = known.map(|known| known.condition.clone()).unwrap_or_default();
+    let was = known.map_or_else(|| ledger.fleet().graph().first_condition(&spec), |known| known.condition.clone());
     let is_held = |uuid: &GpuUuid| {
         let placements = ledger.holders(&session.inventory.spec.name).filter_map(|holder| holder.placement());
         placements.flat_map(|placement| &placement.shares).flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *uuid)

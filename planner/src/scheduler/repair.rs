@@ -89,7 +89,7 @@ fn misfit(ledger: &Ledger, id: AllocationId, node: &NodeName) -> Option<(Unfit, 
         // Each share may fit a node that has lost memory, while together they do not.
         let (node, _, timeline) = ledger.locate(share).ok()?;
         let peak_mib = timeline.peak_memory_mib(placement.window, Time::MIN);
-        (peak_mib > node.spec.memory_mib).then(|| Unfit::Mismatch(share.node.clone()))
+        (peak_mib > node.spec.bookable_memory_mib()).then(|| Unfit::Mismatch(share.node.clone()))
     });
     Some((unfit?, placement.window.start))
 }
@@ -170,11 +170,13 @@ fn shift(
     };
     let mut window = Window::starting(old.window.start.max(now), old.window.length());
     loop {
-        let mut in_the_way = Vec::new();
+        let on_claims = ledger.calendar().rivals_of(ledger.fleet(), &old.claims, window, now);
+        let mut in_the_way: Vec<_> = on_claims.into_iter().map(|(_, hold)| hold).collect();
         for share in &old.shares {
             let node = ledger.fleet().check_fit(share, &allocation.request().resources).ok()?;
             let (_, devices, timeline) = ledger.locate(share).ok()?;
-            let short_of_memory = timeline.peak_memory_mib(window, now) + share.memory_mib > node.spec.memory_mib;
+            let short_of_memory =
+                timeline.peak_memory_mib(window, now) + share.memory_mib > node.spec.bookable_memory_mib();
             let holds = timeline.holds_during(window, now);
             in_the_way.extend(holds.filter(|hold| short_of_memory || hold.devices.share_a_device(&devices)));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Ledger, Outcome, Phase, Policy, Receipt, RequestKey, Transaction,
+    Action, Allocation, AllocationId, Change, Graph, Ledger, Outcome, Phase, Policy, Receipt, RequestKey, Transaction,
     UserName, Verdict,
 };
 
@@ -169,6 +169,14 @@ impl Scheduler {
         self.capacity_freed = true;
         self.once(write, |transaction, _| {
             transaction.apply(Change::SetPolicy(policy))?;
+            Ok(Written::default())
+        })
+    }
+
+    pub fn set_graph(&mut self, write: &Write, graph: Graph) -> Result<Written, Rejection> {
+        self.capacity_freed = true;
+        self.once(write, |transaction, _| {
+            transaction.apply(Change::SetGraph(Arc::new(graph)))?;
             Ok(Written::default())
         })
     }

@@ -1,8 +1,9 @@
 use berth_ledger::{
-    AllocationRecord, Cause, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span, State, Step, Usage, Verdict,
+    AllocationRecord, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span, State, Step,
+    TaskGroup, Usage, Verdict,
 };
 
-use super::{Malformed, cores, duration, mirror_enum, name, required, time, timestamp};
+use super::{Malformed, cores, duration, each, mirror_enum, name, required, time, timestamp};
 use crate::v1::{self, exit, promise_exception};
 
 mirror_enum!(Cause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
@@ -91,6 +92,7 @@ impl From<&Share> for v1::Share {
             cores: share.cores.iter().collect(),
             memory_mib: share.memory_mib,
             gpus: share.gpus.iter().map(gpu).collect(),
+            task_groups: share.task_groups.iter().map(Into::into).collect(),
         }
     }
 }
@@ -109,7 +111,37 @@ impl TryFrom<v1::Share> for Share {
             cores: cores("cores", &wire.cores)?,
             memory_mib: wire.memory_mib,
             gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
+            task_groups: each(wire.task_groups)?,
         })
+    }
+}
+
+impl From<&TaskGroup> for v1::TaskGroup {
+    fn from(TaskGroup { command, tasks, cores, gpus }: &TaskGroup) -> Self {
+        Self { command: *command, tasks: *tasks, cores: cores.iter().collect(), gpus: gpus.iter().collect() }
+    }
+}
+
+impl TryFrom<v1::TaskGroup> for TaskGroup {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::TaskGroup) -> Result<Self, Malformed> {
+        let (cores, gpus) = (cores("task_groups.cores", &wire.cores)?, cores("task_groups.gpus", &wire.gpus)?);
+        Ok(Self { command: wire.command, tasks: wire.tasks, cores, gpus })
+    }
+}
+
+impl From<&Claim> for v1::Claim {
+    fn from(Claim { path, kind, amount, exclusive }: &Claim) -> Self {
+        Self { path: path.to_string(), r#type: kind.to_string(), amount: *amount, exclusive: *exclusive }
+    }
+}
+
+impl TryFrom<v1::Claim> for Claim {
+    type Error = Malformed;
+
+    fn try_from(v1::Claim { path, r#type, amount, exclusive }: v1::Claim) -> Result<Self, Malformed> {
+        Ok(Self { path: name("path", &path)?, kind: name("type", &r#type)?, amount, exclusive })
     }
 }
 
@@ -145,6 +177,9 @@ impl v1::Allocation {
         let submission = &allocation.submission;
         let window = allocation.visible_window();
         let shares = allocation.placement().map_or(&[][..], |placement| &placement.shares);
+        let claims = |list: fn(&Claims) -> &[Claim]| {
+            allocation.placement().into_iter().flat_map(|placement| list(&placement.claims)).map(Into::into).collect()
+        };
         let exit = allocation.run().and_then(|run| run.exit);
         Self {
             id: allocation.id.0,
@@ -175,6 +210,8 @@ impl v1::Allocation {
             fixed: submission.is_fixed(),
             held: allocation.held.is_some(),
             usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
+            pools: claims(|claims| &claims.pools),
+            groups: claims(|claims| &claims.groups),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod hardware;
+mod nested;
 mod policy;
 mod request;
 
@@ -44,6 +45,10 @@ pub fn optional_name<T: FromStr<Err = BadName>>(field: &str, text: &str) -> Resu
 
 pub fn names<T: FromStr<Err = BadName>, C: FromIterator<T>>(field: &str, texts: &[String]) -> Result<C, Malformed> {
     texts.iter().map(|text| name(field, text)).collect()
+}
+
+pub fn each<M, T: TryFrom<M, Error = Malformed>>(messages: Vec<M>) -> Result<Vec<T>, Malformed> {
+    messages.into_iter().map(T::try_from).collect()
 }
 
 pub fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec<String> {

@@ -1,4 +1,6 @@
-use berth_ledger::{Gpus, Limit, LogPaths, Memory, NodeRange, Request, Resources, Start, Wish};
+use std::sync::Arc;
+
+use berth_ledger::{Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, Wish};
 use prost::Message;
 
 use super::{Malformed, duration, names, optional_name, span, texts, time, timestamp};
@@ -31,6 +33,7 @@ impl From<&Resources> for v1::Resources {
             features: texts(&ours.features),
             named_nodes: texts(&ours.named_nodes),
             excluded_nodes: texts(&ours.excluded_nodes),
+            nested: ours.nested.as_deref().map(Into::into),
         }
     }
 }
@@ -61,6 +64,7 @@ impl TryFrom<v1::Resources> for Resources {
             features: names("features", &wire.features)?,
             named_nodes: names("named_nodes", &wire.named_nodes)?,
             excluded_nodes: names("excluded_nodes", &wire.excluded_nodes)?,
+            nested: wire.nested.map(Nested::try_from).transpose()?.map(Arc::new),
         })
     }
 }
@@ -152,6 +156,11 @@ impl v1::LogFiles {
 }
 
 impl v1::Work {
+    /// Its own arguments, then each further command.
+    pub fn commands(&self) -> impl Iterator<Item = &[String]> {
+        [&self.arguments[..]].into_iter().chain(self.further_commands.iter().map(|command| &command.arguments[..]))
+    }
+
     /// Refuses what no node could start.
     pub fn validate(&self) -> Result<(), Malformed> {
         let size = self.encoded_len();
@@ -160,11 +169,15 @@ impl v1::Work {
             |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
         let cause = if size > MAX_WORK_BYTES {
             format!("the script, arguments and environment take {size} bytes; the limit is {MAX_WORK_BYTES}")
-        } else if self.script.is_empty() && self.arguments.first().is_none_or(String::is_empty) {
+        } else if self
+            .commands()
+            .skip(usize::from(!self.script.is_empty()))
+            .any(|words| words.first().is_none_or(String::is_empty))
+        {
             "there is no command to run".to_owned()
         } else if !self.script.is_empty() && !self.script.starts_with(b"#!") {
             "a script must start with a line such as #!/bin/bash".to_owned()
-        } else if self.arguments.iter().any(|argument| argument.contains('\0')) {
+        } else if self.commands().flatten().any(|argument| argument.contains('\0')) {
             "an argument has a NUL byte".to_owned()
         } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
             format!("the variable {name:?} has an empty name, a NUL byte, or '=' in its name")

@@ -55,7 +55,7 @@ impl Jobs {
             arguments: vec!["sh".into(), "-c".into(), format!("{script}\nexit ${STATUS_VARIABLE}")],
             environment: [("KEY".into(), key.into()), (STATUS_VARIABLE.into(), status.to_string())].into(),
             directory: self.folder.to_str().unwrap().into(),
-            script: Vec::new(),
+            ..Default::default()
         }
     }
 

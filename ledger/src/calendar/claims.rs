@@ -1,0 +1,116 @@
+//! Holds on what is not part of one node: amounts of pools, and whole groups such as a rack.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
+
+use super::timeline::peak;
+use super::{Calendar, Devices, Hold};
+use crate::{AllocationId, Claim, Claims, Fleet, NodeSpec, Time, VertexPath, Window};
+
+#[derive(Clone, Debug)]
+pub struct Claimed {
+    /// It names no devices.
+    pub hold: Hold,
+    pub amount: u64,
+    pub exclusive: bool,
+}
+
+pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<Claimed>>;
+
+impl Calendar {
+    /// The claims on exactly this pool or group, at any time.
+    pub fn claims_on(&self, path: &str) -> &[Claimed] {
+        self.pools.get(path).or_else(|| self.groups.get(path)).map_or(&[], |claims| claims)
+    }
+
+    pub fn all_claims(&self) -> impl Iterator<Item = &Claimed> {
+        self.pools.values().chain(self.groups.values()).flatten()
+    }
+
+    pub fn claims_during(&self, path: &str, window: Window, now: Time) -> impl Iterator<Item = &Claimed> + use<'_> {
+        self.claims_on(path).iter().filter(move |claimed| claimed.hold.blocks(now).overlaps(window))
+    }
+
+    /// What is left of a pool at the fullest instant of `window`.
+    pub fn pool_free(&self, path: &str, size: u64, window: Window, now: Time) -> u64 {
+        let taken =
+            |claimed: &Claimed| (claimed.hold.blocks(now), if claimed.exclusive { size } else { claimed.amount });
+        size.saturating_sub(peak(self.claims_during(path, window, now).map(taken)))
+    }
+
+    /// The holds that `claims` cannot stand beside during `window`, each with the path that it is in the way of.
+    pub fn rivals_of<'a>(
+        &'a self,
+        fleet: &'a Fleet,
+        claims: &'a Claims,
+        window: Window,
+        now: Time,
+    ) -> Vec<(&'a VertexPath, &'a Hold)> {
+        let mut rivals = Vec::new();
+        let holds_on = |path: &VertexPath| self.claims_during(path.as_str(), window, now).map(|claimed| &claimed.hold);
+        for Claim { path, amount, exclusive, .. } in &claims.pools {
+            let size = fleet.graph().at(path.as_str()).map_or(0, |pool| pool.vertex.size);
+            if *exclusive || self.pool_free(path.as_str(), size, window, now) < *amount {
+                rivals.extend(holds_on(path).map(|hold| (path, hold)));
+            }
+        }
+        for Claim { path, .. } in claims.pools.iter().chain(&claims.groups) {
+            let above = self.groups.keys().filter(|group| group.contains(path));
+            rivals.extend(above.flat_map(holds_on).map(|hold| (path, hold)));
+        }
+        for Claim { path, .. } in &claims.groups {
+            let below = [&self.pools, &self.groups].into_iter().flat_map(|claims| paths_within(claims, path));
+            let timelines = nodes_within(fleet, path).filter_map(|node| self.timeline(&node.name));
+            let on_nodes = timelines.flat_map(|timeline| timeline.holds_during(window, now));
+            rivals.extend(below.flat_map(holds_on).chain(on_nodes).map(|hold| (path, hold)));
+        }
+        rivals
+    }
+
+    /// Adds claims without checking them. A group's also fences off each of its nodes, used or not.
+    pub fn add_claims(&mut self, fleet: &Fleet, holder: AllocationId, window: Window, started: bool, claims: &Claims) {
+        let hold = Hold { holder, window, started, fence: false, devices: Devices::default() };
+        for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
+            for Claim { path, amount, exclusive, .. } in claims.iter().cloned() {
+                table.entry(path).or_default().push(Claimed { hold: hold.clone(), amount, exclusive });
+            }
+        }
+        for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
+            self.add(&node.name, fence(&hold, node));
+        }
+    }
+
+    pub(crate) fn remove_claims(&mut self, fleet: &Fleet, holder: AllocationId, claims: &Claims) {
+        for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
+            for Claim { path, .. } in claims {
+                let Some(claimed) = table.get_mut(path) else { continue };
+                claimed.retain(|claimed| claimed.hold.holder != holder);
+                if claimed.is_empty() {
+                    table.remove(path);
+                }
+            }
+        }
+        for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
+            self.edit(&node.name, |timeline| timeline.remove(holder, true));
+        }
+    }
+
+    /// The fences of a node that joins, or moves to, `group`.
+    pub(super) fn fences_around(&self, node: &NodeSpec, group: &VertexPath) -> impl Iterator<Item = Hold> {
+        let claimed = self.groups.iter().filter(|(claimed, _)| claimed.contains(group)).flat_map(|(_, claims)| claims);
+        claimed.map(|claimed| fence(&claimed.hold, node))
+    }
+}
+
+fn fence(claim: &Hold, node: &NodeSpec) -> Hold {
+    Hold { fence: true, devices: Devices { memory_mib: 0, ..Devices::all_of(node) }, ..claim.clone() }
+}
+
+fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<Item = &'a NodeSpec> {
+    fleet.nodes().map(|node| &node.spec).filter(|node| group.contains(&fleet.graph().group_of(node)))
+}
+
+fn paths_within<'a>(claims: &'a ClaimsByPath, group: &'a VertexPath) -> impl Iterator<Item = &'a VertexPath> {
+    let from_group = claims.range::<str, _>((Included(group.as_str()), Unbounded)).map(|(path, _)| path);
+    from_group.take_while(|path| path.as_str().starts_with(group.as_str())).filter(|path| group.contains(path))
+}

@@ -1,0 +1,60 @@
+//! The rules of `apply` for pools and exclusive groups (G1).
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::{Claim, Claimed, Claims, Graph, Ledger, Node, Placed, Placement, Refusal, Role, Time, Window};
+
+pub(crate) fn check_free(ledger: &Ledger, claims: &Claims, window: Window, now: Time) -> Result<(), Refusal> {
+    check_exist(ledger.fleet().graph(), claims)?;
+    match ledger.calendar().rivals_of(ledger.fleet(), claims, window, now).first() {
+        Some(&(path, hold)) => Err(Refusal::AlreadyClaimed { path: path.clone(), holder: hold.holder }),
+        None => Ok(()),
+    }
+}
+
+fn check_exist(graph: &Graph, claims: &Claims) -> Result<(), Refusal> {
+    let is_there = |claim: &Claim| {
+        graph.at(claim.path.as_str()).is_some_and(|Placed { vertex, role, .. }| {
+            *role == Role::Pool && vertex.kind == claim.kind && claim.amount <= vertex.size
+        })
+    };
+    match claims.pools.iter().find(|claim| !is_there(claim)) {
+        Some(claim) => Err(Refusal::UnknownPool { path: claim.path.clone(), amount: claim.amount }),
+        None => Ok(()),
+    }
+}
+
+/// Stored windows are compared as booked: one that is still in use past its end is no fault of the next.
+pub(crate) fn check_restored(ledger: &Ledger, claims: &Claims, window: Window) -> Result<(), Refusal> {
+    check_exist(ledger.fleet().graph(), claims)?;
+    for claim in &claims.pools {
+        let mut others = ledger.calendar().claims_on(claim.path.as_str()).iter();
+        let is_rival = |other: &&Claimed| (claim.exclusive || other.exclusive) && other.hold.window.overlaps(window);
+        if let Some(other) = others.find(is_rival) {
+            return Err(Refusal::AlreadyClaimed { path: claim.path.clone(), holder: other.hold.holder });
+        }
+    }
+    Ok(())
+}
+
+/// A pool that is claimed stays, and does not shrink. While a group is claimed, no node may change groups.
+pub(crate) fn check_graph(ledger: &Ledger, graph: &Graph) -> Result<(), Refusal> {
+    let old = ledger.fleet().graph();
+    let holders: BTreeSet<_> = ledger.calendar().all_claims().map(|claimed| claimed.hold.holder).collect();
+    for holder in holders {
+        let Some(Placement { claims, .. }) = ledger.live(holder)?.placement().map(Arc::as_ref) else { continue };
+        let is_kept = |claim: &&Claim| match (old.at(claim.path.as_str()), graph.at(claim.path.as_str())) {
+            (Some(old), Some(new)) => {
+                new.role == Role::Pool && new.vertex.kind == old.vertex.kind && new.vertex.size >= old.vertex.size
+            }
+            _ => false,
+        };
+        let regroups = |node: &Arc<Node>| old.group_of(&node.spec) != graph.group_of(&node.spec);
+        let group = claims.groups.first().filter(|_| ledger.fleet().nodes().any(regroups));
+        if let Some(claim) = claims.pools.iter().find(|claim| !is_kept(claim)).or(group) {
+            return Err(Refusal::StillClaimed { path: claim.path.clone(), holder });
+        }
+    }
+    Ok(())
+}

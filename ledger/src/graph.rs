@@ -1,0 +1,235 @@
+//! What a fleet has besides its nodes: pools, and the containment tree that a Flux resource graph describes.
+//!
+//! A graph may be empty, or leave nodes out. Those hang below the root, in their rack if they name one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Condition, Label, NodeName, NodeSpec, VertexPath, kinds};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vertex {
+    /// Its parent is the vertex at the path without its last part.
+    pub path: VertexPath,
+    pub kind: Label,
+    /// Need not match its path. A node's is its name in the fleet.
+    pub name: String,
+    /// Its number among its like, by which match policies rank it.
+    pub id: i64,
+    /// Its number in the whole graph.
+    pub serial: i64,
+    /// How many units a pool has.
+    pub size: u64,
+    pub unit: String,
+    /// A node's, in Flux's numbering.
+    pub rank: Option<u32>,
+    /// As described. It takes all below it out of service.
+    pub down: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Above the nodes, such as a rack.
+    Group,
+    Node(NodeName),
+    /// Inside a node, such as a socket.
+    Part,
+    /// With its index on its node. Cores and GPUs are numbered in the order of a walk.
+    Core(u32),
+    Gpu(u32),
+    /// Any other leaf.
+    Pool,
+}
+
+/// A vertex, and where it stands. Others go by their position in the graph.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placed {
+    pub vertex: Vertex,
+    pub role: Role,
+    pub parent: Option<usize>,
+    pub children: Vec<usize>,
+    /// It, or a vertex above it, is down.
+    pub out_of_service: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("vertex {path}: {cause}")]
+pub struct BadGraph {
+    pub path: VertexPath,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Graph {
+    /// In the order of a walk from the root, so a subtree is one run of them.
+    placed: Vec<Placed>,
+    by_path: BTreeMap<VertexPath, usize>,
+    nodes: BTreeMap<NodeName, usize>,
+    /// The types of its groups and pools.
+    claimable: BTreeSet<Label>,
+}
+
+impl Graph {
+    pub const MAX_VERTICES: usize = 2_000_000;
+    /// The root of a fleet whose graph is empty.
+    pub const DEFAULT_ROOT: &str = "/cluster0";
+
+    /// Siblings keep the order in which they are given.
+    pub fn new(vertices: Vec<Vertex>) -> Result<Self, BadGraph> {
+        let refuse = |vertex: &Vertex, cause: &str| BadGraph { path: vertex.path.clone(), cause: cause.into() };
+        if let Some(extra) = vertices.get(Self::MAX_VERTICES) {
+            return Err(refuse(extra, &format!("a graph has at most {} vertices", Self::MAX_VERTICES)));
+        }
+        let mut below: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
+        vertices.into_iter().for_each(|vertex| below.entry(vertex.path.parent()).or_default().push(vertex));
+        let roots = below.remove(&None).unwrap_or_default();
+        if let Some(second) = roots.get(1) {
+            return Err(refuse(second, "it is a second root"));
+        }
+        let mut graph = Self::default();
+        for root in roots {
+            graph.add(root, None, None, &mut below)?;
+        }
+        match below.values().flatten().next() {
+            Some(orphan) => Err(refuse(orphan, "the graph has no vertex at its parent's path")),
+            None => Ok(graph),
+        }
+    }
+
+    /// `devices` counts the cores and GPUs met so far in the node that it is part of.
+    fn add(
+        &mut self,
+        vertex: Vertex,
+        parent: Option<usize>,
+        mut devices: Option<&mut (u32, u32)>,
+        below: &mut BTreeMap<Option<VertexPath>, Vec<Vertex>>,
+    ) -> Result<usize, BadGraph> {
+        let (at, path) = (self.placed.len(), vertex.path.clone());
+        let refuse = |cause: String| BadGraph { path: path.clone(), cause };
+        if self.by_path.insert(path.clone(), at).is_some() {
+            return Err(refuse("two vertices have this path".into()));
+        }
+        let children = below.remove(&Some(path.clone())).unwrap_or_default();
+        let is_leaf = children.is_empty() && parent.is_some();
+        let role = role_of(&vertex, is_leaf, devices.as_deref_mut()).map_err(refuse)?;
+        let mut own_devices = (0, 0);
+        let mut devices = if matches!(role, Role::Node(_)) { Some(&mut own_devices) } else { devices };
+        match &role {
+            Role::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
+                return Err(refuse(format!("another node is named {name}")));
+            }
+
+            Role::Group | Role::Pool => drop(self.claimable.insert(vertex.kind.clone())),
+            Role::Node(_) | Role::Part | Role::Core(_) | Role::Gpu(_) => {}
+        }
+        let out_of_service = vertex.down || parent.is_some_and(|parent| self.placed[parent].out_of_service);
+        self.placed.push(Placed { vertex, role, parent, children: Vec::new(), out_of_service });
+        for child in children {
+            let child = self.add(child, Some(at), devices.as_deref_mut(), below)?;
+            self.placed[at].children.push(child);
+        }
+        Ok(at)
+    }
+
+    /// The root comes first.
+    pub fn vertices(&self) -> &[Placed] {
+        &self.placed
+    }
+
+    pub fn position(&self, path: &str) -> Option<usize> {
+        self.by_path.get(path).copied()
+    }
+
+    pub fn at(&self, path: &str) -> Option<&Placed> {
+        self.position(path).map(|at| &self.placed[at])
+    }
+
+    pub fn position_of_node(&self, name: &NodeName) -> Option<usize> {
+        self.nodes.get(name).copied()
+    }
+
+    /// A vertex and all below it.
+    pub fn subtree(&self, top: usize) -> &[Placed] {
+        let last = std::iter::successors(Some(top), |&at| self.placed[at].children.last().copied()).last();
+        &self.placed[top..=last.unwrap_or(top)]
+    }
+
+    /// Whether a type is one of its groups or pools.
+    pub fn can_claim(&self, kind: &str) -> bool {
+        self.claimable.contains(kind)
+    }
+
+    pub fn root_path(&self) -> VertexPath {
+        let default = || Self::DEFAULT_ROOT.parse().expect("it is a valid path");
+        self.placed.first().map_or_else(default, |root| root.vertex.path.clone())
+    }
+
+    /// The group that directly contains a node.
+    pub fn group_of(&self, node: &NodeSpec) -> VertexPath {
+        let described = self.position_of_node(&node.name).and_then(|at| self.placed[at].parent);
+        match (described, &node.rack) {
+            (Some(parent), _) => self.placed[parent].vertex.path.clone(),
+            (None, Some(rack)) => self.root_path().child(rack.as_str()),
+            (None, None) => self.root_path(),
+        }
+    }
+
+    /// The condition in which a node starts out: drained where the graph says that it is down.
+    pub fn first_condition(&self, node: &NodeSpec) -> Condition {
+        let reason = || "the resource graph marks it down".to_owned();
+        let Some(at) = self.position_of_node(&node.name) else { return Condition::default() };
+        if self.placed[at].out_of_service {
+            return Condition { drain: Some(reason()), ..Condition::default() };
+        }
+        let down_gpu = |placed: &Placed| match placed.role {
+            Role::Gpu(index) if placed.out_of_service => Some((node.gpus.get(index as usize)?.uuid.clone(), reason())),
+            _ => None,
+        };
+        Condition { gpu_drains: self.subtree(at).iter().filter_map(down_gpu).collect(), ..Condition::default() }
+    }
+}
+
+fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<Role, String> {
+    const MAX_TEXT_BYTES: usize = 256;
+    const MAX_SIZE: u64 = 1 << 53;
+    let kind = vertex.kind.as_str();
+    if vertex.name.len().max(vertex.unit.len()) > MAX_TEXT_BYTES {
+        return Err(format!("a name or a unit has at most {MAX_TEXT_BYTES} bytes"));
+    }
+    if !(1..=MAX_SIZE).contains(&vertex.size) {
+        return Err(format!("its size must be between 1 and {MAX_SIZE}, not {}", vertex.size));
+    }
+    if kind == kinds::MEMORY && memory_mib(1, &vertex.unit).is_none() {
+        return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", vertex.unit));
+    }
+    let next = |count: &mut u32| std::mem::replace(count, *count + 1);
+    match (kind, devices) {
+        (kinds::SLOT, _) => Err("a slot is part of a request, not of a fleet".into()),
+        (kinds::CORE | kinds::GPU, None) => Err(format!("a {kind} must be inside a node")),
+        (kinds::CORE | kinds::GPU, _) if !is_leaf || vertex.size != 1 => {
+            Err(format!("a {kind} must have size 1, and nothing below it"))
+        }
+        (kinds::CORE, Some((cores, _))) => Ok(Role::Core(next(cores))),
+        (kinds::GPU, Some((_, gpus))) => Ok(Role::Gpu(next(gpus))),
+        (_, Some(_)) if kinds::is_node(kind) => Err("a node cannot be inside another".into()),
+        (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => {
+            Err("the root cannot be a node; put it below a cluster".into())
+        }
+        (_, None) if kinds::is_node(kind) => vertex.name.parse().map(Role::Node).map_err(|cause| format!("{cause}")),
+        (kinds::RACK, None) => Ok(Role::Group),
+        (kinds::SOCKET, Some(_)) => Ok(Role::Part),
+        _ if is_leaf => Ok(Role::Pool),
+        (_, None) => Ok(Role::Group),
+        (_, Some(_)) => Ok(Role::Part),
+    }
+}
+
+/// Rounded up. Flux writes GB for GiB, and means that where it names no unit. `None` if the unit is unknown.
+pub fn memory_mib(amount: u64, unit: &str) -> Option<u64> {
+    Some(match unit.to_ascii_lowercase().as_str() {
+        "k" | "kb" | "kib" => amount.div_ceil(1024),
+        "m" | "mb" | "mib" => amount,
+        "" | "g" | "gb" | "gib" => amount.saturating_mul(1 << 10),
+        "t" | "tb" | "tib" => amount.saturating_mul(1 << 20),
+        _ => return None,
+    })
+}

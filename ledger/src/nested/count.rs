@@ -1,0 +1,80 @@
+//! How many of a resource will do.
+
+/// The largest value that fits is granted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Count {
+    /// From `min` on, each value made from the last by `step`. No `max` means no bound.
+    Series { min: u64, max: Option<u64>, step: Growth },
+    /// Ascending runs that include both ends.
+    OneOf(Vec<(u64, u64)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Growth {
+    Plus(u64),
+    Times(u64),
+    Power(u32),
+}
+
+impl Count {
+    const MAX_RUNS: usize = 1024;
+
+    pub fn exactly(count: u64) -> Self {
+        Self::Series { min: count, max: Some(count), step: Growth::Plus(1) }
+    }
+
+    pub fn validate(&self) -> Result<(), String> {
+        let cause = match *self {
+            _ if self.least() == 0 => "a count must be at least 1",
+            Self::Series { min, max: Some(max), .. } if max < min => "a count's max is below its min",
+            Self::Series { step: Growth::Plus(0), .. } => "a count's operand must be at least 1",
+            Self::Series { step: Growth::Times(0 | 1) | Growth::Power(0 | 1), .. } => {
+                "a count's operand must be at least 2 for * and ^"
+            }
+            Self::Series { min: 1, step: Growth::Power(_), .. } => "a count's min must be at least 2 for ^",
+            Self::OneOf(ref runs) if runs.len() > Self::MAX_RUNS => {
+                return Err(format!("a count may list up to {} values or runs", Self::MAX_RUNS));
+            }
+            Self::OneOf(ref runs)
+                if runs.iter().any(|(first, last)| last < first) || !runs.is_sorted_by(|a, b| a.1 < b.0) =>
+            {
+                "a count's values must ascend"
+            }
+            _ => return Ok(()),
+        };
+        Err(cause.into())
+    }
+
+    pub fn least(&self) -> u64 {
+        match self {
+            Self::Series { min, .. } => *min,
+            Self::OneOf(runs) => runs.first().map_or(0, |run| run.0),
+        }
+    }
+
+    pub fn most(&self) -> u64 {
+        self.largest_within(u64::MAX).unwrap_or(0)
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.least() == self.most()
+    }
+
+    /// The count must be valid.
+    pub fn largest_within(&self, available: u64) -> Option<u64> {
+        match *self {
+            Self::OneOf(ref runs) => runs.iter().rfind(|run| run.0 <= available).map(|run| run.1.min(available)),
+            Self::Series { min, max, step } => {
+                let ceiling = max.map_or(available, |max| max.min(available));
+                let last = |next: &dyn Fn(u64) -> Option<u64>| {
+                    std::iter::successors(Some(min), |&value| next(value)).take_while(|&value| value <= ceiling).last()
+                };
+                match step {
+                    Growth::Plus(operand) => ceiling.checked_sub(min).map(|room| ceiling - room % operand),
+                    Growth::Times(operand) => last(&|value| value.checked_mul(operand)),
+                    Growth::Power(operand) => last(&|value| value.checked_pow(operand)),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A request as a tree, which is how Flux's jobspecs put it.
+
+mod constraint;
+mod count;
+
+use std::collections::BTreeSet;
+
+pub use constraint::Constraint;
+pub use count::{Count, Growth};
+
+use crate::graph::memory_mib;
+use crate::{Label, MatchPolicy, Resources};
+
+/// The types of resource that mean something to Berth. Any other is a group or a pool of the fleet's graph.
+pub mod kinds {
+    pub const CLUSTER: &str = "cluster";
+    pub const RACK: &str = "rack";
+    pub const NODE: &str = "node";
+    pub const STORAGE_NODE: &str = "storage_node";
+    pub const SOCKET: &str = "socket";
+    pub const CORE: &str = "core";
+    pub const GPU: &str = "gpu";
+    pub const MEMORY: &str = "memory";
+    /// A group of resources for tasks, and no hardware.
+    pub const SLOT: &str = "slot";
+
+    pub fn is_node(kind: &str) -> bool {
+        matches!(kind, NODE | STORAGE_NODE)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Nested {
+    pub branches: Vec<Branch>,
+    /// Each has a command in the job's work, in this order. None means one task for each innermost slot.
+    pub tasks: Vec<TaskSpec>,
+    pub constraint: Option<Constraint>,
+    /// `None` leaves it to the site's policy.
+    pub match_policy: Option<MatchPolicy>,
+}
+
+/// Some number of one type of resource, and what each of them must contain.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Branch {
+    pub kind: Label,
+    pub count: Count,
+    /// `None` leaves it to what is above: see [`Tenure`].
+    pub exclusive: Option<bool>,
+    /// Empty if none.
+    pub label: String,
+    /// Counts only for memory on a node that the graph does not describe. Empty means GiB.
+    pub unit: String,
+    pub with: Vec<Self>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskSpec {
+    /// A slot's label. One that names no slot stands for the innermost slots.
+    pub slot: String,
+    pub count: TaskCount,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TaskCount {
+    PerSlot(u32),
+    Total(u32),
+    PerResource(Label, u32),
+}
+
+/// How a branch has what it matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tenure {
+    /// Outside any slot: it must exist, and is only a route to what is held.
+    #[default]
+    Passing,
+    /// In a slot, but not alone: a pool gives an amount, and a group stays open to others.
+    Drawing,
+    Exclusive,
+}
+
+impl Branch {
+    pub fn is_slot(&self) -> bool {
+        self.kind.as_str() == kinds::SLOT
+    }
+
+    /// `above` is the tenure of the branch that contains it.
+    pub fn tenure(&self, above: Tenure) -> Tenure {
+        let is_device = matches!(self.kind.as_str(), kinds::CORE | kinds::GPU);
+        match (self.exclusive, above) {
+            (Some(true), _) => Tenure::Exclusive,
+            (None, _) if self.is_slot() => Tenure::Exclusive,
+            (Some(false), _) if self.is_slot() => Tenure::Drawing,
+            (_, Tenure::Passing) => Tenure::Passing,
+            // A core or a GPU that a slot uses is never shared (G1).
+            _ if is_device => Tenure::Exclusive,
+            (None, above) => above,
+            (Some(false), _) => Tenure::Drawing,
+        }
+    }
+
+    /// Calls `visit` for this branch and all below it, with the least number of it in all.
+    pub fn walk<'a>(&'a self, above: Tenure, times: u64, visit: &mut impl FnMut(&'a Self, Tenure, u64)) {
+        let (tenure, least) = (self.tenure(above), times.saturating_mul(self.count.least()));
+        visit(self, tenure, least);
+        self.with.iter().for_each(|branch| branch.walk(tenure, least, visit));
+    }
+
+    fn validate<'a>(&'a self, depth: usize, seen: &mut (usize, BTreeSet<&'a str>)) -> Result<(), String> {
+        let (branches, labels) = seen;
+        *branches += 1;
+        if depth > Nested::MAX_DEPTH || *branches > Nested::MAX_BRANCHES {
+            let (most, deepest) = (Nested::MAX_BRANCHES, Nested::MAX_DEPTH);
+            return Err(format!("a request may name up to {most} resources, nested up to {deepest} deep"));
+        }
+        let kind = &self.kind;
+        self.count.validate().map_err(|cause| format!("{kind}: {cause}"))?;
+        if self.label.len().max(self.unit.len()) > Nested::MAX_TEXT_BYTES {
+            return Err(format!("{kind}: a label or a unit has at most {} bytes", Nested::MAX_TEXT_BYTES));
+        }
+        if !self.label.is_empty() && !labels.insert(&self.label) {
+            return Err(format!("the label {:?} is used twice", self.label));
+        }
+        if self.is_slot() && self.with.is_empty() {
+            return Err("a slot must contain something".into());
+        }
+        if kind.as_str() == kinds::MEMORY && memory_mib(1, &self.unit).is_none() {
+            return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", self.unit));
+        }
+        self.with.iter().try_for_each(|branch| branch.validate(depth + 1, seen))
+    }
+}
+
+impl Nested {
+    pub const MAX_DEPTH: usize = 16;
+    pub const MAX_BRANCHES: usize = 256;
+    pub const MAX_TASK_SPECS: usize = 64;
+    pub const MAX_TEXT_BYTES: usize = 256;
+
+    pub fn validate(&self) -> Result<(), String> {
+        if self.branches.is_empty() {
+            return Err("a nested request must name a resource".into());
+        }
+        let mut seen = Default::default();
+        self.branches.iter().try_for_each(|branch| branch.validate(1, &mut seen))?;
+        if self.tasks.len() > Self::MAX_TASK_SPECS {
+            return Err(format!("a request may have up to {} kinds of task", Self::MAX_TASK_SPECS));
+        }
+        for TaskSpec { slot, count } in &self.tasks {
+            let (TaskCount::PerSlot(count) | TaskCount::Total(count) | TaskCount::PerResource(_, count)) = *count;
+            if !(1..=Resources::MAX_TASKS).contains(&count) {
+                return Err(format!("a count of tasks must be between 1 and {}, not {count}", Resources::MAX_TASKS));
+            }
+            if slot.len() > Self::MAX_TEXT_BYTES {
+                return Err(format!("a label has at most {} bytes", Self::MAX_TEXT_BYTES));
+            }
+        }
+        self.constraint.as_ref().map_or(Ok(()), Constraint::validate)
+    }
+
+    /// Every branch, with its tenure and the least number of it in all.
+    pub fn flattened(&self) -> Vec<(&Branch, Tenure, u64)> {
+        let mut all = Vec::new();
+        for branch in &self.branches {
+            branch.walk(Tenure::Passing, 1, &mut |branch, tenure, least| all.push((branch, tenure, least)));
+        }
+        all
+    }
+
+    /// The least that it holds of one type, shared or not.
+    pub fn least_held(&self, kind: &str) -> u64 {
+        let held = self.flattened().into_iter();
+        let held = held.filter(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure != Tenure::Passing);
+        held.fold(0, |sum, (.., least)| least.saturating_add(sum))
+    }
+}

@@ -1,0 +1,281 @@
+//! Lays out some nodes, the groups above them and the pools beside them as a tree.
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{
+    BitSet, DefaultMemory, Devices, Graph, Node, NodeSpec, Placed, Role, Span, Timeline, Unit, Window, kinds,
+    memory_mib,
+};
+
+use super::Search;
+use super::ranking::natural_order;
+use super::tree::{OfferedNode, Spot, Thing, Tree, UNTOUCHED};
+
+#[derive(Clone, Copy)]
+pub(super) enum Scene<'a, 'b> {
+    /// Nothing is booked, and everything is in service.
+    Idle,
+    During(Window, &'b dyn Fn(&'a Node) -> bool),
+}
+
+pub(super) fn tree<'a>(search: &Search<'a>, scene: Scene<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
+    let (graph, mut tree) = (&**search.site.fleet.graph(), Tree::new());
+    let window = if let Scene::During(window, _) = scene { Some(window) } else { None };
+    let root = graph.vertices().is_empty().then(|| Spot::new(kinds::CLUSTER, Thing::Group(graph.root_path()), 0));
+    let groups = root.map(|root| (graph.root_path().to_string(), tree.add(Tree::TOP, root))).into_iter().collect();
+    let mut builder = Builder { search, graph, window, tree, groups };
+    for &node in nodes {
+        let is_usable = match scene {
+            Scene::Idle => true,
+            Scene::During(_, usable) => usable(node),
+        };
+        builder.add_node(node, is_usable);
+    }
+    if search.outline.wants_pools {
+        builder.add_pools_of_groups();
+    }
+    let mut tree = builder.tree;
+    sum_upwards(&mut tree);
+    search.ranking.order_walk(&mut tree);
+    tree
+}
+
+struct Builder<'a, 'b> {
+    search: &'b Search<'a>,
+    graph: &'a Graph,
+    /// `None` on the idle fleet.
+    window: Option<Window>,
+    tree: Tree<'a>,
+    /// By path.
+    groups: BTreeMap<String, usize>,
+}
+
+/// One node while its parts are added.
+struct Inside<'a> {
+    spec: &'a NodeSpec,
+    timeline: Option<&'a Timeline>,
+    free: Devices,
+    /// Held by others during the window, unlike those that are only out of service.
+    busy: Devices,
+}
+
+impl<'a> Builder<'a, '_> {
+    /// As the graph has it, with what the claims on it leave.
+    fn described(&self, at: usize, thing: Thing) -> Spot<'a> {
+        let Placed { vertex, out_of_service, .. } = &self.graph.vertices()[at];
+        let is_claimable = matches!(thing, Thing::Group(_) | Thing::Pool);
+        let spot =
+            Spot { vertex: Some(at), serial: vertex.serial, ..Spot::new(vertex.kind.as_str(), thing, vertex.id) };
+        let size = if spot.thing == Thing::Pool { vertex.size } else { 1 };
+        match is_claimable {
+            true if *out_of_service && spot.thing == Thing::Pool && self.window.is_some() => Spot { free: 0, ..spot },
+            true => self.less_claims(Spot { free: size, ..spot }, vertex.path.as_str()),
+            false => spot,
+        }
+    }
+
+    fn less_claims(&self, spot: Spot<'a>, path: &str) -> Spot<'a> {
+        let (Some(window), crate::Site { calendar, now, .. }) = (self.window, self.search.site) else { return spot };
+        let idle = calendar.claims_during(path, window, now).next().is_none();
+        Spot { free: calendar.pool_free(path, spot.free, window, now), idle, ..spot }
+    }
+
+    /// Adds the group at `path` and those above it, if they are not there yet.
+    fn group(&mut self, path: berth_ledger::VertexPath) -> usize {
+        if let Some(&known) = self.groups.get(path.as_str()) {
+            return known;
+        }
+        let parent = path.parent().map_or(Tree::TOP, |parent| self.group(parent));
+        let (text, thing) = (path.to_string(), Thing::Group(path));
+        let spot = match self.graph.position(&text) {
+            Some(at) => self.described(at, thing),
+            None => self.less_claims(Spot::new(kinds::RACK, thing, natural_order(&text).1), &text),
+        };
+        let at = self.tree.add(parent, spot);
+        self.groups.insert(text, at);
+        at
+    }
+
+    fn add_pools_of_groups(&mut self) {
+        let vertices = self.graph.vertices();
+        for group in vertices.iter().filter(|placed| placed.role == Role::Group) {
+            for &pool in group.children.iter().filter(|&&child| vertices[child].role == Role::Pool) {
+                let parent = self.group(group.vertex.path.clone());
+                self.tree.add(parent, self.described(pool, Thing::Pool));
+            }
+        }
+    }
+
+    fn add_node(&mut self, node: &'a Node, is_usable: bool) {
+        let (spec, outline) = (&node.spec, &self.search.outline);
+        let vertex = self.graph.position_of_node(&spec.name);
+        let has_cores = |at| self.graph.subtree(at).iter().any(|placed| matches!(placed.role, Role::Core(_)));
+        let is_described = vertex.is_some_and(has_cores);
+        let in_rack = is_described || outline.levels.racks;
+        let parent = self.group(if in_rack { self.graph.group_of(spec) } else { self.graph.root_path() });
+
+        let mut inside = self.inside(node);
+        let idle = inside.busy == Devices::default();
+        self.keep_bookable(&mut inside, is_described);
+        let is_offered = is_usable && !inside.free.cores.is_empty() && (idle || !outline.whole_nodes);
+        let spot = match vertex {
+            Some(at) if is_described => self.described(at, Thing::Node),
+            _ => Spot { vertex, ..Spot::new(kinds::NODE, Thing::Node, natural_order(spec.name.as_str()).1) },
+        };
+        let weight = self.weight(&inside, &spec.bookable_cores());
+        let spot = Spot { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..spot };
+        let spot = self.tree.add(parent, spot);
+        self.tree.nodes.push(OfferedNode { node, spot, free: inside.free.clone(), is_described });
+        if is_offered && !is_described {
+            self.add_own_parts(spot, &inside);
+        }
+        if let Some(vertex) = vertex.filter(|_| is_offered) {
+            self.add_described_parts(spot, vertex, &mut inside);
+        }
+    }
+
+    fn inside(&self, node: &'a Node) -> Inside<'a> {
+        let (site, spec) = (self.search.site, &node.spec);
+        let (timeline, all) = (site.calendar.timeline(&spec.name), Devices::all_of(spec));
+        let Some((window, timeline)) = self.window.zip(timeline) else {
+            return Inside { spec, timeline: None, free: all, busy: Devices::default() };
+        };
+        let (mut free, strays) = (timeline.free_during(window, site.now), &node.condition.strays);
+        free.cores.subtract(&strays.cores);
+        free.gpus.subtract(&strays.gpus.iter().filter_map(|gpu| spec.gpu_slot(gpu)).collect());
+        free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
+        let mut busy = Devices { memory_mib: all.memory_mib - free.memory_mib, ..all };
+        busy.cores.subtract(&free.cores);
+        busy.gpus.subtract(&free.gpus);
+        let in_service = |&slot: &u32| site.fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_none();
+        free.gpus = free.gpus.iter().filter(in_service).collect();
+        Inside { spec, timeline: Some(timeline), free, busy }
+    }
+
+    /// Drops the cores that the site's unit, or the memory that comes with them by default, rules out.
+    fn keep_bookable(&self, Inside { spec, free, busy, .. }: &mut Inside, is_described: bool) {
+        let policy = self.search.site.policy;
+        let by_default = !is_described && !self.search.outline.holds_memory && busy.memory_mib > 0;
+        if let Some(memory_mib) = Some(spec.memory_mib).filter(|&memory_mib| by_default && memory_mib > 0) {
+            let affordable = match policy.default_memory {
+                DefaultMemory::Share => {
+                    ((free.memory_mib + 1) * u64::from(spec.bookable_cores().len()) - 1) / memory_mib
+                }
+                DefaultMemory::Node => 0,
+            };
+            free.cores = free.cores.iter().take(affordable as usize).collect();
+        }
+        if policy.unit == Unit::Socket {
+            let socket = |core: u32| spec.topology.cores[core as usize].socket;
+            let spoilt: BitSet =
+                spec.bookable_cores().iter().filter(|&core| !free.cores.contains(core)).map(socket).collect();
+            free.cores = free.cores.iter().filter(|&core| !spoilt.contains(socket(core))).collect();
+        }
+    }
+
+    fn weight(&self, inside: &Inside, cores: &BitSet) -> u64 {
+        let Some(timeline) = inside.timeline.filter(|_| self.search.ranking.spreads()) else { return UNTOUCHED };
+        if timeline.holds().iter().all(|hold| hold.devices.cores.first_shared(cores).is_none()) {
+            return UNTOUCHED;
+        }
+        let now = self.search.site.now;
+        let free = timeline.free_during(Window::starting(now, Span::from_millis(1)), now).cores;
+        free.iter().filter(|&core| cores.contains(core)).count() as u64
+    }
+
+    /// Returns the cores below `vertex`.
+    fn add_described_parts(&mut self, parent: usize, vertex: usize, inside: &mut Inside) -> BitSet {
+        let mut cores = BitSet::default();
+        for &child in &self.graph.vertices()[vertex].children {
+            let placed = &self.graph.vertices()[child];
+            let spot = match placed.role {
+                Role::Core(index) => {
+                    cores.insert(index);
+                    device(self.described(child, Thing::Core(index)), inside)
+                }
+                Role::Gpu(slot) => device(self.described(child, Thing::Gpu(slot)), inside),
+                Role::Pool => within_free_memory(self.described(child, Thing::Pool), &placed.vertex.unit, inside),
+                _ => self.described(child, Thing::Part),
+            };
+            let at = self.tree.add(parent, spot);
+            if placed.role == Role::Part {
+                let below = self.add_described_parts(at, child, inside);
+                self.tree.spots[at].weight = self.weight(inside, &below);
+                below.iter().for_each(|core| cores.insert(core));
+            }
+        }
+        cores
+    }
+
+    fn add_own_parts(&mut self, node: usize, inside: &Inside) {
+        let (spec, levels) = (inside.spec, &self.search.outline.levels);
+        let (cores, count) = (&spec.topology.cores, spec.topology.sockets());
+        let mut sockets = Vec::new();
+        for socket in (0..count).filter(|_| levels.sockets) {
+            let own: BitSet =
+                (0..).zip(cores).filter(|(_, core)| core.socket == socket).map(|(index, _)| index).collect();
+            let (weight, idle) = (self.weight(inside, &own), own.first_shared(&inside.busy.cores).is_none());
+            let free = own.first_shared(&inside.free.cores).is_some().into();
+            sockets.push(
+                self.tree
+                    .add(node, Spot { weight, idle, free, ..Spot::new(kinds::SOCKET, Thing::Part, socket.into()) }),
+            );
+        }
+        let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
+        for (index, core) in (0..).zip(cores) {
+            let spot = Spot::new(kinds::CORE, Thing::Core(index), index.into());
+            self.tree.add(parent(levels.cores_in_sockets, core.socket), device(spot, inside));
+        }
+        for (slot, gpu) in (0..).zip(&spec.gpus) {
+            let spread_evenly = slot * count / spec.gpus.len() as u32;
+            let socket = gpu.near_cores.iter().next().map_or(spread_evenly, |core| cores[core as usize].socket);
+            let spot = Spot::new(kinds::GPU, Thing::Gpu(slot), gpu.index.into());
+            self.tree.add(parent(levels.gpus_in_sockets, socket), device(spot, inside));
+        }
+        let parts = if levels.memory_in_sockets { count } else { 1 };
+        for part in 0..parts {
+            let free = inside.free.memory_mib.min(NodeSpec::MAX_MEMORY_MIB) / u64::from(parts);
+            let spot = Spot { free, ..Spot::new(kinds::MEMORY, Thing::Memory, part.into()) };
+            self.tree.add(parent(levels.memory_in_sockets, part), spot);
+        }
+    }
+}
+
+fn device<'a>(spot: Spot<'a>, Inside { free, busy, .. }: &Inside) -> Spot<'a> {
+    let (is_free, is_busy) = match spot.thing {
+        Thing::Core(index) => (free.cores.contains(index), busy.cores.contains(index)),
+        Thing::Gpu(slot) => (free.gpus.contains(slot), busy.gpus.contains(slot)),
+        _ => return spot,
+    };
+    Spot { free: is_free.into(), idle: !is_busy, ..spot }
+}
+
+/// Flat jobs hold a node's memory without naming vertices, so the vertices offer no more than the node has left.
+fn within_free_memory<'a>(spot: Spot<'a>, unit: &str, inside: &mut Inside) -> Spot<'a> {
+    let Some(mib) = memory_mib(spot.free, unit).filter(|_| spot.kind == kinds::MEMORY) else { return spot };
+    match inside.free.memory_mib.checked_sub(mib) {
+        Some(left) => {
+            inside.free.memory_mib = left;
+            spot
+        }
+        None => Spot { free: 0, idle: false, ..spot },
+    }
+}
+
+/// What is above a busy spot is not idle, and a group weighs as many nodes as have a core free.
+fn sum_upwards(tree: &mut Tree) {
+    let mut below = vec![(false, 0); tree.spots.len()];
+    for at in (1..tree.spots.len()).rev() {
+        let spot = &mut tree.spots[at];
+        let (touched, free_nodes) = match spot.thing {
+            Thing::Node => (spot.weight != UNTOUCHED, u64::from(spot.weight > 0)),
+            _ => below[at],
+        };
+        if touched && matches!(spot.thing, Thing::Group(_)) {
+            spot.weight = free_nodes;
+        }
+        let (parent, idle) = (spot.parent, spot.idle);
+        tree.spots[parent].idle &= idle;
+        below[parent] = (below[parent].0 || touched, below[parent].1 + free_nodes);
+    }
+}

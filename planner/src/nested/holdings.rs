@@ -1,0 +1,191 @@
+//! Turns a match into what the ledger books: a share of each node, and claims on pools and groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{
+    BitSet, Claim, Claims, DefaultMemory, Devices, HeldGpu, Share, Tenure, Unit, VertexPath, kinds, memory_mib,
+};
+
+use super::matcher::Found;
+use super::tree::{OfferedNode, Thing, Tree};
+use super::{Search, seats};
+
+pub(super) struct Matched {
+    pub shares: Vec<Share>,
+    pub claims: Claims,
+    pub listed: Vec<Listed>,
+}
+
+/// A vertex of the fleet's graph that an allocation holds, or passes through.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listed {
+    pub path: VertexPath,
+    pub count: u64,
+    pub exclusive: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Held {
+    amount: u64,
+    exclusive: bool,
+}
+
+struct Holdings<'t> {
+    tree: &'t Tree<'t>,
+    held: BTreeMap<usize, Held>,
+    /// What is exclusive only through a slot blocks all below it, but lists just what was asked for.
+    listed: BTreeMap<usize, Held>,
+}
+
+pub(super) fn of(search: &Search, tree: &Tree, found: &[Found]) -> Result<Matched, String> {
+    let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
+    found.iter().for_each(|found| holdings.take(found));
+    if search.outline.whole_nodes {
+        let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&spot| tree.spots[spot].node).collect();
+        nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].spot, true));
+    }
+    let mut devices = holdings.devices(search);
+    if devices.is_empty() {
+        return Err("it holds nothing on any node; put a core or a node inside a slot".into());
+    }
+    let mut groups = seats::task_groups(search.nested, tree, found, &devices)?;
+    let mut shares = Vec::new();
+    for (node, devices) in &mut devices {
+        let (offered, mut task_groups) = (&tree.nodes[*node], groups.remove(node).unwrap_or_default());
+        let spec = &offered.node.spec;
+        let position = |slot| devices.gpus.iter().take_while(|&held| held < slot).count() as u32;
+        task_groups.iter_mut().for_each(|group| group.gpus = group.gpus.iter().map(position).collect());
+        let gpu = |slot: u32| {
+            let gpu = &spec.gpus[slot as usize];
+            HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }
+        };
+        shares.push(Share {
+            node: spec.name.clone(),
+            tasks: task_groups.iter().map(|group| group.tasks).sum(),
+            cpus: spec.topology.cpu_count(&devices.cores),
+            memory_mib: memory(search, offered, devices),
+            gpus: devices.gpus.iter().map(gpu).collect(),
+            cores: devices.cores.clone(),
+            task_groups,
+        });
+    }
+    // A batch job's files are read on its first node, so that one has tasks.
+    shares.sort_by_cached_key(|share| (share.tasks == 0, share.node.clone()));
+    Ok(Matched { shares, claims: holdings.claims(search), listed: holdings.listing(search) })
+}
+
+impl Holdings<'_> {
+    fn take(&mut self, found: &Found) {
+        found.inside.iter().for_each(|inner| self.take(inner));
+        let (spot, exclusive) = (&self.tree.spots[found.spot], found.tenure == Tenure::Exclusive);
+        match spot.thing {
+            _ if found.branch.is_slot() || found.tenure == Tenure::Passing => {}
+            Thing::Top | Thing::Group(_) | Thing::Node | Thing::Part if !exclusive => {}
+            Thing::Top | Thing::Group(_) | Thing::Node | Thing::Part => {
+                self.take_all(found.spot, found.branch.exclusive == Some(true));
+                self.listed.insert(found.spot, Held { amount: 1, exclusive });
+            }
+            Thing::Core(_) | Thing::Gpu(_) | Thing::Pool | Thing::Memory => {
+                for table in [&mut self.held, &mut self.listed] {
+                    let held = table.entry(found.spot).or_default();
+                    held.amount = held.amount.saturating_add(found.spot_amount(self.tree)).min(spot.free);
+                    held.exclusive |= exclusive;
+                }
+            }
+        }
+    }
+
+    fn take_all(&mut self, top: usize, is_listed: bool) {
+        for at in self.tree.within(top) {
+            let (spot, takes_node) = (&self.tree.spots[at], self.tree.spots[top].thing != Thing::Part);
+            // Undescribed memory belongs to the node, however it is shown.
+            if spot.thing != Thing::Memory {
+                let all = Held { amount: spot.free, exclusive: true };
+                self.held.insert(at, all);
+                self.listed.extend(is_listed.then_some((at, all)));
+            } else if let Some(node) = spot.node.filter(|_| takes_node) {
+                let tracked = self.tree.nodes[node].node.spec.memory_mib > 0;
+                self.held.extend(tracked.then_some((at, Held { amount: spot.free, exclusive: true })));
+            }
+        }
+    }
+
+    /// By node. Whatever is held there needs a core to use it, and the site's unit rounds the cores up.
+    fn devices(&self, search: &Search) -> BTreeMap<usize, Devices> {
+        let mut nodes: BTreeMap<usize, Devices> = BTreeMap::new();
+        for (&at, held) in &self.held {
+            let spot = &self.tree.spots[at];
+            let Some(devices) = spot.node.map(|node| nodes.entry(node).or_default()) else { continue };
+            match spot.thing {
+                Thing::Core(index) => devices.cores.insert(index),
+                Thing::Gpu(slot) => devices.gpus.insert(slot),
+                Thing::Memory => devices.memory_mib += held.amount,
+                Thing::Pool if spot.kind == kinds::MEMORY => {
+                    let unit =
+                        spot.vertex.map_or("", |vertex| &search.site.fleet.graph().vertices()[vertex].vertex.unit);
+                    devices.memory_mib += memory_mib(held.amount, unit).unwrap_or(0);
+                }
+                _ => {}
+            }
+        }
+        for (&node, devices) in &mut nodes {
+            let OfferedNode { node, free, spot, .. } = &self.tree.nodes[node];
+            let socket = |core: u32| node.spec.topology.cores[core as usize].socket;
+            if self.held.contains_key(spot) {
+                (devices.cores, devices.gpus) = (free.cores.clone(), free.gpus.clone());
+            } else if devices.cores.is_empty() {
+                devices.cores = free.cores.iter().take(1).collect();
+            }
+            if search.site.policy.unit == Unit::Socket {
+                let sockets: BitSet = devices.cores.iter().map(socket).collect();
+                devices.cores = free.cores.iter().filter(|&core| sockets.contains(socket(core))).collect();
+            }
+        }
+        nodes
+    }
+
+    fn claims(&self, search: &Search) -> Claims {
+        let mut claims = Claims::default();
+        for (&at, &Held { amount, exclusive }) in &self.held {
+            let spot = &self.tree.spots[at];
+            let vertex = spot.vertex.map(|vertex| &search.site.fleet.graph().vertices()[vertex].vertex);
+            let (list, path) = match (&spot.thing, vertex) {
+                (Thing::Group(path), _) => (&mut claims.groups, path),
+                (Thing::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
+                _ => continue,
+            };
+            let kind = spot.kind.parse().expect("the types of spots are valid names");
+            list.push(Claim { path: path.clone(), kind, amount, exclusive });
+        }
+        claims
+    }
+
+    fn listing(&self, search: &Search) -> Vec<Listed> {
+        let mut all = self.listed.clone();
+        for above in self.listed.keys().flat_map(|&spot| self.tree.above(spot)) {
+            all.entry(above).or_insert(Held { amount: 1, exclusive: false });
+        }
+        let vertices = search.site.fleet.graph().vertices();
+        let described = all.into_iter().filter_map(|(spot, held)| Some((self.tree.spots[spot].vertex?, held)));
+        let in_graph_order: BTreeMap<_, _> = described.collect();
+        let listed = |(at, Held { amount, exclusive }): (usize, Held)| Listed {
+            path: vertices[at].vertex.path.clone(),
+            count: amount,
+            exclusive,
+        };
+        in_graph_order.into_iter().map(listed).collect()
+    }
+}
+
+/// On a node that the graph describes, a job has the memory that it names and no other.
+fn memory(search: &Search, offered: &OfferedNode, devices: &Devices) -> u64 {
+    let spec = &offered.node.spec;
+    let by_default = match search.site.policy.default_memory {
+        _ if offered.is_described || search.outline.holds_memory => 0,
+        DefaultMemory::Share => {
+            spec.memory_mib * u64::from(devices.cores.len()) / u64::from(spec.bookable_cores().len())
+        }
+        DefaultMemory::Node => spec.memory_mib,
+    };
+    devices.memory_mib.max(by_default).min(offered.free.memory_mib)
+}

@@ -1,0 +1,303 @@
+//! Picks from a tree what a request's branches ask for: from the leaves upward, the best for each count, and with no
+//! backtracking.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use berth_ledger::{Branch, Tenure, memory_mib};
+
+use super::ranking::Ranking;
+use super::tree::{Thing, Tree};
+use crate::placement::counted;
+
+/// Bounds the time and memory of one match. A million cores in slots of one need two million.
+const MOST_CANDIDATES: u64 = 4_000_000;
+
+/// One instance of a branch, with what its own branches found inside it.
+#[derive(Clone)]
+pub(super) struct Found<'a> {
+    pub branch: &'a Branch,
+    pub tenure: Tenure,
+    /// For a slot, the spot whose children it is made of.
+    pub spot: usize,
+    /// In the branch's units.
+    pub amount: u64,
+    pub score: i128,
+    pub inside: Vec<Self>,
+}
+
+/// What a request has picked so far of one spot, so that its other branches take something else.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    picks: i64,
+    exclusive_picks: i64,
+    picks_below: i64,
+    /// In the spot's units.
+    drawn: i128,
+}
+
+#[derive(Clone, Copy)]
+struct Quest<'a> {
+    branch: &'a Branch,
+    tenure: Tenure,
+    /// Levels above the first type asked for may be left out. After that none may.
+    skips_levels: bool,
+    /// No more than this is of any use.
+    most: u64,
+    /// How many slots share a spot's children, where a slot's counts are ranges.
+    sharing: u64,
+}
+
+pub(super) struct Matcher<'a, 't> {
+    tree: &'t Tree<'t>,
+    ranking: Ranking,
+    marks: Vec<Mark>,
+    candidates_left: u64,
+    /// By the type asked for, its least count and the type that was to contain it: how many fell short, and their most.
+    shortfalls: BTreeMap<(&'a str, u64, &'t str), (u64, u64)>,
+}
+
+impl<'a, 't> Matcher<'a, 't> {
+    pub fn new(tree: &'t Tree<'t>, ranking: Ranking) -> Self {
+        let marks = vec![Mark::default(); tree.spots.len()];
+        Self { tree, ranking, marks, candidates_left: MOST_CANDIDATES, shortfalls: BTreeMap::new() }
+    }
+
+    pub fn satisfy_all(&mut self, branches: &'a [Branch]) -> Option<Vec<Found<'a>>> {
+        self.satisfy(Tree::TOP, branches, Tenure::Passing)
+    }
+
+    fn satisfy(&mut self, at: usize, branches: &'a [Branch], above: Tenure) -> Option<Vec<Found<'a>>> {
+        if let [branch] = branches {
+            return self.best(at, branch, above);
+        }
+        // A range takes all that it can, so it comes after the exact counts.
+        let (exact, ranges): (Vec<_>, Vec<_>) = branches.iter().partition(|branch| is_exact(branch));
+        let mut all = Vec::new();
+        let whole = exact.into_iter().chain(ranges).all(|branch| {
+            let found = self.best(at, branch, above);
+            found.inspect(|found| self.mark(found, 1)).map(|found| all.extend(found)).is_some()
+        });
+        self.mark(&all, -1);
+        whole.then_some(all)
+    }
+
+    /// The largest count that fits, from the best candidates. The last pool is split.
+    fn best(&mut self, at: usize, branch: &'a Branch, above: Tenure) -> Option<Vec<Found<'a>>> {
+        let (least, skips_levels) = (branch.count.least(), at == Tree::TOP);
+        let sharing = if skips_levels && !branch.with.iter().all(is_exact) { 1 } else { least };
+        let mut quest =
+            Quest { branch, tenure: branch.tenure(above), skips_levels, most: branch.count.most(), sharing };
+        let mut candidates = self.candidates(at, quest);
+        while branch.is_slot() && total(&candidates) < least && quest.sharing < least {
+            quest.sharing = quest.sharing.saturating_mul(2).min(least);
+            candidates = self.candidates(at, quest);
+        }
+        let Some(mut missing) = branch.count.largest_within(total(&candidates)) else {
+            self.note_shortfall(at, branch, total(&candidates));
+            return None;
+        };
+        self.ranking.sort(&mut candidates);
+        candidates.retain_mut(|found| {
+            found.amount = found.amount.min(missing);
+            missing -= found.amount;
+            found.amount > 0
+        });
+        Some(candidates)
+    }
+
+    fn candidates(&mut self, at: usize, quest: Quest<'a>) -> Vec<Found<'a>> {
+        let (tree, branch) = (self.tree, quest.branch);
+        let mut found = if branch.is_slot() { self.slots_at(at, quest) } else { Vec::new() };
+        let mut amount = total(&found);
+        for &child in &tree.spots[at].children {
+            let (spot, before) = (&tree.spots[child], found.len());
+            if self.ranking.stops_early() && amount >= quest.most {
+                break;
+            } else if spot.free == 0 || self.marks[child].exclusive_picks > 0 {
+                continue;
+            } else if spot.kind == branch.kind.as_str() {
+                found.extend(self.instance(child, quest));
+            } else if quest.skips_levels && !spot.children.is_empty() && !has_member(branch, spot.kind) {
+                found.extend(self.candidates(child, quest));
+            }
+            amount = amount.saturating_add(total(&found[before..]));
+        }
+        found
+    }
+
+    fn instance(&mut self, spot: usize, Quest { branch, tenure, .. }: Quest<'a>) -> Option<Found<'a>> {
+        self.candidates_left = self.candidates_left.checked_sub(1)?;
+        let mut found =
+            Found { branch, tenure, spot, amount: 0, score: self.ranking.score(self.tree, spot), inside: vec![] };
+        found.amount = self.spare(&found);
+        if found.amount == 0 {
+            return None;
+        }
+        found.inside = self.satisfy(spot, &branch.with, tenure)?;
+        Some(found)
+    }
+
+    /// Cuts each member's candidates into bundles that reach its count, and pairs the first bundles, the second and so on.
+    fn slots_at(
+        &mut self,
+        at: usize,
+        Quest { branch: slot, tenure, most, sharing, skips_levels }: Quest<'a>,
+    ) -> Vec<Found<'a>> {
+        let mut members = Vec::new();
+        for branch in &slot.with {
+            let sharing_inside = sharing.saturating_mul(branch.count.least());
+            let quest = Quest {
+                branch,
+                tenure: branch.tenure(tenure),
+                skips_levels: false,
+                most: u64::MAX,
+                sharing: sharing_inside,
+            };
+            let mut candidates = self.candidates(at, quest);
+            let (available, least) = (total(&candidates), branch.count.least());
+            let Some(size) = branch.count.largest_within((available / sharing).max(least).min(available)) else {
+                if available > 0 || !skips_levels {
+                    self.note_shortfall(at, branch, available);
+                }
+                return Vec::new();
+            };
+            if self.ranking.spreads() && !slot.with.iter().any(Branch::is_slot) {
+                let alike = slot.with.iter().filter(|other| other.kind == branch.kind).count() as u64;
+                candidates.truncate(enough_for(&candidates, size, most.saturating_mul(alike)));
+            }
+            self.ranking.sort(&mut candidates);
+            members.push((size, VecDeque::from(candidates)));
+        }
+        let mut slots = Vec::new();
+        while (slots.len() as u64) < most && self.candidates_left > 0 {
+            self.candidates_left -= 1;
+            let mut inside = Vec::new();
+            if !members.iter_mut().all(|(size, candidates)| self.cut(candidates, *size, &mut inside)) {
+                self.mark(&inside, -1);
+                break;
+            }
+            let score = inside.iter().map(|member| member.score).sum();
+            slots.push(Found { branch: slot, tenure, spot: at, amount: 1, score, inside });
+        }
+        self.mark(&slots, -1);
+        slots
+    }
+
+    /// Moves one bundle into `slot`, and marks it. A pool goes whole unless it is drawn from.
+    fn cut(&mut self, candidates: &mut VecDeque<Found<'a>>, size: u64, slot: &mut Vec<Found<'a>>) -> bool {
+        let mut missing = size;
+        while missing > 0 {
+            let Some(mut found) = candidates.pop_front() else { return false };
+            let spare = self.spare(&found);
+            found.amount = if self.is_drawn(&found) { spare.min(missing) } else { spare };
+            if found.amount < spare {
+                candidates.push_front(found.clone());
+            }
+            if found.amount > 0 {
+                missing = missing.saturating_sub(found.amount);
+                self.mark(std::slice::from_ref(slot.push_mut(found)), 1);
+            }
+        }
+        true
+    }
+
+    fn is_drawn(&self, found: &Found) -> bool {
+        match self.tree.spots[found.spot].thing {
+            Thing::Memory => true,
+            Thing::Pool => found.tenure != Tenure::Exclusive,
+            _ => false,
+        }
+    }
+
+    /// How much of a candidate the request's other picks leave, in its branch's units.
+    fn spare(&self, found: &Found) -> u64 {
+        let (spot, mark) = (&self.tree.spots[found.spot], self.marks[found.spot]);
+        let left = u64::try_from(i128::from(spot.free) - mark.drawn).unwrap_or(0);
+        match found.tenure {
+            _ if found.branch.is_slot() => found.inside.iter().all(|member| self.spare(member) >= member.amount).into(),
+            _ if spot.thing == Thing::Memory => left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX),
+            _ if self.is_drawn(found) && mark.exclusive_picks == 0 => left,
+            _ if mark.picks > 0 => 0,
+            Tenure::Exclusive if !spot.idle || mark.picks_below > 0 => 0,
+            _ => spot.free,
+        }
+    }
+
+    /// `sign` is 1 to mark, and -1 to undo that.
+    fn mark(&mut self, picks: &[Found], sign: i64) {
+        for found in picks {
+            self.mark(&found.inside, sign);
+            // What only has to exist is not used up.
+            if found.branch.is_slot() || found.tenure == Tenure::Passing && found.inside.is_empty() {
+                continue;
+            }
+            let is_alone = found.tenure == Tenure::Exclusive && !self.is_drawn(found);
+            let mark = &mut self.marks[found.spot];
+            mark.picks += sign;
+            mark.exclusive_picks += sign * i64::from(is_alone);
+            mark.drawn += i128::from(sign) * i128::from(found.spot_amount(self.tree));
+            self.tree.above(found.spot).for_each(|above| self.marks[above].picks_below += sign);
+        }
+    }
+
+    fn note_shortfall(&mut self, at: usize, branch: &'a Branch, available: u64) {
+        let key = (branch.kind.as_str(), branch.count.least(), self.tree.spots[at].kind);
+        let (count, most) = self.shortfalls.entry(key).or_default();
+        (*count, *most) = (*count + 1, available.max(*most));
+    }
+
+    /// Why nothing matched: how many places each count ruled out, and the most that they had.
+    pub fn obstacles(&self) -> Vec<String> {
+        if self.candidates_left == 0 {
+            return vec![format!("it has more than {MOST_CANDIDATES} ways to choose; bound its counts")];
+        }
+        let describe = |(&(kind, least, place), &(count, most)): (&(&str, u64, &str), &(u64, u64))| {
+            let subject = match (place, count) {
+                ("fleet", _) => "the fleet has".to_owned(),
+                (_, 1) => format!("1 {place} has"),
+                _ => format!("{} have", counted(count, place)),
+            };
+            match most {
+                0 if place == "fleet" => format!("{subject} no {kind} like that"),
+                0 => format!("{subject} no {kind} like that directly inside"),
+                _ => format!("{subject} at most {most} of the {least} {kind} asked for"),
+            }
+        };
+        self.shortfalls.iter().map(describe).collect()
+    }
+}
+
+impl Found<'_> {
+    /// Its amount in the spot's own units.
+    pub fn spot_amount(&self, tree: &Tree) -> u64 {
+        match tree.spots[self.spot].thing {
+            Thing::Memory => memory_mib(self.amount, &self.branch.unit).unwrap_or(0),
+            _ => self.amount,
+        }
+    }
+}
+
+fn total(candidates: &[Found]) -> u64 {
+    candidates.iter().fold(0, |sum, found| found.amount.saturating_add(sum))
+}
+
+fn is_exact(branch: &Branch) -> bool {
+    branch.count.is_exact() && branch.with.iter().all(is_exact)
+}
+
+fn has_member(slot: &Branch, kind: &str) -> bool {
+    slot.is_slot() && slot.with.iter().any(|member| member.kind.as_str() == kind || has_member(member, kind))
+}
+
+/// How many of the first candidates make `bundles` bundles of `size`.
+fn enough_for(candidates: &[Found], size: u64, bundles: u64) -> usize {
+    let (mut made, mut gathered) = (0, 0u64);
+    let last = candidates.iter().position(|found| {
+        gathered = gathered.saturating_add(found.amount);
+        if gathered >= size {
+            (made, gathered) = (made + 1, 0);
+        }
+        made >= bundles
+    });
+    last.map_or(candidates.len(), |at| at + 1)
+}

@@ -1,0 +1,100 @@
+//! Finds where and when a nested request fits.
+//!
+//! The stages: `outline` reads what the request needs of a fleet, `sweep` moves through time, `build` lays out what is
+//! free then as a `tree`, `matcher` picks from that in the order of `ranking`, `holdings` turns the picks into shares
+//! and claims, and `seats` puts the tasks on them.
+
+mod build;
+mod holdings;
+mod matcher;
+mod never_fits;
+mod outline;
+mod ranking;
+mod seats;
+mod sweep;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use berth_ledger::{Nested, Node, NodeName, NodeSpec, Placement, Resources, Span, Time, Window};
+use build::Scene;
+pub use holdings::Listed;
+use holdings::Matched;
+use matcher::Matcher;
+use outline::Outline;
+use ranking::{Ranking, natural_order};
+
+use crate::{NeverFits, Site};
+
+/// A nested request that the fleet could hold if it were idle and healthy.
+pub(crate) struct Search<'a> {
+    site: Site<'a>,
+    resources: &'a Resources,
+    nested: &'a Nested,
+    outline: Outline,
+    ranking: Ranking,
+    /// Empty unless the constraint asks for them.
+    ranks: BTreeMap<&'a NodeName, u32>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(site: Site<'a>, resources: &'a Resources, nested: &'a Nested) -> Result<Self, NeverFits> {
+        let ranking = Ranking(nested.match_policy.unwrap_or(site.policy.match_policy));
+        let outline = Outline::of(site, resources, nested, ranking);
+        let uses_ranks = nested.constraint.as_ref().is_some_and(|constraint| constraint.uses_ranks());
+        let ranks = if uses_ranks { ranks(site) } else { BTreeMap::new() };
+        let search = Self { site, resources, nested, outline, ranking, ranks };
+        never_fits::check(&search)?;
+        Ok(search)
+    }
+
+    pub fn earliest(
+        &self,
+        starts: RangeInclusive<Time>,
+        (length, margin): (Span, Span),
+        usable: &dyn Fn(&Node) -> bool,
+    ) -> Option<Placement> {
+        let (start, Matched { shares, claims, .. }) = sweep::earliest(self, starts, length, usable)?;
+        Some(Placement { window: Window::starting(start, length), margin, shares, claims })
+    }
+
+    /// The vertices of the fleet's graph that a match for this window names, as Fluxion would list them.
+    pub fn listing(&self, window: Window) -> Vec<Listed> {
+        let matched = sweep::earliest(self, window.start..=window.start, window.length(), &|_| true);
+        matched.map(|(_, matched)| matched.listed).unwrap_or_default()
+    }
+
+    fn admits(&self, node: &NodeSpec) -> bool {
+        let Resources { named_nodes, excluded_nodes, .. } = self.resources;
+        let meets =
+            |constraint: &berth_ledger::Constraint| constraint.admits(node, self.ranks.get(&node.name).copied());
+        self.resources.admits(node)
+            && (named_nodes.is_empty() || named_nodes.contains(&node.name))
+            && !excluded_nodes.contains(&node.name)
+            && self.nested.constraint.as_ref().is_none_or(meets)
+    }
+
+    /// The error says why not, in words.
+    fn try_on(&self, scene: Scene<'a, '_>, nodes: &[&'a Node]) -> Result<Matched, Vec<String>> {
+        let tree = build::tree(self, scene, nodes);
+        let mut matcher = Matcher::new(&tree, self.ranking);
+        match matcher.satisfy_all(&self.nested.branches) {
+            Some(found) => holdings::of(self, &tree, &found).map_err(|cause| vec![cause]),
+            None => Err(matcher.obstacles()),
+        }
+    }
+}
+
+/// A node's rank is the graph's. Where the graph gives none at all, it is the node's place in the order of names.
+fn ranks<'a>(site: Site<'a>) -> BTreeMap<&'a NodeName, u32> {
+    let graph = site.fleet.graph();
+    let mut names: Vec<_> = site.fleet.nodes().map(|node| &node.spec.name).collect();
+    let described = |&name: &&'a NodeName| Some((name, graph.vertices()[graph.position_of_node(name)?].vertex.rank?));
+    let given: BTreeMap<_, _> = names.iter().filter_map(described).collect();
+    if !given.is_empty() {
+        return given;
+    }
+    names.sort_by_key(|&name| natural_order(name.as_str()));
+    names.into_iter().zip(0..).collect()
+}

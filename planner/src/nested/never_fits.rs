@@ -1,0 +1,64 @@
+//! Checks a nested request against the idle fleet, and says why it could never hold it.
+
+use std::collections::BTreeSet;
+
+use berth_ledger::{Branch, Node, kinds};
+
+use super::Search;
+use super::build::Scene;
+use crate::NeverFits;
+use crate::placement::{check_names, counted};
+
+pub(super) fn check(search: &Search) -> Result<(), NeverFits> {
+    let fleet = search.site.fleet;
+    check_names(fleet, search.resources)?;
+    check_types(search)?;
+    let mut admitted = fleet.nodes().map(|node| &**node).filter(|node| search.admits(&node.spec)).peekable();
+    let mut nodes: Vec<&Node> = Vec::new();
+    // Most requests fit on the first few nodes.
+    let obstacles = loop {
+        nodes.extend(admitted.by_ref().take(3 * nodes.len() + 1));
+        match search.try_on(Scene::Idle, &nodes) {
+            Ok(_) => return Ok(()),
+            Err(obstacles) if admitted.peek().is_none() => break obstacles,
+            Err(_) => {}
+        }
+    };
+    let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
+    let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
+    let obstacles = ruled_out.into_iter().chain(obstacles.into_iter().filter(|_| !nodes.is_empty())).collect();
+    Err(NeverFits::TooLarge { asked: summary(&search.nested.branches), obstacles })
+}
+
+fn check_types(search: &Search) -> Result<(), NeverFits> {
+    use kinds::{CLUSTER, CORE, GPU, MEMORY, NODE, RACK, SLOT, SOCKET};
+    const ON_EVERY_FLEET: [&str; 8] = [CLUSTER, RACK, NODE, SOCKET, CORE, GPU, MEMORY, SLOT];
+    let graph = search.site.fleet.graph();
+    let described = || graph.vertices().iter().map(|placed| placed.vertex.kind.as_str());
+    let is_known =
+        |kind: &str| ON_EVERY_FLEET.contains(&kind) || graph.can_claim(kind) || described().any(|known| known == kind);
+    match search.nested.flattened().into_iter().find(|(branch, ..)| !is_known(branch.kind.as_str())) {
+        Some((branch, ..)) => {
+            let known: BTreeSet<_> = ON_EVERY_FLEET.into_iter().chain(described()).collect();
+            Err(NeverFits::UnknownType {
+                asked: branch.kind.clone(),
+                known: known.into_iter().map(Into::into).collect(),
+            })
+        }
+        None => Ok(()),
+    }
+}
+
+/// Such as `node[2] > slot[4] > (core[8], gpu[1])`.
+fn summary(branches: &[Branch]) -> String {
+    let one = |branch: &Branch| {
+        let more = if branch.count.is_exact() { "" } else { "+" };
+        let head = format!("{}[{}{more}]", branch.kind, branch.count.least());
+        match branch.with.len() {
+            0 => head,
+            1 => format!("{head} > {}", summary(&branch.with)),
+            _ => format!("{head} > ({})", summary(&branch.with)),
+        }
+    };
+    Vec::from_iter(branches.iter().map(one)).join(", ")
+}

@@ -1,0 +1,109 @@
+//! What a nested request needs of a fleet, read once so that each try looks at no more than it must.
+
+use berth_ledger::{Branch, Need, Nested, Resources, Role, Tenure, Unit, kinds};
+
+use super::ranking::Ranking;
+use crate::Site;
+
+pub(super) struct Outline {
+    pub whole_nodes: bool,
+    /// The least that it takes from any node that it uses.
+    pub need: Need,
+    pub least_cores: u64,
+    pub least_gpus: u64,
+    /// It names its memory, so it gets none by default.
+    pub holds_memory: bool,
+    /// More free nodes could change the answer, even once enough have been seen.
+    pub wants_every_free_node: bool,
+    /// Busy nodes matter too: to tell whether a group is idle, or how full it is.
+    pub wants_every_node: bool,
+    pub wants_pools: bool,
+    pub levels: Levels,
+}
+
+/// A node that the graph does not describe is shown with the levels that the request names, and no others.
+pub(super) struct Levels {
+    pub racks: bool,
+    pub sockets: bool,
+    pub cores_in_sockets: bool,
+    pub gpus_in_sockets: bool,
+    pub memory_in_sockets: bool,
+}
+
+impl Outline {
+    pub fn of(site: Site, resources: &Resources, nested: &Nested, ranking: Ranking) -> Self {
+        let (graph, branches) = (site.fleet.graph(), nested.flattened());
+        let names = |kind: &str| branches.iter().any(|(branch, ..)| branch.kind.as_str() == kind);
+        let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
+        let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
+        if named_claimable.any(|(branch, ..)| branch.kind.as_str() != kinds::MEMORY) {
+            for placed in graph.vertices().iter().filter(|placed| names(placed.vertex.kind.as_str())) {
+                let in_group = |parent: usize| parent > 0 && graph.vertices()[parent].role == Role::Group;
+                racks |= placed.role == Role::Pool && placed.parent.is_some_and(in_group);
+                holds_group |= placed.role == Role::Group && is_exclusive(&branches, placed.vertex.kind.as_str());
+                wants_pools |= placed.role == Role::Pool;
+            }
+        }
+        holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
+
+        let whole_nodes = resources.exclusive || site.policy.unit == Unit::Node || ranking.takes_whole_nodes();
+        let needs = nested.branches.iter().map(|branch| need(branch, Tenure::Passing));
+        let sockets = names(kinds::SOCKET);
+        let in_sockets = |kind| sockets && !nested.branches.iter().any(|branch| names_outside_sockets(branch, kind));
+        Self {
+            whole_nodes,
+            need: if whole_nodes { Need::WholeNode } else { weakest(needs).unwrap_or(Need::Cores(1)) },
+            least_cores: nested.least_held(kinds::CORE),
+            least_gpus: nested.least_held(kinds::GPU),
+            holds_memory: nested.least_held(kinds::MEMORY) > 0,
+            wants_every_free_node: holds_group
+                || !ranking.is_tight()
+                || branches.iter().any(|(branch, ..)| !branch.count.is_exact()),
+            wants_every_node: holds_group || ranking.spreads(),
+            wants_pools: wants_pools || holds_group,
+            levels: Levels {
+                racks,
+                sockets,
+                cores_in_sockets: in_sockets(kinds::CORE),
+                gpus_in_sockets: in_sockets(kinds::GPU),
+                memory_in_sockets: in_sockets(kinds::MEMORY) && names(kinds::MEMORY),
+            },
+        }
+    }
+}
+
+fn is_exclusive(branches: &[(&Branch, Tenure, u64)], kind: &str) -> bool {
+    branches.iter().any(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure == Tenure::Exclusive)
+}
+
+fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
+    branch.kind.as_str() == kind
+        || branch.kind.as_str() != kinds::SOCKET && branch.with.iter().any(|inner| names_outside_sockets(inner, kind))
+}
+
+/// `None` if the branch uses no node.
+fn need(branch: &Branch, above: Tenure) -> Option<Need> {
+    let (tenure, kind) = (branch.tenure(above), branch.kind.as_str());
+    let is_device = |branch: &Branch| matches!(branch.kind.as_str(), kinds::CORE | kinds::GPU);
+    if kinds::is_node(kind) && tenure == Tenure::Exclusive {
+        return Some(Need::WholeNode);
+    }
+    if !kinds::is_node(kind) && !branch.with.iter().any(is_device) {
+        let inside = weakest(branch.with.iter().map(|inner| need(inner, tenure)));
+        return inside.or((is_device(branch) || kind == kinds::SOCKET).then_some(Need::Cores(1)));
+    }
+    // All that is inside one of these lies on one node.
+    let (mut cores, mut gpus) = (0u64, 0u64);
+    let mut count = |inner: &Branch, tenure, least| match inner.kind.as_str() {
+        kinds::CORE if tenure != Tenure::Passing => cores = cores.saturating_add(least),
+        kinds::GPU if tenure != Tenure::Passing => gpus = gpus.saturating_add(least),
+        _ => {}
+    };
+    branch.with.iter().for_each(|inner| inner.walk(tenure, 1, &mut count));
+    let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+    Some(if gpus > 0 { Need::Gpus(narrow(gpus)) } else { Need::Cores(narrow(cores.max(1))) })
+}
+
+fn weakest(needs: impl Iterator<Item = Option<Need>>) -> Option<Need> {
+    needs.flatten().reduce(|one, other| if one == other { one } else { Need::Cores(1) })
+}

@@ -1,0 +1,69 @@
+//! The match policies: in what order candidates are looked at, and which are preferred.
+
+use std::cmp::Reverse;
+
+use berth_ledger::MatchPolicy::{self, First, FirstNodeX, HiNode, HiNodeX, High, LoNode, LoNodeX, Low, Tight};
+
+use super::matcher::Found;
+use super::tree::{Thing, Tree};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Ranking(pub MatchPolicy);
+
+impl Ranking {
+    pub fn is_tight(self) -> bool {
+        self.0 == Tight
+    }
+
+    /// Looks first at branches that nothing has been placed in, then at the emptiest.
+    pub fn spreads(self) -> bool {
+        matches!(self.0, First | FirstNodeX)
+    }
+
+    /// Each level looks no further once it has enough.
+    pub fn stops_early(self) -> bool {
+        self.is_tight() || self.spreads()
+    }
+
+    pub fn takes_whole_nodes(self) -> bool {
+        matches!(self.0, FirstNodeX | LoNodeX | HiNodeX)
+    }
+
+    pub fn score(self, tree: &Tree, spot: usize) -> i128 {
+        let spot = &tree.spots[spot];
+        let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.thing != Thing::Node);
+        // Large enough that one node fills before the next.
+        let bonus = node
+            .map(|node| &tree.spots[tree.nodes[node].spot])
+            .map_or(0, |node| (i128::from(node.id) + 2) * 10_000 + (i128::from(node.serial) % 10_000 - 1).abs());
+        i128::from(spot.id) + 1 + bonus
+    }
+
+    /// Best first. Ties keep the order of the walk.
+    pub fn sort(self, candidates: &mut [Found]) {
+        match self.0 {
+            Tight => {}
+            Low | LoNode | LoNodeX => candidates.sort_by_key(|found| found.score),
+            High | HiNode | HiNodeX | First | FirstNodeX => candidates.sort_by_key(|found| Reverse(found.score)),
+        }
+    }
+
+    /// Puts every spot's children in the order of the walk. The tight policy keeps the order of arrival.
+    pub fn order_walk(self, tree: &mut Tree) {
+        for at in (0..tree.spots.len()).filter(|_| !self.is_tight()) {
+            let mut children = std::mem::take(&mut tree.spots[at].children);
+            let spot = |child: &usize| &tree.spots[*child];
+            match self.spreads() {
+                true => children.sort_by_key(|child| Reverse((spot(child).weight, spot(child).serial))),
+                false => children.sort_by_key(|child| (spot(child).vertex, spot(child).serial)),
+            }
+            tree.spots[at].children = children;
+        }
+    }
+}
+
+/// So that `n2` comes before `n10`. The number is a node's id where no graph gives it one.
+pub(super) fn natural_order(name: &str) -> (&str, i64) {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (stem, name[stem.len()..].parse().unwrap_or(-1))
+}

@@ -1,0 +1,83 @@
+//! Tries a match at each time at which something comes free, earliest first.
+
+use std::ops::RangeInclusive;
+
+use berth_ledger::{Need, Node, Opening, Span, Time, Timeline, Window};
+
+use super::Search;
+use super::build::Scene;
+use super::holdings::Matched;
+
+/// After looking at nodes this many times, a search skips ahead by an eighth of the wait so far at each try.
+const NODE_VISITS: usize = 500_000;
+
+pub(super) fn earliest<'a>(
+    search: &Search<'a>,
+    starts: RangeInclusive<Time>,
+    length: Span,
+    usable: &dyn Fn(&Node) -> bool,
+) -> Option<(Time, Matched)> {
+    let (Search { site, outline, .. }, first) = (search, *starts.start());
+    let need = if outline.wants_every_node { Need::Cores(1) } else { outline.need };
+    let classes =
+        site.fleet.classes().filter(|class| outline.wants_every_node || search.resources.admits(&class.sample));
+    let classes: Vec<_> = classes.map(|class| (class.id, need)).collect();
+    let mut openings = site.calendar.openings(&classes, first, length).peekable();
+    let is_usable = |node: &Node| node.condition.takes_work() && search.admits(&node.spec) && usable(node);
+
+    let (mut open, mut visits) = (Vec::<(&Opening, &Node, &Timeline)>::new(), 0);
+    let mut window = Window::starting(first, length);
+    loop {
+        open.retain(|(opening, ..)| window.end <= opening.until);
+        let mut wanted = if outline.wants_every_free_node { usize::MAX } else { open.len().max(1) };
+        loop {
+            while open.len() < wanted
+                && let Some(opening) = openings.next_if(|opening| opening.from <= window.start)
+            {
+                let node = site.fleet.node(opening.node.as_str()).zip(site.calendar.timeline(&opening.node));
+                let node = node
+                    .filter(|(node, _)| window.end <= opening.until && (outline.wants_every_node || is_usable(node)));
+                open.extend(node.map(|(node, timeline)| (opening, &**node, timeline)));
+            }
+            visits += open.len();
+            if has_enough(search, &open, window) {
+                let nodes: Vec<&Node> = match outline.wants_every_node {
+                    true => site.fleet.nodes().map(|node| &**node).collect(),
+                    false => open.iter().map(|&(_, node, _)| node).collect(),
+                };
+                visits += 16 * nodes.len();
+                if let Ok(matched) = search.try_on(Scene::During(window, &is_usable), &nodes) {
+                    return Some((window.start, matched));
+                }
+            }
+            if openings.peek().is_none_or(|opening| opening.from > window.start) {
+                break;
+            }
+            wanted = open.len().saturating_mul(2).max(1);
+        }
+
+        let on_nodes = open.iter().flat_map(|(.., timeline)| timeline.holds_during(window, site.now));
+        let claims = site.calendar.all_claims().map(|claimed| &claimed.hold);
+        let ends = on_nodes.chain(claims).map(|hold| hold.blocks(site.now).end);
+        let frees = ends.chain(openings.peek().map(|opening| opening.from));
+        let mut next = frees.filter(|&time| window.start < time && time < Time::MAX).min()?;
+        if visits > NODE_VISITS {
+            next =
+                next.max((window.start + Span::from_millis(window.start.since(first).millis() / 8)).min(*starts.end()));
+        }
+        if next > *starts.end() {
+            return None;
+        }
+        window = Window::starting(next, length);
+    }
+}
+
+/// A quick test that a match must pass.
+fn has_enough(search: &Search, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
+    let (mut cores, mut gpus) = (0, 0);
+    open.iter().any(|(.., timeline)| {
+        let free = timeline.free_during(window, search.site.now);
+        (cores, gpus) = (cores + u64::from(free.cores.len()), gpus + u64::from(free.gpus.len()));
+        cores >= search.outline.least_cores.max(1) && gpus >= search.outline.least_gpus
+    })
+}

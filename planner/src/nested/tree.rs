@@ -1,0 +1,105 @@
+//! Part of the fleet as a containment tree, with what is free for one window.
+
+use berth_ledger::{Devices, Node, VertexPath};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Thing {
+    /// Above the root, so that the root can be matched like any child.
+    Top,
+    Group(VertexPath),
+    Node,
+    Part,
+    Core(u32),
+    /// By its slot in the node's description.
+    Gpu(u32),
+    Pool,
+    /// Of a node that the graph does not describe: counted in MiB, and always divisible.
+    Memory,
+}
+
+pub(super) struct Spot<'a> {
+    pub kind: &'a str,
+    pub thing: Thing,
+    /// Its position in the fleet's graph.
+    pub vertex: Option<usize>,
+    pub id: i64,
+    pub serial: i64,
+    /// How much of it can be had for the whole window. 0 also hides all that is below it.
+    pub free: u64,
+    /// Nobody has any of it, or of what is below it, during the window.
+    pub idle: bool,
+    /// What is free below it at present; `UNTOUCHED` if nothing is booked there.
+    pub weight: u64,
+    pub parent: usize,
+    pub children: Vec<usize>,
+    /// Its position in the tree's nodes.
+    pub node: Option<usize>,
+}
+
+pub(super) const UNTOUCHED: u64 = u64::MAX;
+
+impl<'a> Spot<'a> {
+    /// Free and idle. `number` ranks it among its like.
+    pub fn new(kind: &'a str, thing: Thing, number: i64) -> Self {
+        let (id, serial, children) = (number, number, Vec::new());
+        Self {
+            kind,
+            thing,
+            vertex: None,
+            id,
+            serial,
+            free: 1,
+            idle: true,
+            weight: UNTOUCHED,
+            parent: 0,
+            children,
+            node: None,
+        }
+    }
+}
+
+pub(super) struct OfferedNode<'a> {
+    pub node: &'a Node,
+    pub spot: usize,
+    /// In service, and free for the whole window.
+    pub free: Devices,
+    /// The graph lists its cores, and with them whatever memory can be asked for.
+    pub is_described: bool,
+}
+
+/// A parent comes before its children.
+pub(super) struct Tree<'a> {
+    pub spots: Vec<Spot<'a>>,
+    pub nodes: Vec<OfferedNode<'a>>,
+}
+
+impl<'a> Tree<'a> {
+    pub const TOP: usize = 0;
+
+    pub fn new() -> Self {
+        Self { spots: vec![Spot::new("fleet", Thing::Top, 0)], nodes: Vec::new() }
+    }
+
+    pub fn add(&mut self, parent: usize, spot: Spot<'a>) -> usize {
+        let at = self.spots.len();
+        self.spots[parent].children.push(at);
+        self.spots.push(Spot { parent, node: spot.node.or(self.spots[parent].node), ..spot });
+        at
+    }
+
+    /// Nearest first, without the top.
+    pub fn above(&self, spot: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(self.spots[spot].parent), |&at| Some(self.spots[at].parent))
+            .take_while(|&at| at != Self::TOP)
+    }
+
+    /// A spot and all below it that is free.
+    pub fn within(&self, spot: usize) -> Vec<usize> {
+        let (mut all, mut done) = (vec![spot], 0);
+        while let Some(&at) = all.get(done) {
+            all.extend(self.spots[at].children.iter().filter(|&&child| self.spots[child].free > 0));
+            done += 1;
+        }
+        all
+    }
+}
