@@ -50,10 +50,31 @@ impl BitSet {
         self.0.len() <= other.0.len() && self.0.iter().zip(&other.0).all(|(ours, theirs)| ours & !theirs == 0)
     }
 
+    pub fn is_disjoint(&self, other: &Self) -> bool {
+        self.first_shared(other).is_none()
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut shared = Self(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours & theirs).collect());
+        shared.trim();
+        shared
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
+            *ours |= theirs;
+        }
+    }
+
     pub fn subtract(&mut self, other: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
             *ours &= !theirs;
         }
+        self.trim();
+    }
+
+    fn trim(&mut self) {
         while self.0.last() == Some(&0) {
             self.0.pop();
         }

@@ -24,6 +24,13 @@ pub enum Link {
     NvLink(u8),
 }
 
+impl Link {
+    /// NVLink or xGMI, and not PCIe.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::NvLink(_) | Self::Xgmi(_))
+    }
+}
+
 const PCIE_NAMES: [(&str, Link); 5] = [
     ("SYS", Link::System),
     ("NODE", Link::Numa),

@@ -37,6 +37,12 @@ impl Topology {
         self.cores.last().map_or(0, |core| core.socket + 1)
     }
 
+    /// # Panics
+    /// If there is no such core.
+    pub fn socket_of(&self, core: u32) -> u32 {
+        self.cores[core as usize].socket
+    }
+
     /// The threads of those of `cores` that exist.
     pub fn cpus<'a>(&'a self, cores: &'a BitSet) -> impl Iterator<Item = u32> + 'a {
         cores.iter().filter_map(|index| self.cores.get(index as usize)).flat_map(|core| core.cpus.iter().copied())
@@ -154,6 +160,14 @@ impl NodeSpec {
     /// Memory that is not tracked never runs out.
     pub fn bookable_memory_mib(&self) -> u64 {
         if self.memory_mib == 0 { 1 << 56 } else { self.memory_mib }
+    }
+
+    /// The socket of a GPU's nearest core. GPUs with no known cores count as spread evenly over the sockets.
+    pub fn gpu_socket(&self, slot: u32) -> u32 {
+        match self.gpus[slot as usize].near_cores.iter().next() {
+            Some(core) => self.topology.socket_of(core),
+            None => slot * self.topology.sockets() / self.gpus.len() as u32,
+        }
     }
 
     /// Where a GPU stands in `gpus`, which is its bit in this node's sets.

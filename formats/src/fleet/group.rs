@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use uuid::Uuid;
 
+use super::links::{KnownLinks, LinksEntry};
 use super::up_to;
 use crate::hostlist::Hostlist;
 use crate::idset;
@@ -33,6 +34,8 @@ pub(super) struct NodesTable {
     features: Vec<Spanned<String>>,
     #[serde(default)]
     gpus: Vec<GpusEntry>,
+    #[serde(default)]
+    links: Vec<LinksEntry>,
 }
 
 #[derive(Deserialize)]
@@ -45,8 +48,13 @@ struct GpusEntry {
     memory_mib: Option<Spanned<i64>>,
 }
 
-/// By boards, sockets, cores and threads: a file with a table for each node still has few topologies.
-pub(super) type Topologies = BTreeMap<[u32; 4], Arc<Topology>>;
+/// A file with a table for each node still has few topologies.
+#[derive(Default)]
+pub(super) struct Topologies {
+    /// By boards, sockets, cores and threads.
+    of_cores: BTreeMap<[u32; 4], Arc<Topology>>,
+    of_gpus: KnownLinks,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Group {
@@ -67,11 +75,12 @@ impl Group {
         let labels = |key, labels: &[Spanned<String>]| -> Result<BTreeSet<Label>, TomlError> {
             labels.iter().map(|label| document.read(key, label, |label| label.parse())).collect()
         };
+        let gpus = table.gpus(document, &name, &topology)?;
         let first = NodeSpec {
             reserved_cores: cores(document, "nodes.reserved_cores", &table.reserved_cores, &topology)?,
             memory_mib: document.read("nodes.memory_mib", &table.memory_mib, up_to(NodeSpec::MAX_MEMORY_MIB))?,
-            gpus: table.gpus(document, &name, &topology)?,
-            links: Default::default(),
+            links: topologies.of_gpus.read(document, &table.links, gpus.len())?,
+            gpus,
             partitions: labels("nodes.partitions", &table.partitions)?,
             features: labels("nodes.features", &table.features)?,
             rack: document.read_optional("nodes.rack", &table.rack, |rack| rack.parse())?,
@@ -105,7 +114,7 @@ impl NodesTable {
                 .map_err(|cause| format!("{cause} (a node has at most {} cores)", NodeSpec::MAX_CORES))
         })?;
         let build = || Arc::new(Topology::uniform(boards, sockets, cores, threads));
-        Ok(known.entry([boards, sockets, cores, threads]).or_insert_with(build).clone())
+        Ok(known.of_cores.entry([boards, sockets, cores, threads]).or_insert_with(build).clone())
     }
 
     fn gpus(&self, document: Document, node: &NodeName, topology: &Topology) -> Result<Vec<Gpu>, TomlError> {

@@ -1,6 +1,7 @@
 //! The fleet file: simulated nodes, in groups of one shape, and the policy to run them under.
 
 mod group;
+mod links;
 mod policy;
 mod pools;
 

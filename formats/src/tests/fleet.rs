@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_ledger::{CoreOrder, DefaultMemory, Policy, Span, Topology, Unit};
+use berth_ledger::{CoreOrder, DefaultMemory, Link, Policy, Span, Topology, Unit};
 
 use super::refused;
 use crate::{fleet, idset, settings};
@@ -30,6 +30,7 @@ reserved_cores = "0-1"
 partitions = ["gpu"]
 features = ["ib"]
 gpus = [{ type = "H100", count = 2, cores = "48-95", memory_mib = 81920 }, { type = "l4", count = 1 }]
+links = [{ gpus = "0-2", link = "phb" }, { gpus = "0,1", link = "NV12" }]
 
 [[pools]]
 type = "ssd"
@@ -61,6 +62,7 @@ fn every_key_reaches_the_node_or_the_policy() {
     assert_eq!(node.rack.unwrap().as_str(), "r0");
     let gpus = node.gpus.iter().map(|gpu| (gpu.index, gpu.kind.as_str(), gpu.near_cores.len(), gpu.memory_mib));
     assert!(gpus.eq([(0, "h100", 48, Some(81920)), (1, "h100", 48, Some(81920)), (2, "l4", 0, None)]));
+    assert!(node.links.iter().eq([(0, 1, Link::NvLink(12)), (0, 2, Link::HostBridge), (1, 2, Link::HostBridge)]));
     assert_eq!(fleet.node(&"gpu05".parse().unwrap()), None);
 }
 
@@ -97,6 +99,19 @@ fn a_hundred_thousand_nodes_share_one_topology() {
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
     let saved = fleet::parse(&format!("\u{feff}{}", FULL.replace('\n', "\r\n"))).unwrap();
     assert!(saved.nodes().eq(fleet::parse(FULL).unwrap().nodes()));
+}
+
+#[test]
+fn a_bad_link_is_refused_with_its_place() {
+    let all = "{ gpus = '0-255', link = 'PIX' },".repeat(33);
+    for (links, expected) in [
+        ("{ gpus = '0,256', link = 'NV1' }", "line 6, column 19: nodes.links.gpus: there is no GPU 256"),
+        ("{ gpus = '1', link = 'NV1' }", "nodes.links.gpus: a link joins two GPUs or more"),
+        ("{ gpus = '0-1', link = 'NV0' }", "line 6, column 33: nodes.links.link: \"NV0\": a link is one of NV1 to"),
+        (&all, "join more than 1048576 pairs"),
+    ] {
+        refused(fleet::parse(&format!("{SMALL}gpus = [{{ type = 'a', count = 256 }}]\nlinks = [{links}]\n")), expected);
+    }
 }
 
 #[test]

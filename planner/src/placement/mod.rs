@@ -5,6 +5,7 @@
 
 mod demand;
 mod feasibility;
+pub(crate) mod gpus;
 mod never_fits;
 mod pick;
 mod select;

@@ -3,18 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use berth_ledger::{BitSet, CoreOrder, HeldGpu, NodeSpec, Share, Unit};
+use berth_ledger::{BitSet, CoreOrder, Devices, HeldGpu, NodeSpec, Share, Unit};
 
 use super::demand::{Demand, Load, Offer};
+use super::gpus::{best_connected, cores_near};
 
 /// `load` must be within the offer's capacity.
 pub(super) fn share(demand: &Demand, node: &NodeSpec, offer: &Offer, load: Load) -> Share {
     let (asked_gpus, asked_cpus) = (demand.gpus_for(load), demand.cpus_for(load));
+    let gpu_share = demand.gpu_share(node, asked_gpus);
     let gpus = match demand.resources.exclusive {
         true => offer.devices.gpus.clone(),
-        false => offer.suitable_gpus.iter().take(asked_gpus as usize).collect(),
+        false => {
+            let free = Devices { gpus: offer.suitable_gpus.clone(), ..offer.devices.clone() };
+            best_connected(node, &free, asked_gpus, gpu_share.max(1), |_| true).expect("the offer has the GPUs")
+        }
     };
-    let gpu_share = demand.gpu_share(node, asked_gpus);
     let cores = match demand.takes_whole_nodes() {
         true => offer.devices.cores.clone(),
         false => cores(demand, node, &offer.devices.cores, &gpus, asked_cpus, gpu_share),
@@ -39,7 +43,11 @@ pub(super) fn share(demand: &Demand, node: &NodeSpec, offer: &Offer, load: Load)
 fn cores(demand: &Demand, node: &NodeSpec, free: &BitSet, gpus: &BitSet, cpus: u32, at_least: u32) -> BitSet {
     let core = |index: u32| &node.topology.cores[index as usize];
     let is_near = |&index: &u32| gpus.iter().any(|slot| node.gpus[slot as usize].near_cores.contains(index));
-    let (near, far): (Vec<u32>, Vec<u32>) = free.iter().partition(is_near);
+    let (mut near, mut far): (Vec<u32>, Vec<u32>) = free.iter().partition(is_near);
+    if at_least > 0 && !near.is_empty() {
+        near = cores_near(node, gpus, free);
+        far = near.split_off(at_least as usize);
+    }
     let by_socket = demand.policy.unit == Unit::Socket;
     let order = if by_socket { CoreOrder::Block } else { demand.policy.core_order };
 

@@ -3,9 +3,19 @@
 mod clock;
 mod exhaustive;
 mod hardware;
+mod links;
 mod placement;
 mod races;
 mod repair;
 mod scale;
 mod scenario;
 mod scheduling;
+
+/// Reference data that is not part of the project, from the folder that `BERTH_CORPUS` names.
+fn corpus(path: &str) -> Option<std::path::PathBuf> {
+    let root = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty());
+    if root.is_none() {
+        eprintln!("skipped: BERTH_CORPUS is not set");
+    }
+    Some(std::path::PathBuf::from(root?).join(path))
+}

@@ -64,9 +64,9 @@ fn gpus_come_by_type_with_their_share_of_the_nearest_cores() {
         &[
             ("-g1", "a1:1t:0-1:g0"),
             ("--gpus=H100:1", "h1:1t:0-3:g0"),
-            ("--gres=gpu:a100:3", "a1:1t:0-2,4-6:g0-2"),
+            ("--gres=gpu:a100:3", "a1:1t:0-5:g0-2"),
             ("-N2 --gres=gpu:2 -c1 -x h1", "a1:1t:0:g0-1 a2:1t:0:g0-1"),
-            ("--gpus=6", "a1:1t:0-2,4-6:g0-2 a2:1t:0-2,4-6:g0-2"),
+            ("--gpus=6", "a1:1t:0-5:g0-2 a2:1t:0-5:g0-2"),
             ("--gpus=10", "a1:1t:0-7:g0-3 a2:1t:0-7:g0-3 h1:1t:0-7:g0-1"),
             ("-n3 -g2 -c1", "a1:2t:0,4:g0-3 h1:1t:0:g0-1"),
             ("--gpus=a100:2 --cpus-per-gpu=3", "a1:1t:0-5:g0-1"),
