@@ -22,6 +22,8 @@ struct Share {
     #[serde(default)]
     cores: Vec<u32>,
     #[serde(default)]
+    specialized_cores: Vec<u32>,
+    #[serde(default)]
     gpus: Vec<Gpu>,
     memory_mib: Option<u64>,
 }
@@ -59,7 +61,8 @@ fn held(allocation: Allocation) -> Result<Held, String> {
     })
 }
 
-fn share(Share { name, cpus, cores, gpus, memory_mib }: Share) -> Result<HeldShare, String> {
+fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib }: Share) -> Result<HeldShare, String> {
+    let cores = [cores, specialized_cores].concat();
     let node = name.parse().map_err(|cause| format!("{cause}"))?;
     if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {
         return Err(format!("{node} has no core {core}"));

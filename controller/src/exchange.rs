@@ -119,9 +119,15 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
     let share = shares.iter().find(|share| share.node == *node);
     let step_order = |step: &Step| {
         let at = step.tasks.iter().position(|(name, _)| name == node)?;
-        let task = |Task { rank, command, cores, gpus }| {
+        let task = |Task { rank, command, cores, threads, gpus }| {
             let cores = cores.iter().filter(|_| share.is_some_and(|share| share.cores != cores)).collect();
-            v1::Task { rank, command, cores, gpus: texts(gpus) }
+            v1::Task {
+                rank,
+                command,
+                cores,
+                threads: threads.iter().map(|thread| thread.0).collect(),
+                gpus: texts(gpus),
+            }
         };
         let log_files = match &submission.kind {
             Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
@@ -154,6 +160,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             named_nodes: Vec::new(),
             excluded_nodes: Vec::new(),
             nested: None,
+            layout: resources.layout.map(|layout| v1::TaskLayout { distribution: None, ..layout }),
             ..resources
         }),
         partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),

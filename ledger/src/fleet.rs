@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::whole::lies_as_asked;
 use crate::{
     BitSet, Condition, GpuType, GpuUuid, Graph, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology,
 };
@@ -24,7 +25,8 @@ pub struct Class {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Shape {
     memory_mib: u64,
-    gpus: Vec<GpuType>,
+    /// Each with the cores near it.
+    gpus: Vec<(GpuType, BitSet)>,
     partitions: BTreeSet<Label>,
     features: BTreeSet<Label>,
     reserved_cores: BitSet,
@@ -35,7 +37,7 @@ impl Shape {
     fn of(spec: &NodeSpec) -> Self {
         Self {
             memory_mib: spec.memory_mib,
-            gpus: spec.gpus.iter().map(|gpu| gpu.kind.clone()).collect(),
+            gpus: spec.gpus.iter().map(|gpu| (gpu.kind.clone(), gpu.near_cores.clone())).collect(),
             partitions: spec.partitions.clone(),
             features: spec.features.clone(),
             reserved_cores: spec.reserved_cores.clone(),
@@ -57,10 +59,12 @@ pub enum Unfit {
     FaultyNode(NodeName),
     #[error("node {0} still runs earlier work on those devices")]
     StrayWork(NodeName),
-    #[error("node {0} is not in the partition, or lacks a feature, that was asked for")]
+    #[error("node {0} lacks the partition, a feature or the shape that was asked for")]
     WrongNode(NodeName),
     #[error("node {0} does not have those cores, or that much memory, to book")]
     Mismatch(NodeName),
+    #[error("on node {0}, those cores and GPUs do not hold the tasks in the way that was asked for")]
+    WrongLayout(NodeName),
     #[error("node {node} has no GPU {gpu} of that type")]
     UnknownGpu { node: NodeName, gpu: GpuUuid },
     #[error("GPU {gpu} on {node} is out of service: {reason}")]
@@ -144,6 +148,9 @@ impl Fleet {
             if let Some(reason) = self.gpu_fault(node, &held.uuid) {
                 return Err(Unfit::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
             }
+        }
+        if resources.nested.is_none() && !lies_as_asked(share, resources, spec) {
+            return Err(Unfit::WrongLayout(name()));
         }
         let Condition { silent, drain, fault, strays, .. } = &node.condition;
         if drain.is_some() {

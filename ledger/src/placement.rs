@@ -1,6 +1,6 @@
 //! Named devices for a window.
 
-use crate::{BitSet, GpuType, GpuUuid, Label, NodeName, Span, Time, VertexPath, Window};
+use crate::{BitSet, GpuType, GpuUuid, Label, NodeName, NodeSpec, Span, Time, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeldGpu {
@@ -22,6 +22,45 @@ pub struct Share {
     pub gpus: Vec<HeldGpu>,
     /// Where a nested request's tasks run, in order of rank. Empty for a flat one.
     pub task_groups: Vec<TaskGroup>,
+    pub binding: Binding,
+}
+
+/// A hardware thread, by a number that a reboot cannot change: 16 for each core before its own, plus its place there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread(pub u32);
+
+impl Thread {
+    pub fn new(core: u32, place: u32) -> Self {
+        Self(core * NodeSpec::MAX_THREADS_PER_CORE + place)
+    }
+
+    pub fn core(self) -> u32 {
+        self.0 / NodeSpec::MAX_THREADS_PER_CORE
+    }
+
+    pub fn place(self) -> u32 {
+        self.0 % NodeSpec::MAX_THREADS_PER_CORE
+    }
+}
+
+/// Where a flat request's tasks run inside a share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    /// All that its work may use, beginning with each task's own in order. Empty means every thread of its cores.
+    pub threads: Vec<Thread>,
+    /// 0 if every task may use them all.
+    pub threads_per_task: u32,
+    /// Held, so that no other work comes there, and not used.
+    pub specialized_cores: BitSet,
+}
+
+impl Binding {
+    pub(crate) fn threads_of(&self, local_rank: u32) -> &[Thread] {
+        match self.threads_per_task as usize {
+            0 => &self.threads,
+            each => self.threads.chunks(each).nth(local_rank as usize).unwrap_or(&self.threads),
+        }
+    }
 }
 
 /// Tasks of one command that share some of a node's devices.

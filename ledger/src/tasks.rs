@@ -1,6 +1,6 @@
 //! A step's tasks on one node: the rank, the command and the devices of each.
 
-use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Resources, Share, Step};
+use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Resources, Share, Step, Thread};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
@@ -8,7 +8,21 @@ pub struct Task {
     /// Which of the work's commands it runs.
     pub command: u32,
     pub cores: BitSet,
+    /// Empty means every thread of its cores.
+    pub threads: Vec<Thread>,
     pub gpus: Vec<GpuUuid>,
+}
+
+impl Task {
+    /// With all of the share's GPUs.
+    fn on(share: &Share, threads: &[Thread]) -> Self {
+        let cores = match threads {
+            [] => share.cores.clone(),
+            _ => threads.iter().map(|thread| thread.core()).collect(),
+        };
+        let gpus = share.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        Self { rank: 0, command: 0, cores, threads: threads.to_vec(), gpus }
+    }
 }
 
 impl AllocationRecord {
@@ -20,40 +34,52 @@ impl AllocationRecord {
         else {
             return Vec::new();
         };
-        let (share, count) = (&placement.shares[share], step.tasks[at].1);
-        let first_rank = step.tasks[..at].iter().map(|(_, tasks)| tasks).sum();
-        let all_gpus = share.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        let whole = Task { rank: 0, command: 0, cores: share.cores.clone(), gpus: all_gpus };
+        let (share, count, resources) = (&placement.shares[share], step.tasks[at].1, &self.request().resources);
 
         // Only a step with the allocation's own tasks has the devices that were set aside for each.
         let total: u32 = placement.shares.iter().map(|share| share.tasks).sum();
         let is_as_placed = count == share.tasks && step.total_tasks() == total;
         let mut tasks = match is_as_placed && !(step.number == 0 && self.submission.runs_script()) {
-            true => as_placed(share, &self.request().resources, whole),
-            false => vec![whole; count as usize],
+            true => as_placed(share, resources),
+            false => vec![Task::on(share, &share.binding.threads); count as usize],
         };
-        for (rank, task) in (first_rank..).zip(&mut tasks) {
+        let counts = Vec::from_iter(step.tasks.iter().map(|(node, count)| (node, *count)));
+        for (rank, task) in
+            resources.layout.distribution.ranks(&counts, at..at + 1).concat().into_iter().zip(&mut tasks)
+        {
             (task.rank, task.command) = (rank, if step.number == 0 { task.command } else { 0 });
         }
         tasks
     }
 }
 
-fn as_placed(share: &Share, resources: &Resources, whole: Task) -> Vec<Task> {
+/// For each share, the tasks that the request asked for.
+pub fn placed_tasks(resources: &Resources, shares: &[Share]) -> Vec<Vec<Task>> {
+    let counts = Vec::from_iter(shares.iter().map(|share| (&share.node, share.tasks)));
+    let ranked = |(share, ranks): (&Share, Vec<u32>)| {
+        as_placed(share, resources).into_iter().zip(ranks).map(|(task, rank)| Task { rank, ..task }).collect()
+    };
+    shares.iter().zip(resources.layout.distribution.ranks(&counts, 0..shares.len())).map(ranked).collect()
+}
+
+fn as_placed(share: &Share, resources: &Resources) -> Vec<Task> {
     if resources.nested.is_some() {
         let tasks = share.task_groups.iter().flat_map(|group| {
             let gpus = group.gpus.iter().map(|position| share.gpus[position as usize].uuid.clone()).collect();
-            let task = Task { rank: 0, command: group.command, cores: group.cores.clone(), gpus };
+            let task = Task { rank: 0, command: group.command, cores: group.cores.clone(), threads: Vec::new(), gpus };
             std::iter::repeat_n(task, group.tasks as usize)
         });
         return tasks.collect();
     }
-    let Some((asked, each)) = resources.gpus.as_ref().and_then(|gpus| Some((gpus, gpus.per_task?))) else {
-        return vec![whole; share.tasks as usize];
-    };
     // A whole node may bring GPUs of other types.
-    let suitable = share.gpus.iter().filter(|gpu| asked.kind.as_ref().is_none_or(|kind| gpu.kind == *kind));
+    let suitable = share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_some_and(|asked| asked.suits(&gpu.kind)));
     let suitable: Vec<_> = suitable.map(|gpu| gpu.uuid.clone()).collect();
-    let slices = suitable.chunks(each as usize).take(share.tasks as usize);
-    slices.map(|gpus| Task { gpus: gpus.to_vec(), ..whole.clone() }).collect()
+    let task = |local_rank: u32| {
+        let task = Task::on(share, share.binding.threads_of(local_rank));
+        match resources.own_gpus(local_rank).and_then(|own| suitable.get(own)) {
+            Some(own) => Task { gpus: own.to_vec(), ..task },
+            None => task,
+        }
+    };
+    (0..share.tasks).map(task).collect()
 }

@@ -11,4 +11,6 @@ mod harness;
 mod jobs;
 mod node;
 mod operations;
+mod oracle;
+mod requests;
 mod stock_clients;

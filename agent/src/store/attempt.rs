@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use berth_ledger::Thread;
 use berth_proto::v1;
 use prost::Message;
 
@@ -32,8 +33,16 @@ pub struct Plan {
 
 impl Plan {
     pub fn cpus_of(&self, task: &v1::Task) -> Vec<u32> {
-        let own = self.cpus.iter().zip(&self.core_of_cpu).filter(|(_, core)| task.cores.contains(core));
-        if task.cores.is_empty() { self.cpus.clone() } else { own.map(|(cpu, _)| *cpu).collect() }
+        let is_own = |&at: &usize| {
+            let core = self.core_of_cpu[at];
+            let thread = Thread::new(core, (at - self.core_of_cpu.partition_point(|&other| other < core)) as u32);
+            (task.cores.is_empty() || task.cores.contains(&core))
+                && (task.threads.is_empty() || task.threads.contains(&thread.0))
+        };
+        match task.cores.is_empty() && task.threads.is_empty() {
+            true => self.cpus.clone(),
+            false => (0..self.core_of_cpu.len()).filter(is_own).map(|at| self.cpus[at]).collect(),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! An allocation in JSON. Every field is always there, as null or `[]` when it is empty.
 
+use berth_ledger::{Share, Task, placed_tasks};
+use berth_proto::v1::task_layout::{Distribution, SocketOrder};
 use berth_proto::v1::{self, request, resources};
 use serde_json::{Value, json};
 
@@ -32,7 +34,7 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "exit_code": allocation.exit_code,
         "signal": allocation.signal,
         "usage": allocation.usage.map(usage),
-        "nodes": Value::from_iter(allocation.nodes.iter().map(share)),
+        "nodes": shares(allocation),
         "pools": [],
         "request": allocation.request.as_ref().map(request),
         "key": present(&allocation.key),
@@ -51,15 +53,67 @@ fn usage(usage: v1::Usage) -> Value {
     })
 }
 
-fn share(share: &v1::Share) -> Value {
+fn shares(allocation: &v1::Allocation) -> Value {
+    let tasks = || {
+        let resources = allocation.request.clone()?.resources?.try_into().ok()?;
+        let shares: Vec<Share> =
+            allocation.nodes.iter().map(|share| share.clone().try_into().ok()).collect::<Option<_>>()?;
+        Some(placed_tasks(&resources, &shares))
+    };
+    let mut tasks = tasks().unwrap_or_default().into_iter();
+    allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default())).collect()
+}
+
+fn share(share: &v1::Share, tasks: &[Task]) -> Value {
     let gpu = |gpu: &v1::HeldGpu| json!({"index": gpu.index, "uuid": gpu.uuid, "type": gpu.r#type});
+    let specialized = share.binding.as_ref().map_or(&[][..], |binding| &binding.specialized_cores);
+    let task = |task: &Task| {
+        let gpus = share.gpus.iter().filter(|gpu| task.gpus.iter().any(|uuid| uuid.as_str() == gpu.uuid));
+        let cpus = match task.threads.len() as u32 {
+            0 => share.cpus * task.cores.len() / share.cores.len().max(1) as u32,
+            threads => threads,
+        };
+        let (cores, gpus) = (Vec::from_iter(task.cores.iter()), Vec::from_iter(gpus.map(|gpu| gpu.index)));
+        json!({"rank": task.rank, "cpus": cpus, "cores": cores, "gpus": gpus})
+    };
     json!({
         "name": share.name,
         "tasks": share.tasks,
         "cpus": share.cpus,
-        "cores": share.cores,
+        "cores": Vec::from_iter(share.cores.iter().filter(|core| !specialized.contains(core))),
+        "specialized_cores": specialized,
         "memory_mib": share.memory_mib,
         "gpus": Value::from_iter(share.gpus.iter().map(gpu)),
+        "task_list": Value::from_iter(tasks.iter().map(task)),
+    })
+}
+
+fn layout(layout: &v1::TaskLayout) -> Value {
+    let (distribution, plane, nodes) = match &layout.distribution {
+        None | Some(Distribution::Cyclic(false)) => ("block", None, None),
+        Some(Distribution::Cyclic(true)) => ("cyclic", None, None),
+        Some(Distribution::Plane(size)) => ("plane", Some(size), None),
+        Some(Distribution::Arbitrary(list)) => ("arbitrary", None, Some(&list.nodes)),
+    };
+    let socket_order = match layout.socket_order() {
+        SocketOrder::Unspecified => None,
+        SocketOrder::Block => Some("block"),
+        SocketOrder::Cyclic => Some("cyclic"),
+        SocketOrder::FullCyclic => Some("fcyclic"),
+    };
+    json!({
+        "distribution": distribution,
+        "plane": plane,
+        "rank_nodes": nodes,
+        "socket_order": socket_order,
+        "tasks_per_socket": layout.tasks_per_socket,
+        "tasks_per_core": layout.tasks_per_core,
+        "tasks_per_gpu": layout.tasks_per_gpu,
+        "sockets_per_node": layout.sockets_per_node,
+        "cores_per_socket": layout.cores_per_socket,
+        "threads_per_core": layout.threads_per_core,
+        "overcommit": layout.overcommit,
+        "core_spec": layout.core_spec,
     })
 }
 
@@ -67,7 +121,11 @@ fn request(request: &v1::Request) -> Value {
     let asked = request.resources.clone().unwrap_or_default();
     let gpus = |gpus: &v1::GpuRequest| {
         let kind = present(&gpus.r#type);
-        json!({"type": kind, "total": gpus.total, "per_node": gpus.per_node, "per_task": gpus.per_task})
+        let mix = Value::from_iter(gpus.mix.iter().map(|part| json!({"type": part.r#type, "count": part.count})));
+        json!({
+            "type": kind, "total": gpus.total, "per_node": gpus.per_node, "per_task": gpus.per_task,
+            "per_socket": gpus.per_socket, "mix": mix, "bind_cores": gpus.bind_cores,
+        })
     };
     let memory = |memory| match memory {
         resources::Memory::MemoryPerNodeMib(mib) => json!({"per": "node", "mib": mib}),
@@ -89,9 +147,11 @@ fn request(request: &v1::Request) -> Value {
         "cpus_per_gpu": asked.cpus_per_gpu,
         "memory": asked.memory.map(memory),
         "gpus": asked.gpus.as_ref().map(gpus),
+        "layout": layout(&asked.layout.unwrap_or_default()),
         "exclusive": asked.exclusive,
         "partitions": asked.partitions,
         "features": asked.features,
+        "feature_choices": Vec::from_iter(asked.feature_choices.iter().map(|all| &all.features)),
         "named_nodes": asked.named_nodes,
         "excluded_nodes": asked.excluded_nodes,
         "begin": rfc3339(begin),

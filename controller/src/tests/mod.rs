@@ -39,6 +39,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             memory_mib: 1,
             gpus,
             task_groups: vec![],
+            binding: Default::default(),
         };
         let window = Window::starting(time + Span::from_secs(number * 60), limit);
         let action = Action::Book(Arc::new(Placement {

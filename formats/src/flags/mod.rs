@@ -1,8 +1,10 @@
 //! Slurm's job flags, from a command line or a script. Each is honoured, refused, or ignored with a warning.
 
 mod amounts;
+mod constraint;
 mod export;
 mod gpus;
+mod layout;
 mod resolve;
 mod table;
 mod unsupported;
@@ -12,6 +14,7 @@ use std::fmt::Display;
 use berth_ledger::{BadRequest, JobName, Wish};
 
 pub use export::Export;
+use layout::LayoutFlags;
 use unsupported::Unsupported;
 
 const RESOURCES: &str = "Resources";
@@ -47,7 +50,13 @@ pub struct JobFlags {
     /// GPUs for each task
     #[arg(short = 'g', long, value_name = "[TYPE:]N", allow_negative_numbers = true, help_heading = RESOURCES)]
     gpus_per_task: Option<String>,
-    /// GPUs on each node, such as gpu:2 or gpu:h100:2
+    /// GPUs on each socket that the tasks use; needs --sockets-per-node
+    #[arg(long, value_name = "[TYPE:]N", allow_negative_numbers = true, help_heading = RESOURCES)]
+    gpus_per_socket: Option<String>,
+    /// enforce-binding uses only cores near the GPUs; otherwise those are only preferred
+    #[arg(long, value_name = "FLAG", help_heading = RESOURCES)]
+    gres_flags: Option<String>,
+    /// GPUs on each node, such as gpu:2, gpu:h100:2 or gpu:a100:1,gpu:t4:1
     #[arg(long, value_name = "gpu[:TYPE][:N]", help_heading = RESOURCES)]
     gres: Option<String>,
     /// Memory on each node, in MiB or with a unit (64G); 0 is all of it
@@ -64,6 +73,9 @@ pub struct JobFlags {
     #[arg(help_heading = RESOURCES)]
     exclusive: Option<String>,
 
+    #[command(flatten)]
+    layout: LayoutFlags,
+
     /// Use nodes of any of these partitions [default: any node]
     #[arg(short = 'p', long, value_name = "NAME,...", help_heading = PLACE)]
     partition: Option<String>,
@@ -73,7 +85,7 @@ pub struct JobFlags {
     /// Keep off these nodes
     #[arg(short = 'x', long, value_name = "NODES", help_heading = PLACE)]
     exclude: Option<String>,
-    /// Use nodes that have all of these features, joined by & or a comma
+    /// Use nodes whose features meet this, such as ib&(a100|h100)
     #[arg(short = 'C', long, value_name = "FEATURES", help_heading = PLACE)]
     constraint: Option<String>,
 
@@ -189,6 +201,7 @@ impl JobFlags {
         if given(&[&self.gres, &self.gpus_per_node]) {
             (base.gres, base.gpus_per_node) = (None, None);
         }
+        base.layout.yield_to(&self.layout);
         self.after(base)
     }
 
@@ -198,6 +211,7 @@ impl JobFlags {
             ("--gpus", &self.gpus),
             ("--gpus-per-node", &self.gpus_per_node),
             ("--gpus-per-task", &self.gpus_per_task),
+            ("--gpus-per-socket", &self.gpus_per_socket),
             ("--gres", &self.gres),
         ];
         let is_zero = |value: &String| value.rsplit(':').next().is_some_and(|count| count.trim().parse() == Ok(0u64));
@@ -216,6 +230,9 @@ impl JobFlags {
             gpus: self.gpus.or(earlier.gpus),
             gpus_per_node: self.gpus_per_node.or(earlier.gpus_per_node),
             gpus_per_task: self.gpus_per_task.or(earlier.gpus_per_task),
+            gpus_per_socket: self.gpus_per_socket.or(earlier.gpus_per_socket),
+            gres_flags: self.gres_flags.or(earlier.gres_flags),
+            layout: self.layout.after(earlier.layout),
             gres: self.gres.or(earlier.gres),
             mem: self.mem.or(earlier.mem),
             mem_per_cpu: self.mem_per_cpu.or(earlier.mem_per_cpu),

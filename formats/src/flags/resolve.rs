@@ -1,10 +1,10 @@
 //! From flags as written to a job.
 
-use berth_ledger::{BadRequest, Label, Limit, Memory, NodeRange, Resources, Start, Wish};
+use berth_ledger::{BadRequest, Distribution, Label, Limit, Memory, NodeRange, Resources, Start, Wish};
 use jiff::ZonedDateTime;
 
 use super::amounts::{count, mebibytes, node_range};
-use super::{Export, Fault, FlagError, Job, JobFlags, read};
+use super::{Export, Fault, FlagError, Job, JobFlags, constraint, read};
 use crate::hostlist::Hostlist;
 use crate::text::quoted;
 use crate::time::{Moment, parse_limit, parse_time};
@@ -16,7 +16,16 @@ impl JobFlags {
         let mut job = self.read_values()?;
         self.resolve_times(&mut job.wish, now)?;
         let resources = &mut job.wish.resources;
-        resources.named_nodes = read("nodelist", &self.nodelist, nodes)?.unwrap_or_default().names().collect();
+        let named = read("nodelist", &self.nodelist, nodes)?.unwrap_or_default();
+        resources.named_nodes = named.names().collect();
+        if let Distribution::Arbitrary(list) = &mut resources.layout.distribution {
+            list.extend(named.names());
+            if list.is_empty() {
+                let cause = "arbitrary needs --nodelist to name each task's node, such as -w n1,n1,n2".to_owned();
+                return Err(FlagError::BadValue { flag: "distribution", cause });
+            }
+        }
+        self.imply_gpus(resources, &mut job.warnings)?;
         resources.excluded_nodes = read("exclude", &self.exclude, nodes)?.unwrap_or_default().names().collect();
         if let (Some(nodes), Some(tasks)) = (resources.nodes, resources.tasks)
             && nodes.min > tasks
@@ -60,6 +69,7 @@ impl JobFlags {
     fn read_values(&self) -> Result<Job, FlagError> {
         let (flux_options, files): (Vec<_>, Vec<_>) = self.output.iter().partition(|value| is_flux_option(value));
         let mut warnings = self.unsupported.warnings();
+        warnings.extend(self.layout.warning());
         warnings.extend(flux_options.into_iter().map(|option| {
             format!("-o {} is ignored: it reads as a Flux shell option; for a file, put ./ before it", quoted(option))
         }));
@@ -78,6 +88,8 @@ impl JobFlags {
 
     fn read_resources(&self) -> Result<Resources, FlagError> {
         let per_node = |mib| if mib == 0 { Memory::WholeNode } else { Memory::PerNode(mib) };
+        let layout = self.layout.read()?;
+        let (features, feature_choices) = read("constraint", &self.constraint, constraint::parse)?.unwrap_or_default();
         let resources = Resources {
             nodes: read("nodes", &self.nodes, node_range)?,
             tasks: read("ntasks", &self.ntasks, count)?,
@@ -89,9 +101,11 @@ impl JobFlags {
                 .or(read("mem-per-cpu", &self.mem_per_cpu, mebibytes)?.map(Memory::PerCpu))
                 .or(read("mem-per-gpu", &self.mem_per_gpu, mebibytes)?.map(Memory::PerGpu)),
             gpus: self.read_gpus()?,
-            exclusive: read("exclusive", &self.exclusive, whole_nodes)?.is_some(),
+            exclusive: read("exclusive", &self.exclusive, whole_nodes)?.is_some() || layout.core_spec.is_some(),
+            layout,
             partitions: read("partition", &self.partition, labels)?.unwrap_or_default(),
-            features: read("constraint", &self.constraint, features)?.unwrap_or_default(),
+            features,
+            feature_choices,
             ..Resources::default()
         };
         match resources.validate() {
@@ -127,14 +141,6 @@ fn nodes(text: &str) -> Result<Hostlist, Fault> {
 
 fn labels(text: &str) -> Result<Vec<Label>, Fault> {
     text.split(',').map(|label| Ok(label.trim().parse()?)).collect()
-}
-
-fn features(text: &str) -> Result<Vec<Label>, Fault> {
-    if text.contains(['|', '*', '[', ']', '(', ')', '!']) {
-        let reason = format!("this release takes features joined by & or a comma, not {}", quoted(text));
-        return Err(Fault::Refused(reason));
-    }
-    if text.is_empty() { Ok(Vec::new()) } else { labels(&text.replace('&', ",")) }
 }
 
 fn whole_nodes(scope: &str) -> Result<(), Fault> {

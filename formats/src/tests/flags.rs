@@ -13,17 +13,17 @@ struct Run {
     command: Vec<String>,
 }
 
-fn flags(line: &str) -> JobFlags {
+pub(super) fn flags(line: &str) -> JobFlags {
     let run = Run::try_parse_from(line.split_whitespace().chain(["hostname", "-N"])).unwrap();
     assert_eq!(run.command, ["hostname", "-N"], "{line}");
     run.flags
 }
 
-fn resolve(line: &str) -> Result<Job, FlagError> {
+pub(super) fn resolve(line: &str) -> Result<Job, FlagError> {
     flags(line).resolve(&now())
 }
 
-fn resources(line: &str) -> Resources {
+pub(super) fn resources(line: &str) -> Resources {
     resolve(line).unwrap().wish.resources
 }
 
@@ -89,7 +89,8 @@ fn gres_counts_gpus_on_each_node() {
 
 #[test]
 fn gpu_counts_hold_together_and_share_a_type() {
-    let expected = Gpus { kind: "h100".parse().ok(), total: Some(8), per_node: Some(4), per_task: Some(2) };
+    let expected =
+        Gpus { kind: "h100".parse().ok(), total: Some(8), per_node: Some(4), per_task: Some(2), ..Gpus::default() };
     assert_eq!(resources("-G8 --gpus-per-node=H100:4 --gres=gpu:h100:4 -g2").gpus, Some(expected));
 }
 
@@ -190,13 +191,16 @@ fn what_would_change_the_job_is_refused_with_the_reason() {
         ("-a 1-4", "--array is refused: this release has no job arrays"),
         ("-H", "--hold is refused"),
         ("--pty", "--pty is refused"),
-        ("-m cyclic", "--distribution is refused"),
+        ("-m cyclic,Pack", "--distribution is refused"),
+        ("-m block:block:cyclic", "the third part can only be block"),
+        ("-G1 --gres-flags=one-task-per-sharing", "shares no GPU between jobs"),
         ("--x11", "--x11 is refused"),
         ("--exclusive=user", "--exclusive is refused"),
-        ("-C a100|h100", "--constraint is refused"),
+        ("-C ib*2", "--constraint is refused: this release does not count the nodes"),
+        ("-C [r1|r2]", "does not choose one feature for all nodes"),
         ("--gres=gpu:1,tmp:10G", "no generic resource but gpu, so not \"tmp\""),
-        ("--gres=gpu:a100:1,gpu:h100:1", "GPUs of one type"),
-        ("-G a100:2 -g h100:1", "not a100 and h100"),
+        ("-G a100:1,h100:1", "only --gres and --gpus-per-node can ask for GPUs of several types"),
+        ("-G a100:2 -g h100:1", "this is both a100 and h100"),
     ] {
         assert!(!refused(resolve(line), expected).is_malformed(), "{line}");
     }

@@ -2,6 +2,7 @@ mod corpus;
 mod flags;
 mod fleet;
 mod hostile;
+mod layout;
 mod lists;
 mod script;
 mod time;

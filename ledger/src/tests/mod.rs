@@ -3,6 +3,7 @@
 mod audit;
 mod calendar;
 mod exclusive;
+mod layout;
 mod promised;
 mod requests;
 mod transitions;
@@ -55,7 +56,16 @@ fn node(name: &str) -> Node {
 fn share(node: &str, core: u32, gpus: &[u32]) -> Share {
     let held = |&index: &u32| HeldGpu { uuid: uuid(node, index), kind: "h100".parse().unwrap(), index };
     let (cores, gpus) = ([core].into_iter().collect(), gpus.iter().map(held).collect());
-    Share { node: node.parse().unwrap(), tasks: 1, cpus: 1, cores, memory_mib: 1000, gpus, task_groups: Vec::new() }
+    Share {
+        node: node.parse().unwrap(),
+        tasks: 1,
+        cpus: 1,
+        cores,
+        memory_mib: 1000,
+        gpus,
+        task_groups: Vec::new(),
+        binding: Default::default(),
+    }
 }
 
 /// For an hour.

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn counts_that_no_fleet_could_meet_are_refused_with_their_cause() {
     let nodes = |min, max| Some(NodeRange { min, max });
-    let gpus = |total, per_node, per_task| Some(Gpus { kind: None, total, per_node, per_task });
+    let gpus = |total, per_node, per_task| Some(Gpus { total, per_node, per_task, ..Gpus::default() });
     let plain = Resources::default;
     for (resources, cause) in [
         (Resources { tasks: Some(0), ..plain() }, "the number of tasks must be between 1 and 10000000, not 0"),

@@ -1,7 +1,9 @@
 //! G2 for a flat request: its counts of nodes, tasks, CPUs, GPUs and memory.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::NotWhole;
-use crate::{BadRequest, Memory, Placement, Resources, Share};
+use crate::{BadRequest, Binding, Memory, NodeSpec, Placement, Resources, Seats, Share};
 
 pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), NotWhole> {
     let (bounds, shares) = (resources.node_bounds().map_err(BadRequest::Contradiction)?, &placement.shares);
@@ -10,7 +12,8 @@ pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), 
     if asked != offered {
         return Err(NotWhole::WrongCount { what: "nodes", asked, offered });
     }
-    shares.iter().try_for_each(|share| check_share(share, resources))?;
+    let listed = resources.layout.distribution.listed_tasks();
+    shares.iter().try_for_each(|share| check_share(share, resources, listed.get(&share.node).copied()))?;
     let tasks = shares.iter().map(|share| u64::from(share.tasks)).sum();
     if let Some(asked) = resources.task_count().map(u64::from).filter(|&asked| asked != tasks) {
         return Err(NotWhole::WrongCount { what: "tasks", asked, offered: tasks });
@@ -25,8 +28,7 @@ pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), 
 }
 
 fn suitable_gpus(share: &Share, resources: &Resources) -> u64 {
-    let wanted = resources.gpus.as_ref().and_then(|gpus| gpus.kind.as_ref());
-    share.gpus.iter().filter(|gpu| wanted.is_none_or(|kind| gpu.kind == *kind)).count() as u64
+    share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_none_or(|asked| asked.suits(&gpu.kind))).count() as u64
 }
 
 /// Only a request for whole nodes may hold more GPUs than it asked for.
@@ -34,7 +36,7 @@ fn gpu_count_serves(resources: &Resources, asked: u64, offered: u64) -> bool {
     offered == asked || resources.exclusive && offered > asked
 }
 
-fn check_share(share: &Share, resources: &Resources) -> Result<(), NotWhole> {
+fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) -> Result<(), NotWhole> {
     let expect = |holds: bool, what, asked, offered| match holds {
         true => Ok(()),
         false => Err(NotWhole::WrongCountOnNode { node: share.node.clone(), what, asked, offered }),
@@ -43,24 +45,32 @@ fn check_share(share: &Share, resources: &Resources) -> Result<(), NotWhole> {
     let (tasks, cpus, gpus) = (u64::from(share.tasks), u64::from(share.cpus), suitable_gpus(share, resources));
 
     let task_ceiling = resources.tasks_per_node.map_or(u64::MAX, u64::from);
-    let asked = resources.tasks_on_each_node().map_or(tasks.clamp(1, task_ceiling), u64::from);
+    let asked = listed_tasks.or(resources.tasks_on_each_node()).map_or(tasks.clamp(1, task_ceiling), u64::from);
     expect(tasks == asked, "tasks", asked, tasks)?;
 
-    let asked_gpus = resources
-        .gpus
-        .as_ref()
-        .map_or(Some(0), |asked| asked.per_node.map(u64::from).or(asked.per_task.map(|each| u64::from(each) * tasks)));
+    let sharers = resources.layout.tasks_per_gpu.map(u64::from);
+    let asked = tasks.next_multiple_of(sharers.unwrap_or(1));
+    expect(tasks == asked, "tasks", asked, tasks)?;
+
+    let asked_gpus = resources.gpus.as_ref().map_or(Some(0), |asked| {
+        let by_tasks = asked.per_task.map(|each| u64::from(each) * tasks).or(sharers.map(|each| tasks / each));
+        asked.per_node.map(u64::from).or(by_tasks)
+    });
+    let per_socket = resources.gpus.as_ref().and_then(|asked| asked.per_socket).unwrap_or(0);
+    let least_gpus = u64::from(per_socket * resources.layout.sockets_per_node.unwrap_or(0)).max(1);
     match asked_gpus {
         Some(asked) => expect(gpu_count_serves(resources, asked, gpus), "GPUs", asked, gpus)?,
-        None => at_least("GPUs", 1, gpus)?,
+        None => at_least("GPUs", least_gpus, gpus)?,
+    }
+    for (kind, &asked) in resources.gpus.iter().flat_map(|asked| &asked.mix) {
+        at_least("GPUs of one type", asked.into(), share.gpus.iter().filter(|gpu| gpu.kind == *kind).count() as u64)?;
     }
     let held = share.gpus.len() as u64;
     expect(resources.exclusive || held == gpus, "GPUs of other types", 0, held - gpus)?;
 
     // Extra GPUs and CPUs that come with whole nodes or units bring no further needs of their own.
-    let needy_gpus = asked_gpus.unwrap_or(if resources.exclusive { 1 } else { gpus });
-    let needed_cpus = (tasks * u64::from(resources.cpus_per_task.unwrap_or(1)))
-        .max(needy_gpus * u64::from(resources.cpus_per_gpu.unwrap_or(0)));
+    let needy_gpus = asked_gpus.unwrap_or(if resources.exclusive { least_gpus } else { gpus });
+    let needed_cpus = resources.cpus_for(share.tasks, needy_gpus as u32).into();
     at_least("cores", 1, share.cores.len().into())?;
     at_least("CPUs", needed_cpus, cpus)?;
     let memory = match resources.memory {
@@ -69,5 +79,47 @@ fn check_share(share: &Share, resources: &Resources) -> Result<(), NotWhole> {
         Some(Memory::PerGpu(mib)) => mib.saturating_mul(needy_gpus),
         Some(Memory::WholeNode) | None => 0,
     };
-    at_least("MiB of memory", memory, share.memory_mib)
+    at_least("MiB of memory", memory, share.memory_mib)?;
+    binds_within(share, resources).then_some(()).ok_or(NotWhole::InconsistentTasks)
+}
+
+/// Tasks are bound to the share's own threads, to no fewer than they asked for, and never two to one.
+fn binds_within(share: &Share, resources: &Resources) -> bool {
+    let Binding { threads, threads_per_task, specialized_cores } = &share.binding;
+    let each = u64::from(*threads_per_task);
+    threads.iter().all(|thread| share.cores.contains(thread.core()) && !specialized_cores.contains(thread.core()))
+        && BTreeSet::from_iter(threads).len() == threads.len()
+        && each * u64::from(share.tasks) <= threads.len() as u64
+        && (each == 0 || each >= resources.cpus_per_task.unwrap_or(1).into())
+}
+
+/// The part of G2 that needs the node's shape. The share's cores and GPUs must exist there.
+pub(crate) fn lies_as_asked(share: &Share, resources: &Resources, node: &NodeSpec) -> bool {
+    let (topology, mut usable) = (&node.topology, share.cores.clone());
+    usable.subtract(&share.binding.specialized_cores);
+    let slots = || share.gpus.iter().filter_map(|gpu| node.gpu_slot(&gpu.uuid));
+    // With the whole node, a job has every core and cannot be asked to keep to some.
+    let is_whole = || share.cores == node.bookable_cores();
+    let has_near_cores = || {
+        let mut near = slots().map(|slot| &node.gpus[slot as usize].near_cores);
+        near.all(|near| near.is_empty() || !near.is_disjoint(&usable))
+    };
+    let has_on_each_socket = |each: u32| {
+        let mut counts: BTreeMap<u32, u32> = BTreeMap::new();
+        slots().for_each(|slot| *counts.entry(node.gpu_socket(slot)).or_default() += 1);
+        counts.values().filter(|&&count| count >= each).count()
+            >= resources.layout.sockets_per_node.unwrap_or(1) as usize
+            && (is_whole() || usable.iter().all(|core| counts.get(&topology.socket_of(core)) == Some(&each)))
+    };
+    let gpus = resources.gpus.as_ref();
+    Seats::of(resources, topology, &usable).tasks() >= share.tasks
+        && share.binding.specialized_cores == resources.layout.specialized_cores(node)
+        && share.binding.threads.iter().all(|thread| {
+            topology
+                .cores
+                .get(thread.core() as usize)
+                .is_some_and(|core| thread.place() < resources.layout.threads_of(core))
+        })
+        && (!gpus.is_some_and(|gpus| gpus.bind_cores) || is_whole() || has_near_cores())
+        && gpus.and_then(|gpus| gpus.per_socket).is_none_or(has_on_each_socket)
 }

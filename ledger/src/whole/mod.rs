@@ -5,6 +5,7 @@ mod nested;
 
 use std::collections::BTreeSet;
 
+pub(crate) use flat::lies_as_asked;
 pub(crate) use nested::check_on_fleet;
 
 use crate::{GpuUuid, Kind, Label, NodeName, Placement, Request, Resources, Share, Span, VertexPath};

@@ -67,6 +67,7 @@ pub(super) fn of(search: &Search, tree: &Tree, found: &[Found]) -> Result<Matche
             gpus: devices.gpus.iter().map(gpu).collect(),
             cores: devices.cores.clone(),
             task_groups,
+            binding: Default::default(),
         });
     }
     // A batch job's files are read on its first node, so that one has tasks.

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_ledger::{Class, ClassId, Devices, Fleet, GpuType, Label, Need, NodeName, NodeRange, NodeSpec, Resources};
 
 use super::Site;
-use super::demand::{Demand, Lack, Load};
-use super::never_fits::{NeverFits, counted, obstacle, shortfall, summary};
+use super::demand::{Demand, Load};
+use super::never_fits::{Lack, NeverFits, counted, obstacle, shortfall, summary};
+use super::offer::{Capacity, Offer};
 use super::select::{self, Goal};
 
 /// One way to look for a request's nodes.
@@ -23,12 +24,12 @@ pub(super) struct Layout<'a> {
 pub(super) fn layouts<'a>(site: Site<'a>, resources: &'a Resources) -> Result<Vec<Layout<'a>>, NeverFits> {
     check_names(site.fleet, resources)?;
     let bounds = resources.node_bounds().map_err(NeverFits::Contradiction)?;
-    let asked_kind = resources.gpus.as_ref().and_then(|gpus| gpus.kind.clone());
-    let as_asked = Demand { resources, policy: site.policy, gpu_kind: asked_kind };
-    let one_kind_each = |kind| Demand { gpu_kind: Some(kind), ..as_asked.clone() };
+    let as_asked = Demand::new(resources, site.policy);
     let mut surveys = Vec::new();
-    if as_asked.gets_gpu_share() && as_asked.gpu_kind.is_none() {
-        let kinds = gpu_kinds(site.fleet).into_iter().map(one_kind_each);
+    if as_asked.gets_gpu_share()
+        && resources.gpus.as_ref().is_some_and(|gpus| gpus.kind.is_none() && gpus.mix.is_empty())
+    {
+        let kinds = gpu_kinds(site.fleet).into_iter().map(|kind| as_asked.with_gpu_kind(kind));
         surveys.extend(kinds.filter_map(|demand| Survey::new(site.fleet, demand, bounds).ok()));
     }
     // Types are mixed only where no one type could ever do.
@@ -69,11 +70,18 @@ pub(crate) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), Ne
     if let Some((asked, known)) = unknown(&resources.features, |node| &node.features) {
         return Err(NeverFits::UnknownFeature { asked, known });
     }
-    if let Some(asked) = resources.gpus.as_ref().and_then(|gpus| gpus.kind.clone())
-        && let known = gpu_kinds(fleet)
-        && !known.contains(&asked)
+    // One choice of features may name what only another site has.
+    let mut unmet = resources.feature_choices.iter().map(|all| unknown(all, |node| &node.features));
+    if let Some(Some((asked, known))) = unmet.next()
+        && unmet.all(|unknown| unknown.is_some())
     {
-        return Err(NeverFits::UnknownGpuType { asked, known });
+        return Err(NeverFits::UnknownFeature { asked, known });
+    }
+    for asked in resources.gpus.iter().flat_map(|gpus| gpus.kind.iter().chain(gpus.mix.keys())) {
+        let known = gpu_kinds(fleet);
+        if !known.contains(asked) {
+            return Err(NeverFits::UnknownGpuType { asked: asked.clone(), known });
+        }
     }
     let mut mentioned = resources.named_nodes.iter().chain(&resources.excluded_nodes);
     match mentioned.find(|name| fleet.node(name.as_str()).is_none()) {
@@ -87,41 +95,39 @@ struct Survey<'a> {
     demand: Demand<'a>,
     required: usize,
     suitable: Vec<(&'a Class, Load)>,
+    /// The most of each count that any node takes.
+    largest: Load,
     fewest_nodes: u32,
 }
 
 impl<'a> Survey<'a> {
     fn new(fleet: &'a Fleet, demand: Demand<'a>, bounds: NodeRange) -> Result<Self, NeverFits> {
         let resources = demand.resources;
-        let idle_capacity = |node: &NodeSpec| match resources.admits(node) {
-            true => demand.offer(node, Devices::all_of(node)).map(|offer| offer.capacity).map_err(Some),
-            false => Err(None),
+        let idle_capacity = |node: &NodeSpec| {
+            let offer = resources.admits(node).then(|| Offer::new(&demand, node, Devices::all_of(node))).flatten();
+            offer.map(|offer| offer.capacity).ok_or_else(|| Lack::of(&demand, node))
         };
         let choosing = resources.chooses_among_named();
-        let mut capacities = Vec::new();
+        let mut required: Vec<Capacity> = Vec::new();
         for name in resources.named_nodes.iter().filter(|_| !choosing) {
             let node = &fleet.node(name.as_str()).ok_or_else(|| NeverFits::UnknownNode(name.clone()))?.spec;
             let unsuitable = |lack| NeverFits::NamedNodeUnsuitable {
                 node: name.clone(),
                 cause: obstacle(lack, &[node], 1, &demand),
             };
-            capacities.push(idle_capacity(node).map_err(unsuitable)?);
+            required.push(idle_capacity(node).map_err(unsuitable)?);
         }
-        let required = capacities.len();
         let (named, excluded) =
             (count_by_class(fleet, &resources.named_nodes), count_by_class(fleet, &resources.excluded_nodes));
         let total = demand.total();
         let could_use = bounds.max.min(bounds.min.max(total.tasks).max(total.gpus));
         let mut suitable = Vec::new();
-        let mut ruled_out: BTreeMap<Option<Lack>, (Vec<&NodeSpec>, u32)> = BTreeMap::new();
+        let mut ruled_out: BTreeMap<Lack, (Vec<&NodeSpec>, u32)> = BTreeMap::new();
         for class in fleet.classes() {
             let count = |counts: &BTreeMap<ClassId, u32>| counts.get(&class.id).copied().unwrap_or(0);
             let available = if choosing { count(&named) } else { class.size - count(&named) - count(&excluded) };
             match idle_capacity(&class.sample) {
-                Ok(capacity) => {
-                    capacities.extend(std::iter::repeat_n(capacity, available.min(could_use) as usize));
-                    suitable.push((class, capacity));
-                }
+                Ok(capacity) => suitable.push((class, capacity, available.min(could_use) as usize)),
                 Err(lack) if available > 0 => {
                     let (samples, count) = ruled_out.entry(lack).or_default();
                     samples.push(&class.sample);
@@ -130,33 +136,37 @@ impl<'a> Survey<'a> {
                 Err(_) => {}
             }
         }
-        match select::choose(Goal { total, nodes: bounds, widest: false }, &capacities, required) {
-            Some(chosen) => Ok(Self { demand, required, suitable, fewest_nodes: chosen.len() as u32 }),
-            None => {
-                let causes = ruled_out.iter().map(|(&lack, (nodes, count))| obstacle(lack, nodes, *count, &demand));
-                let excluded = (!excluded.is_empty())
-                    .then(|| format!("{} excluded", counted(resources.excluded_nodes.len() as u64, "node")));
-                let obstacles =
-                    shortfall(capacities, total, bounds).into_iter().chain(causes).chain(excluded).collect();
-                Err(NeverFits::TooLarge { asked: summary(&demand, bounds), obstacles })
-            }
-        }
+        let others = suitable.iter().flat_map(|(_, capacity, count)| std::iter::repeat_n(capacity, *count));
+        let capacities: Vec<&Capacity> = required.iter().chain(others).collect();
+        let Some(chosen) = select::choose(Goal { total, nodes: bounds, widest: false }, &capacities, required.len())
+        else {
+            let causes = ruled_out.iter().map(|(&lack, (nodes, count))| obstacle(lack, nodes, *count, &demand));
+            let excluded = (!excluded.is_empty())
+                .then(|| format!("{} excluded", counted(resources.excluded_nodes.len() as u64, "node")));
+            let most = capacities.iter().map(|capacity| capacity.most).collect();
+            let obstacles = shortfall(most, total, bounds).into_iter().chain(causes).chain(excluded).collect();
+            return Err(NeverFits::TooLarge { asked: summary(&demand, bounds), obstacles });
+        };
+        let largest =
+            |count: fn(Load) -> u32| capacities.iter().map(|capacity| count(capacity.most)).max().unwrap_or(0);
+        let largest = Load { tasks: largest(|load| load.tasks), gpus: largest(|load| load.gpus) };
+        let suitable = suitable.iter().map(|(class, capacity, _)| (*class, capacity.most)).collect();
+        Ok(Self { demand, required: required.len(), suitable, largest, fewest_nodes: chosen.len() as u32 })
     }
 
     fn layout(&self, nodes: NodeRange, widest: bool) -> Layout<'a> {
         let (demand, total, least) = (self.demand.clone(), self.demand.total(), self.demand.least());
-        let floor = |count: fn(&Load) -> u32| {
-            let largest = self.suitable.iter().map(|(_, capacity)| count(capacity)).max().unwrap_or(0);
-            count(&total).saturating_sub(largest.saturating_mul(nodes.max - 1)).max(count(&least))
+        let floor = |count: fn(Load) -> u32| {
+            count(total).saturating_sub(count(self.largest).saturating_mul(nodes.max - 1)).max(count(least))
         };
         let floor = Load { tasks: floor(|load| load.tasks), gpus: floor(|load| load.gpus) };
-        let need = |node: &NodeSpec| match demand.gpus_for(floor) {
+        let need = |node: &NodeSpec| match demand.counts(node, floor) {
             _ if demand.takes_whole_nodes() => Need::WholeNode,
-            0 => {
-                let threads = node.topology.cores.iter().map(|core| core.cpus.len() as u32).max().unwrap_or(1);
-                Need::Cores(demand.cpus_for(floor).div_ceil(threads))
+            counts if counts.gpus > 0 => Need::Gpus(counts.gpus),
+            counts => {
+                let threads = node.topology.cores.iter().map(|core| demand.resources.layout.threads_of(core)).max();
+                Need::Cores(demand.cpus_for(counts).div_ceil(threads.unwrap_or(1)))
             }
-            gpus => Need::Gpus(gpus),
         };
         let large_enough = self.suitable.iter().filter(|(_, capacity)| capacity.covers(floor));
         let classes = large_enough.map(|(class, _)| (class.id, need(&class.sample))).collect();

@@ -1,13 +1,25 @@
 //! Finds where and when one request fits.
 //!
-//! The stages: `demand` says what one node can take of the request, `feasibility` checks it against the idle fleet,
-//! `sweep` moves through time until `select` finds enough nodes, and `pick` names the devices on each.
+//! The stages for a flat request:
+//!
+//! 1. `demand` does the request's arithmetic, and `offer` and `room` say how much of it one node can take.
+//! 2. `feasibility` checks it against the idle fleet. If that fails, `never_fits` says why and `advice` what would fit.
+//! 3. `sweep` moves through time until `select` finds enough nodes, and `prefer` looks for better ones close by.
+//! 4. `distribute` spreads the GPUs and tasks over them.
+//! 5. `pick` names each node's `gpus` and `cores`, and `bind` gives each task its own.
 
-mod demand;
+mod advice;
+mod bind;
+mod cores;
+pub(crate) mod demand;
+pub(crate) mod distribute;
 mod feasibility;
 pub(crate) mod gpus;
 mod never_fits;
+mod offer;
 mod pick;
+mod prefer;
+mod room;
 mod select;
 mod sweep;
 

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use berth_ledger::{GpuType, Label, Memory, NodeName, NodeRange, NodeSpec};
+use berth_ledger::{BitSet, Devices, GpuType, Label, Memory, NodeName, NodeRange, NodeSpec, Resources, Seats};
 
-use super::demand::{Demand, Lack, Load};
+use super::demand::{Demand, Load};
+use super::offer::{Offer, has_gpus};
+use super::{Site, advice};
 
 /// Why no amount of waiting would help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +31,59 @@ pub enum NeverFits {
     TooLarge { asked: String, obstacles: Vec<String> },
     #[error("{0}")]
     Contradiction(String),
+    #[error("{cause}; it would fit {}", changes.join(", or "))]
+    FitsIfChanged { cause: Box<Self>, changes: Vec<String> },
+}
+
+impl NeverFits {
+    /// This takes some dozens of checks, so it is for the user who asked and not for each pass of the scheduler.
+    pub(crate) fn with_advice(self, site: Site, resources: &Resources) -> Self {
+        if resources.nested.is_some() || !matches!(self, Self::TooLarge { .. } | Self::NamedNodeUnsuitable { .. }) {
+            return self;
+        }
+        match advice::what_would_fit(site, resources) {
+            changes if changes.is_empty() => self,
+            changes => Self::FitsIfChanged { cause: Box::new(self), changes },
+        }
+    }
+}
+
+/// Why an idle node can take no part of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lack {
+    Partition,
+    Features,
+    Shape,
+    Gpus,
+    Cpus,
+    Layout,
+    Memory,
+}
+
+impl Lack {
+    pub fn of(demand: &Demand, node: &NodeSpec) -> Self {
+        let resources = demand.resources;
+        match Devices::all_of(node) {
+            _ if !resources.admits_partitions(node) => Self::Partition,
+            _ if !resources.admits_features(node) => Self::Features,
+            _ if !resources.layout.admits(node) => Self::Shape,
+            _ if !has_gpus(demand, node, &suitable_gpus(demand, node)) => Self::Gpus,
+            _ if usable_cpus(demand, node) < demand.cpus_for(demand.counts(node, demand.least())) => Self::Cpus,
+            all => {
+                Offer::new(demand, node, Devices { memory_mib: u64::MAX, ..all }).map_or(Self::Layout, |_| Self::Memory)
+            }
+        }
+    }
+}
+
+fn suitable_gpus(demand: &Demand, node: &NodeSpec) -> BitSet {
+    (0..).zip(&node.gpus).filter(|(_, gpu)| demand.suits(gpu)).map(|(slot, _)| slot).collect()
+}
+
+fn usable_cpus(demand: &Demand, node: &NodeSpec) -> u32 {
+    let mut cores = node.bookable_cores();
+    cores.subtract(&demand.resources.layout.specialized_cores(node));
+    Seats::of(demand.resources, &node.topology, &cores).cpus()
 }
 
 fn choices<T: Display>(what: &str, known: &BTreeSet<T>) -> String {
@@ -58,7 +113,12 @@ pub(super) fn summary(demand: &Demand, bounds: NodeRange) -> String {
     let mut parts = vec![tasks];
     if let Some(gpus) = &resources.gpus {
         let noun = gpus.kind.as_ref().map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
-        for (count, per) in [(gpus.total, ""), (gpus.per_node, " per node"), (gpus.per_task, " per task")] {
+        for (count, per) in [
+            (gpus.total, ""),
+            (gpus.per_node, " per node"),
+            (gpus.per_socket, " per socket"),
+            (gpus.per_task, " per task"),
+        ] {
             parts.extend(count.map(|count| counted(count, &noun) + per));
         }
     }
@@ -77,24 +137,27 @@ pub(super) fn summary(demand: &Demand, bounds: NodeRange) -> String {
     parts.join(", ") + &nodes
 }
 
-/// Why `count` nodes like these can take no part of the request. `None` stands for the wrong partition or features.
-pub(super) fn obstacle(lack: Option<Lack>, nodes: &[&NodeSpec], count: u32, demand: &Demand) -> String {
+/// Why `count` nodes like these can take no part of the request.
+pub(super) fn obstacle(lack: Lack, nodes: &[&NodeSpec], count: u32, demand: &Demand) -> String {
     let most = |amount: &dyn Fn(&NodeSpec) -> u64| nodes.iter().map(|node| amount(node)).max().unwrap_or(0);
     let (subject, up_to) =
         if count == 1 { ("1 node has".to_owned(), "") } else { (format!("{count} nodes have"), "at most ") };
-    let kind = demand.gpu_kind.as_ref();
-    let gpus =
-        |node: &NodeSpec| node.gpus.iter().filter(|gpu| kind.is_none_or(|kind| gpu.kind == *kind)).count() as u64;
-    let cpus = |node: &NodeSpec| node.topology.cpu_count(&node.bookable_cores()).into();
-    let noun = kind.map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
-    let amount = match lack {
-        None => return format!("{subject} the wrong partition or features"),
-        Some(Lack::Gpus) if most(&gpus) == 0 => return format!("{subject} no {noun}"),
-        Some(Lack::Gpus) => counted(most(&gpus), &noun),
-        Some(Lack::Cpus) => counted(most(&cpus), "CPU"),
-        Some(Lack::Memory) => format!("{} MiB of memory", most(&|node| node.memory_mib)),
+    let gpus = most(&|node| suitable_gpus(demand, node).len().into());
+    let noun = demand.gpu_kind.as_ref().map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
+    let what = match lack {
+        Lack::Partition => "the wrong partition".to_owned(),
+        Lack::Features => "the wrong features".to_owned(),
+        Lack::Shape => "too few sockets, cores per socket or threads per core".to_owned(),
+        Lack::Gpus if demand.gpus(|gpus| gpus.mix.first_key_value()).is_some() => {
+            "too few GPUs of those types".to_owned()
+        }
+        Lack::Gpus if gpus == 0 => format!("no {noun}"),
+        Lack::Gpus => format!("{up_to}{}", counted(gpus, &noun)),
+        Lack::Cpus => format!("{up_to}{}", counted(most(&|node| usable_cpus(demand, node).into()), "CPU")),
+        Lack::Layout => "no room for it within the limits on sockets, cores and nearness to GPUs".to_owned(),
+        Lack::Memory => format!("{up_to}{} MiB of memory", most(&|node| node.memory_mib)),
     };
-    format!("{subject} {up_to}{amount}")
+    format!("{subject} {what}")
 }
 
 /// Why the nodes that could take part are not enough together.

@@ -10,9 +10,10 @@ use std::ops::RangeInclusive;
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
 
-use super::demand::Offer;
 use super::feasibility::Layout;
-use super::{Site, pick, select};
+use super::offer::Offer;
+use super::select::Choice;
+use super::{Site, distribute, pick, prefer, select};
 
 pub(super) fn earliest(
     site: Site,
@@ -43,8 +44,15 @@ pub(super) fn earliest(
             {
                 sweep.admit(&opening.node, opening.until);
             }
-            if let Some(shares) = sweep.try_select() {
-                return Some((start, shares));
+            if let Some(mut choice) = sweep.try_select() {
+                let lookahead = prefer::lookahead(layout, &sweep.offers(), &choice);
+                for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
+                    sweep.admit(&opening.node, opening.until);
+                }
+                if lookahead > 0 {
+                    choice = prefer::improve(layout, &sweep.offers(), choice);
+                }
+                return Some((start, sweep.shares(choice)));
             }
             if openings.peek().is_none_or(|opening| opening.from > start) {
                 break;
@@ -74,7 +82,7 @@ struct Sweep<'a> {
     /// In order of arrival, which is the order of preference. Required nodes come first.
     tracked: Vec<Tracked<'a>>,
     /// By position in `tracked`, for the nodes that are free enough in `window`.
-    offers: BTreeMap<usize, Offer>,
+    offers: BTreeMap<usize, Offer<'a>>,
     offered_tasks: u64,
     offered_gpus: u64,
     /// An offer has changed since the last selection failed.
@@ -102,23 +110,23 @@ impl<'a> Sweep<'a> {
 
     fn assess(&mut self, at: usize) {
         if let Some(old) = self.offers.remove(&at) {
-            self.offered_tasks -= u64::from(old.capacity.tasks);
-            self.offered_gpus -= u64::from(old.capacity.gpus);
+            self.offered_tasks -= u64::from(old.capacity.most.tasks);
+            self.offered_gpus -= u64::from(old.capacity.most.gpus);
         }
         let Tracked { node, timeline, until } = self.tracked[at];
         if self.window.end > until {
             return;
         }
         self.rechecks.extend(timeline.next_change(self.window, self.site.now).map(|time| Reverse((time, at))));
-        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.covers(self.layout.floor)) {
-            self.offered_tasks += u64::from(offer.capacity.tasks);
-            self.offered_gpus += u64::from(offer.capacity.gpus);
+        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.layout.floor)) {
+            self.offered_tasks += u64::from(offer.capacity.most.tasks);
+            self.offered_gpus += u64::from(offer.capacity.most.gpus);
             self.offers.insert(at, offer);
             self.worth_trying = true;
         }
     }
 
-    fn offer(&self, node: &Node, timeline: &Timeline) -> Option<Offer> {
+    fn offer(&self, node: &'a Node, timeline: &Timeline) -> Option<Offer<'a>> {
         let strays = &node.condition.strays;
         let in_service = |&slot: &u32| {
             let uuid = &node.spec.gpus[slot as usize].uuid;
@@ -135,7 +143,7 @@ impl<'a> Sweep<'a> {
         free.gpus = free.gpus.iter().filter(|&slot| in_service.contains(slot)).collect();
         free.cores.subtract(&strays.cores);
         free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
-        self.layout.demand.offer(&node.spec, free).ok()
+        Offer::new(&self.layout.demand, &node.spec, free)
     }
 
     fn next_recheck(&self) -> Option<Time> {
@@ -160,26 +168,27 @@ impl<'a> Sweep<'a> {
             && self.offered_gpus >= goal.total.gpus.into()
     }
 
-    fn try_select(&mut self) -> Option<Vec<Share>> {
-        let Layout { demand, goal, required, .. } = self.layout;
+    /// In order of preference. A node that is admitted later moves none of them.
+    fn offers(&self) -> Vec<&Offer<'a>> {
+        self.offers.values().collect()
+    }
+
+    fn try_select(&mut self) -> Option<Choice> {
+        let Layout { goal, required, .. } = self.layout;
         if !std::mem::take(&mut self.worth_trying)
             || !self.may_suffice()
             || self.offers.range(..*required).count() < *required
         {
             return None;
         }
-        let offers: Vec<_> = self.offers.iter().map(|(&at, offer)| (&self.tracked[at].node.spec, offer)).collect();
-        let capacities: Vec<_> = offers.iter().map(|(_, offer)| offer.capacity).collect();
-        let mut chosen = select::choose(*goal, &capacities, *required)?;
-        chosen.sort_by_key(|&at| &offers[at].0.name);
-        let loads =
-            select::spread(goal.total, demand.least(), &Vec::from_iter(chosen.iter().map(|&at| capacities[at])));
-        Some(
-            chosen
-                .into_iter()
-                .zip(loads)
-                .map(|(at, load)| pick::share(demand, offers[at].0, offers[at].1, load))
-                .collect(),
-        )
+        select::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+    }
+
+    fn shares(&self, mut choice: Choice) -> Vec<Share> {
+        let offers = self.offers();
+        choice.sort_by_key(|&(at, _)| &offers[at].node.name);
+        let nodes = Vec::from_iter(choice.iter().map(|&(at, most)| (offers[at].node, most)));
+        let loads = distribute::spread(&self.layout.demand, &nodes);
+        choice.iter().zip(loads).map(|(&(at, _), load)| pick::share(offers[at], load)).collect()
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn first_placement(
     submission: &Submission,
     preferred: &dyn Fn(&Node) -> bool,
 ) -> Result<Option<Placement>, Rejection> {
-    let search = Search::new(site, &submission.kind, &submission.request)?;
+    let search = Search::new(site, &submission.kind, &submission.request)
+        .map_err(|cause| cause.with_advice(site, &submission.request.resources))?;
     let at_once = (search.first_start() <= site.now).then(|| search.earliest(search.first_start(), preferred));
     let placement = at_once.flatten().or_else(|| search.earliest(Time::MAX, &|_| true));
     match (submission.request.start, placement) {

@@ -39,7 +39,7 @@ impl StepLayout {
         };
         let shares = shares.get(..count).ok_or_else(|| format!("it has {} nodes, not {count}", shares.len()))?;
         let total = self.tasks.unwrap_or(count as u32);
-        let cpus: u64 = shares.iter().map(|share| u64::from(share.cpus)).sum();
+        let cpus: u64 = shares.iter().map(|share| u64::from(share.cpus.max(share.tasks))).sum();
         if count == 0 || !(count as u64..=cpus).contains(&total.into()) {
             return Err(format!("{count} of its nodes can run {count} to {cpus} tasks, not {total}"));
         }

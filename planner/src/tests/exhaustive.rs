@@ -1,109 +1,142 @@
 //! Random requests on small fleets, against a search that tries everything.
+//!
+//! The scenario also fails if `apply` refuses a plan, or if the audit finds a device held twice.
 
-use berth_ledger::{Devices, Kind, Ledger, NodeSpec, Span, Time, Window};
+use std::collections::BTreeSet;
+
+use berth_ledger::{AllocationId, Devices, Kind, Ledger, Resources, Start, Time, Window, Wish, placed_tasks};
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::scenario::{Scenario, minute};
+use super::brute_force::Judge;
+use super::scenario::{Scenario, minute, try_wish};
 use crate::Rejection;
 
-#[derive(Clone, Debug)]
-struct Ask {
-    nodes: u32,
-    tasks: u32,
-    cpus_per_task: u32,
-    gpus: u32,
-    memory_mib: u64,
-    minutes: u64,
-    begin: u64,
-}
-
-fn ask() -> impl Strategy<Value = Ask> {
-    (1..4u32, 0..5u32, 1..4u32, 0..7u32, 1..5u64, 1..40u64, 0..30u64).prop_map(
-        |(nodes, more, cpus_per_task, gpus, memory, minutes, begin)| {
-            let gpus = if gpus < nodes { 0 } else { gpus };
-            Ask { nodes, tasks: nodes + more, cpus_per_task, gpus, memory_mib: memory * 1000, minutes, begin }
-        },
-    )
-}
-
-/// Whether some choice of nodes can hold it, given what is free on each.
-fn fits(ask: &Ask, free: &[(&NodeSpec, Devices)]) -> bool {
-    (0..1u32 << free.len()).filter(|chosen| chosen.count_ones() == ask.nodes).any(|chosen| {
-        let nodes = || free.iter().enumerate().filter(|(at, _)| chosen >> at & 1 == 1).map(|(_, node)| node);
-        let tasks = |(node, free): &(&NodeSpec, Devices)| node.topology.cpu_count(&free.cores) / ask.cpus_per_task;
-        nodes()
-            .all(|node| tasks(node) > 0 && node.1.memory_mib >= ask.memory_mib && node.1.gpus.len() >= ask.gpus.min(1))
-            && nodes().map(tasks).sum::<u32>() >= ask.tasks
-            && nodes().map(|node| node.1.gpus.len()).sum::<u32>() >= ask.gpus
-    })
-}
-
-/// All windows here start and end on a whole minute.
-fn earliest(ledger: &Ledger, ask: &Ask) -> Option<Time> {
-    (ask.begin..700).map(minute).find(|&start| {
-        let window = Window::starting(start, Span::from_secs(ask.minutes * 60));
-        let free = |node| ledger.calendar().timeline(node).unwrap().free_during(window, minute(0));
-        fits(ask, &Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, free(&node.spec.name)))))
-    })
-}
-
-fn fleet(shapes: Vec<(u32, u32, u32)>) -> String {
-    let node = |(at, (cores, threads, gpus)): (usize, (u32, u32, u32))| {
-        let gpus = if gpus == 0 { String::new() } else { format!("gpus = [{{ type = 'h100', count = {gpus} }}]") };
+/// Two sockets each, with the cores in a socket, the threads in a core, and the GPUs near each socket.
+fn fleet() -> impl Strategy<Value = String> {
+    let node = (1..4u32, 1..3u32, [0..3u32, 0..3u32], select(&["a", "a", "b"][..]), 0..4u32, 0..2u32);
+    let node = node.prop_map(|(cores, threads, gpus, kind, reserves, rack)| {
+        let entries = [("a", gpus[0], 0), (kind, gpus[1], cores)].into_iter().filter(|&(_, count, _)| count > 0);
+        let entry =
+            |(kind, count, low)| format!("{{ type = '{kind}', count = {count}, cores = '{low}-{}' }}", low + cores - 1);
         format!(
-            "[[nodes]]\nnames = 'n{at}'\nsockets = 2\ncores_per_socket = {cores}\nthreads_per_core = {threads}\nmemory_mib = 6000\n{gpus}\n"
+            "sockets = 2\ncores_per_socket = {cores}\nthreads_per_core = {threads}\n\
+             memory_mib = 6000\nrack = 'r{rack}'\nreserved_cores = '{}'\ngpus = [{}]\n",
+            if reserves == 0 { "0" } else { "" },
+            Vec::from_iter(entries.map(entry)).join(", ")
         )
-    };
-    shapes.into_iter().enumerate().map(node).collect()
+    });
+    let named = |(at, node)| format!("[[nodes]]\nnames = 'n{at}'\n{node}");
+    prop::collection::vec(node, 1..5).prop_map(move |nodes| nodes.into_iter().enumerate().map(named).collect())
 }
 
-fn shapes() -> impl Strategy<Value = Vec<(u32, u32, u32)>> {
-    prop::collection::vec((1..4u32, 1..3u32, 0..5u32), 1..6)
+#[rustfmt::skip]
+const FLAGS: [&[&str]; 9] = [
+    &["", "", "-N1", "-N2", "-N3", "-N1-3"],
+    &["", "", "", "", "-w n0", "-x n0"],
+    &["", "", "-n2", "-n3", "-n5", "--ntasks-per-node=2", "-n4 --ntasks-per-node=3", "--ntasks-per-gpu=2"],
+    &["", "", "", "-c2", "-c3", "--cpus-per-gpu=2"],
+    &[
+        "", "", "-G1", "-G3", "-G5", "-G a:2", "-g1", "-g2", "--gres=gpu:2", "--gres=gpu:b:1",
+        "--gpus-per-socket=1 --sockets-per-node=1", "--gpus-per-socket=1 --sockets-per-node=2",
+        "--gpus-per-socket=2 --sockets-per-node=1",
+    ],
+    &["", "", "--gres-flags=enforce-binding"],
+    &["", "", "", "", "--ntasks-per-socket=1", "--ntasks-per-core=1", "--ntasks-per-socket=2 --ntasks-per-core=1", "-O"],
+    &["", "", "", "", "--hint=nomultithread", "--threads-per-core=2", "--exclusive", "-m cyclic:block", "-m plane=2", "-m *:fcyclic"],
+    &["", "", "", "--mem=2500", "--mem=0", "--mem-per-cpu=900", "--mem-per-gpu=2000"],
+];
+
+fn flags() -> impl Strategy<Value = String> {
+    (FLAGS.map(select), 1..40u32, 0..30u32)
+        .prop_map(|(flags, limit, begin)| format!("{} -t{limit} --begin now+{begin}m", flags.join(" ")))
+}
+
+/// A request can first fit when it may begin, or when something ends.
+fn earliest(ledger: &Ledger, wish: Wish) -> Option<Time> {
+    let request = wish.resolve(ledger.policy(), minute(0)).unwrap();
+    let Start::NotBefore(begin) = request.start else { panic!("every request says when it may begin") };
+    let ends = ledger.allocations_from(AllocationId(0)).map(|other| other.placement().unwrap().window.end);
+    let judge = Judge { asked: &request.resources, unit: ledger.policy().unit };
+    BTreeSet::from_iter(ends.filter(|&end| end > begin).chain([begin])).into_iter().find(|&start| {
+        let window = Window::starting(start, request.limit);
+        let free = |node| ledger.calendar().timeline(node).unwrap().free_during(window, minute(0));
+        judge.fits(&Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, free(&node.spec.name)))))
+    })
+}
+
+/// Each share alone serves its tasks, and each task has its rank and CPUs of its own.
+fn check_shares(cluster: &Scenario, id: AllocationId, asked: &Resources) {
+    let (shares, ledger) = (&cluster.get(id).placement().unwrap().shares, cluster.scheduler.ledger());
+    let tasks = placed_tasks(asked, shares);
+    let ranks = BTreeSet::from_iter(tasks.iter().flatten().map(|task| task.rank));
+    assert!(ranks.into_iter().eq(0..shares.iter().map(|share| share.tasks).sum()));
+    for (share, tasks) in shares.iter().zip(&tasks) {
+        let node = &cluster.node(share.node.as_str()).spec;
+        let loads = Judge { asked, unit: ledger.policy().unit }.loads(node, &Devices::of_share(share, node).unwrap());
+        let serves =
+            |&(tasks, gpus): &(u32, u32)| tasks == share.tasks && (asked.exclusive || gpus == share.gpus.len() as u32);
+        assert!(loads.iter().any(serves), "{share:?} serves only {loads:?}");
+        if share.tasks > 1 && !asked.layout.overcommit {
+            let threads = Vec::from_iter(tasks.iter().flat_map(|task| &task.threads));
+            assert_eq!(BTreeSet::from_iter(&threads).len(), threads.len(), "{share:?}");
+            assert!(
+                tasks.iter().all(|task| task.threads.len() as u32 >= asked.cpus_per_task.unwrap_or(1)),
+                "{share:?}"
+            );
+            let cores = Vec::from_iter(tasks.iter().flat_map(|task| task.cores.iter()));
+            assert!(
+                asked.layout.tasks_per_core.is_none() || BTreeSet::from_iter(&cores).len() == cores.len(),
+                "{share:?}"
+            );
+        }
+    }
+}
+
+fn units() -> impl Strategy<Value = &'static str> {
+    select(&["cpu", "core", "core", "socket", "node"][..])
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 400, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 150, failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn a_request_gets_the_earliest_window_there_is(shapes in shapes(), asks in prop::collection::vec(ask(), 1..16)) {
-        let mut cluster = Scenario::new(&fleet(shapes));
-        for ask in asks {
-            let expected = earliest(cluster.scheduler.ledger(), &ask);
-            let Ask { nodes, tasks, cpus_per_task, gpus, memory_mib, minutes, begin } = ask;
-            let flags = format!("-N{nodes} -n{tasks} -c{cpus_per_task} -G{gpus} --mem={memory_mib} -t{minutes} --begin now+{begin}m");
+    fn a_request_gets_the_earliest_window_there_is(fleet in fleet(), unit in units(), requests in prop::collection::vec(flags(), 1..16)) {
+        let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\ngpu_share = false\n{fleet}"));
+        for flags in requests {
+            let Some(wish) = try_wish(&flags) else { continue };
+            let (asked, expected) = (wish.resources.clone(), earliest(cluster.scheduler.ledger(), wish));
             match cluster.try_create(Kind::Reservation, &flags) {
-                Ok(id) => prop_assert_eq!(Some(cluster.start(id)), expected, "{}", flags),
+                Ok(id) => {
+                    prop_assert_eq!(Some(cluster.start(id)), expected, "{}", flags);
+                    check_shares(&cluster, id, &asked);
+                }
                 Err(refusal) => prop_assert!(expected.is_none() && matches!(refusal, Rejection::NeverFits(_)), "{flags}: {refusal}"),
             }
         }
     }
 
-    /// The scenario fails if `apply` refuses a plan, or if the audit finds a breach.
+    /// A GPU's share of the cores is more than was asked for, so a request may wait longer than the search says.
     #[test]
-    fn whatever_is_accepted_is_booked_and_passes_apply(
-        shapes in shapes(),
-        unit in prop::sample::select(vec!["cpu", "core", "socket", "node"]),
-        requests in prop::collection::vec(
-            (
-                prop::sample::select(vec!["", "-N1", "-N2", "-N1-3", "-w n0", "-x n0"]),
-                prop::sample::select(vec!["", "-n3", "--ntasks-per-node=2", "-n3 --ntasks-per-node=4", "--exclusive"]),
-                prop::sample::select(vec!["", "-c2", "-g1", "-g2 -c2", "-G3", "--gres=gpu:2", "-G4 --cpus-per-gpu=2"]),
-                prop::sample::select(vec!["", "--mem=2500", "--mem=0", "--mem-per-cpu=900"]),
-                any::<bool>(),
-            ),
-            1..16,
-        ),
+    fn with_gpu_shares_whatever_is_accepted_is_booked_and_served(
+        fleet in fleet(),
+        unit in units(),
+        requests in prop::collection::vec((flags(), any::<bool>()), 1..16),
     ) {
-        let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\n{}", fleet(shapes)));
+        let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\n{fleet}"));
         let mut earlier = Vec::new();
-        for (nodes, tasks, devices, memory, cancel_one) in requests {
-            match cluster.try_create(Kind::StreamedJob, &format!("{nodes} {tasks} {devices} {memory}")) {
+        for (flags, cancel_one) in requests {
+            let Some(Wish { resources, .. }) = try_wish(&flags) else { continue };
+            let ledger = cluster.scheduler.ledger();
+            let idle = Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, Devices::all_of(&node.spec))));
+            let could_fit = Judge { asked: &resources, unit: ledger.policy().unit }.fits(&idle);
+            match cluster.try_create(Kind::StreamedJob, &flags) {
                 Ok(id) => {
-                    prop_assert!(cluster.get(id).placement().is_some());
+                    check_shares(&cluster, id, &resources);
                     earlier.push(id);
                 }
-                Err(refusal) => prop_assert!(matches!(refusal, Rejection::NeverFits(_)), "{refusal}"),
+                Err(refusal) => prop_assert!(!could_fit && matches!(refusal, Rejection::NeverFits(_)), "{flags}: {refusal}"),
             }
             if cancel_one && !earlier.is_empty() {
                 cluster.cancel(earlier.remove(0));

@@ -1,9 +1,12 @@
 //! Stories told to the real scheduler, in the flags that users type, on a clock that the test controls.
 
+mod brute_force;
 mod clock;
 mod exhaustive;
 mod hardware;
+mod layout;
 mod links;
+mod oracle;
 mod placement;
 mod races;
 mod repair;

@@ -29,15 +29,28 @@ fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
     (start, looks.get())
 }
 
-#[test]
-fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
+fn idle(fleet: &str) -> Ledger {
     let mut ledger = Ledger::default();
     let mut transaction = ledger.begin(minute(0)).unwrap();
-    for spec in berth_formats::fleet::parse(&fleet("n[00001-10000]", 8)).unwrap().nodes() {
+    for spec in berth_formats::fleet::parse(fleet).unwrap().nodes() {
         transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }))).unwrap();
     }
     transaction.commit().unwrap();
+    ledger
+}
 
+#[test]
+fn a_search_for_one_rack_looks_at_a_few_hundred_nodes_of_ten_thousand_and_only_if_it_must() {
+    let rack = |rack: u32| fleet(&format!("r{rack:03}n[01-20]"), 8) + &format!("rack = 'r{rack}'\n");
+    let mut ledger = idle(&String::from_iter((0..500).map(rack)));
+    assert_eq!(book(&mut ledger, "-N16 --gres=gpu:8"), (minute(0), 16));
+    assert_eq!(book(&mut ledger, "-N16 --gres=gpu:8"), (minute(0), 16 + 288));
+    assert_eq!(book(&mut ledger, "-N4 --gres=gpu:8"), (minute(0), 4));
+}
+
+#[test]
+fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
+    let mut ledger = idle(&fleet("n[00001-10000]", 8));
     assert_eq!(book(&mut ledger, "-N9000 --gres=gpu:8 -t60"), (minute(0), 9000));
     assert_eq!(book(&mut ledger, "-N999 --gres=gpu:7 -t120"), (minute(0), 999));
     assert_eq!(book(&mut ledger, "-g1"), (minute(0), 1));

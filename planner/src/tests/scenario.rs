@@ -25,11 +25,15 @@ pub fn fleet(names: &str, gpus: u32) -> String {
     format!("[[nodes]]\nnames = '{names}'\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8000\n{gpus}")
 }
 
-/// Times in `flags` are times of the first day.
-pub fn draft(kind: Kind, flags: &str) -> Draft {
+/// Times in `flags` are times of the first day. `None` if the flags contradict each other.
+pub fn try_wish(flags: &str) -> Option<Wish> {
     let script = berth_formats::script::parse(format!("#!/bin/sh\n#SBATCH {flags}\n").as_bytes()).unwrap();
     let dawn = jiff::Timestamp::from_millisecond(DAWN.millis()).unwrap().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-    Draft { kind, name: "test".parse().unwrap(), wish: script.flags.resolve(&dawn).unwrap().wish }
+    script.flags.resolve(&dawn).ok().map(|job| job.wish)
+}
+
+pub fn draft(kind: Kind, flags: &str) -> Draft {
+    Draft { kind, name: "test".parse().unwrap(), wish: try_wish(flags).expect("the flags go together") }
 }
 
 /// Such as `a:2t:0,1,4:g0 b:1t:0`: each node's tasks, cores and GPU indices.

@@ -1,6 +1,6 @@
 use berth_ledger::{
-    AllocationRecord, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span, State, Step,
-    TaskGroup, Usage, Verdict,
+    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span,
+    State, Step, TaskGroup, Usage, Verdict,
 };
 
 use super::{Malformed, cores, duration, each, mirror_enum, name, required, time, timestamp};
@@ -93,6 +93,7 @@ impl From<&Share> for v1::Share {
             memory_mib: share.memory_mib,
             gpus: share.gpus.iter().map(gpu).collect(),
             task_groups: share.task_groups.iter().map(Into::into).collect(),
+            binding: (share.binding != Binding::default()).then(|| (&share.binding).into()),
         }
     }
 }
@@ -112,6 +113,7 @@ impl TryFrom<v1::Share> for Share {
             memory_mib: wire.memory_mib,
             gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
             task_groups: each(wire.task_groups)?,
+            binding: wire.binding.unwrap_or_default().try_into()?,
         })
     }
 }

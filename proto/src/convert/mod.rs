@@ -2,6 +2,7 @@
 
 mod allocation;
 mod hardware;
+mod layout;
 mod nested;
 mod policy;
 mod request;

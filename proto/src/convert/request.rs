@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use berth_ledger::{Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, Wish};
+use berth_ledger::{Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, TaskLayout, Wish};
 use prost::Message;
 
-use super::{Malformed, duration, names, optional_name, span, texts, time, timestamp};
+use super::{Malformed, duration, name, names, optional_name, span, texts, time, timestamp};
 use crate::MAX_WORK_BYTES;
 use crate::v1::{self, request, resources};
 
@@ -22,15 +22,12 @@ impl From<&Resources> for v1::Resources {
                 Memory::PerGpu(mib) => resources::Memory::MemoryPerGpuMib(mib),
                 Memory::WholeNode => resources::Memory::AllMemory(true),
             }),
-            gpus: ours.gpus.as_ref().map(|gpus| v1::GpuRequest {
-                r#type: gpus.kind.as_ref().map(ToString::to_string).unwrap_or_default(),
-                total: gpus.total,
-                per_node: gpus.per_node,
-                per_task: gpus.per_task,
-            }),
+            gpus: ours.gpus.as_ref().map(Into::into),
+            layout: (ours.layout != TaskLayout::default()).then(|| (&ours.layout).into()),
             exclusive: ours.exclusive,
             partitions: texts(&ours.partitions),
             features: texts(&ours.features),
+            feature_choices: ours.feature_choices.iter().map(|all| v1::FeatureSet { features: texts(all) }).collect(),
             named_nodes: texts(&ours.named_nodes),
             excluded_nodes: texts(&ours.excluded_nodes),
             nested: ours.nested.as_deref().map(Into::into),
@@ -42,9 +39,12 @@ impl TryFrom<v1::Resources> for Resources {
     type Error = Malformed;
 
     fn try_from(wire: v1::Resources) -> Result<Self, Malformed> {
-        let gpus = wire.gpus.map(|v1::GpuRequest { r#type, total, per_node, per_task }| {
-            Ok::<_, Malformed>(Gpus { kind: optional_name("gpus.type", &r#type)?, total, per_node, per_task })
-        });
+        let layout: TaskLayout = wire.layout.unwrap_or_default().try_into()?;
+        let named_nodes = match wire.named_nodes[..] {
+            [] => layout.distribution.listed_tasks().into_keys().cloned().collect(),
+            _ => names("named_nodes", &wire.named_nodes)?,
+        };
+        let feature_choices = wire.feature_choices.iter().map(|all| names("feature_choices", &all.features));
         let (min, max) = (wire.min_nodes.or(wire.max_nodes), wire.max_nodes.or(wire.min_nodes));
         Ok(Self {
             nodes: min.zip(max).map(|(min, max)| NodeRange { min, max }),
@@ -58,13 +58,46 @@ impl TryFrom<v1::Resources> for Resources {
                 resources::Memory::MemoryPerGpuMib(mib) => Some(Memory::PerGpu(mib)),
                 resources::Memory::AllMemory(all) => all.then_some(Memory::WholeNode),
             }),
-            gpus: gpus.transpose()?,
-            exclusive: wire.exclusive,
+            gpus: wire.gpus.map(Gpus::try_from).transpose()?,
+            exclusive: wire.exclusive || layout.core_spec.is_some(),
+            layout,
             partitions: names("partitions", &wire.partitions)?,
             features: names("features", &wire.features)?,
-            named_nodes: names("named_nodes", &wire.named_nodes)?,
+            feature_choices: feature_choices.collect::<Result<_, _>>()?,
+            named_nodes,
             excluded_nodes: names("excluded_nodes", &wire.excluded_nodes)?,
             nested: wire.nested.map(Nested::try_from).transpose()?.map(Arc::new),
+        })
+    }
+}
+
+impl From<&Gpus> for v1::GpuRequest {
+    fn from(ours: &Gpus) -> Self {
+        Self {
+            r#type: ours.kind.as_ref().map(ToString::to_string).unwrap_or_default(),
+            total: ours.total,
+            per_node: ours.per_node,
+            per_task: ours.per_task,
+            per_socket: ours.per_socket,
+            mix: ours.mix.iter().map(|(kind, &count)| v1::GpusOfType { r#type: kind.to_string(), count }).collect(),
+            bind_cores: ours.bind_cores,
+        }
+    }
+}
+
+impl TryFrom<v1::GpuRequest> for Gpus {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::GpuRequest) -> Result<Self, Malformed> {
+        let mix = wire.mix.iter().map(|part| Ok((name("gpus.mix.type", &part.r#type)?, part.count)));
+        Ok(Self {
+            kind: optional_name("gpus.type", &wire.r#type)?,
+            total: wire.total,
+            per_node: wire.per_node,
+            per_task: wire.per_task,
+            per_socket: wire.per_socket,
+            mix: mix.collect::<Result<_, Malformed>>()?,
+            bind_cores: wire.bind_cores,
         })
     }
 }

@@ -7,9 +7,10 @@ mod near;
 use std::cmp::Reverse;
 
 use berth_ledger::{BitSet, Devices, NodeSpec};
-use choices::choices;
+pub(super) use choices::choices;
 use closeness::Closeness;
 pub(crate) use near::cores_near;
+pub(super) use near::{cores_evenly_near, near_any};
 
 /// Bounds the pairs weighed in one search. It lets every set of up to 16 unlike GPUs be tried.
 const MOST_PAIRS: usize = 1 << 21;

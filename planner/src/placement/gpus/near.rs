@@ -17,11 +17,15 @@ pub(super) fn own_part(node: &NodeSpec, slot: u32) -> u32 {
 /// All of the free cores, best first: each GPU's own part of those near it, a core each in turn, and then the rest.
 pub(crate) fn cores_near(node: &NodeSpec, gpus: &BitSet, free: &BitSet) -> Vec<u32> {
     let own = |slot: u32| (&node.gpus[slot as usize].near_cores, own_part(node, slot));
-    let mut order = in_turn(gpus.iter().map(own).collect(), free);
-    let mut rest = free.clone();
-    rest.subtract(&order.iter().copied().collect());
-    order.extend(nearest_first(node, gpus, &rest));
-    order
+    then_the_rest(node, gpus, in_turn(gpus.iter().map(own).collect(), free), free)
+}
+
+/// As [`cores_near`], but GPUs that are near the same cores count as one, and may take all of those.
+pub(in crate::placement) fn cores_evenly_near(node: &NodeSpec, gpus: &BitSet, free: &BitSet) -> Vec<u32> {
+    let mut groups = Vec::from_iter(gpus.iter().map(|slot| (&node.gpus[slot as usize].near_cores, u32::MAX)));
+    groups.sort_by_key(|&(near, _)| (near.iter().next(), near));
+    groups.dedup();
+    then_the_rest(node, gpus, in_turn(groups, free), free)
 }
 
 /// A core from each group in turn, up to its limit. The last group goes first, so an odd core falls to it.
@@ -40,13 +44,15 @@ fn in_turn(groups: Vec<(&BitSet, u32)>, free: &BitSet) -> Vec<u32> {
     order
 }
 
-/// Cores on the GPUs' sockets come first, and of those the ones that no GPU has a better claim to.
-fn nearest_first(node: &NodeSpec, gpus: &BitSet, cores: &BitSet) -> Vec<u32> {
+/// Of the rest, cores on the GPUs' sockets come first, and of those the ones that no GPU has a better claim to.
+fn then_the_rest(node: &NodeSpec, gpus: &BitSet, first: Vec<u32>, free: &BitSet) -> Vec<u32> {
+    let mut rest = free.clone();
+    rest.subtract(&first.iter().copied().collect());
     let (ours, claimed) = (near_any(node, gpus), near_any(node, &BitSet::first(node.gpus.len() as u32)));
     let sockets: BitSet = ours.iter().map(|core| node.topology.socket_of(core)).collect();
-    let mut order = Vec::from_iter(cores.iter());
+    let mut order = Vec::from_iter(rest.iter());
     order.sort_by_key(|&core| {
         (!sockets.contains(node.topology.socket_of(core)), claimed.contains(core), !ours.contains(core))
     });
-    order
+    [first, order].concat()
 }
