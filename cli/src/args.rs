@@ -8,7 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, requeue, run, submit,
+    alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
+    survey,
 };
 use crate::{cert, daemons, dev};
 
@@ -56,7 +57,7 @@ pub struct Global {
 pub enum Command {
     /// Book devices, wait for them, run a command there and return its status
     Run(run::RunArgs),
-    /// Submit a batch script
+    /// Submit a batch script or a Flux jobspec
     Submit(submit::SubmitArgs),
     /// Reserve devices for a window of time, with no command
     Alloc(alloc::AllocArgs),
@@ -82,6 +83,13 @@ pub enum Command {
     Nodes(fleet::NodesArgs),
     /// List the GPUs, and who holds each
     Gpus(fleet::GpusArgs),
+    /// Count the nodes, cores and GPUs that are free, allocated and down
+    Resources(survey::ResourcesArgs),
+    /// List the parts of the fleet that meet a query
+    Find(survey::FindArgs),
+    /// Show or set the cluster's pools and resource graph
+    #[command(subcommand, after_help = "Example:\n  berth graph show")]
+    Graph(graph::GraphCommand),
     /// Send no new work to a node or GPU
     Drain(maintenance::DrainArgs),
     /// Undo a drain

@@ -1,7 +1,7 @@
 //! The file of allocations that `berth plan --held` plans around.
 
 use berth_ledger::{AllocationId, NodeSpec, Time, Window};
-use berth_planner::offline::{GpuRef, Held, HeldShare};
+use berth_planner::offline::{GpuRef, Held, HeldClaim, HeldShare};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -13,6 +13,17 @@ struct Allocation {
     start: Option<Timestamp>,
     end: Option<Timestamp>,
     nodes: Vec<Share>,
+    pools: Option<Vec<Claim>>,
+    groups: Option<Vec<Claim>>,
+    vertices: Option<Vec<Claim>>,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    path: String,
+    #[serde(alias = "count")]
+    amount: Option<u64>,
+    exclusive: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +56,18 @@ pub fn parse(text: &str) -> Result<Vec<Held>, String> {
     (1..).zip(allocations).map(|(position, allocation)| held(allocation).map_err(|cause| at(position, cause))).collect()
 }
 
+/// One allocation, as it is printed.
+pub fn from_json(allocation: serde_json::Value) -> Result<Held, String> {
+    held(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
+}
+
 fn held(allocation: Allocation) -> Result<Held, String> {
+    let claim = |Claim { path, amount, exclusive }, usually| {
+        let path = path.parse().map_err(|cause| format!("{cause}"))?;
+        Ok(HeldClaim { path, amount, exclusive: exclusive.unwrap_or(usually) })
+    };
+    let pools = allocation.pools.into_iter().flatten().map(|pool| claim(pool, false));
+    let whole = [allocation.groups, allocation.vertices].into_iter().flatten().flatten().map(|it| claim(it, true));
     let time = |at: Option<Timestamp>, open| at.map_or(open, |at| Time::from_millis(at.as_millisecond()));
     let window = Window { start: time(allocation.start, Time::MIN), end: time(allocation.end, Time::MAX) };
     Ok(Held {
@@ -57,7 +79,7 @@ fn held(allocation: Allocation) -> Result<Held, String> {
             Some(other) => return Err(format!("its \"kind\" is {other:?}; it must be job or reservation")),
         },
         shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
-        claims: Vec::new(),
+        claims: pools.chain(whole).collect::<Result<_, String>>()?,
     })
 }
 

@@ -11,9 +11,11 @@ mod files;
 mod follow;
 mod held;
 mod interrupts;
+mod jobspec;
 mod render;
 mod request;
 mod session;
+mod snapshot;
 mod terminal;
 
 use std::process::ExitCode;
@@ -23,7 +25,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, requeue, run, submit,
+    alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
+    survey,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -51,6 +54,9 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Logs(args) => on_one_thread(logs::logs(global, args)),
         Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
         Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
+        Command::Resources(args) => on_one_thread(survey::resources(global, args)),
+        Command::Find(args) => on_one_thread(survey::find(global, args)),
+        Command::Graph(command) => on_one_thread(graph::graph(global, command)),
         Command::Drain(args) => on_one_thread(maintenance::drain(global, args)),
         Command::Resume(args) => on_one_thread(maintenance::resume(global, args)),
         Command::Node(command) => on_one_thread(maintenance::node(global, command)),

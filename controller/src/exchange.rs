@@ -159,8 +159,9 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         resources: Some(v1::Resources {
             named_nodes: Vec::new(),
             excluded_nodes: Vec::new(),
-            nested: None,
             layout: resources.layout.map(|layout| v1::TaskLayout { distribution: None, ..layout }),
+            // The node needs to know only that there is one.
+            nested: resources.nested.is_some().then(Default::default),
             ..resources
         }),
         partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),

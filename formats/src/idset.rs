@@ -15,23 +15,23 @@ pub enum IdsetError {
 }
 
 pub fn parse(text: &str) -> Result<BitSet, IdsetError> {
+    Ok(runs(text)?.into_iter().flat_map(|(first, last)| first..=last).collect())
+}
+
+/// Each includes both of its ends.
+pub(crate) fn runs(text: &str) -> Result<Vec<(u32, u32)>, IdsetError> {
     let text = text.trim();
     let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let mut ids = BitSet::default();
-    if list.is_empty() {
-        return Ok(ids);
-    }
-    let mut least = 0;
-    for item in list.split(',').map(str::trim) {
+    let mut runs: Vec<(u32, u32)> = Vec::new();
+    for item in list.split(',').map(str::trim).filter(|_| !list.is_empty()) {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         let (first, last) = index(first).zip(index(last)).ok_or_else(|| IdsetError::NotARange(quoted(item)))?;
-        if first < least || last < first {
+        if runs.last().is_some_and(|run| first <= run.1) || last < first {
             return Err(IdsetError::OutOfOrder(quoted(item)));
         }
-        (first..=last).for_each(|id| ids.insert(id));
-        least = last + 1;
+        runs.push((first, last));
     }
-    Ok(ids)
+    Ok(runs)
 }
 
 fn index(text: &str) -> Option<u32> {

@@ -1,9 +1,10 @@
-//! What people write: Slurm's flags and batch scripts, times, hostlists and fleet files.
+//! What people write: Slurm's flags and batch scripts, Flux's formats, times, hostlists and fleet files.
 //!
 //! This crate reads no clock and does no I/O. Every error is one line that names the cause and the place.
 
 pub mod flags;
 pub mod fleet;
+pub mod flux;
 pub mod hostlist;
 pub mod idset;
 pub mod script;

@@ -29,9 +29,17 @@ fn check_exist(graph: &Graph, claims: &Claims) -> Result<(), Refusal> {
 pub(crate) fn check_restored(ledger: &Ledger, claims: &Claims, window: Window) -> Result<(), Refusal> {
     check_exist(ledger.fleet().graph(), claims)?;
     for claim in &claims.pools {
-        let mut others = ledger.calendar().claims_on(claim.path.as_str()).iter();
-        let is_rival = |other: &&Claimed| (claim.exclusive || other.exclusive) && other.hold.window.overlaps(window);
-        if let Some(other) = others.find(is_rival) {
+        let size = ledger.fleet().graph().at(claim.path.as_str()).map_or(0, |pool| pool.vertex.size);
+        let others = ledger.calendar().claims_on(claim.path.as_str()).iter();
+        let others = others.filter(|other| other.hold.window.overlaps(window));
+        let taken_at = |time: Time| {
+            let present = others.clone().filter(|other| other.hold.window.contains(time));
+            present.fold(claim.amount, |sum, other| sum.saturating_add(other.amount))
+        };
+        let is_rival = |other: &&Claimed| {
+            claim.exclusive || other.exclusive || taken_at(other.hold.window.start.max(window.start)) > size
+        };
+        if let Some(other) = others.clone().find(is_rival) {
             return Err(Refusal::AlreadyClaimed { path: claim.path.clone(), holder: other.hold.holder });
         }
     }

@@ -26,6 +26,19 @@ pub struct Vertex {
     pub down: bool,
 }
 
+impl Vertex {
+    pub const MAX_SIZE: u64 = 1 << 53;
+
+    /// Of size 1, in service, and named after its path.
+    ///
+    /// # Panics
+    /// If `kind` is not a valid name.
+    pub fn new(path: VertexPath, kind: &str, id: i64) -> Self {
+        let (kind, name) = (kind.parse().expect("a type is a word"), path.as_str().rsplit('/').take(1).collect());
+        Self { path, kind, name, id, serial: id, size: 1, unit: String::new(), rank: None, down: false }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Above the nodes, such as a rack.
@@ -117,7 +130,6 @@ impl Graph {
             Role::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
                 return Err(refuse(format!("another node is named {name}")));
             }
-
             Role::Group | Role::Pool => drop(self.claimable.insert(vertex.kind.clone())),
             Role::Node(_) | Role::Part | Role::Core(_) | Role::Gpu(_) => {}
         }
@@ -153,6 +165,16 @@ impl Graph {
         &self.placed[top..=last.unwrap_or(top)]
     }
 
+    /// Nearest first.
+    pub fn above(&self, at: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.placed[at].parent, |&at| self.placed[at].parent)
+    }
+
+    /// Whether it lists any core at or below a vertex. A node that has none here is as its agent reports it.
+    pub fn describes(&self, top: usize) -> bool {
+        self.subtree(top).iter().any(|placed| matches!(placed.role, Role::Core(_)))
+    }
+
     /// Whether a type is one of its groups or pools.
     pub fn can_claim(&self, kind: &str) -> bool {
         self.claimable.contains(kind)
@@ -177,7 +199,8 @@ impl Graph {
     pub fn first_condition(&self, node: &NodeSpec) -> Condition {
         let reason = || "the resource graph marks it down".to_owned();
         let Some(at) = self.position_of_node(&node.name) else { return Condition::default() };
-        if self.placed[at].out_of_service {
+        let cores = self.subtree(at).iter().filter(|placed| matches!(placed.role, Role::Core(_)));
+        if self.placed[at].out_of_service || cores.map(|core| core.out_of_service).min() == Some(true) {
             return Condition { drain: Some(reason()), ..Condition::default() };
         }
         let down_gpu = |placed: &Placed| match placed.role {
@@ -190,13 +213,12 @@ impl Graph {
 
 fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<Role, String> {
     const MAX_TEXT_BYTES: usize = 256;
-    const MAX_SIZE: u64 = 1 << 53;
     let kind = vertex.kind.as_str();
     if vertex.name.len().max(vertex.unit.len()) > MAX_TEXT_BYTES {
         return Err(format!("a name or a unit has at most {MAX_TEXT_BYTES} bytes"));
     }
-    if !(1..=MAX_SIZE).contains(&vertex.size) {
-        return Err(format!("its size must be between 1 and {MAX_SIZE}, not {}", vertex.size));
+    if !(1..=Vertex::MAX_SIZE).contains(&vertex.size) {
+        return Err(format!("its size must be between 1 and {}, not {}", Vertex::MAX_SIZE, vertex.size));
     }
     if kind == kinds::MEMORY && memory_mib(1, &vertex.unit).is_none() {
         return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", vertex.unit));

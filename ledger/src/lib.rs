@@ -20,6 +20,7 @@ mod node;
 mod placement;
 pub mod planted;
 mod policy;
+mod ranks;
 mod receipts;
 mod refusal;
 mod request;
@@ -50,6 +51,7 @@ pub use nested::{Branch, Constraint, Count, Growth, Nested, TaskCount, TaskSpec,
 pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Strays, Topology};
 pub use placement::{Binding, Claim, Claims, HeldGpu, Placement, Share, TaskGroup, Thread};
 pub use policy::{BadPolicy, CoreOrder, DefaultMemory, MatchPolicy, Policy, Unit};
+pub use ranks::natural_order;
 pub use receipts::{KEY_LIFETIME, Receipt};
 pub use refusal::Refusal;
 pub use request::{BadRequest, Limit, Request, Start, Wish};

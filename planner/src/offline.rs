@@ -1,10 +1,11 @@
 //! Plans one request against a described fleet, with no cluster running.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, BitSet, Calendar, Change, Claim, Claims, Devices, GpuUuid, Graph, Hold, Ledger, Node,
-    NodeName, NodeSpec, Policy, Role, Span, Time, UserName, VertexPath, Window,
+    Allocation, AllocationId, BitSet, Calendar, Change, Claim, Claims, Devices, Fleet, GpuUuid, Graph, Hold, Ledger,
+    Node, NodeName, NodeSpec, Placed, Policy, Role, Span, Time, UserName, Vertex, VertexPath, Window, kinds,
 };
 
 use crate::{Draft, Explanation, Listed, Rejection, Site, nested, preview};
@@ -21,7 +22,7 @@ pub struct Held {
     pub claims: Vec<HeldClaim>,
 }
 
-/// On a pool or a group.
+/// On any vertex of the graph. Of those that are no pool, only an exclusive one holds anything.
 #[derive(Clone, Debug)]
 pub struct HeldClaim {
     pub path: VertexPath,
@@ -73,6 +74,39 @@ impl PlanError {
     }
 }
 
+/// A fleet, and what is held on it.
+pub struct Snapshot {
+    /// Has the fleet and the policy, and no allocations.
+    pub ledger: Ledger,
+    pub calendar: Calendar,
+}
+
+impl Snapshot {
+    pub fn new(
+        nodes: impl IntoIterator<Item = Node>,
+        graph: Arc<Graph>,
+        policy: Policy,
+        held: Vec<Held>,
+    ) -> Result<Self, PlanError> {
+        let (mut ledger, nodes) = (Ledger::default(), nodes.into_iter().map(|node| Change::PutNode(Arc::new(node))));
+        let mut transaction = ledger.begin(Time::default()).map_err(Rejection::from)?;
+        for change in [Change::SetGraph(graph), Change::SetPolicy(policy)].into_iter().chain(nodes) {
+            transaction.apply(change).map_err(Rejection::from)?;
+        }
+        transaction.commit().map_err(Rejection::from)?;
+        let mut calendar = ledger.calendar().clone();
+        for (position, held) in (1..).zip(held) {
+            add_held(&ledger, &mut calendar, position, held).map_err(|cause| PlanError::BadHeld { position, cause })?;
+        }
+        Ok(Self { ledger, calendar })
+    }
+}
+
+/// Nodes in the condition in which they would join a cluster.
+pub fn first_joined(nodes: impl IntoIterator<Item = NodeSpec>, graph: &Graph) -> impl Iterator<Item = Node> {
+    nodes.into_iter().map(|spec| Node { condition: graph.first_condition(&spec), spec })
+}
+
 pub fn plan(
     nodes: impl IntoIterator<Item = NodeSpec>,
     graph: Arc<Graph>,
@@ -82,18 +116,7 @@ pub fn plan(
     draft: Draft,
     now: Time,
 ) -> Result<Planned, PlanError> {
-    let put = |spec| Change::PutNode(Arc::new(Node { condition: graph.first_condition(&spec), spec }));
-    let mut ledger = Ledger::default();
-    let mut transaction = ledger.begin(Time::default()).map_err(Rejection::from)?;
-    for change in nodes.into_iter().map(put).chain([Change::SetGraph(graph.clone()), Change::SetPolicy(policy)]) {
-        transaction.apply(change).map_err(Rejection::from)?;
-    }
-    transaction.commit().map_err(Rejection::from)?;
-
-    let mut calendar = ledger.calendar().clone();
-    for (position, held) in (1..).zip(held) {
-        add_held(&ledger, &mut calendar, position, held).map_err(|cause| PlanError::BadHeld { position, cause })?;
-    }
+    let Snapshot { ledger, calendar } = Snapshot::new(first_joined(nodes, &graph), graph.clone(), policy, held)?;
     let site = Site { calendar: &calendar, ..Site::of(&ledger, now) };
     let (allocation, explanation) = preview(site, user, draft)?;
     let resources = &allocation.request().resources;
@@ -110,6 +133,7 @@ fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Hel
         None => Window::ALWAYS,
     };
     let holder = held.id.unwrap_or(AllocationId(position as u64));
+    let mut on_nodes: BTreeMap<NodeName, Devices> = BTreeMap::new();
     for HeldShare { node: name, cores, gpus, memory_mib } in held.shares {
         let node = &ledger.fleet().node(name.as_str()).ok_or_else(|| format!("the fleet has no node {name}"))?.spec;
         if let Some(core) = cores.iter().find(|&core| core as usize >= node.topology.cores.len()) {
@@ -122,26 +146,63 @@ fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Hel
                 slot.ok_or_else(|| format!("node {name} has no GPU with index {index}"))
             }
         };
-        let gpus = gpus.iter().map(slot).collect::<Result<_, _>>()?;
-        let devices = Devices { cores, gpus, memory_mib: memory_mib.min(node.bookable_memory_mib()) };
+        let devices = on_nodes.entry(name.clone()).or_default();
+        devices.cores.add_all(&cores);
+        devices.gpus.add_all(&gpus.iter().map(slot).collect::<Result<_, _>>()?);
+        devices.memory_mib = devices.memory_mib.saturating_add(memory_mib).min(node.bookable_memory_mib());
+    }
+    let mut claims = Claims::default();
+    for claim in held.claims {
+        add_claim(ledger.fleet(), claim, &mut on_nodes, &mut claims)?;
+    }
+    for (name, devices) in on_nodes {
         calendar.add(&name, Hold { holder, window, started: false, fence: false, devices });
     }
-    let (fleet, mut claims) = (ledger.fleet(), Claims::default());
-    for HeldClaim { path, amount, exclusive } in held.claims {
-        let is_implied = || {
-            path == fleet.graph().root_path() || fleet.nodes().any(|node| fleet.graph().group_of(&node.spec) == path)
-        };
-        let (list, kind, size) = match fleet.graph().at(path.as_str()) {
-            Some(placed) if placed.role == Role::Pool => {
-                (&mut claims.pools, placed.vertex.kind.as_str(), placed.vertex.size)
-            }
-            Some(placed) if placed.role == Role::Group => (&mut claims.groups, placed.vertex.kind.as_str(), 1),
-            None if is_implied() => (&mut claims.groups, berth_ledger::kinds::RACK, 1),
-            _ => return Err(format!("the fleet has no pool or group at {path}")),
-        };
-        let kind = kind.parse().map_err(|cause| format!("{cause}"))?;
-        list.push(Claim { path, kind, amount: amount.map_or(size, |amount| amount.min(size)), exclusive });
+    calendar.add_claims(ledger.fleet(), holder, window, false, &claims);
+    Ok(())
+}
+
+/// The first mention of a pool counts, since a printed allocation lists it among its vertices again.
+fn add_claim(
+    fleet: &Fleet,
+    HeldClaim { path, amount, exclusive }: HeldClaim,
+    on_nodes: &mut BTreeMap<NodeName, Devices>,
+    claims: &mut Claims,
+) -> Result<(), String> {
+    let graph = fleet.graph();
+    let mut claim = |is_pool: bool, Vertex { path, kind, size, .. }: &Vertex, amount: Option<u64>| {
+        let list = if is_pool { &mut claims.pools } else { &mut claims.groups };
+        if (is_pool || exclusive) && list.iter().all(|known| known.path != *path) {
+            let amount = amount.map_or(*size, |amount| amount.min(*size));
+            list.push(Claim { path: path.clone(), kind: kind.clone(), amount, exclusive });
+        }
+    };
+    let Some(top) = graph.position(path.as_str()) else {
+        if path != graph.root_path() && fleet.nodes().all(|node| graph.group_of(&node.spec) != path) {
+            return Err(format!("the fleet has nothing at {path}"));
+        }
+        claim(false, &Vertex::new(path, kinds::RACK, 0), None);
+        return Ok(());
+    };
+    let Placed { vertex, role, .. } = &graph.vertices()[top];
+    if matches!(role, Role::Pool | Role::Group) {
+        claim(*role == Role::Pool, vertex, amount);
+        return Ok(());
     }
-    calendar.add_claims(fleet, holder, window, false, &claims);
+    let node = [top].into_iter().chain(graph.above(top)).find_map(|at| match &graph.vertices()[at].role {
+        Role::Node(name) => fleet.node(name.as_str()),
+        _ => None,
+    });
+    let Some(node) = node.filter(|_| exclusive) else { return Ok(()) };
+    let devices = on_nodes.entry(node.spec.name.clone()).or_default();
+    for placed in graph.subtree(top) {
+        match placed.role {
+            Role::Node(_) => *devices = Devices { memory_mib: devices.memory_mib, ..Devices::all_of(&node.spec) },
+            Role::Core(index) => devices.cores.insert(index),
+            Role::Gpu(slot) => devices.gpus.insert(slot),
+            Role::Pool => claim(true, &placed.vertex, None),
+            Role::Part | Role::Group => {}
+        }
+    }
     Ok(())
 }

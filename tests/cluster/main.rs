@@ -6,6 +6,7 @@ mod booking;
 mod dev;
 mod failover;
 mod faults;
+mod flux;
 mod formats;
 mod harness;
 mod jobs;

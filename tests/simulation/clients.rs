@@ -21,6 +21,7 @@ pub enum Op {
     Requeue(AllocationId),
     Maintain(NodeName, Maintenance),
     SetPolicy(Policy),
+    AddPools,
     AcceptTime,
 }
 
@@ -97,6 +98,7 @@ impl World {
                 let handover = Span::from_secs([6, 12, 30][self.dice.usize(..3)]);
                 Some(Op::SetPolicy(Policy { handover, gpu_share: self.dice.bool(), ..Policy::default() }))
             }
+            _ if self.calls.len() == 1 => Some(Op::AddPools),
             0..50 => Some(self.random_creation()),
             50..64 => self.random_exec(),
             64..74 => self.some_live(|_| true).map(|id| Op::Cancel(id, 0)),
@@ -151,6 +153,7 @@ impl World {
             3 => resources.cpus_per_task = Some(2),
             4 => drop(resources.named_nodes.insert(self.random_node())),
             5 if resources.gpus.as_ref().is_some_and(|gpus| gpus.total.is_some()) => resources.nodes = None,
+            6 | 7 => resources = crate::pools::request(&mut self.dice, count),
             _ => {}
         }
         let logs = || LogPaths { directory: "/".into(), stdout: "out".into(), stderr: None, append: false };

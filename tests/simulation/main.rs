@@ -10,6 +10,7 @@ mod healing;
 mod judge;
 mod node;
 mod planted;
+mod pools;
 mod regressions;
 mod sessions;
 mod story;

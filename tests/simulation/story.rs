@@ -38,6 +38,7 @@ pub fn op(op: &Op) -> String {
         Op::Requeue(id) => format!("requeue {id}"),
         Op::Maintain(node, order) => format!("{order:?} for {node}"),
         Op::SetPolicy(policy) => format!("{policy:?}"),
+        Op::AddPools => "add the pools".to_owned(),
         Op::AcceptTime => "accept the time".to_owned(),
     }
 }

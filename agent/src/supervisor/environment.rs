@@ -13,12 +13,21 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 
 /// The starts of names that describe one job, and so are wrong in a job that it submits.
 #[rustfmt::skip]
-const PER_JOB: [&str; 31] = [
+const PER_JOB: [&str; 35] = [
     "BERTH_ATTEMPT", "BERTH_CORES", "BERTH_GPUS", "BERTH_JOB_", "BERTH_LOCAL_RANK", "BERTH_NODE", "BERTH_RANK",
     "BERTH_STEP", "BERTH_TASKS", "SLURMD_", "SLURM_ARRAY_", "SLURM_CPU", "SLURM_DISTRIBUTION", "SLURM_GPU",
     "SLURM_GTIDS", "SLURM_JOB", "SLURM_LAUNCH_", "SLURM_LOCALID", "SLURM_MEM_", "SLURM_NNODES", "SLURM_NODE",
     "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_PRIO_", "SLURM_PROCID", "SLURM_RESTART_COUNT", "SLURM_SRUN_", "SLURM_STEP",
-    "SLURM_TASK", "SLURM_TOPOLOGY_", "SLURM_TRES_",
+    "SLURM_TASK", "SLURM_TOPOLOGY_", "SLURM_TRES_", "FLUX_JOB_ID", "FLUX_JOB_NNODES", "FLUX_JOB_SIZE", "FLUX_TASK_",
+];
+
+/// What a jobspec's tasks also get, and the variable that each repeats.
+const FLUX_NAMES: [(&str, &str); 5] = [
+    ("FLUX_JOB_ID", "BERTH_JOB_ID"),
+    ("FLUX_JOB_NNODES", "SLURM_NNODES"),
+    ("FLUX_JOB_SIZE", "BERTH_TASKS"),
+    ("FLUX_TASK_RANK", "BERTH_RANK"),
+    ("FLUX_TASK_LOCAL_ID", "BERTH_LOCAL_RANK"),
 ];
 
 #[derive(Clone, Default)]
@@ -39,6 +48,7 @@ impl Variables {
 
 pub struct Environment {
     common: Variables,
+    is_jobspec: bool,
 }
 
 impl Environment {
@@ -60,7 +70,7 @@ impl Environment {
         let is_script = !work.script.is_empty();
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
-        Self { common }
+        Self { common, is_jobspec: assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some()) }
     }
 
     pub fn search_path(&self) -> &OsStr {
@@ -73,6 +83,11 @@ impl Environment {
         variables.set(&["BERTH_LOCAL_RANK", "SLURM_LOCALID"], local_rank);
         variables.set(&["CUDA_VISIBLE_DEVICES"], commas(&task.gpus));
         variables.set_if(&["BERTH_CORES"], (!task.cores.is_empty()).then(|| commas(&task.cores)));
+        if self.is_jobspec {
+            for (flux, own) in FLUX_NAMES {
+                variables.0.extend(variables.0.get(own).cloned().map(|value| (flux.into(), value)));
+            }
+        }
         variables.0
     }
 }

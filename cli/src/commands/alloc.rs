@@ -1,5 +1,6 @@
 //! `berth alloc` and `berth release`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_formats::flags::JobFlags;
@@ -9,7 +10,9 @@ use jiff::ZonedDateTime;
 
 use crate::args::Global;
 use crate::failure::{Failure, Result};
+use crate::files::{self, SCRIPT_MIB};
 use crate::follow::{Tracker, has_ended, settle};
+use crate::jobspec::{self, MatchFlags};
 use crate::render::allocation::{Sentence, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session, call, write_failure};
@@ -30,8 +33,12 @@ pub struct AllocArgs {
     wait: bool,
     #[command(flatten)]
     key: Key,
+    /// A Flux jobspec whose resources and duration to reserve; its tasks are not run
+    jobspec: Option<PathBuf>,
     #[command(flatten)]
     flags: JobFlags,
+    #[command(flatten)]
+    matching: MatchFlags,
 }
 
 #[derive(Args)]
@@ -46,7 +53,14 @@ pub struct ReleaseArgs {
 pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
     const WHY: &str = "a reservation has no command of its own";
     let now = ZonedDateTime::now();
-    let (job, defaults) = (request::resolve(&args.flags, &now)?, request::resolve(&JobFlags::default(), &now)?);
+    let job = match &args.jobspec {
+        Some(path) => {
+            let (origin, bytes) = (path.to_string_lossy(), files::read(path, SCRIPT_MIB)?);
+            jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
+        }
+        None => args.matching.check_unused().and_then(|()| request::resolve(&args.flags, &now))?,
+    };
+    let defaults = request::resolve(&JobFlags::default(), &now)?;
     request::ignore_log_flags(&job, WHY);
     request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
 

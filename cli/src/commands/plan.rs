@@ -1,34 +1,38 @@
 //! `berth plan` and `berth when`: where a request would land, on a fleet file or on the cluster.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_formats::flags::{Job, JobFlags};
-use berth_formats::time::parse_time;
+use berth_formats::flux::jobspec::is_meant;
 use berth_ledger::{JobName, Kind, Time, UserName};
 use berth_planner::Draft;
 use berth_planner::offline::{self, Planned};
 use berth_proto::v1;
 use clap::Args;
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::ZonedDateTime;
 use nix::unistd::{Uid, User};
 
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
-use crate::files::{self, FLEET_MIB, SCRIPT_MIB};
+use crate::files::{self, SCRIPT_MIB};
+use crate::jobspec::{self, MatchFlags};
+use crate::render::Report;
 use crate::render::allocation::Forecast;
+use crate::render::flux::{self, Format};
 use crate::session::{Session, call};
-use crate::{held, request, terminal};
+use crate::{request, snapshot, terminal};
 
 const PLAN_HELP: &str = "\
 Examples:
   berth plan --fleet fleet.toml -N2 --gpus 8 -t 4h
-  berth plan --fleet fleet.toml --held held.json --now '2027-01-04 09:00' train.sh";
+  berth plan --fleet fleet.toml --held held.json --now '2027-01-04 09:00' train.sh
+  berth plan --fleet graph.json --match lonode --format r jobspec.yaml";
 
 #[derive(Args)]
 #[command(after_help = PLAN_HELP)]
 pub struct PlanArgs {
-    /// The nodes, and the policy
+    /// The nodes, and the policy: a TOML fleet file, or Flux's R or JGF
     #[arg(long, value_name = "FILE")]
     fleet: PathBuf,
     /// A JSON array of allocations to plan around, such as `berth list --json` prints
@@ -53,64 +57,72 @@ struct Hypothetical {
     /// Ask as `berth alloc` would: a reservation needs no handover margin after its end
     #[arg(long)]
     alloc: bool,
-    /// A batch script whose #SBATCH lines give the request
-    #[arg(value_name = "SCRIPT")]
+    /// Print what it would hold as a document of Flux's
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// A batch script whose #SBATCH lines give the request, or a Flux jobspec
+    #[arg(value_name = "FILE")]
     script: Option<PathBuf>,
     #[command(flatten)]
     flags: JobFlags,
+    #[command(flatten)]
+    matching: MatchFlags,
 }
 
 impl Hypothetical {
     fn resolve(self, now: &ZonedDateTime) -> Result<Job> {
-        let Some(path) = self.script else { return request::resolve(&self.flags, now) };
-        let script = request::parse_script(&files::read(&path, SCRIPT_MIB)?, path.display())?;
+        let Some(path) = self.script else {
+            return self.matching.check_unused().and_then(|()| request::resolve(&self.flags, now));
+        };
+        let (origin, bytes) = (path.to_string_lossy(), files::read(&path, SCRIPT_MIB)?);
+        if is_meant(&origin, &bytes) {
+            return jobspec::resolve_resources((&origin, &bytes), &self.flags, &self.matching, now);
+        }
+        self.matching.check_unused()?;
+        let script = request::parse_script(&bytes, &origin)?;
         let job = request::resolve_over(self.flags, script.flags, now)?;
-        Ok(Job { name: request::name_after(&job, &path.to_string_lossy()), ..job })
+        Ok(Job { name: request::name_after(&job, &origin), ..job })
     }
 }
 
 pub async fn when(global: &Global, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
-    let reservation = request.alloc;
+    let (reservation, format) = (request.alloc, request.format);
     let request = Some((&request.resolve(&ZonedDateTime::now())?.wish).into());
     let client = &Session::open(global)?.client;
-    terminal::print(global, &Forecast(call!(client.allocations.plan(v1::PlanRequest { request, reservation }))?))
+    let allocation = call!(client.allocations.plan(v1::PlanRequest { request, reservation }))?;
+    let Some(format) = format else { return terminal::print(global, &Forecast(allocation)) };
+    let snapshot = snapshot::of_cluster(client, Vec::new(), false).await?;
+    terminal::print_json(&format.of_allocation(&allocation, snapshot.ledger.fleet())?)
 }
 
 pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
-    let now = args.now.as_deref().map_or_else(|| Ok(ZonedDateTime::now()), pretend_now)?;
+    let (now, format) = (snapshot::pretend_now(args.now.as_deref())?, args.request.format);
     let (kind, default_name) =
         if args.request.alloc { (Kind::Reservation, "reservation") } else { (Kind::StreamedJob, "job") };
     let job = args.request.resolve(&now)?;
     let name: JobName = job.name.map_or_else(|| default_name.parse(), Ok).malformed("--job-name")?;
     let fleet = files::read_fleet(&args.fleet)?;
-    let held = args.held.as_deref().map(read_held).transpose()?.unwrap_or_default();
-    let (policy, now) = (fleet.policy.clone().unwrap_or_default(), Time::from_millis(now.timestamp().as_millisecond()));
+    let held = snapshot::read_held(args.held.as_deref())?;
+    let (policy, now) = (fleet.offline_policy(), Time::from_millis(now.timestamp().as_millisecond()));
 
-    let Planned { allocation, ledger, explanation, .. } = offline::plan(
-        fleet.nodes(),
-        Default::default(),
-        policy,
-        held,
-        user()?,
-        Draft { kind, name, wish: job.wish },
-        now,
-    )
-    .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    let draft = Draft { kind, name, wish: job.wish };
+    let Planned { allocation, ledger, explanation, listed } =
+        offline::plan(fleet.nodes(), fleet.graph.clone(), policy, held, user()?, draft, now)
+            .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
     let blocked_by = explanation.blocked_by.iter().map(|id| id.0).collect();
-    terminal::print(
-        global,
-        &Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation.reason, blocked_by)),
-    )
-}
-
-fn pretend_now(text: &str) -> Result<ZonedDateTime> {
-    let real = ZonedDateTime::now();
-    let instant = Timestamp::from_millisecond(parse_time(text, &real).malformed("--now")?.millis());
-    Ok(instant.malformed("--now")?.to_zoned_datetime(real.time_zone().clone()))
-}
-
-fn read_held(path: &Path) -> Result<Vec<offline::Held>> {
-    held::parse(&files::read_text(path, FLEET_MIB)?).malformed(path.display())
+    let forecast = Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation.reason, blocked_by));
+    if let Some(format) = format {
+        return terminal::print_json(&format.of_allocation(&forecast.0, ledger.fleet())?);
+    }
+    if !global.json || fleet.graph.vertices().is_empty() || !fleet.graph.describes(0) {
+        return terminal::print(global, &forecast);
+    }
+    let mut json = forecast.json();
+    json["vertices"] = match listed {
+        Some(listed) => listed.iter().map(|it| flux::vertex_json(it.path.as_str(), it.count, it.exclusive)).collect(),
+        None => flux::vertices_json(&flux::held_by(&forecast.0, ledger.fleet())?),
+    };
+    terminal::print_json(&json)
 }
 
 /// Only for show, so an account without a name goes by its number.

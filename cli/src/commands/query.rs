@@ -12,6 +12,7 @@ use crate::failure::{Context, Failure, Result};
 use crate::follow::{Changes, Tracker};
 use crate::render::Report;
 use crate::render::allocation::{change_line, progress};
+use crate::render::flux::Format;
 use crate::session::{self, Session};
 use crate::terminal;
 
@@ -32,6 +33,9 @@ pub struct ListArgs {
 pub struct ShowArgs {
     /// A job or reservation
     id: u64,
+    /// Print what it holds as a document of Flux's
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
     #[command(flatten)]
     freshness: Freshness,
 }
@@ -67,7 +71,11 @@ pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
 }
 
 pub async fn show(global: &Global, args: ShowArgs) -> Result<ExitCode> {
-    terminal::print(global, &session::get(&Session::open(global)?.client, args.id, args.freshness.stale).await?)
+    let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
+    let allocation = session::get(client, args.id, stale).await?;
+    let Some(format) = args.format else { return terminal::print(global, &allocation) };
+    let snapshot = crate::snapshot::of_cluster(client, Vec::new(), stale).await?;
+    terminal::print_json(&format.of_allocation(&allocation, snapshot.ledger.fleet())?)
 }
 
 pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {

@@ -5,25 +5,29 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use berth_formats::flags::JobFlags;
+use berth_formats::flux::jobspec::is_meant;
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
 
 use super::query::succeed_if_completed;
 use crate::args::Global;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::Tracker;
+use crate::jobspec::{self, MatchFlags};
 use crate::render::allocation::{is_waiting, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session};
 use crate::{request, terminal};
 
 const AFTER_HELP: &str = "\
-Flags override the script's #SBATCH lines. The output goes to slurm-ID.out unless -o says otherwise.
+Flags override the script's #SBATCH lines, or the jobspec's attributes. The output goes to slurm-ID.out \
+unless -o says otherwise.
 
 Examples:
   berth submit train.sh --epochs 3
+  berth submit --match lonode jobspec.yaml
   berth submit -g 1 -t 2h --wrap 'python train.py'";
 
 #[derive(Args)]
@@ -40,24 +44,41 @@ pub struct SubmitArgs {
     wait: bool,
     #[command(flatten)]
     key: Key,
-    /// The script and its arguments; with - or nothing, the script is read from standard input
+    /// A script and its arguments, or a Flux jobspec; with - or nothing, it is read from standard input
     #[arg(value_name = "FILE", trailing_var_arg = true)]
     script: Vec<String>,
     #[command(flatten)]
     flags: JobFlags,
+    #[command(flatten)]
+    matching: MatchFlags,
 }
 
 pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     let mut words = args.script.into_iter();
     let (origin, bytes) = read_script(args.wrap, words.next())?;
-    let script = request::parse_script(&bytes, &origin)?;
-    let job = request::resolve_over(args.flags, script.flags, &ZonedDateTime::now())?;
-    let session = Session::open(global)?;
+    let (now, arguments) = (ZonedDateTime::now(), Vec::from_iter(words));
+    let (job, session, work) = if is_meant(&origin, &bytes) {
+        if let Some(word) = arguments.first() {
+            return Err(Failure::usage(format_args!(
+                "a jobspec takes no arguments; if {word} is a flag, put it first"
+            )));
+        }
+        let (mut job, spec) = jobspec::resolve((&origin, &bytes), &args.flags, &args.matching, &now)?;
+        let session = Session::open(global)?;
+        let work = jobspec::work(&session, &mut job, spec).map_err(|failure| failure.at(&origin))?;
+        (job, session, work)
+    } else {
+        args.matching.check_unused()?;
+        let script = request::parse_script(&bytes, &origin)?;
+        let (job, session) = (request::resolve_over(args.flags, script.flags, &now)?, Session::open(global)?);
+        let work = request::work(&session, &job, script.text, arguments)?;
+        (job, session, work)
+    };
     let request = v1::CreateRequest {
         key: args.key.or_fresh(),
         name: optional(request::name_after(&job, &origin)),
         request: Some((&job.wish).into()),
-        work: Some(request::work(&session, &job, script.text, words.collect())?),
+        work: Some(work),
         log_files: Some(v1::LogFiles {
             stdout: job.stdout.unwrap_or_default(),
             stderr: job.stderr.unwrap_or_default(),

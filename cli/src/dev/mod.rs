@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use berth_formats::fleet::{self, FleetFile};
 use berth_ledger::NodeName;
+use berth_proto::v1::node::State;
 use berth_proto::{Address, Client, Credentials, v1};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
@@ -24,12 +25,12 @@ use self::folder::{Folder, Layout};
 use self::pointer::Pointer;
 use self::ready::Ready;
 use crate::args::Global;
-use crate::commands::cluster;
+use crate::commands::{cluster, graph};
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, FLEET_MIB};
 use crate::interrupts::Interrupts;
 use crate::session::{call, fresh_key, list_nodes};
-use crate::terminal;
+use crate::{snapshot, terminal};
 
 /// Each node is a process.
 const MAX_NODES: usize = 256;
@@ -50,7 +51,7 @@ pub struct DevArgs {
     /// The folder for everything, client.toml and processes.json among it [default: ~/.local/state/berth/dev]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Simulate the nodes of this file, 256 at most
+    /// Simulate the nodes of this file (TOML, R or JGF), 256 at most
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
     /// Simulate a built-in fleet with GPUs
@@ -156,7 +157,7 @@ impl Cluster {
         children.keep_alive().await
     }
 
-    /// Forms the group if no controller is in one, and sets the policy.
+    /// Forms the group if no controller is in one, and sets the policy and the graph.
     async fn form(&self, client: &Client, addresses: &[Address], credentials: &Credentials) -> Result<()> {
         let members: Vec<_> = addresses.chunks(1).map(|one| Client::new(one, credentials, PATIENCE)).collect();
         let mut formed = false;
@@ -169,6 +170,10 @@ impl Cluster {
         }
         let policy = self.fleet.as_ref().and_then(|fleet| fleet.policy.clone()).unwrap_or_default();
         call!(client.cluster.set_policy(v1::SetPolicyRequest { key: fresh_key(), policy: Some((&policy).into()) }))?;
+        let graph = self.fleet.as_ref().map(|fleet| fleet.graph.clone()).unwrap_or_default();
+        if snapshot::graph(client, false).await? != graph {
+            graph::set(client, &graph, fresh_key()).await?;
+        }
         Ok(())
     }
 }
@@ -196,7 +201,7 @@ async fn nodes_once_heard(client: &Client, names: &BTreeSet<String>) -> Result<V
     let deadline = Instant::now() + PATIENCE;
     loop {
         let nodes = list_nodes(client, false).await?;
-        let is_heard = |node: &&v1::Node| node.load.is_some() && node.state() == v1::node::State::Up;
+        let is_heard = |node: &&v1::Node| node.load.is_some() && !matches!(node.state(), State::Silent | State::Dead);
         let heard: BTreeSet<_> =
             nodes.iter().filter(is_heard).filter_map(|node| Some(&node.hardware.as_ref()?.name)).collect();
         match names.iter().find(|name| !heard.contains(name)) {

@@ -200,7 +200,7 @@ fn shares(allocation: &v1::Allocation) -> String {
     if !gpus.is_empty() {
         text = text + "\n" + &table(["GPU", "TYPE", "UUID"], gpus);
     }
-    text
+    text + &super::flux::claims(allocation)
 }
 
 #[cfg(test)]

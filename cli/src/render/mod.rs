@@ -4,6 +4,7 @@ pub mod allocation;
 mod allocation_json;
 mod cluster;
 pub mod fleet;
+pub mod flux;
 pub mod time;
 
 use std::collections::BTreeMap;

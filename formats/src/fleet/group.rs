@@ -160,7 +160,7 @@ fn cores(
     Ok(document.read_optional(key, value, existing)?.unwrap_or_default())
 }
 
-fn gpu_uuid(node: &NodeName, index: u32) -> GpuUuid {
+pub(crate) fn gpu_uuid(node: &NodeName, index: u32) -> GpuUuid {
     let uuid = Uuid::new_v5(&GPU_NAMESPACE, format!("{node}:{index}").as_bytes());
     format!("GPU-{uuid}").parse().expect("a UUID is a short word")
 }

@@ -1,4 +1,5 @@
-//! The fleet file: simulated nodes, in groups of one shape, and the policy to run them under.
+//! The fleet file: simulated nodes, in groups of one shape, and the policy to run them under. Flux's R and
+//! JGF serve as fleet files too.
 
 mod group;
 mod links;
@@ -7,16 +8,20 @@ mod pools;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
-use berth_ledger::{NodeName, NodeSpec, Policy};
+use berth_ledger::{Graph, MatchPolicy, NodeName, NodeSpec, Policy, Span};
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::flux::{self, FluxError};
 use crate::hostlist::{Hostlist, MAX_NAMES};
 use crate::settings::{Document, TomlError};
+pub(crate) use group::gpu_uuid;
 use group::{Group, NodesTable, Topologies};
 use policy::PolicyTable;
 use pools::PoolTable;
+pub use pools::Racks;
 
 pub const DEMO: &str = include_str!("demo.toml");
 
@@ -24,17 +29,20 @@ pub const DEMO: &str = include_str!("demo.toml");
 pub enum FleetError {
     #[error(transparent)]
     Toml(#[from] TomlError),
-    #[error("the file is JSON; this release reads fleet files in TOML only, not Flux R or JGF")]
-    Json,
+    #[error(transparent)]
+    Flux(#[from] FluxError),
     #[error("the file describes no nodes; add a [[nodes]] table with names, cores_per_socket and memory_mib")]
     NoNodes,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct FleetFile {
     /// `None` if the file has no `[policy]` table.
     pub policy: Option<Policy>,
+    pub graph: Arc<Graph>,
     pub warnings: Vec<String>,
+    /// The nodes of R or JGF. A TOML file has groups instead.
+    listed: Vec<NodeSpec>,
     groups: Vec<Group>,
     group_of: BTreeMap<NodeName, usize>,
 }
@@ -42,16 +50,24 @@ pub struct FleetFile {
 impl FleetFile {
     /// In the order of the file.
     pub fn nodes(&self) -> impl Iterator<Item = NodeSpec> {
-        self.groups.iter().flat_map(|group| group.names.names().map(|name| group.node(name)))
+        let grouped = self.groups.iter().flat_map(|group| group.names.names().map(|name| group.node(name)));
+        grouped.chain(self.listed.iter().cloned())
     }
 
     pub fn node(&self, name: &NodeName) -> Option<NodeSpec> {
-        self.group_of.get(name).map(|group| self.groups[*group].node(name.clone()))
+        let listed = || self.listed.iter().find(|node| node.name == *name).cloned();
+        self.group_of.get(name).map(|group| self.groups[*group].node(name.clone())).or_else(listed)
     }
 
     #[expect(clippy::len_without_is_empty, reason = "a fleet file has at least one node")]
     pub fn len(&self) -> usize {
-        self.group_of.len()
+        self.group_of.len() + self.listed.len()
+    }
+
+    /// The policy that `berth plan` uses. On R and JGF it has no margin, so that its times are Fluxion's.
+    pub fn offline_policy(&self) -> Policy {
+        let policy = self.policy.clone().unwrap_or_default();
+        if self.listed.is_empty() { policy } else { Policy { handover: Span::ZERO, ..policy } }
     }
 }
 
@@ -68,14 +84,16 @@ struct Tables {
 pub fn parse(text: &str) -> Result<FleetFile, FleetError> {
     let document = Document::new(text);
     if document.is_json() {
-        return Err(FleetError::Json);
+        let (mut warnings, policy) = (Vec::new(), Policy { match_policy: MatchPolicy::First, ..Policy::default() });
+        let (listed, graph) = flux::read_fleet(text, &mut warnings)?;
+        return Ok(FleetFile { policy: Some(policy), graph: graph.into(), warnings, listed, ..FleetFile::default() });
     }
     let tables: Tables = document.parse()?;
     if tables.nodes.is_empty() {
         return Err(FleetError::NoNodes);
     }
     let policy = tables.policy.map(|table| policy::read(document, &table)).transpose()?;
-    let mut fleet = FleetFile { policy, warnings: Vec::new(), groups: Vec::new(), group_of: BTreeMap::new() };
+    let mut fleet = FleetFile { policy, ..FleetFile::default() };
     let mut topologies = Topologies::default();
     for (index, table) in tables.nodes.iter().enumerate() {
         let written = &table.get_ref().names;
@@ -92,8 +110,17 @@ pub fn parse(text: &str) -> Result<FleetFile, FleetError> {
         }
         fleet.groups.push(Group::read(document, table, names, &mut topologies)?);
     }
-    fleet.warnings.extend(pools::check(document, &tables.pools, &fleet)?);
+    if !tables.pools.is_empty() {
+        let racks = fleet.group_of.iter().map(|(name, &group)| (name, fleet.groups[group].rack())).collect();
+        fleet.graph = pools::graph(document, &tables.pools, &racks)?.into();
+    }
     Ok(fleet)
+}
+
+/// The graph of a file that has only `[[pools]]`, for nodes that are known from elsewhere.
+pub fn parse_pools(text: &str, nodes: &Racks) -> Result<Graph, TomlError> {
+    let document = Document::new(text);
+    pools::graph(document, &document.parse::<Tables>()?.pools, nodes)
 }
 
 impl Document<'_> {

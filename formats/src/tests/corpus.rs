@@ -9,7 +9,7 @@ use super::{now, refused};
 use crate::flags::Job;
 use crate::{hostlist, idset, script, time};
 
-fn corpus(folder: &str) -> Option<PathBuf> {
+pub(super) fn corpus(folder: &str) -> Option<PathBuf> {
     let root = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty());
     if root.is_none() {
         eprintln!("skipped: BERTH_CORPUS is not set");
@@ -17,7 +17,7 @@ fn corpus(folder: &str) -> Option<PathBuf> {
     Some(PathBuf::from(root?).join(folder))
 }
 
-fn read_json(path: PathBuf) -> Value {
+pub(super) fn read_json(path: PathBuf) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 

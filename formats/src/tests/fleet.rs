@@ -52,7 +52,7 @@ fn every_key_reaches_the_node_or_the_policy() {
         max_limit: Span::from_secs(600),
     };
     assert_eq!(fleet.policy, Some(policy));
-    assert_eq!(fleet.warnings, ["the fleet file has [[pools]], which no request can book in this release"]);
+    assert_eq!(fleet.graph.at("/cluster0/r0/ssd0").map(|pool| pool.vertex.size), Some(894));
 
     let node = fleet.node(&"gpu03".parse().unwrap()).unwrap();
     assert_eq!(fleet.nodes().nth(2).as_ref(), Some(&node));

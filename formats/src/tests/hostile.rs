@@ -11,7 +11,7 @@ const VALUE: &str = "([0-9]{1,3}|[0-9]{18,21}|[-+:.,=&'\"#\\\\\\[\\] \t\u{1b}éh
 const FLAG: &str = "-[NncGgtpwxCbJoD]|--(gres|mem|mem-per-gpu|cpus-per-gpu|at|until|export|exclusive|open-mode|nice|)=";
 
 #[track_caller]
-fn accepted<T, E: Display>(result: Result<T, E>) -> Option<T> {
+pub(super) fn accepted<T, E: Display>(result: Result<T, E>) -> Option<T> {
     result.map_err(|error| assert!(!error.to_string().contains(char::is_control), "{error}")).ok()
 }
 

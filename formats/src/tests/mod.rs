@@ -1,6 +1,7 @@
 mod corpus;
 mod flags;
 mod fleet;
+mod flux;
 mod hostile;
 mod layout;
 mod lists;

@@ -2,6 +2,7 @@
 
 mod audit;
 mod calendar;
+mod claims;
 mod exclusive;
 mod layout;
 mod promised;

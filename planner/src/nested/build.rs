@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use berth_ledger::{
     BitSet, DefaultMemory, Devices, Graph, Node, NodeSpec, Placed, Role, Span, Timeline, Unit, Window, kinds,
-    memory_mib,
+    memory_mib, natural_order,
 };
 
-use super::Search;
-use super::ranking::natural_order;
 use super::tree::{OfferedNode, Spot, Thing, Tree, UNTOUCHED};
+use super::{Search, affinity};
 
 #[derive(Clone, Copy)]
 pub(super) enum Scene<'a, 'b> {
@@ -109,8 +108,7 @@ impl<'a> Builder<'a, '_> {
     fn add_node(&mut self, node: &'a Node, is_usable: bool) {
         let (spec, outline) = (&node.spec, &self.search.outline);
         let vertex = self.graph.position_of_node(&spec.name);
-        let has_cores = |at| self.graph.subtree(at).iter().any(|placed| matches!(placed.role, Role::Core(_)));
-        let is_described = vertex.is_some_and(has_cores);
+        let is_described = vertex.is_some_and(|at| self.graph.describes(at));
         let in_rack = is_described || outline.levels.racks;
         let parent = self.group(if in_rack { self.graph.group_of(spec) } else { self.graph.root_path() });
 
@@ -222,11 +220,14 @@ impl<'a> Builder<'a, '_> {
             );
         }
         let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
-        for (index, core) in (0..).zip(cores) {
+        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.search.outline.appetite);
+        for index in core_order {
+            let core = &cores[index as usize];
             let spot = Spot::new(kinds::CORE, Thing::Core(index), index.into());
             self.tree.add(parent(levels.cores_in_sockets, core.socket), device(spot, inside));
         }
-        for (slot, gpu) in (0..).zip(&spec.gpus) {
+        for slot in gpu_order {
+            let gpu = &spec.gpus[slot as usize];
             let spread_evenly = slot * count / spec.gpus.len() as u32;
             let socket = gpu.near_cores.iter().next().map_or(spread_evenly, |core| cores[core as usize].socket);
             let spot = Spot::new(kinds::GPU, Thing::Gpu(slot), gpu.index.into());

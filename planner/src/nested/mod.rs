@@ -1,9 +1,10 @@
 //! Finds where and when a nested request fits.
 //!
 //! The stages: `outline` reads what the request needs of a fleet, `sweep` moves through time, `build` lays out what is
-//! free then as a `tree`, `matcher` picks from that in the order of `ranking`, `holdings` turns the picks into shares
-//! and claims, and `seats` puts the tasks on them.
+//! free then as a `tree`, `matcher` picks from that in the order of `ranking` and `affinity`, `holdings` turns the
+//! picks into shares and claims, and `seats` puts the tasks on them.
 
+mod affinity;
 mod build;
 mod holdings;
 mod matcher;
@@ -23,7 +24,7 @@ pub use holdings::Listed;
 use holdings::Matched;
 use matcher::Matcher;
 use outline::Outline;
-use ranking::{Ranking, natural_order};
+use ranking::Ranking;
 
 use crate::{NeverFits, Site};
 
@@ -43,7 +44,7 @@ impl<'a> Search<'a> {
         let ranking = Ranking(nested.match_policy.unwrap_or(site.policy.match_policy));
         let outline = Outline::of(site, resources, nested, ranking);
         let uses_ranks = nested.constraint.as_ref().is_some_and(|constraint| constraint.uses_ranks());
-        let ranks = if uses_ranks { ranks(site) } else { BTreeMap::new() };
+        let ranks = if uses_ranks { site.fleet.ranks() } else { BTreeMap::new() };
         let search = Self { site, resources, nested, outline, ranking, ranks };
         never_fits::check(&search)?;
         Ok(search)
@@ -84,17 +85,4 @@ impl<'a> Search<'a> {
             None => Err(matcher.obstacles()),
         }
     }
-}
-
-/// A node's rank is the graph's. Where the graph gives none at all, it is the node's place in the order of names.
-fn ranks<'a>(site: Site<'a>) -> BTreeMap<&'a NodeName, u32> {
-    let graph = site.fleet.graph();
-    let mut names: Vec<_> = site.fleet.nodes().map(|node| &node.spec.name).collect();
-    let described = |&name: &&'a NodeName| Some((name, graph.vertices()[graph.position_of_node(name)?].vertex.rank?));
-    let given: BTreeMap<_, _> = names.iter().filter_map(described).collect();
-    if !given.is_empty() {
-        return given;
-    }
-    names.sort_by_key(|&name| natural_order(name.as_str()));
-    names.into_iter().zip(0..).collect()
 }

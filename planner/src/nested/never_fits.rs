@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Branch, Node, kinds};
+use berth_ledger::{Branch, Need, kinds};
 
 use super::Search;
 use super::build::Scene;
@@ -13,17 +13,18 @@ pub(super) fn check(search: &Search) -> Result<(), NeverFits> {
     let fleet = search.site.fleet;
     check_names(fleet, search.resources)?;
     check_types(search)?;
-    let mut admitted = fleet.nodes().map(|node| &**node).filter(|node| search.admits(&node.spec)).peekable();
-    let mut nodes: Vec<&Node> = Vec::new();
-    // Most requests fit on the first few nodes.
-    let obstacles = loop {
-        nodes.extend(admitted.by_ref().take(3 * nodes.len() + 1));
-        match search.try_on(Scene::Idle, &nodes) {
-            Ok(_) => return Ok(()),
-            Err(obstacles) if admitted.peek().is_none() => break obstacles,
-            Err(_) => {}
+    let admitted = || fleet.nodes().map(|node| &**node).filter(|node| search.admits(&node.spec));
+    // Most requests fit on the first few nodes that are large enough.
+    let least_gpus = if let Need::Gpus(count) = search.outline.need { count as usize } else { 0 };
+    let (mut likely, mut nodes) = (admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
+    while likely.peek().is_some() {
+        nodes.extend(likely.by_ref().take(3 * nodes.len() + 1));
+        if likely.peek().is_some() && search.try_on(Scene::Idle, &nodes).is_ok() {
+            return Ok(());
         }
-    };
+    }
+    let nodes = Vec::from_iter(admitted());
+    let Err(obstacles) = search.try_on(Scene::Idle, &nodes) else { return Ok(()) };
     let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
     let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
     let obstacles = ruled_out.into_iter().chain(obstacles.into_iter().filter(|_| !nodes.is_empty())).collect();

@@ -2,6 +2,7 @@
 
 use berth_ledger::{Branch, Need, Nested, Resources, Role, Tenure, Unit, kinds};
 
+use super::affinity::Appetite;
 use super::ranking::Ranking;
 use crate::Site;
 
@@ -18,6 +19,8 @@ pub(super) struct Outline {
     /// Busy nodes matter too: to tell whether a group is idle, or how full it is.
     pub wants_every_node: bool,
     pub wants_pools: bool,
+    /// Only under the tight policy.
+    pub appetite: Option<Appetite>,
     pub levels: Levels,
 }
 
@@ -61,6 +64,7 @@ impl Outline {
                 || branches.iter().any(|(branch, ..)| !branch.count.is_exact()),
             wants_every_node: holds_group || ranking.spreads(),
             wants_pools: wants_pools || holds_group,
+            appetite: Appetite::of(&nested.branches, Tenure::Passing, 1).filter(|_| ranking.is_tight()),
             levels: Levels {
                 racks,
                 sockets,

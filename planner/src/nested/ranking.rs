@@ -61,9 +61,3 @@ impl Ranking {
         }
     }
 }
-
-/// So that `n2` comes before `n10`. The number is a node's id where no graph gives it one.
-pub(super) fn natural_order(name: &str) -> (&str, i64) {
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    (stem, name[stem.len()..].parse().unwrap_or(-1))
-}

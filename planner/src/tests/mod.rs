@@ -7,6 +7,7 @@ mod hardware;
 mod layout;
 mod links;
 mod oracle;
+mod nested;
 mod placement;
 mod races;
 mod repair;

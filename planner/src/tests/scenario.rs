@@ -83,6 +83,10 @@ impl Scenario {
             Self { scheduler, now: DAWN, committed, history, inventories, mute, endings, stubborn, keys: 0 };
         let write = scenario.write();
         scenario.scheduler.set_policy(&write, file.policy.unwrap_or_default()).unwrap();
+        if !file.graph.vertices().is_empty() {
+            let write = scenario.write();
+            scenario.scheduler.set_graph(&write, Graph::clone(&file.graph)).unwrap();
+        }
         scenario.connect_all();
         scenario
     }

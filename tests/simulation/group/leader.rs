@@ -188,6 +188,7 @@ impl World {
                 scheduler.requeue(write, *id, tables.ended(*id).expect("stored records decode").map(Into::into))
             }
             Op::Maintain(node, order) => scheduler.maintain(write, node, order.clone()).map(|_| Written::default()),
+            Op::AddPools => scheduler.set_graph(write, crate::pools::graph()),
             Op::SetPolicy(policy) => scheduler.set_policy(write, policy.clone()),
             Op::AcceptTime => scheduler.accept_time(write),
         };

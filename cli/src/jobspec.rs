@@ -1,0 +1,110 @@
+//! From a Flux jobspec, and the flags beside it, to a request and its work.
+
+use std::sync::Arc;
+
+use berth_formats::flags::{Job, JobFlags};
+use berth_formats::flux::jobspec::{self, Jobspec};
+use berth_formats::flux::query;
+use berth_ledger::{Constraint, Limit, MatchPolicy};
+use berth_proto::v1;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::ZonedDateTime;
+
+use crate::failure::{Context, Failure, Result};
+use crate::session::Session;
+use crate::{request, terminal};
+
+const HEADING: &str = "With a jobspec";
+
+#[derive(Args)]
+pub struct MatchFlags {
+    /// How its resources are chosen [default: the site's match_policy]
+    #[arg(long = "match", value_name = "POLICY", help_heading = HEADING, ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(MatchPolicy::NAMED.map(|(name, _)| name)).try_map(named_policy))]
+    match_policy: Option<MatchPolicy>,
+    /// Use only nodes that meet this query, such as 'ib and not host:gpu[01-02]'; all that are given must hold
+    #[arg(long, value_name = "QUERY", help_heading = HEADING, allow_hyphen_values = true)]
+    requires: Vec<String>,
+}
+
+fn named_policy(text: String) -> Result<MatchPolicy, &'static str> {
+    let named = MatchPolicy::NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
+    named.map(|(_, policy)| policy).ok_or("no policy has this name")
+}
+
+impl MatchFlags {
+    /// For a request that is no jobspec.
+    pub fn check_unused(&self) -> Result<()> {
+        request::ignore([("--match", self.match_policy.is_some())], "it applies to a jobspec only");
+        match self.requires.is_empty() {
+            true => Ok(()),
+            false => Err(Failure::usage("--requires needs a jobspec; otherwise choose nodes with -p, -C, -w and -x")),
+        }
+    }
+}
+
+/// Flags win over what the jobspec says. Prints the warnings of both.
+pub fn resolve(
+    (origin, bytes): (&str, &[u8]),
+    flags: &JobFlags,
+    matching: &MatchFlags,
+    now: &ZonedDateTime,
+) -> Result<(Job, Jobspec)> {
+    let spec = jobspec::parse(bytes).malformed(origin)?;
+    spec.warnings.iter().for_each(|warning| terminal::warn(format_args!("{origin}: {warning}")));
+    let mut nested = spec.nested.clone();
+    let required = matching.requires.iter().map(|text| query::requires(text).malformed("--requires"));
+    let mut constraints = required.chain(nested.constraint.take().map(Ok)).collect::<Result<Vec<_>>>()?;
+    nested.constraint = if constraints.len() > 1 { Some(Constraint::All(constraints)) } else { constraints.pop() };
+    nested.match_policy = matching.match_policy;
+
+    let mut job = request::resolve(flags, now)?;
+    let resources = &mut job.wish.resources;
+    resources.nested = Some(Arc::new(nested));
+    if resources.partitions.is_empty() {
+        resources.partitions.extend(spec.queue.clone());
+    }
+    resources.validate().malformed(format_args!("the flags beside {origin}"))?;
+    if job.wish.limit == Limit::Default {
+        job.wish.limit = spec.limit;
+    }
+    job.name = job.name.or(spec.name.clone());
+    job.name = request::name_after(&job, origin);
+    Ok((job, spec))
+}
+
+/// For a command that runs none of its tasks.
+pub fn resolve_resources(
+    file: (&str, &[u8]),
+    flags: &JobFlags,
+    matching: &MatchFlags,
+    now: &ZonedDateTime,
+) -> Result<Job> {
+    let (job, spec) = resolve(file, flags, matching, now)?;
+    spec.obstacles.iter().for_each(|obstacle| terminal::warn(format_args!("{}: {obstacle}", file.0)));
+    Ok(job)
+}
+
+/// Also gives the job the jobspec's folder and files, where no flag names others.
+pub fn work(session: &Session, job: &mut Job, spec: Jobspec) -> Result<v1::Work> {
+    let Jobspec { commands, directory, environment, stdout, stderr, obstacles, .. } = spec;
+    if !obstacles.is_empty() {
+        return Err(Failure::failed(obstacles.join("; ")));
+    }
+    job.directory = job.directory.take().or(directory);
+    job.stdout = job.stdout.take().or(stdout);
+    job.stderr = job.stderr.take().or(stderr);
+    let mut commands = commands.into_iter();
+    let mut work = request::work(session, job, Vec::new(), commands.next().unwrap_or_default())?;
+    work.further_commands = commands.map(|arguments| v1::Command { arguments }).collect();
+    for (name, value) in environment {
+        match value {
+            Some(value) => work.environment.insert(name, value),
+            None => work.environment.remove(&name),
+        };
+    }
+    work.environment.extend(job.export.apply([]));
+    work.validate().map_err(Failure::usage)?;
+    Ok(work)
+}

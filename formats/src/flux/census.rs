@@ -1,0 +1,122 @@
+//! How many nodes, cores and GPUs are free, allocated and down, as `flux resource list` counts them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{BitSet, Calendar, Fleet, Label, Node, NodeName, Time};
+use serde::Deserialize;
+
+use super::r::{self, Execution, Host, Hosts};
+use super::{Result, fault, parse_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum CensusState {
+    Free,
+    Allocated,
+    Down,
+    Up,
+    All,
+}
+
+/// Three sets of R, by rank.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    all: Hosts,
+    allocated: Hosts,
+    down: Hosts,
+}
+
+/// The nodes of one set of properties that have anything in one state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CensusRow {
+    pub properties: BTreeSet<Label>,
+    pub nodes: Vec<NodeName>,
+    pub cores: u64,
+    pub gpus: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a map with all, allocated and down")]
+struct Status {
+    all: Document,
+    allocated: Option<Document>,
+    down: Option<Document>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an R document")]
+struct Document {
+    version: Option<u64>,
+    execution: Execution,
+}
+
+impl Census {
+    /// From the `{all, allocated, down}` that a Flux scheduler reports.
+    pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Self> {
+        let Status { all, allocated, down } = parse_json(text)?;
+        let mut read = |key: &str, document: Option<Document>| match document {
+            Some(Document { version, execution }) => {
+                r::read(version, &execution, warnings).map_err(|cause| fault(key, cause))
+            }
+            None => Ok(Hosts::new()),
+        };
+        Ok(Self { all: read("all", Some(all))?, allocated: read("allocated", allocated)?, down: read("down", down)? })
+    }
+
+    pub fn of(fleet: &Fleet, calendar: &Calendar, now: Time) -> Self {
+        let (mut census, ranks) = (Self::default(), fleet.ranks());
+        for node in fleet.nodes() {
+            let Node { spec, condition } = &**node;
+            let (name, properties) = (spec.name.clone(), &spec.partitions | &spec.features);
+            let all =
+                Host { name, properties, cores: spec.bookable_cores(), gpus: BitSet::first(spec.gpus.len() as u32) };
+            let holds = calendar.timeline(&spec.name).into_iter().flat_map(|timeline| timeline.holds());
+            let held = holds.filter(|hold| hold.window.contains(now)).map(|hold| &hold.devices);
+            let cores =
+                held.clone().flat_map(|held| held.cores.iter()).filter(|&core| all.cores.contains(core)).collect();
+            let allocated = Host { cores, gpus: held.flat_map(|held| held.gpus.iter()).collect(), ..all.clone() };
+            let faulty =
+                all.gpus.iter().filter(|&slot| fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_some());
+            let down = match condition.takes_work() {
+                true => Host { cores: BitSet::default(), gpus: faulty.collect(), ..all.clone() },
+                false => all.clone(),
+            };
+            for (set, host) in
+                [(&mut census.allocated, allocated), (&mut census.down, down), (&mut census.all, all.clone())]
+            {
+                set.insert(ranks[&spec.name], host);
+            }
+        }
+        census
+    }
+
+    /// In the order of their first ranks. A state with nothing in it has one row, of zeros.
+    pub fn rows(&self, state: CensusState) -> Vec<CensusRow> {
+        let (hosts, without): (_, &[&Hosts]) = match state {
+            CensusState::Free => (&self.all, &[&self.down, &self.allocated]),
+            CensusState::Up => (&self.all, &[&self.down]),
+            CensusState::All => (&self.all, &[]),
+            CensusState::Allocated => (&self.allocated, &[]),
+            CensusState::Down => (&self.down, &[]),
+        };
+        let (mut rows, mut row_of) = (Vec::new(), BTreeMap::new());
+        for (rank, host) in hosts {
+            let (mut cores, mut gpus) = (host.cores.clone(), host.gpus.clone());
+            for other in without.iter().filter_map(|hosts| hosts.get(rank)) {
+                cores.subtract(&other.cores);
+                gpus.subtract(&other.gpus);
+            }
+            if cores.is_empty() && gpus.is_empty() {
+                continue;
+            }
+            let Host { name, properties, .. } = self.all.get(rank).unwrap_or(host);
+            let at = *row_of.entry(properties).or_insert_with(|| {
+                rows.push(CensusRow { properties: properties.clone(), ..CensusRow::default() });
+                rows.len() - 1
+            });
+            rows[at].nodes.push(name.clone());
+            rows[at].cores += u64::from(cores.len());
+            rows[at].gpus += u64::from(gpus.len());
+        }
+        if rows.is_empty() { vec![CensusRow::default()] } else { rows }
+    }
+}

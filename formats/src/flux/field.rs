@@ -1,0 +1,102 @@
+//! A value in a document, which knows its place there.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+use super::{FluxError, Result, fault};
+use crate::text::quoted;
+
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    /// Such as `resources[0].with[1].count`. Empty for the document itself.
+    place: String,
+    pub value: &'a Value,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(place: &str, value: &'a Value) -> Self {
+        Self { place: place.into(), value }
+    }
+
+    pub fn refuse(&self, cause: impl Display) -> FluxError {
+        fault(if self.place.is_empty() { "the top level" } else { &self.place }, cause)
+    }
+
+    /// For a warning.
+    pub fn remark(&self, remark: impl Display) -> String {
+        self.refuse(remark).to_string()
+    }
+
+    pub fn must_be(&self, expected: &str) -> FluxError {
+        let found = match self.value {
+            Value::Null => "empty".to_owned(),
+            Value::String(text) => quoted(text),
+            Value::Array(items) if items.is_empty() => "an empty list".to_owned(),
+            Value::Array(_) => "a list".to_owned(),
+            Value::Object(_) => "a map".to_owned(),
+            scalar => scalar.to_string(),
+        };
+        self.refuse(format_args!("must be {expected}, not {found}"))
+    }
+
+    fn map(&self) -> Result<&'a Map<String, Value>> {
+        self.value.as_object().ok_or_else(|| self.must_be("a map"))
+    }
+
+    fn child(&self, key: &str, value: &'a Value) -> Self {
+        let (dot, key) = (if self.place.is_empty() { "" } else { "." }, &key[..key.floor_char_boundary(64)]);
+        Self { place: format!("{}{dot}{key}", self.place), value }
+    }
+
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
+        Ok(self.map()?.iter().map(|(key, value)| (key.as_str(), self.child(key, value))).collect())
+    }
+
+    /// It must be a map with no other keys.
+    pub fn only(&self, keys: &[&str]) -> Result<()> {
+        match self.map()?.keys().find(|key| !keys.contains(&key.as_str())) {
+            Some(key) => Err(self.refuse(format_args!("unknown key {}; it may have {}", quoted(key), keys.join(", ")))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Self> {
+        self.value.get(key).map(|value| self.child(key, value))
+    }
+
+    pub fn need(&self, key: &str) -> Result<Self> {
+        self.map()?;
+        self.get(key).ok_or_else(|| self.refuse(format_args!("the key \"{key}\" is missing")))
+    }
+
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    pub fn list(&self) -> Result<Vec<Self>> {
+        let items = self.value.as_array().ok_or_else(|| self.must_be("a list"))?;
+        Ok(items.iter().enumerate().map(|(at, value)| Self { place: format!("{}[{at}]", self.place), value }).collect())
+    }
+
+    pub fn one_or_more(&self) -> Result<Vec<Self>> {
+        self.list().ok().filter(|items| !items.is_empty()).ok_or_else(|| self.must_be("a list of one or more"))
+    }
+
+    pub fn text(&self) -> Result<&'a str> {
+        self.value.as_str().ok_or_else(|| self.must_be("a string"))
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T> {
+        self.text()?.parse().map_err(|cause| self.refuse(cause))
+    }
+
+    pub fn positive(&self) -> Result<u64> {
+        self.value.as_u64().filter(|&number| number > 0).ok_or_else(|| self.must_be("a whole number from 1 up"))
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.must_be("true or false"))
+    }
+}

@@ -1,0 +1,98 @@
+//! A jobspec's attributes. Each is honoured, warned of, or stands in the way of running it.
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{Limit, Span};
+use serde_json::Value;
+
+use super::Jobspec;
+use crate::flux::field::Field;
+use crate::flux::{Result, constraint};
+
+pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
+    attributes.only(&["system", "user"])?;
+    // These mean nothing to any scheduler, Flux included.
+    attributes.optional("user", Field::entries)?;
+    for (key, field) in attributes.optional("system", Field::entries)?.unwrap_or_default() {
+        match key {
+            "duration" => jobspec.limit = limit(&field)?,
+            "cwd" => jobspec.directory = Some(field.text()?.into()),
+            "environment" => jobspec.environment = environment(&field)?,
+            "queue" => jobspec.queue = Some(field.parse()?),
+            "constraints" => jobspec.nested.constraint = Some(constraint::read(&field)?),
+            "job" => read_job(&field, jobspec)?,
+            "shell" => read_shell(&field, &[], jobspec)?,
+            "dependencies" => read_dependencies(&field, jobspec)?,
+            "files" if field.entries()?.is_empty() => {}
+            "files" => jobspec.obstacles.push(field.remark("Berth copies no files to nodes; use a shared file system")),
+            "preemptible-after" => jobspec.warnings.push(field.remark("is ignored; a booking is never preempted")),
+            _ => jobspec.warnings.push(field.remark("is ignored")),
+        }
+    }
+    Ok(())
+}
+
+/// Rounded up to a second, as Fluxion does.
+fn limit(field: &Field) -> Result<Limit> {
+    const LONGER_THAN_ANY_POLICY: f64 = 1e12;
+    let seconds = field.value.as_f64().filter(|&seconds| seconds >= 0.0);
+    match seconds.ok_or_else(|| field.must_be("a number of seconds from 0 up"))?.min(LONGER_THAN_ANY_POLICY).ceil()
+        as u64
+    {
+        0 => Ok(Limit::Longest),
+        seconds => Ok(Limit::Exactly(Span::from_secs(seconds))),
+    }
+}
+
+pub(super) fn environment(map: &Field) -> Result<BTreeMap<String, Option<String>>> {
+    let variable = |(name, field): (&str, Field)| {
+        let value = match field.value {
+            _ if name.is_empty() || name.contains(['=', '\0']) => return Err(field.refuse("is not a variable's name")),
+            Value::Null => None,
+            Value::Number(number) if !number.is_f64() => Some(number.to_string()),
+            _ => Some(field.text()?.to_owned()),
+        };
+        Ok((name.to_owned(), value))
+    };
+    map.entries()?.into_iter().map(variable).collect()
+}
+
+fn read_job(job: &Field, jobspec: &mut Jobspec) -> Result<()> {
+    for (key, field) in job.entries()? {
+        match key {
+            "name" => jobspec.name = Some(field.parse()?),
+            _ => jobspec.warnings.push(field.remark("is ignored")),
+        }
+    }
+    Ok(())
+}
+
+/// `keys` lead from `shell` to `field`.
+fn read_shell(field: &Field, keys: &[&str], jobspec: &mut Jobspec) -> Result<()> {
+    match keys {
+        [] | ["options"] | ["options", "output"] | ["options", "output", "stdout" | "stderr"] => {
+            for (key, inner) in field.entries()? {
+                read_shell(&inner, &[keys, &[key]].concat(), jobspec)?;
+            }
+        }
+        ["options", "output", _, "type"] if field.value == "file" => {}
+        ["options", "output", "stdout", "path"] => jobspec.stdout = Some(pattern(field)?),
+        ["options", "output", "stderr", "path"] => jobspec.stderr = Some(pattern(field)?),
+        _ => jobspec.warnings.push(field.remark("is ignored; tasks do not run under Flux's shell")),
+    }
+    Ok(())
+}
+
+/// From Flux's templates to Slurm's patterns.
+fn pattern(field: &Field) -> Result<String> {
+    let tags = [("%", "%%"), ("{{id}}", "%j"), ("{{jobid}}", "%j"), ("{{id.dec}}", "%j"), ("{{name}}", "%x")];
+    Ok(tags.iter().fold(field.text()?.to_owned(), |path, (tag, pattern)| path.replace(tag, pattern)))
+}
+
+fn read_dependencies(list: &Field, jobspec: &mut Jobspec) -> Result<()> {
+    for dependency in list.list()? {
+        dependency.need("scheme")?.text().and(dependency.need("value")?.text())?;
+        jobspec.obstacles.push(dependency.remark("Berth cannot wait for this"));
+    }
+    Ok(())
+}

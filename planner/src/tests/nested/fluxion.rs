@@ -1,0 +1,143 @@
+//! Fluxion's recorded matches, from the folder that `BERTH_CORPUS` names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use berth_formats::fleet::{self, FleetFile};
+use berth_formats::flux::Selection;
+use berth_formats::idset;
+use berth_ledger::{Claim, Graph, Placement, Share, Time, Vertex, Wish};
+use serde_json::Value;
+
+use super::*;
+use crate::offline::{self, GpuRef, Held, HeldClaim, HeldShare, PlanError, Planned, Snapshot};
+
+type Listing = BTreeSet<(String, u64, bool)>;
+
+/// Fluxion calls a request unsatisfiable while its nodes are down. Here it waits for them.
+const WAIT_FOR_NODES_THAT_ARE_DOWN: &str = "status-";
+
+struct Replay<'a> {
+    folder: &'a Path,
+    fleet: &'a FleetFile,
+    graph: Arc<Graph>,
+    policy: MatchPolicy,
+    held: BTreeMap<u64, Held>,
+    waits: bool,
+}
+
+impl Replay<'_> {
+    fn plan(&self, step: &Value) -> Result<Planned, PlanError> {
+        let mut spec = jobspec::parse(&std::fs::read(self.folder.join(text(&step["jobspec"]))).unwrap()).unwrap();
+        spec.nested.match_policy = Some(self.policy);
+        let mut wish = Wish { limit: spec.limit, ..Wish::default() };
+        wish.resources.nested = Some(Arc::new(spec.nested));
+        let (draft, held) = (Draft { wish, ..draft(Kind::StreamedJob, "") }, self.held.values().cloned().collect());
+        let (nodes, policy, user) = (self.fleet.nodes(), self.fleet.offline_policy(), "ana".parse().unwrap());
+        offline::plan(nodes, self.graph.clone(), policy, held, user, draft, Time::default())
+    }
+
+    /// The error says how the answer differs from the recorded one.
+    fn step(&mut self, step: &Value) -> Result<(), String> {
+        let (operation, expect) = (text(&step["op"]), &step["expect"]);
+        match operation {
+            "cancel" => drop(self.held.remove(&step["job"].as_u64().unwrap())),
+            "set_status" => {
+                let set = |vertex: &Vertex| match vertex.path.as_str() == step["path"] {
+                    true => Vertex { down: step["to"] == "down", ..vertex.clone() },
+                    false => vertex.clone(),
+                };
+                self.graph =
+                    Graph::new(self.graph.vertices().iter().map(|it| set(&it.vertex)).collect()).unwrap().into();
+            }
+            "find" => {
+                let (nodes, held) =
+                    (offline::first_joined(self.fleet.nodes(), &self.graph), self.held.values().cloned());
+                let now =
+                    Snapshot::new(nodes, self.graph.clone(), self.fleet.offline_policy(), held.collect()).unwrap();
+                let criteria = text(&step["query"]).parse().unwrap();
+                let found = Selection::find(now.ledger.fleet(), &now.calendar, Time::default(), &criteria).unwrap();
+                let found = found.vertices().map(|it| (it.vertex.path.to_string(), it.count, it.exclusive));
+                return same(found.collect(), expect);
+            }
+            "satisfiability" => return agree(self.plan(step).is_ok(), expect["status"] == "satisfiable"),
+            _ => return self.allocate(step, operation == "allocate_orelse_reserve"),
+        }
+        Ok(())
+    }
+
+    fn allocate(&mut self, step: &Value, may_reserve: bool) -> Result<(), String> {
+        let (planned, expect) = (self.plan(step), &step["expect"]);
+        if let Some(satisfiable) = expect["satisfiable"].as_bool() {
+            agree(planned.is_ok(), satisfiable || self.waits)?;
+        }
+        let placement = planned.as_ref().ok().and_then(|planned| planned.allocation.placement());
+        let placement = placement.filter(|placement| may_reserve || placement.window.start == Time::default());
+        agree(placement.map(|placement| placement.window.start.millis() / 1000), expect["at"].as_i64())?;
+        let (Some(placement), Ok(Planned { listed, .. })) = (placement, &planned) else { return Ok(()) };
+        self.held.insert(step["job"].as_u64().unwrap(), held(placement));
+        same(listed.iter().flatten().map(|it| (it.path.to_string(), it.count, it.exclusive)).collect(), expect)
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn agree<T: PartialEq + std::fmt::Debug>(ours: T, theirs: T) -> Result<(), String> {
+    if ours == theirs { Ok(()) } else { Err(format!("{ours:?}, not {theirs:?}")) }
+}
+
+fn held(placement: &Placement) -> Held {
+    let share = |share: &Share| HeldShare {
+        node: share.node.clone(),
+        cores: share.cores.clone(),
+        gpus: share.gpus.iter().map(|gpu| GpuRef::Index(gpu.index)).collect(),
+        memory_mib: share.memory_mib,
+    };
+    let claim = |it: &Claim| HeldClaim { path: it.path.clone(), amount: Some(it.amount), exclusive: it.exclusive };
+    let claims = placement.claims.pools.iter().chain(&placement.claims.groups).map(claim).collect();
+    let shares = placement.shares.iter().map(share).collect();
+    Held { id: None, window: Some(placement.window), is_job: true, shares, claims }
+}
+
+/// Any part of a recorded path may end in an idset.
+fn spelled_out(path: &str) -> Vec<String> {
+    let Some((before, (ids, after))) = path.split_once('[').and_then(|(a, rest)| Some((a, rest.split_once(']')?)))
+    else {
+        return vec![path.to_owned()];
+    };
+    idset::parse(ids).unwrap().iter().flat_map(|id| spelled_out(&format!("{before}{id}{after}"))).collect()
+}
+
+fn same(ours: Listing, expect: &Value) -> Result<(), String> {
+    let mut theirs = Listing::new();
+    for vertex in expect["vertices"].as_array().unwrap() {
+        let (count, exclusive) = (vertex["count"].as_u64().unwrap(), vertex["exclusive"] == true);
+        theirs.extend(spelled_out(text(&vertex["path"])).into_iter().map(|path| (path, count, exclusive)));
+    }
+    let few = |a: &Listing, b: &Listing| Vec::from_iter(a.difference(b).take(3).cloned());
+    agree(few(&ours, &theirs), few(&theirs, &ours))
+}
+
+#[test]
+fn every_scenario_gives_its_recorded_answers() {
+    let Some(root) = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty()) else {
+        return eprintln!("skipped: BERTH_CORPUS is not set");
+    };
+    let folder = PathBuf::from(root).join("flux");
+    let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
+    let (mut fleets, mut differences) = (BTreeMap::new(), Vec::new());
+    for line in read("matches.jsonl").lines() {
+        let scenario: Value = serde_json::from_str(line).unwrap();
+        let (id, graph) = (text(&scenario["id"]), text(&scenario["graph"]));
+        let fleet = &*fleets.entry(graph.to_owned()).or_insert_with(|| fleet::parse(&read(graph)).unwrap());
+        let policy = MatchPolicy::NAMED.into_iter().find(|(name, _)| scenario["policy"] == *name).unwrap().1;
+        let (graph, waits) = (fleet.graph.clone(), id.starts_with(WAIT_FOR_NODES_THAT_ARE_DOWN));
+        let mut replay = Replay { folder: &folder, fleet, graph, policy, held: BTreeMap::new(), waits };
+        let mut steps = (1..).zip(scenario["steps"].as_array().unwrap());
+        let difference = steps.find_map(|(at, step)| Some((at, &step["jobspec"], replay.step(step).err()?)));
+        differences.extend(difference.map(|(at, jobspec, how)| format!("{id}, step {at}, {jobspec}: {how}")));
+    }
+    assert!(!fleets.is_empty() && differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
+}

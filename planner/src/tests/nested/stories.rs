@@ -1,0 +1,115 @@
+use std::cell::Cell;
+
+use berth_ledger::{Change, Condition, Ledger, Node, Time};
+
+use super::super::scenario::{fleet, minute};
+use super::*;
+use crate::{Search, Site};
+
+/// Two racks of two nodes with two GPUs each, a drive of 100 in each rack, and 3 licences.
+fn racks() -> Scenario {
+    let rack = |names, rack| {
+        format!("{}rack = '{rack}'\n[[pools]]\ntype = 'ssd'\nrack = '{rack}'\nsize = 100\n", fleet(names, 2))
+    };
+    Scenario::new(&(rack("a[1-2]", "r0") + &rack("b[1-2]", "r1") + "[[pools]]\ntype = 'licence'\nsize = 3\n"))
+}
+
+fn reserve(cluster: &mut Scenario, resources: &[String]) -> AllocationId {
+    create(cluster, nested(resources, "-t60", None)).unwrap()
+}
+
+fn one_core() -> String {
+    with("slot 1", &[leaf("core 1")])
+}
+
+fn pools(cluster: &Scenario, id: AllocationId) -> Vec<(String, u64)> {
+    let claims = &cluster.get(id).placement().unwrap().claims;
+    claims.pools.iter().map(|claim| (claim.path.to_string(), claim.amount)).collect()
+}
+
+#[test]
+fn a_shared_slot_holds_a_drive_and_one_core_and_leaves_the_node_to_others() {
+    let mut cluster = racks();
+    let asked = [with("slot:outer 1 s", &[leaf("ssd 1 x"), with("node 1", &[one_core()])])];
+    let holder = reserve(&mut cluster, &asked);
+    assert_eq!(
+        (cluster.layout(holder), pools(&cluster, holder)),
+        ("a1:1t:0".into(), vec![("/cluster0/r0/ssd0".into(), 100)])
+    );
+    let beside = cluster.reserve("-w a1 -c7 --gpus=2");
+    assert_eq!(cluster.layout(beside), "a1:1t:1-7:g0-1");
+
+    let [second, third] = [(); 2].map(|()| reserve(&mut cluster, &asked));
+    assert_eq!(pools(&cluster, second), [("/cluster0/r1/ssd0".into(), 100)]);
+    assert_eq!([beside, second, third].map(|id| cluster.start(id)), [0, 0, 60].map(minute));
+}
+
+#[test]
+fn jobs_draw_amounts_from_a_pool_until_it_is_used_up() {
+    let mut cluster = racks();
+    let licensed = |count: u32| [with("slot:licences 1", &[leaf(&format!("licence {count} s"))]), one_core()];
+    let ids = [2, 2, 1].map(|count| reserve(&mut cluster, &licensed(count)));
+    assert_eq!(ids.map(|id| cluster.start(id)), [0, 60, 0].map(minute));
+    assert_eq!(cluster.explain(ids[1]).blocked_by, [ids[0], ids[2]]);
+    let refusal = create(&mut cluster, nested(&licensed(4), "-t60", None)).unwrap_err().to_string();
+    assert!(refusal.contains("at most 3 of the 4 licence"), "{refusal}");
+}
+
+#[test]
+fn a_rack_held_whole_and_flat_jobs_keep_clear_of_each_other() {
+    let mut cluster = racks();
+    cluster.reserve("-w a2 -t30");
+    let whole = [with("slot 1", &[leaf("rack 1")])];
+    let [first, second] = [(); 2].map(|()| reserve(&mut cluster, &whole));
+    assert_eq!(cluster.layout(first), "b1:1t:0-7:g0-1 b2:0t:0-7:g0-1");
+    let flat = cluster.reserve("-w a1 -t45");
+    assert_eq!([first, second, flat].map(|id| cluster.start(id)), [0, 30, 90].map(minute));
+}
+
+#[test]
+fn a_range_gets_the_largest_count_that_fits() {
+    let mut cluster = racks();
+    cluster.reserve("-w a1");
+    let id = reserve(&mut cluster, &[with("slot 1-4:2:*", &[leaf("node 1")])]);
+    assert_eq!((cluster.start(id), cluster.get(id).placement().unwrap().shares.len()), (minute(0), 2));
+}
+
+#[test]
+fn a_request_that_can_never_fit_says_what_each_count_ruled_out() {
+    let mut cluster = racks();
+    let mut refusal =
+        |resources: String| create(&mut cluster, nested(&[resources], "-t60", None)).unwrap_err().to_string();
+    let text = refusal(with("node 1", &[with("slot 1", &[leaf("gpu 3")])]));
+    assert!(text.contains("4 nodes have at most 2 of the 3 gpu"), "{text}");
+    let text = refusal(with("slot 1", &[leaf("fpga 1")]));
+    assert!(text.contains("fpga") && text.contains("licence"), "{text}");
+}
+
+#[test]
+fn slots_get_linked_gpus_and_the_cores_near_them() {
+    let gpus = "gpus = [{ type = 'h100', count = 2, cores = '0-3' }, { type = 'h100', count = 2, cores = '4-7' }]\n";
+    let links = "links = [{ gpus = '0-1', link = 'NV4' }, { gpus = '2-3', link = 'NV4' }]\n";
+    let mut cluster = Scenario::new(&(fleet("n1", 0) + gpus + links));
+    let first = reserve(&mut cluster, &[with("slot 1", &[leaf("core 1"), leaf("gpu 1")])]);
+    let pair = reserve(&mut cluster, &[with("slot 2", &[leaf("core 2"), leaf("gpu 1")])]);
+    assert_eq!([first, pair].map(|id| cluster.layout(id)), ["n1:1t:0:g0", "n1:2t:4-7:g2-3"]);
+}
+
+#[test]
+fn a_plain_jobspec_looks_at_few_of_ten_thousand_nodes() {
+    let (mut ledger, now) = (Ledger::default(), minute(0));
+    let mut transaction = ledger.begin(now).unwrap();
+    for spec in berth_formats::fleet::parse(&(fleet("cpu[1-5000]", 0) + &fleet("gpu[1-5000]", 8))).unwrap().nodes() {
+        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }))).unwrap();
+    }
+    transaction.commit().unwrap();
+    let task = |count: u32| with(&format!("slot {count}"), &[leaf("core 1"), leaf("gpu 1")]);
+    for (resources, nodes) in [(one_core(), 1), (task(1), 1), (task(32), 4), (with("node 100", &[task(8)]), 100)] {
+        let request = nested(&[resources], "-t60", None).wish.resolve(ledger.policy(), now).unwrap();
+        let looks = Cell::new(0);
+        let count = |_: &Node| looks.replace(looks.get() + 1) < usize::MAX;
+        let search = Search::new(Site::of(&ledger, now), &Kind::Reservation, &request).unwrap();
+        assert_eq!(search.earliest(Time::MAX, &count).unwrap().shares.len(), nodes);
+        assert!(looks.get() <= 4 * nodes, "{} looks for {nodes} nodes", looks.get());
+    }
+}

@@ -1,0 +1,156 @@
+//! Jobspecs, pools and Flux's documents, live and offline.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Cli, Cluster, Daemon, eventually, fleet};
+
+const POOLS: &str = "[[pools]]\ntype = 'ssd'\nrack = 'r0'\nsize = 894\n";
+const SSD: &str = "/cluster0/r0/ssd0";
+
+const SHARED_SLOT: &str = "\
+version: 999
+resources:
+  - {type: slot, label: outer, count: 1, exclusive: false, with: [
+      {type: ssd, count: 1, exclusive: true},
+      {type: node, count: 1, with: [{type: slot, label: task, count: 1, with: [{type: core, count: 1}]}]}]}
+tasks: [{command: [sleep, '600'], slot: task, count: {per_slot: 1}}]
+attributes: {system: {duration: 3600}}
+";
+
+fn racked(nodes: u32) -> String {
+    format!("{}rack = 'r0'\n", fleet(nodes, 2))
+}
+
+fn paths(listing: &Value) -> Vec<&str> {
+    listing["vertices"].as_array().unwrap().iter().map(|vertex| vertex["path"].as_str().unwrap()).collect()
+}
+
+fn counts(cli: &Cli, flags: &str) -> Vec<String> {
+    let row = |row: &Value| format!("{} {} {}", row["nnodes"], row["ncores"], row["ngpus"]);
+    cli.rows(&format!("resources {flags}")).iter().map(row).collect()
+}
+
+#[test]
+fn a_shared_slot_leaves_its_node_free_and_its_drive_stays_held_across_a_restart() {
+    let mut cluster = Cluster::start(1, &racked(1));
+    cluster.write("pools.toml", POOLS);
+    cluster.write("job.yaml", SHARED_SLOT);
+    cluster.cli.refuses("submit job.yaml", 1, "ssd");
+    cluster.person("user", "ana").refuses("graph set pools.toml", 1, "operator");
+    cluster.cli.ok("graph set pools.toml");
+    let job = cluster.cli.id("submit job.yaml");
+    let shown = cluster.cli.await_state(job, "running");
+    assert_eq!(shown["pools"], json!([{"path": SSD, "type": "ssd", "amount": 894, "exclusive": true}]));
+    assert!(cluster.cli.ok(&format!("show {job}")).contains(SSD));
+
+    let allocated = cluster.cli.json("find sched-now=allocated");
+    let node = "/cluster0/r0/n1";
+    assert_eq!(
+        paths(&allocated),
+        ["/cluster0", "/cluster0/r0", SSD, node, &format!("{node}/core0"), &format!("{node}/memory0")]
+    );
+    assert_eq!(counts(&cluster.cli, ""), ["1 7 2", "1 1 0", "0 0 0"]);
+    assert_eq!(cluster.cli.ok("run -c7 --gpus 2 echo beside"), "beside\n");
+
+    cluster.controllers[0].kill();
+    cluster.controllers[0].start();
+    cluster.await_agents();
+    assert_eq!(paths(&cluster.cli.json("graph show")), ["/cluster0", "/cluster0/r0", SSD]);
+    assert_eq!(cluster.cli.json("when job.yaml")["blocked_by"], json!([job]));
+    let next = cluster.cli.json("alloc job.yaml");
+    assert_eq!((&next["state"], &next["pools"]), (&json!("booked"), &shown["pools"]));
+    cluster.write("none.toml", "");
+    cluster.cli.refuses("graph set none.toml", 1, SSD);
+    cluster.cli.ok(&format!("cancel {job}"));
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn a_jobspecs_tasks_run_with_their_ranks_gpus_and_variables() {
+    let cluster = Cluster::start(1, &fleet(3, 2));
+    let report = "echo $FLUX_TASK_RANK/$FLUX_JOB_SIZE $FLUX_TASK_LOCAL_ID $BERTH_NODE/$FLUX_JOB_NNODES $FLUX_JOB_ID \
+                  $ROLE ${HIDDEN-unset} $CUDA_VISIBLE_DEVICES";
+    let slot = |label, with| json!({"type": "slot", "label": label, "count": 1, "with": with});
+    let [core, gpu] = ["core", "gpu"].map(|kind| json!({"type": kind, "count": 1}));
+    let task = |slot| json!({"command": ["sh", "-c", report], "slot": slot, "count": {"per_slot": 1}});
+    let mut jobspec = json!({
+        "version": 999,
+        "resources": [{"type": "node", "count": 2, "with": [slot("train", json!([core, gpu])), slot("load", json!([core]))]}],
+        "tasks": [task("train"), task("load")],
+        "attributes": {"system": {"duration": 60, "job": {"name": "fit"}, "environment": {"ROLE": "train", "HIDDEN": "set"}}},
+    });
+    jobspec["tasks"][1]["attributes"] = json!({"environment": {"ROLE": "load", "HIDDEN": null}});
+    cluster.write("job.json", &jobspec.to_string());
+    let job = cluster.cli.json("submit --wait --requires -host:n1 job.json");
+    assert_eq!((&job["name"], &job["time_limit_s"]), (&json!("fit"), &json!(60)));
+
+    let output = cluster.read("slurm-1.out");
+    let mut lines = Vec::from_iter(output.lines());
+    lines.sort();
+    let gpu = |node: usize| job["nodes"][node]["gpus"][0]["uuid"].as_str().unwrap();
+    let trains = [format!("0/4 0 n2/2 1 train set {}", gpu(0)), format!("2/4 0 n3/2 1 train set {}", gpu(1))];
+    assert_eq!(lines, [&trains[0], "1/4 1 n2/2 1 load unset", &trains[1], "3/4 1 n3/2 1 load unset"]);
+    assert_eq!(
+        cluster.cli.json("show 1 --format r")["execution"]["R_lite"],
+        json!([{"rank": "1-2", "children": {"core": "0-1", "gpu": "0"}}])
+    );
+
+    cluster.cli.refuses("submit -N2 job.json", 2, "gives its own counts");
+    cluster.write("bad.yaml", &SHARED_SLOT.replace("count: 1}]}]}]}", "count: 0}]}]}]}"));
+    cluster.cli.refuses("submit bad.yaml", 2, "bad.yaml: resources[0].with[1].with[0].with[0].count: must be");
+}
+
+#[test]
+fn what_plan_prints_is_read_back_as_held_and_as_a_fleet() {
+    let folder = TempDir::new().unwrap();
+    let (cli, write) =
+        (Cli::in_folder(folder.path()), |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap());
+    write("fleet.toml", &(racked(2) + POOLS));
+    write("job.yaml", SHARED_SLOT);
+    write("graph.json", &cli.ok("find --fleet fleet.toml --format jgf"));
+    let plan = |request: &str| format!("plan --fleet graph.json --now 2027-01-04T00:00:00Z {request}");
+    let first = cli.json(&plan("--match low job.yaml"));
+    assert_eq!(paths(&first), ["/cluster0", "/cluster0/r0", SSD, "/cluster0/r0/n1", "/cluster0/r0/n1/core0"]);
+
+    let only = |key: &str| json!([{"nodes": [], "start": first["start"], "end": first["end"], key: first[key]}]);
+    for held in [json!([first]), only("pools"), only("vertices")] {
+        write("held.json", &held.to_string());
+        assert_eq!(cli.json(&plan("--held held.json job.yaml"))["start"], "2027-01-04T01:00:00Z", "{held}");
+    }
+    let flat = cli.json(&plan("--held held.json -w n1 -c7 --gpus 1"));
+    assert_eq!((flat["state"].as_str(), paths(&flat).len()), (Some("running"), 3 + 7 + 1));
+    write("held.json", &json!([{"nodes": flat["nodes"]}, {"nodes": first["nodes"]}]).to_string());
+    assert_eq!(cli.json(&plan("--held held.json --match low job.yaml"))["nodes"][0]["name"], "n2");
+    assert_eq!(counts(&cli, "--fleet graph.json --held held.json -s free,all"), ["2 8 3", "2 16 4"]);
+
+    for format in ["r", "jgf"] {
+        write("mine.json", &cli.ok(&plan(&format!("--format {format} job.yaml"))));
+        assert_eq!(counts(&cli, "--fleet mine.json -s all"), ["1 1 0"]);
+        assert_eq!(cli.json("plan --fleet mine.json job.yaml")["pools"], first["pools"]);
+    }
+}
+
+#[test]
+fn a_dev_cluster_runs_on_a_graph_and_drains_what_it_marks_down() {
+    let folder = TempDir::new().unwrap();
+    let (cli, write) =
+        (Cli::in_folder(folder.path()), |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap());
+    write("fleet.toml", &(racked(2) + POOLS));
+    let mut graph = cli.json("find --fleet fleet.toml --format jgf");
+    let vertices = graph["graph"]["nodes"].as_array_mut().unwrap();
+    vertices.iter_mut().find(|vertex| vertex["metadata"]["name"] == "n2").unwrap()["metadata"]["status"] = 1.into();
+    write("graph.json", &graph.to_string());
+    write("job.yaml", &SHARED_SLOT.replace("sleep, '600'", "'true'"));
+
+    let mut dev =
+        Daemon::new("dev", folder.path().join("dev"), cli.command("dev --data dev --replicas 1 --fleet graph.json"));
+    dev.start();
+    eventually("the cluster is ready", || dev.data.join("client.toml").exists());
+    assert_eq!(counts(&cli, ""), ["1 8 2", "0 0 0", "1 8 2"]);
+    let job = cli.json("submit --wait job.yaml");
+    assert_eq!((&job["nodes"][0]["name"], &job["pools"][0]["path"]), (&json!("n1"), &json!(SSD)));
+    assert!(dev.terminate().success());
+}
