@@ -3,7 +3,7 @@ CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
-.PHONY: build demo test lint interop simulate chaos failover load
+.PHONY: build demo test lint interop simulate chaos failover load replay-bench
 
 build:
 	$(CARGO) build --locked
@@ -39,3 +39,7 @@ failover:
 
 load:
 	$(LONG) cluster -- --ignored --nocapture faults::measurements::heavy_load
+
+# Needs the traces that docs/replay.md names, in $BERTH_CORPUS/traces.
+replay-bench:
+	$(CARGO) test --locked --release --package berth-planner -- --ignored --nocapture --test-threads 1 replay::bench

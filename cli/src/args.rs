@@ -10,6 +10,7 @@ use jiff::SignedDuration;
 use crate::commands::{
     alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
     survey,
+    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, replay, requeue, run, submit,
 };
 use crate::{cert, daemons, dev};
 
@@ -101,6 +102,8 @@ pub enum Command {
     When(plan::WhenArgs),
     /// Show where and when a request would land on a fleet file, with no cluster
     Plan(plan::PlanArgs),
+    /// Run a job trace through the planner, with no cluster, to try a policy or a purchase
+    Replay(replay::ReplayArgs),
     /// Check the ledger and its history against the guarantees
     Audit(audit::AuditArgs),
     /// Show this machine's hardware, as its agent would report it

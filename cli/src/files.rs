@@ -55,6 +55,10 @@ pub fn read_fleet(path: &Path) -> Result<FleetFile> {
     parse_fleet(&read_text(path, FLEET_MIB)?, path.display())
 }
 
+pub fn read_policy(path: &Path) -> Result<berth_ledger::Policy> {
+    fleet::parse_policy(&read_text(path, SETTINGS_MIB)?).malformed(path.display())
+}
+
 /// Resolves a path that was written in `file`.
 pub fn beside(file: &Path, path: impl AsRef<Path>) -> PathBuf {
     file.parent().unwrap_or(file).join(path)

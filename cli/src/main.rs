@@ -27,6 +27,7 @@ use crate::args::{Cli, Command, Global};
 use crate::commands::{
     alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
     survey,
+    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, replay, requeue, run, submit,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -62,6 +63,7 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Node(command) => on_one_thread(maintenance::node(global, command)),
         Command::When(args) => on_one_thread(plan::when(global, args)),
         Command::Plan(args) => plan::plan(global, args),
+        Command::Replay(args) => replay::replay(global, args),
         Command::Audit(args) => on_one_thread(audit::audit(global, args)),
         Command::Discover(args) => discover::discover(global, args),
         Command::Dev(args) => on_one_thread(dev::dev(global, args)),

@@ -11,6 +11,7 @@ pub mod script;
 pub mod settings;
 mod text;
 pub mod time;
+pub mod trace;
 
 #[cfg(test)]
 mod tests;

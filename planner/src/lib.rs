@@ -8,6 +8,7 @@ mod nested;
 pub mod offline;
 mod placement;
 mod rejection;
+pub mod replay;
 mod scheduler;
 
 pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};

@@ -14,4 +14,5 @@ mod node;
 mod operations;
 mod oracle;
 mod requests;
+mod replay;
 mod stock_clients;

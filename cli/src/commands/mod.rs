@@ -15,6 +15,7 @@ pub mod logs;
 pub mod maintenance;
 pub mod plan;
 pub mod query;
+pub mod replay;
 pub mod requeue;
 pub mod run;
 pub mod submit;

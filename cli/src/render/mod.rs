@@ -3,8 +3,10 @@
 pub mod allocation;
 mod allocation_json;
 mod cluster;
+mod csv;
 pub mod fleet;
 pub mod flux;
+pub mod replay;
 pub mod time;
 
 use std::collections::BTreeMap;

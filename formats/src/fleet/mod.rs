@@ -20,6 +20,7 @@ use crate::settings::{Document, TomlError};
 pub(crate) use group::gpu_uuid;
 use group::{Group, NodesTable, Topologies};
 use policy::PolicyTable;
+pub use policy::parse_policy;
 use pools::PoolTable;
 pub use pools::Racks;
 

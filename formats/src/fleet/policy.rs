@@ -2,6 +2,7 @@
 
 use berth_ledger::{CoreOrder, DefaultMemory, MatchPolicy, Policy, Span, Unit};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::settings::{Document, TomlError};
@@ -24,6 +25,26 @@ const UNITS: &[(&str, Unit)] =
     &[("cpu", Unit::Cpu), ("core", Unit::Core), ("socket", Unit::Socket), ("node", Unit::Node)];
 const CORE_ORDERS: &[(&str, CoreOrder)] = &[("cyclic", CoreOrder::Cyclic), ("block", CoreOrder::Block)];
 const MEMORIES: &[(&str, DefaultMemory)] = &[("share", DefaultMemory::Share), ("node", DefaultMemory::Node)];
+
+/// A fleet file will do: its other tables are passed over.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WithHeader {
+    policy: Spanned<PolicyTable>,
+    #[serde(rename = "nodes")]
+    _nodes: Option<IgnoredAny>,
+    #[serde(rename = "pools")]
+    _pools: Option<IgnoredAny>,
+}
+
+/// The table by itself, with or without its header.
+pub fn parse_policy(text: &str) -> Result<Policy, TomlError> {
+    let document = Document::new(text);
+    match document.parse::<toml::Table>()?.contains_key("policy") {
+        true => read(document, &document.parse::<WithHeader>()?.policy),
+        false => read(document, &Spanned::new(0..0, document.parse()?)),
+    }
+}
 
 pub(super) fn read(document: Document, spanned: &Spanned<PolicyTable>) -> Result<Policy, TomlError> {
     let (table, usual) = (spanned.get_ref(), Policy::default());

@@ -7,6 +7,7 @@ mod layout;
 mod lists;
 mod script;
 mod time;
+mod trace;
 
 use std::fmt::{Debug, Display};
 

@@ -48,7 +48,7 @@ impl Calendar {
         self.edit(node, |timeline| timeline.add(hold));
     }
 
-    pub(crate) fn remove(&mut self, node: &NodeName, holder: AllocationId) {
+    pub fn remove(&mut self, node: &NodeName, holder: AllocationId) {
         self.edit(node, |timeline| timeline.remove(holder, false));
     }
 

@@ -10,6 +10,7 @@ mod epoch;
 mod maintenance;
 mod nodes;
 mod pull_forward;
+mod rehearsal;
 mod repair;
 mod requests;
 mod steps;

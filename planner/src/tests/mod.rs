@@ -11,6 +11,7 @@ mod nested;
 mod placement;
 mod races;
 mod repair;
+mod replay;
 mod scale;
 mod scenario;
 mod scheduling;

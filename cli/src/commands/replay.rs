@@ -1,0 +1,74 @@
+//! `berth replay`: a job trace through the real planner, with no cluster.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use berth_formats::trace::{self, TracedJob};
+use berth_ledger::Unit;
+use berth_planner::replay::{Job, Replay};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::args::Global;
+use crate::failure::{Context, Failure, Result};
+use crate::render::replay::Replayed;
+use crate::{files, terminal};
+
+const TRACE_MIB: u64 = 256;
+
+const AFTER_HELP: &str = "\
+A CSV trace has the header submit_s,user,nodes,gpus,cpus,requested_s,actual_s.
+
+Examples:
+  berth replay --fleet fleet.toml trace.csv
+  berth replay --fleet fleet.toml --policy stricter.toml --per-job jobs.csv trace.swf";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct ReplayArgs {
+    /// The nodes, and the policy
+    #[arg(long, value_name = "FILE")]
+    fleet: PathBuf,
+    /// Try this policy in place of the fleet file's
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Also write what became of each job to this file, as CSV
+    #[arg(long, value_name = "FILE")]
+    per_job: Option<PathBuf>,
+    /// Jobs as CSV, or in the Standard Workload Format
+    trace: PathBuf,
+}
+
+pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
+    let fleet = files::read_fleet(&args.fleet)?;
+    let policy = args.policy.as_deref().map(files::read_policy).transpose()?.or(fleet.policy.clone());
+    let policy = policy.unwrap_or_default();
+    let name = args.trace.display();
+    let trace = trace::parse(&files::read_text(&args.trace, TRACE_MIB)?).malformed(&name)?;
+    if !trace.ignored_columns.is_empty() {
+        terminal::warn(format_args!("{name}: these columns are ignored: {}", trace.ignored_columns.join(", ")));
+    }
+    let whole_nodes = policy.unit == Unit::Node;
+    let job = |job: &TracedJob| Job {
+        submit: job.submit,
+        user: job.user.clone(),
+        wish: job.wish(whole_nodes),
+        needs: job.actual,
+    };
+    let jobs = Vec::from_iter(trace.jobs.iter().map(job));
+
+    let replay = Replay::new(fleet.nodes(), Default::default(), policy).map_err(Failure::failed)?;
+    let capacity = replay.capacity();
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} jobs, {eta} left");
+    let bar = ProgressBar::new(jobs.len() as u64).with_style(style.expect("the template is valid"));
+    let fates = replay.run(&jobs, |done| bar.set_position(done as u64));
+    bar.finish_and_clear();
+
+    let replayed = Replayed { capacity, trace, jobs, fates: fates.map_err(Failure::failed)? };
+    // First, so that a file that cannot be written does not cost the figures.
+    let printed = terminal::print(global, &replayed)?;
+    if let Some(path) = args.per_job {
+        files::replace(&path, &replayed.per_job())?;
+    }
+    Ok(printed)
+}

@@ -1,0 +1,101 @@
+use berth_ledger::{Limit, Span};
+use proptest::prelude::*;
+
+use super::{refused, seeded};
+use crate::trace::{Trace, parse};
+
+const HEADER: &str = "submit_s,user,nodes,gpus,cpus,requested_s,actual_s\n";
+const CSV: &str = "submit_s,user,nodes,gpus,cpus,requested_s,actual_s\n100,ana,2,16,,3600,1800\n40,bo,1,0,4,,0.5\n";
+const SWF: &str = "; MaxProcs: 128\n\
+    1 10 5 600 8 -1 -1 16 900 -1 1 7 1 -1 1 -1 -1 -1\n\
+    2 25 0 -1 -1 -1 -1 4 900 -1 5 7 1 -1 1 -1 -1 -1\n\
+    3 70 0 30.00 2 1.5 -1 -1 -1.00 -1 1 -1 1 -1 1 -1 -1 -1\n";
+
+/// Each job as `submit user nodes/gpus/cpus requested actual`.
+fn jobs(trace: &Trace) -> Vec<String> {
+    let jobs = trace.jobs.iter().map(|job| {
+        let [nodes, gpus, cpus] = [job.nodes, job.gpus, job.cpus].map(Option::unwrap_or_default);
+        let requested = job.requested.unwrap_or_default();
+        format!("{} {} {nodes}/{gpus}/{cpus} {requested} {}", job.submit, job.user, job.actual)
+    });
+    jobs.collect()
+}
+
+#[test]
+fn a_table_is_put_in_order_of_submission_from_zero() {
+    let trace = parse(CSV).unwrap();
+    assert_eq!(jobs(&trace), ["0s bo 1/0/4 0s 0.5s", "1m ana 2/16/0 1h 30m"]);
+    assert_eq!(Vec::from_iter(trace.jobs.iter().map(|job| job.line)), [3, 2]);
+}
+
+#[test]
+fn a_table_reads_the_same_as_people_save_it() {
+    let saved = "\u{feff}\r\nActual_s, queue ,USER,nodes,gpus,cpus,requested_s,submit_s\r\n\r\n\
+        1800,a,\"ana\",2.0,16,,3.6e3, 100\r\n,,,,,,,\r\n0.5,\"b,c\",bo,1,0,4,0,40";
+    let trace = parse(saved).unwrap();
+    assert_eq!(jobs(&trace), jobs(&parse(CSV).unwrap()));
+    assert_eq!((trace.jobs[0].line, trace.jobs[1].line), (6, 4));
+    assert_eq!(trace.ignored_columns, ["\"queue\""]);
+}
+
+#[test]
+fn swf_prefers_what_was_requested_and_skips_what_never_ran() {
+    let trace = parse(SWF).unwrap();
+    assert_eq!(jobs(&trace), ["0s 7 0/0/16 15m 10m", "1m unknown 0/0/2 0s 30s"]);
+    assert_eq!(trace.skipped, 1);
+}
+
+#[test]
+fn a_job_asks_for_its_actual_time_if_it_named_none_and_for_no_cpus_on_whole_nodes() {
+    let trace = parse(&format!("{HEADER}0,a,4,2,1,,90\n0,a,,,64,,0\n")).unwrap();
+    let (shared, whole) = (trace.jobs[0].wish(false), trace.jobs[0].wish(true));
+    assert_eq!(shared.limit, Limit::Exactly(Span::from_secs(90)));
+    assert_eq!((shared.resources.tasks, whole.resources.tasks), (Some(4), None));
+    assert_eq!(shared.resources.gpus.unwrap().total, Some(4));
+    let sized_by_cpus = trace.jobs[1].wish(true);
+    assert_eq!((sized_by_cpus.resources.tasks, sized_by_cpus.limit), (Some(64), Limit::Exactly(Span::from_secs(1))));
+}
+
+#[test]
+fn a_fault_is_named_with_its_line() {
+    for (rows, expected) in [
+        ("0,a,1,1,,,5\r\n\r\n0,a,x,1,,,5\r\n", "line 4: nodes is \"x\", which is not a whole number"),
+        ("0,a,1.5,1,,,5\n", "line 2: nodes is \"1.5\""),
+        ("0,a,1,1,,,-5\n", "line 2: actual_s is \"-5\", which is not a number of seconds"),
+        ("nan,a,1,1,,,5\n", "line 2: submit_s is \"nan\""),
+        ("0,a,1,1,,1e99,5\n", "line 2: requested_s is \"1e99\""),
+        (",a,1,1,,,5\n", "line 2: submit_s is missing"),
+        ("0,a b,1,1,,,5\n", "line 2: user: \"a b\" is not a valid user name"),
+        ("0,a,1,1,5\n", "line 2: the header has 7 columns, and this line has 5"),
+        ("0,a,1,1,,,\n", "no job that ran"),
+    ] {
+        refused(parse(&format!("{HEADER}{rows}")), expected);
+    }
+    refused(parse(&CSV.replace(',', ";")), "has no column submit_s; a CSV trace begins with a line such as");
+    refused(parse("submit_s,actual_s\n"), "has no column nodes, gpus or cpus");
+    refused(parse("submit_s,gpus,GPUs\n"), "line 1: two columns are called GPUs");
+    refused(parse("0,a,1,1,,,5\n"), "line 1: a CSV trace begins with its header");
+    refused(parse(&SWF.replace("600", "ten")), "line 2: field 4 (run time) is \"ten\"");
+    refused(parse(&format!("a{}", ",".repeat(1000))), "more than 1000 columns");
+    refused(parse(" \n"), "no job that ran");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_edit_gives_jobs_in_order_or_one_plain_line(
+        sample in prop::sample::select(vec![CSV, SWF]),
+        at in any::<prop::sample::Index>(),
+        cut in 0..4usize,
+        text in "([0-9]{1,3}|[0-9]{18,21}|[-.,;e\" \t\r\n\u{1b}é]|inf){0,6}",
+    ) {
+        let at = at.index(sample.len() - 4);
+        match parse(&[&sample[..at], &text, &sample[at + cut..]].concat()) {
+            Ok(trace) => {
+                prop_assert!(trace.jobs[0].submit == Span::ZERO && trace.jobs.is_sorted_by_key(|job| job.submit));
+            }
+            Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{error}"),
+        }
+    }
+}
