@@ -3,7 +3,7 @@ CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
-.PHONY: build demo test lint interop simulate chaos failover load replay-bench
+.PHONY: build demo test lint interop simulate chaos failover load cgroups applications node-figures replay-bench
 
 build:
 	$(CARGO) build --locked
@@ -43,3 +43,17 @@ load:
 # Needs the traces that docs/replay.md names, in $BERTH_CORPUS/traces.
 replay-bench:
 	$(CARGO) test --locked --release --package berth-planner -- --ignored --nocapture --test-threads 1 replay::bench
+
+# What needs more of a node than the quick tests do. docs/nodes.md says what each shows.
+cgroups:
+	for version in v2 v1; do \
+		$(TEST) --config "target.'cfg(all())'.runner = ['$(CURDIR)/scripts/boot', '$$version']" \
+			--test cluster -- node::confinement || exit; \
+	done
+
+# As root, like the next.
+applications:
+	programs=$$(scripts/applications) && PATH="$$programs:$$PATH" && $(TEST) --test cluster -- --ignored node::applications
+
+node-figures:
+	$(LONG) cluster -- --ignored --nocapture --test-threads 1 node::figures

@@ -16,8 +16,8 @@ pub struct Account {
     pub name: String,
     pub uid: Uid,
     pub home: PathBuf,
-    gid: Gid,
-    groups: Vec<Gid>,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
 }
 
 #[derive(Debug, thiserror::Error)]

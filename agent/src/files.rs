@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -72,4 +73,20 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 /// The N of a path that ends in `{prefix}N`.
 pub fn numbered<N: std::str::FromStr>(path: &Path, prefix: &str) -> Option<N> {
     path.file_name()?.to_str()?.strip_prefix(prefix)?.parse().ok()
+}
+
+/// The number that a file of sysfs or of a cgroup holds.
+pub fn number<N: std::str::FromStr>(path: &Path) -> Option<N> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// The number after `key` in a text of `key number` lines.
+pub fn keyed(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
+}
+
+/// A socket's address holds only 107 bytes, so its folder is named by a descriptor.
+pub fn with_short_path<T>(path: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(path.parent().unwrap_or(path))?;
+    work(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(path.file_name().unwrap_or_default()))
 }

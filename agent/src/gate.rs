@@ -1,38 +1,49 @@
 //! The gate asks the machine, not the agent's memory, whether a GPU is free.
+//!
+//! A GPU has two locks: one for a job inside a reservation, and one for anyone else. Whoever takes one looks at the
+//! other, which must be free or held by the other half of such a pair.
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use berth_ledger::GpuUuid;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
-use nvml_wrapper::Nvml;
-use nvml_wrapper::error::NvmlError;
+use nix::unistd::Pid;
 
-use crate::discovery::{Driver, optional};
-use crate::keeper::GpuFaults;
+use crate::confinement::Confinement;
+use crate::discovery::Device;
+use crate::health::{Gpus, occupants};
+use crate::keeper::{GpuFaults, Standing};
 use crate::processes::{self, Mark};
-
-/// Display servers and NVIDIA's own daemons, by the first 15 bytes of their names, which is all that Linux keeps.
-const HARMLESS: [&str; 11] = [
-    "X",
-    "Xorg",
-    "Xwayland",
-    "gnome-shell",
-    "kwin_wayland",
-    "kwin_x11",
-    "nv-fabricmanage",
-    "nv-hostengine",
-    "nvidia-cuda-mps",
-    "nvidia-imex",
-    "nvidia-persiste",
-];
 
 #[derive(Clone)]
 pub struct Gate {
     locks: PathBuf,
-    driver: Option<Driver>,
+    /// `None` on a simulated node.
+    pub gpus: Option<Arc<Gpus>>,
+    pub confinement: Confinement,
+}
+
+/// An attempt, as the machine knows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Holder {
+    pub mark: Mark,
+    pub standing: Standing,
+}
+
+impl Holder {
+    pub fn cgroup_name(self) -> String {
+        format!("berth-{}-{:x}", self.standing.allocation, self.mark.0)
+    }
+
+    /// A login has the cgroup and not the mark.
+    pub fn owns(self, pid: Pid) -> bool {
+        let cgroups = || fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        Mark::of(pid) == Some(self.mark) || cgroups().contains(&self.cgroup_name())
+    }
 }
 
 /// Held for as long as any process has it open. It names its last holder's processes, unless they left cleanly.
@@ -40,8 +51,9 @@ pub struct Gate {
 pub struct GpuLock(pub File);
 
 impl GpuLock {
-    pub fn sign(&self, mark: Mark) -> io::Result<()> {
-        self.0.write_all_at(&mark.0.to_le_bytes(), 0)
+    pub fn sign(&self, holder: Holder) -> io::Result<()> {
+        let Standing { allocation, within } = holder.standing;
+        self.0.write_all_at([holder.mark.0, allocation, within].map(u64::to_le_bytes).as_flattened(), 0)
     }
 
     /// Spares the next holder a search for this one's processes.
@@ -49,60 +61,106 @@ impl GpuLock {
         let _ = self.0.set_len(0);
     }
 
-    fn signature(&self) -> Option<Mark> {
-        let mut bytes = [0; 8];
-        (&self.0).read_exact(&mut bytes).ok().map(|()| Mark(u64::from_le_bytes(bytes)))
+    fn signature(&self) -> Option<Holder> {
+        let word = |offset| {
+            let mut bytes = [0; 8];
+            self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
+        };
+        let standing = Standing { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
+        Some(Holder { mark: Mark(word(0)?), standing })
     }
 }
 
 impl Gate {
-    pub fn real(locks: PathBuf, driver: Driver) -> Self {
-        Self { locks, driver: Some(driver) }
+    pub fn real(locks: PathBuf, gpus: Arc<Gpus>, confinement: Confinement) -> Self {
+        Self { locks, gpus: Some(gpus), confinement }
     }
 
     pub fn simulated(locks: PathBuf) -> Self {
-        Self { locks, driver: None }
+        Self { locks, gpus: None, confinement: Confinement::default() }
     }
 
     /// Locks all of the GPUs or none. Blocks until the driver's deadline at most.
-    pub fn claim(&self, gpus: &[String]) -> Result<Vec<GpuLock>, GpuFaults> {
-        let (mut locks, mut faults) = (Vec::new(), GpuFaults::new());
-        for gpu in gpus {
-            match self.lock(gpu) {
-                Ok(lock) => locks.push(lock),
-                Err(reason) => drop(faults.insert(gpu.clone(), reason)),
+    pub fn claim(&self, uuids: &[String], standing: Standing) -> Result<Vec<GpuLock>, GpuFaults> {
+        let survey = self.gpus.as_ref().map(|gpus| gpus.survey());
+        let (mut locks, mut devices, mut faults) = (Vec::new(), Vec::new(), GpuFaults::new());
+        for uuid in uuids {
+            let device = survey.as_ref().map(|survey| survey.device(uuid).ok_or("this node does not list it".into()));
+            let lock = |device: Option<_>| {
+                devices.extend(device);
+                self.lock(uuid, device, standing)
+            };
+            match device.transpose().and_then(lock) {
+                Ok(held) => locks.extend(held),
+                Err(reason) => drop(faults.insert(uuid.clone(), reason)),
             }
         }
-        if let Some(driver) = self.driver.as_ref().filter(|_| faults.is_empty()) {
-            let asked = gpus.to_vec();
-            faults = driver
-                .ask(move |nvml| {
-                    Ok(asked.into_iter().filter_map(|gpu| Some((gpu.clone(), occupied(nvml, &gpu)?))).collect())
-                })
-                .unwrap_or_else(|error| gpus.iter().map(|gpu| (gpu.clone(), error.to_string())).collect());
+        if let Some(gpus) = self.gpus.as_ref().filter(|_| faults.is_empty()) {
+            for (device, reading) in devices.iter().zip(gpus.read(&devices, gpus.driver.deadline)) {
+                let mut partners = self.holders(&device.gpu.uuid);
+                partners.retain(|holder| holder.standing.shares_with(standing));
+                let occupied =
+                    || Some(occupants::obstacles(device, &reading, &partners, &gpus.rules).first()?.reason());
+                let reason = reading.ailment.clone().map(|ailment| ailment.reason).or_else(occupied);
+                faults.extend(reason.map(|reason| (device.gpu.uuid.to_string(), reason)));
+            }
         }
         if faults.is_empty() { Ok(locks) } else { Err(faults) }
     }
 
-    fn lock(&self, gpu: &str) -> Result<GpuLock, String> {
-        let uuid = gpu.parse::<GpuUuid>().map_err(|error| error.to_string())?;
-        let path = self.locks.join(format!("{uuid}.lock"));
-        let failed = |error: io::Error| format!("cannot lock {}: {error}", path.display());
-        let lock = GpuLock(self.open(&path).map_err(failed)?);
-        lock.0.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => format!("another job holds its lock, {}", path.display()),
-            TryLockError::Error(error) => failed(error),
-        })?;
-        if let Some(mark) = lock.signature()
-            && let Some(pid) = processes::marked(&[mark]).map_err(failed)?.first()
-        {
-            return Err(format!("process {pid} of its last holder is still alive"));
+    /// Whoever has signed one of the GPU's locks, on any agent of this host, and has not left.
+    pub fn holders(&self, gpu: &GpuUuid) -> Vec<Holder> {
+        [false, true].into_iter().filter_map(|inside| signature(&self.path(gpu, inside))).collect()
+    }
+
+    fn path(&self, gpu: &GpuUuid, inside: bool) -> PathBuf {
+        self.locks.join(if inside { format!("{gpu}.inner") } else { format!("{gpu}.lock") })
+    }
+
+    /// A part of a GPU also takes a share of the whole one's lock.
+    fn lock(&self, gpu: &str, device: Option<&Device>, standing: Standing) -> Result<Vec<GpuLock>, String> {
+        let (gpu, inside) = (gpu.parse::<GpuUuid>().map_err(|error| error.to_string())?, standing.within != 0);
+        let (own, other) = (self.take_vacant(&self.path(&gpu, inside))?, self.path(&gpu, !inside));
+        if other.exists() && signature(&other).is_none_or(|holder| !holder.standing.shares_with(standing)) {
+            self.take_vacant(&other)?.leave_clean();
+        }
+        let parent = device.and_then(|device| device.gpu.parent.as_ref());
+        let shared = parent.map(|parent| self.take(&self.path(parent, false), File::try_lock_shared)).transpose()?;
+        Ok([own].into_iter().chain(shared).collect())
+    }
+
+    fn take_vacant(&self, path: &Path) -> Result<GpuLock, String> {
+        let lock = self.take(path, File::try_lock)?;
+        if let Some(last) = lock.signature() {
+            let marked = processes::marked(&[last.mark]).map_err(|error| format!("cannot list processes: {error}"))?;
+            if let Some(pid) = marked.first().or(self.confinement.cgroup(&last.cgroup_name()).processes().first()) {
+                return Err(format!("process {pid} of its last holder is still alive"));
+            }
         }
         Ok(lock)
     }
 
+    fn take(&self, path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<GpuLock, String> {
+        let failed = |error: io::Error| format!("cannot lock {}: {error}", path.display());
+        let file = self.open(path).map_err(failed)?;
+        match lock(&file) {
+            Ok(()) => Ok(GpuLock(file)),
+            Err(TryLockError::WouldBlock) => Err(format!("another job holds its lock, {}", path.display())),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+
+    /// A signature that outlived its holder, who was killed, would hide leaked memory from the monitor.
+    pub fn wipe(&self, gpu: &str, gone: Holder) {
+        let path = gpu.parse().ok().map(|gpu| self.path(&gpu, gone.standing.within != 0));
+        let lock = path.and_then(|path| self.take(&path, File::try_lock).ok());
+        lock.filter(|lock| lock.signature().is_some_and(|it| it.mark == gone.mark))
+            .into_iter()
+            .for_each(GpuLock::leave_clean);
+    }
+
     /// Agents of all users share the folder, as they share the GPUs. So no name in it is trusted.
-    fn open(&self, path: &std::path::Path) -> io::Result<File> {
+    fn open(&self, path: &Path) -> io::Result<File> {
         if !self.locks.exists() {
             fs::create_dir_all(&self.locks)?;
             fs::set_permissions(&self.locks, Permissions::from_mode(0o1777))?;
@@ -119,25 +177,6 @@ impl Gate {
     }
 }
 
-/// Why the GPU is not proven empty.
-fn occupied(nvml: &Nvml, gpu: &str) -> Option<String> {
-    let list = || -> Result<_, NvmlError> {
-        let device = nvml.device_by_uuid(gpu)?;
-        let mut all = device.running_compute_processes()?;
-        all.extend(optional(device.running_graphics_processes())?.unwrap_or_default());
-        all.extend(optional(device.mps_running_compute_processes())?.unwrap_or_default());
-        Ok(all)
-    };
-    match list() {
-        Ok(all) => all.iter().find_map(|process| occupant(process.pid)),
-        Err(error) => Some(format!("NVML cannot list its processes: {error}")),
-    }
-}
-
-fn occupant(pid: u32) -> Option<String> {
-    match fs::read_to_string(format!("/proc/{pid}/comm")) {
-        Ok(name) if HARMLESS.contains(&name.trim_end()) => None,
-        Ok(name) => Some(format!("process {pid} ({:?}) is using it", name.trim_end())),
-        Err(_) => Some(format!("process {pid} is using it")),
-    }
+fn signature(path: &Path) -> Option<Holder> {
+    GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).signature()
 }

@@ -1,105 +1,102 @@
-//! What the node has and what is wrong with it, kept current away from the heartbeats.
+//! What the node has, kept current away from the heartbeats.
 
-use std::path::Path;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use berth_ledger::{NodeName, NodeSpec};
 use berth_proto::{convert::texts, v1};
 use tokio::sync::{oneshot, watch};
 
-use crate::discovery::{self, Driver, GpuFault, Survey};
+use crate::confinement::{Confinement, Control};
+use crate::discovery::{self, Driver, GpuFault, Place, Survey};
 use crate::gate::Gate;
+use crate::health::Gpus;
+use crate::monitor::{self, Monitor};
 use crate::store::Store;
 use crate::{Error, NodeSource, RealNode};
 
-const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
 const HOST_LOCKS: &str = "/run/lock/berth";
 
-/// Gives the node's cores, its gate, and its inventory without the agent's identity or the gate's faults.
+type Watched = (NodeSpec, Gate, watch::Receiver<v1::Inventory>);
+
+/// Gives the node's cores, its gate, and its inventory without the agent's identity or the keeper's findings.
 pub async fn watch(
     name: NodeName,
     source: NodeSource,
+    address: Option<String>,
     store: &Store,
-) -> Result<(NodeSpec, Gate, watch::Receiver<v1::Inventory>), Error> {
+) -> Result<Watched, Error> {
     match source {
         NodeSource::Simulated(spec) if spec.name != name => {
             Err(Error::WrongNode { certified: name, simulated: spec.name })
         }
         NodeSource::Simulated(spec) => {
             let spec = discovery::checked(NodeSpec { simulated: true, ..spec })?;
-            let (_, unchanging) =
-                watch::channel(describe(&spec, &Survey { gpus: spec.gpus.clone(), ..Survey::default() }));
+            let (_, unchanging) = watch::channel(v1::Inventory {
+                hardware: Some((&spec).into()),
+                address: address.unwrap_or_default(),
+                unenforced: texts(["devices", "memory", "cpus"]),
+                ..Default::default()
+            });
             Ok((spec, Gate::simulated(store.locks()), unchanging))
         }
-        NodeSource::Real(RealNode { nvml_library, lock_directory, reserved_cores, partitions, features, rack }) => {
-            let found = discovery::without_gpus(name, None)?;
-            let spec = discovery::checked(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
-            let driver = Driver::start(nvml_library.as_deref())?;
-            let gate = Gate::real(lock_directory.unwrap_or_else(|| HOST_LOCKS.into()), driver.clone());
-            let (first, surveyed) = oneshot::channel();
-            let surveyor = thread::Builder::new().name("survey".into());
-            let node = spec.clone();
-            surveyor.spawn(move || keep_surveying(&node, &driver, first)).map_err(Error::system("start a thread"))?;
-            Ok((spec, gate, surveyed.await.map_err(Error::system("list the GPUs"))?))
-        }
+        NodeSource::Real(node) => watch_real(name, node, address, store).await,
     }
 }
 
-fn keep_surveying(spec: &NodeSpec, driver: &Driver, first: oneshot::Sender<watch::Receiver<v1::Inventory>>) {
-    let look = |before: &Survey| {
-        let survey = keep_missing(before, discovery::survey(Some(driver), Path::new("/"), &spec.topology));
-        log_changes(before, &survey);
-        survey
+async fn watch_real(name: NodeName, node: RealNode, address: Option<String>, store: &Store) -> Result<Watched, Error> {
+    let RealNode { reserved_cores, partitions, features, rack, .. } = node;
+    let found = discovery::without_gpus(name, None)?;
+    let spec = discovery::checked(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
+    let wanted = if node.unconfined { &[][..] } else { &Control::ALL };
+    let confinement = Confinement::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
+    let place = Place { root: node.sysroot.unwrap_or_else(|| "/".into()), node: spec.clone() };
+    let driver = Driver::start(node.nvml_library.as_deref())?;
+    let gpus = Arc::new(Gpus::new(place, driver, node.gpu_rules, store.latches()));
+    let gate = Gate::real(node.lock_directory.unwrap_or_else(|| HOST_LOCKS.into()), gpus.clone(), confinement.clone());
+
+    let (first, surveyed) = oneshot::channel();
+    let (mut monitor, node) = (Monitor::new(gpus, gate.clone()), spec.clone());
+    let keep_watching = move || {
+        let resolves = || (node.name.as_str(), 0).to_socket_addrs().is_ok().then(|| node.name.to_string());
+        let address = address.or_else(resolves).unwrap_or_default();
+        let describe =
+            |survey: Arc<_>| v1::Inventory { address: address.clone(), ..describe(&node, &survey, &confinement) };
+        let (inventory, receiver) = watch::channel(monitor.look().map(describe).unwrap_or_default());
+        let _ = first.send(receiver);
+        while !inventory.is_closed() {
+            thread::sleep(monitor::INTERVAL);
+            if let Some(survey) = monitor.look() {
+                inventory.send_replace(describe(survey));
+            }
+        }
     };
-    let mut survey = look(&Survey::default());
-    let (inventory, receiver) = watch::channel(describe(spec, &survey));
-    let _ = first.send(receiver);
-    while !inventory.is_closed() {
-        thread::sleep(SURVEY_INTERVAL);
-        survey = look(&survey);
-        let latest = describe(spec, &survey);
-        inventory.send_if_modified(|known| std::mem::replace(known, latest.clone()) != latest);
+    thread::Builder::new().name("monitor".into()).spawn(keep_watching).map_err(Error::system("start a thread"))?;
+    let inventory = surveyed.await.map_err(Error::system("list the GPUs"))?;
+    let unenforced = inventory.borrow().unenforced.join(", ");
+    if !unenforced.is_empty() {
+        tracing::warn!(
+            "the kernel will not confine jobs' {unenforced}; that takes root, and cgroups that can be written"
+        );
     }
+    Ok((spec, gate, inventory))
 }
 
-/// A GPU that has dropped out stays listed with a fault, so that people see where it went.
-pub fn keep_missing(before: &Survey, mut now: Survey) -> Survey {
-    for gpu in &before.gpus {
-        if now.gpus.iter().any(|listed| listed.uuid == gpu.uuid) {
-            continue;
-        }
-        let uuid = Some(gpu.uuid.clone());
-        match now.faults.iter_mut().find(|fault| fault.index == gpu.index && fault.uuid.is_none()) {
-            Some(fault) => fault.uuid = uuid,
-            None if now.driver_fault.is_some() => {}
-            None => now.faults.push(GpuFault { index: gpu.index, uuid, reason: "NVML no longer lists it".into() }),
-        }
-        now.gpus.push(gpu.clone());
-    }
-    now.gpus.sort_by_key(|gpu| gpu.index);
-    now
-}
-
-fn log_changes(before: &Survey, now: &Survey) {
-    if now.driver_fault != before.driver_fault {
-        match &now.driver_fault {
-            Some(fault) => tracing::warn!("the GPUs cannot be listed: {fault}"),
-            None => tracing::info!("the GPU driver answers again"),
-        }
-    }
-    for GpuFault { index, reason, .. } in now.faults.iter().filter(|fault| !before.faults.contains(fault)) {
-        tracing::warn!("GPU {index} takes no work: {reason}");
-    }
-}
-
-fn describe(spec: &NodeSpec, survey: &Survey) -> v1::Inventory {
+fn describe(node: &NodeSpec, survey: &Survey, confinement: &Confinement) -> v1::Inventory {
     let by_uuid = |fault: &GpuFault| Some((fault.uuid.as_ref()?.to_string(), fault.reason.clone()));
+    // A job on a GPU whose device files are unknown gets no filter.
+    let all_numbered = survey.devices.iter().all(|it| !it.numbers.is_empty() || !survey.sound.contains(it.whole()));
+    let enforced = [
+        ("devices", confinement.enforces(Control::Devices) && all_numbered),
+        ("memory", confinement.enforces(Control::Memory)),
+        ("cpus", confinement.enforces(Control::Cpus)),
+    ];
     v1::Inventory {
-        hardware: Some((&NodeSpec { gpus: survey.gpus.clone(), ..spec.clone() }).into()),
+        hardware: Some((&survey.onto(node)).into()),
         driver_fault: survey.driver_fault.clone().unwrap_or_default(),
         gpu_faults: survey.faults.iter().filter_map(by_uuid).collect(),
-        unenforced: texts(["devices", "memory"].into_iter().chain(spec.simulated.then_some("cpus"))),
+        unenforced: texts(enforced.into_iter().filter(|(_, enforced)| !enforced).map(|(what, _)| what)),
         ..v1::Inventory::default()
     }
 }

@@ -5,64 +5,41 @@
 
 mod account;
 mod clock;
+mod confinement;
 mod discovery;
 mod error;
 mod files;
 mod gate;
+mod health;
 mod host;
+mod input;
 mod inventory;
 pub mod keeper;
+mod limits;
+mod login;
+mod monitor;
 mod output;
 mod processes;
 mod session;
+mod settings;
+mod site_script;
 mod spool;
 mod store;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use berth_ledger::{BitSet, Label, NodeSpec};
-use berth_proto::{Address, Credentials, Role};
+use berth_ledger::NodeName;
+use berth_proto::Role;
 
-pub use discovery::{Discovery, GpuFault, discover};
+pub use discovery::{Device, Discovery, GpuFault, Maker, MemoryKind, discover};
 pub use error::Error;
+pub use login::{Adoption, adopt};
+pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 pub use supervisor::supervise;
-
-pub struct Settings {
-    /// Made if it is missing. Jobs' users must be able to pass through the folders above it, to reach their scripts.
-    pub data: PathBuf,
-    pub controllers: Vec<Address>,
-    /// The certificate gives the node's name.
-    pub credentials: Credentials,
-    pub node: NodeSource,
-    /// System accounts whose jobs may run all the same.
-    pub allowed_users: Vec<String>,
-    /// A command that passes the arguments added to it to [`supervise`].
-    pub supervisor: Vec<OsString>,
-}
-
-pub enum NodeSource {
-    Simulated(NodeSpec),
-    Real(RealNode),
-}
-
-/// What cannot be discovered.
-#[derive(Default)]
-pub struct RealNode {
-    /// By default `libnvidia-ml.so.1`, wherever the loader finds it.
-    pub nvml_library: Option<PathBuf>,
-    /// By default `/run/lock/berth`. All agents on a host must agree on it.
-    pub lock_directory: Option<PathBuf>,
-    pub reserved_cores: BitSet,
-    pub partitions: BTreeSet<Label>,
-    pub features: BTreeSet<Label>,
-    pub rack: Option<Label>,
-}
 
 /// Serves the node until `shutdown`, which leaves its jobs running.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
@@ -73,15 +50,17 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
 }
 
 async fn serve(settings: Settings) -> Result<(), Error> {
-    let Settings { data, controllers, credentials, node, allowed_users, supervisor } = settings;
+    let Settings { data, controllers, credentials, node, address, allowed_users, scripts, supervisor } = settings;
     credentials.require(Role::Agent)?;
-    let name = credentials.identity().name.parse().map_err(Error::CertificateName)?;
+    let name: NodeName = credentials.identity().name.parse().map_err(Error::CertificateName)?;
     let (store, state) = store::Store::open(&data)?;
     if controllers.is_empty() && state.controllers.is_empty() {
         return Err(Error::NoController);
     }
-    let (spec, gate, hardware) = inventory::watch(name, node, &store).await?;
-    let node = host::start(store, state.clone(), host::Site { spec, gate, allowed_users, supervisor })?;
+    let health = monitor::check_health(name.to_string(), &scripts).await?;
+    let (spec, gate, hardware) = inventory::watch(name, node, address, &store).await?;
+    let node =
+        host::start(store, state.clone(), host::Site { spec, gate, allowed_users, scripts, health, supervisor })?;
     Err(session::Dialler::new(credentials, controllers, state, hardware, node).run().await)
 }
 
@@ -90,15 +69,18 @@ async fn serve(settings: Settings) -> Result<(), Error> {
 /// Stop the agent first. When it next starts, it reports them as lost.
 pub fn stop_jobs(data: &Path) -> Result<(), Error> {
     const PATIENCE: Duration = Duration::from_secs(5);
-    let marks = store::Attempts::under(data).marks()?;
+    let plans = store::Attempts::under(data).plans()?;
+    let marks: Vec<_> = plans.iter().map(|plan| plan.holder().mark).collect();
     let began = Instant::now();
     loop {
         let left = processes::marked(&marks).map_err(Error::at("read", Path::new("/proc")))?;
-        if left.is_empty() {
+        // Supervisors go first, or they would take their tasks' deaths for the tasks' own.
+        if left.is_empty() && plans.iter().filter(|plan| !plan.cgroup.destroy()).count() == 0 {
             return Ok(());
         }
         if began.elapsed() > PATIENCE {
-            return Err(Error::Unkillable(left.iter().map(|pid| pid.as_raw()).collect()));
+            let left = left.into_iter().chain(plans.iter().flat_map(|plan| plan.cgroup.processes()));
+            return Err(Error::Unkillable(left.map(|pid| pid.as_raw()).collect()));
         }
         processes::signal(&left, nix::sys::signal::SIGKILL);
         std::thread::sleep(Duration::from_millis(10));

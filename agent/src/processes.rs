@@ -30,7 +30,7 @@ impl Mark {
         setrlimit(Resource::RLIMIT_LOCKS, self.0, getrlimit(Resource::RLIMIT_LOCKS)?.1)
     }
 
-    fn of(pid: Pid) -> Option<Self> {
+    pub fn of(pid: Pid) -> Option<Self> {
         let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
         let values = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
         values.split_whitespace().next()?.parse().ok().map(Self)

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use berth_ledger::Time;
 use berth_proto::refusal::{self, Reason};
 use berth_proto::v1::{self, agents_client::AgentsClient};
 use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
@@ -16,7 +17,7 @@ use tonic::{Code, Status};
 
 use crate::host::Node;
 use crate::store::State;
-use crate::{Error, clock, discovery, output};
+use crate::{Error, clock, discovery, input, output};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
@@ -33,6 +34,7 @@ pub struct Dialler {
     inventory: watch::Receiver<v1::Inventory>,
     node: Node,
     transfers: JoinSet<()>,
+    clock_is_off: bool,
 }
 
 enum Parting {
@@ -65,7 +67,7 @@ impl Dialler {
         inventory: watch::Receiver<v1::Inventory>,
         node: Node,
     ) -> Self {
-        Self { credentials, configured, state, inventory, node, transfers: JoinSet::new() }
+        Self { credentials, configured, state, inventory, node, transfers: JoinSet::new(), clock_is_off: false }
     }
 
     /// Returns only what no retry can mend.
@@ -79,7 +81,7 @@ impl Dialler {
                 let Err(Parting::Status(status)) = self.session(&controller, &mut answered).await else {
                     return Error::KeeperFailed;
                 };
-                let cause = berth_proto::describe(&status);
+                let cause = blame_clock(berth_proto::describe(&status));
                 if is_final(&status) {
                     return Error::Refused { controller, cause };
                 }
@@ -161,13 +163,15 @@ impl Dialler {
                 inventory.gpu_faults.entry(gpu).or_insert(reason);
             }
         }
+        inventory.fault = status.fault.unwrap_or_default();
         sent.sequence += 1;
         sent.times.push_back((sent.sequence, clock::since_boot()));
         let heartbeat = v1::Heartbeat {
             sequence: sent.sequence,
             inventory: if_changed(&mut sent.inventory, inventory),
             report: if_changed(&mut sent.report, status.report),
-            load: sent.load,
+            load: sent.load.clone().map(|load| v1::Load { gpus: self.node.gpu_loads.borrow().clone(), ..load }),
+            utc_ms: utc().millis(),
             epoch: self.state.stamp.epoch,
         };
         match sent.queue.try_send(heartbeat) {
@@ -191,9 +195,36 @@ impl Dialler {
         }
         while self.transfers.try_join_next().is_some() {}
         for request in reply.output_requests {
-            self.transfers.spawn(output::send(request, self.credentials.clone(), self.node.view.clone()));
+            let (credentials, view) = (self.credentials.clone(), self.node.view.clone());
+            match request.input {
+                true => self.transfers.spawn(input::receive(request, credentials, view)),
+                false => self.transfers.spawn(output::send(request, credentials, view)),
+            };
+        }
+        reply.mended_gpus.into_iter().for_each(|gpu| self.node.forgive(gpu));
+        let trouble = berth_proto::convert::clock_trouble(reply.clock_offset_ms);
+        if !std::mem::replace(&mut self.clock_is_off, trouble.is_some())
+            && let Some(trouble) = trouble
+        {
+            tracing::warn!("this node's {trouble}; limits are kept all the same, but jobs will see the wrong time");
         }
         Ok(())
+    }
+}
+
+fn utc() -> Time {
+    Time::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
+}
+
+/// A certificate that seems not yet valid, or no longer, is far more often the sign of a wrong clock.
+fn blame_clock(cause: String) -> String {
+    match cause.contains("certificate not valid yet") || cause.contains("certificate expired") {
+        true => format!(
+            "this node's clock reads {}, which is outside the dates of the controller's certificate; \
+             set the clock, or if it is right, renew that certificate",
+            utc()
+        ),
+        false => cause,
     }
 }
 
@@ -212,6 +243,6 @@ fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: T) -> Option<T> {
 }
 
 fn load() -> Option<v1::Load> {
-    let memory_used_mib = discovery::memory().ok()?.used_memory() >> 20;
-    Some(v1::Load { average: System::load_average().ok()?.one, memory_used_mib })
+    let memory_used_mib = discovery::memory::of_this_machine().ok()?.used_memory() >> 20;
+    Some(v1::Load { average: System::load_average().ok()?.one, memory_used_mib, ..Default::default() })
 }

@@ -15,6 +15,9 @@ use crate::files::{self, Survives};
 
 /// The most that is kept ahead of the furthest reader, and the least that is kept behind it.
 const WINDOW_BYTES: u64 = 64 << 20;
+/// On a disk with less than this free, the window shrinks, so that jobs wait for their readers and do not fill it.
+const RESERVE_BYTES: u64 = 1 << 30;
+const SHRINKAGE: u64 = 64;
 const SEGMENTS_IN_WINDOW: u64 = 32;
 pub const MAX_FRAME_BYTES: usize = 128 << 10;
 const HEADER_BYTES: usize = 4;
@@ -30,11 +33,26 @@ pub enum Stream {
 pub struct Spool {
     folder: PathBuf,
     pub window: u64,
+    pub reserve: u64,
 }
 
 impl Spool {
     pub fn at(folder: PathBuf) -> Self {
-        Self { folder, window: WINDOW_BYTES }
+        Self { folder, window: WINDOW_BYTES, reserve: RESERVE_BYTES }
+    }
+
+    fn window_now(&self) -> u64 {
+        let free = nix::sys::statvfs::statvfs(&self.folder).map(|disk| disk.blocks_available() * disk.fragment_size());
+        if free.is_ok_and(|free| free < self.reserve) { self.window / SHRINKAGE } else { self.window }
+    }
+
+    /// Removes the segments that end at or before `offset`, but never the last.
+    pub fn drop_before(&self, offset: u64) -> io::Result<()> {
+        let starts = self.segment_starts()?;
+        starts
+            .windows(2)
+            .take_while(|pair| pair[1] <= offset)
+            .try_for_each(|pair| fs::remove_file(self.segment(pair[0])))
     }
 
     pub fn create(self) -> Result<Writer, Error> {
@@ -81,10 +99,11 @@ pub struct Writer {
 impl Writer {
     /// While this is false, take no more from the tasks.
     pub fn has_room(&mut self) -> bool {
-        if self.written >= self.sent + self.spool.window {
+        let window = self.spool.window_now();
+        if self.written >= self.sent + window {
             self.sent = furthest_sent(&self.progress);
         }
-        self.written < self.sent + self.spool.window
+        self.written < self.sent + window
     }
 
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -93,7 +112,7 @@ impl Writer {
                 Some(current) => current,
                 None => {
                     let new = files::private().open(self.spool.segment(self.written))?;
-                    (new, self.written + self.spool.window / SEGMENTS_IN_WINDOW)
+                    (new, self.written + self.spool.window_now() / SEGMENTS_IN_WINDOW)
                 }
             };
             let header = frame.len() as u32 | if stream == Stream::Stderr { STDERR_FLAG } else { 0 };
@@ -182,11 +201,7 @@ impl Reader {
             return Ok(());
         }
         progress.write_all_at(&sent.to_le_bytes(), 0)?;
-        let Some(keep_from) = sent.checked_sub(self.spool.window) else { return Ok(()) };
-        for pair in self.spool.segment_starts()?.windows(2).take_while(|pair| pair[1] <= keep_from) {
-            fs::remove_file(self.spool.segment(pair[0]))?;
-        }
-        Ok(())
+        self.spool.drop_before(sent.saturating_sub(self.spool.window_now()))
     }
 }
 

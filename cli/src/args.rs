@@ -8,9 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
-    survey,
-    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, replay, requeue, run, submit,
+    adopt, alloc, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, replay,
+    requeue, run, submit, survey,
 };
 use crate::{cert, daemons, dev};
 
@@ -80,6 +79,8 @@ pub enum Command {
     Wait(query::WaitArgs),
     /// Print a job's output
     Logs(logs::LogsArgs),
+    /// Go back to a running command's input and output
+    Attach(attach::AttachArgs),
     /// List the nodes
     Nodes(fleet::NodesArgs),
     /// List the GPUs, and who holds each
@@ -113,7 +114,9 @@ pub enum Command {
     /// Run a controller
     Controller(daemons::controller::ControllerSettings),
     /// Run a node's agent
-    Agent(daemons::agent::AgentSettings),
+    Agent(Box<daemons::agent::AgentSettings>),
+    /// Confine a login to its user's allocation on this node
+    Adopt(adopt::AdoptArgs),
     /// Form, inspect, change and back up the group of controllers
     #[command(subcommand, after_help = "Example:\n  berth cluster status")]
     Cluster(cluster::ClusterCommand),

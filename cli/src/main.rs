@@ -25,9 +25,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    alloc, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, requeue, run, submit,
-    survey,
-    alloc, audit, cancel, cluster, discover, exec, fleet, logs, maintenance, plan, query, replay, requeue, run, submit,
+    adopt, alloc, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, replay,
+    requeue, run, submit, survey,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -53,6 +52,7 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Watch(args) => on_one_thread(query::watch(global, args)),
         Command::Wait(args) => on_one_thread(query::wait(global, args)),
         Command::Logs(args) => on_one_thread(logs::logs(global, args)),
+        Command::Attach(args) => on_one_thread(attach::attach(global, args)).map_err(Failure::beside_a_command),
         Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
         Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
         Command::Resources(args) => on_one_thread(survey::resources(global, args)),
@@ -68,7 +68,8 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Discover(args) => discover::discover(global, args),
         Command::Dev(args) => on_one_thread(dev::dev(global, args)),
         Command::Controller(flags) => block_on(Builder::new_multi_thread(), daemons::controller::run(global, flags)),
-        Command::Agent(flags) => on_one_thread(daemons::agent::run(global, flags)),
+        Command::Agent(flags) => on_one_thread(daemons::agent::run(global, *flags)),
+        Command::Adopt(args) => adopt::adopt(global, args),
         Command::Cluster(command) => on_one_thread(cluster::cluster(global, command)),
         Command::Cert(command) => cert::cert(global, command),
         Command::Supervise { arguments } => Ok(berth_agent::supervise(arguments)),

@@ -1,12 +1,19 @@
-//! Standard output and error. Nothing here panics on a closed pipe.
+//! Standard output and error, and the terminal. Nothing here panics on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use berth_proto::v1;
+use nix::libc;
+use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::args::Global;
 use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::{Report, escape};
+
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
 pub fn print(global: &Global, report: &impl Report) -> Result<ExitCode> {
     if global.json { print_json(&report.json()) } else { print_text(&report.text()) }
@@ -33,7 +40,8 @@ pub fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
 
 /// One line on standard error.
 pub fn note(message: impl Display) {
-    write(io::stderr(), format!("berth: {}\n", escape(&message.to_string())).as_bytes()).ok();
+    let end = if IS_RAW.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
+    write(io::stderr(), format!("berth: {}{end}", escape(&message.to_string())).as_bytes()).ok();
 }
 
 pub fn warn(message: impl Display) {
@@ -49,4 +57,37 @@ pub fn reject_arguments(error: &clap::Error) -> ExitCode {
     let text: String = error.to_string().lines().map(|line| escape(line) + "\n").collect();
     write(io::stderr(), text.as_bytes()).ok();
     ExitCode::from(2)
+}
+
+/// While it lasts, every key reaches this process as it is typed, Ctrl-C too.
+pub struct RawMode(Termios);
+
+impl RawMode {
+    /// `None` if standard input is no terminal.
+    pub fn enter() -> Result<Option<Self>> {
+        if !io::stdin().is_terminal() {
+            return Ok(None);
+        }
+        let usual = tcgetattr(io::stdin()).context("cannot set up the terminal")?;
+        let mut raw = usual.clone();
+        cfmakeraw(&mut raw);
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &raw).context("cannot set up the terminal")?;
+        IS_RAW.store(true, Ordering::Relaxed);
+        Ok(Some(Self(usual)))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &self.0).ok();
+        IS_RAW.store(false, Ordering::Relaxed);
+    }
+}
+
+/// That of standard input, or the traditional one.
+pub fn size() -> v1::TerminalSize {
+    let mut size = libc::winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request writes a `winsize`, or fails and leaves it.
+    unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCGWINSZ, &mut size) };
+    v1::TerminalSize { rows: size.ws_row.into(), columns: size.ws_col.into() }
 }

@@ -5,7 +5,7 @@ use std::io;
 use berth_ledger::{
     Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Task, Time,
 };
-use berth_planner::{AttemptReport, Ending, EndingCause, Inventory};
+use berth_planner::{Aftermath, AttemptReport, Ending, EndingCause, Inventory};
 use berth_proto::convert::{Malformed, name, required, texts};
 use berth_proto::v1::{self, ending};
 use prost::Message;
@@ -22,6 +22,10 @@ fn brief(mut text: String) -> String {
     text
 }
 
+fn said(text: String) -> Option<String> {
+    Some(brief(text)).filter(|text| !text.is_empty())
+}
+
 /// `node` is the name in the agent's certificate.
 pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malformed> {
     let spec = NodeSpec::try_from(required("hardware", wire.hardware)?)?;
@@ -36,9 +40,9 @@ pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malf
         machine: brief(wire.machine),
         incarnation: wire.incarnation,
         spec,
-        fault: None,
-        address: String::new(),
-        driver_fault: Some(brief(wire.driver_fault)).filter(|fault| !fault.is_empty()),
+        fault: said(wire.fault),
+        address: brief(wire.address),
+        driver_fault: said(wire.driver_fault),
         gpu_faults: gpu_faults.collect::<Result<_, Malformed>>()?,
         unenforced: wire.unenforced.into_iter().take(16).map(brief).collect(),
     })
@@ -47,13 +51,15 @@ pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malf
 pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
     let attempt = |wire: &v1::AttemptReport| {
         let id = required("id", wire.id)?;
+        let v1::Aftermath { usage, loss, drain } = wire.aftermath.clone().unwrap_or_default();
         Ok(AttemptReport {
             epoch: Epoch(id.epoch),
             allocation: AllocationId(id.allocation),
             number: id.number,
             steps: wire.steps.iter().map(|step| (step.number, step.ending.as_ref().map(ending))).collect(),
             released: wire.released,
-            aftermath: Default::default(),
+            stored_end: Time::from_millis(wire.end_ms),
+            aftermath: Aftermath { usage: usage.unwrap_or_default().into(), loss: said(loss), drain: said(drain) },
             share: wire.share.clone().map(Share::try_from).transpose()?,
         })
     };
@@ -133,6 +139,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
             _ => None,
         };
+        let first = shares.iter().find(|share| share.node == step.tasks[0].0)?;
         Some(v1::StepOrder {
             number: step.number,
             work: None,
@@ -140,6 +147,8 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             tasks: allocation.tasks_on(step, node).into_iter().map(task).collect(),
             total_tasks: step.total_tasks(),
             node_rank: at as u32,
+            master_address: address(ledger, &first.node),
+            master_port: port(first),
             stop: step.cancelled,
         })
     };
@@ -151,6 +160,10 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         share: share.map(Into::into),
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,
+        warning: None,
+        within: 0,
+        end_ms: 0,
+        array_task: None,
         // The rest of the margin is for a late start, SIGKILL and the release.
         grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
         stop: !matches!(allocation.phase, Phase::Running(_)),
@@ -166,4 +179,18 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         }),
         partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),
     }
+}
+
+fn address(ledger: &Ledger, node: &NodeName) -> String {
+    let known = ledger.fleet().node(node.as_str()).map(|known| known.condition.address.clone());
+    known.filter(|address| !address.is_empty()).unwrap_or_else(|| node.to_string())
+}
+
+/// No two allocations hold one core, so its number picks a port with no further record. Each node has its own
+/// range, for nodes that share a host, and all lie below the ports that Linux hands out by itself.
+fn port(share: &Share) -> u32 {
+    const FIRST: u32 = 20_000;
+    const STARTS: u32 = 32_768 - FIRST - NodeSpec::MAX_CORES;
+    let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);
+    FIRST + start + share.cores.iter().next().unwrap_or_default()
 }

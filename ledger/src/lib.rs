@@ -43,7 +43,7 @@ pub use fleet::{Class, ClassId, Fleet, Unfit};
 pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
 pub use ledger::{ClockState, Header, Ledger};
 pub use links::{BadLink, GpuLinks, Link};
-pub use log_paths::LogPaths;
+pub use log_paths::{LogPaths, Writer};
 pub use names::{
     AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, NodeName, RequestKey, UserName, VertexPath,
 };

@@ -17,7 +17,8 @@ impl LogPaths {
 
     /// Gives absolute paths. `%N` stays as it is until the job has nodes.
     pub fn expand(&self, allocation: &AllocationRecord) -> Self {
-        let absolute = |pattern: &String| match expand(pattern, allocation) {
+        let writer = Writer::script_of(allocation);
+        let absolute = |pattern: &String| match writer.expand(pattern) {
             path if pattern.starts_with('/') => path,
             path => format!("{}/{path}", self.directory.trim_end_matches('/')),
         };
@@ -25,43 +26,76 @@ impl LogPaths {
     }
 }
 
-fn expand(pattern: &str, allocation: &AllocationRecord) -> String {
-    // Slurm's rule: a backslash anywhere turns the patterns off.
-    if pattern.contains('\\') {
-        return pattern.replace('\\', "");
-    }
-    let mut path = String::new();
-    let mut rest = pattern;
-    while let Some((before, after)) = rest.split_once('%') {
-        path.push_str(before);
-        let (digits, tail) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
-        let width = digits.parse::<usize>().map_or(0, |width| width.min(10));
-        match tail.chars().next().and_then(|letter| field(letter, width, allocation)) {
-            Some(value) => {
-                path.push_str(&value);
-                rest = &tail[1..];
-            }
-            None => {
-                path.push('%');
-                rest = after;
-            }
-        }
-    }
-    path + rest
+/// Whose file a pattern names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Writer<'a> {
+    pub id: u64,
+    pub user: &'a str,
+    pub name: &'a str,
+    /// `None` for a batch script.
+    pub step: Option<u32>,
+    pub node: Option<&'a str>,
+    /// The node's place among the allocation's.
+    pub node_number: u32,
+    pub rank: u32,
 }
 
-fn field(letter: char, width: usize, allocation: &AllocationRecord) -> Option<String> {
-    // What Slurm prints for `%a` outside an array.
-    const NO_ARRAY_INDEX: u32 = u32::MAX - 1;
-    Some(match letter {
-        '%' => "%".to_owned(),
-        'j' | 'J' | 'A' => format!("{:0width$}", allocation.id.0),
-        'a' => NO_ARRAY_INDEX.to_string(),
-        'n' | 't' => format!("{:0width$}", 0),
-        's' => "batch".to_owned(),
-        'u' => allocation.submission.user.to_string(),
-        'x' => allocation.submission.name.to_string(),
-        'N' => allocation.placement()?.shares.first()?.node.to_string(),
-        _ => return None,
-    })
+impl<'a> Writer<'a> {
+    fn script_of(allocation: &'a AllocationRecord) -> Self {
+        let (user, name) = (allocation.submission.user.as_str(), allocation.submission.name.as_str());
+        let node = allocation.placement().and_then(|placement| Some(placement.shares.first()?.node.as_str()));
+        Self { id: allocation.id.0, user, name, node, ..Self::default() }
+    }
+
+    /// True if the pattern names a file for each task or each node.
+    pub fn tells_apart(pattern: &str) -> bool {
+        let [one, other] = [("a", 0), ("b", 1)];
+        let on =
+            |(node, rank)| Writer { node: Some(node), node_number: rank, rank, ..Writer::default() }.expand(pattern);
+        on(one) != on(other)
+    }
+
+    pub fn expand(&self, pattern: &str) -> String {
+        // Slurm's rule: a backslash anywhere turns the patterns off.
+        if pattern.contains('\\') {
+            return pattern.replace('\\', "");
+        }
+        let mut path = String::new();
+        let mut rest = pattern;
+        while let Some((before, after)) = rest.split_once('%') {
+            path.push_str(before);
+            let (digits, tail) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+            let width = digits.parse::<usize>().map_or(0, |width| width.min(10));
+            match tail.chars().next().and_then(|letter| self.field(letter, width)) {
+                Some(value) => {
+                    path.push_str(&value);
+                    rest = &tail[1..];
+                }
+                None => {
+                    path.push('%');
+                    rest = after;
+                }
+            }
+        }
+        path + rest
+    }
+
+    fn field(&self, letter: char, width: usize) -> Option<String> {
+        // What Slurm prints for `%a` outside an array.
+        const NO_ARRAY_INDEX: u32 = u32::MAX - 1;
+        Some(match (letter, self.step) {
+            ('%', _) => "%".to_owned(),
+            ('J', Some(step)) => format!("{:0width$}.{step}", self.id),
+            ('j' | 'J' | 'A', _) => format!("{:0width$}", self.id),
+            ('a', _) => NO_ARRAY_INDEX.to_string(),
+            ('n', _) => format!("{:0width$}", self.node_number),
+            ('t', _) => format!("{:0width$}", self.rank),
+            ('s', Some(step)) => format!("{step:0width$}"),
+            ('s', None) => "batch".to_owned(),
+            ('u', _) => self.user.to_owned(),
+            ('x', _) => self.name.to_owned(),
+            ('N', _) => self.node?.to_owned(),
+            _ => return None,
+        })
+    }
 }

@@ -1,18 +1,11 @@
 //! The C functions of `nvml.h` that Berth calls. Callers must pass pointers that are valid as that header describes.
 
-use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fs, slice, thread};
+use std::slice;
 
+use crate::answer::*;
 use crate::code::*;
-use crate::{DESCRIPTION, Driver, Gpu};
-
-/// A GPU's index plus one, so that it is never null.
-type Handle = usize;
-type Outcome = Result<(), u32>;
 
 #[repr(C)]
 struct Memory {
@@ -24,57 +17,10 @@ struct Memory {
 }
 
 #[repr(C)]
-struct Pci {
-    legacy_bus_id: [u8; 16],
-    numbers: [u32; 5],
-    bus_id: [u8; 32],
-}
-
-#[repr(C)]
 struct Process {
     pid: u32,
     memory: u64,
     instances: [u32; 2],
-}
-
-fn description() -> Option<PathBuf> {
-    let mut found = MaybeUninit::uninit();
-    // SAFETY: on success `dladdr` fills in `found`, with a name that lives as long as this library is loaded.
-    let library = unsafe {
-        if nix::libc::dladdr(description as *const c_void, found.as_mut_ptr()) == 0 {
-            return None;
-        }
-        CStr::from_ptr(found.assume_init().dli_fname)
-    };
-    Some(Path::new(OsStr::from_bytes(library.to_bytes())).with_file_name(DESCRIPTION))
-}
-
-fn with_driver(answer: impl FnOnce(&Driver) -> Outcome) -> u32 {
-    let read = || serde_json::from_slice::<Driver>(&fs::read(description()?).ok()?).ok();
-    loop {
-        match read() {
-            None => return UNKNOWN,
-            Some(driver) if driver.hung => thread::sleep(Duration::from_millis(10)),
-            Some(driver) => return driver.failure.or_else(|| answer(&driver).err()).unwrap_or(SUCCESS),
-        }
-    }
-}
-
-fn with_gpu(handle: Handle, answer: impl FnOnce(&Gpu) -> Outcome) -> u32 {
-    with_driver(|driver| {
-        let gpu = driver.gpus.get(handle.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
-        gpu.failure.map_or_else(|| answer(gpu), Err)
-    })
-}
-
-fn put<T>(place: &mut MaybeUninit<T>, value: T) -> Outcome {
-    place.write(value);
-    Ok(())
-}
-
-fn put_text(buffer: &mut [u8], text: &str) -> Outcome {
-    buffer.get_mut(..=text.len()).ok_or(INSUFFICIENT_SIZE)?.copy_from_slice(&[text.as_bytes(), &[0]].concat());
-    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -110,8 +56,14 @@ unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: &mut
     // SAFETY: the caller passes a C string.
     let uuid = unsafe { CStr::from_ptr(uuid) }.to_bytes();
     with_driver(|driver| {
-        let index = driver.gpus.iter().position(|gpu| gpu.uuid.as_bytes() == uuid).ok_or(NOT_FOUND)?;
-        driver.gpus[index].failure.map_or_else(|| put(handle, index + 1), Err)
+        for (whole, gpu) in (1..).zip(&driver.gpus) {
+            let is_it = |gpu: &crate::Gpu| gpu.uuid.as_bytes() == uuid;
+            let instance = gpu.mig.iter().flatten().position(|instance| instance.as_ref().is_some_and(is_it));
+            if let Some(found) = is_it(gpu).then_some(whole).or(instance.map(|place| instance_handle(whole, place))) {
+                return gpu.failure.map_or_else(|| put(handle, found), Err);
+            }
+        }
+        Err(NOT_FOUND)
     })
 }
 
@@ -128,10 +80,10 @@ macro_rules! text_query {
 text_query!(nvmlDeviceGetUUID, uuid);
 text_query!(nvmlDeviceGetName, name);
 
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMinorNumber(handle: Handle, minor: &mut MaybeUninit<u32>) -> u32 {
-    with_gpu(handle, |gpu| put(minor, gpu.minor.ok_or(NOT_SUPPORTED)?))
-}
+query!(nvmlDeviceGetMinorNumber, u32, |gpu| gpu.minor.ok_or(NOT_SUPPORTED)?);
+query!(nvmlDeviceGetNumaNodeId, u32, |gpu| gpu.memory_node.ok_or(NOT_SUPPORTED)?);
+query!(nvmlDeviceGetPowerUsage, u32, |gpu| gpu.minor.map(|_| gpu.power_w * 1000).ok_or(NOT_SUPPORTED)?);
+query!(nvmlDeviceGetUtilizationRates, [u32; 2], |gpu| gpu.minor.map(|_| [gpu.busy_percent, 0]).ok_or(NOT_SUPPORTED)?);
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetPciInfo_v3(handle: Handle, pci: &mut Pci) -> u32 {
@@ -142,8 +94,8 @@ extern "C" fn nvmlDeviceGetPciInfo_v3(handle: Handle, pci: &mut Pci) -> u32 {
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, memory: &mut Memory) -> u32 {
     with_gpu(handle, |gpu| {
         gpu.query_failure.map_or(Ok(()), Err)?;
-        let total = gpu.memory_mib.ok_or(NOT_SUPPORTED)? << 20;
-        *memory = Memory { version: memory.version, total, reserved: 0, free: total, used: 0 };
+        let (total, used) = (gpu.memory_mib.ok_or(NOT_SUPPORTED)? << 20, gpu.used_mib << 20);
+        *memory = Memory { version: memory.version, total, reserved: 0, free: total - used, used };
         Ok(())
     })
 }

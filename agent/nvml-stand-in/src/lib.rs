@@ -3,7 +3,10 @@
 //! A test [installs](StandIn::install) a copy in a folder of its own. On every call that copy reads what to answer
 //! from `nvml.json` beside it, so the test can change the machine while an agent runs.
 
+mod answer;
+mod events;
 mod exports;
+mod wiring;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -21,6 +24,7 @@ pub mod code {
     pub const NOT_FOUND: u32 = 6;
     pub const INSUFFICIENT_SIZE: u32 = 7;
     pub const DRIVER_NOT_LOADED: u32 = 9;
+    pub const TIMEOUT: u32 = 10;
     pub const GPU_IS_LOST: u32 = 15;
     pub const VERSION_MISMATCH: u32 = 18;
     pub const UNKNOWN: u32 = 999;
@@ -56,6 +60,57 @@ pub struct Gpu {
     pub failure: Option<u32>,
     /// It can be named, but reading its memory or processes fails with this code.
     pub query_failure: Option<u32>,
+
+    pub used_mib: u64,
+    pub busy_percent: u32,
+    pub power_w: u32,
+    /// The NUMA node that its own memory is.
+    pub memory_node: Option<u32>,
+    /// Its nearest CPUs. Empty is "not supported".
+    pub cpus: Vec<u32>,
+    pub nvlinks: Vec<NvLink>,
+    /// NVML's PCIe level to each GPU, by index. Where it has no entry, that is 50, the furthest.
+    pub pcie_levels: Vec<u32>,
+    /// `Some` while MIG is on. An empty place is an instance that does not exist.
+    pub mig: Option<Vec<Option<Gpu>>>,
+    /// For a MIG instance: its GPU instance and compute instance.
+    pub instance_ids: [u32; 2],
+
+    /// All that have happened. An event set sees those added after it was registered.
+    pub events: Vec<Event>,
+    /// Field ids and values. A field that is not here is not supported.
+    pub fields: Vec<(u32, u32)>,
+    pub uncorrected_errors: u64,
+    pub pages_to_retire: bool,
+}
+
+/// One active link.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct NvLink {
+    /// `None` is "not supported", as in some virtual machines.
+    pub bus_id: Option<String>,
+    /// 0 is a GPU, 1 a POWER CPU, 2 a switch and 255 unknown.
+    pub kind: u32,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Event {
+    Xid(u64),
+    DoubleBitError,
+}
+
+impl Gpu {
+    /// Turns MIG on, with an instance of each profile, such as `1g.10gb`.
+    pub fn split(&mut self, profiles: &[&str]) {
+        let instance = |(number, profile): (u32, &&str)| Gpu {
+            uuid: format!("MIG-{number:08x}{}", &self.uuid[12..]),
+            name: format!("{} MIG {profile}", self.name),
+            memory_mib: Some(9_984),
+            instance_ids: [number, 0],
+            ..Gpu::default()
+        };
+        self.mig = Some([None].into_iter().chain((1..).zip(profiles).map(instance).map(Some)).collect());
+    }
 }
 
 impl Driver {
@@ -66,6 +121,8 @@ impl Driver {
             name: "NVIDIA H100 80GB HBM3".into(),
             minor: Some(index ^ 2),
             memory_mib: Some(81_559),
+            used_mib: 4,
+            power_w: 70,
             bus_id: format!("00000000:{:02X}:00.0", 0x3b + index),
             ..Gpu::default()
         };

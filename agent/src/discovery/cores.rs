@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use berth_ledger::{Core, NodeSpec, Topology};
 
+use super::memory;
 use crate::{Error, files};
 
 /// The kernel's ids of CPUs or NUMA nodes.
@@ -15,16 +16,15 @@ const MAX_ID: u32 = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
 
 pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Error> {
     let root = sysroot.unwrap_or(Path::new("/"));
-    let cpuset = cpusets(root);
     let mut cpus = online_cpus(root)?;
     let affinity = sysroot.is_none().then(affinity).flatten();
-    for limit in [cpuset_limit(&cpuset, "cpus")?, affinity].into_iter().flatten() {
+    for limit in [cpuset_limit(root, "cpus")?, affinity].into_iter().flatten() {
         cpus.retain(|cpu| limit.contains(cpu));
     }
     if cpus.is_empty() {
         return Err(Error::at("read", &cpu_folder(root))(io::Error::other("it lists no usable CPU")));
     }
-    let nodes = numa_nodes(root, cpuset_limit(&cpuset, "mems")?)?;
+    let nodes = numa_nodes(root)?;
 
     // Masks are the only sure keys: core ids repeat, and package ids may be sparse, huge or -1.
     let mut packages = BTreeMap::<Ids, BTreeSet<Ids>>::new();
@@ -81,22 +81,16 @@ fn cpusets(root: &Path) -> Vec<PathBuf> {
     text("proc/mounts").unwrap_or_default().lines().filter_map(folder).collect()
 }
 
-fn cpuset_limit(folders: &[PathBuf], what: &str) -> Result<Option<Ids>, Error> {
+pub fn cpuset_limit(root: &Path, what: &str) -> Result<Option<Ids>, Error> {
+    let folders = cpusets(root);
     let names = [format!("cpuset.{what}.effective"), format!("cpuset.{what}"), what.to_owned()];
     let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
     paths.filter_map(|path| read(&path, list).transpose()).next().transpose()
 }
 
-/// A node that is a GPU's memory has no CPUs, so no core is ever put in one.
-fn numa_nodes(root: &Path, allowed: Option<Ids>) -> Result<BTreeMap<u32, Ids>, Error> {
-    let mut nodes = BTreeMap::new();
-    for path in files::entries(&root.join("sys/devices/system/node"))? {
-        let usable = |node: &u32| allowed.as_ref().is_none_or(|allowed| allowed.contains(node));
-        if let Some(node) = files::numbered(&path, "node").filter(usable) {
-            nodes.insert(node, read(&path.join("cpumap"), mask)?.unwrap_or_default());
-        }
-    }
-    Ok(nodes)
+fn numa_nodes(root: &Path) -> Result<BTreeMap<u32, Ids>, Error> {
+    let cpus = |node| Ok((node, read(&memory::node_folder(root, node).join("cpumap"), mask)?.unwrap_or_default()));
+    memory::usable_nodes(root)?.into_iter().map(cpus).collect()
 }
 
 pub fn read(path: &Path, parse: fn(&str) -> Option<Ids>) -> Result<Option<Ids>, Error> {

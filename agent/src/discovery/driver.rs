@@ -1,19 +1,28 @@
 //! NVML, behind one thread. A sick GPU can block a caller for good, and then only that thread is lost.
 
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, SyncSender};
-use std::thread;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 
-use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{EventSet, Nvml};
 
 use crate::Error;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 1024;
 
-type Question = Box<dyn FnOnce(&mut Library) + Send>;
+/// Returns false if the library has failed as a whole.
+type Question = Box<dyn FnOnce(Result<&mut Library<'_>, DriverError>) -> bool + Send>;
+
+/// The loaded library.
+pub struct Library<'a> {
+    pub nvml: &'a Nvml,
+    /// One for each GPU, by UUID, since a failed registration frees the whole set.
+    pub event_sets: BTreeMap<String, EventSet<'a>>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DriverError {
@@ -38,8 +47,8 @@ impl Driver {
     /// The library is loaded on first use, and again after it has failed as a whole.
     pub fn start(library: Option<&Path>) -> Result<Self, Error> {
         let (questions, asked) = mpsc::sync_channel::<Question>(MOST_WAITING);
-        let mut library = Library { path: library.map(Path::to_owned), loaded: None };
-        let answer = move || asked.into_iter().for_each(|question| question(&mut library));
+        let library = library.map(Path::to_owned);
+        let answer = move || serve(library.as_deref(), &asked);
         thread::Builder::new().name("nvml".into()).spawn(answer).map_err(Error::system("start a thread"))?;
         Ok(Self { questions, deadline: DEADLINE })
     }
@@ -47,44 +56,54 @@ impl Driver {
     /// Blocks until the deadline at most.
     pub fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Nvml) -> Result<T, NvmlError> + Send + 'static,
+        question: impl FnOnce(&mut Library<'_>) -> Result<T, NvmlError> + Send + 'static,
     ) -> Result<T, DriverError> {
         let (reply, answer) = mpsc::channel();
         let expiry = Instant::now() + self.deadline;
-        let question = move |library: &mut Library| {
-            if Instant::now() < expiry {
-                let _ = reply.send(library.answer(question));
+        let question = move |library: Result<&mut Library<'_>, DriverError>| {
+            if Instant::now() >= expiry {
+                return true;
             }
+            let answer = library.and_then(|library| question(library).map_err(DriverError::Failed));
+            let works = answer.is_ok();
+            let _ = reply.send(answer);
+            works
         };
         let sent = self.questions.try_send(Box::new(question)).ok();
         sent.and_then(|()| answer.recv_timeout(self.deadline).ok()).unwrap_or(Err(DriverError::Stuck(self.deadline)))
     }
 }
 
-struct Library {
-    path: Option<PathBuf>,
-    loaded: Option<Nvml>,
+fn serve(path: Option<&Path>, asked: &Receiver<Question>) {
+    for first in asked {
+        match load(path) {
+            Err(error) => _ = first(Err(error)),
+            Ok(nvml) => {
+                let mut library = Library { nvml: &nvml, event_sets: BTreeMap::new() };
+                iter::once(first).chain(asked).all(|question| question(Ok(&mut library)));
+            }
+        }
+    }
 }
 
-impl Library {
-    fn answer<T>(&mut self, question: impl FnOnce(&Nvml) -> Result<T, NvmlError>) -> Result<T, DriverError> {
-        let nvml = self.loaded.take().map_or_else(|| self.load(), Ok)?;
-        let answer = question(&nvml).map_err(DriverError::Failed)?;
-        self.loaded = Some(nvml);
-        Ok(answer)
-    }
+fn load(path: Option<&Path>) -> Result<Nvml, DriverError> {
+    let loaded = match path {
+        Some(path) => Nvml::builder().lib_path(path.as_os_str()).init(),
+        None => Nvml::init(),
+    };
+    loaded.map_err(|error| match error {
+        NvmlError::LibloadingError(error) => {
+            let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+            if path.is_some() { DriverError::Unloadable(cause) } else { DriverError::NotInstalled(cause) }
+        }
+        other => DriverError::Failed(other),
+    })
+}
 
-    fn load(&self) -> Result<Nvml, DriverError> {
-        let loaded = match &self.path {
-            Some(path) => Nvml::builder().lib_path(path.as_os_str()).init(),
-            None => Nvml::init(),
-        };
-        loaded.map_err(|error| match error {
-            NvmlError::LibloadingError(error) => {
-                let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-                if self.path.is_some() { DriverError::Unloadable(cause) } else { DriverError::NotInstalled(cause) }
-            }
-            other => DriverError::Failed(other),
-        })
+/// A fact that this GPU or this driver does not offer is just absent.
+pub fn optional<T>(fact: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match fact {
+        Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => Ok(None),
+        other => other.map(Some),
     }
 }

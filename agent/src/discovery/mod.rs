@@ -2,26 +2,33 @@
 
 pub mod cores;
 mod driver;
-mod gpus;
+pub mod kfd;
+pub mod memory;
+pub mod nvidia;
+pub mod pci;
+mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use berth_ledger::{BitSet, GpuUuid, NodeName, NodeSpec};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::System;
 
-use crate::{Error, files};
-pub use driver::Driver;
-pub use gpus::{Survey, optional, survey};
+use crate::Error;
+pub use driver::{Driver, Library, optional};
+pub use survey::{Device, DeviceNumber, Maker, MemoryKind, Place, Survey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Discovery {
     /// Named after the host.
     pub spec: NodeSpec,
+    /// Those whose memory jobs may use.
+    pub numa_nodes: BTreeSet<u32>,
+    /// More about each of the spec's GPUs, in the same order.
+    pub devices: Vec<Device>,
     pub driver_version: Option<String>,
     /// Why the GPUs cannot be listed.
     pub driver_fault: Option<String>,
@@ -39,19 +46,17 @@ pub struct GpuFault {
 /// With a `sysroot`, cores and memory come from that tree, and NVML is loaded only if a library is named.
 pub fn discover(sysroot: Option<&Path>, nvml_library: Option<&Path>) -> Result<Discovery, Error> {
     let name = System::host_name().map_err(Error::system("read the host's name"))?.parse().map_err(Error::HostName)?;
-    let spec = without_gpus(name, sysroot)?;
+    let place = Place { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
     let driver = (sysroot.is_none() || nvml_library.is_some()).then(|| Driver::start(nvml_library)).transpose()?;
-    let Survey { gpus, faults, driver_version, driver_fault } =
-        survey(driver.as_ref(), sysroot.unwrap_or(Path::new("/")), &spec.topology);
-    Ok(Discovery { spec: checked(NodeSpec { gpus, ..spec })?, driver_version, driver_fault, gpu_faults: faults })
+    let survey = Survey::take(driver.as_ref(), &place);
+    let (spec, numa_nodes) = (checked(survey.onto(&place.node))?, memory::usable_nodes(&place.root)?);
+    let Survey { devices, faults: gpu_faults, driver_version, driver_fault, .. } = survey;
+    Ok(Discovery { spec, numa_nodes, devices, driver_version, driver_fault, gpu_faults })
 }
 
 pub fn without_gpus(name: NodeName, sysroot: Option<&Path>) -> Result<NodeSpec, Error> {
     let topology = Arc::new(cores::topology(sysroot)?);
-    let memory_mib = match sysroot {
-        Some(root) => memory_kib_in(root)? >> 10,
-        None => memory()?.total_memory() >> 20,
-    };
+    let memory_mib = memory::usable_mib(sysroot)?;
     Ok(NodeSpec {
         name,
         topology,
@@ -71,21 +76,4 @@ pub fn checked(spec: NodeSpec) -> Result<NodeSpec, Error> {
         Ok(()) => Ok(spec),
         Err(cause) => Err(Error::BadNode { name: spec.name, cause }),
     }
-}
-
-pub fn memory() -> Result<System, Error> {
-    let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    System::new_with_specifics(ram).map_err(Error::system("read this machine's memory"))
-}
-
-/// A copy of `/sys` without `/proc` still has the total of each NUMA node.
-fn memory_kib_in(root: &Path) -> Result<u64, Error> {
-    let total = |path: &Path| -> Option<u64> {
-        fs::read_to_string(path).ok()?.split_once("MemTotal:")?.1.split_whitespace().next()?.parse().ok()
-    };
-    let meminfo = root.join("proc/meminfo");
-    let nodes = files::entries(&root.join("sys/devices/system/node"))?;
-    let by_node = || nodes.iter().filter_map(|node| total(&node.join("meminfo"))).reduce(u64::saturating_add);
-    let missing = || Error::at("read", &meminfo)(std::io::Error::other("it is missing, or has no MemTotal"));
-    total(&meminfo).or_else(by_node).ok_or_else(missing)
 }

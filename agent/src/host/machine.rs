@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use std::process::Child;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::task::Poll;
+use std::time::Duration;
 use std::{fs, thread};
 
-use berth_ledger::BitSet;
-use berth_proto::{Address, v1};
+use berth_proto::Address;
+use berth_proto::v1::{self, ending::Cause};
 use nix::libc::{ENOENT, ENXIO};
 use nix::sys::signal::SIGKILL;
 use prost::Message;
@@ -17,19 +18,23 @@ use tokio::net::unix::pipe;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::{Event, Site, spawn};
-use crate::Error;
+use super::{Event, Site, plan, spawn};
 use crate::files::{self, Survives};
 use crate::gate::GpuLock;
-use crate::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
-use crate::processes::{self, Mark};
+use crate::health::Severity;
+use crate::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision};
 use crate::store::{AttemptFolder, Plan, State, Store};
 use crate::supervisor::link::{self, News};
+use crate::{Error, clock, processes};
+
+const SPOOL_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a failed job's ending waits for a look at its GPUs.
+const INQUEST_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Host {
     store: Store,
     state: State,
-    site: Site,
+    pub site: Site,
     runtime: Handle,
     events: Sender<Event>,
     activity: broadcast::Sender<AttemptKey>,
@@ -38,6 +43,9 @@ pub struct Host {
     children: Vec<Child>,
     /// The keeper tries again and again, and the log need not.
     last_failure: String,
+    spool_fault: Option<String>,
+    /// Since boot.
+    next_spool_check: Duration,
 }
 
 impl Host {
@@ -60,6 +68,8 @@ impl Host {
             locks,
             children: vec![],
             last_failure: String::new(),
+            spool_fault: None,
+            next_spool_check: Duration::ZERO,
         }
     }
 
@@ -70,6 +80,15 @@ impl Host {
     pub fn save_controllers(&mut self, controllers: Vec<Address>) {
         self.state.controllers = controllers;
         let _ = self.logged(self.store.save_state(&self.state));
+    }
+
+    /// Checked at intervals, and at once after anything has gone wrong.
+    pub fn spool_fault(&mut self) -> Option<String> {
+        if clock::since_boot() >= self.next_spool_check {
+            self.spool_fault = self.store.check_writable().err().map(|error| format!("its spool is unusable: {error}"));
+            self.next_spool_check = clock::since_boot() + SPOOL_CHECK_INTERVAL;
+        }
+        self.spool_fault.clone()
     }
 
     /// Listens to a supervisor. If that fails, its endings are still found within a second.
@@ -95,30 +114,45 @@ impl Host {
 
     fn logged<T>(&mut self, result: Result<T, Error>) -> Result<T, String> {
         result.map_err(|error| error.to_string()).inspect_err(|failure| {
+            self.next_spool_check = Duration::ZERO;
             if std::mem::replace(&mut self.last_failure, failure.clone()) != *failure {
                 tracing::error!("{failure}");
             }
         })
     }
 
-    fn plan(&self, record: &Record) -> Result<Plan, Error> {
-        let spec = &self.site.spec;
-        let cores = record.assignment.share.iter().flat_map(|share| share.cores.iter().copied());
-        if let Some(core) = cores.clone().find(|&core| core as usize >= spec.topology.cores.len()) {
-            return Err(Error::system("give the job its cores")(format!("this node has no core {core}")));
-        }
-        let pinned: BitSet = cores.filter(|_| !spec.simulated).collect();
-        Ok(Plan {
-            assignment: record.assignment.clone(),
-            deadline_ms: record.deadline_ms,
-            mark: Mark::mint().0,
-            cpus: spec.topology.cpus(&pinned).collect(),
-            core_of_cpu: pinned
-                .iter()
-                .flat_map(|core| spec.topology.cores[core as usize].cpus.iter().map(move |_| core))
-                .collect(),
-            allowed_users: self.site.allowed_users.clone(),
+    /// The plan goes to disk before the cgroup is made, so that whoever finds it can clear up.
+    fn spawn(&self, record: &Record, locks: Vec<GpuLock>) -> Result<Child, Error> {
+        let (folder, (plan, limits)) = (self.folder(record.key()), plan::plan(&self.site, record)?);
+        files::replace(&folder.plan(), &plan.encode_to_vec(), Survives::Restart)?;
+        let cgroup = self.site.gate.confinement.create(&plan.holder().cgroup_name(), &limits)?;
+        let spawned =
+            spawn::supervisor(&self.site.supervisor, &folder, &self.script(record.key()), plan.holder(), &locks);
+        spawned.inspect_err(|_| {
+            cgroup.remove();
+            locks.into_iter().for_each(GpuLock::leave_clean);
         })
+    }
+
+    /// A program usually dies of a failed GPU before the monitor's next look. The GPU is then to blame.
+    fn inquest(&self, attempt: AttemptKey, ending: &v1::Ending) -> Option<v1::Ending> {
+        let failed = ending.cause() == Cause::Exited && ending.exit?.decode()?.status() != 0;
+        let gpus = self.site.gate.gpus.as_ref().filter(|_| failed)?;
+        let (plan, survey) = (self.folder(attempt).read_plan().ok()??, gpus.survey());
+        let held: Vec<_> = plan.gpus.iter().filter_map(|gpu| survey.device(&gpu.uuid)).collect();
+        let detail = held.iter().zip(gpus.read(&held, INQUEST_PATIENCE)).find_map(|(device, reading)| {
+            let ailment = reading.ailment.filter(|ailment| ailment.severity > Severity::Unknown)?;
+            Some(format!("{} failed: {}", device.gpu.uuid, ailment.reason))
+        })?;
+        Some(v1::Ending { cause: Cause::NodeFault.into(), detail, ..ending.clone() })
+    }
+
+    fn clear_up(&self, plan: &Plan) -> Result<bool, Error> {
+        let left = processes::marked(&[plan.holder().mark]).map_err(Error::system("list processes"))?;
+        processes::signal(&left, SIGKILL);
+        let is_clear = plan.cgroup.destroy() && left.is_empty();
+        plan.gpus.iter().filter(|_| is_clear).for_each(|gpu| self.site.gate.wipe(&gpu.uuid, plan.holder()));
+        Ok(is_clear)
     }
 }
 
@@ -156,7 +190,15 @@ impl Machine for Host {
     }
 
     fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
-        self.logged(self.folder(attempt).ending(step))
+        let mut ending = self.logged(self.folder(attempt).ending(step))?;
+        if let Some(blamed) = ending.as_ref().filter(|_| step == 0).and_then(|ending| self.inquest(attempt, ending)) {
+            let _ = self.store_ending(attempt, step, &blamed);
+            ending = Some(blamed);
+        }
+        if ending.as_ref().is_some_and(|ending| ending.cause() == Cause::NodeFault) {
+            self.next_spool_check = Duration::ZERO;
+        }
+        Ok(ending)
     }
 
     fn forget(&mut self, attempt: AttemptKey) {
@@ -170,7 +212,7 @@ impl Machine for Host {
         let _ = self.logged(folder.forget());
     }
 
-    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {
         let answer = match self.tries.entry(claimant.clone()) {
             Entry::Occupied(pending) => pending.into_mut(),
             Entry::Vacant(new) => {
@@ -178,7 +220,7 @@ impl Machine for Host {
                 let (gate, gpus, events) = (self.site.gate.clone(), gpus.to_vec(), self.events.clone());
                 // If the thread cannot start, `reply` is dropped, and that is the answer.
                 let _ = thread::Builder::new().name("gate".into()).spawn(move || {
-                    let _ = reply.send(gate.claim(&gpus));
+                    let _ = reply.send(gate.claim(&gpus, standing));
                     let _ = events.send(Event::News);
                 });
                 new.insert(answer)
@@ -214,11 +256,7 @@ impl Machine for Host {
     fn launch(&mut self, record: &Record) -> Result<(), String> {
         let attempt = record.key();
         let locks = self.locks.remove(&Claimant::Attempt(attempt)).unwrap_or_default();
-        let (folder, script) = (self.folder(attempt), self.script(attempt));
-        let spawned = self
-            .plan(record)
-            .and_then(|plan| spawn::supervisor(&self.site.supervisor, &folder, &script, &plan, &locks));
-        let child = self.logged(spawned)?;
+        let child = self.logged(self.spawn(record, locks))?;
         tracing::debug!(allocation = attempt.allocation, supervisor = child.id(), "launched");
         self.children.push(child);
         self.take_back(attempt);
@@ -245,8 +283,12 @@ impl Machine for Host {
     }
 
     fn sweep(&mut self, attempt: AttemptKey) -> bool {
-        let find = |mark: Option<Mark>| processes::marked(mark.as_slice()).map_err(Error::system("list processes"));
-        let left = self.logged(self.folder(attempt).mark().and_then(find));
-        left.inspect(|left| processes::signal(left, SIGKILL)).is_ok_and(|left| left.is_empty())
+        let plan = self.folder(attempt).read_plan();
+        self.logged(plan.and_then(|plan| plan.map_or(Ok(true), |plan| self.clear_up(&plan)))).unwrap_or(false)
+    }
+
+    fn script_time(&self) -> Duration {
+        let scripts = &self.site.scripts;
+        scripts.limit * scripts.prolog.iter().chain(&scripts.epilog).count() as u32
     }
 }

@@ -1,6 +1,8 @@
 //! Runs the keeper against the real machine, on a thread of its own, so that no sync or search delays a heartbeat.
 
 mod machine;
+mod meter;
+mod plan;
 mod spawn;
 
 use std::ffi::OsString;
@@ -10,14 +12,16 @@ use std::time::{Duration, SystemTime};
 
 use berth_ledger::NodeSpec;
 use berth_proto::{Address, v1};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
+use crate::confinement::Control;
 use crate::gate::Gate;
 use crate::keeper::{AttemptKey, GpuFaults, Keeper};
 use crate::store::{Attempts, KEPT, State, Store};
-use crate::{Error, clock};
+use crate::{Error, Scripts, clock, login};
 use machine::Host;
+use meter::Meter;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -26,15 +30,22 @@ pub struct Site {
     pub spec: NodeSpec,
     pub gate: Gate,
     pub allowed_users: Vec<String>,
+    pub scripts: Scripts,
+    /// Why the health check last failed, if it did.
+    pub health: watch::Receiver<Option<String>>,
     pub supervisor: Vec<OsString>,
 }
 
-enum Event {
+pub enum Event {
     Orders {
         orders: v1::Orders,
         asked: Duration,
     },
     Controllers(Vec<Address>),
+    /// An operator has resumed the GPU of this UUID or index.
+    Mended(String),
+    /// The answer is the attempt that this user's login should join.
+    Login(String, oneshot::Sender<Option<AttemptKey>>),
     /// A supervisor or the gate has something to say.
     News,
     Quit,
@@ -44,6 +55,8 @@ enum Event {
 pub struct Status {
     pub report: v1::Report,
     pub quarantined: GpuFaults,
+    /// Why the whole node takes no new work.
+    pub fault: Option<String>,
 }
 
 /// All that it takes to read the output of this node's steps.
@@ -58,6 +71,7 @@ pub struct View {
 /// The running keeper. Dropping it ends the keeper, and no job.
 pub struct Node {
     pub view: View,
+    pub gpu_loads: watch::Receiver<Vec<v1::GpuLoad>>,
     events: Sender<Event>,
     _chores: JoinSet<()>,
 }
@@ -70,6 +84,10 @@ impl Node {
 
     pub fn save_controllers(&self, controllers: Vec<Address>) {
         let _ = self.events.send(Event::Controllers(controllers));
+    }
+
+    pub fn forgive(&self, gpu: String) {
+        let _ = self.events.send(Event::Mended(gpu));
     }
 }
 
@@ -85,25 +103,39 @@ pub fn start(store: Store, state: State, site: Site) -> Result<Node, Error> {
     let (attempts, stamp) = (store.attempts(), state.stamp);
     let activity = broadcast::Sender::new(64);
     let records = attempts.records()?;
+    let mut chores = JoinSet::new();
+    if site.gate.confinement.enforces(Control::Devices) {
+        chores.spawn(login::serve(login::listen(&store.logins())?, events.clone()));
+    }
+    let (mut meter, gpu_loads) = Meter::new(attempts.clone(), site.gate.gpus.clone());
     let mut host = Host::new(store, state, site, events.clone(), activity.clone());
     records.iter().filter(|record| record.launched).for_each(|record| host.take_back(record.key()));
     let mut keeper = Keeper::restore(stamp, records, clock::since_boot(), &mut host);
     keeper.advance(clock::since_boot(), &mut host);
-    let (publisher, status) = watch::channel(Status { report: keeper.report(), quarantined: GpuFaults::new() });
-    let keep = move || keep(keeper, host, &inbox, &publisher);
+    let first = status(&keeper, &mut host, &mut meter);
+    log_changes(&Status::default(), &first);
+    let (publisher, status) = watch::channel(first);
+    let keep = move || keep(keeper, host, meter, &inbox, &publisher);
     thread::Builder::new().name("keeper".into()).spawn(keep).map_err(Error::system("start a thread"))?;
-    let mut chores = JoinSet::new();
     chores.spawn(keep_pruning(attempts.clone()));
-    Ok(Node { view: View { attempts, status, activity }, events, _chores: chores })
+    Ok(Node { view: View { attempts, status, activity }, gpu_loads, events, _chores: chores })
 }
 
-fn keep(mut keeper: Keeper, mut host: Host, inbox: &Receiver<Event>, publisher: &watch::Sender<Status>) {
+fn keep(
+    mut keeper: Keeper,
+    mut host: Host,
+    mut meter: Meter,
+    inbox: &Receiver<Event>,
+    publisher: &watch::Sender<Status>,
+) {
+    let gpus = host.site.gate.gpus.clone();
     loop {
         host.reap();
+        keeper.end_on_lost_gpus(|gpu| gpus.as_ref()?.loss(gpu));
         let rest_until = keeper.advance(clock::since_boot(), &mut host);
-        let latest = Status { report: keeper.report(), quarantined: keeper.quarantined() };
+        let latest = status(&keeper, &mut host, &mut meter);
         publisher.send_if_modified(|known| {
-            log_quarantine(&known.quarantined, &latest.quarantined);
+            log_changes(known, &latest);
             std::mem::replace(known, latest) != *known
         });
         let first = inbox.recv_timeout(rest_until.saturating_sub(clock::since_boot())).ok();
@@ -111,6 +143,8 @@ fn keep(mut keeper: Keeper, mut host: Host, inbox: &Receiver<Event>, publisher: 
             match event {
                 Event::Orders { orders, asked } => keeper.follow(orders, asked, &mut host),
                 Event::Controllers(controllers) => host.save_controllers(controllers),
+                Event::Mended(gpu) => gpus.iter().for_each(|gpus| gpus.forgive(&gpu)),
+                Event::Login(user, answer) => _ = answer.send(keeper.open_to_login(&user, clock::since_boot())),
                 Event::News => {}
                 Event::Quit => return,
             }
@@ -118,7 +152,21 @@ fn keep(mut keeper: Keeper, mut host: Host, inbox: &Receiver<Event>, publisher: 
     }
 }
 
-fn log_quarantine(before: &GpuFaults, now: &GpuFaults) {
+/// A fault travels with the ending that it caused, so the job is not sent straight back.
+fn status(keeper: &Keeper, host: &mut Host, meter: &mut Meter) -> Status {
+    let (mut report, mut quarantined) = (keeper.report(), keeper.quarantined());
+    meter.measure(&mut report);
+    quarantined.extend(host.site.gate.gpus.iter().flat_map(|gpus| gpus.faults()));
+    Status { report, quarantined, fault: host.spool_fault().or_else(|| host.site.health.borrow().clone()) }
+}
+
+fn log_changes(before: &Status, now: &Status) {
+    match (&before.fault, &now.fault) {
+        (None, Some(fault)) => tracing::warn!("this node takes no new work: {fault:?}"),
+        (Some(_), None) => tracing::info!("this node takes work again"),
+        _ => {}
+    }
+    let (before, now) = (&before.quarantined, &now.quarantined);
     for (gpu, reason) in now.iter().filter(|(gpu, _)| !before.contains_key(*gpu)) {
         tracing::warn!("{gpu} is quarantined: {reason}");
     }

@@ -12,13 +12,11 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::stat::Mode;
 use nix::unistd::{mkfifo, setsid};
-use prost::Message;
 
 use crate::Error;
-use crate::files::{self, Survives};
-use crate::gate::GpuLock;
-use crate::processes::Mark;
-use crate::store::{AttemptFolder, Plan};
+use crate::files;
+use crate::gate::{GpuLock, Holder};
+use crate::store::AttemptFolder;
 
 /// Opens a FIFO for writing, and never waits for its other end.
 pub fn fifo() -> OpenOptions {
@@ -31,14 +29,12 @@ pub fn supervisor(
     prefix: &[OsString],
     folder: &AttemptFolder,
     script: &Path,
-    plan: &Plan,
+    holder: Holder,
     locks: &[GpuLock],
 ) -> Result<Child, Error> {
     let (program, arguments) =
         prefix.split_first().ok_or("no command is set").map_err(Error::system("start a supervisor"))?;
-    let mark = Mark(plan.mark);
-    files::replace(&folder.plan(), &plan.encode_to_vec(), Survives::Restart)?;
-    locks.iter().try_for_each(|lock| lock.sign(mark)).map_err(Error::system("write to a GPU's lock"))?;
+    locks.iter().try_for_each(|lock| lock.sign(holder)).map_err(Error::system("write to a GPU's lock"))?;
     let descriptors: Vec<_> = locks.iter().map(|lock| lock.0.as_raw_fd()).collect();
     let log = folder.log();
 
@@ -48,7 +44,7 @@ pub fn supervisor(
     command.stderr(files::private().append(true).open(&log).map_err(Error::at("write", &log))?);
     let detach = move || {
         setsid()?;
-        mark.wear()?;
+        holder.mark.wear()?;
         for &descriptor in &descriptors {
             // SAFETY: this only clears the close-on-exec flag of a descriptor that `locks` keeps open.
             Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;

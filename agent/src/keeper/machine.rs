@@ -54,6 +54,9 @@ pub struct Record {
     pub orders_epoch: u64,
     #[prost(uint64, tag = "6")]
     pub orders_index: u64,
+    /// Why it is being ended, if a GPU that it holds is gone.
+    #[prost(string, optional, tag = "7")]
+    pub loss: Option<String>,
 }
 
 impl Record {
@@ -75,6 +78,8 @@ pub enum Instruction {
     StopAll,
     /// Since boot.
     Deadline(Duration),
+    /// Replaces any earlier one. With the signal 0, there is none.
+    Warn(v1::Warning),
 }
 
 /// What has become of a launched attempt's supervisor.
@@ -95,6 +100,25 @@ pub enum Claimant {
     Probe(String),
 }
 
+/// With whom an attempt may share its devices. The default shares with nobody.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub allocation: u64,
+    /// The reservation that it runs inside, or 0.
+    pub within: u64,
+}
+
+impl Standing {
+    pub fn of(assignment: &v1::Assignment) -> Self {
+        Self { allocation: assignment.id.unwrap_or_default().allocation, within: assignment.within }
+    }
+
+    pub fn shares_with(self, other: Self) -> bool {
+        let is_inside = |job: Self, reservation: Self| job.within != 0 && job.within == reservation.allocation;
+        is_inside(self, other) || is_inside(other, self)
+    }
+}
+
 /// Why each of some GPUs cannot be used, by UUID.
 pub type GpuFaults = BTreeMap<String, String>;
 
@@ -110,7 +134,7 @@ pub trait Machine {
 
     /// One try at the gate: lock the GPUs and prove them empty. While it is pending, the keeper asks again on each
     /// advance. If it finds no fault, the locks are held until `launch` or `unclaim`.
-    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults>;
+    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults>;
     /// Abandons a try, or drops its locks.
     fn unclaim(&mut self, claimant: &Claimant);
 
@@ -123,4 +147,8 @@ pub trait Machine {
     fn supervision(&mut self, attempt: AttemptKey) -> Supervision;
     /// Kills whatever is left of an attempt. True once there is nothing.
     fn sweep(&mut self, attempt: AttemptKey) -> bool;
+    /// The longest that a supervisor may spend in the site's prolog and epilog.
+    fn script_time(&self) -> Duration {
+        Duration::ZERO
+    }
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use berth_proto::v1::{self, ending::Cause};
 
 use attempt::{Attempt, Obstacle};
-pub use machine::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
+pub use machine::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision};
 use quarantine::Quarantine;
 
 /// How long an attempt waits for devices that are not free.
@@ -76,6 +76,16 @@ impl Keeper {
                 attempt.close(never_ran(Cause::Stopped, ""));
             }
         }
+    }
+
+    /// Ends each launched attempt that holds a GPU for which `loss` gives a reason.
+    pub fn end_on_lost_gpus(&mut self, loss: impl Fn(&str) -> Option<String>) {
+        self.attempts.values_mut().for_each(|attempt| attempt.end_if_lost(&loss));
+    }
+
+    /// Has the user's newest attempt launched even if it has no step, so that a login can join it.
+    pub fn open_to_login(&mut self, user: &str, now: Duration) -> Option<AttemptKey> {
+        self.attempts.iter_mut().rev().find_map(|(key, attempt)| attempt.open_to_login(user, now).then_some(*key))
     }
 
     /// Does all that can be done now. Call it again by the time returned, and whenever the machine has news.

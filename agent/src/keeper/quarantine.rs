@@ -5,7 +5,7 @@ use std::slice;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Claimant, GpuFaults, Machine, PROBE_INTERVAL};
+use super::{Claimant, GpuFaults, Machine, PROBE_INTERVAL, Standing};
 
 #[derive(Default)]
 pub struct Quarantine(BTreeMap<String, Case>);
@@ -29,7 +29,7 @@ impl Quarantine {
     pub fn probe(&mut self, now: Duration, in_use: impl Fn(&String) -> bool, machine: &mut impl Machine) {
         let due = self.0.iter().filter(|(gpu, case)| case.next_probe <= now && !in_use(gpu));
         for gpu in due.map(|(gpu, _)| gpu.clone()).collect::<Vec<_>>() {
-            match machine.claim(&Claimant::Probe(gpu.clone()), slice::from_ref(&gpu)) {
+            match machine.claim(&Claimant::Probe(gpu.clone()), Standing::default(), slice::from_ref(&gpu)) {
                 Poll::Pending => {}
                 Poll::Ready(faults) if faults.is_empty() => self.discharge(&gpu, machine),
                 Poll::Ready(faults) => self.admit(faults, now),

@@ -7,7 +7,10 @@ use berth_proto::v1;
 use prost::Message;
 
 use crate::Error;
+use crate::confinement::Cgroup;
 use crate::files::{self, Survives};
+use crate::gate::Holder;
+use crate::keeper::Standing;
 use crate::processes::Mark;
 use crate::spool::Spool;
 
@@ -29,6 +32,22 @@ pub struct Plan {
     /// The core of each of `cpus`.
     #[prost(uint32, repeated, tag = "6")]
     pub core_of_cpu: Vec<u32>,
+    #[prost(message, required, tag = "13")]
+    pub cgroup: Cgroup,
+    /// The share's, in the order in which their runtimes count them.
+    #[prost(message, repeated, tag = "7")]
+    pub gpus: Vec<NamedGpu>,
+    #[prost(bool, tag = "8")]
+    pub node_has_amd: bool,
+    /// The folder that has `limits.conf`.
+    #[prost(string, tag = "9")]
+    pub limits_folder: String,
+    #[prost(string, optional, tag = "10")]
+    pub prolog: Option<String>,
+    #[prost(string, optional, tag = "11")]
+    pub epilog: Option<String>,
+    #[prost(uint64, tag = "12")]
+    pub script_limit_ms: u64,
 }
 
 impl Plan {
@@ -44,6 +63,21 @@ impl Plan {
             false => (0..self.core_of_cpu.len()).filter(is_own).map(|at| self.cpus[at]).collect(),
         }
     }
+
+    pub fn holder(&self) -> Holder {
+        Holder { mark: Mark(self.mark), standing: Standing::of(&self.assignment) }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NamedGpu {
+    #[prost(string, tag = "1")]
+    pub uuid: String,
+    /// What the job must call it in `CUDA_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES`.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(bool, tag = "3")]
+    pub is_amd: bool,
 }
 
 /// Where a step's output is. It is written once the step's files are open, so readers never see an older job's text.
@@ -89,6 +123,26 @@ impl AttemptFolder {
         self.0.join("finished")
     }
 
+    /// Present while a login may join the cgroup: after the prolog, and until the job begins to end.
+    pub fn open_to_logins(&self) -> PathBuf {
+        self.0.join("open")
+    }
+
+    /// What the job used of the host, and whether a script failed. It is written before [`finished`](Self::finished).
+    pub fn aftermath(&self) -> PathBuf {
+        self.0.join("aftermath")
+    }
+
+    /// The agent's count of GPU use so far.
+    pub fn gpu_use(&self) -> PathBuf {
+        self.0.join("gpu-use")
+    }
+
+    /// The socket on which a running step takes input.
+    pub fn input(&self, step: u32) -> PathBuf {
+        self.0.join(format!("{step}.input"))
+    }
+
     /// The step with its work. It is removed once read, since an environment may hold secrets.
     pub fn order(&self, step: u32) -> PathBuf {
         self.0.join(format!("{step}.order"))
@@ -110,23 +164,23 @@ impl AttemptFolder {
         files::replace(&self.ending_file(step), &ending.encode_to_vec(), Survives::PowerCut)
     }
 
-    fn ending_file(&self, step: u32) -> PathBuf {
+    pub fn ending_file(&self, step: u32) -> PathBuf {
         self.0.join(format!("{step}.ending"))
     }
 
     /// `None` if no supervisor was spawned. A plan is damaged only by a power cut, which leaves no process either.
-    pub fn mark(&self) -> Result<Option<Mark>, Error> {
+    pub fn read_plan(&self) -> Result<Option<Plan>, Error> {
         let path = self.plan();
         let bytes = files::if_present(std::fs::read(&path)).map_err(Error::at("read", &path))?;
         let plan = bytes.and_then(|bytes| Plan::decode(bytes.as_slice()).ok());
-        Ok(plan.filter(|plan| plan.mark != 0).map(|plan| Mark(plan.mark)))
+        Ok(plan.filter(|plan| plan.mark != 0))
     }
 
     /// Leaves only output and endings.
     pub fn forget(&self) -> Result<(), Error> {
         let orders =
             files::entries(&self.0)?.into_iter().filter(|path| path.extension().is_some_and(|end| end == "order"));
-        let own = [self.record(), self.plan(), self.instructions(), self.news()];
+        let own = [self.record(), self.plan(), self.instructions(), self.news(), self.open_to_logins()];
         for path in own.into_iter().chain(orders) {
             files::if_present(std::fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
         }

@@ -3,6 +3,8 @@
 //! ```text
 //! lock         held by the running agent
 //! state.json   the format, the agent's identity, the stamp of its orders, the controllers it has learnt of
+//! faults.json  the GPUs that have had a fatal event since the node booted
+//! logins       the socket on which the agent hears of a user who logs in
 //! attempts/    a folder for each attempt that had a step, kept for a while after it has ended
 //! scripts/     running batch scripts: the only part that a job's user can reach
 //! locks/       a simulated node's GPU locks
@@ -23,8 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::files::{self, Survives};
 use crate::keeper::{AttemptKey, Record, Stamp};
-use crate::processes::Mark;
-pub use attempt::{AttemptFolder, Plan, Source};
+pub use attempt::{AttemptFolder, NamedGpu, Plan, Source};
 pub use retention::KEPT;
 
 const FORMAT: u32 = 1;
@@ -97,9 +98,31 @@ impl Store {
         self.root.join("locks")
     }
 
+    pub fn latches(&self) -> PathBuf {
+        self.root.join("faults.json")
+    }
+
+    pub fn logins(&self) -> PathBuf {
+        logins_socket(&self.root)
+    }
+
+    /// Writes what a launch would.
+    pub fn check_writable(&self) -> Result<(), Error> {
+        [self.attempts().0, self.scripts()].into_iter().try_for_each(|folder| {
+            let trial = folder.join("trial");
+            let written = fs::write(&trial, [0; 64 << 10]);
+            let _ = fs::remove_file(&trial);
+            written.map_err(Error::at("write in", &folder))
+        })
+    }
+
     pub fn scripts(&self) -> PathBuf {
         self.root.join("scripts")
     }
+}
+
+pub fn logins_socket(data: &Path) -> PathBuf {
+    data.join("logins")
 }
 
 fn lock(root: &Path) -> Result<File, Error> {
@@ -133,7 +156,12 @@ impl Attempts {
         AttemptFolder(self.0.join(key.to_string()))
     }
 
-    fn folders(&self) -> Result<impl Iterator<Item = AttemptFolder> + use<>, Error> {
+    /// By its key in print.
+    pub fn named(&self, name: &str) -> Option<AttemptFolder> {
+        (!name.is_empty()).then(|| AttemptFolder(self.0.join(name)))
+    }
+
+    pub fn folders(&self) -> Result<impl Iterator<Item = AttemptFolder> + use<>, Error> {
         Ok(files::entries(&self.0)?.into_iter().filter(|path| path.is_dir()).map(AttemptFolder))
     }
 
@@ -142,7 +170,7 @@ impl Attempts {
     }
 
     /// Those of the attempts that may still have processes.
-    pub fn marks(&self) -> Result<Vec<Mark>, Error> {
-        self.folders()?.filter_map(|folder| folder.mark().transpose()).collect()
+    pub fn plans(&self) -> Result<Vec<Plan>, Error> {
+        self.folders()?.filter_map(|folder| folder.read_plan().transpose()).collect()
     }
 }

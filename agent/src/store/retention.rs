@@ -38,6 +38,27 @@ impl Attempts {
                 fs::remove_dir_all(&path).map_err(Error::at("remove", &path))?;
             }
         }
+        self.thin_ended_steps(keep, now)
+    }
+
+    /// A long job may run any number of steps. Past the same bound, the oldest keep only the end of their output.
+    fn thin_ended_steps(&self, keep: Retention, now: SystemTime) -> Result<(), Error> {
+        let mut ended = Vec::new();
+        for folder in self.folders()?.filter(|folder| folder.record().exists()) {
+            for path in files::entries(&folder.0)?.into_iter().filter(|path| path.is_dir()) {
+                let Some(step) = files::numbered(&path.with_extension(""), "") else { continue };
+                let since = fs::metadata(folder.ending_file(step)).and_then(|found| found.modified());
+                ended.extend(since.map(|since| (Reverse(since), disk_bytes(&path), folder.spool(step))));
+            }
+        }
+        ended.sort_by_key(|(since, ..)| *since);
+        let mut total = 0;
+        for (Reverse(since), bytes, spool) in ended {
+            total += bytes;
+            if total > keep.bytes && now.duration_since(since).is_ok_and(|age| age > YOUNGEST_REMOVED) {
+                spool.drop_before(u64::MAX).map_err(Error::system("remove old output"))?;
+            }
+        }
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use berth_proto::v1;
 
 use crate::account::Account;
+use crate::store::Plan;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Linux starts no program with a longer `NAME=value`. A list of thousands of nodes can pass it, and is then left out.
@@ -13,7 +14,8 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 
 /// The starts of names that describe one job, and so are wrong in a job that it submits.
 #[rustfmt::skip]
-const PER_JOB: [&str; 35] = [
+const PER_JOB: [&str; 36] = [
+    "BERTH_ARRAY_",
     "BERTH_ATTEMPT", "BERTH_CORES", "BERTH_GPUS", "BERTH_JOB_", "BERTH_LOCAL_RANK", "BERTH_NODE", "BERTH_RANK",
     "BERTH_STEP", "BERTH_TASKS", "SLURMD_", "SLURM_ARRAY_", "SLURM_CPU", "SLURM_DISTRIBUTION", "SLURM_GPU",
     "SLURM_GTIDS", "SLURM_JOB", "SLURM_LAUNCH_", "SLURM_LOCALID", "SLURM_MEM_", "SLURM_NNODES", "SLURM_NODE",
@@ -46,13 +48,15 @@ impl Variables {
     }
 }
 
-pub struct Environment {
+pub struct Environment<'a> {
+    plan: &'a Plan,
     common: Variables,
     is_jobspec: bool,
 }
 
-impl Environment {
-    pub fn new(assignment: &v1::Assignment, order: &v1::StepOrder, work: &v1::Work, account: &Account) -> Self {
+impl<'a> Environment<'a> {
+    pub fn new(plan: &'a Plan, order: &v1::StepOrder, work: &v1::Work, account: &Account) -> Self {
+        let assignment = &plan.assignment;
         let own = work.environment.iter().filter(|(name, _)| !PER_JOB.iter().any(|start| name.starts_with(start)));
         let mut common = Variables(own.map(|(name, value)| (name.clone(), value.into())).collect());
         let (user, directory) = (OsStr::new(&account.name), OsStr::new(&work.directory));
@@ -70,7 +74,8 @@ impl Environment {
         let is_script = !work.script.is_empty();
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
-        Self { common, is_jobspec: assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some()) }
+        describe_meeting_place(&mut common, order, work);
+        Self { plan, common, is_jobspec: assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some()) }
     }
 
     pub fn search_path(&self) -> &OsStr {
@@ -81,7 +86,7 @@ impl Environment {
         let mut variables = self.common.clone();
         variables.set(&["BERTH_RANK", "SLURM_PROCID"], task.rank);
         variables.set(&["BERTH_LOCAL_RANK", "SLURM_LOCALID"], local_rank);
-        variables.set(&["CUDA_VISIBLE_DEVICES"], commas(&task.gpus));
+        self.show_gpus(&mut variables, task);
         variables.set_if(&["BERTH_CORES"], (!task.cores.is_empty()).then(|| commas(&task.cores)));
         if self.is_jobspec {
             for (flux, own) in FLUX_NAMES {
@@ -89,6 +94,18 @@ impl Environment {
             }
         }
         variables.0
+    }
+
+    fn show_gpus(&self, variables: &mut Variables, task: &v1::Task) {
+        let shown = self.plan.gpus.iter().filter(|gpu| task.gpus.contains(&gpu.uuid));
+        let [nvidia, amd] =
+            [false, true].map(|amd| commas(shown.clone().filter(|it| it.is_amd == amd).map(|it| &it.name)));
+        // AMD's runtime applies each of these to what `ROCR_VISIBLE_DEVICES` has left.
+        for name in ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"] {
+            variables.0.remove(name);
+        }
+        variables.set_if(&["CUDA_VISIBLE_DEVICES"], (amd.is_empty() || !nvidia.is_empty()).then_some(nvidia));
+        variables.set_if(&["ROCR_VISIBLE_DEVICES"], self.plan.node_has_amd.then_some(amd));
     }
 }
 
@@ -102,6 +119,14 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
     variables.set_if(&["SLURM_JOB_PARTITION"], Some(&assignment.partition).filter(|name| !name.is_empty()));
     variables.set(&["BERTH_NODES", "SLURM_JOB_NODELIST", "SLURM_NODELIST"], assignment.nodes.join(","));
     variables.set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], assignment.nodes.len());
+
+    if let Some(task) = assignment.array_task {
+        variables.set(&["BERTH_ARRAY_ID", "SLURM_ARRAY_JOB_ID"], task.array);
+        variables.set(&["BERTH_ARRAY_INDEX", "SLURM_ARRAY_TASK_ID"], task.index);
+        variables.set(&["SLURM_ARRAY_TASK_MIN"], task.first);
+        variables.set(&["SLURM_ARRAY_TASK_MAX"], task.last);
+        variables.set(&["SLURM_ARRAY_TASK_COUNT"], task.count);
+    }
 
     let share = assignment.share.clone().unwrap_or_default();
     variables.set(&["BERTH_NODE", "SLURMD_NODENAME"], &share.name);
@@ -134,6 +159,18 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
     variables.set_if(&["SLURM_NTASKS", "SLURM_NPROCS"], (counted || !is_script).then_some(tasks));
     variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.number));
     variables.set(&["SLURM_NODEID"], order.node_rank);
+}
+
+/// A value that the user chose stands. One that is only inherited from another job or step does not.
+fn describe_meeting_place(variables: &mut Variables, order: &v1::StepOrder, work: &v1::Work) {
+    let port = order.master_port.to_string();
+    for (name, own_name, value) in
+        [("MASTER_ADDR", "BERTH_MASTER_ADDR", &order.master_address), ("MASTER_PORT", "BERTH_MASTER_PORT", &port)]
+    {
+        let is_chosen = work.environment.get(name).is_some_and(|given| Some(given) != work.environment.get(own_name));
+        variables.set(&[own_name], value);
+        variables.set_if(&[name], (!is_chosen).then_some(value));
+    }
 }
 
 fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

@@ -5,6 +5,7 @@
 use std::io;
 use std::time::Duration;
 
+use berth_proto::v1;
 use nix::unistd::{read, write};
 
 use crate::keeper::Instruction;
@@ -32,6 +33,7 @@ pub fn encode(instruction: Instruction) -> Vec<u8> {
         Instruction::Stop(step) => (b'k', step.into()),
         Instruction::StopAll => (b'a', 0),
         Instruction::Deadline(deadline) => (b'd', deadline.as_millis() as u64),
+        Instruction::Warn(warning) => (b'w', pack(warning)),
     };
     [&[kind][..], &u64::to_le_bytes(value)].concat()
 }
@@ -48,9 +50,24 @@ pub fn instructions() -> Vec<Instruction> {
             b'k' => Some(Instruction::Stop(value as u32)),
             b'a' => Some(Instruction::StopAll),
             b'd' => Some(Instruction::Deadline(Duration::from_millis(value))),
+            b'w' => Some(Instruction::Warn(unpack(value))),
             // A newer agent may know more.
             _ => None,
         });
     }
     all
+}
+
+/// The low 16 bits are all that a shepherd needs.
+pub fn pack(warning: v1::Warning) -> u64 {
+    warning.lead_ms.min(u64::MAX >> 16) << 16 | u64::from(warning.script_only) << 8 | u64::from(warning.signal.min(255))
+}
+
+pub fn unpack(bits: u64) -> v1::Warning {
+    v1::Warning { signal: (bits & 255) as u32, script_only: bits >> 8 & 1 == 1, lead_ms: bits >> 16 }
+}
+
+/// A message on a step's input socket.
+pub fn frame(message: &impl prost::Message) -> Vec<u8> {
+    [&(message.encoded_len() as u32).to_le_bytes(), &message.encode_to_vec()[..]].concat()
 }

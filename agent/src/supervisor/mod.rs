@@ -4,12 +4,17 @@
 //! it detaches, and each of the two clears up if the other is killed. Whatever may block on a user's files or on the
 //! user database is left to the shepherds.
 
+mod ceremony;
+mod entry;
 mod environment;
 mod inheritance;
+mod input;
 pub mod link;
+mod stdio;
 mod step;
 mod streams;
 mod tasks;
+mod warning;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -32,6 +37,7 @@ use crate::keeper::{Instruction, never_ran};
 use crate::store::{AttemptFolder, Plan};
 use crate::{Error, clock, processes};
 use link::News;
+use warning::Alarm;
 
 /// A shepherd that has not finished this long after its grace is killed.
 const SHEPHERD_PATIENCE: Duration = Duration::from_secs(3);
@@ -73,10 +79,16 @@ fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(),
     let plan: Plan = files::load(&path)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
     let locks = inheritance::keep_only(locks)?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
-    let deadline = Duration::from_millis(plan.deadline_ms);
     let job = Job { folder, script, plan };
-    let supervisor = Supervisor { job: &job, deadline, closure: None, seen: BTreeSet::new(), steps: BTreeMap::new() };
-    let closure = never_ran(supervisor.run()?, "");
+    let prolog = ceremony::prolog(&job.plan);
+    let closure = match &prolog {
+        Ok(()) => never_ran(Supervisor::new(&job).run()?, ""),
+        Err(failure) => never_ran(Cause::NodeFault, failure),
+    };
+    let usage = Some(ceremony::vacate(&job.plan));
+    let drain = prolog.and(ceremony::epilog(&job.plan)).err().unwrap_or_default();
+    let aftermath = v1::Aftermath { usage, drain, ..Default::default() };
+    files::replace(&job.folder.aftermath(), &aftermath.encode_to_vec(), Survives::Restart)?;
     locks.into_iter().for_each(crate::gate::GpuLock::leave_clean);
     files::replace(&job.folder.finished(), &closure.encode_to_vec(), Survives::Restart)?;
     News::Ending.send();
@@ -94,6 +106,7 @@ fn signal_queue(signals: &[Signal]) -> Result<SignalFd, Error> {
 struct Supervisor<'a> {
     job: &'a Job,
     deadline: Duration,
+    alarm: Alarm,
     /// Set once nothing more may start.
     closure: Option<Cause>,
     seen: BTreeSet<u32>,
@@ -106,11 +119,18 @@ struct RunningStep {
     stopped: Option<(Cause, Duration)>,
 }
 
-impl Supervisor<'_> {
+impl<'a> Supervisor<'a> {
+    fn new(job: &'a Job) -> Self {
+        let deadline = Duration::from_millis(job.plan.deadline_ms);
+        let alarm = Alarm::new(job.plan.assignment.warning.unwrap_or_default());
+        Self { job, deadline, alarm, closure: None, seen: BTreeSet::new(), steps: BTreeMap::new() }
+    }
+
     /// Returns when no process is left. After an error the shepherds kill their tasks, and the agent checks.
     fn run(mut self) -> Result<Cause, Error> {
         // A shepherd must not die of an order that comes before it listens.
-        let signals = signal_queue(&[Signal::SIGCHLD, step::STOP, step::DEADLINE])?;
+        let signals = signal_queue(&[Signal::SIGCHLD, step::STOP, step::DEADLINE, warning::CARRIER])?;
+        files::replace(&self.job.folder.open_to_logins(), &[], Survives::Restart)?;
         loop {
             while let Ok(Some(_)) = signals.read_signal() {}
             self.reap();
@@ -119,7 +139,8 @@ impl Supervisor<'_> {
             if let Some(cause) = self.closure.filter(|_| self.steps.is_empty()) {
                 return Ok(cause);
             }
-            let wake = self.enforce_stops();
+            let shepherds = self.steps.values().filter_map(|step| step.shepherd);
+            let wake = self.alarm.check(self.deadline, clock::since_boot(), shepherds).min(self.enforce_stops());
             let stdin = io::stdin();
             let mut events = [stdin.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let _ = poll(&mut events, clock::timeout_until(wake));
@@ -131,6 +152,7 @@ impl Supervisor<'_> {
         for instruction in instructions {
             match *instruction {
                 Instruction::Deadline(deadline) => self.deadline = deadline,
+                Instruction::Warn(warning) => self.alarm.set(warning),
                 Instruction::StopAll => self.close(Cause::Stopped),
                 Instruction::Stop(number) if self.seen.insert(number) => {
                     self.end(number, &never_ran(Cause::Stopped, ""))?
@@ -155,6 +177,7 @@ impl Supervisor<'_> {
     }
 
     fn close(&mut self, cause: Cause) {
+        let _ = std::fs::remove_file(self.job.folder.open_to_logins());
         // The controller's order to stop at the limit may be read just before the clock is.
         let cause =
             *self.closure.get_or_insert(if clock::since_boot() >= self.deadline { Cause::Deadline } else { cause });

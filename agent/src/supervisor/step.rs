@@ -11,13 +11,16 @@ use std::time::Duration;
 
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, dup2_stdin};
 
-use super::link::News;
-use super::streams::Streams;
+use super::link::{self, News};
+use super::stdio::Plumbing;
+use super::warning::CARRIER;
 use super::{Job, KILL_INTERVAL, signal_queue, tasks};
 use crate::keeper::never_ran;
 use crate::{Error, clock, files, processes};
@@ -32,7 +35,7 @@ const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     // The agent tells that the supervisor lives by the reader of its instructions.
     File::open("/dev/null").and_then(|null| Ok(dup2_stdin(null)?)).map_err(Error::system("open /dev/null"))?;
-    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP, DEADLINE])?;
+    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP, DEADLINE, CARRIER])?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
     prctl::set_pdeathsig(SIGHUP).map_err(Error::system("watch the supervisor"))?;
 
@@ -40,14 +43,21 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     let order: v1::StepOrder =
         files::load(&path)?.ok_or_else(|| Error::at("read", &path)(std::io::ErrorKind::NotFound))?;
     fs::remove_file(&path).map_err(Error::at("remove", &path))?;
+    let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
+    let (tasks, exits, cut_short, kill_at) = Default::default();
     let mut flock =
-        Flock { job, supervisor, signals, tasks: BTreeSet::new(), exits: vec![], cut_short: None, kill_at: None };
-    let mut streams = Streams::default();
-    if let Err(failure) = tasks::start(job, &order, &mut streams, |task| flock.tasks.extend([task])) {
+        Flock { job, number, is_script, supervisor, signals, tasks, exits, cut_short, kill_at, hangs_up: false };
+    let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
+    if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task| flock.tasks.extend([task])) {
         flock.cut_short(failure, Duration::ZERO);
     }
-    let ending = flock.watch(&mut streams);
-    if order.work.is_some_and(|work| !work.script.is_empty()) {
+    flock.hangs_up = plumbing.input.has_terminal();
+    let mut ending = flock.watch(&mut plumbing);
+    if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
+        ending.set_cause(Cause::OutOfMemory);
+    }
+    let _ = fs::remove_file(job.folder.input(number));
+    if is_script {
         let _ = fs::remove_file(&job.script);
     }
     job.folder.store_ending(number, &ending)?;
@@ -57,6 +67,8 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
 
 struct Flock<'a> {
     job: &'a Job,
+    number: u32,
+    is_script: bool,
     supervisor: Pid,
     signals: SignalFd,
     tasks: BTreeSet<Pid>,
@@ -64,20 +76,22 @@ struct Flock<'a> {
     /// Why the tasks did not end by themselves.
     cut_short: Option<v1::Ending>,
     kill_at: Option<Duration>,
+    /// It has a terminal, and a shell on one heeds SIGHUP but not SIGTERM.
+    hangs_up: bool,
 }
 
 impl Flock<'_> {
-    fn watch(mut self, streams: &mut Streams) -> v1::Ending {
+    fn watch(mut self, Plumbing { streams, input }: &mut Plumbing) -> v1::Ending {
         let ran = !self.tasks.is_empty();
         loop {
             // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
             // that had ended already keeps its own status.
-            let queued = std::iter::from_fn(|| self.signals.read_signal().ok().flatten());
-            let signals: Vec<_> = queued.filter_map(|info| Signal::try_from(info.ssi_signo as i32).ok()).collect();
+            let queued: Vec<_> = std::iter::from_fn(|| self.signals.read_signal().ok().flatten()).collect();
             let reaped = processes::reap();
             let ended = reaped.children.into_iter().filter(|(pid, _)| self.tasks.remove(pid));
             self.exits.extend(ended.map(|(_, status)| exit(status)));
-            self.obey(&signals);
+            self.obey(&queued);
+            input.serve().into_iter().for_each(|signal| self.pass_on(signal, true));
             if reaped.none_left {
                 break;
             }
@@ -85,7 +99,9 @@ impl Flock<'_> {
                 self.terminate(LEFTOVER_GRACE.min(self.job.grace()));
             }
             let wake = self.kill_if_due();
-            if let Err(cause) = streams.pump(self.signals.as_fd(), wake) {
+            let mut events = input.events();
+            events.push(PollFd::new(self.signals.as_fd(), PollFlags::POLLIN));
+            if let Err(cause) = streams.pump(events, wake) {
                 self.cut_short(spool_failure(&cause), Duration::ZERO);
             }
         }
@@ -96,19 +112,36 @@ impl Flock<'_> {
         v1::Ending { exit: ending.exit.or(Exit::worst(self.exits).map(Into::into)), ran, ..ending }
     }
 
-    fn obey(&mut self, signals: &[Signal]) {
+    fn obey(&mut self, signals: &[libc::signalfd_siginfo]) {
         let lost = |why| never_ran(Cause::NodeFault, why);
         if Pid::parent() != self.supervisor && !self.tasks.is_empty() {
             self.cut_short(lost("its supervisor was killed"), Duration::ZERO);
         }
-        for &signal in signals {
+        for info in signals {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
             match signal {
                 _ if self.tasks.is_empty() => {}
                 STOP => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
                 DEADLINE => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
                 SIGHUP | SIGINT | SIGTERM => self.cut_short(lost("it was told to end by its node"), self.job.grace()),
+                CARRIER => self.warn(link::unpack(info.ssi_ptr)),
                 _ => {}
             }
+        }
+    }
+
+    fn warn(&self, warning: v1::Warning) {
+        let is_meant = if warning.script_only { self.number == 0 } else { !self.is_script };
+        if is_meant {
+            self.pass_on(warning.signal, !warning.script_only);
+        }
+    }
+
+    /// By number, since users may send real-time signals.
+    fn pass_on(&self, signal: u32, to_groups: bool) {
+        for task in self.tasks.iter().map(|task| task.as_raw()) {
+            // SAFETY: this takes only numbers. A task that has not been reaped still has its id.
+            unsafe { libc::kill(if to_groups { -task } else { task }, signal as i32) };
         }
     }
 
@@ -120,7 +153,7 @@ impl Flock<'_> {
     fn terminate(&mut self, grace: Duration) {
         if self.kill_at.is_none() && !grace.is_zero() {
             // A stopped process acts on SIGTERM only once it is continued.
-            signal_all(&[SIGTERM, SIGCONT]);
+            signal_all(if self.hangs_up { &[SIGHUP, SIGTERM, SIGCONT] } else { &[SIGTERM, SIGCONT] });
         }
         self.kill_at = Some(self.kill_at.unwrap_or(Duration::MAX).min(clock::since_boot() + grace));
     }

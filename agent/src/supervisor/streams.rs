@@ -1,7 +1,8 @@
 //! From the tasks' pipes into the step's spool.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeWriter, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -28,7 +29,9 @@ pub struct Streams {
 }
 
 struct Pipe {
-    reader: PipeReader,
+    reader: File,
+    /// What is typed there is echoed at once, and not held for the end of its line.
+    is_terminal: bool,
     stream: Stream,
     open: bool,
     held: Vec<u8>,
@@ -42,20 +45,29 @@ impl Streams {
 
     pub fn pipe(&mut self, stream: Stream) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
-        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        self.pipes.push(Pipe { reader, stream, open: true, held: Vec::new(), held_until: Duration::MAX });
-        Ok(writer)
+        self.add(reader.into(), stream, false).map(|()| writer)
     }
 
-    /// Waits for output, for `other` or until `wake`, and spools what has come. A full spool leaves tasks blocked.
-    pub fn pump(&mut self, other: BorrowedFd, wake: Duration) -> io::Result<()> {
+    pub fn add_terminal(&mut self, master: OwnedFd) -> io::Result<()> {
+        self.add(master, Stream::Stdout, true)
+    }
+
+    fn add(&mut self, reader: OwnedFd, stream: Stream, is_terminal: bool) -> io::Result<()> {
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let (reader, held) = (reader.into(), Vec::new());
+        self.pipes.push(Pipe { reader, is_terminal, stream, open: true, held, held_until: Duration::MAX });
+        Ok(())
+    }
+
+    /// Waits for output, for `others` or until `wake`, and spools what has come. A full spool leaves tasks blocked.
+    pub fn pump(&mut self, others: Vec<PollFd>, wake: Duration) -> io::Result<()> {
         let full = self.spool.as_mut().is_some_and(|spool| !spool.has_room());
         let (pipes, due) = match full {
             true => (&[][..], clock::since_boot() + FULL_INTERVAL),
             false => (&self.pipes[..], self.pipes.iter().map(|pipe| pipe.held_until).min().unwrap_or(Duration::MAX)),
         };
-        let descriptors = pipes.iter().map(|pipe| pipe.reader.as_fd()).chain([other]);
-        let mut events: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let own = pipes.iter().map(|pipe| PollFd::new(pipe.reader.as_fd(), PollFlags::POLLIN));
+        let mut events: Vec<_> = own.chain(others).collect();
         let _ = poll(&mut events, clock::timeout_until(wake.min(due)));
         let ready: Vec<_> = events[..pipes.len()].iter().map(|event| event.any() == Some(true)).collect();
         self.spool_each(&ready, 1, self.keep_lines_whole)
@@ -96,7 +108,8 @@ impl Pipe {
             match self.reader.read(&mut buffer) {
                 Ok(0) => return self.open = false,
                 Ok(count) => self.held.extend_from_slice(&buffer[..count]),
-                Err(_) => return,
+                // A terminal tells by an error that its last user has gone.
+                Err(error) => return self.open = error.kind() == ErrorKind::WouldBlock,
             }
         }
     }
@@ -104,7 +117,8 @@ impl Pipe {
     fn take(&mut self, now: Duration, hold: bool) -> Vec<u8> {
         let whole_lines = self.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         let waited_enough = whole_lines == 0 && now >= self.held_until;
-        let keep_rest = hold && self.open && !waited_enough && self.held.len() - whole_lines < READ_BYTES;
+        let keep_rest =
+            hold && !self.is_terminal && self.open && !waited_enough && self.held.len() - whole_lines < READ_BYTES;
         let rest = if keep_rest { self.held.split_off(whole_lines) } else { Vec::new() };
         let taken = std::mem::replace(&mut self.held, rest);
         if self.held.is_empty() {

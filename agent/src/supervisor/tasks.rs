@@ -2,39 +2,37 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::sync::Arc;
 
-use berth_ledger::Exit;
-use berth_proto::v1::{self, ending::Cause};
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use berth_ledger::{Exit, Writer};
+use berth_proto::v1::{self, ending::Cause, work::Readers};
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use nix::sys::signal::SigSet;
 use nix::unistd::{AccessFlags, Pid, eaccess};
 use prost::Message;
 
 use super::Job;
+use super::entry::Entry;
 use super::environment::Environment;
 use super::link::News;
+use super::stdio::{Files, Opener, Plumbing};
 use super::streams::Streams;
 use crate::account::{Account, Refusal};
 use crate::files::{self, Survives};
 use crate::keeper::never_ran;
-use crate::spool::Stream;
 use crate::store::Source;
 
 type Started<T> = Result<T, v1::Ending>;
 
 /// Calls `started` for each task, also when a later one fails.
-pub fn start(job: &Job, order: &v1::StepOrder, streams: &mut Streams, mut started: impl FnMut(Pid)) -> Started<()> {
+pub fn start(job: &Job, order: &v1::StepOrder, plumbing: &mut Plumbing, mut started: impl FnMut(Pid)) -> Started<()> {
     let work = order.work.as_ref().ok_or_else(|| fault("it came without its work"))?;
     work.validate().map_err(bad_work)?;
     let account =
@@ -42,52 +40,77 @@ pub fn start(job: &Job, order: &v1::StepOrder, streams: &mut Streams, mut starte
             Refusal::LookUp(..) => fault(refusal),
             _ => bad_work(refusal),
         })?;
-    let environment = Environment::new(&job.plan.assignment, order, work, &account);
+    let environment = Environment::new(&job.plan, order, work, &account);
     let commands = command_lines(job, work, &account)?;
+    let entry = Arc::new(Entry::new(&job.plan, account.clone()).map_err(fault)?);
+    // Three descriptors for each task can pass the usual limit, which the tasks get back.
+    getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(fault)?;
     let prepare = || {
         let entered = std::env::set_current_dir(&work.directory);
         entered.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
-        let logs = order.log_files.as_ref().map(open_logs).transpose()?;
-        let program = |task: &v1::Task| {
+        let mut opener = Opener::default();
+        let prepare = |task: &v1::Task| {
+            let files = open_files(&mut opener, &job.plan.assignment, order, work, task).map_err(bad_work)?;
             let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;
-            Ok((find_program(&words[0], environment.search_path())?, words))
+            Ok((find_program(&words[0], environment.search_path())?, words, files))
         };
-        Ok((logs, order.tasks.iter().map(program).collect::<Started<Vec<_>>>()?))
+        order.tasks.iter().map(prepare).collect::<Started<Vec<_>>>()
     };
-    let (logs, programs) = account.act(prepare).map_err(fault)??;
-    if logs.is_none() {
-        *streams = Streams::spooled(job.folder.spool(order.number).create().map_err(fault)?, order.tasks.len() as u32);
+    let prepared = account.act(prepare).map_err(fault)??;
+    if order.log_files.is_none() {
+        let spool = job.folder.spool(order.number).create().map_err(fault)?;
+        plumbing.streams = Streams::spooled(spool, order.tasks.len() as u32);
     }
+    plumbing
+        .input
+        .listen(&job.folder.input(order.number))
+        .map_err(|cause| fault(format!("cannot take input: {cause}")))?;
     let source = Source { user: account.name.clone(), files: order.log_files.clone() };
     files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Survives::Restart).map_err(fault)?;
     News::Output.send();
 
-    // Two pipes for each task can pass the usual limit on descriptors, which the tasks get back.
-    let (usual, most) = getrlimit(RLIMIT_NOFILE).map_err(fault)?;
-    setrlimit(RLIMIT_NOFILE, most, most).map_err(fault)?;
-    for (local_rank, (task, (program, words))) in order.tasks.iter().zip(programs).enumerate() {
-        let cpus = job.plan.cpus_of(task);
-        pin(&cpus).map_err(|cause| fault(format!("cannot pin a task to CPUs {cpus:?}: {cause}")))?;
-        let [stdout, stderr] = match &logs {
-            Some(logs) => logs.each_ref().map(|log| log.try_clone().map(OwnedFd::from)),
-            None => [Stream::Stdout, Stream::Stderr].map(|stream| pipe_for(&account, streams, stream)),
+    for (local_rank, (task, (program, words, files))) in order.tasks.iter().zip(prepared).enumerate() {
+        let terminal = work.terminal.filter(|_| task.rank == 0 && order.log_files.is_none());
+        let reads = work.readers() == Readers::All || work.readers() == Readers::First && task.rank == 0;
+        let connected = match terminal {
+            Some(size) => plumbing.connect_terminal(&account, size),
+            None => plumbing.connect(&account, reads && work.terminal.is_none(), files),
         };
+        let [stdin, stdout, stderr] = connected.map_err(fault)?;
         let mut command = Command::new(&program);
         command.arg0(&words[0]).args(&words[1..]).env_clear().envs(environment.of_task(local_rank, task));
-        command.stdin(Stdio::null()).stdout(stdout.map_err(fault)?).stderr(stderr.map_err(fault)?);
-        // In a group of its own, a task's `kill 0` cannot reach the supervisor.
-        command.process_group(0);
-        let account = account.clone();
-        let enter = move || {
-            setrlimit(RLIMIT_NOFILE, usual, most)?;
-            SigSet::empty().thread_set_mask()?;
-            Ok(account.assume()?)
-        };
-        // SAFETY: `enter` makes only system calls.
-        let task = unsafe { command.pre_exec(enter) }.spawn().map_err(|cause| cannot_run(&words[0], &cause))?;
-        started(Pid::from_raw(task.id() as i32));
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        entry.clone().attach(&mut command, &job.plan.cpus_of(task), terminal.is_some());
+        let child = command.spawn().map_err(|cause| cannot_run(&words[0], &cause))?;
+        started(Pid::from_raw(child.id() as i32));
     }
-    pin(&job.plan.cpus).map_err(fault)
+    Ok(())
+}
+
+/// A batch job's files, or a task's own.
+fn open_files(
+    opener: &mut Opener,
+    assignment: &v1::Assignment,
+    order: &v1::StepOrder,
+    work: &v1::Work,
+    task: &v1::Task,
+) -> Result<Files, String> {
+    if let Some(v1::LogFiles { stdout, stderr, append }) = &order.log_files {
+        // Of nodes that share a file, none may empty it: another may have written already.
+        let is_shared = order.total_tasks as usize > order.tasks.len();
+        return opener.open([stdout, if stderr.is_empty() { stdout } else { stderr }], *append || is_shared);
+    }
+    let patterns = work.task_files.clone().unwrap_or_default();
+    let writer = Writer {
+        id: assignment.id.unwrap_or_default().allocation,
+        user: &assignment.user,
+        name: &assignment.name,
+        step: Some(order.number),
+        node: assignment.share.as_ref().map(|share| share.name.as_str()),
+        node_number: order.node_rank,
+        rank: task.rank,
+    };
+    opener.open([&writer.expand(&patterns.stdout), &writer.expand(&patterns.stderr)], patterns.append)
 }
 
 fn bad_work(detail: impl Display) -> v1::Ending {
@@ -102,23 +125,12 @@ fn fault(detail: impl Display) -> v1::Ending {
 fn cannot_run(program: &OsStr, cause: &io::Error) -> v1::Ending {
     let detail = format!("cannot run {program:?}: {cause}");
     match cause.raw_os_error() {
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => fault(detail),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | Entry::FAILED) => fault(detail),
         _ => {
             let status = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
             v1::Ending { exit: Some(Exit::Code(status).into()), ..bad_work(detail) }
         }
     }
-}
-
-/// Pins this process, and so its tasks. The C library's set holds only 1,024 CPUs.
-fn pin(cpus: &[u32]) -> nix::Result<()> {
-    const BITS: usize = libc::c_ulong::BITS as usize;
-    let Some(&last) = cpus.iter().max() else { return Ok(()) };
-    let mut mask: Vec<libc::c_ulong> = vec![0; last as usize / BITS + 1];
-    cpus.iter().for_each(|&cpu| mask[cpu as usize / BITS] |= 1 << (cpu as usize % BITS));
-    // SAFETY: the mask has the size given.
-    Errno::result(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr()) })
-        .map(drop)
 }
 
 /// A script's interpreter is started directly, as the kernel would, so the data folder may be mounted `noexec`.
@@ -146,26 +158,6 @@ fn write_script(path: &Path, script: &[u8], account: &Account) -> io::Result<()>
     file.write_all(script)?;
     file.set_permissions(Permissions::from_mode(0o500))?;
     fchown(file, Some(account.uid.as_raw()), None)
-}
-
-/// The user owns it, or `> /dev/stderr` in the task would be denied.
-fn pipe_for(account: &Account, streams: &mut Streams, stream: Stream) -> io::Result<OwnedFd> {
-    let pipe = streams.pipe(stream)?;
-    fchown(&pipe, Some(account.uid.as_raw()), None)?;
-    Ok(pipe.into())
-}
-
-fn open_logs(paths: &v1::LogFiles) -> Started<[File; 2]> {
-    let open = |path: &String| {
-        // Without O_NONBLOCK, opening a FIFO that nobody reads would never return.
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY | if paths.append { 0 } else { libc::O_TRUNC };
-        let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
-        let blocking = file.and_then(|file| Ok(fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).map(|_| file)?));
-        blocking.map_err(|cause| bad_work(format!("cannot write to {path:?}: {cause}")))
-    };
-    let stdout = open(&paths.stdout)?;
-    let stderr = if paths.stderr.is_empty() { stdout.try_clone().map_err(fault)? } else { open(&paths.stderr)? };
-    Ok([stdout, stderr])
 }
 
 /// `execvp` would report a missing command as "permission denied" if any folder of the path is closed to the user.

@@ -70,6 +70,8 @@ impl Bench {
             spec: discovery::without_gpus("here".parse().unwrap(), None).unwrap(),
             gate: self.gate(),
             allowed_users: vec![own_name(), "nobody".into(), "root".into()],
+            scripts: Default::default(),
+            health: tokio::sync::watch::channel(None).1,
             supervisor: supervisor_command(),
         };
         let _context = self.runtime.enter();

@@ -6,7 +6,7 @@ use berth_proto::v1::{self, ending::Cause};
 use nix::sys::signal::{SIGKILL, SIGSTOP, kill};
 
 use super::bench::{Bench, is_alive, outcome};
-use super::eventually;
+use super::{ALONE, eventually};
 
 /// Leaves an orphan in a session of its own, with no environment, that ignores SIGTERM.
 const ESCAPE: &str = r#"(env -i setsid /bin/sh -c 'trap "" TERM; echo $$ > escapee; exec sleep 600' &)
@@ -19,7 +19,7 @@ fn an_escapee_is_dead_and_the_gpus_are_free_by_the_release() {
     bench.order(Some(&bench.job(&format!("{ESCAPE}; exit 3"))));
     assert_eq!(bench.released(), [(Cause::Exited, Some(3))]);
     assert!(!is_alive(bench.pid("escapee")));
-    eventually(|| bench.gate().claim(&["GPU-a".into()]).ok());
+    eventually(|| bench.gate().claim(&["GPU-a".into()], ALONE).ok());
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_restarted_agent_takes_back_a_running_job() {
     bench.order(Some(&job));
     let task = bench.pid("task");
     bench.stop_agent();
-    assert!(bench.gate().claim(&["GPU-b".into()]).unwrap_err()["GPU-b"].starts_with("another job"));
+    assert!(bench.gate().claim(&["GPU-b".into()], ALONE).unwrap_err()["GPU-b"].starts_with("another job"));
     bench.start_agent();
     bench.order(Some(&job));
     fs::write(bench.path("go"), "").unwrap();

@@ -1,18 +1,23 @@
 mod bench;
 mod endings;
 mod gate;
+mod limits;
 mod session;
+mod signals;
 mod spool;
 mod store;
 mod tasks;
 
 use std::time::{Duration, Instant};
 
+use crate::keeper::Standing;
+
+const ALONE: Standing = Standing { allocation: 1, within: 0 };
 /// Only a broken test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
-fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(found) = look() {

@@ -56,7 +56,9 @@ impl Site {
             data: self.folder.path().join("data"),
             controllers: vec![controller.clone()],
             credentials: self.credentials("agent"),
-            node: NodeSource::Real(RealNode { nvml_library, lock_directory, ..RealNode::default() }),
+            node: NodeSource::Real(RealNode { nvml_library, lock_directory, unconfined: true, ..RealNode::default() }),
+            address: None,
+            scripts: Default::default(),
             allowed_users: vec![own_name()],
             supervisor: supervisor_command(),
         }
@@ -133,6 +135,15 @@ impl Agents for Relay {
         let _ = self.outputs.send(pieces?);
         Ok(Response::new(v1::SendOutputResponse {}))
     }
+
+    type ReceiveInputStream = UnboundedReceiverStream<Result<v1::Input, Status>>;
+
+    async fn receive_input(
+        &self,
+        _: Request<Streaming<v1::InputPiece>>,
+    ) -> Result<Response<Self::ReceiveInputStream>, Status> {
+        Err(Status::not_found("no writer waits"))
+    }
 }
 
 /// Runs the agent until the story ends, or until it stops by itself.
@@ -149,7 +160,7 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
         let (mut session, first) = leader.accept().await;
         assert_eq!((first.sequence, first.report), (1, Some(v1::Report::default())));
         let inventory = first.inventory.unwrap();
-        assert_eq!(inventory.unenforced, ["devices", "memory"]);
+        assert_eq!(inventory.unenforced, ["devices", "memory", "cpus"]);
         let uuid = inventory.hardware.unwrap().gpus.remove(0).uuid;
         let id = Some(v1::AttemptId { epoch: 1, allocation: 7, number: 1 });
         let arguments = vec!["printenv".into(), "CUDA_VISIBLE_DEVICES".into()];
@@ -171,7 +182,7 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
         let output_requests =
             vec![v1::OutputRequest { ticket, controller, attempt: id, follow: true, ..Default::default() }];
         let orders = Some(v1::Orders { epoch: 1, index: 1, assignments });
-        session.send(Ok(v1::Reply { answers: 1, orders, output_requests, controllers: vec![] }));
+        session.send(Ok(v1::Reply { answers: 1, orders, output_requests, ..Default::default() }));
         let mut report = session.until(|beat| beat.report?.attempts.pop().filter(|attempt| attempt.released)).await;
 
         let pieces = reader.outputs.recv().await.unwrap();

@@ -10,7 +10,7 @@ const WINDOW: u64 = 3200;
 
 fn spool(folder: &TempDir) -> Spool {
     let mut spool = Spool::at(folder.path().join("spool"));
-    spool.window = WINDOW;
+    (spool.window, spool.reserve) = (WINDOW, 0);
     spool
 }
 
@@ -84,4 +84,21 @@ fn a_frame_is_read_only_once_it_is_whole() {
     assert_eq!(read_all(&mut reader), [(1, Content::Stdout(b"a".into()))]);
     segment.write_all(b"c").unwrap();
     assert_eq!(read_all(&mut reader), [(3, Content::Stdout(b"bc".into()))]);
+}
+
+#[test]
+fn on_a_disk_that_is_nearly_full_the_writer_waits_much_sooner() {
+    let folder = TempDir::new().unwrap();
+    let mut spool = spool(&folder);
+    spool.reserve = u64::MAX;
+    let (mut reader, mut writer) = (spool.clone().read_from(0), spool.create().unwrap());
+    for _ in 0..10 {
+        assert!(writer.has_room());
+        writer.append(Stream::Stdout, &[b'x'; WINDOW as usize / 64]).unwrap();
+        assert!(!writer.has_room());
+        read_all(&mut reader);
+        reader.confirm().unwrap();
+    }
+    // One segment, and the count of what was sent.
+    assert_eq!(std::fs::read_dir(folder.path().join("spool")).unwrap().count(), 2);
 }

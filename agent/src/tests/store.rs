@@ -49,3 +49,24 @@ fn forgotten_attempts_go_by_age_and_then_oldest_first_by_size() {
     attempts.prune(tight, now).unwrap();
     assert_eq!(kept(), [1, 2, 9]);
 }
+
+#[test]
+fn the_ended_steps_of_a_running_job_cannot_fill_the_spool() {
+    let data = TempDir::new().unwrap();
+    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let folder = attempts.folder(AttemptKey { epoch: 1, allocation: 1, number: 1 });
+    fs::create_dir(&folder.0).unwrap();
+    fs::write(folder.record(), "").unwrap();
+    for step in [1, 2] {
+        folder.spool(step).create().unwrap().append(crate::spool::Stream::Stdout, &[b'x'; 5 << 20]).unwrap();
+    }
+    folder.store_ending(1, &Default::default()).unwrap();
+    let first = |step| folder.spool(step).read_from(0).next().unwrap().remove(0).content.unwrap();
+    let is_thinned = |step| matches!(first(step), berth_proto::v1::output::Content::Dropped(_));
+    let (mut tight, later) = (KEPT, SystemTime::now() + Duration::from_secs(100));
+    tight.bytes = 1;
+    for (keep, expected) in [(KEPT, [false, false]), (tight, [true, false])] {
+        attempts.prune(keep, later).unwrap();
+        assert_eq!([1, 2].map(is_thinned), expected);
+    }
+}

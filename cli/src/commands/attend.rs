@@ -5,9 +5,8 @@ use std::time::Duration;
 use berth_proto::{Client, describe, v1};
 use nix::sys::signal::Signal;
 
-use crate::args::Global;
 use crate::failure::{Failure, Kind, OWN_FAILURE, Result};
-use crate::follow::{Sink, StepEnd, persist};
+use crate::follow::{Console, StepEnd, persist};
 use crate::interrupts::{Interrupts, status_for};
 use crate::session::{call, fresh_key};
 use crate::terminal;
@@ -22,10 +21,6 @@ pub enum Attended<T> {
     Left(u8),
 }
 
-pub fn sink(global: &Global) -> Sink {
-    if global.json { Sink::Stderr } else { Sink::Plain }
-}
-
 /// A first interrupt waits for the answer, since only that says what to cancel.
 pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
@@ -38,11 +33,12 @@ pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<O
 
 /// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
 pub async fn attend<T>(
-    client: &Client,
+    id: u64,
+    console: Console<'_>,
     interrupts: &Interrupts,
-    (id, step): (u64, u32),
     follow: impl Future<Output = Result<T>>,
 ) -> Result<Attended<T>> {
+    let Console { client, step, .. } = console;
     let request = v1::CancelRequest { key: fresh_key(), id, step };
     let what = if step == 0 { format!("job {id}") } else { format!("step {step} of allocation {id}") };
     let cancel_if_interrupted = async {
@@ -60,6 +56,10 @@ pub async fn attend<T>(
             Ok(ended) => return Ok(Attended::Ended(ended)),
             Err(failure) => failure,
         },
+        result = console.run() => match result {
+            Ok(()) => return Ok(Attended::Left(detached(id, step))),
+            Err(failure) => failure,
+        },
         () = cancel_if_interrupted => return Ok(leave()),
         () = interrupts.clone().second() => return Ok(leave()),
     };
@@ -69,6 +69,13 @@ pub async fn attend<T>(
         () = interrupts.clone().first() => return Ok(leave()),
     }
     if failure.kind == Kind::ClosedPipe { Ok(Attended::Left(status_for(Signal::SIGPIPE))) } else { Err(failure) }
+}
+
+/// Gives the status to exit with.
+pub fn detached(id: u64, step: u32) -> u8 {
+    let step = if step == 0 { String::new() } else { format!(" --step {step}") };
+    terminal::note(format_args!("detached, and it runs on; `berth attach {id}{step}` goes back to it"));
+    0
 }
 
 async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_agent::{Discovery, GpuFault};
+use berth_agent::{Device, Discovery, GpuFault, Maker, MemoryKind};
+use berth_ledger::NodeSpec;
 use berth_proto::v1;
 use clap::Args;
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use crate::args::Global;
 use crate::daemons::agent::NVML_VARIABLE;
 use crate::failure::{Context, Failure, Result};
 use crate::render::fleet::{cpus, sockets};
-use crate::render::{Report, facts, memory, optional, ranges, table};
+use crate::render::{Report, facts, joined, memory, optional, present, ranges, table};
 use crate::{files, terminal};
 
 #[derive(Args)]
@@ -42,7 +43,7 @@ impl Report for Discovery {
     fn json(&self) -> Value {
         let hardware = v1::Hardware::from(&self.spec);
         let core = |core: &v1::Core| json!({"socket": core.socket, "numa": core.numa, "cpus": core.cpus});
-        let gpu = |gpu: &v1::Gpu| {
+        let gpu = |(gpu, device): (&v1::Gpu, &Device)| {
             json!({
                 "index": gpu.index,
                 "uuid": gpu.uuid,
@@ -50,6 +51,11 @@ impl Report for Discovery {
                 "minor": gpu.minor,
                 "memory_mib": gpu.memory_mib,
                 "near_cores": gpu.near_cores,
+                "vendor": if device.maker == Maker::Nvidia { "nvidia" } else { "amd" },
+                "parent": present(&gpu.parent),
+                "pci": device.pci,
+                "numa": device.numa,
+                "shares_host_memory": device.memory == MemoryKind::Host,
             })
         };
         let fault = |fault: &GpuFault| {
@@ -60,8 +66,10 @@ impl Report for Discovery {
             "name": hardware.name,
             "sockets": sockets(&hardware),
             "cores": Value::from_iter(hardware.cores.iter().map(core)),
+            "numa_nodes": self.numa_nodes,
             "memory_mib": hardware.memory_mib,
-            "gpus": Value::from_iter(hardware.gpus.iter().map(gpu)),
+            "gpus": Value::from_iter(hardware.gpus.iter().zip(&self.devices).map(gpu)),
+            "links": link_matrix(&self.spec),
             "driver_version": self.driver_version,
             "driver_fault": self.driver_fault,
             "gpu_faults": Value::from_iter(self.gpu_faults.iter().map(fault)),
@@ -82,7 +90,7 @@ impl Report for Discovery {
         ];
         let faults = self.gpu_faults.iter().map(|fault| ("Fault", format!("GPU {}: {}", fault.index, fault.reason)));
         let text = facts(totals.into_iter().chain(faults)) + "\n" + &core_table(&hardware.cores);
-        if hardware.gpus.is_empty() { text } else { text + "\n" + &gpu_table(&hardware.gpus) }
+        if hardware.gpus.is_empty() { text } else { text + "\n" + &gpu_table(&self.spec, &self.devices) }
     }
 }
 
@@ -100,10 +108,31 @@ fn core_table(cores: &[v1::Core]) -> String {
     table(["SOCKET", "NUMA", "CORES", "CPUS"], rows)
 }
 
-fn gpu_table(gpus: &[v1::Gpu]) -> String {
-    let row = |gpu: &v1::Gpu| {
-        let (size, near) = (optional(gpu.memory_mib.map(memory)), ranges(&gpu.near_cores));
-        [gpu.index.to_string(), gpu.uuid.clone(), gpu.r#type.clone(), optional(gpu.minor), size, near]
+/// By position in the list of GPUs, in the words of `nvidia-smi topo -m`.
+fn link_matrix(spec: &NodeSpec) -> Vec<Vec<String>> {
+    let slots = 0..spec.gpus.len() as u32;
+    let link = |one, other| if one == other { "X".into() } else { spec.links.between(one, other).to_string() };
+    slots.clone().map(|one| slots.clone().map(|other| link(one, other)).collect()).collect()
+}
+
+fn gpu_table(spec: &NodeSpec, devices: &[Device]) -> String {
+    let row = |(Device { gpu, numa, memory: kind, .. }, links): (&Device, Vec<String>)| {
+        let size = if *kind == MemoryKind::Host { "the host's".into() } else { optional(gpu.memory_mib.map(memory)) };
+        let mut peers = BTreeMap::<_, Vec<_>>::new();
+        for (link, peer) in links.iter().zip(&spec.gpus).filter(|(link, _)| !["X", "SYS"].contains(&link.as_str())) {
+            peers.entry(link).or_default().push(peer.index);
+        }
+        [
+            gpu.index.to_string(),
+            gpu.uuid.to_string(),
+            gpu.kind.to_string(),
+            optional(gpu.minor),
+            size,
+            optional(*numa),
+            ranges(&Vec::from_iter(gpu.near_cores.iter())),
+            joined(peers.iter().map(|(link, peers)| format!("{link} to {}", ranges(peers))), "; "),
+        ]
     };
-    table(["GPU", "UUID", "TYPE", "MINOR", "MEMORY", "NEAR CORES"], gpus.iter().map(row))
+    let header = ["GPU", "UUID", "TYPE", "MINOR", "MEMORY", "NUMA", "NEAR CORES", "LINKS"];
+    table(header, devices.iter().zip(link_matrix(spec)).map(row))
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::attend::{self, Attended};
 use crate::args::Global;
 use crate::failure::{Context, Result};
-use crate::follow::{Relay, Tracker};
+use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
 use crate::interrupts::Interrupts;
 use crate::session::{self, Key, Session, call, write_failure};
 use crate::{request, terminal};
@@ -25,6 +25,7 @@ Ctrl-C stops the command and keeps the allocation. With --json its output goes t
 
 Examples:
   berth exec 7 nvidia-smi -L
+  berth exec 7 --pty bash
   berth exec 7 -N2 -n8 python train.py";
 
 #[derive(Args)]
@@ -41,6 +42,12 @@ pub struct ExecArgs {
     /// Which of its nodes to use, such as gpu[01-02]
     #[arg(short = 'w', long, value_name = "NODES")]
     nodelist: Option<String>,
+    /// Give the first task a terminal; type ~. at the start of a line to detach
+    #[arg(long)]
+    pty: bool,
+    /// Which tasks read its standard input: all, 0 or none [default: all]
+    #[arg(short = 'i', long, value_name = "TASKS")]
+    input: Option<String>,
     #[command(flatten)]
     key: Key,
     /// The command and its arguments
@@ -50,18 +57,19 @@ pub struct ExecArgs {
 
 pub async fn exec(global: &Global, args: ExecArgs) -> Result<ExitCode> {
     let named = args.nodelist.as_deref().map(hostlist::expand).transpose().malformed("--nodelist")?;
+    let mut streams = Streams::new(args.pty, args.input.as_deref())?;
     let session = Session::open(global)?;
     let defaults = request::resolve(&JobFlags::default(), &ZonedDateTime::now())?;
     let request = v1::ExecRequest {
         key: args.key.or_fresh(),
         id: args.id,
-        work: Some(request::work(&session, &defaults, Vec::new(), args.command)?),
+        work: Some(streams.add_to(request::work(&session, &defaults, Vec::new(), args.command)?)),
         named_nodes: convert::texts(named.unwrap_or_default()),
         nodes: args.nodes,
         tasks: args.ntasks,
     };
     let allocation = session::get(&session.client, args.id, false).await?;
-    run_step(global, &session.client, allocation, request).await
+    run_step(global, &session.client, allocation, request, &streams).await
 }
 
 pub async fn run_step(
@@ -69,31 +77,40 @@ pub async fn run_step(
     client: &Client,
     allocation: v1::Allocation,
     request: v1::ExecRequest,
+    streams: &Streams,
 ) -> Result<ExitCode> {
     let interrupts = Interrupts::catch()?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
     let step = attend::start(&interrupts, &request.key, exec).await?;
-    let (id, tracker) = (request.id, Tracker::start(client, allocation));
-    let nodes: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
+    let (id, tracker) = (request.id, &Tracker::start(client, allocation.clone()));
+    let names: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
     let logs = v1::LogsRequest { id, step: step.number, follow: true, ..Default::default() };
-    let mut relay = Relay::new(client, logs, attend::sink(global));
-    let ends = match attend::attend(client, &interrupts, (id, step.number), relay.follow_step(&nodes, &tracker)).await?
-    {
+    let follow = async {
+        Relay::new(client, logs, streams.sink(global, &allocation, step.number)?).follow_step(&names, tracker).await
+    };
+    let (nodes, readers, terminal) = (&|_: &_| names.clone(), streams.readers, streams.terminal);
+    let console = Console { client, tracker, step: step.number, nodes, readers, terminal };
+    let ends = match attend::attend(id, console, &interrupts, follow).await? {
         Attended::Ended(ends) => ends,
         Attended::Left(status) => return Ok(status.into()),
     };
 
+    let (exit, went_well) = sum_up(id, step.number, ends);
+    if global.json {
+        terminal::print_json(&step_json(id, &step, exit))?;
+    }
+    Ok(attend::exit_status(exit.map(Exit::status), went_well, interrupts.status()).into())
+}
+
+/// Tells of all that went wrong. Gives the step's status, and whether nothing did.
+pub fn sum_up(id: u64, step: u32, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let output_is_whole = !attend::report_missing_output(&ends);
     let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
     let troubles: BTreeSet<_> = endings.iter().filter_map(trouble).collect();
     for trouble in &troubles {
-        terminal::note(format_args!("step {} of allocation {id} {trouble}", step.number));
+        terminal::note(format_args!("step {step} of allocation {id} {trouble}"));
     }
-    let exit = Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode()));
-    if global.json {
-        terminal::print_json(&step_json(id, &step, exit))?;
-    }
-    Ok(attend::exit_status(exit.map(Exit::status), output_is_whole && troubles.is_empty(), interrupts.status()).into())
+    (Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode())), output_is_whole && troubles.is_empty())
 }
 
 /// What cut a step short on one node.

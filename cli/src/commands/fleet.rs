@@ -2,10 +2,12 @@
 
 use std::process::ExitCode;
 
+use berth_formats::time::parse_limit;
+use berth_ledger::{Limit, Span};
 use clap::Args;
 
 use crate::args::{Freshness, Global};
-use crate::failure::Result;
+use crate::failure::{Context, Failure, Result};
 use crate::render::fleet::{Gpus, Nodes};
 use crate::session::{Session, list_nodes};
 use crate::terminal;
@@ -18,8 +20,13 @@ pub struct NodesArgs {
 }
 
 #[derive(Args)]
-#[command(after_help = "A GPU is free, held or unavailable.\n\nExample:\n  berth gpus --json")]
+#[command(
+    after_help = "A GPU is free, held or unavailable.\n\nExamples:\n  berth gpus --json\n  berth gpus --idle=30m"
+)]
 pub struct GpusArgs {
+    /// Only those that are held and unused, for at least this long if it is given
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, conflicts_with = "stale")]
+    idle: Option<Option<String>>,
     #[command(flatten)]
     freshness: Freshness,
 }
@@ -29,7 +36,13 @@ pub async fn nodes(global: &Global, args: NodesArgs) -> Result<ExitCode> {
 }
 
 pub async fn gpus(global: &Global, args: GpusArgs) -> Result<ExitCode> {
-    let gpus = Gpus(list_nodes(&Session::open(global)?.client, args.freshness.stale).await?);
+    let least = |text: Option<String>| match text.as_deref().map(parse_limit).transpose().malformed("--idle")? {
+        None => Ok(Span::ZERO),
+        Some(Limit::Exactly(span)) => Ok(span),
+        Some(_) => Err(Failure::usage("--idle: give a length of time, such as 30m")),
+    };
+    let idle_for = args.idle.map(least).transpose()?;
+    let gpus = Gpus { nodes: list_nodes(&Session::open(global)?.client, args.freshness.stale).await?, idle_for };
     for (node, fault) in gpus.driver_faults() {
         terminal::warn(format_args!("{node} cannot tell what GPUs it has: {fault}"));
     }

@@ -41,22 +41,10 @@ pub struct LogsArgs {
 pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
     let LogsArgs { id, follow, step, node, stderr } = args;
     let client = &Session::open(global)?.client;
-    let mut allocation = session::get(client, id, false).await?;
-    if allocation.kind() == v1::Kind::Reservation && step == 0 {
-        let title = title(&allocation);
-        return Err(Failure::failed(format_args!(
-            "{title} has no command of its own; name one of its steps with --step"
-        )));
-    }
-    let nodes = |allocation: &v1::Allocation| match &node {
-        Some(node) => vec![node.to_string()],
-        None => {
-            let most = if step == 0 && allocation.log_files.is_none() { usize::MAX } else { 1 };
-            allocation.nodes.iter().take(most).map(|share| share.name.clone()).collect()
-        }
-    };
+    let mut allocation = with_step(session::get(client, id, false).await?, step)?;
+    let nodes = |allocation: &v1::Allocation| nodes_with_output(allocation, step, node.as_ref());
     let request = v1::LogsRequest { id, step, follow, error_file: stderr, ..Default::default() };
-    let mut relay = Relay::new(client, request, if global.json { Sink::Json } else { Sink::Plain });
+    let mut relay = Relay::new(client, request, if global.json { Sink::Json } else { Sink::PLAIN });
     let has_started = |allocation: &v1::Allocation| !is_waiting(allocation) && !allocation.nodes.is_empty();
 
     let mut ends = Vec::new();
@@ -72,4 +60,20 @@ pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
     }
     let failures = ends.into_iter().filter_map(Result::err).map(Failure::failed);
     Ok(failures.fold(ExitCode::SUCCESS, |_, failure| failure.report()))
+}
+
+pub fn with_step(allocation: v1::Allocation, step: u32) -> Result<v1::Allocation> {
+    if allocation.kind() == v1::Kind::Reservation && step == 0 {
+        let title = title(&allocation);
+        return Err(Failure::failed(format_args!(
+            "{title} has no command of its own; name one of its steps with --step"
+        )));
+    }
+    Ok(allocation)
+}
+
+pub fn nodes_with_output(allocation: &v1::Allocation, step: u32, named: Option<&NodeName>) -> Vec<String> {
+    let most = if step == 0 && allocation.log_files.is_none() { usize::MAX } else { 1 };
+    let all = || allocation.nodes.iter().take(most).map(|share| share.name.clone()).collect();
+    named.map_or_else(all, |node| vec![node.to_string()])
 }

@@ -1,6 +1,8 @@
 //! The commands that users and operators type: each has its flags and what it does.
 
+pub mod adopt;
 pub mod alloc;
+pub mod attach;
 mod attend;
 pub mod audit;
 mod backup;

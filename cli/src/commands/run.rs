@@ -12,7 +12,7 @@ use super::attend::{self, Attended};
 use super::exec;
 use crate::args::Global;
 use crate::failure::{Context, Result};
-use crate::follow::{Relay, StepEnd, Tracker};
+use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
 use crate::interrupts::Interrupts;
 use crate::render::allocation::progress;
 use crate::render::optional;
@@ -20,11 +20,13 @@ use crate::session::{self, Key, Session};
 use crate::{request, terminal};
 
 const AFTER_HELP: &str = "\
-The command runs once for each task, with no standard input. Ctrl-C cancels it. Inside a job, it runs on that job's \
+The command runs once for each task. Ctrl-C cancels it, and SIGUSR1, SIGUSR2 and SIGQUIT are passed on. With --pty, \
+type ~. at the start of a line to detach. Inside a job, it runs on that job's \
 devices. With --json its output goes to standard error, and the ended job to standard output.
 
 Examples:
   berth run -t15m -c24 -g 1 python train.py --epochs 3
+  berth run -g 1 --pty bash
   berth run -N2 --gres gpu:h100:4 hostname";
 
 #[derive(Args)]
@@ -39,29 +41,31 @@ pub struct RunArgs {
     flags: JobFlags,
 }
 
-pub async fn run(global: &Global, RunArgs { key, command, flags }: RunArgs) -> Result<ExitCode> {
+pub async fn run(global: &Global, RunArgs { key, command, mut flags }: RunArgs) -> Result<ExitCode> {
+    let (pty, input) = flags.take_interactive();
     let job = request::resolve(&flags, &ZonedDateTime::now())?;
-    request::ignore_log_flags(&job, "`berth run` streams its output; redirect that, or use `berth submit`");
+    let mut streams = Streams::new(pty, input.as_deref())?.with_files(&job)?;
     let session = Session::open(global)?;
     let (client, key) = (&session.client, key.or_fresh());
     let name = optional(request::name_after(&job, command.first().map_or("", String::as_str)));
-    let work = Some(request::work(&session, &job, Vec::new(), command)?);
+    let work = Some(streams.add_to(request::work(&session, &job, Vec::new(), command)?));
 
     if let Some(id) = enclosing_job()? {
         let allocation = session::get(client, id, false).await?;
         let request = v1::ExecRequest { key, work, ..step_of(&allocation, &job) };
-        return exec::run_step(global, client, allocation, request).await;
+        return exec::run_step(global, client, allocation, request, &streams).await;
     }
 
     let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work, log_files: None };
     let interrupts = Interrupts::catch()?;
     let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
-    let id = created.id;
-    let tracker = Tracker::start(client, created);
-    let mut relay =
-        Relay::new(client, v1::LogsRequest { id, follow: true, ..Default::default() }, attend::sink(global));
-    let follow = relay.follow_job(|job| job.nodes.iter().map(|share| share.name.clone()).collect(), &tracker);
-    let (ended, ends) = match attend::attend(client, &interrupts, (id, 0), follow).await? {
+    let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
+    let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
+    let nodes = &|job: &v1::Allocation| job.nodes.iter().map(|share| share.name.clone()).collect();
+    let follow =
+        async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
+    let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
+    let (ended, ends) = match attend::attend(id, console, &interrupts, follow).await? {
         Attended::Ended(ended) => ended,
         Attended::Left(status) => return Ok(status.into()),
     };

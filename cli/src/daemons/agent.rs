@@ -1,111 +1,72 @@
 //! `berth agent`
 
+mod flags;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use berth_agent::{NodeSource, RealNode, Settings};
+use berth_agent::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 use berth_formats::idset;
 use berth_ledger::{Label, NodeName};
-use berth_proto::{Address, Role};
-use clap::Args;
-use serde::{Deserialize, Serialize};
+use berth_proto::Role;
+use nix::unistd::AccessFlags;
 
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
 use crate::files;
 use crate::interrupts::Interrupts;
+pub use flags::AgentSettings;
+use flags::ONLY_FOR_REAL;
 
 pub const NVML_VARIABLE: &str = "BERTH_NVML_LIBRARY";
 const DEFAULT_DATA: &str = "/var/lib/berth/agent";
-const SIMULATED: &str = "A simulated node";
-const REAL: &str = "This machine";
-
-const AFTER_HELP: &str = "\
-The node's name is the one in its certificate. A settings file is TOML with the flags' names as keys (with _ for -, \
-and the lists allow_users, partitions and features), and paths relative to itself. Flags override it. BERTH_LOG sets \
-the log's level.
-
-Examples:
-  berth agent --config /etc/berth/agent.toml
-  berth agent --controllers ctl1:7400 --ca ca.pem --cert agent-gpu01.pem --key agent-gpu01.key";
-
-/// Both the flags and the settings file.
-#[derive(Args, Default, Deserialize, Serialize)]
-#[command(after_help = AFTER_HELP)]
-#[serde(default, deny_unknown_fields)]
-pub struct AgentSettings {
-    /// The folder for its identity, and its jobs' records and output [default: /var/lib/berth/agent]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// The controllers
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
-    pub controllers: Option<Vec<Address>>,
-    /// The cluster's CA certificate
-    #[arg(long, value_name = "FILE")]
-    pub ca: Option<PathBuf>,
-    /// Its own certificate, with the role agent
-    #[arg(long, value_name = "FILE")]
-    pub cert: Option<PathBuf>,
-    /// That certificate's key
-    #[arg(long, value_name = "FILE")]
-    pub key: Option<PathBuf>,
-    /// Run jobs of these system accounts too, such as root
-    #[arg(long = "allow-user", value_name = "USER,...", value_delimiter = ',')]
-    pub allow_users: Option<Vec<String>>,
-
-    /// Be a node of this fleet file; its jobs really run, on this machine
-    #[arg(long, value_name = "FILE", help_heading = SIMULATED)]
-    pub fleet: Option<PathBuf>,
-    /// Which node; it must be the name in the certificate
-    #[arg(long, value_name = "NODE", help_heading = SIMULATED)]
-    pub name: Option<String>,
-
-    /// NVIDIA's management library [default: $BERTH_NVML_LIBRARY, or the system's]
-    #[arg(long, value_name = "FILE", help_heading = REAL)]
-    pub nvml_library: Option<PathBuf>,
-    /// The folder for the lock of each GPU, which all agents on this machine must share
-    #[arg(long, value_name = "DIR", help_heading = REAL)]
-    pub lock_directory: Option<PathBuf>,
-    /// Cores kept for the system, such as 0-1
-    #[arg(long, value_name = "CORES", help_heading = REAL)]
-    pub reserved_cores: Option<String>,
-    /// The partitions that it is in
-    #[arg(long = "partition", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
-    pub partitions: Option<Vec<String>>,
-    /// Features that jobs may ask for with --constraint
-    #[arg(long = "feature", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
-    pub features: Option<Vec<String>>,
-    /// The rack that it stands in
-    #[arg(long, value_name = "NAME", help_heading = REAL)]
-    pub rack: Option<String>,
-}
 
 impl AgentSettings {
     fn read(path: &Path) -> Result<Self> {
         let mut file: Self = files::read_settings(path)?;
-        let Self { data, ca, cert, key, fleet, nvml_library, lock_directory, .. } = &mut file;
-        super::anchor(path, [data, ca, cert, key, fleet, nvml_library, lock_directory]);
+        let Self { data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot, .. } = &mut file;
+        super::anchor(path, [data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot]);
+        super::anchor(path, [&mut file.prolog, &mut file.epilog, &mut file.health_check]);
         Ok(file)
     }
 
-    fn over(self, file: Self) -> Self {
-        Self {
-            data: self.data.or(file.data),
-            controllers: self.controllers.or(file.controllers),
-            ca: self.ca.or(file.ca),
-            cert: self.cert.or(file.cert),
-            key: self.key.or(file.key),
-            allow_users: self.allow_users.or(file.allow_users),
-            fleet: self.fleet.or(file.fleet),
-            name: self.name.or(file.name),
-            nvml_library: self.nvml_library.or(file.nvml_library),
-            lock_directory: self.lock_directory.or(file.lock_directory),
-            reserved_cores: self.reserved_cores.or(file.reserved_cores),
-            partitions: self.partitions.or(file.partitions),
-            features: self.features.or(file.features),
-            rack: self.rack.or(file.rack),
-        }
+    /// Those that are set, by key.
+    fn table(&self) -> Result<toml::Table> {
+        toml::Table::try_from(self).malformed("the settings")
+    }
+
+    fn over(self, file: Self) -> Result<Self> {
+        toml::Table::from_iter(file.table()?.into_iter().chain(self.table()?)).try_into().malformed("the settings")
+    }
+
+    pub fn over_file(self, global: &Global) -> Result<Self> {
+        self.over(super::settings_file(global)?.map(Self::read).transpose()?.unwrap_or_default())
+    }
+
+    pub fn data(&self) -> Result<PathBuf> {
+        files::absolute(self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA)))
+    }
+
+    fn scripts(&self) -> Result<Scripts> {
+        let program = |key, path: &Option<PathBuf>| {
+            let Some(path) = path else { return Ok(None) };
+            nix::unistd::eaccess(path, AccessFlags::X_OK)
+                .malformed(format_args!("{key}: cannot run {}", path.display()))?;
+            files::absolute(path).map(Some)
+        };
+        let seconds = |key, given: Option<u64>, default| match given {
+            Some(0 | 86_401..) => Err(Failure::usage(format_args!("{key}: give 1 to 86400 seconds"))),
+            _ => Ok(given.map_or(default, Duration::from_secs)),
+        };
+        Ok(Scripts {
+            prolog: program("prolog", &self.prolog)?,
+            epilog: program("epilog", &self.epilog)?,
+            health_check: program("health_check", &self.health_check)?,
+            health_interval: seconds("health_interval_s", self.health_interval_s, Scripts::default().health_interval)?,
+            limit: seconds("script_limit_s", self.script_limit_s, Scripts::default().limit)?,
+        })
     }
 
     fn node(&self, certified: &str) -> Result<NodeSource> {
@@ -113,15 +74,8 @@ impl AgentSettings {
             return Err(Failure::usage(format_args!("the name is {name:?}, but the certificate is for {certified:?}")));
         }
         let Some(fleet) = &self.fleet else { return self.real_node().map(NodeSource::Real) };
-        let only_for_real = [
-            ("nvml_library", self.nvml_library.is_some()),
-            ("lock_directory", self.lock_directory.is_some()),
-            ("reserved_cores", self.reserved_cores.is_some()),
-            ("partitions", self.partitions.is_some()),
-            ("features", self.features.is_some()),
-            ("rack", self.rack.is_some()),
-        ];
-        if let Some((key, _)) = only_for_real.into_iter().find(|(_, given)| *given) {
+        let given = self.table()?;
+        if let Some(key) = ONLY_FOR_REAL.into_iter().find(|key| given.contains_key(*key)) {
             return Err(Failure::usage(format_args!(
                 "`{key}` is for a real node, and `fleet` makes this one simulated"
             )));
@@ -131,14 +85,25 @@ impl AgentSettings {
         spec.map(NodeSource::Simulated).ok_or(format!("it has no node {name}")).malformed(fleet.display())
     }
 
-    fn real_node(&self) -> Result<RealNode> {
+    pub fn real_node(&self) -> Result<RealNode> {
         let labels = |key, names: &Option<Vec<String>>| -> Result<BTreeSet<Label>> {
             names.iter().flatten().map(|name| name.parse().malformed(key)).collect()
         };
         let reserved = self.reserved_cores.as_deref().map(idset::parse).transpose().malformed("reserved_cores")?;
         Ok(RealNode {
             nvml_library: self.nvml_library.clone().or_else(|| files::path_variable(NVML_VARIABLE)),
+            sysroot: self.sysroot.as_deref().map(files::absolute).transpose()?,
             lock_directory: self.lock_directory.clone(),
+            cgroup: self.cgroup.clone(),
+            unconfined: self.unconfined.unwrap_or_default(),
+            gpu_rules: GpuRules {
+                allowed_processes: self.allow_processes.clone().unwrap_or_default(),
+                kill_strangers: self.kill_strangers.unwrap_or_default(),
+                resting_memory_mib: self.resting_memory_mib.unwrap_or(GpuRules::default().resting_memory_mib),
+                fatal_xids: self.fatal_xids.clone().unwrap_or_default(),
+                harmless_xids: self.harmless_xids.clone().unwrap_or_default(),
+                name_by_uuid: self.gpus_by_uuid.unwrap_or_default(),
+            },
             reserved_cores: reserved.unwrap_or_default(),
             partitions: labels("partitions", &self.partitions)?,
             features: labels("features", &self.features)?,
@@ -148,14 +113,16 @@ impl AgentSettings {
 }
 
 pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
-    let mut given = flags.over(super::settings_file(global)?.map(AgentSettings::read).transpose()?.unwrap_or_default());
+    let mut given = flags.over_file(global)?;
     let controllers =
         given.controllers.take().filter(|all| !all.is_empty()).ok_or_else(|| super::missing("controllers"))?;
     let credentials = super::credentials(Role::Agent, given.ca.take(), given.cert.take(), given.key.take())?;
     let program = std::env::current_exe().context("cannot find this program")?;
     let settings = Settings {
         node: given.node(&credentials.identity().name)?,
-        data: files::absolute(given.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA)))?,
+        data: given.data()?,
+        scripts: given.scripts()?,
+        address: given.address,
         controllers,
         credentials,
         allowed_users: given.allow_users.unwrap_or_default(),
@@ -176,7 +143,7 @@ mod tests {
         let path = folder.path().join("agent.toml");
         std::fs::write(&path, "data = 'state'\nca = 'ca.pem'\npartitions = ['gpu']\n").unwrap();
         let flags = AgentSettings { ca: Some("other.pem".into()), ..Default::default() };
-        let given = flags.over(AgentSettings::read(&path).unwrap());
+        let given = flags.over(AgentSettings::read(&path).unwrap()).unwrap();
         assert_eq!((given.data, given.ca), (Some(folder.path().join("state")), Some("other.pem".into())));
         assert_eq!(given.partitions.unwrap(), ["gpu"]);
     }

@@ -1,8 +1,11 @@
 //! Following allocations and their output for as long as it takes, across elections and outages.
 
 mod changes;
+mod console;
+mod feed;
 mod output;
 mod sink;
+mod streams;
 mod tracker;
 
 use std::fmt::Display;
@@ -14,8 +17,11 @@ use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 
 pub use changes::Changes;
+pub use console::Console;
+pub use feed::Feed;
 pub use output::{Relay, StepEnd};
 pub use sink::Sink;
+pub use streams::{Streams, has_no_input};
 pub use tracker::{Tracker, has_ended, settle};
 
 use crate::terminal;

@@ -96,7 +96,7 @@ impl Relay {
             let request = v1::LogsRequest { node: node.clone(), offset, ..self.request.clone() };
             self.readers.insert(node.clone(), Reader::new(&self.client, request));
         }
-        let (sink, readers) = (self.sink, self.readers.values_mut());
+        let (sink, readers) = (&self.sink, self.readers.values_mut());
         if self.request.follow {
             return try_join_all(readers.map(|reader| reader.copy(sink, &give_up))).await;
         }
@@ -128,9 +128,9 @@ impl Reader {
         Self { client: client.clone(), request, stream: None }
     }
 
-    async fn copy<F: Future>(&mut self, sink: Sink, give_up: impl Fn() -> F) -> Result<StepEnd> {
+    async fn copy<F: Future>(&mut self, sink: &Sink, give_up: impl Fn() -> F) -> Result<StepEnd> {
         let node = self.request.node.clone();
-        let [mut stdout, mut stderr] = [false, true].map(|is_stderr| Outlet::new(sink, &node, is_stderr));
+        let [mut stdout, mut stderr] = [false, true].map(|is_stderr| Outlet::new(sink.clone(), &node, is_stderr));
         let cause = loop {
             let output = tokio::select! {
                 biased;

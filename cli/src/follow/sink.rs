@@ -1,20 +1,24 @@
 //! Where a job's output goes.
 
+use std::fs::File;
 use std::io::{stderr, stdout};
+use std::sync::Arc;
 
 use serde_json::json;
 
 use crate::failure::{Context, Result};
 use crate::terminal;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Sink {
-    /// Each stream to its own.
-    Plain,
-    /// Keeps standard output for the command's own JSON.
-    Stderr,
+    /// Each stream to its file, or else to its own. `spare_stdout` keeps that for the command's own JSON.
+    Plain { files: [Option<Arc<File>>; 2], spare_stdout: bool },
     /// An object on a line for each piece.
     Json,
+}
+
+impl Sink {
+    pub const PLAIN: Self = Self::Plain { files: [None, None], spare_stdout: false };
 }
 
 /// One stream of one node.
@@ -33,13 +37,17 @@ impl Outlet {
 
     /// On another thread, so that a slow reader delays neither signals nor the connection's pings.
     pub async fn write(&mut self, piece: Vec<u8>) -> Result<()> {
-        let (bytes, to_stderr) = match self.sink {
-            Sink::Plain => (piece, self.is_stderr),
-            Sink::Stderr => (piece, true),
-            Sink::Json => (self.json_line(piece).into_bytes(), false),
+        let (bytes, file, to_stderr) = match &self.sink {
+            Sink::Plain { files, spare_stdout } => {
+                (piece, files[usize::from(self.is_stderr)].clone(), self.is_stderr || *spare_stdout)
+            }
+            Sink::Json => (self.json_line(piece).into_bytes(), None, false),
         };
-        let write =
-            move || if to_stderr { terminal::write(stderr(), &bytes) } else { terminal::write(stdout(), &bytes) };
+        let write = move || match file {
+            Some(file) => terminal::write(file, &bytes),
+            None if to_stderr => terminal::write(stderr(), &bytes),
+            None => terminal::write(stdout(), &bytes),
+        };
         tokio::task::spawn_blocking(write).await.context("cannot write the output")?
     }
 

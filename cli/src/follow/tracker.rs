@@ -38,6 +38,10 @@ impl Tracker {
         Self(receiver)
     }
 
+    pub fn latest(&self) -> Option<v1::Allocation> {
+        self.0.borrow().clone().ok()
+    }
+
     /// Also returns once it has ended, since nothing changes after that.
     pub async fn until(&self, reached: impl Fn(&v1::Allocation) -> bool) -> Result<v1::Allocation> {
         self.until_with(reached, |_| ()).await

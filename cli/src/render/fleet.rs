@@ -1,5 +1,7 @@
 //! Nodes and their GPUs.
 
+use berth_ledger::Span;
+use berth_proto::convert::clock_trouble;
 use berth_proto::v1::{self, node};
 use serde_json::{Value, json};
 
@@ -8,7 +10,11 @@ use super::{Report, gpu_types, joined, memory, optional, present, table, word};
 
 pub struct Nodes(pub Vec<v1::Node>);
 
-pub struct Gpus(pub Vec<v1::Node>);
+pub struct Gpus {
+    pub nodes: Vec<v1::Node>,
+    /// Leaves only those that have been held and unused for this long.
+    pub idle_for: Option<Span>,
+}
 
 impl Report for Nodes {
     fn json(&self) -> Value {
@@ -31,7 +37,8 @@ impl Report for Nodes {
                 "rack": present(&hardware.rack),
                 "driver_fault": present(&node.driver_fault),
                 "unenforced": node.unenforced,
-                "load": node.load.map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
+                "load": node.load.as_ref().map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
+                "clock_offset_s": node.load.as_ref().map(|load| load.clock_offset_ms / 1000),
             })
         };
         described(&self.0).map(json).collect()
@@ -49,7 +56,7 @@ impl Report for Nodes {
                 if node.driver_fault.is_empty() { format!("{held}/{}", hardware.gpus.len()) } else { "?".into() },
                 gpu_types(hardware.gpus.iter().map(|gpu| gpu.r#type.as_str())),
                 hardware.partitions.join(","),
-                optional(node.load.map(|load| format!("{:.2}", load.average))),
+                optional(node.load.as_ref().map(|load| format!("{:.2}", load.average))),
                 remarks(node, hardware),
             ]
         };
@@ -64,19 +71,22 @@ impl Report for Gpus {
     }
 
     fn text(&self) -> String {
-        let header = ["NODE", "INDEX", "UUID", "TYPE", "STATE", "HOLDER", "UNTIL", "NEXT", "NOTE"];
+        let header =
+            ["NODE", "INDEX", "UUID", "TYPE", "STATE", "USE", "MEMORY", "POWER", "HOLDER", "UNTIL", "NEXT", "NOTE"];
         table(header, self.all().map(|gpu| gpu.row()))
     }
 }
 
 impl Gpus {
     fn all(&self) -> impl Iterator<Item = Gpu<'_>> {
-        described(&self.0).flat_map(|(node, hardware)| gpus_of(node, hardware))
+        let all = described(&self.nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
+        all.filter(|gpu| gpu.wasted() >= self.idle_for)
     }
 
     /// A node whose driver is broken may have GPUs that are not listed.
     pub fn driver_faults(&self) -> impl Iterator<Item = (&str, &str)> {
-        described(&self.0).filter_map(|(node, hardware)| Some((hardware.name.as_str(), present(&node.driver_fault)?)))
+        described(&self.nodes)
+            .filter_map(|(node, hardware)| Some((hardware.name.as_str(), present(&node.driver_fault)?)))
     }
 }
 
@@ -95,6 +105,17 @@ impl Gpu<'_> {
         fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", word(state.as_str_name()))))
     }
 
+    fn load(&self) -> v1::GpuLoad {
+        let mut all = self.node.load.iter().flat_map(|load| &load.gpus);
+        all.find(|load| load.uuid == self.device.uuid).cloned().unwrap_or_default()
+    }
+
+    /// For how long its holder has not used it.
+    fn wasted(&self) -> Option<Span> {
+        let held_s = jiff::Timestamp::now().as_second().saturating_sub(self.status.current.as_ref()?.start?.seconds);
+        Some(Span::from_secs((self.load().idle_ms? / 1000).min(held_s.max(0) as u64)))
+    }
+
     fn state(&self) -> &'static str {
         match (&self.status.current, self.obstacle()) {
             (Some(_), _) => "held",
@@ -104,7 +125,7 @@ impl Gpu<'_> {
     }
 
     fn json(&self) -> Value {
-        let current = self.status.current.as_ref();
+        let (current, load) = (self.status.current.as_ref(), self.load());
         let booking = |it: &v1::Booking| {
             let (start, end) = (rfc3339(it.start), rfc3339(it.end));
             json!({"id": it.allocation, "user": it.user, "start": start, "end": end})
@@ -117,6 +138,10 @@ impl Gpu<'_> {
             "memory_mib": self.device.memory_mib,
             "state": self.state(),
             "reason": self.obstacle(),
+            "busy_percent": load.busy_percent,
+            "memory_used_mib": load.memory_used_mib,
+            "power_w": load.power_w,
+            "idle_s": self.wasted().map(|idle| idle.millis() / 1000),
             "holder": current.map(|holder| holder.allocation),
             "user": current.map(|holder| &holder.user),
             "until": current.and_then(|holder| rfc3339(holder.end)),
@@ -125,19 +150,24 @@ impl Gpu<'_> {
         })
     }
 
-    fn row(&self) -> [String; 9] {
+    fn row(&self) -> [String; 12] {
         let (current, next) = (self.status.current.as_ref(), self.status.next.as_ref());
         let holder = |booking: &v1::Booking| format!("{} ({})", booking.allocation, booking.user);
+        let (load, simulated) = (self.load(), self.hardware.simulated.then(|| "simulated".to_owned()));
+        let notes = [simulated, self.wasted().map(|idle| format!("idle for {idle}")), self.obstacle()];
         [
             self.hardware.name.clone(),
             self.device.index.to_string(),
             self.device.uuid.clone(),
             self.device.r#type.clone(),
             self.state().to_owned(),
+            optional(load.busy_percent.map(|percent| format!("{percent}%"))),
+            optional(load.memory_used_mib.map(memory)),
+            optional(load.power_w.map(|watts| format!("{watts}W"))),
             optional(current.map(holder)),
             local(current.and_then(|booking| booking.end)),
             optional(next.map(|booking| format!("{} at {}", holder(booking), local(booking.start)))),
-            joined(self.hardware.simulated.then(|| "simulated".to_owned()).into_iter().chain(self.obstacle()), "; "),
+            joined(notes.into_iter().flatten(), "; "),
         ]
     }
 }
@@ -157,6 +187,7 @@ fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
         present(&node.reason).map(str::to_owned),
         present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
         (faulty > 0).then(|| format!("{} out of service", super::count(faulty as u64, "GPU"))),
+        node.load.as_ref().and_then(|load| clock_trouble(load.clock_offset_ms)).map(|trouble| format!("its {trouble}")),
         (!node.unenforced.is_empty()).then(|| format!("unconfined: {}", node.unenforced.join(","))),
     ];
     joined(remarks.into_iter().flatten(), "; ")
@@ -184,7 +215,13 @@ mod tests {
             gpus: vec![v1::GpuStatus::default(), held, faulty],
             ..Default::default()
         };
-        Gpus(vec![node]).json().as_array().unwrap().iter().map(|gpu| gpu["state"].as_str().unwrap().into()).collect()
+        Gpus { nodes: vec![node], idle_for: None }
+            .json()
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gpu| gpu["state"].as_str().unwrap().into())
+            .collect()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_ledger::{Epoch, NodeName, Time};
+use berth_ledger::{Epoch, NodeName, NodeSpec, Time};
 use berth_proto::convert::required;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -29,6 +29,7 @@ impl Agents for Service {
     type SessionStream = Replies<v1::Reply>;
 
     async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> Answer<Self::SessionStream> {
+        let seen_at = request.remote_addr().map(|address| address.ip().to_canonical().to_string()).unwrap_or_default();
         let (node, heartbeats) = (caller::agent(&request)?, request.into_inner());
         let leadership = match self.route(false).await? {
             Route::Here(leadership) => leadership,
@@ -41,11 +42,14 @@ impl Agents for Service {
             replaced: Default::default(),
             output_requests,
             load: Default::default(),
+            mended_gpus: Default::default(),
         };
         let session = Session {
             controller: self.controller.clone(),
             leadership,
             node,
+            seen_at,
+            clock_offset_ms: 0,
             link: Arc::new(link),
             replies,
             report: v1::Report::default(),
@@ -62,6 +66,12 @@ impl Agents for Service {
         self.relay_output(caller::agent(&request)?, request.into_inner()).await?;
         Ok(Response::new(v1::SendOutputResponse {}))
     }
+
+    type ReceiveInputStream = Replies<v1::Input>;
+
+    async fn receive_input(&self, request: Request<Streaming<v1::InputPiece>>) -> Answer<Self::ReceiveInputStream> {
+        self.relay_input(caller::agent(&request)?, request.into_inner()).await.map(Response::new)
+    }
 }
 
 fn not_leader(leader: Option<String>) -> Status {
@@ -72,6 +82,9 @@ struct Session {
     controller: Arc<Controller>,
     leadership: Arc<Leadership>,
     node: NodeName,
+    /// The address that its connection comes from.
+    seen_at: String,
+    clock_offset_ms: i64,
     link: Arc<SessionLink>,
     replies: mpsc::Sender<Result<v1::Reply, Status>>,
     report: v1::Report,
@@ -141,8 +154,19 @@ impl Session {
     /// True if the heartbeat brought a new report.
     async fn hear(&mut self, heartbeat: v1::Heartbeat, first: bool) -> Result<bool, Status> {
         (self.answers, self.heard) = (heartbeat.sequence, self.leadership.clock().now());
-        *self.link.load.lock().expect("no panic under this lock") = heartbeat.load;
-        let inventory = heartbeat.inventory.map(|wire| exchange::inventory(&self.node, wire)).transpose()?;
+        self.clock_offset_ms = if heartbeat.utc_ms > 0 { heartbeat.utc_ms - self.heard.millis() } else { 0 };
+        let load = heartbeat.load.map(|mut load| {
+            load.gpus.truncate(NodeSpec::MAX_GPUS as usize);
+            v1::Load { clock_offset_ms: self.clock_offset_ms, ..load }
+        });
+        *self.link.load.lock().expect("no panic under this lock") = load;
+        let addressed = |mut wire: v1::Inventory| {
+            if wire.address.is_empty() {
+                wire.address.clone_from(&self.seen_at);
+            }
+            exchange::inventory(&self.node, wire)
+        };
+        let inventory = heartbeat.inventory.map(addressed).transpose()?;
         let attempts = heartbeat.report.as_ref().map(exchange::attempts).transpose()?;
         let (leadership, node, link) = (self.leadership.clone(), self.node.clone(), self.link.clone());
         // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
@@ -169,7 +193,9 @@ impl Session {
     }
 
     async fn reply(&mut self, orders_may_differ: bool, output_requests: Vec<v1::OutputRequest>) -> Result<(), Status> {
-        let mut reply = v1::Reply { answers: self.answers, output_requests, ..Default::default() };
+        let mended_gpus = std::mem::take(&mut *self.link.mended_gpus.lock().expect("no panic under this lock"));
+        let (answers, clock_offset_ms) = (self.answers, self.clock_offset_ms);
+        let mut reply = v1::Reply { answers, output_requests, mended_gpus, clock_offset_ms, ..Default::default() };
         if orders_may_differ {
             let (node, report) = (self.node.clone(), self.report.clone());
             let current = self.controller.read(move |committed, tables| {

@@ -106,6 +106,12 @@ impl Allocations for Service {
     async fn logs(&self, request: Request<v1::LogsRequest>) -> Answer<Self::LogsStream> {
         self.start_logs(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
+
+    type SendInputStream = Replies<v1::InputReceipt>;
+
+    async fn send_input(&self, request: Request<tonic::Streaming<v1::Input>>) -> Answer<Self::SendInputStream> {
+        self.start_input(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
 }
 
 /// One unknown outcome fails the whole call, which is safe to repeat.

@@ -39,7 +39,7 @@ impl Fleet for Service {
                     break;
                 }
                 let session = leadership.as_ref().and_then(|leadership| leadership.sessions.get(&node.spec.name));
-                let load = session.and_then(|session| *session.load.lock().expect("no panic under this lock"));
+                let load = session.and_then(|session| session.load.lock().expect("no panic under this lock").clone());
                 bytes += page.nodes.push_mut(v1::Node { load, ..describe_node(ledger, node) }).encoded_len();
             }
             Ok(page)
@@ -60,8 +60,13 @@ impl Fleet for Service {
     async fn resume(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.resume(request));
-        let order = Maintenance::Resume { gpu: gpu(&request) };
-        self.maintain(&leadership, caller, "Resume", request, order).await
+        let (node, gpu) = (name("node", &request.node)?, gpu(&request));
+        let answer =
+            self.maintain(&leadership, caller, "Resume", request, Maintenance::Resume { gpu: gpu.clone() }).await?;
+        if let Some(session) = leadership.sessions.get(&node) {
+            session.mended_gpus.lock().expect("no panic under this lock").extend(gpu);
+        }
+        Ok(answer)
     }
 
     async fn declare_dead(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {

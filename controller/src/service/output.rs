@@ -1,11 +1,11 @@
-//! Joins a client that wants a job's output to the agent that has it. Nothing is stored on the way.
+//! Joins a client that wants a step's output, or has input for it, to the agent of its node. Nothing is stored on the way.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_ledger::{AllocationId, NodeName};
-use berth_proto::convert::optional_name;
+use berth_proto::convert::{Malformed, optional_name, required};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tokio::sync::{mpsc, oneshot};
@@ -20,14 +20,20 @@ use crate::schema::peer::RequestOutputRequest;
 
 /// How long an agent has to dial in.
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_INPUT_BYTES: usize = 64 << 10;
 
-type Pipe = mpsc::Sender<Result<v1::Output, Status>>;
+type Pipe<T> = mpsc::Sender<Result<T, Status>>;
+
+enum Call {
+    Logs(Pipe<v1::Output>),
+    Input(Box<Streaming<v1::Input>>, Pipe<v1::InputReceipt>),
+}
 
 struct Reader {
     node: NodeName,
     /// Dropped when the agent has come.
-    arrived: oneshot::Sender<()>,
-    pipe: Pipe,
+    _arrived: oneshot::Sender<()>,
+    call: Call,
 }
 
 /// Clients waiting at this controller, by ticket.
@@ -37,6 +43,12 @@ pub(super) struct Readers(Mutex<HashMap<String, Reader>>);
 impl Readers {
     fn waiting(&self) -> MutexGuard<'_, HashMap<String, Reader>> {
         self.0.lock().expect("no panic under this lock")
+    }
+
+    fn take(&self, ticket: &str, node: &NodeName) -> Option<Call> {
+        let mut waiting = self.waiting();
+        waiting.get(ticket).filter(|reader| reader.node == *node)?;
+        waiting.remove(ticket).map(|reader| reader.call)
     }
 }
 
@@ -50,6 +62,24 @@ impl Service {
         caller: Caller,
         request: v1::LogsRequest,
     ) -> Result<Replies<v1::Output>, Status> {
+        let (pipe, stream) = mpsc::channel(4);
+        self.summon(caller, request, Call::Logs(pipe)).await.map(|()| stream.into())
+    }
+
+    pub(super) async fn start_input(
+        &self,
+        caller: Caller,
+        mut inputs: Streaming<v1::Input>,
+    ) -> Result<Replies<v1::InputReceipt>, Status> {
+        let v1::input::Target { id, step, node } =
+            required("target", inputs.message().await?.and_then(|it| it.target))?;
+        let (request, (pipe, stream)) = (v1::LogsRequest { id, step, node, ..Default::default() }, mpsc::channel(4));
+        // Input runs as the allocation's user, so not even an operator may give it for another.
+        let caller = Caller { is_operator: false, ..caller };
+        self.summon(caller, request, Call::Input(Box::new(inputs), pipe)).await.map(|()| stream.into())
+    }
+
+    async fn summon(&self, caller: Caller, request: v1::LogsRequest, call: Call) -> Result<(), Status> {
         self.controller.catch_up().await?;
         let allocation = self.find(AllocationId(request.id)).await?;
         let (id, owner) = (allocation.id, &allocation.submission.user);
@@ -71,25 +101,22 @@ impl Service {
         }
 
         let ticket = uuid::Uuid::new_v4().to_string();
-        let ((pipe, stream), (arrived, arrival)) = (mpsc::channel(4), oneshot::channel());
-        self.readers.waiting().insert(ticket.clone(), Reader { node: node.clone(), arrived, pipe });
+        let (input, (_arrived, arrival)) = (matches!(call, Call::Input(..)), oneshot::channel());
+        self.readers.waiting().insert(ticket.clone(), Reader { node: node.clone(), _arrived, call });
         let (readers, waiting) = (self.readers.clone(), ticket.clone());
         tokio::spawn(async move {
             let _ = tokio::time::timeout(AGENT_PATIENCE, arrival).await;
-            if let Some(reader) = readers.waiting().remove(&waiting) {
-                let _ = reader.pipe.try_send(Err(unreachable(&reader.node)));
+            match readers.waiting().remove(&waiting).map(|reader| (reader.call, unreachable(&reader.node))) {
+                Some((Call::Logs(pipe), status)) => _ = pipe.try_send(Err(status)),
+                Some((Call::Input(_, pipe), status)) => _ = pipe.try_send(Err(status)),
+                None => {}
             }
         });
         let v1::LogsRequest { step, offset, follow, error_file, .. } = request;
         let controller = self.controller.address_of(self.controller.id).ok_or_else(|| self.controller.no_leader())?;
         let attempt = Some(attempt_id(&allocation, run));
-        self.ask_agent(
-            node,
-            v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file },
-            false,
-        )
-        .await?;
-        Ok(stream.into())
+        let request = v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file, input };
+        self.ask_agent(node, request, false).await
     }
 
     /// Only the leader has a session with the agent.
@@ -119,13 +146,9 @@ impl Service {
         mut pieces: Streaming<v1::OutputPiece>,
     ) -> Result<(), Status> {
         let ticket = pieces.message().await?.unwrap_or_default().ticket;
-        let reader = {
-            let mut waiting = self.readers.waiting();
-            waiting.get(&ticket).is_some_and(|reader| reader.node == node).then(|| waiting.remove(&ticket)).flatten()
+        let Some(Call::Logs(pipe)) = self.readers.take(&ticket, &node) else {
+            return Err(Reason::NotFound.because("no reader waits for this output"));
         };
-        let Reader { arrived, pipe, .. } =
-            reader.ok_or_else(|| Reason::NotFound.because("no reader waits for this output"))?;
-        drop(arrived);
         loop {
             let piece = tokio::select! {
                 piece = pieces.message() => piece,
@@ -138,5 +161,44 @@ impl Service {
                 return Ok(());
             }
         }
+    }
+
+    pub(super) async fn relay_input(
+        &self,
+        node: NodeName,
+        mut pieces: Streaming<v1::InputPiece>,
+    ) -> Result<Replies<v1::Input>, Status> {
+        let ticket = pieces.message().await?.unwrap_or_default().ticket;
+        let Some(Call::Input(mut inputs, receipts)) = self.readers.take(&ticket, &node) else {
+            return Err(Reason::NotFound.because("no writer waits with this input"));
+        };
+        let (to_agent, stream) = mpsc::channel(4);
+        tokio::spawn(async move {
+            let forward = async {
+                while let Ok(Some(input)) = inputs.message().await {
+                    if matches!(&input.content, Some(v1::input::Content::Data(data)) if data.len() > MAX_INPUT_BYTES) {
+                        return Some(Malformed::field("data", format!("the limit is {MAX_INPUT_BYTES} bytes")).into());
+                    }
+                    let _ = to_agent.send(Ok(input)).await;
+                }
+                // A writer that has said all still waits for its receipts.
+                std::future::pending().await
+            };
+            let back = async {
+                while let Some(receipt) = pieces.message().await.ok().flatten().and_then(|piece| piece.receipt) {
+                    receipts.send(Ok(receipt)).await.ok().filter(|()| !receipt.ended)?;
+                }
+                Some(unreachable(&node))
+            };
+            let failure: Option<Status> = tokio::select! {
+                failure = forward => failure,
+                failure = back => failure,
+                () = receipts.closed() => None,
+            };
+            if let Some(status) = failure {
+                let _ = receipts.send(Err(status)).await;
+            }
+        });
+        Ok(stream.into())
     }
 }

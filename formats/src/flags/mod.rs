@@ -121,6 +121,12 @@ pub struct JobFlags {
     /// Environment to pass on: ALL, NONE, or a list of ALL, NAME and NAME=value [default: ALL]
     #[arg(long, value_name = "LIST", help_heading = JOB)]
     export: Option<String>,
+    /// For `run`: give the first task a terminal
+    #[arg(long, help_heading = JOB)]
+    pty: bool,
+    /// For `run`: which tasks read its standard input: all, 0 or none [default: all]
+    #[arg(short = 'i', long, value_name = "TASKS", help_heading = JOB)]
+    input: Option<String>,
 
     #[command(flatten)]
     unsupported: Unsupported,
@@ -205,6 +211,20 @@ impl JobFlags {
         self.after(base)
     }
 
+    /// `--pty` and `--input`, which are refused unless the command takes them out.
+    pub fn take_interactive(&mut self) -> (bool, Option<String>) {
+        (std::mem::take(&mut self.pty), self.input.take())
+    }
+
+    fn check_unsupported(&self) -> Result<(), FlagError> {
+        let flag = [("pty", self.pty), ("input", self.input.is_some())].into_iter().find(|(_, given)| *given);
+        let reason = "only `berth run` and `berth exec` have a terminal or an input; a script can redirect its own";
+        flag.map_or_else(
+            || self.unsupported.check(),
+            |(flag, _)| Err(FlagError::Refused { flag, reason: reason.into() }),
+        )
+    }
+
     /// A flag that gives a GPU count of 0, which [`resolve`](Self::resolve) takes to mean no GPU.
     pub fn zero_gpus(&self) -> Option<&'static str> {
         let counts = [
@@ -252,6 +272,8 @@ impl JobFlags {
             error: self.error.or(earlier.error),
             open_mode: self.open_mode.or(earlier.open_mode),
             export: self.export.or(earlier.export),
+            pty: self.pty || earlier.pty,
+            input: self.input.or(earlier.input),
             unsupported: self.unsupported.and(earlier.unsupported),
         }
     }

@@ -34,7 +34,7 @@ impl JobFlags {
             resources.nodes = Some(NodeRange { min: tasks, max: tasks });
         }
         resources.validate()?;
-        self.unsupported.check()?;
+        self.check_unsupported()?;
         Ok(job)
     }
 
@@ -62,7 +62,7 @@ impl JobFlags {
         }
         read("nodelist", &self.nodelist, nodes)?;
         read("exclude", &self.exclude, nodes)?;
-        self.unsupported.check()
+        self.check_unsupported()
     }
 
     /// All but the times, which need the present, and the node lists, which can be long.

@@ -174,12 +174,7 @@ const TABLE: &[(Treatment, &str, &[Flag])] = &[
             value("container-workdir"),
         ],
     ),
-    (Refused, "this release gives a job no terminal or display", &[switch("pty"), optional("x11")]),
-    (
-        Refused,
-        "this release does not redirect a job's input; do that in the command or script",
-        &[value("input").or('i')],
-    ),
+    (Refused, "this release gives a job no display", &[optional("x11")]),
     (Refused, "this release has no MPI plug-ins", &[value("mpi")]),
     (
         Refused,

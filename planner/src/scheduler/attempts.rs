@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
-    Transaction, Usage, Verdict,
+    Time, Transaction, Usage, Verdict,
 };
 
 use super::Scheduler;
@@ -29,6 +29,8 @@ pub struct AttemptReport {
     pub steps: BTreeMap<u32, Option<Ending>>,
     pub released: bool,
     pub share: Option<Share>,
+    /// The end that the node has stored.
+    pub stored_end: Time,
     pub aftermath: Aftermath,
 }
 

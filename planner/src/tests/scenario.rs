@@ -222,6 +222,7 @@ impl Scenario {
                 steps,
                 released,
                 share,
+                stored_end: allocation.deadline()?,
                 aftermath: Default::default(),
             })
         };

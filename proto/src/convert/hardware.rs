@@ -69,3 +69,11 @@ impl TryFrom<v1::Hardware> for NodeSpec {
         Ok(spec)
     }
 }
+
+/// What is wrong with a node's clock that is this far ahead of the cluster's, if enough is.
+pub fn clock_trouble(offset_ms: i64) -> Option<String> {
+    const TOLERANCE_MS: u64 = 30_000;
+    let size = berth_ledger::Span::from_secs((offset_ms.unsigned_abs() + 30_000) / 60_000 * 60);
+    let way = if offset_ms > 0 { "ahead of" } else { "behind" };
+    (offset_ms.unsigned_abs() > TOLERANCE_MS).then(|| format!("clock is {size} {way} the cluster's"))
+}

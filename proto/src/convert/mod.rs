@@ -7,6 +7,8 @@ mod nested;
 mod policy;
 mod request;
 
+pub use hardware::clock_trouble;
+
 use std::str::FromStr;
 
 use berth_ledger::{BadName, BitSet, NodeSpec, Span, Time};

@@ -7,7 +7,7 @@ mod clocks;
 mod history;
 mod jobs;
 mod judge;
-mod machine;
+pub mod machine;
 mod measurements;
 mod nemesis;
 mod network;

@@ -30,8 +30,12 @@ impl Daemon {
         self.child = Some(self.command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("it is running").id()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.as_ref().expect("it is running").id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub fn kill(&mut self) {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 use std::time::Duration;
 
-use berth_agent::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Supervision};
+use berth_agent::keeper::{
+    AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision,
+};
 use berth_proto::v1;
 use fastrand::Rng;
 
@@ -41,7 +43,7 @@ pub struct Metal {
     supervisors: BTreeMap<AttemptKey, Supervisor>,
     /// When each try at the gate has its answer.
     tries: BTreeMap<Claimant, Millis>,
-    locks: BTreeMap<Claimant, Vec<String>>,
+    locks: BTreeMap<Claimant, (Standing, Vec<String>)>,
 }
 
 impl Metal {
@@ -99,14 +101,15 @@ impl Metal {
         if self.disk_full { Err("the disk is full".to_owned()) } else { self.effect() }
     }
 
-    fn obstacle(&self, gpu: &String) -> Option<&'static str> {
+    fn obstacle(&self, gpu: &String, standing: Standing) -> Option<&'static str> {
         let troubled = |(which, trouble): &(String, _)| which == gpu || *trouble == GpuTrouble::NoDriver;
         if self.gpu_trouble.as_ref().is_some_and(troubled) {
             Some("it cannot be proved empty")
-        } else if self.locks.values().any(|locked| locked.contains(gpu)) {
+        } else if self.locks.values().any(|(theirs, locked)| locked.contains(gpu) && !standing.shares_with(*theirs)) {
             Some("the agent holds its lock")
         } else {
-            self.supervisors.values().any(|supervisor| supervisor.occupies(gpu)).then_some("a job is on it")
+            let mut others = self.supervisors.values().filter(|supervisor| !standing.shares_with(supervisor.standing));
+            others.any(|supervisor| supervisor.occupies(gpu)).then_some("a job is on it")
         }
     }
 }
@@ -135,14 +138,15 @@ impl Machine for Metal {
         }
     }
 
-    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {
         if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.dice.u64(1..40)) > self.now {
             return Poll::Pending;
         }
         self.tries.remove(claimant);
-        let faults: GpuFaults = gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu)?.into()))).collect();
+        let faults: GpuFaults =
+            gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu, standing)?.into()))).collect();
         if faults.is_empty() {
-            self.locks.insert(claimant.clone(), gpus.to_vec());
+            self.locks.insert(claimant.clone(), (standing, gpus.to_vec()));
         }
         Poll::Ready(faults)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_agent::keeper::{AttemptKey, Instruction, Record, Supervision, never_ran};
+use berth_agent::keeper::{AttemptKey, Instruction, Record, Standing, Supervision, never_ran};
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
 use fastrand::Rng;
@@ -53,6 +53,7 @@ pub struct Surroundings<'a> {
 
 pub struct Supervisor {
     pub status: Supervision,
+    pub standing: Standing,
     attempt: AttemptKey,
     gpus: Vec<String>,
     grace: Millis,
@@ -74,6 +75,7 @@ impl Supervisor {
         let gpus = record.assignment.share.iter().flat_map(|share| &share.gpus);
         Self {
             status: Supervision::Running,
+            standing: Standing::of(&record.assignment),
             attempt: record.key(),
             gpus: gpus.map(|gpu| gpu.uuid.clone()).collect(),
             grace: record.assignment.grace_ms,
@@ -141,7 +143,7 @@ impl Supervisor {
                     self.end(step, never_ran(Cause::Stopped, ""), around);
                 }
                 Instruction::Stop(step) => self.stop(step, Cause::Stopped, around),
-                Instruction::Start(_) => {}
+                Instruction::Start(_) | Instruction::Warn(_) => {}
             }
         }
         if self.closure.is_none() && self.is_past_deadline(around) {

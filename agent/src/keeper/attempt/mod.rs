@@ -1,13 +1,14 @@
 //! One attempt, from its first orders to its release.
 
 mod start;
+mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_proto::v1::{self, attempt_report::StepReport, ending::Cause};
 
-use super::{AttemptKey, Claimant, Instruction, Machine, Record, SUPERVISOR_PATIENCE, Stamp, Supervision, never_ran};
+use super::{AttemptKey, Claimant, Instruction, Machine, Record, Stamp, never_ran};
 use start::AtGate;
 pub use start::Obstacle;
 
@@ -20,7 +21,12 @@ pub struct Attempt {
     assignment: v1::Assignment,
     steps: BTreeMap<u32, Step>,
     deadline: Duration,
+    /// The `end_ms` of the deadline that is on disk.
+    stored_end_ms: i64,
     closure: Option<v1::Ending>,
+    loss: Option<String>,
+    /// A login waits for its launch.
+    awaited: bool,
     phase: Phase,
     /// The earlier of two attempts has the first right to a device.
     arrival: u64,
@@ -65,7 +71,10 @@ impl Attempt {
             assignment: v1::Assignment { steps: Vec::new(), ..assignment.clone() },
             steps: BTreeMap::new(),
             deadline: Duration::ZERO,
+            stored_end_ms: assignment.end_ms,
             closure: None,
+            loss: None,
+            awaited: false,
             phase: Phase::Unlaunched(None),
             arrival,
             listed: true,
@@ -79,13 +88,14 @@ impl Attempt {
         let mut attempt = Self::new(&record.assignment, 0);
         // After a reboot the stored deadline is on another clock, and may be far too late.
         attempt.deadline = Duration::from_millis(record.deadline_ms).min(now + remaining(&record.assignment));
-        (attempt.stamp, attempt.closure) = (record.stamp(), record.closure);
+        (attempt.stamp, attempt.closure, attempt.loss) = (record.stamp(), record.closure, record.loss);
         if record.launched {
             attempt.phase = Phase::Supervised { ending_since: None };
             // The last life may have died between storing an instruction and giving it.
             let first =
                 attempt.closure.as_ref().map_or(Instruction::Deadline(attempt.deadline), |_| Instruction::StopAll);
             attempt.outbox.push_back(first);
+            attempt.outbox.extend(record.assignment.warning.map(Instruction::Warn));
         }
         for order in record.assignment.steps {
             let progress = match machine.ending(attempt.key(), order.number) {
@@ -105,9 +115,16 @@ impl Attempt {
     pub fn follow(&mut self, assignment: v1::Assignment, stamp: Stamp, asked: Duration) {
         (self.listed, self.stamp) = (true, stamp);
         let deadline = asked + remaining(&assignment);
-        if self.closure.is_none() && deadline.abs_diff(self.deadline) > DEADLINE_JITTER {
+        let has_moved =
+            assignment.end_ms != self.assignment.end_ms || deadline.abs_diff(self.deadline) > DEADLINE_JITTER;
+        if self.closure.is_none() && has_moved {
+            self.assignment.end_ms = assignment.end_ms;
             (self.deadline, self.assignment.remaining_ms) = (deadline, assignment.remaining_ms);
             self.change(Instruction::Deadline(deadline));
+        }
+        if self.assignment.warning != assignment.warning {
+            self.assignment.warning = assignment.warning;
+            self.change(Instruction::Warn(assignment.warning.unwrap_or_default()));
         }
         if assignment.stop {
             self.close(never_ran(Cause::Stopped, ""));
@@ -169,50 +186,6 @@ impl Attempt {
         }
     }
 
-    fn watch_supervisor(&mut self, now: Duration, machine: &mut impl Machine) {
-        let key = self.key();
-        let patience = self.grace() + SUPERVISOR_PATIENCE;
-        if let Phase::Supervised { ending_since } = &mut self.phase {
-            let should_end = self.closure.is_some() || now >= self.deadline;
-            *ending_since = should_end.then(|| ending_since.unwrap_or(now));
-            let stuck = ending_since.is_some_and(|since| now >= since + patience);
-            match machine.supervision(key) {
-                Supervision::Running if !stuck => self.collect_endings(None, machine),
-                Supervision::Running | Supervision::Lost => self.phase = Phase::Sweeping,
-                Supervision::Finished(closure) => self.release(closure, machine),
-            }
-        }
-        if matches!(self.phase, Phase::Sweeping) && machine.sweep(key) {
-            let lost = never_ran(Cause::NodeFault, "its supervisor was killed, or the node restarted");
-            self.collect_endings(Some(&v1::Ending { ran: true, ..lost.clone() }), machine);
-            self.release(lost, machine);
-        }
-    }
-
-    fn release(&mut self, closure: v1::Ending, machine: &mut impl Machine) {
-        self.collect_endings(Some(&closure), machine);
-        self.closure.get_or_insert(closure);
-        self.phase = Phase::Released { launched: true };
-        self.outbox.clear();
-    }
-
-    /// Once the supervisor is gone, a step for which it stored no ending gets `missing`.
-    fn collect_endings(&mut self, missing: Option<&v1::Ending>, machine: &mut impl Machine) {
-        let key = self.key();
-        for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.progress == Progress::Handed) {
-            step.progress = Progress::Ended(match (machine.ending(key, number), missing) {
-                (Ok(Some(ending)), _) => ending,
-                (_, None) => continue,
-                (Ok(None), Some(missing)) => {
-                    // If this fails, a later life comes to the same ending.
-                    let _ = machine.store_ending(key, number, missing);
-                    missing.clone()
-                }
-                (Err(cause), Some(_)) => v1::Ending { ran: true, ..never_ran(Cause::NodeFault, cause) },
-            });
-        }
-    }
-
     /// Ends steps that no supervisor was told of. They are reported even if the disk is full.
     fn end_steps(&mut self, numbers: &[u32], ending: &v1::Ending, machine: &mut impl Machine) {
         for (_, step) in self.steps.iter_mut().filter(|(number, _)| numbers.contains(number)) {
@@ -233,7 +206,7 @@ impl Attempt {
             if record.launched || !record.assignment.steps.is_empty() {
                 machine.store_record(&record)?;
             }
-            self.unsaved = false;
+            (self.unsaved, self.stored_end_ms) = (false, self.assignment.end_ms);
         }
         Ok(())
     }
@@ -248,6 +221,7 @@ impl Attempt {
             closure: self.closure.clone(),
             orders_epoch: self.stamp.epoch,
             orders_index: self.stamp.index,
+            loss: self.loss.clone(),
         }
     }
 
@@ -289,7 +263,9 @@ impl Attempt {
             id: self.assignment.id,
             steps: self.steps.iter().filter_map(step).collect(),
             released: self.is_released(),
+            end_ms: self.stored_end_ms,
             share: self.assignment.share.clone(),
+            aftermath: self.loss.clone().map(|loss| v1::Aftermath { loss, ..Default::default() }),
         }
     }
 

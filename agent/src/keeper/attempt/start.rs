@@ -8,7 +8,7 @@ use berth_proto::v1::{self, ending::Cause};
 
 use super::{Attempt, Phase, Progress, Step};
 use crate::keeper::quarantine::Quarantine;
-use crate::keeper::{Claimant, GATE_PATIENCE, GpuFaults, Instruction, Machine, never_ran};
+use crate::keeper::{Claimant, GATE_PATIENCE, GpuFaults, Instruction, Machine, Standing, never_ran};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -34,8 +34,18 @@ pub struct Obstacle {
 
 impl Attempt {
     pub fn can_start(&self, now: Duration) -> bool {
-        let open = self.closure.is_none() && now < self.deadline && !matches!(self.phase, Phase::Sweeping);
-        open && self.steps.values().any(Step::is_ready)
+        let for_login = self.awaited && matches!(self.phase, Phase::Unlaunched(_));
+        self.is_open(now) && (for_login || self.steps.values().any(Step::is_ready))
+    }
+
+    fn is_open(&self, now: Duration) -> bool {
+        self.closure.is_none() && now < self.deadline && !matches!(self.phase, Phase::Sweeping)
+    }
+
+    pub fn open_to_login(&mut self, user: &str, now: Duration) -> bool {
+        let suits = self.is_open(now) && self.assignment.user == user;
+        self.awaited |= suits;
+        suits
     }
 
     /// Hands each step that has its work to the supervisor, launching one if the gate lets it.
@@ -84,7 +94,7 @@ impl Attempt {
             None if gpus.is_empty() => return Poll::Ready(Ok(())),
             None if now < gate.next_try => return Poll::Pending,
             None => {
-                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), &gpus));
+                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), self.standing(), &gpus));
                 let Some((gpu, reason)) = faults.first_key_value() else { return Poll::Ready(Ok(())) };
                 self.phase = Phase::Unlaunched(Some(AtGate { next_try: now + RETRY_INTERVAL, ..gate }));
                 Obstacle { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
@@ -138,7 +148,7 @@ impl Attempt {
             Phase::Supervised { .. } | Phase::Sweeping => self.key() != other.key(),
             Phase::Released { .. } => false,
         };
-        if !has_first_right {
+        if !has_first_right || self.standing().shares_with(other.standing()) {
             return None;
         }
         let held = format!("allocation {} has not released it", self.key().allocation);
@@ -153,11 +163,15 @@ impl Attempt {
         Some(Obstacle { reason: format!("{device} is not free: {held}"), gpus, grace })
     }
 
+    fn standing(&self) -> Standing {
+        Standing::of(&self.assignment)
+    }
+
     pub fn runs_on(&self, gpu: &String) -> bool {
         matches!(self.phase, Phase::Supervised { .. } | Phase::Sweeping) && self.gpus().any(|held| held == gpu)
     }
 
-    fn gpus(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn gpus(&self) -> impl Iterator<Item = &String> {
         self.assignment.share.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid)
     }
 

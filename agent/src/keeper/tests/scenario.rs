@@ -50,7 +50,7 @@ impl Machine for Fake {
         self.records.remove(&attempt);
     }
 
-    fn claim(&mut self, claimant: &Claimant, gpus: &[String]) -> Poll<GpuFaults> {
+    fn claim(&mut self, claimant: &Claimant, _: Standing, gpus: &[String]) -> Poll<GpuFaults> {
         let mut faults = self.busy.clone();
         faults.retain(|gpu, _| gpus.contains(gpu));
         self.claims.extend(faults.is_empty().then(|| claimant.clone()));

@@ -1,0 +1,194 @@
+//! Confinement by the kernel: which cgroup hierarchy enforces what on this host, and making a job's cgroup in them.
+
+mod cgroup;
+pub mod devices;
+mod mounts;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use berth_proto::convert::texts;
+use nix::libc;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
+
+use cgroup::{Branch, write};
+pub use cgroup::{Cgroup, Doors};
+use devices::Guard;
+use mounts::Hierarchy;
+
+use crate::processes::Mark;
+use crate::{Error, files};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Control {
+    Devices,
+    Memory,
+    Cpus,
+    /// Counting CPU time. On cgroup v2 it needs no controller, and brings `cgroup.kill` with it.
+    Accounting,
+}
+
+impl Control {
+    pub const ALL: [Self; 4] = [Self::Devices, Self::Memory, Self::Cpus, Self::Accounting];
+
+    fn v1_controller(self) -> &'static str {
+        match self {
+            Self::Devices => "devices",
+            Self::Memory => "memory",
+            Self::Cpus => "cpuset",
+            Self::Accounting => "cpuacct",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Limits {
+    /// The kernel's ids.
+    pub cpus: Vec<u32>,
+    /// 0 is no limit.
+    pub memory_mib: u64,
+    pub guards: Vec<Guard>,
+}
+
+/// The controls that were seen to work, and the folder under which each does.
+#[derive(Clone, Debug, Default)]
+pub struct Confinement(Vec<Parent>);
+
+#[derive(Clone, Debug)]
+struct Parent {
+    folder: PathBuf,
+    unified: bool,
+    controls: Vec<Control>,
+}
+
+impl Confinement {
+    /// Tries each control out, on cgroup v2 first. `cgroup` is the one in v2 under which jobs go, by default the root.
+    /// `cpu` is any that this process may use.
+    pub fn detect(wanted: &[Control], cgroup: Option<&Path>, cpu: u32) -> Self {
+        Self::among(mounts::hierarchies(cgroup), wanted, cpu)
+    }
+
+    fn among(hierarchies: Vec<Hierarchy>, wanted: &[Control], cpu: u32) -> Self {
+        let (mut missing, mut parents) = (wanted.to_vec(), Vec::<Parent>::new());
+        let trial = Limits { cpus: vec![cpu], memory_mib: 64, guards: devices::guards(&[], &[], Path::new("/")) };
+        for Hierarchy { folder, v1_controllers } in hierarchies {
+            let unified = v1_controllers.is_none();
+            // A process has one place in a hierarchy.
+            if unified && parents.iter().any(|parent| parent.unified) {
+                continue;
+            }
+            let works = |control: &mut Control| {
+                let is_offered =
+                    v1_controllers.as_ref().is_none_or(|all| all.iter().any(|it| it == control.v1_controller()));
+                let alone = Self(vec![Parent { folder: folder.clone(), unified, controls: vec![*control] }]);
+                let failed = |cause: &Error| tracing::debug!("{control:?} cannot be enforced there: {cause}");
+                is_offered && alone.try_out(&trial).inspect_err(failed).is_ok()
+            };
+            let controls: Vec<_> = missing.extract_if(.., works).collect();
+            if !controls.is_empty() {
+                parents.push(Parent { folder, unified, controls });
+            }
+        }
+        Self(parents)
+    }
+
+    fn try_out(&self, limits: &Limits) -> Result<(), Error> {
+        let name = format!("berth-trial-{:x}", Mark::mint().0);
+        let tried = self.create(&name, limits).and_then(|cgroup| enter_with_a_child(&cgroup));
+        self.cgroup(&name).remove();
+        tried
+    }
+
+    pub fn enforces(&self, control: Control) -> bool {
+        self.0.iter().any(|parent| parent.controls.contains(&control))
+    }
+
+    /// Where the cgroup of this name is, or would be.
+    pub fn cgroup(&self, name: &str) -> Cgroup {
+        Cgroup { branches: self.0.iter().map(|parent| parent.branch(name)).collect() }
+    }
+
+    /// The names of the cgroups that there are.
+    pub fn names(&self) -> Vec<String> {
+        let folders = self.0.iter().flat_map(|parent| files::entries(&parent.folder).unwrap_or_default());
+        folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())).collect()
+    }
+
+    /// After an error nothing is left.
+    pub fn create(&self, name: &str, limits: &Limits) -> Result<Cgroup, Error> {
+        let cgroup = self.cgroup(name);
+        let made = self.0.iter().try_for_each(|parent| parent.create(name, limits));
+        made.inspect_err(|_| _ = cgroup.remove()).map(|()| cgroup)
+    }
+}
+
+impl Parent {
+    fn branch(&self, name: &str) -> Branch {
+        Branch { folder: self.folder.join(name).display().to_string(), unified: self.unified }
+    }
+
+    fn create(&self, name: &str, limits: &Limits) -> Result<(), Error> {
+        let folder = self.folder.join(name);
+        fs::create_dir_all(self.branch(name).leaf()).map_err(Error::at("make the cgroup", &folder))?;
+        for control in &self.controls {
+            match control {
+                Control::Devices if self.unified => devices::attach_filter(&folder, &limits.guards)?,
+                Control::Devices => devices::deny_by_number(&folder, &limits.guards)?,
+                Control::Memory => self.limit_memory(&folder, limits.memory_mib)?,
+                Control::Cpus => self.limit_cpus(&folder, &limits.cpus)?,
+                Control::Accounting => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The job's cgroup passes it on too. The kernel then lets nobody, not even systemd, turn it off from above.
+    fn enable(&self, folder: &Path, controller: &str) -> Result<(), Error> {
+        let pass_on = |folder: &Path| write(&folder.join("cgroup.subtree_control"), format!("+{controller}"));
+        pass_on(folder).or_else(|_| pass_on(&self.folder).and_then(|()| pass_on(folder)))
+    }
+
+    fn limit_memory(&self, folder: &Path, mib: u64) -> Result<(), Error> {
+        let bytes = mib << 20;
+        let (limit, against_swap) = if self.unified {
+            self.enable(folder, "memory")?;
+            ("memory.max", vec![("memory.swap.max", 0)])
+        } else {
+            ("memory.limit_in_bytes", vec![("memory.memsw.limit_in_bytes", bytes), ("memory.swappiness", 0)])
+        };
+        // A kernel that does not count swap lacks its files.
+        let against_swap = against_swap.into_iter().filter(|(file, _)| folder.join(file).exists());
+        let mut settings = [(limit, bytes)].into_iter().chain(against_swap).filter(|_| mib > 0);
+        settings.try_for_each(|(file, value)| write(&folder.join(file), value))
+    }
+
+    fn limit_cpus(&self, folder: &Path, cpus: &[u32]) -> Result<(), Error> {
+        if self.unified {
+            self.enable(folder, "cpuset")?;
+        } else {
+            let path = self.folder.join("cpuset.mems");
+            write(&folder.join("cpuset.mems"), fs::read_to_string(&path).map_err(Error::at("read", &path))?)?;
+        }
+        write(&folder.join("cpuset.cpus"), texts(cpus).join(","))
+    }
+}
+
+/// Making a cgroup and moving a process into it take different rights.
+fn enter_with_a_child(cgroup: &Cgroup) -> Result<(), Error> {
+    let doors = cgroup.doors()?;
+    // SAFETY: the child makes only system calls, and never returns.
+    let status = match unsafe { fork() }.map_err(Error::system("start a process"))? {
+        // SAFETY: as above.
+        ForkResult::Child => unsafe { libc::_exit(doors.enter().err().and_then(|it| it.raw_os_error()).unwrap_or(0)) },
+        ForkResult::Parent { child } => waitpid(child, None).map_err(Error::system("wait for a process"))?,
+    };
+    match status {
+        WaitStatus::Exited(_, 0) => Ok(()),
+        WaitStatus::Exited(_, code) => Err(Error::system("enter a cgroup")(io::Error::from_raw_os_error(code))),
+        other => Err(Error::system("enter a cgroup")(format!("{other:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,67 @@
+//! A launched attempt, until its release.
+
+use std::time::Duration;
+
+use berth_proto::v1::{self, ending::Cause};
+
+use super::{Attempt, Phase, Progress};
+use crate::keeper::{Machine, SUPERVISOR_PATIENCE, Supervision, never_ran};
+
+impl Attempt {
+    /// One that is ending already keeps the cause that it has.
+    pub fn end_if_lost(&mut self, loss: impl Fn(&str) -> Option<String>) {
+        let is_over = self.steps.get(&0).is_some_and(|step| matches!(step.progress, Progress::Ended(_)));
+        if is_over || self.closure.is_some() || !matches!(self.phase, Phase::Supervised { .. }) {
+            return;
+        }
+        let lost = self.gpus().find_map(|gpu| Some(format!("{gpu} was lost: {}", loss(gpu)?)));
+        if let Some(reason) = lost {
+            self.close(never_ran(Cause::NodeFault, &reason));
+            self.loss = Some(reason);
+        }
+    }
+
+    pub(super) fn watch_supervisor(&mut self, now: Duration, machine: &mut impl Machine) {
+        let key = self.key();
+        let patience = self.grace() + machine.script_time() + SUPERVISOR_PATIENCE;
+        if let Phase::Supervised { ending_since } = &mut self.phase {
+            let should_end = self.closure.is_some() || now >= self.deadline;
+            *ending_since = should_end.then(|| ending_since.unwrap_or(now));
+            let stuck = ending_since.is_some_and(|since| now >= since + patience);
+            match machine.supervision(key) {
+                Supervision::Running if !stuck => self.collect_endings(None, machine),
+                Supervision::Running | Supervision::Lost => self.phase = Phase::Sweeping,
+                Supervision::Finished(closure) => self.release(closure, machine),
+            }
+        }
+        if matches!(self.phase, Phase::Sweeping) && machine.sweep(key) {
+            let lost = never_ran(Cause::NodeFault, "its supervisor was killed, or the node restarted");
+            self.collect_endings(Some(&v1::Ending { ran: true, ..lost.clone() }), machine);
+            self.release(lost, machine);
+        }
+    }
+
+    fn release(&mut self, closure: v1::Ending, machine: &mut impl Machine) {
+        self.collect_endings(Some(&closure), machine);
+        self.closure.get_or_insert(closure);
+        self.phase = Phase::Released { launched: true };
+        self.outbox.clear();
+    }
+
+    /// Once the supervisor is gone, a step for which it stored no ending gets `missing`.
+    fn collect_endings(&mut self, missing: Option<&v1::Ending>, machine: &mut impl Machine) {
+        let key = self.key();
+        for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.progress == Progress::Handed) {
+            step.progress = Progress::Ended(match (machine.ending(key, number), missing) {
+                (Ok(Some(ending)), _) => ending,
+                (_, None) => continue,
+                (Ok(None), Some(missing)) => {
+                    // If this fails, a later life comes to the same ending.
+                    let _ = machine.store_ending(key, number, missing);
+                    missing.clone()
+                }
+                (Err(cause), Some(_)) => v1::Ending { ran: true, ..never_ran(Cause::NodeFault, cause) },
+            });
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What becomes of a task between `fork` and `exec`: it enters the cgroup, and takes its CPUs, limits and user.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::libc;
+use nix::sys::signal::SigSet;
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, setpgid, setsid, write};
+
+use crate::Error;
+use crate::account::Account;
+use crate::confinement::Doors;
+use crate::limits::UserLimits;
+use crate::store::Plan;
+
+pub struct Entry {
+    doors: Doors,
+    limits: UserLimits,
+    account: Account,
+}
+
+impl Entry {
+    /// Only an error's number comes back from the child. This one, which `exec` never gives, lays it on the node.
+    pub const FAILED: i32 = libc::ENOTRECOVERABLE;
+
+    pub fn new(plan: &Plan, account: Account) -> Result<Self, Error> {
+        Ok(Self {
+            doors: plan.cgroup.doors()?,
+            limits: UserLimits::read(Path::new(&plan.limits_folder), &account),
+            account,
+        })
+    }
+
+    /// With `terminal`, the command's standard input becomes its controlling terminal.
+    pub fn attach(self: Arc<Self>, command: &mut Command, cpus: &[u32], terminal: bool) {
+        let mask = mask(cpus);
+        let enter = move || self.enter(&mask, terminal).map_err(|_| io::Error::from_raw_os_error(Self::FAILED));
+        // SAFETY: `enter` makes only system calls.
+        unsafe { command.pre_exec(enter) };
+    }
+
+    fn enter(&self, mask: &[libc::c_ulong], terminal: bool) -> io::Result<()> {
+        // First, because entering a cpuset undoes any pinning.
+        self.doors.enter()?;
+        if !mask.is_empty() {
+            // SAFETY: the mask has the size given.
+            Errno::result(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(mask), mask.as_ptr()) })?;
+        }
+        // In a group of its own, a task's `kill 0` cannot reach the supervisor.
+        if terminal {
+            setsid()?;
+            // SAFETY: this request takes a number.
+            Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCSCTTY, 0) })?;
+        } else {
+            setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        }
+        // The agent may be shielded from the kernel's killer. A job at its memory limit must not be.
+        let _ = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty()).and_then(|file| write(file, b"0"));
+        self.limits.impose()?;
+        SigSet::empty().thread_set_mask()?;
+        Ok(self.account.assume()?)
+    }
+}
+
+/// The C library's set holds only 1,024 CPUs.
+fn mask(cpus: &[u32]) -> Vec<libc::c_ulong> {
+    const BITS: usize = libc::c_ulong::BITS as usize;
+    let mut mask = vec![0; cpus.iter().max().map_or(0, |&last| last as usize / BITS + 1)];
+    cpus.iter().for_each(|&cpu| mask[cpu as usize / BITS] |= 1 << (cpu as usize % BITS));
+    mask
+}

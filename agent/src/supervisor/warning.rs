@@ -1,0 +1,49 @@
+//! The signal that a job gets some time before its deadline.
+
+use std::time::Duration;
+
+use berth_proto::v1;
+use nix::libc;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use super::link;
+
+/// Carries the warning from a supervisor to its shepherds.
+pub const CARRIER: Signal = Signal::SIGURG;
+/// A deadline is given anew with each set of orders, a little off. Only a real extension earns another warning.
+const LEAST_EXTENSION: Duration = Duration::from_secs(5);
+
+pub struct Alarm {
+    warning: v1::Warning,
+    rung: bool,
+}
+
+impl Alarm {
+    pub fn new(warning: v1::Warning) -> Self {
+        Self { warning, rung: false }
+    }
+
+    pub fn set(&mut self, warning: v1::Warning) {
+        if warning != self.warning {
+            *self = Self::new(warning);
+        }
+    }
+
+    /// Rings if it is time, and says when to look again.
+    pub fn check(&mut self, deadline: Duration, now: Duration, shepherds: impl Iterator<Item = Pid>) -> Duration {
+        let due = deadline.saturating_sub(Duration::from_millis(self.warning.lead_ms));
+        self.rung &= due < now + LEAST_EXTENSION;
+        if self.rung || self.warning.signal == 0 {
+            return Duration::MAX;
+        }
+        if now < due {
+            return due;
+        }
+        self.rung = true;
+        let value = libc::sigval { sival_ptr: (link::pack(self.warning) as u16 as usize) as *mut libc::c_void };
+        // SAFETY: the value is only a number.
+        shepherds.for_each(|shepherd| _ = unsafe { libc::sigqueue(shepherd.as_raw(), CARRIER as i32, value) });
+        Duration::MAX
+    }
+}

@@ -1,0 +1,54 @@
+//! `berth adopt`
+
+use std::process::ExitCode;
+
+use berth_agent::Adoption;
+use clap::{Args, value_parser};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::args::Global;
+use crate::daemons::agent::AgentSettings;
+use crate::failure::{Failure, Result};
+use crate::terminal;
+
+const AFTER_HELP: &str = "\
+The login joins its user's newest allocation on this node, and ends with it. Without one it can open no GPU, unless \
+it is root's. Run it as root from PAM, as the last session line of /etc/pam.d/sshd:
+
+  session required pam_exec.so /usr/bin/berth adopt --config /etc/berth/agent.toml
+
+Example:
+  berth adopt --config /etc/berth/agent.toml --user ana --pid 4242";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct AdoptArgs {
+    /// Who logs in
+    #[arg(long, env = "PAM_USER")]
+    user: String,
+    /// The process to confine, with all that it starts later [default: this command's parent]
+    #[arg(long, value_parser = value_parser!(i32).range(2..))]
+    pid: Option<i32>,
+}
+
+pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
+    if std::env::var_os("PAM_TYPE").is_some_and(|call| call == "close_session") {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (settings, pid) =
+        (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
+    let adoption =
+        berth_agent::adopt(&settings.data()?, &settings.real_node()?, &args.user, pid).map_err(Failure::failed)?;
+    let (allocation, sentence) = match adoption {
+        Adoption::Joined { allocation } => {
+            (Some(allocation), format!("This login is part of allocation {allocation}."))
+        }
+        Adoption::Guest => (None, "You have no allocation on this node, so this login can use no GPU.".into()),
+        Adoption::Exempt => (None, "This login is root's, and is not confined.".into()),
+    };
+    match global.json {
+        true => terminal::print_json(&json!({"allocation": allocation, "confined": adoption != Adoption::Exempt})),
+        false => terminal::print_text(&(sentence + "\n")),
+    }
+}

@@ -1,0 +1,138 @@
+//! The agent's flags, which are also the keys of its settings file.
+
+use std::path::PathBuf;
+
+use berth_proto::Address;
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+const SIMULATED: &str = "A simulated node";
+const REAL: &str = "This machine";
+const GPUS: &str = "Its GPUs";
+const SCRIPTS: &str = "The site's programs, which run as the agent's user";
+
+const AFTER_HELP: &str = "\
+The node's name is the one in its certificate. A settings file is TOML with the flags' names as keys (with _ for -, \
+and plurals for lists, such as allow_users), and paths relative to itself. Flags override it. BERTH_LOG sets \
+the log's level.
+
+Examples:
+  berth agent --config /etc/berth/agent.toml
+  berth agent --controllers ctl1:7400 --ca ca.pem --cert agent-gpu01.pem --key agent-gpu01.key";
+
+/// Both the flags and the settings file.
+#[derive(Args, Default, Deserialize, Serialize)]
+#[command(after_help = AFTER_HELP)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    /// The folder for its identity, and its jobs' records and output [default: /var/lib/berth/agent]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// The controllers
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub controllers: Option<Vec<Address>>,
+    /// The cluster's CA certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// Its own certificate, with the role agent
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    /// Run jobs of these system accounts too, such as root
+    #[arg(long = "allow-user", value_name = "USER,...", value_delimiter = ',')]
+    pub allow_users: Option<Vec<String>>,
+    /// Where other nodes reach it, for MASTER_ADDR [default: its name if that resolves, or as the controller sees it]
+    #[arg(long, value_name = "HOST")]
+    pub address: Option<String>,
+
+    /// Runs before each job's first process here; a failure drains the node, and the job goes elsewhere
+    #[arg(long, value_name = "FILE", help_heading = SCRIPTS)]
+    pub prolog: Option<PathBuf>,
+    /// Runs after each job's last process here; a failure drains the node
+    #[arg(long, value_name = "FILE", help_heading = SCRIPTS)]
+    pub epilog: Option<PathBuf>,
+    /// Runs at intervals; while it fails, the node takes no new work
+    #[arg(long, value_name = "FILE", help_heading = SCRIPTS)]
+    pub health_check: Option<PathBuf>,
+    /// Seconds between health checks [default: 60]
+    #[arg(long, value_name = "N", help_heading = SCRIPTS)]
+    pub health_interval_s: Option<u64>,
+    /// Seconds after which any of them is killed, and has failed [default: 60]
+    #[arg(long, value_name = "N", help_heading = SCRIPTS)]
+    pub script_limit_s: Option<u64>,
+
+    /// Be a node of this fleet file; its jobs really run, on this machine
+    #[arg(long, value_name = "FILE", help_heading = SIMULATED)]
+    pub fleet: Option<PathBuf>,
+    /// Which node; it must be the name in the certificate
+    #[arg(long, value_name = "NODE", help_heading = SIMULATED)]
+    pub name: Option<String>,
+
+    /// NVIDIA's management library [default: $BERTH_NVML_LIBRARY, or the system's]
+    #[arg(long, value_name = "FILE", help_heading = REAL)]
+    pub nvml_library: Option<PathBuf>,
+    /// The folder for the lock of each GPU, which all agents on this machine must share
+    #[arg(long, value_name = "DIR", help_heading = REAL)]
+    pub lock_directory: Option<PathBuf>,
+    /// Cores kept for the system, such as 0-1
+    #[arg(long, value_name = "CORES", help_heading = REAL)]
+    pub reserved_cores: Option<String>,
+    /// The partitions that it is in
+    #[arg(long = "partition", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
+    pub partitions: Option<Vec<String>>,
+    /// Features that jobs may ask for with --constraint
+    #[arg(long = "feature", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
+    pub features: Option<Vec<String>>,
+    /// The rack that it stands in
+    #[arg(long, value_name = "NAME", help_heading = REAL)]
+    pub rack: Option<String>,
+    /// The cgroup (v2) under which jobs go, such as one that systemd delegates [default: the root]
+    #[arg(long, value_name = "PATH", help_heading = REAL)]
+    pub cgroup: Option<PathBuf>,
+    /// Make no cgroups, even as root
+    #[arg(long, num_args = 0, default_missing_value = "true", help_heading = REAL)]
+    pub unconfined: Option<bool>,
+    /// Read sys/ and proc/ for GPUs, and etc/security/ for users' limits, under this folder
+    #[arg(long, value_name = "DIR", help_heading = REAL)]
+    pub sysroot: Option<PathBuf>,
+
+    /// Names of processes that may stay on a GPU, besides display servers and NVIDIA's daemons
+    #[arg(long = "allow-process", value_name = "NAME,...", value_delimiter = ',', help_heading = GPUS)]
+    pub allow_processes: Option<Vec<String>>,
+    /// Kill any other process on a GPU that Berth did not start
+    #[arg(long, num_args = 0, default_missing_value = "true", help_heading = GPUS)]
+    pub kill_strangers: Option<bool>,
+    /// The most memory that an empty GPU may have in use [default: 1024]
+    #[arg(long, value_name = "N", help_heading = GPUS)]
+    pub resting_memory_mib: Option<u64>,
+    /// Further Xid errors that take a GPU out of service
+    #[arg(long = "fatal-xid", value_name = "N,...", value_delimiter = ',', help_heading = GPUS)]
+    pub fatal_xids: Option<Vec<u64>>,
+    /// Xid errors that never do
+    #[arg(long = "harmless-xid", value_name = "N,...", value_delimiter = ',', help_heading = GPUS)]
+    pub harmless_xids: Option<Vec<u64>>,
+    /// Put UUIDs in CUDA_VISIBLE_DEVICES even where numbers from 0 would do
+    #[arg(long, num_args = 0, default_missing_value = "true", help_heading = GPUS)]
+    pub gpus_by_uuid: Option<bool>,
+}
+
+/// The keys that a simulated node has no use for.
+pub const ONLY_FOR_REAL: [&str; 15] = [
+    "nvml_library",
+    "lock_directory",
+    "reserved_cores",
+    "partitions",
+    "features",
+    "rack",
+    "cgroup",
+    "unconfined",
+    "sysroot",
+    "allow_processes",
+    "kill_strangers",
+    "resting_memory_mib",
+    "fatal_xids",
+    "harmless_xids",
+    "gpus_by_uuid",
+];

@@ -1,0 +1,54 @@
+//! What an idle agent costs, and how long a GPU stands between two jobs. `make node-figures` prints them.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use berth_nvml_stand_in::Driver;
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use super::{Node, can_confine};
+use crate::harness::Cluster;
+
+#[test]
+#[ignore = "a measurement"]
+fn idle_agent() {
+    assert!(can_confine());
+    let node = Node::start(Driver::with_gpus(8), "");
+    node.cluster.cli.ok("run --gpus 8 true");
+    let pid = node.cluster.agents[0].pid();
+    let cpu_time = || Duration::from(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).unwrap().now().unwrap());
+    let (before, began) = (cpu_time(), Instant::now());
+    sleep(Duration::from_secs(120));
+    let percent = (cpu_time() - before).div_duration_f64(began.elapsed()) * 100.0;
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let mib =
+        |key| status.split_once(key).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0;
+    println!(
+        "idle agent: {:.1} MiB resident, {:.1} of it its own; {percent:.3}% of a core",
+        mib("VmRSS:"),
+        mib("RssAnon:")
+    );
+    assert_eq!(node.states(), ["free"; 8]);
+}
+
+#[test]
+#[ignore = "a measurement"]
+fn handover() {
+    const JOBS: usize = 201;
+    assert!(can_confine());
+    let node = Node::prepared(Cluster::start(3, ""), Driver::with_gpus(1), "");
+    let cluster = &node.cluster;
+    cluster.start_job("-g1 -t10", "first", 0);
+    // Each notes the time once and exits, so a gap also holds one shell's start and end.
+    let ids: Vec<_> = (0..JOBS).map(|_| cluster.submit("-g1 -t1", "exec date +%s%N >>times")).collect();
+    cluster.write("first.go", "");
+    ids.iter().rev().for_each(|id| drop(cluster.cli.ok(&format!("wait {id}"))));
+    let times: Vec<u64> = cluster.read("times").lines().map(|line| line.parse().unwrap()).collect();
+    let mut gaps: Vec<_> = times.windows(2).map(|pair| Duration::from_nanos(pair[1] - pair[0])).collect();
+    gaps.sort();
+    assert_eq!(times.len(), JOBS);
+    let [median, ninetieth, longest] = [gaps.len() / 2, gaps.len() * 9 / 10, gaps.len() - 1].map(|at| gaps[at]);
+    println!("handover: median {median:.1?}, 90% within {ninetieth:.1?}, longest {longest:.1?}, of {}", gaps.len());
+}
