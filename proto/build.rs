@@ -2,8 +2,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=berth");
-    let files =
-        ["agents", "allocations", "cluster", "fleet", "nested", "request"].map(|name| format!("berth/v1/{name}.proto"));
+    let files = ["agents", "allocations", "cluster", "fleet", "nested", "request", "terms"]
+        .map(|name| format!("berth/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;

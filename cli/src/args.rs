@@ -8,8 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    adopt, alloc, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, replay,
-    requeue, run, submit, survey,
+    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query,
+    replay, requeue, run, submit, survey, why,
 };
 use crate::{cert, daemons, dev};
 
@@ -65,7 +65,13 @@ pub enum Command {
     Exec(exec::ExecArgs),
     /// Cancel allocations, by id or by filter
     Cancel(cancel::CancelArgs),
-    /// End a reservation, and free the rest of its window
+    /// Change what a waiting job asks for, or who shares a reservation
+    Update(amend::UpdateArgs),
+    /// Give a running or booked allocation more time
+    Extend(amend::ExtendArgs),
+    /// Keep a waiting job from starting
+    Hold(amend::HoldArgs),
+    /// End a reservation and free the rest of its window, or let a held job go
     Release(alloc::ReleaseArgs),
     /// Run a job again, stopping it first if it is running
     Requeue(requeue::RequeueArgs),
@@ -73,6 +79,8 @@ pub enum Command {
     List(query::ListArgs),
     /// Show one allocation in full
     Show(query::ShowArgs),
+    /// Say what an allocation waits for, and until when
+    Why(why::WhyArgs),
     /// Print each change to an allocation as it happens
     Watch(query::WatchArgs),
     /// Wait for an allocation to end; succeed only if it completed

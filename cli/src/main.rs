@@ -16,6 +16,7 @@ mod render;
 mod request;
 mod session;
 mod snapshot;
+mod target;
 mod terminal;
 
 use std::process::ExitCode;
@@ -25,8 +26,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    adopt, alloc, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query, replay,
-    requeue, run, submit, survey,
+    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query,
+    replay, requeue, run, submit, survey, why,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -45,6 +46,10 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Submit(args) => on_one_thread(submit::submit(global, args)),
         Command::Alloc(args) => on_one_thread(alloc::alloc(global, args)),
         Command::Cancel(args) => on_one_thread(cancel::cancel(global, args)),
+        Command::Update(args) => on_one_thread(amend::update(global, args)),
+        Command::Extend(args) => on_one_thread(amend::extend(global, args)),
+        Command::Hold(args) => on_one_thread(amend::hold(global, args)),
+        Command::Why(args) => on_one_thread(why::why(global, args)),
         Command::Release(args) => on_one_thread(alloc::release(global, args)),
         Command::Requeue(args) => on_one_thread(requeue::requeue(global, args)),
         Command::List(args) => on_one_thread(query::list(global, args)),

@@ -98,7 +98,7 @@ fn time_flags(request: &v1::Request) -> String {
 }
 
 pub async fn get(client: &Client, id: u64, stale: bool) -> Result<v1::Allocation> {
-    Ok(call!(client.allocations.get(v1::GetRequest { id, stale }))?)
+    Ok(call!(client.allocations.get(v1::GetRequest { id, stale, array_index: None }))?)
 }
 
 /// Every page, under the first page's revision.

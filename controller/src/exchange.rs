@@ -3,7 +3,7 @@
 use std::io;
 
 use berth_ledger::{
-    Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Task, Time,
+    Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Task, Time, Warning,
 };
 use berth_planner::{Aftermath, AttemptReport, Ending, EndingCause, Inventory};
 use berth_proto::convert::{Malformed, name, required, texts};
@@ -91,7 +91,7 @@ impl Assignments {
     pub fn for_node(ledger: &Ledger, tables: &impl Tables, node: &NodeName, report: &v1::Report) -> io::Result<Self> {
         let mut room = WORK_BYTES_PER_REPLY;
         let mut assignments = Vec::new();
-        for allocation in ledger.holders(node) {
+        for allocation in ledger.holders(node).filter(|holder| holder.submission.kind != Kind::Maintenance) {
             let (Some(run), Some(deadline)) = (allocation.run(), allocation.deadline()) else { break };
             let mut assignment = assignment(ledger, allocation, run, node);
             let reported = report.attempts.iter().find(|attempt| attempt.id == assignment.id);
@@ -101,7 +101,7 @@ impl Assignments {
                 // A job from before a restore may have run and been forgotten by its node: it must not run again.
                 let may_have_run = step.number == 0 && run.epoch != ledger.header().epoch;
                 if !recorded && !may_have_run && room > 0 {
-                    step.work = tables.work(allocation.id, step.number)?;
+                    step.work = tables.work_of(allocation, step.number)?;
                     room = room.saturating_sub(step.work.as_ref().map_or(0, Message::encoded_len));
                 }
             }
@@ -152,7 +152,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             stop: step.cancelled,
         })
     };
-    let resources = v1::Resources::from(&submission.request.resources);
+    let (resources, terms) = (v1::Resources::from(&submission.request.resources), &submission.request.terms);
     v1::Assignment {
         id: Some(attempt_id(allocation, run)),
         user: submission.user.to_string(),
@@ -160,10 +160,14 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         share: share.map(Into::into),
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,
-        warning: None,
-        within: 0,
-        end_ms: 0,
-        array_task: None,
+        warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
+            signal: signal.into(),
+            lead_ms: lead.millis(),
+            script_only,
+        }),
+        within: terms.within.map_or(0, |reservation| reservation.0),
+        end_ms: allocation.deadline().map_or(0, Time::millis),
+        array_task: terms.task.map(Into::into),
         // The rest of the margin is for a late start, SIGKILL and the release.
         grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
         stop: !matches!(allocation.phase, Phase::Running(_)),

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::{
-    AllocationId, Epoch, Fleet, JobName, Label, LogPaths, NodeName, NotWhole, Placement, Policy, Request, RequestKey,
-    Share, Span, Start, Time, Usage, UserName, Window,
+    AllocationId, Epoch, Exception, Fleet, JobName, Label, LogPaths, Move, NodeName, NotWhole, Placement, Policy,
+    Progress, Promise, Request, RequestKey, Share, Span, Start, Time, Usage, UserName, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,23 +17,26 @@ pub enum Kind {
     StreamedJob,
     /// Writes to files: a script run once, on the first node, or the tasks that a nested request names.
     BatchJob(LogPaths),
+    /// An operator's window, in which nothing runs.
+    Maintenance,
 }
 
 impl Kind {
     pub fn is_job(&self) -> bool {
-        *self != Self::Reservation
+        !matches!(self, Self::Reservation | Self::Maintenance)
     }
 
     /// The window's length and its margin. A job's margin follows its limit; a reservation's lies inside it.
     pub fn window_for(&self, limit: Span, policy: &Policy) -> (Span, Span) {
         match self {
             Self::Reservation => (limit, policy.handover.min(Span::from_millis(limit.millis() / 10))),
+            Self::Maintenance => (limit, Span::ZERO),
             Self::StreamedJob | Self::BatchJob(_) => (limit + policy.handover, policy.handover),
         }
     }
 }
 
-/// What was asked, and by whom. It never changes.
+/// What was asked, and by whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
     pub kind: Kind,
@@ -53,52 +56,6 @@ impl Submission {
         let names_tasks = self.request.resources.nested.as_ref().is_some_and(|nested| !nested.tasks.is_empty());
         matches!(self.kind, Kind::BatchJob(_)) && !names_tasks
     }
-}
-
-/// What the user was told at the first booking (G4).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Promise {
-    StartBy(Time),
-    Fixed(Window),
-}
-
-impl Promise {
-    pub fn first(submission: &Submission, window: Window) -> Self {
-        if submission.is_fixed() { Self::Fixed(window) } else { Self::StartBy(window.start) }
-    }
-
-    pub fn start_by(self) -> Time {
-        match self {
-            Self::StartBy(time) | Self::Fixed(Window { start: time, .. }) => time,
-        }
-    }
-}
-
-/// The only reasons for which a promise may be broken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    LostHardware,
-    LateHandover,
-    Outage,
-    OperatorOrder,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::LostHardware => "lost hardware",
-            Self::LateHandover => "a late handover",
-            Self::Outage => "an outage",
-            Self::OperatorOrder => "an operator's order",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exception {
-    pub at: Time,
-    pub cause: Cause,
-    pub promised: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -247,14 +204,35 @@ pub struct AllocationRecord {
     pub exceptions: Vec<Exception>,
     /// How many times it has started.
     pub attempt: u32,
-    /// Why it may not start until someone lets it go.
-    pub held: Option<String>,
+    pub held: Option<Held>,
+    /// The latest few, oldest first.
+    pub moves: Vec<Move>,
+    /// Set for an array, which stays queued until its last task has ended.
+    pub progress: Option<Progress>,
+}
+
+/// Why it may not start until someone lets it go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    pub reason: String,
+    /// Then only an operator may let it go.
+    pub by_operator: bool,
+}
+
+impl Held {
+    pub fn because(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), by_operator: false }
+    }
 }
 
 impl AllocationRecord {
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
-        let (phase, exceptions) = (Phase::Queued, Vec::new());
-        Self { id, version: 1, submission, submitted, phase, promise: None, exceptions, attempt: 0, held: None }
+        let terms = &submission.request.terms;
+        let held = terms.hold.then(|| Held::because("it was submitted with a hold"));
+        let progress =
+            terms.array.as_ref().map(|array| Progress { waiting: array.indices.clone(), ..Progress::default() });
+        let (phase, promise, exceptions, moves) = (Phase::Queued, None, Vec::new(), Vec::new());
+        Self { id, version: 1, submission, submitted, phase, promise, exceptions, attempt: 0, held, moves, progress }
     }
 
     pub fn request(&self) -> &Request {
@@ -293,6 +271,25 @@ impl AllocationRecord {
         }
     }
 
+    /// Booked, or in use and not yet released.
+    pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
+        let shares = self.placement().into_iter().flat_map(|placement| &placement.shares).enumerate();
+        shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released[at].is_none())).map(|(_, share)| share)
+    }
+
+    /// The allocations that it still depends on.
+    pub fn targets(&self) -> impl Iterator<Item = AllocationId> {
+        let waits = self.attempt == 0 && self.is_live();
+        let dependencies = self.request().terms.dependencies.items.iter().filter(move |_| waits);
+        dependencies.filter_map(|dependency| Some(dependency.target()?.id))
+    }
+
+    /// Whether its window ends before its limit would.
+    pub fn is_cut_short(&self) -> bool {
+        let is_short = |placement: &Arc<Placement>| placement.window.length() < self.request().limit + placement.margin;
+        self.request().terms.may_be_cut_short() && self.placement().is_some_and(is_short)
+    }
+
     /// Whether its time may still change: it has not started, and has been told no fixed window.
     pub fn is_movable(&self) -> bool {
         matches!(self.phase, Phase::Queued | Phase::Booked(_)) && !matches!(self.promise, Some(Promise::Fixed(_)))
@@ -306,7 +303,9 @@ impl AllocationRecord {
     pub fn deadline(&self) -> Option<Time> {
         let placement = self.placement()?;
         Some(match self.run() {
-            Some(run) if !self.submission.is_fixed() => (run.started + self.request().limit).min(placement.window.end),
+            Some(run) if !self.submission.is_fixed() && !self.request().terms.may_be_cut_short() => {
+                (run.started + self.request().limit).min(placement.window.end)
+            }
             _ => placement.work_end(),
         })
     }
@@ -336,7 +335,7 @@ impl AllocationRecord {
     pub fn main_step(&self) -> Option<Step> {
         let shares = self.placement()?.shares.iter();
         let tasks = match self.submission.kind {
-            Kind::Reservation => return None,
+            Kind::Reservation | Kind::Maintenance => return None,
             _ if self.submission.runs_script() => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
             _ => shares.filter(|share| share.tasks > 0).map(|share| (share.node.clone(), share.tasks)).collect(),
         };
@@ -352,6 +351,11 @@ impl Allocation {
     /// The only constructor: `apply` and every decoder go through it.
     pub fn new(record: AllocationRecord) -> Result<Self, NotWhole> {
         record.request().resources.validate()?;
+        if record.progress.is_some() != record.request().terms.array.is_some()
+            || record.progress.is_some() && record.placement().is_some()
+        {
+            return Err(NotWhole::InconsistentArray);
+        }
         if let Some(placement) = record.placement() {
             placement.check_whole(&record.submission.kind, record.request())?;
         }

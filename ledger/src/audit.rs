@@ -2,11 +2,11 @@
 //!
 //! It reads the records alone and uses neither the calendar nor the rules of `apply`, so a fault in those shows here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    AllocationId, AllocationRecord, Claim, Fleet, NodeName, Phase, Placement, Promise, START_TOLERANCE, Share, Time,
-    Window,
+    AllocationId, AllocationRecord, Claim, Fleet, Kind, NodeName, Phase, Placement, Promise, START_TOLERANCE, Share,
+    Time, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ struct Use<'a> {
     share: &'a Share,
     window: Window,
     released: bool,
+    /// Work inside a reservation is compared only with other work inside it.
+    within: Option<AllocationId>,
 }
 
 pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
@@ -42,23 +44,28 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         report.breaches.extend(incomplete(allocation).into_iter().chain(broken_promise(allocation)));
         let Some(placement) = allocation.placement() else { continue };
         placed.extend(allocation.is_live().then_some((allocation.id, &**placement)));
+        let within = allocation.request().terms.within;
         for (at, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
             let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
-            let during = |window| Use { id: allocation.id, share, window, released: released.is_some() };
+            let during = |window| Use { id: allocation.id, share, window, released: released.is_some(), within };
             if released.is_none() {
                 booked.push(during(placement.window));
             }
-            if let Some(run) = allocation.run() {
+            // Maintenance starts on time, even beside a job that is slow to die.
+            if let Some(run) = allocation.run().filter(|_| allocation.submission.kind != Kind::Maintenance) {
                 used.push(during(Window { start: run.started, end: released.unwrap_or(Time::MAX) }));
             }
         }
     }
     // Booked windows must be apart, and so must the times that devices were really held.
     for mut uses in [booked, used] {
-        uses.sort_by_key(|using| (using.window, using.id));
+        uses.sort_by_key(|using| (using.within, using.window, using.id));
         uses.retain(|using| using.window.start < using.window.end);
-        report.breaches.extend(gpu_overlaps(&uses).into_iter().chain(node_overlaps(fleet, &uses)));
+        for uses in uses.chunk_by(|one, other| one.within == other.within) {
+            report.breaches.extend(gpu_overlaps(uses).into_iter().chain(node_overlaps(fleet, uses)));
+        }
+        report.breaches.extend(outside_their_reservations(&uses));
     }
     report.breaches.extend(pool_overlaps(fleet, &placed).into_iter().chain(group_overlaps(fleet, &placed)));
     report
@@ -87,6 +94,24 @@ fn broken_promise(allocation: &AllocationRecord) -> Option<Breach> {
         _ => return None,
     };
     Some(Breach { guarantee: "G4", allocations: vec![allocation.id], detail })
+}
+
+/// A job's reservation may be older than the history, so only those that are there count.
+fn outside_their_reservations(uses: &[Use]) -> Vec<Breach> {
+    let (outer, inner) = uses.split_at(uses.partition_point(|using| using.within.is_none()));
+    let wanted: BTreeSet<_> = inner.iter().filter_map(|using| using.within).collect();
+    let outer = outer.iter().filter(|using| wanted.contains(&using.id));
+    let reservations: BTreeMap<_, _> = outer.map(|using| ((using.id, &using.share.node), using)).collect();
+    let strays = inner.iter().filter_map(|job| {
+        let outer = reservations.get(&(job.within?, &job.share.node))?;
+        let is_inside = job.share.cores.is_subset(&outer.share.cores)
+            && job.share.gpus.iter().all(|gpu| outer.share.gpus.iter().any(|held| held.uuid == gpu.uuid))
+            && outer.window.start <= job.window.start
+            && job.window.end <= outer.window.end;
+        let detail = format!("a job is outside its reservation on {}", job.share.node);
+        (!is_inside).then(|| Breach { guarantee: "G1", allocations: vec![outer.id, job.id], detail })
+    });
+    strays.collect()
 }
 
 fn overlap(device: String, earlier: &Use, later: &Use) -> Breach {

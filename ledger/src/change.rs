@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Graph, Node, NodeName, Outcome, Placement, Policy,
-    Receipt, Submission, Time, Usage,
+    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Fate, Graph, Held, MoveCause, Node, NodeName, Outcome,
+    Placement, Policy, Receipt, Span, Submission, Time, Usage,
 };
 
 /// Applied whole or not at all.
@@ -34,6 +34,14 @@ pub enum Change {
         id: AllocationId,
         submission: Arc<Submission>,
     },
+    /// Makes a waiting task of an array a job of its own.
+    Split {
+        array: AllocationId,
+        index: u32,
+        id: AllocationId,
+    },
+    /// Recalls how an allocation ended, for a job of the same entry that depends on it.
+    Recall(AllocationId, Fate),
     Update {
         id: AllocationId,
         version: u64,
@@ -52,13 +60,19 @@ pub enum Change {
 pub enum Action {
     Book(Arc<Placement>),
     /// Keeps the promise, so the same entry must book it again or excuse it.
-    Unbook,
+    Unbook(MoveCause),
+    /// Gives up the promise of one that is not booked, by its user's wish.
+    Forgo,
+    /// Replaces what was asked.
+    Amend(Arc<Submission>),
+    /// Keeps its start and its devices for a longer limit.
+    Extend {
+        limit: Span,
+    },
     /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
     Excuse(Cause),
     /// Keeps it from starting.
-    Hold {
-        reason: String,
-    },
+    Hold(Held),
     LetGo,
     Start,
     /// Ends what has not started; asks the nodes to stop what has.
@@ -91,9 +105,12 @@ impl Action {
     pub(crate) fn verb(&self) -> &'static str {
         match self {
             Self::Book(_) => "be booked",
-            Self::Unbook => "lose its booking",
+            Self::Forgo => "give up its promise",
+            Self::Amend(_) => "be changed in that way",
+            Self::Extend { .. } => "be extended",
+            Self::Unbook(_) => "lose its booking",
             Self::Excuse(_) => "be excused from its promise",
-            Self::Hold { .. } => "be held",
+            Self::Hold(_) => "be held",
             Self::LetGo => "be let go",
             Self::Start => "start",
             Self::Stop(_) => "be stopped",

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{Claim, Claimed, Claims, Graph, Ledger, Node, Placed, Placement, Refusal, Role, Time, Window};
+use crate::{Claim, Claimed, Claims, Graph, Ledger, Node, Placed, Placement, Refusal, Role, Scope, Time, Window};
 
-pub(crate) fn check_free(ledger: &Ledger, claims: &Claims, window: Window, now: Time) -> Result<(), Refusal> {
-    check_exist(ledger.fleet().graph(), claims)?;
-    match ledger.calendar().rivals_of(ledger.fleet(), claims, window, now).first() {
+pub(crate) fn check_free(scope: &Scope, claims: &Claims, window: Window, now: Time) -> Result<(), Refusal> {
+    check_exist(scope.fleet().graph(), claims)?;
+    match scope.calendar().rivals_of(scope.fleet(), claims, window, now).first() {
         Some(&(path, hold)) => Err(Refusal::AlreadyClaimed { path: path.clone(), holder: hold.holder }),
         None => Ok(()),
     }

@@ -1,12 +1,13 @@
-//! The ledger's state, and the indexes that follow from it.
+//! The ledger's state, and the calendar that follows from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::indexes::Indexes;
 use crate::receipts::Receipts;
 use crate::{
-    Allocation, AllocationId, Applied, Calendar, Claims, Devices, Entry, Epoch, Fleet, Graph, Hold, Node, NodeName,
-    Phase, Policy, Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
+    Allocation, AllocationId, Applied, Calendar, Charge, Claims, Devices, Entry, Epoch, Fate, Fleet, Graph, Hold, Node,
+    NodeName, Payer, Policy, Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -45,6 +46,18 @@ impl Default for Header {
     }
 }
 
+/// A ledger as it is stored.
+#[derive(Default)]
+pub struct Parts {
+    pub header: Header,
+    pub graph: Graph,
+    pub nodes: Vec<Node>,
+    pub allocations: Vec<Allocation>,
+    pub receipts: Vec<Receipt>,
+    pub fates: BTreeMap<AllocationId, Fate>,
+    pub charges: BTreeMap<Payer, Charge>,
+}
+
 /// Keeps live allocations only: `apply` hands ended ones to its caller to store.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
@@ -53,9 +66,9 @@ pub struct Ledger {
     fleet: Fleet,
     calendar: Calendar,
     allocations: BTreeMap<AllocationId, Arc<Allocation>>,
-    queued: BTreeSet<AllocationId>,
-    booked_by_start: BTreeSet<(Time, AllocationId)>,
-    started_by_end: BTreeSet<(Time, AllocationId)>,
+    pub(crate) indexes: Indexes,
+    pub(crate) fates: BTreeMap<AllocationId, Fate>,
+    pub(crate) charges: BTreeMap<Payer, Charge>,
 }
 
 impl Ledger {
@@ -83,13 +96,9 @@ impl Ledger {
 
     /// Rebuilds a ledger from stored parts, and checks again that no device is held twice.
     pub fn restore(
-        header: Header,
-        graph: Graph,
-        nodes: impl IntoIterator<Item = Node>,
-        allocations: impl IntoIterator<Item = Allocation>,
-        receipts: impl IntoIterator<Item = Receipt>,
+        Parts { header, graph, nodes, allocations, receipts, fates, charges }: Parts,
     ) -> Result<Self, Refusal> {
-        let mut ledger = Self { header, ..Self::default() };
+        let mut ledger = Self { header, fates, charges, ..Self::default() };
         ledger.put_graph(Arc::new(graph));
         for node in nodes {
             let name = node.spec.name.clone();
@@ -97,10 +106,10 @@ impl Ledger {
             ledger.put_node(&name, Some(Arc::new(node)));
         }
         for allocation in allocations {
-            for (share, window, _) in holdings(&allocation).flatten() {
+            for (share, window, _) in on_cluster(&allocation).flatten() {
                 let (node, devices, timeline) = ledger.locate(share)?;
                 let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
-                rivals.try_for_each(|hold| crate::rules::check_apart(node, &devices, hold))?;
+                rivals.try_for_each(|hold| crate::booking_rules::check_apart(node, &devices, hold))?;
             }
             if let Some((claims, window, _)) = claiming(&allocation) {
                 crate::claim_rules::check_restored(&ledger, claims, window)?;
@@ -136,23 +145,30 @@ impl Ledger {
         self.allocations.range(first..).map(|(_, allocation)| allocation)
     }
 
-    pub fn queued(&self) -> &BTreeSet<AllocationId> {
-        &self.queued
-    }
-
-    pub fn booked_by_start(&self) -> &BTreeSet<(Time, AllocationId)> {
-        &self.booked_by_start
-    }
-
-    /// Running and releasing allocations, by the end of their window.
-    pub fn started_by_end(&self) -> &BTreeSet<(Time, AllocationId)> {
-        &self.started_by_end
-    }
-
-    /// The allocations that hold part of a node, now or later, started ones first.
+    /// The allocations that hold part of a node, now or later, started ones first. Jobs inside reservations count.
     pub fn holders(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
-        let holds = self.calendar.timeline(node).into_iter().flat_map(|timeline| timeline.holds());
-        holds.filter(|hold| !hold.fence).map(|hold| &self.allocations[&hold.holder])
+        let holds = self.calendar.timeline(node).map_or(&[][..], |timeline| timeline.holds());
+        let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+        let [started, booked] = [(started, true), (booked, false)].map(|(holds, started)| {
+            let outer = holds.iter().filter(|hold| !hold.fence).map(|hold| hold.holder);
+            outer.chain(self.indexes.inside_on(node, started))
+        });
+        started.chain(booked).map(|id| &self.allocations[&id])
+    }
+
+    /// Of an allocation that has ended, if a live one depends on it.
+    pub fn fate(&self, id: AllocationId) -> Option<&Fate> {
+        self.fates.get(&id)
+    }
+
+    /// As last stored: fade it to the present before comparing.
+    pub fn charges(&self) -> &BTreeMap<Payer, Charge> {
+        &self.charges
+    }
+
+    /// The GPU time that a payer has used, faded to `now`.
+    pub fn charge(&self, payer: &Payer, now: Time) -> u64 {
+        self.charges.get(payer).map_or(0, |charge| charge.faded_to(now, self.policy().half_life).gpu_ms)
     }
 
     pub fn receipt(&self, user: &UserName, key: &RequestKey) -> Option<&Receipt> {
@@ -161,10 +177,7 @@ impl Ledger {
 
     /// A share's node, its devices there, and that node's timeline.
     pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &crate::Timeline), Unfit> {
-        let unknown = || Unfit::UnknownNode(share.node.clone());
-        let node = self.fleet.node(share.node.as_str()).ok_or_else(unknown)?;
-        let devices = Devices::of_share(share, &node.spec).ok_or_else(|| Unfit::Mismatch(share.node.clone()))?;
-        Ok((node, devices, self.calendar.timeline(&share.node).ok_or_else(unknown)?))
+        crate::scope::locate(&self.fleet, &self.calendar, share)
     }
 
     /// Sets or removes a node, unchecked, and returns what was there.
@@ -192,40 +205,27 @@ impl Ledger {
             None => self.allocations.remove(&id),
         };
         if let Some(old) = &old {
-            self.index(old, false);
+            self.indexes.count(old, false);
         }
         if let Some(new) = &new {
-            self.index(new, true);
+            self.indexes.count(new, true);
         }
         self.move_holds(id, old.as_deref(), new.as_deref());
         self.move_claims(id, old.as_deref(), new.as_deref());
         old
     }
 
-    fn index(&mut self, allocation: &Allocation, present: bool) {
-        fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
-            let _ = if present { set.insert(member) } else { set.remove(&member) };
-        }
-        let id = allocation.id;
-        match &allocation.phase {
-            Phase::Queued => mark(&mut self.queued, id, present),
-            Phase::Booked(placement) => mark(&mut self.booked_by_start, (placement.window.start, id), present),
-            Phase::Running(run) | Phase::Releasing(run, _) => {
-                mark(&mut self.started_by_end, (run.placement.window.end, id), present);
-            }
-            Phase::Ended { .. } => {}
-        }
-    }
-
     /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(holdings).collect::<Vec<_>>());
+        let notice = new.and_then(|new| Some(new.request().terms.notice()? + new.run()?.placement.margin));
+        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(on_cluster).collect::<Vec<_>>());
         for (share, ..) in differing(&old, &new) {
             self.calendar.remove(&share.node, holder);
         }
         for (share, window, started) in differing(&new, &old) {
             let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            self.calendar.add(&share.node, Hold { holder, window, started, fence: false, devices });
+            self.calendar
+                .add(&share.node, Hold { devices, yields_within: notice, ..Hold::of_nothing(holder, window, started) });
         }
     }
 
@@ -247,16 +247,21 @@ fn claiming(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
 }
 
 /// A share, its window, and whether it is in use.
-type Holding<'a> = (&'a Share, Window, bool);
+pub(crate) type Holding<'a> = (&'a Share, Window, bool);
 
 /// One item for each share: `None` once it is released.
-fn holdings(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
+pub(crate) fn holdings(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
     let run = allocation.run();
     allocation.placement().into_iter().flat_map(move |placement| {
         placement.shares.iter().enumerate().map(move |(at, share)| {
             run.is_none_or(|run| run.released[at].is_none()).then_some((share, placement.window, run.is_some()))
         })
     })
+}
+
+/// A job inside a reservation is in that reservation's calendar, not the cluster's.
+fn on_cluster(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
+    holdings(allocation).filter(|_| allocation.request().terms.within.is_none())
 }
 
 fn differing<'a>(ours: &[Option<Holding<'a>>], theirs: &[Option<Holding<'a>>]) -> impl Iterator<Item = Holding<'a>> {

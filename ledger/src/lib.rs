@@ -6,11 +6,15 @@
 mod allocation;
 pub mod audit;
 mod bitset;
+mod booking_rules;
 mod calendar;
 mod change;
 mod claim_rules;
+mod consequences;
 mod fleet;
 mod graph;
+mod index_set;
+mod indexes;
 mod ledger;
 mod links;
 mod log_paths;
@@ -20,28 +24,33 @@ mod node;
 mod placement;
 pub mod planted;
 mod policy;
+mod promise;
 mod ranks;
 mod receipts;
 mod refusal;
 mod request;
 mod resources;
 mod rules;
+mod scope;
+mod standing;
 mod tasks;
+mod terms;
 mod time;
 mod transaction;
 mod usage;
 mod whole;
+mod workflow;
 
 pub use allocation::{
-    Allocation, AllocationRecord, Cause, Exception, Exit, Kind, Outcome, Phase, Promise, Run, State, Step, Submission,
-    Verdict,
+    Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Phase, Run, State, Step, Submission, Verdict,
 };
 pub use bitset::BitSet;
 pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Timeline};
 pub use change::{Action, Change, Entry};
 pub use fleet::{Class, ClassId, Fleet, Unfit};
 pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
-pub use ledger::{ClockState, Header, Ledger};
+pub use index_set::IndexSet;
+pub use ledger::{ClockState, Header, Ledger, Parts};
 pub use links::{BadLink, GpuLinks, Link};
 pub use log_paths::{LogPaths, Writer};
 pub use names::{
@@ -50,17 +59,25 @@ pub use names::{
 pub use nested::{Branch, Constraint, Count, Growth, Nested, TaskCount, TaskSpec, Tenure, kinds};
 pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Strays, Topology};
 pub use placement::{Binding, Claim, Claims, HeldGpu, Placement, Share, TaskGroup, Thread};
-pub use policy::{BadPolicy, CoreOrder, DefaultMemory, MatchPolicy, Policy, Unit};
+pub use policy::{
+    Account, BadPolicy, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, MatchPolicy, Partition, Policy, Sharing,
+    Unit, UserRules,
+};
+pub use promise::{Cause, Exception, Move, MoveCause, Promise};
 pub use ranks::natural_order;
 pub use receipts::{KEY_LIFETIME, Receipt};
 pub use refusal::Refusal;
 pub use request::{BadRequest, Limit, Request, Start, Wish};
 pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};
+pub use scope::Scope;
+pub use standing::{Charge, Payer, Standing};
 pub use tasks::{Task, placed_tasks};
+pub use terms::{Array, ArrayTask, Dependencies, Dependency, Target, Terms, Warning};
 pub use time::{START_TOLERANCE, Span, Time, Window};
 pub use transaction::{Applied, Revised, Transaction};
 pub use usage::Usage;
 pub use whole::NotWhole;
+pub use workflow::{Fate, Progress, Readiness};
 
 #[cfg(test)]
 mod tests;

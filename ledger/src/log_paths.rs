@@ -1,6 +1,6 @@
 //! Where a batch job's output goes, with Slurm's file name patterns.
 
-use crate::AllocationRecord;
+use crate::{AllocationRecord, ArrayTask};
 
 /// Patterns as given, or paths once [expanded](Self::expand). Relative ones start at `directory`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub struct LogPaths {
 
 impl LogPaths {
     pub const DEFAULT_STDOUT: &str = "slurm-%j.out";
+    pub const DEFAULT_STDOUT_OF_ARRAY: &str = "slurm-%A_%a.out";
 
     /// Gives absolute paths. `%N` stays as it is until the job has nodes.
     pub fn expand(&self, allocation: &AllocationRecord) -> Self {
@@ -38,13 +39,17 @@ pub struct Writer<'a> {
     /// The node's place among the allocation's.
     pub node_number: u32,
     pub rank: u32,
+    pub task: Option<ArrayTask>,
+    /// An array's own record keeps the patterns that differ from task to task.
+    pub is_whole_array: bool,
 }
 
 impl<'a> Writer<'a> {
     fn script_of(allocation: &'a AllocationRecord) -> Self {
         let (user, name) = (allocation.submission.user.as_str(), allocation.submission.name.as_str());
         let node = allocation.placement().and_then(|placement| Some(placement.shares.first()?.node.as_str()));
-        Self { id: allocation.id.0, user, name, node, ..Self::default() }
+        let (task, is_whole_array) = (allocation.request().terms.task, allocation.progress.is_some());
+        Self { id: allocation.id.0, user, name, node, task, is_whole_array, ..Self::default() }
     }
 
     /// True if the pattern names a file for each task or each node.
@@ -85,9 +90,11 @@ impl<'a> Writer<'a> {
         const NO_ARRAY_INDEX: u32 = u32::MAX - 1;
         Some(match (letter, self.step) {
             ('%', _) => "%".to_owned(),
+            ('j' | 'J' | 'a', _) if self.is_whole_array => return None,
             ('J', Some(step)) => format!("{:0width$}.{step}", self.id),
-            ('j' | 'J' | 'A', _) => format!("{:0width$}", self.id),
-            ('a', _) => NO_ARRAY_INDEX.to_string(),
+            ('j' | 'J', _) => format!("{:0width$}", self.id),
+            ('A', _) => format!("{:0width$}", self.task.map_or(self.id, |task| task.array.0)),
+            ('a', _) => format!("{:0width$}", self.task.map_or(NO_ARRAY_INDEX, |task| task.index)),
             ('n', _) => format!("{:0width$}", self.node_number),
             ('t', _) => format!("{:0width$}", self.rank),
             ('s', Some(step)) => format!("{step:0width$}"),

@@ -107,6 +107,10 @@ impl Placement {
         self.window.end - self.margin
     }
 
+    pub fn gpu_count(&self) -> u64 {
+        self.shares.iter().map(|share| share.gpus.len() as u64).sum()
+    }
+
     pub fn share_index(&self, node: &NodeName) -> Option<usize> {
         self.shares.iter().position(|share| share.node == *node)
     }

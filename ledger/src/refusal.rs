@@ -32,6 +32,18 @@ pub enum Refusal {
     OutsideWindow { id: AllocationId, window: Window },
     #[error("allocation {id} is {state}, so it cannot {action}")]
     IllegalTransition { id: AllocationId, state: State, action: &'static str },
+    #[error("allocation {0} cannot be booked before what it depends on")]
+    UnmetDependency(AllocationId),
+    #[error("allocation {0} is not a reservation that is open for jobs")]
+    NoOpenReservation(AllocationId),
+    #[error("allocation {0} would reach outside its reservation's window")]
+    OutsideReservation(AllocationId),
+    #[error("reservation {id} cannot give up its devices while job {job} has some of them")]
+    ReservationInUse { id: AllocationId, job: AllocationId },
+    #[error("allocation {0} can be extended only to a later end, and before its time is up")]
+    NotLonger(AllocationId),
+    #[error("allocation {array} has no waiting task {index}")]
+    NoWaitingTask { array: AllocationId, index: u32 },
     #[error("allocation {id} already runs {most} commands, the most allowed at once")]
     TooManySteps { id: AllocationId, most: usize },
     #[error("allocation {id} is at version {actual}, but the change was planned for {planned}")]

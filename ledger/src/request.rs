@@ -1,6 +1,6 @@
 //! What a user asks for: resources, for how long, and from when.
 
-use crate::{Policy, Resources, START_TOLERANCE, Span, Time};
+use crate::{Policy, Resources, START_TOLERANCE, Span, Terms, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Limit {
@@ -12,7 +12,7 @@ pub enum Limit {
     Until(Time),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Start {
     #[default]
     Earliest,
@@ -26,6 +26,7 @@ pub struct Wish {
     pub resources: Resources,
     pub limit: Limit,
     pub start: Start,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub struct Request {
     pub resources: Resources,
     pub limit: Span,
     pub start: Start,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,8 +67,23 @@ impl BadRequest {
 impl Wish {
     const HORIZON: Span = Span::from_days(3650);
 
-    pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, BadRequest> {
+    /// Refuses what no cluster would take.
+    pub fn validate(&self) -> Result<(), BadRequest> {
         self.resources.validate()?;
+        self.terms.validate().map_err(BadRequest::Contradiction)?;
+        let Terms { preemptible, array, dependencies, hold, .. } = &self.terms;
+        let is_exact = matches!(self.start, Start::At(_)) || matches!(self.limit, Limit::Until(_));
+        let loose = [(*preemptible, "be preemptible"), (array.is_some(), "be an array"), (*hold, "be held")];
+        match loose.into_iter().chain([(!dependencies.items.is_empty(), "depend on another")]).find(|it| it.0) {
+            Some((_, what)) if is_exact => {
+                Err(BadRequest::Contradiction(format!("a job with an exact start cannot {what}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, BadRequest> {
+        self.validate()?;
         let (start, limit) = match (self.limit, self.start) {
             (Limit::Default, start) => (start, policy.default_limit),
             (Limit::Longest, start) => (start, policy.max_limit),
@@ -86,7 +103,7 @@ impl Wish {
             Start::At(asked) | Start::NotBefore(asked) if asked > now + Self::HORIZON => {
                 Err(BadRequest::TooFarAhead { asked })
             }
-            _ => Ok(Request { resources: self.resources, limit, start }),
+            _ => Ok(Request { resources: self.resources, limit, start, terms: self.terms }),
         }
     }
 }

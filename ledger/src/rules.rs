@@ -1,18 +1,19 @@
-//! The rules of `apply`: legal transitions, no overlap (G1), whole bookings (G2) and kept promises (G4).
+//! The rules of `apply`: legal transitions, and what may happen to a node that is held.
 //!
 //! Every replica must reach the same verdict, so these read nothing but the ledger and the change.
 
 use std::sync::Arc;
 
-use crate::planted::{Fault, is_planted};
+use crate::booking_rules::{book, check_start, extend};
 use crate::{
-    Action, Allocation, AllocationRecord, Devices, Exception, Exit, Hold, Ledger, Node, NodeName, NodeSpec, Outcome,
-    Phase, Placement, Promise, Refusal, Run, START_TOLERANCE, Span, Start, Step, Time, Verdict, Window, claim_rules,
+    Action, Allocation, AllocationId, AllocationRecord, Exception, Exit, Kind, Ledger, Move, NodeName, NodeSpec,
+    Outcome, Phase, Promise, Refusal, Run, Step, Submission, Time, Verdict,
 };
 
 const MAX_STEPS_AT_ONCE: usize = 256;
 const STEPS_SKIPPED_AT_RESTORE: u32 = 1_000_000;
 const EXCEPTIONS_KEPT: usize = 16;
+const MOVES_KEPT: usize = 8;
 
 pub(crate) fn whole(record: AllocationRecord) -> Result<Allocation, Refusal> {
     let id = record.id;
@@ -23,9 +24,17 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
     let now = ledger.header.time;
     let illegal = || Refusal::IllegalTransition { id: current.id, state: current.state(), action: action.verb() };
     let mut next = AllocationRecord { version: current.version + 1, ..AllocationRecord::clone(current) };
+    check_jobs_inside(ledger, current, action)?;
     match (action, &mut next.phase) {
         (Action::Book(placement), Phase::Queued) => return book(ledger, next, placement),
-        (Action::Unbook, Phase::Booked(_)) => next.phase = Phase::Queued,
+        (&Action::Extend { limit }, _) => return extend(ledger, next, limit),
+        (Action::Unbook(cause), Phase::Booked(placement)) => {
+            next.moves.push(Move { at: now, cause: *cause, from: placement.window.start, to: None });
+            next.moves.drain(..next.moves.len().saturating_sub(MOVES_KEPT));
+            next.phase = Phase::Queued;
+        }
+        (Action::Forgo, Phase::Queued) if current.is_movable() => next.promise = None,
+        (Action::Amend(new), _) if current.may_become(new) => next.submission = new.clone(),
         (Action::Excuse(cause), Phase::Queued | Phase::Booked(_)) => {
             let promise = current.promise.ok_or_else(illegal)?;
             if matches!(promise, Promise::StartBy(_)) {
@@ -34,12 +43,25 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             next.exceptions.push(Exception { at: now, cause: *cause, promised: promise.start_by() });
             next.exceptions.drain(..next.exceptions.len().saturating_sub(EXCEPTIONS_KEPT));
         }
-        (Action::Hold { reason }, Phase::Queued | Phase::Booked(_)) => next.held = Some(reason.clone()),
+        (Action::Hold(held), Phase::Queued | Phase::Booked(_)) => next.held = Some(held.clone()),
         (Action::LetGo, Phase::Queued | Phase::Booked(_)) if current.held.is_some() => next.held = None,
         (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;
             next.phase = Phase::Running(Run::starting(ledger.header.epoch, placement.clone(), now));
             next.attempt += 1;
+        }
+        // It ends at the commit that leaves it no task.
+        (Action::Stop(outcome), Phase::Queued) if current.progress.is_some() => {
+            next.progress = next.progress.map(|progress| crate::Progress {
+                waiting: Default::default(),
+                stopped: Some(outcome.clone()),
+                ..progress
+            });
+        }
+        // Nothing runs in it, so no node need confirm anything.
+        (Action::Stop(outcome), Phase::Running(run)) if current.submission.kind == Kind::Maintenance => {
+            run.released.fill(Some(now));
+            next.phase = Phase::Ended { at: now, outcome: outcome.clone(), run: Some(run.clone()) };
         }
         (Action::Stop(outcome), Phase::Queued | Phase::Booked(_)) => {
             next.phase = Phase::Ended { at: now, outcome: outcome.clone(), run: None };
@@ -98,7 +120,50 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
     whole(next)
 }
 
+/// A reservation keeps its devices for as long as a job inside it has any.
+fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<(), Refusal> {
+    let node = match (action, &current.phase) {
+        (Action::Unbook(_) | Action::Stop(_), Phase::Booked(_)) => None,
+        (Action::Release { node, .. }, _) => Some(node),
+        _ => return Ok(()),
+    };
+    let has_devices =
+        |job: &&Arc<Allocation>| job.held_shares().any(|share| node.is_none_or(|node| share.node == *node));
+    match ledger.jobs_inside(current.id).find(has_devices) {
+        Some(job) => Err(Refusal::ReservationInUse { id: current.id, job: job.id }),
+        None => Ok(()),
+    }
+}
+
+/// The array without one task, and that task as a job of its own.
+pub(crate) fn split(array: &Allocation, index: u32, id: AllocationId) -> Result<[Allocation; 2], Refusal> {
+    let mut rest = AllocationRecord { version: array.version + 1, ..AllocationRecord::clone(array) };
+    let mut submission = Submission::clone(&array.submission);
+    let terms = &mut submission.request.terms;
+    let waiting = rest.progress.as_mut().map(|progress| &mut progress.waiting).filter(|it| it.contains(index));
+    let (waiting, all) = waiting.zip(terms.array.take()).ok_or(Refusal::NoWaitingTask { array: array.id, index })?;
+    waiting.remove(index);
+    terms.task = all.task(array.id, index);
+    (terms.dependencies, terms.hold) = Default::default();
+    let task = AllocationRecord::queued(id, Arc::new(submission), array.submitted);
+    Ok([whole(rest)?, whole(task)?])
+}
+
 impl Allocation {
+    /// What it is and whose never changes. What it asks for changes only while it holds nothing.
+    fn may_become(&self, new: &Submission) -> bool {
+        let (old, (was, is)) = (&self.submission, (self.request(), &new.request));
+        let identity = |it: &Submission| {
+            let terms = &it.request.terms;
+            (it.user.clone(), it.kind.clone(), terms.task, terms.array.as_ref().map(|array| array.indices.clone()))
+        };
+        let asks_the_same = (&was.resources, was.limit, was.start) == (&is.resources, is.limit, is.start)
+            && (was.terms.within, was.terms.notice()) == (is.terms.within, is.terms.notice());
+        self.is_live()
+            && identity(old) == identity(new)
+            && (asks_the_same || self.phase == Phase::Queued && self.is_movable())
+    }
+
     /// Whether a run that ends so can be followed by another: by its user's wish, or since nothing is known to have run.
     pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
         !self.submission.is_fixed() && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran)
@@ -119,7 +184,7 @@ pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, 
         return Err(Refusal::UnknownAllocation(id));
     }
     let present = ledger.allocation(id).map_or(ended, |live| live);
-    if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() {
+    if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() || ended.progress.is_some() {
         return Err(Refusal::IllegalTransition { id, state: present.state(), action: "be queued again" });
     }
     whole(AllocationRecord {
@@ -128,90 +193,6 @@ pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, 
         promise: None,
         ..AllocationRecord::clone(ended)
     })
-}
-
-fn book(ledger: &Ledger, mut record: AllocationRecord, placement: &Arc<Placement>) -> Result<Allocation, Refusal> {
-    let (id, window, now) = (record.id, placement.window, ledger.header.time);
-    let as_asked = match record.request().start {
-        Start::Earliest => window.start >= now,
-        Start::NotBefore(time) => window.start >= time.max(now),
-        Start::At(time) => window.start == time && now <= time + START_TOLERANCE,
-    };
-    match record.promise {
-        Some(Promise::Fixed(fixed)) if fixed != window => return Err(Refusal::FixedWindowMoved { id, fixed }),
-        Some(Promise::Fixed(_)) => {}
-        _ if !as_asked => return Err(Refusal::WrongStart { id, start: window.start }),
-        Some(Promise::StartBy(promised)) if window.start > promised => {
-            return Err(Refusal::BrokenPromise { id, promised });
-        }
-        Some(Promise::StartBy(_)) => {}
-        None => record.promise = Some(Promise::first(&record.submission, window)),
-    }
-    record.phase = Phase::Booked(placement.clone());
-    let booked = whole(record)?;
-    for share in &placement.shares {
-        ledger.fleet().check_fit(share, &booked.request().resources)?;
-        let (node, devices, timeline) = ledger.locate(share)?;
-        timeline.holds_during(window, now).try_for_each(|hold| check_apart(node, &devices, hold))?;
-        check_memory(node, &devices, timeline.free_during(window, now).memory_mib)?;
-    }
-    if let Some(nested) = &booked.request().resources.nested {
-        crate::whole::check_on_fleet(placement, nested, ledger.fleet())
-            .map_err(|cause| Refusal::NotWhole { id, cause })?;
-    }
-    claim_rules::check_free(ledger, &placement.claims, window, now)?;
-    Ok(booked)
-}
-
-fn check_start(ledger: &Ledger, allocation: &Allocation, placement: &Placement) -> Result<(), Refusal> {
-    let (id, window, now) = (allocation.id, placement.window, ledger.header.time);
-    let late = now > window.start + START_TOLERANCE;
-    // A late flexible job would lose part of its limit, so it must be booked afresh.
-    if !window.contains(now) || late && !allocation.submission.is_fixed() {
-        return Err(Refusal::OutsideWindow { id, window });
-    }
-    if late && allocation.exceptions.is_empty() {
-        return Err(Refusal::BrokenPromise { id, promised: window.start });
-    }
-    ledger.check_handed_over(allocation)
-}
-
-impl Ledger {
-    /// Checks that a booking's devices are in service, and that their nodes have confirmed every earlier release.
-    pub fn check_handed_over(&self, allocation: &Allocation) -> Result<(), Refusal> {
-        for share in allocation.placement().into_iter().flat_map(|placement| &placement.shares) {
-            self.fleet().check_fit(share, &allocation.request().resources)?;
-            let (node, devices, timeline) = self.locate(share)?;
-            timeline.started().try_for_each(|hold| check_apart(node, &devices, hold))?;
-            let in_use = timeline.started().map(|hold| hold.devices.memory_mib).sum();
-            check_memory(node, &devices, node.spec.bookable_memory_mib().saturating_sub(in_use))?;
-        }
-        // Only what is in use reaches back to the first instant.
-        let in_use = Window::starting(Time::MIN, Span::from_millis(1));
-        allocation
-            .placement()
-            .map_or(Ok(()), |placement| claim_rules::check_free(self, &placement.claims, in_use, Time::MIN))
-    }
-}
-
-pub(crate) fn check_apart(node: &Node, devices: &Devices, hold: &Hold) -> Result<(), Refusal> {
-    let (name, holder) = (&node.spec.name, hold.holder);
-    if let Some(slot) = devices.gpus.first_shared(&hold.devices.gpus).filter(|_| !is_planted(Fault::NoOverlapCheck)) {
-        let gpu = node.spec.gpus[slot as usize].uuid.clone();
-        return Err(Refusal::GpuAlreadyBooked { node: name.clone(), gpu, holder });
-    }
-    match devices.cores.first_shared(&hold.devices.cores) {
-        Some(core) => Err(Refusal::CoreAlreadyBooked { node: name.clone(), core, holder }),
-        None => Ok(()),
-    }
-}
-
-fn check_memory(node: &Node, devices: &Devices, free_mib: u64) -> Result<(), Refusal> {
-    if devices.memory_mib > free_mib {
-        let (node, asked_mib) = (node.spec.name.clone(), devices.memory_mib);
-        return Err(Refusal::MemoryOverbooked { node, asked_mib, free_mib });
-    }
-    Ok(())
 }
 
 /// A held GPU stays listed. Were it dropped, another node could claim it and book it again.

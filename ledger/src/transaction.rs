@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Entry, Graph, Header, Ledger, Node, NodeName, Phase,
-    Receipt, Refusal, Time, claim_rules, rules,
+    Action, Allocation, AllocationId, AllocationRecord, Change, Charge, Entry, Fate, Graph, Header, Ledger, Node,
+    NodeName, Payer, Phase, Receipt, Refusal, Time, Window, claim_rules, rules,
 };
 
 /// An allocation before and after an entry.
@@ -21,11 +21,15 @@ pub struct Applied {
     pub allocations: Vec<Revised>,
     pub nodes: Vec<NodeName>,
     pub graph: bool,
+    pub fates: Vec<AllocationId>,
+    pub charges: Vec<Payer>,
     pub remembered: Vec<Receipt>,
     pub forgotten: Vec<Receipt>,
 }
 
-enum Undo {
+pub(crate) enum Undo {
+    Fate(AllocationId, Option<Fate>),
+    Charge(Payer, Option<Charge>),
     Allocation(AllocationId, Option<Arc<Allocation>>),
     Node(NodeName, Option<Arc<Node>>),
     Graph(Arc<Graph>),
@@ -35,10 +39,10 @@ enum Undo {
 
 /// Dropping it without [`commit`](Self::commit) undoes everything.
 pub struct Transaction<'a> {
-    ledger: &'a mut Ledger,
+    pub(crate) ledger: &'a mut Ledger,
     earlier_header: Option<Header>,
     changes: Vec<Change>,
-    undo: Vec<Undo>,
+    pub(crate) undo: Vec<Undo>,
 }
 
 impl<'a> Transaction<'a> {
@@ -90,19 +94,32 @@ impl<'a> Transaction<'a> {
             }
             Change::Revive(ended) => self.put(rules::revive(self.ledger, ended)?),
             Change::Submit { id, submission } => {
-                let Header { next_id, time, .. } = self.ledger.header;
-                if *id != next_id {
-                    return Err(Refusal::WrongId { offered: *id, next: next_id });
-                }
-                self.put(rules::whole(AllocationRecord::queued(*id, submission.clone(), time))?);
+                self.check_next(*id)?;
+                self.put(rules::whole(AllocationRecord::queued(*id, submission.clone(), self.ledger.header.time))?);
                 self.ledger.header.next_id = AllocationId(id.0 + 1);
             }
+            &Change::Split { array, index, id } => {
+                self.check_next(id)?;
+                rules::split(self.ledger.live(array)?, index, id)?.into_iter().for_each(|part| self.put(part));
+                self.ledger.header.next_id = AllocationId(id.0 + 1);
+            }
+            Change::Recall(id, fate) => self.put_fate(*id, Some(fate.clone())),
             &Change::Update { id, version, ref action } => {
                 let current = self.ledger.live(id)?;
                 if current.version != version {
                     return Err(Refusal::StaleVersion { id, planned: version, actual: current.version });
                 }
-                self.put(rules::transition(self.ledger, current, action)?);
+                let next = rules::transition(self.ledger, current, action)?;
+                let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. });
+                if let Some(taken) = next.placement().filter(|_| takes_devices && next.request().terms.within.is_none())
+                {
+                    let start = current.placement().map_or(taken.window.start, |shorter| shorter.window.end);
+                    self.cut_short(self.ledger.preempted_by(taken, Window { start, ..taken.window }), start)?;
+                }
+                if !next.is_live() {
+                    self.charge(&next);
+                }
+                self.put(next);
             }
             Change::Remember(receipt) => {
                 if self.ledger.receipt(&receipt.user, &receipt.key).is_some() {
@@ -122,7 +139,22 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn put(&mut self, allocation: Allocation) {
+    /// Undoes what `try_it` did if it fails. The transaction may go on either way.
+    pub fn attempt<T, E>(&mut self, try_it: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let (header, changes, undo) = (self.ledger.header.clone(), self.changes.len(), self.undo.len());
+        try_it(self).inspect_err(|_| {
+            self.undo_to(undo);
+            self.changes.truncate(changes);
+            self.ledger.header = header;
+        })
+    }
+
+    fn check_next(&self, offered: AllocationId) -> Result<(), Refusal> {
+        let next = self.ledger.header.next_id;
+        if offered == next { Ok(()) } else { Err(Refusal::WrongId { offered, next }) }
+    }
+
+    pub(crate) fn put(&mut self, allocation: Allocation) {
         let id = allocation.id;
         let old = self.ledger.put_allocation(id, Some(Arc::new(allocation)));
         self.undo.push(Undo::Allocation(id, old));
@@ -130,12 +162,16 @@ impl<'a> Transaction<'a> {
 
     /// Returns the entry that makes these same changes on any replica.
     pub fn commit(mut self) -> Result<(Entry, Applied), Refusal> {
+        self.settle_arrays()?;
+        self.settle_fates();
         let mut applied = Applied::default();
         let mut earlier = BTreeMap::new();
         for undo in &self.undo {
             match undo {
                 Undo::Allocation(id, old) => drop(earlier.entry(*id).or_insert_with(|| old.clone())),
                 Undo::Node(name, _) => applied.nodes.push(name.clone()),
+                Undo::Fate(id, _) => applied.fates.push(*id),
+                Undo::Charge(payer, _) => applied.charges.push(payer.clone()),
                 Undo::Graph(_) => applied.graph = true,
                 Undo::Remembered(receipt) => applied.remembered.push(receipt.clone()),
                 Undo::Forgotten(receipt) => applied.forgotten.push(receipt.clone()),
@@ -155,12 +191,12 @@ impl<'a> Transaction<'a> {
         self.undo.clear();
         Ok((Entry { time: self.ledger.header.time, changes: std::mem::take(&mut self.changes) }, applied))
     }
-}
 
-impl Drop for Transaction<'_> {
-    fn drop(&mut self) {
-        while let Some(undo) = self.undo.pop() {
+    fn undo_to(&mut self, length: usize) {
+        for undo in self.undo.drain(length..).rev() {
             match undo {
+                Undo::Fate(id, old) => drop(set(&mut self.ledger.fates, id, old)),
+                Undo::Charge(payer, old) => drop(set(&mut self.ledger.charges, payer, old)),
                 Undo::Allocation(id, old) => drop(self.ledger.put_allocation(id, old)),
                 Undo::Node(name, old) => drop(self.ledger.put_node(&name, old)),
                 Undo::Graph(old) => drop(self.ledger.put_graph(old)),
@@ -168,6 +204,20 @@ impl Drop for Transaction<'_> {
                 Undo::Forgotten(receipt) => self.ledger.receipts.insert(receipt),
             }
         }
+    }
+}
+
+/// Sets or removes an entry, and returns what was there.
+pub(crate) fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        self.undo_to(0);
         if let Some(header) = self.earlier_header.take() {
             self.ledger.header = header;
         }

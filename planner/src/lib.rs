@@ -2,23 +2,30 @@
 //!
 //! It reads no clock and does no I/O. Its decisions are ledger entries, which `apply` checks again on every replica.
 
+mod admission;
+mod caps;
 mod clock;
 mod explain;
+mod forecast;
 mod nested;
 pub mod offline;
 mod placement;
+mod placer;
 mod rejection;
 pub mod replay;
 mod scheduler;
 
+pub use admission::Draft;
+pub use caps::Restraint;
 pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
 pub use explain::{Explanation, explain};
+pub use forecast::{Alternative, alternatives, preview};
 pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use scheduler::{
-    Aftermath, AttemptReport, Draft, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write,
-    Written, preview,
+    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write,
+    Written,
 };
 
 #[cfg(test)]

@@ -116,7 +116,12 @@ pub fn plan(
     draft: Draft,
     now: Time,
 ) -> Result<Planned, PlanError> {
-    let Snapshot { ledger, calendar } = Snapshot::new(first_joined(nodes, &graph), graph.clone(), policy, held)?;
+    let nodes = nodes.into_iter().map(|mut spec| {
+        spec.partitions.extend(policy.sharing.partitions_of(&spec.name.clone()));
+        spec
+    });
+    let Snapshot { ledger, calendar } =
+        Snapshot::new(first_joined(nodes, &graph), graph.clone(), policy.clone(), held)?;
     let site = Site { calendar: &calendar, ..Site::of(&ledger, now) };
     let (allocation, explanation) = preview(site, user, draft)?;
     let resources = &allocation.request().resources;
@@ -156,7 +161,7 @@ fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Hel
         add_claim(ledger.fleet(), claim, &mut on_nodes, &mut claims)?;
     }
     for (name, devices) in on_nodes {
-        calendar.add(&name, Hold { holder, window, started: false, fence: false, devices });
+        calendar.add(&name, Hold { devices, ..Hold::of_nothing(holder, window, false) });
     }
     calendar.add_claims(ledger.fleet(), holder, window, false, &claims);
     Ok(())

@@ -2,8 +2,8 @@
 
 use berth_ledger::{AllocationId, BadRequest, NodeName, Refusal, RequestKey, Time, UserName, Window};
 
-use crate::NeverFits;
 use crate::explain::name_allocations;
+use crate::{NeverFits, Restraint};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
@@ -11,8 +11,16 @@ pub enum Rejection {
     BadRequest(#[from] BadRequest),
     #[error(transparent)]
     NeverFits(#[from] NeverFits),
-    #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by))]
-    WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId> },
+    #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by, cap))]
+    WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId>, cap: Option<Restraint> },
+    #[error("{0}")]
+    AgainstPolicy(String),
+    #[error("it does not fit in reservation {reservation}: {cause}")]
+    NotInReservation { reservation: AllocationId, cause: String },
+    #[error("it depends on allocation {0}, which never existed or is older than the history")]
+    UnknownTarget(AllocationId),
+    #[error("allocation {array} has no task {index}")]
+    UnknownTask { array: AllocationId, index: u32 },
     #[error("the key {:?} was used for a different request{}", key.as_str(), first_use(allocation))]
     KeyReused { key: RequestKey, allocation: Option<AllocationId> },
     #[error("allocation {0} has ended, or never existed")]
@@ -35,8 +43,9 @@ pub enum Rejection {
     Refused(#[from] Refusal),
 }
 
-fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId]) -> String {
+fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId], cap: &Option<Restraint>) -> String {
     let obstacle = match blocked_by {
+        _ if let Some(cap) = cap => cap.to_string(),
         [] => "too little is free then".to_owned(),
         [_] => format!("{} is in the way", name_allocations(blocked_by)),
         _ => format!("{} are in the way", name_allocations(blocked_by)),

@@ -45,7 +45,9 @@ fn a_batch_is_decided_in_order_and_list_pages_through_live_and_ended_alike() {
         assert!(outcomes.eq((1..=300).map(|id| id.to_string()).chain(["MALFORMED".into(), "7".into()])));
 
         for id in (2..=300).step_by(7) {
-            stub.cancel(v1::CancelRequest { key: format!("cancel-{id}"), id, step: 0 }).await.unwrap();
+            stub.cancel(v1::CancelRequest { key: format!("cancel-{id}"), id, step: 0, array_index: None })
+                .await
+                .unwrap();
         }
         let mut request = v1::ListRequest { include_ended: true, page_size: 32, ..Default::default() };
         let mut ids = Vec::new();
@@ -137,7 +139,7 @@ fn the_certificate_says_who_is_calling_also_through_a_follower() {
     cluster.cli.refuses("exec 2 true", 125, "belongs to ana");
 
     Runtime::new().unwrap().block_on(async {
-        let mut posing = tonic::Request::new(v1::CancelRequest { key: "k".into(), id: 2, step: 0 });
+        let mut posing = tonic::Request::new(v1::CancelRequest { key: "k".into(), id: 2, step: 0, array_index: None });
         posing.metadata_mut().insert("berth-on-behalf-of", "operator:root".parse().unwrap());
         let as_bo = channel(&cluster, follower, "user", "bo");
         let as_agent = channel(&cluster, follower, "agent", "n1");

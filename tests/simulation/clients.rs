@@ -170,7 +170,11 @@ impl World {
             _ => Start::Earliest,
         };
         let program = self.random_program(limit);
-        create(kind, Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), start }, program)
+        create(
+            kind,
+            Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), start, terms: Default::default() },
+            program,
+        )
     }
 
     fn random_exec(&mut self) -> Option<Op> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Start, Wish};
+use berth_ledger::{AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Wish};
 use berth_planner::Maintenance;
 
 use crate::clients::{Op, create};
@@ -98,7 +98,7 @@ impl World {
                 named_nodes: BTreeSet::from([spec.name.clone()]),
                 ..Resources::default()
             };
-            let wish = Wish { resources, limit: Limit::Exactly(Span::from_secs(600)), start: Start::Earliest };
+            let wish = Wish { resources, limit: Limit::Exactly(Span::from_secs(600)), ..Wish::default() };
             self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 100, code: 0 }));
         }
     }

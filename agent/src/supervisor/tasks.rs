@@ -109,6 +109,8 @@ fn open_files(
         node: assignment.share.as_ref().map(|share| share.name.as_str()),
         node_number: order.node_rank,
         rank: task.rank,
+        task: assignment.array_task.map(Into::into),
+        is_whole_array: false,
     };
     opener.open([&writer.expand(&patterns.stdout), &writer.expand(&patterns.stderr)], patterns.append)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_formats::flags::JobFlags;
+use berth_ledger::Target;
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -16,7 +17,7 @@ use crate::jobspec::{self, MatchFlags};
 use crate::render::allocation::{Sentence, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session, call, write_failure};
-use crate::{request, terminal};
+use crate::{request, target, terminal};
 
 const ALLOC_HELP: &str = "\
 A reservation's time never moves. Use it with `berth exec`, and give it back early with `berth release`.
@@ -45,7 +46,8 @@ pub struct AllocArgs {
 #[command(after_help = "Example:\n  berth release 7")]
 pub struct ReleaseArgs {
     /// A reservation, or a held job to let go
-    id: u64,
+    #[arg(value_parser = target::parse)]
+    id: Target,
     #[command(flatten)]
     key: Key,
 }
@@ -80,7 +82,7 @@ pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
 
 pub async fn release(global: &Global, args: ReleaseArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let request = v1::ReleaseRequest { key: args.key.or_fresh(), id: args.id };
+    let request = v1::ReleaseRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await? };
     let mut released =
         call!(client.allocations.release(request)).map_err(|error| write_failure(error, &request.key))?;
     settle(client, std::slice::from_mut(&mut released)).await;

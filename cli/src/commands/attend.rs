@@ -39,7 +39,7 @@ pub async fn attend<T>(
     follow: impl Future<Output = Result<T>>,
 ) -> Result<Attended<T>> {
     let Console { client, step, .. } = console;
-    let request = v1::CancelRequest { key: fresh_key(), id, step };
+    let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
     let what = if step == 0 { format!("job {id}") } else { format!("step {step} of allocation {id}") };
     let cancel_if_interrupted = async {
         interrupts.clone().first().await;

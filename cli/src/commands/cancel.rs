@@ -31,15 +31,20 @@ pub struct CancelArgs {
 }
 
 pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
-    let filter = args.filter.resolve()?;
-    if filter == v1::Filter::default() {
+    let (filter, tasks) = args.filter.resolve()?;
+    if !tasks.is_empty() && !has_only_ids(&filter) {
+        return Err(Failure::usage("give tasks of arrays, or filters, not both"));
+    }
+    if filter == v1::Filter::default() && tasks.is_empty() {
         return Err(Failure::usage("say what to cancel: give ids, or a filter such as --user"));
     }
     let session = Session::open(global)?;
-    let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() == 1);
+    let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() + tasks.len() == 1);
     let (mut cancelled, mut status) = (Vec::new(), ExitCode::SUCCESS);
-    for id in chosen(&session, filter).await? {
-        let request = v1::CancelRequest { key: if names_one { key.clone() } else { key_for(&key, id) }, id, step: 0 };
+    let whole = chosen(&session, filter).await?.into_iter().map(|id| (id, None));
+    for (id, array_index) in whole.chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
+        let own_key = if names_one { key.clone() } else { key_for(&key, id, array_index) };
+        let request = v1::CancelRequest { key: own_key, id, step: 0, array_index };
         match call!(client.allocations.cancel(request)) {
             Ok(allocation) => cancelled.push(allocation),
             Err(error) => {
@@ -57,9 +62,13 @@ pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
     Ok(status)
 }
 
+fn has_only_ids(filter: &v1::Filter) -> bool {
+    *filter == v1::Filter { ids: filter.ids.clone(), ..Default::default() }
+}
+
 /// Those that wait come first, so that none starts on the devices that another gives up.
 async fn chosen(session: &Session, mut filter: v1::Filter) -> Result<Vec<u64>> {
-    if filter == (v1::Filter { ids: filter.ids.clone(), ..Default::default() }) {
+    if has_only_ids(&filter) {
         return Ok(filter.ids);
     }
     if filter.user.is_empty() && session.identity.role != Role::Operator {
@@ -75,6 +84,6 @@ async fn chosen(session: &Session, mut filter: v1::Filter) -> Result<Vec<u64>> {
 }
 
 /// Each write needs a key of its own, and the same one in a retry.
-fn key_for(key: &str, id: u64) -> String {
-    Uuid::new_v5(&Uuid::from_u128(id.into()), key.as_bytes()).to_string()
+fn key_for(key: &str, id: u64, index: Option<u32>) -> String {
+    Uuid::new_v5(&Uuid::from_u64_pair(index.map_or(0, |index| u64::from(index) + 1), id), key.as_bytes()).to_string()
 }

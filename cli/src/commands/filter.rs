@@ -1,7 +1,7 @@
 //! The flags that pick allocations for `list`, `watch` and `cancel`.
 
 use berth_formats::time::parse_time;
-use berth_ledger::{JobName, NodeName, UserName};
+use berth_ledger::{JobName, Label, NodeName, Target, UserName};
 use berth_proto::{convert, v1};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
@@ -14,11 +14,20 @@ use crate::render::{joined, optional, word};
 #[command(next_help_heading = "Filters")]
 pub struct FilterFlags {
     /// Only these allocations
-    #[arg(value_name = "ID", value_delimiter = ',', help_heading = None)]
-    ids: Vec<u64>,
+    #[arg(value_name = "ID", value_delimiter = ',', value_parser = crate::target::parse, help_heading = None)]
+    ids: Vec<Target>,
     /// Only this user's
     #[arg(short, long)]
     user: Option<UserName>,
+    /// Only those charged to this account
+    #[arg(short = 'A', long)]
+    account: Option<Label>,
+    /// Only this array and its tasks
+    #[arg(long, value_name = "ID")]
+    array: Option<u64>,
+    /// Only jobs inside this reservation
+    #[arg(long = "in", value_name = "ID")]
+    within: Option<u64>,
     /// Only those in any of these states, such as booked,running
     #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = state)]
     state: Vec<v1::State>,
@@ -40,13 +49,18 @@ pub struct FilterFlags {
 }
 
 impl FilterFlags {
-    pub fn resolve(self) -> Result<v1::Filter> {
+    /// Tasks of arrays are given apart, since only the cluster knows their ids.
+    pub fn resolve(self) -> Result<(v1::Filter, Vec<Target>)> {
         let now = ZonedDateTime::now();
         let time = |flag, text: Option<String>| {
             text.map(|text| parse_time(&text, &now).map(convert::timestamp)).transpose().malformed(flag)
         };
-        Ok(v1::Filter {
-            ids: self.ids,
+        let (tasks, whole): (Vec<_>, Vec<_>) = self.ids.into_iter().partition(|target| target.index.is_some());
+        let filter = v1::Filter {
+            ids: whole.into_iter().map(|target| target.id.0).collect(),
+            account: optional(self.account),
+            array: self.array.unwrap_or(0),
+            within: self.within.unwrap_or(0),
             user: optional(self.user),
             states: self.state.into_iter().map(Into::into).collect(),
             node: optional(self.node),
@@ -54,7 +68,8 @@ impl FilterFlags {
             from: time("--from", self.from)?,
             to: time("--to", self.to)?,
             name: optional(self.name),
-        })
+        };
+        Ok((filter, tasks))
     }
 }
 

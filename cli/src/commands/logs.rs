@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_ledger::NodeName;
+use berth_ledger::{NodeName, Target};
 use berth_proto::v1;
 use clap::Args;
 
@@ -10,7 +10,8 @@ use crate::args::Global;
 use crate::failure::{Failure, Result};
 use crate::follow::{Relay, Sink, Tracker};
 use crate::render::allocation::{is_waiting, progress, title};
-use crate::session::{self, Session};
+use crate::session::Session;
+use crate::target;
 
 const AFTER_HELP: &str = "\
 With --json each piece is a line with \"node\", \"stream\" and \"text\".
@@ -23,7 +24,8 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct LogsArgs {
     /// A job, or with --step any allocation
-    id: u64,
+    #[arg(value_parser = target::parse)]
+    id: Target,
     /// Wait for it to start, and print what it writes until it ends
     #[arg(short, long)]
     follow: bool,
@@ -41,7 +43,9 @@ pub struct LogsArgs {
 pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
     let LogsArgs { id, follow, step, node, stderr } = args;
     let client = &Session::open(global)?.client;
-    let mut allocation = with_step(session::get(client, id, false).await?, step)?;
+    let allocation =
+        if follow { target::once_apart(client, id).await? } else { target::get(client, id, false).await? };
+    let (id, mut allocation) = (allocation.id, with_step(allocation, step)?);
     let nodes = |allocation: &v1::Allocation| nodes_with_output(allocation, step, node.as_ref());
     let request = v1::LogsRequest { id, step, follow, error_file: stderr, ..Default::default() };
     let mut relay = Relay::new(client, request, if global.json { Sink::Json } else { Sink::PLAIN });
@@ -63,6 +67,10 @@ pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
 }
 
 pub fn with_step(allocation: v1::Allocation, step: u32) -> Result<v1::Allocation> {
+    if allocation.kind() == v1::Kind::Array {
+        let id = allocation.id;
+        return Err(Failure::failed(format_args!("array {id} has no output of its own; name a task, as in {id}_0")));
+    }
     if allocation.kind() == v1::Kind::Reservation && step == 0 {
         let title = title(&allocation);
         return Err(Failure::failed(format_args!(

@@ -2,23 +2,28 @@
 
 use std::process::ExitCode;
 
+use berth_formats::time::{Moment, parse_time};
 use berth_ledger::NodeName;
+use berth_proto::convert::timestamp;
 use berth_proto::v1;
 use clap::{Args, Subcommand};
+use jiff::ZonedDateTime;
 use serde_json::{Value, json};
 
 use crate::args::Global;
-use crate::failure::Result;
+use crate::failure::{Context, Result};
 use crate::render::{Report, escape};
 use crate::session::{Key, Session, call, write_failure};
 use crate::terminal;
 
 const DRAIN_HELP: &str = "\
-What runs there goes on. Bookings move elsewhere, or wait for `berth resume`.
+What runs there goes on. Bookings move elsewhere, or wait for `berth resume`. With --until it is a window in
+the calendar: nothing runs in it, work goes on around it, and `berth cancel` takes it back.
 
 Examples:
   berth drain gpu01 --reason 'new power supply'
-  berth drain gpu01 --gpu 3 --reason 'memory errors'";
+  berth drain gpu01 --gpu 3 --reason 'memory errors'
+  berth drain gpu01 --at 'tomorrow 08:00' --until 'tomorrow 12:00' --reason firmware";
 
 #[derive(Args)]
 pub struct Target {
@@ -39,6 +44,12 @@ pub struct DrainArgs {
     /// Why, for `berth nodes` and `berth gpus` to show
     #[arg(long)]
     reason: String,
+    /// Only from this time [default: now]
+    #[arg(long, value_name = "TIME", requires = "until")]
+    at: Option<String>,
+    /// Only until this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
 }
 
 #[derive(Args)]
@@ -68,13 +79,22 @@ impl Target {
             node: self.node.to_string(),
             gpu: gpu.unwrap_or_default(),
             reason,
+            ..Default::default()
         }
     }
 }
 
 pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
-    let (client, request) = (&Session::open(global)?.client, args.target.request(args.gpu, args.reason));
-    report(global, call!(client.fleet.drain(request)), request, "takes no new work")
+    let now = ZonedDateTime::now();
+    let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
+    let until = args.until.map(|until| until.parse::<Moment>()?.resolve_after(at.unwrap_or_default(), &now));
+    let (at, until) = (at.map(timestamp), until.transpose().malformed("--until")?.map(timestamp));
+    let request = v1::MaintenanceRequest { at, until, ..args.target.request(args.gpu, args.reason) };
+    let (client, outcome) = (
+        &Session::open(global)?.client,
+        if until.is_some() { "has a maintenance window" } else { "takes no new work" },
+    );
+    report(global, call!(client.fleet.drain(request)), request, outcome)
 }
 
 pub async fn resume(global: &Global, args: ResumeArgs) -> Result<ExitCode> {
@@ -122,6 +142,9 @@ impl Report for Maintained {
         let subject = if gpu.is_empty() { format!("Node {node}") } else { format!("GPU {} of {node}", escape(gpu)) };
         match self.affected.as_slice() {
             [] => format!("{subject} {}.\n", self.outcome),
+            _ if self.request.until.is_some() => {
+                format!("{subject} {}. It, and what moved for it:\n\n{}", self.outcome, self.affected.text())
+            }
             _ => format!("{subject} {}. What held it now stands like this:\n\n{}", self.outcome, self.affected.text()),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod alloc;
+pub mod amend;
 pub mod attach;
 mod attend;
 pub mod audit;
@@ -22,3 +23,4 @@ pub mod requeue;
 pub mod run;
 pub mod submit;
 pub mod survey;
+pub mod why;

@@ -3,7 +3,8 @@
 use std::io::stdout;
 use std::process::ExitCode;
 
-use berth_proto::{CallError, v1};
+use berth_ledger::Target;
+use berth_proto::{CallError, Client, v1};
 use clap::Args;
 
 use super::filter::FilterFlags;
@@ -14,7 +15,7 @@ use crate::render::Report;
 use crate::render::allocation::{change_line, progress};
 use crate::render::flux::Format;
 use crate::session::{self, Session};
-use crate::terminal;
+use crate::{target, terminal};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  berth list\n  berth list --all --gpu gpu01:0 --from '2027-01-04 09:00'")]
@@ -32,7 +33,8 @@ pub struct ListArgs {
 #[command(after_help = "Example:\n  berth show 7")]
 pub struct ShowArgs {
     /// A job or reservation
-    id: u64,
+    #[arg(value_parser = target::parse)]
+    id: Target,
     /// Print what it holds as a document of Flux's
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -61,26 +63,37 @@ pub struct WatchArgs {
 #[command(after_help = "Example:\n  berth wait 7")]
 pub struct WaitArgs {
     /// A job or reservation
-    id: u64,
+    #[arg(value_parser = target::parse)]
+    id: Target,
 }
 
 pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
-    let (filter, stale) = (Some(args.filter.resolve()?), args.freshness.stale);
+    let (filter, tasks) = args.filter.resolve()?;
+    let client = &Session::open(global)?.client;
+    let (filter, stale) = (Some(with_tasks(client, filter, tasks).await?), args.freshness.stale);
     let request = v1::ListRequest { filter, include_ended: args.all, stale, ..Default::default() };
-    terminal::print(global, &session::list(&Session::open(global)?.client, request).await?.allocations)
+    terminal::print(global, &session::list(client, request).await?.allocations)
+}
+
+async fn with_tasks(client: &Client, mut filter: v1::Filter, tasks: Vec<Target>) -> Result<v1::Filter> {
+    for task in tasks {
+        filter.ids.push(target::get(client, task, false).await?.id);
+    }
+    Ok(filter)
 }
 
 pub async fn show(global: &Global, args: ShowArgs) -> Result<ExitCode> {
     let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
-    let allocation = session::get(client, args.id, stale).await?;
+    let allocation = target::get(client, args.id, stale).await?;
     let Some(format) = args.format else { return terminal::print(global, &allocation) };
     let snapshot = crate::snapshot::of_cluster(client, Vec::new(), stale).await?;
     terminal::print_json(&format.of_allocation(&allocation, snapshot.ledger.fleet())?)
 }
 
 pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {
-    let filter = args.filter.resolve()?;
-    let mut changes = Changes::new(&Session::open(global)?.client, filter, args.after);
+    let (filter, tasks) = args.filter.resolve()?;
+    let client = &Session::open(global)?.client;
+    let mut changes = Changes::new(client, with_tasks(client, filter, tasks).await?, args.after);
     changes.connect().await?;
     let mut must_say_from_when = args.after.is_none();
     loop {
@@ -103,7 +116,7 @@ pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {
 
 pub async fn wait(global: &Global, args: WaitArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let ended = Tracker::start(client, session::get(client, args.id, false).await?).until_ended().await?;
+    let ended = Tracker::start(client, target::once_apart(client, args.id).await?).until_ended().await?;
     terminal::print(global, &ended)?;
     succeed_if_completed(&ended)
 }

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use berth_ledger::Target;
 use berth_proto::v1;
 use clap::Args;
 
@@ -10,20 +11,21 @@ use crate::failure::Result;
 use crate::follow::settle;
 use crate::render::allocation::Sentence;
 use crate::session::{Key, Session, call, write_failure};
-use crate::terminal;
+use crate::{target, terminal};
 
 #[derive(Args)]
 #[command(after_help = "It keeps its id, and goes to the back of the line.\n\nExample:\n  berth requeue 7")]
 pub struct RequeueArgs {
     /// A job that is running or has ended
-    id: u64,
+    #[arg(value_parser = target::parse)]
+    id: Target,
     #[command(flatten)]
     key: Key,
 }
 
 pub async fn requeue(global: &Global, args: RequeueArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let request = v1::RequeueRequest { key: args.key.or_fresh(), id: args.id };
+    let request = v1::RequeueRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await? };
     let mut job = call!(client.allocations.requeue(request)).map_err(|error| write_failure(error, &request.key))?;
     settle(client, std::slice::from_mut(&mut job)).await;
     terminal::print(global, &Sentence(job))

@@ -44,13 +44,18 @@ pub struct RunArgs {
 pub async fn run(global: &Global, RunArgs { key, command, mut flags }: RunArgs) -> Result<ExitCode> {
     let (pty, input) = flags.take_interactive();
     let job = request::resolve(&flags, &ZonedDateTime::now())?;
+    if job.wish.terms.array.is_some() {
+        return Err(crate::failure::Failure::usage(
+            "--array: `berth run` follows one job; use `berth submit` for an array",
+        ));
+    }
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&job)?;
     let session = Session::open(global)?;
     let (client, key) = (&session.client, key.or_fresh());
     let name = optional(request::name_after(&job, command.first().map_or("", String::as_str)));
     let work = Some(streams.add_to(request::work(&session, &job, Vec::new(), command)?));
 
-    if let Some(id) = enclosing_job()? {
+    if let Some(id) = enclosing_job()?.filter(|_| job.wish.terms.within.is_none()) {
         let allocation = session::get(client, id, false).await?;
         let request = v1::ExecRequest { key, work, ..step_of(&allocation, &job) };
         return exec::run_step(global, client, allocation, request, &streams).await;
@@ -110,6 +115,7 @@ fn step_of(allocation: &v1::Allocation, job: &Job) -> v1::ExecRequest {
             ("--exclude", !asked.excluded_nodes.is_empty()),
             ("--job-name", job.name.is_some()),
             ("the time limit", job.wish.limit != Limit::Default),
+            ("each of the job's terms", job.wish.terms != berth_ledger::Terms::default()),
             ("the start time", job.wish.start != Start::Earliest),
         ],
         &format!("inside job {}, a command shares that job's devices and time", allocation.id),

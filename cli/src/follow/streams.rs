@@ -64,7 +64,8 @@ impl Streams {
 
     pub fn sink(&self, global: &Global, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
         let (id, user, name) = (allocation.id, &allocation.user, &allocation.name);
-        let writer = Writer { id, user, name, step: Some(step), ..Writer::default() };
+        let task = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.task).map(Into::into);
+        let writer = Writer { id, user, name, task, step: Some(step), ..Writer::default() };
         let open = |pattern: &String| {
             let path = Path::new(&self.directory).join(writer.expand(pattern));
             let flags = if self.append { 0 } else { nix::libc::O_TRUNC };

@@ -4,7 +4,7 @@ use berth_proto::v1::{self, State};
 use serde_json::Value;
 
 use super::time::{length, local};
-use super::{Report, allocation_json, escape, facts, gpu_types, joined, memory, optional, ranges, table, word};
+use super::{Report, allocation_json, escape, facts, gpu_types, joined, memory, optional, ranges, table, terms, word};
 
 /// One allocation in full.
 impl Report for v1::Allocation {
@@ -35,11 +35,13 @@ impl Report for v1::Allocation {
             ("Errors", files.stderr),
             ("Key", self.key.clone()),
         ];
-        let exceptions = self.exceptions.iter().map(|exception| {
-            let cause = word(exception.cause().as_str_name()).replace('_', " ");
-            ("Exception", format!("was promised {}; {cause} at {}", local(exception.promised), local(exception.at)))
-        });
-        facts(own.into_iter().chain(window_facts(self)).chain(outcome).chain(exceptions)) + &shares(self)
+        facts(
+            own.into_iter()
+                .chain(window_facts(self))
+                .chain(terms::facts(self))
+                .chain(outcome)
+                .chain(terms::history(self)),
+        ) + &shares(self)
     }
 }
 
@@ -52,7 +54,7 @@ impl Report for Vec<v1::Allocation> {
     fn text(&self) -> String {
         let row = |allocation: &v1::Allocation| {
             [
-                allocation.id.to_string(),
+                id(allocation),
                 word(allocation.kind().as_str_name()),
                 state(allocation),
                 allocation.user.clone(),
@@ -101,6 +103,9 @@ impl Report for Forecast {
         let mut json = self.0.json();
         if let Some(fields) = json.as_object_mut() {
             fields.retain(|name, _| !["id", "key", "version", "stdout", "stderr"].contains(&name.as_str()));
+            let sooner =
+                |it: &v1::Alternative| serde_json::json!({"flags": it.flags, "start": super::time::rfc3339(it.start)});
+            fields.insert("sooner".into(), self.0.alternatives.iter().map(sooner).collect());
         }
         json
     }
@@ -112,19 +117,36 @@ impl Report for Forecast {
             _ => "would be queued, with no window yet",
         };
         let own = [("Request", verdict.to_owned()), ("Reason", self.0.reason.clone())];
-        facts(own.into_iter().chain(window_facts(&self.0))) + &shares(&self.0)
+        let sooner =
+            self.0.alternatives.iter().map(|it| ("Sooner", format!("with {}, at {}", it.flags, local(it.start))));
+        facts(own.into_iter().chain(window_facts(&self.0)).chain(sooner)) + &shares(&self.0)
     }
 }
 
 /// One line of `berth watch`.
 pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
     let (name, user) = (shortened(&allocation.name, 24), &allocation.user);
-    escape(&format!("{revision:>6}  {} ({name}, {user}) {}", title(allocation), situation(allocation))) + "\n"
+    let is_where_it_moved = |moved: &&v1::Move| is_waiting(allocation) && moved.to == allocation.start;
+    let moved = allocation
+        .moves
+        .last()
+        .filter(is_where_it_moved)
+        .map(|moved| format!("; it moved {}", terms::describe_move(moved)));
+    escape(&format!(
+        "{revision:>6}  {} ({name}, {user}) {}",
+        title(allocation),
+        situation(allocation) + &optional(moved)
+    )) + "\n"
 }
 
 /// As `job 7`.
 pub fn title(allocation: &v1::Allocation) -> String {
-    format!("{} {}", word(allocation.kind().as_str_name()), allocation.id)
+    format!("{} {}", word(allocation.kind().as_str_name()), id(allocation))
+}
+
+/// A task of an array goes by its index there, which works wherever an id does.
+fn id(allocation: &v1::Allocation) -> String {
+    terms::task_name(allocation).unwrap_or_else(|| allocation.id.to_string())
 }
 
 /// Where an allocation stands, and until when, as a sentence.
@@ -136,6 +158,7 @@ fn situation(allocation: &v1::Allocation) -> String {
     let nodes = node_list(allocation);
     let sentence = match allocation.state() {
         State::Unspecified => "is in a state that this release does not know".to_owned(),
+        State::Queued if allocation.kind() == v1::Kind::Array => "has not ended".to_owned(),
         State::Queued => "is queued, with no window yet".to_owned(),
         State::Booked => format!("is booked on {nodes} for {}", local(allocation.start)),
         State::Running => format!("is running on {nodes} until {}", local(allocation.end)),

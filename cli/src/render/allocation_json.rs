@@ -14,7 +14,7 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         json!({"at": rfc3339(exception.at), "cause": cause, "promised": rfc3339(exception.promised)})
     };
     let files = allocation.log_files.as_ref();
-    json!({
+    let mut fields = json!({
         "id": allocation.id,
         "kind": word(allocation.kind().as_str_name()),
         "state": word(allocation.state().as_str_name()),
@@ -43,7 +43,11 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "stderr": files.map(|files| present(&files.stderr).unwrap_or(&files.stdout)),
         "exceptions": Value::from_iter(allocation.exceptions.iter().map(exception)),
         "version": allocation.version,
-    })
+    });
+    if let (Value::Object(fields), Value::Object(terms)) = (&mut fields, super::terms::json(allocation)) {
+        fields.extend(terms);
+    }
+    fields
 }
 
 fn usage(usage: v1::Usage) -> Value {

@@ -7,6 +7,7 @@ mod csv;
 pub mod fleet;
 pub mod flux;
 pub mod replay;
+pub mod terms;
 pub mod time;
 
 use std::collections::BTreeMap;

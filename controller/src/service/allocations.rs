@@ -1,8 +1,8 @@
 //! `berth.v1.Allocations`.
 
 use berth_ledger::{AllocationId, Kind};
-use berth_planner::{Draft, Site, preview};
-use berth_proto::convert::{Malformed, name};
+use berth_planner::{Alternative, Draft, Scheduler, Site, alternatives, preview};
+use berth_proto::convert::{Malformed, name, timestamp};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
 use berth_proto::v1::batch_create_response::{self, result::Outcome};
@@ -41,7 +41,7 @@ impl Allocations for Service {
     async fn get(&self, request: Request<v1::GetRequest>) -> Answer<v1::Allocation> {
         Caller::of(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
-        self.described(AllocationId(request.get_ref().id)).await.map(Response::new)
+        self.described_task(AllocationId(request.get_ref().id), request.get_ref().array_index).await.map(Response::new)
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Answer<v1::ListResponse> {
@@ -61,9 +61,34 @@ impl Allocations for Service {
         let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
         let (write, id, step) =
             (caller.write("Cancel", &request.key, &request)?, AllocationId(request.id), request.step);
-        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.cancel(write, id, step))
-            .await
-            .map(Response::new)
+        let Some(index) = request.array_index else {
+            let cancel = move |scheduler: &mut Scheduler, write: &_| scheduler.cancel(write, id, step);
+            return self.end_here(&leadership, write, id, cancel).await.map(Response::new);
+        };
+        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.cancel_task(write, id, index)).await?;
+        self.described_task(id, Some(index)).await.map(Response::new)
+    }
+
+    async fn hold(&self, request: Request<v1::HoldRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.hold(request));
+        let (write, id) = (caller.write("Hold", &request.key, &request)?, AllocationId(request.id));
+        self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(status)?;
+        self.described(id).await.map(Response::new)
+    }
+
+    async fn update(&self, request: Request<v1::UpdateRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.update(request));
+        let write = caller.write("Update", &request.key, &request)?;
+        self.update_here(&leadership, write, request).await.map(Response::new)
+    }
+
+    async fn extend(&self, request: Request<v1::ExtendRequest>) -> Answer<v1::Allocation> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, AllocationsClient.extend(request));
+        let write = caller.write("Extend", &request.key, &request)?;
+        self.extend_here(&leadership, write, request).await.map(Response::new)
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::Allocation> {
@@ -90,7 +115,13 @@ impl Allocations for Service {
         let planned = self.commit(&leadership, None, move |scheduler| {
             let site = Site::of(scheduler.ledger(), scheduler.now());
             let (allocation, explanation) = preview(site, caller.user, draft)?;
-            Ok(v1::Allocation { key: String::new(), ..queries::explained(site, &allocation, explanation) })
+            let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: Some(timestamp(start)) };
+            let alternatives = alternatives(site, &allocation).into_iter().map(sooner).collect();
+            Ok(v1::Allocation {
+                key: String::new(),
+                alternatives,
+                ..queries::explained(site, &allocation, explanation)
+            })
         });
         planned.await?.map(Response::new).map_err(status)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Allocation, AllocationId, Fleet, GpuUuid, NodeName, Time, UserName, Window};
+use berth_ledger::{Allocation, AllocationId, Fleet, GpuUuid, Label, NodeName, Time, UserName, Window};
 use berth_proto::convert::{Malformed, name, optional_name, time};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -16,6 +16,9 @@ pub(super) struct Filter {
     gpu: Option<GpuUuid>,
     during: Option<Window>,
     name: String,
+    account: Option<Label>,
+    array: Option<AllocationId>,
+    within: Option<AllocationId>,
 }
 
 impl Filter {
@@ -46,6 +49,9 @@ impl Filter {
             gpu,
             during: from.or(to).map(|_| Window { start: from.unwrap_or(Time::MIN), end: to.unwrap_or(Time::MAX) }),
             name: wire.name,
+            account: optional_name("account", &wire.account)?,
+            array: Some(AllocationId(wire.array)).filter(|id| id.0 > 0),
+            within: Some(AllocationId(wire.within)).filter(|id| id.0 > 0),
         })
     }
 
@@ -58,11 +64,15 @@ impl Filter {
         let meets = |during: Window| {
             allocation.visible_window().is_some_and(|held| held.end > during.start && held.start < during.end)
         };
+        let terms = &allocation.request().terms;
         (self.ids.is_empty() || self.ids.contains(&allocation.id))
             && self.user.as_ref().is_none_or(|user| *user == allocation.submission.user)
             && (self.states.is_empty() || self.states.contains(&allocation.state().into()))
             && self.node.as_ref().is_none_or(|node| shares().any(|share| share.node == *node))
             && self.gpu.as_ref().is_none_or(|uuid| shares().flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *uuid))
+            && (self.account.is_none() || self.account == terms.account)
+            && self.array.is_none_or(|array| array == terms.task.map_or(allocation.id, |task| task.array))
+            && (self.within.is_none() || self.within == terms.within)
             && self.during.is_none_or(meets)
             && (self.name.is_empty() || self.name == allocation.submission.name.as_str())
     }

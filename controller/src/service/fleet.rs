@@ -4,7 +4,7 @@ use std::io;
 
 use berth_ledger::{Hold, Ledger, Node, NodeName};
 use berth_planner::Maintenance;
-use berth_proto::convert::{Malformed, name, timestamp};
+use berth_proto::convert::{Malformed, name, time, timestamp};
 use berth_proto::v1::fleet_client::FleetClient;
 use berth_proto::v1::fleet_server::Fleet;
 use berth_proto::v1::{self, node};
@@ -53,7 +53,12 @@ impl Fleet for Service {
             return Err(Malformed::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
         }
         let leadership = lead_or_forward!(self, caller, FleetClient.drain(request));
-        let order = Maintenance::Drain { gpu: gpu(&request), reason: request.reason.clone() };
+        let (gpu, reason) = (gpu(&request), request.reason.clone());
+        let order = match (request.at.map(|at| time("at", at)).transpose()?, request.until) {
+            (start, Some(until)) => Maintenance::DrainFor { gpu, reason, start, until: time("until", until)? },
+            (Some(_), None) => return Err(Malformed::field("until", "a drain that starts later needs an end").into()),
+            (None, None) => Maintenance::Drain { gpu, reason },
+        };
         self.maintain(&leadership, caller, "Drain", request, order).await
     }
 

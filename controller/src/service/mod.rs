@@ -2,6 +2,7 @@
 
 mod agents;
 mod allocations;
+mod amending;
 mod backup;
 mod caller;
 mod cluster;

@@ -61,6 +61,27 @@ impl Service {
         found.await?.ok_or_else(|| not_found(id))
     }
 
+    /// A task that has not left its array is described as the array.
+    pub(super) async fn described_task(&self, id: AllocationId, index: Option<u32>) -> Result<v1::Allocation, Status> {
+        let Some(index) = index else { return self.described(id).await };
+        let found = self.controller.read(move |committed, tables| {
+            let found = committed.state.find(tables, tables.task(id, index)?.unwrap_or(id))?;
+            Ok(found.map(|found| (describe(&committed.state.ledger, &found), found)))
+        });
+        let (mut described, found) = found.await?.ok_or_else(|| not_found(id))?;
+        if found.id == id {
+            let task = found.request().terms.array.as_ref().and_then(|array| array.task(id, index));
+            let task = task.ok_or_else(|| Reason::NotFound.because(format!("allocation {id} has no task {index}")))?;
+            (described.kind, described.progress) = (v1::Kind::Job.into(), None);
+            described
+                .request
+                .iter_mut()
+                .flat_map(|request| &mut request.terms)
+                .for_each(|terms| (terms.task, terms.array) = (Some(task.into()), None));
+        }
+        Ok(described)
+    }
+
     async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
         self.controller
             .read(|committed, _| Ok(Filter::new(wire.unwrap_or_default(), committed.state.ledger.fleet())))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Kind, Refusal, Wish};
+use berth_ledger::{Allocation, AllocationId, Kind, LogPaths, Refusal, Wish};
 use berth_planner::{Draft, Rejection, Scheduler, StepLayout, Write, Written};
 use berth_proto::convert::{Malformed, name, names, required};
 use berth_proto::refusal::Reason;
@@ -23,10 +23,11 @@ pub(super) fn status(rejection: Rejection) -> Status {
             return Reason::WindowTaken.with_facts(&rejection, facts);
         }
         Rejection::BadRequest(bad) if bad.is_malformed() => Reason::Malformed,
-        Rejection::BadRequest(_) => Reason::AgainstPolicy,
-        Rejection::NeverFits(_) => Reason::NeverFits,
+        Rejection::BadRequest(_) | Rejection::AgainstPolicy(_) => Reason::AgainstPolicy,
+        Rejection::NeverFits(_) | Rejection::NotInReservation { .. } => Reason::NeverFits,
         Rejection::KeyReused { .. } => Reason::KeyReused,
         Rejection::NotLive(_) | Rejection::UnknownNode(_) | Rejection::UnknownGpu { .. } => Reason::NotFound,
+        Rejection::UnknownTarget(_) | Rejection::UnknownTask { .. } => Reason::NotFound,
         Rejection::NotOwner { .. } => Reason::NotAllowed,
         Rejection::NameTaken(_) => Reason::NameTaken,
         Rejection::Superseded(_) => Reason::SessionReplaced,
@@ -38,7 +39,10 @@ pub(super) fn status(rejection: Rejection) -> Status {
 
 pub(super) fn wish(request: Option<v1::Request>) -> Result<Wish, Malformed> {
     let wish = Wish::try_from(request.unwrap_or_default())?;
-    wish.resources.validate().map_err(|bad| Malformed(bad.to_string()))?;
+    wish.validate().map_err(|bad| Malformed(bad.to_string()))?;
+    if wish.terms.task.is_some() {
+        return Err(Malformed::field("terms.task", "only the cluster sets it"));
+    }
     Ok(wish)
 }
 
@@ -46,6 +50,12 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
     request.work.as_ref().map(v1::Work::validate).transpose()?;
     let wish = wish(request.request.clone())?;
     let task_specs = wish.resources.nested.as_ref().map_or(0, |nested| nested.tasks.len());
+    let or_default = |files: Option<v1::LogFiles>| match files.unwrap_or_default() {
+        files if files.stdout.is_empty() && wish.terms.array.is_some() => {
+            v1::LogFiles { stdout: LogPaths::DEFAULT_STDOUT_OF_ARRAY.into(), ..files }
+        }
+        files => files,
+    };
     let kind = match (&request.work, request.log_files.clone()) {
         (Some(work), _)
             if work.commands().count() != task_specs.max(1) || task_specs > 0 && !work.script.is_empty() =>
@@ -53,11 +63,11 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
             return Err(Malformed::field("work", "give one command or script, or a command for each kind of task"));
         }
         (Some(work), files) if !work.script.is_empty() => {
-            Kind::BatchJob(files.unwrap_or_default().decode(work.directory.clone())?)
+            Kind::BatchJob(or_default(files).decode(work.directory.clone())?)
         }
         // One node emptying a shared file would lose what another has written.
         (Some(work), Some(files)) if task_specs > 0 => {
-            Kind::BatchJob(v1::LogFiles { append: true, ..files }.decode(work.directory.clone())?)
+            Kind::BatchJob(v1::LogFiles { append: true, ..or_default(Some(files)) }.decode(work.directory.clone())?)
         }
         (_, Some(_)) => {
             return Err(Malformed::field("log_files", "only a script, or a nested request's tasks, write to files"));
@@ -88,7 +98,11 @@ impl Service {
         request: v1::CreateRequest,
     ) -> Result<v1::Allocation, Status> {
         let (write, draft) = (caller.write("Create", &request.key, &request)?, draft(&request)?);
-        let written = self.commit(leadership, request.work, move |scheduler| scheduler.create(&write, draft)).await?;
+        let decide = |fates| {
+            let (write, draft) = (write.clone(), draft.clone());
+            move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
+        };
+        let written = self.commit_recalling(leadership, request.work, &request.request, decide).await?;
         self.described(required("allocation", written.map_err(status)?.allocation)?).await
     }
 
@@ -118,8 +132,9 @@ impl Service {
         let _alone = self.requeueing.lock().await;
         // An earlier requeue whose caller left may still be in flight.
         self.commit(leadership, None, |_| Ok(())).await?.map_err(status)?;
-        let ended: Option<Arc<Allocation>> = Some(self.find(id).await?).filter(|allocation| !allocation.is_live());
-        let work = self.controller.read(move |_, tables| crate::state::Tables::work(tables, id, 0)).await?;
+        let job = self.find(id).await?;
+        let ended: Option<Arc<Allocation>> = Some(job.clone()).filter(|allocation| !allocation.is_live());
+        let work = self.controller.read(move |_, tables| crate::state::Tables::work_of(tables, &job, 0)).await?;
         match self.commit(leadership, work, move |scheduler| scheduler.requeue(&write, id, ended)).await? {
             Ok(_) => self.described(id).await,
             Err(Rejection::NotLive(_)) => Err(Status::unavailable(format!("allocation {id} was just ending"))),

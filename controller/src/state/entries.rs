@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Step, Time};
+use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Held, Span, Step, Time};
 use berth_proto::convert::{Malformed, each, name, required};
 use berth_proto::v1::{self, promise_exception};
 
@@ -39,6 +39,8 @@ impl From<&Change> for store::Change {
             Change::Submit { id, submission } => {
                 Stored::Submit(change::Submit { id: id.0, submission: Some((&**submission).into()) })
             }
+            &Change::Split { array, index, id } => Stored::Split(change::Split { array: array.0, index, id: id.0 }),
+            Change::Recall(id, fate) => Stored::Recall((*id, fate).into()),
             Change::Revive(ended) => Stored::Revive((&***ended).into()),
             Change::Update { id, version, action } => {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
@@ -70,6 +72,10 @@ impl TryFrom<store::Change> for Change {
                 id: AllocationId(submit.id),
                 submission: Arc::new(nested("submission", submit.submission)?),
             },
+            Stored::Split(change::Split { array, index, id }) => {
+                Self::Split { array: AllocationId(array), index, id: AllocationId(id) }
+            }
+            Stored::Recall(fate) => fate.try_into().map(|(id, fate)| Self::Recall(id, fate))?,
             Stored::Revive(ended) => Self::Revive(Arc::new(ended.try_into()?)),
             Stored::Update(store::Update { id, version, action }) => {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
@@ -87,9 +93,13 @@ impl From<&Action> for StoredAction {
     fn from(action: &Action) -> Self {
         match action {
             Action::Book(placement) => Self::Book((&**placement).into()),
-            Action::Unbook => Self::Unbook(Nothing {}),
+            Action::Unbook(cause) => Self::Unbook((*cause).into()),
+            Action::Forgo => Self::Forgo(Nothing {}),
+            Action::Amend(new) => Self::Amend((&**new).into()),
+            Action::Extend { limit } => Self::ExtendToLimitMs(limit.millis()),
             Action::Excuse(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
-            Action::Hold { reason } => Self::Hold(reason.clone()),
+            Action::Hold(held) if held.by_operator => Self::HoldByOperator(held.reason.clone()),
+            Action::Hold(held) => Self::Hold(held.reason.clone()),
             Action::LetGo => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
             Action::Stop(outcome) => Self::Stop(outcome.into()),
@@ -115,11 +125,15 @@ impl TryFrom<StoredAction> for Action {
     fn try_from(stored: StoredAction) -> Result<Self, Malformed> {
         Ok(match stored {
             StoredAction::Book(placement) => Self::Book(Arc::new(placement.try_into()?)),
-            StoredAction::Unbook(_) => Self::Unbook,
+            StoredAction::Unbook(moved) => Self::Unbook(moved.try_into()?),
+            StoredAction::Forgo(_) => Self::Forgo,
+            StoredAction::Amend(new) => Self::Amend(Arc::new(new.try_into()?)),
+            StoredAction::ExtendToLimitMs(limit) => Self::Extend { limit: Span::from_millis(limit) },
             StoredAction::Excuse(cause) => {
                 Self::Excuse(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
             }
-            StoredAction::Hold(reason) => Self::Hold { reason },
+            StoredAction::Hold(reason) => Self::Hold(Held::because(reason)),
+            StoredAction::HoldByOperator(reason) => Self::Hold(Held { reason, by_operator: true }),
             StoredAction::LetGo(_) => Self::LetGo,
             StoredAction::Start(_) => Self::Start,
             StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),

@@ -1,9 +1,13 @@
 //! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
 
-use berth_ledger::{AllocationId, NodeName, Receipt, Time};
+use berth_ledger::{AllocationId, NodeName, Payer, Receipt, Time};
 
 pub const HEADER: &[u8] = b"h";
 pub const GRAPH: &[u8] = b"g";
+pub const POLICY: &[u8] = b"p";
+pub const FATES: &[u8] = b"f";
+pub const CHARGES: &[u8] = b"c";
+pub const TASKS: &[u8] = b"i";
 pub const NODES: &[u8] = b"n";
 pub const LIVE: &[u8] = b"a";
 pub const ENDED: &[u8] = b"e";
@@ -48,4 +52,24 @@ pub fn receipt(receipt: &Receipt) -> Vec<u8> {
 
 pub fn event(revision: u64) -> Vec<u8> {
     [EVENTS, &revision.to_be_bytes()].concat()
+}
+
+pub fn fate(id: AllocationId) -> Vec<u8> {
+    [FATES, &id.0.to_be_bytes()].concat()
+}
+
+pub fn charge(payer: &Payer) -> Vec<u8> {
+    match payer {
+        Payer::User(name) => [CHARGES, b"u", name.as_str().as_bytes()].concat(),
+        Payer::Account(name) => [CHARGES, b"a", name.as_str().as_bytes()].concat(),
+    }
+}
+
+/// What the keys of all of an array's tasks start with. Each has the task's id as its value.
+pub fn all_tasks(array: AllocationId) -> Vec<u8> {
+    [TASKS, &array.0.to_be_bytes()].concat()
+}
+
+pub fn task(array: AllocationId, index: u32) -> Vec<u8> {
+    [all_tasks(array), index.to_be_bytes().into()].concat()
 }

@@ -1,5 +1,6 @@
 //! The replicated state: the ledger in memory, and the rows that store it and its history. No I/O of its own.
 
+mod aftermath;
 mod entries;
 mod keys;
 mod proposal;
@@ -12,8 +13,8 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Applied, Change, Entry, Ledger, NodeName, Phase, Receipt, Refusal, Revised, Span,
-    Time,
+    Action, Allocation, AllocationId, Applied, Change, Entry, Header, Ledger, NodeName, Parts, Phase, Receipt, Refusal,
+    Revised, Span, Time,
 };
 use berth_proto::v1;
 pub use proposal::{Decision, Proposer};
@@ -68,7 +69,11 @@ impl State {
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
-        let ledger = Ledger::restore(tables::decode::<store::Header, _>(&bytes)?, graph, nodes, allocations, receipts);
+        let policy = tables::decode::<v1::Policy, _>(&tables.get(keys::POLICY)?.unwrap_or_default())?;
+        let header = Header { policy, ..tables::decode::<store::Header, _>(&bytes)? };
+        let fates = tables::decoded::<store::Fate, _>(tables.scan(keys::FATES)).collect::<io::Result<_>>()?;
+        let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
+        let ledger = Ledger::restore(Parts { header, graph, nodes, allocations, receipts, fates, charges });
         let ledger = ledger.map_err(|refusal| io::Error::new(io::ErrorKind::InvalidData, refusal))?;
         Ok(Self { ledger, last_proposal, revision, forgotten_revision })
     }
@@ -143,6 +148,14 @@ impl State {
                 Change::Update { id, action: Action::AddStep { .. }, .. } => {
                     self.ledger.allocation(*id).and_then(|allocation| Some((*id, allocation.run()?.last_step)))
                 }
+                Change::SetPolicy(policy) => {
+                    rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(policy).encode_to_vec())));
+                    None
+                }
+                Change::Split { array, index, id } => {
+                    rows.push((keys::task(*array, *index), Some(id.0.to_be_bytes().into())));
+                    None
+                }
                 Change::Forget { history_before, .. } => {
                     // First, so that nothing else in this proposal is deleted along with the old.
                     rows.splice(..0, forget_history(tables, *history_before)?);
@@ -160,6 +173,13 @@ impl State {
         for name in &applied.nodes {
             let node = self.ledger.fleet().node(name.as_str());
             rows.push((keys::node(name), node.map(|node| store::Node::from(&**node).encode_to_vec())));
+        }
+        for &id in &applied.fates {
+            rows.push((keys::fate(id), self.ledger.fate(id).map(|fate| store::Fate::from((id, fate)).encode_to_vec())));
+        }
+        for payer in &applied.charges {
+            let charge = self.ledger.charges().get_key_value(payer);
+            rows.push((keys::charge(payer), charge.map(|charge| store::Charge::from(charge).encode_to_vec())));
         }
         rows.extend(applied.forgotten.iter().map(|receipt| (keys::receipt(receipt), None)));
         let stored = |receipt| (keys::receipt(receipt), Some(store::Receipt::from(receipt).encode_to_vec()));
@@ -215,9 +235,10 @@ fn ended_at(allocation: &berth_ledger::AllocationRecord) -> Option<Time> {
     if let Phase::Ended { at, .. } = allocation.phase { Some(at) } else { None }
 }
 
-/// Steps and the release of single nodes make no event for watchers.
+/// Steps, an array's progress and the release of single nodes make no event for watchers.
 fn differs_visibly(before: &Allocation, after: &Allocation) -> bool {
     (before.state(), before.attempt, before.promise) != (after.state(), after.attempt, after.promise)
+        || before.submission != after.submission
         || (&before.held, &before.exceptions, before.placement()) != (&after.held, &after.exceptions, after.placement())
 }
 
@@ -241,13 +262,14 @@ fn forget_history(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChang
         let (key, _) = row?;
         let Some(id) = keys::last_id(&key).filter(|_| *key < *limit) else { break };
         deletions.extend([(key.into(), None), (keys::ended(id), None)]);
-        let all_work = keys::all_work(id);
-        for row in tables.scan(&all_work) {
-            let (key, _) = row?;
-            if !key.starts_with(&all_work) {
-                break;
+        for prefix in [keys::all_work(id), keys::all_tasks(id)] {
+            for row in tables.scan(&prefix) {
+                let (key, _) = row?;
+                if !key.starts_with(&prefix) {
+                    break;
+                }
+                deletions.push((key.into(), None));
             }
-            deletions.push((key.into(), None));
         }
     }
     Ok(deletions)

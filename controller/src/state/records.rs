@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Kind, Node,
-    NodeName, Outcome, Phase, Placement, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, Kind,
+    Node, NodeName, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission,
+    Time, Window,
 };
-use berth_proto::convert::{Malformed, cores, each, name, names, required, texts};
+use berth_proto::convert::{Malformed, cores, each, indices, name, names, required, texts};
 use berth_proto::v1;
 
 use crate::schema::store;
@@ -34,6 +35,7 @@ pub(super) fn clock_state(number: i32) -> Result<ClockState, Malformed> {
     })
 }
 
+/// Without the policy, which is large and has a row of its own.
 impl From<&Header> for store::Header {
     fn from(header: &Header) -> Self {
         Self {
@@ -42,7 +44,6 @@ impl From<&Header> for store::Header {
             clock: store::ClockState::from(header.clock).into(),
             next_id: header.next_id.0,
             restored: header.restored,
-            policy: Some((&header.policy).into()),
             ..Self::default()
         }
     }
@@ -58,7 +59,7 @@ impl TryFrom<store::Header> for Header {
             clock: clock_state(stored.clock)?,
             next_id: AllocationId(stored.next_id),
             restored: stored.restored,
-            policy: nested("policy", stored.policy)?,
+            ..Self::default()
         })
     }
 }
@@ -157,6 +158,7 @@ impl From<&Submission> for store::Submission {
             key: submission.key.to_string(),
             request: Some((&submission.request).into()),
             is_job: submission.kind.is_job(),
+            is_maintenance: submission.kind == Kind::Maintenance,
             log_files: paths.map(Into::into),
             directory: paths.map(|paths| paths.directory.clone()).unwrap_or_default(),
         }
@@ -171,6 +173,7 @@ impl TryFrom<store::Submission> for Submission {
             kind: match stored.log_files {
                 Some(files) => Kind::BatchJob(files.decode(stored.directory)?),
                 None if stored.is_job => Kind::StreamedJob,
+                None if stored.is_maintenance => Kind::Maintenance,
                 None => Kind::Reservation,
             },
             user: name("user", &stored.user)?,
@@ -279,7 +282,11 @@ impl From<&AllocationRecord> for store::Allocation {
             },
             exceptions: allocation.exceptions.iter().map(Into::into).collect(),
             attempt: allocation.attempt,
-            held: allocation.held.clone(),
+            held: allocation.held.as_ref().map(|held| held.reason.clone()),
+            held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
+            moves: allocation.moves.iter().map(Into::into).collect(),
+            progress: allocation.progress.as_ref().map(Into::into),
+            stopped: allocation.progress.as_ref().and_then(|progress| progress.stopped.as_ref()).map(Into::into),
             placement: allocation.placement().map(|placement| (&**placement).into()),
             run: allocation.run().map(Into::into),
             outcome: allocation.outcome().map(Into::into),
@@ -307,6 +314,7 @@ impl TryFrom<store::Allocation> for Allocation {
             Some(end) => Promise::Fixed(Window { start, end: Time::from_millis(end) }),
             None => Promise::StartBy(start),
         });
+        let stopped = stored.stopped.map(Outcome::try_from).transpose()?;
         let record = AllocationRecord {
             id: AllocationId(stored.id),
             version: stored.version,
@@ -316,7 +324,14 @@ impl TryFrom<store::Allocation> for Allocation {
             promise,
             exceptions: each(stored.exceptions)?,
             attempt: stored.attempt,
-            held: stored.held,
+            held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }),
+            moves: each(stored.moves)?,
+            progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| Progress {
+                waiting: indices(waiting),
+                succeeded: indices(succeeded),
+                failed: indices(failed),
+                stopped,
+            }),
         };
         Self::new(record).map_err(|cause| Malformed::field(&place.to_string(), cause))
     }

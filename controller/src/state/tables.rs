@@ -39,6 +39,19 @@ pub trait Tables {
         decoded::<store::Allocation, _>(self.scan(&keys::event(revision.saturating_add(1))))
     }
 
+    /// The id that a task got when it left its array.
+    fn task(&self, array: AllocationId, index: u32) -> io::Result<Option<AllocationId>> {
+        Ok(self.get(&keys::task(array, index))?.and_then(|id| keys::last_id(&id)))
+    }
+
+    /// A task's own command is stored once, with its array, unless the task has been queued again since it ended.
+    fn work_of(&self, allocation: &Allocation, step: u32) -> io::Result<Option<v1::Work>> {
+        match (self.work(allocation.id, step)?, allocation.request().terms.task) {
+            (None, Some(task)) if step == 0 => self.work(task.array, 0),
+            (own, _) => Ok(own),
+        }
+    }
+
     fn work(&self, id: AllocationId, step: u32) -> io::Result<Option<v1::Work>> {
         self.get(&keys::work(id, step))?.map(|bytes| Ok(v1::Work::decode(&*bytes)?)).transpose()
     }

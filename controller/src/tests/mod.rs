@@ -27,7 +27,8 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         let resources = Resources { gpus: Some(Gpus { total: Some(1), ..Gpus::default() }), ..Resources::default() };
         let (user, name, key): (UserName, _, RequestKey) =
             ("ana".parse().unwrap(), "r".parse().unwrap(), number.to_string().parse().unwrap());
-        let (id, request) = (AllocationId(number), Request { resources, limit, start: Start::Earliest });
+        let (id, request) =
+            (AllocationId(number), Request { resources, limit, start: Start::Earliest, terms: Default::default() });
         let receipt =
             Receipt { user: user.clone(), key: key.clone(), digest: 7, at: time, allocation: Some(id), step: 0 };
         let gpus = vec![HeldGpu { uuid: uuid.clone(), kind: kind.clone(), index: 0 }];

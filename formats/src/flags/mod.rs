@@ -7,6 +7,7 @@ mod gpus;
 mod layout;
 mod resolve;
 mod table;
+mod terms;
 mod unsupported;
 
 use std::fmt::Display;
@@ -15,6 +16,8 @@ use berth_ledger::{BadRequest, JobName, Wish};
 
 pub use export::Export;
 use layout::LayoutFlags;
+use terms::TermsFlags;
+pub use terms::{parse_signal, parse_target};
 use unsupported::Unsupported;
 
 const RESOURCES: &str = "Resources";
@@ -128,6 +131,8 @@ pub struct JobFlags {
     #[arg(short = 'i', long, value_name = "TASKS", help_heading = JOB)]
     input: Option<String>,
 
+    #[command(flatten)]
+    terms: TermsFlags,
     #[command(flatten)]
     unsupported: Unsupported,
 }
@@ -274,6 +279,7 @@ impl JobFlags {
             export: self.export.or(earlier.export),
             pty: self.pty || earlier.pty,
             input: self.input.or(earlier.input),
+            terms: self.terms.after(earlier.terms),
             unsupported: self.unsupported.and(earlier.unsupported),
         }
     }

@@ -12,6 +12,18 @@ use crate::time::{Moment, parse_limit, parse_time};
 impl JobFlags {
     /// `now` gives relative times their start, and local ones their zone.
     pub fn resolve(&self, now: &ZonedDateTime) -> Result<Job, FlagError> {
+        let job = self.resolve_changes(now)?;
+        job.wish.validate()?;
+        Ok(job)
+    }
+
+    /// For an update, these are the terms that the flags set back to nothing, by their names in the API.
+    pub fn cleared_terms(&self, job: &Job) -> Vec<String> {
+        self.terms.cleared(&job.wish.terms)
+    }
+
+    /// For an update, where the request that they change may settle what they contradict alone.
+    pub fn resolve_changes(&self, now: &ZonedDateTime) -> Result<Job, FlagError> {
         self.check_exclusions()?;
         let mut job = self.read_values()?;
         self.resolve_times(&mut job.wish, now)?;
@@ -33,7 +45,7 @@ impl JobFlags {
             job.warnings.push(format!("--nodes is lowered from {} to {tasks}, the number of tasks", nodes.min));
             resources.nodes = Some(NodeRange { min: tasks, max: tasks });
         }
-        resources.validate()?;
+        self.terms.resolve_deadline(&mut job.wish.terms, now)?;
         self.check_unsupported()?;
         Ok(job)
     }
@@ -75,7 +87,12 @@ impl JobFlags {
         }));
         let limit = read("time", &self.time, parse_limit)?.unwrap_or_default();
         Ok(Job {
-            wish: Wish { resources: self.read_resources()?, limit, start: Start::Earliest },
+            wish: Wish {
+                resources: self.read_resources()?,
+                limit,
+                start: Start::Earliest,
+                terms: self.terms.read(&mut warnings)?,
+            },
             name: read("job-name", &self.job_name, str::parse)?,
             directory: read("chdir", &self.chdir, path)?,
             stdout: read("output", &files.last().copied().cloned(), path)?,

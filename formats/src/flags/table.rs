@@ -48,23 +48,19 @@ pub(super) fn flags() -> impl Iterator<Item = (&'static Flag, Treatment, &'stati
 
 const TABLE: &[(Treatment, &str, &[Flag])] = &[
     (Ignored, "this release sends no mail", &[value("mail-type"), value("mail-user")]),
-    (Ignored, "this release has no accounts to charge", &[value("account").or('A'), value("wckey")]),
-    (Ignored, "this release gives all jobs one priority", &[value("qos").or('q'), optional("nice"), value("priority")]),
-    (Ignored, "this release keeps no notes on a job", &[value("comment"), value("extra")]),
+    (Ignored, "use is charged to the user and the account alone", &[value("wckey")]),
+    (Ignored, "priority comes from the policy and from --nice", &[value("qos").or('q'), value("priority")]),
+    (Ignored, "--comment keeps a note on a job", &[value("extra")]),
     (
         Ignored,
         "this release has no setting for what follows a failure",
         &[
-            switch("requeue"),
-            switch("no-requeue"),
             optional("no-kill").or('k'),
             optional("kill-on-bad-exit").or('K'),
             value("kill-on-invalid-dep"),
             optional("oom-kill-step"),
         ],
     ),
-    (Ignored, "this release sends no signal ahead of the time limit", &[value("signal")]),
-    (Ignored, "the job is booked for its whole time limit", &[value("time-min")]),
     (Ignored, "a job's CPUs are never shared with another job", &[switch("oversubscribe").or('s')]),
     (
         Ignored,
@@ -96,19 +92,7 @@ const TABLE: &[(Treatment, &str, &[Flag])] = &[
             switch("ignore-pbs"),
         ],
     ),
-    (Refused, "this release has no job arrays; submit each task as a job", &[value("array").or('a')]),
-    (
-        Refused,
-        "this release has no dependencies between jobs; use `berth wait` before submitting",
-        &[value("dependency").or('d')],
-    ),
-    (Refused, "this release cannot hold a job; --begin delays one", &[switch("hold").or('H')]),
-    (Refused, "this release has no named reservations", &[value("reservation")]),
-    (
-        Refused,
-        "this release does not drop a job that cannot run in time; --at fixes the start",
-        &[value("deadline"), optional("immediate").or('I')],
-    ),
+    (Refused, "--at now starts a job at once or refuses it", &[optional("immediate").or('I')]),
     (Refused, "the job would be booked; `berth plan` places a request without booking it", &[switch("test-only")]),
     (
         Refused,

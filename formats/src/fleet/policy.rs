@@ -69,9 +69,10 @@ pub(super) fn read(document: Document, spanned: &Spanned<PolicyTable>) -> Result
         default_limit: seconds("policy.default_limit_s", &table.default_limit_s)?
             .unwrap_or(usual.default_limit.min(max_limit)),
         max_limit,
+        ..usual
     };
     policy.validate().map_err(|error| {
-        let value = match error.key {
+        let value = match error.key.as_str() {
             "handover_s" => table.handover_s.as_ref(),
             "default_limit_s" => table.default_limit_s.as_ref(),
             "max_limit_s" => table.max_limit_s.as_ref(),

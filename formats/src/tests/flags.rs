@@ -42,7 +42,7 @@ fn short_flags_have_slurms_meanings() {
         excluded_nodes: ["n3".parse().unwrap()].into(),
         ..Resources::default()
     };
-    assert_eq!(job.wish, Wish { resources, limit: Limit::Exactly(Span::from_secs(900)), start: Start::Earliest });
+    assert_eq!(job.wish, Wish { resources, limit: Limit::Exactly(Span::from_secs(900)), ..Wish::default() });
     assert_eq!([job.directory, job.stdout, job.stderr].map(Option::unwrap), ["/d", "out", "err"]);
     assert_eq!((job.name.unwrap().as_str(), job.append, job.warnings.len()), ("fit", false, 0));
 }

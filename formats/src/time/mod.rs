@@ -8,7 +8,7 @@ use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
 use crate::text::quoted;
-pub(crate) use moment::Moment;
+pub use moment::Moment;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {

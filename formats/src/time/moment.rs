@@ -10,7 +10,7 @@ use super::{TimeError, duration};
 use crate::text::{number, quoted, split_while};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Moment {
+pub enum Moment {
     Exact(Timestamp),
     FromNow(Span),
     Local(civil::DateTime),
@@ -92,7 +92,7 @@ impl Moment {
     }
 
     /// As the end of a window: a time of day alone is the first one after `start`.
-    pub(crate) fn resolve_after(self, start: Time, now: &ZonedDateTime) -> Result<Time, TimeError> {
+    pub fn resolve_after(self, start: Time, now: &ZonedDateTime) -> Result<Time, TimeError> {
         match (self, Timestamp::from_millisecond(start.millis())) {
             (Self::Next(_), Ok(start)) if start > now.timestamp() => {
                 self.resolve(&start.to_zoned_datetime(now.time_zone().clone()))

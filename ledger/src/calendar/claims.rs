@@ -69,7 +69,7 @@ impl Calendar {
 
     /// Adds claims without checking them. A group's also fences off each of its nodes, used or not.
     pub fn add_claims(&mut self, fleet: &Fleet, holder: AllocationId, window: Window, started: bool, claims: &Claims) {
-        let hold = Hold { holder, window, started, fence: false, devices: Devices::default() };
+        let hold = Hold::of_nothing(holder, window, started);
         for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
             for Claim { path, amount, exclusive, .. } in claims.iter().cloned() {
                 table.entry(path).or_default().push(Claimed { hold: hold.clone(), amount, exclusive });

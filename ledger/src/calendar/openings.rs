@@ -132,7 +132,8 @@ fn openings_of(node: &NodeName, timeline: &Timeline) -> Vec<(ListKey, Opening)> 
 
 /// What is free from each instant at which that changes.
 fn free_over_time(timeline: &Timeline, all: Free) -> Vec<(Time, Free)> {
-    let counts = timeline.holds().iter().map(|hold| {
+    // When a preemptible job's devices could be had depends on the time of asking, so only the timeline can tell.
+    let counts = timeline.holds().iter().filter(|hold| hold.yields_within.is_none()).map(|hold| {
         // A node that has shrunk may have holds on cores it no longer offers.
         let mut kept = timeline.all.cores.clone();
         kept.subtract(&hold.devices.cores);

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{AllocationId, BitSet, ClassId, NodeSpec, START_TOLERANCE, Share, Time, Window};
+use crate::{AllocationId, BitSet, ClassId, NodeSpec, START_TOLERANCE, Share, Span, Time, Window};
 
 /// Part of one node. GPUs go by their slot in the node's description.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,10 +40,16 @@ pub struct Hold {
     pub started: bool,
     /// It only keeps others out of a group that its holder has whole. Nothing of the holder's need run there.
     pub fence: bool,
+    /// A running preemptible job gives its devices up this long after it is told to.
+    pub yields_within: Option<Span>,
     pub devices: Devices,
 }
 
 impl Hold {
+    pub fn of_nothing(holder: AllocationId, window: Window, started: bool) -> Self {
+        Self { holder, window, started, fence: false, yields_within: None, devices: Devices::default() }
+    }
+
     /// In use so long past its window that nobody can say when it will end.
     pub fn is_overdue(&self, now: Time) -> bool {
         self.started && self.window.end + START_TOLERANCE <= now
@@ -51,7 +57,11 @@ impl Hold {
 
     /// The time in which no other booking may have its devices.
     pub fn blocks(&self, now: Time) -> Window {
-        let end = if self.is_overdue(now) { Time::MAX } else { self.window.end };
+        let end = match self.yields_within {
+            _ if self.is_overdue(now) => Time::MAX,
+            Some(notice) => self.window.end.min(now + notice),
+            None => self.window.end,
+        };
         Window { start: self.blocks_from(), end }
     }
 

@@ -155,7 +155,14 @@ fn a_claimed_pool_may_grow_but_not_shrink_or_go() {
 fn restore(books: &Books, records: &[AllocationRecord]) -> Result<Ledger, Refusal> {
     let nodes = books.ledger.fleet().nodes().map(|node| (**node).clone());
     let allocations = records.iter().map(|record| Allocation::new(record.clone()).unwrap());
-    Ledger::restore(books.ledger.header().clone(), (*graph(100)).clone(), nodes, allocations, [])
+    let (header, graph) = (books.ledger.header().clone(), (*graph(100)).clone());
+    Ledger::restore(Parts {
+        header,
+        graph,
+        nodes: nodes.collect(),
+        allocations: allocations.collect(),
+        ..Parts::default()
+    })
 }
 
 fn booked(id: u64, core: (&str, u32), claims: Claims) -> AllocationRecord {

@@ -3,7 +3,7 @@
 use super::*;
 
 fn rebook(start: i64, gpu: u32) -> [Action; 2] {
-    [Action::Unbook, book(placement(start, [share("a", 0, &[gpu])]))]
+    [Action::Unbook(MoveCause::PulledForward), book(placement(start, [share("a", 0, &[gpu])]))]
 }
 
 #[test]
@@ -13,7 +13,7 @@ fn a_flexible_booking_may_move_within_its_promise_and_no_further() {
     books.update(id, rebook(50, 1)).unwrap();
     books.update(id, rebook(100, 0)).unwrap();
     assert_eq!(books.update(id, rebook(101, 0)).unwrap_err(), Refusal::BrokenPromise { id, promised: at(100) });
-    assert_refused!(books.update(id, [Action::Unbook]), Refusal::BrokenPromise { .. });
+    assert_refused!(books.update(id, [Action::Unbook(MoveCause::PulledForward)]), Refusal::BrokenPromise { .. });
 }
 
 #[test]

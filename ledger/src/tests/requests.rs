@@ -34,7 +34,7 @@ fn counts_that_no_fleet_could_meet_are_refused_with_their_cause() {
 fn the_policy_and_the_time_fill_in_a_wish() {
     let policy = Policy { max_limit: minutes(600), ..Policy::default() };
     let resolve = |limit, start| {
-        let request = Wish { resources: Resources::default(), limit, start }.resolve(&policy, at(100))?;
+        let request = Wish { limit, start, ..Wish::default() }.resolve(&policy, at(100))?;
         Ok((request.start, request.limit))
     };
     assert_eq!(resolve(Limit::Default, Start::Earliest), Ok((Start::Earliest, minutes(60))));

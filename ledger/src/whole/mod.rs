@@ -36,17 +36,21 @@ pub enum NotWhole {
     InconsistentRun,
     #[error("its tasks do not match its request or its devices")]
     InconsistentTasks,
+    #[error("an array holds nothing itself, and keeps track of its tasks")]
+    InconsistentArray,
 }
 
 impl Placement {
     pub(crate) fn check_whole(&self, kind: &Kind, request: &Request) -> Result<(), NotWhole> {
         let asked = if kind.is_job() { request.limit + self.margin } else { request.limit };
-        if self.window.length() != asked || self.margin >= asked {
+        let length = self.window.length();
+        if length > asked || length < asked && !request.terms.may_be_cut_short() || self.margin >= length {
             return Err(NotWhole::WrongLength { asked, offered: self.window.length() });
         }
         let resources = &request.resources;
         self.check_names(resources)?;
         match &resources.nested {
+            _ if *kind == Kind::Maintenance => Ok(()),
             Some(nested) => nested::check(self, nested),
             None => flat::check(self, resources),
         }

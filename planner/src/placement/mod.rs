@@ -42,17 +42,20 @@ pub struct Site<'a> {
     pub calendar: &'a Calendar,
     pub policy: &'a Policy,
     pub now: Time,
+    /// For who has what. Its fleet and calendar are the cluster's, which the two above need not be.
+    pub ledger: &'a Ledger,
 }
 
 impl<'a> Site<'a> {
     pub fn of(ledger: &'a Ledger, now: Time) -> Self {
-        Self { fleet: ledger.fleet(), calendar: ledger.calendar(), policy: ledger.policy(), now }
+        Self { fleet: ledger.fleet(), calendar: ledger.calendar(), policy: ledger.policy(), now, ledger }
     }
 }
 
 /// A request that the fleet could hold if it were idle and healthy.
 pub struct Search<'a> {
     site: Site<'a>,
+    kind: &'a Kind,
     request: &'a Request,
     length: Span,
     margin: Span,
@@ -66,13 +69,13 @@ enum Strategy<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(site: Site<'a>, kind: &Kind, request: &'a Request) -> Result<Self, NeverFits> {
+    pub fn new(site: Site<'a>, kind: &'a Kind, request: &'a Request) -> Result<Self, NeverFits> {
         let (length, margin) = kind.window_for(request.limit, site.policy);
         let strategy = match &request.resources.nested {
             Some(tree) => Strategy::Nested(nested::Search::new(site, &request.resources, tree)?),
             None => Strategy::Flat(feasibility::layouts(site, &request.resources)?),
         };
-        Ok(Self { site, request, length, margin, strategy })
+        Ok(Self { site, kind, request, length, margin, strategy })
     }
 
     /// The first start that the request allows.
@@ -89,12 +92,12 @@ impl<'a> Search<'a> {
         self.within(self.first_start()..=latest, self.length, self.margin, usable)
     }
 
-    /// Other devices for a window that must not move.
-    pub fn same_window(&self, old: &Placement, usable: &dyn Fn(&Node) -> bool) -> Option<Placement> {
-        self.within(old.window.start..=old.window.start, old.window.length(), old.margin, usable)
+    /// The same search, as if it were `now`.
+    pub(crate) fn as_of(&self, now: Time) -> Option<Self> {
+        Self::new(Site { now, ..self.site }, self.kind, self.request).ok()
     }
 
-    fn within(
+    pub(crate) fn within(
         &self,
         starts: RangeInclusive<Time>,
         length: Span,

@@ -39,6 +39,7 @@ impl Agents {
                 steps: [(0, None)].into(),
                 released: false,
                 share: None,
+                stored_end: deadline,
                 aftermath: Default::default(),
             });
         }

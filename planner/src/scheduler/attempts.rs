@@ -1,6 +1,6 @@
 //! Turns what agents report into endings and releases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
@@ -16,6 +16,8 @@ use super::nodes::edit_condition;
 pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
 /// A job that nodes keep failing to launch is given up at this attempt.
 const MOST_LAUNCHES: u32 = 3;
+/// A job that asks to run again after a node's failure may be the cause, so it is given up at this attempt.
+const MOST_RUNS: u32 = 10;
 /// A node's deadline may come this much before the ledger's, by a slow heartbeat or a slewed clock.
 const DEADLINE_DOUBT: Span = Span::from_secs(15);
 
@@ -112,14 +114,35 @@ impl Scheduler {
     }
 }
 
-/// Stops an allocation, and releases the nodes that are known to be clear of it already.
+/// Stops an allocation with its tasks or the jobs inside it, and releases the nodes that are known to be clear already.
 pub(super) fn stop(
     transaction: &mut Transaction,
     contacts: &Contacts,
     id: AllocationId,
     outcome: Outcome,
 ) -> Result<(), Refusal> {
-    transaction.update(id, Action::Stop(outcome))?;
+    let ledger = transaction.ledger();
+    let tasks = ledger.tasks_of(id).filter_map(|(_, task)| ledger.allocation(task));
+    // Those that wait come first, and an array that is stopped takes its tasks with it.
+    let mut parts: Vec<_> = tasks.chain(ledger.jobs_inside(id)).map(|part| (part.run().is_some(), part.id)).collect();
+    parts.sort_unstable();
+    let is_array = ledger.live(id)?.progress.is_some();
+    let ends_on_time = ledger.live(id)?.deadline().is_some_and(|deadline| deadline <= ledger.header().time);
+    for (_, part) in parts {
+        let part = transaction.ledger().live(part)?;
+        let verdict = if ends_on_time && part.run().is_some() { Verdict::Timeout } else { Verdict::Cancelled };
+        let theirs =
+            if is_array { outcome.clone() } else { Outcome::new(verdict, format!("reservation {id} has ended")) };
+        if part.outcome().is_none() {
+            stop(transaction, contacts, part.id, theirs)?;
+        }
+    }
+    let stopped = transaction.ledger().live(id)?;
+    let wants_another_run =
+        stopped.request().terms.requeue && stopped.attempt < MOST_RUNS && !stopped.submission.is_fixed();
+    let requeue =
+        outcome.requeue || outcome.verdict == Verdict::NodeFail && stopped.run().is_some() && wants_another_run;
+    transaction.update(id, Action::Stop(Outcome { requeue, ..outcome }))?;
     follow_reports(transaction, contacts, id)
 }
 
@@ -139,7 +162,10 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
             Ok(())
         }
         Phase::Releasing(run, _) => {
-            for Share { node, .. } in run.unreleased() {
+            let ledger = transaction.ledger();
+            let inside = ledger.jobs_inside(id).flat_map(|job| job.held_shares());
+            let still_used: BTreeSet<_> = inside.map(|share| share.node.clone()).collect();
+            for Share { node, .. } in run.unreleased().filter(|share| !still_used.contains(&share.node)) {
                 if let Some(report) = contacts.report(node, &allocation).filter(|report| report.released) {
                     // A node forgets what it ran in an earlier epoch, so its word that nothing ran is no proof.
                     let ran = report.steps.values().flatten().any(|ending| ending.ran)
@@ -171,7 +197,9 @@ pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> R
         transaction.update(id, Action::Retry)?;
     } else if never_launched && allocation.attempt < MOST_LAUNCHES {
         transaction.update(id, Action::Retry)?;
-        transaction.update(id, Action::Excuse(Cause::LostHardware))?;
+        if allocation.promise.is_some() {
+            transaction.update(id, Action::Excuse(Cause::LostHardware))?;
+        }
     }
     Ok(())
 }
@@ -219,13 +247,21 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Hea
     let any = |cause| endings.iter().any(|ending| ending.cause == cause);
     let is_starved =
         |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);
-    Some(if any(EndingCause::Deadline) {
+    let is_preempted = allocation.request().terms.preemptible && allocation.is_cut_short();
+    // A job that has been warned may save its state and leave early, with any status but success.
+    let warned_at = allocation.deadline()? - allocation.request().terms.notice().unwrap_or(Span::ZERO);
+    let succeeded = endings.iter().all(|ending| ending.exit == Some(Exit::Code(0)));
+    Some(if is_preempted && (any(EndingCause::Deadline) || warned_at <= header.time && !succeeded) {
+        Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "it gave way to the next holder") }
+    } else if any(EndingCause::Deadline) && allocation.is_cut_short() {
+        Outcome::new(Verdict::Timeout, "it reached the end of its reservation")
+    } else if any(EndingCause::Deadline) {
         Outcome::new(Verdict::Timeout, format!("it reached its time limit of {}", allocation.request().limit))
     } else if let Some((node, _)) = reports.clone().find(|(_, report)| is_starved(report)) {
         Outcome::new(Verdict::OutOfMemory, format!("on {node}: the kernel killed a process of it for want of memory"))
     } else if any(EndingCause::Stopped) {
         Outcome::new(Verdict::NodeFail, "its node stopped it")
-    } else if endings.iter().all(|ending| ending.exit == Some(Exit::Code(0))) {
+    } else if succeeded {
         Outcome::new(Verdict::Completed, "")
     } else {
         Outcome::new(Verdict::Failed, "")

@@ -1,6 +1,6 @@
 //! The first entry of a cluster's life, after `init` or `restore`.
 
-use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Phase};
+use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Held, Phase};
 
 use super::Scheduler;
 use super::nodes::edit_condition;
@@ -35,13 +35,15 @@ impl Scheduler {
                 let id = allocation.id;
                 match &allocation.phase {
                     Phase::Running(_) => transaction.update(id, Action::ForgetSteps)?,
-                    Phase::Queued | Phase::Booked(_) if allocation.submission.kind.is_job() => {
+                    Phase::Queued | Phase::Booked(_)
+                        if allocation.submission.kind.is_job() && allocation.held.is_none() =>
+                    {
                         if allocation.promise.is_some() {
                             transaction.update(id, Action::Excuse(Cause::Outage))?;
                         }
                         let reason =
                             "it was waiting when the restored backup was taken, and may have run since".to_owned();
-                        transaction.update(id, Action::Hold { reason })?;
+                        transaction.update(id, Action::Hold(Held::because(reason)))?;
                     }
                     _ => {}
                 }

@@ -1,7 +1,8 @@
 //! An operator's orders about nodes and GPUs.
 
-use berth_ledger::{Action, AllocationId, Change, GpuUuid, Node, NodeName, Outcome, Verdict};
+use berth_ledger::{AllocationId, Change, GpuUuid, Kind, Node, NodeName, Outcome, Time, Verdict};
 
+use super::attempts::stop;
 use super::nodes::edit_condition;
 use super::windows::give_up_on_silent_nodes;
 use super::{Scheduler, Write, Written};
@@ -10,8 +11,20 @@ use crate::Rejection;
 /// `gpu` is a UUID or an index; `None` means the whole node.
 #[derive(Clone, Debug)]
 pub enum Maintenance {
-    Drain { gpu: Option<String>, reason: String },
-    Resume { gpu: Option<String> },
+    Drain {
+        gpu: Option<String>,
+        reason: String,
+    },
+    /// For a window only, which takes its place in the calendar. No `start` means now.
+    DrainFor {
+        gpu: Option<String>,
+        reason: String,
+        start: Option<Time>,
+        until: Time,
+    },
+    Resume {
+        gpu: Option<String>,
+    },
     DeclareDead,
     Remove,
 }
@@ -29,11 +42,12 @@ impl Scheduler {
         }
         let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
         let gpu = match &order {
-            Maintenance::Drain { gpu: Some(gpu), .. } | Maintenance::Resume { gpu: Some(gpu) } => {
-                Some(find_gpu(node, gpu)?)
-            }
+            Maintenance::Drain { gpu: Some(gpu), .. }
+            | Maintenance::DrainFor { gpu: Some(gpu), .. }
+            | Maintenance::Resume { gpu: Some(gpu) } => Some(find_gpu(node, gpu)?),
             _ => None,
         };
+        let one_gpu = gpu.is_some();
         let holds_it = |placement: &berth_ledger::Placement| {
             let mut gpus = placement.shares.iter().flat_map(|share| &share.gpus);
             gpu.as_ref().is_none_or(|uuid| gpus.any(|held| held.uuid == *uuid))
@@ -44,6 +58,10 @@ impl Scheduler {
 
         // The key goes in the last entry, so that a retry finishes an order that a failover cut short.
         match order.clone() {
+            Maintenance::DrainFor { reason, start, until, .. } => {
+                self.notices.push(format!("operator {} asks for node {name}: {order:?}", write.user));
+                return self.book_maintenance(write, (&node.clone(), gpu.as_ref()), (start, until), &reason);
+            }
             Maintenance::Drain { reason, .. } => self.decide(|transaction, _| {
                 edit_condition(transaction, name, |condition| match gpu {
                     Some(gpu) => drop(condition.gpu_drains.insert(gpu, reason)),
@@ -59,11 +77,31 @@ impl Scheduler {
             Maintenance::DeclareDead | Maintenance::Remove => self.declare_dead(name, &affected)?,
         }
         self.move_bookings_off(name, false);
-        self.once(write, |transaction, _| {
+        self.once(write, |transaction, contacts| {
+            if matches!(order, Maintenance::Resume { .. }) {
+                let is_under_way = |id: &&AllocationId| {
+                    let window =
+                        transaction.ledger().allocation(**id).filter(|it| it.submission.kind == Kind::Maintenance);
+                    window.is_some_and(|it| {
+                        it.run().is_some() && (!one_gpu || it.held_shares().all(|share| share.cores.is_empty()))
+                    })
+                };
+                for &id in Vec::from_iter(affected.iter().filter(is_under_way)) {
+                    stop(
+                        transaction,
+                        contacts,
+                        id,
+                        Outcome::new(Verdict::Completed, format!("ended by {}", write.user)),
+                    )?;
+                }
+            }
             if matches!(order, Maintenance::Remove) {
                 for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
                     let reason = format!("node {name} was removed, and no other had room in its window");
-                    transaction.update(id, Action::Stop(Outcome::new(Verdict::NodeFail, reason)))?;
+                    // It may have ended with its reservation.
+                    if transaction.ledger().live(id)?.is_live() {
+                        stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, reason))?;
+                    }
                 }
                 transaction.apply(Change::RemoveNode(name.clone()))?;
             }

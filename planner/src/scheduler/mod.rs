@@ -3,31 +3,37 @@
 //! It decides against its own view, which is the committed ledger plus its entries in flight. Drop it when the
 //! leadership ends or an entry fails, and make a new one from what was committed.
 
+mod amending;
 mod attempts;
 mod booking;
 mod contacts;
+mod creation;
 mod epoch;
 mod maintenance;
 mod nodes;
 mod pull_forward;
+mod queue;
 mod rehearsal;
 mod repair;
 mod requests;
+mod reservations;
+mod room;
 mod steps;
+mod waiting;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
 use berth_ledger::{
-    Action, AllocationId, Applied, Change, ClockState, Entry, KEY_LIFETIME, Ledger, NodeName, Phase, Refusal, Revised,
-    Span, Time, Transaction,
+    Action, AllocationId, Applied, Change, ClockState, Entry, Held, KEY_LIFETIME, Ledger, NodeName, Phase, Refusal,
+    Revised, Span, Time, Transaction,
 };
-pub use booking::{Draft, preview};
 use contacts::Contacts;
 pub use maintenance::Maintenance;
 pub use nodes::Inventory;
 use pull_forward::Pass;
+use queue::Queue;
 pub use requests::{Write, Written};
 pub use steps::StepLayout;
 
@@ -65,7 +71,16 @@ pub struct Scheduler {
     troubled: BTreeSet<NodeName>,
     /// Allocations with one plan refused by `apply`.
     refused_once: BTreeSet<AllocationId>,
+    queue: Queue,
+    /// Queued allocations whose dependencies, deadline or reservation may have changed.
+    to_review: BTreeSet<AllocationId>,
+    /// When queued allocations can no longer meet their deadlines.
+    last_starts: BTreeSet<(Time, AllocationId)>,
+    /// When each running reservation was last seen in use.
+    last_used: BTreeMap<AllocationId, Time>,
     capacity_freed: bool,
+    /// Something joined the queue, or there is room within the bounds.
+    queue_moved: bool,
     pass: Option<Pass>,
     next_round: Time,
     next_forget: Time,
@@ -87,13 +102,19 @@ impl Scheduler {
             reported: BTreeSet::new(),
             launching: BTreeMap::new(),
             refused_once: BTreeSet::new(),
+            queue: Queue::default(),
+            to_review: BTreeSet::new(),
+            last_starts: BTreeSet::new(),
+            last_used: BTreeMap::new(),
             capacity_freed: true,
+            queue_moved: false,
             pass: None,
             next_round: now,
             next_forget: now + FORGET_EVERY,
         };
         scheduler.begin_epoch_if_new(moment, entropy);
         scheduler.record_clock_state();
+        scheduler.review_all();
         scheduler
     }
 
@@ -124,8 +145,16 @@ impl Scheduler {
             self.open_windows(round);
             self.forget_the_old();
         }
-        self.pull_forward();
-        if self.pass.is_some() || self.capacity_freed {
+        if round && !self.is_paused() {
+            self.release_unused_reservations();
+        }
+        self.review_waiting();
+        // Fair order needs the whole queue.
+        if self.to_review.is_empty() {
+            self.pull_forward();
+        }
+        let has_more = !self.to_review.is_empty() || !self.reported.is_empty();
+        if has_more || self.pass.is_some() || self.capacity_freed || self.queue_moved {
             return Span::ZERO;
         }
         self.next_window_edge().map_or(self.next_round, |edge| edge.min(self.next_round)).since(now)
@@ -174,6 +203,8 @@ impl Scheduler {
         let now = self.now();
         if self.next_forget <= now {
             self.next_forget = now + FORGET_EVERY;
+            // The horizon moves on with the time, and so do the first starts that queued requests allow.
+            self.capacity_freed |= !self.queue.is_empty();
             let forget = Change::Forget { keys_before: now - KEY_LIFETIME, history_before: now - HISTORY };
             self.decide_or_report(|transaction, _| transaction.apply(forget));
         }
@@ -208,11 +239,12 @@ impl Scheduler {
         if !self.refused_once.insert(id) {
             self.refused_once.remove(&id);
             let reason = format!("the ledger refused its plan twice ({refusal})");
-            self.decide_or_report(|transaction, _| transaction.update(id, Action::Hold { reason }));
+            self.decide_or_report(|transaction, _| transaction.update(id, Action::Hold(Held::because(reason))));
         }
     }
 
     fn follow_up(&mut self, applied: Applied) {
+        self.note_waiting(&applied);
         for Revised { before, after } in &applied.allocations {
             let held_before = before.as_ref().filter(|before| before.placement().is_some());
             let let_go = before.as_ref().is_some_and(|before| before.held.is_some()) && after.held.is_none();

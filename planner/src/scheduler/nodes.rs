@@ -28,8 +28,11 @@ impl Scheduler {
         let name = inventory.spec.name.clone();
         if let Some(known) = self.ledger.fleet().node(name.as_str()) {
             // New hardware may take over the name of a node that is gone and runs nothing.
-            let is_vacant =
-                known.condition.silent && self.ledger.holders(&name).next().is_none_or(|first| first.run().is_none());
+            let is_vacant = known.condition.silent
+                && self
+                    .ledger
+                    .holders(&name)
+                    .all(|it| it.run().is_none() || it.submission.kind == berth_ledger::Kind::Maintenance);
             if known.condition.machine != inventory.machine && !is_vacant {
                 return Err(Rejection::NameTaken(name));
             }
@@ -135,6 +138,7 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
 fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     let Inventory { machine, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
         session.inventory.clone();
+    spec.partitions.extend(ledger.policy().sharing.partitions_of(&session.inventory.spec.name));
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
     let was = known.map_or_else(|| ledger.fleet().graph().first_condition(&spec), |known| known.condition.clone());
     let is_held = |uuid: &GpuUuid| {

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Hold, Ledger, NodeName, Phase, Placement, START_TOLERANCE, Span, Time,
-    Transaction, Unfit, Window,
+    Action, Allocation, AllocationId, Cause, Hold, Kind, Ledger, MoveCause, NodeName, Phase, Placement, Refusal,
+    START_TOLERANCE, Span, Time, Transaction, Unfit, Window,
 };
 
 use super::Scheduler;
-use super::booking::{Unmoved, book, site};
+use super::booking::{Unmoved, book, earliest, site};
 use super::contacts::Contacts;
 use super::windows::{cause_of, excuse_once};
-use crate::Search;
+use crate::caps::GpuCaps;
+use crate::placer::Placer;
 
 /// A booking on a silent node looks for other devices once its start is this near.
 const START_IS_NEAR: Span = Span::from_secs(120);
@@ -69,11 +70,8 @@ impl Scheduler {
             self.decide_or_report(|transaction, _| excuse_once(transaction, id, cause));
         }
         let moved = self.decide(|transaction, contacts| {
-            transaction.update(id, Action::Unbook)?;
-            match fixed {
-                true => take_other_devices(transaction, contacts, &allocation, old),
-                false => rebook_in_order(transaction, contacts, (id, old.clone()), cause, urgency),
-            }
+            let inside = take_back(transaction, id, MoveCause::Repair(cause))?;
+            place_again(transaction, contacts, &allocation, &inside, cause, urgency)
         });
         if let Err(Unmoved::Refused(refusal)) = moved {
             self.plan_refused(id, &refusal);
@@ -81,13 +79,46 @@ impl Scheduler {
     }
 }
 
+/// Unbooks an allocation, and first the jobs that are booked inside it. Returns those as they were.
+pub(super) fn take_back(
+    transaction: &mut Transaction,
+    id: AllocationId,
+    cause: MoveCause,
+) -> Result<Vec<Arc<Allocation>>, Refusal> {
+    let mut inside: Vec<_> =
+        transaction.ledger().jobs_inside(id).filter(|job| job.placement().is_some()).cloned().collect();
+    inside.sort_by_key(|job| (!job.submission.is_fixed(), job.placement().map(|placement| placement.window.start)));
+    for id in inside.iter().map(|job| job.id).chain([id]) {
+        transaction.update(id, Action::Unbook(cause))?;
+    }
+    Ok(inside)
+}
+
+/// `old` and `inside` are as they were before [`take_back`].
+pub(super) fn place_again(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    old: &Allocation,
+    inside: &[Arc<Allocation>],
+    cause: Cause,
+    urgency: Urgency,
+) -> Result<(), Unmoved> {
+    let placement = old.placement().ok_or(Unmoved::NowhereToGo)?;
+    match old.submission.is_fixed() {
+        true => take_other_devices(transaction, contacts, old, placement)?,
+        false => rebook_in_order(transaction, contacts, (old.id, placement.clone()), cause, urgency)?,
+    }
+    inside.iter().try_for_each(|job| place_again(transaction, contacts, job, &[], cause, Urgency::MayBreakPromise))
+}
+
 fn misfit(ledger: &Ledger, id: AllocationId, node: &NodeName) -> Option<(Unfit, Time)> {
-    let allocation = ledger.allocation(id)?;
+    let allocation = ledger.allocation(id).filter(|allocation| allocation.submission.kind != Kind::Maintenance)?;
     let Phase::Booked(placement) = &allocation.phase else { return None };
-    let share = &placement.shares[placement.share_index(node)?];
-    let unfit = ledger.fleet().check_fit(share, &allocation.request().resources).err().or_else(|| {
+    let (scope, share) =
+        (ledger.scope(allocation.request().terms.within).ok()?, &placement.shares[placement.share_index(node)?]);
+    let unfit = scope.fleet().check_fit(share, &allocation.request().resources).err().or_else(|| {
         // Each share may fit a node that has lost memory, while together they do not.
-        let (node, _, timeline) = ledger.locate(share).ok()?;
+        let (node, _, timeline) = scope.locate(share).ok()?;
         let peak_mib = timeline.peak_memory_mib(placement.window, Time::MIN);
         (peak_mib > node.spec.bookable_memory_mib()).then(|| Unfit::Mismatch(share.node.clone()))
     });
@@ -100,10 +131,16 @@ fn take_other_devices(
     allocation: &Allocation,
     old: &Placement,
 ) -> Result<(), Unmoved> {
-    let search = Search::new(site(transaction), &allocation.submission.kind, allocation.request()).ok();
-    let other = search.and_then(|search| search.same_window(old, &|node| contacts.reaches(node)));
+    let elsewhere = |placer: Placer| placer.same_window(&placer.search().ok()?, old, &|node| contacts.reaches(node));
+    let other = Placer::new(site(transaction), allocation).ok().and_then(elsewhere);
+    // A job inside a reservation that has moved may find its old devices there.
+    let is_inside = allocation
+        .request()
+        .terms
+        .within
+        .is_some_and(|id| transaction.ledger().allocation(id).is_some_and(|it| it.run().is_none()));
     // It starts, if it is due, with the other due bookings.
-    let other = other.filter(|other| other != old).ok_or(Unmoved::NowhereToGo)?;
+    let other = other.filter(|other| other != old || is_inside).ok_or(Unmoved::NowhereToGo)?;
     Ok(transaction.update(allocation.id, Action::Book(Arc::new(other)))?)
 }
 
@@ -119,13 +156,11 @@ fn rebook_in_order(
     while let Some(((_, id), old)) = line.pop_first() {
         repaired.insert(id);
         let allocation = transaction.ledger().live(id)?.clone();
-        let search = Search::new(site(transaction), &allocation.submission.kind, allocation.request()).ok();
-        let mut placement = search.and_then(|search| search.earliest(Time::MAX, &|node| contacts.reaches(node)));
+        let mut placement = earliest(site(transaction), contacts, &allocation, Time::MAX);
         let keeps_promise = |placement: &Option<Placement>| {
-            placement
-                .as_ref()
-                .zip(allocation.promise)
-                .is_some_and(|(new, promise)| new.window.start <= promise.start_by())
+            allocation
+                .promise
+                .is_none_or(|promise| placement.as_ref().is_some_and(|new| new.window.start <= promise.start_by()))
         };
         if !keeps_promise(&placement) {
             if urgency == Urgency::WithinPromise {
@@ -138,7 +173,7 @@ fn rebook_in_order(
             };
             if let Some((shifted, displaced)) = shifted.filter(is_sooner) {
                 for (other, its_old) in displaced {
-                    transaction.update(other, Action::Unbook)?;
+                    transaction.update(other, Action::Unbook(MoveCause::Repair(cause)))?;
                     line.insert((its_old.window.start, other), its_old);
                 }
                 placement = Some(shifted);
@@ -163,7 +198,11 @@ fn shift(
     old: &Placement,
     repaired: &BTreeSet<AllocationId>,
 ) -> Option<(Placement, Displaced)> {
-    let now = ledger.header().time;
+    let (now, terms) = (ledger.header().time, &allocation.request().terms);
+    // These have limits of their own on when they may run, which only a fresh search respects.
+    if terms.may_be_cut_short() || terms.deadline.is_some() {
+        return None;
+    }
     let gives_way = |hold: &Hold| {
         let flexible = ledger.allocation(hold.holder).is_some_and(|holder| !holder.submission.is_fixed());
         flexible && !hold.started && hold.window.start >= old.window.start && !repaired.contains(&hold.holder)
@@ -183,6 +222,9 @@ fn shift(
         match in_the_way.iter().filter(|hold| !gives_way(hold)).map(|hold| hold.blocks(now).end).min() {
             Some(Time::MAX) => return None,
             Some(end) => window = Window::starting(end, window.length()),
+            None if GpuCaps::of(ledger, allocation).first_allowed(window, old.gpu_count()) != Some(window.start) => {
+                return None;
+            }
             None => {
                 let placement_of =
                     |hold: &&Hold| Some((hold.holder, ledger.allocation(hold.holder)?.placement()?.clone()));

@@ -1,16 +1,17 @@
-//! What users ask of the leader: create, cancel, release and requeue, each taking effect once for its key.
+//! What users ask of the leader: cancel, release and requeue. Every write takes effect once for its key.
 
 use std::sync::Arc;
 
-use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Change, Graph, Ledger, Outcome, Phase, Policy, Receipt, RequestKey, Transaction,
     UserName, Verdict,
 };
 
-use super::booking::{book, first_placement, site};
+use super::Scheduler;
+use super::amending::with_waiting_tasks;
+use super::attempts::stop;
+use super::booking::{site, split};
 use super::contacts::Contacts;
-use super::{Draft, Scheduler};
 use crate::Rejection;
 
 /// Who makes a write, and under which key.
@@ -31,7 +32,7 @@ pub struct Written {
 }
 
 impl Written {
-    fn of(id: AllocationId) -> Self {
+    pub(super) fn of(id: AllocationId) -> Self {
         Self { allocation: Some(id), step: 0 }
     }
 }
@@ -43,6 +44,14 @@ impl Write {
             return Err(Rejection::NotOwner { id: allocation.id, owner: owner.clone() });
         }
         Ok(())
+    }
+
+    /// A nice value below zero jumps the line.
+    pub(super) fn check_may_raise(&self, nice: i32, earlier: i32) -> Result<(), Rejection> {
+        match nice < earlier.min(0) && !self.is_operator {
+            true => Err(Rejection::AgainstPolicy("only an operator may make a nice value negative".into())),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn managed(&self, ledger: &Ledger, id: AllocationId) -> Result<Arc<Allocation>, Rejection> {
@@ -74,34 +83,10 @@ impl Scheduler {
         }
     }
 
-    pub fn create(&mut self, write: &Write, draft: Draft) -> Result<Written, Rejection> {
-        while is_planted(Fault::StalledScheduler) && draft.name.as_str() == "stall" {
-            std::thread::park();
-        }
-        let mut refused = None;
-        let written = self.once(write, |transaction, contacts| {
-            let submission = draft.submit(site(transaction), write.user.clone(), write.key.clone())?;
-            let placement = first_placement(site(transaction), &submission, &|node| contacts.reaches(node))?;
-            let id = transaction.ledger().header().next_id;
-            let can_wait = !matches!(submission.request.start, berth_ledger::Start::At(_));
-            transaction.apply(Change::Submit { id, submission })?;
-            match placement.map(|placement| book(transaction, contacts, id, placement)) {
-                Some(Err(refusal)) if can_wait => refused = Some((id, refusal)),
-                Some(Err(refusal)) => return Err(refusal.into()),
-                Some(Ok(())) | None => {}
-            }
-            Ok(Written::of(id))
-        })?;
-        if let Some((id, refusal)) = refused {
-            self.plan_refused(id, &refusal);
-        }
-        Ok(written)
-    }
-
     /// Step 0 stands for the whole allocation.
     pub fn cancel(&mut self, write: &Write, id: AllocationId, step: u32) -> Result<Written, Rejection> {
         self.reported.insert(id);
-        self.once(write, |transaction, _| {
+        self.once(write, |transaction, contacts| {
             let cancelled = Outcome::new(Verdict::Cancelled, format!("cancelled by {}", write.user));
             let allocation = write.managed(transaction.ledger(), id)?;
             match (&allocation.phase, step) {
@@ -110,7 +95,7 @@ impl Scheduler {
                     transaction.update(id, Action::Stop(cancelled))?
                 }
                 (Phase::Releasing(..), _) => {}
-                (_, 0) => transaction.update(id, Action::Stop(cancelled))?,
+                (_, 0) => stop(transaction, contacts, id, cancelled)?,
                 (Phase::Running(run), number) if run.steps.iter().any(|step| step.number == number) => {
                     transaction.update(id, Action::CancelStep { number })?;
                 }
@@ -121,19 +106,46 @@ impl Scheduler {
         })
     }
 
+    /// Cancels one task of an array, whether it has left the array or not. One that has ended stays as it is.
+    pub fn cancel_task(&mut self, write: &Write, array: AllocationId, index: u32) -> Result<Written, Rejection> {
+        if let Some(task) = self.ledger.task(array, index) {
+            return self.cancel(write, task, 0);
+        }
+        self.once(write, |transaction, contacts| {
+            let whole = write.managed(transaction.ledger(), array)?;
+            if whole.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index)) {
+                let task = split(transaction, array, index)?;
+                stop(
+                    transaction,
+                    contacts,
+                    task,
+                    Outcome::new(Verdict::Cancelled, format!("cancelled by {}", write.user)),
+                )?;
+            }
+            Ok(Written::of(array))
+        })
+    }
+
     /// Ends a reservation, or lets a held job go.
     pub fn release(&mut self, write: &Write, id: AllocationId) -> Result<Written, Rejection> {
         self.reported.insert(id);
-        self.once(write, |transaction, _| {
+        self.once(write, |transaction, contacts| {
             let allocation = write.managed(transaction.ledger(), id)?;
-            if allocation.held.is_some() && allocation.submission.kind.is_job() {
-                transaction.update(id, Action::LetGo)?;
+            let ledger = transaction.ledger();
+            let hold_on = |id| Some((id, ledger.allocation(id)?.held.clone()?));
+            let held: Vec<_> = with_waiting_tasks(transaction, id).into_iter().filter_map(hold_on).collect();
+            if held.iter().any(|(_, held)| held.by_operator && !write.is_operator) {
+                return Err(Rejection::AgainstPolicy(format!(
+                    "an operator holds allocation {id}, so only an operator can let it go"
+                )));
+            } else if !held.is_empty() && allocation.submission.kind.is_job() {
+                held.into_iter().try_for_each(|(id, _)| transaction.update(id, Action::LetGo))?;
             } else if allocation.submission.kind.is_job() {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");
                 return Err(Rejection::WrongState(advice));
             } else if allocation.outcome().is_none() {
                 let released = Outcome::new(Verdict::Completed, format!("released by {}", write.user));
-                transaction.update(id, Action::Stop(released))?;
+                stop(transaction, contacts, id, released)?;
             }
             Ok(Written::of(id))
         })
@@ -156,6 +168,7 @@ impl Scheduler {
                 Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, format!("requeued by {}", write.user)) };
             match &allocation.phase {
                 _ if allocation.submission.is_fixed() => return refuse("its window is fixed; ask for a new one"),
+                _ if allocation.progress.is_some() => return refuse("it is an array; name one of its tasks"),
                 Phase::Queued | Phase::Booked(_) => return refuse("it has not started yet"),
                 Phase::Releasing(_, outcome) if outcome.requeue => {}
                 Phase::Running(_) | Phase::Releasing(..) => transaction.update(id, Action::Stop(again))?,
@@ -167,10 +180,19 @@ impl Scheduler {
 
     pub fn set_policy(&mut self, write: &Write, policy: Policy) -> Result<Written, Rejection> {
         self.capacity_freed = true;
-        self.once(write, |transaction, _| {
+        let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
+        let written = self.once(write, |transaction, _| {
             transaction.apply(Change::SetPolicy(policy))?;
             Ok(Written::default())
-        })
+        })?;
+        if regroups {
+            self.review_all();
+            // A node that is out of reach is described again when its agent returns.
+            let names =
+                self.ledger.fleet().nodes().filter(|node| !node.condition.silent).map(|node| node.spec.name.clone());
+            Vec::from_iter(names).iter().try_for_each(|name| self.describe_node(name))?;
+        }
+        Ok(written)
     }
 
     pub fn set_graph(&mut self, write: &Write, graph: Graph) -> Result<Written, Rejection> {

@@ -30,7 +30,8 @@ impl Scheduler {
         let give_up = !due.is_empty() && self.contacts.has_listened_long_enough() && !self.contacts.mass_silence();
         for id in due {
             self.decide_or_report(|transaction, contacts| {
-                let allocation = transaction.ledger().live(id)?;
+                // A job may have ended with its reservation.
+                let Some(allocation) = transaction.ledger().allocation(id) else { return Ok(()) };
                 if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
                     stop(transaction, contacts, id, Outcome::new(Verdict::Completed, ""))?;
                 }
@@ -62,9 +63,9 @@ impl Scheduler {
                     Verdict::Failed,
                     format!("its window passed before it could start, because of {cause}"),
                 );
-                self.decide_or_report(|transaction, _| {
+                self.decide_or_report(|transaction, contacts| {
                     excuse_once(transaction, id, cause)?;
-                    transaction.update(id, Action::Stop(missed))
+                    stop(transaction, contacts, id, missed)
                 });
             } else if fixed && ready {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
@@ -92,6 +93,9 @@ impl Scheduler {
             (Some(recorded), _) => recorded.cause,
             _ if start <= self.resumed => Cause::Outage,
             (_, Err(Refusal::Unfit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
+            (_, Err(Refusal::NoOpenReservation(outer))) => {
+                self.ledger.allocation(outer).map_or(Cause::LateHandover, |outer| self.cause_of_delay(outer, start))
+            }
             (_, Err(_)) => Cause::LateHandover,
             (_, Ok(())) if reached => Cause::Outage,
             (_, Ok(())) => Cause::LostHardware,
@@ -128,8 +132,8 @@ pub(super) fn give_up_on_silent_nodes(
 ) -> Result<(), Refusal> {
     let silent_node = |transaction: &Transaction| {
         let ledger = transaction.ledger();
-        let mut nodes =
-            ledger.allocation(id)?.run()?.unreleased().filter_map(|share| ledger.fleet().node(share.node.as_str()));
+        let work = ledger.allocation(id).filter(|it| it.submission.kind != berth_ledger::Kind::Maintenance);
+        let mut nodes = work?.run()?.unreleased().filter_map(|share| ledger.fleet().node(share.node.as_str()));
         nodes.find(|node| node.condition.silent).cloned()
     };
     let Some(node) = silent_node(transaction) else { return Ok(()) };
@@ -138,6 +142,9 @@ pub(super) fn give_up_on_silent_nodes(
         stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, format!("node {} {fate}", node.spec.name)))?;
     }
     if silent_node(transaction).is_some() {
+        for job in Vec::from_iter(transaction.ledger().jobs_inside(id).map(|job| job.id)) {
+            give_up_on_silent_nodes(transaction, contacts, job)?;
+        }
         transaction.update(id, Action::Abandon)?;
         retry_if_due(transaction, id)?;
     }

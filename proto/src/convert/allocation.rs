@@ -185,7 +185,16 @@ impl v1::Allocation {
         let exit = allocation.run().and_then(|run| run.exit);
         Self {
             id: allocation.id.0,
-            kind: if submission.kind.is_job() { v1::Kind::Job } else { v1::Kind::Reservation }.into(),
+            kind: match submission.kind {
+                _ if allocation.progress.is_some() => v1::Kind::Array,
+                Kind::StreamedJob | Kind::BatchJob(_) => v1::Kind::Job,
+                Kind::Reservation => v1::Kind::Reservation,
+                Kind::Maintenance => v1::Kind::Maintenance,
+            }
+            .into(),
+            moves: allocation.moves.iter().map(Into::into).collect(),
+            progress: allocation.progress.as_ref().map(Into::into),
+            alternatives: Vec::new(),
             state: v1::State::from(allocation.state()).into(),
             user: submission.user.to_string(),
             name: submission.name.to_string(),
@@ -205,7 +214,7 @@ impl v1::Allocation {
             key: submission.key.to_string(),
             log_files: match &submission.kind {
                 Kind::BatchJob(paths) => Some((&paths.expand(allocation)).into()),
-                Kind::Reservation | Kind::StreamedJob => None,
+                Kind::Reservation | Kind::StreamedJob | Kind::Maintenance => None,
             },
             exceptions: allocation.exceptions.iter().map(Into::into).collect(),
             version: allocation.version,

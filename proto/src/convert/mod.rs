@@ -4,8 +4,10 @@ mod allocation;
 mod hardware;
 mod layout;
 mod nested;
+mod patch;
 mod policy;
 mod request;
+mod terms;
 
 pub use hardware::clock_trouble;
 
@@ -13,6 +15,7 @@ use std::str::FromStr;
 
 use berth_ledger::{BadName, BitSet, NodeSpec, Span, Time};
 pub use prost_types::{Duration, Timestamp};
+pub use terms::indices;
 
 use crate::refusal::Reason;
 

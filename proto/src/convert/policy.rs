@@ -1,6 +1,12 @@
-use berth_ledger::{CoreOrder, DefaultMemory, Policy, Unit};
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
 
-use super::{Malformed, duration, mirror_enum, span};
+use berth_ledger::{
+    Account, BadName, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, Partition, Policy, Sharing, Unit, UserRules,
+};
+
+use super::{Malformed, duration, mirror_enum, name, names, optional_name, span, texts};
 use crate::v1::{self, policy};
 
 mirror_enum!(Unit, policy::Unit, Cpu, Core, Socket, Node);
@@ -18,6 +24,19 @@ impl From<&Policy> for v1::Policy {
             handover: Some(duration(ours.handover)),
             default_limit: Some(duration(ours.default_limit)),
             max_limit: Some(duration(ours.max_limit)),
+            bounds: Some(v1::Bounds {
+                bookings_per_user: Some(ours.bounds.bookings_per_user),
+                gpu_hours_per_user: Some(ours.bounds.gpu_hours_per_user),
+                exact_windows_per_user: Some(ours.bounds.exact_windows_per_user),
+                bookings: Some(ours.bounds.bookings),
+                horizon: Some(duration(ours.bounds.horizon)),
+            }),
+            half_life: Some(duration(ours.half_life)),
+            unused_reservation_grace: ours.unused_reservation_grace.map(duration),
+            partitions: encode_table(&ours.sharing.partitions),
+            accounts: encode_table(&ours.sharing.accounts),
+            users: encode_table(&ours.sharing.users),
+            user_caps: Some(ours.sharing.user_caps.into()),
         }
     }
 }
@@ -28,6 +47,7 @@ impl TryFrom<v1::Policy> for Policy {
     fn try_from(wire: v1::Policy) -> Result<Self, Malformed> {
         let default = Self::default();
         let span_or = |field, value: Option<_>, default| value.map_or(Ok(default), |value| span(field, value));
+        let bounds = wire.bounds.unwrap_or_default();
         let policy = Self {
             unit: policy::Unit::decode("unit", wire.unit)?.unwrap_or_default(),
             core_order: policy::CoreOrder::decode("core_order", wire.core_order)?.unwrap_or_default(),
@@ -37,8 +57,124 @@ impl TryFrom<v1::Policy> for Policy {
             handover: span_or("handover", wire.handover, default.handover)?,
             default_limit: span_or("default_limit", wire.default_limit, default.default_limit)?,
             max_limit: span_or("max_limit", wire.max_limit, default.max_limit)?,
+            bounds: Bounds {
+                bookings_per_user: bounds.bookings_per_user.unwrap_or(default.bounds.bookings_per_user),
+                gpu_hours_per_user: bounds.gpu_hours_per_user.unwrap_or(default.bounds.gpu_hours_per_user),
+                exact_windows_per_user: bounds.exact_windows_per_user.unwrap_or(default.bounds.exact_windows_per_user),
+                bookings: bounds.bookings.unwrap_or(default.bounds.bookings),
+                horizon: span_or("bounds.horizon", bounds.horizon, default.bounds.horizon)?,
+            },
+            half_life: span_or("half_life", wire.half_life, default.half_life)?,
+            unused_reservation_grace: optional_span("unused_reservation_grace", wire.unused_reservation_grace)?,
+            sharing: Arc::new(Sharing {
+                partitions: decode_table("partitions", wire.partitions)?,
+                accounts: decode_table("accounts", wire.accounts)?,
+                users: decode_table("users", wire.users)?,
+                user_caps: wire.user_caps.unwrap_or_default().into(),
+            }),
         };
         policy.validate().map_err(|cause| Malformed::field("policy", cause))?;
         Ok(policy)
+    }
+}
+
+fn optional_span(field: &str, value: Option<super::Duration>) -> Result<Option<berth_ledger::Span>, Malformed> {
+    value.map(|value| span(field, value)).transpose()
+}
+
+fn encode_table<'a, K: ToString, V, M: From<&'a V>>(table: &'a BTreeMap<K, V>) -> BTreeMap<String, M> {
+    table.iter().map(|(name, rules)| (name.to_string(), rules.into())).collect()
+}
+
+fn decode_table<K, M, V>(field: &str, table: BTreeMap<String, M>) -> Result<BTreeMap<K, V>, Malformed>
+where
+    K: FromStr<Err = BadName> + Ord,
+    V: TryFrom<M, Error = Malformed>,
+{
+    table.into_iter().map(|(key, rules)| Ok((name(field, &key)?, rules.try_into()?))).collect()
+}
+
+impl From<Caps> for v1::Caps {
+    fn from(Caps { gpus, gpu_hours_ahead, waiting_jobs }: Caps) -> Self {
+        Self { gpus, gpu_hours_ahead, waiting_jobs }
+    }
+}
+
+impl From<v1::Caps> for Caps {
+    fn from(v1::Caps { gpus, gpu_hours_ahead, waiting_jobs }: v1::Caps) -> Self {
+        Self { gpus, gpu_hours_ahead, waiting_jobs }
+    }
+}
+
+impl From<Entitlement> for v1::Entitlement {
+    fn from(Entitlement { shares, priority, caps }: Entitlement) -> Self {
+        Self { shares: Some(shares), priority, caps: Some(caps.into()) }
+    }
+}
+
+impl From<v1::Entitlement> for Entitlement {
+    fn from(v1::Entitlement { shares, priority, caps }: v1::Entitlement) -> Self {
+        Self { shares: shares.unwrap_or(Self::default().shares), priority, caps: caps.unwrap_or_default().into() }
+    }
+}
+
+impl From<&Account> for v1::AccountRules {
+    fn from(ours: &Account) -> Self {
+        Self { users: texts(&ours.users), entitlement: Some(ours.entitlement.into()) }
+    }
+}
+
+impl TryFrom<v1::AccountRules> for Account {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::AccountRules) -> Result<Self, Malformed> {
+        Ok(Self {
+            users: names("accounts.users", &wire.users)?,
+            entitlement: wire.entitlement.unwrap_or_default().into(),
+        })
+    }
+}
+
+impl From<&UserRules> for v1::UserRules {
+    fn from(ours: &UserRules) -> Self {
+        let account = ours.account.as_ref().map(ToString::to_string).unwrap_or_default();
+        Self { account, entitlement: Some(ours.entitlement.into()) }
+    }
+}
+
+impl TryFrom<v1::UserRules> for UserRules {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::UserRules) -> Result<Self, Malformed> {
+        let account = optional_name("users.account", &wire.account)?;
+        Ok(Self { account, entitlement: wire.entitlement.unwrap_or_default().into() })
+    }
+}
+
+impl From<&Partition> for v1::PartitionRules {
+    fn from(ours: &Partition) -> Self {
+        Self {
+            nodes: texts(&ours.nodes),
+            default_limit: ours.default_limit.map(duration),
+            max_limit: ours.max_limit.map(duration),
+            priority: ours.priority,
+            users: texts(&ours.users),
+            accounts: texts(&ours.accounts),
+        }
+    }
+}
+
+impl TryFrom<v1::PartitionRules> for Partition {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::PartitionRules) -> Result<Self, Malformed> {
+        Ok(Self {
+            nodes: names("partitions.nodes", &wire.nodes)?,
+            default_limit: optional_span("partitions.default_limit", wire.default_limit)?,
+            max_limit: optional_span("partitions.max_limit", wire.max_limit)?,
+            priority: wire.priority,
+            users: names("partitions.users", &wire.users)?,
+            accounts: names("partitions.accounts", &wire.accounts)?,
+        })
     }
 }

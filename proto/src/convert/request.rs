@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use berth_ledger::{Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, TaskLayout, Wish};
+use berth_ledger::{
+    Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, TaskLayout, Terms, Wish,
+};
 use prost::Message;
 
 use super::{Malformed, duration, name, names, optional_name, span, texts, time, timestamp};
@@ -102,8 +104,9 @@ impl TryFrom<v1::GpuRequest> for Gpus {
     }
 }
 
-fn encode(resources: &Resources, limit: Limit, start: Start) -> v1::Request {
+fn encode(resources: &Resources, limit: Limit, start: Start, terms: &Terms) -> v1::Request {
     v1::Request {
+        terms: (*terms != Terms::default()).then(|| terms.into()),
         resources: Some(resources.into()),
         limit: match limit {
             Limit::Default => None,
@@ -121,13 +124,13 @@ fn encode(resources: &Resources, limit: Limit, start: Start) -> v1::Request {
 
 impl From<&Wish> for v1::Request {
     fn from(wish: &Wish) -> Self {
-        encode(&wish.resources, wish.limit, wish.start)
+        encode(&wish.resources, wish.limit, wish.start, &wish.terms)
     }
 }
 
 impl From<&Request> for v1::Request {
     fn from(request: &Request) -> Self {
-        encode(&request.resources, Limit::Exactly(request.limit), request.start)
+        encode(&request.resources, Limit::Exactly(request.limit), request.start, &request.terms)
     }
 }
 
@@ -137,6 +140,7 @@ impl TryFrom<v1::Request> for Wish {
     fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
         Ok(Self {
             resources: wire.resources.unwrap_or_default().try_into()?,
+            terms: wire.terms.unwrap_or_default().try_into()?,
             limit: match wire.limit {
                 None | Some(request::Limit::Longest(false)) => Limit::Default,
                 Some(request::Limit::Longest(true)) => Limit::Longest,
@@ -157,7 +161,9 @@ impl TryFrom<v1::Request> for Request {
 
     fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
         match wire.try_into()? {
-            Wish { resources, limit: Limit::Exactly(limit), start } => Ok(Self { resources, limit, start }),
+            Wish { resources, limit: Limit::Exactly(limit), start, terms } => {
+                Ok(Self { resources, limit, start, terms })
+            }
             _ => Err(Malformed::field("time_limit", "it is required")),
         }
     }

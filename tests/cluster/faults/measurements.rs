@@ -16,7 +16,7 @@ fn later() -> v1::CreateRequest {
 }
 
 fn cancel_of(booked: &v1::Allocation) -> v1::CancelRequest {
-    v1::CancelRequest { key: format!("cancel-{}", booked.id), id: booked.id, step: 0 }
+    v1::CancelRequest { key: format!("cancel-{}", booked.id), id: booked.id, step: 0, array_index: None }
 }
 
 fn spread(mut times: Vec<Duration>) -> String {
@@ -69,7 +69,7 @@ async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Resul
         // Every other one is for now, so that the agents are kept busy too.
         let booked = stub.create(if times.len() % 2 == 0 { later() } else { Ask::gpus(1).0 }).await?.into_inner();
         times.push(began.elapsed());
-        stub.get(v1::GetRequest { id: booked.id, stale: false }).await?;
+        stub.get(v1::GetRequest { id: booked.id, stale: false, array_index: None }).await?;
         stub.cancel(cancel_of(&booked)).await?;
     }
     Ok(times)

@@ -73,7 +73,7 @@ impl Judge {
                 began: self.decided,
                 length: after.deadline().expect("it has started").since(run.started).millis(),
                 commands: match after.submission.kind {
-                    Kind::Reservation => 0,
+                    Kind::Reservation | Kind::Maintenance => 0,
                     Kind::BatchJob(_) => 1,
                     Kind::StreamedJob => run.placement.shares.len(),
                 },

@@ -93,7 +93,7 @@ impl Machine<'_> {
         for share in &placement.shares {
             let (_, devices, _) = self.idle.locate(share).unwrap();
             let started = window.start <= self.now;
-            self.calendar.add(&share.node, Hold { holder, window, started, fence: false, devices });
+            self.calendar.add(&share.node, Hold { devices, ..Hold::of_nothing(holder, window, started) });
         }
     }
 

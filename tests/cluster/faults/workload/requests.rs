@@ -79,7 +79,7 @@ impl From<Ask> for Op {
 }
 
 pub fn cancel(id: u64) -> Op {
-    Op::Cancel(v1::CancelRequest { key: new_key(), id, step: 0 })
+    Op::Cancel(v1::CancelRequest { key: new_key(), id, step: 0, array_index: None })
 }
 
 pub fn release(id: u64) -> Op {

@@ -1,5 +1,11 @@
 //! The site's rules. They live in the ledger, so a failover cannot change them.
 
+mod sharing;
+
+use std::sync::Arc;
+
+pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, Sharing, UserRules};
+
 use crate::Span;
 
 /// What is handed out: a job's CPUs are rounded up to whole units.
@@ -75,6 +81,12 @@ pub struct Policy {
     pub handover: Span,
     pub default_limit: Span,
     pub max_limit: Span,
+    pub bounds: Bounds,
+    /// In which past use of GPUs comes to count half as much.
+    pub half_life: Span,
+    /// A running reservation in which nothing has run for this long is released.
+    pub unused_reservation_grace: Option<Span>,
+    pub sharing: Arc<Sharing>,
 }
 
 impl Default for Policy {
@@ -88,17 +100,20 @@ impl Default for Policy {
             handover: Span::from_secs(30),
             default_limit: Span::from_secs(3600),
             max_limit: Span::from_days(365),
+            bounds: Bounds::default(),
+            half_life: Span::from_days(7),
+            unused_reservation_grace: None,
+            sharing: Arc::default(),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{key} is {found}; it must be between {least} and {most}")]
+#[error("{key}: {cause}")]
 pub struct BadPolicy {
-    pub key: &'static str,
-    found: Span,
-    least: Span,
-    most: Span,
+    /// As a policy file spells it, with dots between its tables.
+    pub key: String,
+    pub cause: String,
 }
 
 impl Policy {
@@ -108,11 +123,22 @@ impl Policy {
             ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
             ("max_limit_s", self.max_limit, second, Span::from_days(3650)),
             ("default_limit_s", self.default_limit, second, self.max_limit),
+            ("half_life_s", self.half_life, second, Span::from_days(3650)),
+            ("bounds.horizon_s", self.bounds.horizon, Span::ZERO, Span::from_days(36_500)),
+            (
+                "unused_reservation_grace_s",
+                self.unused_reservation_grace.unwrap_or(second),
+                second,
+                Span::from_days(3650),
+            ),
         ] {
             if !(least..=most).contains(&found) {
-                return Err(BadPolicy { key, found, least, most });
+                return Err(BadPolicy {
+                    key: key.into(),
+                    cause: format!("it is {found}; it must be between {least} and {most}"),
+                });
             }
         }
-        Ok(())
+        self.sharing.validate(self.max_limit).map_err(|(key, cause)| BadPolicy { key, cause })
     }
 }

@@ -1,0 +1,62 @@
+//! `berth why`
+
+use std::process::ExitCode;
+
+use berth_ledger::Target;
+use berth_proto::v1;
+use clap::Args;
+use serde_json::{Value, json};
+
+use crate::args::Global;
+use crate::failure::Result;
+use crate::render::allocation::{is_waiting, progress};
+use crate::render::time::local;
+use crate::render::{Report, escape, terms};
+use crate::session::{self, Session};
+use crate::{target, terminal};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  berth why 7")]
+pub struct WhyArgs {
+    /// A job or reservation
+    #[arg(value_parser = target::parse)]
+    id: Target,
+}
+
+pub async fn why(global: &Global, args: WhyArgs) -> Result<ExitCode> {
+    let client = &Session::open(global)?.client;
+    let allocation = target::get(client, args.id, false).await?;
+    let mut in_the_way = Vec::new();
+    if !allocation.blocked_by.is_empty() {
+        let filter = Some(v1::Filter { ids: allocation.blocked_by.clone(), ..Default::default() });
+        in_the_way = session::list(client, v1::ListRequest { filter, ..Default::default() }).await?.allocations;
+    }
+    terminal::print(global, &Answer { allocation, in_the_way })
+}
+
+struct Answer {
+    allocation: v1::Allocation,
+    in_the_way: Vec<v1::Allocation>,
+}
+
+impl Report for Answer {
+    fn json(&self) -> Value {
+        let mut json = self.allocation.json();
+        json["in_the_way"] = json!(self.in_the_way.json());
+        json
+    }
+
+    fn text(&self) -> String {
+        let allocation = &self.allocation;
+        let mut lines = vec![progress(allocation)];
+        lines.extend(
+            allocation
+                .start_by
+                .filter(|_| is_waiting(allocation))
+                .map(|by| format!("It is promised a start by {}.", local(Some(by)))),
+        );
+        lines.extend(terms::history(allocation).into_iter().map(|(what, event)| format!("{what}: {event}")));
+        let text = String::from_iter(lines.iter().map(|line| escape(line) + "\n"));
+        if self.in_the_way.is_empty() { text } else { format!("{text}\n{}", self.in_the_way.text()) }
+    }
+}

@@ -1,0 +1,101 @@
+//! Update and Extend, and the fates that a request's dependencies need.
+
+use std::time::Duration;
+
+use berth_ledger::{AllocationId, BadRequest, Fate, Submission, Wish};
+use berth_planner::{Draft, Rejection, Scheduler, Write, Written};
+use berth_proto::convert::{Malformed, optional_name, required, time};
+use berth_proto::v1;
+use tonic::Status;
+
+use super::Service;
+use super::writes::status;
+use crate::leader::Leadership;
+
+/// How long one call waits for the nodes to store a new end, and how often it looks.
+const NODES_PATIENCE: Duration = Duration::from_secs(3);
+const NODES_POLL: Duration = Duration::from_millis(20);
+
+pub(super) type Fates = Vec<(AllocationId, Fate)>;
+
+impl Service {
+    /// The leader keeps no ended allocations. If `decide` misses one of `targets`, it is tried again with all their fates.
+    pub(super) async fn commit_recalling<D>(
+        &self,
+        leadership: &Leadership,
+        work: Option<v1::Work>,
+        request: &Option<v1::Request>,
+        decide: impl Fn(Fates) -> D,
+    ) -> Result<Result<Written, Rejection>, Status>
+    where
+        D: FnOnce(&mut Scheduler) -> Result<Written, Rejection> + Send + 'static,
+    {
+        let terms = request.iter().flat_map(|request| &request.terms);
+        let targets: Vec<_> = terms.flat_map(|terms| &terms.dependencies).map(|it| AllocationId(it.id)).collect();
+        if targets.is_empty() {
+            return self.commit(leadership, work, decide(Fates::new())).await;
+        }
+        let mut fates = Fates::new();
+        loop {
+            let missing = match self.commit(leadership, work.clone(), decide(fates)).await? {
+                Err(Rejection::UnknownTarget(missing)) => missing,
+                decided => return Ok(decided),
+            };
+            // The rejection is up to date, so whatever had ended by then is in the tables.
+            let targets = targets.clone();
+            fates = self
+                .controller
+                .read(move |committed, tables| {
+                    let found = targets.into_iter().filter_map(|id| committed.state.find(tables, id).transpose());
+                    found.filter_map(|it| it.map(|it| Some((it.id, Fate::of(&it)?))).transpose()).collect()
+                })
+                .await?;
+            if !fates.iter().any(|(id, _)| *id == missing) {
+                return Ok(Err(Rejection::UnknownTarget(missing)));
+            }
+        }
+    }
+
+    pub(super) async fn update_here(
+        &self,
+        leadership: &Leadership,
+        write: Write,
+        request: v1::UpdateRequest,
+    ) -> Result<v1::Allocation, Status> {
+        let (id, name) = (AllocationId(request.id), optional_name("name", &request.name)?);
+        let decide = |fates| {
+            let (write, request, name) = (write.clone(), request.clone(), name.clone());
+            let change = move |old: &Submission| {
+                let wish = request.applied_to((&old.request).into()).and_then(Wish::try_from);
+                let wish = wish.map_err(|Malformed(cause)| BadRequest::Contradiction(cause))?;
+                Ok(Draft { kind: old.kind.clone(), name: name.unwrap_or_else(|| old.name.clone()), wish })
+            };
+            move |scheduler: &mut Scheduler| scheduler.update(&write, id, change, fates)
+        };
+        self.commit_recalling(leadership, None, &request.changes, decide).await?.map_err(status)?;
+        self.described(id).await
+    }
+
+    pub(super) async fn extend_here(
+        &self,
+        leadership: &Leadership,
+        write: Write,
+        request: v1::ExtendRequest,
+    ) -> Result<v1::Allocation, Status> {
+        let (id, until) = (AllocationId(request.id), time("until", required("until", request.until)?)?);
+        self.commit(leadership, None, move |scheduler| scheduler.extend(&write, id, until)).await?.map_err(status)?;
+        let give_up = tokio::time::Instant::now() + NODES_PATIENCE;
+        loop {
+            let unaware = self.commit(leadership, None, move |scheduler| Ok(scheduler.unaware_of_end(id))).await?;
+            match unaware.map_err(status)?.first() {
+                None => return self.described(id).await,
+                Some(node) if tokio::time::Instant::now() >= give_up => {
+                    return Err(Status::unavailable(format!(
+                        "the longer window is booked, but node {node} has not stored it yet"
+                    )));
+                }
+                Some(_) => tokio::time::sleep(NODES_POLL).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What outlives an allocation, in its stored form: its fate for those that depend on it, and its payers' charges.
+
+use berth_ledger::{AllocationId, Charge, Fate, Payer, State, Time};
+use berth_proto::convert::{Malformed, indices, name, required};
+use berth_proto::v1;
+
+use crate::schema::store::{self, charge};
+
+impl From<(AllocationId, &Fate)> for store::Fate {
+    fn from((id, fate): (AllocationId, &Fate)) -> Self {
+        let verdict = v1::State::from(State::Ended(fate.verdict)).into();
+        Self { id: id.0, began: fate.began.millis(), verdict, succeeded: fate.succeeded.as_ref().map(Into::into) }
+    }
+}
+
+impl TryFrom<store::Fate> for (AllocationId, Fate) {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Fate) -> Result<Self, Malformed> {
+        let (began, verdict) = (Time::from_millis(stored.began), required("verdict", stored.verdict().verdict())?);
+        let succeeded = stored.succeeded.map(|succeeded| indices(Some(succeeded)));
+        Ok((AllocationId(stored.id), Fate { began, verdict, succeeded }))
+    }
+}
+
+impl From<(&Payer, &Charge)> for store::Charge {
+    fn from((payer, charge): (&Payer, &Charge)) -> Self {
+        let payer = match payer {
+            Payer::User(name) => charge::Payer::User(name.to_string()),
+            Payer::Account(name) => charge::Payer::Account(name.to_string()),
+        };
+        Self { payer: Some(payer), gpu_ms: charge.gpu_ms, at: charge.at.millis() }
+    }
+}
+
+impl TryFrom<store::Charge> for (Payer, Charge) {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Charge) -> Result<Self, Malformed> {
+        let payer = match required("payer", stored.payer)? {
+            charge::Payer::User(user) => Payer::User(name("user", &user)?),
+            charge::Payer::Account(account) => Payer::Account(name("account", &account)?),
+        };
+        Ok((payer, Charge { gpu_ms: stored.gpu_ms, at: Time::from_millis(stored.at) }))
+    }
+}

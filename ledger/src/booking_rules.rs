@@ -1,0 +1,169 @@
+//! The rules of `apply` for taking devices: no overlap (G1), whole bookings (G2) and kept promises (G4).
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::planted::{Fault, is_planted};
+use crate::rules::whole;
+use crate::{
+    Allocation, AllocationId, AllocationRecord, Devices, Hold, Kind, Ledger, Node, Phase, Placement, Promise,
+    Readiness, Refusal, START_TOLERANCE, Scope, Span, Start, Submission, Time, Window, claim_rules,
+};
+
+pub(crate) fn book(
+    ledger: &Ledger,
+    mut record: AllocationRecord,
+    placement: &Arc<Placement>,
+) -> Result<Allocation, Refusal> {
+    let (id, window, now) = (record.id, placement.window, ledger.header.time);
+    let as_asked = match record.request().start {
+        Start::Earliest => window.start >= now,
+        Start::NotBefore(time) => window.start >= time.max(now),
+        Start::At(time) => window.start == time && now <= time + START_TOLERANCE,
+    };
+    match record.promise {
+        Some(Promise::Fixed(fixed)) if fixed != window => return Err(Refusal::FixedWindowMoved { id, fixed }),
+        Some(Promise::Fixed(_)) => {}
+        _ if !as_asked => return Err(Refusal::WrongStart { id, start: window.start }),
+        Some(Promise::StartBy(promised)) if window.start > promised => {
+            return Err(Refusal::BrokenPromise { id, promised });
+        }
+        Some(Promise::StartBy(_)) => {}
+        None if !matches!(ledger.readiness(&record, None), Readiness::Met(time) if time <= window.start) => {
+            return Err(Refusal::UnmetDependency(id));
+        }
+        None if record.request().terms.preemptible => {}
+        None => record.promise = Some(Promise::first(&record.submission, window)),
+    }
+    if let Some(last) = record.moves.last_mut().filter(|last| last.to.is_none() && last.at == now) {
+        last.to = Some(window.start);
+    }
+    record.phase = Phase::Booked(placement.clone());
+    let booked = whole(record)?;
+    let (scope, resources) = (ledger.scope(booked.request().terms.within)?, &booked.request().resources);
+    for share in placement.shares.iter().filter(|_| booked.submission.kind != Kind::Maintenance) {
+        scope.fleet().check_fit(share, resources)?;
+    }
+    if let Some(nested) = &resources.nested {
+        crate::whole::check_on_fleet(placement, nested, scope.fleet())
+            .map_err(|cause| Refusal::NotWhole { id, cause })?;
+    }
+    check_free(&scope, id, placement, window, now)?;
+    Ok(booked)
+}
+
+/// Gives it a longer limit on the same devices.
+pub(crate) fn extend(ledger: &Ledger, mut record: AllocationRecord, limit: Span) -> Result<Allocation, Refusal> {
+    let (id, scope) = (record.id, ledger.scope(record.request().terms.within)?);
+    let is_job = record.submission.kind.is_job();
+    let (Phase::Booked(placement) | Phase::Running(crate::Run { placement, .. })) = &mut record.phase else {
+        return Err(Refusal::IllegalTransition { id, state: record.state(), action: "be extended" });
+    };
+    let window = Window::starting(placement.window.start, if is_job { limit + placement.margin } else { limit });
+    if window.end <= placement.window.end || placement.work_end() <= ledger.header.time {
+        return Err(Refusal::NotLonger(id));
+    }
+    check_free(&scope, id, placement, Window { start: placement.window.end, end: window.end }, ledger.header.time)?;
+    Arc::make_mut(placement).window = window;
+    Arc::<Submission>::make_mut(&mut record.submission).request.limit = limit;
+    if let Some(Promise::Fixed(fixed)) = &mut record.promise {
+        *fixed = window;
+    }
+    whole(record)
+}
+
+fn check_free(
+    scope: &Scope,
+    id: AllocationId,
+    placement: &Placement,
+    during: Window,
+    now: Time,
+) -> Result<(), Refusal> {
+    if scope.reservation().is_some_and(|outer| during.start < outer.window.start || during.end > outer.window.end) {
+        return Err(Refusal::OutsideReservation(id));
+    }
+    for share in &placement.shares {
+        let (node, devices, timeline) = scope.locate(share)?;
+        timeline.holds_during(during, now).try_for_each(|hold| check_apart(node, &devices, hold))?;
+        check_memory(node, &devices, timeline.free_during(during, now).memory_mib)?;
+    }
+    claim_rules::check_free(scope, &placement.claims, during, now)
+}
+
+impl Ledger {
+    /// The preemptible jobs that would have to give way to a placement on the cluster during `window`.
+    pub fn preempted_by(&self, placement: &Placement, window: Window) -> BTreeSet<AllocationId> {
+        let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(window);
+        // Asked as of the window's start, nobody has yet given way.
+        let in_groups = self.calendar().rivals_of(self.fleet(), &placement.claims, window, window.start);
+        let mut victims: BTreeSet<_> =
+            in_groups.into_iter().map(|(_, hold)| hold).filter(yields).map(|hold| hold.holder).collect();
+        for (node, devices, timeline) in placement.shares.iter().filter_map(|share| self.locate(share).ok()) {
+            if !timeline.started().any(|hold| yields(&hold)) {
+                continue;
+            }
+            let beside = timeline.holds().iter().filter(|hold| hold.window.overlaps(window));
+            let (rivals, others): (Vec<_>, Vec<_>) = beside.partition(|hold| hold.devices.share_a_device(&devices));
+            let memory_mib =
+                others.iter().map(|hold| hold.devices.memory_mib).fold(devices.memory_mib, u64::saturating_add);
+            let for_memory = others.into_iter().filter(|_| memory_mib > node.spec.bookable_memory_mib());
+            victims.extend(rivals.into_iter().chain(for_memory).filter(yields).map(|hold| hold.holder));
+        }
+        victims
+    }
+
+    /// Checks that a booking's devices are in service, and that their nodes have confirmed every earlier release.
+    pub fn check_handed_over(&self, allocation: &Allocation) -> Result<(), Refusal> {
+        let Some(placement) = allocation.placement().filter(|_| allocation.submission.kind != Kind::Maintenance) else {
+            return Ok(());
+        };
+        let within = allocation.request().terms.within;
+        if let Some(reservation) = within.filter(|&id| self.allocation(id).is_none_or(|it| it.run().is_none())) {
+            return Err(Refusal::NoOpenReservation(reservation));
+        }
+        let scope = self.scope(within)?;
+        for share in &placement.shares {
+            scope.fleet().check_fit(share, &allocation.request().resources)?;
+            let (node, devices, timeline) = scope.locate(share)?;
+            timeline.started().try_for_each(|hold| check_apart(node, &devices, hold))?;
+            let in_use = timeline.started().map(|hold| hold.devices.memory_mib).sum();
+            check_memory(node, &devices, node.spec.bookable_memory_mib().saturating_sub(in_use))?;
+        }
+        // Only what is in use reaches back to the first instant.
+        let in_use = Window::starting(Time::MIN, Span::from_millis(1));
+        claim_rules::check_free(&scope, &placement.claims, in_use, Time::MIN)
+    }
+}
+
+pub(crate) fn check_start(ledger: &Ledger, allocation: &Allocation, placement: &Placement) -> Result<(), Refusal> {
+    let (id, window, now) = (allocation.id, placement.window, ledger.header.time);
+    let late = now > window.start + START_TOLERANCE;
+    // A late flexible job would lose part of its limit, so it must be booked afresh.
+    if !window.contains(now) || late && !allocation.submission.is_fixed() {
+        return Err(Refusal::OutsideWindow { id, window });
+    }
+    if late && allocation.exceptions.is_empty() {
+        return Err(Refusal::BrokenPromise { id, promised: window.start });
+    }
+    ledger.check_handed_over(allocation)
+}
+
+pub(crate) fn check_apart(node: &Node, devices: &Devices, hold: &Hold) -> Result<(), Refusal> {
+    let (name, holder) = (&node.spec.name, hold.holder);
+    if let Some(slot) = devices.gpus.first_shared(&hold.devices.gpus).filter(|_| !is_planted(Fault::NoOverlapCheck)) {
+        let gpu = node.spec.gpus[slot as usize].uuid.clone();
+        return Err(Refusal::GpuAlreadyBooked { node: name.clone(), gpu, holder });
+    }
+    match devices.cores.first_shared(&hold.devices.cores) {
+        Some(core) => Err(Refusal::CoreAlreadyBooked { node: name.clone(), core, holder }),
+        None => Ok(()),
+    }
+}
+
+fn check_memory(node: &Node, devices: &Devices, free_mib: u64) -> Result<(), Refusal> {
+    if devices.memory_mib > free_mib {
+        let (node, asked_mib) = (node.spec.name.clone(), devices.memory_mib);
+        return Err(Refusal::MemoryOverbooked { node, asked_mib, free_mib });
+    }
+    Ok(())
+}

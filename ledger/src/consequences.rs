@@ -1,0 +1,101 @@
+//! What follows from a change on every replica alike: preemption, charges, an array's progress, and fates to keep.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::transaction::Undo;
+use crate::{
+    Allocation, AllocationId, AllocationRecord, Charge, Fate, Phase, Placement, Refusal, Transaction, Verdict, rules,
+};
+
+impl Transaction<'_> {
+    /// Ends their windows at `start`.
+    pub(crate) fn cut_short(&mut self, victims: BTreeSet<AllocationId>, start: crate::Time) -> Result<(), Refusal> {
+        for id in victims {
+            let mut record = AllocationRecord::clone(self.ledger.live(id)?);
+            record.version += 1;
+            if let Phase::Running(run) | Phase::Releasing(run, _) = &mut record.phase {
+                Arc::<Placement>::make_mut(&mut run.placement).window.end = start;
+            }
+            self.put(rules::whole(record)?);
+        }
+        Ok(())
+    }
+
+    /// Charges a run that has just ended to its user and its account.
+    pub(crate) fn charge(&mut self, ended: &Allocation) {
+        let (now, half_life) = (self.ledger.header.time, self.ledger.policy().half_life);
+        let Some(held) = ended.visible_window().filter(|_| ended.run().is_some()) else { return };
+        let gpu_ms = ended.charged_gpus().saturating_mul(held.length().millis());
+        for payer in ended.submission.payers().filter(|_| gpu_ms > 0) {
+            let faded = self.ledger.charges.get(&payer).copied().unwrap_or_default().faded_to(now, half_life);
+            let old = self
+                .ledger
+                .charges
+                .insert(payer.clone(), Charge { gpu_ms: faded.gpu_ms.saturating_add(gpu_ms), ..faded });
+            self.undo.push(Undo::Charge(payer, old));
+        }
+    }
+
+    /// At the commit, since a task that has ended may be queued again within the entry.
+    pub(crate) fn settle_arrays(&mut self) -> Result<(), Refusal> {
+        let mut arrays = std::collections::BTreeMap::new();
+        for allocation in self.touched().into_iter().filter_map(|id| self.ledger.allocation(id)) {
+            let task = allocation.request().terms.task;
+            let array = self.ledger.allocation(task.map_or(allocation.id, |task| task.array));
+            let Some(array) = array.filter(|array| array.progress.is_some() && array.is_live()) else { continue };
+            let record = arrays.entry(array.id).or_insert_with(|| AllocationRecord::clone(array));
+            let Some((task, progress)) = task.zip(record.progress.as_mut()) else { continue };
+            progress.succeeded.remove(task.index);
+            progress.failed.remove(task.index);
+            match &allocation.phase {
+                Phase::Ended { outcome, .. } if outcome.verdict == Verdict::Completed => {
+                    progress.succeeded.insert(task.index)
+                }
+                Phase::Ended { .. } => progress.failed.insert(task.index),
+                _ => {}
+            }
+        }
+        for (id, mut record) in arrays {
+            let is_over =
+                |progress: &&crate::Progress| progress.waiting.is_empty() && self.ledger.live_task_count(id) == 0;
+            if let Some(outcome) = record.progress.as_ref().filter(is_over).map(crate::Progress::outcome) {
+                (record.phase, record.held) = (Phase::Ended { at: self.ledger.header.time, outcome, run: None }, None);
+            }
+            if record != ***self.ledger.live(id)? {
+                record.version += 1;
+                self.put(rules::whole(record)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the fate of whatever has ended for exactly as long as something depends on it.
+    pub(crate) fn settle_fates(&mut self) {
+        let mut targets = self.touched();
+        for undo in &self.undo {
+            match undo {
+                Undo::Allocation(_, Some(old)) => targets.extend(old.targets()),
+                Undo::Fate(id, _) => drop(targets.insert(*id)),
+                _ => {}
+            }
+        }
+        for id in targets {
+            let kept = self.ledger.fates.get(&id);
+            let is_needed = self.ledger.dependents(id).next().is_some();
+            let fate = self.ledger.allocation(id).map_or(kept.cloned(), |it| Fate::of(it)).filter(|_| is_needed);
+            if fate.as_ref() != kept {
+                self.put_fate(id, fate);
+            }
+        }
+    }
+
+    pub(crate) fn put_fate(&mut self, id: AllocationId, fate: Option<Fate>) {
+        let old = crate::transaction::set(&mut self.ledger.fates, id, fate);
+        self.undo.push(Undo::Fate(id, old));
+    }
+
+    fn touched(&self) -> BTreeSet<AllocationId> {
+        self.undo.iter().filter_map(|undo| if let Undo::Allocation(id, _) = undo { Some(*id) } else { None }).collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! The indexes over live allocations. All of them follow from the records, and none is stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Allocation, AllocationId, JobName, Ledger, NodeName, Payer, Phase, Standing, Submission, Time, UserName};
+
+const FIRST: AllocationId = AllocationId(0);
+const LAST: AllocationId = AllocationId(u64::MAX);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Indexes {
+    queued: BTreeSet<AllocationId>,
+    booked_by_start: BTreeSet<(Time, AllocationId)>,
+    started_by_end: BTreeSet<(Time, AllocationId)>,
+    standings: BTreeMap<Payer, Standing>,
+    /// The target, then the one that waits for it.
+    dependents: BTreeSet<(AllocationId, AllocationId)>,
+    namesakes: BTreeSet<(UserName, JobName, AllocationId)>,
+    /// The array, the index and the task.
+    tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
+    task_counts: BTreeMap<AllocationId, u32>,
+    /// The reservation, then the job.
+    inside: BTreeSet<(AllocationId, AllocationId)>,
+    /// Jobs inside reservations, which the calendar does not show: the node, whether it has yet to start, and the job.
+    inside_by_node: BTreeSet<(NodeName, bool, AllocationId)>,
+}
+
+fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+    let _ = if present { set.insert(member) } else { set.remove(&member) };
+}
+
+impl Indexes {
+    pub fn count(&mut self, allocation: &Allocation, present: bool) {
+        let (id, submission, terms) = (allocation.id, &allocation.submission, &allocation.request().terms);
+        match &allocation.phase {
+            Phase::Queued => mark(&mut self.queued, id, present),
+            Phase::Booked(placement) => mark(&mut self.booked_by_start, (placement.window.start, id), present),
+            Phase::Running(run) | Phase::Releasing(run, _) => {
+                mark(&mut self.started_by_end, (run.placement.window.end, id), present);
+            }
+            Phase::Ended { .. } => return,
+        }
+        for payer in submission.payers() {
+            let standing = self.standings.entry(payer.clone()).or_default();
+            standing.count(allocation, present);
+            if standing == Standing::NONE {
+                self.standings.remove(&payer);
+            }
+        }
+        for target in allocation.targets() {
+            mark(&mut self.dependents, (target, id), present);
+        }
+        if let Some(task) = terms.task {
+            mark(&mut self.tasks, (task.array, task.index, id), present);
+            let count = self.task_counts.entry(task.array).or_default();
+            *count = if present { *count + 1 } else { *count - 1 };
+            if *count == 0 {
+                self.task_counts.remove(&task.array);
+            }
+        } else if submission.kind.is_job() {
+            mark(&mut self.namesakes, (submission.user.clone(), submission.name.clone(), id), present);
+        }
+        if let Some(reservation) = terms.within {
+            mark(&mut self.inside, (reservation, id), present);
+            for share in allocation.held_shares() {
+                mark(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
+            }
+        }
+    }
+
+    pub fn inside_on(&self, node: &NodeName, started: bool) -> impl Iterator<Item = AllocationId> + use<'_> {
+        let range = (node.clone(), !started, FIRST)..=(node.clone(), !started, LAST);
+        self.inside_by_node.range(range).map(|(.., id)| *id)
+    }
+}
+
+impl Ledger {
+    pub fn queued(&self) -> &BTreeSet<AllocationId> {
+        &self.indexes.queued
+    }
+
+    pub fn booked_by_start(&self) -> &BTreeSet<(Time, AllocationId)> {
+        &self.indexes.booked_by_start
+    }
+
+    /// Running and releasing allocations, by the end of their window.
+    pub fn started_by_end(&self) -> &BTreeSet<(Time, AllocationId)> {
+        &self.indexes.started_by_end
+    }
+
+    pub fn standing(&self, payer: &Payer) -> &Standing {
+        self.indexes.standings.get(payer).unwrap_or(Standing::NONE)
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = (&Payer, &Standing)> {
+        self.indexes.standings.iter()
+    }
+
+    /// Those that depend on `target`, and have never started.
+    pub fn dependents(&self, target: AllocationId) -> impl Iterator<Item = AllocationId> {
+        self.indexes.dependents.range((target, FIRST)..=(target, LAST)).map(|(_, id)| *id)
+    }
+
+    /// The live jobs of this one's user and name, oldest first. An array stands for its tasks.
+    pub fn namesakes(
+        &self,
+        Submission { user, name, .. }: &Submission,
+    ) -> impl Iterator<Item = AllocationId> + use<'_> {
+        let range = (user.clone(), name.clone(), FIRST)..=(user.clone(), name.clone(), LAST);
+        self.indexes.namesakes.range(range).map(|(.., id)| *id)
+    }
+
+    /// The live tasks that have left an array, with their indices.
+    pub fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = (u32, AllocationId)> {
+        self.indexes.tasks.range((array, 0, FIRST)..=(array, u32::MAX, LAST)).map(|&(_, index, id)| (index, id))
+    }
+
+    pub fn live_task_count(&self, array: AllocationId) -> u32 {
+        self.indexes.task_counts.get(&array).copied().unwrap_or(0)
+    }
+
+    pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {
+        self.indexes.tasks.range((array, index, FIRST)..=(array, index, LAST)).next().map(|(.., id)| *id)
+    }
+
+    /// The live jobs that were submitted into a reservation.
+    pub fn jobs_inside(&self, reservation: AllocationId) -> impl Iterator<Item = &std::sync::Arc<Allocation>> {
+        let ids = self.indexes.inside.range((reservation, FIRST)..=(reservation, LAST));
+        ids.filter_map(|(_, id)| self.allocation(*id))
+    }
+}

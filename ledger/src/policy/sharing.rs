@@ -1,0 +1,165 @@
+//! Who may have how much, and who goes first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Label, NodeName, Payer, Span, UserName};
+
+/// How much of the future may be booked. What does not fit waits in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub bookings_per_user: u64,
+    pub gpu_hours_per_user: u64,
+    /// Windows at an exact time cannot wait, so they are counted apart, and refused past this.
+    pub exact_windows_per_user: u64,
+    pub bookings: u64,
+    /// The longest wait that is promised.
+    pub horizon: Span,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self {
+            bookings_per_user: 64,
+            gpu_hours_per_user: 100_000,
+            exact_windows_per_user: 1000,
+            bookings: 100_000,
+            horizon: Span::from_days(90),
+        }
+    }
+}
+
+/// `None` means no cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Caps {
+    /// At any one instant, now or later.
+    pub gpus: Option<u64>,
+    /// Booked and not yet started.
+    pub gpu_hours_ahead: Option<u64>,
+    /// Queued or booked. Each task of an array counts.
+    pub waiting_jobs: Option<u64>,
+}
+
+impl Caps {
+    fn or(self, other: Self) -> Self {
+        Self {
+            gpus: self.gpus.or(other.gpus),
+            gpu_hours_ahead: self.gpu_hours_ahead.or(other.gpu_hours_ahead),
+            waiting_jobs: self.waiting_jobs.or(other.waiting_jobs),
+        }
+    }
+}
+
+/// What a user or an account is entitled to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entitlement {
+    /// Twice the shares earn twice the GPU-hours.
+    pub shares: u32,
+    /// A higher one goes first, whatever the shares say.
+    pub priority: i32,
+    pub caps: Caps,
+}
+
+impl Default for Entitlement {
+    fn default() -> Self {
+        Self { shares: 1, priority: 0, caps: Caps::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Empty means anyone.
+    pub users: BTreeSet<UserName>,
+    pub entitlement: Entitlement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UserRules {
+    /// Charged when a request names none. Otherwise it is the first account that lists the user.
+    pub account: Option<Label>,
+    pub entitlement: Entitlement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partition {
+    /// Members besides the nodes that name it themselves.
+    pub nodes: BTreeSet<NodeName>,
+    pub default_limit: Option<Span>,
+    pub max_limit: Option<Span>,
+    pub priority: i32,
+    /// With both empty it is open to all. Otherwise a request needs its user or its account to be listed.
+    pub users: BTreeSet<UserName>,
+    pub accounts: BTreeSet<Label>,
+}
+
+impl Partition {
+    pub fn is_open_to(&self, user: &UserName, account: Option<&Label>) -> bool {
+        self.users.is_empty() && self.accounts.is_empty()
+            || self.users.contains(user)
+            || account.is_some_and(|account| self.accounts.contains(account))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sharing {
+    pub partitions: BTreeMap<Label, Partition>,
+    /// With none, a request may name any account.
+    pub accounts: BTreeMap<Label, Account>,
+    pub users: BTreeMap<UserName, UserRules>,
+    /// For each user, where their own entry sets none.
+    pub user_caps: Caps,
+}
+
+impl Sharing {
+    pub fn entitlement(&self, payer: &Payer) -> Entitlement {
+        match payer {
+            Payer::Account(name) => self.accounts.get(name).map(|account| account.entitlement).unwrap_or_default(),
+            Payer::User(name) => {
+                let own = self.users.get(name).map(|user| user.entitlement).unwrap_or_default();
+                Entitlement { caps: own.caps.or(self.user_caps), ..own }
+            }
+        }
+    }
+
+    /// The partitions that list a node.
+    pub fn partitions_of<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = Label> + 'a {
+        self.partitions.iter().filter(|(_, rules)| rules.nodes.contains(node)).map(|(name, _)| name.clone())
+    }
+
+    /// The error has the key at fault, and the cause.
+    pub(super) fn validate(&self, max_limit: Span) -> Result<(), (String, String)> {
+        let known = |key: String, account: &Label| match self.accounts.contains_key(account) {
+            true => Ok(()),
+            false => Err((key, format!("there is no account {account}"))),
+        };
+        let has_shares = |key: String, entitlement: &Entitlement| match entitlement.shares {
+            0 => Err((key, "it must be at least 1".to_owned())),
+            _ => Ok(()),
+        };
+        for (name, partition) in &self.partitions {
+            partition.accounts.iter().try_for_each(|account| known(format!("partitions.{name}.accounts"), account))?;
+            let longest = partition.max_limit.unwrap_or(max_limit);
+            for (key, limit, most) in
+                [("max_limit_s", partition.max_limit, max_limit), ("default_limit_s", partition.default_limit, longest)]
+            {
+                if let Some(limit) = limit.filter(|&limit| limit < Span::from_secs(1) || limit > most) {
+                    return Err((
+                        format!("partitions.{name}.{key}"),
+                        format!("it is {limit}; it must be between 1s and {most}"),
+                    ));
+                }
+            }
+        }
+        for (name, account) in &self.accounts {
+            has_shares(format!("accounts.{name}.shares"), &account.entitlement)?;
+        }
+        for (name, user) in &self.users {
+            has_shares(format!("users.{name}.shares"), &user.entitlement)?;
+            let Some(account) = &user.account else { continue };
+            known(format!("users.{name}.account"), account)?;
+            if self.accounts.get(account).is_some_and(|it| !it.users.is_empty() && !it.users.contains(name)) {
+                return Err((format!("users.{name}.account"), format!("account {account} does not list this user")));
+            }
+        }
+        Ok(())
+    }
+}

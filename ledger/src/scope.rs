@@ -1,0 +1,95 @@
+//! Where an allocation is placed: on the cluster, or inside a reservation, which is then a small fleet of its own.
+
+use std::sync::Arc;
+
+use crate::ledger::holdings;
+use crate::{
+    AllocationId, Calendar, Devices, Fleet, Hold, Ledger, Node, NodeSpec, Placement, Refusal, Share, Timeline, Unfit,
+};
+
+pub enum Scope<'a> {
+    Cluster(&'a Ledger),
+    Inside { reservation: Arc<Placement>, parts: Box<(Fleet, Calendar)> },
+}
+
+impl Ledger {
+    /// The cluster, or the inside of a reservation that has its devices and has not begun to end.
+    pub fn scope(&self, within: Option<AllocationId>) -> Result<Scope<'_>, Refusal> {
+        let Some(id) = within else { return Ok(Scope::Cluster(self)) };
+        let open =
+            self.allocation(id).filter(|it| it.submission.kind == crate::Kind::Reservation && it.outcome().is_none());
+        let reservation = open.and_then(|open| open.placement()).ok_or(Refusal::NoOpenReservation(id))?.clone();
+        let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
+        for share in &reservation.shares {
+            let Some(node) = self.fleet().node(share.node.as_str()).and_then(|node| reduced_to(node, share)) else {
+                continue;
+            };
+            let class = fleet.insert(node.clone());
+            calendar.put_node(None, &node.spec, class, fleet.graph());
+        }
+        for job in self.jobs_inside(id) {
+            for (share, window, started) in holdings(job).flatten() {
+                let devices = fleet.node(share.node.as_str()).and_then(|node| Devices::of_share(share, &node.spec));
+                let Some(devices) = devices else { continue };
+                calendar.add(&share.node, Hold { devices, ..Hold::of_nothing(job.id, window, started) });
+            }
+        }
+        Ok(Scope::Inside { reservation, parts: Box::new((fleet, calendar)) })
+    }
+}
+
+/// `None` if the node has lost all of the share's cores.
+fn reduced_to(node: &Node, share: &Share) -> Option<Arc<Node>> {
+    let spec = &node.spec;
+    let slots: Vec<u32> = share.gpus.iter().filter_map(|gpu| spec.gpu_slot(&gpu.uuid)).collect();
+    let new_slot = |old| slots.iter().position(|&slot| slot == old).map(|slot| slot as u32);
+    let is_outside = |&core: &u32| !share.cores.contains(core) || spec.reserved_cores.contains(core);
+    let spec = NodeSpec {
+        reserved_cores: (0..spec.topology.cores.len() as u32).filter(is_outside).collect(),
+        memory_mib: share.memory_mib,
+        gpus: slots.iter().map(|&slot| spec.gpus[slot as usize].clone()).collect(),
+        links: spec
+            .links
+            .iter()
+            .filter_map(|(one, other, link)| Some((new_slot(one)?, new_slot(other)?, link)))
+            .collect(),
+        ..spec.clone()
+    };
+    (!spec.bookable_cores().is_empty()).then(|| Arc::new(Node { spec, condition: node.condition.clone() }))
+}
+
+impl Scope<'_> {
+    pub fn fleet(&self) -> &Fleet {
+        match self {
+            Self::Cluster(ledger) => ledger.fleet(),
+            Self::Inside { parts, .. } => &parts.0,
+        }
+    }
+
+    pub fn calendar(&self) -> &Calendar {
+        match self {
+            Self::Cluster(ledger) => ledger.calendar(),
+            Self::Inside { parts, .. } => &parts.1,
+        }
+    }
+
+    pub fn reservation(&self) -> Option<&Placement> {
+        if let Self::Inside { reservation, .. } = self { Some(reservation) } else { None }
+    }
+
+    /// A share's node, its devices there, and that node's timeline.
+    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &Timeline), Unfit> {
+        locate(self.fleet(), self.calendar(), share)
+    }
+}
+
+pub(crate) fn locate<'a>(
+    fleet: &'a Fleet,
+    calendar: &'a Calendar,
+    share: &Share,
+) -> Result<(&'a Node, Devices, &'a Timeline), Unfit> {
+    let unknown = || Unfit::UnknownNode(share.node.clone());
+    let node = fleet.node(share.node.as_str()).ok_or_else(unknown)?;
+    let devices = Devices::of_share(share, &node.spec).ok_or_else(|| Unfit::Mismatch(share.node.clone()))?;
+    Ok((node, devices, calendar.timeline(&share.node).ok_or_else(unknown)?))
+}

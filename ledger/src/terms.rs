@@ -1,0 +1,158 @@
+//! What a request says besides its resources and its time: whose it is, what it waits for, and how it may be treated.
+
+use std::collections::BTreeSet;
+
+use crate::{AllocationId, IndexSet, Label, Span, Time, UserName};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub account: Option<Label>,
+    /// Subtracted from its priority. Only an operator may make it negative.
+    pub nice: i32,
+    pub comment: String,
+    /// The reservation whose devices and window it uses.
+    pub within: Option<AllocationId>,
+    /// Who, besides its owner, may submit jobs into a reservation.
+    pub shared_with: BTreeSet<UserName>,
+    /// It is promised nothing, runs in gaps, and gives way to any other.
+    pub preemptible: bool,
+    /// The least time worth starting for, where its window may be cut short: if preemptible, or inside a reservation.
+    pub least_time: Option<Span>,
+    /// Runs it again if a node fails under it.
+    pub requeue: bool,
+    pub warning: Option<Warning>,
+    /// It ends by then, or does not run.
+    pub deadline: Option<Time>,
+    pub dependencies: Dependencies,
+    pub array: Option<Array>,
+    /// Set by the ledger, on a job that has left its array.
+    pub task: Option<ArrayTask>,
+    /// It starts out held.
+    pub hold: bool,
+}
+
+/// A signal sent ahead of the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub signal: u8,
+    pub lead: Span,
+    pub script_only: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Dependencies {
+    pub items: Vec<Dependency>,
+    /// One is enough. Otherwise all must be met.
+    pub any: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dependency {
+    /// This long after it started, or was cancelled.
+    After(Target, Span),
+    AfterOk(Target),
+    AfterNotOk(Target),
+    AfterAny(Target),
+    /// Each task of an array waits for the task with the same index to succeed.
+    AfterCorr(Target),
+    /// After every earlier job of this user with the same name.
+    Singleton,
+}
+
+/// An allocation, or one task of an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub id: AllocationId,
+    pub index: Option<u32>,
+}
+
+impl Dependency {
+    pub fn target(self) -> Option<Target> {
+        match self {
+            Self::After(target, _)
+            | Self::AfterOk(target)
+            | Self::AfterNotOk(target)
+            | Self::AfterAny(target)
+            | Self::AfterCorr(target) => Some(target),
+            Self::Singleton => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub indices: IndexSet,
+    /// The most tasks that may be booked or running at once.
+    pub throttle: Option<u32>,
+}
+
+impl Array {
+    /// `None` if it has no such index.
+    pub fn task(&self, array: AllocationId, index: u32) -> Option<ArrayTask> {
+        let (first, last) = self.indices.first().zip(self.indices.last()).filter(|_| self.indices.contains(index))?;
+        Some(ArrayTask { array, index, first, last, count: self.indices.len() as u32 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArrayTask {
+    pub array: AllocationId,
+    pub index: u32,
+    /// These three describe the whole array.
+    pub first: u32,
+    pub last: u32,
+    pub count: u32,
+}
+
+impl Terms {
+    pub const MAX_DEPENDENCIES: usize = 1000;
+    pub const MAX_ARRAY_TASKS: u64 = 1_000_000;
+    pub const MAX_ARRAY_RUNS: usize = 10_000;
+    pub const MAX_ARRAY_INDEX: u32 = 100_000_000;
+    pub const MAX_SHARERS: usize = 256;
+    pub const MAX_COMMENT_BYTES: usize = 1024;
+    pub const MAX_NICE: i32 = 1_000_000_000;
+    /// However early a preemptible job asks to be warned, no other waits longer than this for that.
+    pub const LONGEST_NOTICE: Span = Span::from_secs(600);
+
+    pub fn validate(&self) -> Result<(), String> {
+        let (tasks, runs, last) = self.array.as_ref().map_or((1, 1, 0), |array| {
+            (array.indices.len(), array.indices.runs().len(), array.indices.last().unwrap_or(0))
+        });
+        for (what, found, least, most) in [
+            ("the number of dependencies", self.dependencies.items.len() as u64, 0, Self::MAX_DEPENDENCIES as u64),
+            ("the number of tasks in an array", tasks, 1, Self::MAX_ARRAY_TASKS),
+            ("the number of separate runs of an array's indices", runs as u64, 1, Self::MAX_ARRAY_RUNS as u64),
+            ("an array's index", last.into(), 0, Self::MAX_ARRAY_INDEX.into()),
+            ("an array's throttle", self.throttle().unwrap_or(1).into(), 1, u32::MAX.into()),
+            ("the number of users to share with", self.shared_with.len() as u64, 0, Self::MAX_SHARERS as u64),
+            ("the size of a comment in bytes", self.comment.len() as u64, 0, Self::MAX_COMMENT_BYTES as u64),
+            ("the size of a nice value", self.nice.unsigned_abs().into(), 0, Self::MAX_NICE as u64),
+            ("a signal's number", self.warning.map_or(1, |warning| warning.signal).into(), 1, 64),
+        ] {
+            if !(least..=most).contains(&found) {
+                return Err(format!("{what} must be between {least} and {most}, not {found}"));
+            }
+        }
+        match self.preemptible && self.within.is_some() {
+            true => Err("a job inside a reservation cannot be preemptible".into()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn throttle(&self) -> Option<u32> {
+        self.array.as_ref()?.throttle
+    }
+
+    /// Whether its window may be shorter than its limit.
+    pub fn may_be_cut_short(&self) -> bool {
+        self.preemptible || self.within.is_some()
+    }
+
+    /// For a preemptible job, how long it has from being told to give way until its work is stopped.
+    pub fn notice(&self) -> Option<Span> {
+        const TIME_TO_TELL: Span = Span::from_secs(1);
+        let lead = self.warning.map_or(Span::ZERO, |warning| warning.lead.min(Self::LONGEST_NOTICE));
+        self.preemptible.then_some(lead + TIME_TO_TELL)
+    }
+}

@@ -1,0 +1,141 @@
+//! Arrays and dependencies: how far other work has come, and what that means for a job that waits for it.
+
+use crate::{AllocationId, AllocationRecord, Dependency, IndexSet, Ledger, Outcome, Phase, Target, Time, Verdict};
+
+/// An array is one record. A task leaves it, under an id of its own, when it is booked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Still part of this record.
+    pub waiting: IndexSet,
+    pub succeeded: IndexSet,
+    pub failed: IndexSet,
+    /// Why it was stopped. It ends so once its last task has.
+    pub stopped: Option<Outcome>,
+}
+
+impl Progress {
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.stopped.clone().unwrap_or_else(|| match (self.failed.len(), self.succeeded.len()) {
+            (0, _) => Outcome::new(Verdict::Completed, ""),
+            (failed, others) => {
+                Outcome::new(Verdict::Failed, format!("{failed} of its {} tasks did not complete", failed + others))
+            }
+        })
+    }
+}
+
+/// What is kept of an ended allocation for as long as another depends on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fate {
+    /// When it started or, if it never did, ended.
+    pub began: Time,
+    pub verdict: Verdict,
+    /// `None` if it was no array.
+    pub succeeded: Option<IndexSet>,
+}
+
+impl Fate {
+    /// `None` if it has not ended.
+    pub fn of(allocation: &AllocationRecord) -> Option<Self> {
+        let Phase::Ended { at, outcome, run } = &allocation.phase else { return None };
+        let succeeded = allocation.progress.as_ref().map(|progress| progress.succeeded.clone());
+        Some(Self { began: run.as_ref().map_or(*at, |run| run.started), verdict: outcome.verdict, succeeded })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// From this time on.
+    Met(Time),
+    Waits(Vec<(Dependency, AllocationId)>),
+    Never(Dependency),
+}
+
+/// How far a target has come.
+#[derive(Default)]
+struct Stage {
+    began: Option<Time>,
+    succeeded: Option<bool>,
+}
+
+impl Ledger {
+    /// For an array, that of its task `index`. A job that has run once waits for nothing.
+    pub fn readiness(&self, allocation: &AllocationRecord, index: Option<u32>) -> Readiness {
+        let dependencies = &allocation.request().terms.dependencies;
+        let (mut met, mut waits, mut never) = (Vec::new(), Vec::new(), None);
+        for &dependency in dependencies.items.iter().filter(|_| allocation.attempt == 0) {
+            match self.readiness_of(allocation, dependency, index) {
+                Readiness::Met(time) => met.push(time),
+                Readiness::Waits(more) => waits.extend(more),
+                Readiness::Never(dependency) => never = never.or(Some(dependency)),
+            }
+        }
+        match (dependencies.any, met.iter().min(), never) {
+            (true, Some(&first), _) => Readiness::Met(first),
+            (false, _, Some(dependency)) => Readiness::Never(dependency),
+            _ if !waits.is_empty() => Readiness::Waits(waits),
+            (.., Some(dependency)) => Readiness::Never(dependency),
+            _ => Readiness::Met(met.into_iter().max().unwrap_or(Time::MIN)),
+        }
+    }
+
+    fn readiness_of(&self, allocation: &AllocationRecord, dependency: Dependency, index: Option<u32>) -> Readiness {
+        let waits_for = |id| Readiness::Waits(vec![(dependency, id)]);
+        let Some(mut target) = dependency.target() else {
+            let first = self.namesakes(&allocation.submission).next();
+            return first.filter(|&first| first < allocation.id).map_or(Readiness::Met(Time::MIN), waits_for);
+        };
+        if matches!(dependency, Dependency::AfterCorr(_)) {
+            target.index = index.or(target.index);
+        }
+        let Stage { began, succeeded } = self.stage(target);
+        match (dependency, succeeded) {
+            (Dependency::After(_, delay), _) => {
+                began.map_or(waits_for(target.id), |began| Readiness::Met(began + delay))
+            }
+            (_, None) => waits_for(target.id),
+            (Dependency::AfterOk(_) | Dependency::AfterCorr(_), Some(false))
+            | (Dependency::AfterNotOk(_), Some(true)) => Readiness::Never(dependency),
+            _ => Readiness::Met(Time::MIN),
+        }
+    }
+
+    fn stage(&self, Target { id, index }: Target) -> Stage {
+        let ended = |began, succeeded| Stage { began: Some(began), succeeded: Some(succeeded) };
+        let Some(live) = self.allocation(id) else {
+            return self.fates.get(&id).map_or(ended(Time::MIN, false), |fate| {
+                match fate.succeeded.as_ref().zip(index) {
+                    Some((succeeded, index)) => ended(fate.began, succeeded.contains(index)),
+                    None => ended(fate.began, fate.verdict == Verdict::Completed),
+                }
+            });
+        };
+        let began = |allocation: &AllocationRecord| allocation.run().map(|run| run.started);
+        let task_began = |task: AllocationId| began(self.allocation(task)?);
+        match (&live.progress, index) {
+            (None, _) => Stage { began: began(live), succeeded: None },
+            (Some(progress), None) => {
+                let starts: Option<Vec<_>> = self.tasks_of(id).map(|(_, task)| task_began(task)).collect();
+                let last = starts.filter(|_| progress.waiting.is_empty()).and_then(|starts| starts.into_iter().max());
+                Stage { began: last, succeeded: None }
+            }
+            (Some(progress), Some(index)) => match self.task(id, index) {
+                Some(task) => Stage { began: task_began(task), succeeded: None },
+                None if progress.waiting.contains(index) => Stage::default(),
+                None => ended(live.submitted, progress.succeeded.contains(index)),
+            },
+        }
+    }
+
+    /// The task that an array should be asked about next: the first whose dependencies are settled, or else the first.
+    pub fn next_task(&self, array: &AllocationRecord) -> Option<u32> {
+        let waiting = &array.progress.as_ref()?.waiting;
+        let corresponding = array.request().terms.dependencies.items.iter().filter_map(|dependency| match dependency {
+            Dependency::AfterCorr(target) => self.allocation(target.id)?.progress.as_ref(),
+            _ => None,
+        });
+        let mut decided =
+            corresponding.flat_map(|other| [&other.succeeded, &other.failed]).flat_map(|it| waiting.shared_with(it));
+        decided.find(|&index| !matches!(self.readiness(array, Some(index)), Readiness::Waits(_))).or(waiting.first())
+    }
+}

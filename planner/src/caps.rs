@@ -1,0 +1,191 @@
+//! Caps, which hold at every future instant, and bounds, which decide what is booked and what waits in the queue.
+
+use std::fmt;
+
+use berth_ledger::{AllocationRecord, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time, Window};
+
+const HOUR_MS: u128 = 3_600_000;
+
+/// The GPUs that a request's user and account hold over time, for those of them that have a cap.
+pub(crate) struct GpuCaps(Vec<Capped>);
+
+struct Capped {
+    most: u64,
+    /// From each time until the next, ascending. The last has none.
+    held: Vec<(Time, u64)>,
+}
+
+impl GpuCaps {
+    /// Leaves out the allocation's own GPUs.
+    pub fn of(ledger: &Ledger, own: &AllocationRecord) -> Self {
+        let capped = |payer: Payer| {
+            let most = ledger.policy().sharing.entitlement(&payer).caps.gpus?;
+            let others = ledger.standing(&payer).with_gpus.iter().filter(|&&id| id != own.id);
+            let mut edges = Vec::new();
+            for placement in others.filter_map(|&id| ledger.allocation(id)?.placement()) {
+                let gpus = placement.gpu_count() as i64;
+                edges.extend([(placement.window.start, gpus), (placement.window.end, -gpus)]);
+            }
+            edges.sort_unstable();
+            let sums = edges.into_iter().scan(0, |sum: &mut i64, (time, change)| {
+                *sum += change;
+                Some((time, sum.unsigned_abs()))
+            });
+            Some(Capped { most, held: sums.collect() })
+        };
+        let is_own_expense = own.request().terms.within.is_none();
+        Self(own.submission.payers().filter(|_| is_own_expense).filter_map(capped).collect())
+    }
+
+    /// `window`'s start if that many more GPUs stay within the caps during it; otherwise a time before which they do not.
+    pub fn first_allowed(&self, window: Window, gpus: u64) -> Option<Time> {
+        let mut first = window.start;
+        for Capped { most, held } in self.0.iter().filter(|_| gpus > 0) {
+            let room = most.checked_sub(gpus)?;
+            let is_full = |pair: &&[(Time, u64)]| {
+                pair[0].1 > room && Window { start: pair[0].0, end: pair[1].0 }.overlaps(window)
+            };
+            first = held.windows(2).filter(is_full).map(|pair| pair[1].0).fold(first, Time::max);
+        }
+        Some(first)
+    }
+}
+
+/// A number of the policy that is in a request's way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Restraint {
+    Gpus(Payer, u64),
+    GpuHoursAhead(Payer, u64),
+    WaitingJobs(Payer, u64),
+    ExactWindows(Payer, u64),
+    UserBookings(Payer, u64),
+    UserGpuHours(Payer, u64),
+    AllBookings(u64),
+    Horizon(Span),
+}
+
+impl fmt::Display for Restraint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gpus(payer, most) => {
+                write!(f, "{payer} may hold {} at once", crate::placement::counted(*most, "GPU"))
+            }
+            Self::GpuHoursAhead(payer, most) | Self::UserGpuHours(payer, most) => {
+                write!(f, "{payer} may have {most} GPU-hours booked ahead")
+            }
+            Self::WaitingJobs(payer, most) => write!(f, "{payer} may have {most} jobs waiting"),
+            Self::ExactWindows(payer, most) => write!(f, "{payer} may have {most} future windows at an exact time"),
+            Self::UserBookings(payer, most) => write!(f, "{payer} may have {most} future bookings"),
+            Self::AllBookings(most) => write!(f, "the cluster keeps {most} future bookings"),
+            Self::Horizon(most) => write!(f, "no start is promised more than {most} ahead"),
+        }
+    }
+}
+
+impl Restraint {
+    /// A bound may be passed by one booking at a time. A cap never is.
+    pub fn is_bound(&self) -> bool {
+        matches!(self, Self::UserBookings(..) | Self::UserGpuHours(..) | Self::AllBookings(_) | Self::Horizon(_))
+    }
+}
+
+fn first_cap<T: Copy>(
+    ledger: &Ledger,
+    submission: &Submission,
+    cap: fn(berth_ledger::Caps) -> Option<T>,
+    is_passed: impl Fn(&Payer, T) -> bool,
+) -> Option<(Payer, T)> {
+    let caps =
+        submission.payers().filter_map(|payer| Some((cap(ledger.policy().sharing.entitlement(&payer).caps)?, payer)));
+    caps.filter(|(most, payer)| is_passed(payer, *most)).map(|(most, payer)| (payer, most)).next()
+}
+
+/// The first cap that is lower than the number of GPUs given for its payer.
+pub(crate) fn gpu_cap_below(
+    ledger: &Ledger,
+    submission: &Submission,
+    gpus: impl Fn(&Payer) -> u64,
+) -> Option<Restraint> {
+    let passed = first_cap(ledger, submission, |caps| caps.gpus, |payer, most| gpus(payer) > most);
+    passed.filter(|_| submission.request.terms.within.is_none()).map(|(payer, most)| Restraint::Gpus(payer, most))
+}
+
+/// To be asked with the submission already in the ledger.
+pub(crate) fn too_many_waiting(ledger: &Ledger, submission: &Submission) -> Option<Restraint> {
+    let is_passed = |payer: &Payer, most| ledger.standing(payer).waiting_jobs > most;
+    first_cap(ledger, submission, |caps| caps.waiting_jobs, is_passed)
+        .map(|(payer, most)| Restraint::WaitingJobs(payer, most))
+}
+
+/// What keeps `more_gpu_ms` from being booked ahead, beside what is booked already.
+pub(crate) fn hours_cap(ledger: &Ledger, submission: &Submission, more_gpu_ms: u128) -> Option<Restraint> {
+    let is_passed = |payer: &Payer, most: u64| {
+        more_gpu_ms > 0 && ledger.standing(payer).booked_gpu_ms + more_gpu_ms > u128::from(most) * HOUR_MS
+    };
+    first_cap(ledger, submission, |caps| caps.gpu_hours_ahead, is_passed)
+        .map(|(payer, most)| Restraint::GpuHoursAhead(payer, most))
+}
+
+/// What keeps any further request like this from being booked, wherever it would go.
+pub(crate) fn count_restraint(ledger: &Ledger, submission: &Submission) -> Option<Restraint> {
+    let (bounds, user) = (ledger.policy().bounds, Payer::User(submission.user.clone()));
+    let standing = ledger.standing(&user);
+    match submission.request.start {
+        _ if submission.kind == Kind::Maintenance => None,
+        Start::At(_) if standing.exact_windows >= bounds.exact_windows_per_user => {
+            Some(Restraint::ExactWindows(user, bounds.exact_windows_per_user))
+        }
+        Start::At(_) => None,
+        _ if standing.bookings >= bounds.bookings_per_user => {
+            Some(Restraint::UserBookings(user, bounds.bookings_per_user))
+        }
+        _ if ledger.booked_by_start().len() as u64 >= bounds.bookings => Some(Restraint::AllBookings(bounds.bookings)),
+        _ => None,
+    }
+}
+
+/// What keeps a request that holds nothing from being booked at `placement`: a cap if there is one, or else a bound.
+/// `first_start` is the first that its terms allow. A start now is never restrained.
+pub(crate) fn restraint(
+    ledger: &Ledger,
+    submission: &Submission,
+    placement: &Placement,
+    first_start: Time,
+    now: Time,
+) -> Option<Restraint> {
+    if placement.window.start <= now {
+        return None;
+    }
+    let (request, bounds, user) = (&submission.request, ledger.policy().bounds, Payer::User(submission.user.clone()));
+    let gpus = if request.terms.within.is_some() { 0 } else { placement.gpu_count() };
+    let gpu_ms = u128::from(gpus) * u128::from(request.limit.millis());
+    let hours =
+        gpu_ms > 0 && ledger.standing(&user).booked_gpu_ms + gpu_ms > u128::from(bounds.gpu_hours_per_user) * HOUR_MS;
+    let bound = match request.start {
+        Start::At(_) => None,
+        _ if hours => Some(Restraint::UserGpuHours(user, bounds.gpu_hours_per_user)),
+        _ => (placement.window.start > first_start + bounds.horizon).then_some(Restraint::Horizon(bounds.horizon)),
+    };
+    hours_cap(ledger, submission, gpu_ms).or_else(|| count_restraint(ledger, submission)).or(bound)
+}
+
+/// Whether the one booking that may pass the bounds has been made.
+pub(crate) fn is_overdrawn(ledger: &Ledger, now: Time) -> bool {
+    let bounds = ledger.policy().bounds;
+    let mut users =
+        ledger.standings().filter(|(payer, _)| matches!(payer, Payer::User(_))).map(|(_, standing)| standing);
+    let mut beyond_horizon =
+        ledger.booked_by_start().iter().rev().take_while(|(start, _)| *start > now + bounds.horizon);
+    ledger.booked_by_start().len() as u64 > bounds.bookings
+        || users.any(|user| {
+            user.bookings > bounds.bookings_per_user
+                || user.bookings > 0 && user.booked_gpu_ms > u128::from(bounds.gpu_hours_per_user) * HOUR_MS
+        })
+        || beyond_horizon.any(|&(start, id)| {
+            ledger.allocation(id).is_some_and(|booked| match booked.request().start {
+                Start::Earliest => booked.request().terms.within.is_none(),
+                Start::NotBefore(time) => start > time + bounds.horizon,
+                Start::At(_) => false,
+            })
+        })
+}

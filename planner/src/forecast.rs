@@ -1,0 +1,154 @@
+//! What a request would become, booking nothing, and what lesser request would start sooner.
+
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, AllocationRecord, Epoch, NodeRange, Phase, Placement, Promise, Refusal, Request, Run,
+    Span, Start, Submission, Time, UserName, Window,
+};
+
+use crate::caps::gpu_cap_below;
+use crate::explain::rivals;
+use crate::placer::{Placer, Usable, longest_that};
+use crate::{Draft, Explanation, Rejection, Site, explain};
+
+/// `None` if no window can be named. A start now goes to `preferred` nodes if it can.
+pub(crate) fn first_placement(
+    site: Site,
+    allocation: &AllocationRecord,
+    preferred: Usable,
+) -> Result<Option<Placement>, Rejection> {
+    let placer = Placer::new(site, allocation)?;
+    let search = check_possible(site, &placer, &allocation.submission)?;
+    let (first, request) = (*placer.starts().start(), allocation.request());
+    let at_once = (first <= site.now).then(|| placer.earliest(&search, first, preferred));
+    let placement = at_once.flatten().or_else(|| placer.earliest(&search, Time::MAX, &|_| true));
+    match (request.start, placement) {
+        (Start::At(asked), None) => {
+            Err(Rejection::WindowTaken { asked, earliest: None, blocked_by: Vec::new(), cap: None })
+        }
+        (Start::At(asked), Some(later)) if later.window.start > asked => {
+            let wanted = Window::starting(asked, later.window.length());
+            let earliest = Some(Window::starting(later.window.start, request.limit));
+            let is_capped = search.earliest(asked, &|_| true).is_some();
+            let cap = gpu_cap_below(site.ledger, &allocation.submission, |_| u64::MAX).filter(|_| is_capped);
+            Err(Rejection::WindowTaken {
+                asked,
+                earliest,
+                blocked_by: rivals(placer.site(), &later, wanted, allocation.id),
+                cap,
+            })
+        }
+        (_, placement) => Ok(placement),
+    }
+}
+
+/// Refuses what no amount of waiting would let run.
+pub(crate) fn check_possible<'a>(
+    site: Site,
+    placer: &'a Placer,
+    submission: &Submission,
+) -> Result<crate::Search<'a>, Rejection> {
+    let (search, Request { limit, terms, .. }) = (placer.advised_search()?, &submission.request);
+    let (first, last) = placer.starts().into_inner();
+    match (terms.deadline.filter(|&deadline| first + *limit > deadline), terms.within) {
+        (Some(deadline), _) => {
+            return Err(Rejection::AgainstPolicy(format!(
+                "with a limit of {limit} from {first}, it cannot end by its deadline, {deadline}"
+            )));
+        }
+        (_, Some(reservation)) if last < first => {
+            let end = site.ledger.live(reservation)?.placement().map_or(first, |placement| placement.window.end);
+            let cause =
+                format!("it has {} left, and the job needs {limit}", Span::from_secs(end.since(first).millis() / 1000));
+            return Err(Rejection::NotInReservation { reservation, cause });
+        }
+        _ => {}
+    }
+    if gpu_cap_below(site.ledger, submission, |_| u64::MAX).is_some() {
+        let gpus = search.earliest(Time::MAX, &|_| true).map_or(0, |placement| placement.gpu_count());
+        if let Some(cap) = gpu_cap_below(site.ledger, submission, |_| gpus) {
+            return Err(Rejection::AgainstPolicy(format!("it would hold {gpus} GPUs, and {cap}")));
+        }
+    }
+    Ok(search)
+}
+
+/// The result has id 0. Dependencies are passed over, and an array is planned as its first task.
+pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocation, Explanation), Rejection> {
+    draft.wish.validate()?;
+    let terms = &mut draft.wish.terms;
+    (terms.dependencies, terms.array, terms.hold) = Default::default();
+    let submission = draft.submit(site, user, "preview".parse().expect("it is a valid key"))?;
+    let mut record = AllocationRecord::queued(AllocationId(0), submission.clone(), site.now);
+    if let Some(placement) = first_placement(site, &record, &|_| true)?.map(Arc::new) {
+        record.promise =
+            Some(Promise::first(&submission, placement.window)).filter(|_| !submission.request.terms.preemptible);
+        if placement.window.start <= site.now {
+            (record.phase, record.attempt) = (Phase::Running(Run::starting(Epoch::default(), placement, site.now)), 1);
+        } else {
+            record.phase = Phase::Booked(placement);
+        }
+    }
+    let explanation = explain(site, &record);
+    let id = record.id;
+    Ok((Allocation::new(record).map_err(|cause| Refusal::NotWhole { id, cause })?, explanation))
+}
+
+/// A lesser request, and when it would start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alternative {
+    /// What to change, as flags.
+    pub flags: String,
+    pub start: Time,
+}
+
+/// For each of its limit, GPUs, nodes and tasks: the most that would start soonest, if that is sooner.
+pub fn alternatives(site: Site, planned: &AllocationRecord) -> Vec<Alternative> {
+    let Phase::Booked(placement) = &planned.phase else { return Vec::new() };
+    let (request, gpus) = (planned.request(), planned.request().resources.gpus.clone().unwrap_or_default());
+    let start_with = |change: &dyn Fn(&mut Request)| {
+        let mut record = AllocationRecord::queued(planned.id, planned.submission.clone(), site.now);
+        change(&mut Arc::<Submission>::make_mut(&mut record.submission).request);
+        record.request().resources.validate().ok()?;
+        let placer = Placer::new(site, &record).ok()?;
+        Some(placer.earliest(&placer.search().ok()?, placement.window.start, &|_| true)?.window.start)
+    };
+    let with_gpus = |set: fn(&mut berth_ledger::Gpus, u32)| {
+        move |request: &mut Request, count: u64| {
+            request.resources.gpus.iter_mut().for_each(|gpus| set(gpus, count as u32))
+        }
+    };
+    let kind = gpus.kind.map(|kind| format!("{kind}:")).unwrap_or_default();
+    type Dimension<'a> = (String, Option<u64>, &'a dyn Fn(&mut Request, u64));
+    let dimensions: [Dimension; 6] = [
+        ("--time ".into(), Some(request.limit.millis().div_ceil(60_000)), &|request, minutes| {
+            request.limit = Span::from_secs(minutes * 60)
+        }),
+        (format!("--gpus {kind}"), gpus.total.map(u64::from), &with_gpus(|gpus, count| gpus.total = Some(count))),
+        (
+            format!("--gpus-per-node {kind}"),
+            gpus.per_node.map(u64::from),
+            &with_gpus(|gpus, count| gpus.per_node = Some(count)),
+        ),
+        (
+            format!("--gpus-per-task {kind}"),
+            gpus.per_task.map(u64::from),
+            &with_gpus(|gpus, count| gpus.per_task = Some(count)),
+        ),
+        ("--nodes ".into(), request.resources.nodes.map(|range| range.min.into()), &|request, count| {
+            request.resources.nodes = Some(NodeRange { min: count as u32, max: count as u32 });
+        }),
+        ("--ntasks ".into(), request.resources.tasks.map(u64::from), &|request, count| {
+            request.resources.tasks = Some(count as u32)
+        }),
+    ];
+    let lessen = |(flag, asked, set): Dimension| {
+        let start_at = |value| start_with(&|request| set(request, value));
+        let asked = asked.filter(|&asked| asked > 1)?;
+        let soonest = start_at(1).filter(|&start| start < placement.window.start)?;
+        let most = longest_that(1..=asked - 1, |value| start_at(value) == Some(soonest));
+        Some(Alternative { flags: format!("{flag}{most}"), start: soonest })
+    };
+    dimensions.into_iter().filter_map(lessen).collect()
+}

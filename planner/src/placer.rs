@@ -1,0 +1,176 @@
+//! Places one request under all of its terms: inside its reservation, after its dependencies, by its deadline and
+//! within its caps.
+
+use std::ops::RangeInclusive;
+
+use berth_ledger::{
+    AllocationRecord, Ledger, Node, Placement, Readiness, Refusal, Request, Scope, Span, Start, Submission, Time,
+    Window,
+};
+
+use crate::caps::GpuCaps;
+use crate::{NeverFits, Rejection, Search, Site};
+
+/// Unless it says otherwise, a job whose window may be cut short starts for as little as this.
+const LEAST_TIME: Span = Span::from_secs(5);
+
+pub(crate) struct Placer<'a> {
+    cluster: Site<'a>,
+    scope: Scope<'a>,
+    submission: &'a Submission,
+    caps: GpuCaps,
+    not_before: Time,
+}
+
+pub(crate) type Usable<'a> = &'a dyn Fn(&Node) -> bool;
+
+impl<'a> Placer<'a> {
+    /// The allocation's own booking, if it has one, is not counted against its caps.
+    pub fn new(cluster: Site<'a>, allocation: &'a AllocationRecord) -> Result<Self, Refusal> {
+        let (ledger, submission) = (cluster.ledger, &*allocation.submission);
+        let not_before = match ledger.readiness(allocation, ledger.next_task(allocation)) {
+            Readiness::Met(time) => time,
+            Readiness::Waits(_) | Readiness::Never(_) => Time::MIN,
+        };
+        let (scope, caps) = (ledger.scope(submission.request.terms.within)?, GpuCaps::of(ledger, allocation));
+        Ok(Self { cluster, scope, submission, caps, not_before })
+    }
+
+    fn request(&self) -> &'a Request {
+        &self.submission.request
+    }
+
+    /// Where it is placed.
+    pub fn site(&self) -> Site<'_> {
+        match self.scope {
+            Scope::Cluster(_) => self.cluster,
+            Scope::Inside { .. } => Site { fleet: self.scope.fleet(), calendar: self.scope.calendar(), ..self.cluster },
+        }
+    }
+
+    pub fn search(&self) -> Result<Search<'_>, NeverFits> {
+        Search::new(self.site(), &self.submission.kind, self.request())
+    }
+
+    /// Also works out what would fit instead, for the user who asked.
+    pub fn advised_search(&self) -> Result<Search<'_>, Rejection> {
+        self.search().map_err(|never| {
+            let never = never.with_advice(self.site(), &self.request().resources);
+            match self.request().terms.within {
+                Some(reservation) => Rejection::NotInReservation { reservation, cause: never.to_string() },
+                None => never.into(),
+            }
+        })
+    }
+
+    /// The starts that its terms allow. Empty if it can no longer run.
+    pub fn starts(&self) -> RangeInclusive<Time> {
+        let (Request { limit, start, terms, .. }, now) = (self.request(), self.cluster.now);
+        let mut first = match *start {
+            Start::Earliest => now,
+            Start::NotBefore(time) => time.max(now),
+            Start::At(time) => time,
+        };
+        let mut last = terms.deadline.map_or(Time::MAX, |deadline| deadline - *limit);
+        if let Some(outer) = self.scope.reservation() {
+            first = first.max(outer.window.start);
+            let least = terms.least_time.unwrap_or(*limit).min(*limit);
+            last = last.min(outer.window.end - least).min(outer.work_end() - Span::from_secs(1));
+        }
+        first.max(self.not_before)..=last
+    }
+
+    /// The earliest placement that starts by `latest`. A preemptible job starts now or not at all.
+    pub fn earliest(&self, search: &Search, latest: Time, usable: Usable) -> Option<Placement> {
+        let (first, last) = self.starts().into_inner();
+        let (length, margin) = self.window_shape();
+        if !self.request().terms.preemptible {
+            return self.under_caps(search, first..=last.min(latest), length, margin, usable);
+        }
+        let now = first..=last.min(latest).min(self.cluster.now);
+        let least = self.request().terms.least_time.unwrap_or(LEAST_TIME + self.request().terms.notice()?) + margin;
+        let whole = self.under_caps(search, now.clone(), length, margin, usable);
+        whole.or_else(|| Some(self.stretched(self.under_caps(search, now, least.min(length), margin, usable)?, length)))
+    }
+
+    /// Other devices for a window that must not move.
+    pub fn same_window(&self, search: &Search, old: &Placement, usable: Usable) -> Option<Placement> {
+        self.under_caps(search, old.window.start..=old.window.start, old.window.length(), old.margin, usable)
+    }
+
+    /// Whether anything is free from now until `end`, or for the whole window if that is over sooner.
+    pub fn has_room_until(&self, search: &Search, end: Time, usable: Usable) -> bool {
+        let (now, (length, margin)) = (self.cluster.now, self.window_shape());
+        self.starts().contains(&now) && search.within(now..=now, length.min(end.since(now)), margin, usable).is_some()
+    }
+
+    /// Inside a reservation a job needs no longer margin than the reservation keeps for itself.
+    fn window_shape(&self) -> (Span, Span) {
+        let limit = self.request().limit;
+        match self.scope.reservation() {
+            Some(outer) => (limit + outer.margin, outer.margin),
+            None => self.submission.kind.window_for(limit, self.cluster.policy),
+        }
+    }
+
+    fn under_caps(
+        &self,
+        search: &Search,
+        starts: RangeInclusive<Time>,
+        length: Span,
+        margin: Span,
+        usable: Usable,
+    ) -> Option<Placement> {
+        let (mut first, last) = starts.into_inner();
+        loop {
+            let mut placement = search.within(first..=last, length, margin, usable)?;
+            if let Some(outer) = self.scope.reservation() {
+                placement.window.end = placement.window.end.min(outer.window.end);
+            }
+            first = self.caps.first_allowed(placement.window, placement.gpu_count())?;
+            if first == placement.window.start {
+                return Some(self.sparing_others(search, placement, usable));
+            }
+        }
+    }
+
+    /// Devices that need no preemption are taken first.
+    fn sparing_others(&self, search: &Search, placement: Placement, usable: Usable) -> Placement {
+        let Placement { window, margin, .. } = placement;
+        let preempts = |placement: &Placement| !self.ledger().preempted_by(placement, window).is_empty();
+        if self.scope.reservation().is_some() || !preempts(&placement) {
+            return placement;
+        }
+        // Seen from the window's start, it is too late for anyone to give way.
+        let spared = search
+            .as_of(window.start)
+            .and_then(|then| then.within(window.start..=window.start, window.length(), margin, usable));
+        spared.filter(|spared| spared.gpu_count() <= placement.gpu_count()).unwrap_or(placement)
+    }
+
+    fn ledger(&self) -> &'a Ledger {
+        self.cluster.ledger
+    }
+
+    /// The longest window on the same devices, up to `longest`.
+    fn stretched(&self, placement: Placement, longest: Span) -> Placement {
+        let (site, start) = (self.cluster, placement.window.start);
+        let fits = |length| {
+            let window = Window::starting(start, Span::from_millis(length));
+            crate::explain::holds_in_the_way(site, &placement, window).is_empty()
+                && self.caps.first_allowed(window, placement.gpu_count()) == Some(start)
+        };
+        let length = longest_that(placement.window.length().millis()..=longest.millis(), fits);
+        Placement { window: Window::starting(start, Span::from_millis(length)), ..placement }
+    }
+}
+
+/// The first value must hold, and no value after one that does not.
+pub(crate) fn longest_that(values: RangeInclusive<u64>, mut holds: impl FnMut(u64) -> bool) -> u64 {
+    let (mut good, mut last) = values.into_inner();
+    while good < last {
+        let middle = good + (last - good).div_ceil(2);
+        if holds(middle) { good = middle } else { last = middle - 1 }
+    }
+    good
+}

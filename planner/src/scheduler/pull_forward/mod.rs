@@ -1,0 +1,78 @@
+//! When capacity frees: move the first bookings earlier, start whatever fits now, and book from the queue in
+//! fair-share order. A pass does a little at a time, and resumes.
+
+mod bookings;
+mod lines;
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{Allocation, Span};
+use bookings::BookingsStage;
+use lines::{Aim, LinesStage};
+
+use super::Scheduler;
+use super::queue::Shape;
+
+/// What one call may do before requests and heartbeats get their turn. A search counts as this many looks.
+const LOOKS_AT_A_TIME: usize = 4096;
+const SEARCH: usize = 64;
+
+pub(super) struct Pass {
+    stage: Stage,
+    /// False if only the queue has changed, so that nothing can start that could not before.
+    capacity_freed: bool,
+    failed_now: Failures,
+}
+
+enum Stage {
+    Bookings(BookingsStage),
+    Lines(LinesStage),
+}
+
+/// The shortest limit with which each shape failed to start now: no longer one can do better.
+#[derive(Default)]
+struct Failures(BTreeMap<Shape, Span>);
+
+impl Failures {
+    fn rule_out(&self, allocation: &Allocation) -> bool {
+        !self.0.is_empty()
+            && self.0.get(&Shape::of(allocation)).is_some_and(|&limit| limit <= allocation.request().limit)
+    }
+
+    fn add(&mut self, allocation: &Allocation) {
+        self.0.insert(Shape::of(allocation), allocation.request().limit);
+    }
+}
+
+impl Scheduler {
+    pub(super) fn pull_forward(&mut self) {
+        let Some(mut pass) = self.pass.take().or_else(|| self.new_pass()) else { return };
+        let mut effort = 0;
+        while effort < LOOKS_AT_A_TIME {
+            let step = match &mut pass.stage {
+                Stage::Bookings(stage) => self.move_next_booking(stage, &mut pass.failed_now),
+                Stage::Lines(stage) => self.serve_next_line(stage, &mut pass.failed_now),
+            };
+            match (step, &pass.stage) {
+                (Some(cost), _) => effort += cost,
+                (None, Stage::Bookings(_)) => pass.stage = Stage::Lines(self.line_up(Aim::Book)),
+                (None, Stage::Lines(stage)) if stage.aim == Aim::Book && pass.capacity_freed => {
+                    pass.stage = Stage::Lines(self.line_up(Aim::StartNow));
+                }
+                (None, Stage::Lines(_)) => return,
+            }
+        }
+        self.pass = Some(pass);
+    }
+
+    fn new_pass(&mut self) -> Option<Pass> {
+        let (capacity_freed, queue_moved) =
+            (std::mem::take(&mut self.capacity_freed), std::mem::take(&mut self.queue_moved));
+        let stage = match (capacity_freed, queue_moved) {
+            (true, _) => Stage::Bookings(BookingsStage::default()),
+            (false, true) => Stage::Lines(self.line_up(Aim::Book)),
+            (false, false) => return None,
+        };
+        Some(Pass { stage, capacity_freed, failed_now: Failures::default() })
+    }
+}

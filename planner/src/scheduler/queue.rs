@@ -1,0 +1,177 @@
+//! The queued requests that could be booked, in a line for each user and account.
+//!
+//! Requests of one shape wait in one bucket, and only its first stands in the line. So a pass costs the same whether a
+//! user has ten jobs waiting or a million. All of it follows from the ledger, so a new leader builds the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, Label, Ledger, Payer, Phase, Readiness, Resources, Span, Start, Time, UserName,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Owner {
+    user: UserName,
+    account: Option<Label>,
+}
+
+/// A request's place in its line: by falling priority, then by age.
+pub(super) type Turn = (i64, AllocationId);
+
+/// All that decides where a request fits, but for its limit.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Shape {
+    resources: Resources,
+    start: Start,
+    within: Option<AllocationId>,
+    deadline: Option<Time>,
+    preemptible: bool,
+    least_time: Option<Span>,
+    /// A dependency's delay is each one's own.
+    delayed: Option<AllocationId>,
+}
+
+impl Shape {
+    pub fn of(allocation: &Allocation) -> Self {
+        let (request, terms) = (allocation.request(), &allocation.request().terms);
+        let delays =
+            |dependency: &_| matches!(dependency, berth_ledger::Dependency::After(_, delay) if *delay > Span::ZERO);
+        Self {
+            resources: request.resources.clone(),
+            start: request.start,
+            within: terms.within,
+            deadline: terms.deadline,
+            preemptible: terms.preemptible,
+            least_time: terms.least_time,
+            delayed: terms.dependencies.items.iter().any(delays).then_some(allocation.id),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Bucket {
+    by_turn: BTreeSet<Turn>,
+    by_limit: BTreeSet<(Span, AllocationId)>,
+}
+
+#[derive(Default)]
+struct Line {
+    heads: BTreeSet<Turn>,
+    buckets: BTreeMap<Arc<Shape>, Bucket>,
+}
+
+struct Member {
+    owner: Owner,
+    shape: Arc<Shape>,
+    turn: Turn,
+    limit: Span,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    lines: BTreeMap<Owner, Line>,
+    members: BTreeMap<AllocationId, Member>,
+}
+
+/// Lower goes first: by priority, then by the account's and the user's use for each share, then by age.
+pub(super) type Precedence = (i64, u128, u128, u64, AllocationId);
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Takes in the allocation as the ledger now has it. True if it stands in the queue.
+    pub fn refresh(&mut self, ledger: &Ledger, id: AllocationId) -> bool {
+        self.remove(id);
+        let Some(allocation) = ledger.allocation(id).filter(|allocation| is_eligible(ledger, allocation)) else {
+            return false;
+        };
+        let (request, partitions) = (allocation.request(), &ledger.policy().sharing.partitions);
+        let asked =
+            request.resources.partitions.iter().map(|name| partitions.get(name).map_or(0, |rules| rules.priority));
+        let turn = (i64::from(request.terms.nice) - i64::from(asked.max().unwrap_or(0)), id);
+        let owner = Owner { user: allocation.submission.user.clone(), account: request.terms.account.clone() };
+        let (line, shape) = (self.lines.entry(owner.clone()).or_default(), Shape::of(allocation));
+        let shape = line.buckets.get_key_value(&shape).map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
+        line.edit(&shape, |bucket| {
+            bucket.by_turn.insert(turn);
+            bucket.by_limit.insert((request.limit, id));
+        });
+        self.members.insert(id, Member { owner, shape, turn, limit: request.limit });
+        true
+    }
+
+    fn remove(&mut self, id: AllocationId) {
+        let Some(Member { owner, shape, turn, limit }) = self.members.remove(&id) else { return };
+        let line = self.lines.get_mut(&owner).expect("every member is in a line");
+        line.edit(&shape, |bucket| {
+            bucket.by_turn.remove(&turn);
+            bucket.by_limit.remove(&(limit, id));
+        });
+        if line.buckets.is_empty() {
+            self.lines.remove(&owner);
+        }
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.lines.keys()
+    }
+
+    /// The first of the next bucket in a line.
+    pub fn next_after(&self, owner: &Owner, passed: Option<Turn>) -> Option<Turn> {
+        self.lines.get(owner)?.heads.range((passed.map_or(Unbounded, Excluded), Unbounded)).next().copied()
+    }
+
+    /// The request with the shortest limit in this one's bucket.
+    pub fn shortest_like(&self, id: AllocationId) -> Option<AllocationId> {
+        let Member { owner, shape, .. } = self.members.get(&id)?;
+        Some(self.lines.get(owner)?.buckets.get(shape)?.by_limit.first()?.1)
+    }
+}
+
+impl Line {
+    fn edit(&mut self, shape: &Arc<Shape>, edit: impl FnOnce(&mut Bucket)) {
+        let bucket = self.buckets.entry(shape.clone()).or_default();
+        bucket.by_turn.first().map(|head| self.heads.remove(head));
+        edit(bucket);
+        match bucket.by_turn.first() {
+            Some(&head) => drop(self.heads.insert(head)),
+            None => drop(self.buckets.remove(shape)),
+        }
+    }
+}
+
+fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
+    let has_a_task_to_give = |progress: &berth_ledger::Progress| {
+        let throttle = allocation.request().terms.throttle();
+        !progress.waiting.is_empty() && throttle.is_none_or(|most| ledger.live_task_count(allocation.id) < most)
+    };
+    allocation.phase == Phase::Queued
+        && allocation.held.is_none()
+        && allocation.progress.as_ref().is_none_or(has_a_task_to_give)
+        && matches!(ledger.readiness(allocation, ledger.next_task(allocation)), Readiness::Met(_))
+}
+
+impl Owner {
+    /// What is booked or running counts as used, so that one pass does not give a single line everything.
+    pub fn precedence(&self, ledger: &Ledger, now: Time, (lowness, id): Turn) -> Precedence {
+        let weigh = |payer: Payer| {
+            let (entitlement, standing) = (ledger.policy().sharing.entitlement(&payer), ledger.standing(&payer));
+            let used = u128::from(ledger.charge(&payer, now)) + standing.started_gpu_ms + standing.booked_gpu_ms;
+            (i64::from(entitlement.priority), used / u128::from(entitlement.shares), standing.bookings)
+        };
+        let (own_priority, own_use, bookings) = weigh(Payer::User(self.user.clone()));
+        // A user without an account competes with the accounts.
+        let (priority, used, _) =
+            self.account.clone().map_or((0, own_use, 0), |account| weigh(Payer::Account(account)));
+        (lowness - own_priority - priority, used, own_use, bookings, id)
+    }
+
+    pub fn is_capped(&self, ledger: &Ledger) -> bool {
+        let payers = [Some(Payer::User(self.user.clone())), self.account.clone().map(Payer::Account)];
+        payers.iter().flatten().any(|payer| ledger.policy().sharing.entitlement(payer).caps.gpus.is_some())
+    }
+}

@@ -1,0 +1,132 @@
+//! Windows that people plan around: an operator's for maintenance, and the release of those left unused.
+
+use std::sync::Arc;
+
+use berth_ledger::{
+    AllocationId, Cause, Change, Claims, GpuUuid, HeldGpu, Kind, Limit, MoveCause, Node, Outcome, Phase, Placement,
+    Policy, Resources, Share, Span, Start, Submission, Time, Transaction, Verdict, Window, Wish,
+};
+
+use super::attempts::stop;
+use super::booking::{Unmoved, book, site};
+use super::contacts::Contacts;
+use super::{Scheduler, Write, Written, repair, room};
+use crate::Rejection;
+
+impl Scheduler {
+    /// Books a node, or one of its GPUs, for no work. Returns the bookings that had to move.
+    pub(super) fn book_maintenance(
+        &mut self,
+        write: &Write,
+        (node, gpu): (&Node, Option<&GpuUuid>),
+        (start, until): (Option<Time>, Time),
+        reason: &str,
+    ) -> Result<Vec<AllocationId>, Rejection> {
+        let mut moved = Vec::new();
+        let written = self.once(write, |transaction, contacts| {
+            let resources = Resources { named_nodes: [node.spec.name.clone()].into(), ..Resources::default() };
+            let wish = Wish {
+                resources,
+                limit: Limit::Until(until),
+                start: start.map_or(Start::Earliest, Start::At),
+                ..Wish::default()
+            };
+            let request =
+                wish.resolve(&Policy { max_limit: Span::from_days(3650), ..Policy::default() }, site(transaction).now)?;
+            let window = Window::starting(start.unwrap_or(site(transaction).now), request.limit);
+            let name = reason.parse().map_err(|cause| Rejection::WrongState(format!("{cause}")))?;
+            let submission =
+                Submission { kind: Kind::Maintenance, user: write.user.clone(), name, key: write.key.clone(), request };
+            let id = transaction.ledger().header().next_id;
+            transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
+            let placement =
+                Placement { window, margin: Span::ZERO, shares: vec![all_of(node, gpu)], claims: Claims::default() };
+            moved = take_by_order(transaction, contacts, id, placement)?;
+            Ok(Written::of(id))
+        })?;
+        Ok(written.allocation.into_iter().chain(moved).collect())
+    }
+
+    /// A new leader gives each the whole grace again.
+    pub(super) fn release_unused_reservations(&mut self) {
+        let Some(grace) = self.ledger.policy().unused_reservation_grace else { return self.last_used.clear() };
+        let (ledger, now, earlier) = (&self.ledger, self.now(), std::mem::take(&mut self.last_used));
+        let mut unused = Vec::new();
+        for reservation in ledger.started_by_end().iter().filter_map(|&(_, id)| ledger.allocation(id)) {
+            let (Kind::Reservation, Phase::Running(run), id) =
+                (&reservation.submission.kind, &reservation.phase, reservation.id)
+            else {
+                continue;
+            };
+            let is_busy = !run.steps.is_empty() || ledger.jobs_inside(id).next().is_some();
+            let since = earlier.get(&id).copied().filter(|_| !is_busy).unwrap_or(now);
+            self.last_used.insert(id, since);
+            unused.extend((since + grace <= now).then_some(id));
+        }
+        for id in unused {
+            let released =
+                Outcome::new(Verdict::Completed, format!("released, since nothing had run in it for {grace}"));
+            self.decide_or_report(|transaction, contacts| stop(transaction, contacts, id, released));
+        }
+    }
+}
+
+fn all_of(node: &Node, only: Option<&GpuUuid>) -> Share {
+    let gpus = node.spec.gpus.iter().filter(|gpu| only.is_none_or(|only| gpu.uuid == *only));
+    let gpus = gpus.map(|gpu| HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }).collect();
+    let cores = if only.is_some() { Default::default() } else { node.spec.bookable_cores() };
+    let cpus = node.spec.topology.cpu_count(&cores);
+    Share {
+        node: node.spec.name.clone(),
+        tasks: 0,
+        cpus,
+        cores,
+        memory_mib: 0,
+        gpus,
+        task_groups: Vec::new(),
+        binding: Default::default(),
+    }
+}
+
+/// Flexible bookings give way, past their promise if need be. A fixed window does only if it can have other devices.
+fn take_by_order(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+    placement: Placement,
+) -> Result<Vec<AllocationId>, Rejection> {
+    let stuck = |other: &berth_ledger::Allocation, what: &str| {
+        let end = other.placement().map_or(placement.window.start, |theirs| theirs.window.end);
+        Rejection::WrongState(format!(
+            "allocation {} {what} until {end}; cancel it, or begin the maintenance then",
+            other.id
+        ))
+    };
+    let mut others = Vec::new();
+    for (_, other) in room::in_the_way(transaction, id, &placement, placement.window)? {
+        let other = transaction.ledger().live(other)?.clone();
+        if other.run().is_some() || other.submission.kind == Kind::Maintenance {
+            return Err(stuck(&other, "has the hardware"));
+        }
+        let inside = repair::take_back(transaction, other.id, MoveCause::Repair(Cause::OperatorOrder))?;
+        others.push((other, inside));
+    }
+    let no_room = |other: &berth_ledger::Allocation| stuck(other, "has a fixed window, and no other devices are free");
+    book(transaction, contacts, id, placement.clone())?;
+    others.sort_by_key(|(other, _)| !other.submission.is_fixed());
+    for (other, inside) in &others {
+        match repair::place_again(
+            transaction,
+            contacts,
+            other,
+            inside,
+            Cause::OperatorOrder,
+            repair::Urgency::MayBreakPromise,
+        ) {
+            Err(Unmoved::NowhereToGo) => return Err(no_room(other)),
+            Err(Unmoved::Refused(refusal)) => return Err(refusal.into()),
+            Ok(()) => {}
+        }
+    }
+    Ok(others.into_iter().map(|(other, _)| other.id).collect())
+}

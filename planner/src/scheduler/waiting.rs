@@ -1,0 +1,103 @@
+//! Keeps the queue true to the ledger, and ends what can no longer run: for a dependency, a deadline or its reservation.
+
+use berth_ledger::{AllocationId, Applied, Outcome, Phase, Readiness, Refusal, Revised, Span, Transaction, Verdict};
+
+use super::Scheduler;
+use super::attempts::stop;
+use super::booking::{site, split};
+use super::contacts::Contacts;
+use crate::explain::never_met;
+
+/// So that a failure with a million dependents does not keep heartbeats waiting.
+const REVIEWS_AT_A_TIME: usize = 1024;
+
+impl Scheduler {
+    /// After a takeover, or a change of policy.
+    pub(super) fn review_all(&mut self) {
+        self.to_review.extend(self.ledger.queued());
+    }
+
+    /// Notes whatever an entry may have made ready, or hopeless.
+    pub(super) fn note_waiting(&mut self, applied: &Applied) {
+        for Revised { before, after } in &applied.allocations {
+            let (id, terms) = (after.id, &after.request().terms);
+            let is_new = before.is_none() && after.version == 1 && after.progress.is_none();
+            let was_queued = before.as_ref().is_none_or(|before| before.phase == Phase::Queued);
+            if was_queued || after.phase == Phase::Queued {
+                // A new request has just been tried; any other may fit now.
+                let stands_in_line = self.queue.refresh(&self.ledger, id);
+                self.queue_moved |= stands_in_line;
+                self.capacity_freed |=
+                    stands_in_line && !is_new && before.as_ref().is_none_or(|it| it.progress == after.progress);
+                self.note_deadline(id);
+            }
+            let was_booked = before.as_ref().is_some_and(|before| matches!(before.phase, Phase::Booked(_)));
+            self.queue_moved |= was_booked && !matches!(after.phase, Phase::Booked(_));
+
+            let stage = |it: &berth_ledger::Allocation| {
+                (it.attempt, it.is_live(), it.progress.as_ref().map(|it| it.succeeded.len() + it.failed.len()))
+            };
+            if before.as_ref().map_or(after.attempt > 0 || !after.is_live(), |before| stage(before) != stage(after)) {
+                self.to_review.extend(self.ledger.dependents(id).chain(after.progress.as_ref().map(|_| id)));
+                self.to_review.extend(terms.task.into_iter().flat_map(|task| self.ledger.dependents(task.array)));
+            }
+            if after.phase == Phase::Queued && !is_new && after.progress.is_none() {
+                self.to_review.insert(id);
+            }
+            for old in before.iter().filter(|old| !after.is_live() || old.submission.name != after.submission.name) {
+                self.to_review.extend(self.ledger.namesakes(&old.submission).next());
+                self.reported.extend(terms.within);
+            }
+        }
+    }
+
+    fn note_deadline(&mut self, id: AllocationId) {
+        let queued = self.ledger.allocation(id).filter(|it| it.phase == Phase::Queued);
+        let last_start = queued.and_then(|queued| Some(queued.request().terms.deadline? - queued.request().limit));
+        self.last_starts.extend(last_start.map(|time| (time + Span::from_millis(1), id)));
+    }
+
+    pub(super) fn review_waiting(&mut self) {
+        while !self.is_paused() && self.last_starts.first().is_some_and(|&(time, _)| time <= self.now()) {
+            self.to_review.extend(self.last_starts.pop_first().map(|(_, id)| id));
+        }
+        for _ in 0..REVIEWS_AT_A_TIME {
+            let Some(id) = self.to_review.pop_first() else { return };
+            if self.ledger.allocation(id).is_some_and(|it| it.phase == Phase::Queued) {
+                self.decide_or_report(|transaction, contacts| end_if_hopeless(transaction, contacts, id));
+                self.capacity_freed |= self.queue.refresh(&self.ledger, id);
+                self.note_deadline(id);
+            }
+        }
+    }
+}
+
+/// For an array whose tasks each have a counterpart, it ends just the next task.
+pub(super) fn end_if_hopeless(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+) -> Result<(), Refusal> {
+    let (now, ledger) = (site(transaction).now, transaction.ledger());
+    let queued = ledger.live(id)?;
+    let (terms, index) = (&queued.request().terms, ledger.next_task(queued));
+    if queued.progress.as_ref().is_some_and(|progress| progress.waiting.is_empty()) {
+        return Ok(());
+    }
+    let missed = terms.deadline.filter(|&deadline| now + queued.request().limit > deadline);
+    let closed = terms.within.filter(|&within| ledger.allocation(within).is_none_or(|it| it.outcome().is_some()));
+    let (id, outcome) = match (ledger.readiness(queued, index), index, missed, closed) {
+        (Readiness::Never(dependency @ berth_ledger::Dependency::AfterCorr(_)), Some(index), ..) => {
+            (split(transaction, id, index)?, Outcome::new(Verdict::Cancelled, never_met(dependency)))
+        }
+        (Readiness::Never(dependency), ..) => (id, Outcome::new(Verdict::Cancelled, never_met(dependency))),
+        (_, _, Some(deadline), _) => {
+            (id, Outcome::new(Verdict::Failed, format!("it could no longer end by its deadline, {deadline}")))
+        }
+        (.., Some(reservation)) => {
+            (id, Outcome::new(Verdict::Cancelled, format!("reservation {reservation} has ended")))
+        }
+        _ => return Ok(()),
+    };
+    stop(transaction, contacts, id, outcome)
+}

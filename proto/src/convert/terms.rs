@@ -1,0 +1,189 @@
+use berth_ledger::{
+    AllocationId, Array, ArrayTask, Cause, Dependencies, Dependency, IndexSet, Move, MoveCause, Progress, Target,
+    Terms, Warning,
+};
+
+use super::{Malformed, duration, each, names, optional_name, required, span, texts, time, timestamp};
+use crate::v1::{self, dependency, r#move, runs, terms};
+
+impl From<&Terms> for v1::Terms {
+    fn from(ours: &Terms) -> Self {
+        let signal = |Warning { signal, lead, script_only }| terms::Signal {
+            number: signal.into(),
+            lead: Some(duration(lead)),
+            script_only,
+        };
+        let array = |array: &Array| v1::Array { indices: Some((&array.indices).into()), throttle: array.throttle };
+        Self {
+            account: ours.account.as_ref().map(ToString::to_string).unwrap_or_default(),
+            nice: ours.nice,
+            comment: ours.comment.clone(),
+            within: ours.within.map(|id| id.0),
+            shared_with: texts(&ours.shared_with),
+            preemptible: ours.preemptible,
+            least_time: ours.least_time.map(duration),
+            requeue: ours.requeue,
+            warning: ours.warning.map(signal),
+            deadline: ours.deadline.map(timestamp),
+            dependencies: ours.dependencies.items.iter().copied().map(Into::into).collect(),
+            any_dependency: ours.dependencies.any,
+            array: ours.array.as_ref().map(array),
+            hold: ours.hold,
+            task: ours.task.map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<v1::Terms> for Terms {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Terms) -> Result<Self, Malformed> {
+        let warning = |terms::Signal { number, lead, script_only }| {
+            let lead = span("warning.lead", lead.unwrap_or_default())?;
+            Ok::<_, Malformed>(Warning { signal: u8::try_from(number).unwrap_or(u8::MAX), lead, script_only })
+        };
+        Ok(Self {
+            account: optional_name("account", &wire.account)?,
+            nice: wire.nice,
+            comment: wire.comment,
+            within: wire.within.map(AllocationId),
+            shared_with: names("shared_with", &wire.shared_with)?,
+            preemptible: wire.preemptible,
+            least_time: wire.least_time.map(|least| span("least_time", least)).transpose()?,
+            requeue: wire.requeue,
+            warning: wire.warning.map(warning).transpose()?,
+            deadline: wire.deadline.map(|deadline| time("deadline", deadline)).transpose()?,
+            dependencies: Dependencies { items: each(wire.dependencies)?, any: wire.any_dependency },
+            array: wire.array.map(|array| Array { indices: indices(array.indices), throttle: array.throttle }),
+            hold: wire.hold,
+            task: wire.task.map(Into::into),
+        })
+    }
+}
+
+impl From<v1::ArrayTask> for ArrayTask {
+    fn from(v1::ArrayTask { array, index, first, last, count }: v1::ArrayTask) -> Self {
+        Self { array: AllocationId(array), index, first, last, count }
+    }
+}
+
+impl From<ArrayTask> for v1::ArrayTask {
+    fn from(ArrayTask { array, index, first, last, count }: ArrayTask) -> Self {
+        Self { array: array.0, index, first, last, count }
+    }
+}
+
+impl From<&IndexSet> for v1::Runs {
+    fn from(set: &IndexSet) -> Self {
+        Self {
+            runs: set
+                .runs()
+                .iter()
+                .map(|&(first, last)| runs::Run { first: first.into(), last: last.into() })
+                .collect(),
+        }
+    }
+}
+
+/// An index past the largest allowed stays past it.
+pub fn indices(wire: Option<v1::Runs>) -> IndexSet {
+    let narrow = |index: u64| u32::try_from(index).unwrap_or(u32::MAX);
+    IndexSet::from_runs(wire.unwrap_or_default().runs.into_iter().map(|run| (narrow(run.first), narrow(run.last))))
+}
+
+impl From<&Progress> for v1::ArrayProgress {
+    fn from(Progress { waiting, succeeded, failed, .. }: &Progress) -> Self {
+        Self { waiting: Some(waiting.into()), succeeded: Some(succeeded.into()), failed: Some(failed.into()) }
+    }
+}
+
+impl From<Dependency> for v1::Dependency {
+    fn from(ours: Dependency) -> Self {
+        let (kind, delay) = match ours {
+            Dependency::After(_, delay) => (dependency::Kind::After, Some(duration(delay))),
+            Dependency::AfterOk(_) => (dependency::Kind::AfterOk, None),
+            Dependency::AfterNotOk(_) => (dependency::Kind::AfterNotOk, None),
+            Dependency::AfterAny(_) => (dependency::Kind::AfterAny, None),
+            Dependency::AfterCorr(_) => (dependency::Kind::AfterCorr, None),
+            Dependency::Singleton => (dependency::Kind::Singleton, None),
+        };
+        let target = ours.target();
+        Self {
+            kind: kind.into(),
+            id: target.map_or(0, |it| it.id.0),
+            array_index: target.and_then(|it| it.index),
+            delay,
+        }
+    }
+}
+
+impl TryFrom<v1::Dependency> for Dependency {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Dependency) -> Result<Self, Malformed> {
+        let target = Target { id: AllocationId(wire.id), index: wire.array_index };
+        Ok(match wire.kind() {
+            dependency::Kind::Unspecified => return required("dependencies.kind", None),
+            dependency::Kind::After => Self::After(target, span("dependencies.delay", wire.delay.unwrap_or_default())?),
+            dependency::Kind::AfterOk => Self::AfterOk(target),
+            dependency::Kind::AfterNotOk => Self::AfterNotOk(target),
+            dependency::Kind::AfterAny => Self::AfterAny(target),
+            dependency::Kind::AfterCorr => Self::AfterCorr(target),
+            dependency::Kind::Singleton => Self::Singleton,
+        })
+    }
+}
+
+/// A move with only its cause.
+impl From<MoveCause> for v1::Move {
+    fn from(ours: MoveCause) -> Self {
+        let (cause, made_room_for) = match ours {
+            MoveCause::PulledForward => (r#move::Cause::PulledForward, 0),
+            MoveCause::MadeRoom(id) => (r#move::Cause::MadeRoom, id.0),
+            MoveCause::ByRequest => (r#move::Cause::ByRequest, 0),
+            MoveCause::Repair(Cause::LostHardware) => (r#move::Cause::LostHardware, 0),
+            MoveCause::Repair(Cause::LateHandover) => (r#move::Cause::LateHandover, 0),
+            MoveCause::Repair(Cause::Outage) => (r#move::Cause::Outage, 0),
+            MoveCause::Repair(Cause::OperatorOrder) => (r#move::Cause::OperatorOrder, 0),
+        };
+        Self { cause: cause.into(), made_room_for, ..Self::default() }
+    }
+}
+
+impl TryFrom<v1::Move> for MoveCause {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Move) -> Result<Self, Malformed> {
+        Ok(match wire.cause() {
+            r#move::Cause::Unspecified => return required("moves.cause", None),
+            r#move::Cause::PulledForward => Self::PulledForward,
+            r#move::Cause::MadeRoom => Self::MadeRoom(AllocationId(wire.made_room_for)),
+            r#move::Cause::ByRequest => Self::ByRequest,
+            r#move::Cause::LostHardware => Self::Repair(Cause::LostHardware),
+            r#move::Cause::LateHandover => Self::Repair(Cause::LateHandover),
+            r#move::Cause::Outage => Self::Repair(Cause::Outage),
+            r#move::Cause::OperatorOrder => Self::Repair(Cause::OperatorOrder),
+        })
+    }
+}
+
+impl From<&Move> for v1::Move {
+    fn from(&Move { at, cause, from, to }: &Move) -> Self {
+        Self { at: Some(timestamp(at)), from: Some(timestamp(from)), to: to.map(timestamp), ..cause.into() }
+    }
+}
+
+impl TryFrom<v1::Move> for Move {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Move) -> Result<Self, Malformed> {
+        let moment = |field, value| time(field, required(field, value)?);
+        let to = wire.to.map(|to| time("moves.to", to)).transpose()?;
+        Ok(Self {
+            at: moment("moves.at", wire.at)?,
+            cause: wire.try_into()?,
+            from: moment("moves.from", wire.from)?,
+            to,
+        })
+    }
+}
