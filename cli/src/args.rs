@@ -8,8 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query,
-    replay, requeue, run, submit, survey, why,
+    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, policy,
+    query, replay, requeue, run, submit, survey, why,
 };
 use crate::{cert, daemons, dev};
 
@@ -100,6 +100,9 @@ pub enum Command {
     /// Show or set the cluster's pools and resource graph
     #[command(subcommand, after_help = "Example:\n  berth graph show")]
     Graph(graph::GraphCommand),
+    /// Show or set the cluster's limits, partitions, accounts, caps and shares
+    #[command(subcommand, after_help = "Example:\n  berth policy show")]
+    Policy(policy::PolicyCommand),
     /// Send no new work to a node or GPU
     Drain(maintenance::DrainArgs),
     /// Undo a drain

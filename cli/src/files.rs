@@ -15,6 +15,7 @@ use crate::terminal;
 
 pub const SETTINGS_MIB: u64 = 1;
 pub const SCRIPT_MIB: u64 = 1;
+const POLICY_MIB: u64 = 8;
 pub const FLEET_MIB: u64 = 64;
 
 /// File modes.
@@ -56,7 +57,7 @@ pub fn read_fleet(path: &Path) -> Result<FleetFile> {
 }
 
 pub fn read_policy(path: &Path) -> Result<berth_ledger::Policy> {
-    fleet::parse_policy(&read_text(path, SETTINGS_MIB)?).malformed(path.display())
+    fleet::parse_policy(&read_text(path, POLICY_MIB)?).malformed(path.display())
 }
 
 /// Resolves a path that was written in `file`.

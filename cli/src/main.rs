@@ -26,8 +26,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, query,
-    replay, requeue, run, submit, survey, why,
+    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, policy,
+    query, replay, requeue, run, submit, survey, why,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -63,6 +63,7 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Resources(args) => on_one_thread(survey::resources(global, args)),
         Command::Find(args) => on_one_thread(survey::find(global, args)),
         Command::Graph(command) => on_one_thread(graph::graph(global, command)),
+        Command::Policy(command) => on_one_thread(policy::policy(global, command)),
         Command::Drain(args) => on_one_thread(maintenance::drain(global, args)),
         Command::Resume(args) => on_one_thread(maintenance::resume(global, args)),
         Command::Node(command) => on_one_thread(maintenance::node(global, command)),

@@ -14,6 +14,7 @@ mod jobs;
 mod node;
 mod operations;
 mod oracle;
+mod policy;
 mod replay;
 mod requests;
 mod stock_clients;

@@ -17,6 +17,7 @@ pub mod graph;
 pub mod logs;
 pub mod maintenance;
 pub mod plan;
+pub mod policy;
 pub mod query;
 pub mod replay;
 pub mod requeue;

@@ -6,6 +6,7 @@ mod cluster;
 mod csv;
 pub mod fleet;
 pub mod flux;
+pub mod policy;
 pub mod replay;
 pub mod terms;
 pub mod time;

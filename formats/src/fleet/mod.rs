@@ -20,7 +20,7 @@ use crate::settings::{Document, TomlError};
 pub(crate) use group::gpu_uuid;
 use group::{Group, NodesTable, Topologies};
 use policy::PolicyTable;
-pub use policy::parse_policy;
+pub use policy::{PolicyChange, parse_policy, policy_changes, policy_text, policy_tree};
 use pools::PoolTable;
 pub use pools::Racks;
 
@@ -75,7 +75,7 @@ impl FleetFile {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Tables {
-    policy: Option<Spanned<PolicyTable>>,
+    policy: Option<PolicyTable>,
     #[serde(default)]
     nodes: Vec<Spanned<NodesTable>>,
     #[serde(default)]

@@ -135,7 +135,7 @@ fn a_bad_line_is_refused_with_its_place_and_key() {
         ("gpus = [{ type = \"a\", count = 1, cores = \"x\" }]", "line 5, column 42: nodes.gpus.cores: \"x\" is not"),
         ("gpus = [{ count = 1 }]", "line 5, column 9: nodes.gpus: missing field `type`"),
         ("[policy]\nunit = \"rack\"", "line 6, column 8: policy.unit: \"rack\" is not one of cpu, core, socket, node"),
-        ("[policy]\nhandover_s = 9999", "line 6, column 14: policy: handover_s is 2h46m39s"),
+        ("[policy]\nhandover_s = 9999", "line 6, column 14: policy.handover_s: it is 2h46m39s"),
         ("[policy]\nmax_limit_s = -1", "line 6, column 15: policy.max_limit_s: cannot be negative"),
         ("[[pools]]\ntype = \"ssd\"\nsize = 0", "line 7, column 8: pools.size: must be between"),
         ("[[pools]]\ntype = \"ssd\"\nsize = 1\nrack = \"r9\"", "line 8, column 8: pools.rack: no node is in a rack"),

@@ -5,6 +5,7 @@ mod flux;
 mod hostile;
 mod layout;
 mod lists;
+mod policy;
 mod script;
 mod time;
 mod trace;
