@@ -1,5 +1,7 @@
 //! The file of allocations that `berth plan --held` plans around.
 
+use std::collections::BTreeSet;
+
 use berth_ledger::{AllocationId, NodeSpec, Time, Window};
 use berth_planner::offline::{GpuRef, Held, HeldClaim, HeldShare};
 use jiff::Timestamp;
@@ -9,6 +11,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Allocation {
     id: Option<u64>,
+    parent: Option<u64>,
     kind: Option<String>,
     start: Option<Timestamp>,
     end: Option<Timestamp>,
@@ -53,7 +56,14 @@ pub fn parse(text: &str) -> Result<Vec<Held>, String> {
     };
     let allocations: Vec<Allocation> = allocations.map_err(|error| error.to_string())?;
     let at = |position, cause| format!("held allocation number {position}: {cause}");
-    (1..).zip(allocations).map(|(position, allocation)| held(allocation).map_err(|cause| at(position, cause))).collect()
+    let ids: BTreeSet<u64> = allocations.iter().filter_map(|allocation| allocation.id).collect();
+    let own = |allocation: Allocation| match allocation.parent.is_some_and(|parent| ids.contains(&parent)) {
+        // Its reservation holds it all already. The entry stays, so that the others keep their numbers.
+        true => Allocation { nodes: Vec::new(), pools: None, groups: None, vertices: None, ..allocation },
+        false => allocation,
+    };
+    let read = |(position, allocation)| held(own(allocation)).map_err(|cause| at(position, cause));
+    (1..).zip(allocations).map(read).collect()
 }
 
 /// One allocation, as it is printed.
@@ -126,6 +136,13 @@ mod tests {
         assert_eq!((held.id, held.window, held.is_job), (Some(AllocationId(7)), Some(window), false));
         assert_eq!((held.shares[0].cores.iter().collect(), held.shares[0].memory_mib), (vec![0, 5], 9));
         assert!(matches!(&held.shares[0].gpus[..], [GpuRef::Uuid(uuid)] if uuid.as_str() == "GPU-a"));
+    }
+
+    #[test]
+    fn a_job_inside_a_listed_reservation_holds_nothing_more() {
+        let entry = |id, parent| format!(r#"{{"id": {id}, "parent": {parent}, "nodes": [{{"name": "n1"}}]}}"#);
+        let held = parse(&format!("[{}, {}, {}]", entry(1, "null"), entry(2, "1"), entry(3, "9"))).unwrap();
+        assert_eq!(Vec::from_iter(held.iter().map(|held| held.shares.len())), [1, 0, 1]);
     }
 
     #[test]

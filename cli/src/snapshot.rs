@@ -68,7 +68,12 @@ async fn live_holds(client: &Client, stale: bool, now: Time) -> Result<Vec<Held>
     let later = Window { start: now + Span::from_secs(1), end: Time::MAX };
     let hold = |allocation: &v1::Allocation| {
         let window = (allocation.state() == v1::State::Booked).then_some(later);
-        Ok(Held { window, is_job: false, ..held::from_json(allocation.json()).context(ANSWER)? })
+        let json = allocation.json();
+        let is_inside_reservation = !json["parent"].is_null();
+        let mut held = held::from_json(json).context(ANSWER)?;
+        // A rack held whole there is only the reservation's part of it, and its pools are the reservation's.
+        held.claims.retain(|_| !is_inside_reservation);
+        Ok(Held { window, is_job: false, ..held })
     };
     session::list(client, v1::ListRequest { stale, ..Default::default() }).await?.allocations.iter().map(hold).collect()
 }

@@ -37,14 +37,14 @@ struct Use<'a> {
 
 pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
     let mut report = Report::default();
-    let (mut booked, mut used, mut placed) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut booked, mut used, mut placed) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for allocation in allocations {
         report.allocations += 1;
         report.exceptions += allocation.exceptions.len() as u64;
         report.breaches.extend(incomplete(allocation).into_iter().chain(broken_promise(allocation)));
         let Some(placement) = allocation.placement() else { continue };
-        placed.extend(allocation.is_live().then_some((allocation.id, &**placement)));
         let within = allocation.request().terms.within;
+        placed.entry(within).or_default().extend(allocation.is_live().then_some((allocation.id, &**placement)));
         for (at, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
             let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
@@ -67,7 +67,12 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         }
         report.breaches.extend(outside_their_reservations(&uses));
     }
-    report.breaches.extend(pool_overlaps(fleet, &placed).into_iter().chain(group_overlaps(fleet, &placed)));
+    let on_cluster: BTreeMap<_, _> = placed.get(&None).into_iter().flatten().copied().collect();
+    for (within, placed) in &placed {
+        let reservation = within.and_then(|id| on_cluster.get(&id).copied());
+        report.breaches.extend(pool_overlaps(fleet, reservation, placed));
+        report.breaches.extend(group_overlaps(fleet, placed));
+    }
     report
 }
 
@@ -162,8 +167,8 @@ fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
     breaches
 }
 
-/// Like memory, pools are checked only for what is still held.
-fn pool_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
+/// Like memory, pools are checked only for what is still held. Inside a reservation a pool is as large as its claim.
+fn pool_overlaps(fleet: &Fleet, reservation: Option<&Placement>, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
     let mut by_pool: BTreeMap<_, Vec<(AllocationId, Window, &Claim)>> = BTreeMap::new();
     for &(id, placement) in placed {
         placement
@@ -173,7 +178,10 @@ fn pool_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Br
             .for_each(|claim| by_pool.entry(&claim.path).or_default().push((id, placement.window, claim)));
     }
     let overbooked = |(path, claims): (&crate::VertexPath, Vec<(AllocationId, Window, &Claim)>)| {
-        let size = fleet.graph().at(path.as_str()).map_or(0, |pool| pool.vertex.size);
+        let size = match reservation {
+            Some(outer) => outer.claims.pools.iter().find(|claim| claim.path == *path).map_or(0, |claim| claim.amount),
+            None => fleet.graph().at(path.as_str()).map_or(0, |pool| pool.vertex.size),
+        };
         claims.iter().find_map(|(_, Window { start, .. }, _)| {
             let present: Vec<_> = claims.iter().filter(|(_, window, _)| window.contains(*start)).collect();
             let total: u64 = present.iter().map(|(.., claim)| claim.amount).sum();

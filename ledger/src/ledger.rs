@@ -111,7 +111,7 @@ impl Ledger {
                 let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
                 rivals.try_for_each(|hold| crate::booking_rules::check_apart(node, &devices, hold))?;
             }
-            if let Some((claims, window, _)) = claiming(&allocation) {
+            if let Some((claims, window, _)) = claiming_on_cluster(&allocation) {
                 crate::claim_rules::check_restored(&ledger, claims, window)?;
             }
             ledger.put_allocation(allocation.id, Some(Arc::new(allocation)));
@@ -218,19 +218,20 @@ impl Ledger {
     /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
         let notice = new.and_then(|new| Some(new.request().terms.notice()? + new.run()?.placement.margin));
+        let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
         let [old, new] = [old, new].map(|side| side.into_iter().flat_map(on_cluster).collect::<Vec<_>>());
         for (share, ..) in differing(&old, &new) {
             self.calendar.remove(&share.node, holder);
         }
         for (share, window, started) in differing(&new, &old) {
             let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            self.calendar
-                .add(&share.node, Hold { devices, yields_within: notice, ..Hold::of_nothing(holder, window, started) });
+            let hold = Hold::of_nothing(holder, window, started);
+            self.calendar.add(&share.node, Hold { devices, passes_through, yields_within: notice, ..hold });
         }
     }
 
     fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let (old, new) = (old.and_then(claiming), new.and_then(claiming));
+        let (old, new) = (old.and_then(claiming_on_cluster), new.and_then(claiming_on_cluster));
         if let Some((claims, ..)) = old.filter(|_| old != new) {
             self.calendar.remove_claims(&self.fleet, holder, claims);
         }
@@ -241,9 +242,13 @@ impl Ledger {
 }
 
 /// An allocation's claims, their window, and whether they are in use.
-fn claiming(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
+pub(crate) fn claiming(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
     let placement = allocation.placement().filter(|_| allocation.is_live())?;
     Some((&placement.claims, placement.window, allocation.run().is_some()))
+}
+
+fn claiming_on_cluster(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
+    claiming(allocation).filter(|_| allocation.request().terms.within.is_none())
 }
 
 /// A share, its window, and whether it is in use.

@@ -1,10 +1,12 @@
 //! Where an allocation is placed: on the cluster, or inside a reservation, which is then a small fleet of its own.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::ledger::holdings;
+use crate::ledger::{claiming, holdings};
 use crate::{
-    AllocationId, Calendar, Devices, Fleet, Hold, Ledger, Node, NodeSpec, Placement, Refusal, Share, Timeline, Unfit,
+    AllocationId, Calendar, Devices, Fleet, Graph, Hold, Ledger, Node, NodeSpec, Placement, Refusal, Share, Timeline,
+    Unfit, Vertex, kinds,
 };
 
 pub enum Scope<'a> {
@@ -20,6 +22,7 @@ impl Ledger {
             self.allocation(id).filter(|it| it.submission.kind == crate::Kind::Reservation && it.outcome().is_none());
         let reservation = open.and_then(|open| open.placement()).ok_or(Refusal::NoOpenReservation(id))?.clone();
         let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
+        fleet.graph = Arc::new(graph_inside(self.fleet().graph(), &reservation));
         for share in &reservation.shares {
             let Some(node) = self.fleet().node(share.node.as_str()).and_then(|node| reduced_to(node, share)) else {
                 continue;
@@ -33,9 +36,27 @@ impl Ledger {
                 let Some(devices) = devices else { continue };
                 calendar.add(&share.node, Hold { devices, ..Hold::of_nothing(job.id, window, started) });
             }
+            if let Some((claims, window, started)) = claiming(job) {
+                calendar.add_claims(&fleet, job.id, window, started, claims);
+            }
         }
         Ok(Scope::Inside { reservation, parts: Box::new((fleet, calendar)) })
     }
+}
+
+/// The root, the reservation's nodes, what it has of pools, and the groups above them. Memory is in the shares.
+fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
+    let pools = reservation.claims.pools.iter().filter(|claim| claim.kind.as_str() != kinds::MEMORY);
+    let amounts: BTreeMap<usize, u64> =
+        pools.filter_map(|claim| Some((graph.position(claim.path.as_str())?, claim.amount.max(1)))).collect();
+    let nodes = reservation.shares.iter().filter_map(|share| graph.position_of_node(&share.node));
+    let ends = nodes.chain(amounts.keys().copied()).chain((!graph.vertices().is_empty()).then_some(0));
+    let kept: BTreeSet<usize> = ends.flat_map(|at| graph.above(at).chain([at])).collect();
+    let reduced = |at: usize| {
+        let vertex = &graph.vertices()[at].vertex;
+        Vertex { size: amounts.get(&at).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
+    };
+    Graph::new(kept.into_iter().map(reduced).collect()).expect("routes from the root of a graph make a graph")
 }
 
 /// `None` if the node has lost all of the share's cores.

@@ -1,6 +1,6 @@
 //! Plans one request against a described fleet, with no cluster running.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
@@ -156,12 +156,21 @@ fn add_held(ledger: &Ledger, calendar: &mut Calendar, position: usize, held: Hel
         devices.gpus.add_all(&gpus.iter().map(slot).collect::<Result<_, _>>()?);
         devices.memory_mib = devices.memory_mib.saturating_add(memory_mib).min(node.bookable_memory_mib());
     }
+    let listed_as_shared = |claim: &HeldClaim| {
+        let graph = ledger.fleet().graph();
+        match &graph.vertices()[graph.position(claim.path.as_str())?].role {
+            Role::Node(name) if !claim.exclusive => Some(name.clone()),
+            _ => None,
+        }
+    };
+    let shared: BTreeSet<NodeName> = held.claims.iter().filter_map(listed_as_shared).collect();
     let mut claims = Claims::default();
     for claim in held.claims {
         add_claim(ledger.fleet(), claim, &mut on_nodes, &mut claims)?;
     }
     for (name, devices) in on_nodes {
-        calendar.add(&name, Hold { devices, ..Hold::of_nothing(holder, window, false) });
+        let passes_through = shared.contains(&name);
+        calendar.add(&name, Hold { devices, passes_through, ..Hold::of_nothing(holder, window, false) });
     }
     calendar.add_claims(ledger.fleet(), holder, window, false, &claims);
     Ok(())

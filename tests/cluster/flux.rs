@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use berth_proto::v1;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -101,6 +102,71 @@ fn a_jobspecs_tasks_run_with_their_ranks_gpus_and_variables() {
     cluster.cli.refuses("submit -N2 job.json", 2, "gives its own counts");
     cluster.write("bad.yaml", &SHARED_SLOT.replace("count: 1}]}]}]}", "count: 0}]}]}]}"));
     cluster.cli.refuses("submit bad.yaml", 2, "bad.yaml: resources[0].with[1].with[0].with[0].count: must be");
+}
+
+#[test]
+fn jobspecs_inside_a_reservation_take_turns_on_its_drive_and_claim_nothing_outside_it() {
+    let mut cluster = Cluster::start(1, &racked(2));
+    cluster.write("pools.toml", POOLS);
+    cluster.cli.ok("graph set pools.toml");
+    cluster.write("outer.yaml", &SHARED_SLOT.replace("core, count: 1", "core, count: 4"));
+    cluster.write("job.yaml", SHARED_SLOT);
+    let outer = cluster.cli.id("alloc -t 3h outer.yaml");
+    let [first, second] = [(); 2].map(|()| cluster.cli.id(&format!("submit --in {outer} job.yaml")));
+    assert_eq!(cluster.cli.await_state(first, "running")["pools"][0]["path"], SSD);
+    assert_eq!(cluster.cli.await_state(second, "booked")["blocked_by"], json!([first]));
+    cluster.cli.ok("audit");
+    cluster.cli.ok(&format!("cancel {second} {first}"));
+
+    let rack = "resources: [{type: slot, label: task, count: 1, with: [{type: rack, count: 1}]}]";
+    let tasks = &SHARED_SLOT[SHARED_SLOT.find("tasks:").unwrap()..];
+    cluster.write("rack.yaml", &format!("version: 999\n{rack}\n{tasks}"));
+    let whole = cluster.cli.id(&format!("submit --in {outer} rack.yaml"));
+    assert_eq!(cluster.cli.await_state(whole, "running")["nodes"][0]["cores"], json!([0, 1, 2, 3]));
+    cluster.controllers[0].kill();
+    cluster.controllers[0].start();
+    cluster.await_agents();
+    assert_eq!(cluster.cli.json("when -N2 -c4")["state"], "running");
+    assert_eq!(counts(&cluster.cli, "-s allocated"), ["1 4 0"]);
+    cluster.cli.ok("audit");
+    cluster.cli.ok(&format!("cancel {outer}"));
+}
+
+#[test]
+fn a_jobspec_runs_as_an_array_and_after_another_job() {
+    let cluster = Cluster::start(1, &fleet(1, 0));
+    let jobspec = json!({
+        "version": 1,
+        "resources": [{"type": "slot", "label": "task", "count": 1, "with": [{"type": "core", "count": 1}]}],
+        "tasks": [{"command": ["sh", "-c", "echo ${SLURM_ARRAY_TASK_ID-last} >> ran"], "slot": "task", "count": {"per_slot": 1}}],
+        "attributes": {"system": {"duration": 60}},
+    });
+    cluster.write("job.yaml", &jobspec.to_string());
+    let array = cluster.cli.id("submit --array 0-1%1 job.yaml");
+    cluster.cli.ok(&format!("submit --wait --dependency afterok:{array} job.yaml"));
+    assert_eq!(cluster.read("ran"), "0\n1\nlast\n");
+}
+
+#[test]
+fn a_tree_given_over_grpc_is_booked_behind_a_flat_request() {
+    let cluster = Cluster::start(1, &fleet(1, 2));
+    let flat = cluster.cli.id("alloc --gpus 1 -c1");
+    let branch = |kind: &str, count, with| {
+        let count = Some(v1::Count { values: Some(v1::count::Values::Exactly(count)) });
+        v1::Branch { r#type: kind.into(), count, with, ..Default::default() }
+    };
+    let branches = vec![branch("slot", 2, vec![branch("core", 1, vec![]), branch("gpu", 1, vec![])])];
+    let nested = Some(v1::NestedRequest { branches, ..Default::default() });
+    let request =
+        Some(v1::Request { resources: Some(v1::Resources { nested, ..Default::default() }), ..Default::default() });
+    let create = &v1::CreateRequest { key: "tree".into(), request, ..Default::default() };
+    let call =
+        async { cluster.client().allocations(|mut stub| async move { stub.create(create.clone()).await }).await };
+    tokio::runtime::Runtime::new().unwrap().block_on(call).unwrap();
+
+    let booked = cluster.cli.show(flat + 1);
+    assert_eq!((&booked["state"], &booked["blocked_by"]), (&json!("booked"), &json!([flat])));
+    assert_eq!(booked["nodes"][0]["tasks"], 2);
 }
 
 #[test]

@@ -92,6 +92,17 @@ fn on_a_real_node_the_kernel_holds_each_task_to_its_own_cpu() {
     let cpus = BTreeSet::from_iter(cpus.map(|cpu| format!("Cpus_allowed_list:\t{cpu}")));
     let seen = cluster.cli.ok(&format!("run -n{} grep Cpus_allowed_list /proc/self/status", cpus.len()));
     assert_eq!(lines(&seen), cpus);
+
+    let jobspec = json!({
+        "version": 1,
+        "resources": [{"type": "slot", "label": "task", "count": 1, "with": [{"type": "core", "count": 1}]}],
+        "tasks": [{"command": ["grep", "Cpus_allowed_list", "/proc/self/status"], "slot": "task", "count": {"per_slot": 1}}],
+        "attributes": {"system": {"duration": 60}},
+    });
+    cluster.write("job.json", &jobspec.to_string());
+    let core = cluster.cli.json("submit --wait -o seen job.json")["nodes"][0]["cores"][0].as_u64().unwrap();
+    let seen = berth_formats::idset::parse(cluster.read("seen").rsplit('\t').next().unwrap().trim()).unwrap();
+    assert_eq!(json!(Vec::from_iter(seen.iter())), cores[core as usize]["cpus"]);
 }
 
 #[test]

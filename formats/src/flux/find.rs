@@ -210,11 +210,11 @@ impl Subject<'_> {
         else {
             return false;
         };
-        timeline.holds().iter().filter(|hold| counts(hold)).any(|Hold { devices, .. }| match *self.role() {
+        timeline.holds().iter().filter(|hold| counts(hold)).any(|hold @ Hold { devices, .. }| match *self.role() {
             Role::Core(index) => devices.cores.contains(index),
             Role::Gpu(slot) => devices.gpus.contains(slot),
             Role::Pool => !self.atlas.is_own(&graph.vertices()[self.at]) && devices.memory_mib > 0,
-            Role::Node(_) | Role::Group => node.spec.bookable_cores().is_subset(&devices.cores),
+            Role::Node(_) | Role::Group => hold.has_node(&node.spec),
             Role::Part => {
                 let held = |role: &Role| match *role {
                     Role::Core(index) => Some(devices.cores.contains(index)),

@@ -40,6 +40,8 @@ pub struct Hold {
     pub started: bool,
     /// It only keeps others out of a group that its holder has whole. Nothing of the holder's need run there.
     pub fence: bool,
+    /// Its holder has things inside the node, perhaps all of them, and did not ask for the node itself.
+    pub passes_through: bool,
     /// A running preemptible job gives its devices up this long after it is told to.
     pub yields_within: Option<Span>,
     pub devices: Devices,
@@ -47,7 +49,13 @@ pub struct Hold {
 
 impl Hold {
     pub fn of_nothing(holder: AllocationId, window: Window, started: bool) -> Self {
-        Self { holder, window, started, fence: false, yields_within: None, devices: Devices::default() }
+        let devices = Devices::default();
+        Self { holder, window, started, fence: false, passes_through: false, yields_within: None, devices }
+    }
+
+    /// True if it holds the node itself. A flat request does so by holding all of its cores.
+    pub fn has_node(&self, node: &NodeSpec) -> bool {
+        !self.passes_through && node.bookable_cores().is_subset(&self.devices.cores)
     }
 
     /// In use so long past its window that nobody can say when it will end.

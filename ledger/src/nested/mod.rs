@@ -9,7 +9,7 @@ pub use constraint::Constraint;
 pub use count::{Count, Growth};
 
 use crate::graph::memory_mib;
-use crate::{Label, MatchPolicy, Resources};
+use crate::{Label, MatchPolicy, Policy, Resources, Unit};
 
 /// The types of resource that mean something to Berth. Any other is a group or a pool of the fleet's graph.
 pub mod kinds {
@@ -127,6 +127,22 @@ impl Branch {
             return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", self.unit));
         }
         self.with.iter().try_for_each(|branch| branch.validate(depth + 1, seen))
+    }
+}
+
+impl Resources {
+    /// True if a nested request gets every node that it touches whole, whatever its tree says.
+    pub fn rounds_up_to_nodes(&self, policy: &Policy) -> bool {
+        use MatchPolicy::{FirstNodeX, HiNodeX, LoNodeX};
+        let matching = self.nested.as_ref().map(|nested| nested.match_policy.unwrap_or(policy.match_policy));
+        self.exclusive || policy.unit == Unit::Node || matches!(matching, Some(FirstNodeX | LoNodeX | HiNodeX))
+    }
+
+    /// True for a nested request that holds no node itself, only things inside.
+    pub(crate) fn passes_through_nodes(&self, policy: &Policy) -> bool {
+        let Some(nested) = self.nested.as_ref().filter(|_| !self.rounds_up_to_nodes(policy)) else { return false };
+        let branches = nested.flattened();
+        !branches.iter().any(|(branch, tenure, _)| kinds::is_node(branch.kind.as_str()) && *tenure == Tenure::Exclusive)
     }
 }
 

@@ -123,7 +123,8 @@ impl<'a> Builder<'a, '_> {
         let weight = self.weight(&inside, &spec.bookable_cores());
         let spot = Spot { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..spot };
         let spot = self.tree.add(parent, spot);
-        self.tree.nodes.push(OfferedNode { node, spot, free: inside.free.clone(), is_described });
+        let is_taken = weight == 0 && self.is_taken(&inside);
+        self.tree.nodes.push(OfferedNode { node, spot, free: inside.free.clone(), is_described, is_taken });
         if is_offered && !is_described {
             self.add_own_parts(spot, &inside);
         }
@@ -179,6 +180,12 @@ impl<'a> Builder<'a, '_> {
         let now = self.search.site.now;
         let free = timeline.free_during(Window::starting(now, Span::from_millis(1)), now).cores;
         free.iter().filter(|&core| cores.contains(core)).count() as u64
+    }
+
+    fn is_taken(&self, Inside { spec, timeline, .. }: &Inside) -> bool {
+        let now = self.search.site.now;
+        let instant = Window::starting(now, Span::from_millis(1));
+        timeline.is_some_and(|timeline| timeline.holds_during(instant, now).any(|hold| hold.has_node(spec)))
     }
 
     /// Returns the cores below `vertex`.
@@ -263,13 +270,15 @@ fn within_free_memory<'a>(spot: Spot<'a>, unit: &str, inside: &mut Inside) -> Sp
     }
 }
 
-/// What is above a busy spot is not idle, and a group weighs as many nodes as have a core free.
+/// What is above a busy spot is not idle, and a group weighs as many nodes as nobody has taken, however full they are.
 fn sum_upwards(tree: &mut Tree) {
     let mut below = vec![(false, 0); tree.spots.len()];
     for at in (1..tree.spots.len()).rev() {
         let spot = &mut tree.spots[at];
         let (touched, free_nodes) = match spot.thing {
-            Thing::Node => (spot.weight != UNTOUCHED, u64::from(spot.weight > 0)),
+            Thing::Node => {
+                (spot.weight != UNTOUCHED, u64::from(spot.node.is_some_and(|node| !tree.nodes[node].is_taken)))
+            }
             _ => below[at],
         };
         if touched && matches!(spot.thing, Thing::Group(_)) {

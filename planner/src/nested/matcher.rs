@@ -156,7 +156,9 @@ impl<'a, 't> Matcher<'a, 't> {
             let mut candidates = self.candidates(at, quest);
             let (available, least) = (total(&candidates), branch.count.least());
             let Some(size) = branch.count.largest_within((available / sharing).max(least).min(available)) else {
-                if available > 0 || !skips_levels {
+                // A spot with none of the slot's members is only on the way to others.
+                let is_member = |&child: &usize| has_member(slot, self.tree.spots[child].kind);
+                if !skips_levels || self.tree.spots[at].children.iter().any(is_member) {
                     self.note_shortfall(at, branch, available);
                 }
                 return Vec::new();
@@ -241,9 +243,20 @@ impl<'a, 't> Matcher<'a, 't> {
     }
 
     fn note_shortfall(&mut self, at: usize, branch: &'a Branch, available: u64) {
+        // Having none of something follows from what was lacking inside it, and that says more.
+        if available == 0 && self.shortfalls.keys().any(|&(kind, ..)| contains(branch, kind)) {
+            return;
+        }
         let key = (branch.kind.as_str(), branch.count.least(), self.tree.spots[at].kind);
         let (count, most) = self.shortfalls.entry(key).or_default();
         (*count, *most) = (*count + 1, available.max(*most));
+    }
+
+    /// The most of a branch that any place had, among those that had some but too little.
+    pub fn most_found(&self, branch: &Branch) -> Option<u64> {
+        let asked = (branch.kind.as_str(), branch.count.least());
+        let shortfalls = self.shortfalls.iter().filter(|&(&(kind, least, _), _)| (kind, least) == asked);
+        shortfalls.map(|(_, &(_, most))| most).max().filter(|&most| most > 0)
     }
 
     /// Why nothing matched: how many places each count ruled out, and the most that they had.
@@ -283,6 +296,10 @@ fn total(candidates: &[Found]) -> u64 {
 
 fn is_exact(branch: &Branch) -> bool {
     branch.count.is_exact() && branch.with.iter().all(is_exact)
+}
+
+fn contains(branch: &Branch, kind: &str) -> bool {
+    branch.with.iter().any(|inner| inner.kind.as_str() == kind || contains(inner, kind))
 }
 
 fn has_member(slot: &Branch, kind: &str) -> bool {

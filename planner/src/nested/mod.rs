@@ -4,6 +4,7 @@
 //! free then as a `tree`, `matcher` picks from that in the order of `ranking` and `affinity`, `holdings` turns the
 //! picks into shares and claims, and `seats` puts the tasks on them.
 
+mod advice;
 mod affinity;
 mod build;
 mod holdings;
@@ -18,6 +19,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+pub(crate) use advice::what_would_fit;
 use berth_ledger::{Nested, Node, NodeName, NodeSpec, Placement, Resources, Span, Time, Window};
 use build::Scene;
 pub use holdings::Listed;
@@ -41,13 +43,17 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(site: Site<'a>, resources: &'a Resources, nested: &'a Nested) -> Result<Self, NeverFits> {
+        let search = Self::unchecked(site, resources, nested);
+        never_fits::check(&search)?;
+        Ok(search)
+    }
+
+    fn unchecked(site: Site<'a>, resources: &'a Resources, nested: &'a Nested) -> Self {
         let ranking = Ranking(nested.match_policy.unwrap_or(site.policy.match_policy));
         let outline = Outline::of(site, resources, nested, ranking);
         let uses_ranks = nested.constraint.as_ref().is_some_and(|constraint| constraint.uses_ranks());
         let ranks = if uses_ranks { site.fleet.ranks() } else { BTreeMap::new() };
-        let search = Self { site, resources, nested, outline, ranking, ranks };
-        never_fits::check(&search)?;
-        Ok(search)
+        Self { site, resources, nested, outline, ranking, ranks }
     }
 
     pub fn earliest(
@@ -64,6 +70,10 @@ impl<'a> Search<'a> {
     pub fn listing(&self, window: Window) -> Vec<Listed> {
         let matched = sweep::earliest(self, window.start..=window.start, window.length(), &|_| true);
         matched.map(|(_, matched)| matched.listed).unwrap_or_default()
+    }
+
+    fn admitted(&self) -> impl Iterator<Item = &'a Node> {
+        self.site.fleet.nodes().map(|node| &**node).filter(|node| self.admits(&node.spec))
     }
 
     fn admits(&self, node: &NodeSpec) -> bool {

@@ -13,17 +13,17 @@ pub(super) fn check(search: &Search) -> Result<(), NeverFits> {
     let fleet = search.site.fleet;
     check_names(fleet, search.resources)?;
     check_types(search)?;
-    let admitted = || fleet.nodes().map(|node| &**node).filter(|node| search.admits(&node.spec));
     // Most requests fit on the first few nodes that are large enough.
     let least_gpus = if let Need::Gpus(count) = search.outline.need { count as usize } else { 0 };
-    let (mut likely, mut nodes) = (admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
+    let (mut likely, mut nodes) =
+        (search.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
     while likely.peek().is_some() {
         nodes.extend(likely.by_ref().take(3 * nodes.len() + 1));
         if likely.peek().is_some() && search.try_on(Scene::Idle, &nodes).is_ok() {
             return Ok(());
         }
     }
-    let nodes = Vec::from_iter(admitted());
+    let nodes = Vec::from_iter(search.admitted());
     let Err(obstacles) = search.try_on(Scene::Idle, &nodes) else { return Ok(()) };
     let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
     let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
@@ -51,7 +51,7 @@ fn check_types(search: &Search) -> Result<(), NeverFits> {
 }
 
 /// Such as `node[2] > slot[4] > (core[8], gpu[1])`.
-fn summary(branches: &[Branch]) -> String {
+pub(super) fn summary(branches: &[Branch]) -> String {
     let one = |branch: &Branch| {
         let more = if branch.count.is_exact() { "" } else { "+" };
         let head = format!("{}[{}{more}]", branch.kind, branch.count.least());

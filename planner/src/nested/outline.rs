@@ -1,6 +1,6 @@
 //! What a nested request needs of a fleet, read once so that each try looks at no more than it must.
 
-use berth_ledger::{Branch, Need, Nested, Resources, Role, Tenure, Unit, kinds};
+use berth_ledger::{Branch, Need, Nested, Resources, Role, Tenure, kinds};
 
 use super::affinity::Appetite;
 use super::ranking::Ranking;
@@ -49,7 +49,7 @@ impl Outline {
         }
         holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
 
-        let whole_nodes = resources.exclusive || site.policy.unit == Unit::Node || ranking.takes_whole_nodes();
+        let whole_nodes = resources.rounds_up_to_nodes(site.policy);
         let needs = nested.branches.iter().map(|branch| need(branch, Tenure::Passing));
         let sockets = names(kinds::SOCKET);
         let in_sockets = |kind| sockets && !nested.branches.iter().any(|branch| names_outside_sockets(branch, kind));

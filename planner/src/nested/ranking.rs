@@ -25,10 +25,6 @@ impl Ranking {
         self.is_tight() || self.spreads()
     }
 
-    pub fn takes_whole_nodes(self) -> bool {
-        matches!(self.0, FirstNodeX | LoNodeX | HiNodeX)
-    }
-
     pub fn score(self, tree: &Tree, spot: usize) -> i128 {
         let spot = &tree.spots[spot];
         let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.thing != Thing::Node);

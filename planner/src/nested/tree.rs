@@ -28,7 +28,7 @@ pub(super) struct Spot<'a> {
     pub free: u64,
     /// Nobody has any of it, or of what is below it, during the window.
     pub idle: bool,
-    /// What is free below it at present; `UNTOUCHED` if nothing is booked there.
+    /// What is free below it at present; `UNTOUCHED` if the calendar has no hold there, past or future.
     pub weight: u64,
     pub parent: usize,
     pub children: Vec<usize>,
@@ -65,6 +65,8 @@ pub(super) struct OfferedNode<'a> {
     pub free: Devices,
     /// The graph lists its cores, and with them whatever memory can be asked for.
     pub is_described: bool,
+    /// Someone holds the node itself at present. Only the policies that spread ask.
+    pub is_taken: bool,
 }
 
 /// A parent comes before its children.

@@ -38,13 +38,14 @@ pub enum NeverFits {
 impl NeverFits {
     /// This takes some dozens of checks, so it is for the user who asked and not for each pass of the scheduler.
     pub(crate) fn with_advice(self, site: Site, resources: &Resources) -> Self {
-        if resources.nested.is_some() || !matches!(self, Self::TooLarge { .. } | Self::NamedNodeUnsuitable { .. }) {
+        if !matches!(self, Self::TooLarge { .. } | Self::NamedNodeUnsuitable { .. }) {
             return self;
         }
-        match advice::what_would_fit(site, resources) {
-            changes if changes.is_empty() => self,
-            changes => Self::FitsIfChanged { cause: Box::new(self), changes },
-        }
+        let changes = match &resources.nested {
+            Some(nested) => crate::nested::what_would_fit(site, resources, nested),
+            None => advice::what_would_fit(site, resources),
+        };
+        if changes.is_empty() { self } else { Self::FitsIfChanged { cause: Box::new(self), changes } }
     }
 }
 

@@ -15,6 +15,8 @@ use super::field::Field;
 use super::{Result, fault};
 
 pub const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 20_000;
 /// Flux writes 999 or 9999 for the general form. No version between 1 and these has been defined.
 const GENERAL_FORM: u64 = 999;
 
@@ -73,12 +75,29 @@ fn load(bytes: &[u8]) -> Result<Value> {
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
-            max_depth: 64,
-            max_nodes: 20_000,
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_VALUES,
             max_total_scalar_bytes: 2 * MAX_BYTES,
             max_recorded_anchor_events: 50_000,
             max_recorded_anchor_bytes: 4 * MAX_BYTES,
         },
     };
-    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| fault("not valid YAML or JSON", error))
+    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| match error.location() {
+        Some(at) if is_past_a_limit(&error) => fault(
+            format_args!("line {}, column {}", at.line(), at.column()),
+            format_args!(
+                "the jobspec is too large; with its aliases expanded it may have {MAX_VALUES} values, nested \
+                 {MAX_DEPTH} deep, and {} MiB of text",
+                (2 * MAX_BYTES) >> 20
+            ),
+        ),
+        _ => fault("not valid YAML or JSON", error),
+    })
+}
+
+fn is_past_a_limit(error: &serde_saphyr::Error) -> bool {
+    match error {
+        serde_saphyr::Error::AliasError { error, .. } => is_past_a_limit(error),
+        other => matches!(other, serde_saphyr::Error::Budget { .. }),
+    }
 }

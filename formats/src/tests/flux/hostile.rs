@@ -55,8 +55,11 @@ fn what_would_blow_up_is_refused() {
     let laughs = format!("  user:\n    a0: &a0 ha\n{}", String::from_iter((0..12).map(level)));
     let echoes = format!("  user:\n    a: &a {}\n    b: [{}]\n", "x".repeat(500_000), "*a, ".repeat(90));
     let deep = |open: &str| format!("  user:\n    a:\n      {}", open.repeat(200_000));
-    for tail in [laughs, echoes, deep("["), deep("{a: "), deep("- ")] {
-        refused(jobspec::parse(format!("{JOBSPEC}{tail}").as_bytes()), "not valid YAML or JSON");
+    for tail in [laughs, echoes, deep("- ")] {
+        refused(jobspec::parse(format!("{JOBSPEC}{tail}").as_bytes()), "it may have 20000 values, nested 64 deep");
+    }
+    for tail in [deep("["), deep("{a: ")] {
+        refused(jobspec::parse(format!("{JOBSPEC}{tail}").as_bytes()), "recursion limit exceeded at line");
     }
     refused(fleet::parse(&format!("{{\"graph\": {}", "[".repeat(200_000))), "line 1, column");
     for text in ["(".repeat(60_000), "not ".repeat(10_000)] {

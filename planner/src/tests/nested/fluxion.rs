@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use berth_formats::fleet::{self, FleetFile};
 use berth_formats::flux::Selection;
 use berth_formats::idset;
-use berth_ledger::{Claim, Graph, Placement, Share, Time, Vertex, Wish};
+use berth_ledger::{Claim, Graph, Placement, Share, Time, Vertex, Window, Wish};
 use serde_json::Value;
 
 use super::*;
+use crate::Listed;
 use crate::offline::{self, GpuRef, Held, HeldClaim, HeldShare, PlanError, Planned, Snapshot};
 
 type Listing = BTreeSet<(String, u64, bool)>;
 
 /// Fluxion calls a request unsatisfiable while its nodes are down. Here it waits for them.
-const WAIT_FOR_NODES_THAT_ARE_DOWN: &str = "status-";
+const WAIT_FOR_NODES_THAT_ARE_DOWN: [&str; 2] = ["status-13-high", "status-17-hinodex"];
 
 struct Replay<'a> {
     folder: &'a Path,
@@ -41,7 +42,11 @@ impl Replay<'_> {
     fn step(&mut self, step: &Value) -> Result<(), String> {
         let (operation, expect) = (text(&step["op"]), &step["expect"]);
         match operation {
-            "cancel" => drop(self.held.remove(&step["job"].as_u64().unwrap())),
+            // It stays as an allocation that has ended, since the first policy remembers where jobs have been.
+            "cancel" => {
+                let ended = Window { start: Time::default(), end: Time::default() };
+                self.held.entry(step["job"].as_u64().unwrap()).and_modify(|held| held.window = Some(ended));
+            }
             "set_status" => {
                 let set = |vertex: &Vertex| match vertex.path.as_str() == step["path"] {
                     true => Vertex { down: step["to"] == "down", ..vertex.clone() },
@@ -75,7 +80,7 @@ impl Replay<'_> {
         let placement = placement.filter(|placement| may_reserve || placement.window.start == Time::default());
         agree(placement.map(|placement| placement.window.start.millis() / 1000), expect["at"].as_i64())?;
         let (Some(placement), Ok(Planned { listed, .. })) = (placement, &planned) else { return Ok(()) };
-        self.held.insert(step["job"].as_u64().unwrap(), held(placement));
+        self.held.insert(step["job"].as_u64().unwrap(), held(placement, listed.iter().flatten()));
         same(listed.iter().flatten().map(|it| (it.path.to_string(), it.count, it.exclusive)).collect(), expect)
     }
 }
@@ -88,7 +93,8 @@ fn agree<T: PartialEq + std::fmt::Debug>(ours: T, theirs: T) -> Result<(), Strin
     if ours == theirs { Ok(()) } else { Err(format!("{ours:?}, not {theirs:?}")) }
 }
 
-fn held(placement: &Placement) -> Held {
+/// As `plan --json` prints it and `--held` reads it.
+fn held<'a>(placement: &Placement, listed: impl Iterator<Item = &'a Listed>) -> Held {
     let share = |share: &Share| HeldShare {
         node: share.node.clone(),
         cores: share.cores.clone(),
@@ -96,7 +102,9 @@ fn held(placement: &Placement) -> Held {
         memory_mib: share.memory_mib,
     };
     let claim = |it: &Claim| HeldClaim { path: it.path.clone(), amount: Some(it.amount), exclusive: it.exclusive };
-    let claims = placement.claims.pools.iter().chain(&placement.claims.groups).map(claim).collect();
+    let claims = placement.claims.pools.iter().chain(&placement.claims.groups).map(claim);
+    let vertex = |it: &Listed| HeldClaim { path: it.path.clone(), amount: Some(it.count), exclusive: it.exclusive };
+    let claims = claims.chain(listed.map(vertex)).collect();
     let shares = placement.shares.iter().map(share).collect();
     Held { id: None, window: Some(placement.window), is_job: true, shares, claims }
 }
@@ -133,7 +141,7 @@ fn every_scenario_gives_its_recorded_answers() {
         let (id, graph) = (text(&scenario["id"]), text(&scenario["graph"]));
         let fleet = &*fleets.entry(graph.to_owned()).or_insert_with(|| fleet::parse(&read(graph)).unwrap());
         let policy = MatchPolicy::NAMED.into_iter().find(|(name, _)| scenario["policy"] == *name).unwrap().1;
-        let (graph, waits) = (fleet.graph.clone(), id.starts_with(WAIT_FOR_NODES_THAT_ARE_DOWN));
+        let (graph, waits) = (fleet.graph.clone(), WAIT_FOR_NODES_THAT_ARE_DOWN.contains(&id));
         let mut replay = Replay { folder: &folder, fleet, graph, policy, held: BTreeMap::new(), waits };
         let mut steps = (1..).zip(scenario["steps"].as_array().unwrap());
         let difference = steps.find_map(|(at, step)| Some((at, &step["jobspec"], replay.step(step).err()?)));

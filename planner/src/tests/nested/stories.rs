@@ -67,6 +67,23 @@ fn a_rack_held_whole_and_flat_jobs_keep_clear_of_each_other() {
 }
 
 #[test]
+fn the_first_policy_leaves_a_rack_only_once_a_node_itself_is_taken_there() {
+    let racks_of = |resources: [&String; 3]| {
+        let mut cluster = racks();
+        resources.map(|resource| {
+            let draft = nested(std::slice::from_ref(resource), "-t60", Some(MatchPolicy::First));
+            let id = create(&mut cluster, draft).unwrap();
+            cluster.layout(id).remove(0)
+        })
+    };
+    let in_a_rack = |resource: String| with("rack 1", &[resource]);
+    let all_cores = in_a_rack(with("node 1", &[with("slot 1", &[leaf("core 8")])]));
+    let (node, core) = (in_a_rack(with("slot 1", &[leaf("node 1")])), in_a_rack(with("node 1", &[one_core()])));
+    assert_eq!(racks_of([&all_cores, &core, &core]), ['b', 'a', 'b']);
+    assert_eq!(racks_of([&node, &core, &core]), ['b', 'a', 'a']);
+}
+
+#[test]
 fn a_range_gets_the_largest_count_that_fits() {
     let mut cluster = racks();
     cluster.reserve("-w a1");
@@ -80,9 +97,19 @@ fn a_request_that_can_never_fit_says_what_each_count_ruled_out() {
     let mut refusal =
         |resources: String| create(&mut cluster, nested(&[resources], "-t60", None)).unwrap_err().to_string();
     let text = refusal(with("node 1", &[with("slot 1", &[leaf("gpu 3")])]));
-    assert!(text.contains("4 nodes have at most 2 of the 3 gpu"), "{text}");
+    let why = ": 4 nodes have at most 2 of the 3 gpu asked for; it would fit as node[1] > slot[1] > gpu[2]";
+    assert!(text.ends_with(why), "{text}");
+    let text = refusal(with("node 9", &[with("slot 1", &[leaf("core 2"), leaf("gpu 3")])]));
+    assert!(text.ends_with("it would fit as node[4] > slot[1] > (core[2], gpu[2])"), "{text}");
     let text = refusal(with("slot 1", &[leaf("fpga 1")]));
     assert!(text.contains("fpga") && text.contains("licence"), "{text}");
+}
+
+#[test]
+fn a_slot_that_no_node_can_make_names_the_member_that_is_missing() {
+    let asked = nested(&[with("slot 1", &[leaf("core 1"), leaf("gpu 1")])], "-t60", None);
+    let text = create(&mut Scenario::new(&fleet("n[1-3]", 0)), asked).unwrap_err().to_string();
+    assert!(text.contains("3 nodes have no gpu"), "{text}");
 }
 
 #[test]
