@@ -42,7 +42,8 @@ pub struct TermsFlags {
     /// Run again if a node fails
     #[arg(long, overrides_with = "no_requeue", help_heading = TERMS)]
     requeue: bool,
-    #[arg(long, hide = true)]
+    /// Undo an earlier --requeue
+    #[arg(long, help_heading = TERMS)]
     no_requeue: bool,
     /// Do not start until `berth release`
     #[arg(short = 'H', long, help_heading = TERMS)]

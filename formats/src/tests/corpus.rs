@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_ledger::{Limit, Memory, Span};
+use berth_ledger::{Dependency, Limit, Memory, Span, Terms, Warning};
 use serde_json::{Value, json};
 
 use super::{now, refused};
@@ -49,7 +49,25 @@ fn describe(job: &Job) -> Value {
     if let Limit::Exactly(limit) = job.wish.limit {
         description["time_s"] = (limit.millis() / 1000).into();
     }
+    describe_terms(&job.wish.terms, &mut description);
     description
+}
+
+fn describe_terms(terms: &Terms, description: &mut Value) {
+    let dependency = |dependency: &Dependency| match dependency {
+        Dependency::AfterOk(target) => json!({"type": "afterok", "job": target.id.0}),
+        Dependency::Singleton => json!({"type": "singleton"}),
+        other => panic!("no script has {other:?}"),
+    };
+    let indices = terms.array.iter().flat_map(|array| array.indices.runs()).flat_map(|&(first, last)| first..=last);
+    description["array"] = Value::from_iter(indices);
+    description["array_max_running"] = terms.throttle().into();
+    description["dependency"] = Value::from_iter(terms.dependencies.items.iter().map(dependency));
+    description["requeue"] = terms.requeue.into();
+    if let Some(Warning { signal, lead, script_only }) = terms.warning {
+        let name = [(10, "USR1"), (12, "USR2")].into_iter().find(|known| known.0 == signal).map(|known| known.1);
+        description["signal"] = json!({"name": name, "before_s": lead.millis() / 1000, "batch_only": script_only});
+    }
 }
 
 #[test]
@@ -58,7 +76,7 @@ fn real_scripts_mean_what_they_mean_to_slurm() {
     let scripts = read_json(folder.join("expected.json"));
     assert!(scripts.as_object().unwrap().len() >= 20);
     for (file, expected) in scripts.as_object().unwrap() {
-        let mut text = std::fs::read_to_string(folder.join(file)).unwrap();
+        let text = std::fs::read_to_string(folder.join(file)).unwrap();
         let mut expected = expected.as_object().unwrap().clone();
         if file == "crlf.sh" {
             // Slurm refuses DOS line ends; Berth reads them.
@@ -68,19 +86,9 @@ fn real_scripts_mean_what_they_mean_to_slurm() {
             assert!(refused(script::parse(text.as_bytes()), "exclude each other").is_malformed(), "{file}");
             continue;
         }
-        for flag in ["array", "dependency"].into_iter().filter(|flag| expected.contains_key(*flag)) {
-            assert!(!refused(script::parse(text.as_bytes()), &format!("--{flag} is refused")).is_malformed());
-            text = text.replace(&format!("#SBATCH --{flag}"), "# ");
-        }
         let job = script::parse(text.as_bytes()).unwrap().flags.resolve(&now()).unwrap();
         for (key, value) in &expected {
-            match key.as_str() {
-                "array" | "array_max_running" | "dependency" => {}
-                "signal" | "requeue" => {
-                    assert!(job.warnings.iter().any(|warning| warning.starts_with(&format!("--{key} is ignored"))));
-                }
-                _ => assert_eq!(&describe(&job)[key], value, "{file}: {key}"),
-            }
+            assert_eq!(&describe(&job)[key], value, "{file}: {key}");
         }
     }
 }

@@ -188,8 +188,7 @@ fn malformed_flags_name_their_cause() {
 #[test]
 fn what_would_change_the_job_is_refused_with_the_reason() {
     for (line, expected) in [
-        ("-a 1-4", "--array is refused: this release has no job arrays"),
-        ("-H", "--hold is refused"),
+        ("-d afterburstbuffer:1", "--dependency is refused: Berth has no dependency of type afterburstbuffer"),
         ("--pty", "--pty is refused"),
         ("-m cyclic,Pack", "--distribution is refused"),
         ("-m block:block:cyclic", "the third part can only be block"),

@@ -152,7 +152,7 @@ fn a_bad_line_is_refused_with_its_place_and_key() {
 #[test]
 fn what_is_not_a_fleet_is_refused() {
     refused(fleet::parse(""), "describes no nodes");
-    refused(fleet::parse("\u{feff}\n{\"version\": 1}"), "not Flux R or JGF");
+    refused(fleet::parse("\u{feff}\n{\"version\": 1}"), "it has neither \"execution\" (R) nor \"graph\" (JGF)");
     refused(fleet::parse(&format!("nodes = {}", "[".repeat(100_000))), "line 1");
     refused(fleet::parse(&"#".repeat(settings::MAX_BYTES + 1)), "larger than 64 MiB");
 }

@@ -93,7 +93,7 @@ fn a_bad_directive_is_refused_with_its_line() {
 
 #[test]
 fn what_this_release_lacks_is_refused_but_not_malformed() {
-    assert!(!refused(parse("#SBATCH --depend=afterok:1"), "line 2: --dependency is refused").is_malformed());
+    assert!(!refused(parse("#SBATCH --licen=matlab:1"), "line 2: --licenses is refused").is_malformed());
     assert!(!refused(parse("#SBATCH hetjob"), "line 2: hetjob is refused").is_malformed());
     for jobspec in ["version: 1\nresources:\n  - type: node\n", r#"{"resources": [], "version": 1}"#] {
         assert!(!refused(script::parse(jobspec.as_bytes()), "Flux jobspec").is_malformed());
