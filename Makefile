@@ -3,7 +3,7 @@ CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
-.PHONY: build demo test lint interop simulate chaos failover load cgroups applications node-figures replay-bench
+.PHONY: build demo test lint interop simulate chaos failover load cgroups applications node-figures replay-bench queue-bench
 
 build:
 	$(CARGO) build --locked
@@ -39,6 +39,9 @@ failover:
 
 load:
 	$(LONG) cluster -- --ignored --nocapture faults::measurements::heavy_load
+
+queue-bench:
+	$(LONG) cluster -- --ignored --nocapture scheduling::acceptance_beside_a_long_queue
 
 # Needs the traces that docs/replay.md names, in $BERTH_CORPUS/traces.
 replay-bench:

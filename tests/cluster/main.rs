@@ -17,4 +17,5 @@ mod oracle;
 mod policy;
 mod replay;
 mod requests;
+mod scheduling;
 mod stock_clients;

@@ -2,7 +2,7 @@
 
 use berth_ledger::{
     AllocationId, Gpus, Kind, Limit, LogPaths, Memory, NodeName, NodeRange, Phase, Policy, RequestKey, Resources, Span,
-    Start, Verdict, Wish,
+    Start, Time, Verdict, Wish,
 };
 use berth_planner::{Draft, Maintenance, Rejection, StepLayout, Write, Written};
 use berth_proto::v1;
@@ -11,6 +11,7 @@ use crate::faults::Fault;
 use crate::group::Job;
 use crate::healing::Stage;
 use crate::node::Program;
+use crate::terms::USERS;
 use crate::world::{Event, World, trace};
 
 pub enum Op {
@@ -19,6 +20,9 @@ pub enum Op {
     Cancel(AllocationId, u32),
     Release(AllocationId),
     Requeue(AllocationId),
+    Hold(AllocationId),
+    NewLimit(AllocationId, Span),
+    Extend(AllocationId, Time),
     Maintain(NodeName, Maintenance),
     SetPolicy(Policy),
     AddPools,
@@ -47,12 +51,10 @@ impl World {
     pub fn call(&mut self, op: Op) -> usize {
         let number = self.calls.len();
         trace!(self, "call {number}: {}", crate::story::op(&op));
-        let (user, key) = ("ada".parse().unwrap(), number.to_string().parse().unwrap());
-        self.calls.push(Call {
-            write: Write { user, is_operator: true, key, digest: number as u128 },
-            op,
-            answer: None,
-        });
+        let by_anyone = matches!((&op, self.stage), (Op::Create(..), Stage::Storm { .. }));
+        let user = USERS[if by_anyone { self.dice.usize(..USERS.len()) } else { 0 }];
+        let (is_operator, user, key) = (user == USERS[0], user.parse().unwrap(), number.to_string().parse().unwrap());
+        self.calls.push(Call { write: Write { user, is_operator, key, digest: number as u128 }, op, answer: None });
         self.after(0..=10, Event::SendCall(number));
         number
     }
@@ -93,11 +95,8 @@ impl World {
         let Stage::Storm { until } = self.stage else { return };
         // A long storm has its work at the start, so that it is there to be stranded.
         self.after(0..=if self.now < 75_000 { 4000 } else { until / 10 }, Event::NewCall);
-        let op = match self.dice.u8(..100) {
-            _ if self.calls.is_empty() => {
-                let handover = Span::from_secs([6, 12, 30][self.dice.usize(..3)]);
-                Some(Op::SetPolicy(Policy { handover, gpu_share: self.dice.bool(), ..Policy::default() }))
-            }
+        let op = match self.dice.u8(..110) {
+            _ if self.calls.is_empty() => Some(Op::SetPolicy(self.random_policy())),
             _ if self.calls.len() == 1 => Some(Op::AddPools),
             0..50 => Some(self.random_creation()),
             50..64 => self.random_exec(),
@@ -106,6 +105,7 @@ impl World {
             77..81 => self.some_live(|_| true).map(Op::Release),
             81..85 => self.some_live(|phase| !matches!(phase, Phase::Queued | Phase::Booked(_))).map(Op::Requeue),
             85..88 => Some(Op::Requeue(AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0)))),
+            88..98 => self.random_amendment(),
             _ if self.enabled.is_empty() => None,
             _ => Some(self.random_maintenance()),
         };
@@ -123,7 +123,7 @@ impl World {
     }
 
     /// One that is ending is the likeliest to meet a race, so it is preferred.
-    fn some_live(&mut self, wanted: impl Fn(&Phase) -> bool) -> Option<AllocationId> {
+    pub fn some_live(&mut self, wanted: impl Fn(&Phase) -> bool) -> Option<AllocationId> {
         let live = self.judge.ledger().allocations_from(AllocationId(0)).filter(|live| wanted(&live.phase));
         let weight = |phase: &Phase| if matches!(phase, Phase::Releasing(..)) { 4 } else { 1 };
         self.dice.choice(Vec::from_iter(live.flat_map(|live| std::iter::repeat_n(live.id, weight(&live.phase)))))
@@ -169,12 +169,12 @@ impl World {
             1 => Start::NotBefore(later),
             _ => Start::Earliest,
         };
-        let program = self.random_program(limit);
-        create(
-            kind,
-            Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), start, terms: Default::default() },
-            program,
-        )
+        let (program, limit) = (self.random_program(limit), Span::from_millis(limit));
+        let terms = self.random_terms(&kind, limit);
+        if terms.within.is_some() && !self.one_in(4) {
+            resources = Resources { gpus: Some(Gpus { total: Some(1), ..Gpus::default() }), ..Resources::default() };
+        }
+        create(kind, Wish { resources, limit: Limit::Exactly(limit), start, terms }, program)
     }
 
     fn random_exec(&mut self) -> Option<Op> {
@@ -195,7 +195,12 @@ impl World {
             return Op::Maintain(node, if self.one_in(3) { Maintenance::Remove } else { Maintenance::DeclareDead });
         }
         let gpu = self.one_in(3).then(|| "0".to_owned());
-        let order = match self.dice.u8(..8) {
+        let order = match self.dice.u8(..11) {
+            8.. => {
+                let start = self.judge.ledger_time() + Span::from_secs(self.dice.u64(..60));
+                let until = start + Span::from_secs(self.dice.u64(1..20));
+                Maintenance::DrainFor { gpu, reason: "service".to_owned(), start: Some(start), until }
+            }
             0 => Maintenance::DeclareDead,
             1..4 => Maintenance::Drain { gpu, reason: "service".to_owned() },
             _ => Maintenance::Resume { gpu },

@@ -16,6 +16,7 @@ mod sessions;
 mod story;
 mod sweep;
 mod tally;
+mod terms;
 mod world;
 
 use faults::Fault;

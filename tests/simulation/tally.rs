@@ -52,6 +52,13 @@ listed! {
         ExecTasksLaunched,
         ExitsChecked,
         TimeoutsChecked,
+        CapsReached,
+        ThrottlesReached,
+        DependenciesMet,
+        JobsStartedInReservations,
+        JobsPreempted,
+        RunsExtended,
+        MaintenanceWindowsStarted,
     }
 }
 

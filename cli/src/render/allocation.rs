@@ -127,15 +127,15 @@ impl Report for Forecast {
 pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
     let (name, user) = (shortened(&allocation.name, 24), &allocation.user);
     let is_where_it_moved = |moved: &&v1::Move| is_waiting(allocation) && moved.to == allocation.start;
-    let moved = allocation
-        .moves
-        .last()
-        .filter(is_where_it_moved)
-        .map(|moved| format!("; it moved {}", terms::describe_move(moved)));
+    let moved = allocation.moves.last().filter(is_where_it_moved);
+    let moved = moved.map(|moved| format!("; it moved {}", terms::describe_move(moved)));
+    let is_not_over = is_waiting(allocation) || allocation.state() == State::Running;
+    let exception = allocation.exceptions.last().filter(|_| is_not_over);
+    let exception = exception.map(|exception| format!("; it {}", terms::describe_exception(exception)));
     escape(&format!(
         "{revision:>6}  {} ({name}, {user}) {}",
         title(allocation),
-        situation(allocation) + &optional(moved)
+        situation(allocation) + &optional(moved) + &optional(exception)
     )) + "\n"
 }
 

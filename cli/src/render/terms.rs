@@ -83,20 +83,18 @@ pub fn describe_move(moved: &v1::Move) -> String {
     }
 }
 
+pub fn describe_exception(exception: &v1::PromiseException) -> String {
+    let cause = word(exception.cause().as_str_name()).replace('_', " ");
+    format!("was promised {}; {cause} at {}", local(exception.promised), local(exception.at))
+}
+
 /// Its moves and exceptions, oldest first.
 pub fn history(allocation: &v1::Allocation) -> Vec<(&'static str, String)> {
     let moves = allocation
         .moves
         .iter()
         .map(|moved| (moved.at, "Moved", format!("{} (at {})", describe_move(moved), local(moved.at))));
-    let exceptions = allocation.exceptions.iter().map(|exception| {
-        let cause = word(exception.cause().as_str_name()).replace('_', " ");
-        (
-            exception.at,
-            "Exception",
-            format!("was promised {}; {cause} at {}", local(exception.promised), local(exception.at)),
-        )
-    });
+    let exceptions = allocation.exceptions.iter().map(|it| (it.at, "Exception", describe_exception(it)));
     let mut events: Vec<_> = moves.chain(exceptions).collect();
     events.sort_by_key(|(at, ..)| at.map(|at| (at.seconds, at.nanos)));
     events.into_iter().map(|(_, what, event)| (what, event)).collect()

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use berth_ledger::{Hold, Ledger, Node, NodeName};
+use berth_ledger::{Hold, Kind, Ledger, Node, NodeName};
 use berth_planner::Maintenance;
 use berth_proto::convert::{Malformed, name, time, timestamp};
 use berth_proto::v1::fleet_client::FleetClient;
@@ -122,6 +122,13 @@ fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let Node { spec, condition } = node;
     let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
     let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+    let maintenance = |hold: &Hold| {
+        let window = ledger.allocation(hold.holder).filter(|holder| holder.submission.kind == Kind::Maintenance)?;
+        Some(format!("maintenance from {} until {}: {}", hold.window.start, hold.window.end, window.submission.name))
+    };
+    let of_whole_node =
+        |holds: &[Hold]| holds.iter().filter(|hold| !hold.devices.cores.is_empty()).find_map(maintenance);
+    let (present_maintenance, next_maintenance) = (of_whole_node(started), of_whole_node(booked));
     let booking = |holds: &[Hold], slot| {
         let allocation = ledger.allocation(holds.iter().find(|hold| hold.devices.gpus.contains(slot))?.holder)?;
         let window = allocation.visible_window()?;
@@ -136,15 +143,18 @@ fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
                 .contains(&gpu.uuid)
                 .then(|| "still in use by work that the ledger gave up on".to_owned())
         };
-        let fault = ledger.fleet().gpu_fault(node, &gpu.uuid).or_else(stray).unwrap_or_default();
+        let serviced = || started.iter().filter(|hold| hold.devices.gpus.contains(slot)).find_map(maintenance);
+        let fault = ledger.fleet().gpu_fault(node, &gpu.uuid).or_else(stray).or_else(serviced).unwrap_or_default();
         v1::GpuStatus { fault, current: booking(started, slot), next: booking(booked, slot) }
     };
-    let (state, reason) = match condition.drain.as_ref().or(condition.fault.as_ref()) {
+    let (state, reason) = match condition.drain.as_ref().or(condition.fault.as_ref()).or(present_maintenance.as_ref()) {
         _ if condition.dead => (node::State::Dead, "an operator declared it dead"),
         _ if condition.silent => (node::State::Silent, "its agent has stopped sending heartbeats"),
-        Some(reason) if started.is_empty() => (node::State::Drained, reason.as_str()),
+        Some(reason) if started.iter().all(|hold| maintenance(hold).is_some()) => {
+            (node::State::Drained, reason.as_str())
+        }
         Some(reason) => (node::State::Draining, reason.as_str()),
-        None => (node::State::Up, ""),
+        None => (node::State::Up, next_maintenance.as_deref().unwrap_or_default()),
     };
     v1::Node {
         hardware: Some(spec.into()),

@@ -1,5 +1,6 @@
 //! Stories told to the real scheduler, in the flags that users type, on a clock that the test controls.
 
+mod amending;
 mod brute_force;
 mod clock;
 mod exhaustive;
@@ -12,9 +13,12 @@ mod placement;
 mod races;
 mod repair;
 mod replay;
+mod reservations;
 mod scale;
 mod scenario;
 mod scheduling;
+mod sharing;
+mod workflows;
 
 /// Reference data that is not part of the project, from the folder that `BERTH_CORPUS` names.
 fn corpus(path: &str) -> Option<std::path::PathBuf> {

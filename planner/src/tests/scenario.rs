@@ -59,6 +59,8 @@ pub struct Scenario {
     endings: BTreeMap<(AllocationId, u32), Ending>,
     /// Their processes do not die.
     pub stubborn: BTreeSet<AllocationId>,
+    /// Who makes the next writes. Only ana is an operator.
+    pub user: &'static str,
     keys: u32,
 }
 
@@ -79,8 +81,18 @@ impl Scenario {
         let (committed, history, mute, endings, stubborn) = Default::default();
         let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), TIMERS, 0);
         let inventories = file.nodes().map(inventory).collect();
-        let mut scenario =
-            Self { scheduler, now: DAWN, committed, history, inventories, mute, endings, stubborn, keys: 0 };
+        let mut scenario = Self {
+            scheduler,
+            now: DAWN,
+            committed,
+            history,
+            inventories,
+            mute,
+            endings,
+            stubborn,
+            user: "ana",
+            keys: 0,
+        };
         let write = scenario.write();
         scenario.scheduler.set_policy(&write, file.policy.unwrap_or_default()).unwrap();
         if !file.graph.vertices().is_empty() {
@@ -102,18 +114,53 @@ impl Scenario {
     pub fn write(&mut self) -> Write {
         self.keys += 1;
         Write {
-            user: "ana".parse().unwrap(),
-            is_operator: true,
+            user: self.user.parse().unwrap(),
+            is_operator: self.user == "ana",
             key: self.keys.to_string().parse().unwrap(),
             digest: 0,
         }
     }
 
-    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
+    /// Makes one write, and lets all that follows from it happen.
+    pub fn order<T>(&mut self, give: impl FnOnce(&mut Scheduler, &Write) -> T) -> T {
         let write = self.write();
-        let written = self.scheduler.create(&write, draft(kind, flags));
+        let answer = give(&mut self.scheduler, &write);
         self.settle();
-        Ok(written?.allocation.unwrap())
+        answer
+    }
+
+    pub fn by(&mut self, user: &'static str) -> &mut Self {
+        self.user = user;
+        self
+    }
+
+    pub fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {
+        let mut policy = self.committed.policy().clone();
+        edit(&mut policy);
+        self.order(|scheduler, write| scheduler.set_policy(write, policy)).unwrap();
+    }
+
+    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
+        let ended = Vec::from_iter(self.history.iter().filter_map(|(&id, it)| Some((id, Fate::of(it)?))));
+        let draft = draft(kind, flags);
+        let ended = if draft.wish.terms.dependencies.items.is_empty() { Vec::new() } else { ended };
+        Ok(self.order(|scheduler, write| scheduler.create_recalling(write, draft, ended))?.allocation.unwrap())
+    }
+
+    /// `flags` are the whole new request.
+    pub fn update(&mut self, id: AllocationId, flags: &str) -> Result<(), String> {
+        let change = |old: &Submission| Ok(draft(old.kind.clone(), flags));
+        let updated = self.order(|scheduler, write| scheduler.update(write, id, change, Vec::new()));
+        updated.map(drop).map_err(|rejection| rejection.to_string())
+    }
+
+    pub fn extend(&mut self, id: AllocationId, until: Time) -> Result<(), String> {
+        let extended = self.order(|scheduler, write| scheduler.extend(write, id, until));
+        extended.map(drop).map_err(|rejection| rejection.to_string())
+    }
+
+    pub fn release(&mut self, id: AllocationId) -> Result<(), String> {
+        self.order(|scheduler, write| scheduler.release(write, id)).map(drop).map_err(|rejection| rejection.to_string())
     }
 
     pub fn job(&mut self, flags: &str) -> AllocationId {
@@ -129,16 +176,11 @@ impl Scenario {
     }
 
     pub fn cancel(&mut self, id: AllocationId) {
-        let write = self.write();
-        self.scheduler.cancel(&write, id, 0).unwrap();
-        self.settle();
+        self.order(|scheduler, write| scheduler.cancel(write, id, 0)).unwrap();
     }
 
     pub fn maintain(&mut self, node: &str, order: Maintenance) -> Result<Vec<AllocationId>, Rejection> {
-        let write = self.write();
-        let affected = self.scheduler.maintain(&write, &node.parse().unwrap(), order);
-        self.settle();
-        affected
+        self.order(|scheduler, write| scheduler.maintain(write, &node.parse().unwrap(), order))
     }
 
     pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
@@ -157,6 +199,35 @@ impl Scenario {
 
     pub fn state(&self, id: AllocationId) -> String {
         self.get(id).state().to_string()
+    }
+
+    pub fn states<const N: usize>(&self, ids: [AllocationId; N]) -> [String; N] {
+        ids.map(|id| self.state(id))
+    }
+
+    /// The job that a task became when it left its array.
+    pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {
+        let is_it = |task: ArrayTask| (task.array, task.index) == (array, index);
+        self.history.values().find(|it| it.request().terms.task.is_some_and(is_it)).map(|task| task.id)
+    }
+
+    pub fn running(&self) -> Vec<AllocationId> {
+        self.history.values().filter(|it| matches!(it.phase, Phase::Running(_))).map(|it| it.id).collect()
+    }
+
+    pub fn moves(&self, id: AllocationId) -> Vec<MoveCause> {
+        self.get(id).moves.iter().map(|moved| moved.cause).collect()
+    }
+
+    pub fn reason(&self, id: AllocationId) -> String {
+        self.explain(id).reason
+    }
+
+    /// Goes straight there, for a stretch in which nothing is due.
+    pub fn skip_to(&mut self, time: Time) {
+        self.now = time;
+        self.scheduler.skip_to(moment(time));
+        self.settle();
     }
 
     pub fn start(&self, id: AllocationId) -> Time {

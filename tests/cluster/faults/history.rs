@@ -6,6 +6,9 @@ use berth_proto::v1;
 
 /// In a job's environment: the status with which it will exit.
 pub const STATUS_VARIABLE: &str = "STATUS";
+/// An account, and how many GPUs it may hold at once.
+pub const CAPPED_ACCOUNT: &str = "lab";
+pub const CAP: usize = 2;
 
 #[derive(Clone, Debug)]
 pub enum Op {

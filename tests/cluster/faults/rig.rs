@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use super::history::{CAP, CAPPED_ACCOUNT};
 use super::jobs::Jobs;
 use super::machine::{Machine, Tail};
 use super::network::{Network, Proxies};
@@ -64,7 +65,8 @@ impl Rig {
         let mut rig = Self { cluster, machines, group, network, jobs, planted: planted.into(), channels, runtime };
         rig.group = (0..controllers).map(|_| rig.start_new_controller()).collect();
         rig.cluster.cli.ok("cluster init --timeout 60");
-        rig.cluster.add_fleet(&fleet(2, 4));
+        rig.cluster
+            .add_fleet(&format!("{}[policy.accounts.{CAPPED_ACCOUNT}]\ncaps = {{ gpus = {CAP} }}\n", fleet(2, 4)));
         for agent in 0..rig.cluster.agents.len() {
             let address = SocketAddrV4::new(rig.agent_host(agent), rig.address(0).port());
             let daemon = &mut rig.cluster.agents[agent];

@@ -9,7 +9,7 @@ fn assert_thorough((counts, report): (Counts, Report)) {
     for fault in Fault::ALL {
         assert!(counts.fired.get(&fault) > Some(&0), "{fault:?} never fired");
     }
-    for what in ["calls refused", "calls unknown", "keys retried"] {
+    for what in ["calls refused", "calls unknown", "keys retried", "starts at the cap", "dependencies", "promises"] {
         assert!(report.verdict.checked.get(what) > Some(&0), "there were no {what}");
     }
 }

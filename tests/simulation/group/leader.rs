@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_controller::state::{Decision, Proposer, Tables};
-use berth_planner::{Rejection, Scheduler, Written};
+use berth_ledger::{Fate, Limit, Request, Submission, Wish};
+use berth_planner::{Draft, Rejection, Scheduler, Written};
 use berth_proto::v1;
 
-use super::Proposal;
+use super::{Proposal, Replica};
 use crate::clients::Op;
 use crate::faults::Fault;
 use crate::judge::Breach;
@@ -166,11 +167,15 @@ impl World {
     fn decide_call(&mut self, number: usize, call: usize) -> Option<v1::Work> {
         let leader = self.group.leaders[number].as_mut()?;
         let (write, scheduler, mut work) = (&self.calls[call].write, &mut leader.scheduler, None);
+        let Replica { state, tables, .. } = &self.group.replicas[leader.replica];
         let is_retry = scheduler.ledger().receipt(&write.user, &write.key).is_some();
         let answer = match &self.calls[call].op {
             Op::Create(draft, its_work) => {
                 work.clone_from(its_work);
-                scheduler.create(write, Box::as_ref(draft).clone())
+                let targets = draft.wish.terms.dependencies.items.iter().filter_map(|dependency| dependency.target());
+                let ended = targets.filter_map(|target| tables.ended(target.id).expect("stored records decode"));
+                let fates = ended.filter_map(|ended| Some((ended.id, Fate::of(&ended)?))).collect();
+                scheduler.create_recalling(write, Box::as_ref(draft).clone(), fates)
             }
             Op::Exec(id, layout, its_work) => {
                 work = Some(its_work.clone());
@@ -183,11 +188,26 @@ impl World {
                 if leader.decided.iter().any(|decided| matches!(self.calls[decided.call].op, Op::Requeue(_))) {
                     return None;
                 }
-                let tables = &self.group.replicas[leader.replica].tables;
-                work = tables.work(*id, 0).expect("stored work decodes");
-                scheduler.requeue(write, *id, tables.ended(*id).expect("stored records decode").map(Into::into))
+                let job = state.find(tables, *id).expect("stored records decode");
+                work = job.as_ref().and_then(|job| tables.work_of(job, 0).expect("stored work decodes"));
+                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()))
             }
-            Op::Maintain(node, order) => scheduler.maintain(write, node, order.clone()).map(|_| Written::default()),
+            Op::Hold(id) => scheduler.hold(write, *id),
+            Op::NewLimit(id, limit) => {
+                let change = |Submission { kind, name, request, .. }: &Submission| {
+                    let Request { resources, start, terms, .. } = request.clone();
+                    let wish = Wish { resources, limit: Limit::Exactly(*limit), start, terms };
+                    Ok(Draft { kind: kind.clone(), name: name.clone(), wish })
+                };
+                scheduler.update(write, *id, change, Vec::new())
+            }
+            Op::Extend(id, until) => scheduler.extend(write, *id, *until),
+            Op::Maintain(node, order) => {
+                let receipt = |scheduler: &Scheduler| scheduler.ledger().receipt(&write.user, &write.key)?.allocation;
+                scheduler
+                    .maintain(write, node, order.clone())
+                    .map(|_| Written { allocation: receipt(scheduler), step: 0 })
+            }
             Op::AddPools => scheduler.set_graph(write, crate::pools::graph()),
             Op::SetPolicy(policy) => scheduler.set_policy(write, policy.clone()),
             Op::AcceptTime => scheduler.accept_time(write),

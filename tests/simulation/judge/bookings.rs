@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Allocation, AllocationId, Memory, Share, Window};
+use berth_ledger::{Allocation, AllocationId, Kind, Memory, Share, Window};
 
 use super::{Breach, Judge};
 
@@ -13,6 +13,7 @@ struct Holding<'a> {
     share: &'a Share,
     window: Window,
     in_use: bool,
+    within: Option<AllocationId>,
 }
 
 fn holdings(allocation: &Allocation) -> impl Iterator<Item = Holding<'_>> {
@@ -27,7 +28,8 @@ fn holdings(allocation: &Allocation) -> impl Iterator<Item = Holding<'_>> {
             id: allocation.id,
             share,
             window: placement.window,
-            in_use: run.is_some(),
+            in_use: run.is_some() && allocation.submission.kind != Kind::Maintenance,
+            within: allocation.request().terms.within,
         })
     })
 }
@@ -37,8 +39,14 @@ impl Judge {
     pub(super) fn check_exclusive(&mut self, changed: &Allocation) {
         let overlap = holdings(changed).find_map(|ours| {
             let all = self.ledger.allocations_from(AllocationId(0)).flat_map(|allocation| holdings(allocation));
-            let on_node: Vec<_> = all.filter(|theirs| theirs.share.node == ours.share.node).collect();
-            let size_mib = self.hardware[self.node_number(&ours.share.node)].memory_mib;
+            let here: Vec<_> = all.filter(|theirs| theirs.share.node == ours.share.node).collect();
+            let outer = here.iter().find(|outer| Some(outer.id) == ours.within);
+            if ours.within.is_some() && !outer.is_some_and(|outer| lies_inside(ours, *outer)) {
+                return Some("more than its reservation has".to_owned());
+            }
+            let on_node: Vec<_> = here.iter().copied().filter(|theirs| theirs.within == ours.within).collect();
+            let whole_mib = self.hardware[self.node_number(&ours.share.node)].memory_mib;
+            let size_mib = outer.map_or(whole_mib, |outer| outer.share.memory_mib);
             let shared = on_node.iter().find_map(|theirs| shared_device(ours, *theirs));
             shared.or_else(|| {
                 (peak_memory_mib(&on_node) > size_mib).then(|| format!("the memory of {}", ours.share.node))
@@ -50,7 +58,8 @@ impl Judge {
     }
 
     pub(super) fn check_whole(&mut self, allocation: &Allocation) {
-        let Some(placement) = allocation.placement() else { return };
+        let is_work = allocation.submission.kind != Kind::Maintenance;
+        let Some(placement) = allocation.placement().filter(|_| is_work) else { return };
         let (asked, shares) = (&allocation.request().resources, &placement.shares);
         let wanted = asked.gpus.clone().unwrap_or_default();
         let suitable = |share: &Share| {
@@ -79,7 +88,11 @@ impl Judge {
                     .iter()
                     .all(|share| !matches!(asked.memory, Some(Memory::PerNode(mib)) if share.memory_mib < mib)),
             ),
-            ("time", placement.window.length() >= allocation.request().limit),
+            (
+                "time",
+                placement.window.length() >= allocation.request().limit
+                    || allocation.request().terms.may_be_cut_short(),
+            ),
         ];
         if let Some((what, _)) = needs.iter().find(|(_, is_met)| !is_met) {
             self.breach(
@@ -88,6 +101,13 @@ impl Judge {
             );
         }
     }
+}
+
+fn lies_inside(job: Holding, outer: Holding) -> bool {
+    (outer.window.start <= job.window.start && job.window.end <= outer.window.end)
+        && (outer.in_use || !job.in_use)
+        && job.share.cores.is_subset(&outer.share.cores)
+        && job.share.gpus.iter().all(|gpu| outer.share.gpus.iter().any(|held| held.uuid == gpu.uuid))
 }
 
 fn shared_device(ours: Holding, theirs: Holding) -> Option<String> {

@@ -22,8 +22,11 @@ pub struct Attempt {
     pub abandoned: bool,
     /// Its own command was launched somewhere.
     pub ran: bool,
+    pub within: Option<AllocationId>,
+    /// Its user has asked for another run after a node's failure or a preemption.
+    pub may_repeat: bool,
     placement: Arc<Placement>,
-    /// When its start was decided, and how long it then had.
+    /// When its start was decided, and the least time that it was ever given, which is all that a node may know of.
     began: Millis,
     length: Millis,
     /// On how many nodes its own command is to run, and how it has really ended on them.
@@ -64,11 +67,13 @@ impl Attempt {
 
 impl Judge {
     pub(super) fn follow_attempt(&mut self, Revised { before, after }: &Revised, entry: &Entry, by_request: bool) {
-        let (id, key) = (after.id, (after.id, after.attempt));
+        let (id, key, terms) = (after.id, (after.id, after.attempt), &after.request().terms);
         if let (Some(run), false) = (after.run(), self.attempts.contains_key(&key)) {
             let attempt = Attempt {
                 abandoned: false,
                 ran: false,
+                within: terms.within,
+                may_repeat: terms.requeue || terms.preemptible,
                 placement: run.placement.clone(),
                 began: self.decided,
                 length: after.deadline().expect("it has started").since(run.started).millis(),
@@ -85,7 +90,15 @@ impl Judge {
             self.tally.see(Seen::AttemptsStarted);
             self.tally.see_if(run.placement.shares.len() > 1, Seen::AttemptsOnSeveralNodes);
             self.tally.see_if(after.attempt > 1, Seen::LaterAttempts);
+            self.tally.see_if(terms.within.is_some(), Seen::JobsStartedInReservations);
+            self.tally.see_if(after.submission.kind == Kind::Maintenance, Seen::MaintenanceWindowsStarted);
             self.attempts.insert(key, attempt);
+        }
+        if let Some((run, deadline)) = after.run().zip(after.deadline()) {
+            self.tally.see_if(run.placement.window.end > self.attempts[&key].placement.window.end, Seen::RunsExtended);
+            let attempt = self.attempt(key);
+            attempt.length = attempt.length.min(deadline.since(run.started).millis());
+            attempt.placement = run.placement.clone();
         }
         let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
         for change in &entry.changes {
@@ -113,8 +126,12 @@ impl Judge {
         let key = (before.id, before.attempt);
         let attempt = &self.attempts[&key];
         let was_cut_off = self.nodes_of(attempt).any(|node| self.was_just_cut_off(node));
+        let is_closed = |id| self.ledger.allocation(id).is_none_or(|reservation| reservation.outcome().is_some());
         let is_excused = |outcome: &Outcome| {
-            by_request || self.is_damaged(attempt) || was_cut_off && outcome.verdict == Verdict::NodeFail
+            by_request
+                || attempt.within.is_some_and(is_closed)
+                || self.is_damaged(attempt)
+                || was_cut_off && outcome.verdict == Verdict::NodeFail
         };
         match action {
             Action::AddStep { .. } => self.attempt(key).last_step += 1,
@@ -135,9 +152,16 @@ impl Judge {
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
                     (0, _) => match outcome.verdict {
                         Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,
+                        _ if attempt.length < before.request().limit.millis() - attempt.placement.margin.millis() => {
+                            self.has_had(attempt, attempt.length, DEADLINE_SLACK)
+                        }
                         _ => self.clocks_were_stepped && self.has_had(attempt, attempt.length, 0),
                     },
                     (_, Some(verdict)) if verdict == outcome.verdict => true,
+                    (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue => {
+                        self.tally.see(Seen::JobsPreempted);
+                        before.request().terms.preemptible && before.is_cut_short()
+                    }
                     // Its orders never got through to some node.
                     _ => {
                         outcome.verdict == Verdict::NodeFail

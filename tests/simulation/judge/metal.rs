@@ -74,14 +74,20 @@ impl Judge {
         let what = || format!("step {step} of {id}#{number} on n{node}");
         self.tally.see(if step == 0 { Seen::JobTasksLaunched } else { Seen::ExecTasksLaunched });
         let shares_a_gpu = |theirs: &Vec<String>| theirs.iter().any(|gpu| gpus.contains(gpu));
-        let rival = self.nodes[node].live.iter().find(|((other, _), theirs)| *other != key && shares_a_gpu(theirs));
+        let is_inside = |job, reservation: AttemptKey| {
+            self.attempts.get(&attempt_of(job)).is_some_and(|job| job.within == Some(attempt_of(reservation).0))
+        };
+        let is_apart = |other| other != key && !is_inside(key, other) && !is_inside(other, key);
+        let rival = self.nodes[node].live.iter().find(|((other, _), theirs)| is_apart(*other) && shares_a_gpu(theirs));
         if let Some(((other, _), _)) = rival {
             self.breach(Breach::SharedGpu, format!("{} joins {}#{}", what(), other.allocation, other.number));
         }
         if !self.nodes[node].launched.insert((key, step)) {
             self.breach(Breach::LaunchedTwice, what());
         }
-        let has_run = |((_, other), attempt): (&(_, u32), &super::endings::Attempt)| *other != number && attempt.ran;
+        let has_run = |((_, other), attempt): (&(_, u32), &super::endings::Attempt)| {
+            *other != number && attempt.ran && !attempt.may_repeat
+        };
         if step == 0
             && !self.writes.requeued.contains(&id)
             && self.attempts.range((id, 0)..=(id, u32::MAX)).any(has_run)

@@ -4,15 +4,17 @@ mod bookings;
 mod endings;
 mod metal;
 mod promises;
+mod sharing;
 mod writes;
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Span, Time};
+use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Payer, Span, Time};
 
 use crate::clients::Call;
 use crate::group::Replica;
 use crate::tally::{Seen, Tally};
+use crate::terms::USERS;
 use crate::world::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +36,9 @@ pub enum Breach {
     Disturbed,
     /// G7: a reservation is shown as running where it can run nothing.
     Hollow,
+    /// A cap or a throttle.
+    PastCap,
+    UnmetDependency,
     /// The leader's own view refused one of its decisions.
     Refused,
     /// A replica refused a committed proposal.
@@ -56,6 +61,9 @@ pub struct Judge {
     /// When the entry at hand was decided.
     decided: Millis,
     writes: writes::Writes,
+    milestones: sharing::Milestones,
+    /// A cap does not take back what was booked before it was set.
+    booked_before_the_policy: bool,
     told: BTreeMap<AllocationId, promises::Told>,
     attempts: BTreeMap<(AllocationId, u32), endings::Attempt>,
     nodes: Vec<metal::NodeHistory>,
@@ -72,6 +80,8 @@ impl Judge {
             ledger: Ledger::default(),
             decided: 0,
             writes: Default::default(),
+            milestones: Default::default(),
+            booked_before_the_policy: false,
             told: BTreeMap::new(),
             attempts: BTreeMap::new(),
             nodes: hardware.iter().map(|_| Default::default()).collect(),
@@ -113,10 +123,13 @@ impl Judge {
             Ok(applied) => applied,
             Err(refusal) => return self.breach(Breach::ReplicasDiffer, format!("one took what is refused: {refusal}")),
         };
+        applied.allocations.iter().for_each(|revised| self.milestones.note(&revised.after));
+        let op = asked.map(|call| &calls[call].op);
         for revised in &applied.allocations {
             self.check_whole(&revised.after);
             self.check_exclusive(&revised.after);
-            self.check_promise(revised);
+            self.check_promise(revised, op);
+            self.check_sharing(revised);
             self.follow_attempt(revised, entry, asked.is_some());
         }
     }
@@ -124,6 +137,7 @@ impl Judge {
     fn note(&mut self, change: &Change) {
         match change {
             Change::PutNode(node) => self.note_node(node),
+            Change::SetPolicy(_) => self.booked_before_the_policy = self.ledger.header().next_id.0 > 1,
             Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
             Change::SetClock(state) => self.tally.see_if(*state == ClockState::Disputed, Seen::ClocksDisputed),
             _ => {}
@@ -150,7 +164,10 @@ impl Judge {
     pub fn check_replica(&mut self, replica: &Replica) {
         self.check_durable(replica);
         let (ours, theirs) = (&self.ledger, &replica.state.ledger);
+        let (mut payers, now) = (USERS.iter().map(|user| Payer::User(user.parse().unwrap())), ours.header().time);
         if ours.header() != theirs.header()
+            || ours.policy() != theirs.policy()
+            || payers.any(|payer| ours.charge(&payer, now) != theirs.charge(&payer, now))
             || !ours.fleet().nodes().eq(theirs.fleet().nodes())
             || !ours.allocations_from(AllocationId(0)).eq(theirs.allocations_from(AllocationId(0)))
         {

@@ -1,20 +1,37 @@
 //! G4, from what users were told rather than from the promise that the ledger keeps.
 
-use berth_ledger::{Kind, Phase, Revised, START_TOLERANCE, Start, Window};
+use berth_ledger::{Phase, Revised, START_TOLERANCE, Start, Window};
 
 use super::{Breach, Judge};
+use crate::clients::Op;
 use crate::tally::Seen;
 
 /// The window of a waiting allocation's first booking, or of its first since an exception.
 pub struct Told(Window);
 
 impl Judge {
-    pub(super) fn check_promise(&mut self, Revised { before, after }: &Revised) {
-        let id = after.id;
+    pub(super) fn check_promise(&mut self, Revised { before, after }: &Revised, asked: Option<&Op>) {
+        let (id, terms) = (after.id, &after.request().terms);
+        match asked {
+            _ if terms.preemptible => return,
+            Some(Op::Hold(named) | Op::NewLimit(named, _))
+                if *named == id || terms.task.is_some_and(|task| task.array == *named) =>
+            {
+                self.told.remove(&id);
+            }
+            Some(Op::Extend(named, _)) if *named == id => {
+                self.told
+                    .get_mut(&id)
+                    .zip(after.placement())
+                    .into_iter()
+                    .for_each(|(told, now)| told.0.end = now.window.end);
+            }
+            _ => {}
+        }
         let earlier = before.as_ref().map_or(&[][..], |before| &before.exceptions);
         let excused = before.is_some() && after.exceptions != earlier;
         let was_booked = before.as_ref().filter(|before| matches!(before.phase, Phase::Booked(_)));
-        let fixed = after.submission.kind == Kind::Reservation || matches!(after.request().start, Start::At(_));
+        let fixed = !after.submission.kind.is_job() || matches!(after.request().start, Start::At(_));
         self.tally.see_if(excused, Seen::PromisesExcused);
         if excused && self.all_is_well {
             self.breach(Breach::BrokenPromise, format!("allocation {id} is excused, though nothing has gone wrong"));

@@ -3,6 +3,7 @@
 mod jobs;
 mod overlaps;
 mod reads;
+mod terms;
 mod tests;
 mod watches;
 mod writes;
@@ -29,6 +30,9 @@ pub enum Breach {
     WatchRepeat,
     RanTwice,
     WrongEnding,
+    BrokenPromise,
+    PastCap,
+    UnmetDependency,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +80,7 @@ pub fn judge(history: &History, ledger: &v1::ListResponse) -> Verdict {
     writes::check(history, ledger, &mut verdict);
     reads::check(history, &mut verdict);
     watches::check(history, ledger, &mut verdict);
+    terms::check(history, &mut verdict);
     jobs::check(history, ledger, &mut verdict);
     verdict
 }

@@ -9,7 +9,7 @@ use berth_proto::v1::{self, State};
 
 use super::Breach::{self, *};
 use super::judge;
-use crate::faults::history::{Call, History, Launch, Op, Outcome, STATUS_VARIABLE};
+use crate::faults::history::{CAP, CAPPED_ACCOUNT, Call, History, Launch, Op, Outcome, STATUS_VARIABLE};
 
 /// Allocation `id` has the key `k{id}`, and GPU 0 and core 0 from `10 * id` for 10 ms.
 fn allocation(id: u64, version: u64, state: State) -> v1::Allocation {
@@ -208,4 +208,38 @@ fn a_job_runs_once_and_ends_with_its_own_status() {
     Story::sound().with(|history, _| history.launches.clear()).shows(&[WrongEnding]);
     Story::sound().with(|_, ledger| ledger[0].exit_code = Some(4)).shows(&[WrongEnding]);
     Story::sound().with(|_, ledger| ledger[0].set_state(State::NodeFail)).shows(&[WrongEnding]);
+}
+
+#[test]
+fn a_later_promise_a_passed_cap_and_an_early_dependent_are_found() {
+    let finds = |breach, allocations: Vec<v1::Allocation>| {
+        let event = |(revision, allocation)| v1::WatchEvent { revision, allocation: Some(allocation) };
+        let history = History { watches: vec![(1..).zip(allocations).map(event).collect()], ..Default::default() };
+        judge(&history, &page(0, Vec::new())).found(breach)
+    };
+    let promised = |version, by, exceptions| v1::Allocation {
+        start_by: Some(timestamp(Time::from_millis(by))),
+        exceptions: vec![v1::PromiseException::default(); exceptions],
+        ..allocation(1, version, State::Booked)
+    };
+    assert!(finds(BrokenPromise, vec![promised(1, 10, 0), promised(2, 11, 0)]));
+    assert!(finds(BrokenPromise, vec![promised(1, 9, 0)]));
+    assert!(!finds(BrokenPromise, vec![promised(1, 10, 0), promised(2, 11, 1)]));
+
+    let running = |id, terms: &v1::Terms| v1::Allocation {
+        request: Some(v1::Request { terms: Some(terms.clone()), ..Default::default() }),
+        ..allocation(id, 1, State::Running)
+    };
+    let capped = v1::Terms { account: CAPPED_ACCOUNT.into(), ..Default::default() };
+    let at_once = |count: usize| (1..=count as u64).map(|id| running(id, &capped)).collect();
+    assert!(finds(PastCap, at_once(CAP + 1)) && !finds(PastCap, at_once(CAP)));
+
+    let dependencies = vec![v1::Dependency { id: 1, ..Default::default() }];
+    let after = |state| {
+        vec![
+            allocation(1, 1, state),
+            running(2, &v1::Terms { dependencies: dependencies.clone(), ..Default::default() }),
+        ]
+    };
+    assert!(finds(UnmetDependency, after(State::Releasing)) && !finds(UnmetDependency, after(State::Failed)));
 }

@@ -54,11 +54,13 @@ impl Competitor {
         };
         let far_off = self.rng.choice(Vec::from_iter(live.iter().filter(is_far_off)));
         let any = self.rng.choice(Vec::from_iter(live.iter().filter(|allocation| allocation.name != RESIDENT)));
-        match (self.rng.u8(..10), far_off, any) {
+        match (self.rng.u8(..12), far_off, any) {
             (0, ..) if !sent.is_empty() => self.rng.choice(sent).unwrap().clone(),
             (1, _, Some(allocation)) => Op::Get(allocation.id),
             (2..=4, Some(allocation), _) | (5, _, Some(allocation)) => self.end(allocation),
             (_, far_off, Some(allocation)) if live.len() >= BACKLOG => self.end(far_off.unwrap_or(allocation)),
+            (6, _, Some(allocation)) if !allocation.fixed => self.job(Ask::gpus(1).after(allocation.id)).into(),
+            (7 | 8, ..) => self.job(Ask::gpus(1).under_the_cap()).into(),
             _ => self.ask().into(),
         }
     }
@@ -76,8 +78,12 @@ impl Competitor {
             0 => ask.lasting(length),
             1 => ask.lasting(length).no_sooner_than_in(delay),
             2 => ask.lasting(length).exactly_in(delay),
-            _ => ask.running(&self.jobs, Life::Millis(rng.u32(..400)), rng.u8(..5)),
+            _ => self.job(ask),
         }
+    }
+
+    fn job(&mut self, ask: Ask) -> Ask {
+        ask.running(&self.jobs, Life::Millis(self.rng.u32(..400)), self.rng.u8(..5))
     }
 }
 

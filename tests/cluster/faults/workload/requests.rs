@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use berth_proto::v1::{self, request::Limit, request::Start};
 
-use crate::faults::history::Op;
+use crate::faults::history::{CAPPED_ACCOUNT, Op};
 use crate::faults::jobs::{Jobs, Life};
 
 /// The name of jobs that the competing clients leave alone.
@@ -59,6 +59,17 @@ impl Ask {
 
     pub fn exactly_in(mut self, delay: Duration) -> Self {
         self.request().start = Some(Start::At((SystemTime::now() + delay).into()));
+        self
+    }
+
+    pub fn under_the_cap(mut self) -> Self {
+        self.request().terms.get_or_insert_default().account = CAPPED_ACCOUNT.into();
+        self
+    }
+
+    pub fn after(mut self, id: u64) -> Self {
+        let dependency = v1::Dependency { kind: v1::dependency::Kind::AfterAny.into(), id, ..Default::default() };
+        self.request().terms.get_or_insert_default().dependencies.push(dependency);
         self
     }
 

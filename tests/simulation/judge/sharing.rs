@@ -1,0 +1,124 @@
+//! Caps, throttles and dependencies hold whoever leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_ledger::{Allocation, AllocationId, Dependency, Payer, Phase, Revised, Verdict};
+
+use super::{Breach, Judge};
+use crate::tally::Seen;
+
+/// How far each allocation has ever come. One that has been run again may have ended in both ways.
+#[derive(Default)]
+pub struct Milestones {
+    reached: BTreeMap<AllocationId, Reached>,
+    arrays: BTreeSet<AllocationId>,
+    /// By array and index.
+    tasks: BTreeMap<(AllocationId, u32), AllocationId>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reached {
+    start: bool,
+    success: bool,
+    failure: bool,
+}
+
+impl Milestones {
+    pub fn note(&mut self, allocation: &Allocation) {
+        self.arrays.extend(allocation.progress.as_ref().map(|_| allocation.id));
+        self.tasks.extend(allocation.request().terms.task.map(|task| ((task.array, task.index), allocation.id)));
+        let reached = self.reached.entry(allocation.id).or_default();
+        reached.start |= allocation.attempt > 0 || allocation.progress.as_ref().is_some_and(|it| it.waiting.is_empty());
+        if let Phase::Ended { outcome, .. } = &allocation.phase {
+            *(if outcome.verdict == Verdict::Completed { &mut reached.success } else { &mut reached.failure }) = true;
+        }
+    }
+}
+
+impl Judge {
+    pub(super) fn check_sharing(&mut self, Revised { before, after }: &Revised) {
+        let Some(placement) = after.placement().filter(|_| after.is_live()) else { return };
+        let earlier = before.as_ref().and_then(|before| before.placement());
+        if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_gpus() > 0 {
+            after.submission.payers().for_each(|payer| self.check_cap(&payer));
+        }
+        if earlier.is_some() || after.attempt > u32::from(after.run().is_some()) {
+            return;
+        }
+        let array = after.request().terms.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
+        // A task that has left its array no longer counts against the throttle when it is booked again.
+        if let Some(array) = array.as_ref().filter(|_| before.is_none()) {
+            self.check_throttle(array);
+        }
+        if array.is_none() || before.is_none() {
+            self.check_dependencies(after, array.as_deref().unwrap_or(after));
+        }
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.ledger.allocations_from(AllocationId(0))
+    }
+
+    fn check_cap(&mut self, payer: &Payer) {
+        let Some(most) = self.ledger.policy().sharing.entitlement(payer).caps.gpus else { return };
+        let own = self.live().filter(|live| live.submission.payers().any(|theirs| theirs == *payer));
+        let held = Vec::from_iter(own.filter_map(|live| Some((live.placement()?.window, live.charged_gpus()))));
+        let at = |time| held.iter().filter(|(window, _)| window.contains(time)).map(|(_, gpus)| gpus).sum::<u64>();
+        let peak = held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0);
+        self.tally.see_if(peak == most, Seen::CapsReached);
+        if peak > most && !self.booked_before_the_policy {
+            self.breach(Breach::PastCap, format!("{payer} has {peak} GPUs at once, and may have {most}"));
+        }
+    }
+
+    fn check_throttle(&mut self, array: &Allocation) {
+        let is_its_own = |live: &&Arc<Allocation>| live.request().terms.task.is_some_and(|task| task.array == array.id);
+        let (tasks, throttle) = (self.live().filter(is_its_own).count() as u32, array.request().terms.throttle());
+        self.tally.see_if(Some(tasks) == throttle, Seen::ThrottlesReached);
+        if throttle.is_some_and(|most| tasks > most) {
+            self.breach(Breach::PastCap, format!("array {} has {tasks} tasks at once", array.id));
+        }
+    }
+
+    /// `asker` has the dependencies: the job itself, or its array.
+    fn check_dependencies(&mut self, booked: &Allocation, asker: &Allocation) {
+        for &dependency in &asker.request().terms.dependencies.items {
+            let target = dependency.target().map(|target| target.id);
+            let reached = |id| self.milestones.reached.get(&id).copied().unwrap_or_default();
+            let Reached { start, success, failure } = target.map(reached).unwrap_or_default();
+            let is_met = match dependency {
+                Dependency::After(..) => start || success || failure,
+                Dependency::AfterOk(_) => success,
+                Dependency::AfterNotOk(_) => failure,
+                Dependency::AfterAny(_) => success || failure,
+                Dependency::AfterCorr(target) => {
+                    let counterpart = booked
+                        .request()
+                        .terms
+                        .task
+                        .and_then(|task| self.milestones.tasks.get(&(target.id, task.index)));
+                    let is_array = self.milestones.arrays.contains(&target.id) && booked.request().terms.task.is_some();
+                    if is_array { counterpart.is_some_and(|&task| reached(task).success) } else { success }
+                }
+                Dependency::Singleton => {
+                    let is_namesake = |live: &&Arc<Allocation>| {
+                        (&live.submission.user, &live.submission.name)
+                            == (&asker.submission.user, &asker.submission.name)
+                            && live.submission.kind.is_job()
+                    };
+                    self.live()
+                        .filter(is_namesake)
+                        .all(|live| live.id >= asker.id || self.writes.requeued.contains(&live.id))
+                }
+            };
+            self.tally.see(Seen::DependenciesMet);
+            if !is_met {
+                self.breach(
+                    Breach::UnmetDependency,
+                    format!("allocation {} is booked before {dependency:?}", booked.id),
+                );
+            }
+        }
+    }
+}
