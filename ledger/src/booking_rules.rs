@@ -1,6 +1,6 @@
 //! The rules of `apply` for taking devices: no overlap (G1), whole bookings (G2) and kept promises (G4).
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::planted::{Fault, is_planted};
@@ -91,25 +91,16 @@ fn check_free(
 }
 
 impl Ledger {
-    /// The preemptible jobs that would have to give way to a placement on the cluster during `window`.
-    pub fn preempted_by(&self, placement: &Placement, window: Window) -> BTreeSet<AllocationId> {
-        let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(window);
+    /// The preemptible jobs that would have to give way to a placement on the cluster during `window`, and by when.
+    pub fn preempted_by(&self, placement: &Placement, window: Window) -> BTreeMap<AllocationId, Time> {
         // Asked as of the window's start, nobody has yet given way.
         let in_groups = self.calendar().rivals_of(self.fleet(), &placement.claims, window, window.start);
-        let mut victims: BTreeSet<_> =
-            in_groups.into_iter().map(|(_, hold)| hold).filter(yields).map(|hold| hold.holder).collect();
-        for (node, devices, timeline) in placement.shares.iter().filter_map(|share| self.locate(share).ok()) {
-            if !timeline.started().any(|hold| yields(&hold)) {
-                continue;
-            }
-            let beside = timeline.holds().iter().filter(|hold| hold.window.overlaps(window));
-            let (rivals, others): (Vec<_>, Vec<_>) = beside.partition(|hold| hold.devices.share_a_device(&devices));
-            let memory_mib =
-                others.iter().map(|hold| hold.devices.memory_mib).fold(devices.memory_mib, u64::saturating_add);
-            let for_memory = others.into_iter().filter(|_| memory_mib > node.spec.bookable_memory_mib());
-            victims.extend(rivals.into_iter().chain(for_memory).filter(yields).map(|hold| hold.holder));
+        let mut victims = Vec::from_iter(in_groups.into_iter().map(|(_, hold)| hold));
+        for (_, devices, timeline) in placement.shares.iter().filter_map(|share| self.locate(share).ok()) {
+            victims.extend(timeline.must_yield(&devices, window, self.header.time));
         }
-        victims
+        victims.retain(|hold| hold.yields_during(window));
+        victims.into_iter().map(|hold| (hold.holder, hold.yielded_by(window, self.header.time))).collect()
     }
 
     /// Checks that a booking's devices are in service, and that their nodes have confirmed every earlier release.

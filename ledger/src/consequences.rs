@@ -1,6 +1,6 @@
 //! What follows from a change on every replica alike: preemption, charges, an array's progress, and fates to keep.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::transaction::Undo;
@@ -10,12 +10,12 @@ use crate::{
 
 impl Transaction<'_> {
     /// Ends their windows at `start`.
-    pub(crate) fn cut_short(&mut self, victims: BTreeSet<AllocationId>, start: crate::Time) -> Result<(), Refusal> {
-        for id in victims {
+    pub(crate) fn cut_short(&mut self, victims: BTreeMap<AllocationId, crate::Time>) -> Result<(), Refusal> {
+        for (id, end) in victims {
             let mut record = AllocationRecord::clone(self.ledger.live(id)?);
             record.version += 1;
             if let Phase::Running(run) | Phase::Releasing(run, _) = &mut record.phase {
-                Arc::<Placement>::make_mut(&mut run.placement).window.end = start;
+                Arc::<Placement>::make_mut(&mut run.placement).window.end = end;
             }
             self.put(rules::whole(record)?);
         }

@@ -42,6 +42,17 @@ impl Ledger {
         }
         Ok(Scope::Inside { reservation, parts: Box::new((fleet, calendar)) })
     }
+
+    /// The cluster as it would be if idle and healthy. It takes time in proportion to the fleet.
+    pub fn at_rest(&self) -> (Fleet, Calendar) {
+        let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
+        fleet.graph = self.fleet().graph().clone();
+        for node in self.fleet().nodes() {
+            let class = fleet.insert(Arc::new(Node { spec: node.spec.clone(), condition: Default::default() }));
+            calendar.put_node(None, &node.spec, class, fleet.graph());
+        }
+        (fleet, calendar)
+    }
 }
 
 /// The root, the reservation's nodes, what it has of pools, and the groups above them. Memory is in the shares.

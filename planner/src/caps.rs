@@ -1,8 +1,11 @@
 //! Caps, which hold at every future instant, and bounds, which decide what is booked and what waits in the queue.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use berth_ledger::{AllocationRecord, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time, Window};
+use berth_ledger::{AllocationRecord, Fleet, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time, Window};
+
+use crate::placer::Usable;
 
 const HOUR_MS: u128 = 3_600_000;
 
@@ -37,6 +40,11 @@ impl GpuCaps {
         Self(own.submission.payers().filter(|_| is_own_expense).filter_map(capped).collect())
     }
 
+    /// The lowest of the caps.
+    pub fn most(&self) -> u64 {
+        self.0.iter().map(|capped| capped.most).min().unwrap_or(u64::MAX)
+    }
+
     /// `window`'s start if that many more GPUs stay within the caps during it; otherwise a time before which they do not.
     pub fn first_allowed(&self, window: Window, gpus: u64) -> Option<Time> {
         let mut first = window.start;
@@ -49,6 +57,35 @@ impl GpuCaps {
         }
         Some(first)
     }
+}
+
+/// A placement with at most `most` GPUs; failing that, the number in the first that `find` gave, if it gave any.
+///
+/// A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes.
+pub(crate) fn within_gpus(
+    most: u64,
+    fleet: &Fleet,
+    find: impl Fn(Usable) -> Option<Placement>,
+) -> Result<Placement, Option<u64>> {
+    const TRIES: usize = 8;
+    let mut placement = find(&|_| true).ok_or(None)?;
+    let (at_first, mut too_large) = (Some(placement.gpu_count()), usize::MAX);
+    for _ in 0..TRIES {
+        if placement.gpu_count() <= most {
+            return Ok(placement);
+        }
+        placement.shares.sort_by_key(|share| share.gpus.len());
+        let (mut kept, mut gpus) = (BTreeSet::new(), 0);
+        for share in &placement.shares {
+            gpus += share.gpus.len() as u64;
+            match fleet.node(share.node.as_str()) {
+                Some(node) if gpus > most => too_large = too_large.min(node.spec.gpus.len()),
+                _ => _ = kept.insert(share.node.clone()),
+            }
+        }
+        placement = find(&|node| node.spec.gpus.len() < too_large || kept.contains(&node.spec.name)).ok_or(at_first)?;
+    }
+    Err(at_first)
 }
 
 /// A number of the policy that is in a request's way.

@@ -65,11 +65,10 @@ pub(crate) fn check_possible<'a>(
         }
         _ => {}
     }
-    if gpu_cap_below(site.ledger, submission, |_| u64::MAX).is_some() {
-        let gpus = search.earliest(Time::MAX, &|_| true).map_or(0, |placement| placement.gpu_count());
-        if let Some(cap) = gpu_cap_below(site.ledger, submission, |_| gpus) {
-            return Err(Rejection::AgainstPolicy(format!("it would hold {gpus} GPUs, and {cap}")));
-        }
+    if let Some(gpus) = placer.gpus_past_caps(&search)
+        && let Some(cap) = gpu_cap_below(site.ledger, submission, |_| gpus)
+    {
+        return Err(Rejection::AgainstPolicy(format!("it would hold {gpus} GPUs, and {cap}")));
     }
     Ok(search)
 }

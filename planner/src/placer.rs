@@ -4,11 +4,11 @@
 use std::ops::RangeInclusive;
 
 use berth_ledger::{
-    AllocationRecord, Ledger, Node, Placement, Readiness, Refusal, Request, Scope, Span, Start, Submission, Time,
-    Window,
+    AllocationRecord, Ledger, Node, Placement, Readiness, Refusal, Request, Scope, Share, Span, Start, Submission,
+    Time, Window,
 };
 
-use crate::caps::GpuCaps;
+use crate::caps::{GpuCaps, within_gpus};
 use crate::{NeverFits, Rejection, Search, Site};
 
 /// Unless it says otherwise, a job whose window may be cut short starts for as little as this.
@@ -93,6 +93,24 @@ impl<'a> Placer<'a> {
         whole.or_else(|| Some(self.stretched(self.under_caps(search, now, least.min(length), margin, usable)?, length)))
     }
 
+    /// The GPUs that it would hold, if that is past a cap even on the idle and healthy fleet.
+    pub fn gpus_past_caps(&self, search: &Search) -> Option<u64> {
+        let (most, fleet) = (Some(self.caps.most()).filter(|&most| most < u64::MAX)?, self.cluster.fleet);
+        // A whole node has more GPUs once its faulty ones return.
+        let cannot_grow = |share: &Share| {
+            !self.request().resources.exclusive
+                || fleet.node(share.node.as_str()).is_some_and(|node| node.spec.gpus.len() == share.gpus.len())
+        };
+        let as_things_are = within_gpus(most, fleet, |small| search.earliest(Time::MAX, small));
+        if as_things_are.is_ok_and(|placement| placement.shares.iter().all(cannot_grow)) {
+            return None;
+        }
+        let (fleet, calendar) = &self.ledger().at_rest();
+        let at_rest =
+            Search::new(Site { fleet, calendar, ..self.cluster }, &self.submission.kind, self.request()).ok()?;
+        within_gpus(most, fleet, |small| at_rest.earliest(Time::MAX, small)).err()?
+    }
+
     /// Other devices for a window that must not move.
     pub fn same_window(&self, search: &Search, old: &Placement, usable: Usable) -> Option<Placement> {
         self.under_caps(search, old.window.start..=old.window.start, old.window.length(), old.margin, usable)
@@ -123,7 +141,8 @@ impl<'a> Placer<'a> {
     ) -> Option<Placement> {
         let (mut first, last) = starts.into_inner();
         loop {
-            let mut placement = search.within(first..=last, length, margin, usable)?;
+            let find = |small: Usable| search.within(first..=last, length, margin, &|node| small(node) && usable(node));
+            let mut placement = within_gpus(self.caps.most(), self.cluster.fleet, find).ok()?;
             if let Some(outer) = self.scope.reservation() {
                 placement.window.end = placement.window.end.min(outer.window.end);
             }

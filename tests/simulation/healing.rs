@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Wish};
-use berth_planner::Maintenance;
+use berth_planner::{Maintenance, Site, explain};
 
 use crate::clients::{Op, create};
 use crate::faults::Repair;
@@ -72,7 +72,8 @@ impl World {
     fn unfinished(&self) -> Option<String> {
         let ledger = self.judge.ledger();
         if let Some(live) = ledger.allocations_from(AllocationId(0)).next() {
-            return Some(format!("allocation {} is {}", live.id, live.state()));
+            let why = explain(Site::of(ledger, ledger.header().time), live).reason;
+            return Some(format!("allocation {} is {}: {why}", live.id, live.state()));
         }
         if ledger.header().clock == ClockState::Disputed {
             return Some("the time is disputed".to_owned());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_ledger::{Account, Caps, Entitlement, Kind, Partition, Sharing, Span, UserRules};
 
 use super::scenario::*;
-use crate::{Site, alternatives, preview};
+use crate::{Maintenance, Site, alternatives, preview};
 
 fn share(cluster: &mut Scenario, edit: impl FnOnce(&mut Sharing)) {
     cluster.edit_policy(|policy| edit(Arc::make_mut(&mut policy.sharing)));
@@ -47,6 +47,28 @@ fn a_user_capped_at_two_gpus_never_runs_more_across_a_failover() {
         cluster.exit(cluster.running()[0], 0);
     }
     assert_eq!(cluster.states(jobs), ["completed"; 10]);
+}
+
+#[test]
+fn a_request_past_a_cap_is_refused_even_while_the_nodes_that_it_needs_are_drained() {
+    let mut cluster = Scenario::new(&fleet("n[1-2]", 2));
+    share(&mut cluster, |sharing| sharing.user_caps.gpus = Some(3));
+    cluster.maintain("n2", Maintenance::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    for flags in ["--gpus 4", "-N2 --gres gpu:2", "-N2 --exclusive"] {
+        assert!(cluster.refusal(flags).contains("it would hold 4 GPUs, and user ana may hold 3"), "{flags}");
+    }
+    let allowed = cluster.job("--gpus 3");
+    assert_eq!(cluster.state(allowed), "queued");
+}
+
+#[test]
+fn a_capped_request_takes_smaller_or_fewer_nodes_where_it_may() {
+    for (flags, cap, gpus) in [("--exclusive", 2, 2), ("-N2 --exclusive", 6, 6), ("-N1-3 --gres gpu:2", 5, 4)] {
+        let mut cluster = Scenario::new(&(fleet("a[1-2]", 4) + &fleet("b1", 2)));
+        share(&mut cluster, |sharing| sharing.user_caps.gpus = Some(cap));
+        let job = cluster.job(flags);
+        assert_eq!(cluster.get(job).run().map(|run| run.placement.gpu_count()), Some(gpus), "{flags}");
+    }
 }
 
 #[test]

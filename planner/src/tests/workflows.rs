@@ -162,3 +162,17 @@ fn a_preemptible_job_gives_way_after_its_warning_but_only_if_nothing_else_is_fre
     assert_eq!(cluster.running(), [beside, next]);
     assert_eq!(cluster.explain(filler).blocked_by, [] as [AllocationId; 0]);
 }
+
+#[test]
+fn preemptible_jobs_give_way_for_memory_only_as_far_as_it_is_needed() {
+    let mut cluster = Scenario::new(&fleet("n1", 0));
+    let [older, newer] = [(); 2].map(|()| cluster.job("--mem 2000 -t600 --preemptible"));
+    cluster.reserve("--mem 3000 --at 00:10 -t10");
+    cluster.reserve("--mem 3000 --at 00:20 -t10");
+    cluster.job("--mem 1000 -t60");
+    assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)); 2]);
+    // There is memory for it until 00:10, so it starts before the other has gone.
+    let last = cluster.job("--mem 1000 -t60");
+    assert_eq!(cluster.state(last), "running");
+    assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)), Some(second(1))]);
+}
