@@ -1,9 +1,12 @@
 //! After the storm everything is mended, and the cluster must finish its work and then take more on every GPU.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use berth_ledger::{AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Wish};
-use berth_planner::{Maintenance, Site, explain};
+use berth_ledger::{
+    Allocation, AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Submission, Wish,
+};
+use berth_planner::{Draft, Maintenance, Rejection, Site, explain, preview};
 
 use crate::clients::{Op, create};
 use crate::faults::Repair;
@@ -56,7 +59,8 @@ impl World {
         }
     }
 
-    /// Undoes what only an operator can: drains, holds and a dispute about the time.
+    /// Undoes what only a person can: drains, holds, a dispute about the time, and requests for whole nodes that have
+    /// since grown past a cap.
     fn act_as_operator(&mut self) {
         let ledger = self.judge.ledger();
         let is_drained = |condition: &Condition| condition.drain.is_some() || !condition.gpu_drains.is_empty();
@@ -65,7 +69,18 @@ impl World {
         let accept = (ledger.header().clock == ClockState::Disputed).then_some(Op::AcceptTime);
         let held = ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some());
         let releases = held.map(|held| Op::Release(held.id));
-        Vec::from_iter(resumes.chain(releases).chain(accept)).into_iter().for_each(|op| _ = self.call(op));
+        let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
+        let is_outgrown = |queued: &&Arc<Allocation>| {
+            let (Submission { kind, name, user, request, .. }, site) =
+                (&*queued.submission, Site::of(ledger, ledger.header().time));
+            let wish = Wish { resources: request.resources.clone(), ..Wish::default() };
+            let anew = || preview(site, user.clone(), Draft { kind: kind.clone(), name: name.clone(), wish });
+            request.resources.exclusive && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
+        };
+        let cancels = queued.filter(is_outgrown).map(|outgrown| Op::Cancel(outgrown.id, 0));
+        Vec::from_iter(resumes.chain(releases).chain(cancels).chain(accept))
+            .into_iter()
+            .for_each(|op| _ = self.call(op));
     }
 
     /// The first thing that keeps the cluster from being idle and whole.

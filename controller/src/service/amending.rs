@@ -18,20 +18,23 @@ const NODES_POLL: Duration = Duration::from_millis(20);
 
 pub(super) type Fates = Vec<(AllocationId, Fate)>;
 
+pub(super) fn targets_of(request: &Option<v1::Request>) -> Vec<AllocationId> {
+    let terms = request.iter().flat_map(|request| &request.terms);
+    terms.flat_map(|terms| &terms.dependencies).map(|it| AllocationId(it.id)).collect()
+}
+
 impl Service {
     /// The leader keeps no ended allocations. If `decide` misses one of `targets`, it is tried again with all their fates.
     pub(super) async fn commit_recalling<D>(
         &self,
         leadership: &Leadership,
         work: Option<v1::Work>,
-        request: &Option<v1::Request>,
+        targets: Vec<AllocationId>,
         decide: impl Fn(Fates) -> D,
     ) -> Result<Result<Written, Rejection>, Status>
     where
         D: FnOnce(&mut Scheduler) -> Result<Written, Rejection> + Send + 'static,
     {
-        let terms = request.iter().flat_map(|request| &request.terms);
-        let targets: Vec<_> = terms.flat_map(|terms| &terms.dependencies).map(|it| AllocationId(it.id)).collect();
         if targets.is_empty() {
             return self.commit(leadership, work, decide(Fates::new())).await;
         }
@@ -72,7 +75,7 @@ impl Service {
             };
             move |scheduler: &mut Scheduler| scheduler.update(&write, id, change, fates)
         };
-        self.commit_recalling(leadership, None, &request.changes, decide).await?.map_err(status)?;
+        self.commit_recalling(leadership, None, targets_of(&request.changes), decide).await?.map_err(status)?;
         self.described(id).await
     }
 

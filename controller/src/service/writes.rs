@@ -10,6 +10,7 @@ use berth_proto::v1;
 use tonic::Status;
 
 use super::Service;
+use super::amending::targets_of;
 use super::caller::Caller;
 use crate::leader::Leadership;
 
@@ -102,7 +103,7 @@ impl Service {
             let (write, draft) = (write.clone(), draft.clone());
             move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
         };
-        let written = self.commit_recalling(leadership, request.work, &request.request, decide).await?;
+        let written = self.commit_recalling(leadership, request.work, targets_of(&request.request), decide).await?;
         self.described(required("allocation", written.map_err(status)?.allocation)?).await
     }
 
@@ -134,8 +135,13 @@ impl Service {
         self.commit(leadership, None, |_| Ok(())).await?.map_err(status)?;
         let job = self.find(id).await?;
         let ended: Option<Arc<Allocation>> = Some(job.clone()).filter(|allocation| !allocation.is_live());
+        let targets = job.request().terms.dependencies.items.iter().filter_map(|it| Some(it.target()?.id)).collect();
         let work = self.controller.read(move |_, tables| crate::state::Tables::work_of(tables, &job, 0)).await?;
-        match self.commit(leadership, work, move |scheduler| scheduler.requeue(&write, id, ended)).await? {
+        let decide = |fates| {
+            let (write, ended) = (write.clone(), ended.clone());
+            move |scheduler: &mut Scheduler| scheduler.requeue(&write, id, ended, fates)
+        };
+        match self.commit_recalling(leadership, work, targets, decide).await? {
             Ok(_) => self.described(id).await,
             Err(Rejection::NotLive(_)) => Err(Status::unavailable(format!("allocation {id} was just ending"))),
             Err(rejection) => Err(status(rejection)),

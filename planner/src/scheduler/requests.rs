@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Graph, Ledger, Outcome, Phase, Policy, Receipt, RequestKey, Transaction,
-    UserName, Verdict,
+    Action, Allocation, AllocationId, Change, Fate, Graph, Ledger, Outcome, Phase, Policy, Receipt, RequestKey,
+    Transaction, UserName, Verdict,
 };
 
 use super::Scheduler;
@@ -12,6 +12,7 @@ use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::{site, split};
 use super::contacts::Contacts;
+use super::creation::recall_targets;
 use crate::Rejection;
 
 /// Who makes a write, and under which key.
@@ -151,12 +152,13 @@ impl Scheduler {
         })
     }
 
-    /// `ended` is the job's last record, if it has left the ledger.
+    /// `ended` is the job's last record, if it has left the ledger. `fates` are as for [`Self::create_recalling`].
     pub fn requeue(
         &mut self,
         write: &Write,
         id: AllocationId,
         ended: Option<Arc<Allocation>>,
+        fates: Vec<(AllocationId, Fate)>,
     ) -> Result<Written, Rejection> {
         self.reported.insert(id);
         self.capacity_freed = true;
@@ -172,7 +174,13 @@ impl Scheduler {
                 Phase::Queued | Phase::Booked(_) => return refuse("it has not started yet"),
                 Phase::Releasing(_, outcome) if outcome.requeue => {}
                 Phase::Running(_) | Phase::Releasing(..) => transaction.update(id, Action::Stop(again))?,
-                Phase::Ended { .. } => transaction.apply(Change::Revive(allocation.clone()))?,
+                Phase::Ended { .. } => {
+                    // Dependencies bind a job until it has run once.
+                    if allocation.attempt == 0 {
+                        recall_targets(transaction, &allocation.submission, fates)?;
+                    }
+                    transaction.apply(Change::Revive(allocation.clone()))?
+                }
             }
             Ok(Written::of(id))
         })

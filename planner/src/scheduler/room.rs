@@ -9,6 +9,7 @@ use berth_ledger::{
 
 use super::booking::{book, earliest, rebook_as_promised, site};
 use super::contacts::Contacts;
+use crate::caps::GpuCaps;
 use crate::explain::holds_in_the_way;
 use crate::placer::Placer;
 
@@ -92,6 +93,11 @@ pub(super) fn displace(
         transaction.update(other, Action::Unbook(MoveCause::MadeRoom(id))).map_err(|_| other)?;
     }
     take(transaction).map_err(|_| staying.first().copied().unwrap_or(id))?;
+    // The placement was found with more bookings taken back than these, which may have left room under a cap.
+    let taker = transaction.ledger().live(id).map_err(|_| id)?;
+    if GpuCaps::of(transaction.ledger(), taker).first_allowed(window, taker.charged_gpus()) != Some(window.start) {
+        return Err(id);
+    }
     for other in moving {
         rebook_as_promised(transaction, contacts, other).map_err(|_| other)?;
     }

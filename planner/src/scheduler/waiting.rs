@@ -37,7 +37,8 @@ impl Scheduler {
             let stage = |it: &berth_ledger::Allocation| {
                 (it.attempt, it.is_live(), it.progress.as_ref().map(|it| it.succeeded.len() + it.failed.len()))
             };
-            if before.as_ref().map_or(after.attempt > 0 || !after.is_live(), |before| stage(before) != stage(after)) {
+            let unstarted = (0, true, after.progress.as_ref().map(|_| 0));
+            if before.as_ref().map_or(unstarted, |before| stage(before)) != stage(after) {
                 self.to_review.extend(self.ledger.dependents(id).chain(after.progress.as_ref().map(|_| id)));
                 self.to_review.extend(terms.task.into_iter().flat_map(|task| self.ledger.dependents(task.array)));
             }
@@ -99,5 +100,9 @@ pub(super) fn end_if_hopeless(
         }
         _ => return Ok(()),
     };
+    // Ending an array would stop its tasks, and those that have left it run on.
+    if transaction.ledger().live_task_count(id) > 0 {
+        return Ok(());
+    }
     stop(transaction, contacts, id, outcome)
 }

@@ -141,10 +141,18 @@ impl Scenario {
     }
 
     pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
-        let ended = Vec::from_iter(self.history.iter().filter_map(|(&id, it)| Some((id, Fate::of(it)?))));
         let draft = draft(kind, flags);
-        let ended = if draft.wish.terms.dependencies.items.is_empty() { Vec::new() } else { ended };
+        let ended = if draft.wish.terms.dependencies.items.is_empty() { Vec::new() } else { self.fates() };
         Ok(self.order(|scheduler, write| scheduler.create_recalling(write, draft, ended))?.allocation.unwrap())
+    }
+
+    fn fates(&self) -> Vec<(AllocationId, Fate)> {
+        self.history.iter().filter_map(|(&id, it)| Some((id, Fate::of(it)?))).collect()
+    }
+
+    pub fn requeue(&mut self, id: AllocationId) {
+        let (ended, fates) = (self.history.get(&id).cloned(), self.fates());
+        self.order(|scheduler, write| scheduler.requeue(write, id, ended, fates)).unwrap();
     }
 
     /// `flags` are the whole new request.

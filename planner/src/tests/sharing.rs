@@ -62,6 +62,14 @@ fn a_request_past_a_cap_is_refused_even_while_the_nodes_that_it_needs_are_draine
 }
 
 #[test]
+fn an_exact_window_on_free_devices_does_not_pass_a_cap_beside_a_flexible_booking() {
+    let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
+    share(&mut cluster, |sharing| sharing.user_caps.gpus = Some(1));
+    cluster.job("-g1 -w n1 --begin 01:00 -t60");
+    assert!(cluster.refusal("-g1 -w n2 --at 01:30 -t10").contains("user ana may hold 1 GPU at once"));
+}
+
+#[test]
 fn a_capped_request_takes_smaller_or_fewer_nodes_where_it_may() {
     for (flags, cap, gpus) in [("--exclusive", 2, 2), ("-N2 --exclusive", 6, 6), ("-N1-3 --gres gpu:2", 5, 4)] {
         let mut cluster = Scenario::new(&(fleet("a[1-2]", 4) + &fleet("b1", 2)));

@@ -176,3 +176,36 @@ fn preemptible_jobs_give_way_for_memory_only_as_far_as_it_is_needed() {
     assert_eq!(cluster.state(last), "running");
     assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)), Some(second(1))]);
 }
+
+#[test]
+fn an_array_that_misses_its_deadline_lets_its_running_task_finish() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let array = cluster.job("-g1 -t2 -a 0-2 --deadline 00:03");
+    let first = cluster.task(array, 0).unwrap();
+    cluster.run_until(second(70));
+    assert_eq!(cluster.state(first), "running");
+    cluster.exit(first, 0);
+    assert_eq!(cluster.states([first, array]), ["completed", "failed"]);
+}
+
+#[test]
+fn an_array_whose_counterparts_have_all_failed_already_ends_at_once() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let earlier = cluster.job("-g1 -a 0-2");
+    cluster.cancel(earlier);
+    let array = cluster.job(&format!("-a 0-2 -d aftercorr:{earlier}"));
+    assert!(!cluster.get(array).is_live(), "{}", cluster.reason(array));
+}
+
+#[test]
+fn a_requeued_job_that_never_ran_is_bound_by_its_dependency_as_it_now_stands() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let first = cluster.job("-g1");
+    let [ok, not_ok] = ["afterok", "afternotok"].map(|kind| cluster.job(&format!("-g1 -d {kind}:{first}")));
+    cluster.cancel(not_ok);
+    cluster.exit(first, 1);
+    cluster.requeue(first);
+    cluster.exit(first, 0);
+    [not_ok, ok].into_iter().for_each(|id| cluster.requeue(id));
+    assert_eq!(cluster.states([ok, not_ok]), ["running", "cancelled"]);
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_controller::state::{Decision, Proposer, Tables};
-use berth_ledger::{Fate, Limit, Request, Submission, Wish};
+use berth_ledger::{Fate, Limit, Request, Submission, Terms, Wish};
 use berth_planner::{Draft, Rejection, Scheduler, Written};
 use berth_proto::v1;
 
@@ -169,13 +169,15 @@ impl World {
         let (write, scheduler, mut work) = (&self.calls[call].write, &mut leader.scheduler, None);
         let Replica { state, tables, .. } = &self.group.replicas[leader.replica];
         let is_retry = scheduler.ledger().receipt(&write.user, &write.key).is_some();
+        let fates_for = |terms: &Terms| {
+            let targets = terms.dependencies.items.iter().filter_map(|dependency| dependency.target());
+            let ended = targets.filter_map(|target| tables.ended(target.id).expect("stored records decode"));
+            Vec::from_iter(ended.filter_map(|ended| Some((ended.id, Fate::of(&ended)?))))
+        };
         let answer = match &self.calls[call].op {
             Op::Create(draft, its_work) => {
                 work.clone_from(its_work);
-                let targets = draft.wish.terms.dependencies.items.iter().filter_map(|dependency| dependency.target());
-                let ended = targets.filter_map(|target| tables.ended(target.id).expect("stored records decode"));
-                let fates = ended.filter_map(|ended| Some((ended.id, Fate::of(&ended)?))).collect();
-                scheduler.create_recalling(write, Box::as_ref(draft).clone(), fates)
+                scheduler.create_recalling(write, Box::as_ref(draft).clone(), fates_for(&draft.wish.terms))
             }
             Op::Exec(id, layout, its_work) => {
                 work = Some(its_work.clone());
@@ -190,7 +192,8 @@ impl World {
                 }
                 let job = state.find(tables, *id).expect("stored records decode");
                 work = job.as_ref().and_then(|job| tables.work_of(job, 0).expect("stored work decodes"));
-                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()))
+                let fates = job.iter().flat_map(|job| fates_for(&job.request().terms)).collect();
+                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()), fates)
             }
             Op::Hold(id) => scheduler.hold(write, *id),
             Op::NewLimit(id, limit) => {
