@@ -93,6 +93,9 @@ fn input_reaches_every_task_or_the_first_or_none_and_a_task_need_not_read_it() {
     assert_eq!(count("--input none"), "0:0 1:0 2:0");
     let unread = fed(&cluster.cli, "run head -c 2", vec![b'x'; 30_000_000]);
     assert_eq!((unread.status, unread.stdout + &unread.stderr), (Some(0), "xx".into()));
+    // It closes its input and stays, so the next write is sure to meet a broken pipe. Its own pipes still break.
+    let closed = fed(&cluster.cli, "run sh -c 'head -c 1; exec <&-; sleep 1; yes | head -c 1'", vec![b'x'; 3_000_000]);
+    assert_eq!((closed.status, closed.stdout + &closed.stderr), (Some(0), "xy".into()));
     assert_eq!(fed(&cluster.cli, "run --pty wc -c", b"ab\nc".into()).stdout.trim().chars().last(), Some('4'));
     cluster.cli.refuses("run -i 3 true", 2, "all, 0 or none");
     cluster.cli.refuses("submit --pty --wrap true", 1, "--pty is refused");

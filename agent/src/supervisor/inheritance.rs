@@ -12,9 +12,11 @@ use crate::{Error, files};
 
 /// Takes over the locks, whose descriptors are given by number, and drops all else but the standard streams.
 pub fn keep_only(locks: &[OsString]) -> Result<Vec<GpuLock>, Error> {
-    for ignored in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+    for each in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+        // A task may close its input, and a writer its socket, at any time. `Command` gives tasks the default back.
+        let action = if each == Signal::SIGPIPE { SigHandler::SigIgn } else { SigHandler::SigDfl };
         // SAFETY: no handler is installed.
-        unsafe { signal(ignored, SigHandler::SigDfl) }.map_err(Error::system("reset signals"))?;
+        unsafe { signal(each, action) }.map_err(Error::system("reset signals"))?;
     }
     SigSet::empty().thread_set_mask().map_err(Error::system("reset signals"))?;
     let mut kept = Vec::new();
