@@ -12,7 +12,7 @@ install_packages() {
     [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
     echo "Installing with apt-get: $*" >&2
     "${as_root[@]}" apt-get update -qq >&2
-    "${as_root[@]}" apt-get install -qq --no-install-recommends "$@" >/dev/null
+    "${as_root[@]}" apt-get install -qq -o DPkg::Lock::Timeout=300 --no-install-recommends "$@" >/dev/null
 }
 
 # Takes COMMAND:PACKAGE pairs, and installs the package of each command that is missing.

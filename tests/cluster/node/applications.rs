@@ -91,8 +91,9 @@ fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
     shell(&node.cluster, build);
     let look = "echo 1 $(cat /etc/where); echo 2 $(probe); taskset -p ffffffff $$ >&2; echo 3 $(nproc); \
                 dd if=/dev/zero of=/dev/null bs=600M count=1; echo 4 $?";
-    let lines =
-        submit(&node.cluster, "-c1 --mem 300", &format!("container.sh image sh -c '{look}'"), &[], "out_of_memory");
+    // The test is root. An ordinary user's container is in a user namespace without asking.
+    let script = format!("container.sh --userns image sh -c '{look}'");
+    let lines = submit(&node.cluster, "-c1 --mem 300", &script, &[], "out_of_memory");
     let threads = node.cluster.cli.json("discover")["cores"][0]["cpus"].as_array().unwrap().len();
     assert_eq!(lines, ["1 inside", "2 195:2", &format!("3 {threads}"), "4 137"]);
 }

@@ -44,8 +44,9 @@ pub fn cgroups_of(listed: &str) -> Vec<PathBuf> {
 
 pub fn remove_guest(folders: &[PathBuf]) {
     for folder in folders {
-        let _ = fs::remove_dir(folder.join("tasks"));
-        eventually("the guest's cgroup is gone", || fs::remove_dir(folder).is_ok() || !folder.exists());
+        for folder in [folder.join("tasks"), folder.clone()] {
+            eventually("the guest's cgroup is gone", || fs::remove_dir(&folder).is_ok() || !folder.is_dir());
+        }
     }
 }
 
@@ -206,6 +207,17 @@ fn a_login_joins_its_users_allocation_and_ends_with_it_or_else_sees_no_gpu() {
     assert!(!first.await_exit().success() && !is_alive(&second.pid().to_string()));
 }
 
+/// A copy of `berth` and its libraries, since the build may lie in a home that is closed to others.
+fn for_any_user(folder: &Path) -> Command {
+    let listed = Ran::of(Command::new(BERTH).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
+    let libraries = listed.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
+    fs::create_dir(folder).unwrap();
+    assert!(Command::new("cp").arg(BERTH).args(libraries).arg(folder).status().unwrap().success());
+    let mut command = Command::new(folder.join("berth"));
+    command.env("LD_LIBRARY_PATH", folder);
+    command
+}
+
 #[test]
 fn a_job_has_its_users_ids_and_limits_and_an_agent_without_root_says_what_it_cannot_enforce() {
     if !can_confine() {
@@ -213,15 +225,14 @@ fn a_job_has_its_users_ids_and_limits_and_an_agent_without_root_says_what_it_can
     }
     let (mut cluster, nobody) = (Cluster::start(1, ""), User::from_name("nobody").unwrap().unwrap());
     write_under(&cluster.path("root"), "etc/security/limits.conf", "nobody - nofile 321");
-    let (user, program) = (cluster.person("user", "nobody"), cluster.path("berth"));
+    let user = cluster.person("user", "nobody");
     cluster.add_agent("n1", "sysroot = 'root'");
     cluster.add_agent("n2", "sysroot = 'root'");
-    assert!(Command::new("cp").arg(BERTH).arg(&program).status().unwrap().success());
     fs::create_dir(cluster.path("n2")).unwrap();
     for own in ["n2", "certs", "certs/agent-n2.key"] {
         std::os::unix::fs::chown(cluster.path(own), Some(nobody.uid.as_raw()), None).unwrap();
     }
-    cluster.agents[1].command = Command::new(program);
+    cluster.agents[1].command = for_any_user(&cluster.path("program"));
     let settings = cluster.path("n2.toml");
     cluster.agents[1]
         .command

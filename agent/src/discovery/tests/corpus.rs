@@ -190,7 +190,10 @@ fn a_partitioned_mi308_has_32_devices_on_8_gpus() {
     let found = tree.discover(None);
     let wholes: BTreeSet<_> = found.devices.iter().map(Device::whole).collect();
     let kinds: BTreeSet<_> = found.spec.gpus.iter().map(|gpu| (gpu.kind.as_str(), gpu.memory_mib)).collect();
-    assert_eq!((found.devices.len(), wholes.len(), kinds), (32, 8, [("mi308x_20cu", Some(49_152))].into()));
+    // In the dump, one partition of each GPU has 16 MiB less than the other three.
+    let expected = [49_136, 49_152].map(|mib| ("mi308x_20cu", Some(mib)));
+    assert_eq!((found.devices.len(), wholes.len(), kinds), (32, 8, expected.into()));
+    assert_eq!(found.spec.gpus.iter().filter(|gpu| gpu.memory_mib == Some(49_136)).count(), 8);
 }
 
 /// The stand-in, playing the GPUs and the NVLink bandwidths that hwloc recorded.
@@ -206,7 +209,7 @@ fn from_hwloc(xml: &str, link_bandwidth: usize) -> Gpus {
             attribute(line, "gp_index").unwrap_or_default()
         );
         match (attribute(line, "subtype").as_deref(), attribute(line, "name").as_deref(), gpus.last_mut()) {
-            (Some("NVML"), ..) => {
+            (_, Some(name), _) if name.starts_with("nvml") => {
                 ends.insert(key.clone(), NvLink { bus_id: Some(address.clone()), kind: 0 });
                 gpus.push((key, berth_nvml_stand_in::Gpu { bus_id: address.clone(), ..Default::default() }));
             }
