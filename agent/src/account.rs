@@ -24,7 +24,7 @@ pub struct Account {
 pub enum Refusal {
     #[error("there is no user {0:?} on this node")]
     Unknown(String),
-    #[error("{0:?} is a system account, and the agent's allowed_users does not list it")]
+    #[error("{0:?} is a system account, and the agent's allow_users does not list it")]
     System(String),
     #[error("this node's agent does not run as root, so it cannot run a job as {0:?}")]
     NotRoot(String),

@@ -148,7 +148,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             total_tasks: step.total_tasks(),
             node_rank: at as u32,
             master_address: address(ledger, &first.node),
-            master_port: port(first),
+            master_port: port(first, submission.request.terms.within.is_some()),
             stop: step.cancelled,
         })
     };
@@ -190,11 +190,13 @@ fn address(ledger: &Ledger, node: &NodeName) -> String {
     known.filter(|address| !address.is_empty()).unwrap_or_else(|| node.to_string())
 }
 
-/// No two allocations hold one core, so its number picks a port with no further record. Each node has its own
-/// range, for nodes that share a host, and all lie below the ports that Linux hands out by itself.
-fn port(share: &Share) -> u32 {
+/// No two allocations hold one core or GPU, so its number picks a port with no further record. Only a job inside a
+/// reservation has another's, and it takes the next port. Each node has its own range, for nodes that share a host, and
+/// all lie below the ports that Linux hands out by itself.
+fn port(share: &Share, is_inside: bool) -> u32 {
     const FIRST: u32 = 20_000;
-    const STARTS: u32 = 32_768 - FIRST - NodeSpec::MAX_CORES;
+    const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
     let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);
-    FIRST + start + share.cores.iter().next().unwrap_or_default()
+    let of_gpu = share.gpus.first().map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS);
+    FIRST + start + 2 * share.cores.iter().next().or(of_gpu).unwrap_or_default() + u32::from(is_inside)
 }

@@ -5,6 +5,7 @@ mod confinement;
 mod figures;
 mod gpus;
 mod survival;
+mod terms;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
