@@ -14,3 +14,8 @@ pub fn timeout_until(moment: Duration) -> PollTimeout {
     let wait = moment.saturating_sub(since_boot()).min(Duration::from_secs(1));
     PollTimeout::from(wait.as_micros().div_ceil(1000) as u16)
 }
+
+/// Differs for each boot. Empty if the kernel does not tell.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}

@@ -27,7 +27,7 @@ struct Latch {
 
 impl Latches {
     pub fn load(path: PathBuf) -> Self {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let boot = crate::clock::boot_id();
         let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         Self { gpus: stored.filter(|stored| stored.boot == boot).unwrap_or_default().gpus, path, boot }
     }

@@ -253,6 +253,21 @@ impl Machine for Host {
         self.logged(self.made_folder(attempt).and_then(write))
     }
 
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+        let write =
+            |folder: AttemptFolder| files::replace(&folder.unspawned(), clock::boot_id().as_bytes(), Survives::Restart);
+        self.logged(self.made_folder(attempt).and_then(write))
+    }
+
+    fn undo_launch(&mut self, attempt: AttemptKey) -> bool {
+        let folder = self.folder(attempt);
+        // In this order, because a living supervisor may remove the note at any moment.
+        self.supervision(attempt) == Supervision::Lost
+            && fs::read_to_string(folder.unspawned()).is_ok_and(|boot| !boot.is_empty() && boot == clock::boot_id())
+            && self.sweep(attempt)
+            && self.logged(folder.forget_launch()).is_ok()
+    }
+
     fn launch(&mut self, record: &Record) -> Result<(), String> {
         let attempt = record.key();
         let locks = self.locks.remove(&Claimant::Attempt(attempt)).unwrap_or_default();

@@ -140,6 +140,10 @@ pub trait Machine {
 
     /// Leaves a step and its work where the supervisor will look when told to start it.
     fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String>;
+    /// Notes that no supervisor has run yet. The note lasts until one does, or until the node restarts.
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String>;
+    /// True if that note proves that nothing ran, and all traces of the launch are gone, so that it can be made again.
+    fn undo_launch(&mut self, attempt: AttemptKey) -> bool;
     /// Spawns the supervisor, and hands it the attempt's locks. After an error there is none.
     fn launch(&mut self, record: &Record) -> Result<(), String>;
     /// After an error the keeper tells it again.

@@ -103,6 +103,11 @@ impl AttemptFolder {
         self.0.join("plan")
     }
 
+    /// Names the boot, from before a launch is recorded until the supervisor begins. A power cut can bring it back.
+    pub fn unspawned(&self) -> PathBuf {
+        self.0.join("unspawned")
+    }
+
     /// A FIFO that carries instructions. It has a reader for as long as the supervisor lives.
     pub fn instructions(&self) -> PathBuf {
         self.0.join("instructions")
@@ -180,10 +185,18 @@ impl AttemptFolder {
     pub fn forget(&self) -> Result<(), Error> {
         let orders =
             files::entries(&self.0)?.into_iter().filter(|path| path.extension().is_some_and(|end| end == "order"));
-        let own = [self.record(), self.plan(), self.instructions(), self.news(), self.open_to_logins()];
-        for path in own.into_iter().chain(orders) {
-            files::if_present(std::fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
-        }
-        Ok(())
+        remove([self.record(), self.unspawned(), self.open_to_logins()].into_iter().chain(orders))?;
+        self.forget_launch()
     }
+
+    pub fn forget_launch(&self) -> Result<(), Error> {
+        remove([self.plan(), self.instructions(), self.news()])
+    }
+}
+
+fn remove(paths: impl IntoIterator<Item = PathBuf>) -> Result<(), Error> {
+    for path in paths {
+        files::if_present(std::fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
+    }
+    Ok(())
 }

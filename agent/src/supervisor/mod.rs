@@ -75,7 +75,8 @@ pub fn supervise(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(), Error> {
-    let path = folder.plan();
+    let (note, path) = (folder.unspawned(), folder.plan());
+    files::if_present(std::fs::remove_file(&note)).map_err(Error::at("remove", &note))?;
     let plan: Plan = files::load(&path)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
     let locks = inheritance::keep_only(locks)?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;

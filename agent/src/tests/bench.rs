@@ -65,6 +65,10 @@ impl Bench {
     }
 
     pub fn start_agent(&mut self) {
+        self.start_agent_with(supervisor_command());
+    }
+
+    pub fn start_agent_with(&mut self, supervisor: Vec<OsString>) {
         let (store, state) = eventually(|| Store::open(&self.path("data")).ok());
         let site = Site {
             spec: discovery::without_gpus("here".parse().unwrap(), None).unwrap(),
@@ -72,7 +76,7 @@ impl Bench {
             allowed_users: vec![own_name(), "nobody".into(), "root".into()],
             scripts: Default::default(),
             health: tokio::sync::watch::channel(None).1,
-            supervisor: supervisor_command(),
+            supervisor,
         };
         let _context = self.runtime.enter();
         self.node = Some(host::start(store, state, site).unwrap());

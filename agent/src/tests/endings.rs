@@ -1,6 +1,7 @@
 //! However a job ends, nothing of it outlives its release.
 
 use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
 
 use berth_proto::v1::{self, ending::Cause};
 use nix::sys::signal::{SIGKILL, SIGSTOP, kill};
@@ -53,6 +54,33 @@ fn a_restarted_agent_takes_back_a_running_job() {
     fs::write(bench.path("go"), "").unwrap();
     assert_eq!(bench.follow(0).stdout, "before\nafter\n");
     assert_eq!((bench.released(), bench.pid("task")), (vec![(Cause::Exited, Some(4))], task));
+}
+
+#[test]
+fn a_job_whose_supervisor_never_began_is_launched_by_the_next_agent_unless_the_node_has_restarted() {
+    for (restarted, ending, runs) in [(false, (Cause::Exited, Some(4)), "ran\n"), (true, (Cause::NodeFault, None), "")]
+    {
+        let mut bench = Bench::new();
+        let job = bench.job("echo ran >> runs; exit 4");
+        let never_begins = format!("echo $$ > {:?}; exec sleep 600", bench.path("stuck"));
+        bench.stop_agent();
+        bench.start_agent_with(["sh", "-c", &never_begins].map(Into::into).into());
+        bench.order(Some(&job));
+        let stuck = bench.pid("stuck");
+        bench.stop_agent();
+        drop(eventually(|| crate::store::Store::open(&bench.path("data")).ok()));
+        kill(stuck, SIGKILL).unwrap();
+        let fifo = bench.path("data/attempts/1-7-1/instructions");
+        let has_reader = || fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(&fifo).is_ok();
+        eventually(|| (!is_alive(stuck) && !has_reader()).then_some(()));
+        if restarted {
+            fs::write(bench.path("data/attempts/1-7-1/unspawned"), "an earlier boot").unwrap();
+        }
+        bench.start_agent();
+        bench.order(Some(&job));
+        assert_eq!(bench.released(), [ending]);
+        assert_eq!(fs::read_to_string(bench.path("runs")).unwrap_or_default(), runs);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The machine under a keeper: its disk, its GPU locks, its boot clock and its supervisors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub struct Metal {
     records: BTreeMap<AttemptKey, Record>,
     endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     staged: BTreeMap<(AttemptKey, u32), Program>,
+    unspawned: BTreeSet<AttemptKey>,
     supervisors: BTreeMap<AttemptKey, Supervisor>,
     /// When each try at the gate has its answer.
     tries: BTreeMap<Claimant, Millis>,
@@ -83,6 +84,7 @@ impl Metal {
     pub fn reboot(&mut self, now: Millis) {
         self.supervisors.values_mut().for_each(|supervisor| supervisor.lose_power(now));
         self.staged.clear();
+        self.unspawned.clear();
         self.boot_offset = -(now as i64);
     }
 
@@ -161,9 +163,18 @@ impl Machine for Metal {
         self.write().map(|()| self.staged.extend([((attempt, step.number), program)]))
     }
 
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+        self.write().map(|()| self.unspawned.extend([attempt]))
+    }
+
+    fn undo_launch(&mut self, attempt: AttemptKey) -> bool {
+        self.unspawned.contains(&attempt)
+    }
+
     fn launch(&mut self, record: &Record) -> Result<(), String> {
         self.locks.remove(&Claimant::Attempt(record.key()));
         self.write()?;
+        self.unspawned.remove(&record.key());
         let earlier = self.supervisors.insert(record.key(), Supervisor::new(record));
         assert!(earlier.is_none_or(|earlier| earlier.is_gone()), "attempt {} has two supervisors", record.key());
         Ok(())

@@ -89,7 +89,9 @@ impl Attempt {
         // After a reboot the stored deadline is on another clock, and may be far too late.
         attempt.deadline = Duration::from_millis(record.deadline_ms).min(now + remaining(&record.assignment));
         (attempt.stamp, attempt.closure, attempt.loss) = (record.stamp(), record.closure, record.loss);
-        if record.launched {
+        // The last life may have died between storing the launch and making it. The steps' work then comes again.
+        let launched = record.launched && !machine.undo_launch(attempt.key());
+        if launched {
             attempt.phase = Phase::Supervised { ending_since: None };
             // The last life may have died between storing an instruction and giving it.
             let first =
@@ -100,7 +102,7 @@ impl Attempt {
         for order in record.assignment.steps {
             let progress = match machine.ending(attempt.key(), order.number) {
                 Ok(Some(ending)) => Progress::Ended(ending),
-                _ if record.launched => {
+                _ if launched => {
                     let instruction = if order.stop { Instruction::Stop } else { Instruction::Start };
                     attempt.outbox.push_back(instruction(order.number));
                     Progress::Handed

@@ -106,7 +106,8 @@ impl Attempt {
     fn launch(&mut self, machine: &mut impl Machine) {
         let ready = self.numbers(Step::is_ready);
         self.phase = Phase::Supervised { ending_since: None };
-        match self.record_steps(machine).and_then(|()| machine.launch(&self.record())) {
+        let recorded = machine.prepare_launch(self.key()).and_then(|()| self.record_steps(machine));
+        match recorded.and_then(|()| machine.launch(&self.record())) {
             Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
             Err(cause) => {
                 machine.unclaim(&Claimant::Attempt(self.key()));

@@ -29,6 +29,19 @@ fn a_job_is_launched_once_and_reported_until_orders_omit_it() {
 }
 
 #[test]
+fn a_launch_that_was_stored_and_never_made_is_made_by_the_next_life_through_the_gate() {
+    let mut node = Scenario::new();
+    node.order(1, [on_gpu("GPU-a", job(7)), job(8)]);
+    node.restart_before_spawn(7);
+    node.restart_before_spawn(8);
+    assert_eq!(node.report(), ["7 held []", "8 held []"]);
+    node.order(2, [on_gpu("GPU-a", job(7)), stopped(job(8))]);
+    node.finish(7);
+    assert_eq!(node.report(), ["7 released [0 Exited ran]", "8 released [0 Stopped]"]);
+    assert_eq!(node.machine.launches, [7]);
+}
+
+#[test]
 fn older_orders_cannot_revive_a_forgotten_job_even_after_a_restart() {
     let mut node = Scenario::new();
     node.order(1, [job(7)]);

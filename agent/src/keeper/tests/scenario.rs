@@ -16,6 +16,7 @@ pub struct Fake {
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub busy: GpuFaults,
     pub claims: BTreeSet<Claimant>,
+    pub unspawned: BTreeSet<AttemptKey>,
     pub launches: Vec<u64>,
     pub told: Vec<(u64, Instruction)>,
     pub supervisors: BTreeMap<AttemptKey, Supervision>,
@@ -66,10 +67,20 @@ impl Machine for Fake {
         self.write()
     }
 
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+        assert!(self.records.get(&attempt).is_none_or(|record| !record.launched) || self.unspawned.contains(&attempt));
+        self.write().map(|()| self.unspawned.extend([attempt]))
+    }
+
+    fn undo_launch(&mut self, attempt: AttemptKey) -> bool {
+        self.unspawned.contains(&attempt)
+    }
+
     fn launch(&mut self, record: &Record) -> Result<(), String> {
         assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
         let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
         assert_eq!(self.claims.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
+        assert!(self.unspawned.remove(&record.key()), "a launch is prepared");
         self.launches.push(record.key().allocation);
         self.supervisors.insert(record.key(), Supervision::Running);
         Ok(())
@@ -137,6 +148,14 @@ impl Scenario {
             &mut self.machine,
         );
         self.wait(Duration::ZERO);
+    }
+
+    /// Leaves the machine as if the agent had died just before the spawn.
+    pub fn restart_before_spawn(&mut self, allocation: u64) {
+        self.machine.supervisors.remove(&key(allocation));
+        self.machine.launches.retain(|launched| *launched != allocation);
+        self.machine.unspawned.insert(key(allocation));
+        self.restart();
     }
 
     pub fn exit(&mut self, allocation: u64, step: u32) {
