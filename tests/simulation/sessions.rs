@@ -207,8 +207,13 @@ impl World {
         let Session { node, broken, agent_end: sent, .. } = &mut self.sessions[number];
         if !*broken && self.nodes[*node].session() == Some(number) {
             while sent.times.pop_front_if(|(sequence, _)| *sequence < reply.answers).is_some() {}
-            let (node, asked) = (*node, sent.times[0].1);
+            let (node, asked, has_orders) = (*node, sent.times[0].1, reply.orders.is_some());
             self.take_reply(node, reply.orders, asked);
+            // The worst moment to dial again is between new orders and a deposed leader's older ones.
+            let has_rival = self.group.leaders.iter().flatten().count() > 1;
+            if has_orders && has_rival && self.befalls(Fault::SessionBroken, 2) {
+                self.break_session(node);
+            }
         }
     }
 
