@@ -44,6 +44,15 @@ fn another_policy_can_be_tried_on_a_trace_in_the_standard_workload_format() {
 }
 
 #[test]
+fn a_slurm_sites_accounting_is_replayed() {
+    let job = |id| format!("{id}|ana|2027-01-04T09:00:00|01:00:00|00:10:00|cpu=2,gres/gpu=3,node=1\n");
+    let history = format!("JobID|User|Submit|Timelimit|Elapsed|AllocTRES\n{}{}{}", job("1"), job("1.0"), job("2"));
+    let (_folder, cli) = offline(&[("history.txt", &history)]);
+    let report = cli.json("replay --fleet fleet.toml history.txt");
+    assert_eq!(json!([report["jobs"], report["mean_wait_s"], report["gpu_utilisation"]]), json!([2, 300.0, 0.75]));
+}
+
+#[test]
 fn a_bad_trace_is_refused_with_its_line() {
     let (_folder, cli) = offline(&[("trace.csv", &TRACE.replace("9999", "soon"))]);
     cli.refuses("replay --fleet fleet.toml trace.csv", 2, "trace.csv: line 4: actual_s is \"soon\"");

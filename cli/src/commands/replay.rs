@@ -18,6 +18,7 @@ const TRACE_MIB: u64 = 256;
 
 const AFTER_HELP: &str = "\
 A CSV trace has the header submit_s,user,nodes,gpus,cpus,requested_s,actual_s.
+From sacct, ask for --format JobID,User,Submit,Start,State,Timelimit,Elapsed,AllocTRES.
 
 Examples:
   berth replay --fleet fleet.toml trace.csv
@@ -35,7 +36,7 @@ pub struct ReplayArgs {
     /// Also write what became of each job to this file, as CSV
     #[arg(long, value_name = "FILE")]
     per_job: Option<PathBuf>,
-    /// Jobs as CSV, or in the Standard Workload Format
+    /// Jobs as CSV, in the Standard Workload Format, or from `sacct --parsable2`
     trace: PathBuf,
 }
 

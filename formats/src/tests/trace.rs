@@ -11,6 +11,14 @@ const SWF: &str = "; MaxProcs: 128\n\
     2 25 0 -1 -1 -1 -1 4 900 -1 5 7 1 -1 1 -1 -1 -1\n\
     3 70 0 30.00 2 1.5 -1 -1 -1.00 -1 1 -1 1 -1 1 -1 -1 -1\n";
 
+const SACCT: &str = "JobID|User|Submit|Start|State|Timelimit|Elapsed|AllocTRES|Partition\n\
+    7|ana|2027-01-04T23:59:00|2027-01-05T01:00:00|TIMEOUT|1-00:00:00|1-00:00:21|cpu=8,gres/gpu:a100=4,gres/gpu=4,node=2|p\n\
+    7.batch||2027-01-05T01:00:00|2027-01-05T01:00:00|CANCELLED||1-00:00:22|cpu=4,gres/gpu=2,node=1|\n\
+    8_1|bo|2027-01-05T00:00:00|2027-01-05T00:00:00|CANCELLED by 0|UNLIMITED|01:05|cpu=2K,gres/gpu:a=1,gres/gpu:b=2,node=3|p\n\
+    8_[2-9]|bo|2027-01-05T00:00:00|Unknown|PENDING|UNLIMITED|00:00:00||p\n\
+    9|bo|2027-01-05T00:00:00|None|CANCELLED by 0|01:00:00|00:00:00||p\n\
+    10|bo|2027-01-05T00:00:00|2027-01-05T00:00:00|RUNNING|01:00:00|00:10:00|cpu=1,node=1|p\n";
+
 /// Each job as `submit user nodes/gpus/cpus requested actual`.
 fn jobs(trace: &Trace) -> Vec<String> {
     let jobs = trace.jobs.iter().map(|job| {
@@ -39,10 +47,42 @@ fn a_table_reads_the_same_as_people_save_it() {
 }
 
 #[test]
+fn other_separators_and_line_ends_and_a_repeated_header_change_nothing() {
+    let with_semicolons = CSV.replace(',', ";");
+    for (saved, clean) in [
+        (format!(";;;\n{}", with_semicolons.replace('.', ",")), CSV),
+        (with_semicolons, CSV),
+        (CSV.replace(',', "\t"), CSV),
+        (CSV.replace("40,bo", &format!("{HEADER}40,bo")), CSV),
+        (SWF.replace('\n', "\r"), SWF),
+        (SACCT.replace('|', "\t").replace('\n', "\r").to_lowercase(), SACCT),
+        (SACCT.replace("|p\n", "|\"p\n"), SACCT),
+    ] {
+        assert_eq!(jobs(&parse(&saved).unwrap()), jobs(&parse(clean).unwrap()), "{saved}");
+    }
+}
+
+#[test]
 fn swf_prefers_what_was_requested_and_skips_what_never_ran() {
     let trace = parse(SWF).unwrap();
     assert_eq!(jobs(&trace), ["0s 7 0/0/16 15m 10m", "1m unknown 0/0/2 0s 30s"]);
     assert_eq!(trace.skipped, 1);
+}
+
+#[test]
+fn sacct_gives_the_jobs_that_ran_to_their_end_without_their_steps() {
+    let trace = parse(SACCT).unwrap();
+    assert_eq!(jobs(&trace), ["0s ana 2/4/8 1d 1d21s", "1m bo 3/3/2048 0s 1m5s"]);
+    assert_eq!((trace.skipped, &*trace.ignored_columns[0]), (3, "\"Partition\""));
+    assert_eq!(jobs(&parse(&SACCT.replace('\n', "|\r\n")).unwrap()), jobs(&trace));
+    let raw =
+        "JobIDRaw|Submit|Eligible|TimelimitRaw|ElapsedRaw|NNodes|NCPUS\n1|100|400|2|30|1|4\n2|200|Unknown|1|5|2|2\n";
+    assert_eq!(jobs(&parse(raw).unwrap()), ["0s unknown 2/0/2 1m 5s", "3m20s unknown 1/0/4 2m 30s"]);
+
+    refused(parse(&SACCT.replace("01:05", "1h")), "line 4: Elapsed is \"1h\"");
+    refused(parse(&SACCT.replace("2027-01-04T", "Ystday ")), "line 2: Submit is \"Ystday 23:59:00\"");
+    refused(parse(&SACCT.replace("|ana|", "|a|na|")), "line 2: the header has 9 columns, and this line has 10");
+    refused(parse("JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n"), "no column Eligible or Submit; ask");
 }
 
 #[test]
@@ -71,7 +111,8 @@ fn a_fault_is_named_with_its_line() {
     ] {
         refused(parse(&format!("{HEADER}{rows}")), expected);
     }
-    refused(parse(&CSV.replace(',', ";")), "has no column submit_s; a CSV trace begins with a line such as");
+    refused(parse(&format!("Jobs\n{CSV}")), "has no column submit_s; a CSV trace begins with a line such as");
+    refused(parse(&CSV.replace(',', ";").replace("3600", "3.600")), "line 2: requested_s is \"3.600\", which may be");
     refused(parse("submit_s,actual_s\n"), "has no column nodes, gpus or cpus");
     refused(parse("submit_s,gpus,GPUs\n"), "line 1: two columns are called GPUs");
     refused(parse("0,a,1,1,,,5\n"), "line 1: a CSV trace begins with its header");
@@ -85,10 +126,10 @@ proptest! {
 
     #[test]
     fn any_edit_gives_jobs_in_order_or_one_plain_line(
-        sample in prop::sample::select(vec![CSV, SWF]),
+        sample in prop::sample::select(vec![CSV, SWF, SACCT]),
         at in any::<prop::sample::Index>(),
         cut in 0..4usize,
-        text in "([0-9]{1,3}|[0-9]{18,21}|[-.,;e\" \t\r\n\u{1b}é]|inf){0,6}",
+        text in "([0-9]{1,3}|[0-9]{18,21}|[-.,;|=Ke\" \t\r\n\u{1b}é]|inf){0,6}",
     ) {
         let at = at.index(sample.len() - 4);
         match parse(&[&sample[..at], &text, &sample[at + cut..]].concat()) {

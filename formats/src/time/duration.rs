@@ -9,8 +9,13 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 
-/// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`, rounded up to a minute.
+/// As [`parse_elapsed`], rounded up to a minute.
 pub(super) fn slurm(text: &str) -> Option<Span> {
+    parse_elapsed(text)?.millis().checked_next_multiple_of(MINUTE).map(Span::from_millis)
+}
+
+/// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
+pub(crate) fn parse_elapsed(text: &str) -> Option<Span> {
     let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
     let units: &[u64] = match (days, clock.split(':').count()) {
         (Some(_), 1..=3) => &[DAY, HOUR, MINUTE, SECOND],
@@ -20,7 +25,7 @@ pub(super) fn slurm(text: &str) -> Option<Span> {
     };
     let mut fields = days.into_iter().chain(clock.split(':')).zip(units);
     let millis = fields.try_fold(0u64, |sum, (field, unit)| sum.checked_add(unit.checked_mul(number(field)?)?))?;
-    millis.checked_next_multiple_of(MINUTE).map(Span::from_millis)
+    Some(Span::from_millis(millis))
 }
 
 /// `1.5h` or `1h30m`, largest unit first. `unit` gives a unit's length in milliseconds.

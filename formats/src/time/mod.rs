@@ -8,6 +8,7 @@ use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
 use crate::text::quoted;
+pub(crate) use duration::parse_elapsed;
 pub use moment::Moment;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,5 +1,7 @@
 //! Job traces. Each format turns its lines into [`Row`]s, and the rules that make a job of a row are the same for all.
 
+mod records;
+mod sacct;
 mod swf;
 mod table;
 
@@ -65,10 +67,16 @@ impl TracedJob {
 pub fn parse(text: &str) -> Result<Trace, TraceError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut trace = Trace::default();
-    match text.trim_start().chars().next() {
-        None => {}
-        Some(';' | '0'..='9') => swf::read(text, &mut trace)?,
-        Some(_) => table::read(text, &mut trace)?,
+    let first = text.split(['\r', '\n']).find(|line| line.contains(char::is_alphanumeric)).unwrap_or_default();
+    let (names, separator) = (first.trim_start().to_ascii_lowercase(), records::separator(first));
+    if names.contains("submit_s") {
+        table::read(text, separator, &mut trace)?;
+    } else if names.starts_with(|c: char| c == ';' || c.is_ascii_digit()) {
+        swf::read(text, &mut trace)?;
+    } else if separator == b'|' || names.contains("elapsed") {
+        sacct::read(text, separator, &mut trace)?;
+    } else {
+        table::read(text, separator, &mut trace)?;
     }
     trace.jobs.sort_by_key(|job| job.submit);
     let first = trace.jobs.first().ok_or(TraceError::Empty)?.submit;
@@ -106,7 +114,14 @@ impl Trace {
     }
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    /// Both are in the order of the fields.
+    fn of(names: [&'a str; 7], values: &'a [impl AsRef<str>; 7]) -> Self {
+        let cell = |at: usize| Cell { name: names[at], text: values[at].as_ref() };
+        let [submit, user, nodes, gpus, cpus, requested, actual] = std::array::from_fn(cell);
+        Self { submit, user, nodes, gpus, cpus, requested, actual }
+    }
+
     fn job(&self, line: u64) -> Result<Option<TracedJob>, String> {
         let submit = self.submit.seconds()?.ok_or_else(|| format!("{} is missing", self.submit.name))?;
         let user = if self.user.text.is_empty() { "unknown" } else { self.user.text };

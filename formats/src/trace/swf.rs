@@ -5,7 +5,7 @@ use super::{Cell, Row, Trace, TraceError, at};
 const FIELDS: usize = 18;
 
 pub(super) fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
-    for (line, text) in (1..).zip(text.lines()) {
+    for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let data = text.split_once(';').map_or(text, |(data, _comment)| data);
         let fields: Vec<_> = data.split_whitespace().take(FIELDS + 1).collect();
         match fields.len() {
