@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use berth_ledger::Time;
@@ -40,6 +40,8 @@ pub struct Controller {
     pub in_touch: watch::Sender<bool>,
     /// The last leader heard leaves it out. Its own copy of the membership never will.
     pub removed: AtomicBool,
+    /// The revision of the last notice that any controller is known to have delivered.
+    pub notified: AtomicU64,
 }
 
 /// Another controller, which this one takes to be the leader.
@@ -160,6 +162,7 @@ impl Controller {
             utc: clocks::utc().millis(),
             ledger_time: clock.map(|clock| clock.now().millis()),
             members: self.membership().nodes().map(|(&id, _)| id).collect(),
+            notified: self.notified.load(Ordering::Relaxed),
             time_disputed: clock.is_some_and(|clock| clock.disputed),
         }
     }
@@ -173,6 +176,7 @@ impl Controller {
             };
             if let Some(identity) = &identity {
                 self.clocks.record(member, Time::from_millis(identity.utc));
+                self.notified.fetch_max(identity.notified, Ordering::Relaxed);
                 let is_out = !identity.members.contains(&self.id);
                 if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
                     tracing::warn!("this controller has been removed from its group, and can be stopped");

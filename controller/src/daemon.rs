@@ -13,7 +13,7 @@ use tonic::transport::server::TcpIncoming;
 use crate::controller::Controller;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
-use crate::{Tuning, leader, service};
+use crate::{Deliver, Tuning, leader, notices, service};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -21,6 +21,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub credentials: Credentials,
     pub tuning: Tuning,
+    pub notify: Option<Deliver>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +44,7 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Settings { data, listen, credentials, tuning } = settings;
+    let Settings { data, listen, credentials, tuning, notify } = settings;
     credentials.require(Role::Controller)?;
     tuning.validate().map_err(Error::BadTuning)?;
     let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
@@ -68,6 +69,7 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
         leadership,
         in_touch,
         removed: false.into(),
+        notified: 0.into(),
     });
     match controller.address_of(id) {
         Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
@@ -75,6 +77,9 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     }
 
     let mut tasks = JoinSet::new();
+    if let Some(deliver) = notify {
+        tasks.spawn(notices::follow(controller.clone(), deliver).await.map_err(|cause| stopped("the store", cause))?);
+    }
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
     tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));

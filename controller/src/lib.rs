@@ -5,6 +5,7 @@ mod controller;
 mod daemon;
 pub mod exchange;
 mod leader;
+mod notices;
 mod raft;
 mod service;
 pub mod state;
@@ -12,6 +13,7 @@ mod store;
 mod tuning;
 
 pub use daemon::{Error, Settings, run};
+pub use notices::{Deliver, Event, Notice};
 pub use store::OpenError;
 pub use tuning::Tuning;
 

@@ -12,6 +12,7 @@ mod harness;
 mod interactive;
 mod jobs;
 mod node;
+mod notices;
 mod operations;
 mod oracle;
 mod policy;

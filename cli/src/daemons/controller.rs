@@ -45,6 +45,12 @@ pub struct ControllerSettings {
     /// That certificate's key
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
+    /// A program to run when a booking starts, moves or ends, with the event as JSON on its standard input
+    #[arg(long, value_name = "FILE")]
+    pub notify: Option<PathBuf>,
+    /// How long that program may take [default: 10]
+    #[arg(long, value_name = "SECONDS")]
+    pub notify_timeout_s: Option<u64>,
     #[arg(skip)]
     #[serde(skip_serializing)]
     pub tuning: Tuning,
@@ -53,7 +59,7 @@ pub struct ControllerSettings {
 impl ControllerSettings {
     fn read(path: &Path) -> Result<Self> {
         let mut file: Self = files::read_settings(path)?;
-        super::anchor(path, [&mut file.data, &mut file.ca, &mut file.cert, &mut file.key]);
+        super::anchor(path, [&mut file.data, &mut file.ca, &mut file.cert, &mut file.key, &mut file.notify]);
         Ok(file)
     }
 }
@@ -61,7 +67,9 @@ impl ControllerSettings {
 pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode> {
     let file = super::settings_file(global)?.map(ControllerSettings::read).transpose()?.unwrap_or_default();
     let (ca, cert, key) = (flags.ca.or(file.ca), flags.cert.or(file.cert), flags.key.or(file.key));
+    let (program, limit_s) = (flags.notify.or(file.notify), flags.notify_timeout_s.or(file.notify_timeout_s));
     let settings = Settings {
+        notify: program.map(|program| super::notify::command(&program, limit_s)).transpose()?,
         data: flags.data.or(file.data).unwrap_or_else(|| DEFAULT_DATA.into()),
         listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
         credentials: super::credentials(Role::Controller, ca, cert, key)?,

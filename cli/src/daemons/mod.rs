@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod controller;
+mod notify;
 
 use std::io::{IsTerminal, stderr};
 use std::path::{Path, PathBuf};

@@ -24,6 +24,7 @@ use berth_proto::v1::allocations_server::AllocationsServer;
 use berth_proto::v1::cluster_server::ClusterServer;
 use berth_proto::v1::fleet_server::FleetServer;
 use berth_proto::{DESCRIPTORS, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
+pub use queries::describe;
 use tokio::sync::Mutex;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;

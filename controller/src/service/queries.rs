@@ -30,7 +30,7 @@ pub(super) fn explained(
     v1::Allocation::describe(allocation, site.fleet, reason, blocked_by.into_iter().map(|id| id.0).collect())
 }
 
-pub(super) fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
+pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
     let site = Site::of(ledger, ledger.header().time);
     explained(site, allocation, explain(site, allocation))
 }
