@@ -8,8 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, policy,
-    query, replay, requeue, run, submit, survey, why,
+    adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs, maintenance,
+    plan, policy, query, replay, requeue, run, submit, survey, usage, why,
 };
 use crate::{cert, daemons, dev};
 
@@ -93,6 +93,10 @@ pub enum Command {
     Nodes(fleet::NodesArgs),
     /// List the GPUs, and who holds each
     Gpus(fleet::GpusArgs),
+    /// Draw who holds each GPU, and when
+    Calendar(calendar::CalendarArgs),
+    /// Add up GPU-hours by user and account
+    Usage(usage::UsageArgs),
     /// Count the nodes, cores and GPUs that are free, allocated and down
     Resources(survey::ResourcesArgs),
     /// List the parts of the fleet that meet a query

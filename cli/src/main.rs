@@ -26,8 +26,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, cancel, cluster, discover, exec, fleet, graph, logs, maintenance, plan, policy,
-    query, replay, requeue, run, submit, survey, why,
+    adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs, maintenance,
+    plan, policy, query, replay, requeue, run, submit, survey, usage, why,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -60,6 +60,8 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Attach(args) => on_one_thread(attach::attach(global, args)).map_err(Failure::beside_a_command),
         Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
         Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
+        Command::Calendar(args) => on_one_thread(calendar::calendar(global, args)),
+        Command::Usage(args) => on_one_thread(usage::usage(global, args)),
         Command::Resources(args) => on_one_thread(survey::resources(global, args)),
         Command::Find(args) => on_one_thread(survey::find(global, args)),
         Command::Graph(command) => on_one_thread(graph::graph(global, command)),

@@ -103,15 +103,29 @@ pub async fn get(client: &Client, id: u64, stale: bool) -> Result<v1::Allocation
 
 /// Every page, under the first page's revision.
 pub async fn list(client: &Client, request: v1::ListRequest) -> Result<v1::ListResponse, CallError> {
-    let mut request = v1::ListRequest { page_size: PAGE_SIZE, ..request };
-    let mut all = call!(client.allocations.list(request))?;
-    while !all.next_page_token.is_empty() {
-        request.page_token = all.next_page_token;
-        let page = call!(client.allocations.list(request))?;
+    let mut all: Option<v1::ListResponse> = None;
+    let append = |page: v1::ListResponse| {
+        let all = all.get_or_insert_with(|| v1::ListResponse { revision: page.revision, ..Default::default() });
         all.allocations.extend(page.allocations);
-        all.next_page_token = page.next_page_token;
+    };
+    each_page(client, request, append).await?;
+    Ok(all.unwrap_or_default())
+}
+
+pub async fn each_page(
+    client: &Client,
+    request: v1::ListRequest,
+    mut take: impl FnMut(v1::ListResponse),
+) -> Result<(), CallError> {
+    let mut request = v1::ListRequest { page_size: PAGE_SIZE, ..request };
+    loop {
+        let mut page = call!(client.allocations.list(request))?;
+        request.page_token = std::mem::take(&mut page.next_page_token);
+        take(page);
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
     }
-    Ok(all)
 }
 
 pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, CallError> {

@@ -24,8 +24,8 @@ pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Scheduler, StepLayout, Timers, Write,
-    Written,
+    Aftermath, AttemptReport, Ending, EndingCause, HISTORY, Inventory, Maintenance, Scheduler, StepLayout, Timers,
+    Write, Written,
 };
 
 #[cfg(test)]

@@ -90,16 +90,16 @@ impl Gpus {
     }
 }
 
-struct Gpu<'a> {
+pub(super) struct Gpu<'a> {
     node: &'a v1::Node,
-    hardware: &'a v1::Hardware,
-    device: &'a v1::Gpu,
+    pub hardware: &'a v1::Hardware,
+    pub device: &'a v1::Gpu,
     status: &'a v1::GpuStatus,
 }
 
 impl Gpu<'_> {
     /// Why it takes no new work.
-    fn obstacle(&self) -> Option<String> {
+    pub fn obstacle(&self) -> Option<String> {
         let state = self.node.state();
         let fault = present(&self.status.fault).or(present(&self.node.driver_fault)).map(str::to_owned);
         fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", word(state.as_str_name()))))
@@ -172,11 +172,11 @@ impl Gpu<'_> {
     }
 }
 
-fn described(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
+pub(super) fn described(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
     nodes.iter().filter_map(|node| Some((node, node.hardware.as_ref()?)))
 }
 
-fn gpus_of<'a>(node: &'a v1::Node, hardware: &'a v1::Hardware) -> impl Iterator<Item = Gpu<'a>> {
+pub(super) fn gpus_of<'a>(node: &'a v1::Node, hardware: &'a v1::Hardware) -> impl Iterator<Item = Gpu<'a>> {
     hardware.gpus.iter().zip(&node.gpus).map(move |(device, status)| Gpu { node, hardware, device, status })
 }
 

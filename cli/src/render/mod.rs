@@ -2,6 +2,7 @@
 
 pub mod allocation;
 mod allocation_json;
+pub mod calendar;
 mod cluster;
 mod csv;
 pub mod fleet;
@@ -10,6 +11,7 @@ pub mod policy;
 pub mod replay;
 pub mod terms;
 pub mod time;
+pub mod usage;
 
 use std::collections::BTreeMap;
 use std::path::Path;

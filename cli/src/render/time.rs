@@ -1,6 +1,7 @@
 //! Times: RFC 3339 for programs, and local with their zone for people.
 
-use berth_proto::convert;
+use berth_ledger::Window;
+use berth_proto::{convert, v1};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -15,7 +16,17 @@ pub fn rfc3339(at: Option<convert::Timestamp>) -> Option<String> {
 
 /// Empty if there is no time.
 pub fn local(at: Option<convert::Timestamp>) -> String {
-    decode(at).map(|at| at.to_zoned_datetime(TimeZone::system()).strftime("%F %T %Z").to_string()).unwrap_or_default()
+    local_as(at, "%F %T %Z")
+}
+
+pub fn local_as(at: Option<convert::Timestamp>, format: &str) -> String {
+    decode(at).map(|at| at.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()).unwrap_or_default()
+}
+
+/// When it holds or held its devices.
+pub fn window(allocation: &v1::Allocation) -> Option<Window> {
+    let time = |at: Option<convert::Timestamp>| convert::time("window", at?).ok();
+    Some(Window { start: time(allocation.start)?, end: time(allocation.end)? })
 }
 
 /// As `1h30m`.

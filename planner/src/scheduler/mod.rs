@@ -41,7 +41,7 @@ use crate::Moment;
 use crate::clock::LedgerClock;
 
 /// How long an ended allocation is kept.
-const HISTORY: Span = Span::from_days(30);
+pub const HISTORY: Span = Span::from_days(30);
 /// How often slow matters are looked at: silence, broken hardware, launches that never came.
 const ROUND: Span = Span::from_millis(500);
 /// Also bounds how far the last entry's time lags on an idle cluster.

@@ -1,0 +1,98 @@
+//! `berth usage`
+
+use std::process::ExitCode;
+
+use berth_formats::time::{parse_limit, parse_time};
+use berth_ledger::{Label, Limit, Span, Time, UserName, Window};
+use berth_planner::HISTORY;
+use berth_proto::{convert, v1};
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use crate::args::{Freshness, Global};
+use crate::failure::{Context, Failure, Result};
+use crate::render::usage::{Grouping, Usage};
+use crate::render::{count, optional};
+use crate::session::{self, Session};
+use crate::terminal;
+
+const AFTER_HELP: &str = "\
+It counts the time for which devices were held, used or not. A reservation counts for its owner, and the jobs inside \
+it add nothing. The cluster keeps 30 days of history.
+
+Examples:
+  berth usage --last 7d
+  berth usage --from 2027-01-01 --to 2027-01-15 --by account --csv";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct UsageArgs {
+    /// The start of the period [default: 30 days ago]
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// The end of the period [default: now]
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// The length of the period, such as 7d or 12h
+    #[arg(long, value_name = "LENGTH", conflicts_with = "from")]
+    last: Option<String>,
+    /// Only this user's
+    #[arg(short, long)]
+    user: Option<UserName>,
+    /// Only what was charged to this account
+    #[arg(short = 'A', long)]
+    account: Option<Label>,
+    /// What each row adds up
+    #[arg(long, ignore_case = true, default_value = "both")]
+    by: Grouping,
+    /// Print CSV, for a spreadsheet
+    #[arg(long)]
+    csv: bool,
+    #[command(flatten)]
+    freshness: Freshness,
+}
+
+impl UsageArgs {
+    /// What lies ahead has not been used.
+    fn period(&self, zoned: &ZonedDateTime, now: Time) -> Result<Window> {
+        let time =
+            |flag, text: &Option<String>| text.as_ref().map(|text| parse_time(text, zoned)).transpose().malformed(flag);
+        let end = time("--to", &self.to)?.map_or(now, |end| end.min(now));
+        let start = match self.last.as_deref().map(parse_limit).transpose().malformed("--last")? {
+            None => time("--from", &self.from)?.unwrap_or(now - HISTORY),
+            Some(Limit::Exactly(length)) => end - length.min(Span::from_days(3650)),
+            Some(_) => return Err(Failure::usage("--last: give a length of time, such as 7d")),
+        };
+        match start < end {
+            true => Ok(Window { start, end }),
+            false => Err(Failure::usage("--from must be in the past, and before --to; for today, write 'today 09:00'")),
+        }
+    }
+}
+
+pub async fn usage(global: &Global, args: UsageArgs) -> Result<ExitCode> {
+    if args.csv && global.json {
+        return Err(Failure::usage("give --csv or --json, not both"));
+    }
+    let zoned = ZonedDateTime::now();
+    let now = Time::from_millis(zoned.timestamp().as_millisecond());
+    let period = args.period(&zoned, now)?;
+    if period.start < now - HISTORY {
+        terminal::warn(format_args!("what ended more than {HISTORY} ago is no longer kept, and is not counted"));
+    }
+    let filter = v1::Filter {
+        user: optional(args.user),
+        account: optional(args.account),
+        from: Some(convert::timestamp(period.start)),
+        to: Some(convert::timestamp(period.end)),
+        ..Default::default()
+    };
+    let stale = args.freshness.stale;
+    let request = v1::ListRequest { filter: Some(filter), include_ended: true, stale, ..Default::default() };
+    let (client, mut usage) = (&Session::open(global)?.client, Usage::new(period, args.by));
+    session::each_page(client, request, |page| page.allocations.iter().for_each(|held| usage.add(held))).await?;
+    if usage.restarted > 0 {
+        terminal::warn(format_args!("{} ran more than once; only the last run counts", count(usage.restarted, "job")));
+    }
+    if args.csv { terminal::print_text(&usage.csv()) } else { terminal::print(global, &usage) }
+}
