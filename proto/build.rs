@@ -2,7 +2,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=berth");
-    let files = ["agents", "allocations", "cluster", "fleet", "nested", "request", "terms"]
+    let files = ["agents", "allocations", "cluster", "fleet", "nested", "request", "terms", "trust"]
         .map(|name| format!("berth/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);

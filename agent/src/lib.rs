@@ -14,6 +14,7 @@ mod health;
 mod host;
 mod input;
 mod inventory;
+mod job_socket;
 pub mod keeper;
 mod limits;
 mod login;
@@ -33,13 +34,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use berth_ledger::NodeName;
-use berth_proto::Role;
+use berth_proto::{Client, Role, trust};
+use tokio::sync::watch;
 
 pub use discovery::{Device, Discovery, GpuFault, Maker, MemoryKind, discover};
 pub use error::Error;
 pub use login::{Adoption, adopt};
 pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 pub use supervisor::supervise;
+
+const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves the node until `shutdown`, which leaves its jobs running.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
@@ -59,9 +63,16 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     }
     let health = monitor::check_health(name.to_string(), &scripts).await?;
     let (spec, gate, hardware) = inventory::watch(name, node, address, &store).await?;
-    let node =
-        host::start(store, state.clone(), host::Site { spec, gate, allowed_users, scripts, health, supervisor })?;
-    Err(session::Dialler::new(credentials, controllers, state, hardware, node).run().await)
+    let (listener, socket) = job_socket::bind(&store.job_socket()).unzip();
+    let site = host::Site { spec, gate, allowed_users, scripts, health, supervisor, socket };
+    let node = host::start(store, state.clone(), site)?;
+    let known = [state.controllers.clone(), controllers.clone()].concat();
+    let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
+    tokio::select! {
+        error = session::Dialler::new(credentials, controllers, state, hardware, node).run() => Err(error),
+        never = trust::keep_current(&cluster) => match never {},
+        never = job_socket::serve(listener, cluster.subscribe()) => match never {},
+    }
 }
 
 /// Kills every supervisor and job under an agent's data folder, and waits until they are gone.

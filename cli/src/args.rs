@@ -8,10 +8,10 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs, maintenance,
-    plan, policy, query, replay, requeue, run, submit, survey, usage, why,
+    actions, adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs,
+    maintenance, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
 };
-use crate::{cert, daemons, dev};
+use crate::{cert, daemons, dev, doctor};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -39,7 +39,7 @@ pub struct Cli {
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
     /// A client file, or a daemon's settings [client default: $BERTH_CONFIG, ~/.config/berth/client.toml,
-    /// /etc/berth/client.toml, then the running `berth dev`]
+    /// /etc/berth/client.toml, the login node's socket, then the running `berth dev`]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Use the cluster that you have running with `berth dev`
@@ -51,6 +51,9 @@ pub struct Global {
     /// How long to try for a controller's answer, such as 30 or 2m; it does not limit the wait for a job
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = timeout)]
     pub timeout: Duration,
+    /// An operator's reason, which `berth actions` keeps
+    #[arg(long, global = true, value_name = "TEXT", value_parser = why)]
+    pub why: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -130,14 +133,22 @@ pub enum Command {
     Controller(daemons::controller::ControllerSettings),
     /// Run a node's agent
     Agent(Box<daemons::agent::AgentSettings>),
+    /// Give each user of a login node a certificate, so that they need no set-up
+    LoginNode(daemons::login::LoginSettings),
     /// Confine a login to its user's allocation on this node
     Adopt(adopt::AdoptArgs),
     /// Form, inspect, change and back up the group of controllers
     #[command(subcommand, after_help = "Example:\n  berth cluster status")]
     Cluster(cluster::ClusterCommand),
-    /// Make the certificates that a cluster needs
+    /// Make, renew and revoke certificates, and rotate the CA
     #[command(subcommand, after_help = "Example:\n  berth cert init && berth cert issue --role user --name ana")]
     Cert(cert::CertCommand),
+    /// Make a short-lived token with which a node joins
+    Token(token::TokenArgs),
+    /// List what operators have done, and why
+    Actions(actions::ActionsArgs),
+    /// Check this host and its cluster for the usual mistakes
+    Doctor(doctor::DoctorArgs),
     /// Started by the agent, to look after one step of a job
     #[command(hide = true)]
     Supervise {
@@ -152,6 +163,19 @@ pub struct Freshness {
     /// Take one controller's own copy, which may be behind, even without a quorum
     #[arg(long, help_heading = None)]
     pub stale: bool,
+}
+
+fn why(text: &str) -> Result<String, String> {
+    let most = berth_proto::trust::MAX_WHY_BYTES;
+    if text.len() > most { Err(format!("the limit is {most} bytes")) } else { Ok(text.to_owned()) }
+}
+
+/// A length of time, written as a job's limit is.
+pub fn span(text: &str) -> Result<berth_ledger::Span, String> {
+    match berth_formats::time::parse_limit(text).map_err(|error| error.to_string())? {
+        berth_ledger::Limit::Exactly(span) => Ok(span),
+        _ => Err("give a length of time, such as 30m or 90d".into()),
+    }
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {

@@ -1,7 +1,9 @@
 //! The file that tells a client where the controllers are and who it is, and the search for it.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use berth_proto::trust::{Source, socket};
 use berth_proto::{Address, Credentials};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,7 @@ use crate::{dev, files};
 
 pub const NAME: &str = "client.toml";
 pub const VARIABLE: &str = "BERTH_CONFIG";
+pub const USUAL_SOCKET: &str = "/run/berth/login.sock";
 
 /// Paths are relative to the file.
 #[derive(Debug, Deserialize, Serialize)]
@@ -48,10 +51,31 @@ pub struct Found {
     pub is_usual: bool,
 }
 
+/// The way to a cluster.
+pub struct Access {
+    pub controllers: Vec<Address>,
+    pub credentials: Credentials,
+    pub found: Found,
+}
+
+pub fn open(global: &Global) -> Result<Access> {
+    let found = find(global)?;
+    if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
+        let opened = Credentials::open(Source::Socket { path: found.path.clone(), job });
+        let (credentials, controllers) = opened.map_err(Failure::failed)?;
+        // A job gets its certificate from its own node.
+        return Ok(Access { controllers, credentials, found: Found { is_usual: true, ..found } });
+    }
+    let file = ClientFile::read(&found.path)?;
+    Ok(Access { credentials: file.credentials()?, controllers: file.controllers, found })
+}
+
+/// A client file, or else a socket that hands out certificates.
 pub fn find(global: &Global) -> Result<Found> {
-    let usual: Vec<_> =
-        files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME)).collect();
-    search(global, files::path_variable(VARIABLE), &usual, dev::running_client_file)
+    let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME));
+    let socket = files::path_variable(socket::VARIABLE).unwrap_or_else(|| USUAL_SOCKET.into());
+    search(global, files::path_variable(VARIABLE), &Vec::from_iter(files.chain([socket])), dev::running_client_file)
 }
 
 fn search(
@@ -91,7 +115,7 @@ mod tests {
     use super::*;
 
     fn global(config: Option<&str>, dev: bool) -> Global {
-        Global { config: config.map(Into::into), dev, json: false, timeout: Default::default() }
+        Global { config: config.map(Into::into), dev, json: false, timeout: Default::default(), why: None }
     }
 
     #[test]

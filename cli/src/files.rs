@@ -88,6 +88,7 @@ pub fn create(path: &Path, contents: &str, mode: u32) -> Result<()> {
 fn staged(path: &Path, contents: &str, mode: u32) -> std::io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(beside(path, "."))?;
     file.write_all(contents.as_bytes())?;
+    file.as_file().sync_all()?;
     Ok(file)
 }
 

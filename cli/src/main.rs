@@ -6,6 +6,7 @@ mod client_file;
 mod commands;
 mod daemons;
 mod dev;
+mod doctor;
 mod failure;
 mod files;
 mod follow;
@@ -26,8 +27,8 @@ use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
-    adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs, maintenance,
-    plan, policy, query, replay, requeue, run, submit, survey, usage, why,
+    actions, adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs,
+    maintenance, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -79,7 +80,11 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Agent(flags) => on_one_thread(daemons::agent::run(global, *flags)),
         Command::Adopt(args) => adopt::adopt(global, args),
         Command::Cluster(command) => on_one_thread(cluster::cluster(global, command)),
-        Command::Cert(command) => cert::cert(global, command),
+        Command::Cert(command) => on_one_thread(cert::cert(global, command)),
+        Command::Token(args) => on_one_thread(token::token(global, args)),
+        Command::Actions(args) => on_one_thread(actions::actions(global, args)),
+        Command::Doctor(args) => on_one_thread(doctor::doctor(global, args)),
+        Command::LoginNode(flags) => on_one_thread(daemons::login::run(global, flags)),
         Command::Supervise { arguments } => Ok(berth_agent::supervise(arguments)),
     }
 }

@@ -8,7 +8,7 @@ use berth_proto::{CallError, Client, Identity, v1};
 use clap::Args;
 
 use crate::args::Global;
-use crate::client_file::{self, ClientFile};
+use crate::client_file::{self, Access};
 use crate::failure::{Failure, Result};
 use crate::files;
 use crate::render::time;
@@ -16,8 +16,8 @@ use crate::render::time;
 /// Calls one method at whichever controller answers: `call!(client.allocations.get(request))`.
 macro_rules! call {
     ($client:ident.$service:ident.$method:ident($request:expr)) => {{
-        let request = &$request;
-        $client.$service(move |mut stub| async move { stub.$method(Clone::clone(request)).await }).await
+        let (request, caller) = (&$request, &$client);
+        $client.$service(move |mut stub| async move { stub.$method(caller.request(Clone::clone(request))).await }).await
     }};
 }
 pub(crate) use call;
@@ -65,11 +65,11 @@ pub struct Session {
 
 impl Session {
     pub fn open(global: &Global) -> Result<Self> {
-        let found = client_file::find(global)?;
-        let file = ClientFile::read(&found.path)?;
-        let credentials = file.credentials()?;
+        let Access { controllers, credentials, found } = client_file::open(global)?;
+        let client = Client::new(&controllers, &credentials, global.timeout).because(global.why.as_deref());
+        tokio::spawn(client.clone().keep_renewing());
         Ok(Self {
-            client: Client::new(&file.controllers, &credentials, global.timeout),
+            client,
             identity: credentials.identity().clone(),
             file_for_jobs: (!found.is_usual).then(|| files::absolute(&found.path)).transpose()?,
         })

@@ -19,13 +19,14 @@ use tonic::Status;
 
 use crate::clocks::{self, PeerClocks};
 use crate::leader::Leadership;
-use crate::raft::{Lane, Membership, Peers, Raft};
-use crate::schema::peer::{Identity, Target};
+use crate::raft::{Membership, Peers, Raft};
+use crate::read_rounds::ReadRounds;
+use crate::schema::peer::Identity;
 use crate::store::{Committed, Replica, View};
 use crate::tuning::Tuning;
 
 /// How long a read waits for a quorum before it says that there is none.
-const READ_PATIENCE: Duration = Duration::from_millis(1500);
+pub const READ_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub struct Controller {
     pub id: u64,
@@ -42,6 +43,9 @@ pub struct Controller {
     pub removed: AtomicBool,
     /// The revision of the last notice that any controller is known to have delivered.
     pub notified: AtomicU64,
+    /// Held by the one who edits the registry.
+    pub editing: tokio::sync::Mutex<()>,
+    pub read_rounds: ReadRounds,
 }
 
 /// Another controller, which this one takes to be the leader.
@@ -107,11 +111,7 @@ impl Controller {
     pub async fn catch_up(&self) -> Result<(), Status> {
         let wait = async {
             let index = match self.other_leader() {
-                Some(leader) => {
-                    let mut peer = self.peers.client(&leader.address, Lane::Control)?;
-                    let reply = self.unless_deposed(&leader, peer.read_index(Target { id: leader.id })).await?;
-                    reply.into_inner().index
-                }
+                Some(_) => self.leaders_read_index().await?,
                 None => self.read_index().await?,
             };
             self.raft.wait(None).applied_index_at_least(Some(index), "read").await.map_err(|_| self.no_leader())?;
@@ -150,8 +150,12 @@ impl Controller {
     pub fn identity(&self) -> Identity {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let clock = self.leadership.borrow().as_ref().map(|leadership| leadership.clock());
+        let own = self.peers.credentials().current();
         Identity {
             id: self.id,
+            follows_version: self.tuning.highest_cluster_version,
+            authorities_digest: own.bundle.digest().to_owned(),
+            issuer: own.issuer.clone().unwrap_or_default(),
             initialised: metrics.last_log_index.is_some() || metrics.last_applied.is_some() || metrics.current_term > 0,
             leading: clock.is_some() && self.leads_a_majority(),
             applied: metrics.last_applied.map(|id| id.index),

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use berth_proto::{Credentials, Role, TrustError};
 use openraft::async_runtime::WatchReceiver;
+use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tonic::transport::server::TcpIncoming;
 
 use crate::controller::Controller;
+use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
-use crate::{Deliver, Tuning, leader, notices, service};
+use crate::{Deliver, Limits, Tuning, leader, notices, renewal, service};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -22,6 +23,7 @@ pub struct Settings {
     pub credentials: Credentials,
     pub tuning: Tuning,
     pub notify: Option<Deliver>,
+    pub limits: Limits,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,11 +46,11 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Settings { data, listen, credentials, tuning, notify } = settings;
+    let Settings { data, listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
-    tuning.validate().map_err(Error::BadTuning)?;
+    tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
     let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
-    let listener = TcpIncoming::bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
+    let listener = bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
     let (log, machine) = Store::open(&data)?;
 
     let (replica, peers) = (machine.0.clone(), Arc::new(Peers::new(credentials)));
@@ -70,16 +72,22 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
         in_touch,
         removed: false.into(),
         notified: 0.into(),
+        editing: Default::default(),
+        read_rounds: Default::default(),
     });
     match controller.address_of(id) {
         Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
         None => tracing::info!("controller {id} listens on {listen}, and waits for `berth cluster init` or `add`"),
     }
 
+    let people = people_threads().map_err(|cause| stopped("the gRPC server", cause))?;
     let mut tasks = JoinSet::new();
     if let Some(deliver) = notify {
         tasks.spawn(notices::follow(controller.clone(), deliver).await.map_err(|cause| stopped("the store", cause))?);
     }
+    tasks.spawn(controller.clone().keep_asking_for_reads());
+    tasks.spawn(controller.clone().keep_raising_version());
+    tasks.spawn(renewal::keep_renewing(controller.clone()));
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
     tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
@@ -94,14 +102,30 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let result = tokio::select! {
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
-        error = service::serve(controller.clone(), listener.with_nodelay(Some(true))) => Err(stopped("the gRPC server", error)),
+        error = service::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
+        never = controller.peers.credentials().keep_reloading() => match never {},
         () = serve_until_told => Ok(()),
     };
+    people.shutdown_background();
     tasks.shutdown().await;
     let _ = controller.raft.shutdown().await;
     controller.replica.store.clone().prepare_for_exit();
     result
+}
+
+/// Few of them read the store at once, or they would take the cores from Raft's.
+fn people_threads() -> std::io::Result<tokio::runtime::Runtime> {
+    let readers = 2 * std::thread::available_parallelism()?.get() + COSTLY_CALLS_AT_ONCE;
+    tokio::runtime::Builder::new_multi_thread().thread_name("people").max_blocking_threads(readers).enable_all().build()
+}
+
+/// With a backlog for all of a fleet's agents, which dial a new leader at the same moment.
+fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }
 
 async fn raft_failure(raft: &Raft) -> String {

@@ -5,17 +5,25 @@ mod controller;
 mod daemon;
 pub mod exchange;
 mod leader;
+mod limits;
 mod notices;
 mod raft;
+mod read_rounds;
+mod registrar;
+mod renewal;
 mod service;
 pub mod state;
 mod store;
 mod tuning;
 
 pub use daemon::{Error, Settings, run};
+pub use limits::Limits;
 pub use notices::{Deliver, Event, Notice};
 pub use store::OpenError;
 pub use tuning::Tuning;
+
+/// The compiled `.proto` files of the protocol between controllers, with those of `berth.v1` that they import.
+pub const PEER_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The generated messages of the stored format and of the protocol between controllers.
 #[allow(clippy::large_enum_variant, reason = "generated code")]

@@ -6,6 +6,8 @@ use berth_ledger::Span;
 use berth_planner::Timers;
 use openraft::SnapshotPolicy;
 
+use crate::state::registry::{FIRST_VERSION, LATEST_VERSION};
+
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
@@ -20,6 +22,8 @@ pub struct Tuning {
     pub max_outage_s: u64,
     /// Log entries between snapshots, and the least number kept behind the last one.
     pub snapshot_entries: u64,
+    /// Keeps the cluster's version from rising past this, so that an upgrade can still be undone.
+    pub highest_cluster_version: u32,
 }
 
 impl Default for Tuning {
@@ -31,12 +35,13 @@ impl Default for Tuning {
             silent_after_s: 15,
             max_outage_s: 14 * 86_400,
             snapshot_entries: 10_000,
+            highest_cluster_version: LATEST_VERSION,
         }
     }
 }
 
 impl Tuning {
-    pub(crate) fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         for (key, found, least, most) in [
             ("heartbeat_ms", self.heartbeat_ms, 5, 10_000),
             ("election_min_ms", self.election_min_ms, self.heartbeat_ms.saturating_mul(2), 60_000),
@@ -44,6 +49,12 @@ impl Tuning {
             ("silent_after_s", self.silent_after_s, 3, 86_400),
             ("max_outage_s", self.max_outage_s, 120, 3650 * 86_400),
             ("snapshot_entries", self.snapshot_entries, 1, 100_000_000),
+            (
+                "highest_cluster_version",
+                self.highest_cluster_version.into(),
+                FIRST_VERSION.into(),
+                LATEST_VERSION.into(),
+            ),
         ] {
             if !(least..=most).contains(&found) {
                 return Err(format!("tuning.{key} is {found}; it must be between {least} and {most}"));

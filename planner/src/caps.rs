@@ -8,6 +8,8 @@ use berth_ledger::{AllocationRecord, Fleet, Kind, Ledger, Payer, Placement, Span
 use crate::placer::Usable;
 
 const HOUR_MS: u128 = 3_600_000;
+/// For a user whom the policy gives no such cap: twice the largest array.
+const DEFAULT_WAITING_JOBS: u64 = 2_000_000;
 
 /// The GPUs that a request's user and account hold over time, for those of them that have a cap.
 pub(crate) struct GpuCaps(Vec<Capped>);
@@ -150,7 +152,10 @@ pub(crate) fn gpu_cap_below(
 /// To be asked with the submission already in the ledger.
 pub(crate) fn too_many_waiting(ledger: &Ledger, submission: &Submission) -> Option<Restraint> {
     let is_passed = |payer: &Payer, most| ledger.standing(payer).waiting_jobs > most;
+    let user = Payer::User(submission.user.clone());
+    let is_uncapped = ledger.policy().sharing.entitlement(&user).caps.waiting_jobs.is_none();
     first_cap(ledger, submission, |caps| caps.waiting_jobs, is_passed)
+        .or_else(|| (is_uncapped && is_passed(&user, DEFAULT_WAITING_JOBS)).then_some((user, DEFAULT_WAITING_JOBS)))
         .map(|(payer, most)| Restraint::WaitingJobs(payer, most))
 }
 

@@ -1,22 +1,27 @@
 //! A client that rides out elections and dead controllers.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
+use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
-use tonic::{Code, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
+use crate::refusal::Reason;
+use crate::trust::{AUTHORITIES_HEADER, Link, WHY_HEADER};
 use crate::v1::allocations_client::AllocationsClient;
 use crate::v1::cluster_client::ClusterClient;
 use crate::v1::fleet_client::FleetClient;
+use crate::v1::trust_client::TrustClient;
 use crate::{Address, Credentials, MAX_REPLY_BYTES, trust};
 
 /// How long the first try waits before another controller is asked. It doubles each round, for slow calls.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(25);
+const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -42,16 +47,45 @@ pub fn describe(status: &Status) -> String {
 /// Cheap to clone; clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    controllers: Arc<[(Address, Channel)]>,
+    controllers: Arc<[Link]>,
+    credentials: Credentials,
     current: Arc<AtomicUsize>,
     timeout: Duration,
+    why: Option<Arc<str>>,
+    last_renewal: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Client {
     /// Connects on first use. Each call gives up after `timeout`.
     pub fn new(controllers: &[Address], credentials: &Credentials, timeout: Duration) -> Self {
-        let controllers = controllers.iter().map(|address| (address.clone(), credentials.channel(address))).collect();
-        Self { controllers, current: Arc::default(), timeout }
+        let (controllers, credentials) = (controllers.iter().cloned().map(Link::new).collect(), credentials.clone());
+        Self { controllers, credentials, current: Arc::default(), timeout, why: None, last_renewal: Arc::default() }
+    }
+
+    /// Gives an operator's reason to each message that goes through [`request`](Self::request).
+    pub fn because(self, why: Option<&str>) -> Self {
+        Self { why: why.map(Into::into), ..self }
+    }
+
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(why) = &self.why {
+            request.metadata_mut().insert_bin(WHY_HEADER, MetadataValue::from_bytes(why.as_bytes()));
+        }
+        request
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        self.controllers.iter().map(|link| link.address.clone()).collect()
+    }
+
+    /// The same caller, with other controllers.
+    pub fn aimed_at(&self, controllers: &[Address]) -> Self {
+        Self::new(controllers, &self.credentials, self.timeout).because(self.why.as_deref())
     }
 
     /// Passes over the controller that answered last, after a stream from it has broken.
@@ -83,7 +117,51 @@ impl Client {
         self.retry(|channel| call(ClusterClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
     }
 
+    /// Like [`allocations`](Self::allocations).
+    pub async fn trust<T, F>(&self, call: impl Fn(TrustClient<Channel>) -> F) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.retry(|channel| call(TrustClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
+    }
+
+    /// Renews on the way, so that a person's certificate stays current through use alone.
     async fn retry<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (metadata, answer, _) = self.ask_around(call).await?.into_parts();
+        let own = self.credentials.current();
+        let is_stale = |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due(trust::now());
+        if metadata.get(AUTHORITIES_HEADER).is_some_and(is_stale) && self.may_renew() {
+            // The call has succeeded. `berth cert renew` and `berth doctor` say what keeps a renewal from working.
+            let _ = Box::pin(self.renew(false)).await;
+        }
+        Ok(answer)
+    }
+
+    /// TLS tells of this only by an alert, which would pass for an outage.
+    fn check_unexpired(&self) -> Result<(), CallError> {
+        let (leaf, now) = (&self.credentials.current().leaf, trust::now());
+        if leaf.expires >= now {
+            return Ok(());
+        }
+        Err(CallError::Refused(Reason::BadCertificate.because(format!(
+            "the certificate of {} expired at {}, and this clock reads {now}; an operator makes another with `berth token`",
+            leaf.holder, leaf.expires
+        ))))
+    }
+
+    fn may_renew(&self) -> bool {
+        let mut last = self.last_renewal.lock().expect("no panic under this lock");
+        let may = last.is_none_or(|at| at.elapsed() > PAUSE_BETWEEN_RENEWALS);
+        if may {
+            *last = Some(Instant::now());
+        }
+        may
+    }
+
+    pub(crate) async fn ask_around<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -94,12 +172,17 @@ impl Client {
         let mut failures = vec![None; count];
         while Instant::now() < deadline {
             for at in (first..first + count).map(|turn| turn % count) {
-                let (address, channel) = &self.controllers[at];
-                match timeout_at(deadline.min(Instant::now() + patience[at]), call(channel.clone())).await {
+                let (link, used) = (&self.controllers[at], self.credentials.current());
+                let (address, channel) = (&link.address, link.channel(&self.credentials));
+                match timeout_at(deadline.min(Instant::now() + patience[at]), call(channel)).await {
                     Ok(Ok(response)) => {
                         self.current.store(at, Ordering::Relaxed);
-                        return Ok(response.into_inner());
+                        return Ok(response);
                     }
+                    // The credentials were replaced while the call was on its way.
+                    Ok(Err(status))
+                        if status.code() == Code::Unauthenticated
+                            && !Arc::ptr_eq(&used, &self.credentials.current()) => {}
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
                     Ok(Err(status)) => failures[at] = Some(format!("{address}: {}", describe(&status))),
                     Err(_) => {
@@ -107,6 +190,10 @@ impl Client {
                         failures[at].get_or_insert_with(|| format!("{address}: no reply"));
                     }
                 }
+            }
+            // The certificate may have lapsed, or its CA have been retired, while this process slept.
+            if self.may_renew() && timeout_at(deadline, self.credentials.reload()).await.is_ok_and(|it| it.is_ok()) {
+                self.check_unexpired()?;
             }
             sleep(PAUSE_BETWEEN_ROUNDS).await;
         }

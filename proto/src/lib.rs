@@ -3,7 +3,7 @@
 mod client;
 pub mod convert;
 pub mod refusal;
-mod trust;
+pub mod trust;
 
 pub use client::{CallError, Client, describe, is_transient};
 pub use trust::{Address, BadAddress, CONTROLLER_DNS_NAME, Credentials, Identity, Role, TrustError};
@@ -16,7 +16,21 @@ pub mod v1 {
 /// The compiled `.proto` files, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The largest request that a controller reads.
+/// Each method's path, such as `/berth.v1.Fleet/Drain`, and whether it streams, in a compiled set of `.proto` files.
+pub fn methods(descriptors: &[u8]) -> Result<Vec<(String, bool)>, prost::DecodeError> {
+    let mut methods = Vec::new();
+    for file in <prost_types::FileDescriptorSet as prost::Message>::decode(descriptors)?.file {
+        for service in &file.service {
+            methods.extend(service.method.iter().map(|method| {
+                let path = format!("/{}.{}/{}", file.package(), service.name(), method.name());
+                (path, method.client_streaming() || method.server_streaming())
+            }));
+        }
+    }
+    Ok(methods)
+}
+
+/// The largest request that a controller reads, unless its settings say otherwise.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// The largest reply that Berth's own clients read. One allocation of very many nodes can pass gRPC's usual 4 MiB.
 pub const MAX_REPLY_BYTES: usize = 256 << 20;

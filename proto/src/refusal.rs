@@ -30,6 +30,10 @@ pub enum Reason {
     NodeUnreachable,
     NameTaken,
     SessionReplaced,
+    BadCertificate,
+    BadToken,
+    /// Metadata: `limit`, the setting's name.
+    OverLimit,
 }
 
 impl Reason {
@@ -53,6 +57,9 @@ impl Reason {
             Self::NodeUnreachable => (Code::Unavailable, "NODE_UNREACHABLE"),
             Self::NameTaken => (Code::AlreadyExists, "NAME_TAKEN"),
             Self::SessionReplaced => (Code::Aborted, "SESSION_REPLACED"),
+            Self::BadCertificate => (Code::Unauthenticated, "BAD_CERTIFICATE"),
+            Self::BadToken => (Code::Unauthenticated, "BAD_TOKEN"),
+            Self::OverLimit => (Code::ResourceExhausted, "OVER_LIMIT"),
         }
     }
 

@@ -1,12 +1,29 @@
 //! Mutual TLS: a certificate gives its holder's name (CN) and role (OU).
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
+mod certificate;
+mod credentials;
+mod renewal;
+mod signer;
+pub mod socket;
+mod token;
 
-use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint, ServerTlsConfig, Uri};
-use x509_parser::prelude::{FromDer, X509Certificate, parse_x509_pem};
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use berth_ledger::Time;
+pub use certificate::{Anchor, Bundle, Leaf, Voucher, digest};
+pub use credentials::{Credentials, Link, Material, Source, TrustError};
+pub use renewal::{RenewalError, keep_current};
+pub use signer::{Key, Order, Signer, check_name};
+pub use token::JoinToken;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
+
+/// On each reply of a cluster that signs: the digest of its CAs. A client that has others asks to renew.
+pub const AUTHORITIES_HEADER: &str = "berth-authorities";
+/// On an operator's call: why, for the record.
+pub const WHY_HEADER: &str = "berth-why-bin";
+pub const MAX_WHY_BYTES: usize = 1024;
 
 /// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.
 /// So a controller can move, and no other role can pose as one.
@@ -18,10 +35,19 @@ pub enum Role {
     Agent,
     Operator,
     User,
+    /// A login node, which vouches for its Unix users.
+    Login,
+    /// A user, for as long as one of their allocations runs.
+    Job,
 }
 
 impl Role {
-    pub const ALL: [Self; 4] = [Self::Controller, Self::Agent, Self::Operator, Self::User];
+    pub const ALL: [Self; 6] = [Self::Controller, Self::Agent, Self::Operator, Self::User, Self::Login, Self::Job];
+
+    /// Its holder is named as a host is, and not as a Unix user.
+    pub fn is_machine(self) -> bool {
+        matches!(self, Self::Controller | Self::Agent | Self::Login)
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -29,6 +55,8 @@ impl Role {
             Self::Agent => "agent",
             Self::Operator => "operator",
             Self::User => "user",
+            Self::Login => "login",
+            Self::Job => "job",
         }
     }
 }
@@ -44,7 +72,7 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let known = Self::ALL.into_iter().find(|role| role.as_str().eq_ignore_ascii_case(text));
-        known.ok_or_else(|| format!("{text:?} is not a role: use controller, agent, operator or user"))
+        known.ok_or_else(|| format!("{text:?} is not a role: use controller, agent, login, operator or user"))
     }
 }
 
@@ -54,17 +82,9 @@ pub struct Identity {
     pub name: String,
 }
 
-impl Identity {
-    /// Reads a certificate's subject. Checking its signature is TLS's job.
-    pub fn from_der(der: &[u8]) -> Result<Self, String> {
-        let (_, certificate) = X509Certificate::from_der(der).map_err(|error| error.to_string())?;
-        let subject = certificate.subject();
-        let name = subject.iter_common_name().find_map(|name| name.as_str().ok());
-        let role = subject.iter_organizational_unit().find_map(|unit| unit.as_str().ok()?.parse().ok());
-        match (role, name) {
-            (Some(role), Some(name)) => Ok(Self { role, name: name.to_owned() }),
-            _ => Err("its subject needs a name (CN) and a role (OU: controller, agent, operator or user)".into()),
-        }
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.role, self.name)
     }
 }
 
@@ -80,6 +100,17 @@ pub struct BadAddress(String);
 impl Address {
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Pings find a frozen peer within 5 s.
+    fn channel(&self, tls: ClientTlsConfig) -> Channel {
+        Endpoint::from(self.uri().expect("an address is checked when it is made"))
+            .tls_config(tls.domain_name(CONTROLLER_DNS_NAME).timeout(Duration::from_secs(2)))
+            .expect("credentials are checked when they are loaded")
+            .connect_timeout(Duration::from_secs(2))
+            .http2_keep_alive_interval(Duration::from_secs(2))
+            .keep_alive_timeout(Duration::from_secs(3))
+            .connect_lazy()
     }
 
     fn uri(&self) -> Option<Uri> {
@@ -118,91 +149,9 @@ impl fmt::Display for Address {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum TrustError {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: std::io::Error },
-    #[error("{} is not a usable certificate: {cause}", path.display())]
-    BadCertificate { path: PathBuf, cause: String },
-    #[error("the key {} cannot be used with the certificate {}: {cause}", key.display(), cert.display())]
-    BadKey { key: PathBuf, cert: PathBuf, cause: String },
-    #[error("this needs a certificate with the role {needed}, but that of {:?} has the role {}", found.name, found.role)]
-    WrongRole { needed: Role, found: Identity },
-}
-
-/// The CA to trust, and the certificate and key to present.
-#[derive(Clone)]
-pub struct Credentials {
-    ca: Certificate,
-    ca_public_key: Vec<u8>,
-    own: transport::Identity,
-    identity: Identity,
-}
-
-impl Credentials {
-    /// Reads three PEM files, and checks that TLS can use them.
-    pub fn load(ca: &Path, cert: &Path, key: &Path) -> Result<Self, TrustError> {
-        let read =
-            |path: &Path| std::fs::read(path).map_err(|cause| TrustError::Unreadable { path: path.into(), cause });
-        let bad = |path: &Path, cause| TrustError::BadCertificate { path: path.into(), cause };
-        let der = |path: &Path, pem: &[u8]| match parse_x509_pem(pem) {
-            Ok((_, block)) if block.label == "CERTIFICATE" => Ok(block.contents),
-            _ => Err(bad(path, "it does not start with a PEM certificate".into())),
-        };
-        let (ca_pem, cert_pem) = (read(ca)?, read(cert)?);
-        let ca_der = der(ca, &ca_pem)?;
-        let (_, authority) = X509Certificate::from_der(&ca_der).map_err(|error| bad(ca, error.to_string()))?;
-        let ca_public_key = authority.public_key().raw.to_vec();
-        let identity = Identity::from_der(&der(cert, &cert_pem)?).map_err(|cause| bad(cert, cause))?;
-        let own = transport::Identity::from_pem(cert_pem, read(key)?);
-        let credentials = Self { ca: Certificate::from_pem(ca_pem), ca_public_key, own, identity };
-        match Endpoint::from_static("https://localhost").tls_config(credentials.client_tls()) {
-            Ok(_) => Ok(credentials),
-            Err(error) => Err(TrustError::BadKey { key: key.into(), cert: cert.into(), cause: root_cause(&error) }),
-        }
-    }
-
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    /// It stays the same when the CA's certificate is renewed.
-    pub fn ca_public_key(&self) -> &[u8] {
-        &self.ca_public_key
-    }
-
-    pub fn require(&self, needed: Role) -> Result<(), TrustError> {
-        if self.identity.role != needed {
-            return Err(TrustError::WrongRole { needed, found: self.identity.clone() });
-        }
-        Ok(())
-    }
-
-    pub fn server_tls(&self) -> ServerTlsConfig {
-        ServerTlsConfig::new()
-            .identity(self.own.clone())
-            .client_ca_root(self.ca.clone())
-            .timeout(Duration::from_secs(10))
-    }
-
-    fn client_tls(&self) -> ClientTlsConfig {
-        ClientTlsConfig::new()
-            .ca_certificate(self.ca.clone())
-            .identity(self.own.clone())
-            .domain_name(CONTROLLER_DNS_NAME)
-            .timeout(Duration::from_secs(2))
-    }
-
-    /// A connection of its own, made on first use and again when lost. Pings find a frozen peer within 5 s.
-    pub fn channel(&self, controller: &Address) -> Channel {
-        Endpoint::from(controller.uri().expect("an address is checked when it is made"))
-            .tls_config(self.client_tls())
-            .expect("credentials are checked when they are loaded")
-            .connect_timeout(Duration::from_secs(2))
-            .http2_keep_alive_interval(Duration::from_secs(2))
-            .keep_alive_timeout(Duration::from_secs(3))
-            .connect_lazy()
-    }
+/// This machine's clock, which is what certificates' dates are held against.
+pub fn now() -> Time {
+    Time::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
 }
 
 pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {

@@ -34,6 +34,8 @@ pub struct Site {
     /// Why the health check last failed, if it did.
     pub health: watch::Receiver<Option<String>>,
     pub supervisor: Vec<OsString>,
+    /// Where jobs get their certificates.
+    pub socket: Option<String>,
 }
 
 pub enum Event {

@@ -37,6 +37,7 @@ pub fn plan(site: &Site, record: &Record) -> Result<(Plan, Limits), Error> {
         prolog: site.scripts.prolog.as_ref().map(text),
         epilog: site.scripts.epilog.as_ref().map(text),
         script_limit_ms: site.scripts.limit.as_millis() as u64,
+        socket: site.socket.clone(),
         ..Plan::default()
     };
     plan.cgroup = site.gate.confinement.cgroup(&plan.holder().cgroup_name());

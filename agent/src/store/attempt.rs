@@ -48,6 +48,9 @@ pub struct Plan {
     pub epilog: Option<String>,
     #[prost(uint64, tag = "12")]
     pub script_limit_ms: u64,
+    /// Where the job gets its certificate.
+    #[prost(string, optional, tag = "30")]
+    pub socket: Option<String>,
 }
 
 impl Plan {

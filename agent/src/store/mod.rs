@@ -102,6 +102,10 @@ impl Store {
         self.root.join("faults.json")
     }
 
+    pub fn job_socket(&self) -> PathBuf {
+        self.root.join("jobs.sock")
+    }
+
     pub fn logins(&self) -> PathBuf {
         logins_socket(&self.root)
     }

@@ -70,6 +70,7 @@ impl<'a> Environment<'a> {
         for (name, value) in defaults {
             common.0.entry(name.into()).or_insert_with(|| value.into());
         }
+        common.set_if(&[berth_proto::trust::socket::VARIABLE], plan.socket.as_ref());
         common.set(&["PWD"], &work.directory);
         let is_script = !work.script.is_empty();
         describe_allocation(&mut common, assignment);

@@ -71,6 +71,7 @@ impl Bench {
     pub fn start_agent_with(&mut self, supervisor: Vec<OsString>) {
         let (store, state) = eventually(|| Store::open(&self.path("data")).ok());
         let site = Site {
+            socket: None,
             spec: discovery::without_gpus("here".parse().unwrap(), None).unwrap(),
             gate: self.gate(),
             allowed_users: vec![own_name(), "nobody".into(), "root".into()],

@@ -11,6 +11,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{TcpListenerStream, UnboundedReceiverStream};
+use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::PATIENCE;
@@ -38,9 +39,9 @@ impl Site {
         subject.distinguished_name.push(DnType::CommonName, "gpu01");
         subject.distinguished_name.push(DnType::OrganizationalUnitName, role);
         let pems = [
-            ("ca", self.ca.pem()),
-            ("cert", subject.signed_by(&key, &self.ca).unwrap().pem()),
-            ("key", key.serialize_pem()),
+            ("ca".to_owned(), self.ca.pem()),
+            (format!("{role}.pem"), subject.signed_by(&key, &self.ca).unwrap().pem()),
+            (format!("{role}.key"), key.serialize_pem()),
         ];
         let [ca, cert, key] = pems.map(|(name, pem)| {
             let path = self.folder.path().join(name);
@@ -68,8 +69,12 @@ impl Site {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();
         let ((sessions_in, sessions), (outputs_in, outputs)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let mut server =
-            tonic::transport::Server::builder().tls_config(self.credentials("controller").server_tls()).unwrap();
+        drop(self.credentials("controller"));
+        let [ca, cert, key] =
+            ["ca", "controller.pem", "controller.key"].map(|name| fs::read(self.folder.path().join(name)).unwrap());
+        let tls =
+            ServerTlsConfig::new().identity(Identity::from_pem(cert, key)).client_ca_root(Certificate::from_pem(ca));
+        let mut server = tonic::transport::Server::builder().tls_config(tls).unwrap();
         let routes = server.add_service(AgentsServer::new(Relay { sessions: sessions_in, outputs: outputs_in }));
         tokio::spawn(routes.serve_with_incoming(TcpListenerStream::new(listener)));
         Controller { address, sessions, outputs }

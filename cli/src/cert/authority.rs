@@ -1,15 +1,10 @@
 //! A cluster's certificate authority: a folder with `ca.pem` and `ca.key`.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use berth_ledger::{NodeName, UserName};
-use berth_proto::{CONTROLLER_DNS_NAME, Identity, Role};
-use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData,
-};
-use time::{Duration, OffsetDateTime};
+use berth_ledger::Span;
+use berth_proto::trust::{Key, Order, Signer};
+use berth_proto::{Identity, v1};
 
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, PRIVATE, PUBLIC, SETTINGS_MIB};
@@ -33,10 +28,10 @@ impl Pair {
         Self { cert: folder.join(file_name(holder, "pem")), key: folder.join(file_name(holder, "key")) }
     }
 
-    fn write(&self, cert: &str, key: &KeyPair) -> Result<()> {
+    pub fn write(&self, cert: &str, key: &str) -> Result<()> {
         [&self.cert, &self.key].into_iter().try_for_each(|path| refuse_to_replace(path))?;
         self.key.parent().map(files::make_folder).transpose()?;
-        files::create(&self.key, &key.serialize_pem(), PRIVATE)?;
+        files::create(&self.key, key, PRIVATE)?;
         files::create(&self.cert, cert, PUBLIC)
     }
 }
@@ -57,91 +52,54 @@ pub fn refuse_to_replace(path: &Path) -> Result<()> {
 }
 
 pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
-    pub pem: String,
+    pub signer: Signer,
 }
 
 impl Authority {
     pub fn create(folder: &Path) -> Result<Self> {
-        let mut params = valid_for(CA_DAYS);
-        // Unique, so that another cluster's certificate fails as one from an unknown issuer.
-        params.distinguished_name.push(DnType::CommonName, format!("Berth CA {}", uuid::Uuid::new_v4()));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate().context("cannot make a key")?;
-        let pem = params.self_signed(&key).context("cannot make the CA's certificate")?.pem();
-        Pair::of_authority(folder).write(&pem, &key)?;
-        Ok(Self { issuer: Issuer::new(params, key), pem })
+        Self::keep(Signer::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
+    }
+
+    /// Takes a CA that the site's own has signed. Berth trusts that one alone, and not its parent.
+    pub fn import(from: &Pair, folder: &Path) -> Result<Self> {
+        let signer = read(from)?;
+        signer.prove().malformed(from.cert.display())?;
+        Self::keep(signer, folder)
+    }
+
+    fn keep(signer: Signer, folder: &Path) -> Result<Self> {
+        Pair::of_authority(folder).write(&signer.anchor().pem(), &signer.key_pem())?;
+        Ok(Self { signer })
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        let Pair { cert, key: key_path } = Pair::of_authority(folder);
-        if !cert.exists() {
+        let pair = Pair::of_authority(folder);
+        if !pair.cert.exists() {
             let folder = folder.display();
             return Err(Failure::failed(format_args!(
                 "{folder} has no CA; make one with `berth cert init`, or give --dir"
             )));
         }
-        let pem = files::read_text(&cert, SETTINGS_MIB)?;
-        let key = KeyPair::from_pem(&files::read_text(&key_path, SETTINGS_MIB)?).malformed(key_path.display())?;
-        let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).malformed(cert.display())?;
-        if block.parse_x509().malformed(cert.display())?.public_key().raw != key.subject_public_key_info() {
-            return Err(Failure::usage(format_args!("{} is not the key of {}", key_path.display(), cert.display())));
-        }
-        Ok(Self { issuer: Issuer::from_ca_cert_pem(&pem, key).malformed(cert.display())?, pem })
+        read(&pair).map(|signer| Self { signer })
+    }
+
+    pub fn entrustment(&self) -> v1::EntrustRequest {
+        v1::EntrustRequest { certificate: self.signer.anchor().pem(), key: self.signer.key_pem(), ..Default::default() }
     }
 
     /// `hosts` are the further names and addresses at which stock gRPC clients dial a controller.
     pub fn issue(&self, holder: &Identity, hosts: &[String], days: u16, folder: &Path) -> Result<Pair> {
-        match holder.role {
-            Role::Controller | Role::Agent => holder.name.parse::<NodeName>().map(drop),
-            Role::Operator | Role::User => holder.name.parse::<UserName>().map(drop),
-        }
-        .map_err(Failure::usage)?;
-        let mut params = valid_for(days);
-        params.distinguished_name.push(DnType::OrganizationalUnitName, holder.role.as_str());
-        params.distinguished_name.push(DnType::CommonName, &holder.name);
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.use_authority_key_identifier_extension = true;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if holder.role == Role::Controller {
-            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-            let names = server_names(&holder.name, hosts)?;
-            params.subject_alt_names = CertificateParams::new(names).malformed("--host")?.subject_alt_names;
-        }
-        let key = KeyPair::generate().context("cannot make a key")?;
-        let pair = Pair::of(holder, folder);
-        pair.write(&params.signed_by(&key, &self.issuer).context("cannot sign the certificate")?.pem(), &key)?;
+        let (key, pair) = (Key::generate(), Pair::of(holder, folder));
+        let order = Order::new(holder.clone(), key.public(), Span::from_days(days.into()));
+        pair.write(&self.signer.sign(Order { hosts: hosts.into(), ..order }).map_err(Failure::usage)?, &key.pem())?;
         Ok(pair)
     }
 }
 
-fn valid_for(days: u16) -> CertificateParams {
-    let now = OffsetDateTime::now_utc();
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    // A machine whose clock is a little behind must accept it too.
-    params.not_before = now - Duration::DAY;
-    params.not_after = now + Duration::days(days.into());
-    params
-}
-
-fn server_names(name: &str, hosts: &[String]) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for host in
-        [CONTROLLER_DNS_NAME, name, "localhost", "127.0.0.1"].into_iter().chain(hosts.iter().map(String::as_str))
-    {
-        if host.parse::<IpAddr>().is_err() && host.parse::<NodeName>().is_err() {
-            return Err(Failure::usage(format_args!(
-                "--host: {host:?} is not a host name or an IP address, without a port"
-            )));
-        }
-        if !names.iter().any(|known| known == host) {
-            names.push(host.to_owned());
-        }
-    }
-    Ok(names)
+fn read(Pair { cert, key }: &Pair) -> Result<Signer> {
+    let private = Key::from_pem(&files::read_text(key, SETTINGS_MIB)?).malformed(key.display())?;
+    let both = format!("{} with {}", cert.display(), key.display());
+    Signer::new(&files::read_text(cert, SETTINGS_MIB)?, private).malformed(both)
 }
 
 #[cfg(test)]
@@ -149,7 +107,7 @@ mod tests {
     use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
-    use berth_proto::Credentials;
+    use berth_proto::{Credentials, Role};
 
     use super::*;
 
@@ -179,9 +137,9 @@ mod tests {
     #[test]
     fn a_ca_is_never_overwritten() {
         let folder = tempfile::tempdir().unwrap();
-        let first = Authority::create(folder.path()).unwrap().pem;
+        let first = Authority::create(folder.path()).unwrap().signer.anchor().pem();
         assert!(Authority::create(folder.path()).is_err());
-        assert_eq!(Authority::open(folder.path()).unwrap().pem, first);
+        assert_eq!(Authority::open(folder.path()).unwrap().signer.anchor().pem(), first);
     }
 
     #[test]

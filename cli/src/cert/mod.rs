@@ -1,19 +1,23 @@
 //! `berth cert`
 
 mod authority;
+mod cluster;
+mod join;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use berth_proto::trust::{Bundle, JoinToken, Key};
 use berth_proto::{Address, Identity, Role};
 use clap::{Args, Subcommand, value_parser};
 use serde_json::{Value, json};
 
 pub use authority::{Authority, CA_CERT, CA_DAYS, Pair};
+pub use join::{TOKEN_VARIABLE, join};
 
 use crate::args::Global;
-use crate::client_file::ClientFile;
-use crate::failure::{Failure, Result};
+use crate::client_file::{self, ClientFile};
+use crate::failure::{Context, Failure, Result};
 use crate::files::{self, PUBLIC, SETTINGS_MIB};
 use crate::render::{Report, facts, joined, optional, shell_word};
 use crate::terminal;
@@ -30,22 +34,74 @@ Examples:
 
 #[derive(Subcommand)]
 pub enum CertCommand {
-    /// Make the cluster's certificate authority, which lasts ten years
-    #[command(after_help = "Example:\n  berth cert init --dir certs")]
+    /// Make the cluster's certificate authority, which lasts ten years, or take one from the site's
+    #[command(
+        after_help = "Examples:\n  berth cert init --dir certs\n  berth cert init --from-cert sub-ca.pem --from-key sub-ca.key"
+    )]
     Init {
         /// The folder for ca.pem and ca.key
         #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
         dir: PathBuf,
+        /// The certificate of a CA that the site's own has signed for Berth
+        #[arg(long, value_name = "FILE", requires = "from_key")]
+        from_cert: Option<PathBuf>,
+        /// That CA's key
+        #[arg(long, value_name = "FILE", requires = "from_cert")]
+        from_key: Option<PathBuf>,
     },
     /// Make a certificate and key for a controller, an agent, an operator or a user
     #[command(after_help = ISSUE_HELP)]
     Issue(IssueArgs),
+    /// Make a key, and a signing request for a site's CA that keeps its key to itself
+    #[command(after_help = "Example:\n  berth cert request --role agent --name gpu01")]
+    Request {
+        /// controller, agent, login, operator or user
+        #[arg(long, value_parser = lasting_role)]
+        role: Role,
+        /// The host's name, or the Unix user's
+        #[arg(long)]
+        name: String,
+        /// A further name or address at which stock gRPC clients dial this controller
+        #[arg(long, value_delimiter = ',')]
+        host: Vec<String>,
+        /// The folder for ROLE-NAME.csr and ROLE-NAME.key
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        out: PathBuf,
+    },
+    /// Give the controllers the CA's key, so that tokens, renewals and login nodes work
+    Entrust(cluster::EntrustArgs),
+    /// Trade a token for a certificate, a key and a client file
+    #[command(after_help = "Example:\n  berth cert join TOKEN")]
+    Join {
+        /// From `berth token`
+        #[arg(env = TOKEN_VARIABLE, hide_env_values = true)]
+        token: String,
+        /// The name to join under [default: the token's, or this host's]
+        #[arg(long)]
+        name: Option<String>,
+        /// A further name or address at which stock gRPC clients dial this controller
+        #[arg(long, value_delimiter = ',')]
+        host: Vec<String>,
+        /// Where to write; a daemon looks in tls/ under its data folder [default: ~/.config/berth]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Renew your own certificate now; it also happens by itself, at half of its life
+    #[command(after_help = "Example:\n  berth cert renew")]
+    Renew,
+    /// Void a holder's certificates
+    Revoke(cluster::RevokeArgs),
+    /// Move the cluster to a new CA, with no outage
+    Rotate(cluster::RotateArgs),
+    /// Show the CAs, the holders and the revocations
+    #[command(after_help = "Example:\n  berth cert status --json")]
+    Status,
 }
 
 #[derive(Args)]
 pub struct IssueArgs {
-    /// controller, agent, operator or user
-    #[arg(long)]
+    /// controller, agent, login, operator or user
+    #[arg(long, value_parser = lasting_role)]
     role: Role,
     /// The controller's or node's name, or the Unix user whose jobs these will be
     #[arg(long)]
@@ -67,13 +123,60 @@ pub struct IssueArgs {
     controllers: Vec<Address>,
 }
 
-pub fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
+fn lasting_role(text: &str) -> Result<Role, String> {
+    match text.parse()? {
+        Role::Job => Err("a job's certificate comes from its agent".into()),
+        role => Ok(role),
+    }
+}
+
+pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
     match command {
-        CertCommand::Init { dir } => {
-            Authority::create(&dir)?;
+        CertCommand::Init { dir, from_cert, from_key } => {
+            match from_cert.zip(from_key) {
+                Some((cert, key)) => Authority::import(&Pair { cert, key }, &dir),
+                None => Authority::create(&dir),
+            }?;
             terminal::print(global, &Founded(dir))
         }
         CertCommand::Issue(args) => terminal::print(global, &issue(args)?),
+        CertCommand::Request { role, name, host, out } => {
+            let (holder, key) = (Identity { role, name }, Key::generate());
+            let request = key.request(&holder, &host).map_err(Failure::usage)?;
+            let pair = Pair { cert: out.join(authority::file_name(&holder, "csr")), ..Pair::of(&holder, &out) };
+            pair.write(&request, &key.pem())?;
+            terminal::print(global, &Written(vec![("request", pair.cert), ("key", pair.key)]))
+        }
+        CertCommand::Join { token, name, host, out } => {
+            let token: JoinToken = token.parse().malformed("the token")?;
+            let out = out
+                .or_else(files::config_folder)
+                .ok_or_else(|| Failure::usage("you have no home folder: give --out"))?;
+            let config = out.join(client_file::NAME);
+            authority::refuse_to_replace(&config)?;
+            if out.join(CA_CERT).exists() && !out.join(join::KEY).exists() {
+                authority::refuse_to_replace(&out.join(CA_CERT))?;
+            }
+            let ClientFile { ca, cert, key, .. } = join(&token, name, host, &out, global.timeout).await?;
+            terminal::print(global, &Written(vec![("config", config), ("ca", ca), ("cert", cert), ("key", key)]))
+        }
+        CertCommand::Entrust(args) => cluster::entrust(global, args).await,
+        CertCommand::Renew => cluster::renew(global).await,
+        CertCommand::Revoke(args) => cluster::revoke(global, args).await,
+        CertCommand::Rotate(args) => cluster::rotate(global, args).await,
+        CertCommand::Status => cluster::status(global).await,
+    }
+}
+
+struct Written(Vec<(&'static str, PathBuf)>);
+
+impl Report for Written {
+    fn json(&self) -> Value {
+        self.0.iter().map(|(what, path)| (*what, path.to_string_lossy())).collect()
+    }
+
+    fn text(&self) -> String {
+        facts(self.0.iter().map(|(what, path)| (*what, path.display().to_string())))
     }
 }
 
@@ -81,12 +184,14 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
     if role != Role::Controller && !host.is_empty() {
         return Err(Failure::usage("--host is for a controller, since no other role is dialled"));
     }
-    if matches!(role, Role::Controller | Role::Agent) && !controllers.is_empty() {
+    if role.is_machine() && !controllers.is_empty() {
         return Err(Failure::usage("--controllers writes a client file, which is for a user or an operator"));
     }
     let (authority, holder, out) = (Authority::open(&dir)?, Identity { role, name }, out.unwrap_or(dir));
     let ca = out.join(CA_CERT);
-    if ca.exists() && files::read_text(&ca, SETTINGS_MIB)? != authority.pem {
+    let anchor = authority.signer.anchor();
+    let has_it = |bundle: Bundle| bundle.anchors().iter().any(|found| found.public_key == anchor.public_key);
+    if ca.exists() && !Bundle::from_pem(&files::read(&ca, SETTINGS_MIB)?).is_ok_and(has_it) {
         return Err(Failure::failed(format_args!("{} is another CA's certificate; give another --out", ca.display())));
     }
     let client_file = (!controllers.is_empty()).then(|| out.join(authority::file_name(&holder, "toml")));
@@ -94,7 +199,7 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
 
     let pair = authority.issue(&holder, &host, days, &out)?;
     if !ca.exists() {
-        files::create(&ca, &authority.pem, PUBLIC)?;
+        files::create(&ca, &anchor.pem(), PUBLIC)?;
     }
     if let Some(path) = &client_file {
         let Pair { cert, key } = Pair::of(&holder, Path::new(""));
@@ -113,12 +218,13 @@ impl Report for Founded {
 
     fn text(&self) -> String {
         let Pair { cert, key } = Pair::of_authority(&self.0);
-        let holders = ["controller --name ctl1", "agent --name gpu01", "operator --name ana --controllers ctl1:7400"];
+        let holders = ["controller --name ctl1", "operator --name ana --controllers ctl1:7400"];
         let issue = |holder| format!("  berth cert issue --dir {} --role {holder}\n", shell_word(&self.0));
         facts([("CA", cert.display().to_string()), ("Key", key.display().to_string())])
             + "\nWhoever has that key can act as anyone in the cluster, so keep it off the nodes.\n"
-            + "Next, make a certificate for each controller, node and person:\n"
+            + "Next, make a certificate for each controller and for yourself:\n"
             + &joined(holders.map(issue), "")
+            + "Once the group is formed, `berth cert entrust` lets nodes join by token.\n"
     }
 }
 
@@ -151,6 +257,7 @@ impl Report for Issued {
                  berth controller {flags}"
             ),
             (Role::Agent, _) => format!("Start the node's agent:\n  berth agent --controllers HOST:PORT,... {flags}"),
+            (Role::Login, _) => format!("Start it:\n  berth login-node --controllers HOST:PORT,... {flags}"),
             (_, Some(file)) => format!(
                 "Give the client file by --config or BERTH_CONFIG, or move all four to ~/.config/berth/ and rename it \
                  client.toml:\n  berth --config {file} cluster status"

@@ -9,7 +9,7 @@ use berth_proto::{Address, Client, Credentials, convert, describe, is_transient,
 use serde_json::{Value, json};
 
 use crate::args::Global;
-use crate::client_file::{self, ClientFile};
+use crate::client_file;
 use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::{Report, escape};
 use crate::session::{Session, call};
@@ -59,7 +59,7 @@ async fn furthest_along(global: &Global) -> Result<Client> {
         members.into_iter().filter_map(|member| Some((member.applied?, member.address.parse::<Address>().ok()?))).max();
     let (applied, address) = best.ok_or_else(|| Failure::failed("no controller that answers has a ledger"))?;
     terminal::note(format_args!("copying the ledger of {address}, which has applied the most: {applied} entries"));
-    let credentials = ClientFile::read(&client_file::find(global)?.path)?.credentials()?;
+    let credentials = client_file::open(global)?.credentials;
     Ok(Client::new(&[address], &credentials, global.timeout))
 }
 
@@ -87,7 +87,9 @@ pub async fn restore(
         let client = Client::new(std::slice::from_ref(address), credentials, global.timeout);
         call!(client.cluster.status(v1::StatusRequest {}))?;
     }
-    let restored = ClusterClient::new(credentials.channel(&addresses[0])).restore(futures::stream::iter(chunks)).await;
+    let caller = Client::new(addresses, credentials, global.timeout).because(global.why.as_deref());
+    let request = caller.request(futures::stream::iter(chunks));
+    let restored = ClusterClient::new(credentials.channel(&addresses[0])).restore(request).await;
     let advice = "`berth cluster status` shows whether the group has formed";
     restored.map(drop).map_err(|status| stream_failure(status, advice).at(path.display()))
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backup::{backup, restore};
 use crate::args::{Freshness, Global};
-use crate::client_file::{self, ClientFile};
+use crate::client_file;
 use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::time::local;
 use crate::session::{Key, Session, call, write_failure};
@@ -96,7 +96,7 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
     let status = match command {
         ClusterCommand::Init { addresses } => {
             let (addresses, credentials) = new_group(global, addresses)?;
-            let first = Client::new(&addresses[..1], &credentials, global.timeout);
+            let first = Client::new(&addresses[..1], &credentials, global.timeout).because(global.why.as_deref());
             init(&first, &addresses).await?;
             status_with_leader(&first, global.timeout).await?
         }
@@ -161,9 +161,8 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
 
 /// The addresses given, or else those of the client file.
 fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
-    let file = ClientFile::read(&client_file::find(global)?.path)?;
-    let credentials = file.credentials()?;
-    Ok((if addresses.is_empty() { file.controllers } else { addresses }, credentials))
+    let access = client_file::open(global)?;
+    Ok((if addresses.is_empty() { access.controllers } else { addresses }, access.credentials))
 }
 
 fn unfinished(error: CallError) -> Failure {
@@ -181,7 +180,7 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
     let tries = Cell::new(0);
     let init = member.cluster(|mut stub| {
         tries.set(tries.get() + 1);
-        async move { stub.init(request.clone()).await }
+        async move { stub.init(member.request(request.clone())).await }
     });
     let Err(error) = init.await else { return Ok(()) };
     // A try of ours whose answer was lost may be what formed it.

@@ -1,5 +1,6 @@
 //! The commands that users and operators type: each has its flags and what it does.
 
+pub mod actions;
 pub mod adopt;
 pub mod alloc;
 pub mod amend;
@@ -25,5 +26,6 @@ pub mod requeue;
 pub mod run;
 pub mod submit;
 pub mod survey;
+pub mod token;
 pub mod usage;
 pub mod why;

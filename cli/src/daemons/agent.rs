@@ -13,6 +13,7 @@ use berth_ledger::{Label, NodeName};
 use berth_proto::Role;
 use nix::unistd::AccessFlags;
 
+use super::enrolment::Enrolment;
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
 use crate::files;
@@ -24,7 +25,7 @@ pub const NVML_VARIABLE: &str = "BERTH_NVML_LIBRARY";
 const DEFAULT_DATA: &str = "/var/lib/berth/agent";
 
 impl AgentSettings {
-    fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let mut file: Self = files::read_settings(path)?;
         let Self { data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot, .. } = &mut file;
         super::anchor(path, [data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot]);
@@ -49,7 +50,12 @@ impl AgentSettings {
         files::absolute(self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA)))
     }
 
-    fn scripts(&self) -> Result<Scripts> {
+    pub fn enrolment(&self) -> Result<Enrolment> {
+        let (files, token) = ([self.ca.clone(), self.cert.clone(), self.key.clone()], self.join.clone());
+        Ok(Enrolment { role: Role::Agent, data: self.data()?, files, token, name: self.name.clone() })
+    }
+
+    pub fn scripts(&self) -> Result<Scripts> {
         let program = |key, path: &Option<PathBuf>| {
             let Some(path) = path else { return Ok(None) };
             nix::unistd::eaccess(path, AccessFlags::X_OK)
@@ -70,9 +76,6 @@ impl AgentSettings {
     }
 
     fn node(&self, certified: &str) -> Result<NodeSource> {
-        if let Some(name) = self.name.as_ref().filter(|name| *name != certified) {
-            return Err(Failure::usage(format_args!("the name is {name:?}, but the certificate is for {certified:?}")));
-        }
         let Some(fleet) = &self.fleet else { return self.real_node().map(NodeSource::Real) };
         let given = self.table()?;
         if let Some(key) = ONLY_FOR_REAL.into_iter().find(|key| given.contains_key(*key)) {
@@ -113,10 +116,13 @@ impl AgentSettings {
 }
 
 pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
-    let mut given = flags.over_file(global)?;
-    let controllers =
-        given.controllers.take().filter(|all| !all.is_empty()).ok_or_else(|| super::missing("controllers"))?;
-    let credentials = super::credentials(Role::Agent, given.ca.take(), given.cert.take(), given.key.take())?;
+    let given = flags.over_file(global)?;
+    let (enrolment, named) = (given.enrolment()?, given.controllers.clone().unwrap_or_default());
+    if named.is_empty() && enrolment.files.iter().any(Option::is_some) {
+        return Err(super::missing("controllers"));
+    }
+    let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
+    let controllers = [named, joined].concat();
     let program = std::env::current_exe().context("cannot find this program")?;
     let settings = Settings {
         node: given.node(&credentials.identity().name)?,
@@ -151,7 +157,6 @@ mod tests {
     #[test]
     fn settings_that_could_not_be_honoured_are_refused_by_name() {
         for (settings, cause) in [
-            (AgentSettings { name: Some("n2".into()), ..Default::default() }, "the certificate is for \"n1\""),
             (AgentSettings { fleet: Some("f".into()), rack: Some("r0".into()), ..Default::default() }, "`rack`"),
             (AgentSettings { reserved_cores: Some("3-".into()), ..Default::default() }, "reserved_cores: "),
         ] {

@@ -1,13 +1,14 @@
-//! `berth controller` and `berth agent`: their settings, logs and signals. The work is in their own crates.
+//! `berth controller`, `berth agent` and `berth login-node`: their settings, logs and signals. The work is in their own crates.
 
 pub mod agent;
 pub mod controller;
+pub mod enrolment;
+pub mod login;
 mod notify;
 
 use std::io::{IsTerminal, stderr};
 use std::path::{Path, PathBuf};
 
-use berth_proto::{Credentials, Role};
 use tracing_subscriber::EnvFilter;
 
 use crate::args::Global;
@@ -38,12 +39,4 @@ fn anchor<const N: usize>(file: &Path, paths: [&mut Option<PathBuf>; N]) {
 
 fn missing(key: &str) -> Failure {
     Failure::usage(format_args!("`{key}` is not set: give --{key}, or a settings file that has it with --config"))
-}
-
-fn credentials(role: Role, ca: Option<PathBuf>, cert: Option<PathBuf>, key: Option<PathBuf>) -> Result<Credentials> {
-    let [ca, cert, key] =
-        [("ca", ca), ("cert", cert), ("key", key)].map(|(key, path)| path.ok_or_else(|| missing(key)));
-    let credentials = Credentials::load(&ca?, &cert?, &key?).map_err(Failure::failed)?;
-    credentials.require(role).map_err(Failure::failed)?;
-    Ok(credentials)
 }

@@ -68,7 +68,6 @@ fn loopback(port: u16) -> SocketAddr {
 /// Locked for as long as this lives.
 pub struct Folder {
     pub path: PathBuf,
-    authority: Authority,
     _lock: File,
 }
 
@@ -90,8 +89,14 @@ impl Folder {
         }
         [LOGS, SETTINGS].into_iter().try_for_each(|name| files::make_folder(&path.join(name)))?;
         let certs = path.join(CERTS);
-        let authority = if certs.join(CA_CERT).exists() { Authority::open(&certs) } else { Authority::create(&certs) }?;
-        Ok(Self { path, authority, _lock: lock })
+        if !certs.join(CA_CERT).exists() {
+            Authority::create(&certs)?;
+        }
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn authority(&self) -> Result<Authority> {
+        Authority::open(&self.path.join(CERTS))
     }
 
     pub fn client_file(&self) -> PathBuf {
@@ -188,7 +193,7 @@ impl Folder {
     fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<Pair> {
         let (holder, certs) = (Identity { role, name: name.to_owned() }, self.path.join(CERTS));
         if !Pair::of(&holder, &certs).cert.exists() {
-            self.authority.issue(&holder, &[], CA_DAYS, &certs)?;
+            self.authority()?.issue(&holder, &[], CA_DAYS, &certs)?;
         }
         Ok(Pair::of(&holder, seen_as))
     }

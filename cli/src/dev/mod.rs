@@ -157,7 +157,7 @@ impl Cluster {
         children.keep_alive().await
     }
 
-    /// Forms the group if no controller is in one, and sets the policy and the graph.
+    /// Forms the group if no controller is in one, lets it sign, and sets the policy and the graph.
     async fn form(&self, client: &Client, addresses: &[Address], credentials: &Credentials) -> Result<()> {
         let members: Vec<_> = addresses.chunks(1).map(|one| Client::new(one, credentials, PATIENCE)).collect();
         let mut formed = false;
@@ -167,6 +167,9 @@ impl Cluster {
         if let Some(first) = members.first().filter(|_| !formed) {
             self.folder.keep_layout(self.layout)?;
             cluster::init(first, addresses).await?;
+        }
+        if !call!(client.trust.get_trust(v1::GetTrustRequest {}))?.entrusted {
+            call!(client.trust.entrust(self.folder.authority()?.entrustment()))?;
         }
         let policy = self.fleet.as_ref().and_then(|fleet| fleet.policy.clone()).unwrap_or_default();
         call!(client.cluster.set_policy(v1::SetPolicyRequest { key: fresh_key(), policy: Some((&policy).into()) }))?;

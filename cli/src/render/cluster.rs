@@ -16,6 +16,7 @@ impl Report for v1::ClusterStatus {
                 "reachable": member.reachable,
                 "applied": member.applied,
                 "version": present(&member.version),
+                "follows_version": member.follows_version,
                 "term": member.term,
                 "snapshot": member.snapshot,
                 "purged": member.purged,
@@ -25,6 +26,7 @@ impl Report for v1::ClusterStatus {
         json!({
             "leader": present(&self.leader),
             "members": Value::from_iter(self.members.iter().map(member)),
+            "cluster_version": self.cluster_version,
             "epoch": self.epoch,
             "ledger_time": rfc3339(self.ledger_time),
             "time_disputed": self.time_disputed,
@@ -40,12 +42,17 @@ impl Report for v1::ClusterStatus {
                 optional(member.term),
                 optional(member.applied),
                 member.version.clone(),
+                optional(member.follows_version),
                 local(member.clock),
                 member.id.to_string(),
             ]
         };
-        let header = ["ADDRESS", "ROLE", "REACHABLE", "TERM", "APPLIED", "VERSION", "CLOCK", "ID"];
+        let header = ["ADDRESS", "ROLE", "REACHABLE", "TERM", "APPLIED", "VERSION", "FOLLOWS", "CLOCK", "ID"];
         let leader = escape(present(&self.leader).unwrap_or("none"));
-        format!("Leader: {leader}\n\n{}", table(header, self.members.iter().map(row)))
+        format!(
+            "Leader: {leader}\nCluster version: {}\n\n{}",
+            self.cluster_version,
+            table(header, self.members.iter().map(row))
+        )
     }
 }

@@ -11,6 +11,7 @@ pub mod policy;
 pub mod replay;
 pub mod terms;
 pub mod time;
+pub mod trust;
 pub mod usage;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! The scheduler's thread. It takes jobs in batches, so that many decisions share one proposal and one sync.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_ledger::{ClockState, Span, Time};
 use berth_planner::Scheduler;
@@ -14,6 +14,8 @@ use crate::controller::Controller;
 use crate::state::{Decision, Proposer};
 
 const JOBS_PER_BATCH: usize = 256;
+/// A turn takes no further job after this long, so that slow requests hold up no agent's news.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
 /// The thread comes round at least twice a second, so this long without is a fault.
 const STALL: Span = Span::from_secs(10);
 
@@ -23,6 +25,7 @@ type Reply = Box<dyn FnOnce(u64, bool) + Send>;
 pub(super) struct Job {
     pub run: Box<dyn FnOnce(&mut Scheduler) -> Reply + Send>,
     pub work: Option<v1::Work>,
+    pub action: Option<v1::Action>,
 }
 
 /// Ledger time as the scheduler last had it.
@@ -63,23 +66,33 @@ impl Desk {
         controller: Arc<Controller>,
         scheduler: Scheduler,
         proposer: Proposer,
-        mut jobs: mpsc::Receiver<Job>,
+        [mut news, mut jobs]: [mpsc::Receiver<Job>; 2],
         proposals: mpsc::Sender<Vec<u8>>,
     ) -> watch::Receiver<DeskClock> {
         let (clock, reading) = watch::channel(DeskClock::of(&scheduler));
         let mut desk = Self { controller, scheduler, proposer, proposals, proposed: 0, clock };
         let runtime = Handle::current();
         std::thread::spawn(move || {
-            let mut batch = Vec::new();
-            while let Some(rest) = desk.take_turn(batch.drain(..)) {
-                let open = runtime.block_on(async {
-                    tokio::select! {
-                        biased;
-                        () = desk.proposals.closed() => false,
-                        count = jobs.recv_many(&mut batch, JOBS_PER_BATCH) => count > 0,
-                        () = tokio::time::sleep(Duration::from_millis(rest.millis())) => true,
-                    }
-                });
+            let (mut first, mut batch) = (Vec::new(), Vec::new());
+            loop {
+                first.extend(std::iter::from_fn(|| news.try_recv().ok()).take(JOBS_PER_BATCH));
+                // Users get a share of each turn however much news there is.
+                batch.extend(std::iter::from_fn(|| jobs.try_recv().ok()).take(JOBS_PER_BATCH - batch.len()));
+                let (began, mut waiting) = (Instant::now(), std::mem::take(&mut batch).into_iter());
+                let in_time =
+                    (0..).map_while(|taken| (taken == 0 || began.elapsed() < LONGEST_TURN).then(|| waiting.next())?);
+                let Some(rest) = desk.take_turn(first.drain(..).chain(in_time)) else { break };
+                batch.extend(waiting);
+                let open = !batch.is_empty()
+                    || runtime.block_on(async {
+                        tokio::select! {
+                            biased;
+                            () = desk.proposals.closed() => false,
+                            count = news.recv_many(&mut first, JOBS_PER_BATCH) => count > 0,
+                            count = jobs.recv_many(&mut batch, JOBS_PER_BATCH) => count > 0,
+                            () = tokio::time::sleep(Duration::from_millis(rest.millis())) => true,
+                        }
+                    });
                 if !open {
                     break;
                 }
@@ -93,11 +106,12 @@ impl Desk {
         self.scheduler.advance(self.controller.moment()?);
         let mut decisions: Vec<_> = Decision::all(self.scheduler.take_entries(), None).collect();
         let mut replies = Vec::new();
-        for Job { run, work } in jobs {
+        for Job { run, work, mut action } in jobs {
             let reply = run(&mut self.scheduler);
             let entries = self.scheduler.take_entries();
             replies.push((reply, !entries.is_empty()));
-            decisions.extend(Decision::all(entries, work));
+            decisions
+                .extend(Decision::all(entries, work).map(|decision| Decision { action: action.take(), ..decision }));
         }
         self.clock.send_replace(DeskClock::of(&self.scheduler));
         let rest = self.scheduler.settle();

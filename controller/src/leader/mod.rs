@@ -5,6 +5,7 @@ mod desk;
 mod handover;
 mod sessions;
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,8 +32,15 @@ use crate::state::Proposer;
 /// Callers past this many wait their turn outside.
 const JOBS_WAITING: usize = 4096;
 
+tokio::task_local! {
+    /// The operator's order that the call being served carries out, if it is one.
+    pub static ACTION: RefCell<Option<v1::Action>>;
+}
+
 pub struct Leadership {
     jobs: mpsc::Sender<Job>,
+    /// Agents' jobs, which wait behind no user's.
+    news: mpsc::Sender<Job>,
     /// How many of this leadership's proposals have been applied. It closes when the leadership ends.
     applied: watch::Receiver<u64>,
     clock: watch::Receiver<DeskClock>,
@@ -58,13 +66,31 @@ impl Leadership {
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
     ) -> Result<Decided<T>, Status> {
+        self.queue(&self.jobs, work, decide).await
+    }
+
+    /// Like [`decide`](Self::decide), for an agent's news.
+    pub async fn decide_first<T: Send + 'static>(
+        &self,
+        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> Result<Decided<T>, Status> {
+        self.queue(&self.news, None, decide).await
+    }
+
+    async fn queue<T: Send + 'static>(
+        &self,
+        queue: &mpsc::Sender<Job>,
+        work: Option<v1::Work>,
+        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> Result<Decided<T>, Status> {
+        let action = ACTION.try_with(|slot| slot.borrow().clone()).ok().flatten();
         let (reply, decided) = oneshot::channel();
         let run = Box::new(move |scheduler: &mut Scheduler| {
             let answer = decide(scheduler);
             Box::new(move |proposals, made_entries| drop(reply.send(Decided { answer, proposals, made_entries }))) as _
         });
         let round_trip = async {
-            self.jobs.send(Job { run, work }).await.ok()?;
+            queue.send(Job { run, work, action }).await.ok()?;
             decided.await.ok()
         };
         tokio::select! {
@@ -96,7 +122,7 @@ impl Leadership {
         &self,
         tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        Ok(self.decide(None, tell).await?.answer)
+        Ok(self.decide_first(tell).await?.answer)
     }
 
     pub async fn ended(&self) {
@@ -149,10 +175,11 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     let scheduler = Scheduler::take_over(ledger, moment, timers, clocks::random() as u16);
 
     let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
+    let (news, news_queue) = mpsc::channel(JOBS_WAITING);
     let (proposals, proposal_queue) = mpsc::channel(1);
     let (count_applied, applied) = watch::channel(0);
-    let clock = Desk::spawn(controller.clone(), scheduler, proposer, job_queue, proposals);
-    let leadership = Arc::new(Leadership { jobs, applied, clock, sessions: Sessions::default() });
+    let clock = Desk::spawn(controller.clone(), scheduler, proposer, [news_queue, job_queue], proposals);
+    let leadership = Arc::new(Leadership { jobs, news, applied, clock, sessions: Sessions::default() });
     controller.leadership.send_replace(Some(leadership.clone()));
     tracing::info!("leading in term {}", term.term);
     Err(tokio::select! {

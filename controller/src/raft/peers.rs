@@ -5,7 +5,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use berth_proto::refusal::Reason;
+use berth_proto::trust::Link;
 use berth_proto::{Address, Credentials};
+use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::transport::Channel;
 
@@ -22,12 +24,14 @@ pub enum Lane {
 
 pub struct Peers {
     credentials: Credentials,
-    channels: Mutex<HashMap<(Address, Lane), Channel>>,
+    channels: Mutex<HashMap<(Address, Lane), Link>>,
+    /// Raft's. A connection is driven by the threads that made it, and a person's call may be the first to need one.
+    threads: Handle,
 }
 
 impl Peers {
     pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, channels: Mutex::default() }
+        Self { credentials, channels: Mutex::default(), threads: Handle::current() }
     }
 
     pub fn credentials(&self) -> &Credentials {
@@ -37,7 +41,9 @@ impl Peers {
     pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, Status> {
         let address: Address = address.parse().map_err(|bad| Reason::Malformed.because(bad))?;
         let mut channels = self.channels.lock().expect("no panic under this lock");
-        Ok(channels.entry((address, lane)).or_insert_with_key(|(address, _)| self.credentials.channel(address)).clone())
+        let _threads = (lane != Lane::Forwarding).then(|| self.threads.enter());
+        let link = channels.entry((address, lane)).or_insert_with_key(|(address, _)| Link::new(address.clone()));
+        Ok(link.channel(&self.credentials))
     }
 
     pub fn client(&self, address: &str, lane: Lane) -> Result<PeerClient<Channel>, Status> {

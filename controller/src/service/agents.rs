@@ -29,7 +29,7 @@ impl Agents for Service {
     type SessionStream = Replies<v1::Reply>;
 
     async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> Answer<Self::SessionStream> {
-        let seen_at = request.remote_addr().map(|address| address.ip().to_canonical().to_string()).unwrap_or_default();
+        let seen_at = caller::connection(&request).from.ip().to_canonical().to_string();
         let (node, heartbeats) = (caller::agent(&request)?, request.into_inner());
         let leadership = match self.route(false).await? {
             Route::Here(leadership) => leadership,
@@ -172,7 +172,7 @@ impl Session {
         // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
-            let connect = self.leadership.decide(None, move |scheduler| {
+            let connect = self.leadership.decide_first(move |scheduler| {
                 scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.

@@ -31,6 +31,7 @@ impl Allocations for Service {
             return Err(Malformed::field("requests", cause).into());
         }
         let leadership = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
+        let _turn = self.allowances.turn(&caller.user).await;
         let creates = batch.requests.into_iter().map(|request| self.create_here(&leadership, &caller, request));
         // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
         let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
@@ -45,7 +46,7 @@ impl Allocations for Service {
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Answer<v1::ListResponse> {
-        Caller::of(&request)?;
+        let _turn = self.allowances.turn(&Caller::of(&request)?.user).await;
         self.list_page(request.into_inner()).await.map(Response::new)
     }
 
@@ -59,6 +60,7 @@ impl Allocations for Service {
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
+        self.note_if_anothers(&caller, "cancel", AllocationId(request.id)).await;
         let (write, id, step) =
             (caller.write("Cancel", &request.key, &request)?, AllocationId(request.id), request.step);
         let Some(index) = request.array_index else {
@@ -72,6 +74,7 @@ impl Allocations for Service {
     async fn hold(&self, request: Request<v1::HoldRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.hold(request));
+        self.note_if_anothers(&caller, "hold", AllocationId(request.id)).await;
         let (write, id) = (caller.write("Hold", &request.key, &request)?, AllocationId(request.id));
         self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(status)?;
         self.described(id).await.map(Response::new)
@@ -80,6 +83,7 @@ impl Allocations for Service {
     async fn update(&self, request: Request<v1::UpdateRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.update(request));
+        self.note_if_anothers(&caller, "update", AllocationId(request.id)).await;
         let write = caller.write("Update", &request.key, &request)?;
         self.update_here(&leadership, write, request).await.map(Response::new)
     }
@@ -87,6 +91,7 @@ impl Allocations for Service {
     async fn extend(&self, request: Request<v1::ExtendRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.extend(request));
+        self.note_if_anothers(&caller, "extend", AllocationId(request.id)).await;
         let write = caller.write("Extend", &request.key, &request)?;
         self.extend_here(&leadership, write, request).await.map(Response::new)
     }
@@ -94,6 +99,7 @@ impl Allocations for Service {
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.release(request));
+        self.note_if_anothers(&caller, "release", AllocationId(request.id)).await;
         let (write, id) = (caller.write("Release", &request.key, &request)?, AllocationId(request.id));
         self.end_here(&leadership, write, id, move |scheduler, write| scheduler.release(write, id))
             .await
@@ -103,6 +109,7 @@ impl Allocations for Service {
     async fn requeue(&self, request: Request<v1::RequeueRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
+        self.note_if_anothers(&caller, "requeue", AllocationId(request.id)).await;
         let write = caller.write("Requeue", &request.key, &request)?;
         self.requeue_here(&leadership, write, AllocationId(request.id)).await.map(Response::new)
     }
@@ -110,6 +117,7 @@ impl Allocations for Service {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.plan(request));
+        let _turn = self.allowances.turn(&caller.user).await;
         let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
         let draft = Draft { kind, name: name("name", "plan")?, wish: wish(request.request)? };
         let planned = self.commit(&leadership, None, move |scheduler| {

@@ -21,7 +21,7 @@ use crate::store::image;
 impl Service {
     /// Tells this cluster's backups from another's.
     fn authority(&self) -> Vec<u8> {
-        Sha256::digest(self.controller.peers.credentials().ca_public_key()).to_vec()
+        Sha256::digest(&self.controller.peers.credentials().current().bundle.anchors()[0].public_key).to_vec()
     }
 
     pub(super) async fn backup_chunks(&self) -> Result<impl Stream<Item = Vec<u8>> + use<>, Status> {

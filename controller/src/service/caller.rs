@@ -1,26 +1,36 @@
 //! Who is calling. The certificate says; a request's fields never do.
 
+use std::sync::Arc;
+
 use berth_ledger::{NodeName, UserName};
 use berth_planner::Write;
 use berth_proto::convert::{Malformed, name};
 use berth_proto::refusal::Reason;
+use berth_proto::trust::{Leaf, MAX_WHY_BYTES, WHY_HEADER};
 use berth_proto::{Identity, Role};
 use prost::Message;
 use sha2::{Digest, Sha256};
+use tonic::metadata::MetadataValue;
 use tonic::{Request, Status};
 
-/// Set by a controller that forwards a call, and believed from no one else: `role:name`.
-const ON_BEHALF_OF: &str = "berth-on-behalf-of";
+use super::door::Connection;
 
-fn identity<T>(request: &Request<T>) -> Result<Identity, Status> {
-    let certificates = request.peer_certs().unwrap_or_default();
-    let certificate =
-        certificates.first().ok_or_else(|| Status::unauthenticated("a client certificate is required"))?;
-    Identity::from_der(certificate)
-        .map_err(|cause| Status::unauthenticated(format!("the client certificate is unusable: {cause}")))
+/// Set by a controller that forwards a call, and believed from no one else: `role:name`.
+pub(super) const ON_BEHALF_OF: &str = "berth-on-behalf-of";
+
+pub(super) fn connection<T>(request: &Request<T>) -> &Connection {
+    request.extensions().get::<Arc<Connection>>().expect("every call comes through the door")
 }
 
-fn wrong_role(needed: &str, Identity { role, name }: &Identity) -> Status {
+pub(super) fn leaf<T>(request: &Request<T>) -> Result<&Leaf, Status> {
+    connection(request).leaf().ok_or_else(|| Reason::BadCertificate.because("a client certificate is required"))
+}
+
+fn identity<T>(request: &Request<T>) -> Result<Identity, Status> {
+    Ok(leaf(request)?.holder.clone())
+}
+
+pub(super) fn wrong_role(needed: &str, Identity { role, name }: &Identity) -> Status {
     Reason::NotAllowed.because(format!("this call needs {needed} certificate, but {name:?} has the role {role}"))
 }
 
@@ -39,13 +49,15 @@ pub(super) fn agent<T>(request: &Request<T>) -> Result<NodeName, Status> {
     if identity.role == Role::Agent { named(&identity) } else { Err(wrong_role("an agent's", &identity)) }
 }
 
-/// A user or an operator.
+/// A user, a user's job, or an operator.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub user: UserName,
     pub is_operator: bool,
     /// The call came through another controller, and must not be passed on again.
     pub forwarded: bool,
+    /// For the record of an operator's actions.
+    pub why: String,
 }
 
 impl Caller {
@@ -57,9 +69,14 @@ impl Caller {
                 Some(Identity { role: role.parse().ok()?, name: name.to_owned() })
             });
         let forwarded = behalf.is_some();
+        let why = request.metadata().get_bin(WHY_HEADER).and_then(|why| why.to_bytes().ok()).unwrap_or_default();
+        if why.len() > MAX_WHY_BYTES {
+            return Err(Malformed::field("why", format!("the limit is {MAX_WHY_BYTES} bytes")).into());
+        }
+        let why = String::from_utf8_lossy(&why).trim().to_owned();
         match behalf.unwrap_or(direct) {
-            identity @ Identity { role: Role::User | Role::Operator, .. } => {
-                Ok(Self { user: named(&identity)?, is_operator: identity.role == Role::Operator, forwarded })
+            identity @ Identity { role: Role::User | Role::Job | Role::Operator, .. } => {
+                Ok(Self { user: named(&identity)?, is_operator: identity.role == Role::Operator, forwarded, why })
             }
             other => Err(wrong_role("a user's or an operator's", &other)),
         }
@@ -68,7 +85,8 @@ impl Caller {
     pub fn operator<T>(request: &Request<T>) -> Result<Self, Status> {
         let caller = Self::of(request)?;
         if !caller.is_operator {
-            return Err(wrong_role("an operator's", &Identity { role: Role::User, name: caller.user.to_string() }));
+            let role = if caller.forwarded { Role::User } else { identity(request)?.role };
+            return Err(wrong_role("an operator's", &Identity { role, name: caller.user.to_string() }));
         }
         Ok(caller)
     }
@@ -80,6 +98,9 @@ impl Caller {
         request
             .metadata_mut()
             .insert(ON_BEHALF_OF, format!("{role}:{}", self.user).parse().expect("user names are ASCII"));
+        if !self.why.is_empty() {
+            request.metadata_mut().insert_bin(WHY_HEADER, MetadataValue::from_bytes(self.why.as_bytes()));
+        }
         request
     }
 

@@ -23,8 +23,9 @@ const MOST_BREACHES_SHOWN: usize = 1000;
 #[tonic::async_trait]
 impl Cluster for Service {
     async fn init(&self, request: Request<v1::InitRequest>) -> Answer<v1::ClusterStatus> {
-        Caller::operator(&request)?;
+        let action = Caller::operator(&request)?.action("form group", request.get_ref().addresses.join(","));
         self.form_group(request.into_inner().addresses).await?;
+        self.record(action).await;
         self.group_status().await
     }
 
@@ -34,7 +35,7 @@ impl Cluster for Service {
     }
 
     async fn audit(&self, request: Request<v1::AuditRequest>) -> Answer<v1::AuditReport> {
-        Caller::of(&request)?;
+        let _turn = self.allowances.turn(&Caller::of(&request)?.user).await;
         self.catch_up_unless(request.get_ref().stale).await?;
         let replica = self.controller.replica.clone();
         blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
@@ -49,6 +50,7 @@ impl Cluster for Service {
     async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> Answer<v1::Policy> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
+        caller.intends("set", "the policy");
         let write = caller.write("SetPolicy", &request.key, &request)?;
         let policy = Policy::try_from(required("policy", request.policy)?)?;
         self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy)).await?.map_err(status)?;
@@ -65,6 +67,7 @@ impl Cluster for Service {
     async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> Answer<v1::SetGraphResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
+        caller.intends("set", "the graph");
         let write = caller.write("SetGraph", &request.key, &request)?;
         let graph = Graph::try_from(required("graph", request.graph)?)?;
         self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph)).await?.map_err(status)?;
@@ -74,21 +77,22 @@ impl Cluster for Service {
     async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.add_member(request));
-        self.change_members(None, Some(request.address)).await?;
+        self.change_members(caller.action("add member", &request.address), None, Some(request.address)).await?;
         self.group_status().await
     }
 
     async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.remove_member(request));
-        self.change_members(Some(request.member), None).await?;
+        self.change_members(caller.action("remove member", &request.member), Some(request.member), None).await?;
         self.group_status().await
     }
 
     async fn replace_member(&self, request: Request<v1::ReplaceMemberRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.replace_member(request));
-        self.change_members(Some(request.member), Some(request.address)).await?;
+        let action = caller.action("replace member", format!("{} by {}", request.member, request.address));
+        self.change_members(action, Some(request.member), Some(request.address)).await?;
         self.group_status().await
     }
 
@@ -98,7 +102,7 @@ impl Cluster for Service {
         let before = self.controller.other_leader().map(|leader| leader.id);
         let transfer = async {
             lead_or_forward!(self, caller, ClusterClient.transfer_leadership(request.clone()));
-            self.transfer_to(&request.member).await?;
+            self.transfer_to(caller.action("transfer leadership", &request.member), &request.member).await?;
             self.status_with_leader().await
         };
         match transfer.await {
@@ -114,20 +118,23 @@ impl Cluster for Service {
     type BackupStream = futures::stream::BoxStream<'static, Result<v1::BackupChunk, Status>>;
 
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Answer<Self::BackupStream> {
-        Caller::operator(&request)?;
+        let caller = Caller::operator(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
+        self.record(caller.action("back up", "the ledger")).await;
         Ok(Response::new(self.backup_chunks().await?.map(|data| Ok(v1::BackupChunk { data })).boxed()))
     }
 
     async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> Answer<v1::ClusterStatus> {
-        Caller::operator(&request)?;
+        let caller = Caller::operator(&request)?;
         self.restore_group(request.into_inner()).await?;
+        self.record(caller.action("restore", "a backup")).await;
         self.group_status().await
     }
 
     async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
+        caller.intends("accept", "the clocks' time");
         let write = caller.write("AcceptTime", &request.key, &request)?;
         self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write)).await?.map_err(status)?;
         self.group_status().await
@@ -169,6 +176,7 @@ impl Service {
                 snapshot: identity.and_then(|identity| identity.snapshot),
                 purged: identity.and_then(|identity| identity.purged),
                 term: identity.map(|identity| identity.term),
+                follows_version: identity.map(|identity| identity.follows_version),
                 clock: identity.map(|identity| timestamp(Time::from_millis(identity.utc))),
             }
         };
@@ -177,6 +185,7 @@ impl Service {
         Ok(Response::new(v1::ClusterStatus {
             leader: leader.and_then(|leader| self.controller.address_of(leader.id)).unwrap_or_default(),
             members,
+            cluster_version: self.registry().version(),
             epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
             ledger_time: leader.and_then(|leader| leader.ledger_time).map(Time::from_millis).map(timestamp),
             time_disputed: leader.is_some_and(|leader| leader.time_disputed),

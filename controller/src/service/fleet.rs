@@ -28,6 +28,7 @@ impl Fleet for Service {
         // Only the leader has the nodes' loads.
         let leadership =
             if request.stale { None } else { Some(lead_or_forward!(self, caller, FleetClient.list_nodes(request))) };
+        let _turn = self.allowances.turn(&caller.user).await;
         self.catch_up_unless(request.stale).await?;
         let page = self.controller.read(move |committed, _| {
             let ledger = &committed.state.ledger;
@@ -105,6 +106,15 @@ impl Service {
         order: Maintenance,
     ) -> Answer<v1::MaintenanceResponse> {
         let (write, node): (_, NodeName) = (caller.write(call, &request.key, &request)?, name("node", &request.node)?);
+        let verb = match order {
+            Maintenance::Drain { .. } | Maintenance::DrainFor { .. } => "drain",
+            Maintenance::Resume { .. } => "resume",
+            Maintenance::DeclareDead => "declare dead",
+            Maintenance::Remove => "remove",
+        };
+        let why = if caller.why.is_empty() { request.reason.clone() } else { caller.why.clone() };
+        let subject = gpu(&request).map_or(format!("node {node}"), |gpu| format!("GPU {gpu} of node {node}"));
+        Caller { why, ..caller }.intends(verb, subject);
         let ids = self
             .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &node, order))
             .await?

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_ledger::Epoch;
-use berth_proto::Address;
 use berth_proto::refusal::Reason;
+use berth_proto::{Address, v1};
 use futures::StreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
@@ -85,23 +85,38 @@ impl Service {
         tokio::time::timeout(FORMING_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.controller.no_leader()))
     }
 
-    pub(super) async fn transfer_to(&self, member: &str) -> Result<(), Status> {
+    pub(super) async fn transfer_to(&self, action: v1::Action, member: &str) -> Result<(), Status> {
         let successor = match member {
             "" => None,
             named => Some(
                 members_named(&self.controller.membership(), named)?.pop_first().ok_or_else(|| not_a_member(named))?,
             ),
         };
-        if successor == Some(self.controller.id) { Ok(()) } else { hand_over(&self.controller, successor).await }
+        if successor == Some(self.controller.id) {
+            return Ok(());
+        }
+        // First, since a forwarded call does not outlive the change.
+        self.record(action).await;
+        hand_over(&self.controller, successor).await
     }
 
     /// It goes on if the caller leaves, since a change is better finished than left half made.
-    pub(super) async fn change_members(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
+    pub(super) async fn change_members(
+        &self,
+        action: v1::Action,
+        leaving: Option<String>,
+        joining: Option<String>,
+    ) -> Result<(), Status> {
         let service = self.clone();
         let change = tokio::spawn(async move {
             let _alone = service.changing_group.lock().await;
             service.controller.catch_up().await?;
-            service.change_members_alone(leaving, joining).await
+            let before = service.controller.membership();
+            service.change_members_alone(leaving, joining).await?;
+            if service.controller.membership() != before {
+                service.record(action).await;
+            }
+            Ok(())
         });
         change.await.map_err(|panic| Status::internal(panic.to_string()))?
     }
@@ -142,11 +157,20 @@ impl Service {
             change(present.clone().into()).await?;
         }
         if let Some((id, address)) = joiner.filter(|(id, _)| !present.contains(id)) {
+            let editor = controller.lock_registry().await?;
+            let (follows, version) = (self.identify(&address).await?.follows_version, editor.registry.version());
+            if follows < version {
+                return Err(Reason::WrongState.because(format!(
+                    "the controller at {address} cannot join: the cluster is at version {version}, and it follows up \
+                     to {follows}; upgrade it"
+                )));
+            }
             let added = controller
                 .raft
                 .add_learner(id, BasicNode::new(&address), false)
                 .await
                 .map_err(|error| failed(&error))?;
+            drop(editor);
             self.await_catch_up(id, &address, added.log_id.index).await?;
         }
         if voters != present {

@@ -1,11 +1,13 @@
 //! The gRPC services. Each checks who is calling, and sends what only the leader can answer to the leader.
 
+mod actions;
 mod agents;
 mod allocations;
 mod amending;
 mod backup;
 mod caller;
 mod cluster;
+mod door;
 mod filter;
 mod fleet;
 mod health;
@@ -14,23 +16,29 @@ mod output;
 mod peer;
 mod queries;
 mod routing;
+mod trust;
 mod writes;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use berth_proto::v1::agents_server::AgentsServer;
 use berth_proto::v1::allocations_server::AllocationsServer;
 use berth_proto::v1::cluster_server::ClusterServer;
 use berth_proto::v1::fleet_server::FleetServer;
-use berth_proto::{DESCRIPTORS, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
+use berth_proto::v1::trust_server::TrustServer;
+use berth_proto::{DESCRIPTORS, MAX_REPLY_BYTES};
 pub use queries::describe;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tonic::service::Routes;
 
 use crate::controller::Controller;
+use crate::limits::{Allowances, Limits};
 use crate::schema::peer::peer_server::PeerServer;
+
+/// Small, since `Join` is open to anyone.
+const MAX_TRUST_REQUEST_BYTES: usize = 256 << 10;
 
 type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
 type Replies<T> = tokio_stream::wrappers::ReceiverStream<Result<T, tonic::Status>>;
@@ -38,6 +46,7 @@ type Replies<T> = tokio_stream::wrappers::ReceiverStream<Result<T, tonic::Status
 #[derive(Clone)]
 struct Service {
     controller: Arc<Controller>,
+    allowances: Arc<Allowances>,
     readers: Arc<output::Readers>,
     /// Held through `init`, `restore` and each change of membership.
     changing_group: Arc<Mutex<()>>,
@@ -46,10 +55,16 @@ struct Service {
 }
 
 /// Returns only if it fails.
-pub async fn serve(controller: Arc<Controller>, listener: TcpIncoming) -> Box<dyn std::error::Error + Send + Sync> {
+pub async fn serve(
+    controller: Arc<Controller>,
+    listener: TcpListener,
+    limits: Limits,
+    people_threads: Handle,
+) -> door::Failure {
     let (health, health_service) = tonic_health::server::health_reporter();
     let service = Service {
         controller: controller.clone(),
+        allowances: Arc::new(Allowances::new(limits)),
         readers: Arc::default(),
         changing_group: Arc::default(),
         requeueing: Arc::default(),
@@ -61,20 +76,17 @@ pub async fn serve(controller: Arc<Controller>, listener: TcpIncoming) -> Box<dy
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let server = async {
-        Server::builder()
-            .tls_config(controller.peers.credentials().server_tls())?
-            .http2_keepalive_interval(Some(Duration::from_secs(20)))
-            .add_service(AllocationsServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(FleetServer::new(service.clone()))
-            .add_service(ClusterServer::new(service.clone()))
+        let most = limits.request_bytes();
+        let routes = Routes::new(AllocationsServer::new(service.clone()).max_decoding_message_size(most))
+            .add_service(FleetServer::new(service.clone()).max_decoding_message_size(most))
+            .add_service(ClusterServer::new(service.clone()).max_decoding_message_size(most))
+            .add_service(TrustServer::new(service.clone()).max_decoding_message_size(MAX_TRUST_REQUEST_BYTES))
             .add_service(AgentsServer::new(service.clone()))
-            .add_service(PeerServer::new(service).max_decoding_message_size(MAX_REPLY_BYTES))
+            .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MAX_REPLY_BYTES))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .serve_with_incoming(listener)
-            .await?;
-        Err::<std::convert::Infallible, _>("it no longer accepts connections".into())
+            .add_service(reflection().build_v1alpha()?);
+        door::serve(service, routes, listener, people_threads).await
     };
     tokio::select! {
         Err(error) = server => error,

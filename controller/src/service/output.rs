@@ -74,8 +74,6 @@ impl Service {
         let v1::input::Target { id, step, node } =
             required("target", inputs.message().await?.and_then(|it| it.target))?;
         let (request, (pipe, stream)) = (v1::LogsRequest { id, step, node, ..Default::default() }, mpsc::channel(4));
-        // Input runs as the allocation's user, so not even an operator may give it for another.
-        let caller = Caller { is_operator: false, ..caller };
         self.summon(caller, request, Call::Input(Box::new(inputs), pipe)).await.map(|()| stream.into())
     }
 
@@ -83,7 +81,8 @@ impl Service {
         self.controller.catch_up().await?;
         let allocation = self.find(AllocationId(request.id)).await?;
         let (id, owner) = (allocation.id, &allocation.submission.user);
-        if !caller.is_operator && caller.user != *owner {
+        // Not even an operator reads another's output, or types for them.
+        if caller.user != *owner {
             return Err(Reason::NotAllowed.because(format!("allocation {id} belongs to {owner}")));
         }
         let no_output =

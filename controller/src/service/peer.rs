@@ -111,4 +111,16 @@ impl Peer for Service {
         self.ask_agent(name("node", &request.node)?, required("request", request.request)?, true).await?;
         Ok(Response::new(Done {}))
     }
+
+    async fn record(&self, request: Request<peer::RecordRequest>) -> Answer<Done> {
+        let request = self.accept(request, |request| request.target)?;
+        self.record_at_leader(required("action", request.action)?, true).await?;
+        Ok(Response::new(Done {}))
+    }
+
+    async fn note_holder(&self, request: Request<peer::NoteHolderRequest>) -> Answer<Done> {
+        let request = self.accept(request, |request| request.target)?;
+        self.note_holder_at_leader(required("holder", request.holder)?, true).await?;
+        Ok(Response::new(Done {}))
+    }
 }

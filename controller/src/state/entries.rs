@@ -13,7 +13,7 @@ use crate::schema::store::{self};
 
 impl From<&Entry> for store::Entry {
     fn from(entry: &Entry) -> Self {
-        Self { time: entry.time.millis(), changes: entry.changes.iter().map(Into::into).collect(), work: None }
+        Self { time: entry.time.millis(), changes: entry.changes.iter().map(Into::into).collect(), ..Self::default() }
     }
 }
 

@@ -15,6 +15,10 @@ pub const ENDED_BY_TIME: &[u8] = b"t";
 pub const WORK: &[u8] = b"w";
 pub const RECEIPTS: &[u8] = b"k";
 pub const EVENTS: &[u8] = b"r";
+pub const REGISTRY: &[u8] = b"R";
+pub const SIGNING: &[u8] = b"S";
+pub const HOLDERS: &[u8] = b"H";
+pub const ACTIONS: &[u8] = b"O";
 
 pub fn node(name: &NodeName) -> Vec<u8> {
     [NODES, name.as_str().as_bytes()].concat()
@@ -72,4 +76,12 @@ pub fn all_tasks(array: AllocationId) -> Vec<u8> {
 
 pub fn task(array: AllocationId, index: u32) -> Vec<u8> {
     [all_tasks(array), index.to_be_bytes().into()].concat()
+}
+
+pub fn holder(role_and_name: &str) -> Vec<u8> {
+    [HOLDERS, role_and_name.as_bytes()].concat()
+}
+
+pub fn action(number: u64) -> Vec<u8> {
+    [ACTIONS, &number.to_be_bytes()].concat()
 }

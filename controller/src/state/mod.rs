@@ -5,6 +5,7 @@ mod entries;
 mod keys;
 mod proposal;
 mod records;
+pub mod registry;
 mod tables;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use berth_ledger::{
 use berth_proto::v1;
 pub use proposal::{Decision, Proposer};
 use prost::Message;
+use registry::Registry;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
 
 use crate::schema::store;
@@ -48,6 +50,7 @@ pub struct Effects {
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub ledger: Ledger,
+    pub registry: Registry,
     last_proposal: u64,
     revision: u64,
     forgotten_revision: u64,
@@ -65,7 +68,8 @@ impl State {
     }
 
     fn load_with(tables: &impl Tables, allocations: Vec<Allocation>, receipts: Vec<Receipt>) -> io::Result<Self> {
-        let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self::default()) };
+        let registry = Registry::load(tables)?;
+        let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self { registry, ..Self::default() }) };
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
@@ -75,7 +79,7 @@ impl State {
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
         let ledger = Ledger::restore(Parts { header, graph, nodes, allocations, receipts, fates, charges });
         let ledger = ledger.map_err(|refusal| io::Error::new(io::ErrorKind::InvalidData, refusal))?;
-        Ok(Self { ledger, last_proposal, revision, forgotten_revision })
+        Ok(Self { ledger, registry, last_proposal, revision, forgotten_revision })
     }
 
     /// The last change to an allocation.
@@ -99,17 +103,24 @@ impl State {
     /// `tables` must have the rows of all earlier proposals. An error means that this replica cannot go on.
     pub fn apply(&mut self, proposal: &[u8], tables: &impl Tables) -> io::Result<Effects> {
         let proposal = store::Proposal::decode(proposal)?;
+        let mut effects = Effects::default();
+        if let Some(edit) = proposal.edit {
+            effects.declined = self.registry.apply(edit, &mut effects.rows)?;
+            return Ok(effects);
+        }
         if proposal.follows != self.last_proposal {
             return Ok(Effects { declined: Some(Declined::OutOfOrder), ..Effects::default() });
         }
-        let mut effects = Effects::default();
         self.last_proposal = proposal.id;
         for mut stored in proposal.entries {
-            let work = stored.work.take();
+            let (work, action) = (stored.work.take(), stored.action.take());
             let entry =
                 Entry::try_from(stored).map_err(|malformed| io::Error::new(io::ErrorKind::InvalidData, malformed))?;
             match self.ledger.apply(&entry) {
-                Ok(applied) => self.record(&entry, work, applied, tables, &mut effects)?,
+                Ok(applied) => {
+                    self.record(&entry, work, applied, tables, &mut effects)?;
+                    action.into_iter().for_each(|action| self.registry.record(action, &mut effects.rows));
+                }
                 Err(refusal) => {
                     // Whatever was planned on top of this proposal must now be declined too.
                     self.last_proposal = !proposal.id;

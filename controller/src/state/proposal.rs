@@ -17,6 +17,8 @@ const FULL_BYTES: usize = 1 << 20;
 pub struct Decision {
     pub entry: Entry,
     pub work: Option<v1::Work>,
+    /// The operator's order that it carries out.
+    pub action: Option<v1::Action>,
 }
 
 impl Decision {
@@ -28,9 +30,11 @@ impl Decision {
                 Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. }
             )
         };
-        entries
-            .into_iter()
-            .map(move |entry| Self { work: work.take_if(|_| entry.changes.iter().any(needs_work)), entry })
+        entries.into_iter().map(move |entry| Self {
+            work: work.take_if(|_| entry.changes.iter().any(needs_work)),
+            entry,
+            action: None,
+        })
     }
 }
 
@@ -47,11 +51,13 @@ impl Proposer {
 
     /// The encoded proposals, to be appended in order.
     pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<Vec<u8>> {
-        let mut entries =
-            decisions.into_iter().map(|Decision { entry, work }| store::Entry { work, ..(&entry).into() }).peekable();
+        let mut entries = decisions
+            .into_iter()
+            .map(|Decision { entry, work, action }| store::Entry { work, action, ..(&entry).into() })
+            .peekable();
         let mut proposals = Vec::new();
         while entries.peek().is_some() {
-            let mut proposal = store::Proposal { id: self.next, follows: self.last, entries: Vec::new() };
+            let mut proposal = store::Proposal { id: self.next, follows: self.last, ..Default::default() };
             let mut bytes = 0;
             while let Some(entry) = entries.next_if(|_| bytes < FULL_BYTES) {
                 bytes += entry.encoded_len();

@@ -16,6 +16,7 @@ use tokio::task::spawn_blocking;
 
 use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, View, image};
 use crate::raft::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types, codec};
+use crate::state::registry::{Registry, belongs_in_backup};
 use crate::state::{Declined, State};
 
 /// Entries applied under one hold of the lock.
@@ -33,6 +34,7 @@ pub struct Replica {
     /// Held for writing until the tables agree with it again.
     committed: RwLock<Committed>,
     revisions: watch::Sender<u64>,
+    registry: watch::Sender<Registry>,
     nodes_to_tell: broadcast::Sender<Vec<NodeName>>,
 }
 
@@ -48,12 +50,17 @@ impl Replica {
         self.revisions.subscribe()
     }
 
+    /// Always the latest, with no wait for `apply`. It wakes only for a change of the revocations or the signing.
+    pub fn registry(&self) -> watch::Receiver<Registry> {
+        self.registry.subscribe()
+    }
+
     /// The nodes whose orders may have changed, as entries are applied.
     pub fn nodes_to_tell(&self) -> broadcast::Receiver<Vec<NodeName>> {
         self.nodes_to_tell.subscribe()
     }
 
-    /// The tables at this instant, as an image that is produced while it is read.
+    /// The tables at this instant, as an image that is produced while it is read. A backup has an `authority`.
     pub async fn image(&self, authority: Vec<u8>) -> io::Result<(Position, SnapshotBytes)> {
         let (reader, writer) = io::pipe()?;
         let (send_position, position) = oneshot::channel();
@@ -62,7 +69,12 @@ impl Replica {
         std::thread::spawn(move || -> io::Result<()> {
             let view = store.view()?;
             let _ = send_position.send(view.position());
-            image::write(BufWriter::new(writer), &authority, view.rows())
+            let is_left_out = |(key, _): &(Box<[u8]>, _)| !authority.is_empty() && !belongs_in_backup(key);
+            image::write(
+                BufWriter::new(writer),
+                &authority,
+                view.rows().filter(|row| !row.as_ref().is_ok_and(is_left_out)),
+            )
         });
         Ok((codec::decode_position(position.await.map_err(io::Error::other)??)?, Box::new(reader)))
     }
@@ -96,16 +108,22 @@ impl Replica {
             self.store.write(batch)?;
             results.push(declined);
         }
-        self.announce_revision(&committed);
+        self.announce(&committed);
         if !nodes.is_empty() {
             let _ = self.nodes_to_tell.send(nodes);
         }
         Ok(results)
     }
 
-    fn announce_revision(&self, committed: &Committed) {
+    fn announce(&self, committed: &Committed) {
         let revision = committed.state.revision();
         self.revisions.send_if_modified(|announced| std::mem::replace(announced, revision) != revision);
+        let now = &committed.state.registry;
+        self.registry.send_if_modified(|announced| {
+            let was = std::mem::replace(announced, now.clone());
+            !Arc::ptr_eq(&was.signing, &now.signing)
+                || !Arc::ptr_eq(&was.general, &now.general) && was.general.revocations != now.general.revocations
+        });
     }
 
     fn install(&self, position: Position, bytes: impl Read) -> io::Result<()> {
@@ -130,7 +148,7 @@ impl Replica {
         let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
         store.write(swap)?;
         *committed = Committed { state, position };
-        self.announce_revision(&committed);
+        self.announce(&committed);
         drop(committed);
         store.sync()
     }
@@ -145,7 +163,8 @@ impl Machine {
         let committed = Committed { state: State::load(&view)?, position: codec::decode_position(view.position()?)? };
         drop(view);
         let (revisions, nodes_to_tell) = (watch::Sender::new(committed.state.revision()), broadcast::Sender::new(1024));
-        Ok(Self(Arc::new(Replica { store, committed: RwLock::new(committed), revisions, nodes_to_tell })))
+        let registry = watch::Sender::new(committed.state.registry.clone());
+        Ok(Self(Arc::new(Replica { store, committed: RwLock::new(committed), revisions, registry, nodes_to_tell })))
     }
 
     async fn snapshot(&self) -> io::Result<Snapshot> {

@@ -45,6 +45,8 @@ pub enum OpenError {
     Locked(PathBuf),
     #[error("the data folder {} has format {format}, and this release reads format {FORMAT}; run a newer release", path.display())]
     NewerFormat { path: PathBuf, format: u64 },
+    #[error("cannot use the data folder {}: {cause}; run a newer release", path.display())]
+    NewerCluster { path: PathBuf, cause: io::Error },
     #[error(
         "the data folder {} is damaged: {cause}. Move it aside, start this controller on an empty folder, and run \
          `berth cluster replace`; if no majority is left, `berth cluster restore` a backup",
@@ -77,7 +79,10 @@ impl Store {
             folder.save_identity().map_err(unusable)?;
         }
         let store = Arc::new(Self { db, folder });
-        let machine = Machine::load(store.clone()).map_err(|cause| OpenError::damaged(path, cause))?;
+        let machine = Machine::load(store.clone()).map_err(|cause| match cause.kind() {
+            io::ErrorKind::Unsupported => OpenError::NewerCluster { path: path.into(), cause },
+            _ => OpenError::damaged(path, cause),
+        })?;
         Ok((LogStore::new(store), machine))
     }
 

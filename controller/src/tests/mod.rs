@@ -54,7 +54,9 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
     };
     let mut proposer = Proposer::after(&State::default(), 1);
     let entries = [vec![Change::PutNode(Arc::new(node.clone()))]].into_iter().chain((1..=reservations).map(reserve));
-    entries.flat_map(|changes| proposer.pack([Decision { entry: Entry { time, changes }, work: None }])).collect()
+    entries
+        .flat_map(|changes| proposer.pack([Decision { entry: Entry { time, changes }, work: None, action: None }]))
+        .collect()
 }
 
 fn ids(state: &State) -> Vec<u64> {

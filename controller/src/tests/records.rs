@@ -31,7 +31,8 @@ impl Replica {
 
     fn change(&mut self, millis: i64, change: Change) {
         let entry = Entry { time: Time::from_millis(millis), changes: vec![change] };
-        let proposal = Proposer::after(&self.state, millis as u64).pack([Decision { entry, work: None }]).remove(0);
+        let proposal =
+            Proposer::after(&self.state, millis as u64).pack([Decision { entry, work: None, action: None }]).remove(0);
         assert!(self.apply(&proposal).is_none());
     }
 }

@@ -17,6 +17,7 @@ and plurals for lists, such as allow_users), and paths relative to itself. Flags
 the log's level.
 
 Examples:
+  berth agent --join TOKEN
   berth agent --config /etc/berth/agent.toml
   berth agent --controllers ctl1:7400 --ca ca.pem --cert agent-gpu01.pem --key agent-gpu01.key";
 
@@ -28,10 +29,16 @@ pub struct AgentSettings {
     /// The folder for its identity, and its jobs' records and output [default: /var/lib/berth/agent]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// The controllers
+    /// A token from `berth token`, used unless it has joined already [default: $BERTH_JOIN_TOKEN]
+    #[arg(long, value_name = "TOKEN")]
+    pub join: Option<String>,
+    /// The node's name, which must be the certificate's [default for a join: the token's, or this host's]
+    #[arg(long, value_name = "NODE")]
+    pub name: Option<String>,
+    /// The controllers [default: those that the join named]
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub controllers: Option<Vec<Address>>,
-    /// The cluster's CA certificate
+    /// In place of a join: the cluster's CA certificate
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
     /// Its own certificate, with the role agent
@@ -66,9 +73,6 @@ pub struct AgentSettings {
     /// Be a node of this fleet file; its jobs really run, on this machine
     #[arg(long, value_name = "FILE", help_heading = SIMULATED)]
     pub fleet: Option<PathBuf>,
-    /// Which node; it must be the name in the certificate
-    #[arg(long, value_name = "NODE", help_heading = SIMULATED)]
-    pub name: Option<String>,
 
     /// NVIDIA's management library [default: $BERTH_NVML_LIBRARY, or the system's]
     #[arg(long, value_name = "FILE", help_heading = REAL)]

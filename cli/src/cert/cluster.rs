@@ -1,0 +1,121 @@
+//! The `berth cert` commands that go to the cluster.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use berth_ledger::Span;
+use berth_proto::convert::{duration, timestamp};
+use berth_proto::{Role, v1};
+use clap::Args;
+
+use super::{Authority, DEFAULT_FOLDER};
+use crate::args::{Global, span};
+use crate::failure::{Failure, Result};
+use crate::render::time::local;
+use crate::session::{Session, call};
+use crate::terminal;
+
+#[derive(Args)]
+#[command(after_help = "\
+The key is kept in the controllers' data folders, and left out of backups.
+
+Example:
+  berth cert entrust --dir certs")]
+pub struct EntrustArgs {
+    /// The folder of the CA that the cluster uses
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
+    dir: PathBuf,
+    /// How long the certificates that the cluster signs last [default: as it was, or 365d]
+    #[arg(long, value_name = "DURATION", value_parser = span)]
+    lifetime: Option<Span>,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Daemons move to the new CA within seconds, and people at their next command. `berth cert status` shows who has.
+
+Examples:
+  berth cert rotate --dir certs-2027
+  berth cert rotate --finish")]
+pub struct RotateArgs {
+    /// Begin: the folder of the new CA, from `berth cert init`
+    #[arg(long, value_name = "DIR", required_unless_present = "finish", conflicts_with = "finish")]
+    dir: Option<PathBuf>,
+    /// Move the controllers too, and stop trusting the old CA
+    #[arg(long)]
+    finish: bool,
+    /// Finish although some holders still need the old CA, and lock them out
+    #[arg(long, conflicts_with = "dir")]
+    force: bool,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+It voids all that the holder has now, and ends their connections. A certificate issued later counts again.
+
+Example:
+  berth cert revoke --role agent --name gpu01 --why 'its disk was stolen'")]
+pub struct RevokeArgs {
+    /// controller, agent, login, operator or user
+    #[arg(long)]
+    role: Role,
+    /// As in the certificate
+    #[arg(long)]
+    name: String,
+}
+
+async fn hand_over(global: &Global, dir: &Path, lifetime: Option<Span>, rotate: bool) -> Result<v1::TrustStatus> {
+    let (authority, client) = (Authority::open(dir)?, Session::open(global)?.client);
+    let request = v1::EntrustRequest { lifetime: lifetime.map(duration), rotate, ..authority.entrustment() };
+    Ok(call!(client.trust.entrust(request))?)
+}
+
+pub async fn entrust(global: &Global, EntrustArgs { dir, lifetime }: EntrustArgs) -> Result<ExitCode> {
+    let status = hand_over(global, &dir, lifetime, false).await?;
+    terminal::note("certificates now renew themselves, and `berth token` admits a node");
+    terminal::print(global, &status)
+}
+
+pub async fn rotate(global: &Global, RotateArgs { dir, force, .. }: RotateArgs) -> Result<ExitCode> {
+    let Some(dir) = dir else {
+        let client = Session::open(global)?.client;
+        if !call!(client.trust.get_trust(v1::GetTrustRequest {}))?.rotating {
+            terminal::warn("no rotation is under way, so there is nothing to finish");
+        }
+        return terminal::print(global, &call!(client.trust.finish_rotation(v1::FinishRotationRequest { force }))?);
+    };
+    let status = hand_over(global, &dir, None, true).await?;
+    terminal::note(
+        "both CAs are trusted now; once everyone with a certificate file of their own has run a command, end with \
+         `berth cert rotate --finish`",
+    );
+    terminal::print(global, &status)
+}
+
+pub async fn revoke(global: &Global, RevokeArgs { role, name }: RevokeArgs) -> Result<ExitCode> {
+    let client = Session::open(global)?.client;
+    let status = call!(client.trust.revoke(v1::RevokeRequest { role: role.to_string(), name }))?;
+    if role == Role::Controller {
+        terminal::warn("a controller has the CA's key, so also run `berth cluster remove` and `berth cert rotate`");
+    }
+    terminal::print(global, &status)
+}
+
+pub async fn status(global: &Global) -> Result<ExitCode> {
+    let client = Session::open(global)?.client;
+    terminal::print(global, &call!(client.trust.get_trust(v1::GetTrustRequest {}))?)
+}
+
+pub async fn renew(global: &Global) -> Result<ExitCode> {
+    let client = Session::open(global)?.client;
+    client.renew(true).await.map_err(|error| match error {
+        berth_proto::trust::RenewalError::Call(error) => error.into(),
+        other => Failure::failed(other),
+    })?;
+    let leaf = &client.credentials().current().leaf;
+    let expires = Some(timestamp(leaf.expires));
+    match global.json {
+        true => terminal::print_json(&serde_json::json!({"expires": crate::render::time::rfc3339(expires)})),
+        false => terminal::print_text(&format!("The certificate of {} lasts until {}\n", leaf.holder, local(expires))),
+    }
+}

@@ -1,0 +1,54 @@
+//! A holder's own files.
+
+use std::os::unix::fs::PermissionsExt;
+
+use berth_ledger::Span;
+use berth_proto::Credentials;
+use berth_proto::trust::{self, Source};
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::Findings;
+use crate::files;
+use crate::render::shell_word;
+
+const CA_NOTICE: Span = Span::from_days(180);
+const REPLACE: &str = "get another with `berth token` or `berth cert issue`";
+
+pub(super) fn check(findings: &mut Findings, credentials: &Credentials) {
+    let (own, now) = (credentials.current(), trust::now());
+    let (leaf, expires) = (&own.leaf, own.leaf.expires);
+    if expires <= now {
+        findings.fault(
+            "certificate",
+            format!("it expired at {expires}"),
+            format!("check the clock; if it is right, {REPLACE}"),
+        );
+    } else if expires.since(now).millis() < leaf.lifetime().millis() / 4 {
+        let remedy = format!("it is not being renewed: have an operator run `berth cert entrust`, or {REPLACE}");
+        findings.warn("certificate", format!("it expires at {expires}"), remedy);
+    } else {
+        findings.ok("certificate", format!("{}, until {expires}", leaf.holder));
+    }
+    if own.issuer.is_none() {
+        let remedy = "unless the certificate's file carries its chain, give `ca` the certificate of the CA that did";
+        findings.warn("CA", "none of the trusted CAs has signed this certificate", remedy);
+    }
+    for anchor in own.bundle.anchors().iter().filter(|anchor| anchor.expires < now + CA_NOTICE) {
+        findings.warn("CA", format!("{} expires at {}", anchor.subject, anchor.expires), "`berth cert rotate`");
+    }
+    let Source::Files { ca, cert, key } = credentials.source() else { return };
+    if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o007 != 0) {
+        findings.fault("key", format!("any user can read {}", key.display()), format!("chmod 600 {}", shell_word(key)));
+    }
+    let mut folders =
+        [ca, cert].map(|file| files::beside(&file.canonicalize().unwrap_or_else(|_| file.clone()), "")).to_vec();
+    folders.dedup();
+    for folder in folders.iter().filter(|folder| eaccess(*folder, AccessFlags::W_OK).is_err()) {
+        let found = format!("{} cannot be written, so no renewal can be stored", folder.display());
+        findings.warn(
+            "renewal",
+            found,
+            "move the files to a folder of this user's, unless the site's CA replaces them",
+        );
+    }
+}

@@ -1,0 +1,167 @@
+//! The way to each controller, and the group behind them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use berth_formats::hostlist;
+use berth_proto::convert::time;
+use berth_proto::refusal::Reason;
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::v1::node::State;
+use berth_proto::{Address, Client, Role, describe, trust, v1};
+use futures::future::join_all;
+use tonic::Status;
+
+use super::Findings;
+use crate::render::{count, word};
+use crate::session::{call, list_nodes};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Half of what makes a leader hand over.
+const MOST_SKEW_MS: i64 = 5000;
+const SET_THE_CLOCK: &str = "run chrony or systemd-timesyncd on the host whose clock is wrong";
+
+/// Returns a client of those that answer, if any does.
+pub(super) async fn check_reach(findings: &mut Findings, client: &Client) -> Option<Client> {
+    let ask = async |address: Address| {
+        let mut stub = ClusterClient::new(client.credentials().channel(&address));
+        let answer = tokio::time::timeout(PATIENCE, stub.status(v1::StatusRequest {})).await;
+        (address, answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply"))))
+    };
+    if client.addresses().is_empty() {
+        findings.fault("reach", "it names no controller", "set `controllers`");
+    }
+    let mut answering = Vec::new();
+    for (address, answer) in join_all(client.addresses().into_iter().map(ask)).await {
+        // A daemon may not ask for the status, but being told so proves the way, TLS and its standing.
+        let Some(status) = answer.err().filter(|status| !Reason::NotAllowed.matches(status)) else {
+            findings.ok("reach", format!("{address} answers"));
+            answering.push(address);
+            continue;
+        };
+        let cause = describe(&status);
+        let remedy = match cause.to_lowercase() {
+            _ if Reason::BadCertificate.matches(&status) => "get another certificate with `berth token`",
+            _ if Reason::NotInitialised.matches(&status) => "take this address out of `controllers`",
+            cause if cause.contains("expired") || cause.contains("not valid yet") => {
+                "check the clock here and there; if both are right, replace the certificate that has expired"
+            }
+            cause if cause.contains("unknown") || cause.contains("signature") || cause.contains("alert") => {
+                "the two sides trust different CAs: compare their ca.pem, or join again with a token"
+            }
+            cause if cause.contains("lookup") || cause.contains("dns") => "mend the name, or this host's DNS",
+            _ => "start that controller, and see that its `listen` and any firewall let this host in",
+        };
+        findings.fault("reach", format!("{address}: {cause}"), remedy);
+    }
+    (!answering.is_empty()).then(|| client.aimed_at(&answering))
+}
+
+pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
+    let before = trust::now();
+    let status = match call!(client.cluster.status(v1::StatusRequest {})) {
+        Ok(status) => status,
+        Err(error) => return findings.fault("group", error, "give an operator's or a user's certificate"),
+    };
+    let after = trust::now();
+    if status.members.is_empty() {
+        return findings.fault("group", "the controllers are in no group", "`berth cluster init`");
+    }
+    for member in &status.members {
+        let Some(clock) = member.clock.and_then(|clock| time("clock", clock).ok()) else {
+            let remedy = format!("start it, or `berth cluster replace {}`", member.address);
+            findings.fault("members", format!("{} does not answer the others", member.address), remedy);
+            continue;
+        };
+        let skew = clock.millis() - clock.clamp(before, after.max(before)).millis();
+        if skew.abs() > MOST_SKEW_MS {
+            findings.fault("clock", format!("{} is {:+} s from this host", member.address, skew / 1000), SET_THE_CLOCK);
+        }
+    }
+    if status.time_disputed {
+        findings.fault(
+            "clock",
+            "ledger time is far from the clocks",
+            "mend the clocks, or `berth cluster accept-time`",
+        );
+    }
+    let voters = status.members.iter().filter(|member| member.role() != v1::member::Role::Learner).count();
+    if voters < 3 || voters % 2 == 0 {
+        let found = format!("{} can lose {}", count(voters as u64, "controller"), voters.saturating_sub(1) / 2);
+        findings.warn("members", found, "run 3 or 5: `berth cluster add`");
+    }
+    check_versions(findings, &status);
+    if status.leader.is_empty() {
+        return findings.fault("quorum", "there is no leader", "bring back more than half of the members");
+    }
+    findings.ok("quorum", format!("{} leads", status.leader));
+    check_nodes(findings, client).await;
+    if client.credentials().identity().role == Role::Operator {
+        check_trust(findings, client).await;
+    }
+}
+
+fn check_versions(findings: &mut Findings, status: &v1::ClusterStatus) {
+    let reachable = || status.members.iter().filter(|member| member.reachable);
+    let releases =
+        BTreeSet::from_iter(reachable().map(|member| member.version.as_str()).chain([env!("CARGO_PKG_VERSION")]));
+    let highest = reachable().filter_map(|member| member.follows_version).max();
+    let holding =
+        Vec::from_iter(reachable().filter(|member| member.follows_version < highest).map(|it| it.address.as_str()));
+    if releases.len() > 1 {
+        let found = format!("the members and this host run releases {}", Vec::from_iter(releases).join(", "));
+        findings.warn("versions", found, "finish the upgrade");
+    } else if !holding.is_empty() {
+        let found = format!("{} keeps the cluster at version {}", holding.join(", "), status.cluster_version);
+        findings.warn("versions", found, "remove `highest_cluster_version` from its settings, and restart it");
+    } else {
+        findings.ok("versions", format!("cluster version {}", status.cluster_version));
+    }
+}
+
+async fn check_nodes(findings: &mut Findings, client: &Client) {
+    let nodes = match list_nodes(client, false).await {
+        Ok(nodes) => nodes,
+        Err(error) => return findings.fault("nodes", error, "try again"),
+    };
+    let mut troubles = BTreeMap::<(String, &str), Vec<&str>>::new();
+    for node in &nodes {
+        let Some(hardware) = &node.hardware else { continue };
+        let mut add = |trouble: String, remedy| troubles.entry((trouble, remedy)).or_default().push(&hardware.name);
+        if matches!(node.state(), State::Silent | State::Dead) {
+            add(word(node.state().as_str_name()), "start its agent, and run `berth doctor` there");
+        }
+        if !node.driver_fault.is_empty() {
+            add(node.driver_fault.clone(), "run `berth doctor` there");
+        }
+        if !node.unenforced.is_empty() && !hardware.simulated {
+            add(format!("does not enforce {}", node.unenforced.join(", ")), "run `berth doctor` there");
+        }
+        if node.load.as_ref().is_some_and(|load| load.clock_offset_ms.abs() > MOST_SKEW_MS) {
+            add("its clock is wrong".to_owned(), SET_THE_CLOCK);
+        }
+    }
+    match nodes.len() {
+        0 => findings.warn("nodes", "there is none", "`berth token`, then `berth agent --join TOKEN` on each"),
+        all if troubles.is_empty() => findings.ok("nodes", count(all as u64, "node")),
+        _ => {}
+    }
+    for ((trouble, remedy), names) in troubles {
+        findings.warn("nodes", format!("{}: {trouble}", hostlist::compress(names)), remedy);
+    }
+}
+
+async fn check_trust(findings: &mut Findings, client: &Client) {
+    match call!(client.trust.get_trust(v1::GetTrustRequest {})) {
+        Err(error) => findings.fault("trust", error, "try again"),
+        Ok(trust) if !trust.entrusted => {
+            let remedy = "`berth cert entrust`, unless the site's CA replaces the files";
+            findings.warn("trust", "the controllers cannot sign, so no certificate renews itself", remedy);
+        }
+        Ok(trust) if trust.rotating => {
+            let found = format!("a rotation is under way, with {} behind", count(trust.behind.len() as u64, "holder"));
+            findings.warn("trust", found, "`berth cert rotate --finish`");
+        }
+        Ok(_) => findings.ok("trust", "certificates renew themselves"),
+    }
+}

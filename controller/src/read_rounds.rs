@@ -1,0 +1,45 @@
+//! A follower's reads share each call to the leader, so that no number of them crowds out a heartbeat.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout;
+use tonic::Status;
+
+use crate::controller::{Controller, READ_PATIENCE};
+use crate::raft::Lane;
+use crate::schema::peer::Target;
+
+#[derive(Default)]
+pub struct ReadRounds {
+    waiting: Mutex<Vec<oneshot::Sender<Result<u64, Status>>>>,
+    wanted: Notify,
+}
+
+impl Controller {
+    /// From a round that begins after this call, as a linearizable read needs.
+    pub async fn leaders_read_index(&self) -> Result<u64, Status> {
+        let (reply, index) = oneshot::channel();
+        self.read_rounds.waiting.lock().expect("no panic under this lock").push(reply);
+        self.read_rounds.wanted.notify_one();
+        index.await.unwrap_or_else(|_| Err(self.no_leader()))
+    }
+
+    pub async fn keep_asking_for_reads(self: Arc<Self>) {
+        loop {
+            self.read_rounds.wanted.notified().await;
+            let waiting = std::mem::take(&mut *self.read_rounds.waiting.lock().expect("no panic under this lock"));
+            if !waiting.is_empty()
+                && let Ok(index) = timeout(READ_PATIENCE, self.ask_for_read_index()).await
+            {
+                waiting.into_iter().for_each(|reply| drop(reply.send(index.clone())));
+            }
+        }
+    }
+
+    async fn ask_for_read_index(&self) -> Result<u64, Status> {
+        let Some(leader) = self.other_leader() else { return self.read_index().await };
+        let mut peer = self.peers.client(&leader.address, Lane::Control)?;
+        Ok(self.unless_deposed(&leader, peer.read_index(Target { id: leader.id })).await?.into_inner().index)
+    }
+}

@@ -1,0 +1,84 @@
+//! A revocation voids all that a holder was given up to then. A list of serial numbers would miss renewals.
+
+use std::time::Duration;
+
+use berth_ledger::{Span, Time};
+use berth_proto::convert::timestamp;
+use berth_proto::refusal::Reason;
+use berth_proto::trust::Leaf;
+use berth_proto::{Identity, Role, v1};
+use futures::StreamExt;
+use tonic::Status;
+
+use super::stored_time;
+use crate::clocks;
+use crate::schema::peer;
+use crate::schema::store;
+use crate::service::Service;
+use crate::service::caller::Caller;
+use crate::state::registry::{self, Registry};
+
+/// Well within a client's first patience.
+const MEMBERS_PATIENCE: Duration = Duration::from_millis(1200);
+
+pub fn check_revocations(registry: &Registry, leaf: &Leaf) -> Result<(), Status> {
+    let role = if leaf.holder.role == Role::Job { Role::User } else { leaf.holder.role };
+    let holder = Identity { role, name: leaf.holder.name.clone() };
+    for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
+        if let Some(revocation) = registry.revocation(who).filter(|it| leaf.enrolled <= stored_time(it.at)) {
+            let (operator, at) = (&revocation.operator, stored_time(revocation.at));
+            return Err(
+                Reason::BadCertificate.because(format!("the certificates of {who} were revoked by {operator} at {at}"))
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Now, or just after the holder's revocation if another controller's clock has put that later.
+pub(super) fn enrolment(registry: &Registry, who: &Identity) -> Time {
+    let after = registry.revocation(who).map(|revocation| stored_time(revocation.at) + Span::from_millis(1));
+    clocks::utc().max(after.unwrap_or_default())
+}
+
+impl Service {
+    pub(super) async fn revoke_holder(&self, caller: &Caller, who: Identity) -> Result<(), Status> {
+        if caller.why.is_empty() {
+            return Err(Reason::Malformed.because("a revocation needs a reason: give --why"));
+        }
+        let mut editor = self.controller.edit_trust().await?;
+        let sought = who.clone();
+        let known = self.controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
+        let revocation = v1::Revocation {
+            role: who.role.to_string(),
+            name: who.name.clone(),
+            at: Some(timestamp(enrolment(&editor.registry, &who).max(Time::from_millis(known.enrolled)))),
+            operator: caller.user.to_string(),
+            why: caller.why.clone(),
+        };
+        let edit = store::Edit {
+            revocations: [(who.to_string(), revocation)].into(),
+            holders: [(who.to_string(), store::Holder { shown: None, ..known })].into(),
+            action: Some(caller.action("revoke", &who)),
+            ..Default::default()
+        };
+        let index = editor.commit(edit).await?;
+        drop(editor);
+        self.await_members(|member| member.applied >= Some(index)).await;
+        Ok(())
+    }
+
+    /// Waits a little for every member that answers. Returns those of which `is_ready` is not known to hold.
+    pub(super) async fn await_members(&self, is_ready: impl Fn(&peer::Identity) -> bool) -> Vec<String> {
+        let give_up = tokio::time::Instant::now() + MEMBERS_PATIENCE;
+        loop {
+            let mut late: Vec<_> = self.controller.poll_members().collect().await;
+            late.retain(|(_, answer)| !answer.as_ref().is_some_and(&is_ready));
+            if late.iter().all(|(_, answer)| answer.is_none()) || tokio::time::Instant::now() >= give_up {
+                let named = late.into_iter().filter_map(|(id, _)| self.controller.address_of(id));
+                return named.map(|address| format!("controller {address}")).collect();
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}

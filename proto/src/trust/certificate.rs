@@ -1,0 +1,188 @@
+//! What a certificate says. Checking its signature and dates is TLS's job.
+
+use base64::Engine;
+use berth_ledger::{AllocationId, Span, Time};
+use sha2::{Digest, Sha256};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use super::Identity;
+
+/// A machine whose clock is a little behind must accept a new certificate too.
+pub(super) const BACKDATING: Span = Span::from_days(1);
+/// Starts the serial numbers that Berth makes. The time of enrolment follows.
+pub(super) const SERIAL_MARK: &[u8; 4] = b"Brth";
+
+/// SHA-256, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, String> {
+    X509Certificate::from_der(der).map(|(_, certificate)| certificate).map_err(|error| error.to_string())
+}
+
+/// At least one.
+pub(super) fn from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    if all.is_empty() { Err("it has no PEM certificate".into()) } else { Ok(all) }
+}
+
+fn time(at: x509_parser::time::ASN1Time) -> Time {
+    Time::from_millis(at.timestamp().saturating_mul(1000))
+}
+
+/// Who asked for a short-lived certificate on its holder's behalf.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Voucher {
+    pub by: Identity,
+    /// The allocation and attempt with which a job's certificate ends.
+    pub job: Option<(AllocationId, u32)>,
+}
+
+impl Voucher {
+    /// For the subject's locality (L).
+    pub(super) fn encode(&self) -> String {
+        let job = self.job.map(|(id, attempt)| format!(":{id}:{attempt}")).unwrap_or_default();
+        format!("{}:{}{job}", self.by.role, self.by.name)
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (role, name, job) = match *text.split(':').collect::<Vec<_>>() {
+            [role, name] => (role, name, None),
+            [role, name, id, attempt] => (role, name, Some((AllocationId(id.parse().ok()?), attempt.parse().ok()?))),
+            _ => return None,
+        };
+        Some(Self { by: Identity { role: role.parse().ok()?, name: name.to_owned() }, job })
+    }
+}
+
+/// A holder's certificate.
+#[derive(Clone, Debug)]
+pub struct Leaf {
+    pub holder: Identity,
+    pub voucher: Option<Voucher>,
+    /// When the first of its line was issued. Renewal keeps it, so that nobody outruns a revocation by renewing.
+    pub enrolled: Time,
+    pub signed: Time,
+    pub expires: Time,
+    pub public_key: Vec<u8>,
+    pub hosts: Vec<String>,
+    der: Vec<u8>,
+}
+
+impl Leaf {
+    pub fn from_der(der: &[u8]) -> Result<Self, String> {
+        let certificate = parse(der)?;
+        let subject = certificate.subject();
+        let name = subject.iter_common_name().find_map(|name| name.as_str().ok());
+        let role = subject.iter_organizational_unit().find_map(|unit| unit.as_str().ok()?.parse().ok());
+        let Some((role, name)) = role.zip(name) else {
+            return Err("its subject needs a name (CN) and a role (OU), such as user or agent".into());
+        };
+        let begins = time(certificate.validity().not_before);
+        let stamp = certificate.raw_serial().strip_prefix(SERIAL_MARK).and_then(<[u8]>::first_chunk);
+        let host = |name: &GeneralName| match *name {
+            GeneralName::DNSName(host) => Some(host.to_owned()),
+            GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)
+                .map(std::net::IpAddr::from)
+                .or_else(|_| <[u8; 16]>::try_from(bytes).map(Into::into))
+                .ok()
+                .map(|address| address.to_string()),
+            _ => None,
+        };
+        let names = certificate.subject_alternative_name().ok().flatten();
+        Ok(Self {
+            holder: Identity { role, name: name.to_owned() },
+            voucher: subject.iter_locality().find_map(|text| Voucher::decode(text.as_str().ok()?)),
+            enrolled: stamp.map_or(begins, |&bytes| Time::from_millis(i64::from_be_bytes(bytes))),
+            signed: if stamp.is_some() { begins + BACKDATING } else { begins },
+            expires: time(certificate.validity().not_after),
+            public_key: certificate.public_key().raw.to_vec(),
+            hosts: names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect(),
+            der: der.to_vec(),
+        })
+    }
+
+    pub fn lifetime(&self) -> Span {
+        self.expires.since(self.signed)
+    }
+
+    /// From half of its life on, which leaves the other half for outages and holidays.
+    pub fn is_due(&self, now: Time) -> bool {
+        now.since(self.signed).millis() >= self.lifetime().millis() / 2
+    }
+}
+
+/// A CA's certificate.
+#[derive(Clone, Debug)]
+pub struct Anchor {
+    pub subject: String,
+    pub public_key: Vec<u8>,
+    pub expires: Time,
+    pub is_ca: bool,
+    pub(super) der: CertificateDer<'static>,
+}
+
+impl Anchor {
+    /// It stays the same when the CA's certificate is renewed.
+    pub fn fingerprint(&self) -> String {
+        digest(&self.public_key)
+    }
+
+    pub fn pem(&self) -> String {
+        let encode = |line| base64::engine::general_purpose::STANDARD.encode(line) + "\n";
+        let lines: String = self.der.chunks(48).map(encode).collect();
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    }
+
+    pub fn signed(&self, leaf: &Leaf) -> bool {
+        let (Ok(own), Ok(leaf)) = (parse(&self.der), parse(&leaf.der)) else { return false };
+        leaf.issuer().as_raw() == own.subject().as_raw() && leaf.verify_signature(Some(own.public_key())).is_ok()
+    }
+}
+
+/// The CAs that someone trusts: at least one.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    anchors: Vec<Anchor>,
+    digest: String,
+}
+
+impl Bundle {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, String> {
+        let anchor = |der: CertificateDer<'static>| {
+            let certificate = parse(&der)?;
+            Ok(Anchor {
+                subject: certificate.subject().to_string(),
+                public_key: certificate.public_key().raw.to_vec(),
+                expires: time(certificate.validity().not_after),
+                is_ca: certificate.is_ca(),
+                der: der.clone(),
+            })
+        };
+        let anchors = from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, String>>()?;
+        let all: Vec<u8> = anchors.iter().flat_map(|anchor| anchor.der.iter().copied()).collect();
+        Ok(Self { digest: digest(&all), anchors })
+    }
+
+    pub fn anchors(&self) -> &[Anchor] {
+        &self.anchors
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// The fingerprint of the CA here that signed it.
+    pub fn issuer_of(&self, leaf: &Leaf) -> Option<String> {
+        self.anchors.iter().find(|anchor| anchor.signed(leaf)).map(Anchor::fingerprint)
+    }
+
+    pub(super) fn roots(&self) -> tokio_rustls::rustls::RootCertStore {
+        let mut roots = tokio_rustls::rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(self.anchors.iter().map(|anchor| anchor.der.clone()));
+        roots
+    }
+}

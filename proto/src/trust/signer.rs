@@ -1,0 +1,174 @@
+//! Makes keys, CAs and certificates.
+
+use std::net::IpAddr;
+
+use berth_ledger::{NodeName, Span, Time, UserName};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
+};
+use time::OffsetDateTime;
+
+use super::certificate::{BACKDATING, SERIAL_MARK};
+use super::{Anchor, Bundle, CONTROLLER_DNS_NAME, Identity, Leaf, Role, Voucher, now};
+
+const MOST_HOSTS: usize = 64;
+
+/// A private key, which never leaves the machine that made it.
+pub struct Key(KeyPair);
+
+impl Key {
+    pub fn generate() -> Self {
+        Self(KeyPair::generate().expect("the kernel gives random bytes"))
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, String> {
+        let advice = "it is not an unencrypted PKCS#8 key; `openssl pkcs8 -topk8 -nocrypt` converts one";
+        KeyPair::from_pem(pem).map(Self).map_err(|_| advice.to_owned())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    pub fn public(&self) -> Vec<u8> {
+        self.0.subject_public_key_info()
+    }
+
+    /// A certificate signing request, for a CA that keeps its own key.
+    pub fn request(&self, holder: &Identity, hosts: &[String]) -> Result<String, String> {
+        let request = holder_params(holder, hosts)?.serialize_request(&self.0);
+        request.and_then(|request| request.pem()).map_err(|error| error.to_string())
+    }
+}
+
+/// What a certificate is to say.
+pub struct Order {
+    pub holder: Identity,
+    pub public_key: Vec<u8>,
+    /// The further names and addresses at which stock gRPC clients dial a controller.
+    pub hosts: Vec<String>,
+    pub voucher: Option<Voucher>,
+    pub enrolled: Time,
+    pub lifetime: Span,
+}
+
+impl Order {
+    pub fn new(holder: Identity, public_key: Vec<u8>, lifetime: Span) -> Self {
+        Self { holder, public_key, hosts: Vec::new(), voucher: None, enrolled: now(), lifetime }
+    }
+}
+
+/// A CA with its key.
+pub struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    anchor: Anchor,
+}
+
+impl Signer {
+    pub fn generate(lifetime: Span) -> Result<Self, String> {
+        let mut params = CertificateParams::default();
+        set_dates(&mut params, lifetime)?;
+        params.distinguished_name = DistinguishedName::new();
+        // Unique, so that another cluster's certificate fails as one from an unknown issuer.
+        params.distinguished_name.push(DnType::CommonName, format!("Berth CA {}", uuid::Uuid::new_v4()));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = Key::generate();
+        Self::new(&params.self_signed(&key.0).map_err(|error| error.to_string())?.pem(), key)
+    }
+
+    /// `certificates` may be a chain or a bundle. The one that goes with the key is taken.
+    pub fn new(certificates: &str, key: Key) -> Result<Self, String> {
+        let bundle = Bundle::from_pem(certificates.as_bytes())?;
+        let anchor = bundle.anchors().iter().find(|anchor| anchor.public_key == key.public());
+        let anchor = anchor.ok_or("the key is not the key of this certificate")?.clone();
+        if !anchor.is_ca {
+            return Err("it is not a CA's certificate: it lacks the basic constraint CA:TRUE".into());
+        }
+        let issuer = Issuer::from_ca_cert_der(&anchor.der, key.0).map_err(|error| error.to_string())?;
+        Ok(Self { issuer, anchor })
+    }
+
+    /// Finds now what would make its certificates fail later.
+    pub fn prove(&self) -> Result<(), String> {
+        if self.anchor.expires < now() {
+            return Err(format!("it expired at {}", self.anchor.expires));
+        }
+        let holder = Identity { role: Role::User, name: "trial".into() };
+        let pem = self.sign(Order::new(holder, Key::generate().public(), Span::from_secs(60)))?;
+        let leaf = Leaf::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
+        match self.anchor.signed(&leaf) {
+            true => Ok(()),
+            false => Err("its subject cannot be copied exactly; use a CA whose subject repeats no attribute".into()),
+        }
+    }
+
+    pub fn anchor(&self) -> &Anchor {
+        &self.anchor
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    pub fn sign(&self, order: Order) -> Result<String, String> {
+        let mut params = holder_params(&order.holder, &order.hosts)?;
+        set_dates(&mut params, order.lifetime)?;
+        if let Some(voucher) = order.voucher {
+            params.distinguished_name.push(DnType::LocalityName, voucher.encode());
+        }
+        let (enrolled, random) = (order.enrolled.millis().to_be_bytes(), uuid::Uuid::new_v4().into_bytes());
+        params.serial_number = Some(SerialNumber::from_slice(&[&SERIAL_MARK[..], &enrolled, &random[8..]].concat()));
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        let key = SubjectPublicKeyInfo::from_der(&order.public_key).map_err(|error| format!("the key: {error}"))?;
+        Ok(params.signed_by(&key, &self.issuer).map_err(|error| error.to_string())?.pem())
+    }
+}
+
+fn set_dates(params: &mut CertificateParams, lifetime: Span) -> Result<(), String> {
+    let date = |millis: i64| OffsetDateTime::from_unix_timestamp(millis / 1000).map_err(|error| error.to_string());
+    let now = now();
+    params.not_before = date(now.millis() - BACKDATING.millis() as i64)?;
+    params.not_after = date((now + lifetime).millis())?;
+    Ok(())
+}
+
+fn holder_params(holder: &Identity, hosts: &[String]) -> Result<CertificateParams, String> {
+    check_name(holder.role, &holder.name)?;
+    let is_server = holder.role == Role::Controller;
+    let names = if is_server { server_names(&holder.name, hosts)? } else { Vec::new() };
+    let mut params = CertificateParams::new(names).map_err(|error| error.to_string())?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationalUnitName, holder.role.as_str());
+    params.distinguished_name.push(DnType::CommonName, &holder.name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    params.extended_key_usages.extend(is_server.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+    Ok(params)
+}
+
+pub fn check_name(role: Role, name: &str) -> Result<(), String> {
+    let checked =
+        if role.is_machine() { name.parse::<NodeName>().map(drop) } else { name.parse::<UserName>().map(drop) };
+    checked.map_err(|bad| bad.to_string())
+}
+
+fn server_names(name: &str, hosts: &[String]) -> Result<Vec<String>, String> {
+    let mut names = Vec::new();
+    for host in
+        [CONTROLLER_DNS_NAME, name, "localhost", "127.0.0.1"].into_iter().chain(hosts.iter().map(String::as_str))
+    {
+        if host.parse::<IpAddr>().is_err() && host.parse::<NodeName>().is_err() {
+            return Err(format!("--host: {host:?} is not a host name or an IP address, without a port"));
+        }
+        if !names.iter().any(|known| known == host) {
+            names.push(host.to_owned());
+        }
+        if names.len() > MOST_HOSTS {
+            return Err(format!("--host: the limit is {MOST_HOSTS} names"));
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,104 @@
+//! A local socket that hands each caller a short-lived certificate. The kernel says who is calling.
+//!
+//! The caller sends a `VouchRequest` and closes its side. The reply is one byte, then a `Grant` or a sentence.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::User;
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use super::Key;
+use crate::{Client, v1};
+
+/// In a job's environment, and wherever the socket is not at its usual place.
+pub const VARIABLE: &str = "BERTH_SOCKET";
+
+const GRANTED: u8 = 0;
+const REFUSED: u8 = 1;
+const MAX_REQUEST_BYTES: u64 = 4096;
+const CALLERS_PER_USER: usize = 256;
+const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) fn ask(path: &Path, job: u64) -> Result<(v1::Grant, Key), String> {
+    let key = Key::generate();
+    let exchange = || {
+        let mut stream = net::UnixStream::connect(path)?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        // A refusal may come, and the socket close, before the request is written. The reply then says why.
+        let _ =
+            stream.write_all(&v1::VouchRequest { public_key: key.public(), job, ..Default::default() }.encode_to_vec());
+        let _ = stream.shutdown(std::net::Shutdown::Write);
+        let mut reply = Vec::new();
+        match stream.read_to_end(&mut reply) {
+            Err(error) if reply.is_empty() => Err(error),
+            _ => Ok(reply),
+        }
+    };
+    match exchange().map_err(|error: io::Error| error.to_string())?.split_first() {
+        Some((&GRANTED, grant)) => Ok((v1::Grant::decode(grant).map_err(|error| error.to_string())?, key)),
+        Some((_, cause)) => Err(String::from_utf8_lossy(cause).into_owned()),
+        None => Err("it closed without an answer".into()),
+    }
+}
+
+/// Open to every user. It replaces a socket that nobody serves any more.
+pub fn bind(path: &Path) -> io::Result<UnixListener> {
+    if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+        && net::UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> Infallible {
+    let mut places = HashMap::new();
+    loop {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
+        let own = places.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(CALLERS_PER_USER)));
+        let (place, client) = (Arc::clone(own).try_acquire_owned(), cluster.borrow().clone());
+        tokio::spawn(async move {
+            let answer = match &place {
+                Ok(_) => vouch(&mut stream, uid, &client).await,
+                Err(_) => Err(format!("a user may have {CALLERS_PER_USER} requests open at once")),
+            };
+            let reply = match answer {
+                Ok(grant) => [vec![GRANTED], grant.encode_to_vec()],
+                Err(cause) => [vec![REFUSED], cause.into_bytes()],
+            };
+            let _ = timeout(REQUEST_PATIENCE, stream.write_all(&reply.concat())).await;
+        });
+    }
+}
+
+async fn vouch(stream: &mut UnixStream, uid: u32, client: &Client) -> Result<v1::Grant, String> {
+    let mut bytes = Vec::new();
+    let read = timeout(REQUEST_PATIENCE, stream.take(MAX_REQUEST_BYTES + 1).read_to_end(&mut bytes)).await;
+    if !matches!(read, Ok(Ok(count)) if count as u64 <= MAX_REQUEST_BYTES) {
+        return Err(format!("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_PATIENCE:?}"));
+    }
+    let asked = v1::VouchRequest::decode(&*bytes).map_err(|error| error.to_string())?;
+    let found =
+        tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await.map_err(|error| error.to_string())?;
+    let user = found.map_err(|error| format!("cannot look up uid {uid}: {error}"))?;
+    let request = &v1::VouchRequest { user: user.ok_or(format!("uid {uid} has no user name here"))?.name, ..asked };
+    client.trust(|mut stub| async move { stub.vouch(request.clone()).await }).await.map_err(|error| error.to_string())
+}
