@@ -3,7 +3,7 @@ CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
-.PHONY: build demo test lint interop simulate chaos failover load cgroups applications node-figures replay-bench queue-bench
+.PHONY: build demo test lint interop simulate chaos failover load flood cgroups applications node-figures replay-bench queue-bench
 
 build:
 	$(CARGO) build --locked
@@ -42,6 +42,9 @@ load:
 
 queue-bench:
 	$(LONG) cluster -- --ignored --nocapture scheduling::acceptance_beside_a_long_queue
+
+flood:
+	$(LONG) cluster -- --ignored --nocapture trust::flood
 
 # Needs the traces that docs/replay.md names, in $BERTH_CORPUS/traces.
 replay-bench:

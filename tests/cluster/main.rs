@@ -21,3 +21,4 @@ mod replay;
 mod requests;
 mod scheduling;
 mod stock_clients;
+mod trust;

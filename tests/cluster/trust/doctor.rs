@@ -1,0 +1,87 @@
+//! `berth doctor` on a sound cluster, and after each usual mistake.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::Value;
+
+use crate::faults::machine::Machine;
+use crate::harness::{Cli, Cluster, eventually, fleet, own_user};
+
+/// What is not `ok`, as "verdict part check: found => remedy". Free disk space is the machine's own affair.
+#[track_caller]
+fn troubles(cli: &Cli, flags: &str) -> Vec<String> {
+    let ran = cli.run(&format!("doctor --json --config client.toml {flags}"));
+    let findings: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
+    assert_eq!(ran.status, Some(findings.iter().any(|it| it["verdict"] == "fault").into()), "{ran:?}");
+    let line = |finding: &Value| {
+        let [verdict, part, check, found, remedy] =
+            ["verdict", "part", "check", "found", "remedy"].map(|field| finding[field].as_str().unwrap());
+        format!("{verdict} {part} {check}: {found} => {remedy}")
+    };
+    findings.iter().filter(|it| it["verdict"] != "ok").map(line).filter(|line| !line.contains("MiB free")).collect()
+}
+
+#[track_caller]
+fn finds(cli: &Cli, flags: &str, start: &str, remedy: &str) {
+    let found = troubles(cli, flags);
+    assert!(found.iter().any(|line| line.starts_with(start) && line.contains(remedy)), "{found:#?}");
+}
+
+#[test]
+fn a_sound_cluster_has_no_trouble_and_each_of_the_groups_is_named() {
+    let mut cluster = Cluster::start(3, &fleet(1, 1));
+    let cli = cluster.cli.clone();
+    finds(&cli, "", "warning cluster trust", "berth cert entrust");
+    cli.ok("cert entrust --timeout 60");
+    eventually("all is well", || troubles(&cli, "--controller ctl1.toml --agent n1.toml").is_empty());
+
+    cluster.agents[0].kill();
+    cli.ok("node dead n1");
+    finds(&cli, "", "warning cluster nodes: n1: dead", "start its agent");
+    cluster.controllers[2].kill();
+    finds(&cli, "", &format!("fault client reach: {}", cluster.address(2)), "start that controller");
+    finds(&cli, "", "fault cluster members", "berth cluster replace");
+    cluster.controllers[1].kill();
+    eventually("it finds no quorum", || troubles(&cli, "").iter().any(|line| line.starts_with("fault cluster quorum")));
+}
+
+#[test]
+fn each_mistake_on_a_host_is_named_with_its_remedy() {
+    let (mut cluster, other) = (Cluster::empty(), Cluster::empty());
+    let machine = Machine::under(cluster.add_controller());
+    cluster.controllers[0].start();
+    let cli = cluster.cli.clone();
+    eventually("it listens", || cluster.controllers[0].log().contains("listens"));
+    finds(&cli, "", "fault cluster group", "berth cluster init");
+    cli.ok("cluster init --timeout 60");
+    finds(&cli, "", "warning cluster members: 1 controller", "berth cluster add");
+    finds(&cli, "", "warning cluster nodes", "berth token");
+    machine.shift_clock(120);
+    finds(&cli, "", "fault cluster clock", "chrony");
+    machine.shift_clock(0);
+
+    let open_up = |path: &str| fs::set_permissions(cluster.path(path), Permissions::from_mode(0o755)).unwrap();
+    open_up("ctl1");
+    finds(&cli, "--controller ctl1.toml", "fault controller data", "chmod 700");
+    open_up(&format!("certs/operator-{}.key", own_user()));
+    finds(&cli, "", "fault client key", "chmod 600");
+    cluster.write("typo.toml", "lisen = '127.0.0.1:1'");
+    finds(&cli, "--controller typo.toml", "fault controller settings", "lisen");
+    cluster.write("login.toml", "socket = 'none.sock'\ndata = 'login'");
+    finds(&cli, "--login-node login.toml", "fault login socket", "berth login-node");
+    finds(&cli, "--login-node login.toml", "fault login certificate", "join with a token");
+
+    cluster.add_agent("n1", "prolog = 'missing'\nunconfined = true\nnvml_library = 'missing.so'\n");
+    cluster.write("theirs.pem", &other.read("certs/ca.pem"));
+    cluster.edit("n1.toml", "certs/ca.pem", "theirs.pem");
+    for (start, remedy) in [
+        ("fault agent settings", "executable"),
+        ("warning agent cgroups", "remove that setting"),
+        ("fault agent GPU driver", "nvml_library"),
+        ("warning agent CA", "none of the trusted CAs"),
+        ("fault agent reach", "different CAs"),
+    ] {
+        finds(&cli, "--agent n1.toml", start, remedy);
+    }
+}
