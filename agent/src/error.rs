@@ -9,6 +9,8 @@ use berth_proto::{Address, TrustError};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
+    Metrics(#[from] berth_proto::metrics::CannotServe),
+    #[error(transparent)]
     Trust(#[from] TrustError),
     #[error("the certificate does not name a node: {0}")]
     CertificateName(BadName),

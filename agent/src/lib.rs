@@ -18,6 +18,7 @@ mod job_socket;
 pub mod keeper;
 mod limits;
 mod login;
+mod metrics;
 mod monitor;
 mod output;
 mod processes;
@@ -54,7 +55,8 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
 }
 
 async fn serve(settings: Settings) -> Result<(), Error> {
-    let Settings { data, controllers, credentials, node, address, allowed_users, scripts, supervisor } = settings;
+    let Settings { data, controllers, credentials, node, address, metrics_listen, allowed_users, scripts, supervisor } =
+        settings;
     credentials.require(Role::Agent)?;
     let name: NodeName = credentials.identity().name.parse().map_err(Error::CertificateName)?;
     let (store, state) = store::Store::open(&data)?;
@@ -68,8 +70,13 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let node = host::start(store, state.clone(), site)?;
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
+    let (inventory, status, gpu_loads) = (hardware.clone(), node.view.status.clone(), node.gpu_loads.clone());
+    let dialler = session::Dialler::new(credentials, controllers, state, hardware, node);
+    let sources = metrics::Sources { connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
+    let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
     tokio::select! {
-        error = session::Dialler::new(credentials, controllers, state, hardware, node).run() => Err(error),
+        error = dialler.run() => Err(error),
+        error = serve_metrics => Err(error.into()),
         never = trust::keep_current(&cluster) => match never {},
         never = job_socket::serve(listener, cluster.subscribe()) => match never {},
     }

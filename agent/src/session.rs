@@ -35,6 +35,7 @@ pub struct Dialler {
     node: Node,
     transfers: JoinSet<()>,
     clock_is_off: bool,
+    pub connected: watch::Sender<bool>,
 }
 
 enum Parting {
@@ -67,7 +68,16 @@ impl Dialler {
         inventory: watch::Receiver<v1::Inventory>,
         node: Node,
     ) -> Self {
-        Self { credentials, configured, state, inventory, node, transfers: JoinSet::new(), clock_is_off: false }
+        Self {
+            credentials,
+            configured,
+            state,
+            inventory,
+            node,
+            transfers: JoinSet::new(),
+            clock_is_off: false,
+            connected: watch::Sender::new(false),
+        }
     }
 
     /// Returns only what no retry can mend.
@@ -81,6 +91,7 @@ impl Dialler {
                 let Err(Parting::Status(status)) = self.session(&controller, &mut answered).await else {
                     return Error::KeeperFailed;
                 };
+                self.connected.send_replace(false);
                 let cause = blame_clock(berth_proto::describe(&status));
                 if is_final(&status) {
                     return Error::Refused { controller, cause };
@@ -142,6 +153,7 @@ impl Dialler {
                     self.take(reply?.ok_or_else(|| Status::unavailable("it ended the session"))?, &mut sent)?;
                     heard = Instant::now();
                     if !std::mem::replace(answered, true) {
+                        self.connected.send_replace(true);
                         tracing::info!("following the leader at {controller}");
                     }
                 }

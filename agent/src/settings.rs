@@ -17,6 +17,8 @@ pub struct Settings {
     pub node: NodeSource,
     /// Where other nodes reach this one. By default its name if that resolves, or else as the controller sees it.
     pub address: Option<String>,
+    /// Where Prometheus scrapes it, over plain HTTP. Without this the agent opens no port.
+    pub metrics_listen: Option<std::net::SocketAddr>,
     /// System accounts whose jobs may run all the same.
     pub allowed_users: Vec<String>,
     pub scripts: Scripts,

@@ -14,12 +14,14 @@ use crate::controller::Controller;
 use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
-use crate::{Deliver, Limits, Tuning, leader, notices, renewal, service};
+use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service};
 
 pub struct Settings {
     pub data: PathBuf,
     /// One port serves clients, agents and the other controllers.
     pub listen: SocketAddr,
+    /// Where Prometheus scrapes it, over plain HTTP.
+    pub metrics_listen: Option<SocketAddr>,
     pub credentials: Credentials,
     pub tuning: Tuning,
     pub notify: Option<Deliver>,
@@ -36,6 +38,8 @@ pub enum Error {
     Listen { address: SocketAddr, cause: std::io::Error },
     #[error(transparent)]
     Store(#[from] OpenError),
+    #[error(transparent)]
+    Metrics(berth_proto::metrics::CannotServe),
     #[error("{part} stopped: {cause}")]
     Stopped { part: &'static str, cause: String },
 }
@@ -46,7 +50,7 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Settings { data, listen, credentials, tuning, notify, limits } = settings;
+    let Settings { data, listen, metrics_listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
     tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
     let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
@@ -99,10 +103,13 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
             tracing::info!("handed the leadership over");
         }
     };
+    let scraped = controller.clone();
+    let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone()));
     let result = tokio::select! {
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
         error = service::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
+        error = serve_metrics => Err(Error::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
         () = serve_until_told => Ok(()),

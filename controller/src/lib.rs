@@ -6,6 +6,7 @@ mod daemon;
 pub mod exchange;
 mod leader;
 mod limits;
+mod metrics;
 mod notices;
 mod raft;
 mod read_rounds;

@@ -59,6 +59,7 @@ impl Site {
             credentials: self.credentials("agent"),
             node: NodeSource::Real(RealNode { nvml_library, lock_directory, unconfined: true, ..RealNode::default() }),
             address: None,
+            metrics_listen: None,
             scripts: Default::default(),
             allowed_users: vec![own_name()],
             supervisor: supervisor_command(),

@@ -129,14 +129,15 @@ pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
         data: given.data()?,
         scripts: given.scripts()?,
         address: given.address,
+        metrics_listen: given.metrics_listen,
         controllers,
         credentials,
         allowed_users: given.allow_users.unwrap_or_default(),
         supervisor: vec![program.into(), "supervise".into()],
     };
-    super::start_logging()?;
-    berth_agent::run(settings, Interrupts::catch()?.first()).await.map_err(Failure::failed)?;
-    Ok(ExitCode::SUCCESS)
+    let log = given.log_format.unwrap_or_default();
+    log.start()?;
+    log.finish(berth_agent::run(settings, Interrupts::catch()?.first()).await.map_err(Failure::failed))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::enrolment::Enrolment;
+use super::logging::LogFormat;
 use crate::args::Global;
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -38,6 +39,12 @@ pub struct ControllerSettings {
     /// Where to serve clients, agents and the other controllers [default: 0.0.0.0:7400]
     #[arg(long, value_name = "IP:PORT")]
     pub listen: Option<SocketAddr>,
+    /// Where to serve /metrics to Prometheus, over plain HTTP, such as 0.0.0.0:7401
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
     /// A token from `berth token --role controller`, used unless it has joined already [default: $BERTH_JOIN_TOKEN]
     #[arg(long, value_name = "TOKEN")]
     pub join: Option<String>,
@@ -109,12 +116,13 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
         credentials: enrolment.find_or_join(global.timeout).await?.0,
         data: enrolment.data,
         listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
+        metrics_listen: flags.metrics_listen.or(file.metrics_listen),
         notify,
         limits: file.limits,
         tuning: file.tuning,
     };
-    super::start_logging()?;
+    let log = flags.log_format.or(file.log_format).unwrap_or_default();
+    log.start()?;
     let served = berth_controller::run(settings, Interrupts::catch()?.first()).await;
-    served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error))?;
-    Ok(ExitCode::SUCCESS)
+    log.finish(served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error)))
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::enrolment::Enrolment;
+use super::logging::LogFormat;
 use crate::args::Global;
 use crate::client_file::{ClientFile, USUAL_SOCKET};
 use crate::failure::{Context, Result};
@@ -57,6 +58,9 @@ pub struct LoginSettings {
     /// That certificate's key
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<LogFormat>,
 }
 
 impl LoginSettings {
@@ -76,6 +80,7 @@ impl LoginSettings {
             ca: self.ca.or(file.ca),
             cert: self.cert.or(file.cert),
             key: self.key.or(file.key),
+            log_format: self.log_format.or(file.log_format),
         }
     }
 
@@ -106,7 +111,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
     if controllers.is_empty() {
         return Err(super::missing("controllers"));
     }
-    super::start_logging()?;
+    given.log_format.unwrap_or_default().start()?;
     let interrupts = Interrupts::catch()?;
     path.parent().map(files::make_folder).transpose()?;
     let listener = socket::bind(&path).context(format_args!("cannot listen on {}", path.display()))?;

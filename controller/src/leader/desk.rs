@@ -103,6 +103,7 @@ impl Desk {
 
     /// Returns how long it may rest, or `None` if this leadership is over.
     fn take_turn(&mut self, jobs: impl Iterator<Item = Job>) -> Option<Span> {
+        let began = Instant::now();
         self.scheduler.advance(self.controller.moment()?);
         let mut decisions: Vec<_> = Decision::all(self.scheduler.take_entries(), None).collect();
         let mut replies = Vec::new();
@@ -116,6 +117,7 @@ impl Desk {
         self.clock.send_replace(DeskClock::of(&self.scheduler));
         let rest = self.scheduler.settle();
         decisions.extend(Decision::all(self.scheduler.take_entries(), None));
+        self.controller.replica.store.meters.turn_seconds.observe(began.elapsed().as_secs_f64());
         for notice in self.scheduler.take_notices() {
             tracing::info!("{notice}");
         }

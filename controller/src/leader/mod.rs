@@ -8,6 +8,7 @@ mod sessions;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use berth_planner::Scheduler;
@@ -141,6 +142,7 @@ pub async fn keep_leading(controller: Arc<Controller>) {
         match controller.raft.as_leader() {
             Ok(leader) => {
                 let Err(cause) = lead(&controller, leader.to_committed_leader_id()).await;
+                controller.replica.store.meters.leading.store(false, Ordering::Relaxed);
                 if controller.leadership.send_replace(None).is_some() {
                     tracing::info!("stopped deciding: {cause}");
                 }
@@ -181,6 +183,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     let clock = Desk::spawn(controller.clone(), scheduler, proposer, [news_queue, job_queue], proposals);
     let leadership = Arc::new(Leadership { jobs, news, applied, clock, sessions: Sessions::default() });
     controller.leadership.send_replace(Some(leadership.clone()));
+    controller.replica.store.meters.leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);
     Err(tokio::select! {
         Err(cause) = commit::commit_in_order(&controller.raft, term, proposal_queue, count_applied) => cause,

@@ -128,7 +128,7 @@ impl Service {
     }
 }
 
-fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
+pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let Node { spec, condition } = node;
     let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
     let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));

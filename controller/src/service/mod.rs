@@ -27,6 +27,7 @@ use berth_proto::v1::cluster_server::ClusterServer;
 use berth_proto::v1::fleet_server::FleetServer;
 use berth_proto::v1::trust_server::TrustServer;
 use berth_proto::{DESCRIPTORS, MAX_REPLY_BYTES};
+pub use fleet::describe_node;
 pub use queries::describe;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;

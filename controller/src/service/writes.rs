@@ -89,7 +89,10 @@ impl Service {
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<Result<T, Rejection>, Status> {
-        leadership.confirm(&self.controller, leadership.decide(work, decide).await?).await
+        let began = std::time::Instant::now();
+        let answer = leadership.confirm(&self.controller, leadership.decide(work, decide).await?).await?;
+        self.controller.replica.store.meters.write_seconds.observe(began.elapsed().as_secs_f64());
+        Ok(answer)
     }
 
     pub(super) async fn create_here(

@@ -44,6 +44,7 @@ pub struct Effects {
     pub rows: Vec<RowChange>,
     /// Nodes whose orders may have changed.
     pub nodes_to_tell: BTreeSet<NodeName>,
+    pub revised: Vec<Revised>,
     pub declined: Option<Declined>,
 }
 
@@ -199,6 +200,7 @@ impl State {
             self.record_allocation(revised, rows);
             effects.nodes_to_tell.extend(nodes_to_tell(revised));
         }
+        effects.revised.extend(applied.allocations);
         Ok(())
     }
 

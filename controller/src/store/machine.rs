@@ -101,6 +101,10 @@ impl Replica {
                     }
                     nodes.extend(effects.nodes_to_tell);
                     declined = effects.declined;
+                    effects.revised.iter().for_each(|revised| self.store.meters.count(revised));
+                    if matches!(declined, Some(Declined::Refused(_))) {
+                        self.store.meters.refused_plans.inc();
+                    }
                 }
             }
             committed.position.last_log_id = Some(entry.log_id);

@@ -64,6 +64,7 @@ impl OpenError {
 pub struct Store {
     db: DB,
     folder: Folder,
+    pub meters: crate::metrics::Meters,
 }
 
 impl Store {
@@ -78,7 +79,7 @@ impl Store {
         if !folder.has_database {
             folder.save_identity().map_err(unusable)?;
         }
-        let store = Arc::new(Self { db, folder });
+        let store = Arc::new(Self { db, folder, meters: Default::default() });
         let machine = Machine::load(store.clone()).map_err(|cause| match cause.kind() {
             io::ErrorKind::Unsupported => OpenError::NewerCluster { path: path.into(), cause },
             _ => OpenError::damaged(path, cause),
@@ -98,6 +99,12 @@ impl Store {
 
     pub fn spool(&self) -> io::Result<std::fs::File> {
         self.folder.spool()
+    }
+
+    /// The bytes that are free on its disk, and the disk's size.
+    pub fn disk_space(&self) -> io::Result<(u64, u64)> {
+        let disk = nix::sys::statvfs::statvfs(&self.folder.database)?;
+        Ok((disk.blocks_available() * disk.fragment_size(), disk.blocks() * disk.fragment_size()))
     }
 
     /// The tables as they are now, whatever is written later.
@@ -121,8 +128,9 @@ impl Store {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let sequence = self.db.latest_sequence_number();
+        let (sequence, began) = (self.db.latest_sequence_number(), std::time::Instant::now());
         self.db.flush_wal(true).map_err(io::Error::other)?;
+        self.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
         self.folder.mark_synced(sequence)
     }
 }

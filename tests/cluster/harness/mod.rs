@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod daemon;
+pub mod http;
 
 use std::time::{Duration, Instant};
 

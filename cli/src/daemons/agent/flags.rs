@@ -1,10 +1,13 @@
 //! The agent's flags, which are also the keys of its settings file.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use berth_proto::Address;
 use clap::Args;
 use serde::{Deserialize, Serialize};
+
+use crate::daemons::logging::LogFormat;
 
 const SIMULATED: &str = "A simulated node";
 const REAL: &str = "This machine";
@@ -47,6 +50,12 @@ pub struct AgentSettings {
     /// That certificate's key
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
+    /// Serve /metrics to Prometheus here, over plain HTTP, such as 0.0.0.0:7402 [default: open no port]
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
     /// Run jobs of these system accounts too, such as root
     #[arg(long = "allow-user", value_name = "USER,...", value_delimiter = ',')]
     pub allow_users: Option<Vec<String>>,

@@ -1,0 +1,120 @@
+# Alert rules for Prometheus. `promtool test rules alerts.test.yml` checks them.
+groups:
+  - name: berth
+    rules:
+      - alert: BerthNoLeader
+        expr: absent(berth_controller_leader == 1)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No controller leads, so nothing is booked or started"
+          description: "Running jobs go on. Run `berth cluster status`, and start the controllers that are down."
+
+      - alert: BerthControllerDown
+        expr: up{job="berth-controller"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The controller at {{ $labels.instance }} does not answer"
+          description: "Start it. If its disk is lost, use `berth cluster replace`."
+
+      - alert: BerthControllerOutOfTouch
+        expr: berth_controller_in_touch == 0 and on () berth_controller_leader == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The controller at {{ $labels.instance }} is not following the leader"
+          description: "Check its network and its log. Until then the group can lose one member less."
+
+      - alert: BerthFrequentElections
+        expr: max(delta(berth_raft_term[15m]) and berth_raft_term offset 15m) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "There have been more than five elections in 15 minutes"
+          description: "Look for a slow disk, a busy host or a lossy network between the controllers."
+
+      - alert: BerthSlowDisk
+        expr: histogram_quantile(0.99, rate(berth_store_sync_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Syncs take over 100 ms at {{ $labels.instance }}"
+          description: "Every write waits for them. Give the data folder an SSD of its own."
+
+      - alert: BerthDiskNearlyFull
+        expr: berth_store_free_bytes / berth_store_disk_bytes < 0.1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Under a tenth of the disk is free at {{ $labels.instance }}"
+          description: "A controller stops when it cannot write. Free some space."
+
+      - alert: BerthSlowWrites
+        expr: histogram_quantile(0.99, sum by (le) (rate(berth_write_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Writes take over a second"
+          description: "Compare the times of syncs and of the scheduler's turns on the dashboard."
+
+      - alert: BerthTimeDisputed
+        expr: berth_time_disputed == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The clocks have jumped, so nothing starts or ends by time"
+          description: "Mend the clocks, or if they are right, run `berth cluster accept-time`."
+
+      - alert: BerthPlanRefused
+        expr: increase(berth_refused_plans_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger refused a plan at {{ $labels.instance }}"
+          description: "Nothing was booked twice, but this is a bug. Run `berth audit`, and keep the leader's log."
+
+      - alert: BerthPromisesBroken
+        expr: sum by (cause) (increase(berth_promise_exceptions_total[15m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "Promised starts were missed because of {{ $labels.cause }}"
+          description: "`berth why ID` gives each booking's history."
+
+      - alert: BerthNodeSilent
+        expr: max by (node) (berth_node_not_up{state="silent"})
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The node {{ $labels.node }} is silent"
+          description: "Start its agent, or free its jobs' other nodes with `berth node dead`."
+
+      - alert: BerthManyNodesSilent
+        expr: sum(berth_nodes{state="silent"}) > 2 and sum(berth_nodes{state="silent"}) > 0.2 * sum(berth_nodes)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over a fifth of the nodes are silent"
+          description: "Suspect the network, the power or the certificates before the nodes."
+
+      - alert: BerthGpuFault
+        expr: max by (node) (berth_node_faulty_gpus)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The node {{ $labels.node }} has GPUs out of service"
+          description: "`berth gpus` gives each one's reason, and `berth resume` ends a drain."
+
+      - alert: BerthIdleGpus
+        expr: max by (user) (berth_user_idle_gpus) > 0 and on () sum(berth_allocations{state=~"queued|booked"}) > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.user }} holds idle GPUs while others wait"
+          description: "`berth gpus --idle` lists them."
+
+      - alert: BerthLongWait
+        expr: max(berth_longest_wait_seconds) > 86400
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "A job has waited over a day for devices"
+          description: "`berth list --state queued,booked` gives the reasons."
