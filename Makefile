@@ -4,6 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos failover load flood cgroups applications node-figures replay-bench queue-bench
+.PHONY: ui-test ui-bench metrics-test
 
 build:
 	$(CARGO) build --locked
@@ -22,6 +23,20 @@ lint:
 # grpcurl and the Python example, against a real cluster.
 interop:
 	$(WITH_TOOLS) $(TEST) --test cluster -- --ignored stock_clients
+
+# The web page, in Chromium.
+BROWSE := bash -c 'source scripts/packages.sh && need_commands chromium:chromium' && $(WITH_TOOLS) pytest -p no:cacheprovider
+
+ui-test: build
+	$(BROWSE) tests/browser
+
+ui-bench: build
+	$(BROWSE) --capture no tests/browser/bench.py
+
+# The alert rules and the dashboard's queries, in a real Prometheus.
+metrics-test:
+	programs=$$(scripts/prometheus) && PATH="$$programs:$$PATH" && \
+		promtool test rules deploy/monitoring/alerts.test.yml && $(TEST) --test cluster -- --ignored monitoring
 
 # The long runs, in a release build. docs/guarantees.md says what each shows.
 LONG := $(TEST) --release --test

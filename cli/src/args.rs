@@ -92,6 +92,8 @@ pub enum Command {
     Logs(logs::LogsArgs),
     /// Go back to a running command's input and output
     Attach(attach::AttachArgs),
+    /// Open the live calendar in a browser
+    Ui(crate::ui::UiArgs),
     /// List the nodes
     Nodes(fleet::NodesArgs),
     /// List the GPUs, and who holds each

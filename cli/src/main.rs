@@ -19,6 +19,7 @@ mod session;
 mod snapshot;
 mod target;
 mod terminal;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -59,6 +60,7 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Wait(args) => on_one_thread(query::wait(global, args)),
         Command::Logs(args) => on_one_thread(logs::logs(global, args)),
         Command::Attach(args) => on_one_thread(attach::attach(global, args)).map_err(Failure::beside_a_command),
+        Command::Ui(args) => on_one_thread(ui::ui(global, args)),
         Command::Nodes(args) => on_one_thread(fleet::nodes(global, args)),
         Command::Gpus(args) => on_one_thread(fleet::gpus(global, args)),
         Command::Calendar(args) => on_one_thread(calendar::calendar(global, args)),

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use berth_ledger::Target;
-use berth_proto::v1;
+use berth_proto::{Client, v1};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -24,14 +24,17 @@ pub struct WhyArgs {
 }
 
 pub async fn why(global: &Global, args: WhyArgs) -> Result<ExitCode> {
-    let client = &Session::open(global)?.client;
-    let allocation = target::get(client, args.id, false).await?;
+    terminal::print(global, &answer(&Session::open(global)?.client, args.id).await?)
+}
+
+pub async fn answer(client: &Client, target: Target) -> Result<impl Report + use<>> {
+    let allocation = target::get(client, target, false).await?;
     let mut in_the_way = Vec::new();
     if !allocation.blocked_by.is_empty() {
         let filter = Some(v1::Filter { ids: allocation.blocked_by.clone(), ..Default::default() });
         in_the_way = session::list(client, v1::ListRequest { filter, ..Default::default() }).await?.allocations;
     }
-    terminal::print(global, &Answer { allocation, in_the_way })
+    Ok(Answer { allocation, in_the_way })
 }
 
 struct Answer {

@@ -1,0 +1,117 @@
+//! What the page can ask and do. Each call answers with the JSON of the command of its name.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use berth_formats::flags::{Job, JobFlags};
+use berth_formats::time::parse_time;
+use berth_ledger::{AllocationId, Target};
+use berth_proto::{CallError, Client, convert, v1};
+use clap::Parser;
+use jiff::ZonedDateTime;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::commands::why;
+use crate::failure::{Context, Failure, Kind, Result};
+use crate::render::allocation::Forecast;
+use crate::render::{Report, optional};
+use crate::request;
+use crate::session::{Session, call};
+
+pub type Shared = State<Arc<Session>>;
+pub type Answer = Result<Json<Value>>;
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let status = match self.kind {
+            Kind::Usage => StatusCode::BAD_REQUEST,
+            Kind::Unknown => StatusCode::GATEWAY_TIMEOUT,
+            _ => StatusCode::CONFLICT,
+        };
+        (status, self.message).into_response()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Why {
+    id: u64,
+}
+
+/// The flags of `berth alloc`, so that the page can show the command that does the same.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct When {
+    flags: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Alloc {
+    key: String,
+    flags: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    key: String,
+    id: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extend {
+    key: String,
+    id: u64,
+    until: String,
+}
+
+fn resolve(flags: &[String]) -> Result<Job> {
+    #[derive(Parser)]
+    #[command(no_binary_name = true, disable_help_flag = true)]
+    struct Line {
+        #[command(flatten)]
+        flags: JobFlags,
+    }
+    let first_line = |error: clap::Error| Failure::usage(error.to_string().lines().next().unwrap_or_default());
+    request::resolve(&Line::try_parse_from(flags).map_err(first_line)?.flags, &ZonedDateTime::now())
+}
+
+pub fn instant(field: &str, text: &str) -> Result<convert::Timestamp> {
+    parse_time(text, &ZonedDateTime::now()).map(convert::timestamp).malformed(field)
+}
+
+pub async fn status(client: &Client) -> Result<v1::ClusterStatus, CallError> {
+    call!(client.cluster.status(v1::StatusRequest::default()))
+}
+
+pub async fn why(State(session): Shared, Json(Why { id }): Json<Why>) -> Answer {
+    Ok(Json(why::answer(&session.client, Target { id: AllocationId(id), index: None }).await?.json()))
+}
+
+pub async fn when(State(session): Shared, Json(When { flags }): Json<When>) -> Answer {
+    let (client, request) = (&session.client, Some((&resolve(&flags)?.wish).into()));
+    Ok(Json(Forecast(call!(client.allocations.plan(v1::PlanRequest { request, reservation: true }))?).json()))
+}
+
+pub async fn alloc(State(session): Shared, Json(Alloc { key, flags }): Json<Alloc>) -> Answer {
+    let (client, job) = (&session.client, resolve(&flags)?);
+    let (name, request) = (optional(job.name), Some((&job.wish).into()));
+    Ok(Json(call!(client.allocations.create(v1::CreateRequest { key, name, request, ..Default::default() }))?.json()))
+}
+
+pub async fn cancel(State(session): Shared, Json(Cancel { key, id }): Json<Cancel>) -> Answer {
+    let client = &session.client;
+    Ok(Json(call!(client.allocations.cancel(v1::CancelRequest { key, id, ..Default::default() }))?.json()))
+}
+
+pub async fn extend(State(session): Shared, Json(Extend { key, id, until }): Json<Extend>) -> Answer {
+    let until = Some(instant("until", &until)?);
+    let client = &session.client;
+    Ok(Json(call!(client.allocations.extend(v1::ExtendRequest { key, id, until }))?.json()))
+}

@@ -1,0 +1,72 @@
+//! Keeps out other users of this machine, and other sites in this user's browser.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use subtle::ConstantTimeEq;
+use uuid::Uuid;
+
+/// Any port will do, since SSH may forward another. A site that points its own name at 127.0.0.1 will not.
+const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+
+/// With no trusted types, the browser refuses to turn any string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'; trusted-types 'none'";
+
+const HEADERS: [(&str, &str); 6] = [
+    ("content-security-policy", POLICY),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// The page sends it in a header. A cookie would also go to every other port of 127.0.0.1, and so to other users.
+#[derive(Clone)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    pub fn mint() -> Self {
+        Self(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into())
+    }
+
+    /// A browser never sends a link's fragment.
+    pub fn link(&self, address: SocketAddr) -> String {
+        format!("http://{address}/#secret={}", self.0)
+    }
+}
+
+fn text(request: &Request, name: HeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+pub async fn only_with_the_secret(State(secret): State<Secret>, request: Request, next: Next) -> Response {
+    let given = text(&request, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
+    if given.unwrap_or_default().as_bytes().ct_eq(secret.0.as_bytes()).into() {
+        next.run(request).await
+    } else {
+        (StatusCode::UNAUTHORIZED, "open the link that `berth ui` printed").into_response()
+    }
+}
+
+pub async fn only_from_the_page(request: Request, next: Next) -> Response {
+    let host = text(&request, header::HOST).unwrap_or_default();
+    let is_loopback = host.parse::<Authority>().is_ok_and(|authority| HOSTS.contains(&authority.host()));
+    let is_own = text(&request, header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
+    let mut response = match (is_loopback, is_own) {
+        (false, _) => (StatusCode::FORBIDDEN, "the page is served only as 127.0.0.1 or localhost").into_response(),
+        (_, false) => (StatusCode::FORBIDDEN, "only the page itself may call this server").into_response(),
+        _ => next.run(request).await,
+    };
+    let headers = HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+    response.headers_mut().extend(headers);
+    response
+}

@@ -1,0 +1,190 @@
+// One allocation: its facts, why it waits, and what its owner can do to it.
+
+import { call, explain, write } from "./api.js";
+import { element, find, listItem, say, update } from "./dom.js";
+import {
+  count,
+  devices,
+  fieldTime,
+  HOUR,
+  length,
+  moment,
+  period,
+  plain,
+  rfc3339,
+  sentence,
+  spelled,
+} from "./format.js";
+import { isLive, isWaiting } from "./store.js";
+
+/** @import { Allocation, Answers } from "./api.js" */
+/** @import { Store } from "./store.js" */
+
+/** What it waits for can change while it does not. */
+const REFRESH_MS = 5000;
+
+/** @type {(time: string) => string} */
+const at = (time) => moment(Date.parse(time));
+
+/** @type {(allocation: Allocation) => string | null} */
+const windowOf = ({ start, end }) => start && end && period(Date.parse(start), Date.parse(end));
+
+/** @type {(allocation: Allocation) => HTMLElement} */
+function facts(allocation) {
+  const { nodes, start_by, usage, exit_code } = allocation;
+  const gpus = nodes.flatMap((share) => share.gpus);
+  const types = [...new Set(gpus.map((gpu) => gpu.type))].join(", ");
+  const cpus = count(
+    nodes.reduce((sum, share) => sum + share.cpus, 0),
+    "CPU",
+  );
+  /** @type {[string, string | null | false][]} */
+  const all = [
+    ["User", allocation.user + (allocation.account ? ` (${allocation.account})` : "")],
+    ["Window", windowOf(allocation)],
+    ["Limit", length(allocation.time_limit_s * 1000)],
+    ["Size", nodes.length > 0 && (gpus.length ? `${gpus.length} × ${types}, ${cpus}` : cpus)],
+    ["Devices", devices(nodes)],
+    ["Starts by", isWaiting(allocation) && !allocation.fixed && start_by && `${at(start_by)}, as promised`],
+    ["Submitted", at(allocation.submitted)],
+    ["Inside", allocation.parent !== null && `reservation #${allocation.parent}`],
+    ["Comment", allocation.comment && plain(allocation.comment)],
+    ["Exit code", exit_code !== null && `${exit_code}`],
+    ["GPU use", typeof usage?.mean_gpu_percent === "number" && `${usage.mean_gpu_percent}% on average`],
+  ];
+  const shown = all.flatMap(([label, value]) => (value ? [element("dt", "", label), element("dd", "", value)] : []));
+  return element("dl", "", ...shown);
+}
+
+/** @type {(allocation: Allocation) => string[]} Its moves and broken promises, oldest first. */
+function history({ moves, exceptions }) {
+  const events = [
+    ...moves.map((move) => ({
+      ...move,
+      what: `moved from ${at(move.from)} to ${move.to ? at(move.to) : "the queue"}`,
+    })),
+    ...exceptions.map((exception) => ({ ...exception, what: `lost its promise of ${at(exception.promised)}` })),
+  ];
+  events.sort((a, b) => Date.parse(a.at) - Date.parse(b.at));
+  return events.map((event) => `At ${at(event.at)} it ${event.what} (${event.cause.replaceAll("_", " ")}).`);
+}
+
+export class Details {
+  /** @type {number | null} */
+  id = null;
+  /** @type {Allocation | null} */
+  #shown = null;
+  #asked = { at: 0, version: 0 };
+  #card = find("details", HTMLElement);
+  #title = find("details-title", HTMLElement);
+  #note = find("details-note", HTMLElement);
+  #until = find("extend-until", HTMLInputElement);
+
+  /**
+   * @param {Store} store
+   * @param {(user: string) => string} colourOf
+   */
+  constructor(store, colourOf) {
+    this.store = store;
+    this.colourOf = colourOf;
+    find("extend", HTMLFormElement).addEventListener("submit", (event) => {
+      event.preventDefault();
+      const until = new Date(this.#until.value).getTime();
+      this.#act("extend", { id: this.id, until: rfc3339(until) }, `It now ends at ${moment(until)}.`);
+    });
+    const confirm = find("confirm", HTMLDialogElement);
+    find("cancel", HTMLElement).addEventListener("click", () => {
+      if (!this.#shown) return;
+      const { id, user, name, state } = this.#shown;
+      const effect = state === "running" ? "What runs in it is stopped." : "It loses its place.";
+      say(find("confirm-question", HTMLElement), `Cancel ${plain(name)}?`);
+      say(find("confirm-effect", HTMLElement), `Allocation #${id} belongs to ${user}. ${effect}`);
+      confirm.returnValue = "";
+      confirm.showModal();
+    });
+    confirm.addEventListener("close", () => {
+      if (confirm.returnValue !== "cancel") return;
+      this.#title.focus();
+      this.#act("cancel", { id: this.id }, "It is cancelled.");
+    });
+  }
+
+  /** @param {number} id */
+  open(id) {
+    [this.id, this.#shown, this.#card.hidden] = [id, null, false];
+    say(this.#title, this.store.bars.get(id)?.name ?? `#${id}`);
+    say(this.#note, "");
+    update(find("facts", HTMLElement), []);
+    find("actions", HTMLElement).hidden = true;
+    this.#title.focus();
+    this.#load(id);
+  }
+
+  close() {
+    [this.id, this.#shown, this.#card.hidden] = [null, null, true];
+  }
+
+  /** Asks again if the allocation has changed, or its reason may have. */
+  refresh() {
+    if (this.id === null) return;
+    const isOld = (!this.#shown || isWaiting(this.#shown)) && performance.now() - this.#asked.at > REFRESH_MS;
+    if (isOld || (this.store.bars.get(this.id)?.version ?? 0) > this.#asked.version) this.#load(this.id);
+  }
+
+  /** @param {number} id */
+  async #load(id) {
+    const asked = { at: performance.now(), version: this.store.bars.get(id)?.version ?? 0 };
+    this.#asked = asked;
+    try {
+      const answer = await call("why", { id });
+      if (this.id === id && answer.version >= (this.#shown?.version ?? 0)) this.#show(answer);
+    } catch (error) {
+      asked.version = this.#shown ? 0 : asked.version;
+      if (this.id === id && !this.#shown) say(this.#note, sentence(explain(error)), "bad");
+    }
+  }
+
+  /** @param {Answers["why"]} answer */
+  #show(answer) {
+    const { me } = this.store;
+    if (!this.#shown) say(this.#note, "");
+    if (answer.end && answer.end !== this.#shown?.end)
+      this.#until.value = fieldTime(Date.parse(answer.end) + HOUR, true);
+    this.#shown = answer;
+    say(this.#title, plain(answer.name));
+    const reasons = [...(answer.reason ? [`${sentence(answer.reason)}.`] : []), ...history(answer)];
+    const inTheWay = answer.in_the_way.map((other) => {
+      const [title, aside] = [plain(other.name), other.end ? `until ${at(other.end)}` : ""];
+      const lines = [`${other.user} · #${other.id}`];
+      return listItem({ target: `allocation:${other.id}`, colour: this.colourOf(other.user), title, aside, lines });
+    });
+    const why = element(
+      "div",
+      "why",
+      element("h3", "", "Why"),
+      ...reasons.map((text) => element("p", "", text)),
+      ...inTheWay,
+    );
+    const state = element("p", "muted", `${spelled(answer.state)} ${answer.kind} #${answer.id}`);
+    update(find("facts", HTMLElement), [state, facts(answer), ...(reasons.length ? [why] : [])]);
+    const mayChange =
+      (answer.user === me.user || me.role === "operator") && isLive(answer) && answer.state !== "releasing";
+    find("actions", HTMLElement).hidden = !mayChange;
+    find("extend", HTMLElement).hidden = answer.end === null;
+  }
+
+  /**
+   * @param {"cancel" | "extend"} name
+   * @param {{id: number | null, until?: string}} body
+   * @param {string} done
+   */
+  async #act(name, body, done) {
+    say(this.#note, "Asking the cluster…", "muted");
+    try {
+      await write(name, body);
+      if (this.id === body.id) say(this.#note, done, "good");
+    } catch (error) {
+      if (this.id === body.id) say(this.#note, sentence(explain(error)), "bad");
+    }
+  }
+}

@@ -1,0 +1,118 @@
+// Times, lengths and names as people read them. Times are milliseconds since 1970, shown in the browser's zone.
+
+export const MINUTE = 60_000;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+const CLOCK = new Intl.DateTimeFormat("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat("en-GB", { weekday: "short", day: "numeric", month: "short" });
+const ZONE = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
+
+/** @type {(time: number) => string} */
+export const clock = (time) => CLOCK.format(time);
+
+/** @type {(time: number) => string} */
+export const date = (time) => DATE.format(time);
+
+/** @type {(time: number) => string} */
+export const zone = (time) => ZONE.formatToParts(time).find((part) => part.type === "timeZoneName")?.value ?? "";
+
+/** @type {(one: number, other: number) => boolean} */
+const isSameDay = (one, other) => new Date(one).setHours(0, 0, 0, 0) === new Date(other).setHours(0, 0, 0, 0);
+
+/**
+ * With its date, unless that is today.
+ * @type {(time: number) => string}
+ */
+export const moment = (time) => (isSameDay(time, Date.now()) ? clock(time) : `${date(time)} ${clock(time)}`);
+
+/** @type {(start: number, end: number) => string} */
+export const period = (start, end) => `${moment(start)} – ${isSameDay(start, end) ? clock(end) : moment(end)}`;
+
+/** @type {(time: number) => string} */
+export const rfc3339 = (time) => new Date(time).toISOString().replace(".000", "");
+
+/** @type {(time: number) => number} How far the local clock is ahead of UTC then. */
+export const offset = (time) => -new Date(time).getTimezoneOffset() * MINUTE;
+
+/**
+ * As a datetime-local field takes it.
+ * @type {(time: number, withSeconds?: boolean) => string}
+ */
+export const fieldTime = (time, withSeconds) =>
+  new Date(time + offset(time)).toISOString().slice(0, withSeconds ? 19 : 16);
+
+/** @type {(number: number, noun: string) => string} */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/**
+ * As "1h 30m".
+ * @param {number} span
+ * @returns {string}
+ */
+export function length(span) {
+  if (span < MINUTE) return `${Math.max(0, Math.round(span / 1000))}s`;
+  const minutes = Math.round(span / MINUTE);
+  const [days, hours] = [Math.floor(minutes / 1440), Math.floor(minutes / 60) % 24];
+  const parts = days ? [`${days}d`, `${hours}h`] : [`${hours}h`, `${minutes % 60}m`];
+  return parts.filter((part) => !part.startsWith("0")).join(" ");
+}
+
+/**
+ * As "0–3, 7".
+ * @param {number[]} indices
+ * @returns {string}
+ */
+export function ranges(indices) {
+  return runs(indices)
+    .map(([first, last]) => (first === last ? `${first}` : `${first}–${last}`))
+    .join(", ");
+}
+
+/**
+ * The first and the last of each run of consecutive numbers.
+ * @param {number[]} numbers
+ * @returns {[number, number][]}
+ */
+export function runs(numbers) {
+  /** @type {[number, number][]} */
+  const found = [];
+  for (const number of numbers.toSorted((a, b) => a - b)) {
+    const run = found.at(-1);
+    if (run?.[1] === number - 1) run[1] = number;
+    else found.push([number, number]);
+  }
+  return found;
+}
+
+/**
+ * Users' text, unable to start a line or to reverse what follows it.
+ * @type {(text: string) => string}
+ */
+export const plain = (text) =>
+  text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (found) => `\\u{${found.charCodeAt(0).toString(16)}}`);
+
+/**
+ * The cluster's sentences give times in UTC; this makes them local like the rest. A name such as gpu01 keeps its case.
+ * @type {(text: string) => string}
+ */
+export const sentence = (text) =>
+  plain(text)
+    .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (found) => (Date.parse(found) ? moment(Date.parse(found)) : found))
+    .replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
+
+/** @type {(word: string) => string} As "Out of memory" for out_of_memory. */
+export const spelled = (word) => sentence(word.replaceAll("_", " "));
+
+/**
+ * As "gpu01: 0–3; gpu02: 4".
+ * @param {import("./api.js").Share[]} shares
+ * @returns {string}
+ */
+export function devices(shares) {
+  const SHOWN = 8;
+  const named = shares.slice(0, SHOWN).map(({ name, gpus }) => {
+    return gpus.length ? `${name}: ${ranges(gpus.map((gpu) => gpu.index))}` : name;
+  });
+  return named.join("; ") + (shares.length > SHOWN ? `; and ${shares.length - SHOWN} more` : "");
+}
