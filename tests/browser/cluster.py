@@ -43,11 +43,12 @@ class Person:
     def __init__(self, config: Path, cleanup: ExitStack) -> None:
         self.config = config
         self.cleanup = cleanup
+        self.timeout_s = PATIENCE_S
 
     def spawn(self, line: str) -> subprocess.Popen[str]:
         """`line` is split as a shell would split it. The process is stopped when the test ends."""
         folder = self.config.parent
-        command = [str(BERTH), "--json", f"--timeout={PATIENCE_S}", *shlex.split(line)]
+        command = [str(BERTH), "--json", f"--timeout={self.timeout_s}", *shlex.split(line)]
         own = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "TZ": "UTC", "BERTH_CONFIG": str(self.config)}
         process = subprocess.Popen(command, cwd=folder, env=own, stdout=subprocess.PIPE, text=True)
         self.cleanup.enter_context(process)

@@ -36,6 +36,22 @@ def test_it_rides_out_a_failover(start: Callable[[str, int], Cluster], look: Loo
     assert len(ana.allocations()) == 3
 
 
+def test_it_says_so_while_no_controller_answers_and_then_catches_up(cluster: Cluster, look: Look) -> None:
+    ana, controller = cluster.user("ana"), cluster.leader()
+    ana.timeout_s = 10
+    screen = look(ana)
+    cluster.signal(controller, signal.SIGSTOP)
+    try:
+        expect(screen["connection"]).to_have_text("Out of date")
+        expect(screen["banner"]).to_contain_text("controller")
+    finally:
+        cluster.signal(controller, signal.SIGKILL)
+    cluster.operator.book("alloc -J afterwards --gpus 2 -t 3h")
+    screen.place_of("afterwards")
+    expect(screen["connection"]).to_have_text("Live")
+    expect(screen["banner"]).to_be_hidden()
+
+
 def test_a_write_whose_answer_is_lost_is_safe_to_try_again(cluster: Cluster, look: Look) -> None:
     screen = look(cluster.operator)
 
