@@ -210,9 +210,12 @@ impl World {
             let (node, asked, has_orders) = (*node, sent.times[0].1, reply.orders.is_some());
             self.take_reply(node, reply.orders, asked);
             // The worst moment to dial again is between new orders and a deposed leader's older ones.
-            let has_rival = self.group.leaders.iter().flatten().count() > 1;
-            if has_orders && has_rival && self.befalls(Fault::SessionBroken, 2) {
+            let has_rival = self.group.live_leaders().len() > 1 && !self.is_with_deposed_leader(number);
+            if has_orders && has_rival && self.is_enabled(Fault::LeaderDeposedUnawares) {
+                self.fired(Fault::SessionBroken);
                 self.break_session(node);
+                self.leave_session(node);
+                self.wake(node);
             }
         }
     }
