@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use berth_agent::Adoption;
 use clap::{Args, value_parser};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, User};
 use serde_json::json;
 
 use crate::args::Global;
@@ -36,10 +36,14 @@ pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
     if std::env::var_os("PAM_TYPE").is_some_and(|call| call == "close_session") {
         return Ok(ExitCode::SUCCESS);
     }
-    let (settings, pid) =
-        (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
-    let adoption =
-        berth_agent::adopt(&settings.data()?, &settings.real_node()?, &args.user, pid).map_err(Failure::failed)?;
+    let adoption = match confine(global, &args) {
+        // A failure refuses the login, and it takes root to mend the cause.
+        Err(failure) if User::from_name(&args.user).ok().flatten().is_some_and(|user| user.uid.is_root()) => {
+            terminal::warn(&failure.message);
+            Adoption::Exempt
+        }
+        adoption => adoption?,
+    };
     let (allocation, sentence) = match adoption {
         Adoption::Joined { allocation } => {
             (Some(allocation), format!("This login is part of allocation {allocation}."))
@@ -51,4 +55,10 @@ pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
         true => terminal::print_json(&json!({"allocation": allocation, "confined": adoption != Adoption::Exempt})),
         false => terminal::print_text(&(sentence + "\n")),
     }
+}
+
+fn confine(global: &Global, args: &AdoptArgs) -> Result<Adoption> {
+    let (settings, pid) =
+        (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
+    berth_agent::adopt(&settings.data()?, &settings.real_node()?, &args.user, pid).map_err(Failure::failed)
 }
