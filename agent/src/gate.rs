@@ -161,10 +161,7 @@ impl Gate {
 
     /// Agents of all users share the folder, as they share the GPUs. So no name in it is trusted.
     fn open(&self, path: &Path) -> io::Result<File> {
-        if !self.locks.exists() {
-            fs::create_dir_all(&self.locks)?;
-            fs::set_permissions(&self.locks, Permissions::from_mode(0o1777))?;
-        }
+        make_lock_folder(&self.locks)?;
         let mut options = OpenOptions::new();
         options.read(true).write(true).custom_flags(O_NOFOLLOW | O_NONBLOCK);
         let file = match options.clone().create_new(true).open(path) {
@@ -175,6 +172,14 @@ impl Gate {
         let found = file.metadata()?;
         if found.is_file() && found.nlink() == 1 { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
     }
+}
+
+pub fn make_lock_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o1777))
 }
 
 fn signature(path: &Path) -> Option<Holder> {

@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::confinement::{Confinement, Control};
 use crate::discovery::{self, Driver, GpuFault, Place, Survey};
-use crate::gate::Gate;
+use crate::gate::{Gate, make_lock_folder};
 use crate::health::Gpus;
 use crate::monitor::{self, Monitor};
 use crate::store::Store;
@@ -49,6 +49,10 @@ async fn watch_real(name: NodeName, node: RealNode, address: Option<String>, sto
     let RealNode { reserved_cores, partitions, features, rack, .. } = node;
     let found = discovery::without_gpus(name, None)?;
     let spec = discovery::checked(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
+    // The default is made only when a GPU needs it, so that a node with none needs no right to it.
+    if let Some(folder) = &node.lock_directory {
+        make_lock_folder(folder).map_err(Error::at("make the lock_directory", folder))?;
+    }
     let wanted = if node.unconfined { &[][..] } else { &Control::ALL };
     let confinement = Confinement::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
     let place = Place { root: node.sysroot.unwrap_or_else(|| "/".into()), node: spec.clone() };

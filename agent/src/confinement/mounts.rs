@@ -33,6 +33,8 @@ pub fn parse(mounts: &str, own: &str, chosen: Option<&Path>, is_root: bool) -> V
         match filesystem.split(' ').collect::<Vec<_>>()[..] {
             ["cgroup2", ..] => {
                 let beside = own_path(&str::is_empty).and_then(|path| Path::new(path).parent()).filter(|_| !is_root);
+                // It may be written as in /proc/self/cgroup, or as its folder.
+                let chosen = chosen.map(|path| path.strip_prefix(point).unwrap_or(path));
                 Some(Hierarchy { folder: at(chosen.or(beside).unwrap_or(Path::new("/"))), v1_controllers: None })
             }
             ["cgroup", _, options] => {

@@ -19,7 +19,9 @@ fn jobs_go_below_the_agent_in_v1_and_at_the_top_or_beside_it_in_v2() {
     };
     assert_eq!(folders(None, true), [Path::new("/cg/unified"), Path::new("/cg/cpu,cpuacct/agent")]);
     assert_eq!(folders(None, false)[0], Path::new("/cg/unified/user.slice/app.slice"));
-    assert_eq!(folders(Some("/jobs.slice"), true)[0], Path::new("/cg/unified/jobs.slice"));
+    for chosen in ["/jobs.slice", "jobs.slice", "/cg/unified/jobs.slice"] {
+        assert_eq!(folders(Some(chosen), true)[0], Path::new("/cg/unified/jobs.slice"));
+    }
 }
 
 /// The agent uses v1 for devices only where v2 is missing, so each is tried by itself.

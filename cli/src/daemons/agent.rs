@@ -3,6 +3,7 @@
 mod flags;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -60,6 +61,9 @@ impl AgentSettings {
             let Some(path) = path else { return Ok(None) };
             nix::unistd::eaccess(path, AccessFlags::X_OK)
                 .malformed(format_args!("{key}: cannot run {}", path.display()))?;
+            if path.is_dir() {
+                return Err(Failure::usage(format_args!("{key}: cannot run {}: it is a folder", path.display())));
+            }
             files::absolute(path).map(Some)
         };
         let seconds = |key, given: Option<u64>, default| match given {
@@ -88,11 +92,28 @@ impl AgentSettings {
         spec.map(NodeSource::Simulated).ok_or(format!("it has no node {name}")).malformed(fleet.display())
     }
 
+    fn address(&self) -> Result<Option<String>> {
+        let is_name = |host: &str| host.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter));
+        match &self.address {
+            Some(host) if host.parse::<IpAddr>().is_err() && !is_name(host) => Err(Failure::usage(format_args!(
+                "address: give a host name or an IP address with no port, not {host:?}"
+            ))),
+            given => Ok(given.clone()),
+        }
+    }
+
     pub fn real_node(&self) -> Result<RealNode> {
         let labels = |key, names: &Option<Vec<String>>| -> Result<BTreeSet<Label>> {
             names.iter().flatten().map(|name| name.parse().malformed(key)).collect()
         };
         let reserved = self.reserved_cores.as_deref().map(idset::parse).transpose().malformed("reserved_cores")?;
+        if let Some(root) = &self.sysroot {
+            root.read_dir().malformed(format_args!("sysroot: cannot read {}", root.display()))?;
+        }
+        let is_harmless = |xid: &&u64| self.harmless_xids.iter().flatten().any(|harmless| harmless == *xid);
+        if let Some(xid) = self.fatal_xids.iter().flatten().find(is_harmless) {
+            return Err(Failure::usage(format_args!("Xid {xid} is in both fatal_xids and harmless_xids")));
+        }
         Ok(RealNode {
             nvml_library: self.nvml_library.clone().or_else(|| files::path_variable(NVML_VARIABLE)),
             sysroot: self.sysroot.as_deref().map(files::absolute).transpose()?,
@@ -128,7 +149,7 @@ pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
         node: given.node(&credentials.identity().name)?,
         data: given.data()?,
         scripts: given.scripts()?,
-        address: given.address,
+        address: given.address()?,
         metrics_listen: given.metrics_listen,
         controllers,
         credentials,

@@ -89,6 +89,29 @@ fn a_fatal_xid_moves_the_gpus_bookings_and_an_operator_can_return_it() {
 }
 
 #[test]
+fn ecc_errors_recovery_fields_and_leftovers_each_withdraw_just_their_gpu() {
+    const RECOVERY_ACTION: u32 = 230;
+    let (mut node, own) = (Node::start(Driver::with_gpus(6), ""), std::process::id());
+    let well = node.driver.gpus.clone();
+    node.change(|driver| {
+        driver.gpus[0].events = vec![Event::DoubleBitError];
+        driver.gpus[1].fields = vec![(RECOVERY_ACTION, 1)];
+        driver.gpus[2].used_mib = 30_000;
+        driver.gpus[3].graphics = vec![own];
+        driver.gpus[4].mps = vec![own];
+    });
+    let process = format!("process {own}");
+    for (gpu, words) in ["double-bit ECC", "asks for a reset", "still in use", &process, &process].iter().enumerate() {
+        assert!(node.await_withdrawal(gpu).contains(words), "{words}");
+    }
+    assert_eq!(node.cluster.cli.ok("run -g1 printenv BERTH_GPUS").trim(), well[5].uuid.as_str());
+
+    node.change(|driver| driver.gpus[1..].clone_from_slice(&well[1..]));
+    eventually("all return but the one that needs a reset", || node.states()[1..] == ["free"; 5]);
+    assert_eq!(node.states()[0], "unavailable");
+}
+
+#[test]
 fn a_job_whose_gpu_drops_off_the_bus_ends_naming_it_whether_it_hangs_or_crashes() {
     for crashes in [false, true] {
         let mut node = Node::start(Driver::with_gpus(2), "");

@@ -140,11 +140,28 @@ fn a_node_takes_no_work_while_its_health_check_fails_and_its_jobs_go_on() {
 }
 
 #[test]
-fn a_script_that_cannot_be_run_stops_the_agent_by_name() {
+fn a_setting_that_would_fail_the_first_job_stops_the_agent_by_name() {
     let mut cluster = Cluster::start(1, "");
-    let agent = cluster.add_agent("n1", "prolog = 'missing'");
-    agent.start();
-    assert!(agent.await_exit().code() == Some(2) && agent.log().contains("prolog: cannot run"), "{}", agent.log());
+    cluster.add_agent("n1", "");
+    for (flags, status, cause) in [
+        ("--prolog missing", 2, "prolog: cannot run"),
+        ("--epilog certs", 2, "epilog: cannot run certs: it is a folder"),
+        ("--sysroot missing", 2, "sysroot: cannot read missing"),
+        ("--address gpu01:29500", 2, "address: give a host name"),
+        ("--fatal-xid 31,109 --harmless-xid 109", 2, "Xid 109 is in both"),
+        ("--lock-directory n1.toml", 1, "cannot make the lock_directory n1.toml"),
+    ] {
+        cluster.cli.refuses(&format!("agent --config n1.toml {flags}"), status, cause);
+    }
+}
+
+#[test]
+fn broken_settings_refuse_every_login_but_roots() {
+    let cluster = Cluster::empty();
+    cluster.write("agent.toml", "dta = 'n1'");
+    cluster.cli.refuses("adopt --config agent.toml --user nobody", 2, "dta");
+    let root = cluster.cli.run("adopt --config agent.toml --user root");
+    assert!(root.status == Some(0) && root.stderr.contains("dta") && root.stdout.contains("not confined"), "{root:?}");
 }
 
 #[test]
