@@ -1,6 +1,5 @@
 //! The rules of `apply` for taking devices: no overlap (G1), whole bookings (G2) and kept promises (G4).
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::planted::{Fault, is_planted};
@@ -91,18 +90,6 @@ fn check_free(
 }
 
 impl Ledger {
-    /// The preemptible jobs that would have to give way to a placement on the cluster during `window`, and by when.
-    pub fn preempted_by(&self, placement: &Placement, window: Window) -> BTreeMap<AllocationId, Time> {
-        // Asked as of the window's start, nobody has yet given way.
-        let in_groups = self.calendar().rivals_of(self.fleet(), &placement.claims, window, window.start);
-        let mut victims = Vec::from_iter(in_groups.into_iter().map(|(_, hold)| hold));
-        for (_, devices, timeline) in placement.shares.iter().filter_map(|share| self.locate(share).ok()) {
-            victims.extend(timeline.must_yield(&devices, window, self.header.time));
-        }
-        victims.retain(|hold| hold.yields_during(window));
-        victims.into_iter().map(|hold| (hold.holder, hold.yielded_by(window, self.header.time))).collect()
-    }
-
     /// Checks that a booking's devices are in service, and that their nodes have confirmed every earlier release.
     pub fn check_handed_over(&self, allocation: &Allocation) -> Result<(), Refusal> {
         let Some(placement) = allocation.placement().filter(|_| allocation.submission.kind != Kind::Maintenance) else {

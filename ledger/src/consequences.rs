@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::preemption::Preempted;
 use crate::transaction::Undo;
 use crate::{
     Allocation, AllocationId, AllocationRecord, Charge, Fate, Phase, Placement, Refusal, Transaction, Verdict, rules,
 };
 
 impl Transaction<'_> {
-    /// Ends their windows at `start`.
-    pub(crate) fn cut_short(&mut self, victims: BTreeMap<AllocationId, crate::Time>) -> Result<(), Refusal> {
+    pub(crate) fn cut_short(&mut self, victims: Preempted) -> Result<(), Refusal> {
         for (id, end) in victims {
             let mut record = AllocationRecord::clone(self.ledger.live(id)?);
             record.version += 1;
@@ -39,7 +39,7 @@ impl Transaction<'_> {
 
     /// At the commit, since a task that has ended may be queued again within the entry.
     pub(crate) fn settle_arrays(&mut self) -> Result<(), Refusal> {
-        let mut arrays = std::collections::BTreeMap::new();
+        let mut arrays = BTreeMap::new();
         for allocation in self.touched().into_iter().filter_map(|id| self.ledger.allocation(id)) {
             let task = allocation.request().terms.task;
             let array = self.ledger.allocation(task.map_or(allocation.id, |task| task.array));

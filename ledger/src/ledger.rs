@@ -217,7 +217,7 @@ impl Ledger {
 
     /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let notice = new.and_then(|new| Some(new.request().terms.notice()? + new.run()?.placement.margin));
+        let notice = new.and_then(|new| new.yields_within());
         let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
         let [old, new] = [old, new].map(|side| side.into_iter().flat_map(on_cluster).collect::<Vec<_>>());
         for (share, ..) in differing(&old, &new) {

@@ -24,6 +24,7 @@ mod node;
 mod placement;
 pub mod planted;
 mod policy;
+mod preemption;
 mod promise;
 mod ranks;
 mod receipts;

@@ -114,7 +114,10 @@ impl<'a> Transaction<'a> {
                 if let Some(taken) = next.placement().filter(|_| takes_devices && next.request().terms.within.is_none())
                 {
                     let start = current.placement().map_or(taken.window.start, |shorter| shorter.window.end);
-                    self.cut_short(self.ledger.preempted_by(taken, Window { start, ..taken.window }))?;
+                    let window = Window { start, ..taken.window };
+                    let mut preempted = self.ledger.preempted_by(taken, window);
+                    self.ledger.preempt_for_caps(&next, window, &mut preempted);
+                    self.cut_short(preempted)?;
                 }
                 if !next.is_live() {
                     self.charge(&next);

@@ -86,7 +86,7 @@ impl Ledger {
             return first.filter(|&first| first < allocation.id).map_or(Readiness::Met(Time::MIN), waits_for);
         };
         if matches!(dependency, Dependency::AfterCorr(_)) {
-            target.index = index.or(target.index);
+            target.index = index.or(allocation.request().terms.task.map(|task| task.index)).or(target.index);
         }
         let Stage { began, succeeded } = self.stage(target);
         match (dependency, succeeded) {

@@ -144,16 +144,18 @@ fn keep_to_open_partitions(
         return Ok(());
     }
     let is_open = |name: &&Label| why_closed(name).is_none();
+    for node in resources.named_nodes.iter().filter_map(|name| site.fleet.node(name.as_str())) {
+        let asked = Vec::from_iter(node.spec.partitions.iter().filter(|name| candidates.contains(name)));
+        if !asked.is_empty() && !asked.iter().any(is_open) {
+            let causes = Vec::from_iter(asked.into_iter().filter_map(why_closed));
+            return refuse(format!("node {} cannot be used: {}", node.spec.name, causes.join("; ")));
+        }
+    }
     if resources.partitions.is_empty() && samples().any(|node| node.partitions.is_empty()) {
         let nodes = site.fleet.nodes().map(|node| &node.spec);
         let barred =
             nodes.filter(|node| !node.partitions.is_empty() && !node.partitions.iter().any(|name| is_open(&name)));
-        for node in barred {
-            if resources.named_nodes.contains(&node.name) {
-                return refuse(format!("node {} cannot be used: {}", node.name, causes.join("; ")));
-            }
-            resources.excluded_nodes.insert(node.name.clone());
-        }
+        resources.excluded_nodes.extend(barred.map(|node| node.name.clone()));
         return Ok(());
     }
     resources.partitions = candidates.into_iter().filter(is_open).cloned().collect();

@@ -7,7 +7,7 @@ use berth_ledger::{AllocationRecord, Fleet, Kind, Ledger, Payer, Placement, Span
 
 use crate::placer::Usable;
 
-const HOUR_MS: u128 = 3_600_000;
+pub(crate) const HOUR_MS: u128 = 3_600_000;
 /// For a user whom the policy gives no such cap: twice the largest array.
 const DEFAULT_WAITING_JOBS: u64 = 2_000_000;
 
@@ -21,15 +21,17 @@ struct Capped {
 }
 
 impl GpuCaps {
-    /// Leaves out the allocation's own GPUs.
-    pub fn of(ledger: &Ledger, own: &AllocationRecord) -> Self {
+    /// Leaves out the allocation's own GPUs, and those of preemptible jobs once they could have given way.
+    pub fn of(ledger: &Ledger, own: &AllocationRecord, now: Time) -> Self {
         let capped = |payer: Payer| {
             let most = ledger.policy().sharing.entitlement(&payer).caps.gpus?;
             let others = ledger.standing(&payer).with_gpus.iter().filter(|&&id| id != own.id);
             let mut edges = Vec::new();
-            for placement in others.filter_map(|&id| ledger.allocation(id)?.placement()) {
-                let gpus = placement.gpu_count() as i64;
-                edges.extend([(placement.window.start, gpus), (placement.window.end, -gpus)]);
+            for other in others.filter_map(|&id| ledger.allocation(id)) {
+                let Some(Placement { window, .. }) = other.placement().map(AsRef::as_ref) else { continue };
+                let gone = other.yields_within().map_or(window.end, |notice| window.end.min(now + notice));
+                let gpus = other.charged_gpus() as i64;
+                edges.extend([(window.start, gpus), (gone, -gpus)]);
             }
             edges.sort_unstable();
             let sums = edges.into_iter().scan(0, |sum: &mut i64, (time, change)| {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{
-    AllocationId, AllocationRecord, Dependency, Devices, Hold, Phase, Placement, Progress, Readiness, Span, Start,
-    Target, Time, Window,
+    AllocationId, AllocationRecord, Dependency, Devices, Hold, Ledger, Phase, Placement, Progress, Readiness, Span,
+    Start, Target, Time, Window,
 };
 
 use crate::Site;
@@ -29,7 +29,9 @@ const MOST_NAMED: usize = 16;
 pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
     match (&allocation.held, &allocation.phase, &allocation.progress) {
         (Some(held), ..) if held.by_operator => format!("held: {}; only an operator can let it go", held.reason).into(),
-        (Some(held), ..) => format!("held: {}; `berth release {}` lets it go", held.reason, allocation.id).into(),
+        (Some(held), ..) => {
+            format!("held: {}; `berth release {}` lets it go", held.reason, label(site.ledger, allocation.id)).into()
+        }
         (_, Phase::Booked(placement), _) => explain_booked(site, allocation, placement),
         (_, Phase::Queued, Some(progress)) => explain_array(site, allocation, progress),
         (_, Phase::Queued, None) => explain_queued(site, allocation),
@@ -139,10 +141,11 @@ fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placeme
         .iter()
         .filter(|_| is_work)
         .find_map(|share| inner.fleet.check_fit(share, &request.resources).err());
-    let is_capped = GpuCaps::of(site.ledger, allocation).first_allowed(just_before, placement.gpu_count())
+    let is_capped = GpuCaps::of(site.ledger, allocation, site.now).first_allowed(just_before, placement.gpu_count())
         != Some(just_before.start);
     let cap = gpu_cap_below(site.ledger, &allocation.submission, |_| u64::MAX).filter(|_| is_capped);
     let is_first_allowed = start > site.now && start == *placer.starts().start();
+    let named = name_allocations(&Vec::from_iter(blocked_by.iter().map(|&id| label(site.ledger, id))));
     let reason = match (unfit, cap, request.terms.within) {
         (Some(unfit), ..) => format!("waits for its hardware: {unfit}"),
         _ if is_first_allowed && matches!(request.start, Start::At(time) | Start::NotBefore(time) if time == start) => {
@@ -151,8 +154,8 @@ fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placeme
         (.., Some(reservation)) if is_first_allowed => format!("waits for reservation {reservation} to start"),
         _ if is_first_allowed => "waits out the delay that its dependency asks for".to_owned(),
         (_, Some(cap), _) if blocked_by.is_empty() => format!("waits for room under a cap: {cap}"),
-        (_, Some(cap), _) => format!("waits for {}; {cap}", name_allocations(&blocked_by)),
-        _ if !blocked_by.is_empty() => format!("waits for {}", name_allocations(&blocked_by)),
+        (_, Some(cap), _) => format!("waits for {named}; {cap}"),
+        _ if !blocked_by.is_empty() => format!("waits for {named}"),
         _ if start > site.now => "waits for its window".to_owned(),
         _ => "waits to hear from its nodes".to_owned(),
     };
@@ -186,7 +189,13 @@ pub(crate) fn rivals(site: Site, placement: &Placement, window: Window, own: All
     Some(holders(&devices_only)).filter(|holders| !holders.is_empty()).unwrap_or_else(|| holders(placement))
 }
 
-pub(crate) fn name_allocations(ids: &[AllocationId]) -> String {
-    let list: Vec<_> = ids.iter().map(AllocationId::to_string).collect();
+/// Its id as listings show it: `7_3` for a task of an array.
+pub(crate) fn label(ledger: &Ledger, id: AllocationId) -> String {
+    let task = ledger.allocation(id).and_then(|allocation| allocation.request().terms.task);
+    task.map_or(id.to_string(), |task| format!("{}_{}", task.array, task.index))
+}
+
+pub(crate) fn name_allocations(ids: &[impl ToString]) -> String {
+    let list: Vec<_> = ids.iter().map(ToString::to_string).collect();
     format!("allocation{} {}", if ids.len() == 1 { "" } else { "s" }, list.join(", "))
 }

@@ -7,7 +7,7 @@ use berth_ledger::{
     Span, Start, Submission, Time, UserName, Window,
 };
 
-use crate::caps::gpu_cap_below;
+use crate::caps::{HOUR_MS, Restraint, gpu_cap_below, restraint};
 use crate::explain::rivals;
 use crate::placer::{Placer, Usable, longest_that};
 use crate::{Draft, Explanation, Rejection, Site, explain};
@@ -59,8 +59,10 @@ pub(crate) fn check_possible<'a>(
         }
         (_, Some(reservation)) if last < first => {
             let end = site.ledger.live(reservation)?.placement().map_or(first, |placement| placement.window.end);
-            let cause =
-                format!("it has {} left, and the job needs {limit}", Span::from_secs(end.since(first).millis() / 1000));
+            let cause = match end.since(first).millis() / 1000 {
+                0 => format!("it ends at {end}, before the job could start"),
+                left => format!("it has {} left, and the job needs {limit}", Span::from_secs(left)),
+            };
             return Err(Rejection::NotInReservation { reservation, cause });
         }
         _ => {}
@@ -73,6 +75,24 @@ pub(crate) fn check_possible<'a>(
     Ok(search)
 }
 
+/// What keeps a request that holds nothing from being booked at `placement`. It is refused if waiting would not help.
+pub(crate) fn check_restraint(
+    site: Site,
+    allocation: &AllocationRecord,
+    placement: &Placement,
+) -> Result<Option<Restraint>, Rejection> {
+    let (request, first_start) = (allocation.request(), *Placer::new(site, allocation)?.starts().start());
+    let gpu_ms = u128::from(placement.gpu_count()) * u128::from(request.limit.millis());
+    let is_too_large =
+        |cap: &Restraint| matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
+    match restraint(site.ledger, &allocation.submission, placement, first_start, site.now) {
+        Some(cap) if matches!(request.start, Start::At(_)) || is_too_large(&cap) => {
+            Err(Rejection::AgainstPolicy(format!("it cannot be booked ahead: {cap}")))
+        }
+        restraint => Ok(restraint),
+    }
+}
+
 /// The result has id 0. Dependencies are passed over, and an array is planned as its first task.
 pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocation, Explanation), Rejection> {
     draft.wish.validate()?;
@@ -80,7 +100,9 @@ pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocati
     (terms.dependencies, terms.array, terms.hold) = Default::default();
     let submission = draft.submit(site, user, "preview".parse().expect("it is a valid key"))?;
     let mut record = AllocationRecord::queued(AllocationId(0), submission.clone(), site.now);
+    let mut restrained = None;
     if let Some(placement) = first_placement(site, &record, &|_| true)?.map(Arc::new) {
+        restrained = check_restraint(site, &record, &placement)?;
         record.promise =
             Some(Promise::first(&submission, placement.window)).filter(|_| !submission.request.terms.preemptible);
         if placement.window.start <= site.now {
@@ -89,7 +111,10 @@ pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocati
             record.phase = Phase::Booked(placement);
         }
     }
-    let explanation = explain(site, &record);
+    let mut explanation = explain(site, &record);
+    if let Some(restraint) = restrained {
+        explanation.reason += &format!("; but it may be queued first, with no promise, since {restraint}");
+    }
     let id = record.id;
     Ok((Allocation::new(record).map_err(|cause| Refusal::NotWhole { id, cause })?, explanation))
 }

@@ -32,7 +32,8 @@ impl<'a> Placer<'a> {
             Readiness::Met(time) => time,
             Readiness::Waits(_) | Readiness::Never(_) => Time::MIN,
         };
-        let (scope, caps) = (ledger.scope(submission.request.terms.within)?, GpuCaps::of(ledger, allocation));
+        let (scope, caps) =
+            (ledger.scope(submission.request.terms.within)?, GpuCaps::of(ledger, allocation, cluster.now));
         Ok(Self { cluster, scope, submission, caps, not_before })
     }
 

@@ -44,7 +44,7 @@ pub struct DrainArgs {
     /// Why, for `berth nodes` and `berth gpus` to show
     #[arg(long)]
     reason: String,
-    /// Only from this time [default: now]
+    /// With --until: only from this time [default: now]
     #[arg(long, value_name = "TIME", requires = "until")]
     at: Option<String>,
     /// Only until this time

@@ -73,15 +73,6 @@ impl Hold {
         Window { start: self.blocks_from(), end }
     }
 
-    pub(crate) fn yields_during(&self, window: Window) -> bool {
-        self.yields_within.is_some() && self.window.overlaps(window)
-    }
-
-    /// When it would end, if told `now` to give way to `window`. It always gets its notice.
-    pub(crate) fn yielded_by(&self, window: Window, now: Time) -> Time {
-        self.blocks(now).end.max(window.start).min(self.window.end)
-    }
-
     pub(super) fn blocks_from(&self) -> Time {
         if self.started { Time::MIN } else { self.window.start }
     }
@@ -137,28 +128,6 @@ impl Timeline {
     /// The most memory held at any instant of `window`.
     pub fn peak_memory_mib(&self, window: Window, now: Time) -> u64 {
         peak(self.holds_during(window, now).map(|hold| (hold.blocks(now), hold.devices.memory_mib)))
-    }
-
-    /// The preemptible holds that have one of `devices` during `window`, and as many more, newest first, as its memory
-    /// needs.
-    pub(crate) fn must_yield(&self, devices: &Devices, window: Window, now: Time) -> Vec<&Hold> {
-        let (mut victims, mut spared): (Vec<_>, Vec<_>) = self
-            .started()
-            .filter(|hold| hold.yields_during(window))
-            .partition(|hold| hold.devices.share_a_device(devices));
-        let is_short = |victims: &[&Hold]| {
-            let held = self.holds.iter().map(|hold| {
-                let yields = victims.iter().any(|victim| victim.holder == hold.holder);
-                let end = if yields { hold.yielded_by(window, now) } else { hold.window.end };
-                (Window { start: hold.blocks_from(), end }, hold.devices.memory_mib)
-            });
-            peak(held.filter(|(held, _)| held.overlaps(window))).saturating_add(devices.memory_mib)
-                > self.all.memory_mib
-        };
-        while !spared.is_empty() && is_short(&victims) {
-            victims.extend(spared.pop());
-        }
-        victims
     }
 
     /// The next start after `window`'s at which sliding it later frees something, or meets another hold.

@@ -6,8 +6,8 @@ use berth_ledger::{AllocationId, Change, Fate, Phase, Readiness, Start, Submissi
 use super::booking::{book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, room, waiting};
-use crate::caps::{Restraint, is_overdrawn, restraint, too_many_waiting};
-use crate::forecast::{check_possible, first_placement};
+use crate::caps::{Restraint, is_overdrawn, too_many_waiting};
+use crate::forecast::{check_possible, check_restraint, first_placement};
 use crate::placer::Placer;
 use crate::{Draft, Rejection};
 
@@ -98,7 +98,6 @@ fn place_new(
         check_possible(site, &Placer::new(site, &new)?, &new.submission)?;
         return Ok(waiting::end_if_hopeless(transaction, contacts, id)?);
     }
-    let first_start = *Placer::new(site, &new)?.starts().start();
     let (placement, displaced) = match first_placement(site, &new, &|node| contacts.reaches(node)) {
         Ok(None) => return Ok(()),
         Ok(Some(placement)) => (placement, false),
@@ -108,23 +107,12 @@ fn place_new(
         Err(rejection) => return Err(rejection),
     };
     let site = super::booking::site(transaction);
-    let is_exact = matches!(new.request().start, Start::At(_));
-    match restraint(site.ledger, &new.submission, &placement, first_start, site.now) {
-        Some(bound) if bound.is_bound() && is_first_in_line && !is_overdrawn(site.ledger, site.now) => {}
-        Some(cap) if is_exact || is_too_large_for(&cap, &new.submission, &placement) => {
-            return Err(Rejection::AgainstPolicy(format!("it cannot be booked ahead: {cap}")));
-        }
-        Some(_) => return Ok(()),
-        None => {}
+    let may_pass = |bound: Restraint| bound.is_bound() && is_first_in_line && !is_overdrawn(site.ledger, site.now);
+    if !check_restraint(site, &new, &placement)?.is_none_or(may_pass) {
+        return Ok(());
     }
     match displaced {
         true => Ok(room::book_in_place_of_others(transaction, contacts, id, placement)?),
         false => Ok(book(transaction, contacts, id, placement)?),
     }
-}
-
-/// Then it could wait for ever.
-fn is_too_large_for(cap: &Restraint, submission: &Submission, placement: &berth_ledger::Placement) -> bool {
-    let gpu_ms = u128::from(placement.gpu_count()) * u128::from(submission.request.limit.millis());
-    matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * 3_600_000)
 }

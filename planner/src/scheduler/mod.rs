@@ -19,6 +19,7 @@ mod requests;
 mod reservations;
 mod room;
 mod steps;
+mod updating;
 mod waiting;
 mod windows;
 

@@ -222,7 +222,9 @@ fn shift(
         match in_the_way.iter().filter(|hold| !gives_way(hold)).map(|hold| hold.blocks(now).end).min() {
             Some(Time::MAX) => return None,
             Some(end) => window = Window::starting(end, window.length()),
-            None if GpuCaps::of(ledger, allocation).first_allowed(window, old.gpu_count()) != Some(window.start) => {
+            None if GpuCaps::of(ledger, allocation, now).first_allowed(window, old.gpu_count())
+                != Some(window.start) =>
+            {
                 return None;
             }
             None => {

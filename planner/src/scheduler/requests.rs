@@ -14,6 +14,7 @@ use super::booking::{site, split};
 use super::contacts::Contacts;
 use super::creation::recall_targets;
 use crate::Rejection;
+use crate::explain::label;
 
 /// Who makes a write, and under which key.
 #[derive(Clone, Debug)]
@@ -135,7 +136,10 @@ impl Scheduler {
             let ledger = transaction.ledger();
             let hold_on = |id| Some((id, ledger.allocation(id)?.held.clone()?));
             let held: Vec<_> = with_waiting_tasks(transaction, id).into_iter().filter_map(hold_on).collect();
-            if held.iter().any(|(_, held)| held.by_operator && !write.is_operator) {
+            let (forbidden, held): (Vec<_>, Vec<_>) =
+                held.into_iter().partition(|(_, held)| held.by_operator && !write.is_operator);
+            if let Some(&(id, _)) = forbidden.first().filter(|_| held.is_empty()) {
+                let id = label(ledger, id);
                 return Err(Rejection::AgainstPolicy(format!(
                     "an operator holds allocation {id}, so only an operator can let it go"
                 )));

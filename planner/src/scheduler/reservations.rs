@@ -11,7 +11,7 @@ use super::attempts::stop;
 use super::booking::{Unmoved, book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, repair, room};
-use crate::Rejection;
+use crate::{Rejection, Site};
 
 impl Scheduler {
     /// Books a node, or one of its GPUs, for no work. Returns the bookings that had to move.
@@ -24,6 +24,9 @@ impl Scheduler {
     ) -> Result<Vec<AllocationId>, Rejection> {
         let mut moved = Vec::new();
         let written = self.once(write, |transaction, contacts| {
+            let share = all_of(node, gpu);
+            let now =
+                start.map_or_else(|| once_preemptibles_have_gone(site(transaction), &share), |_| site(transaction).now);
             let resources = Resources { named_nodes: [node.spec.name.clone()].into(), ..Resources::default() };
             let wish = Wish {
                 resources,
@@ -31,16 +34,14 @@ impl Scheduler {
                 start: start.map_or(Start::Earliest, Start::At),
                 ..Wish::default()
             };
-            let request =
-                wish.resolve(&Policy { max_limit: Span::from_days(3650), ..Policy::default() }, site(transaction).now)?;
-            let window = Window::starting(start.unwrap_or(site(transaction).now), request.limit);
+            let request = wish.resolve(&Policy { max_limit: Span::from_days(3650), ..Policy::default() }, now)?;
+            let window = Window::starting(start.unwrap_or(now), request.limit);
             let name = reason.parse().map_err(|cause| Rejection::WrongState(format!("{cause}")))?;
             let submission =
                 Submission { kind: Kind::Maintenance, user: write.user.clone(), name, key: write.key.clone(), request };
             let id = transaction.ledger().header().next_id;
             transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
-            let placement =
-                Placement { window, margin: Span::ZERO, shares: vec![all_of(node, gpu)], claims: Claims::default() };
+            let placement = Placement { window, margin: Span::ZERO, shares: vec![share], claims: Claims::default() };
             moved = take_by_order(transaction, contacts, id, placement)?;
             Ok(Written::of(id))
         })?;
@@ -71,6 +72,13 @@ impl Scheduler {
     }
 }
 
+fn once_preemptibles_have_gone(site: Site, share: &Share) -> Time {
+    let Ok((_, devices, timeline)) = site.ledger.locate(share) else { return site.now };
+    let yielding =
+        timeline.started().filter(|hold| hold.yields_within.is_some() && hold.devices.share_a_device(&devices));
+    yielding.map(|hold| hold.window.end.min(hold.blocks(site.now).end)).fold(site.now, Time::max)
+}
+
 fn all_of(node: &Node, only: Option<&GpuUuid>) -> Share {
     let gpus = node.spec.gpus.iter().filter(|gpu| only.is_none_or(|only| gpu.uuid == *only));
     let gpus = gpus.map(|gpu| HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }).collect();
@@ -95,8 +103,10 @@ fn take_by_order(
     id: AllocationId,
     placement: Placement,
 ) -> Result<Vec<AllocationId>, Rejection> {
+    let now = site(transaction).now;
     let stuck = |other: &berth_ledger::Allocation, what: &str| {
         let end = other.placement().map_or(placement.window.start, |theirs| theirs.window.end);
+        let end = other.yields_within().map_or(end, |notice| end.min(now + notice));
         Rejection::WrongState(format!(
             "allocation {} {what} until {end}; cancel it, or begin the maintenance then",
             other.id

@@ -95,7 +95,8 @@ pub(super) fn displace(
     take(transaction).map_err(|_| staying.first().copied().unwrap_or(id))?;
     // The placement was found with more bookings taken back than these, which may have left room under a cap.
     let taker = transaction.ledger().live(id).map_err(|_| id)?;
-    if GpuCaps::of(transaction.ledger(), taker).first_allowed(window, taker.charged_gpus()) != Some(window.start) {
+    let caps = GpuCaps::of(transaction.ledger(), taker, site(transaction).now);
+    if caps.first_allowed(window, taker.charged_gpus()) != Some(window.start) {
         return Err(id);
     }
     for other in moving {

@@ -85,3 +85,45 @@ fn a_held_job_gives_up_its_window_and_only_an_operator_undoes_an_operators_hold(
     cluster.by("ana").release(held).unwrap();
     assert_eq!(cluster.start(held), second(1230));
 }
+
+#[test]
+fn an_update_of_an_array_reaches_its_booked_tasks_and_spares_the_running_one() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let array = cluster.job("-g1 -t10 -a 0-3%3");
+    let tasks = [0, 1, 2].map(|index| cluster.task(array, index).unwrap());
+    assert_eq!(cluster.reason(tasks[1]), "waits for allocation 1_0");
+    cluster.update(array, "-g1 -t5 -a 0-3%3").unwrap();
+    let minutes = |id| cluster.get(id).request().limit.millis() / 60_000;
+    assert_eq!((tasks.map(minutes), minutes(array)), ([10, 5, 5], 5));
+    let other = cluster.job("--hold");
+    cluster.update(array, &format!("-g1 -t5 -a 0-3%3 -d afterok:{other}")).unwrap();
+    assert_eq!(cluster.states(tasks), ["running", "queued", "queued"]);
+}
+
+#[test]
+fn no_update_closes_a_circle_through_an_array_or_a_name() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let first = cluster.job("-g1 --hold");
+    let second = cluster.job("-g1 -d singleton");
+    cluster.reserve("-g1");
+    let array = cluster.job("-g1 -a 0-1");
+    let (after, task) = (cluster.job(&format!("-d afterok:{array}")), cluster.task(array, 0).unwrap());
+    for (id, awaited) in [(first, second), (task, after)] {
+        assert!(cluster.update(id, &format!("-g1 -d afterok:{awaited}")).unwrap_err().contains("wait for itself"));
+    }
+    cluster.update(task, &format!("-g1 -d afterok:{array}_1")).unwrap();
+}
+
+#[test]
+fn a_user_lets_go_of_an_array_but_for_the_task_that_an_operator_holds() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    cluster.reserve("-g1");
+    let array = cluster.by("ben").job("-g1 -a 0-1");
+    let tasks = [0, 1].map(|index| cluster.task(array, index).unwrap());
+    for (user, id) in [("ana", tasks[1]), ("ben", array)] {
+        cluster.by(user).order(|scheduler, write| scheduler.hold(write, id)).unwrap();
+    }
+    cluster.release(array).unwrap();
+    assert_eq!(cluster.states(tasks), ["booked", "queued"]);
+    assert!(cluster.release(array).unwrap_err().contains("an operator holds allocation 2_1"));
+}

@@ -189,3 +189,28 @@ fn when_names_the_most_that_would_start_sooner() {
     let sooner = Vec::from_iter(alternatives(site, &planned).into_iter().map(|it| (it.flags, it.start)));
     assert_eq!(sooner, [("--time 29".to_owned(), minute(0)), ("--gpus 2".to_owned(), minute(0))]);
 }
+
+#[test]
+fn a_preemptible_job_gives_way_under_a_cap_and_no_sooner_than_it_must() {
+    let mut cluster = Scenario::new(&fleet("n1", 8));
+    share(&mut cluster, |sharing| sharing.user_caps.gpus = Some(4));
+    let filler = cluster.job("--gpus 4 -t600 --preemptible");
+    cluster.reserve("-g1 --at 01:00");
+    assert_eq!(cluster.get(filler).deadline(), Some(second(3570)));
+    let next = cluster.job("-g1 -t5");
+    assert_eq!((cluster.start(next), cluster.get(filler).deadline()), (second(31), Some(second(1))));
+}
+
+#[test]
+fn when_and_update_refuse_what_a_new_request_could_not_book_ahead() {
+    let mut cluster = Scenario::new(&fleet("n1", 4));
+    share(&mut cluster, |sharing| sharing.user_caps.gpu_hours_ahead = Some(2));
+    cluster.job("--gpus 4");
+    let booked = cluster.job("-g1 -t60");
+    let site = Site::of(cluster.scheduler.ledger(), cluster.now);
+    let previewed = preview(site, "ana".parse().unwrap(), draft(Kind::StreamedJob, "--gpus 4 -t60"));
+    for refusal in [previewed.unwrap_err().to_string(), cluster.update(booked, "-g1 -t300").unwrap_err()] {
+        assert_eq!(refusal, cluster.refusal("--gpus 4 -t60"));
+    }
+    assert_eq!(cluster.state(booked), "booked");
+}

@@ -171,10 +171,10 @@ fn preemptible_jobs_give_way_for_memory_only_as_far_as_it_is_needed() {
     cluster.reserve("--mem 3000 --at 00:20 -t10");
     cluster.job("--mem 1000 -t60");
     assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)); 2]);
-    // There is memory for it until 00:10, so it starts before the other has gone.
+    // There is memory for it until 00:10, so the other runs on until then.
     let last = cluster.job("--mem 1000 -t60");
     assert_eq!(cluster.state(last), "running");
-    assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)), Some(second(1))]);
+    assert_eq!([older, newer].map(|id| cluster.get(id).deadline()), [Some(minute(600)), Some(second(570))]);
 }
 
 #[test]
@@ -208,4 +208,15 @@ fn a_requeued_job_that_never_ran_is_bound_by_its_dependency_as_it_now_stands() {
     cluster.exit(first, 0);
     [not_ok, ok].into_iter().for_each(|id| cluster.requeue(id));
     assert_eq!(cluster.states([ok, not_ok]), ["running", "cancelled"]);
+}
+
+#[test]
+fn maintenance_from_now_begins_once_a_preemptible_job_has_given_way() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let filler = cluster.job("-g1 -t600 --preemptible");
+    let order = Maintenance::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(60) };
+    let window = cluster.maintain("n1", order).unwrap()[0];
+    assert_eq!(cluster.start(window), second(31));
+    cluster.run_until(minute(1));
+    assert_eq!(cluster.states([window, filler]), ["running", "queued"]);
 }

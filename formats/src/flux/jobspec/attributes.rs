@@ -92,7 +92,7 @@ fn pattern(field: &Field) -> Result<String> {
 fn read_dependencies(list: &Field, jobspec: &mut Jobspec) -> Result<()> {
     for dependency in list.list()? {
         dependency.need("scheme")?.text().and(dependency.need("value")?.text())?;
-        jobspec.obstacles.push(dependency.remark("Berth cannot wait for this"));
+        jobspec.obstacles.push(dependency.remark("Berth cannot wait for this; take it out, and give --dependency"));
     }
     Ok(())
 }

@@ -1,0 +1,156 @@
+//! `update`: a request is replaced by another, and keeps its promise if that still fits.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Array, Dependency, Fate, Ledger, Limit, MoveCause, Request, Start, Submission,
+    Terms, Time, Transaction,
+};
+
+use super::amending::with_waiting_tasks;
+use super::booking::{book, earliest, site};
+use super::contacts::Contacts;
+use super::creation::recall_targets;
+use super::{Scheduler, Write, Written};
+use crate::admission::check_terms_suit;
+use crate::explain::label;
+use crate::forecast::{check_possible, check_restraint};
+use crate::placer::Placer;
+use crate::{Draft, Rejection};
+
+impl Scheduler {
+    /// `change` makes the new request from the old. For an array, it changes each task that has not started.
+    pub fn update(
+        &mut self,
+        write: &Write,
+        id: AllocationId,
+        change: impl Fn(&Submission) -> Result<Draft, Rejection>,
+        ended: Vec<(AllocationId, Fate)>,
+    ) -> Result<Written, Rejection> {
+        self.to_review.insert(id);
+        self.once(write, |transaction, contacts| {
+            let array = write.managed(transaction.ledger(), id)?.request().terms.array.clone();
+            for id in with_waiting_tasks(transaction, id) {
+                let old = transaction.ledger().live(id)?.clone();
+                // A task is shown as its array, so that a change of the throttle passes over it.
+                let mut shown = Submission::clone(&old.submission);
+                shown.request.terms.array.clone_from(&array);
+                let mut draft = change(&shown)?;
+                draft.wish.terms.array.take_if(|_| old.progress.is_none());
+                let new = amended(transaction, write, &old, draft)?;
+                if old.attempt == 0 && old.request().terms.dependencies != new.request.terms.dependencies {
+                    recall_targets(transaction, &new, ended.clone())?;
+                }
+                replace(transaction, contacts, &old, new)?;
+                if waits_for_itself(transaction.ledger(), id) {
+                    let own = label(transaction.ledger(), id);
+                    return Err(Rejection::WrongState(format!("allocation {own} would then wait for itself")));
+                }
+            }
+            Ok(Written::of(id))
+        })
+    }
+}
+
+/// The policy is asked again, except about a start or a limit that stays as it was.
+fn amended(
+    transaction: &Transaction,
+    write: &Write,
+    old: &Allocation,
+    mut draft: Draft,
+) -> Result<Arc<Submission>, Rejection> {
+    let was = old.request();
+    write.check_may_raise(draft.wish.terms.nice, was.terms.nice)?;
+    (draft.wish.terms.task, draft.wish.terms.hold) = (was.terms.task, false);
+    let Draft { name, wish, .. } = &draft;
+    let asks_the_same = (&wish.resources, wish.limit, wish.start)
+        == (&was.resources, Limit::Exactly(was.limit), was.start)
+        && (&wish.terms.account, wish.terms.within) == (&was.terms.account, was.terms.within);
+    let mut new = if asks_the_same {
+        wish.validate()?;
+        check_terms_suit(&old.submission.kind, &wish.terms)?;
+        let request = Request { terms: wish.terms.clone(), ..was.clone() };
+        Arc::new(Submission { name: name.clone(), request, ..Submission::clone(&old.submission) })
+    } else if matches!(wish.start, Start::At(_)) || matches!(wish.limit, Limit::Until(_)) {
+        return Err(Rejection::WrongState(
+            "an exact window cannot be asked for by an update; ask for a new one".into(),
+        ));
+    } else {
+        draft.submit(site(transaction), old.submission.user.clone(), old.submission.key.clone())?
+    };
+    Arc::make_mut(&mut new).request.terms.hold = was.terms.hold;
+    Ok(new)
+}
+
+/// The request without the terms that have no bearing on its place.
+fn as_placed(request: &Request) -> Request {
+    let array = request.terms.array.as_ref().map(|array| Array { throttle: None, ..array.clone() });
+    let (comment, shared_with, nice, requeue) = Default::default();
+    Request { terms: Terms { comment, shared_with, nice, requeue, array, ..request.terms.clone() }, ..request.clone() }
+}
+
+fn replace(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    old: &Allocation,
+    new: Arc<Submission>,
+) -> Result<(), Rejection> {
+    let id = old.id;
+    if as_placed(old.request()) == as_placed(&new.request) {
+        return Ok(transaction.update(id, Action::Amend(new))?);
+    }
+    if !old.is_movable() {
+        let cause = if old.run().is_some() { "it has started" } else { "its window is fixed" };
+        return Err(Rejection::WrongState(format!(
+            "allocation {id} cannot ask for something else: {cause}; `berth extend` gives it more time"
+        )));
+    }
+    if old.placement().is_some() {
+        transaction.update(id, Action::Unbook(MoveCause::ByRequest))?;
+    }
+    transaction.update(id, Action::Amend(new.clone()))?;
+    let (site, amended) = (site(transaction), transaction.ledger().live(id)?);
+    check_possible(site, &Placer::new(site, amended)?, &new)?;
+    if old.placement().is_none() {
+        return Ok(());
+    }
+    let Some(placement) = earliest(site, contacts, amended, Time::MAX) else {
+        return Ok(transaction.update(id, Action::Forgo)?);
+    };
+    let gpu_ms = |gpus: u64, request: &Request| u128::from(gpus) * u128::from(request.limit.millis());
+    let asks_for_more = gpu_ms(placement.gpu_count(), &new.request) > gpu_ms(old.charged_gpus(), old.request())
+        || new.request.terms.account != old.request().terms.account;
+    // It was counted among the bookings before, so only its hours can be too many.
+    let is_restrained = asks_for_more && check_restraint(site, amended, &placement)?.is_some_and(|it| !it.is_bound());
+    let keeps_its_turn = new.request.terms.dependencies == old.request().terms.dependencies
+        && !new.request.terms.preemptible
+        && old.promise.is_some_and(|promise| placement.window.start <= promise.start_by());
+    Ok(match keeps_its_turn && !is_restrained {
+        true => book(transaction, contacts, id, placement),
+        false => transaction.update(id, Action::Forgo),
+    }?)
+}
+
+/// A new job can wait only for older ones, so only an update could close a circle.
+fn waits_for_itself(ledger: &Ledger, id: AllocationId) -> bool {
+    let (mut pending, mut seen) = (awaited_by(ledger, id), BTreeSet::new());
+    while let Some(next) = pending.pop() {
+        if seen.insert(next) {
+            pending.extend(awaited_by(ledger, next));
+        }
+    }
+    seen.contains(&id)
+}
+
+/// To wait for a whole array is to wait for the tasks that have left it too.
+fn awaited_by(ledger: &Ledger, id: AllocationId) -> Vec<AllocationId> {
+    let Some(waiting) = ledger.allocation(id).filter(|it| it.attempt == 0) else { return Vec::new() };
+    let whole = |array| ledger.tasks_of(array).map(|(_, task)| task).chain([array]);
+    let awaited = |dependency: &Dependency| match dependency.target() {
+        None => ledger.namesakes(&waiting.submission).take_while(|&other| other < id).flat_map(whole).collect(),
+        Some(target) if let Some(index) = target.index => vec![ledger.task(target.id, index).unwrap_or(target.id)],
+        Some(target) => Vec::from_iter(whole(target.id)),
+    };
+    waiting.request().terms.dependencies.items.iter().flat_map(awaited).collect()
+}
