@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
@@ -25,7 +25,7 @@ pub(super) fn earliest(
     let resources = layout.demand.resources;
     let mut sweep = Sweep::new(site, layout, Window::starting(*starts.start(), length), usable);
     for name in &resources.named_nodes {
-        if !sweep.admit(name, Time::MAX) && layout.required > 0 {
+        if !sweep.admit(name, Time::MIN..Time::MAX) && layout.required > 0 {
             return None;
         }
     }
@@ -42,12 +42,18 @@ pub(super) fn earliest(
             while (!sweep.may_suffice() || sweep.offers.len() < wanted)
                 && let Some(opening) = openings.next_if(|opening| opening.from <= start)
             {
-                sweep.admit(&opening.node, opening.until);
+                sweep.admit(&opening.node, opening.from..opening.until);
             }
             if let Some(mut choice) = sweep.try_select() {
+                if start > *starts.start() && choice.len() > layout.required.max(1) {
+                    for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(choice.len()) {
+                        sweep.admit(&opening.node, opening.from..opening.until);
+                    }
+                    choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
+                }
                 let lookahead = prefer::lookahead(layout, &sweep.offers(), &choice);
                 for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
-                    sweep.admit(&opening.node, opening.until);
+                    sweep.admit(&opening.node, opening.from..opening.until);
                 }
                 if lookahead > 0 {
                     choice = prefer::improve(layout, &sweep.offers(), choice);
@@ -70,7 +76,8 @@ pub(super) fn earliest(
 struct Tracked<'a> {
     node: &'a Node,
     timeline: &'a Timeline,
-    /// The end of the opening that brought it in.
+    /// The opening that brought it in.
+    from: Time,
     until: Time,
 }
 
@@ -98,12 +105,12 @@ impl<'a> Sweep<'a> {
     }
 
     /// False if the node can take no work at any time.
-    fn admit(&mut self, name: &NodeName, until: Time) -> bool {
+    fn admit(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
         let node = self.site.fleet.node(name.as_str()).filter(|node| {
             node.condition.takes_work() && self.layout.demand.resources.admits(&node.spec) && (self.usable)(node)
         });
         let Some((node, timeline)) = node.zip(self.site.calendar.timeline(name)) else { return false };
-        self.tracked.push(Tracked { node, timeline, until });
+        self.tracked.push(Tracked { node, timeline, from: opening.start, until: opening.end });
         self.assess(self.tracked.len() - 1);
         true
     }
@@ -113,7 +120,7 @@ impl<'a> Sweep<'a> {
             self.offered_tasks -= u64::from(old.capacity.most.tasks);
             self.offered_gpus -= u64::from(old.capacity.most.gpus);
         }
-        let Tracked { node, timeline, until } = self.tracked[at];
+        let Tracked { node, timeline, until, .. } = self.tracked[at];
         if self.window.end > until {
             return;
         }
@@ -182,6 +189,15 @@ impl<'a> Sweep<'a> {
             return None;
         }
         select::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+    }
+
+    /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
+    fn select_last_freed(&self) -> Option<Choice> {
+        let Layout { goal, required, .. } = *self.layout;
+        let mut order = Vec::from_iter(self.offers.iter().enumerate());
+        order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
+        let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));
+        Some(select::choose(goal, &capacities, required)?.into_iter().map(|(at, load)| (order[at].0, load)).collect())
     }
 
     fn shares(&self, mut choice: Choice) -> Vec<Share> {

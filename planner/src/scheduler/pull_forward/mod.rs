@@ -1,5 +1,5 @@
-//! When capacity frees: move the first bookings earlier, start whatever fits now, and book from the queue in
-//! fair-share order. A pass does a little at a time, and resumes.
+//! When capacity frees: start the bookings that fit now, move the first ones earlier, start those that then fit, and
+//! serve the queue in fair-share order. A pass does a little at a time, and resumes.
 
 mod bookings;
 mod lines;
@@ -7,7 +7,7 @@ mod lines;
 use std::collections::BTreeMap;
 
 use berth_ledger::{Allocation, Span};
-use bookings::BookingsStage;
+use bookings::{FitsNowStage, FrontStage};
 use lines::{Aim, LinesStage};
 
 use super::Scheduler;
@@ -25,7 +25,9 @@ pub(super) struct Pass {
 }
 
 enum Stage {
-    Bookings(BookingsStage),
+    BeforeFront(FitsNowStage),
+    Front(FrontStage),
+    AfterFront(FitsNowStage),
     Lines(LinesStage),
 }
 
@@ -50,12 +52,20 @@ impl Scheduler {
         let mut effort = 0;
         while effort < LOOKS_AT_A_TIME {
             let step = match &mut pass.stage {
-                Stage::Bookings(stage) => self.move_next_booking(stage, &mut pass.failed_now),
+                Stage::BeforeFront(stage) | Stage::AfterFront(stage) => {
+                    self.start_next_booking(stage, &mut pass.failed_now)
+                }
+                Stage::Front(stage) => self.move_next_booking(stage),
                 Stage::Lines(stage) => self.serve_next_line(stage, &mut pass.failed_now),
             };
             match (step, &pass.stage) {
                 (Some(cost), _) => effort += cost,
-                (None, Stage::Bookings(_)) => pass.stage = Stage::Lines(self.line_up(Aim::Book)),
+                (None, Stage::BeforeFront(_)) => pass.stage = Stage::Front(FrontStage::default()),
+                // A move sets the flag again. Without one, nothing fits that did not before.
+                (None, Stage::Front(_)) if self.capacity_freed => {
+                    pass.stage = Stage::AfterFront(self.bookings_by_age())
+                }
+                (None, Stage::Front(_) | Stage::AfterFront(_)) => pass.stage = Stage::Lines(self.line_up(Aim::Book)),
                 (None, Stage::Lines(stage)) if stage.aim == Aim::Book && pass.capacity_freed => {
                     pass.stage = Stage::Lines(self.line_up(Aim::StartNow));
                 }
@@ -69,7 +79,7 @@ impl Scheduler {
         let (capacity_freed, queue_moved) =
             (std::mem::take(&mut self.capacity_freed), std::mem::take(&mut self.queue_moved));
         let stage = match (capacity_freed, queue_moved) {
-            (true, _) => Stage::Bookings(BookingsStage::default()),
+            (true, _) => Stage::BeforeFront(self.bookings_by_age()),
             (false, true) => Stage::Lines(self.line_up(Aim::Book)),
             (false, false) => return None,
         };

@@ -74,3 +74,16 @@ fn easy_lets_a_job_pass_only_if_the_first_loses_nothing_by_it() {
     assert_eq!(starts(&baselines::run(Baseline::Fcfs, &fleet, &jobs)), [0, 1000, 2000, 2000, 2000]);
     assert_eq!(starts(&baselines::run(Baseline::Easy, &fleet, &jobs)), [0, 1000, 2000, 3, 4]);
 }
+
+#[test]
+fn a_wide_job_that_must_wait_takes_the_nodes_that_come_free_last_and_leaves_an_idle_one_to_a_long_job() {
+    let (fleet, jobs) = on_four_nodes("0,2,1000,1000 1,3,1000,1000 2,1,5000,5000");
+    assert_eq!(starts(&replay(&fleet).run(&jobs, drop).unwrap()), [0, 1000, 2]);
+}
+
+#[test]
+fn a_node_that_frees_goes_to_the_oldest_booking_that_fits() {
+    // The last job is booked before the wide one, and the long job after it.
+    let (fleet, jobs) = on_four_nodes("0,2,1000,1000 0,1,200,200 0,1,2000,100 1,3,100,100 2,1,5000,5000 3,1,50,50");
+    assert_eq!(starts(&replay(&fleet).run(&jobs, drop).unwrap())[4..], [100, 200]);
+}
