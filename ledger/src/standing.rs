@@ -39,6 +39,8 @@ pub struct Standing {
     /// These two count whole windows, without their margins.
     pub booked_gpu_ms: u128,
     pub started_gpu_ms: u128,
+    /// Those of `bookings` that have GPUs, by their GPU time.
+    pub bookings_by_size: BTreeSet<(u128, AllocationId)>,
     /// Booked or started.
     pub with_gpus: BTreeSet<AllocationId>,
 }
@@ -50,6 +52,7 @@ impl Standing {
         exact_windows: 0,
         booked_gpu_ms: 0,
         started_gpu_ms: 0,
+        bookings_by_size: BTreeSet::new(),
         with_gpus: BTreeSet::new(),
     };
 
@@ -69,6 +72,10 @@ impl Standing {
         let Some(placement) = allocation.placement().filter(|_| gpus > 0 && allocation.is_live()) else { return };
         let gpu_ms = u128::from(gpus) * u128::from(allocation.request().limit.min(placement.window.length()).millis());
         change(if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms }, gpu_ms, present);
+        if is_booked && !is_exact {
+            let sized = (gpu_ms, allocation.id);
+            let _ = if present { self.bookings_by_size.insert(sized) } else { self.bookings_by_size.remove(&sized) };
+        }
         let _ = if present { self.with_gpus.insert(allocation.id) } else { self.with_gpus.remove(&allocation.id) };
     }
 }

@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use berth_ledger::{AllocationRecord, Fleet, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time, Window};
+use berth_ledger::{
+    AllocationId, AllocationRecord, Fleet, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time, Window,
+};
 
 use crate::placer::Usable;
 
 pub(crate) const HOUR_MS: u128 = 3_600_000;
 /// For a user whom the policy gives no such cap: twice the largest array.
 const DEFAULT_WAITING_JOBS: u64 = 2_000_000;
+/// A request is large if this many of its like would pass the bound on GPU-hours.
+const LARGE_ONES: u128 = 16;
 
 /// The GPUs that a request's user and account hold over time, for those of them that have a cap.
 pub(crate) struct GpuCaps(Vec<Capped>);
@@ -111,9 +115,8 @@ impl fmt::Display for Restraint {
             Self::Gpus(payer, most) => {
                 write!(f, "{payer} may hold {} at once", crate::placement::counted(*most, "GPU"))
             }
-            Self::GpuHoursAhead(payer, most) | Self::UserGpuHours(payer, most) => {
-                write!(f, "{payer} may have {most} GPU-hours booked ahead")
-            }
+            Self::GpuHoursAhead(payer, most) => write!(f, "{payer} may have {most} GPU-hours booked ahead"),
+            Self::UserGpuHours(payer, most) => write!(f, "{payer} has large jobs of {most} GPU-hours or more booked"),
             Self::WaitingJobs(payer, most) => write!(f, "{payer} may have {most} jobs waiting"),
             Self::ExactWindows(payer, most) => write!(f, "{payer} may have {most} future windows at an exact time"),
             Self::UserBookings(payer, most) => write!(f, "{payer} may have {most} future bookings"),
@@ -124,9 +127,10 @@ impl fmt::Display for Restraint {
 }
 
 impl Restraint {
-    /// A bound may be passed by one booking at a time. A cap never is.
+    /// A bound may be passed by one booking at a time; a cap never is. The bound on GPU-hours needs no such exception,
+    /// since it always admits a user's first large booking.
     pub fn is_bound(&self) -> bool {
-        matches!(self, Self::UserBookings(..) | Self::UserGpuHours(..) | Self::AllBookings(_) | Self::Horizon(_))
+        matches!(self, Self::UserBookings(..) | Self::AllBookings(_) | Self::Horizon(_))
     }
 }
 
@@ -188,6 +192,32 @@ pub(crate) fn count_restraint(ledger: &Ledger, submission: &Submission) -> Optio
     }
 }
 
+/// Keeps a few large jobs from taking days of the calendar ahead of all the small ones that are yet to come. `own` is
+/// the request's present booking, if it has one.
+pub(crate) fn hours_bound(
+    ledger: &Ledger,
+    submission: &Submission,
+    gpus: u64,
+    own: Option<AllocationId>,
+    now: Time,
+) -> Option<Restraint> {
+    let (request, hours) = (&submission.request, ledger.policy().bounds.gpu_hours_per_user);
+    let most = u128::from(hours) * HOUR_MS;
+    let least_large = most / LARGE_ONES + 1;
+    let is_exempt = matches!(request.start, Start::At(_)) || request.terms.within.is_some();
+    if is_exempt || u128::from(gpus) * u128::from(request.limit.millis()) < least_large {
+        return None;
+    }
+    // One that asked to begin next month must not hold up its user's other work until then.
+    let is_due = |id| {
+        ledger.allocation(id).is_some_and(|it| !matches!(it.request().start, Start::NotBefore(time) if time > now))
+    };
+    let user = Payer::User(submission.user.clone());
+    let large = ledger.standing(&user).bookings_by_size.range((least_large, AllocationId(0))..);
+    let booked: u128 = large.filter(|&&(_, id)| Some(id) != own && is_due(id)).map(|(gpu_ms, _)| gpu_ms).sum();
+    (booked >= most.max(1)).then_some(Restraint::UserGpuHours(user, hours))
+}
+
 /// What keeps a request that holds nothing from being booked at `placement`: a cap if there is one, or else a bound.
 /// `first_start` is the first that its terms allow. A start now is never restrained.
 pub(crate) fn restraint(
@@ -200,17 +230,15 @@ pub(crate) fn restraint(
     if placement.window.start <= now {
         return None;
     }
-    let (request, bounds, user) = (&submission.request, ledger.policy().bounds, Payer::User(submission.user.clone()));
+    let (request, bounds) = (&submission.request, ledger.policy().bounds);
     let gpus = if request.terms.within.is_some() { 0 } else { placement.gpu_count() };
     let gpu_ms = u128::from(gpus) * u128::from(request.limit.millis());
-    let hours =
-        gpu_ms > 0 && ledger.standing(&user).booked_gpu_ms + gpu_ms > u128::from(bounds.gpu_hours_per_user) * HOUR_MS;
-    let bound = match request.start {
-        Start::At(_) => None,
-        _ if hours => Some(Restraint::UserGpuHours(user, bounds.gpu_hours_per_user)),
-        _ => (placement.window.start > first_start + bounds.horizon).then_some(Restraint::Horizon(bounds.horizon)),
-    };
-    hours_cap(ledger, submission, gpu_ms).or_else(|| count_restraint(ledger, submission)).or(bound)
+    let beyond_horizon =
+        !matches!(request.start, Start::At(_)) && placement.window.start > first_start + bounds.horizon;
+    hours_cap(ledger, submission, gpu_ms)
+        .or_else(|| hours_bound(ledger, submission, gpus, None, now))
+        .or_else(|| count_restraint(ledger, submission))
+        .or(beyond_horizon.then_some(Restraint::Horizon(bounds.horizon)))
 }
 
 /// Whether the one booking that may pass the bounds has been made.
@@ -221,10 +249,7 @@ pub(crate) fn is_overdrawn(ledger: &Ledger, now: Time) -> bool {
     let mut beyond_horizon =
         ledger.booked_by_start().iter().rev().take_while(|(start, _)| *start > now + bounds.horizon);
     ledger.booked_by_start().len() as u64 > bounds.bookings
-        || users.any(|user| {
-            user.bookings > bounds.bookings_per_user
-                || user.bookings > 0 && user.booked_gpu_ms > u128::from(bounds.gpu_hours_per_user) * HOUR_MS
-        })
+        || users.any(|user| user.bookings > bounds.bookings_per_user)
         || beyond_horizon.any(|&(start, id)| {
             ledger.allocation(id).is_some_and(|booked| match booked.request().start {
                 Start::Earliest => booked.request().terms.within.is_none(),

@@ -8,6 +8,7 @@ use crate::{Label, NodeName, Payer, Span, UserName};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub bookings_per_user: u64,
+    /// In a user's large bookings. Once it is reached, further large requests wait.
     pub gpu_hours_per_user: u64,
     /// Windows at an exact time cannot wait, so they are counted apart, and refused past this.
     pub exact_windows_per_user: u64,
@@ -20,7 +21,7 @@ impl Default for Bounds {
     fn default() -> Self {
         Self {
             bookings_per_user: 64,
-            gpu_hours_per_user: 100_000,
+            gpu_hours_per_user: 256,
             exact_windows_per_user: 1000,
             bookings: 100_000,
             horizon: Span::from_days(90),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Held, Kind, MoveCause, NodeName, Phase, Span, Time, Transaction, Window,
+    Action, Allocation, AllocationId, Held, Kind, MoveCause, NodeName, Phase, Span, Submission, Time, Transaction,
+    Window,
 };
 
 use super::{Scheduler, Write, Written, room};
 use crate::Rejection;
-use crate::caps::{GpuCaps, gpu_cap_below, hours_cap};
+use crate::caps::{GpuCaps, gpu_cap_below, hours_bound, hours_cap};
 use crate::placer::longest_that;
 
 impl Scheduler {
@@ -104,7 +105,7 @@ pub(super) fn with_waiting_tasks(transaction: &Transaction, id: AllocationId) ->
     [id].into_iter().chain(ledger.tasks_of(id).map(|(_, task)| task).filter(waits)).collect()
 }
 
-/// Limits, the deadline and caps hold for the longer window as they did for the first.
+/// Limits, the deadline, caps and the bound on hours hold for the longer window as they did for the first.
 fn check_longer_limit(transaction: &Transaction, old: &Allocation, more: Span) -> Result<(), Rejection> {
     let (ledger, request) = (transaction.ledger(), old.request());
     let (Some(placement), Some(visible)) = (old.placement(), old.visible_window()) else { return Ok(()) };
@@ -122,7 +123,10 @@ fn check_longer_limit(transaction: &Transaction, old: &Allocation, more: Span) -
         GpuCaps::of(ledger, old, ledger.header().time).first_allowed(extra, old.charged_gpus()) != Some(extra.start);
     let ahead = if old.run().is_none() { u128::from(old.charged_gpus()) * u128::from(more.millis()) } else { 0 };
     let gpus = gpu_cap_below(ledger, &old.submission, |_| u64::MAX).filter(|_| is_capped);
-    match gpus.or_else(|| hours_cap(ledger, &old.submission, ahead)) {
+    let mut longer = Submission::clone(&old.submission);
+    longer.request.limit = asked;
+    let bound = hours_bound(ledger, &longer, old.charged_gpus(), Some(old.id), ledger.header().time);
+    match gpus.or_else(|| hours_cap(ledger, &old.submission, ahead)).or(bound.filter(|_| ahead > 0)) {
         Some(cap) => Err(Rejection::AgainstPolicy(format!("allocation {} cannot be extended: {cap}", old.id))),
         None => Ok(()),
     }

@@ -127,3 +127,14 @@ fn a_user_lets_go_of_an_array_but_for_the_task_that_an_operator_holds() {
     assert_eq!(cluster.states(tasks), ["booked", "queued"]);
     assert!(cluster.release(array).unwrap_err().contains("an operator holds allocation 2_1"));
 }
+
+#[test]
+fn a_small_booking_does_not_grow_past_the_bound_on_gpu_hours() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    cluster.edit_policy(|policy| policy.bounds.gpu_hours_per_user = 16);
+    let [_, large, small] = ["-t60", "-t 20:00:00", "-t10"].map(|limit| cluster.job(&format!("-g1 {limit}")));
+    assert!(cluster.extend(small, minute(3000)).unwrap_err().contains("has large jobs of 16 GPU-hours"));
+    cluster.update(small, "-g1 -t 20:00:00").unwrap();
+    assert_eq!(cluster.states([large, small]), ["booked", "queued"]);
+    cluster.extend(large, minute(3000)).unwrap();
+}

@@ -214,3 +214,19 @@ fn when_and_update_refuse_what_a_new_request_could_not_book_ahead() {
     }
     assert_eq!(cluster.state(booked), "booked");
 }
+
+#[test]
+fn large_jobs_past_the_bound_on_gpu_hours_wait_their_turn_and_small_ones_are_still_booked() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    cluster.edit_policy(|policy| policy.bounds.gpu_hours_per_user = 16);
+    let (running, next_month) = (cluster.job("-g1 -t60"), cluster.job("-g1 -t 20:00:00 --begin now+30d"));
+    let [first, second, third] = [(); 3].map(|()| cluster.job("-g1 -t 10:00:00"));
+    let (small, not_small) = (cluster.job("-g1 -t60"), cluster.job("-g1 -t61"));
+    assert_eq!(cluster.states([next_month, first, second, small]), ["booked"; 4]);
+    assert_eq!(cluster.states([third, not_small]), ["queued"; 2]);
+    assert!(cluster.reason(third).ends_with("user ana has large jobs of 16 GPU-hours or more booked"));
+    cluster.exit(running, 0);
+    assert_eq!(cluster.states([first, third, not_small]), ["running", "booked", "queued"]);
+    let another = cluster.by("ben").job("-g1 -t 99:00:00");
+    assert_eq!(cluster.state(another), "booked");
+}

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use berth_ledger::{AllocationId, Time};
 
 use super::{Failures, SEARCH};
-use crate::caps::{count_restraint, is_overdrawn, restraint};
+use crate::caps::{count_restraint, hours_bound, is_overdrawn, restraint};
 use crate::placer::Placer;
 use crate::scheduler::Scheduler;
 use crate::scheduler::booking::{Unmoved, book, site};
@@ -48,6 +48,7 @@ impl Scheduler {
             Aim::Book if self.is_at_its_bound(id) && !stage.may_overdraw => return Some(1),
             // A preemptible job gets only what is left once the others have been served.
             Aim::Book if self.ledger.allocation(id).is_some_and(|queued| queued.request().terms.preemptible) => false,
+            Aim::Book if self.is_surely_too_large(id) => false,
             Aim::Book => self.book_queued(id, Time::MAX, &mut stage.may_overdraw),
             Aim::StartNow => {
                 let shortest = self.queue.shortest_like(id).filter(|&shortest| shortest != id);
@@ -60,6 +61,14 @@ impl Scheduler {
 
     fn is_at_its_bound(&self, id: AllocationId) -> bool {
         self.ledger.allocation(id).is_some_and(|queued| count_restraint(&self.ledger, &queued.submission).is_some())
+    }
+
+    /// Saves the search where the request says how many GPUs it takes.
+    fn is_surely_too_large(&self, id: AllocationId) -> bool {
+        self.ledger.allocation(id).is_some_and(|queued| {
+            let gpus = queued.request().resources.gpus.as_ref().and_then(|gpus| gpus.total).unwrap_or(0);
+            hours_bound(&self.ledger, &queued.submission, gpus.into(), None, self.now()).is_some()
+        })
     }
 
     fn start_queued(&mut self, id: AllocationId, owner: &Owner, failed: &mut Failures) -> bool {

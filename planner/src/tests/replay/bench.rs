@@ -12,7 +12,7 @@ fn compare(trace: &str, fleet: &str) {
     let jobs = jobs(&fleet, &std::fs::read_to_string(traces.join(trace)).unwrap());
     let capacity = replay(&fleet).capacity();
     println!("\n{trace} on {} nodes", capacity.nodes);
-    println!("       mean wait   median      p99      max  slowdown  utilisation  under load  broken   took");
+    println!("       mean wait   median      p99      max  slowdown  utilisation  under load  broken  at once   took");
     let measure = |name: &str, run: &dyn Fn() -> Vec<Fate>| {
         let began = Instant::now();
         let (fates, took) = (run(), began.elapsed().as_secs_f64());
@@ -21,9 +21,10 @@ fn compare(trace: &str, fleet: &str) {
         let [all, loaded] = [summary.utilisation, summary.utilisation_under_load].map(|it| it.overall() * 100.0);
         let (mean, slowdown, broken) =
             (summary.mean_wait() / 3600.0, summary.mean_bounded_slowdown, summary.broken_promises);
+        let at_once = summary.promised_at_once * 100 / jobs.len();
         println!(
             "{name:5} {mean:8.2} h {median:6.2} h {p99:6.1} h {max:6.1} h {slowdown:9.1} {all:11.1}% {loaded:10.1}% \
-             {broken:7} {took:4.1} s"
+             {broken:7} {at_once:7}% {took:4.1} s"
         );
         assert_eq!(summary.waits.len(), jobs.len(), "every job runs");
         summary
