@@ -45,8 +45,10 @@ pub(super) fn earliest(
                 sweep.admit(&opening.node, opening.from..opening.until);
             }
             if let Some(mut choice) = sweep.try_select() {
-                if start > *starts.start() && choice.len() > layout.required.max(1) {
-                    for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(choice.len()) {
+                let has_waited = start > *starts.start() && choice.len() > layout.required.max(1);
+                let idle = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
+                if idle > 0 {
+                    for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(idle) {
                         sweep.admit(&opening.node, opening.from..opening.until);
                     }
                     choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
@@ -189,6 +191,11 @@ impl<'a> Sweep<'a> {
             return None;
         }
         select::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+    }
+
+    fn count_freed_before(&self, choice: &Choice, time: Time) -> usize {
+        let places = Vec::from_iter(self.offers.keys());
+        choice.iter().filter(|&&(at, _)| self.tracked[*places[at]].from < time).count()
     }
 
     /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
