@@ -47,14 +47,16 @@ pub use supervisor::supervise;
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves the node until `shutdown`, which leaves its jobs running.
-pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+///
+/// It calls `pulse` once it has taken its jobs back, and then every few seconds while their keeper does not hang.
+pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     tokio::select! {
-        failed = serve(settings) => failed,
+        failed = serve(settings, pulse) => failed,
         () = shutdown => Ok(()),
     }
 }
 
-async fn serve(settings: Settings) -> Result<(), Error> {
+async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
     let Settings { data, controllers, credentials, node, address, metrics_listen, allowed_users, scripts, supervisor } =
         settings;
     credentials.require(Role::Agent)?;
@@ -68,6 +70,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let (listener, socket) = job_socket::bind(&store.job_socket()).unzip();
     let site = host::Site { spec, gate, allowed_users, scripts, health, supervisor, socket };
     let node = host::start(store, state.clone(), site)?;
+    let pulsing = node.keep_pulsing(pulse);
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
     let (inventory, status, gpu_loads) = (hardware.clone(), node.view.status.clone(), node.gpu_loads.clone());
@@ -77,6 +80,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     tokio::select! {
         error = dialler.run() => Err(error),
         error = serve_metrics => Err(error.into()),
+        never = pulsing => match never {},
         never = trust::keep_current(&cluster) => match never {},
         never = job_socket::serve(listener, cluster.subscribe()) => match never {},
     }

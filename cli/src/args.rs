@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use crate::commands::{
     actions, adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs,
-    maintenance, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
+    maintenance, manual, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
 };
 use crate::{cert, daemons, dev, doctor};
 
@@ -151,6 +151,10 @@ pub enum Command {
     Actions(actions::ActionsArgs),
     /// Check this host and its cluster for the usual mistakes
     Doctor(doctor::DoctorArgs),
+    /// Print a shell's completions for these commands
+    Completions(manual::CompletionsArgs),
+    /// Write a man page for each of these commands
+    Man(manual::ManArgs),
     /// Started by the agent, to look after one step of a job
     #[command(hide = true)]
     Supervise {

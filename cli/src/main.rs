@@ -29,7 +29,7 @@ use tokio::runtime::Builder;
 use crate::args::{Cli, Command, Global};
 use crate::commands::{
     actions, adopt, alloc, amend, attach, audit, calendar, cancel, cluster, discover, exec, fleet, graph, logs,
-    maintenance, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
+    maintenance, manual, plan, policy, query, replay, requeue, run, submit, survey, token, usage, why,
 };
 use crate::failure::{Context, Failure, Result};
 
@@ -87,6 +87,8 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Actions(args) => on_one_thread(actions::actions(global, args)),
         Command::Doctor(args) => on_one_thread(doctor::doctor(global, args)),
         Command::LoginNode(flags) => on_one_thread(daemons::login::run(global, flags)),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
         Command::Supervise { arguments } => Ok(berth_agent::supervise(arguments)),
     }
 }

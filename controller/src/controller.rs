@@ -56,6 +56,11 @@ pub struct OtherLeader {
 }
 
 impl Controller {
+    /// Whether it leads, and its scheduler has stopped coming round.
+    pub fn is_stalled(&self) -> bool {
+        self.leadership.borrow().as_ref().is_some_and(|leadership| leadership.clock().is_stalled())
+    }
+
     pub fn membership(&self) -> Membership {
         self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
     }

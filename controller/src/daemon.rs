@@ -1,8 +1,10 @@
 //! Starts a controller's parts, and stops all of them when any fails.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_proto::{Credentials, Role, TrustError};
 use openraft::async_runtime::WatchReceiver;
@@ -15,6 +17,8 @@ use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
 use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service};
+
+const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub data: PathBuf,
@@ -49,7 +53,9 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
 }
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
-pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+///
+/// It calls `pulse` once it serves, and then every few seconds while none of its parts hangs.
+pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let Settings { data, listen, metrics_listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
     tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
@@ -112,6 +118,7 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
         error = serve_metrics => Err(Error::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
+        never = keep_pulsing(&controller, pulse) => match never {},
         () = serve_until_told => Ok(()),
     };
     people.shutdown_background();
@@ -119,6 +126,16 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let _ = controller.raft.shutdown().await;
     controller.replica.store.clone().prepare_for_exit();
     result
+}
+
+/// A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
+async fn keep_pulsing(controller: &Controller, pulse: fn()) -> Infallible {
+    loop {
+        if controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() {
+            pulse();
+        }
+        tokio::time::sleep(PULSE_INTERVAL).await;
+    }
 }
 
 /// Few of them read the store at once, or they would take the cores from Raft's.

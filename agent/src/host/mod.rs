@@ -5,6 +5,7 @@ mod meter;
 mod plan;
 mod spawn;
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -23,6 +24,7 @@ use crate::{Error, Scripts, clock, login};
 use machine::Host;
 use meter::Meter;
 
+const PULSE_INTERVAL: Duration = Duration::from_secs(10);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How jobs are run here.
@@ -50,6 +52,8 @@ pub enum Event {
     Login(String, oneshot::Sender<Option<AttemptKey>>),
     /// A supervisor or the gate has something to say.
     News,
+    /// To be called on the keeper's thread, as proof that it comes round.
+    Pulse(fn()),
     Quit,
 }
 
@@ -86,6 +90,16 @@ impl Node {
 
     pub fn save_controllers(&self, controllers: Vec<Address>) {
         let _ = self.events.send(Event::Controllers(controllers));
+    }
+
+    pub fn keep_pulsing(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
+        let events = self.events.clone();
+        async move {
+            loop {
+                let _ = events.send(Event::Pulse(pulse));
+                tokio::time::sleep(PULSE_INTERVAL).await;
+            }
+        }
     }
 
     pub fn forgive(&self, gpu: String) {
@@ -148,6 +162,7 @@ fn keep(
                 Event::Mended(gpu) => gpus.iter().for_each(|gpus| gpus.forgive(&gpu)),
                 Event::Login(user, answer) => _ = answer.send(keeper.open_to_login(&user, clock::since_boot())),
                 Event::News => {}
+                Event::Pulse(pulse) => pulse(),
                 Event::Quit => return,
             }
         }

@@ -154,7 +154,7 @@ impl Agents for Relay {
 
 /// Runs the agent until the story ends, or until it stops by itself.
 async fn beside(settings: Settings, story: impl Future<Output = ()>) -> Result<(), Error> {
-    tokio::time::timeout(PATIENCE, crate::run(settings, story)).await.expect("the story never ended")
+    tokio::time::timeout(PATIENCE, crate::run(settings, || (), story)).await.expect("the story never ended")
 }
 
 #[tokio::test]

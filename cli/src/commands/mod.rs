@@ -18,6 +18,7 @@ pub mod fleet;
 pub mod graph;
 pub mod logs;
 pub mod maintenance;
+pub mod manual;
 pub mod plan;
 pub mod policy;
 pub mod query;

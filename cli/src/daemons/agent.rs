@@ -158,7 +158,7 @@ pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
     };
     let log = given.log_format.unwrap_or_default();
     log.start()?;
-    log.finish(berth_agent::run(settings, Interrupts::catch()?.first()).await.map_err(Failure::failed))
+    log.finish(berth_agent::run(settings, super::pulse, Interrupts::catch()?.first()).await.map_err(Failure::failed))
 }
 
 #[cfg(test)]

@@ -123,6 +123,6 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
     };
     let log = flags.log_format.or(file.log_format).unwrap_or_default();
     log.start()?;
-    let served = berth_controller::run(settings, Interrupts::catch()?.first()).await;
+    let served = berth_controller::run(settings, super::pulse, Interrupts::catch()?.first()).await;
     log.finish(served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error)))
 }

@@ -19,6 +19,7 @@ use crate::files;
 use crate::interrupts::Interrupts;
 
 const DEFAULT_DATA: &str = "/var/lib/berth/login";
+const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 const AFTER_HELP: &str = "\
@@ -130,7 +131,14 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
             }
         }
     };
+    let keep_pulsing = async {
+        loop {
+            super::pulse();
+            tokio::time::sleep(PULSE_INTERVAL).await;
+        }
+    };
     tokio::select! {
+        () = keep_pulsing => {}
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
         () = keep_members => {}

@@ -9,9 +9,17 @@ mod notify;
 
 use std::path::{Path, PathBuf};
 
+use sd_notify::NotifyState;
+
 use crate::args::Global;
 use crate::failure::{Failure, Result};
 use crate::files;
+
+/// Tells systemd, if that started this daemon, that it is ready and alive.
+fn pulse() {
+    // If this fails, systemd's own time-out reports it.
+    let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog]);
+}
 
 fn settings_file(global: &Global) -> Result<Option<&Path>> {
     if global.dev {

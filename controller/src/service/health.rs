@@ -30,7 +30,6 @@ pub(super) async fn keep_checking(controller: &Controller, reporter: HealthRepor
         }
         let in_touch = last_read.elapsed() < OUT_OF_TOUCH;
         controller.in_touch.send_if_modified(|known| std::mem::replace(known, in_touch) != in_touch);
-        let stalled = controller.leadership.borrow().as_ref().is_some_and(|leadership| leadership.clock().is_stalled());
-        serving = can_read && !stalled;
+        serving = can_read && !controller.is_stalled();
     }
 }
