@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos failover load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: ui-test ui-bench metrics-test
+.PHONY: package deploy-test ui-test ui-bench metrics-test
 
 build:
 	$(CARGO) build --locked
@@ -37,6 +37,15 @@ ui-bench: build
 metrics-test:
 	programs=$$(scripts/prometheus) && PATH="$$programs:$$PATH" && \
 		promtool test rules deploy/monitoring/alerts.test.yml && $(TEST) --test cluster -- --ignored monitoring
+
+package:
+	scripts/package
+
+# As root, with Docker. docs/deploy.md says what each shows.
+deploy-test: package
+	$(WITH_TOOLS) tests/deploy/ansible.sh
+	tests/deploy/compose.sh
+	tests/deploy/install.sh
 
 # The long runs, in a release build. docs/guarantees.md says what each shows.
 LONG := $(TEST) --release --test

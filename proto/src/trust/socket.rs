@@ -5,12 +5,12 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::User;
 use prost::Message;
@@ -29,6 +29,7 @@ const GRANTED: u8 = 0;
 const REFUSED: u8 = 1;
 const MAX_REQUEST_BYTES: u64 = 4096;
 const CALLERS_PER_USER: usize = 256;
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn ask(path: &Path, job: u64) -> Result<(v1::Grant, Key), String> {
@@ -46,22 +47,33 @@ pub(super) fn ask(path: &Path, job: u64) -> Result<(v1::Grant, Key), String> {
             _ => Ok(reply),
         }
     };
-    match exchange().map_err(|error: io::Error| error.to_string())?.split_first() {
+    let give_up = Instant::now() + RESTART_PATIENCE;
+    let mut reply: io::Result<Vec<u8>> = exchange();
+    while is_unserved(&reply) && Instant::now() < give_up {
+        std::thread::sleep(Duration::from_millis(50));
+        reply = exchange();
+    }
+    match reply.map_err(|error| error.to_string())?.split_first() {
         Some((&GRANTED, grant)) => Ok((v1::Grant::decode(grant).map_err(|error| error.to_string())?, key)),
         Some((_, cause)) => Err(String::from_utf8_lossy(cause).into_owned()),
         None => Err("it closed without an answer".into()),
     }
 }
 
-/// Open to every user. It replaces a socket that nobody serves any more.
+/// As while its daemon restarts.
+fn is_unserved(reply: &io::Result<Vec<u8>>) -> bool {
+    let is_gone = |error: &io::Error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset);
+    reply.as_ref().map_or_else(is_gone, Vec::is_empty)
+}
+
+/// Open to every user. It replaces a socket that nobody serves any more, in one step, so no client finds it missing.
 pub fn bind(path: &Path) -> io::Result<UnixListener> {
-    if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
-        && net::UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-    {
-        fs::remove_file(path)?;
-    }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    let is_stale = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+        && net::UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
+    let fresh = if is_stale { path.with_extension(format!("{:x}", std::process::id() as u16)) } else { path.into() };
+    let listener = UnixListener::bind(&fresh)?;
+    fs::set_permissions(&fresh, Permissions::from_mode(0o666))?;
+    fs::rename(&fresh, path)?;
     Ok(listener)
 }
 

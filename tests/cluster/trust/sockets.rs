@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use berth_proto::refusal::Reason;
 use berth_proto::trust::{Key, Source};
@@ -32,6 +32,20 @@ fn a_user_of_a_login_node_runs_a_job_with_no_file_of_their_own() {
 
     let (own, _) = Credentials::open(Source::Socket { path: cluster.path(SOCKET), job: 0 }).unwrap();
     assert!(own.current().leaf.lifetime() <= berth_ledger::Span::from_secs(3601));
+}
+
+#[test]
+fn a_client_waits_for_a_socket_whose_daemon_is_restarting() {
+    let cluster = Cluster::entrusted(1);
+    let _login = cluster.login_node();
+    let (path, real) = (cluster.path("restarting.sock"), cluster.path(SOCKET));
+    let dying = UnixListener::bind(&path).unwrap();
+    std::thread::scope(|scope| {
+        let client = scope.spawn(|| Credentials::open(Source::Socket { path: path.clone(), job: 0 }).map(drop));
+        drop((dying.accept().unwrap(), dying));
+        std::fs::rename(real, &path).unwrap();
+        client.join().unwrap().unwrap();
+    });
 }
 
 #[test]
