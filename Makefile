@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos failover load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: package deploy-test ui-test ui-bench metrics-test
+.PHONY: package deploy-test ui-test ui-bench metrics-test clients-test
 
 build:
 	$(CARGO) build --locked
@@ -46,6 +46,10 @@ deploy-test: package
 	$(WITH_TOOLS) tests/deploy/ansible.sh
 	tests/deploy/compose.sh
 	tests/deploy/install.sh
+
+# submitit, dask-jobqueue, Snakemake and radical.saga, through Slurm's commands.
+clients-test:
+	programs=$$(scripts/clients) && BERTH_CLIENTS=$$programs $(TEST) --test cluster -- --ignored slurm::clients
 
 # The long runs, in a release build. docs/guarantees.md says what each shows.
 LONG := $(TEST) --release --test

@@ -34,5 +34,15 @@ conda_forge() {
     "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
 }
 
+# Makes the folder $1 an environment with the PyPI packages that the file $2 lists, unless it is one already.
+pypi() {
+    cmp -s "$2" "$1/requirements.txt" && return
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    echo "Installing from PyPI into $1: $(xargs <"$2")" >&2
+    python3 -m venv --clear "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2" >&2
+    cp "$2" "$1/requirements.txt"
+}
+
 cache=${BERTH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/berth}
 mkdir -p "$cache"

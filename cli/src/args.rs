@@ -129,6 +129,10 @@ pub enum Command {
     Audit(audit::AuditArgs),
     /// Show this machine's hardware, as its agent would report it
     Discover(discover::DiscoverArgs),
+    /// Turn a slurm.conf into a fleet file and a policy
+    Import(crate::commands::import::ImportArgs),
+    /// Link Slurm's commands, such as sbatch and squeue, into a folder
+    Shims(crate::slurm::shims::ShimsArgs),
     /// Run a whole cluster on this machine
     Dev(dev::DevArgs),
     /// Run a controller

@@ -16,6 +16,7 @@ mod jobspec;
 mod render;
 mod request;
 mod session;
+mod slurm;
 mod snapshot;
 mod target;
 mod terminal;
@@ -34,6 +35,9 @@ use crate::commands::{
 use crate::failure::{Context, Failure, Result};
 
 fn main() -> ExitCode {
+    if let Some(command) = slurm::invoked() {
+        return on_one_thread(slurm::run(command)).unwrap_or_else(Failure::report);
+    }
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return terminal::reject_arguments(&error),
@@ -77,6 +81,8 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Replay(args) => replay::replay(global, args),
         Command::Audit(args) => on_one_thread(audit::audit(global, args)),
         Command::Discover(args) => discover::discover(global, args),
+        Command::Import(args) => commands::import::import(global, args),
+        Command::Shims(args) => slurm::shims::shims(global, args),
         Command::Dev(args) => on_one_thread(dev::dev(global, args)),
         Command::Controller(flags) => block_on(Builder::new_multi_thread(), daemons::controller::run(global, flags)),
         Command::Agent(flags) => on_one_thread(daemons::agent::run(global, *flags)),

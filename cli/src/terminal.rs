@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_proto::v1;
@@ -14,6 +15,12 @@ use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::{Report, escape};
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
+static PROGRAM: OnceLock<&str> = OnceLock::new();
+
+/// Puts this name in place of `berth` at the start of each note.
+pub fn speak_as(program: &'static str) {
+    PROGRAM.get_or_init(|| program);
+}
 
 pub fn print(global: &Global, report: &impl Report) -> Result<ExitCode> {
     if global.json { print_json(&report.json()) } else { print_text(&report.text()) }
@@ -41,7 +48,11 @@ pub fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
 /// One line on standard error.
 pub fn note(message: impl Display) {
     let end = if IS_RAW.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
-    write(io::stderr(), format!("berth: {}{end}", escape(&message.to_string())).as_bytes()).ok();
+    write(
+        io::stderr(),
+        format!("{}: {}{end}", PROGRAM.get().unwrap_or(&"berth"), escape(&message.to_string())).as_bytes(),
+    )
+    .ok();
 }
 
 pub fn warn(message: impl Display) {

@@ -149,6 +149,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             node_rank: at as u32,
             master_address: address(ledger, &first.node),
             master_port: port(first, submission.request.terms.within.is_some()),
+            parts: v1::Step::from(step).parts,
             stop: step.cancelled,
         })
     };
@@ -168,6 +169,9 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         within: terms.within.map_or(0, |reservation| reservation.0),
         end_ms: allocation.deadline().map_or(0, Time::millis),
         array_task: terms.task.map(Into::into),
+        account: terms.account.as_ref().map(ToString::to_string).unwrap_or_default(),
+        cpus_per_node: shares.iter().map(|share| share.cpus).collect(),
+        tasks_per_node: shares.iter().map(|share| share.tasks).collect(),
         // The rest of the margin is for a late start, SIGKILL and the release.
         grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
         stop: !matches!(allocation.phase, Phase::Running(_)),

@@ -9,6 +9,7 @@ pub mod hostlist;
 pub mod idset;
 pub mod script;
 pub mod settings;
+pub mod slurm;
 mod text;
 pub mod time;
 pub mod trace;

@@ -32,6 +32,10 @@ impl Draft {
         if wish.terms.within.is_some() {
             enter_reservation(site, &user, &mut wish)?;
         } else {
+            if wish.resources.partitions.is_empty() {
+                let defaults = site.policy.sharing.partitions.iter().filter(|(_, rules)| rules.is_default);
+                wish.resources.partitions.extend(defaults.map(|(name, _)| name.clone()));
+            }
             limit_by_partition(site, &mut wish);
         }
         let mut request = wish.resolve(site.policy, site.now)?;

@@ -22,5 +22,6 @@ mod policy;
 mod replay;
 mod requests;
 mod scheduling;
+mod slurm;
 mod stock_clients;
 mod trust;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use berth_proto::v1;
+use berth_proto::convert::per_node;
+use berth_proto::v1::{self, resources::Memory};
 
 use crate::account::Account;
 use crate::store::Plan;
@@ -73,6 +74,8 @@ impl<'a> Environment<'a> {
         common.set_if(&[berth_proto::trust::socket::VARIABLE], plan.socket.as_ref());
         common.set(&["PWD"], &work.directory);
         let is_script = !work.script.is_empty();
+        common.set(&["SLURM_JOB_UID"], account.uid);
+        common.set(&["SLURM_JOB_GID"], account.gid);
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
         describe_meeting_place(&mut common, order, work);
@@ -120,6 +123,10 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
     variables.set_if(&["SLURM_JOB_PARTITION"], Some(&assignment.partition).filter(|name| !name.is_empty()));
     variables.set(&["BERTH_NODES", "SLURM_JOB_NODELIST", "SLURM_NODELIST"], assignment.nodes.join(","));
     variables.set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], assignment.nodes.len());
+    variables.set(&["SLURM_JOB_CPUS_PER_NODE"], per_node(&assignment.cpus_per_node));
+    variables.set(&["SLURM_TASKS_PER_NODE"], per_node(&assignment.tasks_per_node));
+    variables.set_if(&["SLURM_JOB_ACCOUNT"], Some(&assignment.account).filter(|name| !name.is_empty()));
+    variables.set_if(&["SLURM_JOB_RESERVATION"], Some(assignment.within).filter(|&id| id > 0));
 
     if let Some(task) = assignment.array_task {
         variables.set(&["BERTH_ARRAY_ID", "SLURM_ARRAY_JOB_ID"], task.array);
@@ -127,13 +134,15 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
         variables.set(&["SLURM_ARRAY_TASK_MIN"], task.first);
         variables.set(&["SLURM_ARRAY_TASK_MAX"], task.last);
         variables.set(&["SLURM_ARRAY_TASK_COUNT"], task.count);
+        let (span, gaps) = (task.last.saturating_sub(task.first), task.count.saturating_sub(1));
+        variables
+            .set(&["SLURM_ARRAY_TASK_STEP"], span.checked_div(gaps).filter(|_| span.is_multiple_of(gaps)).unwrap_or(1));
     }
 
     let share = assignment.share.clone().unwrap_or_default();
     variables.set(&["BERTH_NODE", "SLURMD_NODENAME"], &share.name);
     variables.set(&["BERTH_CORES"], commas(&share.cores));
     variables.set(&["SLURM_CPUS_ON_NODE"], share.cpus);
-    variables.set(&["SLURM_MEM_PER_NODE"], share.memory_mib);
     variables.set(&["BERTH_GPUS"], commas(share.gpus.iter().map(|gpu| &gpu.uuid)));
     variables.set(&["CUDA_DEVICE_ORDER"], "PCI_BUS_ID");
     if !share.gpus.is_empty() {
@@ -142,7 +151,15 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
     }
 
     let asked = assignment.resources.clone().unwrap_or_default();
-    let gpus = asked.gpus.unwrap_or_default();
+    match asked.memory {
+        Some(Memory::MemoryPerCpuMib(mib)) => variables.set(&["SLURM_MEM_PER_CPU"], mib),
+        Some(Memory::MemoryPerGpuMib(mib)) => variables.set(&["SLURM_MEM_PER_GPU"], mib),
+        _ => variables.set(&["SLURM_MEM_PER_NODE"], share.memory_mib),
+    }
+    let (gpus, layout) = (asked.gpus.unwrap_or_default(), asked.layout.unwrap_or_default());
+    variables.set_if(&["SLURM_NTASKS_PER_CORE"], layout.tasks_per_core);
+    variables.set_if(&["SLURM_NTASKS_PER_GPU"], layout.tasks_per_gpu);
+    variables.set_if(&["SLURM_NTASKS_PER_SOCKET"], layout.tasks_per_socket);
     variables.set_if(&["SLURM_CPUS_PER_TASK"], asked.cpus_per_task);
     variables.set_if(&["SLURM_CPUS_PER_GPU"], asked.cpus_per_gpu);
     variables.set_if(&["SLURM_NTASKS_PER_NODE"], asked.tasks_per_node);
@@ -160,6 +177,16 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
     variables.set_if(&["SLURM_NTASKS", "SLURM_NPROCS"], (counted || !is_script).then_some(tasks));
     variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.number));
     variables.set(&["SLURM_NODEID"], order.node_rank);
+    variables.set(&["SLURM_GTIDS"], commas(order.tasks.iter().map(|task| task.rank)));
+    if !is_script {
+        let tasks_per_node = Vec::from_iter(order.parts.iter().map(|part| part.tasks));
+        variables.set(&["SLURM_STEP_NODELIST"], commas(order.parts.iter().map(|part| &part.node)));
+        variables.set(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], order.parts.len());
+        variables.set(&["SLURM_STEP_NUM_TASKS"], tasks);
+        variables.set(&["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"], per_node(&tasks_per_node));
+        variables.set(&["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"], &order.master_address);
+        variables.0.extend(variables.0.get("SLURM_JOB_GPUS").cloned().map(|gpus| ("SLURM_STEP_GPUS".into(), gpus)));
+    }
 }
 
 /// A value that the user chose stands. One that is only inherited from another job or step does not.

@@ -89,8 +89,8 @@ impl Input {
         writers.chain(listener).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).chain(blocked).collect()
     }
 
-    /// Never blocks. Gives the signals that were sent.
-    pub fn serve(&mut self) -> Vec<u32> {
+    /// Never blocks. Gives the signals that were sent, and whether each is for process groups.
+    pub fn serve(&mut self) -> Vec<(u32, bool)> {
         let mut writers = std::mem::take(&mut self.writers);
         while writers.len() < MOST_WRITERS
             && let Some(Ok((mut socket, _))) = self.listener.as_ref().map(UnixListener::accept)
@@ -111,7 +111,7 @@ impl Input {
         link::frame(&v1::InputReceipt { sequence, terminal, reads, ended: false })
     }
 
-    fn hear(&mut self, writer: &mut Writer, signals: &mut Vec<u32>) -> io::Result<()> {
+    fn hear(&mut self, writer: &mut Writer, signals: &mut Vec<(u32, bool)>) -> io::Result<()> {
         if self.is_full() && writer.sends_data {
             return Ok(());
         }
@@ -141,9 +141,10 @@ impl Input {
         last.map_or(Ok(()), |sequence| writer.socket.write_all(&self.receipt(sequence)))
     }
 
-    fn take(&mut self, content: Content) -> Option<u32> {
+    fn take(&mut self, content: Content) -> Option<(u32, bool)> {
         match content {
-            Content::Signal(signal) => return Some(signal),
+            Content::Signal(signal) => return Some((signal, true)),
+            Content::TaskSignal(signal) => return Some((signal, false)),
             Content::Resize(size) => self.terminal.iter().for_each(|terminal| resize(terminal, size)),
             Content::Data(bytes) => {
                 self.mid_line = bytes.last().map_or(self.mid_line, |last| !b"\r\n".contains(last));

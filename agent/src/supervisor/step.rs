@@ -91,7 +91,7 @@ impl Flock<'_> {
             let ended = reaped.children.into_iter().filter(|(pid, _)| self.tasks.remove(pid));
             self.exits.extend(ended.map(|(_, status)| exit(status)));
             self.obey(&queued);
-            input.serve().into_iter().for_each(|signal| self.pass_on(signal, true));
+            input.serve().into_iter().for_each(|(signal, to_groups)| self.pass_on(signal, to_groups));
             if reaped.none_left {
                 break;
             }

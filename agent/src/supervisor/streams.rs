@@ -26,6 +26,8 @@ pub struct Streams {
     spool: Option<Writer>,
     keep_lines_whole: bool,
     pipes: Vec<Pipe>,
+    /// Starts each line of the pipes that are made from now on.
+    pub label: String,
 }
 
 struct Pipe {
@@ -36,11 +38,13 @@ struct Pipe {
     open: bool,
     held: Vec<u8>,
     held_until: Duration,
+    label: String,
+    mid_line: bool,
 }
 
 impl Streams {
     pub fn spooled(spool: Writer, tasks: u32) -> Self {
-        Self { spool: Some(spool), keep_lines_whole: tasks > 1, pipes: Vec::new() }
+        Self { spool: Some(spool), keep_lines_whole: tasks > 1, ..Self::default() }
     }
 
     pub fn pipe(&mut self, stream: Stream) -> io::Result<PipeWriter> {
@@ -54,8 +58,17 @@ impl Streams {
 
     fn add(&mut self, reader: OwnedFd, stream: Stream, is_terminal: bool) -> io::Result<()> {
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let (reader, held) = (reader.into(), Vec::new());
-        self.pipes.push(Pipe { reader, is_terminal, stream, open: true, held, held_until: Duration::MAX });
+        let (reader, held, label) = (reader.into(), Vec::new(), self.label.clone());
+        self.pipes.push(Pipe {
+            reader,
+            is_terminal,
+            stream,
+            open: true,
+            held,
+            held_until: Duration::MAX,
+            label,
+            mid_line: false,
+        });
         Ok(())
     }
 
@@ -126,6 +139,17 @@ impl Pipe {
         } else if !taken.is_empty() || self.held_until == Duration::MAX {
             self.held_until = now + LINE_PATIENCE;
         }
-        taken
+        if self.label.is_empty() { taken } else { self.labelled(&taken) }
+    }
+
+    fn labelled(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut labelled = Vec::new();
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            if !std::mem::replace(&mut self.mid_line, !line.ends_with(b"\n")) {
+                labelled.extend(self.label.bytes());
+            }
+            labelled.extend(line);
+        }
+        labelled
     }
 }

@@ -72,6 +72,10 @@ pub fn start(job: &Job, order: &v1::StepOrder, plumbing: &mut Plumbing, mut star
     for (local_rank, (task, (program, words, files))) in order.tasks.iter().zip(prepared).enumerate() {
         let terminal = work.terminal.filter(|_| task.rank == 0 && order.log_files.is_none());
         let reads = work.readers() == Readers::All || work.readers() == Readers::First && task.rank == 0;
+        if work.label_lines {
+            let width = order.total_tasks.saturating_sub(1).to_string().len();
+            plumbing.streams.label = format!("{:width$}: ", task.rank);
+        }
         let connected = match terminal {
             Some(size) => plumbing.connect_terminal(&account, size),
             None => plumbing.connect(&account, reads && work.terminal.is_none(), files),

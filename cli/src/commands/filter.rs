@@ -57,6 +57,7 @@ impl FilterFlags {
         };
         let (tasks, whole): (Vec<_>, Vec<_>) = self.ids.into_iter().partition(|target| target.index.is_some());
         let filter = v1::Filter {
+            live_since: None,
             ids: whole.into_iter().map(|target| target.id.0).collect(),
             account: optional(self.account),
             array: self.array.unwrap_or(0),

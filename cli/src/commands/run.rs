@@ -64,13 +64,24 @@ pub async fn run(global: &Global, RunArgs { key, command, mut flags }: RunArgs) 
     let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work, log_files: None };
     let interrupts = Interrupts::catch()?;
     let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
+    see_through(global, client, created, &streams, &interrupts).await
+}
+
+/// Streams a job's input and output until it ends, and gives its status.
+pub async fn see_through(
+    global: &Global,
+    client: &berth_proto::Client,
+    created: v1::Allocation,
+    streams: &Streams,
+    interrupts: &Interrupts,
+) -> Result<ExitCode> {
     let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
     let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
     let nodes = &|job: &v1::Allocation| job.nodes.iter().map(|share| share.name.clone()).collect();
     let follow =
         async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
     let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
-    let (ended, ends) = match attend::attend(id, console, &interrupts, follow).await? {
+    let (ended, ends) = match attend::attend(id, console, interrupts, follow).await? {
         Attended::Ended(ended) => ended,
         Attended::Left(status) => return Ok(status.into()),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Allocation, AllocationId, Fleet, GpuUuid, Label, NodeName, Time, UserName, Window};
+use berth_ledger::{Allocation, AllocationId, Fleet, GpuUuid, Label, NodeName, Phase, Time, UserName, Window};
 use berth_proto::convert::{Malformed, name, optional_name, time};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -17,8 +17,9 @@ pub(super) struct Filter {
     during: Option<Window>,
     name: String,
     account: Option<Label>,
-    array: Option<AllocationId>,
+    pub array: Option<AllocationId>,
     within: Option<AllocationId>,
+    live_since: Time,
 }
 
 impl Filter {
@@ -51,6 +52,7 @@ impl Filter {
             name: wire.name,
             account: optional_name("account", &wire.account)?,
             array: Some(AllocationId(wire.array)).filter(|id| id.0 > 0),
+            live_since: wire.live_since.map_or(Ok(Time::MIN), |at| time("live_since", at))?,
             within: Some(AllocationId(wire.within)).filter(|id| id.0 > 0),
         })
     }
@@ -73,6 +75,7 @@ impl Filter {
             && (self.account.is_none() || self.account == terms.account)
             && self.array.is_none_or(|array| array == terms.task.map_or(allocation.id, |task| task.array))
             && (self.within.is_none() || self.within == terms.within)
+            && !matches!(allocation.phase, Phase::Ended { at, .. } if at < self.live_since)
             && self.during.is_none_or(meets)
             && (self.name.is_empty() || self.name == allocation.submission.name.as_str())
     }

@@ -97,6 +97,8 @@ impl Service {
         };
         self.catch_up_unless(request.stale).await?;
         let filter = self.filter(request.filter).await?;
+        // Tasks have later ids than their array.
+        let first = filter.array.map_or(first, |array| array.max(first));
         let (size, with_ended) = (page_size(request.page_size), request.include_ended || filter.asks_for_ended());
         let page = self.controller.read(move |committed, tables| {
             let state = &committed.state;

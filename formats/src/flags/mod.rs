@@ -6,7 +6,6 @@ mod export;
 mod gpus;
 mod layout;
 mod resolve;
-mod table;
 mod terms;
 mod unsupported;
 
@@ -17,6 +16,7 @@ use berth_ledger::{BadRequest, JobName, Wish};
 pub use export::Export;
 use layout::LayoutFlags;
 use terms::TermsFlags;
+pub(crate) use terms::parse_array;
 pub use terms::{parse_signal, parse_target};
 use unsupported::Unsupported;
 
@@ -219,6 +219,16 @@ impl JobFlags {
     /// `--pty` and `--input`, which are refused unless the command takes them out.
     pub fn take_interactive(&mut self) -> (bool, Option<String>) {
         (std::mem::take(&mut self.pty), self.input.take())
+    }
+
+    pub(crate) fn without_interactive(mut self) -> Self {
+        self.take_interactive();
+        self
+    }
+
+    /// `--nodelist`, in place of any that was given.
+    pub fn set_nodes(&mut self, list: String) {
+        self.nodelist = Some(list);
     }
 
     fn check_unsupported(&self) -> Result<(), FlagError> {

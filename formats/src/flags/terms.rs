@@ -100,7 +100,7 @@ impl TermsFlags {
             requeue: self.requeue,
             warning: read("signal", &self.signal, warning)?,
             dependencies: read("dependency", &self.dependency, dependencies)?.unwrap_or_default(),
-            array: read("array", &self.array, array)?,
+            array: read("array", &self.array, parse_array)?,
             hold: self.hold,
             ..Terms::default()
         };
@@ -187,7 +187,7 @@ fn dependencies(text: &str) -> Result<Dependencies, Fault> {
     Ok(Dependencies { items, any })
 }
 
-fn array(text: &str) -> Result<Array, String> {
+pub(crate) fn parse_array(text: &str) -> Result<Array, String> {
     let number =
         |text: &str| text.trim().parse::<u32>().map_err(|_| format!("{} is not a number from 0 up", quoted(text)));
     let (list, throttle) = text.split_once('%').map_or((text, None), |(list, most)| (list, Some(most)));

@@ -1,11 +1,14 @@
 //! Teaches clap the flags of the table, and remembers which were given.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::FlagError;
-use super::table::{self, Takes, Treatment};
+use crate::slurm::{Flag, Takes, Treatment, table};
+
+static FLAGS: LazyLock<Vec<Flag>> = LazyLock::new(|| table::flags(table::BERTH).collect());
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Unsupported(BTreeSet<&'static str>);
@@ -17,27 +20,30 @@ impl Unsupported {
     }
 
     pub(super) fn check(&self) -> Result<(), FlagError> {
-        match self.given(Treatment::Refused).next() {
-            Some((flag, reason)) => Err(FlagError::Refused { flag, reason: reason.to_owned() }),
-            None => Ok(()),
-        }
+        self.given().try_for_each(|flag| match flag.treatment {
+            Treatment::Refused(reason) => Err(FlagError::Refused { flag: flag.long(), reason: reason.to_owned() }),
+            _ => Ok(()),
+        })
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        self.given(Treatment::Ignored).map(|(flag, reason)| format!("--{flag} is ignored: {reason}")).collect()
+        let warning = |flag: &Flag| match flag.treatment {
+            Treatment::Ignored(reason) => Some(format!("--{} is ignored: {reason}", flag.long())),
+            _ => None,
+        };
+        self.given().filter_map(warning).collect()
     }
 
-    fn given(&self, wanted: Treatment) -> impl Iterator<Item = (&'static str, &'static str)> {
-        table::flags()
-            .filter(move |(flag, treatment, _)| *treatment == wanted && self.0.contains(flag.long))
-            .map(|(flag, _, reason)| (flag.long, reason))
+    fn given(&self) -> impl Iterator<Item = &'static Flag> {
+        FLAGS.iter().filter(|flag| self.0.contains(flag.long()))
     }
 }
 
 impl clap::Args for Unsupported {
     fn augment_args(command: Command) -> Command {
-        command.args(table::flags().map(|(flag, ..)| {
-            let arg = Arg::new(flag.long).long(flag.long).short(flag.short).hide(true).action(ArgAction::Append);
+        command.args(FLAGS.iter().map(|flag| {
+            let arg = Arg::new(flag.long()).long(flag.long()).aliases(flag.names().skip(1));
+            let arg = arg.short(flag.short).hide(true).action(ArgAction::Append);
             match flag.takes {
                 Takes::Nothing => arg.num_args(0).default_missing_value(""),
                 Takes::Value => arg.value_name("VALUE").allow_negative_numbers(true),
@@ -53,7 +59,7 @@ impl clap::Args for Unsupported {
 
 impl clap::FromArgMatches for Unsupported {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |id: &clap::Id| table::flags().map(|(flag, ..)| flag.long).find(|long| id == long);
+        let given = |id: &clap::Id| FLAGS.iter().map(Flag::long).find(|long| id == long);
         Ok(Self(matches.ids().filter_map(given).collect()))
     }
 

@@ -5,6 +5,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::DirectiveError;
 use crate::flags::JobFlags;
+use crate::slurm::{OptionParser, Options};
 use crate::text::{one_line, quoted};
 
 #[derive(clap::Parser)]
@@ -27,17 +28,13 @@ impl DirectiveParser {
         Self(Directive::command())
     }
 
-    /// Adds the text after `#SBATCH` to the flags of the lines before it.
+    /// Adds one line to the flags of the lines before it.
     pub(super) fn add(
         &mut self,
-        arguments: &[u8],
+        words: Vec<String>,
         earlier: JobFlags,
-        mut warn: impl FnMut(&str),
+        warn: &mut dyn FnMut(&str),
     ) -> Result<JobFlags, DirectiveError> {
-        let words = words(arguments)?;
-        if matches!(words.as_slice(), [word] if word == "hetjob" || word == "packjob") {
-            return Err(DirectiveError::Heterogeneous);
-        }
         let parsed = self.0.try_get_matches_from_mut(words).and_then(|matches| Directive::from_arg_matches(&matches));
         let Directive { flags, parsable, wait, wrap } = parsed.map_err(|error| self.explain(&error))?;
         for (flag, _) in [("parsable", parsable), ("wait", wait), ("wrap", wrap.is_some())].iter().filter(|flag| flag.1)
@@ -57,9 +54,7 @@ impl DirectiveParser {
         let longs = self.0.get_arguments().filter_map(|arg| arg.get_long()).map(|long| format!("--{long}"));
         let completions: Vec<String> = longs.filter(|long| long.starts_with(&word)).collect();
         DirectiveError::Usage(match error.kind() {
-            ErrorKind::UnknownArgument if !word.starts_with('-') => {
-                format!("{} is not a flag; quote a value that has spaces, and start a comment with #", quoted(&word))
-            }
+            ErrorKind::UnknownArgument if !word.starts_with('-') => not_a_flag(&word),
             ErrorKind::UnknownArgument if word.len() > 2 && completions.len() > 1 => {
                 format!("{word} could be any of {}", completions.join(", "))
             }
@@ -74,10 +69,33 @@ impl DirectiveParser {
     }
 }
 
+pub(super) fn add_for_sbatch(
+    parser: &mut OptionParser,
+    words: Vec<String>,
+    earlier: &mut Options,
+    warn: &mut dyn FnMut(&str),
+) -> Result<(), DirectiveError> {
+    let mut line = parser.parse(words).map_err(|error| DirectiveError::Usage(error.to_string()))?;
+    if let Some(word) = line.operands.first() {
+        return Err(DirectiveError::Usage(not_a_flag(word)));
+    }
+    line.warnings.iter().for_each(|warning| warn(warning));
+    if line.value("wrap").is_some() {
+        warn("--wrap is ignored: it works only on the command line");
+    }
+    line.job.check_values()?;
+    earlier.add(line);
+    Ok(earlier.job.check_exclusions()?)
+}
+
+fn not_a_flag(word: &str) -> String {
+    format!("{} is not a flag; quote a value that has spaces, and start a comment with #", quoted(word))
+}
+
 /// Slurm's rules, not a shell's: nothing is expanded, a backslash works inside any quotes, and `#` starts a comment
 /// even in the middle of a word.
-fn words(line: &[u8]) -> Result<Vec<String>, DirectiveError> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+pub(super) fn words(line: &[u8]) -> Result<Vec<String>, DirectiveError> {
+    let (mut words, mut word, mut quote) = (Vec::<Vec<u8>>::new(), None::<Vec<u8>>, None);
     let mut bytes = line.iter().copied();
     while let Some(byte) = bytes.next() {
         match (quote, byte) {
@@ -99,5 +117,9 @@ fn words(line: &[u8]) -> Result<Vec<String>, DirectiveError> {
     if quote.is_some() {
         return Err(DirectiveError::OpenQuote);
     }
-    words.into_iter().chain(word).map(|word| String::from_utf8(word).map_err(|_| DirectiveError::NotUtf8)).collect()
+    words.extend(word);
+    if matches!(words.as_slice(), [word] if word == b"hetjob" || word == b"packjob") {
+        return Err(DirectiveError::Heterogeneous);
+    }
+    words.into_iter().map(|word| String::from_utf8(word).map_err(|_| DirectiveError::NotUtf8)).collect()
 }

@@ -3,6 +3,7 @@
 mod directive;
 
 use crate::flags::{FlagError, JobFlags};
+use crate::slurm::{OptionParser, Options};
 use directive::DirectiveParser;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -65,15 +66,35 @@ impl ScriptError {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
-    let text = runnable(bytes)?;
-    let mut parser = DirectiveParser::new();
-    let (mut flags, mut warnings) = (JobFlags::default(), Vec::new());
+    let (mut parser, mut flags) = (DirectiveParser::new(), JobFlags::default());
+    let (text, warnings) = scan(bytes, |words, warn| {
+        flags = parser.add(words, std::mem::take(&mut flags), warn)?;
+        Ok(())
+    })?;
+    Ok(Script { text, flags, warnings })
+}
+
+/// What will run, and all that its directives say, as `sbatch` reads them.
+pub fn parse_for_sbatch(bytes: &[u8], parser: &mut OptionParser) -> Result<(Vec<u8>, Options), ScriptError> {
+    let mut options = Options::default();
+    let (text, warnings) = scan(bytes, |words, warn| directive::add_for_sbatch(parser, words, &mut options, warn))?;
+    options.warnings = warnings;
+    Ok((text, options))
+}
+
+/// Hands each directive's words to `add`. Gives what will run, and the warnings.
+fn scan(
+    bytes: &[u8],
+    mut add: impl FnMut(Vec<String>, &mut dyn FnMut(&str)) -> Result<(), DirectiveError>,
+) -> Result<(Vec<u8>, Vec<String>), ScriptError> {
+    let (text, mut warnings) = (runnable(bytes)?, Vec::new());
     let mut lines = (1..).zip(text.split(|byte| *byte == b'\n'));
     while let Some((line, content)) = lines.next() {
         let start = content.trim_ascii_start();
         let mut warn = |warning: &str| warnings.push(format!("line {line}: {warning}"));
         if let Some(arguments) = content.strip_prefix(DIRECTIVE) {
-            flags = parser.add(arguments, flags, warn).map_err(|cause| ScriptError::Directive { line, cause })?;
+            let added = directive::words(arguments).and_then(|words| add(words, &mut warn));
+            added.map_err(|cause| ScriptError::Directive { line, cause })?;
         } else if start.starts_with(DIRECTIVE) {
             warn("#SBATCH is ignored unless it starts in column one");
         } else if let Some(other) = OTHER_DIRECTIVES.iter().find(|other| starts_with_word(content, other)) {
@@ -82,7 +103,7 @@ pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
             warnings.extend(late_warning(line, lines.by_ref()));
         }
     }
-    Ok(Script { text, flags, warnings })
+    Ok((text, warnings))
 }
 
 fn starts_with_word(line: &[u8], word: &str) -> bool {

@@ -7,6 +7,7 @@ mod layout;
 mod lists;
 mod policy;
 mod script;
+mod slurm;
 mod terms;
 mod time;
 mod trace;

@@ -87,6 +87,8 @@ pub struct Partition {
     pub default_limit: Option<Span>,
     pub max_limit: Option<Span>,
     pub priority: i32,
+    /// A request that names no partition uses those that have this, if any has.
+    pub is_default: bool,
     /// With both empty it is open to all. Otherwise a request needs its user or its account to be listed.
     pub users: BTreeSet<UserName>,
     pub accounts: BTreeSet<Label>,

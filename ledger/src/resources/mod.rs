@@ -41,6 +41,8 @@ pub struct Gpus {
     pub mix: BTreeMap<GpuType, u32>,
     /// Only cores near the GPUs are used, and each GPU has one.
     pub bind_cores: bool,
+    /// They bring no share of the node's cores, whatever the policy says.
+    pub bare: bool,
 }
 
 impl Gpus {

@@ -56,7 +56,7 @@ impl<'a> Demand<'a> {
     pub fn gets_gpu_share(&self) -> bool {
         let Resources { gpus, cpus_per_task, cpus_per_gpu, memory, .. } = self.resources;
         let names_cpus = cpus_per_task.or(*cpus_per_gpu).is_some() || matches!(memory, Some(Memory::PerCpu(_)));
-        self.policy.gpu_share && gpus.is_some() && !names_cpus
+        self.policy.gpu_share && gpus.as_ref().is_some_and(|gpus| !gpus.bare) && !names_cpus
     }
 
     pub fn takes_whole_nodes(&self) -> bool {

@@ -1,6 +1,6 @@
 use berth_ledger::{
-    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Promise, Share, Span,
-    State, Step, TaskGroup, Usage, Verdict,
+    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Phase, Promise, Share,
+    Span, State, Step, TaskGroup, Usage, Verdict,
 };
 
 use super::{Malformed, cores, duration, each, mirror_enum, name, required, time, timestamp};
@@ -221,6 +221,12 @@ impl v1::Allocation {
             fixed: submission.is_fixed(),
             held: allocation.held.is_some(),
             usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
+            directory: match &submission.kind {
+                Kind::BatchJob(paths) => paths.directory.clone(),
+                Kind::Reservation | Kind::StreamedJob | Kind::Maintenance => String::new(),
+            },
+            steps: allocation.run().iter().flat_map(|run| &run.steps).map(Into::into).collect(),
+            ended: if let Phase::Ended { at, .. } = allocation.phase { Some(timestamp(at)) } else { None },
             pools: claims(|claims| &claims.pools),
             groups: claims(|claims| &claims.groups),
         }

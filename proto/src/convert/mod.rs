@@ -61,6 +61,12 @@ pub fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec<String> {
     names.into_iter().map(|name| name.to_string()).collect()
 }
 
+/// A count for each node, as Slurm's variables give them: `8(x2),4`.
+pub fn per_node(counts: &[u32]) -> String {
+    let run = |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}(x{})", run[0], run.len()) };
+    texts(counts.chunk_by(PartialEq::eq).map(run)).join(",")
+}
+
 pub fn cores(field: &str, indices: &[u32]) -> Result<BitSet, Malformed> {
     match indices.iter().find(|&&index| index >= NodeSpec::MAX_CORES) {
         Some(index) => Err(Malformed::field(field, format_args!("no node has a core {index}"))),

@@ -158,6 +158,7 @@ impl From<&Partition> for v1::PartitionRules {
             default_limit: ours.default_limit.map(duration),
             max_limit: ours.max_limit.map(duration),
             priority: ours.priority,
+            is_default: ours.is_default,
             users: texts(&ours.users),
             accounts: texts(&ours.accounts),
         }
@@ -173,6 +174,7 @@ impl TryFrom<v1::PartitionRules> for Partition {
             default_limit: optional_span("partitions.default_limit", wire.default_limit)?,
             max_limit: optional_span("partitions.max_limit", wire.max_limit)?,
             priority: wire.priority,
+            is_default: wire.is_default,
             users: names("partitions.users", &wire.users)?,
             accounts: names("partitions.accounts", &wire.accounts)?,
         })

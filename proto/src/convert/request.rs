@@ -83,6 +83,7 @@ impl From<&Gpus> for v1::GpuRequest {
             per_socket: ours.per_socket,
             mix: ours.mix.iter().map(|(kind, &count)| v1::GpusOfType { r#type: kind.to_string(), count }).collect(),
             bind_cores: ours.bind_cores,
+            bare: ours.bare,
         }
     }
 }
@@ -100,6 +101,7 @@ impl TryFrom<v1::GpuRequest> for Gpus {
             per_socket: wire.per_socket,
             mix: mix.collect::<Result<_, Malformed>>()?,
             bind_cores: wire.bind_cores,
+            bare: wire.bare,
         })
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct PartitionTable {
     nodes: Field<String>,
     default_limit_s: Field<Value>,
     max_limit_s: Field<Value>,
+    #[serde(default)]
+    default: bool,
     priority: Field<Value>,
     #[serde(default)]
     users: Vec<Spanned<String>>,
@@ -97,6 +99,7 @@ fn partition(
         default_limit: reader.get(format!("{at}.default_limit_s"), &table.default_limit_s, seconds)?,
         max_limit: reader.get(format!("{at}.max_limit_s"), &table.max_limit_s, seconds)?,
         priority: reader.get(format!("{at}.priority"), &table.priority, whole)?.unwrap_or_default(),
+        is_default: table.default,
         users: reader.names(format!("{at}.users"), &table.users)?,
         accounts: reader.names(format!("{at}.accounts"), &table.accounts)?,
     })

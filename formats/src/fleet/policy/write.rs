@@ -78,6 +78,7 @@ fn partition(rules: &Partition) -> Value {
         "default_limit_s": rules.default_limit.map(seconds),
         "max_limit_s": rules.max_limit.map(seconds),
         "priority": rules.priority,
+        "default": rules.is_default.then_some(true),
         "users": names(&rules.users),
         "accounts": names(&rules.accounts),
     })

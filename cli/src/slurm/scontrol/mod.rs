@@ -1,0 +1,110 @@
+//! `scontrol`
+
+mod show;
+mod update;
+
+use std::process::ExitCode;
+
+use berth_formats::slurm::{JobRef, Options};
+use berth_ledger::{AllocationId, Target};
+use berth_proto::Client;
+use berth_proto::v1::{self, input::Content};
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::selection::Selection;
+use super::signals;
+use crate::failure::{Context, Failure, Result};
+use crate::session::{call, fresh_key};
+use crate::{target, terminal};
+
+const VERBS: [&str; 11] =
+    ["show", "hold", "uhold", "release", "requeue", "suspend", "resume", "update", "ping", "version", "help"];
+
+pub async fn scontrol(mut options: Options) -> Result<ExitCode> {
+    let on_one_line = options.switch("oneliner");
+    options.finish(&["all", "hide", "local", "quiet"])?;
+    let Some((verb, words)) = options.operands.split_first() else {
+        return Err(Failure::usage("give a command, such as `scontrol show job 7`; there is no interactive mode"));
+    };
+    match keyword(verb, &VERBS) {
+        Some("show") => terminal::print_text(&show::show(words, on_one_line).await?),
+        Some("update") => update::update(words).await.map(|()| ExitCode::SUCCESS),
+        Some("ping") => terminal::print_text(&show::ping(&super::connect()?.client).await?),
+        Some("version") => terminal::print_text(&super::version()),
+        Some("help") => terminal::print_text(&format!("Commands: {}\n", VERBS.join(", "))),
+        Some(verb) => act(verb, words).await,
+        None => Err(Failure::usage(format_args!("invalid keyword: {verb}; Berth has {}", VERBS.join(", ")))),
+    }
+}
+
+/// Slurm takes any letter case, and the start of a word.
+fn keyword(word: &str, known: &[&'static str]) -> Option<&'static str> {
+    let word = word.to_ascii_lowercase();
+    known.iter().copied().find(|known| word.len() > 1 && known.starts_with(&word))
+}
+
+async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
+    let ids = words.iter().filter(|word| !word.eq_ignore_ascii_case("job")).map(|word| match word.split_once('=') {
+        Some((key, ids)) if keyword(key, &["jobid"]).is_some() => ids,
+        _ => word,
+    });
+    let jobs = JobRef::list(&Vec::from_iter(ids).join(",")).map_err(Failure::usage)?;
+    if jobs.is_empty() {
+        return Err(Failure::usage(format_args!("too few arguments for keyword: {verb}")));
+    }
+    // A job that requeues itself is sent SIGTERM at once, and its tools take a killed `scontrol` for a failure.
+    let _caught =
+        (verb == "requeue").then(|| signal(SignalKind::terminate())).transpose().context("cannot catch signals")?;
+    let (client, mut status) = (&super::connect()?.client, ExitCode::SUCCESS);
+    for job in jobs {
+        let id = job.id;
+        if let Err(failure) = act_on(client, verb, job).await {
+            failure.at(format_args!("cannot {verb} job {id}")).report();
+            status = ExitCode::FAILURE;
+        }
+    }
+    Ok(status)
+}
+
+async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
+    if let "suspend" | "resume" = verb {
+        return pause(client, job, if verb == "suspend" { Signal::SIGSTOP } else { Signal::SIGCONT }).await;
+    }
+    for id in ids(client, &job).await? {
+        let key = fresh_key();
+        match verb {
+            "release" => {
+                // Release would also end a reservation, and is refused for a job that is not held.
+                let found = crate::session::get(client, id, false).await?;
+                if found.held { call!(client.allocations.release(v1::ReleaseRequest { key, id }))? } else { found }
+            }
+            "requeue" => call!(client.allocations.requeue(v1::RequeueRequest { key, id }))?,
+            _ => call!(client.allocations.hold(v1::HoldRequest { key, id }))?,
+        };
+    }
+    Ok(())
+}
+
+async fn ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
+    let Some(tasks) = &job.tasks else { return Ok(vec![job.id]) };
+    let mut ids = Vec::new();
+    for index in tasks.shared_with(tasks) {
+        ids.push(target::id(client, Target { id: AllocationId(job.id), index: Some(index) }).await?);
+    }
+    Ok(ids)
+}
+
+async fn pause(client: &Client, job: JobRef, signal: Signal) -> Result<()> {
+    let running = Selection { states: vec!["RUNNING"], ..Selection::of(vec![job]) }.fetch(client).await?;
+    if running.is_empty() {
+        return Err(Failure::failed("Job is not running"));
+    }
+    for step in running.iter().flat_map(super::job::Job::steps) {
+        signals::signal(client, &step, Content::Signal(signal as u32)).await?;
+    }
+    if signal == Signal::SIGSTOP {
+        terminal::warn("its processes are stopped, but it stays RUNNING: it keeps its devices, and its time runs on");
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! What `sbatch`, `srun` and `salloc` share: from options to a request, and the wait for its start.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_formats::flags::Job;
+use berth_formats::slurm::Options;
+use berth_ledger::RequestKey;
+use berth_proto::{Client, v1};
+use jiff::ZonedDateTime;
+
+use super::notation::{self, date, hosts, or};
+use super::{fleet, variable};
+use crate::failure::{Context, Failure, Result};
+use crate::follow::{Tracker, has_ended};
+use crate::interrupts::Interrupts;
+use crate::render::allocation::{is_waiting, progress};
+use crate::session::{Session, call, fresh_key};
+use crate::{files, request, terminal};
+
+pub struct Submission {
+    pub job: Job,
+    pub key: String,
+    pub is_quiet: bool,
+    /// `--immediate`
+    patience: Option<Duration>,
+}
+
+impl Submission {
+    pub fn read(options: &mut Options) -> Result<Self> {
+        if let Some(path) = options.value("nodefile") {
+            options.job.set_nodes(files::read_text(Path::new(&path), files::SETTINGS_MIB)?);
+        }
+        let resolved = options.job.resolve(&ZonedDateTime::now());
+        let mut job = resolved.map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+        job.warnings.iter().for_each(terminal::warn);
+        job.wish.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
+        let key = options.value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
+        let seconds = options.optional("immediate").map(|seconds| seconds.map_or(Ok(1), |text| text.parse::<u32>()));
+        Ok(Self {
+            job,
+            key: key.map_or_else(fresh_key, |key| key.to_string()),
+            is_quiet: options.switch("quiet"),
+            patience: seconds.transpose().malformed("--immediate")?.map(|seconds| Duration::from_secs(seconds.into())),
+        })
+    }
+
+    pub fn tell(&self, news: impl std::fmt::Display) {
+        if !self.is_quiet {
+            terminal::note(news);
+        }
+    }
+
+    pub fn work(&self, session: &Session, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
+        let mut work = request::work(session, &self.job, script, arguments)?;
+        work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(super::cluster_name);
+        // A job that gets none of the submitter's variables must still find `srun`.
+        let path = variable("PATH").unwrap_or_default();
+        let shims = path.split(':').find(|folder| folder.starts_with('/') && Path::new(folder).join("srun").exists());
+        if let Some(folder) = shims {
+            work.environment.entry("PATH".into()).or_insert_with(|| format!("{folder}:/usr/local/bin:/usr/bin:/bin"));
+        }
+        Ok(work)
+    }
+
+    /// `usual_name` is a path, of which the last part is taken.
+    pub async fn request(&self, client: &Client, usual_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
+        let mut wish = self.job.wish.clone();
+        if fleet::means_every_node(client, wish.resources.partitions.iter().map(|name| name.as_str())).await? {
+            wish.resources.partitions.clear();
+        }
+        work.environment.extend(origin());
+        let name = crate::render::optional(request::name_after(&self.job, usual_name));
+        Ok(v1::CreateRequest {
+            key: self.key.clone(),
+            name,
+            request: Some((&wish).into()),
+            work: Some(work),
+            log_files: None,
+        })
+    }
+
+    /// Cancels the job if it is interrupted, or runs out of patience.
+    pub async fn await_start(
+        &self,
+        client: &Client,
+        created: v1::Allocation,
+        interrupts: &Interrupts,
+    ) -> Result<v1::Allocation> {
+        let id = created.id;
+        if !is_waiting(&created) {
+            return Ok(created);
+        }
+        self.tell(format_args!("job {id} queued and waiting for resources"));
+        self.tell(progress(&created));
+        let tracker = Tracker::start(client, created);
+        let cause = tokio::select! {
+            started = tracker.until(|job| !is_waiting(job)) => match started? {
+                ended if has_ended(&ended) && ended.nodes.is_empty() => return Err(Failure::failed(progress(&ended))),
+                started => {
+                    self.tell(format_args!("job {id} has been allocated resources"));
+                    return Ok(started);
+                }
+            },
+            () = interrupts.clone().first() => format!("Job allocation {id} has been revoked"),
+            () = tokio::time::sleep(self.patience.unwrap_or(Duration::MAX)) => "Requested nodes are busy".to_owned(),
+        };
+        cancel(client, id).await?;
+        Err(Failure::failed(cause))
+    }
+}
+
+pub async fn cancel(client: &Client, id: u64) -> Result<()> {
+    let request = v1::CancelRequest { key: fresh_key(), id, ..Default::default() };
+    call!(client.allocations.cancel(request)).map(drop).context(format_args!("cannot cancel job {id}"))
+}
+
+/// Where a job was submitted.
+pub fn origin() -> impl Iterator<Item = (String, String)> {
+    let directory = std::env::current_dir().ok().map(|directory| directory.into_os_string());
+    let known = [("SLURM_SUBMIT_DIR", directory), ("SLURM_SUBMIT_HOST", nix::unistd::gethostname().ok())];
+    known.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into_string().ok()?)))
+}
+
+/// `--test-only`
+pub async fn rehearse(client: &Client, request: v1::CreateRequest) -> Result<ExitCode> {
+    let plan = call!(client.allocations.plan(v1::PlanRequest { request: request.request, reservation: false }))?;
+    terminal::note(format_args!(
+        "Job 0 to start at {} using {} processors on nodes {} in partition {}",
+        date(plan.start.map(|at| at.seconds), "Unknown"),
+        plan.nodes.iter().map(|share| u64::from(share.cpus)).sum::<u64>(),
+        notation::or_null(hosts(plan.nodes.iter().map(|share| &share.name))),
+        or(&plan.partition, fleet::EVERY_NODE),
+    ));
+    Ok(ExitCode::SUCCESS)
+}

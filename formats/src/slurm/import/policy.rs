@@ -1,0 +1,120 @@
+//! The settings for the whole cluster, and `PartitionName` lines, as a policy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_ledger::{CoreOrder, DefaultMemory, Label, Limit, NodeName, Partition, Policy, Sharing, Span, Unit};
+
+use super::nodes::Node;
+use super::{Line, NO_COUNTERPART, Notes, with_defaults};
+use crate::hostlist;
+use crate::time::parse_limit;
+
+const OWN_LINES: [&str; 3] = ["NodeName", "PartitionName", "NodeSet"];
+
+pub(super) fn read(lines: &[Line], nodes: &[Node], notes: &mut Notes) -> Result<Policy, String> {
+    let mut policy = Policy::default();
+    let names_memory =
+        lines.iter().flat_map(|line| &line.pairs).any(|pair| pair.0.to_ascii_lowercase().starts_with("defmem"));
+    let mut is_linear = false;
+    for line in lines.iter().filter(|line| OWN_LINES.iter().all(|key| line.subject(key).is_none())) {
+        notes.others(line, "selecttype selecttypeparameters prioritydecayhalflife");
+        is_linear |= line.get("SelectType").is_some_and(|plugin| plugin.to_ascii_lowercase().ends_with("linear"));
+        for parameter in line.get("SelectTypeParameters").unwrap_or_default().split(',').filter(|it| !it.is_empty()) {
+            let lower = parameter.to_ascii_lowercase();
+            if lower.ends_with("_memory") && !names_memory {
+                policy.default_memory = DefaultMemory::Node;
+            }
+            match lower.trim_end_matches("_memory") {
+                "cr_cpu" => policy.unit = Unit::Cpu,
+                "cr_core" | "cr" => policy.unit = Unit::Core,
+                "cr_socket" => policy.unit = Unit::Socket,
+                "cr_core_default_dist_block" => policy.core_order = CoreOrder::Block,
+                _ => notes.add(line, format!("SelectTypeParameters={parameter}"), NO_COUNTERPART),
+            }
+        }
+        match line.read("PriorityDecayHalfLife", parse_limit)? {
+            Some(Limit::Exactly(half_life)) => policy.half_life = half_life.min(Span::from_days(3650)),
+            Some(_) => notes.add(line, "PriorityDecayHalfLife=0".into(), "past use always fades"),
+            None => {}
+        }
+    }
+    if is_linear {
+        policy.unit = Unit::Node;
+    }
+    let partitions = partitions(lines, nodes, policy.max_limit, notes)?;
+    Ok(Policy { sharing: Arc::new(Sharing { partitions, ..Sharing::default() }), ..policy })
+}
+
+fn partitions(
+    lines: &[Line],
+    nodes: &[Node],
+    longest: Span,
+    notes: &mut Notes,
+) -> Result<BTreeMap<Label, Partition>, String> {
+    for line in lines.iter().filter(|line| line.subject("PartitionName").is_some()) {
+        notes.others(line, "partitionname nodes default maxtime defaulttime prioritytier");
+    }
+    let all = BTreeSet::from_iter(nodes.iter().map(|node| node.name.clone()));
+    let mut sets = BTreeMap::new();
+    for line in lines {
+        let Some(name) = line.subject("NodeSet") else { continue };
+        let has_feature =
+            |node: &&Node| node.features.iter().any(|feature| Some(feature.as_str()) == line.get("Feature"));
+        let mut set = members(line, &all, &sets)?;
+        set.extend(nodes.iter().filter(has_feature).map(|node| node.name.clone()));
+        sets.insert(name, set);
+    }
+    let mut partitions = BTreeMap::<Label, Partition>::new();
+    for line in with_defaults(lines, "PartitionName") {
+        let Some(name) = line.read("PartitionName", str::parse::<Label>)? else { continue };
+        let limit = |key| {
+            let limit = line.read(key, |text| {
+                parse_limit(if text == "-1" || text.eq_ignore_ascii_case("none") { "0" } else { text })
+            })?;
+            Ok::<_, String>(
+                limit.and_then(|it| if let Limit::Exactly(span) = it { Some(span.min(longest)) } else { None }),
+            )
+        };
+        let (max_limit, default_limit) = (limit("MaxTime")?, limit("DefaultTime")?);
+        let most = max_limit.unwrap_or(longest);
+        if max_limit.or(default_limit).is_none() {
+            notes.add(
+                &line,
+                "MaxTime=UNLIMITED".into(),
+                "every job has an end, so one that names no limit is booked for 365 days",
+            );
+        }
+        let is_default =
+            line.get("Default").is_some_and(|word| ["yes", "true", "1"].contains(&&*word.to_ascii_lowercase()));
+        // The last default stands.
+        partitions.values_mut().for_each(|earlier| earlier.is_default &= !is_default);
+        let partition = Partition {
+            nodes: members(&line, &all, &sets)?,
+            default_limit: Some(default_limit.unwrap_or(most).min(most)),
+            max_limit,
+            priority: line.count("PriorityTier")?.map_or(0, |tier| tier.min(65_533) as i32 - 1),
+            is_default,
+            ..Partition::default()
+        };
+        partitions.insert(name, partition);
+    }
+    Ok(partitions)
+}
+
+fn members(
+    line: &Line,
+    all: &BTreeSet<NodeName>,
+    sets: &BTreeMap<&str, BTreeSet<NodeName>>,
+) -> Result<BTreeSet<NodeName>, String> {
+    let mut members = BTreeSet::new();
+    for name in line.read("Nodes", hostlist::expand)?.unwrap_or_default() {
+        match sets.get(name.as_str()) {
+            Some(set) => members.extend(set.iter().cloned()),
+            None if all.contains(&name) => _ = members.insert(name),
+            None if name.as_str().eq_ignore_ascii_case("all") => return Ok(all.clone()),
+            None => return Err(format!("{}: Nodes: there is no node {name}", line.place)),
+        }
+    }
+    Ok(members)
+}

@@ -1,0 +1,52 @@
+//! What Slurm's commands take: their flags and variables, job ids, and format strings.
+
+mod columns;
+pub mod import;
+mod jobs;
+mod options;
+pub(crate) mod table;
+mod variables;
+
+pub use columns::{Column, Format, Width};
+pub use jobs::{JobRef, STATES, StepRef, parse_past_time, parse_state};
+pub use options::{OptionError, OptionParser, Options};
+pub use table::{Flag, Takes, Treatment, reference};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Sbatch,
+    Srun,
+    Salloc,
+    Squeue,
+    Sacct,
+    Scancel,
+    Sinfo,
+    Scontrol,
+    Sacctmgr,
+}
+
+impl Command {
+    pub const NAMED: [(&str, Self); 9] = [
+        ("sbatch", Self::Sbatch),
+        ("srun", Self::Srun),
+        ("salloc", Self::Salloc),
+        ("squeue", Self::Squeue),
+        ("sacct", Self::Sacct),
+        ("scancel", Self::Scancel),
+        ("sinfo", Self::Sinfo),
+        ("scontrol", Self::Scontrol),
+        ("sacctmgr", Self::Sacctmgr),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+
+    pub fn makes_jobs(self) -> bool {
+        matches!(self, Self::Sbatch | Self::Srun | Self::Salloc)
+    }
+
+    pub fn flags(self) -> impl Iterator<Item = Flag> {
+        table::flags(1 << self as u16)
+    }
+}

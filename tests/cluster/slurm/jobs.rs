@@ -1,0 +1,121 @@
+//! Submitting, running, signalling and changing jobs.
+
+use serde_json::Value;
+
+use super::Site;
+use crate::harness::{eventually, fleet};
+
+#[test]
+fn a_script_gets_its_arguments_its_variables_and_steps_from_its_id_alone() {
+    let site = Site::start(1, &fleet(2, 2));
+    let script = "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=1 -J script -o %x.out\n\
+        echo $1 $KEPT/$LOST $SLURM_TASKS_PER_NODE $SLURM_JOB_CPUS_PER_NODE $SLURM_CLUSTER_NAME\n#SBATCH -N9\n\
+        srun -l printenv SLURMD_NODENAME | sort\n\
+        env -i PATH=$PATH BERTH_CONFIG=$BERTH_CONFIG SLURM_JOB_ID=$SLURM_JOB_ID srun -n1 -w n2 printenv SLURM_STEP_NODELIST\n\
+        exit 7\n";
+    site.0.write("job.sh", &script.replace('\n', "\r\n"));
+    site.fails(
+        "KEPT=a LOST=b SBATCH_JOB_NAME=named sbatch -W --export=KEPT job.sh first",
+        7,
+        "line 4: #SBATCH is ignored",
+    );
+    assert_eq!(site.0.read("named.out"), "first a/ 2(x2) 2(x2) berth\n0: n1\n1: n1\n2: n2\n3: n2\nn2\n");
+    site.ok("echo kept >step.out; sbatch -W --open-mode=append --wrap 'srun -o step.out echo added'");
+    assert_eq!(site.0.read("step.out"), "kept\nadded\n");
+    assert_eq!(
+        site.ok("printf '#!/bin/sh\\necho piped' | sbatch -W --parsable -o piped.out; cat piped.out"),
+        "3\npiped\n"
+    );
+}
+
+#[test]
+fn srun_and_salloc_end_their_jobs_with_their_commands_status() {
+    let site = Site::start(1, &fleet(2, 1));
+    let ran = site.run("echo in | srun -N2 sh -c 'cat; exit 3'");
+    assert_eq!((ran.status, &*ran.stdout), (Some(3), "in\nin\n"), "{ran:?}");
+    let ran = site.run("salloc -N2 sh -c 'printenv SLURM_JOB_NODELIST; srun printenv SLURM_PROCID | sort; exit 4'");
+    assert_eq!((ran.status, &*ran.stdout), (Some(4), "n[1-2]\n0\n1\n"), "{ran:?}");
+    site.awaits("sacct -nXPo state,exitcode", "FAILED|3:0\nFAILED|4:0\n");
+
+    site.ok("salloc --no-shell -N2 --gres gpu:1");
+    site.fails("srun --immediate --gpus 1 true", 1, "Requested nodes are busy");
+    let mut waiting = site.spawn("waiting", "salloc --gpus 1 true");
+    site.awaits("squeue -ht PD -o '%i %r'", "5 Resources\n");
+    site.ok("scancel 3");
+    assert!(waiting.await_exit().success(), "{}", waiting.log());
+    site.awaits("sacct -nXPj 5 -o state", "COMPLETED\n");
+}
+
+#[test]
+fn arrays_are_listed_and_cancelled_in_slurms_notation() {
+    let site = Site::start(1, &fleet(1, 2));
+    site.ok("sbatch -a 0-9 --gpus 1 --wrap 'sleep 600'");
+    site.awaits("squeue -ho '%i %t'", "1_[2-9] PD\n1_0 R\n1_1 R\n");
+    assert_eq!(
+        site.ok("scancel '1_[3-4,9]'; squeue -ht PD -o %i; sacct -nXPj 1_5,1_1 -o jobid"),
+        "1_[2,5-8]\n1_5\n1_1\n"
+    );
+    assert_eq!(site.ok("scancel -t PD 1; squeue -ho %i"), "1_0\n1_1\n");
+    site.ok("scancel 1");
+    site.awaits("sacct -nXPj 1 -o state | cut -c1-9 | uniq -c | xargs", "10 CANCELLED\n");
+}
+
+#[test]
+fn signals_reach_steps_or_the_script_and_scontrol_changes_a_job() {
+    let site = Site::start(1, &fleet(1, 0));
+    site.0.write("step.sh", "trap 'echo step >>got' USR1; echo $$ >ready; while :; do sleep 0.1; done");
+    site.ok("sbatch -H --wrap 'trap \"echo script >>got\" USR1; echo ${SLURM_RESTART_COUNT-0} >>runs; \
+        srun sh step.sh & while :; do sleep 0.1; done'");
+    site.ok("scontrol update jobid=1 TimeLimit=10 JobName=renamed && scontrol release 1");
+    eventually("the step runs", || !site.0.read("ready").is_empty());
+    site.ok("scancel 1 --signal USR1");
+    site.awaits("cat got", "step\n");
+    site.ok("scancel -b -s SIGUSR1 1");
+    site.awaits("cat got", "step\nscript\n");
+
+    let is_stopped = "grep -c 'State:.T' /proc/$(cat ready)/status";
+    site.ok("scontrol suspend 1");
+    site.awaits(is_stopped, "1\n");
+    site.ok("scontrol resume 1");
+    site.awaits(is_stopped, "0\n");
+    assert_eq!(site.ok("scontrol update job 1 timelimit=+5 && squeue -ho '%j %l'"), "renamed 15:00\n");
+    site.ok("scontrol requeue 1");
+    site.awaits("cat runs", "0\n1\n");
+    assert_eq!(site.ok("scontrol update nodename=n1 state=drain reason=fan; sinfo -hRo '%t %E'"), "drng fan\n");
+}
+
+/// The parser's own test has every key; this shows that `sbatch` carries them to the cluster.
+#[test]
+fn real_scripts_are_submitted_with_their_meanings() {
+    let Some(root) = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty()) else { return };
+    let folder = std::path::Path::new(&root).join("sbatch");
+    let scripts: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let scripts = scripts.as_object().unwrap();
+    let of_each = |key| Vec::from_iter(scripts.values().filter_map(|expected| expected[key].as_str()));
+    let kinds = std::collections::BTreeSet::from_iter(of_each("gpu_type"));
+    let gpus = Vec::from_iter(kinds.iter().map(|kind| format!("{{ type = '{kind}', count = 8 }}"))).join(",");
+    let node =
+        format!("sockets = 2\ncores_per_socket = 64\nmemory_mib = 2000000\npartitions = {:?}", of_each("partition"));
+    let site = Site::start(1, &format!("[[nodes]]\nnames = 'n[1-4]'\n{node}\ngpus = [{gpus}]"));
+    site.ok("for id in $(seq 102); do sbatch -H --wrap true & [ $((id % 8)) != 0 ] || wait; done; wait");
+    for (file, expected) in scripts {
+        let line = format!("sbatch -H --parsable {}", folder.join(file).display());
+        if !expected["reject"].is_null() && file != "crlf.sh" {
+            site.fails(&line, 255, "exclude each other");
+            continue;
+        }
+        let id = site.ok(&line);
+        let fields = "name:|,numnodes:|,numtasks:|,cpus-per-task:|,partition:|,tres-alloc:";
+        let shown = site.ok(&format!("squeue -hj {} -O '{fields}'", id.trim()));
+        let shown = Vec::from_iter(shown.trim_end().split('|'));
+        let gpus = shown[5].split_once("gres/gpu=").map_or("0", |(_, count)| count);
+        let limit = site.0.cli.show(id.trim().parse().unwrap())["time_limit_s"].to_string();
+        let keys = ["name", "nodes", "ntasks", "cpus_per_task", "partition", "gpus_total", "time_s"];
+        for (key, found) in keys.into_iter().zip(shown[..5].iter().copied().chain([gpus, limit.as_str()])) {
+            assert!(
+                expected[key].is_null() || expected[key].to_string().trim_matches('"') == found,
+                "{file}: {key} is {found}"
+            );
+        }
+    }
+}
