@@ -83,6 +83,10 @@ impl Queue {
         self.members.is_empty()
     }
 
+    pub fn has(&self, id: AllocationId) -> bool {
+        self.members.contains_key(&id)
+    }
+
     /// Takes in the allocation as the ledger now has it. True if it stands in the queue.
     pub fn refresh(&mut self, ledger: &Ledger, id: AllocationId) -> bool {
         self.remove(id);

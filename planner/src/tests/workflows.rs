@@ -220,3 +220,22 @@ fn maintenance_from_now_begins_once_a_preemptible_job_has_given_way() {
     cluster.run_until(minute(1));
     assert_eq!(cluster.states([window, filler]), ["running", "queued"]);
 }
+
+#[test]
+fn a_job_whose_dependency_runs_again_waits_for_it_once_it_has_no_promise() {
+    for was_booked in [true, false] {
+        let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
+        let first = cluster.job("-g1 -w n1");
+        cluster.exit(first, 0);
+        if !was_booked {
+            cluster.maintain("n2", Maintenance::Drain { gpu: None, reason: "fan".into() }).unwrap();
+        }
+        let second = cluster.job("-g1 -x n1 -d singleton --begin 00:10");
+        cluster.requeue(first);
+        let order = Maintenance::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(20) };
+        cluster.maintain("n2", if was_booked { order } else { Maintenance::Resume { gpu: None } }).unwrap();
+        assert_eq!(cluster.reason(second), "waits for allocation 1, which has its name, to end");
+        cluster.exit(first, 0);
+        assert_eq!(cluster.state(second), "booked");
+    }
+}

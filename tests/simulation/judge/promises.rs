@@ -15,7 +15,8 @@ impl Judge {
         match asked {
             _ if terms.preemptible => return,
             Some(Op::Hold(named) | Op::NewLimit(named, _))
-                if *named == id || terms.task.is_some_and(|task| task.array == *named) =>
+                if after.phase == Phase::Queued
+                    && (*named == id || terms.task.is_some_and(|task| task.array == *named)) =>
             {
                 self.told.remove(&id);
             }

@@ -77,13 +77,19 @@ impl Scheduler {
         };
         let started = self.book_queued(id, self.now(), &mut false);
         // What a cap keeps from one user may suit another.
-        if !started && !owner.is_capped(&self.ledger) {
+        if !started && !owner.is_capped(&self.ledger) && self.queue.has(id) {
             failed.add(&queued);
         }
         started
     }
 
     fn book_queued(&mut self, id: AllocationId, latest: Time, may_overdraw: &mut bool) -> bool {
+        // What it depends on may have been queued again since it joined the line.
+        let has_dependencies =
+            self.ledger.allocation(id).is_some_and(|it| !it.request().terms.dependencies.items.is_empty());
+        if has_dependencies && !self.queue.refresh(&self.ledger, id) {
+            return false;
+        }
         let booked = self.decide(|transaction, contacts| {
             let (site, queued) = (site(transaction), transaction.ledger().live(id)?);
             let placer = Placer::new(site, queued).map_err(|_| Unmoved::NowhereToGo)?;
