@@ -59,8 +59,8 @@ impl World {
         }
     }
 
-    /// Undoes what only a person can: drains, holds, a dispute about the time, and requests for whole nodes that have
-    /// since grown past a cap.
+    /// Undoes what only a person can: drains, holds, a dispute about the time, and requests that are past a cap
+    /// because it came later, or because their whole nodes have since grown.
     fn act_as_operator(&mut self) {
         let ledger = self.judge.ledger();
         let is_drained = |condition: &Condition| condition.drain.is_some() || !condition.gpu_drains.is_empty();
@@ -75,7 +75,8 @@ impl World {
                 (&*queued.submission, Site::of(ledger, ledger.header().time));
             let wish = Wish { resources: request.resources.clone(), ..Wish::default() };
             let anew = || preview(site, user.clone(), Draft { kind: kind.clone(), name: name.clone(), wish });
-            request.resources.exclusive && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
+            (request.resources.exclusive || self.judge.booked_before_the_policy)
+                && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
         };
         let cancels = queued.filter(is_outgrown).map(|outgrown| Op::Cancel(outgrown.id, 0));
         Vec::from_iter(resumes.chain(releases).chain(cancels).chain(accept))

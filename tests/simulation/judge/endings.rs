@@ -236,8 +236,11 @@ impl Judge {
         attempt.excused || self.nodes_of(attempt).any(|node| self.was_damaged_since(node, attempt.began))
     }
 
-    /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped.
+    /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped or an operator
+    /// has accepted a later time.
     fn has_had(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
-        self.clocks_were_stepped || (self.now - attempt.began + slack) * 21 / 20 >= length
+        self.clocks_were_stepped
+            || self.dispute_ended >= Some(attempt.began)
+            || (self.now - attempt.began + slack) * 21 / 20 >= length
     }
 }

@@ -63,7 +63,9 @@ pub struct Judge {
     writes: writes::Writes,
     milestones: sharing::Milestones,
     /// A cap does not take back what was booked before it was set.
-    booked_before_the_policy: bool,
+    pub booked_before_the_policy: bool,
+    /// When a dispute about the time last ended. An operator's acceptance steps ledger time, and with it every window.
+    dispute_ended: Option<Millis>,
     told: BTreeMap<AllocationId, promises::Told>,
     attempts: BTreeMap<(AllocationId, u32), endings::Attempt>,
     nodes: Vec<metal::NodeHistory>,
@@ -82,6 +84,7 @@ impl Judge {
             writes: Default::default(),
             milestones: Default::default(),
             booked_before_the_policy: false,
+            dispute_ended: None,
             told: BTreeMap::new(),
             attempts: BTreeMap::new(),
             nodes: hardware.iter().map(|_| Default::default()).collect(),
@@ -139,7 +142,8 @@ impl Judge {
             Change::PutNode(node) => self.note_node(node),
             Change::SetPolicy(_) => self.booked_before_the_policy = self.ledger.header().next_id.0 > 1,
             Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
-            Change::SetClock(state) => self.tally.see_if(*state == ClockState::Disputed, Seen::ClocksDisputed),
+            Change::SetClock(ClockState::Disputed) => self.tally.see(Seen::ClocksDisputed),
+            Change::SetClock(_) => self.dispute_ended = Some(self.now),
             _ => {}
         }
     }
