@@ -118,7 +118,7 @@ impl Service {
             }
             Ok(())
         });
-        change.await.map_err(|panic| Status::internal(panic.to_string()))?
+        change.await.map_err(super::unanswered)?
     }
 
     async fn change_members_alone(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {

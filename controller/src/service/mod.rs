@@ -32,6 +32,8 @@ pub use queries::describe;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use tokio::task::JoinError;
+use tonic::Status;
 use tonic::service::Routes;
 
 use crate::controller::Controller;
@@ -41,8 +43,8 @@ use crate::schema::peer::peer_server::PeerServer;
 /// Small, since `Join` is open to anyone.
 const MAX_TRUST_REQUEST_BYTES: usize = 256 << 10;
 
-type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
-type Replies<T> = tokio_stream::wrappers::ReceiverStream<Result<T, tonic::Status>>;
+type Answer<T> = Result<tonic::Response<T>, Status>;
+type Replies<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Status>>;
 
 #[derive(Clone)]
 struct Service {
@@ -98,4 +100,22 @@ pub async fn serve(
 /// 0 asks for the default.
 fn page_size(asked: u32) -> usize {
     if asked == 0 { 500 } else { asked.min(5000) as usize }
+}
+
+/// A task is cancelled when its controller stops. The outcome is then unknown, and another controller may answer.
+fn unanswered(cause: JoinError) -> Status {
+    match cause.is_cancelled() {
+        true => Status::unavailable("this controller is stopping"),
+        false => Status::internal("the call failed inside the controller"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_call_that_a_stopping_controller_drops_may_be_tried_again() {
+        let call = tokio::spawn(std::future::pending::<()>());
+        call.abort();
+        assert!(berth_proto::is_transient(&super::unanswered(call.await.unwrap_err())));
+    }
 }

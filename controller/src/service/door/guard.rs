@@ -20,8 +20,8 @@ use tonic::service::Routes;
 
 use super::Connection;
 use crate::leader::ACTION;
-use crate::service::Service;
 use crate::service::caller::ON_BEHALF_OF;
+use crate::service::{Service, unanswered};
 
 const JOIN: &str = "/berth.v1.Trust/Join";
 
@@ -77,8 +77,8 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
             // A person's call all the same. The set stops it if the caller leaves.
             let mut task = JoinSet::new();
             task.spawn_on(answer, &self.people_threads);
-            let failed = || Ok(Status::internal("the call failed inside the controller").into_http());
-            return async move { task.join_next().await.and_then(Result::ok).unwrap_or_else(failed) }.boxed();
+            let answer = async move { task.join_next().await.expect("the set has its one task") };
+            return answer.map(|joined| joined.unwrap_or_else(|cause| Ok(unanswered(cause).into_http()))).boxed();
         }
         let authorities = if is_daemon { None } else { self.authorities() };
         let answer = async move {
