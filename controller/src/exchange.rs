@@ -3,10 +3,11 @@
 use std::io;
 
 use berth_ledger::{
-    Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, Task, Time, Warning,
+    Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Portion, Run, Share, Step, Task, Time,
+    Warning,
 };
 use berth_planner::{Aftermath, AttemptReport, Ending, EndingCause, Inventory};
-use berth_proto::convert::{Malformed, name, required, texts};
+use berth_proto::convert::{Malformed, name, required, step_parts, texts};
 use berth_proto::v1::{self, ending};
 use prost::Message;
 
@@ -148,8 +149,10 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             total_tasks: step.total_tasks(),
             node_rank: at as u32,
             master_address: address(ledger, &first.node),
-            master_port: port(first, submission.request.terms.within.is_some()),
-            parts: v1::Step::from(step).parts,
+            master_port: port(first, step.portions.first(), submission.request.terms.within.is_some()),
+            parts: step_parts(&step.tasks),
+            portion: step.portions.get(at).map(Into::into),
+            slurm_number: submission.slurm_step_number(step.number),
             stop: step.cancelled,
         })
     };
@@ -196,11 +199,15 @@ fn address(ledger: &Ledger, node: &NodeName) -> String {
 
 /// No two allocations hold one core or GPU, so its number picks a port with no further record. Only a job inside a
 /// reservation has another's, and it takes the next port. Each node has its own range, for nodes that share a host, and
-/// all lie below the ports that Linux hands out by itself.
-fn port(share: &Share, is_inside: bool) -> u32 {
+/// all lie below the ports that Linux hands out by itself. A step with only some of a share goes by its own devices.
+fn port(share: &Share, portion: Option<&Portion>, is_inside: bool) -> u32 {
     const FIRST: u32 = 20_000;
     const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
     let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);
-    let of_gpu = share.gpus.first().map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS);
-    FIRST + start + 2 * share.cores.iter().next().or(of_gpu).unwrap_or_default() + u32::from(is_inside)
+    let of_gpu = |at: u32| share.gpus.get(at as usize).map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS);
+    let of_step = portion.and_then(|portion| {
+        let core = portion.threads.first()?.core();
+        portion.gpus.iter().next().and_then(of_gpu).or(Some(core))
+    });
+    FIRST + start + 2 * of_step.or(share.cores.iter().next()).or(of_gpu(0)).unwrap_or_default() + u32::from(is_inside)
 }

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::{
-    AllocationId, Epoch, Exception, Fleet, JobName, Label, LogPaths, Move, NodeName, NotWhole, Placement, Policy,
-    Progress, Promise, Request, RequestKey, Share, Span, Start, Time, Usage, UserName, Window,
+    AllocationId, Epoch, Exception, Fleet, JobName, Label, LogPaths, Move, NotWhole, Placement, Policy, Progress,
+    Promise, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +56,11 @@ impl Submission {
         let names_tasks = self.request.resources.nested.as_ref().is_some_and(|nested| !nested.tasks.is_empty());
         matches!(self.kind, Kind::BatchJob(_)) && !names_tasks
     }
+
+    /// Slurm counts steps from 0, and a script is not one of them.
+    pub fn slurm_step_number(&self, step: u32) -> u32 {
+        step.saturating_sub((self.runs_script() || !self.kind.is_job()).into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,21 +106,6 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
         Self { verdict, reason: reason.into(), requeue: false }
-    }
-}
-
-/// A command run inside an allocation. Step 0 is a job's own.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub number: u32,
-    /// Ranks are numbered node by node, in this order.
-    pub tasks: Vec<(NodeName, u32)>,
-    pub cancelled: bool,
-}
-
-impl Step {
-    pub fn total_tasks(&self) -> u32 {
-        self.tasks.iter().map(|(_, tasks)| tasks).sum()
     }
 }
 
@@ -339,7 +329,7 @@ impl AllocationRecord {
             _ if self.submission.runs_script() => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
             _ => shares.filter(|share| share.tasks > 0).map(|share| (share.node.clone(), share.tasks)).collect(),
         };
-        Some(Step { number: 0, tasks, cancelled: false })
+        Some(Step { tasks, ..Step::default() })
     }
 }
 
@@ -359,17 +349,12 @@ impl Allocation {
         if let Some(placement) = record.placement() {
             placement.check_whole(&record.submission.kind, record.request())?;
         }
-        if let Some(run) = record.run() {
-            let has_nodes = |step: &Step| {
-                !step.tasks.is_empty()
-                    && step.tasks.iter().all(|(node, tasks)| *tasks > 0 && run.placement.share_index(node).is_some())
-            };
-            if run.released.len() != run.placement.shares.len()
+        if let Some(run) = record.run()
+            && (run.released.len() != run.placement.shares.len()
                 || record.is_live() == run.unreleased().next().is_none()
-                || !run.steps.iter().all(has_nodes)
-            {
-                return Err(NotWhole::InconsistentRun);
-            }
+                || !run.steps.iter().all(|step| step.lies_in(&run.placement)))
+        {
+            return Err(NotWhole::InconsistentRun);
         }
         Ok(Self(record))
     }

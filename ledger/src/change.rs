@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Fate, Graph, Held, MoveCause, Node, NodeName, Outcome,
-    Placement, Policy, Receipt, Span, Submission, Time, Usage,
+    Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage,
 };
 
 /// Applied whole or not at all.
@@ -92,6 +92,7 @@ pub enum Action {
     ForgetSteps,
     AddStep {
         tasks: Vec<(NodeName, u32)>,
+        portions: Vec<Portion>,
     },
     CancelStep {
         number: u32,

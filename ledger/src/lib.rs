@@ -34,6 +34,7 @@ mod resources;
 mod rules;
 mod scope;
 mod standing;
+mod step;
 mod tasks;
 mod terms;
 mod time;
@@ -42,9 +43,7 @@ mod usage;
 mod whole;
 mod workflow;
 
-pub use allocation::{
-    Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Phase, Run, State, Step, Submission, Verdict,
-};
+pub use allocation::{Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Phase, Run, State, Submission, Verdict};
 pub use bitset::BitSet;
 pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Timeline};
 pub use change::{Action, Change, Entry};
@@ -72,6 +71,7 @@ pub use request::{BadRequest, Limit, Request, Start, Wish};
 pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};
 pub use scope::Scope;
 pub use standing::{Charge, Payer, Standing};
+pub use step::{Portion, Step};
 pub use tasks::{Task, placed_tasks};
 pub use terms::{Array, ArrayTask, Dependencies, Dependency, Target, Terms, Warning};
 pub use time::{START_TOLERANCE, Span, Time, Window};

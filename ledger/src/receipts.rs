@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{AllocationId, RequestKey, Span, Time, UserName};
+use crate::{AllocationId, NodeName, RequestKey, Span, Time, UserName};
 
 /// How long a key is remembered, at least.
 pub const KEY_LIFETIME: Span = Span::from_days(1);
@@ -16,6 +16,8 @@ pub struct Receipt {
     pub at: Time,
     pub allocation: Option<AllocationId>,
     pub step: u32,
+    /// Where that step was put. Its allocation forgets that when it ends, and a retry may come later.
+    pub step_tasks: Vec<(NodeName, u32)>,
 }
 
 type Scope = (UserName, RequestKey);

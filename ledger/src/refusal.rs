@@ -46,6 +46,8 @@ pub enum Refusal {
     NoWaitingTask { array: AllocationId, index: u32 },
     #[error("allocation {id} already runs {most} commands, the most allowed at once")]
     TooManySteps { id: AllocationId, most: usize },
+    #[error("other steps of allocation {0} have the CPUs or GPUs that this one needs")]
+    KeptByAnotherStep(AllocationId),
     #[error("allocation {id} is at version {actual}, but the change was planned for {planned}")]
     StaleVersion { id: AllocationId, planned: u64, actual: u64 },
     #[error("there is no live allocation {0}")]

@@ -44,7 +44,8 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             next.exceptions.drain(..next.exceptions.len().saturating_sub(EXCEPTIONS_KEPT));
         }
         (Action::Hold(held), Phase::Queued | Phase::Booked(_)) => next.held = Some(held.clone()),
-        (Action::LetGo, Phase::Queued | Phase::Booked(_)) if current.held.is_some() => next.held = None,
+        (Action::Hold(held), Phase::Releasing(_, outcome)) if outcome.requeue => next.held = Some(held.clone()),
+        (Action::LetGo, _) if current.held.is_some() => next.held = None,
         (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;
             next.phase = Phase::Running(Run::starting(ledger.header.epoch, placement.clone(), now));
@@ -73,6 +74,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             if new.requeue != old.requeue || current.may_run_again(run, old) =>
         {
             *old = new.clone();
+            next.held.take_if(|_| !new.requeue);
         }
         (Action::Release { node, ran, exit, usage }, Phase::Releasing(run, _)) => {
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
@@ -101,12 +103,17 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             run.steps.clear();
             run.last_step = run.last_step.saturating_add(STEPS_SKIPPED_AT_RESTORE);
         }
-        (Action::AddStep { tasks }, Phase::Running(run)) => {
+        (Action::AddStep { tasks, portions }, Phase::Running(run)) => {
             if run.steps.len() >= MAX_STEPS_AT_ONCE {
                 return Err(Refusal::TooManySteps { id: current.id, most: MAX_STEPS_AT_ONCE });
             }
             run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
-            run.steps.push(Step { number: run.last_step, tasks: tasks.clone(), cancelled: false });
+            let step =
+                Step { number: run.last_step, tasks: tasks.clone(), portions: portions.clone(), cancelled: false };
+            if !run.has_room_for(&step) {
+                return Err(Refusal::KeptByAnotherStep(current.id));
+            }
+            run.steps.push(step);
         }
         (Action::CancelStep { number }, Phase::Running(run)) => {
             run.steps.iter_mut().find(|step| step.number == *number).ok_or_else(illegal)?.cancelled = true;

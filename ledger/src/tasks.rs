@@ -1,6 +1,6 @@
 //! A step's tasks on one node: the rank, the command and the devices of each.
 
-use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Resources, Share, Step, Thread};
+use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Portion, Resources, Share, Step, Thread};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
@@ -23,6 +23,24 @@ impl Task {
         let gpus = share.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         Self { rank: 0, command: 0, cores, threads: threads.to_vec(), gpus }
     }
+
+    /// It is one of `count` tasks that have only `portion`.
+    fn within(self, share: &Share, portion: &Portion, local_rank: usize, count: usize) -> Self {
+        let each = portion.threads.len() / count;
+        let (cores, threads) = match &portion.threads[local_rank * each..][..each] {
+            [] => (self.cores, self.threads),
+            own => (own.iter().map(|thread| thread.core()).collect(), own.to_vec()),
+        };
+        let all = portion.gpus.iter().map(|position| share.gpus[position as usize].uuid.clone());
+        let has_all = portion.gpus.len() as usize == share.gpus.len();
+        let gpus = match portion.gpus_per_task as usize {
+            // Those that were set aside for it lie near its cores.
+            each if has_all && [0, self.gpus.len()].contains(&each) => self.gpus,
+            0 => all.collect(),
+            each => all.skip(local_rank * each).take(each).collect(),
+        };
+        Self { cores, threads, gpus, ..self }
+    }
 }
 
 impl AllocationRecord {
@@ -43,6 +61,10 @@ impl AllocationRecord {
             true => as_placed(share, resources),
             false => vec![Task::on(share, &share.binding.threads); count as usize],
         };
+        if let Some(portion) = step.portions.get(at) {
+            let narrow = |(local_rank, task): (usize, Task)| task.within(share, portion, local_rank, count as usize);
+            tasks = tasks.into_iter().enumerate().map(narrow).collect();
+        }
         let counts = Vec::from_iter(step.tasks.iter().map(|(node, count)| (node, *count)));
         for (rank, task) in
             resources.layout.distribution.ranks(&counts, at..at + 1).concat().into_iter().zip(&mut tasks)

@@ -16,11 +16,28 @@ use crate::placer::Placer;
 pub struct Explanation {
     pub reason: String,
     pub blocked_by: Vec<AllocationId>,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// What keeps it from starting, where its record alone does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Dependency,
+    /// As many of an array's tasks are out as its throttle allows.
+    Throttle,
+    /// What it needs is out of service, or gone.
+    Hardware,
+}
+
+impl Obstacle {
+    fn because(self, reason: String) -> Explanation {
+        Explanation { obstacle: Some(self), ..reason.into() }
+    }
 }
 
 impl From<String> for Explanation {
     fn from(reason: String) -> Self {
-        Self { reason, blocked_by: Vec::new() }
+        Self { reason, ..Self::default() }
     }
 }
 
@@ -53,14 +70,15 @@ fn explain_array(site: Site, array: &AllocationRecord, progress: &Progress) -> E
     let blocked_by = tasks.take(MOST_NAMED).map(|(_, task)| task).collect();
     match array.request().terms.throttle() {
         _ if waiting == 0 => {
-            Explanation { reason: format!("waits for its last {} to end", counted(live, "task")), blocked_by }
+            Explanation { blocked_by, ..format!("waits for its last {} to end", counted(live, "task")).into() }
         }
         Some(most) if live >= most => {
-            Explanation { reason: format!("{waiting} more to come: its throttle allows {most} at once"), blocked_by }
+            let reason = format!("{waiting} more to come: its throttle allows {most} at once");
+            Explanation { blocked_by, ..Obstacle::Throttle.because(reason) }
         }
         _ => {
-            let Explanation { reason, blocked_by } = explain_queued(site, array);
-            Explanation { reason: format!("{waiting} more to come: the next {reason}"), blocked_by }
+            let next = explain_queued(site, array);
+            Explanation { reason: format!("{waiting} more to come: the next {}", next.reason), ..next }
         }
     }
 }
@@ -69,13 +87,16 @@ fn explain_queued(site: Site, allocation: &AllocationRecord) -> Explanation {
     let (ledger, submission) = (site.ledger, &*allocation.submission);
     match ledger.readiness(allocation, ledger.next_task(allocation)) {
         Readiness::Met(_) => {}
-        Readiness::Never(dependency) => return never_met(dependency).into(),
+        Readiness::Never(dependency) => return Obstacle::Dependency.because(never_met(dependency)),
         Readiness::Waits(waits) => {
             let named = waits.iter().take(MOST_NAMED).map(|&(dependency, id)| awaited(dependency, id));
             let joint = if submission.request.terms.dependencies.any { ", or " } else { ", and " };
             let blocked_by: BTreeSet<_> = waits.iter().take(MOST_NAMED).map(|&(_, id)| id).collect();
             let reason = format!("waits for {}", Vec::from_iter(named).join(joint));
-            return Explanation { reason, blocked_by: blocked_by.into_iter().collect() };
+            return Explanation {
+                blocked_by: blocked_by.into_iter().collect(),
+                ..Obstacle::Dependency.because(reason)
+            };
         }
     }
     let in_line = |restraint| format!("waits its turn to be booked, or for room to start at once: {restraint}").into();
@@ -88,10 +109,13 @@ fn explain_queued(site: Site, allocation: &AllocationRecord) -> Explanation {
     let Ok(placer) = Placer::new(site, allocation) else { return "waits for its reservation".to_owned().into() };
     let search = match placer.search() {
         Ok(search) => search,
-        Err(never) => return format!("waits for hardware that the fleet no longer has: {never}").into(),
+        Err(never) => {
+            return Obstacle::Hardware.because(format!("waits for hardware that the fleet no longer has: {never}"));
+        }
     };
     let Some(free) = search.earliest(Time::MAX, &|_| true) else {
-        return "waits for nodes or GPUs that are out of service, or not yet released".to_owned().into();
+        return Obstacle::Hardware
+            .because("waits for nodes or GPUs that are out of service, or not yet released".to_owned());
     };
     let Some(allowed) = placer.earliest(&search, Time::MAX, &|_| true) else {
         let over_cap = gpu_cap_below(ledger, submission, |_| free.gpu_count());
@@ -146,6 +170,7 @@ fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placeme
     let cap = gpu_cap_below(site.ledger, &allocation.submission, |_| u64::MAX).filter(|_| is_capped);
     let is_first_allowed = start > site.now && start == *placer.starts().start();
     let named = name_allocations(&Vec::from_iter(blocked_by.iter().map(|&id| label(site.ledger, id))));
+    let obstacle = unfit.is_some().then_some(Obstacle::Hardware);
     let reason = match (unfit, cap, request.terms.within) {
         (Some(unfit), ..) => format!("waits for its hardware: {unfit}"),
         _ if is_first_allowed && matches!(request.start, Start::At(time) | Start::NotBefore(time) if time == start) => {
@@ -159,7 +184,7 @@ fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placeme
         _ if start > site.now => "waits for its window".to_owned(),
         _ => "waits to hear from its nodes".to_owned(),
     };
-    Explanation { reason, blocked_by }
+    Explanation { reason, blocked_by, obstacle }
 }
 
 /// The holds that have the placement's devices or claims during `window`, or the memory that it needs.

@@ -14,19 +14,20 @@ mod placer;
 mod rejection;
 pub mod replay;
 mod scheduler;
+mod step_layout;
 
 pub use admission::Draft;
 pub use caps::Restraint;
 pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
-pub use explain::{Explanation, explain};
+pub use explain::{Explanation, Obstacle, explain};
 pub use forecast::{Alternative, alternatives, preview};
 pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, HISTORY, Inventory, Maintenance, Scheduler, StepLayout, Timers,
-    Write, Written,
+    Aftermath, AttemptReport, Ending, EndingCause, HISTORY, Inventory, Maintenance, Scheduler, Timers, Write, Written,
 };
+pub use step_layout::{StepGpus, StepLayout, StepNeeds};
 
 #[cfg(test)]
 mod tests;

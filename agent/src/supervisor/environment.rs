@@ -175,7 +175,7 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
     // Programs take SLURM_NTASKS to mean that they are one of several tasks. A script has it only if it named a count.
     let counted = assignment.resources.as_ref().is_some_and(|asked| asked.tasks.or(asked.tasks_per_node).is_some());
     variables.set_if(&["SLURM_NTASKS", "SLURM_NPROCS"], (counted || !is_script).then_some(tasks));
-    variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.number));
+    variables.set_if(&["SLURM_STEP_ID", "SLURM_STEPID"], (!is_script).then_some(order.slurm_number));
     variables.set(&["SLURM_NODEID"], order.node_rank);
     variables.set(&["SLURM_GTIDS"], commas(order.tasks.iter().map(|task| task.rank)));
     if !is_script {
@@ -185,7 +185,23 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
         variables.set(&["SLURM_STEP_NUM_TASKS"], tasks);
         variables.set(&["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"], per_node(&tasks_per_node));
         variables.set(&["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"], &order.master_address);
-        variables.0.extend(variables.0.get("SLURM_JOB_GPUS").cloned().map(|gpus| ("SLURM_STEP_GPUS".into(), gpus)));
+        describe_portion(variables, assignment, order);
+    }
+}
+
+/// A step's tasks are told what the step has on this node, which may be less than their job has.
+fn describe_portion(variables: &mut Variables, assignment: &v1::Assignment, order: &v1::StepOrder) {
+    let is_own = |position: &u32| order.portion.as_ref().is_none_or(|portion| portion.gpus.contains(position));
+    let held = (0..).zip(assignment.share.iter().flat_map(|share| &share.gpus));
+    let gpus = Vec::from_iter(held.filter(|(position, _)| is_own(position)).map(|(_, gpu)| gpu.index));
+    variables.0.remove("SLURM_GPUS_ON_NODE");
+    if !gpus.is_empty() {
+        variables.set(&["SLURM_GPUS_ON_NODE"], gpus.len());
+        variables.set(&["SLURM_STEP_GPUS"], commas(gpus));
+    }
+    if let Some(cpus) = order.portion.as_ref().map(|portion| portion.threads.len()).filter(|&cpus| cpus > 0) {
+        variables.set(&["SLURM_CPUS_ON_NODE"], cpus);
+        variables.set_if(&["SLURM_CPUS_PER_TASK"], cpus.checked_div(order.tasks.len()));
     }
 }
 

@@ -109,7 +109,7 @@ fn open_files(
         id: assignment.id.unwrap_or_default().allocation,
         user: &assignment.user,
         name: &assignment.name,
-        step: Some(order.number),
+        step: Some(order.slurm_number),
         node: assignment.share.as_ref().map(|share| share.name.as_str()),
         node_number: order.node_rank,
         rank: task.rank,

@@ -67,6 +67,7 @@ pub async fn exec(global: &Global, args: ExecArgs) -> Result<ExitCode> {
         named_nodes: convert::texts(named.unwrap_or_default()),
         nodes: args.nodes,
         tasks: args.ntasks,
+        ..Default::default()
     };
     let allocation = session::get(&session.client, args.id, false).await?;
     run_step(global, &session.client, allocation, request, &streams).await
@@ -82,15 +83,29 @@ pub async fn run_step(
     let interrupts = Interrupts::catch()?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
     let step = attend::start(&interrupts, &request.key, exec).await?;
-    let (id, tracker) = (request.id, &Tracker::start(client, allocation.clone()));
+    see_through(global, client, allocation, step, streams, &interrupts).await
+}
+
+/// Streams a step's input and output until it ends, and gives its status.
+pub async fn see_through(
+    global: &Global,
+    client: &Client,
+    allocation: v1::Allocation,
+    step: v1::Step,
+    streams: &Streams,
+    interrupts: &Interrupts,
+) -> Result<ExitCode> {
+    let (id, tracker) = (allocation.id, &Tracker::start(client, allocation.clone()));
     let names: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
     let logs = v1::LogsRequest { id, step: step.number, follow: true, ..Default::default() };
     let follow = async {
-        Relay::new(client, logs, streams.sink(global, &allocation, step.number)?).follow_step(&names, tracker).await
+        Relay::new(client, logs, streams.sink(global, &allocation, step.slurm_number)?)
+            .follow_step(&names, tracker)
+            .await
     };
     let (nodes, readers, terminal) = (&|_: &_| names.clone(), streams.readers, streams.terminal);
     let console = Console { client, tracker, step: step.number, nodes, readers, terminal };
-    let ends = match attend::attend(id, console, &interrupts, follow).await? {
+    let ends = match attend::attend(id, console, interrupts, follow).await? {
         Attended::Ended(ends) => ends,
         Attended::Left(status) => return Ok(status.into()),
     };

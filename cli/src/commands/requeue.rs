@@ -19,13 +19,17 @@ pub struct RequeueArgs {
     /// A job that is running or has ended
     #[arg(value_parser = target::parse)]
     id: Target,
+    /// Keep it from starting again until `berth release` lets it go
+    #[arg(long)]
+    hold: bool,
     #[command(flatten)]
     key: Key,
 }
 
 pub async fn requeue(global: &Global, args: RequeueArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let request = v1::RequeueRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await? };
+    let request =
+        v1::RequeueRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await?, hold: args.hold };
     let mut job = call!(client.allocations.requeue(request)).map_err(|error| write_failure(error, &request.key))?;
     settle(client, std::slice::from_mut(&mut job)).await;
     terminal::print(global, &Sentence(job))

@@ -1,16 +1,20 @@
 //! An allocation as Slurm would describe it.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use berth_formats::slurm::STATES;
+use berth_formats::slurm::{STATES, StepRef};
 use berth_ledger::IndexSet;
-use berth_proto::v1::{self, State, dependency, request::Start, resources::Memory};
+use berth_proto::v1::{self, Obstacle, State, dependency, request::Start, resources::Memory};
 
 use super::fleet::EVERY_NODE;
 use super::notation::{self, Tres, Units, hosts, or};
+use super::variable;
 use crate::render::allocation::is_waiting;
 use crate::render::{joined, optional};
+
+pub const COMMAND_VARIABLE: &str = "BERTH_SBATCH_COMMAND";
 
 static NO_RESOURCES: LazyLock<v1::Resources> = LazyLock::new(Default::default);
 static NO_TERMS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
@@ -104,16 +108,16 @@ impl Job {
     pub fn reason(&self) -> &'static str {
         let (record, is_blocked) = (&self.record, !self.record.blocked_by.is_empty());
         match self.state() {
-            "PENDING" if record.held && record.reason.contains("only an operator") => "JobHeldAdmin",
+            "PENDING" if record.held_by_operator => "JobHeldAdmin",
             "PENDING" if record.held => "JobHeldUser",
             "PENDING" if self.begin().is_some_and(|begin| begin > self.now) => "BeginTime",
+            "PENDING" if record.obstacle() == Obstacle::Throttle => "JobArrayTaskLimit",
+            "PENDING" if record.obstacle() == Obstacle::Dependency => "Dependency",
+            "PENDING" if record.obstacle() == Obstacle::Hardware => "ReqNodeNotAvail",
             "PENDING" if record.state() == State::Booked && !is_blocked && self.terms().within.is_some() => {
                 "Reservation"
             }
             "PENDING" if record.state() == State::Booked => "Resources",
-            "PENDING" if record.reason.contains("its throttle") => "JobArrayTaskLimit",
-            "PENDING" if is_blocked => "Dependency",
-            "PENDING" if record.reason.contains("out of service") => "ReqNodeNotAvail",
             "PENDING" => "Priority",
             "FAILED" if record.reason.is_empty() => "NonZeroExitCode",
             "FAILED" => "JobLaunchFailure",
@@ -189,9 +193,16 @@ impl Job {
         self.start().filter(|_| self.has_started()).map_or(0, |start| (self.ended().unwrap_or(self.now) - start).max(0))
     }
 
-    /// The status, and the signal.
+    /// The status, and the signal. A job that could not be launched has neither, and must not look like a success.
     pub fn exit(&self) -> (u32, u32) {
-        self.record.signal.map_or((self.record.exit_code.unwrap_or(0), 0), |signal| (0, signal))
+        let status = self.record.exit_code.unwrap_or((self.state() == "FAILED").into());
+        self.record.signal.map_or((status, 0), |signal| (0, signal))
+    }
+
+    /// The cluster does not keep a script's path, so only the job itself knows it.
+    pub fn command(&self) -> String {
+        let is_own = variable("SLURM_JOB_ID") == Some(self.record.id.to_string());
+        variable(COMMAND_VARIABLE).filter(|_| is_own).unwrap_or_default()
     }
 
     pub fn exit_text(&self) -> String {
@@ -293,20 +304,23 @@ impl Job {
 
     /// Its script or its own command, then the steps that are running. Those that have ended are not kept.
     pub fn steps(&self) -> Vec<Step> {
-        let own = |name: &str, parts| Step { job: self.clone(), name: name.into(), number: 0, parts };
+        let own = |slurm_id, parts| Step { job: self.clone(), slurm_id, number: 0, parts, portions: Vec::new() };
         let placed =
             self.record.nodes.iter().map(|share| v1::step::Part { node: share.name.clone(), tasks: share.tasks });
         let first = match (self.record.kind(), &self.record.log_files) {
             _ if !self.has_started() => return Vec::new(),
             (v1::Kind::Reservation, _) => None,
             (_, Some(_)) => {
-                Some(own("batch", placed.take(1).map(|part| v1::step::Part { tasks: 1, ..part }).collect()))
+                Some(own(StepRef::Batch, placed.take(1).map(|part| v1::step::Part { tasks: 1, ..part }).collect()))
             }
-            (_, None) => Some(own("0", placed.filter(|part| part.tasks > 0).collect())),
+            (_, None) => Some(own(StepRef::Number(0), placed.filter(|part| part.tasks > 0).collect())),
         };
         let running = self.record.steps.iter().filter(|_| self.record.ended.is_none());
-        let others =
-            running.map(|step| Step { number: step.number, ..own(&step.number.to_string(), step.parts.clone()) });
+        let others = running.map(|step| Step {
+            number: step.number,
+            portions: step.portions.clone(),
+            ..own(StepRef::Number(step.slurm_number), step.parts.clone())
+        });
         first.into_iter().chain(others).collect()
     }
 }
@@ -314,23 +328,24 @@ impl Job {
 #[derive(Clone)]
 pub struct Step {
     pub job: Job,
-    /// `batch`, or its number.
-    pub name: String,
+    pub slurm_id: StepRef,
+    /// Berth's own.
     pub number: u32,
     pub parts: Vec<v1::step::Part>,
+    portions: Vec<v1::step::Portion>,
 }
 
 impl Step {
     pub fn id(&self) -> String {
-        format!("{}.{}", self.job.id(), self.name)
+        format!("{}.{}", self.job.id(), self.slurm_id)
     }
 
     pub fn is_script(&self) -> bool {
-        self.name == "batch"
+        self.slurm_id == StepRef::Batch
     }
 
     pub fn title(&self) -> String {
-        if self.is_script() { self.name.clone() } else { self.job.record.name.clone() }
+        if self.is_script() { self.slurm_id.to_string() } else { self.job.record.name.clone() }
     }
 
     pub fn node_list(&self) -> String {
@@ -341,10 +356,18 @@ impl Step {
         self.parts.iter().map(|part| part.tasks).sum()
     }
 
-    /// What the job has on this step's nodes.
+    /// Its memory is the job's on its nodes.
     pub fn tres(&self) -> Tres {
-        let nodes = std::collections::BTreeSet::from_iter(self.parts.iter().map(|part| &part.node));
-        self.job.record.nodes.iter().filter(|share| nodes.contains(&share.name)).map(share_tres).sum()
+        let shares = BTreeMap::from_iter(self.job.record.nodes.iter().map(|share| (&share.name, share_tres(share))));
+        let of_part = |(at, part): (usize, &v1::step::Part)| {
+            let whole = *shares.get(&part.node)?;
+            Some(self.portions.get(at).map_or(whole, |v1::step::Portion { threads, gpus, .. }| Tres {
+                cpus: if threads.is_empty() { whole.cpus } else { threads.len() as u64 },
+                gpus: gpus.len() as u64,
+                ..whole
+            }))
+        };
+        self.parts.iter().enumerate().filter_map(of_part).sum()
     }
 }
 

@@ -16,6 +16,7 @@ mod signals;
 mod sinfo;
 mod squeue;
 mod srun;
+mod step_request;
 mod submission;
 
 use std::ffi::OsString;

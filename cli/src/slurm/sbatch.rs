@@ -8,17 +8,21 @@ use berth_formats::script;
 use berth_formats::slurm::{JobRef, OptionParser, Options};
 use berth_proto::{Client, v1};
 
+use super::job::COMMAND_VARIABLE;
 use super::selection::Selection;
 use super::submission::{self, Submission};
 use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::{Tracker, has_ended};
+use crate::render::optional;
 use crate::{session, terminal};
 
 /// `given` is what the command line and the environment say.
 pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<ExitCode> {
     let mut words = std::mem::take(&mut given.operands).into_iter();
-    let (name, (script, directives)) = match (given.value("wrap"), words.next()) {
+    let file = words.next();
+    let path = file.as_deref().filter(|file| *file != "-").and_then(|file| std::path::absolute(file).ok());
+    let (name, (script, directives)) = match (given.value("wrap"), file) {
         (Some(_), Some(_)) => return Err(Failure::failed("Script arguments not permitted with --wrap option")),
         (Some(command), None) => ("wrap".into(), (format!("#!/bin/sh\n{command}\n").into_bytes(), Options::default())),
         (None, file) => (file.clone().unwrap_or_else(|| "sbatch".into()), read_script(file, parser)?),
@@ -35,6 +39,8 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
     let mut work = submission.work(&session, script, words.collect())?;
     // For its steps, which would otherwise empty their files when the job runs again.
     work.environment.extend(job.append.then(|| ("SLURM_OPEN_MODE".to_owned(), "a".to_owned())));
+    work.environment.insert(COMMAND_VARIABLE.into(), optional(path.as_deref().map(Path::display)));
+    [&job.stdout, &job.stderr].into_iter().flatten().for_each(|file| warn_of_missing_folder(&work.directory, file));
     let mut request = submission.request(client, &name, work).await?;
     if is_test {
         return submission::rehearse(client, request).await;
@@ -47,6 +53,14 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
         terminal::print_text(&format!("{}{}\n", if is_parsable { "" } else { "Submitted batch job " }, created.id))?;
     }
     if waits { status(client, created).await.map(Into::into) } else { Ok(ExitCode::SUCCESS) }
+}
+
+/// Such a job fails with no file to say why. The folder may yet be made, or exist only on the nodes.
+fn warn_of_missing_folder(directory: &str, pattern: &str) {
+    let path = Path::new(directory).join(pattern);
+    if let Some(folder) = path.parent().filter(|folder| !folder.to_string_lossy().contains('%') && !folder.is_dir()) {
+        terminal::warn(format_args!("there is no folder {} here; without it, the job cannot start", folder.display()));
+    }
 }
 
 fn read_script(file: Option<String>, parser: &mut OptionParser) -> Result<(Vec<u8>, Options)> {

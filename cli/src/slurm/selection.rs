@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use berth_formats::hostlist;
-use berth_formats::slurm::{JobRef, Options, StepRef, parse_state};
+use berth_formats::slurm::{JobRef, Options, parse_state};
 use berth_ledger::{IndexSet, Time};
 use berth_proto::{Client, convert, v1};
 use nix::unistd::User;
@@ -82,8 +82,7 @@ impl Selection {
 
     pub fn wants_step(&self, step: &Step) -> bool {
         let mut named = self.naming(&step.job).map(|named| named.step).peekable();
-        let own = if step.is_script() { StepRef::Batch } else { StepRef::Number(step.number) };
-        named.peek().is_none() || named.any(|step| step.is_none_or(|step| step == own))
+        named.peek().is_none() || named.any(|named| named.is_none_or(|named| named == step.slurm_id))
     }
 
     pub fn naming(&self, job: &Job) -> impl Iterator<Item = &JobRef> {

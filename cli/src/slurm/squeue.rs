@@ -125,7 +125,7 @@ const FIELDS: &[Field<Job>] = &[
     ("M timeused", "TIME", |job| brief(job.elapsed())),
     ("n reqnodes", "REQ_NODES", |job| hosts(&job.asked().named_nodes)),
     ("N nodelist", "NODELIST", Job::node_list),
-    ("o command", "COMMAND", |_| or_null("")),
+    ("o command", "COMMAND", |job| or_null(job.command())),
     ("O contiguous", "CONTIGUOUS", |_| "0".into()),
     ("p priority", "PRIORITY", |job| format!("{:.14}", f64::from(!job.record.held))),
     ("P partition", "PARTITION", Job::partition),

@@ -24,7 +24,7 @@ pub struct Submission {
     pub key: String,
     pub is_quiet: bool,
     /// `--immediate`
-    patience: Option<Duration>,
+    pub patience: Option<Duration>,
 }
 
 impl Submission {

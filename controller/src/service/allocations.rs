@@ -111,7 +111,7 @@ impl Allocations for Service {
         let leadership = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
         self.note_if_anothers(&caller, "requeue", AllocationId(request.id)).await;
         let write = caller.write("Requeue", &request.key, &request)?;
-        self.requeue_here(&leadership, write, AllocationId(request.id)).await.map(Response::new)
+        self.requeue_here(&leadership, write, AllocationId(request.id), request.hold).await.map(Response::new)
     }
 
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Answer<v1::Allocation> {

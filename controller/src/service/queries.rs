@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use berth_ledger::{Allocation, AllocationId, Ledger};
-use berth_planner::{Explanation, Site, explain};
+use berth_planner::{Explanation, Obstacle, Site, explain};
 use berth_proto::convert::Malformed;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -25,9 +25,16 @@ const EVENTS_AT_A_TIME: usize = 256;
 pub(super) fn explained(
     site: Site,
     allocation: &Allocation,
-    Explanation { reason, blocked_by }: Explanation,
+    Explanation { reason, blocked_by, obstacle }: Explanation,
 ) -> v1::Allocation {
-    v1::Allocation::describe(allocation, site.fleet, reason, blocked_by.into_iter().map(|id| id.0).collect())
+    let obstacle = match obstacle {
+        None => v1::Obstacle::Unspecified,
+        Some(Obstacle::Dependency) => v1::Obstacle::Dependency,
+        Some(Obstacle::Throttle) => v1::Obstacle::Throttle,
+        Some(Obstacle::Hardware) => v1::Obstacle::Hardware,
+    };
+    let blocked_by = blocked_by.into_iter().map(|id| id.0).collect();
+    v1::Allocation { obstacle: obstacle.into(), ..v1::Allocation::describe(allocation, site.fleet, reason, blocked_by) }
 }
 
 pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_ledger::{Allocation, AllocationId, Kind, LogPaths, Refusal, Wish};
-use berth_planner::{Draft, Rejection, Scheduler, StepLayout, Write, Written};
-use berth_proto::convert::{Malformed, name, names, required};
+use berth_planner::{Draft, Rejection, Scheduler, StepGpus, StepLayout, StepNeeds, Write, Written};
+use berth_proto::convert::{Malformed, name, names, required, step_parts};
 use berth_proto::refusal::Reason;
-use berth_proto::v1;
+use berth_proto::v1::{self, exec_request::Gpus};
 use tonic::Status;
 
 use super::Service;
@@ -33,6 +33,7 @@ pub(super) fn status(rejection: Rejection) -> Status {
         Rejection::NameTaken(_) => Reason::NameTaken,
         Rejection::Superseded(_) => Reason::SessionReplaced,
         Rejection::Refused(Refusal::BadNode { .. } | Refusal::BadPolicy(_)) => Reason::Malformed,
+        Rejection::Refused(Refusal::KeptByAnotherStep(_) | Refusal::TooManySteps { .. }) => Reason::Busy,
         Rejection::WrongState(_) | Rejection::Refused(_) => Reason::WrongState,
     };
     reason.because(rejection)
@@ -79,6 +80,25 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
     let default_name = if kind.is_job() { "job" } else { "reservation" };
     let name = name("name", if request.name.is_empty() { default_name } else { &request.name })?;
     Ok(Draft { kind, name, wish })
+}
+
+fn step_layout(request: &v1::ExecRequest) -> Result<StepLayout, Malformed> {
+    if request.cpus_per_task == Some(0) {
+        return Err(Malformed::field("cpus_per_task", "a task needs at least one"));
+    }
+    let gpus = match request.gpus {
+        None => StepGpus::All,
+        Some(Gpus::TotalGpus(total)) => StepGpus::Total(total),
+        Some(Gpus::GpusPerNode(each)) => StepGpus::PerNode(each),
+        Some(Gpus::GpusPerTask(each)) => StepGpus::PerTask(each),
+    };
+    let gpu_type = (!request.gpu_type.is_empty()).then(|| name("gpu_type", &request.gpu_type)).transpose()?;
+    Ok(StepLayout {
+        named_nodes: names("named_nodes", &request.named_nodes)?,
+        nodes: request.nodes,
+        tasks: request.tasks,
+        needs: StepNeeds { cpus_per_task: request.cpus_per_task, gpus, gpu_type, exclusive: request.exclusive },
+    })
 }
 
 impl Service {
@@ -132,6 +152,7 @@ impl Service {
         leadership: &Leadership,
         write: Write,
         id: AllocationId,
+        hold: bool,
     ) -> Result<v1::Allocation, Status> {
         let _alone = self.requeueing.lock().await;
         // An earlier requeue whose caller left may still be in flight.
@@ -142,7 +163,7 @@ impl Service {
         let work = self.controller.read(move |_, tables| crate::state::Tables::work_of(tables, &job, 0)).await?;
         let decide = |fates| {
             let (write, ended) = (write.clone(), ended.clone());
-            move |scheduler: &mut Scheduler| scheduler.requeue(&write, id, ended, fates)
+            move |scheduler: &mut Scheduler| scheduler.requeue(&write, id, ended, fates, hold)
         };
         match self.commit_recalling(leadership, work, targets, decide).await? {
             Ok(_) => self.described(id).await,
@@ -158,27 +179,28 @@ impl Service {
         request: v1::ExecRequest,
     ) -> Result<v1::Step, Status> {
         let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
-        let work = required("work", request.work)?;
+        let (layout, work) = (step_layout(&request)?, required("work", request.work)?);
         work.validate()?;
         if !work.script.is_empty() || !work.further_commands.is_empty() {
             return Err(Malformed::field("work", "a step runs one command, not a script").into());
         }
-        let layout = StepLayout {
-            named_nodes: names("named_nodes", &request.named_nodes)?,
-            nodes: request.nodes,
-            tasks: request.tasks,
+        let decide = move |scheduler: &mut Scheduler| {
+            let number = scheduler.exec(&write, id, &layout)?.step;
+            let receipt = scheduler.ledger().receipt(&write.user, &write.key);
+            Ok((number, receipt.map(|receipt| step_parts(&receipt.step_tasks)).unwrap_or_default()))
         };
-        let asked = layout.clone();
-        let written = self.commit(leadership, Some(work), move |scheduler| scheduler.exec(&write, id, &asked)).await?;
+        let written = self.commit(leadership, Some(work), decide).await?;
         let allocation = self.find(id).await?;
-        let over = || {
-            Reason::WrongState.because(format!("allocation {id} cannot run this command: it is {}", allocation.state()))
-        };
-        let number = written
-            .map_err(|rejection| if let Rejection::NotLive(_) = rejection { over() } else { status(rejection) })?
-            .step;
-        // Worked out again, because the ledger drops a step when it ends, and a retry may come later.
-        let tasks = allocation.placement().and_then(|placement| layout.tasks_on(placement).ok()).ok_or_else(over)?;
-        Ok((&berth_ledger::Step { number, tasks, cancelled: false }).into())
+        let (number, parts) = written.map_err(|rejection| match rejection {
+            Rejection::NotLive(_) => Reason::WrongState
+                .because(format!("allocation {id} cannot run this command: it is {}", allocation.state())),
+            other => status(other),
+        })?;
+        Ok(v1::Step {
+            number,
+            parts,
+            portions: Vec::new(),
+            slurm_number: allocation.submission.slurm_step_number(number),
+        })
     }
 }

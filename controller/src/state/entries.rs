@@ -6,7 +6,7 @@ use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Held, Span, Step,
 use berth_proto::convert::{Malformed, each, name, required};
 use berth_proto::v1::{self, promise_exception};
 
-use super::records::{clock_state, nested, step_tasks};
+use super::records::{clock_state, nested};
 use crate::schema::store::change::{self, Change as Stored};
 use crate::schema::store::update::{self, Action as StoredAction, Nothing};
 use crate::schema::store::{self};
@@ -110,8 +110,8 @@ impl From<&Action> for StoredAction {
             Action::Abandon => Self::Abandon(Nothing {}),
             Action::Retry => Self::Retry(Nothing {}),
             Action::ForgetSteps => Self::ForgetSteps(Nothing {}),
-            Action::AddStep { tasks } => {
-                Self::AddStep((&Step { number: 0, tasks: tasks.clone(), cancelled: false }).into())
+            Action::AddStep { tasks, portions } => {
+                Self::AddStep((&Step { tasks: tasks.clone(), portions: portions.clone(), ..Step::default() }).into())
             }
             Action::CancelStep { number } => Self::CancelStep(*number),
             Action::EndStep { number } => Self::EndStep(*number),
@@ -144,7 +144,10 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::Abandon(_) => Self::Abandon,
             StoredAction::Retry(_) => Self::Retry,
             StoredAction::ForgetSteps(_) => Self::ForgetSteps,
-            StoredAction::AddStep(step) => Self::AddStep { tasks: step_tasks(&step)? },
+            StoredAction::AddStep(step) => {
+                let Step { tasks, portions, .. } = step.try_into()?;
+                Self::AddStep { tasks, portions }
+            }
             StoredAction::CancelStep(number) => Self::CancelStep { number },
             StoredAction::EndStep(number) => Self::EndStep { number },
         })

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, Kind,
-    Node, NodeName, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission,
-    Time, Window,
+    Node, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time,
+    Window,
 };
-use berth_proto::convert::{Malformed, cores, each, indices, name, names, required, texts};
+use berth_proto::convert::{Malformed, cores, each, indices, name, names, required, step_parts, step_tasks, texts};
 use berth_proto::v1;
 
 use crate::schema::store;
@@ -130,6 +130,7 @@ impl From<&Receipt> for store::Receipt {
             at: receipt.at.millis(),
             allocation: receipt.allocation.map(|id| id.0),
             step: receipt.step,
+            step_tasks: step_parts(&receipt.step_tasks),
         }
     }
 }
@@ -145,6 +146,7 @@ impl TryFrom<store::Receipt> for Receipt {
             at: Time::from_millis(stored.at),
             allocation: stored.allocation.map(AllocationId),
             step: stored.step,
+            step_tasks: step_tasks(&stored.step_tasks)?,
         })
     }
 }
@@ -226,10 +228,6 @@ impl TryFrom<store::Outcome> for Outcome {
     }
 }
 
-pub(super) fn step_tasks(step: &v1::Step) -> Result<Vec<(NodeName, u32)>, Malformed> {
-    step.parts.iter().map(|part| Ok((name("node", &part.node)?, part.tasks))).collect()
-}
-
 impl From<&Run> for store::Run {
     fn from(run: &Run) -> Self {
         let step = |step: &Step| store::run::Step { step: Some(step.into()), cancelled: step.cancelled };
@@ -248,10 +246,7 @@ impl From<&Run> for store::Run {
 
 impl store::Run {
     fn on(self, placement: Arc<Placement>) -> Result<Run, Malformed> {
-        let step = |stored: store::run::Step| {
-            let step = required("step", stored.step)?;
-            Ok(Step { number: step.number, tasks: step_tasks(&step)?, cancelled: stored.cancelled })
-        };
+        let step = |stored: store::run::Step| Ok(Step { cancelled: stored.cancelled, ..nested("step", stored.step)? });
         let released = |at| self.released.get(&(at as u32)).copied().map(Time::from_millis);
         Ok(Run {
             epoch: Epoch(self.epoch),

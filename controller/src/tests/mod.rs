@@ -29,8 +29,15 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             ("ana".parse().unwrap(), "r".parse().unwrap(), number.to_string().parse().unwrap());
         let (id, request) =
             (AllocationId(number), Request { resources, limit, start: Start::Earliest, terms: Default::default() });
-        let receipt =
-            Receipt { user: user.clone(), key: key.clone(), digest: 7, at: time, allocation: Some(id), step: 0 };
+        let receipt = Receipt {
+            user: user.clone(),
+            key: key.clone(),
+            digest: 7,
+            at: time,
+            allocation: Some(id),
+            step: 0,
+            step_tasks: Vec::new(),
+        };
         let gpus = vec![HeldGpu { uuid: uuid.clone(), kind: kind.clone(), index: 0 }];
         let share = Share {
             node: node.spec.name.clone(),

@@ -253,6 +253,11 @@ impl JobFlags {
         counts.into_iter().find(|(_, value)| value.as_ref().is_some_and(is_zero)).map(|(flag, _)| flag)
     }
 
+    /// For a step, which would otherwise have its job's.
+    pub fn declines_gpus(&self) -> bool {
+        self.zero_gpus().is_some() || self.gres.as_ref().is_some_and(|gres| gres.eq_ignore_ascii_case("none"))
+    }
+
     /// One line of a script after the others: a flag replaces only itself.
     pub(crate) fn after(self, mut earlier: Self) -> Self {
         earlier.output.extend(self.output);

@@ -1,5 +1,7 @@
 //! How Slurm's commands name jobs, states and times past.
 
+use std::fmt;
+
 use berth_ledger::{IndexSet, Time};
 use jiff::ZonedDateTime;
 
@@ -28,6 +30,16 @@ pub enum StepRef {
     Batch,
     Extern,
     Number(u32),
+}
+
+impl fmt::Display for StepRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Batch => f.write_str("batch"),
+            Self::Extern => f.write_str("extern"),
+            Self::Number(number) => write!(f, "{number}"),
+        }
+    }
 }
 
 /// `7`, `7_3`, `7_[1-3,8]`, `7_*` or `7.1`.

@@ -188,6 +188,15 @@ fn a_site_is_imported_and_all_that_is_left_out_is_listed() {
 }
 
 #[test]
+fn a_site_reads_the_same_with_any_line_ends() {
+    let clean = imported(SITE, GRES).unwrap();
+    for end in ["\r\n", "\r"] {
+        let site = imported(&SITE.replace('\n', end), &GRES.replace('\n', end)).unwrap();
+        assert_eq!((&site.fleet, &site.left_out), (&clean.fleet, &clean.left_out));
+    }
+}
+
+#[test]
 fn a_fault_in_a_sites_configuration_is_named_with_its_line() {
     for (site, cause) in [
         ("\nNodeName=a Sockets=two", "slurm.conf:2: Sockets: \"two\" is not a count"),

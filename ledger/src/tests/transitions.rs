@@ -6,7 +6,7 @@ use super::*;
 fn each_state_allows_only_its_own_actions() {
     let booking = || book(placement(0, [share("a", 0, &[])]));
     let path = [booking(), Action::Start, done()];
-    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)] };
+    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions: Vec::new() };
     let actions = [booking(), Action::Start, done(), release("a"), Action::Retry, step(), Action::LetGo];
     let allowed = [vec![0, 2], vec![1, 2], vec![2, 5], vec![3]];
     for (depth, allowed) in allowed.into_iter().enumerate() {
@@ -76,7 +76,15 @@ fn an_id_is_given_once() {
 fn a_key_is_used_once_by_each_user_until_an_entry_forgets_it() {
     let remember = |user: &str| {
         let (user, key) = (user.parse().unwrap(), "k".parse().unwrap());
-        [Change::Remember(Receipt { user, key, digest: 0, at: at(5), allocation: None, step: 0 })]
+        [Change::Remember(Receipt {
+            user,
+            key,
+            digest: 0,
+            at: at(5),
+            allocation: None,
+            step: 0,
+            step_tasks: Vec::new(),
+        })]
     };
     let forget = |minute| [Change::Forget { keys_before: at(minute), history_before: at(0) }];
     let mut books = Books::new();
@@ -95,4 +103,33 @@ fn ledger_time_never_runs_backwards() {
     books.apply([]).unwrap();
     books.now = at(4);
     assert_refused!(books.apply([]), Refusal::TimeRunsBackwards { .. });
+}
+
+#[test]
+fn no_two_exclusive_steps_have_one_thread_or_gpu() {
+    let mut books = Books::new();
+    let id = books.run(share("a", 0, &[0, 1]));
+    let mut add = |places: &[u32], gpu, exclusive| {
+        let threads = places.iter().map(|&place| Thread::new(0, place)).collect();
+        let portions = vec![Portion { threads, gpus: BitSet::from_iter([gpu]), gpus_per_task: 0, exclusive }];
+        books.update(id, [Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions }]).map(drop)
+    };
+    add(&[0], 0, true).unwrap();
+    for (places, gpu) in [(&[0][..], 1), (&[1], 0), (&[], 1)] {
+        assert_eq!(add(places, gpu, true), Err(Refusal::KeptByAnotherStep(id)));
+        add(places, gpu, false).unwrap();
+    }
+    assert_eq!(add(&[1], 2, true), Err(Refusal::NotWhole { id, cause: NotWhole::InconsistentRun }));
+    add(&[1], 1, true).unwrap();
+}
+
+#[test]
+fn a_hold_on_a_job_that_is_stopping_lasts_only_if_it_is_to_run_again() {
+    let mut books = Books::new();
+    let id = books.run(share("a", 0, &[0]));
+    let again = Action::Stop(Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "") });
+    let held = books.update(id, [again, Action::Hold(Held::because(""))]).unwrap();
+    assert!(held.allocations[0].after.held.is_some());
+    assert_eq!(books.update(id, [done()]).unwrap().allocations[0].after.held, None);
+    assert!(books.update(id, [Action::Hold(Held::because(""))]).is_err());
 }

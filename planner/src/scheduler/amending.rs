@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Held, Kind, MoveCause, NodeName, Phase, Span, Submission, Time, Transaction,
-    Window,
+    Action, Allocation, AllocationId, Kind, MoveCause, NodeName, Phase, Span, Submission, Time, Transaction, Window,
 };
 
 use super::{Scheduler, Write, Written, room};
@@ -21,16 +20,13 @@ impl Scheduler {
                 let cause = if allocation.run().is_some() { "it has started" } else { "its window is fixed" };
                 return Err(Rejection::WrongState(format!("allocation {id} cannot be held: {cause}")));
             }
-            let by_operator = write.user != allocation.submission.user;
             for id in with_waiting_tasks(transaction, id) {
                 let waiting = transaction.ledger().live(id)?.clone();
                 if waiting.placement().is_some() {
                     transaction.update(id, Action::Unbook(MoveCause::ByRequest))?;
                     transaction.update(id, Action::Forgo)?;
                 }
-                if waiting.held.as_ref().is_none_or(|held| by_operator && !held.by_operator) {
-                    transaction.update(id, Action::Hold(Held { reason: format!("by {}", write.user), by_operator }))?;
-                }
+                write.hold(transaction, id)?;
             }
             Ok(Written::of(id))
         })

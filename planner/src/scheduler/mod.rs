@@ -36,7 +36,6 @@ pub use nodes::Inventory;
 use pull_forward::Pass;
 use queue::Queue;
 pub use requests::{Write, Written};
-pub use steps::StepLayout;
 
 use crate::Moment;
 use crate::clock::LedgerClock;

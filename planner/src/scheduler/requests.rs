@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Fate, Graph, Ledger, Outcome, Phase, Policy, Receipt, RequestKey,
-    Transaction, UserName, Verdict,
+    Action, Allocation, AllocationId, Change, Fate, Graph, Held, Ledger, Outcome, Phase, Policy, Receipt, Refusal,
+    RequestKey, Transaction, UserName, Verdict,
 };
 
 use super::Scheduler;
@@ -56,6 +56,16 @@ impl Write {
         }
     }
 
+    /// A user's hold does not replace an operator's.
+    pub(super) fn hold(&self, transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
+        let job = transaction.ledger().live(id)?;
+        let by_operator = self.user != job.submission.user;
+        if job.held.as_ref().is_none_or(|held| by_operator && !held.by_operator) {
+            transaction.update(id, Action::Hold(Held { reason: format!("by {}", self.user), by_operator }))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn managed(&self, ledger: &Ledger, id: AllocationId) -> Result<Arc<Allocation>, Rejection> {
         let allocation = ledger.allocation(id).ok_or(Rejection::NotLive(id))?;
         self.check_may_manage(allocation)?;
@@ -79,7 +89,10 @@ impl Scheduler {
                 let written = build(transaction, contacts)?;
                 let Write { user, key, digest, .. } = write.clone();
                 let (at, Written { allocation, step }) = (site(transaction).now, written);
-                transaction.apply(Change::Remember(Receipt { user, key, digest, at, allocation, step }))?;
+                let run = allocation.and_then(|id| transaction.ledger().allocation(id)?.run());
+                let added = run.and_then(|run| run.steps.last()).filter(|last| last.number == step);
+                let step_tasks = added.map(|added| added.tasks.clone()).unwrap_or_default();
+                transaction.apply(Change::Remember(Receipt { user, key, digest, at, allocation, step, step_tasks }))?;
                 Ok(written)
             }),
         }
@@ -163,6 +176,7 @@ impl Scheduler {
         id: AllocationId,
         ended: Option<Arc<Allocation>>,
         fates: Vec<(AllocationId, Fate)>,
+        hold: bool,
     ) -> Result<Written, Rejection> {
         self.reported.insert(id);
         self.capacity_freed = true;
@@ -185,6 +199,9 @@ impl Scheduler {
                     }
                     transaction.apply(Change::Revive(allocation.clone()))?
                 }
+            }
+            if hold {
+                write.hold(transaction, id)?;
             }
             Ok(Written::of(id))
         })

@@ -18,6 +18,7 @@ mod scale;
 mod scenario;
 mod scheduling;
 mod sharing;
+mod steps;
 mod workflows;
 
 /// Reference data that is not part of the project, from the folder that `BERTH_CORPUS` names.

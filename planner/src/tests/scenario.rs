@@ -152,7 +152,7 @@ impl Scenario {
 
     pub fn requeue(&mut self, id: AllocationId) {
         let (ended, fates) = (self.history.get(&id).cloned(), self.fates());
-        self.order(|scheduler, write| scheduler.requeue(write, id, ended, fates)).unwrap();
+        self.order(|scheduler, write| scheduler.requeue(write, id, ended, fates, false)).unwrap();
     }
 
     /// `flags` are the whole new request.

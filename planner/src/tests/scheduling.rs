@@ -145,23 +145,3 @@ fn a_launch_that_ran_nothing_is_tried_again_but_not_for_ever() {
     }
     assert_eq!(cluster.state(id), "node_fail");
 }
-
-#[test]
-fn a_step_takes_the_allocations_own_task_slots_first() {
-    let mut cluster = Scenario::new(&fleet("n[1-2]", 0));
-    let id = cluster.reserve("-N2 -n4 -c2");
-    let tasks = |named: &[&str], nodes, tasks| {
-        let layout = StepLayout { named_nodes: named.iter().map(|name| name.parse().unwrap()).collect(), nodes, tasks };
-        let tasks = layout.tasks_on(cluster.get(id).placement().unwrap());
-        tasks.map_or_else(
-            |cause| cause,
-            |tasks| Vec::from_iter(tasks.iter().map(|(node, count)| format!("{node}:{count}"))).join(" "),
-        )
-    };
-    assert_eq!(tasks(&[], None, None), "n1:1");
-    assert_eq!(tasks(&["n2"], None, Some(3)), "n2:3");
-    assert_eq!(tasks(&[], None, Some(3)), "n1:2 n2:1");
-    assert_eq!(tasks(&[], Some(2), Some(7)), "n1:4 n2:3");
-    assert_eq!(tasks(&[], None, Some(9)), "2 of its nodes can run 2 to 8 tasks, not 9");
-    assert_eq!(tasks(&["n3"], None, None), "node n3 is not one of its nodes");
-}

@@ -166,13 +166,6 @@ impl TryFrom<v1::PromiseException> for Exception {
     }
 }
 
-impl From<&Step> for v1::Step {
-    fn from(step: &Step) -> Self {
-        let parts = step.tasks.iter().map(|(node, tasks)| v1::step::Part { node: node.to_string(), tasks: *tasks });
-        Self { number: step.number, parts: parts.collect() }
-    }
-}
-
 impl v1::Allocation {
     /// `reason` and `blocked_by` come from the planner's explanation.
     pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, reason: String, blocked_by: Vec<u64>) -> Self {
@@ -182,6 +175,7 @@ impl v1::Allocation {
         let claims = |list: fn(&Claims) -> &[Claim]| {
             allocation.placement().into_iter().flat_map(|placement| list(&placement.claims)).map(Into::into).collect()
         };
+        let step = |step: &Step| v1::Step { slurm_number: submission.slurm_step_number(step.number), ..step.into() };
         let exit = allocation.run().and_then(|run| run.exit);
         Self {
             id: allocation.id.0,
@@ -220,12 +214,14 @@ impl v1::Allocation {
             version: allocation.version,
             fixed: submission.is_fixed(),
             held: allocation.held.is_some(),
+            held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
+            obstacle: v1::Obstacle::Unspecified.into(),
             usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
             directory: match &submission.kind {
                 Kind::BatchJob(paths) => paths.directory.clone(),
                 Kind::Reservation | Kind::StreamedJob | Kind::Maintenance => String::new(),
             },
-            steps: allocation.run().iter().flat_map(|run| &run.steps).map(Into::into).collect(),
+            steps: allocation.run().iter().flat_map(|run| &run.steps).map(step).collect(),
             ended: if let Phase::Ended { at, .. } = allocation.phase { Some(timestamp(at)) } else { None },
             pools: claims(|claims| &claims.pools),
             groups: claims(|claims| &claims.groups),

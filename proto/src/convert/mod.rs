@@ -7,6 +7,7 @@ mod nested;
 mod patch;
 mod policy;
 mod request;
+mod step;
 mod terms;
 
 pub use hardware::clock_trouble;
@@ -15,6 +16,7 @@ use std::str::FromStr;
 
 use berth_ledger::{BadName, BitSet, NodeSpec, Span, Time};
 pub use prost_types::{Duration, Timestamp};
+pub use step::{step_parts, step_tasks};
 pub use terms::indices;
 
 use crate::refusal::Reason;

@@ -29,6 +29,16 @@ fn a_script_gets_its_arguments_its_variables_and_steps_from_its_id_alone() {
 }
 
 #[test]
+fn a_script_finds_its_own_path_and_one_with_nowhere_to_write_does_not_look_like_a_success() {
+    let site = Site::start(1, &fleet(1, 0));
+    site.0
+        .write("job.sh", "#!/bin/sh\n#SBATCH -o logs/out\nscontrol show job $SLURM_JOB_ID | sed -n 's/^ *Command=//p'");
+    site.fails("sbatch -W job.sh", 1, "there is no folder");
+    assert_eq!(site.ok("sacct -nXPo state,exitcode"), "FAILED|1:0\n");
+    assert_eq!(site.ok("mkdir logs; sbatch -QW job.sh; cat logs/out"), site.ok("realpath job.sh"));
+}
+
+#[test]
 fn srun_and_salloc_end_their_jobs_with_their_commands_status() {
     let site = Site::start(1, &fleet(2, 1));
     let ran = site.run("echo in | srun -N2 sh -c 'cat; exit 3'");
@@ -44,6 +54,54 @@ fn srun_and_salloc_end_their_jobs_with_their_commands_status() {
     site.ok("scancel 3");
     assert!(waiting.await_exit().success(), "{}", waiting.log());
     site.awaits("sacct -nXPj 5 -o state", "COMPLETED\n");
+}
+
+#[test]
+fn steps_side_by_side_get_their_own_gpus_and_the_one_too_many_waits() {
+    let site = Site::start(1, &fleet(2, 2));
+    let task = "echo $SLURMD_NODENAME $SLURM_STEP_GPUS $BERTH_CORES $CUDA_VISIBLE_DEVICES $MASTER_PORT >got$SLURM_STEP_ID\n\
+        until [ -e go ]; do sleep 0.1; done";
+    site.0.write("task.sh", task);
+    site.ok("sbatch -N2 -n4 -c2 --gres=gpu:2 -o out \
+        --wrap 'for i in 1 2 3 4 5; do srun -n1 --gpus=1 --exact sh task.sh & done; wait'");
+    site.awaits("cat got* | wc -l; grep -c 'temporarily disabled' out", "4\n1\n");
+    assert_eq!(site.ok("cut -d' ' -f1,2 got[0-3] | sort | xargs"), "n1 0 n1 1 n2 0 n2 1\n");
+    assert_eq!(site.ok("for field in 3 4 5; do cut -d' ' -f1,$field got* | sort -u | wc -l; done"), "4\n4\n4\n");
+    assert_eq!(site.ok("sacct -nPj 1.0,1.3 -o jobid,ncpus"), "1.0|2\n1.3|2\n");
+
+    site.fails("srun --jobid=1 -n1 --immediate true", 1, "Requested nodes are busy");
+    site.fails("srun --jobid=1 -n1 --gpus=3 true", 1, "1 to 2 GPUs, not 3");
+    site.ok("scancel 1.2");
+    site.awaits("cmp got2 got4 && echo same", "same\n");
+    assert_eq!(site.ok("srun --jobid=1 -n1 --overlap printenv SLURM_GPUS_ON_NODE SLURM_STEP_ID"), "2\n5\n");
+    site.ok("touch go");
+    site.awaits("sacct -nXPo state", "COMPLETED\n");
+}
+
+#[test]
+fn requeuehold_keeps_a_running_or_ended_job_waiting_until_it_is_released() {
+    let site = Site::start(1, &fleet(1, 0));
+    site.ok("sbatch --wrap 'echo run >>runs; [ -e done ] || sleep 600'");
+    site.awaits("cat runs", "run\n");
+    for runs in ["2\n", "3\n"] {
+        site.ok("scontrol requeuehold 1");
+        site.awaits("squeue -ho '%t %r'", "PD JobHeldUser\n");
+        site.ok("touch done; scontrol release 1");
+        site.awaits("sacct -nXPo state", "COMPLETED\n");
+        assert_eq!(site.ok("wc -l <runs"), runs);
+    }
+}
+
+#[test]
+fn each_cause_of_a_wait_has_slurms_name() {
+    let site = Site::start(1, &fleet(2, 0));
+    site.ok(
+        "scontrol update nodename=n2 state=drain reason=fan; for flags in -a0-1%1 -wn2 -dafterok:1 -bnow+1hour; do \
+        sbatch -J$flags $flags --wrap 'sleep 600'; done",
+    );
+    site.awaits("squeue -ht PD -o %r | sort | xargs", "BeginTime Dependency JobArrayTaskLimit ReqNodeNotAvail\n");
+    site.ok("scancel 1");
+    site.awaits("squeue -ht all --name=-dafterok:1 -o %r", "DependencyNeverSatisfied\n");
 }
 
 #[test]
@@ -66,7 +124,7 @@ fn signals_reach_steps_or_the_script_and_scontrol_changes_a_job() {
     site.0.write("step.sh", "trap 'echo step >>got' USR1; echo $$ >ready; while :; do sleep 0.1; done");
     site.ok("sbatch -H --wrap 'trap \"echo script >>got\" USR1; echo ${SLURM_RESTART_COUNT-0} >>runs; \
         srun sh step.sh & while :; do sleep 0.1; done'");
-    site.ok("scontrol update jobid=1 TimeLimit=10 JobName=renamed && scontrol release 1");
+    site.ok("scontrol update jobid=1 TimeLimit=10 JobName=renamed && scontrol release name=renamed");
     eventually("the step runs", || !site.0.read("ready").is_empty());
     site.ok("scancel 1 --signal USR1");
     site.awaits("cat got", "step\n");

@@ -71,7 +71,7 @@ const TABLE: &[Row] = &[
     ("berth.v1.Allocations/Release", OWNER_OR_OPERATOR, DONE, |s| v1::ReleaseRequest { key: s.fresh(), id: s.waiting("--hold") }.encode_to_vec()),
     ("berth.v1.Allocations/Update", OWNER_OR_OPERATOR, DONE, |s| v1::UpdateRequest { key: s.fresh(), id: s.job, name: s.fresh(), ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/Extend", OWNER_OR_OPERATOR, DONE, Scene::extend),
-    ("berth.v1.Allocations/Requeue", OWNER_OR_OPERATOR, DONE, |s| v1::RequeueRequest { key: s.fresh(), id: s.cancelled() }.encode_to_vec()),
+    ("berth.v1.Allocations/Requeue", OWNER_OR_OPERATOR, DONE, |s| v1::RequeueRequest { key: s.fresh(), id: s.cancelled(), hold: false }.encode_to_vec()),
     ("berth.v1.Allocations/Exec", OWNER, DONE, Scene::exec),
     ("berth.v1.Allocations/Logs", OWNER, DONE, |s| v1::LogsRequest { id: s.job, ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/SendInput", OWNER, DONE, |s| v1::Input { target: Some(v1::input::Target { id: s.job, ..Default::default() }), ..Default::default() }.encode_to_vec()),

@@ -193,7 +193,7 @@ impl World {
                 let job = state.find(tables, *id).expect("stored records decode");
                 work = job.as_ref().and_then(|job| tables.work_of(job, 0).expect("stored work decodes"));
                 let fates = job.iter().flat_map(|job| fates_for(&job.request().terms)).collect();
-                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()), fates)
+                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()), fates, false)
             }
             Op::Hold(id) => scheduler.hold(write, *id),
             Op::NewLimit(id, limit) => {

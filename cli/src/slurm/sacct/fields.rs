@@ -26,7 +26,7 @@ impl Row {
     }
 
     fn with_step(&self, id: impl ToString) -> String {
-        id.to_string() + &optional(self.step.as_ref().map(|step| format!(".{}", step.name)))
+        id.to_string() + &optional(self.step.as_ref().map(|step| format!(".{}", step.slurm_id)))
     }
 
     fn tres(&self) -> Tres {

@@ -7,19 +7,31 @@ use std::process::ExitCode;
 
 use berth_formats::slurm::{JobRef, Options};
 use berth_ledger::{AllocationId, Target};
-use berth_proto::Client;
 use berth_proto::v1::{self, input::Content};
+use berth_proto::{Client, Role};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::selection::Selection;
 use super::signals;
 use crate::failure::{Context, Failure, Result};
-use crate::session::{call, fresh_key};
+use crate::session::{Session, call, fresh_key};
 use crate::{target, terminal};
 
-const VERBS: [&str; 11] =
-    ["show", "hold", "uhold", "release", "requeue", "suspend", "resume", "update", "ping", "version", "help"];
+const VERBS: [&str; 12] = [
+    "show",
+    "hold",
+    "uhold",
+    "release",
+    "requeue",
+    "requeuehold",
+    "suspend",
+    "resume",
+    "update",
+    "ping",
+    "version",
+    "help",
+];
 
 pub async fn scontrol(mut options: Options) -> Result<ExitCode> {
     let on_one_line = options.switch("oneliner");
@@ -45,18 +57,30 @@ fn keyword(word: &str, known: &[&'static str]) -> Option<&'static str> {
 }
 
 async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
-    let ids = words.iter().filter(|word| !word.eq_ignore_ascii_case("job")).map(|word| match word.split_once('=') {
-        Some((key, ids)) if keyword(key, &["jobid"]).is_some() => ids,
-        _ => word,
-    });
-    let jobs = JobRef::list(&Vec::from_iter(ids).join(",")).map_err(Failure::usage)?;
-    if jobs.is_empty() {
+    let (mut ids, mut names) = (Vec::new(), Vec::new());
+    for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
+        match word.split_once('=').and_then(|(key, value)| Some((keyword(key, &["jobid", "jobname", "name"])?, value)))
+        {
+            Some(("jobid", list)) => ids.push(list),
+            Some((_, name)) => names.push(name.to_owned()),
+            None => ids.push(word),
+        }
+    }
+    let mut jobs = JobRef::list(&ids.join(",")).map_err(Failure::usage)?;
+    if jobs.is_empty() && names.is_empty() {
         return Err(Failure::usage(format_args!("too few arguments for keyword: {verb}")));
     }
     // A job that requeues itself is sent SIGTERM at once, and its tools take a killed `scontrol` for a failure.
-    let _caught =
-        (verb == "requeue").then(|| signal(SignalKind::terminate())).transpose().context("cannot catch signals")?;
-    let (client, mut status) = (&super::connect()?.client, ExitCode::SUCCESS);
+    let _caught = verb
+        .starts_with("requeue")
+        .then(|| signal(SignalKind::terminate()))
+        .transpose()
+        .context("cannot catch signals")?;
+    let session = super::connect()?;
+    let (client, mut status) = (&session.client, ExitCode::SUCCESS);
+    for name in names {
+        jobs.extend(named(&session, name).await?);
+    }
     for job in jobs {
         let id = job.id;
         if let Err(failure) = act_on(client, verb, job).await {
@@ -65,6 +89,16 @@ async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
         }
     }
     Ok(status)
+}
+
+/// The caller's own jobs of that name, or for an operator anyone's.
+async fn named(session: &Session, name: String) -> Result<Vec<JobRef>> {
+    let users = Vec::from_iter((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
+    let found = Selection { users, names: vec![name.clone()], ..Selection::default() }.fetch(&session.client).await?;
+    if found.is_empty() {
+        return Err(Failure::failed(format_args!("no job that waits or runs is named {name:?}")));
+    }
+    Ok(found.iter().map(|job| JobRef { id: job.raw_id(), tasks: None, step: None }).collect())
 }
 
 async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
@@ -79,7 +113,9 @@ async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
                 let found = crate::session::get(client, id, false).await?;
                 if found.held { call!(client.allocations.release(v1::ReleaseRequest { key, id }))? } else { found }
             }
-            "requeue" => call!(client.allocations.requeue(v1::RequeueRequest { key, id }))?,
+            "requeue" | "requeuehold" => {
+                call!(client.allocations.requeue(v1::RequeueRequest { key, id, hold: verb == "requeuehold" }))?
+            }
             _ => call!(client.allocations.hold(v1::HoldRequest { key, id }))?,
         };
     }

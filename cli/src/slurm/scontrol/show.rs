@@ -204,7 +204,7 @@ fn job(job: &Job) -> Record {
         Some(format!("Features={} DelayBoot=00:00:00", or_null(job.features()))),
         if_any("Reservation", optional(terms.within)),
         Some(format!("OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)", if asked.exclusive { "NO" } else { "OK" })),
-        Some("Command=(null)".into()),
+        Some(format!("Command={}", or_null(job.command()))),
         Some(format!("WorkDir={}", or_null(&record.directory))),
         if_any("Comment", terms.comment.clone()).map(|line| line + " "),
         if_any("StdErr", job.stderr()),

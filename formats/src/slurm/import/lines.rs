@@ -44,7 +44,8 @@ impl Line {
 
 pub fn lines(text: &str, file: &str) -> Result<Vec<Line>, String> {
     let (mut found, mut joined, mut first) = (Vec::new(), String::new(), None);
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().chain([""])) {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines.chain([""])) {
         let comment = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
         let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end();
         joined.push_str(line.strip_suffix('\\').unwrap_or(line));

@@ -1,0 +1,78 @@
+//! A command run inside an allocation, and the part of that allocation which it has.
+
+use std::collections::BTreeMap;
+
+use crate::{BitSet, NodeName, Placement, Run, Thread};
+
+/// Step 0 is a job's own command.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    pub number: u32,
+    /// Ranks are numbered node by node, in this order.
+    pub tasks: Vec<(NodeName, u32)>,
+    /// One for each of its nodes. With none, it may use all that its allocation has there, and keeps nothing.
+    pub portions: Vec<Portion>,
+    pub cancelled: bool,
+}
+
+/// A step's part of one share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Portion {
+    /// Divided equally among its tasks, in order. Empty means all of the share's.
+    pub threads: Vec<Thread>,
+    /// Positions in the share's GPUs.
+    pub gpus: BitSet,
+    /// 0 if they are not divided among its tasks.
+    pub gpus_per_task: u32,
+    /// No other exclusive portion has any of it.
+    pub exclusive: bool,
+}
+
+impl Portion {
+    fn meets(&self, other: &Self) -> bool {
+        self.threads.is_empty()
+            || other.threads.is_empty()
+            || self.threads.iter().any(|thread| other.threads.contains(thread))
+            || !self.gpus.is_disjoint(&other.gpus)
+    }
+}
+
+impl Step {
+    pub fn total_tasks(&self) -> u32 {
+        self.tasks.iter().map(|(_, tasks)| tasks).sum()
+    }
+
+    fn exclusive_portions(&self) -> impl Iterator<Item = (&NodeName, &Portion)> {
+        self.tasks.iter().map(|(node, _)| node).zip(&self.portions).filter(|(_, portion)| portion.exclusive)
+    }
+
+    pub(crate) fn lies_in(&self, placement: &Placement) -> bool {
+        let fits = |(at, (node, tasks)): (usize, &(NodeName, u32))| {
+            let Some(share) = placement.share_index(node).map(|index| &placement.shares[index]) else { return false };
+            let is_inside = |portion: &Portion| {
+                portion.gpus.is_subset(&BitSet::first(share.gpus.len() as u32))
+                    && portion.threads.iter().all(|thread| share.cores.contains(thread.core()))
+            };
+            *tasks > 0 && self.portions.get(at).is_none_or(is_inside)
+        };
+        !self.tasks.is_empty()
+            && [0, self.tasks.len()].contains(&self.portions.len())
+            && self.tasks.iter().enumerate().all(fits)
+    }
+}
+
+impl Run {
+    /// What its steps keep to themselves, by node.
+    pub fn kept_by_steps(&self) -> BTreeMap<&NodeName, Vec<&Portion>> {
+        let mut kept = BTreeMap::<_, Vec<_>>::new();
+        for (node, portion) in self.steps.iter().flat_map(Step::exclusive_portions) {
+            kept.entry(node).or_default().push(portion);
+        }
+        kept
+    }
+
+    pub(crate) fn has_room_for(&self, step: &Step) -> bool {
+        let kept = self.kept_by_steps();
+        step.exclusive_portions().all(|(node, own)| !kept.get(node).into_iter().flatten().any(|other| own.meets(other)))
+    }
+}

@@ -1,0 +1,48 @@
+use berth_ledger::{NodeName, Portion, Step, Thread};
+
+use super::{Malformed, cores, each, name};
+use crate::v1::{self, step};
+
+pub fn step_parts(tasks: &[(NodeName, u32)]) -> Vec<step::Part> {
+    tasks.iter().map(|(node, tasks)| step::Part { node: node.to_string(), tasks: *tasks }).collect()
+}
+
+pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, Malformed> {
+    parts.iter().map(|part| Ok((name("node", &part.node)?, part.tasks))).collect()
+}
+
+impl From<&Step> for v1::Step {
+    fn from(step: &Step) -> Self {
+        let portions = step.portions.iter().map(Into::into).collect();
+        Self { number: step.number, parts: step_parts(&step.tasks), portions, ..Self::default() }
+    }
+}
+
+impl TryFrom<v1::Step> for Step {
+    type Error = Malformed;
+
+    fn try_from(wire: v1::Step) -> Result<Self, Malformed> {
+        Ok(Self {
+            number: wire.number,
+            tasks: step_tasks(&wire.parts)?,
+            portions: each(wire.portions)?,
+            cancelled: false,
+        })
+    }
+}
+
+impl From<&Portion> for step::Portion {
+    fn from(Portion { threads, gpus, gpus_per_task, exclusive }: &Portion) -> Self {
+        let threads = threads.iter().map(|thread| thread.0).collect();
+        Self { threads, gpus: gpus.iter().collect(), gpus_per_task: *gpus_per_task, exclusive: *exclusive }
+    }
+}
+
+impl TryFrom<step::Portion> for Portion {
+    type Error = Malformed;
+
+    fn try_from(step::Portion { threads, gpus, gpus_per_task, exclusive }: step::Portion) -> Result<Self, Malformed> {
+        let threads = threads.into_iter().map(Thread).collect();
+        Ok(Self { threads, gpus: cores("portions.gpus", &gpus)?, gpus_per_task, exclusive })
+    }
+}
