@@ -76,7 +76,13 @@ fn ending(wire: &v1::Ending) -> Ending {
         ending::Cause::BadWork => EndingCause::BadWork,
         ending::Cause::NodeFault | ending::Cause::Unspecified => EndingCause::NodeFault,
     };
-    Ending { cause, exit: wire.exit.and_then(v1::Exit::decode), detail: brief(wire.detail.clone()), ran: wire.ran }
+    Ending {
+        cause,
+        exit: wire.exit.and_then(v1::Exit::decode),
+        detail: brief(wire.detail.clone()),
+        ran: wire.ran,
+        stops_step: wire.stops_step,
+    }
 }
 
 pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {

@@ -147,5 +147,5 @@ impl Keeper {
 
 /// The ending of a step of which no process started.
 pub fn never_ran(cause: Cause, detail: impl Into<String>) -> v1::Ending {
-    v1::Ending { cause: cause.into(), exit: None, detail: detail.into(), ran: false }
+    v1::Ending { cause: cause.into(), detail: detail.into(), ..Default::default() }
 }

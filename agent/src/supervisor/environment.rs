@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use berth_proto::convert::per_node;
 use berth_proto::v1::{self, resources::Memory};
 
+use super::gpu_binding;
 use crate::account::Account;
 use crate::store::Plan;
 
@@ -18,7 +19,7 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 const PER_JOB: [&str; 36] = [
     "BERTH_ARRAY_",
     "BERTH_ATTEMPT", "BERTH_CORES", "BERTH_GPUS", "BERTH_JOB_", "BERTH_LOCAL_RANK", "BERTH_NODE", "BERTH_RANK",
-    "BERTH_STEP", "BERTH_TASKS", "SLURMD_", "SLURM_ARRAY_", "SLURM_CPU", "SLURM_DISTRIBUTION", "SLURM_GPU",
+    "BERTH_STEP", "BERTH_TASKS", "SLURMD_", "SLURM_ARRAY_", "SLURM_CPU", "SLURM_DISTRIBUTION", "SLURM_GPUS",
     "SLURM_GTIDS", "SLURM_JOB", "SLURM_LAUNCH_", "SLURM_LOCALID", "SLURM_MEM_", "SLURM_NNODES", "SLURM_NODE",
     "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_PRIO_", "SLURM_PROCID", "SLURM_RESTART_COUNT", "SLURM_SRUN_", "SLURM_STEP",
     "SLURM_TASK", "SLURM_TOPOLOGY_", "SLURM_TRES_", "FLUX_JOB_ID", "FLUX_JOB_NNODES", "FLUX_JOB_SIZE", "FLUX_TASK_",
@@ -51,12 +52,14 @@ impl Variables {
 
 pub struct Environment<'a> {
     plan: &'a Plan,
+    tasks: &'a [v1::Task],
+    gpu_binding: Option<&'a v1::GpuBinding>,
     common: Variables,
     is_jobspec: bool,
 }
 
 impl<'a> Environment<'a> {
-    pub fn new(plan: &'a Plan, order: &v1::StepOrder, work: &v1::Work, account: &Account) -> Self {
+    pub fn new(plan: &'a Plan, order: &'a v1::StepOrder, work: &'a v1::Work, account: &Account) -> Self {
         let assignment = &plan.assignment;
         let own = work.environment.iter().filter(|(name, _)| !PER_JOB.iter().any(|start| name.starts_with(start)));
         let mut common = Variables(own.map(|(name, value)| (name.clone(), value.into())).collect());
@@ -79,7 +82,8 @@ impl<'a> Environment<'a> {
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
         describe_meeting_place(&mut common, order, work);
-        Self { plan, common, is_jobspec: assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some()) }
+        let is_jobspec = assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some());
+        Self { plan, tasks: &order.tasks, gpu_binding: work.gpu_binding.as_ref(), common, is_jobspec }
     }
 
     pub fn search_path(&self) -> &OsStr {
@@ -90,7 +94,7 @@ impl<'a> Environment<'a> {
         let mut variables = self.common.clone();
         variables.set(&["BERTH_RANK", "SLURM_PROCID"], task.rank);
         variables.set(&["BERTH_LOCAL_RANK", "SLURM_LOCALID"], local_rank);
-        self.show_gpus(&mut variables, task);
+        self.show_gpus(&mut variables, &gpu_binding::shown(self.tasks, local_rank, self.gpu_binding));
         variables.set_if(&["BERTH_CORES"], (!task.cores.is_empty()).then(|| commas(&task.cores)));
         if self.is_jobspec {
             for (flux, own) in FLUX_NAMES {
@@ -100,8 +104,8 @@ impl<'a> Environment<'a> {
         variables.0
     }
 
-    fn show_gpus(&self, variables: &mut Variables, task: &v1::Task) {
-        let shown = self.plan.gpus.iter().filter(|gpu| task.gpus.contains(&gpu.uuid));
+    fn show_gpus(&self, variables: &mut Variables, uuids: &[&String]) {
+        let shown = self.plan.gpus.iter().filter(|gpu| uuids.contains(&&gpu.uuid));
         let [nvidia, amd] =
             [false, true].map(|amd| commas(shown.clone().filter(|it| it.is_amd == amd).map(|it| &it.name)));
         // AMD's runtime applies each of these to what `ROCR_VISIBLE_DEVICES` has left.

@@ -7,6 +7,7 @@
 mod ceremony;
 mod entry;
 mod environment;
+mod gpu_binding;
 mod inheritance;
 mod input;
 pub mod link;

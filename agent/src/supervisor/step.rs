@@ -44,12 +44,24 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         files::load(&path)?.ok_or_else(|| Error::at("read", &path)(std::io::ErrorKind::NotFound))?;
     fs::remove_file(&path).map_err(Error::at("remove", &path))?;
     let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
-    let (tasks, exits, cut_short, kill_at) = Default::default();
-    let mut flock =
-        Flock { job, number, is_script, supervisor, signals, tasks, exits, cut_short, kill_at, hangs_up: false };
+    let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
+    let (tasks, exits, cut_short, kill_at, hangs_up) = Default::default();
+    let mut flock = Flock {
+        job,
+        number,
+        is_script,
+        stops_on_failure,
+        supervisor,
+        signals,
+        tasks,
+        exits,
+        cut_short,
+        kill_at,
+        hangs_up,
+    };
     let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
     if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task| flock.tasks.extend([task])) {
-        flock.cut_short(failure, Duration::ZERO);
+        flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure }, Duration::ZERO);
     }
     flock.hangs_up = plumbing.input.has_terminal();
     let mut ending = flock.watch(&mut plumbing);
@@ -69,6 +81,7 @@ struct Flock<'a> {
     job: &'a Job,
     number: u32,
     is_script: bool,
+    stops_on_failure: bool,
     supervisor: Pid,
     signals: SignalFd,
     tasks: BTreeSet<Pid>,
@@ -91,6 +104,7 @@ impl Flock<'_> {
             let ended = reaped.children.into_iter().filter(|(pid, _)| self.tasks.remove(pid));
             self.exits.extend(ended.map(|(_, status)| exit(status)));
             self.obey(&queued);
+            self.stop_if_one_failed();
             input.serve().into_iter().for_each(|(signal, to_groups)| self.pass_on(signal, to_groups));
             if reaped.none_left {
                 break;
@@ -127,6 +141,16 @@ impl Flock<'_> {
                 CARRIER => self.warn(link::unpack(info.ssi_ptr)),
                 _ => {}
             }
+        }
+    }
+
+    fn stop_if_one_failed(&mut self) {
+        if self.stops_on_failure
+            && self.cut_short.is_none()
+            && let Some(exit) = Exit::worst(self.exits.iter().copied()).filter(|exit| exit.status() != 0)
+        {
+            let ending = v1::Ending { exit: Some(exit.into()), stops_step: true, ..never_ran(Cause::Exited, "") };
+            self.cut_short(ending, self.job.grace());
         }
     }
 

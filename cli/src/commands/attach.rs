@@ -64,6 +64,6 @@ pub async fn attach(global: &Global, AttachArgs { id, step, node }: AttachArgs) 
         left = console.run() => return left.map(|()| attend::detached(id, step).into()),
         () = interrupts.first() => return Ok(attend::detached(id, step).into()),
     };
-    let (exit, went_well) = exec::sum_up(id, step, ends);
+    let (exit, went_well) = exec::sum_up(&exec::step_name(id, step), ends);
     Ok(attend::exit_status(exit.map(Exit::status), went_well, None).into())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_ledger::Exit;
 use berth_proto::{Client, describe, v1};
 use nix::sys::signal::Signal;
 
@@ -34,17 +35,17 @@ pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<O
 /// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
 pub async fn attend<T>(
     id: u64,
+    what: &str,
     console: Console<'_>,
     interrupts: &Interrupts,
     follow: impl Future<Output = Result<T>>,
 ) -> Result<Attended<T>> {
     let Console { client, step, .. } = console;
     let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
-    let what = if step == 0 { format!("job {id}") } else { format!("step {step} of allocation {id}") };
     let cancel_if_interrupted = async {
         interrupts.clone().first().await;
         terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
-        cancel(client, &request, &what).await;
+        cancel(client, &request, what).await;
         tokio::time::sleep(PATIENCE_AFTER_CANCEL).await;
     };
     let leave = || {
@@ -65,7 +66,7 @@ pub async fn attend<T>(
     };
     // With nobody reading its output, it would hold its devices for nothing.
     tokio::select! {
-        () = cancel(client, &request, &what) => {}
+        () = cancel(client, &request, what) => {}
         () = interrupts.clone().first() => return Ok(leave()),
     }
     if failure.kind == Kind::ClosedPipe { Ok(Attended::Left(status_for(Signal::SIGPIPE))) } else { Err(failure) }
@@ -78,7 +79,7 @@ pub fn detached(id: u64, step: u32) -> u8 {
     0
 }
 
-async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
+pub async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
     let cancel = || async move { call!(client.allocations.cancel(*request)) };
     if let Err(status) = persist(format!("the cluster, to cancel {what}"), cancel).await {
         terminal::warn(format_args!("cannot cancel {what}: {}", describe(&status)));
@@ -88,6 +89,12 @@ async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
 /// Names each node whose output is missing, and returns whether any is.
 pub fn report_missing_output(ends: &[StepEnd]) -> bool {
     ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
+}
+
+/// The status of the task whose failure stopped the others, which says more than theirs.
+pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
+    let endings = ends.iter().flatten().flatten();
+    Exit::worst(endings.filter(|ending| ending.stops_step).filter_map(|ending| ending.exit?.decode()))
 }
 
 /// The command's own status, except that it is 0 only if all went well.

@@ -83,7 +83,12 @@ pub async fn run_step(
     let interrupts = Interrupts::catch()?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
     let step = attend::start(&interrupts, &request.key, exec).await?;
-    see_through(global, client, allocation, step, streams, &interrupts).await
+    let name = step_name(request.id, step.number);
+    see_through(global, client, allocation, step, &name, streams, &interrupts).await
+}
+
+pub fn step_name(id: u64, step: u32) -> String {
+    format!("step {step} of allocation {id}")
 }
 
 /// Streams a step's input and output until it ends, and gives its status.
@@ -92,6 +97,7 @@ pub async fn see_through(
     client: &Client,
     allocation: v1::Allocation,
     step: v1::Step,
+    name: &str,
     streams: &Streams,
     interrupts: &Interrupts,
 ) -> Result<ExitCode> {
@@ -105,12 +111,12 @@ pub async fn see_through(
     };
     let (nodes, readers, terminal) = (&|_: &_| names.clone(), streams.readers, streams.terminal);
     let console = Console { client, tracker, step: step.number, nodes, readers, terminal };
-    let ends = match attend::attend(id, console, interrupts, follow).await? {
+    let ends = match attend::attend(id, name, console, interrupts, follow).await? {
         Attended::Ended(ends) => ends,
         Attended::Left(status) => return Ok(status.into()),
     };
 
-    let (exit, went_well) = sum_up(id, step.number, ends);
+    let (exit, went_well) = sum_up(name, ends);
     if global.json {
         terminal::print_json(&step_json(id, &step, exit))?;
     }
@@ -118,19 +124,22 @@ pub async fn see_through(
 }
 
 /// Tells of all that went wrong. Gives the step's status, and whether nothing did.
-pub fn sum_up(id: u64, step: u32, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
+pub fn sum_up(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let output_is_whole = !attend::report_missing_output(&ends);
+    let first_failure = attend::first_failure(&ends);
     let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
-    let troubles: BTreeSet<_> = endings.iter().filter_map(trouble).collect();
+    let troubles: BTreeSet<_> = endings.iter().filter_map(|it| trouble(it, first_failure.is_some())).collect();
     for trouble in &troubles {
-        terminal::note(format_args!("step {step} of allocation {id} {trouble}"));
+        terminal::note(format_args!("{name} {trouble}"));
     }
-    (Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode())), output_is_whole && troubles.is_empty())
+    let exit = first_failure.or(Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode())));
+    (exit, output_is_whole && troubles.is_empty())
 }
 
 /// What cut a step short on one node.
-fn trouble(ending: &v1::Ending) -> Option<String> {
+fn trouble(ending: &v1::Ending, one_failed: bool) -> Option<String> {
     Some(match ending.cause() {
+        Cause::Exited | Cause::Stopped if one_failed => "was stopped, because one of its tasks failed".to_owned(),
         Cause::Exited => return None,
         Cause::Deadline => "was stopped, because the allocation's time was up".to_owned(),
         Cause::Stopped => "was cancelled, or its allocation ended".to_owned(),

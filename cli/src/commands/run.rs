@@ -81,7 +81,7 @@ pub async fn see_through(
     let follow =
         async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
     let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
-    let (ended, ends) = match attend::attend(id, console, interrupts, follow).await? {
+    let (ended, ends) = match attend::attend(id, &format!("job {id}"), console, interrupts, follow).await? {
         Attended::Ended(ended) => ended,
         Attended::Left(status) => return Ok(status.into()),
     };
@@ -94,6 +94,7 @@ pub async fn see_through(
         terminal::print(global, &ended)?;
     }
     let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
+    let own = attend::first_failure(&ends).map(berth_ledger::Exit::status).or(own);
     Ok(attend::exit_status(own, ended.state() == State::Completed && output_is_whole, interrupts.status()).into())
 }
 

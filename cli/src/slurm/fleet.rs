@@ -29,6 +29,15 @@ pub struct Node {
     pub status: v1::Node,
 }
 
+pub struct NodeState {
+    /// Its place in a listing.
+    pub rank: u8,
+    pub short: &'static str,
+    pub long: &'static str,
+    /// As `scontrol` has it.
+    pub flags: &'static str,
+}
+
 impl Node {
     pub fn sockets(&self) -> u64 {
         self.hardware.cores.last().map_or(1, |core| u64::from(core.socket) + 1)
@@ -65,10 +74,9 @@ impl Node {
         !matches!(self.status.state(), State::Silent | State::Dead)
     }
 
-    /// Its place in a listing, then its state as `sinfo` has it, short and long, and as `scontrol` has it.
-    pub fn state(&self) -> (u8, &'static str, &'static str, &'static str) {
+    pub fn state(&self) -> NodeState {
         let is_full = self.used().cpus >= self.usable_cpus();
-        match self.status.state() {
+        let (rank, short, long, flags) = match self.status.state() {
             State::Silent | State::Dead | State::Unspecified => (0, "down*", "down*", "DOWN+NOT_RESPONDING"),
             State::Draining if is_full => (1, "drng", "draining", "ALLOCATED+DRAIN"),
             State::Draining => (1, "drng", "draining", "MIXED+DRAIN"),
@@ -76,7 +84,8 @@ impl Node {
             State::Up if self.used().cpus == 0 => (5, "idle", "idle", "IDLE"),
             State::Up if is_full => (4, "alloc", "allocated", "ALLOCATED"),
             State::Up => (3, "mix", "mixed", "MIXED"),
-        }
+        };
+        NodeState { rank, short, long, flags }
     }
 
     pub fn features(&self) -> String {

@@ -1,6 +1,8 @@
 //! Slurm's commands, which this binary becomes when it is started under their names.
 
+mod account_table;
 mod fleet;
+mod help;
 mod job;
 mod listing;
 mod notation;
@@ -16,6 +18,7 @@ mod signals;
 mod sinfo;
 mod squeue;
 mod srun;
+mod step;
 mod step_request;
 mod submission;
 
@@ -23,7 +26,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_formats::slurm::{Command, OptionError, OptionParser, Options, Takes, Treatment};
+use berth_formats::slurm::{Command, OptionError, OptionParser, Options};
 use clap::Parser;
 
 use crate::args::Global;
@@ -61,7 +64,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let mut parser = OptionParser::new(command);
     let mut typed = parser.parse(words)?;
     if typed.switch("help") | typed.switch("usage") {
-        return terminal::print_text(&help(command));
+        return terminal::print_text(&help::help(command));
     } else if typed.switch("version") {
         return terminal::print_text(&version());
     }
@@ -122,36 +125,6 @@ fn connect() -> Result<Session> {
 
 fn version() -> String {
     format!("slurm {SLURM_VERSION} (berth {})\n", env!("CARGO_PKG_VERSION"))
-}
-
-fn help(command: Command) -> String {
-    let operands = match command {
-        Command::Sbatch => " [SCRIPT [ARGUMENT...]]",
-        Command::Srun => " COMMAND [ARGUMENT...]",
-        Command::Salloc => " [COMMAND [ARGUMENT...]]",
-        Command::Scancel => " [JOB[_TASK][.STEP]...]",
-        Command::Scontrol | Command::Sacctmgr => " COMMAND [ARGUMENT...]",
-        Command::Squeue | Command::Sacct | Command::Sinfo => "",
-    };
-    let mut text = format!("Usage: {} [OPTION...]{operands}\n\nOptions have Slurm's meanings.\n", command.name());
-    let mut flags = Vec::from_iter(command.flags());
-    flags.sort_by_key(|flag| (!matches!(flag.treatment, Treatment::Shared | Treatment::Honoured), flag.long()));
-    for flag in flags {
-        let short = flag.short.map_or("   ".into(), |short| format!("-{short},"));
-        let value = match flag.takes {
-            Takes::Nothing => "",
-            Takes::Value => "=VALUE",
-            Takes::OptionalValue => "[=VALUE]",
-        };
-        let remark = match flag.treatment {
-            Treatment::Shared | Treatment::Honoured => String::new(),
-            Treatment::Ignored(reason) => format!("ignored: {reason}"),
-            Treatment::Refused(reason) => format!("refused: {reason}"),
-        };
-        text += format!("  {short} --{:<27} {remark}", format!("{}{value}", flag.long())).trim_end();
-        text.push('\n');
-    }
-    text
 }
 
 impl From<OptionError> for Failure {

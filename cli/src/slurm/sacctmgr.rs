@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use berth_formats::slurm::{Column, Format, Options};
 use berth_proto::v1;
 
-use super::sacct::{Head, Style};
+use super::account_table::{Head, Style};
 use super::selection::Selection;
 use crate::failure::{Context, Failure, Result};
 use crate::session::call;

@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 
 use super::notation::hosts;
-use super::submission::{self, Submission};
+use super::submission::{self, GPU_BIND_VARIABLE, Submission};
 use super::{signals, variable};
 use crate::commands::attend;
 use crate::failure::{Context, Failure, Result};
@@ -56,7 +56,8 @@ pub async fn salloc(mut options: Options) -> Result<ExitCode> {
 
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(submission::origin());
-    for (name, value) in variables(&started) {
+    let gpu_bind = optional(submission.gpu_bind.as_ref().map(|(text, _)| text));
+    for (name, value) in variables(&started).into_iter().chain([(GPU_BIND_VARIABLE, gpu_bind)]) {
         _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
     }
     submission.job.directory.iter().for_each(|directory| _ = command.current_dir(directory));

@@ -82,7 +82,7 @@ async fn cancel(client: &Client, selection: &Selection, jobs: &[Job], was_picked
                 let steps = job.steps().into_iter().filter(|step| selection.wants_step(step));
                 round.extend(steps.map(|step| (job.record.id, None, step.number)));
             }
-            Some(tasks) => round.extend(tasks.shared_with(tasks).map(|index| (array, Some(index), 0))),
+            Some(tasks) => round.extend(tasks.iter().map(|index| (array, Some(index), 0))),
             None => _ = round.insert((job.record.id, None, 0)),
         }
     }

@@ -10,8 +10,9 @@ use berth_proto::{Client, convert, v1};
 use nix::unistd::User;
 
 use super::fleet;
-use super::job::{Job, Step};
+use super::job::Job;
 use super::notation::{self, Units};
+use super::step::Step;
 use crate::failure::{Context, Failure, Result};
 use crate::session::{self, Session};
 
@@ -176,8 +177,7 @@ fn unstarted(array: &v1::Allocation) -> Option<IndexSet> {
     }
     let all = convert::indices(array.request.as_ref()?.terms.as_ref()?.array.as_ref()?.indices.clone());
     let ended = [succeeded, failed].map(convert::indices);
-    let left =
-        all.shared_with(&all).filter(|&index| array.ended.is_some() && !ended.iter().any(|it| it.contains(index)));
+    let left = all.iter().filter(|&index| array.ended.is_some() && !ended.iter().any(|it| it.contains(index)));
     Some(IndexSet::from_runs(left.map(|index| (index, index))))
 }
 

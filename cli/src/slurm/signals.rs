@@ -7,7 +7,7 @@ use berth_proto::{Client, describe};
 use futures::future::try_join_all;
 use tokio::sync::mpsc;
 
-use super::job::Step;
+use super::step::Step;
 use crate::failure::{Failure, Result};
 use crate::follow::Feed;
 

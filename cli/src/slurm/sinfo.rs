@@ -73,7 +73,7 @@ pub async fn sinfo(mut options: Options) -> Result<ExitCode> {
         let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
         for (rank, partition) in chosen.enumerate() {
             let mut nodes = Vec::from_iter(partition.nodes.iter().filter(is_wanted).cloned());
-            nodes.sort_by_key(|node| node.state().0);
+            nodes.sort_by_key(|node| node.state().rank);
             if nodes.is_empty() && shows_partitions && !by_node && !reasons {
                 groups.push(Group { partition: partition.clone(), nodes: Vec::new() });
             }
@@ -103,10 +103,10 @@ fn states(options: &mut Options) -> Result<Vec<Test>> {
             "all" => |_| true,
             "idle" => |node| node.responds() && node.used().cpus == 0,
             "alloc" | "allocated" => |node| node.used().cpus > 0,
-            "mix" | "mixed" => |node| node.state().3.starts_with("MIXED"),
-            "drain" => |node| node.state().3.ends_with("DRAIN"),
-            "drained" => |node| node.state().2 == "drained",
-            "drng" | "draining" => |node| node.state().2 == "draining",
+            "mix" | "mixed" => |node| node.state().flags.starts_with("MIXED"),
+            "drain" => |node| node.state().flags.ends_with("DRAIN"),
+            "drained" => |node| node.state().long == "drained",
+            "drng" | "draining" => |node| node.state().long == "draining",
             "down" | "no_respond" => |node| !node.responds(),
             other if NEVER.split(' ').any(|known| known == other) => |_| false,
             _ => return Err(Failure::usage(format_args!("Invalid node state specified: {name}"))),
@@ -207,8 +207,8 @@ const FIELDS: &[Field<Group>] = &[
     ("R partitionname", "PARTITION", |it| it.partition.name.clone()),
     ("s size", "JOB_SIZE", |_| "1-infinite".into()),
     ("S allocnodes", "ALLOCNODES", |_| "all".into()),
-    ("t statecompact", "STATE", |it| it.first(|node| node.state().1)),
-    ("T statelong", "STATE", |it| it.first(|node| node.state().2)),
+    ("t statecompact", "STATE", |it| it.first(|node| node.state().short)),
+    ("T statelong", "STATE", |it| it.first(|node| node.state().long)),
     ("u user", "USER", |_| "Unknown".into()),
     ("U userlong", "USER", |_| "Unknown".into()),
     ("v version", "VERSION", |_| super::SLURM_VERSION.into()),
@@ -220,5 +220,5 @@ const FIELDS: &[Field<Group>] = &[
     ("z socketcorethread", "S:C:T", |it| [Node::sockets, Node::cores_per_socket, Node::threads].map(|size| it.least(size)).join(":")),
     ("allocmem", "ALLOCMEM", |it| it.first(|node| node.used().memory_mib)),
     ("gresused", "GRES_USED", |it| it.first(Node::gres_used)),
-    ("statecomplete", "STATECOMPLETE", |it| it.first(|node| node.state().3.to_ascii_lowercase())),
+    ("statecomplete", "STATECOMPLETE", |it| it.first(|node| node.state().flags.to_ascii_lowercase())),
 ];

@@ -6,10 +6,11 @@ use berth_formats::slurm::Options;
 use berth_ledger::IndexSet;
 use berth_proto::v1;
 
-use super::job::{Job, Step};
+use super::job::Job;
 use super::listing::{self, Field, Listing, Order};
 use super::notation::{self, Person, Tres, brief, date, hosts, or, or_null};
 use super::selection::{MIN_JOB_AGE_S, Selection};
+use super::step::Step;
 use crate::failure::{Failure, Result};
 use crate::render::optional;
 use crate::session;
@@ -81,7 +82,7 @@ pub async fn squeue(mut options: Options) -> Result<ExitCode> {
 fn one_for_each_task(job: Job) -> Vec<Job> {
     let Some(tasks) = &job.tasks else { return vec![job] };
     let one = |index| Job { tasks: Some(IndexSet::from_runs([(index, index)])), ..job.clone() };
-    tasks.runs().iter().flat_map(|&(first, last)| first..=last).map(one).collect()
+    tasks.iter().map(one).collect()
 }
 
 fn nodes_or_reason(job: &Job) -> String {
@@ -89,10 +90,6 @@ fn nodes_or_reason(job: &Job) -> String {
         "PENDING" | "FAILED" | "TIMEOUT" | "OUT_OF_MEMORY" | "DEADLINE" => format!("({})", job.reason()),
         _ => job.node_list(),
     }
-}
-
-pub fn layout(job: &Job, count: fn(&v1::TaskLayout) -> Option<u32>) -> String {
-    or(optional(job.asked().layout.as_ref().and_then(count)), "*")
 }
 
 #[rustfmt::skip]
@@ -112,11 +109,11 @@ const FIELDS: &[Field<Job>] = &[
     ("g groupname", "GROUP", |job| Person::named(&job.record.user).group()),
     ("G groupid", "GROUP", |job| Person::named(&job.record.user).gid.to_string()),
     ("h oversubscribe", "OVER_SUBSCRIBE", |job| if job.asked().exclusive { "NO" } else { "OK" }.into()),
-    ("H sockets", "SOCKETS_PER_NODE", |job| layout(job, |it| it.sockets_per_node)),
+    ("H sockets", "SOCKETS_PER_NODE", |job| job.layout(|it| it.sockets_per_node)),
     ("i jobarrayid", "JOBID", Job::id),
-    ("I cores", "CORES_PER_SOCKET", |job| layout(job, |it| it.cores_per_socket)),
+    ("I cores", "CORES_PER_SOCKET", |job| job.layout(|it| it.cores_per_socket)),
     ("j name", "NAME", |job| job.record.name.clone()),
-    ("J threads", "THREADS_PER_CORE", |job| layout(job, |it| it.threads_per_core)),
+    ("J threads", "THREADS_PER_CORE", |job| job.layout(|it| it.threads_per_core)),
     ("k comment", "COMMENT", |job| or_null(&job.terms().comment)),
     ("K arraytaskid", "ARRAY_TASK_ID", |job| or(optional(job.task_text()), "N/A")),
     ("l timelimit", "TIME_LIMIT", |job| brief(job.limit())),
@@ -143,11 +140,11 @@ const FIELDS: &[Field<Job>] = &[
     ("w wckey", "WCKEY", |_| or_null("")),
     ("W licenses", "LICENSES", |_| or_null("")),
     ("x excnodes", "EXC_NODES", |job| hosts(&job.asked().excluded_nodes)),
-    ("X corespec", "CORE_SPEC", |job| layout(job, |it| it.core_spec).replace('*', "N/A")),
+    ("X corespec", "CORE_SPEC", |job| job.layout(|it| it.core_spec).replace('*', "N/A")),
     ("y nice", "NICE", |job| job.terms().nice.to_string()),
     ("Y schednodes", "SCHEDNODES", |job| or_null(job.scheduled_nodes())),
     ("z sct", "S:C:T", |job| {
-        [layout(job, |it| it.sockets_per_node), layout(job, |it| it.cores_per_socket), layout(job, |it| it.threads_per_core)].join(":")
+        [job.layout(|it| it.sockets_per_node), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core)].join(":")
     }),
     ("Z workdir", "WORK_DIR", |job| job.record.directory.clone()),
     ("batchflag", "BATCH_FLAG", |job| u8::from(job.record.log_files.is_some()).to_string()),

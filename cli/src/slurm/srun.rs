@@ -1,9 +1,11 @@
 //! `srun`
 
+use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use berth_formats::slurm::Options;
+use berth_ledger::Limit;
 use berth_proto::refusal::Reason;
 use berth_proto::{CallError, Client, v1};
 
@@ -14,7 +16,8 @@ use crate::commands::{attend, exec, run};
 use crate::failure::{Context, Failure, Result};
 use crate::follow::Streams;
 use crate::interrupts::Interrupts;
-use crate::session::{self, call, write_failure};
+use crate::session::{self, call, fresh_key, write_failure};
+use crate::terminal;
 
 /// A step that has just ended may keep its devices for a moment, which is no news.
 const WAIT_IN_SILENCE: Duration = Duration::from_secs(2);
@@ -45,12 +48,15 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     if enclosing.is_none() && options.has("relative") {
         return Err(Failure::usage("--relative counts the nodes of a job, and this is not inside one"));
     }
+    let stops_on_failure = options.optional("kill-on-bad-exit").is_some_and(|value| value.as_deref() != Some("0"));
     let flags = StepFlags::take(&mut options)?;
     options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
     let (global, session) = (&super::global(), super::connect()?);
     let client = &session.client;
-    let work = streams.add_to(v1::Work { label_lines, ..submission.work(&session, Vec::new(), command)? });
+    let gpu_binding = submission.gpu_bind.clone().map(|(_, binding)| binding);
+    let work = submission.work(&session, Vec::new(), command)?;
+    let work = streams.add_to(v1::Work { label_lines, stops_on_failure, gpu_binding, ..work });
 
     if let Some(id) = enclosing.filter(|_| !is_test) {
         let at = |failure: Failure| failure.at(format_args!("Unable to create step for job {id}"));
@@ -61,7 +67,12 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
         let interrupts = Interrupts::catch()?;
         let step = await_room(client, &request, &submission, &interrupts).await.map_err(at)?;
-        return exec::see_through(global, client, allocation, step, &streams, &interrupts).await;
+        let name = format!("step {id}.{}", step.slurm_number);
+        let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
+        return tokio::select! {
+            status = exec::see_through(global, client, allocation, step, &name, &streams, &interrupts) => status,
+            never = cancel_after(submission.job.wish.limit, client, &cancel, &name) => match never {},
+        };
     }
     let request = submission.request(client, &name, work).await?;
     if is_test {
@@ -74,6 +85,16 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     };
     let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
     run::see_through(global, client, started, &streams, &interrupts).await
+}
+
+/// The cluster keeps only a job's time, so a step's is kept here.
+async fn cancel_after(limit: Limit, client: &Client, request: &v1::CancelRequest, name: &str) -> Infallible {
+    if let Limit::Exactly(span) = limit {
+        tokio::time::sleep(Duration::from_millis(span.millis())).await;
+        terminal::note(format_args!("error: {name} CANCELLED DUE TO TIME LIMIT"));
+        attend::cancel(client, request, name).await;
+    }
+    std::future::pending().await
 }
 
 /// Starts the step once the job's other steps leave room for it.

@@ -40,19 +40,21 @@ pub fn step_of(
         None => job.wish.resources.clone(),
     };
     let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
-    let memory = v1::Resources::from(asked).memory;
+    let v1::Resources { memory, layout, .. } = asked.into();
     request::ignore(
         [
             ("the amount of memory", memory.is_some() && memory != own.memory),
             ("--gpus-per-socket", asked.gpus.as_ref().is_some_and(|gpus| gpus.per_socket.is_some())),
             ("the mix of GPU types", asked.gpus.as_ref().is_some_and(|gpus| !gpus.mix.is_empty())),
-            ("--time", job.wish.limit != Limit::Default),
+            ("--until", matches!(job.wish.limit, Limit::Until(_))),
+            ("--job-name", job.name.is_some()),
+            ("--signal", job.wish.terms.warning.is_some()),
             ("--begin", job.wish.start != Start::Earliest),
             ("--dependency", !job.wish.terms.dependencies.items.is_empty()),
-            ("--distribution", asked.layout.distribution != Default::default()),
+            ("the layout of tasks", asked.layout != Default::default() && layout != own.layout),
             ("--constraint", !asked.features.is_empty() || !asked.feature_choices.is_empty()),
         ],
-        &format!("a step shares the memory, the time and the layout of job {}", allocation.id),
+        &format!("a step shares the name, the terms, the memory and the layout of job {}", allocation.id),
     );
     let spread = spread(&allocation.nodes, asked, &own, inherited_tasks);
     Ok(v1::ExecRequest { id: allocation.id, ..with_devices(spread, &allocation.nodes, asked, &own, flags) })

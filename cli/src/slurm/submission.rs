@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_formats::flags::Job;
-use berth_formats::slurm::Options;
+use berth_formats::slurm::{Options, parse_gpu_bind};
 use berth_ledger::RequestKey;
 use berth_proto::{Client, v1};
 use jiff::ZonedDateTime;
@@ -19,12 +19,17 @@ use crate::render::allocation::{is_waiting, progress};
 use crate::session::{Session, call, fresh_key};
 use crate::{files, request, terminal};
 
+/// How a job's `--gpu-bind` reaches its steps.
+pub const GPU_BIND_VARIABLE: &str = "SLURM_GPU_BIND";
+
 pub struct Submission {
     pub job: Job,
     pub key: String,
     pub is_quiet: bool,
     /// `--immediate`
     pub patience: Option<Duration>,
+    /// As it was written, and what it means.
+    pub gpu_bind: Option<(String, v1::GpuBinding)>,
 }
 
 impl Submission {
@@ -38,8 +43,11 @@ impl Submission {
         job.wish.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
         let key = options.value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
         let seconds = options.optional("immediate").map(|seconds| seconds.map_or(Ok(1), |text| text.parse::<u32>()));
+        let gpu_bind =
+            options.value("gpu-bind").map(|text| parse_gpu_bind(&text).map(|masks| (text, v1::GpuBinding { masks })));
         Ok(Self {
             job,
+            gpu_bind: gpu_bind.transpose().malformed("--gpu-bind")?,
             key: key.map_or_else(fresh_key, |key| key.to_string()),
             is_quiet: options.switch("quiet"),
             patience: seconds.transpose().malformed("--immediate")?.map(|seconds| Duration::from_secs(seconds.into())),
@@ -55,6 +63,8 @@ impl Submission {
     pub fn work(&self, session: &Session, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
         let mut work = request::work(session, &self.job, script, arguments)?;
         work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(super::cluster_name);
+        work.environment.remove(GPU_BIND_VARIABLE);
+        work.environment.extend(self.gpu_bind.clone().map(|(text, _)| (GPU_BIND_VARIABLE.to_owned(), text)));
         // A job that gets none of the submitter's variables must still find `srun`.
         let path = variable("PATH").unwrap_or_default();
         let shims = path.split(':').find(|folder| folder.starts_with('/') && Path::new(folder).join("srun").exists());

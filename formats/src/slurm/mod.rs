@@ -1,6 +1,7 @@
 //! What Slurm's commands take: their flags and variables, job ids, and format strings.
 
 mod columns;
+mod gpu_bind;
 pub mod import;
 mod jobs;
 mod options;
@@ -8,6 +9,7 @@ pub(crate) mod table;
 mod variables;
 
 pub use columns::{Column, Format, Width};
+pub use gpu_bind::parse_gpu_bind;
 pub use jobs::{JobRef, STATES, StepRef, parse_past_time, parse_state};
 pub use options::{OptionError, OptionParser, Options};
 pub use table::{Flag, Takes, Treatment, reference};

@@ -11,8 +11,8 @@ const SBATCH: &str = "ARRAY_INX=array BATCH CONTAINER DISTRIBUTION ERROR EXPORT 
 const SALLOC: &str = "CONTAINER IMMEDIATE KILL_CMD=kill-command WAIT_ALL_NODES";
 const SRUN_JOB: &str = "DEPENDENCY DISTRIBUTION IMMEDIATE JOB_NAME NNODES=nodes JOB_NUM_NODES=nodes NPROCS=ntasks NTASKS \
     NTASKS_PER_CORE NTASKS_PER_GPU NTASKS_PER_NODE NTASKS_PER_SOCKET";
-const SRUN_STEP: &str = "EXACT EXPORT_ENV=export KILL_BAD_EXIT=kill-on-bad-exit LABELIO=label MPI_TYPE=mpi OPEN_MODE OVERLAP \
-    STDERRMODE=error STDINMODE=input STDOUTMODE=output WORKING_DIR=chdir";
+const SRUN_STEP: &str = "EXACT EXPORT_ENV=export GPU_BIND KILL_BAD_EXIT=kill-on-bad-exit LABELIO=label MPI_TYPE=mpi \
+    OPEN_MODE OVERLAP STDERRMODE=error STDINMODE=input STDOUTMODE=output WORKING_DIR=chdir";
 
 /// Each variable with its flag. Of two for one flag, the later wins.
 pub(super) fn of(command: Command, in_job: bool) -> impl Iterator<Item = (String, String)> {

@@ -131,6 +131,25 @@ fn formats_ids_and_past_times_are_read() {
     }
 }
 
+#[test]
+fn each_form_of_gpu_bind_gives_its_masks() {
+    for (text, first_masks) in [
+        ("none", &[u64::MAX][..]),
+        ("verbose,closest", &[]),
+        ("single:2", &[1, 1, 2, 2]),
+        ("per_task:2", &[3, 0xc, 0x30, 0xc0]),
+        ("per_task:64", &[u64::MAX]),
+        ("map_gpu:3,0*2", &[8, 1, 1]),
+        ("mask_gpu:0x3,c", &[3, 12]),
+    ] {
+        let masks = slurm::parse_gpu_bind(text).unwrap();
+        assert_eq!(&masks[..masks.len().min(4)], first_masks, "{text}");
+    }
+    for text in ["", "near", "none:1", "single:0", "per_task:65", "map_gpu:64", "map_gpu:", "mask_gpu:1*0"] {
+        refused(slurm::parse_gpu_bind(text), "is not none");
+    }
+}
+
 const SITE: &str = "\
 # A site
 SelectType=select/cons_tres

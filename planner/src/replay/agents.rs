@@ -44,7 +44,7 @@ impl Agents {
             });
         }
         self.with_news.extend(nodes.iter().cloned());
-        let ending = Ending { cause, exit: Some(exit), detail: String::new(), ran: true };
+        let ending = Ending { cause, exit: Some(exit), detail: String::new(), ran: true, stops_step: false };
         self.endings.insert((end, allocation.id), (ending, nodes));
     }
 

@@ -51,6 +51,10 @@ impl AttemptReport {
         self.steps.get(&step)?.as_ref()
     }
 
+    fn stops(&self, step: u32) -> bool {
+        self.ending(step).is_some_and(|ending| ending.stops_step)
+    }
+
     /// Whether it is about the allocation's present attempt, and not a late word on an earlier one.
     pub(super) fn is_about(&self, allocation: &Allocation) -> bool {
         self.number == allocation.attempt && allocation.run().is_some_and(|run| run.epoch == self.epoch)
@@ -63,6 +67,8 @@ pub struct Ending {
     pub exit: Option<Exit>,
     pub detail: String,
     pub ran: bool,
+    /// A task failed, and its user wants the others stopped then.
+    pub stops_step: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,8 +161,11 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
             }
             for step in &run.steps {
                 let is_over = |report: &AttemptReport| report.released || report.ending(step.number).is_some();
-                if step.tasks.iter().all(|(node, _)| contacts.report(node, &allocation).is_some_and(is_over)) {
+                let mut reports = step.tasks.iter().map(|(node, _)| contacts.report(node, &allocation));
+                if reports.clone().all(|report| report.is_some_and(is_over)) {
                     transaction.update(id, Action::EndStep { number: step.number })?;
+                } else if !step.cancelled && reports.any(|report| report.is_some_and(|it| it.stops(step.number))) {
+                    transaction.update(id, Action::CancelStep { number: step.number })?;
                 }
             }
             Ok(())
@@ -243,7 +252,10 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Hea
         ));
     }
     let endings = main.tasks.iter().map(|(node, _)| contacts.report(node, allocation)?.ending(0));
-    let endings = endings.collect::<Option<Vec<_>>>()?;
+    let endings = match reports.clone().any(|(_, report)| report.stops(0)) {
+        true => endings.flatten().collect(),
+        false => endings.collect::<Option<Vec<_>>>()?,
+    };
     let any = |cause| endings.iter().any(|ending| ending.cause == cause);
     let is_starved =
         |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);

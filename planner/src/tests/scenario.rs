@@ -192,7 +192,8 @@ impl Scenario {
     }
 
     pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
-        let ending = Ending { cause, exit: code.map(Exit::Code), detail: String::new(), ran: code.is_some() };
+        let ending =
+            Ending { cause, exit: code.map(Exit::Code), detail: String::new(), ran: code.is_some(), stops_step: false };
         self.endings.insert((id, self.get(id).attempt), ending);
         self.settle();
     }
@@ -286,7 +287,13 @@ impl Scenario {
     fn report(&self, node: &NodeName) -> Vec<AttemptReport> {
         let report = |allocation: &Arc<Allocation>| {
             let (id, run) = (allocation.id, allocation.run()?);
-            let killed = |cause| Ending { cause, exit: Some(Exit::Signal(15)), detail: String::new(), ran: true };
+            let killed = |cause| Ending {
+                cause,
+                exit: Some(Exit::Signal(15)),
+                detail: String::new(),
+                ran: true,
+                stops_step: false,
+            };
             let stopped = allocation.outcome().map(|_| killed(EndingCause::Stopped));
             let timed_out = (allocation.deadline()? <= self.now).then(|| killed(EndingCause::Deadline));
             let own = self.endings.get(&(id, allocation.attempt)).cloned();

@@ -79,6 +79,32 @@ fn steps_side_by_side_get_their_own_gpus_and_the_one_too_many_waits() {
 }
 
 #[test]
+fn a_step_ends_at_its_first_failure_or_its_own_limit_if_it_asks_to() {
+    let site = Site::start(1, &fleet(2, 0));
+    site.0.write("task.sh", "[ $SLURM_PROCID = 1 ] && exit 3; exec sleep 6000");
+    site.fails("srun -N2 --ntasks-per-node=2 -K sh task.sh", 3, "");
+    site.awaits("sacct -nXPo state", "FAILED\n");
+    site.ok("salloc --no-shell -N2 --ntasks-per-node=2");
+    site.fails("srun --jobid=2 --kill-on-bad-exit=1 sh task.sh", 3, "step 2.0 was stopped, because one of its tasks");
+    site.fails("srun --jobid=2 -K0 -t 2s sh task.sh || exit 1", 1, "step 2.1 CANCELLED DUE TO TIME LIMIT");
+    assert_eq!(site.ok("srun --jobid=2 -K true; squeue -ho %T"), "RUNNING\n");
+}
+
+#[test]
+fn gpu_bind_chooses_what_each_task_is_shown_and_details_name_the_devices() {
+    let site = Site::start(1, &fleet(1, 2));
+    site.0.write("count.sh", "echo $CUDA_VISIBLE_DEVICES | tr , '\\n' | wc -l");
+    site.ok("sbatch -W -n2 -c4 --mem=1G --gpus-per-task=1 --gpu-bind=none -o out --wrap 'srun sh count.sh; \
+        srun --gpu-bind=closest sh count.sh; scontrol show job -d $SLURM_JOB_ID | grep GRES='");
+    let devices = "   JOB_GRES=gpu:h100:2\n     Nodes=n1 CPU_IDs=0-7 Mem=1024 GRES=gpu:h100:2(IDX:0-1)\n";
+    assert_eq!(site.0.read("out"), format!("2\n2\n1\n1\n{devices}"));
+    let shown =
+        |rule| site.ok(&format!("srun -ln2 -G2 --gpu-bind={rule} printenv CUDA_VISIBLE_DEVICES | sort | cut -c4-"));
+    assert!(shown("single:1").lines().eq(shown("map_gpu:1,0").lines().rev()));
+    site.fails("sbatch --gpu-bind=near --wrap true", 255, "--gpu-bind");
+}
+
+#[test]
 fn requeuehold_keeps_a_running_or_ended_job_waiting_until_it_is_released() {
     let site = Site::start(1, &fleet(1, 0));
     site.ok("sbatch --wrap 'echo run >>runs; [ -e done ] || sleep 600'");

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 
 use crate::render::optional;
-use crate::slurm::job::{Job, Step};
+use crate::slurm::job::Job;
 use crate::slurm::notation::{Person, Tres, Units, clock, cpu_time, date, or};
+use crate::slurm::step::Step;
 
 /// A job, or one of its steps.
 pub struct Row {

@@ -34,13 +34,13 @@ const VERBS: [&str; 12] = [
 ];
 
 pub async fn scontrol(mut options: Options) -> Result<ExitCode> {
-    let on_one_line = options.switch("oneliner");
+    let [on_one_line, details] = ["oneliner", "details"].map(|flag| options.switch(flag));
     options.finish(&["all", "hide", "local", "quiet"])?;
     let Some((verb, words)) = options.operands.split_first() else {
         return Err(Failure::usage("give a command, such as `scontrol show job 7`; there is no interactive mode"));
     };
     match keyword(verb, &VERBS) {
-        Some("show") => terminal::print_text(&show::show(words, on_one_line).await?),
+        Some("show") => terminal::print_text(&show::show(words, on_one_line, details).await?),
         Some("update") => update::update(words).await.map(|()| ExitCode::SUCCESS),
         Some("ping") => terminal::print_text(&show::ping(&super::connect()?.client).await?),
         Some("version") => terminal::print_text(&super::version()),
@@ -125,7 +125,7 @@ async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
 async fn ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
     let Some(tasks) = &job.tasks else { return Ok(vec![job.id]) };
     let mut ids = Vec::new();
-    for index in tasks.shared_with(tasks) {
+    for index in tasks.iter() {
         ids.push(target::id(client, Target { id: AllocationId(job.id), index: Some(index) }).await?);
     }
     Ok(ids)

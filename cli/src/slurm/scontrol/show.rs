@@ -8,14 +8,14 @@ use berth_proto::{Client, convert, v1};
 
 use super::keyword;
 use crate::failure::{Context, Failure, Result};
-use crate::render::{escape, joined, optional};
+use crate::render::{escape, joined, optional, ranges};
 use crate::session::call;
 use crate::slurm::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
-use crate::slurm::job::{Job, Step};
+use crate::slurm::job::Job;
 use crate::slurm::listing::natural;
 use crate::slurm::notation::{self, Person, Tres, Units, clock, date, hosts, or, or_null};
 use crate::slurm::selection::{MIN_JOB_AGE_S, Selection};
-use crate::slurm::squeue::layout;
+use crate::slurm::step::Step;
 use crate::slurm::{SLURM_VERSION, cluster_name, connect, variable};
 use crate::terminal;
 
@@ -38,7 +38,7 @@ const SUBJECTS: [&str; 13] = [
 /// The lines that describe one thing.
 type Record = Vec<String>;
 
-pub async fn show(words: &[String], on_one_line: bool) -> Result<String> {
+pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<String> {
     let mut words = words.iter().flat_map(|word| word.splitn(2, '='));
     let (subject, name) = (words.next().unwrap_or_default(), words.next());
     let known = keyword(subject, &SUBJECTS).ok_or_else(|| {
@@ -50,9 +50,11 @@ pub async fn show(words: &[String], on_one_line: bool) -> Result<String> {
         return host_list(known, name);
     }
     let client = &connect()?.client;
-    let (records, none) = match &known[..3] {
-        "job" => (jobs(client, name).await?.0.iter().map(job).collect(), "No jobs in the system\n"),
-        "ste" => {
+    let (records, none) = match known {
+        "jobs" | "jobid" => {
+            (jobs(client, name).await?.0.iter().map(|it| job(it, details)).collect(), "No jobs in the system\n")
+        }
+        "steps" => {
             let (jobs, selection) = jobs(client, name).await?;
             let running = jobs.iter().filter(|job| job.record.ended.is_none()).flat_map(Job::steps);
             (
@@ -60,7 +62,7 @@ pub async fn show(words: &[String], on_one_line: bool) -> Result<String> {
                 "No job steps in the system\n",
             )
         }
-        "nod" => {
+        "nodes" | "nodename" => {
             let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::texts);
             let fleet = Fleet::fetch(client).await?;
             (
@@ -68,11 +70,11 @@ pub async fn show(words: &[String], on_one_line: bool) -> Result<String> {
                 "No nodes in the system\n",
             )
         }
-        "par" => {
+        "partitions" | "partitionname" => {
             let (names, all) = (name.map(|name| vec![name.into()]), Fleet::fetch(client).await?.partitions);
             (pick("Partition", &all, names, |it| it.name.clone(), |it| partition(it))?, "No partitions in the system\n")
         }
-        "res" => {
+        "reservations" | "reservationname" => {
             let (names, all) = (name.map(|name| vec![name.into()]), fleet::reservations(client).await?);
             (pick("Reservation", &all, names, Job::id, reservation)?, NO_RESERVATIONS)
         }
@@ -170,7 +172,7 @@ async fn configuration(client: &Client) -> Result<String> {
 }
 
 #[rustfmt::skip]
-fn job(job: &Job) -> Record {
+fn job(job: &Job, details: bool) -> Record {
     let (record, terms, asked, tres) = (&job.record, job.terms(), job.asked(), job.tres());
     let (user, person, (memory_of, memory)) = (&record.user, Person::named(&record.user), job.memory());
     let [submitted, eligible, start, end] = [job.submitted(), job.eligible(), job.start(), job.end()].map(|it| date(it, "Unknown"));
@@ -186,6 +188,7 @@ fn job(job: &Job) -> Record {
         Some(format!("Priority={} Nice={} Account={} QOS=normal", u8::from(!record.held), terms.nice, or_null(&terms.account))),
         Some(format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), or_null(job.dependency()))),
         Some(format!("Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}", u8::from(terms.requeue), job.restarts(), u8::from(is_batch), job.exit_text())),
+        details.then(|| format!("DerivedExitCode={}", job.exit_text())),
         Some(format!("RunTime={} TimeLimit={} TimeMin={}", clock(job.elapsed()), clock(job.limit()), or(least, "N/A"))),
         Some(format!("SubmitTime={submitted} EligibleTime={eligible}")),
         Some(format!("AccrueTime={eligible}")),
@@ -196,10 +199,13 @@ fn job(job: &Job) -> Record {
         Some(format!("NodeList={}{scheduled}", or_null(job.node_list()))),
         if_any("BatchHost", optional(job.first_node())),
         Some(format!("NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:{}:{}:{}", tres.nodes, tres.cpus, job.task_count(), asked.cpus_per_task.unwrap_or(1),
-            layout(job, |it| it.sockets_per_node).replace('*', "0"), layout(job, |it| it.cores_per_socket), layout(job, |it| it.threads_per_core))),
+            job.layout(|it| it.sockets_per_node).replace('*', "0"), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core))),
         Some(format!("TRES={}", tres.text(Tres::CONTROLLER, job.units))),
-        Some(format!("Socks/Node={} NtasksPerN:B:S:C={}:0:{}:{} CoreSpec={}", layout(job, |it| it.sockets_per_node), asked.tasks_per_node.unwrap_or(0),
-            layout(job, |it| it.tasks_per_socket), layout(job, |it| it.tasks_per_core), layout(job, |it| it.core_spec))),
+        Some(format!("Socks/Node={} NtasksPerN:B:S:C={}:0:{}:{} CoreSpec={}", job.layout(|it| it.sockets_per_node), asked.tasks_per_node.unwrap_or(0),
+            job.layout(|it| it.tasks_per_socket), job.layout(|it| it.tasks_per_core), job.layout(|it| it.core_spec))),
+    ];
+    let devices = if details && job.has_started() { devices(&record.nodes) } else { Vec::new() };
+    let rest = [
         Some(format!("MinCPUsNode={} MinMemory{memory_of}={memory} MinTmpDiskNode=0", job.cpus_per_node())),
         Some(format!("Features={} DelayBoot=00:00:00", or_null(job.features()))),
         if_any("Reservation", optional(terms.within)),
@@ -217,7 +223,25 @@ fn job(job: &Job) -> Record {
         if_any("TresPerTask", job.gres(|gpus| gpus.per_task)),
         Some(String::new()),
     ];
-    lines.into_iter().flatten().collect()
+    lines.into_iter().flatten().chain(devices).chain(rest.into_iter().flatten()).collect()
+}
+
+/// What `--details` adds: the very CPUs and GPUs.
+fn devices(shares: &[v1::Share]) -> Record {
+    fn by_type(shares: &[v1::Share]) -> BTreeMap<&str, Vec<u32>> {
+        let mut types = BTreeMap::<_, Vec<_>>::new();
+        shares.iter().flat_map(|it| &it.gpus).for_each(|gpu| types.entry(&*gpu.r#type).or_default().push(gpu.index));
+        types
+    }
+    let of_node = |share: &v1::Share| {
+        let threads = share.cpus.div_ceil(share.cores.len().max(1) as u32);
+        let cpus = Vec::from_iter(share.cores.iter().flat_map(|core| core * threads..(core + 1) * threads));
+        let gpus = by_type(std::slice::from_ref(share)).into_iter();
+        let gpus = joined(gpus.map(|(kind, all)| format!("gpu:{kind}:{}(IDX:{})", all.len(), ranges(&all))), ",");
+        format!("  Nodes={} CPU_IDs={} Mem={} GRES={gpus}", share.name, ranges(&cpus), share.memory_mib)
+    };
+    let total = joined(by_type(shares).into_iter().map(|(kind, all)| format!("gpu:{kind}:{}", all.len())), ",");
+    [format!("JOB_GRES={}", or_null(total))].into_iter().chain(shares.iter().map(of_node)).collect()
 }
 
 #[rustfmt::skip]
@@ -248,7 +272,7 @@ fn node(node: &Node) -> Record {
         format!("NodeAddr={name} NodeHostName={name} Version={SLURM_VERSION}"),
         "OS=Linux ".into(),
         format!("RealMemory={} AllocMem={} FreeMem={free} Sockets={} Boards={}", total.memory_mib, used.memory_mib, node.sockets(), boards.max(&1)),
-        format!("State={} ThreadsPerCore={} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A", node.state().3, node.threads()),
+        format!("State={} ThreadsPerCore={} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A", node.state().flags, node.threads()),
         format!("Partitions={} ", or(partitions.join(","), fleet::EVERY_NODE)),
         "BootTime=None SlurmdStartTime=None".into(),
         "LastBusyTime=Unknown".into(),

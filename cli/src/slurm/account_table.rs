@@ -1,0 +1,63 @@
+//! Rows under a format, as `sacct` and `sacctmgr` print them.
+
+use berth_formats::slurm::{Column, Options, Width};
+
+use super::listing::fit;
+use crate::render::{escape, joined};
+
+/// One column's header and shape.
+pub struct Head {
+    name: &'static str,
+    width: usize,
+    to_right: bool,
+}
+
+impl Head {
+    /// A negative `usual` width aligns to the left.
+    pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
+        match column.width {
+            Width::Fixed(width) => Self { name, width, to_right: column.to_right },
+            Width::Natural | Width::Widest => Self { name, width: usual.unsigned_abs().into(), to_right: usual > 0 },
+        }
+    }
+}
+
+pub struct Style {
+    has_header: bool,
+    /// What parts the fields, and what follows the last.
+    delimiters: Option<(String, String)>,
+}
+
+impl Style {
+    pub fn read(options: &mut Options) -> Self {
+        let delimiter = options.value("delimiter").unwrap_or_else(|| "|".into());
+        let delimiters = match (options.switch("parsable"), options.switch("parsable2")) {
+            (_, true) => Some((delimiter, String::new())),
+            (true, false) => Some((delimiter.clone(), delimiter)),
+            (false, false) => None,
+        };
+        Self { has_header: !options.switch("noheader"), delimiters }
+    }
+
+    pub fn text(&self, heads: &[Head], rows: impl Iterator<Item = Vec<String>>) -> String {
+        let padded = |(cell, head): (String, &Head)| match cell.chars().count() > head.width {
+            true => fit(&cell, head.width - 1, false) + "+ ",
+            false => fit(&cell, head.width, head.to_right) + " ",
+        };
+        let line = |cells: Vec<String>| {
+            let cells = cells.iter().map(|cell| escape(cell));
+            match &self.delimiters {
+                Some((between, last)) => joined(cells, between) + last + "\n",
+                None => joined(cells.zip(heads).map(padded), "") + "\n",
+            }
+        };
+        let (names, rule) = match self.delimiters {
+            Some(_) => (heads.iter().map(|head| head.name.into()).collect(), None),
+            None => (
+                heads.iter().map(|head| fit(head.name, head.width, head.to_right)).collect(),
+                Some(heads.iter().map(|head| "-".repeat(head.width)).collect()),
+            ),
+        };
+        [names].into_iter().chain(rule).filter(|_| self.has_header).chain(rows).map(line).collect()
+    }
+}
