@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -159,12 +158,6 @@ pub enum Command {
     Completions(manual::CompletionsArgs),
     /// Write a man page for each of these commands
     Man(manual::ManArgs),
-    /// Started by the agent, to look after one step of a job
-    #[command(hide = true)]
-    Supervise {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
-    },
 }
 
 /// Lets a read go without a quorum.
@@ -211,7 +204,7 @@ mod tests {
     fn check_examples(command: &clap::Command, path: &str) {
         let help = command.get_after_help().map(|help| format!("{help}\n")).unwrap_or_default();
         assert!(help.contains(&format!("  {path} ")) || help.contains(&format!("  {path}\n")), "{path}: no example");
-        for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        for subcommand in command.get_subcommands() {
             check_examples(subcommand, &format!("{path} {}", subcommand.get_name()));
         }
         if !command.has_subcommands() {

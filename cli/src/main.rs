@@ -38,6 +38,10 @@ fn main() -> ExitCode {
     if let Some(command) = slurm::invoked() {
         return on_one_thread(slurm::run(command)).unwrap_or_else(Failure::report);
     }
+    // Each job starts a supervisor, which should not pay for building every command's flags.
+    if std::env::args_os().nth(1).is_some_and(|word| word == daemons::agent::SUPERVISE) {
+        return berth_agent::supervise(std::env::args_os().skip(2).collect());
+    }
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return terminal::reject_arguments(&error),
@@ -95,7 +99,6 @@ fn dispatch(global: &Global, command: Command) -> Result<ExitCode> {
         Command::LoginNode(flags) => on_one_thread(daemons::login::run(global, flags)),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
-        Command::Supervise { arguments } => Ok(berth_agent::supervise(arguments)),
     }
 }
 

@@ -1,10 +1,8 @@
 //! Starts a controller's parts, and stops all of them when any fails.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use berth_proto::{Credentials, Role, TrustError};
 use openraft::async_runtime::WatchReceiver;
@@ -17,8 +15,6 @@ use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
 use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service};
-
-const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub data: PathBuf,
@@ -111,6 +107,8 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     };
     let scraped = controller.clone();
     let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone()));
+    // A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
+    let is_sound = || async { controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() };
     let result = tokio::select! {
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
@@ -118,7 +116,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         error = serve_metrics => Err(Error::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
-        never = keep_pulsing(&controller, pulse) => match never {},
+        never = berth_proto::watchdog::keep_pulsing(pulse, is_sound) => match never {},
         () = serve_until_told => Ok(()),
     };
     people.shutdown_background();
@@ -126,16 +124,6 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let _ = controller.raft.shutdown().await;
     controller.replica.store.clone().prepare_for_exit();
     result
-}
-
-/// A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
-async fn keep_pulsing(controller: &Controller, pulse: fn()) -> Infallible {
-    loop {
-        if controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() {
-            pulse();
-        }
-        tokio::time::sleep(PULSE_INTERVAL).await;
-    }
 }
 
 /// Few of them read the store at once, or they would take the cores from Raft's.

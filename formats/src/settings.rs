@@ -1,8 +1,10 @@
 //! The one place that reads TOML.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use toml::Spanned;
 
 use crate::text::one_line;
 
@@ -18,6 +20,18 @@ pub enum TomlError {
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, TomlError> {
     Document::new(text).parse()
+}
+
+/// For a `T` that flattens a `Part`, and has `keys` in all. By itself, serde would lose the place of a mistake there.
+pub fn parse_flattened<T: DeserializeOwned, Part: DeserializeOwned>(text: &str, keys: &[&str]) -> Result<T, TomlError> {
+    let document = Document::new(text);
+    let written: BTreeMap<Spanned<String>, IgnoredAny> = document.parse()?;
+    if let Some(key) = written.keys().find(|key| !keys.contains(&key.get_ref().as_str())) {
+        let cause = format!("unknown field `{key}`, expected one of `{}`", keys.join("`, `"));
+        return Err(document.error(key.span().start, key.get_ref(), cause));
+    }
+    document.parse::<Part>()?;
+    document.parse()
 }
 
 /// The text that a `toml::Spanned` points into.

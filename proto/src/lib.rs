@@ -5,6 +5,7 @@ pub mod convert;
 pub mod metrics;
 pub mod refusal;
 pub mod trust;
+pub mod watchdog;
 
 pub use client::{CallError, Client, describe, is_transient};
 pub use trust::{Address, BadAddress, CONTROLLER_DNS_NAME, Credentials, Identity, Role, TrustError};

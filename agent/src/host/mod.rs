@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use berth_ledger::NodeSpec;
-use berth_proto::{Address, v1};
+use berth_proto::{Address, v1, watchdog};
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -24,8 +24,9 @@ use crate::{Error, Scripts, clock, login};
 use machine::Host;
 use meter::Meter;
 
-const PULSE_INTERVAL: Duration = Duration::from_secs(10);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+/// Pruning walks every folder that is kept. While nothing starts or ends, only their age can change.
+const IDLE_PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// How jobs are run here.
 pub struct Site {
@@ -52,8 +53,8 @@ pub enum Event {
     Login(String, oneshot::Sender<Option<AttemptKey>>),
     /// A supervisor or the gate has something to say.
     News,
-    /// To be called on the keeper's thread, as proof that it comes round.
-    Pulse(fn()),
+    /// The answer proves that the keeper comes round.
+    Ping(oneshot::Sender<()>),
     Quit,
 }
 
@@ -94,12 +95,11 @@ impl Node {
 
     pub fn keep_pulsing(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
         let events = self.events.clone();
-        async move {
-            loop {
-                let _ = events.send(Event::Pulse(pulse));
-                tokio::time::sleep(PULSE_INTERVAL).await;
-            }
-        }
+        watchdog::keep_pulsing(pulse, move || {
+            let (ping, answer) = oneshot::channel();
+            let _ = events.send(Event::Ping(ping));
+            async { answer.await.is_ok() }
+        })
     }
 
     pub fn forgive(&self, gpu: String) {
@@ -133,7 +133,7 @@ pub fn start(store: Store, state: State, site: Site) -> Result<Node, Error> {
     let (publisher, status) = watch::channel(first);
     let keep = move || keep(keeper, host, meter, &inbox, &publisher);
     thread::Builder::new().name("keeper".into()).spawn(keep).map_err(Error::system("start a thread"))?;
-    chores.spawn(keep_pruning(attempts.clone()));
+    chores.spawn(keep_pruning(attempts.clone(), status.clone()));
     Ok(Node { view: View { attempts, status, activity }, gpu_loads, events, _chores: chores })
 }
 
@@ -162,7 +162,7 @@ fn keep(
                 Event::Mended(gpu) => gpus.iter().for_each(|gpus| gpus.forgive(&gpu)),
                 Event::Login(user, answer) => _ = answer.send(keeper.open_to_login(&user, clock::since_boot())),
                 Event::News => {}
-                Event::Pulse(pulse) => pulse(),
+                Event::Ping(answer) => _ = answer.send(()),
                 Event::Quit => return,
             }
         }
@@ -192,12 +192,13 @@ fn log_changes(before: &Status, now: &Status) {
     }
 }
 
-async fn keep_pruning(attempts: Attempts) {
+async fn keep_pruning(attempts: Attempts, mut status: watch::Receiver<Status>) {
     loop {
         let attempts = attempts.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || attempts.prune(KEPT, SystemTime::now())).await {
             tracing::warn!("old output is not being removed: {error}");
         }
+        let _ = tokio::time::timeout(IDLE_PRUNE_INTERVAL, status.changed()).await;
         tokio::time::sleep(PRUNE_INTERVAL).await;
     }
 }

@@ -60,5 +60,5 @@ pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
 fn confine(global: &Global, args: &AdoptArgs) -> Result<Adoption> {
     let (settings, pid) =
         (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
-    berth_agent::adopt(&settings.data()?, &settings.real_node()?, &args.user, pid).map_err(Failure::failed)
+    berth_agent::adopt(&settings.data()?, &settings.own.real_node()?, &args.user, pid).map_err(Failure::failed)
 }

@@ -4,58 +4,47 @@ mod flags;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_agent::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 use berth_formats::idset;
 use berth_ledger::{Label, NodeName};
-use berth_proto::Role;
 use nix::unistd::AccessFlags;
 
-use super::enrolment::Enrolment;
+use super::settings::missing;
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
 use crate::files;
 use crate::interrupts::Interrupts;
-pub use flags::AgentSettings;
 use flags::ONLY_FOR_REAL;
+pub use flags::{Agent, AgentSettings};
 
 pub const NVML_VARIABLE: &str = "BERTH_NVML_LIBRARY";
-const DEFAULT_DATA: &str = "/var/lib/berth/agent";
+/// The first argument that makes this program a job's supervisor.
+pub const SUPERVISE: &str = "supervise";
 
 impl AgentSettings {
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut file: Self = files::read_settings(path)?;
-        let Self { data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot, .. } = &mut file;
-        super::anchor(path, [data, ca, cert, key, fleet, nvml_library, lock_directory, sysroot]);
-        super::anchor(path, [&mut file.prolog, &mut file.epilog, &mut file.health_check]);
-        Ok(file)
-    }
-
-    /// Those that are set, by key.
-    fn table(&self) -> Result<toml::Table> {
-        toml::Table::try_from(self).malformed("the settings")
-    }
-
-    fn over(self, file: Self) -> Result<Self> {
-        toml::Table::from_iter(file.table()?.into_iter().chain(self.table()?)).try_into().malformed("the settings")
-    }
-
-    pub fn over_file(self, global: &Global) -> Result<Self> {
-        self.over(super::settings_file(global)?.map(Self::read).transpose()?.unwrap_or_default())
-    }
-
     pub fn data(&self) -> Result<PathBuf> {
-        files::absolute(self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA)))
+        files::absolute(&self.enrolment().data)
     }
 
-    pub fn enrolment(&self) -> Result<Enrolment> {
-        let (files, token) = ([self.ca.clone(), self.cert.clone(), self.key.clone()], self.join.clone());
-        Ok(Enrolment { role: Role::Agent, data: self.data()?, files, token, name: self.name.clone() })
+    fn node(&self, certified: &str) -> Result<NodeSource> {
+        let Some(fleet) = &self.own.fleet else { return self.own.real_node().map(NodeSource::Real) };
+        let given = self.table()?;
+        if let Some(key) = ONLY_FOR_REAL.into_iter().find(|key| given.contains_key(*key)) {
+            return Err(Failure::usage(format_args!(
+                "`{key}` is for a real node, and `fleet` makes this one simulated"
+            )));
+        }
+        let name: NodeName = certified.parse().malformed("the certificate")?;
+        let spec = files::read_fleet(fleet)?.node(&name);
+        spec.map(NodeSource::Simulated).ok_or(format!("it has no node {name}")).malformed(fleet.display())
     }
+}
 
+impl Agent {
     pub fn scripts(&self) -> Result<Scripts> {
         let program = |key, path: &Option<PathBuf>| {
             let Some(path) = path else { return Ok(None) };
@@ -77,19 +66,6 @@ impl AgentSettings {
             health_interval: seconds("health_interval_s", self.health_interval_s, Scripts::default().health_interval)?,
             limit: seconds("script_limit_s", self.script_limit_s, Scripts::default().limit)?,
         })
-    }
-
-    fn node(&self, certified: &str) -> Result<NodeSource> {
-        let Some(fleet) = &self.fleet else { return self.real_node().map(NodeSource::Real) };
-        let given = self.table()?;
-        if let Some(key) = ONLY_FOR_REAL.into_iter().find(|key| given.contains_key(*key)) {
-            return Err(Failure::usage(format_args!(
-                "`{key}` is for a real node, and `fleet` makes this one simulated"
-            )));
-        }
-        let name: NodeName = certified.parse().malformed("the certificate")?;
-        let spec = files::read_fleet(fleet)?.node(&name);
-        spec.map(NodeSource::Simulated).ok_or(format!("it has no node {name}")).malformed(fleet.display())
     }
 
     fn address(&self) -> Result<Option<String>> {
@@ -138,9 +114,9 @@ impl AgentSettings {
 
 pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
-    let (enrolment, named) = (given.enrolment()?, given.controllers.clone().unwrap_or_default());
+    let (enrolment, named) = (given.enrolment(), given.own.controllers.clone().unwrap_or_default());
     if named.is_empty() && enrolment.files.iter().any(Option::is_some) {
-        return Err(super::missing("controllers"));
+        return Err(missing("controllers"));
     }
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
     let controllers = [named, joined].concat();
@@ -148,13 +124,13 @@ pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
     let settings = Settings {
         node: given.node(&credentials.identity().name)?,
         data: given.data()?,
-        scripts: given.scripts()?,
-        address: given.address()?,
-        metrics_listen: given.metrics_listen,
+        scripts: given.own.scripts()?,
+        address: given.own.address()?,
+        metrics_listen: given.own.metrics_listen,
         controllers,
         credentials,
-        allowed_users: given.allow_users.unwrap_or_default(),
-        supervisor: vec![program.into(), "supervise".into()],
+        allowed_users: given.own.allow_users.unwrap_or_default(),
+        supervisor: vec![program.into(), SUPERVISE.into()],
     };
     let log = given.log_format.unwrap_or_default();
     log.start()?;
@@ -166,23 +142,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn flags_override_a_file_whose_paths_are_relative_to_itself() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("agent.toml");
-        std::fs::write(&path, "data = 'state'\nca = 'ca.pem'\npartitions = ['gpu']\n").unwrap();
-        let flags = AgentSettings { ca: Some("other.pem".into()), ..Default::default() };
-        let given = flags.over(AgentSettings::read(&path).unwrap()).unwrap();
-        assert_eq!((given.data, given.ca), (Some(folder.path().join("state")), Some("other.pem".into())));
-        assert_eq!(given.partitions.unwrap(), ["gpu"]);
-    }
-
-    #[test]
     fn settings_that_could_not_be_honoured_are_refused_by_name() {
-        for (settings, cause) in [
-            (AgentSettings { fleet: Some("f".into()), rack: Some("r0".into()), ..Default::default() }, "`rack`"),
-            (AgentSettings { reserved_cores: Some("3-".into()), ..Default::default() }, "reserved_cores: "),
+        for (own, cause) in [
+            (Agent { fleet: Some("f".into()), rack: Some("r0".into()), ..Default::default() }, "`rack`"),
+            (Agent { reserved_cores: Some("3-".into()), ..Default::default() }, "reserved_cores: "),
         ] {
-            let failure = settings.node("n1").err().unwrap();
+            let failure = AgentSettings { own, ..Default::default() }.node("n1").err().unwrap();
             assert!(failure.status() == 2 && failure.message.contains(cause), "{failure:?}");
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_proto::trust::JoinToken;
 use berth_proto::{Address, Credentials, Role};
 
-use super::missing;
+use super::settings::missing;
 use crate::cert::{TOKEN_VARIABLE, join};
 use crate::client_file::{self, ClientFile};
 use crate::failure::{Context, Failure, Result};

@@ -5,21 +5,18 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_proto::trust::{self, socket};
-use berth_proto::{Address, Client, Role};
+use berth_proto::{Address, Client, Role, watchdog};
 use clap::Args;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::enrolment::Enrolment;
-use super::logging::LogFormat;
+use super::settings::{DaemonSettings, OwnSettings, missing};
 use crate::args::Global;
 use crate::client_file::{ClientFile, USUAL_SOCKET};
 use crate::failure::{Context, Result};
 use crate::files;
 use crate::interrupts::Interrupts;
 
-const DEFAULT_DATA: &str = "/var/lib/berth/login";
-const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 const AFTER_HELP: &str = "\
@@ -30,87 +27,45 @@ Examples:
   berth login-node --join TOKEN
   berth login-node --config /etc/berth/login.toml";
 
-/// Both the flags and the settings file.
-#[derive(Args, Default, Deserialize)]
+pub type LoginSettings = DaemonSettings<Login>;
+
+#[derive(Args, Default, Deserialize, Serialize)]
 #[command(after_help = AFTER_HELP)]
-#[serde(default, deny_unknown_fields)]
-pub struct LoginSettings {
-    /// The folder for the credentials that a join gives [default: /var/lib/berth/login]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
+pub struct Login {
     /// Where to serve; for any other place, clients need $BERTH_SOCKET [default: /run/berth/login.sock]
     #[arg(long, value_name = "FILE")]
-    socket: Option<PathBuf>,
-    /// A token from `berth token --role login`, used unless it has joined already [default: $BERTH_JOIN_TOKEN]
-    #[arg(long, value_name = "TOKEN")]
-    join: Option<String>,
-    /// The name to join under [default: the token's, or this host's]
-    #[arg(long)]
-    name: Option<String>,
+    pub socket: Option<PathBuf>,
     /// The controllers [default: those that the join named]
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
-    controllers: Option<Vec<Address>>,
-    /// In place of a join: the cluster's CA certificate
-    #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// Its own certificate, with the role login
-    #[arg(long, value_name = "FILE")]
-    cert: Option<PathBuf>,
-    /// That certificate's key
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
-    /// How to write the log [default: text]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    log_format: Option<LogFormat>,
+    pub controllers: Option<Vec<Address>>,
+}
+
+impl OwnSettings for Login {
+    const ROLE: Role = Role::Login;
+    const DATA: &str = "the credentials that a join gives";
+
+    fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
+        vec![&mut self.socket]
+    }
 }
 
 impl LoginSettings {
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut file: Self = files::read_settings(path)?;
-        super::anchor(path, [&mut file.data, &mut file.socket, &mut file.ca, &mut file.cert, &mut file.key]);
-        Ok(file)
-    }
-
-    fn over(self, file: Self) -> Self {
-        Self {
-            data: self.data.or(file.data),
-            socket: self.socket.or(file.socket),
-            join: self.join.or(file.join),
-            name: self.name.or(file.name),
-            controllers: self.controllers.or(file.controllers),
-            ca: self.ca.or(file.ca),
-            cert: self.cert.or(file.cert),
-            key: self.key.or(file.key),
-            log_format: self.log_format.or(file.log_format),
-        }
-    }
-
     pub fn controllers(&self) -> Vec<Address> {
-        self.controllers.clone().unwrap_or_default()
+        self.own.controllers.clone().unwrap_or_default()
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.socket.clone().unwrap_or_else(|| USUAL_SOCKET.into())
-    }
-
-    pub fn enrolment(&self) -> Enrolment {
-        Enrolment {
-            role: Role::Login,
-            data: self.data.clone().unwrap_or_else(|| DEFAULT_DATA.into()),
-            files: [self.ca.clone(), self.cert.clone(), self.key.clone()],
-            token: self.join.clone(),
-            name: self.name.clone(),
-        }
+        self.own.socket.clone().unwrap_or_else(|| USUAL_SOCKET.into())
     }
 }
 
 pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
-    let given = flags.over(super::settings_file(global)?.map(LoginSettings::read).transpose()?.unwrap_or_default());
+    let given = flags.over_file(global)?;
     let (enrolment, path) = (given.enrolment(), given.socket());
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
     let controllers = [given.controllers(), joined.clone()].concat();
     if controllers.is_empty() {
-        return Err(super::missing("controllers"));
+        return Err(missing("controllers"));
     }
     given.log_format.unwrap_or_default().start()?;
     let interrupts = Interrupts::catch()?;
@@ -131,14 +86,8 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
             }
         }
     };
-    let keep_pulsing = async {
-        loop {
-            super::pulse();
-            tokio::time::sleep(PULSE_INTERVAL).await;
-        }
-    };
     tokio::select! {
-        () = keep_pulsing => {}
+        never = watchdog::keep_pulsing(super::pulse, || async { true }) => match never {},
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
         () = keep_members => {}

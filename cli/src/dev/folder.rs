@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::children::Daemon;
 use crate::cert::{Authority, CA_CERT, CA_DAYS, Pair};
 use crate::client_file::{self, ClientFile};
-use crate::daemons::agent::AgentSettings;
-use crate::daemons::controller::ControllerSettings;
+use crate::daemons::agent::{Agent, AgentSettings};
+use crate::daemons::controller::{Controller, ControllerSettings};
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, FLEET_MIB};
 
@@ -157,8 +157,8 @@ impl Folder {
         let controller = |((port, address), number)| {
             let daemon = self.daemon(Role::Controller, &format!("ctl{number}"), Some(address));
             let [data, ca, cert, key] = self.paths_for(&daemon)?;
-            let settings =
-                ControllerSettings { data, ca, cert, key, listen: Some(loopback(port)), ..Default::default() };
+            let own = Controller { listen: Some(loopback(port)), ..Default::default() };
+            let settings = ControllerSettings { data, ca, cert, key, own, ..Default::default() };
             write_toml(&daemon.settings, &settings).map(|()| daemon)
         };
         layout.ports().zip(layout.addresses()?).zip(1..).map(controller).collect()
@@ -168,11 +168,8 @@ impl Folder {
         let daemon = self.daemon(Role::Agent, node, None);
         let [data, ca, cert, key] = self.paths_for(&daemon)?;
         let (controllers, allow_users) = (Some(layout.addresses()?), Some(vec![user.to_owned()]));
-        let fleet = simulated.then(|| FLEET.into());
-        write_toml(
-            &daemon.settings,
-            &AgentSettings { data, ca, cert, key, controllers, allow_users, fleet, ..Default::default() },
-        )?;
+        let own = Agent { controllers, allow_users, fleet: simulated.then(|| FLEET.into()), ..Default::default() };
+        write_toml(&daemon.settings, &AgentSettings { data, ca, cert, key, own, ..Default::default() })?;
         Ok(daemon)
     }
 

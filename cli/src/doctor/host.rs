@@ -16,7 +16,8 @@ use crate::render::{count, shell_word};
 const LEAST_FREE_MIB: u64 = 1024;
 
 pub(super) fn check_controller(findings: &mut Findings, settings: &ControllerSettings) {
-    if let Err(cause) = settings.tuning.validate().and(settings.limits.validate()) {
+    let (tuning, limits) = (settings.own.tuning.clone().unwrap_or_default(), settings.own.limits.unwrap_or_default());
+    if let Err(cause) = tuning.validate().and(limits.validate()) {
         findings.fault("settings", cause, "mend that file");
     }
     let data = settings.enrolment().data;
@@ -30,10 +31,10 @@ pub(super) fn check_controller(findings: &mut Findings, settings: &ControllerSet
 pub(super) fn check_agent(findings: &mut Findings, settings: &AgentSettings) -> Result<()> {
     let data = settings.data()?;
     check_data(findings, &data);
-    if let Err(failure) = settings.scripts() {
+    if let Err(failure) = settings.own.scripts() {
         findings.fault("settings", failure.message, "mend that file, or make the program executable");
     }
-    if settings.fleet.is_some() {
+    if settings.own.fleet.is_some() {
         findings.ok("hardware", "simulated");
         return Ok(());
     }
@@ -48,7 +49,7 @@ pub(super) fn check_agent(findings: &mut Findings, settings: &AgentSettings) -> 
         let found = format!("users cannot pass through {} to their scripts", closed.display());
         findings.fault("data", found, format!("chmod o+x {}", shell_word(closed)));
     }
-    let node = match settings.real_node() {
+    let node = match settings.own.real_node() {
         Ok(node) => node,
         Err(failure) => {
             findings.fault("settings", failure.message, "mend that file");

@@ -134,7 +134,7 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
     if let Some(settings) = findings.settings("agent", args.agent.or_else(|| usual("agent.toml")), AgentSettings::read)
     {
         host::check_agent(&mut findings, &settings)?;
-        findings.daemon(global, &settings.enrolment()?, settings.controllers.clone().unwrap_or_default()).await;
+        findings.daemon(global, &settings.enrolment(), settings.own.controllers.clone().unwrap_or_default()).await;
     }
     if let Some(settings) =
         findings.settings("login", args.login_node.or_else(|| usual("login.toml")), LoginSettings::read)

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use berth_proto::Address;
+use berth_proto::{Address, Role};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::daemons::logging::LogFormat;
+use crate::daemons::settings::{DaemonSettings, OwnSettings};
 
 const SIMULATED: &str = "A simulated node";
 const REAL: &str = "This machine";
@@ -24,42 +24,22 @@ Examples:
   berth agent --config /etc/berth/agent.toml
   berth agent --controllers ctl1:7400 --ca ca.pem --cert agent-gpu01.pem --key agent-gpu01.key";
 
-/// Both the flags and the settings file.
+pub type AgentSettings = DaemonSettings<Agent>;
+
 #[derive(Args, Default, Deserialize, Serialize)]
 #[command(after_help = AFTER_HELP)]
-#[serde(default, deny_unknown_fields)]
-pub struct AgentSettings {
-    /// The folder for its identity, and its jobs' records and output [default: /var/lib/berth/agent]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// A token from `berth token`, used unless it has joined already [default: $BERTH_JOIN_TOKEN]
-    #[arg(long, value_name = "TOKEN")]
-    pub join: Option<String>,
-    /// The node's name, which must be the certificate's [default for a join: the token's, or this host's]
-    #[arg(long, value_name = "NODE")]
-    pub name: Option<String>,
+pub struct Agent {
     /// The controllers [default: those that the join named]
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub controllers: Option<Vec<Address>>,
-    /// In place of a join: the cluster's CA certificate
-    #[arg(long, value_name = "FILE")]
-    pub ca: Option<PathBuf>,
-    /// Its own certificate, with the role agent
-    #[arg(long, value_name = "FILE")]
-    pub cert: Option<PathBuf>,
-    /// That certificate's key
-    #[arg(long, value_name = "FILE")]
-    pub key: Option<PathBuf>,
     /// Serve /metrics to Prometheus here, over plain HTTP, such as 0.0.0.0:7402 [default: open no port]
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_listen: Option<SocketAddr>,
-    /// How to write the log [default: text]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub log_format: Option<LogFormat>,
     /// Run jobs of these system accounts too, such as root
-    #[arg(long = "allow-user", value_name = "USER,...", value_delimiter = ',')]
+    #[arg(long = "allow-user", alias = "allow-users", value_delimiter = ',')]
+    #[arg(value_name = "USER,...")]
     pub allow_users: Option<Vec<String>>,
-    /// Where other nodes reach it, for MASTER_ADDR [default: its name if that resolves, or as the controller sees it]
+    /// Where other nodes reach it, for MASTER_ADDR [default: its name if that resolves, or as controllers see it]
     #[arg(long, value_name = "HOST")]
     pub address: Option<String>,
 
@@ -93,10 +73,12 @@ pub struct AgentSettings {
     #[arg(long, value_name = "CORES", help_heading = REAL)]
     pub reserved_cores: Option<String>,
     /// The partitions that it is in
-    #[arg(long = "partition", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
+    #[arg(long = "partition", alias = "partitions", value_delimiter = ',')]
+    #[arg(value_name = "NAME,...", help_heading = REAL)]
     pub partitions: Option<Vec<String>>,
     /// Features that jobs may ask for with --constraint
-    #[arg(long = "feature", value_name = "NAME,...", value_delimiter = ',', help_heading = REAL)]
+    #[arg(long = "feature", alias = "features", value_delimiter = ',')]
+    #[arg(value_name = "NAME,...", help_heading = REAL)]
     pub features: Option<Vec<String>>,
     /// The rack that it stands in
     #[arg(long, value_name = "NAME", help_heading = REAL)]
@@ -112,7 +94,8 @@ pub struct AgentSettings {
     pub sysroot: Option<PathBuf>,
 
     /// Names of processes that may stay on a GPU, besides display servers and NVIDIA's daemons
-    #[arg(long = "allow-process", value_name = "NAME,...", value_delimiter = ',', help_heading = GPUS)]
+    #[arg(long = "allow-process", alias = "allow-processes", value_delimiter = ',')]
+    #[arg(value_name = "NAME,...", help_heading = GPUS)]
     pub allow_processes: Option<Vec<String>>,
     /// Kill any other process on a GPU that Berth did not start
     #[arg(long, num_args = 0, default_missing_value = "true", help_heading = GPUS)]
@@ -121,14 +104,26 @@ pub struct AgentSettings {
     #[arg(long, value_name = "N", help_heading = GPUS)]
     pub resting_memory_mib: Option<u64>,
     /// Further Xid errors that take a GPU out of service
-    #[arg(long = "fatal-xid", value_name = "N,...", value_delimiter = ',', help_heading = GPUS)]
+    #[arg(long = "fatal-xid", alias = "fatal-xids", value_delimiter = ',')]
+    #[arg(value_name = "N,...", help_heading = GPUS)]
     pub fatal_xids: Option<Vec<u64>>,
     /// Xid errors that never do
-    #[arg(long = "harmless-xid", value_name = "N,...", value_delimiter = ',', help_heading = GPUS)]
+    #[arg(long = "harmless-xid", alias = "harmless-xids", value_delimiter = ',')]
+    #[arg(value_name = "N,...", help_heading = GPUS)]
     pub harmless_xids: Option<Vec<u64>>,
     /// Put UUIDs in CUDA_VISIBLE_DEVICES even where numbers from 0 would do
     #[arg(long, num_args = 0, default_missing_value = "true", help_heading = GPUS)]
     pub gpus_by_uuid: Option<bool>,
+}
+
+impl OwnSettings for Agent {
+    const ROLE: Role = Role::Agent;
+    const DATA: &str = "its identity, and its jobs' records and output";
+
+    fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
+        let Self { fleet, nvml_library, lock_directory, sysroot, prolog, epilog, health_check, .. } = self;
+        vec![fleet, nvml_library, lock_directory, sysroot, prolog, epilog, health_check]
+    }
 }
 
 /// The keys that a simulated node has no use for.
