@@ -3,7 +3,7 @@ CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
-.PHONY: build demo test lint interop simulate chaos failover load flood cgroups applications node-figures replay-bench queue-bench
+.PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
 .PHONY: package deploy-test ui-test ui-bench metrics-test clients-test
 
 build:
@@ -51,6 +51,10 @@ deploy-test: package
 clients-test:
 	programs=$$(scripts/clients) && BERTH_CLIENTS=$$programs $(TEST) --test cluster -- --ignored slurm::clients
 
+# As root. ONLY names some of its parts. docs/performance.md gives the method.
+bench:
+	scripts/bench $(ONLY)
+
 # The long runs, in a release build. docs/guarantees.md says what each shows.
 LONG := $(TEST) --release --test
 
@@ -61,9 +65,6 @@ simulate:
 chaos:
 	bash -c 'source scripts/packages.sh && need_commands ip:iproute2 nft:nftables'
 	$(LONG) cluster -- --ignored --nocapture faults::runs::chaos
-
-failover:
-	$(LONG) cluster -- --ignored --nocapture faults::measurements::failover_time
 
 load:
 	$(LONG) cluster -- --ignored --nocapture faults::measurements::heavy_load

@@ -19,3 +19,8 @@ pub fn timeout_until(moment: Duration) -> PollTimeout {
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
+
+/// Only for telling the time: nothing is timed by it.
+pub fn utc() -> berth_ledger::Time {
+    berth_ledger::Time::from_millis(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
+}

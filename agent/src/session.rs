@@ -1,17 +1,17 @@
 //! Finding the leader, and the session of heartbeats with it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use berth_ledger::Time;
-use berth_proto::refusal::{self, Reason};
+use berth_proto::heartbeat::{LONGEST_SILENCE, Pace, Search, silent};
+use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, agents_client::AgentsClient};
 use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
 use sysinfo::System;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
@@ -19,10 +19,6 @@ use crate::host::Node;
 use crate::store::State;
 use crate::{Error, clock, discovery, input, output};
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// An election is over by then, and is not worth a warning.
 const QUIET_SEARCH: Duration = Duration::from_secs(5);
 
@@ -82,55 +78,34 @@ impl Dialler {
 
     /// Returns only what no retry can mend.
     pub async fn run(mut self) -> Error {
-        let (mut pause, mut warn_at, mut last_leader) = (FIRST_PAUSE, Some(Instant::now() + QUIET_SEARCH), None);
+        let (mut search, mut failures) = (Search::default(), BTreeMap::new());
+        let mut warn_at = Some(Instant::now() + QUIET_SEARCH);
         loop {
-            let mut untried: VecDeque<_> = self.addresses(last_leader.as_ref()).into();
-            let mut failures = Vec::<(Address, String)>::new();
-            while let Some(controller) = untried.pop_front() {
-                let (mut answered, began) = (false, Instant::now());
-                let Err(Parting::Status(status)) = self.session(&controller, &mut answered).await else {
-                    return Error::KeeperFailed;
-                };
-                self.connected.send_replace(false);
-                let cause = blame_clock(berth_proto::describe(&status));
-                if is_final(&status) {
-                    return Error::Refused { controller, cause };
-                }
-                if answered {
-                    tracing::info!("left the controller at {controller}: {cause}");
-                    (warn_at, last_leader) = (Some(Instant::now() + QUIET_SEARCH), Some(controller.clone()));
-                    // A session that breaks at once, again and again, must not be retried at full speed.
-                    pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
-                    failures.clear();
-                }
-                failures.push((controller, cause));
-                if let Some(leader) =
-                    leader_named(&status).filter(|hint| failures.iter().all(|(tried, _)| tried != hint))
-                {
-                    untried.retain(|address| *address != leader);
-                    untried.push_front(leader);
-                }
+            let controller = search.next(self.state.controllers.iter().chain(&self.configured)).await;
+            let mut pace = Pace::default();
+            let Err(Parting::Status(status)) = self.session(&controller, &mut pace).await else {
+                return Error::KeeperFailed;
+            };
+            self.connected.send_replace(false);
+            let cause = blame_clock(berth_proto::describe(&status));
+            if is_final(&status) {
+                return Error::Refused { controller, cause };
             }
-            if warn_at.take_if(|due| Instant::now() >= *due).is_some() {
+            if pace.was_answered() {
+                tracing::info!("left the controller at {controller}: {cause}");
+                warn_at = Some(Instant::now() + QUIET_SEARCH);
+                failures.clear();
+            }
+            let has_tried_all = failures.insert(controller.clone(), cause).is_some();
+            if warn_at.take_if(|due| has_tried_all && Instant::now() >= *due).is_some() {
                 let causes: Vec<_> = failures.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
                 tracing::warn!("no leader answers ({}); jobs run on, and the agent keeps trying", causes.join("; "));
             }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            search.parted(controller, &status, &pace);
         }
     }
 
-    /// The one that was left comes last, since it may be frozen.
-    fn addresses(&self, left: Option<&Address>) -> Vec<Address> {
-        let mut seen = BTreeSet::new();
-        let known = self.state.controllers.iter().chain(&self.configured).filter(|address| seen.insert(*address));
-        let mut addresses: Vec<_> = known.cloned().collect();
-        addresses.sort_by_key(|address| Some(address) == left);
-        addresses
-    }
-
-    async fn session(&mut self, controller: &Address, answered: &mut bool) -> Result<Infallible, Parting> {
-        let silent = || Status::deadline_exceeded(format!("it was silent for {LONGEST_SILENCE:?}"));
+    async fn session(&mut self, controller: &Address, pace: &mut Pace) -> Result<Infallible, Parting> {
         let (queue, queued) = mpsc::channel(1024);
         let mut sent =
             Heartbeats { queue, sequence: 0, times: VecDeque::new(), inventory: None, report: None, load: load() };
@@ -139,29 +114,27 @@ impl Dialler {
             AgentsClient::new(self.credentials.channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
         let opened = timeout(LONGEST_SILENCE, client.session(ReceiverStream::new(queued))).await;
         let mut replies = opened.map_err(|_| silent())??.into_inner();
-        let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut heard = Instant::now();
         loop {
             tokio::select! {
                 biased;
-                _ = ticks.tick() => {
-                    sent.load = load();
-                    self.beat(&mut sent)?;
-                }
                 reply = replies.message() => {
-                    self.take(reply?.ok_or_else(|| Status::unavailable("it ended the session"))?, &mut sent)?;
-                    heard = Instant::now();
-                    if !std::mem::replace(answered, true) {
+                    let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
+                    let is_first = pace.hear(&reply);
+                    self.take(reply, &mut sent)?;
+                    if is_first {
                         self.connected.send_replace(true);
                         tracing::info!("following the leader at {controller}");
                     }
+                }
+                due = pace.due() => {
+                    due?;
+                    sent.load = load();
+                    self.beat(&mut sent)?;
                 }
                 changed = self.node.view.status.changed() => {
                     changed.map_err(|_| Parting::KeeperFailed)?;
                     self.beat(&mut sent)?;
                 }
-                () = sleep_until(heard + LONGEST_SILENCE) => return Err(silent().into()),
             }
         }
     }
@@ -183,7 +156,7 @@ impl Dialler {
             inventory: if_changed(&mut sent.inventory, inventory),
             report: if_changed(&mut sent.report, status.report),
             load: sent.load.clone().map(|load| v1::Load { gpus: self.node.gpu_loads.borrow().clone(), ..load }),
-            utc_ms: utc().millis(),
+            utc_ms: clock::utc().millis(),
             epoch: self.state.stamp.epoch,
         };
         match sent.queue.try_send(heartbeat) {
@@ -224,17 +197,13 @@ impl Dialler {
     }
 }
 
-fn utc() -> Time {
-    Time::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
-}
-
 /// A certificate that seems not yet valid, or no longer, is far more often the sign of a wrong clock.
 fn blame_clock(cause: String) -> String {
     match cause.contains("certificate not valid yet") || cause.contains("certificate expired") {
         true => format!(
             "this node's clock reads {}, which is outside the dates of the controller's certificate; \
              set the clock, or if it is right, renew that certificate",
-            utc()
+            clock::utc()
         ),
         false => cause,
     }
@@ -244,10 +213,6 @@ fn is_final(status: &Status) -> bool {
     Reason::NameTaken.matches(status)
         || Reason::SessionReplaced.matches(status)
         || status.code() == Code::InvalidArgument && !berth_proto::is_transient(status)
-}
-
-fn leader_named(status: &Status) -> Option<Address> {
-    refusal::details(status).1.get("leader")?.parse().ok()
 }
 
 fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: T) -> Option<T> {

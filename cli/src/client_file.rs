@@ -59,7 +59,16 @@ pub struct Access {
 }
 
 pub fn open(global: &Global) -> Result<Access> {
-    let found = find(global)?;
+    let opened = open_found(find(global)?);
+    // A job inherits its submitter's variable, and that file may be on a laptop.
+    let is_inherited = std::env::var_os("BERTH_JOB_ID").is_some() && global.config.is_none() && !global.dev;
+    match files::path_variable(socket::VARIABLE).filter(|_| is_inherited && opened.is_err()) {
+        Some(path) => open_found(Found { path, is_usual: true }).or(opened),
+        None => opened,
+    }
+}
+
+fn open_found(found: Found) -> Result<Access> {
     if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
         let opened = Credentials::open(Source::Socket { path: found.path.clone(), job });

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_proto::{Credentials, Role, TrustError};
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use openraft::async_runtime::WatchReceiver;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
@@ -14,7 +15,7 @@ use crate::controller::Controller;
 use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
 use crate::store::{OpenError, Store};
-use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service};
+use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service, vigil};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -56,6 +57,9 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     credentials.require(Role::Controller)?;
     tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
     let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
+    // Every agent has a connection.
+    let files = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
+    files.map_err(|cause| Error::Listen { address: listen, cause: cause.into() })?;
     let listener = bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
     let (log, machine) = Store::open(&data)?;
 
@@ -96,6 +100,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     tasks.spawn(renewal::keep_renewing(controller.clone()));
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
+    tasks.spawn(vigil::keep_vigil(controller.clone()));
     tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {

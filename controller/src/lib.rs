@@ -16,6 +16,7 @@ mod service;
 pub mod state;
 mod store;
 mod tuning;
+mod vigil;
 
 pub use daemon::{Error, Settings, run};
 pub use limits::Limits;

@@ -32,8 +32,8 @@ impl Default for Tuning {
             heartbeat_ms: 100,
             election_min_ms: 200,
             election_max_ms: 260,
-            silent_after_s: 15,
-            max_outage_s: 14 * 86_400,
+            silent_after_s: Timers::default().silent_after.millis() / 1000,
+            max_outage_s: Timers::default().max_outage.millis() / 1000,
             snapshot_entries: 10_000,
             highest_cluster_version: LATEST_VERSION,
         }

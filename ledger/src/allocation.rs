@@ -16,7 +16,7 @@ pub enum Kind {
     /// A command run once for each task, its output kept on the nodes for a client to read.
     StreamedJob,
     /// Writes to files: a script run once, on the first node, or the tasks that a nested request names.
-    BatchJob(LogPaths),
+    BatchJob(Arc<LogPaths>),
     /// An operator's window, in which nothing runs.
     Maintenance,
 }
@@ -43,7 +43,7 @@ pub struct Submission {
     pub user: UserName,
     pub name: JobName,
     pub key: RequestKey,
-    pub request: Request,
+    pub request: Arc<Request>,
 }
 
 impl Submission {
@@ -145,12 +145,12 @@ pub enum Phase {
     /// Holds nothing and is promised nothing.
     Queued,
     Booked(Arc<Placement>),
-    Running(Run),
-    Releasing(Run, Outcome),
+    Running(Box<Run>),
+    Releasing(Box<Run>, Outcome),
     Ended {
         at: Time,
         outcome: Outcome,
-        run: Option<Run>,
+        run: Option<Box<Run>>,
     },
 }
 
@@ -198,7 +198,7 @@ pub struct AllocationRecord {
     /// The latest few, oldest first.
     pub moves: Vec<Move>,
     /// Set for an array, which stays queued until its last task has ended.
-    pub progress: Option<Progress>,
+    pub progress: Option<Box<Progress>>,
 }
 
 /// Why it may not start until someone lets it go.
@@ -219,8 +219,10 @@ impl AllocationRecord {
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
         let terms = &submission.request.terms;
         let held = terms.hold.then(|| Held::because("it was submitted with a hold"));
-        let progress =
-            terms.array.as_ref().map(|array| Progress { waiting: array.indices.clone(), ..Progress::default() });
+        let progress = terms
+            .array
+            .as_ref()
+            .map(|array| Box::new(Progress { waiting: array.indices.clone(), ..Progress::default() }));
         let (phase, promise, exceptions, moves) = (Phase::Queued, None, Vec::new(), Vec::new());
         Self { id, version: 1, submission, submitted, phase, promise, exceptions, attempt: 0, held, moves, progress }
     }
@@ -242,7 +244,7 @@ impl AllocationRecord {
     pub fn run(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Running(run) | Phase::Releasing(run, _) => Some(run),
-            Phase::Ended { run, .. } => run.as_ref(),
+            Phase::Ended { run, .. } => run.as_deref(),
             Phase::Queued | Phase::Booked(_) => None,
         }
     }
@@ -313,12 +315,13 @@ impl AllocationRecord {
         Some(Window { start, end: end.max(start) })
     }
 
-    /// The partition that its first node is in, preferring one that was asked for.
+    /// The partition that its first node is in, preferring one that was asked for, and then one that has every node.
     pub fn partition<'a>(&'a self, fleet: &'a Fleet) -> Option<&'a Label> {
         let asked = &self.request().resources.partitions;
         let node = self.placement().and_then(|placement| fleet.node(placement.shares.first()?.node.as_str()));
-        let Some(offered) = node.map(|node| &node.spec.partitions) else { return asked.first() };
-        asked.iter().find(|partition| offered.contains(*partition)).or(asked.first()).or(offered.first())
+        let offered = || node.into_iter().flat_map(|node| &node.spec.partitions);
+        let chosen = asked.iter().find(|&partition| offered().any(|it| it == partition)).or(asked.first());
+        chosen.or_else(|| fleet.partition_of_all()).or_else(|| offered().next())
     }
 
     /// A job's own command, and where it runs.
@@ -357,6 +360,10 @@ impl Allocation {
             return Err(NotWhole::InconsistentRun);
         }
         Ok(Self(record))
+    }
+
+    pub(crate) fn share_with(&mut self, likes: &mut crate::likes::Likes) {
+        self.0.submission = likes.share(&self.submission);
     }
 }
 

@@ -55,8 +55,10 @@ pub(crate) fn book(
 pub(crate) fn extend(ledger: &Ledger, mut record: AllocationRecord, limit: Span) -> Result<Allocation, Refusal> {
     let (id, scope) = (record.id, ledger.scope(record.request().terms.within)?);
     let is_job = record.submission.kind.is_job();
-    let (Phase::Booked(placement) | Phase::Running(crate::Run { placement, .. })) = &mut record.phase else {
-        return Err(Refusal::IllegalTransition { id, state: record.state(), action: "be extended" });
+    let placement = match &mut record.phase {
+        Phase::Booked(placement) => placement,
+        Phase::Running(run) => &mut run.placement,
+        _ => return Err(Refusal::IllegalTransition { id, state: record.state(), action: "be extended" }),
     };
     let window = Window::starting(placement.window.start, if is_job { limit + placement.margin } else { limit });
     if window.end <= placement.window.end || placement.work_end() <= ledger.header.time {
@@ -64,7 +66,7 @@ pub(crate) fn extend(ledger: &Ledger, mut record: AllocationRecord, limit: Span)
     }
     check_free(&scope, id, placement, Window { start: placement.window.end, end: window.end }, ledger.header.time)?;
     Arc::make_mut(placement).window = window;
-    Arc::<Submission>::make_mut(&mut record.submission).request.limit = limit;
+    Arc::make_mut(&mut Arc::<Submission>::make_mut(&mut record.submission).request).limit = limit;
     if let Some(Promise::Fixed(fixed)) = &mut record.promise {
         *fixed = window;
     }

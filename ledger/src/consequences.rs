@@ -59,7 +59,7 @@ impl Transaction<'_> {
         for (id, mut record) in arrays {
             let is_over =
                 |progress: &&crate::Progress| progress.waiting.is_empty() && self.ledger.live_task_count(id) == 0;
-            if let Some(outcome) = record.progress.as_ref().filter(is_over).map(crate::Progress::outcome) {
+            if let Some(outcome) = record.progress.as_deref().filter(is_over).map(crate::Progress::outcome) {
                 (record.phase, record.held) = (Phase::Ended { at: self.ledger.header.time, outcome, run: None }, None);
             }
             if record != ***self.ledger.live(id)? {

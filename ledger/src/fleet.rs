@@ -105,6 +105,12 @@ impl Fleet {
         self.nodes.range::<str, _>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
     }
 
+    /// The first that every node is in.
+    pub fn partition_of_all(&self) -> Option<&crate::Label> {
+        let has_all = |name: &&_| self.classes().all(|class| class.sample.partitions.contains(*name));
+        self.classes().next()?.sample.partitions.iter().find(has_all)
+    }
+
     pub fn classes(&self) -> impl Iterator<Item = &Class> {
         self.classes.values()
     }

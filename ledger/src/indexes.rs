@@ -1,8 +1,9 @@
 //! The indexes over live allocations. All of them follow from the records, and none is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::{Allocation, AllocationId, JobName, Ledger, NodeName, Payer, Phase, Standing, Submission, Time, UserName};
+use crate::{Allocation, AllocationId, Ledger, NodeName, Payer, Phase, Standing, Submission, Time};
 
 const FIRST: AllocationId = AllocationId(0);
 const LAST: AllocationId = AllocationId(u64::MAX);
@@ -15,7 +16,8 @@ pub(crate) struct Indexes {
     standings: BTreeMap<Payer, Standing>,
     /// The target, then the one that waits for it.
     dependents: BTreeSet<(AllocationId, AllocationId)>,
-    namesakes: BTreeSet<(UserName, JobName, AllocationId)>,
+    /// By a hash of the user and the name, which is a third of their size.
+    namesakes: BTreeSet<(u64, AllocationId)>,
     /// The array, the index and the task.
     tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
     task_counts: BTreeMap<AllocationId, u32>,
@@ -27,6 +29,10 @@ pub(crate) struct Indexes {
 
 fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
     let _ = if present { set.insert(member) } else { set.remove(&member) };
+}
+
+fn name_hash(Submission { user, name, .. }: &Submission) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((user, name))
 }
 
 impl Indexes {
@@ -58,7 +64,7 @@ impl Indexes {
                 self.task_counts.remove(&task.array);
             }
         } else if submission.kind.is_job() {
-            mark(&mut self.namesakes, (submission.user.clone(), submission.name.clone(), id), present);
+            mark(&mut self.namesakes, (name_hash(submission), id), present);
         }
         if let Some(reservation) = terms.within {
             mark(&mut self.inside, (reservation, id), present);
@@ -102,12 +108,11 @@ impl Ledger {
     }
 
     /// The live jobs of this one's user and name, oldest first. An array stands for its tasks.
-    pub fn namesakes(
-        &self,
-        Submission { user, name, .. }: &Submission,
-    ) -> impl Iterator<Item = AllocationId> + use<'_> {
-        let range = (user.clone(), name.clone(), FIRST)..=(user.clone(), name.clone(), LAST);
-        self.indexes.namesakes.range(range).map(|(.., id)| *id)
+    pub fn namesakes<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
+        let is_namesake = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
+        let hash = name_hash(of);
+        let candidates = self.indexes.namesakes.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
+        candidates.filter(move |&id| self.allocation(id).is_some_and(|it| is_namesake(it)))
     }
 
     /// The live tasks that have left an array, with their indices.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::indexes::Indexes;
+use crate::likes::Likes;
 use crate::receipts::Receipts;
 use crate::{
-    Allocation, AllocationId, Applied, Calendar, Charge, Claims, Devices, Entry, Epoch, Fate, Fleet, Graph, Hold, Node,
-    NodeName, Payer, Policy, Receipt, Refusal, RequestKey, Share, Time, Transaction, Unfit, UserName, Window,
+    Allocation, AllocationId, Applied, Calendar, Charge, Claims, Devices, Entry, Epoch, Fate, Fleet, Graph, Hold,
+    KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, Share, Time, Transaction, Unfit, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -46,14 +47,12 @@ impl Default for Header {
     }
 }
 
-/// A ledger as it is stored.
+/// A ledger as it is stored, but for its allocations and receipts, which are too many to read at once.
 #[derive(Default)]
 pub struct Parts {
     pub header: Header,
     pub graph: Graph,
     pub nodes: Vec<Node>,
-    pub allocations: Vec<Allocation>,
-    pub receipts: Vec<Receipt>,
     pub fates: BTreeMap<AllocationId, Fate>,
     pub charges: BTreeMap<Payer, Charge>,
 }
@@ -63,6 +62,7 @@ pub struct Parts {
 pub struct Ledger {
     pub(crate) header: Header,
     pub(crate) receipts: Receipts,
+    pub(crate) likes: Likes,
     fleet: Fleet,
     calendar: Calendar,
     allocations: BTreeMap<AllocationId, Arc<Allocation>>,
@@ -94,10 +94,7 @@ impl Ledger {
         Ok(Transaction::new(self, time))
     }
 
-    /// Rebuilds a ledger from stored parts, and checks again that no device is held twice.
-    pub fn restore(
-        Parts { header, graph, nodes, allocations, receipts, fates, charges }: Parts,
-    ) -> Result<Self, Refusal> {
+    pub fn restore(Parts { header, graph, nodes, fates, charges }: Parts) -> Result<Self, Refusal> {
         let mut ledger = Self { header, fates, charges, ..Self::default() };
         ledger.put_graph(Arc::new(graph));
         for node in nodes {
@@ -105,19 +102,34 @@ impl Ledger {
             node.spec.validate().map_err(|cause| Refusal::BadNode { node: name.clone(), cause })?;
             ledger.put_node(&name, Some(Arc::new(node)));
         }
-        for allocation in allocations {
-            for (share, window, _) in on_cluster(&allocation).flatten() {
-                let (node, devices, timeline) = ledger.locate(share)?;
-                let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
-                rivals.try_for_each(|hold| crate::booking_rules::check_apart(node, &devices, hold))?;
-            }
-            if let Some((claims, window, _)) = claiming_on_cluster(&allocation) {
-                crate::claim_rules::check_restored(&ledger, claims, window)?;
-            }
-            ledger.put_allocation(allocation.id, Some(Arc::new(allocation)));
-        }
-        receipts.into_iter().for_each(|receipt| ledger.receipts.insert(receipt));
         Ok(ledger)
+    }
+
+    /// Checks again that no device is held twice.
+    pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), Refusal> {
+        for (share, window, _) in on_cluster(&allocation).flatten() {
+            let (node, devices, timeline) = self.locate(share)?;
+            let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
+            rivals.try_for_each(|hold| crate::booking_rules::check_apart(node, &devices, hold))?;
+        }
+        if let Some((claims, window, _)) = claiming_on_cluster(&allocation) {
+            crate::claim_rules::check_restored(self, claims, window)?;
+        }
+        allocation.share_with(&mut self.likes);
+        self.put_allocation(allocation.id, Some(Arc::new(allocation)));
+        Ok(())
+    }
+
+    /// The oldest must come first.
+    pub fn restore_receipt(&mut self, at: Time, receipt: Receipt) {
+        self.receipts.push_newest(at, receipt);
+    }
+
+    /// Keeps `twin` in place of its equal, so that two ledgers in one process hold one copy.
+    pub fn adopt(&mut self, twin: &Arc<Allocation>) {
+        if let Some(own) = self.allocations.get_mut(&twin.id).filter(|own| *own == twin) {
+            own.clone_from(twin);
+        }
     }
 
     pub fn header(&self) -> &Header {
@@ -171,8 +183,8 @@ impl Ledger {
         self.charges.get(payer).map_or(0, |charge| charge.faded_to(now, self.policy().half_life).gpu_ms)
     }
 
-    pub fn receipt(&self, user: &UserName, key: &RequestKey) -> Option<&Receipt> {
-        self.receipts.get(user, key)
+    pub fn receipt(&self, key: KeyDigest) -> Option<Receipt> {
+        self.receipts.get(key)
     }
 
     /// A share's node, its devices there, and that node's timeline.

@@ -16,6 +16,7 @@ mod graph;
 mod index_set;
 mod indexes;
 mod ledger;
+mod likes;
 mod links;
 mod log_paths;
 mod names;
@@ -65,7 +66,7 @@ pub use policy::{
 };
 pub use promise::{Cause, Exception, Move, MoveCause, Promise};
 pub use ranks::natural_order;
-pub use receipts::{KEY_LIFETIME, Receipt};
+pub use receipts::{KeyDigest, Receipt};
 pub use refusal::Refusal;
 pub use request::{BadRequest, Limit, Request, Start, Wish};
 pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};

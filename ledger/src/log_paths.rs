@@ -3,7 +3,7 @@
 use crate::{AllocationRecord, ArrayTask};
 
 /// Patterns as given, or paths once [expanded](Self::expand). Relative ones start at `directory`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogPaths {
     pub directory: String,
     pub stdout: String,

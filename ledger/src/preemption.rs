@@ -22,6 +22,11 @@ impl AllocationRecord {
     pub fn yields_within(&self) -> Option<Span> {
         Some(self.request().terms.notice()? + self.run()?.placement.margin)
     }
+
+    /// For a preemptible job that has started: when it will have gone, if it is told `now`.
+    pub fn could_be_gone_by(&self, now: Time) -> Option<Time> {
+        Some(self.run()?.placement.window.end.min(now + self.yields_within()?))
+    }
 }
 
 impl Ledger {

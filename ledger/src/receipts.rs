@@ -1,51 +1,78 @@
 //! Request keys that have been used, so that a retry has no second effect (G3).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 
-use crate::{AllocationId, NodeName, RequestKey, Span, Time, UserName};
+use sha2::{Digest, Sha256};
 
-/// How long a key is remembered, at least.
-pub const KEY_LIFETIME: Span = Span::from_days(1);
+use crate::{AllocationId, NodeName, RequestKey, Time, UserName};
+
+/// Stands for one user's key. A day's keys are all in memory, so their text is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyDigest(pub [u8; 16]);
+
+impl KeyDigest {
+    pub fn of(user: &UserName, key: &RequestKey) -> Self {
+        let hash = Sha256::new().chain_update(user.as_str()).chain_update([0]).chain_update(key.as_str()).finalize();
+        Self(*hash.first_chunk().expect("a SHA-256 has 32 bytes"))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    pub user: UserName,
-    pub key: RequestKey,
+    pub key: KeyDigest,
     /// A hash of the request, which tells a retry from another request under the same key.
-    pub digest: u128,
-    pub at: Time,
+    pub digest: u64,
     pub allocation: Option<AllocationId>,
     pub step: u32,
     /// Where that step was put. Its allocation forgets that when it ends, and a retry may come later.
     pub step_tasks: Vec<(NodeName, u32)>,
 }
 
-type Scope = (UserName, RequestKey);
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Receipts {
-    by_key: BTreeMap<Scope, Receipt>,
-    by_age: BTreeSet<(Time, Scope)>,
+    by_key: BTreeMap<KeyDigest, (u64, Option<NonZeroU64>)>,
+    steps: BTreeMap<KeyDigest, (u32, Vec<(NodeName, u32)>)>,
+    by_age: VecDeque<(Time, KeyDigest)>,
 }
 
 impl Receipts {
-    pub fn get(&self, user: &UserName, key: &RequestKey) -> Option<&Receipt> {
-        self.by_key.get(&(user.clone(), key.clone()))
+    pub fn get(&self, key: KeyDigest) -> Option<Receipt> {
+        let &(digest, allocation) = self.by_key.get(&key)?;
+        let (step, step_tasks) = self.steps.get(&key).cloned().unwrap_or_default();
+        Some(Receipt { key, digest, allocation: allocation.map(|id| AllocationId(id.get())), step, step_tasks })
     }
 
-    pub fn oldest(&self) -> Option<&Receipt> {
-        self.by_key.get(&self.by_age.first()?.1)
+    pub fn push_newest(&mut self, at: Time, receipt: Receipt) {
+        self.by_age.push_back((at, receipt.key));
+        self.insert(receipt);
     }
 
-    pub fn insert(&mut self, receipt: Receipt) {
-        let scope = (receipt.user.clone(), receipt.key.clone());
-        self.by_age.insert((receipt.at, scope.clone()));
-        self.by_key.insert(scope, receipt);
+    pub fn push_oldest(&mut self, at: Time, receipt: Receipt) {
+        self.by_age.push_front((at, receipt.key));
+        self.insert(receipt);
     }
 
-    pub fn remove(&mut self, receipt: &Receipt) {
-        let scope = (receipt.user.clone(), receipt.key.clone());
-        self.by_key.remove(&scope);
-        self.by_age.remove(&(receipt.at, scope));
+    pub fn pop_newest(&mut self) -> Option<Receipt> {
+        self.by_age.pop_back().and_then(|(_, key)| self.remove(key))
+    }
+
+    pub fn pop_older_than(&mut self, limit: Time) -> Option<(Time, Receipt)> {
+        let (at, key) = self.by_age.pop_front_if(|(at, _)| *at < limit)?;
+        Some((at, self.remove(key)?))
+    }
+
+    fn insert(&mut self, Receipt { key, digest, allocation, step, step_tasks }: Receipt) {
+        self.by_key.insert(key, (digest, allocation.and_then(|id| NonZeroU64::new(id.0))));
+        if step > 0 {
+            self.steps.insert(key, (step, step_tasks));
+        }
+    }
+
+    fn remove(&mut self, key: KeyDigest) -> Option<Receipt> {
+        let receipt = self.get(key);
+        self.by_key.remove(&key);
+        self.steps.remove(&key);
+        receipt
     }
 }

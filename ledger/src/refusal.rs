@@ -1,8 +1,6 @@
 //! Why `apply` refuses an entry.
 
-use crate::{
-    AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, RequestKey, State, Time, Unfit, VertexPath, Window,
-};
+use crate::{AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, State, Time, Unfit, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -54,8 +52,8 @@ pub enum Refusal {
     UnknownAllocation(AllocationId),
     #[error("the next allocation is {next}, not {offered}")]
     WrongId { offered: AllocationId, next: AllocationId },
-    #[error("request key {:?} has been used already", .0.as_str())]
-    KeyAlreadyUsed(RequestKey),
+    #[error("its request key has been used already")]
+    KeyAlreadyUsed,
     #[error("node {node} is invalid: {cause}")]
     BadNode { node: NodeName, cause: BadNode },
     #[error("GPU {gpu} cannot leave {node} while allocation {holder} holds it")]

@@ -29,12 +29,19 @@ pub struct Wish {
     pub terms: Terms,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     pub resources: Resources,
     pub limit: Span,
     pub start: Start,
     pub terms: Terms,
+}
+
+impl Request {
+    /// What that many GPUs come to over its limit, in GPU-milliseconds.
+    pub fn gpu_ms(&self, gpus: u64) -> u128 {
+        u128::from(gpus) * u128::from(self.limit.millis())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -48,16 +48,13 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         (Action::LetGo, _) if current.held.is_some() => next.held = None,
         (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;
-            next.phase = Phase::Running(Run::starting(ledger.header.epoch, placement.clone(), now));
+            next.phase = Phase::Running(Box::new(Run::starting(ledger.header.epoch, placement.clone(), now)));
             next.attempt += 1;
         }
         // It ends at the commit that leaves it no task.
         (Action::Stop(outcome), Phase::Queued) if current.progress.is_some() => {
-            next.progress = next.progress.map(|progress| crate::Progress {
-                waiting: Default::default(),
-                stopped: Some(outcome.clone()),
-                ..progress
-            });
+            let progress = next.progress.as_mut().ok_or_else(illegal)?;
+            (progress.waiting, progress.stopped) = (Default::default(), Some(outcome.clone()));
         }
         // Nothing runs in it, so no node need confirm anything.
         (Action::Stop(outcome), Phase::Running(run)) if current.submission.kind == Kind::Maintenance => {
@@ -146,7 +143,7 @@ fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> 
 pub(crate) fn split(array: &Allocation, index: u32, id: AllocationId) -> Result<[Allocation; 2], Refusal> {
     let mut rest = AllocationRecord { version: array.version + 1, ..AllocationRecord::clone(array) };
     let mut submission = Submission::clone(&array.submission);
-    let terms = &mut submission.request.terms;
+    let terms = &mut Arc::make_mut(&mut submission.request).terms;
     let waiting = rest.progress.as_mut().map(|progress| &mut progress.waiting).filter(|it| it.contains(index));
     let (waiting, all) = waiting.zip(terms.array.take()).ok_or(Refusal::NoWaitingTask { array: array.id, index })?;
     waiting.remove(index);

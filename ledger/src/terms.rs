@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{AllocationId, IndexSet, Label, Span, Time, UserName};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Terms {
     pub account: Option<Label>,
     /// Subtracted from its priority. Only an operator may make it negative.
@@ -32,21 +32,21 @@ pub struct Terms {
 }
 
 /// A signal sent ahead of the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Warning {
     pub signal: u8,
     pub lead: Span,
     pub script_only: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dependencies {
     pub items: Vec<Dependency>,
     /// One is enough. Otherwise all must be met.
     pub any: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
     /// This long after it started, or was cancelled.
     After(Target, Span),
@@ -60,7 +60,7 @@ pub enum Dependency {
 }
 
 /// An allocation, or one task of an array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     pub id: AllocationId,
     pub index: Option<u32>,
@@ -79,7 +79,7 @@ impl Dependency {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Array {
     pub indices: IndexSet,
     /// The most tasks that may be booked or running at once.
@@ -94,7 +94,7 @@ impl Array {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ArrayTask {
     pub array: AllocationId,
     pub index: u32,

@@ -23,8 +23,6 @@ pub struct Applied {
     pub graph: bool,
     pub fates: Vec<AllocationId>,
     pub charges: Vec<Payer>,
-    pub remembered: Vec<Receipt>,
-    pub forgotten: Vec<Receipt>,
 }
 
 pub(crate) enum Undo {
@@ -33,8 +31,8 @@ pub(crate) enum Undo {
     Allocation(AllocationId, Option<Arc<Allocation>>),
     Node(NodeName, Option<Arc<Node>>),
     Graph(Arc<Graph>),
-    Remembered(Receipt),
-    Forgotten(Receipt),
+    Remembered,
+    Forgotten(Time, Receipt),
 }
 
 /// Dropping it without [`commit`](Self::commit) undoes everything.
@@ -95,7 +93,8 @@ impl<'a> Transaction<'a> {
             Change::Revive(ended) => self.put(rules::revive(self.ledger, ended)?),
             Change::Submit { id, submission } => {
                 self.check_next(*id)?;
-                self.put(rules::whole(AllocationRecord::queued(*id, submission.clone(), self.ledger.header.time))?);
+                let submission = self.ledger.likes.share(submission);
+                self.put(rules::whole(AllocationRecord::queued(*id, submission, self.ledger.header.time))?);
                 self.ledger.header.next_id = AllocationId(id.0 + 1);
             }
             &Change::Split { array, index, id } => {
@@ -125,16 +124,15 @@ impl<'a> Transaction<'a> {
                 self.put(next);
             }
             Change::Remember(receipt) => {
-                if self.ledger.receipt(&receipt.user, &receipt.key).is_some() {
-                    return Err(Refusal::KeyAlreadyUsed(receipt.key.clone()));
+                if self.ledger.receipts.get(receipt.key).is_some() {
+                    return Err(Refusal::KeyAlreadyUsed);
                 }
-                self.ledger.receipts.insert(receipt.clone());
-                self.undo.push(Undo::Remembered(receipt.clone()));
+                self.ledger.receipts.push_newest(self.ledger.header.time, receipt.clone());
+                self.undo.push(Undo::Remembered);
             }
             Change::Forget { keys_before, .. } => {
-                while let Some(old) = self.ledger.receipts.oldest().filter(|oldest| oldest.at < *keys_before).cloned() {
-                    self.ledger.receipts.remove(&old);
-                    self.undo.push(Undo::Forgotten(old));
+                while let Some((at, old)) = self.ledger.receipts.pop_older_than(*keys_before) {
+                    self.undo.push(Undo::Forgotten(at, old));
                 }
             }
         }
@@ -176,8 +174,7 @@ impl<'a> Transaction<'a> {
                 Undo::Fate(id, _) => applied.fates.push(*id),
                 Undo::Charge(payer, _) => applied.charges.push(payer.clone()),
                 Undo::Graph(_) => applied.graph = true,
-                Undo::Remembered(receipt) => applied.remembered.push(receipt.clone()),
-                Undo::Forgotten(receipt) => applied.forgotten.push(receipt.clone()),
+                Undo::Remembered | Undo::Forgotten(..) => {}
             }
         }
         for (id, before) in earlier {
@@ -203,8 +200,8 @@ impl<'a> Transaction<'a> {
                 Undo::Allocation(id, old) => drop(self.ledger.put_allocation(id, old)),
                 Undo::Node(name, old) => drop(self.ledger.put_node(&name, old)),
                 Undo::Graph(old) => drop(self.ledger.put_graph(old)),
-                Undo::Remembered(receipt) => self.ledger.receipts.remove(&receipt),
-                Undo::Forgotten(receipt) => self.ledger.receipts.insert(receipt),
+                Undo::Remembered => drop(self.ledger.receipts.pop_newest()),
+                Undo::Forgotten(at, receipt) => self.ledger.receipts.push_oldest(at, receipt),
             }
         }
     }

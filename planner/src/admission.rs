@@ -46,7 +46,7 @@ impl Draft {
             };
             keep_to_open_partitions(site, &mut request.resources, &closed)?;
         }
-        Ok(Arc::new(Submission { kind, user, name, key, request }))
+        Ok(Arc::new(Submission { kind, user, name, key, request: Arc::new(request) }))
     }
 }
 

@@ -8,9 +8,10 @@ use berth_ledger::{
 };
 
 use crate::Site;
-use crate::caps::{GpuCaps, count_restraint, gpu_cap_below, restraint};
+use crate::gpu_caps::GpuCaps;
 use crate::placement::counted;
 use crate::placer::Placer;
+use crate::restraint::{count_restraint, gpu_cap_below, restraint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Explanation {

@@ -7,9 +7,9 @@ use berth_ledger::{
     Span, Start, Submission, Time, UserName, Window,
 };
 
-use crate::caps::{HOUR_MS, Restraint, gpu_cap_below, restraint};
 use crate::explain::rivals;
 use crate::placer::{Placer, Usable, longest_that};
+use crate::restraint::{HOUR_MS, Restraint, gpu_cap_below, restraint};
 use crate::{Draft, Explanation, Rejection, Site, explain};
 
 /// `None` if no window can be named. A start now goes to `preferred` nodes if it can.
@@ -49,7 +49,7 @@ pub(crate) fn check_possible<'a>(
     placer: &'a Placer,
     submission: &Submission,
 ) -> Result<crate::Search<'a>, Rejection> {
-    let (search, Request { limit, terms, .. }) = (placer.advised_search()?, &submission.request);
+    let (search, Request { limit, terms, .. }) = (placer.advised_search()?, &*submission.request);
     let (first, last) = placer.starts().into_inner();
     match (terms.deadline.filter(|&deadline| first + *limit > deadline), terms.within) {
         (Some(deadline), _) => {
@@ -82,7 +82,7 @@ pub(crate) fn check_restraint(
     placement: &Placement,
 ) -> Result<Option<Restraint>, Rejection> {
     let (request, first_start) = (allocation.request(), *Placer::new(site, allocation)?.starts().start());
-    let gpu_ms = u128::from(placement.gpu_count()) * u128::from(request.limit.millis());
+    let gpu_ms = request.gpu_ms(placement.gpu_count());
     let is_too_large =
         |cap: &Restraint| matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
     match restraint(site.ledger, &allocation.submission, placement, first_start, site.now) {
@@ -106,7 +106,8 @@ pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocati
         record.promise =
             Some(Promise::first(&submission, placement.window)).filter(|_| !submission.request.terms.preemptible);
         if placement.window.start <= site.now {
-            (record.phase, record.attempt) = (Phase::Running(Run::starting(Epoch::default(), placement, site.now)), 1);
+            (record.phase, record.attempt) =
+                (Phase::Running(Run::starting(Epoch::default(), placement, site.now).into()), 1);
         } else {
             record.phase = Phase::Booked(placement);
         }
@@ -133,7 +134,7 @@ pub fn alternatives(site: Site, planned: &AllocationRecord) -> Vec<Alternative> 
     let (request, gpus) = (planned.request(), planned.request().resources.gpus.clone().unwrap_or_default());
     let start_with = |change: &dyn Fn(&mut Request)| {
         let mut record = AllocationRecord::queued(planned.id, planned.submission.clone(), site.now);
-        change(&mut Arc::<Submission>::make_mut(&mut record.submission).request);
+        change(Arc::make_mut(&mut Arc::<Submission>::make_mut(&mut record.submission).request));
         record.request().resources.validate().ok()?;
         let placer = Placer::new(site, &record).ok()?;
         Some(placer.earliest(&placer.search().ok()?, placement.window.start, &|_| true)?.window.start)

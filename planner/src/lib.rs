@@ -3,29 +3,30 @@
 //! It reads no clock and does no I/O. Its decisions are ledger entries, which `apply` checks again on every replica.
 
 mod admission;
-mod caps;
 mod clock;
 mod explain;
 mod forecast;
+mod gpu_caps;
 mod nested;
 pub mod offline;
 mod placement;
 mod placer;
 mod rejection;
 pub mod replay;
+mod restraint;
 mod scheduler;
 mod step_layout;
 
 pub use admission::Draft;
-pub use caps::Restraint;
 pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
 pub use explain::{Explanation, Obstacle, explain};
 pub use forecast::{Alternative, alternatives, preview};
 pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
+pub use restraint::Restraint;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, HISTORY, Inventory, Maintenance, Scheduler, Timers, Write, Written,
+    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Scheduler, Timers, Write, Written,
 };
 pub use step_layout::{StepGpus, StepLayout, StepNeeds};
 

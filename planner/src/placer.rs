@@ -8,7 +8,7 @@ use berth_ledger::{
     Time, Window,
 };
 
-use crate::caps::{GpuCaps, within_gpus};
+use crate::gpu_caps::{GpuCaps, within_gpus};
 use crate::{NeverFits, Rejection, Search, Site};
 
 /// Unless it says otherwise, a job whose window may be cut short starts for as little as this.

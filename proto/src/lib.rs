@@ -2,6 +2,7 @@
 
 mod client;
 pub mod convert;
+pub mod heartbeat;
 pub mod metrics;
 pub mod refusal;
 pub mod trust;

@@ -170,7 +170,7 @@ fn output_goes_to_a_file_for_each_task_or_to_one_for_all() {
     assert_eq!(cluster.cli.ok(&format!("run -N2 -n3 -J fit -o %x-%J-%N-%n-%2t.out -e %x-%j.err {both}")), "");
     let files = ["fit-1.0-n1-0-00.out", "fit-1.0-n2-1-02.out", "fit-1.err"].map(|file| cluster.read(file));
     assert_eq!(files, ["out 0\n", "out 2\n", "err\nerr\nerr\n"]);
-    let id = cluster.submit("-o %s.out", &format!("{} run -o step-%s-%t {both}", crate::harness::BERTH));
+    let id = cluster.submit("-o %s.out", &format!("{} run -o step-%s-%t {both}", crate::harness::berth()));
     cluster.cli.ok(&format!("wait {id}"));
     assert_eq!([cluster.read("step-0-0"), cluster.read("batch.out")], ["out 0\nerr\n", ""]);
     cluster.cli.refuses("run -o /no/such/folder/out sleep 600", 125, "/no/such/folder/out");

@@ -9,7 +9,6 @@ mod failover;
 mod faults;
 mod flux;
 mod formats;
-mod harness;
 mod interactive;
 mod jobs;
 mod monitoring;
@@ -25,3 +24,5 @@ mod scheduling;
 mod slurm;
 mod stock_clients;
 mod trust;
+
+use berth_harness as harness;

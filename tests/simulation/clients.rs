@@ -1,8 +1,8 @@
 //! Users and operators. They ask for random things, and repeat a request under its key until it is answered.
 
 use berth_ledger::{
-    AllocationId, Gpus, Kind, Limit, LogPaths, Memory, NodeName, NodeRange, Phase, Policy, RequestKey, Resources, Span,
-    Start, Time, Verdict, Wish,
+    AllocationId, Gpus, Kind, Limit, LogPaths, Memory, NodeName, NodeRange, Phase, Policy, Resources, Span, Start,
+    Time, Verdict, Wish,
 };
 use berth_planner::{Draft, Maintenance, Rejection, StepLayout, Write, Written};
 use berth_proto::v1;
@@ -29,17 +29,11 @@ pub enum Op {
     AcceptTime,
 }
 
+/// Its number is its key, and its digest.
 pub struct Call {
     pub write: Write,
     pub op: Op,
     pub answer: Option<Result<Written, Rejection>>,
-}
-
-impl Call {
-    /// A call's key is its number.
-    pub fn number(key: &RequestKey) -> usize {
-        key.as_str().parse().unwrap()
-    }
 }
 
 pub fn create(kind: Kind, wish: Wish, program: Program) -> Op {
@@ -54,7 +48,7 @@ impl World {
         let by_anyone = matches!((&op, self.stage), (Op::Create(..), Stage::Storm { .. }));
         let user = USERS[if by_anyone { self.dice.usize(..USERS.len()) } else { 0 }];
         let (is_operator, user, key) = (user == USERS[0], user.parse().unwrap(), number.to_string().parse().unwrap());
-        self.calls.push(Call { write: Write { user, is_operator, key, digest: number as u128 }, op, answer: None });
+        self.calls.push(Call { write: Write { user, is_operator, key, digest: number as u64 }, op, answer: None });
         self.after(0..=10, Event::SendCall(number));
         number
     }
@@ -159,7 +153,7 @@ impl World {
         let logs = || LogPaths { directory: "/".into(), stdout: "out".into(), stderr: None, append: false };
         let kind = match self.dice.u8(..5) {
             0 => Kind::Reservation,
-            1 => Kind::BatchJob(logs()),
+            1 => Kind::BatchJob(logs().into()),
             _ => Kind::StreamedJob,
         };
         let limit = if self.one_in(8) { self.dice.u64(30_000..90_000) } else { self.dice.u64(2000..30_000) };

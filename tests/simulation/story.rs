@@ -23,7 +23,7 @@ pub fn entry(entry: &Entry) -> String {
         Change::PutNode(node) => {
             format!("{} with {} GPUs is {:?}", node.spec.name, node.spec.gpus.len(), node.condition)
         }
-        Change::Remember(receipt) => format!("key {}", receipt.key),
+        Change::Remember(receipt) => format!("call {}", receipt.digest),
         other => format!("{other:?}"),
     };
     format!("{} {}", entry.time, list(&entry.changes, change))

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
@@ -41,6 +43,8 @@ pub enum DriverError {
 pub struct Driver {
     questions: SyncSender<Question>,
     pub deadline: Duration,
+    /// A question has passed the full deadline, and the thread has taken no other since.
+    is_stuck: Arc<AtomicBool>,
 }
 
 impl Driver {
@@ -50,7 +54,7 @@ impl Driver {
         let library = library.map(Path::to_owned);
         let answer = move || serve(library.as_deref(), &asked);
         thread::Builder::new().name("nvml".into()).spawn(answer).map_err(Error::system("start a thread"))?;
-        Ok(Self { questions, deadline: DEADLINE })
+        Ok(Self { questions, deadline: DEADLINE, is_stuck: Arc::default() })
     }
 
     /// Blocks until the deadline at most.
@@ -59,8 +63,10 @@ impl Driver {
         question: impl FnOnce(&mut Library<'_>) -> Result<T, NvmlError> + Send + 'static,
     ) -> Result<T, DriverError> {
         let (reply, answer) = mpsc::channel();
-        let expiry = Instant::now() + self.deadline;
+        let patience = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { self.deadline };
+        let (expiry, is_stuck) = (Instant::now() + patience, self.is_stuck.clone());
         let question = move |library: Result<&mut Library<'_>, DriverError>| {
+            is_stuck.store(false, Relaxed);
             if Instant::now() >= expiry {
                 return true;
             }
@@ -70,7 +76,10 @@ impl Driver {
             works
         };
         let sent = self.questions.try_send(Box::new(question)).ok();
-        sent.and_then(|()| answer.recv_timeout(self.deadline).ok()).unwrap_or(Err(DriverError::Stuck(self.deadline)))
+        sent.and_then(|()| answer.recv_timeout(patience).ok()).unwrap_or_else(|| {
+            self.is_stuck.fetch_or(patience >= DEADLINE, Relaxed);
+            Err(DriverError::Stuck(self.deadline))
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Whether what is on a GPU has a right to be there.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, Uid, User};
 
@@ -36,8 +37,9 @@ pub enum Obstacle {
 /// What keeps the GPU from being empty, apart from its holders' own work.
 pub fn obstacles(device: &Device, reading: &Reading, holders: &[Holder], rules: &GpuRules) -> Vec<Obstacle> {
     let is_rightful = |pid: u32| {
-        name(pid)
-            .is_some_and(|name| is_allowed(&name, rules) || holders.iter().any(|it| it.owns(Pid::from_raw(pid as i32))))
+        name(pid).is_some_and(|name| {
+            is_allowed(pid, &name, rules) || holders.iter().any(|it| it.owns(Pid::from_raw(pid as i32)))
+        })
     };
     let strangers =
         Vec::from_iter(reading.processes.keys().filter(|&&pid| !is_rightful(pid)).map(|&it| Obstacle::Stranger(it)));
@@ -72,9 +74,12 @@ impl Obstacle {
     }
 }
 
-fn is_allowed(name: &str, rules: &GpuRules) -> bool {
-    let mut allowed = HARMLESS.into_iter().chain(rules.allowed_processes.iter().map(String::as_str));
-    allowed.any(|allowed| allowed.bytes().take(NAME_BYTES).eq(name.bytes()))
+fn is_allowed(pid: u32, name: &str, rules: &GpuRules) -> bool {
+    let is_named = |allowed: &str| allowed.bytes().take(NAME_BYTES).eq(name.bytes());
+    // Only root may see another user's program.
+    let is_a_users_own = || fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|program| program.uid() != 0);
+    rules.allowed_processes.iter().map(String::as_str).any(is_named)
+        || HARMLESS.into_iter().any(is_named) && !is_a_users_own()
 }
 
 fn name(pid: u32) -> Option<String> {

@@ -41,6 +41,8 @@ pub struct Host {
     tries: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
     locks: BTreeMap<Claimant, Vec<GpuLock>>,
     children: Vec<Child>,
+    /// Those that a lost supervisor did not run.
+    epilogs: BTreeMap<AttemptKey, Receiver<Result<(), Error>>>,
     /// The keeper tries again and again, and the log need not.
     last_failure: String,
     spool_fault: Option<String>,
@@ -67,6 +69,7 @@ impl Host {
             tries,
             locks,
             children: vec![],
+            epilogs: BTreeMap::new(),
             last_failure: String::new(),
             spool_fault: None,
             next_spool_check: Duration::ZERO,
@@ -147,12 +150,29 @@ impl Host {
         Some(v1::Ending { cause: Cause::NodeFault.into(), detail, ..ending.clone() })
     }
 
-    fn clear_up(&self, plan: &Plan) -> Result<bool, Error> {
+    fn clear_up(&mut self, attempt: AttemptKey, plan: &Plan) -> Result<bool, Error> {
         let left = processes::marked(&[plan.holder().mark]).map_err(Error::system("list processes"))?;
         processes::signal(&left, SIGKILL);
-        let is_clear = plan.cgroup.destroy() && left.is_empty();
+        let is_clear = plan.cgroup.destroy() && left.is_empty() && self.has_had_epilog(attempt, plan)?;
         plan.gpus.iter().filter(|_| is_clear).for_each(|gpu| self.site.gate.wipe(&gpu.uuid, plan.holder()));
         Ok(is_clear)
+    }
+
+    /// Starts it if it has not.
+    fn has_had_epilog(&mut self, attempt: AttemptKey, plan: &Plan) -> Result<bool, Error> {
+        let folder = self.folder(attempt);
+        if let Some(running) = self.epilogs.get(&attempt) {
+            let Ok(ended) = running.try_recv() else { return Ok(false) };
+            self.epilogs.remove(&attempt);
+            return ended.map(|()| true);
+        } else if plan.epilog.is_none() || folder.aftermath().exists() {
+            return Ok(true);
+        }
+        let (plan, (ended, running)) = (plan.clone(), std::sync::mpsc::channel());
+        self.runtime
+            .spawn_blocking(move || ended.send(crate::supervisor::ceremony::conclude(&plan, &folder, None, None)));
+        self.epilogs.insert(attempt, running);
+        Ok(false)
     }
 }
 
@@ -299,7 +319,8 @@ impl Machine for Host {
 
     fn sweep(&mut self, attempt: AttemptKey) -> bool {
         let plan = self.folder(attempt).read_plan();
-        self.logged(plan.and_then(|plan| plan.map_or(Ok(true), |plan| self.clear_up(&plan)))).unwrap_or(false)
+        let is_clear = plan.and_then(|plan| plan.map_or(Ok(true), |plan| self.clear_up(attempt, &plan)));
+        self.logged(is_clear).unwrap_or(false)
     }
 
     fn script_time(&self) -> Duration {

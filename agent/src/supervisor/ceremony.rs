@@ -9,9 +9,11 @@ use berth_proto::v1;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SIGCONT, SIGHUP, SIGTERM};
 use nix::sys::time::TimeValLike;
+use prost::Message;
 
-use crate::store::Plan;
-use crate::{clock, processes, site_script};
+use crate::files::{self, Survives};
+use crate::store::{AttemptFolder, Plan};
+use crate::{Error, clock, processes, site_script};
 
 /// The time from SIGTERM to SIGKILL for logins.
 const LOGIN_GRACE: Duration = Duration::from_secs(1);
@@ -20,8 +22,17 @@ pub fn prolog(plan: &Plan) -> Result<(), String> {
     run("prolog", plan.prolog.as_deref(), plan)
 }
 
-pub fn epilog(plan: &Plan) -> Result<(), String> {
-    run("epilog", plan.epilog.as_deref(), plan)
+/// Runs the epilog, and stores the aftermath. The first failure is the reason to drain the node.
+pub fn conclude(
+    plan: &Plan,
+    folder: &AttemptFolder,
+    usage: Option<v1::Usage>,
+    prologs_failure: Option<String>,
+) -> Result<(), Error> {
+    let epilog = run("epilog", plan.epilog.as_deref(), plan);
+    let drain = prologs_failure.or(epilog.err()).unwrap_or_default();
+    let aftermath = v1::Aftermath { usage, drain, ..Default::default() };
+    files::replace(&folder.aftermath(), &aftermath.encode_to_vec(), Survives::Restart)
 }
 
 fn run(what: &str, program: Option<&str>, plan: &Plan) -> Result<(), String> {

@@ -4,7 +4,7 @@
 //! it detaches, and each of the two clears up if the other is killed. Whatever may block on a user's files or on the
 //! user database is left to the shepherds.
 
-mod ceremony;
+pub mod ceremony;
 mod entry;
 mod environment;
 mod gpu_binding;
@@ -53,6 +53,10 @@ struct Job {
 }
 
 impl Job {
+    fn node(&self) -> &str {
+        self.plan.assignment.share.as_ref().map_or("", |share| &share.name)
+    }
+
     fn grace(&self) -> Duration {
         Duration::from_millis(self.plan.assignment.grace_ms)
     }
@@ -88,9 +92,7 @@ fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(),
         Err(failure) => never_ran(Cause::NodeFault, failure),
     };
     let usage = Some(ceremony::vacate(&job.plan));
-    let drain = prolog.and(ceremony::epilog(&job.plan)).err().unwrap_or_default();
-    let aftermath = v1::Aftermath { usage, drain, ..Default::default() };
-    files::replace(&job.folder.aftermath(), &aftermath.encode_to_vec(), Survives::Restart)?;
+    ceremony::conclude(&job.plan, &job.folder, usage, prolog.err())?;
     locks.into_iter().for_each(crate::gate::GpuLock::leave_clean);
     files::replace(&job.folder.finished(), &closure.encode_to_vec(), Survives::Restart)?;
     News::Ending.send();

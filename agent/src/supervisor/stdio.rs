@@ -21,6 +21,8 @@ use crate::spool::Stream;
 pub struct Plumbing {
     pub streams: Streams,
     pub input: Input,
+    /// Where a batch script's standard error goes.
+    pub script_errors: Option<File>,
 }
 
 /// Standard output and error, where they go to files.

@@ -2,8 +2,9 @@
 //!
 //! It shares the supervisor's GPU locks, so they stay held while it clears up after a supervisor that was killed.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -31,6 +32,8 @@ pub const DEADLINE: Signal = Signal::SIGUSR2;
 /// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 
+const MOST_FAILED_TASKS: usize = 8;
+
 /// Success means that the step has an ending on disk, and no process.
 pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     // The agent tells that the supervisor lives by the reader of its instructions.
@@ -45,7 +48,7 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     fs::remove_file(&path).map_err(Error::at("remove", &path))?;
     let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
     let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
-    let (tasks, exits, cut_short, kill_at, hangs_up) = Default::default();
+    let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up) = Default::default();
     let mut flock = Flock {
         job,
         number,
@@ -55,18 +58,22 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         signals,
         tasks,
         exits,
+        failed_tasks,
         cut_short,
         kill_at,
         hangs_up,
     };
     let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
-    if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task| flock.tasks.extend([task])) {
+    if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {
         flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure }, Duration::ZERO);
     }
     flock.hangs_up = plumbing.input.has_terminal();
     let mut ending = flock.watch(&mut plumbing);
     if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
         ending.set_cause(Cause::OutOfMemory);
+    }
+    if let Some((mut file, line)) = plumbing.script_errors.zip(epitaph(job, ending.cause())) {
+        let _ = file.write_all(line.as_bytes());
     }
     let _ = fs::remove_file(job.folder.input(number));
     if is_script {
@@ -77,6 +84,18 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     Ok(())
 }
 
+/// Why a script was stopped, in the words that people search Slurm's output files for.
+fn epitaph(job: &Job, cause: Cause) -> Option<String> {
+    let (id, node, now) = (job.plan.assignment.id.unwrap_or_default().allocation, job.node(), clock::utc());
+    let what = match cause {
+        Cause::Stopped => format!("CANCELLED AT {now}"),
+        Cause::Deadline => format!("CANCELLED AT {now} DUE TO TIME LIMIT"),
+        Cause::OutOfMemory => "HAD AN oom-kill EVENT: IT RAN OUT OF MEMORY".to_owned(),
+        _ => return None,
+    };
+    Some(format!("berth: error: *** JOB {id} ON {node} {what} ***\n"))
+}
+
 struct Flock<'a> {
     job: &'a Job,
     number: u32,
@@ -84,8 +103,10 @@ struct Flock<'a> {
     stops_on_failure: bool,
     supervisor: Pid,
     signals: SignalFd,
-    tasks: BTreeSet<Pid>,
+    /// With their ranks.
+    tasks: BTreeMap<Pid, u32>,
     exits: Vec<Exit>,
+    failed_tasks: Vec<v1::ending::FailedTask>,
     /// Why the tasks did not end by themselves.
     cut_short: Option<v1::Ending>,
     kill_at: Option<Duration>,
@@ -94,15 +115,14 @@ struct Flock<'a> {
 }
 
 impl Flock<'_> {
-    fn watch(mut self, Plumbing { streams, input }: &mut Plumbing) -> v1::Ending {
+    fn watch(mut self, Plumbing { streams, input, .. }: &mut Plumbing) -> v1::Ending {
         let ran = !self.tasks.is_empty();
         loop {
             // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
             // that had ended already keeps its own status.
             let queued: Vec<_> = std::iter::from_fn(|| self.signals.read_signal().ok().flatten()).collect();
             let reaped = processes::reap();
-            let ended = reaped.children.into_iter().filter(|(pid, _)| self.tasks.remove(pid));
-            self.exits.extend(ended.map(|(_, status)| exit(status)));
+            reaped.children.into_iter().for_each(|(pid, status)| self.note_end(pid, exit(status)));
             self.obey(&queued);
             self.stop_if_one_failed();
             input.serve().into_iter().for_each(|(signal, to_groups)| self.pass_on(signal, to_groups));
@@ -123,7 +143,24 @@ impl Flock<'_> {
             self.cut_short.get_or_insert(spool_failure(&cause));
         }
         let ending = self.cut_short.unwrap_or_else(|| never_ran(Cause::Exited, ""));
-        v1::Ending { exit: ending.exit.or(Exit::worst(self.exits).map(Into::into)), ran, ..ending }
+        v1::Ending {
+            exit: ending.exit.or(Exit::worst(self.exits).map(Into::into)),
+            ran,
+            failed_tasks: self.failed_tasks,
+            ..ending
+        }
+    }
+
+    fn note_end(&mut self, process: Pid, exit: Exit) {
+        let Some(rank) = self.tasks.remove(&process) else { return };
+        self.exits.push(exit);
+        if exit.status() != 0 && self.cut_short.is_none() && self.failed_tasks.len() < MOST_FAILED_TASKS {
+            self.failed_tasks.push(v1::ending::FailedTask {
+                node: self.job.node().into(),
+                rank,
+                exit: Some(exit.into()),
+            });
+        }
     }
 
     fn obey(&mut self, signals: &[libc::signalfd_siginfo]) {
@@ -163,7 +200,7 @@ impl Flock<'_> {
 
     /// By number, since users may send real-time signals.
     fn pass_on(&self, signal: u32, to_groups: bool) {
-        for task in self.tasks.iter().map(|task| task.as_raw()) {
+        for task in self.tasks.keys().map(|task| task.as_raw()) {
             // SAFETY: this takes only numbers. A task that has not been reaped still has its id.
             unsafe { libc::kill(if to_groups { -task } else { task }, signal as i32) };
         }

@@ -31,8 +31,13 @@ use crate::store::Source;
 
 type Started<T> = Result<T, v1::Ending>;
 
-/// Calls `started` for each task, also when a later one fails.
-pub fn start(job: &Job, order: &v1::StepOrder, plumbing: &mut Plumbing, mut started: impl FnMut(Pid)) -> Started<()> {
+/// Calls `started` with each task and its rank, also when a later one fails.
+pub fn start(
+    job: &Job,
+    order: &v1::StepOrder,
+    plumbing: &mut Plumbing,
+    mut started: impl FnMut(Pid, u32),
+) -> Started<()> {
     let work = order.work.as_ref().ok_or_else(|| fault("it came without its work"))?;
     work.validate().map_err(bad_work)?;
     let account =
@@ -70,6 +75,9 @@ pub fn start(job: &Job, order: &v1::StepOrder, plumbing: &mut Plumbing, mut star
     News::Output.send();
 
     for (local_rank, (task, (program, words, files))) in order.tasks.iter().zip(prepared).enumerate() {
+        if !work.script.is_empty() {
+            plumbing.script_errors = files[1].as_ref().map(File::try_clone).transpose().map_err(fault)?;
+        }
         let terminal = work.terminal.filter(|_| task.rank == 0 && order.log_files.is_none());
         let reads = work.readers() == Readers::All || work.readers() == Readers::First && task.rank == 0;
         if work.label_lines {
@@ -86,7 +94,7 @@ pub fn start(job: &Job, order: &v1::StepOrder, plumbing: &mut Plumbing, mut star
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         entry.clone().attach(&mut command, &job.plan.cpus_of(task), terminal.is_some());
         let child = command.spawn().map_err(|cause| cannot_run(&words[0], &cause))?;
-        started(Pid::from_raw(child.id() as i32));
+        started(Pid::from_raw(child.id() as i32), task.rank);
     }
     Ok(())
 }

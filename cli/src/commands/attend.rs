@@ -91,6 +91,18 @@ pub fn report_missing_output(ends: &[StepEnd]) -> bool {
     ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
 }
 
+/// In the words of Slurm's `srun`.
+pub fn name_failed_tasks(ends: &[StepEnd]) {
+    for v1::ending::FailedTask { node, rank, exit } in ends.iter().flatten().flatten().flat_map(|it| &it.failed_tasks) {
+        let how = match exit.and_then(v1::Exit::decode) {
+            Some(Exit::Signal(signal)) => format!("Killed by signal {signal}"),
+            Some(Exit::Code(code)) => format!("Exited with exit code {code}"),
+            None => continue,
+        };
+        terminal::note(format_args!("error: {node}: task {rank}: {how}"));
+    }
+}
+
 /// The status of the task whose failure stopped the others, which says more than theirs.
 pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
     let endings = ends.iter().flatten().flatten();

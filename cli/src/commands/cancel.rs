@@ -24,6 +24,9 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct CancelArgs {
+    /// Stop only this step, as `berth logs` numbers them; 0 is the whole allocation
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    step: u32,
     #[command(flatten)]
     key: Key,
     #[command(flatten)]
@@ -38,13 +41,16 @@ pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
     if filter == v1::Filter::default() && tasks.is_empty() {
         return Err(Failure::usage("say what to cancel: give ids, or a filter such as --user"));
     }
+    if args.step > 0 && (filter.ids.len() != 1 || !tasks.is_empty()) {
+        return Err(Failure::usage("--step: give the id of one allocation"));
+    }
     let session = Session::open(global)?;
     let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() + tasks.len() == 1);
     let (mut cancelled, mut status) = (Vec::new(), ExitCode::SUCCESS);
     let whole = chosen(&session, filter).await?.into_iter().map(|id| (id, None));
     for (id, array_index) in whole.chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
         let own_key = if names_one { key.clone() } else { key_for(&key, id, array_index) };
-        let request = v1::CancelRequest { key: own_key, id, step: 0, array_index };
+        let request = v1::CancelRequest { key: own_key, id, step: args.step, array_index };
         match call!(client.allocations.cancel(request)) {
             Ok(allocation) => cancelled.push(allocation),
             Err(error) => {

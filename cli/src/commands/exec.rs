@@ -116,6 +116,9 @@ pub async fn see_through(
         Attended::Left(status) => return Ok(status.into()),
     };
 
+    if streams.names_failed_tasks {
+        attend::name_failed_tasks(&ends);
+    }
     let (exit, went_well) = sum_up(name, ends);
     if global.json {
         terminal::print_json(&step_json(id, &step, exit))?;

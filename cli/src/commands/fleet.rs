@@ -25,7 +25,7 @@ pub struct NodesArgs {
 )]
 pub struct GpusArgs {
     /// Only those that are held and unused, for at least this long if it is given
-    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, conflicts_with = "stale")]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, conflicts_with = "stale")]
     idle: Option<Option<String>>,
     #[command(flatten)]
     freshness: Freshness,

@@ -73,14 +73,8 @@ pub enum NodeCommand {
 }
 
 impl Target {
-    fn request(self, gpu: Option<String>, reason: String) -> v1::MaintenanceRequest {
-        v1::MaintenanceRequest {
-            key: self.key.or_fresh(),
-            node: self.node.to_string(),
-            gpu: gpu.unwrap_or_default(),
-            reason,
-            ..Default::default()
-        }
+    fn key_and_node(self) -> (String, String) {
+        (self.key.or_fresh(), self.node.to_string())
     }
 }
 
@@ -89,60 +83,83 @@ pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
     let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
     let until = args.until.map(|until| until.parse::<Moment>()?.resolve_after(at.unwrap_or_default(), &now));
     let (at, until) = (at.map(timestamp), until.transpose().malformed("--until")?.map(timestamp));
-    let request = v1::MaintenanceRequest { at, until, ..args.target.request(args.gpu, args.reason) };
-    let (client, outcome) = (
-        &Session::open(global)?.client,
-        if until.is_some() { "has a maintenance window" } else { "takes no new work" },
-    );
-    report(global, call!(client.fleet.drain(request)), request, outcome)
+    let (key, node) = args.target.key_and_node();
+    let request = v1::DrainRequest { key, node, reason: args.reason, gpu: args.gpu.unwrap_or_default(), at, until };
+    let client = &Session::open(global)?.client;
+    let affected = affected(call!(client.fleet.drain(request)), &request.key)?;
+    let outcome = if until.is_some() { HAS_A_WINDOW } else { "takes no new work" };
+    terminal::print(global, &Maintained { node: &request.node, gpu: &request.gpu, outcome, affected })
 }
 
 pub async fn resume(global: &Global, args: ResumeArgs) -> Result<ExitCode> {
-    let (client, request) = (&Session::open(global)?.client, args.target.request(args.gpu, String::new()));
-    report(global, call!(client.fleet.resume(request)), request, "is no longer drained")
+    let (client, (key, node)) = (&Session::open(global)?.client, args.target.key_and_node());
+    let request = v1::ResumeRequest { key, node, gpu: args.gpu.unwrap_or_default(), ..Default::default() };
+    let (affected, outcome) = (affected(call!(client.fleet.resume(request)), &request.key)?, "is no longer drained");
+    let status = terminal::print(global, &Maintained { node: &request.node, gpu: &request.gpu, outcome, affected })?;
+    if request.gpu.is_empty() {
+        let nodes = crate::session::list_nodes(client, false).await?;
+        nodes
+            .iter()
+            .filter(|node| node.hardware.iter().any(|it| it.name == request.node))
+            .for_each(warn_of_what_remains);
+    }
+    Ok(status)
+}
+
+fn warn_of_what_remains(node: &v1::Node) {
+    if !node.reason.is_empty() {
+        terminal::warn(format_args!("it still takes no work: {}", node.reason));
+    }
+    let gpus = node.hardware.iter().flat_map(|hardware| &hardware.gpus).zip(&node.gpus);
+    for (gpu, v1::GpuStatus { fault, .. }) in gpus.filter(|(_, status)| !status.fault.is_empty()) {
+        terminal::warn(format_args!("GPU {0} is still out of service: {fault}; `--gpu {0}` resumes it", gpu.index));
+    }
 }
 
 pub async fn node(global: &Global, command: NodeCommand) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    match command {
+    let (node, outcome, affected) = match command {
         NodeCommand::Dead(target) => {
-            let request = target.request(None, String::new());
-            report(global, call!(client.fleet.declare_dead(request)), request, "is declared dead")
+            let (key, node) = target.key_and_node();
+            let request = v1::DeclareDeadRequest { key, node, ..Default::default() };
+            let affected = affected(call!(client.fleet.declare_dead(request)), &request.key)?;
+            (request.node, "is declared dead", affected)
         }
         NodeCommand::Remove(target) => {
-            let request = target.request(None, String::new());
-            report(global, call!(client.fleet.remove_node(request)), request, "is removed")
+            let (key, node) = target.key_and_node();
+            let request = v1::RemoveNodeRequest { key, node, ..Default::default() };
+            let affected = affected(call!(client.fleet.remove_node(request)), &request.key)?;
+            (request.node, "is removed", affected)
         }
-    }
+    };
+    terminal::print(global, &Maintained { node: &node, gpu: "", outcome, affected })
 }
 
-fn report(
-    global: &Global,
-    answer: Result<v1::MaintenanceResponse, berth_proto::CallError>,
-    request: v1::MaintenanceRequest,
-    outcome: &'static str,
-) -> Result<ExitCode> {
-    let affected = answer.map_err(|error| write_failure(error, &request.key))?.affected;
-    terminal::print(global, &Maintained { request, outcome, affected })
+fn affected(answer: Result<v1::MaintenanceResponse, berth_proto::CallError>, key: &str) -> Result<Vec<v1::Allocation>> {
+    Ok(answer.map_err(|error| write_failure(error, key))?.affected)
 }
 
-struct Maintained {
-    request: v1::MaintenanceRequest,
+const HAS_A_WINDOW: &str = "has a maintenance window";
+
+struct Maintained<'a> {
+    node: &'a str,
+    /// Empty for the whole node.
+    gpu: &'a str,
     outcome: &'static str,
     affected: Vec<v1::Allocation>,
 }
 
-impl Report for Maintained {
+impl Report for Maintained<'_> {
     fn json(&self) -> Value {
-        json!({"node": self.request.node, "gpu": crate::render::present(&self.request.gpu), "affected": self.affected.json()})
+        json!({"node": self.node, "gpu": crate::render::present(self.gpu), "affected": self.affected.json()})
     }
 
     fn text(&self) -> String {
-        let v1::MaintenanceRequest { node, gpu, .. } = &self.request;
+        let Self { node, gpu, .. } = self;
         let subject = if gpu.is_empty() { format!("Node {node}") } else { format!("GPU {} of {node}", escape(gpu)) };
         match self.affected.as_slice() {
             [] => format!("{subject} {}.\n", self.outcome),
-            _ if self.request.until.is_some() => {
+            _ if self.outcome == HAS_A_WINDOW => {
                 format!("{subject} {}. It, and what moved for it:\n\n{}", self.outcome, self.affected.text())
             }
             _ => format!("{subject} {}. What held it now stands like this:\n\n{}", self.outcome, self.affected.text()),

@@ -36,11 +36,11 @@ pub enum PolicyCommand {
 
 pub async fn policy(global: &Global, command: PolicyCommand) -> Result<ExitCode> {
     let PolicyCommand::Apply { file, dry_run, key } = command else {
-        return terminal::print(global, &in_force(&Session::open(global)?.client).await?);
+        return terminal::print(global, &in_force(&Session::open(global)?.client, false).await?);
     };
     let policy = files::read_policy(&file)?;
     let client = &Session::open(global)?.client;
-    let changes = policy_changes(&in_force(client).await?, &policy);
+    let changes = policy_changes(&in_force(client, false).await?, &policy);
     warn_of_unknown_nodes(client, &policy).await?;
     if !dry_run {
         let request = v1::SetPolicyRequest { key: key.or_fresh(), policy: Some((&policy).into()) };
@@ -49,8 +49,9 @@ pub async fn policy(global: &Global, command: PolicyCommand) -> Result<ExitCode>
     terminal::print(global, &Applied { changes, dry_run })
 }
 
-async fn in_force(client: &Client) -> Result<Policy> {
-    Policy::try_from(call!(client.cluster.get_policy(v1::GetPolicyRequest {}))?).context("cannot read the policy")
+pub async fn in_force(client: &Client, stale: bool) -> Result<Policy> {
+    Policy::try_from(call!(client.cluster.get_policy(v1::GetPolicyRequest { stale }))?)
+        .context("cannot read the policy")
 }
 
 /// No error, since a policy may be written before its nodes arrive.

@@ -86,6 +86,9 @@ pub async fn see_through(
         Attended::Left(status) => return Ok(status.into()),
     };
 
+    if streams.names_failed_tasks {
+        attend::name_failed_tasks(&ends);
+    }
     let output_is_whole = !attend::report_missing_output(&ends);
     if !status_says_it_all(&ended, &ends) {
         terminal::note(progress(&ended));

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use berth_formats::time::{parse_limit, parse_time};
 use berth_ledger::{Label, Limit, Span, Time, UserName, Window};
-use berth_planner::HISTORY;
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -18,7 +17,7 @@ use crate::terminal;
 
 const AFTER_HELP: &str = "\
 It counts the time for which devices were held, used or not. A reservation counts for its owner, and the jobs inside \
-it add nothing. The cluster keeps 30 days of history.
+it add nothing. The policy says how much history is kept.
 
 Examples:
   berth usage --last 7d
@@ -27,7 +26,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct UsageArgs {
-    /// The start of the period [default: 30 days ago]
+    /// The start of the period [default: as far back as is kept]
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
     /// The end of the period [default: now]
@@ -54,12 +53,12 @@ pub struct UsageArgs {
 
 impl UsageArgs {
     /// What lies ahead has not been used.
-    fn period(&self, zoned: &ZonedDateTime, now: Time) -> Result<Window> {
+    fn period(&self, zoned: &ZonedDateTime, now: Time, history: Span) -> Result<Window> {
         let time =
             |flag, text: &Option<String>| text.as_ref().map(|text| parse_time(text, zoned)).transpose().malformed(flag);
         let end = time("--to", &self.to)?.map_or(now, |end| end.min(now));
         let start = match self.last.as_deref().map(parse_limit).transpose().malformed("--last")? {
-            None => time("--from", &self.from)?.unwrap_or(now - HISTORY),
+            None => time("--from", &self.from)?.unwrap_or(now - history),
             Some(Limit::Exactly(length)) => end - length.min(Span::from_days(3650)),
             Some(_) => return Err(Failure::usage("--last: give a length of time, such as 7d")),
         };
@@ -76,9 +75,11 @@ pub async fn usage(global: &Global, args: UsageArgs) -> Result<ExitCode> {
     }
     let zoned = ZonedDateTime::now();
     let now = Time::from_millis(zoned.timestamp().as_millisecond());
-    let period = args.period(&zoned, now)?;
-    if period.start < now - HISTORY {
-        terminal::warn(format_args!("what ended more than {HISTORY} ago is no longer kept, and is not counted"));
+    let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
+    let history = super::policy::in_force(client, stale).await?.history;
+    let period = args.period(&zoned, now, history)?;
+    if period.start < now - history {
+        terminal::warn(format_args!("what ended more than {history} ago is no longer kept, and is not counted"));
     }
     let filter = v1::Filter {
         user: optional(args.user),
@@ -87,9 +88,8 @@ pub async fn usage(global: &Global, args: UsageArgs) -> Result<ExitCode> {
         to: Some(convert::timestamp(period.end)),
         ..Default::default()
     };
-    let stale = args.freshness.stale;
     let request = v1::ListRequest { filter: Some(filter), include_ended: true, stale, ..Default::default() };
-    let (client, mut usage) = (&Session::open(global)?.client, Usage::new(period, args.by));
+    let mut usage = Usage::new(period, args.by);
     session::each_page(client, request, |page| page.allocations.iter().for_each(|held| usage.add(held))).await?;
     if usage.restarted > 0 {
         terminal::warn(format_args!("{} ran more than once; only the last run counts", count(usage.restarted, "job")));

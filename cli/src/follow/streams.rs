@@ -20,6 +20,7 @@ use crate::terminal;
 pub struct Streams {
     pub readers: Readers,
     pub terminal: bool,
+    pub names_failed_tasks: bool,
     /// For output and errors. Empty is no file.
     patterns: [String; 2],
     append: bool,

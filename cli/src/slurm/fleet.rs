@@ -153,7 +153,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn fetch(client: &Client) -> Result<Self> {
-        let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest {}))?;
+        let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
         let node = |mut status: v1::Node| Some(Rc::new(Node { hardware: status.hardware.take()?, status }));
         let mut nodes = Vec::from_iter(session::list_nodes(client, false).await?.into_iter().filter_map(node));
         nodes.sort_by_cached_key(|node| natural(&node.hardware.name));

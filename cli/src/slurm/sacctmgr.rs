@@ -73,7 +73,7 @@ pub async fn sacctmgr(mut options: Options) -> Result<ExitCode> {
 /// A policy with no accounts lets a user name any, so those of their jobs are listed.
 async fn associations(users: Vec<String>) -> Result<Vec<Association>> {
     let client = &super::connect()?.client;
-    let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest {}))?;
+    let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
     let mut found = BTreeSet::new();
     if policy.accounts.is_empty() {
         let jobs =

@@ -21,6 +21,12 @@ use crate::terminal;
 const CALLS_AT_ONCE: usize = 32;
 
 pub async fn scancel(mut options: Options) -> Result<ExitCode> {
+    // Elsewhere an empty list means any, which here would cancel everything.
+    if let Some(flag) = options.first_blank() {
+        return Err(Failure::usage(format_args!("--{flag} is empty, so nothing is cancelled")));
+    } else if options.has_blank_operand() {
+        return Err(Failure::usage("Invalid job id: it is empty, so nothing is cancelled"));
+    }
     let [only_script, full, asks, is_quiet] =
         ["batch", "full", "interactive", "quiet"].map(|flag| options.switch(flag));
     let signal = options.value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;

@@ -11,6 +11,7 @@ use berth_proto::{CallError, Client, v1};
 
 use super::step_request::{StepFlags, step_of};
 use super::submission::{self, Submission};
+use super::undertaker::Undertaker;
 use super::variable;
 use crate::commands::{attend, exec, run};
 use crate::failure::{Context, Failure, Result};
@@ -35,13 +36,13 @@ pub fn enclosing_job(typed: &mut Options) -> Result<Option<u64>> {
 }
 
 pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCode> {
-    let command = std::mem::take(&mut options.operands);
-    let name = command.first().cloned().ok_or_else(|| Failure::failed("No command given to execute."))?;
     if let Some(kind) = options.value("mpi").filter(|kind| kind != "none") {
         return Err(Failure::failed(format_args!(
             "--mpi={kind} is refused: this release has no MPI plug-ins; start the ranks with mpirun"
         )));
     }
+    let command = std::mem::take(&mut options.operands);
+    let name = command.first().cloned().ok_or_else(|| Failure::failed("No command given to execute."))?;
     let (pty, input) = options.job.take_interactive();
     let submission = Submission::read(&mut options)?;
     let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.switch(flag));
@@ -52,6 +53,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     let flags = StepFlags::take(&mut options)?;
     options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
+    streams.names_failed_tasks = true;
     let (global, session) = (&super::global(), super::connect()?);
     let client = &session.client;
     let gpu_binding = submission.gpu_bind.clone().map(|(_, binding)| binding);
@@ -67,6 +69,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
         let interrupts = Interrupts::catch()?;
         let step = await_room(client, &request, &submission, &interrupts).await.map_err(at)?;
+        let _undertaker = Undertaker::hire(id, step.number)?;
         let name = format!("step {id}.{}", step.slurm_number);
         let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
         return tokio::select! {
@@ -81,9 +84,11 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     let interrupts = Interrupts::catch()?;
     let started = async {
         let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
-        submission.await_start(client, created, &interrupts).await
+        let undertaker = Undertaker::hire(created.id, 0)?;
+        Ok((submission.await_start(client, created, &interrupts).await?, undertaker))
     };
-    let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
+    let (started, _undertaker) =
+        started.await.map_err(|failure: Failure| failure.at("Unable to allocate resources"))?;
     run::see_through(global, client, started, &streams, &interrupts).await
 }
 

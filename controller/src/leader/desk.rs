@@ -7,25 +7,50 @@ use berth_ledger::{ClockState, Span, Time};
 use berth_planner::Scheduler;
 use berth_proto::v1;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{broadcast, mpsc, watch};
+use tokio::time::{sleep, timeout};
 
+use super::Sessions;
 use crate::clocks;
 use crate::controller::Controller;
 use crate::state::{Decision, Proposer};
+use crate::store::Events;
 
-const JOBS_PER_BATCH: usize = 256;
+const JOBS_PER_BATCH: usize = 1024;
+/// While a proposal is in flight, jobs gather for this long at most. Much of a proposal's cost is the same at any size.
+const GATHERING: Duration = Duration::from_millis(5);
 /// A turn takes no further job after this long, so that slow requests hold up no agent's news.
 const LONGEST_TURN: Duration = Duration::from_millis(50);
 /// The thread comes round at least twice a second, so this long without is a fault.
 const STALL: Span = Span::from_secs(10);
 
-/// Told how many proposals there are with the job's own, and whether the job made any entry.
-type Reply = Box<dyn FnOnce(u64, bool) + Send>;
+/// Gives a caller its answer.
+pub(super) type Reply = Box<dyn FnOnce() + Send>;
+/// Finishes the answer at the end of the turn. It is told whether the job made any entry.
+pub(super) type Finish = Box<dyn FnOnce(&Scheduler, bool) -> Reply>;
 
 pub(super) struct Job {
-    pub run: Box<dyn FnOnce(&mut Scheduler) -> Reply + Send>,
+    pub run: Box<dyn FnOnce(&mut Scheduler) -> Finish + Send>,
     pub work: Option<v1::Work>,
     pub action: Option<v1::Action>,
+    /// The reply must wait until all that has been decided is committed.
+    pub awaits_commit: bool,
+}
+
+/// What goes to be committed, in order.
+pub(super) enum Parcel {
+    Proposal(Vec<u8>),
+    /// Due once every earlier proposal is committed.
+    Replies(Vec<Reply>),
+}
+
+/// What the thread is fed from.
+pub(super) struct Inbox {
+    pub news: mpsc::Receiver<Job>,
+    pub jobs: mpsc::Receiver<Job>,
+    pub sessions: Arc<Sessions>,
+    /// How many of its proposals have been applied.
+    pub applied: watch::Receiver<u64>,
 }
 
 /// Ledger time as the scheduler last had it.
@@ -55,22 +80,25 @@ pub(super) struct Desk {
     controller: Arc<Controller>,
     scheduler: Scheduler,
     proposer: Proposer,
-    proposals: mpsc::Sender<Vec<u8>>,
+    parcels: mpsc::Sender<Parcel>,
     proposed: u64,
+    committed: broadcast::Receiver<Events>,
+    sessions: Arc<Sessions>,
     clock: watch::Sender<DeskClock>,
 }
 
 impl Desk {
-    /// The thread ends when `proposals` closes.
+    /// The thread ends when `parcels` closes.
     pub fn spawn(
         controller: Arc<Controller>,
         scheduler: Scheduler,
         proposer: Proposer,
-        [mut news, mut jobs]: [mpsc::Receiver<Job>; 2],
-        proposals: mpsc::Sender<Vec<u8>>,
+        Inbox { mut news, mut jobs, sessions, mut applied }: Inbox,
+        parcels: mpsc::Sender<Parcel>,
     ) -> watch::Receiver<DeskClock> {
         let (clock, reading) = watch::channel(DeskClock::of(&scheduler));
-        let mut desk = Self { controller, scheduler, proposer, proposals, proposed: 0, clock };
+        let committed = controller.replica.events();
+        let mut desk = Self { controller, scheduler, proposer, parcels, proposed: 0, committed, sessions, clock };
         let runtime = Handle::current();
         std::thread::spawn(move || {
             let (mut first, mut batch) = (Vec::new(), Vec::new());
@@ -85,12 +113,16 @@ impl Desk {
                 batch.extend(waiting);
                 let open = !batch.is_empty()
                     || runtime.block_on(async {
+                        if rest > Span::ZERO && jobs.len() < JOBS_PER_BATCH {
+                            let _ = timeout(GATHERING, applied.wait_for(|&applied| applied == desk.proposed)).await;
+                        }
                         tokio::select! {
                             biased;
-                            () = desk.proposals.closed() => false,
+                            () = desk.parcels.closed() => false,
                             count = news.recv_many(&mut first, JOBS_PER_BATCH) => count > 0,
                             count = jobs.recv_many(&mut batch, JOBS_PER_BATCH) => count > 0,
-                            () = tokio::time::sleep(Duration::from_millis(rest.millis())) => true,
+                            () = desk.sessions.many_pulses() => true,
+                            () = sleep(Duration::from_millis(rest.millis())) => true,
                         }
                     });
                 if !open {
@@ -105,12 +137,14 @@ impl Desk {
     fn take_turn(&mut self, jobs: impl Iterator<Item = Job>) -> Option<Span> {
         let began = Instant::now();
         self.scheduler.advance(self.controller.moment()?);
+        self.adopt_committed();
+        self.sessions.pass_on_pulses(&mut self.scheduler);
         let mut decisions: Vec<_> = Decision::all(self.scheduler.take_entries(), None).collect();
-        let mut replies = Vec::new();
-        for Job { run, work, mut action } in jobs {
-            let reply = run(&mut self.scheduler);
+        let mut answers = Vec::new();
+        for Job { run, work, mut action, awaits_commit } in jobs {
+            let finish = run(&mut self.scheduler);
             let entries = self.scheduler.take_entries();
-            replies.push((reply, !entries.is_empty()));
+            answers.push((finish, !entries.is_empty(), awaits_commit));
             decisions
                 .extend(Decision::all(entries, work).map(|decision| Decision { action: action.take(), ..decision }));
         }
@@ -122,10 +156,24 @@ impl Desk {
             tracing::info!("{notice}");
         }
         for proposal in self.proposer.pack(decisions) {
-            self.proposals.blocking_send(proposal).ok()?;
+            self.parcels.blocking_send(Parcel::Proposal(proposal)).ok()?;
             self.proposed += 1;
         }
-        replies.into_iter().for_each(|(reply, made_entries)| reply(self.proposed, made_entries));
+        let mut replies = Vec::new();
+        for (finish, made_entries, awaits_commit) in answers {
+            let reply = finish(&self.scheduler, made_entries);
+            if awaits_commit { replies.push(reply) } else { reply() }
+        }
+        if !replies.is_empty() {
+            self.parcels.blocking_send(Parcel::Replies(replies)).ok()?;
+        }
         Some(rest)
+    }
+
+    /// It only saves memory, so any that were missed do not matter.
+    fn adopt_committed(&mut self) {
+        while let Ok(events) = self.committed.try_recv() {
+            events.allocations.iter().for_each(|allocation| self.scheduler.adopt(allocation));
+        }
     }
 }

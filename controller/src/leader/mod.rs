@@ -15,7 +15,7 @@ use berth_planner::Scheduler;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 pub use desk::DeskClock;
-use desk::{Desk, Job};
+use desk::{Desk, Finish, Inbox, Job, Reply};
 use futures::StreamExt;
 pub use handover::hand_over;
 use openraft::async_runtime::WatchReceiver;
@@ -42,78 +42,39 @@ pub struct Leadership {
     jobs: mpsc::Sender<Job>,
     /// Agents' jobs, which wait behind no user's.
     news: mpsc::Sender<Job>,
-    /// How many of this leadership's proposals have been applied. It closes when the leadership ends.
-    applied: watch::Receiver<u64>,
+    /// It closes when the leadership ends.
+    lasts: watch::Receiver<()>,
     clock: watch::Receiver<DeskClock>,
-    pub sessions: Sessions,
+    pub sessions: Arc<Sessions>,
 }
 
 fn lost_leadership() -> Status {
     Reason::NoQuorum.because("the leader changed while it was answering")
 }
 
-/// The scheduler's answer, which must not reach a user before what it rests on is committed.
-pub struct Decided<T> {
-    answer: T,
-    /// The proposals up to and including its own.
-    proposals: u64,
-    made_entries: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Errand {
+    UsersCall,
+    NewsToCommit,
+    News,
 }
 
 impl Leadership {
-    /// Runs `decide` on the scheduler's thread. `work` goes with the entry that submits it.
-    pub async fn decide<T: Send + 'static>(
+    /// Runs `decide` on the scheduler's thread, and `finish` at the end of that turn. Returns once the answer can be
+    /// given to a user. `work` goes with the entry that submits it.
+    pub async fn decide<T: 'static, A: Send + 'static>(
         &self,
+        controller: &Controller,
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
-    ) -> Result<Decided<T>, Status> {
-        self.queue(&self.jobs, work, decide).await
-    }
-
-    /// Like [`decide`](Self::decide), for an agent's news.
-    pub async fn decide_first<T: Send + 'static>(
-        &self,
-        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
-    ) -> Result<Decided<T>, Status> {
-        self.queue(&self.news, None, decide).await
-    }
-
-    async fn queue<T: Send + 'static>(
-        &self,
-        queue: &mpsc::Sender<Job>,
-        work: Option<v1::Work>,
-        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
-    ) -> Result<Decided<T>, Status> {
-        let action = ACTION.try_with(|slot| slot.borrow().clone()).ok().flatten();
-        let (reply, decided) = oneshot::channel();
-        let run = Box::new(move |scheduler: &mut Scheduler| {
-            let answer = decide(scheduler);
-            Box::new(move |proposals, made_entries| drop(reply.send(Decided { answer, proposals, made_entries }))) as _
-        });
-        let round_trip = async {
-            queue.send(Job { run, work, action }).await.ok()?;
-            decided.await.ok()
-        };
-        tokio::select! {
-            decided = round_trip => decided.ok_or_else(lost_leadership),
-            () = self.ended() => Err(lost_leadership()),
-        }
-    }
-
-    /// Waits until all that was decided up to then is committed.
-    pub async fn committed<T>(&self, decided: Decided<T>) -> Result<T, Status> {
-        self.applied.clone().wait_for(|&applied| applied >= decided.proposals).await.map_err(|_| lost_leadership())?;
-        Ok(decided.answer)
-    }
-
-    /// Waits until the answer can be given to a user.
-    pub async fn confirm<T>(&self, controller: &Controller, decided: Decided<T>) -> Result<T, Status> {
-        let made_entries = decided.made_entries;
-        let answer = self.committed(decided).await?;
+        finish: impl FnOnce(&Scheduler, T) -> A + Send + 'static,
+    ) -> Result<A, Status> {
+        let (answer, made_entries) = self.run(Errand::UsersCall, work, decide, finish).await?;
         // A commit proves that this was still the leader. An answer without one needs other proof.
         if !made_entries {
-            timeout(Duration::from_secs(2), controller.read_index()).await.map_err(|_| lost_leadership())??;
-            self.applied.has_changed().map_err(|_| lost_leadership())?;
+            let proof = Box::pin(timeout(Duration::from_secs(2), controller.read_index()));
+            proof.await.map_err(|_| lost_leadership())??;
+            self.lasts.has_changed().map_err(|_| lost_leadership())?;
         }
         Ok(answer)
     }
@@ -123,11 +84,48 @@ impl Leadership {
         &self,
         tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        Ok(self.decide_first(tell).await?.answer)
+        Ok(self.run(Errand::News, None, tell, |_, answer| answer).await?.0)
+    }
+
+    /// Like [`tell`](Self::tell), and waits until all that was decided up to then is committed.
+    pub async fn tell_and_commit<T: Send + 'static>(
+        &self,
+        tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        Ok(self.run(Errand::NewsToCommit, None, tell, |_, answer| answer).await?.0)
+    }
+
+    /// The answer, and whether `decide` made any entry.
+    async fn run<T: 'static, A: Send + 'static>(
+        &self,
+        errand: Errand,
+        work: Option<v1::Work>,
+        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+        finish: impl FnOnce(&Scheduler, T) -> A + Send + 'static,
+    ) -> Result<(A, bool), Status> {
+        let action = ACTION.try_with(|slot| slot.borrow().clone()).ok().flatten();
+        let (reply, answered) = oneshot::channel();
+        let run = Box::new(move |scheduler: &mut Scheduler| -> Finish {
+            let decided = decide(scheduler);
+            Box::new(move |scheduler, made_entries| -> Reply {
+                let answer = finish(scheduler, decided);
+                Box::new(move || drop(reply.send((answer, made_entries))))
+            })
+        });
+        let queue = if errand == Errand::UsersCall { &self.jobs } else { &self.news };
+        let round_trip = async {
+            queue.send(Job { run, work, action, awaits_commit: errand != Errand::News }).await.ok()?;
+            answered.await.ok()
+        };
+        tokio::select! {
+            biased;
+            answer = round_trip => answer.ok_or_else(lost_leadership),
+            () = self.ended() => Err(lost_leadership()),
+        }
     }
 
     pub async fn ended(&self) {
-        let _ = self.applied.clone().wait_for(|_| false).await;
+        let _ = self.lasts.clone().changed().await;
     }
 
     pub fn clock(&self) -> DeskClock {
@@ -178,15 +176,17 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
 
     let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
     let (news, news_queue) = mpsc::channel(JOBS_WAITING);
-    let (proposals, proposal_queue) = mpsc::channel(1);
-    let (count_applied, applied) = watch::channel(0);
-    let clock = Desk::spawn(controller.clone(), scheduler, proposer, [news_queue, job_queue], proposals);
-    let leadership = Arc::new(Leadership { jobs, news, applied, clock, sessions: Sessions::default() });
+    let (parcels, parcel_queue) = mpsc::channel(2);
+    let ((count_applied, applied), (_while_it_lasts, lasts)) = (watch::channel(0), watch::channel(()));
+    let sessions = Arc::<Sessions>::default();
+    let inbox = Inbox { news: news_queue, jobs: job_queue, sessions: sessions.clone(), applied };
+    let clock = Desk::spawn(controller.clone(), scheduler, proposer, inbox, parcels);
+    let leadership = Arc::new(Leadership { jobs, news, lasts, clock, sessions });
     controller.leadership.send_replace(Some(leadership.clone()));
     controller.replica.store.meters.leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);
     Err(tokio::select! {
-        Err(cause) = commit::commit_in_order(&controller.raft, term, proposal_queue, count_applied) => cause,
+        Err(cause) = commit::commit_in_order(&controller.raft, term, parcel_queue, count_applied) => cause,
         cause = watch_over(controller, &leadership, term) => cause,
         never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},
     })

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use berth_ledger::NodeName;
+use berth_planner::Scheduler;
 use berth_proto::v1;
 use tokio::sync::{Notify, mpsc};
+
+/// This many are worth a turn of their own, so that no user's turn begins with thousands.
+const MANY_PULSES: usize = 256;
 
 /// How the rest of the controller reaches the task that serves one agent.
 pub struct SessionLink {
@@ -13,6 +17,8 @@ pub struct SessionLink {
     pub wake: Notify,
     /// A later session has taken its place.
     pub replaced: Notify,
+    /// Its node was declared dead or removed while the connection stood still.
+    pub lapsed: Notify,
     pub output_requests: mpsc::Sender<v1::OutputRequest>,
     pub load: Mutex<Option<v1::Load>>,
     /// GPUs that an operator has resumed, of which the agent has not been told.
@@ -20,11 +26,16 @@ pub struct SessionLink {
 }
 
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<NodeName, Arc<SessionLink>>>);
+pub struct Sessions {
+    links: Mutex<HashMap<NodeName, Arc<SessionLink>>>,
+    /// Heartbeats with no news, which can wait for the scheduler's next turn.
+    pulses: Mutex<Vec<(NodeName, Arc<SessionLink>)>>,
+    many_pulses: Notify,
+}
 
 impl Sessions {
     fn links(&self) -> MutexGuard<'_, HashMap<NodeName, Arc<SessionLink>>> {
-        self.0.lock().expect("no panic under this lock")
+        self.links.lock().expect("no panic under this lock")
     }
 
     pub fn get(&self, node: &NodeName) -> Option<Arc<SessionLink>> {
@@ -43,6 +54,31 @@ impl Sessions {
 
     pub fn remove(&self, node: &NodeName) {
         self.links().remove(node);
+    }
+
+    pub fn count(&self) -> usize {
+        self.links().len()
+    }
+
+    pub fn pulse(&self, node: NodeName, link: Arc<SessionLink>) {
+        let mut pulses = self.pulses.lock().expect("no panic under this lock");
+        pulses.push((node, link));
+        if pulses.len() == MANY_PULSES {
+            self.many_pulses.notify_one();
+        }
+    }
+
+    pub(super) async fn many_pulses(&self) {
+        self.many_pulses.notified().await;
+    }
+
+    pub(super) fn pass_on_pulses(&self, scheduler: &mut Scheduler) {
+        let pulses = std::mem::take(&mut *self.pulses.lock().expect("no panic under this lock"));
+        for (node, link) in pulses {
+            if self.is_current(&node, &link) && scheduler.heartbeat(&node, None, None).is_err() {
+                link.lapsed.notify_one();
+            }
+        }
     }
 
     /// `None` wakes them all.

@@ -9,6 +9,7 @@ use berth_proto::convert::required;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use berth_proto::v1::agents_server::Agents;
+use openraft::async_runtime::WatchReceiver;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
@@ -19,10 +20,13 @@ use super::{Answer, Replies, Service, caller};
 use crate::controller::Controller;
 use crate::exchange::{self, Assignments};
 use crate::leader::{Leadership, SessionLink};
+use crate::raft::StoredMembership;
 
 /// An agent that says nothing for this long has gone, whatever its connection says.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(10);
 const OUTPUT_REQUESTS_WAITING: usize = 1024;
+/// What a new leader is asked to take in. Each needs a TLS handshake.
+const SESSIONS_OPENED_A_SECOND: usize = 1000;
 
 #[tonic::async_trait]
 impl Agents for Service {
@@ -40,6 +44,7 @@ impl Agents for Service {
         let link = SessionLink {
             wake: Default::default(),
             replaced: Default::default(),
+            lapsed: Default::default(),
             output_requests,
             load: Default::default(),
             mended_gpus: Default::default(),
@@ -56,7 +61,7 @@ impl Agents for Service {
             answers: 0,
             heard: Time::default(),
             sent: None,
-            sent_controllers: Vec::new(),
+            sent_members: None,
         };
         tokio::spawn(session.serve(heartbeats, output_queue));
         Ok(Response::new(stream.into()))
@@ -78,6 +83,11 @@ fn not_leader(leader: Option<String>) -> Status {
     Reason::NotLeader.with_facts("this controller is not the leader", leader.map(|address| ("leader", address)))
 }
 
+/// The agent must introduce itself again.
+fn lapsed() -> Status {
+    Status::unavailable("this session has lapsed")
+}
+
 struct Session {
     controller: Arc<Controller>,
     leadership: Arc<Leadership>,
@@ -92,7 +102,7 @@ struct Session {
     answers: u64,
     heard: Time,
     sent: Option<(Epoch, Assignments)>,
-    sent_controllers: Vec<String>,
+    sent_members: Option<Arc<StoredMembership>>,
 }
 
 impl Session {
@@ -103,6 +113,7 @@ impl Session {
             Err(status) = self.exchange(heartbeats, output_queue) => status,
             // Not final: the later one may be a stale session of this very agent, whose first heartbeat came late.
             () = link.replaced.notified() => Status::unavailable(format!("a later session has taken over node {node}")),
+            () = link.lapsed.notified() => lapsed(),
             () = leadership.ended() => not_leader(controller.other_leader().map(|leader| leader.address)),
         };
         let _ = self.replies.try_send(Err(ending));
@@ -172,11 +183,14 @@ impl Session {
         // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
-            let connect = self.leadership.decide_first(move |scheduler| {
+            let connect = self.leadership.tell_and_commit(move |scheduler| {
                 scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
-            self.leadership.committed(connect.await?).await?
+            connect.await?
+        } else if inventory.is_none() && attempts.is_none() {
+            leadership.sessions.pulse(node, link);
+            Ok(())
         } else {
             let beat = self.leadership.tell(move |scheduler| match leadership.sessions.is_current(&node, &link) {
                 true => scheduler.heartbeat(&node, inventory, attempts),
@@ -185,8 +199,7 @@ impl Session {
             beat.await?
         };
         heard.map_err(|rejection| match rejection {
-            // It was declared dead or removed while its connection stood still, and must introduce itself again.
-            berth_planner::Rejection::UnknownNode(_) => Status::unavailable("this session has lapsed"),
+            berth_planner::Rejection::UnknownNode(_) => lapsed(),
             other => status(other),
         })?;
         Ok(heartbeat.report.map(|report| self.report = report).is_some())
@@ -209,11 +222,12 @@ impl Session {
                 self.sent = Some(current);
             }
         }
-        let controllers: Vec<_> = self.controller.membership().nodes().map(|(_, node)| node.addr.clone()).collect();
-        if controllers != self.sent_controllers {
-            reply.controllers.clone_from(&controllers);
-            self.sent_controllers = controllers;
+        let members = self.controller.raft.server_metrics().borrow_watched().membership_config.clone();
+        if self.sent_members.as_ref().is_none_or(|sent| sent.log_id() != members.log_id()) {
+            reply.controllers = members.nodes().map(|(_, node)| node.addr.clone()).collect();
+            self.sent_members = Some(members);
         }
+        reply.search_spread_ms = (self.leadership.sessions.count() * 1000 / SESSIONS_OPENED_A_SECOND) as u32;
         let sent = self.replies.send_timeout(Ok(reply), HEARTBEAT_PATIENCE).await;
         sent.map_err(|_| Status::unavailable("the agent does not read its replies"))
     }

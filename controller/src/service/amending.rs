@@ -69,7 +69,7 @@ impl Service {
         let decide = |fates| {
             let (write, request, name) = (write.clone(), request.clone(), name.clone());
             let change = move |old: &Submission| {
-                let wish = request.applied_to((&old.request).into()).and_then(Wish::try_from);
+                let wish = request.applied_to((&*old.request).into()).and_then(Wish::try_from);
                 let wish = wish.map_err(|Malformed(cause)| BadRequest::Contradiction(cause))?;
                 Ok(Draft { kind: old.kind.clone(), name: name.as_ref().unwrap_or(&old.name).clone(), wish })
             };

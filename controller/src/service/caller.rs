@@ -107,7 +107,7 @@ impl Caller {
     /// `call` keeps apart messages of different calls that happen to encode alike.
     pub fn write(&self, call: &str, key: &str, message: &impl Message) -> Result<Write, Malformed> {
         let hash = Sha256::new().chain_update(call).chain_update([0]).chain_update(message.encode_to_vec()).finalize();
-        let digest = hash.iter().take(16).fold(0, |digest, &byte| digest << 8 | u128::from(byte));
+        let digest = u64::from_be_bytes(*hash.first_chunk().expect("a SHA-256 has 32 bytes"));
         Ok(Write { user: self.user.clone(), is_operator: self.is_operator, key: name("key", key)?, digest })
     }
 }

@@ -43,7 +43,7 @@ impl Cluster for Service {
 
     async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> Answer<v1::Policy> {
         Caller::of(&request)?;
-        self.controller.catch_up().await?;
+        self.catch_up_unless(request.get_ref().stale).await?;
         self.policy().await
     }
 

@@ -3,7 +3,7 @@
 use std::io;
 
 use berth_ledger::{Hold, Kind, Ledger, Node, NodeName};
-use berth_planner::Maintenance;
+use berth_planner::{Maintenance, Write};
 use berth_proto::convert::{Malformed, name, time, timestamp};
 use berth_proto::v1::fleet_client::FleetClient;
 use berth_proto::v1::fleet_server::Fleet;
@@ -48,52 +48,51 @@ impl Fleet for Service {
         page.await.map(Response::new)
     }
 
-    async fn drain(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> Answer<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         if request.reason.trim().is_empty() || request.reason.len() > MAX_REASON_BYTES {
             return Err(Malformed::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
         }
         let leadership = lead_or_forward!(self, caller, FleetClient.drain(request));
-        let (gpu, reason) = (gpu(&request), request.reason.clone());
+        let write = caller.write("Drain", &request.key, &request)?;
+        let (gpu, reason) = (gpu(request.gpu), request.reason.clone());
         let order = match (request.at.map(|at| time("at", at)).transpose()?, request.until) {
             (start, Some(until)) => Maintenance::DrainFor { gpu, reason, start, until: time("until", until)? },
             (Some(_), None) => return Err(Malformed::field("until", "a drain that starts later needs an end").into()),
             (None, None) => Maintenance::Drain { gpu, reason },
         };
-        self.maintain(&leadership, caller, "Drain", request, order).await
+        self.maintain(&leadership, caller, write, &request.node, request.reason, order).await
     }
 
-    async fn resume(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Answer<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.resume(request));
-        let (node, gpu) = (name("node", &request.node)?, gpu(&request));
-        let answer =
-            self.maintain(&leadership, caller, "Resume", request, Maintenance::Resume { gpu: gpu.clone() }).await?;
-        if let Some(session) = leadership.sessions.get(&node) {
+        let (write, gpu) = (caller.write("Resume", &request.key, &request)?, gpu(request.gpu));
+        let order = Maintenance::Resume { gpu: gpu.clone() };
+        let answer = self.maintain(&leadership, caller, write, &request.node, request.reason, order).await?;
+        if let Some(session) = leadership.sessions.get(&name("node", &request.node)?) {
             session.mended_gpus.lock().expect("no panic under this lock").extend(gpu);
         }
         Ok(answer)
     }
 
-    async fn declare_dead(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
-        let (caller, request) = (Caller::operator(&request)?, whole_node(request.into_inner())?);
+    async fn declare_dead(&self, request: Request<v1::DeclareDeadRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.declare_dead(request));
-        self.maintain(&leadership, caller, "DeclareDead", request, Maintenance::DeclareDead).await
+        let write = caller.write("DeclareDead", &request.key, &request)?;
+        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::DeclareDead).await
     }
 
-    async fn remove_node(&self, request: Request<v1::MaintenanceRequest>) -> Answer<v1::MaintenanceResponse> {
-        let (caller, request) = (Caller::operator(&request)?, whole_node(request.into_inner())?);
+    async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Answer<v1::MaintenanceResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.remove_node(request));
-        self.maintain(&leadership, caller, "RemoveNode", request, Maintenance::Remove).await
+        let write = caller.write("RemoveNode", &request.key, &request)?;
+        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::Remove).await
     }
 }
 
-fn gpu(request: &v1::MaintenanceRequest) -> Option<String> {
-    Some(request.gpu.clone()).filter(|gpu| !gpu.is_empty())
-}
-
-fn whole_node(request: v1::MaintenanceRequest) -> Result<v1::MaintenanceRequest, Malformed> {
-    if request.gpu.is_empty() { Ok(request) } else { Err(Malformed::field("gpu", "this call is for a whole node")) }
+fn gpu(field: String) -> Option<String> {
+    Some(field).filter(|gpu| !gpu.is_empty())
 }
 
 impl Service {
@@ -101,19 +100,20 @@ impl Service {
         &self,
         leadership: &Leadership,
         caller: Caller,
-        call: &str,
-        request: v1::MaintenanceRequest,
+        write: Write,
+        node: &str,
+        reason: String,
         order: Maintenance,
     ) -> Answer<v1::MaintenanceResponse> {
-        let (write, node): (_, NodeName) = (caller.write(call, &request.key, &request)?, name("node", &request.node)?);
-        let verb = match order {
-            Maintenance::Drain { .. } | Maintenance::DrainFor { .. } => "drain",
-            Maintenance::Resume { .. } => "resume",
-            Maintenance::DeclareDead => "declare dead",
-            Maintenance::Remove => "remove",
+        let node: NodeName = name("node", node)?;
+        let (verb, gpu) = match &order {
+            Maintenance::Drain { gpu, .. } | Maintenance::DrainFor { gpu, .. } => ("drain", gpu.as_ref()),
+            Maintenance::Resume { gpu } => ("resume", gpu.as_ref()),
+            Maintenance::DeclareDead => ("declare dead", None),
+            Maintenance::Remove => ("remove", None),
         };
-        let why = if caller.why.is_empty() { request.reason.clone() } else { caller.why.clone() };
-        let subject = gpu(&request).map_or(format!("node {node}"), |gpu| format!("GPU {gpu} of node {node}"));
+        let why = if caller.why.is_empty() { reason } else { caller.why.clone() };
+        let subject = gpu.map_or(format!("node {node}"), |gpu| format!("GPU {gpu} of node {node}"));
         Caller { why, ..caller }.intends(verb, subject);
         let ids = self
             .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &node, order))

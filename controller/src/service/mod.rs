@@ -16,7 +16,9 @@ mod output;
 mod peer;
 mod queries;
 mod routing;
+mod subscriptions;
 mod trust;
+mod watch;
 mod writes;
 
 use std::sync::Arc;
@@ -32,7 +34,7 @@ pub use queries::describe;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
-use tokio::task::JoinError;
+use tokio::task::{JoinError, JoinSet};
 use tonic::Status;
 use tonic::service::Routes;
 
@@ -51,6 +53,7 @@ struct Service {
     controller: Arc<Controller>,
     allowances: Arc<Allowances>,
     readers: Arc<output::Readers>,
+    subscriptions: Arc<subscriptions::Subscriptions>,
     /// Held through `init`, `restore` and each change of membership.
     changing_group: Arc<Mutex<()>>,
     /// Held from reading an ended job's record until it is queued again, so that the record is its last.
@@ -69,9 +72,12 @@ pub async fn serve(
         controller: controller.clone(),
         allowances: Arc::new(Allowances::new(limits)),
         readers: Arc::default(),
+        subscriptions: Arc::default(),
         changing_group: Arc::default(),
         requeueing: Arc::default(),
     };
+    let (mut feeder, fed) = (JoinSet::new(), service.clone());
+    feeder.spawn_on(async move { fed.subscriptions.keep_feeding(&fed.controller.replica).await }, &people_threads);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -93,6 +99,7 @@ pub async fn serve(
     };
     tokio::select! {
         Err(error) = server => error,
+        Some(Err(panic)) = feeder.join_next() => panic.into(),
         never = health::keep_checking(&controller, health) => match never {},
     }
 }

@@ -1,4 +1,4 @@
-//! Get, List and Watch, which any replica answers from its own copy.
+//! Get and List, which any replica answers from its own copy.
 
 use std::io;
 use std::sync::Arc;
@@ -9,18 +9,16 @@ use berth_proto::convert::Malformed;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use prost::Message;
-use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::filter::Filter;
-use super::{Replies, Service, page_size};
+use super::{Service, page_size};
 use crate::state::{State, Tables};
 
 /// One page looks at no more allocations than this, since `apply` waits for it.
 const LOOKS_PER_PAGE: usize = 10_000;
 /// Leaves room under the 4 MiB that stock clients accept.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
-const EVENTS_AT_A_TIME: usize = 256;
 
 pub(super) fn explained(
     site: Site,
@@ -89,7 +87,7 @@ impl Service {
         Ok(described)
     }
 
-    async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
+    pub(super) async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
         self.controller
             .read(|committed, _| Ok(Filter::new(wire.unwrap_or_default(), committed.state.ledger.fleet())))
             .await?
@@ -117,67 +115,6 @@ impl Service {
             page(state, in_order(state.ledger.allocations_from(first), ended), &filter, size)
         });
         page.await
-    }
-
-    pub(super) async fn start_watch(&self, request: v1::WatchRequest) -> Result<Replies<v1::WatchEvent>, Status> {
-        // So that a revision seen on another replica is never ahead of this one.
-        self.controller.catch_up().await?;
-        let filter = Arc::new(self.filter(request.filter).await?);
-        let (events, stream) = mpsc::channel(EVENTS_AT_A_TIME);
-        let mut revisions = self.controller.replica.revisions();
-        let mut after = request.after.unwrap_or(*revisions.borrow());
-        let mut batch = self.events_after(after, &filter).await?;
-        if request.after.is_none() {
-            batch.insert(0, v1::WatchEvent { revision: after, allocation: None });
-        }
-        let service = self.clone();
-        tokio::spawn(async move {
-            let mut in_touch = service.controller.in_touch.subscribe();
-            loop {
-                for event in batch {
-                    after = event.revision;
-                    if events.send(Ok(event)).await.is_err() {
-                        return;
-                    }
-                }
-                let news = tokio::select! {
-                    _ = revisions.wait_for(|&revision| revision > after) => true,
-                    _ = in_touch.wait_for(|&in_touch| !in_touch) => false,
-                    () = events.closed() => return,
-                };
-                match if news {
-                    service.events_after(after, &filter).await
-                } else {
-                    Err(service.controller.no_leader())
-                } {
-                    Ok(next) => batch = next,
-                    Err(status) => return drop(events.send(Err(status)).await),
-                }
-            }
-        });
-        Ok(stream.into())
-    }
-
-    /// The last event has the revision of the last change looked at, whether that matched or not.
-    async fn events_after(&self, after: u64, filter: &Arc<Filter>) -> Result<Vec<v1::WatchEvent>, Status> {
-        let filter = filter.clone();
-        let events = self.controller.read(move |committed, tables| {
-            let state = &committed.state;
-            if !state.can_resume_from(after) {
-                let now = state.revision();
-                return Ok(Err(Reason::RevisionGone.because(format!(
-                    "cannot resume from revision {after}, with the cluster at {now}; list again, and watch from the list's revision"
-                ))));
-            }
-            let mut events: Vec<v1::WatchEvent> = Vec::new();
-            for (revision, allocation) in (after + 1..).zip(tables.events_after(after).take(EVENTS_AT_A_TIME)) {
-                let allocation = Some(allocation?).filter(|allocation| filter.matches(allocation));
-                events.pop_if(|last| last.allocation.is_none());
-                events.push(v1::WatchEvent { revision, allocation: allocation.map(|allocation| describe(&state.ledger, &allocation)) });
-            }
-            Ok(Ok(events))
-        });
-        events.await?
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Kind, LogPaths, Refusal, Wish};
+use berth_ledger::{Allocation, AllocationId, Kind, Ledger, LogPaths, Refusal, Wish};
 use berth_planner::{Draft, Rejection, Scheduler, StepGpus, StepLayout, StepNeeds, Write, Written};
 use berth_proto::convert::{Malformed, name, names, required, step_parts};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, exec_request::Gpus};
 use tonic::Status;
 
-use super::Service;
 use super::amending::targets_of;
 use super::caller::Caller;
+use super::{Service, describe};
 use crate::leader::Leadership;
 
 pub(super) fn status(rejection: Rejection) -> Status {
@@ -65,11 +65,12 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
             return Err(Malformed::field("work", "give one command or script, or a command for each kind of task"));
         }
         (Some(work), files) if !work.script.is_empty() => {
-            Kind::BatchJob(or_default(files).decode(work.directory.clone())?)
+            Kind::BatchJob(Arc::new(or_default(files).decode(work.directory.clone())?))
         }
         // One node emptying a shared file would lose what another has written.
         (Some(work), Some(files)) if task_specs > 0 => {
-            Kind::BatchJob(v1::LogFiles { append: true, ..or_default(Some(files)) }.decode(work.directory.clone())?)
+            let files = v1::LogFiles { append: true, ..or_default(Some(files)) };
+            Kind::BatchJob(Arc::new(files.decode(work.directory.clone())?))
         }
         (_, Some(_)) => {
             return Err(Malformed::field("log_files", "only a script, or a nested request's tasks, write to files"));
@@ -109,8 +110,20 @@ impl Service {
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<Result<T, Rejection>, Status> {
+        self.commit_and_finish(leadership, work, decide, |_, answer| answer).await
+    }
+
+    /// `finish` sees the ledger as it will be once the decision is committed.
+    pub(super) async fn commit_and_finish<T: 'static, A: Send + 'static>(
+        &self,
+        leadership: &Leadership,
+        work: Option<v1::Work>,
+        decide: impl FnOnce(&mut Scheduler) -> Result<T, Rejection> + Send + 'static,
+        finish: impl FnOnce(&Ledger, T) -> A + Send + 'static,
+    ) -> Result<Result<A, Rejection>, Status> {
         let began = std::time::Instant::now();
-        let answer = leadership.confirm(&self.controller, leadership.decide(work, decide).await?).await?;
+        let finish = |scheduler: &Scheduler, decided: Result<T, _>| decided.map(|it| finish(scheduler.ledger(), it));
+        let answer = leadership.decide(&self.controller, work, decide, finish).await?;
         self.controller.replica.store.meters.write_seconds.observe(began.elapsed().as_secs_f64());
         Ok(answer)
     }
@@ -122,12 +135,24 @@ impl Service {
         request: v1::CreateRequest,
     ) -> Result<v1::Allocation, Status> {
         let (write, draft) = (caller.write("Create", &request.key, &request)?, draft(&request)?);
-        let decide = |fates| {
-            let (write, draft) = (write.clone(), draft.clone());
-            move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
+        let targets = targets_of(&request.request);
+        if !targets.is_empty() {
+            let decide = |fates| {
+                let (write, draft) = (write.clone(), draft.clone());
+                move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
+            };
+            // Boxed, since a batch holds a thousand of these futures.
+            let written = Box::pin(self.commit_recalling(leadership, request.work, targets, decide)).await?;
+            return self.described(required("allocation", written.map_err(status)?.allocation)?).await;
+        }
+        let create = move |scheduler: &mut Scheduler| Ok(scheduler.create(&write, draft)?.allocation);
+        let describe_live = |ledger: &Ledger, id: Option<AllocationId>| {
+            (id, id.and_then(|id| ledger.allocation(id)).map(|live| describe(ledger, live)))
         };
-        let written = self.commit_recalling(leadership, request.work, targets_of(&request.request), decide).await?;
-        self.described(required("allocation", written.map_err(status)?.allocation)?).await
+        match self.commit_and_finish(leadership, request.work, create, describe_live).await?.map_err(status)? {
+            (_, Some(live)) => Ok(live),
+            (id, None) => self.described(required("allocation", id)?).await,
+        }
     }
 
     /// Cancels or releases. What has ended already is returned as it is.
@@ -186,7 +211,7 @@ impl Service {
         }
         let decide = move |scheduler: &mut Scheduler| {
             let number = scheduler.exec(&write, id, &layout)?.step;
-            let receipt = scheduler.ledger().receipt(&write.user, &write.key);
+            let receipt = scheduler.ledger().receipt(write.key_digest());
             Ok((number, receipt.map(|receipt| step_parts(&receipt.step_tasks)).unwrap_or_default()))
         };
         let written = self.commit(leadership, Some(work), decide).await?;

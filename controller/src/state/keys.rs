@@ -1,6 +1,6 @@
 //! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
 
-use berth_ledger::{AllocationId, NodeName, Payer, Receipt, Time};
+use berth_ledger::{AllocationId, NodeName, Payer, Time};
 
 pub const HEADER: &[u8] = b"h";
 pub const GRAPH: &[u8] = b"g";
@@ -38,7 +38,11 @@ pub fn ended_by_time(at: Time, id: AllocationId) -> Vec<u8> {
 
 /// The id that ends a key of `ENDED_BY_TIME`.
 pub fn last_id(key: &[u8]) -> Option<AllocationId> {
-    key.last_chunk().copied().map(u64::from_be_bytes).map(AllocationId)
+    last_number(key).map(AllocationId)
+}
+
+pub fn last_number(key: &[u8]) -> Option<u64> {
+    key.last_chunk().copied().map(u64::from_be_bytes)
 }
 
 /// What the keys of all of an allocation's steps start with.
@@ -50,12 +54,12 @@ pub fn work(id: AllocationId, step: u32) -> Vec<u8> {
     [all_work(id), step.to_be_bytes().into()].concat()
 }
 
-pub fn receipt(receipt: &Receipt) -> Vec<u8> {
-    [RECEIPTS, receipt.user.as_str().as_bytes(), b"\0", receipt.key.as_str().as_bytes()].concat()
+pub fn receipts(at: Time, proposal: u64) -> Vec<u8> {
+    [RECEIPTS, &at.millis().max(0).to_be_bytes(), &proposal.to_be_bytes()].concat()
 }
 
-pub fn event(revision: u64) -> Vec<u8> {
-    [EVENTS, &revision.to_be_bytes()].concat()
+pub fn events(last_revision: u64) -> Vec<u8> {
+    [EVENTS, &last_revision.to_be_bytes()].concat()
 }
 
 pub fn fate(id: AllocationId) -> Vec<u8> {

@@ -3,30 +3,33 @@
 mod aftermath;
 mod entries;
 mod keys;
+mod oblivion;
 mod proposal;
 mod records;
 pub mod registry;
 mod tables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Applied, Change, Entry, Header, Ledger, NodeName, Parts, Phase, Receipt, Refusal,
-    Revised, Span, Time,
+    Action, Allocation, AllocationId, Applied, Change, Entry, Header, Ledger, NodeName, Parts, Phase, Refusal, Revised,
+    Span, Time,
 };
 use berth_proto::v1;
 pub use proposal::{Decision, Proposer};
 use prost::Message;
 use registry::Registry;
+use tables::invalid;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
 
 use crate::schema::store;
 
 /// How many changes a watcher can fall behind by.
 const EVENTS_KEPT: u64 = 100_000;
+const EVENTS_DROPPED_AT_ONCE: u64 = 1000;
 
 /// Why a committed proposal, or the rest of it, had no effect.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +48,12 @@ pub struct Effects {
     /// Nodes whose orders may have changed.
     pub nodes_to_tell: BTreeSet<NodeName>,
     pub revised: Vec<Revised>,
+    /// Each allocation as it was after a change that has a revision, in order.
+    pub events: Vec<Arc<Allocation>>,
     pub declined: Option<Declined>,
+    /// These two become a few rows when the proposal is through, since every row costs.
+    stored_events: store::Events,
+    receipts: BTreeMap<Time, Vec<store::Receipt>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,16 +67,21 @@ pub struct State {
 
 impl State {
     pub fn load(tables: &impl Tables) -> io::Result<Self> {
-        let receipts = tables::decoded::<store::Receipt, _>(tables.scan(keys::RECEIPTS)).collect::<io::Result<_>>()?;
-        Self::load_with(tables, tables.live().collect::<io::Result<_>>()?, receipts)
+        let mut state = Self::load_without_allocations(tables)?;
+        for allocation in tables.live() {
+            state.ledger.restore_allocation(allocation?).map_err(invalid)?;
+        }
+        for row in tables.scan(keys::RECEIPTS) {
+            let store::Receipts { at, receipts } = Message::decode(&*row?.1)?;
+            for receipt in receipts {
+                state.ledger.restore_receipt(Time::from_millis(at), receipt.try_into().map_err(invalid)?);
+            }
+        }
+        Ok(state)
     }
 
     /// For an audit, which must be able to read allocations that `load` would refuse.
     pub fn load_without_allocations(tables: &impl Tables) -> io::Result<Self> {
-        Self::load_with(tables, Vec::new(), Vec::new())
-    }
-
-    fn load_with(tables: &impl Tables, allocations: Vec<Allocation>, receipts: Vec<Receipt>) -> io::Result<Self> {
         let registry = Registry::load(tables)?;
         let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self { registry, ..Self::default() }) };
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
@@ -78,8 +91,7 @@ impl State {
         let header = Header { policy, ..tables::decode::<store::Header, _>(&bytes)? };
         let fates = tables::decoded::<store::Fate, _>(tables.scan(keys::FATES)).collect::<io::Result<_>>()?;
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
-        let ledger = Ledger::restore(Parts { header, graph, nodes, allocations, receipts, fates, charges });
-        let ledger = ledger.map_err(|refusal| io::Error::new(io::ErrorKind::InvalidData, refusal))?;
+        let ledger = Ledger::restore(Parts { header, graph, nodes, fates, charges }).map_err(invalid)?;
         Ok(Self { ledger, registry, last_proposal, revision, forgotten_revision })
     }
 
@@ -115,8 +127,7 @@ impl State {
         self.last_proposal = proposal.id;
         for mut stored in proposal.entries {
             let (work, action) = (stored.work.take(), stored.action.take());
-            let entry =
-                Entry::try_from(stored).map_err(|malformed| io::Error::new(io::ErrorKind::InvalidData, malformed))?;
+            let entry = Entry::try_from(stored).map_err(invalid)?;
             match self.ledger.apply(&entry) {
                 Ok(applied) => {
                     self.record(&entry, work, applied, tables, &mut effects)?;
@@ -129,6 +140,17 @@ impl State {
                     break;
                 }
             }
+        }
+        for (at, receipts) in std::mem::take(&mut effects.receipts) {
+            let row = store::Receipts { at: at.millis(), receipts };
+            effects.rows.push((keys::receipts(at, proposal.id), Some(row.encode_to_vec())));
+        }
+        if !effects.events.is_empty() {
+            effects.rows.push((keys::events(self.revision), Some(effects.stored_events.encode_to_vec())));
+        }
+        if self.revision - self.forgotten_revision >= EVENTS_KEPT + EVENTS_DROPPED_AT_ONCE {
+            let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - EVENTS_KEPT);
+            effects.rows.extend(oblivion::of_events(tables, forgotten + 1..self.forgotten_revision + 1)?);
         }
         effects.rows.push(self.header_row());
         Ok(effects)
@@ -168,9 +190,15 @@ impl State {
                     rows.push((keys::task(*array, *index), Some(id.0.to_be_bytes().into())));
                     None
                 }
-                Change::Forget { history_before, .. } => {
+                Change::Remember(receipt) => {
+                    effects.receipts.entry(entry.time).or_default().push(receipt.into());
+                    None
+                }
+                Change::Forget { keys_before, history_before } => {
                     // First, so that nothing else in this proposal is deleted along with the old.
-                    rows.splice(..0, forget_history(tables, *history_before)?);
+                    rows.splice(..0, oblivion::of_history(tables, *history_before)?);
+                    rows.extend(oblivion::of_receipts(tables, *keys_before)?);
+                    effects.receipts.retain(|at, _| at >= keys_before);
                     None
                 }
                 _ => None,
@@ -193,27 +221,22 @@ impl State {
             let charge = self.ledger.charges().get_key_value(payer);
             rows.push((keys::charge(payer), charge.map(|charge| store::Charge::from(charge).encode_to_vec())));
         }
-        rows.extend(applied.forgotten.iter().map(|receipt| (keys::receipt(receipt), None)));
-        let stored = |receipt| (keys::receipt(receipt), Some(store::Receipt::from(receipt).encode_to_vec()));
-        rows.extend(applied.remembered.iter().map(stored));
         for revised in &applied.allocations {
-            self.record_allocation(revised, rows);
+            self.record_allocation(revised, effects);
             effects.nodes_to_tell.extend(nodes_to_tell(revised));
         }
         effects.revised.extend(applied.allocations);
         Ok(())
     }
 
-    fn record_allocation(&mut self, Revised { before, after }: &Revised, rows: &mut Vec<RowChange>) {
+    fn record_allocation(&mut self, Revised { before, after }: &Revised, effects: &mut Effects) {
         let bytes = store::Allocation::from(&***after).encode_to_vec();
         if before.as_ref().is_none_or(|before| differs_visibly(before, after)) {
             self.revision += 1;
-            rows.push((keys::event(self.revision), Some(bytes.clone())));
-            if self.revision - self.forgotten_revision > EVENTS_KEPT {
-                self.forgotten_revision += 1;
-                rows.push((keys::event(self.forgotten_revision), None));
-            }
+            effects.events.push(after.clone());
+            effects.stored_events.allocations.push(bytes.clone());
         }
+        let rows = &mut effects.rows;
         match ended_at(after) {
             None => rows.push((keys::live(after.id), Some(bytes))),
             Some(at) => rows.extend([
@@ -266,24 +289,4 @@ fn nodes_to_tell(Revised { before, after }: &Revised) -> Vec<NodeName> {
             runs.0.into_iter().chain(runs.1).flat_map(|run| run.unreleased()).map(|share| share.node.clone()).collect()
         }
     }
-}
-
-fn forget_history(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
-    let limit = keys::ended_by_time(before, AllocationId(0));
-    let mut deletions = Vec::new();
-    for row in tables.scan(keys::ENDED_BY_TIME) {
-        let (key, _) = row?;
-        let Some(id) = keys::last_id(&key).filter(|_| *key < *limit) else { break };
-        deletions.extend([(key.into(), None), (keys::ended(id), None)]);
-        for prefix in [keys::all_work(id), keys::all_tasks(id)] {
-            for row in tables.scan(&prefix) {
-                let (key, _) = row?;
-                if !key.starts_with(&prefix) {
-                    break;
-                }
-                deletions.push((key.into(), None));
-            }
-        }
-    }
-    Ok(deletions)
 }

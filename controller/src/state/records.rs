@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, Kind,
-    Node, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission, Time,
-    Window,
+    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, KeyDigest,
+    Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission,
+    Time, Window,
 };
 use berth_proto::convert::{Malformed, cores, each, indices, name, names, required, step_parts, step_tasks, texts};
 use berth_proto::v1;
@@ -124,10 +124,8 @@ impl TryFrom<store::Node> for Node {
 impl From<&Receipt> for store::Receipt {
     fn from(receipt: &Receipt) -> Self {
         Self {
-            user: receipt.user.to_string(),
-            key: receipt.key.to_string(),
-            digest: receipt.digest.to_be_bytes().into(),
-            at: receipt.at.millis(),
+            key: receipt.key.0.into(),
+            digest: receipt.digest,
             allocation: receipt.allocation.map(|id| id.0),
             step: receipt.step,
             step_tasks: step_parts(&receipt.step_tasks),
@@ -140,10 +138,8 @@ impl TryFrom<store::Receipt> for Receipt {
 
     fn try_from(stored: store::Receipt) -> Result<Self, Malformed> {
         Ok(Self {
-            user: name("user", &stored.user)?,
-            key: name("key", &stored.key)?,
-            digest: u128::from_be_bytes(required("digest", stored.digest.try_into().ok())?),
-            at: Time::from_millis(stored.at),
+            key: KeyDigest(required("key", stored.key.try_into().ok())?),
+            digest: stored.digest,
             allocation: stored.allocation.map(AllocationId),
             step: stored.step,
             step_tasks: step_tasks(&stored.step_tasks)?,
@@ -153,12 +149,12 @@ impl TryFrom<store::Receipt> for Receipt {
 
 impl From<&Submission> for store::Submission {
     fn from(submission: &Submission) -> Self {
-        let paths = if let Kind::BatchJob(paths) = &submission.kind { Some(paths) } else { None };
+        let paths = if let Kind::BatchJob(paths) = &submission.kind { Some(&**paths) } else { None };
         Self {
             user: submission.user.to_string(),
             name: submission.name.to_string(),
             key: submission.key.to_string(),
-            request: Some((&submission.request).into()),
+            request: Some((&*submission.request).into()),
             is_job: submission.kind.is_job(),
             is_maintenance: submission.kind == Kind::Maintenance,
             log_files: paths.map(Into::into),
@@ -173,7 +169,7 @@ impl TryFrom<store::Submission> for Submission {
     fn try_from(stored: store::Submission) -> Result<Self, Malformed> {
         Ok(Self {
             kind: match stored.log_files {
-                Some(files) => Kind::BatchJob(files.decode(stored.directory)?),
+                Some(files) => Kind::BatchJob(Arc::new(files.decode(stored.directory)?)),
                 None if stored.is_job => Kind::StreamedJob,
                 None if stored.is_maintenance => Kind::Maintenance,
                 None => Kind::Reservation,
@@ -181,7 +177,7 @@ impl TryFrom<store::Submission> for Submission {
             user: name("user", &stored.user)?,
             name: name("name", &stored.name)?,
             key: name("key", &stored.key)?,
-            request: nested("request", stored.request)?,
+            request: Arc::new(nested("request", stored.request)?),
         })
     }
 }
@@ -280,7 +276,7 @@ impl From<&AllocationRecord> for store::Allocation {
             held: allocation.held.as_ref().map(|held| held.reason.clone()),
             held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
             moves: allocation.moves.iter().map(Into::into).collect(),
-            progress: allocation.progress.as_ref().map(Into::into),
+            progress: allocation.progress.as_deref().map(Into::into),
             stopped: allocation.progress.as_ref().and_then(|progress| progress.stopped.as_ref()).map(Into::into),
             placement: allocation.placement().map(|placement| (&**placement).into()),
             run: allocation.run().map(Into::into),
@@ -296,7 +292,7 @@ impl TryFrom<store::Allocation> for Allocation {
     fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
         let place = format_args!("allocation {}", stored.id);
         let placement = stored.placement.map(Placement::try_from).transpose()?.map(Arc::new);
-        let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?;
+        let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?.map(Box::new);
         let phase = match (placement, run, stored.outcome.map(Outcome::try_from).transpose()?, stored.ended) {
             (None, None, None, None) => Phase::Queued,
             (Some(placement), None, None, None) => Phase::Booked(placement),
@@ -321,11 +317,13 @@ impl TryFrom<store::Allocation> for Allocation {
             attempt: stored.attempt,
             held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }),
             moves: each(stored.moves)?,
-            progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| Progress {
-                waiting: indices(waiting),
-                succeeded: indices(succeeded),
-                failed: indices(failed),
-                stopped,
+            progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {
+                Box::new(Progress {
+                    waiting: indices(waiting),
+                    succeeded: indices(succeeded),
+                    failed: indices(failed),
+                    stopped,
+                })
             }),
         };
         Self::new(record).map_err(|cause| Malformed::field(&place.to_string(), cause))

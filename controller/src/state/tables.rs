@@ -36,7 +36,15 @@ pub trait Tables {
 
     /// Each allocation as it was after a change, from the change after `revision` on.
     fn events_after(&self, revision: u64) -> impl Iterator<Item = io::Result<Allocation>> {
-        decoded::<store::Allocation, _>(self.scan(&keys::event(revision.saturating_add(1))))
+        let later = move |(key, value): Row| {
+            let (mut events, last) = (store::Events::decode(&*value)?.allocations, keys::last_number(&key));
+            events.drain(..events.len().saturating_sub(last.unwrap_or(0).saturating_sub(revision) as usize));
+            Ok(events)
+        };
+        self.scan(&keys::events(revision.saturating_add(1))).flat_map(move |row| {
+            let (events, failure) = row.and_then(later).map_or_else(|it| (Vec::new(), Some(Err(it))), |it| (it, None));
+            events.into_iter().map(|bytes| decode::<store::Allocation, _>(&bytes)).chain(failure)
+        })
     }
 
     /// The id that a task got when it left its array.
@@ -59,7 +67,11 @@ pub trait Tables {
 
 /// Decodes a stored message, and then checks it by making the ledger's type from it.
 pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = Malformed>>(bytes: &[u8]) -> io::Result<T> {
-    T::try_from(M::decode(bytes)?).map_err(|malformed| io::Error::new(io::ErrorKind::InvalidData, malformed))
+    T::try_from(M::decode(bytes)?).map_err(invalid)
+}
+
+pub(super) fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
 pub(super) fn decoded<M: Message + Default, T: TryFrom<M, Error = Malformed>>(

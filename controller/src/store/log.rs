@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use berth_ledger::planted::{Fault, is_planted};
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -12,6 +12,7 @@ use prost::Message;
 use rocksdb::{Direction, IteratorMode, WriteBatch};
 
 use super::syncer::Syncer;
+use super::tail::{Tail, weight};
 use super::{LOG, PURGED, Store, VOTE};
 use crate::raft::{LogEntry, LogId, Types, Vote, codec};
 use crate::schema::store;
@@ -23,41 +24,55 @@ const APPEND_BYTES: usize = 2 << 20;
 pub struct LogStore {
     store: Arc<Store>,
     syncer: Syncer,
+    tail: Arc<Mutex<Tail>>,
 }
 
 impl LogStore {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { syncer: Syncer::spawn(store.clone()), store }
+        Self { syncer: Syncer::spawn(store.clone()), store, tail: Arc::default() }
     }
 
-    fn entries(&self, range: impl RangeBounds<u64>, mut room: usize) -> io::Result<Vec<LogEntry>> {
+    fn tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().expect("no panic under this lock")
+    }
+
+    fn entries(&self, range: impl RangeBounds<u64>, room: usize) -> io::Result<Vec<LogEntry>> {
         let first = match range.start_bound() {
             Bound::Included(&index) => index,
             Bound::Excluded(&index) => index + 1,
             Bound::Unbounded => 0,
         };
-        let mut entries = Vec::new();
-        for row in self
-            .store
-            .db
-            .iterator_cf(self.store.family(LOG), IteratorMode::From(&first.to_be_bytes(), Direction::Forward))
-        {
-            let (_, bytes) = row.map_err(io::Error::other)?;
-            let entry = codec::decode_entry(store::LogEntry::decode(&*bytes)?)?;
-            if room == 0 || !range.contains(&entry.log_id.index) {
-                break;
-            }
-            room = room.saturating_sub(bytes.len());
-            entries.push(entry);
+        if let Some(recent) = self.tail().from(first) {
+            return take(recent.cloned().map(Ok), range, room);
         }
-        Ok(entries)
+        let from = first.to_be_bytes();
+        let rows = self.store.db.iterator_cf(self.store.family(LOG), IteratorMode::From(&from, Direction::Forward));
+        take(rows.map(|row| codec::decode_entry(Message::decode(&*row.map_err(io::Error::other)?.1)?)), range, room)
     }
 
     fn delete(&self, first: u64, end: u64) -> WriteBatch {
+        *self.tail() = Tail::default();
         let mut batch = WriteBatch::default();
         batch.delete_range_cf(self.store.family(LOG), first.to_be_bytes(), end.to_be_bytes());
         batch
     }
+}
+
+fn take(
+    entries: impl Iterator<Item = io::Result<LogEntry>>,
+    range: impl RangeBounds<u64>,
+    mut room: usize,
+) -> io::Result<Vec<LogEntry>> {
+    let mut taken = Vec::new();
+    for entry in entries {
+        let entry = entry?;
+        if room == 0 || !range.contains(&entry.log_id.index) {
+            break;
+        }
+        room = room.saturating_sub(weight(&entry));
+        taken.push(entry);
+    }
+    Ok(taken)
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -108,8 +123,8 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = LogEntry> + OptionalSend,
         I::IntoIter: OptionalSend,
     {
-        let mut batch = WriteBatch::default();
-        for entry in entries {
+        let (mut batch, entries) = (WriteBatch::default(), Vec::from_iter(entries));
+        for entry in entries.iter().cloned() {
             batch.put_cf(
                 self.store.family(LOG),
                 entry.log_id.index.to_be_bytes(),
@@ -117,6 +132,7 @@ impl RaftLogStorage<Types> for LogStore {
             );
         }
         self.store.write(batch)?;
+        entries.into_iter().for_each(|entry| self.tail().push(entry));
         if is_planted(Fault::ReplyBeforeSync) {
             callback.io_completed(Ok(()));
             return Ok(());

@@ -5,7 +5,7 @@
 use std::io::{self, BufReader, BufWriter, Read};
 use std::sync::{Arc, RwLock};
 
-use berth_ledger::NodeName;
+use berth_ledger::{Allocation, NodeName};
 use futures::{Stream, StreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder};
@@ -28,12 +28,21 @@ pub struct Committed {
     pub position: Position,
 }
 
+/// Changes that were applied together: each allocation as it was after one.
+#[derive(Clone)]
+pub struct Events {
+    /// The revision before the first.
+    pub after: u64,
+    pub allocations: Arc<[Arc<Allocation>]>,
+}
+
 /// This controller's copy of the committed state.
 pub struct Replica {
     pub store: Arc<Store>,
     /// Held for writing until the tables agree with it again.
     committed: RwLock<Committed>,
     revisions: watch::Sender<u64>,
+    events: broadcast::Sender<Events>,
     registry: watch::Sender<Registry>,
     nodes_to_tell: broadcast::Sender<Vec<NodeName>>,
 }
@@ -48,6 +57,11 @@ impl Replica {
     /// Wakes when an allocation has changed.
     pub fn revisions(&self) -> watch::Receiver<u64> {
         self.revisions.subscribe()
+    }
+
+    /// After a snapshot comes an empty one, with a gap before it.
+    pub fn events(&self) -> broadcast::Receiver<Events> {
+        self.events.subscribe()
     }
 
     /// Always the latest, with no wait for `apply`. It wakes only for a change of the revocations or the signing.
@@ -81,7 +95,8 @@ impl Replica {
 
     fn apply(&self, entries: Vec<LogEntry>) -> io::Result<Vec<Option<Declined>>> {
         let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
-        let (mut results, mut nodes) = (Vec::new(), Vec::new());
+        let (mut results, mut nodes, mut events) = (Vec::new(), Vec::new(), Vec::new());
+        let after = committed.state.revision();
         for entry in entries {
             let view = self.store.view()?;
             let mut batch = WriteBatch::default();
@@ -100,6 +115,7 @@ impl Replica {
                         }
                     }
                     nodes.extend(effects.nodes_to_tell);
+                    events.extend(effects.events);
                     declined = effects.declined;
                     effects.revised.iter().for_each(|revised| self.store.meters.count(revised));
                     if matches!(declined, Some(Declined::Refused(_))) {
@@ -113,6 +129,9 @@ impl Replica {
             results.push(declined);
         }
         self.announce(&committed);
+        if !events.is_empty() {
+            let _ = self.events.send(Events { after, allocations: events.into() });
+        }
         if !nodes.is_empty() {
             let _ = self.nodes_to_tell.send(nodes);
         }
@@ -131,6 +150,7 @@ impl Replica {
     }
 
     fn install(&self, position: Position, bytes: impl Read) -> io::Result<()> {
+        tracing::info!("installing the leader's snapshot");
         let store = &self.store;
         let old_set = store.view()?.set;
         let (old, new) = (store.family(TABLE_SETS[old_set]), store.family(TABLE_SETS[1 - old_set]));
@@ -142,17 +162,25 @@ impl Replica {
             if batch.size_in_bytes() > INSTALL_BATCH_BYTES { store.write(std::mem::take(&mut batch)) } else { Ok(()) }
         })?;
         store.write(batch)?;
-        let state = State::load(&View { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set })?;
+
+        let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
+        // There may be no room for both.
+        committed.state = State::default();
+        let state = State::load(&View { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set });
+        if state.is_err() {
+            committed.state = State::load(&store.view()?)?;
+        }
+        let state = state?;
 
         let mut swap = WriteBatch::default();
         swap.put(TABLE_SET, [1 - old_set as u8]);
         swap.put(POSITION, codec::encode_position(&position).encode_to_vec());
         swap.put(SNAPSHOT_TAKEN, []);
         clear(&mut swap, old);
-        let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
         store.write(swap)?;
         *committed = Committed { state, position };
         self.announce(&committed);
+        let _ = self.events.send(Events { after: committed.state.revision(), allocations: Arc::default() });
         drop(committed);
         store.sync()
     }
@@ -168,7 +196,8 @@ impl Machine {
         drop(view);
         let (revisions, nodes_to_tell) = (watch::Sender::new(committed.state.revision()), broadcast::Sender::new(1024));
         let registry = watch::Sender::new(committed.state.registry.clone());
-        Ok(Self(Arc::new(Replica { store, committed: RwLock::new(committed), revisions, registry, nodes_to_tell })))
+        let (committed, events) = (RwLock::new(committed), broadcast::Sender::new(256));
+        Ok(Self(Arc::new(Replica { store, committed, revisions, events, registry, nodes_to_tell })))
     }
 
     async fn snapshot(&self) -> io::Result<Snapshot> {

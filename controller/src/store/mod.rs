@@ -8,6 +8,7 @@ pub mod image;
 mod log;
 mod machine;
 mod syncer;
+mod tail;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use folder::Folder;
 pub use log::LogStore;
-pub use machine::{Committed, Machine, Replica};
+pub use machine::{Committed, Events, Machine, Replica};
 use prost::Message;
 use rocksdb::{
     ColumnFamily, DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, ReadOptions, WriteBatch,

@@ -30,10 +30,8 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         let (id, request) =
             (AllocationId(number), Request { resources, limit, start: Start::Earliest, terms: Default::default() });
         let receipt = Receipt {
-            user: user.clone(),
-            key: key.clone(),
+            key: KeyDigest::of(&user, &key),
             digest: 7,
-            at: time,
             allocation: Some(id),
             step: 0,
             step_tasks: Vec::new(),
@@ -56,7 +54,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             shares: vec![share],
             claims: Claims::default(),
         }));
-        let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request });
+        let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request: Arc::new(request) });
         vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::Remember(receipt)]
     };
     let mut proposer = Proposer::after(&State::default(), 1);

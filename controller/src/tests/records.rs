@@ -1,4 +1,4 @@
-use berth_ledger::{Action, AllocationId, Change, Entry, Outcome, Time, Verdict};
+use berth_ledger::{Action, AllocationId, Change, Entry, Held, KeyDigest, Outcome, Time, Verdict};
 use prost::Message;
 
 use super::{ids, proposals};
@@ -66,7 +66,8 @@ fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
     replica.change(10, Change::Update { id, version: 2, action: Action::Stop(Outcome::new(Verdict::Cancelled, "")) });
     let forget =
         |millis| Change::Forget { keys_before: Time::from_millis(millis), history_before: Time::from_millis(millis) };
-    let has_key = |state: &State| state.ledger.receipt(&"ana".parse().unwrap(), &"1".parse().unwrap()).is_some();
+    let key = KeyDigest::of(&"ana".parse().unwrap(), &"1".parse().unwrap());
+    let has_key = |state: &State| state.ledger.receipt(key).is_some();
 
     replica.change(20, forget(0));
     let loaded = State::load(&replica.tables).unwrap();
@@ -76,4 +77,25 @@ fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
     let loaded = State::load(&replica.tables).unwrap();
     assert!(!has_key(&loaded) && replica.tables.ended(id).unwrap().is_none());
     assert_eq!(loaded.ledger.header().next_id, AllocationId(2));
+}
+
+#[test]
+fn a_watch_resumes_from_inside_a_proposal_and_old_changes_are_dropped() {
+    let (id, mut replica) = (AllocationId(1), Replica::with(&proposals(1)));
+    let hold = |version: u64| {
+        let changes = vec![Change::Update { id, version, action: Action::Hold(Held::because(version.to_string())) }];
+        Decision { entry: Entry { time: Time::from_millis(1), changes }, work: None, action: None }
+    };
+    for first in (2..102_002).step_by(3000) {
+        let proposal = Proposer::after(&replica.state, first).pack((first..first + 3000).map(hold)).remove(0);
+        assert!(replica.apply(&proposal).is_none());
+    }
+    assert_eq!(replica.state.revision(), 102_001);
+    assert!(!replica.state.can_resume_from(2000) && replica.state.can_resume_from(2001));
+    // Here each revision leaves a version one higher.
+    for after in [2001, 3000, 3001, 3002, 101_999] {
+        let versions = replica.tables.events_after(after).take(2).map(|event| event.unwrap().version);
+        assert_eq!(Vec::from_iter(versions), [after + 2, after + 3]);
+    }
+    assert_eq!(replica.tables.keys().filter(|key| key[0] == b'r').count(), 34);
 }

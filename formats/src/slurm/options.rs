@@ -35,6 +35,10 @@ pub struct Options {
     pub warnings: Vec<String>,
 }
 
+fn is_blank(list: &str) -> bool {
+    list.split(',').all(|item| item.trim().is_empty())
+}
+
 impl Options {
     /// A command line over the environment, or either over a script.
     pub fn over(self, mut base: Self) -> Self {
@@ -53,6 +57,15 @@ impl Options {
 
     pub fn has(&self, name: &str) -> bool {
         self.given.iter().any(|(given, _)| *given == name)
+    }
+
+    /// The first flag whose value names nothing, as when a script's variable is unset.
+    pub fn first_blank(&self) -> Option<&'static str> {
+        self.given.iter().find(|(_, value)| value.as_deref().is_some_and(is_blank)).map(|(name, _)| *name)
+    }
+
+    pub fn has_blank_operand(&self) -> bool {
+        self.operands.iter().any(|operand| is_blank(operand))
     }
 
     fn take(&mut self, name: &str) -> Vec<Option<String>> {

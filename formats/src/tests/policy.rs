@@ -18,6 +18,8 @@ default_limit_s = 60
 max_limit_s = 600
 half_life_s = 70
 unused_reservation_grace_s = 80
+history_s = 9000
+key_lifetime_s = 3600
 
 [policy.bounds]
 bookings_per_user = 1

@@ -1,6 +1,7 @@
 //! Who holds what and when. It knows windows and devices, and nothing of jobs or policy.
 
 mod claims;
+mod opening_list;
 mod openings;
 mod timeline;
 

@@ -5,9 +5,10 @@
 //! node recomputes that node's stretches only.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Timeline;
+use super::opening_list::OpeningList;
 use crate::{ClassId, NodeName, Span, Time};
 
 /// The least that a request takes from any one node.
@@ -63,7 +64,7 @@ type ListKey = (ClassId, Need);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct OpeningIndex {
-    lists: BTreeMap<ListKey, BTreeSet<Opening>>,
+    lists: BTreeMap<ListKey, OpeningList>,
     /// What each node has in the lists, sorted.
     listed: BTreeMap<NodeName, Vec<(ListKey, Opening)>>,
 }
@@ -93,9 +94,8 @@ impl OpeningIndex {
         from: Time,
         length: Span,
     ) -> impl Iterator<Item = &'a Opening> + use<'a> {
-        let long_enough = move |opening: &&Opening| opening.from.max(from) + length <= opening.until;
         let lists = classes.iter().filter_map(|&(class, need)| self.lists.get(&(class, need.rounded_down())));
-        let mut lists: Vec<_> = lists.map(|list| list.iter().filter(long_enough)).collect();
+        let mut lists: Vec<_> = lists.map(|list| list.lasting(from, length)).collect();
         let heads = lists.iter_mut().enumerate().filter_map(|(at, list)| Some(Reverse((list.next()?, at))));
         let mut heads: BinaryHeap<_> = heads.collect();
         std::iter::from_fn(move || {

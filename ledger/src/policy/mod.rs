@@ -86,6 +86,10 @@ pub struct Policy {
     pub half_life: Span,
     /// A running reservation in which nothing has run for this long is released.
     pub unused_reservation_grace: Option<Span>,
+    /// How long an ended allocation is kept, at least.
+    pub history: Span,
+    /// How long a request key is remembered, at least.
+    pub key_lifetime: Span,
     pub sharing: Arc<Sharing>,
 }
 
@@ -103,6 +107,8 @@ impl Default for Policy {
             bounds: Bounds::default(),
             half_life: Span::from_days(7),
             unused_reservation_grace: None,
+            history: Span::from_days(30),
+            key_lifetime: Span::from_days(1),
             sharing: Arc::default(),
         }
     }
@@ -118,12 +124,15 @@ pub struct BadPolicy {
 
 impl Policy {
     pub fn validate(&self) -> Result<(), BadPolicy> {
-        let second = Span::from_secs(1);
+        let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
         for (key, found, least, most) in [
             ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
             ("max_limit_s", self.max_limit, second, Span::from_days(3650)),
             ("default_limit_s", self.default_limit, second, self.max_limit),
             ("half_life_s", self.half_life, second, Span::from_days(3650)),
+            ("history_s", self.history, minute, Span::from_days(3650)),
+            // A retry is answered with its allocation, which must still be there.
+            ("key_lifetime_s", self.key_lifetime, minute, self.history),
             ("bounds.horizon_s", self.bounds.horizon, Span::ZERO, Span::from_days(36_500)),
             (
                 "unused_reservation_grace_s",

@@ -15,7 +15,7 @@ fn ended(id: u64, start: i64, released: i64, share: Share) -> AllocationRecord {
     let run = Run::starting(Epoch(1), record.placement().unwrap().clone(), at(start));
     let (run, outcome) =
         (Some(Run { released: vec![Some(at(released))], ..run }), Outcome::new(Verdict::Completed, ""));
-    AllocationRecord { phase: Phase::Ended { at: at(released), outcome, run }, ..record }
+    AllocationRecord { phase: Phase::Ended { at: at(released), outcome, run: run.map(Box::new) }, ..record }
 }
 
 fn found(records: &[AllocationRecord]) -> Vec<(&'static str, Vec<u64>)> {

@@ -154,15 +154,10 @@ fn a_claimed_pool_may_grow_but_not_shrink_or_go() {
 
 fn restore(books: &Books, records: &[AllocationRecord]) -> Result<Ledger, Refusal> {
     let nodes = books.ledger.fleet().nodes().map(|node| (**node).clone());
-    let allocations = records.iter().map(|record| Allocation::new(record.clone()).unwrap());
+    let mut allocations = records.iter().map(|record| Allocation::new(record.clone()).unwrap());
     let (header, graph) = (books.ledger.header().clone(), (*graph(100)).clone());
-    Ledger::restore(Parts {
-        header,
-        graph,
-        nodes: nodes.collect(),
-        allocations: allocations.collect(),
-        ..Parts::default()
-    })
+    let mut ledger = Ledger::restore(Parts { header, graph, nodes: nodes.collect(), ..Parts::default() })?;
+    allocations.try_for_each(|allocation| ledger.restore_allocation(allocation)).map(|()| ledger)
 }
 
 fn booked(id: u64, core: (&str, u32), claims: Claims) -> AllocationRecord {

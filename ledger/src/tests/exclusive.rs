@@ -112,8 +112,7 @@ fn stored_allocations_that_share_a_gpu_do_not_load() {
         let phase = Phase::Booked(Arc::new(placement(0, [share("a", id as u32, &[0])])));
         Allocation::new(AllocationRecord { phase, ..queued }).unwrap()
     };
-    let restore = |allocations| Ledger::restore(Parts { nodes: vec![node("a")], allocations, ..Parts::default() });
-    restore(vec![booked(1)]).unwrap();
-    let twice = restore(vec![booked(1), booked(2)]);
-    assert_refused!(twice.map(drop), Refusal::GpuAlreadyBooked { .. });
+    let mut ledger = Ledger::restore(Parts { nodes: vec![node("a")], ..Parts::default() }).unwrap();
+    ledger.restore_allocation(booked(1)).unwrap();
+    assert_refused!(ledger.restore_allocation(booked(2)), Refusal::GpuAlreadyBooked { .. });
 }

@@ -86,7 +86,7 @@ fn gpus(total: u32) -> Resources {
 fn submission(kind: Kind, resources: Resources) -> Arc<Submission> {
     let request = Request { resources, limit: minutes(60), start: Start::Earliest, terms: Terms::default() };
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
-    Arc::new(Submission { kind, user, name, key, request })
+    Arc::new(Submission { kind, user, name, key, request: Arc::new(request) })
 }
 
 fn done() -> Action {

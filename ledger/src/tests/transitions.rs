@@ -75,24 +75,18 @@ fn an_id_is_given_once() {
 #[test]
 fn a_key_is_used_once_by_each_user_until_an_entry_forgets_it() {
     let remember = |user: &str| {
-        let (user, key) = (user.parse().unwrap(), "k".parse().unwrap());
-        [Change::Remember(Receipt {
-            user,
-            key,
-            digest: 0,
-            at: at(5),
-            allocation: None,
-            step: 0,
-            step_tasks: Vec::new(),
-        })]
+        let key = KeyDigest::of(&user.parse().unwrap(), &"k".parse().unwrap());
+        [Change::Remember(Receipt { key, digest: 0, allocation: None, step: 0, step_tasks: Vec::new() })]
     };
     let forget = |minute| [Change::Forget { keys_before: at(minute), history_before: at(0) }];
     let mut books = Books::new();
+    books.now = at(5);
     books.apply(remember("ana")).unwrap();
     books.apply(remember("bo")).unwrap();
     books.apply(forget(5)).unwrap();
-    assert_refused!(books.apply(remember("ana")), Refusal::KeyAlreadyUsed(_));
-    assert_eq!(books.apply(forget(6)).unwrap().forgotten.len(), 2);
+    assert_refused!(books.apply(remember("ana")), Refusal::KeyAlreadyUsed);
+    books.apply(forget(6)).unwrap();
+    books.apply(remember("bo")).unwrap();
     books.apply(remember("ana")).unwrap();
 }
 

@@ -16,10 +16,7 @@ pub(super) struct Agents {
 impl Agents {
     pub fn connect(scheduler: &mut Scheduler, nodes: impl IntoIterator<Item = NodeSpec>) -> Result<Self, Rejection> {
         for spec in nodes {
-            let (machine, fault, address, driver_fault, gpu_faults, unenforced) = Default::default();
-            let inventory =
-                Inventory { machine, incarnation: 1, spec, fault, address, driver_fault, gpu_faults, unenforced };
-            scheduler.connect(inventory, Vec::new())?;
+            scheduler.connect(Inventory::of(spec), Vec::new())?;
         }
         Ok(Self::default())
     }

@@ -16,7 +16,6 @@ use crate::{Draft, MajorityUtc, Moment, Rejection, Scheduler, Timers, Write};
 
 /// Any time would do: 2027-01-04 00:00 UTC.
 pub(crate) const DAWN: Time = Time::from_millis(1_799_020_800_000);
-const TIMERS: Timers = Timers { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) };
 
 /// Times count from the start of the replay.
 #[derive(Clone, Debug)]
@@ -85,7 +84,7 @@ fn write(user: &UserName, key: impl ToString) -> Write {
 
 impl Replay {
     pub fn new(nodes: impl IntoIterator<Item = NodeSpec>, graph: Graph, policy: Policy) -> Result<Self, ReplayError> {
-        let mut scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), TIMERS, 0);
+        let mut scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), Timers::default(), 0);
         let operator = "operator".parse().expect("it is a valid name");
         scheduler.set_policy(&write(&operator, "policy"), policy)?;
         scheduler.set_graph(&write(&operator, "graph"), graph)?;

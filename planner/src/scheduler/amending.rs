@@ -8,8 +8,9 @@ use berth_ledger::{
 
 use super::{Scheduler, Write, Written, room};
 use crate::Rejection;
-use crate::caps::{GpuCaps, gpu_cap_below, hours_bound, hours_cap};
+use crate::gpu_caps::GpuCaps;
 use crate::placer::longest_that;
+use crate::restraint::{gpu_cap_below, hours_bound, hours_cap};
 
 impl Scheduler {
     /// A booking gives up its window and its promise.
@@ -37,9 +38,7 @@ impl Scheduler {
         self.once(write, |transaction, contacts| {
             let old = write.managed(transaction.ledger(), id)?;
             let refuse = |cause: String| Rejection::WrongState(format!("allocation {id} cannot be extended: {cause}"));
-            let (Phase::Booked(placement) | Phase::Running(berth_ledger::Run { placement, .. }), Some(visible)) =
-                (&old.phase, old.visible_window())
-            else {
+            let (None, Some(placement), Some(visible)) = (old.outcome(), old.placement(), old.visible_window()) else {
                 return Err(refuse(format!("it is {}", old.state())));
             };
             if old.request().terms.preemptible {
@@ -120,7 +119,7 @@ fn check_longer_limit(transaction: &Transaction, old: &Allocation, more: Span) -
     let ahead = if old.run().is_none() { u128::from(old.charged_gpus()) * u128::from(more.millis()) } else { 0 };
     let gpus = gpu_cap_below(ledger, &old.submission, |_| u64::MAX).filter(|_| is_capped);
     let mut longer = Submission::clone(&old.submission);
-    longer.request.limit = asked;
+    Arc::make_mut(&mut longer.request).limit = asked;
     let bound = hours_bound(ledger, &longer, old.charged_gpus(), Some(old.id), ledger.header().time);
     match gpus.or_else(|| hours_cap(ledger, &old.submission, ahead)).or(bound.filter(|_| ahead > 0)) {
         Some(cap) => Err(Rejection::AgainstPolicy(format!("allocation {} cannot be extended: {cap}", old.id))),

@@ -103,7 +103,10 @@ impl Contacts {
     }
 
     pub fn open(&mut self, node: NodeName, session: Session) {
-        self.sessions.insert(node, session);
+        // A large fleet takes a while to find a new leader. Each node can add to that time once.
+        if self.sessions.insert(node, session).is_none() && !self.has_listened_long_enough() {
+            self.fresh_deadline = self.fresh_deadline.max(self.now + Span::from_millis(self.silent_after.millis() / 3));
+        }
     }
 
     pub fn session(&self, node: &NodeName) -> Option<&Session> {

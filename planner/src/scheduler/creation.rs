@@ -6,9 +6,9 @@ use berth_ledger::{AllocationId, Change, Fate, Phase, Readiness, Start, Submissi
 use super::booking::{book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, room, waiting};
-use crate::caps::{Restraint, is_overdrawn, too_many_waiting};
 use crate::forecast::{check_possible, check_restraint, first_placement};
 use crate::placer::Placer;
+use crate::restraint::{Restraint, is_overdrawn, too_many_waiting};
 use crate::{Draft, Rejection};
 
 impl Scheduler {

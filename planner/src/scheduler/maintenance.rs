@@ -37,7 +37,7 @@ impl Scheduler {
         name: &NodeName,
         order: Maintenance,
     ) -> Result<Vec<AllocationId>, Rejection> {
-        if self.ledger.receipt(&write.user, &write.key).is_some() {
+        if self.ledger.receipt(write.key_digest()).is_some() {
             return self.once(write, |_, _| Ok(Written::default())).map(|_| Vec::new());
         }
         let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;

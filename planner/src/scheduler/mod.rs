@@ -24,10 +24,11 @@ mod waiting;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
 use berth_ledger::{
-    Action, AllocationId, Applied, Change, ClockState, Entry, Held, KEY_LIFETIME, Ledger, NodeName, Phase, Refusal,
+    Action, Allocation, AllocationId, Applied, Change, ClockState, Entry, Held, Ledger, NodeName, Phase, Refusal,
     Revised, Span, Time, Transaction,
 };
 use contacts::Contacts;
@@ -40,8 +41,6 @@ pub use requests::{Write, Written};
 use crate::Moment;
 use crate::clock::LedgerClock;
 
-/// How long an ended allocation is kept.
-pub const HISTORY: Span = Span::from_days(30);
 /// How often slow matters are looked at: silence, broken hardware, launches that never came.
 const ROUND: Span = Span::from_millis(500);
 /// Also bounds how far the last entry's time lags on an idle cluster.
@@ -53,6 +52,12 @@ pub struct Timers {
     pub silent_after: Span,
     /// After a longer gap in the ledger's time, an operator must accept the new time.
     pub max_outage: Span,
+}
+
+impl Default for Timers {
+    fn default() -> Self {
+        Self { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) }
+    }
 }
 
 pub struct Scheduler {
@@ -175,6 +180,11 @@ impl Scheduler {
         &self.ledger
     }
 
+    /// Where the view has a copy of this committed allocation, it keeps the original instead.
+    pub fn adopt(&mut self, committed: &Arc<Allocation>) {
+        self.ledger.adopt(committed);
+    }
+
     pub fn now(&self) -> Time {
         self.clock.now()
     }
@@ -202,10 +212,11 @@ impl Scheduler {
     fn forget_the_old(&mut self) {
         let now = self.now();
         if self.next_forget <= now {
-            self.next_forget = now + FORGET_EVERY;
+            let berth_ledger::Policy { history, key_lifetime, .. } = *self.ledger.policy();
+            self.next_forget = now + FORGET_EVERY.min(Span::from_millis(key_lifetime.millis() / 4));
             // The horizon moves on with the time, and so do the first starts that queued requests allow.
             self.capacity_freed |= !self.queue.is_empty();
-            let forget = Change::Forget { keys_before: now - KEY_LIFETIME, history_before: now - HISTORY };
+            let forget = Change::Forget { keys_before: now - key_lifetime, history_before: now - history };
             self.decide_or_report(|transaction, _| transaction.apply(forget));
         }
     }

@@ -22,6 +22,15 @@ pub struct Inventory {
     pub unenforced: Vec<String>,
 }
 
+impl Inventory {
+    /// Of a made-up node with no fault.
+    pub fn of(spec: NodeSpec) -> Self {
+        let (machine, (fault, address, driver_fault, gpu_faults, unenforced)) =
+            (spec.name.to_string(), Default::default());
+        Self { machine, incarnation: 1, spec, fault, address, driver_fault, gpu_faults, unenforced }
+    }
+}
+
 impl Scheduler {
     /// An agent opens a session, replacing any earlier one of its own.
     pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), Rejection> {

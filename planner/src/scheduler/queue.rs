@@ -59,13 +59,12 @@ struct Bucket {
 #[derive(Default)]
 struct Line {
     heads: BTreeSet<Turn>,
-    buckets: BTreeMap<Arc<Shape>, Bucket>,
+    buckets: BTreeMap<Arc<(Owner, Shape)>, Bucket>,
 }
 
 struct Member {
-    owner: Owner,
-    shape: Arc<Shape>,
-    turn: Turn,
+    place: Arc<(Owner, Shape)>,
+    lowness: i64,
     limit: Span,
 }
 
@@ -98,25 +97,25 @@ impl Queue {
             request.resources.partitions.iter().map(|name| partitions.get(name).map_or(0, |rules| rules.priority));
         let turn = (i64::from(request.terms.nice) - i64::from(asked.max().unwrap_or(0)), id);
         let owner = Owner { user: allocation.submission.user.clone(), account: request.terms.account.clone() };
-        let (line, shape) = (self.lines.entry(owner.clone()).or_default(), Shape::of(allocation));
-        let shape = line.buckets.get_key_value(&shape).map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
-        line.edit(&shape, |bucket| {
+        let (line, place) = (self.lines.entry(owner.clone()).or_default(), (owner, Shape::of(allocation)));
+        let place = line.buckets.get_key_value(&place).map_or_else(|| Arc::new(place), |(known, _)| known.clone());
+        line.edit(&place, |bucket| {
             bucket.by_turn.insert(turn);
             bucket.by_limit.insert((request.limit, id));
         });
-        self.members.insert(id, Member { owner, shape, turn, limit: request.limit });
+        self.members.insert(id, Member { place, lowness: turn.0, limit: request.limit });
         true
     }
 
     fn remove(&mut self, id: AllocationId) {
-        let Some(Member { owner, shape, turn, limit }) = self.members.remove(&id) else { return };
-        let line = self.lines.get_mut(&owner).expect("every member is in a line");
-        line.edit(&shape, |bucket| {
-            bucket.by_turn.remove(&turn);
+        let Some(Member { place, lowness, limit }) = self.members.remove(&id) else { return };
+        let line = self.lines.get_mut(&place.0).expect("every member is in a line");
+        line.edit(&place, |bucket| {
+            bucket.by_turn.remove(&(lowness, id));
             bucket.by_limit.remove(&(limit, id));
         });
         if line.buckets.is_empty() {
-            self.lines.remove(&owner);
+            self.lines.remove(&place.0);
         }
     }
 
@@ -131,19 +130,19 @@ impl Queue {
 
     /// The request with the shortest limit in this one's bucket.
     pub fn shortest_like(&self, id: AllocationId) -> Option<AllocationId> {
-        let Member { owner, shape, .. } = self.members.get(&id)?;
-        Some(self.lines.get(owner)?.buckets.get(shape)?.by_limit.first()?.1)
+        let Member { place, .. } = self.members.get(&id)?;
+        Some(self.lines.get(&place.0)?.buckets.get(place)?.by_limit.first()?.1)
     }
 }
 
 impl Line {
-    fn edit(&mut self, shape: &Arc<Shape>, edit: impl FnOnce(&mut Bucket)) {
-        let bucket = self.buckets.entry(shape.clone()).or_default();
+    fn edit(&mut self, place: &Arc<(Owner, Shape)>, edit: impl FnOnce(&mut Bucket)) {
+        let bucket = self.buckets.entry(place.clone()).or_default();
         bucket.by_turn.first().map(|head| self.heads.remove(head));
         edit(bucket);
         match bucket.by_turn.first() {
             Some(&head) => drop(self.heads.insert(head)),
-            None => drop(self.buckets.remove(shape)),
+            None => drop(self.buckets.remove(place)),
         }
     }
 }
@@ -155,7 +154,7 @@ fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
     };
     allocation.phase == Phase::Queued
         && allocation.held.is_none()
-        && allocation.progress.as_ref().is_none_or(has_a_task_to_give)
+        && allocation.progress.as_deref().is_none_or(has_a_task_to_give)
         && matches!(ledger.readiness(allocation, ledger.next_task(allocation)), Readiness::Met(_))
 }
 

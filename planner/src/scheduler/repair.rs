@@ -15,7 +15,7 @@ use super::Scheduler;
 use super::booking::{Unmoved, book, earliest, site};
 use super::contacts::Contacts;
 use super::windows::{cause_of, excuse_once};
-use crate::caps::GpuCaps;
+use crate::gpu_caps::GpuCaps;
 use crate::placer::Placer;
 
 /// A booking on a silent node looks for other devices once its start is this near.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Fate, Graph, Held, Ledger, Outcome, Phase, Policy, Receipt, Refusal,
-    RequestKey, Transaction, UserName, Verdict,
+    Action, Allocation, AllocationId, Change, Fate, Graph, Held, KeyDigest, Ledger, Outcome, Phase, Policy, Receipt,
+    Refusal, RequestKey, Transaction, UserName, Verdict,
 };
 
 use super::Scheduler;
 use super::amending::with_waiting_tasks;
 use super::attempts::stop;
-use super::booking::{site, split};
+use super::booking::split;
 use super::contacts::Contacts;
 use super::creation::recall_targets;
 use crate::Rejection;
@@ -23,7 +23,7 @@ pub struct Write {
     pub is_operator: bool,
     pub key: RequestKey,
     /// A hash of the whole request.
-    pub digest: u128,
+    pub digest: u64,
 }
 
 /// What a write made or acted on. A retry gets the same.
@@ -40,6 +40,10 @@ impl Written {
 }
 
 impl Write {
+    pub fn key_digest(&self) -> KeyDigest {
+        KeyDigest::of(&self.user, &self.key)
+    }
+
     pub fn check_may_manage(&self, allocation: &Allocation) -> Result<(), Rejection> {
         let owner = &allocation.submission.user;
         if !self.is_operator && *owner != self.user {
@@ -80,19 +84,19 @@ impl Scheduler {
         write: &Write,
         build: impl FnOnce(&mut Transaction, &Contacts) -> Result<Written, Rejection>,
     ) -> Result<Written, Rejection> {
-        match self.ledger.receipt(&write.user, &write.key) {
+        let key = write.key_digest();
+        match self.ledger.receipt(key) {
             Some(earlier) if earlier.digest != write.digest => {
                 Err(Rejection::KeyReused { key: write.key.clone(), allocation: earlier.allocation })
             }
             Some(earlier) => Ok(Written { allocation: earlier.allocation, step: earlier.step }),
             None => self.decide(|transaction, contacts| {
                 let written = build(transaction, contacts)?;
-                let Write { user, key, digest, .. } = write.clone();
-                let (at, Written { allocation, step }) = (site(transaction).now, written);
+                let (digest, Written { allocation, step }) = (write.digest, written);
                 let run = allocation.and_then(|id| transaction.ledger().allocation(id)?.run());
                 let added = run.and_then(|run| run.steps.last()).filter(|last| last.number == step);
                 let step_tasks = added.map(|added| added.tasks.clone()).unwrap_or_default();
-                transaction.apply(Change::Remember(Receipt { user, key, digest, at, allocation, step, step_tasks }))?;
+                transaction.apply(Change::Remember(Receipt { key, digest, allocation, step, step_tasks }))?;
                 Ok(written)
             }),
         }
@@ -234,7 +238,7 @@ impl Scheduler {
 
     pub fn accept_time(&mut self, write: &Write) -> Result<Written, Rejection> {
         // A retry must not accept a later jump.
-        if self.ledger.receipt(&write.user, &write.key).is_none() {
+        if self.ledger.receipt(write.key_digest()).is_none() {
             self.clock.accept();
             self.record_clock_state();
         }

@@ -37,8 +37,13 @@ impl Scheduler {
             let request = wish.resolve(&Policy { max_limit: Span::from_days(3650), ..Policy::default() }, now)?;
             let window = Window::starting(start.unwrap_or(now), request.limit);
             let name = reason.parse().map_err(|cause| Rejection::WrongState(format!("{cause}")))?;
-            let submission =
-                Submission { kind: Kind::Maintenance, user: write.user.clone(), name, key: write.key.clone(), request };
+            let submission = Submission {
+                kind: Kind::Maintenance,
+                user: write.user.clone(),
+                name,
+                key: write.key.clone(),
+                request: Arc::new(request),
+            };
             let id = transaction.ledger().header().next_id;
             transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
             let placement = Placement { window, margin: Span::ZERO, shares: vec![share], claims: Claims::default() };
@@ -106,7 +111,7 @@ fn take_by_order(
     let now = site(transaction).now;
     let stuck = |other: &berth_ledger::Allocation, what: &str| {
         let end = other.placement().map_or(placement.window.start, |theirs| theirs.window.end);
-        let end = other.yields_within().map_or(end, |notice| end.min(now + notice));
+        let end = other.could_be_gone_by(now).unwrap_or(end);
         Rejection::WrongState(format!(
             "allocation {} {what} until {end}; cancel it, or begin the maintenance then",
             other.id

@@ -9,8 +9,8 @@ use berth_ledger::{
 
 use super::booking::{book, earliest, rebook_as_promised, site};
 use super::contacts::Contacts;
-use crate::caps::GpuCaps;
 use crate::explain::holds_in_the_way;
+use crate::gpu_caps::GpuCaps;
 use crate::placer::Placer;
 
 /// These bound the work of one request.

@@ -35,7 +35,7 @@ impl Scheduler {
                 let old = transaction.ledger().live(id)?.clone();
                 // A task is shown as its array, so that a change of the throttle passes over it.
                 let mut shown = Submission::clone(&old.submission);
-                shown.request.terms.array.clone_from(&array);
+                Arc::make_mut(&mut shown.request).terms.array.clone_from(&array);
                 let mut draft = change(&shown)?;
                 draft.wish.terms.array.take_if(|_| old.progress.is_none());
                 let new = amended(transaction, write, &old, draft)?;
@@ -70,7 +70,7 @@ fn amended(
     let mut new = if asks_the_same {
         wish.validate()?;
         check_terms_suit(&old.submission.kind, &wish.terms)?;
-        let request = Request { terms: wish.terms.clone(), ..was.clone() };
+        let request = Arc::new(Request { terms: wish.terms.clone(), ..was.clone() });
         Arc::new(Submission { name: name.clone(), request, ..Submission::clone(&old.submission) })
     } else if matches!(wish.start, Start::At(_)) || matches!(wish.limit, Limit::Until(_)) {
         return Err(Rejection::WrongState(
@@ -79,7 +79,7 @@ fn amended(
     } else {
         draft.submit(site(transaction), old.submission.user.clone(), old.submission.key.clone())?
     };
-    Arc::make_mut(&mut new).request.terms.hold = was.terms.hold;
+    Arc::make_mut(&mut Arc::make_mut(&mut new).request).terms.hold = was.terms.hold;
     Ok(new)
 }
 
@@ -118,8 +118,7 @@ fn replace(
     let Some(placement) = earliest(site, contacts, amended, Time::MAX) else {
         return Ok(transaction.update(id, Action::Forgo)?);
     };
-    let gpu_ms = |gpus: u64, request: &Request| u128::from(gpus) * u128::from(request.limit.millis());
-    let asks_for_more = gpu_ms(placement.gpu_count(), &new.request) > gpu_ms(old.charged_gpus(), old.request())
+    let asks_for_more = new.request.gpu_ms(placement.gpu_count()) > old.request().gpu_ms(old.charged_gpus())
         || new.request.terms.account != old.request().terms.account;
     // It was counted among the bookings before, so only its hours can be too many.
     let is_restrained = asks_for_more && check_restraint(site, amended, &placement)?.is_some_and(|it| !it.is_bound());

@@ -1,6 +1,6 @@
 use berth_ledger::{ClockState, Epoch, Header, Span, Time};
 
-use super::scenario::{TIMERS, second};
+use super::scenario::second;
 use crate::clock::LedgerClock;
 use crate::{MajorityUtc, Moment};
 
@@ -16,7 +16,7 @@ fn moment(monotonic: u64, readings: &[u64]) -> Moment {
 /// The last entry was made at second 100.
 fn resume(state: ClockState, readings: &[u64]) -> LedgerClock {
     let header = Header { epoch: Epoch(1), time: second(100), clock: state, ..Header::default() };
-    LedgerClock::resume(&header, moment(0, readings), TIMERS.max_outage)
+    LedgerClock::resume(&header, moment(0, readings), crate::Timers::default().max_outage)
 }
 
 fn reading(clock: &LedgerClock) -> (Time, ClockState) {

@@ -9,7 +9,6 @@ use crate::*;
 
 /// 2027-01-04 00:00 UTC.
 const DAWN: Time = Time::from_millis(1_799_020_800_000);
-pub const TIMERS: Timers = Timers { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) };
 
 pub fn second(count: u64) -> Time {
     DAWN + Span::from_secs(count)
@@ -71,15 +70,9 @@ fn moment(now: Time) -> Moment {
 impl Scenario {
     pub fn new(fleet: &str) -> Self {
         let file = berth_formats::fleet::parse(fleet).unwrap();
-        let inventory = |spec: NodeSpec| {
-            let (machine, fault, address, driver_fault, gpu_faults, unenforced) = Default::default();
-            (
-                spec.name.clone(),
-                Inventory { machine, incarnation: 1, spec, fault, address, driver_fault, gpu_faults, unenforced },
-            )
-        };
+        let inventory = |spec: NodeSpec| (spec.name.clone(), Inventory::of(spec));
         let (committed, history, mute, endings, stubborn) = Default::default();
-        let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), TIMERS, 0);
+        let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), Timers::default(), 0);
         let inventories = file.nodes().map(inventory).collect();
         let mut scenario = Self {
             scheduler,
@@ -271,7 +264,7 @@ impl Scenario {
     /// With no leader until `end`, and a new one then.
     pub fn outage_until(&mut self, end: Time) {
         self.now = end;
-        self.scheduler = Scheduler::take_over(self.committed.clone(), moment(end), TIMERS, 0);
+        self.scheduler = Scheduler::take_over(self.committed.clone(), moment(end), Timers::default(), 0);
         self.settle_once();
         self.connect_all();
     }

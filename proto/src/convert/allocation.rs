@@ -187,7 +187,7 @@ impl v1::Allocation {
             }
             .into(),
             moves: allocation.moves.iter().map(Into::into).collect(),
-            progress: allocation.progress.as_ref().map(Into::into),
+            progress: allocation.progress.as_deref().map(Into::into),
             alternatives: Vec::new(),
             state: v1::State::from(allocation.state()).into(),
             user: submission.user.to_string(),
@@ -204,7 +204,7 @@ impl v1::Allocation {
             exit_code: exit.map(|exit| exit.status().into()),
             signal: exit.and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal.into()) } else { None }),
             nodes: shares.iter().map(Into::into).collect(),
-            request: Some((&submission.request).into()),
+            request: Some((&*submission.request).into()),
             key: submission.key.to_string(),
             log_files: match &submission.kind {
                 Kind::BatchJob(paths) => Some((&paths.expand(allocation)).into()),

@@ -33,6 +33,8 @@ impl From<&Policy> for v1::Policy {
             }),
             half_life: Some(duration(ours.half_life)),
             unused_reservation_grace: ours.unused_reservation_grace.map(duration),
+            history: Some(duration(ours.history)),
+            key_lifetime: Some(duration(ours.key_lifetime)),
             partitions: encode_table(&ours.sharing.partitions),
             accounts: encode_table(&ours.sharing.accounts),
             users: encode_table(&ours.sharing.users),
@@ -48,6 +50,7 @@ impl TryFrom<v1::Policy> for Policy {
         let default = Self::default();
         let span_or = |field, value: Option<_>, default| value.map_or(Ok(default), |value| span(field, value));
         let bounds = wire.bounds.unwrap_or_default();
+        let history = span_or("history", wire.history, default.history)?;
         let policy = Self {
             unit: policy::Unit::decode("unit", wire.unit)?.unwrap_or_default(),
             core_order: policy::CoreOrder::decode("core_order", wire.core_order)?.unwrap_or_default(),
@@ -66,6 +69,8 @@ impl TryFrom<v1::Policy> for Policy {
             },
             half_life: span_or("half_life", wire.half_life, default.half_life)?,
             unused_reservation_grace: optional_span("unused_reservation_grace", wire.unused_reservation_grace)?,
+            history,
+            key_lifetime: span_or("key_lifetime", wire.key_lifetime, default.key_lifetime.min(history))?,
             sharing: Arc::new(Sharing {
                 partitions: decode_table("partitions", wire.partitions)?,
                 accounts: decode_table("accounts", wire.accounts)?,

@@ -9,7 +9,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::workload::Ask;
-use crate::harness::{Cluster, eventually, fleet, own_user, until};
+use crate::harness::{Cluster, fleet, own_user, until};
 
 fn later() -> v1::CreateRequest {
     Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1)).0
@@ -33,32 +33,6 @@ fn term(cluster: &Cluster, runtime: &Runtime) -> u64 {
         let terms = runtime.block_on(status()).ok()?.members.into_iter().map(|member| member.term);
         terms.collect::<Option<Vec<_>>>()?.into_iter().max()
     })
-}
-
-#[test]
-#[ignore = "a measurement"]
-fn failover_time() {
-    const KILLS: usize = 30;
-    let (mut cluster, runtime) = (Cluster::start(3, &fleet(2, 4)), Runtime::new().unwrap());
-    let client = runtime.block_on(async { cluster.client() });
-    let book = || {
-        let request = &later();
-        runtime.block_on(client.allocations(|mut stub| async move { stub.create(request.clone()).await })).unwrap()
-    };
-    let mut times = Vec::new();
-    for _ in 0..KILLS {
-        book();
-        let leader = cluster.leader();
-        // At any point between two heartbeats.
-        std::thread::sleep(Duration::from_millis(fastrand::u64(200..400)));
-        let killed = Instant::now();
-        cluster.controllers[leader].kill();
-        assert_eq!(book().state(), v1::State::Booked);
-        times.push(killed.elapsed());
-        cluster.controllers[leader].start();
-        eventually("it has caught up", || cluster.through(leader).run("list").status == Some(0));
-    }
-    println!("From a killed leader to the next acknowledged booking, over {KILLS} kills: {}", spread(times));
 }
 
 /// Books, reads back and cancels, with no retry. Returns how long each booking took.

@@ -153,7 +153,7 @@ impl Rig {
 
     /// True if the controller can serve a linearizable read, which takes a leader with a quorum.
     pub fn has_quorum(&self, controller: usize) -> bool {
-        self.ask(controller, |mut stub| async move { stub.get_policy(v1::GetPolicyRequest {}).await }).is_some()
+        self.ask(controller, |mut stub| async move { stub.get_policy(v1::GetPolicyRequest::default()).await }).is_some()
     }
 
     #[track_caller]

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::gpus::with_amd_gpus;
 use super::{Node, can_confine, make_devices, write_under};
-use crate::harness::{BERTH, Cluster, Daemon, Ran, eventually, is_alive, until};
+use crate::harness::{Cluster, Daemon, Ran, berth, eventually, is_alive, until};
 
 /// Eight GPUs, of which only those with these indices are in service.
 fn with_gpus(usable: &[u32], settings: &str) -> Node {
@@ -90,7 +90,7 @@ fn a_neighbours_gpu_stays_denied_after_the_agent_is_killed_and_replaced_by_anoth
     look(&node.cluster, "down", 2);
 
     let upgraded = node.cluster.path("upgraded");
-    assert!(Command::new("cp").arg(BERTH).arg(&upgraded).status().unwrap().success());
+    assert!(Command::new("cp").arg(berth()).arg(&upgraded).status().unwrap().success());
     node.cluster.agents[0].command = Command::new(upgraded);
     node.cluster.agents[0].command.args(["agent", "--config"]).arg(node.cluster.cli.folder.join("n1.toml"));
     node.cluster.agents[0].start();
@@ -174,7 +174,7 @@ fn mig_instances_and_amd_gpus_are_confined_to_their_own_device_files() {
 /// A shell that is adopted as PAM would have it, looks at the GPUs, and stays.
 fn log_in(node: &Node, name: &str, user: &str) -> (Daemon, String) {
     let mut shell = Command::new("sh");
-    shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", BERTH]);
+    shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", &berth()]);
     shell.env("PAM_USER", user).env("PAM_TYPE", "open_session").current_dir(node.cluster.path(""));
     let mut login = Daemon::new(name, node.cluster.path(name), shell);
     login.start();
@@ -209,10 +209,10 @@ fn a_login_joins_its_users_allocation_and_ends_with_it_or_else_sees_no_gpu() {
 
 /// A copy of `berth` and its libraries, since the build may lie in a home that is closed to others.
 fn for_any_user(folder: &Path) -> Command {
-    let listed = Ran::of(Command::new(BERTH).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
+    let listed = Ran::of(Command::new(berth()).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
     let libraries = listed.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
     fs::create_dir(folder).unwrap();
-    assert!(Command::new("cp").arg(BERTH).args(libraries).arg(folder).status().unwrap().success());
+    assert!(Command::new("cp").arg(berth()).args(libraries).arg(folder).status().unwrap().success());
     let mut command = Command::new(folder.join("berth"));
     command.env("LD_LIBRARY_PATH", folder);
     command

@@ -123,6 +123,15 @@ fn a_failed_epilog_leaves_the_job_its_result_and_drains_the_node_until_it_is_res
 }
 
 #[test]
+fn the_epilog_runs_before_the_next_job_even_if_the_supervisor_was_killed() {
+    let cluster = with_settings(1, "epilog = 'after'", &[("after", "sleep 1; touch $(dirname $0)/after$BERTH_JOB_ID")]);
+    let first = cluster.submit("-g1", "kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600");
+    let next = cluster.submit("-g1", &format!("test -e after{first}"));
+    cluster.cli.await_state(first, "node_fail");
+    cluster.cli.await_state(next, "completed");
+}
+
+#[test]
 fn a_node_takes_no_work_while_its_health_check_fails_and_its_jobs_go_on() {
     let check = "cd $(dirname $0); [ ! -e hang ] || sleep 600; ! cat trouble 2>/dev/null";
     let cluster =
@@ -132,6 +141,7 @@ fn a_node_takes_no_work_while_its_health_check_fails_and_its_jobs_go_on() {
         cluster.write(file, "fan 2 has stopped");
         eventually("the node says why", || cluster.cli.ok("nodes").contains(words));
         cluster.await_node("n1", "draining");
+        assert!(cluster.cli.run("resume n1").stderr.contains("it still takes no work"));
         fs::remove_file(cluster.path(file)).unwrap();
         cluster.await_node("n1", "up");
     }

@@ -203,3 +203,27 @@ fn real_scripts_are_submitted_with_their_meanings() {
         }
     }
 }
+
+#[test]
+fn an_unset_variable_cancels_nothing_and_a_held_job_is_in_the_default_partition() {
+    let site = Site::start(1, &(fleet(1, 0) + "partitions = ['main']\n"));
+    site.ok("sbatch -H --wrap true");
+    for words in ["--me -n ''", "--me ''", "-t PD ' '", "--me -p ,", "--me -t ''", "-t PD -u ''", "--me -w ''"] {
+        site.fails(&format!("scancel {words}"), 1, "nothing is cancelled");
+    }
+    assert_eq!(site.ok("squeue -hp main -o '%i %P'"), "1 main\n");
+}
+
+#[test]
+fn a_killed_srun_takes_its_work_with_it_and_every_ending_is_explained() {
+    let site = Site::start(1, &fleet(1, 1));
+    let killed = "rm -f ran; srun sh -c 'touch ran; sleep 600' & until [ -e ran ]; do sleep 0.1; done; kill -9 $!";
+    site.ok(killed);
+    site.awaits("sacct -nXPo state | cut -d' ' -f1", "CANCELLED\n");
+    site.0.write("job.sh", &format!("#!/bin/sh\n{killed}\nsrun touch next\nexec sleep 600"));
+    site.ok("sbatch -o out job.sh");
+    site.awaits("ls next", "next\n");
+    site.ok("scancel 2");
+    site.awaits("grep -c 'JOB 2 ON n1 CANCELLED AT' out", "1\n");
+    site.fails("srun -n2 sh -c 'exit $((3 * SLURM_PROCID))'", 3, "srun: error: n1: task 1: Exited with exit code 3\n");
+}

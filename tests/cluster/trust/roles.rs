@@ -209,9 +209,10 @@ impl Scene {
         v1::ExecRequest { key: self.fresh(), id: self.job, work, ..Default::default() }.encode_to_vec()
     }
 
+    /// The other calls of maintenance have the same numbers for these fields.
     fn maintain(&self, node: &str) -> Vec<u8> {
         let (key, node, reason) = (self.fresh(), node.into(), "a trial".into());
-        v1::MaintenanceRequest { key, node, reason, ..Default::default() }.encode_to_vec()
+        v1::DrainRequest { key, node, reason, ..Default::default() }.encode_to_vec()
     }
 }
 

@@ -13,8 +13,8 @@ use nix::unistd::{Uid, User};
 use prost::Message;
 use tokio::runtime::Runtime;
 
-use super::SOCKET;
-use crate::harness::{BERTH, Cli, Cluster, Ran, eventually, own_user};
+use crate::harness::SOCKET;
+use crate::harness::{Cli, Cluster, Ran, berth, eventually, own_user};
 
 #[test]
 fn a_user_of_a_login_node_runs_a_job_with_no_file_of_their_own() {
@@ -87,7 +87,8 @@ fn a_job_calls_as_its_user_on_its_own_node_and_only_while_it_runs() {
     let token = cluster.token("");
     ["n1", "n2"].into_iter().for_each(|name| cluster.join_agent(&token, name));
     let (_daemon, user) = cluster.login_node();
-    assert_eq!(user.ok(&format!("run -w n1 env -u BERTH_CONFIG {BERTH} run echo step")), "step\n");
+    assert_eq!(user.ok(&format!("run -w n1 env -u BERTH_CONFIG {} run echo step", berth())), "step\n");
+    assert_eq!(user.ok(&format!("run -w n1 env BERTH_CONFIG=/on/a/laptop {} run echo step", berth())), "step\n");
 
     let job = cluster.start_job("-w n1", "job", 0);
     let open = |node: &str, job| Credentials::open(Source::Socket { path: cluster.path(node).join("jobs.sock"), job });

@@ -168,7 +168,7 @@ impl World {
         let leader = self.group.leaders[number].as_mut()?;
         let (write, scheduler, mut work) = (&self.calls[call].write, &mut leader.scheduler, None);
         let Replica { state, tables, .. } = &self.group.replicas[leader.replica];
-        let is_retry = scheduler.ledger().receipt(&write.user, &write.key).is_some();
+        let is_retry = scheduler.ledger().receipt(write.key_digest()).is_some();
         let fates_for = |terms: &Terms| {
             let targets = terms.dependencies.items.iter().filter_map(|dependency| dependency.target());
             let ended = targets.filter_map(|target| tables.ended(target.id).expect("stored records decode"));
@@ -198,7 +198,7 @@ impl World {
             Op::Hold(id) => scheduler.hold(write, *id),
             Op::NewLimit(id, limit) => {
                 let change = |Submission { kind, name, request, .. }: &Submission| {
-                    let Request { resources, start, terms, .. } = request.clone();
+                    let Request { resources, start, terms, .. } = Request::clone(request);
                     let wish = Wish { resources, limit: Limit::Exactly(*limit), start, terms };
                     Ok(Draft { kind: kind.clone(), name: name.clone(), wish })
                 };
@@ -206,7 +206,7 @@ impl World {
             }
             Op::Extend(id, until) => scheduler.extend(write, *id, *until),
             Op::Maintain(node, order) => {
-                let receipt = |scheduler: &Scheduler| scheduler.ledger().receipt(&write.user, &write.key)?.allocation;
+                let receipt = |scheduler: &Scheduler| scheduler.ledger().receipt(write.key_digest())?.allocation;
                 scheduler
                     .maintain(write, node, order.clone())
                     .map(|_| Written { allocation: receipt(scheduler), step: 0 })

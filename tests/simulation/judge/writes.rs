@@ -28,7 +28,7 @@ impl Judge {
         for change in &entry.changes {
             match change {
                 Change::Remember(receipt) => {
-                    let number = *call.insert(Call::number(&receipt.key));
+                    let number = *call.insert(receipt.digest as usize);
                     let written = Written { allocation: receipt.allocation, step: receipt.step };
                     if self.writes.committed.insert(number, written).is_some() {
                         self.breach(Breach::DoubledWrite, format!("call {number} took effect twice"));
@@ -78,7 +78,7 @@ impl Judge {
 
     pub(super) fn check_durable(&mut self, Replica { state, tables, .. }: &Replica) {
         let is_kept = |(write, written): &(Write, Written)| {
-            let receipt = state.ledger.receipt(&write.user, &write.key);
+            let receipt = state.ledger.receipt(write.key_digest());
             let exists = |id| state.find(tables, id).expect("stored records decode").is_some();
             receipt.is_some_and(|receipt| receipt.allocation == written.allocation)
                 && written.allocation.is_none_or(exists)

@@ -146,7 +146,7 @@ pub async fn ping(client: &Client) -> Result<String> {
 }
 
 async fn configuration(client: &Client) -> Result<String> {
-    let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest {}))?;
+    let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
     let (select, unit) = match policy.unit() {
         v1::policy::Unit::Node => ("linear", "CR_MEMORY"),
         v1::policy::Unit::Socket => ("cons_tres", "CR_SOCKET_MEMORY"),

@@ -110,8 +110,14 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
     }
     let client = &crate::slurm::connect()?.client;
     for node in convert::texts(hostlist::expand(nodes).malformed("NodeName")?) {
-        let request = v1::MaintenanceRequest { key: fresh_key(), node, reason: reason.into(), ..Default::default() };
-        if drains { call!(client.fleet.drain(request)) } else { call!(client.fleet.resume(request)) }?;
+        let (key, reason) = (fresh_key(), reason.to_owned());
+        if drains {
+            let request = v1::DrainRequest { key, node, reason, ..Default::default() };
+            call!(client.fleet.drain(request))?;
+        } else {
+            let request = v1::ResumeRequest { key, node, reason, ..Default::default() };
+            call!(client.fleet.resume(request))?;
+        }
     }
     Ok(())
 }

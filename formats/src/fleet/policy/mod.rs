@@ -29,6 +29,8 @@ pub(super) struct PolicyTable {
     max_limit_s: Field<Value>,
     half_life_s: Field<Value>,
     unused_reservation_grace_s: Field<Value>,
+    history_s: Field<Value>,
+    key_lifetime_s: Field<Value>,
     #[serde(default)]
     bounds: BoundsTable,
     #[serde(default)]
@@ -83,6 +85,7 @@ pub fn parse_policy(text: &str) -> Result<Policy, TomlError> {
 pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, TomlError> {
     let (reader, usual) = (&mut Reader::new(document), Policy::default());
     let max_limit = reader.get("max_limit_s", &table.max_limit_s, seconds)?.unwrap_or(usual.max_limit);
+    let history = reader.get("history_s", &table.history_s, seconds)?.unwrap_or(usual.history);
     let policy = Policy {
         unit: reader.get("unit", &table.unit, one_of(UNITS))?.unwrap_or(usual.unit),
         core_order: reader.get("core_order", &table.core_order, one_of(CORE_ORDERS))?.unwrap_or(usual.core_order),
@@ -104,6 +107,10 @@ pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, To
             &table.unused_reservation_grace_s,
             seconds,
         )?,
+        history,
+        key_lifetime: reader
+            .get("key_lifetime_s", &table.key_lifetime_s, seconds)?
+            .unwrap_or(usual.key_lifetime.min(history)),
         bounds: bounds(reader, &table.bounds)?,
         sharing: Arc::new(sharing::read(reader, table)?),
     };

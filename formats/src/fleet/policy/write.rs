@@ -28,6 +28,8 @@ pub fn policy_tree(policy: &Policy) -> Value {
         "max_limit_s": seconds(policy.max_limit),
         "half_life_s": seconds(policy.half_life),
         "unused_reservation_grace_s": policy.unused_reservation_grace.map(seconds),
+        "history_s": seconds(policy.history),
+        "key_lifetime_s": seconds(policy.key_lifetime),
         "bounds": {
             "bookings_per_user": count(bounds.bookings_per_user),
             "gpu_hours_per_user": count(bounds.gpu_hours_per_user),

@@ -6,8 +6,8 @@ use std::collections::BinaryHeap;
 use berth_ledger::{AllocationId, Time};
 
 use super::{Failures, SEARCH};
-use crate::caps::{count_restraint, hours_bound, is_overdrawn, restraint};
 use crate::placer::Placer;
+use crate::restraint::{count_restraint, hours_bound, is_overdrawn, restraint};
 use crate::scheduler::Scheduler;
 use crate::scheduler::booking::{Unmoved, book, site};
 use crate::scheduler::queue::{Owner, Precedence, Turn};

@@ -145,12 +145,17 @@ impl Cluster {
         for node in file.nodes() {
             self.add_agent(node.name.as_str(), "fleet = 'fleet.toml'\n");
         }
-        if let Some(policy) = &file.policy {
-            let request = &berth_proto::v1::SetPolicyRequest { key: "policy".into(), policy: Some(policy.into()) };
-            let set =
-                async { self.client().cluster(|mut stub| async move { stub.set_policy(request.clone()).await }).await };
-            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(set).unwrap();
+        if file.policy.is_some() {
+            self.set_policy(fleet);
         }
+    }
+
+    pub fn set_policy(&self, file: &str) {
+        let policy = Some((&berth_formats::fleet::parse_policy(file).unwrap()).into());
+        let request = &berth_proto::v1::SetPolicyRequest { key: "policy".into(), policy };
+        let set =
+            async { self.client().cluster(|mut stub| async move { stub.set_policy(request.clone()).await }).await };
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(set).unwrap();
     }
 
     /// Until every agent has a session with the leader.

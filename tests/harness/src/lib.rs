@@ -4,14 +4,21 @@ mod cli;
 mod cluster;
 mod daemon;
 pub mod http;
+mod trust;
 
 use std::time::{Duration, Instant};
 
 pub use cli::{Cli, Ran};
 pub use cluster::Cluster;
 pub use daemon::Daemon;
+pub use trust::SOCKET;
 
-pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+/// The binary of the build that this test or benchmark belongs to.
+pub fn berth() -> String {
+    let own = std::env::current_exe().unwrap();
+    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("berth")).find(|path| path.is_file());
+    found.expect("`berth` is built too").to_str().unwrap().to_owned()
+}
 
 /// Only a bound on a hang. No test passes by being quick.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{BERTH, Daemon, until};
+use super::{Daemon, berth, until};
 
 #[derive(Clone)]
 pub struct Cli {
@@ -39,7 +39,7 @@ impl Cli {
 
     /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BERTH);
+        let mut command = Command::new(berth());
         command.args(shlex::split(line).expect("quotes are balanced")).current_dir(&self.folder).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.folder).env("TZ", "UTC");
         command.envs(self.config.as_ref().map(|config| ("BERTH_CONFIG", config)));

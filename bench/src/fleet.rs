@@ -1,0 +1,153 @@
+//! Stand-ins for many agents, in one thread. Each has its own certificate and connection, and heartbeats and looks for
+//! the leader as the real one does. They run nothing.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use berth_harness::{Cluster, eventually};
+use berth_ledger::{NodeSpec, Span};
+use berth_proto::trust::{Key, Order, Signer};
+use berth_proto::v1::agents_client::AgentsClient;
+use berth_proto::{Address, Credentials, Identity, Role, heartbeat, v1};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::load;
+
+/// A fleet file of nodes with 8 GPUs and 64 cores.
+pub fn file(nodes: usize) -> String {
+    let hardware = "sockets = 2\ncores_per_socket = 32\nmemory_mib = 1048576\ngpus = [{ type = 'h100', count = 8 }]";
+    format!("[[nodes]]\nnames = 'n[00001-{nodes:05}]'\n{hardware}\n")
+}
+
+pub struct Fleet {
+    size: usize,
+    tally: Arc<Tally>,
+    stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Default)]
+struct Tally {
+    connected: AtomicUsize,
+    sessions: AtomicUsize,
+}
+
+impl Fleet {
+    /// Returns once all are connected.
+    pub fn join(cluster: &Cluster, size: usize) -> Self {
+        let signer = Signer::new(&cluster.read("certs/ca.pem"), Key::from_pem(&cluster.read("certs/ca.key")).unwrap());
+        let (signer, tally) = (signer.unwrap(), Arc::<Tally>::default());
+        let controllers: Vec<Address> = cluster.addresses().iter().map(|address| address.parse().unwrap()).collect();
+        let [ca, cert, key] = ["certs/ca.pem", "stand-in.pem", "stand-in.key"].map(|name| cluster.path(name));
+        let agent = |spec: NodeSpec| {
+            let (own, holder) = (Key::generate(), Identity { role: Role::Agent, name: spec.name.to_string() });
+            fs::write(&cert, signer.sign(Order::new(holder, own.public(), Span::from_days(1))).unwrap()).unwrap();
+            fs::write(&key, own.pem()).unwrap();
+            let credentials = Credentials::load(&ca, &cert, &key).unwrap();
+            Agent { spec, credentials, controllers: controllers.clone(), tally: tally.clone() }
+        };
+        let agents: Vec<_> = berth_formats::fleet::parse(&file(size)).unwrap().nodes().map(agent).collect();
+        let (stop, stopped) = oneshot::channel();
+        let thread = std::thread::spawn(move || {
+            load::runtime().block_on(async {
+                // Machines do not boot in the same millisecond.
+                for agent in agents {
+                    tokio::spawn(agent.run());
+                    sleep(Duration::from_micros(500)).await;
+                }
+                let _ = stopped.await;
+            });
+        });
+        let fleet = Self { size, tally, stop: Some((stop, thread)) };
+        fleet.await_sessions(size);
+        fleet
+    }
+
+    /// How many have been opened so far.
+    pub fn sessions(&self) -> usize {
+        self.tally.sessions.load(Ordering::Relaxed)
+    }
+
+    /// Until that many have been opened, and all agents are connected.
+    pub fn await_sessions(&self, count: usize) {
+        let connected = || self.tally.connected.load(Ordering::Relaxed);
+        eventually("all agents are connected", || self.sessions() >= count && connected() == self.size);
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        let (stop, thread) = self.stop.take().unwrap();
+        drop(stop);
+        thread.join().unwrap();
+    }
+}
+
+struct Agent {
+    spec: NodeSpec,
+    credentials: Credentials,
+    controllers: Vec<Address>,
+    tally: Arc<Tally>,
+}
+
+impl Agent {
+    async fn run(self) {
+        let mut search = heartbeat::Search::default();
+        loop {
+            let (controller, mut pace) = (search.next(&self.controllers).await, heartbeat::Pace::default());
+            let Err(status) = self.session(&controller, &mut pace).await;
+            self.tally.connected.fetch_sub(pace.was_answered().into(), Ordering::Relaxed);
+            search.parted(controller, &status, &pace);
+        }
+    }
+
+    async fn session(
+        &self,
+        controller: &Address,
+        pace: &mut heartbeat::Pace,
+    ) -> Result<std::convert::Infallible, Status> {
+        let (queue, queued) = mpsc::channel(1024);
+        let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
+        let inventory = Some(v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() });
+        let _ = queue.try_send(v1::Heartbeat { inventory, report: Some(v1::Report::default()), ..self.heartbeat(1) });
+        let mut client = AgentsClient::new(self.credentials.channel(controller));
+        let opened = timeout(heartbeat::LONGEST_SILENCE, client.session(ReceiverStream::new(queued))).await;
+        let mut replies = opened.map_err(|_| heartbeat::silent())??.into_inner();
+        let mut sequence = 1;
+        loop {
+            tokio::select! {
+                biased;
+                reply = replies.message() => {
+                    if pace.hear(&reply?.ok_or_else(|| Status::unavailable("ended"))?) {
+                        self.tally.connected.fetch_add(1, Ordering::Relaxed);
+                        self.tally.sessions.fetch_add(1, Ordering::Relaxed);
+                    }
+                }
+                due = pace.due() => {
+                    due?;
+                    sequence += 1;
+                    let _ = queue.try_send(self.heartbeat(sequence));
+                }
+            }
+        }
+    }
+
+    fn heartbeat(&self, sequence: u64) -> v1::Heartbeat {
+        let reading = |gpu: &berth_ledger::Gpu| v1::GpuLoad {
+            uuid: gpu.uuid.to_string(),
+            busy_percent: Some(fastrand::u32(5..100)),
+            memory_used_mib: Some(fastrand::u64(..80_000)),
+            power_w: Some(fastrand::u32(..700)),
+            idle_ms: None,
+        };
+        let gpus = self.spec.gpus.iter().map(reading).collect();
+        let load = Some(v1::Load { average: 8.0, memory_used_mib: 4096, gpus, ..Default::default() });
+        let utc_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        v1::Heartbeat { sequence, load, utc_ms, ..Default::default() }
+    }
+}

@@ -1,0 +1,41 @@
+//! What 10,000 agents cost the leader, and how they fare when it is killed.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use berth_harness::Cluster;
+
+use crate::figures::{Samples, Target, judge, report};
+use crate::fleet::Fleet;
+use crate::load::timed;
+use crate::{process, requests};
+
+const AGENTS: usize = 10_000;
+
+pub fn measure() {
+    let mut cluster = Cluster::start(3, "");
+    let fleet = Fleet::join(&cluster, AGENTS);
+    let (term, leader) = (requests::term(&cluster), cluster.leader());
+    sleep(Duration::from_secs(10));
+    let cores = |_| {
+        let (before, began) = (process::cpu_time(&cluster.controllers[leader]), Instant::now());
+        sleep(Duration::from_secs(10));
+        (process::cpu_time(&cluster.controllers[leader]) - before).div_duration_f64(began.elapsed())
+    };
+    let cores = Samples::from_iter((0..3).map(cores)).report("The leader of 10,000 agents", "of a core");
+    judge("  median", cores, "of a core", Target::AtMost(0.5));
+    report("  resident", process::resident_mib(&cluster.controllers[leader]), "MiB");
+
+    let sessions = fleet.sessions();
+    let time = timed(|| {
+        cluster.controllers[leader].kill();
+        fleet.await_sessions(sessions + AGENTS);
+    });
+    report("From its death until all follow the next", time.as_secs_f64(), "s");
+    // Until a node that the new leader had missed would have been called silent.
+    sleep(Duration::from_secs(20));
+    cluster.controllers[leader].start();
+    report("  elections", (requests::term(&cluster) - term) as f64, "");
+    let silent: usize = cluster.controllers.iter().map(|it| it.log().matches(" is silent").count()).sum();
+    judge("  nodes called silent", silent as f64, "", Target::AtMost(0.0));
+}

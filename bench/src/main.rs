@@ -1,0 +1,48 @@
+//! Measures a release build beside etcd, Nomad and Slurm. `docs/performance.md` gives the method.
+
+mod backlog;
+mod churn;
+mod failover;
+mod figures;
+mod fleet;
+mod heartbeats;
+mod jobs;
+mod load;
+mod peers;
+mod placement;
+mod process;
+mod requests;
+mod writes;
+
+use std::process::ExitCode;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+const PARTS: [(&str, fn()); 9] = [
+    ("bookings", writes::bookings),
+    ("submits", writes::submits),
+    ("failover", failover::measure),
+    ("jobs", jobs::measure),
+    ("placement", placement::at_full_size),
+    ("growth", placement::growth),
+    ("heartbeats", heartbeats::measure),
+    ("backlog", backlog::measure),
+    ("churn", churn::measure),
+];
+
+fn main() -> ExitCode {
+    let asked: Vec<_> = std::env::args().skip(1).collect();
+    let names = PARTS.map(|(name, _)| name);
+    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no part {unknown:?}; the parts are {}", names.join(", "));
+        return ExitCode::from(2);
+    }
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    println!("Figures are medians, with the least and the most in brackets.");
+    for (name, measure) in PARTS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
+        println!("\n{name}");
+        measure();
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,105 @@
+//! Three members of etcd with its default timers, and no TLS.
+
+use std::process::Command;
+use std::time::Duration;
+
+use berth_harness::{Daemon, until};
+use prost::Message;
+use tempfile::TempDir;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+use tonic_prost::ProstCodec;
+
+use crate::load::{block_on, new_key};
+
+/// About what Berth stores for one booking.
+const VALUE_BYTES: usize = 256;
+
+#[derive(Message)]
+struct Put {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(bytes, tag = 2)]
+    value: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(uint64, tag = 2)]
+    member_id: u64,
+}
+
+#[derive(Message)]
+struct MemberStatus {
+    #[prost(message, tag = 1)]
+    header: Option<Header>,
+    #[prost(uint64, tag = 4)]
+    leader: u64,
+}
+
+#[derive(Clone)]
+pub struct Client(Grpc<Channel>);
+
+impl Client {
+    async fn call<A: Message + 'static, B: Message + Default + 'static>(
+        &mut self,
+        path: &'static str,
+        message: A,
+    ) -> Result<B, Status> {
+        self.0.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let path = tonic::codegen::http::uri::PathAndQuery::from_static(path);
+        Ok(self.0.unary(Request::new(message), path, ProstCodec::default()).await?.into_inner())
+    }
+
+    pub async fn put(&mut self) -> Result<(), Status> {
+        self.call("/etcdserverpb.KV/Put", Put { key: new_key(), value: vec![b'x'; VALUE_BYTES] }).await
+    }
+
+    async fn status(&mut self) -> Option<MemberStatus> {
+        let status = self.call("/etcdserverpb.Maintenance/Status", ());
+        tokio::time::timeout(Duration::from_secs(1), status).await.ok()?.ok()
+    }
+}
+
+pub struct Etcd {
+    pub members: Vec<Daemon>,
+    _folder: TempDir,
+}
+
+fn url(member: usize, port: u16) -> String {
+    format!("http://127.1.0.{}:{port}", member + 1)
+}
+
+impl Etcd {
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let all = Vec::from_iter((0..3).map(|member| format!("m{member}={}", url(member, 2380)))).join(",");
+        let start = |member| {
+            let (name, clients, peers) = (format!("m{member}"), url(member, 2379), url(member, 2380));
+            let mut etcd = Command::new("etcd");
+            etcd.current_dir(&folder).args(["--name", &name, "--initial-cluster", &all]);
+            etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
+            etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
+            etcd.args(["--logger", "zap", "--log-level", "error"]);
+            super::start(folder.path(), &name, etcd)
+        };
+        Self { members: (0..3).map(start).collect(), _folder: folder }
+    }
+
+    /// An open connection of its own.
+    pub fn connect(&self, member: usize) -> Client {
+        let endpoint = Endpoint::from_shared(url(member, 2379)).unwrap();
+        Client(Grpc::new(until("etcd listens", || block_on(endpoint.connect()).ok())))
+    }
+
+    /// Once all three agree.
+    pub fn leader(&self) -> usize {
+        until("etcd has a leader", || {
+            let statuses: Vec<_> =
+                (0..3).map(|member| block_on(self.connect(member).status())).collect::<Option<_>>()?;
+            let leader = statuses.iter().map(|it| Some(it.leader)).reduce(|a, b| a.filter(|_| a == b))??;
+            statuses.iter().position(|it| it.header.as_ref().is_some_and(|header| header.member_id == leader))
+        })
+    }
+}

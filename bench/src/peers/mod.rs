@@ -1,0 +1,17 @@
+//! The systems that Berth is measured beside, each in its fastest set-up that loses nothing it has acknowledged.
+
+pub mod etcd;
+mod http;
+pub mod nomad;
+pub mod slurm;
+
+use std::path::Path;
+use std::process::Command;
+
+use berth_harness::Daemon;
+
+fn start(folder: &Path, name: &str, command: Command) -> Daemon {
+    let mut daemon = Daemon::new(name, folder.join(name), command);
+    daemon.start();
+    daemon
+}

@@ -1,0 +1,83 @@
+//! One Slurm controller and one node, with no authentication and no accounting, tuned for many short jobs.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use berth_harness::{Daemon, Ran, eventually, until};
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::net::UnixStream;
+
+use super::http::Connection;
+use crate::load::block_on;
+
+/// `slurmrestd` will not run as root.
+const NOBODY: u32 = 65_534;
+/// The settings that Slurm's guide to high throughput names.
+const THROUGHPUT: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,max_rpc_cnt=400\n\
+    MaxJobCount=200000\nMinJobAge=10\nSlurmctldDebug=error\nSlurmdDebug=error\n";
+
+pub struct Slurm {
+    daemons: Vec<Daemon>,
+    folder: TempDir,
+}
+
+impl Slurm {
+    /// Its node claims `cpus`, whatever the machine has.
+    pub fn start(cpus: u32) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+        let (at, host) = (folder.path().display(), nix::unistd::gethostname().unwrap().into_string().unwrap());
+        let host = host.split('.').next().unwrap();
+        let settings = format!(
+            "ClusterName=bench\nSlurmctldHost={host}(127.0.0.1)\nSlurmUser=root\n\
+             AuthType=auth/none\nCredType=cred/none\nProctrackType=proctrack/linuxproc\nMpiDefault=none\n\
+             SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides\n\
+             StateSaveLocation={at}/state\nSlurmdSpoolDir={at}/spool\nMailProg=/bin/true\n\
+             SlurmctldPidFile={at}/slurmctld.pid\nSlurmdPidFile={at}/slurmd.pid\n{THROUGHPUT}\
+             NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus}\n\
+             PartitionName=all Nodes=n1 Default=YES\n"
+        );
+        fs::write(folder.path().join("slurm.conf"), settings).unwrap();
+        let mut slurm = Self { daemons: Vec::new(), folder };
+        for (name, line) in [("slurmctld", "slurmctld -D"), ("slurmd", "slurmd -D -N n1")] {
+            slurm.daemons.push(super::start(slurm.folder.path(), name, slurm.command(line)));
+        }
+        eventually("Slurm's node is idle", || slurm.output("sinfo -h -o %t").trim() == "idle");
+        slurm
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(&self.folder).stdin(Stdio::null());
+        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/bin");
+        command.env("SLURM_CONF", self.folder.path().join("slurm.conf"));
+        command
+    }
+
+    pub fn output(&self, line: &str) -> String {
+        Ran::of(self.command(line).output().unwrap()).stdout
+    }
+
+    /// Starts the REST daemon, which spares each submit the start of a process.
+    pub fn rest_connections(&mut self, count: usize) -> Vec<Connection> {
+        let socket = self.folder.path().join("rest.socket");
+        let mut rest = self.command(&format!("slurmrestd -a rest_auth/local unix:{}", socket.display()));
+        rest.uid(NOBODY).gid(NOBODY);
+        self.daemons.push(super::start(self.folder.path(), "slurmrestd", rest));
+        let stream = || until("slurmrestd listens", || block_on(UnixStream::connect(&socket)).ok());
+        (0..count).map(|_| block_on(Connection::over(stream()))).collect()
+    }
+}
+
+/// For later, so that Slurm spends nothing on running it.
+pub async fn submit(connection: &mut Connection) -> Result<(), String> {
+    const YEAR_2036: u64 = 2_082_758_400;
+    let job = json!({ "environment": { "PATH": "/bin" }, "current_working_directory": "/", "begin_time": YEAR_2036 });
+    let body = json!({ "script": "#!/bin/sh\ntrue", "job": job }).to_string();
+    let answer = connection.call("POST", "/slurm/v0.0.38/job/submit", body).await?;
+    answer["job_id"].as_u64().map(drop).ok_or_else(|| answer.to_string())
+}

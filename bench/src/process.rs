@@ -1,0 +1,48 @@
+//! What a running process uses.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use berth_harness::Daemon;
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+const MIB: f64 = (1 << 20) as f64;
+
+pub fn cpu_time(process: &Daemon) -> Duration {
+    ClockId::pid_cpu_clock_id(Pid::from_raw(process.pid() as i32)).unwrap().now().unwrap().into()
+}
+
+fn status_mib(process: &Daemon, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+    let kib = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
+    kib.parse::<f64>().unwrap() / 1024.0
+}
+
+pub fn resident_mib(process: &Daemon) -> f64 {
+    status_mib(process, "VmRSS:")
+}
+
+pub fn peak_resident_mib(process: &Daemon) -> f64 {
+    status_mib(process, "VmHWM:")
+}
+
+pub fn open_files(process: &Daemon) -> f64 {
+    fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count() as f64
+}
+
+/// A file that goes while it is counted has no size.
+pub fn disk_mib(path: &Path) -> f64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| disk_mib(&entry.path())).sum(),
+        Err(_) => fs::metadata(path).map_or(0.0, |file| file.len() as f64 / MIB),
+    }
+}
+
+/// What this process has allocated and not freed.
+pub fn own_heap_mib() -> f64 {
+    // SAFETY: it only reads the allocator's counters.
+    let heap = unsafe { nix::libc::mallinfo2() };
+    (heap.uordblks + heap.hblkhd) as f64 / MIB
+}

@@ -1,0 +1,88 @@
+//! The calls that the benchmarks make of Berth.
+
+use std::time::{Duration, SystemTime};
+
+use berth_harness::{Cluster, own_user, until};
+use berth_proto::v1::allocations_client::AllocationsClient;
+use berth_proto::v1::batch_create_response::result::Outcome;
+use berth_proto::v1::request::{Limit, Start};
+use berth_proto::{Credentials, MAX_REPLY_BYTES, v1};
+use tonic::transport::Channel;
+
+use crate::load::{block_on, new_key};
+
+pub type Stub = AllocationsClient<Channel>;
+
+/// The defaults would queue all but a few of one user's requests, and only a booking counts.
+pub const BOOK_EVERYTHING: &str = "[policy.bounds]\nbookings_per_user = 10000000\nbookings = 10000000\n\
+    gpu_hours_per_user = 1000000000\nhorizon_s = 31536000\n";
+
+pub fn operator(cluster: &Cluster) -> Credentials {
+    cluster.credentials("operator", &own_user())
+}
+
+/// An open connection of its own.
+pub fn connect(cluster: &Cluster, controller: usize, credentials: &Credentials) -> Stub {
+    block_on(async {
+        let channel = cluster.dial(controller, credentials);
+        let mut stub = AllocationsClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
+        stub.list(v1::ListRequest { page_size: 1, ..Default::default() }).await.unwrap();
+        stub
+    })
+}
+
+/// A reservation on one node, as soon as may be.
+pub fn gpus(count: u32, limit: Duration) -> v1::CreateRequest {
+    let gpus = Some(v1::GpuRequest { per_node: Some(count), ..Default::default() });
+    let resources = Some(v1::Resources { gpus, ..Default::default() });
+    let limit = Some(Limit::TimeLimit(limit.try_into().unwrap()));
+    let request = Some(v1::Request { resources, limit, ..Default::default() });
+    v1::CreateRequest { key: new_key(), request, ..Default::default() }
+}
+
+/// One GPU for an hour, in the first window from the day after tomorrow on.
+pub fn booking() -> v1::CreateRequest {
+    const DAY_S: u64 = 86_400;
+    let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / DAY_S;
+    let first = SystemTime::UNIX_EPOCH + Duration::from_secs((today + 2) * DAY_S);
+    let mut create = gpus(1, Duration::from_hours(1));
+    create.request.as_mut().unwrap().start = Some(Start::NotBefore(first.into()));
+    create
+}
+
+pub fn running(script: &str, directory: &str, create: v1::CreateRequest) -> v1::CreateRequest {
+    let environment = [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into();
+    let script = format!("#!/bin/sh\n{script}\n").into();
+    let work = v1::Work { script, directory: directory.into(), environment, ..Default::default() };
+    let log_files = Some(v1::LogFiles { stdout: "/dev/null".into(), ..Default::default() });
+    v1::CreateRequest { work: Some(work), log_files, ..create }
+}
+
+pub fn check_booked(allocation: &v1::Allocation) {
+    let names_a_gpu = allocation.nodes.iter().flat_map(|share| &share.gpus).any(|gpu| !gpu.uuid.is_empty());
+    assert!(allocation.state() == v1::State::Booked && names_a_gpu, "{allocation:?}");
+}
+
+pub async fn book(stub: &mut Stub) {
+    check_booked(stub.create(booking()).await.unwrap().get_ref());
+}
+
+/// None may be refused.
+pub async fn create_all(stub: &mut Stub, requests: Vec<v1::CreateRequest>) -> Vec<v1::Allocation> {
+    let count = requests.len();
+    let results = stub.batch_create(v1::BatchCreateRequest { requests }).await.unwrap().into_inner().results;
+    assert_eq!(results.len(), count);
+    let accepted = |result: v1::batch_create_response::Result| match result.outcome {
+        Some(Outcome::Allocation(allocation)) => *allocation,
+        refused => panic!("{refused:?}"),
+    };
+    results.into_iter().map(accepted).collect()
+}
+
+/// The highest term, once every member answers.
+pub fn term(cluster: &Cluster) -> u64 {
+    until("every member answers", || {
+        let members = cluster.cli.json("cluster status --timeout 60")["members"].as_array()?.clone();
+        members.iter().map(|member| member["term"].as_u64()).collect::<Option<Vec<_>>>()?.into_iter().max()
+    })
+}

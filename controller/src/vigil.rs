@@ -1,0 +1,38 @@
+//! Shortens a failover when the leader's process has died, which its host shows by refusing connections.
+//!
+//! An election may begin once the leader's lease is over. Raft then waits a further random time, in case the leader is
+//! only slow and to keep the candidates apart. Here it is not slow, and they stand in order of id.
+
+use std::io::ErrorKind::ConnectionRefused;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::controller::Controller;
+
+/// The other followers heard the last heartbeat a little earlier or later.
+const SLACK: Duration = Duration::from_millis(10);
+
+pub async fn keep_vigil(controller: Arc<Controller>) {
+    let lease = Duration::from_millis(controller.tuning.election_max_ms);
+    while let Ok(heard) = controller.raft.with_raft_state(|state| state.vote_last_modified()).await {
+        let Some((leader, heard)) = controller.other_leader().zip(heard) else {
+            sleep(lease / 2).await;
+            continue;
+        };
+        let ahead = controller.membership().voter_ids().filter(|&id| id != leader.id && id < controller.id).count();
+        let due = lease + SLACK + lease / 6 * ahead as u32;
+        match due.checked_sub(openraft::Instant::elapsed(&heard)) {
+            Some(left) => sleep(left).await,
+            None => {
+                let knock = timeout(lease, TcpStream::connect(&leader.address)).await;
+                if knock.is_ok_and(|answer| answer.is_err_and(|error| error.kind() == ConnectionRefused)) {
+                    let _ = controller.raft.trigger().elect(true).await;
+                }
+                sleep(lease).await;
+            }
+        }
+    }
+}

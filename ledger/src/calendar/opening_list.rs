@@ -1,0 +1,69 @@
+//! Openings in order of search, in blocks. A search passes over a block whose openings are all too early or too short.
+
+use super::Opening;
+use crate::{Span, Time};
+
+const LARGEST_BLOCK: usize = 64;
+
+/// No block is empty.
+#[derive(Clone, Debug, Default)]
+pub(super) struct OpeningList(Vec<Block>);
+
+#[derive(Clone, Debug)]
+struct Block {
+    last_end: Time,
+    longest: Span,
+    openings: Vec<Opening>,
+}
+
+impl Block {
+    fn of(openings: Vec<Opening>) -> Self {
+        let last_end = openings.iter().map(|opening| opening.until).max().unwrap_or(Time::MIN);
+        let longest = openings.iter().map(length).max().unwrap_or(Span::ZERO);
+        Self { last_end, longest, openings }
+    }
+}
+
+fn length(opening: &Opening) -> Span {
+    opening.until.since(opening.from)
+}
+
+impl OpeningList {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn block_for(&self, opening: &Opening) -> usize {
+        self.0.partition_point(|block| block.openings[0] <= *opening).saturating_sub(1)
+    }
+
+    pub fn insert(&mut self, opening: Opening) {
+        let at = self.block_for(&opening);
+        let Some(block) = self.0.get_mut(at) else { return self.0.push(Block::of(vec![opening])) };
+        (block.last_end, block.longest) = (block.last_end.max(opening.until), block.longest.max(length(&opening)));
+        block.openings.insert(block.openings.partition_point(|other| *other < opening), opening);
+        if block.openings.len() == LARGEST_BLOCK {
+            let later = block.openings.split_off(LARGEST_BLOCK / 2);
+            *block = Block::of(std::mem::take(&mut block.openings));
+            self.0.insert(at + 1, Block::of(later));
+        }
+    }
+
+    /// # Panics
+    /// If it is not in the list.
+    pub fn remove(&mut self, opening: &Opening) {
+        let at = self.block_for(opening);
+        let mut rest = std::mem::take(&mut self.0[at].openings);
+        rest.remove(rest.binary_search(opening).expect("a listed opening is in its list"));
+        if self.0.get(at + 1).is_some_and(|next| rest.len() + next.openings.len() <= LARGEST_BLOCK / 2) {
+            rest.extend(self.0.remove(at + 1).openings);
+        }
+        if rest.is_empty() { drop(self.0.remove(at)) } else { self.0[at] = Block::of(rest) }
+    }
+
+    /// Those that last for `length` from `from` on.
+    pub fn lasting(&self, from: Time, length: Span) -> impl Iterator<Item = &Opening> {
+        let blocks = self.0.iter().filter(move |block| from + length <= block.last_end && length <= block.longest);
+        blocks.flat_map(|block| &block.openings).filter(move |it| it.from.max(from) + length <= it.until)
+    }
+}

@@ -1,0 +1,38 @@
+//! Lets allocations that ask for the same thing share one copy of it. Most of a long queue is a few sweeps.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::{Kind, LogPaths, Request, Submission, UserName};
+
+/// Of each kind. Forgetting them costs only one more copy of each.
+const MOST_KEPT: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Likes {
+    requests: BTreeSet<Arc<Request>>,
+    paths: BTreeSet<Arc<LogPaths>>,
+    users: BTreeSet<UserName>,
+}
+
+impl Likes {
+    /// An equal submission.
+    pub fn share(&mut self, Submission { kind, user, name, key, request }: &Submission) -> Arc<Submission> {
+        let kind = match kind {
+            Kind::BatchJob(paths) => Kind::BatchJob(like(&mut self.paths, paths)),
+            other => other.clone(),
+        };
+        let (user, request) = (like(&mut self.users, user), like(&mut self.requests, request));
+        Arc::new(Submission { kind, user, name: name.clone(), key: key.clone(), request })
+    }
+}
+
+fn like<T: Ord + Clone>(known: &mut BTreeSet<T>, value: &T) -> T {
+    known.get(value).cloned().unwrap_or_else(|| {
+        if known.len() == MOST_KEPT {
+            known.clear();
+        }
+        known.insert(value.clone());
+        value.clone()
+    })
+}

@@ -1,0 +1,104 @@
+//! An agent's timing: whom it dials and when, how often it beats, and when it gives a controller up.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::Status;
+
+use crate::{Address, refusal, v1};
+
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// However large the fleet, an agent is back before a new leader would call it silent.
+const WIDEST_SPREAD: Duration = Duration::from_secs(10);
+
+pub fn silent() -> Status {
+    Status::deadline_exceeded(format!("it was silent for {LONGEST_SILENCE:?}"))
+}
+
+/// Of one session.
+pub struct Pace {
+    began: Instant,
+    next_beat: Instant,
+    heard: Option<Instant>,
+    spread: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        let began = Instant::now();
+        Self { began, next_beat: began + INTERVAL, heard: None, spread: Duration::ZERO }
+    }
+}
+
+impl Pace {
+    /// True for the session's first reply.
+    pub fn hear(&mut self, reply: &v1::Reply) -> bool {
+        self.spread = WIDEST_SPREAD.min(Duration::from_millis(reply.search_spread_ms.into()));
+        self.heard.replace(Instant::now()).is_none()
+    }
+
+    pub fn was_answered(&self) -> bool {
+        self.heard.is_some()
+    }
+
+    /// Returns when a heartbeat is due, or fails when the controller has been silent for too long.
+    pub async fn due(&mut self) -> Result<(), Status> {
+        let patience = self.heard.unwrap_or(self.began) + LONGEST_SILENCE;
+        sleep_until(self.next_beat.min(patience)).await;
+        if patience < self.next_beat {
+            return Err(silent());
+        }
+        self.next_beat = Instant::now() + INTERVAL;
+        Ok(())
+    }
+}
+
+/// For the leader, in rounds over all the controllers.
+#[derive(Default)]
+pub struct Search {
+    untried: VecDeque<Address>,
+    tried: Vec<Address>,
+    /// It is tried last, since it may be frozen.
+    left: Option<Address>,
+    /// Before the next round. There is none before the first.
+    pause: Duration,
+    delay: Duration,
+}
+
+impl Search {
+    /// Waits until it is time to dial. `known` must not be empty.
+    pub async fn next(&mut self, known: impl IntoIterator<Item = &Address>) -> Address {
+        if self.untried.is_empty() {
+            self.delay += self.pause;
+            self.pause = (self.pause * 3 / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            let mut seen = BTreeSet::new();
+            self.untried = known.into_iter().filter(|&address| seen.insert(address)).cloned().collect();
+            self.untried.make_contiguous().sort_by_key(|address| Some(address) == self.left.as_ref());
+            self.tried.clear();
+        }
+        sleep(std::mem::take(&mut self.delay)).await;
+        self.untried.pop_front().expect("an agent knows of a controller")
+    }
+
+    pub fn parted(&mut self, controller: Address, why: &Status, pace: &Pace) {
+        if pace.was_answered() {
+            self.left = Some(controller.clone());
+            self.delay = pace.spread.mul_f64(fastrand::f64());
+            self.tried.clear();
+            // A session that breaks at once, again and again, must not be retried at full speed.
+            if pace.began.elapsed() > LONGEST_PAUSE {
+                self.pause = FIRST_PAUSE;
+            }
+        }
+        self.tried.push(controller);
+        let leader = refusal::details(why).1.get("leader").and_then(|address| address.parse().ok());
+        if let Some(leader) = leader.filter(|leader| !self.tried.contains(leader)) {
+            self.untried.retain(|address| *address != leader);
+            self.untried.push_front(leader);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A cluster that signs its own certificates, and those who join it.
+
+use std::fs;
+
+use berth_proto::Credentials;
+use tonic::transport::Channel;
+
+use crate::{Cli, Cluster, Daemon, eventually, fleet, own_user};
+
+pub const SOCKET: &str = "login.sock";
+
+impl Cluster {
+    /// A group that can sign, and a fleet file for `n1` to `n3`. Each controller has its own CA file, as on its own host.
+    pub fn entrusted(controllers: usize) -> Self {
+        let mut cluster = Self::empty();
+        for _ in 0..controllers {
+            let name = cluster.add_controller().name.clone();
+            cluster.write(&format!("{name}-ca.pem"), &cluster.read("certs/ca.pem"));
+            cluster.edit(&format!("{name}.toml"), "certs/ca.pem", &format!("{name}-ca.pem"));
+        }
+        cluster.controllers.iter_mut().for_each(Daemon::start);
+        cluster.cli.ok("cluster init --timeout 60");
+        cluster.cli.ok("cert entrust --timeout 60");
+        cluster.write("fleet.toml", &fleet(3, 1));
+        cluster
+    }
+
+    #[track_caller]
+    pub fn edit(&self, file: &str, from: &str, to: &str) {
+        assert!(self.read(file).contains(from), "{file} has no {from:?}");
+        self.write(file, &self.read(file).replace(from, to));
+    }
+
+    #[track_caller]
+    pub fn token(&self, flags: &str) -> String {
+        self.cli.ok(&format!("token --timeout 60 {flags}")).trim().to_owned()
+    }
+
+    pub fn agent_command(token: &str, name: &str, data: &str) -> String {
+        let user = own_user();
+        format!("agent --join {token} --name {name} --data {data} --fleet fleet.toml --allow-user {user} --timeout 60")
+    }
+
+    #[track_caller]
+    pub fn join_agent(&mut self, token: &str, name: &str) {
+        self.agents.push(self.cli.spawn(name, &Self::agent_command(token, name, name)));
+        self.await_agents();
+    }
+
+    /// Someone with a folder of their own.
+    #[track_caller]
+    pub fn join_person(&self, role: &str, name: &str) -> Cli {
+        let token = self.token(&format!("--role {role} --name {name}"));
+        self.cli.ok(&format!("cert join {token} --out {role}-{name} --timeout 60"));
+        Cli { config: Some(self.path(format!("{role}-{name}/client.toml"))), ..self.cli.clone() }
+    }
+
+    /// What a join has left in a folder.
+    pub fn joined(&self, folder: &str) -> Credentials {
+        let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|file| self.path(folder).join(file));
+        Credentials::load(&ca, &cert, &key).unwrap()
+    }
+
+    /// Its daemon, and a user there who has no file of their own.
+    #[track_caller]
+    pub fn login_node(&self) -> (Daemon, Cli) {
+        let token = self.token("--role login");
+        let line = format!("login-node --join {token} --name login1 --data login1 --socket {SOCKET} --timeout 60");
+        let daemon = self.cli.spawn("login1", &line);
+        eventually("it serves its socket", || daemon.log().contains("serves its users"));
+        fs::create_dir(self.path("home")).unwrap();
+        (daemon, Cli { folder: self.path("home"), config: Some(self.path(SOCKET)) })
+    }
+
+    /// A connection of its own. Call it inside a tokio runtime.
+    pub fn dial(&self, controller: usize, credentials: &Credentials) -> Channel {
+        credentials.channel(&self.address(controller).parse().unwrap())
+    }
+}
