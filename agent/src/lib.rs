@@ -74,8 +74,9 @@ async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
     let (inventory, status, gpu_loads) = (hardware.clone(), node.view.status.clone(), node.gpu_loads.clone());
-    let dialler = session::Dialler::new(credentials, controllers, state, hardware, node);
-    let sources = metrics::Sources { connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
+    let dialler = session::Dialler::new(credentials.clone(), controllers, state, hardware, node);
+    let sources =
+        metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
     tokio::select! {
         error = dialler.run() => Err(error),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_proto::metrics::{Labels, Scrape};
-use berth_proto::{Role, v1};
+use berth_proto::{Credentials, v1};
 use tokio::sync::watch;
 
 use crate::host::Status;
@@ -11,6 +11,7 @@ use crate::host::Status;
 /// The latest of what the agent sends in its heartbeats, so a scrape touches neither the driver nor the disk.
 #[derive(Clone)]
 pub struct Sources {
+    pub credentials: Credentials,
     pub connected: watch::Receiver<bool>,
     pub inventory: watch::Receiver<v1::Inventory>,
     pub status: watch::Receiver<Status>,
@@ -34,7 +35,7 @@ impl Sources {
             holders.extend(held.map(|gpu| (&gpu.uuid, attempt.id.map_or(0, |id| id.allocation))));
         }
 
-        let mut scrape = Scrape::of(Role::Agent);
+        let mut scrape = Scrape::of(&self.credentials);
         let mut of_node = |name, help, value| scrape.gauges(name, help, [(node(), value)]);
         of_node("agent_connected", "1 while it has a session with the leader", (*self.connected.borrow()).into());
         of_node("agent_attempts", "Allocations that hold devices here", attempts().count() as u64);

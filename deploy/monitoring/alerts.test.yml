@@ -99,6 +99,21 @@ tests:
         eval_time: 16m
         exp_samples: [{ labels: '{instance="a"}', value: 1 }]
 
+  - name: one certificate is renewed, and one is not
+    interval: 1m
+    input_series:
+      - { series: 'berth_certificate_left_seconds{instance="a"}', values: 60-1x10 100-1x49 }
+      - { series: 'berth_certificate_left_seconds{instance="b"}', values: 60-1x60 }
+      - { series: 'berth_certificate_life_seconds{instance="a"}', values: 100x60 }
+      - { series: 'berth_certificate_life_seconds{instance="b"}', values: 100x60 }
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthCertificateNotRenewed", alertstate="firing"})
+        eval_time: 39m
+        exp_samples: []
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthCertificateNotRenewed", alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="b"}', value: 1 }]
+
   - name: the clocks jump
     interval: 1m
     input_series:

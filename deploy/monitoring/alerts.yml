@@ -49,6 +49,14 @@ groups:
           summary: "Under a tenth of the disk is free at {{ $labels.instance }}"
           description: "A controller stops when it cannot write. Free some space."
 
+      - alert: BerthCertificateNotRenewed
+        expr: berth_certificate_left_seconds / berth_certificate_life_seconds < 0.25
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has not been renewed"
+          description: "Its log says why. The cluster signs nothing until `berth cert entrust` has given it the CA."
+
       - alert: BerthSlowWrites
         expr: histogram_quantile(0.99, sum by (le) (rate(berth_write_seconds_bucket[5m]))) > 1
         for: 10m

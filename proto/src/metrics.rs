@@ -21,10 +21,18 @@ pub type Labels = Vec<(&'static str, String)>;
 pub struct Scrape(Registry);
 
 impl Scrape {
-    pub fn of(role: crate::Role) -> Self {
+    pub fn of(credentials: &crate::Credentials) -> Self {
+        let (role, own) = (credentials.identity().role, credentials.current());
         let mut scrape = Self(Registry::with_prefix("berth"));
         let labels = vec![("role", role.as_str().to_owned()), ("version", env!("CARGO_PKG_VERSION").to_owned())];
         scrape.gauges("build_info", "Always 1; its labels give the daemon's role and release", [(labels, 1)]);
+        let seconds_from = |time| own.leaf.expires.since(time).millis() / 1000;
+        scrape.gauge(
+            "certificate_life_seconds",
+            "How long its certificate was issued for",
+            seconds_from(own.leaf.signed),
+        );
+        scrape.gauge("certificate_left_seconds", "Until its certificate expires", seconds_from(crate::trust::now()));
         scrape
     }
 

@@ -103,6 +103,8 @@ fn the_metrics_count_each_thing_once_across_a_failover_and_are_those_that_are_do
     let counted = |watched: &Watched| watched.total("berth_allocations_submitted_total", &[]);
     assert!((1.0..=3.0).contains(&counted(&watched)));
     assert!(watched.total("berth_store_sync_seconds_count", &[]) > 0.0);
+    let [life, left] = ["life", "left"].map(|it| watched.total(&format!("berth_certificate_{it}_seconds"), &[]));
+    assert!(life / 2.0 < left && left < life, "{left} of {life}");
     eventually("the job's wait grows", || watched.total("berth_longest_wait_seconds", &[]) >= 1.0);
 
     let all = until("a scrape finds a leader", || {
