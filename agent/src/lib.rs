@@ -9,6 +9,7 @@ mod confinement;
 mod discovery;
 mod error;
 mod files;
+mod footprint;
 mod gate;
 mod health;
 mod host;
@@ -42,6 +43,7 @@ pub use discovery::{Device, Discovery, GpuFault, Maker, MemoryKind, discover};
 pub use error::Error;
 pub use login::{Adoption, adopt};
 pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
+pub use store::is_running;
 pub use supervisor::supervise;
 
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
@@ -78,7 +80,9 @@ async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
+    let shed = footprint::shed_start_up(dialler.connected.subscribe());
     tokio::select! {
+        never = shed => match never {},
         error = dialler.run() => Err(error),
         error = serve_metrics => Err(error.into()),
         never = pulsing => match never {},

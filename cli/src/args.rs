@@ -56,6 +56,7 @@ pub struct Global {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Book devices, wait for them, run a command there and return its status
     Run(run::RunArgs),
@@ -160,7 +161,7 @@ pub enum Command {
     Man(manual::ManArgs),
 }
 
-/// Lets a read go without a quorum.
+// Lets a read go without a quorum. A doc comment would replace the description of each command that takes it.
 #[derive(Args, Clone, Copy)]
 pub struct Freshness {
     /// Take one controller's own copy, which may be behind, even without a quorum
@@ -221,7 +222,19 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        check_examples(&Cli::command(), "berth");
+        let mut whole = Cli::command().disable_help_subcommand(true);
+        whole.build();
+        check_examples(&whole, "berth");
+    }
+
+    #[test]
+    fn no_shared_flags_replace_a_commands_description() {
+        let descriptions =
+            |all: &clap::Command| Vec::from_iter(all.get_subcommands().map(|it| it.get_about().cloned()));
+        let mut whole = Cli::command().disable_help_subcommand(true);
+        let before = descriptions(&whole);
+        whole.build();
+        assert_eq!(descriptions(&whole), before);
     }
 
     #[test]

@@ -34,6 +34,10 @@ use crate::commands::{
 };
 use crate::failure::{Context, Failure, Result};
 
+/// A controller frees most of its memory on another thread than took it, which glibc does slowly and wastefully.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     if let Some(command) = slurm::invoked() {
         return on_one_thread(slurm::run(command)).unwrap_or_else(Failure::report);

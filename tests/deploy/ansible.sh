@@ -50,6 +50,10 @@ play "$deb"
 eventually is_whole
 eventually nodes_are_up
 for host in ctl1 gpu01 login1; do on "$host" berth doctor; done
+on login1 runuser -u ana berth doctor
+on login1 chgrp root /etc/berth/login.toml
+expect 'chgrp berth-login' on login1 sh -c '! berth doctor'
+on login1 chgrp berth-login /etc/berth/login.toml
 on ctl1 systemd-analyze verify --man=false berth-{controller,agent,login-node}.service
 on ctl1 systemd-analyze security --threshold 20 berth-{controller,login-node}.service | grep Overall
 

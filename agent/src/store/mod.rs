@@ -129,8 +129,15 @@ pub fn logins_socket(data: &Path) -> PathBuf {
     data.join("logins")
 }
 
+/// Whether an agent holds this data folder.
+pub fn is_running(data: &Path) -> bool {
+    File::open(data.join(LOCK)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+const LOCK: &str = "lock";
+
 fn lock(root: &Path) -> Result<File, Error> {
-    let file = files::private().open(root.join("lock")).map_err(Error::at("write in the data folder", root))?;
+    let file = files::private().open(root.join(LOCK)).map_err(Error::at("write in the data folder", root))?;
     let began = Instant::now();
     loop {
         match file.try_lock() {

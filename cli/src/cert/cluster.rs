@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use berth_ledger::Span;
 use berth_proto::convert::{duration, timestamp};
-use berth_proto::{Role, v1};
+use berth_proto::{Identity, Role, v1};
 use clap::Args;
 
 use super::{Authority, DEFAULT_FOLDER};
@@ -87,14 +87,23 @@ pub async fn rotate(global: &Global, RotateArgs { dir, force, .. }: RotateArgs) 
     let status = hand_over(global, &dir, None, true).await?;
     terminal::note(
         "both CAs are trusted now; once everyone with a certificate file of their own has run a command, end with \
-         `berth cert rotate --finish`",
+         `berth cert rotate --finish`. Back the new CA's folder up: the old one is then of no use",
     );
     terminal::print(global, &status)
 }
 
 pub async fn revoke(global: &Global, RevokeArgs { role, name }: RevokeArgs) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
-    let status = call!(client.trust.revoke(v1::RevokeRequest { role: role.to_string(), name }))?;
+    let (who, request) = (Identity { role, name: name.clone() }, v1::RevokeRequest { role: role.to_string(), name });
+    let known = call!(client.trust.get_trust(v1::GetTrustRequest {}))?.holders;
+    let status = call!(client.trust.revoke(request))?;
+    if who == *client.credentials().identity() {
+        terminal::warn("that was your own certificate; `berth cert issue` makes another from the CA's folder");
+    } else if !known.iter().any(|holder| (&holder.role, &holder.name) == (&request.role, &request.name)) {
+        terminal::warn(format_args!(
+            "no {who} has joined or renewed; if that is a slip, `berth cert status` lists those who have"
+        ));
+    }
     if role == Role::Controller {
         terminal::warn("a controller has the CA's key, so also run `berth cluster remove` and `berth cert rotate`");
     }

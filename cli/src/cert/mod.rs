@@ -222,7 +222,7 @@ impl Report for Founded {
         let issue = |holder| format!("  berth cert issue --dir {} --role {holder}\n", shell_word(&self.0));
         facts([("CA", cert.display().to_string()), ("Key", key.display().to_string())])
             + "\nWhoever has that key can act as anyone in the cluster, so keep it off the nodes.\n"
-            + "Next, make a certificate for each controller and for yourself:\n"
+            + "Next, make a certificate for the first controller and for yourself:\n"
             + &joined(holders.map(issue), "")
             + "Once the group is formed, `berth cert entrust` lets nodes join by token.\n"
     }
@@ -253,7 +253,7 @@ impl Report for Issued {
         let client_file = self.client_file.as_deref().map(shell_word);
         let next = match (self.holder.role, &client_file) {
             (Role::Controller, _) => format!(
-                "Start the controller, and once all are up, have an operator run `berth cluster init`:\n  \
+                "Start the controller with these flags or settings, and have an operator run `berth cluster init`:\n  \
                  berth controller {flags}"
             ),
             (Role::Agent, _) => format!("Start the node's agent:\n  berth agent --controllers HOST:PORT,... {flags}"),

@@ -55,19 +55,25 @@ impl Enrolment {
     }
 
     /// A token is used once, so it can stay in a unit or a settings file.
-    pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
-        if self.token.is_some() && self.files.iter().any(Option::is_some) {
+    pub fn unused_token(&self) -> Result<Option<JoinToken>> {
+        let has_files = self.files.iter().any(Option::is_some);
+        if self.token.is_some() && has_files {
             return Err(Failure::usage("give `join`, or else `ca`, `cert` and `key`, but not both"));
         }
         let token = self.token.clone().or_else(|| std::env::var(TOKEN_VARIABLE).ok()).filter(|token| !token.is_empty());
-        if let Some(token) = token.filter(|_| self.files.iter().all(Option::is_none) && !self.joined_file().exists()) {
-            let token: JoinToken = token.parse().malformed("--join")?;
-            if token.role != self.role {
-                let (given, needed) = (token.role, self.role);
-                return Err(Failure::usage(format_args!(
-                    "--join: this token is for the role {given}; make one with `berth token --role {needed}`"
-                )));
-            }
+        let Some(token) = token.filter(|_| !has_files && !self.joined_file().exists()) else { return Ok(None) };
+        let token: JoinToken = token.parse().malformed("--join")?;
+        if token.role != self.role {
+            let (given, needed) = (token.role, self.role);
+            return Err(Failure::usage(format_args!(
+                "--join: this token is for the role {given}; make one with `berth token --role {needed}`"
+            )));
+        }
+        Ok(Some(token))
+    }
+
+    pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
+        if let Some(token) = self.unused_token()? {
             make_data_folder(&self.data, self.role)?;
             join(&token, self.name.clone(), Vec::new(), &self.data.join(FOLDER), patience).await?;
         }

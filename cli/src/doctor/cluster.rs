@@ -11,6 +11,9 @@ use berth_proto::v1::node::State;
 use berth_proto::{Address, Client, Role, describe, trust, v1};
 use futures::future::join_all;
 use tonic::Status;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use super::Findings;
 use crate::render::{count, word};
@@ -41,7 +44,11 @@ pub(super) async fn check_reach(findings: &mut Findings, client: &Client) -> Opt
         };
         let cause = describe(&status);
         let remedy = match cause.to_lowercase() {
-            _ if Reason::BadCertificate.matches(&status) => "get another certificate with `berth token`",
+            _ if Reason::BadCertificate.matches(&status) => match client.credentials().identity().role {
+                Role::Operator => "get a token from another operator, or use `berth cert issue` with the CA's folder",
+                Role::User | Role::Job => "ask an operator for a token, for `berth cert join`",
+                _ => "remove tls/ from its data folder, and join again by `berth token --role ROLE --name NAME`",
+            },
             _ if Reason::NotInitialised.matches(&status) => "take this address out of `controllers`",
             cause if cause.contains("expired") || cause.contains("not valid yet") => {
                 "check the clock here and there; if both are right, replace the certificate that has expired"
@@ -55,6 +62,15 @@ pub(super) async fn check_reach(findings: &mut Findings, client: &Client) -> Opt
         findings.fault("reach", format!("{address}: {cause}"), remedy);
     }
     (!answering.is_empty()).then(|| client.aimed_at(&answering))
+}
+
+pub(super) async fn check_in_touch(findings: &mut Findings, client: &Client, controller: &Address) {
+    let mut stub = HealthClient::new(client.credentials().channel(controller));
+    let answer = tokio::time::timeout(PATIENCE, stub.check(HealthCheckRequest::default())).await;
+    if answer.ok().and_then(Result::ok).is_some_and(|answer| answer.get_ref().status() != ServingStatus::Serving) {
+        let remedy = "if it is new, `berth cluster init` or `berth cluster add`; or else bring back the other members";
+        findings.fault("group", "it follows no leader", remedy);
+    }
 }
 
 pub(super) async fn check_group(findings: &mut Findings, client: &Client) {

@@ -1,10 +1,10 @@
 //! What each daemon needs of its host.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{AccessFlags, Uid, eaccess};
+use nix::unistd::{AccessFlags, Uid, User, eaccess};
 
 use super::Findings;
 use crate::daemons::agent::AgentSettings;
@@ -14,6 +14,27 @@ use crate::files;
 use crate::render::{count, shell_word};
 
 const LEAST_FREE_MIB: u64 = 1024;
+
+/// The file in `/etc/berth`, unless it is none of this user's business.
+pub(super) fn usual_settings(name: &str, daemons_user: &str) -> Option<PathBuf> {
+    let is_daemon = || User::from_name(daemons_user).ok().flatten().is_some_and(|user| user.uid == Uid::effective());
+    let path = Path::new("/etc/berth").join(name);
+    (eaccess(&path, AccessFlags::R_OK).is_ok() || path.exists() && is_daemon()).then_some(path)
+}
+
+/// Root reads any file, which says nothing of the unit's user.
+pub(super) fn check_readable(findings: &mut Findings, path: &Path, daemons_user: &str) {
+    let (Ok(Some(user)), Ok(file)) = (User::from_name(daemons_user), path.metadata()) else { return };
+    let bit = match file {
+        _ if file.uid() == user.uid.as_raw() => 0o400,
+        _ if file.gid() == user.gid.as_raw() => 0o040,
+        _ => 0o004,
+    };
+    if file.mode() & bit == 0 {
+        let (found, path) = (format!("the user {daemons_user} cannot read {}", path.display()), shell_word(path));
+        findings.fault("settings", found, format!("chgrp {daemons_user} {path} && chmod 640 {path}"));
+    }
+}
 
 pub(super) fn check_controller(findings: &mut Findings, settings: &ControllerSettings) {
     let (tuning, limits) = (settings.own.tuning.clone().unwrap_or_default(), settings.own.limits.unwrap_or_default());
@@ -31,6 +52,9 @@ pub(super) fn check_controller(findings: &mut Findings, settings: &ControllerSet
 pub(super) fn check_agent(findings: &mut Findings, settings: &AgentSettings) -> Result<()> {
     let data = settings.data()?;
     check_data(findings, &data);
+    if !berth_agent::is_running(&data) {
+        findings.fault("process", "it is not running", "`systemctl start berth-agent`, and see its log if it stops");
+    }
     if let Err(failure) = settings.own.scripts() {
         findings.fault("settings", failure.message, "mend that file, or make the program executable");
     }

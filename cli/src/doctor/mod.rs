@@ -20,9 +20,13 @@ use crate::failure::{Failure, Result};
 use crate::render::{Report, count, escape, present};
 use crate::{client_file, terminal};
 
+// As in the packaged units.
+const CONTROLLER_USER: &str = "berth";
+const LOGIN_USER: &str = "berth-login";
+
 #[derive(Args)]
 #[command(after_help = "\
-It checks the client that you would be, and each daemon that has a settings file in /etc/berth, unless you name any file. Run it as the daemon's user. \
+It checks the client that you would be, and each daemon that has a settings file in /etc/berth, unless you name any file. For those, run it as root. \
 It exits with 1 if it finds a fault.
 
 Examples:
@@ -104,41 +108,54 @@ impl Findings {
         Some(settings)
     }
 
-    async fn daemon(&mut self, global: &Global, enrolment: &Enrolment, controllers: Vec<Address>) {
-        match enrolment.find() {
-            Ok((credentials, joined)) => {
+    /// Returns a client, with the daemon's certificate, of the controllers that answer.
+    async fn daemon(&mut self, global: &Global, enrolment: &Enrolment, controllers: Vec<Address>) -> Option<Client> {
+        let new_token = format!("a new one from `berth token --role {}`", enrolment.role);
+        match enrolment.unused_token().map(|token| (token, enrolment.find())) {
+            Ok((None, Ok((credentials, joined)))) => {
                 certificates::check(self, &credentials);
                 let mut all = [controllers, joined].concat();
                 all.sort();
                 all.dedup();
-                cluster::check_reach(self, &Client::new(&all, &credentials, global.timeout)).await;
+                return cluster::check_reach(self, &Client::new(&all, &credentials, global.timeout)).await;
             }
-            Err(failure) => {
+            Ok((None, Err(failure))) => {
                 self.fault("certificate", failure.message, "mend `ca`, `cert` and `key`, or join with a token")
             }
+            Ok((Some(_), _)) => {
+                let remedy = format!("start it; if its log says that the token was refused, give it {new_token}");
+                self.fault("token", "it has a token, and has not joined", remedy)
+            }
+            Err(failure) => self.fault("token", failure.message, format!("mend `join`, or give it {new_token}")),
         }
+        None
     }
 }
 
 pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
     let is_directed =
         [&args.agent, &args.controller, &args.login_node, &global.config].iter().any(|path| path.is_some());
-    let usual = |name| Some(Path::new("/etc/berth").join(name)).filter(|path| !is_directed && path.exists());
+    let usual = |name, user| host::usual_settings(name, user).filter(|_| !is_directed);
     let mut findings = Findings::default();
 
-    let path = args.controller.or_else(|| usual("controller.toml"));
-    if let Some(settings) = findings.settings("controller", path, ControllerSettings::read) {
+    let path = usual("controller.toml", CONTROLLER_USER);
+    if let Some(settings) = findings.settings("controller", args.controller.or(path.clone()), ControllerSettings::read)
+    {
+        path.inspect(|path| host::check_readable(&mut findings, path, CONTROLLER_USER));
         host::check_controller(&mut findings, &settings);
-        findings.daemon(global, &settings.enrolment(), Vec::from_iter(settings.own_address())).await;
+        let client = findings.daemon(global, &settings.enrolment(), Vec::from_iter(settings.own_address())).await;
+        if let Some((client, own)) = client.zip(settings.own_address()) {
+            cluster::check_in_touch(&mut findings, &client, &own).await;
+        }
     }
-    if let Some(settings) = findings.settings("agent", args.agent.or_else(|| usual("agent.toml")), AgentSettings::read)
+    if let Some(settings) = findings.settings("agent", args.agent.or(usual("agent.toml", "root")), AgentSettings::read)
     {
         host::check_agent(&mut findings, &settings)?;
         findings.daemon(global, &settings.enrolment(), settings.own.controllers.clone().unwrap_or_default()).await;
     }
-    if let Some(settings) =
-        findings.settings("login", args.login_node.or_else(|| usual("login.toml")), LoginSettings::read)
-    {
+    let path = usual("login.toml", LOGIN_USER);
+    if let Some(settings) = findings.settings("login", args.login_node.or(path.clone()), LoginSettings::read) {
+        path.inspect(|path| host::check_readable(&mut findings, path, LOGIN_USER));
         host::check_socket(&mut findings, &settings.socket());
         findings.daemon(global, &settings.enrolment(), settings.controllers()).await;
     }

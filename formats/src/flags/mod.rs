@@ -25,7 +25,7 @@ const PLACE: &str = "Where";
 const TIME: &str = "When";
 const JOB: &str = "The job";
 
-/// The flags as written. Nothing is checked before [`resolve`](Self::resolve).
+// The flags as written; nothing is checked before `resolve`. A doc comment would replace commands' descriptions.
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(about = None)]
 pub struct JobFlags {

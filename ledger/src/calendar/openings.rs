@@ -62,29 +62,54 @@ pub struct Opening {
 
 type ListKey = (ClassId, Need);
 
+/// An opening of a node that goes without saying, and the list that it belongs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Stretch {
+    list: ListKey,
+    from: Time,
+    until: Time,
+    spare: Free,
+}
+
+impl Stretch {
+    fn on(self, node: &NodeName) -> Opening {
+        Opening { from: self.from, until: self.until, spare: self.spare, node: node.clone() }
+    }
+}
+
+/// Both are sorted.
+fn only_in<'a>(these: &'a [Stretch], others: &'a [Stretch]) -> impl Iterator<Item = &'a Stretch> {
+    let mut others = others.iter().peekable();
+    these.iter().filter(move |this| {
+        while others.next_if(|other| other < this).is_some() {}
+        others.peek() != Some(this)
+    })
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct OpeningIndex {
     lists: BTreeMap<ListKey, OpeningList>,
     /// What each node has in the lists, sorted.
-    listed: BTreeMap<NodeName, Vec<(ListKey, Opening)>>,
+    listed: BTreeMap<NodeName, Vec<Stretch>>,
 }
 
 impl OpeningIndex {
     pub fn refresh(&mut self, node: &NodeName, timeline: Option<&Timeline>) {
-        let new = timeline.map(|timeline| openings_of(node, timeline)).unwrap_or_default();
-        let old = self.listed.remove(node).unwrap_or_default();
-        for (key, opening) in old.iter().filter(|entry| new.binary_search(entry).is_err()) {
-            let list = self.lists.get_mut(key).expect("a listed opening is in its list");
-            list.remove(opening);
+        let new = timeline.map(stretches_of).unwrap_or_default();
+        let old = self.listed.entry(node.clone()).or_default();
+        for gone in only_in(old, &new) {
+            let list = self.lists.get_mut(&gone.list).expect("a listed opening is in its list");
+            list.remove(&gone.on(node));
             if list.is_empty() {
-                self.lists.remove(key);
+                self.lists.remove(&gone.list);
             }
         }
-        for (key, opening) in new.iter().filter(|entry| old.binary_search(entry).is_err()) {
-            self.lists.entry(*key).or_default().insert(opening.clone());
+        for come in only_in(&new, old) {
+            self.lists.entry(come.list).or_default().insert(come.on(node));
         }
-        if timeline.is_some() {
-            self.listed.insert(node.clone(), new);
+        match timeline {
+            Some(_) => *old = new,
+            None => drop(self.listed.remove(node)),
         }
     }
 
@@ -106,14 +131,14 @@ impl OpeningIndex {
     }
 }
 
-fn openings_of(node: &NodeName, timeline: &Timeline) -> Vec<(ListKey, Opening)> {
+fn stretches_of(timeline: &Timeline) -> Vec<Stretch> {
     let all = Free { gpus: timeline.all.gpus.len() as i32, cores: timeline.all.cores.len() as i32 };
     let profile = free_over_time(timeline, all);
-    let mut openings = Vec::new();
+    let mut openings = Vec::with_capacity(16);
     for need in Need::indexed_up_to(all) {
         let mut open: Option<(Time, Free)> = None;
         let mut close = |(from, spare), until| {
-            openings.push(((timeline.class, need), Opening { from, until, spare, node: node.clone() }));
+            openings.push(Stretch { list: (timeline.class, need), from, until, spare });
         };
         for &(time, free) in &profile {
             if need.is_met(free, all) {
@@ -141,8 +166,9 @@ fn free_over_time(timeline: &Timeline, all: Free) -> Vec<(Time, Free)> {
     });
     let mut edges: Vec<_> = counts.clone().map(|(hold, gpus, cores)| (hold.blocks_from(), -gpus, -cores)).collect();
     edges.extend(counts.map(|(hold, gpus, cores)| (hold.window.end, gpus, cores)));
-    edges.sort_by_key(|&(time, ..)| time);
-    let mut profile = vec![(Time::MIN, all)];
+    edges.sort_unstable_by_key(|&(time, ..)| time);
+    let mut profile = Vec::with_capacity(edges.len() + 1);
+    profile.push((Time::MIN, all));
     let mut free = all;
     for (time, gpus, cores) in edges {
         free = Free { gpus: free.gpus + gpus, cores: free.cores + cores };

@@ -19,7 +19,8 @@ pub struct Key(KeyPair);
 
 impl Key {
     pub fn generate() -> Self {
-        Self(KeyPair::generate().expect("the kernel gives random bytes"))
+        // The default, P-384, makes a handshake about ten times as dear.
+        Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the kernel gives random bytes"))
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, String> {

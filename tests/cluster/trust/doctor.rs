@@ -37,6 +37,7 @@ fn a_sound_cluster_has_no_trouble_and_each_of_the_groups_is_named() {
     eventually("all is well", || troubles(&cli, "--controller ctl1.toml --agent n1.toml").is_empty());
 
     cluster.agents[0].kill();
+    finds(&cli, "--agent n1.toml", "fault agent process", "systemctl start");
     cli.ok("node dead n1");
     finds(&cli, "", "warning cluster nodes: n1: dead", "start its agent");
     cluster.controllers[2].kill();
@@ -54,6 +55,7 @@ fn each_mistake_on_a_host_is_named_with_its_remedy() {
     let cli = cluster.cli.clone();
     eventually("it listens", || cluster.controllers[0].log().contains("listens"));
     finds(&cli, "", "fault cluster group", "berth cluster init");
+    finds(&cli, "--controller ctl1.toml", "fault controller group", "berth cluster add");
     cli.ok("cluster init --timeout 60");
     finds(&cli, "", "warning cluster members: 1 controller", "berth cluster add");
     finds(&cli, "", "warning cluster nodes", "berth token");
@@ -71,6 +73,15 @@ fn each_mistake_on_a_host_is_named_with_its_remedy() {
     cluster.write("login.toml", "socket = 'none.sock'\ndata = 'login'");
     finds(&cli, "--login-node login.toml", "fault login socket", "berth login-node");
     finds(&cli, "--login-node login.toml", "fault login certificate", "join with a token");
+    cli.ok("cert entrust --timeout 60");
+    for (token, found) in [
+        ("TOKEN".to_owned(), "--join"),
+        (cluster.token(""), "for the role agent"),
+        (cluster.token("--role login"), "has not joined"),
+    ] {
+        cluster.write("login.toml", &format!("data = 'login'\njoin = '{token}'"));
+        finds(&cli, "--login-node login.toml", "fault login token", found);
+    }
 
     cluster.add_agent("n1", "prolog = 'missing'\nunconfined = true\nnvml_library = 'missing.so'\n");
     cluster.write("theirs.pem", &other.read("certs/ca.pem"));

@@ -48,7 +48,10 @@ fn a_revoked_agent_loses_its_session_and_returns_only_by_a_token_in_its_name() {
     let mut cluster = Cluster::entrusted(1);
     let open = cluster.token("");
     cluster.join_agent(&open, "n1");
-    cluster.cli.ok("cert revoke --role agent --name n1 --why stolen");
+    for (name, is_known) in [("n01", false), ("n1", true)] {
+        let ran = cluster.cli.run(&format!("cert revoke --role agent --name {name} --why stolen"));
+        assert_eq!((ran.status, ran.stderr.contains("has joined or renewed")), (Some(0), !is_known), "{ran:?}");
+    }
     eventually("its session has ended", || cluster.cli.rows("nodes")[0]["load"].is_null());
     eventually("it says why", || cluster.agents[0].log().contains("were revoked"));
 
