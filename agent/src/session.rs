@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_proto::heartbeat::{LONGEST_SILENCE, Pace, Search, silent};
+use berth_proto::heartbeat::{Pace, Search};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, agents_client::AgentsClient};
 use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
 use sysinfo::System;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
@@ -111,9 +111,8 @@ impl Dialler {
             Heartbeats { queue, sequence: 0, times: VecDeque::new(), inventory: None, report: None, load: load() };
         self.beat(&mut sent)?;
         let mut client =
-            AgentsClient::new(self.credentials.channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
-        let opened = timeout(LONGEST_SILENCE, client.session(ReceiverStream::new(queued))).await;
-        let mut replies = opened.map_err(|_| silent())??.into_inner();
+            AgentsClient::new(self.credentials.unpinged_channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
+        let mut replies = pace.open(client.session(ReceiverStream::new(queued))).await?.into_inner();
         loop {
             tokio::select! {
                 biased;

@@ -13,7 +13,7 @@ use berth_proto::trust::{Key, Order, Signer};
 use berth_proto::v1::agents_client::AgentsClient;
 use berth_proto::{Address, Credentials, Identity, Role, heartbeat, v1};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -96,7 +96,7 @@ struct Agent {
 }
 
 impl Agent {
-    async fn run(self) {
+    async fn run(mut self) {
         let mut search = heartbeat::Search::default();
         loop {
             let (controller, mut pace) = (search.next(&self.controllers).await, heartbeat::Pace::default());
@@ -107,7 +107,7 @@ impl Agent {
     }
 
     async fn session(
-        &self,
+        &mut self,
         controller: &Address,
         pace: &mut heartbeat::Pace,
     ) -> Result<std::convert::Infallible, Status> {
@@ -115,15 +115,16 @@ impl Agent {
         let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
         let inventory = Some(v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() });
         let _ = queue.try_send(v1::Heartbeat { inventory, report: Some(v1::Report::default()), ..self.heartbeat(1) });
-        let mut client = AgentsClient::new(self.credentials.channel(controller));
-        let opened = timeout(heartbeat::LONGEST_SILENCE, client.session(ReceiverStream::new(queued))).await;
-        let mut replies = opened.map_err(|_| heartbeat::silent())??.into_inner();
+        let mut client = AgentsClient::new(self.credentials.unpinged_channel(controller));
+        let mut replies = pace.open(client.session(ReceiverStream::new(queued))).await?.into_inner();
         let mut sequence = 1;
         loop {
             tokio::select! {
                 biased;
                 reply = replies.message() => {
-                    if pace.hear(&reply?.ok_or_else(|| Status::unavailable("ended"))?) {
+                    let reply = reply?.ok_or_else(|| Status::unavailable("ended"))?;
+                    if pace.hear(&reply) {
+                        self.controllers = reply.controllers.iter().map(|address| address.parse().unwrap()).collect();
                         self.tally.connected.fetch_add(1, Ordering::Relaxed);
                         self.tally.sessions.fetch_add(1, Ordering::Relaxed);
                     }

@@ -62,11 +62,25 @@ pub fn parse(text: &str) -> Result<Vec<Held>, String> {
         true => Allocation { nodes: Vec::new(), pools: None, groups: None, vertices: None, ..allocation },
         false => allocation,
     };
-    let read = |(position, allocation)| held(own(allocation)).map_err(|cause| at(position, cause));
+    let read = |(position, allocation)| {
+        check_kind(&allocation).and_then(|()| held(own(allocation))).map_err(|cause| at(position, cause))
+    };
     (1..).zip(allocations).map(read).collect()
 }
 
-/// One allocation, as it is printed.
+fn is_called(kind: &str, name: &str) -> bool {
+    kind.trim().eq_ignore_ascii_case(name)
+}
+
+fn check_kind(allocation: &Allocation) -> Result<(), String> {
+    let is_known = |kind: &&String| ["job", "reservation", "maintenance"].iter().any(|name| is_called(kind, name));
+    match allocation.kind.iter().find(|kind| !is_known(kind)) {
+        Some(other) => Err(format!("its \"kind\" is {other:?}; it must be job, reservation or maintenance")),
+        None => Ok(()),
+    }
+}
+
+/// One allocation, as it is printed. A newer controller's may be of any kind.
 pub fn from_json(allocation: serde_json::Value) -> Result<Held, String> {
     held(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
 }
@@ -83,11 +97,7 @@ fn held(allocation: Allocation) -> Result<Held, String> {
     Ok(Held {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
-        is_job: match allocation.kind.map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
-            None | Some("job") => true,
-            Some("reservation") => false,
-            Some(other) => return Err(format!("its \"kind\" is {other:?}; it must be job or reservation")),
-        },
+        is_job: allocation.kind.as_ref().is_none_or(|kind| is_called(kind, "job")),
         shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
         claims: pools.chain(whole).collect::<Result<_, String>>()?,
     })
@@ -150,6 +160,7 @@ mod tests {
         for (entry, cause) in [
             (r#"{"start": null}"#, "missing field `nodes`"),
             (r#"{"nodes": [{"name": "n1", "cores": [4000000000]}]}"#, "number 1: n1 has no core 4000000000"),
+            (r#"{"kind": "jbo", "nodes": []}"#, "must be job, reservation or maintenance"),
             (r#"{"nodes": [{"name": "n1", "cpus": 2}]}"#, "without \"cores\""),
             (r#"{"nodes": [{"name": "n1", "gpus": [{}]}]}"#, "neither \"uuid\" nor \"index\""),
         ] {

@@ -1,5 +1,6 @@
 //! The `berth` binary: the daemons, and the commands of users and operators.
 
+mod allocator;
 mod args;
 mod cert;
 mod client_file;
@@ -34,11 +35,9 @@ use crate::commands::{
 };
 use crate::failure::{Context, Failure, Result};
 
-/// A controller frees most of its memory on another thread than took it, which glibc does slowly and wastefully.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::return_memory_promptly();
+    berth_proto::trust::match_controllers_cryptography();
     if let Some(command) = slurm::invoked() {
         return on_one_thread(slurm::run(command)).unwrap_or_else(Failure::report);
     }

@@ -7,11 +7,13 @@ use std::time::Instant;
 use berth_ledger::UserName;
 use berth_proto::MAX_REQUEST_BYTES;
 use berth_proto::refusal::Reason;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tonic::Status;
 
-/// One user's further batches, listings and audits wait their turn, so that they stand ahead of nobody else's call.
+/// One user's further batches, listings and audits wait their turn, so that only so many stand ahead of another's call.
 pub const COSTLY_CALLS_AT_ONCE: usize = 4;
+/// Of all users together. More would be no faster, and each takes megabytes until it is answered.
+const BATCHES_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -110,11 +112,12 @@ impl Allowance {
 pub struct Allowances {
     limits: Limits,
     by_user: Mutex<HashMap<String, Arc<Allowance>>>,
+    batches: Semaphore,
 }
 
 impl Allowances {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, by_user: Mutex::default() }
+        Self { limits, by_user: Mutex::default(), batches: Semaphore::new(BATCHES_AT_ONCE) }
     }
 
     pub fn of(&self, who: &str) -> Arc<Allowance> {
@@ -125,5 +128,9 @@ impl Allowances {
     /// To be held through a costly call.
     pub async fn turn(&self, user: &UserName) -> OwnedSemaphorePermit {
         self.of(user.as_str()).turns.clone().acquire_owned().await.expect("it is never closed")
+    }
+
+    pub async fn turn_for_batch(&self, user: &UserName) -> (OwnedSemaphorePermit, SemaphorePermit<'_>) {
+        (self.turn(user).await, self.batches.acquire().await.expect("it is never closed"))
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use thin_vec::ThinVec;
+
 use crate::{
     AllocationId, Epoch, Exception, Fleet, JobName, Label, LogPaths, Move, NotWhole, Placement, Policy, Progress,
     Promise, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName, Window,
@@ -180,7 +182,7 @@ impl fmt::Display for State {
     }
 }
 
-/// The fields of an [`Allocation`], unchecked.
+/// The fields of an [`Allocation`], unchecked. A million may be in memory, so what most of them lack is boxed or thin.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AllocationRecord {
     pub id: AllocationId,
@@ -191,12 +193,12 @@ pub struct AllocationRecord {
     pub phase: Phase,
     pub promise: Option<Promise>,
     /// The latest few, oldest first.
-    pub exceptions: Vec<Exception>,
+    pub exceptions: ThinVec<Exception>,
     /// How many times it has started.
     pub attempt: u32,
-    pub held: Option<Held>,
+    pub held: Option<Box<Held>>,
     /// The latest few, oldest first.
-    pub moves: Vec<Move>,
+    pub moves: ThinVec<Move>,
     /// Set for an array, which stays queued until its last task has ended.
     pub progress: Option<Box<Progress>>,
 }
@@ -218,12 +220,12 @@ impl Held {
 impl AllocationRecord {
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
         let terms = &submission.request.terms;
-        let held = terms.hold.then(|| Held::because("it was submitted with a hold"));
+        let held = terms.hold.then(|| Held::because("it was submitted with a hold").into());
         let progress = terms
             .array
             .as_ref()
             .map(|array| Box::new(Progress { waiting: array.indices.clone(), ..Progress::default() }));
-        let (phase, promise, exceptions, moves) = (Phase::Queued, None, Vec::new(), Vec::new());
+        let (phase, promise, exceptions, moves) = (Phase::Queued, None, ThinVec::new(), ThinVec::new());
         Self { id, version: 1, submission, submitted, phase, promise, exceptions, attempt: 0, held, moves, progress }
     }
 

@@ -43,8 +43,8 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             next.exceptions.push(Exception { at: now, cause: *cause, promised: promise.start_by() });
             next.exceptions.drain(..next.exceptions.len().saturating_sub(EXCEPTIONS_KEPT));
         }
-        (Action::Hold(held), Phase::Queued | Phase::Booked(_)) => next.held = Some(held.clone()),
-        (Action::Hold(held), Phase::Releasing(_, outcome)) if outcome.requeue => next.held = Some(held.clone()),
+        (Action::Hold(held), Phase::Queued | Phase::Booked(_)) => next.held = Some(held.clone().into()),
+        (Action::Hold(held), Phase::Releasing(_, outcome)) if outcome.requeue => next.held = Some(held.clone().into()),
         (Action::LetGo, _) if current.held.is_some() => next.held = None,
         (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;

@@ -3,40 +3,59 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tonic::Status;
 
 use crate::{Address, refusal, v1};
 
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(3);
-const INTERVAL: Duration = Duration::from_secs(1);
+/// Between heartbeats, until the leader says otherwise.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+/// The leader gives a session up after twice this.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+/// How late an answer may be.
+const LENIENCE: Duration = Duration::from_secs(2);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// However large the fleet, an agent is back before a new leader would call it silent.
-const WIDEST_SPREAD: Duration = Duration::from_secs(10);
-
-pub fn silent() -> Status {
-    Status::deadline_exceeded(format!("it was silent for {LONGEST_SILENCE:?}"))
-}
+const WIDEST_SPREAD: Duration = Duration::from_secs(600);
+/// For an agent that has not yet heard how large the fleet is.
+const ASSUMED_SPREAD: Duration = Duration::from_secs(10);
 
 /// Of one session.
 pub struct Pace {
     began: Instant,
     next_beat: Instant,
     heard: Option<Instant>,
+    interval: Duration,
     spread: Duration,
 }
 
 impl Default for Pace {
     fn default() -> Self {
         let began = Instant::now();
-        Self { began, next_beat: began + INTERVAL, heard: None, spread: Duration::ZERO }
+        let interval = SHORTEST_INTERVAL;
+        Self { began, next_beat: began + interval, heard: None, interval, spread: Duration::ZERO }
     }
 }
 
 impl Pace {
+    pub async fn open<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        timeout_at(self.patience(), call).await.map_err(|_| self.silence())?
+    }
+
+    fn patience(&self) -> Instant {
+        self.heard.unwrap_or(self.began) + self.interval + LENIENCE
+    }
+
+    fn silence(&self) -> Status {
+        Status::deadline_exceeded(format!("it was silent for {:?}", self.interval + LENIENCE))
+    }
+
     /// True for the session's first reply.
     pub fn hear(&mut self, reply: &v1::Reply) -> bool {
+        self.interval =
+            Duration::from_millis(reply.heartbeat_interval_ms.into()).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        self.next_beat = self.next_beat.min(Instant::now() + self.interval);
         self.spread = WIDEST_SPREAD.min(Duration::from_millis(reply.search_spread_ms.into()));
         self.heard.replace(Instant::now()).is_none()
     }
@@ -47,12 +66,12 @@ impl Pace {
 
     /// Returns when a heartbeat is due, or fails when the controller has been silent for too long.
     pub async fn due(&mut self) -> Result<(), Status> {
-        let patience = self.heard.unwrap_or(self.began) + LONGEST_SILENCE;
+        let patience = self.patience();
         sleep_until(self.next_beat.min(patience)).await;
         if patience < self.next_beat {
-            return Err(silent());
+            return Err(self.silence());
         }
-        self.next_beat = Instant::now() + INTERVAL;
+        self.next_beat = Instant::now() + self.interval;
         Ok(())
     }
 }
@@ -67,6 +86,10 @@ pub struct Search {
     /// Before the next round. There is none before the first.
     pause: Duration,
     delay: Duration,
+    /// As the last leader gave it.
+    spread: Option<Duration>,
+    /// It grows while controllers are too busy to answer, since a fleet that dials again at once keeps them so.
+    back_off: Duration,
 }
 
 impl Search {
@@ -87,12 +110,16 @@ impl Search {
     pub fn parted(&mut self, controller: Address, why: &Status, pace: &Pace) {
         if pace.was_answered() {
             self.left = Some(controller.clone());
+            (self.spread, self.back_off) = (Some(pace.spread), Duration::ZERO);
             self.delay = pace.spread.mul_f64(fastrand::f64());
             self.tried.clear();
             // A session that breaks at once, again and again, must not be retried at full speed.
             if pace.began.elapsed() > LONGEST_PAUSE {
                 self.pause = FIRST_PAUSE;
             }
+        } else if pace.began.elapsed() > LONGEST_PAUSE {
+            self.back_off = (self.back_off * 2).max(FIRST_BACK_OFF).min(self.spread.unwrap_or(ASSUMED_SPREAD));
+            self.delay = self.back_off.mul_f64(fastrand::f64());
         }
         self.tried.push(controller);
         let leader = refusal::details(why).1.get("leader").and_then(|address| address.parse().ok());

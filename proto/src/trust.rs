@@ -17,6 +17,7 @@ pub use credentials::{Credentials, Link, Material, Source, TrustError};
 pub use renewal::{RenewalError, keep_current};
 pub use signer::{Key, Order, Signer, check_name};
 pub use token::JoinToken;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
 
 /// On each reply of a cluster that signs: the digest of its CAs. A client that has others asks to renew.
@@ -28,6 +29,17 @@ pub const MAX_WHY_BYTES: usize = 1024;
 /// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.
 /// So a controller can move, and no other role can pose as one.
 pub const CONTROLLER_DNS_NAME: &str = "berth-controller";
+
+/// Without P-384, which rustls chooses whenever both sides have it, and which makes a handshake several times dearer.
+fn cryptography() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what tonic's side uses")]
+    CryptoProvider { kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1], ..ring::default_provider() }
+}
+
+/// Makes the whole process offer the controllers' key exchange first, which saves each connection a round trip.
+pub fn match_controllers_cryptography() {
+    let _ = cryptography().install_default();
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -102,15 +114,17 @@ impl Address {
         &self.0
     }
 
-    /// Pings find a frozen peer within 5 s.
-    fn channel(&self, tls: ClientTlsConfig) -> Channel {
+    fn endpoint(&self, tls: ClientTlsConfig) -> Endpoint {
         Endpoint::from(self.uri().expect("an address is checked when it is made"))
             .tls_config(tls.domain_name(CONTROLLER_DNS_NAME).timeout(Duration::from_secs(2)))
             .expect("credentials are checked when they are loaded")
             .connect_timeout(Duration::from_secs(2))
-            .http2_keep_alive_interval(Duration::from_secs(2))
-            .keep_alive_timeout(Duration::from_secs(3))
-            .connect_lazy()
+    }
+
+    /// Pings find a frozen peer within 5 s.
+    fn channel(&self, tls: ClientTlsConfig) -> Channel {
+        let endpoint = self.endpoint(tls).http2_keep_alive_interval(Duration::from_secs(2));
+        endpoint.keep_alive_timeout(Duration::from_secs(3)).connect_lazy()
     }
 
     fn uri(&self) -> Option<Uri> {

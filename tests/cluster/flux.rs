@@ -35,6 +35,19 @@ fn counts(cli: &Cli, flags: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_maintenance_window_is_one_more_hold_to_a_survey_and_a_plan() {
+    let cluster = Cluster::start(1, &racked(1));
+    cluster.cli.ok("drain n1 --until now+1hour --why firmware");
+    assert!(cluster.cli.ok("actions").contains("firmware"));
+    assert_eq!(counts(&cluster.cli, "-s free"), ["0 0 0"]);
+    assert!(paths(&cluster.cli.json("find sched-now=allocated")).contains(&"/cluster0/r0/n1"));
+    cluster.write("held.json", &cluster.cli.ok("list --json"));
+    cluster.write("planned.toml", &racked(1));
+    let planned = cluster.cli.json("plan --fleet planned.toml --held held.json -g1");
+    assert_eq!(planned["start"], cluster.cli.json("show 1")["end"]);
+}
+
+#[test]
 fn a_shared_slot_leaves_its_node_free_and_its_drive_stays_held_across_a_restart() {
     let mut cluster = Cluster::start(1, &racked(1));
     cluster.write("pools.toml", POOLS);

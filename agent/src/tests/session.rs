@@ -236,6 +236,24 @@ async fn the_agent_follows_a_hint_leaves_a_silent_leader_and_remembers_the_group
 }
 
 #[tokio::test]
+async fn the_agent_beats_as_slowly_as_it_is_told_and_takes_that_for_no_silence() {
+    let site = Site::new();
+    let mut leader = site.controller().await;
+    let settings = site.settings(&leader.address);
+    let story = async {
+        let (mut session, mut last) = leader.accept().await;
+        loop {
+            session.send(Ok(v1::Reply { answers: last.sequence, heartbeat_interval_ms: 4000, ..Default::default() }));
+            let next = session.heartbeats.message().await.unwrap().expect("the session goes on");
+            if next.utc_ms - std::mem::replace(&mut last, next.clone()).utc_ms > 3500 {
+                break;
+            }
+        }
+    };
+    beside(settings, story).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_refusal_stops_the_agent_with_its_cause() {
     for reason in [Reason::NameTaken, Reason::SessionReplaced, Reason::Malformed] {
         let site = Site::new();

@@ -41,9 +41,9 @@ pub struct DrainArgs {
     /// Only this GPU: its UUID or index
     #[arg(long)]
     gpu: Option<String>,
-    /// Why, for `berth nodes` and `berth gpus` to show
+    /// Why, for `berth nodes` and `berth gpus` to show [default: that of --why]
     #[arg(long)]
-    reason: String,
+    reason: Option<String>,
     /// With --until: only from this time [default: now]
     #[arg(long, value_name = "TIME", requires = "until")]
     at: Option<String>,
@@ -83,8 +83,10 @@ pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
     let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
     let until = args.until.map(|until| until.parse::<Moment>()?.resolve_after(at.unwrap_or_default(), &now));
     let (at, until) = (at.map(timestamp), until.transpose().malformed("--until")?.map(timestamp));
+    let reason = args.reason.or_else(|| global.why.clone());
+    let reason = reason.ok_or_else(|| crate::failure::Failure::usage("a drain needs a --reason"))?;
     let (key, node) = args.target.key_and_node();
-    let request = v1::DrainRequest { key, node, reason: args.reason, gpu: args.gpu.unwrap_or_default(), at, until };
+    let request = v1::DrainRequest { key, node, reason, gpu: args.gpu.unwrap_or_default(), at, until };
     let client = &Session::open(global)?.client;
     let affected = affected(call!(client.fleet.drain(request)), &request.key)?;
     let outcome = if until.is_some() { HAS_A_WINDOW } else { "takes no new work" };

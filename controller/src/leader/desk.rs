@@ -46,8 +46,8 @@ pub(super) enum Parcel {
 
 /// What the thread is fed from.
 pub(super) struct Inbox {
-    pub news: mpsc::Receiver<Job>,
-    pub jobs: mpsc::Receiver<Job>,
+    pub news: mpsc::Receiver<Box<Job>>,
+    pub jobs: mpsc::Receiver<Box<Job>>,
     pub sessions: Arc<Sessions>,
     /// How many of its proposals have been applied.
     pub applied: watch::Receiver<u64>,
@@ -109,7 +109,7 @@ impl Desk {
                 let (began, mut waiting) = (Instant::now(), std::mem::take(&mut batch).into_iter());
                 let in_time =
                     (0..).map_while(|taken| (taken == 0 || began.elapsed() < LONGEST_TURN).then(|| waiting.next())?);
-                let Some(rest) = desk.take_turn(first.drain(..).chain(in_time)) else { break };
+                let Some(rest) = desk.take_turn(first.drain(..).chain(in_time).map(|job| *job)) else { break };
                 batch.extend(waiting);
                 let open = !batch.is_empty()
                     || runtime.block_on(async {

@@ -39,13 +39,15 @@ tokio::task_local! {
 }
 
 pub struct Leadership {
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<Box<Job>>,
     /// Agents' jobs, which wait behind no user's.
-    news: mpsc::Sender<Job>,
+    news: mpsc::Sender<Box<Job>>,
     /// It closes when the leadership ends.
     lasts: watch::Receiver<()>,
     clock: watch::Receiver<DeskClock>,
     pub sessions: Arc<Sessions>,
+    /// How many were up when it began.
+    pub inherited_nodes: usize,
 }
 
 fn lost_leadership() -> Status {
@@ -53,30 +55,53 @@ fn lost_leadership() -> Status {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Errand {
-    UsersCall,
-    NewsToCommit,
-    News,
+enum Due {
+    AtOnce,
+    OnCommit,
+}
+
+/// With it comes the answer, and whether `decide` made any entry.
+fn job<T: 'static, A: Send + 'static>(
+    due: Due,
+    work: Option<v1::Work>,
+    decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    finish: impl FnOnce(&Scheduler, T) -> A + Send + 'static,
+) -> (Box<Job>, oneshot::Receiver<(A, bool)>) {
+    let action = ACTION.try_with(|slot| slot.borrow().clone()).ok().flatten();
+    let (reply, answered) = oneshot::channel();
+    let run = Box::new(move |scheduler: &mut Scheduler| -> Finish {
+        let decided = decide(scheduler);
+        Box::new(move |scheduler, made_entries| -> Reply {
+            let answer = finish(scheduler, decided);
+            Box::new(move || drop(reply.send((answer, made_entries))))
+        })
+    });
+    (Box::new(Job { run, work, action, awaits_commit: due == Due::OnCommit }), answered)
 }
 
 impl Leadership {
     /// Runs `decide` on the scheduler's thread, and `finish` at the end of that turn. Returns once the answer can be
     /// given to a user. `work` goes with the entry that submits it.
-    pub async fn decide<T: 'static, A: Send + 'static>(
+    ///
+    /// All of them are boxed before the future is made, since a batch holds a thousand such futures.
+    pub fn decide<T: 'static, A: Send + 'static>(
         &self,
         controller: &Controller,
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
         finish: impl FnOnce(&Scheduler, T) -> A + Send + 'static,
-    ) -> Result<A, Status> {
-        let (answer, made_entries) = self.run(Errand::UsersCall, work, decide, finish).await?;
-        // A commit proves that this was still the leader. An answer without one needs other proof.
-        if !made_entries {
-            let proof = Box::pin(timeout(Duration::from_secs(2), controller.read_index()));
-            proof.await.map_err(|_| lost_leadership())??;
-            self.lasts.has_changed().map_err(|_| lost_leadership())?;
+    ) -> impl Future<Output = Result<A, Status>> {
+        let (job, answered) = job(Due::OnCommit, work, decide, finish);
+        async move {
+            let (answer, made_entries) = self.run(&self.jobs, job, answered).await?;
+            // A commit proves that this was still the leader. An answer without one needs other proof.
+            if !made_entries {
+                let proof = Box::pin(timeout(Duration::from_secs(2), controller.read_index()));
+                proof.await.map_err(|_| lost_leadership())??;
+                self.lasts.has_changed().map_err(|_| lost_leadership())?;
+            }
+            Ok(answer)
         }
-        Ok(answer)
     }
 
     /// For an agent's news, which has no answer that rests on a commit.
@@ -84,7 +109,8 @@ impl Leadership {
         &self,
         tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        Ok(self.run(Errand::News, None, tell, |_, answer| answer).await?.0)
+        let (job, answered) = job(Due::AtOnce, None, tell, |_, answer| answer);
+        Ok(self.run(&self.news, job, answered).await?.0)
     }
 
     /// Like [`tell`](Self::tell), and waits until all that was decided up to then is committed.
@@ -92,29 +118,18 @@ impl Leadership {
         &self,
         tell: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        Ok(self.run(Errand::NewsToCommit, None, tell, |_, answer| answer).await?.0)
+        let (job, answered) = job(Due::OnCommit, None, tell, |_, answer| answer);
+        Ok(self.run(&self.news, job, answered).await?.0)
     }
 
-    /// The answer, and whether `decide` made any entry.
-    async fn run<T: 'static, A: Send + 'static>(
+    async fn run<A>(
         &self,
-        errand: Errand,
-        work: Option<v1::Work>,
-        decide: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
-        finish: impl FnOnce(&Scheduler, T) -> A + Send + 'static,
-    ) -> Result<(A, bool), Status> {
-        let action = ACTION.try_with(|slot| slot.borrow().clone()).ok().flatten();
-        let (reply, answered) = oneshot::channel();
-        let run = Box::new(move |scheduler: &mut Scheduler| -> Finish {
-            let decided = decide(scheduler);
-            Box::new(move |scheduler, made_entries| -> Reply {
-                let answer = finish(scheduler, decided);
-                Box::new(move || drop(reply.send((answer, made_entries))))
-            })
-        });
-        let queue = if errand == Errand::UsersCall { &self.jobs } else { &self.news };
+        queue: &mpsc::Sender<Box<Job>>,
+        job: Box<Job>,
+        answered: oneshot::Receiver<A>,
+    ) -> Result<A, Status> {
         let round_trip = async {
-            queue.send(Job { run, work, action, awaits_commit: errand != Errand::News }).await.ok()?;
+            queue.send(job).await.ok()?;
             answered.await.ok()
         };
         tokio::select! {
@@ -172,6 +187,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     if let Some(longest) = controller.clocks.longest_outage(ledger.header().time) {
         timers.max_outage = timers.max_outage.min(longest);
     }
+    let inherited_nodes = ledger.fleet().nodes().filter(|node| !node.condition.silent).count();
     let scheduler = Scheduler::take_over(ledger, moment, timers, clocks::random() as u16);
 
     let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
@@ -181,7 +197,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     let sessions = Arc::<Sessions>::default();
     let inbox = Inbox { news: news_queue, jobs: job_queue, sessions: sessions.clone(), applied };
     let clock = Desk::spawn(controller.clone(), scheduler, proposer, inbox, parcels);
-    let leadership = Arc::new(Leadership { jobs, news, lasts, clock, sessions });
+    let leadership = Arc::new(Leadership { jobs, news, lasts, clock, sessions, inherited_nodes });
     controller.leadership.send_replace(Some(leadership.clone()));
     controller.replica.store.meters.leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);

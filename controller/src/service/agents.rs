@@ -25,8 +25,6 @@ use crate::raft::StoredMembership;
 /// An agent that says nothing for this long has gone, whatever its connection says.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(10);
 const OUTPUT_REQUESTS_WAITING: usize = 1024;
-/// What a new leader is asked to take in. Each needs a TLS handshake.
-const SESSIONS_OPENED_A_SECOND: usize = 1000;
 
 #[tonic::async_trait]
 impl Agents for Service {
@@ -227,7 +225,10 @@ impl Session {
             reply.controllers = members.nodes().map(|(_, node)| node.addr.clone()).collect();
             self.sent_members = Some(members);
         }
-        reply.search_spread_ms = (self.leadership.sessions.count() * 1000 / SESSIONS_OPENED_A_SECOND) as u32;
+        let (timers, agents) = (self.controller.tuning.timers(), self.leadership.sessions.count());
+        reply.heartbeat_interval_ms = timers.heartbeat_interval(agents).millis() as u32;
+        // The first to find a new leader must know of all that are on their way.
+        reply.search_spread_ms = timers.search_spread(agents.max(self.leadership.inherited_nodes)).millis() as u32;
         let sent = self.replies.send_timeout(Ok(reply), HEARTBEAT_PATIENCE).await;
         sent.map_err(|_| Status::unavailable("the agent does not read its replies"))
     }

@@ -21,7 +21,7 @@ impl Allocations for Service {
     async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.create(request));
-        self.create_here(&leadership, &caller, request).await.map(Response::new)
+        Ok(Response::new(*self.create_here(&leadership, &caller, request)?.await?))
     }
 
     async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> Answer<v1::BatchCreateResponse> {
@@ -31,8 +31,9 @@ impl Allocations for Service {
             return Err(Malformed::field("requests", cause).into());
         }
         let leadership = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
-        let _turn = self.allowances.turn(&caller.user).await;
+        let _turn = self.allowances.turn_for_batch(&caller.user).await;
         let creates = batch.requests.into_iter().map(|request| self.create_here(&leadership, &caller, request));
+        let creates = creates.map(|create| async { create?.await });
         // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
         let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
         let results = results.into_iter().map(batch_result).collect::<Result<_, _>>()?;
@@ -154,9 +155,9 @@ impl Allocations for Service {
 }
 
 /// One unknown outcome fails the whole call, which is safe to repeat.
-fn batch_result(result: Result<v1::Allocation, Status>) -> Result<batch_create_response::Result, Status> {
+fn batch_result(result: Result<Box<v1::Allocation>, Status>) -> Result<batch_create_response::Result, Status> {
     let outcome = match result {
-        Ok(allocation) => Outcome::Allocation(Box::new(allocation)),
+        Ok(allocation) => Outcome::Allocation(allocation),
         Err(status) if is_transient(&status) => return Err(status),
         Err(status) => {
             let (reason, metadata) = refusal::details(&status);

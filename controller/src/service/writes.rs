@@ -7,6 +7,8 @@ use berth_planner::{Draft, Rejection, Scheduler, StepGpus, StepLayout, StepNeeds
 use berth_proto::convert::{Malformed, name, names, required, step_parts};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, exec_request::Gpus};
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
 use tonic::Status;
 
 use super::amending::targets_of;
@@ -114,45 +116,52 @@ impl Service {
     }
 
     /// `finish` sees the ledger as it will be once the decision is committed.
-    pub(super) async fn commit_and_finish<T: 'static, A: Send + 'static>(
+    pub(super) fn commit_and_finish<T: 'static, A: Send + 'static>(
         &self,
         leadership: &Leadership,
         work: Option<v1::Work>,
         decide: impl FnOnce(&mut Scheduler) -> Result<T, Rejection> + Send + 'static,
         finish: impl FnOnce(&Ledger, T) -> A + Send + 'static,
-    ) -> Result<Result<A, Rejection>, Status> {
+    ) -> impl Future<Output = Result<Result<A, Rejection>, Status>> {
         let began = std::time::Instant::now();
         let finish = |scheduler: &Scheduler, decided: Result<T, _>| decided.map(|it| finish(scheduler.ledger(), it));
-        let answer = leadership.decide(&self.controller, work, decide, finish).await?;
-        self.controller.replica.store.meters.write_seconds.observe(began.elapsed().as_secs_f64());
-        Ok(answer)
+        let meter = &self.controller.replica.store.meters.write_seconds;
+        let answer = leadership.decide(&self.controller, work, decide, finish);
+        answer.inspect_ok(move |_| meter.observe(began.elapsed().as_secs_f64()))
     }
 
-    pub(super) async fn create_here(
-        &self,
-        leadership: &Leadership,
+    /// The request is taken apart before the future is made, since a batch holds a thousand of these.
+    pub(super) fn create_here<'a>(
+        &'a self,
+        leadership: &'a Leadership,
         caller: &Caller,
         request: v1::CreateRequest,
-    ) -> Result<v1::Allocation, Status> {
+    ) -> Result<BoxFuture<'a, Result<Box<v1::Allocation>, Status>>, Status> {
         let (write, draft) = (caller.write("Create", &request.key, &request)?, draft(&request)?);
-        let targets = targets_of(&request.request);
+        let (targets, work) = (targets_of(&request.request), request.work);
+        let described = move |id| async move { self.described(required("allocation", id)?).await.map(Box::new) };
         if !targets.is_empty() {
-            let decide = |fates| {
+            let decide = move |fates| {
                 let (write, draft) = (write.clone(), draft.clone());
                 move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
             };
-            // Boxed, since a batch holds a thousand of these futures.
-            let written = Box::pin(self.commit_recalling(leadership, request.work, targets, decide)).await?;
-            return self.described(required("allocation", written.map_err(status)?.allocation)?).await;
+            return Ok(Box::pin(async move {
+                let written = self.commit_recalling(leadership, work, targets, decide).await?;
+                described(written.map_err(status)?.allocation).await
+            }));
         }
         let create = move |scheduler: &mut Scheduler| Ok(scheduler.create(&write, draft)?.allocation);
         let describe_live = |ledger: &Ledger, id: Option<AllocationId>| {
-            (id, id.and_then(|id| ledger.allocation(id)).map(|live| describe(ledger, live)))
+            (id, id.and_then(|id| ledger.allocation(id)).map(|live| Box::new(describe(ledger, live))))
         };
-        match self.commit_and_finish(leadership, request.work, create, describe_live).await?.map_err(status)? {
-            (_, Some(live)) => Ok(live),
-            (id, None) => self.described(required("allocation", id)?).await,
-        }
+        let created = self.commit_and_finish(leadership, work, create, describe_live);
+        Ok(Box::pin(async move {
+            let (id, live) = created.await?.map_err(status)?;
+            match live {
+                Some(live) => Ok(live),
+                None => Box::pin(described(id)).await,
+            }
+        }))
     }
 
     /// Cancels or releases. What has ended already is returned as it is.

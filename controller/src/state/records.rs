@@ -313,10 +313,10 @@ impl TryFrom<store::Allocation> for Allocation {
             submitted: Time::from_millis(stored.submitted),
             phase,
             promise,
-            exceptions: each(stored.exceptions)?,
+            exceptions: each(stored.exceptions)?.into(),
             attempt: stored.attempt,
-            held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }),
-            moves: each(stored.moves)?,
+            held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }.into()),
+            moves: each(stored.moves)?.into(),
             progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {
                 Box::new(Progress {
                     waiting: indices(waiting),

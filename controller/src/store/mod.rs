@@ -142,7 +142,7 @@ fn options() -> Options {
     options.create_missing_column_families(true);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(16 << 20);
+    options.set_write_buffer_size(8 << 20);
     options.set_max_write_buffer_number(4);
     options.set_max_total_wal_size(64 << 20);
     options.set_max_open_files(256);

@@ -9,7 +9,6 @@ use crate::text::quoted;
 const HEADING: &str = "How tasks are laid out";
 
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(about = None)]
 pub(super) struct LayoutFlags {
     /// Ranks over nodes: block, cyclic, plane=N, or arbitrary (as -w lists them); then :block, :cyclic or :fcyclic over sockets
     #[arg(short = 'm', long, value_name = "NODES[:SOCKETS]", help_heading = HEADING)]

@@ -27,7 +27,6 @@ const JOB: &str = "The job";
 
 // The flags as written; nothing is checked before `resolve`. A doc comment would replace commands' descriptions.
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(about = None)]
 pub struct JobFlags {
     /// Number of nodes, or a range such as 2-4
     #[arg(short = 'N', long, value_name = "N", allow_negative_numbers = true, help_heading = RESOURCES)]

@@ -10,7 +10,6 @@ use crate::time::{Moment, parse_limit, parse_time};
 const TERMS: &str = "Terms";
 
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(about = None)]
 pub struct TermsFlags {
     /// The account to charge
     #[arg(short = 'A', long, value_name = "NAME", help_heading = TERMS)]

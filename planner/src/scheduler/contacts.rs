@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{AllocationId, Fleet, Node, NodeName, Placement, Span, Time};
 
-use super::{AttemptReport, Inventory};
+use super::{AttemptReport, Inventory, Timers};
 
 /// A gap this long between two looks at the clock means that this process stood still.
 const FREEZE: Span = Span::from_secs(2);
@@ -20,7 +20,7 @@ pub(super) struct Session {
 
 pub(super) struct Contacts {
     now: Time,
-    silent_after: Span,
+    timers: Timers,
     /// The latest of each node. A closed one is kept for the endings that it reported.
     sessions: BTreeMap<NodeName, Session>,
     /// For nodes that are not silent.
@@ -32,11 +32,10 @@ pub(super) struct Contacts {
 }
 
 impl Contacts {
-    pub fn new(fleet: &Fleet, now: Time, silent_after: Span) -> Self {
+    pub fn new(fleet: &Fleet, now: Time, timers: Timers) -> Self {
         let (sessions, last_heard, by_last_heard, silent_since) = Default::default();
-        let fresh_deadline = now + silent_after;
-        let mut contacts =
-            Self { now, silent_after, sessions, last_heard, by_last_heard, silent_since, fresh_deadline };
+        let fresh_deadline = now + timers.silent_after;
+        let mut contacts = Self { now, timers, sessions, last_heard, by_last_heard, silent_since, fresh_deadline };
         for node in fleet.nodes() {
             match (node.condition.silent, node.condition.dead) {
                 (false, _) => contacts.heard(&node.spec.name),
@@ -52,7 +51,7 @@ impl Contacts {
         let froze = now.since(self.now) > FREEZE;
         self.now = now;
         if froze {
-            self.fresh_deadline = now + self.silent_after;
+            self.fresh_deadline = now + self.timers.silent_after;
         }
         froze
     }
@@ -83,7 +82,7 @@ impl Contacts {
     /// Nodes that have just passed their deadline.
     pub fn overdue(&self) -> Vec<NodeName> {
         let is_overdue =
-            |(heard, _): &&(Time, NodeName)| (*heard + self.silent_after).max(self.fresh_deadline) <= self.now;
+            |(heard, _): &&(Time, NodeName)| (*heard + self.timers.silent_after).max(self.fresh_deadline) <= self.now;
         self.by_last_heard.iter().take_while(is_overdue).map(|(_, node)| node.clone()).collect()
     }
 
@@ -105,7 +104,8 @@ impl Contacts {
     pub fn open(&mut self, node: NodeName, session: Session) {
         // A large fleet takes a while to find a new leader. Each node can add to that time once.
         if self.sessions.insert(node, session).is_none() && !self.has_listened_long_enough() {
-            self.fresh_deadline = self.fresh_deadline.max(self.now + Span::from_millis(self.silent_after.millis() / 3));
+            self.fresh_deadline =
+                self.fresh_deadline.max(self.now + Span::from_millis(self.timers.silent_after.millis() / 3));
         }
     }
 
@@ -119,9 +119,9 @@ impl Contacts {
 
     /// Work starts only where its agent would hear of it at once.
     pub fn is_connected(&self, node: &NodeName) -> bool {
-        const MISSED_HEARTBEATS: Span = Span::from_secs(3);
+        let patience = self.timers.heartbeat_interval(self.sessions.len()) + Span::from_secs(2);
         self.sessions.get(node).is_some_and(|session| session.open)
-            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + MISSED_HEARTBEATS)
+            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + patience)
     }
 
     pub fn reaches(&self, node: &Node) -> bool {

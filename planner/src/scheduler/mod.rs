@@ -54,6 +54,25 @@ pub struct Timers {
     pub max_outage: Span,
 }
 
+impl Timers {
+    /// A large fleet beats more slowly, to spare the leader. A node still has five tries before it is silent.
+    pub fn heartbeat_interval(self, agents: usize) -> Span {
+        const HEARTBEATS_A_SECOND: u64 = 4000;
+        let longest = (self.silent_after.millis() / 5).clamp(1000, 5000);
+        Span::from_millis((agents as u64 * 1000 / HEARTBEATS_A_SECOND).clamp(1000, longest))
+    }
+
+    /// Over which agents that lose their session dial again. Even the last is back before its node would be silent.
+    pub fn search_spread(self, agents: usize) -> Span {
+        /// What a new leader is asked to take in. Each needs a TLS handshake.
+        const SESSIONS_A_SECOND: u64 = 1000;
+        /// An agent waits 2 s for a late answer, and then has to connect.
+        const LOST_MS: u64 = 2500;
+        let widest = self.silent_after.millis().saturating_sub(self.heartbeat_interval(agents).millis() + LOST_MS);
+        Span::from_millis(widest.min(agents as u64 * 1000 / SESSIONS_A_SECOND))
+    }
+}
+
 impl Default for Timers {
     fn default() -> Self {
         Self { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) }
@@ -97,7 +116,7 @@ impl Scheduler {
         let clock = LedgerClock::resume(ledger.header(), moment, timers.max_outage);
         let now = clock.now();
         let mut scheduler = Self {
-            contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers.silent_after),
+            contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers),
             troubled: ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect(),
             ledger,
             outbox: Vec::new(),

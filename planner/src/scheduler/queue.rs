@@ -50,10 +50,34 @@ impl Shape {
     }
 }
 
+/// Requests in the order of a key that most of them share, and then of age.
+#[derive(Default)]
+struct Sorted<K>(BTreeMap<K, BTreeSet<AllocationId>>);
+
+impl<K: Copy + Ord> Sorted<K> {
+    fn insert(&mut self, key: K, id: AllocationId) {
+        self.0.entry(key).or_default().insert(id);
+    }
+
+    fn remove(&mut self, key: K, id: AllocationId) {
+        if self.0.get_mut(&key).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+            self.0.remove(&key);
+        }
+    }
+
+    fn first(&self) -> Option<(K, AllocationId)> {
+        self.0.first_key_value().and_then(|(&key, ids)| Some((key, *ids.first()?)))
+    }
+
+    fn last_with(&self, key: K) -> Option<&AllocationId> {
+        self.0.get(&key)?.last()
+    }
+}
+
 #[derive(Default)]
 struct Bucket {
-    by_turn: BTreeSet<Turn>,
-    by_limit: BTreeSet<(Span, AllocationId)>,
+    by_turn: Sorted<i64>,
+    by_limit: Sorted<Span>,
 }
 
 #[derive(Default)]
@@ -62,6 +86,7 @@ struct Line {
     buckets: BTreeMap<Arc<(Owner, Shape)>, Bucket>,
 }
 
+/// Where a request stands. Those of a sweep share one.
 struct Member {
     place: Arc<(Owner, Shape)>,
     lowness: i64,
@@ -71,7 +96,7 @@ struct Member {
 #[derive(Default)]
 pub(super) struct Queue {
     lines: BTreeMap<Owner, Line>,
-    members: BTreeMap<AllocationId, Member>,
+    members: BTreeMap<AllocationId, Arc<Member>>,
 }
 
 /// Lower goes first: by priority, then by the account's and the user's use for each share, then by age.
@@ -95,24 +120,27 @@ impl Queue {
         let (request, partitions) = (allocation.request(), &ledger.policy().sharing.partitions);
         let asked =
             request.resources.partitions.iter().map(|name| partitions.get(name).map_or(0, |rules| rules.priority));
-        let turn = (i64::from(request.terms.nice) - i64::from(asked.max().unwrap_or(0)), id);
+        let (lowness, limit) = (i64::from(request.terms.nice) - i64::from(asked.max().unwrap_or(0)), request.limit);
         let owner = Owner { user: allocation.submission.user.clone(), account: request.terms.account.clone() };
         let (line, place) = (self.lines.entry(owner.clone()).or_default(), (owner, Shape::of(allocation)));
         let place = line.buckets.get_key_value(&place).map_or_else(|| Arc::new(place), |(known, _)| known.clone());
+        let like = line.buckets.get(&place).and_then(|bucket| self.members.get(bucket.by_limit.last_with(limit)?));
+        let like = like.filter(|like| like.lowness == lowness).cloned();
         line.edit(&place, |bucket| {
-            bucket.by_turn.insert(turn);
-            bucket.by_limit.insert((request.limit, id));
+            bucket.by_turn.insert(lowness, id);
+            bucket.by_limit.insert(limit, id);
         });
-        self.members.insert(id, Member { place, lowness: turn.0, limit: request.limit });
+        self.members.insert(id, like.unwrap_or_else(|| Arc::new(Member { place, lowness, limit })));
         true
     }
 
     fn remove(&mut self, id: AllocationId) {
-        let Some(Member { place, lowness, limit }) = self.members.remove(&id) else { return };
+        let Some(member) = self.members.remove(&id) else { return };
+        let Member { place, lowness, limit } = &*member;
         let line = self.lines.get_mut(&place.0).expect("every member is in a line");
-        line.edit(&place, |bucket| {
-            bucket.by_turn.remove(&(lowness, id));
-            bucket.by_limit.remove(&(limit, id));
+        line.edit(place, |bucket| {
+            bucket.by_turn.remove(*lowness, id);
+            bucket.by_limit.remove(*limit, id);
         });
         if line.buckets.is_empty() {
             self.lines.remove(&place.0);
@@ -130,7 +158,7 @@ impl Queue {
 
     /// The request with the shortest limit in this one's bucket.
     pub fn shortest_like(&self, id: AllocationId) -> Option<AllocationId> {
-        let Member { place, .. } = self.members.get(&id)?;
+        let place = &self.members.get(&id)?.place;
         Some(self.lines.get(&place.0)?.buckets.get(place)?.by_limit.first()?.1)
     }
 }
@@ -138,10 +166,10 @@ impl Queue {
 impl Line {
     fn edit(&mut self, place: &Arc<(Owner, Shape)>, edit: impl FnOnce(&mut Bucket)) {
         let bucket = self.buckets.entry(place.clone()).or_default();
-        bucket.by_turn.first().map(|head| self.heads.remove(head));
+        bucket.by_turn.first().map(|head| self.heads.remove(&head));
         edit(bucket);
         match bucket.by_turn.first() {
-            Some(&head) => drop(self.heads.insert(head)),
+            Some(head) => drop(self.heads.insert(head)),
             None => drop(self.buckets.remove(place)),
         }
     }

@@ -1,12 +1,12 @@
-//! How much of a large fleet a search looks at. Nothing here is timed.
+//! How much work a large fleet makes. Nothing here is timed.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
-use berth_ledger::{Action, Change, Condition, Kind, Ledger, Node, Submission, Time};
+use berth_ledger::{Action, Change, Condition, Kind, Ledger, Node, Span, Submission, Time};
 
 use super::scenario::{draft, fleet, minute};
-use crate::{Search, Site};
+use crate::{Search, Site, Timers};
 
 /// Books the request, and returns its start and how many nodes the search looked at.
 fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
@@ -57,4 +57,23 @@ fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
     assert_eq!(book(&mut ledger, "--gpus=8 -t120"), (minute(0), 1));
     assert_eq!(book(&mut ledger, "--gpus=8"), (minute(60), 1));
     assert_eq!(book(&mut ledger, "--gpus=4096"), (minute(60), 512));
+}
+
+#[test]
+fn a_large_fleet_beats_more_slowly_but_never_near_silence() {
+    let interval = |silent_after_s, agents| {
+        let timers = Timers { silent_after: Span::from_secs(silent_after_s), ..Timers::default() };
+        timers.heartbeat_interval(agents).millis()
+    };
+    assert_eq!([0, 4000, 10_000, 100_000].map(|agents| interval(15, agents)), [1000, 1000, 2500, 3000]);
+    assert_eq!([3, 10, 600].map(|silent_after_s| interval(silent_after_s, 100_000)), [1000, 2000, 5000]);
+}
+
+#[test]
+fn a_fleet_dials_again_over_a_time_that_leaves_no_node_silent() {
+    let spread = |silent_after_s, agents| {
+        Timers { silent_after: Span::from_secs(silent_after_s), ..Timers::default() }.search_spread(agents).millis()
+    };
+    assert_eq!([8, 10_000, 100_000].map(|agents| spread(15, agents)), [8, 10_000, 9500]);
+    assert_eq!([3, 10, 600].map(|silent_after_s| spread(silent_after_s, 100_000)), [0, 5500, 100_000]);
 }

@@ -14,7 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig};
 
-use super::{Address, Bundle, Identity, Leaf, Role, certificate, socket};
+use super::{Address, Bundle, Identity, Leaf, Role, certificate, cryptography, socket};
 use crate::v1;
 
 #[derive(Debug, thiserror::Error)]
@@ -73,8 +73,7 @@ impl Material {
         let chain = certificate::from_pem(&pems[1]).map_err(|cause| bad(cert, cause))?;
         let leaf = Leaf::from_der(&chain[0]).map_err(|cause| bad(cert, cause))?;
         let private = PrivateKeyDer::from_pem_slice(&pems[2]).map_err(|error| bad_key(error.to_string()))?;
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what tonic's side uses")]
-        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+        let provider = Arc::new(cryptography());
         let verifier = WebPkiClientVerifier::builder_with_provider(bundle.roots().into(), provider.clone());
         let verifier = verifier.allow_unauthenticated().build().map_err(|error| bad(ca, error.to_string()))?;
         let mut config = ServerConfig::builder_with_provider(provider)
@@ -88,10 +87,10 @@ impl Material {
         Ok(Self { issuer: bundle.issuer_of(&leaf), bundle, leaf, acceptor: Arc::new(config).into(), pems })
     }
 
-    fn channel(&self, controller: &Address) -> Channel {
+    fn as_client(&self) -> ClientTlsConfig {
         let [ca, cert, key] = &self.pems;
         let own = transport::Identity::from_pem(cert, key);
-        controller.channel(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(own))
+        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(own)
     }
 }
 
@@ -162,7 +161,12 @@ impl Credentials {
 
     /// A connection of its own, made on first use and again when lost, with the credentials as they are now.
     pub fn channel(&self, controller: &Address) -> Channel {
-        self.current().channel(controller)
+        controller.channel(self.current().as_client())
+    }
+
+    /// The same without pings, for a stream whose own messages show that the controller lives.
+    pub fn unpinged_channel(&self, controller: &Address) -> Channel {
+        controller.endpoint(self.current().as_client()).connect_lazy()
     }
 
     /// Reads the source again, and then stores what the cluster has granted. True if anything changed.
@@ -252,6 +256,6 @@ impl Link {
     pub fn channel(&self, credentials: &Credentials) -> Channel {
         let (current, mut made) = (credentials.current(), self.made.lock().expect("no panic under this lock"));
         made.take_if(|(material, _)| !Arc::ptr_eq(material, &current));
-        made.get_or_insert_with(|| (current.clone(), current.channel(&self.address))).1.clone()
+        made.get_or_insert_with(|| (current.clone(), self.address.channel(current.as_client()))).1.clone()
     }
 }

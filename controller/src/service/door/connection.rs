@@ -70,12 +70,11 @@ impl Connection {
         self.leaf().is_some_and(|leaf| matches!(leaf.holder.role, Role::Controller | Role::Agent))
     }
 
-    /// Returns when the connection must end.
-    async fn watch(&self, service: &Service) {
+    /// Returns when the connection must end. `trusted` is the digest of the CAs that its handshake checked.
+    async fn watch(&self, service: &Service, mut trusted: String) {
         let Some(leaf) = self.leaf() else { return sleep(STRANGERS_STAY).await };
         let credentials = service.controller.peers.credentials();
         let (mut registry, mut material) = (service.controller.replica.registry(), credentials.changes());
-        let mut trusted = String::new();
         let is_void = async {
             loop {
                 let current = material.borrow_and_update().clone();
@@ -127,9 +126,9 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(tls: TlsStream<TcpStream>, connection: Arc<Connection>, service: Service) -> Self {
+    pub fn new(tls: TlsStream<TcpStream>, connection: Arc<Connection>, service: Service, trusted: String) -> Self {
         let (watched, mut watcher) = (connection.clone(), JoinSet::new());
-        watcher.spawn(async move { watched.watch(&service).await });
+        watcher.spawn(async move { watched.watch(&service, trusted).await });
         Self { tls, connection, watcher }
     }
 

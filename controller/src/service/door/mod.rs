@@ -70,8 +70,8 @@ pub(super) async fn serve(
 
 async fn greet(service: Service, stream: std::net::TcpStream, daemons: Hall, people: Hall) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let (from, acceptor) = (stream.peer_addr()?, service.controller.peers.credentials().current().acceptor.clone());
-    let mut tls = timeout(HANDSHAKE_PATIENCE, acceptor.accept(TcpStream::from_std(stream)?)).await??;
+    let (from, material) = (stream.peer_addr()?, service.controller.peers.credentials().current());
+    let mut tls = timeout(HANDSHAKE_PATIENCE, material.acceptor.accept(TcpStream::from_std(stream)?)).await??;
     let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
     let connection = Arc::new(Connection::admit(&service, certificate, from).await);
     let hall = if connection.is_daemon() { daemons } else { people };
@@ -81,6 +81,6 @@ async fn greet(service: Service, stream: std::net::TcpStream, daemons: Hall, peo
         let socket = std::os::fd::AsFd::as_fd(tls.get_ref().0).try_clone_to_owned()?;
         *tls.get_mut().0 = TcpStream::from_std(socket.into())?;
     }
-    let _ = hall.arrivals.send(Wire::new(tls, connection, service));
+    let _ = hall.arrivals.send(Wire::new(tls, connection, service, material.bundle.digest().to_owned()));
     Ok(())
 }
