@@ -64,10 +64,13 @@ pub fn measure() {
 
     let handed_over = |_| {
         let leader = cluster.leader();
+        let status = cluster.cli.json("cluster status");
+        let members = status["members"].as_array().unwrap();
+        let from_member = members.iter().find(|it| it["address"] == cluster.address(leader)).unwrap()["id"].as_u64();
         pause();
         let transfer = async {
             tokio::time::sleep(Duration::from_millis(20)).await;
-            let request = &v1::TransferLeadershipRequest::default();
+            let request = &v1::TransferLeadershipRequest { member: String::new(), from_member };
             client.cluster(|mut stub| async move { stub.transfer_leadership(request.clone()).await }).await.unwrap()
         };
         let slowest_booking = async {

@@ -109,6 +109,24 @@ fn the_leadership_is_handed_over_on_request_and_on_sigterm() {
 }
 
 #[test]
+fn a_transfer_that_is_sent_again_does_not_hand_back() {
+    let cluster = Cluster::start(3, "");
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = cluster.client();
+        let transfer = async |from_member| {
+            let request = &berth_proto::v1::TransferLeadershipRequest { member: String::new(), from_member };
+            let status = client.cluster(|mut stub| async move { stub.transfer_leadership(request.clone()).await });
+            let leads = |member: &berth_proto::v1::Member| member.role() == berth_proto::v1::member::Role::Leader;
+            status.await.unwrap().members.into_iter().find(leads).unwrap().id
+        };
+        let first = transfer(Some(0)).await;
+        let second = transfer(Some(first)).await;
+        assert_ne!(second, first);
+        assert_eq!(transfer(Some(first)).await, second);
+    });
+}
+
+#[test]
 fn a_restore_keeps_reservations_holds_waiting_jobs_and_respects_forgotten_work() {
     let mut cluster = Cluster::start(1, &fleet(1, 3));
     let finished = cluster.start_job("-g1", "finished", 0);

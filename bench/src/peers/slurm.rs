@@ -65,8 +65,8 @@ impl Slurm {
     /// Starts the REST daemon, which spares each submit the start of a process.
     pub fn rest_connections(&mut self, count: usize) -> Vec<Connection> {
         let socket = self.folder.path().join("rest.socket");
-        let mut rest = self.command(&format!("slurmrestd -a rest_auth/local unix:{}", socket.display()));
-        rest.uid(NOBODY).gid(NOBODY);
+        let mut rest = self.command(&format!("slurmrestd -s v0.0.38 -a rest_auth/local unix:{}", socket.display()));
+        rest.env("SLURMRESTD_DEBUG", "2").uid(NOBODY).gid(NOBODY);
         self.daemons.push(super::start(self.folder.path(), "slurmrestd", rest));
         let stream = || until("slurmrestd listens", || block_on(UnixStream::connect(&socket)).ok());
         (0..count).map(|_| block_on(Connection::over(stream()))).collect()
@@ -75,8 +75,7 @@ impl Slurm {
 
 /// For later, so that Slurm spends nothing on running it.
 pub async fn submit(connection: &mut Connection) -> Result<(), String> {
-    const YEAR_2036: u64 = 2_082_758_400;
-    let job = json!({ "environment": { "PATH": "/bin" }, "current_working_directory": "/", "begin_time": YEAR_2036 });
+    let job = json!({ "environment": { "PATH": "/bin" }, "current_working_directory": "/", "begin_time": "now+1day" });
     let body = json!({ "script": "#!/bin/sh\ntrue", "job": job }).to_string();
     let answer = connection.call("POST", "/slurm/v0.0.38/job/submit", body).await?;
     answer["job_id"].as_u64().map(drop).ok_or_else(|| answer.to_string())

@@ -126,7 +126,10 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         }
         ClusterCommand::Transfer { member } => {
             let (client, member) = (open()?, member.unwrap_or_default());
-            call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member }))?
+            let members = status_with_leader(&client, global.timeout).await?.members;
+            let leader = members.iter().find(|it| it.role() == v1::member::Role::Leader);
+            let from_member = leader.filter(|_| member.is_empty()).map(|leader| leader.id);
+            call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member, from_member }))?
         }
         ClusterCommand::Backup { file, freshness } => return backup(global, file, freshness.stale).await,
         ClusterCommand::AcceptTime { key } => {

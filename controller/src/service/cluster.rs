@@ -102,7 +102,9 @@ impl Cluster for Service {
         let before = self.controller.other_leader().map(|leader| leader.id);
         let transfer = async {
             lead_or_forward!(self, caller, ClusterClient.transfer_leadership(request.clone()));
-            self.transfer_to(caller.action("transfer leadership", &request.member), &request.member).await?;
+            if request.from_member.is_none_or(|from| from == self.controller.id) {
+                self.transfer_to(caller.action("transfer leadership", &request.member), &request.member).await?;
+            }
             self.status_with_leader().await
         };
         match transfer.await {

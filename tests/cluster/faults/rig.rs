@@ -172,7 +172,7 @@ impl Rig {
     #[track_caller]
     pub fn hand_leadership_to(&self, successor: usize) {
         eventually("the chosen controller leads", || {
-            let request = v1::TransferLeadershipRequest { member: self.cluster.address(successor) };
+            let request = v1::TransferLeadershipRequest { member: self.cluster.address(successor), from_member: None };
             self.ask(successor, |mut stub| async move { stub.transfer_leadership(request).await });
             self.settle().leader == successor
         });

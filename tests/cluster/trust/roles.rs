@@ -94,7 +94,7 @@ const TABLE: &[Row] = &[
     ("berth.v1.Cluster/AddMember", OPERATOR, &[InvalidArgument], empty),
     ("berth.v1.Cluster/RemoveMember", OPERATOR, &[InvalidArgument], empty),
     ("berth.v1.Cluster/ReplaceMember", OPERATOR, &[InvalidArgument], empty),
-    ("berth.v1.Cluster/TransferLeadership", OPERATOR, &[NotFound], |_| v1::TransferLeadershipRequest { member: "1".into() }.encode_to_vec()),
+    ("berth.v1.Cluster/TransferLeadership", OPERATOR, &[NotFound], |_| v1::TransferLeadershipRequest { member: "1".into(), from_member: None }.encode_to_vec()),
     ("berth.v1.Cluster/AcceptTime", OPERATOR, &[InvalidArgument], empty),
 
     ("berth.v1.Trust/Join", EVERYONE, DONE, |s| v1::JoinRequest { secret: TOKEN.into(), name: s.fresh(), public_key: Key::generate().public(), hosts: vec![] }.encode_to_vec()),
