@@ -7,6 +7,7 @@ mod folder;
 pub mod image;
 mod log;
 mod machine;
+mod options;
 mod syncer;
 mod tail;
 
@@ -17,10 +18,9 @@ use std::sync::Arc;
 use folder::Folder;
 pub use log::LogStore;
 pub use machine::{Committed, Events, Machine, Replica};
+use options::options;
 use prost::Message;
-use rocksdb::{
-    ColumnFamily, DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, ReadOptions, WriteBatch,
-};
+use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, Options, ReadOptions, WriteBatch};
 
 use crate::state::{Row, Tables, belongs_in_snapshot};
 
@@ -134,20 +134,6 @@ impl Store {
         self.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
         self.folder.mark_synced(sequence)
     }
-}
-
-fn options() -> Options {
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.create_missing_column_families(true);
-    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(8 << 20);
-    options.set_max_write_buffer_number(4);
-    options.set_max_total_wal_size(64 << 20);
-    options.set_max_open_files(256);
-    options.set_keep_log_file_num(2);
-    options
 }
 
 fn families() -> impl Iterator<Item = (&'static str, Options)> {
