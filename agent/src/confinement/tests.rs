@@ -27,7 +27,9 @@ fn jobs_go_below_the_agent_in_v1_and_at_the_top_or_beside_it_in_v2() {
 /// The agent uses v1 for devices only where v2 is missing, so each is tried by itself.
 #[test]
 fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_be_emptied() {
-    if !Uid::effective().is_root() || access("/sys/fs/cgroup", AccessFlags::W_OK).is_err() {
+    let has_devices = |it: &Hierarchy| it.v1_controllers.as_ref().is_none_or(|all| all.contains(&"devices".into()));
+    let hierarchies: Vec<_> = mounts::hierarchies(None).into_iter().filter(has_devices).collect();
+    if !Uid::effective().is_root() || hierarchies.iter().all(|it| access(&it.folder, AccessFlags::W_OK).is_err()) {
         return eprintln!("skipped: this needs root, and cgroups that can be written");
     }
     let folder = TempDir::new().unwrap();
@@ -41,9 +43,6 @@ fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_
         let path = folder.path().join(format!("{major}:{minor}"));
         mknod(&path, SFlag::S_IFCHR, Mode::S_IRUSR, makedev((*major).into(), (*minor).into())).unwrap();
     }
-    let has_devices = |it: &Hierarchy| it.v1_controllers.as_ref().is_none_or(|all| all.contains(&"devices".into()));
-    let hierarchies: Vec<_> = mounts::hierarchies(None).into_iter().filter(has_devices).collect();
-    assert!(!hierarchies.is_empty());
     for hierarchy in hierarchies {
         let confinement = Confinement::among(vec![hierarchy], &[Control::Devices], 0);
         let cgroup = confinement.create(&format!("berth-test-{:x}", Mark::mint().0), &limits).unwrap();

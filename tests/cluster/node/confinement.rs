@@ -11,7 +11,7 @@ use nix::unistd::{Pid, User};
 use serde_json::json;
 
 use super::gpus::with_amd_gpus;
-use super::{Node, can_confine, make_devices, write_under};
+use super::{Node, can_confine, cgroup_mounts, make_devices, write_under};
 use crate::harness::{Cluster, Daemon, Ran, berth, eventually, is_alive, until};
 
 /// Eight GPUs, of which only those with these indices are in service.
@@ -31,12 +31,9 @@ fn cgroups_of_process(pid: &str) -> Vec<PathBuf> {
 
 /// The folders of Berth's own among a process's list of cgroups.
 pub fn cgroups_of(listed: &str) -> Vec<PathBuf> {
-    let mounts = fs::read_to_string("/proc/mounts").unwrap();
+    let mounts = cgroup_mounts();
     let paths = listed.lines().filter(|line| line.contains("/berth-")).map(|line| line.split_once(":/").unwrap().1);
-    let mounts: Vec<_> =
-        mounts.lines().filter(|line| line.contains(" cgroup")).map(|line| line.split(' ').nth(1).unwrap()).collect();
-    let folders =
-        paths.flat_map(|path| mounts.iter().map(move |mount| Path::new(mount).join(path.trim_end_matches("/tasks"))));
+    let folders = paths.flat_map(|path| mounts.iter().map(move |mount| mount.join(path.trim_end_matches("/tasks"))));
     let folders: Vec<_> = folders.filter(|folder| folder.exists()).collect();
     assert!(!folders.is_empty(), "{listed}");
     folders

@@ -9,7 +9,7 @@ mod terms;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use berth_nvml_stand_in::{Driver, StandIn};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
@@ -71,8 +71,18 @@ fn write_under(root: &Path, path: &str, text: &str) {
     fs::write(root.join(path), format!("{text}\n")).unwrap();
 }
 
+fn cgroup_mounts() -> Vec<PathBuf> {
+    let mounts = fs::read_to_string("/proc/mounts").unwrap();
+    mounts
+        .lines()
+        .filter(|line| line.split(' ').nth(2).unwrap().starts_with("cgroup"))
+        .map(|line| line.split(' ').nth(1).unwrap().into())
+        .collect()
+}
+
+/// A container's hierarchies may be read-only inside a folder that is not.
 fn can_confine() -> bool {
-    let can = Uid::effective().is_root() && access("/sys/fs/cgroup", AccessFlags::W_OK).is_ok();
+    let can = Uid::effective().is_root() && cgroup_mounts().iter().any(|it| access(it, AccessFlags::W_OK).is_ok());
     if !can {
         eprintln!("skipped: this needs root, and cgroups that can be written");
     }
