@@ -85,7 +85,7 @@ impl Tuning {
             snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_entries),
             // Purging is done by `raft::purge`, which knows what the followers still need.
             max_in_snapshot_log_to_keep: u64::MAX,
-            backoff: "20ms 40ms 80ms ...100ms".to_owned(),
+            backoff: Some("20ms 40ms 80ms ...100ms".to_owned()),
             ..Default::default()
         }
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io;
 
 use openraft::impls::leader_id_adv::LeaderId;
+use openraft::raft::{AppendError, AppendResult, ConflictHint};
 use openraft::{BasicNode, EntryPayload};
 
-use super::{LogEntry, LogId, Membership, Position, Proposal, StoredMembership, Vote};
+use super::{LogEntry, LogId, Membership, Position, Proposal, StoredMembership, Types, Vote};
+use crate::schema::peer::append_response::{self, Conflict};
 use crate::schema::store::{self, log_entry::Payload, membership::Voters};
 
 impl From<LogId> for store::LogId {
@@ -84,4 +86,27 @@ pub fn decode_position(stored: store::Position) -> io::Result<Position> {
     let membership = decode_membership(stored.membership.unwrap_or_default())?;
     let last_membership = StoredMembership::new(stored.membership_at.map(Into::into), membership);
     Ok(Position { last_log_id: stored.applied.map(Into::into), last_membership })
+}
+
+pub fn encode_append_result(result: AppendResult<Types>) -> Option<append_response::Result> {
+    match result {
+        Ok(matched) => matched.map(|id| append_response::Result::Matched(id.into())),
+        Err(AppendError::Conflict { log_id, hint }) => {
+            let hint = hint.into_iter().flat_map(|hint| hint.log_ids).map(Into::into).collect();
+            Some(append_response::Result::Conflict(Conflict { at: Some(log_id.into()), hint }))
+        }
+        Err(AppendError::HigherVote(vote)) => Some(append_response::Result::HigherVote(vote.into())),
+    }
+}
+
+pub fn decode_append_result(result: Option<append_response::Result>) -> AppendResult<Types> {
+    match result {
+        None => Ok(None),
+        Some(append_response::Result::Matched(id)) => Ok(Some(id.into())),
+        Some(append_response::Result::Conflict(Conflict { at, hint })) => Err(AppendError::Conflict {
+            log_id: at.unwrap_or_default().into(),
+            hint: (!hint.is_empty()).then(|| ConflictHint::new(hint.into_iter().map(Into::into).collect())),
+        }),
+        Some(append_response::Result::HigherVote(vote)) => Err(AppendError::HigherVote(vote.into())),
+    }
 }

@@ -7,16 +7,16 @@ use futures::StreamExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::{Hush, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
+use crate::schema::peer;
 use crate::schema::peer::peer_client::PeerClient;
-use crate::schema::peer::{self, append_response::Other};
 use crate::store::image;
 
 /// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
@@ -74,8 +74,8 @@ impl Link {
         pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Some(request.vote.into()), request.last_log_id.map(Into::into));
-        let request =
-            peer::VoteRequest { target: self.target, vote, last, transfer: request.leadership_transfer, pre_vote };
+        let transfer_from = request.leadership_transfer_from.map(Into::into);
+        let request = peer::VoteRequest { target: self.target, vote, last, transfer_from, pre_vote };
         let reply = self.call(Lane::Control, |mut peer| async move { peer.vote(request).await }).await?;
         Ok(VoteResponse::new(Vote::from(reply.vote.unwrap_or_default()), reply.last.map(Into::into), reply.granted))
     }
@@ -88,7 +88,7 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         if self.hush.is_on() {
             return Err(Unreachable::from_string("this leader keeps quiet, so that another can be elected").into());
         }
@@ -99,12 +99,8 @@ impl RaftNetworkV2<Types> for Link {
             entries: request.entries.into_iter().map(codec::encode_entry).collect(),
             committed: request.leader_commit.map(Into::into),
         };
-        Ok(match self.call(self.lane, |mut peer| async move { peer.append(request).await }).await?.other {
-            None => AppendEntriesResponse::Success,
-            Some(Other::Partial(partial)) => AppendEntriesResponse::PartialSuccess(partial.matched.map(Into::into)),
-            Some(Other::Conflict(_)) => AppendEntriesResponse::Conflict,
-            Some(Other::HigherVote(vote)) => AppendEntriesResponse::HigherVote(vote.into()),
-        })
+        let reply = self.call(self.lane, |mut peer| async move { peer.append(request).await }).await?;
+        Ok(codec::decode_append_result(reply.result))
     }
 
     async fn vote(

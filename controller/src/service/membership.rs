@@ -176,7 +176,8 @@ impl Service {
         if voters != present {
             change(voters.into()).await?;
         }
-        let learners: BTreeSet<_> = controller.membership().learner_ids().filter(|id| leavers.contains(id)).collect();
+        let learners: BTreeSet<_> =
+            controller.membership().non_write_voter_ids().filter(|id| leavers.contains(id)).collect();
         if !learners.is_empty() {
             change(ChangeMembers::RemoveNodes(learners)).await?;
         }

@@ -2,7 +2,7 @@
 
 use berth_proto::convert::{name, required};
 use futures::StreamExt;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::backup::verified;
@@ -10,7 +10,6 @@ use super::caller::require_controller;
 use super::{Answer, Service};
 use crate::controller::blocking;
 use crate::raft::{Snapshot, codec};
-use crate::schema::peer::append_response::{Other, Partial};
 use crate::schema::peer::peer_server::Peer;
 use crate::schema::peer::{self, Done};
 use crate::schema::store;
@@ -43,24 +42,17 @@ impl Peer for Service {
             entries: request.entries.into_iter().map(codec::decode_entry).collect::<Result<_, _>>()?,
             leader_commit: request.committed.map(Into::into),
         };
-        let other = match self.controller.raft.append_entries(request).await.map_err(stopped)? {
-            AppendEntriesResponse::Success => None,
-            AppendEntriesResponse::PartialSuccess(matched) => {
-                Some(Other::Partial(Partial { matched: matched.map(Into::into) }))
-            }
-            AppendEntriesResponse::Conflict => Some(Other::Conflict(Done {})),
-            AppendEntriesResponse::HigherVote(vote) => Some(Other::HigherVote(vote.into())),
-        };
-        Ok(Response::new(peer::AppendResponse { other }))
+        let result = self.controller.raft.append_entries(request).await.map_err(stopped)?;
+        Ok(Response::new(peer::AppendResponse { result: codec::encode_append_result(result) }))
     }
 
     async fn vote(&self, request: Request<peer::VoteRequest>) -> Answer<peer::VoteResponse> {
-        let peer::VoteRequest { vote, last, transfer, pre_vote, .. } =
+        let peer::VoteRequest { vote, last, transfer_from, pre_vote, .. } =
             self.accept(request, |request| request.target)?;
         let request = VoteRequest {
             vote: required("vote", vote)?.into(),
             last_log_id: last.map(Into::into),
-            leadership_transfer: transfer,
+            leadership_transfer_from: transfer_from.map(Into::into),
         };
         let raft = &self.controller.raft;
         let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)?;
