@@ -45,6 +45,7 @@ package:
 deploy-test: package
 	$(WITH_TOOLS) tests/deploy/ansible.sh
 	tests/deploy/compose.sh
+	tests/deploy/deb.sh
 	tests/deploy/install.sh
 
 # submitit, dask-jobqueue, Snakemake and radical.saga, through Slurm's commands.

@@ -10,6 +10,12 @@
            --out, "{{ berth_first_tls }}"]
     creates: "{{ berth_first_tls }}/ca.pem"
 
+# After a lost disk it may have joined again by a token.
+- name: Look for that certificate
+  ansible.builtin.stat:
+    path: "{{ berth_first_tls }}/controller-{{ inventory_hostname }}.pem"
+  register: berth_first_certificate
+
 - name: Certify the operator
   ansible.builtin.command:
     argv: [berth, cert, issue, --dir, "{{ berth_ca_folder }}", --role, operator, --name, "{{ berth_operator }}",

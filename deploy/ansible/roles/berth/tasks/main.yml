@@ -7,10 +7,10 @@
 
 # An upgrade restarts a controller, and the others must keep their majority.
 - name: Install it on the controllers, one at a time
-  ansible.builtin.apt:
-    deb: /var/cache/berth.deb
-  throttle: 1
-  when: berth_is_controller
+  ansible.builtin.include_tasks: install_controller.yml
+  loop: "{{ groups['berth_controllers'] }}"
+  loop_control: { loop_var: berth_turn }
+  when: berth_turn == inventory_hostname
 
 - name: Install it elsewhere
   ansible.builtin.apt:

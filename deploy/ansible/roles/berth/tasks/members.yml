@@ -1,8 +1,12 @@
 ---
+# An upgrade may have left the group without a leader for a while.
 - name: List the members
   ansible.builtin.command: berth cluster status --json
   delegate_to: "{{ berth_first_controller }}"
   register: berth_status
+  until: berth_status.rc == 0
+  retries: 100
+  delay: 3
   changed_when: false
 
 - name: Add this controller

@@ -14,7 +14,7 @@ berth_daemons:
     owner: berth
     settings: |
       listen = "0.0.0.0:{{ berth_port }}"
-      {{ berth_first_credentials if berth_is_first else '' }}
+      {{ berth_first_credentials if berth_is_first and berth_first_certificate.stat.exists else '' }}
       {{ berth_controller_settings }}
   agent:
     unit: berth-agent
