@@ -43,7 +43,7 @@ pub use discovery::{Device, Discovery, GpuFault, Maker, MemoryKind, discover};
 pub use error::Error;
 pub use login::{Adoption, adopt};
 pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
-pub use store::is_running;
+pub use store::{is_running, known_controllers};
 pub use supervisor::supervise;
 
 const CALL_PATIENCE: Duration = Duration::from_secs(10);

@@ -88,6 +88,10 @@ impl Dialler {
             };
             self.connected.send_replace(false);
             let cause = blame_clock(berth_proto::describe(&status));
+            if Reason::ClonedAgent.matches(&status) {
+                // Or it would pass for the other's successor as soon as that one restarts.
+                self.node.mint_identity().await;
+            }
             if is_final(&status) {
                 return Error::Refused { controller, cause };
             }
@@ -142,6 +146,8 @@ impl Dialler {
         let status = self.node.view.status.borrow_and_update().clone();
         let mut inventory = self.inventory.borrow().clone();
         (inventory.machine, inventory.incarnation) = (self.state.machine.clone(), self.state.incarnation);
+        inventory.instance.clone_from(&self.state.instance.id);
+        inventory.earlier_instances.clone_from(&self.state.instance.earlier);
         for (gpu, reason) in status.quarantined {
             if inventory.hardware.iter().flat_map(|hardware| &hardware.gpus).any(|listed| listed.uuid == gpu) {
                 inventory.gpu_faults.entry(gpu).or_insert(reason);
@@ -186,6 +192,9 @@ impl Dialler {
             };
         }
         reply.mended_gpus.into_iter().for_each(|gpu| self.node.forgive(gpu));
+        if !reply.clash.is_empty() {
+            tracing::warn!("two agents claim this node, and this one has it: {:?}", reply.clash);
+        }
         let trouble = berth_proto::convert::clock_trouble(reply.clock_offset_ms);
         if !std::mem::replace(&mut self.clock_is_off, trouble.is_some())
             && let Some(trouble) = trouble
@@ -210,6 +219,7 @@ fn blame_clock(cause: String) -> String {
 
 fn is_final(status: &Status) -> bool {
     Reason::NameTaken.matches(status)
+        || Reason::ClonedAgent.matches(status)
         || Reason::SessionReplaced.matches(status)
         || status.code() == Code::InvalidArgument && !berth_proto::is_transient(status)
 }

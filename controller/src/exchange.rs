@@ -40,6 +40,8 @@ pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malf
     Ok(Inventory {
         machine: brief(wire.machine),
         incarnation: wire.incarnation,
+        instance: brief(wire.instance),
+        earlier_instances: wire.earlier_instances.into_iter().take(256).map(brief).collect(),
         spec,
         fault: said(wire.fault),
         address: brief(wire.address),

@@ -188,6 +188,10 @@ pub struct Strays {
 pub struct Condition {
     /// The agent's own identity, which tells a restarted agent from another machine of the same name.
     pub machine: String,
+    /// The agent's data folder in one boot, which tells it from a clone. Empty if it does not say.
+    pub instance: String,
+    /// Names a second agent that claimed this node, until an operator resumes it.
+    pub clash: Option<String>,
     /// Whatever ran there may still run, so nothing starts until its agent has reported again.
     pub silent: bool,
     /// Silent, and an operator has said not to wait for it.

@@ -39,6 +39,13 @@ pub enum Rejection {
     NameTaken(NodeName),
     #[error("a later agent has taken over node {0}")]
     Superseded(NodeName),
+    #[error(
+        "two agents claim node {node} with clones of one data folder, and the one at {address} has it; on a clone, \
+         empty the folder and join under another name; if the other is gone, run `berth node dead {node}`"
+    )]
+    ClonedAgent { node: NodeName, address: String },
+    #[error("another agent of node {0} may still be running")]
+    SessionInUse(NodeName),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }

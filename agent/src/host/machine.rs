@@ -85,6 +85,11 @@ impl Host {
         let _ = self.logged(self.store.save_state(&self.state));
     }
 
+    pub fn mint_identity(&mut self) {
+        self.state.machine = uuid::Uuid::new_v4().to_string();
+        let _ = self.logged(self.store.save_state(&self.state));
+    }
+
     /// Checked at intervals, and at once after anything has gone wrong.
     pub fn spool_fault(&mut self) -> Option<String> {
         if clock::since_boot() >= self.next_spool_check {

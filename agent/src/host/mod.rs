@@ -47,6 +47,8 @@ pub enum Event {
         asked: Duration,
     },
     Controllers(Vec<Address>),
+    /// The answer comes once the new identity is stored.
+    NewIdentity(oneshot::Sender<()>),
     /// An operator has resumed the GPU of this UUID or index.
     Mended(String),
     /// The answer is the attempt that this user's login should join.
@@ -91,6 +93,12 @@ impl Node {
 
     pub fn save_controllers(&self, controllers: Vec<Address>) {
         let _ = self.events.send(Event::Controllers(controllers));
+    }
+
+    pub async fn mint_identity(&self) {
+        let (stored, answer) = oneshot::channel();
+        let _ = self.events.send(Event::NewIdentity(stored));
+        let _ = answer.await;
     }
 
     pub fn keep_pulsing(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
@@ -159,6 +167,10 @@ fn keep(
             match event {
                 Event::Orders { orders, asked } => keeper.follow(orders, asked, &mut host),
                 Event::Controllers(controllers) => host.save_controllers(controllers),
+                Event::NewIdentity(stored) => {
+                    host.mint_identity();
+                    let _ = stored.send(());
+                }
                 Event::Mended(gpu) => gpus.iter().for_each(|gpus| gpus.forgive(&gpu)),
                 Event::Login(user, answer) => _ = answer.send(keeper.open_to_login(&user, clock::since_boot())),
                 Event::News => {}

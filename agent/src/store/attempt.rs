@@ -1,5 +1,6 @@
 //! One attempt's folder: where the agent, the supervisor and readers of output meet.
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use berth_ledger::Thread;
@@ -182,6 +183,13 @@ impl AttemptFolder {
         let bytes = files::if_present(std::fs::read(&path)).map_err(Error::at("read", &path))?;
         let plan = bytes.and_then(|bytes| Plan::decode(bytes.as_slice()).ok());
         Ok(plan.filter(|plan| plan.mark != 0))
+    }
+
+    /// For a copy of an agent's folder, which must not kill or launch again what the original runs on the same host.
+    pub fn disown_processes(&self) -> Result<(), Error> {
+        let fifo = std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(self.instructions());
+        let has_supervisor = fifo.is_ok();
+        if has_supervisor { Ok(()) } else { remove([self.plan(), self.unspawned()]) }
     }
 
     /// Leaves only output and endings.

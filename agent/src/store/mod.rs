@@ -11,6 +11,7 @@
 //! ```
 
 mod attempt;
+mod instance;
 mod retention;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -26,6 +27,7 @@ use crate::Error;
 use crate::files::{self, Survives};
 use crate::keeper::{AttemptKey, Record, Stamp};
 pub use attempt::{AttemptFolder, NamedGpu, Plan, Source};
+use instance::Instance;
 pub use retention::KEPT;
 
 const FORMAT: u32 = 1;
@@ -37,13 +39,15 @@ pub struct State {
     format: u32,
     pub machine: String,
     pub incarnation: u64,
+    #[serde(default)]
+    pub instance: Instance,
     pub stamp: Stamp,
     pub controllers: Vec<Address>,
 }
 
 pub struct Store {
     root: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Store {
@@ -51,9 +55,12 @@ impl Store {
     pub fn open(data: &Path) -> Result<(Self, State), Error> {
         DirBuilder::new().recursive(true).mode(0o711).create(data).map_err(Error::at("make the data folder", data))?;
         let root = fs::canonicalize(data).map_err(Error::at("find", data))?;
-        let store = Self { _lock: lock(&root)?, root };
-        let mut state = store.load_state()?;
+        let store = Self { lock: lock(&root)?, root };
+        let mut state = load_state(&store.state_file())?;
         state.incarnation += 1;
+        if state.instance.refresh(&store.lock).map_err(Error::at("read", &store.root))? {
+            store.attempts().folders()?.try_for_each(|folder| folder.disown_processes())?;
+        }
         files::make_folder(&store.attempts().0, Survives::Restart)?;
         files::make_folder(&store.locks(), Survives::Restart)?;
         files::make_folder(&store.scripts(), Survives::Restart)?;
@@ -65,29 +72,13 @@ impl Store {
         Ok((store, state))
     }
 
-    fn load_state(&self) -> Result<State, Error> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let path = self.state_file();
-        let Some(json) = files::if_present(fs::read(&path)).map_err(Error::at("read", &path))? else {
-            let machine = uuid::Uuid::new_v4().to_string();
-            return Ok(State { format: FORMAT, machine, incarnation: 0, stamp: Stamp::default(), controllers: vec![] });
-        };
-        match serde_json::from_slice(&json).map_err(Error::at("read", &path))? {
-            Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::at("read", &path)),
-            Versioned { format: found } => Err(Error::Format { path, found, known: FORMAT }),
-        }
-    }
-
     pub fn save_state(&self, state: &State) -> Result<(), Error> {
         let path = self.state_file();
         files::replace(&path, &serde_json::to_vec_pretty(state).map_err(Error::at("write", &path))?, Survives::PowerCut)
     }
 
     fn state_file(&self) -> PathBuf {
-        self.root.join("state.json")
+        self.root.join(STATE)
     }
 
     pub fn attempts(&self) -> Attempts {
@@ -125,6 +116,27 @@ impl Store {
     }
 }
 
+fn load_state(path: &Path) -> Result<State, Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let Some(json) = files::if_present(fs::read(path)).map_err(Error::at("read", path))? else {
+        let machine = uuid::Uuid::new_v4().to_string();
+        let (incarnation, instance, stamp, controllers) = Default::default();
+        return Ok(State { format: FORMAT, machine, incarnation, instance, stamp, controllers });
+    };
+    match serde_json::from_slice(&json).map_err(Error::at("read", path))? {
+        Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::at("read", path)),
+        Versioned { format: found } => Err(Error::Format { path: path.into(), found, known: FORMAT }),
+    }
+}
+
+/// The group's members, as the agent of this data folder last learnt them.
+pub fn known_controllers(data: &Path) -> Vec<Address> {
+    load_state(&data.join(STATE)).map(|state| state.controllers).unwrap_or_default()
+}
+
 pub fn logins_socket(data: &Path) -> PathBuf {
     data.join("logins")
 }
@@ -135,6 +147,7 @@ pub fn is_running(data: &Path) -> bool {
 }
 
 const LOCK: &str = "lock";
+const STATE: &str = "state.json";
 
 fn lock(root: &Path) -> Result<File, Error> {
     let file = files::private().open(root.join(LOCK)).map_err(Error::at("write in the data folder", root))?;

@@ -147,6 +147,12 @@ async fn check_nodes(findings: &mut Findings, client: &Client) {
         if matches!(node.state(), State::Silent | State::Dead) {
             add(word(node.state().as_str_name()), "start its agent, and run `berth doctor` there");
         }
+        if !node.clash.is_empty() {
+            add(
+                node.clash.clone(),
+                "stop that agent, or empty its data folder and join it under another name; then `berth resume NODE`",
+            );
+        }
         if !node.driver_fault.is_empty() {
             add(node.driver_fault.clone(), "run `berth doctor` there");
         }

@@ -37,6 +37,7 @@ impl Report for Nodes {
                 "rack": present(&hardware.rack),
                 "driver_fault": present(&node.driver_fault),
                 "unenforced": node.unenforced,
+                "clash": present(&node.clash),
                 "load": node.load.as_ref().map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
                 "clock_offset_s": node.load.as_ref().map(|load| load.clock_offset_ms / 1000),
             })
@@ -185,6 +186,7 @@ fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
     let remarks = [
         hardware.simulated.then(|| "simulated".to_owned()),
         present(&node.reason).map(str::to_owned),
+        present(&node.clash).map(str::to_owned),
         present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
         (faulty > 0).then(|| format!("{} out of service", super::count(faulty as u64, "GPU"))),
         node.load.as_ref().and_then(|load| clock_trouble(load.clock_offset_ms)).map(|trouble| format!("its {trouble}")),

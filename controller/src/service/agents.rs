@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_ledger::{Epoch, NodeName, NodeSpec, Time};
+use berth_planner::Rejection;
 use berth_proto::convert::required;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -60,6 +61,7 @@ impl Agents for Service {
             heard: Time::default(),
             sent: None,
             sent_members: None,
+            sent_clash: None,
         };
         tokio::spawn(session.serve(heartbeats, output_queue));
         Ok(Response::new(stream.into()))
@@ -101,6 +103,7 @@ struct Session {
     heard: Time,
     sent: Option<(Epoch, Assignments)>,
     sent_members: Option<Arc<StoredMembership>>,
+    sent_clash: Option<String>,
 }
 
 impl Session {
@@ -185,7 +188,13 @@ impl Session {
                 scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
-            connect.await?
+            let connected = connect.await?;
+            if let (Err(Rejection::ClonedAgent { .. } | Rejection::NameTaken(_)), Some(other)) =
+                (&connected, self.leadership.sessions.get(&self.node))
+            {
+                other.wake.notify_one();
+            }
+            connected
         } else if inventory.is_none() && attempts.is_none() {
             leadership.sessions.pulse(node, link);
             Ok(())
@@ -197,7 +206,7 @@ impl Session {
             beat.await?
         };
         heard.map_err(|rejection| match rejection {
-            berth_planner::Rejection::UnknownNode(_) => lapsed(),
+            Rejection::UnknownNode(_) => lapsed(),
             other => status(other),
         })?;
         Ok(heartbeat.report.map(|report| self.report = report).is_some())
@@ -212,9 +221,14 @@ impl Session {
             let current = self.controller.read(move |committed, tables| {
                 let (ledger, index) =
                     (&committed.state.ledger, committed.position.last_log_id.map_or(0, |id| id.index));
-                Ok((index, (ledger.header().epoch, Assignments::for_node(ledger, tables, &node, &report)?)))
+                let clash = ledger.fleet().node(node.as_str()).and_then(|node| node.condition.clash.clone());
+                Ok((index, clash, (ledger.header().epoch, Assignments::for_node(ledger, tables, &node, &report)?)))
             });
-            let (index, current) = current.await?;
+            let (index, clash, current) = current.await?;
+            if self.sent_clash != clash {
+                reply.clash = clash.clone().unwrap_or_default();
+                self.sent_clash = clash;
+            }
             if self.sent.as_ref() != Some(&current) {
                 reply.orders = Some(current.1.orders(current.0, index, self.heard));
                 self.sent = Some(current);

@@ -33,6 +33,8 @@ pub(super) fn status(rejection: Rejection) -> Status {
         Rejection::UnknownTarget(_) | Rejection::UnknownTask { .. } => Reason::NotFound,
         Rejection::NotOwner { .. } => Reason::NotAllowed,
         Rejection::NameTaken(_) => Reason::NameTaken,
+        Rejection::ClonedAgent { .. } => Reason::ClonedAgent,
+        Rejection::SessionInUse(_) => return Status::unavailable(rejection.to_string()),
         Rejection::Superseded(_) => Reason::SessionReplaced,
         Rejection::Refused(Refusal::BadNode { .. } | Refusal::BadPolicy(_)) => Reason::Malformed,
         Rejection::Refused(Refusal::KeptByAnotherStep(_) | Refusal::TooManySteps { .. }) => Reason::Busy,

@@ -79,6 +79,8 @@ impl From<&Node> for store::Node {
             drain,
             fault: condition.fault.clone(),
             address: condition.address.clone(),
+            instance: condition.instance.clone(),
+            clash: condition.clash.clone(),
             gpu_drains: by_text(gpu_drains),
             driver_fault,
             gpu_faults: by_text(gpu_faults),
@@ -106,6 +108,8 @@ impl TryFrom<store::Node> for Node {
         let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
         let condition = Condition {
             machine,
+            instance: stored.instance,
+            clash: stored.clash,
             silent,
             dead,
             drain,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{AllocationId, Fleet, Node, NodeName, Placement, Span, Time};
 
+use super::clones::Challengers;
 use super::{AttemptReport, Inventory, Timers};
 
 /// A gap this long between two looks at the clock means that this process stood still.
@@ -16,6 +17,7 @@ pub(super) struct Session {
     pub inventory: Inventory,
     pub attempts: BTreeMap<AllocationId, Vec<AttemptReport>>,
     pub open: bool,
+    pub challengers: Challengers,
 }
 
 pub(super) struct Contacts {
@@ -115,6 +117,21 @@ impl Contacts {
 
     pub fn session_mut(&mut self, node: &NodeName) -> Option<&mut Session> {
         self.sessions.get_mut(node)
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn last_heard(&self, node: &NodeName) -> Option<Time> {
+        self.last_heard.get(node).copied()
+    }
+
+    /// For a node with no session: whether an agent that followed the last leader may still be looking for this one.
+    pub fn may_be_searching(&self, node: &NodeName) -> bool {
+        let agents = self.last_heard.len();
+        let search = self.timers.heartbeat_interval(agents) + self.timers.search_spread(agents) + Span::from_secs(4);
+        self.last_heard(node).is_some_and(|takeover| self.now <= takeover + search)
     }
 
     /// Work starts only where its agent would hear of it at once.

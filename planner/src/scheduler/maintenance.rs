@@ -71,7 +71,7 @@ impl Scheduler {
             Maintenance::Resume { .. } => self.decide(|transaction, _| {
                 edit_condition(transaction, name, |condition| match gpu {
                     Some(gpu) => drop(condition.gpu_drains.remove(&gpu)),
-                    None => (condition.drain, condition.gpu_drains) = Default::default(),
+                    None => (condition.drain, condition.gpu_drains, condition.clash) = Default::default(),
                 })
             })?,
             Maintenance::DeclareDead | Maintenance::Remove => self.declare_dead(name, &affected)?,

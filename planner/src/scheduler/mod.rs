@@ -6,6 +6,7 @@
 mod amending;
 mod attempts;
 mod booking;
+mod clones;
 mod contacts;
 mod creation;
 mod epoch;

@@ -14,6 +14,9 @@ use crate::Rejection;
 pub struct Inventory {
     pub machine: String,
     pub incarnation: u64,
+    /// Its data folder in this boot, and those that it came from. Empty if the agent does not say.
+    pub instance: String,
+    pub earlier_instances: Vec<String>,
     pub spec: NodeSpec,
     pub fault: Option<String>,
     pub address: String,
@@ -27,7 +30,19 @@ impl Inventory {
     pub fn of(spec: NodeSpec) -> Self {
         let (machine, (fault, address, driver_fault, gpu_faults, unenforced)) =
             (spec.name.to_string(), Default::default());
-        Self { machine, incarnation: 1, spec, fault, address, driver_fault, gpu_faults, unenforced }
+        let (instance, earlier_instances) = Default::default();
+        Self {
+            machine,
+            incarnation: 1,
+            instance,
+            earlier_instances,
+            spec,
+            fault,
+            address,
+            driver_fault,
+            gpu_faults,
+            unenforced,
+        }
     }
 }
 
@@ -35,26 +50,18 @@ impl Scheduler {
     /// An agent opens a session, replacing any earlier one of its own.
     pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), Rejection> {
         let name = inventory.spec.name.clone();
-        if let Some(known) = self.ledger.fleet().node(name.as_str()) {
-            // New hardware may take over the name of a node that is gone and runs nothing.
-            let is_vacant = known.condition.silent
-                && self
-                    .ledger
-                    .holders(&name)
-                    .all(|it| it.run().is_none() || it.submission.kind == berth_ledger::Kind::Maintenance);
-            if known.condition.machine != inventory.machine && !is_vacant {
-                return Err(Rejection::NameTaken(name));
-            }
-        }
+        self.admit_agent(&inventory, &attempts)?;
         let earlier = self.contacts.session(&name).map(|session| &session.inventory);
-        if earlier
-            .is_some_and(|earlier| earlier.machine == inventory.machine && earlier.incarnation > inventory.incarnation)
-        {
+        let earlier = earlier.filter(|it| (&it.machine, &it.instance) == (&inventory.machine, &inventory.instance));
+        if earlier.is_some_and(|earlier| earlier.incarnation > inventory.incarnation) {
             return Err(Rejection::Superseded(name));
         }
         // What was queued while the node was out of reach may fit now, however short its absence was.
         self.capacity_freed |= !self.contacts.is_connected(&name);
-        self.contacts.open(name.clone(), Session { inventory, attempts: BTreeMap::new(), open: true });
+        self.contacts.open(
+            name.clone(),
+            Session { inventory, attempts: BTreeMap::new(), open: true, challengers: Default::default() },
+        );
         self.heartbeat(&name, None, Some(attempts))
     }
 
@@ -145,7 +152,7 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
 
 /// The node as its agent reports it, plus what operators have ordered and the GPUs that must stay listed.
 fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
-    let Inventory { machine, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
+    let Inventory { machine, instance, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
         session.inventory.clone();
     spec.partitions.extend(ledger.policy().sharing.partitions_of(&session.inventory.spec.name));
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
@@ -165,7 +172,9 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     }
     let strays = strays(ledger, &spec.name, session);
     let condition = Condition {
+        clash: was.clash.clone().filter(|_| was.machine == machine),
         machine,
+        instance,
         silent: false,
         dead: false,
         fault,

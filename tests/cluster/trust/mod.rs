@@ -1,6 +1,7 @@
 //! Who may call, how they come and cease to, and how much they may ask.
 
 mod actions;
+mod clones;
 mod doctor;
 mod flood;
 mod joining;
