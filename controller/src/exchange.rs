@@ -30,6 +30,7 @@ fn said(text: String) -> Option<String> {
 /// `node` is the name in the agent's certificate.
 pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malformed> {
     let spec = NodeSpec::try_from(required("hardware", wire.hardware)?)?;
+    spec.validate().map_err(|cause| Malformed::field(&format!("node {node}"), cause))?;
     if spec.name != *node {
         return Err(Malformed(format!(
             "this agent's certificate is for node {node}, so it cannot describe {}",
@@ -63,10 +64,15 @@ pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
             released: wire.released,
             stored_end: Time::from_millis(wire.end_ms),
             aftermath: Aftermath { usage: usage.unwrap_or_default().into(), loss: said(loss), drain: said(drain) },
-            share: wire.share.clone().map(Share::try_from).transpose()?,
+            share: wire.share.clone().map(reported_share).transpose()?,
         })
     };
     report.attempts.iter().map(attempt).collect()
+}
+
+fn reported_share(wire: v1::Share) -> Result<Share, Malformed> {
+    let share = Share::try_from(wire)?;
+    share.validate().map(|()| share).map_err(Malformed)
 }
 
 fn ending(wire: &v1::Ending) -> Ending {

@@ -345,7 +345,7 @@ pub struct Allocation(AllocationRecord);
 impl Allocation {
     /// The only constructor: `apply` and every decoder go through it.
     pub fn new(record: AllocationRecord) -> Result<Self, NotWhole> {
-        record.request().resources.validate()?;
+        record.request().resources.check_structure()?;
         if record.progress.is_some() != record.request().terms.array.is_some()
             || record.progress.is_some() && record.placement().is_some()
         {

@@ -9,6 +9,9 @@ use smallvec::SmallVec;
 pub struct BitSet(SmallVec<[u64; 2]>);
 
 impl BitSet {
+    /// Decoding refuses an index from here on, since it would cost memory. A release may raise this, and never lower it.
+    pub const CAPACITY: u32 = 4096;
+
     /// `0..count`
     pub fn first(count: u32) -> Self {
         let mut words: SmallVec<_> = std::iter::repeat_n(u64::MAX, count as usize / 64).collect();

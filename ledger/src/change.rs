@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Fate, Graph, Held, MoveCause, Node, NodeName, Outcome,
-    Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage,
+    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Fate, Graph, Held, KeyDigest, MoveCause, Node, NodeName,
+    Outcome, Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage, UserName,
 };
 
 /// Applied whole or not at all.
@@ -49,6 +49,12 @@ pub enum Change {
     },
     /// Uses up a request key.
     Remember(Receipt),
+    /// Notes that a write was refused. Of this user's refusals, the newest `keep` stay.
+    RememberRefusal {
+        user: UserName,
+        digest: KeyDigest,
+        keep: u32,
+    },
     /// Drops keys, and the history of allocations, from before these times.
     Forget {
         keys_before: Time,

@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Condition, Label, NodeName, NodeSpec, VertexPath, kinds};
+use crate::names::check_lengths;
+use crate::{Condition, Label, Name, NodeName, NodeSpec, VertexPath, kinds};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Vertex {
@@ -65,7 +66,7 @@ pub struct Placed {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("vertex {path}: {cause}")]
+#[error("vertex {path:.1024}: {cause}")]
 pub struct BadGraph {
     pub path: VertexPath,
     pub cause: String,
@@ -88,10 +89,20 @@ impl Graph {
 
     /// Siblings keep the order in which they are given.
     pub fn new(vertices: Vec<Vertex>) -> Result<Self, BadGraph> {
+        let graph = Self::from_stored(vertices)?;
+        graph.validate().map(|()| graph)
+    }
+
+    /// For admission: today's limits.
+    pub fn validate(&self) -> Result<(), BadGraph> {
+        self.placed.iter().enumerate().try_for_each(|(at, placed)| {
+            check_limits(at, placed).map_err(|cause| BadGraph { path: placed.vertex.path.clone(), cause })
+        })
+    }
+
+    /// Checks only that the vertices make a tree that has a meaning.
+    pub fn from_stored(vertices: Vec<Vertex>) -> Result<Self, BadGraph> {
         let refuse = |vertex: &Vertex, cause: &str| BadGraph { path: vertex.path.clone(), cause: cause.into() };
-        if let Some(extra) = vertices.get(Self::MAX_VERTICES) {
-            return Err(refuse(extra, &format!("a graph has at most {} vertices", Self::MAX_VERTICES)));
-        }
         let mut below: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
         vertices.into_iter().for_each(|vertex| below.entry(vertex.path.parent()).or_default().push(vertex));
         let roots = below.remove(&None).unwrap_or_default();
@@ -211,14 +222,30 @@ impl Graph {
     }
 }
 
-fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<Role, String> {
+fn check_limits(at: usize, Placed { vertex, role, .. }: &Placed) -> Result<(), String> {
     const MAX_TEXT_BYTES: usize = 256;
-    let kind = vertex.kind.as_str();
+    if at >= Graph::MAX_VERTICES {
+        return Err(format!("a graph has at most {} vertices", Graph::MAX_VERTICES));
+    }
     if vertex.name.len().max(vertex.unit.len()) > MAX_TEXT_BYTES {
         return Err(format!("a name or a unit has at most {MAX_TEXT_BYTES} bytes"));
     }
-    if !(1..=Vertex::MAX_SIZE).contains(&vertex.size) {
-        return Err(format!("its size must be between 1 and {}, not {}", Vertex::MAX_SIZE, vertex.size));
+    if vertex.size > Vertex::MAX_SIZE {
+        return Err(bad_size(vertex));
+    }
+    check_lengths("path", [&vertex.path])?;
+    check_lengths("type", [&vertex.kind])?;
+    check_lengths("name", if let Role::Node(name) = role { Some(name) } else { None })
+}
+
+fn bad_size(vertex: &Vertex) -> String {
+    format!("its size must be between 1 and {}, not {}", Vertex::MAX_SIZE, vertex.size)
+}
+
+fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<Role, String> {
+    let kind = vertex.kind.as_str();
+    if vertex.size == 0 {
+        return Err(bad_size(vertex));
     }
     if kind == kinds::MEMORY && memory_mib(1, &vertex.unit).is_none() {
         return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", vertex.unit));
@@ -236,7 +263,9 @@ fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> 
         (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => {
             Err("the root cannot be a node; put it below a cluster".into())
         }
-        (_, None) if kinds::is_node(kind) => vertex.name.parse().map(Role::Node).map_err(|cause| format!("{cause}")),
+        (_, None) if kinds::is_node(kind) => {
+            NodeName::from_stored(&vertex.name).map(Role::Node).map_err(|cause| format!("{cause}"))
+        }
         (kinds::RACK, None) => Ok(Role::Group),
         (kinds::SOCKET, Some(_)) => Ok(Role::Part),
         _ if is_leaf => Ok(Role::Pool),

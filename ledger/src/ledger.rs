@@ -6,9 +6,10 @@ use std::sync::Arc;
 use crate::indexes::Indexes;
 use crate::likes::Likes;
 use crate::receipts::Receipts;
+use crate::refused_keys::RefusedKeys;
 use crate::{
     Allocation, AllocationId, Applied, Calendar, Charge, Claims, Devices, Entry, Epoch, Fate, Fleet, Graph, Hold,
-    KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, Share, Time, Transaction, Unfit, Window,
+    KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, RefusedKey, Share, Time, Transaction, Unfit, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -62,6 +63,7 @@ pub struct Parts {
 pub struct Ledger {
     pub(crate) header: Header,
     pub(crate) receipts: Receipts,
+    pub(crate) refused_keys: RefusedKeys,
     pub(crate) likes: Likes,
     fleet: Fleet,
     calendar: Calendar,
@@ -99,7 +101,7 @@ impl Ledger {
         ledger.put_graph(Arc::new(graph));
         for node in nodes {
             let name = node.spec.name.clone();
-            node.spec.validate().map_err(|cause| Refusal::BadNode { node: name.clone(), cause })?;
+            node.spec.check_structure().map_err(|cause| Refusal::BadNode { node: name.clone(), cause })?;
             ledger.put_node(&name, Some(Arc::new(node)));
         }
         Ok(ledger)
@@ -123,6 +125,10 @@ impl Ledger {
     /// The oldest must come first.
     pub fn restore_receipt(&mut self, at: Time, receipt: Receipt) {
         self.receipts.push_newest(at, receipt);
+    }
+
+    pub fn restore_refused_key(&mut self, digest: KeyDigest, refused: RefusedKey) {
+        self.put_refused_key(digest, Some(refused));
     }
 
     /// Keeps `twin` in place of its equal, so that two ledgers in one process hold one copy.

@@ -1,6 +1,7 @@
 //! The allocation ledger: who holds which devices, and when.
 //!
 //! [`Ledger::apply`] is the only way to change it, and refuses whatever would break a guarantee.
+//! It and loading check only what is true for ever. The `validate` methods add today's limits, and are for admission.
 //! This crate reads no clock and does no I/O.
 
 mod allocation;
@@ -30,6 +31,7 @@ mod promise;
 mod ranks;
 mod receipts;
 mod refusal;
+mod refused_keys;
 mod request;
 mod resources;
 mod rules;
@@ -55,7 +57,7 @@ pub use ledger::{ClockState, Header, Ledger, Parts};
 pub use links::{BadLink, GpuLinks, Link};
 pub use log_paths::{LogPaths, Writer};
 pub use names::{
-    AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, NodeName, RequestKey, UserName, VertexPath,
+    AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, Name, NodeName, RequestKey, UserName, VertexPath,
 };
 pub use nested::{Branch, Constraint, Count, Growth, Nested, TaskCount, TaskSpec, Tenure, kinds};
 pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Strays, Topology};
@@ -68,6 +70,7 @@ pub use promise::{Cause, Exception, Move, MoveCause, Promise};
 pub use ranks::natural_order;
 pub use receipts::{KeyDigest, Receipt};
 pub use refusal::Refusal;
+pub use refused_keys::RefusedKey;
 pub use request::{BadRequest, Limit, Request, Start, Wish};
 pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};
 pub use scope::Scope;

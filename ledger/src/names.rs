@@ -1,4 +1,4 @@
-//! Identifiers. Each is its own type, and text is checked once, on the way in.
+//! Identifiers. Each is its own type. Their spelling holds for ever, and their lengths are limits for admission.
 
 use std::borrow::Borrow;
 use std::convert::identity as as_written;
@@ -36,13 +36,29 @@ struct Spelling {
 }
 
 impl Spelling {
-    fn check(&self, text: &str) -> Result<(), BadName> {
-        if (1..=self.max_bytes).contains(&text.len()) && (self.accepts)(text) {
+    fn check(&self, text: &str, longest: usize) -> Result<(), BadName> {
+        if (1..=longest).contains(&text.len()) && (self.accepts)(text) {
             return Ok(());
         }
         let Self { what, max_bytes, allowed, .. } = *self;
         Err(BadName { what, excerpt: text.chars().take(80).collect(), max_bytes, allowed })
     }
+}
+
+/// Parsing one checks its length too.
+pub trait Name: FromStr<Err = BadName> {
+    /// Of any length, since another release may have admitted it.
+    fn from_stored(text: &str) -> Result<Self, BadName>;
+
+    fn check_length(&self) -> Result<(), BadName>;
+}
+
+/// The error begins with `field`.
+pub(crate) fn check_lengths<'a, N: Name + 'a>(
+    field: &str,
+    names: impl IntoIterator<Item = &'a N>,
+) -> Result<(), String> {
+    names.into_iter().try_for_each(N::check_length).map_err(|cause| format!("{field}: {cause}"))
 }
 
 const WORD: &str = "letters, digits, '.', '_' or '-', not starting with '.' or '-'";
@@ -64,6 +80,8 @@ macro_rules! name {
         pub struct $name(Arc<str>);
 
         impl $name {
+            const SPELLING: Spelling = Spelling { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts };
+
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -73,8 +91,19 @@ macro_rules! name {
             type Err = BadName;
 
             fn from_str(text: &str) -> Result<Self, BadName> {
-                Spelling { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts }.check(text)?;
+                Self::SPELLING.check(text, $max)?;
                 Ok(Self($fold(text).into()))
+            }
+        }
+
+        impl Name for $name {
+            fn from_stored(text: &str) -> Result<Self, BadName> {
+                Self::SPELLING.check(text, usize::MAX)?;
+                Ok(Self($fold(text).into()))
+            }
+
+            fn check_length(&self) -> Result<(), BadName> {
+                Self::SPELLING.check(&self.0, $max)
             }
         }
 
@@ -121,6 +150,7 @@ name!(
     is_path, as_written
 );
 
+// The depth is part of the spelling, since a graph is built by recursion.
 fn is_path(text: &str) -> bool {
     let is_part = |(depth, part): (usize, &str)| depth < 32 && !part.is_empty() && !part.contains(char::is_control);
     text.strip_prefix('/').is_some_and(|parts| parts.split('/').enumerate().all(is_part))

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName};
+use crate::names::check_lengths;
+use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Core {
@@ -98,26 +99,48 @@ pub enum BadNode {
     RepeatedGpu(GpuUuid),
     #[error("a link names GPU number {slot}, counting from 0, but the node has {gpus} GPUs")]
     NoSuchGpu { slot: u32, gpus: usize },
+    #[error("{0}")]
+    LongName(String),
 }
+
+fn within(what: &'static str, found: u64, least: u64, most: u64) -> Result<(), BadNode> {
+    if (least..=most).contains(&found) { Ok(()) } else { Err(BadNode::Count { what, found, least, most }) }
+}
+
+const _: () = assert!(NodeSpec::MAX_CORES <= BitSet::CAPACITY && NodeSpec::MAX_GPUS <= BitSet::CAPACITY);
 
 impl NodeSpec {
     pub const MAX_CORES: u32 = 4096;
+    /// Fixed for ever, since stored [`Thread`](crate::Thread)s are numbered by it.
     pub const MAX_THREADS_PER_CORE: u32 = 16;
     pub const MAX_GPUS: u32 = 256;
     pub const MAX_MEMORY_MIB: u64 = 1 << 32;
     pub const MAX_LABELS: u32 = 256;
 
+    /// For admission: its structure, and today's limits.
     pub fn validate(&self) -> Result<(), BadNode> {
-        let within = |what, found: u64, least, most: u64| match (least..=most).contains(&found) {
-            true => Ok(()),
-            false => Err(BadNode::Count { what, found, least, most }),
-        };
-        let cores = &self.topology.cores;
-        within("cores", cores.len() as u64, 1, Self::MAX_CORES.into())?;
+        within("cores", self.topology.cores.len() as u64, 1, Self::MAX_CORES.into())?;
         within("MiB of memory", self.memory_mib, 0, Self::MAX_MEMORY_MIB)?;
         within("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
         within("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
         within("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
+        self.check_names().map_err(BadNode::LongName)?;
+        self.check_structure()
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        check_lengths("name", [&self.name])?;
+        check_lengths("gpus.uuid", self.gpus.iter().flat_map(|gpu| gpu.parent.iter().chain([&gpu.uuid])))?;
+        check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))?;
+        check_lengths("partitions", &self.partitions)?;
+        check_lengths("features", &self.features)?;
+        check_lengths("rack", &self.rack)
+    }
+
+    /// What holds for ever: other code indexes by these.
+    pub fn check_structure(&self) -> Result<(), BadNode> {
+        let cores = &self.topology.cores;
+        within("cores", cores.len() as u64, 1, BitSet::CAPACITY.into())?;
         for core in cores {
             within("threads in a core", core.cpus.len() as u64, 1, Self::MAX_THREADS_PER_CORE.into())?;
         }
@@ -203,6 +226,8 @@ pub struct Condition {
     /// Where other nodes reach it. Empty if its name serves.
     pub address: String,
     pub gpu_drains: BTreeMap<GpuUuid, String>,
+    /// When an operator resumed each, for as long as its agent may not have forgotten its past errors.
+    pub resumed_gpus: BTreeMap<GpuUuid, Time>,
     pub strays: Strays,
     /// Why the agent cannot tell what GPUs the node has.
     pub driver_fault: Option<String>,

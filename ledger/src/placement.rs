@@ -1,5 +1,6 @@
 //! Named devices for a window.
 
+use crate::names::check_lengths;
 use crate::{BitSet, GpuType, GpuUuid, Label, NodeName, NodeSpec, Span, Time, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,15 @@ pub struct Share {
     /// Where a nested request's tasks run, in order of rank. Empty for a flat one.
     pub task_groups: Vec<TaskGroup>,
     pub binding: Binding,
+}
+
+impl Share {
+    /// For admission, where an agent reports one.
+    pub fn validate(&self) -> Result<(), String> {
+        check_lengths("name", [&self.node])?;
+        check_lengths("gpus.uuid", self.gpus.iter().map(|gpu| &gpu.uuid))?;
+        check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))
+    }
 }
 
 /// A hardware thread, by a number that a reboot cannot change: 16 for each core before its own, plus its place there.

@@ -13,8 +13,16 @@ pub struct KeyDigest(pub [u8; 16]);
 
 impl KeyDigest {
     pub fn of(user: &UserName, key: &RequestKey) -> Self {
-        let hash = Sha256::new().chain_update(user.as_str()).chain_update([0]).chain_update(key.as_str()).finalize();
-        Self(*hash.first_chunk().expect("a SHA-256 has 32 bytes"))
+        Self::finish(Sha256::new().chain_update(user.as_str()).chain_update([0]).chain_update(key.as_str()))
+    }
+
+    /// Stands for this key together with the hash of one request.
+    pub fn with_request(self, request: u64) -> Self {
+        Self::finish(Sha256::new().chain_update(self.0).chain_update(request.to_be_bytes()))
+    }
+
+    fn finish(hash: Sha256) -> Self {
+        Self(*hash.finalize().first_chunk().expect("a SHA-256 has 32 bytes"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Why `apply` refuses an entry.
 
-use crate::{AllocationId, BadNode, BadPolicy, GpuUuid, NodeName, NotWhole, State, Time, Unfit, VertexPath, Window};
+use crate::{AllocationId, BadNode, GpuUuid, NodeName, NotWhole, State, Time, Unfit, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -42,8 +42,6 @@ pub enum Refusal {
     NotLonger(AllocationId),
     #[error("allocation {array} has no waiting task {index}")]
     NoWaitingTask { array: AllocationId, index: u32 },
-    #[error("allocation {id} already runs {most} commands, the most allowed at once")]
-    TooManySteps { id: AllocationId, most: usize },
     #[error("other steps of allocation {0} have the CPUs or GPUs that this one needs")]
     KeptByAnotherStep(AllocationId),
     #[error("allocation {id} is at version {actual}, but the change was planned for {planned}")]
@@ -60,8 +58,6 @@ pub enum Refusal {
     GpuStillHeld { node: NodeName, gpu: GpuUuid, holder: AllocationId },
     #[error("node {node} cannot be removed while allocation {holder} holds part of it")]
     NodeStillHeld { node: NodeName, holder: AllocationId },
-    #[error(transparent)]
-    BadPolicy(#[from] BadPolicy),
     #[error("the entry's time, {entry}, is before the ledger's, {ledger}")]
     TimeRunsBackwards { entry: Time, ledger: Time },
     #[error("a new epoch must be greater than the last, and must not reuse ids")]

@@ -10,7 +10,6 @@ use crate::{
     Outcome, Phase, Promise, Refusal, Run, Step, Submission, Time, Verdict,
 };
 
-const MAX_STEPS_AT_ONCE: usize = 256;
 const STEPS_SKIPPED_AT_RESTORE: u32 = 1_000_000;
 const EXCEPTIONS_KEPT: usize = 16;
 const MOVES_KEPT: usize = 8;
@@ -101,9 +100,6 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             run.last_step = run.last_step.saturating_add(STEPS_SKIPPED_AT_RESTORE);
         }
         (Action::AddStep { tasks, portions }, Phase::Running(run)) => {
-            if run.steps.len() >= MAX_STEPS_AT_ONCE {
-                return Err(Refusal::TooManySteps { id: current.id, most: MAX_STEPS_AT_ONCE });
-            }
             run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
             let step =
                 Step { number: run.last_step, tasks: tasks.clone(), portions: portions.clone(), cancelled: false };
@@ -201,7 +197,7 @@ pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, 
 
 /// A held GPU stays listed. Were it dropped, another node could claim it and book it again.
 pub(crate) fn check_node(ledger: &Ledger, spec: &NodeSpec) -> Result<(), Refusal> {
-    spec.validate().map_err(|cause| Refusal::BadNode { node: spec.name.clone(), cause })?;
+    spec.check_structure().map_err(|cause| Refusal::BadNode { node: spec.name.clone(), cause })?;
     let (Some(known), Some(timeline)) =
         (ledger.fleet().node(spec.name.as_str()), ledger.calendar().timeline(&spec.name))
     else {

@@ -67,7 +67,7 @@ fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
         let vertex = &graph.vertices()[at].vertex;
         Vertex { size: amounts.get(&at).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
     };
-    Graph::new(kept.into_iter().map(reduced).collect()).expect("routes from the root of a graph make a graph")
+    Graph::from_stored(kept.into_iter().map(reduced).collect()).expect("routes from the root of a graph make a graph")
 }
 
 /// `None` if the node has lost all of the share's cores.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::names::check_lengths;
 use crate::{AllocationId, IndexSet, Label, Span, Time, UserName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,6 +135,8 @@ impl Terms {
                 return Err(format!("{what} must be between {least} and {most}, not {found}"));
             }
         }
+        check_lengths("account", &self.account)?;
+        check_lengths("shared_with", &self.shared_with)?;
         match self.preemptible && self.within.is_some() {
             true => Err("a job inside a reservation cannot be preemptible".into()),
             false => Ok(()),

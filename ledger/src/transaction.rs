@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Charge, Entry, Fate, Graph, Header, Ledger, Node,
-    NodeName, Payer, Phase, Receipt, Refusal, Time, Window, claim_rules, rules,
+    Action, Allocation, AllocationId, AllocationRecord, Change, Charge, Entry, Fate, Graph, Header, KeyDigest, Ledger,
+    Node, NodeName, Payer, Phase, Receipt, Refusal, RefusedKey, Time, Window, claim_rules, rules,
 };
 
 /// An allocation before and after an entry.
@@ -23,6 +23,7 @@ pub struct Applied {
     pub graph: bool,
     pub fates: Vec<AllocationId>,
     pub charges: Vec<Payer>,
+    pub refused_keys: Vec<KeyDigest>,
 }
 
 pub(crate) enum Undo {
@@ -33,6 +34,7 @@ pub(crate) enum Undo {
     Graph(Arc<Graph>),
     Remembered,
     Forgotten(Time, Receipt),
+    RefusedKey(KeyDigest, Option<RefusedKey>),
 }
 
 /// Dropping it without [`commit`](Self::commit) undoes everything.
@@ -72,10 +74,7 @@ impl<'a> Transaction<'a> {
                 (header.epoch, header.next_id, header.restored) = (epoch, next_id, false);
             }
             Change::SetClock(state) => self.ledger.header.clock = *state,
-            Change::SetPolicy(policy) => {
-                policy.validate()?;
-                self.ledger.header.policy = policy.clone();
-            }
+            Change::SetPolicy(policy) => self.ledger.header.policy = policy.clone(),
             Change::SetGraph(graph) => {
                 claim_rules::check_graph(self.ledger, graph)?;
                 self.undo.push(Undo::Graph(self.ledger.put_graph(graph.clone())));
@@ -130,7 +129,9 @@ impl<'a> Transaction<'a> {
                 self.ledger.receipts.push_newest(self.ledger.header.time, receipt.clone());
                 self.undo.push(Undo::Remembered);
             }
+            Change::RememberRefusal { user, digest, keep } => self.remember_refusal(user, *digest, *keep),
             Change::Forget { keys_before, .. } => {
+                self.forget_refusals(*keys_before);
                 while let Some((at, old)) = self.ledger.receipts.pop_older_than(*keys_before) {
                     self.undo.push(Undo::Forgotten(at, old));
                 }
@@ -173,6 +174,7 @@ impl<'a> Transaction<'a> {
                 Undo::Node(name, _) => applied.nodes.push(name.clone()),
                 Undo::Fate(id, _) => applied.fates.push(*id),
                 Undo::Charge(payer, _) => applied.charges.push(payer.clone()),
+                Undo::RefusedKey(digest, _) => applied.refused_keys.push(*digest),
                 Undo::Graph(_) => applied.graph = true,
                 Undo::Remembered | Undo::Forgotten(..) => {}
             }
@@ -200,6 +202,7 @@ impl<'a> Transaction<'a> {
                 Undo::Allocation(id, old) => drop(self.ledger.put_allocation(id, old)),
                 Undo::Node(name, old) => drop(self.ledger.put_node(&name, old)),
                 Undo::Graph(old) => drop(self.ledger.put_graph(old)),
+                Undo::RefusedKey(digest, old) => drop(self.ledger.put_refused_key(digest, old)),
                 Undo::Remembered => drop(self.ledger.receipts.pop_newest()),
                 Undo::Forgotten(at, receipt) => self.ledger.receipts.push_oldest(at, receipt),
             }

@@ -45,6 +45,8 @@ impl Draft {
                 most => most.map(|most| format!("allows a limit of {most} at most, not {}", request.limit)),
             };
             keep_to_open_partitions(site, &mut request.resources, &closed)?;
+            // That may have lengthened its lists.
+            request.resources.validate()?;
         }
         Ok(Arc::new(Submission { kind, user, name, key, request: Arc::new(request) }))
     }

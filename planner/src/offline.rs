@@ -116,10 +116,11 @@ pub fn plan(
     draft: Draft,
     now: Time,
 ) -> Result<Planned, PlanError> {
-    let nodes = nodes.into_iter().map(|mut spec| {
-        spec.partitions.extend(policy.sharing.partitions_of(&spec.name.clone()));
-        spec
+    let nodes = nodes.into_iter().map(|spec| {
+        let partitions = crate::scheduler::partitions_under(&policy, &spec.name, spec.partitions.clone())?;
+        Ok(NodeSpec { partitions, ..spec })
     });
+    let nodes = nodes.collect::<Result<Vec<_>, _>>().map_err(Rejection::AgainstPolicy)?;
     let Snapshot { ledger, calendar } =
         Snapshot::new(first_joined(nodes, &graph), graph.clone(), policy.clone(), held)?;
     let site = Site { calendar: &calendar, ..Site::of(&ledger, now) };

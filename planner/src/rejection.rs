@@ -1,6 +1,8 @@
 //! Why the leader turns a caller down. Nothing changes when it does.
 
-use berth_ledger::{AllocationId, BadRequest, NodeName, Refusal, RequestKey, Time, UserName, Window};
+use berth_ledger::{
+    AllocationId, BadGraph, BadPolicy, BadRequest, NodeName, Refusal, RequestKey, Time, UserName, Window,
+};
 
 use crate::explain::name_allocations;
 use crate::{NeverFits, Restraint};
@@ -9,6 +11,10 @@ use crate::{NeverFits, Restraint};
 pub enum Rejection {
     #[error(transparent)]
     BadRequest(#[from] BadRequest),
+    #[error("policy: {0}")]
+    BadPolicy(#[from] BadPolicy),
+    #[error("graph: {0}")]
+    BadGraph(#[from] BadGraph),
     #[error(transparent)]
     NeverFits(#[from] NeverFits),
     #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by, cap))]
@@ -23,6 +29,13 @@ pub enum Rejection {
     UnknownTask { array: AllocationId, index: u32 },
     #[error("the key {:?} was used for a different request{}", key.as_str(), first_use(allocation))]
     KeyReused { key: RequestKey, allocation: Option<AllocationId> },
+    #[error("this request was turned down before under the key {:?}; to ask again, use a new key", .0.as_str())]
+    KeyRefused(RequestKey),
+    /// The one kind that is no refusal: the outcome is open, and a retry settles it.
+    #[error("{0}")]
+    Unfinished(String),
+    #[error("allocation {id} already runs {most} commands, the most allowed at once")]
+    TooManySteps { id: AllocationId, most: usize },
     #[error("allocation {0} has ended, or never existed")]
     NotLive(AllocationId),
     #[error("allocation {id} belongs to {owner}")]
@@ -48,6 +61,13 @@ pub enum Rejection {
     SessionInUse(NodeName),
     #[error(transparent)]
     Refused(#[from] Refusal),
+}
+
+impl Rejection {
+    /// The caller is meant to send the same request again, under the same key.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::TooManySteps { .. } | Self::Refused(Refusal::KeptByAnotherStep(_)))
+    }
 }
 
 fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId], cap: &Option<Restraint>) -> String {

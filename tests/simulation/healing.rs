@@ -97,7 +97,8 @@ impl World {
         self.nodes.iter().find_map(|node| {
             let name = &node.spec.name;
             let Some(listed) = ledger.fleet().node(name.as_str()) else { return Some(format!("{name} is not listed")) };
-            let healthy = Condition { machine: listed.condition.machine.clone(), ..Condition::default() };
+            let Condition { machine, resumed_gpus, .. } = listed.condition.clone();
+            let healthy = Condition { machine, resumed_gpus, ..Condition::default() };
             if listed.condition != healthy || listed.spec != node.spec {
                 return Some(format!("{name} is listed as {listed:?}"));
             }

@@ -21,8 +21,6 @@ pub struct SessionLink {
     pub lapsed: Notify,
     pub output_requests: mpsc::Sender<v1::OutputRequest>,
     pub load: Mutex<Option<v1::Load>>,
-    /// GPUs that an operator has resumed, of which the agent has not been told.
-    pub mended_gpus: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::resumed_gpus::ResumedGpus;
 use super::routing::Route;
 use super::writes::status;
 use super::{Answer, Replies, Service, caller};
@@ -46,7 +47,6 @@ impl Agents for Service {
             lapsed: Default::default(),
             output_requests,
             load: Default::default(),
-            mended_gpus: Default::default(),
         };
         let session = Session {
             controller: self.controller.clone(),
@@ -60,6 +60,7 @@ impl Agents for Service {
             answers: 0,
             heard: Time::default(),
             sent: None,
+            resumed_gpus: ResumedGpus::default(),
             sent_members: None,
             sent_clash: None,
         };
@@ -102,6 +103,7 @@ struct Session {
     answers: u64,
     heard: Time,
     sent: Option<(Epoch, Assignments)>,
+    resumed_gpus: ResumedGpus,
     sent_members: Option<Arc<StoredMembership>>,
     sent_clash: Option<String>,
 }
@@ -213,7 +215,8 @@ impl Session {
     }
 
     async fn reply(&mut self, orders_may_differ: bool, output_requests: Vec<v1::OutputRequest>) -> Result<(), Status> {
-        let mended_gpus = std::mem::take(&mut *self.link.mended_gpus.lock().expect("no panic under this lock"));
+        let leader = (&*self.controller, &*self.leadership);
+        let mended_gpus = self.resumed_gpus.due(leader, &self.node, self.answers, orders_may_differ).await?;
         let (answers, clock_offset_ms) = (self.answers, self.clock_offset_ms);
         let mut reply = v1::Reply { answers, output_requests, mended_gpus, clock_offset_ms, ..Default::default() };
         if orders_may_differ {

@@ -1,24 +1,21 @@
 //! `berth.v1.Cluster`.
 
 use std::collections::BTreeMap;
-use std::io;
 
-use berth_ledger::{Graph, Policy, Time, audit};
+use berth_ledger::{Graph, Policy, Time};
 use berth_proto::convert::{required, timestamp};
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::v1::cluster_server::Cluster;
-use berth_proto::v1::{self, audit_report, member};
+use berth_proto::v1::{self, member};
 use futures::StreamExt;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::audit::audit_tables;
 use super::caller::Caller;
 use super::routing::lead_or_forward;
 use super::writes::status;
 use super::{Answer, Service};
 use crate::controller::blocking;
-use crate::state::{State, Tables};
-
-const MOST_BREACHES_SHOWN: usize = 1000;
 
 #[tonic::async_trait]
 impl Cluster for Service {
@@ -145,7 +142,10 @@ impl Cluster for Service {
 
 impl Service {
     async fn policy(&self) -> Answer<v1::Policy> {
-        self.controller.read(|committed, _| Ok(committed.state.ledger.policy().into())).await.map(Response::new)
+        self.controller
+            .read(|committed, _| Ok(v1::Policy::in_force(committed.state.ledger.policy())))
+            .await
+            .map(Response::new)
     }
 
     async fn status_with_leader(&self) -> Answer<v1::ClusterStatus> {
@@ -193,24 +193,4 @@ impl Service {
             time_disputed: leader.is_some_and(|leader| leader.time_disputed),
         }))
     }
-}
-
-/// Reads what is on disk and not what is in memory, so it takes no lock and also checks the stored form.
-fn audit_tables(tables: &impl Tables) -> io::Result<v1::AuditReport> {
-    let state = State::load_without_allocations(tables)?;
-    let allocations =
-        tables.live().chain(tables.ended_from(berth_ledger::AllocationId(0))).collect::<io::Result<Vec<_>>>()?;
-    let report = audit::audit(state.ledger.fleet(), allocations.iter().map(|allocation| &**allocation));
-    let breach = |breach: audit::Breach| audit_report::Breach {
-        guarantee: breach.guarantee.to_owned(),
-        allocations: breach.allocations.iter().map(|id| id.0).collect(),
-        detail: breach.detail,
-    };
-    Ok(v1::AuditReport {
-        allocations: report.allocations,
-        gpu_windows: report.gpu_windows,
-        exceptions: report.exceptions,
-        breaches: report.breaches.into_iter().take(MOST_BREACHES_SHOWN).map(breach).collect(),
-        revision: state.revision(),
-    })
 }

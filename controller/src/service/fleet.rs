@@ -68,12 +68,7 @@ impl Fleet for Service {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.resume(request));
         let (write, gpu) = (caller.write("Resume", &request.key, &request)?, gpu(request.gpu));
-        let order = Maintenance::Resume { gpu: gpu.clone() };
-        let answer = self.maintain(&leadership, caller, write, &request.node, request.reason, order).await?;
-        if let Some(session) = leadership.sessions.get(&name("node", &request.node)?) {
-            session.mended_gpus.lock().expect("no panic under this lock").extend(gpu);
-        }
-        Ok(answer)
+        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::Resume { gpu }).await
     }
 
     async fn declare_dead(&self, request: Request<v1::DeclareDeadRequest>) -> Answer<v1::MaintenanceResponse> {

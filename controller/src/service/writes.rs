@@ -36,8 +36,12 @@ pub(super) fn status(rejection: Rejection) -> Status {
         Rejection::ClonedAgent { .. } => Reason::ClonedAgent,
         Rejection::SessionInUse(_) => return Status::unavailable(rejection.to_string()),
         Rejection::Superseded(_) => Reason::SessionReplaced,
-        Rejection::Refused(Refusal::BadNode { .. } | Refusal::BadPolicy(_)) => Reason::Malformed,
-        Rejection::Refused(Refusal::KeptByAnotherStep(_) | Refusal::TooManySteps { .. }) => Reason::Busy,
+        Rejection::Refused(Refusal::BadNode { .. }) | Rejection::BadPolicy(_) | Rejection::BadGraph(_) => {
+            Reason::Malformed
+        }
+        Rejection::Refused(Refusal::KeptByAnotherStep(_)) | Rejection::TooManySteps { .. } => Reason::Busy,
+        Rejection::KeyRefused(_) => Reason::KeyRefused,
+        Rejection::Unfinished(cause) => return Status::unavailable(cause),
         Rejection::WrongState(_) | Rejection::Refused(_) => Reason::WrongState,
     };
     reason.because(rejection)
@@ -54,6 +58,7 @@ pub(super) fn wish(request: Option<v1::Request>) -> Result<Wish, Malformed> {
 
 fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
     request.work.as_ref().map(v1::Work::validate).transpose()?;
+    request.log_files.as_ref().map(v1::LogFiles::validate).transpose()?;
     let wish = wish(request.request.clone())?;
     let task_specs = wish.resources.nested.as_ref().map_or(0, |nested| nested.tasks.len());
     let or_default = |files: Option<v1::LogFiles>| match files.unwrap_or_default() {
@@ -69,12 +74,12 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
             return Err(Malformed::field("work", "give one command or script, or a command for each kind of task"));
         }
         (Some(work), files) if !work.script.is_empty() => {
-            Kind::BatchJob(Arc::new(or_default(files).decode(work.directory.clone())?))
+            Kind::BatchJob(Arc::new(or_default(files).decode(work.directory.clone())))
         }
         // One node emptying a shared file would lose what another has written.
         (Some(work), Some(files)) if task_specs > 0 => {
             let files = v1::LogFiles { append: true, ..or_default(Some(files)) };
-            Kind::BatchJob(Arc::new(files.decode(work.directory.clone())?))
+            Kind::BatchJob(Arc::new(files.decode(work.directory.clone())))
         }
         (_, Some(_)) => {
             return Err(Malformed::field("log_files", "only a script, or a nested request's tasks, write to files"));
@@ -193,7 +198,14 @@ impl Service {
         let _alone = self.requeueing.lock().await;
         // An earlier requeue whose caller left may still be in flight.
         self.commit(leadership, None, |_| Ok(())).await?.map_err(status)?;
-        let job = self.find(id).await?;
+        let job = match self.find(id).await {
+            Err(missing) if Reason::NotFound.matches(&missing) => {
+                let refuse = move |scheduler: &mut Scheduler| scheduler.refuse(&write, Rejection::NotLive(id));
+                self.commit(leadership, None, refuse).await?.map_err(status)?;
+                return self.described(id).await;
+            }
+            found => found?,
+        };
         let ended: Option<Arc<Allocation>> = Some(job.clone()).filter(|allocation| !allocation.is_live());
         let targets = job.request().terms.dependencies.items.iter().filter_map(|it| Some(it.target()?.id)).collect();
         let work = self.controller.read(move |_, tables| crate::state::Tables::work_of(tables, &job, 0)).await?;
@@ -201,11 +213,8 @@ impl Service {
             let (write, ended) = (write.clone(), ended.clone());
             move |scheduler: &mut Scheduler| scheduler.requeue(&write, id, ended, fates, hold)
         };
-        match self.commit_recalling(leadership, work, targets, decide).await? {
-            Ok(_) => self.described(id).await,
-            Err(Rejection::NotLive(_)) => Err(Status::unavailable(format!("allocation {id} was just ending"))),
-            Err(rejection) => Err(status(rejection)),
-        }
+        self.commit_recalling(leadership, work, targets, decide).await?.map_err(status)?;
+        self.described(id).await
     }
 
     pub(super) async fn exec_here(

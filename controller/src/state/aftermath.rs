@@ -1,7 +1,7 @@
 //! What outlives an allocation, in its stored form: its fate for those that depend on it, and its payers' charges.
 
 use berth_ledger::{AllocationId, Charge, Fate, Payer, State, Time};
-use berth_proto::convert::{Malformed, indices, name, required};
+use berth_proto::convert::{Malformed, indices, required, stored_name};
 use berth_proto::v1;
 
 use crate::schema::store::{self, charge};
@@ -38,8 +38,8 @@ impl TryFrom<store::Charge> for (Payer, Charge) {
 
     fn try_from(stored: store::Charge) -> Result<Self, Malformed> {
         let payer = match required("payer", stored.payer)? {
-            charge::Payer::User(user) => Payer::User(name("user", &user)?),
-            charge::Payer::Account(account) => Payer::Account(name("account", &account)?),
+            charge::Payer::User(user) => Payer::User(stored_name("user", &user)?),
+            charge::Payer::Account(account) => Payer::Account(stored_name("account", &account)?),
         };
         Ok((payer, Charge { gpu_ms: stored.gpu_ms, at: Time::from_millis(stored.at) }))
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Held, Span, Step, Time};
-use berth_proto::convert::{Malformed, each, name, required};
+use berth_proto::convert::{Malformed, each, required, stored_name};
 use berth_proto::v1::{self, promise_exception};
 
-use super::records::{clock_state, nested};
+use super::records::{clock_state, key_digest, nested};
 use crate::schema::store::change::{self, Change as Stored};
 use crate::schema::store::update::{self, Action as StoredAction, Nothing};
 use crate::schema::store::{self};
@@ -46,6 +46,11 @@ impl From<&Change> for store::Change {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
             }
             Change::Remember(receipt) => Stored::Remember(receipt.into()),
+            Change::RememberRefusal { user, digest, keep } => Stored::RememberRefusal(change::RememberRefusal {
+                user: user.to_string(),
+                digest: digest.0.into(),
+                keep: *keep,
+            }),
             Change::Forget { keys_before, history_before } => Stored::Forget(change::Forget {
                 keys_before: keys_before.millis(),
                 history_before: history_before.millis(),
@@ -67,7 +72,7 @@ impl TryFrom<store::Change> for Change {
             Stored::SetPolicy(policy) => Self::SetPolicy(policy.try_into()?),
             Stored::SetGraph(graph) => Self::SetGraph(Arc::new(graph.try_into()?)),
             Stored::PutNode(node) => Self::PutNode(Arc::new(node.try_into()?)),
-            Stored::RemoveNode(node) => Self::RemoveNode(name("node", &node)?),
+            Stored::RemoveNode(node) => Self::RemoveNode(stored_name("node", &node)?),
             Stored::Submit(submit) => Self::Submit {
                 id: AllocationId(submit.id),
                 submission: Arc::new(nested("submission", submit.submission)?),
@@ -81,6 +86,9 @@ impl TryFrom<store::Change> for Change {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
             }
             Stored::Remember(receipt) => Self::Remember(receipt.try_into()?),
+            Stored::RememberRefusal(change::RememberRefusal { user, digest, keep }) => {
+                Self::RememberRefusal { user: stored_name("user", &user)?, digest: key_digest(digest)?, keep }
+            }
             Stored::Forget(forget) => Self::Forget {
                 keys_before: Time::from_millis(forget.keys_before),
                 history_before: Time::from_millis(forget.history_before),
@@ -139,7 +147,7 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),
             StoredAction::Release(update::Release { node, ran, exit, usage }) => {
                 let (exit, usage) = (exit.and_then(v1::Exit::decode), usage.unwrap_or_default().into());
-                Self::Release { node: name("node", &node)?, ran, exit, usage }
+                Self::Release { node: stored_name("node", &node)?, ran, exit, usage }
             }
             StoredAction::Abandon(_) => Self::Abandon,
             StoredAction::Retry(_) => Self::Retry,

@@ -1,6 +1,6 @@
 //! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
 
-use berth_ledger::{AllocationId, NodeName, Payer, Time};
+use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time};
 
 pub const HEADER: &[u8] = b"h";
 pub const GRAPH: &[u8] = b"g";
@@ -14,6 +14,7 @@ pub const ENDED: &[u8] = b"e";
 pub const ENDED_BY_TIME: &[u8] = b"t";
 pub const WORK: &[u8] = b"w";
 pub const RECEIPTS: &[u8] = b"k";
+pub const REFUSED_KEYS: &[u8] = b"j";
 pub const EVENTS: &[u8] = b"r";
 pub const REGISTRY: &[u8] = b"R";
 pub const SIGNING: &[u8] = b"S";
@@ -56,6 +57,10 @@ pub fn work(id: AllocationId, step: u32) -> Vec<u8> {
 
 pub fn receipts(at: Time, proposal: u64) -> Vec<u8> {
     [RECEIPTS, &at.millis().max(0).to_be_bytes(), &proposal.to_be_bytes()].concat()
+}
+
+pub fn refused_key(digest: KeyDigest) -> Vec<u8> {
+    [REFUSED_KEYS, &digest.0].concat()
 }
 
 pub fn events(last_revision: u64) -> Vec<u8> {

@@ -77,6 +77,9 @@ impl State {
                 state.ledger.restore_receipt(Time::from_millis(at), receipt.try_into().map_err(invalid)?);
             }
         }
+        for refused in tables::decoded::<store::RefusedKey, (_, _)>(tables.scan(keys::REFUSED_KEYS)) {
+            refused.map(|(digest, refused)| state.ledger.restore_refused_key(digest, refused))?;
+        }
         Ok(state)
     }
 
@@ -212,7 +215,12 @@ impl State {
         }
         for name in &applied.nodes {
             let node = self.ledger.fleet().node(name.as_str());
+            effects.nodes_to_tell.extend(node.filter(|it| !it.condition.resumed_gpus.is_empty()).map(|_| name.clone()));
             rows.push((keys::node(name), node.map(|node| store::Node::from(&**node).encode_to_vec())));
+        }
+        for &digest in &applied.refused_keys {
+            let refused = self.ledger.refused_key(digest).map(|refused| store::RefusedKey::from((digest, refused)));
+            rows.push((keys::refused_key(digest), refused.map(|refused| refused.encode_to_vec())));
         }
         for &id in &applied.fates {
             rows.push((keys::fate(id), self.ledger.fate(id).map(|fate| store::Fate::from((id, fate)).encode_to_vec())));

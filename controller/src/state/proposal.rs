@@ -53,7 +53,11 @@ impl Proposer {
     pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<Vec<u8>> {
         let mut entries = decisions
             .into_iter()
-            .map(|Decision { entry, work, action }| store::Entry { work, action, ..(&entry).into() })
+            .map(|Decision { entry, work, action }| {
+                // An order that was refused is not something that an operator did.
+                let action = action.filter(|_| !matches!(entry.changes[..], [Change::RememberRefusal { .. }]));
+                store::Entry { work, action, ..(&entry).into() }
+            })
             .peekable();
         let mut proposals = Vec::new();
         while entries.peek().is_some() {

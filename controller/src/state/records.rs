@@ -1,14 +1,16 @@
-//! The ledger's records in their stored form. Decoding goes through the ledger's checked constructors.
+//! The ledger's records in their stored form. Decoding checks what is true for ever, and no limit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
     Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, KeyDigest,
-    Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, Run, Span, State, Step, Strays, Submission,
-    Time, Window,
+    Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, RefusedKey, Run, Span, State, Step, Strays,
+    Submission, Time, Window,
 };
-use berth_proto::convert::{Malformed, cores, each, indices, name, names, required, step_parts, step_tasks, texts};
+use berth_proto::convert::{
+    Malformed, cores, each, indices, required, step_parts, step_tasks, stored_name, stored_names, texts,
+};
 use berth_proto::v1;
 
 use crate::schema::store;
@@ -82,6 +84,7 @@ impl From<&Node> for store::Node {
             instance: condition.instance.clone(),
             clash: condition.clash.clone(),
             gpu_drains: by_text(gpu_drains),
+            resumed_gpus: condition.resumed_gpus.iter().map(|(gpu, at)| (gpu.to_string(), at.millis())).collect(),
             driver_fault,
             gpu_faults: by_text(gpu_faults),
             unenforced,
@@ -97,16 +100,19 @@ impl TryFrom<store::Node> for Node {
 
     fn try_from(stored: store::Node) -> Result<Self, Malformed> {
         let by_uuid = |reasons: BTreeMap<String, String>| -> Result<_, Malformed> {
-            reasons.into_iter().map(|(gpu, why)| Ok((name("gpu", &gpu)?, why))).collect()
+            reasons.into_iter().map(|(gpu, why)| Ok((stored_name("gpu", &gpu)?, why))).collect()
         };
         let strays = Strays {
             cores: cores("stray_cores", &stored.stray_cores)?,
-            gpus: names("stray_gpus", &stored.stray_gpus)?,
+            gpus: stored_names("stray_gpus", &stored.stray_gpus)?,
             memory_mib: stored.stray_memory_mib,
         };
         let store::Node { machine, silent, dead, drain, fault, address, driver_fault, unenforced, .. } = stored;
         let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
+        let resumed =
+            stored.resumed_gpus.iter().map(|(gpu, &at)| Ok((stored_name("gpu", gpu)?, Time::from_millis(at))));
         let condition = Condition {
+            resumed_gpus: resumed.collect::<Result<_, Malformed>>()?,
             machine,
             instance: stored.instance,
             clash: stored.clash,
@@ -122,6 +128,24 @@ impl TryFrom<store::Node> for Node {
             unenforced,
         };
         Ok(Self { spec: nested("hardware", stored.hardware)?, condition })
+    }
+}
+
+pub(super) fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, Malformed> {
+    required("key", bytes.try_into().ok()).map(KeyDigest)
+}
+
+impl From<(KeyDigest, &RefusedKey)> for store::RefusedKey {
+    fn from((digest, RefusedKey { user, at }): (KeyDigest, &RefusedKey)) -> Self {
+        Self { digest: digest.0.into(), user: user.to_string(), at: at.millis() }
+    }
+}
+
+impl TryFrom<store::RefusedKey> for (KeyDigest, RefusedKey) {
+    type Error = Malformed;
+
+    fn try_from(store::RefusedKey { digest, user, at }: store::RefusedKey) -> Result<Self, Malformed> {
+        Ok((key_digest(digest)?, RefusedKey { user: stored_name("user", &user)?, at: Time::from_millis(at) }))
     }
 }
 
@@ -142,7 +166,7 @@ impl TryFrom<store::Receipt> for Receipt {
 
     fn try_from(stored: store::Receipt) -> Result<Self, Malformed> {
         Ok(Self {
-            key: KeyDigest(required("key", stored.key.try_into().ok())?),
+            key: key_digest(stored.key)?,
             digest: stored.digest,
             allocation: stored.allocation.map(AllocationId),
             step: stored.step,
@@ -173,14 +197,14 @@ impl TryFrom<store::Submission> for Submission {
     fn try_from(stored: store::Submission) -> Result<Self, Malformed> {
         Ok(Self {
             kind: match stored.log_files {
-                Some(files) => Kind::BatchJob(Arc::new(files.decode(stored.directory)?)),
+                Some(files) => Kind::BatchJob(Arc::new(files.decode(stored.directory))),
                 None if stored.is_job => Kind::StreamedJob,
                 None if stored.is_maintenance => Kind::Maintenance,
                 None => Kind::Reservation,
             },
-            user: name("user", &stored.user)?,
-            name: name("name", &stored.name)?,
-            key: name("key", &stored.key)?,
+            user: stored_name("user", &stored.user)?,
+            name: stored_name("name", &stored.name)?,
+            key: stored_name("key", &stored.key)?,
             request: Arc::new(nested("request", stored.request)?),
         })
     }
@@ -294,6 +318,15 @@ impl TryFrom<store::Allocation> for Allocation {
     type Error = Malformed;
 
     fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
+        let id = stored.id;
+        Self::new(stored.try_into()?).map_err(|cause| Malformed::field(&format!("allocation {id}"), cause))
+    }
+}
+
+impl TryFrom<store::Allocation> for AllocationRecord {
+    type Error = Malformed;
+
+    fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
         let place = format_args!("allocation {}", stored.id);
         let placement = stored.placement.map(Placement::try_from).transpose()?.map(Arc::new);
         let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?.map(Box::new);
@@ -310,7 +343,7 @@ impl TryFrom<store::Allocation> for Allocation {
             None => Promise::StartBy(start),
         });
         let stopped = stored.stopped.map(Outcome::try_from).transpose()?;
-        let record = AllocationRecord {
+        Ok(Self {
             id: AllocationId(stored.id),
             version: stored.version,
             submission: Arc::new(nested("submission", stored.submission)?),
@@ -329,7 +362,6 @@ impl TryFrom<store::Allocation> for Allocation {
                     stopped,
                 })
             }),
-        };
-        Self::new(record).map_err(|cause| Malformed::field(&place.to_string(), cause))
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use berth_ledger::{Allocation, AllocationId};
+use berth_ledger::{Allocation, AllocationId, AllocationRecord};
 use berth_proto::convert::Malformed;
 use berth_proto::v1;
 use prost::Message;
@@ -32,6 +32,12 @@ pub trait Tables {
 
     fn live(&self) -> impl Iterator<Item = io::Result<Allocation>> {
         decoded::<store::Allocation, _>(self.scan(keys::LIVE))
+    }
+
+    /// Live and ended ones as they are stored, whole or not. One that cannot be decoded gives its id and the cause.
+    fn records(&self) -> impl Iterator<Item = io::Result<Result<AllocationRecord, (Option<AllocationId>, io::Error)>>> {
+        let record = |(key, value): Row| decode::<store::Allocation, _>(&value).map_err(|it| (keys::last_id(&key), it));
+        self.scan(keys::LIVE).chain(self.scan(keys::ENDED)).map(move |row| row.map(record))
     }
 
     /// Each allocation as it was after a change, from the change after `revision` on.

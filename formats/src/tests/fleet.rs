@@ -50,9 +50,10 @@ fn every_key_reaches_the_node_or_the_policy() {
         handover: Span::ZERO,
         default_limit: Span::from_secs(60),
         max_limit: Span::from_secs(600),
+        set_keys: ["match_policy"].into(),
         ..Policy::default()
     };
-    assert_eq!(fleet.policy, Some(policy));
+    assert_eq!(fleet.policy, Some(policy.with_changed_keys_set()));
     assert_eq!(fleet.graph.at("/cluster0/r0/ssd0").map(|pool| pool.vertex.size), Some(894));
 
     let node = fleet.node(&"gpu03".parse().unwrap()).unwrap();

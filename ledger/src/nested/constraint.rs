@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::names::check_lengths;
 use crate::{Label, NodeName, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,11 @@ impl Constraint {
             if depth > Self::MAX_DEPTH || terms > Self::MAX_TERMS {
                 let (terms, depth) = (Self::MAX_TERMS, Self::MAX_DEPTH);
                 return Err(format!("constraints may have up to {terms} terms, nested up to {depth} deep"));
+            }
+            match term {
+                Self::Property(name) => check_lengths("constraint.property", [name])?,
+                Self::Hosts(names) => check_lengths("constraint.hosts", names)?,
+                _ => {}
             }
             pending.extend(term.operands().iter().map(|operand| (operand, depth + 1)));
         }

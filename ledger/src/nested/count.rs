@@ -24,6 +24,15 @@ impl Count {
     }
 
     pub fn validate(&self) -> Result<(), String> {
+        match self {
+            Self::OneOf(runs) if runs.len() > Self::MAX_RUNS => {
+                Err(format!("a count may list up to {} values or runs", Self::MAX_RUNS))
+            }
+            _ => self.check_structure(),
+        }
+    }
+
+    pub(super) fn check_structure(&self) -> Result<(), String> {
         let cause = match *self {
             _ if self.least() == 0 => "a count must be at least 1",
             Self::Series { min, max: Some(max), .. } if max < min => "a count's max is below its min",
@@ -32,9 +41,6 @@ impl Count {
                 "a count's operand must be at least 2 for * and ^"
             }
             Self::Series { min: 1, step: Growth::Power(_), .. } => "a count's min must be at least 2 for ^",
-            Self::OneOf(ref runs) if runs.len() > Self::MAX_RUNS => {
-                return Err(format!("a count may list up to {} values or runs", Self::MAX_RUNS));
-            }
             Self::OneOf(ref runs)
                 if runs.iter().any(|(first, last)| last < first) || !runs.is_sorted_by(|a, b| a.1 < b.0) =>
             {

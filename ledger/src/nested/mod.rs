@@ -9,6 +9,7 @@ pub use constraint::Constraint;
 pub use count::{Count, Growth};
 
 use crate::graph::memory_mib;
+use crate::names::check_lengths;
 use crate::{Label, MatchPolicy, Policy, Resources, Unit};
 
 /// The types of resource that mean something to Berth. Any other is a group or a pool of the fleet's graph.
@@ -113,6 +114,7 @@ impl Branch {
             return Err(format!("a request may name up to {most} resources, nested up to {deepest} deep"));
         }
         let kind = &self.kind;
+        check_lengths("branches.type", [kind])?;
         self.count.validate().map_err(|cause| format!("{kind}: {cause}"))?;
         if self.label.len().max(self.unit.len()) > Nested::MAX_TEXT_BYTES {
             return Err(format!("{kind}: a label or a unit has at most {} bytes", Nested::MAX_TEXT_BYTES));
@@ -162,6 +164,9 @@ impl Nested {
             return Err(format!("a request may have up to {} kinds of task", Self::MAX_TASK_SPECS));
         }
         for TaskSpec { slot, count } in &self.tasks {
+            if let TaskCount::PerResource(kind, _) = count {
+                check_lengths("per_resource.type", [kind])?;
+            }
             let (TaskCount::PerSlot(count) | TaskCount::Total(count) | TaskCount::PerResource(_, count)) = *count;
             if !(1..=Resources::MAX_TASKS).contains(&count) {
                 return Err(format!("a count of tasks must be between 1 and {}, not {count}", Resources::MAX_TASKS));
@@ -171,6 +176,10 @@ impl Nested {
             }
         }
         self.constraint.as_ref().map_or(Ok(()), Constraint::validate)
+    }
+
+    pub(crate) fn check_structure(&self) -> Result<(), String> {
+        self.flattened().iter().try_for_each(|(branch, ..)| branch.count.check_structure())
     }
 
     /// Every branch, with its tenure and the least number of it in all.

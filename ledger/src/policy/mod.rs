@@ -2,6 +2,7 @@
 
 mod sharing;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, Sharing, UserRules};
@@ -91,8 +92,11 @@ pub struct Policy {
     /// How long a request key is remembered, at least.
     pub key_lifetime: Span,
     pub sharing: Arc<Sharing>,
+    /// Those of [`keys`](Self::keys) that the operator set. Only they are stored: the others follow the defaults.
+    pub set_keys: BTreeSet<&'static str>,
 }
 
+/// These belong to the cluster's version: replicas whose defaults differ would apply one entry differently.
 impl Default for Policy {
     fn default() -> Self {
         Self {
@@ -110,6 +114,7 @@ impl Default for Policy {
             history: Span::from_days(30),
             key_lifetime: Span::from_days(1),
             sharing: Arc::default(),
+            set_keys: BTreeSet::new(),
         }
     }
 }
@@ -122,7 +127,57 @@ pub struct BadPolicy {
     pub cause: String,
 }
 
+/// Whether two policies agree on one key.
+type Agree = fn(&Policy, &Policy) -> bool;
+
 impl Policy {
+    /// The keys that have a default, as a policy file spells them.
+    const KEYS: [(&str, Agree); 16] = [
+        ("unit", |a, b| a.unit == b.unit),
+        ("core_order", |a, b| a.core_order == b.core_order),
+        ("gpu_share", |a, b| a.gpu_share == b.gpu_share),
+        ("default_memory", |a, b| a.default_memory == b.default_memory),
+        ("match_policy", |a, b| a.match_policy == b.match_policy),
+        ("handover_s", |a, b| a.handover == b.handover),
+        ("default_limit_s", |a, b| a.default_limit == b.default_limit),
+        ("max_limit_s", |a, b| a.max_limit == b.max_limit),
+        ("half_life_s", |a, b| a.half_life == b.half_life),
+        ("history_s", |a, b| a.history == b.history),
+        ("key_lifetime_s", |a, b| a.key_lifetime == b.key_lifetime),
+        ("bounds.bookings_per_user", |a, b| a.bounds.bookings_per_user == b.bounds.bookings_per_user),
+        ("bounds.gpu_hours_per_user", |a, b| a.bounds.gpu_hours_per_user == b.bounds.gpu_hours_per_user),
+        ("bounds.exact_windows_per_user", |a, b| a.bounds.exact_windows_per_user == b.bounds.exact_windows_per_user),
+        ("bounds.bookings", |a, b| a.bounds.bookings == b.bounds.bookings),
+        ("bounds.horizon_s", |a, b| a.bounds.horizon == b.bounds.horizon),
+    ];
+
+    pub fn keys() -> impl Iterator<Item = &'static str> {
+        Self::KEYS.into_iter().map(|(key, _)| key)
+    }
+
+    pub fn unset_keys(&self) -> impl Iterator<Item = &'static str> {
+        Self::keys().filter(|key| !self.set_keys.contains(key))
+    }
+
+    /// The defaults that go with these two values, which bound two of them.
+    pub fn defaults_within(max_limit: Span, history: Span) -> Self {
+        let usual = Self::default();
+        Self {
+            default_limit: usual.default_limit.min(max_limit),
+            key_lifetime: usual.key_lifetime.min(history),
+            ..usual
+        }
+    }
+
+    /// Also counts as set each key whose value is not its default.
+    pub fn with_changed_keys_set(mut self) -> Self {
+        let usual = Self::defaults_within(self.max_limit, self.history);
+        let changed = Vec::from_iter(Self::KEYS.into_iter().filter(|(_, agree)| !agree(&self, &usual)));
+        self.set_keys.extend(changed.into_iter().map(|(key, _)| key));
+        self
+    }
+
+    /// For admission. `apply` takes any policy.
     pub fn validate(&self) -> Result<(), BadPolicy> {
         let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
         for (key, found, least, most) in [

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Label, NodeName, Payer, Span, UserName};
+use crate::{Label, Name, NodeName, NodeSpec, Payer, Span, UserName};
 
 /// How much of the future may be booked. What does not fit waits in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +130,8 @@ impl Sharing {
 
     /// The error has the key at fault, and the cause.
     pub(super) fn validate(&self, max_limit: Span) -> Result<(), (String, String)> {
+        self.check_names()?;
+        self.check_partitions_per_node()?;
         let known = |key: String, account: &Label| match self.accounts.contains_key(account) {
             true => Ok(()),
             false => Err((key, format!("there is no account {account}"))),
@@ -161,6 +163,34 @@ impl Sharing {
             known(format!("users.{name}.account"), account)?;
             if self.accounts.get(account).is_some_and(|it| !it.users.is_empty() && !it.users.contains(name)) {
                 return Err((format!("users.{name}.account"), format!("account {account} does not list this user")));
+            }
+        }
+        Ok(())
+    }
+
+    /// A name of an account that is not defined is refused as such.
+    fn check_names(&self) -> Result<(), (String, String)> {
+        fn check<'a, N: Name + 'a>(key: &str, names: impl IntoIterator<Item = &'a N>) -> Result<(), (String, String)> {
+            names.into_iter().try_for_each(N::check_length).map_err(|cause| (key.to_owned(), cause.to_string()))
+        }
+        check("partitions", self.partitions.keys())?;
+        check("partitions.nodes", self.partitions.values().flat_map(|partition| &partition.nodes))?;
+        check("partitions.users", self.partitions.values().flat_map(|partition| &partition.users))?;
+        check("accounts", self.accounts.keys())?;
+        check("accounts.users", self.accounts.values().flat_map(|account| &account.users))?;
+        check("users", self.users.keys())
+    }
+
+    fn check_partitions_per_node(&self) -> Result<(), (String, String)> {
+        let (mut counts, most) = (BTreeMap::<&NodeName, u32>::new(), NodeSpec::MAX_LABELS);
+        for (name, partition) in &self.partitions {
+            for node in &partition.nodes {
+                let count = counts.entry(node).or_default();
+                *count += 1;
+                if *count > most {
+                    let cause = format!("it puts node {node} in {count} partitions; a node may be in up to {most}");
+                    return Err((format!("partitions.{name}.nodes"), cause));
+                }
             }
         }
         Ok(())

@@ -130,9 +130,13 @@ impl Resources {
 
     /// How many nodes the counts allow, or the two counts that disagree.
     pub fn node_bounds(&self) -> Result<NodeRange, String> {
+        self.node_bounds_up_to(Self::MAX_NODES)
+    }
+
+    pub(crate) fn node_bounds_up_to(&self, limit: u32) -> Result<NodeRange, String> {
         let gpus = self.gpus.clone().unwrap_or_default();
         let mut least = vec![(1, "a request".to_owned())];
-        let mut most = vec![(Self::MAX_NODES, "the limit on a request".to_owned())];
+        let mut most = vec![(limit, "the limit on a request".to_owned())];
         let mut bound = |min: u32, max: u32, cause: String| {
             least.push((min, cause.clone()));
             most.push((max, cause));

@@ -29,7 +29,7 @@ impl<'a> Seats<'a> {
         let threads = || topology.cores.iter().map(|core| layout.threads_of(core)).max().unwrap_or(1);
         // A task that shares no core also takes what is left of its last one.
         let per_task = match limit(layout.tasks_per_core) {
-            Some(1) if cpus > threads() => cpus.next_multiple_of(threads()),
+            Some(1) if cpus > threads() => cpus.checked_next_multiple_of(threads()).unwrap_or(u32::MAX),
             _ => cpus,
         };
         let seats_for = |tasks| limit(tasks).map_or(u32::MAX, |tasks| tasks.saturating_mul(per_task));
@@ -73,6 +73,11 @@ impl<'a> Seats<'a> {
             1.. if self.layout.overcommit => Self::MOST_OVERCOMMITTED_TASKS,
             tasks => tasks,
         }
+    }
+
+    /// Unlike [`tasks`](Self::tasks), it knows no limit on overcommitted tasks.
+    pub(crate) fn hold(&self, tasks: u32) -> bool {
+        self.seats / self.per_task >= if self.layout.overcommit { tasks.min(1) } else { tasks }
     }
 
     pub fn cpus(&self) -> u32 {

@@ -1,19 +1,35 @@
 //! Refuses counts that are out of range, or that no fleet could meet together.
 
 use super::{Distribution, Gpus, Memory, NodeRange, Resources};
+use crate::names::check_lengths;
 use crate::{BadRequest, NodeSpec};
 
 impl Resources {
-    /// Refuses what no fleet could satisfy.
+    /// For admission: refuses what is past a limit, and what no fleet could satisfy.
     pub fn validate(&self) -> Result<(), BadRequest> {
-        self.check_counts()?;
-        match self.contradiction() {
+        self.check_counts(|count, most| (1..=most).contains(&count))?;
+        match self.check_names().err().or_else(|| self.contradiction()) {
             Some(cause) => Err(BadRequest::Contradiction(cause)),
             None => Ok(()),
         }
     }
 
-    fn check_counts(&self) -> Result<(), BadRequest> {
+    /// What holds for ever: other code divides by these counts, and steps through them.
+    pub(crate) fn check_structure(&self) -> Result<(), BadRequest> {
+        self.check_counts(|count, _| count > 0)?;
+        self.nested.as_ref().map_or(Ok(()), |nested| nested.check_structure()).map_err(BadRequest::Contradiction)
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        check_lengths("partitions", &self.partitions)?;
+        check_lengths("features", self.features.iter().chain(self.feature_choices.iter().flatten()))?;
+        check_lengths("named_nodes", &self.named_nodes)?;
+        check_lengths("excluded_nodes", &self.excluded_nodes)?;
+        check_lengths("gpus.type", self.gpus.iter().flat_map(|gpus| gpus.kind.iter().chain(gpus.mix.keys())))
+    }
+
+    /// `allows` is given each count, and today's limit on it.
+    fn check_counts(&self, allows: fn(u64, u64) -> bool) -> Result<(), BadRequest> {
         let node_cpus = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
         let gpus = self.gpus.clone().unwrap_or_default();
         let length = |length: usize| (length > 0).then(|| u32::try_from(length).unwrap_or(u32::MAX));
@@ -57,7 +73,7 @@ impl Resources {
         };
         let counts = counts.into_iter().map(|(what, count, most)| (what, count.map(u64::from), u64::from(most)));
         for (what, count, most) in counts.chain([("memory in MiB", memory, NodeSpec::MAX_MEMORY_MIB)]) {
-            if let Some(found) = count.filter(|count| !(1..=most).contains(count)) {
+            if let Some(found) = count.filter(|&count| !allows(count, most)) {
                 return Err(BadRequest::Count { what, found, most });
             }
         }

@@ -5,7 +5,12 @@ use super::*;
 fn construct(resources: Resources, placement: Placement) -> Result<(), String> {
     let queued = AllocationRecord::queued(AllocationId(1), submission(Kind::StreamedJob, resources), at(0));
     let record = AllocationRecord { phase: Phase::Booked(Arc::new(placement)), ..queued };
-    Allocation::new(record).map(drop).map_err(|cause| cause.to_string())
+    let constructed = Allocation::new(record.clone()).map(drop).map_err(|cause| cause.to_string());
+    // The audit has a check of its own, which lets pass only a booking that has too much.
+    let is_reported = crate::audit::audit(&Fleet::default(), [&record]).breaches.iter().any(|it| it.guarantee == "G2");
+    let has_too_much = constructed.as_ref().is_err_and(|cause| cause.contains("but 0 were"));
+    assert_eq!(is_reported, constructed.is_err() && !has_too_much, "{constructed:?}");
+    constructed
 }
 
 #[test]

@@ -6,7 +6,8 @@ use super::NotWhole;
 use crate::{BadRequest, Binding, Memory, NodeSpec, Placement, Resources, Seats, Share};
 
 pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), NotWhole> {
-    let (bounds, shares) = (resources.node_bounds().map_err(BadRequest::Contradiction)?, &placement.shares);
+    let (bounds, shares) =
+        (resources.node_bounds_up_to(u32::MAX).map_err(BadRequest::Contradiction)?, &placement.shares);
     let offered = shares.len() as u64;
     let asked = offered.clamp(bounds.min.into(), bounds.max.into());
     if asked != offered {
@@ -57,7 +58,7 @@ fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) 
         asked.per_node.map(u64::from).or(by_tasks)
     });
     let per_socket = resources.gpus.as_ref().and_then(|asked| asked.per_socket).unwrap_or(0);
-    let least_gpus = u64::from(per_socket * resources.layout.sockets_per_node.unwrap_or(0)).max(1);
+    let least_gpus = (u64::from(per_socket) * u64::from(resources.layout.sockets_per_node.unwrap_or(0))).max(1);
     match asked_gpus {
         Some(asked) => expect(gpu_count_serves(resources, asked, gpus), "GPUs", asked, gpus)?,
         None => at_least("GPUs", least_gpus, gpus)?,
@@ -112,7 +113,7 @@ pub(crate) fn lies_as_asked(share: &Share, resources: &Resources, node: &NodeSpe
             && (is_whole() || usable.iter().all(|core| counts.get(&topology.socket_of(core)) == Some(&each)))
     };
     let gpus = resources.gpus.as_ref();
-    Seats::of(resources, topology, &usable).tasks() >= share.tasks
+    Seats::of(resources, topology, &usable).hold(share.tasks)
         && share.binding.specialized_cores == resources.layout.specialized_cores(node)
         && share.binding.threads.iter().all(|thread| {
             topology

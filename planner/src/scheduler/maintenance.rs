@@ -1,8 +1,11 @@
 //! An operator's orders about nodes and GPUs.
 
+use std::sync::Arc;
+
 use berth_ledger::{AllocationId, Change, GpuUuid, Kind, Node, NodeName, Outcome, Time, Verdict};
 
 use super::attempts::stop;
+use super::keys::use_key;
 use super::nodes::edit_condition;
 use super::windows::give_up_on_silent_nodes;
 use super::{Scheduler, Write, Written};
@@ -40,12 +43,11 @@ impl Scheduler {
         if self.ledger.receipt(write.key_digest()).is_some() {
             return self.once(write, |_, _| Ok(Written::default())).map(|_| Vec::new());
         }
-        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
-        let gpu = match &order {
-            Maintenance::Drain { gpu: Some(gpu), .. }
-            | Maintenance::DrainFor { gpu: Some(gpu), .. }
-            | Maintenance::Resume { gpu: Some(gpu) } => Some(find_gpu(node, gpu)?),
-            _ => None,
+        let checked = self.check_order(name, &order);
+        let (node, gpu) = match order {
+            // Its one entry has the key, so a retry can be told its own cause.
+            Maintenance::DrainFor { .. } if checked.is_ok() => checked?,
+            _ => self.unless_refused(write, |_, _| checked)?,
         };
         let one_gpu = gpu.is_some();
         let holds_it = |placement: &berth_ledger::Placement| {
@@ -60,7 +62,7 @@ impl Scheduler {
         match order.clone() {
             Maintenance::DrainFor { reason, start, until, .. } => {
                 self.notices.push(format!("operator {} asks for node {name}: {order:?}", write.user));
-                return self.book_maintenance(write, (&node.clone(), gpu.as_ref()), (start, until), &reason);
+                return self.book_maintenance(write, (&node, gpu.as_ref()), (start, until), &reason);
             }
             Maintenance::Drain { reason, .. } => self.decide(|transaction, _| {
                 edit_condition(transaction, name, |condition| match gpu {
@@ -69,15 +71,19 @@ impl Scheduler {
                 })
             })?,
             Maintenance::Resume { .. } => self.decide(|transaction, _| {
+                let now = transaction.ledger().header().time;
                 edit_condition(transaction, name, |condition| match gpu {
-                    Some(gpu) => drop(condition.gpu_drains.remove(&gpu)),
+                    Some(gpu) => {
+                        condition.gpu_drains.remove(&gpu);
+                        condition.resumed_gpus.insert(gpu, now);
+                    }
                     None => (condition.drain, condition.gpu_drains, condition.clash) = Default::default(),
                 })
             })?,
             Maintenance::DeclareDead | Maintenance::Remove => self.declare_dead(name, &affected)?,
         }
         self.move_bookings_off(name, false);
-        self.once(write, |transaction, contacts| {
+        let finished = self.decide(|transaction, contacts| {
             if matches!(order, Maintenance::Resume { .. }) {
                 let is_under_way = |id: &&AllocationId| {
                     let window =
@@ -105,17 +111,40 @@ impl Scheduler {
                 }
                 transaction.apply(Change::RemoveNode(name.clone()))?;
             }
-            Ok(Written::default())
-        })?;
+            use_key(transaction, write, Written::default())
+        });
+        finished.map_err(|cause| Rejection::Unfinished(format!("the order is carried out only in part: {cause}")))?;
         self.notices.push(format!("operator {} ordered for node {name}: {order:?}", write.user));
         Ok(affected)
     }
 
-    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), Rejection> {
-        if self.contacts.is_connected(name) {
-            let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
-            return Err(Rejection::WrongState(advice));
+    /// All that can refuse an order, since it takes several entries. Returns the node, and the GPU that it names.
+    fn check_order(&self, name: &NodeName, order: &Maintenance) -> Result<(Arc<Node>, Option<GpuUuid>), Rejection> {
+        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
+        let gpu = match order {
+            Maintenance::Drain { gpu: Some(gpu), .. }
+            | Maintenance::DrainFor { gpu: Some(gpu), .. }
+            | Maintenance::Resume { gpu: Some(gpu) } => Some(find_gpu(node, gpu)?),
+            Maintenance::DeclareDead | Maintenance::Remove if self.contacts.is_connected(name) => {
+                let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
+                return Err(Rejection::WrongState(advice));
+            }
+            _ => None,
+        };
+        Ok((node.clone(), gpu))
+    }
+
+    /// The agent has heard of the resume that was ordered `at` that time.
+    pub fn confirm_resume(&mut self, name: &NodeName, gpu: &GpuUuid, at: Time) {
+        let node = self.ledger.fleet().node(name.as_str());
+        if node.is_some_and(|node| node.condition.resumed_gpus.get(gpu) == Some(&at)) {
+            self.decide_or_report(|transaction, _| {
+                edit_condition(transaction, name, |condition| _ = condition.resumed_gpus.remove(gpu))
+            });
         }
+    }
+
+    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), Rejection> {
         self.decide(|transaction, contacts| {
             edit_condition(transaction, name, |condition| (condition.silent, condition.dead) = (true, true))?;
             holders.iter().try_for_each(|&id| give_up_on_silent_nodes(transaction, contacts, id))

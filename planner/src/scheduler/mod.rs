@@ -10,8 +10,10 @@ mod clones;
 mod contacts;
 mod creation;
 mod epoch;
+mod keys;
 mod maintenance;
 mod nodes;
+mod policy;
 mod pull_forward;
 mod queue;
 mod rehearsal;
@@ -35,6 +37,7 @@ use berth_ledger::{
 use contacts::Contacts;
 pub use maintenance::Maintenance;
 pub use nodes::Inventory;
+pub(crate) use policy::partitions_under;
 use pull_forward::Pass;
 use queue::Queue;
 pub use requests::{Write, Written};

@@ -108,6 +108,8 @@ impl Scheduler {
         if known.is_some_and(|known| **known == node) {
             return Ok(());
         }
+        // The GPUs that must stay listed come on top of those that were admitted.
+        node.spec.validate().map_err(|cause| berth_ledger::Refusal::BadNode { node: name.clone(), cause })?;
         let was = known.map(|known| known.condition.clone());
         self.notices.extend(news(name, was.as_ref(), &node.condition));
         Ok(self.decide(|transaction, _| transaction.apply(Change::PutNode(Arc::new(node))))?)
@@ -154,7 +156,9 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
 fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     let Inventory { machine, instance, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
         session.inventory.clone();
-    spec.partitions.extend(ledger.policy().sharing.partitions_of(&session.inventory.spec.name));
+    // The policy is at fault and not the agent, which must stay to see it mended.
+    let partitions = super::partitions_under(ledger.policy(), &spec.name, spec.partitions.clone());
+    let fault = partitions.map(|all| spec.partitions = all).err().or(fault);
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
     let was = known.map_or_else(|| ledger.fleet().graph().first_condition(&spec), |known| known.condition.clone());
     let is_held = |uuid: &GpuUuid| {

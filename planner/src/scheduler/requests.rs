@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Fate, Graph, Held, KeyDigest, Ledger, Outcome, Phase, Policy, Receipt,
-    Refusal, RequestKey, Transaction, UserName, Verdict,
+    Action, Allocation, AllocationId, Change, Fate, Graph, Held, KeyDigest, Ledger, Outcome, Phase, Refusal,
+    RequestKey, Transaction, UserName, Verdict,
 };
 
 use super::Scheduler;
 use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::split;
-use super::contacts::Contacts;
 use super::creation::recall_targets;
 use crate::Rejection;
 use crate::explain::label;
@@ -78,30 +77,6 @@ impl Write {
 }
 
 impl Scheduler {
-    /// Runs `build` unless the key has been used, and stores the key in the same entry.
-    pub(super) fn once(
-        &mut self,
-        write: &Write,
-        build: impl FnOnce(&mut Transaction, &Contacts) -> Result<Written, Rejection>,
-    ) -> Result<Written, Rejection> {
-        let key = write.key_digest();
-        match self.ledger.receipt(key) {
-            Some(earlier) if earlier.digest != write.digest => {
-                Err(Rejection::KeyReused { key: write.key.clone(), allocation: earlier.allocation })
-            }
-            Some(earlier) => Ok(Written { allocation: earlier.allocation, step: earlier.step }),
-            None => self.decide(|transaction, contacts| {
-                let written = build(transaction, contacts)?;
-                let (digest, Written { allocation, step }) = (write.digest, written);
-                let run = allocation.and_then(|id| transaction.ledger().allocation(id)?.run());
-                let added = run.and_then(|run| run.steps.last()).filter(|last| last.number == step);
-                let step_tasks = added.map(|added| added.tasks.clone()).unwrap_or_default();
-                transaction.apply(Change::Remember(Receipt { key, digest, allocation, step, step_tasks }))?;
-                Ok(written)
-            }),
-        }
-    }
-
     /// Step 0 stands for the whole allocation.
     pub fn cancel(&mut self, write: &Write, id: AllocationId, step: u32) -> Result<Written, Rejection> {
         self.reported.insert(id);
@@ -132,6 +107,9 @@ impl Scheduler {
         }
         self.once(write, |transaction, contacts| {
             let whole = write.managed(transaction.ledger(), array)?;
+            if whole.request().terms.array.as_ref().is_none_or(|all| !all.indices.contains(index)) {
+                return Err(Rejection::UnknownTask { array, index });
+            }
             if whole.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index)) {
                 let task = split(transaction, array, index)?;
                 stop(
@@ -185,7 +163,9 @@ impl Scheduler {
         self.reported.insert(id);
         self.capacity_freed = true;
         self.once(write, |transaction, _| {
-            let allocation = transaction.ledger().allocation(id).cloned().or(ended).ok_or(Rejection::NotLive(id))?;
+            let allocation = transaction.ledger().allocation(id).cloned().or(ended);
+            let allocation =
+                allocation.ok_or_else(|| Rejection::Unfinished(format!("allocation {id} was just ending")))?;
             write.check_may_manage(&allocation)?;
             let refuse = |cause| Err(Rejection::WrongState(format!("allocation {id} cannot be requeued: {cause}")));
             let again =
@@ -211,26 +191,10 @@ impl Scheduler {
         })
     }
 
-    pub fn set_policy(&mut self, write: &Write, policy: Policy) -> Result<Written, Rejection> {
-        self.capacity_freed = true;
-        let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
-        let written = self.once(write, |transaction, _| {
-            transaction.apply(Change::SetPolicy(policy))?;
-            Ok(Written::default())
-        })?;
-        if regroups {
-            self.review_all();
-            // A node that is out of reach is described again when its agent returns.
-            let names =
-                self.ledger.fleet().nodes().filter(|node| !node.condition.silent).map(|node| node.spec.name.clone());
-            Vec::from_iter(names).iter().try_for_each(|name| self.describe_node(name))?;
-        }
-        Ok(written)
-    }
-
     pub fn set_graph(&mut self, write: &Write, graph: Graph) -> Result<Written, Rejection> {
         self.capacity_freed = true;
         self.once(write, |transaction, _| {
+            graph.validate()?;
             transaction.apply(Change::SetGraph(Arc::new(graph)))?;
             Ok(Written::default())
         })

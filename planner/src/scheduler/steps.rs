@@ -8,6 +8,8 @@ use super::booking::site;
 use super::{Scheduler, Write, Written};
 use crate::{Rejection, StepLayout};
 
+const MAX_STEPS_AT_ONCE: usize = 256;
+
 impl Scheduler {
     pub fn exec(&mut self, write: &Write, id: AllocationId, layout: &StepLayout) -> Result<Written, Rejection> {
         self.once(write, |transaction, contacts| {
@@ -30,6 +32,9 @@ impl Scheduler {
             let is_over = |node| contacts.report(node, &allocation).is_some_and(|report| report.released);
             if let Some((node, _)) = tasks.iter().find(|(node, _)| is_over(node)) {
                 return Err(refuse(format!("it has finished on node {node}")));
+            }
+            if run.steps.len() >= MAX_STEPS_AT_ONCE {
+                return Err(Rejection::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
             }
             transaction.update(id, Action::AddStep { tasks, portions })?;
             Ok(Written { allocation: Some(id), step: run.last_step + 1 })

@@ -3,7 +3,7 @@ use berth_ledger::{
     Span, State, Step, TaskGroup, Usage, Verdict,
 };
 
-use super::{Malformed, cores, duration, each, mirror_enum, name, required, time, timestamp};
+use super::{Malformed, cores, duration, each, mirror_enum, required, stored_name, time, timestamp};
 use crate::v1::{self, exit, promise_exception};
 
 mirror_enum!(Cause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
@@ -103,10 +103,14 @@ impl TryFrom<v1::Share> for Share {
 
     fn try_from(wire: v1::Share) -> Result<Self, Malformed> {
         let gpu = |gpu: &v1::HeldGpu| {
-            Ok(HeldGpu { uuid: name("gpus.uuid", &gpu.uuid)?, kind: name("gpus.type", &gpu.r#type)?, index: gpu.index })
+            Ok(HeldGpu {
+                uuid: stored_name("gpus.uuid", &gpu.uuid)?,
+                kind: stored_name("gpus.type", &gpu.r#type)?,
+                index: gpu.index,
+            })
         };
         Ok(Self {
-            node: name("name", &wire.name)?,
+            node: stored_name("name", &wire.name)?,
             tasks: wire.tasks,
             cpus: wire.cpus,
             cores: cores("cores", &wire.cores)?,
@@ -143,7 +147,7 @@ impl TryFrom<v1::Claim> for Claim {
     type Error = Malformed;
 
     fn try_from(v1::Claim { path, r#type, amount, exclusive }: v1::Claim) -> Result<Self, Malformed> {
-        Ok(Self { path: name("path", &path)?, kind: name("type", &r#type)?, amount, exclusive })
+        Ok(Self { path: stored_name("path", &path)?, kind: stored_name("type", &r#type)?, amount, exclusive })
     }
 }
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use berth_ledger::{Core, Gpu, Link, NodeSpec, Topology};
 
-use super::{Malformed, cores, name, names, optional_name, texts};
+use super::{Malformed, cores, optional_stored_name, stored_name, stored_names, texts};
 use crate::v1;
 
 impl From<&NodeSpec> for v1::Hardware {
@@ -42,9 +42,9 @@ impl TryFrom<v1::Hardware> for NodeSpec {
         let gpu = |gpu: &v1::Gpu| {
             Ok(Gpu {
                 index: gpu.index,
-                uuid: name("gpus.uuid", &gpu.uuid)?,
-                kind: name("gpus.type", &gpu.r#type)?,
-                parent: optional_name("gpus.parent", &gpu.parent)?,
+                uuid: stored_name("gpus.uuid", &gpu.uuid)?,
+                kind: stored_name("gpus.type", &gpu.r#type)?,
+                parent: optional_stored_name("gpus.parent", &gpu.parent)?,
                 minor: gpu.minor,
                 memory_mib: gpu.memory_mib,
                 near_cores: cores("gpus.near_cores", &gpu.near_cores)?,
@@ -54,18 +54,18 @@ impl TryFrom<v1::Hardware> for NodeSpec {
             Ok((*first, *second, link.parse().map_err(|cause| Malformed::field("links.link", cause))?))
         };
         let spec = Self {
-            name: name("name", &wire.name)?,
+            name: stored_name("name", &wire.name)?,
             topology: Arc::new(Topology { boards: wire.boards, cores: wire.cores.into_iter().map(core).collect() }),
             reserved_cores: cores("reserved_cores", &wire.reserved_cores)?,
             memory_mib: wire.memory_mib,
             gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
             links: wire.links.iter().map(link).collect::<Result<_, Malformed>>()?,
-            partitions: names("partitions", &wire.partitions)?,
-            features: names("features", &wire.features)?,
-            rack: optional_name("rack", &wire.rack)?,
+            partitions: stored_names("partitions", &wire.partitions)?,
+            features: stored_names("features", &wire.features)?,
+            rack: optional_stored_name("rack", &wire.rack)?,
             simulated: wire.simulated,
         };
-        spec.validate().map_err(|cause| Malformed::field(&format!("node {}", spec.name), cause))?;
+        spec.check_structure().map_err(|cause| Malformed::field(&format!("node {:.253}", spec.name), cause))?;
         Ok(spec)
     }
 }

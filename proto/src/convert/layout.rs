@@ -1,6 +1,6 @@
 use berth_ledger::{Binding, Distribution, SocketOrder, TaskLayout, Thread};
 
-use super::{Malformed, cores, mirror_enum, names, texts};
+use super::{Malformed, cores, mirror_enum, stored_names, texts};
 use crate::v1::{self, task_layout};
 
 mirror_enum!(SocketOrder, task_layout::SocketOrder, Block, Cyclic, FullCyclic);
@@ -39,7 +39,7 @@ impl TryFrom<v1::TaskLayout> for TaskLayout {
                 Some(task_layout::Distribution::Cyclic(true)) => Distribution::Cyclic,
                 Some(task_layout::Distribution::Plane(size)) => Distribution::Plane(size),
                 Some(task_layout::Distribution::Arbitrary(list)) => {
-                    Distribution::Arbitrary(names("layout.arbitrary", &list.nodes)?)
+                    Distribution::Arbitrary(stored_names("layout.arbitrary", &list.nodes)?)
                 }
             },
             socket_order: task_layout::SocketOrder::decode("layout.socket_order", wire.socket_order)?,

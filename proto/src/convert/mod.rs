@@ -1,4 +1,6 @@
 //! Between the ledger's types and the wire's: `From<&T>` outwards, `TryFrom` inwards.
+//!
+//! Stored data is decoded by these too, so they enforce no limit. Whoever admits a value calls its `validate`.
 
 mod allocation;
 mod hardware;
@@ -14,7 +16,7 @@ pub use hardware::clock_trouble;
 
 use std::str::FromStr;
 
-use berth_ledger::{BadName, BitSet, NodeSpec, Span, Time};
+use berth_ledger::{BadName, BitSet, Name, Span, Time};
 pub use prost_types::{Duration, Timestamp};
 pub use step::{step_parts, step_tasks};
 pub use terms::indices;
@@ -55,6 +57,19 @@ pub fn names<T: FromStr<Err = BadName>, C: FromIterator<T>>(field: &str, texts: 
     texts.iter().map(|text| name(field, text)).collect()
 }
 
+/// Unlike [`name`], of any length.
+pub fn stored_name<T: Name>(field: &str, text: &str) -> Result<T, Malformed> {
+    T::from_stored(text).map_err(|cause| Malformed::field(field, cause))
+}
+
+fn optional_stored_name<T: Name>(field: &str, text: &str) -> Result<Option<T>, Malformed> {
+    (!text.is_empty()).then(|| stored_name(field, text)).transpose()
+}
+
+pub fn stored_names<T: Name, C: FromIterator<T>>(field: &str, texts: &[String]) -> Result<C, Malformed> {
+    texts.iter().map(|text| stored_name(field, text)).collect()
+}
+
 pub fn each<M, T: TryFrom<M, Error = Malformed>>(messages: Vec<M>) -> Result<Vec<T>, Malformed> {
     messages.into_iter().map(T::try_from).collect()
 }
@@ -70,7 +85,7 @@ pub fn per_node(counts: &[u32]) -> String {
 }
 
 pub fn cores(field: &str, indices: &[u32]) -> Result<BitSet, Malformed> {
-    match indices.iter().find(|&&index| index >= NodeSpec::MAX_CORES) {
+    match indices.iter().find(|&&index| index >= BitSet::CAPACITY) {
         Some(index) => Err(Malformed::field(field, format_args!("no node has a core {index}"))),
         None => Ok(indices.iter().copied().collect()),
     }

@@ -1,6 +1,6 @@
 use berth_ledger::{Branch, Constraint, Count, Graph, Growth, MatchPolicy, Nested, TaskCount, TaskSpec, Vertex};
 
-use super::{Malformed, each, mirror_enum, name, names, required, texts};
+use super::{Malformed, each, mirror_enum, required, stored_name, stored_names, texts};
 use crate::v1::{self, constraint, count, runs, task_spec};
 
 mirror_enum!(MatchPolicy, v1::MatchPolicy, Tight, First, FirstNodeX, Low, High, LoNode, HiNode, LoNodeX, HiNodeX);
@@ -47,7 +47,7 @@ impl TryFrom<v1::Branch> for Branch {
 
     fn try_from(v1::Branch { r#type, count, exclusive, label, unit, with }: v1::Branch) -> Result<Self, Malformed> {
         let count = required("branches.count", count.and_then(|count| count.values))?.into();
-        Ok(Self { kind: name("branches.type", &r#type)?, count, exclusive, label, unit, with: each(with)? })
+        Ok(Self { kind: stored_name("branches.type", &r#type)?, count, exclusive, label, unit, with: each(with)? })
     }
 }
 
@@ -112,7 +112,7 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             task_spec::Count::PerSlot(count) => TaskCount::PerSlot(count),
             task_spec::Count::Total(count) => TaskCount::Total(count),
             task_spec::Count::PerResource(per) => {
-                TaskCount::PerResource(name("per_resource.type", &per.r#type)?, per.count)
+                TaskCount::PerResource(stored_name("per_resource.type", &per.r#type)?, per.count)
             }
         };
         Ok(Self { slot: wire.slot, count })
@@ -141,8 +141,8 @@ impl TryFrom<v1::Constraint> for Constraint {
     fn try_from(wire: v1::Constraint) -> Result<Self, Malformed> {
         let rank = |rank: u64| u32::try_from(rank).unwrap_or(u32::MAX);
         Ok(match required("constraint.test", wire.test)? {
-            constraint::Test::Property(property) => Self::Property(name("constraint.property", &property)?),
-            constraint::Test::Hosts(hosts) => Self::Hosts(names("constraint.hosts", &hosts.names)?),
+            constraint::Test::Property(property) => Self::Property(stored_name("constraint.property", &property)?),
+            constraint::Test::Hosts(hosts) => Self::Hosts(stored_names("constraint.hosts", &hosts.names)?),
             constraint::Test::Ranks(set) => {
                 Self::Ranks(set.runs.iter().map(|run| (rank(run.first), rank(run.last))).collect())
             }
@@ -168,10 +168,10 @@ impl TryFrom<v1::Graph> for Graph {
 
     fn try_from(wire: v1::Graph) -> Result<Self, Malformed> {
         let decode = |v1::graph::Vertex { path, r#type, name: own_name, id, serial, size, unit, rank, down }| {
-            let (path, kind) = (name("vertices.path", &path)?, name("vertices.type", &r#type)?);
+            let (path, kind) = (stored_name("vertices.path", &path)?, stored_name("vertices.type", &r#type)?);
             Ok(Vertex { path, kind, name: own_name, id, serial, size, unit, rank, down })
         };
         let vertices = wire.vertices.into_iter().map(decode).collect::<Result<_, Malformed>>()?;
-        Self::new(vertices).map_err(|cause| Malformed::field("graph", cause))
+        Self::from_stored(vertices).map_err(|cause| Malformed::field("graph", cause))
     }
 }

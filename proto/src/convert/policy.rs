@@ -1,21 +1,64 @@
 use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Account, BadName, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, Partition, Policy, Sharing, Unit, UserRules,
+    Account, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, Name, Partition, Policy, Sharing, Unit, UserRules,
 };
 
-use super::{Malformed, duration, mirror_enum, name, names, optional_name, span, texts};
+use super::{Malformed, duration, mirror_enum, optional_stored_name, span, stored_name, stored_names, texts};
 use crate::v1::{self, policy};
 
 mirror_enum!(Unit, policy::Unit, Cpu, Core, Socket, Node);
 mirror_enum!(CoreOrder, policy::CoreOrder, Cyclic, Block);
 mirror_enum!(DefaultMemory, policy::DefaultMemory, Share, Node);
 
+/// Only what was set: the form that is stored, and sent to `SetPolicy`.
 impl From<&Policy> for v1::Policy {
     fn from(ours: &Policy) -> Self {
+        let mut wire = Self::in_force(&ours.clone().with_changed_keys_set());
+        for key in std::mem::take(&mut wire.defaulted) {
+            wire.clear_key(&key);
+        }
+        let of_accounts = wire.accounts.values_mut().flat_map(|account| &mut account.entitlement);
+        for entitlement in of_accounts.chain(wire.users.values_mut().flat_map(|user| &mut user.entitlement)) {
+            entitlement.shares.take_if(|shares| *shares == Entitlement::default().shares);
+        }
+        wire
+    }
+}
+
+impl v1::Policy {
+    /// Unsets one of [`Policy::keys`]. True if it was set.
+    fn clear_key(&mut self, key: &str) -> bool {
+        fn clear<T: Default + PartialEq>(field: &mut T) -> bool {
+            std::mem::take(field) != T::default()
+        }
+        let bounds = self.bounds.get_or_insert_default();
+        match key {
+            "unit" => clear(&mut self.unit),
+            "core_order" => clear(&mut self.core_order),
+            "gpu_share" => clear(&mut self.gpu_share),
+            "default_memory" => clear(&mut self.default_memory),
+            "match_policy" => clear(&mut self.match_policy),
+            "handover_s" => clear(&mut self.handover),
+            "default_limit_s" => clear(&mut self.default_limit),
+            "max_limit_s" => clear(&mut self.max_limit),
+            "half_life_s" => clear(&mut self.half_life),
+            "history_s" => clear(&mut self.history),
+            "key_lifetime_s" => clear(&mut self.key_lifetime),
+            "bounds.bookings_per_user" => clear(&mut bounds.bookings_per_user),
+            "bounds.gpu_hours_per_user" => clear(&mut bounds.gpu_hours_per_user),
+            "bounds.exact_windows_per_user" => clear(&mut bounds.exact_windows_per_user),
+            "bounds.bookings" => clear(&mut bounds.bookings),
+            "bounds.horizon_s" => clear(&mut bounds.horizon),
+            _ => unreachable!("every key of a policy has a field"),
+        }
+    }
+
+    /// With every default filled in: the form that `GetPolicy` gives.
+    pub fn in_force(ours: &Policy) -> Self {
         Self {
+            defaulted: texts(ours.unset_keys()),
             unit: policy::Unit::from(ours.unit).into(),
             core_order: policy::CoreOrder::from(ours.core_order).into(),
             gpu_share: Some(ours.gpu_share),
@@ -47,11 +90,16 @@ impl TryFrom<v1::Policy> for Policy {
     type Error = Malformed;
 
     fn try_from(wire: v1::Policy) -> Result<Self, Malformed> {
-        let default = Self::default();
+        let mut probe = wire.clone();
+        let is_defaulted = |key: &str| wire.defaulted.iter().any(|defaulted| defaulted == key);
+        let set_keys = Self::keys().filter(|key| probe.clear_key(key) && !is_defaulted(key)).collect();
         let span_or = |field, value: Option<_>, default| value.map_or(Ok(default), |value| span(field, value));
         let bounds = wire.bounds.unwrap_or_default();
-        let history = span_or("history", wire.history, default.history)?;
-        let policy = Self {
+        let history = span_or("history", wire.history, Self::default().history)?;
+        let max_limit = span_or("max_limit", wire.max_limit, Self::default().max_limit)?;
+        let default = Self::defaults_within(max_limit, history);
+        Ok(Self {
+            set_keys,
             unit: policy::Unit::decode("unit", wire.unit)?.unwrap_or_default(),
             core_order: policy::CoreOrder::decode("core_order", wire.core_order)?.unwrap_or_default(),
             gpu_share: wire.gpu_share.unwrap_or(default.gpu_share),
@@ -59,7 +107,7 @@ impl TryFrom<v1::Policy> for Policy {
             match_policy: v1::MatchPolicy::decode("match_policy", wire.match_policy)?.unwrap_or_default(),
             handover: span_or("handover", wire.handover, default.handover)?,
             default_limit: span_or("default_limit", wire.default_limit, default.default_limit)?,
-            max_limit: span_or("max_limit", wire.max_limit, default.max_limit)?,
+            max_limit,
             bounds: Bounds {
                 bookings_per_user: bounds.bookings_per_user.unwrap_or(default.bounds.bookings_per_user),
                 gpu_hours_per_user: bounds.gpu_hours_per_user.unwrap_or(default.bounds.gpu_hours_per_user),
@@ -70,16 +118,14 @@ impl TryFrom<v1::Policy> for Policy {
             half_life: span_or("half_life", wire.half_life, default.half_life)?,
             unused_reservation_grace: optional_span("unused_reservation_grace", wire.unused_reservation_grace)?,
             history,
-            key_lifetime: span_or("key_lifetime", wire.key_lifetime, default.key_lifetime.min(history))?,
+            key_lifetime: span_or("key_lifetime", wire.key_lifetime, default.key_lifetime)?,
             sharing: Arc::new(Sharing {
                 partitions: decode_table("partitions", wire.partitions)?,
                 accounts: decode_table("accounts", wire.accounts)?,
                 users: decode_table("users", wire.users)?,
                 user_caps: wire.user_caps.unwrap_or_default().into(),
             }),
-        };
-        policy.validate().map_err(|cause| Malformed::field("policy", cause))?;
-        Ok(policy)
+        })
     }
 }
 
@@ -93,10 +139,10 @@ fn encode_table<'a, K: ToString, V, M: From<&'a V>>(table: &'a BTreeMap<K, V>) -
 
 fn decode_table<K, M, V>(field: &str, table: BTreeMap<String, M>) -> Result<BTreeMap<K, V>, Malformed>
 where
-    K: FromStr<Err = BadName> + Ord,
+    K: Name + Ord,
     V: TryFrom<M, Error = Malformed>,
 {
-    table.into_iter().map(|(key, rules)| Ok((name(field, &key)?, rules.try_into()?))).collect()
+    table.into_iter().map(|(key, rules)| Ok((stored_name(field, &key)?, rules.try_into()?))).collect()
 }
 
 impl From<Caps> for v1::Caps {
@@ -134,7 +180,7 @@ impl TryFrom<v1::AccountRules> for Account {
 
     fn try_from(wire: v1::AccountRules) -> Result<Self, Malformed> {
         Ok(Self {
-            users: names("accounts.users", &wire.users)?,
+            users: stored_names("accounts.users", &wire.users)?,
             entitlement: wire.entitlement.unwrap_or_default().into(),
         })
     }
@@ -151,7 +197,7 @@ impl TryFrom<v1::UserRules> for UserRules {
     type Error = Malformed;
 
     fn try_from(wire: v1::UserRules) -> Result<Self, Malformed> {
-        let account = optional_name("users.account", &wire.account)?;
+        let account = optional_stored_name("users.account", &wire.account)?;
         Ok(Self { account, entitlement: wire.entitlement.unwrap_or_default().into() })
     }
 }
@@ -175,13 +221,13 @@ impl TryFrom<v1::PartitionRules> for Partition {
 
     fn try_from(wire: v1::PartitionRules) -> Result<Self, Malformed> {
         Ok(Self {
-            nodes: names("partitions.nodes", &wire.nodes)?,
+            nodes: stored_names("partitions.nodes", &wire.nodes)?,
             default_limit: optional_span("partitions.default_limit", wire.default_limit)?,
             max_limit: optional_span("partitions.max_limit", wire.max_limit)?,
             priority: wire.priority,
             is_default: wire.is_default,
-            users: names("partitions.users", &wire.users)?,
-            accounts: names("partitions.accounts", &wire.accounts)?,
+            users: stored_names("partitions.users", &wire.users)?,
+            accounts: stored_names("partitions.accounts", &wire.accounts)?,
         })
     }
 }

@@ -5,7 +5,7 @@ use berth_ledger::{
 };
 use prost::Message;
 
-use super::{Malformed, duration, name, names, optional_name, span, texts, time, timestamp};
+use super::{Malformed, duration, optional_stored_name, span, stored_name, stored_names, texts, time, timestamp};
 use crate::MAX_WORK_BYTES;
 use crate::v1::{self, request, resources};
 
@@ -44,9 +44,9 @@ impl TryFrom<v1::Resources> for Resources {
         let layout: TaskLayout = wire.layout.unwrap_or_default().try_into()?;
         let named_nodes = match wire.named_nodes[..] {
             [] => layout.distribution.listed_tasks().into_keys().cloned().collect(),
-            _ => names("named_nodes", &wire.named_nodes)?,
+            _ => stored_names("named_nodes", &wire.named_nodes)?,
         };
-        let feature_choices = wire.feature_choices.iter().map(|all| names("feature_choices", &all.features));
+        let feature_choices = wire.feature_choices.iter().map(|all| stored_names("feature_choices", &all.features));
         let (min, max) = (wire.min_nodes.or(wire.max_nodes), wire.max_nodes.or(wire.min_nodes));
         Ok(Self {
             nodes: min.zip(max).map(|(min, max)| NodeRange { min, max }),
@@ -63,11 +63,11 @@ impl TryFrom<v1::Resources> for Resources {
             gpus: wire.gpus.map(Gpus::try_from).transpose()?,
             exclusive: wire.exclusive || layout.core_spec.is_some(),
             layout,
-            partitions: names("partitions", &wire.partitions)?,
-            features: names("features", &wire.features)?,
+            partitions: stored_names("partitions", &wire.partitions)?,
+            features: stored_names("features", &wire.features)?,
             feature_choices: feature_choices.collect::<Result<_, _>>()?,
             named_nodes,
-            excluded_nodes: names("excluded_nodes", &wire.excluded_nodes)?,
+            excluded_nodes: stored_names("excluded_nodes", &wire.excluded_nodes)?,
             nested: wire.nested.map(Nested::try_from).transpose()?.map(Arc::new),
         })
     }
@@ -92,9 +92,9 @@ impl TryFrom<v1::GpuRequest> for Gpus {
     type Error = Malformed;
 
     fn try_from(wire: v1::GpuRequest) -> Result<Self, Malformed> {
-        let mix = wire.mix.iter().map(|part| Ok((name("gpus.mix.type", &part.r#type)?, part.count)));
+        let mix = wire.mix.iter().map(|part| Ok((stored_name("gpus.mix.type", &part.r#type)?, part.count)));
         Ok(Self {
-            kind: optional_name("gpus.type", &wire.r#type)?,
+            kind: optional_stored_name("gpus.type", &wire.r#type)?,
             total: wire.total,
             per_node: wire.per_node,
             per_task: wire.per_task,
@@ -186,13 +186,16 @@ fn check_path(field: &str, path: &str) -> Result<(), Malformed> {
 }
 
 impl v1::LogFiles {
-    /// Relative paths will start at `directory`.
-    pub fn decode(self, directory: String) -> Result<LogPaths, Malformed> {
+    pub fn validate(&self) -> Result<(), Malformed> {
         check_path("log_files.stdout", &self.stdout)?;
-        check_path("log_files.stderr", &self.stderr)?;
+        check_path("log_files.stderr", &self.stderr)
+    }
+
+    /// Relative paths will start at `directory`.
+    pub fn decode(self, directory: String) -> LogPaths {
         let stdout = if self.stdout.is_empty() { LogPaths::DEFAULT_STDOUT.to_owned() } else { self.stdout };
         let stderr = Some(self.stderr).filter(|path| !path.is_empty());
-        Ok(LogPaths { directory, stdout, stderr, append: self.append })
+        LogPaths { directory, stdout, stderr, append: self.append }
     }
 }
 

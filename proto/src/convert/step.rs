@@ -1,6 +1,6 @@
 use berth_ledger::{NodeName, Portion, Step, Thread};
 
-use super::{Malformed, cores, each, name};
+use super::{Malformed, cores, each, stored_name};
 use crate::v1::{self, step};
 
 pub fn step_parts(tasks: &[(NodeName, u32)]) -> Vec<step::Part> {
@@ -8,7 +8,7 @@ pub fn step_parts(tasks: &[(NodeName, u32)]) -> Vec<step::Part> {
 }
 
 pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, Malformed> {
-    parts.iter().map(|part| Ok((name("node", &part.node)?, part.tasks))).collect()
+    parts.iter().map(|part| Ok((stored_name("node", &part.node)?, part.tasks))).collect()
 }
 
 impl From<&Step> for v1::Step {

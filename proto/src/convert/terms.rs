@@ -3,7 +3,7 @@ use berth_ledger::{
     Terms, Warning,
 };
 
-use super::{Malformed, duration, each, names, optional_name, required, span, texts, time, timestamp};
+use super::{Malformed, duration, each, optional_stored_name, required, span, stored_names, texts, time, timestamp};
 use crate::v1::{self, dependency, r#move, runs, terms};
 
 impl From<&Terms> for v1::Terms {
@@ -43,11 +43,11 @@ impl TryFrom<v1::Terms> for Terms {
             Ok::<_, Malformed>(Warning { signal: u8::try_from(number).unwrap_or(u8::MAX), lead, script_only })
         };
         Ok(Self {
-            account: optional_name("account", &wire.account)?,
+            account: optional_stored_name("account", &wire.account)?,
             nice: wire.nice,
             comment: wire.comment,
             within: wire.within.map(AllocationId),
-            shared_with: names("shared_with", &wire.shared_with)?,
+            shared_with: stored_names("shared_with", &wire.shared_with)?,
             preemptible: wire.preemptible,
             least_time: wire.least_time.map(|least| span("least_time", least)).transpose()?,
             requeue: wire.requeue,

@@ -21,7 +21,7 @@ use crate::settings::{Document, TomlError};
 pub(super) struct PolicyTable {
     unit: Field<String>,
     core_order: Field<String>,
-    gpu_share: Option<bool>,
+    gpu_share: Field<bool>,
     default_memory: Field<String>,
     match_policy: Field<String>,
     handover_s: Field<Value>,
@@ -86,10 +86,11 @@ pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, To
     let (reader, usual) = (&mut Reader::new(document), Policy::default());
     let max_limit = reader.get("max_limit_s", &table.max_limit_s, seconds)?.unwrap_or(usual.max_limit);
     let history = reader.get("history_s", &table.history_s, seconds)?.unwrap_or(usual.history);
+    let usual = Policy::defaults_within(max_limit, history);
     let policy = Policy {
         unit: reader.get("unit", &table.unit, one_of(UNITS))?.unwrap_or(usual.unit),
         core_order: reader.get("core_order", &table.core_order, one_of(CORE_ORDERS))?.unwrap_or(usual.core_order),
-        gpu_share: table.gpu_share.unwrap_or(usual.gpu_share),
+        gpu_share: reader.get("gpu_share", &table.gpu_share, |&on| Ok::<_, String>(on))?.unwrap_or(usual.gpu_share),
         default_memory: reader
             .get("default_memory", &table.default_memory, one_of(MEMORIES))?
             .unwrap_or(usual.default_memory),
@@ -97,9 +98,7 @@ pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, To
             .get("match_policy", &table.match_policy, one_of(&MatchPolicy::NAMED))?
             .unwrap_or(usual.match_policy),
         handover: reader.get("handover_s", &table.handover_s, seconds)?.unwrap_or(usual.handover),
-        default_limit: reader
-            .get("default_limit_s", &table.default_limit_s, seconds)?
-            .unwrap_or(usual.default_limit.min(max_limit)),
+        default_limit: reader.get("default_limit_s", &table.default_limit_s, seconds)?.unwrap_or(usual.default_limit),
         max_limit,
         half_life: reader.get("half_life_s", &table.half_life_s, seconds)?.unwrap_or(usual.half_life),
         unused_reservation_grace: reader.get(
@@ -108,11 +107,10 @@ pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, To
             seconds,
         )?,
         history,
-        key_lifetime: reader
-            .get("key_lifetime_s", &table.key_lifetime_s, seconds)?
-            .unwrap_or(usual.key_lifetime.min(history)),
+        key_lifetime: reader.get("key_lifetime_s", &table.key_lifetime_s, seconds)?.unwrap_or(usual.key_lifetime),
         bounds: bounds(reader, &table.bounds)?,
         sharing: Arc::new(sharing::read(reader, table)?),
+        set_keys: Policy::keys().filter(|&key| reader.has_read(key)).collect(),
     };
     policy.validate().map_err(|error| reader.blame(&error))?;
     Ok(policy)

@@ -46,6 +46,10 @@ impl<'a> Reader<'a> {
         names.iter().map(|name| self.name(&key, name)).collect()
     }
 
+    pub fn has_read(&self, key: &str) -> bool {
+        self.places.contains_key(key)
+    }
+
     pub fn blame(&self, BadPolicy { key, cause }: &BadPolicy) -> TomlError {
         self.document.error(self.places.get(key).copied().unwrap_or(0), &format!("policy.{key}"), cause)
     }

@@ -9,9 +9,20 @@ use serde_json::{Map, Value, json};
 use super::{CORE_ORDERS, MEMORIES, UNITS};
 use crate::hostlist;
 
-/// A file that [`parse_policy`](super::parse_policy) reads back as the same policy.
+/// A file that [`parse_policy`](super::parse_policy) reads back as the same policy. Defaults are comments.
 pub fn policy_text(policy: &Policy) -> String {
-    toml::to_string(&json!({ "policy": policy_tree(policy) })).expect("the tree has no null")
+    let text = toml::to_string(&json!({ "policy": policy_tree(policy) })).expect("the tree has no null");
+    let Entitlement { shares, priority, .. } = Entitlement::default();
+    let usual = [format!("shares = {shares}"), format!("priority = {priority}")];
+    let mut table = "";
+    let comment_if_default = |line| {
+        table = if str::starts_with(line, '[') { line.trim_matches(['[', ']']) } else { table };
+        let key = line.split_once(" = ").map(|(key, _)| format!("{table}.{key}"));
+        let is_unset =
+            policy.unset_keys().any(|unset| key.as_ref().is_some_and(|key| *key == format!("policy.{unset}")));
+        format!("{}{line}\n", if is_unset || usual.iter().any(|usual| usual == line) { "# " } else { "" })
+    };
+    text.lines().map(comment_if_default).collect()
 }
 
 /// The `[policy]` table, with its defaults spelled out and without what is unset.

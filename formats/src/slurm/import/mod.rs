@@ -83,7 +83,7 @@ impl Notes {
 pub fn import(slurm: &[Line], gres: &[Line]) -> Result<Imported, String> {
     let mut notes = Notes::default();
     let nodes = nodes::read(slurm, gres, &mut notes)?;
-    let policy = policy_text(&policy::read(slurm, &nodes, &mut notes)?);
+    let policy = policy_text(&policy::read(slurm, &nodes, &mut notes)?.with_changed_keys_set());
     let fleet = format!("{policy}{}", nodes::tables(&nodes));
     crate::fleet::parse(&fleet).map_err(|cause| format!("it makes no valid fleet file: {cause}"))?;
     notes.0.sort_by_key(|note| note.why == OWN_DAEMONS);

@@ -2,6 +2,8 @@
 //!
 //! It reads the records alone and uses neither the calendar nor the rules of `apply`, so a fault in those shows here.
 
+mod whole;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
@@ -41,7 +43,7 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
     for allocation in allocations {
         report.allocations += 1;
         report.exceptions += allocation.exceptions.len() as u64;
-        report.breaches.extend(incomplete(allocation).into_iter().chain(broken_promise(allocation)));
+        report.breaches.extend(incomplete(allocation, fleet).into_iter().chain(broken_promise(allocation)));
         let Some(placement) = allocation.placement() else { continue };
         let within = allocation.request().terms.within;
         placed.entry(within).or_default().extend(allocation.is_live().then_some((allocation.id, &**placement)));
@@ -76,9 +78,9 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
     report
 }
 
-fn incomplete(allocation: &AllocationRecord) -> Option<Breach> {
-    let cause = crate::Allocation::new(allocation.clone()).err()?;
-    Some(Breach { guarantee: "G2", allocations: vec![allocation.id], detail: cause.to_string() })
+fn incomplete(allocation: &AllocationRecord, fleet: &Fleet) -> Option<Breach> {
+    let detail = whole::check(allocation, fleet).err()?;
+    Some(Breach { guarantee: "G2", allocations: vec![allocation.id], detail })
 }
 
 fn broken_promise(allocation: &AllocationRecord) -> Option<Breach> {

@@ -1,0 +1,62 @@
+//! Admits a new policy, and keeps the nodes in the partitions that it lists them in.
+
+use std::collections::BTreeSet;
+
+use berth_ledger::{BadPolicy, Change, Label, Ledger, NodeName, NodeSpec, Policy};
+
+use super::contacts::Contacts;
+use super::{Scheduler, Write, Written};
+use crate::Rejection;
+
+impl Scheduler {
+    pub fn set_policy(&mut self, write: &Write, policy: Policy) -> Result<Written, Rejection> {
+        self.capacity_freed = true;
+        let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
+        let written = self.once(write, |transaction, contacts| {
+            policy.validate()?;
+            check_nodes(transaction.ledger(), contacts, &policy)?;
+            transaction.apply(Change::SetPolicy(policy.with_changed_keys_set()))?;
+            Ok(Written::default())
+        })?;
+        if regroups {
+            self.review_all();
+            // A node that is out of reach is described again when its agent returns.
+            let nodes = self.ledger.fleet().nodes().filter(|node| !node.condition.silent);
+            for name in Vec::from_iter(nodes.map(|node| node.spec.name.clone())) {
+                // The policy has taken effect, so this is no answer for its caller.
+                if let Err(cause) = self.describe_node(&name) {
+                    self.notices.push(format!("node {name} keeps its earlier partitions: {cause}"));
+                }
+            }
+        }
+        Ok(written)
+    }
+}
+
+fn check_nodes(ledger: &Ledger, contacts: &Contacts, policy: &Policy) -> Result<(), BadPolicy> {
+    ledger.fleet().nodes().try_for_each(|node| {
+        let name = &node.spec.name;
+        let own =
+            contacts.session(name).map(|session| session.inventory.spec.partitions.clone()).unwrap_or_else(|| {
+                &node.spec.partitions - &BTreeSet::from_iter(ledger.policy().sharing.partitions_of(name))
+            });
+        partitions_under(policy, name, own).map(drop).map_err(|cause| BadPolicy { key: "partitions".into(), cause })
+    })
+}
+
+/// A node's own partitions and those that the policy lists it in, or why they are too many.
+pub(crate) fn partitions_under(
+    policy: &Policy,
+    node: &NodeName,
+    mut own: BTreeSet<Label>,
+) -> Result<BTreeSet<Label>, String> {
+    let (named_itself, most) = (own.len(), NodeSpec::MAX_LABELS as usize);
+    own.extend(policy.sharing.partitions_of(node));
+    match own.len() {
+        count if count > most.max(named_itself) => Err(format!(
+            "with the {named_itself} in its own settings, the policy puts node {node} in {count} partitions; \
+             a node may be in up to {most}"
+        )),
+        _ => Ok(own),
+    }
+}
