@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_ledger::Time;
@@ -41,8 +41,6 @@ pub struct Controller {
     pub in_touch: watch::Sender<bool>,
     /// The last leader heard leaves it out. Its own copy of the membership never will.
     pub removed: AtomicBool,
-    /// The revision of the last notice that any controller is known to have delivered.
-    pub notified: AtomicU64,
     /// Held by the one who edits the registry.
     pub editing: tokio::sync::Mutex<()>,
     pub read_rounds: ReadRounds,
@@ -171,7 +169,6 @@ impl Controller {
             utc: clocks::utc().millis(),
             ledger_time: clock.map(|clock| clock.now().millis()),
             members: self.membership().nodes().map(|(&id, _)| id).collect(),
-            notified: self.notified.load(Ordering::Relaxed),
             time_disputed: clock.is_some_and(|clock| clock.disputed),
         }
     }
@@ -185,7 +182,6 @@ impl Controller {
             };
             if let Some(identity) = &identity {
                 self.clocks.record(member, Time::from_millis(identity.utc));
-                self.notified.fetch_max(identity.notified, Ordering::Relaxed);
                 let is_out = !identity.members.contains(&self.id);
                 if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
                     tracing::warn!("this controller has been removed from its group, and can be stopped");

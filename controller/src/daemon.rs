@@ -81,7 +81,6 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         leadership,
         in_touch,
         removed: false.into(),
-        notified: 0.into(),
         editing: Default::default(),
         read_rounds: Default::default(),
     });
@@ -92,9 +91,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
 
     let people = people_threads().map_err(|cause| stopped("the gRPC server", cause))?;
     let mut tasks = JoinSet::new();
-    if let Some(deliver) = notify {
-        tasks.spawn(notices::follow(controller.clone(), deliver).await.map_err(|cause| stopped("the store", cause))?);
-    }
+    tasks.spawn(notices::follow(controller.clone(), notify));
     tasks.spawn(controller.clone().keep_asking_for_reads());
     tasks.spawn(controller.clone().keep_raising_version());
     tasks.spawn(renewal::keep_renewing(controller.clone()));

@@ -1,29 +1,31 @@
 //! Tells the site when a booking starts, moves or ends.
 //!
-//! Every replica reads the committed changes, so no decision waits for a notice. Only the leader delivers. The others
-//! keep each notice until they hear that it has, and so can carry on after a failover.
+//! The leader reads the committed changes from the store, so no decision waits for a notice. It commits how far it has
+//! come, and the next leader goes on from there.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use berth_ledger::{Allocation, AllocationId, Phase, Time};
 use berth_proto::v1;
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
+use tonic::Status;
 
 use crate::controller::Controller;
+use crate::leader::Leadership;
+use crate::raft::Proposal;
 use crate::service::describe;
-use crate::state::{State, Tables};
+use crate::state::notices;
+pub use crate::state::notices::Event;
 
-/// Past this many, the oldest are dropped.
-const MOST_WAITING: usize = 10_000;
 const CHANGES_AT_A_TIME: usize = 256;
-/// How soon a new leader takes up the notices that it kept.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Notices that were given in less than this before a failover are given again.
+const RECORD_EVERY: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Notice {
     pub event: Event,
@@ -35,148 +37,105 @@ pub struct Notice {
 /// Called for one notice at a time, in order. The error is for the log.
 pub type Deliver = Box<dyn Fn(Notice) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Started,
-    /// Its booked start changed, or it lost its window.
-    Moved,
-    /// An attempt is over, and it will run again.
-    Requeued,
-    Ended,
-}
-
-impl Event {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Started => "started",
-            Self::Moved => "moved",
-            Self::Requeued => "requeued",
-            Self::Ended => "ended",
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Holding {
-    BookedFor(Time),
-    Attempt(u32),
-}
-
-impl Holding {
-    fn of(allocation: &Allocation) -> Option<Self> {
-        match &allocation.phase {
-            Phase::Booked(placement) => Some(Self::BookedFor(placement.window.start)),
-            Phase::Running(_) | Phase::Releasing(..) => Some(Self::Attempt(allocation.attempt)),
-            Phase::Queued | Phase::Ended { .. } => None,
-        }
-    }
-}
-
-/// A change has only the allocation as it became, so this remembers what each was.
-struct Holdings(BTreeMap<AllocationId, Holding>);
-
-impl Holdings {
-    fn of(state: &State) -> Self {
-        let live = state.ledger.allocations_from(AllocationId(0));
-        Self(live.filter_map(|allocation| Some((allocation.id, Holding::of(allocation)?))).collect())
-    }
-
-    fn note(&mut self, allocation: &Allocation) -> Option<Event> {
-        let (before, after) = (self.0.remove(&allocation.id), Holding::of(allocation));
-        self.0.extend(after.map(|holding| (allocation.id, holding)));
-        match (before, after) {
-            _ if !allocation.is_live() => Some(Event::Ended),
-            _ if before == after => None,
-            (_, Some(Holding::Attempt(_))) => Some(Event::Started),
-            (Some(Holding::Attempt(_)), _) => Some(Event::Requeued),
-            (Some(Holding::BookedFor(_)), _) => Some(Event::Moved),
-            (None, _) => None,
-        }
-    }
-}
-
-enum Changes {
-    Next(Vec<Allocation>),
-    /// Those that follow are no longer kept: a restore, or a long absence.
-    AfreshFrom(u64, Holdings),
-}
-
-#[derive(Default)]
-struct Backlog {
-    waiting: Mutex<VecDeque<(u64, Event, Allocation)>>,
-    grown: Notify,
-}
-
 /// Takes its starting point before it returns, so call it before this controller can lead.
-pub async fn follow(controller: Arc<Controller>, deliver: Deliver) -> io::Result<impl Future<Output = ()>> {
-    let start = controller.read(|committed, _| Ok((committed.state.revision(), Holdings::of(&committed.state))));
-    let (revision, holdings) = start.await.map_err(io::Error::other)?;
-    Ok(async move {
-        let backlog = Backlog::default();
-        tokio::join!(
-            backlog.keep_filling(&controller, revision, holdings),
-            backlog.keep_emptying(&controller, deliver)
-        );
-    })
-}
-
-impl Backlog {
-    async fn keep_filling(&self, controller: &Controller, mut after: u64, mut holdings: Holdings) {
-        let mut revisions = controller.replica.revisions();
-        while revisions.wait_for(|&revision| revision > after).await.is_ok() {
-            let changes = controller.read(move |committed, tables| match &committed.state {
-                state if !state.can_resume_from(after) => {
-                    Ok(Changes::AfreshFrom(state.revision(), Holdings::of(state)))
-                }
-                _ => tables.events_after(after).take(CHANGES_AT_A_TIME).collect::<io::Result<_>>().map(Changes::Next),
-            });
-            match changes.await {
-                Ok(Changes::AfreshFrom(revision, now)) => (after, holdings) = (revision, now),
-                Ok(Changes::Next(changes)) => {
-                    let mut waiting = self.waiting.lock().await;
-                    for allocation in changes {
-                        after += 1;
-                        waiting.extend(holdings.note(&allocation).map(|event| (after, event, allocation)));
-                    }
-                    let dropped = waiting.len().saturating_sub(MOST_WAITING);
-                    waiting.drain(..dropped);
-                    if dropped > 0 && controller.leads_a_majority() {
-                        tracing::warn!("the notification command is {MOST_WAITING} events behind; dropped {dropped}");
-                    }
-                    self.grown.notify_one();
-                }
-                Err(status) => {
-                    tracing::warn!("cannot read the changes to give notice of: {}", status.message());
-                    sleep(Duration::from_secs(1)).await;
-                }
-            }
-        }
-    }
-
-    async fn keep_emptying(&self, controller: &Controller, deliver: Deliver) {
+pub fn follow(controller: Arc<Controller>, deliver: Option<Deliver>) -> impl Future<Output = ()> {
+    let (revisions, mut leaderships) = (controller.replica.revisions(), controller.leadership.subscribe());
+    // Where the first leader with a command begins: it owes nothing for what happened before it led.
+    let mut before_leading = *revisions.borrow();
+    async move {
         loop {
-            let Some((revision, event, allocation)) = self.next_to_deliver(controller).await else {
-                let _ = timeout(LOOK_EVERY, self.grown.notified()).await;
+            let revision = *revisions.borrow();
+            let Some(leadership) = leaderships.borrow_and_update().clone() else {
+                before_leading = revision;
+                let _ = timeout(RECORD_EVERY, leaderships.changed()).await;
                 continue;
             };
-            let id = allocation.id;
-            let delivered = match controller.read(move |it, _| Ok(describe(&it.state.ledger, &allocation))).await {
-                Ok(allocation) => deliver(Notice { event, revision, allocation }).await,
-                Err(status) => Err(status.message().to_owned()),
-            };
-            if let Err(cause) = delivered {
-                tracing::warn!("no notice was given that allocation {id} {}: {cause}", event.word());
+            if let Err(status) = lead(&controller, &leadership, deliver.as_ref(), before_leading).await {
+                tracing::warn!("cannot read the changes to give notice of: {}", status.message());
+                sleep(PAUSE_AFTER_FAILURE).await;
+            } else {
+                sleep(RECORD_EVERY).await;
             }
-            controller.notified.fetch_max(revision, Ordering::Relaxed);
         }
     }
+}
 
-    async fn next_to_deliver(&self, controller: &Controller) -> Option<(u64, Event, Allocation)> {
-        let mut waiting = self.waiting.lock().await;
-        let notified = controller.notified.load(Ordering::Relaxed);
-        let done = waiting.partition_point(|(revision, ..)| *revision <= notified);
-        waiting.drain(..done);
-        let leads = controller.leadership.borrow().is_some() && controller.leads_a_majority();
-        if leads { waiting.pop_front() } else { None }
+/// Returns when the leadership has ended, and the call that was under way has too.
+async fn lead(
+    controller: &Controller,
+    leadership: &Leadership,
+    deliver: Option<&Deliver>,
+    before_leading: u64,
+) -> Result<(), Status> {
+    let start = controller.read(|it, tables| Ok((notices::given_up_to(tables)?, it.state.forgotten_revision())));
+    let (stored, forgotten) = start.await?;
+    let given = AtomicU64::new(stored.unwrap_or(before_leading.max(forgotten)));
+    let work = async {
+        match deliver {
+            Some(deliver) => keep_delivering(controller, leadership, deliver, &given).await,
+            None => leadership.ended().map(Ok).await,
+        }
+    };
+    // With no command it records none, so that one which is set up months later is not told of those months.
+    let latest = || deliver.map(|_| given.load(Ordering::Relaxed));
+    tokio::select! {
+        result = work => result,
+        never = keep_recording(controller, leadership, stored, latest) => match never {},
+    }
+}
+
+async fn keep_recording(
+    controller: &Controller,
+    leadership: &Leadership,
+    mut stored: Option<u64>,
+    latest: impl Fn() -> Option<u64>,
+) -> Infallible {
+    while leadership.ended().now_or_never().is_none() {
+        let latest = latest();
+        if latest != stored && controller.raft.client_write(Proposal(notices::proposal(latest).into())).await.is_ok() {
+            stored = latest;
+        }
+        sleep(RECORD_EVERY).await;
+    }
+    std::future::pending().await
+}
+
+async fn keep_delivering(
+    controller: &Controller,
+    leadership: &Leadership,
+    deliver: &Deliver,
+    given: &AtomicU64,
+) -> Result<(), Status> {
+    let mut revisions = controller.replica.revisions();
+    loop {
+        let after = given.load(Ordering::Relaxed);
+        tokio::select! {
+            biased;
+            () = leadership.ended() => return Ok(()),
+            _ = revisions.wait_for(|&revision| revision > after).map(drop) => {}
+        }
+        let next = controller.read(move |committed, tables| {
+            let kept_after = after.max(committed.state.forgotten_revision());
+            let changes = notices::after(tables, kept_after).take(CHANGES_AT_A_TIME);
+            Ok((kept_after, changes.collect::<io::Result<Vec<_>>>()?))
+        });
+        let (kept_after, changes) = next.await?;
+        if kept_after > after {
+            tracing::warn!("the notification command fell so far behind that {} changes are gone", kept_after - after);
+        }
+        given.store(kept_after, Ordering::Relaxed);
+        for (revision, change) in (kept_after + 1..).zip(changes) {
+            if let Some((event, allocation)) = change {
+                if leadership.ended().now_or_never().is_some() {
+                    return Ok(());
+                }
+                let id = allocation.id;
+                let allocation = controller.read(move |it, _| Ok(describe(&it.state.ledger, &allocation))).await?;
+                if let Err(cause) = deliver(Notice { event, revision, allocation }).await {
+                    tracing::warn!("no notice was given that allocation {id} {}: {cause}", event.word());
+                }
+            }
+            given.store(revision, Ordering::Relaxed);
+        }
     }
 }

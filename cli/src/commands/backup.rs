@@ -1,16 +1,23 @@
-//! `berth cluster backup` and `restore`
+//! `berth cluster backup` and `restore`. A copy may take any time, so `--timeout` bounds only a stall.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::{Address, Client, Credentials, convert, describe, is_transient, v1};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
 
 use crate::args::Global;
 use crate::client_file;
 use crate::failure::{Context, Failure, Kind, Result};
+use crate::interrupts::Interrupts;
 use crate::render::{Report, escape};
 use crate::session::{Session, call};
 use crate::{files, terminal};
@@ -24,6 +31,21 @@ fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
     }
 }
 
+fn stalled(global: &Global, advice: &str) -> Failure {
+    Failure::new(Kind::Unknown, format_args!("the copy has stood still for {:?}", global.timeout)).advise(advice)
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
+}
+
+/// On standard error, if that is a terminal. It is wiped when it is dropped.
+fn progress(template: &str) -> ProgressBar {
+    let bar = ProgressBar::no_length().with_style(style(template)).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
 /// The file appears only once it is whole and on disk, readable by its owner alone.
 pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitCode> {
     let writing = format!("cannot write {}", path.display());
@@ -31,7 +53,7 @@ pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitC
         return Err(Failure::failed("it exists, and a backup overwrites nothing").at(writing));
     }
     let folder = files::beside(&path, ".");
-    let mut file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
+    let file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
     let client = &if stale { furthest_along(global).await? } else { Session::open(global)?.client };
     let mut chunks =
         call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| match Failure::from(error) {
@@ -40,12 +62,24 @@ pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitC
             }
             failure => failure,
         })?;
-    let mut bytes = 0;
-    while let Some(chunk) = chunks.message().await.map_err(|status| stream_failure(status, "no file was written"))? {
-        file.write_all(&chunk.data).context(&writing)?;
-        bytes += chunk.data.len();
-    }
-    file.as_file().sync_all().context(&writing)?;
+    let copy = async {
+        let bar = progress("{binary_bytes} copied in {elapsed}, at {binary_bytes_per_sec}");
+        let (mut out, advice) = (tokio::fs::File::from_std(file.reopen().context(&writing)?), "no file was written");
+        loop {
+            let next = timeout(global.timeout, chunks.message()).await.map_err(|_| stalled(global, advice))?;
+            let Some(chunk) = next.map_err(|status| stream_failure(status, advice))? else { break };
+            out.write_all(&chunk.data).await.context(&writing)?;
+            bar.inc(chunk.data.len() as u64);
+        }
+        out.flush().await.context(&writing)?;
+        out.sync_all().await.context(&writing).map(|()| bar.position())
+    };
+    // So that no part of a backup is left behind.
+    let interrupts = Interrupts::catch()?;
+    let bytes = tokio::select! {
+        copied = copy => copied?,
+        () = interrupts.clone().first() => return Ok(interrupts.status().map_or(ExitCode::FAILURE, ExitCode::from)),
+    };
     file.persist_noclobber(&path).context(&writing)?;
     std::fs::File::open(folder).and_then(|folder| folder.sync_all()).context(&writing)?;
     terminal::print(global, &Saved { path, bytes })
@@ -63,7 +97,7 @@ async fn furthest_along(global: &Global) -> Result<Client> {
     Ok(Client::new(&[address], &credentials, global.timeout))
 }
 
-/// It is sent once and not retried, since sending may take any time.
+/// It is sent once and not retried. While the controller loads it, only pings show that it lives.
 pub async fn restore(
     global: &Global,
     credentials: &Credentials,
@@ -73,6 +107,7 @@ pub async fn restore(
 ) -> Result<()> {
     let reading = format!("cannot read {}", path.display());
     let mut file = std::fs::File::open(path).malformed(&reading)?;
+    let size = file.metadata().malformed(&reading)?.len();
     let mut next_chunk = move || {
         let mut data = Vec::new();
         Read::by_ref(&mut file).take(CHUNK_BYTES).read_to_end(&mut data).map(|_| data)
@@ -88,15 +123,39 @@ pub async fn restore(
         call!(client.cluster.status(v1::StatusRequest {}))?;
     }
     let caller = Client::new(addresses, credentials, global.timeout).because(global.why.as_deref());
-    let request = caller.request(futures::stream::iter(chunks));
-    let restored = ClusterClient::new(credentials.channel(&addresses[0])).restore(request).await;
+    let (sender, queue) = mpsc::channel(1);
+    let bar = progress("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
+    bar.set_length(size);
+    // The controller acts only on a whole file, so a stall changes nothing.
+    let send = async {
+        for chunk in chunks {
+            let bytes = chunk.data.len() as u64;
+            match timeout(global.timeout, sender.send(chunk)).await {
+                Ok(Ok(())) => bar.inc(bytes),
+                // The answer says why.
+                Ok(Err(_)) => break,
+                Err(_) => return stalled(global, "nothing was restored"),
+            }
+        }
+        drop(sender);
+        bar.set_style(style("{binary_bytes} sent; the controllers are checking and loading it ({elapsed})"));
+        std::future::pending().await
+    };
+    let mut stub = ClusterClient::new(credentials.channel(&addresses[0]));
     let advice = "`berth cluster status` shows whether the group has formed";
-    restored.map(drop).map_err(|status| stream_failure(status, advice).at(path.display()))
+    let restored = tokio::select! {
+        biased;
+        answer = stub.restore(caller.request(ReceiverStream::new(queue))) => {
+            answer.map(drop).map_err(|status| stream_failure(status, advice))
+        }
+        failure = send => Err(failure),
+    };
+    restored.map_err(|failure| failure.at(path.display()))
 }
 
 struct Saved {
     path: PathBuf,
-    bytes: usize,
+    bytes: u64,
 }
 
 impl Report for Saved {

@@ -15,8 +15,8 @@ use crate::clocks;
 use crate::controller::blocking;
 use crate::raft::{Membership, Position, Snapshot, StoredMembership};
 use crate::schema::store;
-use crate::state::{MemoryTables, prepare_restore};
-use crate::store::image;
+use crate::state::prepare_restore;
+use crate::store::image::{self, ImageFile};
 
 impl Service {
     /// Tells this cluster's backups from another's.
@@ -24,11 +24,13 @@ impl Service {
         Sha256::digest(&self.controller.peers.credentials().current().bundle.anchors()[0].public_key).to_vec()
     }
 
-    pub(super) async fn backup_chunks(&self) -> Result<impl Stream<Item = Vec<u8>> + use<>, Status> {
+    /// Sent as it is read, so a failing disk ends the stream with an error.
+    pub(super) async fn backup_chunks(
+        &self,
+    ) -> Result<impl Stream<Item = Result<v1::BackupChunk, Status>> + use<>, Status> {
         let (_, bytes) = self.controller.replica.image(self.authority()).await?;
-        // Read back once before it is sent, so that a failing disk gives an error now and not a useless file.
-        let file = self.spool(image::chunks(bytes).map(Ok)).await?;
-        Ok(image::chunks(blocking(move || verified(file)).await?))
+        let failed = |_| Status::unavailable("this controller cannot read the whole of its ledger");
+        Ok(image::checked_chunks(bytes).map(move |data| Ok(v1::BackupChunk { data: data.map_err(failed)? })))
     }
 
     /// Keeps an image on disk, so that it can be checked whole before any of it is used.
@@ -66,7 +68,14 @@ impl Service {
         let stopped = |fatal| Status::unavailable(format!("Raft has stopped: {fatal}"));
         raft.install_full_snapshot(vote, Snapshot { meta, snapshot: Box::new(image) }).await.map_err(stopped)?;
         raft.trigger().elect(false).await.map_err(stopped)?;
-        self.await_leader().await
+        // The others must get a copy first, which takes as long as it is large.
+        loop {
+            let Err(status) = self.await_leader().await else { return Ok(()) };
+            let answers: Vec<_> = self.controller.poll_members().collect().await;
+            if answers.iter().filter(|(_, answer)| answer.is_some()).count() * 2 <= answers.len() {
+                return Err(status);
+            }
+        }
     }
 }
 
@@ -78,23 +87,17 @@ pub(super) fn verified(mut file: File) -> io::Result<File> {
     Ok(file)
 }
 
-/// Rewrites a spooled backup as the first snapshot of a new life.
-fn prepare(mut file: File, authority: Option<Vec<u8>>) -> io::Result<File> {
-    let mut tables = MemoryTables::new();
-    file.rewind()?;
-    let found = image::read(BufReader::new(&file), |key, value| {
-        tables.insert(key, value);
-        Ok(())
-    })?;
-    if authority.is_some_and(|authority| authority != found) {
+/// Checks a spooled backup, and makes from it the first snapshot of a new life, which is produced while it is read.
+fn prepare(file: File, authority: Option<Vec<u8>>) -> io::Result<io::PipeReader> {
+    let backup = ImageFile::open(file)?;
+    if authority.is_some_and(|authority| authority != backup.authority) {
         return Err(io::Error::other(
             "it is from a cluster with another CA; if this one's was replaced, add --other-ca",
         ));
     }
-    prepare_restore(&mut tables, clocks::utc())?;
-    file.set_len(0)?;
-    file.rewind()?;
-    image::write(BufWriter::new(&file), &[], tables.into_iter().map(|(key, value)| Ok((key.into(), value.into()))))?;
-    file.rewind()?;
-    Ok(file)
+    let changes = prepare_restore(&backup, clocks::utc())?;
+    let (reader, writer) = io::pipe()?;
+    // A failure cuts the image short, which its reader finds from the checksum.
+    std::thread::spawn(move || image::write(BufWriter::new(writer), &[], changes.applied_to(backup.rows())));
+    Ok(reader)
 }

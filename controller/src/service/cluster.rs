@@ -120,7 +120,7 @@ impl Cluster for Service {
         let caller = Caller::operator(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
         self.record(caller.action("back up", "the ledger")).await;
-        Ok(Response::new(self.backup_chunks().await?.map(|data| Ok(v1::BackupChunk { data })).boxed()))
+        Ok(Response::new(self.backup_chunks().await?.boxed()))
     }
 
     async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> Answer<v1::ClusterStatus> {

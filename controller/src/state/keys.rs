@@ -16,6 +16,7 @@ pub const WORK: &[u8] = b"w";
 pub const RECEIPTS: &[u8] = b"k";
 pub const REFUSED_KEYS: &[u8] = b"j";
 pub const EVENTS: &[u8] = b"r";
+pub const NOTIFIED: &[u8] = b"N";
 pub const REGISTRY: &[u8] = b"R";
 pub const SIGNING: &[u8] = b"S";
 pub const HOLDERS: &[u8] = b"H";

@@ -2,7 +2,9 @@
 
 mod aftermath;
 mod entries;
+mod from_backup;
 mod keys;
+pub mod notices;
 mod oblivion;
 mod proposal;
 mod records;
@@ -16,9 +18,10 @@ use std::sync::Arc;
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
     Action, Allocation, AllocationId, Applied, Change, Entry, Header, Ledger, NodeName, Parts, Phase, Refusal, Revised,
-    Span, Time,
+    Time,
 };
 use berth_proto::v1;
+pub use from_backup::{RestoreChanges, prepare_restore};
 pub use proposal::{Decision, Proposer};
 use prost::Message;
 use registry::Registry;
@@ -103,6 +106,11 @@ impl State {
         self.revision
     }
 
+    /// Changes up to this one are no longer kept.
+    pub fn forgotten_revision(&self) -> u64 {
+        self.forgotten_revision
+    }
+
     /// Whether every change after `revision` is still kept.
     pub fn can_resume_from(&self, revision: u64) -> bool {
         (self.forgotten_revision..=self.revision).contains(&revision)
@@ -122,6 +130,10 @@ impl State {
         let mut effects = Effects::default();
         if let Some(edit) = proposal.edit {
             effects.declined = self.registry.apply(edit, &mut effects.rows)?;
+            return Ok(effects);
+        }
+        if let Some(notified) = proposal.notified {
+            effects.rows.push((keys::NOTIFIED.to_vec(), Some(notified.encode_to_vec())));
             return Ok(effects);
         }
         if proposal.follows != self.last_proposal {
@@ -243,6 +255,7 @@ impl State {
             self.revision += 1;
             effects.events.push(after.clone());
             effects.stored_events.allocations.push(bytes.clone());
+            effects.stored_events.push_notices(notices::stored(before.as_deref(), after));
         }
         let rows = &mut effects.rows;
         match ended_at(after) {
@@ -259,20 +272,6 @@ impl State {
 /// Every row does, request keys above all: a replica without them would book a retry again.
 pub fn belongs_in_snapshot(key: &[u8]) -> bool {
     !(is_planted(Fault::KeysLeftOut) && key.starts_with(keys::RECEIPTS))
-}
-
-/// Marks a backup's tables as restored, after checking that they load. `now` is the time of the restore.
-pub fn prepare_restore(tables: &mut MemoryTables, now: Time) -> io::Result<()> {
-    // More than any cluster makes, so no revision from after the backup can be taken for one of the new life.
-    const REVISIONS_PER_MILLISECOND: u64 = 1000;
-    let state = State::load(tables)?;
-    let elapsed = now.since(state.ledger.header().time) + Span::from_secs(10);
-    let revision = state.revision + elapsed.millis() * REVISIONS_PER_MILLISECOND;
-    let header =
-        store::Header { restored: true, revision, forgotten_revision: revision, ..state.ledger.header().into() };
-    tables.retain(|key, _| !key.starts_with(keys::EVENTS));
-    tables.insert(keys::HEADER.to_vec(), header.encode_to_vec());
-    Ok(())
 }
 
 fn ended_at(allocation: &berth_ledger::AllocationRecord) -> Option<Time> {

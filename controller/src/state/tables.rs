@@ -8,7 +8,7 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::keys;
-use crate::schema::store;
+use crate::schema::store::{self, events::Notice};
 
 pub type Row = (Box<[u8]>, Box<[u8]>);
 
@@ -42,15 +42,7 @@ pub trait Tables {
 
     /// Each allocation as it was after a change, from the change after `revision` on.
     fn events_after(&self, revision: u64) -> impl Iterator<Item = io::Result<Allocation>> {
-        let later = move |(key, value): Row| {
-            let (mut events, last) = (store::Events::decode(&*value)?.allocations, keys::last_number(&key));
-            events.drain(..events.len().saturating_sub(last.unwrap_or(0).saturating_sub(revision) as usize));
-            Ok(events)
-        };
-        self.scan(&keys::events(revision.saturating_add(1))).flat_map(move |row| {
-            let (events, failure) = row.and_then(later).map_or_else(|it| (Vec::new(), Some(Err(it))), |it| (it, None));
-            events.into_iter().map(|bytes| decode::<store::Allocation, _>(&bytes)).chain(failure)
-        })
+        stored_events_after(self, revision).map(|event| decode::<store::Allocation, _>(&event?.0))
     }
 
     /// The id that a task got when it left its array.
@@ -71,6 +63,23 @@ pub trait Tables {
     }
 }
 
+/// Each is an encoded allocation, and its notice.
+pub(super) fn stored_events_after<T: Tables + ?Sized>(
+    tables: &T,
+    revision: u64,
+) -> impl Iterator<Item = io::Result<(Vec<u8>, Notice)>> {
+    let later = move |(key, value): Row| {
+        let (events, last) = (store::Events::decode(&*value)?, keys::last_number(&key).unwrap_or(0));
+        let earlier = events.allocations.len().saturating_sub(last.saturating_sub(revision) as usize);
+        let notices = Vec::from_iter(events.notices()).into_iter().chain(std::iter::repeat(Notice::None));
+        Ok(Vec::from_iter(events.allocations.into_iter().zip(notices).skip(earlier)))
+    };
+    tables.scan(&keys::events(revision.saturating_add(1))).flat_map(move |row| {
+        let (events, failure) = row.and_then(later).map_or_else(|it| (Vec::new(), Some(Err(it))), |it| (it, None));
+        events.into_iter().map(Ok).chain(failure)
+    })
+}
+
 /// Decodes a stored message, and then checks it by making the ledger's type from it.
 pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = Malformed>>(bytes: &[u8]) -> io::Result<T> {
     T::try_from(M::decode(bytes)?).map_err(invalid)
@@ -86,7 +95,7 @@ pub(super) fn decoded<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
     rows.map(|row| decode::<M, T>(&row?.1))
 }
 
-/// Tables in memory: for checking a backup before it is used, and for simulation.
+/// Tables in memory, for simulation.
 pub type MemoryTables = std::collections::BTreeMap<Vec<u8>, Vec<u8>>;
 
 impl Tables for MemoryTables {

@@ -3,14 +3,20 @@
 //! Layout: the magic line, the format, the authority, each row's key and value, an empty key, and the SHA-256 of all
 //! that. Numbers are big-endian u32, and each string of bytes follows its length.
 
-use std::io::{self, Read, Write};
+mod file;
 
+use std::io::{self, BufReader, Read, Write};
+
+pub use file::ImageFile;
 use sha2::{Digest, Sha256};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
 
 use super::FORMAT;
 use crate::state::Row;
 
 const MAGIC: &[u8; 13] = b"berth-ledger\n";
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// `authority` identifies the cluster's CA in a backup, and is empty in a snapshot.
 pub fn write(mut out: impl Write, authority: &[u8], rows: impl Iterator<Item = io::Result<Row>>) -> io::Result<()> {
@@ -36,29 +42,52 @@ pub fn write(mut out: impl Write, authority: &[u8], rows: impl Iterator<Item = i
     out.flush()
 }
 
-/// Returns the authority. The rows given to `row` can be trusted only once this has succeeded.
-pub fn read(input: impl Read, mut row: impl FnMut(Vec<u8>, Vec<u8>) -> io::Result<()>) -> io::Result<Vec<u8>> {
+/// The rows given to `row` can be trusted only once this has succeeded.
+pub fn read(input: impl Read, mut row: impl FnMut(Vec<u8>, Vec<u8>) -> io::Result<()>) -> io::Result<()> {
     let mut input = Hashed { input, hash: Sha256::new() };
-    if input.take(MAGIC.len()).ok().as_deref() != Some(MAGIC) {
+    read_format(&mut input)?;
+    let _authority = sized(&mut input)?;
+    while let Some((key, value)) = read_row(&mut input)? {
+        row(key, value)?;
+    }
+    input.finish()
+}
+
+fn read_format(input: &mut impl Read) -> io::Result<u32> {
+    if take(input, MAGIC.len()).ok().as_deref() != Some(MAGIC) {
         return Err(invalid("it is not a Berth backup"));
     }
-    match input.number()? {
-        FORMAT => {}
-        format => return Err(invalid(format!("it has format {format}, and this release reads format {FORMAT}"))),
+    match number(input)? {
+        format @ FORMAT => Ok(format),
+        format => Err(invalid(format!("it has format {format}, and this release reads format {FORMAT}"))),
     }
-    let authority = input.sized()?;
-    while let Some(key) = Some(input.sized()?).filter(|key| !key.is_empty()) {
-        row(key, input.sized()?)?;
-    }
-    let expected = input.hash.clone().finalize();
-    if *input.take(expected.len())? != *expected || input.take(1).is_ok() {
-        return Err(invalid("it is damaged: its checksum does not match"));
-    }
-    Ok(authority)
+}
+
+fn read_row(input: &mut impl Read) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
+    let key = sized(input)?;
+    if key.is_empty() { Ok(None) } else { Ok(Some((key, sized(input)?))) }
 }
 
 fn invalid(cause: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.into())
+}
+
+/// Allocates little until bytes arrive, so a damaged length costs nothing.
+fn take(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(count.min(CHUNK_BYTES));
+    if input.take(count as u64).read_to_end(&mut bytes)? < count {
+        return Err(invalid("it is damaged or cut short"));
+    }
+    Ok(bytes)
+}
+
+fn number(input: &mut impl Read) -> io::Result<u32> {
+    Ok(take(input, 4)?.into_iter().fold(0, |number, byte| number << 8 | u32::from(byte)))
+}
+
+fn sized(input: &mut impl Read) -> io::Result<Vec<u8>> {
+    let count = number(input)?;
+    take(input, count as usize)
 }
 
 struct Hashed<R> {
@@ -66,36 +95,54 @@ struct Hashed<R> {
     hash: Sha256,
 }
 
-impl<R: Read> Hashed<R> {
-    /// Allocates only as bytes arrive, so a damaged length costs nothing.
-    fn take(&mut self, count: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        if self.input.by_ref().take(count as u64).read_to_end(&mut bytes)? < count {
-            return Err(invalid("it is damaged or cut short"));
-        }
-        self.hash.update(&bytes);
-        Ok(bytes)
-    }
-
-    fn number(&mut self) -> io::Result<u32> {
-        Ok(self.take(4)?.into_iter().fold(0, |number, byte| number << 8 | u32::from(byte)))
-    }
-
-    fn sized(&mut self) -> io::Result<Vec<u8>> {
-        let count = self.number()?;
-        self.take(count as usize)
+impl<R: Read> Read for Hashed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.input.read(buffer).inspect(|&count| self.hash.update(&buffer[..count]))
     }
 }
 
-/// An image in pieces that suit a gRPC message. It ends early if reading fails, which the checksum then shows.
-pub fn chunks(mut image: impl Read + Send + 'static) -> tokio_stream::wrappers::ReceiverStream<Vec<u8>> {
-    const CHUNK_BYTES: u64 = 256 << 10;
-    let (sender, receiver) = tokio::sync::mpsc::channel(4);
-    std::thread::spawn(move || {
-        let mut chunk = Vec::new();
-        while image.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk).is_ok_and(|count| count > 0)
-            && sender.blocking_send(std::mem::take(&mut chunk)).is_ok()
-        {}
-    });
+impl<R: Read> Hashed<R> {
+    /// All that is left must be the checksum of what was read.
+    fn finish(mut self) -> io::Result<()> {
+        let expected = self.hash.finalize();
+        if *take(&mut self.input, expected.len())? != *expected || take(&mut self.input, 1).is_ok() {
+            return Err(invalid("it is damaged or cut short: its checksum does not match"));
+        }
+        Ok(())
+    }
+}
+
+/// Sends on all that is read through it, in pieces that suit a gRPC message.
+struct Relay<R, T> {
+    input: R,
+    sender: mpsc::Sender<T>,
+    wrap: fn(Vec<u8>) -> T,
+}
+
+impl<R: Read, T> Read for Relay<R, T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut chunk = Vec::with_capacity(buffer.len());
+        let count = self.input.by_ref().take(buffer.len() as u64).read_to_end(&mut chunk)?;
+        buffer[..count].copy_from_slice(&chunk);
+        if count > 0 && self.sender.blocking_send((self.wrap)(chunk)).is_err() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        Ok(count)
+    }
+}
+
+/// An image in pieces. It ends early if reading fails, which the checksum then shows.
+pub fn chunks(input: impl Read + Send + 'static) -> ReceiverStream<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel(4);
+    let mut relay = BufReader::with_capacity(CHUNK_BYTES, Relay { input, sender, wrap: |chunk| chunk });
+    std::thread::spawn(move || io::copy(&mut relay, &mut io::sink()));
+    receiver.into()
+}
+
+/// The same for a receiver that does not look at the checksum: an image that is not whole ends with an error.
+pub fn checked_chunks(input: impl Read + Send + 'static) -> ReceiverStream<io::Result<Vec<u8>>> {
+    let (sender, receiver) = mpsc::channel(4);
+    let relay = BufReader::with_capacity(CHUNK_BYTES, Relay { input, sender: sender.clone(), wrap: Ok });
+    std::thread::spawn(move || read(relay, |_, _| Ok(())).or_else(|cause| sender.blocking_send(Err(cause))).is_ok());
     receiver.into()
 }

@@ -192,7 +192,7 @@ impl Owner {
         let weigh = |payer: Payer| {
             let (entitlement, standing) = (ledger.policy().sharing.entitlement(&payer), ledger.standing(&payer));
             let used = u128::from(ledger.charge(&payer, now)) + standing.started_gpu_ms + standing.booked_gpu_ms;
-            (i64::from(entitlement.priority), used / u128::from(entitlement.shares), standing.bookings)
+            (i64::from(entitlement.priority), used / u128::from(entitlement.shares.max(1)), standing.bookings)
         };
         let (own_priority, own_use, bookings) = weigh(Payer::User(self.user.clone()));
         // A user without an account competes with the accounts.
