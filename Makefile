@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: package deploy-test ui-test ui-bench metrics-test clients-test
+.PHONY: backup-bench package deploy-test ui-test ui-bench metrics-test clients-test
 
 build:
 	$(CARGO) build --locked
@@ -72,6 +72,10 @@ load:
 
 queue-bench:
 	$(LONG) cluster -- --ignored --nocapture scheduling::acceptance_beside_a_long_queue
+
+# BERTH_JOBS and BERTH_MEMBERS change its size. It needs 30 GB of disk, and 10 more for each further member.
+backup-bench:
+	$(LONG) cluster -- --ignored --nocapture backup::a_million_jobs
 
 flood:
 	$(LONG) cluster -- --ignored --nocapture trust::flood

@@ -167,3 +167,64 @@ fn a_certificate_from_another_ca_is_turned_away() {
         assert!(ran.status > Some(0) && ran.stdout.is_empty() && ran.stderr.contains(cause), "{ran:?}");
     }
 }
+
+#[test]
+fn what_is_past_a_limit_is_refused_on_every_way_in() {
+    let cluster = Cluster::start(1, &fleet(1, 1));
+    let (long, waiting) = (|| "x".repeat(300), cluster.submit("--hold", "true"));
+    let gpus = |r#type| Some(v1::GpuRequest { r#type, total: Some(1), ..Default::default() });
+    let nested = |r#type, test: Option<v1::constraint::Test>| {
+        let count = Some(v1::Count { values: Some(v1::count::Values::Exactly(1)) });
+        let (branches, constraint) = (vec![v1::Branch { r#type, count, ..Default::default() }], test.map(Some));
+        Some(v1::NestedRequest {
+            branches,
+            constraint: constraint.map(|test| v1::Constraint { test }),
+            ..Default::default()
+        })
+    };
+    let resources = [
+        v1::Resources { partitions: vec![long()], ..Default::default() },
+        v1::Resources { partitions: vec!["p".into(); 257], ..Default::default() },
+        v1::Resources { feature_choices: vec![v1::FeatureSet { features: vec![long()] }], ..Default::default() },
+        v1::Resources { excluded_nodes: vec![long()], ..Default::default() },
+        v1::Resources { gpus: gpus(long()), ..Default::default() },
+        v1::Resources { nested: nested(long(), None), ..Default::default() },
+        v1::Resources {
+            nested: nested("core".into(), Some(v1::constraint::Test::Property(long()))),
+            ..Default::default()
+        },
+    ];
+    let terms = Some(v1::Terms { account: long(), ..Default::default() });
+    let requests = resources.map(|it| v1::Request { resources: Some(it), ..Default::default() });
+    let requests = requests.into_iter().chain([v1::Request { terms, ..Default::default() }]).map(Some);
+    Runtime::new().unwrap().block_on(async {
+        let channel = channel(&cluster, 0, "operator", &own_user());
+        let (mut jobs, mut group) = (AllocationsClient::new(channel.clone()), ClusterClient::new(channel));
+        let (mut refusals, key) = (Vec::new(), || "key".to_owned());
+        for request in requests {
+            let update = v1::UpdateRequest { key: key(), id: waiting, changes: request.clone(), ..Default::default() };
+            refusals.push(jobs.update(update).await.unwrap_err());
+            refusals
+                .push(jobs.plan(v1::PlanRequest { request: request.clone(), ..Default::default() }).await.unwrap_err());
+            refusals.push(jobs.create(v1::CreateRequest { request, ..one_gpu(key()) }).await.unwrap_err());
+        }
+        let work = Some(v1::Work { script: b"#!/bin/sh".into(), directory: "/".into(), ..Default::default() });
+        let log_files = Some(v1::LogFiles { stdout: "x".repeat(5000), ..Default::default() });
+        refusals.push(jobs.create(v1::CreateRequest { work, log_files, ..one_gpu(key()) }).await.unwrap_err());
+        for policy in [
+            v1::Policy { accounts: [(long(), Default::default())].into(), ..Default::default() },
+            v1::Policy { handover: Some(convert::Duration { seconds: 3601, nanos: 0 }), ..Default::default() },
+        ] {
+            refusals
+                .push(group.set_policy(v1::SetPolicyRequest { key: key(), policy: Some(policy) }).await.unwrap_err());
+        }
+        let root = v1::graph::Vertex { path: "/c".into(), r#type: "cluster".into(), size: 1, ..Default::default() };
+        for vertex in
+            [v1::graph::Vertex { size: u64::MAX, ..root.clone() }, v1::graph::Vertex { r#type: long(), ..root }]
+        {
+            let graph = Some(v1::Graph { vertices: vec![vertex] });
+            refusals.push(group.set_graph(v1::SetGraphRequest { key: key(), graph }).await.unwrap_err());
+        }
+        refusals.iter().for_each(|refusal| assert!(Reason::Malformed.matches(refusal), "{refusal}"));
+    });
+}

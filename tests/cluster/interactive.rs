@@ -28,14 +28,14 @@ fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> Ran {
 }
 
 /// `berth`, on a terminal at which the test sits.
-struct Terminal {
+pub struct Terminal {
     master: File,
     child: Child,
     screen: String,
 }
 
 impl Terminal {
-    fn open(cli: &Cli, line: &str) -> Self {
+    pub fn open(cli: &Cli, line: &str) -> Self {
         let pty = openpty(&Self::size(30, 100), None).unwrap();
         [&pty.master, &pty.slave].into_iter().for_each(|end| _ = fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)));
         fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
@@ -58,6 +58,11 @@ impl Terminal {
     fn answer(&mut self, typed: &str, expected: &str) {
         eventually("the terminal is raw", || self.is_raw());
         self.master.write_all(typed.as_bytes()).unwrap();
+        self.expect(expected);
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, expected: &str) {
         eventually(&format!("the screen shows {expected:?}"), || {
             let _ = self.master.read_to_string(&mut self.screen);
             self.screen.contains(expected)

@@ -1,6 +1,7 @@
 //! Whole-cluster tests, through the real binary.
 
 mod api;
+mod backup;
 mod bad_input;
 mod booking;
 mod calendar;
@@ -11,6 +12,7 @@ mod flux;
 mod formats;
 mod interactive;
 mod jobs;
+mod keys;
 mod monitoring;
 mod node;
 mod notices;

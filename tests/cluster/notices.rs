@@ -88,3 +88,29 @@ fn a_command_is_killed_with_its_children_at_the_deadline_and_a_failure_is_logged
     cluster.add_controller();
     cluster.cli.refuses("controller --config ctl2.toml --notify 'mail -s x'", 2, "notify: cannot run");
 }
+
+#[test]
+fn notices_that_wait_are_given_after_every_controller_has_stopped() {
+    let script = "[ -e open ] && exec cat >>notices; while kill -0 $PPID; do sleep 0.1; done";
+    let mut cluster = notifying(3, script, "3600");
+    let job = cluster.submit("--gpus 1", "true");
+    cluster.cli.await_state(job, "completed");
+    cluster.controllers.iter_mut().for_each(Daemon::kill);
+    cluster.write("open", "");
+    cluster.controllers.iter_mut().for_each(Daemon::start);
+    assert_eq!(events_to_the_end(&cluster, job), ["started", "ended"]);
+}
+
+#[test]
+fn a_command_that_is_set_up_later_is_not_told_of_the_past() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    cluster.cli.ok("run true");
+    cluster.cli.await_state(1, "completed");
+    let program = cluster.write("notify", "#!/bin/sh\ncat >>notices\n");
+    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    cluster.controllers[0].terminate();
+    cluster.controllers[0].command.arg("--notify").arg(&program);
+    cluster.controllers[0].start();
+    assert_eq!(events_to_the_end(&cluster, cluster.submit("--timeout 60", "true")), ["started", "ended"]);
+    assert_eq!(notices(&cluster, 1), [Value::Null; 0]);
+}

@@ -4,6 +4,7 @@ mod aftermath;
 mod entries;
 mod from_backup;
 mod keys;
+mod migration;
 pub mod notices;
 mod oblivion;
 mod proposal;

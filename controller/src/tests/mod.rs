@@ -1,5 +1,6 @@
 //! The store and the stored form. The services are tested through the real binary.
 
+mod limits;
 mod records;
 mod store;
 

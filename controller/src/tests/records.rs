@@ -6,13 +6,13 @@ use crate::schema::store;
 use crate::state::{Decision, Declined, MemoryTables, Proposer, State, Tables};
 
 #[derive(Default)]
-struct Replica {
-    state: State,
-    tables: MemoryTables,
+pub(super) struct Replica {
+    pub state: State,
+    pub tables: MemoryTables,
 }
 
 impl Replica {
-    fn with(proposals: &[Vec<u8>]) -> Self {
+    pub fn with(proposals: &[Vec<u8>]) -> Self {
         let mut replica = Self::default();
         proposals.iter().for_each(|proposal| assert!(replica.apply(proposal).is_none()));
         replica
@@ -29,7 +29,7 @@ impl Replica {
         effects.declined
     }
 
-    fn change(&mut self, millis: i64, change: Change) {
+    pub fn change(&mut self, millis: i64, change: Change) {
         let entry = Entry { time: Time::from_millis(millis), changes: vec![change] };
         let proposal =
             Proposer::after(&self.state, millis as u64).pack([Decision { entry, work: None, action: None }]).remove(0);
@@ -98,4 +98,24 @@ fn a_watch_resumes_from_inside_a_proposal_and_old_changes_are_dropped() {
         assert_eq!(Vec::from_iter(versions), [after + 2, after + 3]);
     }
     assert_eq!(replica.tables.keys().filter(|key| key[0] == b'r').count(), 34);
+}
+
+#[test]
+fn a_users_refusals_push_out_only_their_own_oldest_and_expire_with_the_keys() {
+    let mut replica = Replica::default();
+    let digest = |number: u8| KeyDigest([number; 16]);
+    for (number, user) in (1..).zip(["bo", "ana", "ana", "ana"]) {
+        replica.change(
+            number.into(),
+            Change::RememberRefusal { user: user.parse().unwrap(), digest: digest(number), keep: 2 },
+        );
+    }
+    let kept = |replica: &Replica| {
+        let of = |state: &State| Vec::from_iter((1..=4).filter(|&it| state.ledger.refused_key(digest(it)).is_some()));
+        assert_eq!(of(&replica.state), of(&State::load(&replica.tables).unwrap()));
+        of(&replica.state)
+    };
+    assert_eq!(kept(&replica), [1, 3, 4]);
+    replica.change(5, Change::Forget { keys_before: Time::from_millis(4), history_before: Time::default() });
+    assert_eq!(kept(&replica), [4]);
 }

@@ -89,3 +89,13 @@ fn a_step_that_its_job_could_never_hold_is_refused_and_does_not_wait() {
         assert_eq!(start(&mut cluster, id, layout), expected);
     }
 }
+
+#[test]
+fn a_step_past_the_most_at_once_waits_under_its_key() {
+    let mut cluster = Scenario::new(&fleet("a", 0));
+    let (id, layout) = (cluster.reserve("-t 60"), StepLayout::default());
+    (0..256).for_each(|_| _ = cluster.order(|scheduler, write| scheduler.exec(write, id, &layout)).unwrap());
+    let write = cluster.write();
+    assert_eq!(cluster.scheduler.exec(&write, id, &layout), Err(Rejection::TooManySteps { id, most: 256 }));
+    assert_eq!(cluster.scheduler.take_entries(), []);
+}

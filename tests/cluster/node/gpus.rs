@@ -89,6 +89,33 @@ fn a_fatal_xid_moves_the_gpus_bookings_and_an_operator_can_return_it() {
 }
 
 #[test]
+fn a_resume_outlives_the_leader_and_excuses_no_later_failure() {
+    let mut node = Node::start(Driver::with_gpus(2), "");
+    let restart_controller = |node: &mut Node| {
+        node.cluster.controllers[0].kill();
+        node.cluster.controllers[0].start();
+    };
+    node.change(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events = vec![Event::Xid(119)]));
+    (0..2).for_each(|gpu| drop(node.await_withdrawal(gpu)));
+    node.cluster.agents[0].terminate();
+    node.change(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events.clear()));
+    node.cluster.cli.ok("resume n1 --gpu 0");
+    restart_controller(&mut node);
+    node.cluster.agents[0].start();
+    node.cluster.await_agents();
+    node.cluster.cli.ok("run -g1 true");
+
+    node.change(|driver| driver.gpus[0].events = vec![Event::Xid(119)]);
+    node.await_withdrawal(0);
+    restart_controller(&mut node);
+    node.cluster.await_agents();
+    // Once this has taken effect, so has all that the new leader sent before it.
+    node.cluster.cli.ok("resume n1 --gpu 1");
+    node.await_gpu(1, |gpu| gpu["state"] == "free");
+    assert_eq!(node.states(), ["unavailable", "free"]);
+}
+
+#[test]
 fn ecc_errors_recovery_fields_and_leftovers_each_withdraw_just_their_gpu() {
     const RECOVERY_ACTION: u32 = 230;
     let (mut node, own) = (Node::start(Driver::with_gpus(6), ""), std::process::id());

@@ -15,6 +15,8 @@ pub struct Writes {
     /// By call.
     committed: BTreeMap<usize, Written>,
     acknowledged: BTreeMap<usize, (Write, Written)>,
+    /// Calls of which a try was refused for good.
+    refused: BTreeSet<usize>,
     /// Cancelled, and not requeued since.
     cancelled: BTreeSet<AllocationId>,
     /// Those whose users have asked for another run.
@@ -29,6 +31,9 @@ impl Judge {
             match change {
                 Change::Remember(receipt) => {
                     let number = *call.insert(receipt.digest as usize);
+                    if self.writes.refused.contains(&number) {
+                        self.breach(Breach::DoubledWrite, format!("call {number} took effect after it was refused"));
+                    }
                     let written = Written { allocation: receipt.allocation, step: receipt.step };
                     if self.writes.committed.insert(number, written).is_some() {
                         self.breach(Breach::DoubledWrite, format!("call {number} took effect twice"));
@@ -72,7 +77,12 @@ impl Judge {
             Err(rejection) if self.writes.acknowledged.contains_key(&number) => {
                 self.breach(Breach::LostWrite, format!("call {number} was acknowledged, and now gets: {rejection}"));
             }
-            Err(_) => self.tally.see(Seen::WritesRejected),
+            // The controller's service asks again.
+            Err(Rejection::Unfinished(_) | Rejection::UnknownTarget(_)) => {}
+            Err(_) => {
+                self.writes.refused.insert(number);
+                self.tally.see(Seen::WritesRejected);
+            }
         }
     }
 

@@ -1,0 +1,69 @@
+//! Brings rows of format 1 up to date: at an upgrade, once the old log is applied, and on restoring such a backup.
+
+use berth_ledger::{Change, Entry, Policy};
+use berth_proto::v1;
+use prost::Message;
+
+use super::{RowChange, State, keys};
+
+pub(super) fn migrate(state: &mut State, rows: &mut Vec<RowChange>) {
+    unset_default_policy_values(state, rows);
+}
+
+/// Format 1 stored every default, so nothing tells those from a value that the operator set to the same.
+fn unset_default_policy_values(state: &mut State, rows: &mut Vec<RowChange>) {
+    let policy = Policy { set_keys: Default::default(), ..state.ledger.policy().clone() }.with_changed_keys_set();
+    rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(&policy).encode_to_vec())));
+    let entry = Entry { time: state.ledger.header().time, changes: vec![Change::SetPolicy(policy)] };
+    state.ledger.apply(&entry).expect("`apply` takes any policy");
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_proto::convert::Duration;
+    use berth_proto::v1::policy::{CoreOrder, DefaultMemory, Unit};
+
+    use super::*;
+    use crate::schema::store;
+    use crate::state::MemoryTables;
+
+    fn seconds(seconds: i64) -> Option<Duration> {
+        Some(Duration { seconds, nanos: 0 })
+    }
+
+    /// If a default changes, this fails, and the migration needs the old one.
+    #[test]
+    fn of_a_policy_in_the_old_log_only_what_differs_from_its_default_stays_set() {
+        let old = v1::Policy {
+            unit: Unit::Core.into(),
+            core_order: CoreOrder::Cyclic.into(),
+            gpu_share: Some(true),
+            default_memory: DefaultMemory::Share.into(),
+            match_policy: v1::MatchPolicy::Tight.into(),
+            handover: seconds(30),
+            default_limit: seconds(3600),
+            max_limit: seconds(31_536_000),
+            half_life: seconds(5),
+            history: seconds(2_592_000),
+            key_lifetime: seconds(86_400),
+            bounds: Some(v1::Bounds {
+                bookings_per_user: Some(64),
+                gpu_hours_per_user: Some(256),
+                exact_windows_per_user: Some(1000),
+                bookings: Some(100_000),
+                horizon: seconds(7_776_000),
+            }),
+            ..Default::default()
+        };
+        let changes = vec![store::Change { change: Some(store::change::Change::SetPolicy(old)) }];
+        let entries = vec![store::Entry { changes, ..Default::default() }];
+        let (mut state, proposal) = (State::default(), store::Proposal { id: 1, entries, ..Default::default() });
+        let mut rows = state.apply(&proposal.encode_to_vec(), &MemoryTables::new()).unwrap().rows;
+        assert_eq!(state.ledger.policy().unset_keys().count(), 0);
+
+        migrate(&mut state, &mut rows);
+        let tables = MemoryTables::from_iter(rows.into_iter().filter_map(|(key, value)| Some((key, value?))));
+        assert_eq!(state.ledger.policy().set_keys, ["half_life_s"].into());
+        assert_eq!(State::load(&tables).unwrap().ledger.policy(), state.ledger.policy());
+    }
+}

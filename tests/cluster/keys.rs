@@ -1,0 +1,42 @@
+//! A write that was refused stays refused. Repeating a command stands for a try that was delayed on its way.
+
+use crate::harness::{Cluster, Daemon, fleet};
+
+const STANDS: &str = "use a new key";
+
+#[test]
+fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_restarted() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    let cli = cluster.cli.clone();
+    let blocker = cli.id("alloc -g1 -t1h --at 2035-01-01T09:00:00Z");
+    let (next, ended) = (blocker + 2, cluster.submit("", "test -e ran && sleep 600; touch ran"));
+    cli.await_state(ended, "completed");
+    let refused = [
+        ("alloc -g1 -t1h --at 2035-01-01T09:00:00Z --key window".to_owned(), "in the way"),
+        (format!("submit -d afterany:{next} --wrap true --key dependent"), "never existed"),
+        (format!("cancel {next} --key cancel"), &*next.to_string()),
+        (format!("requeue {next} --key requeue"), &*next.to_string()),
+        ("node remove n1 --key remove".to_owned(), "is connected"),
+    ]
+    .map(|(line, cause)| (0..2).map(|_| cli.refuses(&line, 1, cause)).last().map(|_| line).unwrap());
+    // This is no error, but neither may it reach the job's next run.
+    let too_late = format!("cancel {ended} --key late");
+    cli.ok(&too_late);
+
+    cli.ok(&format!("cancel {blocker}"));
+    assert_eq!(cluster.start_job("-c1", "job", 0), next);
+    cli.ok(&format!("requeue {ended}"));
+    cluster.agents[0].kill();
+    cluster.controllers.iter_mut().for_each(Daemon::kill);
+    cluster.controllers.iter_mut().for_each(Daemon::start);
+    let before = cli.ok("list --all --json --timeout 60").matches("\"id\"").count();
+    for line in refused.iter().chain([&too_late]) {
+        cli.refuses(line, 1, STANDS);
+    }
+    assert_eq!(cli.ok("list --all --json").matches("\"id\"").count(), before);
+    assert_eq!((&cli.show(next)["state"], cli.rows("nodes").len()), (&"running".into(), 1));
+    assert!(!cli.ok("actions").contains("remove"));
+
+    // The key itself is free for a request that was mended.
+    cli.ok("alloc -g1 -t2h --at 2035-01-01T09:00:00Z --key window");
+}
