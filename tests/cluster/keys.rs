@@ -14,11 +14,14 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
     let refused = [
         ("alloc -g1 -t1h --at 2035-01-01T09:00:00Z --key window".to_owned(), "in the way"),
         (format!("submit -d afterany:{next} --wrap true --key dependent"), "never existed"),
-        (format!("cancel {next} --key cancel"), &*next.to_string()),
-        (format!("requeue {next} --key requeue"), &*next.to_string()),
+        (format!("cancel {next} --key cancel"), "allocation 3"),
+        (format!("requeue {next} --key requeue"), "allocation 3"),
         ("node remove n1 --key remove".to_owned(), "is connected"),
-    ]
-    .map(|(line, cause)| (0..2).map(|_| cli.refuses(&line, 1, cause)).last().map(|_| line).unwrap());
+    ];
+    // A retry is told the cause for as long as there is one.
+    for (line, cause) in refused.iter().chain(&refused) {
+        cli.refuses(line, 1, cause);
+    }
     // This is no error, but neither may it reach the job's next run.
     let too_late = format!("cancel {ended} --key late");
     cli.ok(&too_late);
@@ -30,7 +33,7 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
     cluster.controllers.iter_mut().for_each(Daemon::kill);
     cluster.controllers.iter_mut().for_each(Daemon::start);
     let before = cli.ok("list --all --json --timeout 60").matches("\"id\"").count();
-    for line in refused.iter().chain([&too_late]) {
+    for line in refused.iter().map(|(line, _)| line).chain([&too_late]) {
         cli.refuses(line, 1, STANDS);
     }
     assert_eq!(cli.ok("list --all --json").matches("\"id\"").count(), before);
