@@ -50,7 +50,6 @@ fn every_key_reaches_the_node_or_the_policy() {
         handover: Span::ZERO,
         default_limit: Span::from_secs(60),
         max_limit: Span::from_secs(600),
-        set_keys: ["match_policy"].into(),
         ..Policy::default()
     };
     assert_eq!(fleet.policy, Some(policy.with_changed_keys_set()));
