@@ -2,22 +2,13 @@
 
 use std::time::Duration;
 
+pub use berth_proto::boot_record::{boot_id, since_boot};
 use nix::poll::PollTimeout;
-use nix::time::ClockId;
-
-pub fn since_boot() -> Duration {
-    ClockId::CLOCK_BOOTTIME.now().expect("Linux has CLOCK_BOOTTIME").into()
-}
 
 /// At most a second, because `poll` does not count time suspended.
 pub fn timeout_until(moment: Duration) -> PollTimeout {
     let wait = moment.saturating_sub(since_boot()).min(Duration::from_secs(1));
     PollTimeout::from(wait.as_micros().div_ceil(1000) as u16)
-}
-
-/// Differs for each boot. Empty if the kernel does not tell.
-pub fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 /// Only for telling the time: nothing is timed by it.

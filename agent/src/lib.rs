@@ -36,6 +36,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use berth_ledger::NodeName;
+use berth_proto::boot_record::BootRecord;
 use berth_proto::{Client, Role, trust};
 use tokio::sync::watch;
 
@@ -76,7 +77,8 @@ async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
     let (inventory, status, gpu_loads) = (hardware.clone(), node.view.status.clone(), node.gpu_loads.clone());
-    let dialler = session::Dialler::new(credentials.clone(), controllers, state, hardware, node);
+    let dialler =
+        session::Dialler::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use berth_ledger::ClockCount;
+use berth_proto::boot_record::BootRecord;
 use berth_proto::heartbeat::{Pace, Search};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, agents_client::AgentsClient};
@@ -30,6 +32,7 @@ pub struct Dialler {
     inventory: watch::Receiver<v1::Inventory>,
     node: Node,
     transfers: JoinSet<()>,
+    boot_record: BootRecord,
     clock_is_off: bool,
     pub connected: watch::Sender<bool>,
 }
@@ -63,6 +66,7 @@ impl Dialler {
         state: State,
         inventory: watch::Receiver<v1::Inventory>,
         node: Node,
+        boot_record: BootRecord,
     ) -> Self {
         Self {
             credentials,
@@ -71,6 +75,7 @@ impl Dialler {
             inventory,
             node,
             transfers: JoinSet::new(),
+            boot_record,
             clock_is_off: false,
             connected: watch::Sender::new(false),
         }
@@ -162,6 +167,7 @@ impl Dialler {
             report: if_changed(&mut sent.report, status.report),
             load: sent.load.clone().map(|load| v1::Load { gpus: self.node.gpu_loads.borrow().clone(), ..load }),
             utc_ms: clock::utc().millis(),
+            clock_count: self.boot_record.count().filter(|_| sent.sequence == 1).map(Into::into),
             epoch: self.state.stamp.epoch,
         };
         match sent.queue.try_send(heartbeat) {
@@ -174,6 +180,9 @@ impl Dialler {
     fn take(&mut self, reply: v1::Reply, sent: &mut Heartbeats) -> Result<(), Status> {
         let at = sent.times.iter().position(|(sequence, _)| *sequence == reply.answers);
         sent.times.drain(..at.ok_or_else(|| Status::internal("it answered a heartbeat out of turn"))?);
+        if let Some(count) = reply.clock_count.map(ClockCount::from) {
+            self.boot_record.set(count.epoch, count.now());
+        }
         if let Some(orders) = reply.orders {
             self.state.stamp.epoch = self.state.stamp.epoch.max(orders.epoch);
             self.node.follow(orders, sent.times[0].1);

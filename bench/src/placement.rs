@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_ledger::{
     AllocationId, Gpus, Kind, Ledger, Limit, NodeRange, Phase, Resources, Span, Start, Time, UserName, Wish,
 };
-use berth_planner::{Draft, Inventory, MajorityUtc, Moment, Scheduler, Timers, Write};
+use berth_planner::{Draft, Inventory, Moment, Scheduler, Timers, Write};
 use fastrand::Rng;
 
 use crate::figures::{Samples, Target, judge, report};
@@ -25,8 +25,7 @@ struct Site {
 impl Site {
     /// Running work holds 90% of the GPUs, for up to a day more.
     fn busy(nodes: usize, bookings: usize) -> Self {
-        let moment = Moment { monotonic: NOW, utc: MajorityUtc::of(vec![NOW], 1).unwrap() };
-        let scheduler = Scheduler::take_over(Ledger::default(), moment, Timers::default(), 0);
+        let scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(NOW), Timers::default(), 0);
         let users = (0..200).map(|number| format!("user{number}").parse().unwrap()).collect();
         let mut site = Self { scheduler, users, random: Rng::with_seed(1) };
         let (file, write) =

@@ -1,15 +1,22 @@
 //! This machine's clocks, and what the other controllers' read.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use berth_ledger::{Span, Time};
-use berth_planner::{CLOCK_TOLERANCE, MajorityUtc, Moment};
-use nix::time::ClockId;
+use berth_ledger::{ClockCount, ClockState, Header, Span, Time};
+use berth_planner::{ClockReading, Moment};
+use berth_proto::boot_record::{self, BootRecord};
+use nix::libc;
+
+use crate::leader::DeskClock;
+use crate::schema::peer::Identity;
 
 /// A peer's reading counts for this long.
 const READING_LIFE: Span = Span::from_secs(5);
+/// The longest gap that the wall clocks alone vouch for, once, in a folder that has never had a boot record.
+const MAX_UPGRADE_GAP: Span = Span::from_secs(15 * 60);
 
 pub fn utc() -> Time {
     let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -18,8 +25,14 @@ pub fn utc() -> Time {
 
 /// Counts through a suspend, so that waking a laptop is not taken for a jump of its clock.
 pub fn monotonic() -> Time {
-    let since_boot = ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
-    Time::from_millis(Duration::from(since_boot).as_millis() as i64)
+    Time::from_millis(boot_record::since_boot().as_millis() as i64)
+}
+
+/// Whether the kernel says that a time service keeps the wall clock right.
+pub fn is_synchronised() -> bool {
+    // SAFETY: `timex` is plain data, and with `modes` zero the call only fills it in.
+    let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
+    state != -1 && state != libc::TIME_ERROR
 }
 
 pub fn random() -> u64 {
@@ -27,40 +40,58 @@ pub fn random() -> u64 {
     high ^ low
 }
 
-/// Readings of clocks, each with the monotonic time at which it came.
-#[derive(Default)]
 pub struct PeerClocks {
-    peers: Mutex<BTreeMap<u64, (Time, Time)>>,
-    ledger: Mutex<Option<(Time, Time)>>,
+    /// Each with the monotonic time at which it came.
+    members: Mutex<BTreeMap<u64, (ClockReading, Time)>>,
+    own: BootRecord,
 }
 
 impl PeerClocks {
-    pub fn record(&self, member: u64, reading: Time) {
-        self.peers.lock().expect("no panic under this lock").insert(member, (reading, monotonic()));
+    pub fn open(data: &Path) -> Self {
+        Self { members: Mutex::default(), own: BootRecord::open(data) }
     }
 
-    pub fn record_ledger_time(&self, reading: Time) {
-        *self.ledger.lock().expect("no panic under this lock") = Some((reading, monotonic()));
+    /// What this controller tells the others. `leading` is its scheduler's clock, if it has one.
+    pub fn count(&self, leading: Option<DeskClock>) -> Option<berth_proto::v1::ClockCount> {
+        leading.and_then(DeskClock::count).or_else(|| self.own.count()).map(Into::into)
     }
 
-    /// The most time that can have passed since the ledger's last entry, if this process has known a leader.
-    ///
-    /// A longer gap is a jump of the clocks. A new leader must not take it for an outage, and expire everything.
-    pub fn longest_outage(&self, last_entry: Time) -> Option<Span> {
-        let (reading, at) = (*self.ledger.lock().expect("no panic under this lock"))?;
-        Some(reading.since(last_entry) + monotonic().since(at) + CLOCK_TOLERANCE)
+    pub fn record(&self, identity: &Identity) {
+        let count = identity.clock_count.map(ClockCount::from);
+        let reading =
+            ClockReading { utc: Time::from_millis(identity.utc), synchronised: identity.clock_synchronised, count };
+        self.members.lock().expect("no panic under this lock").insert(identity.id, (reading, monotonic()));
+        if let Some(count) = count.filter(|_| identity.leading && !identity.time_disputed) {
+            self.own.set(count.epoch, count.now());
+        }
+    }
+
+    /// A folder of format 1 has no boot record, so the pause of its upgrade would otherwise end in a dispute.
+    pub fn vouch_for_upgrade(&self, header: &Header) {
+        let is_upgrade = self.own.is_first() && self.own.count().is_none() && !header.restored;
+        let has_others = self.members.lock().expect("no panic under this lock").values().any(|it| it.0.count.is_some());
+        let is_brief = (header.time..=header.time + MAX_UPGRADE_GAP).contains(&utc());
+        if is_upgrade && !has_others && is_brief && header.clock == ClockState::Trusted {
+            self.own.set(header.epoch, utc());
+        }
+    }
+
+    fn aged(&self, member: u64) -> Option<ClockReading> {
+        let (reading, at) = *self.members.lock().expect("no panic under this lock").get(&member)?;
+        let age = Some(monotonic().since(at)).filter(|&age| age < READING_LIFE)?;
+        Some(ClockReading { utc: reading.utc + age, count: reading.count.map(|count| count.after(age)), ..reading })
     }
 
     /// What a peer's clock reads now, if it has been heard lately.
     pub fn reading(&self, member: u64) -> Option<Time> {
-        let (reading, at) = *self.peers.lock().expect("no panic under this lock").get(&member)?;
-        Some(monotonic().since(at)).filter(|&age| age < READING_LIFE).map(|age| reading + age)
+        Some(self.aged(member)?.utc)
     }
 
     /// `None` until a majority of the voters' clocks are known.
     pub fn moment(&self, own: u64, voters: &[u64]) -> Option<Moment> {
-        let readings =
-            voters.iter().filter_map(|&member| if member == own { Some(utc()) } else { self.reading(member) });
-        Some(Moment { monotonic: monotonic(), utc: MajorityUtc::of(readings.collect(), voters.len())? })
+        let here = || ClockReading { utc: utc(), synchronised: is_synchronised(), count: self.own.count() };
+        let readings = voters.iter().filter_map(|&member| if member == own { Some(here()) } else { self.aged(member) });
+        let readings = Vec::from_iter(readings);
+        Moment::of(monotonic(), &readings, voters.len())
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_ledger::Time;
 use berth_planner::Moment;
 use berth_proto::refusal::Reason;
 use futures::StreamExt;
@@ -167,6 +166,8 @@ impl Controller {
             term: metrics.current_term,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             utc: clocks::utc().millis(),
+            clock_count: self.clocks.count(clock),
+            clock_synchronised: clocks::is_synchronised(),
             ledger_time: clock.map(|clock| clock.now().millis()),
             members: self.membership().nodes().map(|(&id, _)| id).collect(),
             time_disputed: clock.is_some_and(|clock| clock.disputed),
@@ -181,13 +182,10 @@ impl Controller {
                 false => self.peers.identify(&address).await.ok().filter(|identity| identity.id == member),
             };
             if let Some(identity) = &identity {
-                self.clocks.record(member, Time::from_millis(identity.utc));
+                self.clocks.record(identity);
                 let is_out = !identity.members.contains(&self.id);
                 if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
                     tracing::warn!("this controller has been removed from its group, and can be stopped");
-                }
-                if let Some(ledger_time) = identity.ledger_time {
-                    self.clocks.record_ledger_time(Time::from_millis(ledger_time));
                 }
             }
             (member, identity)

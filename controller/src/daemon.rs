@@ -76,7 +76,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         raft,
         replica,
         peers,
-        clocks: Default::default(),
+        clocks: crate::clocks::PeerClocks::open(&data),
         tuning,
         leadership,
         in_touch,

@@ -93,6 +93,15 @@ fn ending(wire: &v1::Ending) -> Ending {
     }
 }
 
+/// Puts the arrival of a heartbeat on the same side of a step of ledger time as the committed deadlines are.
+pub fn heard_as_committed(heard: Time, step: berth_ledger::Window, last_entry: Time) -> Time {
+    match (heard >= step.end, last_entry >= step.end) {
+        (false, true) => heard + step.length(),
+        (true, false) => heard - step.length(),
+        _ => heard,
+    }
+}
+
 pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {
     v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt }
 }

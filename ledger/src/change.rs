@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockState, Epoch, Exit, Fate, Graph, Held, KeyDigest, MoveCause, Node, NodeName,
-    Outcome, Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage, UserName,
+    Allocation, AllocationId, Cause, ClockOffset, ClockState, Epoch, Exit, Fate, Graph, Held, KeyDigest, MoveCause,
+    Node, NodeName, Outcome, Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage, UserName,
 };
 
 /// Applied whole or not at all.
@@ -23,6 +23,7 @@ pub enum Change {
         next_id: AllocationId,
     },
     SetClock(ClockState),
+    SetClockOffset(ClockOffset),
     SetPolicy(Policy),
     SetGraph(Arc<Graph>),
     /// Adds a node, or replaces what is known of it.

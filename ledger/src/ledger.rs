@@ -8,8 +8,9 @@ use crate::likes::Likes;
 use crate::receipts::Receipts;
 use crate::refused_keys::RefusedKeys;
 use crate::{
-    Allocation, AllocationId, Applied, Calendar, Charge, Claims, Devices, Entry, Epoch, Fate, Fleet, Graph, Hold,
-    KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, RefusedKey, Share, Time, Transaction, Unfit, Window,
+    Allocation, AllocationId, Applied, Calendar, Charge, Claims, ClockOffset, Devices, Entry, Epoch, Fate, Fleet,
+    Graph, Hold, KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, RefusedKey, Share, Time, Transaction,
+    Unfit, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -29,6 +30,10 @@ pub struct Header {
     /// The time of the last entry.
     pub time: Time,
     pub clock: ClockState,
+    /// Set while the time is disputed.
+    pub disputed_since: Option<Time>,
+    /// From the last time that an earlier time was accepted.
+    pub clock_offset: ClockOffset,
     pub next_id: AllocationId,
     /// It came from a backup, and has no epoch of its own yet.
     pub restored: bool,
@@ -41,6 +46,8 @@ impl Default for Header {
             epoch: Epoch::default(),
             time: Time::default(),
             clock: ClockState::Trusted,
+            disputed_since: None,
+            clock_offset: ClockOffset::default(),
             restored: false,
             next_id: AllocationId(1),
             policy: Policy::default(),

@@ -11,6 +11,7 @@ mod booking_rules;
 mod calendar;
 mod change;
 mod claim_rules;
+mod clock;
 mod consequences;
 mod fleet;
 mod graph;
@@ -50,6 +51,7 @@ pub use allocation::{Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Ph
 pub use bitset::BitSet;
 pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Timeline};
 pub use change::{Action, Change, Entry};
+pub use clock::{ClockCount, ClockOffset, SLEW_RATIO};
 pub use fleet::{Class, ClassId, Fleet, Unfit};
 pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
 pub use index_set::IndexSet;

@@ -73,7 +73,13 @@ impl<'a> Transaction<'a> {
                 }
                 (header.epoch, header.next_id, header.restored) = (epoch, next_id, false);
             }
-            Change::SetClock(state) => self.ledger.header.clock = *state,
+            &Change::SetClock(state) => {
+                let header = &mut self.ledger.header;
+                header.clock = state;
+                header.disputed_since =
+                    (state == crate::ClockState::Disputed).then(|| header.disputed_since.unwrap_or(header.time));
+            }
+            Change::SetClockOffset(offset) => self.ledger.header.clock_offset = *offset,
             Change::SetPolicy(policy) => self.ledger.header.policy = policy.clone(),
             Change::SetGraph(graph) => {
                 claim_rules::check_graph(self.ledger, graph)?;

@@ -1,11 +1,21 @@
 //! Ledger time: it follows the leader's monotonic clock, slews toward UTC and never runs backwards.
+//!
+//! It steps over an outage only as far as something other than a wall clock vouches for.
 
-use berth_ledger::{ClockState, Epoch, Header, Span, Time};
+use std::collections::BTreeMap;
+
+use berth_ledger::{
+    ClockCount, ClockOffset, ClockState, Epoch, Header, Ledger, NodeName, SLEW_RATIO, Span, Time, Window,
+};
+
+use crate::Timers;
 
 /// Clocks further apart than this disagree. Less than the handover margin, so slewing this far delays no handover.
 pub const CLOCK_TOLERANCE: Span = Span::from_secs(10);
-/// Ledger time gains or loses at most one part in this many.
-const SLEW_RATIO: u64 = 20;
+/// A boot clock may be off by one part in this many, which is the most that NTP would correct.
+const DRIFT_RATIO: u64 = 2000;
+/// The first this many nodes to be heard stand for a larger fleet.
+const MAX_NODES_ASKED: usize = 101;
 
 /// The range in which a majority of the controllers' clocks put the time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +40,7 @@ impl MajorityUtc {
 
     /// True if a majority agrees on the time, and `reading` is far from it.
     pub fn contradicts(self, reading: Time) -> bool {
-        distance(self.earliest, self.latest) <= CLOCK_TOLERANCE
-            && distance(self.nearest(reading), reading) > CLOCK_TOLERANCE
+        agree(self.earliest, self.latest) && !agree(self.nearest(reading), reading)
     }
 }
 
@@ -39,12 +48,67 @@ fn distance(one: Time, other: Time) -> Span {
     one.since(other).max(other.since(one))
 }
 
-/// What the leader's clocks read.
+fn agree(one: Time, other: Time) -> bool {
+    distance(one, other) <= CLOCK_TOLERANCE
+}
+
+fn part(span: Span, ratio: u64) -> Span {
+    Span::from_millis(span.millis() / ratio)
+}
+
+/// What one controller's clocks read.
+#[derive(Clone, Copy, Debug)]
+pub struct ClockReading {
+    pub utc: Time,
+    /// Its kernel says that a time service keeps `utc` right.
+    pub synchronised: bool,
+    /// `None` if its host has rebooted since it was last told ledger time.
+    pub count: Option<ClockCount>,
+}
+
+/// What the leader knows of the clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     /// From any fixed point. It never jumps.
     pub monotonic: Time,
     pub utc: MajorityUtc,
+    count: Option<ClockCount>,
+    /// A synchronised clock's reading, if the majority bears it out.
+    synchronised: Option<Time>,
+}
+
+impl Moment {
+    /// `None` until a majority of the voters' clocks are known.
+    pub fn of(monotonic: Time, readings: &[ClockReading], voters: usize) -> Option<Self> {
+        let utc = MajorityUtc::of(readings.iter().map(|reading| reading.utc).collect(), voters)?;
+        let mut synchronised = readings.iter().filter(|reading| reading.synchronised).map(|reading| reading.utc);
+        Some(Self {
+            monotonic,
+            utc,
+            count: ClockCount::best(readings.iter().filter_map(|reading| reading.count)),
+            synchronised: synchronised.find(|&reading| agree(utc.nearest(reading), reading)),
+        })
+    }
+
+    /// For a made-up cluster, in which every clock reads `now`.
+    pub fn exact(now: Time) -> Self {
+        let count = Some(ClockCount { epoch: Epoch::default(), told: now, elapsed: Span::ZERO });
+        Self { monotonic: now, utc: MajorityUtc { earliest: now, latest: now }, count, synchronised: Some(now) }
+    }
+}
+
+/// The gap before a takeover, while it is not known how long that was.
+struct Outage {
+    last_entry: Time,
+    /// `None` after a restore, which may have been made to get rid of a wrong time.
+    epoch: Option<Epoch>,
+    longest: Span,
+    /// The controllers' count and each node's, with the monotonic time at which it came.
+    controllers: Option<(ClockCount, Time)>,
+    nodes: BTreeMap<NodeName, Option<(ClockCount, Time)>>,
+    nodes_expected: usize,
+    /// Monotonic. A node that has not been heard by then is not waited for.
+    nodes_deadline: Time,
 }
 
 pub(crate) struct LedgerClock {
@@ -53,15 +117,31 @@ pub(crate) struct LedgerClock {
     /// Monotonic milliseconds that have not yet added up to one of slew.
     unslewed: u64,
     state: ClockState,
+    offset: ClockOffset,
+    outage: Option<Outage>,
+    /// Stepped over since it was last taken.
+    step: Span,
 }
 
 impl LedgerClock {
-    /// A new leader's clock. It steps over the outage since the last entry, unless that is too long to believe.
-    pub fn resume(header: &Header, moment: Moment, max_outage: Span) -> Self {
-        let utc = moment.utc.nearest(header.time);
-        let believable = header.clock != ClockState::Disputed && utc.since(header.time) <= max_outage;
-        let now = if believable || header.epoch == Epoch::default() { header.time.max(utc) } else { header.time };
-        let mut clock = Self { now, last: moment, unslewed: 0, state: header.clock };
+    /// A new leader's clock.
+    pub fn resume(ledger: &Ledger, moment: Moment, timers: Timers) -> Self {
+        let &Header { epoch, time, clock: state, clock_offset, restored, .. } = ledger.header();
+        let utc = moment.utc.nearest(time);
+        let outage = Outage {
+            last_entry: time,
+            epoch: Some(epoch).filter(|_| !restored),
+            longest: timers.max_outage,
+            controllers: None,
+            nodes: BTreeMap::new(),
+            nodes_expected: ledger.fleet().nodes().filter(|node| !node.condition.dead).take(MAX_NODES_ASKED).count(),
+            nodes_deadline: moment.monotonic + timers.silent_after,
+        };
+        // Format 1 recorded that the ledger was ahead, and not by how much.
+        let lacks_offset = state == ClockState::Ahead && clock_offset == ClockOffset::default();
+        let offset = if lacks_offset { ClockOffset::between(utc, time) } else { clock_offset };
+        let now = if epoch == Epoch::default() { time.max(utc) } else { time };
+        let mut clock = Self { now, last: moment, unslewed: 0, state, offset, outage: Some(outage), step: Span::ZERO };
         clock.advance(moment);
         clock
     }
@@ -74,29 +154,117 @@ impl LedgerClock {
         self.state
     }
 
+    pub fn offset(&self) -> ClockOffset {
+        self.offset
+    }
+
+    /// What it has stepped over since the last call, if that is more than clocks may differ by.
+    pub fn take_step(&mut self) -> Option<Window> {
+        let step = std::mem::take(&mut self.step);
+        (step > CLOCK_TOLERANCE).then(|| Window { start: self.now - step, end: self.now })
+    }
+
     pub fn advance(&mut self, moment: Moment) {
         let elapsed = moment.monotonic.since(self.last.monotonic);
         self.last = moment;
-        let unslewed = self.now + elapsed;
-        let utc = moment.utc.nearest(unslewed);
-        self.state = match self.state {
-            _ if distance(utc, unslewed) <= CLOCK_TOLERANCE => ClockState::Trusted,
-            ClockState::Ahead if utc < unslewed => ClockState::Ahead,
-            _ => ClockState::Disputed,
-        };
+        self.now = self.now + elapsed;
+        if let Some((outage, count)) = self.outage.as_mut().zip(moment.count) {
+            outage.controllers = Some((count, moment.monotonic));
+        }
+        if let Some(vouched) = self.vouched_time() {
+            self.step_to(vouched);
+        }
+        let utc = moment.utc.nearest(self.now);
+        if !agree(self.by_the_clocks(self.now), self.now) && agree(utc, self.now) {
+            // The earlier time that was accepted was the wrong one.
+            self.offset = ClockOffset::default();
+        }
+        let target = self.by_the_clocks(self.now);
         self.unslewed += elapsed.millis();
         let slew = Span::from_millis(self.unslewed / SLEW_RATIO).min(elapsed);
         self.unslewed %= SLEW_RATIO;
-        self.now =
-            if self.state == ClockState::Disputed { unslewed } else { utc.clamp(unslewed - slew, unslewed + slew) };
+        if agree(target, self.now) {
+            self.now = target.clamp(self.now - slew, self.now + slew);
+            self.trust(utc);
+        } else {
+            self.state = ClockState::Disputed;
+        }
+    }
+
+    /// A node has opened its session.
+    pub fn hear(&mut self, node: &NodeName, count: Option<ClockCount>) {
+        if let Some(outage) = &mut self.outage
+            && (outage.nodes.len() < MAX_NODES_ASKED || outage.nodes.contains_key(node))
+        {
+            outage.nodes.insert(node.clone(), count.map(|count| (count, self.last.monotonic)));
+            self.advance(self.last);
+        }
     }
 
     /// An operator's word that the clocks are right.
     pub fn accept(&mut self) {
         if self.state == ClockState::Disputed {
             let utc = self.last.utc.nearest(self.now);
-            self.state = if utc >= self.now { ClockState::Trusted } else { ClockState::Ahead };
-            self.now = self.now.max(utc);
+            if utc < self.now {
+                self.offset = ClockOffset::between(utc, self.now);
+            } else if self.offset.ahead_at(utc) > Span::ZERO {
+                self.offset = ClockOffset::default();
+            }
+            self.step_to(utc);
+            self.trust(utc);
         }
+    }
+
+    fn trust(&mut self, utc: Time) {
+        self.state = if self.offset.ahead_at(utc) > Span::ZERO { ClockState::Ahead } else { ClockState::Trusted };
+        self.outage = None;
+    }
+
+    fn step_to(&mut self, time: Time) {
+        self.step = self.step + time.since(self.now);
+        self.now = self.now.max(time);
+    }
+
+    /// The ledger time that the wall clocks stand for. Where they disagree, it is the one nearer to `guess`.
+    fn by_the_clocks(&self, guess: Time) -> Time {
+        self.offset.to_ledger(self.last.utc.nearest(self.offset.to_utc(guess)))
+    }
+
+    /// The wall clocks' time, if the count bears it out.
+    fn confirmed_by(&self, count: ClockCount) -> Option<Time> {
+        let (clocks, doubt) = (self.by_the_clocks(count.now()), CLOCK_TOLERANCE + part(count.elapsed, DRIFT_RATIO));
+        let slowed = part(count.elapsed, SLEW_RATIO).min(self.offset.ahead_at(self.offset.to_utc(count.told)));
+        (count.now() - slowed - doubt..=count.now() + doubt).contains(&clocks).then_some(clocks)
+    }
+
+    /// The controllers' counts come first, then the nodes', and the kernel's word only if there are neither.
+    fn vouched_time(&self) -> Option<Time> {
+        let outage = self.outage.as_ref()?;
+        let is_ahead = |count: &ClockCount| count.now() > self.by_the_clocks(count.now());
+        // One from before the last entry has missed a step.
+        let is_usable = |count: &ClockCount| {
+            self.confirmed_by(*count).is_some()
+                || count.now() + CLOCK_TOLERANCE >= outage.last_entry
+                    && (Some(count.epoch) == outage.epoch || !is_ahead(count))
+        };
+        let at_least = |count: &ClockCount| count.now() - part(outage.last_entry.since(count.told), SLEW_RATIO);
+        let aged = |(count, at): (ClockCount, Time)| count.after(self.last.monotonic.since(at));
+        let mut nodes = Vec::from_iter(outage.nodes.values().flatten().copied().map(aged).filter(is_usable));
+        nodes.sort_by_key(|count| std::cmp::Reverse(at_least(count)));
+
+        let vouched = if let Some(count) = outage.controllers.map(aged).filter(is_usable) {
+            self.confirmed_by(count).unwrap_or(at_least(&count))
+        } else if let Some(confirmed) = nodes.iter().find_map(|&count| self.confirmed_by(count)) {
+            confirmed
+        } else if !nodes.is_empty() {
+            // One node's word is enough for less than the clocks say. For more, it takes a majority's.
+            let by_majority = nodes.get(outage.nodes_expected / 2);
+            at_least(by_majority.or(nodes.last().filter(|count| !is_ahead(count)))?)
+        } else if outage.nodes.len() >= outage.nodes_expected || outage.nodes_deadline <= self.last.monotonic {
+            self.offset.to_ledger(self.last.synchronised?)
+        } else {
+            return None;
+        };
+        Some(vouched).filter(|vouched| vouched.since(self.now) <= outage.longest)
     }
 }

@@ -18,7 +18,7 @@ mod scheduler;
 mod step_layout;
 
 pub use admission::Draft;
-pub use clock::{CLOCK_TOLERANCE, MajorityUtc, Moment};
+pub use clock::{CLOCK_TOLERANCE, ClockReading, MajorityUtc, Moment};
 pub use explain::{Explanation, Obstacle, explain};
 pub use forecast::{Alternative, alternatives, preview};
 pub use nested::Listed;

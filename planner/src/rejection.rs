@@ -1,7 +1,7 @@
 //! Why the leader turns a caller down. Nothing changes when it does.
 
 use berth_ledger::{
-    AllocationId, BadGraph, BadPolicy, BadRequest, NodeName, Refusal, RequestKey, Time, UserName, Window,
+    AllocationId, BadGraph, BadPolicy, BadRequest, ClockOffset, NodeName, Refusal, RequestKey, Time, UserName, Window,
 };
 
 use crate::explain::name_allocations;
@@ -85,4 +85,24 @@ fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId], cap: &Op
 
 fn first_use(allocation: &Option<AllocationId>) -> String {
     allocation.map(|id| format!(", which took effect: see allocation {id}")).unwrap_or_default()
+}
+
+impl Rejection {
+    /// With its times as users read them.
+    pub fn in_utc(mut self, offset: ClockOffset) -> Self {
+        let times = match &mut self {
+            Self::WindowTaken { asked, earliest, .. } => {
+                earliest.iter_mut().flat_map(|Window { start, end }| [start, end]).chain([asked]).collect()
+            }
+            Self::BadRequest(BadRequest::EndsBeforeStart { start, end }) => vec![start, end],
+            Self::BadRequest(BadRequest::InThePast { asked, now }) => vec![asked, now],
+            Self::AgainstPolicy(cause) | Self::WrongState(cause) if offset != ClockOffset::default() => {
+                *cause = offset.sentence_in_utc(cause);
+                Vec::new()
+            }
+            _ => Vec::new(),
+        };
+        times.into_iter().for_each(|time| *time = offset.to_utc(*time));
+        self
+    }
 }

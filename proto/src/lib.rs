@@ -1,5 +1,6 @@
 //! The `berth.v1` gRPC API: generated code, conversions to and from the ledger's types, and a client.
 
+pub mod boot_record;
 mod client;
 pub mod convert;
 pub mod heartbeat;

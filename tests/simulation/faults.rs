@@ -32,6 +32,10 @@ listed! {
         ClockSkewed,
         MinorityClockStepped,
         AllClocksStepped,
+        /// An outage in which controllers' hosts reboot, and after which all their clocks may be wrong.
+        ClocksWrongAtBoot,
+        /// The nodes reboot too.
+        SitePowerCut,
         AgentRestarted,
         /// It dies between two of the keeper's effects.
         AgentKilledMidWrite,
@@ -124,6 +128,11 @@ impl World {
                 }
             }
             (Fault::Outage, _) => (0..size).for_each(|replica| self.crash_controller(replica, end)),
+            (Fault::ClocksWrongAtBoot, _) => self.strike_hosts(end),
+            (Fault::SitePowerCut, _) if self.one_in(4) => {
+                self.strike_hosts(end);
+                (0..self.nodes.len()).for_each(|node| self.reboot_node(node, end));
+            }
             (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + lasting / 4),
             (Fault::SnapshotInstalled, Some(leader)) => return self.install_snapshot(leader, replica),
             (Fault::ClockSkewed, _) => self.group.replicas[replica].skew = self.dice.i64(-1500..=1500),
@@ -175,12 +184,7 @@ impl World {
                 self.nodes[node].metal.effects_until_death = Some(self.dice.u32(..6));
                 return false;
             }
-            Fault::NodeRebooted => {
-                self.kill_agent(node, end);
-                self.nodes[node].metal.reboot(self.now);
-                self.judge.damage(node, end);
-                self.wake(node);
-            }
+            Fault::NodeRebooted => self.reboot_node(node, end),
             Fault::SupervisorKilled => {
                 if !self.nodes[node].metal.kill_a_supervisor() {
                     return false;
@@ -198,6 +202,14 @@ impl World {
         true
     }
 
+    pub fn reboot_node(&mut self, node: usize, until: Millis) {
+        self.kill_agent(node, until);
+        self.nodes[node].metal.reboot(self.now);
+        self.nodes[node].boot_record = Default::default();
+        self.judge.damage(node, until);
+        self.wake(node);
+    }
+
     pub fn repair(&mut self, repair: Repair) {
         trace!(self, "repair {repair:?}");
         match repair {
@@ -207,7 +219,7 @@ impl World {
             Repair::Gpu(node) => self.nodes[node].metal.gpu_trouble = None,
             Repair::MinorityClock(replica) => self.group.replicas[replica].step = 0,
             // Setting them back is a step too, and none may come once the storm is over.
-            Repair::AllClocks if self.is_enabled(Fault::AllClocksStepped) => self.group.common_step = 0,
+            Repair::AllClocks if matches!(self.stage, Stage::Storm { .. }) => self.group.common_step = 0,
             Repair::AllClocks => {}
         }
     }

@@ -4,6 +4,7 @@
 //! `BERTH_SEEDS=N` and `BERTH_FIRST_SEED=N` choose the seeds, and `BERTH_SEED=N` replays one with its trace.
 
 mod clients;
+mod clocks;
 mod faults;
 mod group;
 mod healing;

@@ -95,6 +95,7 @@ impl World {
             sequence: sent.sequence,
             inventory: if_changed(&mut sent.inventory, &agent.inventory),
             report: if_changed(&mut sent.report, &agent.report),
+            clock_count: self.nodes[*node].boot_record.count(self.now).map(Into::into),
             ..Default::default()
         };
         if let Some(report) = &heartbeat.report {
@@ -124,6 +125,10 @@ impl World {
         let new_report = heartbeat.report.map(|report| end.report = report).is_some();
         let heard = match (heartbeat.sequence, inventory, attempts) {
             (1, Some(inventory), Some(attempts)) => {
+                let before = leader.scheduler.last_step();
+                leader.scheduler.hear_count(name, heartbeat.clock_count.map(Into::into));
+                let has_vouched = heartbeat.clock_count.is_some() && leader.scheduler.last_step() != before;
+                self.tally.see_if(has_vouched, Seen::OutagesVouchedForByNodes);
                 leader.scheduler.connect(inventory, attempts).map(|()| leader.sessions.insert(*node, number))
             }
             (_, inventory, attempts) => leader.scheduler.heartbeat(name, inventory, attempts).map(|()| None),
@@ -194,12 +199,16 @@ impl World {
         (end.sent.as_ref() != Some(&current)).then(|| {
             self.tally.see_if(is_deposed, Seen::OrdersFromDeposedLeaders);
             let (epoch, assignments) = end.sent.insert(current);
-            assignments.orders(*epoch, replica.applied as u64, end.heard)
+            let heard = exchange::heard_as_committed(end.heard, leader.scheduler.last_step(), ledger.header().time);
+            assignments.orders(*epoch, replica.applied as u64, heard)
         })
     }
 
     fn send_reply(&mut self, number: usize, orders: Option<v1::Orders>) {
-        let reply = v1::Reply { answers: self.sessions[number].leader_end.answers, orders, ..Default::default() };
+        let leader = self.group.leaders[self.sessions[number].leader].as_ref();
+        let clock_count = leader.and_then(|leader| crate::clocks::count_of(&leader.scheduler)).map(Into::into);
+        let reply =
+            v1::Reply { answers: self.sessions[number].leader_end.answers, orders, clock_count, ..Default::default() };
         self.carry(number, To::Agent, Event::ReplyArrives(number, Box::new(reply)));
     }
 
@@ -208,6 +217,7 @@ impl World {
         if !*broken && self.nodes[*node].session() == Some(number) {
             while sent.times.pop_front_if(|(sequence, _)| *sequence < reply.answers).is_some() {}
             let (node, asked, has_orders) = (*node, sent.times[0].1, reply.orders.is_some());
+            self.nodes[node].boot_record.tell(reply.clock_count.map(Into::into), self.now);
             self.take_reply(node, reply.orders, asked);
             // The worst moment to dial again is between new orders and a deposed leader's older ones.
             let has_rival = self.group.live_leaders().len() > 1 && !self.is_with_deposed_leader(number);

@@ -35,6 +35,8 @@ listed! {
         WritesRejected,
         ClocksDisputed,
         TimesAccepted,
+        OutagesVouchedForByControllers,
+        OutagesVouchedForByNodes,
         NodesSilent,
         NodesDeclaredDead,
         NodesRemoved,

@@ -3,6 +3,7 @@
 //! ```text
 //! lock         held by the running agent
 //! state.json   the format, the agent's identity, the stamp of its orders, the controllers it has learnt of
+//! clock        the last ledger time that it was told, with the boot and the boot clock then
 //! faults.json  the GPUs that have had a fatal event since the node booted
 //! logins       the socket on which the agent hears of a user who logs in
 //! attempts/    a folder for each attempt that had a step, kept for a while after it has ended

@@ -144,13 +144,7 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         status
     };
     terminal::print(global, &status)?;
-    if status.time_disputed {
-        terminal::warn(format_args!(
-            "ledger time is {}, far from the clocks, so no booking starts or ends by the time; \
-             mend the clocks, or run `berth cluster accept-time` if they are right",
-            local(status.ledger_time)
-        ));
-    }
+    warn_of_time(&status);
     if status.members.is_empty() {
         return Err(Failure::failed("the controllers are in no group yet; form one with `berth cluster init`"));
     }
@@ -215,5 +209,15 @@ async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::C
         }
         client.move_on();
         sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub fn warn_of_time(status: &v1::ClusterStatus) {
+    if status.time_disputed {
+        terminal::warn(format_args!(
+            "ledger time is {}, far from the clocks, so no booking starts or ends by the time; \
+             mend the clocks, or run `berth cluster accept-time` if they are right",
+            local(status.ledger_time)
+        ));
     }
 }

@@ -152,6 +152,8 @@ impl Cluster {
         children.start(agents)?;
         let nodes = children.all_alive_during(nodes_once_heard(client, &names)).await?;
 
+        cluster::warn_of_time(&call!(client.cluster.status(v1::StatusRequest {}))?);
+
         files::replace(&folder.client_file(), &operator.to_toml()?)?;
         terminal::print(global, &Ready::new(folder, operator.controllers, nodes, &names))?;
         children.keep_alive().await

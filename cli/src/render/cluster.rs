@@ -30,6 +30,7 @@ impl Report for v1::ClusterStatus {
             "epoch": self.epoch,
             "ledger_time": rfc3339(self.ledger_time),
             "time_disputed": self.time_disputed,
+            "ledger_ahead_ms": self.ledger_ahead_ms,
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_ledger::{ClockState, Span, Time};
+use berth_ledger::{ClockCount, ClockOffset, ClockState, Epoch, Span, Time, Window};
 use berth_planner::Scheduler;
 use berth_proto::v1;
 use tokio::runtime::Handle;
@@ -58,13 +58,28 @@ pub(super) struct Inbox {
 pub struct DeskClock {
     time: Time,
     monotonic: Time,
+    epoch: Epoch,
     pub disputed: bool,
+    pub offset: ClockOffset,
+    pub last_step: Window,
 }
 
 impl DeskClock {
     fn of(scheduler: &Scheduler) -> Self {
-        let disputed = scheduler.ledger().header().clock == ClockState::Disputed;
-        Self { time: scheduler.now(), monotonic: clocks::monotonic(), disputed }
+        let header = scheduler.ledger().header();
+        Self {
+            time: scheduler.now(),
+            monotonic: clocks::monotonic(),
+            epoch: header.epoch,
+            disputed: header.clock == ClockState::Disputed,
+            offset: header.clock_offset,
+            last_step: scheduler.last_step(),
+        }
+    }
+
+    /// For others to count on from. A disputed time may have left out an outage, so it gives none.
+    pub fn count(self) -> Option<ClockCount> {
+        (!self.disputed).then(|| ClockCount { epoch: self.epoch, told: self.now(), elapsed: Span::ZERO })
     }
 
     pub fn now(self) -> Time {

@@ -176,19 +176,16 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     let mut answers = controller.poll_members();
     while controller.moment().is_none() && answers.next().await.is_some() {}
     drop(answers);
-    let moment = controller.moment().ok_or("a majority's clocks cannot be read")?;
 
     let nodes_to_tell = controller.replica.nodes_to_tell();
     let start = |committed: &crate::store::Committed, _: &crate::store::View| {
         Ok((committed.state.ledger.clone(), Proposer::after(&committed.state, clocks::random())))
     };
     let (ledger, proposer) = controller.read(start).await.map_err(in_words)?;
-    let mut timers = controller.tuning.timers();
-    if let Some(longest) = controller.clocks.longest_outage(ledger.header().time) {
-        timers.max_outage = timers.max_outage.min(longest);
-    }
+    controller.clocks.vouch_for_upgrade(ledger.header());
+    let moment = controller.moment().ok_or("a majority's clocks cannot be read")?;
     let inherited_nodes = ledger.fleet().nodes().filter(|node| !node.condition.silent).count();
-    let scheduler = Scheduler::take_over(ledger, moment, timers, clocks::random() as u16);
+    let scheduler = Scheduler::take_over(ledger, moment, controller.tuning.timers(), clocks::random() as u16);
 
     let (jobs, job_queue) = mpsc::channel(JOBS_WAITING);
     let (news, news_queue) = mpsc::channel(JOBS_WAITING);

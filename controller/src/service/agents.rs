@@ -167,8 +167,10 @@ impl Session {
 
     /// True if the heartbeat brought a new report.
     async fn hear(&mut self, heartbeat: v1::Heartbeat, first: bool) -> Result<bool, Status> {
-        (self.answers, self.heard) = (heartbeat.sequence, self.leadership.clock().now());
-        self.clock_offset_ms = if heartbeat.utc_ms > 0 { heartbeat.utc_ms - self.heard.millis() } else { 0 };
+        let clock = self.leadership.clock();
+        (self.answers, self.heard) = (heartbeat.sequence, clock.now());
+        let utc_ms = clock.offset.to_utc(self.heard).millis();
+        self.clock_offset_ms = if heartbeat.utc_ms > 0 { heartbeat.utc_ms - utc_ms } else { 0 };
         let load = heartbeat.load.map(|mut load| {
             load.gpus.truncate(NodeSpec::MAX_GPUS as usize);
             v1::Load { clock_offset_ms: self.clock_offset_ms, ..load }
@@ -187,6 +189,7 @@ impl Session {
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
             let connect = self.leadership.tell_and_commit(move |scheduler| {
+                scheduler.hear_count(&node, heartbeat.clock_count.map(Into::into));
                 scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
@@ -219,21 +222,24 @@ impl Session {
         let mended_gpus = self.resumed_gpus.due(leader, &self.node, self.answers, orders_may_differ).await?;
         let (answers, clock_offset_ms) = (self.answers, self.clock_offset_ms);
         let mut reply = v1::Reply { answers, output_requests, mended_gpus, clock_offset_ms, ..Default::default() };
+        reply.clock_count = self.leadership.clock().count().map(Into::into);
         if orders_may_differ {
             let (node, report) = (self.node.clone(), self.report.clone());
             let current = self.controller.read(move |committed, tables| {
                 let (ledger, index) =
                     (&committed.state.ledger, committed.position.last_log_id.map_or(0, |id| id.index));
                 let clash = ledger.fleet().node(node.as_str()).and_then(|node| node.condition.clash.clone());
-                Ok((index, clash, (ledger.header().epoch, Assignments::for_node(ledger, tables, &node, &report)?)))
+                let assignments = Assignments::for_node(ledger, tables, &node, &report)?;
+                Ok((index, ledger.header().time, clash, (ledger.header().epoch, assignments)))
             });
-            let (index, clash, current) = current.await?;
+            let (index, last_entry, clash, current) = current.await?;
             if self.sent_clash != clash {
                 reply.clash = clash.clone().unwrap_or_default();
                 self.sent_clash = clash;
             }
             if self.sent.as_ref() != Some(&current) {
-                reply.orders = Some(current.1.orders(current.0, index, self.heard));
+                let heard = exchange::heard_as_committed(self.heard, self.leadership.clock().last_step, last_entry);
+                reply.orders = Some(current.1.orders(current.0, index, heard));
                 self.sent = Some(current);
             }
         }

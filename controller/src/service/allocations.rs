@@ -116,15 +116,17 @@ impl Allocations for Service {
     }
 
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Answer<v1::Allocation> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.plan(request));
         let _turn = self.allowances.turn(&caller.user).await;
+        super::times::to_ledger(&leadership, super::times::of_request(&mut request.request));
         let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
         let draft = Draft { kind, name: name("name", "plan")?, wish: wish(request.request)? };
         let planned = self.commit(&leadership, None, move |scheduler| {
             let site = Site::of(scheduler.ledger(), scheduler.now());
             let (allocation, explanation) = preview(site, caller.user, draft)?;
-            let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: Some(timestamp(start)) };
+            let in_utc = |time| Some(timestamp(site.ledger.header().clock_offset.to_utc(time)));
+            let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: in_utc(start) };
             let alternatives = alternatives(site, &allocation).into_iter().map(sooner).collect();
             Ok(v1::Allocation {
                 key: String::new(),

@@ -8,8 +8,8 @@ use berth_proto::convert::{Malformed, optional_name, required, time};
 use berth_proto::v1;
 use tonic::Status;
 
-use super::Service;
 use super::writes::status;
+use super::{Service, times};
 use crate::leader::Leadership;
 
 /// How long one call waits for the nodes to store a new end, and how often it looks.
@@ -63,8 +63,9 @@ impl Service {
         &self,
         leadership: &Leadership,
         write: Write,
-        request: v1::UpdateRequest,
+        mut request: v1::UpdateRequest,
     ) -> Result<v1::Allocation, Status> {
+        times::to_ledger(leadership, times::of_request(&mut request.changes));
         let (id, name) = (AllocationId(request.id), optional_name("name", &request.name)?);
         let decide = |fates| {
             let (write, request, name) = (write.clone(), request.clone(), name.clone());
@@ -83,8 +84,9 @@ impl Service {
         &self,
         leadership: &Leadership,
         write: Write,
-        request: v1::ExtendRequest,
+        mut request: v1::ExtendRequest,
     ) -> Result<v1::Allocation, Status> {
+        times::to_ledger(leadership, &mut request.until);
         let (id, until) = (AllocationId(request.id), time("until", required("until", request.until)?)?);
         self.commit(leadership, None, move |scheduler| scheduler.extend(&write, id, until)).await?.map_err(status)?;
         let give_up = tokio::time::Instant::now() + NODES_PATIENCE;

@@ -184,12 +184,15 @@ impl Service {
         };
         let mut members: Vec<_> = membership.nodes().map(member).collect();
         members.sort_by(|one, other| one.address.cmp(&other.address));
+        let ledger_time = leader.and_then(|leader| leader.ledger_time).map(Time::from_millis);
+        let offset = self.controller.read(|committed, _| Ok(committed.state.ledger.header().clock_offset)).await?;
         Ok(Response::new(v1::ClusterStatus {
             leader: leader.and_then(|leader| self.controller.address_of(leader.id)).unwrap_or_default(),
             members,
             cluster_version: self.registry().version(),
             epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
-            ledger_time: leader.and_then(|leader| leader.ledger_time).map(Time::from_millis).map(timestamp),
+            ledger_time: ledger_time.map(timestamp),
+            ledger_ahead_ms: ledger_time.map_or(0, |time| time.since(offset.to_utc(time)).millis()),
             time_disputed: leader.is_some_and(|leader| leader.time_disputed),
         }))
     }

@@ -49,12 +49,13 @@ impl Fleet for Service {
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Answer<v1::MaintenanceResponse> {
-        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let (caller, mut request) = (Caller::operator(&request)?, request.into_inner());
         if request.reason.trim().is_empty() || request.reason.len() > MAX_REASON_BYTES {
             return Err(Malformed::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
         }
         let leadership = lead_or_forward!(self, caller, FleetClient.drain(request));
         let write = caller.write("Drain", &request.key, &request)?;
+        super::times::to_ledger(&leadership, request.at.iter_mut().chain(&mut request.until));
         let (gpu, reason) = (gpu(request.gpu), request.reason.clone());
         let order = match (request.at.map(|at| time("at", at)).transpose()?, request.until) {
             (start, Some(until)) => Maintenance::DrainFor { gpu, reason, start, until: time("until", until)? },
@@ -127,9 +128,11 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let Node { spec, condition } = node;
     let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
     let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+    let in_utc = |time| ledger.header().clock_offset.to_utc(time);
     let maintenance = |hold: &Hold| {
         let window = ledger.allocation(hold.holder).filter(|holder| holder.submission.kind == Kind::Maintenance)?;
-        Some(format!("maintenance from {} until {}: {}", hold.window.start, hold.window.end, window.submission.name))
+        let (start, end) = (in_utc(hold.window.start), in_utc(hold.window.end));
+        Some(format!("maintenance from {start} until {end}: {}", window.submission.name))
     };
     let of_whole_node =
         |holds: &[Hold]| holds.iter().filter(|hold| !hold.devices.cores.is_empty()).find_map(maintenance);
@@ -137,7 +140,7 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let booking = |holds: &[Hold], slot| {
         let allocation = ledger.allocation(holds.iter().find(|hold| hold.devices.gpus.contains(slot))?.holder)?;
         let window = allocation.visible_window()?;
-        let (start, end) = (Some(timestamp(window.start)), Some(timestamp(window.end)));
+        let (start, end) = (Some(timestamp(in_utc(window.start))), Some(timestamp(in_utc(window.end))));
         Some(v1::Booking { allocation: allocation.id.0, user: allocation.submission.user.to_string(), start, end })
     };
     let gpu_status = |(slot, gpu): (u32, &berth_ledger::Gpu)| {

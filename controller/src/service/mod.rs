@@ -19,6 +19,7 @@ mod queries;
 mod resumed_gpus;
 mod routing;
 mod subscriptions;
+mod times;
 mod trust;
 mod watch;
 mod writes;

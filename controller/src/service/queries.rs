@@ -12,7 +12,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::filter::Filter;
-use super::{Service, page_size};
+use super::{Service, page_size, times};
 use crate::state::{State, Tables};
 
 /// One page looks at no more allocations than this, since `apply` waits for it.
@@ -32,7 +32,8 @@ pub(super) fn explained(
         Some(Obstacle::Hardware) => v1::Obstacle::Hardware,
     };
     let blocked_by = blocked_by.into_iter().map(|id| id.0).collect();
-    v1::Allocation { obstacle: obstacle.into(), ..v1::Allocation::describe(allocation, site.fleet, reason, blocked_by) }
+    let wire = v1::Allocation::describe(allocation, site.fleet, reason, blocked_by);
+    times::allocation_in_utc(site.ledger.header(), allocation, v1::Allocation { obstacle: obstacle.into(), ..wire })
 }
 
 pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
@@ -88,9 +89,12 @@ impl Service {
     }
 
     pub(super) async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
-        self.controller
-            .read(|committed, _| Ok(Filter::new(wire.unwrap_or_default(), committed.state.ledger.fleet())))
-            .await?
+        let filter = self.controller.read(|committed, _| {
+            let (ledger, mut wire) = (&committed.state.ledger, wire.unwrap_or_default());
+            times::filter_to_ledger(ledger.header(), &mut wire);
+            Ok(Filter::new(wire, ledger.fleet()))
+        });
+        filter.await?
     }
 
     pub(super) async fn list_page(&self, request: v1::ListRequest) -> Result<v1::ListResponse, Status> {

@@ -13,7 +13,7 @@ use tonic::Status;
 
 use super::amending::targets_of;
 use super::caller::Caller;
-use super::{Service, describe};
+use super::{Service, describe, times};
 use crate::leader::Leadership;
 
 pub(super) fn status(rejection: Rejection) -> Status {
@@ -131,7 +131,10 @@ impl Service {
         finish: impl FnOnce(&Ledger, T) -> A + Send + 'static,
     ) -> impl Future<Output = Result<Result<A, Rejection>, Status>> {
         let began = std::time::Instant::now();
-        let finish = |scheduler: &Scheduler, decided: Result<T, _>| decided.map(|it| finish(scheduler.ledger(), it));
+        let finish = |scheduler: &Scheduler, decided: Result<T, Rejection>| {
+            let ledger = scheduler.ledger();
+            decided.map(|it| finish(ledger, it)).map_err(|rejection| rejection.in_utc(ledger.header().clock_offset))
+        };
         let meter = &self.controller.replica.store.meters.write_seconds;
         let answer = leadership.decide(&self.controller, work, decide, finish);
         answer.inspect_ok(move |_| meter.observe(began.elapsed().as_secs_f64()))
@@ -142,9 +145,11 @@ impl Service {
         &'a self,
         leadership: &'a Leadership,
         caller: &Caller,
-        request: v1::CreateRequest,
+        mut request: v1::CreateRequest,
     ) -> Result<BoxFuture<'a, Result<Box<v1::Allocation>, Status>>, Status> {
-        let (write, draft) = (caller.write("Create", &request.key, &request)?, draft(&request)?);
+        let write = caller.write("Create", &request.key, &request)?;
+        times::to_ledger(leadership, times::of_request(&mut request.request));
+        let draft = draft(&request)?;
         let (targets, work) = (targets_of(&request.request), request.work);
         let described = move |id| async move { self.described(required("allocation", id)?).await.map(Box::new) };
         if !targets.is_empty() {

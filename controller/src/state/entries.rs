@@ -32,6 +32,7 @@ impl From<&Change> for store::Change {
                 Stored::BeginEpoch(change::BeginEpoch { epoch: epoch.0, next_id: next_id.0 })
             }
             Change::SetClock(state) => Stored::SetClock(store::ClockState::from(*state).into()),
+            Change::SetClockOffset(offset) => Stored::SetClockOffset((*offset).into()),
             Change::SetPolicy(policy) => Stored::SetPolicy(policy.into()),
             Change::SetGraph(graph) => Stored::SetGraph((&**graph).into()),
             Change::PutNode(node) => Stored::PutNode((&**node).into()),
@@ -69,6 +70,7 @@ impl TryFrom<store::Change> for Change {
                 Self::BeginEpoch { epoch: Epoch(begin.epoch), next_id: AllocationId(begin.next_id) }
             }
             Stored::SetClock(state) => Self::SetClock(clock_state(state)?),
+            Stored::SetClockOffset(offset) => Self::SetClockOffset(offset.into()),
             Stored::SetPolicy(policy) => Self::SetPolicy(policy.try_into()?),
             Stored::SetGraph(graph) => Self::SetGraph(Arc::new(graph.try_into()?)),
             Stored::PutNode(node) => Self::PutNode(Arc::new(node.try_into()?)),

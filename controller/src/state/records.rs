@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Claims, ClockState, Condition, Epoch, GpuUuid, Header, Held, KeyDigest,
-    Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, RefusedKey, Run, Span, State, Step, Strays,
-    Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, Claims, ClockOffset, ClockState, Condition, Epoch, GpuUuid, Header,
+    Held, KeyDigest, Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, RefusedKey, Run, Span, State,
+    Step, Strays, Submission, Time, Window,
 };
 use berth_proto::convert::{
     Malformed, cores, each, indices, required, step_parts, step_tasks, stored_name, stored_names, texts,
@@ -29,6 +29,18 @@ impl From<ClockState> for store::ClockState {
     }
 }
 
+impl From<ClockOffset> for store::ClockOffset {
+    fn from(ClockOffset { since, ahead }: ClockOffset) -> Self {
+        Self { since: since.millis(), ahead_ms: ahead.millis() }
+    }
+}
+
+impl From<store::ClockOffset> for ClockOffset {
+    fn from(store::ClockOffset { since, ahead_ms }: store::ClockOffset) -> Self {
+        Self { since: Time::from_millis(since), ahead: Span::from_millis(ahead_ms) }
+    }
+}
+
 pub(super) fn clock_state(number: i32) -> Result<ClockState, Malformed> {
     Ok(match store::ClockState::try_from(number).map_err(|cause| Malformed::field("clock", cause))? {
         store::ClockState::Trusted => ClockState::Trusted,
@@ -44,6 +56,8 @@ impl From<&Header> for store::Header {
             epoch: header.epoch.0,
             time: header.time.millis(),
             clock: store::ClockState::from(header.clock).into(),
+            disputed_since: header.disputed_since.map(Time::millis),
+            clock_offset: Some(header.clock_offset).filter(|offset| *offset != ClockOffset::default()).map(Into::into),
             next_id: header.next_id.0,
             restored: header.restored,
             ..Self::default()
@@ -59,6 +73,8 @@ impl TryFrom<store::Header> for Header {
             epoch: Epoch(stored.epoch),
             time: Time::from_millis(stored.time),
             clock: clock_state(stored.clock)?,
+            disputed_since: stored.disputed_since.map(Time::from_millis),
+            clock_offset: stored.clock_offset.unwrap_or_default().into(),
             next_id: AllocationId(stored.next_id),
             restored: stored.restored,
             ..Self::default()

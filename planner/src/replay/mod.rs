@@ -12,7 +12,7 @@ use berth_ledger::{
 };
 pub use summary::{Capacity, Summary, Utilisation};
 
-use crate::{Draft, MajorityUtc, Moment, Rejection, Scheduler, Timers, Write};
+use crate::{Draft, Moment, Rejection, Scheduler, Timers, Write};
 
 /// Any time would do: 2027-01-04 00:00 UTC.
 pub(crate) const DAWN: Time = Time::from_millis(1_799_020_800_000);
@@ -73,10 +73,6 @@ pub struct Replay {
     done: usize,
 }
 
-fn moment(now: Time) -> Moment {
-    Moment { monotonic: now, utc: MajorityUtc::of(vec![now], 1).expect("one clock is a majority of one") }
-}
-
 fn write(user: &UserName, key: impl ToString) -> Write {
     let key = key.to_string().parse().expect("it is a valid key");
     Write { user: user.clone(), is_operator: false, key, digest: 0 }
@@ -84,7 +80,7 @@ fn write(user: &UserName, key: impl ToString) -> Write {
 
 impl Replay {
     pub fn new(nodes: impl IntoIterator<Item = NodeSpec>, graph: Graph, policy: Policy) -> Result<Self, ReplayError> {
-        let mut scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), Timers::default(), 0);
+        let mut scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(DAWN), Timers::default(), 0);
         let operator = "operator".parse().expect("it is a valid name");
         scheduler.set_policy(&write(&operator, "policy"), policy)?;
         scheduler.set_graph(&write(&operator, "graph"), graph)?;
@@ -104,7 +100,7 @@ impl Replay {
             let next_submit = |replay: &Self| jobs.get(replay.fates.len()).map(|job| DAWN + job.submit);
             let events = [next_submit(&self), self.agents.next_ending(), self.scheduler.next_appointment()];
             let Some(now) = events.into_iter().flatten().min() else { return Ok(self.fates) };
-            self.scheduler.skip_to(moment(now));
+            self.scheduler.skip_to(Moment::exact(now));
             self.settle(jobs)?;
             while next_submit(&self).is_some_and(|time| time <= now) {
                 self.submit(&jobs[self.fates.len()]);

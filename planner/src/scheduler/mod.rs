@@ -22,6 +22,7 @@ mod requests;
 mod reservations;
 mod room;
 mod steps;
+mod timekeeping;
 mod updating;
 mod waiting;
 mod windows;
@@ -31,8 +32,8 @@ use std::sync::Arc;
 
 pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Applied, Change, ClockState, Entry, Held, Ledger, NodeName, Phase, Refusal,
-    Revised, Span, Time, Transaction,
+    Action, Allocation, AllocationId, Applied, Change, Entry, Held, Ledger, NodeName, Phase, Refusal, Revised, Span,
+    Time, Transaction, Window,
 };
 use contacts::Contacts;
 pub use maintenance::Maintenance;
@@ -88,6 +89,7 @@ pub struct Scheduler {
     outbox: Vec<Entry>,
     notices: Vec<String>,
     clock: LedgerClock,
+    last_step: Window,
     contacts: Contacts,
     /// When decisions could last be made again: at the takeover, or after a freeze or a pause.
     resumed: Time,
@@ -117,7 +119,7 @@ pub struct Scheduler {
 impl Scheduler {
     /// `ledger` must have the whole log applied. `entropy` sets a new epoch apart, if one is needed.
     pub fn take_over(ledger: Ledger, moment: Moment, timers: Timers, entropy: u16) -> Self {
-        let clock = LedgerClock::resume(ledger.header(), moment, timers.max_outage);
+        let clock = LedgerClock::resume(&ledger, moment, timers);
         let now = clock.now();
         let mut scheduler = Self {
             contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers),
@@ -126,6 +128,7 @@ impl Scheduler {
             outbox: Vec::new(),
             notices: Vec::new(),
             clock,
+            last_step: Window::starting(now, Span::ZERO),
             resumed: now,
             reported: BTreeSet::new(),
             launching: BTreeMap::new(),
@@ -212,26 +215,6 @@ impl Scheduler {
         self.clock.now()
     }
 
-    fn is_paused(&self) -> bool {
-        self.clock.state() == ClockState::Disputed
-    }
-
-    fn record_clock_state(&mut self) {
-        let state = self.clock.state();
-        if state != self.ledger.header().clock {
-            self.notices.push(match state {
-                ClockState::Disputed => format!(
-                    "the controllers' clocks are far from ledger time ({}), so decisions that the time drives are \
-                     paused; mend the clocks, or run `berth cluster accept-time`",
-                    self.now()
-                ),
-                ClockState::Trusted | ClockState::Ahead => "decisions that the time drives go on".to_owned(),
-            });
-            self.resumed = self.now();
-            self.decide_or_report(|transaction, _| transaction.apply(Change::SetClock(state)));
-        }
-    }
-
     fn forget_the_old(&mut self) {
         let now = self.now();
         if self.next_forget <= now {
@@ -249,7 +232,15 @@ impl Scheduler {
         &mut self,
         build: impl FnOnce(&mut Transaction, &Contacts) -> Result<T, E>,
     ) -> Result<T, E> {
-        let mut transaction = self.ledger.begin(self.clock.now())?;
+        self.decide_at(self.clock.now(), build)
+    }
+
+    fn decide_at<T, E: From<Refusal>>(
+        &mut self,
+        time: Time,
+        build: impl FnOnce(&mut Transaction, &Contacts) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut transaction = self.ledger.begin(time)?;
         let result = build(&mut transaction, &self.contacts)?;
         let (entry, applied) = transaction.commit()?;
         if !entry.changes.is_empty() {

@@ -199,13 +199,4 @@ impl Scheduler {
             Ok(Written::default())
         })
     }
-
-    pub fn accept_time(&mut self, write: &Write) -> Result<Written, Rejection> {
-        // A retry must not accept a later jump.
-        if self.ledger.receipt(write.key_digest()).is_none() {
-            self.clock.accept();
-            self.record_clock_state();
-        }
-        self.once(write, |_, _| Ok(Written::default()))
-    }
 }

@@ -53,27 +53,19 @@ impl Scheduler {
             let (fixed, ready) =
                 (allocation.submission.is_fixed(), is_ready(&self.ledger, &self.contacts, &allocation));
             let late = now > placement.window.start + START_TOLERANCE;
-            let last_chance =
-                if allocation.submission.kind.is_job() { placement.work_end() } else { placement.window.end };
-            if ready && !late && now < last_chance {
+            let is_over = last_chance(&allocation) <= Some(now);
+            if ready && !late && !is_over {
                 self.decide_or_report(|transaction, _| transaction.update(id, Action::Start));
-            } else if fixed && now >= last_chance {
+            } else if fixed && is_over {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
-                let missed = Outcome::new(
-                    Verdict::Failed,
-                    format!("its window passed before it could start, because of {cause}"),
-                );
-                self.decide_or_report(|transaction, contacts| {
-                    excuse_once(transaction, id, cause)?;
-                    stop(transaction, contacts, id, missed)
-                });
+                self.decide_or_report(|transaction, contacts| fail_missed_window(transaction, contacts, id, cause));
             } else if fixed && ready {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
                 self.decide_or_report(|transaction, _| {
                     excuse_once(transaction, id, cause)?;
                     transaction.update(id, Action::Start)
                 });
-            } else if (late || now >= last_chance) && (ready || round && self.is_stuck(&allocation)) {
+            } else if (late || is_over) && (ready || round && self.is_stuck(&allocation)) {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
                 self.repair(id, cause, repair::Urgency::MayBreakPromise);
             }
@@ -101,6 +93,23 @@ impl Scheduler {
             (_, Ok(())) => Cause::LostHardware,
         }
     }
+}
+
+/// From then on, a booking can no longer start in its window.
+pub(super) fn last_chance(booked: &Allocation) -> Option<Time> {
+    let placement = booked.placement()?;
+    Some(if booked.submission.kind.is_job() { placement.work_end() } else { placement.window.end })
+}
+
+pub(super) fn fail_missed_window(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+    cause: Cause,
+) -> Result<(), Refusal> {
+    excuse_once(transaction, id, cause)?;
+    let reason = format!("its window passed before it could start, because of {cause}");
+    stop(transaction, contacts, id, Outcome::new(Verdict::Failed, reason))
 }
 
 pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &Unfit) -> Cause {

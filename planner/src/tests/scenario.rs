@@ -63,16 +63,12 @@ pub struct Scenario {
     keys: u32,
 }
 
-fn moment(now: Time) -> Moment {
-    Moment { monotonic: now, utc: MajorityUtc::of(vec![now], 1).unwrap() }
-}
-
 impl Scenario {
     pub fn new(fleet: &str) -> Self {
         let file = berth_formats::fleet::parse(fleet).unwrap();
         let inventory = |spec: NodeSpec| (spec.name.clone(), Inventory::of(spec));
         let (committed, history, mute, endings, stubborn) = Default::default();
-        let scheduler = Scheduler::take_over(Ledger::default(), moment(DAWN), Timers::default(), 0);
+        let scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(DAWN), Timers::default(), 0);
         let inventories = file.nodes().map(inventory).collect();
         let mut scenario = Self {
             scheduler,
@@ -228,7 +224,7 @@ impl Scenario {
     /// Goes straight there, for a stretch in which nothing is due.
     pub fn skip_to(&mut self, time: Time) {
         self.now = time;
-        self.scheduler.skip_to(moment(time));
+        self.scheduler.skip_to(Moment::exact(time));
         self.settle();
     }
 
@@ -264,7 +260,7 @@ impl Scenario {
     /// With no leader until `end`, and a new one then.
     pub fn outage_until(&mut self, end: Time) {
         self.now = end;
-        self.scheduler = Scheduler::take_over(self.committed.clone(), moment(end), Timers::default(), 0);
+        self.scheduler = Scheduler::take_over(self.committed.clone(), Moment::exact(end), Timers::default(), 0);
         self.settle_once();
         self.connect_all();
     }
@@ -272,7 +268,7 @@ impl Scenario {
     pub fn run_until(&mut self, end: Time) {
         while self.now < end {
             self.now = end.min(self.now + Span::from_secs(1));
-            self.scheduler.advance(moment(self.now));
+            self.scheduler.advance(Moment::exact(self.now));
             self.settle();
         }
     }

@@ -6,10 +6,12 @@ use berth_proto::v1::{self, State};
 
 use super::history::Op;
 use super::jobs::Life;
+use super::machine::Machine;
 use super::rig::Rig;
 use super::workload::{Ask, Workload};
-use crate::harness::{eventually, until};
+use crate::harness::{Cluster, Daemon, eventually, fleet, until};
 
+const HOUR: i64 = 3600;
 const DAY: u64 = 86_400;
 
 fn shift_all_clocks(rig: &Rig, seconds: u64) {
@@ -17,13 +19,16 @@ fn shift_all_clocks(rig: &Rig, seconds: u64) {
 }
 
 fn status(rig: &Rig) -> v1::ClusterStatus {
-    until("a leader gives its time", || rig.status(0).filter(|status| status.ledger_time.is_some()))
+    until("a leader gives its time", || rig.status(rig.group[0]).filter(|status| status.ledger_time.is_some()))
 }
 
-/// How many whole days ledger time is ahead of the true time, to the nearest.
+/// How far ledger time is ahead of the true time, to the nearest hour.
+fn hours_ahead(rig: &Rig) -> i64 {
+    (status(rig).ledger_time.unwrap().seconds - jiff::Timestamp::now().as_second() + HOUR / 2).div_euclid(HOUR)
+}
+
 fn days_ahead(rig: &Rig) -> u64 {
-    let ledger_time = SystemTime::try_from(status(rig).ledger_time.unwrap()).unwrap();
-    (ledger_time.duration_since(SystemTime::now()).unwrap_or_default().as_secs() + DAY / 2) / DAY
+    u64::try_from(hours_ahead(rig)).unwrap() / 24
 }
 
 /// A reservation that is under way, and ends in an hour.
@@ -96,12 +101,97 @@ fn a_step_of_all_clocks_during_an_election_is_not_taken_for_an_outage() {
     assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 2);
 }
 
+/// Until every controller has stored a boot record, which it does when it first hears a leader's time.
+fn await_boot_records(rig: &Rig) {
+    let has_one = |&member: &usize| rig.cluster.controllers[member].data.join("clock").exists();
+    eventually("every controller has a boot record", || rig.group.iter().all(has_one));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hosts {
+    StayedUp,
+    Rebooted,
+}
+
+/// Kills all controllers, and starts them with their clocks `seconds` from the true time. 0 mends the clocks.
+pub fn restart_with_clocks_off_by(rig: &mut Rig, seconds: i64, hosts: Hosts) {
+    rig.kill_all();
+    for machine in &rig.machines {
+        machine.shift_clock(seconds);
+        if hosts == Hosts::Rebooted {
+            machine.reboot();
+        }
+    }
+    rig.start_all();
+}
+
+/// Sets all controllers' clocks right while they run, and waits until that has ended the dispute.
+pub fn mend_clocks(rig: &Rig) {
+    shift_all_clocks(rig, 0);
+    eventually("the dispute is over", || !status(rig).time_disputed);
+}
+
+/// The agents are restarted, since their clocks must not jump while they run.
+fn take_agents_down(rig: &mut Rig) -> Vec<Machine> {
+    rig.cluster.agents.iter_mut().for_each(Daemon::kill);
+    rig.cluster.agents.iter_mut().map(Machine::under).collect()
+}
+
+fn assert_wrong_clocks_harm_nothing(mut rig: Rig, hosts: Hosts) {
+    let workload = Workload::quiet(&rig);
+    let job = workload.launch(Ask::gpus(1).running(&rig.jobs, Life::Resident, 3).lasting(Duration::from_hours(2)));
+    let (reservation, booked) = (reserve(&workload), workload.done(Ask::gpus(1).exactly_in(Duration::from_hours(1))));
+    for hours in [8, -8] {
+        await_boot_records(&rig);
+        restart_with_clocks_off_by(&mut rig, hours * HOUR, hosts);
+        rig.cluster.await_agents();
+        assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
+        mend_clocks(&rig);
+        let states = [job.id, reservation, booked.id].map(|id| workload.done(Op::Get(id)).state());
+        assert_eq!((states, hours_ahead(&rig)), ([State::Running, State::Running, State::Booked], 0));
+    }
+    workload.finish(&rig);
+}
+
+#[test]
+fn a_restart_with_clocks_hours_ahead_or_behind_harms_nothing() {
+    assert_wrong_clocks_harm_nothing(Rig::start(), Hosts::StayedUp);
+}
+
+#[test]
+fn a_reboot_with_clocks_hours_ahead_or_behind_harms_nothing() {
+    assert_wrong_clocks_harm_nothing(Rig::start(), Hosts::Rebooted);
+}
+
+#[test]
+fn wrong_clocks_harm_nothing_in_a_group_of_one() {
+    assert_wrong_clocks_harm_nothing(Rig::lone(""), Hosts::Rebooted);
+}
+
+#[test]
+fn a_boot_clock_counts_for_more_than_the_kernels_word() {
+    let rig = Rig::lone("");
+    rig.machines[0].call_clock_synchronised(true);
+    assert_wrong_clocks_harm_nothing(rig, Hosts::StayedUp);
+}
+
+#[test]
+fn the_agents_counts_count_for_more_than_the_kernels_word() {
+    let rig = Rig::lone("");
+    rig.machines[0].call_clock_synchronised(true);
+    assert_wrong_clocks_harm_nothing(rig, Hosts::Rebooted);
+}
+
+/// All but the first controller's host have rebooted meanwhile.
 fn restart_after(days: u64) -> (Rig, Workload, u64) {
     let mut rig = Rig::start();
     let workload = Workload::quiet(&rig);
     let reservation = reserve(&workload);
+    await_boot_records(&rig);
     rig.kill_all();
     shift_all_clocks(&rig, days * DAY);
+    rig.machines[0].shift_boot_clock((days * DAY) as i64);
+    rig.machines[1..].iter().for_each(Machine::reboot);
     rig.start_all();
     (rig, workload, reservation)
 }
@@ -119,4 +209,118 @@ fn a_restart_after_a_weekend_needs_nobody() {
 fn a_restart_after_a_month_waits_until_the_time_is_accepted() {
     let (rig, workload, reservation) = restart_after(28);
     assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 28);
+}
+
+#[test]
+fn restarted_agents_vouch_for_the_outage_of_rebooted_controllers() {
+    let mut rig = Rig::lone("");
+    let reservation = rig.cluster.cli.id("alloc -g1 -t1h");
+    eventually("every agent has a boot record", || rig.cluster.agents.iter().all(|it| it.data.join("clock").exists()));
+    take_agents_down(&mut rig).iter().for_each(|node| node.shift_boot_clock(3 * HOUR));
+    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::Rebooted);
+    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
+
+    rig.cluster.agents.iter_mut().for_each(Daemon::start);
+    rig.cluster.cli.await_state(reservation, "completed");
+    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (3, false));
+}
+
+#[test]
+fn after_a_power_cut_the_kernel_vouches_and_a_job_that_began_meanwhile_keeps_its_time() {
+    let mut rig = Rig::lone("");
+    let reservation = rig.cluster.cli.id("alloc -g1 -t1h");
+    take_agents_down(&mut rig).iter().for_each(Machine::reboot);
+    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::Rebooted);
+    rig.cluster.agents.iter_mut().for_each(Daemon::start);
+    rig.cluster.await_agents();
+    let job = rig.cluster.start_job("-g1 -t1h", "job", 0);
+    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
+
+    rig.machines[0].call_clock_synchronised(true);
+    rig.cluster.cli.await_state(reservation, "completed");
+    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (3, false));
+    // A new session brings the job's remaining time afresh.
+    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::StayedUp);
+    rig.cluster.await_agents();
+    rig.cluster.cli.ok("run -N2 true");
+    rig.cluster.write("job.go", "");
+    rig.cluster.cli.await_state(job, "completed");
+}
+
+#[test]
+fn a_folder_with_no_boot_record_is_believed_for_the_pause_of_an_upgrade_and_no_longer() {
+    for (seconds, is_disputed) in [(300, false), (8 * HOUR, true)] {
+        let mut rig = Rig::lone("");
+        await_boot_records(&rig);
+        take_agents_down(&mut rig);
+        rig.kill_all();
+        std::fs::remove_file(rig.cluster.controllers[0].data.join("clock")).unwrap();
+        rig.machines[0].shift_clock(seconds);
+        rig.start_all();
+        assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, is_disputed));
+    }
+}
+
+#[test]
+fn a_restore_onto_a_wrong_clock_harms_nothing() {
+    let mut cluster = Cluster::start(1, &fleet(1, 2));
+    let (job, booked) = (cluster.start_job("-g1 -t2h", "job", 0), cluster.cli.id("alloc -g1 -t1h --at now+1h"));
+    cluster.cli.ok("cluster backup backup");
+    cluster.controllers[0].kill();
+    std::fs::remove_dir_all(&cluster.controllers[0].data).unwrap();
+    let machine = Machine::under(&mut cluster.controllers[0]);
+    machine.shift_clock(8 * HOUR);
+    cluster.controllers[0].start();
+    cluster.cli.ok("cluster restore backup --timeout 60");
+    cluster.await_agents();
+    assert_eq!(cluster.cli.json("cluster status")["time_disputed"], true);
+
+    machine.shift_clock(0);
+    eventually("the dispute is over", || cluster.cli.json("cluster status")["time_disputed"] == false);
+    cluster.write("job.go", "");
+    cluster.cli.await_state(job, "completed");
+    assert_eq!(cluster.cli.show(booked)["state"], "booked");
+}
+
+#[test]
+fn times_mean_what_the_user_wrote_while_ledger_time_is_ahead() {
+    let mut rig = Rig::lone("");
+    let cli = &rig.cluster.cli.clone();
+    for seconds in [8 * HOUR, 0] {
+        restart_with_clocks_off_by(&mut rig, seconds, Hosts::StayedUp);
+        rig.cluster.await_agents();
+        eventually("the time is disputed", || status(&rig).time_disputed);
+        if seconds == 0 {
+            assert_eq!(cli.show(rig.cluster.submit("--begin now+1h", "true"))["state"], "booked");
+        }
+        cli.ok("cluster accept-time");
+    }
+    restart_with_clocks_off_by(&mut rig, 0, Hosts::StayedUp);
+    rig.cluster.await_agents();
+    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (8, false));
+    assert_eq!(status(&rig).ledger_ahead_ms.div_ceil(3_600_000), 8);
+
+    let now = jiff::Timestamp::now().as_second();
+    let in_hours = |hours: i64| jiff::Timestamp::from_second(now + hours * HOUR).unwrap().to_string();
+    let hours_until = |time: &serde_json::Value| {
+        (time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() - now + HOUR / 2) / HOUR
+    };
+    assert_eq!(hours_until(&cli.json("alloc -g1 -t1h --at now+1h")["start"]), 1);
+    let later = cli.show(rig.cluster.submit("--begin now+1h", "true"));
+    assert_eq!((later["state"].as_str(), hours_until(&later["start"])), (Some("booked"), 1));
+    let updated = cli.json(&format!("update {} --begin {}", later["id"], in_hours(5)));
+    assert_eq!(updated["start"], in_hours(5));
+
+    let exact = format!("-w n2 -g4 --at {} --until {}", in_hours(3), in_hours(4));
+    assert_eq!(cli.json(&format!("when --alloc {exact}"))["start"], in_hours(3));
+    let booked = cli.json(&format!("alloc {exact}"));
+    assert_eq!([&booked["start"], &booked["end"]], [&in_hours(3), &in_hours(4)]);
+    assert_eq!(cli.json(&format!("extend {} +2h", booked["id"]))["end"], in_hours(6));
+    cli.refuses(&format!("alloc {exact}"), 1, &in_hours(6));
+    cli.refuses(&format!("alloc --at {}", in_hours(-1)), 1, &format!("{} is in the past", in_hours(-1)));
+    let listed = cli.rows(&format!("list --from {} --to {}", in_hours(3), in_hours(4)));
+    assert_eq!(Vec::from_iter(listed.iter().map(|row| &row["id"])), [&booked["id"]]);
+    cli.ok(&format!("drain n1 --reason fans --at {} --until {}", in_hours(20), in_hours(21)));
+    assert!(cli.ok("nodes --json").contains(&format!("from {} until {}", in_hours(20), in_hours(21))));
+    cli.await_state(rig.cluster.submit("--begin now+2", "true"), "completed");
 }

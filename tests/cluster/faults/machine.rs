@@ -45,6 +45,19 @@ impl Machine {
         self.set("clock-shift-s", seconds);
     }
 
+    pub fn shift_boot_clock(&self, seconds: i64) {
+        self.set("boot-clock-shift-s", seconds);
+    }
+
+    /// The daemon's next start is in another boot.
+    pub fn reboot(&self) {
+        self.set("boot-id", fastrand::i64(..));
+    }
+
+    pub fn call_clock_synchronised(&self, is_so: bool) {
+        self.set("clock-synchronised", is_so.into());
+    }
+
     pub fn delay_syncs(&self, milliseconds: i64) {
         self.set("sync-delay-ms", milliseconds);
     }

@@ -5,6 +5,9 @@
 //! | File | Meaning |
 //! |---|---|
 //! | `clock-shift-s` | Seconds added to `CLOCK_REALTIME`. |
+//! | `boot-clock-shift-s` | Seconds added to `CLOCK_BOOTTIME`. |
+//! | `boot-id` | If it exists, it is read in place of the kernel's. |
+//! | `clock-synchronised` | If not 0, `adjtimex` says that the clock is synchronised. |
 //! | `sync-delay-ms` | Every sync takes this much longer, and adds to the file `delayed`. |
 //! | `full` | If not 0, writes to files fail with `ENOSPC`. |
 //! | `synced/INODE` | Written here: the file's length at each of its syncs, as native-endian u64s. |

@@ -40,7 +40,8 @@ pub struct Leader {
     inbox: VecDeque<Job>,
     decided: VecDeque<Decided>,
     next_turn: Millis,
-    last_commit: Millis,
+    /// No proposal commits before this.
+    pub last_commit: Millis,
 }
 
 impl Leader {
@@ -131,6 +132,7 @@ impl World {
                 self.judge.breach(Breach::Refused, notice);
             }
         }
+        self.spread_time(number);
         let proposed = self.propose(number, decisions);
         let leader = self.group.leader(number);
         let proposals = leader.proposed;
@@ -213,7 +215,11 @@ impl World {
             }
             Op::AddPools => scheduler.set_graph(write, crate::pools::graph()),
             Op::SetPolicy(policy) => scheduler.set_policy(write, policy.clone()),
-            Op::AcceptTime => scheduler.accept_time(write),
+            Op::AcceptTime => {
+                let answer = scheduler.accept_time(write);
+                self.judge.time_was_accepted(scheduler.now());
+                answer
+            }
         };
         self.tally.see_if(is_retry, Seen::RetriesAnsweredFromReceipts);
         leader.decided.push_back(Decided { call, answer, proposals: u64::MAX });

@@ -6,8 +6,8 @@ mod replica;
 use std::collections::VecDeque;
 
 use berth_controller::state::{Declined, Proposer, RowChange};
-use berth_ledger::{Entry, Span, Time};
-use berth_planner::{MajorityUtc, Moment, Scheduler, Timers};
+use berth_ledger::{Entry, Span};
+use berth_planner::{Scheduler, Timers};
 use fastrand::Rng;
 pub use leader::{Job, Leader};
 pub use replica::Replica;
@@ -16,8 +16,6 @@ use crate::faults::{Fault, Repair};
 use crate::judge::Breach;
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
-
-const FIRST_UTC: i64 = 1_800_000_000_000;
 
 pub struct Proposal {
     bytes: Vec<u8>,
@@ -58,14 +56,6 @@ impl Group {
         }
     }
 
-    /// `None` without a majority.
-    fn moment(&self, own: usize, now: Millis) -> Option<Moment> {
-        let reading = |replica: &Replica| FIRST_UTC + now as i64 + self.common_step + replica.skew + replica.step;
-        let readings = self.replicas.iter().filter(|replica| !replica.down).map(reading).map(Time::from_millis);
-        let monotonic = Time::from_millis(now as i64 + own as i64 * 987_654_321);
-        Some(Moment { monotonic, utc: MajorityUtc::of(readings.collect(), self.replicas.len())? })
-    }
-
     pub fn live_leaders(&self) -> Vec<usize> {
         (0..self.leaders.len()).filter(|&leader| self.leaders[leader].is_some()).collect()
     }
@@ -98,6 +88,9 @@ impl World {
         let (state, number) = (&self.group.replicas[replica].state, self.group.leaders.len());
         let moment = self.group.moment(replica, self.now).expect("a majority is up");
         let scheduler = Scheduler::take_over(state.ledger.clone(), moment, self.group.timers, self.dice.u16(..));
+        let up = self.group.replicas.iter().filter(|replica| !replica.down);
+        let counts = Vec::from_iter(up.filter_map(|replica| replica.boot_record.count(self.now)));
+        self.judge.check_takeover_time(state.ledger.header(), &counts, scheduler.now(), self.group.timers.max_outage);
         let proposer = Proposer::after(state, self.dice.u64(..));
         trace!(self, "leader {number} takes over on controller {replica}, at {}", scheduler.now());
         (0..stragglers.len()).for_each(|_| self.after(1..=30, Event::Commit(number)));

@@ -16,6 +16,9 @@ pub struct Replica {
     /// By how much its own clock is wrong: a little, and a lot.
     pub skew: i64,
     pub step: i64,
+    /// Its kernel says that the clock is synchronised, whenever that is so.
+    pub has_time_service: bool,
+    pub boot_record: crate::clocks::BootRecord,
     /// For each of the last proposals, the rows as they were before it.
     undo: VecDeque<Vec<RowChange>>,
 }

@@ -29,6 +29,7 @@ pub struct Attempt {
     /// When its start was decided, and the least time that it was ever given, which is all that a node may know of.
     began: Millis,
     length: Millis,
+    began_in_dispute: bool,
     /// On how many nodes its own command is to run, and how it has really ended on them.
     commands: usize,
     endings: Vec<v1::Ending>,
@@ -76,6 +77,7 @@ impl Judge {
                 may_repeat: terms.requeue || terms.preemptible,
                 placement: run.placement.clone(),
                 began: self.decided,
+                began_in_dispute: self.ledger.header().disputed_since.is_some(),
                 length: after.deadline().expect("it has started").since(run.started).millis(),
                 commands: match after.submission.kind {
                     Kind::Reservation | Kind::Maintenance => 0,
@@ -237,10 +239,11 @@ impl Judge {
     }
 
     /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped or an operator
-    /// has accepted a later time.
+    /// has accepted a later time. Work that began in a dispute may find no room to make up for the step that ends it.
     fn has_had(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
         self.clocks_were_stepped
-            || self.dispute_ended >= Some(attempt.began)
+            || self.time.accepted >= Some(attempt.began)
+            || attempt.began_in_dispute && self.time.settled >= Some(attempt.began)
             || (self.now - attempt.began + slack) * 21 / 20 >= length
     }
 }

@@ -5,6 +5,7 @@ mod endings;
 mod metal;
 mod promises;
 mod sharing;
+mod time;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,8 @@ pub enum Breach {
     /// A replica refused a committed proposal.
     Declined,
     ReplicasDiffer,
+    /// Ledger time has followed a wall clock alone, or ignored a boot clock.
+    WrongTime,
     NoProgress,
     Panic,
 }
@@ -64,8 +67,7 @@ pub struct Judge {
     milestones: sharing::Milestones,
     /// A cap does not take back what was booked before it was set.
     pub booked_before_the_policy: bool,
-    /// When a dispute about the time last ended. An operator's acceptance steps ledger time, and with it every window.
-    dispute_ended: Option<Millis>,
+    time: time::TimeHistory,
     told: BTreeMap<AllocationId, promises::Told>,
     attempts: BTreeMap<(AllocationId, u32), endings::Attempt>,
     nodes: Vec<metal::NodeHistory>,
@@ -84,7 +86,7 @@ impl Judge {
             writes: Default::default(),
             milestones: Default::default(),
             booked_before_the_policy: false,
-            dispute_ended: None,
+            time: Default::default(),
             told: BTreeMap::new(),
             attempts: BTreeMap::new(),
             nodes: hardware.iter().map(|_| Default::default()).collect(),
@@ -142,8 +144,10 @@ impl Judge {
             Change::PutNode(node) => self.note_node(node),
             Change::SetPolicy(_) => self.booked_before_the_policy = self.ledger.header().next_id.0 > 1,
             Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
-            Change::SetClock(ClockState::Disputed) => self.tally.see(Seen::ClocksDisputed),
-            Change::SetClock(_) => self.dispute_ended = Some(self.now),
+            Change::SetClock(ClockState::Disputed) if self.ledger.header().clock != ClockState::Disputed => {
+                self.tally.see(Seen::ClocksDisputed);
+            }
+            Change::SetClock(_) => self.time.settled = Some(self.now),
             _ => {}
         }
     }

@@ -27,6 +27,7 @@ pub struct Node {
     pub metal: Metal,
     pub agent: Option<Agent>,
     pub partitioned_until: Millis,
+    pub boot_record: crate::clocks::BootRecord,
     incarnation: u64,
     /// The newest orders that any of its agents has seen.
     newest: Stamp,
@@ -70,7 +71,16 @@ impl Node {
             simulated: true,
         };
         let (metal, newest) = (Metal::new(dice.fork()), Stamp::default());
-        Self { spec, metal, agent: None, partitioned_until: 0, incarnation: 0, newest, next_wake: Millis::MAX }
+        Self {
+            spec,
+            metal,
+            agent: None,
+            partitioned_until: 0,
+            boot_record: Default::default(),
+            incarnation: 0,
+            newest,
+            next_wake: Millis::MAX,
+        }
     }
 
     pub fn session(&self) -> Option<usize> {

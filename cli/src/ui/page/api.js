@@ -60,6 +60,7 @@
  * @property {string | null} leader
  * @property {string | null} ledger_time
  * @property {boolean} time_disputed
+ * @property {number} ledger_ahead_ms
  * @property {{address: string, role: string, reachable: boolean, applied: number | null, term: number | null,
  *   version: string | null}[]} members
  */

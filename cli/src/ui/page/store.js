@@ -115,7 +115,7 @@ export class Store {
   #takeCluster(cluster) {
     this.cluster = cluster;
     if (!cluster.ledger_time || cluster.time_disputed) return;
-    const offset = Date.parse(cluster.ledger_time) - Date.now();
+    const offset = Date.parse(cluster.ledger_time) - cluster.ledger_ahead_ms - Date.now();
     if (Math.abs(offset - this.#clockOffset) > CLOCK_TOLERANCE_MS) this.#clockOffset = offset;
   }
 

@@ -1,0 +1,117 @@
+//! Records what becomes of ledger time, and keeps a step of it from cutting short the work that began in a dispute.
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, Cause, Change, ClockCount, ClockState, Kind, MoveCause, NodeName, Phase, Span,
+    Start, Time, Transaction, Window,
+};
+
+use super::booking::Unmoved;
+use super::contacts::Contacts;
+use super::repair::{Urgency, place_again, take_back};
+use super::windows::{fail_missed_window, last_chance};
+use super::{Scheduler, Write, Written, room};
+use crate::Rejection;
+use crate::gpu_caps::GpuCaps;
+
+impl Scheduler {
+    /// What a node has counted since it was last told the time. Call it before [`connect`](Self::connect).
+    pub fn hear_count(&mut self, node: &NodeName, count: Option<ClockCount>) {
+        self.clock.hear(node, count);
+        self.record_clock_state();
+    }
+
+    pub fn accept_time(&mut self, write: &Write) -> Result<Written, Rejection> {
+        // A retry must not accept a later jump.
+        if self.ledger.receipt(write.key_digest()).is_none() {
+            self.clock.accept();
+            self.record_clock_state();
+        }
+        self.once(write, |_, _| Ok(Written::default()))
+    }
+
+    /// What this leader last stepped over in a dispute. It is empty if there was no such step.
+    pub fn last_step(&self) -> Window {
+        self.last_step
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.clock.state() == ClockState::Disputed
+    }
+
+    pub(super) fn record_clock_state(&mut self) {
+        let (state, offset, header) = (self.clock.state(), self.clock.offset(), self.ledger.header());
+        let (is_new, has_new_offset) = (state != header.clock, offset != header.clock_offset);
+        let step = self.clock.take_step().zip(header.disputed_since);
+        if let Some((step, dispute_began)) = step {
+            self.last_step = step;
+            self.carry_over(step, dispute_began);
+        }
+        if is_new {
+            self.notices.push(match state {
+                ClockState::Disputed => format!(
+                    "the controllers' clocks are far from ledger time ({}) and nothing vouches for them, so decisions \
+                     that the time drives are paused; mend the clocks, or run `berth cluster accept-time`",
+                    self.now()
+                ),
+                ClockState::Trusted | ClockState::Ahead => "decisions that the time drives go on".to_owned(),
+            });
+        }
+        if is_new || has_new_offset || step.is_some() {
+            self.resumed = self.now();
+            self.decide_or_report(|transaction, _| {
+                if has_new_offset {
+                    transaction.apply(Change::SetClockOffset(offset))?;
+                }
+                transaction.apply(Change::SetClock(state))
+            });
+        }
+    }
+
+    /// The time that is stepped over had passed before this work began, so it must not count against its limit.
+    fn carry_over(&mut self, step: Window, dispute_began: Time) {
+        let began_in_dispute = |allocation: &Allocation| {
+            matches!(&allocation.phase, Phase::Running(run) if run.started > dispute_began)
+                && allocation.deadline() > Some(step.start)
+                && allocation.submission.kind != Kind::Maintenance
+                && !matches!(allocation.request().start, Start::At(_))
+        };
+        // In order of id, so a reservation comes before the jobs inside it.
+        let running = self.ledger.allocations_from(AllocationId(0)).filter(|live| began_in_dispute(live));
+        for id in Vec::from_iter(running.map(|running| running.id)) {
+            // Before the step, since a window that has ended cannot be extended.
+            let before = step.start.max(self.ledger.header().time);
+            if self.decide_at(before, |transaction, contacts| lengthen(transaction, contacts, id, step)).is_err() {
+                self.notices.push(format!(
+                    "allocation {id} began while the time was disputed, and has no room to make up for the step of {}",
+                    step.length()
+                ));
+            }
+        }
+    }
+}
+
+/// The bookings in the way are repaired as after any outage.
+fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId, step: Window) -> Result<(), Unmoved> {
+    let (running, now) = (transaction.ledger().live(id)?.clone(), transaction.ledger().header().time);
+    let placement = running.placement().ok_or(Unmoved::NowhereToGo)?;
+    let extra = Window::starting(placement.window.end, step.length());
+    let mut displaced = Vec::new();
+    for (_, other) in room::in_the_way(transaction, id, placement, extra)? {
+        let booked = transaction.ledger().allocation(other).filter(|other| matches!(other.phase, Phase::Booked(_)));
+        let Some(booked) = booked.cloned() else { continue };
+        if booked.submission.is_fixed() && last_chance(&booked) <= Some(step.end) {
+            fail_missed_window(transaction, contacts, other, Cause::Outage)?;
+        } else {
+            displaced.push((take_back(transaction, other, MoveCause::Repair(Cause::Outage))?, booked));
+        }
+    }
+    let margin = if running.submission.kind.is_job() { placement.margin } else { Span::ZERO };
+    transaction.update(id, Action::Extend { limit: (extra.end - margin).since(placement.window.start) })?;
+    let longer = transaction.ledger().live(id)?;
+    if GpuCaps::of(transaction.ledger(), longer, now).first_allowed(extra, longer.charged_gpus()) != Some(extra.start) {
+        return Err(Unmoved::NowhereToGo);
+    }
+    displaced.iter().try_for_each(|(inside, booked)| {
+        place_again(transaction, contacts, booked, inside, Cause::Outage, Urgency::MayBreakPromise)
+    })
+}
