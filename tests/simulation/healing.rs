@@ -19,6 +19,8 @@ const PATIENCE: Millis = 3_600_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
+    /// A test makes every call and fault.
+    Scripted,
     Storm {
         until: Millis,
     },
@@ -38,7 +40,7 @@ impl World {
         self.after(2000..=2000, Event::Tend);
         match self.stage {
             Stage::Storm { until } if self.now >= until && self.steps >= LEAST_STEPS => self.mend_everything(),
-            Stage::Storm { .. } | Stage::Over => {}
+            Stage::Scripted | Stage::Storm { .. } | Stage::Over => {}
             Stage::Draining { since } | Stage::Proving { since, .. } if self.now > since + PATIENCE => self.give_up(),
             _ if self.calls.iter().any(|call| call.answer.is_none()) => {}
             _ if self.unfinished().is_some() => self.act_as_operator(),

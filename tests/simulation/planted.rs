@@ -5,16 +5,20 @@ use berth_ledger::planted::Fault::{self, BadPlan, FalseRelease, KeysLeftOut, NoO
 use crate::judge::Breach;
 use crate::sweep::sweep;
 use crate::tally::Seen;
-use crate::world::{Setup, run};
+use crate::world::{Run, Setup, run};
 
 fn planted(planted: &'static [Fault]) -> Setup {
     Setup { planted, ..Setup::default() }
 }
 
+/// Seeds are searched for, since a change to the scheduler gives each of them another run.
+fn first_seed(setup: Setup, shows_it: impl Fn(&Run) -> bool) -> u64 {
+    (0..500).find(|&seed| shows_it(&run(seed, setup))).expect("no seed shows it")
+}
+
 /// The seed that shows it must pass once the fault is taken out again.
 fn assert_caught(setup: Setup, kind: Breach) {
-    let seed = (0..500).find(|&seed| run(seed, setup).has(kind)).expect("no seed caught it");
-    assert_eq!(run(seed, Setup::default()).breaches, []);
+    assert_eq!(run(first_seed(setup, |run| run.has(kind)), Setup::default()).breaches, []);
 }
 
 #[test]
@@ -40,7 +44,9 @@ fn a_false_release_with_an_open_gate_is_caught() {
 
 #[test]
 fn a_bad_plan_alone_is_refused_parked_and_reported() {
-    let swept = sweep(0..12, planted(&[BadPlan]));
+    let parks = |line: &String| line.contains("commit") && line.contains("the ledger refused its plan twice");
+    let first = first_seed(Setup { traced: true, ..planted(&[BadPlan]) }, |run| run.trace.iter().any(parks));
+    let swept = sweep(first..first + 12, planted(&[BadPlan]));
     assert!(swept.failures.iter().any(|(_, run)| run.has(Breach::Refused)));
     assert!(swept.tally.seen(Seen::JobTasksLaunched) > 0);
     for (seed, run) in &swept.failures {
@@ -48,17 +54,12 @@ fn a_bad_plan_alone_is_refused_parked_and_reported() {
         let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Refused | Breach::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");
     }
-    let traced = Setup { traced: true, ..planted(&[BadPlan]) };
-    let parks = |line: &String| line.contains("commit") && line.contains("the ledger refused its plan twice");
-    assert!(swept.failures.iter().any(|(seed, _)| run(*seed, traced).trace.iter().any(parks)));
 }
 
 #[test]
 fn a_false_release_alone_is_stopped_at_the_gate() {
-    let seeds = 0..40;
-    let without_gate = sweep(seeds.clone(), planted(&[FalseRelease, OpenGate]));
-    assert!(without_gate.failures.iter().any(|(_, run)| run.has(Breach::SharedGpu)));
-    for (seed, run) in sweep(seeds, planted(&[FalseRelease])).failures {
+    let first = first_seed(planted(&[FalseRelease, OpenGate]), |run| run.has(Breach::SharedGpu));
+    for (seed, run) in sweep(first..first + 40, planted(&[FalseRelease])).failures {
         // The lie still loses exit statuses, and makes the next holder wait or fail.
         let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Disturbed | Breach::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");

@@ -1,35 +1,161 @@
-//! Seeds that have found bugs. A change to the simulator or the scheduler gives a seed another run, so each of these
-//! bugs also has a scripted test in its own crate.
+//! Bugs that the simulator has found, each as a script that brings about its race.
+//!
+//! A script waits for the states that it needs, and fails if one does not come. Its seeds vary only the hardware, the
+//! size of the group and the delays, so a change to the scheduler cannot make it test something else.
 
-use crate::world::{Setup, run};
+use berth_ledger::{Allocation, AllocationId, Gpus, Kind, Limit, NodeRange, Phase, Resources, Span, Verdict, Wish};
+use berth_planner::StepLayout;
+use berth_proto::v1;
 
-fn assert_clean(seeds: &[u64]) {
-    for &seed in seeds {
-        assert_eq!(run(seed, Setup::default()).breaches, [], "seed {seed}");
+use crate::clients::{Op, create};
+use crate::healing::Stage;
+use crate::node::Program;
+use crate::tally::Seen;
+use crate::world::{Millis, Setup, World};
+
+const SEEDS: u64 = 8;
+const TIMEOUT: Millis = 60_000;
+
+/// Runs the script on a cluster that has no other work or fault, then heals it and demands progress.
+fn scenario(script: impl Fn(&mut World)) {
+    for seed in 0..SEEDS {
+        let mut world = World::new(seed, Setup::default());
+        (world.stage, world.judge.all_is_well) = (Stage::Scripted, false);
+        world.begin();
+        world.wait_until("every node is up", |world| world.judge.ledger().fleet().nodes().count() == world.nodes.len());
+        script(&mut world);
+        world.stage = Stage::Storm { until: world.now };
+        world.enabled.clear();
+        world.play_to_end();
+        assert_eq!(world.judge.breaches, [], "seed {seed}");
+    }
+}
+
+impl World {
+    #[track_caller]
+    fn wait_until(&mut self, what: &str, is_so: impl Fn(&Self) -> bool) {
+        let deadline = self.now + TIMEOUT;
+        while !is_so(self) {
+            assert!(self.now < deadline, "gave up waiting until {what}; {:?}", self.judge.breaches);
+            self.next_event();
+        }
+    }
+
+    fn wait(&mut self, length: Millis) {
+        let end = self.now + length;
+        self.wait_until("the time has passed", |world| world.now >= end);
+    }
+
+    /// Returns at the commit, before any node has heard of it.
+    fn ask(&mut self, op: Op) -> Option<AllocationId> {
+        let call = self.call(op);
+        self.wait_until("the call is answered", |world| world.calls[call].answer.is_some());
+        self.calls[call].answer.clone().unwrap().unwrap().allocation
+    }
+
+    /// It has a GPU on each of the first `nodes` nodes.
+    fn start(&mut self, kind: Kind, nodes: usize, limit: Millis, runs_for: Millis) -> AllocationId {
+        let resources = Resources {
+            nodes: Some(NodeRange { min: nodes as u32, max: nodes as u32 }),
+            named_nodes: self.nodes[..nodes].iter().map(|node| node.spec.name.clone()).collect(),
+            gpus: Some(Gpus { per_node: Some(1), ..Gpus::default() }),
+            ..Resources::default()
+        };
+        let wish = Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), ..Wish::default() };
+        let id = self.ask(create(kind, wish, Program::Exits { after: runs_for, code: 0 })).unwrap();
+        assert!(matches!(self.live(id).phase, Phase::Running(_)));
+        id
+    }
+
+    fn live(&self, id: AllocationId) -> &Allocation {
+        self.judge.ledger().allocation(id).expect("it has not ended")
+    }
+
+    #[track_caller]
+    fn wait_for_end(&mut self, id: AllocationId) {
+        self.wait_until("it has ended", |world| world.judge.ledger().allocation(id).is_none());
+    }
+
+    fn seen(&self, what: Seen) -> u64 {
+        self.tally.seen(what) + self.judge.tally.seen(what)
+    }
+
+    fn restart_agent(&mut self, node: usize) {
+        self.kill_agent(node, self.now + 10);
+        self.wait_until("the agent is back", |world| world.nodes[node].agent.is_some());
     }
 }
 
 #[test]
 fn a_restarted_agent_ignores_a_deposed_leaders_orders_from_before_its_job() {
-    assert_clean(&[224, 248, 353]);
+    scenario(|world| {
+        let index = world.group.replicas.iter().map(|replica| replica.applied as u64).max().unwrap();
+        let earlier = v1::Orders { epoch: world.judge.ledger().header().epoch.0, index, ..Default::default() };
+        let job = world.start(Kind::StreamedJob, 1, 30_000, 5000);
+        world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 1);
+        world.restart_agent(0);
+        world.take_reply(0, Some(earlier), world.now);
+        assert_eq!(world.seen(Seen::OrdersOlderThanFollowed), 1);
+        world.wait_for_end(job);
+        assert_eq!(world.judge.gpus_used_to_completion(job), Some(1));
+    });
 }
 
 #[test]
 fn a_job_whose_orders_came_too_late_is_booked_again_and_not_timed_out() {
-    assert_clean(&[508, 599]);
+    scenario(|world| {
+        let job = world.start(Kind::StreamedJob, 1, 2000, 100);
+        world.partition(0, world.now + 4000);
+        world.wait_for_end(job);
+        let seen = [Seen::LaterAttempts, Seen::JobTasksLaunched, Seen::ExitsChecked].map(|what| world.seen(what));
+        assert_eq!(seen, [1, 1, 1]);
+    });
 }
 
 #[test]
 fn a_reservation_that_its_node_has_lost_does_not_go_on_running() {
-    assert_clean(&[1185, 1199]);
+    scenario(|world| {
+        let reservation = world.start(Kind::Reservation, 1, 600_000, 0);
+        world.ask(Op::Exec(reservation, StepLayout::default(), Program::Exits { after: 100, code: 0 }.work()));
+        world.wait_until("its command is over", |world| world.live(reservation).run().unwrap().steps.is_empty());
+        assert_eq!(world.seen(Seen::ExecTasksLaunched), 1);
+        world.wait(2000);
+        world.reboot_node(0, world.now + 1000);
+        world.wait_for_end(reservation);
+    });
 }
 
 #[test]
 fn a_job_cancelled_while_its_launch_fails_is_not_tried_again() {
-    assert_clean(&[1939, 2038]);
+    scenario(|world| {
+        let job = world.start(Kind::StreamedJob, 2, 2000, 100);
+        world.partition(0, world.now + 3000);
+        world.partition(1, world.now + 12_000);
+        world.wait_until("one node has failed it, and the other has not let go", |world| {
+            matches!(&world.live(job).phase, Phase::Releasing(_, outcome) if outcome.verdict == Verdict::NodeFail)
+        });
+        world.ask(Op::Cancel(job, 0));
+        world.wait_for_end(job);
+        assert_eq!([Seen::LaterAttempts, Seen::JobTasksLaunched].map(|what| world.seen(what)), [0, 0]);
+    });
 }
 
 #[test]
 fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it() {
-    assert_clean(&[6492]);
+    scenario(|world| {
+        // It can store neither the launch nor its failure.
+        world.nodes[0].metal.disk_full = true;
+        world.judge.damage(0, world.now + 5000);
+        let (job, leader) = (world.start(Kind::StreamedJob, 1, 30_000, 100), world.group.leading.unwrap());
+        world.group.leader(leader).last_commit = world.now + 2500;
+        world.wait_until("the leader has decided to try it again", |world| {
+            let decided = world.group.leaders[leader].as_ref().unwrap().scheduler.ledger().allocation(job).unwrap();
+            decided.attempt > 1 || decided.run().is_none()
+        });
+        assert!(world.live(job).attempt == 1 && world.live(job).outcome().is_none());
+        world.nodes[0].metal.disk_full = false;
+        world.restart_agent(0);
+        world.wait_for_end(job);
+        assert_eq!([Seen::LaterAttempts, Seen::JobTasksLaunched].map(|what| world.seen(what)), [1, 1]);
+    });
 }

@@ -112,7 +112,7 @@ pub fn run(seed: u64, setup: Setup) -> Run {
 }
 
 impl World {
-    fn new(seed: u64, setup: Setup) -> Self {
+    pub fn new(seed: u64, setup: Setup) -> Self {
         let mut dice = Rng::with_seed(seed);
         let nodes: Vec<_> = (0..dice.usize(2..=4)).map(|number| Node::new(number, &mut dice)).collect();
         let share = [0, 25, 25, 40, 50, 50, 75, 100][dice.usize(..8)];
@@ -136,24 +136,36 @@ impl World {
     }
 
     fn play(&mut self) {
+        self.begin();
+        self.play_to_end();
+    }
+
+    pub fn begin(&mut self) {
         self.at(0, Event::Elect);
         (0..self.nodes.len()).for_each(|node| self.start_agent(node));
         (0..self.group.replicas.len()).for_each(|replica| self.at(0, Event::Follow(replica)));
         self.at(1500, Event::NewCall);
         self.at(4000, Event::Strike);
         self.at(0, Event::Tend);
+    }
+
+    pub fn play_to_end(&mut self) {
         while self.stage != Stage::Over && !self.judge.cannot_go_on() {
-            let ((time, _), event) = self.events.pop_first().expect("tending never stops");
-            (self.now, self.judge.now) = (time, time);
-            self.steps += 1;
-            let known = self.judge.breaches.len();
-            self.step(event);
-            if self.steps == MOST_STEPS {
-                self.give_up();
-            }
-            for at in known..self.judge.breaches.len() {
-                trace!(self, "BREACH {:?}", self.judge.breaches[at]);
-            }
+            self.next_event();
+        }
+    }
+
+    pub fn next_event(&mut self) {
+        let ((time, _), event) = self.events.pop_first().expect("tending never stops");
+        (self.now, self.judge.now) = (time, time);
+        self.steps += 1;
+        let known = self.judge.breaches.len();
+        self.step(event);
+        if self.steps == MOST_STEPS {
+            self.give_up();
+        }
+        for at in known..self.judge.breaches.len() {
+            trace!(self, "BREACH {:?}", self.judge.breaches[at]);
         }
     }
 
