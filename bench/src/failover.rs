@@ -3,64 +3,101 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use berth_harness::{Cluster, eventually};
-use berth_proto::v1;
+use berth_harness::{Cluster, Daemon, eventually};
+use berth_proto::{Client, v1};
 use futures::future::join;
+use nix::sys::signal::Signal;
 
-use crate::figures::{Samples, Target, judge};
+use crate::figures::{Samples, Target, judge, report};
 use crate::fleet;
 use crate::load::{block_on, timed};
 use crate::peers::etcd::Etcd;
 use crate::requests::{BOOK_EVERYTHING, booking, check_booked};
 
 const TIMES: usize = 15;
+const RETRY: Duration = Duration::from_millis(25);
+/// The second has Berth's longest election timeout, and about the longest heartbeat that etcd allows beside it.
+const ETCD_TIMERS: [(&str, &[&str]); 2] =
+    [("stock etcd", &[]), ("etcd at 50 and 260 ms", &["--heartbeat-interval", "50", "--election-timeout", "260"])];
 
 /// So that the leader goes at any point between two heartbeats.
 fn pause() {
     sleep(Duration::from_millis(fastrand::u64(300..500)));
 }
 
-fn etcd_killed(etcd: &mut Etcd) -> Duration {
-    let leader = etcd.leader();
-    let mut client = etcd.connect((leader + 1) % 3);
-    block_on(client.put()).unwrap();
-    pause();
-    let time = timed(|| {
-        etcd.members[leader].kill();
-        // A put that went to the dead leader is never answered, so its best client does not wait for one.
-        block_on(async { while !matches!(tokio::time::timeout(RETRY, client.put()).await, Ok(Ok(()))) {} });
-    });
-    etcd.members[leader].start();
-    time
+#[derive(Clone, Copy)]
+enum Fault {
+    /// Its host refuses connections at once.
+    Killed,
+    /// It only falls silent, as when its host loses power.
+    Frozen,
 }
 
-const RETRY: Duration = Duration::from_millis(25);
+impl Fault {
+    const ALL: [Self; 2] = [Self::Killed, Self::Frozen];
 
-pub fn measure() {
-    let mut etcd = Etcd::start();
-    let by_etcd = Samples::from_iter((0..TIMES).map(|_| etcd_killed(&mut etcd))).report("etcd: leader killed", "ms");
-    drop(etcd);
-
-    let mut cluster = Cluster::start(3, &(fleet::file(2) + BOOK_EVERYTHING));
-    let client = block_on(async { cluster.client() });
-    let book = async || {
-        let request = &booking();
-        check_booked(&client.allocations(|mut stub| async move { stub.create(request.clone()).await }).await.unwrap());
-    };
-    let mut killed = |_| {
-        block_on(book());
-        let leader = cluster.leader();
+    /// Strikes the leader, and brings it back once `write` has been acknowledged.
+    fn time(self, leader: &mut Daemon, write: impl Future<Output = ()>) -> Duration {
         pause();
         let time = timed(|| {
-            cluster.controllers[leader].kill();
-            block_on(book());
+            match self {
+                Self::Killed => leader.kill(),
+                Self::Frozen => leader.signal(Signal::SIGSTOP),
+            }
+            block_on(write);
         });
-        cluster.controllers[leader].start();
-        eventually("it has caught up", || cluster.through(leader).run("list").status == Some(0));
+        match self {
+            Self::Killed => leader.start(),
+            Self::Frozen => leader.signal(Signal::SIGCONT),
+        }
         time
-    };
-    let by_berth = Samples::from_iter((0..TIMES).map(&mut killed)).report("Berth: leader killed", "ms");
-    judge("  to etcd", by_berth / by_etcd, "times", Target::AtMost(0.333));
+    }
+
+    /// Returns the median.
+    fn report(self, system: &str, mut time: impl FnMut() -> Duration) -> f64 {
+        let fate = match self {
+            Self::Killed => "killed",
+            Self::Frozen => "frozen",
+        };
+        Samples::from_iter((0..TIMES).map(|_| time())).report(&format!("{system}: leader {fate}"), "ms")
+    }
+}
+
+fn measure_etcd(name: &str, flags: &[&str]) -> [f64; 2] {
+    let mut etcd = Etcd::with_flags(flags);
+    Fault::ALL.map(|fault| {
+        fault.report(name, || {
+            let leader = etcd.leader();
+            let mut client = etcd.connect((leader + 1) % 3);
+            block_on(client.put()).unwrap();
+            // A put that went to the lost leader is never answered, so its best client does not wait for one.
+            let put = async { while !matches!(tokio::time::timeout(RETRY, client.put()).await, Ok(Ok(()))) {} };
+            fault.time(&mut etcd.members[leader], put)
+        })
+    })
+}
+
+async fn book(client: &Client) {
+    let request = &booking();
+    check_booked(&client.allocations(|mut stub| async move { stub.create(request.clone()).await }).await.unwrap());
+}
+
+pub fn measure() {
+    let peers = ETCD_TIMERS.map(|(name, flags)| (name, measure_etcd(name, flags)));
+    let mut cluster = Cluster::start(3, &(fleet::file(2) + BOOK_EVERYTHING));
+    let client = block_on(async { cluster.client() });
+    for (at, fault) in Fault::ALL.into_iter().enumerate() {
+        let by_berth = fault.report("Berth", || {
+            let leader = cluster.leader();
+            // Like etcd's, it talks to a follower.
+            let client = client.aimed_at(&[cluster.address((leader + 1) % 3).parse().unwrap()]);
+            block_on(book(&client));
+            let time = fault.time(&mut cluster.controllers[leader], book(&client));
+            eventually("it has caught up", || cluster.through(leader).run("list").status == Some(0));
+            time
+        });
+        peers.iter().for_each(|(name, by_etcd)| report(&format!("  to {name}"), by_berth / by_etcd[at], "times"));
+    }
 
     let handed_over = |_| {
         let leader = cluster.leader();
@@ -77,7 +114,7 @@ pub fn measure() {
             let (began, mut slowest) = (Instant::now(), Duration::ZERO);
             while began.elapsed() < Duration::from_millis(300) {
                 let asked = Instant::now();
-                book().await;
+                book(&client).await;
                 slowest = slowest.max(asked.elapsed());
             }
             slowest

@@ -1,4 +1,4 @@
-//! Three members of etcd with its default timers, and no TLS.
+//! Three members of etcd with no TLS.
 
 use std::process::Command;
 use std::time::Duration;
@@ -72,7 +72,12 @@ fn url(member: usize, port: u16) -> String {
 }
 
 impl Etcd {
+    /// With its default timers.
     pub fn start() -> Self {
+        Self::with_flags(&[])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let all = Vec::from_iter((0..3).map(|member| format!("m{member}={}", url(member, 2380)))).join(",");
         let start = |member| {
@@ -81,7 +86,7 @@ impl Etcd {
             etcd.current_dir(&folder).args(["--name", &name, "--initial-cluster", &all]);
             etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
             etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
-            etcd.args(["--logger", "zap", "--log-level", "error"]);
+            etcd.args(["--logger", "zap", "--log-level", "error"]).args(flags);
             super::start(folder.path(), &name, etcd)
         };
         Self { members: (0..3).map(start).collect(), _folder: folder }
