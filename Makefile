@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: backup-bench package deploy-test ui-test ui-bench metrics-test clients-test
+.PHONY: backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
 
 build:
 	$(CARGO) build --locked
@@ -51,6 +51,10 @@ deploy-test: package
 # submitit, dask-jobqueue, Snakemake and radical.saga, through Slurm's commands.
 clients-test:
 	programs=$$(scripts/clients) && BERTH_CLIENTS=$$programs $(TEST) --test cluster -- --ignored slurm::clients
+
+# From the first release, which it builds from this repository's history.
+upgrade-test:
+	program=$$(scripts/first-release) && BERTH_FIRST_RELEASE=$$program $(TEST) --test cluster -- --ignored upgrade::
 
 # As root. ONLY names some of its parts. docs/performance.md gives the method.
 bench:

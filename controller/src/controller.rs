@@ -7,21 +7,23 @@ use std::time::Duration;
 
 use berth_planner::Moment;
 use berth_proto::refusal::Reason;
+use berth_proto::v1::member::Trouble;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{LinearizableReadError, RaftError};
 use openraft::{Instant, ReadPolicy};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::clocks::{self, PeerClocks};
+use crate::integrity::Integrity;
 use crate::leader::Leadership;
 use crate::raft::{Membership, Peers, Raft};
 use crate::read_rounds::ReadRounds;
 use crate::schema::peer::Identity;
-use crate::store::{Committed, Replica, View};
+use crate::store::{Committed, RebuildCause, Replica, View};
 use crate::tuning::Tuning;
 
 /// How long a read waits for a quorum before it says that there is none.
@@ -32,6 +34,7 @@ pub struct Controller {
     pub raft: Raft,
     pub replica: Arc<Replica>,
     pub peers: Arc<Peers>,
+    pub integrity: Arc<Integrity>,
     pub clocks: PeerClocks,
     pub tuning: Tuning,
     /// Set while this controller leads and is ready to decide.
@@ -43,6 +46,8 @@ pub struct Controller {
     /// Held by the one who edits the registry.
     pub editing: tokio::sync::Mutex<()>,
     pub read_rounds: ReadRounds,
+    /// Its folder is to be rebuilt, which takes a new start.
+    pub restart: Notify,
 }
 
 /// Another controller, which this one takes to be the leader.
@@ -64,7 +69,7 @@ impl Controller {
 
     pub fn address_of(&self, member: u64) -> Option<String> {
         let metrics = self.raft.server_metrics();
-        metrics.borrow_watched().membership_config.get_node(&member).map(|node| node.addr.clone())
+        metrics.borrow_watched().membership_config.get_node(&member).map(|node| self.peers.locate(member, &node.addr))
     }
 
     pub fn other_leader(&self) -> Option<OtherLeader> {
@@ -75,9 +80,15 @@ impl Controller {
     /// A leader that is cut off still calls itself one, so its followers' answers are what counts.
     pub fn leads_a_majority(&self) -> bool {
         let patience = self.tuning.quorum_patience();
-        let Ok(leader) = self.raft.as_leader() else { return false };
+        let Some(leader) = self.raft.as_leader().ok().filter(|_| !self.integrity.has_withdrawn()) else { return false };
         leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience)
             || self.membership().voter_ids().eq([self.id])
+    }
+
+    /// Whether a majority of the voters hear from it, and cannot dial it. Neither can clients, then.
+    pub fn is_undialable(&self) -> bool {
+        let membership = self.membership();
+        self.integrity.dialling.complaints(membership.voter_ids()) * 2 > membership.voter_ids().count()
     }
 
     pub fn moment(&self) -> Option<Moment> {
@@ -90,6 +101,9 @@ impl Controller {
     }
 
     pub fn no_leader(&self) -> Status {
+        if let Err(unfit) = self.integrity.check_fit() {
+            return unfit;
+        }
         match self.address_of(self.id) {
             _ if self.is_removed() => Reason::NotInitialised.because("this controller has been removed from its group"),
             None => Reason::NotInitialised.because("this controller is in no group; `berth cluster init` forms one"),
@@ -100,6 +114,7 @@ impl Controller {
     /// The log index that a replica must have applied to have every acknowledged write. Only a leader can say.
     pub async fn read_index(&self) -> Result<u64, Status> {
         loop {
+            self.integrity.await_fit().await?;
             match self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await {
                 Ok(linearizer) => return Ok(linearizer.read_log_id().index()),
                 // One slow round of heartbeats is not yet a lost quorum.
@@ -112,12 +127,15 @@ impl Controller {
     /// Waits until this replica has every write that was acknowledged before the call.
     pub async fn catch_up(&self) -> Result<(), Status> {
         let wait = async {
-            let index = match self.other_leader() {
-                Some(_) => self.leaders_read_index().await?,
-                None => self.read_index().await?,
+            self.integrity.check_fit()?;
+            let (index, leaders) = match self.other_leader() {
+                Some(_) => self.leaders_read_index().await.map(|checksum| (checksum.index, Some(checksum)))?,
+                None => (self.read_index().await?, None),
             };
             self.raft.wait(None).applied_index_at_least(Some(index), "read").await.map_err(|_| self.no_leader())?;
-            Ok(())
+            // A difference starts a comparison, and the read waits for its verdict.
+            leaders.into_iter().for_each(|checksum| self.integrity.check_against(checksum));
+            self.integrity.await_fit().await
         };
         timeout(READ_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.no_leader()))
     }
@@ -149,13 +167,19 @@ impl Controller {
         blocking(move || replica.read(read)).await
     }
 
-    pub fn identity(&self) -> Identity {
+    /// `asker` is 0 for none.
+    pub fn identity(&self, asker: u64) -> Identity {
+        let stored = self.replica.store.identity();
+        let trouble = self.integrity.trouble().or(self.is_undialable().then_some(Trouble::Moved));
         let metrics = self.raft.metrics().borrow_watched().clone();
         let clock = self.leadership.borrow().as_ref().map(|leadership| leadership.clock());
         let own = self.peers.credentials().current();
         Identity {
             id: self.id,
-            follows_version: self.tuning.highest_cluster_version,
+            header: Some(self.integrity.header(asker)),
+            trouble: trouble.unwrap_or_default().into(),
+            replaces: stored.replaces,
+            rebuilt_automatically: stored.rebuilt == Some(RebuildCause::Automatic),
             authorities_digest: own.bundle.digest().to_owned(),
             issuer: own.issuer.clone().unwrap_or_default(),
             initialised: metrics.last_log_index.is_some() || metrics.last_applied.is_some() || metrics.current_term > 0,
@@ -174,14 +198,27 @@ impl Controller {
         }
     }
 
+    /// Who is at an address. The error is a cause in words.
+    pub async fn identify(&self, expected: u64, address: &str) -> Result<Identity, String> {
+        let identity = self.peers.identify(address, self.integrity.header(expected)).await?;
+        // Whoever answers is worth hearing, even if its messages would be refused.
+        let _ = self.integrity.accept(&identity.header.unwrap_or_default());
+        Ok(identity)
+    }
+
     /// Asks every member who it is. Each answer comes as it arrives; `None` is no answer, or one under another id.
     pub fn poll_members(&self) -> impl futures::Stream<Item = (u64, Option<Identity>)> + Unpin + use<'_> {
-        let ask = async |member, address: String| {
+        self.poll_addresses().map(|(member, found)| (member, found.filter(|found| found.id == member)))
+    }
+
+    /// Whoever answers at each member's address.
+    pub fn poll_addresses(&self) -> impl futures::Stream<Item = (u64, Option<Identity>)> + Unpin + use<'_> {
+        let ask = async |member, listed: String| {
             let identity = match member == self.id {
-                true => Some(self.identity()),
-                false => self.peers.identify(&address).await.ok().filter(|identity| identity.id == member),
+                true => Some(self.identity(0)),
+                false => self.identify(member, &self.peers.locate(member, &listed)).await.ok(),
             };
-            if let Some(identity) = &identity {
+            if let Some(identity) = identity.as_ref().filter(|found| found.id == member) {
                 self.clocks.record(identity);
                 let is_out = !identity.members.contains(&self.id);
                 if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
@@ -199,7 +236,13 @@ impl Controller {
     /// Keeps the peers' clock readings fresh, and the connections that an election will need open.
     pub async fn keep_polling(self: Arc<Self>) {
         loop {
-            self.poll_members().count().await;
+            let unanswered =
+                self.poll_members().filter_map(async |(member, answer)| answer.is_none().then_some(member));
+            self.integrity.dialling.note_poll(unanswered.collect().await);
+            self.peers.forget_finished_redirects(&self.membership());
+            let integrity = self.integrity.clone();
+            // A store that cannot be written stops Raft, which says why.
+            let _ = blocking(move || integrity.save_peer_marks()).await;
             sleep(Duration::from_secs(1)).await;
         }
     }

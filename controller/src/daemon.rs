@@ -12,10 +12,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::controller::Controller;
+use crate::integrity::Integrity;
 use crate::limits::COSTLY_CALLS_AT_ONCE;
 use crate::raft::{Hush, Network, Peers, Raft, purge};
-use crate::store::{OpenError, Store};
-use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service, vigil};
+use crate::store::{Checked, FORMAT, OpenError};
+use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service, upgrade, vigil};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -45,6 +46,14 @@ pub enum Error {
     Stopped { part: &'static str, cause: String },
 }
 
+/// Why a controller has stopped without a fault.
+#[derive(PartialEq, Eq)]
+pub enum Exit {
+    Shutdown,
+    /// Its folder is to be rebuilt. That takes a new process, since this one keeps the database open.
+    Restart,
+}
+
 fn stopped(part: &'static str, cause: impl ToString) -> Error {
     Error::Stopped { part, cause: cause.to_string() }
 }
@@ -52,7 +61,7 @@ fn stopped(part: &'static str, cause: impl ToString) -> Error {
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 ///
 /// It calls `pulse` once it serves, and then every few seconds while none of its parts hangs.
-pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<Exit, Error> {
     let Settings { data, listen, metrics_listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
     tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
@@ -61,12 +70,23 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let files = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
     files.map_err(|cause| Error::Listen { address: listen, cause: cause.into() })?;
     let listener = bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
-    let (log, machine) = Store::open(&data)?;
+    let (folder, peers) = (Checked::new(&data)?, Arc::new(Peers::new(credentials)));
+    let (id, mut shutdown) = (folder.identity().member, std::pin::pin!(shutdown));
+    if folder.identity().format < FORMAT {
+        tokio::select! {
+            biased;
+            () = upgrade::await_majority(id, &folder.membership, &peers, &listener) => {}
+            never = peers.credentials().keep_reloading() => match never {},
+            never = berth_proto::watchdog::keep_pulsing(pulse, || async { true }) => match never {},
+            () = &mut shutdown => return Ok(Exit::Shutdown),
+        }
+    }
+    let (log, machine) = folder.open()?;
 
-    let (replica, peers) = (machine.0.clone(), Arc::new(Peers::new(credentials)));
-    let (id, hush) = (replica.store.member(), Hush::default());
-    let raft =
-        Raft::new(id, Arc::new(config), Network { peers: peers.clone(), hush: hush.clone() }, log, machine).await;
+    let (replica, hush, election_pause) = (machine.0.clone(), Hush::default(), log.election_pause.clone());
+    let integrity = Arc::new(Integrity::new(replica.clone()).map_err(|cause| stopped("the store", cause))?);
+    let network = Network { peers: peers.clone(), integrity: integrity.clone(), hush: hush.clone() };
+    let raft = Raft::new(id, Arc::new(config), network, log, machine).await;
     let raft = raft.map_err(|cause| stopped("Raft", cause))?;
     // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
     raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
@@ -76,6 +96,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         raft,
         replica,
         peers,
+        integrity,
         clocks: crate::clocks::PeerClocks::open(&data),
         tuning,
         leadership,
@@ -83,6 +104,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         removed: false.into(),
         editing: Default::default(),
         read_rounds: Default::default(),
+        restart: Default::default(),
     });
     match controller.address_of(id) {
         Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
@@ -93,11 +115,12 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let mut tasks = JoinSet::new();
     tasks.spawn(notices::follow(controller.clone(), notify));
     tasks.spawn(controller.clone().keep_asking_for_reads());
-    tasks.spawn(controller.clone().keep_raising_version());
+    tasks.spawn(controller.clone().keep_comparing());
     tasks.spawn(renewal::keep_renewing(controller.clone()));
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
     tasks.spawn(vigil::keep_vigil(controller.clone()));
+    tasks.spawn(election_pause.keep_applying(controller.raft.clone()));
     tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {
@@ -119,11 +142,13 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
         never = berth_proto::watchdog::keep_pulsing(pulse, is_sound) => match never {},
-        () = serve_until_told => Ok(()),
+        () = serve_until_told => Ok(Exit::Shutdown),
+        () = controller.restart.notified() => Ok(Exit::Restart),
     };
     people.shutdown_background();
     tasks.shutdown().await;
     let _ = controller.raft.shutdown().await;
+    let _ = controller.integrity.save_peer_marks();
     controller.replica.store.clone().prepare_for_exit();
     result
 }

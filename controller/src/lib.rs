@@ -4,6 +4,7 @@ mod clocks;
 mod controller;
 mod daemon;
 pub mod exchange;
+mod integrity;
 mod leader;
 mod limits;
 mod metrics;
@@ -16,9 +17,10 @@ mod service;
 pub mod state;
 mod store;
 mod tuning;
+mod upgrade;
 mod vigil;
 
-pub use daemon::{Error, Settings, run};
+pub use daemon::{Error, Exit, Settings, run};
 pub use limits::Limits;
 pub use notices::{Deliver, Event, Notice};
 pub use store::OpenError;
@@ -34,7 +36,7 @@ mod schema {
         tonic::include_proto!("berth.store");
     }
     pub mod peer {
-        tonic::include_proto!("berth.peer");
+        tonic::include_proto!("berth.raft");
     }
 }
 

@@ -8,17 +8,17 @@ use tonic::Status;
 
 use crate::controller::{Controller, READ_PATIENCE};
 use crate::raft::Lane;
-use crate::schema::peer::Target;
+use crate::schema::peer::Checksum;
 
 #[derive(Default)]
 pub struct ReadRounds {
-    waiting: Mutex<Vec<oneshot::Sender<Result<u64, Status>>>>,
+    waiting: Mutex<Vec<oneshot::Sender<Result<Checksum, Status>>>>,
     wanted: Notify,
 }
 
 impl Controller {
-    /// From a round that begins after this call, as a linearizable read needs.
-    pub async fn leaders_read_index(&self) -> Result<u64, Status> {
+    /// With the leader's digest there. It is from a round that begins after this call, as a linearizable read needs.
+    pub async fn leaders_read_index(&self) -> Result<Checksum, Status> {
         let (reply, index) = oneshot::channel();
         self.read_rounds.waiting.lock().expect("no panic under this lock").push(reply);
         self.read_rounds.wanted.notify_one();
@@ -37,9 +37,9 @@ impl Controller {
         }
     }
 
-    async fn ask_for_read_index(&self) -> Result<u64, Status> {
-        let Some(leader) = self.other_leader() else { return self.read_index().await };
+    async fn ask_for_read_index(&self) -> Result<Checksum, Status> {
+        let Some(leader) = self.other_leader() else { return self.checksum_at(self.read_index().await?).await };
         let mut peer = self.peers.client(&leader.address, Lane::Control)?;
-        Ok(self.unless_deposed(&leader, peer.read_index(Target { id: leader.id })).await?.into_inner().index)
+        Ok(self.unless_deposed(&leader, peer.read_index(self.integrity.header(leader.id))).await?.into_inner())
     }
 }

@@ -1,21 +1,16 @@
 //! The leader's edits of the registry, one at a time, and the rise of the cluster's version.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use berth_proto::refusal::Reason;
-use futures::StreamExt;
 use prost::Message;
 use tokio::sync::MutexGuard;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::Status;
 
 use crate::controller::Controller;
 use crate::raft::Proposal;
-use crate::schema::peer::Identity;
 use crate::schema::store;
-use crate::state::registry::{FIRST_VERSION, Registry, TRUST_VERSION};
+use crate::state::registry::{CLUSTER_VERSION, Registry};
 
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -39,51 +34,23 @@ impl Editor<'_> {
             _ => Err(self.controller.no_leader()),
         }
     }
-
-    /// To the highest that every member, learners too, says that it can follow. One that is away may be any release.
-    async fn raise_version(&mut self) -> Result<(), Status> {
-        let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
-        let followed = |answer: &Option<Identity>| answer.as_ref().map_or(FIRST_VERSION, |it| it.follows_version);
-        if let Some(version) = answers.values().map(followed).min().filter(|&all| all > self.registry.version()) {
-            self.commit(store::Edit { version, ..Default::default() }).await?;
-            tracing::info!("every member can follow version {version}, so the cluster has risen to it");
-        }
-        Ok(())
-    }
 }
 
 impl Controller {
-    /// Also held while a member is added, so that the version cannot rise past it.
-    pub async fn lock_registry(&self) -> Result<Editor<'_>, Status> {
+    pub async fn edit_trust(&self) -> Result<Editor<'_>, Status> {
         let _alone = self.editing.lock().await;
         self.catch_up().await?;
         let registry = self.replica.registry().borrow().clone();
         Ok(Editor { registry, controller: self, _alone })
     }
 
-    pub async fn edit_trust(&self) -> Result<Editor<'_>, Status> {
-        let mut editor = self.lock_registry().await?;
-        if editor.registry.version() < TRUST_VERSION {
-            editor.raise_version().await?;
+    /// Only members of this release can have elected this leader, so a majority follows its version.
+    pub async fn raise_version(&self) -> Result<(), Status> {
+        if let Some(proposal) = self.read(|committed, _| Ok(committed.state.upgrade())).await? {
+            let written = self.raft.client_write(Proposal(proposal.into())).await;
+            written.ok().filter(|written| written.data.is_none()).ok_or_else(|| self.no_leader())?;
+            tracing::info!("the cluster is now at version {CLUSTER_VERSION}");
         }
-        if editor.registry.version() < TRUST_VERSION {
-            return Err(Reason::WrongState.because(format!(
-                "this needs cluster version {TRUST_VERSION}, which not every member follows yet; see `berth cluster status`"
-            )));
-        }
-        Ok(editor)
-    }
-
-    pub async fn keep_raising_version(self: Arc<Self>) {
-        loop {
-            sleep(Duration::from_secs(1)).await;
-            let is_behind = self.replica.registry().borrow().version() < self.tuning.highest_cluster_version;
-            if is_behind
-                && self.leads_a_majority()
-                && let Ok(mut editor) = self.lock_registry().await
-            {
-                let _ = editor.raise_version().await;
-            }
-        }
+        Ok(())
     }
 }

@@ -6,12 +6,12 @@ use berth_ledger::Span;
 use berth_planner::Timers;
 use openraft::SnapshotPolicy;
 
-use crate::state::registry::{FIRST_VERSION, LATEST_VERSION};
+use crate::state::registry::CLUSTER_VERSION;
 
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
-    /// Between the leader's heartbeats to the other controllers. An answer that takes longer is ignored.
+    /// Between the leader's heartbeats to the other controllers.
     pub heartbeat_ms: u64,
     /// A follower stands for election after `election_max_ms`, plus a random time between these two.
     pub election_min_ms: u64,
@@ -22,7 +22,7 @@ pub struct Tuning {
     pub max_outage_s: u64,
     /// Log entries between snapshots, and the least number kept behind the last one.
     pub snapshot_entries: u64,
-    /// Keeps the cluster's version from rising past this, so that an upgrade can still be undone.
+    /// A release with a higher cluster version refuses to start, so that no upgrade happens by accident.
     pub highest_cluster_version: u32,
 }
 
@@ -35,7 +35,7 @@ impl Default for Tuning {
             silent_after_s: Timers::default().silent_after.millis() / 1000,
             max_outage_s: Timers::default().max_outage.millis() / 1000,
             snapshot_entries: 10_000,
-            highest_cluster_version: LATEST_VERSION,
+            highest_cluster_version: CLUSTER_VERSION,
         }
     }
 }
@@ -49,16 +49,17 @@ impl Tuning {
             ("silent_after_s", self.silent_after_s, 3, 86_400),
             ("max_outage_s", self.max_outage_s, 120, 3650 * 86_400),
             ("snapshot_entries", self.snapshot_entries, 1, 100_000_000),
-            (
-                "highest_cluster_version",
-                self.highest_cluster_version.into(),
-                FIRST_VERSION.into(),
-                LATEST_VERSION.into(),
-            ),
         ] {
             if !(least..=most).contains(&found) {
                 return Err(format!("tuning.{key} is {found}; it must be between {least} and {most}"));
             }
+        }
+        if self.highest_cluster_version < CLUSTER_VERSION {
+            return Err(format!(
+                "tuning.highest_cluster_version holds the cluster at version {}, and this release follows only version \
+                 {CLUSTER_VERSION}; remove that key to upgrade, or run the older release again",
+                self.highest_cluster_version
+            ));
         }
         Ok(())
     }

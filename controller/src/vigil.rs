@@ -17,8 +17,11 @@ const SLACK: Duration = Duration::from_millis(10);
 
 pub async fn keep_vigil(controller: Arc<Controller>) {
     let lease = Duration::from_millis(controller.tuning.election_max_ms);
-    while let Ok(heard) = controller.raft.with_raft_state(|state| state.vote_last_modified()).await {
-        let Some((leader, heard)) = controller.other_leader().zip(heard) else {
+    while let Ok((vote, heard)) = controller.raft.with_raft_state(|it| (*it.vote_ref(), it.vote_last_modified())).await
+    {
+        // The metrics may still name the last leader when this member has already voted for the next.
+        let leader = controller.other_leader().filter(|leader| vote.committed && vote.leader_id.node_id == leader.id);
+        let Some((leader, heard)) = leader.zip(heard) else {
             sleep(lease / 2).await;
             continue;
         };

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, eventually, fleet};
+use crate::harness::{Cluster, fleet};
 
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
 
@@ -23,7 +23,7 @@ fn tar(cluster: &Cluster, arguments: &[&str]) {
 
 /// Every field that was listed when the fixture was made must be listed now.
 #[track_caller]
-fn assert_kept(then: &Value, now: &Value) {
+pub fn assert_kept(then: &Value, now: &Value) {
     match then {
         Value::Object(fields) => fields.iter().for_each(|(name, value)| assert_kept(value, &now[name])),
         Value::Array(items) => {
@@ -63,36 +63,11 @@ fn a_newer_format_is_refused_untouched() {
     let mut cluster = Cluster::start(1, &fleet(1, 0));
     cluster.controllers[0].kill();
     cluster.agents[0].kill();
-    cluster.write("ctl1/identity", &cluster.read("ctl1/identity").replace("format = 1", "format = 2"));
+    cluster.write("ctl1/identity", &cluster.read("ctl1/identity").replace("format = 2", "format = 3"));
     cluster.write("n1/state.json", &cluster.read("n1/state.json").replace("\"format\": 1", "\"format\": 2"));
     tar(&cluster, &["--create", "--file", "before.tar", "ctl1", "n1"]);
-    cluster.cli.refuses("controller --config ctl1.toml", 1, "has format 2");
+    cluster.cli.refuses("controller --config ctl1.toml", 1, "has format 3");
     cluster.cli.refuses("agent --config n1.toml", 1, "has format 2");
     tar(&cluster, &["--create", "--file", "after.tar", "ctl1", "n1"]);
     assert!(std::fs::read(cluster.path("before.tar")).unwrap() == std::fs::read(cluster.path("after.tar")).unwrap());
-}
-
-#[test]
-#[ignore = "rewrites the fixture, which is allowed only until format 1 is released"]
-fn write_the_fixture_of_format_1() {
-    let mut cluster = cluster_of_format_1();
-    cluster.controllers[0].start();
-    cluster.cli.ok("cluster init");
-    cluster.agents[0].start();
-    cluster.await_agents();
-    cluster.cli.ok("run --export NONE -g1 echo from format 1");
-    cluster.person("user", "ana").ok("alloc --gpus 2 -t1h --at 2035-01-01T09:00:00Z --key kept");
-    cluster.cli.ok(&format!("cancel {}", cluster.cli.id("alloc -J dropped --at now+1h")));
-    cluster.start_job("--export NONE -g1 -t 300-0", "job", 3);
-    cluster.write("list.json", &cluster.cli.ok("list --all --json"));
-    cluster.cli.ok("cluster backup backup");
-
-    cluster.controllers[0].kill();
-    cluster.write("job.go", "");
-    let is_supervising = || {
-        std::fs::read_dir(cluster.path("n1/attempts")).unwrap().flatten().any(|it| !it.path().join("finished").exists())
-    };
-    eventually("the job has ended on its node", || !is_supervising());
-    cluster.agents[0].terminate();
-    tar(&cluster, &["--create", "--gzip", "--exclude=LOG*", "--file", FORMAT_1, "ctl1", "n1", "backup", "list.json"]);
 }

@@ -13,6 +13,7 @@ mod formats;
 mod interactive;
 mod jobs;
 mod keys;
+mod members;
 mod monitoring;
 mod node;
 mod notices;
@@ -26,5 +27,6 @@ mod scheduling;
 mod slurm;
 mod stock_clients;
 mod trust;
+mod upgrade;
 
 use berth_harness as harness;

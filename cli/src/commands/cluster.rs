@@ -15,6 +15,7 @@ use super::backup::{backup, restore};
 use crate::args::{Freshness, Global};
 use crate::client_file;
 use crate::failure::{Context, Failure, Kind, Result};
+use crate::render::cluster::trouble;
 use crate::render::time::local;
 use crate::session::{Key, Session, call, write_failure};
 use crate::terminal;
@@ -46,13 +47,21 @@ pub enum ClusterCommand {
         /// Its address or id
         member: String,
     },
-    /// Swap a member for a controller on an empty data folder, as after a lost disk
+    /// Swap a member for a controller on an empty data folder, as after a lost disk, or rebuild one that has withdrawn
     #[command(after_help = "Examples:\n  berth cluster replace ctl2:7400\n  berth cluster replace ctl2:7400 ctl4:7400")]
     Replace {
         /// The old member's address or id
         member: String,
         /// The new controller's address [default: the same]
         address: Option<Address>,
+    },
+    /// Change the address of a member that has kept its data folder
+    #[command(after_help = "Example:\n  berth cluster move ctl2:7400 10.0.0.12:7400")]
+    Move {
+        /// Its id, or the address that the group has for it
+        member: String,
+        /// Where it answers now
+        address: Address,
     },
     /// Hand the leadership to another member
     #[command(after_help = "Example:\n  berth cluster transfer ctl2:7400")]
@@ -124,6 +133,10 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
             let (client, address) = (open()?, String::from(address));
             call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address })).map_err(unfinished)?
         }
+        ClusterCommand::Move { member, address } => {
+            let (client, address) = (open()?, String::from(address));
+            call!(client.cluster.move_member(v1::MoveMemberRequest { member, address })).map_err(unfinished)?
+        }
         ClusterCommand::Transfer { member } => {
             let (client, member) = (open()?, member.unwrap_or_default());
             let members = status_with_leader(&client, global.timeout).await?.members;
@@ -144,6 +157,9 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         status
     };
     terminal::print(global, &status)?;
+    for (found, remedy) in status.members.iter().filter_map(trouble) {
+        terminal::warn(format_args!("{found}; {remedy}"));
+    }
     warn_of_time(&status);
     if status.members.is_empty() {
         return Err(Failure::failed("the controllers are in no group yet; form one with `berth cluster init`"));

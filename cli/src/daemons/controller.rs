@@ -1,10 +1,11 @@
 //! `berth controller`
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use berth_controller::{Error, Limits, Settings, Tuning};
+use berth_controller::{Error, Exit, Limits, Settings, Tuning};
 use berth_proto::{Address, Role};
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -88,5 +89,13 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
     let log = given.log_format.unwrap_or_default();
     log.start()?;
     let served = berth_controller::run(settings, super::pulse, Interrupts::catch()?.first()).await;
-    log.finish(served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error)))
+    let served = served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error));
+    log.finish(served.and_then(|exit| if exit == Exit::Restart { Err(restart()) } else { Ok(()) }))
+}
+
+/// In the same process id, so that a service manager sees no stop. Returns only if it fails.
+fn restart() -> Failure {
+    let mut arguments = std::env::args_os();
+    let error = Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();
+    Failure::failed(format!("cannot restart to rebuild the data folder: {error}; start this controller again"))
 }

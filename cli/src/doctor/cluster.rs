@@ -16,6 +16,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use super::Findings;
+use crate::render::cluster::trouble;
 use crate::render::{count, word};
 use crate::session::{call, list_nodes};
 
@@ -84,6 +85,10 @@ pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
         return findings.fault("group", "the controllers are in no group", "`berth cluster init`");
     }
     for member in &status.members {
+        if let Some((found, remedy)) = trouble(member) {
+            findings.fault("members", found, remedy);
+            continue;
+        }
         let Some(clock) = member.clock.and_then(|clock| time("clock", clock).ok()) else {
             let remedy = format!("start it, or `berth cluster replace {}`", member.address);
             findings.fault("members", format!("{} does not answer the others", member.address), remedy);
@@ -108,7 +113,11 @@ pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
     }
     check_versions(findings, &status);
     if status.leader.is_empty() {
-        return findings.fault("quorum", "there is no leader", "bring back more than half of the members");
+        let remedy = match status.members.iter().any(|member| trouble(member).is_some()) {
+            true => "mend the members above",
+            false => "bring back more than half of the members",
+        };
+        return findings.fault("quorum", "there is no leader", remedy);
     }
     findings.ok("quorum", format!("{} leads", status.leader));
     check_nodes(findings, client).await;
@@ -121,15 +130,9 @@ fn check_versions(findings: &mut Findings, status: &v1::ClusterStatus) {
     let reachable = || status.members.iter().filter(|member| member.reachable);
     let releases =
         BTreeSet::from_iter(reachable().map(|member| member.version.as_str()).chain([env!("CARGO_PKG_VERSION")]));
-    let highest = reachable().filter_map(|member| member.follows_version).max();
-    let holding =
-        Vec::from_iter(reachable().filter(|member| member.follows_version < highest).map(|it| it.address.as_str()));
     if releases.len() > 1 {
         let found = format!("the members and this host run releases {}", Vec::from_iter(releases).join(", "));
         findings.warn("versions", found, "finish the upgrade");
-    } else if !holding.is_empty() {
-        let found = format!("{} keeps the cluster at version {}", holding.join(", "), status.cluster_version);
-        findings.warn("versions", found, "remove `highest_cluster_version` from its settings, and restart it");
     } else {
         findings.ok("versions", format!("cluster version {}", status.cluster_version));
     }

@@ -1,10 +1,39 @@
 //! The group of controllers.
 
 use berth_proto::v1;
+use berth_proto::v1::member::Trouble;
 use serde_json::{Value, json};
 
 use super::time::{local, rfc3339};
 use super::{Report, escape, optional, present, table, word};
+
+/// What is wrong with a member, and what mends it.
+pub fn trouble(member: &v1::Member) -> Option<(String, String)> {
+    let address = &member.address;
+    let rebuild = format!(
+        "a leader rebuilds it by itself the first time; after that, find the cause and run `berth cluster replace {address}`"
+    );
+    let (found, remedy) = match member.trouble() {
+        Trouble::Unspecified => return None,
+        Trouble::Moved => (
+            "runs, but the others cannot dial it at that address",
+            format!(
+                "if it has moved, run `berth cluster move {address} NEW`; or else see to its `listen` and any firewall"
+            ),
+        ),
+        Trouble::RolledBack => ("has withdrawn, since its data folder is older than the others remember", rebuild),
+        Trouble::Diverged => ("has withdrawn, since its ledger differs from the majority's", rebuild),
+        Trouble::Disputed => (
+            "and another member have different ledgers, and no majority says which is right",
+            "bring back the members that are down; failing that, restore a `berth cluster backup --stale`".to_owned(),
+        ),
+        Trouble::Displaced => (
+            "is answered by a controller with another data folder than the member's",
+            format!("put that folder back, or run `berth cluster replace {address}`"),
+        ),
+    };
+    Some((format!("{address} {found}"), remedy))
+}
 
 impl Report for v1::ClusterStatus {
     fn json(&self) -> Value {
@@ -14,6 +43,7 @@ impl Report for v1::ClusterStatus {
                 "address": member.address,
                 "role": word(member.role().as_str_name()),
                 "reachable": member.reachable,
+                "trouble": (member.trouble() != Trouble::Unspecified).then(|| word(member.trouble().as_str_name())),
                 "applied": member.applied,
                 "version": present(&member.version),
                 "follows_version": member.follows_version,

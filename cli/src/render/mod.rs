@@ -3,7 +3,7 @@
 pub mod allocation;
 mod allocation_json;
 pub mod calendar;
-mod cluster;
+pub mod cluster;
 mod csv;
 pub mod fleet;
 pub mod flux;

@@ -27,6 +27,7 @@ use tonic::Status;
 
 use crate::clocks;
 use crate::controller::Controller;
+use crate::integrity::Fitness;
 use crate::raft::Types;
 use crate::state::Proposer;
 
@@ -150,8 +151,9 @@ impl Leadership {
 
 /// Takes up the leadership whenever Raft gives it to this controller.
 pub async fn keep_leading(controller: Arc<Controller>) {
-    let mut metrics = controller.raft.server_metrics();
+    let (mut metrics, mut fitness) = (controller.raft.server_metrics(), controller.integrity.fitness());
     loop {
+        let _ = fitness.wait_for(|&fitness| fitness == Fitness::Fit).await;
         match controller.raft.as_leader() {
             Ok(leader) => {
                 let Err(cause) = lead(&controller, leader.to_committed_leader_id()).await;
@@ -173,6 +175,8 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     controller.catch_up().await.map_err(in_words)?;
     let applied = controller.raft.wait(Some(Duration::from_secs(1)));
     applied.applied_index_at_least(last_index, "takeover").await.map_err(|error| error.to_string())?;
+    controller.raise_version().await.map_err(in_words)?;
+    controller.confirm_digest().await.map_err(in_words)?;
     let mut answers = controller.poll_members();
     while controller.moment().is_none() && answers.next().await.is_some() {}
     drop(answers);
@@ -201,6 +205,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     Err(tokio::select! {
         Err(cause) = commit::commit_in_order(&controller.raft, term, parcel_queue, count_applied) => cause,
         cause = watch_over(controller, &leadership, term) => cause,
+        unfit = controller.integrity.unfit() => in_words(unfit),
         never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},
     })
 }
@@ -223,6 +228,7 @@ async fn watch_over(controller: &Controller, leadership: &Leadership, term: Comm
         }
         let trouble = wrong_clock().then_some("this controller's clock disagrees with the majority's");
         let trouble = trouble.or(leadership.clock().is_stalled().then_some("the scheduler has stalled"));
+        let trouble = trouble.or(controller.is_undialable().then_some("the other members cannot dial this one"));
         if let Some(trouble) = trouble
             && controller.membership().voter_ids().count() > 1
         {

@@ -13,9 +13,15 @@ use crate::controller::Controller;
 
 pub async fn scrape(controller: Arc<Controller>) -> Scrape {
     let mut scrape = Scrape::of(controller.peers.credentials());
-    let (identity, raft) = (controller.identity(), controller.raft.metrics().borrow_watched().clone());
+    let (identity, raft) = (controller.identity(0), controller.raft.metrics().borrow_watched().clone());
     scrape.gauge("controller_leader", "1 if it leads, with a majority behind it", identity.leading);
     scrape.gauge("controller_in_touch", "1 if it can serve reads that are up to date", *controller.in_touch.borrow());
+    scrape.gauge("controller_trouble", "1 if `berth cluster status` names a trouble of its own", identity.trouble != 0);
+    scrape.gauge(
+        "controller_rebuilt",
+        "1 if its folder was rebuilt with no operator's order",
+        identity.rebuilt_automatically,
+    );
     scrape.gauge("raft_term", "Rises with every election", identity.term);
     scrape.gauge("raft_voters", "Members that have a vote", raft.membership_config.voter_ids().count());
     scrape.gauge("raft_applied_index", "The last log entry that it has applied", identity.applied.unwrap_or(0));

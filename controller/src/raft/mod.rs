@@ -1,6 +1,7 @@
 //! openraft's types as Berth uses them, and its network.
 
 pub mod codec;
+mod election_pause;
 mod hush;
 mod network;
 mod peers;
@@ -8,6 +9,7 @@ pub mod purge;
 
 use std::fmt;
 
+pub use election_pause::ElectionPause;
 pub use hush::Hush;
 pub use network::Network;
 use openraft::type_config::alias;

@@ -15,6 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::{Hush, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
+use crate::integrity::Integrity;
 use crate::schema::peer;
 use crate::schema::peer::peer_client::PeerClient;
 use crate::store::image;
@@ -22,14 +23,16 @@ use crate::store::image;
 /// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Network {
     pub peers: Arc<Peers>,
+    pub integrity: Arc<Integrity>,
     pub hush: Hush,
 }
 
 impl Network {
     fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> Link {
-        Link { peers: self.peers.clone(), hush: self.hush.clone(), target, address: node.addr.clone(), lane }
+        Link { network: self.clone(), target, address: node.addr.clone(), lane }
     }
 }
 
@@ -46,8 +49,7 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 pub struct Link {
-    peers: Arc<Peers>,
-    hush: Hush,
+    network: Network,
     target: u64,
     address: String,
     /// For appends and snapshots. Votes always go by the control lane, which is kept open.
@@ -59,11 +61,26 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Link {
+    fn header(&self) -> Option<peer::Header> {
+        Some(self.network.integrity.header(self.target))
+    }
+
+    /// An answer counts only if neither side turns out to be unfit.
+    fn accept(&self, header: Option<peer::Header>) -> Result<(), Unreachable<Types>> {
+        self.network.integrity.accept(&header.unwrap_or_default()).map_err(unreachable)
+    }
+
+    fn client(&self, lane: Lane) -> Result<PeerClient<Channel>, Unreachable<Types>> {
+        let Network { peers, integrity, .. } = &self.network;
+        integrity.check_not_withdrawn().map_err(unreachable)?;
+        peers.client(&peers.locate(self.target, &self.address), lane).map_err(unreachable)
+    }
+
     async fn call<T, F>(&self, lane: Lane, call: impl FnOnce(PeerClient<Channel>) -> F) -> Result<T, Unreachable<Types>>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let client = self.peers.client(&self.address, lane).map_err(unreachable)?;
+        let client = self.client(lane)?;
         let reply = tokio::time::timeout(PATIENCE, call(client)).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
         Ok(reply.map_err(unreachable)?.into_inner())
     }
@@ -75,8 +92,9 @@ impl Link {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Some(request.vote.into()), request.last_log_id.map(Into::into));
         let transfer_from = request.leadership_transfer_from.map(Into::into);
-        let request = peer::VoteRequest { target: self.target, vote, last, transfer_from, pre_vote };
+        let request = peer::VoteRequest { header: self.header(), vote, last, transfer_from, pre_vote };
         let reply = self.call(Lane::Control, |mut peer| async move { peer.vote(request).await }).await?;
+        self.accept(reply.header)?;
         Ok(VoteResponse::new(Vote::from(reply.vote.unwrap_or_default()), reply.last.map(Into::into), reply.granted))
     }
 }
@@ -89,17 +107,18 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        if self.hush.is_on() {
+        if self.network.hush.is_on() {
             return Err(Unreachable::from_string("this leader keeps quiet, so that another can be elected").into());
         }
         let request = peer::AppendRequest {
-            target: self.target,
+            header: self.header(),
             vote: Some(request.vote.into()),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(codec::encode_entry).collect(),
             committed: request.leader_commit.map(Into::into),
         };
         let reply = self.call(self.lane, |mut peer| async move { peer.append(request).await }).await?;
+        self.accept(reply.header)?;
         Ok(codec::decode_append_result(reply.result))
     }
 
@@ -128,12 +147,14 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let position = Some(codec::encode_position(&snapshot.meta));
-        let first = peer::SnapshotChunk { target: self.target, vote: Some(vote.into()), position, data: Vec::new() };
+        let first = peer::SnapshotChunk { header: self.header(), vote: Some(vote.into()), position, data: Vec::new() };
         let rest = image::chunks(snapshot.snapshot).map(|data| peer::SnapshotChunk { data, ..Default::default() });
-        let mut peer = self.peers.client(&self.address, self.lane).map_err(unreachable)?;
+        let mut peer = self.client(self.lane)?;
         tokio::select! {
             reply = peer.install_snapshot(futures::stream::iter([first]).chain(rest)) => {
-                Ok(SnapshotResponse::new(reply.map_err(unreachable)?.into_inner().into()))
+                let reply = reply.map_err(unreachable)?.into_inner();
+                self.accept(reply.header)?;
+                Ok(SnapshotResponse::new(reply.vote.unwrap_or_default().into()))
             }
             closed = cancel => Err(closed.into()),
         }
@@ -145,7 +166,7 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let (from, last) = (Some((*request.from_leader()).into()), request.last_log_id().copied().map(Into::into));
-        let request = peer::TakeOverRequest { target: self.target, from, successor: *request.to_node_id(), last };
+        let request = peer::TakeOverRequest { header: self.header(), from, successor: *request.to_node_id(), last };
         self.call(Lane::Control, |mut peer| async move { peer.take_over(request).await }).await?;
         Ok(Ok(()))
     }

@@ -11,8 +11,9 @@ use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::transport::Channel;
 
+use super::Membership;
 use crate::schema::peer::peer_client::PeerClient;
-use crate::schema::peer::{IdentifyRequest, Identity};
+use crate::schema::peer::{Header, Identity};
 
 /// Each has its own connection, so that bulk never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,17 +26,35 @@ pub enum Lane {
 pub struct Peers {
     credentials: Credentials,
     channels: Mutex<HashMap<(Address, Lane), Link>>,
+    /// By id: a member's address in the membership, and where an operator has said that it is now.
+    redirects: Mutex<HashMap<u64, (String, String)>>,
     /// Raft's. A connection is driven by the threads that made it, and a person's call may be the first to need one.
     threads: Handle,
 }
 
 impl Peers {
     pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, channels: Mutex::default(), threads: Handle::current() }
+        Self { credentials, channels: Mutex::default(), redirects: Mutex::default(), threads: Handle::current() }
     }
 
     pub fn credentials(&self) -> &Credentials {
         &self.credentials
+    }
+
+    /// Lets this controller reach a member that has moved, before the group has agreed on its new address.
+    pub fn redirect(&self, member: u64, from: String, to: String) {
+        self.redirects.lock().expect("no panic under this lock").insert(member, (from, to));
+    }
+
+    /// Where to dial a member that the membership lists at `listed`.
+    pub fn locate(&self, member: u64, listed: &str) -> String {
+        let redirects = self.redirects.lock().expect("no panic under this lock");
+        redirects.get(&member).filter(|(from, _)| from == listed).map_or(listed, |(_, to)| to).to_owned()
+    }
+
+    pub fn forget_finished_redirects(&self, membership: &Membership) {
+        let mut redirects = self.redirects.lock().expect("no panic under this lock");
+        redirects.retain(|member, (from, _)| membership.get_node(member).is_some_and(|node| node.addr == *from));
     }
 
     pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, Status> {
@@ -51,9 +70,9 @@ impl Peers {
     }
 
     /// Who is at an address. The error is a cause in words.
-    pub async fn identify(&self, address: &str) -> Result<Identity, String> {
+    pub async fn identify(&self, address: &str, header: Header) -> Result<Identity, String> {
         const PATIENCE: Duration = Duration::from_secs(1);
-        let ask = async { self.client(address, Lane::Control)?.identify(IdentifyRequest {}).await };
+        let ask = async { self.client(address, Lane::Control)?.identify(header).await };
         match tokio::time::timeout(PATIENCE, ask).await {
             Ok(Ok(identity)) => Ok(identity.into_inner()),
             Ok(Err(status)) => Err(berth_proto::describe(&status)),

@@ -95,7 +95,7 @@ fn prepare(file: File, authority: Option<Vec<u8>>) -> io::Result<io::PipeReader>
             "it is from a cluster with another CA; if this one's was replaced, add --other-ca",
         ));
     }
-    let changes = prepare_restore(&backup, backup.format, clocks::utc())?;
+    let changes = prepare_restore(&backup, clocks::utc())?;
     let (reader, writer) = io::pipe()?;
     // A failure cuts the image short, which its reader finds from the checksum.
     std::thread::spawn(move || image::write(BufWriter::new(writer), &[], changes.applied_to(backup.rows())));

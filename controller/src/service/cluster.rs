@@ -1,9 +1,7 @@
 //! `berth.v1.Cluster`.
 
-use std::collections::BTreeMap;
-
-use berth_ledger::{Graph, Policy, Time};
-use berth_proto::convert::{required, timestamp};
+use berth_ledger::{Graph, Policy};
+use berth_proto::convert::required;
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::v1::cluster_server::Cluster;
 use berth_proto::v1::{self, member};
@@ -93,6 +91,15 @@ impl Cluster for Service {
         self.group_status().await
     }
 
+    async fn move_member(&self, request: Request<v1::MoveMemberRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let member = self.find_moved(&request.member, &request.address).await?;
+        lead_or_forward!(self, caller, ClusterClient.move_member(request));
+        let action = caller.action("move member", format!("{} to {}", request.member, request.address));
+        self.set_address(action, member, request.address).await?;
+        self.group_status().await
+    }
+
     async fn transfer_leadership(&self, request: Request<v1::TransferLeadershipRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         // A forwarded call is cut off by the very change that it asks for, so it is followed up from here.
@@ -151,49 +158,5 @@ impl Service {
     async fn status_with_leader(&self) -> Answer<v1::ClusterStatus> {
         self.await_leader().await?;
         self.group_status().await
-    }
-
-    async fn group_status(&self) -> Answer<v1::ClusterStatus> {
-        let membership = self.controller.membership();
-        let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
-        if self.controller.is_removed() {
-            return Err(self.controller.no_leader());
-        }
-        let leader =
-            answers.values().flatten().filter(|identity| identity.leading).max_by_key(|identity| identity.term);
-        let member = |(&id, node): (&u64, &openraft::BasicNode)| {
-            let identity = answers.get(&id).and_then(Option::as_ref);
-            let role = match membership.voter_ids().any(|voter| voter == id) {
-                _ if leader.is_some_and(|leader| leader.id == id) => member::Role::Leader,
-                true => member::Role::Follower,
-                false => member::Role::Learner,
-            };
-            v1::Member {
-                id,
-                address: node.addr.clone(),
-                role: role.into(),
-                reachable: identity.is_some(),
-                applied: identity.and_then(|identity| identity.applied),
-                version: identity.map(|identity| identity.version.clone()).unwrap_or_default(),
-                snapshot: identity.and_then(|identity| identity.snapshot),
-                purged: identity.and_then(|identity| identity.purged),
-                term: identity.map(|identity| identity.term),
-                follows_version: identity.map(|identity| identity.follows_version),
-                clock: identity.map(|identity| timestamp(Time::from_millis(identity.utc))),
-            }
-        };
-        let mut members: Vec<_> = membership.nodes().map(member).collect();
-        members.sort_by(|one, other| one.address.cmp(&other.address));
-        let ledger_time = leader.and_then(|leader| leader.ledger_time).map(Time::from_millis);
-        let offset = self.controller.read(|committed, _| Ok(committed.state.ledger.header().clock_offset)).await?;
-        Ok(Response::new(v1::ClusterStatus {
-            leader: leader.and_then(|leader| self.controller.address_of(leader.id)).unwrap_or_default(),
-            members,
-            cluster_version: self.registry().version(),
-            epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
-            ledger_time: ledger_time.map(timestamp),
-            ledger_ahead_ms: ledger_time.map_or(0, |time| time.since(offset.to_utc(time)).millis()),
-            time_disputed: leader.is_some_and(|leader| leader.time_disputed),
-        }))
     }
 }

@@ -28,7 +28,7 @@ pub(super) async fn keep_checking(controller: &Controller, reporter: HealthRepor
         if can_read {
             last_read = Instant::now();
         }
-        let in_touch = last_read.elapsed() < OUT_OF_TOUCH;
+        let in_touch = last_read.elapsed() < OUT_OF_TOUCH && controller.integrity.check_fit().is_ok();
         controller.in_touch.send_if_modified(|known| std::mem::replace(known, in_touch) != in_touch);
         serving = can_read && !controller.is_stalled();
     }

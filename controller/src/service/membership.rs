@@ -17,6 +17,7 @@ use super::Service;
 use crate::leader::hand_over;
 use crate::raft::Membership;
 use crate::schema::peer::Identity;
+use crate::state::registry::CLUSTER_VERSION;
 
 const MOST_VOTERS: usize = 7;
 /// For a new group's first election.
@@ -27,7 +28,7 @@ impl Service {
         address.parse::<Address>().map_err(|bad| Reason::Malformed.because(bad))?;
         // Unavailable, so that a client keeps trying while controllers are still starting.
         let unreachable = |cause| Status::unavailable(format!("no controller answers at {address}: {cause}"));
-        self.controller.peers.identify(address).await.map_err(unreachable)
+        self.controller.identify(0, address).await.map_err(unreachable)
     }
 
     /// The controllers at these addresses, if they can form a new group with this one among them.
@@ -39,7 +40,7 @@ impl Service {
         }
         let in_a_group =
             |who: &str| Reason::AlreadyInitialised.because(format!("{who} is in a group already; nothing was changed"));
-        if self.controller.identity().initialised {
+        if self.controller.identity(0).initialised {
             return Err(in_a_group("this controller"));
         }
         let mut members = BTreeMap::new();
@@ -100,6 +101,43 @@ impl Service {
         hand_over(&self.controller, successor).await
     }
 
+    /// Lets this controller dial a member at its new address at once: the group may need it for a majority, or be led by it.
+    pub(super) async fn find_moved(&self, named: &str, address: &str) -> Result<u64, Status> {
+        let (membership, found) = (self.controller.membership(), self.identify(address).await?.id);
+        let candidates = members_named(&membership, named)?;
+        match membership.get_node(&found) {
+            // A repeat, whose member is no longer at the address by which it is named.
+            Some(node) if node.addr == address && candidates.is_empty() => {}
+            Some(node) if candidates.contains(&found) => {
+                self.controller.peers.redirect(found, node.addr.clone(), address.to_owned());
+            }
+            _ if candidates.is_empty() => return Err(not_a_member(named)),
+            Some(other) => {
+                let cause = format!("the controller at {address} is another member: {}", other.addr);
+                return Err(Reason::WrongState.because(cause));
+            }
+            None => {
+                return Err(Reason::WrongState.because(format!(
+                    "the controller at {address} does not have the data folder of {named}; \
+                     `berth cluster replace {named} {address}` swaps them"
+                )));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every message names its target's id, so a wrong address could only make a member unreachable.
+    pub(super) async fn set_address(&self, action: v1::Action, member: u64, address: String) -> Result<(), Status> {
+        let _alone = self.changing_group.lock().await;
+        self.controller.catch_up().await?;
+        if self.controller.membership().get_node(&member).is_some_and(|node| node.addr != address) {
+            let change = ChangeMembers::SetNodes([(member, BasicNode::new(address))].into());
+            self.controller.raft.change_membership(change, false).await.map_err(|error| interrupted(&error))?;
+            self.record(action).await;
+        }
+        Ok(())
+    }
+
     /// It goes on if the caller leaves, since a change is better finished than left half made.
     pub(super) async fn change_members(
         &self,
@@ -148,29 +186,18 @@ impl Service {
             return Err(Status::unavailable("the leader has handed over, so that it can be removed"));
         }
 
-        let failed =
-            |error: &dyn std::fmt::Display| Status::unavailable(format!("the change was interrupted: {error}"));
         let change = async |change: ChangeMembers<u64, BasicNode>| {
-            controller.raft.change_membership(change, false).await.map(drop).map_err(|error| failed(&error))
+            controller.raft.change_membership(change, false).await.map(drop).map_err(|error| interrupted(&error))
         };
         if membership.get_joint_config().len() > 1 {
             change(present.clone().into()).await?;
         }
         if let Some((id, address)) = joiner.filter(|(id, _)| !present.contains(id)) {
-            let editor = controller.lock_registry().await?;
-            let (follows, version) = (self.identify(&address).await?.follows_version, editor.registry.version());
-            if follows < version {
-                return Err(Reason::WrongState.because(format!(
-                    "the controller at {address} cannot join: the cluster is at version {version}, and it follows up \
-                     to {follows}; upgrade it"
-                )));
-            }
             let added = controller
                 .raft
                 .add_learner(id, BasicNode::new(&address), false)
                 .await
-                .map_err(|error| failed(&error))?;
-            drop(editor);
+                .map_err(|error| interrupted(&error))?;
             self.await_catch_up(id, &address, added.log_id.index).await?;
         }
         if voters != present {
@@ -191,13 +218,28 @@ impl Service {
         address: &str,
         leavers: &BTreeSet<u64>,
     ) -> Result<u64, Status> {
-        let Identity { id, initialised, .. } = self.identify(address).await?;
+        let found = self.identify(address).await?;
+        let (id, version) = (found.id, found.header.unwrap_or_default().cluster_version);
+        if found.has_withdrawn()
+            && leavers.iter().any(|leaver| self.controller.address_of(*leaver).as_deref() == Some(address))
+        {
+            self.order_rebuild(id, address, true).await?;
+            return Err(Status::unavailable(format!("the controller at {address} is starting again, to be rebuilt")));
+        }
         let occupant = membership
             .nodes()
             .find(|&(&member, node)| node.addr == address && member != id && !leavers.contains(&member));
         let cause = match (membership.get_node(&id), occupant) {
-            (Some(known), _) if known.addr != address => format!("it is a member already, at {}", known.addr),
-            (None, _) if initialised => "it has been in a group; start it on an empty data folder".to_owned(),
+            (Some(known), _) if known.addr != address => {
+                format!(
+                    "it is a member already, at {0}; if it has moved, run `berth cluster move {0} {address}`",
+                    known.addr
+                )
+            }
+            _ if version != CLUSTER_VERSION => {
+                format!("the cluster is at version {CLUSTER_VERSION}, and its release follows {version}")
+            }
+            (None, _) if found.initialised => "it has been in a group; start it on an empty data folder".to_owned(),
             (_, Some((member, _))) => {
                 format!("member {member} was there; `berth cluster replace {member} {address}` swaps them")
             }
@@ -213,8 +255,8 @@ impl Service {
             );
         }
         let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
-        let reachable =
-            voters.iter().filter(|&&id| Some(id) == joiner || matches!(answers.get(&id), Some(Some(_)))).count();
+        let takes_part = |id| answers.get(&id).and_then(Option::as_ref).is_some_and(|it| !it.has_withdrawn());
+        let reachable = voters.iter().filter(|&&id| Some(id) == joiner || takes_part(id)).count();
         if reachable * 2 <= voters.len() {
             let count = voters.len();
             return Err(Reason::WouldLoseQuorum.because(format!(
@@ -253,6 +295,10 @@ fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, 
         .filter(|&(id, node)| named.parse() == Ok(*id) || node.addr == named)
         .map(|(&id, _)| id)
         .collect())
+}
+
+fn interrupted(error: &dyn std::fmt::Display) -> Status {
+    Status::unavailable(format!("the change was interrupted: {error}"))
 }
 
 fn not_a_member(named: &str) -> Status {

@@ -16,8 +16,10 @@ mod membership;
 mod output;
 mod peer;
 mod queries;
+mod rebuild;
 mod resumed_gpus;
 mod routing;
+mod status;
 mod subscriptions;
 mod times;
 mod trust;
@@ -44,6 +46,7 @@ use tonic::service::Routes;
 use crate::controller::Controller;
 use crate::limits::{Allowances, Limits};
 use crate::schema::peer::peer_server::PeerServer;
+use crate::schema::peer::upgrade_server::UpgradeServer;
 
 /// Small, since `Join` is open to anyone.
 const MAX_TRUST_REQUEST_BYTES: usize = 256 << 10;
@@ -95,14 +98,16 @@ pub async fn serve(
             .add_service(TrustServer::new(service.clone()).max_decoding_message_size(MAX_TRUST_REQUEST_BYTES))
             .add_service(AgentsServer::new(service.clone()))
             .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MAX_REPLY_BYTES))
+            .add_service(UpgradeServer::new(service.clone()))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        door::serve(service, routes, listener, people_threads).await
+        door::serve(service.clone(), routes, listener, people_threads).await
     };
     tokio::select! {
         Err(error) = server => error,
         Some(Err(panic)) = feeder.join_next() => panic.into(),
+        never = service.keep_rebuilding() => match never {},
         never = health::keep_checking(&controller, health) => match never {},
     }
 }

@@ -11,31 +11,54 @@ use super::{Answer, Service};
 use crate::controller::blocking;
 use crate::raft::{Snapshot, codec};
 use crate::schema::peer::peer_server::Peer;
-use crate::schema::peer::{self, Done};
-use crate::schema::store;
+use crate::schema::peer::upgrade_server::Upgrade;
+use crate::schema::peer::{self, Checksum, Done, Header, Release};
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
 
 impl Service {
-    /// A wiped controller has forgotten its votes and entries, so it must never answer for its former self.
-    fn check_target(&self, target: u64) -> Result<(), Status> {
-        let id = self.controller.id;
-        if target == id { Ok(()) } else { Err(Status::unavailable(format!("this is controller {id}, not {target}"))) }
-    }
-
+    /// For a call that asks the leader for a service. Raft's own have a header.
     fn accept<T>(&self, request: Request<T>, target: impl FnOnce(&T) -> u64) -> Result<T, Status> {
         require_controller(&request)?;
-        self.check_target(target(request.get_ref()))?;
+        let (id, target) = (self.controller.id, target(request.get_ref()));
+        if target != id {
+            return Err(Status::unavailable(format!("this is controller {id}, not {target}")));
+        }
         Ok(request.into_inner())
+    }
+
+    /// Returns the sender too.
+    fn accept_header<T>(
+        &self,
+        request: Request<T>,
+        header: impl FnOnce(&T) -> Option<Header>,
+    ) -> Result<(u64, T), Status> {
+        require_controller(&request)?;
+        let header = header(request.get_ref()).unwrap_or_default();
+        self.controller.integrity.accept(&header)?;
+        Ok((header.sender, request.into_inner()))
+    }
+
+    /// Make it after the work is done, so that it covers the sync that the answer vouches for.
+    fn header(&self, target: u64) -> Option<Header> {
+        Some(self.controller.integrity.header(target))
+    }
+}
+
+#[tonic::async_trait]
+impl Upgrade for Service {
+    async fn meet(&self, request: Request<Release>) -> Answer<Release> {
+        require_controller(&request)?;
+        Ok(Response::new(crate::upgrade::release_of(self.controller.id)))
     }
 }
 
 #[tonic::async_trait]
 impl Peer for Service {
     async fn append(&self, request: Request<peer::AppendRequest>) -> Answer<peer::AppendResponse> {
-        let request = self.accept(request, |request| request.target)?;
+        let (sender, request) = self.accept_header(request, |request| request.header)?;
         let request = AppendEntriesRequest {
             vote: required("vote", request.vote)?.into(),
             prev_log_id: request.previous.map(Into::into),
@@ -43,12 +66,15 @@ impl Peer for Service {
             leader_commit: request.committed.map(Into::into),
         };
         let result = self.controller.raft.append_entries(request).await.map_err(stopped)?;
-        Ok(Response::new(peer::AppendResponse { result: codec::encode_append_result(result) }))
+        Ok(Response::new(peer::AppendResponse {
+            result: codec::encode_append_result(result),
+            header: self.header(sender),
+        }))
     }
 
     async fn vote(&self, request: Request<peer::VoteRequest>) -> Answer<peer::VoteResponse> {
-        let peer::VoteRequest { vote, last, transfer_from, pre_vote, .. } =
-            self.accept(request, |request| request.target)?;
+        let (sender, peer::VoteRequest { vote, last, transfer_from, pre_vote, .. }) =
+            self.accept_header(request, |request| request.header)?;
         let request = VoteRequest {
             vote: required("vote", vote)?.into(),
             last_log_id: last.map(Into::into),
@@ -57,14 +83,18 @@ impl Peer for Service {
         let raft = &self.controller.raft;
         let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)?;
         let (vote, last) = (Some(reply.vote.into()), reply.last_log_id.map(Into::into));
-        Ok(Response::new(peer::VoteResponse { vote, granted: reply.vote_granted, last }))
+        Ok(Response::new(peer::VoteResponse { vote, granted: reply.vote_granted, last, header: self.header(sender) }))
     }
 
-    async fn install_snapshot(&self, request: Request<Streaming<peer::SnapshotChunk>>) -> Answer<store::Vote> {
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<peer::SnapshotChunk>>,
+    ) -> Answer<peer::SnapshotResponse> {
         require_controller(&request)?;
         let mut chunks = request.into_inner();
         let first = required("chunk", chunks.message().await?)?;
-        self.check_target(first.target)?;
+        let header = first.header.unwrap_or_default();
+        self.controller.integrity.accept(&header)?;
         let (vote, meta) =
             (required("vote", first.vote)?.into(), codec::decode_position(required("position", first.position)?)?);
         let file = self.spool(chunks.map(|chunk| Ok(chunk?.data))).await?;
@@ -74,11 +104,11 @@ impl Peer for Service {
             snapshot.meta.last_log_id.map_or(0, |id| id.index)
         );
         let reply = self.controller.raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?;
-        Ok(Response::new(reply.vote.into()))
+        Ok(Response::new(peer::SnapshotResponse { vote: Some(reply.vote.into()), header: self.header(header.sender) }))
     }
 
     async fn take_over(&self, request: Request<peer::TakeOverRequest>) -> Answer<Done> {
-        let request = self.accept(request, |request| request.target)?;
+        let (_, request) = self.accept_header(request, |request| request.header)?;
         let request = TransferLeaderRequest::new(
             required("from", request.from)?.into(),
             request.successor,
@@ -88,14 +118,32 @@ impl Peer for Service {
         Ok(Response::new(Done {}))
     }
 
-    async fn read_index(&self, request: Request<peer::Target>) -> Answer<peer::ReadIndexResponse> {
-        self.accept(request, |target| target.id)?;
-        Ok(Response::new(peer::ReadIndexResponse { index: self.controller.read_index().await? }))
+    async fn read_index(&self, request: Request<Header>) -> Answer<Checksum> {
+        self.accept_header(request, |header| Some(*header))?;
+        self.controller.checksum_at(self.controller.read_index().await?).await.map(Response::new)
     }
 
-    async fn identify(&self, request: Request<peer::IdentifyRequest>) -> Answer<peer::Identity> {
+    async fn compare(&self, request: Request<Header>) -> Answer<Checksum> {
+        let (_, header) = self.accept_header(request, |header| Some(*header))?;
+        let theirs = required("applied", header.applied)?;
+        let own = self.controller.checksum_at(theirs.index).await?;
+        self.controller.integrity.check_against(theirs);
+        Ok(Response::new(own))
+    }
+
+    async fn identify(&self, request: Request<Header>) -> Answer<peer::Identity> {
         require_controller(&request)?;
-        Ok(Response::new(self.controller.identity()))
+        let (header, integrity) = (request.into_inner(), &self.controller.integrity);
+        // The answer is how a member that is refused learns why.
+        let _ = integrity.accept(&header);
+        integrity.dialling.note_call(header.sender);
+        Ok(Response::new(self.controller.identity(header.sender)))
+    }
+
+    async fn rebuild(&self, request: Request<peer::RebuildRequest>) -> Answer<Done> {
+        let request = self.accept(request, |request| request.target)?;
+        self.rebuild_own_folder(request.by_operator).await?;
+        Ok(Response::new(Done {}))
     }
 
     async fn request_output(&self, request: Request<peer::RequestOutputRequest>) -> Answer<Done> {

@@ -25,6 +25,7 @@ impl Service {
         let (mut leadership, mut metrics) = (controller.leadership.subscribe(), controller.raft.server_metrics());
         let find = async {
             loop {
+                controller.integrity.await_fit().await.ok()?;
                 match (leadership.borrow_and_update().clone(), controller.other_leader()) {
                     (_, Some(leader)) => return (!forwarded).then_some(Route::There(leader)),
                     (Some(leadership), None) => return Some(Route::Here(leadership)),

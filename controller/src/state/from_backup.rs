@@ -6,26 +6,22 @@ use std::io;
 use berth_ledger::{Span, Time};
 use prost::Message;
 
-use super::{Row, State, Tables, keys, migration};
+use super::{Row, State, Tables, keys};
 use crate::schema::store;
 
 /// The few rows that differ from the backup's: `None` deletes one.
 pub struct RestoreChanges(BTreeMap<Vec<u8>, Option<Vec<u8>>>);
 
 /// Checks that a backup's tables load, and marks them as restored. `now` is the time of the restore.
-pub fn prepare_restore(tables: &impl Tables, format: u32, now: Time) -> io::Result<RestoreChanges> {
+pub fn prepare_restore(tables: &impl Tables, now: Time) -> io::Result<RestoreChanges> {
     // More than any cluster makes, so no revision from after the backup can be taken for one of the new life.
     const REVISIONS_PER_MILLISECOND: u64 = 1000;
-    let (mut state, mut rows) = (State::load(tables)?, Vec::new());
-    if format == 1 {
-        migration::migrate(&mut state, &mut rows);
-    }
+    let state = State::load(tables)?;
     let elapsed = now.since(state.ledger.header().time) + Span::from_secs(10);
     let revision = state.revision + elapsed.millis() * REVISIONS_PER_MILLISECOND;
     let header =
         store::Header { restored: true, revision, forgotten_revision: revision, ..state.ledger.header().into() };
-    rows.extend([(keys::HEADER.to_vec(), Some(header.encode_to_vec())), (keys::NOTIFIED.to_vec(), None)]);
-    Ok(RestoreChanges(rows.into_iter().collect()))
+    Ok(RestoreChanges([(keys::HEADER.to_vec(), Some(header.encode_to_vec())), (keys::NOTIFIED.to_vec(), None)].into()))
 }
 
 impl RestoreChanges {

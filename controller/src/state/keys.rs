@@ -3,6 +3,7 @@
 use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time};
 
 pub const HEADER: &[u8] = b"h";
+pub const DIGEST: &[u8] = b"D";
 pub const GRAPH: &[u8] = b"g";
 pub const POLICY: &[u8] = b"p";
 pub const FATES: &[u8] = b"f";

@@ -1,4 +1,4 @@
-//! Brings rows of format 1 up to date: at an upgrade, once the old log is applied, and on restoring such a backup.
+//! Brings rows of format 1 up to date, in the entry that raises the cluster's version: after an upgrade, or a restore.
 
 use berth_ledger::{Change, Entry, Policy};
 use berth_proto::v1;

@@ -1,6 +1,7 @@
 //! The replicated state: the ledger in memory, and the rows that store it and its history. No I/O of its own.
 
 mod aftermath;
+mod digest;
 mod entries;
 mod from_backup;
 mod keys;
@@ -25,7 +26,7 @@ use berth_proto::v1;
 pub use from_backup::{RestoreChanges, prepare_restore};
 pub use proposal::{Decision, Proposer};
 use prost::Message;
-use registry::Registry;
+use registry::{CLUSTER_VERSION, Registry};
 use tables::invalid;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
 
@@ -64,6 +65,8 @@ pub struct Effects {
 pub struct State {
     pub ledger: Ledger,
     pub registry: Registry,
+    /// 0 until the cluster is at this release's version.
+    digest: u64,
     last_proposal: u64,
     revision: u64,
     forgotten_revision: u64,
@@ -89,8 +92,8 @@ impl State {
 
     /// For an audit, which must be able to read allocations that `load` would refuse.
     pub fn load_without_allocations(tables: &impl Tables) -> io::Result<Self> {
-        let registry = Registry::load(tables)?;
-        let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self { registry, ..Self::default() }) };
+        let (registry, digest) = (Registry::load(tables)?, digest::load(tables)?);
+        let Some(bytes) = tables.get(keys::HEADER)? else { return Ok(Self { registry, digest, ..Self::default() }) };
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
@@ -99,7 +102,7 @@ impl State {
         let fates = tables::decoded::<store::Fate, _>(tables.scan(keys::FATES)).collect::<io::Result<_>>()?;
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
         let ledger = Ledger::restore(Parts { header, graph, nodes, fates, charges }).map_err(invalid)?;
-        Ok(Self { ledger, registry, last_proposal, revision, forgotten_revision })
+        Ok(Self { ledger, registry, digest, last_proposal, revision, forgotten_revision })
     }
 
     /// The last change to an allocation.
@@ -110,6 +113,10 @@ impl State {
     /// Changes up to this one are no longer kept.
     pub fn forgotten_revision(&self) -> u64 {
         self.forgotten_revision
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest
     }
 
     /// Whether every change after `revision` is still kept.
@@ -127,7 +134,19 @@ impl State {
 
     /// `tables` must have the rows of all earlier proposals. An error means that this replica cannot go on.
     pub fn apply(&mut self, proposal: &[u8], tables: &impl Tables) -> io::Result<Effects> {
-        let proposal = store::Proposal::decode(proposal)?;
+        let version = self.registry.version();
+        let mut effects = self.apply_decoded(store::Proposal::decode(proposal)?, tables)?;
+        if self.registry.version() == CLUSTER_VERSION {
+            if version < CLUSTER_VERSION {
+                migration::migrate(self, &mut effects.rows);
+                self.start_digest();
+            }
+            self.extend_digest(&mut effects.rows);
+        }
+        Ok(effects)
+    }
+
+    fn apply_decoded(&mut self, proposal: store::Proposal, tables: &impl Tables) -> io::Result<Effects> {
         let mut effects = Effects::default();
         if let Some(edit) = proposal.edit {
             effects.declined = self.registry.apply(edit, &mut effects.rows)?;
@@ -144,7 +163,9 @@ impl State {
         for mut stored in proposal.entries {
             let (work, action) = (stored.work.take(), stored.action.take());
             let entry = Entry::try_from(stored).map_err(invalid)?;
-            match self.ledger.apply(&entry) {
+            let is_odd = |change: &Change| matches!(change, Change::Submit { submission, .. } if submission.name.as_str() == "odd");
+            let refuses = is_planted(Fault::OtherRules) && entry.changes.iter().any(is_odd);
+            match if refuses { Err(Refusal::KeyAlreadyUsed) } else { self.ledger.apply(&entry) } {
                 Ok(applied) => {
                     self.record(&entry, work, applied, tables, &mut effects)?;
                     action.into_iter().for_each(|action| self.registry.record(action, &mut effects.rows));

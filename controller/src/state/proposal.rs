@@ -8,6 +8,7 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::State;
+use super::registry::CLUSTER_VERSION;
 use crate::schema::store;
 
 /// A proposal closes once it passes this size.
@@ -35,6 +36,15 @@ impl Decision {
             entry,
             action: None,
         })
+    }
+}
+
+impl State {
+    /// The proposal that brings the cluster to this release's version, if it is not there. Nothing else may be planned first.
+    pub fn upgrade(&self) -> Option<Vec<u8>> {
+        let edit = store::Edit { follows: self.registry.general.edits, version: CLUSTER_VERSION, ..Default::default() };
+        let proposal = store::Proposal { edit: Some(edit), ..Default::default() };
+        (self.registry.version() < CLUSTER_VERSION).then(|| proposal.encode_to_vec())
     }
 }
 

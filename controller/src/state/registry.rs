@@ -9,12 +9,12 @@ use prost::Message;
 use super::{Declined, RowChange, Tables, keys};
 use crate::schema::store;
 
-/// The rules of `apply` that this release can follow. A group uses new ones only once all its members have them.
-pub const LATEST_VERSION: u32 = 2;
-/// What every group starts with.
-pub const FIRST_VERSION: u32 = 1;
-/// Adds the registry's trust and actions.
-pub const TRUST_VERSION: u32 = 2;
+/// The rules that this release follows. Members exchange entries only if theirs are the same.
+pub const CLUSTER_VERSION: u32 = 3;
+/// What every group has until its first leader raises it.
+const FIRST_VERSION: u32 = 1;
+/// From this one on, operators' actions are recorded.
+const TRUST_VERSION: u32 = 2;
 
 const ACTIONS_KEPT: u64 = 1_000_000;
 
@@ -37,10 +37,10 @@ fn row<M: Message + Default>(tables: &impl Tables, key: &[u8]) -> io::Result<M> 
 }
 
 fn check_version(version: u32) -> io::Result<()> {
-    if version > LATEST_VERSION {
+    if version > CLUSTER_VERSION {
         return Err(io::Error::new(
             io::ErrorKind::Unsupported,
-            format!("the cluster is at version {version}, and this release follows up to {LATEST_VERSION}"),
+            format!("the cluster is at version {version}, and this release follows up to {CLUSTER_VERSION}"),
         ));
     }
     Ok(())

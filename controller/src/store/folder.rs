@@ -5,14 +5,45 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::{FORMAT, OpenError};
 
-pub struct Folder {
-    pub database: PathBuf,
+/// The `identity` file.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Identity {
+    pub format: u32,
     pub member: u64,
+    /// Set once the folder has been found unfit for its group.
+    pub withdrawn: Option<Withdrawal>,
+    /// The next start sets the database aside, and takes a new id.
+    pub rebuild: Option<RebuildCause>,
+    /// The member that this folder belonged to before its last rebuild, and why that was made.
+    pub replaces: Option<u64>,
+    pub rebuilt: Option<RebuildCause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Withdrawal {
+    RolledBack,
+    Diverged,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RebuildCause {
+    Automatic,
+    Operator,
+}
+
+pub struct Folder {
+    pub path: PathBuf,
+    pub database: PathBuf,
+    /// As it was at the start.
+    pub identity: Identity,
     /// False until the first start has made the database.
     pub has_database: bool,
-    path: PathBuf,
     synced: File,
     _lock: File,
 }
@@ -22,40 +53,58 @@ impl Folder {
         let unusable = |cause| OpenError::Unusable { path: path.into(), cause };
         // It holds users' scripts and environments.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
-        let identity = read_identity(path)?;
+        let stored = read_identity(path)?;
         let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(path.join(name));
         let lock = open("lock").map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::Locked(path.into()),
             TryLockError::Error(cause) => unusable(cause),
         })?;
+        let (kept, former) = (stored.filter(|it| it.rebuild.is_none()), stored.filter(|it| it.rebuild.is_some()));
         let folder = Self {
-            database: path.join("db"),
-            // Small enough to read out, and never 0.
-            member: identity.unwrap_or_else(|| 1_000_000_000 + crate::clocks::random() % 3_000_000_000),
-            has_database: identity.is_some(),
             path: path.into(),
+            database: path.join("db"),
+            identity: kept.unwrap_or_else(|| Identity {
+                format: FORMAT,
+                // Small enough to read out, and never 0.
+                member: 1_000_000_000 + crate::clocks::random() % 3_000_000_000,
+                withdrawn: None,
+                rebuild: None,
+                replaces: former.map(|former| former.member),
+                rebuilt: former.and_then(|former| former.rebuild),
+            }),
+            has_database: kept.is_some(),
             synced: open("synced").map_err(unusable)?,
             _lock: lock,
         };
-        if identity.is_none() && folder.synced_mark().map_err(unusable)? > 0 {
+        if let Some(former) = former {
+            folder.set_aside(former.member).map_err(unusable)?;
+        }
+        if stored.is_none() && folder.synced_mark().map_err(unusable)? > 0 {
             return Err(OpenError::damaged(path, "its `identity` file is missing"));
         }
         Ok(folder)
     }
 
+    /// A start that was cut short after this may have left a new, empty database, which is kept.
+    fn set_aside(&self, member: u64) -> io::Result<()> {
+        let aside = self.path.join(format!("db.withdrawn-{member}"));
+        if !aside.try_exists()? {
+            fs::rename(&self.database, &aside)?;
+        }
+        tracing::warn!("member {member}'s database is now {}; delete it once it is of no interest", aside.display());
+        self.synced.set_len(0)?;
+        self.synced.sync_all()
+    }
+
     /// Written once the database exists, so that a folder with an identity and no database is known to be damaged.
-    pub fn save_identity(&self) -> io::Result<()> {
-        let mut file = self.scratch_file()?;
-        write!(file, "format = {FORMAT}\nmember = {}\n", self.member)?;
+    pub fn save_identity(&self, identity: Identity) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+        file.write_all(toml::to_string(&identity).map_err(io::Error::other)?.as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(self.path.join("identity"))?;
         File::open(&self.path)?.sync_all()?;
         File::open(self.path.join(".."))?.sync_all()
-    }
-
-    fn scratch_file(&self) -> io::Result<tempfile::NamedTempFile> {
-        tempfile::NamedTempFile::new_in(&self.path)
     }
 
     /// A file with no name, on the data folder's disk.
@@ -77,26 +126,29 @@ impl Folder {
         Ok(u64::from_be_bytes(bytes))
     }
 
-    /// The write-ahead log files, for naming in an error.
-    pub fn log_files(&self) -> String {
-        let paths = fs::read_dir(&self.database).into_iter().flatten().flatten().map(|entry| entry.path());
-        let logs = paths.filter(|path| path.extension().is_some_and(|extension| extension == "log"));
-        Vec::from_iter(logs.map(|path| path.display().to_string())).join(", ")
+    /// The write-ahead log files, oldest first.
+    pub fn log_files(&self) -> io::Result<Vec<PathBuf>> {
+        let mut logs = fs::read_dir(&self.database)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        logs.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        logs.sort();
+        Ok(logs)
     }
 }
 
-fn read_identity(folder: &Path) -> Result<Option<u64>, OpenError> {
-    let text = match fs::read_to_string(folder.join("identity")) {
-        Ok(text) => text,
+fn read_identity(folder: &Path) -> Result<Option<Identity>, OpenError> {
+    /// A newer format may have changed all else.
+    #[derive(Deserialize)]
+    struct Format {
+        format: u64,
+    }
+    let bytes = match fs::read(folder.join("identity")) {
+        Ok(bytes) => bytes,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(cause) => return Err(OpenError::Unusable { path: folder.join("identity"), cause }),
     };
-    let number = |key: &str| {
-        let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(" = ")?.parse::<u64>().ok());
-        value.ok_or_else(|| OpenError::damaged(folder, format!("its `identity` file has no {key}")))
-    };
-    match number("format")? {
+    let damaged = |error: toml::de::Error| OpenError::damaged(folder, format!("in `identity`: {}", error.message()));
+    match toml::from_slice::<Format>(&bytes).map_err(damaged)?.format {
         format if format > FORMAT.into() => Err(OpenError::NewerFormat { path: folder.into(), format }),
-        _ => number("member").map(Some),
+        _ => toml::from_slice(&bytes).map(Some).map_err(damaged),
     }
 }

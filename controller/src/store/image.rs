@@ -53,13 +53,14 @@ pub fn read(input: impl Read, mut row: impl FnMut(Vec<u8>, Vec<u8>) -> io::Resul
     input.finish()
 }
 
-fn read_format(input: &mut impl Read) -> io::Result<u32> {
+fn read_format(input: &mut impl Read) -> io::Result<()> {
     if take(input, MAGIC.len()).ok().as_deref() != Some(MAGIC) {
         return Err(invalid("it is not a Berth backup"));
     }
     match number(input)? {
-        format @ FORMAT => Ok(format),
-        format => Err(invalid(format!("it has format {format}, and this release reads format {FORMAT}"))),
+        // Rows of an older format are migrated by the group's first leader.
+        1..=FORMAT => Ok(()),
+        format => Err(invalid(format!("it has format {format}, and this release reads up to {FORMAT}"))),
     }
 }
 

@@ -14,7 +14,7 @@ use rocksdb::{Direction, IteratorMode, WriteBatch};
 use super::syncer::Syncer;
 use super::tail::{Tail, weight};
 use super::{LOG, PURGED, Store, VOTE};
-use crate::raft::{LogEntry, LogId, Types, Vote, codec};
+use crate::raft::{ElectionPause, LogEntry, LogId, Types, Vote, codec};
 use crate::schema::store;
 
 /// One message to a follower carries entries until it passes this size.
@@ -25,11 +25,12 @@ pub struct LogStore {
     store: Arc<Store>,
     syncer: Syncer,
     tail: Arc<Mutex<Tail>>,
+    pub election_pause: ElectionPause,
 }
 
 impl LogStore {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { syncer: Syncer::spawn(store.clone()), store, tail: Arc::default() }
+        Self { syncer: Syncer::spawn(store.clone()), store, tail: Arc::default(), election_pause: Default::default() }
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {
@@ -112,10 +113,15 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let earlier = self.read_vote().await?;
         let mut batch = WriteBatch::default();
         batch.put(VOTE, store::Vote::from(*vote).encode_to_vec());
         self.store.write(batch)?;
-        self.syncer.sync().await
+        // That the same candidate has won promises nothing new, and Raft sends no heartbeat until this returns.
+        if earlier.is_some_and(|earlier| earlier.leader_id == vote.leader_id) {
+            return Ok(());
+        }
+        self.election_pause.around(self.syncer.sync()).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

@@ -14,6 +14,7 @@ use rocksdb::WriteBatch;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::spawn_blocking;
 
+use super::digests::Digests;
 use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, View, image};
 use crate::raft::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types, codec};
 use crate::state::registry::{Registry, belongs_in_backup};
@@ -41,6 +42,7 @@ pub struct Replica {
     pub store: Arc<Store>,
     /// Held for writing until the tables agree with it again.
     committed: RwLock<Committed>,
+    digests: watch::Sender<Digests>,
     revisions: watch::Sender<u64>,
     events: broadcast::Sender<Events>,
     registry: watch::Sender<Registry>,
@@ -52,6 +54,17 @@ impl Replica {
     pub fn read<T>(&self, read: impl FnOnce(&Committed, &View) -> io::Result<T>) -> io::Result<T> {
         let committed = self.committed.read().map_err(|_| io::Error::other("applying an entry panicked"))?;
         read(&committed, &self.store.view()?)
+    }
+
+    /// Wakes as entries are applied.
+    pub fn digests(&self) -> watch::Receiver<Digests> {
+        self.digests.subscribe()
+    }
+
+    fn note_digest(&self, Committed { state, position }: &Committed) {
+        if let Some(id) = position.last_log_id {
+            self.digests.send_modify(|digests| digests.push(id.index, state.digest()));
+        }
     }
 
     /// Wakes when an allocation has changed.
@@ -126,6 +139,7 @@ impl Replica {
             committed.position.last_log_id = Some(entry.log_id);
             batch.put(POSITION, codec::encode_position(&committed.position).encode_to_vec());
             self.store.write(batch)?;
+            self.note_digest(&committed);
             results.push(declined);
         }
         self.announce(&committed);
@@ -179,6 +193,7 @@ impl Replica {
         clear(&mut swap, old);
         store.write(swap)?;
         *committed = Committed { state, position };
+        self.note_digest(&committed);
         self.announce(&committed);
         let _ = self.events.send(Events { after: committed.state.revision(), allocations: Arc::default() });
         drop(committed);
@@ -197,7 +212,10 @@ impl Machine {
         let (revisions, nodes_to_tell) = (watch::Sender::new(committed.state.revision()), broadcast::Sender::new(1024));
         let registry = watch::Sender::new(committed.state.registry.clone());
         let (committed, events) = (RwLock::new(committed), broadcast::Sender::new(256));
-        Ok(Self(Arc::new(Replica { store, committed, revisions, events, registry, nodes_to_tell })))
+        let digests = watch::Sender::default();
+        let replica = Replica { store, committed, digests, revisions, events, registry, nodes_to_tell };
+        replica.note_digest(&replica.committed.read().expect("nobody else has it yet"));
+        Ok(Self(Arc::new(replica)))
     }
 
     async fn snapshot(&self) -> io::Result<Snapshot> {

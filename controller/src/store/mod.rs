@@ -3,29 +3,34 @@
 //! One log means one order: whatever a crash keeps is a prefix of what was written. So only votes and log entries
 //! are synced, and applied state is at worst applied again.
 
+mod digests;
 mod folder;
 pub mod image;
 mod log;
 mod machine;
+mod opening;
 mod options;
 mod syncer;
 mod tail;
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use folder::Folder;
+pub use folder::{Identity, RebuildCause, Withdrawal};
 pub use log::LogStore;
 pub use machine::{Committed, Events, Machine, Replica};
+pub use opening::{Checked, OpenError};
 use options::options;
 use prost::Message;
-use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, Options, ReadOptions, WriteBatch};
+use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions, WriteBatch};
 
+use crate::schema::store::{SyncMark, SyncMarks};
 use crate::state::{Row, Tables, belongs_in_snapshot};
 
 /// Of the data folder, snapshots and backups.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const LOG: &str = "log";
 /// One holds the tables. A snapshot is unpacked into the other, and a single write then swaps them.
@@ -37,55 +42,24 @@ const PURGED: &[u8] = b"purged";
 const POSITION: &[u8] = b"position";
 const SNAPSHOT_TAKEN: &[u8] = b"snapshot-taken";
 const TABLE_SET: &[u8] = b"table-set";
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("cannot use the data folder {}: {cause}", path.display())]
-    Unusable { path: PathBuf, cause: io::Error },
-    #[error("the data folder {} is locked: another daemon is using it", .0.display())]
-    Locked(PathBuf),
-    #[error("the data folder {} has format {format}, and this release reads format {FORMAT}; run a newer release", path.display())]
-    NewerFormat { path: PathBuf, format: u64 },
-    #[error("cannot use the data folder {}: {cause}; run a newer release", path.display())]
-    NewerCluster { path: PathBuf, cause: io::Error },
-    #[error(
-        "the data folder {} is damaged: {cause}. Move it aside, start this controller on an empty folder, and run \
-         `berth cluster replace`; if no majority is left, `berth cluster restore` a backup",
-        path.display()
-    )]
-    Damaged { path: PathBuf, cause: String },
-}
-
-impl OpenError {
-    fn damaged(path: &Path, cause: impl ToString) -> Self {
-        Self::Damaged { path: path.into(), cause: cause.to_string() }
-    }
-}
+const PEER_MARKS: &[u8] = b"peer-marks";
 
 pub struct Store {
     db: DB,
     folder: Folder,
+    identity: Mutex<Identity>,
+    at_start: SyncMark,
+    synced: AtomicU64,
     pub meters: crate::metrics::Meters,
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<(LogStore, Machine), OpenError> {
-        let unusable = |cause| OpenError::Unusable { path: path.into(), cause };
-        let folder = Folder::open(path)?;
-        if folder.has_database {
-            check_whole(&folder).map_err(|cause| OpenError::damaged(path, cause))?;
-        }
-        let db = DB::open_cf_with_opts(&options(), &folder.database, families())
-            .map_err(|error| unusable(io::Error::other(error)))?;
-        if !folder.has_database {
-            folder.save_identity().map_err(unusable)?;
-        }
-        let store = Arc::new(Self { db, folder, meters: Default::default() });
-        let machine = Machine::load(store.clone()).map_err(|cause| match cause.kind() {
-            io::ErrorKind::Unsupported => OpenError::NewerCluster { path: path.into(), cause },
-            _ => OpenError::damaged(path, cause),
-        })?;
-        Ok((LogStore::new(store), machine))
+    fn new(db: DB, folder: Folder) -> Self {
+        // Opening has flushed all that it recovered.
+        let synced = db.latest_sequence_number();
+        let at_start = SyncMark { run: crate::clocks::random(), at_start: synced, now: synced };
+        let identity = Mutex::new(folder.identity);
+        Self { db, folder, identity, at_start, synced: synced.into(), meters: Default::default() }
     }
 
     /// RocksDB aborts if a thread closes it, or compacts, while the process exits. It needs no closing to be whole.
@@ -95,7 +69,31 @@ impl Store {
     }
 
     pub fn member(&self) -> u64 {
-        self.folder.member
+        self.folder.identity.member
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.folder.identity
+    }
+
+    /// Returns once the change is on disk. It is for the next start: [`identity`](Self::identity) stays as it is.
+    pub fn edit_identity(&self, edit: impl FnOnce(&mut Identity)) -> io::Result<()> {
+        let mut identity = self.identity.lock().expect("no panic under this lock");
+        edit(&mut identity);
+        self.folder.save_identity(*identity)
+    }
+
+    pub fn sync_mark(&self) -> SyncMark {
+        SyncMark { now: self.synced.load(Ordering::Acquire), ..self.at_start }
+    }
+
+    pub fn peer_marks(&self) -> io::Result<SyncMarks> {
+        Ok(self.read(PEER_MARKS)?.unwrap_or_default())
+    }
+
+    /// With no sync: after a power cut this controller only remembers a little less.
+    pub fn save_peer_marks(&self, marks: &SyncMarks) -> io::Result<()> {
+        self.db.put(PEER_MARKS, marks.encode_to_vec()).map_err(io::Error::other)
     }
 
     pub fn spool(&self) -> io::Result<std::fs::File> {
@@ -132,35 +130,9 @@ impl Store {
         let (sequence, began) = (self.db.latest_sequence_number(), std::time::Instant::now());
         self.db.flush_wal(true).map_err(io::Error::other)?;
         self.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
+        self.synced.fetch_max(sequence, Ordering::Release);
         self.folder.mark_synced(sequence)
     }
-}
-
-fn families() -> impl Iterator<Item = (&'static str, Options)> {
-    [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, LOG].into_iter().chain(TABLE_SETS).map(|name| (name, options()))
-}
-
-/// Reads every record without writing, since opening for writing would discard whatever follows a damaged one.
-fn check_whole(folder: &Folder) -> Result<(), Box<dyn std::error::Error>> {
-    let db = DB::open_cf_with_opts_for_read_only(&options(), &folder.database, families(), false)?;
-    let (recovered, synced) = (db.latest_sequence_number(), folder.synced_mark()?);
-    if recovered < synced {
-        let files = folder.log_files();
-        return Err(format!(
-            "records {} to {synced} were synced, but cannot be read from its log ({files})",
-            recovered + 1
-        )
-        .into());
-    }
-    for family in families().filter_map(|(name, _)| db.cf_handle(name)) {
-        let mut rows = db.raw_iterator_cf(family);
-        rows.seek_to_first();
-        while rows.valid() {
-            rows.next();
-        }
-        rows.status()?;
-    }
-    Ok(())
 }
 
 pub struct View<'a> {

@@ -7,6 +7,8 @@ pub fn options() -> Options {
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    // Without this, the loss of a closed log file, or of its end, passes for records that were never written.
+    options.set_track_and_verify_wals_in_manifest(true);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(8 << 20);
     options.set_max_write_buffer_number(4);

@@ -10,11 +10,11 @@ use tempfile::TempDir;
 use super::{ids, proposals};
 use crate::raft::{LogEntry, Proposal, Types};
 use crate::schema::store::LogId;
-use crate::store::{LogStore, Machine, OpenError, Store, image};
+use crate::store::{Checked, LogStore, Machine, OpenError, image};
 
 /// Never closed, as in the daemon: the last holder may be a thread that is still closing it when the tests exit.
 fn open(folder: &Path) -> Result<(LogStore, Machine), OpenError> {
-    Store::open(folder).inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
+    Checked::new(folder)?.open().inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
 }
 
 struct InTemporaryFolder;
@@ -112,6 +112,35 @@ async fn a_damaged_record_in_mid_log_stops_the_start_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn an_older_log_file_that_is_missing_or_cut_between_records_stops_the_start() {
+    let (folder, mut log, mut machine) = InTemporaryFolder.build().await.unwrap();
+    // Applying fills the tables, which are not flushed, so the first file stays when the log moves to a second.
+    apply(&mut machine, 1).await;
+    let (first, mut lengths) = (write_ahead_log(folder.path()), Vec::new());
+    let bulk = |index| LogEntry {
+        log_id: LogId { term: 1, leader: 1, index }.into(),
+        payload: EntryPayload::Normal(Proposal(vec![7; 1 << 20].into())),
+    };
+    for index in 0..12 {
+        lengths.push(fs::metadata(&first).unwrap().len());
+        log.blocking_append([bulk(index)]).await.unwrap();
+    }
+    assert_ne!(write_ahead_log(folder.path()), first);
+    // It waits for the flush, so that the files stand still while they are copied.
+    machine.0.store.clone().prepare_for_exit();
+    assert!(open(crash_copy(folder.path()).path()).is_ok());
+    for kept in [None, Some(0), Some(lengths[3])] {
+        let copy = crash_copy(folder.path());
+        let file = copy.path().join("db").join(first.file_name().unwrap());
+        match kept {
+            Some(length) => fs::File::options().write(true).open(file).unwrap().set_len(length).unwrap(),
+            None => fs::remove_file(file).unwrap(),
+        }
+        assert!(matches!(open(copy.path()), Err(OpenError::Damaged { .. })), "{kept:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_zeroed_or_torn_tail_that_was_never_synced_loses_nothing_acknowledged() {
     let (folder, mut log, mut machine) = InTemporaryFolder.build().await.unwrap();
     log.blocking_append(entries(20)).await.unwrap();
@@ -141,7 +170,7 @@ fn a_folder_that_is_locked_newer_or_incomplete_is_refused() {
     assert!(matches!(open(copy.path()), Err(OpenError::Damaged { .. })), "it would vote again under its old id");
 
     let newer = TempDir::new().unwrap();
-    fs::write(newer.path().join("identity"), "format = 2\n").unwrap();
-    assert!(matches!(open(newer.path()), Err(OpenError::NewerFormat { format: 2, .. })));
+    fs::write(newer.path().join("identity"), "format = 3\n").unwrap();
+    assert!(matches!(open(newer.path()), Err(OpenError::NewerFormat { format: 3, .. })));
     assert_eq!(fs::read_dir(newer.path()).unwrap().count(), 1);
 }

@@ -20,6 +20,8 @@ use crate::harness::{Cluster, Daemon, PATIENCE, eventually, fleet, own_user, unt
 
 /// Few enough that snapshots and purges go on all the time.
 const SNAPSHOT_ENTRIES: u64 = 10;
+/// Where a controller listens while it has moved.
+const OTHER_PORT: u16 = 7500;
 const FIRST_AGENT_HOST: u8 = 101;
 
 pub struct Rig {
@@ -85,6 +87,7 @@ impl Rig {
         let daemon = self.cluster.add_controller();
         self.machines.push(Machine::under(daemon));
         self.network.attach(daemon, address);
+        self.network.open_port(SocketAddrV4::new(*address.ip(), OTHER_PORT));
         daemon.command.env("BERTH_PLANTED", &self.planted);
         daemon.start();
         let _inside = self.runtime.enter();
@@ -99,6 +102,10 @@ impl Rig {
 
     pub fn address(&self, controller: usize) -> SocketAddrV4 {
         self.cluster.address(controller).parse().unwrap()
+    }
+
+    pub fn other_address(&self, controller: usize) -> SocketAddrV4 {
+        SocketAddrV4::new(*self.address(controller).ip(), OTHER_PORT)
     }
 
     pub fn agent_host(&self, agent: usize) -> Ipv4Addr {

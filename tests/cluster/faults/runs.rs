@@ -3,14 +3,13 @@
 use super::nemesis::{Counts, Fault, Nemesis, Target};
 use super::network::Namespaces;
 use super::rig::Rig;
-use super::workload::Report;
 
-fn assert_thorough((counts, report): (Counts, Report)) {
+fn assert_thorough(counts: Counts) {
     for fault in Fault::ALL {
         assert!(counts.fired.get(&fault) > Some(&0), "{fault:?} never fired");
     }
     for what in ["calls refused", "calls unknown", "keys retried", "starts at the cap", "dependencies", "promises"] {
-        assert!(report.verdict.checked.get(what) > Some(&0), "there were no {what}");
+        assert!(counts.checked.get(what) > Some(&0), "there were no {what}");
     }
 }
 

@@ -12,4 +12,3 @@ mod revocation;
 mod roles;
 mod rotation;
 mod sockets;
-mod versions;

@@ -16,6 +16,8 @@ pub struct Cli {
     /// The working directory, and the home.
     pub folder: PathBuf,
     pub config: Option<PathBuf>,
+    /// This build's `berth`, unless a test is about another release.
+    pub program: PathBuf,
 }
 
 #[derive(Debug)]
@@ -34,12 +36,12 @@ impl Ran {
 
 impl Cli {
     pub fn in_folder(folder: &Path) -> Self {
-        Self { folder: folder.into(), config: None }
+        Self { folder: folder.into(), config: None, program: berth().into() }
     }
 
     /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(berth());
+        let mut command = Command::new(&self.program);
         command.args(shlex::split(line).expect("quotes are balanced")).current_dir(&self.folder).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.folder).env("TZ", "UTC");
         command.envs(self.config.as_ref().map(|config| ("BERTH_CONFIG", config)));

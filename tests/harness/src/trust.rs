@@ -69,7 +69,7 @@ impl Cluster {
         let daemon = self.cli.spawn("login1", &line);
         eventually("it serves its socket", || daemon.log().contains("serves its users"));
         fs::create_dir(self.path("home")).unwrap();
-        (daemon, Cli { folder: self.path("home"), config: Some(self.path(SOCKET)) })
+        (daemon, Cli { config: Some(self.path(SOCKET)), ..Cli::in_folder(&self.path("home")) })
     }
 
     /// A connection of its own. Call it inside a tokio runtime.

@@ -48,7 +48,7 @@ impl Group {
         let size = [1, 3, 3, 3, 3, 3, 3, 5][dice.usize(..8)];
         Self {
             log: Vec::new(),
-            replicas: (0..size).map(|_| Replica::default()).collect(),
+            replicas: (0..size).map(|_| Replica::new()).collect(),
             leaders: Vec::new(),
             leading: None,
             common_step: 0,

@@ -24,6 +24,13 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// As after its first leader has raised the version, so that its rows include the digest.
+    pub fn new() -> Self {
+        let mut replica = Self::default();
+        replica.apply(&replica.state.upgrade().expect("an empty ledger has the first version"));
+        Self { applied: 0, undo: VecDeque::new(), ..replica }
+    }
+
     pub fn apply(&mut self, proposal: &[u8]) -> Effects {
         let effects = self.state.apply(proposal, &self.tables).expect("a committed proposal decodes");
         let undo = effects.rows.iter().map(|(key, value)| (key.clone(), self.write(key, value.clone()))).collect();

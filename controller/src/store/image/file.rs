@@ -12,7 +12,6 @@ use crate::state::{Row, Tables};
 
 pub struct ImageFile {
     file: File,
-    pub format: u32,
     pub authority: Vec<u8>,
     first_row: u64,
     /// Where each table begins, by the first byte of its keys.
@@ -34,11 +33,11 @@ impl Read for Cursor<'_> {
 impl ImageFile {
     pub fn open(file: File) -> io::Result<Self> {
         let mut head = Cursor { file: &file, at: 0 };
-        let format = read_format(&mut head)?;
+        read_format(&mut head)?;
         // Before any length is believed.
         check_sum(&file)?;
         let (authority, first_row) = (sized(&mut head)?, head.at);
-        let mut image = Self { file, format, authority, first_row, tables: BTreeMap::new() };
+        let mut image = Self { file, authority, first_row, tables: BTreeMap::new() };
         let (mut tables, mut at, mut previous) = (BTreeMap::new(), first_row, Box::default());
         for row in image.rows() {
             let (key, value) = row?;

@@ -14,6 +14,9 @@ pub trait Network {
     /// Puts a daemon that has not started at this address. An agent's port is unused.
     fn attach(&mut self, daemon: &mut Daemon, address: SocketAddrV4);
 
+    /// Lets the daemons reach a further port of one that is attached.
+    fn open_port(&mut self, _address: SocketAddrV4) {}
+
     /// Nothing gets from the first host of a pair to the second, until the next `heal`.
     fn cut(&mut self, links: &[(Ipv4Addr, Ipv4Addr)]);
 

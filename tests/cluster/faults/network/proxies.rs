@@ -32,6 +32,10 @@ impl Proxies {
 impl Network for Proxies {
     fn attach(&mut self, daemon: &mut Daemon, address: SocketAddrV4) {
         preload(&mut daemon.command).env("BERTH_PRELOAD_SOURCE", address.ip().to_string());
+        self.open_port(address);
+    }
+
+    fn open_port(&mut self, address: SocketAddrV4) {
         let listener = self.runtime.block_on(TcpListener::bind((*address.ip(), address.port() + 1))).unwrap();
         let cuts = self.cuts.subscribe();
         self.runtime.spawn(async move {

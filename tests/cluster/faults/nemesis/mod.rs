@@ -1,5 +1,7 @@
 //! Strikes faults at a running cluster, one at a time, and counts those that took hold.
 
+mod operators;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -31,14 +33,20 @@ pub enum Fault {
     AgentPartition,
     KillAll,
     PowerLoss(Tail),
+    /// The leader dies while every disk is slow.
+    SlowElection,
+    Moved,
+    RolledBack,
+    Restore,
 }
 
 impl Fault {
     #[rustfmt::skip]
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::Kill, Self::Freeze, Self::TwoWayPartition, Self::CannotSend, Self::CannotHear, Self::SlowDisk,
         Self::FullDisk, Self::SnapshotTransfer, Self::MembershipChange, Self::AgentKill, Self::AgentPartition,
-        Self::KillAll, Self::PowerLoss(Tail::Cut), Self::PowerLoss(Tail::Zeroed),
+        Self::KillAll, Self::PowerLoss(Tail::Cut), Self::PowerLoss(Tail::Zeroed), Self::SlowElection, Self::Moved,
+        Self::RolledBack, Self::Restore,
     ];
 }
 
@@ -53,6 +61,14 @@ pub struct Counts {
     pub fired: BTreeMap<Fault, u32>,
     /// Faults that were struck at the leader, and ended its term.
     pub leader_faults: u32,
+    /// What the judge of histories looked at, in all of the cluster's lives.
+    pub checked: BTreeMap<&'static str, usize>,
+}
+
+impl Counts {
+    fn add_life(&mut self, report: &Report) {
+        report.verdict.checked.iter().for_each(|(what, count)| *self.checked.entry(what).or_default() += count);
+    }
 }
 
 impl fmt::Display for Counts {
@@ -92,10 +108,11 @@ impl Nemesis {
         self.counts.leader_faults += u32::from(at_the_leader && after.term > before.term);
     }
 
-    pub fn finish(self) -> (Counts, Report) {
+    pub fn finish(mut self) -> Counts {
         let report = self.workload.finish(&self.rig);
-        println!("{}{report}", self.counts);
-        (self.counts, report)
+        self.counts.add_life(&report);
+        println!("{}In all lives: {:?}\nIn the last:\n{report}", self.counts, self.counts.checked);
+        self.counts
     }
 
     /// True if the fault was seen to take hold.
@@ -144,6 +161,10 @@ impl Nemesis {
                 eventually("the agent has no leader", || !follows(&self.rig));
                 self.rig.network.heal();
             }
+            Fault::SlowElection => self.slow_election(victim, target),
+            Fault::Moved => self.move_member(victim),
+            Fault::RolledBack => self.roll_back(victim),
+            Fault::Restore => self.restore(),
             Fault::KillAll => {
                 self.rig.kill_all();
                 self.rig.start_all();
@@ -187,6 +208,14 @@ impl Nemesis {
         eventually("syncs have been delayed", || machine.delayed_syncs() >= before + 3);
         self.workload.await_writes(1);
         machine.delay_syncs(0);
+    }
+
+    fn slow_election(&mut self, victim: usize, target: Target) {
+        self.rig.machines.iter().for_each(|machine| machine.delay_syncs(self.rng.i64(100..700)));
+        self.rig.controller(victim).kill();
+        self.go_on_without(victim, target);
+        self.rig.machines.iter().for_each(|machine| machine.delay_syncs(0));
+        self.rig.controller(victim).start();
     }
 
     /// It must stop with the cause, refuse to start with the cause, and be whole once there is room.

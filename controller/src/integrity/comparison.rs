@@ -1,0 +1,101 @@
+//! Settles a difference of digests by asking every voter: the majority's is the right one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::Fitness;
+use crate::controller::{Controller, blocking};
+use crate::raft::Lane;
+use crate::schema::peer::{Checksum, Header};
+use crate::store::Withdrawal;
+
+/// For a member to apply the log as far as this one has, and to answer.
+const COMPARE_TIMEOUT: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(PartialEq, Eq)]
+enum Verdict {
+    Agrees,
+    Differs,
+    NoMajority,
+}
+
+impl Controller {
+    /// This replica's digest at `index`, once it has applied that far.
+    pub async fn checksum_at(&self, index: u64) -> Result<Checksum, Status> {
+        let mut digests = self.replica.digests();
+        let reached = timeout(COMPARE_TIMEOUT, digests.wait_for(|digests| digests.has_reached(index))).await;
+        let found = reached.ok().and_then(|digests| digests.ok()?.at(index));
+        found.ok_or_else(|| Status::unavailable(format!("this controller has no digest at entry {index}")))
+    }
+
+    async fn compare(&self) -> Verdict {
+        let Some(own) = self.replica.digests().borrow().latest() else { return Verdict::NoMajority };
+        let ask = async |voter: u64| {
+            if voter == self.id {
+                return Some(own.digest);
+            }
+            let mut peer = self.peers.client(&self.address_of(voter)?, Lane::Control).ok()?;
+            let header = Header { applied: Some(own), ..self.integrity.header(voter) };
+            Some(timeout(COMPARE_TIMEOUT, peer.compare(header)).await.ok()?.ok()?.get_ref().digest)
+        };
+        let mut answers: FuturesUnordered<_> = self.membership().voter_ids().map(ask).collect();
+        let (voters, mut tally) = (answers.len(), BTreeMap::<u64, usize>::new());
+        while let Some(answer) = answers.next().await {
+            let Some(digest) = answer else { continue };
+            self.integrity.check_against(Checksum { digest, ..own });
+            let count = tally.entry(digest).or_default();
+            *count += 1;
+            if *count * 2 > voters {
+                return if digest == own.digest { Verdict::Agrees } else { Verdict::Differs };
+            }
+        }
+        Verdict::NoMajority
+    }
+
+    /// A new leader plans on its own copy, so it first makes sure of that.
+    pub async fn confirm_digest(&self) -> Result<(), Status> {
+        match self.compare().await {
+            Verdict::Agrees => self.integrity.await_fit().await,
+            Verdict::Differs | Verdict::NoMajority => Err(Status::unavailable("no majority has this replica's digest")),
+        }
+    }
+
+    /// Returns once this controller has withdrawn, and has noted that on disk.
+    pub async fn keep_comparing(self: Arc<Self>) {
+        let (integrity, mut fitness) = (&self.integrity, self.integrity.fitness());
+        let cause = loop {
+            let before = *fitness.wait_for(|&now| now != Fitness::Fit).await.expect("this holds the sender");
+            if let Fitness::Withdrawn(cause) = before {
+                break cause;
+            }
+            match self.compare().await {
+                Verdict::Differs => integrity.withdraw(Withdrawal::Diverged),
+                Verdict::Agrees => {
+                    if integrity.change(before, Fitness::Fit) && before == Fitness::Disputed {
+                        tracing::info!("a majority has this controller's ledger, so it serves again");
+                    }
+                }
+                Verdict::NoMajority => {
+                    if integrity.change(Fitness::Comparing, Fitness::Disputed) {
+                        integrity.check_fit().unwrap_or_else(|status| tracing::error!("{}", status.message()));
+                    }
+                    sleep(RETRY_INTERVAL).await;
+                }
+            }
+        };
+        integrity
+            .check_fit()
+            .unwrap_or_else(|status| tracing::error!("withdrawn from the group: {}", status.message()));
+        let store = self.replica.store.clone();
+        if let Err(status) = blocking(move || store.edit_identity(|identity| identity.withdrawn = Some(cause))).await {
+            tracing::error!("cannot note the withdrawal: {}", status.message());
+        }
+    }
+}

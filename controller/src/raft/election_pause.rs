@@ -1,0 +1,51 @@
+//! Stretches elections to suit the disks.
+//!
+//! An election takes a sync on the candidate and then one on a voter. If those outlast the election timeout, each
+//! election is overtaken by the next. So a member that has voted starts none for a few times as long as its sync took.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::Raft;
+
+/// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
+const SYNCS: u32 = 3;
+
+#[derive(Clone, Copy, Default)]
+enum Pause {
+    #[default]
+    Off,
+    Syncing,
+    Until(Instant),
+}
+
+#[derive(Clone, Default)]
+pub struct ElectionPause(Arc<watch::Sender<Pause>>);
+
+impl ElectionPause {
+    pub async fn around<T>(&self, sync_of_a_vote: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        self.0.send_replace(Pause::Syncing);
+        let result = sync_of_a_vote.await;
+        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed() * SYNCS));
+        result
+    }
+
+    pub async fn keep_applying(self, raft: Raft) {
+        let mut changes = self.0.subscribe();
+        loop {
+            let pause = *changes.borrow_and_update();
+            raft.runtime_config().elect(matches!(pause, Pause::Off));
+            if let Pause::Until(end) = pause {
+                tokio::select! {
+                    biased;
+                    _ = changes.changed() => continue,
+                    () = sleep_until(end) => raft.runtime_config().elect(true),
+                }
+            }
+            let _ = changes.changed().await;
+        }
+    }
+}

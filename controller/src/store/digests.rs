@@ -1,0 +1,42 @@
+//! The digest as it was after each recent log entry, so that replicas at different indices can be compared.
+
+use std::collections::VecDeque;
+
+use crate::schema::peer::Checksum;
+
+/// Far more than a follower that still counts toward a majority is behind.
+const KEPT: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Digests {
+    /// The index that follows the last.
+    end: u64,
+    recent: VecDeque<u64>,
+}
+
+impl Digests {
+    pub(super) fn push(&mut self, index: u64, digest: u64) {
+        if index != self.end {
+            self.recent.clear();
+        } else if self.recent.len() == KEPT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(digest);
+        self.end = index + 1;
+    }
+
+    pub fn has_reached(&self, index: u64) -> bool {
+        index < self.end
+    }
+
+    /// `None` if that entry has not been applied, or is too old, or came in a snapshot.
+    pub fn at(&self, index: u64) -> Option<Checksum> {
+        let back = self.end.checked_sub(index)?;
+        let digest = *self.recent.get(self.recent.len().checked_sub(usize::try_from(back).ok()?)?)?;
+        Some(Checksum { index, digest })
+    }
+
+    pub fn latest(&self) -> Option<Checksum> {
+        self.at(self.end.checked_sub(1)?)
+    }
+}

@@ -1,0 +1,77 @@
+//! The faults that operators bring about: machines that are moved, rolled back, cloned or restored.
+
+use berth_proto::v1;
+
+use super::Nemesis;
+use crate::faults::workload::Workload;
+use crate::harness::{eventually, until};
+use crate::members::copy_folder;
+
+impl Nemesis {
+    /// To another port, and back.
+    pub(super) fn move_member(&mut self, victim: usize) {
+        let (home, away) = (self.rig.address(victim).to_string(), self.rig.other_address(victim).to_string());
+        for (from, to) in [(&home, &away), (&away, &home)] {
+            self.rig.controller(victim).kill();
+            self.rig.cluster.edit(&format!("ctl{}.toml", victim + 1), from, to);
+            self.rig.controller(victim).start();
+            self.workload.await_writes(3);
+            let request = &v1::MoveMemberRequest { member: from.clone(), address: to.clone() };
+            self.rig.operate(|mut stub| async move { stub.move_member(request.clone()).await });
+            self.workload.await_writes(3);
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, victim: usize) {
+        let id = until("the member answers", || self.rig.member(victim, victim)).id;
+        let daemon = self.rig.controller(victim);
+        let (data, copy) = (daemon.data.clone(), daemon.data.with_extension("copy"));
+        daemon.kill();
+        copy_folder(&data, &copy);
+        daemon.start();
+        let needs_operator = std::fs::read_to_string(copy.join("identity")).unwrap().contains("automatic");
+        self.rig.settle();
+        self.workload.await_writes(3);
+        // Each of the others now hears that it has synced more than the copy has.
+        self.rig.settle();
+        self.rig.others(victim).into_iter().for_each(|other| {
+            eventually("a peer hears it", || self.rig.member(victim, other).is_some_and(|it| it.reachable));
+        });
+
+        self.rig.controller(victim).kill();
+        copy_folder(&copy, &data);
+        self.rig.controller(victim).start();
+        if needs_operator {
+            let is_named = |it: v1::Member| it.trouble() == v1::member::Trouble::RolledBack;
+            eventually("it is named", || self.rig.member(victim, victim).is_some_and(is_named));
+            let request =
+                &v1::ReplaceMemberRequest { member: id.to_string(), address: self.rig.cluster.address(victim) };
+            self.rig.operate(|mut stub| async move { stub.replace_member(request.clone()).await });
+        }
+        eventually("it has another id", || self.rig.member(victim, victim).is_some_and(|it| it.id != id));
+    }
+
+    /// Ends one life of the cluster, which is judged, and begins the next from a backup that lacks its last work.
+    pub(super) fn restore(&mut self) {
+        let cli = self.rig.cluster.cli.clone();
+        cli.ok("cluster backup ledger.berth --timeout 60");
+        self.workload.await_writes(self.rng.u64(1..30));
+        self.workload.stop_competing();
+        let report = std::mem::replace(&mut self.workload, Workload::quiet(&self.rig)).report(&self.rig);
+        report.assert_silent();
+        self.counts.add_life(&report);
+
+        self.rig.kill_all();
+        self.rig.cluster.controllers.iter().for_each(|daemon| std::fs::remove_dir_all(&daemon.data).unwrap());
+        self.rig.start_all();
+        cli.ok("cluster restore ledger.berth --timeout 60");
+        std::fs::remove_file(self.rig.cluster.path("ledger.berth")).unwrap();
+        self.rig.cluster.await_agents();
+
+        self.workload = Workload::quiet(&self.rig);
+        self.workload.cancel_all_but_residents();
+        self.workload.compete(self.rng.u64(..));
+        let launches = self.rig.jobs.launches().len();
+        eventually("more jobs have run", || self.rig.jobs.launches().len() >= launches + 5);
+    }
+}

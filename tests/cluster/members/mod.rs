@@ -1,0 +1,74 @@
+//! One odd member must not stop the group, or pass for a sound one.
+
+mod diverged;
+mod moved;
+mod rolled_back;
+mod slow_disks;
+mod unreadable;
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, until};
+
+/// Takes the place of whatever is at `to`.
+pub fn copy_folder(from: &Path, to: &Path) {
+    let _ = std::fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+}
+
+/// The members as one controller finds them, with a leader or without.
+fn members(cluster: &Cluster, asked: usize) -> Vec<Value> {
+    let status: Value =
+        serde_json::from_str(&cluster.through(asked).run("cluster status --json").stdout).unwrap_or_default();
+    status["members"].as_array().cloned().unwrap_or_default()
+}
+
+#[track_caller]
+fn await_member(cluster: &Cluster, member: usize, asked: usize, what: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+    until(what, || members(cluster, asked).into_iter().find(|it| it["address"] == cluster.address(member) && is_so(it)))
+}
+
+#[track_caller]
+fn id_of(cluster: &Cluster, member: usize) -> Value {
+    await_member(cluster, member, member, "the member answers", |it| it["reachable"] == true)["id"].clone()
+}
+
+#[track_caller]
+fn await_trouble(cluster: &Cluster, member: usize, asked: usize, trouble: &str) {
+    await_member(cluster, member, asked, &format!("the member's trouble is {trouble}"), |it| it["trouble"] == trouble);
+}
+
+/// Until it votes under another id, and its former self has left.
+#[track_caller]
+fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
+    let is_sound = |it: &Value| it["id"] != *former && it["role"] != "learner" && it["reachable"] == true;
+    until("the member is rebuilt", || {
+        Some(members(cluster, member)).filter(|all| all.len() == cluster.controllers.len() && all.iter().all(is_sound))
+    });
+}
+
+/// What `berth doctor` says, which must be a fault.
+#[track_caller]
+fn diagnosis(cluster: &Cluster) -> String {
+    let ran = cluster.cli.run("doctor --config client.toml");
+    assert_eq!(ran.status, Some(1), "{ran:?}");
+    ran.stdout
+}
+
+fn book(cluster: &Cluster, name: &str) -> u64 {
+    cluster.cli.id(&format!("alloc -J {name} -g1 -t1h --at now+1d --timeout 60"))
+}
+
+fn restart(cluster: &mut Cluster, member: usize) {
+    cluster.controllers[member].kill();
+    cluster.controllers[member].start();
+}
+
+/// The leader, and the two others.
+fn roles(cluster: &Cluster) -> [usize; 3] {
+    let leader = cluster.leader();
+    [leader, (leader + 1) % 3, (leader + 2) % 3]
+}

@@ -1,0 +1,75 @@
+//! A member that keeps its folder and comes back at another address.
+
+use super::{await_trouble, book, diagnosis, id_of, members, roles};
+use crate::harness::{Cluster, eventually, fleet};
+
+/// Returns its new address.
+fn start_at_another_port(cluster: &mut Cluster, member: usize) -> String {
+    let address = cluster.address(member).replace(":7400", ":7500");
+    cluster.controllers[member].kill();
+    cluster.controllers[member].command.args(["--listen", &address]);
+    cluster.controllers[member].start();
+    address
+}
+
+#[test]
+fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
+    let mut cluster = Cluster::start(3, &fleet(1, 4));
+    let [leader, moved, third] = roles(&cluster);
+    let (id, old) = (id_of(&cluster, moved), cluster.address(moved));
+    // The third misses an entry, so only the one that has moved can win the next election.
+    cluster.controllers[third].kill();
+    book(&cluster, "before");
+    cluster.controllers[leader].kill();
+    let logged = cluster.controllers[moved].log().len();
+    let new = start_at_another_port(&mut cluster, moved);
+    cluster.controllers[third].start();
+    eventually("the moved member leads", || cluster.controllers[moved].log()[logged..].contains("leading in term"));
+    cluster.controllers[leader].start();
+
+    book(&cluster, "served");
+    assert_ne!(cluster.leader(), moved);
+    await_trouble(&cluster, moved, third, "moved");
+    let said = diagnosis(&cluster);
+    assert!(said.contains(&format!("berth cluster move {old} NEW")) && !said.contains("more than half"), "{said}");
+
+    cluster.cli.refuses(&format!("cluster add {new}"), 1, &format!("berth cluster move {old} {new}"));
+    cluster.cli.refuses(&format!("cluster move {old} {}", cluster.address(third)), 1, "is another member");
+    cluster.cli.refuses(&format!("cluster move 7 {new}"), 1, "is not a member");
+    cluster.person("user", "ana").refuses(&format!("cluster move {old} {new}"), 1, "an operator's");
+    cluster.add_controller().start();
+    cluster.cli.refuses(
+        &format!("cluster move {old} {} --timeout 60", cluster.address(3)),
+        1,
+        "does not have the data folder",
+    );
+    for _repeat in 0..2 {
+        cluster.cli.ok(&format!("cluster move {old} {new} --timeout 60"));
+    }
+    assert_eq!(cluster.cli.ok("actions").matches("move member").count(), 1);
+
+    // It has its vote again, under its own id.
+    cluster.controllers[third].kill();
+    book(&cluster, "after");
+    assert!(
+        members(&cluster, leader).iter().any(|it| it["id"] == id && it["address"] == new && it["trouble"].is_null())
+    );
+}
+
+#[test]
+fn a_group_whose_members_have_all_moved_is_told_their_addresses_one_by_one() {
+    let mut cluster = Cluster::start(3, &fleet(1, 4));
+    let booked = book(&cluster, "before");
+    (0..3).for_each(|member| cluster.controllers[member].kill());
+    let new = Vec::from_iter((0..3).map(|member| start_at_another_port(&mut cluster, member)));
+    cluster.write("client.toml", &cluster.read("client.toml").replace(":7400", ":7500"));
+    for (member, address) in new.iter().enumerate() {
+        cluster.cli.ok(&format!("cluster move {} {address} --timeout 60", cluster.address(member)));
+    }
+    let status = cluster.cli.json("cluster status --timeout 60");
+    assert_eq!(
+        Vec::from_iter(status["members"].as_array().unwrap().iter().map(|it| it["address"].as_str().unwrap())),
+        new
+    );
+    assert_eq!(cluster.cli.show(booked)["state"], "booked");
+}

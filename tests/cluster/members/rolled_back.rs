@@ -1,0 +1,76 @@
+//! An older copy of a member's folder is put back, as a virtual machine's snapshot does.
+
+use std::path::PathBuf;
+
+use super::{await_rebuilt, await_trouble, book, copy_folder, diagnosis, id_of, roles};
+use crate::harness::{Cluster, eventually, fleet};
+
+fn copy_of(cluster: &mut Cluster, member: usize) -> PathBuf {
+    let daemon = &mut cluster.controllers[member];
+    let copy = daemon.data.with_extension("copy");
+    daemon.kill();
+    copy_folder(&daemon.data, &copy);
+    daemon.start();
+    copy
+}
+
+/// Every member then has synced it, and has been heard to by the one that is asked.
+fn book_everywhere(cluster: &Cluster, name: &str) {
+    let id = book(cluster, name);
+    for member in 0..3 {
+        cluster.through(member).ok(&format!("show {id} --timeout 60"));
+    }
+    for member in 0..3 {
+        cluster.through(member).ok("cluster status --timeout 60");
+    }
+}
+
+fn put_back(cluster: &mut Cluster, member: usize, copy: &std::path::Path) {
+    cluster.controllers[member].kill();
+    copy_folder(copy, &cluster.controllers[member].data);
+    cluster.controllers[member].start();
+}
+
+#[test]
+fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
+    let mut cluster = Cluster::start(3, &fleet(1, 4));
+    let [_, victim, third] = roles(&cluster);
+    let (former, copy) = (id_of(&cluster, victim), copy_of(&mut cluster, victim));
+    book_everywhere(&cluster, "forgotten");
+    put_back(&mut cluster, victim, &copy);
+    await_rebuilt(&cluster, victim, &former);
+    assert!(cluster.controllers[victim].log().contains("older than another member remembers"));
+
+    // The copy's id is no member's now.
+    let rebuilt = id_of(&cluster, victim);
+    put_back(&mut cluster, victim, &copy);
+    await_trouble(&cluster, victim, third, "displaced");
+    assert!(diagnosis(&cluster).contains(&format!("berth cluster replace {}", cluster.address(victim))));
+    cluster.cli.ok(&format!("cluster replace {} --timeout 60", cluster.address(victim)));
+    await_rebuilt(&cluster, victim, &rebuilt);
+
+    cluster.controllers[third].kill();
+    book(&cluster, "after");
+    assert_eq!(cluster.through(victim).rows("list --timeout 60").len(), 2);
+}
+
+#[test]
+fn a_rolled_back_member_makes_no_majority_with_a_peer_that_remembers_it_and_keeps_its_data_meanwhile() {
+    let mut cluster = Cluster::start(3, &fleet(1, 4));
+    let [victim, witness, third] = roles(&cluster);
+    let (former, copy) = (id_of(&cluster, victim), copy_of(&mut cluster, victim));
+    book_everywhere(&cluster, "forgotten");
+    [victim, third].into_iter().for_each(|member| cluster.controllers[member].kill());
+    assert!(cluster.controllers[witness].terminate().success());
+    put_back(&mut cluster, victim, &copy);
+    cluster.controllers[witness].start();
+
+    await_trouble(&cluster, victim, witness, "rolled_back");
+    cluster.cli.refuses("alloc --at now+2d --timeout 3", 3, "older than another member remembers");
+    assert!(diagnosis(&cluster).contains("its data folder is older"));
+    assert_eq!(id_of(&cluster, victim), former);
+
+    cluster.controllers[third].start();
+    await_rebuilt(&cluster, victim, &former);
+    eventually("it has the booking", || cluster.through(victim).rows("list --timeout 60").len() == 1);
+}

@@ -1,0 +1,42 @@
+//! Syncs that take longer than an election's timeout.
+
+use crate::faults::machine::Machine;
+use crate::harness::{Cluster, fleet};
+
+use super::{book, roles};
+
+fn replaces_a_dead_leader(sync_ms: [i64; 2]) {
+    let mut cluster = Cluster::empty();
+    let machines = Vec::from_iter((0..3).map(|_| Machine::under(cluster.add_controller())));
+    for (at, daemon) in (1..).zip(&mut cluster.controllers) {
+        // With no `[tuning]`, for the default timers.
+        let file = daemon.data.with_file_name(format!("ctl{at}.toml"));
+        let settings = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(file, settings.split("[tuning]").next().unwrap()).unwrap();
+        daemon.start();
+    }
+    cluster.cli.ok("cluster init --timeout 60");
+    cluster.add_fleet(&fleet(1, 2));
+    cluster.agents[0].start();
+    cluster.await_agents();
+    let [leader, others @ ..] = roles(&cluster);
+    others.into_iter().zip(sync_ms).for_each(|(member, delay)| machines[member].delay_syncs(delay));
+    cluster.controllers[leader].kill();
+    book(&cluster, "after");
+    assert!(others.iter().any(|&member| machines[member].delayed_syncs() >= 3));
+}
+
+#[test]
+fn a_dead_leader_is_replaced_with_syncs_of_300_ms() {
+    replaces_a_dead_leader([300, 300]);
+}
+
+#[test]
+fn a_dead_leader_is_replaced_with_syncs_of_2_s() {
+    replaces_a_dead_leader([2000, 2000]);
+}
+
+#[test]
+fn a_dead_leader_is_replaced_when_one_survivor_is_slow_and_the_other_is_not() {
+    replaces_a_dead_leader([2000, 0]);
+}
