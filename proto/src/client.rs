@@ -183,6 +183,10 @@ impl Client {
                     Ok(Err(status))
                         if status.code() == Code::Unauthenticated
                             && !Arc::ptr_eq(&used, &self.credentials.current()) => {}
+                    // This says nothing of an earlier try, which may yet take effect.
+                    Ok(Err(status)) if Reason::OverLimit.matches(&status) && failures.iter().any(Option::is_some) => {
+                        failures[at] = Some(format!("{address}: {}", describe(&status)));
+                    }
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
                     Ok(Err(status)) => failures[at] = Some(format!("{address}: {}", describe(&status))),
                     Err(_) => {

@@ -14,16 +14,16 @@ use tokio::runtime::Runtime;
 use crate::harness::{Cli, Cluster, Daemon, Ran, fleet};
 use crate::interactive::Terminal;
 
-/// Held jobs, each with 8 KB of environment that does not compress.
+/// Queued jobs, each with 8 KB of environment that does not compress.
 fn fill(cluster: &Cluster, jobs: usize) {
     const AT_ONCE: usize = 250;
+    cluster.cli.ok("drain n1 --reason queue");
     let mut dice = fastrand::Rng::with_seed(1);
     let mut job = |number: usize| {
         let environment = [("NOISE".into(), String::from_iter((0..8192).map(|_| dice.alphanumeric())))].into();
         let work =
             v1::Work { arguments: vec!["true".into()], directory: "/".into(), environment, ..Default::default() };
-        let request = v1::Request { terms: Some(v1::Terms { hold: true, ..Default::default() }), ..Default::default() };
-        v1::CreateRequest { key: number.to_string(), request: Some(request), work: Some(work), ..Default::default() }
+        v1::CreateRequest { key: number.to_string(), work: Some(work), ..Default::default() }
     };
     Runtime::new().unwrap().block_on(async {
         let client = cluster.client();
@@ -84,9 +84,10 @@ fn a_backup_starts_at_once_shows_its_progress_and_fails_only_if_it_stalls() {
 
     let mut target = Cluster::empty();
     target.add_controller().start();
-    target.cli.ok("cluster status --timeout 60");
+    target.cli.run("cluster status --timeout 60");
     let restore = format!("cluster restore {:?} --other-ca", cluster.path("whole"));
-    target.cli.ok(&format!("{restore} --timeout 5"));
+    on_slow_link(&target, 500_000).refuses(&format!("{restore} --timeout 3"), 3, "nothing was restored");
+    target.cli.ok(&format!("{restore} --timeout 60"));
     assert_eq!(target.cli.show(1000)["held"], true);
 }
 

@@ -40,7 +40,6 @@ impl Terminal {
         [&pty.master, &pty.slave].into_iter().for_each(|end| _ = fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)));
         fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
         let mut command = cli.command(line);
-        command.env("TERM", "xterm");
         command.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave);
         // SAFETY: these are only system calls.
         unsafe { command.pre_exec(|| Ok(setsid().map(|_| _ = libc::ioctl(0, libc::TIOCSCTTY, 0))?)) };

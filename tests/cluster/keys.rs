@@ -1,5 +1,11 @@
 //! A write that was refused stays refused. Repeating a command stands for a try that was delayed on its way.
 
+use std::cell::RefCell;
+
+use berth_proto::CallError;
+use berth_proto::refusal::Reason;
+use tonic::{Response, Status};
+
 use crate::harness::{Cluster, Daemon, fleet};
 
 const STANDS: &str = "use a new key";
@@ -42,4 +48,17 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
 
     // The key itself is free for a request that was mended.
     cli.ok("alloc -g1 -t2h --at 2035-01-01T09:00:00Z --key window");
+}
+
+#[tokio::test]
+async fn a_limit_refuses_a_first_try_and_does_not_answer_for_an_earlier_one() {
+    let mut cluster = Cluster::empty();
+    cluster.add_controller();
+    let (client, over_limit) = (cluster.client(), || Err(Reason::OverLimit.because("too many calls")));
+    let call = async |answers: Vec<Result<Response<()>, Status>>| {
+        let answers = RefCell::new(answers.into_iter());
+        client.allocations(|_| std::future::ready(answers.borrow_mut().next().unwrap())).await
+    };
+    assert!(matches!(call(vec![over_limit()]).await, Err(CallError::Refused(_))));
+    call(vec![Err(Status::unavailable("no leader")), over_limit(), Ok(Response::new(()))]).await.unwrap();
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::{Address, Client, Credentials, convert, describe, is_transient, v1};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
@@ -41,7 +41,14 @@ fn style(template: &str) -> ProgressStyle {
 
 /// On standard error, if that is a terminal. It is wiped when it is dropped.
 fn progress(template: &str) -> ProgressBar {
-    let bar = ProgressBar::no_length().with_style(style(template)).with_finish(ProgressFinish::AndClear);
+    // The library's own choice would hide it wherever TERM is unset.
+    let terminal = console::Term::stderr();
+    let target = match terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
+        true => ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 4),
+        false => ProgressDrawTarget::hidden(),
+    };
+    let bar =
+        ProgressBar::with_draw_target(None, target).with_style(style(template)).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(250));
     bar
 }

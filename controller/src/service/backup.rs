@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
+use std::pin::pin;
+use std::time::Duration;
 
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -17,6 +19,9 @@ use crate::raft::{Membership, Position, Snapshot, StoredMembership};
 use crate::schema::store;
 use crate::state::prepare_restore;
 use crate::store::image::{self, ImageFile};
+
+/// A sender that has vanished must not keep the next one from forming the group.
+const SENDER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Service {
     /// Tells this cluster's backups from another's.
@@ -52,7 +57,9 @@ impl Service {
         let v1::RestoreChunk { addresses, data, other_ca } = chunks.message().await?.unwrap_or_default();
         let _alone = self.changing_group.lock().await;
         let members = self.empty_controllers(&addresses).await?;
-        let backup = self.spool(futures::stream::iter([Ok(data)]).chain(chunks.map(|chunk| Ok(chunk?.data)))).await?;
+        let rest = tokio_stream::StreamExt::timeout(chunks, SENDER_TIMEOUT)
+            .map(|chunk| Ok(chunk.map_err(|_| Status::unavailable("the backup has stopped arriving"))??.data));
+        let backup = self.spool(pin!(futures::stream::iter([Ok(data)]).chain(rest))).await?;
         let authority = (!other_ca).then(|| self.authority());
         let prepared = blocking(move || Ok(prepare(backup, authority))).await?;
         let image =

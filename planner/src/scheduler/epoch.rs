@@ -11,7 +11,26 @@ const IDS_PER_MILLISECOND: u64 = 100;
 /// Skipped in any case, since a clock may be wrong.
 const LEAST_IDS_SKIPPED: u64 = 1_000_000;
 
+const HOLDS_PER_ENTRY: usize = 1000;
+
+fn hold_as_restored() -> Action {
+    Action::Hold(Held::because("it was waiting when the restored backup was taken, and may have run since"))
+}
+
 impl Scheduler {
+    /// A million would be too many for one entry. These keep the backup's time, and come before the new epoch, so a
+    /// leader that takes over among them starts again from the same header.
+    fn hold_queued_jobs(&mut self) {
+        let queued = self.ledger.allocations_from(AllocationId(0)).filter(|it| it.phase == Phase::Queued);
+        let ids = Vec::from_iter(queued.filter(|it| it.submission.kind.is_job() && it.held.is_none()).map(|it| it.id));
+        for ids in ids.chunks(HOLDS_PER_ENTRY) {
+            let held = self.decide_at(self.ledger.header().time, |transaction, _| {
+                ids.iter().try_for_each(|&id| transaction.update(id, hold_as_restored()))
+            });
+            self.notices.extend(held.err().map(|refusal| format!("the ledger refused a decision: {refusal}")));
+        }
+    }
+
     pub(super) fn begin_epoch_if_new(&mut self, moment: Moment, entropy: u16) {
         let header = self.ledger.header().clone();
         if header.epoch != Epoch::default() && !header.restored {
@@ -24,6 +43,7 @@ impl Scheduler {
         let skipped = LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
         let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
         let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();
+        self.hold_queued_jobs();
         let allocations: Vec<_> = self.ledger.allocations_from(AllocationId(0)).cloned().collect();
 
         self.decide_or_report(|transaction, _| {
@@ -41,9 +61,7 @@ impl Scheduler {
                         if allocation.promise.is_some() {
                             transaction.update(id, Action::Excuse(Cause::Outage))?;
                         }
-                        let reason =
-                            "it was waiting when the restored backup was taken, and may have run since".to_owned();
-                        transaction.update(id, Action::Hold(Held::because(reason)))?;
+                        transaction.update(id, hold_as_restored())?;
                     }
                     _ => {}
                 }

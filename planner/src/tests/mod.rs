@@ -3,6 +3,7 @@
 mod amending;
 mod brute_force;
 mod clock;
+mod epoch;
 mod exhaustive;
 mod hardware;
 mod layout;
