@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
+use crate::known_members::KnownMembers;
 use crate::{dev, files};
 
 pub const NAME: &str = "client.toml";
@@ -56,6 +57,14 @@ pub struct Access {
     pub controllers: Vec<Address>,
     pub credentials: Credentials,
     pub found: Found,
+}
+
+impl Access {
+    /// None for a socket, which names the members afresh, or for someone with no home.
+    pub fn known_members(&self) -> Option<KnownMembers> {
+        let is_file = matches!(self.credentials.source(), Source::Files { .. });
+        KnownMembers::of_client_file(&self.found.path, &self.controllers).ok().filter(|_| is_file)
+    }
 }
 
 pub fn open(global: &Global) -> Result<Access> {

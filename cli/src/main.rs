@@ -14,6 +14,7 @@ mod follow;
 mod held;
 mod interrupts;
 mod jobspec;
+mod known_members;
 mod render;
 mod request;
 mod session;

@@ -1,16 +1,20 @@
 //! A command's connection to its cluster, and the calls that several commands make.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use berth_ledger::RequestKey;
 use berth_proto::refusal::Reason;
-use berth_proto::{CallError, Client, Identity, v1};
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::{Address, CallError, Client, Credentials, Identity, members_in, v1};
 use clap::Args;
+use tonic::Status;
 
 use crate::args::Global;
 use crate::client_file::{self, Access};
 use crate::failure::{Failure, Result};
 use crate::files;
+use crate::known_members::KnownMembers;
 use crate::render::time;
 
 /// Calls one method at whichever controller answers: `call!(client.allocations.get(request))`.
@@ -65,14 +69,39 @@ pub struct Session {
 
 impl Session {
     pub fn open(global: &Global) -> Result<Self> {
-        let Access { controllers, credentials, found } = client_file::open(global)?;
+        let access = client_file::open(global)?;
+        let known = access.known_members();
+        let Access { controllers, credentials, found } = access;
         let client = Client::new(&controllers, &credentials, global.timeout).because(global.why.as_deref());
+        let members = known.as_ref().map(KnownMembers::load).unwrap_or_default();
+        let is_remembered = !members.is_empty();
+        let client = client.following(members, move |members| {
+            let mut named = controllers.iter();
+            let is_as_named = members.len() == named.len() && named.all(|address| members.contains(address));
+            if let Some(known) = known.as_ref().filter(|_| is_remembered || !is_as_named) {
+                // A home that cannot be written must not fail the command.
+                let _ = known.save(members);
+            }
+        });
         tokio::spawn(client.clone().keep_renewing());
         Ok(Self {
             client,
             identity: credentials.identity().clone(),
             file_for_jobs: (!found.is_usual).then(|| files::absolute(&found.path)).transpose()?,
         })
+    }
+}
+
+/// Asks once, with no retry. A daemon may not ask for the status, but being told so proves the way, TLS and its standing.
+///
+/// Returns the group's addresses, if that controller is sure of them.
+pub async fn probe(credentials: &Credentials, controller: &Address, timeout: Duration) -> Result<Vec<Address>, Status> {
+    let mut stub = ClusterClient::new(credentials.channel(controller));
+    match tokio::time::timeout(timeout, stub.status(v1::StatusRequest {})).await {
+        Ok(Ok(answer)) => Ok(members_in(answer.metadata())),
+        Ok(Err(status)) if Reason::NotAllowed.matches(&status) => Ok(members_in(status.metadata())),
+        Ok(Err(status)) => Err(status),
+        Err(_) => Err(Status::deadline_exceeded("no reply")),
     }
 }
 

@@ -152,6 +152,8 @@ impl Controller {
         tokio::select! {
             result = call => result.map_err(|status| match std::error::Error::source(&status) {
                 Some(_) => Reason::NoQuorum.because(format!("no leader: the last one, {}, is out of reach", leader.address)),
+                // This controller's certificate, and not its caller's, who should ask another.
+                None if Reason::BadCertificate.matches(&status) => Reason::NotInitialised.because(status.message()),
                 None => status,
             }),
             () = deposed => Err(self.no_leader()),
@@ -182,6 +184,8 @@ impl Controller {
             rebuilt_automatically: stored.rebuilt == Some(RebuildCause::Automatic),
             authorities_digest: own.bundle.digest().to_owned(),
             issuer: own.issuer.clone().unwrap_or_default(),
+            certificate_name: own.leaf.holder.name.clone(),
+            enrolled: own.leaf.enrolled.millis(),
             initialised: metrics.last_log_index.is_some() || metrics.last_applied.is_some() || metrics.current_term > 0,
             leading: clock.is_some() && self.leads_a_majority(),
             applied: metrics.last_applied.map(|id| id.index),

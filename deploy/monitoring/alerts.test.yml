@@ -114,6 +114,25 @@ tests:
         eval_time: 45m
         exp_samples: [{ labels: '{instance="b"}', value: 1 }]
 
+  - name: the CA nears its end, and is then rotated
+    interval: 1m
+    input_series:
+      - { series: 'berth_ca_left_seconds{instance="a"}', values: 15638400x9 15465600x9 1123200x9 315360000x9 }
+      - { series: 'berth_ca_left_seconds{instance="b"}', values: 15638400x9 15465600x9 1123200x9 315360000x9 }
+    promql_expr_test:
+      - expr: count by (severity) (ALERTS{alertname=~"BerthCa.*", alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: count by (severity) (ALERTS{alertname=~"BerthCa.*", alertstate="firing"})
+        eval_time: 19m
+        exp_samples: [{ labels: '{severity="warning"}', value: 1 }]
+      - expr: count by (severity) (ALERTS{alertname=~"BerthCa.*", alertstate="firing"})
+        eval_time: 29m
+        exp_samples: [{ labels: '{severity="warning"}', value: 1 }, { labels: '{severity="critical"}', value: 1 }]
+      - expr: count by (severity) (ALERTS{alertname=~"BerthCa.*", alertstate="firing"})
+        eval_time: 31m
+        exp_samples: []
+
   - name: the clocks jump
     interval: 1m
     input_series:

@@ -57,6 +57,22 @@ groups:
           summary: "The certificate of {{ $labels.instance }} has not been renewed"
           description: "Its log says why. The cluster signs nothing until `berth cert entrust` has given it the CA."
 
+      - alert: BerthCaExpiring
+        expr: min(berth_ca_left_seconds) < 180 * 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The cluster's CA expires in {{ $value | humanizeDuration }}"
+          description: "Every certificate ends with it. Move to a new one with `berth cert rotate`, and finish that."
+
+      - alert: BerthCaAboutToExpire
+        expr: min(berth_ca_left_seconds) < 14 * 86400
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The cluster's CA expires in {{ $value | humanizeDuration }}"
+          description: "Nobody can call the cluster after that. Run `berth cert rotate` now, and finish it."
+
       - alert: BerthSlowWrites
         expr: histogram_quantile(0.99, sum by (le) (rate(berth_write_seconds_bucket[5m]))) > 1
         for: 10m

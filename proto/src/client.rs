@@ -1,7 +1,7 @@
 //! A client that rides out elections and dead controllers.
 
 use std::error::Error;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
+use crate::controllers::{Controllers, Known};
 use crate::refusal::Reason;
-use crate::trust::{AUTHORITIES_HEADER, Link, WHY_HEADER};
+use crate::trust::{AUTHORITIES_HEADER, WHY_HEADER};
 use crate::v1::allocations_client::AllocationsClient;
 use crate::v1::cluster_client::ClusterClient;
 use crate::v1::fleet_client::FleetClient;
@@ -47,9 +48,8 @@ pub fn describe(status: &Status) -> String {
 /// Cheap to clone; clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    controllers: Arc<[Link]>,
+    controllers: Arc<Controllers>,
     credentials: Credentials,
-    current: Arc<AtomicUsize>,
     timeout: Duration,
     why: Option<Arc<str>>,
     last_renewal: Arc<Mutex<Option<Instant>>>,
@@ -58,8 +58,14 @@ pub struct Client {
 impl Client {
     /// Connects on first use. Each call gives up after `timeout`.
     pub fn new(controllers: &[Address], credentials: &Credentials, timeout: Duration) -> Self {
-        let (controllers, credentials) = (controllers.iter().cloned().map(Link::new).collect(), credentials.clone());
-        Self { controllers, credentials, current: Arc::default(), timeout, why: None, last_renewal: Arc::default() }
+        let (controllers, credentials) = (Arc::new(Controllers::fixed(controllers)), credentials.clone());
+        Self { controllers, credentials, timeout, why: None, last_renewal: Arc::default() }
+    }
+
+    /// Has it also ask the group's other members, when none of its own answers as one.
+    /// `members` are those heard of before, and `remember` is told of each change.
+    pub fn following(self, members: Vec<Address>, remember: impl Fn(&[Address]) + Send + Sync + 'static) -> Self {
+        Self { controllers: Arc::new(Controllers::following(&self.addresses(), members, Box::new(remember))), ..self }
     }
 
     /// Gives an operator's reason to each message that goes through [`request`](Self::request).
@@ -79,8 +85,9 @@ impl Client {
         &self.credentials
     }
 
+    /// Those that it was given.
     pub fn addresses(&self) -> Vec<Address> {
-        self.controllers.iter().map(|link| link.address.clone()).collect()
+        self.controllers.known().links[..self.controllers.given].iter().map(|link| link.address.clone()).collect()
     }
 
     /// The same caller, with other controllers.
@@ -90,7 +97,7 @@ impl Client {
 
     /// Passes over the controller that answered last, after a stream from it has broken.
     pub fn move_on(&self) {
-        self.current.fetch_add(1, Ordering::Relaxed);
+        self.controllers.move_on();
     }
 
     /// Runs `call` until a controller answers. A write must send the same key each time.
@@ -166,17 +173,24 @@ impl Client {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let deadline = Instant::now() + self.timeout;
-        let count = self.controllers.len();
-        let first = self.current.load(Ordering::Relaxed);
+        let Known { links, members } = self.controllers.known();
+        let (count, given) = (links.len(), self.controllers.given);
+        let first = self.controllers.current.load(Ordering::Relaxed);
         let mut patience = vec![FIRST_PATIENCE; count];
         let mut failures = vec![None; count];
         while Instant::now() < deadline {
+            let mut has_own_member = false;
             for at in (first..first + count).map(|turn| turn % count) {
-                let (link, used) = (&self.controllers[at], self.credentials.current());
+                // A file that names one member, as for a look at its stale copy, keeps to it while it is one.
+                if at >= given && has_own_member {
+                    continue;
+                }
+                let (link, used) = (&links[at], self.credentials.current());
                 let (address, channel) = (&link.address, link.channel(&self.credentials));
                 match timeout_at(deadline.min(Instant::now() + patience[at]), call(channel)).await {
                     Ok(Ok(response)) => {
-                        self.current.store(at, Ordering::Relaxed);
+                        self.controllers.current.store(at, Ordering::Relaxed);
+                        self.controllers.learn(response.metadata(), address);
                         return Ok(response);
                     }
                     // The credentials were replaced while the call was on its way.
@@ -188,7 +202,11 @@ impl Client {
                         failures[at] = Some(format!("{address}: {}", describe(&status)));
                     }
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
-                    Ok(Err(status)) => failures[at] = Some(format!("{address}: {}", describe(&status))),
+                    Ok(Err(status)) => {
+                        let is_in_a_group = status.source().is_none() && !Reason::NotInitialised.matches(&status);
+                        has_own_member |= at < given && is_in_a_group && members.contains(address);
+                        failures[at] = Some(format!("{address}: {}", describe(&status)));
+                    }
                     Err(_) => {
                         patience[at] *= 2;
                         failures[at].get_or_insert_with(|| format!("{address}: no reply"));

@@ -2,6 +2,7 @@
 
 pub mod boot_record;
 mod client;
+mod controllers;
 pub mod convert;
 pub mod heartbeat;
 pub mod metrics;
@@ -10,6 +11,7 @@ pub mod trust;
 pub mod watchdog;
 
 pub use client::{CallError, Client, describe, is_transient};
+pub use controllers::{MEMBERS_HEADER, members_in};
 pub use trust::{Address, BadAddress, CONTROLLER_DNS_NAME, Credentials, Identity, Role, TrustError};
 
 /// The generated messages, clients and servers.

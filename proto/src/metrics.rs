@@ -33,6 +33,9 @@ impl Scrape {
             seconds_from(own.leaf.signed),
         );
         scrape.gauge("certificate_left_seconds", "Until its certificate expires", seconds_from(crate::trust::now()));
+        let ca_left = own.bundle.anchors().iter().map(|anchor| anchor.expires.since(crate::trust::now())).min();
+        let ca_left = ca_left.unwrap_or_default().millis() / 1000;
+        scrape.gauge("ca_left_seconds", "Until the first of the CAs that it trusts expires", ca_left);
         scrape
     }
 

@@ -25,6 +25,12 @@ pub const AUTHORITIES_HEADER: &str = "berth-authorities";
 /// On an operator's call: why, for the record.
 pub const WHY_HEADER: &str = "berth-why-bin";
 pub const MAX_WHY_BYTES: usize = 1024;
+/// In the refusal of a certificate that was revoked because its holder was removed.
+pub const REMOVED_FACT: &str = "removed";
+
+pub fn is_removal(refusal: &tonic::Status) -> bool {
+    crate::refusal::details(refusal).1.contains_key(REMOVED_FACT)
+}
 
 /// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.
 /// So a controller can move, and no other role can pose as one.

@@ -168,6 +168,7 @@ fn nobody_shares_a_gpu_with_a_job_whose_node_was_removed_and_added_again() {
     assert_eq!((cluster.cli.rows("nodes").len(), &cluster.cli.show(id)["state"]), (0, &json!("node_fail")));
     assert!(is_alive(&cluster.read("old")));
 
+    cluster.reissue("agent", "n1");
     cluster.agents[0].start();
     assert_eq!(cluster.cli.json(&format!("wait {next}"))["attempt"], 1);
 }

@@ -24,6 +24,24 @@ play() {
         --extra-vars "berth_package=$1" deploy/ansible/site.yml >"$work/play" 2>&1 || fail "$(cat "$work/play")"
     sed -n '/PLAY RECAP/,$p' "$work/play"
 }
+# Runs block $2 under the heading $1 of the manual, on the hosts that its comments name. $3 takes the place of ctl2.
+follow() {
+    local line host output places=() token=
+    while read -r -u 3 line; do
+        case $line in
+        '') ;;
+        '# On every controller:') places=(ctl1 ctl2 ctl3) ;;
+        '# On '*) places=("${line:5:-1}") ;;
+        *) for host in "${places[@]}"; do
+            output=$(on "$host" bash -ec "cd; ${line/TOKEN/$token}") || fail "on $host: $line"
+            [[ $output != berth1.* ]] || token=$output
+        done ;;
+        esac
+    done 3< <(awk -v heading="### $1" -v wanted="$2" '
+        /^##/ { inside = $0 == heading } /^```/ { block += inside; next } inside && block == 2 * wanted - 1' \
+        docs/operations.md | sed "s/ctl2/$3/")
+    [ ${#places[@]} -gt 0 ] || fail "the manual has no block $2 under $1"
+}
 # Lets some more jobs through, so that each chore meets the load.
 rounds() { on login1 sh -c 'wc -l </home/ana/rounds'; }
 has_done() { [ "$(rounds)" -ge "$1" ]; }
@@ -61,6 +79,16 @@ say "An ordinary user, with no set-up, runs confined jobs"
 expect '^ana$' as_ana berth run -N2 --mem 64 id -un
 as_ana berth run -J greedy --mem 32 python3 -c 'bytearray(b"x") * 200_000_000' && fail "it had more than its memory"
 expect 'greedy.*out_of_memory|out_of_memory.*greedy' as_ana berth list --all
+
+say "The runbooks work as they are written, and the role after them"
+operator cluster backup /root/monday.berth
+follow 'Restore a backup' 1 ctl2
+for host in ctl2 ctl3; do follow 'Restore a backup' 2 "$host"; done
+for host in ctl2 ctl1; do follow 'Replace a lost disk' 1 "$host"; done
+play "$deb"
+eventually is_whole
+eventually nodes_are_up
+on ctl1 berth doctor
 
 say "A long job starts, and a stream of short ones"
 long=$(as_ana berth submit --json -w gpu01 -t1h --mem 64 --wrap \

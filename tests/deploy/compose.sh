@@ -43,7 +43,7 @@ berth audit
 
 say "The NVIDIA overlay makes a real node, here under the ordinary runtime"
 compose stop gpu01
-berth node remove gpu01
+berth node dead gpu01
 COMPOSE_FILE+=:deploy/container/compose.nvidia.yaml BERTH_GPU_RUNTIME=runc compose up --detach gpu01
 eventually nodes_are_up
 expect '^gpu01$' berth run -w gpu01 printenv BERTH_NODE

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use berth_ledger::Span;
 use berth_proto::convert::{duration, timestamp};
-use berth_proto::{Identity, Role, v1};
+use berth_proto::{Client, Identity, Role, v1};
 use clap::Args;
 
 use super::{Authority, DEFAULT_FOLDER};
@@ -108,6 +108,18 @@ pub async fn revoke(global: &Global, RevokeArgs { role, name }: RevokeArgs) -> R
         terminal::warn("a controller has the CA's key, so also run `berth cluster remove` and `berth cert rotate`");
     }
     terminal::print(global, &status)
+}
+
+pub const ROTATE_AFTER_REMOVAL: &str = "whoever reads that disk can act as anyone, so move to a new CA: \
+    `berth cert init --dir NEW`, `berth cert rotate --dir NEW`, and then `berth cert rotate --finish`";
+
+/// After a member has left. The change is made, so a failure here is none of the command's.
+pub async fn warn_of_former_member(client: &Client) {
+    if call!(client.trust.get_trust(v1::GetTrustRequest {})).is_ok_and(|trust| trust.entrusted) {
+        terminal::warn(format_args!(
+            "the old member's disk holds the CA's key, so erase it. If you cannot, {ROTATE_AFTER_REMOVAL}"
+        ));
+    }
 }
 
 pub async fn status(global: &Global) -> Result<ExitCode> {

@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
-use berth_proto::trust::{JoinToken, Key};
+use berth_proto::trust::{self, JoinToken, Key};
 use berth_proto::{Role, v1};
 
 use super::CA_CERT;
@@ -16,6 +16,18 @@ use crate::files::{self, PRIVATE, SETTINGS_MIB};
 pub const TOKEN_VARIABLE: &str = "BERTH_JOIN_TOKEN";
 const CERT: &str = "cert.pem";
 pub(super) const KEY: &str = "key.pem";
+const USED_TOKEN: &str = "token.sha256";
+
+/// Whether this token gave the credentials in the folder.
+pub fn has_used(token: &JoinToken, folder: &Path) -> bool {
+    files::read_text(&folder.join(USED_TOKEN), SETTINGS_MIB).is_ok_and(|digest| digest == token.digest())
+}
+
+/// Whether a join has filled the folder, and its certificate has expired since.
+pub(super) fn has_expired(folder: &Path) -> bool {
+    let file = ClientFile::read(&folder.join(client_file::NAME)).ok().filter(|file| file.cert == folder.join(CERT));
+    file.and_then(|file| file.credentials().ok()).is_some_and(|own| own.current().leaf.expires <= trust::now())
+}
 
 /// The client file comes last, so a folder that has one has all the rest.
 pub async fn join(
@@ -50,6 +62,7 @@ pub async fn join(
     let file = ClientFile { controllers: grant.addresses(), ca: CA_CERT.into(), cert: CERT.into(), key: KEY.into() };
     let path = folder.join(client_file::NAME);
     files::replace(&path, &file.to_toml()?)?;
+    files::replace(&folder.join(USED_TOKEN), &token.digest())?;
     ClientFile::read(&path)
 }
 

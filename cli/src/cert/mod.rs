@@ -13,7 +13,8 @@ use clap::{Args, Subcommand, value_parser};
 use serde_json::{Value, json};
 
 pub use authority::{Authority, CA_CERT, CA_DAYS, Pair};
-pub use join::{TOKEN_VARIABLE, join};
+pub use cluster::{ROTATE_AFTER_REMOVAL, warn_of_former_member};
+pub use join::{TOKEN_VARIABLE, has_used, join};
 
 use crate::args::Global;
 use crate::client_file::{self, ClientFile};
@@ -153,7 +154,9 @@ pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
                 .or_else(files::config_folder)
                 .ok_or_else(|| Failure::usage("you have no home folder: give --out"))?;
             let config = out.join(client_file::NAME);
-            authority::refuse_to_replace(&config)?;
+            if !join::has_expired(&out) {
+                authority::refuse_to_replace(&config)?;
+            }
             if out.join(CA_CERT).exists() && !out.join(join::KEY).exists() {
                 authority::refuse_to_replace(&out.join(CA_CERT))?;
             }
@@ -198,6 +201,12 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
     client_file.as_deref().map(authority::refuse_to_replace).transpose()?;
 
     let pair = authority.issue(&holder, &host, days, &out)?;
+    if anchor.expires < berth_proto::trust::now() + berth_ledger::Span::from_days(days.into()) {
+        terminal::warn(format_args!(
+            "it ends early, with its CA, at {}; see `berth cert rotate --help`",
+            anchor.expires
+        ));
+    }
     if !ca.exists() {
         files::create(&ca, &anchor.pem(), PUBLIC)?;
     }

@@ -101,6 +101,7 @@ pub enum ClusterCommand {
 
 pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCode> {
     let is_status = matches!(command, ClusterCommand::Status);
+    let is_leaving = matches!(command, ClusterCommand::Remove { .. } | ClusterCommand::Replace { .. });
     let open = || Session::open(global).map(|session| session.client);
     let status = match command {
         ClusterCommand::Init { addresses } => {
@@ -161,6 +162,9 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         terminal::warn(format_args!("{found}; {remedy}"));
     }
     warn_of_time(&status);
+    if is_leaving {
+        crate::cert::warn_of_former_member(&open()?).await;
+    }
     if status.members.is_empty() {
         return Err(Failure::failed("the controllers are in no group yet; form one with `berth cluster init`"));
     }

@@ -67,7 +67,7 @@ pub enum NodeCommand {
     /// Stop waiting for a node: its jobs end node_fail and its bookings move; it is up again when its agent returns
     #[command(after_help = "Example:\n  berth node dead gpu01")]
     Dead(Target),
-    /// Declare a node dead and forget it; stop its agent first
+    /// Declare a node dead, forget it and revoke its certificate; stop its agent first
     #[command(after_help = "Example:\n  berth node remove gpu01")]
     Remove(Target),
 }

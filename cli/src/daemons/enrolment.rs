@@ -5,16 +5,20 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_proto::trust::JoinToken;
-use berth_proto::{Address, Credentials, Role};
+use berth_proto::refusal::Reason;
+use berth_proto::trust::{self, JoinToken};
+use berth_proto::{Address, Credentials, Identity, Role, describe};
+use futures::future::join_all;
 
 use super::settings::missing;
-use crate::cert::{TOKEN_VARIABLE, join};
+use crate::cert::{CA_CERT, Pair, TOKEN_VARIABLE, has_used, join};
 use crate::client_file::{self, ClientFile};
 use crate::failure::{Context, Failure, Result};
 use crate::files;
+use crate::session::probe;
 
 const FOLDER: &str = "tls";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Enrolment {
     pub role: Role,
@@ -27,8 +31,17 @@ pub struct Enrolment {
 
 impl Enrolment {
     /// What a join leaves in the data folder.
-    pub fn joined_file(&self) -> PathBuf {
+    fn joined_file(&self) -> PathBuf {
         self.data.join(FOLDER).join(client_file::NAME)
+    }
+
+    /// What `berth cert issue --out` leaves there, if it is for one holder in this role.
+    fn issued_files(&self) -> Option<Pair> {
+        let (folder, prefix) = (self.data.join(FOLDER), format!("{}-", self.role));
+        let files = folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut names = files.filter_map(|file| Some(file.strip_prefix(&prefix)?.strip_suffix(".pem")?.to_owned()));
+        let name = names.next().filter(|_| names.next().is_none())?;
+        Some(Pair::of(&Identity { role: self.role, name }, &folder))
     }
 
     /// The credentials that are here already, and the controllers that a join named.
@@ -41,7 +54,12 @@ impl Enrolment {
                 let file = ClientFile::read(&self.joined_file())?;
                 (file.credentials()?, file.controllers)
             }
-            [None, None, None] => return Err(missing("ca").advise("or give --join with a token from `berth token`")),
+            [None, None, None] => {
+                let none = || missing("ca").advise("or give --join with a token from `berth token`");
+                let (Pair { cert, key }, ca) =
+                    (self.issued_files().ok_or_else(none)?, self.data.join(FOLDER).join(CA_CERT));
+                (Credentials::load(&ca, &cert, &key).map_err(Failure::failed)?, Vec::new())
+            }
             [None, ..] => return Err(missing("ca")),
             [_, None, _] => return Err(missing("cert")),
             [.., None] => return Err(missing("key")),
@@ -56,29 +74,59 @@ impl Enrolment {
 
     /// A token is used once, so it can stay in a unit or a settings file.
     pub fn unused_token(&self) -> Result<Option<JoinToken>> {
+        let has_credentials = self.joined_file().exists() || self.issued_files().is_some();
+        self.token_text()?.filter(|_| !has_credentials).map(|text| self.parse_token(&text)).transpose()
+    }
+
+    fn token_text(&self) -> Result<Option<String>> {
         let has_files = self.files.iter().any(Option::is_some);
         if self.token.is_some() && has_files {
             return Err(Failure::usage("give `join`, or else `ca`, `cert` and `key`, but not both"));
         }
         let token = self.token.clone().or_else(|| std::env::var(TOKEN_VARIABLE).ok()).filter(|token| !token.is_empty());
-        let Some(token) = token.filter(|_| !has_files && !self.joined_file().exists()) else { return Ok(None) };
-        let token: JoinToken = token.parse().malformed("--join")?;
+        Ok(token.filter(|_| !has_files))
+    }
+
+    fn parse_token(&self, text: &str) -> Result<JoinToken> {
+        let token: JoinToken = text.parse().malformed("--join")?;
         if token.role != self.role {
             let (given, needed) = (token.role, self.role);
             return Err(Failure::usage(format_args!(
                 "--join: this token is for the role {given}; make one with `berth token --role {needed}`"
             )));
         }
-        Ok(Some(token))
+        Ok(token)
     }
 
     pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
         if let Some(token) = self.unused_token()? {
             make_data_folder(&self.data, self.role)?;
             join(&token, self.name.clone(), Vec::new(), &self.data.join(FOLDER), patience).await?;
+            return self.find();
         }
+        let (found, folder) = (self.find()?, self.data.join(FOLDER));
+        let Some(token) = self.token_text()?.map(|text| self.parse_token(&text)) else { return Ok(found) };
+        let (credentials, own) = (&found.0, found.0.current());
+        let token = match token {
+            Ok(token) if has_used(&token, &folder) => return Ok(found),
+            token if own.leaf.expires <= trust::now() => token?,
+            Ok(token) if is_refused(credentials, &token.controllers).await => token,
+            _ => return Ok(found),
+        };
+        let name = self.name.clone().or(token.name.clone()).unwrap_or_else(|| own.leaf.holder.name.clone());
+        let joined = join(&token, Some(name), Vec::new(), &folder, patience).await;
+        joined
+            .map_err(|failure| failure.at(format_args!("the certificate in {} no longer counts", folder.display())))?;
         self.find()
     }
+}
+
+/// Whether the cluster has revoked the certificate, or has left its CA behind.
+async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool {
+    let answers = join_all(controllers.iter().map(|address| probe(credentials, address, PROBE_TIMEOUT))).await;
+    let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
+    refusals.clone().any(|status| Reason::BadCertificate.matches(status))
+        || answers.iter().all(Result::is_err) && refusals.any(|status| describe(status).contains("UnknownIssuer"))
 }
 
 /// With the mode that the daemon itself would give it: jobs' users must pass through an agent's.

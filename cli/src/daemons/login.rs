@@ -1,6 +1,7 @@
 //! `berth login-node`
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,10 +13,11 @@ use tokio::sync::watch;
 
 use super::settings::{DaemonSettings, OwnSettings, missing};
 use crate::args::Global;
-use crate::client_file::{ClientFile, USUAL_SOCKET};
+use crate::client_file::USUAL_SOCKET;
 use crate::failure::{Context, Result};
 use crate::files;
 use crate::interrupts::Interrupts;
+use crate::known_members::KnownMembers;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -42,7 +44,7 @@ pub struct Login {
 
 impl OwnSettings for Login {
     const ROLE: Role = Role::Login;
-    const DATA: &str = "the credentials that a join gives";
+    const DATA: &str = "the credentials that a join gives, and the members' addresses";
 
     fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
         vec![&mut self.socket]
@@ -63,7 +65,10 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
     let (enrolment, path) = (given.enrolment(), given.socket());
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
-    let controllers = [given.controllers(), joined.clone()].concat();
+    let known = KnownMembers::in_data_folder(&enrolment.data);
+    let mut controllers = [known.load(), given.controllers(), joined].concat();
+    let mut seen = BTreeSet::new();
+    controllers.retain(|address| seen.insert(address.clone()));
     if controllers.is_empty() {
         return Err(missing("controllers"));
     }
@@ -79,9 +84,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
     let keep_members = async {
         while aimed.changed().await.is_ok() {
             let controllers = aimed.borrow_and_update().addresses();
-            if !joined.is_empty()
-                && let Err(failure) = save_members(&enrolment.joined_file(), controllers)
-            {
+            if let Err(failure) = known.save(&controllers) {
                 tracing::warn!("{}", failure.message);
             }
         }
@@ -94,8 +97,4 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
         () = interrupts.first() => {}
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn save_members(path: &Path, controllers: Vec<Address>) -> Result<()> {
-    files::replace(path, &ClientFile { controllers, ..files::read_settings(path)? }.to_toml()?)
 }

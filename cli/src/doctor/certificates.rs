@@ -34,7 +34,12 @@ pub(super) fn check(findings: &mut Findings, credentials: &Credentials) {
         findings.warn("CA", "none of the trusted CAs has signed this certificate", remedy);
     }
     for anchor in own.bundle.anchors().iter().filter(|anchor| anchor.expires < now + CA_NOTICE) {
-        findings.warn("CA", format!("{} expires at {}", anchor.subject, anchor.expires), "`berth cert rotate`");
+        let (subject, expires) = (&anchor.subject, anchor.expires);
+        let remedy = "every certificate ends with it: `berth cert init --dir NEW`, then `berth cert rotate`";
+        match expires <= now {
+            true => findings.fault("CA", format!("{subject} expired at {expires}"), remedy),
+            false => findings.warn("CA", format!("{subject} expires at {expires}"), remedy),
+        }
     }
     let Source::Files { ca, cert, key } = credentials.source() else { return };
     if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o007 != 0) {

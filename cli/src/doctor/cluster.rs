@@ -6,49 +6,52 @@ use std::time::Duration;
 use berth_formats::hostlist;
 use berth_proto::convert::time;
 use berth_proto::refusal::Reason;
-use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::v1::node::State;
 use berth_proto::{Address, Client, Role, describe, trust, v1};
 use futures::future::join_all;
-use tonic::Status;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use super::Findings;
+use crate::cert::ROTATE_AFTER_REMOVAL;
 use crate::render::cluster::trouble;
 use crate::render::{count, word};
-use crate::session::{call, list_nodes};
+use crate::session::{call, list_nodes, probe};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Half of what makes a leader hand over.
 const MOST_SKEW_MS: i64 = 5000;
 const SET_THE_CLOCK: &str = "run chrony or systemd-timesyncd on the host whose clock is wrong";
 
-/// Returns a client of those that answer, if any does.
-pub(super) async fn check_reach(findings: &mut Findings, client: &Client) -> Option<Client> {
-    let ask = async |address: Address| {
-        let mut stub = ClusterClient::new(client.credentials().channel(&address));
-        let answer = tokio::time::timeout(PATIENCE, stub.status(v1::StatusRequest {})).await;
-        (address, answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply"))))
-    };
-    if client.addresses().is_empty() {
+/// Returns a client of those that answer, if any does. `named` are the ones in the settings; the rest were learnt.
+pub(super) async fn check_reach(findings: &mut Findings, client: &Client, named: &[Address]) -> Option<Client> {
+    let addresses = client.addresses();
+    if addresses.is_empty() {
         findings.fault("reach", "it names no controller", "set `controllers`");
     }
+    let answers = join_all(addresses.iter().map(|address| probe(client.credentials(), address, PATIENCE))).await;
+    let members = Vec::from_iter(answers.iter().flatten().flatten().cloned());
     let mut answering = Vec::new();
-    for (address, answer) in join_all(client.addresses().into_iter().map(ask)).await {
-        // A daemon may not ask for the status, but being told so proves the way, TLS and its standing.
-        let Some(status) = answer.err().filter(|status| !Reason::NotAllowed.matches(status)) else {
+    for (address, answer) in addresses.into_iter().zip(answers) {
+        let Err(status) = answer else {
             findings.ok("reach", format!("{address} answers"));
             answering.push(address);
             continue;
         };
+        if !members.is_empty() && !members.contains(&address) {
+            if named.contains(&address) {
+                let found = format!("{address} is not a member's address, and gives: {}", describe(&status));
+                findings.warn("reach", found, "take this address out of `controllers`");
+            }
+            continue;
+        }
         let cause = describe(&status);
         let remedy = match cause.to_lowercase() {
             _ if Reason::BadCertificate.matches(&status) => match client.credentials().identity().role {
                 Role::Operator => "get a token from another operator, or use `berth cert issue` with the CA's folder",
                 Role::User | Role::Job => "ask an operator for a token, for `berth cert join`",
-                _ => "remove tls/ from its data folder, and join again by `berth token --role ROLE --name NAME`",
+                _ => "restart it with a new `join`, from `berth token --role ROLE --name NAME`",
             },
             _ if Reason::NotInitialised.matches(&status) => "take this address out of `controllers`",
             cause if cause.contains("expired") || cause.contains("not valid yet") => {
@@ -186,6 +189,10 @@ async fn check_trust(findings: &mut Findings, client: &Client) {
         Ok(trust) if trust.rotating => {
             let found = format!("a rotation is under way, with {} behind", count(trust.behind.len() as u64, "holder"));
             findings.warn("trust", found, "`berth cert rotate --finish`");
+        }
+        Ok(trust) if !trust.former_members.is_empty() => {
+            let found = format!("{} left the group with the CA's key on disk", trust.former_members.join(", "));
+            findings.warn("trust", found, ROTATE_AFTER_REMOVAL);
         }
         Ok(_) => findings.ok("trust", "certificates renew themselves"),
     }

@@ -17,6 +17,7 @@ use crate::daemons::controller::ControllerSettings;
 use crate::daemons::enrolment::Enrolment;
 use crate::daemons::login::LoginSettings;
 use crate::failure::{Failure, Result};
+use crate::known_members::KnownMembers;
 use crate::render::{Report, count, escape, present};
 use crate::{client_file, terminal};
 
@@ -109,15 +110,21 @@ impl Findings {
     }
 
     /// Returns a client, with the daemon's certificate, of the controllers that answer.
-    async fn daemon(&mut self, global: &Global, enrolment: &Enrolment, controllers: Vec<Address>) -> Option<Client> {
+    async fn daemon(
+        &mut self,
+        global: &Global,
+        enrolment: &Enrolment,
+        named: Vec<Address>,
+        learnt: Vec<Address>,
+    ) -> Option<Client> {
         let new_token = format!("a new one from `berth token --role {}`", enrolment.role);
         match enrolment.unused_token().map(|token| (token, enrolment.find())) {
             Ok((None, Ok((credentials, joined)))) => {
                 certificates::check(self, &credentials);
-                let mut all = [controllers, joined].concat();
+                let mut all = [named.clone(), learnt, joined].concat();
                 all.sort();
                 all.dedup();
-                return cluster::check_reach(self, &Client::new(&all, &credentials, global.timeout)).await;
+                return cluster::check_reach(self, &Client::new(&all, &credentials, global.timeout), &named).await;
             }
             Ok((None, Err(failure))) => {
                 self.fault("certificate", failure.message, "mend `ca`, `cert` and `key`, or join with a token")
@@ -143,7 +150,8 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
     {
         path.inspect(|path| host::check_readable(&mut findings, path, CONTROLLER_USER));
         host::check_controller(&mut findings, &settings);
-        let client = findings.daemon(global, &settings.enrolment(), Vec::from_iter(settings.own_address())).await;
+        let client =
+            findings.daemon(global, &settings.enrolment(), Vec::from_iter(settings.own_address()), Vec::new()).await;
         if let Some((client, own)) = client.zip(settings.own_address()) {
             cluster::check_in_touch(&mut findings, &client, &own).await;
         }
@@ -151,13 +159,16 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
     if let Some(settings) = findings.settings("agent", args.agent.or(usual("agent.toml", "root")), AgentSettings::read)
     {
         host::check_agent(&mut findings, &settings)?;
-        findings.daemon(global, &settings.enrolment(), settings.own.controllers.clone().unwrap_or_default()).await;
+        let (enrolment, named) = (settings.enrolment(), settings.own.controllers.clone().unwrap_or_default());
+        findings.daemon(global, &enrolment, named, berth_agent::known_controllers(&enrolment.data)).await;
     }
     let path = usual("login.toml", LOGIN_USER);
     if let Some(settings) = findings.settings("login", args.login_node.or(path.clone()), LoginSettings::read) {
         path.inspect(|path| host::check_readable(&mut findings, path, LOGIN_USER));
         host::check_socket(&mut findings, &settings.socket());
-        findings.daemon(global, &settings.enrolment(), settings.controllers()).await;
+        let enrolment = settings.enrolment();
+        let learnt = KnownMembers::in_data_folder(&enrolment.data).load();
+        findings.daemon(global, &enrolment, settings.controllers(), learnt).await;
     }
 
     let has_daemon = !findings.all.is_empty();
@@ -165,8 +176,11 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
     match client_file::open(global) {
         Ok(access) => {
             certificates::check(&mut findings, &access.credentials);
-            let client = Client::new(&access.controllers, &access.credentials, global.timeout);
-            if let Some(client) = cluster::check_reach(&mut findings, &client).await {
+            let (named, mut learnt) =
+                (&access.controllers, access.known_members().map(|it| it.load()).unwrap_or_default());
+            learnt.retain(|address| !named.contains(address));
+            let client = Client::new(&[named.clone(), learnt].concat(), &access.credentials, global.timeout);
+            if let Some(client) = cluster::check_reach(&mut findings, &client, named).await {
                 findings.part = "cluster";
                 cluster::check_group(&mut findings, &client).await;
             }

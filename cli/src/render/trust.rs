@@ -48,13 +48,14 @@ impl Report for v1::TrustStatus {
         let holders = self.holders.iter().map(|v1::Holder { role, name, issuer, expires, release, .. }| {
             json!({"role": role, "name": name, "issuer": issuer, "expires": rfc3339(*expires), "release": present(release)})
         });
-        let revocations = self.revocations.iter().map(|v1::Revocation { role, name, at, operator, why }| {
+        let revocations = self.revocations.iter().map(|v1::Revocation { role, name, at, operator, why, .. }| {
             json!({"role": role, "name": name, "at": rfc3339(*at), "operator": operator, "why": why})
         });
         json!({
             "entrusted": self.entrusted,
             "rotating": self.rotating,
             "behind": self.behind,
+            "former_members": self.former_members,
             "authorities": Value::from_iter(authorities),
             "holders": Value::from_iter(holders),
             "revocations": Value::from_iter(revocations),

@@ -83,6 +83,13 @@ impl Fleet for Service {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.remove_node(request));
         let write = caller.write("RemoveNode", &request.key, &request)?;
+        // The revocation comes first, so that no failure leaves a removed node with a certificate that counts.
+        let (node, asked): (NodeName, _) = (name("node", &request.node)?, write.clone());
+        let check =
+            move |scheduler: &mut berth_planner::Scheduler| Ok(scheduler.check_removal(&asked, &node)?.then_some(node));
+        if let Some(node) = self.commit(&leadership, None, check).await?.map_err(status)? {
+            self.revoke_removed_node(&caller, &node).await?;
+        }
         self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::Remove).await
     }
 }

@@ -150,11 +150,13 @@ impl Service {
             let _alone = service.changing_group.lock().await;
             service.controller.catch_up().await?;
             let before = service.controller.membership();
+            service.update_member_certificates(&action.operator).await?;
             service.change_members_alone(leaving, joining).await?;
+            let revoked = service.update_member_certificates(&action.operator).await;
             if service.controller.membership() != before {
                 service.record(action).await;
             }
-            Ok(())
+            revoked
         });
         change.await.map_err(super::unanswered)?
     }
@@ -219,6 +221,7 @@ impl Service {
         leavers: &BTreeSet<u64>,
     ) -> Result<u64, Status> {
         let found = self.identify(address).await?;
+        self.check_not_revoked(&found, address)?;
         let (id, version) = (found.id, found.header.unwrap_or_default().cluster_version);
         if found.has_withdrawn()
             && leavers.iter().any(|leaver| self.controller.address_of(*leaver).as_deref() == Some(address))

@@ -108,6 +108,7 @@ pub async fn serve(
         Err(error) = server => error,
         Some(Err(panic)) = feeder.join_next() => panic.into(),
         never = service.keep_rebuilding() => match never {},
+        never = service.keep_member_certificates() => match never {},
         never = health::keep_checking(&controller, health) => match never {},
     }
 }

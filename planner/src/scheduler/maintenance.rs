@@ -118,6 +118,15 @@ impl Scheduler {
         Ok(affected)
     }
 
+    /// Refuses as [`Maintenance::Remove`] would, and changes no node. False for a retry of one that is done.
+    pub fn check_removal(&mut self, write: &Write, name: &NodeName) -> Result<bool, Rejection> {
+        if self.ledger.receipt(write.key_digest()).is_some() {
+            return Ok(false);
+        }
+        let checked = self.check_order(name, &Maintenance::Remove);
+        self.unless_refused(write, |_, _| checked).map(|_| true)
+    }
+
     /// All that can refuse an order, since it takes several entries. Returns the node, and the GPU that it names.
     fn check_order(&self, name: &NodeName, order: &Maintenance) -> Result<(Arc<Node>, Option<GpuUuid>), Rejection> {
         let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;

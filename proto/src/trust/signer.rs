@@ -69,7 +69,7 @@ pub struct Signer {
 impl Signer {
     pub fn generate(lifetime: Span) -> Result<Self, String> {
         let mut params = CertificateParams::default();
-        set_dates(&mut params, lifetime)?;
+        set_dates(&mut params, now() + lifetime)?;
         params.distinguished_name = DistinguishedName::new();
         // Unique, so that another cluster's certificate fails as one from an unknown issuer.
         params.distinguished_name.push(DnType::CommonName, format!("Berth CA {}", uuid::Uuid::new_v4()));
@@ -93,9 +93,6 @@ impl Signer {
 
     /// Finds now what would make its certificates fail later.
     pub fn prove(&self) -> Result<(), String> {
-        if self.anchor.expires < now() {
-            return Err(format!("it expired at {}", self.anchor.expires));
-        }
         let holder = Identity { role: Role::User, name: "trial".into() };
         let pem = self.sign(Order::new(holder, Key::generate().public(), Span::from_secs(60)))?;
         let leaf = Leaf::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
@@ -113,9 +110,13 @@ impl Signer {
         self.issuer.key().serialize_pem()
     }
 
+    /// The certificate ends with the CA at the latest.
     pub fn sign(&self, order: Order) -> Result<String, String> {
+        if self.anchor.expires <= now() {
+            return Err(format!("the CA expired at {}; `berth cert init` makes another", self.anchor.expires));
+        }
         let mut params = holder_params(&order.holder, &order.hosts)?;
-        set_dates(&mut params, order.lifetime)?;
+        set_dates(&mut params, (now() + order.lifetime).min(self.anchor.expires))?;
         if let Some(voucher) = order.voucher {
             params.distinguished_name.push(DnType::LocalityName, voucher.encode());
         }
@@ -128,11 +129,10 @@ impl Signer {
     }
 }
 
-fn set_dates(params: &mut CertificateParams, lifetime: Span) -> Result<(), String> {
+fn set_dates(params: &mut CertificateParams, expires: Time) -> Result<(), String> {
     let date = |millis: i64| OffsetDateTime::from_unix_timestamp(millis / 1000).map_err(|error| error.to_string());
-    let now = now();
-    params.not_before = date(now.millis() - BACKDATING.millis() as i64)?;
-    params.not_after = date((now + lifetime).millis())?;
+    params.not_before = date(now().millis() - BACKDATING.millis() as i64)?;
+    params.not_after = date(expires.millis())?;
     Ok(())
 }
 

@@ -3,12 +3,15 @@
 mod actions;
 mod clones;
 mod doctor;
+mod expiry;
 mod flood;
 mod joining;
 mod limits;
 mod raw;
+mod removal;
 mod renewal;
 mod revocation;
 mod roles;
 mod rotation;
+mod runbooks;
 mod sockets;

@@ -31,6 +31,14 @@ impl Cluster {
         self.write(file, &self.read(file).replace(from, to));
     }
 
+    /// A new certificate in place of one that a removal has revoked.
+    pub fn reissue(&self, role: &str, name: &str) {
+        for extension in ["pem", "key"] {
+            fs::remove_file(self.path(format!("certs/{role}-{name}.{extension}"))).unwrap();
+        }
+        self.cli.ok(&format!("cert issue --role {role} --name {name}"));
+    }
+
     #[track_caller]
     pub fn token(&self, flags: &str) -> String {
         self.cli.ok(&format!("token --timeout 60 {flags}")).trim().to_owned()

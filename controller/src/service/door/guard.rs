@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use berth_proto::MEMBERS_HEADER;
 use berth_proto::refusal::Reason;
 use berth_proto::trust::AUTHORITIES_HEADER;
 use futures::FutureExt;
@@ -19,11 +20,13 @@ use tonic::codegen::http::{HeaderValue, Request, Response};
 use tonic::service::Routes;
 
 use super::Connection;
+use crate::controller::Controller;
 use crate::leader::ACTION;
 use crate::service::caller::ON_BEHALF_OF;
 use crate::service::{Service, unanswered};
 
 const JOIN: &str = "/berth.v1.Trust/Join";
+const STATUS: &str = "/berth.v1.Cluster/Status";
 
 #[derive(Clone)]
 pub(super) struct Guard {
@@ -56,6 +59,12 @@ impl Guard {
     }
 }
 
+/// Unless this controller's idea of the group may be out of date.
+fn members(controller: &Controller) -> Option<HeaderValue> {
+    let membership = (*controller.in_touch.borrow() && !controller.is_removed()).then(|| controller.membership())?;
+    Vec::from_iter(membership.nodes().map(|(_, node)| node.addr.as_str())).join(",").parse().ok()
+}
+
 impl tonic::codegen::Service<Request<Body>> for Guard {
     type Response = Response<Body>;
     type Error = Infallible;
@@ -72,6 +81,7 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
             Err(refusal) => return std::future::ready(Ok(refusal.into_http())).boxed(),
         };
         let (is_daemon, is_forwarded) = (connection.is_daemon(), request.headers().contains_key(ON_BEHALF_OF));
+        let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS);
         let answer = ACTION.scope(Default::default(), self.routes.call(request));
         if is_daemon && is_forwarded {
             // A person's call all the same. The set stops it if the caller leaves.
@@ -81,8 +91,13 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
             return answer.map(|joined| joined.unwrap_or_else(|cause| Ok(unanswered(cause).into_http()))).boxed();
         }
         let authorities = if is_daemon { None } else { self.authorities() };
+        let controller = tells_members.then(|| self.service.controller.clone());
         let answer = async move {
             let mut response = answer.await?;
+            // Only now, since the call may have changed them.
+            if let Some(members) = controller.and_then(|controller| members(&controller)) {
+                response.headers_mut().insert(MEMBERS_HEADER, members);
+            }
             if let Some(digest) = authorities {
                 response.headers_mut().insert(AUTHORITIES_HEADER, digest);
             }

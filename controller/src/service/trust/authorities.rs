@@ -1,12 +1,18 @@
 //! The CAs that the cluster signs with.
 
-use berth_ledger::Span;
+use berth_ledger::{Span, Time};
 use berth_proto::Role;
 use berth_proto::refusal::Reason;
 use berth_proto::trust::{Bundle, Key, Order, Signer};
 use tonic::Status;
 
 use crate::schema::store::{Authority, Signing};
+
+impl Authority {
+    pub(super) fn expires(&self) -> Result<Time, Status> {
+        Ok(Bundle::from_pem(self.certificate.as_bytes()).map_err(Status::internal)?.anchors()[0].expires)
+    }
+}
 
 impl Signing {
     pub(super) fn require(&self) -> Result<&Authority, Status> {

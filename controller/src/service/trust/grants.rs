@@ -40,6 +40,10 @@ impl Service {
                 Malformed::field("release", format!("it and the digest may have {MAX_CLAIM_BYTES} bytes")).into()
             );
         }
+        // Or a daemon that asks here would never hear of new members or CAs.
+        if self.controller.is_removed() || !*self.controller.in_touch.borrow() {
+            return Err(self.controller.no_leader());
+        }
         let who = leaf.holder.clone();
         let known =
             self.controller.read(move |_, tables| registry::holder(tables, &who)).await?.and_then(|it| it.shown);
@@ -59,7 +63,9 @@ impl Service {
                 authorities_digest: request.authorities_digest.clone(),
                 release: request.release.clone(),
             };
-            let is_due = request.force || shown.issuer != wanted.fingerprint || leaf.is_due(clocks::utc());
+            let (now, ca_expires) = (clocks::utc(), wanted.expires()?);
+            let is_due =
+                request.force || shown.issuer != wanted.fingerprint || leaf.is_due(now) || leaf.expires > ca_expires;
             let has_others = request.authorities_digest != bundle.digest();
             if !is_due && !has_others && known.as_ref() == Some(&shown) {
                 return Ok(self.grant(String::new(), String::new()));
@@ -82,7 +88,7 @@ impl Service {
                 enrolled: leaf.enrolled,
                 ..Order::new(leaf.holder.clone(), leaf.public_key.clone(), signing.lifetime())
             };
-            let can_sign = request.force || !wanted.key.is_empty();
+            let can_sign = request.force || !wanted.key.is_empty() && now < ca_expires;
             let certificate = if is_due && can_sign { signing.sign(order)? } else { String::new() };
             return Ok(self.grant(if has_others { signing.pem() } else { String::new() }, certificate));
         }
@@ -114,6 +120,9 @@ impl Service {
         };
         let user = super::identity(Role::User, &request.user)?;
         let _place = self.allowances.of(&user.name).call(false)?;
+        if self.controller.is_removed() {
+            return Err(self.controller.no_leader());
+        }
         // Without a quorum this replica's own copy will do, so that users can still make stale reads.
         if *self.controller.in_touch.borrow() {
             self.controller.catch_up().await?;

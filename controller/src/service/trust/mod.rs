@@ -2,6 +2,7 @@
 
 mod authorities;
 mod grants;
+mod members;
 mod revocation;
 mod rotation;
 mod tokens;
@@ -78,7 +79,7 @@ impl Trust for Service {
     async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Answer<v1::TrustStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.revoke(request));
-        self.revoke_holder(&caller, identity(role(&request.role)?, &request.name)?).await?;
+        self.revoke_by_order(&caller, identity(role(&request.role)?, &request.name)?).await?;
         self.trust_status().await.map(Response::new)
     }
 

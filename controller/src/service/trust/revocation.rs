@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use berth_ledger::{Span, Time};
+use berth_ledger::{NodeName, Span, Time};
 use berth_proto::convert::timestamp;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::Leaf;
+use berth_proto::trust::{Leaf, REMOVED_FACT};
 use berth_proto::{Identity, Role, v1};
 use futures::StreamExt;
 use tonic::Status;
@@ -27,9 +27,14 @@ pub fn check_revocations(registry: &Registry, leaf: &Leaf) -> Result<(), Status>
     for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
         if let Some(revocation) = registry.revocation(who).filter(|it| leaf.enrolled <= stored_time(it.at)) {
             let (operator, at) = (&revocation.operator, stored_time(revocation.at));
-            return Err(
-                Reason::BadCertificate.because(format!("the certificates of {who} were revoked by {operator} at {at}"))
-            );
+            let revoked = format!("the certificates of {who} were revoked by {operator} at {at}");
+            return Err(match revocation.removed {
+                true => Reason::BadCertificate.with_facts(
+                    format!("{revoked}: it has been removed, and can return with a new token"),
+                    [(REMOVED_FACT, who.to_string())],
+                ),
+                false => Reason::BadCertificate.because(revoked),
+            });
         }
     }
     Ok(())
@@ -42,10 +47,19 @@ pub(super) fn enrolment(registry: &Registry, who: &Identity) -> Time {
 }
 
 impl Service {
-    pub(super) async fn revoke_holder(&self, caller: &Caller, who: Identity) -> Result<(), Status> {
+    pub(super) async fn revoke_by_order(&self, caller: &Caller, who: Identity) -> Result<(), Status> {
         if caller.why.is_empty() {
             return Err(Reason::Malformed.because("a revocation needs a reason: give --why"));
         }
+        self.revoke_holder(caller, who, false).await
+    }
+
+    /// Or its agent would bring it back.
+    pub(in crate::service) async fn revoke_removed_node(&self, caller: &Caller, node: &NodeName) -> Result<(), Status> {
+        self.revoke_holder(caller, Identity { role: Role::Agent, name: node.to_string() }, true).await
+    }
+
+    async fn revoke_holder(&self, caller: &Caller, who: Identity, removed: bool) -> Result<(), Status> {
         let mut editor = self.controller.edit_trust().await?;
         let sought = who.clone();
         let known = self.controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
@@ -54,12 +68,14 @@ impl Service {
             name: who.name.clone(),
             at: Some(timestamp(enrolment(&editor.registry, &who).max(Time::from_millis(known.enrolled)))),
             operator: caller.user.to_string(),
-            why: caller.why.clone(),
+            why: if caller.why.is_empty() { "it was removed".to_owned() } else { caller.why.clone() },
+            removed,
         };
         let edit = store::Edit {
             revocations: [(who.to_string(), revocation)].into(),
             holders: [(who.to_string(), store::Holder { shown: None, ..known })].into(),
-            action: Some(caller.action("revoke", &who)),
+            // A removal has a record of its own.
+            action: (!removed).then(|| caller.action("revoke", &who)),
             ..Default::default()
         };
         let index = editor.commit(edit).await?;

@@ -28,7 +28,7 @@ const LIFETIMES: std::ops::RangeInclusive<Span> = Span::from_secs(10)..=Span::fr
 const MOST_NAMED: usize = 10;
 
 fn authority(anchor: &Anchor, key: String) -> Authority {
-    Authority { certificate: anchor.pem(), fingerprint: anchor.fingerprint(), key }
+    Authority { certificate: anchor.pem(), fingerprint: anchor.fingerprint(), key, former_members: Vec::new() }
 }
 
 impl Service {
@@ -65,6 +65,8 @@ impl Service {
             Some(_) if signing.retired.contains(&new.fingerprint) => return refuse("this CA has been retired"),
             previous => (signing.previous, signing.controllers_moved) = (previous, false),
         }
+        let same = signing.current.take().filter(|current| current.fingerprint == new.fingerprint);
+        let new = Authority { former_members: same.unwrap_or_default().former_members, ..new };
         let kept = Some(signing.lifetime()).filter(|&kept| kept > Span::ZERO);
         (signing.current, signing.lifetime_ms) = (Some(new), lifetime.or(kept).unwrap_or(DEFAULT_LIFETIME).millis());
         let bundle = signing.bundle()?;
@@ -159,6 +161,7 @@ impl Service {
             holders,
             revocations: registry.general.revocations.values().cloned().collect(),
             behind,
+            former_members: signing.current.iter().flat_map(|it| it.former_members.clone()).collect(),
         })
     }
 }

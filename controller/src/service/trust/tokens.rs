@@ -66,7 +66,14 @@ impl Service {
         let whom = if names.is_empty() { "of any new name".to_owned() } else { names.join(",") };
         let action = Some(caller.action("create token", format!("{} for {role} {whom}", &digest[..ID_DIGITS])));
         let (expires, creator) = (Some(timestamp(clocks::utc() + ttl)), caller.user.to_string());
-        let token = v1::Token { digest, role: role.to_string(), names, expires, creator };
+        let token = v1::Token {
+            digest,
+            role: role.to_string(),
+            names,
+            expires,
+            creator,
+            created: Some(timestamp(clocks::utc())),
+        };
         signing.tokens.push(token.clone());
         editor.commit(store::Edit { signing: Some(signing), action, ..Default::default() }).await?;
         Ok(token)
@@ -101,14 +108,20 @@ impl Service {
             })
             .await?;
         let used = known.as_ref().filter(|known| known.token == secret);
-        let is_repeat = used.is_some_and(|used| {
-            used.key == key && registry.revocation(&who).is_none_or(|it| stored_time(it.at).millis() < used.enrolled)
+        let revocation = registry.revocation(&who);
+        let has_same_key = known.as_ref().is_some_and(|known| {
+            known.key == key && revocation.is_none_or(|it| stored_time(it.at).millis() < known.enrolled)
         });
-        let is_known = known.is_some() || is_node || registry.revocation(&who).is_some();
+        let is_repeat = used.is_some() && has_same_key;
+        // A removal frees the name, but not for a token that the removed node may still have.
+        let is_freed = revocation.is_some_and(|it| it.removed && stored_time(it.at) < stored_time(token.created))
+            && known.as_ref().is_none_or(|known| known.shown.is_none())
+            && !is_node;
+        let is_known = known.is_some() || is_node || revocation.is_some();
         let refusal = match () {
             _ if is_repeat => None,
             _ if used.is_some() => Some(format!("{who} has used this token already")),
-            _ if token.names.is_empty() && is_known => Some(format!(
+            _ if token.names.is_empty() && is_known && !is_freed && !has_same_key => Some(format!(
                 "the cluster knows {who} already; to replace it, use a token from `berth token --role {} --name {}`",
                 who.role, who.name
             )),
@@ -129,7 +142,9 @@ impl Service {
             role: who.role.to_string(),
             name: who.name.clone(),
             issuer: signing.authority_for(who.role)?.fingerprint.clone(),
-            expires: Some(timestamp(clocks::utc() + signing.lifetime())),
+            expires: Some(timestamp(
+                (clocks::utc() + signing.lifetime()).min(signing.authority_for(who.role)?.expires()?),
+            )),
             authorities_digest: signing.bundle()?.digest().to_owned(),
             release: String::new(),
         });

@@ -249,6 +249,7 @@ impl Nemesis {
                     async |mut stub: v1::cluster_client::ClusterClient<_>| stub.remove_member(request.clone()).await;
                 self.rig.ask(self.rig.others(victim)[0], remove).is_some()
             });
+            self.rig.cluster.reissue("controller", &self.rig.cluster.controllers[victim].name);
         }
         let daemon = self.rig.controller(victim);
         daemon.kill();

@@ -1,0 +1,95 @@
+//! The controllers that a client may ask: those that it was given, and the members that it has heard of since.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::Address;
+use crate::trust::Link;
+
+/// On each reply of a member that follows a leader: the group's addresses, with commas between.
+pub const MEMBERS_HEADER: &str = "berth-members";
+
+/// Empty if the reply has none.
+pub fn members_in(metadata: &tonic::metadata::MetadataMap) -> Vec<Address> {
+    let header = metadata.get(MEMBERS_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    header.split(',').filter_map(|address| address.parse().ok()).collect()
+}
+
+type Remember = Box<dyn Fn(&[Address]) + Send + Sync>;
+
+pub(crate) struct Controllers {
+    /// How many were given. Their links come first.
+    pub given: usize,
+    known: Mutex<Known>,
+    /// The place of the one that answered last.
+    pub current: AtomicUsize,
+    /// Unset for a client that keeps to those that it was given.
+    remember: Option<Remember>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Known {
+    pub links: Arc<[Arc<Link>]>,
+    pub members: Arc<[Address]>,
+}
+
+impl Controllers {
+    pub fn fixed(given: &[Address]) -> Self {
+        let links = given.iter().map(|address| Arc::new(Link::new(address.clone()))).collect();
+        let known = Mutex::new(Known { links, members: Arc::default() });
+        Self { given: given.len(), known, current: AtomicUsize::new(0), remember: None }
+    }
+
+    pub fn following(given: &[Address], members: Vec<Address>, remember: Remember) -> Self {
+        let controllers = Self { remember: Some(remember), ..Self::fixed(given) };
+        controllers.set_members(members);
+        // A host that is gone may cost a whole timeout, so former members are not asked first.
+        let Known { links, members } = controllers.known();
+        let first = links.iter().position(|link| members.contains(&link.address));
+        controllers.current.store(first.unwrap_or(0), Ordering::Relaxed);
+        controllers
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().expect("no panic under this lock")
+    }
+
+    pub fn known(&self) -> Known {
+        self.lock().clone()
+    }
+
+    /// Takes the members from a reply. `answered` counts among them, since it may be another name for one.
+    pub fn learn(&self, metadata: &tonic::metadata::MetadataMap, answered: &Address) {
+        let Some(remember) = &self.remember else { return };
+        let mut members = members_in(metadata);
+        if members.is_empty() {
+            return;
+        }
+        if !members.contains(answered) {
+            members.push(answered.clone());
+        }
+        members.sort();
+        if *self.lock().members != *members {
+            remember(&members);
+            self.set_members(members);
+        }
+    }
+
+    fn set_members(&self, members: Vec<Address>) {
+        let mut known = self.lock();
+        let mut links = known.links[..self.given].to_vec();
+        for address in &members {
+            if !links.iter().any(|link| link.address == *address) {
+                let open = known.links.iter().find(|link| link.address == *address).cloned();
+                links.push(open.unwrap_or_else(|| Arc::new(Link::new(address.clone()))));
+            }
+        }
+        *known = Known { links: links.into(), members: members.into() };
+    }
+
+    /// Stays among those that were given, if it is there.
+    pub fn move_on(&self) {
+        let at = self.current.load(Ordering::Relaxed);
+        self.current.store(if at < self.given { (at + 1) % self.given } else { at + 1 }, Ordering::Relaxed);
+    }
+}
