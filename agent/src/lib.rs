@@ -48,18 +48,26 @@ pub use store::{is_running, known_controllers};
 pub use supervisor::supervise;
 
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long an agent that is told to stop tries to tell the leader so.
+const LAST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serves the node until `shutdown`, which leaves its jobs running.
 ///
 /// It calls `pulse` once it has taken its jobs back, and then every few seconds while their keeper does not hang.
 pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    let (stopping, told) = watch::channel(false);
+    let stop = async {
+        shutdown.await;
+        stopping.send_replace(true);
+        let _ = tokio::time::timeout(LAST_HEARTBEAT_TIMEOUT, stopping.closed()).await;
+    };
     tokio::select! {
-        failed = serve(settings, pulse) => failed,
-        () = shutdown => Ok(()),
+        failed = serve(settings, pulse, told) => failed,
+        () = stop => Ok(()),
     }
 }
 
-async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
+async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>) -> Result<(), Error> {
     let Settings { data, controllers, credentials, node, address, metrics_listen, allowed_users, scripts, supervisor } =
         settings;
     credentials.require(Role::Agent)?;
@@ -85,7 +93,7 @@ async fn serve(settings: Settings, pulse: fn()) -> Result<(), Error> {
     let shed = footprint::shed_start_up(dialler.connected.subscribe());
     tokio::select! {
         never = shed => match never {},
-        error = dialler.run() => Err(error),
+        error = dialler.run(stopping) => Err(error),
         error = serve_metrics => Err(error.into()),
         never = pulsing => match never {},
         never = trust::keep_current(&cluster) => match never {},

@@ -34,6 +34,8 @@ pub struct Dialler {
     transfers: JoinSet<()>,
     boot_record: BootRecord,
     clock_is_off: bool,
+    /// Turns true when the agent is told to stop. It is dropped once the leader has heard that.
+    stopping: Option<watch::Receiver<bool>>,
     pub connected: watch::Sender<bool>,
 }
 
@@ -54,6 +56,8 @@ struct Heartbeats {
     sequence: u64,
     /// When each was sent, from the last one answered on.
     times: VecDeque<(u64, Duration)>,
+    /// The first that said that the agent is stopping.
+    said_stopping: Option<u64>,
     inventory: Option<v1::Inventory>,
     report: Option<v1::Report>,
     load: Option<v1::Load>,
@@ -77,12 +81,14 @@ impl Dialler {
             transfers: JoinSet::new(),
             boot_record,
             clock_is_off: false,
+            stopping: None,
             connected: watch::Sender::new(false),
         }
     }
 
     /// Returns only what no retry can mend.
-    pub async fn run(mut self) -> Error {
+    pub async fn run(mut self, stopping: watch::Receiver<bool>) -> Error {
+        self.stopping = Some(stopping);
         let (mut search, mut failures) = (Search::default(), BTreeMap::new());
         let mut warn_at = Some(Instant::now() + QUIET_SEARCH);
         loop {
@@ -116,8 +122,15 @@ impl Dialler {
 
     async fn session(&mut self, controller: &Address, pace: &mut Pace) -> Result<Infallible, Parting> {
         let (queue, queued) = mpsc::channel(1024);
-        let mut sent =
-            Heartbeats { queue, sequence: 0, times: VecDeque::new(), inventory: None, report: None, load: load() };
+        let mut sent = Heartbeats {
+            queue,
+            sequence: 0,
+            times: VecDeque::new(),
+            said_stopping: None,
+            inventory: None,
+            report: None,
+            load: load(),
+        };
         self.beat(&mut sent)?;
         let mut client =
             AgentsClient::new(self.credentials.unpinged_channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
@@ -128,6 +141,7 @@ impl Dialler {
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
                     let is_first = pace.hear(&reply);
+                    self.stopping.take_if(|_| sent.said_stopping.is_some_and(|sequence| sequence <= reply.answers));
                     self.take(reply, &mut sent)?;
                     if is_first {
                         self.connected.send_replace(true);
@@ -139,6 +153,7 @@ impl Dialler {
                     sent.load = load();
                     self.beat(&mut sent)?;
                 }
+                Some(Ok(())) = async { Some(self.stopping.as_mut()?.changed().await) } => self.beat(&mut sent)?,
                 changed = self.node.view.status.changed() => {
                     changed.map_err(|_| Parting::KeeperFailed)?;
                     self.beat(&mut sent)?;
@@ -159,7 +174,9 @@ impl Dialler {
             }
         }
         inventory.fault = status.fault.unwrap_or_default();
+        inventory.stopping = self.stopping.as_ref().is_none_or(|stopping| *stopping.borrow());
         sent.sequence += 1;
+        sent.said_stopping = sent.said_stopping.or(inventory.stopping.then_some(sent.sequence));
         sent.times.push_back((sent.sequence, clock::since_boot()));
         let heartbeat = v1::Heartbeat {
             sequence: sent.sequence,

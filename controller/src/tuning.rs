@@ -18,6 +18,8 @@ pub struct Tuning {
     pub election_max_ms: u64,
     /// A node unheard for this long is silent.
     pub silent_after_s: u64,
+    /// A node unheard for this long is lost, and jobs that have other nodes no longer wait for it.
+    pub dead_after_s: u64,
     /// After a longer outage, an operator must accept the time.
     pub max_outage_s: u64,
     /// Log entries between snapshots, and the least number kept behind the last one.
@@ -33,6 +35,7 @@ impl Default for Tuning {
             election_min_ms: 200,
             election_max_ms: 260,
             silent_after_s: Timers::default().silent_after.millis() / 1000,
+            dead_after_s: Timers::default().dead_after.millis() / 1000,
             max_outage_s: Timers::default().max_outage.millis() / 1000,
             snapshot_entries: 10_000,
             highest_cluster_version: CLUSTER_VERSION,
@@ -47,6 +50,7 @@ impl Tuning {
             ("election_min_ms", self.election_min_ms, self.heartbeat_ms.saturating_mul(2), 60_000),
             ("election_max_ms", self.election_max_ms, self.election_min_ms.saturating_add(1), 120_000),
             ("silent_after_s", self.silent_after_s, 3, 86_400),
+            ("dead_after_s", self.dead_after_s, 3, 3650 * 86_400),
             ("max_outage_s", self.max_outage_s, 120, 3650 * 86_400),
             ("snapshot_entries", self.snapshot_entries, 1, 100_000_000),
         ] {
@@ -65,7 +69,11 @@ impl Tuning {
     }
 
     pub(crate) fn timers(&self) -> Timers {
-        Timers { silent_after: Span::from_secs(self.silent_after_s), max_outage: Span::from_secs(self.max_outage_s) }
+        Timers {
+            silent_after: Span::from_secs(self.silent_after_s),
+            dead_after: Span::from_secs(self.dead_after_s),
+            max_outage: Span::from_secs(self.max_outage_s),
+        }
     }
 
     /// How long a leader goes on without an answer from a majority. It is time enough for an election, too.

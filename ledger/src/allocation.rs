@@ -103,11 +103,13 @@ pub struct Outcome {
     pub reason: String,
     /// Its user asked for it to run again once it has stopped.
     pub requeue: bool,
+    /// The epoch in which a person ordered it, if one did. It then stands against what nodes tell of earlier epochs.
+    pub ordered_in: Epoch,
 }
 
 impl Outcome {
     pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, reason: reason.into(), requeue: false }
+        Self { verdict, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
     }
 }
 
@@ -128,13 +130,35 @@ pub struct Run {
     /// Steps that have not ended, without step 0.
     pub steps: Vec<Step>,
     pub last_step: u32,
+    /// The last time at which one of its released nodes is known to have held it. Later time is not charged.
+    pub vouched_until: Option<Time>,
+    /// When a restored ledger learnt of it from its nodes. That ledger saw no handover before then.
+    pub recovered: Option<Time>,
 }
 
 impl Run {
     pub fn starting(epoch: Epoch, placement: Arc<Placement>, started: Time) -> Self {
         let released = vec![None; placement.shares.len()];
-        let (usage, steps) = Default::default();
-        Self { epoch, placement, started, released, ran: false, exit: None, usage, steps, last_step: 0 }
+        let (usage, steps, vouched_until, recovered, last_step) = Default::default();
+        Self {
+            epoch,
+            placement,
+            started,
+            released,
+            ran: false,
+            exit: None,
+            usage,
+            steps,
+            last_step,
+            vouched_until,
+            recovered,
+        }
+    }
+
+    /// Marks a share as free from `now` on. Its node held it until `held_until`, if that is known to be earlier.
+    pub fn release(&mut self, share: usize, now: Time, held_until: Option<Time>) {
+        self.released[share] = Some(now);
+        self.vouched_until = self.vouched_until.max(held_until.or(Some(now)));
     }
 
     pub fn unreleased(&self) -> impl Iterator<Item = &Share> {
@@ -201,6 +225,10 @@ pub struct AllocationRecord {
     pub moves: ThinVec<Move>,
     /// Set for an array, which stays queued until its last task has ended.
     pub progress: Option<Box<Progress>>,
+    /// An attempt was given up on a silent node, where it may still be writing to its files.
+    pub abandoned: bool,
+    /// It is known only from its nodes, since a restore forgot it. With no command stored, it cannot run again.
+    pub work_lost: bool,
 }
 
 /// Why it may not start until someone lets it go.
@@ -226,7 +254,22 @@ impl AllocationRecord {
             .as_ref()
             .map(|array| Box::new(Progress { waiting: array.indices.clone(), ..Progress::default() }));
         let (phase, promise, exceptions, moves) = (Phase::Queued, None, ThinVec::new(), ThinVec::new());
-        Self { id, version: 1, submission, submitted, phase, promise, exceptions, attempt: 0, held, moves, progress }
+        let (version, attempt, abandoned, work_lost) = (1, 0, false, false);
+        Self {
+            id,
+            version,
+            submission,
+            submitted,
+            phase,
+            promise,
+            exceptions,
+            attempt,
+            held,
+            moves,
+            progress,
+            abandoned,
+            work_lost,
+        }
     }
 
     pub fn request(&self) -> &Request {
@@ -311,7 +354,10 @@ impl AllocationRecord {
         let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
         let end = match self.phase {
             // From its first release on, another may have that node.
-            Phase::Ended { .. } => self.run()?.released.iter().flatten().copied().fold(limit, Time::min),
+            Phase::Ended { .. } => {
+                let run = self.run()?;
+                run.released.iter().flatten().copied().chain(run.vouched_until).fold(limit, Time::min)
+            }
             _ => limit,
         };
         Some(Window { start, end: end.max(start) })

@@ -31,6 +31,12 @@ pub enum Change {
     RemoveNode(NodeName),
     /// Queues an ended job again, from its stored record.
     Revive(Arc<Allocation>),
+    /// After a restore: replaces or adds an allocation, with an attempt that its nodes know and the backup does not.
+    Recover {
+        allocation: Arc<Allocation>,
+        /// When the stored record that it replaces had ended.
+        replaces_ended: Option<Time>,
+    },
     Submit {
         id: AllocationId,
         submission: Arc<Submission>,
@@ -90,6 +96,8 @@ pub enum Action {
         ran: bool,
         exit: Option<Exit>,
         usage: Usage,
+        /// Set if the attempt was over on the node well before this entry.
+        held_until: Option<Time>,
     },
     /// Stops waiting for silent nodes to confirm. Their silence withholds the devices from then on.
     Abandon,

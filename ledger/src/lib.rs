@@ -31,6 +31,7 @@ mod preemption;
 mod promise;
 mod ranks;
 mod receipts;
+mod recovery;
 mod refusal;
 mod refused_keys;
 mod request;

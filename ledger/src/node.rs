@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::names::check_lengths;
-use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName, Time};
+use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName, Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Core {
@@ -219,6 +219,16 @@ pub struct Condition {
     pub silent: bool,
     /// Silent, and an operator has said not to wait for it.
     pub dead: bool,
+    /// While it is silent: when it was last heard.
+    pub last_heard: Option<Time>,
+    /// How much of this silence leaders have seen. It is stored now and then, so that a new leader counts on from it.
+    pub silent_for: Span,
+    /// It is waited for longer: its agent said that it was stopping, or many nodes fell silent with it.
+    pub expected_back: bool,
+    /// Silent for so long that jobs on other nodes no longer wait for it.
+    pub lost: bool,
+    /// After a restore: the ledger has not yet taken in all that the node knows.
+    pub unreconciled: bool,
     /// An operator's reason for sending it no new work.
     pub drain: Option<String>,
     /// Its agent's reason for taking no new work, such as a spool that cannot be written.

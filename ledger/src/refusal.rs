@@ -60,6 +60,10 @@ pub enum Refusal {
     NodeStillHeld { node: NodeName, holder: AllocationId },
     #[error("the entry's time, {entry}, is before the ledger's, {ledger}")]
     TimeRunsBackwards { entry: Time, ledger: Time },
+    #[error("allocation {0} cannot be recovered: it is not from an earlier epoch of this ledger")]
+    NotRecoverable(AllocationId),
+    #[error("allocation {id} cannot be recovered while allocation {holder} has its devices or its memory")]
+    InTheWay { id: AllocationId, holder: AllocationId },
     #[error("a new epoch must be greater than the last, and must not reuse ids")]
     StaleEpoch,
 }

@@ -10,7 +10,6 @@ use crate::{
     Outcome, Phase, Promise, Refusal, Run, Step, Submission, Time, Verdict,
 };
 
-const STEPS_SKIPPED_AT_RESTORE: u32 = 1_000_000;
 const EXCEPTIONS_KEPT: usize = 16;
 const MOVES_KEPT: usize = 8;
 
@@ -72,20 +71,20 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             *old = new.clone();
             next.held.take_if(|_| !new.requeue);
         }
-        (Action::Release { node, ran, exit, usage }, Phase::Releasing(run, _)) => {
+        (Action::Release { node, ran, exit, usage, held_until }, Phase::Releasing(run, _)) => {
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
-            run.released[at] = Some(now);
+            run.release(at, now, *held_until);
             run.ran |= ran;
             run.usage = run.usage.with(*usage);
             run.exit = Exit::worst(run.exit.into_iter().chain(*exit));
             end_if_released(&mut next.phase, now);
         }
         (Action::Abandon, Phase::Releasing(run, _)) => {
-            let is_silent =
-                |node: &NodeName| ledger.fleet().node(node.as_str()).is_some_and(|node| node.condition.silent);
-            for (share, released) in run.placement.shares.iter().zip(&mut run.released) {
-                if released.is_none() && is_silent(&share.node) {
-                    (*released, run.ran) = (Some(now), true);
+            for (at, share) in run.placement.clone().shares.iter().enumerate() {
+                let silent = ledger.fleet().node(share.node.as_str()).filter(|node| node.condition.silent);
+                if let Some(node) = silent.filter(|_| run.released[at].is_none()) {
+                    run.release(at, now, node.condition.last_heard);
+                    (run.ran, next.abandoned) = (true, true);
                 }
             }
             end_if_released(&mut next.phase, now);
@@ -97,7 +96,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         }
         (Action::ForgetSteps, Phase::Running(run)) => {
             run.steps.clear();
-            run.last_step = run.last_step.saturating_add(STEPS_SKIPPED_AT_RESTORE);
+            run.skip_step_numbers();
         }
         (Action::AddStep { tasks, portions }, Phase::Running(run)) => {
             run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
@@ -166,7 +165,9 @@ impl Allocation {
 
     /// Whether a run that ends so can be followed by another: by its user's wish, or since nothing is known to have run.
     pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
-        !self.submission.is_fixed() && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran)
+        !self.submission.is_fixed()
+            && !self.work_lost
+            && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran)
     }
 }
 

@@ -62,6 +62,12 @@ impl Step {
 }
 
 impl Run {
+    /// After a restore: skips every number that a forgotten step may have had.
+    pub fn skip_step_numbers(&mut self) {
+        const STEPS_SKIPPED_AT_RESTORE: u32 = 1_000_000;
+        self.last_step = self.last_step.saturating_add(STEPS_SKIPPED_AT_RESTORE);
+    }
+
     /// What its steps keep to themselves, by node.
     pub fn kept_by_steps(&self) -> BTreeMap<&NodeName, Vec<&Portion>> {
         let mut kept = BTreeMap::<_, Vec<_>>::new();

@@ -96,6 +96,7 @@ impl<'a> Transaction<'a> {
                 self.undo.push(Undo::Node(name.clone(), old));
             }
             Change::Revive(ended) => self.put(rules::revive(self.ledger, ended)?),
+            Change::Recover { allocation, .. } => self.attempt(|transaction| transaction.recover(allocation))?,
             Change::Submit { id, submission } => {
                 self.check_next(*id)?;
                 let submission = self.ledger.likes.share(submission);

@@ -24,6 +24,13 @@ impl Progress {
     }
 }
 
+impl AllocationRecord {
+    /// Whether it is an array that this task has not left.
+    pub fn waits_with(&self, index: u32) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index))
+    }
+}
+
 /// What is kept of an ended allocation for as long as another depends on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fate {

@@ -53,6 +53,10 @@ pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
         (_, Phase::Booked(placement), _) => explain_booked(site, allocation, placement),
         (_, Phase::Queued, Some(progress)) => explain_array(site, allocation, progress),
         (_, Phase::Queued, None) => explain_queued(site, allocation),
+        (_, Phase::Running(_), _) if let Some(silent) = explain_silent_nodes(site.ledger, allocation) => silent,
+        (_, Phase::Running(_), _) if allocation.work_lost => {
+            "the restored backup is older than it, so it is known from its nodes alone".to_owned().into()
+        }
         (_, Phase::Running(_), _) if allocation.request().terms.preemptible && allocation.is_cut_short() => {
             "it gives way at its end, and is then queued again".to_owned().into()
         }
@@ -63,6 +67,20 @@ pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
         }
         (_, Phase::Ended { outcome, .. }, _) => outcome.reason.clone().into(),
     }
+}
+
+fn explain_silent_nodes(ledger: &Ledger, running: &AllocationRecord) -> Option<Explanation> {
+    let shares = running.held_shares().filter(|_| running.submission.kind != berth_ledger::Kind::Maintenance);
+    let nodes = shares.filter_map(|share| ledger.fleet().node(share.node.as_str()));
+    let silent = nodes.filter(|node| node.condition.silent).take(MOST_NAMED);
+    let silent = Vec::from_iter(silent.map(|node| node.spec.name.as_str()));
+    let (first, id) = (silent.first()?, label(ledger, running.id));
+    let (nodes, are) = if silent.len() == 1 { ("node", "is") } else { ("nodes", "are") };
+    let owners = if running.submission.is_fixed() || running.work_lost { "cancel" } else { "requeue" };
+    Some(Obstacle::Hardware.because(format!(
+        "waits for its {nodes} {}, which {are} silent; `berth {owners} {id}` or `berth node dead {first}` gives it up",
+        silent.join(", ")
+    )))
 }
 
 fn explain_array(site: Site, array: &AllocationRecord, progress: &Progress) -> Explanation {

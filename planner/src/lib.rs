@@ -26,7 +26,7 @@ pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use restraint::Restraint;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Scheduler, Timers, Write, Written,
+    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, RunRecord, Scheduler, Timers, Write, Written,
 };
 pub use step_layout::{StepGpus, StepLayout, StepNeeds};
 

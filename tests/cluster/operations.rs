@@ -152,7 +152,7 @@ fn a_restore_keeps_reservations_holds_waiting_jobs_and_respects_forgotten_work()
     agent.command.args(["--controllers", &addresses]);
     agent.start();
 
-    assert!(cluster.cli.await_state(finished, "node_fail")["reason"].as_str().unwrap().contains("result is lost"));
+    cluster.cli.await_state(finished, "completed");
     assert_eq!(cluster.read("finished.runs").lines().count(), 1);
     let kept = cluster.cli.show(reservation["id"].as_u64().unwrap());
     assert_eq!((&kept["start"], &kept["nodes"]), (&reservation["start"], &reservation["nodes"]));
@@ -161,7 +161,8 @@ fn a_restore_keeps_reservations_holds_waiting_jobs_and_respects_forgotten_work()
     assert_eq!(cluster.cli.await_state(surviving, "failed")["exit_code"], 5);
 
     assert_eq!(cluster.cli.show(waiting)["held"], true);
-    assert_eq!(cluster.cli.json(&format!("release {waiting}"))["state"], "queued");
+    let released = cluster.cli.json(&format!("release {waiting}"));
+    assert_eq!((&released["state"], &released["blocked_by"]), (&json!("booked"), &json!([forgotten])));
     assert!(is_alive(&cluster.read("forgotten.runs")));
     cluster.write("forgotten.go", "");
     cluster.cli.ok(&format!("wait {waiting}"));

@@ -171,6 +171,14 @@ impl World {
         create(kind, Wish { resources, limit: Limit::Exactly(limit), start, terms }, program)
     }
 
+    /// It lasts long enough for one of its nodes to be lost.
+    pub fn ask_for_a_wide_job(&mut self) {
+        let resources = Resources { nodes: Some(NodeRange { min: 2, max: 2 }), ..Resources::default() };
+        let mut wish = Wish { resources, limit: Limit::Exactly(Span::from_secs(60)), ..Wish::default() };
+        wish.terms.requeue = self.dice.bool();
+        self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 40_000, code: 0 }));
+    }
+
     fn random_exec(&mut self) -> Option<Op> {
         let id = self.some_live(|phase| matches!(phase, Phase::Running(_)))?;
         let nodes = self.judge.ledger().allocation(id)?.placement()?.shares.len() as u32;

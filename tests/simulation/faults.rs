@@ -1,5 +1,7 @@
 //! What goes wrong, and for how long.
 
+use berth_ledger::AllocationId;
+
 use crate::clients::Op;
 use crate::healing::Stage;
 use crate::node::GpuTrouble;
@@ -15,6 +17,8 @@ listed! {
         SessionBroken,
         SessionStalled,
         NodePartitioned,
+        /// One node of a wide job is cut off for long.
+        NodeLostUnderWork,
         /// Most nodes lose the controllers at once.
         FleetPartitioned,
         CommitDelayed,
@@ -29,6 +33,8 @@ listed! {
         /// A restarted controller has lost its last rows, and applies those entries again.
         RowsLost,
         SnapshotInstalled,
+        /// A backup is taken. Later every controller is lost, and it is restored.
+        Restored,
         ClockSkewed,
         MinorityClockStepped,
         AllClocksStepped,
@@ -61,6 +67,7 @@ pub enum Repair {
     Gpu(usize),
     MinorityClock(usize),
     AllClocks,
+    Restore,
 }
 
 impl World {
@@ -135,6 +142,7 @@ impl World {
             }
             (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + lasting / 4),
             (Fault::SnapshotInstalled, Some(leader)) => return self.install_snapshot(leader, replica),
+            (Fault::Restored, Some(leader)) => return self.back_up(leader, lasting),
             (Fault::ClockSkewed, _) => self.group.replicas[replica].skew = self.dice.i64(-1500..=1500),
             (Fault::MinorityClockStepped, _) if replica < size / 2 => {
                 self.group.replicas[replica].step = self.clock_step() * [1, 1, 3000][self.dice.usize(..3)];
@@ -175,6 +183,16 @@ impl World {
             Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
             Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
             Fault::NodePartitioned => self.partition(node, end),
+            Fault::NodeLostUnderWork => {
+                let jobs =
+                    self.judge.ledger().allocations_from(AllocationId(0)).filter(|live| live.submission.kind.is_job());
+                let wide = jobs.filter_map(|job| job.run()?.placement.shares.get(1)).last();
+                let Some(node) = wide.map(|share| self.judge.node_number(&share.node)) else {
+                    self.ask_for_a_wide_job();
+                    return false;
+                };
+                self.partition(node, end + 30_000);
+            }
             Fault::FleetPartitioned => {
                 (usize::from(self.dice.bool())..self.nodes.len()).for_each(|node| self.partition(node, end));
             }
@@ -193,7 +211,7 @@ impl World {
                 self.wake(node);
             }
             Fault::NodeDiskFull => {
-                self.nodes[node].metal.disk_full = true;
+                (self.nodes[node].metal.disk_full, self.judge.a_disk_was_full) = (true, true);
                 self.judge.damage(node, end);
                 self.at(end, Event::Repair(Repair::Disk(node)));
             }
@@ -220,7 +238,8 @@ impl World {
             Repair::MinorityClock(replica) => self.group.replicas[replica].step = 0,
             // Setting them back is a step too, and none may come once the storm is over.
             Repair::AllClocks if matches!(self.stage, Stage::Storm { .. }) => self.group.common_step = 0,
-            Repair::AllClocks => {}
+            Repair::Restore if self.is_enabled(Fault::Restored) => self.restore(),
+            Repair::AllClocks | Repair::Restore => {}
         }
     }
 }

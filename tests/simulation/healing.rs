@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Submission, Wish,
+    Allocation, AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Start, Submission, Wish,
 };
 use berth_planner::{Draft, Maintenance, Rejection, Site, explain, preview};
 
@@ -38,6 +38,10 @@ pub enum Stage {
 impl World {
     pub fn tend(&mut self) {
         self.after(2000..=2000, Event::Tend);
+        self.judge.check_recovery();
+        if self.group.leading.is_some() {
+            self.judge.check_silent_nodes();
+        }
         match self.stage {
             Stage::Storm { until } if self.now >= until && self.steps >= LEAST_STEPS => self.mend_everything(),
             Stage::Scripted | Stage::Storm { .. } | Stage::Over => {}
@@ -69,7 +73,8 @@ impl World {
         let drained = ledger.fleet().nodes().filter(|node| is_drained(&node.condition));
         let resumes = drained.map(|node| Op::Maintain(node.spec.name.clone(), Maintenance::Resume { gpu: None }));
         let accept = (ledger.header().clock == ClockState::Disputed).then_some(Op::AcceptTime);
-        let held = ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some());
+        let held =
+            ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some() && !self.judge.is_recovering());
         let releases = held.map(|held| Op::Release(held.id));
         let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
         let is_outgrown = |queued: &&Arc<Allocation>| {
@@ -80,7 +85,15 @@ impl World {
             (request.resources.exclusive || self.judge.booked_before_the_policy)
                 && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
         };
-        let cancels = queued.filter(is_outgrown).map(|outgrown| Op::Cancel(outgrown.id, 0));
+        // A restore can take ledger time back by hours, after a user has named a time.
+        let is_far_off = |live: &&Arc<Allocation>| {
+            let start =
+                if let Start::At(time) | Start::NotBefore(time) = live.request().start { Some(time) } else { None };
+            ledger.header().may_be_restored()
+                && start.max(live.deadline()) > Some(ledger.header().time + Span::from_secs(1200))
+        };
+        let far_off = ledger.allocations_from(AllocationId(0)).filter(is_far_off);
+        let cancels = queued.filter(is_outgrown).chain(far_off).map(|unwanted| Op::Cancel(unwanted.id, 0));
         Vec::from_iter(resumes.chain(releases).chain(cancels).chain(accept))
             .into_iter()
             .for_each(|op| _ = self.call(op));

@@ -18,6 +18,7 @@ mod story;
 mod sweep;
 mod tally;
 mod terms;
+mod wide_restore;
 mod world;
 
 use faults::Fault;

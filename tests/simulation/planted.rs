@@ -27,6 +27,11 @@ fn a_bad_plan_with_no_overlap_check_is_caught() {
 }
 
 #[test]
+fn a_restore_that_misses_what_the_nodes_knew_is_caught() {
+    assert_caught(Setup { results_lost_at_restore: true, ..Setup::default() }, Breach::NotRecovered);
+}
+
+#[test]
 fn a_start_sent_before_its_commit_is_caught() {
     assert_caught(Setup { start_before_commit: true, ..Setup::default() }, Breach::UncommittedLaunch);
 }

@@ -8,7 +8,7 @@ use berth_planner::Rejection;
 use berth_proto::v1;
 
 use crate::faults::Fault;
-use crate::group::Job;
+use crate::group::{Job, Replica};
 use crate::judge::Breach;
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
@@ -118,10 +118,15 @@ impl World {
         if end.closed {
             return None;
         }
+        let mut attempts = heartbeat.report.as_ref().map(|wire| exchange::attempts(wire).expect("it is well formed"));
+        let results_epoch = heartbeat.report.as_ref().and_then(|report| report.results_epoch).map(Epoch);
+        let replica = self.group.leader(*leader).replica;
+        let Replica { state, tables, .. } = &self.group.replicas[replica];
+        let asked = attempts.as_mut().filter(|_| results_epoch > Some(Epoch::default()));
+        let records = asked.map(|found| exchange::look_up(state, tables, found).expect("stored records decode"));
         let (leader, name) = (self.group.leader(*leader), &self.nodes[*node].spec.name);
         (end.answers, end.heard) = (heartbeat.sequence, leader.scheduler.now());
         let inventory = heartbeat.inventory.map(|wire| exchange::inventory(name, wire).expect("it is well formed"));
-        let attempts = heartbeat.report.as_ref().map(|wire| exchange::attempts(wire).expect("it is well formed"));
         let new_report = heartbeat.report.map(|report| end.report = report).is_some();
         let heard = match (heartbeat.sequence, inventory, attempts) {
             (1, Some(inventory), Some(attempts)) => {
@@ -135,6 +140,7 @@ impl World {
         };
         match heard {
             Ok(replaced) => {
+                leader.scheduler.note_results(name, results_epoch, records.unwrap_or_default());
                 self.tally.see_if(replaced.is_some(), Seen::SessionsReplaced);
                 replaced.into_iter().for_each(|earlier| self.close_at_leader(earlier));
                 return Some((number, new_report));

@@ -16,6 +16,15 @@ pub fn entry(entry: &Entry) -> String {
     let change = |change: &Change| match change {
         Change::Submit { id, .. } => format!("submit {id}"),
         Change::Revive(ended) => format!("revive {}", ended.id),
+        Change::Recover { allocation, .. } => {
+            format!(
+                "recover {}#{} as {} until {:?}",
+                allocation.id,
+                allocation.attempt,
+                allocation.state(),
+                allocation.deadline()
+            )
+        }
         Change::Update { id, action: Action::Book(placement), .. } => {
             format!("{id} Book {} on {}", placement.window, list(&placement.shares, share))
         }
@@ -72,7 +81,7 @@ pub fn report(report: &v1::Report) -> String {
     let step = |step: &v1::attempt_report::StepReport| {
         format!("{}{}", step.number, step.ending.as_ref().map(ending).unwrap_or_default())
     };
-    list(&report.attempts, |it| {
+    list(report.attempts.iter().chain(&report.results), |it| {
         format!("{}{} {}", attempt(it.id), flag(it.released, " released"), list(&it.steps, step))
     })
 }

@@ -38,6 +38,8 @@ listed! {
         OutagesVouchedForByControllers,
         OutagesVouchedForByNodes,
         NodesSilent,
+        NodesLost,
+        JobsStoppedForLostNodes,
         NodesDeclaredDead,
         NodesRemoved,
         NodesDrained,
@@ -61,6 +63,11 @@ listed! {
         JobsPreempted,
         RunsExtended,
         MaintenanceWindowsStarted,
+        RestoresChecked,
+        LaterEndsRecovered,
+        RunningAttemptsRecovered,
+        ResultsRecovered,
+        ForgottenWorkRecovered,
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Setup {
     pub planted: &'static [ProductFault],
     /// Nodes get orders from the leader's view, before they are committed.
     pub start_before_commit: bool,
+    /// Nodes lose the results that they have kept.
+    pub results_lost_at_restore: bool,
     pub traced: bool,
 }
 
@@ -116,14 +118,16 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let nodes: Vec<_> = (0..dice.usize(2..=4)).map(|number| Node::new(number, &mut dice)).collect();
         let share = [0, 25, 25, 40, 50, 50, 75, 100][dice.usize(..8)];
+        let group = Group::new(&mut dice);
+        let judge = Judge::new(nodes.iter().map(|node| node.spec.clone()).collect(), group.timers);
         Self {
             setup,
             now: 0,
             steps: 0,
             stage: Stage::Storm { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
             enabled: Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
-            group: Group::new(&mut dice),
-            judge: Judge::new(nodes.iter().map(|node| node.spec.clone()).collect()),
+            group,
+            judge,
             nodes,
             sessions: Vec::new(),
             calls: Vec::new(),

@@ -226,7 +226,7 @@ impl Machine for Host {
         Ok(ending)
     }
 
-    fn forget(&mut self, attempt: AttemptKey) {
+    fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport) {
         let folder = self.folder(attempt);
         let complaint = fs::read_to_string(folder.log()).unwrap_or_default();
         if !complaint.is_empty() {
@@ -234,7 +234,12 @@ impl Machine for Host {
         }
         // A shepherd that was killed leaves its script behind.
         let _ = fs::remove_file(self.script(attempt));
+        let _ = self.logged(self.store.attempts().store_result(attempt, &result));
         let _ = self.logged(folder.forget());
+    }
+
+    fn results(&mut self, epoch: u64, wanted: &[AttemptKey]) -> Vec<v1::AttemptReport> {
+        self.store.attempts().results(epoch, wanted)
     }
 
     fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {

@@ -44,7 +44,7 @@ impl Meter {
         let (now, mut earlier) = (clock::since_boot(), std::mem::take(&mut self.tallies));
         let mut loads = self.gpus.as_ref().map(|gpus| gpus.loads()).unwrap_or_default();
         let mut simulated = BTreeMap::new();
-        for attempt in &mut report.attempts {
+        for attempt in report.attempts.iter_mut().chain(&mut report.results) {
             let key = attempt.id.unwrap_or_default().into();
             let folder = self.attempts.folder(key);
             let mut tally = earlier.remove(&key).unwrap_or_else(|| Tally::resume(&folder, now));

@@ -21,6 +21,12 @@ impl From<v1::AttemptId> for AttemptKey {
     }
 }
 
+impl From<AttemptKey> for v1::AttemptId {
+    fn from(AttemptKey { epoch, allocation, number }: AttemptKey) -> Self {
+        Self { epoch, allocation, number }
+    }
+}
+
 impl fmt::Display for AttemptKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}-{}", self.epoch, self.allocation, self.number)
@@ -129,8 +135,10 @@ pub trait Machine {
     fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String>;
     /// The ending that the keeper or the supervisor has stored.
     fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String>;
-    /// Drops the record, if there is one. Output and endings stay.
-    fn forget(&mut self, attempt: AttemptKey);
+    /// Drops the record, if there is one. Output and endings stay, and so does `result`, which is its last report.
+    fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport);
+    /// Those of forgotten attempts from before `epoch`: `wanted` first, then as many of the newest as a report holds.
+    fn results(&mut self, epoch: u64, wanted: &[AttemptKey]) -> Vec<v1::AttemptReport>;
 
     /// One try at the gate: lock the GPUs and prove them empty. While it is pending, the keeper asks again on each
     /// advance. If it finds no fault, the locks are held until `launch` or `unclaim`.

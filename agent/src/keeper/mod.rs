@@ -33,6 +33,8 @@ pub struct Keeper {
     attempts: BTreeMap<AttemptKey, Attempt>,
     arrivals: u64,
     quarantine: Quarantine,
+    /// Set while a restored ledger asks what has happened here since its backup.
+    results: Option<Vec<v1::AttemptReport>>,
 }
 
 impl Keeper {
@@ -46,7 +48,7 @@ impl Keeper {
         let attempts = records.into_iter().map(|record| (record.key(), Attempt::restore(record, now, machine)));
         let attempts: BTreeMap<_, _> = attempts.collect();
         let followed = attempts.values().map(|attempt| attempt.stamp).fold(stamp, Stamp::max);
-        Self { followed, stored: stamp, attempts, arrivals: 0, quarantine: Quarantine::default() }
+        Self { followed, stored: stamp, attempts, arrivals: 0, quarantine: Quarantine::default(), results: None }
     }
 
     /// Takes in orders. `asked` is when the heartbeat that they answer was sent.
@@ -55,6 +57,11 @@ impl Keeper {
         if stamp < self.followed {
             return;
         }
+        let known = self.results.take().filter(|_| stamp.epoch == self.followed.epoch);
+        self.results = orders.results_request.map(|request| {
+            let wanted = Vec::from_iter(request.attempts.into_iter().map(AttemptKey::from));
+            known.unwrap_or_else(|| machine.results(stamp.epoch, &wanted))
+        });
         self.followed = stamp;
         let mut listed = BTreeSet::new();
         for assignment in orders.assignments {
@@ -113,7 +120,15 @@ impl Keeper {
     }
 
     pub fn report(&self) -> v1::Report {
-        v1::Report { attempts: self.attempts.values().map(Attempt::report).collect() }
+        v1::Report {
+            attempts: self.attempts.iter().map(|(key, attempt)| attempt.report(self.is_asked_about(key))).collect(),
+            results_epoch: Some(self.results.as_ref().map_or(0, |_| self.followed.epoch)),
+            results: self.results.clone().unwrap_or_default(),
+        }
+    }
+
+    fn is_asked_about(&self, attempt: &AttemptKey) -> bool {
+        self.results.is_some() && attempt.epoch < self.followed.epoch
     }
 
     /// The GPUs that the gate has put out of service.
@@ -126,12 +141,14 @@ impl Keeper {
     }
 
     fn forget_what_orders_omit(&mut self, machine: &mut impl Machine) {
-        let any = self.attempts.values().any(|attempt| attempt.is_spent() || attempt.has_spent_steps());
+        let spent = self.attempts.iter().filter(|(key, attempt)| attempt.is_spent() && !self.is_asked_about(key));
+        let spent = Vec::from_iter(spent.map(|(key, _)| *key));
+        let any = !spent.is_empty() || self.attempts.values().any(Attempt::has_spent_steps);
         if !any || !self.secure_stamp(machine) {
             return;
         }
-        for (key, _) in self.attempts.extract_if(.., |_, attempt| attempt.is_spent()) {
-            machine.forget(key);
+        for (key, attempt) in self.attempts.extract_if(.., |key, _| spent.contains(key)) {
+            machine.forget(key, attempt.report(true));
         }
         self.attempts.values_mut().for_each(Attempt::forget_spent_steps);
     }

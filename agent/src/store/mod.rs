@@ -7,12 +7,14 @@
 //! faults.json  the GPUs that have had a fatal event since the node booted
 //! logins       the socket on which the agent hears of a user who logs in
 //! attempts/    a folder for each attempt that had a step, kept for a while after it has ended
+//! results/     the last report of each attempt that has ended, for a ledger that is restored from a backup
 //! scripts/     running batch scripts: the only part that a job's user can reach
 //! locks/       a simulated node's GPU locks
 //! ```
 
 mod attempt;
 mod instance;
+mod results;
 mod retention;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -63,6 +65,7 @@ impl Store {
             store.attempts().folders()?.try_for_each(|folder| folder.disown_processes())?;
         }
         files::make_folder(&store.attempts().0, Survives::Restart)?;
+        files::make_folder(&store.attempts().results_folder(), Survives::Restart)?;
         files::make_folder(&store.locks(), Survives::Restart)?;
         files::make_folder(&store.scripts(), Survives::Restart)?;
         if Uid::effective().is_root() {

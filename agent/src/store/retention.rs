@@ -38,6 +38,7 @@ impl Attempts {
                 fs::remove_dir_all(&path).map_err(Error::at("remove", &path))?;
             }
         }
+        self.prune_results(now)?;
         self.thin_ended_steps(keep, now)
     }
 

@@ -1,7 +1,7 @@
 //! Each task's standard streams: files, pipes or a terminal. All belong to the user, or `> /dev/stderr` would be denied.
 
 use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
@@ -29,10 +29,17 @@ pub struct Plumbing {
 pub type Files = [Option<File>; 2];
 
 /// Opens each path once, however many streams name it. Call it as the user.
-#[derive(Default)]
-pub struct Opener(BTreeMap<String, File>);
+pub struct Opener {
+    opened: BTreeMap<String, File>,
+    /// A file that is to be emptied is made anew, so that whoever still has the old one open cannot write to it.
+    replaces: bool,
+}
 
 impl Opener {
+    pub fn new(replaces: bool) -> Self {
+        Self { opened: BTreeMap::new(), replaces }
+    }
+
     /// An empty path is no file.
     pub fn open(&mut self, [stdout, stderr]: [&str; 2], append: bool) -> Result<Files, String> {
         let mut open = |path: &str| {
@@ -43,15 +50,35 @@ impl Opener {
     }
 
     fn one(&mut self, path: &str, append: bool) -> io::Result<File> {
-        if !self.0.contains_key(path) {
+        if !self.opened.contains_key(path) {
+            if self.replaces && !append {
+                // If it cannot be replaced, it is emptied as usual.
+                let _ = replace(path);
+            }
             // Without O_NONBLOCK, opening a FIFO that nobody reads would never return.
             let flags = libc::O_NONBLOCK | libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
             let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(path)?;
             fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-            self.0.insert(path.into(), file);
+            self.opened.insert(path.into(), file);
         }
-        self.0[path].try_clone()
+        self.opened[path].try_clone()
     }
+}
+
+/// Puts an empty file with the same mode in place of a regular one. A link to it stays a link.
+fn replace(path: &str) -> io::Result<()> {
+    let target = fs::canonicalize(path)?;
+    let old = fs::metadata(&target)?;
+    if old.is_file() && !old.permissions().readonly() {
+        fs::remove_file(&target)?;
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&target)?
+            .set_permissions(old.permissions())?;
+    }
+    Ok(())
 }
 
 impl Plumbing {

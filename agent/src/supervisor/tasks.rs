@@ -53,7 +53,9 @@ pub fn start(
     let prepare = || {
         let entered = std::env::set_current_dir(&work.directory);
         entered.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
-        let mut opener = Opener::default();
+        // Of nodes that share a file, none may take it from under another.
+        let is_alone = order.total_tasks as usize <= order.tasks.len();
+        let mut opener = Opener::new(job.plan.assignment.replace_files && is_alone);
         let prepare = |task: &v1::Task| {
             let files = open_files(&mut opener, &job.plan.assignment, order, work, task).map_err(bad_work)?;
             let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;

@@ -124,7 +124,12 @@ impl Bench {
 
     pub fn order(&mut self, assignment: Option<&v1::Assignment>) {
         self.index += 1;
-        let orders = v1::Orders { epoch: 1, index: self.index, assignments: Vec::from_iter(assignment.cloned()) };
+        let orders = v1::Orders {
+            epoch: 1,
+            index: self.index,
+            assignments: Vec::from_iter(assignment.cloned()),
+            results_request: None,
+        };
         self.node.as_ref().unwrap().follow(orders, clock::since_boot());
     }
 

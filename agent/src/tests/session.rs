@@ -164,7 +164,7 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
     let settings = site.settings(&leader.address);
     let story = async {
         let (mut session, first) = leader.accept().await;
-        assert_eq!((first.sequence, first.report), (1, Some(v1::Report::default())));
+        assert_eq!((first.sequence, first.report.unwrap().attempts), (1, Vec::new()));
         let inventory = first.inventory.unwrap();
         assert_eq!(inventory.unenforced, ["devices", "memory", "cpus"]);
         let uuid = inventory.hardware.unwrap().gpus.remove(0).uuid;
@@ -187,7 +187,7 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
         let (ticket, controller) = ("t".into(), reader.address.to_string());
         let output_requests =
             vec![v1::OutputRequest { ticket, controller, attempt: id, follow: true, ..Default::default() }];
-        let orders = Some(v1::Orders { epoch: 1, index: 1, assignments });
+        let orders = Some(v1::Orders { epoch: 1, index: 1, assignments, results_request: None });
         session.send(Ok(v1::Reply { answers: 1, orders, output_requests, ..Default::default() }));
         let mut report = session.until(|beat| beat.report?.attempts.pop().filter(|attempt| attempt.released)).await;
 

@@ -70,3 +70,22 @@ fn the_ended_steps_of_a_running_job_cannot_fill_the_spool() {
         assert_eq!([1, 2].map(is_thinned), expected);
     }
 }
+
+#[test]
+fn results_outlast_the_output_and_an_ending_stands_in_for_one_that_was_lost() {
+    let data = TempDir::new().unwrap();
+    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let [kept, lost, recent] =
+        [(1, 1), (1, 2), (2, 3)].map(|(epoch, allocation)| AttemptKey { epoch, allocation, number: 1 });
+    for key in [kept, recent] {
+        let result = berth_proto::v1::AttemptReport { id: Some(key.into()), ..Default::default() };
+        attempts.store_result(key, &result).unwrap();
+    }
+    fs::create_dir(attempts.folder(lost).0).unwrap();
+    attempts.folder(lost).store_ending(0, &Default::default()).unwrap();
+    let after_days = |days: u64| {
+        attempts.prune(KEPT, SystemTime::now() + Duration::from_secs(days * 24 * 3600)).unwrap();
+        Vec::from_iter(attempts.results(2, &[lost]).iter().map(|result| result.id.unwrap().allocation))
+    };
+    assert_eq!([0, 8, 31].map(after_days), [vec![2, 1], vec![1], vec![]]);
+}

@@ -183,14 +183,25 @@ impl Session {
             exchange::inventory(&self.node, wire)
         };
         let inventory = heartbeat.inventory.map(addressed).transpose()?;
-        let attempts = heartbeat.report.as_ref().map(exchange::attempts).transpose()?;
+        let mut attempts = heartbeat.report.as_ref().map(exchange::attempts).transpose()?;
+        let results_epoch = heartbeat.report.as_ref().and_then(|report| report.results_epoch).map(Epoch);
+        let mut records = Vec::new();
+        if let Some(mut found) = attempts.take_if(|_| results_epoch > Some(Epoch::default())) {
+            let look_up = self.controller.read(move |committed, tables| {
+                Ok((exchange::look_up(&committed.state, tables, &mut found)?, Some(found)))
+            });
+            (records, attempts) = look_up.await?;
+        }
         let (leadership, node, link) = (self.leadership.clone(), self.node.clone(), self.link.clone());
         // Sessions change hands on the scheduler's thread, so that a replaced one can never overwrite its successor's news.
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
             let connect = self.leadership.tell_and_commit(move |scheduler| {
                 scheduler.hear_count(&node, heartbeat.clock_count.map(Into::into));
-                scheduler.connect(inventory, attempts).map(|()| leadership.sessions.insert(node, link))
+                scheduler.connect(inventory, attempts)?;
+                scheduler.note_results(&node, results_epoch, records);
+                leadership.sessions.insert(node, link);
+                Ok(())
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
             let connected = connect.await?;
@@ -205,7 +216,9 @@ impl Session {
             Ok(())
         } else {
             let beat = self.leadership.tell(move |scheduler| match leadership.sessions.is_current(&node, &link) {
-                true => scheduler.heartbeat(&node, inventory, attempts),
+                true => scheduler
+                    .heartbeat(&node, inventory, attempts)
+                    .map(|()| scheduler.note_results(&node, results_epoch, records)),
                 false => Ok(()),
             });
             beat.await?
@@ -214,7 +227,7 @@ impl Session {
             Rejection::UnknownNode(_) => lapsed(),
             other => status(other),
         })?;
-        Ok(heartbeat.report.map(|report| self.report = report).is_some())
+        Ok(heartbeat.report.map(|report| self.report = v1::Report { results: Vec::new(), ..report }).is_some())
     }
 
     async fn reply(&mut self, orders_may_differ: bool, output_requests: Vec<v1::OutputRequest>) -> Result<(), Status> {

@@ -164,6 +164,7 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     };
     let (state, reason) = match condition.drain.as_ref().or(condition.fault.as_ref()).or(present_maintenance.as_ref()) {
         _ if condition.dead => (node::State::Dead, "an operator declared it dead"),
+        _ if condition.lost => (node::State::Silent, "it is lost: its agent has been silent for too long"),
         _ if condition.silent => (node::State::Silent, "its agent has stopped sending heartbeats"),
         Some(reason) if started.iter().all(|hold| maintenance(hold).is_some()) => {
             (node::State::Drained, reason.as_str())

@@ -43,6 +43,10 @@ impl From<&Change> for store::Change {
             &Change::Split { array, index, id } => Stored::Split(change::Split { array: array.0, index, id: id.0 }),
             Change::Recall(id, fate) => Stored::Recall((*id, fate).into()),
             Change::Revive(ended) => Stored::Revive((&***ended).into()),
+            Change::Recover { allocation, replaces_ended } => Stored::Recover(change::Recover {
+                allocation: Some((&***allocation).into()),
+                replaces_ended: replaces_ended.map(Time::millis),
+            }),
             Change::Update { id, version, action } => {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
             }
@@ -84,6 +88,10 @@ impl TryFrom<store::Change> for Change {
             }
             Stored::Recall(fate) => fate.try_into().map(|(id, fate)| Self::Recall(id, fate))?,
             Stored::Revive(ended) => Self::Revive(Arc::new(ended.try_into()?)),
+            Stored::Recover(change::Recover { allocation, replaces_ended }) => Self::Recover {
+                allocation: Arc::new(nested("allocation", allocation)?),
+                replaces_ended: replaces_ended.map(Time::from_millis),
+            },
             Stored::Update(store::Update { id, version, action }) => {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
             }
@@ -113,9 +121,10 @@ impl From<&Action> for StoredAction {
             Action::LetGo => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
             Action::Stop(outcome) => Self::Stop(outcome.into()),
-            Action::Release { node, ran, exit, usage } => {
+            Action::Release { node, ran, exit, usage, held_until } => {
+                let held_until = held_until.map(Time::millis);
                 let (exit, usage) = (exit.map(Into::into), Some((*usage).into()));
-                Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage })
+                Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage, held_until })
             }
             Action::Abandon => Self::Abandon(Nothing {}),
             Action::Retry => Self::Retry(Nothing {}),
@@ -147,9 +156,15 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::LetGo(_) => Self::LetGo,
             StoredAction::Start(_) => Self::Start,
             StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),
-            StoredAction::Release(update::Release { node, ran, exit, usage }) => {
+            StoredAction::Release(update::Release { node, ran, exit, usage, held_until }) => {
                 let (exit, usage) = (exit.and_then(v1::Exit::decode), usage.unwrap_or_default().into());
-                Self::Release { node: stored_name("node", &node)?, ran, exit, usage }
+                Self::Release {
+                    node: stored_name("node", &node)?,
+                    ran,
+                    exit,
+                    usage,
+                    held_until: held_until.map(Time::from_millis),
+                }
             }
             StoredAction::Abandon(_) => Self::Abandon,
             StoredAction::Retry(_) => Self::Retry,

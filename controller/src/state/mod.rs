@@ -216,6 +216,13 @@ impl State {
                     rows.push((keys::ended(ended.id), None));
                     Some((ended.id, 0))
                 }
+                Change::Recover { allocation, replaces_ended } => {
+                    let (id, task) = (allocation.id, allocation.request().terms.task);
+                    let ended = replaces_ended.map(|at| [keys::ended_by_time(at, id), keys::ended(id)]);
+                    rows.extend(ended.into_iter().flatten().map(|key| (key, None)));
+                    rows.extend(task.map(|task| (keys::task(task.array, task.index), Some(id.0.to_be_bytes().into()))));
+                    None
+                }
                 Change::Update { id, action: Action::AddStep { .. }, .. } => {
                     self.ledger.allocation(*id).and_then(|allocation| Some((*id, allocation.run()?.last_step)))
                 }
@@ -267,6 +274,7 @@ impl State {
             self.record_allocation(revised, effects);
             effects.nodes_to_tell.extend(nodes_to_tell(revised));
         }
+        effects.nodes_to_tell.extend(applied.nodes);
         effects.revised.extend(applied.allocations);
         Ok(())
     }

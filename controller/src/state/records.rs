@@ -107,6 +107,11 @@ impl From<&Node> for store::Node {
             stray_cores: strays.cores.iter().collect(),
             stray_gpus: texts(strays.gpus),
             stray_memory_mib: strays.memory_mib,
+            last_heard: condition.last_heard.map(Time::millis),
+            silent_for_ms: condition.silent_for.millis(),
+            expected_back: condition.expected_back,
+            lost: condition.lost,
+            unreconciled: condition.unreconciled,
         }
     }
 }
@@ -142,6 +147,11 @@ impl TryFrom<store::Node> for Node {
             driver_fault,
             gpu_faults,
             unenforced,
+            last_heard: stored.last_heard.map(Time::from_millis),
+            silent_for: Span::from_millis(stored.silent_for_ms),
+            expected_back: stored.expected_back,
+            lost: stored.lost,
+            unreconciled: stored.unreconciled,
         };
         Ok(Self { spec: nested("hardware", stored.hardware)?, condition })
     }
@@ -252,7 +262,7 @@ impl TryFrom<store::Placement> for Placement {
 impl From<&Outcome> for store::Outcome {
     fn from(outcome: &Outcome) -> Self {
         let verdict = v1::State::from(State::Ended(outcome.verdict)).into();
-        Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue }
+        Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
     }
 }
 
@@ -263,6 +273,7 @@ impl TryFrom<store::Outcome> for Outcome {
         Ok(Self {
             verdict: required("verdict", stored.verdict().verdict())?,
             requeue: stored.requeue,
+            ordered_in: Epoch(stored.ordered_in),
             reason: stored.reason,
         })
     }
@@ -280,6 +291,8 @@ impl From<&Run> for store::Run {
             usage: Some(run.usage.into()),
             steps: run.steps.iter().map(step).collect(),
             last_step: run.last_step,
+            vouched_until: run.vouched_until.map(Time::millis),
+            recovered: run.recovered.map(Time::millis),
         }
     }
 }
@@ -298,6 +311,8 @@ impl store::Run {
             usage: self.usage.unwrap_or_default().into(),
             steps: self.steps.into_iter().map(step).collect::<Result<_, Malformed>>()?,
             last_step: self.last_step,
+            vouched_until: self.vouched_until.map(Time::from_millis),
+            recovered: self.recovered.map(Time::from_millis),
         })
     }
 }
@@ -317,6 +332,8 @@ impl From<&AllocationRecord> for store::Allocation {
             },
             exceptions: allocation.exceptions.iter().map(Into::into).collect(),
             attempt: allocation.attempt,
+            abandoned: allocation.abandoned,
+            work_lost: allocation.work_lost,
             held: allocation.held.as_ref().map(|held| held.reason.clone()),
             held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
             moves: allocation.moves.iter().map(Into::into).collect(),
@@ -368,6 +385,8 @@ impl TryFrom<store::Allocation> for AllocationRecord {
             promise,
             exceptions: each(stored.exceptions)?.into(),
             attempt: stored.attempt,
+            abandoned: stored.abandoned,
+            work_lost: stored.work_lost,
             held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }.into()),
             moves: each(stored.moves)?.into(),
             progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {

@@ -56,7 +56,10 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
             }
             // Maintenance starts on time, even beside a job that is slow to die.
             if let Some(run) = allocation.run().filter(|_| allocation.submission.kind != Kind::Maintenance) {
-                used.push(during(Window { start: run.started, end: released.unwrap_or(Time::MAX) }));
+                used.push(during(Window {
+                    start: run.recovered.unwrap_or(run.started),
+                    end: released.unwrap_or(Time::MAX),
+                }));
             }
         }
     }

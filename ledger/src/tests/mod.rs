@@ -6,6 +6,7 @@ mod claims;
 mod exclusive;
 mod layout;
 mod promised;
+mod recovery;
 mod requests;
 mod transitions;
 mod whole;
@@ -94,7 +95,13 @@ fn done() -> Action {
 }
 
 fn release(node: &str) -> Action {
-    Action::Release { node: node.parse().unwrap(), ran: true, exit: Some(Exit::Code(0)), usage: Usage::default() }
+    Action::Release {
+        node: node.parse().unwrap(),
+        ran: true,
+        exit: Some(Exit::Code(0)),
+        usage: Usage::default(),
+        held_until: None,
+    }
 }
 
 fn book(placement: Placement) -> Action {

@@ -43,7 +43,8 @@ fn a_job_that_ran_is_not_tried_again_unasked() {
     for ran in [true, false] {
         let mut books = Books::new();
         let id = books.run(share("a", 0, &[0]));
-        let release = Action::Release { node: "a".parse().unwrap(), ran, exit: None, usage: Usage::default() };
+        let release =
+            Action::Release { node: "a".parse().unwrap(), ran, exit: None, usage: Usage::default(), held_until: None };
         let failed = Action::Stop(Outcome::new(Verdict::NodeFail, ""));
         assert_eq!(
             books.update(id, [failed, release, Action::Retry, Action::Excuse(Cause::LostHardware)]).is_err(),

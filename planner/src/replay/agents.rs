@@ -37,7 +37,7 @@ impl Agents {
                 released: false,
                 share: None,
                 stored_end: deadline,
-                aftermath: Default::default(),
+                ..AttemptReport::default()
             });
         }
         self.with_news.extend(nodes.iter().cloned());

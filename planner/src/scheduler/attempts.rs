@@ -1,16 +1,17 @@
 //! Turns what agents report into endings and releases.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, NodeName, Outcome, Phase, Refusal, Run, Share, Span,
-    Time, Transaction, Usage, Verdict,
+    Action, Allocation, AllocationId, Cause, Epoch, Exit, Held, Ledger, NodeName, Outcome, Phase, Refusal, Run, Share,
+    Span, Time, Transaction, Usage, Verdict,
 };
 
-use super::Scheduler;
 use super::contacts::Contacts;
 use super::nodes::edit_condition;
+use super::{RunRecord, Scheduler, recovery};
 
 /// How long every node of a job has to launch it.
 pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
@@ -22,7 +23,7 @@ const MOST_RUNS: u32 = 10;
 const DEADLINE_DOUBT: Span = Span::from_secs(15);
 
 /// What has become of one attempt on one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AttemptReport {
     pub epoch: Epoch,
     pub allocation: AllocationId,
@@ -34,6 +35,12 @@ pub struct AttemptReport {
     /// The end that the node has stored.
     pub stored_end: Time,
     pub aftermath: Aftermath,
+    /// When the node released it, if its agent saw that.
+    pub released_at: Option<Time>,
+    /// What the ledger had told the node of it. Given only after a restore.
+    pub record: Option<Arc<RunRecord>>,
+    /// An earlier ledger had taken in its release, and the node has kept only this result.
+    pub forgotten: bool,
 }
 
 /// What a node adds to the endings of an attempt's steps.
@@ -47,7 +54,7 @@ pub struct Aftermath {
 }
 
 impl AttemptReport {
-    fn ending(&self, step: u32) -> Option<&Ending> {
+    pub(super) fn ending(&self, step: u32) -> Option<&Ending> {
         self.steps.get(&step)?.as_ref()
     }
 
@@ -85,6 +92,12 @@ impl Contacts {
     pub(super) fn report(&self, node: &NodeName, allocation: &Allocation) -> Option<&AttemptReport> {
         self.session(node)?.attempts.get(&allocation.id)?.iter().find(|report| report.is_about(allocation))
     }
+
+    /// When a released attempt was over on the node, if that is too long before `now` to be the network's delay.
+    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, now: Time) -> Option<Time> {
+        let last_heard = || self.session(node)?.lost_in_silence.get(&report.allocation).copied();
+        report.released_at.or_else(last_heard).filter(|&time| time + DEADLINE_DOUBT < now)
+    }
 }
 
 impl Scheduler {
@@ -109,6 +122,10 @@ impl Scheduler {
                 let Some((allocation, step)) = running.and_then(|running| Some((running, running.main_step()?))) else {
                     return Ok(());
                 };
+                // With no node that answers, the whole job may be running, and a stop would let it run twice.
+                if !allocation.held_shares().any(|share| contacts.is_connected(&share.node)) {
+                    return Ok(());
+                }
                 let launched =
                     |node| contacts.report(node, allocation).is_some_and(|report| report.steps.contains_key(&0));
                 let Some((node, _)) = step.tasks.iter().find(|(node, _)| !launched(node)) else { return Ok(()) };
@@ -135,28 +152,40 @@ pub(super) fn stop(
     let is_array = ledger.live(id)?.progress.is_some();
     let ends_on_time = ledger.live(id)?.deadline().is_some_and(|deadline| deadline <= ledger.header().time);
     for (_, part) in parts {
+        recovery::take_known_result(transaction, contacts, part)?;
         let part = transaction.ledger().live(part)?;
         let verdict = if ends_on_time && part.run().is_some() { Verdict::Timeout } else { Verdict::Cancelled };
-        let theirs =
-            if is_array { outcome.clone() } else { Outcome::new(verdict, format!("reservation {id} has ended")) };
+        let closed =
+            Outcome { ordered_in: outcome.ordered_in, ..Outcome::new(verdict, format!("reservation {id} has ended")) };
+        let theirs = if is_array { outcome.clone() } else { closed };
         if part.outcome().is_none() {
             stop(transaction, contacts, part.id, theirs)?;
         }
     }
-    let stopped = transaction.ledger().live(id)?;
+    let outcome = with_requeue(transaction.ledger().live(id)?, outcome);
+    transaction.update(id, Action::Stop(outcome))?;
+    follow_reports(transaction, contacts, id)
+}
+
+/// Decides whether another run follows one that ends so.
+pub(super) fn with_requeue(stopped: &Allocation, outcome: Outcome) -> Outcome {
     let wants_another_run =
         stopped.request().terms.requeue && stopped.attempt < MOST_RUNS && !stopped.submission.is_fixed();
     let requeue =
         outcome.requeue || outcome.verdict == Verdict::NodeFail && stopped.run().is_some() && wants_another_run;
-    transaction.update(id, Action::Stop(Outcome { requeue, ..outcome }))?;
-    follow_reports(transaction, contacts, id)
+    Outcome { requeue: requeue && !stopped.work_lost, ..outcome }
 }
 
-fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId) -> Result<(), Refusal> {
+pub(super) fn follow_reports(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+) -> Result<(), Refusal> {
     let Some(allocation) = transaction.ledger().allocation(id).cloned() else { return Ok(()) };
     match &allocation.phase {
+        Phase::Running(_) if recovery::awaits_nodes(transaction.ledger(), contacts, &allocation) => Ok(()),
         Phase::Running(run) => {
-            if let Some(outcome) = outcome(contacts, &allocation, run, transaction.ledger().header()) {
+            if let Some(outcome) = outcome(contacts, &allocation, run, transaction.ledger()) {
                 return stop(transaction, contacts, id, outcome);
             }
             for step in &run.steps {
@@ -181,14 +210,17 @@ fn follow_reports(transaction: &mut Transaction, contacts: &Contacts, id: Alloca
                         || run.epoch < transaction.ledger().header().epoch;
                     let exit = report.ending(0).and_then(|ending| ending.exit);
                     let usage = report.aftermath.usage;
-                    transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage })?;
+                    let held_until = contacts.held_until(node, report, transaction.ledger().header().time);
+                    transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
                     // In the entry of the release, so that it happens once and before the next start.
                     if let Some(reason) = report.aftermath.drain.clone() {
                         edit_condition(transaction, node, |condition| _ = condition.drain.get_or_insert(reason))?;
                     }
-                } else if is_planted(Fault::FalseRelease) {
-                    let usage = Usage::default();
-                    transaction.update(id, Action::Release { node: node.clone(), ran: true, exit: None, usage })?;
+                } else if recovery::has_no_trace(transaction.ledger(), contacts, &allocation, node)
+                    || is_planted(Fault::FalseRelease)
+                {
+                    let (node, usage) = (node.clone(), Usage::default());
+                    transaction.update(id, Action::Release { node, ran: true, exit: None, usage, held_until: None })?;
                 }
             }
             retry_if_due(transaction, id)
@@ -202,21 +234,32 @@ pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> R
     let allocation = transaction.ledger().live(id)?.clone();
     let Phase::Ended { outcome, run: Some(run), .. } = &allocation.phase else { return Ok(()) };
     let never_launched = outcome.verdict == Verdict::NodeFail && !run.ran && !allocation.submission.is_fixed();
-    if outcome.requeue {
-        transaction.update(id, Action::Retry)?;
-    } else if never_launched && allocation.attempt < MOST_LAUNCHES {
-        transaction.update(id, Action::Retry)?;
-        if allocation.promise.is_some() {
-            transaction.update(id, Action::Excuse(Cause::LostHardware))?;
-        }
+    if !(outcome.requeue || never_launched && allocation.attempt < MOST_LAUNCHES) {
+        return Ok(());
+    }
+    transaction.update(id, Action::Retry)?;
+    if !outcome.requeue && allocation.promise.is_some() {
+        transaction.update(id, Action::Excuse(Cause::LostHardware))?;
+    }
+    let is_unasked = outcome.ordered_in < transaction.ledger().header().epoch && allocation.held.is_none();
+    if is_unasked && recovery::may_have_run_again(transaction.ledger(), &allocation) {
+        let (attempt, reason) = (allocation.attempt, &outcome.reason);
+        let reason =
+            format!("attempt {attempt} is over ({reason}), and it may have run again since the restored backup");
+        transaction.update(id, Action::Hold(Held::because(reason)))?;
     }
     Ok(())
 }
 
 /// How a running allocation has ended, if its nodes' reports say that it has.
-fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Header) -> Option<Outcome> {
+pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, ledger: &Ledger) -> Option<Outcome> {
+    let header = ledger.header();
     let reports =
         run.placement.shares.iter().filter_map(|share| Some((&share.node, contacts.report(&share.node, allocation)?)));
+    // A ledger that was lost had decided already.
+    if let Some(decided) = reports.clone().find_map(|(_, report)| report.record.as_ref()?.outcome.clone()) {
+        return Some(decided);
+    }
     for (node, report) in reports.clone() {
         if let Some(loss) = &report.aftermath.loss {
             return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {loss}")));
@@ -244,8 +287,7 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Hea
         }
     }
     let main = allocation.main_step()?;
-    let is_forgotten = |node| contacts.session(node).is_some() && contacts.report(node, allocation).is_none();
-    if run.epoch < header.epoch && main.tasks.iter().any(|(node, _)| is_forgotten(node)) {
+    if main.tasks.iter().any(|(node, _)| recovery::has_no_trace(ledger, contacts, allocation, node)) {
         return Some(Outcome::new(
             Verdict::NodeFail,
             "it ended after the restored backup was taken, so its result is lost",
@@ -259,11 +301,16 @@ fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, header: &Hea
     let any = |cause| endings.iter().any(|ending| ending.cause == cause);
     let is_starved =
         |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);
-    let is_preempted = allocation.request().terms.preemptible && allocation.is_cut_short();
+    // A restored ledger may not know that the window was cut, or how long ago the job ended.
+    let earlier_reports = reports.clone().map(|(_, report)| report).filter(|_| run.epoch < header.epoch);
+    let deadline = earlier_reports.clone().map(|report| report.stored_end).fold(allocation.deadline()?, Time::min);
+    let ended = earlier_reports.filter_map(|report| report.released_at).max().unwrap_or(header.time);
+    let is_preempted =
+        allocation.request().terms.preemptible && (allocation.is_cut_short() || deadline < allocation.deadline()?);
     // A job that has been warned may save its state and leave early, with any status but success.
-    let warned_at = allocation.deadline()? - allocation.request().terms.notice().unwrap_or(Span::ZERO);
+    let warned_at = deadline - allocation.request().terms.notice().unwrap_or(Span::ZERO);
     let succeeded = endings.iter().all(|ending| ending.exit == Some(Exit::Code(0)));
-    Some(if is_preempted && (any(EndingCause::Deadline) || warned_at <= header.time && !succeeded) {
+    Some(if is_preempted && (any(EndingCause::Deadline) || warned_at <= ended && !succeeded) {
         Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "it gave way to the next holder") }
     } else if any(EndingCause::Deadline) && allocation.is_cut_short() {
         Outcome::new(Verdict::Timeout, "it reached the end of its reservation")

@@ -7,6 +7,7 @@ use berth_ledger::{
 };
 
 use super::contacts::Contacts;
+use super::recovery;
 use crate::Site;
 use crate::placer::Placer;
 
@@ -79,5 +80,6 @@ pub(super) fn is_ready(ledger: &Ledger, contacts: &Contacts, booked: &Allocation
     let needs_no_agent = booked.submission.kind == Kind::Maintenance;
     booked.held.is_none()
         && booked.placement().is_some_and(|placement| needs_no_agent || contacts.reaches_all(placement))
+        && (needs_no_agent || !booked.held_shares().any(|share| recovery::is_awaited(ledger, contacts, &share.node)))
         && ledger.check_handed_over(booked).is_ok()
 }

@@ -122,8 +122,13 @@ impl Scheduler {
                 if let Phase::Releasing(run, _) = &transaction.ledger().live(id)?.phase
                     && run.unreleased().any(|share| share.node == *node)
                 {
-                    let release =
-                        Action::Release { node: node.clone(), ran: true, exit: None, usage: Usage::default() };
+                    let release = Action::Release {
+                        node: node.clone(),
+                        ran: true,
+                        exit: None,
+                        usage: Usage::default(),
+                        held_until: None,
+                    };
                     transaction.update(id, release)?;
                     retry_if_due(transaction, id)?;
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{AllocationId, Fleet, Node, NodeName, Placement, Span, Time};
+use berth_ledger::{AllocationId, Epoch, Fleet, Node, NodeName, Placement, Span, Time};
 
 use super::clones::Challengers;
 use super::{AttemptReport, Inventory, Timers};
@@ -18,6 +18,18 @@ pub(super) struct Session {
     pub attempts: BTreeMap<AllocationId, Vec<AttemptReport>>,
     pub open: bool,
     pub challengers: Challengers,
+    /// The epoch whose request for results its report answers. `None` if the agent keeps no results.
+    pub results_epoch: Option<Epoch>,
+    /// For each attempt that the node had lost when it came back from a silence: when it was last heard before.
+    pub lost_in_silence: BTreeMap<AllocationId, Time>,
+}
+
+/// What this leader knows of a silent node.
+#[derive(Clone, Copy)]
+struct Silence {
+    since: Time,
+    /// Moved later by any time in which no leader was listening.
+    unheard_since: Time,
 }
 
 pub(super) struct Contacts {
@@ -28,20 +40,25 @@ pub(super) struct Contacts {
     /// For nodes that are not silent.
     last_heard: BTreeMap<NodeName, Time>,
     by_last_heard: BTreeSet<(Time, NodeName)>,
-    silent_since: BTreeMap<NodeName, Time>,
+    silences: BTreeMap<NodeName, Silence>,
+    /// When nodes last came back from a silence.
+    returned: BTreeMap<NodeName, Time>,
+    took_over: Time,
     /// No node is silent before this, whenever it was last heard.
     fresh_deadline: Time,
 }
 
 impl Contacts {
     pub fn new(fleet: &Fleet, now: Time, timers: Timers) -> Self {
-        let (sessions, last_heard, by_last_heard, silent_since) = Default::default();
-        let fresh_deadline = now + timers.silent_after;
-        let mut contacts = Self { now, timers, sessions, last_heard, by_last_heard, silent_since, fresh_deadline };
+        let (sessions, last_heard, by_last_heard, silences, returned) = Default::default();
+        let (took_over, fresh_deadline) = (now, now + timers.silent_after);
+        let mut contacts =
+            Self { now, timers, sessions, last_heard, by_last_heard, silences, returned, took_over, fresh_deadline };
         for node in fleet.nodes() {
             match (node.condition.silent, node.condition.dead) {
                 (false, _) => contacts.heard(&node.spec.name),
-                (true, false) => contacts.fell_silent(&node.spec.name),
+                (true, false) if node.condition.lost => contacts.count_silence_from(&node.spec.name, SILENCE_GRACE),
+                (true, false) => contacts.count_silence_from(&node.spec.name, node.condition.silent_for),
                 (true, true) => {}
             }
         }
@@ -51,31 +68,70 @@ impl Contacts {
     /// True if this process has been frozen, in which case the nodes are not to blame for their silence.
     pub fn advance(&mut self, now: Time) -> bool {
         let froze = now.since(self.now) > FREEZE;
-        self.now = now;
+        let before = std::mem::replace(&mut self.now, now);
         if froze {
+            for silence in self.silences.values_mut() {
+                silence.unheard_since = silence.unheard_since + now.since(before);
+            }
             self.fresh_deadline = now + self.timers.silent_after;
         }
         froze
     }
 
     pub fn heard(&mut self, node: &NodeName) {
+        if self.silences.contains_key(node) {
+            self.returned.insert(node.clone(), self.now);
+        }
         self.stop_timing(node);
         self.last_heard.insert(node.clone(), self.now);
         self.by_last_heard.insert((self.now, node.clone()));
     }
 
-    pub fn fell_silent(&mut self, node: &NodeName) {
+    /// Returns how long ago it was last heard.
+    pub fn fell_silent(&mut self, node: &NodeName) -> Span {
+        let unheard = self.last_heard.get(node).map_or(Span::ZERO, |&heard| self.now.since(heard));
         self.stop_timing(node);
-        self.silent_since.insert(node.clone(), self.now);
+        // However short the timers are, nodes that fall silent together are all marked before the first is lost.
+        let most = self.timers.dead_after.millis().saturating_sub(self.patience().millis());
+        let counted = self.timers.silent_after.min(Span::from_millis(most));
+        self.silences.insert(node.clone(), Silence { since: self.now, unheard_since: self.now - counted });
+        unheard
+    }
+
+    /// For a silence that began before this leader did.
+    pub fn count_silence_from(&mut self, node: &NodeName, so_far: Span) {
+        self.stop_timing(node);
+        self.silences.insert(node.clone(), Silence { since: self.now - so_far, unheard_since: self.now - so_far });
+    }
+
+    /// Each silent node, with how long it has been unheard while a leader was listening.
+    pub fn silences(&self) -> impl Iterator<Item = (&NodeName, Span)> {
+        self.silences.iter().map(|(node, silence)| (node, self.now.since(silence.unheard_since)))
+    }
+
+    /// How long a silence lasts before the node is lost.
+    pub fn time_to_loss(&self, expected_back: bool) -> Span {
+        self.timers.dead_after.max(if expected_back { SILENCE_GRACE } else { Span::ZERO })
+    }
+
+    /// A node that the ledger has never heard of is waited for as long as a silent one.
+    pub fn has_waited_for_unknown_nodes(&self) -> bool {
+        self.took_over + self.time_to_loss(true) <= self.now
+    }
+
+    /// It is connected, and has been back for long enough that any node which was cut off with it would be too.
+    pub fn answers(&self, node: &NodeName) -> bool {
+        self.is_connected(node) && self.returned.get(node).is_none_or(|&at| at + self.timers.silent_after <= self.now)
     }
 
     pub fn forget(&mut self, node: &NodeName) {
         self.stop_timing(node);
         self.sessions.remove(node);
+        self.returned.remove(node);
     }
 
     fn stop_timing(&mut self, node: &NodeName) {
-        self.silent_since.remove(node);
+        self.silences.remove(node);
         if let Some(time) = self.last_heard.remove(node) {
             self.by_last_heard.remove(&(time, node.clone()));
         }
@@ -94,13 +150,13 @@ impl Contacts {
     }
 
     pub fn grace_is_over(&self, node: &NodeName) -> bool {
-        self.silent_since.get(node).is_some_and(|&since| since + SILENCE_GRACE <= self.now)
+        self.silences.get(node).is_some_and(|silence| silence.since + SILENCE_GRACE <= self.now)
     }
 
     /// More than a third of the fleet fell silent lately, so the fault is probably on the controllers' side.
     pub fn mass_silence(&self) -> bool {
-        let lately = self.silent_since.values().filter(|&&since| self.now < since + SILENCE_GRACE).count();
-        lately >= 2 && lately * 3 > self.last_heard.len() + self.silent_since.len()
+        let lately = self.silences.values().filter(|silence| self.now < silence.since + SILENCE_GRACE).count();
+        lately >= 2 && lately * 3 > self.last_heard.len() + self.silences.len()
     }
 
     pub fn open(&mut self, node: NodeName, session: Session) {
@@ -136,9 +192,13 @@ impl Contacts {
 
     /// Work starts only where its agent would hear of it at once.
     pub fn is_connected(&self, node: &NodeName) -> bool {
-        let patience = self.timers.heartbeat_interval(self.sessions.len()) + Span::from_secs(2);
         self.sessions.get(node).is_some_and(|session| session.open)
-            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + patience)
+            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + self.patience())
+    }
+
+    /// How long after one heartbeat the next is late.
+    fn patience(&self) -> Span {
+        self.timers.heartbeat_interval(self.sessions.len()) + Span::from_secs(2)
     }
 
     pub fn reaches(&self, node: &Node) -> bool {

@@ -1,6 +1,6 @@
 //! The first entry of a cluster's life, after `init` or `restore`.
 
-use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Held, Phase};
+use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Header, Held, Phase, Span};
 
 use super::Scheduler;
 use super::nodes::edit_condition;
@@ -8,8 +8,6 @@ use crate::Moment;
 
 /// More than any cluster issues, so a restored one skips every id given out since its backup.
 const IDS_PER_MILLISECOND: u64 = 100;
-/// Skipped in any case, since a clock may be wrong.
-const LEAST_IDS_SKIPPED: u64 = 1_000_000;
 
 const HOLDS_PER_ENTRY: usize = 1000;
 
@@ -40,7 +38,7 @@ impl Scheduler {
         let utc = moment.utc.nearest(header.time).max(header.time);
         let milliseconds = utc.millis().unsigned_abs().max((header.epoch.0 >> 10) + 1);
         let epoch = Epoch(milliseconds << 10 | u64::from(entropy) & 0x3ff);
-        let skipped = LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
+        let skipped = Header::LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
         let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
         let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();
         self.hold_queued_jobs();
@@ -49,12 +47,20 @@ impl Scheduler {
         self.decide_or_report(|transaction, _| {
             transaction.apply(Change::BeginEpoch { epoch, next_id })?;
             for name in &nodes {
-                edit_condition(transaction, name, |condition| condition.silent = true)?;
+                edit_condition(transaction, name, |condition| {
+                    (condition.silent, condition.expected_back, condition.unreconciled) = (true, true, true);
+                    (condition.silent_for, condition.lost) = (Span::ZERO, false);
+                    condition.last_heard.get_or_insert(header.time);
+                })?;
             }
             for allocation in allocations {
                 let id = allocation.id;
                 match &allocation.phase {
                     Phase::Running(_) => transaction.update(id, Action::ForgetSteps)?,
+                    Phase::Releasing(_, outcome) if outcome.requeue && allocation.held.is_none() => {
+                        let reason = "it was being requeued when the restored backup was taken, and may have run since";
+                        transaction.update(id, Action::Hold(Held::because(reason)))?;
+                    }
                     Phase::Queued | Phase::Booked(_)
                         if allocation.submission.kind.is_job() && allocation.held.is_none() =>
                     {
@@ -68,6 +74,6 @@ impl Scheduler {
             }
             Ok(())
         });
-        nodes.iter().for_each(|name| self.contacts.fell_silent(name));
+        nodes.iter().for_each(|name| self.contacts.count_silence_from(name, Span::ZERO));
     }
 }

@@ -11,11 +11,13 @@ mod contacts;
 mod creation;
 mod epoch;
 mod keys;
+mod lost_nodes;
 mod maintenance;
 mod nodes;
 mod policy;
 mod pull_forward;
 mod queue;
+mod recovery;
 mod rehearsal;
 mod repair;
 mod requests;
@@ -41,6 +43,8 @@ pub use nodes::Inventory;
 pub(crate) use policy::partitions_under;
 use pull_forward::Pass;
 use queue::Queue;
+use recovery::Recovery;
+pub use recovery::RunRecord;
 pub use requests::{Write, Written};
 
 use crate::Moment;
@@ -55,6 +59,8 @@ const FORGET_EVERY: Span = Span::from_secs(60);
 pub struct Timers {
     /// A node unheard for this long is silent.
     pub silent_after: Span,
+    /// A node unheard for this long is lost.
+    pub dead_after: Span,
     /// After a longer gap in the ledger's time, an operator must accept the new time.
     pub max_outage: Span,
 }
@@ -80,7 +86,7 @@ impl Timers {
 
 impl Default for Timers {
     fn default() -> Self {
-        Self { silent_after: Span::from_secs(15), max_outage: Span::from_days(14) }
+        Self { silent_after: Span::from_secs(15), dead_after: Span::from_secs(300), max_outage: Span::from_days(14) }
     }
 }
 
@@ -91,6 +97,7 @@ pub struct Scheduler {
     clock: LedgerClock,
     last_step: Window,
     contacts: Contacts,
+    recovery: Recovery,
     /// When decisions could last be made again: at the takeover, or after a freeze or a pause.
     resumed: Time,
     /// Allocations with a report that has not been acted on.
@@ -125,6 +132,7 @@ impl Scheduler {
             contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers),
             troubled: ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect(),
             ledger,
+            recovery: Recovery::default(),
             outbox: Vec::new(),
             notices: Vec::new(),
             clock,
@@ -161,13 +169,15 @@ impl Scheduler {
     /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
     pub fn settle(&mut self) -> Span {
         let now = self.now();
+        let round = self.next_round <= now;
+        self.reconcile_nodes(round);
         while let Some(id) = self.reported.pop_first() {
             self.act_on_reports(id);
         }
-        let round = self.next_round <= now;
         if round {
             self.next_round = now + ROUND;
             self.mark_silent_nodes();
+            self.give_up_on_lost_nodes();
             self.end_failed_launches();
             self.move_bookings_off_troubled_nodes();
         }
@@ -271,6 +281,7 @@ impl Scheduler {
     fn follow_up(&mut self, applied: Applied) {
         self.note_waiting(&applied);
         for Revised { before, after } in &applied.allocations {
+            self.recovery.note_revised(after);
             let held_before = before.as_ref().filter(|before| before.placement().is_some());
             let let_go = before.as_ref().is_some_and(|before| before.held.is_some()) && after.held.is_none();
             self.capacity_freed |= let_go
@@ -281,7 +292,8 @@ impl Scheduler {
                 };
             let just_started =
                 after.run().is_some() && before.as_ref().is_none_or(|before| before.attempt < after.attempt);
-            if just_started && after.main_step().is_some_and(|step| step.tasks.len() > 1) {
+            let is_new_launch = after.run().is_some_and(|run| run.recovered.is_none());
+            if just_started && is_new_launch && after.main_step().is_some_and(|step| step.tasks.len() > 1) {
                 self.launching.insert(after.id, self.now() + attempts::LAUNCH_TIME);
             } else if !matches!(after.phase, Phase::Running(_)) || just_started {
                 self.launching.remove(&after.id);

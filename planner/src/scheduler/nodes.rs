@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_ledger::{Change, Condition, Gpu, GpuUuid, Ledger, Node, NodeName, NodeSpec, Strays};
+use berth_ledger::{Change, Condition, Gpu, GpuUuid, Ledger, Node, NodeName, NodeSpec, Span, Strays};
 
 use super::contacts::Session;
-use super::{AttemptReport, Scheduler};
+use super::{AttemptReport, EndingCause, Scheduler};
 use crate::Rejection;
 
 /// Who an agent is, and what its node has.
@@ -23,6 +23,8 @@ pub struct Inventory {
     pub driver_fault: Option<String>,
     pub gpu_faults: BTreeMap<GpuUuid, String>,
     pub unenforced: Vec<String>,
+    /// The agent was told to stop, and this is its last word.
+    pub stopping: bool,
 }
 
 impl Inventory {
@@ -42,6 +44,7 @@ impl Inventory {
             driver_fault,
             gpu_faults,
             unenforced,
+            stopping: false,
         }
     }
 }
@@ -58,10 +61,19 @@ impl Scheduler {
         }
         // What was queued while the node was out of reach may fit now, however short its absence was.
         self.capacity_freed |= !self.contacts.is_connected(&name);
-        self.contacts.open(
-            name.clone(),
-            Session { inventory, attempts: BTreeMap::new(), open: true, challengers: Default::default() },
-        );
+        let last_heard = self.ledger.fleet().node(name.as_str()).and_then(|node| node.condition.last_heard);
+        let lost =
+            attempts.iter().filter(|report| report.ending(0).is_some_and(|it| it.cause == EndingCause::NodeFault));
+        let lost_in_silence = lost.filter_map(|report| Some((report.allocation, last_heard?))).collect();
+        let session = Session {
+            inventory,
+            attempts: BTreeMap::new(),
+            open: true,
+            challengers: Default::default(),
+            results_epoch: None,
+            lost_in_silence,
+        };
+        self.contacts.open(name.clone(), session);
         self.heartbeat(&name, None, Some(attempts))
     }
 
@@ -91,6 +103,7 @@ impl Scheduler {
         // A GPU that is listed only because it was held may have been let go since.
         if has_news || known.is_none_or(|node| node.condition.silent || node.spec.gpus.len() > reported_gpus) {
             self.describe_node(name)?;
+            self.recovery.note_news(&self.ledger, name);
         }
         Ok(())
     }
@@ -117,10 +130,12 @@ impl Scheduler {
 
     pub(super) fn mark_silent_nodes(&mut self) {
         for name in self.contacts.overdue() {
-            self.contacts.fell_silent(&name);
+            let last_heard = Some(self.now() - self.contacts.fell_silent(&name));
             self.notices.push(format!("node {name} is silent"));
             self.decide_or_report(|transaction, _| {
-                edit_condition(transaction, &name, |condition| condition.silent = true)
+                edit_condition(transaction, &name, |condition| {
+                    (condition.silent, condition.last_heard) = (true, last_heard)
+                })
             });
         }
     }
@@ -181,6 +196,12 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
         instance,
         silent: false,
         dead: false,
+        last_heard: None,
+        silent_for: Span::ZERO,
+        expected_back: session.inventory.stopping,
+        lost: false,
+        // It may have joined after the backup was taken.
+        unreconciled: known.map_or(ledger.header().may_be_restored(), |known| known.condition.unreconciled),
         fault,
         address,
         driver_fault,

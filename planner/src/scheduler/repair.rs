@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Action, Allocation, AllocationId, Cause, Hold, Kind, Ledger, MoveCause, NodeName, Phase, Placement, Readiness,
-    Refusal, START_TOLERANCE, Span, Time, Transaction, Unfit, Window,
+    Refusal, START_TOLERANCE, Share, Span, Time, Transaction, Unfit, Window,
 };
 
-use super::Scheduler;
 use super::booking::{Unmoved, book, earliest, site};
 use super::contacts::Contacts;
 use super::windows::{cause_of, excuse_once};
+use super::{Scheduler, recovery};
 use crate::gpu_caps::GpuCaps;
 use crate::placer::Placer;
 
@@ -42,7 +42,8 @@ impl Scheduler {
 
     /// True if some booking that does not fit the node is still there.
     pub(super) fn move_bookings_off(&mut self, name: &NodeName, mass_silence: bool) -> bool {
-        let dead = self.ledger.fleet().node(name.as_str()).is_some_and(|node| node.condition.dead);
+        let dead =
+            self.ledger.fleet().node(name.as_str()).is_some_and(|node| node.condition.dead || node.condition.lost);
         let booked = self.ledger.holders(name).filter(|holder| holder.run().is_none());
         let mut left = false;
         for id in Vec::from_iter(booked.map(|holder| holder.id)) {
@@ -66,6 +67,11 @@ impl Scheduler {
         let Some(allocation) = self.ledger.allocation(id).cloned() else { return };
         let Phase::Booked(old) = &allocation.phase else { return };
         let fixed = allocation.submission.is_fixed();
+        // It may have started since the backup, on the nodes that have yet to say so.
+        let is_awaited = |share: &Share| recovery::is_awaited(&self.ledger, &self.contacts, &share.node);
+        if fixed && old.window.start <= self.now() && old.shares.iter().any(is_awaited) {
+            return;
+        }
         if fixed && self.now() > old.window.start + START_TOLERANCE {
             self.decide_or_report(|transaction, _| excuse_once(transaction, id, cause));
         }

@@ -12,6 +12,7 @@ use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::split;
 use super::creation::recall_targets;
+use super::windows::give_up_on_silent_nodes;
 use crate::Rejection;
 use crate::explain::label;
 
@@ -51,6 +52,11 @@ impl Write {
         Ok(())
     }
 
+    /// `verb` says what the writer did to the allocation.
+    fn outcome(&self, ledger: &Ledger, verdict: Verdict, verb: &str) -> Outcome {
+        Outcome { ordered_in: ledger.header().epoch, ..Outcome::new(verdict, format!("{verb} by {}", self.user)) }
+    }
+
     /// A nice value below zero jumps the line.
     pub(super) fn check_may_raise(&self, nice: i32, earlier: i32) -> Result<(), Rejection> {
         match nice < earlier.min(0) && !self.is_operator {
@@ -81,7 +87,7 @@ impl Scheduler {
     pub fn cancel(&mut self, write: &Write, id: AllocationId, step: u32) -> Result<Written, Rejection> {
         self.reported.insert(id);
         self.once(write, |transaction, contacts| {
-            let cancelled = Outcome::new(Verdict::Cancelled, format!("cancelled by {}", write.user));
+            let cancelled = write.outcome(transaction.ledger(), Verdict::Cancelled, "cancelled");
             let allocation = write.managed(transaction.ledger(), id)?;
             match (&allocation.phase, step) {
                 // It is ending anyway; all that is left to cancel is another run.
@@ -110,14 +116,10 @@ impl Scheduler {
             if whole.request().terms.array.as_ref().is_none_or(|all| !all.indices.contains(index)) {
                 return Err(Rejection::UnknownTask { array, index });
             }
-            if whole.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index)) {
+            if whole.waits_with(index) {
+                let cancelled = write.outcome(transaction.ledger(), Verdict::Cancelled, "cancelled");
                 let task = split(transaction, array, index)?;
-                stop(
-                    transaction,
-                    contacts,
-                    task,
-                    Outcome::new(Verdict::Cancelled, format!("cancelled by {}", write.user)),
-                )?;
+                stop(transaction, contacts, task, cancelled)?;
             }
             Ok(Written::of(array))
         })
@@ -144,7 +146,7 @@ impl Scheduler {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");
                 return Err(Rejection::WrongState(advice));
             } else if allocation.outcome().is_none() {
-                let released = Outcome::new(Verdict::Completed, format!("released by {}", write.user));
+                let released = write.outcome(ledger, Verdict::Completed, "released");
                 stop(transaction, contacts, id, released)?;
             }
             Ok(Written::of(id))
@@ -162,17 +164,18 @@ impl Scheduler {
     ) -> Result<Written, Rejection> {
         self.reported.insert(id);
         self.capacity_freed = true;
-        self.once(write, |transaction, _| {
+        self.once(write, |transaction, contacts| {
             let allocation = transaction.ledger().allocation(id).cloned().or(ended);
             let allocation =
                 allocation.ok_or_else(|| Rejection::Unfinished(format!("allocation {id} was just ending")))?;
             write.check_may_manage(&allocation)?;
             let refuse = |cause| Err(Rejection::WrongState(format!("allocation {id} cannot be requeued: {cause}")));
             let again =
-                Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, format!("requeued by {}", write.user)) };
+                Outcome { requeue: true, ..write.outcome(transaction.ledger(), Verdict::Cancelled, "requeued") };
             match &allocation.phase {
                 _ if allocation.submission.is_fixed() => return refuse("its window is fixed; ask for a new one"),
                 _ if allocation.progress.is_some() => return refuse("it is an array; name one of its tasks"),
+                _ if allocation.work_lost => return refuse("the restored backup lacks its command; submit it again"),
                 Phase::Queued | Phase::Booked(_) => return refuse("it has not started yet"),
                 Phase::Releasing(_, outcome) if outcome.requeue => {}
                 Phase::Running(_) | Phase::Releasing(..) => transaction.update(id, Action::Stop(again))?,
@@ -187,6 +190,8 @@ impl Scheduler {
             if hold {
                 write.hold(transaction, id)?;
             }
+            // Asking for another run accepts that this one may live on where nobody can stop it.
+            give_up_on_silent_nodes(transaction, contacts, id)?;
             Ok(Written::of(id))
         })
     }

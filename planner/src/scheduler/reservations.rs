@@ -10,7 +10,7 @@ use berth_ledger::{
 use super::attempts::stop;
 use super::booking::{Unmoved, book, site};
 use super::contacts::Contacts;
-use super::{Scheduler, Write, Written, repair, room};
+use super::{Scheduler, Write, Written, recovery, repair, room};
 use crate::{Rejection, Site};
 
 impl Scheduler {
@@ -64,7 +64,9 @@ impl Scheduler {
             else {
                 continue;
             };
-            let is_busy = !run.steps.is_empty() || ledger.jobs_inside(id).next().is_some();
+            let is_busy = !run.steps.is_empty()
+                || ledger.jobs_inside(id).next().is_some()
+                || recovery::may_have_forgotten_steps(ledger, &self.contacts, reservation);
             let since = earlier.get(&id).copied().filter(|_| !is_busy).unwrap_or(now);
             self.last_used.insert(id, since);
             unused.extend((since + grace <= now).then_some(id));

@@ -70,7 +70,7 @@ impl Scheduler {
     /// The time that is stepped over had passed before this work began, so it must not count against its limit.
     fn carry_over(&mut self, step: Window, dispute_began: Time) {
         let began_in_dispute = |allocation: &Allocation| {
-            matches!(&allocation.phase, Phase::Running(run) if run.started > dispute_began)
+            matches!(&allocation.phase, Phase::Running(run) if run.started > dispute_began && run.recovered.is_none())
                 && allocation.deadline() > Some(step.start)
                 && allocation.submission.kind != Kind::Maintenance
                 && !matches!(allocation.request().start, Start::At(_))

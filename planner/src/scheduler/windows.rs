@@ -8,7 +8,7 @@ use berth_ledger::{
 use super::attempts::{retry_if_due, stop};
 use super::booking::is_ready;
 use super::contacts::Contacts;
-use super::{Scheduler, repair};
+use super::{Scheduler, recovery, repair};
 
 /// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
 const TIME_TO_RECONNECT: Span = Span::from_secs(4);
@@ -32,6 +32,9 @@ impl Scheduler {
             self.decide_or_report(|transaction, contacts| {
                 // A job may have ended with its reservation.
                 let Some(allocation) = transaction.ledger().allocation(id) else { return Ok(()) };
+                if recovery::awaits_nodes(transaction.ledger(), contacts, allocation) {
+                    return Ok(());
+                }
                 if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
                     stop(transaction, contacts, id, Outcome::new(Verdict::Completed, ""))?;
                 }
@@ -139,6 +142,7 @@ pub(super) fn give_up_on_silent_nodes(
     contacts: &Contacts,
     id: AllocationId,
 ) -> Result<(), Refusal> {
+    recovery::take_known_result(transaction, contacts, id)?;
     let silent_node = |transaction: &Transaction| {
         let ledger = transaction.ledger();
         let work = ledger.allocation(id).filter(|it| it.submission.kind != berth_ledger::Kind::Maintenance);

@@ -8,6 +8,7 @@ mod exhaustive;
 mod hardware;
 mod layout;
 mod links;
+mod lost_nodes;
 mod nested;
 mod oracle;
 mod placement;

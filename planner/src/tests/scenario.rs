@@ -298,7 +298,7 @@ impl Scenario {
                 released,
                 share,
                 stored_end: allocation.deadline()?,
-                aftermath: Default::default(),
+                ..AttemptReport::default()
             })
         };
         self.committed.holders(node).filter_map(report).collect()

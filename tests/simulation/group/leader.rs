@@ -86,6 +86,7 @@ impl World {
         let leader = self.group.leader(number);
         (leader.frozen_until, leader.next_turn) = (leader.frozen_until.max(until), Millis::MAX);
         self.turn_by(number, until);
+        self.judge.leader_is_steady_from(until);
     }
 
     fn turn_by(&mut self, number: usize, time: Millis) {

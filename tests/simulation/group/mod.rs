@@ -2,6 +2,7 @@
 
 mod leader;
 mod replica;
+mod restore;
 
 use std::collections::VecDeque;
 
@@ -40,7 +41,9 @@ pub struct Group {
     pub leading: Option<usize>,
     /// By how much all clocks are wrong.
     pub common_step: i64,
-    timers: Timers,
+    pub timers: Timers,
+    /// Until it is restored.
+    pub backup: Option<restore::Backup>,
 }
 
 impl Group {
@@ -52,7 +55,12 @@ impl Group {
             leaders: Vec::new(),
             leading: None,
             common_step: 0,
-            timers: Timers { silent_after: Span::from_secs(dice.u64(8..=15)), max_outage: Span::from_secs(3600) },
+            backup: None,
+            timers: Timers {
+                silent_after: Span::from_secs(dice.u64(8..=15)),
+                dead_after: Span::from_secs([8, 15, 20, 300][dice.usize(..4)]),
+                max_outage: Span::from_secs(3600),
+            },
         }
     }
 
@@ -96,6 +104,7 @@ impl World {
         (0..stragglers.len()).for_each(|_| self.after(1..=30, Event::Commit(number)));
         self.group.leaders.push(Some(Leader::new(replica, scheduler, proposer, stragglers, self.now)));
         self.group.leading = Some(number);
+        self.judge.leader_is_steady_from(self.now);
         self.at(self.now, Event::Turn(number));
     }
 

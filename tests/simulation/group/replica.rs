@@ -61,6 +61,13 @@ impl Replica {
         self.restart(0);
     }
 
+    /// It begins a new log, and stays down.
+    pub fn restore(&mut self, tables: MemoryTables) {
+        self.state = State::load(&tables).expect("the backup loads");
+        (self.tables, self.applied) = (tables, 0);
+        self.undo.clear();
+    }
+
     /// Returns what was there.
     fn write(&mut self, key: &[u8], value: Option<Vec<u8>>) -> Option<Vec<u8>> {
         match value {

@@ -18,26 +18,37 @@ use crate::world::Millis;
 const DEADLINE_SLACK: Millis = LONGEST_STALL + 3100;
 const LAUNCH_TIME: Millis = 60_000;
 
+/// The allocation, the epoch and the attempt's number.
+pub type Key = (AllocationId, u64, u32);
+
+pub fn key_of(allocation: &Allocation) -> Option<Key> {
+    Some((allocation.id, allocation.run()?.epoch.0, allocation.attempt))
+}
+
 pub struct Attempt {
+    pub task: Option<berth_ledger::ArrayTask>,
+    pub preemptible: bool,
+    /// After a restore, a user has decided about its allocation anew.
+    pub overruled: bool,
     pub abandoned: bool,
     /// Its own command was launched somewhere.
     pub ran: bool,
     pub within: Option<AllocationId>,
     /// Its user has asked for another run after a node's failure or a preemption.
     pub may_repeat: bool,
-    placement: Arc<Placement>,
+    pub placement: Arc<Placement>,
     /// When its start was decided, and the least time that it was ever given, which is all that a node may know of.
-    began: Millis,
+    pub began: Millis,
     length: Millis,
     began_in_dispute: bool,
     /// On how many nodes its own command is to run, and how it has really ended on them.
-    commands: usize,
+    pub commands: usize,
     endings: Vec<v1::Ending>,
-    last_step: u32,
+    pub last_step: u32,
     /// As committed.
-    verdict: Option<Verdict>,
+    pub verdict: Option<Verdict>,
     /// A user or a fault on its nodes had a hand in its end.
-    excused: bool,
+    pub excused: bool,
 }
 
 impl Attempt {
@@ -50,7 +61,7 @@ impl Attempt {
         self.endings.iter().any(|ending| ending.cause() == cause)
     }
 
-    fn exit(&self) -> Option<Exit> {
+    pub fn exit(&self) -> Option<Exit> {
         self.endings.iter().filter_map(|ending| ending.exit?.decode()).max_by_key(|exit| exit.status())
     }
 
@@ -68,9 +79,13 @@ impl Attempt {
 
 impl Judge {
     pub(super) fn follow_attempt(&mut self, Revised { before, after }: &Revised, entry: &Entry, by_request: bool) {
-        let (id, key, terms) = (after.id, (after.id, after.attempt), &after.request().terms);
+        let (id, terms) = (after.id, &after.request().terms);
+        let Some(key) = key_of(after).or_else(|| key_of(before.as_ref()?)) else { return };
         if let (Some(run), false) = (after.run(), self.attempts.contains_key(&key)) {
             let attempt = Attempt {
+                task: terms.task,
+                preemptible: terms.preemptible,
+                overruled: false,
                 abandoned: false,
                 ran: false,
                 within: terms.within,
@@ -100,9 +115,10 @@ impl Judge {
             self.tally.see_if(run.placement.window.end > self.attempts[&key].placement.window.end, Seen::RunsExtended);
             let attempt = self.attempt(key);
             attempt.length = attempt.length.min(deadline.since(run.started).millis());
-            attempt.placement = run.placement.clone();
+            (attempt.placement, attempt.last_step) = (run.placement.clone(), attempt.last_step.max(run.last_step));
         }
         let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
+        self.check_not_given_up_whole(before, entry, by_request);
         for change in &entry.changes {
             match change {
                 Change::Update { id: changed, action, .. } if *changed == id => self.follow(before, action, by_request),
@@ -124,8 +140,8 @@ impl Judge {
         }
     }
 
-    fn follow(&mut self, before: &Allocation, action: &Action, by_request: bool) {
-        let key = (before.id, before.attempt);
+    pub(super) fn follow(&mut self, before: &Allocation, action: &Action, by_request: bool) {
+        let key = key_of(before).expect("it has started");
         let attempt = &self.attempts[&key];
         let was_cut_off = self.nodes_of(attempt).any(|node| self.was_just_cut_off(node));
         let is_closed = |id| self.ledger.allocation(id).is_none_or(|reservation| reservation.outcome().is_some());
@@ -136,9 +152,8 @@ impl Judge {
                 || was_cut_off && outcome.verdict == Verdict::NodeFail
         };
         match action {
-            Action::AddStep { .. } => self.attempt(key).last_step += 1,
             Action::Abandon => {
-                if !was_cut_off && !self.is_damaged(attempt) {
+                if !was_cut_off && !by_request && !self.is_damaged(attempt) {
                     self.breach(
                         Breach::Disturbed,
                         format!("allocation {} is given up on nodes that are in reach", key.0),
@@ -148,10 +163,15 @@ impl Judge {
                 (self.attempt(key).abandoned, self.attempt(key).excused) = (true, true);
             }
             Action::Stop(outcome) if is_excused(outcome) => {
+                self.tally.see_if(outcome.reason.ends_with("was lost"), Seen::JobsStoppedForLostNodes);
                 (self.attempt(key).verdict, self.attempt(key).excused) = (Some(outcome.verdict), true);
             }
             Action::Stop(outcome) => {
+                let is_earlier = key.1 < self.ledger.header().epoch.0;
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
+                    // The ledger that was lost had said the same, or the launch was lost with it.
+                    _ if is_earlier && attempt.verdict == Some(outcome.verdict) => true,
+                    _ if is_earlier && outcome.verdict == Verdict::NodeFail && self.unlaunched(key) > 0 => true,
                     (0, _) => match outcome.verdict {
                         Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,
                         _ if attempt.length < before.request().limit.millis() - attempt.placement.margin.millis() => {
@@ -160,9 +180,9 @@ impl Judge {
                         _ => self.clocks_were_stepped && self.has_had(attempt, attempt.length, 0),
                     },
                     (_, Some(verdict)) if verdict == outcome.verdict => true,
-                    (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue => {
+                    (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue || before.work_lost => {
                         self.tally.see(Seen::JobsPreempted);
-                        before.request().terms.preemptible && before.is_cut_short()
+                        before.request().terms.preemptible && (before.is_cut_short() || is_earlier)
                     }
                     // Its orders never got through to some node.
                     _ => {
@@ -182,7 +202,7 @@ impl Judge {
         }
     }
 
-    pub(super) fn check_task_ending(&mut self, key: (AllocationId, u32), step: u32, ending: v1::Ending) {
+    pub(super) fn check_task_ending(&mut self, key: Key, step: u32, ending: v1::Ending) {
         let Some(attempt) = self.attempts.get(&key) else { return };
         let had_cause = match ending.cause() {
             Cause::Exited | Cause::BadWork | Cause::OutOfMemory => true,
@@ -207,7 +227,10 @@ impl Judge {
     pub fn report_was_heard(&mut self, report: &v1::Report, leader: &Scheduler) {
         for id in report.attempts.iter().filter(|attempt| attempt.released).filter_map(|attempt| attempt.id) {
             let Some(live) = leader.ledger().allocation(AllocationId(id.allocation)) else { continue };
-            let is_open = matches!(live.phase, Phase::Running(_)) && live.submission.kind == Kind::Reservation;
+            // After a restore, a reservation waits for all of its nodes' words.
+            let is_open = id.epoch == leader.ledger().header().epoch.0
+                && matches!(live.phase, Phase::Running(_))
+                && live.submission.kind == Kind::Reservation;
             if is_open && live.deadline() > Some(leader.now() + Span::from_secs(20)) {
                 self.breach(Breach::Hollow, format!("reservation {} goes on after a node has released it", live.id));
             }
@@ -215,26 +238,31 @@ impl Judge {
     }
 
     pub fn gpus_used_to_completion(&self, id: AllocationId) -> Option<usize> {
-        let attempt = self.attempts.get(&(id, 1))?;
+        let attempt = self.attempts.get(&(id, self.ledger.header().epoch.0, 1))?;
         let completed = attempt.ran && attempt.verdict == Some(Verdict::Completed);
         completed.then(|| attempt.placement.shares.iter().map(|share| share.gpus.len()).sum())
     }
 
-    fn attempt(&mut self, key: (AllocationId, u32)) -> &mut Attempt {
+    /// Oldest first.
+    pub(super) fn attempts_of(&self, id: AllocationId) -> impl Iterator<Item = (&Key, &Attempt)> {
+        self.attempts.range((id, 0, 0)..=(id, u64::MAX, u32::MAX))
+    }
+
+    pub(super) fn attempt(&mut self, key: Key) -> &mut Attempt {
         self.attempts.get_mut(&key).expect("its start was seen")
     }
 
-    fn nodes_of<'a>(&'a self, attempt: &'a Attempt) -> impl Iterator<Item = usize> + 'a {
+    pub(super) fn nodes_of<'a>(&'a self, attempt: &'a Attempt) -> impl Iterator<Item = usize> + 'a {
         attempt.placement.shares.iter().map(|share| self.node_number(&share.node))
     }
 
     /// On how many nodes its own command has not been launched.
-    fn unlaunched(&self, key: (AllocationId, u32)) -> usize {
+    fn unlaunched(&self, key: Key) -> usize {
         let attempt = &self.attempts[&key];
         attempt.commands - self.nodes_of(attempt).filter(|&node| self.has_launched(node, key)).count()
     }
 
-    fn is_damaged(&self, attempt: &Attempt) -> bool {
+    pub(super) fn is_damaged(&self, attempt: &Attempt) -> bool {
         attempt.excused || self.nodes_of(attempt).any(|node| self.was_damaged_since(node, attempt.began))
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_agent::keeper::AttemptKey;
 use berth_ledger::AllocationId;
 
+use super::endings::Key;
 use super::{Breach, Judge};
 use crate::node::Happening;
 use crate::tally::Seen;
@@ -16,16 +17,19 @@ const TIME_TO_RECONNECT: Millis = 4500;
 #[derive(Default)]
 pub struct NodeHistory {
     /// With the GPUs of each.
-    live: BTreeMap<(AttemptKey, u32), Vec<String>>,
+    pub live: BTreeMap<(AttemptKey, u32), Vec<String>>,
     launched: BTreeSet<(AttemptKey, u32)>,
     /// The end of the last fault that could harm its jobs.
     damaged_until: Option<Millis>,
     /// The end of the last fault that kept it from the leader.
-    cut_off_until: Option<Millis>,
+    pub cut_off_until: Option<Millis>,
+    /// When the ledger last came to call it silent, and lost.
+    pub silent_since: Millis,
+    pub lost_since: Millis,
 }
 
-pub(super) fn attempt_of(key: AttemptKey) -> (AllocationId, u32) {
-    (AllocationId(key.allocation), key.number)
+pub(super) fn attempt_of(key: AttemptKey) -> Key {
+    (AllocationId(key.allocation), key.epoch, key.number)
 }
 
 impl Judge {
@@ -47,7 +51,7 @@ impl Judge {
         history.damaged_until >= Some(time) || history.live.keys().any(|(key, _)| self.is_abandoned(*key))
     }
 
-    pub(super) fn has_launched(&self, node: usize, attempt: (AllocationId, u32)) -> bool {
+    pub(super) fn has_launched(&self, node: usize, attempt: Key) -> bool {
         self.nodes[node].launched.iter().any(|&(key, step)| (attempt_of(key), step) == (attempt, 0))
     }
 
@@ -70,7 +74,7 @@ impl Judge {
     }
 
     fn launched(&mut self, node: usize, key: AttemptKey, step: u32, gpus: Vec<String>) {
-        let (id, number) = attempt_of(key);
+        let (id, epoch, number) = attempt_of(key);
         let what = || format!("step {step} of {id}#{number} on n{node}");
         self.tally.see(if step == 0 { Seen::JobTasksLaunched } else { Seen::ExecTasksLaunched });
         let shares_a_gpu = |theirs: &Vec<String>| theirs.iter().any(|gpu| gpus.contains(gpu));
@@ -85,18 +89,22 @@ impl Judge {
         if !self.nodes[node].launched.insert((key, step)) {
             self.breach(Breach::LaunchedTwice, what());
         }
-        let has_run = |((_, other), attempt): (&(_, u32), &super::endings::Attempt)| {
-            *other != number && attempt.ran && !attempt.may_repeat
+        let has_run = |(other, attempt): (&Key, &super::endings::Attempt)| {
+            *other != (id, epoch, number) && attempt.ran && !attempt.may_repeat
         };
+        if step == 0 {
+            self.check_rerun(attempt_of(key));
+        }
         if step == 0
             && !self.writes.requeued.contains(&id)
-            && self.attempts.range((id, 0)..=(id, u32::MAX)).any(has_run)
+            && !self.restores.was_asked_about(id)
+            && self.attempts_of(id).any(has_run)
         {
             self.breach(Breach::LaunchedTwice, format!("{} is a second run that nobody asked for", what()));
         }
         match self
             .attempts
-            .get_mut(&(id, number))
+            .get_mut(&(id, epoch, number))
             .filter(|attempt| attempt.allows(&self.hardware[node].name, step, &gpus))
         {
             Some(attempt) => attempt.ran |= step == 0,

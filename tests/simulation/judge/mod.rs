@@ -2,8 +2,10 @@
 
 mod bookings;
 mod endings;
+mod lost_nodes;
 mod metal;
 mod promises;
+mod restores;
 mod sharing;
 mod time;
 mod writes;
@@ -11,6 +13,9 @@ mod writes;
 use std::collections::BTreeMap;
 
 use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Payer, Span, Time};
+
+use berth_planner::Timers;
+pub use restores::AtBackup;
 
 use crate::clients::Call;
 use crate::group::Replica;
@@ -35,6 +40,10 @@ pub enum Breach {
     UncommittedLaunch,
     /// G6
     Disturbed,
+    /// A restored ledger has not taken in what its nodes know.
+    NotRecovered,
+    /// A node is lost too soon or too late, or a job is given up or kept against the rules for that.
+    LostNode,
     /// G7: a reservation is shown as running where it can run nothing.
     Hollow,
     /// A cap or a throttle.
@@ -57,6 +66,8 @@ pub struct Judge {
     pub tally: Tally,
     /// No fault has fired and no operator has stepped in, so nothing excuses a broken promise.
     pub all_is_well: bool,
+    /// So a node may have failed to keep a result.
+    pub a_disk_was_full: bool,
     pub clocks_were_stepped: bool,
     hardware: Vec<NodeSpec>,
     /// Gives the records before and after each entry. That it took an entry counts for nothing.
@@ -69,17 +80,22 @@ pub struct Judge {
     pub booked_before_the_policy: bool,
     time: time::TimeHistory,
     told: BTreeMap<AllocationId, promises::Told>,
-    attempts: BTreeMap<(AllocationId, u32), endings::Attempt>,
+    attempts: BTreeMap<endings::Key, endings::Attempt>,
+    restores: restores::Restores,
+    timers: Timers,
+    /// Since when one leader has been at work without a break.
+    steady_since: Millis,
     nodes: Vec<metal::NodeHistory>,
 }
 
 impl Judge {
-    pub fn new(hardware: Vec<NodeSpec>) -> Self {
+    pub fn new(hardware: Vec<NodeSpec>, timers: Timers) -> Self {
         Self {
             now: 0,
             breaches: Vec::new(),
             tally: Tally::default(),
             all_is_well: true,
+            a_disk_was_full: false,
             clocks_were_stepped: false,
             ledger: Ledger::default(),
             decided: 0,
@@ -89,6 +105,9 @@ impl Judge {
             time: Default::default(),
             told: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            restores: Default::default(),
+            timers,
+            steady_since: 0,
             nodes: hardware.iter().map(|_| Default::default()).collect(),
             hardware,
         }
@@ -133,6 +152,10 @@ impl Judge {
         for revised in &applied.allocations {
             self.check_whole(&revised.after);
             self.check_exclusive(&revised.after);
+            self.note_recorded(revised, asked.is_some());
+            if self.follow_recovery(revised, entry) {
+                continue;
+            }
             self.check_promise(revised, op);
             self.check_sharing(revised);
             self.follow_attempt(revised, entry, asked.is_some());
@@ -157,10 +180,11 @@ impl Judge {
         self.tally.see_if(is.drain.is_some() && was.drain.is_none(), Seen::NodesDrained);
         self.tally.see_if(is.strays != was.strays && is.strays != Default::default(), Seen::StraysReported);
         self.tally.see_if(is.dead && !was.dead, Seen::NodesDeclaredDead);
-        let number = self.node_number(&spec.name);
+        let (number, was) = (self.node_number(&spec.name), was.clone());
+        self.follow_silence(number, &was, is);
         if is.dead {
             self.damage(number, self.decided);
-        } else if is.silent && !was.silent {
+        } else if is.silent && !was.silent && !self.ledger.header().restored {
             self.tally.see(Seen::NodesSilent);
             if !self.was_just_cut_off(number) {
                 self.breach(Breach::Disturbed, format!("{} is called silent through no fault of its own", spec.name));

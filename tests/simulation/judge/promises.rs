@@ -7,6 +7,7 @@ use crate::clients::Op;
 use crate::tally::Seen;
 
 /// The window of a waiting allocation's first booking, or of its first since an exception.
+#[derive(Clone)]
 pub struct Told(Window);
 
 impl Judge {

@@ -67,7 +67,7 @@ impl Judge {
         let at = |time| held.iter().filter(|(window, _)| window.contains(time)).map(|(_, gpus)| gpus).sum::<u64>();
         let peak = held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0);
         self.tally.see_if(peak == most, Seen::CapsReached);
-        if peak > most && !self.booked_before_the_policy {
+        if peak > most && !self.booked_before_the_policy && !self.ledger.header().may_be_restored() {
             self.breach(Breach::PastCap, format!("{payer} has {peak} GPUs at once, and may have {most}"));
         }
     }

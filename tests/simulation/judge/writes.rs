@@ -10,7 +10,7 @@ use crate::clients::{Call, Op};
 use crate::group::Replica;
 use crate::tally::Seen;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Writes {
     /// By call.
     committed: BTreeMap<usize, Written>,
@@ -21,6 +21,14 @@ pub struct Writes {
     cancelled: BTreeSet<AllocationId>,
     /// Those whose users have asked for another run.
     pub requeued: BTreeSet<AllocationId>,
+}
+
+impl Writes {
+    /// A restore loses what came after its backup.
+    pub fn go_back_to(&mut self, Self { committed, cancelled, refused, .. }: Self) {
+        self.acknowledged.retain(|call, _| committed.contains_key(call));
+        (self.committed, self.cancelled, self.refused) = (committed, cancelled, refused);
+    }
 }
 
 impl Judge {
@@ -42,6 +50,7 @@ impl Judge {
                 Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. } => {
                     creates = true;
                 }
+                Change::Recover { allocation, .. } => _ = self.writes.cancelled.remove(&allocation.id),
                 Change::Update { id, action: Action::Start, .. } if self.writes.cancelled.contains(id) => {
                     self.breach(Breach::LostWrite, format!("allocation {id} starts after it was cancelled"));
                 }

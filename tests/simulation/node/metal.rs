@@ -39,6 +39,7 @@ pub struct Metal {
     stamp: Stamp,
     records: BTreeMap<AttemptKey, Record>,
     endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
+    pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     staged: BTreeMap<(AttemptKey, u32), Program>,
     unspawned: BTreeSet<AttemptKey>,
     supervisors: BTreeMap<AttemptKey, Supervisor>,
@@ -133,11 +134,16 @@ impl Machine for Metal {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
-    fn forget(&mut self, attempt: AttemptKey) {
+    fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport) {
         if self.effect().is_ok() {
+            self.results.extend((!self.disk_full).then_some((attempt, result)));
             self.records.remove(&attempt);
             self.supervisors.retain(|key, supervisor| *key != attempt || !supervisor.is_gone());
         }
+    }
+
+    fn results(&mut self, epoch: u64, _: &[AttemptKey]) -> Vec<v1::AttemptReport> {
+        self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
     fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {

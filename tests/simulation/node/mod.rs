@@ -158,6 +158,9 @@ impl World {
         trace!(self, "n{number} is ordered: {}", crate::story::orders(&orders));
         let stamp = Stamp { epoch: orders.epoch, index: orders.index };
         self.tally.see_if(stamp < node.newest, Seen::OrdersOlderThanFollowed);
+        if stamp >= node.newest {
+            self.judge.check_ends_are_kept(&orders, &agent.report);
+        }
         node.newest = node.newest.max(stamp);
         agent.keeper.follow(orders, node.metal.since_boot(asked), &mut node.metal);
         self.wake(number);

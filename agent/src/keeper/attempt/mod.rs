@@ -23,6 +23,10 @@ pub struct Attempt {
     deadline: Duration,
     /// The `end_ms` of the deadline that is on disk.
     stored_end_ms: i64,
+    /// When it was released, by the clock of `end_ms`.
+    released_ms: Option<i64>,
+    /// This life of the agent has seen it under way, and so can tell when it ended.
+    watched: bool,
     closure: Option<v1::Ending>,
     loss: Option<String>,
     /// A login waits for its launch.
@@ -72,6 +76,8 @@ impl Attempt {
             steps: BTreeMap::new(),
             deadline: Duration::ZERO,
             stored_end_ms: assignment.end_ms,
+            released_ms: None,
+            watched: false,
             closure: None,
             loss: None,
             awaited: false,
@@ -123,6 +129,9 @@ impl Attempt {
             self.assignment.end_ms = assignment.end_ms;
             (self.deadline, self.assignment.remaining_ms) = (deadline, assignment.remaining_ms);
             self.change(Instruction::Deadline(deadline));
+        }
+        if !assignment.record.is_empty() && self.assignment.record != assignment.record {
+            (self.assignment.record, self.unsaved) = (assignment.record, true);
         }
         if self.assignment.warning != assignment.warning {
             self.assignment.warning = assignment.warning;
@@ -186,6 +195,14 @@ impl Attempt {
                 self.phase = Phase::Released { launched: false };
             }
         }
+        match self.phase {
+            Phase::Unlaunched(_) | Phase::Supervised { .. } => self.watched = true,
+            Phase::Released { .. } if self.watched => {
+                let left_ms = self.deadline.as_millis() as i64 - now.as_millis() as i64;
+                self.released_ms.get_or_insert(self.assignment.end_ms.saturating_sub(left_ms));
+            }
+            Phase::Sweeping | Phase::Released { .. } => {}
+        }
     }
 
     /// Ends steps that no supervisor was told of. They are reported even if the disk is full.
@@ -207,6 +224,9 @@ impl Attempt {
             let record = self.record();
             if record.launched || !record.assignment.steps.is_empty() {
                 machine.store_record(&record)?;
+            } else if self.steps.is_empty() && !record.assignment.record.is_empty() {
+                // Only a restore needs this one, so a full disk does not stand in its way.
+                let _ = machine.store_record(&record);
             }
             (self.unsaved, self.stored_end_ms) = (false, self.assignment.end_ms);
         }
@@ -255,7 +275,7 @@ impl Attempt {
         self.steps.retain(|_, step| !step.is_spent());
     }
 
-    pub fn report(&self) -> v1::AttemptReport {
+    pub fn report(&self, with_record: bool) -> v1::AttemptReport {
         let step = |(&number, step): (&u32, &Step)| match &step.progress {
             Progress::Waiting => None,
             Progress::Handed => Some(StepReport { number, ending: None }),
@@ -266,6 +286,9 @@ impl Attempt {
             steps: self.steps.iter().filter_map(step).collect(),
             released: self.is_released(),
             end_ms: self.stored_end_ms,
+            released_ms: self.released_ms.unwrap_or(0),
+            has_record: !self.assignment.record.is_empty(),
+            record: if with_record { self.assignment.record.clone() } else { Vec::new() },
             share: self.assignment.share.clone(),
             aftermath: self.loss.clone().map(|loss| v1::Aftermath { loss, ..Default::default() }),
         }

@@ -50,7 +50,7 @@ fn older_orders_cannot_revive_a_forgotten_job_even_after_a_restart() {
     node.order(1, [job(7)]);
     node.restart();
     node.order(1, [job(7)]);
-    node.follow(v1::Orders { epoch: 0, index: 99, assignments: vec![job(7)] }, Duration::ZERO);
+    node.follow(v1::Orders { epoch: 0, index: 99, assignments: vec![job(7)], results_request: None }, Duration::ZERO);
     assert_eq!(node.machine.launches, [7]);
 }
 
@@ -127,7 +127,10 @@ fn a_step_without_its_work_waits_unreported() {
 #[test]
 fn a_bare_reservation_needs_no_disk_and_ends_by_the_heartbeat_that_was_answered() {
     let mut node = Scenario::new();
-    node.follow(v1::Orders { epoch: 1, index: 1, assignments: vec![assignment(7, &[])] }, 2 * SECOND);
+    node.follow(
+        v1::Orders { epoch: 1, index: 1, assignments: vec![assignment(7, &[])], results_request: None },
+        2 * SECOND,
+    );
     node.wait(58 * SECOND - MILLISECOND);
     assert_eq!(node.report(), ["7 held []"]);
     node.wait(MILLISECOND);
@@ -196,7 +199,7 @@ fn an_omitted_job_is_stopped_unless_it_is_of_an_earlier_epoch() {
     for (epoch, told) in [(1, &[(7, Start(0)), (7, StopAll)][..]), (2, &[(7, Start(0))])] {
         let mut node = Scenario::new();
         node.order(5, [job(7)]);
-        node.follow(v1::Orders { epoch, index: 6, assignments: vec![] }, Duration::ZERO);
+        node.follow(v1::Orders { epoch, index: 6, assignments: vec![], results_request: None }, Duration::ZERO);
         assert_eq!(node.machine.told, told);
         assert_eq!(node.report(), ["7 held [0]"]);
         node.finish(7);

@@ -14,6 +14,7 @@ pub struct Fake {
     pub stamp: Stamp,
     pub records: BTreeMap<AttemptKey, Record>,
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
+    pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     pub busy: GpuFaults,
     pub claims: BTreeSet<Claimant>,
     pub unspawned: BTreeSet<AttemptKey>,
@@ -47,8 +48,13 @@ impl Machine for Fake {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
-    fn forget(&mut self, attempt: AttemptKey) {
+    fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport) {
         self.records.remove(&attempt);
+        self.results.insert(attempt, result);
+    }
+
+    fn results(&mut self, epoch: u64, _: &[AttemptKey]) -> Vec<v1::AttemptReport> {
+        self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
     fn claim(&mut self, claimant: &Claimant, _: Standing, gpus: &[String]) -> Poll<GpuFaults> {
@@ -117,7 +123,10 @@ impl Scenario {
     }
 
     pub fn order<const N: usize>(&mut self, index: u64, assignments: [v1::Assignment; N]) {
-        self.follow(v1::Orders { epoch: 1, index, assignments: assignments.into() }, Duration::ZERO);
+        self.follow(
+            v1::Orders { epoch: 1, index, assignments: assignments.into(), results_request: None },
+            Duration::ZERO,
+        );
     }
 
     pub fn follow(&mut self, orders: v1::Orders, delay: Duration) {

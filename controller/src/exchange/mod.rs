@@ -1,5 +1,7 @@
 //! The controller's side of the exchange with an agent: reports in, orders out. No I/O of its own.
 
+mod recovery;
+
 use std::io;
 
 use berth_ledger::{
@@ -10,6 +12,7 @@ use berth_planner::{Aftermath, AttemptReport, Ending, EndingCause, Inventory};
 use berth_proto::convert::{Malformed, name, required, step_parts, texts};
 use berth_proto::v1::{self, ending};
 use prost::Message;
+pub use recovery::look_up;
 
 use crate::state::Tables;
 
@@ -49,11 +52,12 @@ pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malf
         driver_fault: said(wire.driver_fault),
         gpu_faults: gpu_faults.collect::<Result<_, Malformed>>()?,
         unenforced: wire.unenforced.into_iter().take(16).map(brief).collect(),
+        stopping: wire.stopping,
     })
 }
 
 pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
-    let attempt = |wire: &v1::AttemptReport| {
+    let attempt = |wire: &v1::AttemptReport, forgotten| {
         let id = required("id", wire.id)?;
         let v1::Aftermath { usage, loss, drain } = wire.aftermath.clone().unwrap_or_default();
         Ok(AttemptReport {
@@ -65,9 +69,13 @@ pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
             stored_end: Time::from_millis(wire.end_ms),
             aftermath: Aftermath { usage: usage.unwrap_or_default().into(), loss: said(loss), drain: said(drain) },
             share: wire.share.clone().map(reported_share).transpose()?,
+            released_at: (wire.released_ms != 0).then(|| Time::from_millis(wire.released_ms)),
+            record: recovery::decode_record(&wire.record),
+            forgotten,
         })
     };
-    report.attempts.iter().map(attempt).collect()
+    let results = report.results.iter().map(|wire| attempt(wire, true));
+    report.attempts.iter().map(|wire| attempt(wire, false)).chain(results).collect()
 }
 
 fn reported_share(wire: v1::Share) -> Result<Share, Malformed> {
@@ -108,17 +116,30 @@ pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {
 
 /// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Assignments(Vec<(v1::Assignment, Time)>);
+pub struct Assignments {
+    assignments: Vec<v1::Assignment>,
+    results_request: Option<v1::ResultsRequest>,
+}
 
 impl Assignments {
     /// `ledger` and `tables` must hold committed entries only. `report` is the agent's latest.
     pub fn for_node(ledger: &Ledger, tables: &impl Tables, node: &NodeName, report: &v1::Report) -> io::Result<Self> {
         let mut room = WORK_BYTES_PER_REPLY;
-        let mut assignments = Vec::new();
+        let (mut assignments, results_request) = (Vec::new(), recovery::results_request(ledger, node));
         for allocation in ledger.holders(node).filter(|holder| holder.submission.kind != Kind::Maintenance) {
-            let (Some(run), Some(deadline)) = (allocation.run(), allocation.deadline()) else { break };
+            let Some(run) = allocation.run() else { break };
             let mut assignment = assignment(ledger, allocation, run, node);
             let reported = report.attempts.iter().find(|attempt| attempt.id == assignment.id);
+            // The node may know better than the backup: of a later end, or that the attempt is long over.
+            if results_request.is_some() && run.epoch < ledger.header().epoch {
+                let Some(reported) = reported else { continue };
+                assignment.end_ms = assignment.end_ms.max(reported.end_ms);
+            }
+            let has_record = reported.is_some_and(|attempt| attempt.has_record && attempt.end_ms >= assignment.end_ms);
+            if (assignment.stop || !has_record) && room > 0 {
+                assignment.record = recovery::encode_record(allocation, run);
+                room = room.saturating_sub(assignment.record.len());
+            }
             for step in assignment.steps.iter_mut().filter(|step| !step.stop && !assignment.stop) {
                 let recorded =
                     reported.is_some_and(|attempt| attempt.steps.iter().any(|known| known.number == step.number));
@@ -129,18 +150,24 @@ impl Assignments {
                     room = room.saturating_sub(step.work.as_ref().map_or(0, Message::encoded_len));
                 }
             }
-            assignments.push((assignment, deadline));
+            assignments.push(assignment);
         }
-        Ok(Self(assignments))
+        for reported in &report.attempts {
+            if assignments.iter().all(|assignment| assignment.id != reported.id) {
+                assignments.extend(recovery::stop_order(ledger, tables, reported)?);
+            }
+        }
+        Ok(Self { assignments, results_request })
     }
 
     /// `heard` is the ledger time at which the heartbeat being answered arrived.
     pub fn orders(&self, epoch: Epoch, index: u64, heard: Time) -> v1::Orders {
-        let timed = |(assignment, deadline): &(v1::Assignment, Time)| v1::Assignment {
-            remaining_ms: deadline.millis().saturating_sub(heard.millis()),
+        let timed = |assignment: &v1::Assignment| v1::Assignment {
+            remaining_ms: assignment.end_ms.saturating_sub(heard.millis()),
             ..assignment.clone()
         };
-        v1::Orders { epoch: epoch.0, index, assignments: self.0.iter().map(timed).collect() }
+        let assignments = self.assignments.iter().map(timed).collect();
+        v1::Orders { epoch: epoch.0, index, assignments, results_request: self.results_request.clone() }
     }
 }
 
@@ -187,6 +214,8 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         share: share.map(Into::into),
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,
+        record: Vec::new(),
+        replace_files: allocation.abandoned,
         warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
             signal: signal.into(),
             lead_ms: lead.millis(),

@@ -1,0 +1,105 @@
+//! The part of the exchange by which a node tells a restored ledger what has happened since the backup.
+
+use std::io;
+use std::sync::Arc;
+
+use berth_ledger::{Allocation, AllocationId, Epoch, Ledger, Run, Time};
+use berth_planner::{AttemptReport, RunRecord};
+use berth_proto::v1;
+use prost::Message;
+
+use super::attempt_id;
+use crate::schema::store;
+use crate::state::{State, Tables};
+
+/// Each node of a job stores all of its shares up to this many. Those of a wider job are gathered from its nodes.
+const MAX_SHARES_RECORDED: usize = 64;
+
+pub(super) fn encode_record(allocation: &Allocation, run: &Run) -> Vec<u8> {
+    let has_shares = run.placement.shares.len() <= MAX_SHARES_RECORDED;
+    let mut placement = store::Placement::from(&*run.placement);
+    for share in placement.shares.iter_mut().filter(|_| !has_shares) {
+        *share = v1::Share { name: std::mem::take(&mut share.name), ..Default::default() };
+    }
+    let record = store::RunRecord {
+        submission: Some((&*allocation.submission).into()),
+        submitted: allocation.submitted.millis(),
+        placement: Some(placement),
+        has_shares,
+        started: run.started.millis(),
+        outcome: allocation.outcome().map(Into::into),
+    };
+    record.encode_to_vec()
+}
+
+/// A record that a node's disk has damaged counts as none, so that the node can still report the rest.
+pub(super) fn decode_record(bytes: &[u8]) -> Option<Arc<RunRecord>> {
+    let stored = store::RunRecord::decode(bytes).ok()?;
+    Some(Arc::new(RunRecord {
+        submission: Arc::new(stored.submission?.try_into().ok()?),
+        submitted: Time::from_millis(stored.submitted),
+        placement: stored.placement?.try_into().ok()?,
+        has_shares: stored.has_shares,
+        started: Time::from_millis(stored.started),
+        outcome: stored.outcome.map(TryInto::try_into).transpose().ok()?,
+    }))
+}
+
+/// Finds the allocations and arrays that reported attempts belong to, since the scheduler knows only the live ones.
+/// Results that can tell the ledger nothing are dropped.
+pub fn look_up(
+    state: &State,
+    tables: &impl Tables,
+    attempts: &mut Vec<AttemptReport>,
+) -> io::Result<Vec<Arc<Allocation>>> {
+    let mut records = Vec::new();
+    for report in std::mem::take(attempts) {
+        let task = report.record.as_ref().and_then(|record| record.submission.request.terms.task);
+        let own = state.find(tables, report.allocation)?;
+        let array = task.map(|task| state.find(tables, task.array)).transpose()?.flatten();
+        let matters = match &own {
+            _ if !report.forgotten => true,
+            Some(own) => own.is_live() || own.is_older_than(report.epoch, report.number),
+            None => {
+                array.as_ref().is_some_and(|array| array.is_live())
+                    || report.record.as_ref().is_some_and(|record| record.placement.shares.len() > 1)
+            }
+        };
+        if matters {
+            records.extend(own.into_iter().chain(array));
+            attempts.push(report);
+        }
+    }
+    Ok(records)
+}
+
+pub(super) fn results_request(ledger: &Ledger, node: &berth_ledger::NodeName) -> Option<v1::ResultsRequest> {
+    ledger.fleet().node(node.as_str()).filter(|node| node.condition.unreconciled)?;
+    let started = ledger.holders(node).map_while(|holder| Some(attempt_id(holder, holder.run()?)));
+    Some(v1::ResultsRequest { attempts: started.filter(|id| id.epoch < ledger.header().epoch.0).collect() })
+}
+
+/// A node lets an attempt of an earlier epoch run on if orders leave it out. So one that the ledger knows to be over
+/// needs an order to stop.
+pub(super) fn stop_order(
+    ledger: &Ledger,
+    tables: &impl Tables,
+    report: &v1::AttemptReport,
+) -> io::Result<Option<v1::Assignment>> {
+    let v1::AttemptId { epoch, allocation, number } = report.id.unwrap_or_default();
+    let (epoch, id, header) = (Epoch(epoch), AllocationId(allocation), ledger.header());
+    if report.released || epoch >= header.epoch || !header.may_be_restored() {
+        return Ok(None);
+    }
+    let is_over = |known: &Allocation| {
+        // Nothing holds a reservation back after a restore, so a new start of it proves nothing.
+        let began_again = !known.submission.kind.is_job() && known.run().is_some_and(|run| run.epoch > epoch);
+        let was_ended = known.outcome().is_some_and(|outcome| outcome.ordered_in > epoch);
+        was_ended || !began_again && !known.is_older_than(epoch, number)
+    };
+    let is_over = match ledger.allocation(id) {
+        Some(live) => is_over(live),
+        None => tables.ended(id)?.is_some_and(|ended| is_over(&ended)),
+    };
+    Ok(is_over.then(|| v1::Assignment { id: report.id, end_ms: report.end_ms, stop: true, ..Default::default() }))
+}

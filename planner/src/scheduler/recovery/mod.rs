@@ -1,0 +1,199 @@
+//! After a restore: what nodes know wins over the backup.
+//!
+//! A node is *unreconciled* from the restore until the ledger has taken in its attempts and the results that it has
+//! kept. Until then nothing that it may be running is ended, moved or run again by the ledger alone.
+
+mod rebuild;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, Epoch, Ledger, NodeName, Outcome, Phase, Placement, Refusal, Share, Submission, Time,
+    Transaction,
+};
+
+use super::Scheduler;
+use super::attempts::follow_reports;
+use super::contacts::Contacts;
+use super::nodes::edit_condition;
+use rebuild::Progress;
+
+/// What each node of an attempt stores with it, so that a ledger which has forgotten the attempt can take it back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunRecord {
+    pub submission: Arc<Submission>,
+    pub submitted: Time,
+    pub placement: Placement,
+    /// If not, the placement names only its nodes, and each of those knows its own share.
+    pub has_shares: bool,
+    pub started: Time,
+    /// Set if the node had been told to stop it.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Default)]
+pub(super) struct Recovery {
+    /// Unreconciled nodes that this leader has heard, and those of them that have news.
+    heard: BTreeSet<NodeName>,
+    with_news: BTreeSet<NodeName>,
+    /// The latest records of the allocations that those nodes report, since the ledger drops the ones that end.
+    records: BTreeMap<AllocationId, Arc<Allocation>>,
+}
+
+impl Recovery {
+    pub fn note_news(&mut self, ledger: &Ledger, node: &NodeName) {
+        if is_unreconciled(ledger, node) {
+            self.heard.insert(node.clone());
+            self.with_news.insert(node.clone());
+        }
+    }
+
+    pub fn note_revised(&mut self, after: &Arc<Allocation>) {
+        if after.work_lost
+            || self.records.contains_key(&after.id)
+            || after.run().is_some_and(|run| run.recovered.is_some())
+        {
+            self.records.insert(after.id, after.clone());
+        }
+    }
+
+    fn find<'a>(&'a self, ledger: &'a Ledger, id: AllocationId) -> Option<&'a Arc<Allocation>> {
+        ledger.allocation(id).or_else(|| self.records.get(&id))
+    }
+}
+
+impl Scheduler {
+    /// Call it after each report. `epoch` is the one whose request for results the report answers, and `records` are
+    /// the committed ones of the allocations that it names.
+    pub fn note_results(&mut self, node: &NodeName, epoch: Option<Epoch>, records: Vec<Arc<Allocation>>) {
+        if let Some(session) = self.contacts.session_mut(node) {
+            session.results_epoch = epoch.or(session.results_epoch);
+        }
+        for record in records {
+            let known = self.recovery.records.entry(record.id).or_insert_with(|| record.clone());
+            if known.version < record.version {
+                *known = record;
+            }
+        }
+    }
+
+    /// A node that waits for others is looked at again once a `round`.
+    pub(super) fn reconcile_nodes(&mut self, round: bool) {
+        let with_news = std::mem::take(&mut self.recovery.with_news);
+        for name in if round { self.recovery.heard.clone() } else { with_news } {
+            if !is_unreconciled(&self.ledger, &name) {
+                self.recovery.heard.remove(&name);
+            } else if has_answered(&self.ledger, &self.contacts, &name) {
+                self.reconcile(&name);
+            }
+        }
+    }
+
+    fn reconcile(&mut self, name: &NodeName) {
+        self.recover_attempts(name);
+        for id in self.earlier_holders(name) {
+            self.act_on_reports(id);
+        }
+        // What has just been released may have been in the way.
+        let has_more = self.recover_attempts(name);
+        let needs_results = |id: AllocationId| {
+            self.ledger.allocation(id).is_some_and(|holder| {
+                awaits_nodes(&self.ledger, &self.contacts, holder)
+                    || self.contacts.report(name, holder).is_some_and(|report| report.forgotten)
+            })
+        };
+        if !has_more && !self.earlier_holders(name).into_iter().any(needs_results) {
+            self.recovery.heard.remove(name);
+            self.decide_or_report(|transaction, _| edit_condition(transaction, name, |it| it.unreconciled = false));
+        }
+    }
+
+    fn earlier_holders(&self, node: &NodeName) -> Vec<AllocationId> {
+        let started = self.ledger.holders(node).take_while(|holder| holder.run().is_some());
+        started.filter(|holder| is_from_earlier_epoch(&self.ledger, holder)).map(|holder| holder.id).collect()
+    }
+
+    /// True if one has to wait.
+    fn recover_attempts(&mut self, node: &NodeName) -> bool {
+        let reports = self.contacts.session(node).into_iter().flat_map(|session| session.attempts.values().flatten());
+        let mut reports = Vec::from_iter(reports.filter(|report| report.epoch < self.ledger.header().epoch).cloned());
+        reports.sort_by_key(|report| (report.allocation, report.epoch, report.number));
+        let mut has_more = false;
+        for report in reports {
+            has_more |= self.recover(node, &report) == Progress::Waiting;
+        }
+        has_more
+    }
+}
+
+fn is_unreconciled(ledger: &Ledger, node: &NodeName) -> bool {
+    ledger.fleet().node(node.as_str()).is_some_and(|node| node.condition.unreconciled)
+}
+
+/// Whether this leader has all that the node knows of earlier epochs.
+fn has_answered(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
+    contacts.session(node).is_some_and(|session| {
+        !is_unreconciled(ledger, node) || session.results_epoch.is_none_or(|epoch| epoch == ledger.header().epoch)
+    })
+}
+
+/// Whether the node has yet to say what it has done since the backup, and may still do so.
+pub(super) fn is_awaited(ledger: &Ledger, contacts: &Contacts, name: &NodeName) -> bool {
+    let node = ledger.fleet().node(name.as_str()).filter(|node| node.condition.unreconciled);
+    node.is_some_and(|node| !node.condition.lost && !node.condition.dead && !has_answered(ledger, contacts, name))
+}
+
+fn is_from_earlier_epoch(ledger: &Ledger, allocation: &Allocation) -> bool {
+    allocation.submission.kind != berth_ledger::Kind::Maintenance
+        && allocation.run().is_some_and(|run| run.epoch < ledger.header().epoch)
+}
+
+/// Whether it is running by the backup's word, which its nodes may yet contradict. Even its end is then in doubt.
+pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation) -> bool {
+    let is_unheard =
+        |Share { node, .. }: &Share| is_unreconciled(ledger, node) && !has_answered(ledger, contacts, node);
+    let goes_on_longer = |Share { node, .. }: &Share| {
+        let report = contacts.report(node, allocation).filter(|_| is_unreconciled(ledger, node));
+        report.is_some_and(|report| !report.released && Some(report.stored_end) > allocation.deadline())
+    };
+    matches!(allocation.phase, Phase::Running(_))
+        && is_from_earlier_epoch(ledger, allocation)
+        && (allocation.held_shares().all(is_unheard)
+            || allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node) || goes_on_longer(share)))
+}
+
+/// Call it before ending an allocation for another cause: after a restore, its nodes may say that it ended long ago.
+pub(super) fn take_known_result(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    id: AllocationId,
+) -> Result<(), Refusal> {
+    let ledger = transaction.ledger();
+    let is_in_doubt = |it: &Arc<Allocation>| matches!(it.phase, Phase::Running(_)) && is_from_earlier_epoch(ledger, it);
+    if ledger.allocation(id).is_some_and(is_in_doubt) { follow_reports(transaction, contacts, id) } else { Ok(()) }
+}
+
+/// Whether the node has said all that it knows, and an attempt of an earlier epoch is not among that.
+pub(super) fn has_no_trace(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation, node: &NodeName) -> bool {
+    is_from_earlier_epoch(ledger, allocation)
+        && has_answered(ledger, contacts, node)
+        && contacts.report(node, allocation).is_none()
+}
+
+/// Whether a ledger that was lost may have started another attempt after this one, on a node that has not said so.
+pub(super) fn may_have_run_again(ledger: &Ledger, ended: &Allocation) -> bool {
+    let mut own = ended.placement().into_iter().flat_map(|placement| &placement.shares);
+    is_from_earlier_epoch(ledger, ended)
+        && (own.any(|share| is_unreconciled(ledger, &share.node))
+            || ledger.fleet().nodes().any(|node| node.condition.unreconciled && !node.condition.dead))
+}
+
+/// A restore drops a reservation's steps, which run on.
+pub(super) fn may_have_forgotten_steps(ledger: &Ledger, contacts: &Contacts, reservation: &Allocation) -> bool {
+    let runs_steps = |Share { node, .. }: &Share| {
+        is_unreconciled(ledger, node)
+            || contacts.report(node, reservation).is_some_and(|report| report.steps.values().any(Option::is_none))
+    };
+    is_from_earlier_epoch(ledger, reservation) && reservation.held_shares().any(runs_steps)
+}

@@ -1,0 +1,173 @@
+//! After a restore, what a node knows wins over the backup.
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, Ran, eventually, fleet, is_alive};
+
+/// Loses the only controller, and restores the file `backup` onto another. No agent knows of that one yet.
+fn restore(cluster: &mut Cluster) {
+    cluster.controllers[0].kill();
+    cluster.add_controller().start();
+    cluster.cli.ok(&format!("cluster restore backup {} --timeout 60", cluster.address(1)));
+}
+
+fn redirect(cluster: &mut Cluster, agent: usize) {
+    let address = cluster.address(1);
+    let agent = &mut cluster.agents[agent];
+    agent.kill();
+    agent.command.args(["--controllers", &address]);
+    agent.start();
+}
+
+fn runs(cluster: &Cluster, name: &str) -> usize {
+    cluster.read(&format!("{name}.runs")).lines().count()
+}
+
+fn finish(cluster: &Cluster, id: u64, name: &str, state: &str) -> Value {
+    cluster.write(&format!("{name}.go"), "");
+    cluster.cli.await_state(id, state)
+}
+
+/// So that each node has heard that the ledger has its results, and has forgotten their attempts.
+fn let_nodes_forget(cluster: &Cluster) {
+    cluster.cli.ok(&format!("run --nodes {} -c1 -t1 true", cluster.agents.len()));
+}
+
+#[test]
+fn a_job_that_has_ended_since_the_backup_gets_its_true_result_and_does_not_run_again() {
+    let mut cluster = Cluster::start(1, &fleet(1, 4));
+    let completed = cluster.start_job("-g1 --requeue", "completed", 0);
+    let failed = cluster.start_job("-g1 --requeue", "failed", 7);
+    let cancelled = cluster.start_job("-g1 --requeue", "cancelled", 0);
+    let reservation = cluster.cli.id("alloc -g1 -c2 -t30");
+    let inside = cluster.start_job(&format!("--reservation {reservation} -g1 -t5 --requeue"), "inside", 3);
+    let waited = cluster.submit(&format!("--dependency afterok:{completed} -g1"), "echo >>waited.runs; exit 4");
+    let array = cluster.submit(&format!("--dependency afterok:{completed} --array 1-3"), "echo >>array.runs");
+    let never_ran = cluster.submit("--begin now+9h", "true");
+    cluster.cli.ok("cluster backup backup");
+    finish(&cluster, completed, "completed", "completed");
+    finish(&cluster, failed, "failed", "failed");
+    finish(&cluster, inside, "inside", "failed");
+    cluster.cli.ok(&format!("cancel {cancelled}"));
+    cluster.cli.ok(&format!("release {reservation}"));
+    let ends = [(cancelled, "cancelled"), (reservation, "completed"), (waited, "failed"), (array, "completed")];
+    ends.iter().for_each(|&(id, state)| _ = cluster.cli.await_state(id, state));
+    let_nodes_forget(&cluster);
+
+    restore(&mut cluster);
+    let shown = cluster.cli.show(completed);
+    assert!(shown["reason"].as_str().unwrap().contains("waits for its node n1"), "{shown}");
+    redirect(&mut cluster, 0);
+    for (id, state, status) in
+        [(completed, "completed", 0), (failed, "failed", 7), (inside, "failed", 3), (waited, "failed", 4)]
+    {
+        let shown = cluster.cli.await_state(id, state);
+        assert_eq!((&shown["exit_code"], &shown["attempt"]), (&status.into(), &1.into()), "{shown}");
+    }
+    ends.iter().for_each(|&(id, state)| _ = cluster.cli.await_state(id, state));
+    assert_eq!(cluster.cli.json(&format!("show {array}_2"))["state"], "completed");
+    assert_eq!(cluster.cli.show(never_ran)["held"], true);
+    cluster.cli.ok("run -g4 -t1 true");
+    let names = ["completed", "failed", "cancelled", "inside", "waited", "array"];
+    assert_eq!(names.map(|name| runs(&cluster, name)), [1, 1, 1, 1, 1, 3]);
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn a_later_attempt_on_another_node_wins_even_if_that_node_is_the_last_to_return() {
+    let mut cluster = Cluster::start(1, &fleet(2, 2));
+    cluster.cli.ok("drain n2 --reason later");
+    let moved = cluster.start_job("-g1 --requeue", "moved", 6);
+    let revived = cluster.start_job("-g1", "revived", 0);
+    finish(&cluster, revived, "revived", "completed");
+    std::fs::remove_file(cluster.path("revived.go")).unwrap();
+    cluster.cli.ok("cluster backup backup");
+    ["resume n2", "drain n1 --reason away", &format!("requeue {moved}"), &format!("requeue {revived}")]
+        .iter()
+        .for_each(|line| _ = cluster.cli.ok(line));
+    eventually("both run again", || runs(&cluster, "moved") + runs(&cluster, "revived") == 4);
+
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    assert_eq!(cluster.cli.await_state(moved, "queued")["held"], true);
+    redirect(&mut cluster, 1);
+    for (id, name, state) in [(moved, "moved", "failed"), (revived, "revived", "completed")] {
+        let shown = cluster.cli.await_state(id, "running");
+        assert_eq!((&shown["attempt"], &shown["nodes"][0]["name"]), (&2.into(), &"n2".into()));
+        assert_eq!(finish(&cluster, id, name, state)["attempt"], 2);
+        assert_eq!(runs(&cluster, name), 2);
+    }
+    assert_eq!(cluster.cli.rows("list --all").len(), 2);
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn an_end_that_was_extended_since_the_backup_stands_and_takes_the_place_of_a_booking_that_had_gone() {
+    let mut cluster = Cluster::start(1, &fleet(1, 2));
+    let job = cluster.start_job("-g1 -t10", "job", 0);
+    let reservation = cluster.cli.id("alloc -g1 -t10");
+    let in_the_way = cluster.cli.id("alloc -g2 -t10 --at now+30m");
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok(&format!("cancel {in_the_way}"));
+    let extended = [job, reservation].map(|id| cluster.cli.json(&format!("extend {id} --until now+2h")));
+
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    for (id, extended) in [job, reservation].into_iter().zip(extended) {
+        eventually("its later end is back", || cluster.cli.show(id)["end"] == extended["end"]);
+        assert_eq!(cluster.cli.show(id)["state"], "running");
+    }
+    assert_eq!(cluster.cli.show(in_the_way)["state"], "cancelled");
+    finish(&cluster, job, "job", "completed");
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn work_that_the_backup_lacks_is_listed_and_can_be_cancelled() {
+    let mut cluster = Cluster::start(1, &fleet(2, 3));
+    cluster.cli.ok("cluster backup backup");
+    let wide = cluster.start_job("--nodes 2 --gpus-per-node 1 --requeue", "wide", 0);
+    let reservation = cluster.cli.id("alloc -g1 -c2 -t30");
+    let inside = cluster.start_job(&format!("--reservation {reservation} -g1 -t5"), "inside", 9);
+    let array = cluster.start_job("--array 1-1 -g1", "task", 0);
+    let before = [wide, reservation, inside].map(|id| cluster.cli.show(id));
+
+    restore(&mut cluster);
+    (0..2).for_each(|agent| redirect(&mut cluster, agent));
+    eventually("all of it is listed", || cluster.cli.rows("list --state running").len() == 4);
+    for before in before {
+        let after = cluster.cli.show(before["id"].as_u64().unwrap());
+        ["user", "name", "nodes", "start", "end"].iter().for_each(|field| assert_eq!(after[field], before[field]));
+    }
+    cluster.person("user", "mallory").refuses(&format!("cancel {wide}"), 1, "belongs to");
+    cluster.cli.refuses(&format!("requeue {wide}"), 1, "lacks its command");
+    cluster.cli.ok(&format!("cancel {wide}"));
+    cluster.cli.await_state(wide, "cancelled");
+    cluster.cli.ok("shims bin");
+    let mut scancel = std::process::Command::new(cluster.path("bin/scancel"));
+    let ran =
+        Ran::of(scancel.arg(array.to_string()).env("BERTH_CONFIG", cluster.path("client.toml")).output().unwrap());
+    assert_eq!(ran.status, Some(0), "{ran:?}");
+    cluster.cli.await_state(array, "cancelled");
+    assert!(!is_alive(&cluster.read("wide.runs")) && !is_alive(&cluster.read("task.runs")));
+    assert_eq!(finish(&cluster, inside, "inside", "failed")["exit_code"], 9);
+    cluster.cli.ok(&format!("release {reservation}"));
+    cluster.cli.ok("run --nodes 2 --gpus-per-node 3 -t1 true");
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn a_job_that_is_cancelled_before_its_node_returns_is_stopped_there() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    let job = cluster.submit("--hold -g1", "echo $$ >job.runs; exec sleep 600");
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok(&format!("release {job}"));
+    eventually("it runs", || runs(&cluster, "job") == 1);
+
+    restore(&mut cluster);
+    cluster.cli.ok(&format!("cancel {job}"));
+    redirect(&mut cluster, 0);
+    eventually("it is stopped", || !is_alive(&cluster.read("job.runs")));
+    cluster.cli.ok("run -g1 -t1 true");
+    assert_eq!(cluster.cli.show(job)["state"], "cancelled");
+}
