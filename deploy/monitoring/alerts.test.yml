@@ -145,6 +145,25 @@ tests:
         eval_time: 7m
         exp_samples: [{ labels: '{instance="a"}', value: 1 }]
 
+  - name: a member's trouble is reported if it lasts, and its rebuild for a day
+    interval: 1m
+    input_series:
+      - { series: 'berth_controller_trouble{instance="a"}', values: 0 1 0 1 1 1 0x1500 }
+      - { series: 'berth_controller_rebuilt{instance="a"}', values: 0x5 1x1500 }
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthMemberTrouble", alertstate="firing"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthMemberTrouble", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthMemberRebuilt", alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="BerthMemberRebuilt", alertstate="firing"})
+        eval_time: 25h
+        exp_samples: []
+
   - name: one refused plan is reported, for a while
     interval: 1m
     input_series:

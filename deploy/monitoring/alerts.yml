@@ -26,6 +26,21 @@ groups:
           summary: "The controller at {{ $labels.instance }} is not following the leader"
           description: "Check its network and its log. Until then the group can lose one member less."
 
+      - alert: BerthMemberTrouble
+        expr: berth_controller_trouble == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The controller at {{ $labels.instance }} differs from the others, was rolled back, or has moved"
+          description: "`berth cluster status` says which, and what mends it."
+
+      - alert: BerthMemberRebuilt
+        expr: berth_controller_rebuilt == 1 unless berth_controller_rebuilt offset 1d == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The controller at {{ $labels.instance }} has been rebuilt from a snapshot"
+          description: "Its log says why. If its ledger differed, run `berth audit`, and keep its old database."
+
       - alert: BerthFrequentElections
         expr: max(delta(berth_raft_term[15m]) and berth_raft_term offset 15m) > 5
         labels: { severity: warning }
@@ -94,7 +109,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The ledger refused a plan at {{ $labels.instance }}"
-          description: "Nothing was booked twice, but this is a bug. Run `berth audit`, and keep the leader's log."
+          description: "This is a bug. If the other controllers took the plan, this one differs: see `berth cluster status`. Run `berth audit`, and keep the logs."
 
       - alert: BerthPromisesBroken
         expr: sum by (cause) (increase(berth_promise_exceptions_total[15m])) > 0
