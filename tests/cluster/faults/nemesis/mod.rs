@@ -37,16 +37,18 @@ pub enum Fault {
     SlowElection,
     Moved,
     RolledBack,
+    ClonedAgent,
+    WrongClocksAtBoot,
     Restore,
 }
 
 impl Fault {
     #[rustfmt::skip]
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Kill, Self::Freeze, Self::TwoWayPartition, Self::CannotSend, Self::CannotHear, Self::SlowDisk,
         Self::FullDisk, Self::SnapshotTransfer, Self::MembershipChange, Self::AgentKill, Self::AgentPartition,
         Self::KillAll, Self::PowerLoss(Tail::Cut), Self::PowerLoss(Tail::Zeroed), Self::SlowElection, Self::Moved,
-        Self::RolledBack, Self::Restore,
+        Self::RolledBack, Self::ClonedAgent, Self::WrongClocksAtBoot, Self::Restore,
     ];
 }
 
@@ -104,8 +106,9 @@ impl Nemesis {
         let after = self.rig.settle();
         self.workload.await_writes(3);
         *self.counts.fired.entry(fault).or_default() += u32::from(fired);
-        let at_the_leader = target == Target::Leader && !matches!(fault, Fault::AgentKill | Fault::AgentPartition);
-        self.counts.leader_faults += u32::from(at_the_leader && after.term > before.term);
+        let at_the_leader =
+            target == Target::Leader && !matches!(fault, Fault::AgentKill | Fault::AgentPartition | Fault::ClonedAgent);
+        self.counts.leader_faults += u32::from(at_the_leader && (after.term > before.term || fault == Fault::Restore));
     }
 
     pub fn finish(mut self) -> Counts {
@@ -164,6 +167,8 @@ impl Nemesis {
             Fault::SlowElection => self.slow_election(victim, target),
             Fault::Moved => self.move_member(victim),
             Fault::RolledBack => self.roll_back(victim),
+            Fault::ClonedAgent => self.clone_agent(agent),
+            Fault::WrongClocksAtBoot => self.boot_with_wrong_clocks(),
             Fault::Restore => self.restore(),
             Fault::KillAll => {
                 self.rig.kill_all();

@@ -1,10 +1,13 @@
 //! The faults that operators bring about: machines that are moved, rolled back, cloned or restored.
 
+use std::process::Command;
+
 use berth_proto::v1;
 
 use super::Nemesis;
+use crate::faults::clocks::{Hosts, mend_clocks, restart_with_clocks_off_by};
 use crate::faults::workload::Workload;
-use crate::harness::{eventually, until};
+use crate::harness::{Daemon, eventually, until};
 use crate::members::copy_folder;
 
 impl Nemesis {
@@ -49,6 +52,27 @@ impl Nemesis {
             self.rig.operate(|mut stub| async move { stub.replace_member(request.clone()).await });
         }
         eventually("it has another id", || self.rig.member(victim, victim).is_some_and(|it| it.id != id));
+    }
+
+    /// From a copy of a running agent's folder. It is outside the partitions, as the clients are.
+    pub(super) fn clone_agent(&mut self, agent: usize) {
+        let (cluster, copy) = (&self.rig.cluster, self.rig.cluster.path("clone"));
+        // Files that come and go while the original runs are no reason to fail.
+        Command::new("cp").arg("-a").args([&cluster.agents[agent].data, &copy]).output().unwrap();
+        let line = format!("agent --config {}.toml --data clone", cluster.agents[agent].name);
+        let mut clone = Daemon::new("clone", copy.clone(), cluster.cli.command(&line));
+        clone.start();
+        assert_eq!(clone.await_exit().code(), Some(1));
+        assert!(clone.log().lines().last().unwrap().contains("with clones of one data folder"));
+        std::fs::remove_dir_all(copy).unwrap();
+    }
+
+    pub(super) fn boot_with_wrong_clocks(&mut self) {
+        let seconds = self.rng.choice([8 * 3600, 30 * 3600, -120]).unwrap();
+        let hosts = self.rng.choice([Hosts::StayedUp, Hosts::Rebooted]).unwrap();
+        restart_with_clocks_off_by(&mut self.rig, seconds, hosts);
+        self.workload.await_writes(10);
+        mend_clocks(&self.rig);
     }
 
     /// Ends one life of the cluster, which is judged, and begins the next from a backup that lacks its last work.
