@@ -24,13 +24,16 @@ fn tar(cluster: &Cluster, arguments: &[&str]) {
 /// Every field that was listed when the fixture was made must be listed now.
 #[track_caller]
 pub fn assert_kept(then: &Value, now: &Value) {
-    match then {
-        Value::Object(fields) => fields.iter().for_each(|(name, value)| assert_kept(value, &now[name])),
-        Value::Array(items) => {
-            assert_eq!(items.len(), now.as_array().unwrap().len());
-            items.iter().enumerate().for_each(|(at, value)| assert_kept(value, &now[at]));
+    assert!(is_kept(then, now), "what was\n{then}\nis now\n{now}");
+}
+
+fn is_kept(then: &Value, now: &Value) -> bool {
+    match (then, now) {
+        (Value::Object(fields), _) => fields.iter().all(|(name, value)| is_kept(value, &now[name])),
+        (Value::Array(then), Value::Array(now)) => {
+            then.len() == now.len() && then.iter().zip(now).all(|(then, now)| is_kept(then, now))
         }
-        _ => assert_eq!(then, now),
+        _ => then == now,
     }
 }
 
