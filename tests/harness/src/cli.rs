@@ -18,6 +18,8 @@ pub struct Cli {
     pub config: Option<PathBuf>,
     /// This build's `berth`, unless a test is about another release.
     pub program: PathBuf,
+    /// If false, it asks only the controllers that its file names.
+    pub remembers_members: bool,
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ impl Ran {
 
 impl Cli {
     pub fn in_folder(folder: &Path) -> Self {
-        Self { folder: folder.into(), config: None, program: berth().into() }
+        Self { folder: folder.into(), config: None, program: berth().into(), remembers_members: true }
     }
 
     /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
@@ -45,6 +47,7 @@ impl Cli {
         command.args(shlex::split(line).expect("quotes are balanced")).current_dir(&self.folder).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.folder).env("TZ", "UTC");
         command.envs(self.config.as_ref().map(|config| ("BERTH_CONFIG", config)));
+        command.envs((!self.remembers_members).then_some(("XDG_STATE_HOME", "/dev/null")));
         command
     }
 

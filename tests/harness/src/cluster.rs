@@ -184,7 +184,8 @@ impl Cluster {
 
     /// The operator, knowing of one controller only.
     pub fn through(&self, controller: usize) -> Cli {
-        self.client_file(&format!("through-{controller}.toml"), "operator", &own_user(), &[self.address(controller)])
+        let (file, address) = (format!("through-{controller}.toml"), self.address(controller));
+        Cli { remembers_members: false, ..self.client_file(&file, "operator", &own_user(), &[address]) }
     }
 
     /// Someone else, with a new certificate.
