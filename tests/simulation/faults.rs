@@ -183,7 +183,8 @@ impl World {
             Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
             Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
             Fault::NodePartitioned => self.partition(node, end),
-            Fault::NodeLostUnderWork => {
+            // With a second, it would be a mass silence.
+            Fault::NodeLostUnderWork if self.nodes.iter().all(|node| node.partitioned_until <= self.now) => {
                 let jobs =
                     self.judge.ledger().allocations_from(AllocationId(0)).filter(|live| live.submission.kind.is_job());
                 let wide = jobs.filter_map(|job| job.run()?.placement.shares.get(1)).last();

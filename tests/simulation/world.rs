@@ -125,7 +125,12 @@ impl World {
             now: 0,
             steps: 0,
             stage: Stage::Storm { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
-            enabled: Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
+            enabled: match dice.u8(..20) {
+                // These need a long calm to show much, and with no other fault the judge excuses nothing.
+                0 => vec![Fault::NodeLostUnderWork],
+                1 => vec![Fault::Restored],
+                _ => Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
+            },
             group,
             judge,
             nodes,
