@@ -173,6 +173,10 @@ impl Judge {
                     _ if is_earlier && attempt.verdict == Some(outcome.verdict) => true,
                     _ if is_earlier && outcome.verdict == Verdict::NodeFail && self.unlaunched(key) > 0 => true,
                     (0, _) => match outcome.verdict {
+                        // Its node released it at its end, which is before its window's.
+                        Verdict::Completed if is_earlier && self.has_had(attempt, attempt.length, DEADLINE_SLACK) => {
+                            true
+                        }
                         Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,
                         _ if attempt.length < before.request().limit.millis() - attempt.placement.margin.millis() => {
                             self.has_had(attempt, attempt.length, DEADLINE_SLACK)
