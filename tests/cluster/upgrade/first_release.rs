@@ -178,8 +178,8 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     for member in 0..3 {
         for program in [first_release(), new.clone()] {
             let mut now = listings(&Cli { program, ..cluster.through(member) });
-            // The newest is the policy's second setting.
-            now[3].as_array_mut().unwrap().remove(0);
+            // The last action is the policy's second setting.
+            now[3].as_array_mut().unwrap().pop();
             assert_kept(&before, &now);
         }
     }
