@@ -101,7 +101,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "The clocks are far from ledger time, so nothing starts or ends by time"
+          summary: "The clocks are far from ledger time, so nothing ends by time and bookings may wait"
           description: "Mend the clocks, or if they are right, run `berth cluster accept-time`."
 
       - alert: BerthPlanRefused

@@ -97,12 +97,13 @@ impl Moment {
     }
 }
 
-/// The gap before a takeover, while it is not known how long that was.
+/// The gap before a takeover, until ledger time and the clocks agree again.
 struct Outage {
     last_entry: Time,
     /// `None` after a restore, which may have been made to get rid of a wrong time.
     epoch: Option<Epoch>,
     longest: Span,
+    is_vouched_for: bool,
     /// The controllers' count and each node's, with the monotonic time at which it came.
     controllers: Option<(ClockCount, Time)>,
     nodes: BTreeMap<NodeName, Option<(ClockCount, Time)>>,
@@ -132,6 +133,7 @@ impl LedgerClock {
             last_entry: time,
             epoch: Some(epoch).filter(|_| !restored),
             longest: timers.max_outage,
+            is_vouched_for: false,
             controllers: None,
             nodes: BTreeMap::new(),
             nodes_expected: ledger.fleet().nodes().filter(|node| !node.condition.dead).take(MAX_NODES_ASKED).count(),
@@ -154,6 +156,11 @@ impl LedgerClock {
         self.state
     }
 
+    /// False while it may have left out an outage.
+    pub fn is_vouched_for(&self) -> bool {
+        self.outage.as_ref().is_none_or(|outage| outage.is_vouched_for)
+    }
+
     pub fn offset(&self) -> ClockOffset {
         self.offset
     }
@@ -173,6 +180,7 @@ impl LedgerClock {
         }
         if let Some(vouched) = self.vouched_time() {
             self.step_to(vouched);
+            self.outage.iter_mut().for_each(|outage| outage.is_vouched_for = true);
         }
         let utc = moment.utc.nearest(self.now);
         if !agree(self.by_the_clocks(self.now), self.now) && agree(utc, self.now) {

@@ -105,3 +105,19 @@ fn the_demo_fleet_runs_a_gpu_job_outlives_a_child_and_reopens() {
     assert_eq!(dev.cli.rows("list --all"), [job, reservation]);
     dev.stop();
 }
+
+#[test]
+fn a_restart_with_a_wrong_clock_fails_no_reservation_and_says_what_is_wrong() {
+    let home = TempDir::new().unwrap();
+    let dev = Dev::start(&home, "--replicas 1", &[]);
+    let reservation = dev.cli.id("alloc -t1h --at now+1h");
+    dev.stop();
+
+    let (control, library) = (home.path().join("control"), crate::faults::machine::preload_library());
+    fs::create_dir_all(control.join("synced")).unwrap();
+    fs::write(control.join("clock-shift-s"), (8 * 3600).to_string()).unwrap();
+    let dev = Dev::start(&home, "", &[("LD_PRELOAD", &library), ("BERTH_PRELOAD_CONTROL", &control)]);
+    assert_eq!(dev.cli.show(reservation)["state"], "booked");
+    assert!(dev.process.log().contains("accept-time"), "{}", dev.process.log());
+    dev.stop();
+}

@@ -235,7 +235,7 @@ async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::C
 pub fn warn_of_time(status: &v1::ClusterStatus) {
     if status.time_disputed {
         terminal::warn(format_args!(
-            "ledger time is {}, far from the clocks, so no booking starts or ends by the time; \
+            "ledger time is {}, far from the clocks, so nothing ends by the time, and bookings may wait; \
              mend the clocks, or run `berth cluster accept-time` if they are right",
             local(status.ledger_time)
         ));

@@ -185,6 +185,8 @@ impl Scheduler {
             self.close_windows();
             self.open_windows(round);
             self.forget_the_old();
+        } else if self.clock.is_vouched_for() {
+            self.open_windows(round);
         }
         if round && !self.is_paused() {
             self.release_unused_reservations();

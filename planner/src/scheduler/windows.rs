@@ -57,6 +57,10 @@ impl Scheduler {
                 (allocation.submission.is_fixed(), is_ready(&self.ledger, &self.contacts, &allocation));
             let late = now > placement.window.start + START_TOLERANCE;
             let is_over = last_chance(&allocation) <= Some(now);
+            // In a dispute a booking may start, since waiting could cost it its window. None is failed or moved.
+            if self.is_paused() && (!ready || is_over || late && !fixed) {
+                continue;
+            }
             if ready && !late && !is_over {
                 self.decide_or_report(|transaction, _| transaction.update(id, Action::Start));
             } else if fixed && is_over {

@@ -164,6 +164,27 @@ fn a_reboot_with_clocks_hours_ahead_or_behind_harms_nothing() {
 }
 
 #[test]
+fn a_reservation_starts_while_the_clocks_are_wrong_if_a_boot_clock_vouches_for_the_time() {
+    for (hosts, is_vouched_for) in [(Hosts::StayedUp, true), (Hosts::Rebooted, false)] {
+        let mut rig = Rig::lone("");
+        await_boot_records(&rig);
+        take_agents_down(&mut rig).iter().for_each(Machine::reboot);
+        restart_with_clocks_off_by(&mut rig, 8 * HOUR, hosts);
+        rig.cluster.agents.iter_mut().for_each(Daemon::start);
+        rig.cluster.await_agents();
+        let start = status(&rig).ledger_time.unwrap().seconds + 3;
+        let id = rig.cluster.cli.id(&format!("alloc -g1 -t1h --at {}", jiff::Timestamp::from_second(start).unwrap()));
+        if is_vouched_for {
+            rig.cluster.cli.await_state(id, "running");
+        } else {
+            eventually("its start has passed", || status(&rig).ledger_time.unwrap().seconds > start + 1);
+            assert_eq!(rig.cluster.cli.show(id)["state"], "booked");
+        }
+        assert!(status(&rig).time_disputed);
+    }
+}
+
+#[test]
 fn wrong_clocks_harm_nothing_in_a_group_of_one() {
     assert_wrong_clocks_harm_nothing(Rig::lone(""), Hosts::Rebooted);
 }

@@ -20,10 +20,14 @@ pub struct Machine {
     data: PathBuf,
 }
 
-pub fn preload(command: &mut Command) -> &mut Command {
+pub fn preload_library() -> PathBuf {
     let library = std::env::current_exe().unwrap().with_file_name("libberth_preload.so");
     assert!(library.exists(), "{} has not been built", library.display());
-    command.env("LD_PRELOAD", library)
+    library
+}
+
+pub fn preload(command: &mut Command) -> &mut Command {
+    command.env("LD_PRELOAD", preload_library())
 }
 
 impl Machine {

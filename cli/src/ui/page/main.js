@@ -97,7 +97,7 @@ function showConnection() {
   else say(connection, cluster.leader ? "Live" : "No leader", cluster.leader ? "good" : "warn");
   const paused =
     cluster?.time_disputed &&
-    "The clocks have jumped, so nothing starts or ends by time: see `berth cluster accept-time`.";
+    "The clocks have jumped, so nothing ends by time and bookings may wait: see `berth cluster accept-time`.";
   const warning = trouble ? `${sentence(trouble)}.` : paused;
   find("banner", HTMLElement).hidden = !warning;
   say(find("banner", HTMLElement), warning || "");
