@@ -192,6 +192,10 @@ impl LedgerClock {
         let slew = Span::from_millis(self.unslewed / SLEW_RATIO).min(elapsed);
         self.unslewed %= SLEW_RATIO;
         if agree(target, self.now) {
+            // An outage that is too short to dispute. Left to the slew, several in a row would add up to a dispute.
+            if !self.is_vouched_for() {
+                self.step_to(target);
+            }
             self.now = target.clamp(self.now - slew, self.now + slew);
             self.trust(utc);
         } else {
@@ -238,11 +242,12 @@ impl LedgerClock {
         self.offset.to_ledger(self.last.utc.nearest(self.offset.to_utc(guess)))
     }
 
-    /// The wall clocks' time, if the count bears it out.
+    /// Where to resume, if the count bears the wall clocks out. What a slew can make up is left to it.
     fn confirmed_by(&self, count: ClockCount) -> Option<Time> {
         let (clocks, doubt) = (self.by_the_clocks(count.now()), CLOCK_TOLERANCE + part(count.elapsed, DRIFT_RATIO));
         let slowed = part(count.elapsed, SLEW_RATIO).min(self.offset.ahead_at(self.offset.to_utc(count.told)));
-        (count.now() - slowed - doubt..=count.now() + doubt).contains(&clocks).then_some(clocks)
+        let resume_at = if agree(count.now(), clocks) { count.now().min(clocks) } else { clocks };
+        (count.now() - slowed - doubt..=count.now() + doubt).contains(&clocks).then_some(resume_at)
     }
 
     /// The controllers' counts come first, then the nodes', and the kernel's word only if there are neither.
@@ -269,7 +274,8 @@ impl LedgerClock {
             let by_majority = nodes.get(outage.nodes_expected / 2);
             at_least(by_majority.or(nodes.last().filter(|count| !is_ahead(count)))?)
         } else if outage.nodes.len() >= outage.nodes_expected || outage.nodes_deadline <= self.last.monotonic {
-            self.offset.to_ledger(self.last.synchronised?)
+            // With no offset, since that may have been accepted from a wrong clock.
+            self.last.synchronised?
         } else {
             return None;
         };

@@ -89,7 +89,7 @@ fn one_node_can_bear_the_clocks_out_and_it_takes_a_majority_to_pass_them() {
     clock.hear(&node(1), count(DAY));
     assert_eq!(reading(&clock), disputed(100));
     clock.hear(&node(2), count(HOUR - 2));
-    assert_eq!(reading(&clock), trusted(HOUR));
+    assert_eq!(reading(&clock), trusted(HOUR - 2));
 
     let mut clock = resume(moment(0, &[0; 3]));
     clock.hear(&node(1), count(DAY));
@@ -126,6 +126,21 @@ fn the_kernels_word_counts_once_the_nodes_have_had_their_say() {
     clock.hear(&node(1), count(200));
     clock.advance(synchronised(15));
     assert_eq!(reading(&clock), disputed(215));
+}
+
+#[test]
+fn a_change_of_leader_takes_no_time_from_jobs_and_a_brief_outage_needs_no_count() {
+    assert_eq!(reading(&resume(moment_with(0, &[109; 3], count(101), false))), trusted(101));
+    assert_eq!(reading(&resume(moment(0, &[109; 3]))), trusted(109));
+}
+
+#[test]
+fn the_kernel_vouches_for_utc_and_not_for_an_offset_from_it() {
+    let offset = ClockOffset::between(second(100) - Span::from_days(1), second(100));
+    let ahead = ledger(vec![Change::SetClockOffset(offset), Change::SetClock(ClockState::Ahead)]);
+    let mut clock = LedgerClock::resume(&ahead, moment_with(0, &[HOUR; 3], None, true), Timers::default());
+    (1..=3).for_each(|number| clock.hear(&node(number), None));
+    assert_eq!(reading(&clock), trusted(HOUR));
 }
 
 #[test]
