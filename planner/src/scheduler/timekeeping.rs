@@ -5,7 +5,7 @@ use berth_ledger::{
     Start, Time, Transaction, Window,
 };
 
-use super::booking::Unmoved;
+use super::booking::{Unmoved, rebook_as_promised};
 use super::contacts::Contacts;
 use super::repair::{Urgency, place_again, take_back};
 use super::windows::{fail_missed_window, last_chance};
@@ -90,7 +90,7 @@ impl Scheduler {
     }
 }
 
-/// The bookings in the way are repaired as after any outage.
+/// A booking in the way is placed again within its promise. If it cannot be, a flexible one goes back to the queue.
 fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId, step: Window) -> Result<(), Unmoved> {
     let (running, now) = (transaction.ledger().live(id)?.clone(), transaction.ledger().header().time);
     let placement = running.placement().ok_or(Unmoved::NowhereToGo)?;
@@ -111,7 +111,14 @@ fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId
     if GpuCaps::of(transaction.ledger(), longer, now).first_allowed(extra, longer.charged_gpus()) != Some(extra.start) {
         return Err(Unmoved::NowhereToGo);
     }
-    displaced.iter().try_for_each(|(inside, booked)| {
-        place_again(transaction, contacts, booked, inside, Cause::Outage, Urgency::MayBreakPromise)
-    })
+    for (inside, booked) in &displaced {
+        if booked.submission.is_fixed() {
+            place_again(transaction, contacts, booked, inside, Cause::Outage, Urgency::MayBreakPromise)?;
+        } else if transaction.attempt(|transaction| rebook_as_promised(transaction, contacts, booked.id)).is_err()
+            && booked.promise.is_some()
+        {
+            transaction.update(booked.id, Action::Excuse(Cause::Outage))?;
+        }
+    }
+    Ok(())
 }
