@@ -183,7 +183,7 @@ fn a_damaged_or_foreign_backup_is_refused_and_changes_nothing() {
     for (bytes, cause) in [
         (changed(good.len() / 2), "damaged"),
         (good[..good.len() - 1].to_vec(), "cut short"),
-        (changed(16), "it has format 3"),
+        (changed(15), "it has format 514"),
         (b"PK\x03\x04 someone else's archive".to_vec(), "not a Berth backup"),
         (Vec::new(), "not a Berth backup"),
         (good.clone(), "another CA"),

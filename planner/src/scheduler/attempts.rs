@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Epoch, Exit, Held, Ledger, NodeName, Outcome, Phase, Refusal, Run, Share,
-    Span, Time, Transaction, Usage, Verdict,
+    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, Held, Ledger, NodeName, Outcome, Phase, Refusal, Run,
+    Share, Span, Time, Transaction, Usage, Verdict,
 };
 
 use super::contacts::Contacts;
@@ -93,10 +93,29 @@ impl Contacts {
         self.session(node)?.attempts.get(&allocation.id)?.iter().find(|report| report.is_about(allocation))
     }
 
-    /// When a released attempt was over on the node, if that is too long before `now` to be the network's delay.
-    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, now: Time) -> Option<Time> {
+    /// When a released attempt was over on the node, if that is known to be earlier than its report.
+    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, header: &Header) -> Option<Time> {
         let last_heard = || self.session(node)?.lost_in_silence.get(&report.allocation).copied();
-        report.released_at.or_else(last_heard).filter(|&time| time + DEADLINE_DOUBT < now)
+        let ended = report.released_at.or_else(last_heard);
+        if report.epoch == header.epoch {
+            // A little earlier is only the network's delay.
+            return ended.filter(|&time| time + DEADLINE_DOUBT < header.time);
+        }
+        // A restore has lost the handover. The node's reckoning of the time runs a little late, so the next start bounds it.
+        ended.into_iter().chain(self.next_start(node, report)).min().filter(|&time| time < header.time)
+    }
+
+    /// The first start of another attempt on one of this one's devices, by the node's records.
+    fn next_start(&self, node: &NodeName, report: &AttemptReport) -> Option<Time> {
+        let (started, own) = (report.record.as_ref()?.started, report.share.as_ref()?);
+        let took_over = |other: &AttemptReport| {
+            let record = other.record.as_ref().filter(|record| record.started > started)?;
+            let share =
+                other.share.as_ref().filter(|_| record.submission.request.terms.within != Some(report.allocation))?;
+            let shares_a_gpu = || share.gpus.iter().any(|gpu| own.gpus.iter().any(|held| held.uuid == gpu.uuid));
+            (!share.cores.is_disjoint(&own.cores) || shares_a_gpu()).then_some(record.started)
+        };
+        self.session(node)?.attempts.values().flatten().filter_map(took_over).min()
     }
 }
 
@@ -210,7 +229,7 @@ pub(super) fn follow_reports(
                         || run.epoch < transaction.ledger().header().epoch;
                     let exit = report.ending(0).and_then(|ending| ending.exit);
                     let usage = report.aftermath.usage;
-                    let held_until = contacts.held_until(node, report, transaction.ledger().header().time);
+                    let held_until = contacts.held_until(node, report, transaction.ledger().header());
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
                     // In the entry of the release, so that it happens once and before the next start.
                     if let Some(reason) = report.aftermath.drain.clone() {

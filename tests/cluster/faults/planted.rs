@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, State};
 
-use super::history::{Op, Outcome};
+use super::history::{Op, Outcome, has_ended};
 use super::jobs::Life;
 use super::judge::Breach;
 use super::machine::Tail;
@@ -90,8 +90,8 @@ fn a_reply_before_the_sync_is_caught_by_a_power_cut() {
     }
 }
 
-/// Retries a booking at a leader that knows of it only from a snapshot.
-fn retry_after_a_snapshot(planted: &str) -> Report {
+/// Makes a booking that the first controller then knows only from a snapshot.
+fn book_behind_a_snapshot(planted: &str) -> (Rig, Workload, Ask) {
     let mut rig = Rig::three(Proxies::new(), planted);
     let workload = Workload::quiet(&rig);
     let later = || Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1));
@@ -99,22 +99,29 @@ fn retry_after_a_snapshot(planted: &str) -> Report {
     workload.done(booking.clone());
     let write = || drop(workload.done(cancel(workload.done(later()).id)));
     assert!(rig.leave_behind(0, write), "no snapshot was sent");
+    (rig, workload, booking)
+}
+
+/// Once it leads, that controller books the retry again, which the others refuse.
+#[test]
+fn keys_left_out_of_a_snapshot_are_caught_by_the_digests_and_double_no_write() {
+    let (rig, workload, booking) = book_behind_a_snapshot("KeysLeftOut");
+    eventually("that controller has withdrawn", || {
+        rig.cluster.cli.run(&format!("cluster transfer {}", rig.cluster.address(0)));
+        workload.done(booking.clone());
+        rig.cluster.controllers[0].log().contains("differs from the majority's")
+    });
+    assert_eq!(rig.ledger().allocations.iter().filter(|it| !has_ended(it)).count(), 1);
+}
+
+#[test]
+fn a_retry_is_known_to_a_leader_that_was_rebuilt_from_a_snapshot() {
+    let (mut rig, workload, booking) = book_behind_a_snapshot("");
     eventually("that controller has answered a retry", || {
         rig.hand_leadership_to(0);
         let before = rig.settle();
         workload.done(booking.clone());
         before.leader == 0 && rig.settle().term == before.term
     });
-    workload.report(&rig)
-}
-
-#[test]
-fn keys_left_out_of_a_snapshot_are_caught_as_a_doubled_write() {
-    let report = retry_after_a_snapshot("KeysLeftOut");
-    assert!(report.verdict.found(Breach::DoubledWrite), "{report}");
-}
-
-#[test]
-fn a_retry_is_known_to_a_leader_that_was_rebuilt_from_a_snapshot() {
-    retry_after_a_snapshot("").assert_silent();
+    workload.report(&rig).assert_silent();
 }

@@ -66,7 +66,7 @@ fn a_group_grows_loses_its_leader_shrinks_and_is_restored_while_jobs_run() {
     }
     // Once it has ended, its GPUs are offered again.
     workload.launch(Ask::gpus(4).on("n1").running(&rig.jobs, Life::Millis(0), 0));
-    assert_lost_only_what_followed_the_backup(&first_life, backing_up, &workload.finish(&rig));
+    assert_lost_only_what_followed_the_backup(&first_life, backing_up, forgotten.id, &workload.finish(&rig));
 }
 
 fn remove(rig: &mut Rig, member: usize) {
@@ -88,11 +88,15 @@ fn restore_onto_other_addresses(rig: &mut Rig) {
     rig.cluster.await_agents();
 }
 
-fn assert_lost_only_what_followed_the_backup(first: &Report, backing_up: Range<Duration>, second: &Report) {
-    let names = |list: &v1::ListResponse| Vec::from_iter(list.allocations.iter().map(|it| (it.id, it.key.clone())));
+/// `recovered` was running, so its node brings it back, sooner or later.
+fn assert_lost_only_what_followed_the_backup(first: &Report, backing_up: Range<Duration>, recovered: u64, second: &Report) {
+    assert!(second.ledger.allocations.iter().any(|it| it.id == recovered));
+    let names = |list: &v1::ListResponse| {
+        Vec::from_iter(list.allocations.iter().filter(|it| it.id != recovered).map(|it| (it.id, it.key.clone())))
+    };
     let (before, restored, after) = (names(&first.ledger), names(&second.history.start), names(&second.ledger));
     assert!(before.starts_with(&restored) && restored.len() < before.len(), "{restored:?} of {before:?}");
-    let last_id = before.last().unwrap().0;
+    let last_id = first.ledger.allocations.last().unwrap().id;
     assert!(after[restored.len()..].iter().all(|(id, _)| *id > last_id), "an id up to {last_id} is reused: {after:?}");
 
     let kept = |key: &str| second.history.start.allocations.iter().find(|kept| kept.key == key);

@@ -183,7 +183,7 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
     for (at, node) in nodes().enumerate() {
         match contacts.report(node, &running) {
             Some(report) if report.released => {
-                run.release(at, now, contacts.held_until(node, report, now));
+                run.release(at, now, contacts.held_until(node, report, ledger.header()));
                 run.usage = run.usage.with(report.aftermath.usage);
                 run.exit = Exit::worst(run.exit.into_iter().chain(report.ending(0).and_then(|ending| ending.exit)));
             }
