@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::clocks::{self, PeerClocks};
-use crate::integrity::Integrity;
+use crate::integrity::{Integrity, Message};
 use crate::leader::Leadership;
 use crate::raft::{Membership, Peers, Raft};
 use crate::read_rounds::ReadRounds;
@@ -154,6 +154,9 @@ impl Controller {
                 Some(_) => Reason::NoQuorum.because(format!("no leader: the last one, {}, is out of reach", leader.address)),
                 // This controller's certificate, and not its caller's, who should ask another.
                 None if Reason::BadCertificate.matches(&status) => Reason::NotInitialised.because(status.message()),
+                None if Reason::NoQuorum.matches(&status) => {
+                    Reason::NoQuorum.because(format!("its leader, {}, says: {}", leader.address, status.message()))
+                }
                 None => status,
             }),
             () = deposed => Err(self.no_leader()),
@@ -206,7 +209,7 @@ impl Controller {
     pub async fn identify(&self, expected: u64, address: &str) -> Result<Identity, String> {
         let identity = self.peers.identify(address, self.integrity.header(expected)).await?;
         // Whoever answers is worth hearing, even if its messages would be refused.
-        let _ = self.integrity.accept(&identity.header.unwrap_or_default());
+        let _ = self.integrity.accept(&identity.header.unwrap_or_default(), Message::Answer);
         Ok(identity)
     }
 

@@ -29,6 +29,14 @@ pub enum Fitness {
     Withdrawn(Withdrawal),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Message {
+    /// It may come from anywhere, such as a copy of the member.
+    Call,
+    /// It comes from the member's address.
+    Answer,
+}
+
 pub struct Integrity {
     replica: Arc<Replica>,
     fitness: watch::Sender<Fitness>,
@@ -73,7 +81,7 @@ impl Integrity {
     }
 
     /// Learns from a peer's header. An error means that the message must have no effect.
-    pub fn accept(&self, header: &Header) -> Result<(), Status> {
+    pub fn accept(&self, header: &Header, message: Message) -> Result<(), Status> {
         let (id, Header { sender, target, cluster_version, .. }) = (self.replica.store.member(), *header);
         // A wiped controller has forgotten its votes and entries, so it must never answer for its former self.
         if target != id {
@@ -88,7 +96,7 @@ impl Integrity {
             self.withdraw(Withdrawal::RolledBack);
         }
         self.check_not_withdrawn()?;
-        if !self.marks().note(sender, header.synced.unwrap_or_default()) {
+        if !self.marks().note(sender, header.synced.unwrap_or_default(), message) {
             return Err(Status::unavailable(format!("the data folder of controller {sender} has gone backwards")));
         }
         self.dialling.note_own_standing(sender, header.cannot_dial_target);
@@ -137,6 +145,11 @@ impl Integrity {
     pub async fn await_fit(&self) -> Result<(), Status> {
         let _ = self.fitness().wait_for(|&fitness| fitness != Fitness::Comparing).await;
         self.check_fit()
+    }
+
+    /// Returns once this replica has met another digest, unless that has been settled in its favour.
+    pub async fn in_doubt(&self) {
+        let _ = self.fitness().wait_for(|&fitness| fitness != Fitness::Fit).await;
     }
 
     /// Returns once this replica is known to be unfit, with the cause.

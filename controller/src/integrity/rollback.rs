@@ -2,6 +2,7 @@
 //!
 //! Its controller has forgotten votes and entries that it acknowledged, and only its peers can know that.
 
+use super::Message;
 use crate::schema::store::{SyncMark, SyncMarks};
 
 /// Whether a controller whose mark is `present` has lost some of what it had synced when it sent `heard`.
@@ -27,12 +28,14 @@ impl PeerMarks {
 
     /// False if the member has started on less than it had. Within one run a lower mark may only be a late message,
     /// so that case is left to the member itself.
-    pub fn note(&mut self, member: u64, mark: SyncMark) -> bool {
+    pub fn note(&mut self, member: u64, mark: SyncMark, message: Message) -> bool {
         let known = self.latest.marks.entry(member).or_default();
         if known.run != mark.run && went_back(*known, mark) {
             return false;
         }
-        if known.run != mark.run || known.now < mark.now {
+        // A copy's run would make the original look rolled back.
+        let is_news = if known.run == mark.run { known.now < mark.now } else { message == Message::Answer };
+        if is_news {
             (*known, self.changed) = (mark, true);
         }
         true
@@ -45,6 +48,7 @@ impl PeerMarks {
 
 #[cfg(test)]
 mod tests {
+    use super::Message::{Answer, Call};
     use super::*;
 
     fn mark(run: u64, at_start: u64, now: u64) -> SyncMark {
@@ -66,10 +70,18 @@ mod tests {
     #[test]
     fn a_late_message_lowers_no_mark_and_a_rolled_back_member_is_refused_every_time() {
         let mut marks = PeerMarks::new(SyncMarks::default());
-        assert!(marks.note(7, mark(1, 0, 50)) && marks.note(7, mark(1, 0, 40)));
-        assert!(!marks.note(7, mark(2, 45, 45)) && !marks.note(7, mark(2, 45, 60)));
+        assert!(marks.note(7, mark(1, 0, 50), Answer) && marks.note(7, mark(1, 0, 40), Answer));
+        assert!(!marks.note(7, mark(2, 45, 45), Answer) && !marks.note(7, mark(2, 45, 60), Answer));
         assert_eq!(marks.of(7), Some(mark(1, 0, 50)));
-        assert!(marks.note(7, mark(3, 50, 50)));
+        assert!(marks.note(7, mark(3, 50, 50), Answer));
         assert_eq!(marks.of(7), Some(mark(3, 50, 50)));
+    }
+
+    #[test]
+    fn a_call_from_a_copy_of_a_running_member_leaves_the_mark_of_the_original() {
+        let mut marks = PeerMarks::new(SyncMarks::default());
+        assert!(marks.note(7, mark(1, 0, 50), Answer) && marks.note(7, mark(2, 50, 52), Call));
+        assert!(marks.note(7, mark(1, 0, 51), Call) && !marks.note(7, mark(2, 50, 52), Call));
+        assert_eq!(marks.of(7), Some(mark(1, 0, 51)));
     }
 }

@@ -4,6 +4,7 @@
 //! election is overtaken by the next. So a member that has voted starts none for a few times as long as its sync took.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -12,6 +13,8 @@ use super::Raft;
 
 /// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
 const SYNCS: u32 = 3;
+/// A longer one was a stall, which says nothing of the next sync.
+const SLOWEST_SYNC: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default)]
 enum Pause {
@@ -29,7 +32,7 @@ impl ElectionPause {
         let began = Instant::now();
         self.0.send_replace(Pause::Syncing);
         let result = sync_of_a_vote.await;
-        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed() * SYNCS));
+        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed().min(SLOWEST_SYNC) * SYNCS));
         result
     }
 

@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::{Hush, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
-use crate::integrity::Integrity;
+use crate::integrity::{Integrity, Message};
 use crate::schema::peer;
 use crate::schema::peer::peer_client::PeerClient;
 use crate::store::image;
@@ -67,7 +67,7 @@ impl Link {
 
     /// An answer counts only if neither side turns out to be unfit.
     fn accept(&self, header: Option<peer::Header>) -> Result<(), Unreachable<Types>> {
-        self.network.integrity.accept(&header.unwrap_or_default()).map_err(unreachable)
+        self.network.integrity.accept(&header.unwrap_or_default(), Message::Answer).map_err(unreachable)
     }
 
     fn client(&self, lane: Lane) -> Result<PeerClient<Channel>, Unreachable<Types>> {
@@ -151,6 +151,9 @@ impl RaftNetworkV2<Types> for Link {
         let rest = image::chunks(snapshot.snapshot).map(|data| peer::SnapshotChunk { data, ..Default::default() });
         let mut peer = self.client(self.lane)?;
         tokio::select! {
+            biased;
+            // The target takes on this replica's digest, which would then count twice.
+            () = self.network.integrity.in_doubt() => Err(Unreachable::from_string("this leader's ledger is in doubt").into()),
             reply = peer.install_snapshot(futures::stream::iter([first]).chain(rest)) => {
                 let reply = reply.map_err(unreachable)?.into_inner();
                 self.accept(reply.header)?;

@@ -97,7 +97,7 @@ impl Cluster for Service {
         lead_or_forward!(self, caller, ClusterClient.move_member(request));
         let action = caller.action("move member", format!("{} to {}", request.member, request.address));
         self.set_address(action, member, request.address).await?;
-        self.group_status().await
+        self.status_after_move(member).await
     }
 
     async fn transfer_leadership(&self, request: Request<v1::TransferLeadershipRequest>) -> Answer<v1::ClusterStatus> {

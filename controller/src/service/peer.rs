@@ -9,6 +9,7 @@ use super::backup::verified;
 use super::caller::require_controller;
 use super::{Answer, Service};
 use crate::controller::blocking;
+use crate::integrity::Message;
 use crate::raft::{Snapshot, codec};
 use crate::schema::peer::peer_server::Peer;
 use crate::schema::peer::upgrade_server::Upgrade;
@@ -37,7 +38,7 @@ impl Service {
     ) -> Result<(u64, T), Status> {
         require_controller(&request)?;
         let header = header(request.get_ref()).unwrap_or_default();
-        self.controller.integrity.accept(&header)?;
+        self.controller.integrity.accept(&header, Message::Call)?;
         Ok((header.sender, request.into_inner()))
     }
 
@@ -94,7 +95,7 @@ impl Peer for Service {
         let mut chunks = request.into_inner();
         let first = required("chunk", chunks.message().await?)?;
         let header = first.header.unwrap_or_default();
-        self.controller.integrity.accept(&header)?;
+        self.controller.integrity.accept(&header, Message::Call)?;
         let (vote, meta) =
             (required("vote", first.vote)?.into(), codec::decode_position(required("position", first.position)?)?);
         let file = self.spool(chunks.map(|chunk| Ok(chunk?.data))).await?;
@@ -135,7 +136,7 @@ impl Peer for Service {
         require_controller(&request)?;
         let (header, integrity) = (request.into_inner(), &self.controller.integrity);
         // The answer is how a member that is refused learns why.
-        let _ = integrity.accept(&header);
+        let _ = integrity.accept(&header, Message::Call);
         integrity.dialling.note_call(header.sender);
         Ok(Response::new(self.controller.identity(header.sender)))
     }

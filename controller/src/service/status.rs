@@ -1,17 +1,35 @@
 //! The group as this controller finds it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use berth_ledger::Time;
 use berth_proto::convert::timestamp;
 use berth_proto::v1::member::Trouble;
 use berth_proto::v1::{self, member};
 use futures::StreamExt;
+use tokio::time::{Instant, sleep};
 use tonic::Response;
 
 use super::{Answer, Service};
 
+/// Members poll each other every second, and pass on what they found with the next poll.
+const NEWS_TIME: Duration = Duration::from_secs(3);
+
 impl Service {
+    /// Gives the others time to find that they can dial the member again.
+    pub(super) async fn status_after_move(&self, moved: u64) -> Answer<v1::ClusterStatus> {
+        let deadline = Instant::now() + NEWS_TIME;
+        loop {
+            let status = self.group_status().await?;
+            let is_stale = status.get_ref().members.iter().any(|it| it.id == moved && it.trouble() == Trouble::Moved);
+            if !is_stale || Instant::now() >= deadline {
+                return Ok(status);
+            }
+            sleep(NEWS_TIME / 30).await;
+        }
+    }
+
     pub(super) async fn group_status(&self) -> Answer<v1::ClusterStatus> {
         let membership = self.controller.membership();
         let answers: BTreeMap<_, _> = self.controller.poll_addresses().collect().await;

@@ -86,13 +86,20 @@ impl Folder {
         Ok(folder)
     }
 
-    /// A start that was cut short after this may have left a new, empty database, which is kept.
+    /// A start that was cut short after this has left no database, or a new one with nothing synced, which is kept.
     fn set_aside(&self, member: u64) -> io::Result<()> {
-        let aside = self.path.join(format!("db.withdrawn-{member}"));
-        if !aside.try_exists()? {
+        let first = self.path.join(format!("db.withdrawn-{member}"));
+        let is_done = first.try_exists()? && (self.synced_mark()? == 0 || !self.database.try_exists()?);
+        if !is_done {
+            let mut names =
+                std::iter::once(first.clone()).chain((2..).map(|n| first.with_added_extension(n.to_string())));
+            let aside = names.find(|name| !name.exists()).expect("there is no last name");
             fs::rename(&self.database, &aside)?;
+            tracing::warn!(
+                "member {member}'s database is now {}; delete it once it is of no interest",
+                aside.display()
+            );
         }
-        tracing::warn!("member {member}'s database is now {}; delete it once it is of no interest", aside.display());
         self.synced.set_len(0)?;
         self.synced.sync_all()
     }

@@ -22,7 +22,7 @@ pub enum OpenError {
     #[error("cannot use the data folder {}: {cause}; run a newer release", path.display())]
     NewerCluster { path: PathBuf, cause: io::Error },
     #[error(
-        "the data folder {} is damaged: {cause}. Move it aside, start this controller on an empty folder, and run \
+        "the data folder {} is damaged: {cause}. Follow \"Replace a lost disk\" in docs/operations.md, which ends in \
          `berth cluster replace`; if no majority is left, `berth cluster restore` a backup",
         path.display()
     )]
@@ -104,7 +104,7 @@ fn check_whole(folder: &Folder) -> io::Result<Membership> {
     let (recovered, synced) = (db.latest_sequence_number(), folder.synced_mark()?);
     if recovered < synced {
         let files = Vec::from_iter(folder.log_files()?.iter().map(|path| path.display().to_string())).join(", ");
-        let first = recovered + 1;
+        let (first, files) = (recovered + 1, if files.is_empty() { "no file of it is left" } else { &files });
         return Err(io::Error::other(format!(
             "records {first} to {synced} were synced, but cannot be read from its log ({files})"
         )));

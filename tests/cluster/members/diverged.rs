@@ -1,6 +1,6 @@
 //! A replica with other rules: it refuses an allocation named `odd`, which the others accept.
 
-use super::{await_rebuilt, await_trouble, book, diagnosis, id_of, restart, roles};
+use super::{await_rebuilt, await_trouble, book, diagnosis, id_of, members, restart, roles};
 use crate::harness::{Cluster, eventually, fleet};
 
 fn plant(cluster: &mut Cluster, member: usize, faults: &str) {
@@ -95,4 +95,28 @@ fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns()
     await_rebuilt(&cluster, odd, &former);
     cluster.cli.ok(&format!("{ask} --timeout 60"));
     assert_eq!(cluster.through(odd).rows("list --timeout 60").len(), 1);
+}
+
+#[test]
+fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
+    let mut cluster = Cluster::tuned(3, &fleet(1, 4), "snapshot_entries = 5");
+    plant(&mut cluster, 0, "OtherRules");
+    lead(&cluster, 0);
+    let sound = id_of(&cluster, 1);
+    cluster.controllers[2].kill();
+    let purged = || members(&cluster, 0).iter().find(|it| it["role"] == "leader").and_then(|it| it["purged"].as_u64());
+    let missed = members(&cluster, 0).iter().filter_map(|it| it["applied"].as_u64()).max();
+    eventually("the third is behind the log", || {
+        cluster.cli.ok(&format!("cancel {}", book(&cluster, "plain")));
+        purged() > missed
+    });
+    cluster.cli.run("alloc -J odd -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 5");
+    await_trouble(&cluster, 1, 1, "disputed");
+
+    cluster.controllers[2].start();
+    id_of(&cluster, 2);
+    cluster.cli.refuses("alloc -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 5", 3, "no majority says which is right");
+    assert!(!cluster.controllers[2].log().contains("installing the leader's snapshot"));
+    assert_eq!(id_of(&cluster, 1), sound);
+    assert!(cluster.through(1).rows("list --stale").iter().any(|it| it["name"] == "odd"));
 }

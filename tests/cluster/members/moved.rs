@@ -44,7 +44,8 @@ fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
         "does not have the data folder",
     );
     for _repeat in 0..2 {
-        cluster.cli.ok(&format!("cluster move {old} {new} --timeout 60"));
+        let ran = cluster.cli.run(&format!("cluster move {old} {new} --timeout 60"));
+        assert!(ran.status == Some(0) && !ran.stderr.contains("cannot dial"), "{ran:?}");
     }
     assert_eq!(cluster.cli.ok("actions").matches("move member").count(), 1);
 
@@ -63,6 +64,13 @@ fn a_group_whose_members_have_all_moved_is_told_their_addresses_one_by_one() {
     (0..3).for_each(|member| cluster.controllers[member].kill());
     let new = Vec::from_iter((0..3).map(|member| start_at_another_port(&mut cluster, member)));
     cluster.write("client.toml", &cluster.read("client.toml").replace(":7400", ":7500"));
+    new.iter().for_each(|at| {
+        eventually("it answers", || {
+            cluster.cli.run("doctor --config client.toml").stdout.contains(&format!("{at} answers"))
+        })
+    });
+    let said = diagnosis(&cluster);
+    assert!(said.contains("berth cluster move") && !said.contains("more than half"), "{said}");
     for (member, address) in new.iter().enumerate() {
         cluster.cli.ok(&format!("cluster move {} {address} --timeout 60", cluster.address(member)));
     }

@@ -41,7 +41,8 @@ fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
     await_rebuilt(&cluster, victim, &former);
     assert!(cluster.controllers[victim].log().contains("older than another member remembers"));
 
-    // The copy's id is no member's now.
+    // The copy's id is no member's now. A copy that is put over the folder leaves what the first rebuild set aside.
+    std::fs::create_dir(copy.join(format!("db.withdrawn-{former}"))).unwrap();
     let rebuilt = id_of(&cluster, victim);
     put_back(&mut cluster, victim, &copy);
     await_trouble(&cluster, victim, third, "displaced");

@@ -1,5 +1,7 @@
 //! Syncs that take longer than an election's timeout.
 
+use std::time::Instant;
+
 use crate::faults::machine::Machine;
 use crate::harness::{Cluster, fleet};
 
@@ -22,7 +24,9 @@ fn replaces_a_dead_leader(sync_ms: [i64; 2]) {
     let [leader, others @ ..] = roles(&cluster);
     others.into_iter().zip(sync_ms).for_each(|(member, delay)| machines[member].delay_syncs(delay));
     cluster.controllers[leader].kill();
+    let killed = Instant::now();
     book(&cluster, "after");
+    println!("with syncs of {sync_ms:?} ms, the next booking took {:.1?}", killed.elapsed());
     assert!(others.iter().any(|&member| machines[member].delayed_syncs() >= 3));
 }
 
