@@ -75,6 +75,24 @@ fn a_wiped_controller_comes_back_only_under_a_new_id() {
 }
 
 #[test]
+fn a_wiped_controller_that_is_asked_first_misleads_no_doctor_and_forms_no_group_beside_its_old_one() {
+    let mut cluster = Cluster::start(3, &fleet(1, 1));
+    cluster.cli.ok("cluster backup backup");
+    let address = cluster.address(0);
+    cluster.controllers[0].kill();
+    fs::remove_dir_all(&cluster.controllers[0].data).unwrap();
+    cluster.controllers[0].start();
+    eventually("it listens again", || cluster.controllers[0].log().matches("listens").count() == 2);
+
+    let (remedy, said) = (format!("berth cluster replace {address}"), cluster.cli.run("doctor").stdout);
+    assert!(said.contains(&remedy) && !said.contains("cluster init"), "{said}");
+    for command in ["init", "restore backup"] {
+        cluster.cli.refuses(&format!("cluster {command} {address}"), 1, &remedy);
+    }
+    cluster.cli.ok(&format!("cluster replace {address} --timeout 60"));
+}
+
+#[test]
 fn a_change_cut_short_by_the_leaders_death_is_finished_by_repeating_it() {
     let mut cluster = Cluster::start(3, "");
     for pause_ms in [0, 10, 25, 50] {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use berth_proto::refusal::Reason;
 use berth_proto::{Address, CallError, Client, Credentials, convert, v1};
 use clap::Subcommand;
+use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::backup::{backup, restore};
@@ -17,11 +18,11 @@ use crate::client_file;
 use crate::failure::{Context, Failure, Kind, Result};
 use crate::render::cluster::trouble;
 use crate::render::time::local;
-use crate::session::{Key, Session, call, write_failure};
+use crate::session::{Key, Session, call, probe, write_failure};
 use crate::terminal;
 
 /// `status` rides out an election, but says promptly when there is no quorum.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
+pub const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -101,17 +102,18 @@ pub enum ClusterCommand {
 
 pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCode> {
     let is_status = matches!(command, ClusterCommand::Status);
+    let is_restore = matches!(command, ClusterCommand::Restore { .. });
     let is_leaving = matches!(command, ClusterCommand::Remove { .. } | ClusterCommand::Replace { .. });
     let open = || Session::open(global).map(|session| session.client);
     let status = match command {
         ClusterCommand::Init { addresses } => {
-            let (addresses, credentials) = new_group(global, addresses)?;
+            let (addresses, credentials) = new_group(global, addresses).await?;
             let first = Client::new(&addresses[..1], &credentials, global.timeout).because(global.why.as_deref());
             init(&first, &addresses).await?;
             status_with_leader(&first, global.timeout).await?
         }
         ClusterCommand::Restore { file, addresses, other_ca } => {
-            let (addresses, credentials) = new_group(global, addresses)?;
+            let (addresses, credentials) = new_group(global, addresses).await?;
             restore(global, &credentials, &addresses, &file, other_ca).await?;
             terminal::note("jobs that were waiting in the backup are held; `berth release ID` lets one go");
             status_with_leader(&Client::new(&addresses, &credentials, global.timeout), global.timeout).await?
@@ -161,7 +163,13 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
     for (found, remedy) in status.members.iter().filter_map(trouble) {
         terminal::warn(format_args!("{found}; {remedy}"));
     }
-    warn_of_time(&status);
+    if is_restore && status.time_disputed {
+        terminal::note(
+            "ledger time is the backup's until the nodes report; `berth cluster status` warns if it stays so",
+        );
+    } else {
+        warn_of_time(&status);
+    }
     if is_leaving {
         crate::cert::warn_of_former_member(&open()?).await;
     }
@@ -176,10 +184,23 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-/// The addresses given, or else those of the client file.
-fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
+/// The addresses given, or else those of the client file. None may belong to a group that still runs, since its
+/// agents would go over to the new one.
+async fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
     let access = client_file::open(global)?;
-    Ok((if addresses.is_empty() { access.controllers } else { addresses }, access.credentials))
+    let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
+    let learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
+    let others = BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|it| !addresses.contains(it)));
+    let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_PATIENCE))).await;
+    for (other, members) in others.into_iter().zip(answers) {
+        if let Some(taken) = members.iter().flatten().find(|member| addresses.contains(member)) {
+            return Err(Failure::failed(format_args!(
+                "{taken} is in a group already, with {other}; nothing was changed. `berth cluster replace {taken}` \
+                 brings an empty controller into that group; to give the group up, stop its controllers first"
+            )));
+        }
+    }
+    Ok((addresses, access.credentials))
 }
 
 fn unfinished(error: CallError) -> Failure {
@@ -216,7 +237,7 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
 }
 
 /// Asks each controller in turn, since one that is cut off knows of no leader.
-async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::ClusterStatus> {
+pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::ClusterStatus, CallError> {
     let deadline = Instant::now() + patience;
     let mut best = v1::ClusterStatus::default();
     loop {

@@ -15,6 +15,7 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::Findings;
 use crate::cert::ROTATE_AFTER_REMOVAL;
+use crate::commands::cluster::{ELECTION_PATIENCE, status_with_leader};
 use crate::render::cluster::trouble;
 use crate::render::{count, word};
 use crate::session::{call, list_nodes, probe};
@@ -79,7 +80,7 @@ pub(super) async fn check_in_touch(findings: &mut Findings, client: &Client, con
 
 pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
     let before = trust::now();
-    let status = match call!(client.cluster.status(v1::StatusRequest {})) {
+    let status = match status_with_leader(client, ELECTION_PATIENCE).await {
         Ok(status) => status,
         Err(error) => return findings.fault("group", error, "give an operator's or a user's certificate"),
     };
@@ -93,7 +94,10 @@ pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
             continue;
         }
         let Some(clock) = member.clock.and_then(|clock| time("clock", clock).ok()) else {
-            let remedy = format!("start it, or `berth cluster replace {}`", member.address);
+            let remedy = format!(
+                "start it, or `berth cluster replace {0}`; if it runs at another address, `berth cluster move {0} NEW`",
+                member.address
+            );
             findings.fault("members", format!("{} does not answer the others", member.address), remedy);
             continue;
         };
@@ -116,7 +120,8 @@ pub(super) async fn check_group(findings: &mut Findings, client: &Client) {
     }
     check_versions(findings, &status);
     if status.leader.is_empty() {
-        let remedy = match status.members.iter().any(|member| trouble(member).is_some()) {
+        let most_answer = client.addresses().len() * 2 > voters;
+        let remedy = match most_answer || status.members.iter().any(|member| trouble(member).is_some()) {
             true => "mend the members above",
             false => "bring back more than half of the members",
         };
