@@ -1,4 +1,4 @@
-//! The leader's edits of the registry, one at a time, and the rise of the cluster's version.
+//! The leader's edits of the registry, one at a time.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tonic::Status;
 use crate::controller::Controller;
 use crate::raft::Proposal;
 use crate::schema::store;
-use crate::state::registry::{CLUSTER_VERSION, Registry};
+use crate::state::registry::Registry;
 
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -42,15 +42,5 @@ impl Controller {
         self.catch_up().await?;
         let registry = self.replica.registry().borrow().clone();
         Ok(Editor { registry, controller: self, _alone })
-    }
-
-    /// Only members of this release can have elected this leader, so a majority follows its version.
-    pub async fn raise_version(&self) -> Result<(), Status> {
-        if let Some(proposal) = self.read(|committed, _| Ok(committed.state.upgrade())).await? {
-            let written = self.raft.client_write(Proposal(proposal.into())).await;
-            written.ok().filter(|written| written.data.is_none()).ok_or_else(|| self.no_leader())?;
-            tracing::info!("the cluster is now at version {CLUSTER_VERSION}");
-        }
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The wait of a controller whose folder an older release wrote, until a majority of its group has this release.
+//! An upgrade: a controller whose folder an older release wrote waits for a majority, whose leader raises the version.
 //!
 //! Members of unlike releases exchange no entries, so to Raft the wait is a partition. The folder stays untouched
 //! meanwhile, and the older release can take it back.
@@ -22,7 +22,8 @@ use tonic::codegen::{Service, http};
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-use crate::raft::{Lane, Membership, Peers};
+use crate::controller::Controller;
+use crate::raft::{Lane, Membership, Peers, Proposal};
 use crate::schema::peer::Release;
 use crate::schema::peer::upgrade_client::UpgradeClient;
 use crate::schema::peer::upgrade_server::{Upgrade, UpgradeServer};
@@ -134,5 +135,17 @@ pub async fn await_majority(member: u64, membership: &Membership, peers: &Peers,
     tokio::select! {
         () = wait => tracing::info!("a majority has this release, so the data folder moves to its format"),
         _ = futures::future::join(accept, call) => {}
+    }
+}
+
+impl Controller {
+    /// Only members of this release can have elected this leader, so a majority follows its version.
+    pub async fn raise_version(&self) -> Result<(), Status> {
+        if let Some(proposal) = self.read(|committed, _| Ok(committed.state.upgrade())).await? {
+            let written = self.raft.client_write(Proposal(proposal.into())).await;
+            written.ok().filter(|written| written.data.is_none()).ok_or_else(|| self.no_leader())?;
+            tracing::info!("the cluster is now at version {CLUSTER_VERSION}");
+        }
+        Ok(())
     }
 }

@@ -155,10 +155,10 @@ impl Run {
         }
     }
 
-    /// Marks a share as free from `now` on. Its node held it until `held_until`, if that is known to be earlier.
+    /// Marks a share as free from `now` on. Its node is known to have held it until `held_until`.
     pub fn release(&mut self, share: usize, now: Time, held_until: Option<Time>) {
         self.released[share] = Some(now);
-        self.vouched_until = self.vouched_until.max(held_until.or(Some(now)));
+        self.vouched_until = self.vouched_until.max(held_until);
     }
 
     pub fn unreleased(&self) -> impl Iterator<Item = &Share> {
@@ -345,6 +345,10 @@ impl AllocationRecord {
             }
             _ => placement.work_end(),
         })
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        if let Phase::Ended { at, .. } = self.phase { Some(at) } else { None }
     }
 
     /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.

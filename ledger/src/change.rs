@@ -96,11 +96,14 @@ pub enum Action {
         ran: bool,
         exit: Option<Exit>,
         usage: Usage,
-        /// Set if the attempt was over on the node well before this entry.
+        /// The last time at which the node is known to have held it. Format 1's entries do not say.
         held_until: Option<Time>,
     },
     /// Stops waiting for silent nodes to confirm. Their silence withholds the devices from then on.
-    Abandon,
+    Abandon {
+        /// Later attempts replace the files that this one may still write to. Format 1's entries do not ask for that.
+        replace_files: bool,
+    },
     /// Sends a job that has just ended back to the queue: by its user's wish, or since nothing of it ran.
     Retry,
     /// After a restore: drops its steps, and skips every number that a forgotten one may have had.
@@ -131,7 +134,7 @@ impl Action {
             Self::Start => "start",
             Self::Stop(_) => "be stopped",
             Self::Release { .. } => "release that node",
-            Self::Abandon => "be abandoned",
+            Self::Abandon { .. } => "be abandoned",
             Self::Retry => "be tried again",
             Self::AddStep { .. } => "run a command",
             Self::ForgetSteps | Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",

@@ -250,6 +250,11 @@ impl Condition {
     pub fn takes_work(&self) -> bool {
         !self.silent && self.drain.is_none() && self.fault.is_none()
     }
+
+    /// Whether it may yet tell of work that the restored backup lacks.
+    pub fn is_awaited_after_restore(&self) -> bool {
+        self.unreconciled && !self.lost && !self.dead
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -79,12 +79,13 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             run.exit = Exit::worst(run.exit.into_iter().chain(*exit));
             end_if_released(&mut next.phase, now);
         }
-        (Action::Abandon, Phase::Releasing(run, _)) => {
+        (Action::Abandon { replace_files }, Phase::Releasing(run, _)) => {
             for (at, share) in run.placement.clone().shares.iter().enumerate() {
                 let silent = ledger.fleet().node(share.node.as_str()).filter(|node| node.condition.silent);
                 if let Some(node) = silent.filter(|_| run.released[at].is_none()) {
                     run.release(at, now, node.condition.last_heard);
-                    (run.ran, next.abandoned) = (true, true);
+                    run.ran = true;
+                    next.abandoned |= replace_files;
                 }
             }
             end_if_released(&mut next.phase, now);

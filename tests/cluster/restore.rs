@@ -102,6 +102,60 @@ fn a_later_attempt_on_another_node_wins_even_if_that_node_is_the_last_to_return(
 }
 
 #[test]
+fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_what_depends_on_it() {
+    let mut cluster = Cluster::tuned(1, &fleet(2, 2), "silent_after_s = 3");
+    cluster.cli.ok("drain n2 --reason later");
+    let script = "echo >>$BERTH_JOB_ID.runs; [ $BERTH_ATTEMPT = 2 ] && exec sleep 600; \
+                  until [ -e fail ]; do sleep 0.05; done; touch $BERTH_JOB_ID.failed; exit 5";
+    let jobs = ["-g1 --requeue", "-g1"].map(|flags| cluster.submit(flags, script));
+    let dependents = jobs.map(|id| cluster.submit(&format!("--dependency afterok:{id}"), "true"));
+    let await_runs = |cluster: &Cluster, count| {
+        eventually("both run", || jobs.iter().all(|id| runs(cluster, &id.to_string()) == count))
+    };
+    await_runs(&cluster, 1);
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok("resume n2");
+    cluster.agents[0].kill();
+    cluster.await_node("n1", "silent");
+    jobs.iter().for_each(|id| _ = cluster.cli.ok(&format!("requeue {id}")));
+    await_runs(&cluster, 2);
+    cluster.write("fail", "");
+    eventually("both first attempts fail", || jobs.iter().all(|id| cluster.path(format!("{id}.failed")).exists()));
+
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    // Nothing says that this one could have run again.
+    cluster.cli.await_state(jobs[1], "failed");
+    assert_eq!(cluster.cli.show(jobs[0])["state"], "running");
+    redirect(&mut cluster, 1);
+    for (job, dependent) in jobs.into_iter().zip(dependents) {
+        eventually("the second attempt is known", || cluster.cli.show(job)["attempt"] == 2);
+        assert_eq!(cluster.cli.show(job)["state"], "running");
+        assert_eq!(cluster.cli.show(dependent)["state"], "queued");
+        cluster.cli.ok(&format!("cancel {job}"));
+        cluster.cli.await_state(dependent, "cancelled");
+    }
+    cluster.cli.ok("audit");
+}
+
+#[test]
+fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_after_a_restart() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    cluster.cli.ok("cluster backup backup");
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    let epoch = cluster.through(1).json("cluster status")["epoch"].to_string().replace('"', "");
+    eventually("the agent has stored the epoch", || cluster.read("n1/state.json").contains(&epoch));
+    cluster.controllers[1].kill();
+    cluster.controllers[0].start();
+    cluster.agents[0].kill();
+    let old = cluster.address(0);
+    cluster.agents[0].command.args(["--controllers", &old]);
+    cluster.agents[0].start();
+    eventually("the old group says so", || cluster.agents[0].log().contains("formed or restored after this one"));
+}
+
+#[test]
 fn an_end_that_was_extended_since_the_backup_stands_and_takes_the_place_of_a_booking_that_had_gone() {
     let mut cluster = Cluster::start(1, &fleet(1, 2));
     let job = cluster.start_job("-g1 -t10", "job", 0);
@@ -154,6 +208,28 @@ fn work_that_the_backup_lacks_is_listed_and_can_be_cancelled() {
     cluster.cli.ok(&format!("release {reservation}"));
     cluster.cli.ok("run --nodes 2 --gpus-per-node 3 -t1 true");
     cluster.cli.ok("audit");
+}
+
+#[test]
+fn a_client_of_work_that_the_backup_lacks_waits_for_the_nodes_and_loses_nothing() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    cluster.cli.ok("cluster backup backup");
+    cluster.add_controller().start();
+    cluster.write("job", "echo before; until [ -e go ]; do sleep 0.1; done; echo after; exit 7");
+    let mut run = cluster.cli.spawn("run", "run -g1 -t10 sh job");
+    eventually("it runs", || run.log().contains("before"));
+
+    cluster.controllers[0].kill();
+    cluster.cli.ok(&format!("cluster restore backup {} --timeout 60", cluster.address(1)));
+    ["show 1", "cancel 1"]
+        .iter()
+        .for_each(|line| _ = cluster.cli.refuses(&format!("{line} --timeout 2"), 3, "n1 has yet to say"));
+    redirect(&mut cluster, 0);
+    cluster.cli.await_state(1, "running");
+    cluster.write("go", "");
+    assert_eq!(run.await_exit().code(), Some(7), "{}", run.log());
+    assert_eq!(["before\n", "after\n"].map(|line| run.log().matches(line).count()), [1, 1], "{}", run.log());
+    cluster.cli.refuses("show 2 --timeout 60", 1, "there is no allocation 2");
 }
 
 #[test]

@@ -63,6 +63,9 @@ impl Keeper {
             known.unwrap_or_else(|| machine.results(stamp.epoch, &wanted))
         });
         self.followed = stamp;
+        if self.stored.epoch < stamp.epoch {
+            self.secure_stamp(machine);
+        }
         let mut listed = BTreeSet::new();
         for assignment in orders.assignments {
             let Some(key) = assignment.id.map(AttemptKey::from) else { continue };

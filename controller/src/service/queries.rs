@@ -41,8 +41,21 @@ pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
     explained(site, allocation, explain(site, allocation))
 }
 
-fn not_found(id: AllocationId) -> Status {
-    Reason::NotFound.because(format!("there is no allocation {id}; `berth list --all` lists them"))
+/// After a restore, a node may yet bring back an allocation that the backup lacks.
+fn check_not_awaited(ledger: &Ledger, missing: AllocationId) -> Result<(), Status> {
+    let may_have_existed = missing < ledger.header().next_id;
+    match ledger.fleet().nodes().find(|node| may_have_existed && node.condition.is_awaited_after_restore()) {
+        None => Ok(()),
+        Some(node) => Err(Status::unavailable(format!(
+            "the restored backup has no allocation {missing}, and node {} has yet to say what it runs",
+            node.spec.name
+        ))),
+    }
+}
+
+fn find(state: &State, tables: &impl Tables, id: AllocationId) -> io::Result<Result<Arc<Allocation>, Status>> {
+    let not_found = || Reason::NotFound.because(format!("there is no allocation {id}; `berth list --all` lists them"));
+    Ok(state.find(tables, id)?.ok_or_else(|| check_not_awaited(&state.ledger, id).err().unwrap_or_else(not_found)))
 }
 
 impl Service {
@@ -54,27 +67,24 @@ impl Service {
     }
 
     pub(super) async fn find(&self, id: AllocationId) -> Result<Arc<Allocation>, Status> {
-        self.controller
-            .read(move |committed, tables| committed.state.find(tables, id))
-            .await?
-            .ok_or_else(|| not_found(id))
+        self.controller.read(move |committed, tables| find(&committed.state, tables, id)).await?
     }
 
     pub(super) async fn described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {
         let found = self.controller.read(move |committed, tables| {
-            Ok(committed.state.find(tables, id)?.map(|allocation| describe(&committed.state.ledger, &allocation)))
+            Ok(find(&committed.state, tables, id)?.map(|allocation| describe(&committed.state.ledger, &allocation)))
         });
-        found.await?.ok_or_else(|| not_found(id))
+        found.await?
     }
 
     /// A task that has not left its array is described as the array.
     pub(super) async fn described_task(&self, id: AllocationId, index: Option<u32>) -> Result<v1::Allocation, Status> {
         let Some(index) = index else { return self.described(id).await };
         let found = self.controller.read(move |committed, tables| {
-            let found = committed.state.find(tables, tables.task(id, index)?.unwrap_or(id))?;
+            let found = find(&committed.state, tables, tables.task(id, index)?.unwrap_or(id))?;
             Ok(found.map(|found| (describe(&committed.state.ledger, &found), found)))
         });
-        let (mut described, found) = found.await?.ok_or_else(|| not_found(id))?;
+        let (mut described, found) = found.await??;
         if found.id == id {
             let task = found.request().terms.array.as_ref().and_then(|array| array.task(id, index));
             let task = task.ok_or_else(|| Reason::NotFound.because(format!("allocation {id} has no task {index}")))?;
@@ -112,13 +122,20 @@ impl Service {
         let page = self.controller.read(move |committed, tables| {
             let state = &committed.state;
             if !filter.ids.is_empty() {
-                let found = filter.ids.range(first..).filter_map(|&id| state.find(tables, id).transpose());
-                return page(state, found, &filter, size);
+                let mut missing = None;
+                let found = filter.ids.range(first..).filter_map(|&id| {
+                    let found = state.find(tables, id).transpose();
+                    missing = missing.or(found.is_none().then_some(id));
+                    found
+                });
+                let page = page(state, found, &filter, size)?;
+                let missing = missing.filter(|_| !request.stale);
+                return Ok(missing.map_or(Ok(()), |id| check_not_awaited(&state.ledger, id)).map(|()| page));
             }
             let ended = with_ended.then(|| tables.ended_from(first)).into_iter().flatten();
-            page(state, in_order(state.ledger.allocations_from(first), ended), &filter, size)
+            page(state, in_order(state.ledger.allocations_from(first), ended), &filter, size).map(Ok)
         });
-        page.await
+        page.await?
     }
 }
 

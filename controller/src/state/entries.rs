@@ -126,7 +126,7 @@ impl From<&Action> for StoredAction {
                 let (exit, usage) = (exit.map(Into::into), Some((*usage).into()));
                 Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage, held_until })
             }
-            Action::Abandon => Self::Abandon(Nothing {}),
+            &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
             Action::Retry => Self::Retry(Nothing {}),
             Action::ForgetSteps => Self::ForgetSteps(Nothing {}),
             Action::AddStep { tasks, portions } => {
@@ -166,7 +166,7 @@ impl TryFrom<StoredAction> for Action {
                     held_until: held_until.map(Time::from_millis),
                 }
             }
-            StoredAction::Abandon(_) => Self::Abandon,
+            StoredAction::Abandon(update::Abandon { replace_files }) => Self::Abandon { replace_files },
             StoredAction::Retry(_) => Self::Retry,
             StoredAction::ForgetSteps(_) => Self::ForgetSteps,
             StoredAction::AddStep(step) => {

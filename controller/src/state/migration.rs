@@ -1,21 +1,21 @@
 //! Brings rows of format 1 up to date, in the entry that raises the cluster's version: after an upgrade, or a restore.
 
-use berth_ledger::{Change, Entry, Policy};
+use berth_ledger::{Change, ClockState, Entry, Policy};
 use berth_proto::v1;
 use prost::Message;
 
 use super::{RowChange, State, keys};
 
 pub(super) fn migrate(state: &mut State, rows: &mut Vec<RowChange>) {
-    unset_default_policy_values(state, rows);
-}
-
-/// Format 1 stored every default, so nothing tells those from a value that the operator set to the same.
-fn unset_default_policy_values(state: &mut State, rows: &mut Vec<RowChange>) {
-    let policy = Policy { set_keys: Default::default(), ..state.ledger.policy().clone() }.with_changed_keys_set();
+    let header = state.ledger.header();
+    // Format 1 stored every default, so nothing tells those from a value that the operator set to the same.
+    let policy = Policy { set_keys: Default::default(), ..header.policy.clone() }.with_changed_keys_set();
     rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(&policy).encode_to_vec())));
-    let entry = Entry { time: state.ledger.header().time, changes: vec![Change::SetPolicy(policy)] };
-    state.ledger.apply(&entry).expect("`apply` takes any policy");
+    // Only a replica that applied the entry under this release knows when a dispute began, so it begins anew.
+    let changes =
+        vec![Change::SetPolicy(policy), Change::SetClock(ClockState::Trusted), Change::SetClock(header.clock)];
+    state.ledger.apply(&Entry { time: header.time, changes }).expect("`apply` takes any policy and any clock state");
+    rows.push(state.header_row());
 }
 
 #[cfg(test)]
@@ -29,6 +29,20 @@ mod tests {
 
     fn seconds(seconds: i64) -> Option<Duration> {
         Some(Duration { seconds, nanos: 0 })
+    }
+
+    #[test]
+    fn a_dispute_from_before_the_upgrade_is_the_same_whichever_release_applied_it() {
+        let mut applied = State::default();
+        for (ms, changes) in [(1000, vec![Change::SetClock(ClockState::Disputed)]), (5000, Vec::new())] {
+            applied.ledger.apply(&Entry { time: berth_ledger::Time::from_millis(ms), changes }).unwrap();
+        }
+        let (key, row) = applied.header_row();
+        let old = store::Header { disputed_since: None, ..Message::decode(&*row.unwrap()).unwrap() };
+        let mut loaded = State::load(&MemoryTables::from([(key, old.encode_to_vec())])).unwrap();
+        [&mut applied, &mut loaded].into_iter().for_each(|state| migrate(state, &mut Vec::new()));
+        assert_eq!(applied.header_row(), loaded.header_row());
+        assert_eq!(loaded.ledger.header().clock, ClockState::Disputed);
     }
 
     /// If a default changes, this fails, and the migration needs the old one.

@@ -26,7 +26,7 @@ use berth_proto::v1;
 pub use from_backup::{RestoreChanges, prepare_restore};
 pub use proposal::{Decision, Proposer};
 use prost::Message;
-use registry::{CLUSTER_VERSION, Registry};
+use registry::{FORMAT_2_VERSION, Registry};
 use tables::invalid;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
 
@@ -65,7 +65,7 @@ pub struct Effects {
 pub struct State {
     pub ledger: Ledger,
     pub registry: Registry,
-    /// 0 until the cluster is at this release's version.
+    /// 0 until the rows are in format 2.
     digest: u64,
     last_proposal: u64,
     revision: u64,
@@ -136,8 +136,8 @@ impl State {
     pub fn apply(&mut self, proposal: &[u8], tables: &impl Tables) -> io::Result<Effects> {
         let version = self.registry.version();
         let mut effects = self.apply_decoded(store::Proposal::decode(proposal)?, tables)?;
-        if self.registry.version() == CLUSTER_VERSION {
-            if version < CLUSTER_VERSION {
+        if self.registry.version() >= FORMAT_2_VERSION {
+            if version < FORMAT_2_VERSION {
                 migration::migrate(self, &mut effects.rows);
                 self.start_digest();
             }
@@ -212,7 +212,7 @@ impl State {
             let step = match change {
                 Change::Submit { id, .. } => Some((*id, 0)),
                 Change::Revive(ended) => {
-                    rows.extend(ended_at(ended).map(|at| (keys::ended_by_time(at, ended.id), None)));
+                    rows.extend(ended.ended_at().map(|at| (keys::ended_by_time(at, ended.id), None)));
                     rows.push((keys::ended(ended.id), None));
                     Some((ended.id, 0))
                 }
@@ -288,7 +288,7 @@ impl State {
             effects.stored_events.push_notices(notices::stored(before.as_deref(), after));
         }
         let rows = &mut effects.rows;
-        match ended_at(after) {
+        match after.ended_at() {
             None => rows.push((keys::live(after.id), Some(bytes))),
             Some(at) => rows.extend([
                 (keys::live(after.id), None),
@@ -302,10 +302,6 @@ impl State {
 /// Every row does, request keys above all: a replica without them would book a retry again.
 pub fn belongs_in_snapshot(key: &[u8]) -> bool {
     !(is_planted(Fault::KeysLeftOut) && key.starts_with(keys::RECEIPTS))
-}
-
-fn ended_at(allocation: &berth_ledger::AllocationRecord) -> Option<Time> {
-    if let Phase::Ended { at, .. } = allocation.phase { Some(at) } else { None }
 }
 
 /// Steps, an array's progress and the release of single nodes make no event for watchers.

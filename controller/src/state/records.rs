@@ -342,7 +342,7 @@ impl From<&AllocationRecord> for store::Allocation {
             placement: allocation.placement().map(|placement| (&**placement).into()),
             run: allocation.run().map(Into::into),
             outcome: allocation.outcome().map(Into::into),
-            ended: super::ended_at(allocation).map(Time::millis),
+            ended: allocation.ended_at().map(Time::millis),
         }
     }
 }

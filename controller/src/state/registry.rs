@@ -15,6 +15,8 @@ pub const CLUSTER_VERSION: u32 = 3;
 const FIRST_VERSION: u32 = 1;
 /// From this one on, operators' actions are recorded.
 const TRUST_VERSION: u32 = 2;
+/// From this one on, the rows are in format 2, and replicas keep a digest.
+pub(super) const FORMAT_2_VERSION: u32 = 3;
 
 const ACTIONS_KEPT: u64 = 1_000_000;
 

@@ -93,16 +93,16 @@ impl Contacts {
         self.session(node)?.attempts.get(&allocation.id)?.iter().find(|report| report.is_about(allocation))
     }
 
-    /// When a released attempt was over on the node, if that is known to be earlier than its report.
-    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, header: &Header) -> Option<Time> {
+    /// When a released attempt was over on the node.
+    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, header: &Header) -> Time {
         let last_heard = || self.session(node)?.lost_in_silence.get(&report.allocation).copied();
         let ended = report.released_at.or_else(last_heard);
         if report.epoch == header.epoch {
             // A little earlier is only the network's delay.
-            return ended.filter(|&time| time + DEADLINE_DOUBT < header.time);
+            return ended.filter(|&time| time + DEADLINE_DOUBT < header.time).unwrap_or(header.time);
         }
         // A restore has lost the handover. The node's reckoning of the time runs a little late, so the next start bounds it.
-        ended.into_iter().chain(self.next_start(node, report)).min().filter(|&time| time < header.time)
+        ended.into_iter().chain(self.next_start(node, report)).fold(header.time, Time::min)
     }
 
     /// The first start of another attempt on one of this one's devices, by the node's records.
@@ -229,7 +229,7 @@ pub(super) fn follow_reports(
                         || run.epoch < transaction.ledger().header().epoch;
                     let exit = report.ending(0).and_then(|ending| ending.exit);
                     let usage = report.aftermath.usage;
-                    let held_until = contacts.held_until(node, report, transaction.ledger().header());
+                    let held_until = Some(contacts.held_until(node, report, transaction.ledger().header()));
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
                     // In the entry of the release, so that it happens once and before the next start.
                     if let Some(reason) = report.aftermath.drain.clone() {
@@ -238,13 +238,23 @@ pub(super) fn follow_reports(
                 } else if recovery::has_no_trace(transaction.ledger(), contacts, &allocation, node)
                     || is_planted(Fault::FalseRelease)
                 {
-                    let (node, usage) = (node.clone(), Usage::default());
-                    transaction.update(id, Action::Release { node, ran: true, exit: None, usage, held_until: None })?;
+                    transaction.update(id, release_without_record(node, run))?;
                 }
             }
             retry_if_due(transaction, id)
         }
         Phase::Queued | Phase::Booked(_) | Phase::Ended { .. } => Ok(()),
+    }
+}
+
+/// For a node that has no record of the attempt. It may have run, but nothing vouches for any of its time.
+pub(super) fn release_without_record(node: &NodeName, run: &Run) -> Action {
+    Action::Release {
+        node: node.clone(),
+        ran: true,
+        exit: None,
+        usage: Usage::default(),
+        held_until: Some(run.started),
     }
 }
 

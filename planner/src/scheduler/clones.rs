@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Action, Allocation, Kind, NodeName, Outcome, Phase, Step, Time, Usage, Verdict};
+use berth_ledger::{Action, Allocation, Kind, NodeName, Outcome, Phase, Step, Time, Verdict};
 
-use super::attempts::{retry_if_due, stop};
+use super::attempts::{release_without_record, retry_if_due, stop};
 use super::nodes::edit_condition;
 use super::{AttemptReport, Inventory, Scheduler};
 use crate::Rejection;
@@ -122,14 +122,7 @@ impl Scheduler {
                 if let Phase::Releasing(run, _) = &transaction.ledger().live(id)?.phase
                     && run.unreleased().any(|share| share.node == *node)
                 {
-                    let release = Action::Release {
-                        node: node.clone(),
-                        ran: true,
-                        exit: None,
-                        usage: Usage::default(),
-                        held_until: None,
-                    };
-                    transaction.update(id, release)?;
+                    transaction.update(id, release_without_record(node, run))?;
                     retry_if_due(transaction, id)?;
                 }
                 Ok(())

@@ -6,6 +6,7 @@ use super::Scheduler;
 use super::attempts::stop;
 use super::booking::{site, split};
 use super::contacts::Contacts;
+use super::recovery::awaits_any_node;
 use crate::explain::never_met;
 
 /// So that a failure with a million dependents does not keep heartbeats waiting.
@@ -88,6 +89,8 @@ pub(super) fn end_if_hopeless(
     let missed = terms.deadline.filter(|&deadline| now + queued.request().limit > deadline);
     let closed = terms.within.filter(|&within| ledger.allocation(within).is_none_or(|it| it.outcome().is_some()));
     let (id, outcome) = match (ledger.readiness(queued, index), index, missed, closed) {
+        // What it depends on may have run again since a restored backup. It is reviewed when it is let go.
+        (Readiness::Never(_), ..) if queued.held.is_some() && awaits_any_node(ledger, contacts) => return Ok(()),
         (Readiness::Never(dependency @ berth_ledger::Dependency::AfterCorr(_)), Some(index), ..) => {
             (split(transaction, id, index)?, Outcome::new(Verdict::Cancelled, never_met(dependency)))
         }

@@ -162,7 +162,7 @@ pub(super) fn give_up_on_silent_nodes(
         for job in Vec::from_iter(transaction.ledger().jobs_inside(id).map(|job| job.id)) {
             give_up_on_silent_nodes(transaction, contacts, job)?;
         }
-        transaction.update(id, Action::Abandon)?;
+        transaction.update(id, Action::Abandon { replace_files: true })?;
         retry_if_due(transaction, id)?;
     }
     Ok(())

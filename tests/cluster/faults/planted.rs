@@ -116,7 +116,7 @@ fn keys_left_out_of_a_snapshot_are_caught_by_the_digests_and_double_no_write() {
 
 #[test]
 fn a_retry_is_known_to_a_leader_that_was_rebuilt_from_a_snapshot() {
-    let (mut rig, workload, booking) = book_behind_a_snapshot("");
+    let (rig, workload, booking) = book_behind_a_snapshot("");
     eventually("that controller has answered a retry", || {
         rig.hand_leadership_to(0);
         let before = rig.settle();

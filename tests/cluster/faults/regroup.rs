@@ -89,7 +89,12 @@ fn restore_onto_other_addresses(rig: &mut Rig) {
 }
 
 /// `recovered` was running, so its node brings it back, sooner or later.
-fn assert_lost_only_what_followed_the_backup(first: &Report, backing_up: Range<Duration>, recovered: u64, second: &Report) {
+fn assert_lost_only_what_followed_the_backup(
+    first: &Report,
+    backing_up: Range<Duration>,
+    recovered: u64,
+    second: &Report,
+) {
     assert!(second.ledger.allocations.iter().any(|it| it.id == recovered));
     let names = |list: &v1::ListResponse| {
         Vec::from_iter(list.allocations.iter().filter(|it| it.id != recovered).map(|it| (it.id, it.key.clone())))

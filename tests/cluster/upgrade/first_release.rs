@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{await_waiting, contents};
 use crate::formats::assert_kept;
-use crate::harness::{Cli, Cluster, Daemon, berth, eventually, fleet};
+use crate::harness::{Cli, Cluster, Daemon, berth, eventually, fleet, is_alive};
 
 const POLICY: &str = "[policy]\nkey_lifetime_s = 7200\n[policy.accounts.lab]\ncaps = { gpus = 6 }\n";
 const FAR: &str = "--at 2035-01-01T09:00:00Z";
@@ -215,6 +215,34 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     assert_kept(&before[2], &restored.cli.json("policy show"));
     assert_eq!(restored.cli.json("cluster status")["cluster_version"], 3);
     restored.cli.ok("audit");
+}
+
+/// With the third down, any difference between the two would stop all writes.
+#[test]
+#[ignore = "needs the first release's binary"]
+fn a_member_that_applies_the_old_log_under_this_release_agrees_with_one_that_did_under_the_old() {
+    let (mut cluster, new) = (old_cluster("silent_after_s = 3"), PathBuf::from(berth()));
+    assert!(cluster.controllers[0].terminate().success());
+    cluster.cli.ok("list --timeout 60");
+    fill(&cluster);
+    let given_up = cluster.start_job("-w n4 -t 1h --requeue", "given_up", 0);
+    let half_released = cluster.start_job("-w n1,n3 -N2 -t 1h", "half_released", 0);
+    ["n3", "n4"].into_iter().for_each(|name| daemon(&mut cluster, name).kill());
+    cluster.await_node("n4", "silent");
+    cluster.cli.ok("node dead n4");
+    cluster.cli.await_state(given_up, "queued");
+    cluster.cli.ok(&format!("cancel {half_released}"));
+    eventually("its first node has stopped it", || !is_alive(&cluster.read("half_released.runs")));
+    cluster.cli.ok("run -w n1 -t1m true");
+    cluster.through(1).ok("list --timeout 60");
+
+    cluster.controllers[2].kill();
+    link(&cluster, "ctl1", &new);
+    cluster.controllers[0].start();
+    restart_on(&mut cluster, "ctl2", &new);
+    cluster.cli.ok("run -w n1 -t1m --timeout 60 true");
+    assert_eq!(cluster.through(0).json(&format!("show {half_released} --timeout 60"))["state"], "releasing");
+    assert!(!cluster.controllers[0].log().contains("installing the leader's snapshot"));
 }
 
 #[test]

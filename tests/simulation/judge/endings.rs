@@ -152,7 +152,7 @@ impl Judge {
                 || was_cut_off && outcome.verdict == Verdict::NodeFail
         };
         match action {
-            Action::Abandon => {
+            Action::Abandon { .. } => {
                 if !was_cut_off && !by_request && !self.is_damaged(attempt) {
                     self.breach(
                         Breach::Disturbed,

@@ -75,7 +75,7 @@ impl Judge {
         let was_asked =
             by_request || self.writes.requeued.contains(&before.id) || run.placement.shares.iter().any(is_dead);
         let is_whole = run.released.iter().all(Option::is_none) && !does(|it| matches!(it, Action::Release { .. }));
-        let repeats = does(|it| *it == Action::Abandon) && does(|it| *it == Action::Retry);
+        let repeats = does(|it| matches!(it, Action::Abandon { .. })) && does(|it| *it == Action::Retry);
         if repeats && is_whole && !was_asked && entry.time < run.placement.window.end {
             self.breach(Breach::LostNode, format!("job {} is run again while all of it may be running", before.id));
         }

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, Epoch, Ledger, NodeName, Outcome, Phase, Placement, Refusal, Share, Submission, Time,
-    Transaction,
+    Allocation, AllocationId, Epoch, Exit, Ledger, NodeName, Outcome, Phase, Placement, Refusal, Share, Submission,
+    Time, Transaction,
 };
 
 use super::Scheduler;
@@ -140,8 +140,8 @@ fn has_answered(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
 
 /// Whether the node has yet to say what it has done since the backup, and may still do so.
 pub(super) fn is_awaited(ledger: &Ledger, contacts: &Contacts, name: &NodeName) -> bool {
-    let node = ledger.fleet().node(name.as_str()).filter(|node| node.condition.unreconciled);
-    node.is_some_and(|node| !node.condition.lost && !node.condition.dead && !has_answered(ledger, contacts, name))
+    let node = ledger.fleet().node(name.as_str());
+    node.is_some_and(|node| node.condition.is_awaited_after_restore() && !has_answered(ledger, contacts, name))
 }
 
 fn is_from_earlier_epoch(ledger: &Ledger, allocation: &Allocation) -> bool {
@@ -160,7 +160,23 @@ pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &Contacts, allocation: &Al
     matches!(allocation.phase, Phase::Running(_))
         && is_from_earlier_epoch(ledger, allocation)
         && (allocation.held_shares().all(is_unheard)
-            || allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node) || goes_on_longer(share)))
+            || allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node) || goes_on_longer(share))
+            || may_be_superseded(ledger, contacts, allocation))
+}
+
+pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &Contacts) -> bool {
+    ledger.fleet().nodes().any(|node| is_awaited(ledger, contacts, &node.spec.name))
+}
+
+/// Whether the attempt has failed on a node that was perhaps cut off, while another node may know of a later one.
+fn may_be_superseded(ledger: &Ledger, contacts: &Contacts, running: &Allocation) -> bool {
+    let failed_untold = |Share { node, .. }: &Share| {
+        contacts.report(node, running).filter(|_| is_unreconciled(ledger, node)).is_some_and(|report| {
+            report.ending(0).is_some_and(|ending| ending.exit != Some(Exit::Code(0)))
+                && report.record.as_ref().is_none_or(|record| record.outcome.is_none())
+        })
+    };
+    running.request().terms.requeue && running.held_shares().any(failed_untold) && awaits_any_node(ledger, contacts)
 }
 
 /// Call it before ending an allocation for another cause: after a restore, its nodes may say that it ended long ago.

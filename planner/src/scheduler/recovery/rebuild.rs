@@ -7,7 +7,7 @@ use berth_ledger::{
     NodeName, Outcome, Phase, Promise, Refusal, Run, Span, Submission, Time, Transaction, Verdict,
 };
 
-use super::{RunRecord, has_answered, is_awaited};
+use super::{RunRecord, has_answered, is_awaited, may_be_superseded};
 use crate::scheduler::attempts::{follow_reports, outcome, retry_if_due, stop, with_requeue};
 use crate::scheduler::contacts::Contacts;
 use crate::scheduler::repair::{Urgency, place_again, take_back};
@@ -45,7 +45,7 @@ impl Scheduler {
         let array = array.and_then(|task| forgotten_array(&new, task, self.recovery.records.get(&task.array)));
         let recovered = self.decide(|transaction, contacts| {
             array.into_iter().try_for_each(|array| transaction.apply(array))?;
-            put_in_place(transaction, contacts, new.clone(), known.as_deref().and_then(ended_at))
+            put_in_place(transaction, contacts, new.clone(), known.as_ref().and_then(|known| known.ended_at()))
         });
         if recovered.is_err() {
             return Progress::Waiting;
@@ -169,7 +169,9 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
     let placement = run.placement.clone();
     let nodes = || placement.shares.iter().map(|share| &share.node);
     let is_over_so_far = nodes().filter_map(|node| contacts.report(node, &running)).all(|report| report.released);
-    if is_over_so_far && nodes().any(|node| may_yet_speak(ledger, contacts, node)) {
+    let is_unsure =
+        || nodes().any(|node| may_yet_speak(ledger, contacts, node)) || may_be_superseded(ledger, contacts, &running);
+    if is_over_so_far && is_unsure() {
         return Err(Progress::Waiting);
     }
     let lost = nodes().find(|node| run.recovered.is_some() && is_missing(ledger, contacts, node));
@@ -183,7 +185,7 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
     for (at, node) in nodes().enumerate() {
         match contacts.report(node, &running) {
             Some(report) if report.released => {
-                run.release(at, now, contacts.held_until(node, report, ledger.header()));
+                run.release(at, now, Some(contacts.held_until(node, report, ledger.header())));
                 run.usage = run.usage.with(report.aftermath.usage);
                 run.exit = Exit::worst(run.exit.into_iter().chain(report.ending(0).and_then(|ending| ending.exit)));
             }
@@ -230,12 +232,8 @@ fn forgotten_array(job: &Allocation, task: ArrayTask, earlier: Option<&Arc<Alloc
         work_lost: true,
         ..AllocationRecord::queued(task.array, Arc::new(submission), job.submitted)
     });
-    let replaces_ended = earlier.and_then(|earlier| ended_at(earlier));
+    let replaces_ended = earlier.and_then(|earlier| earlier.ended_at());
     Some(Change::Recover { allocation: Arc::new(array.ok()?), replaces_ended })
-}
-
-fn ended_at(allocation: &Allocation) -> Option<Time> {
-    if let Phase::Ended { at, .. } = allocation.phase { Some(at) } else { None }
 }
 
 /// Whatever the backup has booked on its devices was moved or ended in the time that the restore forgot.
