@@ -30,7 +30,10 @@ function feed(stream) {
   const send = (/** @type {Message} */ message) =>
     stream.enqueue(new TextEncoder().encode(`${JSON.stringify(message)}\n`));
   send({ type: "hello", user: "user0", role: "user" });
-  send({ type: "cluster", status: { leader: "ctl1:7400", ledger_time: null, time_disputed: false, members: [] } });
+  send({
+    type: "cluster",
+    status: { leader: "ctl1:7400", ledger_time: null, ledger_ahead_ms: 0, time_disputed: false, members: [] },
+  });
   send({ type: "nodes", nodes: Array.from({ length: NODES }, (_, number) => node(number)) });
   send({ type: "nodes_listed", gone: [] });
   send({ type: "allocations", allocations: Array.from({ length: NODES * ON_EACH }, (_, id) => allocation(id, 1)) });
