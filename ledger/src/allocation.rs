@@ -134,6 +134,8 @@ pub struct Run {
     pub vouched_until: Option<Time>,
     /// When a restored ledger learnt of it from its nodes. That ledger saw no handover before then.
     pub recovered: Option<Time>,
+    /// How far ledger time was behind when it started. Its window and its limit are longer by that much.
+    pub stepped_over: Span,
 }
 
 impl Run {
@@ -152,6 +154,7 @@ impl Run {
             last_step,
             vouched_until,
             recovered,
+            stepped_over: Span::ZERO,
         }
     }
 
@@ -354,7 +357,7 @@ impl AllocationRecord {
     /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.
     pub fn visible_window(&self) -> Option<Window> {
         let booked = self.placement()?.window;
-        let start = self.run().map_or(booked.start, |run| run.started);
+        let start = self.run().map_or(booked.start, |run| run.started + run.stepped_over);
         let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
         let end = match self.phase {
             // From its first release on, another may have that node.

@@ -52,7 +52,13 @@ pub(crate) fn book(
 }
 
 /// Gives it a longer limit on the same devices.
-pub(crate) fn extend(ledger: &Ledger, mut record: AllocationRecord, limit: Span) -> Result<Allocation, Refusal> {
+/// `length` is that of the new window, without a job's margin.
+pub(crate) fn extend(
+    ledger: &Ledger,
+    mut record: AllocationRecord,
+    length: Span,
+    limit: Span,
+) -> Result<Allocation, Refusal> {
     let (id, scope) = (record.id, ledger.scope(record.request().terms.within)?);
     let is_job = record.submission.kind.is_job();
     let placement = match &mut record.phase {
@@ -60,7 +66,7 @@ pub(crate) fn extend(ledger: &Ledger, mut record: AllocationRecord, limit: Span)
         Phase::Running(run) => &mut run.placement,
         _ => return Err(Refusal::IllegalTransition { id, state: record.state(), action: "be extended" }),
     };
-    let window = Window::starting(placement.window.start, if is_job { limit + placement.margin } else { limit });
+    let window = Window::starting(placement.window.start, if is_job { length + placement.margin } else { length });
     if window.end <= placement.window.end || placement.work_end() <= ledger.header.time {
         return Err(Refusal::NotLonger(id));
     }

@@ -82,6 +82,8 @@ pub enum Action {
     Extend {
         limit: Span,
     },
+    /// Adds a step of ledger time to a run that began before the step was taken, and so has not had that time.
+    MakeUpFor(Span),
     /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
     Excuse(Cause),
     /// Keeps it from starting.
@@ -126,7 +128,7 @@ impl Action {
             Self::Book(_) => "be booked",
             Self::Forgo => "give up its promise",
             Self::Amend(_) => "be changed in that way",
-            Self::Extend { .. } => "be extended",
+            Self::Extend { .. } | Self::MakeUpFor(_) => "be extended",
             Self::Unbook(_) => "lose its booking",
             Self::Excuse(_) => "be excused from its promise",
             Self::Hold(_) => "be held",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::booking_rules::{book, check_start, extend};
 use crate::{
     Action, Allocation, AllocationId, AllocationRecord, Exception, Exit, Kind, Ledger, Move, NodeName, NodeSpec,
-    Outcome, Phase, Promise, Refusal, Run, Step, Submission, Time, Verdict,
+    Outcome, Phase, Placement, Promise, Refusal, Run, Span, Step, Submission, Time, Verdict,
 };
 
 const EXCEPTIONS_KEPT: usize = 16;
@@ -25,7 +25,13 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
     check_jobs_inside(ledger, current, action)?;
     match (action, &mut next.phase) {
         (Action::Book(placement), Phase::Queued) => return book(ledger, next, placement),
-        (&Action::Extend { limit }, _) => return extend(ledger, next, limit),
+        (&Action::Extend { limit }, _) => return extend(ledger, next, limit, limit),
+        (&Action::MakeUpFor(step), Phase::Running(run)) => {
+            let Placement { window, margin, .. } = *run.placement;
+            let work_end = if current.submission.kind.is_job() { window.end - margin } else { window.end };
+            run.stepped_over = run.stepped_over + step;
+            return extend(ledger, next, work_end.since(window.start) + step, current.request().limit + step);
+        }
         (Action::Unbook(cause), Phase::Booked(placement)) => {
             next.moves.push(Move { at: now, cause: *cause, from: placement.window.start, to: None });
             next.moves.drain(..next.moves.len().saturating_sub(MOVES_KEPT));
@@ -93,6 +99,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         (Action::Retry, Phase::Ended { outcome, run: Some(run), .. }) if current.may_run_again(run, outcome) => {
             // A failed launch leaves the promise standing, to be kept or excused.
             next.promise.take_if(|_| outcome.requeue);
+            next.submission = for_next_run(current);
             next.phase = Phase::Queued;
         }
         (Action::ForgetSteps, Phase::Running(run)) => {
@@ -193,8 +200,19 @@ pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, 
         version: ended.version + 1,
         phase: Phase::Queued,
         promise: None,
+        submission: for_next_run(ended),
         ..AllocationRecord::clone(ended)
     })
+}
+
+/// Without what the last run was given to make up for a step of ledger time.
+fn for_next_run(ended: &Allocation) -> Arc<Submission> {
+    let mut submission = ended.submission.clone();
+    if let Some(run) = ended.run().filter(|run| run.stepped_over > Span::ZERO) {
+        let request = Arc::make_mut(&mut Arc::make_mut(&mut submission).request);
+        request.limit = Span::from_millis(request.limit.millis().saturating_sub(run.stepped_over.millis()));
+    }
+    submission
 }
 
 /// A held GPU stays listed. Were it dropped, another node could claim it and book it again.

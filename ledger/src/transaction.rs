@@ -115,7 +115,7 @@ impl<'a> Transaction<'a> {
                     return Err(Refusal::StaleVersion { id, planned: version, actual: current.version });
                 }
                 let next = rules::transition(self.ledger, current, action)?;
-                let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. });
+                let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. } | Action::MakeUpFor(_));
                 if let Some(taken) = next.placement().filter(|_| takes_devices && next.request().terms.within.is_none())
                 {
                     let start = current.placement().map_or(taken.window.start, |shorter| shorter.window.end);

@@ -74,7 +74,8 @@ impl<'a> Placer<'a> {
         };
         let mut last = terms.deadline.map_or(Time::MAX, |deadline| deadline - *limit);
         if let Some(outer) = self.scope.reservation() {
-            first = first.max(outer.window.start);
+            // An exact start may lie a moment in the past, and the reservation have ended since.
+            first = first.max(if outer.work_end() <= now { now } else { outer.window.start });
             let least = terms.least_time.unwrap_or(*limit).min(*limit);
             last = last.min(outer.window.end - least).min(outer.work_end() - Span::from_secs(1));
         }

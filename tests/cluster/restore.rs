@@ -139,6 +139,23 @@ fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_
 }
 
 #[test]
+fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_it_is_let_go() {
+    let mut cluster = Cluster::start(1, &fleet(2, 1));
+    let first = cluster.start_job("-g1 -w n1", "first", 3);
+    let array = cluster.submit(&format!("--dependency afterok:{first} --array 1-3"), "true");
+    cluster.cli.ok("cluster backup backup");
+    finish(&cluster, first, "first", "failed");
+
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    cluster.cli.await_state(first, "failed");
+    redirect(&mut cluster, 1);
+    cluster.await_agents();
+    cluster.cli.ok(&format!("release {array}"));
+    cluster.cli.await_state(array, "cancelled");
+}
+
+#[test]
 fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_after_a_restart() {
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     cluster.cli.ok("cluster backup backup");

@@ -3,11 +3,14 @@
 //! A script waits for the states that it needs, and fails if one does not come. Its seeds vary only the hardware, the
 //! size of the group and the delays, so a change to the scheduler cannot make it test something else.
 
-use berth_ledger::{Allocation, AllocationId, Gpus, Kind, Limit, NodeRange, Phase, Resources, Span, Verdict, Wish};
+use berth_ledger::{
+    Allocation, AllocationId, ClockState, Gpus, Kind, Limit, NodeRange, Phase, Resources, Span, Verdict, Wish,
+};
 use berth_planner::StepLayout;
 use berth_proto::v1;
 
 use crate::clients::{Op, create};
+use crate::clocks::BootRecord;
 use crate::healing::Stage;
 use crate::node::Program;
 use crate::tally::Seen;
@@ -122,6 +125,23 @@ fn a_reservation_that_its_node_has_lost_does_not_go_on_running() {
         world.wait(2000);
         world.reboot_node(0, world.now + 1000);
         world.wait_for_end(reservation);
+    });
+}
+
+#[test]
+fn a_reservation_that_ran_out_in_an_outage_that_nothing_vouches_for_is_not_taken_for_lost() {
+    scenario(|world| {
+        let reservation = world.start(Kind::Reservation, 1, 25_000, 0);
+        world.wait(1000);
+        for replica in 0..world.group.replicas.len() {
+            world.crash_controller(replica, world.now + 40_000);
+            let replica = &mut world.group.replicas[replica];
+            (replica.boot_record, replica.has_time_service) = (BootRecord::default(), false);
+        }
+        world.wait(30_000);
+        world.nodes.iter_mut().for_each(|node| node.boot_record = BootRecord::default());
+        world.wait_for_end(reservation);
+        assert_eq!(world.judge.ledger().header().clock, ClockState::Disputed);
     });
 }
 

@@ -115,6 +115,7 @@ impl From<&Action> for StoredAction {
             Action::Forgo => Self::Forgo(Nothing {}),
             Action::Amend(new) => Self::Amend((&**new).into()),
             Action::Extend { limit } => Self::ExtendToLimitMs(limit.millis()),
+            Action::MakeUpFor(step) => Self::MakeUpForMs(step.millis()),
             Action::Excuse(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
             Action::Hold(held) if held.by_operator => Self::HoldByOperator(held.reason.clone()),
             Action::Hold(held) => Self::Hold(held.reason.clone()),
@@ -148,6 +149,7 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::Forgo(_) => Self::Forgo,
             StoredAction::Amend(new) => Self::Amend(Arc::new(new.try_into()?)),
             StoredAction::ExtendToLimitMs(limit) => Self::Extend { limit: Span::from_millis(limit) },
+            StoredAction::MakeUpForMs(step) => Self::MakeUpFor(Span::from_millis(step)),
             StoredAction::Excuse(cause) => {
                 Self::Excuse(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
             }

@@ -293,6 +293,7 @@ impl From<&Run> for store::Run {
             last_step: run.last_step,
             vouched_until: run.vouched_until.map(Time::millis),
             recovered: run.recovered.map(Time::millis),
+            stepped_over_ms: run.stepped_over.millis(),
         }
     }
 }
@@ -313,6 +314,7 @@ impl store::Run {
             last_step: self.last_step,
             vouched_until: self.vouched_until.map(Time::from_millis),
             recovered: self.recovered.map(Time::from_millis),
+            stepped_over: Span::from_millis(self.stepped_over_ms),
         })
     }
 }

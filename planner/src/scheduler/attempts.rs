@@ -310,9 +310,13 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
             }
         }
         // An idle reservation has no step whose ending would tell of the loss.
-        let has_time_left = allocation.deadline().is_some_and(|deadline| header.time + DEADLINE_DOUBT < deadline);
-        if report.released && has_time_left && !allocation.submission.kind.is_job() {
-            return Some(Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end")));
+        let is_early = |time| allocation.deadline().is_some_and(|deadline| time + DEADLINE_DOUBT < deadline);
+        if report.released && is_early(header.time) && !allocation.submission.kind.is_job() {
+            // Disputed ledger time may lack an outage, which the node has counted.
+            return Some(match report.released_at {
+                Some(time) if !is_early(time) => Outcome::new(Verdict::Completed, ""),
+                _ => Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end")),
+            });
         }
     }
     let main = allocation.main_step()?;

@@ -1,8 +1,8 @@
 //! Records what becomes of ledger time, and keeps a step of it from cutting short the work that began in a dispute.
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Change, ClockCount, ClockState, Kind, MoveCause, NodeName, Phase, Span,
-    Start, Time, Transaction, Window,
+    Action, Allocation, AllocationId, Cause, Change, ClockCount, ClockState, Kind, MoveCause, NodeName, Phase, Start,
+    Time, Transaction, Window,
 };
 
 use super::booking::{Unmoved, rebook_as_promised};
@@ -105,8 +105,7 @@ fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId
             displaced.push((take_back(transaction, other, MoveCause::Repair(Cause::Outage))?, booked));
         }
     }
-    let margin = if running.submission.kind.is_job() { placement.margin } else { Span::ZERO };
-    transaction.update(id, Action::Extend { limit: (extra.end - margin).since(placement.window.start) })?;
+    transaction.update(id, Action::MakeUpFor(step.length()))?;
     let longer = transaction.ledger().live(id)?;
     if GpuCaps::of(transaction.ledger(), longer, now).first_allowed(extra, longer.charged_gpus()) != Some(extra.start) {
         return Err(Unmoved::NowhereToGo);

@@ -43,7 +43,8 @@ impl Scheduler {
                 self.to_review.extend(self.ledger.dependents(id).chain(after.progress.as_ref().map(|_| id)));
                 self.to_review.extend(terms.task.into_iter().flat_map(|task| self.ledger.dependents(task.array)));
             }
-            if after.phase == Phase::Queued && !is_new && after.progress.is_none() {
+            let is_let_go = after.held.is_none() && before.as_ref().is_some_and(|before| before.held.is_some());
+            if after.phase == Phase::Queued && !is_new && (after.progress.is_none() || is_let_go) {
                 self.to_review.insert(id);
             }
             for old in before.iter().filter(|old| !after.is_live() || old.submission.name != after.submission.name) {

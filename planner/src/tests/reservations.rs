@@ -22,6 +22,15 @@ fn jobs_submitted_before_a_reservation_starts_share_its_devices_and_no_others() 
 }
 
 #[test]
+fn an_exact_start_that_has_just_passed_is_refused_inside_a_reservation_whose_time_is_up() {
+    let mut cluster = Scenario::new(&fleet("n1", 1));
+    let reservation = cluster.reserve("-g1 --at 00:01 -t10");
+    cluster.run_until(second(631));
+    let refusal = cluster.refusal(&format!("--in {reservation} -g1 --at 00:10:28 -t 0:10"));
+    assert!(refusal.contains(&format!("reservation {reservation}")), "{refusal}");
+}
+
+#[test]
 fn the_first_of_two_hours_overruns_and_the_second_starts_on_time() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let nine = cluster.reserve("-g1 --at 09:00 --until 10:00");

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use berth_proto::v1::{self, State};
+use serde_json::Value;
 
 use super::history::Op;
 use super::jobs::Life;
@@ -265,7 +266,14 @@ fn after_a_power_cut_the_kernel_vouches_and_a_job_that_began_meanwhile_keeps_its
     rig.cluster.await_agents();
     rig.cluster.cli.ok("run -N2 true");
     rig.cluster.write("job.go", "");
-    rig.cluster.cli.await_state(job, "completed");
+    let seconds = |job: &Value, key: &str| job[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let ended = rig.cluster.cli.await_state(job, "completed");
+    assert!(seconds(&ended, "end") - seconds(&ended, "start") < HOUR, "it is charged for the step: {ended}");
+    std::fs::remove_file(rig.cluster.path("job.go")).unwrap();
+    rig.cluster.cli.ok(&format!("requeue {job}"));
+    let again = rig.cluster.cli.await_state(job, "running");
+    assert_eq!(seconds(&again, "end") - seconds(&again, "start"), HOUR);
+    rig.cluster.cli.ok("audit");
 }
 
 #[test]

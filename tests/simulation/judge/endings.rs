@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Entry, Exit, Kind, NodeName, Outcome, Phase, Placement, Revised, Span,
-    Verdict,
+    Action, Allocation, AllocationId, Change, ClockState, Entry, Exit, Kind, NodeName, Outcome, Phase, Placement,
+    Revised, Span, Verdict,
 };
 use berth_planner::Scheduler;
 use berth_proto::v1::{self, ending::Cause};
@@ -119,6 +119,13 @@ impl Judge {
         }
         let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
         self.check_not_given_up_whole(before, entry, by_request);
+        let is_in_the_way = |change: &Change| {
+            let Change::Recover { allocation, .. } = change else { return false };
+            allocation.held_shares().any(|share| before.held_shares().any(|own| own.node == share.node))
+        };
+        // Maintenance gives way to work that a restore had forgotten.
+        self.attempt(key).excused |=
+            before.submission.kind == Kind::Maintenance && entry.changes.iter().any(is_in_the_way);
         for change in &entry.changes {
             match change {
                 Change::Update { id: changed, action, .. } if *changed == id => self.follow(before, action, by_request),
@@ -168,13 +175,16 @@ impl Judge {
             }
             Action::Stop(outcome) => {
                 let is_earlier = key.1 < self.ledger.header().epoch.0;
+                let may_be_behind = is_earlier || self.ledger.header().clock == ClockState::Disputed;
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
                     // The ledger that was lost had said the same, or the launch was lost with it.
                     _ if is_earlier && attempt.verdict == Some(outcome.verdict) => true,
                     _ if is_earlier && outcome.verdict == Verdict::NodeFail && self.unlaunched(key) > 0 => true,
                     (0, _) => match outcome.verdict {
                         // Its node released it at its end, which is before its window's.
-                        Verdict::Completed if is_earlier && self.has_had(attempt, attempt.length, DEADLINE_SLACK) => {
+                        Verdict::Completed
+                            if may_be_behind && self.has_had(attempt, attempt.length, DEADLINE_SLACK) =>
+                        {
                             true
                         }
                         Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,

@@ -29,10 +29,10 @@ impl Judge {
         self.time.furthest_ahead = self.time.furthest_ahead.max(self.ahead(time));
     }
 
-    /// It may gain on the true time by a slew, and by what two clocks that agree can differ.
+    /// It may gain on the true time by a slew, by what two clocks that agree can differ, and by a boot clock's drift.
     pub fn check_ledger_time(&mut self, time: Time) {
         let (gained, elapsed) = (self.ahead(time) - self.time.furthest_ahead, self.now - self.time.checked);
-        if gained > (CLOCK_TOLERANCE.millis() + elapsed / 19) as i64 {
+        if gained > (CLOCK_TOLERANCE.millis() + elapsed / 19 + self.now / 2000) as i64 {
             self.breach(Breach::WrongTime, format!("ledger time has gained {gained} ms that nothing vouches for"));
         }
         (self.time.furthest_ahead, self.time.checked) = (self.time.furthest_ahead + gained.max(0), self.now);
