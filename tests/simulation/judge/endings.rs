@@ -175,7 +175,7 @@ impl Judge {
             }
             Action::Stop(outcome) => {
                 let is_earlier = key.1 < self.ledger.header().epoch.0;
-                let may_be_behind = is_earlier || self.ledger.header().clock == ClockState::Disputed;
+                let may_be_behind = is_earlier || self.ledger.header().clock != ClockState::Trusted;
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
                     // The ledger that was lost had said the same, or the launch was lost with it.
                     _ if is_earlier && attempt.verdict == Some(outcome.verdict) => true,
