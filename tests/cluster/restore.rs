@@ -238,11 +238,14 @@ fn a_client_of_work_that_the_backup_lacks_waits_for_the_nodes_and_loses_nothing(
 
     cluster.controllers[0].kill();
     cluster.cli.ok(&format!("cluster restore backup {} --timeout 60", cluster.address(1)));
-    ["show 1", "cancel 1"]
-        .iter()
-        .for_each(|line| _ = cluster.cli.refuses(&format!("{line} --timeout 2"), 3, "n1 has yet to say"));
+    let (hold, follow) = ("hold 1 --key once", "submit --dependency afterok:1 --key next --wrap true");
+    for line in ["show 1", "cancel 1", "submit --reservation 1 --wrap true", hold, follow] {
+        cluster.cli.refuses(&format!("{line} --timeout 1"), 3, "n1 has yet to say");
+    }
     redirect(&mut cluster, 0);
     cluster.cli.await_state(1, "running");
+    cluster.cli.refuses(hold, 1, "it has started");
+    cluster.cli.ok(follow);
     cluster.write("go", "");
     assert_eq!(run.await_exit().code(), Some(7), "{}", run.log());
     assert_eq!(["before\n", "after\n"].map(|line| run.log().matches(line).count()), [1, 1], "{}", run.log());

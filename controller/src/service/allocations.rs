@@ -61,6 +61,7 @@ impl Allocations for Service {
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "cancel", AllocationId(request.id)).await;
         let (write, id, step) =
             (caller.write("Cancel", &request.key, &request)?, AllocationId(request.id), request.step);
@@ -75,6 +76,7 @@ impl Allocations for Service {
     async fn hold(&self, request: Request<v1::HoldRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.hold(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "hold", AllocationId(request.id)).await;
         let (write, id) = (caller.write("Hold", &request.key, &request)?, AllocationId(request.id));
         self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(status)?;
@@ -84,6 +86,7 @@ impl Allocations for Service {
     async fn update(&self, request: Request<v1::UpdateRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.update(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "update", AllocationId(request.id)).await;
         let write = caller.write("Update", &request.key, &request)?;
         self.update_here(&leadership, write, request).await.map(Response::new)
@@ -92,6 +95,7 @@ impl Allocations for Service {
     async fn extend(&self, request: Request<v1::ExtendRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.extend(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "extend", AllocationId(request.id)).await;
         let write = caller.write("Extend", &request.key, &request)?;
         self.extend_here(&leadership, write, request).await.map(Response::new)
@@ -100,6 +104,7 @@ impl Allocations for Service {
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.release(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "release", AllocationId(request.id)).await;
         let (write, id) = (caller.write("Release", &request.key, &request)?, AllocationId(request.id));
         self.end_here(&leadership, write, id, move |scheduler, write| scheduler.release(write, id))
@@ -140,6 +145,7 @@ impl Allocations for Service {
     async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<v1::Step> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.exec(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
         self.exec_here(&leadership, &caller, request).await.map(Response::new)
     }
 

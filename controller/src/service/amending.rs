@@ -54,6 +54,7 @@ impl Service {
                 })
                 .await?;
             if !fates.iter().any(|(id, _)| *id == missing) {
+                self.check_not_awaited(missing).await?;
                 return Ok(Err(Rejection::UnknownTarget(missing)));
             }
         }

@@ -43,6 +43,9 @@ pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
 
 /// After a restore, a node may yet bring back an allocation that the backup lacks.
 fn check_not_awaited(ledger: &Ledger, missing: AllocationId) -> Result<(), Status> {
+    if ledger.header().restored {
+        return Err(Status::unavailable("a backup is being restored"));
+    }
     let may_have_existed = missing < ledger.header().next_id;
     match ledger.fleet().nodes().find(|node| may_have_existed && node.condition.is_awaited_after_restore()) {
         None => Ok(()),
@@ -68,6 +71,14 @@ impl Service {
 
     pub(super) async fn find(&self, id: AllocationId) -> Result<Arc<Allocation>, Status> {
         self.controller.read(move |committed, tables| find(&committed.state, tables, id)).await?
+    }
+
+    /// Call it before a write that names `id`, since a refusal would stand for every retry.
+    pub(super) async fn check_not_awaited(&self, id: AllocationId) -> Result<(), Status> {
+        match self.find(id).await {
+            Err(status) if !Reason::NotFound.matches(&status) => Err(status),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {

@@ -152,12 +152,16 @@ impl Service {
         let draft = draft(&request)?;
         let (targets, work) = (targets_of(&request.request), request.work);
         let described = move |id| async move { self.described(required("allocation", id)?).await.map(Box::new) };
-        if !targets.is_empty() {
+        let within = draft.wish.terms.within;
+        if !targets.is_empty() || within.is_some() {
             let decide = move |fates| {
                 let (write, draft) = (write.clone(), draft.clone());
                 move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
             };
             return Ok(Box::pin(async move {
+                if let Some(reservation) = within {
+                    self.check_not_awaited(reservation).await?;
+                }
                 let written = self.commit_recalling(leadership, work, targets, decide).await?;
                 described(written.map_err(status)?.allocation).await
             }));
