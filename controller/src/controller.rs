@@ -221,9 +221,10 @@ impl Controller {
     /// Whoever answers at each member's address.
     pub fn poll_addresses(&self) -> impl futures::Stream<Item = (u64, Option<Identity>)> + Unpin + use<'_> {
         let ask = async |member, listed: String| {
+            let address = self.peers.locate(member, &listed);
             let identity = match member == self.id {
                 true => Some(self.identity(0)),
-                false => self.identify(member, &self.peers.locate(member, &listed)).await.ok(),
+                false => self.identify(member, &address).await.ok(),
             };
             if let Some(identity) = identity.as_ref().filter(|found| found.id == member) {
                 self.clocks.record(identity);
@@ -231,6 +232,8 @@ impl Controller {
                 if identity.leading && !self.removed.swap(is_out, Ordering::Relaxed) && is_out {
                     tracing::warn!("this controller has been removed from its group, and can be stopped");
                 }
+            } else {
+                self.peers.forget_redirect(member, &address);
             }
             (member, identity)
         };

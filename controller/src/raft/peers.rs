@@ -52,6 +52,11 @@ impl Peers {
         redirects.get(&member).filter(|(from, _)| from == listed).map_or(listed, |(_, to)| to).to_owned()
     }
 
+    /// Call it when the member is not at `address`. It may have moved back, with nothing in the membership to show it.
+    pub fn forget_redirect(&self, member: u64, address: &str) {
+        self.redirects.lock().expect("no panic under this lock").retain(|&id, (_, to)| id != member || to != address);
+    }
+
     pub fn forget_finished_redirects(&self, membership: &Membership) {
         let mut redirects = self.redirects.lock().expect("no panic under this lock");
         redirects.retain(|member, (from, _)| membership.get_node(member).is_some_and(|node| node.addr == *from));

@@ -1,6 +1,8 @@
 //! A member that keeps its folder and comes back at another address.
 
-use super::{await_trouble, book, diagnosis, id_of, members, roles};
+use nix::sys::signal::Signal;
+
+use super::{await_member, await_trouble, book, diagnosis, id_of, members, roles};
 use crate::harness::{Cluster, eventually, fleet};
 
 /// Returns its new address.
@@ -80,4 +82,19 @@ fn a_group_whose_members_have_all_moved_is_told_their_addresses_one_by_one() {
         new
     );
     assert_eq!(cluster.cli.show(booked)["state"], "booked");
+}
+
+#[test]
+fn a_member_that_moves_and_moves_back_is_dialled_by_one_that_heard_only_of_the_first_move() {
+    let mut cluster = Cluster::start(3, &fleet(1, 1));
+    let [leader, moved, third] = roles(&cluster);
+    let (home, away) = (cluster.address(moved), start_at_another_port(&mut cluster, moved));
+    cluster.through(third).ok(&format!("cluster move {home} {away} --timeout 60"));
+    cluster.controllers[third].signal(Signal::SIGSTOP);
+    cluster.controllers[moved].kill();
+    cluster.controllers[moved].command = cluster.cli.command(&format!("controller --config ctl{}.toml", moved + 1));
+    cluster.controllers[moved].start();
+    cluster.through(leader).ok(&format!("cluster move {away} {home} --timeout 60"));
+    cluster.controllers[third].signal(Signal::SIGCONT);
+    await_member(&cluster, moved, third, "the third reaches it at home", |it| it["reachable"] == true);
 }

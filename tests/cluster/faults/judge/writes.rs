@@ -70,7 +70,10 @@ fn check_endings(history: &History, ledger: &v1::ListResponse, verdict: &mut Ver
     }
     for allocation in &ledger.allocations {
         if allocation.state() == State::Cancelled && !may_be_cancelled.contains(&allocation.id) {
-            verdict.find(Breach::PhantomWrite, format!("{} is cancelled, and nobody cancelled it", allocation.id));
+            verdict.find(
+                Breach::PhantomWrite,
+                format!("{} is cancelled, and nobody cancelled it: {}", allocation.id, allocation.reason),
+            );
         }
     }
 }
