@@ -85,10 +85,10 @@ fn restore_onto_other_addresses(rig: &mut Rig) {
         agent.command.args(["--controllers", &addresses]);
         agent.start();
     }
-    rig.cluster.await_agents();
+    rig.await_recovery();
 }
 
-/// `recovered` was running, so its node brings it back, sooner or later.
+/// `recovered` was running, so its node brings it back.
 fn assert_lost_only_what_followed_the_backup(
     first: &Report,
     backing_up: Range<Duration>,

@@ -176,6 +176,13 @@ impl Rig {
         })
     }
 
+    /// Until a restored ledger has all that the nodes know, and so can say that an id is unknown.
+    #[track_caller]
+    pub fn await_recovery(&self) {
+        self.cluster.await_agents();
+        self.cluster.cli.refuses("show 0 --timeout 60", 1, "there is no allocation 0");
+    }
+
     #[track_caller]
     pub fn hand_leadership_to(&self, successor: usize) {
         eventually("the chosen controller leads", || {

@@ -90,9 +90,7 @@ impl Nemesis {
         self.rig.start_all();
         cli.ok("cluster restore ledger.berth --timeout 60");
         std::fs::remove_file(self.rig.cluster.path("ledger.berth")).unwrap();
-        self.rig.cluster.await_agents();
-        // Until the ledger has all that the nodes know, it may still learn of the last life's cancels.
-        cli.refuses("show 0 --timeout 60", 1, "there is no allocation 0");
+        self.rig.await_recovery();
 
         self.workload = Workload::quiet(&self.rig);
         self.workload.cancel_all_but_residents();
