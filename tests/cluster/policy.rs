@@ -110,6 +110,8 @@ fn a_policy_that_puts_a_node_in_too_many_partitions_changes_nothing_and_stops_no
     cluster.agents[1].start();
     cluster.await_node("n2", "drained");
     assert!(cli.rows("nodes")[1]["reason"].as_str().unwrap().contains("node n2 in 257 partitions"));
+    let diagnosis = cli.run("doctor --config client.toml").stdout;
+    assert!(diagnosis.contains("n2: is out of service") && diagnosis.contains("in 257 partitions"), "{diagnosis}");
     write("n2", 255);
     cli.ok("policy apply rules.toml");
     assert_eq!(cli.ok("run -p p254 printenv BERTH_NODE"), "n2\n");

@@ -164,6 +164,9 @@ async fn check_nodes(findings: &mut Findings, client: &Client) {
                 "stop that agent, or empty its data folder and join it under another name; then `berth resume NODE`",
             );
         }
+        if !node.fault.is_empty() {
+            add(format!("is out of service: {}", node.fault), "mend that, and it returns by itself");
+        }
         if !node.driver_fault.is_empty() {
             add(node.driver_fault.clone(), "run `berth doctor` there");
         }

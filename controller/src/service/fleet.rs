@@ -185,6 +185,7 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
             .fold(condition.strays.memory_mib, u64::saturating_add),
         gpus: (0..).zip(&spec.gpus).map(gpu_status).collect(),
         load: None,
+        fault: condition.fault.clone().unwrap_or_default(),
         clash: condition.clash.clone().unwrap_or_default(),
     }
 }
