@@ -6,6 +6,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::Time;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AllocationId(pub u64);
 
@@ -18,6 +20,21 @@ impl fmt::Display for AllocationId {
 /// One life of a cluster, from its `init`. A later life has a greater epoch; the default is "not founded yet".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u64);
+
+impl Epoch {
+    const ENTROPY_BITS: u32 = 10;
+
+    /// Time orders the epochs of a cluster that is restored twice, and the entropy parts those of one instant.
+    pub fn next(self, now: Time, entropy: u16) -> Self {
+        let milliseconds = now.millis().unsigned_abs().max((self.0 >> Self::ENTROPY_BITS) + 1);
+        Self(milliseconds << Self::ENTROPY_BITS | u64::from(entropy) & ((1 << Self::ENTROPY_BITS) - 1))
+    }
+
+    /// Nothing in the backup that it began from is later.
+    pub fn began(self) -> Time {
+        Time::from_millis((self.0 >> Self::ENTROPY_BITS) as i64)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{excerpt:?} is not a valid {what}: use 1 to {max_bytes} {allowed}")]

@@ -156,6 +156,39 @@ fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_i
 }
 
 #[test]
+fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report() {
+    let mut cluster = Cluster::start(1, &fleet(3, 2));
+    let script = |name: &str| format!("echo >>{name}.runs; until [ -e {name}.go ]; do sleep 0.05; done");
+    let job = cluster.submit("--hold -g1 -x n3", &script("job"));
+    let array = cluster.submit("--hold -g1 -x n3 --array 1-1", &script("task"));
+    let never_ran = cluster.submit("--hold -x n3", "true");
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok("drain n1 --reason later");
+    [job, array].iter().for_each(|id| _ = cluster.cli.ok(&format!("release {id}")));
+    eventually("both run on n2", || runs(&cluster, "job") + runs(&cluster, "task") == 2);
+
+    restore(&mut cluster);
+    redirect(&mut cluster, 0);
+    cluster.await_node("n1", "up");
+    for id in [job, array, never_ran] {
+        cluster.cli.refuses(&format!("release {id} --key k{id} --timeout 1"), 3, "node n2 has yet to say");
+    }
+    let new = cluster.submit("--hold", "true");
+    cluster.cli.ok(&format!("release {new}"));
+    cluster.cli.await_state(new, "completed");
+
+    redirect(&mut cluster, 1);
+    finish(&cluster, job, "job", "completed");
+    finish(&cluster, array, "task", "completed");
+    cluster.cli.refuses(&format!("release {never_ran} --timeout 1"), 3, "berth node dead n3");
+    cluster.cli.ok("node dead n3");
+    cluster.cli.ok(&format!("release {never_ran} --key k{never_ran}"));
+    cluster.cli.await_state(never_ran, "completed");
+    assert_eq!(["job", "task"].map(|name| runs(&cluster, name)), [1, 1]);
+    cluster.cli.ok("audit");
+}
+
+#[test]
 fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_after_a_restart() {
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     cluster.cli.ok("cluster backup backup");

@@ -34,10 +34,8 @@ impl Scheduler {
         if header.epoch != Epoch::default() && !header.restored {
             return;
         }
-        // Time orders the epochs of a cluster that is restored twice, and the entropy parts those of one instant.
         let utc = moment.utc.nearest(header.time).max(header.time);
-        let milliseconds = utc.millis().unsigned_abs().max((header.epoch.0 >> 10) + 1);
-        let epoch = Epoch(milliseconds << 10 | u64::from(entropy) & 0x3ff);
+        let epoch = header.epoch.next(utc, entropy);
         let skipped = Header::LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
         let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
         let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();

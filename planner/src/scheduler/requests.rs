@@ -1,5 +1,6 @@
 //! What users ask of the leader: cancel, release and requeue. Every write takes effect once for its key.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
@@ -12,6 +13,7 @@ use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::split;
 use super::creation::recall_targets;
+use super::recovery::node_that_may_have_run;
 use super::windows::give_up_on_silent_nodes;
 use crate::Rejection;
 use crate::explain::label;
@@ -141,7 +143,15 @@ impl Scheduler {
                     "an operator holds allocation {id}, so only an operator can let it go"
                 )));
             } else if !held.is_empty() && allocation.submission.kind.is_job() {
-                held.into_iter().try_for_each(|(id, _)| transaction.update(id, Action::LetGo))?;
+                let jobs = BTreeSet::from_iter(held.into_iter().map(|(id, _)| id));
+                if let Some(node) = node_that_may_have_run(ledger, contacts, &jobs) {
+                    return Err(Rejection::Unfinished(format!(
+                        "allocation {} may have run since the restored backup, and node {node} has yet to say what it ran; \
+                         if that node is gone, an operator can run `berth node dead {node}`",
+                        label(ledger, id)
+                    )));
+                }
+                jobs.into_iter().try_for_each(|id| transaction.update(id, Action::LetGo))?;
             } else if allocation.submission.kind.is_job() {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");
                 return Err(Rejection::WrongState(advice));

@@ -50,5 +50,9 @@ impl World {
         let tables = MemoryTables::from_iter(rows.flatten().map(|(key, value)| (key.into(), value.into())));
         self.group.replicas.iter_mut().for_each(|replica| replica.restore(tables.clone()));
         self.judge.restored(judge, self.group.replicas[0].state.ledger.clone());
+        // It is about to be held, and may have run since.
+        if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Queued | Phase::Booked(_))) {
+            self.call(Op::Release(id));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Action, AllocationId, Change, Entry, Ledger, Phase, Revised, Verdict};
+use berth_ledger::{Action, AllocationId, Change, Entry, Ledger, Phase, Revised, Share, Verdict};
 use berth_proto::v1;
 
 use super::endings::{Attempt, Key, key_of};
@@ -56,6 +56,9 @@ impl Judge {
         let was_held = before.as_ref().is_some_and(|before| before.held.is_some());
         let is_decided = before.as_ref().is_none_or(|before| before.state() != after.state()) || was_held;
         if by_request && is_decided && self.ledger.header().may_be_restored() {
+            if was_held && after.held.is_none() && after.outcome().is_none() {
+                self.check_let_go(after.id, before.as_ref().map_or(0, |before| before.attempt));
+            }
             self.restores.asked_about.insert(after.id);
             let epoch = self.ledger.header().epoch.0;
             for (&(id, its_epoch, _), attempt) in &mut self.attempts {
@@ -63,6 +66,20 @@ impl Judge {
                 attempt.overruled |= is_its_own && its_epoch < epoch;
                 attempt.excused |= attempt.overruled;
             }
+        }
+    }
+
+    /// A release accepts a second run only if the nodes of the first have been given up.
+    fn check_let_go(&mut self, id: AllocationId, recorded: u32) {
+        let is_awaited = |share: &Share| {
+            let node = self.ledger.fleet().node(share.node.as_str());
+            node.is_some_and(|node| node.condition.is_awaited_after_restore())
+        };
+        let overlooked = self
+            .overlooked((id, self.ledger.header().epoch.0, recorded + 1))
+            .find(|(_, attempt)| attempt.placement.shares.iter().any(is_awaited) && !self.a_disk_was_full);
+        if let Some((&key, _)) = overlooked {
+            self.breach(Breach::LaunchedTwice, format!("{id} is let go before its nodes have told of {key:?}"));
         }
     }
 
@@ -100,15 +117,19 @@ impl Judge {
         true
     }
 
-    pub(super) fn check_rerun(&mut self, (id, epoch, number): Key) {
-        let is_overlooked = |&(&(_, earlier, its_number), attempt): &(&Key, &Attempt)| {
+    /// The runs of earlier epochs that this attempt would repeat.
+    fn overlooked(&self, (id, epoch, number): Key) -> impl Iterator<Item = (&Key, &Attempt)> {
+        self.attempts_of(id).filter(move |&(&(_, earlier, its_number), attempt)| {
             earlier < epoch
                 && its_number >= number
                 && attempt.ran
                 && !attempt.overruled
                 && !self.nodes_of(attempt).any(|node| self.was_damaged_since(node, attempt.began))
-        };
-        let overlooked = self.attempts_of(id).find(is_overlooked).map(|(key, _)| *key);
+        })
+    }
+
+    pub(super) fn check_rerun(&mut self, key @ (id, _, number): Key) {
+        let overlooked = self.overlooked(key).next().map(|(key, _)| *key);
         if let Some(key) = overlooked.filter(|_| !self.writes.requeued.contains(&id)) {
             self.breach(Breach::LaunchedTwice, format!("{id}#{number} runs on a backup's word, after {key:?}"));
         }

@@ -13,10 +13,10 @@ use berth_ledger::{
     Time, Transaction,
 };
 
-use super::Scheduler;
 use super::attempts::follow_reports;
 use super::contacts::Contacts;
 use super::nodes::edit_condition;
+use super::{AttemptReport, Scheduler};
 use rebuild::Progress;
 
 /// What each node of an attempt stores with it, so that a ledger which has forgotten the attempt can take it back.
@@ -166,6 +166,28 @@ pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &Contacts, allocation: &Al
 
 pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &Contacts) -> bool {
     ledger.fleet().nodes().any(|node| is_awaited(ledger, contacts, &node.spec.name))
+}
+
+/// A node that may know of a run of one of these waiting jobs, which the ledger has yet to take in.
+pub(super) fn node_that_may_have_run<'a>(
+    ledger: &'a Ledger,
+    contacts: &Contacts,
+    jobs: &BTreeSet<AllocationId>,
+) -> Option<&'a NodeName> {
+    let epoch = ledger.header().epoch;
+    let from_backup = |id| ledger.allocation(id).filter(|job| jobs.contains(&id) && job.submitted <= epoch.began());
+    jobs.iter().find_map(|&id| from_backup(id))?;
+    let is_untold_run = |report: &AttemptReport| {
+        let task = report.record.as_ref().and_then(|record| record.submission.request.terms.task);
+        report.epoch < epoch
+            && (from_backup(report.allocation).is_some_and(|job| job.is_older_than(report.epoch, report.number))
+                || task.is_some_and(|task| from_backup(task.array).is_some_and(|array| array.waits_with(task.index))))
+    };
+    let awaited = ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore());
+    awaited.map(|node| &node.spec.name).find(|name| {
+        let session = contacts.session(name).filter(|_| has_answered(ledger, contacts, name));
+        session.is_none_or(|session| session.attempts.values().flatten().any(is_untold_run))
+    })
 }
 
 /// Whether the attempt has failed on a node that was perhaps cut off, while another node may know of a later one.
