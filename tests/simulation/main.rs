@@ -12,13 +12,13 @@ mod judge;
 mod node;
 mod planted;
 mod pools;
+mod recovery;
 mod regressions;
 mod sessions;
 mod story;
 mod sweep;
 mod tally;
 mod terms;
-mod wide_restore;
 mod world;
 
 use faults::Fault;

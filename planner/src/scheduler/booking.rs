@@ -80,6 +80,6 @@ pub(super) fn is_ready(ledger: &Ledger, contacts: &Contacts, booked: &Allocation
     let needs_no_agent = booked.submission.kind == Kind::Maintenance;
     booked.held.is_none()
         && booked.placement().is_some_and(|placement| needs_no_agent || contacts.reaches_all(placement))
-        && (needs_no_agent || !booked.held_shares().any(|share| recovery::is_awaited(ledger, contacts, &share.node)))
+        && (needs_no_agent || !recovery::is_on_awaited_node(ledger, contacts, booked))
         && ledger.check_handed_over(booked).is_ok()
 }

@@ -283,7 +283,7 @@ impl Scheduler {
     fn follow_up(&mut self, applied: Applied) {
         self.note_waiting(&applied);
         for Revised { before, after } in &applied.allocations {
-            self.recovery.note_revised(after);
+            self.recovery.note_revised(&self.ledger, after);
             let held_before = before.as_ref().filter(|before| before.placement().is_some());
             let let_go = before.as_ref().is_some_and(|before| before.held.is_some()) && after.held.is_none();
             self.capacity_freed |= let_go

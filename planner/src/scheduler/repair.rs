@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Action, Allocation, AllocationId, Cause, Hold, Kind, Ledger, MoveCause, NodeName, Phase, Placement, Readiness,
-    Refusal, START_TOLERANCE, Share, Span, Time, Transaction, Unfit, Window,
+    Refusal, START_TOLERANCE, Span, Time, Transaction, Unfit, Window,
 };
 
 use super::booking::{Unmoved, book, earliest, site};
@@ -68,8 +68,10 @@ impl Scheduler {
         let Phase::Booked(old) = &allocation.phase else { return };
         let fixed = allocation.submission.is_fixed();
         // It may have started since the backup, on the nodes that have yet to say so.
-        let is_awaited = |share: &Share| recovery::is_awaited(&self.ledger, &self.contacts, &share.node);
-        if fixed && old.window.start <= self.now() && old.shares.iter().any(is_awaited) {
+        if fixed
+            && old.window.start <= self.now()
+            && recovery::is_on_awaited_node(&self.ledger, &self.contacts, &allocation)
+        {
             return;
         }
         if fixed && self.now() > old.window.start + START_TOLERANCE {

@@ -61,6 +61,10 @@ impl Scheduler {
             if self.is_paused() && (!ready || is_over || late && !fixed) {
                 continue;
             }
+            // It may have run since a restored backup.
+            if fixed && is_over && recovery::is_on_awaited_node(&self.ledger, &self.contacts, &allocation) {
+                continue;
+            }
             if ready && !late && !is_over {
                 self.decide_or_report(|transaction, _| transaction.update(id, Action::Start));
             } else if fixed && is_over {

@@ -37,6 +37,8 @@ pub(super) struct Recovery {
     /// Unreconciled nodes that this leader has heard, and those of them that have news.
     heard: BTreeSet<NodeName>,
     with_news: BTreeSet<NodeName>,
+    /// As of the last round.
+    awaits_no_node: bool,
     /// The latest records of the allocations that those nodes report, since the ledger drops the ones that end.
     records: BTreeMap<AllocationId, Arc<Allocation>>,
 }
@@ -49,8 +51,11 @@ impl Recovery {
         }
     }
 
-    pub fn note_revised(&mut self, after: &Arc<Allocation>) {
+    pub fn note_revised(&mut self, ledger: &Ledger, after: &Arc<Allocation>) {
+        // A report that is on its way comes with the committed record, which may not have this ending yet.
+        let may_be_reported = !(self.awaits_no_node && self.heard.is_empty()) && is_from_backup(ledger, after);
         if after.work_lost
+            || may_be_reported && !after.is_live()
             || self.records.contains_key(&after.id)
             || after.run().is_some_and(|run| run.recovered.is_some())
         {
@@ -80,6 +85,9 @@ impl Scheduler {
 
     /// A node that waits for others is looked at again once a `round`.
     pub(super) fn reconcile_nodes(&mut self, round: bool) {
+        if round {
+            self.recovery.awaits_no_node = !awaits_any_node(&self.ledger, &self.contacts);
+        }
         let with_news = std::mem::take(&mut self.recovery.with_news);
         for name in if round { self.recovery.heard.clone() } else { with_news } {
             if !is_unreconciled(&self.ledger, &name) {
@@ -139,9 +147,17 @@ fn has_answered(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
 }
 
 /// Whether the node has yet to say what it has done since the backup, and may still do so.
-pub(super) fn is_awaited(ledger: &Ledger, contacts: &Contacts, name: &NodeName) -> bool {
+fn is_awaited(ledger: &Ledger, contacts: &Contacts, name: &NodeName) -> bool {
     let node = ledger.fleet().node(name.as_str());
     node.is_some_and(|node| node.condition.is_awaited_after_restore() && !has_answered(ledger, contacts, name))
+}
+
+pub(super) fn is_on_awaited_node(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation) -> bool {
+    allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node))
+}
+
+fn is_from_backup(ledger: &Ledger, allocation: &Allocation) -> bool {
+    allocation.submitted <= ledger.header().epoch.began()
 }
 
 fn is_from_earlier_epoch(ledger: &Ledger, allocation: &Allocation) -> bool {
@@ -175,7 +191,7 @@ pub(super) fn node_that_may_have_run<'a>(
     jobs: &BTreeSet<AllocationId>,
 ) -> Option<&'a NodeName> {
     let epoch = ledger.header().epoch;
-    let from_backup = |id| ledger.allocation(id).filter(|job| jobs.contains(&id) && job.submitted <= epoch.began());
+    let from_backup = |id| ledger.allocation(id).filter(|job| jobs.contains(&id) && is_from_backup(ledger, job));
     jobs.iter().find_map(|&id| from_backup(id))?;
     let is_untold_run = |report: &AttemptReport| {
         let task = report.record.as_ref().and_then(|record| record.submission.request.terms.task);

@@ -1,0 +1,111 @@
+//! Restores that the seeds seldom or never bring about, played between two schedulers.
+
+use berth_controller::exchange::{self, Assignments};
+use berth_controller::state::MemoryTables;
+use berth_ledger::{
+    Allocation, AllocationId, Header, Kind, Ledger, Limit, NodeRange, NodeSpec, Parts, Resources, Span, Start, State,
+    Terms, Time, Wish,
+};
+use berth_planner::{AttemptReport, Draft, Inventory, Moment, Scheduler, Timers, Write};
+use berth_proto::v1;
+
+use crate::clocks::FIRST_UTC;
+use crate::node::Node;
+
+fn second(count: u64) -> Time {
+    Time::from_millis(FIRST_UTC) + Span::from_secs(count)
+}
+
+fn lead(ledger: Ledger, now: Time) -> Scheduler {
+    Scheduler::take_over(ledger, Moment::exact(now), Timers::default(), 0)
+}
+
+fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
+    let mut dice = fastrand::Rng::with_seed(0);
+    let specs = Vec::from_iter((0..nodes).map(|number| Node::new(number, &mut dice).spec));
+    let mut scheduler = lead(Ledger::default(), second(0));
+    specs.iter().for_each(|spec| scheduler.connect(Inventory::of(spec.clone()), Vec::new()).unwrap());
+    (scheduler, specs)
+}
+
+fn submit(scheduler: &mut Scheduler, wish: Wish) -> AllocationId {
+    let draft = Draft { kind: Kind::StreamedJob, name: "job".parse().unwrap(), wish };
+    let write = Write { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
+    scheduler.create(&write, draft).unwrap().allocation.unwrap()
+}
+
+fn back_up(ledger: &Ledger) -> Ledger {
+    let header = Header { restored: true, ..ledger.header().clone() };
+    let nodes = ledger.fleet().nodes().map(|node| berth_ledger::Node::clone(node)).collect();
+    let mut backup = Ledger::restore(Parts { header, nodes, ..Parts::default() }).unwrap();
+    for allocation in ledger.allocations_from(AllocationId(0)) {
+        backup.restore_allocation(Allocation::clone(allocation)).unwrap();
+    }
+    backup
+}
+
+/// Of the one attempt that the lost ledger has ordered on the node.
+fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
+    let assignments = Assignments::for_node(lost.ledger(), &MemoryTables::new(), &node.name, &v1::Report::default());
+    let order = assignments.unwrap().orders(lost.ledger().header().epoch, 1, lost.now()).assignments.remove(0);
+    let v1::Assignment { id, share, end_ms, record, .. } = order;
+    let attempts = vec![v1::AttemptReport { id, share, end_ms, record, ..Default::default() }];
+    exchange::attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
+}
+
+/// Each node then stores only its own share.
+#[test]
+fn a_forgotten_wide_job_is_put_together_from_all_of_its_nodes() {
+    let (mut lost, specs) = cluster(200);
+    let backup = back_up(lost.ledger());
+    let resources = Resources { nodes: Some(NodeRange { min: 200, max: 200 }), ..Resources::default() };
+    let id = submit(&mut lost, Wish { resources, ..Wish::default() });
+
+    let mut restored = lead(backup, second(0));
+    for spec in specs {
+        assert!(restored.ledger().allocation(id).is_none());
+        let epoch = restored.ledger().header().epoch;
+        restored.connect(Inventory::of(spec.clone()), report(&lost, &spec)).unwrap();
+        restored.note_results(&spec.name, Some(epoch), Vec::new());
+        restored.settle();
+    }
+    let recovered = restored.ledger().allocation(id).unwrap();
+    assert_eq!(
+        (recovered.state(), recovered.placement()),
+        (State::Running, lost.ledger().allocation(id).unwrap().placement())
+    );
+    assert!(restored.ledger().fleet().nodes().all(|node| node.condition.strays == Default::default()));
+}
+
+/// The job lasts 2 s, and starts at 1 s, after the backup. Returns what is left of it at 8 s, before its node reports.
+fn restore_after_its_end(start: Start, terms: Terms) -> Option<State> {
+    let (mut lost, specs) = cluster(1);
+    let id = submit(&mut lost, Wish { start, terms, limit: Limit::Exactly(Span::from_secs(2)), ..Wish::default() });
+    let backup = back_up(lost.ledger());
+    lost.advance(Moment::exact(second(1)));
+    lost.settle();
+
+    let mut restored = lead(backup, second(1));
+    let committed = restored.ledger().allocation(id).unwrap().clone();
+    restored.advance(Moment::exact(second(8)));
+    restored.settle();
+    let unreported = restored.ledger().allocation(id).map(|job| job.state());
+
+    let epoch = restored.ledger().header().epoch;
+    restored.connect(Inventory::of(specs[0].clone()), report(&lost, &specs[0])).unwrap();
+    restored.note_results(&specs[0].name, Some(epoch), vec![committed]);
+    restored.settle();
+    assert_eq!(restored.ledger().allocation(id).map(|job| (job.state(), job.attempt)), Some((State::Running, 1)));
+    unreported
+}
+
+#[test]
+fn a_fixed_window_that_has_passed_since_the_backup_is_not_failed_before_its_node_reports() {
+    assert_eq!(restore_after_its_end(Start::At(second(1)), Terms::default()), Some(State::Booked));
+}
+
+#[test]
+fn a_run_is_recovered_though_its_report_was_looked_up_before_the_ledger_ended_the_job() {
+    let terms = Terms { deadline: Some(second(5)), ..Terms::default() };
+    assert_eq!(restore_after_its_end(Start::NotBefore(second(1)), terms), None);
+}
