@@ -20,7 +20,7 @@ use tonic::Status;
 use crate::clocks::{self, PeerClocks};
 use crate::integrity::{Integrity, Message};
 use crate::leader::Leadership;
-use crate::raft::{Membership, Peers, Raft};
+use crate::raft::{ElectionPause, Membership, Peers, Raft};
 use crate::read_rounds::ReadRounds;
 use crate::schema::peer::Identity;
 use crate::store::{Committed, RebuildCause, Replica, View};
@@ -32,6 +32,7 @@ pub const READ_PATIENCE: Duration = Duration::from_millis(1500);
 pub struct Controller {
     pub id: u64,
     pub raft: Raft,
+    pub election_pause: ElectionPause,
     pub replica: Arc<Replica>,
     pub peers: Arc<Peers>,
     pub integrity: Arc<Integrity>,

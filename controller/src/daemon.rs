@@ -94,6 +94,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let controller = Arc::new(Controller {
         id,
         raft,
+        election_pause,
         replica,
         peers,
         integrity,
@@ -120,7 +121,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling());
     tasks.spawn(vigil::keep_vigil(controller.clone()));
-    tasks.spawn(election_pause.keep_applying(controller.raft.clone()));
+    tasks.spawn(controller.election_pause.clone().keep_applying(controller.raft.clone()));
     tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {

@@ -2,6 +2,7 @@
 //!
 //! An election takes a sync on the candidate and then one on a voter. If those outlast the election timeout, each
 //! election is overtaken by the next. So a member that has voted starts none for a few times as long as its sync took.
+//! Nor does it let another start one, since a member with a fast disk hardly pauses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::Raft;
+use super::{Raft, Vote};
 
 /// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
 const SYNCS: u32 = 3;
@@ -34,6 +35,16 @@ impl ElectionPause {
         let result = sync_of_a_vote.await;
         self.0.send_replace(Pause::Until(Instant::now() + began.elapsed().min(SLOWEST_SYNC) * SYNCS));
         result
+    }
+
+    /// Whether the election that this member has cast `vote` in may yet be won.
+    pub fn awaits_outcome(&self, vote: &Vote) -> bool {
+        !vote.committed
+            && match *self.0.borrow() {
+                Pause::Off => false,
+                Pause::Syncing => true,
+                Pause::Until(end) => Instant::now() < end,
+            }
     }
 
     pub async fn keep_applying(self, raft: Raft) {

@@ -83,8 +83,10 @@ impl Peer for Service {
         };
         let raft = &self.controller.raft;
         let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)?;
+        // Asked only now, since a pre-vote waits in Raft's queue behind the sync of a vote.
+        let granted = reply.vote_granted && !(pre_vote && self.controller.election_pause.awaits_outcome(&reply.vote));
         let (vote, last) = (Some(reply.vote.into()), reply.last_log_id.map(Into::into));
-        Ok(Response::new(peer::VoteResponse { vote, granted: reply.vote_granted, last, header: self.header(sender) }))
+        Ok(Response::new(peer::VoteResponse { vote, granted, last, header: self.header(sender) }))
     }
 
     async fn install_snapshot(

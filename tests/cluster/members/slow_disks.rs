@@ -5,11 +5,11 @@ use std::time::Instant;
 use crate::faults::machine::Machine;
 use crate::harness::{Cluster, fleet};
 
-use super::{book, roles};
+use super::{book, members};
 
-fn replaces_a_dead_leader(sync_ms: [i64; 2]) {
+fn replaces_a_dead_leader(sync_ms: &[i64]) {
     let mut cluster = Cluster::empty();
-    let machines = Vec::from_iter((0..3).map(|_| Machine::under(cluster.add_controller())));
+    let machines = Vec::from_iter((0..=sync_ms.len()).map(|_| Machine::under(cluster.add_controller())));
     for (at, daemon) in (1..).zip(&mut cluster.controllers) {
         // With no `[tuning]`, for the default timers.
         let file = daemon.data.with_file_name(format!("ctl{at}.toml"));
@@ -21,26 +21,37 @@ fn replaces_a_dead_leader(sync_ms: [i64; 2]) {
     cluster.add_fleet(&fleet(1, 2));
     cluster.agents[0].start();
     cluster.await_agents();
-    let [leader, others @ ..] = roles(&cluster);
-    others.into_iter().zip(sync_ms).for_each(|(member, delay)| machines[member].delay_syncs(delay));
+    let leader = cluster.leader();
+    let others = Vec::from_iter((0..machines.len()).filter(|&member| member != leader));
+    let term = |cluster: &Cluster| members(cluster, others[0]).iter().filter_map(|it| it["term"].as_u64()).max();
+    let first_term = term(&cluster).unwrap();
+    others.iter().zip(sync_ms).for_each(|(&member, &delay)| machines[member].delay_syncs(delay));
     cluster.controllers[leader].kill();
     let killed = Instant::now();
     book(&cluster, "after");
     println!("with syncs of {sync_ms:?} ms, the next booking took {:.1?}", killed.elapsed());
+    // A split vote costs a term. Elections that overtake each other cost one for every sync.
+    let terms = term(&cluster).unwrap() - first_term;
+    assert!(terms <= 4, "it took {terms} terms");
     assert!(others.iter().any(|&member| machines[member].delayed_syncs() >= 3));
 }
 
 #[test]
 fn a_dead_leader_is_replaced_with_syncs_of_300_ms() {
-    replaces_a_dead_leader([300, 300]);
+    replaces_a_dead_leader(&[300, 300]);
 }
 
 #[test]
 fn a_dead_leader_is_replaced_with_syncs_of_2_s() {
-    replaces_a_dead_leader([2000, 2000]);
+    replaces_a_dead_leader(&[2000, 2000]);
 }
 
 #[test]
 fn a_dead_leader_is_replaced_when_one_survivor_is_slow_and_the_other_is_not() {
-    replaces_a_dead_leader([2000, 0]);
+    replaces_a_dead_leader(&[2000, 0]);
+}
+
+#[test]
+fn a_dead_leader_is_replaced_when_two_fast_survivors_need_a_slow_one() {
+    replaces_a_dead_leader(&[2000, 2000, 0, 0]);
 }
