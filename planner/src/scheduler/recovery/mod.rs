@@ -53,7 +53,8 @@ impl Recovery {
 
     pub fn note_revised(&mut self, ledger: &Ledger, after: &Arc<Allocation>) {
         // A report that is on its way comes with the committed record, which may not have this ending yet.
-        let may_be_reported = !(self.awaits_no_node && self.heard.is_empty()) && is_from_backup(ledger, after);
+        let is_recovering = !self.awaits_no_node || !self.heard.is_empty();
+        let may_be_reported = is_recovering && is_from_backup(ledger, after);
         if after.work_lost
             || may_be_reported && !after.is_live()
             || self.records.contains_key(&after.id)
@@ -176,12 +177,18 @@ pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &Contacts, allocation: &Al
     matches!(allocation.phase, Phase::Running(_))
         && is_from_earlier_epoch(ledger, allocation)
         && (allocation.held_shares().all(is_unheard)
-            || allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node) || goes_on_longer(share))
+            || is_on_awaited_node(ledger, contacts, allocation)
+            || allocation.held_shares().any(goes_on_longer)
             || may_be_superseded(ledger, contacts, allocation))
 }
 
+/// Those that are unreconciled, and may still report.
+fn expected_nodes(ledger: &Ledger) -> impl Iterator<Item = &NodeName> {
+    ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore()).map(|node| &node.spec.name)
+}
+
 pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &Contacts) -> bool {
-    ledger.fleet().nodes().any(|node| is_awaited(ledger, contacts, &node.spec.name))
+    expected_nodes(ledger).any(|name| !has_answered(ledger, contacts, name))
 }
 
 /// A node that may know of a run of one of these waiting jobs, which the ledger has yet to take in.
@@ -199,8 +206,7 @@ pub(super) fn node_that_may_have_run<'a>(
             && (from_backup(report.allocation).is_some_and(|job| job.is_older_than(report.epoch, report.number))
                 || task.is_some_and(|task| from_backup(task.array).is_some_and(|array| array.waits_with(task.index))))
     };
-    let awaited = ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore());
-    awaited.map(|node| &node.spec.name).find(|name| {
+    expected_nodes(ledger).find(|name| {
         let session = contacts.session(name).filter(|_| has_answered(ledger, contacts, name));
         session.is_none_or(|session| session.attempts.values().flatten().any(is_untold_run))
     })
