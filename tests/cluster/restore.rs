@@ -189,6 +189,40 @@ fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report(
 }
 
 #[test]
+fn a_release_waits_for_the_nodes_in_a_reservation_after_a_requeue_for_a_user_and_under_a_new_leader() {
+    let mut cluster = Cluster::start(1, &fleet(1, 2));
+    let reservation = cluster.cli.id("alloc -g1 -c1 -t30");
+    let flags = format!("--hold --reservation {reservation} -g1 -t5");
+    let inside = cluster.submit(&flags, "echo >>inside.runs; until [ -e inside.go ]; do sleep 0.05; done");
+    let requeued = cluster.start_job("-g1 --requeue", "requeued", 0);
+    cluster.cli.ok("drain n1 --reason later");
+    cluster.cli.ok(&format!("requeue {requeued}"));
+    cluster.cli.await_state(requeued, "queued");
+    let user = cluster.person("user", "nobody");
+    let users_job = user.id("submit --hold --wrap true");
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok("resume n1");
+    cluster.cli.ok(&format!("release {inside}"));
+    eventually("both run", || [runs(&cluster, "inside"), runs(&cluster, "requeued")] == [1, 2]);
+
+    restore(&mut cluster);
+    cluster.controllers[1].kill();
+    cluster.controllers[1].start();
+    let file = user.config.as_ref().unwrap();
+    let settings = std::fs::read_to_string(file).unwrap().replace(&cluster.address(0), &cluster.address(1));
+    std::fs::write(file, settings).unwrap();
+    user.ok("list --timeout 60");
+    for (cli, id) in [(&cluster.cli, inside), (&cluster.cli, requeued), (&user, users_job)] {
+        cli.refuses(&format!("release {id} --timeout 1"), 3, "node n1 has yet to say");
+    }
+    redirect(&mut cluster, 0);
+    finish(&cluster, inside, "inside", "completed");
+    assert_eq!(finish(&cluster, requeued, "requeued", "completed")["attempt"], 2);
+    assert_eq!([runs(&cluster, "inside"), runs(&cluster, "requeued")], [1, 2]);
+    cluster.cli.ok("audit");
+}
+
+#[test]
 fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_after_a_restart() {
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     cluster.cli.ok("cluster backup backup");
