@@ -25,6 +25,7 @@ mod policy;
 mod replay;
 mod requests;
 mod restore;
+mod safety;
 mod scheduling;
 mod slurm;
 mod stock_clients;

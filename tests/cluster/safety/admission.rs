@@ -1,0 +1,1 @@
+//! What one user may keep from the others, on each way in.

@@ -1,0 +1,1 @@
+//! The commands' defaults take nothing, lose nothing and show no secret.

@@ -1,0 +1,1 @@
+//! Nothing that a job does gets past its confinement, or harms its node.

@@ -1,0 +1,1 @@
+//! Ordinary files, as people save them.

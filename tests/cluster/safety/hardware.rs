@@ -1,0 +1,1 @@
+//! A fault or a drain takes no more than it must, and is not forgotten.

@@ -1,0 +1,1 @@
+//! Preemption stops no job that it need not.

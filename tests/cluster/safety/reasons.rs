@@ -1,0 +1,1 @@
+//! What Berth says of a job is true.
