@@ -61,7 +61,7 @@ impl Site {
         let gpus = Some(Gpus { per_node: Some(gpus), ..Default::default() });
         let resources = Resources { nodes: Some(NodeRange { min: nodes, max: nodes }), gpus, ..Default::default() };
         let wish = Wish { resources, limit: Limit::Exactly(limit), start, ..Default::default() };
-        let (draft, write) = (Draft { kind: Kind::StreamedJob, name: "job".parse().unwrap(), wish }, self.write());
+        let (draft, write) = (Draft::new(Kind::StreamedJob, "job".parse().unwrap(), wish), self.write());
         let mut id = None;
         let time = timed(|| id = self.scheduler.create(&write, draft).unwrap().allocation);
         self.scheduler.take_entries();

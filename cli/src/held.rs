@@ -40,6 +40,7 @@ struct Share {
     #[serde(default)]
     gpus: Vec<Gpu>,
     memory_mib: Option<u64>,
+    released: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -98,12 +99,17 @@ fn held(allocation: Allocation) -> Result<Held, String> {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
         is_job: allocation.kind.as_ref().is_none_or(|kind| is_called(kind, "job")),
-        shares: allocation.nodes.into_iter().map(share).collect::<Result<_, _>>()?,
+        shares: allocation
+            .nodes
+            .into_iter()
+            .filter(|share| share.released.is_none())
+            .map(share)
+            .collect::<Result<_, _>>()?,
         claims: pools.chain(whole).collect::<Result<_, String>>()?,
     })
 }
 
-fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib }: Share) -> Result<HeldShare, String> {
+fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share) -> Result<HeldShare, String> {
     let cores = [cores, specialized_cores].concat();
     let node = name.parse().map_err(|cause| format!("{cause}"))?;
     if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {

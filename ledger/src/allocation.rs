@@ -46,6 +46,10 @@ pub struct Submission {
     pub name: JobName,
     pub key: RequestKey,
     pub request: Arc<Request>,
+    /// No bound on reserved time applies to it.
+    pub by_operator: bool,
+    /// The size of its script, arguments and environment, which are stored apart.
+    pub work_bytes: u32,
 }
 
 impl Submission {

@@ -55,6 +55,8 @@ pub enum Unfit {
     SilentNode(NodeName),
     #[error("node {0} is drained")]
     DrainedNode(NodeName),
+    #[error("its user may no longer use node {0}")]
+    NoAccess(NodeName),
     #[error("node {0} has a fault")]
     FaultyNode(NodeName),
     #[error("node {0} still runs earlier work on those devices")]

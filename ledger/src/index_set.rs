@@ -60,6 +60,21 @@ impl IndexSet {
         self.0.splice(at..=at, before.into_iter().chain(after));
     }
 
+    /// The indices that are not in `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        let mut runs = Vec::new();
+        for &(first, last) in &self.0 {
+            let mut next = Some(first);
+            let from = other.0.partition_point(|run| run.1 < first);
+            for run in other.0[from..].iter().take_while(|run| run.0 <= last) {
+                runs.extend(next.zip(run.0.checked_sub(1)));
+                next = run.1.checked_add(1);
+            }
+            runs.extend(next.map(|next| (next, last)));
+        }
+        Self::from_runs(runs)
+    }
+
     /// The indices that are in both, ascending.
     pub fn shared_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
         self.0.iter().flat_map(|&(first, last)| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::{Allocation, AllocationId, Ledger, NodeName, Payer, Phase, Standing, Submission, Time};
+use crate::{Allocation, AllocationId, AllocationRecord, Ledger, NodeName, Payer, Phase, Standing, Submission, Time};
 
 const FIRST: AllocationId = AllocationId(0);
 const LAST: AllocationId = AllocationId(u64::MAX);
@@ -20,14 +20,21 @@ pub(crate) struct Indexes {
     namesakes: BTreeSet<(u64, AllocationId)>,
     /// The array, the index and the task.
     tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
-    task_counts: BTreeMap<AllocationId, u32>,
+    task_counts: BTreeMap<AllocationId, TaskCounts>,
     /// The reservation, then the job.
     inside: BTreeSet<(AllocationId, AllocationId)>,
     /// Jobs inside reservations, which the calendar does not show: the node, whether it has yet to start, and the job.
     inside_by_node: BTreeSet<(NodeName, bool, AllocationId)>,
 }
 
-fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+#[derive(Clone, Copy, Debug, Default)]
+struct TaskCounts {
+    live: u32,
+    /// Booked, or started.
+    placed: u32,
+}
+
+pub(crate) fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
     let _ = if present { set.insert(member) } else { set.remove(&member) };
 }
 
@@ -58,9 +65,10 @@ impl Indexes {
         }
         if let Some(task) = terms.task {
             mark(&mut self.tasks, (task.array, task.index, id), present);
-            let count = self.task_counts.entry(task.array).or_default();
-            *count = if present { *count + 1 } else { *count - 1 };
-            if *count == 0 {
+            let (counts, step) = (self.task_counts.entry(task.array).or_default(), if present { 1 } else { -1 });
+            counts.live = counts.live.wrapping_add_signed(step);
+            counts.placed = counts.placed.wrapping_add_signed(step * i32::from(allocation.placement().is_some()));
+            if counts.live == 0 {
                 self.task_counts.remove(&task.array);
             }
         } else if submission.kind.is_job() {
@@ -121,7 +129,14 @@ impl Ledger {
     }
 
     pub fn live_task_count(&self, array: AllocationId) -> u32 {
-        self.indexes.task_counts.get(&array).copied().unwrap_or(0)
+        self.indexes.task_counts.get(&array).map_or(0, |counts| counts.live)
+    }
+
+    /// Whether it is a task that its array's throttle leaves no room for.
+    pub fn is_throttled(&self, queued: &AllocationRecord) -> bool {
+        let array = queued.request().terms.task.and_then(|task| self.allocation(task.array));
+        let placed = |array: AllocationId| self.indexes.task_counts.get(&array).map_or(0, |counts| counts.placed);
+        array.is_some_and(|array| array.request().terms.throttle().is_some_and(|most| placed(array.id) >= most))
     }
 
     pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {

@@ -17,13 +17,14 @@ pub(crate) struct Likes {
 
 impl Likes {
     /// An equal submission.
-    pub fn share(&mut self, Submission { kind, user, name, key, request }: &Submission) -> Arc<Submission> {
+    pub fn share(&mut self, submission: &Submission) -> Arc<Submission> {
+        let Submission { kind, user, name, key, request, .. } = submission;
         let kind = match kind {
             Kind::BatchJob(paths) => Kind::BatchJob(like(&mut self.paths, paths)),
             other => other.clone(),
         };
         let (user, request) = (like(&mut self.users, user), like(&mut self.requests, request));
-        Arc::new(Submission { kind, user, name: name.clone(), key: key.clone(), request })
+        Arc::new(Submission { kind, user, name: name.clone(), key: key.clone(), request, ..*submission })
     }
 }
 

@@ -109,6 +109,8 @@ pub struct Placement {
     pub margin: Span,
     pub shares: Vec<Share>,
     pub claims: Claims,
+    /// The GPUs that it does not hold and leaves unusable, in thousandths, as the nodes were when it was placed.
+    pub idled_milli_gpus: u64,
 }
 
 impl Placement {

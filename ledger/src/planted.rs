@@ -17,6 +17,8 @@ pub enum Fault {
     FalseRelease,
     /// The agent launches without asking whether the devices are free.
     OpenGate,
+    /// Only a new request is admitted: an update, an extension and a requeue pass unchecked.
+    AdmittedOnce,
     /// A replica refuses the committed entry that submits an allocation named `odd`.
     OtherRules,
     /// The scheduler's thread stands still once it is given an allocation named `stall`.

@@ -57,15 +57,20 @@ impl Ledger {
 
     /// Adds those that would put the user or the account of `taker` past its cap during `window`.
     pub(crate) fn preempt_for_caps(&self, taker: &AllocationRecord, window: Window, preempted: &mut Preempted) {
-        for payer in taker.submission.payers().filter(|_| taker.charged_gpus() > 0) {
+        for payer in taker.submission.payers().filter(|_| taker.charged_milli_gpus() > 0) {
             let Some(most) = self.policy().sharing.entitlement(&payer).caps.gpus else { continue };
             let part = |&holder: &AllocationId| {
                 let other = self.allocation(holder).filter(|_| holder != taker.id)?;
                 let yields_by = other.yields_within().map(|notice| self.header.time + notice);
-                Some(Part { holder, window: other.placement()?.window, amount: other.charged_gpus(), yields_by })
+                Some(Part { holder, window: other.placement()?.window, amount: other.charged_milli_gpus(), yields_by })
             };
             let parts = self.standing(&payer).with_gpus.iter().filter_map(part).collect();
-            make_room(parts, most.saturating_sub(taker.charged_gpus()), window, preempted);
+            make_room(
+                parts,
+                crate::milli_gpus_under(most).saturating_sub(taker.charged_milli_gpus()),
+                window,
+                preempted,
+            );
         }
     }
 }

@@ -89,6 +89,7 @@ impl Wish {
         }
     }
 
+    /// Admission judges its limit.
     pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, BadRequest> {
         self.validate()?;
         let (start, limit) = match (self.limit, self.start) {
@@ -105,7 +106,9 @@ impl Wish {
         };
         match start {
             _ if limit == Span::ZERO => Err(BadRequest::NoTime),
-            _ if limit > policy.max_limit => Err(BadRequest::LimitTooLong { asked: limit, most: policy.max_limit }),
+            _ if limit > Policy::LONGEST_LIMIT => {
+                Err(BadRequest::LimitTooLong { asked: limit, most: Policy::LONGEST_LIMIT })
+            }
             Start::At(asked) if asked + START_TOLERANCE.min(limit) <= now => Err(BadRequest::InThePast { asked, now }),
             Start::At(asked) | Start::NotBefore(asked) if asked > now + Self::HORIZON => {
                 Err(BadRequest::TooFarAhead { asked })

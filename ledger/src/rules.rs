@@ -193,7 +193,7 @@ pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, 
         return Err(Refusal::UnknownAllocation(id));
     }
     let present = ledger.allocation(id).map_or(ended, |live| live);
-    if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() || ended.progress.is_some() {
+    if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() {
         return Err(Refusal::IllegalTransition { id, state: present.state(), action: "be queued again" });
     }
     whole(AllocationRecord {

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::{AllocationId, AllocationRecord, Kind, Label, Phase, Span, Start, Submission, Time, UserName};
+use crate::indexes::mark;
+use crate::{
+    AllocationId, AllocationRecord, Kind, Label, MILLI, Phase, Placement, Span, Start, Submission, Time, UserName,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Payer {
@@ -41,8 +44,12 @@ pub struct Standing {
     pub started_gpu_ms: u128,
     /// Those of `bookings` that have GPUs, by their GPU time.
     pub bookings_by_size: BTreeSet<(u128, AllocationId)>,
-    /// Booked or started.
+    /// Those that keep any part of a GPU, booked or started.
     pub with_gpus: BTreeSet<AllocationId>,
+    /// Reservations that have their window, and booked jobs that asked for a time or a delay. None lies inside another.
+    pub pinned: BTreeSet<AllocationId>,
+    /// Of their scripts, arguments and environments. An array's count once.
+    pub work_bytes: u64,
 }
 
 impl Standing {
@@ -54,6 +61,8 @@ impl Standing {
         started_gpu_ms: 0,
         bookings_by_size: BTreeSet::new(),
         with_gpus: BTreeSet::new(),
+        pinned: BTreeSet::new(),
+        work_bytes: 0,
     };
 
     pub(crate) fn count(&mut self, allocation: &AllocationRecord, present: bool) {
@@ -62,28 +71,54 @@ impl Standing {
         }
         let is_booked = matches!(allocation.phase, Phase::Booked(_));
         let is_exact = matches!(allocation.request().start, Start::At(_));
-        let waiting = match &allocation.progress {
-            Some(progress) => progress.waiting.len(),
-            None => (is_booked || allocation.phase == Phase::Queued).into(),
-        };
-        change(&mut self.waiting_jobs, waiting, present);
+        change(&mut self.waiting_jobs, allocation.waiting_jobs(), present);
+        change(&mut self.work_bytes, allocation.own_work_bytes(), present);
         change(if is_exact { &mut self.exact_windows } else { &mut self.bookings }, is_booked.into(), present);
-        let gpus = allocation.charged_gpus();
-        let Some(placement) = allocation.placement().filter(|_| gpus > 0 && allocation.is_live()) else { return };
-        let gpu_ms = u128::from(gpus) * u128::from(allocation.request().limit.min(placement.window.length()).millis());
-        change(if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms }, gpu_ms, present);
-        if is_booked && !is_exact {
-            let sized = (gpu_ms, allocation.id);
-            let _ = if present { self.bookings_by_size.insert(sized) } else { self.bookings_by_size.remove(&sized) };
+        let Some(placement) = allocation.charged_placement().filter(|_| allocation.is_live()) else { return };
+        let request = allocation.request();
+        let names_a_time = request.start != Start::Earliest || request.terms.dependencies.delays().next().is_some();
+        if !allocation.submission.kind.is_job() || is_booked && names_a_time {
+            mark(&mut self.pinned, allocation.id, present);
         }
-        let _ = if present { self.with_gpus.insert(allocation.id) } else { self.with_gpus.remove(&allocation.id) };
+        if placement.kept_milli_gpus() > 0 {
+            mark(&mut self.with_gpus, allocation.id, present);
+        }
+        let length = request.limit.min(placement.window.length());
+        let gpu_ms = u128::from(placement.kept_gpus()) * u128::from(length.millis());
+        change(if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms }, gpu_ms, present);
+        if is_booked && !is_exact && gpu_ms > 0 {
+            mark(&mut self.bookings_by_size, (gpu_ms, allocation.id), present);
+        }
     }
 }
 
 impl AllocationRecord {
     /// A job inside a reservation is paid for with the reservation.
+    fn charged_placement(&self) -> Option<&Placement> {
+        self.placement().filter(|_| self.request().terms.within.is_none()).map(AsRef::as_ref)
+    }
+
+    /// The GPUs that it keeps from others, in thousandths.
+    pub fn charged_milli_gpus(&self) -> u64 {
+        self.charged_placement().map_or(0, Placement::kept_milli_gpus)
+    }
+
+    /// The same, rounded down.
     pub fn charged_gpus(&self) -> u64 {
-        self.placement().filter(|_| self.request().terms.within.is_none()).map_or(0, |placement| placement.gpu_count())
+        self.charged_milli_gpus() / MILLI
+    }
+
+    /// For an array, the tasks that have not left it.
+    pub fn waiting_jobs(&self) -> u64 {
+        match &self.progress {
+            Some(progress) if self.is_live() => progress.waiting.len(),
+            _ => matches!(self.phase, Phase::Queued | Phase::Booked(_)).into(),
+        }
+    }
+
+    /// A task's are its array's.
+    pub fn own_work_bytes(&self) -> u64 {
+        if self.request().terms.task.is_some() { 0 } else { self.submission.work_bytes.into() }
     }
 }
 

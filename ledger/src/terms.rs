@@ -47,6 +47,13 @@ pub struct Dependencies {
     pub any: bool,
 }
 
+impl Dependencies {
+    /// Those that are met only some time after their target has begun.
+    pub fn delays(&self) -> impl Iterator<Item = Dependency> {
+        self.items.iter().copied().filter(|it| matches!(it, Dependency::After(_, delay) if *delay > Span::ZERO))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
     /// This long after it started, or was cancelled.

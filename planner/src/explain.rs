@@ -3,52 +3,27 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{
-    AllocationId, AllocationRecord, Dependency, Devices, Hold, Ledger, Phase, Placement, Progress, Readiness, Span,
-    Start, Target, Time, Window,
+    AllocationId, AllocationRecord, Dependency, Devices, Explanation, Hold, Ledger, NodeName, Obstacle, Payer, Phase,
+    Placement, Progress, Readiness, Span, Start, Target, Time, WaitFacts, Window,
 };
 
-use crate::Site;
+use crate::access::{Access, Closed, closed_to};
 use crate::gpu_caps::GpuCaps;
 use crate::placement::counted;
 use crate::placer::Placer;
-use crate::restraint::{count_restraint, gpu_cap_below, restraint};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Explanation {
-    pub reason: String,
-    pub blocked_by: Vec<AllocationId>,
-    pub obstacle: Option<Obstacle>,
-}
-
-/// What keeps it from starting, where its record alone does not tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
-    Dependency,
-    /// As many of an array's tasks are out as its throttle allows.
-    Throttle,
-    /// What it needs is out of service, or gone.
-    Hardware,
-}
-
-impl Obstacle {
-    fn because(self, reason: String) -> Explanation {
-        Explanation { obstacle: Some(self), ..reason.into() }
-    }
-}
-
-impl From<String> for Explanation {
-    fn from(reason: String) -> Self {
-        Self { reason, ..Self::default() }
-    }
-}
+use crate::restraint::{count_restraint, restraint};
+use crate::{Restraint, Site};
 
 const MOST_NAMED: usize = 16;
 
 pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
     match (&allocation.held, &allocation.phase, &allocation.progress) {
-        (Some(held), ..) if held.by_operator => format!("held: {}; only an operator can let it go", held.reason).into(),
+        (Some(held), ..) if held.by_operator => {
+            Obstacle::Held.because(format!("held: {}; only an operator can let it go", held.reason))
+        }
         (Some(held), ..) => {
-            format!("held: {}; `berth release {}` lets it go", held.reason, label(site.ledger, allocation.id)).into()
+            let id = label(site.ledger, allocation.id);
+            Obstacle::Held.because(format!("held: {}; `berth release {id}` lets it go", held.reason))
         }
         (_, Phase::Booked(placement), _) => explain_booked(site, allocation, placement),
         (_, Phase::Queued, Some(progress)) => explain_array(site, allocation, progress),
@@ -62,25 +37,60 @@ pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
         }
         (_, Phase::Running(_), _) => Explanation::default(),
         (_, Phase::Releasing(run, _), _) => {
-            let nodes = run.unreleased().take(MOST_NAMED).map(|share| share.node.as_str());
-            format!("waits for {} to confirm the release", Vec::from_iter(nodes).join(", ")).into()
+            let nodes = Vec::from_iter(run.unreleased().take(MOST_NAMED).map(|share| share.node.clone()));
+            on_nodes(Obstacle::Nodes.because(format!("waits for {} to confirm the release", nodes.join(", "))), nodes)
         }
         (_, Phase::Ended { outcome, .. }, _) => outcome.reason.clone().into(),
     }
+}
+
+fn on_nodes(explanation: Explanation, nodes: Vec<NodeName>) -> Explanation {
+    Explanation { facts: WaitFacts { nodes, ..WaitFacts::default() }, ..explanation }
+}
+
+/// `lead` is what comes before the restraint's own words.
+fn restrained(lead: &str, restraint: &Restraint) -> Explanation {
+    let (payer, key, most) = restraint.rule();
+    let obstacle = match payer.filter(|_| key.starts_with("caps.")) {
+        Some(Payer::User(_)) => Obstacle::UserCap,
+        Some(Payer::Account(_)) => Obstacle::AccountCap,
+        None => Obstacle::Bound,
+    };
+    let facts = WaitFacts { payer: payer.cloned(), rule: Some((key, most)), ..WaitFacts::default() };
+    Explanation { facts, ..obstacle.because(format!("{lead}{restraint}")) }
+}
+
+fn without_access(allocation: &AllocationRecord, closed: Closed) -> Explanation {
+    let reason = format!("held back: {} may no longer use {closed}", allocation.submission.user);
+    let facts = match closed {
+        Closed::Account(name) => WaitFacts { payer: Some(Payer::Account(name)), ..WaitFacts::default() },
+        Closed::Partitions(names) => WaitFacts { partitions: Vec::from_iter(names), ..WaitFacts::default() },
+        Closed::Reservation(_) => WaitFacts::default(),
+    };
+    Explanation { facts, ..Obstacle::Access.because(reason) }
+}
+
+/// The cap that forbids the earliest placement, by `latest`, that it would have without caps.
+pub(crate) fn cap_in_the_way(site: Site, allocation: &AllocationRecord, latest: Time) -> Option<Restraint> {
+    let caps = Some(GpuCaps::of(site.ledger, allocation, site.now)).filter(|caps| caps.most().is_some())?;
+    let placer = Placer::new(site, allocation).ok()?.ignoring_caps();
+    let free = placer.earliest(&placer.search().ok()?, latest, &|_| true)?;
+    caps.passed_by(free.window, &free)
 }
 
 fn explain_silent_nodes(ledger: &Ledger, running: &AllocationRecord) -> Option<Explanation> {
     let shares = running.held_shares().filter(|_| running.submission.kind != berth_ledger::Kind::Maintenance);
     let nodes = shares.filter_map(|share| ledger.fleet().node(share.node.as_str()));
     let silent = nodes.filter(|node| node.condition.silent).take(MOST_NAMED);
-    let silent = Vec::from_iter(silent.map(|node| node.spec.name.as_str()));
+    let silent = Vec::from_iter(silent.map(|node| node.spec.name.clone()));
     let (first, id) = (silent.first()?, label(ledger, running.id));
     let (nodes, are) = if silent.len() == 1 { ("node", "is") } else { ("nodes", "are") };
     let owners = if running.submission.is_fixed() || running.work_lost { "cancel" } else { "requeue" };
-    Some(Obstacle::Hardware.because(format!(
+    let reason = format!(
         "waits for its {nodes} {}, which {are} silent; `berth {owners} {id}` or `berth node dead {first}` gives it up",
         silent.join(", ")
-    )))
+    );
+    Some(on_nodes(Obstacle::Hardware.because(reason), silent))
 }
 
 fn explain_array(site: Site, array: &AllocationRecord, progress: &Progress) -> Explanation {
@@ -88,16 +98,18 @@ fn explain_array(site: Site, array: &AllocationRecord, progress: &Progress) -> E
     let (live, tasks) = (ledger.live_task_count(array.id), ledger.tasks_of(array.id));
     let blocked_by = tasks.take(MOST_NAMED).map(|(_, task)| task).collect();
     match array.request().terms.throttle() {
-        _ if waiting == 0 => {
-            Explanation { blocked_by, ..format!("waits for its last {} to end", counted(live, "task")).into() }
-        }
+        _ if waiting == 0 => Explanation {
+            blocked_by,
+            ..Obstacle::Tasks.because(format!("waits for its last {} to end", counted(live, "task")))
+        },
         Some(most) if live >= most => {
             let reason = format!("{waiting} more to come: its throttle allows {most} at once");
             Explanation { blocked_by, ..Obstacle::Throttle.because(reason) }
         }
         _ => {
             let next = explain_queued(site, array);
-            Explanation { reason: format!("{waiting} more to come: the next {}", next.reason), ..next }
+            let is = if next.obstacle == Some(Obstacle::Access) { "is " } else { "" };
+            Explanation { reason: format!("{waiting} more to come: the next {is}{}", next.reason), ..next }
         }
     }
 }
@@ -118,34 +130,70 @@ fn explain_queued(site: Site, allocation: &AllocationRecord) -> Explanation {
             };
         }
     }
-    let in_line = |restraint| format!("waits its turn to be booked, or for room to start at once: {restraint}").into();
-    if submission.request.terms.preemptible {
-        return "waits for a gap: it is preemptible, so it is promised nothing".to_owned().into();
+    if let Some(task) = submission.request.terms.task.filter(|_| ledger.is_throttled(allocation)) {
+        return Obstacle::Throttle.because(format!("waits for room under the throttle of array {}", task.array));
     }
-    if let Some(restraint) = count_restraint(ledger, submission) {
-        return in_line(restraint);
+    let closed = Access::of(ledger, submission).closed;
+    match count_restraint(ledger, submission).filter(|_| closed.is_none() && !submission.request.terms.preemptible) {
+        Some(bound) => restrained(IN_LINE, &bound),
+        None => explain_unplaced(site, allocation, closed),
     }
-    let Ok(placer) = Placer::new(site, allocation) else { return "waits for its reservation".to_owned().into() };
+}
+
+const IN_LINE: &str = "waits its turn to be booked, or for room to start at once: ";
+
+/// Makes the scheduler's own search, and names the first check that it fails.
+fn explain_unplaced(site: Site, allocation: &AllocationRecord, closed: Option<Closed>) -> Explanation {
+    let terms = &allocation.request().terms;
+    let Ok(placer) = Placer::new(site, allocation) else { return Obstacle::Reservation.because(NO_RESERVATION) };
     let search = match placer.search() {
         Ok(search) => search,
         Err(never) => {
             return Obstacle::Hardware.because(format!("waits for hardware that the fleet no longer has: {never}"));
         }
     };
-    let Some(free) = search.earliest(Time::MAX, &|_| true) else {
-        return Obstacle::Hardware
-            .because("waits for nodes or GPUs that are out of service, or not yet released".to_owned());
-    };
-    let Some(allowed) = placer.earliest(&search, Time::MAX, &|_| true) else {
-        let over_cap = gpu_cap_below(ledger, submission, |_| free.gpu_count());
-        let end = if submission.request.terms.within.is_some() { "its reservation's end" } else { "its deadline" };
-        return over_cap
-            .map_or(format!("waits for room before {end}"), |cap| format!("waits for a higher cap: {cap}"))
-            .into();
-    };
-    match restraint(ledger, submission, &allowed, *placer.starts().start(), site.now) {
-        Some(restraint) => in_line(restraint),
-        None => "waits to hear from its nodes".to_owned().into(),
+    if let Some(allowed) = placer.earliest(&search, Time::MAX, &|_| true) {
+        return match restraint(site.ledger, allocation, &allowed, *placer.starts().start(), site.now) {
+            Some(restraint) => restrained(IN_LINE, &restraint),
+            None => Obstacle::Queue.because("waits its turn in the queue"),
+        };
+    }
+    let access = Access::of(site.ledger, &allocation.submission);
+    if search.earliest(Time::MAX, &|node| access.allows(&node.spec)).is_none() {
+        return match closed.filter(|_| search.earliest(Time::MAX, &|_| true).is_some()) {
+            Some(closed) => without_access(allocation, closed),
+            None => Obstacle::Hardware.because("waits for nodes or GPUs that are out of service, or not yet released"),
+        };
+    }
+    match (cap_in_the_way(site, allocation, Time::MAX), terms.within) {
+        (Some(cap), _) if placer.past_caps(&search).is_some() => restrained("waits for a higher cap: ", &cap),
+        (Some(cap), _) => restrained(UNDER_A_CAP, &cap),
+        _ if terms.preemptible && *placer.starts().start() > site.now => explain_first_start(allocation, &placer),
+        _ if terms.preemptible => {
+            Obstacle::Gap.because("waits for a gap: it is preemptible, so it is promised nothing")
+        }
+        (_, Some(_)) if terms.deadline.is_none() => {
+            Obstacle::Reservation.because("waits for room before its reservation's end")
+        }
+        _ if terms.deadline.is_some() => Obstacle::Deadline.because("waits for room before its deadline"),
+        _ => Obstacle::Resources.because("waits for room"),
+    }
+}
+
+const NO_RESERVATION: &str = "waits for its reservation";
+const UNDER_A_CAP: &str = "waits for room under a cap: ";
+
+/// For one whose terms allow no start yet.
+fn explain_first_start(allocation: &AllocationRecord, placer: &Placer) -> Explanation {
+    let (request, first) = (allocation.request(), *placer.starts().start());
+    match (request.start, request.terms.within) {
+        (Start::At(time) | Start::NotBefore(time), _) if time == first => {
+            Obstacle::BeginTime.because("waits for the start time that it asked for")
+        }
+        (_, Some(reservation)) if !placer.waits_out_a_delay() => {
+            Obstacle::Reservation.because(format!("waits for reservation {reservation} to start"))
+        }
+        _ => Obstacle::Dependency.because("waits out the delay that its dependency asks for"),
     }
 }
 
@@ -174,36 +222,30 @@ pub(crate) fn never_met(dependency: Dependency) -> String {
 }
 
 fn explain_booked(site: Site, allocation: &AllocationRecord, placement: &Placement) -> Explanation {
-    let Ok(placer) = Placer::new(site, allocation) else { return "waits for its reservation".to_owned().into() };
+    let Ok(placer) = Placer::new(site, allocation) else { return Obstacle::Reservation.because(NO_RESERVATION) };
     let (inner, start, request) = (placer.site(), placement.window.start, allocation.request());
     let just_before = Window { start: start - Span::from_millis(1), end: start };
     let blocked_by = rivals(inner, placement, just_before, allocation.id);
     let is_work = allocation.submission.kind != berth_ledger::Kind::Maintenance;
-    let unfit = placement
-        .shares
-        .iter()
-        .filter(|_| is_work)
-        .find_map(|share| inner.fleet.check_fit(share, &request.resources).err());
-    let is_capped = GpuCaps::of(site.ledger, allocation, site.now).first_allowed(just_before, placement.gpu_count())
-        != Some(just_before.start);
-    let cap = gpu_cap_below(site.ledger, &allocation.submission, |_| u64::MAX).filter(|_| is_capped);
-    let is_first_allowed = start > site.now && start == *placer.starts().start();
+    let mut shares = placement.shares.iter().filter(|_| is_work);
+    let unfit = shares.find_map(|share| Some((inner.fleet.check_fit(share, &request.resources).err()?, &share.node)));
+    let cap = GpuCaps::of(site.ledger, allocation, site.now).passed_by(just_before, placement);
     let named = name_allocations(&Vec::from_iter(blocked_by.iter().map(|&id| label(site.ledger, id))));
-    let obstacle = unfit.is_some().then_some(Obstacle::Hardware);
-    let reason = match (unfit, cap, request.terms.within) {
-        (Some(unfit), ..) => format!("waits for its hardware: {unfit}"),
-        _ if is_first_allowed && matches!(request.start, Start::At(time) | Start::NotBefore(time) if time == start) => {
-            "waits for the start time that it asked for".to_owned()
+    let unstarted = request.terms.within.filter(|&id| site.ledger.allocation(id).is_some_and(|it| it.run().is_none()));
+    let explanation = match (closed_to(site.ledger, allocation, placement), unfit, cap) {
+        (Some(closed), ..) => without_access(allocation, closed),
+        (_, Some((unfit, node)), _) => {
+            on_nodes(Obstacle::Hardware.because(format!("waits for its hardware: {unfit}")), vec![node.clone()])
         }
-        (.., Some(reservation)) if is_first_allowed => format!("waits for reservation {reservation} to start"),
-        _ if is_first_allowed => "waits out the delay that its dependency asks for".to_owned(),
-        (_, Some(cap), _) if blocked_by.is_empty() => format!("waits for room under a cap: {cap}"),
-        (_, Some(cap), _) => format!("waits for {named}; {cap}"),
-        _ if !blocked_by.is_empty() => format!("waits for {named}"),
-        _ if start > site.now => "waits for its window".to_owned(),
-        _ => "waits to hear from its nodes".to_owned(),
+        _ if start > site.now && start == *placer.starts().start() => explain_first_start(allocation, &placer),
+        (.., Some(cap)) if start > site.now && blocked_by.is_empty() => restrained(UNDER_A_CAP, &cap),
+        (.., Some(cap)) if start > site.now => restrained(&format!("waits for {named}; "), &cap),
+        _ if !blocked_by.is_empty() => Obstacle::Resources.because(format!("waits for {named}")),
+        _ if let Some(id) = unstarted => Obstacle::Reservation.because(format!("waits for reservation {id} to start")),
+        _ if start > site.now => Obstacle::Resources.because("waits for its window"),
+        _ => Obstacle::Nodes.because("waits to hear from its nodes"),
     };
-    Explanation { reason, blocked_by, obstacle }
+    Explanation { blocked_by, ..explanation }
 }
 
 /// The holds that have the placement's devices or claims during `window`, or the memory that it needs.

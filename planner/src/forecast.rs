@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Epoch, NodeRange, Phase, Placement, Promise, Refusal, Request, Run,
-    Span, Start, Submission, Time, UserName, Window,
+    Allocation, AllocationId, AllocationRecord, Epoch, Explanation, NodeRange, Phase, Placement, Promise, Refusal,
+    Request, Run, Span, Start, Submission, Time, UserName, Window,
 };
 
-use crate::explain::rivals;
+use crate::admission::admit;
+use crate::explain::{cap_in_the_way, rivals};
 use crate::placer::{Placer, Usable, longest_that};
-use crate::restraint::{HOUR_MS, Restraint, gpu_cap_below, restraint};
-use crate::{Draft, Explanation, Rejection, Site, explain};
+use crate::restraint::{HOUR_MS, Restraint, restraint};
+use crate::{Draft, Rejection, Site, explain};
 
 /// `None` if no window can be named. A start now goes to `preferred` nodes if it can.
 pub(crate) fn first_placement(
@@ -19,7 +20,7 @@ pub(crate) fn first_placement(
     preferred: Usable,
 ) -> Result<Option<Placement>, Rejection> {
     let placer = Placer::new(site, allocation)?;
-    let search = check_possible(site, &placer, &allocation.submission)?;
+    let search = placer.advised_search()?;
     let (first, request) = (*placer.starts().start(), allocation.request());
     let at_once = (first <= site.now).then(|| placer.earliest(&search, first, preferred));
     let placement = at_once.flatten().or_else(|| placer.earliest(&search, Time::MAX, &|_| true));
@@ -30,8 +31,7 @@ pub(crate) fn first_placement(
         (Start::At(asked), Some(later)) if later.window.start > asked => {
             let wanted = Window::starting(asked, later.window.length());
             let earliest = Some(Window::starting(later.window.start, request.limit));
-            let is_capped = search.earliest(asked, &|_| true).is_some();
-            let cap = gpu_cap_below(site.ledger, &allocation.submission, |_| u64::MAX).filter(|_| is_capped);
+            let cap = cap_in_the_way(site, allocation, asked);
             Err(Rejection::WindowTaken {
                 asked,
                 earliest,
@@ -43,38 +43,6 @@ pub(crate) fn first_placement(
     }
 }
 
-/// Refuses what no amount of waiting would let run.
-pub(crate) fn check_possible<'a>(
-    site: Site,
-    placer: &'a Placer,
-    submission: &Submission,
-) -> Result<crate::Search<'a>, Rejection> {
-    let (search, Request { limit, terms, .. }) = (placer.advised_search()?, &*submission.request);
-    let (first, last) = placer.starts().into_inner();
-    match (terms.deadline.filter(|&deadline| first + *limit > deadline), terms.within) {
-        (Some(deadline), _) => {
-            return Err(Rejection::AgainstPolicy(format!(
-                "with a limit of {limit} from {first}, it cannot end by its deadline, {deadline}"
-            )));
-        }
-        (_, Some(reservation)) if last < first => {
-            let end = site.ledger.live(reservation)?.placement().map_or(first, |placement| placement.window.end);
-            let cause = match end.since(first).millis() / 1000 {
-                0 => format!("it ends at {end}, before the job could start"),
-                left => format!("it has {} left, and the job needs {limit}", Span::from_secs(left)),
-            };
-            return Err(Rejection::NotInReservation { reservation, cause });
-        }
-        _ => {}
-    }
-    if let Some(gpus) = placer.gpus_past_caps(&search)
-        && let Some(cap) = gpu_cap_below(site.ledger, submission, |_| gpus)
-    {
-        return Err(Rejection::AgainstPolicy(format!("it would hold {gpus} GPUs, and {cap}")));
-    }
-    Ok(search)
-}
-
 /// What keeps a request that holds nothing from being booked at `placement`. It is refused if waiting would not help.
 pub(crate) fn check_restraint(
     site: Site,
@@ -82,10 +50,13 @@ pub(crate) fn check_restraint(
     placement: &Placement,
 ) -> Result<Option<Restraint>, Rejection> {
     let (request, first_start) = (allocation.request(), *Placer::new(site, allocation)?.starts().start());
-    let gpu_ms = request.gpu_ms(placement.gpu_count());
+    let gpu_ms = request.gpu_ms(placement.kept_gpus());
     let is_too_large =
         |cap: &Restraint| matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
-    match restraint(site.ledger, &allocation.submission, placement, first_start, site.now) {
+    match restraint(site.ledger, allocation, placement, first_start, site.now) {
+        Some(bound @ Restraint::ReservedTime { .. }) if allocation.submission.is_fixed() => {
+            Err(Rejection::AgainstPolicy(format!("{bound}; ask for less, give some back, or ask an operator")))
+        }
         Some(cap) if matches!(request.start, Start::At(_)) || is_too_large(&cap) => {
             Err(Rejection::AgainstPolicy(format!("it cannot be booked ahead: {cap}")))
         }
@@ -94,11 +65,17 @@ pub(crate) fn check_restraint(
 }
 
 /// The result has id 0. Dependencies are passed over, and an array is planned as its first task.
-pub fn preview(site: Site, user: UserName, mut draft: Draft) -> Result<(Allocation, Explanation), Rejection> {
+pub fn preview(
+    site: Site,
+    user: UserName,
+    is_operator: bool,
+    mut draft: Draft,
+) -> Result<(Allocation, Explanation), Rejection> {
     draft.wish.validate()?;
     let terms = &mut draft.wish.terms;
     (terms.dependencies, terms.array, terms.hold) = Default::default();
-    let submission = draft.submit(site, user, "preview".parse().expect("it is a valid key"))?;
+    let asked = draft.filled_in(site, user, "preview".parse().expect("it is a valid key"), is_operator)?;
+    let submission = admit(site, AllocationRecord::queued(AllocationId(0), asked, site.now), None)?;
     let mut record = AllocationRecord::queued(AllocationId(0), submission.clone(), site.now);
     let mut restrained = None;
     if let Some(placement) = first_placement(site, &record, &|_| true)?.map(Arc::new) {

@@ -1,18 +1,33 @@
-//! Caps on the GPUs that a user or an account holds at once, which hold at every future instant.
+//! Caps on the GPUs that a user or an account keeps from others at once, which hold at every future instant.
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationRecord, Fleet, Ledger, Payer, Placement, Time, Window};
+use berth_ledger::{AllocationRecord, Fleet, Ledger, Payer, Placement, Time, Window, milli_gpus_under};
 
+use crate::Restraint;
 use crate::placer::Usable;
 
-/// The GPUs that a request's user and account hold over time, for those of them that have a cap.
+/// The GPUs that a request's user and account keep over time, for those of them that have a cap.
+#[derive(Default)]
 pub(crate) struct GpuCaps(Vec<Capped>);
 
 struct Capped {
+    payer: Payer,
     most: u64,
-    /// From each time until the next, ascending. The last has none.
-    held: Vec<(Time, u64)>,
+    /// In thousandths, from each time until the next, ascending. The last has none.
+    kept: Vec<(Time, u64)>,
+}
+
+impl Capped {
+    /// `window`'s start if the placement stays within the cap during it; otherwise a time before which it does not.
+    fn first_allowed(&self, window: Window, placement: &Placement) -> Option<Time> {
+        let wanted = placement.kept_milli_gpus();
+        let room = milli_gpus_under(self.most).checked_sub(wanted)?;
+        let is_full = |pair: &&[(Time, u64)]| {
+            wanted > 0 && pair[0].1 > room && Window { start: pair[0].0, end: pair[1].0 }.overlaps(window)
+        };
+        Some(self.kept.windows(2).filter(is_full).map(|pair| pair[1].0).fold(window.start, Time::max))
+    }
 }
 
 impl GpuCaps {
@@ -25,64 +40,70 @@ impl GpuCaps {
             for other in others.filter_map(|&id| ledger.allocation(id)) {
                 let Some(Placement { window, .. }) = other.placement().map(AsRef::as_ref) else { continue };
                 let gone = other.could_be_gone_by(now).unwrap_or(window.end);
-                let gpus = other.charged_gpus() as i64;
-                edges.extend([(window.start, gpus), (gone, -gpus)]);
+                let kept = other.charged_milli_gpus() as i64;
+                edges.extend([(window.start, kept), (gone, -kept)]);
             }
             edges.sort_unstable();
             let sums = edges.into_iter().scan(0, |sum: &mut i64, (time, change)| {
                 *sum += change;
                 Some((time, sum.unsigned_abs()))
             });
-            Some(Capped { most, held: sums.collect() })
+            Some(Capped { payer, most, kept: sums.collect() })
         };
         let is_own_expense = own.request().terms.within.is_none();
         Self(own.submission.payers().filter(|_| is_own_expense).filter_map(capped).collect())
     }
 
     /// The lowest of the caps.
-    pub fn most(&self) -> u64 {
-        self.0.iter().map(|capped| capped.most).min().unwrap_or(u64::MAX)
+    pub fn most(&self) -> Option<u64> {
+        self.0.iter().map(|capped| capped.most).min()
     }
 
-    /// `window`'s start if that many more GPUs stay within the caps during it; otherwise a time before which they do not.
-    pub fn first_allowed(&self, window: Window, gpus: u64) -> Option<Time> {
-        let mut first = window.start;
-        for Capped { most, held } in self.0.iter().filter(|_| gpus > 0) {
-            let room = most.checked_sub(gpus)?;
-            let is_full = |pair: &&[(Time, u64)]| {
-                pair[0].1 > room && Window { start: pair[0].0, end: pair[1].0 }.overlaps(window)
-            };
-            first = held.windows(2).filter(is_full).map(|pair| pair[1].0).fold(first, Time::max);
-        }
-        Some(first)
+    /// `window`'s start if the placement stays within the caps during it; otherwise a time before which it does not.
+    pub fn first_allowed(&self, window: Window, placement: &Placement) -> Option<Time> {
+        self.0.iter().try_fold(window.start, |first, capped| Some(first.max(capped.first_allowed(window, placement)?)))
+    }
+
+    /// Of the caps that the placement would pass during `window`, the one that holds it back longest.
+    pub fn passed_by(&self, window: Window, placement: &Placement) -> Option<Restraint> {
+        let firsts = self.0.iter().map(|it| (it.first_allowed(window, placement).unwrap_or(Time::MAX), it));
+        let (_, capped) = firsts.filter(|(first, _)| *first > window.start).rev().max_by_key(|(first, _)| *first)?;
+        Some(Restraint::Gpus(capped.payer.clone(), capped.most))
     }
 }
 
-/// A placement with at most `most` GPUs; failing that, the number in the first that `find` gave, if it gave any.
+/// A placement that keeps at most `most` GPUs; failing that, the first that `find` gave, if it gave any.
 ///
 /// A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes.
 pub(crate) fn within_gpus(
-    most: u64,
+    most: Option<u64>,
     fleet: &Fleet,
     find: impl Fn(Usable) -> Option<Placement>,
-) -> Result<Placement, Option<u64>> {
+) -> Result<Placement, Option<Placement>> {
     const TRIES: usize = 8;
-    let mut placement = find(&|_| true).ok_or(None)?;
-    let (at_first, mut too_large) = (Some(placement.gpu_count()), usize::MAX);
+    let first = find(&|_| true).ok_or(None)?;
+    let room = milli_gpus_under(most.unwrap_or(u64::MAX));
+    if first.kept_milli_gpus() <= room {
+        return Ok(first);
+    }
+    let (mut placement, mut too_large) = (first.clone(), usize::MAX);
     for _ in 0..TRIES {
-        if placement.gpu_count() <= most {
-            return Ok(placement);
-        }
-        placement.shares.sort_by_key(|share| share.gpus.len());
-        let (mut kept, mut gpus) = (BTreeSet::new(), 0);
-        for share in &placement.shares {
-            gpus += share.gpus.len() as u64;
-            match fleet.node(share.node.as_str()) {
-                Some(node) if gpus > most => too_large = too_large.min(node.spec.gpus.len()),
-                _ => _ = kept.insert(share.node.clone()),
+        let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
+        let mut parts = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node)));
+        parts.sort_by_key(|(part, _)| *part);
+        let (mut kept, mut sum) = (BTreeSet::new(), 0);
+        for (part, node) in parts {
+            sum += part;
+            match sum > room {
+                true => too_large = too_large.min(node.gpus.len()),
+                false => _ = kept.insert(node.name.clone()),
             }
         }
-        placement = find(&|node| node.spec.gpus.len() < too_large || kept.contains(&node.spec.name)).ok_or(at_first)?;
+        match find(&|node| node.spec.gpus.len() < too_large || kept.contains(&node.spec.name)) {
+            Some(smaller) if smaller.kept_milli_gpus() <= room => return Ok(smaller),
+            Some(other) => placement = other,
+            None => break,
+        }
     }
-    Err(at_first)
+    Err(Some(first))
 }

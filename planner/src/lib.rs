@@ -2,6 +2,7 @@
 //!
 //! It reads no clock and does no I/O. Its decisions are ledger entries, which `apply` checks again on every replica.
 
+mod access;
 mod admission;
 mod clock;
 mod explain;
@@ -13,20 +14,22 @@ mod placement;
 mod placer;
 mod rejection;
 pub mod replay;
+mod reserved_time;
 mod restraint;
 mod scheduler;
 mod step_layout;
 
 pub use admission::Draft;
 pub use clock::{CLOCK_TOLERANCE, ClockReading, MajorityUtc, Moment};
-pub use explain::{Explanation, Obstacle, explain};
+pub use explain::explain;
 pub use forecast::{Alternative, alternatives, preview};
 pub use nested::Listed;
 pub use placement::{NeverFits, Search, Site};
 pub use rejection::Rejection;
 pub use restraint::Restraint;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, RunRecord, Scheduler, Timers, Write, Written,
+    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Requeue, RunRecord, Scheduler, Timers,
+    Write, Written,
 };
 pub use step_layout::{StepGpus, StepLayout, StepNeeds};
 

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, BitSet, Calendar, Change, Claim, Claims, Devices, Fleet, GpuUuid, Graph, Hold, Ledger,
-    Node, NodeName, NodeSpec, Placed, Policy, Role, Span, Time, UserName, Vertex, VertexPath, Window, kinds,
+    Allocation, AllocationId, BitSet, Calendar, Change, Claim, Claims, Devices, Explanation, Fleet, GpuUuid, Graph,
+    Hold, Ledger, Node, NodeName, NodeSpec, Placed, Policy, Role, Span, Time, UserName, Vertex, VertexPath, Window,
+    kinds,
 };
 
-use crate::{Draft, Explanation, Listed, Rejection, Site, nested, preview};
+use crate::{Draft, Listed, Rejection, Site, nested, preview};
 
 /// An allocation that is already there.
 #[derive(Clone, Debug)]
@@ -124,7 +125,7 @@ pub fn plan(
     let Snapshot { ledger, calendar } =
         Snapshot::new(first_joined(nodes, &graph), graph.clone(), policy.clone(), held)?;
     let site = Site { calendar: &calendar, ..Site::of(&ledger, now) };
-    let (allocation, explanation) = preview(site, user, draft)?;
+    let (allocation, explanation) = preview(site, user, false, draft)?;
     let resources = &allocation.request().resources;
     let search = resources.nested.as_ref().and_then(|tree| nested::Search::new(site, resources, tree).ok());
     let listed = search.zip(allocation.placement()).map(|(search, placement)| search.listing(placement.window));

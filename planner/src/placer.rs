@@ -8,6 +8,7 @@ use berth_ledger::{
     Time, Window,
 };
 
+use crate::access::Access;
 use crate::gpu_caps::{GpuCaps, within_gpus};
 use crate::{NeverFits, Rejection, Search, Site};
 
@@ -19,6 +20,7 @@ pub(crate) struct Placer<'a> {
     scope: Scope<'a>,
     submission: &'a Submission,
     caps: GpuCaps,
+    access: Access<'a>,
     not_before: Time,
 }
 
@@ -34,7 +36,12 @@ impl<'a> Placer<'a> {
         };
         let (scope, caps) =
             (ledger.scope(submission.request.terms.within)?, GpuCaps::of(ledger, allocation, cluster.now));
-        Ok(Self { cluster, scope, submission, caps, not_before })
+        Ok(Self { cluster, scope, submission, caps, access: Access::of(ledger, submission), not_before })
+    }
+
+    /// To find out whether a cap is what holds it back.
+    pub fn ignoring_caps(self) -> Self {
+        Self { caps: GpuCaps::default(), ..self }
     }
 
     fn request(&self) -> &'a Request {
@@ -82,6 +89,11 @@ impl<'a> Placer<'a> {
         first.max(self.not_before)..=last
     }
 
+    /// Whether a dependency's delay decides its first start.
+    pub fn waits_out_a_delay(&self) -> bool {
+        self.not_before == *self.starts().start()
+    }
+
     /// The earliest placement that starts by `latest`. A preemptible job starts now or not at all.
     pub fn earliest(&self, search: &Search, latest: Time, usable: Usable) -> Option<Placement> {
         let (first, last) = self.starts().into_inner();
@@ -95,9 +107,9 @@ impl<'a> Placer<'a> {
         whole.or_else(|| Some(self.stretched(self.under_caps(search, now, least.min(length), margin, usable)?, length)))
     }
 
-    /// The GPUs that it would hold, if that is past a cap even on the idle and healthy fleet.
-    pub fn gpus_past_caps(&self, search: &Search) -> Option<u64> {
-        let (most, fleet) = (Some(self.caps.most()).filter(|&most| most < u64::MAX)?, self.cluster.fleet);
+    /// What it would take, if that is past a cap even on the idle and healthy fleet.
+    pub fn past_caps(&self, search: &Search) -> Option<Placement> {
+        let (most, fleet) = (Some(self.caps.most()?), self.cluster.fleet);
         // A whole node has more GPUs once its faulty ones return.
         let cannot_grow = |share: &Share| {
             !self.request().resources.exclusive
@@ -142,16 +154,25 @@ impl<'a> Placer<'a> {
         usable: Usable,
     ) -> Option<Placement> {
         let (mut first, last) = starts.into_inner();
+        let usable = &|node: &Node| usable(node) && self.access.allows(&node.spec);
         loop {
             let find = |small: Usable| search.within(first..=last, length, margin, &|node| small(node) && usable(node));
             let mut placement = within_gpus(self.caps.most(), self.cluster.fleet, find).ok()?;
             if let Some(outer) = self.scope.reservation() {
                 placement.window.end = placement.window.end.min(outer.window.end);
             }
-            first = self.caps.first_allowed(placement.window, placement.gpu_count())?;
-            if first == placement.window.start {
+            let allowed = self.caps.first_allowed(placement.window, &placement)?;
+            if allowed == placement.window.start {
                 return Some(self.sparing_others(search, placement, usable));
             }
+            // On nodes that have no GPUs, a job that holds none keeps none from anybody.
+            let apart = |node: &Node| node.spec.gpus.is_empty() && usable(node);
+            let sooner = first..=last.min(allowed);
+            let apart = (placement.gpu_count() == 0).then(|| search.within(sooner, length, margin, &apart)).flatten();
+            if let Some(apart) = apart.filter(|it| it.kept_milli_gpus() == 0) {
+                return Some(apart);
+            }
+            first = allowed;
         }
     }
 
@@ -166,7 +187,7 @@ impl<'a> Placer<'a> {
         let spared = search
             .as_of(window.start)
             .and_then(|then| then.within(window.start..=window.start, window.length(), margin, usable));
-        spared.filter(|spared| spared.gpu_count() <= placement.gpu_count()).unwrap_or(placement)
+        spared.filter(|spared| spared.kept_milli_gpus() <= placement.kept_milli_gpus()).unwrap_or(placement)
     }
 
     fn ledger(&self) -> &'a Ledger {
@@ -179,7 +200,7 @@ impl<'a> Placer<'a> {
         let fits = |length| {
             let window = Window::starting(start, Span::from_millis(length));
             crate::explain::holds_in_the_way(site, &placement, window).is_empty()
-                && self.caps.first_allowed(window, placement.gpu_count()) == Some(start)
+                && self.caps.passed_by(window, &placement).is_none()
         };
         let length = longest_that(placement.window.length().millis()..=longest.millis(), fits);
         Placement { window: Window::starting(start, Span::from_millis(length)), ..placement }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use berth_ledger::{AllocationId, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time};
+use berth_ledger::{AllocationId, AllocationRecord, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time};
+
+use crate::reserved_time::past_reserved_time;
 
 pub(crate) const HOUR_MS: u128 = 3_600_000;
 /// For a user whom the policy gives no such cap: twice the largest array.
@@ -21,6 +23,12 @@ pub enum Restraint {
     UserGpuHours(Payer, u64),
     AllBookings(u64),
     Horizon(Span),
+    /// `total` is what the user's windows would come to, as time of the whole fleet.
+    ReservedTime {
+        user: Payer,
+        most: Span,
+        total: Span,
+    },
 }
 
 impl fmt::Display for Restraint {
@@ -36,11 +44,31 @@ impl fmt::Display for Restraint {
             Self::UserBookings(payer, most) => write!(f, "{payer} may have {most} future bookings"),
             Self::AllBookings(most) => write!(f, "the cluster keeps {most} future bookings"),
             Self::Horizon(most) => write!(f, "no start is promised more than {most} ahead"),
+            Self::ReservedTime { user, most, total } => write!(
+                f,
+                "what is left of the reservations and set start times of {user} may come to {most} of the whole fleet \
+                 (bounds.reserved_per_user_s), and would come to {total}, counting the gaps between short windows"
+            ),
         }
     }
 }
 
 impl Restraint {
+    /// Whose it is, its key in the policy, and its value there.
+    pub fn rule(&self) -> (Option<&Payer>, &'static str, u64) {
+        match self {
+            Self::Gpus(payer, most) => (Some(payer), "caps.gpus", *most),
+            Self::GpuHoursAhead(payer, most) => (Some(payer), "caps.gpu_hours_ahead", *most),
+            Self::WaitingJobs(payer, most) => (Some(payer), "caps.waiting_jobs", *most),
+            Self::ExactWindows(payer, most) => (Some(payer), "bounds.exact_windows_per_user", *most),
+            Self::UserBookings(payer, most) => (Some(payer), "bounds.bookings_per_user", *most),
+            Self::UserGpuHours(payer, most) => (Some(payer), "bounds.gpu_hours_per_user", *most),
+            Self::AllBookings(most) => (None, "bounds.bookings", *most),
+            Self::Horizon(most) => (None, "bounds.horizon_s", most.millis() / 1000),
+            Self::ReservedTime { user, most, .. } => (Some(user), "bounds.reserved_per_user_s", most.millis() / 1000),
+        }
+    }
+
     /// A bound may be passed by one booking at a time; a cap never is. The bound on GPU-hours needs no such exception,
     /// since it always admits a user's first large booking.
     pub fn is_bound(&self) -> bool {
@@ -59,19 +87,20 @@ fn first_cap<T: Copy>(
     caps.filter(|(most, payer)| is_passed(payer, *most)).map(|(most, payer)| (payer, most)).next()
 }
 
-/// The first cap that is lower than the number of GPUs given for its payer.
-pub(crate) fn gpu_cap_below(
-    ledger: &Ledger,
-    submission: &Submission,
-    gpus: impl Fn(&Payer) -> u64,
-) -> Option<Restraint> {
-    let passed = first_cap(ledger, submission, |caps| caps.gpus, |payer, most| gpus(payer) > most);
-    passed.filter(|_| submission.request.terms.within.is_none()).map(|(payer, most)| Restraint::Gpus(payer, most))
+/// The first cap that is lower than this many GPUs.
+pub(crate) fn gpu_cap_below(ledger: &Ledger, submission: &Submission, gpus: u64) -> Option<Restraint> {
+    let passed = first_cap(ledger, submission, |caps| caps.gpus, |_, most| gpus > most);
+    passed.map(|(payer, most)| Restraint::Gpus(payer, most))
 }
 
-/// To be asked with the submission already in the ledger.
-pub(crate) fn too_many_waiting(ledger: &Ledger, submission: &Submission) -> Option<Restraint> {
-    let is_passed = |payer: &Payer, most| ledger.standing(payer).waiting_jobs > most;
+/// `more` gives the jobs that the ledger has yet to count for a payer, or `None` if that payer is not to be judged.
+pub(crate) fn too_many_waiting(
+    ledger: &Ledger,
+    submission: &Submission,
+    more: impl Fn(&Payer) -> Option<u64>,
+) -> Option<Restraint> {
+    let is_passed =
+        |payer: &Payer, most| more(payer).is_some_and(|more| ledger.standing(payer).waiting_jobs + more > most);
     let user = Payer::User(submission.user.clone());
     let is_uncapped = ledger.policy().sharing.entitlement(&user).caps.waiting_jobs.is_none();
     first_cap(ledger, submission, |caps| caps.waiting_jobs, is_passed)
@@ -133,19 +162,20 @@ pub(crate) fn hours_bound(
 }
 
 /// What keeps a request that holds nothing from being booked at `placement`: a cap if there is one, or else a bound.
-/// `first_start` is the first that its terms allow. A start now is never restrained.
+/// `first_start` is the first that its terms allow. Only a reservation is restrained from starting now.
 pub(crate) fn restraint(
     ledger: &Ledger,
-    submission: &Submission,
+    allocation: &AllocationRecord,
     placement: &Placement,
     first_start: Time,
     now: Time,
 ) -> Option<Restraint> {
-    if placement.window.start <= now {
-        return None;
+    let reserved = past_reserved_time(ledger, allocation, placement, now);
+    if reserved.is_some() || placement.window.start <= now {
+        return reserved;
     }
-    let (request, bounds) = (&submission.request, ledger.policy().bounds);
-    let gpus = if request.terms.within.is_some() { 0 } else { placement.gpu_count() };
+    let (submission, request, bounds) = (&*allocation.submission, allocation.request(), ledger.policy().bounds);
+    let gpus = if request.terms.within.is_some() { 0 } else { placement.kept_gpus() };
     let gpu_ms = request.gpu_ms(gpus);
     let beyond_horizon =
         !matches!(request.start, Start::At(_)) && placement.window.start > first_start + bounds.horizon;

@@ -38,7 +38,8 @@ pub struct Call {
 
 pub fn create(kind: Kind, wish: Wish, program: Program) -> Op {
     let work = kind.is_job().then(|| program.work());
-    Op::Create(Box::new(Draft { kind, name: "work".parse().unwrap(), wish }), work)
+    let work_bytes = work.as_ref().map_or(0, prost::Message::encoded_len) as u32;
+    Op::Create(Box::new(Draft { kind, name: "work".parse().unwrap(), wish, work_bytes }), work)
 }
 
 impl World {

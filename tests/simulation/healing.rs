@@ -81,7 +81,7 @@ impl World {
             let (Submission { kind, name, user, request, .. }, site) =
                 (&*queued.submission, Site::of(ledger, ledger.header().time));
             let wish = Wish { resources: request.resources.clone(), ..Wish::default() };
-            let anew = || preview(site, user.clone(), Draft { kind: kind.clone(), name: name.clone(), wish });
+            let anew = || preview(site, user.clone(), false, Draft::new(kind.clone(), name.clone(), wish));
             (request.resources.exclusive || self.judge.booked_before_the_policy)
                 && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
         };

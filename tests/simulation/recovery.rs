@@ -29,7 +29,7 @@ fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
 }
 
 fn submit(scheduler: &mut Scheduler, wish: Wish) -> AllocationId {
-    let draft = Draft { kind: Kind::StreamedJob, name: "job".parse().unwrap(), wish };
+    let draft = Draft::new(Kind::StreamedJob, "job".parse().unwrap(), wish);
     let write = Write { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
     scheduler.create(&write, draft).unwrap().allocation.unwrap()
 }

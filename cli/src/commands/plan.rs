@@ -105,12 +105,11 @@ pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
     let held = snapshot::read_held(args.held.as_deref())?;
     let (policy, now) = (fleet.offline_policy(), Time::from_millis(now.timestamp().as_millisecond()));
 
-    let draft = Draft { kind, name, wish: job.wish };
+    let draft = Draft::new(kind, name, job.wish);
     let Planned { allocation, ledger, explanation, listed } =
         offline::plan(fleet.nodes(), fleet.graph.clone(), policy, held, user()?, draft, now)
             .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
-    let blocked_by = explanation.blocked_by.iter().map(|id| id.0).collect();
-    let forecast = Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation.reason, blocked_by));
+    let forecast = Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation));
     if let Some(format) = format {
         return terminal::print_json(&format.of_allocation(&forecast.0, ledger.fleet())?);
     }

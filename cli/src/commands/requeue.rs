@@ -14,9 +14,11 @@ use crate::session::{Key, Session, call, write_failure};
 use crate::{target, terminal};
 
 #[derive(Args)]
-#[command(after_help = "It keeps its id, and goes to the back of the line.\n\nExample:\n  berth requeue 7")]
+#[command(
+    after_help = "It keeps its id, is admitted anew under the present policy, and goes to the back of the line.\nFor an array, it runs the tasks that failed or never ran.\n\nExample:\n  berth requeue 7"
+)]
 pub struct RequeueArgs {
-    /// A job that is running or has ended
+    /// A job that is running or has ended, or an array
     #[arg(value_parser = target::parse)]
     id: Target,
     /// Keep it from starting again until `berth release` lets it go

@@ -3,6 +3,7 @@
 use berth_proto::v1::{self, State};
 use serde_json::Value;
 
+use super::asked::Asked;
 use super::time::{length, local};
 use super::{Report, allocation_json, escape, facts, gpu_types, joined, memory, optional, ranges, table, terms, word};
 
@@ -21,6 +22,7 @@ impl Report for v1::Allocation {
             ("User", self.user.clone()),
             ("State", state(self)),
             ("Reason", self.reason.clone()),
+            ("GPUs", if self.nodes.is_empty() { gpus(self) } else { String::new() }),
             ("Submitted", local(self.submitted)),
             ("Starts by", local(self.start_by.filter(|_| is_waiting(self)))),
         ];
@@ -61,7 +63,7 @@ impl Report for Vec<v1::Allocation> {
                 shortened(&allocation.name, 24),
                 node_list(allocation),
                 optional(allocation.nodes.iter().map(|share| u64::from(share.cpus)).reduce(|sum, cpus| sum + cpus)),
-                gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
+                gpus(allocation),
                 local(allocation.start),
                 local(allocation.end),
                 shortened(&allocation.reason, 60),
@@ -187,6 +189,14 @@ fn state(allocation: &v1::Allocation) -> String {
 
 fn node_list(allocation: &v1::Allocation) -> String {
     berth_formats::hostlist::compress(allocation.nodes.iter().map(|share| share.name.as_str()))
+}
+
+/// Those that it has, or else those that it asks for.
+fn gpus(allocation: &v1::Allocation) -> String {
+    match allocation.nodes.is_empty() {
+        true => Asked::by(allocation).gpus(),
+        false => gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
+    }
 }
 
 fn shortened(text: &str, most: usize) -> String {

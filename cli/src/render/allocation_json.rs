@@ -1,6 +1,7 @@
 //! An allocation in JSON. Every field is always there, as null or `[]` when it is empty.
 
 use berth_ledger::{Share, Task, placed_tasks};
+use berth_proto::convert::Timestamp;
 use berth_proto::v1::task_layout::{Distribution, SocketOrder};
 use berth_proto::v1::{self, request, resources};
 use serde_json::{Value, json};
@@ -29,6 +30,8 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "fixed": allocation.fixed,
         "held": allocation.held,
         "reason": present(&allocation.reason),
+        "wait_reason": present(&allocation.wait_reason),
+        "wait_facts": allocation.wait_facts.as_ref().map(wait_facts),
         "blocked_by": allocation.blocked_by,
         "attempt": allocation.attempt,
         "exit_code": allocation.exit_code,
@@ -50,6 +53,17 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
     fields
 }
 
+fn wait_facts(facts: &v1::WaitFacts) -> Value {
+    json!({
+        "user": present(&facts.user),
+        "account": present(&facts.account),
+        "rule": present(&facts.rule),
+        "limit": facts.limit,
+        "nodes": facts.nodes,
+        "partitions": facts.partitions,
+    })
+}
+
 fn usage(usage: v1::Usage) -> Value {
     json!({
         "peak_memory_mib": usage.peak_memory_mib,
@@ -66,10 +80,11 @@ fn shares(allocation: &v1::Allocation) -> Value {
         Some(placed_tasks(&resources, &shares))
     };
     let mut tasks = tasks().unwrap_or_default().into_iter();
-    allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default())).collect()
+    let released = |node: &v1::Share| allocation.released.get(&node.name).copied();
+    allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default(), released(node))).collect()
 }
 
-fn share(share: &v1::Share, tasks: &[Task]) -> Value {
+fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Value {
     let gpu = |gpu: &v1::HeldGpu| json!({"index": gpu.index, "uuid": gpu.uuid, "type": gpu.r#type});
     let specialized = share.binding.as_ref().map_or(&[][..], |binding| &binding.specialized_cores);
     let task = |task: &Task| {
@@ -89,6 +104,7 @@ fn share(share: &v1::Share, tasks: &[Task]) -> Value {
         "specialized_cores": specialized,
         "memory_mib": share.memory_mib,
         "gpus": Value::from_iter(share.gpus.iter().map(gpu)),
+        "released": rfc3339(released),
         "task_list": Value::from_iter(tasks.iter().map(task)),
     })
 }
@@ -166,14 +182,15 @@ fn request(request: &v1::Request) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use berth_proto::convert::{Duration, Timestamp};
+    use berth_proto::convert::Duration;
 
     use super::*;
 
     #[test]
     fn a_queued_allocation_has_every_field_and_holds_nothing() {
         let json = allocation(&v1::Allocation { state: v1::State::Queued.into(), ..Default::default() });
-        for field in ["partition", "start_by", "start", "end", "reason", "exit_code", "signal", "stdout"] {
+        for field in ["partition", "start_by", "start", "end", "reason", "wait_reason", "exit_code", "signal", "stdout"]
+        {
             assert_eq!(json.get(field), Some(&Value::Null), "{field}");
         }
         for field in ["blocked_by", "nodes", "pools", "exceptions"] {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_ledger::{Span, Time, Window};
-use berth_proto::convert::timestamp;
+use berth_proto::convert::{time, timestamp};
 use berth_proto::v1;
 use serde_json::{Value, json};
 
@@ -44,8 +44,12 @@ impl<'a> Calendar<'a> {
         for allocation in allocations {
             let within = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.within);
             let Some(held) = window(allocation).filter(|_| within.is_none()) else { continue };
-            for gpu in allocation.nodes.iter().flat_map(|share| &share.gpus) {
-                holders.entry(&gpu.uuid).or_default().push((held, allocation));
+            for share in &allocation.nodes {
+                let released = allocation.released.get(&share.name).and_then(|&at| time("released", at).ok());
+                let held = Window { end: released.map_or(held.end, |at| at.min(held.end)), ..held };
+                for gpu in share.gpus.iter().filter(|_| held.end > period.start) {
+                    holders.entry(&gpu.uuid).or_default().push((held, allocation));
+                }
             }
         }
         holders.values_mut().for_each(|holders| holders.sort_by_key(|(held, _)| *held));
@@ -74,10 +78,10 @@ impl<'a> Calendar<'a> {
 
 impl Report for Calendar<'_> {
     fn json(&self) -> Value {
-        let holder = |(_, it): &(Window, &v1::Allocation)| {
+        let holder = |(held, it): &(Window, &v1::Allocation)| {
             json!({
                 "id": it.id, "kind": word(it.kind().as_str_name()), "state": word(it.state().as_str_name()),
-                "user": it.user, "name": it.name, "start": rfc3339(it.start), "end": rfc3339(it.end),
+                "user": it.user, "name": it.name, "start": rfc3339(it.start), "end": rfc3339(Some(timestamp(held.end))),
             })
         };
         let line = |Line { gpu, holders }: &Line| {

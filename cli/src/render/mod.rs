@@ -2,6 +2,7 @@
 
 pub mod allocation;
 mod allocation_json;
+pub mod asked;
 pub mod calendar;
 pub mod cluster;
 mod csv;

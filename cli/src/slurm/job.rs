@@ -11,6 +11,7 @@ use super::fleet::EVERY_NODE;
 use super::notation::{self, Tres, Units, hosts, or};
 use super::variable;
 use crate::render::allocation::is_waiting;
+use crate::render::asked::Asked;
 use crate::render::{joined, optional};
 
 pub const COMMAND_VARIABLE: &str = "BERTH_SBATCH_COMMAND";
@@ -105,19 +106,24 @@ impl Job {
 
     /// The nearest of Slurm's. `berth why` has the whole story.
     pub fn reason(&self) -> &'static str {
-        let (record, is_blocked) = (&self.record, !self.record.blocked_by.is_empty());
+        let record = &self.record;
         match self.state() {
             "PENDING" if record.held_by_operator => "JobHeldAdmin",
             "PENDING" if record.held => "JobHeldUser",
             "PENDING" if self.begin().is_some_and(|begin| begin > self.now) => "BeginTime",
-            "PENDING" if record.obstacle() == Obstacle::Throttle => "JobArrayTaskLimit",
-            "PENDING" if record.obstacle() == Obstacle::Dependency => "Dependency",
-            "PENDING" if record.obstacle() == Obstacle::Hardware => "ReqNodeNotAvail",
-            "PENDING" if record.state() == State::Booked && !is_blocked && self.terms().within.is_some() => {
-                "Reservation"
-            }
-            "PENDING" if record.state() == State::Booked => "Resources",
-            "PENDING" => "Priority",
+            "PENDING" => match (record.obstacle(), record.wait_facts.as_ref().map_or("", |facts| &facts.rule)) {
+                (Obstacle::Throttle, _) => "JobArrayTaskLimit",
+                (Obstacle::Dependency, _) => "Dependency",
+                (Obstacle::Hardware, _) => "ReqNodeNotAvail",
+                (Obstacle::Reservation, _) => "Reservation",
+                (Obstacle::BeginTime, _) => "BeginTime",
+                (Obstacle::UserCap, "caps.gpus") => "QOSMaxGRESPerUser",
+                (Obstacle::AccountCap, "caps.gpus") => "AssocGrpGRES",
+                (Obstacle::UserCap | Obstacle::AccountCap, _) => "AssocGrpGRESRunMinutes",
+                (Obstacle::Access, _) => "PartitionConfig",
+                (Obstacle::Resources | Obstacle::Nodes | Obstacle::Gap | Obstacle::Deadline, _) => "Resources",
+                _ => "Priority",
+            },
             "FAILED" if record.reason.is_empty() => "NonZeroExitCode",
             "FAILED" => "JobLaunchFailure",
             "TIMEOUT" => "TimeLimit",
@@ -209,17 +215,10 @@ impl Job {
     }
 
     pub fn task_count(&self) -> u64 {
-        let asked = self.asked();
         match self.record.nodes.iter().map(|share| u64::from(share.tasks)).sum() {
-            0 => asked.tasks.map_or(self.least_nodes() * u64::from(asked.tasks_per_node.unwrap_or(1)), u64::from),
+            0 => Asked::by(&self.record).tasks,
             placed => placed,
         }
-    }
-
-    fn least_nodes(&self) -> u64 {
-        let asked = self.asked();
-        let for_tasks = asked.tasks.zip(asked.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1)));
-        asked.min_nodes.or(for_tasks).map_or(asked.named_nodes.len().max(1) as u64, u64::from)
     }
 
     /// What it holds or is booked on; before that, the least that it could get.
@@ -227,13 +226,9 @@ impl Job {
         if !self.record.nodes.is_empty() {
             return self.record.nodes.iter().map(share_tres).sum();
         }
-        let (asked, nodes, tasks) = (self.asked(), self.least_nodes(), self.task_count());
+        let (asked, least) = (self.asked(), Asked::by(&self.record));
+        let (nodes, tasks, gpus) = (least.nodes, least.tasks, least.gpu_count());
         let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
-        let gpus = asked
-            .gpus
-            .as_ref()
-            .and_then(|it| times(it.total, 1).or(times(it.per_node, nodes)).or(times(it.per_task, tasks)));
-        let gpus = gpus.unwrap_or(0);
         let cpus = times(asked.cpus_per_task, tasks).or(times(asked.cpus_per_gpu, gpus)).unwrap_or(tasks);
         let memory_mib = match asked.memory {
             Some(Memory::MemoryPerNodeMib(mib)) => mib.saturating_mul(nodes),

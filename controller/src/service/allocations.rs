@@ -126,10 +126,10 @@ impl Allocations for Service {
         let _turn = self.allowances.turn(&caller.user).await;
         super::times::to_ledger(&leadership, super::times::of_request(&mut request.request));
         let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
-        let draft = Draft { kind, name: name("name", "plan")?, wish: wish(request.request)? };
+        let draft = Draft::new(kind, name("name", "plan")?, wish(request.request)?);
         let planned = self.commit(&leadership, None, move |scheduler| {
             let site = Site::of(scheduler.ledger(), scheduler.now());
-            let (allocation, explanation) = preview(site, caller.user, draft)?;
+            let (allocation, explanation) = preview(site, caller.user, caller.is_operator, draft)?;
             let in_utc = |time| Some(timestamp(site.ledger.header().clock_offset.to_utc(time)));
             let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: in_utc(start) };
             let alternatives = alternatives(site, &allocation).into_iter().map(sooner).collect();

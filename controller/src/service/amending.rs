@@ -73,7 +73,7 @@ impl Service {
             let change = move |old: &Submission| {
                 let wish = request.applied_to((&*old.request).into()).and_then(Wish::try_from);
                 let wish = wish.map_err(|Malformed(cause)| BadRequest::Contradiction(cause))?;
-                Ok(Draft { kind: old.kind.clone(), name: name.as_ref().unwrap_or(&old.name).clone(), wish })
+                Ok(Draft::new(old.kind.clone(), name.as_ref().unwrap_or(&old.name).clone(), wish))
             };
             move |scheduler: &mut Scheduler| scheduler.update(&write, id, change, fates)
         };

@@ -17,6 +17,7 @@ mod output;
 mod peer;
 mod queries;
 mod rebuild;
+mod requeue;
 mod resumed_gpus;
 mod routing;
 mod status;

@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Ledger};
-use berth_planner::{Explanation, Obstacle, Site, explain};
+use berth_ledger::{Allocation, AllocationId, Explanation, Ledger};
+use berth_planner::{Site, explain};
 use berth_proto::convert::Malformed;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -20,20 +20,9 @@ const LOOKS_PER_PAGE: usize = 10_000;
 /// Leaves room under the 4 MiB that stock clients accept.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
 
-pub(super) fn explained(
-    site: Site,
-    allocation: &Allocation,
-    Explanation { reason, blocked_by, obstacle }: Explanation,
-) -> v1::Allocation {
-    let obstacle = match obstacle {
-        None => v1::Obstacle::Unspecified,
-        Some(Obstacle::Dependency) => v1::Obstacle::Dependency,
-        Some(Obstacle::Throttle) => v1::Obstacle::Throttle,
-        Some(Obstacle::Hardware) => v1::Obstacle::Hardware,
-    };
-    let blocked_by = blocked_by.into_iter().map(|id| id.0).collect();
-    let wire = v1::Allocation::describe(allocation, site.fleet, reason, blocked_by);
-    times::allocation_in_utc(site.ledger.header(), allocation, v1::Allocation { obstacle: obstacle.into(), ..wire })
+pub(super) fn explained(site: Site, allocation: &Allocation, explanation: Explanation) -> v1::Allocation {
+    let wire = v1::Allocation::describe(allocation, site.fleet, explanation);
+    times::allocation_in_utc(site.ledger.header(), allocation, wire)
 }
 
 pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {

@@ -55,11 +55,12 @@ pub(super) fn allocation_in_utc(header: &Header, allocation: &Allocation, mut wi
     if ended_before || offset.to_utc(allocation.submitted) == allocation.submitted {
         return wire;
     }
-    let v1::Allocation { submitted, start_by, start, end, ended, exceptions, moves, request, reason, .. } = &mut wire;
+    let v1::Allocation { submitted, start_by, start, end, ended, exceptions, moves, request, reason, released, .. } =
+        &mut wire;
     let exceptions = exceptions.iter_mut().flat_map(|it| [&mut it.at, &mut it.promised]);
     let moves = moves.iter_mut().flat_map(|it| [&mut it.at, &mut it.from, &mut it.to]);
     let times = [submitted, start_by, start, end, ended].into_iter().chain(exceptions).chain(moves);
-    convert(times.flatten().chain(of_request(request)), |stored| offset.to_utc(stored));
+    convert(times.flatten().chain(released.values_mut()).chain(of_request(request)), |stored| offset.to_utc(stored));
     *reason = offset.sentence_in_utc(reason);
     wire
 }

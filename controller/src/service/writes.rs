@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Kind, Ledger, LogPaths, Refusal, Wish};
+use berth_ledger::{AllocationId, Kind, Ledger, LogPaths, Refusal, Wish};
 use berth_planner::{Draft, Rejection, Scheduler, StepGpus, StepLayout, StepNeeds, Write, Written};
 use berth_proto::convert::{Malformed, name, names, required, step_parts};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::{self, exec_request::Gpus};
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
+use prost::Message;
 use tonic::Status;
 
 use super::amending::targets_of;
@@ -89,7 +90,8 @@ fn draft(request: &v1::CreateRequest) -> Result<Draft, Malformed> {
     };
     let default_name = if kind.is_job() { "job" } else { "reservation" };
     let name = name("name", if request.name.is_empty() { default_name } else { &request.name })?;
-    Ok(Draft { kind, name, wish })
+    let work_bytes = request.work.as_ref().map_or(0, Message::encoded_len) as u32;
+    Ok(Draft { kind, name, wish, work_bytes })
 }
 
 fn step_layout(request: &v1::ExecRequest) -> Result<StepLayout, Malformed> {
@@ -194,35 +196,6 @@ impl Service {
             Err(Rejection::NotLive(_)) => write.check_may_manage(&*self.find(id).await?).map_err(status)?,
             Err(rejection) => return Err(status(rejection)),
         }
-        self.described(id).await
-    }
-
-    pub(super) async fn requeue_here(
-        &self,
-        leadership: &Leadership,
-        write: Write,
-        id: AllocationId,
-        hold: bool,
-    ) -> Result<v1::Allocation, Status> {
-        let _alone = self.requeueing.lock().await;
-        // An earlier requeue whose caller left may still be in flight.
-        self.commit(leadership, None, |_| Ok(())).await?.map_err(status)?;
-        let job = match self.find(id).await {
-            Err(missing) if Reason::NotFound.matches(&missing) => {
-                let refuse = move |scheduler: &mut Scheduler| scheduler.refuse(&write, Rejection::NotLive(id));
-                self.commit(leadership, None, refuse).await?.map_err(status)?;
-                return self.described(id).await;
-            }
-            found => found?,
-        };
-        let ended: Option<Arc<Allocation>> = Some(job.clone()).filter(|allocation| !allocation.is_live());
-        let targets = job.request().terms.dependencies.items.iter().filter_map(|it| Some(it.target()?.id)).collect();
-        let work = self.controller.read(move |_, tables| crate::state::Tables::work_of(tables, &job, 0)).await?;
-        let decide = |fates| {
-            let (write, ended) = (write.clone(), ended.clone());
-            move |scheduler: &mut Scheduler| scheduler.requeue(&write, id, ended, fates, hold)
-        };
-        self.commit_recalling(leadership, work, targets, decide).await?.map_err(status)?;
         self.described(id).await
     }
 

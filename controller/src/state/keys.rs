@@ -1,6 +1,6 @@
 //! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
 
-use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time};
+use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time, UserName};
 
 pub const HEADER: &[u8] = b"h";
 pub const DIGEST: &[u8] = b"D";
@@ -14,6 +14,8 @@ pub const LIVE: &[u8] = b"a";
 pub const ENDED: &[u8] = b"e";
 pub const ENDED_BY_TIME: &[u8] = b"t";
 pub const WORK: &[u8] = b"w";
+pub const ENDED_WORK: &[u8] = b"x";
+pub const ENDED_WORK_TOTALS: &[u8] = b"y";
 pub const RECEIPTS: &[u8] = b"k";
 pub const REFUSED_KEYS: &[u8] = b"j";
 pub const EVENTS: &[u8] = b"r";
@@ -55,6 +57,20 @@ pub fn all_work(id: AllocationId) -> Vec<u8> {
 
 pub fn work(id: AllocationId, step: u32) -> Vec<u8> {
     [all_work(id), step.to_be_bytes().into()].concat()
+}
+
+/// What the keys of the sizes of all of a user's ended jobs start with.
+pub fn all_ended_work(user: &UserName) -> Vec<u8> {
+    [ENDED_WORK, user.as_str().as_bytes(), &[0]].concat()
+}
+
+/// The version tells apart two ends of one job in one instant.
+pub fn ended_work(user: &UserName, at: Time, version: u64, id: AllocationId) -> Vec<u8> {
+    [&all_ended_work(user)[..], &at.millis().max(0).to_be_bytes(), &version.to_be_bytes(), &id.0.to_be_bytes()].concat()
+}
+
+pub fn ended_work_total(user: &UserName) -> Vec<u8> {
+    [ENDED_WORK_TOTALS, user.as_str().as_bytes()].concat()
 }
 
 pub fn receipts(at: Time, proposal: u64) -> Vec<u8> {

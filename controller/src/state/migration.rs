@@ -1,15 +1,19 @@
 //! Brings rows of format 1 up to date, in the entry that raises the cluster's version: after an upgrade, or a restore.
 
-use berth_ledger::{Change, ClockState, Entry, Policy};
+use berth_ledger::{Change, ClockState, Entry, Policy, Span};
 use berth_proto::v1;
 use prost::Message;
 
 use super::{RowChange, State, keys};
 
+const FORMAT_1_MAX_LIMIT: Span = Span::from_days(365);
+
 pub(super) fn migrate(state: &mut State, rows: &mut Vec<RowChange>) {
     let header = state.ledger.header();
     // Format 1 stored every default, so nothing tells those from a value that the operator set to the same.
-    let policy = Policy { set_keys: Default::default(), ..header.policy.clone() }.with_changed_keys_set();
+    let max_limit = Some(header.policy.max_limit).filter(|&most| most != FORMAT_1_MAX_LIMIT);
+    let max_limit = max_limit.unwrap_or(Policy::default().max_limit);
+    let policy = Policy { set_keys: Default::default(), max_limit, ..header.policy.clone() }.with_changed_keys_set();
     rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(&policy).encode_to_vec())));
     // Only a replica that applied the entry under this release knows when a dispute began, so it begins anew.
     let changes =
@@ -66,6 +70,7 @@ mod tests {
                 exact_windows_per_user: Some(1000),
                 bookings: Some(100_000),
                 horizon: seconds(7_776_000),
+                ..Default::default()
             }),
             ..Default::default()
         };
@@ -73,11 +78,12 @@ mod tests {
         let entries = vec![store::Entry { changes, ..Default::default() }];
         let (mut state, proposal) = (State::default(), store::Proposal { id: 1, entries, ..Default::default() });
         let mut rows = state.apply(&proposal.encode_to_vec(), &MemoryTables::new()).unwrap().rows;
-        assert_eq!(state.ledger.policy().unset_keys().count(), 0);
+        assert_eq!(state.ledger.policy().unset_keys().count(), 2, "format 1 lacks two bounds");
 
         migrate(&mut state, &mut rows);
         let tables = MemoryTables::from_iter(rows.into_iter().filter_map(|(key, value)| Some((key, value?))));
         assert_eq!(state.ledger.policy().set_keys, ["half_life_s"].into());
+        assert_eq!(state.ledger.policy().max_limit, Span::from_days(14));
         assert_eq!(State::load(&tables).unwrap().ledger.policy(), state.ledger.policy());
     }
 }

@@ -11,6 +11,8 @@ mod oblivion;
 mod proposal;
 mod records;
 pub mod registry;
+mod requeue;
+mod stored_work;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +29,7 @@ pub use from_backup::{RestoreChanges, prepare_restore};
 pub use proposal::{Decision, Proposer};
 use prost::Message;
 use registry::{FORMAT_2_VERSION, Registry};
+use stored_work::EndedWork;
 use tables::invalid;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
 
@@ -59,6 +62,8 @@ pub struct Effects {
     /// These two become a few rows when the proposal is through, since every row costs.
     stored_events: store::Events,
     receipts: BTreeMap<Time, Vec<store::Receipt>>,
+    /// Set if the proposal forgets what ended before this time.
+    history_before: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,6 +72,7 @@ pub struct State {
     pub registry: Registry,
     /// 0 until the rows are in format 2.
     digest: u64,
+    ended_work: EndedWork,
     last_proposal: u64,
     revision: u64,
     forgotten_revision: u64,
@@ -102,7 +108,8 @@ impl State {
         let fates = tables::decoded::<store::Fate, _>(tables.scan(keys::FATES)).collect::<io::Result<_>>()?;
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
         let ledger = Ledger::restore(Parts { header, graph, nodes, fates, charges }).map_err(invalid)?;
-        Ok(Self { ledger, registry, digest, last_proposal, revision, forgotten_revision })
+        let ended_work = EndedWork::load(tables)?;
+        Ok(Self { ledger, registry, digest, ended_work, last_proposal, revision, forgotten_revision })
     }
 
     /// The last change to an allocation.
@@ -182,6 +189,7 @@ impl State {
             let row = store::Receipts { at: at.millis(), receipts };
             effects.rows.push((keys::receipts(at, proposal.id), Some(row.encode_to_vec())));
         }
+        self.ended_work.settle(&self.ledger, tables, &mut effects)?;
         if !effects.events.is_empty() {
             effects.rows.push((keys::events(self.revision), Some(effects.stored_events.encode_to_vec())));
         }
@@ -214,7 +222,9 @@ impl State {
                 Change::Revive(ended) => {
                     rows.extend(ended.ended_at().map(|at| (keys::ended_by_time(at, ended.id), None)));
                     rows.push((keys::ended(ended.id), None));
-                    Some((ended.id, 0))
+                    // A task has its array's, for as long as that is live.
+                    let array = ended.request().terms.task.and_then(|task| self.ledger.allocation(task.array));
+                    array.is_none().then_some((ended.id, 0))
                 }
                 Change::Recover { allocation, replaces_ended } => {
                     let (id, task) = (allocation.id, allocation.request().terms.task);
@@ -243,6 +253,7 @@ impl State {
                     rows.splice(..0, oblivion::of_history(tables, *history_before)?);
                     rows.extend(oblivion::of_receipts(tables, *keys_before)?);
                     effects.receipts.retain(|at, _| at >= keys_before);
+                    effects.history_before = Some(*history_before);
                     None
                 }
                 _ => None,
@@ -288,6 +299,7 @@ impl State {
             effects.stored_events.push_notices(notices::stored(before.as_deref(), after));
         }
         let rows = &mut effects.rows;
+        rows.extend(stored_work::of_ended_steps(before.as_deref(), after));
         match after.ended_at() {
             None => rows.push((keys::live(after.id), Some(bytes))),
             Some(at) => rows.extend([

@@ -213,6 +213,8 @@ impl From<&Submission> for store::Submission {
             is_maintenance: submission.kind == Kind::Maintenance,
             log_files: paths.map(Into::into),
             directory: paths.map(|paths| paths.directory.clone()).unwrap_or_default(),
+            by_operator: submission.by_operator,
+            work_bytes: submission.work_bytes,
         }
     }
 }
@@ -232,12 +234,14 @@ impl TryFrom<store::Submission> for Submission {
             name: stored_name("name", &stored.name)?,
             key: stored_name("key", &stored.key)?,
             request: Arc::new(nested("request", stored.request)?),
+            by_operator: stored.by_operator,
+            work_bytes: stored.work_bytes,
         })
     }
 }
 
 impl From<&Placement> for store::Placement {
-    fn from(Placement { window, margin, shares, claims }: &Placement) -> Self {
+    fn from(Placement { window, margin, shares, claims, idled_milli_gpus }: &Placement) -> Self {
         Self {
             start: window.start.millis(),
             end: window.end.millis(),
@@ -245,6 +249,7 @@ impl From<&Placement> for store::Placement {
             shares: shares.iter().map(Into::into).collect(),
             pools: claims.pools.iter().map(Into::into).collect(),
             groups: claims.groups.iter().map(Into::into).collect(),
+            idled_milli_gpus: *idled_milli_gpus,
         }
     }
 }
@@ -255,7 +260,8 @@ impl TryFrom<store::Placement> for Placement {
     fn try_from(stored: store::Placement) -> Result<Self, Malformed> {
         let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
         let claims = Claims { pools: each(stored.pools)?, groups: each(stored.groups)? };
-        Ok(Self { window, margin: Span::from_millis(stored.margin_ms), shares: each(stored.shares)?, claims })
+        let (margin, idled_milli_gpus) = (Span::from_millis(stored.margin_ms), stored.idled_milli_gpus);
+        Ok(Self { window, margin, shares: each(stored.shares)?, claims, idled_milli_gpus })
     }
 }
 

@@ -42,14 +42,23 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
         let terms = Terms { account: Some(long()), comment: "x".repeat(2000), ..Terms::default() };
         let request = Arc::new(Request { resources, limit, start: Start::Earliest, terms });
         let logs = LogPaths { directory: "/".into(), stdout: "x".repeat(5000), stderr: None, append: false };
-        let submission =
-            Submission { kind: Kind::BatchJob(logs.into()), user: long(), name: long(), key: long(), request };
+        let submission = Submission {
+            kind: Kind::BatchJob(logs.into()),
+            user: long(),
+            name: long(),
+            key: long(),
+            request,
+            by_operator: false,
+            work_bytes: 0,
+        };
         Change::Submit { id, submission: submission.into() }
     };
     let booked = &replica.state.ledger.live(AllocationId(1)).unwrap().placement().unwrap().shares[0];
     let shares = vec![Share { node: long(), tasks: 20_000_000, gpus: Vec::new(), ..booked.clone() }];
     let (window, now) = (Window::starting(Time::from_millis(1), limit), 1);
-    let book = Action::Book(Placement { window, margin: Span::ZERO, shares, claims: Claims::default() }.into());
+    let book = Action::Book(
+        Placement { window, margin: Span::ZERO, shares, claims: Claims::default(), idled_milli_gpus: 0 }.into(),
+    );
     let steps = std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], portions: Vec::new() }, 300);
     let updates = (1..).zip([book, Action::Start].into_iter().chain(steps));
     let updates = updates.map(|(version, action)| Change::Update { id, version, action });

@@ -54,8 +54,17 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             margin: Span::ZERO,
             shares: vec![share],
             claims: Claims::default(),
+            idled_milli_gpus: 0,
         }));
-        let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request: Arc::new(request) });
+        let submission = Arc::new(Submission {
+            kind: Kind::Reservation,
+            user,
+            name,
+            key,
+            request: Arc::new(request),
+            by_operator: false,
+            work_bytes: 0,
+        });
         vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::Remember(receipt)]
     };
     let mut proposer = Proposer::after(&State::default(), 1);

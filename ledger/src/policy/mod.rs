@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, Sharing, UserRules};
 
-use crate::Span;
+use crate::{Label, Span};
 
 /// What is handed out: a job's CPUs are rounded up to whole units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Default for Policy {
             match_policy: MatchPolicy::default(),
             handover: Span::from_secs(30),
             default_limit: Span::from_secs(3600),
-            max_limit: Span::from_days(365),
+            max_limit: Span::from_days(14),
             bounds: Bounds::default(),
             half_life: Span::from_days(7),
             unused_reservation_grace: None,
@@ -131,8 +131,11 @@ pub struct BadPolicy {
 type Agree = fn(&Policy, &Policy) -> bool;
 
 impl Policy {
+    /// That any policy allows.
+    pub const LONGEST_LIMIT: Span = Span::from_days(3650);
+
     /// The keys that have a default, as a policy file spells them.
-    const KEYS: [(&str, Agree); 16] = [
+    const KEYS: [(&str, Agree); 18] = [
         ("unit", |a, b| a.unit == b.unit),
         ("core_order", |a, b| a.core_order == b.core_order),
         ("gpu_share", |a, b| a.gpu_share == b.gpu_share),
@@ -149,6 +152,8 @@ impl Policy {
         ("bounds.exact_windows_per_user", |a, b| a.bounds.exact_windows_per_user == b.bounds.exact_windows_per_user),
         ("bounds.bookings", |a, b| a.bounds.bookings == b.bounds.bookings),
         ("bounds.horizon_s", |a, b| a.bounds.horizon == b.bounds.horizon),
+        ("bounds.reserved_per_user_s", |a, b| a.bounds.reserved_per_user == b.bounds.reserved_per_user),
+        ("bounds.script_mib_per_user", |a, b| a.bounds.script_mib_per_user == b.bounds.script_mib_per_user),
     ];
 
     pub fn keys() -> impl Iterator<Item = &'static str> {
@@ -177,18 +182,29 @@ impl Policy {
         self
     }
 
+    /// The longest limit in a partition, or on a node that is in none. No default limit is longer.
+    pub fn longest_limit(&self, partition: Option<&Label>) -> Span {
+        let rules = partition.and_then(|name| self.sharing.partitions.get(name));
+        let usual = rules.and_then(|rules| rules.default_limit).unwrap_or(self.default_limit);
+        rules.and_then(|rules| rules.max_limit).unwrap_or(self.max_limit.max(usual))
+    }
+
     /// For admission. `apply` takes any policy.
     pub fn validate(&self) -> Result<(), BadPolicy> {
+        // A limit that the operator set may pass a mere default.
+        let is_max_set = self.set_keys.contains("max_limit_s") || self.max_limit != Self::default().max_limit;
+        let ceiling = if is_max_set { self.max_limit } else { Self::LONGEST_LIMIT };
         let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
         for (key, found, least, most) in [
             ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
-            ("max_limit_s", self.max_limit, second, Span::from_days(3650)),
-            ("default_limit_s", self.default_limit, second, self.max_limit),
+            ("max_limit_s", self.max_limit, second, Self::LONGEST_LIMIT),
+            ("default_limit_s", self.default_limit, second, ceiling),
             ("half_life_s", self.half_life, second, Span::from_days(3650)),
             ("history_s", self.history, minute, Span::from_days(3650)),
             // A retry is answered with its allocation, which must still be there.
             ("key_lifetime_s", self.key_lifetime, minute, self.history),
             ("bounds.horizon_s", self.bounds.horizon, Span::ZERO, Span::from_days(36_500)),
+            ("bounds.reserved_per_user_s", self.bounds.reserved_per_user, Span::ZERO, Span::from_days(36_500)),
             (
                 "unused_reservation_grace_s",
                 self.unused_reservation_grace.unwrap_or(second),
@@ -203,6 +219,6 @@ impl Policy {
                 });
             }
         }
-        self.sharing.validate(self.max_limit).map_err(|(key, cause)| BadPolicy { key, cause })
+        self.sharing.validate(ceiling).map_err(|(key, cause)| BadPolicy { key, cause })
     }
 }

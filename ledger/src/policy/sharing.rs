@@ -15,6 +15,10 @@ pub struct Bounds {
     pub bookings: u64,
     /// The longest wait that is promised.
     pub horizon: Span,
+    /// What is left of one user's reservations may come to this long of the whole fleet.
+    pub reserved_per_user: Span,
+    /// Of the scripts, arguments and environments of one user's live jobs; and as much again of those that have ended.
+    pub script_mib_per_user: u64,
 }
 
 impl Default for Bounds {
@@ -25,7 +29,15 @@ impl Default for Bounds {
             exact_windows_per_user: 1000,
             bookings: 100_000,
             horizon: Span::from_days(90),
+            reserved_per_user: Span::from_days(7),
+            script_mib_per_user: 1024,
         }
+    }
+}
+
+impl Bounds {
+    pub fn script_bytes_per_user(self) -> u64 {
+        self.script_mib_per_user.saturating_mul(1 << 20)
     }
 }
 
@@ -71,6 +83,12 @@ pub struct Account {
     /// Empty means anyone.
     pub users: BTreeSet<UserName>,
     pub entitlement: Entitlement,
+}
+
+impl Account {
+    pub fn is_open_to(&self, user: &UserName) -> bool {
+        self.users.is_empty() || self.users.contains(user)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

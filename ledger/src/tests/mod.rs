@@ -77,6 +77,7 @@ fn placement(start: i64, shares: impl Into<Vec<Share>>) -> Placement {
         margin: Span::ZERO,
         shares: shares.into(),
         claims: Claims::default(),
+        idled_milli_gpus: 0,
     }
 }
 
@@ -87,7 +88,7 @@ fn gpus(total: u32) -> Resources {
 fn submission(kind: Kind, resources: Resources) -> Arc<Submission> {
     let request = Request { resources, limit: minutes(60), start: Start::Earliest, terms: Terms::default() };
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
-    Arc::new(Submission { kind, user, name, key, request: Arc::new(request) })
+    Arc::new(Submission { kind, user, name, key, request: Arc::new(request), by_operator: false, work_bytes: 0 })
 }
 
 fn done() -> Action {

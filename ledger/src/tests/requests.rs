@@ -41,7 +41,7 @@ fn the_policy_and_the_time_fill_in_a_wish() {
     assert_eq!(resolve(Limit::Longest, Start::Earliest), Ok((Start::Earliest, minutes(600))));
     assert_eq!(resolve(Limit::Until(at(130)), Start::Earliest), Ok((Start::At(at(100)), minutes(30))));
     assert_eq!(resolve(Limit::Until(at(130)), Start::At(at(120))), Ok((Start::At(at(120)), minutes(10))));
-    assert_refused!(resolve(Limit::Exactly(minutes(601)), Start::Earliest), BadRequest::LimitTooLong { .. });
+    assert_refused!(resolve(Limit::Exactly(Span::from_days(3651)), Start::Earliest), BadRequest::LimitTooLong { .. });
     assert_refused!(resolve(Limit::Default, Start::At(at(99))), BadRequest::InThePast { .. });
     assert_refused!(resolve(Limit::Until(at(110)), Start::At(at(120))), BadRequest::EndsBeforeStart { .. });
     assert_refused!(resolve(Limit::Default, Start::NotBefore(Time::MAX)), BadRequest::TooFarAhead { .. });

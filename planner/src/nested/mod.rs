@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
         usable: &dyn Fn(&Node) -> bool,
     ) -> Option<Placement> {
         let (start, Matched { shares, claims, .. }) = sweep::earliest(self, starts, length, usable)?;
-        Some(Placement { window: Window::starting(start, length), margin, shares, claims })
+        Some(Placement::new(self.site.fleet, Window::starting(start, length), margin, shares, claims))
     }
 
     /// The vertices of the fleet's graph that a match for this window names, as Fluxion would list them.

@@ -117,12 +117,8 @@ impl<'a> Search<'a> {
             }
             if let Some((start, shares)) = sweep::earliest(self.site, layout, first..=latest, length, usable) {
                 latest = start - Span::from_millis(1);
-                best = Some(Placement {
-                    window: Window::starting(start, length),
-                    margin,
-                    shares,
-                    claims: Claims::default(),
-                });
+                let window = Window::starting(start, length);
+                best = Some(Placement::new(self.site.fleet, window, margin, shares, Claims::default()));
             }
         }
         best

@@ -112,7 +112,7 @@ impl Replay {
 
     fn submit(&mut self, job: &Job) {
         let name = "job".parse().expect("it is a valid name");
-        let draft = Draft { kind: Kind::StreamedJob, name, wish: job.wish.clone() };
+        let draft = Draft::new(Kind::StreamedJob, name, job.wish.clone());
         match self.scheduler.create(&write(&job.user, self.fates.len()), draft) {
             Ok(written) => {
                 self.live.extend(written.allocation.map(|id| (id, (self.fates.len(), None))));

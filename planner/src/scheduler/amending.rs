@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Kind, MoveCause, NodeName, Phase, Span, Submission, Time, Transaction, Window,
+    Action, Allocation, AllocationId, AllocationRecord, Kind, MoveCause, NodeName, Phase, Span, Time, Transaction,
+    Window,
 };
 
+use super::booking::site;
 use super::{Scheduler, Write, Written, room};
 use crate::Rejection;
-use crate::gpu_caps::GpuCaps;
+use crate::admission::{admit, request_mut};
 use crate::placer::longest_that;
-use crate::restraint::{gpu_cap_below, hours_bound, hours_cap};
 
 impl Scheduler {
     /// A booking gives up its window and its promise.
@@ -51,7 +52,9 @@ impl Scheduler {
                 return Err(refuse("one of its nodes is out of reach, and could not be told".into()));
             }
             let more = until.since(visible.end);
-            check_longer_limit(transaction, &old, more)?;
+            if old.submission.kind != Kind::Maintenance {
+                admit(site(transaction), longer_by(&old, more, write), Some(&old))?;
+            }
             let try_for = |transaction: &mut Transaction, more: Span| {
                 let extra = Window::starting(placement.window.end, more);
                 let held = placement.window.length().millis()
@@ -100,29 +103,17 @@ pub(super) fn with_waiting_tasks(transaction: &Transaction, id: AllocationId) ->
     [id].into_iter().chain(ledger.tasks_of(id).map(|(_, task)| task).filter(waits)).collect()
 }
 
-/// Limits, the deadline, caps and the bound on hours hold for the longer window as they did for the first.
-fn check_longer_limit(transaction: &Transaction, old: &Allocation, more: Span) -> Result<(), Rejection> {
-    let (ledger, request) = (transaction.ledger(), old.request());
-    let (Some(placement), Some(visible)) = (old.placement(), old.visible_window()) else { return Ok(()) };
-    let own_limit =
-        old.partition(ledger.fleet()).and_then(|name| ledger.policy().sharing.partitions.get(name)?.max_limit);
-    let (asked, most) = (request.limit + more, own_limit.unwrap_or(ledger.policy().max_limit));
-    if asked > most && old.submission.kind != Kind::Maintenance {
-        return Err(berth_ledger::BadRequest::LimitTooLong { asked, most }.into());
-    }
-    if let Some(deadline) = request.terms.deadline.filter(|&deadline| visible.end + more > deadline) {
-        return Err(Rejection::AgainstPolicy(format!("it would end after its deadline, {deadline}")));
-    }
-    let extra = Window::starting(placement.window.end, more);
-    let is_capped =
-        GpuCaps::of(ledger, old, ledger.header().time).first_allowed(extra, old.charged_gpus()) != Some(extra.start);
-    let ahead = if old.run().is_none() { u128::from(old.charged_gpus()) * u128::from(more.millis()) } else { 0 };
-    let gpus = gpu_cap_below(ledger, &old.submission, |_| u64::MAX).filter(|_| is_capped);
-    let mut longer = Submission::clone(&old.submission);
-    Arc::make_mut(&mut longer.request).limit = asked;
-    let bound = hours_bound(ledger, &longer, old.charged_gpus(), Some(old.id), ledger.header().time);
-    match gpus.or_else(|| hours_cap(ledger, &old.submission, ahead)).or(bound.filter(|_| ahead > 0)) {
-        Some(cap) => Err(Rejection::AgainstPolicy(format!("allocation {} cannot be extended: {cap}", old.id))),
-        None => Ok(()),
-    }
+/// The allocation as an extension would leave it. An operator may extend anybody's past the bound on reserved time.
+fn longer_by(old: &Allocation, more: Span, write: &Write) -> AllocationRecord {
+    let mut longer = AllocationRecord::clone(old);
+    request_mut(&mut longer).limit = old.request().limit + more;
+    Arc::make_mut(&mut longer.submission).by_operator = write.is_operator;
+    let placement = match &mut longer.phase {
+        Phase::Booked(placement) => placement,
+        Phase::Running(run) => &mut run.placement,
+        _ => return longer,
+    };
+    let window = &mut Arc::make_mut(placement).window;
+    window.end = window.end + more;
+    longer
 }

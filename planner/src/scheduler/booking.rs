@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Kind, Ledger, Placement, Refusal, Time, Transaction,
+    Action, Allocation, AllocationId, AllocationRecord, Change, Dependencies, Kind, Ledger, Placement, Readiness,
+    Refusal, Time, Transaction,
 };
 
 use super::contacts::Contacts;
 use super::recovery;
 use crate::Site;
+use crate::access::closed_to;
+use crate::admission::request_mut;
 use crate::placer::Placer;
 
 /// Why a booking stays as it was. It ends the transaction that tried to move it, undoing that.
@@ -60,7 +63,7 @@ pub(super) fn book(
 ) -> Result<(), Refusal> {
     let due = placement.window.start <= site(transaction).now;
     let id = match transaction.ledger().next_task(transaction.ledger().live(id)?) {
-        Some(index) => split(transaction, id, index)?,
+        Some(index) => split_keeping_delays(transaction, id, index)?,
         None => id,
     };
     transaction.update(id, Action::Book(Arc::new(placement)))?;
@@ -76,10 +79,29 @@ pub(super) fn split(transaction: &mut Transaction, array: AllocationId, index: u
     transaction.apply(Change::Split { array, index, id }).map(|()| id)
 }
 
+/// A task leaves its array's dependencies behind. A delay that has yet to pass goes with it, or it could be moved earlier.
+fn split_keeping_delays(
+    transaction: &mut Transaction,
+    array: AllocationId,
+    index: u32,
+) -> Result<AllocationId, Refusal> {
+    let (now, whole) = (site(transaction).now, transaction.ledger().live(array)?.clone());
+    let is_delayed = matches!(transaction.ledger().readiness(&whole, Some(index)), Readiness::Met(time) if time > now);
+    let id = split(transaction, array, index)?;
+    if is_delayed {
+        let (mut task, all) =
+            (AllocationRecord::clone(transaction.ledger().live(id)?), &whole.request().terms.dependencies);
+        request_mut(&mut task).terms.dependencies = Dependencies { items: all.delays().collect(), any: all.any };
+        transaction.update(id, Action::Amend(task.submission))?;
+    }
+    Ok(id)
+}
+
 pub(super) fn is_ready(ledger: &Ledger, contacts: &Contacts, booked: &Allocation) -> bool {
     let needs_no_agent = booked.submission.kind == Kind::Maintenance;
     booked.held.is_none()
         && booked.placement().is_some_and(|placement| needs_no_agent || contacts.reaches_all(placement))
         && (needs_no_agent || !recovery::is_on_awaited_node(ledger, contacts, booked))
+        && booked.placement().is_some_and(|placement| closed_to(ledger, booked, placement).is_none())
         && ledger.check_handed_over(booked).is_ok()
 }

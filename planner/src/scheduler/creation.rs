@@ -1,13 +1,13 @@
 //! A new request: it starts, is booked, is queued or is refused, all in one entry.
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_ledger::{AllocationId, Change, Fate, Phase, Readiness, Start, Submission, Transaction};
+use berth_ledger::{AllocationId, AllocationRecord, Change, Fate, Phase, Readiness, Start, Submission, Transaction};
 
 use super::booking::{book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, room, waiting};
-use crate::forecast::{check_possible, check_restraint, first_placement};
-use crate::placer::Placer;
+use crate::admission::admit;
+use crate::forecast::{check_restraint, first_placement};
 use crate::restraint::{Restraint, is_overdrawn, too_many_waiting};
 use crate::{Draft, Rejection};
 
@@ -29,9 +29,10 @@ impl Scheduler {
         let (mut refused, is_first_in_line) = (None, self.queue.is_empty());
         let written = self.once(write, |transaction, contacts| {
             write.check_may_raise(draft.wish.terms.nice, 0)?;
-            let submission = draft.submit(site(transaction), write.user.clone(), write.key.clone())?;
-            recall_targets(transaction, &submission, ended)?;
-            let id = transaction.ledger().header().next_id;
+            let asked = draft.filled_in(site(transaction), write.user.clone(), write.key.clone(), write.is_operator)?;
+            recall_targets(transaction, &asked, ended)?;
+            let (id, site) = (transaction.ledger().header().next_id, site(transaction));
+            let submission = admit(site, AllocationRecord::queued(id, asked, site.now), None)?;
             transaction.apply(Change::Submit { id, submission: submission.clone() })?;
             match transaction.attempt(|transaction| place_new(transaction, contacts, id, is_first_in_line)) {
                 Err(Rejection::Refused(refusal)) if !matches!(submission.request.start, Start::At(_)) => {
@@ -43,7 +44,7 @@ impl Scheduler {
                 .ledger()
                 .allocation(id)
                 .is_some_and(|new| matches!(new.phase, Phase::Queued | Phase::Booked(_)));
-            match too_many_waiting(transaction.ledger(), &submission).filter(|_| waits) {
+            match too_many_waiting(transaction.ledger(), &submission, |_| waits.then_some(0)) {
                 Some(cap) => Err(Rejection::AgainstPolicy(format!("it would have to wait, and {cap}"))),
                 None => Ok(Written::of(id)),
             }
@@ -95,7 +96,6 @@ fn place_new(
     let (site, new) = (site(transaction), transaction.ledger().live(id)?.clone());
     let readiness = site.ledger.readiness(&new, site.ledger.next_task(&new));
     if new.held.is_some() || !matches!(readiness, Readiness::Met(_)) {
-        check_possible(site, &Placer::new(site, &new)?, &new.submission)?;
         return Ok(waiting::end_if_hopeless(transaction, contacts, id)?);
     }
     let (placement, displaced) = match first_placement(site, &new, &|node| contacts.reaches(node)) {

@@ -21,6 +21,7 @@ mod recovery;
 mod rehearsal;
 mod repair;
 mod requests;
+mod requeue;
 mod reservations;
 mod room;
 mod steps;
@@ -46,6 +47,7 @@ use queue::Queue;
 use recovery::Recovery;
 pub use recovery::RunRecord;
 pub use requests::{Write, Written};
+pub use requeue::Requeue;
 
 use crate::Moment;
 use crate::clock::LedgerClock;

@@ -12,12 +12,16 @@ impl Scheduler {
     pub fn set_policy(&mut self, write: &Write, policy: Policy) -> Result<Written, Rejection> {
         self.capacity_freed = true;
         let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
+        let changes_access = policy.sharing != self.ledger.policy().sharing;
         let written = self.once(write, |transaction, contacts| {
             policy.validate()?;
             check_nodes(transaction.ledger(), contacts, &policy)?;
             transaction.apply(Change::SetPolicy(policy.with_changed_keys_set()))?;
             Ok(Written::default())
         })?;
+        if changes_access {
+            self.troubled.extend(self.ledger.fleet().nodes().map(|node| node.spec.name.clone()));
+        }
         if regroups {
             self.review_all();
             // A node that is out of reach is described again when its agent returns.

@@ -11,6 +11,8 @@ use berth_ledger::{
     Allocation, AllocationId, Label, Ledger, Payer, Phase, Readiness, Resources, Span, Start, Time, UserName,
 };
 
+use crate::access::Access;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Owner {
     user: UserName,
@@ -31,13 +33,14 @@ pub(super) struct Shape {
     least_time: Option<Span>,
     /// A dependency's delay is each one's own.
     delayed: Option<AllocationId>,
+    /// So is the throttle on an array's tasks.
+    array: Option<AllocationId>,
+    is_job: bool,
 }
 
 impl Shape {
     pub fn of(allocation: &Allocation) -> Self {
         let (request, terms) = (allocation.request(), &allocation.request().terms);
-        let delays =
-            |dependency: &_| matches!(dependency, berth_ledger::Dependency::After(_, delay) if *delay > Span::ZERO);
         Self {
             resources: request.resources.clone(),
             start: request.start,
@@ -45,7 +48,9 @@ impl Shape {
             deadline: terms.deadline,
             preemptible: terms.preemptible,
             least_time: terms.least_time,
-            delayed: terms.dependencies.items.iter().any(delays).then_some(allocation.id),
+            delayed: terms.dependencies.delays().next().map(|_| allocation.id),
+            array: terms.task.map(|task| task.array),
+            is_job: allocation.submission.kind.is_job(),
         }
     }
 }
@@ -200,9 +205,12 @@ impl Owner {
             self.account.clone().map_or((0, own_use, 0), |account| weigh(Payer::Account(account)));
         (lowness - own_priority - priority, used, own_use, bookings, id)
     }
+}
 
-    pub fn is_capped(&self, ledger: &Ledger) -> bool {
-        let payers = [Some(Payer::User(self.user.clone())), self.account.clone().map(Payer::Account)];
-        payers.iter().flatten().any(|payer| ledger.policy().sharing.entitlement(payer).caps.gpus.is_some())
-    }
+/// Whether a place that is no use to it may suit another request of its shape.
+pub(super) fn has_limits_of_its_own(ledger: &Ledger, queued: &Allocation) -> bool {
+    let is_capped = |payer| ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some();
+    queued.submission.payers().any(is_capped)
+        || !queued.submission.kind.is_job()
+        || Access::of(ledger, &queued.submission).closed.is_some()
 }

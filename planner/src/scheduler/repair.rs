@@ -15,6 +15,7 @@ use super::booking::{Unmoved, book, earliest, site};
 use super::contacts::Contacts;
 use super::windows::{cause_of, excuse_once};
 use super::{Scheduler, recovery};
+use crate::access::closed_to;
 use crate::gpu_caps::GpuCaps;
 use crate::placer::Placer;
 
@@ -124,6 +125,9 @@ fn misfit(ledger: &Ledger, id: AllocationId, node: &NodeName) -> Option<(Unfit, 
     let Phase::Booked(placement) = &allocation.phase else { return None };
     let (scope, share) =
         (ledger.scope(allocation.request().terms.within).ok()?, &placement.shares[placement.share_index(node)?]);
+    if closed_to(ledger, allocation, placement).is_some() {
+        return Some((Unfit::NoAccess(node.clone()), placement.window.start));
+    }
     let unfit = scope.fleet().check_fit(share, &allocation.request().resources).err().or_else(|| {
         // Each share may fit a node that has lost memory, while together they do not.
         let (node, _, timeline) = scope.locate(share).ok()?;
@@ -211,7 +215,7 @@ fn shift(
 ) -> Option<(Placement, Displaced)> {
     let (now, terms) = (ledger.header().time, &allocation.request().terms);
     // These have limits of their own on when they may run, which only a fresh search respects.
-    if terms.may_be_cut_short() || terms.deadline.is_some() {
+    if terms.may_be_cut_short() || terms.deadline.is_some() || closed_to(ledger, allocation, old).is_some() {
         return None;
     }
     let gives_way = |hold: &Hold| {
@@ -233,11 +237,7 @@ fn shift(
         match in_the_way.iter().filter(|hold| !gives_way(hold)).map(|hold| hold.blocks(now).end).min() {
             Some(Time::MAX) => return None,
             Some(end) => window = Window::starting(end, window.length()),
-            None if GpuCaps::of(ledger, allocation, now).first_allowed(window, old.gpu_count())
-                != Some(window.start) =>
-            {
-                return None;
-            }
+            None if GpuCaps::of(ledger, allocation, now).passed_by(window, old).is_some() => return None,
             None => {
                 let placement_of =
                     |hold: &&Hold| Some((hold.holder, ledger.allocation(hold.holder)?.placement()?.clone()));

@@ -1,20 +1,18 @@
-//! What users ask of the leader: cancel, release and requeue. Every write takes effect once for its key.
+//! What users ask of the leader: cancel and release. Every write takes effect once for its key.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, Fate, Graph, Held, KeyDigest, Ledger, Outcome, Phase, Refusal,
-    RequestKey, Transaction, UserName, Verdict,
+    Action, Allocation, AllocationId, Change, Graph, Held, KeyDigest, Ledger, Outcome, Phase, Refusal, RequestKey,
+    Transaction, UserName, Verdict,
 };
 
 use super::Scheduler;
 use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::split;
-use super::creation::recall_targets;
 use super::recovery::node_that_may_have_run;
-use super::windows::give_up_on_silent_nodes;
 use crate::Rejection;
 use crate::explain::label;
 
@@ -55,7 +53,7 @@ impl Write {
     }
 
     /// `verb` says what the writer did to the allocation.
-    fn outcome(&self, ledger: &Ledger, verdict: Verdict, verb: &str) -> Outcome {
+    pub(super) fn outcome(&self, ledger: &Ledger, verdict: Verdict, verb: &str) -> Outcome {
         Outcome { ordered_in: ledger.header().epoch, ..Outcome::new(verdict, format!("{verb} by {}", self.user)) }
     }
 
@@ -90,6 +88,23 @@ impl Scheduler {
         self.reported.insert(id);
         self.once(write, |transaction, contacts| {
             let cancelled = write.outcome(transaction.ledger(), Verdict::Cancelled, "cancelled");
+            let tasks = Vec::from_iter(transaction.ledger().tasks_of(id).map(|(_, task)| task).filter(|_| step == 0));
+            // A restore, or an earlier release's requeue, may have left tasks whose array has ended.
+            let is_over = transaction.ledger().allocation(id).is_none();
+            for &task in &tasks {
+                let job = write.managed(transaction.ledger(), task)?;
+                match &job.phase {
+                    Phase::Releasing(run, outcome) if job.may_run_again(run, outcome) => {
+                        transaction.update(task, Action::Stop(cancelled.clone()))?
+                    }
+                    Phase::Releasing(..) => {}
+                    _ if is_over => stop(transaction, contacts, task, cancelled.clone())?,
+                    _ => {}
+                }
+            }
+            if is_over && !tasks.is_empty() {
+                return Ok(Written::of(id));
+            }
             let allocation = write.managed(transaction.ledger(), id)?;
             match (&allocation.phase, step) {
                 // It is ending anyway; all that is left to cancel is another run.
@@ -127,7 +142,7 @@ impl Scheduler {
         })
     }
 
-    /// Ends a reservation, or lets a held job go.
+    /// Ends a reservation that has started, or lets a held job go.
     pub fn release(&mut self, write: &Write, id: AllocationId) -> Result<Written, Rejection> {
         self.reported.insert(id);
         self.once(write, |transaction, contacts| {
@@ -155,53 +170,15 @@ impl Scheduler {
             } else if allocation.submission.kind.is_job() {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");
                 return Err(Rejection::WrongState(advice));
+            } else if allocation.run().is_none() {
+                return Err(Rejection::WrongState(format!(
+                    "allocation {id} has not started, so there is nothing to give back; \
+                     `berth cancel {id}` gives up its window, and cancels the jobs in it"
+                )));
             } else if allocation.outcome().is_none() {
                 let released = write.outcome(ledger, Verdict::Completed, "released");
                 stop(transaction, contacts, id, released)?;
             }
-            Ok(Written::of(id))
-        })
-    }
-
-    /// `ended` is the job's last record, if it has left the ledger. `fates` are as for [`Self::create_recalling`].
-    pub fn requeue(
-        &mut self,
-        write: &Write,
-        id: AllocationId,
-        ended: Option<Arc<Allocation>>,
-        fates: Vec<(AllocationId, Fate)>,
-        hold: bool,
-    ) -> Result<Written, Rejection> {
-        self.reported.insert(id);
-        self.capacity_freed = true;
-        self.once(write, |transaction, contacts| {
-            let allocation = transaction.ledger().allocation(id).cloned().or(ended);
-            let allocation =
-                allocation.ok_or_else(|| Rejection::Unfinished(format!("allocation {id} was just ending")))?;
-            write.check_may_manage(&allocation)?;
-            let refuse = |cause| Err(Rejection::WrongState(format!("allocation {id} cannot be requeued: {cause}")));
-            let again =
-                Outcome { requeue: true, ..write.outcome(transaction.ledger(), Verdict::Cancelled, "requeued") };
-            match &allocation.phase {
-                _ if allocation.submission.is_fixed() => return refuse("its window is fixed; ask for a new one"),
-                _ if allocation.progress.is_some() => return refuse("it is an array; name one of its tasks"),
-                _ if allocation.work_lost => return refuse("the restored backup lacks its command; submit it again"),
-                Phase::Queued | Phase::Booked(_) => return refuse("it has not started yet"),
-                Phase::Releasing(_, outcome) if outcome.requeue => {}
-                Phase::Running(_) | Phase::Releasing(..) => transaction.update(id, Action::Stop(again))?,
-                Phase::Ended { .. } => {
-                    // Dependencies bind a job until it has run once.
-                    if allocation.attempt == 0 {
-                        recall_targets(transaction, &allocation.submission, fates)?;
-                    }
-                    transaction.apply(Change::Revive(allocation.clone()))?
-                }
-            }
-            if hold {
-                write.hold(transaction, id)?;
-            }
-            // Asking for another run accepts that this one may live on where nobody can stop it.
-            give_up_on_silent_nodes(transaction, contacts, id)?;
             Ok(Written::of(id))
         })
     }

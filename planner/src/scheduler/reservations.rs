@@ -34,7 +34,7 @@ impl Scheduler {
                 start: start.map_or(Start::Earliest, Start::At),
                 ..Wish::default()
             };
-            let request = wish.resolve(&Policy { max_limit: Span::from_days(3650), ..Policy::default() }, now)?;
+            let request = wish.resolve(&Policy::default(), now)?;
             let window = Window::starting(start.unwrap_or(now), request.limit);
             let name = reason.parse().map_err(|cause| Rejection::WrongState(format!("{cause}")))?;
             let submission = Submission {
@@ -43,10 +43,12 @@ impl Scheduler {
                 name,
                 key: write.key.clone(),
                 request: Arc::new(request),
+                by_operator: true,
+                work_bytes: 0,
             };
             let id = transaction.ledger().header().next_id;
             transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
-            let placement = Placement { window, margin: Span::ZERO, shares: vec![share], claims: Claims::default() };
+            let placement = Placement::new(site(transaction).fleet, window, Span::ZERO, vec![share], Claims::default());
             moved = take_by_order(transaction, contacts, id, placement)?;
             Ok(Written::of(id))
         })?;

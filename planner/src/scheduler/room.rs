@@ -96,7 +96,7 @@ pub(super) fn displace(
     // The placement was found with more bookings taken back than these, which may have left room under a cap.
     let taker = transaction.ledger().live(id).map_err(|_| id)?;
     let caps = GpuCaps::of(transaction.ledger(), taker, site(transaction).now);
-    if caps.first_allowed(window, taker.charged_gpus()) != Some(window.start) {
+    if caps.passed_by(window, placement).is_some() {
         return Err(id);
     }
     for other in moving {

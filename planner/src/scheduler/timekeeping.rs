@@ -107,7 +107,7 @@ fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId
     }
     transaction.update(id, Action::MakeUpFor(step.length()))?;
     let longer = transaction.ledger().live(id)?;
-    if GpuCaps::of(transaction.ledger(), longer, now).first_allowed(extra, longer.charged_gpus()) != Some(extra.start) {
+    if longer.placement().and_then(|it| GpuCaps::of(transaction.ledger(), longer, now).passed_by(extra, it)).is_some() {
         return Err(Unmoved::NowhereToGo);
     }
     for (inside, booked) in &displaced {

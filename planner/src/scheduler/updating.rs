@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Array, Dependency, Fate, Ledger, Limit, MoveCause, Request, Start, Submission,
-    Terms, Time, Transaction,
+    Action, Allocation, AllocationId, AllocationRecord, Array, Dependency, Fate, Ledger, Limit, MoveCause, Phase,
+    Request, Start, Submission, Terms, Time, Transaction,
 };
 
 use super::amending::with_waiting_tasks;
@@ -13,10 +13,10 @@ use super::booking::{book, earliest, site};
 use super::contacts::Contacts;
 use super::creation::recall_targets;
 use super::{Scheduler, Write, Written};
-use crate::admission::check_terms_suit;
+use crate::admission::{admit, check_terms_suit};
 use crate::explain::label;
-use crate::forecast::{check_possible, check_restraint};
-use crate::placer::Placer;
+use crate::forecast::check_restraint;
+use crate::reserved_time::past_reserved_time;
 use crate::{Draft, Rejection};
 
 impl Scheduler {
@@ -29,7 +29,9 @@ impl Scheduler {
         ended: Vec<(AllocationId, Fate)>,
     ) -> Result<Written, Rejection> {
         self.to_review.insert(id);
-        self.once(write, |transaction, contacts| {
+        let sharers = |ledger: &Ledger| ledger.allocation(id).map(|it| it.request().terms.shared_with.clone());
+        let earlier_sharers = sharers(&self.ledger);
+        let written = self.once(write, |transaction, contacts| {
             let array = write.managed(transaction.ledger(), id)?.request().terms.array.clone();
             for id in with_waiting_tasks(transaction, id) {
                 let old = transaction.ledger().live(id)?.clone();
@@ -49,11 +51,17 @@ impl Scheduler {
                 }
             }
             Ok(Written::of(id))
-        })
+        })?;
+        if sharers(&self.ledger) != earlier_sharers {
+            let shares = self.ledger.allocation(id).into_iter().flat_map(|it| it.held_shares());
+            self.troubled.extend(shares.map(|share| share.node.clone()));
+            self.capacity_freed = true;
+        }
+        Ok(written)
     }
 }
 
-/// The policy is asked again, except about a start or a limit that stays as it was.
+/// What stays as it was is not filled in again.
 fn amended(
     transaction: &Transaction,
     write: &Write,
@@ -77,7 +85,8 @@ fn amended(
             "an exact window cannot be asked for by an update; ask for a new one".into(),
         ));
     } else {
-        draft.submit(site(transaction), old.submission.user.clone(), old.submission.key.clone())?
+        let Submission { user, key, by_operator, work_bytes, .. } = Submission::clone(&old.submission);
+        Draft { work_bytes, ..draft }.filled_in(site(transaction), user, key, by_operator)?
     };
     Arc::make_mut(&mut Arc::make_mut(&mut new).request).terms.hold = was.terms.hold;
     Ok(new)
@@ -106,22 +115,24 @@ fn replace(
             "allocation {id} cannot ask for something else: {cause}; `berth extend` gives it more time"
         )));
     }
+    let asked = AllocationRecord { submission: new, phase: Phase::Queued, ..AllocationRecord::clone(old) };
+    let new = admit(site(transaction), asked, Some(old))?;
     if old.placement().is_some() {
         transaction.update(id, Action::Unbook(MoveCause::ByRequest))?;
     }
     transaction.update(id, Action::Amend(new.clone()))?;
     let (site, amended) = (site(transaction), transaction.ledger().live(id)?);
-    check_possible(site, &Placer::new(site, amended)?, &new)?;
     if old.placement().is_none() {
         return Ok(());
     }
     let Some(placement) = earliest(site, contacts, amended, Time::MAX) else {
         return Ok(transaction.update(id, Action::Forgo)?);
     };
-    let asks_for_more = new.request.gpu_ms(placement.gpu_count()) > old.request().gpu_ms(old.charged_gpus())
+    let asks_for_more = new.request.gpu_ms(placement.kept_gpus()) > old.request().gpu_ms(old.charged_gpus())
         || new.request.terms.account != old.request().terms.account;
     // It was counted among the bookings before, so only its hours can be too many.
-    let is_restrained = asks_for_more && check_restraint(site, amended, &placement)?.is_some_and(|it| !it.is_bound());
+    let is_restrained = asks_for_more && check_restraint(site, amended, &placement)?.is_some_and(|it| !it.is_bound())
+        || past_reserved_time(site.ledger, amended, &placement, site.now).is_some();
     let keeps_its_turn = new.request.terms.dependencies == old.request().terms.dependencies
         && !new.request.terms.preemptible
         && old.promise.is_some_and(|promise| placement.window.start <= promise.start_by());

@@ -9,6 +9,7 @@ use super::attempts::{retry_if_due, stop};
 use super::booking::is_ready;
 use super::contacts::Contacts;
 use super::{Scheduler, recovery, repair};
+use crate::access::closed_to;
 
 /// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
 const TIME_TO_RECONNECT: Span = Span::from_secs(4);
@@ -94,6 +95,9 @@ impl Scheduler {
         match (booked.exceptions.last().filter(|_| booked.submission.is_fixed()), self.ledger.check_handed_over(booked))
         {
             (Some(recorded), _) => recorded.cause,
+            _ if booked.placement().is_some_and(|it| closed_to(&self.ledger, booked, it).is_some()) => {
+                Cause::OperatorOrder
+            }
             _ if start <= self.resumed => Cause::Outage,
             (_, Err(Refusal::Unfit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
             (_, Err(Refusal::NoOpenReservation(outer))) => {
@@ -125,7 +129,7 @@ pub(super) fn fail_missed_window(
 
 pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &Unfit) -> Cause {
     match unfit {
-        Unfit::DrainedNode(_) => Cause::OperatorOrder,
+        Unfit::DrainedNode(_) | Unfit::NoAccess(_) => Cause::OperatorOrder,
         Unfit::GpuOutOfService { node, gpu, .. }
             if fleet.node(node.as_str()).is_some_and(|node| node.condition.gpu_drains.contains_key(gpu)) =>
         {

@@ -1,11 +1,14 @@
 //! Stories told to the real scheduler, in the flags that users type, on a clock that the test controls.
 
+mod admission;
 mod amending;
+mod arrays;
 mod brute_force;
 mod clock;
 mod epoch;
 mod exhaustive;
 mod hardware;
+mod kept_from_others;
 mod layout;
 mod links;
 mod lost_nodes;
@@ -13,6 +16,7 @@ mod nested;
 mod oracle;
 mod placement;
 mod races;
+mod reasons;
 mod repair;
 mod replay;
 mod reservations;

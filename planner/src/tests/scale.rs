@@ -19,7 +19,15 @@ fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
     let (id, start) = (ledger.header().next_id, placement.window.start);
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
     let mut transaction = ledger.begin(now).unwrap();
-    let submission = Arc::new(Submission { kind: Kind::Reservation, user, name, key, request: Arc::new(request) });
+    let submission = Arc::new(Submission {
+        kind: Kind::Reservation,
+        user,
+        name,
+        key,
+        request: Arc::new(request),
+        by_operator: false,
+        work_bytes: 0,
+    });
     transaction.apply(Change::Submit { id, submission }).unwrap();
     transaction.update(id, Action::Book(Arc::new(placement))).unwrap();
     if start == now {

@@ -32,7 +32,7 @@ pub fn try_wish(flags: &str) -> Option<Wish> {
 }
 
 pub fn draft(kind: Kind, flags: &str) -> Draft {
-    Draft { kind, name: "test".parse().unwrap(), wish: try_wish(flags).expect("the flags go together") }
+    Draft::new(kind, "test".parse().unwrap(), try_wish(flags).expect("the flags go together"))
 }
 
 /// Such as `a:2t:0,1,4:g0 b:1t:0`: each node's tasks, cores and GPU indices.
@@ -129,19 +129,29 @@ impl Scenario {
         self.order(|scheduler, write| scheduler.set_policy(write, policy)).unwrap();
     }
 
+    pub fn set_policy(&mut self, file: &str) {
+        self.edit_policy(|policy| *policy = berth_formats::fleet::parse_policy(file).unwrap());
+    }
+
     pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
         let draft = draft(kind, flags);
         let ended = if draft.wish.terms.dependencies.items.is_empty() { Vec::new() } else { self.fates() };
         Ok(self.order(|scheduler, write| scheduler.create_recalling(write, draft, ended))?.allocation.unwrap())
     }
 
-    fn fates(&self) -> Vec<(AllocationId, Fate)> {
+    pub fn fates(&self) -> Vec<(AllocationId, Fate)> {
         self.history.iter().filter_map(|(&id, it)| Some((id, Fate::of(it)?))).collect()
     }
 
     pub fn requeue(&mut self, id: AllocationId) {
-        let (ended, fates) = (self.history.get(&id).cloned(), self.fates());
-        self.order(|scheduler, write| scheduler.requeue(write, id, ended, fates, false)).unwrap();
+        self.try_requeue(id).unwrap();
+    }
+
+    pub fn try_requeue(&mut self, id: AllocationId) -> Result<(), String> {
+        let job = self.history[&id].clone();
+        let array = job.request().terms.task.map(|task| self.history[&task.array].clone());
+        let asked = Requeue { jobs: vec![job], array, fates: self.fates(), has_work: true, hold: false };
+        self.order(|scheduler, write| scheduler.requeue(write, id, asked)).map(drop).map_err(|cause| cause.to_string())
     }
 
     /// `flags` are the whole new request.
@@ -170,6 +180,10 @@ impl Scenario {
 
     pub fn refusal(&mut self, flags: &str) -> String {
         self.try_create(Kind::StreamedJob, flags).unwrap_err().to_string()
+    }
+
+    pub fn reservation_refusal(&mut self, flags: &str) -> String {
+        self.try_create(Kind::Reservation, flags).unwrap_err().to_string()
     }
 
     pub fn cancel(&mut self, id: AllocationId) {
@@ -328,4 +342,9 @@ impl Scenario {
         assert!(!notices.iter().any(|notice| notice.contains("refused")), "{notices:?}");
         busy || !entries.is_empty()
     }
+}
+
+#[track_caller]
+pub fn assert_says(text: impl AsRef<str>, words: &str) {
+    assert!(text.as_ref().contains(words), "{:?} lacks {words:?}", text.as_ref());
 }

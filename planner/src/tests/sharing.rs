@@ -185,7 +185,7 @@ fn when_names_the_most_that_would_start_sooner() {
     let mut cluster = Scenario::new(&fleet("n1", 4));
     cluster.reserve("--gpus 2 --at 00:30 -t60");
     let site = Site::of(cluster.scheduler.ledger(), cluster.now);
-    let (planned, _) = preview(site, "ana".parse().unwrap(), draft(Kind::StreamedJob, "--gpus 4 -t60")).unwrap();
+    let (planned, _) = preview(site, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60")).unwrap();
     let sooner = Vec::from_iter(alternatives(site, &planned).into_iter().map(|it| (it.flags, it.start)));
     assert_eq!(sooner, [("--time 29".to_owned(), minute(0)), ("--gpus 2".to_owned(), minute(0))]);
 }
@@ -208,7 +208,7 @@ fn when_and_update_refuse_what_a_new_request_could_not_book_ahead() {
     cluster.job("--gpus 4");
     let booked = cluster.job("-g1 -t60");
     let site = Site::of(cluster.scheduler.ledger(), cluster.now);
-    let previewed = preview(site, "ana".parse().unwrap(), draft(Kind::StreamedJob, "--gpus 4 -t60"));
+    let previewed = preview(site, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60"));
     for refusal in [previewed.unwrap_err().to_string(), cluster.update(booked, "-g1 -t300").unwrap_err()] {
         assert_eq!(refusal, cluster.refusal("--gpus 4 -t60"));
     }

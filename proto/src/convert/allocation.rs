@@ -1,9 +1,9 @@
 use berth_ledger::{
-    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Fleet, HeldGpu, Kind, Phase, Promise, Share,
-    Span, State, Step, TaskGroup, Usage, Verdict,
+    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Explanation, Fleet, HeldGpu, Kind, Obstacle,
+    Payer, Phase, Promise, Share, Span, State, Step, TaskGroup, Usage, Verdict, WaitFacts,
 };
 
-use super::{Malformed, cores, duration, each, mirror_enum, required, stored_name, time, timestamp};
+use super::{Malformed, cores, duration, each, mirror_enum, required, stored_name, texts, time, timestamp};
 use crate::v1::{self, exit, promise_exception};
 
 mirror_enum!(Cause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
@@ -170,9 +170,48 @@ impl TryFrom<v1::PromiseException> for Exception {
     }
 }
 
+impl From<Obstacle> for v1::Obstacle {
+    fn from(ours: Obstacle) -> Self {
+        match ours {
+            Obstacle::Dependency => Self::Dependency,
+            Obstacle::Throttle => Self::Throttle,
+            Obstacle::Hardware => Self::Hardware,
+            Obstacle::Held => Self::Held,
+            Obstacle::Resources => Self::Resources,
+            Obstacle::BeginTime => Self::BeginTime,
+            Obstacle::Reservation => Self::Reservation,
+            Obstacle::UserCap => Self::UserCap,
+            Obstacle::AccountCap => Self::AccountCap,
+            Obstacle::Bound => Self::Bound,
+            Obstacle::Access => Self::Access,
+            Obstacle::Gap => Self::Gap,
+            Obstacle::Deadline => Self::Deadline,
+            Obstacle::Queue => Self::Queue,
+            Obstacle::Nodes => Self::Nodes,
+            Obstacle::Tasks => Self::Tasks,
+        }
+    }
+}
+
+impl From<WaitFacts> for v1::WaitFacts {
+    fn from(WaitFacts { payer, rule, nodes, partitions }: WaitFacts) -> Self {
+        let (user, account) = match payer {
+            Some(Payer::User(name)) => (name.to_string(), String::new()),
+            Some(Payer::Account(name)) => (String::new(), name.to_string()),
+            None => Default::default(),
+        };
+        let (rule, limit) = rule.map(|(key, value)| (key.to_owned(), Some(value))).unwrap_or_default();
+        Self { user, account, rule, limit, nodes: texts(&nodes), partitions: texts(&partitions) }
+    }
+}
+
 impl v1::Allocation {
-    /// `reason` and `blocked_by` come from the planner's explanation.
-    pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, reason: String, blocked_by: Vec<u64>) -> Self {
+    pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, explanation: Explanation) -> Self {
+        let Explanation { reason, blocked_by, obstacle, facts } = explanation;
+        let obstacle = obstacle.map(v1::Obstacle::from);
+        let word = |obstacle: v1::Obstacle| obstacle.as_str_name().trim_start_matches("OBSTACLE_").to_lowercase();
+        let releasing = allocation.run().filter(|_| allocation.is_live()).into_iter();
+        let released = releasing.flat_map(|run| run.placement.shares.iter().zip(&run.released));
         let submission = &allocation.submission;
         let window = allocation.visible_window();
         let shares = allocation.placement().map_or(&[][..], |placement| &placement.shares);
@@ -203,7 +242,7 @@ impl v1::Allocation {
             start: window.map(|window| timestamp(window.start)),
             end: window.map(|window| timestamp(window.end)),
             reason,
-            blocked_by,
+            blocked_by: blocked_by.into_iter().map(|id| id.0).collect(),
             attempt: allocation.attempt,
             exit_code: exit.map(|exit| exit.status().into()),
             signal: exit.and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal.into()) } else { None }),
@@ -219,7 +258,10 @@ impl v1::Allocation {
             fixed: submission.is_fixed(),
             held: allocation.held.is_some(),
             held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
-            obstacle: v1::Obstacle::Unspecified.into(),
+            obstacle: obstacle.unwrap_or_default().into(),
+            wait_reason: obstacle.map(word).unwrap_or_default(),
+            wait_facts: (facts != WaitFacts::default()).then(|| facts.into()),
+            released: released.filter_map(|(share, at)| Some((share.node.to_string(), timestamp((*at)?)))).collect(),
             usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
             directory: match &submission.kind {
                 Kind::BatchJob(paths) => paths.directory.clone(),

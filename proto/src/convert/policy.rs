@@ -51,6 +51,8 @@ impl v1::Policy {
             "bounds.exact_windows_per_user" => clear(&mut bounds.exact_windows_per_user),
             "bounds.bookings" => clear(&mut bounds.bookings),
             "bounds.horizon_s" => clear(&mut bounds.horizon),
+            "bounds.reserved_per_user_s" => clear(&mut bounds.reserved_per_user),
+            "bounds.script_mib_per_user" => clear(&mut bounds.script_mib_per_user),
             _ => unreachable!("every key of a policy has a field"),
         }
     }
@@ -73,6 +75,8 @@ impl v1::Policy {
                 exact_windows_per_user: Some(ours.bounds.exact_windows_per_user),
                 bookings: Some(ours.bounds.bookings),
                 horizon: Some(duration(ours.bounds.horizon)),
+                reserved_per_user: Some(duration(ours.bounds.reserved_per_user)),
+                script_mib_per_user: Some(ours.bounds.script_mib_per_user),
             }),
             half_life: Some(duration(ours.half_life)),
             unused_reservation_grace: ours.unused_reservation_grace.map(duration),
@@ -114,6 +118,12 @@ impl TryFrom<v1::Policy> for Policy {
                 exact_windows_per_user: bounds.exact_windows_per_user.unwrap_or(default.bounds.exact_windows_per_user),
                 bookings: bounds.bookings.unwrap_or(default.bounds.bookings),
                 horizon: span_or("bounds.horizon", bounds.horizon, default.bounds.horizon)?,
+                reserved_per_user: span_or(
+                    "bounds.reserved_per_user",
+                    bounds.reserved_per_user,
+                    default.bounds.reserved_per_user,
+                )?,
+                script_mib_per_user: bounds.script_mib_per_user.unwrap_or(default.bounds.script_mib_per_user),
             },
             half_life: span_or("half_life", wire.half_life, default.half_life)?,
             unused_reservation_grace: optional_span("unused_reservation_grace", wire.unused_reservation_grace)?,

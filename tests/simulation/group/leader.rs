@@ -193,17 +193,21 @@ impl World {
                 if leader.decided.iter().any(|decided| matches!(self.calls[decided.call].op, Op::Requeue(_))) {
                     return None;
                 }
-                let job = state.find(tables, *id).expect("stored records decode");
-                work = job.as_ref().and_then(|job| tables.work_of(job, 0).expect("stored work decodes"));
-                let fates = job.iter().flat_map(|job| fates_for(&job.request().terms)).collect();
-                scheduler.requeue(write, *id, job.filter(|job| !job.is_live()), fates, false)
+                match state.for_requeue(tables, *id, None).expect("stored records decode") {
+                    None => scheduler.refuse(write, berth_planner::Rejection::NotLive(*id)),
+                    Some((asked, its_work)) => {
+                        let fates = asked.jobs.iter().flat_map(|job| fates_for(&job.request().terms)).collect();
+                        work = its_work;
+                        scheduler.requeue(write, *id, berth_planner::Requeue { fates, ..asked })
+                    }
+                }
             }
             Op::Hold(id) => scheduler.hold(write, *id),
             Op::NewLimit(id, limit) => {
                 let change = |Submission { kind, name, request, .. }: &Submission| {
                     let Request { resources, start, terms, .. } = Request::clone(request);
                     let wish = Wish { resources, limit: Limit::Exactly(*limit), start, terms };
-                    Ok(Draft { kind: kind.clone(), name: name.clone(), wish })
+                    Ok(Draft::new(kind.clone(), name.clone(), wish))
                 };
                 scheduler.update(write, *id, change, Vec::new())
             }

@@ -30,6 +30,14 @@ export const isLive = ({ state }) => LIVE_STATES.includes(state);
 /** @type {(allocation: {state: string}) => boolean} */
 export const isWaiting = ({ state }) => state === "queued" || state === "booked";
 
+/**
+ * Whether an allocation that waits for another of its nodes has released this one. No event tells of that.
+ * @type {(bar: Bar, node: FleetNode) => boolean}
+ */
+const hasLeft = (bar, node) =>
+  bar.state === "releasing" &&
+  (bar.parent === null ? !node.gpus.some((gpu) => gpu.holder === bar.id) : node.state === "up");
+
 export class Store {
   me = { user: "", role: "" };
   /** @type {Cluster | null} */
@@ -190,7 +198,8 @@ export class Store {
     const slots = new Map(node.gpus.map((gpu, slot) => [gpu.uuid, slot]));
     const pieces = [...this.barsOn(node)].flatMap((bar) => {
       const held = bar.gpus.flatMap((uuid) => slots.get(uuid) ?? []);
-      return runs(held).map(([first, last]) => ({ bar, first, count: last - first + 1 }));
+      const part = hasLeft(bar, node) ? { ...bar, end: Math.min(bar.end, this.now()) } : bar;
+      return runs(held).map(([first, last]) => ({ bar: part, first, count: last - first + 1 }));
     });
     pieces.sort((a, b) => Number(a.bar.parent !== null) - Number(b.bar.parent !== null));
     this.#pieces.set(node.name, pieces);

@@ -51,6 +51,8 @@ struct BoundsTable {
     exact_windows_per_user: Field<Value>,
     bookings: Field<Value>,
     horizon_s: Field<Value>,
+    reserved_per_user_s: Field<Value>,
+    script_mib_per_user: Field<Value>,
 }
 
 const UNITS: &[(&str, Unit)] =
@@ -130,6 +132,10 @@ fn bounds(reader: &mut Reader, table: &BoundsTable) -> Result<Bounds, TomlError>
             usual.exact_windows_per_user,
         )?,
         bookings: count("bookings", &table.bookings, usual.bookings)?,
+        script_mib_per_user: count("script_mib_per_user", &table.script_mib_per_user, usual.script_mib_per_user)?,
+        reserved_per_user: reader
+            .get("bounds.reserved_per_user_s", &table.reserved_per_user_s, seconds)?
+            .unwrap_or(usual.reserved_per_user),
         horizon: reader.get("bounds.horizon_s", &table.horizon_s, seconds)?.unwrap_or(usual.horizon),
     })
 }

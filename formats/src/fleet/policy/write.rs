@@ -47,6 +47,8 @@ pub fn policy_tree(policy: &Policy) -> Value {
             "exact_windows_per_user": count(bounds.exact_windows_per_user),
             "bookings": count(bounds.bookings),
             "horizon_s": seconds(bounds.horizon),
+            "reserved_per_user_s": seconds(bounds.reserved_per_user),
+            "script_mib_per_user": count(bounds.script_mib_per_user),
         },
         "user_caps": caps(sharing.user_caps),
         "partitions": named(&sharing.partitions, partition),

@@ -72,17 +72,17 @@ fn partitions(
             let limit = line.read(key, |text| {
                 parse_limit(if text == "-1" || text.eq_ignore_ascii_case("none") { "0" } else { text })
             })?;
-            Ok::<_, String>(
-                limit.and_then(|it| if let Limit::Exactly(span) = it { Some(span.min(longest)) } else { None }),
-            )
+            Ok::<_, String>(limit.and_then(|it| {
+                if let Limit::Exactly(span) = it { Some(span.min(Policy::LONGEST_LIMIT)) } else { None }
+            }))
         };
         let (max_limit, default_limit) = (limit("MaxTime")?, limit("DefaultTime")?);
-        let most = max_limit.unwrap_or(longest);
-        if max_limit.or(default_limit).is_none() {
+        let most = max_limit.unwrap_or(longest.max(default_limit.unwrap_or(longest)));
+        if max_limit.is_none() {
             notes.add(
                 &line,
                 "MaxTime=UNLIMITED".into(),
-                "every job has an end, so one that names no limit is booked for 365 days",
+                "every job has an end, by default within 14 days; the partition's max_limit_s allows more",
             );
         }
         let is_default =

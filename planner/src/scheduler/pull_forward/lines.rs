@@ -10,7 +10,7 @@ use crate::placer::Placer;
 use crate::restraint::{count_restraint, hours_bound, is_overdrawn, restraint};
 use crate::scheduler::Scheduler;
 use crate::scheduler::booking::{Unmoved, book, site};
-use crate::scheduler::queue::{Owner, Precedence, Turn};
+use crate::scheduler::queue::{Owner, Precedence, Turn, has_limits_of_its_own};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aim {
@@ -52,7 +52,7 @@ impl Scheduler {
             Aim::Book => self.book_queued(id, Time::MAX, &mut stage.may_overdraw),
             Aim::StartNow => {
                 let shortest = self.queue.shortest_like(id).filter(|&shortest| shortest != id);
-                [id].into_iter().chain(shortest).any(|id| self.start_queued(id, &owner, failed))
+                [id].into_iter().chain(shortest).any(|id| self.start_queued(id, failed))
             }
         };
         self.stand_in_line(stage, owner, if served { passed } else { Some(turn) });
@@ -71,13 +71,12 @@ impl Scheduler {
         })
     }
 
-    fn start_queued(&mut self, id: AllocationId, owner: &Owner, failed: &mut Failures) -> bool {
+    fn start_queued(&mut self, id: AllocationId, failed: &mut Failures) -> bool {
         let Some(queued) = self.ledger.allocation(id).filter(|queued| !failed.rule_out(queued)).cloned() else {
             return false;
         };
         let started = self.book_queued(id, self.now(), &mut false);
-        // What a cap keeps from one user may suit another.
-        if !started && !owner.is_capped(&self.ledger) && self.queue.has(id) {
+        if !started && !has_limits_of_its_own(&self.ledger, &queued) && self.queue.has(id) {
             failed.add(&queued);
         }
         started
@@ -90,13 +89,16 @@ impl Scheduler {
         if has_dependencies && !self.queue.refresh(&self.ledger, id) {
             return false;
         }
+        if self.ledger.allocation(id).is_some_and(|queued| self.ledger.is_throttled(queued)) {
+            return false;
+        }
         let booked = self.decide(|transaction, contacts| {
             let (site, queued) = (site(transaction), transaction.ledger().live(id)?);
             let placer = Placer::new(site, queued).map_err(|_| Unmoved::NowhereToGo)?;
             let search = placer.search().map_err(|_| Unmoved::NowhereToGo)?;
             let placement =
                 placer.earliest(&search, latest, &|node| contacts.reaches(node)).ok_or(Unmoved::NowhereToGo)?;
-            match restraint(site.ledger, &queued.submission, &placement, *placer.starts().start(), site.now) {
+            match restraint(site.ledger, queued, &placement, *placer.starts().start(), site.now) {
                 Some(bound) if bound.is_bound() && std::mem::take(may_overdraw) => {}
                 Some(_) => return Err(Unmoved::NowhereToGo),
                 None => {}

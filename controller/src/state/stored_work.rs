@@ -1,0 +1,78 @@
+//! Bounds the scripts and environments that are kept of what has ended. Admission bounds those of live jobs.
+//!
+//! Each user's ended jobs are listed in order of their end, with their sizes. Past the user's bound, the oldest lose their
+//! commands and keep their records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use berth_ledger::{Allocation, Ledger, Revised, UserName};
+
+use super::tables::invalid;
+use super::{Effects, RowChange, Tables, keys};
+
+/// Bounds what one proposal deletes for one user. Later ones go on.
+const DROPPED_AT_ONCE: usize = 10_000;
+
+/// The bytes that are listed for each user.
+#[derive(Clone, Debug, Default)]
+pub(super) struct EndedWork(BTreeMap<UserName, u64>);
+
+impl EndedWork {
+    pub fn load(tables: &impl Tables) -> io::Result<Self> {
+        let total = |(key, value): super::Row| {
+            let user = String::from_utf8_lossy(&key[keys::ENDED_WORK_TOTALS.len()..]).parse().map_err(invalid)?;
+            Ok((user, keys::last_number(&value).unwrap_or(0)))
+        };
+        tables.scan(keys::ENDED_WORK_TOTALS).map(|row| total(row?)).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Call it once for each proposal, after its entries.
+    pub fn settle(&mut self, ledger: &Ledger, tables: &impl Tables, effects: &mut Effects) -> io::Result<()> {
+        let mut users = BTreeSet::new();
+        for Revised { after, .. } in &effects.revised {
+            let (user, bytes) = (&after.submission.user, after.own_work_bytes());
+            let Some(at) = after.ended_at().filter(|_| bytes > 0) else { continue };
+            effects.rows.push((keys::ended_work(user, at, after.version, after.id), Some(bytes.to_be_bytes().into())));
+            *self.0.entry(user.clone()).or_default() += bytes;
+            users.insert(user.clone());
+        }
+        let grown = users.clone();
+        users.extend(effects.history_before.iter().flat_map(|_| self.0.keys().cloned()));
+        for user in users {
+            let (earlier, most) = (self.0[&user], ledger.policy().bounds.script_bytes_per_user());
+            let (prefix, mut total) = (keys::all_ended_work(&user), earlier);
+            let expired =
+                effects.history_before.map(|at| keys::ended_work(&user, at, 0, berth_ledger::AllocationId(0)));
+            let oldest = (total > most || expired.is_some()).then(|| tables.scan(&prefix));
+            for row in oldest.into_iter().flatten().take(DROPPED_AT_ONCE) {
+                let (key, size) = row?;
+                let has_expired = expired.as_ref().is_some_and(|end| *key < **end);
+                if !key.starts_with(&prefix) || total <= most && !has_expired {
+                    break;
+                }
+                // What has expired goes with the rest of its history, and what was queued again needs its command.
+                let dropped = keys::last_id(&key).filter(|&id| !has_expired && ledger.allocation(id).is_none());
+                effects.rows.extend(dropped.map(|id| (keys::work(id, 0), None)));
+                effects.rows.push((key.into(), None));
+                total = total.saturating_sub(keys::last_number(&size).unwrap_or(0));
+            }
+            if total != earlier || grown.contains(&user) {
+                effects.rows.push((keys::ended_work_total(&user), (total > 0).then(|| total.to_be_bytes().into())));
+                let _ = if total > 0 { self.0.insert(user, total) } else { self.0.remove(&user) };
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A step never runs twice, so its command goes when it ends.
+pub(super) fn of_ended_steps(before: Option<&Allocation>, after: &Allocation) -> Vec<RowChange> {
+    let steps_of = |it: &Allocation| {
+        BTreeSet::from_iter(
+            it.run().filter(|_| it.is_live()).into_iter().flat_map(|run| &run.steps).map(|step| step.number),
+        )
+    };
+    let ended = &before.map(steps_of).unwrap_or_default() - &steps_of(after);
+    ended.into_iter().map(|number| (keys::work(after.id, number), None)).collect()
+}

@@ -1,0 +1,79 @@
+//! From what a user describes to a submission: the policy fills in the partitions and the limit.
+
+use std::sync::Arc;
+
+use berth_ledger::{JobName, Kind, Label, Limit, NodeSpec, RequestKey, Span, Start, Submission, UserName, Wish};
+
+use crate::{Rejection, Site};
+
+/// A new allocation, as its user describes it.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub kind: Kind,
+    pub name: JobName,
+    pub wish: Wish,
+    /// The size of its script, arguments and environment.
+    pub work_bytes: u32,
+}
+
+impl Draft {
+    /// One that has no command to store.
+    pub fn new(kind: Kind, name: JobName, wish: Wish) -> Self {
+        Self { kind, name, wish, work_bytes: 0 }
+    }
+
+    /// The result has yet to be [admitted](super::admit).
+    pub(crate) fn filled_in(
+        self,
+        site: Site,
+        user: UserName,
+        key: RequestKey,
+        by_operator: bool,
+    ) -> Result<Arc<Submission>, Rejection> {
+        let Self { kind, name, mut wish, work_bytes } = self;
+        if wish.terms.within.is_some() {
+            limit_by_reservation(site, &mut wish);
+        } else {
+            if wish.resources.partitions.is_empty() {
+                let defaults = site.policy.sharing.partitions.iter().filter(|(_, rules)| rules.is_default);
+                wish.resources.partitions.extend(defaults.map(|(name, _)| name.clone()));
+            }
+            limit_by_partition(site, &mut wish);
+        }
+        let request = Arc::new(wish.resolve(site.policy, site.now)?);
+        Ok(Arc::new(Submission { kind, user, name, key, request, by_operator, work_bytes }))
+    }
+}
+
+/// A job that names no limit may use what is left of the reservation, or of the time until its deadline.
+fn limit_by_reservation(site: Site, wish: &mut Wish) {
+    let reservation = wish.terms.within.and_then(|id| site.ledger.allocation(id)?.placement());
+    let (Some(reservation), Limit::Default | Limit::Longest) = (reservation, wish.limit) else { return };
+    let asked = if let Start::At(time) | Start::NotBefore(time) = wish.start { time } else { site.now };
+    let first = asked.max(site.now).max(reservation.window.start);
+    let left_s = reservation.window.end.since(first).millis().div_ceil(1000);
+    let until_deadline_s = wish.terms.deadline.map_or(u64::MAX, |deadline| deadline.since(first).millis() / 1000);
+    wish.limit = Limit::Exactly(Span::from_secs(left_s.min(until_deadline_s).max(1)));
+    wish.terms.least_time.get_or_insert(Span::from_secs(1));
+}
+
+/// Where the request leaves the limit open, the partitions that it could run in decide: the most generous of them.
+fn limit_by_partition(site: Site, wish: &mut Wish) {
+    let policy = site.policy;
+    let limit_in = |name: Option<&Label>| match wish.limit {
+        Limit::Default => {
+            let usual = name.and_then(|name| policy.sharing.partitions.get(name)?.default_limit);
+            Some(usual.unwrap_or(policy.default_limit).min(policy.longest_limit(name)))
+        }
+        Limit::Longest => Some(policy.longest_limit(name)),
+        Limit::Exactly(_) | Limit::Until(_) => None,
+    };
+    let of_node = |node: &'_ NodeSpec| {
+        node.partitions.iter().map(Some).chain(node.partitions.is_empty().then_some(None)).filter_map(limit_in).max()
+    };
+    let limit = match wish.resources.partitions.is_empty() {
+        true => site.fleet.classes().filter_map(|class| of_node(&class.sample)).max(),
+        false => wish.resources.partitions.iter().map(Some).filter_map(limit_in).max(),
+    };
+    wish.limit = limit.map_or(wish.limit, Limit::Exactly);
+}

@@ -1,0 +1,183 @@
+//! `requeue`: a job, or the failed tasks of an array, run again under their own ids. They are admitted anew.
+
+use std::sync::Arc;
+
+use berth_ledger::{
+    Action, Allocation, AllocationId, AllocationRecord, Change, Fate, IndexSet, Outcome, Phase, Refusal, Transaction,
+    Verdict,
+};
+
+use super::booking::site;
+use super::creation::recall_targets;
+use super::windows::give_up_on_silent_nodes;
+use super::{Scheduler, Write, Written};
+use crate::Rejection;
+use crate::admission::{admit, request_mut};
+use crate::explain::label;
+
+/// What a requeue needs from the history, since the ledger keeps nothing that has ended.
+#[derive(Clone, Debug)]
+pub struct Requeue {
+    /// The jobs as they were last committed: one, or tasks of one array. An array stands for the tasks that it never ran.
+    pub jobs: Vec<Arc<Allocation>>,
+    /// Their array, likewise, if they are tasks and it is still in the history.
+    pub array: Option<Arc<Allocation>>,
+    /// As for [`Scheduler::create_recalling`].
+    pub fates: Vec<(AllocationId, Fate)>,
+    /// False if the command has been dropped from the history, to keep its user within their bound.
+    pub has_work: bool,
+    pub hold: bool,
+}
+
+impl Scheduler {
+    /// `id` is what the user named.
+    pub fn requeue(&mut self, write: &Write, id: AllocationId, asked: Requeue) -> Result<Written, Rejection> {
+        self.reported.insert(id);
+        self.capacity_freed = true;
+        self.once(write, |transaction, contacts| {
+            for job in &asked.jobs {
+                let job = as_it_is_now(transaction, job)?;
+                write.check_may_manage(&job)?;
+                let named = label(transaction.ledger(), job.id);
+                requeue_one(transaction, write, &job, &asked).map_err(|rejection| match rejection {
+                    Rejection::WrongState(cause) => {
+                        Rejection::WrongState(format!("allocation {named} cannot be requeued: {cause}"))
+                    }
+                    other => other,
+                })?;
+                if transaction.ledger().allocation(job.id).is_some() && job.progress.is_none() {
+                    // Asking for another run accepts that this one may live on where nobody can stop it.
+                    give_up_on_silent_nodes(transaction, contacts, job.id)?;
+                }
+            }
+            Ok(Written::of(id))
+        })
+    }
+}
+
+fn as_it_is_now(transaction: &Transaction, committed: &Arc<Allocation>) -> Result<Arc<Allocation>, Rejection> {
+    let ended = Some(committed).filter(|it| !it.is_live());
+    let found = transaction.ledger().allocation(committed.id).or(ended).cloned();
+    found.ok_or_else(|| Rejection::Unfinished(format!("allocation {} was just ending", committed.id)))
+}
+
+fn wrong_state<T>(cause: &str) -> Result<T, Rejection> {
+    Err(Rejection::WrongState(cause.to_owned()))
+}
+
+fn requeue_one(
+    transaction: &mut Transaction,
+    write: &Write,
+    job: &Arc<Allocation>,
+    asked: &Requeue,
+) -> Result<(), Rejection> {
+    match &job.phase {
+        _ if job.submission.is_fixed() => return wrong_state("its window is fixed; ask for a new one"),
+        _ if job.work_lost => return wrong_state("the restored backup lacks its command; submit it again"),
+        _ if !asked.has_work => {
+            return wrong_state("its command is no longer kept (bounds.script_mib_per_user); submit it again");
+        }
+        _ if job.progress.is_some() => return requeue_tasks_never_run(transaction, write, job, asked),
+        Phase::Queued | Phase::Booked(_) => return wrong_state("it has not started yet"),
+        Phase::Releasing(_, outcome) if outcome.requeue => {}
+        Phase::Running(_) | Phase::Releasing(..) => stop_for_another_run(transaction, write, job)?,
+        Phase::Ended { .. } => {
+            if let Some(array) = &asked.array {
+                reopen(transaction, &*as_it_is_now(transaction, array)?)?;
+            }
+            revive(transaction, job, asked)?
+        }
+    }
+    let array = job.request().terms.task.and_then(|task| transaction.ledger().allocation(task.array));
+    if let Some(held) = array.and_then(|array| array.held.clone()) {
+        transaction.update(job.id, Action::Hold(*held))?;
+    }
+    Ok(if asked.hold { write.hold(transaction, job.id) } else { Ok(()) }?)
+}
+
+/// The job as it would stand in the queue.
+fn queued_again(job: &AllocationRecord) -> AllocationRecord {
+    let mut queued = AllocationRecord { phase: Phase::Queued, ..job.clone() };
+    if let Some(run) = job.run().filter(|run| run.stepped_over > Default::default()) {
+        let limit = job.request().limit.millis().saturating_sub(run.stepped_over.millis());
+        request_mut(&mut queued).limit = berth_ledger::Span::from_millis(limit);
+    }
+    queued
+}
+
+fn stop_for_another_run(transaction: &mut Transaction, write: &Write, job: &Allocation) -> Result<(), Rejection> {
+    let admitted = admit(site(transaction), queued_again(job), Some(job))?;
+    if admitted.request.resources != job.request().resources {
+        return wrong_state("the policy has changed where it may run; cancel it, and then requeue it");
+    }
+    if admitted.request.terms.account != job.request().terms.account {
+        let mut charged = AllocationRecord::clone(job);
+        request_mut(&mut charged).terms.account.clone_from(&admitted.request.terms.account);
+        transaction.update(job.id, Action::Amend(charged.submission))?;
+    }
+    let again = Outcome { requeue: true, ..write.outcome(transaction.ledger(), Verdict::Cancelled, "requeued") };
+    Ok(transaction.update(job.id, Action::Stop(again))?)
+}
+
+fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &Requeue) -> Result<(), Rejection> {
+    // Dependencies bind a job until it has run once.
+    if ended.attempt == 0 {
+        recall_targets(transaction, &ended.submission, asked.fates.clone())?;
+    }
+    let admitted = admit(site(transaction), queued_again(ended), Some(ended))?;
+    transaction.apply(Change::Revive(ended.clone()))?;
+    if admitted != transaction.ledger().live(ended.id)?.submission {
+        transaction.update(ended.id, Action::Amend(admitted))?;
+    }
+    Ok(())
+}
+
+/// The indices that an array had not given out when it was stopped.
+fn never_run(transaction: &Transaction, array: &AllocationRecord) -> IndexSet {
+    let (Some(all), Some(progress)) = (&array.request().terms.array, &array.progress) else {
+        return IndexSet::default();
+    };
+    let live = IndexSet::from_runs(transaction.ledger().tasks_of(array.id).map(|(index, _)| (index, index)));
+    [&progress.waiting, &progress.succeeded, &progress.failed, &live]
+        .into_iter()
+        .fold(all.indices.clone(), |left, other| left.without(other))
+}
+
+fn with_progress(
+    array: &Allocation,
+    edit: impl FnOnce(&mut berth_ledger::Progress),
+) -> Result<Arc<Allocation>, Refusal> {
+    let mut record = AllocationRecord::clone(array);
+    record.progress.as_deref_mut().map(edit);
+    Allocation::new(record).map(Arc::new).map_err(|cause| Refusal::NotWhole { id: array.id, cause })
+}
+
+/// A task runs only while its array is live, which throttles it, cancels it and takes in its result.
+fn reopen(transaction: &mut Transaction, array: &Allocation) -> Result<(), Refusal> {
+    if array.is_live() {
+        return Ok(());
+    }
+    // If some tasks never ran, it ends again as it did before.
+    let ran_all = never_run(transaction, array).is_empty();
+    transaction.apply(Change::Revive(with_progress(array, |progress| drop(progress.stopped.take_if(|_| ran_all)))?))
+}
+
+fn requeue_tasks_never_run(
+    transaction: &mut Transaction,
+    write: &Write,
+    array: &Allocation,
+    asked: &Requeue,
+) -> Result<(), Rejection> {
+    let indices = never_run(transaction, array);
+    let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
+    match (indices.is_empty(), array.is_live()) {
+        (true, _) if has_failed_tasks => Ok(()),
+        (true, _) => wrong_state("none of its tasks has failed; name one to run it again"),
+        (false, true) => wrong_state("it was cancelled, and its last tasks have yet to end"),
+        (false, false) => {
+            let whole = with_progress(array, |progress| (progress.waiting, progress.stopped) = (indices, None))?;
+            revive(transaction, &whole, asked)?;
+            Ok(if asked.hold { write.hold(transaction, array.id) } else { Ok(()) }?)
+        }
+    }
+}
