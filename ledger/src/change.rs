@@ -113,6 +113,7 @@ pub enum Action {
     AddStep {
         tasks: Vec<(NodeName, u32)>,
         portions: Vec<Portion>,
+        work_bytes: u32,
     },
     CancelStep {
         number: u32,

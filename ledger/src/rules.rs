@@ -106,10 +106,15 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             run.steps.clear();
             run.skip_step_numbers();
         }
-        (Action::AddStep { tasks, portions }, Phase::Running(run)) => {
+        (Action::AddStep { tasks, portions, work_bytes }, Phase::Running(run)) => {
             run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
-            let step =
-                Step { number: run.last_step, tasks: tasks.clone(), portions: portions.clone(), cancelled: false };
+            let step = Step {
+                number: run.last_step,
+                tasks: tasks.clone(),
+                portions: portions.clone(),
+                cancelled: false,
+                work_bytes: *work_bytes,
+            };
             if !run.has_room_for(&step) {
                 return Err(Refusal::KeptByAnotherStep(current.id));
             }

@@ -48,7 +48,7 @@ pub struct Standing {
     pub with_gpus: BTreeSet<AllocationId>,
     /// Reservations that have their window, and booked jobs that asked for a time or a delay. None lies inside another.
     pub pinned: BTreeSet<AllocationId>,
-    /// Of their scripts, arguments and environments. An array's count once.
+    /// Of their scripts, arguments and environments, with their steps'. An array's count once.
     pub work_bytes: u64,
 }
 
@@ -72,7 +72,9 @@ impl Standing {
         let is_booked = matches!(allocation.phase, Phase::Booked(_));
         let is_exact = matches!(allocation.request().start, Start::At(_));
         change(&mut self.waiting_jobs, allocation.waiting_jobs(), present);
-        change(&mut self.work_bytes, allocation.own_work_bytes(), present);
+        let of_steps: u64 =
+            allocation.run().iter().flat_map(|run| &run.steps).map(|step| u64::from(step.work_bytes)).sum();
+        change(&mut self.work_bytes, allocation.own_work_bytes() + of_steps, present);
         change(if is_exact { &mut self.exact_windows } else { &mut self.bookings }, is_booked.into(), present);
         let Some(placement) = allocation.charged_placement().filter(|_| allocation.is_live()) else { return };
         let request = allocation.request();

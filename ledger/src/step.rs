@@ -13,6 +13,8 @@ pub struct Step {
     /// One for each of its nodes. With none, it may use all that its allocation has there, and keeps nothing.
     pub portions: Vec<Portion>,
     pub cancelled: bool,
+    /// The size of its command and environment, which are stored apart. 0 for step 0.
+    pub work_bytes: u32,
 }
 
 /// A step's part of one share.

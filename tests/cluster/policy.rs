@@ -20,7 +20,7 @@ fn a_policy_is_tried_applied_enforced_and_printed_back() {
 
     let tried = ana.run("policy apply --dry-run rules.toml");
     let row = tried.stdout.lines().find(|line| line.starts_with("max_limit_s")).expect(&tried.stderr);
-    assert_eq!(Vec::from_iter(row.split_whitespace()), ["max_limit_s", "31536000", "7200"]);
+    assert_eq!(Vec::from_iter(row.split_whitespace()), ["max_limit_s", "1209600", "7200"]);
     assert!(tried.stderr.contains("partition short lists nodes that have not joined: n3"), "{tried:?}");
     ana.refuses("policy apply rules.toml", 1, "operator");
     cluster.write("bad.toml", &format!("{RULES}shares = 0\n"));
@@ -28,7 +28,7 @@ fn a_policy_is_tried_applied_enforced_and_printed_back() {
     assert_eq!(operator.ok("policy show"), before);
 
     let applied = operator.json("policy apply rules.toml");
-    assert_eq!(applied["changes"][0], json!({ "key": "max_limit_s", "from": 31_536_000, "to": 7200 }));
+    assert_eq!(applied["changes"][0], json!({ "key": "max_limit_s", "from": 1_209_600, "to": 7200 }));
     assert_eq!(ana.json("policy show")["accounts"]["lab"]["caps"]["gpus"], 2);
     ana.refuses("alloc --gpus 3", 1, "may hold 2 GPUs at once");
     ana.refuses("alloc -p short -t 20m", 1, "allows a limit of 10m at most");

@@ -211,8 +211,9 @@ impl Service {
         if !work.script.is_empty() || !work.further_commands.is_empty() {
             return Err(Malformed::field("work", "a step runs one command, not a script").into());
         }
+        let work_bytes = work.encoded_len() as u32;
         let decide = move |scheduler: &mut Scheduler| {
-            let number = scheduler.exec(&write, id, &layout)?.step;
+            let number = scheduler.exec(&write, id, &layout, work_bytes)?.step;
             let receipt = scheduler.ledger().receipt(write.key_digest());
             Ok((number, receipt.map(|receipt| step_parts(&receipt.step_tasks)).unwrap_or_default()))
         };
@@ -227,6 +228,7 @@ impl Service {
             number,
             parts,
             portions: Vec::new(),
+            work_bytes,
             slurm_number: allocation.submission.slurm_step_number(number),
         })
     }

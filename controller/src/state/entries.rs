@@ -130,9 +130,9 @@ impl From<&Action> for StoredAction {
             &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
             Action::Retry => Self::Retry(Nothing {}),
             Action::ForgetSteps => Self::ForgetSteps(Nothing {}),
-            Action::AddStep { tasks, portions } => {
-                Self::AddStep((&Step { tasks: tasks.clone(), portions: portions.clone(), ..Step::default() }).into())
-            }
+            &Action::AddStep { ref tasks, ref portions, work_bytes } => Self::AddStep(
+                (&Step { tasks: tasks.clone(), portions: portions.clone(), work_bytes, ..Step::default() }).into(),
+            ),
             Action::CancelStep { number } => Self::CancelStep(*number),
             Action::EndStep { number } => Self::EndStep(*number),
         }
@@ -172,8 +172,8 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::Retry(_) => Self::Retry,
             StoredAction::ForgetSteps(_) => Self::ForgetSteps,
             StoredAction::AddStep(step) => {
-                let Step { tasks, portions, .. } = step.try_into()?;
-                Self::AddStep { tasks, portions }
+                let Step { tasks, portions, work_bytes, .. } = step.try_into()?;
+                Self::AddStep { tasks, portions, work_bytes }
             }
             StoredAction::CancelStep(number) => Self::CancelStep { number },
             StoredAction::EndStep(number) => Self::EndStep { number },

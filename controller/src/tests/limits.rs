@@ -59,7 +59,8 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
     let book = Action::Book(
         Placement { window, margin: Span::ZERO, shares, claims: Claims::default(), idled_milli_gpus: 0 }.into(),
     );
-    let steps = std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], portions: Vec::new() }, 300);
+    let steps =
+        std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], portions: Vec::new(), work_bytes: 0 }, 300);
     let updates = (1..).zip([book, Action::Start].into_iter().chain(steps));
     let updates = updates.map(|(version, action)| Change::Update { id, version, action });
     let fleet = [

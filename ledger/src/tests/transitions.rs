@@ -6,7 +6,7 @@ use super::*;
 fn each_state_allows_only_its_own_actions() {
     let booking = || book(placement(0, [share("a", 0, &[])]));
     let path = [booking(), Action::Start, done()];
-    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions: Vec::new() };
+    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions: Vec::new(), work_bytes: 0 };
     let actions = [booking(), Action::Start, done(), release("a"), Action::Retry, step(), Action::LetGo];
     let allowed = [vec![0, 2], vec![1, 2], vec![2, 5], vec![3]];
     for (depth, allowed) in allowed.into_iter().enumerate() {
@@ -107,7 +107,9 @@ fn no_two_exclusive_steps_have_one_thread_or_gpu() {
     let mut add = |places: &[u32], gpu, exclusive| {
         let threads = places.iter().map(|&place| Thread::new(0, place)).collect();
         let portions = vec![Portion { threads, gpus: BitSet::from_iter([gpu]), gpus_per_task: 0, exclusive }];
-        books.update(id, [Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions }]).map(drop)
+        books
+            .update(id, [Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions, work_bytes: 0 }])
+            .map(drop)
     };
     add(&[0], 0, true).unwrap();
     for (places, gpu) in [(&[0][..], 1), (&[1], 0), (&[], 1)] {

@@ -80,6 +80,12 @@ fn write(user: &UserName, key: impl ToString) -> Write {
 
 impl Replay {
     pub fn new(nodes: impl IntoIterator<Item = NodeSpec>, graph: Graph, policy: Policy) -> Result<Self, ReplayError> {
+        // The trace's jobs did run, so only a longest limit that the policy itself sets should refuse any.
+        let mut policy = policy.with_changed_keys_set();
+        if !policy.set_keys.contains("max_limit_s") {
+            let set = policy.sharing.partitions.keys().map(|name| policy.longest_limit(Some(name)));
+            policy.max_limit = set.fold(Span::from_days(365), Span::max).max(policy.default_limit);
+        }
         let mut scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(DAWN), Timers::default(), 0);
         let operator = "operator".parse().expect("it is a valid name");
         scheduler.set_policy(&write(&operator, "policy"), policy)?;

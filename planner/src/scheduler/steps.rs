@@ -6,12 +6,19 @@ use berth_ledger::{Action, AllocationId, Phase, Refusal, Step};
 
 use super::booking::site;
 use super::{Scheduler, Write, Written};
+use crate::admission::check_room_for_work;
 use crate::{Rejection, StepLayout};
 
 const MAX_STEPS_AT_ONCE: usize = 256;
 
 impl Scheduler {
-    pub fn exec(&mut self, write: &Write, id: AllocationId, layout: &StepLayout) -> Result<Written, Rejection> {
+    pub fn exec(
+        &mut self,
+        write: &Write,
+        id: AllocationId,
+        layout: &StepLayout,
+        work_bytes: u32,
+    ) -> Result<Written, Rejection> {
         self.once(write, |transaction, contacts| {
             // The command runs as the allocation's user, so not even an operator may start one for another.
             let allocation = Write { is_operator: false, ..write.clone() }.managed(transaction.ledger(), id)?;
@@ -36,7 +43,8 @@ impl Scheduler {
             if run.steps.len() >= MAX_STEPS_AT_ONCE {
                 return Err(Rejection::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
             }
-            transaction.update(id, Action::AddStep { tasks, portions })?;
+            check_room_for_work(site(transaction), &write.user, work_bytes.into())?;
+            transaction.update(id, Action::AddStep { tasks, portions, work_bytes })?;
             Ok(Written { allocation: Some(id), step: run.last_step + 1 })
         })
     }

@@ -40,7 +40,7 @@ fn whatever_waits_has_an_obstacle_and_whatever_runs_has_none() {
     let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
     let drain = Maintenance::Drain { gpu: None, reason: "fan".into() };
     cluster.maintain("n2", drain).unwrap();
-    let running = cluster.job("-g1 -t 30");
+    let running = cluster.job("-g1 -c1 -t 30");
     let reservation = cluster.reserve("-g1 -t 10 --at 05:00");
     for (flags, expected) in [
         ("-g1".into(), Obstacle::Resources),

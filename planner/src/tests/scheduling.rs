@@ -129,7 +129,10 @@ fn only_its_user_or_an_operator_ends_an_allocation_and_only_its_user_runs_in_it(
     let stranger = Write { is_operator: false, ..operator.clone() };
     assert!(matches!(cluster.scheduler.cancel(&stranger, id, 0), Err(Rejection::NotOwner { .. })));
     assert!(matches!(cluster.scheduler.release(&stranger, id), Err(Rejection::NotOwner { .. })));
-    assert!(matches!(cluster.scheduler.exec(&operator, id, &StepLayout::default()), Err(Rejection::NotOwner { .. })));
+    assert!(matches!(
+        cluster.scheduler.exec(&operator, id, &StepLayout::default(), 0),
+        Err(Rejection::NotOwner { .. })
+    ));
     let operator = Write { user: operator.user, ..cluster.write() };
     cluster.scheduler.release(&operator, id).unwrap();
     cluster.settle();

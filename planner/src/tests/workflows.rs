@@ -206,7 +206,8 @@ fn a_requeued_job_that_never_ran_is_bound_by_its_dependency_as_it_now_stands() {
     cluster.exit(first, 1);
     cluster.requeue(first);
     cluster.exit(first, 0);
-    [not_ok, ok].into_iter().for_each(|id| cluster.requeue(id));
+    assert_says(cluster.try_requeue(not_ok).unwrap_err(), "can never be met: allocation 1 succeeded");
+    cluster.requeue(ok);
     assert_eq!(cluster.states([ok, not_ok]), ["running", "cancelled"]);
 }
 

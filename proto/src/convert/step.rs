@@ -14,7 +14,13 @@ pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, Malforme
 impl From<&Step> for v1::Step {
     fn from(step: &Step) -> Self {
         let portions = step.portions.iter().map(Into::into).collect();
-        Self { number: step.number, parts: step_parts(&step.tasks), portions, ..Self::default() }
+        Self {
+            number: step.number,
+            parts: step_parts(&step.tasks),
+            portions,
+            work_bytes: step.work_bytes,
+            ..Self::default()
+        }
     }
 }
 
@@ -27,6 +33,7 @@ impl TryFrom<v1::Step> for Step {
             tasks: step_tasks(&wire.parts)?,
             portions: each(wire.portions)?,
             cancelled: false,
+            work_bytes: wire.work_bytes,
         })
     }
 }

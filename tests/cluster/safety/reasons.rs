@@ -1,1 +1,58 @@
 //! What Berth says of a job is true.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, fleet, until};
+
+#[test]
+fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {
+    let policy = "[policy.user_caps]\ngpus = 6\n[policy.accounts.lab]\ncaps = { gpus = 2 }\n";
+    let cluster = Cluster::start(1, &(fleet(4, 8) + policy));
+    let first = cluster.start_job("--gpus 2 -A lab", "first", 0);
+    assert_eq!(cluster.cli.show(first)["wait_reason"], Value::Null);
+    for flags in ["", "--preemptible"] {
+        let id = cluster.submit(&format!("--gpus 2 -A lab {flags}"), "true");
+        let why = cluster.cli.json(&format!("why {id}"));
+        assert!(why["reason"].as_str().unwrap().ends_with("account lab may hold 2 GPUs at once"), "{why}");
+        let facts =
+            json!({"user": null, "account": "lab", "rule": "caps.gpus", "limit": 2, "nodes": [], "partitions": []});
+        assert_eq!((&why["wait_reason"], &why["wait_facts"]), (&json!("account_cap"), &facts));
+    }
+    cluster.cli.refuses("alloc --gpus 1 -A lab --at now+10m", 1, "account lab may hold 2 GPUs");
+}
+
+#[test]
+fn the_calendar_frees_the_sound_node_of_a_job_that_waits_for_a_silent_one() {
+    let mut cluster = Cluster::tuned(1, &fleet(2, 1), "silent_after_s = 3");
+    let wide = cluster.start_job("-N2 --gpus-per-node 1 -t 3-0", "wide", 0);
+    cluster.agents[1].kill();
+    cluster.await_node("n2", "silent");
+    let why = cluster.cli.json(&format!("why {wide}"));
+    assert_eq!((&why["wait_reason"], &why["wait_facts"]["nodes"]), (&json!("hardware"), &json!(["n2"])));
+    cluster.cli.ok(&format!("cancel {wide}"));
+    let next = cluster.start_job("-g1", "next", 0);
+
+    let holders =
+        |gpu: &Value| Vec::from_iter(gpu["allocations"].as_array().unwrap().iter().map(|it| it["id"].clone()));
+    let calendar = cluster.cli.json("calendar");
+    assert_eq!([0, 1].map(|gpu| holders(&calendar["gpus"][gpu])), [[json!(next)], [json!(wide)]]);
+    let past = &cluster.cli.json("calendar --from now-1h")["gpus"][0]["allocations"];
+    let instant = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert!(past[0]["id"] == wide && instant(&past[0]["end"]) <= instant(&past[1]["start"]), "{past}");
+    let shown = until("it is releasing", || Some(cluster.cli.show(wide)).filter(|it| it["wait_reason"] == "nodes"));
+    assert_eq!([0, 1].map(|node| shown["nodes"][node]["released"].is_string()), [true, false]);
+}
+
+#[test]
+fn list_and_show_give_the_gpus_that_a_queued_job_asks_for() {
+    let cluster = Cluster::start(1, &fleet(2, 4));
+    for (flags, gpus) in
+        [("--gpus 3", "3"), ("-N2 --gres gpu:h100:3", "h100:6"), ("-n5 -g1", "5"), ("--array 0-9 --gpus 7", "7")]
+    {
+        let id = cluster.submit(&format!("--hold {flags}"), "true");
+        let (shown, listed) = (cluster.cli.ok(&format!("show {id}")), cluster.cli.ok(&format!("list {id}")));
+        assert!(shown.lines().any(|line| Vec::from_iter(line.split_whitespace()) == ["GPUs:", gpus]), "{shown}");
+        let (header, row) = listed.split_once('\n').unwrap();
+        assert!(row[header.find("GPUS").unwrap()..].starts_with(&format!("{gpus} ")), "{listed}");
+    }
+}

@@ -184,7 +184,7 @@ impl World {
             }
             Op::Exec(id, layout, its_work) => {
                 work = Some(its_work.clone());
-                scheduler.exec(write, *id, layout)
+                scheduler.exec(write, *id, layout, prost::Message::encoded_len(its_work) as u32)
             }
             Op::Cancel(id, step) => scheduler.cancel(write, *id, *step),
             Op::Release(id) => scheduler.release(write, *id),
