@@ -26,7 +26,7 @@ impl Transaction<'_> {
     pub(crate) fn charge(&mut self, ended: &Allocation) {
         let (now, half_life) = (self.ledger.header.time, self.ledger.policy().half_life);
         let Some(held) = ended.visible_window().filter(|_| ended.run().is_some()) else { return };
-        let gpu_ms = ended.charged_gpus().saturating_mul(held.length().millis());
+        let gpu_ms = u64::try_from(crate::gpu_ms(ended.charged_milli_gpus(), held.length())).unwrap_or(u64::MAX);
         for payer in ended.submission.payers().filter(|_| gpu_ms > 0) {
             let faded = self.ledger.charges.get(&payer).copied().unwrap_or_default().faded_to(now, half_life);
             let old = self

@@ -55,3 +55,8 @@ impl Placement {
 pub fn milli_gpus_under(cap: u64) -> u64 {
     cap.saturating_mul(MILLI).saturating_add(MILLI - 1)
 }
+
+/// What that many thousandths of a GPU come to over `length`, in GPU-milliseconds.
+pub fn gpu_ms(milli_gpus: u64, length: Span) -> u128 {
+    u128::from(milli_gpus) * u128::from(length.millis()) / u128::from(MILLI)
+}

@@ -59,7 +59,7 @@ pub use explanation::{Explanation, Obstacle, WaitFacts};
 pub use fleet::{Class, ClassId, Fleet, Unfit};
 pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
 pub use index_set::IndexSet;
-pub use kept_gpus::{MILLI, milli_gpus_under};
+pub use kept_gpus::{MILLI, gpu_ms, milli_gpus_under};
 pub use ledger::{ClockState, Header, Ledger, Parts};
 pub use links::{BadLink, GpuLinks, Link};
 pub use log_paths::{LogPaths, Writer};

@@ -37,13 +37,6 @@ pub struct Request {
     pub terms: Terms,
 }
 
-impl Request {
-    /// What that many GPUs come to over its limit, in GPU-milliseconds.
-    pub fn gpu_ms(&self, gpus: u64) -> u128 {
-        u128::from(gpus) * u128::from(self.limit.millis())
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadRequest {
     #[error("{what} must be between 1 and {most}, not {found}")]

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::indexes::mark;
 use crate::{
-    AllocationId, AllocationRecord, Kind, Label, MILLI, Phase, Placement, Span, Start, Submission, Time, UserName,
+    AllocationId, AllocationRecord, Kind, Label, Phase, Placement, Span, Start, Submission, Time, UserName, gpu_ms,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,8 +85,7 @@ impl Standing {
         if placement.kept_milli_gpus() > 0 {
             mark(&mut self.with_gpus, allocation.id, present);
         }
-        let length = request.limit.min(placement.window.length());
-        let gpu_ms = u128::from(placement.kept_gpus()) * u128::from(length.millis());
+        let gpu_ms = gpu_ms(placement.kept_milli_gpus(), request.limit.min(placement.window.length()));
         change(if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms }, gpu_ms, present);
         if is_booked && !is_exact && gpu_ms > 0 {
             mark(&mut self.bookings_by_size, (gpu_ms, allocation.id), present);
@@ -103,11 +102,6 @@ impl AllocationRecord {
     /// The GPUs that it keeps from others, in thousandths.
     pub fn charged_milli_gpus(&self) -> u64 {
         self.charged_placement().map_or(0, Placement::kept_milli_gpus)
-    }
-
-    /// The same, rounded down.
-    pub fn charged_gpus(&self) -> u64 {
-        self.charged_milli_gpus() / MILLI
     }
 
     /// For an array, the tasks that have not left it.

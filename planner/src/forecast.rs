@@ -50,7 +50,7 @@ pub(crate) fn check_restraint(
     placement: &Placement,
 ) -> Result<Option<Restraint>, Rejection> {
     let (request, first_start) = (allocation.request(), *Placer::new(site, allocation)?.starts().start());
-    let gpu_ms = request.gpu_ms(placement.kept_gpus());
+    let gpu_ms = berth_ledger::gpu_ms(placement.kept_milli_gpus(), request.limit);
     let is_too_large =
         |cap: &Restraint| matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
     match restraint(site.ledger, allocation, placement, first_start, site.now) {

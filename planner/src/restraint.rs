@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use berth_ledger::{AllocationId, AllocationRecord, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time};
+use berth_ledger::{
+    AllocationId, AllocationRecord, Kind, Ledger, MILLI, Payer, Placement, Span, Start, Submission, Time, gpu_ms,
+};
 
 use crate::reserved_time::past_reserved_time;
 
@@ -108,8 +110,9 @@ pub(crate) fn too_many_waiting(
         .map(|(payer, most)| Restraint::WaitingJobs(payer, most))
 }
 
-/// What keeps `more_gpu_ms` from being booked ahead, beside what is booked already.
-pub(crate) fn hours_cap(ledger: &Ledger, submission: &Submission, more_gpu_ms: u128) -> Option<Restraint> {
+/// What keeps this much more from being booked ahead. As with the cap on GPUs, a part of one passes no cap.
+pub(crate) fn hours_cap(ledger: &Ledger, submission: &Submission, milli_gpus: u64, length: Span) -> Option<Restraint> {
+    let more_gpu_ms = if milli_gpus < MILLI { 0 } else { gpu_ms(milli_gpus, length) };
     let is_passed = |payer: &Payer, most: u64| {
         more_gpu_ms > 0 && ledger.standing(payer).booked_gpu_ms + more_gpu_ms > u128::from(most) * HOUR_MS
     };
@@ -140,7 +143,7 @@ pub(crate) fn count_restraint(ledger: &Ledger, submission: &Submission) -> Optio
 pub(crate) fn hours_bound(
     ledger: &Ledger,
     submission: &Submission,
-    gpus: u64,
+    milli_gpus: u64,
     own: Option<AllocationId>,
     now: Time,
 ) -> Option<Restraint> {
@@ -148,7 +151,7 @@ pub(crate) fn hours_bound(
     let most = u128::from(hours) * HOUR_MS;
     let least_large = most / LARGE_ONES + 1;
     let is_exempt = matches!(request.start, Start::At(_)) || request.terms.within.is_some();
-    if is_exempt || request.gpu_ms(gpus) < least_large {
+    if is_exempt || gpu_ms(milli_gpus, request.limit) < least_large {
         return None;
     }
     // One that asked to begin next month must not hold up its user's other work until then.
@@ -175,12 +178,11 @@ pub(crate) fn restraint(
         return reserved;
     }
     let (submission, request, bounds) = (&*allocation.submission, allocation.request(), ledger.policy().bounds);
-    let gpus = if request.terms.within.is_some() { 0 } else { placement.kept_gpus() };
-    let gpu_ms = request.gpu_ms(gpus);
+    let kept = if request.terms.within.is_some() { 0 } else { placement.kept_milli_gpus() };
     let beyond_horizon =
         !matches!(request.start, Start::At(_)) && placement.window.start > first_start + bounds.horizon;
-    hours_cap(ledger, submission, gpu_ms)
-        .or_else(|| hours_bound(ledger, submission, gpus, None, now))
+    hours_cap(ledger, submission, kept, request.limit)
+        .or_else(|| hours_bound(ledger, submission, kept, None, now))
         .or_else(|| count_restraint(ledger, submission))
         .or(beyond_horizon.then_some(Restraint::Horizon(bounds.horizon)))
 }

@@ -30,7 +30,7 @@ pub enum CallError {
     #[error("{}", describe(.0))]
     Refused(Status),
     /// A write may or may not have taken effect. Retry it with the same key.
-    #[error("no controller answered in time ({})", .0.join("; "))]
+    #[error("no controller answered with a result in time ({})", .0.join("; "))]
     Unanswered(Vec<String>),
 }
 

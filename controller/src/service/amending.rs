@@ -11,6 +11,7 @@ use tonic::Status;
 use super::writes::status;
 use super::{Service, times};
 use crate::leader::Leadership;
+use crate::state::Tables;
 
 /// How long one call waits for the nodes to store a new end, and how often it looks.
 const NODES_PATIENCE: Duration = Duration::from_secs(3);
@@ -60,6 +61,21 @@ impl Service {
         }
     }
 
+    /// Has each delay follow its task by that task's own id, since the leader knows nothing of one that has ended.
+    pub(super) async fn name_delaying_tasks(&self, request: &mut Option<v1::Request>) -> Result<(), Status> {
+        let terms = request.iter_mut().flat_map(|request| &mut request.terms);
+        for dependency in terms.flat_map(|terms| &mut terms.dependencies) {
+            let is_delayed = dependency.delay.is_some_and(|delay| delay != Default::default());
+            let (array, Some(index), true) = (AllocationId(dependency.id), dependency.array_index, is_delayed) else {
+                continue;
+            };
+            if let Some(task) = self.controller.read(move |_, tables| tables.task(array, index)).await? {
+                (dependency.id, dependency.array_index) = (task.0, None);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn update_here(
         &self,
         leadership: &Leadership,
@@ -67,6 +83,7 @@ impl Service {
         mut request: v1::UpdateRequest,
     ) -> Result<v1::Allocation, Status> {
         times::to_ledger(leadership, times::of_request(&mut request.changes));
+        self.name_delaying_tasks(&mut request.changes).await?;
         let (id, name) = (AllocationId(request.id), optional_name("name", &request.name)?);
         let decide = |fates| {
             let (write, request, name) = (write.clone(), request.clone(), name.clone());

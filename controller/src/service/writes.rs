@@ -152,18 +152,20 @@ impl Service {
         let write = caller.write("Create", &request.key, &request)?;
         times::to_ledger(leadership, times::of_request(&mut request.request));
         let draft = draft(&request)?;
-        let (targets, work) = (targets_of(&request.request), request.work);
         let described = move |id| async move { self.described(required("allocation", id)?).await.map(Box::new) };
-        let within = draft.wish.terms.within;
-        if !targets.is_empty() || within.is_some() {
-            let decide = move |fates| {
-                let (write, draft) = (write.clone(), draft.clone());
-                move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
-            };
+        let terms = &draft.wish.terms;
+        if terms.dependencies.items.iter().any(|it| it.target().is_some()) || terms.within.is_some() {
             return Ok(Box::pin(async move {
-                if let Some(reservation) = within {
+                if let Some(reservation) = draft.wish.terms.within {
                     self.check_not_awaited(reservation).await?;
                 }
+                self.name_delaying_tasks(&mut request.request).await?;
+                let (targets, work) = (targets_of(&request.request), request.work);
+                let draft = Draft { wish: wish(request.request)?, ..draft };
+                let decide = move |fates| {
+                    let (write, draft) = (write.clone(), draft.clone());
+                    move |scheduler: &mut Scheduler| scheduler.create_recalling(&write, draft, fates)
+                };
                 let written = self.commit_recalling(leadership, work, targets, decide).await?;
                 described(written.map_err(status)?.allocation).await
             }));
@@ -172,7 +174,7 @@ impl Service {
         let describe_live = |ledger: &Ledger, id: Option<AllocationId>| {
             (id, id.and_then(|id| ledger.allocation(id)).map(|live| Box::new(describe(ledger, live))))
         };
-        let created = self.commit_and_finish(leadership, work, create, describe_live);
+        let created = self.commit_and_finish(leadership, request.work, create, describe_live);
         Ok(Box::pin(async move {
             let (id, live) = created.await?.map_err(status)?;
             match live {

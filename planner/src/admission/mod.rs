@@ -205,11 +205,11 @@ fn check_extension(
         return refuse(format!("it would end after its deadline, {deadline}"));
     }
     let extra = Window { start: shorter.window.end, end: longer.window.end };
-    let gpus_ahead = if asked.run().is_none() { asked.charged_gpus() } else { 0 };
+    let kept_ahead = if asked.run().is_none() { asked.charged_milli_gpus() } else { 0 };
     let in_the_way = GpuCaps::of(ledger, asked, site.now)
         .passed_by(extra, longer)
-        .or_else(|| hours_cap(ledger, &asked.submission, u128::from(gpus_ahead) * u128::from(extra.length().millis())))
-        .or_else(|| hours_bound(ledger, &asked.submission, gpus_ahead, Some(asked.id), site.now))
+        .or_else(|| hours_cap(ledger, &asked.submission, kept_ahead, extra.length()))
+        .or_else(|| hours_bound(ledger, &asked.submission, kept_ahead, Some(asked.id), site.now))
         .or_else(|| past_reserved_time(ledger, asked, longer, site.now));
     in_the_way.map_or(Ok(()), |cap| refuse(format!("allocation {} cannot be extended: {cap}", asked.id)))
 }

@@ -34,6 +34,7 @@ impl Scheduler {
             let (id, site) = (transaction.ledger().header().next_id, site(transaction));
             let submission = admit(site, AllocationRecord::queued(id, asked, site.now), None)?;
             transaction.apply(Change::Submit { id, submission: submission.clone() })?;
+            waiting::follow_delaying_tasks(transaction, id)?;
             match transaction.attempt(|transaction| place_new(transaction, contacts, id, is_first_in_line)) {
                 Err(Rejection::Refused(refusal)) if !matches!(submission.request.start, Start::At(_)) => {
                     refused = Some((id, refusal))

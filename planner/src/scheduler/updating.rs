@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Action, Allocation, AllocationId, AllocationRecord, Array, Dependency, Fate, Ledger, Limit, MoveCause, Phase,
-    Request, Start, Submission, Terms, Time, Transaction,
+    Request, Start, Submission, Terms, Time, Transaction, gpu_ms,
 };
 
 use super::amending::with_waiting_tasks;
@@ -128,7 +128,8 @@ fn replace(
     let Some(placement) = earliest(site, contacts, amended, Time::MAX) else {
         return Ok(transaction.update(id, Action::Forgo)?);
     };
-    let asks_for_more = new.request.gpu_ms(placement.kept_gpus()) > old.request().gpu_ms(old.charged_gpus())
+    let asks_for_more = gpu_ms(placement.kept_milli_gpus(), new.request.limit)
+        > gpu_ms(old.charged_milli_gpus(), old.request().limit)
         || new.request.terms.account != old.request().terms.account;
     // It was counted among the bookings before, so only its hours can be too many.
     let is_restrained = asks_for_more && check_restraint(site, amended, &placement)?.is_some_and(|it| !it.is_bound())

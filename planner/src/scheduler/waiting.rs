@@ -1,12 +1,16 @@
 //! Keeps the queue true to the ledger, and ends what can no longer run: for a dependency, a deadline or its reservation.
 
-use berth_ledger::{AllocationId, Applied, Outcome, Phase, Readiness, Refusal, Revised, Span, Transaction, Verdict};
+use berth_ledger::{
+    Action, AllocationId, AllocationRecord, Applied, Dependency, Outcome, Phase, Readiness, Refusal, Revised, Span,
+    Target, Transaction, Verdict,
+};
 
 use super::Scheduler;
 use super::attempts::stop;
 use super::booking::{site, split};
 use super::contacts::Contacts;
 use super::recovery::awaits_any_node;
+use crate::admission::request_mut;
 use crate::explain::never_met;
 
 /// So that a failure with a million dependents does not keep heartbeats waiting.
@@ -67,12 +71,33 @@ impl Scheduler {
         for _ in 0..REVIEWS_AT_A_TIME {
             let Some(id) = self.to_review.pop_first() else { return };
             if self.ledger.allocation(id).is_some_and(|it| it.phase == Phase::Queued) {
-                self.decide_or_report(|transaction, contacts| end_if_hopeless(transaction, contacts, id));
+                self.decide_or_report(|transaction, contacts| {
+                    follow_delaying_tasks(transaction, id)?;
+                    end_if_hopeless(transaction, contacts, id)
+                });
                 self.capacity_freed |= self.queue.refresh(&self.ledger, id);
                 self.note_deadline(id);
             }
         }
     }
+}
+
+/// An array forgets when a task began once it has ended. So a delay follows that task by its own id, once it has one.
+pub(super) fn follow_delaying_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
+    let ledger = transaction.ledger();
+    let waiting = ledger.live(id)?;
+    let by_own_id = |dependency| match dependency {
+        Dependency::After(Target { id, index: Some(index) }, delay) if delay > Span::ZERO => {
+            Some(Dependency::After(Target { id: ledger.task(id, index)?, index: None }, delay))
+        }
+        _ => None,
+    };
+    if waiting.request().terms.dependencies.delays().all(|dependency| by_own_id(dependency).is_none()) {
+        return Ok(());
+    }
+    let mut following = AllocationRecord::clone(waiting);
+    request_mut(&mut following).terms.dependencies.items.iter_mut().for_each(|it| *it = by_own_id(*it).unwrap_or(*it));
+    transaction.update(id, Action::Amend(following.submission))
 }
 
 /// For an array whose tasks each have a counterpart, it ends just the next task.

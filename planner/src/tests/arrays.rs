@@ -89,3 +89,13 @@ fn a_cancelled_array_stays_cancelled_until_the_tasks_that_never_ran_have_run() {
     assert_eq!((cluster.state(array).as_str(), cluster.get(first).attempt), ("completed", 2));
     assert_says(cluster.try_requeue(array).unwrap_err(), "none of its tasks has failed");
 }
+
+#[test]
+fn a_delay_after_a_task_counts_from_that_tasks_start_also_once_it_has_ended() {
+    let mut cluster = Scenario::new(&fleet("n1", 2));
+    let array = cluster.job("-g1 --array 0-2%1");
+    let follower = cluster.job(&format!("-g1 -d after:{array}_1+10"));
+    cluster.skip_to(minute(20));
+    (0..=1).for_each(|index| cluster.exit(cluster.task(array, index).unwrap(), 0));
+    assert_eq!((cluster.state(follower).as_str(), cluster.start(follower)), ("booked", minute(30)));
+}

@@ -152,3 +152,10 @@ fn memory_that_blocks_gpus_counts_toward_the_bound_on_hours_and_fair_share() {
     let charge = cluster.scheduler.ledger().charges()[&berth_ledger::Payer::User("bo".parse().unwrap())];
     assert_eq!(charge.gpu_ms, 8 * 60_000);
 }
+
+#[test]
+fn jobs_that_each_block_less_than_a_gpu_add_up_toward_the_bound_on_hours() {
+    let mut cluster = as_bo(&fleet("n1", 2));
+    let jobs = [(); 64].map(|()| cluster.job("-c3 -t 14-0"));
+    assert_eq!(cluster.states(jobs)[..5], ["running", "running", "booked", "booked", "queued"]);
+}

@@ -38,9 +38,9 @@ fn a_user_cannot_take_the_calendar_at_once_or_in_pieces_across_a_failover() {
     cluster.cli.ok(&format!("extend {first} +2d"));
     cluster.cli.ok("alloc --gpus 8 -t 14d --at now+100d");
 
-    let window = |at| cy.run(&format!("alloc -N2 -t 1s --at now+{}h", 30 * 24 + 3 * at));
+    let window = |at| cy.run(&format!("alloc -N2 -t 1s --at now+{}m", 30 * 1440 + 170 * at));
     let refused = (0..240).map(window).position(|ran| ran.stderr.contains(RESERVED));
-    assert_eq!(refused, Some(56), "a week of gaps of three hours");
+    assert_eq!(refused, Some(60), "59 gaps of 170 minutes are just under a week");
 
     apply(&cluster, "max_limit_s = 2592000\nbounds.reserved_per_user_s = 5184000");
     bo.ok("alloc --gpus 8 -t 30d --at now+200d");
@@ -55,7 +55,7 @@ fn a_user_capped_at_no_gpus_blocks_none_with_memory_or_cores() {
         "version: 1\nresources: [{type: slot, count: 1, label: task, with: [{type: core, count: 8}]}]\n\
          tasks: [{command: ['true'], slot: task, count: {per_slot: 1}}]\nattributes: {system: {duration: 60}}\n",
     );
-    for line in ["alloc -N2 --mem 0", "submit -c8 --wrap true", "submit --jobspec cores.yaml"] {
+    for line in ["alloc -N2 --mem 0", "submit -c8 --wrap true", "submit cores.yaml"] {
         user.refuses(line, 1, "GPUs from others");
     }
     user.ok("run -t1 true");
@@ -137,6 +137,15 @@ fn an_array_waits_out_its_delay_and_a_job_has_the_rest_of_its_reservation() {
     let task = cluster.cli.json(&format!("show {array}_1"));
     assert_eq!((&task["state"], &task["wait_reason"]), (&json!("booked"), &json!("dependency")));
     assert!(!cluster.path("early").exists());
+
+    let sweep = cluster.submit("--array 0-1%1 --begin now+2", "[ $SLURM_ARRAY_TASK_ID = 0 ] || sleep 600");
+    let task = until("a task ends", || {
+        Some(cluster.cli.json(&format!("show {sweep}_0"))).filter(|it| it["state"] == "completed")
+    });
+    let follower = cluster.cli.show(cluster.submit(&format!("-d after:{sweep}_0+1"), "true"));
+    let start =
+        |it: &serde_json::Value| it["start"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+    assert_eq!(start(&follower) - start(&task), 60_000);
 }
 
 #[test]

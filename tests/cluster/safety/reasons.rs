@@ -36,7 +36,7 @@ fn the_calendar_frees_the_sound_node_of_a_job_that_waits_for_a_silent_one() {
         |gpu: &Value| Vec::from_iter(gpu["allocations"].as_array().unwrap().iter().map(|it| it["id"].clone()));
     let calendar = cluster.cli.json("calendar");
     assert_eq!([0, 1].map(|gpu| holders(&calendar["gpus"][gpu])), [[json!(next)], [json!(wide)]]);
-    let past = &cluster.cli.json("calendar --from now-1h")["gpus"][0]["allocations"];
+    let past = &cluster.cli.json(&format!("calendar --from {}", why["start"]))["gpus"][0]["allocations"];
     let instant = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(past[0]["id"] == wide && instant(&past[0]["end"]) <= instant(&past[1]["start"]), "{past}");
     let shown = until("it is releasing", || Some(cluster.cli.show(wide)).filter(|it| it["wait_reason"] == "nodes"));

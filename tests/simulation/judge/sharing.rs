@@ -40,7 +40,7 @@ impl Judge {
     pub(super) fn check_sharing(&mut self, Revised { before, after }: &Revised) {
         let Some(placement) = after.placement().filter(|_| after.is_live()) else { return };
         let earlier = before.as_ref().and_then(|before| before.placement());
-        if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_gpus() > 0 {
+        if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_milli_gpus() > 0 {
             after.submission.payers().for_each(|payer| self.check_cap(&payer));
         }
         if earlier.is_some() || after.attempt > u32::from(after.run().is_some()) {
@@ -63,9 +63,10 @@ impl Judge {
     fn check_cap(&mut self, payer: &Payer) {
         let Some(most) = self.ledger.policy().sharing.entitlement(payer).caps.gpus else { return };
         let own = self.live().filter(|live| live.submission.payers().any(|theirs| theirs == *payer));
-        let held = Vec::from_iter(own.filter_map(|live| Some((live.placement()?.window, live.charged_gpus()))));
+        let held = Vec::from_iter(own.filter_map(|live| Some((live.placement()?.window, live.charged_milli_gpus()))));
         let at = |time| held.iter().filter(|(window, _)| window.contains(time)).map(|(_, gpus)| gpus).sum::<u64>();
-        let peak = held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0);
+        let peak =
+            held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0) / 1000;
         self.tally.see_if(peak == most, Seen::CapsReached);
         if peak > most && !self.booked_before_the_policy && !self.ledger.header().may_be_restored() {
             self.breach(Breach::PastCap, format!("{payer} has {peak} GPUs at once, and may have {most}"));

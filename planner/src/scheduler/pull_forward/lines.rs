@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use berth_ledger::{AllocationId, Time};
+use berth_ledger::{AllocationId, MILLI, Time};
 
 use super::{Failures, SEARCH};
 use crate::placer::Placer;
@@ -67,7 +67,7 @@ impl Scheduler {
     fn is_surely_too_large(&self, id: AllocationId) -> bool {
         self.ledger.allocation(id).is_some_and(|queued| {
             let gpus = queued.request().resources.gpus.as_ref().and_then(|gpus| gpus.total).unwrap_or(0);
-            hours_bound(&self.ledger, &queued.submission, gpus.into(), None, self.now()).is_some()
+            hours_bound(&self.ledger, &queued.submission, u64::from(gpus) * MILLI, None, self.now()).is_some()
         })
     }
 
