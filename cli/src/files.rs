@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use berth_formats::encoding::decode;
 use berth_formats::fleet::{self, FleetFile};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -38,7 +39,7 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
 }
 
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
-    String::from_utf8(read(path, limit_mib)?).malformed(path.display())
+    Ok(decode(&read(path, limit_mib)?).malformed(path.display())?.into_owned())
 }
 
 pub fn read_settings<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -2,6 +2,7 @@
 //!
 //! This crate reads no clock and does no I/O. Every error is one line that names the cause and the place.
 
+pub mod encoding;
 pub mod flags;
 pub mod fleet;
 pub mod flux;

@@ -40,7 +40,7 @@ pub(crate) struct Document<'a>(&'a str);
 
 impl<'a> Document<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
-        Self(text.strip_prefix('\u{feff}').unwrap_or(text))
+        Self(text)
     }
 
     pub(crate) fn is_json(self) -> bool {

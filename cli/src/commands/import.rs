@@ -61,7 +61,7 @@ struct Reader {
 
 impl Reader {
     fn read(&mut self, path: &Path) -> Result<Vec<Line>> {
-        let text = String::from_utf8_lossy(&files::read(path, CONFIGURATION_MIB)?).into_owned();
+        let text = files::read_text(path, CONFIGURATION_MIB)?;
         let mut all = Vec::new();
         for line in import::lines(&text, &path.to_string_lossy()).map_err(Failure::usage)? {
             if let Some(name) = line.subject("ClusterName") {

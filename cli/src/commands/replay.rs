@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use berth_formats::trace::{self, TracedJob};
 use berth_ledger::Unit;
-use berth_planner::replay::{Job, Replay};
+use berth_planner::replay::{Fate, Job, Replay};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -65,7 +65,13 @@ pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
     let fates = replay.run(&jobs, |done| bar.set_position(done as u64));
     bar.finish_and_clear();
 
-    let replayed = Replayed { capacity, trace, jobs, fates: fates.map_err(Failure::failed)? };
+    let mut fates = fates.map_err(Failure::failed)?;
+    for (job, fate) in jobs.iter().zip(&mut fates) {
+        if let Fate::Refused(reason) = fate {
+            *reason = reason.replace(job.user.as_str(), trace.label(&job.user));
+        }
+    }
+    let replayed = Replayed { capacity, trace, jobs, fates };
     // First, so that a file that cannot be written does not cost the figures.
     let printed = terminal::print(global, &replayed)?;
     if let Some(path) = args.per_job {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_formats::trace::Trace;
-use berth_ledger::{Span, UserName};
+use berth_ledger::Span;
 use berth_planner::replay::{Capacity, Fate, Job, Summary};
 use serde_json::{Value, json};
 
@@ -37,9 +37,11 @@ impl Replayed {
     }
 
     /// Those with the most jobs first.
-    fn users(&self) -> Vec<(&UserName, Summary)> {
+    fn users(&self) -> Vec<(&str, Summary)> {
         let mut own: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        self.jobs.iter().zip(&self.fates).for_each(|outcome| own.entry(&outcome.0.user).or_default().push(outcome));
+        for outcome in self.jobs.iter().zip(&self.fates) {
+            own.entry(self.trace.label(&outcome.0.user)).or_default().push(outcome);
+        }
         let mut users = Vec::from_iter(own.into_iter().map(|(user, own)| (user, Summary::of(self.capacity, own))));
         users.sort_by_key(|(_, summary)| Reverse(summary.jobs));
         users
@@ -68,7 +70,7 @@ impl Replayed {
             };
             [
                 job.line.to_string(),
-                job.user.to_string(),
+                self.trace.label(&job.user).to_owned(),
                 state.to_owned(),
                 seconds(job.submit).to_string(),
                 optional(ran.map(|ran| seconds(ran.booked))),
@@ -86,9 +88,9 @@ impl Report for Replayed {
     fn json(&self) -> Value {
         let all = self.summary();
         let refusal = |it: Refusal| json!({"reason": it.reason, "jobs": it.jobs, "first_line": it.first_line});
-        let user = |(user, own): (&UserName, Summary)| {
+        let user = |(user, own): (&str, Summary)| {
             let (mean, max) = (own.mean_wait(), own.wait_percentile(100));
-            json!({"user": user.as_str(), "jobs": own.jobs, "mean_wait_s": mean, "max_wait_s": max})
+            json!({"user": user, "jobs": own.jobs, "mean_wait_s": mean, "max_wait_s": max})
         };
         json!({
             "jobs": all.jobs,

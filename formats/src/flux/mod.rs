@@ -34,7 +34,7 @@ fn fault(place: impl Display, cause: impl Display) -> FluxError {
 
 /// The library's message has the line and the column.
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+    serde_json::from_str(text).map_err(|error| {
         let (message, (line, column)) = (error.to_string(), (error.line(), error.column()));
         fault(
             format_args!("line {line}, column {column}"),

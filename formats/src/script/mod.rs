@@ -2,6 +2,7 @@
 
 mod directive;
 
+use crate::encoding::{NotText, decode};
 use crate::flags::{FlagError, JobFlags};
 use crate::slurm::{OptionParser, Options};
 use directive::DirectiveParser;
@@ -13,7 +14,7 @@ const OTHER_DIRECTIVES: [&str; 3] = ["#PBS", "#BSUB", "#FLUX:"];
 
 #[derive(Clone, Debug)]
 pub struct Script {
-    /// What will run: the file with LF line ends and no byte order mark.
+    /// What will run: the file with LF line ends, and in UTF-8 if it had a byte-order mark.
     pub text: Vec<u8>,
     pub flags: JobFlags,
     /// About the script itself. Those about its flags come from [`JobFlags::resolve`].
@@ -30,11 +31,13 @@ pub enum ScriptError {
         "line {line}: a NUL byte; a batch script is text (save it as UTF-8), and a program needs a script to call it"
     )]
     Binary { line: usize },
+    #[error("{0}, or if it is a program, call it from a script")]
+    NotText(#[from] NotText),
     #[error("line 1: a batch script starts with #! and its interpreter, such as #!/bin/bash")]
     NoInterpreter,
     #[error("line 1: its lines end in CR alone, so it would run as one line; save it with LF or CRLF")]
     BareCarriageReturn,
-    #[error("this looks like a Flux jobspec, which this release does not take; submit a script that starts with #!")]
+    #[error("this looks like a Flux jobspec, which `berth submit` takes; a batch script starts with #!")]
     Jobspec,
     #[error("line {line}: {cause}")]
     Directive { line: usize, cause: DirectiveError },
@@ -44,7 +47,7 @@ pub enum ScriptError {
 pub enum DirectiveError {
     #[error("a quote is not closed")]
     OpenQuote,
-    #[error("the directive is not UTF-8")]
+    #[error("the directive is not UTF-8; save the file as UTF-8")]
     NotUtf8,
     #[error("hetjob is refused: this release has no heterogeneous jobs")]
     Heterogeneous,
@@ -127,7 +130,9 @@ fn runnable(bytes: &[u8]) -> Result<Vec<u8>, ScriptError> {
     if bytes.len() > MAX_BYTES {
         return Err(ScriptError::TooLarge);
     }
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // A script that could run as it stands keeps its bytes: only its interpreter knows what those in its body mean.
+    let decoded = (!bytes.starts_with(b"#!")).then(|| decode(bytes)).transpose()?;
+    let bytes = decoded.as_deref().map_or(bytes, str::as_bytes);
     if bytes.trim_ascii().is_empty() {
         return Err(ScriptError::Empty);
     }

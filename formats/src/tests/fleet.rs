@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use berth_ledger::{CoreOrder, DefaultMemory, Link, Policy, Span, Topology, Unit};
 
+use super::from_windows;
 use super::refused;
 use crate::{fleet, idset, settings};
 
@@ -98,7 +99,7 @@ fn a_hundred_thousand_nodes_share_one_topology() {
 
 #[test]
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
-    let saved = fleet::parse(&format!("\u{feff}{}", FULL.replace('\n', "\r\n"))).unwrap();
+    let saved = fleet::parse(&from_windows(FULL)).unwrap();
     assert!(saved.nodes().eq(fleet::parse(FULL).unwrap().nodes()));
 }
 
@@ -152,7 +153,7 @@ fn a_bad_line_is_refused_with_its_place_and_key() {
 #[test]
 fn what_is_not_a_fleet_is_refused() {
     refused(fleet::parse(""), "describes no nodes");
-    refused(fleet::parse("\u{feff}\n{\"version\": 1}"), "it has neither \"execution\" (R) nor \"graph\" (JGF)");
+    refused(fleet::parse(&from_windows("\n{\"version\": 1}")), "it has neither \"execution\" (R) nor \"graph\" (JGF)");
     refused(fleet::parse(&format!("nodes = {}", "[".repeat(100_000))), "line 1");
     refused(fleet::parse(&"#".repeat(settings::MAX_BYTES + 1)), "larger than 64 MiB");
 }
@@ -164,9 +165,9 @@ fn settings_count_columns_in_characters_after_any_byte_order_mark() {
     struct Client {
         controllers: Vec<String>,
     }
-    let parse = settings::parse::<Client>;
-    assert_eq!(parse("\u{feff}controllers = [\"a:1\"]\r\n"), Ok(Client { controllers: vec!["a:1".into()] }));
-    refused(parse("\u{feff}controllers = [\"é\", 1]\r\n"), "line 1, column 21: controllers: invalid type");
-    refused(parse("controllers = []\r\ncret = \"x\"\r\n"), "line 2, column 1: cret: unknown field `cret`");
+    let parse = |text| settings::parse::<Client>(&from_windows(text));
+    assert_eq!(parse("controllers = [\"a:1\"]\n"), Ok(Client { controllers: vec!["a:1".into()] }));
+    refused(parse("controllers = [\"é\", 1]\n"), "line 1, column 21: controllers: invalid type");
+    refused(parse("controllers = []\ncret = \"x\"\n"), "line 2, column 1: cret: unknown field `cret`");
     refused(parse(""), "line 1, column 1: missing field `controllers`");
 }

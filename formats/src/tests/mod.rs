@@ -1,4 +1,5 @@
 mod corpus;
+mod encoding;
 mod flags;
 mod fleet;
 mod flux;
@@ -35,6 +36,11 @@ fn utc(instant: &str) -> Time {
 
 fn seeded() -> Config {
     Config { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// What a reader gets of `text` once Notepad has saved it.
+fn from_windows(text: &str) -> String {
+    crate::encoding::decode(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes()).unwrap().into_owned()
 }
 
 #[track_caller]

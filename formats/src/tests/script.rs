@@ -62,10 +62,18 @@ fn lines_that_are_not_obeyed_earn_a_warning() {
 
 #[test]
 fn a_script_saved_on_windows_runs_like_a_clean_one() {
-    let script =
-        script::parse(b"\xef\xbb\xbf#!/bin/sh\r\n# caf\xe9\r\n#SBATCH -J a # \xff\r\n\r\nprintf 'a\rb'\r\n").unwrap();
+    let script = script::parse(b"#!/bin/sh\r\n# caf\xe9\r\n#SBATCH -J a # \xff\r\n\r\nprintf 'a\rb'\r\n").unwrap();
     assert_eq!(script.text, b"#!/bin/sh\n# caf\xe9\n#SBATCH -J a # \xff\n\nprintf 'a\rb'\n");
     assert_eq!(script.flags.resolve(&now()).unwrap().name.unwrap().as_str(), "a");
+}
+
+#[test]
+fn a_script_with_a_byte_order_mark_reaches_its_node_as_plain_utf8() {
+    let saved = "\u{feff}#!/bin/sh\r\n#SBATCH -J é\r\necho é\r\n";
+    for bytes in [saved.into(), Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes))] {
+        assert_eq!(script::parse(&bytes).unwrap().text, "#!/bin/sh\n#SBATCH -J é\necho é\n".as_bytes());
+    }
+    refused(script::parse(b"\xef\xbb\xbf#!/bin/sh\n# caf\xe9\n"), "line 2: this is not UTF-8 text; save the file");
 }
 
 #[test]
@@ -113,7 +121,7 @@ fn what_is_not_a_script_is_refused() {
         (b"echo hi\n", "starts with #!"),
         (b"#!\necho hi\n", "starts with #!"),
         (b"#!/bin/sh\r#SBATCH -N2\recho hi\r", "CR alone"),
-        (b"\x7fELF\x02\0", "line 1: a NUL byte"),
+        (b"\x7fELF\x02\0", "line 1: this is not UTF-8 text; save the file as UTF-8, or if it is a program"),
         (b"#!/bin/sh\n\0", "line 2: a NUL byte"),
     ] {
         assert!(refused(script::parse(bytes), expected).is_malformed());

@@ -202,7 +202,7 @@ fn a_site_is_imported_and_all_that_is_left_out_is_listed() {
          slurm.conf:5 AccountingStoragePass=...; slurm.conf:12 AllowGroups=ml"
     );
 
-    let as_saved = format!("\u{feff}{}", SITE.to_lowercase().replace('\n', "\r\n"));
+    let as_saved = super::from_windows(&SITE.to_lowercase());
     assert_eq!(imported(&as_saved, &GRES.replace('\n', "\r\n\r\n")).unwrap().fleet, site.fleet);
 }
 

@@ -24,7 +24,7 @@ fn jobs(trace: &Trace) -> Vec<String> {
     let jobs = trace.jobs.iter().map(|job| {
         let [nodes, gpus, cpus] = [job.nodes, job.gpus, job.cpus].map(Option::unwrap_or_default);
         let requested = job.requested.unwrap_or_default();
-        format!("{} {} {nodes}/{gpus}/{cpus} {requested} {}", job.submit, job.user, job.actual)
+        format!("{} {} {nodes}/{gpus}/{cpus} {requested} {}", job.submit, trace.label(&job.user), job.actual)
     });
     jobs.collect()
 }
@@ -38,7 +38,7 @@ fn a_table_is_put_in_order_of_submission_from_zero() {
 
 #[test]
 fn a_table_reads_the_same_as_people_save_it() {
-    let saved = "\u{feff}\r\nActual_s, queue ,USER,nodes,gpus,cpus,requested_s,submit_s\r\n\r\n\
+    let saved = "\r\nActual_s, queue ,USER,nodes,gpus,cpus,requested_s,submit_s\r\n\r\n\
         1800,a,\"ana\",2.0,16,,3.6e3, 100\r\n,,,,,,,\r\n0.5,\"b,c\",bo,1,0,4,0,40";
     let trace = parse(saved).unwrap();
     assert_eq!(jobs(&trace), jobs(&parse(CSV).unwrap()));
@@ -57,9 +57,65 @@ fn other_separators_and_line_ends_and_a_repeated_header_change_nothing() {
         (SWF.replace('\n', "\r"), SWF),
         (SACCT.replace('|', "\t").replace('\n', "\r").to_lowercase(), SACCT),
         (SACCT.replace("|p\n", "|\"p\n"), SACCT),
+        (SACCT.lines().map(|line| format!("\"{}\"\n", line.replace('|', "\"|\""))).collect(), SACCT),
     ] {
         assert_eq!(jobs(&parse(&saved).unwrap()), jobs(&parse(clean).unwrap()), "{saved}");
     }
+}
+
+#[test]
+fn comments_and_titles_are_passed_over_and_lines_keep_their_numbers() {
+    for clean in [CSV, SWF, SACCT] {
+        let trace = parse(clean).unwrap();
+        for above in [
+            "# exported 2027-02-01\n\n",
+            "2027 jobs, all of them\n,,,,,,\n",
+            "# submit_s,user,gpus,actual_s\n# \"1, 2, 3, 4\n",
+            "$ sacct -P --format JobID,User,Submit,Elapsed\r\nExported on 4 January 2027, 09:00\r\n",
+        ] {
+            let titled = parse(&format!("{above}{clean}# the end\n")).unwrap();
+            assert_eq!((jobs(&titled), titled.jobs[0].line), (jobs(&trace), trace.jobs[0].line + 2), "{above}{clean}");
+        }
+    }
+}
+
+#[test]
+fn a_job_above_the_header_is_not_taken_for_a_title() {
+    refused(parse(&format!("# jobs\n5,cy,1,1,,,9\n{CSV}")), "line 2: a CSV trace begins with its header");
+    refused(parse(&format!("{}\n{SACCT}", SACCT.lines().nth(1).unwrap())), "line 1: a CSV trace begins with its");
+    refused(parse(&SWF.replace("1 10 5 600", "1 10 600")), "line 2: a CSV trace begins with its header, and the");
+}
+
+#[test]
+fn a_user_is_only_a_label() {
+    let trace =
+        parse(&format!("{HEADER}0,Zoë Martin,1,,,,5\n1,Zoe Martin,1,,,,5\n2,Zoë Martin,1,,,,5\n3,ana,1,,,,5\n"));
+    let (trace, labels) = (trace.unwrap(), ["Zoë Martin", "Zoe Martin", "Zoë Martin", "ana"]);
+    let users = Vec::from_iter(trace.jobs.iter().map(|job| &job.user));
+    assert_eq!(Vec::from_iter(users.iter().map(|user| trace.label(user))), labels);
+    assert!(users[0] == users[2] && users[0] != users[1] && users[3].as_str() == "ana");
+}
+
+#[test]
+fn a_run_that_is_in_two_joined_exports_counts_once() {
+    let once = jobs(&parse(SACCT).unwrap());
+    assert_eq!(jobs(&parse(&format!("{SACCT}\u{feff}{SACCT}")).unwrap()), once);
+    let requeued = SACCT.replace("2027-01-05T01:00:00", "2027-01-07T01:00:00");
+    assert_eq!(parse(&format!("{SACCT}{requeued}")).unwrap().jobs.len(), once.len() + 1);
+    let ended_since = SACCT.replace("RUNNING", "COMPLETED");
+    assert_eq!(parse(&format!("{SACCT}{ended_since}")).unwrap().jobs.len(), once.len() + 1);
+    assert_eq!(jobs(&parse(&SWF.repeat(2)).unwrap()), jobs(&parse(SWF).unwrap()));
+    let reordered = SACCT.replace("JobID|User", "User|JobID");
+    refused(parse(&format!("{SACCT}{reordered}")), "line 8: this header differs from the first");
+    // A table has no ids, and a sweep's rows are alike.
+    assert_eq!(parse(&CSV.repeat(2)).unwrap().jobs.len(), 4);
+}
+
+#[test]
+fn joined_swf_logs_keep_their_own_start_times_and_a_jobs_parts_add_nothing() {
+    let job = |status| format!("1 10 5 600 8 -1 -1 16 900 -1 {status} 7 1 -1 1 -1 -1 -1\n");
+    let logs = format!("; UnixStartTime: 1000\n{0}{1}{2}; UnixStartTime: 4600\n{0}", job(1), job(2), job(3));
+    assert_eq!(jobs(&parse(&logs).unwrap()), ["0s 7 0/0/16 15m 10m", "1h 7 0/0/16 15m 10m"]);
 }
 
 #[test]
@@ -105,13 +161,15 @@ fn a_fault_is_named_with_its_line() {
         ("nan,a,1,1,,,5\n", "line 2: submit_s is \"nan\""),
         ("0,a,1,1,,1e99,5\n", "line 2: requested_s is \"1e99\""),
         (",a,1,1,,,5\n", "line 2: submit_s is missing"),
-        ("0,a b,1,1,,,5\n", "line 2: user: \"a b\" is not a valid user name"),
         ("0,a,1,1,5\n", "line 2: the header has 7 columns, and this line has 5"),
         ("0,a,1,1,,,\n", "no job that ran"),
     ] {
         refused(parse(&format!("{HEADER}{rows}")), expected);
     }
-    refused(parse(&format!("Jobs\n{CSV}")), "has no column submit_s; a CSV trace begins with a line such as");
+    refused(
+        parse(&CSV.replace("submit_s", "submitted")),
+        "has no column submit_s; a CSV trace begins with a line such as",
+    );
     refused(parse(&CSV.replace(',', ";").replace("3600", "3.600")), "line 2: requested_s is \"3.600\", which may be");
     refused(parse("submit_s,actual_s\n"), "has no column nodes, gpus or cpus");
     refused(parse("submit_s,gpus,GPUs\n"), "line 1: two columns are called GPUs");

@@ -1,13 +1,17 @@
 //! Job traces. Each format turns its lines into [`Row`]s, and the rules that make a job of a row are the same for all.
 
+mod layout;
 mod records;
 mod sacct;
 mod swf;
 mod table;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use berth_ledger::{Gpus, Limit, NodeRange, Resources, Span, UserName, Wish};
+use layout::{Body, Format};
+use uuid::Uuid;
 
 use crate::text::quoted;
 
@@ -31,12 +35,15 @@ pub struct Trace {
     /// Rows that have no run time or no size, such as those of jobs that were cancelled while they waited.
     pub skipped: usize,
     pub ignored_columns: Vec<String>,
+    /// What was written for each user who has a stand-in for a name.
+    labels: BTreeMap<UserName, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TracedJob {
     pub line: u64,
     pub submit: Span,
+    /// A stand-in, if what was written could be no user's name. [`Trace::label`] gives that back.
     pub user: UserName,
     pub nodes: Option<u32>,
     /// For the whole job, as `cpus` is.
@@ -63,20 +70,12 @@ impl TracedJob {
     }
 }
 
-/// The Standard Workload Format begins with a comment or a number, and a table with its header.
 pub fn parse(text: &str) -> Result<Trace, TraceError> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut trace = Trace::default();
-    let first = text.split(['\r', '\n']).find(|line| line.contains(char::is_alphanumeric)).unwrap_or_default();
-    let (names, separator) = (first.trim_start().to_ascii_lowercase(), records::separator(first));
-    if names.contains("submit_s") {
-        table::read(text, separator, &mut trace)?;
-    } else if names.starts_with(|c: char| c == ';' || c.is_ascii_digit()) {
-        swf::read(text, &mut trace)?;
-    } else if separator == b'|' || names.contains("elapsed") {
-        sacct::read(text, separator, &mut trace)?;
-    } else {
-        table::read(text, separator, &mut trace)?;
+    let (body, mut trace) = (Body::find(text)?, Trace::default());
+    match body.format {
+        Format::Table => table::read(body, &mut trace)?,
+        Format::Sacct => sacct::read(body, &mut trace)?,
+        Format::Swf => swf::read(body, &mut trace)?,
     }
     trace.jobs.sort_by_key(|job| job.submit);
     let first = trace.jobs.first().ok_or(TraceError::Empty)?.submit;
@@ -102,11 +101,26 @@ struct Row<'a> {
 }
 
 impl Trace {
+    /// The user as the trace has them, such as `Zoë Martin`.
+    pub fn label<'a>(&'a self, user: &'a UserName) -> &'a str {
+        self.labels.get(user).map_or(user.as_str(), String::as_str)
+    }
+
+    /// A valid name stays itself, so that the policy's rules for that user apply.
+    fn user(&mut self, label: &str) -> UserName {
+        if label.is_empty() { "unknown" } else { label }.parse().unwrap_or_else(|_| {
+            let stand_in = Uuid::new_v5(&Uuid::nil(), label.as_bytes()).to_string();
+            let stand_in: UserName = stand_in.parse().expect("a UUID is a valid name");
+            self.labels.entry(stand_in.clone()).or_insert_with(|| label.to_owned());
+            stand_in
+        })
+    }
+
     fn add(&mut self, line: u64, row: Row) -> Result<(), TraceError> {
         if self.jobs.len() == MAX_JOBS {
             return Err(at(line, format_args!("the trace has more than {MAX_JOBS} jobs")));
         }
-        match row.job(line).map_err(|cause| at(line, cause))? {
+        match row.job(line, self.user(row.user.text)).map_err(|cause| at(line, cause))? {
             Some(job) => self.jobs.push(job),
             None => self.skipped += 1,
         }
@@ -122,10 +136,8 @@ impl<'a> Row<'a> {
         Self { submit, user, nodes, gpus, cpus, requested, actual }
     }
 
-    fn job(&self, line: u64) -> Result<Option<TracedJob>, String> {
+    fn job(&self, line: u64, user: UserName) -> Result<Option<TracedJob>, String> {
         let submit = self.submit.seconds()?.ok_or_else(|| format!("{} is missing", self.submit.name))?;
-        let user = if self.user.text.is_empty() { "unknown" } else { self.user.text };
-        let user = user.parse().map_err(|cause| format!("{}: {cause}", self.user.name))?;
         let (nodes, gpus, cpus) = (self.nodes.count()?, self.gpus.count()?, self.cpus.count()?);
         let requested = self.requested.seconds()?.filter(|&limit| limit > Span::ZERO);
         let actual = self.actual.seconds()?.filter(|_| nodes.or(gpus).or(cpus).is_some());

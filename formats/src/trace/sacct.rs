@@ -1,18 +1,20 @@
 //! What `sacct --parsable2` prints: a header, and a line for each job and each step, with `|` between the fields.
 
+use std::collections::BTreeSet;
+
 use berth_ledger::Span;
 use csv::StringRecord;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::{Cell, Row, Trace, TraceError, at, records};
+use super::{Body, Cell, Row, Trace, TraceError, at, records};
 use crate::text::{is_digits, number, quoted};
 use crate::time::parse_elapsed;
 
 const ADVICE: &str = "ask sacct for --format JobID,User,Submit,Start,State,Timelimit,Elapsed,AllocTRES";
 
 /// Each list has the columns that say one thing, the best first.
-const ID: &[&str] = &["JobID", "JobIDRaw"];
+pub(super) const ID: &[&str] = &["JobID", "JobIDRaw"];
 const USER: &[&str] = &["User", "UID"];
 const SUBMIT: &[&str] = &["Eligible", "Submit"];
 const START: &[&str] = &["Start"];
@@ -22,11 +24,13 @@ const ELAPSED: &[&str] = &["Elapsed", "ElapsedRaw"];
 const TRES: &[&str] = &["AllocTRES", "ReqTRES"];
 const NODES: &[&str] = &["NNodes", "AllocNodes", "ReqNodes"];
 const CPUS: &[&str] = &["NCPUS", "AllocCPUS", "ReqCPUS"];
+pub(super) const COLUMNS: [&[&str]; 10] = [ID, USER, SUBMIT, START, STATE, LIMIT, ELAPSED, TRES, NODES, CPUS];
 
-pub(super) fn read(text: &str, separator: u8, trace: &mut Trace) -> Result<(), TraceError> {
-    let mut records = records::read(text, separator);
+pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
+    let mut records = records::read(body);
     let Some((line, first)) = records.next().transpose()? else { return Ok(()) };
     let header = Header::read(first, trace).map_err(|cause| at(line, cause))?;
+    let mut runs = BTreeSet::new();
     for record in records {
         let (line, fields) = record?;
         let record = Record { header: &header, fields: &fields };
@@ -36,6 +40,8 @@ pub(super) fn read(text: &str, separator: u8, trace: &mut Trace) -> Result<(), T
         }
         let names = ["the submit time", "the user", "node", "gres/gpu", "cpu", "Timelimit", "Elapsed"];
         match record.values().map_err(|cause| at(line, cause))? {
+            // A job that ran across the border between two exports is in both.
+            Some(_) if record.run().is_some_and(|run| !runs.insert(run)) => {}
             Some(values) => trace.add(line, Row::of(names, &values))?,
             None => trace.skipped += 1,
         }
@@ -54,7 +60,7 @@ impl Header {
                 return Err(format!("the header has no column {}; {ADVICE}", needed.join(" or ")));
             }
         }
-        let known = [ID, USER, SUBMIT, START, STATE, LIMIT, ELAPSED, TRES, NODES, CPUS].concat();
+        let known = COLUMNS.concat();
         let is_known = |name: &str| name.is_empty() || known.iter().any(|known| known.eq_ignore_ascii_case(name));
         trace.ignored_columns.extend(header.0.iter().filter(|name| !is_known(name)).map(quoted));
         Ok(header)
@@ -77,6 +83,11 @@ impl<'a> Record<'a> {
             names.iter().filter_map(|&name| Some(Cell { name, text: &self.fields[self.header.position(name)?] }));
         let no_value = ["", "Unknown", "None", "UNLIMITED", "Partition_Limit", "INVALID"];
         cells.into_iter().find(|cell| !no_value.iter().any(|word| word.eq_ignore_ascii_case(cell.text)))
+    }
+
+    /// What tells one run from another. An id alone does not: a requeue keeps it, and Slurm uses it again in time.
+    fn run(&self) -> Option<(String, String)> {
+        Some((self.get(ID)?.text.to_owned(), self.get(START).or(self.get(SUBMIT))?.text.to_owned()))
     }
 
     fn ran_to_its_end(&self, elapsed: Span) -> bool {

@@ -1,12 +1,34 @@
 //! The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a line, with -1 for "not known".
 
-use super::{Cell, Row, Trace, TraceError, at};
+use std::collections::BTreeSet;
+
+use super::{Body, Cell, Row, Trace, TraceError, at};
 
 const FIELDS: usize = 18;
+/// In field 11. Such a line is one part of a job that has a line of its own too.
+const PARTIAL_RUNS: [&str; 3] = ["2", "3", "4"];
 
-pub(super) fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
-    for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-        let data = text.split_once(';').map_or(text, |(data, _comment)| data);
+pub(super) fn is_job(line: &str) -> bool {
+    let fields = data(line).split_whitespace();
+    fields.clone().count() == FIELDS && fields.clone().all(|field| field.parse::<f64>().is_ok())
+}
+
+fn data(line: &str) -> &str {
+    line.split_once([';', '#']).map_or(line, |(data, _comment)| data)
+}
+
+/// The time from which the submit times count, if this line gives it. Logs that were joined each have their own.
+fn start_time(line: &str) -> Option<f64> {
+    let (key, value) = line.split_once(';')?.1.split_once(':')?;
+    value.trim().parse::<u32>().ok().filter(|_| key.trim().eq_ignore_ascii_case("UnixStartTime")).map(f64::from)
+}
+
+pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
+    let mut start = body.above.rsplit(['\r', '\n']).find_map(start_time).unwrap_or_default();
+    let mut runs = BTreeSet::new();
+    for (line, text) in (body.lines_above() + 1..).zip(body.text.lines().flat_map(|line| line.split('\r'))) {
+        start = start_time(text).unwrap_or(start);
+        let data = data(text);
         let fields: Vec<_> = data.split_whitespace().take(FIELDS + 1).collect();
         match fields.len() {
             0 => continue,
@@ -21,10 +43,17 @@ pub(super) fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
             let text = fields[number - 1];
             Cell { name, text: if text.parse() == Ok(-1.0) { "" } else { text } }
         };
+        let (number, submit) = (field(1, "").text, field(2, "field 2 (submit time)"));
+        let submitted = submit.seconds().map_err(|cause| at(line, cause))?;
+        let submitted = submitted.map(|since| (start + since.millis() as f64 / 1000.0).to_string()).unwrap_or_default();
+        let is_repeat = !number.is_empty() && !runs.insert((number, submitted.clone(), fields[2..].join(" ")));
+        if is_repeat || PARTIAL_RUNS.contains(&fields[10]) {
+            continue;
+        }
         let (asked, given) = (field(8, "field 8 (requested processors)"), field(5, "field 5 (allocated processors)"));
         let absent = Cell { name: "", text: "" };
         let row = Row {
-            submit: field(2, "field 2 (submit time)"),
+            submit: Cell { text: &submitted, ..submit },
             user: field(12, "field 12 (user)"),
             nodes: absent,
             gpus: absent,

@@ -4,19 +4,21 @@ use std::borrow::Cow;
 
 use csv::StringRecord;
 
-use super::{Row, Trace, TraceError, at, records};
+use super::{Body, Row, Trace, TraceError, at, records};
 use crate::text::{is_digits, quoted};
 
-const COLUMNS: [&str; 7] = ["submit_s", "user", "nodes", "gpus", "cpus", "requested_s", "actual_s"];
+pub(super) const COLUMNS: [&str; 7] = ["submit_s", "user", "nodes", "gpus", "cpus", "requested_s", "actual_s"];
 
-pub(super) fn read(text: &str, separator: u8, trace: &mut Trace) -> Result<(), TraceError> {
-    let mut records = records::read(text, separator);
+pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
+    let mut records = records::read(body);
     let Some((line, first)) = records.next().transpose()? else { return Ok(()) };
     let header = Header::read(&first, trace).map_err(|cause| at(line, cause))?;
     for record in records {
         let (line, record) = record?;
         let mut values = header.positions.map(|at| Cow::from(at.map_or("", |at| &record[at])));
-        for (name, value) in COLUMNS.iter().zip(&mut values).filter(|(name, _)| separator == b';' && **name != "user") {
+        for (name, value) in
+            COLUMNS.iter().zip(&mut values).filter(|(name, _)| body.separator == b';' && **name != "user")
+        {
             *value = with_decimal_point(name, value).map_err(|cause| at(line, cause))?.into();
         }
         trace.add(line, Row::of(COLUMNS, &values))?;

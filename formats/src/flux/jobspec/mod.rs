@@ -12,7 +12,8 @@ use berth_ledger::{JobName, Label, Limit, Nested};
 use serde_json::Value;
 
 use super::field::Field;
-use super::{Result, fault};
+use super::{FluxError, Result, fault};
+use crate::encoding::decode;
 
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
@@ -41,11 +42,13 @@ pub struct Jobspec {
 
 /// Whether a file is meant as a jobspec, well formed or not, and not as a batch script.
 pub fn is_meant(name: &str, bytes: &[u8]) -> bool {
-    let (text, name) = (String::from_utf8_lossy(bytes), name.to_ascii_lowercase());
-    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let (text, name) = (decode(bytes).unwrap_or_default(), name.to_ascii_lowercase());
+    let text = text.trim_start();
     let starts_key = |line: &str| ["version:", "resources:"].iter().any(|key| line.starts_with(key));
     let by_name = [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending));
-    !text.starts_with("#!") && (by_name || text.starts_with('{') || text.lines().any(starts_key))
+    !bytes.starts_with(b"#!")
+        && !text.starts_with("#!")
+        && (by_name || text.starts_with('{') || text.lines().any(starts_key))
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Jobspec> {
@@ -71,6 +74,7 @@ fn load(bytes: &[u8]) -> Result<Value> {
     if bytes.len() > MAX_BYTES {
         return Err(fault("the jobspec", format_args!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
+    let text = decode(bytes).map_err(|cause| FluxError(cause.to_string()))?;
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
@@ -82,7 +86,7 @@ fn load(bytes: &[u8]) -> Result<Value> {
             max_recorded_anchor_bytes: 4 * MAX_BYTES,
         },
     };
-    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| match error.location() {
+    serde_saphyr::from_str_with_options(&text, options).map_err(|error| match error.location() {
         Some(at) if is_past_a_limit(&error) => fault(
             format_args!("line {}, column {}", at.line(), at.column()),
             format_args!(

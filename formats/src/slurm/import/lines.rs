@@ -44,7 +44,7 @@ impl Line {
 
 pub fn lines(text: &str, file: &str) -> Result<Vec<Line>, String> {
     let (mut found, mut joined, mut first) = (Vec::new(), String::new(), None);
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines.chain([""])) {
         let comment = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
         let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end();
