@@ -49,7 +49,6 @@ struct Gpu {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Held>, String> {
-    let text = text.trim_start_matches('\u{feff}');
     let allocations = match text.trim_start().starts_with('{') {
         true => serde_json::from_str(text).map(|one| vec![one]),
         false => serde_json::from_str(text),
@@ -127,7 +126,7 @@ mod tests {
 
     #[test]
     fn nodes_alone_are_held_for_ever() {
-        let held = parse("\u{feff}[{\"nodes\": [{\"name\": \"n1\", \"gpus\": [{\"index\": 2}]}]}]\r\n").unwrap();
+        let held = parse("[{\"nodes\": [{\"name\": \"n1\", \"gpus\": [{\"index\": 2}]}]}]\r\n").unwrap();
         assert_eq!((held[0].id, held[0].window), (None, None));
         assert!(matches!(held[0].shares[0].gpus[..], [GpuRef::Index(2)]));
     }
