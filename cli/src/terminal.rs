@@ -2,17 +2,19 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_proto::v1;
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::args::Global;
 use crate::failure::{Context, Failure, Kind, Result};
-use crate::render::{Report, escape};
+use crate::render::{Report, escape, escape_json};
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
 static PROGRAM: OnceLock<&str> = OnceLock::new();
@@ -27,7 +29,7 @@ pub fn print(global: &Global, report: &impl Report) -> Result<ExitCode> {
 }
 
 pub fn print_json(json: &serde_json::Value) -> Result<ExitCode> {
-    print_text(&format!("{json:#}\n"))
+    print_text(&escape_json(&format!("{json:#}\n")))
 }
 
 /// Prints a command's result. If nobody reads it, the command still ends with its own status.
@@ -43,6 +45,12 @@ pub fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::new(Kind::ClosedPipe, error)),
         result => result.context("cannot write the output"),
     }
+}
+
+/// Whether the terminal has hung up, or nobody has the other end of the pipe or the socket.
+pub fn is_closed(stream: impl AsFd) -> bool {
+    let mut asked = [PollFd::new(stream.as_fd(), PollFlags::empty())];
+    poll(&mut asked, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
 }
 
 /// One line on standard error.

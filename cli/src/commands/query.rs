@@ -11,9 +11,9 @@ use super::filter::FilterFlags;
 use crate::args::{Freshness, Global};
 use crate::failure::{Context, Failure, Result};
 use crate::follow::{Changes, Tracker};
-use crate::render::Report;
 use crate::render::allocation::{change_line, progress};
 use crate::render::flux::Format;
+use crate::render::{Report, json_line};
 use crate::session::{self, Session};
 use crate::{target, terminal};
 
@@ -105,7 +105,7 @@ pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {
         let line = if global.json {
             let mut json = allocation.json();
             json["revision"] = revision.into();
-            format!("{json}\n")
+            json_line(&json)
         } else {
             change_line(revision, &allocation)
         };

@@ -1,13 +1,16 @@
 //! A daemon's log, on standard error.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{self, IsTerminal, Write, stderr};
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::debug_fn;
 
 use crate::failure::{Context, Failure, Result};
+use crate::render::{escape, escape_json};
 
 const LOG_VARIABLE: &str = "BERTH_LOG";
 
@@ -24,10 +27,19 @@ impl LogFormat {
         let asked = std::env::var(LOG_VARIABLE).unwrap_or_default();
         // A later directive overrides an earlier one for the same target.
         let filter = EnvFilter::builder().parse(format!("info,openraft=off,{asked}")).malformed(LOG_VARIABLE)?;
-        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).log_internal_errors(false);
+        let logger = tracing_subscriber::fmt().with_env_filter(filter).log_internal_errors(false);
+        // A message may quote a user's text, which must not forge a line.
+        let fields = debug_fn(|line, field, value| match (field.name(), escape(&format!("{value:?}"))) {
+            ("message", text) => line.write_str(&text),
+            (name, text) => write!(line, "{name}={text}"),
+        });
         match self {
-            Self::Text => logger.with_ansi(stderr().is_terminal()).try_init(),
-            Self::Json => logger.json().flatten_event(true).try_init(),
+            Self::Text => logger
+                .fmt_fields(fields.delimited(" "))
+                .with_writer(stderr)
+                .with_ansi(stderr().is_terminal())
+                .try_init(),
+            Self::Json => logger.json().flatten_event(true).with_writer(|| JsonLog).try_init(),
         }
         .context("cannot start logging")
     }
@@ -41,5 +53,18 @@ impl LogFormat {
             }
             (_, served) => served.map(|()| ExitCode::SUCCESS),
         }
+    }
+}
+
+/// Standard error, which is given a whole event at a time.
+struct JsonLog;
+
+impl Write for JsonLog {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        stderr().write_all(escape_json(&String::from_utf8_lossy(event)).as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        stderr().flush()
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::failure::{Context, Failure, Result};
 use crate::files;
-use crate::render::Report;
+use crate::render::{Report, json_line};
 
 const USUAL_LIMIT_S: u64 = 10;
 
@@ -36,7 +36,7 @@ async fn run(program: PathBuf, limit: Duration, notice: Notice) -> Result<(), St
     let Notice { event, revision, allocation } = notice;
     let mut json = allocation.json();
     (json["event"], json["revision"]) = (event.word().into(), revision.into());
-    let line = format!("{json}\n");
+    let line = json_line(&json);
 
     let failed = |cause: String| format!("{} {cause}", program.display());
     let mut command = Command::new(&program);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::failure::{Context, Result};
-use crate::terminal;
+use crate::{render, terminal};
 
 #[derive(Clone)]
 pub enum Sink {
@@ -56,7 +56,7 @@ impl Outlet {
         let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.held_back = bytes.split_off(bytes.len() - unfinished);
         let stream = if self.is_stderr { "stderr" } else { "stdout" };
-        format!("{}\n", json!({"node": self.node, "stream": stream, "text": String::from_utf8_lossy(&bytes)}))
+        render::json_line(&json!({"node": self.node, "stream": stream, "text": String::from_utf8_lossy(&bytes)}))
     }
 }
 

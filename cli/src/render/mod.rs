@@ -5,6 +5,7 @@ mod allocation_json;
 pub mod calendar;
 pub mod cluster;
 mod csv;
+mod escape;
 pub mod fleet;
 pub mod flux;
 pub mod policy;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use comfy_table::{Table, presets};
+pub use escape::{escape, escape_field, escape_json};
 use serde_json::Value;
 
 /// A command's result.
@@ -27,17 +29,9 @@ pub trait Report {
     fn text(&self) -> String;
 }
 
-/// Makes text safe for a terminal: it cannot start a line, send a command or reverse what follows.
-pub fn escape(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
+/// One value on one line, as streams of JSON have them.
+pub fn json_line(json: &Value) -> String {
+    escape_json(&format!("{json}\n"))
 }
 
 /// A path for a command that the user may paste.
@@ -109,12 +103,6 @@ pub fn ranges(indices: &[u32]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn control_characters_are_escaped_and_other_text_is_kept() {
-        assert_eq!(escape("a\x1b[2J\nb\u{9b}\u{202e}"), r"a\u{1b}[2J\nb\u{9b}\u{202e}");
-        assert_eq!(escape("café \"训练\" a\\b"), "café \"训练\" a\\b");
-    }
 
     #[test]
     fn a_table_has_one_aligned_line_for_each_row() {

@@ -3,7 +3,11 @@
 use berth_formats::slurm::{Column, Options, Width};
 
 use super::listing::fit;
-use crate::render::{escape, joined};
+use super::notation::or;
+use crate::render::{escape_field, joined};
+
+/// The columns that hold what a user wrote.
+const FREE_TEXT: [&str; 6] = ["Comment", "Constraints", "JobName", "StdErr", "StdOut", "WorkDir"];
 
 /// One column's header and shape.
 pub struct Head {
@@ -39,13 +43,22 @@ impl Style {
         Self { has_header: !options.switch("noheader"), delimiters }
     }
 
+    /// Characters without which no text can hold the delimiter: its punctuation, or else all of it.
+    fn marks(&self) -> String {
+        let delimiter = self.delimiters.as_ref().map_or("", |(between, _)| between);
+        or(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)
+    }
+
     pub fn text(&self, heads: &[Head], rows: impl Iterator<Item = Vec<String>>) -> String {
         let padded = |(cell, head): (String, &Head)| match cell.chars().count() > head.width {
             true => fit(&cell, head.width - 1, false) + "+ ",
             false => fit(&cell, head.width, head.to_right) + " ",
         };
+        let marks = self.marks();
         let line = |cells: Vec<String>| {
-            let cells = cells.iter().map(|cell| escape(cell));
+            let cells = cells.iter().zip(heads);
+            let cells =
+                cells.map(|(cell, head)| escape_field(cell, if FREE_TEXT.contains(&head.name) { &marks } else { "" }));
             match &self.delimiters {
                 Some((between, last)) => joined(cells, between) + last + "\n",
                 None => joined(cells.zip(heads).map(padded), "") + "\n",

@@ -7,11 +7,14 @@ use berth_formats::slurm::{Column, Format, Options, Width};
 
 use super::notation;
 use crate::failure::{Context, Failure, Result};
-use crate::render::{escape, joined};
+use crate::render::{escape_field, joined};
 use crate::terminal;
 
 /// Lengths of time, by their headers.
 const NEVER_CUT: [&str; 5] = ["TIME", "TIME_LEFT", "TIME_LIMIT", "TIMELIMIT", "DEFAULTTIME"];
+
+/// The columns that hold what a user or an operator wrote.
+const FREE_TEXT: [&str; 8] = ["COMMAND", "COMMENT", "FEATURES", "NAME", "REASON", "STDERR", "STDOUT", "WORK_DIR"];
 
 /// Its letter and names with spaces between them, its header, and its value.
 pub type Field<T> = (&'static str, &'static str, fn(&T) -> String);
@@ -53,8 +56,9 @@ impl<T> Listing<T> {
 
     pub fn text(&self, rows: &[T]) -> String {
         let header = Vec::from_iter(self.fields.iter().map(|field| field.map_or("", |it| it.1).to_owned()));
-        let cells = |row| self.fields.iter().map(move |field| field.map(|it| escape(&it.2(row))).unwrap_or_default());
-        let rows = rows.iter().map(|row| cells(row).collect());
+        let separators = Vec::from_iter((0..self.fields.len()).map(|at| self.separators(at)));
+        let cell = |row, at: usize| self.fields[at].map(|it| escape_field(&it.2(row), &separators[at]));
+        let rows = rows.iter().map(|row| (0..self.fields.len()).map(|at| cell(row, at).unwrap_or_default()).collect());
         let lines = Vec::from_iter(self.has_header.then_some(header).into_iter().chain(rows));
         let width = |(at, column): (usize, &Column)| match column.width {
             Width::Natural => None,
@@ -75,6 +79,23 @@ impl<T> Listing<T> {
             text.push('\n');
         }
         text
+    }
+
+    /// What a program may split the line at, and so this column's text must not hold.
+    fn separators(&self, at: usize) -> String {
+        let columns = self.format.columns.split_last();
+        let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|it| FREE_TEXT.contains(&it.1))) else {
+            return String::new();
+        };
+        // A format such as `%Z/%j-%i.out` makes a path. A column that has a width, or is the last, may have spaces.
+        let is_split_at_space = others
+            .get(at)
+            .is_some_and(|it| it.width == Width::Natural && it.suffix.trim().is_empty() && it.suffix.contains(' '));
+        let marks = others.iter().flat_map(|column| column.suffix.chars());
+        marks
+            .filter(|&c| !c.is_alphanumeric() && !"/._- ".contains(c))
+            .chain(is_split_at_space.then_some(' '))
+            .collect()
     }
 
     pub fn dateline(&self, is_wanted: bool) -> String {

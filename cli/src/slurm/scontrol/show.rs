@@ -8,7 +8,7 @@ use berth_proto::{Client, convert, v1};
 
 use super::keyword;
 use crate::failure::{Context, Failure, Result};
-use crate::render::{escape, joined, optional, ranges};
+use crate::render::{escape, escape_field, joined, optional, ranges};
 use crate::session::call;
 use crate::slurm::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
 use crate::slurm::job::Job;
@@ -85,6 +85,14 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
         false => joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n",
     };
     Ok(or(joined(records.iter().map(text), ""), none))
+}
+
+/// Free text after a key. No later word of it may pass for another `Key=`, but `lr=0.1` in a path stays as it is.
+fn value(text: &str) -> String {
+    let word = |(at, word): (usize, &str)| {
+        escape_field(word, if at > 0 && word.starts_with(|c: char| c.is_ascii_uppercase()) { "=" } else { "" })
+    };
+    text.split_inclusive(char::is_whitespace).enumerate().map(word).collect()
 }
 
 fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
@@ -183,7 +191,7 @@ fn job(job: &Job, details: bool) -> Record {
     let is_batch = record.log_files.is_some();
     let if_any = |key: &str, value: String| (!value.is_empty()).then(|| format!("{key}={value}"));
     let lines = [
-        Some(format!("JobId={}{array} JobName={}", job.raw_id(), record.name)),
+        Some(format!("JobId={}{array} JobName={}", job.raw_id(), value(&record.name))),
         Some(format!("UserId={user}({}) GroupId={}({}) MCS_label=N/A", person.uid, person.group(), person.gid)),
         Some(format!("Priority={} Nice={} Account={} QOS=normal", u8::from(!record.held), terms.nice, or_null(&terms.account))),
         Some(format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), or_null(job.dependency()))),
@@ -210,12 +218,12 @@ fn job(job: &Job, details: bool) -> Record {
         Some(format!("Features={} DelayBoot=00:00:00", or_null(job.features()))),
         if_any("Reservation", optional(terms.within)),
         Some(format!("OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)", if asked.exclusive { "NO" } else { "OK" })),
-        Some(format!("Command={}", or_null(job.command()))),
-        Some(format!("WorkDir={}", or_null(&record.directory))),
-        if_any("Comment", terms.comment.clone()).map(|line| line + " "),
-        if_any("StdErr", job.stderr()),
+        Some(format!("Command={}", or_null(value(&job.command())))),
+        Some(format!("WorkDir={}", or_null(value(&record.directory)))),
+        if_any("Comment", value(&terms.comment)).map(|line| line + " "),
+        if_any("StdErr", value(&job.stderr())),
         is_batch.then(|| "StdIn=/dev/null".into()),
-        if_any("StdOut", job.stdout()),
+        if_any("StdOut", value(&job.stdout())),
         Some("Power=".into()),
         if_any("TresPerJob", job.gres(|gpus| gpus.total)),
         if_any("TresPerNode", job.gres(|gpus| gpus.per_node)),
@@ -251,7 +259,7 @@ fn step(step: &Step) -> Record {
     vec![
         format!("StepId={} UserId={} StartTime={start} TimeLimit=UNLIMITED", step.id(), Person::named(&job.record.user).uid),
         format!("State={} Partition={} NodeList={}", job.state(), job.partition(), step.node_list()),
-        format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", tres.nodes, tres.cpus, step.task_count(), step.title()),
+        format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", tres.nodes, tres.cpus, step.task_count(), value(&step.title())),
         format!("TRES={}", tres.text("cpu gres/gpu mem node", job.units)),
         "ResvPorts=(null)".into(),
         "CPUFreqReq=Default".into(),
@@ -282,7 +290,7 @@ fn node(node: &Node) -> Record {
         "CurrentWatts=0 AveWatts=0".into(),
         "ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s".into(),
     ];
-    lines.extend((!node.is_up()).then(|| format!("Reason={}", node.status.reason)));
+    lines.extend((!node.is_up()).then(|| format!("Reason={}", value(&node.status.reason))));
     lines
 }
 

@@ -95,10 +95,11 @@ export class Details {
     const confirm = find("confirm", HTMLDialogElement);
     find("cancel", HTMLElement).addEventListener("click", () => {
       if (!this.#shown) return;
-      const { id, user, name, state } = this.#shown;
+      const { id, user, name, state, kind } = this.#shown;
       const effect = state === "running" ? "What runs in it is stopped." : "It loses its place.";
+      const inside = kind === "reservation" ? " Any job that waits in it is cancelled too." : "";
       say(find("confirm-question", HTMLElement), `Cancel ${plain(name)}?`);
-      say(find("confirm-effect", HTMLElement), `Allocation #${id} belongs to ${user}. ${effect}`);
+      say(find("confirm-effect", HTMLElement), `Allocation #${id} belongs to ${user}. ${effect}${inside}`);
       confirm.returnValue = "";
       confirm.showModal();
     });

@@ -85,19 +85,25 @@ export function runs(numbers) {
   return found;
 }
 
+/** @type {(text: string) => string} Unable to start a line, to reverse what follows it or to hide a part. */
+const visible = (text) =>
+  text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
+
+/** The blocks of Unicode whose letters run from right to left. */
+const RIGHT_TO_LEFT = /[\u05be-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
+
 /**
- * Users' text, unable to start a line or to reverse what follows it.
+ * Users' text. If it runs from right to left, it is isolated, so that it moves no word or number beside it.
  * @type {(text: string) => string}
  */
-export const plain = (text) =>
-  text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (found) => `\\u{${found.charCodeAt(0).toString(16)}}`);
+export const plain = (text) => (RIGHT_TO_LEFT.test(text) ? `\u2068${visible(text)}\u2069` : visible(text));
 
 /**
  * The cluster's sentences give times in UTC; this makes them local like the rest. A name such as gpu01 keeps its case.
  * @type {(text: string) => string}
  */
 export const sentence = (text) =>
-  plain(text)
+  visible(text)
     .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (found) => (Date.parse(found) ? moment(Date.parse(found)) : found))
     .replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
 
