@@ -1,8 +1,9 @@
 //! `berth cancel`
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_proto::{Role, v1};
+use berth_proto::{Role, convert, v1};
 use clap::Args;
 use uuid::Uuid;
 
@@ -10,12 +11,13 @@ use super::filter::FilterFlags;
 use crate::args::Global;
 use crate::failure::{Failure, Kind, Result};
 use crate::follow::settle;
-use crate::render::allocation::Sentence;
+use crate::render::allocation::{Sentence, title};
 use crate::session::{self, Key, Session, call, write_failure};
 use crate::terminal;
 
 const AFTER_HELP: &str = "\
-Filters pick among your own allocations, or for an operator among everyone's. --json prints an array.
+Filters pick among your own allocations, or for an operator among everyone's. They take nothing that does not match, \
+and no maintenance. --json prints an array.
 
 Examples:
   berth cancel 7 8
@@ -46,9 +48,10 @@ pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
     }
     let session = Session::open(global)?;
     let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() + tasks.len() == 1);
-    let (mut cancelled, mut status) = (Vec::new(), ExitCode::SUCCESS);
-    let whole = chosen(&session, filter).await?.into_iter().map(|id| (id, None));
-    for (id, array_index) in whole.chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
+    let Chosen { targets, is_partial } = choose(&session, filter).await?;
+    let (mut cancelled, mut status) = (Vec::new(), if is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+    let names_one = names_one && targets.len() <= 1;
+    for (id, array_index) in targets.into_iter().chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
         let own_key = if names_one { key.clone() } else { key_for(&key, id, array_index) };
         let request = v1::CancelRequest { key: own_key, id, step: args.step, array_index };
         match call!(client.allocations.cancel(request)) {
@@ -72,21 +75,63 @@ fn has_only_ids(filter: &v1::Filter) -> bool {
     *filter == v1::Filter { ids: filter.ids.clone(), ..Default::default() }
 }
 
-/// Those that wait come first, so that none starts on the devices that another gives up.
-async fn chosen(session: &Session, mut filter: v1::Filter) -> Result<Vec<u64>> {
+/// What to cancel, as an id and perhaps the index of a task.
+#[derive(Default)]
+struct Chosen {
+    targets: Vec<(u64, Option<u32>)>,
+    /// Whether something that matches is left, because more would go with it.
+    is_partial: bool,
+}
+
+/// Nothing goes that the filter does not match. Those that wait come first, so that none starts on the devices that
+/// another gives up.
+async fn choose(session: &Session, mut filter: v1::Filter) -> Result<Chosen> {
     if has_only_ids(&filter) {
-        return Ok(filter.ids);
+        return Ok(Chosen { targets: filter.ids.iter().map(|&id| (id, None)).collect(), is_partial: false });
     }
     if filter.user.is_empty() && session.identity.role != Role::Operator {
         filter.user.clone_from(&session.identity.name);
     }
-    let request = v1::ListRequest { filter: Some(filter), ..Default::default() };
-    let mut found = session::list(&session.client, request).await?.allocations;
+    let list = async |filter| {
+        let request = v1::ListRequest { filter: Some(filter), ..Default::default() };
+        session::list(&session.client, request).await.map(|found| found.allocations)
+    };
+    let mut found = list(filter.clone()).await?;
     if found.is_empty() {
         terminal::note("no allocation matches");
     }
     found.sort_by_key(|allocation| allocation.state());
-    Ok(found.iter().map(|allocation| allocation.id).collect())
+    let (matched, mut chosen) = (BTreeSet::from_iter(found.iter().map(|it| it.id)), Chosen::default());
+    // Only a state or a time tells an array's tasks from the array.
+    let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
+    for allocation in &found {
+        let (id, kind) = (allocation.id, allocation.kind());
+        let inside = match kind {
+            v1::Kind::Maintenance if !filter.ids.contains(&id) => {
+                terminal::note(format_args!("maintenance {id} is kept; `berth cancel {id}` ends it"));
+                continue;
+            }
+            v1::Kind::Array if splits_arrays => list(v1::Filter { array: id, ..Default::default() }).await?,
+            v1::Kind::Reservation => list(v1::Filter { within: id, ..Default::default() }).await?,
+            _ => Vec::new(),
+        };
+        match inside.iter().find(|it| !matched.contains(&it.id) && it.state() != v1::State::Releasing) {
+            None => chosen.targets.push((id, None)),
+            Some(_) if kind == v1::Kind::Array => {
+                let waiting = convert::indices(allocation.progress.clone().and_then(|progress| progress.waiting));
+                chosen.targets.extend(waiting.iter().map(|index| (id, Some(index))));
+            }
+            Some(job) => {
+                chosen.is_partial = true;
+                terminal::note(format_args!(
+                    "error: reservation {id} is kept, since {} is inside it and does not match; \
+                     `berth cancel {id}` ends both",
+                    title(job)
+                ));
+            }
+        }
+    }
+    Ok(chosen)
 }
 
 /// Each write needs a key of its own, and the same one in a retry.

@@ -3,8 +3,8 @@
 use berth_formats::time::parse_time;
 use berth_ledger::{JobName, Label, NodeName, Target, UserName};
 use berth_proto::{convert, v1};
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, value_parser};
 use jiff::ZonedDateTime;
 
 use crate::failure::{Context, Result};
@@ -23,10 +23,10 @@ pub struct FilterFlags {
     #[arg(short = 'A', long)]
     account: Option<Label>,
     /// Only this array and its tasks
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u64).range(1..))]
     array: Option<u64>,
     /// Only jobs inside this reservation
-    #[arg(long = "in", value_name = "ID")]
+    #[arg(long = "in", value_name = "ID", value_parser = value_parser!(u64).range(1..))]
     within: Option<u64>,
     /// Only those in any of these states, such as booked,running
     #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = state)]

@@ -76,8 +76,14 @@ async fn associations(users: Vec<String>) -> Result<Vec<Association>> {
     let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
     let mut found = BTreeSet::new();
     if policy.accounts.is_empty() {
-        let jobs =
-            Selection { users: users.clone(), ended_since: Some(0), ..Selection::default() }.fetch(client).await?;
+        let jobs = Selection {
+            users: users.clone(),
+            ended_since: Some(0),
+            includes_reservations: true,
+            ..Selection::default()
+        }
+        .fetch(client)
+        .await?;
         let charged = jobs.iter().filter(|job| !job.terms().account.is_empty());
         found.extend(charged.map(|job| (job.terms().account.clone(), job.record.user.clone(), 1)));
     }

@@ -34,6 +34,8 @@ pub struct Selection {
     pub ended_since: Option<i64>,
     /// An array's booked tasks keep rows of their own.
     pub keeps_tasks_apart: bool,
+    /// To Slurm a reservation is no job, so without this one is chosen only by its id.
+    pub includes_reservations: bool,
     pub units: Units,
 }
 
@@ -111,7 +113,11 @@ impl Selection {
         for array in Vec::from_iter(arrays.map(|array| array.id)) {
             records.extend(list(v1::Filter { array, ..Default::default() }).await?.allocations);
         }
-        records.retain(|record| record.kind() != v1::Kind::Maintenance);
+        records.retain(|record| match record.kind() {
+            v1::Kind::Maintenance => false,
+            v1::Kind::Reservation => self.includes_reservations || !self.jobs.is_empty(),
+            _ => true,
+        });
         Ok(records.into_iter().map(|record| (record.id, record)).collect())
     }
 

@@ -52,6 +52,7 @@ pub async fn sacct(mut options: Options) -> Result<ExitCode> {
     let window = window(&mut options, selection.jobs.is_empty())?;
     // A job that has ended was once pending and running, so states are matched with the window.
     let states = std::mem::take(&mut selection.states);
+    selection.includes_reservations = true;
     selection.ended_since = Some(*window.start());
     let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| counts(&mut options, flag));
     let (cpus, nodes) = (cpus?, nodes?);
