@@ -67,6 +67,7 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     }
     let flags = OptionParser::new(Command::Sbatch).parse(flags)?.job;
     let mut job = flags.resolve_changes(&ZonedDateTime::now()).map_err(Failure::usage)?;
+    job.warnings.iter().for_each(crate::terminal::warn);
     job.wish.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
     let (clear, changes) = (flags.cleared_terms(&job), Some((&job.wish).into()));
     let request = v1::UpdateRequest { key: fresh_key(), id, name: optional(job.name), changes, clear, throttle };
