@@ -2,6 +2,7 @@
 
 mod allocator;
 mod args;
+mod assignments;
 mod cert;
 mod client_file;
 mod commands;
@@ -13,6 +14,7 @@ mod files;
 mod follow;
 mod held;
 mod interrupts;
+mod job_paths;
 mod jobspec;
 mod known_members;
 mod render;

@@ -1,19 +1,71 @@
 //! What `run` and `exec` share: they stay with a command until it ends, and take it with them if they are stopped.
 
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io::{IsTerminal, stderr, stdout};
 use std::time::Duration;
 
 use berth_ledger::Exit;
 use berth_proto::{Client, describe, v1};
 use nix::sys::signal::Signal;
 
+use super::cancel_guard::CancelGuard;
+use crate::args::Global;
 use crate::failure::{Failure, Kind, OWN_FAILURE, Result};
 use crate::follow::{Console, StepEnd, persist};
-use crate::interrupts::{Interrupts, status_for};
+use crate::interrupts::{Interrupts, is_hangup_ignored, status_for};
+use crate::render::allocation::is_waiting;
 use crate::session::{call, fresh_key};
 use crate::terminal;
 
 /// Longer than a job's grace. After it, the node is not answering, and the cancel stands without us.
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(30);
+
+const OUTPUT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Notices that the user has gone, however they go, so that no job holds devices for nobody.
+pub struct Attendant {
+    pub interrupts: Interrupts,
+    pub guard: CancelGuard,
+    /// False under `nohup`, and if the output goes to a file.
+    watches_output: bool,
+    /// Noted at the start, since one that has hung up no longer passes for a terminal.
+    has_terminal: bool,
+}
+
+impl Attendant {
+    pub fn new(global: &Global, writes_to_file: bool) -> Result<Self> {
+        let (guard, interrupts) = (CancelGuard::spawn(global)?, Interrupts::catch()?);
+        let hangs_up = !is_hangup_ignored();
+        let interrupts = if hangs_up { interrupts.and(Signal::SIGHUP)? } else { interrupts };
+        Ok(Self {
+            interrupts,
+            guard,
+            watches_output: hangs_up && !writes_to_file,
+            has_terminal: stdout().is_terminal(),
+        })
+    }
+
+    /// For a wait in the queue that an interrupt ends.
+    pub async fn while_waiting<T>(&self, wait: impl Future<Output = T>) -> T {
+        tokio::select! {
+            result = wait => result,
+            never = self.watch_output(|| true) => match never {},
+        }
+    }
+
+    /// No SIGHUP comes to a command that has lost its shell, or that `ssh` ran without a terminal. Once a job runs, a
+    /// closed pipe matters only when the job writes to it, as for any command.
+    async fn watch_output(&self, is_waiting: impl Fn() -> bool) -> Infallible {
+        loop {
+            tokio::time::sleep(OUTPUT_CHECK_INTERVAL).await;
+            let matters = self.has_terminal || is_waiting() && terminal::is_closed(stderr());
+            if self.watches_output && matters && terminal::is_closed(stdout()) {
+                self.interrupts.add(Signal::SIGHUP);
+            }
+        }
+    }
+}
 
 /// How the wait ended.
 pub enum Attended<T> {
@@ -37,18 +89,23 @@ pub async fn attend<T>(
     id: u64,
     what: &str,
     console: Console<'_>,
-    interrupts: &Interrupts,
+    attendant: &Attendant,
     follow: impl Future<Output = Result<T>>,
 ) -> Result<Attended<T>> {
-    let Console { client, step, .. } = console;
+    let (Console { client, step, tracker, .. }, interrupts) = (&console, &attendant.interrupts);
+    let (client, step, is_cancelled) = (*client, *step, Cell::new(false));
     let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
     let cancel_if_interrupted = async {
         interrupts.clone().first().await;
         terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
         cancel(client, &request, what).await;
+        is_cancelled.set(true);
         tokio::time::sleep(PATIENCE_AFTER_CANCEL).await;
     };
     let leave = || {
+        if !is_cancelled.get() {
+            attendant.guard.trigger();
+        }
         terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
         Attended::Left(interrupts.status().unwrap_or(OWN_FAILURE))
     };
@@ -61,6 +118,7 @@ pub async fn attend<T>(
             Ok(()) => return Ok(Attended::Left(detached(id, step))),
             Err(failure) => failure,
         },
+        never = attendant.watch_output(|| tracker.latest().is_some_and(|it| is_waiting(&it))) => match never {},
         () = cancel_if_interrupted => return Ok(leave()),
         () = interrupts.clone().second() => return Ok(leave()),
     };

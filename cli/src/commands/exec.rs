@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_formats::flags::JobFlags;
+use berth_formats::flags::{JobFlags, parse_switch};
 use berth_formats::hostlist;
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
@@ -12,13 +12,12 @@ use clap::{Args, value_parser};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};
 
-use super::attend::{self, Attended};
+use super::attend::{self, Attendant, Attended};
 use crate::args::Global;
 use crate::failure::{Context, Result};
 use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
-use crate::interrupts::Interrupts;
 use crate::session::{self, Key, Session, call, write_failure};
-use crate::{request, terminal};
+use crate::{assignments, request, terminal};
 
 const AFTER_HELP: &str = "\
 Ctrl-C stops the command and keeps the allocation. With --json its output goes to standard error.
@@ -48,6 +47,10 @@ pub struct ExecArgs {
     /// Which tasks read its standard input: all, 0 or none [default: all]
     #[arg(short = 'i', long, value_name = "TASKS")]
     input: Option<String>,
+    /// 1 stops the other tasks when one fails, and 0 lets them go on [default: 1]
+    #[arg(short = 'K', long, value_name = "0|1", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(value_parser = parse_switch)]
+    kill_on_bad_exit: Option<bool>,
     #[command(flatten)]
     key: Key,
     /// The command and its arguments
@@ -55,15 +58,17 @@ pub struct ExecArgs {
     pub command: Vec<String>,
 }
 
-pub async fn exec(global: &Global, args: ExecArgs) -> Result<ExitCode> {
+pub async fn exec(global: &Global, mut args: ExecArgs) -> Result<ExitCode> {
     let named = args.nodelist.as_deref().map(hostlist::expand).transpose().malformed("--nodelist")?;
     let mut streams = Streams::new(args.pty, args.input.as_deref())?;
+    let mut job = request::resolve(&JobFlags::default(), &ZonedDateTime::now())?;
+    job.kill_on_bad_exit = args.kill_on_bad_exit;
+    assignments::take_from_command(&mut args.command, &mut job.export)?;
     let session = Session::open(global)?;
-    let defaults = request::resolve(&JobFlags::default(), &ZonedDateTime::now())?;
     let request = v1::ExecRequest {
         key: args.key.or_fresh(),
         id: args.id,
-        work: Some(streams.add_to(request::work(&session, &defaults, Vec::new(), args.command)?)),
+        work: Some(streams.add_to(request::work(&session, &job, Vec::new(), args.command)?)),
         named_nodes: convert::texts(named.unwrap_or_default()),
         nodes: args.nodes,
         tasks: args.ntasks,
@@ -77,14 +82,18 @@ pub async fn run_step(
     global: &Global,
     client: &Client,
     allocation: v1::Allocation,
-    request: v1::ExecRequest,
+    mut request: v1::ExecRequest,
     streams: &Streams,
 ) -> Result<ExitCode> {
-    let interrupts = Interrupts::catch()?;
+    // A task on its own has no others to stop, and its status says it all.
+    let has_others = request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
+    request.work.iter_mut().for_each(|work| work.stops_on_failure &= has_others);
+    let attendant = Attendant::new(global, streams.writes_to_file)?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
-    let step = attend::start(&interrupts, &request.key, exec).await?;
+    let step = attend::start(&attendant.interrupts, &request.key, exec).await?;
+    attendant.guard.arm(request.id, step.number);
     let name = step_name(request.id, step.number);
-    see_through(global, client, allocation, step, &name, streams, &interrupts).await
+    see_through(global, client, allocation, step, &name, streams, &attendant).await
 }
 
 pub fn step_name(id: u64, step: u32) -> String {
@@ -99,7 +108,7 @@ pub async fn see_through(
     step: v1::Step,
     name: &str,
     streams: &Streams,
-    interrupts: &Interrupts,
+    attendant: &Attendant,
 ) -> Result<ExitCode> {
     let (id, tracker) = (allocation.id, &Tracker::start(client, allocation.clone()));
     let names: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
@@ -111,7 +120,7 @@ pub async fn see_through(
     };
     let (nodes, readers, terminal) = (&|_: &_| names.clone(), streams.readers, streams.terminal);
     let console = Console { client, tracker, step: step.number, nodes, readers, terminal };
-    let ends = match attend::attend(id, name, console, interrupts, follow).await? {
+    let ends = match attend::attend(id, name, console, attendant, follow).await? {
         Attended::Ended(ends) => ends,
         Attended::Left(status) => return Ok(status.into()),
     };
@@ -123,7 +132,7 @@ pub async fn see_through(
     if global.json {
         terminal::print_json(&step_json(id, &step, exit))?;
     }
-    Ok(attend::exit_status(exit.map(Exit::status), went_well, interrupts.status()).into())
+    Ok(attend::exit_status(exit.map(Exit::status), went_well, attendant.interrupts.status()).into())
 }
 
 /// Tells of all that went wrong. Gives the step's status, and whether nothing did.

@@ -10,6 +10,7 @@ pub mod audit;
 mod backup;
 pub mod calendar;
 pub mod cancel;
+mod cancel_guard;
 pub mod cluster;
 pub mod discover;
 pub mod exec;

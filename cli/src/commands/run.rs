@@ -8,21 +8,21 @@ use berth_proto::v1::{self, State, ending};
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use super::attend::{self, Attended};
+use super::attend::{self, Attendant, Attended};
 use super::exec;
 use crate::args::Global;
 use crate::failure::{Context, Result};
 use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
-use crate::interrupts::Interrupts;
 use crate::render::allocation::progress;
 use crate::render::optional;
 use crate::session::{self, Key, Session};
-use crate::{request, terminal};
+use crate::{assignments, job_paths, request, terminal};
 
 const AFTER_HELP: &str = "\
-The command runs once for each task. Ctrl-C cancels it, and SIGUSR1, SIGUSR2 and SIGQUIT are passed on. With --pty, \
-type ~. at the start of a line to detach. Inside a job, it runs on that job's \
-devices. With --json its output goes to standard error, and the ended job to standard output.
+The command runs once for each task, and a task that fails stops the others. NAME=value before it sets a variable. \
+Ctrl-C or closing the terminal cancels it, and SIGUSR1, SIGUSR2 and SIGQUIT are passed on. With --pty, \
+type ~. at the start of a line to detach. Inside a job, it runs on that job's devices. \
+With --json its output goes to standard error, and the ended job to standard output.
 
 Examples:
   berth run -t15m -c24 -g 1 python train.py --epochs 3
@@ -41,9 +41,10 @@ pub struct RunArgs {
     flags: JobFlags,
 }
 
-pub async fn run(global: &Global, RunArgs { key, command, mut flags }: RunArgs) -> Result<ExitCode> {
+pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunArgs) -> Result<ExitCode> {
     let (pty, input) = flags.take_interactive();
-    let job = request::resolve(&flags, &ZonedDateTime::now())?;
+    let mut job = request::resolve(&flags, &ZonedDateTime::now())?;
+    assignments::take_from_command(&mut command, &mut job.export)?;
     if job.wish.terms.array.is_some() {
         return Err(crate::failure::Failure::usage(
             "--array: `berth run` follows one job; use `berth submit` for an array",
@@ -53,18 +54,21 @@ pub async fn run(global: &Global, RunArgs { key, command, mut flags }: RunArgs) 
     let session = Session::open(global)?;
     let (client, key) = (&session.client, key.or_fresh());
     let name = optional(request::name_after(&job, command.first().map_or("", String::as_str)));
-    let work = Some(streams.add_to(request::work(&session, &job, Vec::new(), command)?));
+    let work = streams.add_to(request::work(&session, &job, Vec::new(), command)?);
 
     if let Some(id) = enclosing_job()?.filter(|_| job.wish.terms.within.is_none()) {
         let allocation = session::get(client, id, false).await?;
-        let request = v1::ExecRequest { key, work, ..step_of(&allocation, &job) };
+        job_paths::check_step(&allocation, &job, &work);
+        let request = v1::ExecRequest { key, work: Some(work), ..step_of(&allocation, &job) };
         return exec::run_step(global, client, allocation, request, &streams).await;
     }
 
-    let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work, log_files: None };
-    let interrupts = Interrupts::catch()?;
-    let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
-    see_through(global, client, created, &streams, &interrupts).await
+    let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work: Some(work), log_files: None };
+    job_paths::check_job(&session, &job, &request);
+    let attendant = Attendant::new(global, streams.writes_to_file)?;
+    let created = attend::start(&attendant.interrupts, &request.key, session::create(client, &request)).await?;
+    attendant.guard.arm(created.id, 0);
+    see_through(global, client, created, &streams, &attendant).await
 }
 
 /// Streams a job's input and output until it ends, and gives its status.
@@ -73,7 +77,7 @@ pub async fn see_through(
     client: &berth_proto::Client,
     created: v1::Allocation,
     streams: &Streams,
-    interrupts: &Interrupts,
+    attendant: &Attendant,
 ) -> Result<ExitCode> {
     let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
     let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
@@ -81,7 +85,7 @@ pub async fn see_through(
     let follow =
         async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
     let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
-    let (ended, ends) = match attend::attend(id, &format!("job {id}"), console, interrupts, follow).await? {
+    let (ended, ends) = match attend::attend(id, &format!("job {id}"), console, attendant, follow).await? {
         Attended::Ended(ended) => ended,
         Attended::Left(status) => return Ok(status.into()),
     };
@@ -90,15 +94,20 @@ pub async fn see_through(
         attend::name_failed_tasks(&ends);
     }
     let output_is_whole = !attend::report_missing_output(&ends);
-    if !status_says_it_all(&ended, &ends) {
+    let first_failure = attend::first_failure(&ends).map(berth_ledger::Exit::status);
+    let stopped_others = ends.iter().flatten().flatten().any(|ending| ending.cause() == ending::Cause::Stopped);
+    if let Some(status) = first_failure.filter(|_| stopped_others && ended.reason.is_empty()) {
+        terminal::note(format_args!("job {id} was stopped, because one of its tasks failed with status {status}"));
+    } else if !status_says_it_all(&ended, &ends) {
         terminal::note(progress(&ended));
     }
     if global.json {
         terminal::print(global, &ended)?;
     }
     let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
-    let own = attend::first_failure(&ends).map(berth_ledger::Exit::status).or(own);
-    Ok(attend::exit_status(own, ended.state() == State::Completed && output_is_whole, interrupts.status()).into())
+    let own = first_failure.or(own);
+    Ok(attend::exit_status(own, ended.state() == State::Completed && output_is_whole, attendant.interrupts.status())
+        .into())
 }
 
 fn status_says_it_all(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {

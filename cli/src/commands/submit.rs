@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_formats::flags::JobFlags;
+use berth_formats::flags::{Export, JobFlags};
 use berth_formats::flux::jobspec::is_meant;
 use berth_proto::v1;
 use clap::Args;
@@ -19,7 +19,7 @@ use crate::jobspec::{self, MatchFlags};
 use crate::render::allocation::{is_waiting, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session};
-use crate::{request, terminal};
+use crate::{assignments, job_paths, request, terminal};
 
 const AFTER_HELP: &str = "\
 Flags override the script's #SBATCH lines, or the jobspec's attributes. The output goes to slurm-ID.out \
@@ -54,10 +54,12 @@ pub struct SubmitArgs {
 }
 
 pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
-    let mut words = args.script.into_iter();
+    let (mut words, mut assigned) = (args.script, Export::default());
+    assignments::take_from_script(&mut words, &mut assigned)?;
+    let mut words = words.into_iter();
     let (origin, bytes) = read_script(args.wrap, words.next())?;
     let (now, arguments) = (ZonedDateTime::now(), Vec::from_iter(words));
-    let (job, session, work) = if is_meant(&origin, &bytes) {
+    let (job, session, mut work) = if is_meant(&origin, &bytes) {
         if let Some(word) = arguments.first() {
             return Err(Failure::usage(format_args!(
                 "a jobspec takes no arguments; if {word} is a flag, put it first"
@@ -74,17 +76,19 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
         let work = request::work(&session, &job, script.text, arguments)?;
         (job, session, work)
     };
+    work.environment.extend(assigned.apply([]));
     let request = v1::CreateRequest {
         key: args.key.or_fresh(),
         name: optional(request::name_after(&job, &origin)),
         request: Some((&job.wish).into()),
         work: Some(work),
         log_files: Some(v1::LogFiles {
-            stdout: job.stdout.unwrap_or_default(),
-            stderr: job.stderr.unwrap_or_default(),
+            stdout: job.stdout.clone().unwrap_or_default(),
+            stderr: job.stderr.clone().unwrap_or_default(),
             append: job.append,
         }),
     };
+    job_paths::check_job(&session, &job, &request);
     let mut allocation = session::create(&session.client, &request).await?;
 
     if !global.json {

@@ -14,16 +14,18 @@ use nix::sys::stat::{SFlag, fstat, makedev};
 use super::Sink;
 use crate::args::Global;
 use crate::failure::{Context, Failure, Result};
-use crate::terminal;
+use crate::{job_paths, terminal};
 
 #[derive(Default)]
 pub struct Streams {
     pub readers: Readers,
     pub terminal: bool,
     pub names_failed_tasks: bool,
+    pub writes_to_file: bool,
     /// For output and errors. Empty is no file.
     patterns: [String; 2],
     append: bool,
+    truncate: bool,
     directory: String,
 }
 
@@ -48,7 +50,13 @@ impl Streams {
             ));
         }
         let patterns = [&job.stdout, if job.stderr.is_some() { &job.stderr } else { &job.stdout }];
-        Ok(Self { patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()), append: job.append, ..self })
+        Ok(Self {
+            writes_to_file: job.stdout.is_some(),
+            patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()),
+            append: job.append,
+            truncate: job.truncate,
+            ..self
+        })
     }
 
     /// As in Slurm, a file for each task or node is written there, and one for all of them is written here.
@@ -64,12 +72,12 @@ impl Streams {
     }
 
     pub fn sink(&self, global: &Global, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
-        let (id, user, name) = (allocation.id, &allocation.user, &allocation.name);
-        let task = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.task).map(Into::into);
-        let writer = Writer { id, user, name, task, step: Some(step), ..Writer::default() };
+        let writer = job_paths::step_writer(allocation, step);
+        // A job that runs again keeps what its last run wrote.
+        let appends = self.append || allocation.attempt > 1 && !self.truncate;
         let open = |pattern: &String| {
             let path = Path::new(&self.directory).join(writer.expand(pattern));
-            let flags = if self.append { 0 } else { nix::libc::O_TRUNC };
+            let flags = if appends { 0 } else { nix::libc::O_TRUNC };
             let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(&path);
             file.map(Arc::new).context(format_args!("cannot write to {}", path.display()))
         };

@@ -21,7 +21,6 @@ mod srun;
 mod step;
 mod step_request;
 mod submission;
-mod undertaker;
 
 use std::ffi::OsString;
 use std::path::Path;

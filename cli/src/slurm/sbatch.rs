@@ -15,10 +15,11 @@ use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::{Tracker, has_ended};
 use crate::render::optional;
-use crate::{session, terminal};
+use crate::{assignments, job_paths, session, terminal};
 
 /// `given` is what the command line and the environment say.
 pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<ExitCode> {
+    assignments::refuse(&given.operands)?;
     let mut words = std::mem::take(&mut given.operands).into_iter();
     let file = words.next();
     let path = file.as_deref().filter(|file| *file != "-").and_then(|file| std::path::absolute(file).ok());
@@ -40,27 +41,19 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
     // For its steps, which would otherwise empty their files when the job runs again.
     work.environment.extend(job.append.then(|| ("SLURM_OPEN_MODE".to_owned(), "a".to_owned())));
     work.environment.insert(COMMAND_VARIABLE.into(), optional(path.as_deref().map(Path::display)));
-    [&job.stdout, &job.stderr].into_iter().flatten().for_each(|file| warn_of_missing_folder(&work.directory, file));
     let mut request = submission.request(client, &name, work).await?;
+    let (stdout, stderr) = (job.stdout.unwrap_or_default(), job.stderr.unwrap_or_default());
+    request.log_files = Some(v1::LogFiles { stdout, stderr, append: job.append });
+    job_paths::check_job(&session, &submission.job, &request);
     if is_test {
         return submission::rehearse(client, request).await;
     }
-    let (stdout, stderr) = (job.stdout.unwrap_or_default(), job.stderr.unwrap_or_default());
-    request.log_files = Some(v1::LogFiles { stdout, stderr, append: job.append });
     let created =
         session::create(client, &request).await.map_err(|failure| failure.at("Batch job submission failed"))?;
     if is_parsable || !submission.is_quiet {
         terminal::print_text(&format!("{}{}\n", if is_parsable { "" } else { "Submitted batch job " }, created.id))?;
     }
     if waits { status(client, created).await.map(Into::into) } else { Ok(ExitCode::SUCCESS) }
-}
-
-/// Such a job fails with no file to say why. The folder may yet be made, or exist only on the nodes.
-fn warn_of_missing_folder(directory: &str, pattern: &str) {
-    let path = Path::new(directory).join(pattern);
-    if let Some(folder) = path.parent().filter(|folder| !folder.to_string_lossy().contains('%') && !folder.is_dir()) {
-        terminal::warn(format_args!("there is no folder {} here; without it, the job cannot start", folder.display()));
-    }
 }
 
 fn read_script(file: Option<String>, parser: &mut OptionParser) -> Result<(Vec<u8>, Options)> {

@@ -11,14 +11,14 @@ use berth_proto::{CallError, Client, v1};
 
 use super::step_request::{StepFlags, step_of};
 use super::submission::{self, Submission};
-use super::undertaker::Undertaker;
 use super::variable;
-use crate::commands::{attend, exec, run};
+use crate::commands::attend::{self, Attendant};
+use crate::commands::{exec, run};
 use crate::failure::{Context, Failure, Result};
 use crate::follow::Streams;
 use crate::interrupts::Interrupts;
 use crate::session::{self, call, fresh_key, write_failure};
-use crate::terminal;
+use crate::{assignments, job_paths, terminal};
 
 /// A step that has just ended may keep its devices for a moment, which is no news.
 const WAIT_IN_SILENCE: Duration = Duration::from_secs(2);
@@ -43,6 +43,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     }
     let command = std::mem::take(&mut options.operands);
     let name = command.first().cloned().ok_or_else(|| Failure::failed("No command given to execute."))?;
+    assignments::refuse(&command)?;
     let (pty, input) = options.job.take_interactive();
     let submission = Submission::read(&mut options)?;
     let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.switch(flag));
@@ -66,30 +67,32 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         let inherited = variable("SLURM_JOB_ID").filter(|own| *own == id.to_string()).and(variable("SLURM_NTASKS"));
         let step =
             step_of(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok())).map_err(at)?;
+        job_paths::check_step(&allocation, &submission.job, &work);
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
-        let interrupts = Interrupts::catch()?;
-        let step = await_room(client, &request, &submission, &interrupts).await.map_err(at)?;
-        let _undertaker = Undertaker::hire(id, step.number)?;
+        let attendant = Attendant::new(global, streams.writes_to_file)?;
+        let room = await_room(client, &request, &submission, &attendant.interrupts);
+        let step = attendant.while_waiting(room).await.map_err(at)?;
+        attendant.guard.arm(id, step.number);
         let name = format!("step {id}.{}", step.slurm_number);
         let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
         return tokio::select! {
-            status = exec::see_through(global, client, allocation, step, &name, &streams, &interrupts) => status,
+            status = exec::see_through(global, client, allocation, step, &name, &streams, &attendant) => status,
             never = cancel_after(submission.job.wish.limit, client, &cancel, &name) => match never {},
         };
     }
     let request = submission.request(client, &name, work).await?;
+    job_paths::check_job(&session, &submission.job, &request);
     if is_test {
         return submission::rehearse(client, request).await;
     }
-    let interrupts = Interrupts::catch()?;
+    let attendant = Attendant::new(global, streams.writes_to_file)?;
     let started = async {
-        let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await?;
-        let undertaker = Undertaker::hire(created.id, 0)?;
-        Ok((submission.await_start(client, created, &interrupts).await?, undertaker))
+        let created = attend::start(&attendant.interrupts, &request.key, session::create(client, &request)).await?;
+        attendant.guard.arm(created.id, 0);
+        attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await
     };
-    let (started, _undertaker) =
-        started.await.map_err(|failure: Failure| failure.at("Unable to allocate resources"))?;
-    run::see_through(global, client, started, &streams, &interrupts).await
+    let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
+    run::see_through(global, client, started, &streams, &attendant).await
 }
 
 /// The cluster keeps only a job's time, so a step's is kept here.

@@ -2,10 +2,12 @@
 
 use berth_formats::flags::Job;
 use berth_formats::slurm::Options;
-use berth_ledger::{Limit, Resources, Start};
+use berth_ledger::{Label, Limit, Resources, Start};
 use berth_proto::convert;
 use berth_proto::v1::{self, exec_request::Gpus};
 
+use super::fleet::EVERY_NODE;
+use super::notation::or;
 use crate::failure::{Context, Failure, Result};
 use crate::render::optional;
 use crate::request;
@@ -41,6 +43,9 @@ pub fn step_of(
     };
     let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
     let v1::Resources { memory, layout, .. } = asked.into();
+    let own_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
+    let (terms, is_own_partition) =
+        (&job.wish.terms, |name: &Label| name.as_str() == or(&allocation.partition, EVERY_NODE));
     request::ignore(
         [
             ("the amount of memory", memory.is_some() && memory != own.memory),
@@ -49,6 +54,11 @@ pub fn step_of(
             ("--until", matches!(job.wish.limit, Limit::Until(_))),
             ("--job-name", job.name.is_some()),
             ("--signal", job.wish.terms.warning.is_some()),
+            ("--hold", terms.hold),
+            ("--deadline", terms.deadline.is_some()),
+            ("--preemptible", terms.preemptible),
+            ("--partition", !asked.partitions.is_empty() && !asked.partitions.iter().any(is_own_partition)),
+            ("--account", terms.account.as_ref().is_some_and(|account| Some(account.as_str()) != own_account)),
             ("--begin", job.wish.start != Start::Earliest),
             ("--dependency", !job.wish.terms.dependencies.items.is_empty()),
             ("the layout of tasks", asked.layout != Default::default() && layout != own.layout),

@@ -19,6 +19,15 @@ impl Export {
         own.into_iter().filter(|(name, _)| is_kept(name)).chain(self.assigned.clone()).collect()
     }
 
+    /// Takes the `NAME=value` words off the front of a command, as a shell does.
+    pub fn take_assignments(&mut self, words: &mut Vec<String>, is_program: impl Fn(&str) -> bool) {
+        let found =
+            Vec::from_iter(words.iter().take_while(|word| !is_program(word)).map_while(|word| assignment(word)));
+        let count = found.len();
+        self.assigned.extend(found.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
+        words.drain(..count);
+    }
+
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let (mut all, mut none) = (false, false);
         let (mut kept, mut assigned) = (BTreeSet::new(), BTreeMap::new());
@@ -57,10 +66,17 @@ fn items(text: &str) -> Result<Vec<String>, String> {
     Ok(items)
 }
 
+/// The name and the value, if a shell would take this word for an assignment.
+pub fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| is_name(name))
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 fn variable(name: &str) -> Result<String, String> {
-    let is_name =
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    match is_name {
+    match is_name(name) {
         true => Ok(name.to_owned()),
         false => Err(format!("{} is not a variable's name; quote a value that has commas: A='1,2'", quoted(name))),
     }

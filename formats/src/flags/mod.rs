@@ -13,8 +13,9 @@ use std::fmt::Display;
 
 use berth_ledger::{BadRequest, JobName, Wish};
 
-pub use export::Export;
+pub use export::{Export, assignment};
 use layout::LayoutFlags;
+pub use resolve::parse_switch;
 use terms::TermsFlags;
 pub(crate) use terms::parse_array;
 pub use terms::{parse_signal, parse_target};
@@ -129,6 +130,10 @@ pub struct JobFlags {
     /// For `run`: which tasks read its standard input: all, 0 or none [default: all]
     #[arg(short = 'i', long, value_name = "TASKS", help_heading = JOB)]
     input: Option<String>,
+    /// For `run` and jobspecs: 1 stops the other tasks when one fails, and 0 lets them go on [default: 1]
+    #[arg(short = 'K', long, value_name = "0|1", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(help_heading = JOB)]
+    kill_on_bad_exit: Option<String>,
 
     #[command(flatten)]
     terms: TermsFlags,
@@ -146,6 +151,9 @@ pub struct Job {
     pub stdout: Option<String>,
     pub stderr: Option<String>,
     pub append: bool,
+    /// `--open-mode=truncate` was given, which holds for a job that runs again too.
+    pub truncate: bool,
+    pub kill_on_bad_exit: Option<bool>,
     pub export: Export,
     pub warnings: Vec<String>,
 }
@@ -225,9 +233,11 @@ impl JobFlags {
         self
     }
 
-    /// `--nodelist`, in place of any that was given.
-    pub fn set_nodes(&mut self, list: String) {
-        self.nodelist = Some(list);
+    /// `--nodelist`, in place of any that was given, from the text of a file that may have comments.
+    pub fn set_nodes(&mut self, file: &str) -> Result<(), &'static str> {
+        let lines = Vec::from_iter(file.split(['\r', '\n']).filter_map(|line| line.split('#').next()));
+        let list = self.nodelist.insert(lines.join("\n"));
+        if list.trim().is_empty() { Err("it names no node") } else { Ok(()) }
     }
 
     fn check_unsupported(&self) -> Result<(), FlagError> {
@@ -293,6 +303,7 @@ impl JobFlags {
             export: self.export.or(earlier.export),
             pty: self.pty || earlier.pty,
             input: self.input.or(earlier.input),
+            kill_on_bad_exit: self.kill_on_bad_exit.or(earlier.kill_on_bad_exit),
             terms: self.terms.after(earlier.terms),
             unsupported: self.unsupported.and(earlier.unsupported),
         }

@@ -86,6 +86,7 @@ impl JobFlags {
             format!("-o {} is ignored: it reads as a Flux shell option; for a file, put ./ before it", quoted(option))
         }));
         let limit = read("time", &self.time, parse_limit)?.unwrap_or_default();
+        let append = read("open-mode", &self.open_mode, appends)?;
         Ok(Job {
             wish: Wish {
                 resources: self.read_resources()?,
@@ -95,9 +96,11 @@ impl JobFlags {
             },
             name: read("job-name", &self.job_name, str::parse)?,
             directory: read("chdir", &self.chdir, path)?,
-            stdout: read("output", &files.last().copied().cloned(), path)?,
-            stderr: read("error", &self.error, path)?,
-            append: read("open-mode", &self.open_mode, appends)?.unwrap_or(false),
+            stdout: read("output", &files.last().copied().cloned(), output_file)?,
+            stderr: read("error", &self.error, output_file)?,
+            append: append == Some(true),
+            truncate: append == Some(false),
+            kill_on_bad_exit: read("kill-on-bad-exit", &self.kill_on_bad_exit, parse_switch)?,
             export: read("export", &self.export, Export::parse)?.unwrap_or_default(),
             warnings,
         })
@@ -172,6 +175,17 @@ fn whole_nodes(scope: &str) -> Result<(), Fault> {
 
 fn path(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("the path is empty") } else { Ok(text.to_owned()) }
+}
+
+fn output_file(text: &str) -> Result<String, &'static str> {
+    path(if text.eq_ignore_ascii_case("none") { "/dev/null" } else { text })
+}
+
+pub fn parse_switch(text: &str) -> Result<bool, String> {
+    match text {
+        "0" | "1" => Ok(text == "1"),
+        _ => Err(format!("{} is not 0 or 1", quoted(text))),
+    }
 }
 
 fn appends(mode: &str) -> Result<bool, String> {

@@ -237,9 +237,5 @@ impl OptionParser {
 
 /// To Slurm, `a=b` is a file and not an option of Flux's.
 fn file(path: &str) -> String {
-    match path {
-        _ if path.eq_ignore_ascii_case("none") => "/dev/null".into(),
-        _ if path.contains('=') && !path.starts_with('/') => format!("./{path}"),
-        _ => path.into(),
-    }
+    if path.contains('=') && !path.starts_with('/') { format!("./{path}") } else { path.into() }
 }

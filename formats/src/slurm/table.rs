@@ -158,7 +158,6 @@ const TABLE: &[(u16, Treatment, &str)] = &[
     (ANY_JOB, Ignored("--comment keeps a note on a job"), "extra="),
     (ANY_JOB, NO_FAILURE_SETTING, "k,no-kill? oom-kill-step?"),
     (SBATCH | BERTH, NO_FAILURE_SETTING, "kill-on-invalid-dep="),
-    (BERTH, Ignored("only `srun` stops the other tasks when one fails"), "K,kill-on-bad-exit?"),
     (SRUN, NO_FAILURE_SETTING, "W,wait= wait-for-children"),
     (ANY_JOB, Ignored("a job's CPUs are never shared with another job"), "s,oversubscribe"),
     (ANY_JOB, Ignored("this release has no setting for how tasks are bound inside what the job holds"),

@@ -1,0 +1,88 @@
+//! Warns of paths that a job will not be able to use. Such a job fails at its start, with no file to say why.
+//!
+//! Nothing is refused, since a folder may yet be made, or exist only on the nodes.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use berth_formats::flags::Job;
+use berth_ledger::{AllocationId, ArrayTask, Writer};
+use berth_proto::v1;
+use nix::unistd::{AccessFlags, access};
+
+use crate::render::present;
+use crate::session::Session;
+use crate::terminal;
+
+/// Of an array's tasks, since each may cost a look at a slow file system.
+const MAX_TASKS_CHECKED: usize = 100;
+
+/// For a job that is about to be submitted.
+pub fn check_job(session: &Session, job: &Job, request: &v1::CreateRequest) {
+    let name = present(&request.name).unwrap_or("job");
+    let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
+    let usual = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
+    let writer = Writer { user, name, step: (!is_batch).then_some(0), ..Writer::default() };
+    check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer);
+}
+
+/// For a step that is about to start in `allocation`.
+pub fn check_step(allocation: &v1::Allocation, job: &Job, work: &v1::Work) {
+    check(job, &work.directory, None, &step_writer(allocation, 0));
+}
+
+pub fn step_writer(allocation: &v1::Allocation, step: u32) -> Writer<'_> {
+    let (id, user, name) = (allocation.id, &allocation.user, &allocation.name);
+    let task = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.task).map(Into::into);
+    Writer { id, user, name, task, step: Some(step), ..Writer::default() }
+}
+
+/// False after a warning.
+pub fn check_directory(directory: &str) -> bool {
+    let exists = Path::new(directory).is_dir();
+    if !exists {
+        terminal::warn(format_args!("there is no folder {directory} here to run in"));
+    }
+    exists
+}
+
+fn check(job: &Job, directory: &str, usual: Option<&str>, writer: &Writer) {
+    if !check_directory(directory) {
+        return;
+    }
+    let indices = job.wish.terms.array.iter().flat_map(|array| array.indices.iter().take(MAX_TASKS_CHECKED));
+    let mut tasks = Vec::from_iter(
+        indices.map(|index| Some(ArrayTask { array: AllocationId(0), index, count: 1, first: index, last: index })),
+    );
+    tasks.extend(tasks.is_empty().then_some(writer.task));
+    let fault =
+        |pattern| tasks.iter().find_map(|&task| fault(directory.as_ref(), pattern, &Writer { task, ..*writer }));
+    let patterns = [job.stdout.as_deref().or(usual), job.stderr.as_deref()];
+    BTreeSet::from_iter(patterns.into_iter().flatten().filter_map(fault)).into_iter().for_each(terminal::warn);
+}
+
+/// `writer` has the id 0 if the job has none yet.
+fn fault(directory: &Path, pattern: &str, writer: &Writer) -> Option<String> {
+    let expand = |writer: Writer| directory.join(writer.expand(pattern));
+    let path = expand(Writer { node: Some("a"), ..*writer });
+    let folder = path.parent()?;
+    let task = writer.task.map(|task| ArrayTask { array: AllocationId(1), ..task });
+    if writer.id == 0 && expand(Writer { id: 1, task, node: Some("a"), ..*writer }).parent() != Some(folder) {
+        return Some(format!(
+            "there is no folder for {pattern}, which needs the job's id; without it, the job cannot start"
+        ));
+    }
+    // What depends on the node or on the step's number is not known yet.
+    let other = expand(Writer { node: Some("b"), step: writer.step.map(|step| step + 1), ..*writer });
+    let known = PathBuf::from_iter(folder.iter().zip(&other).map_while(|(one, other)| (one == other).then_some(one)));
+    let written = if path == other && path.exists() { path.as_path() } else { folder };
+    if !known.is_dir() {
+        Some(format!("there is no folder {} here; without it, the job cannot start", known.display()))
+    } else if path.is_dir() {
+        Some(format!("{} is a folder; name a file in it, or the job cannot start", path.display()))
+    } else if known == folder && access(written, AccessFlags::W_OK).is_err() {
+        Some(format!("you cannot write to {} here; unless the job can, it cannot start", written.display()))
+    } else {
+        None
+    }
+}
