@@ -48,11 +48,17 @@ pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
 
 pub fn ignore_log_flags(job: &Job, why: &str) {
     ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", job.append)], why);
+    ignore([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
 }
 
 /// A job is named after its command or script, unless a flag says otherwise.
+///
+/// Everybody sees the name. A word that is neither a file nor spelled like a program may be an assignment, a URL or a
+/// whole command line, and so may hold a secret: it gives no name.
 pub fn name_after(job: &Job, path: &str) -> Option<JobName> {
-    job.name.clone().or_else(|| Path::new(path).file_name()?.to_str()?.parse().ok())
+    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._+-".contains(c));
+    let path = Some(Path::new(path)).filter(|path| is_plain || path.is_file());
+    job.name.clone().or_else(|| path?.file_name()?.to_str()?.parse().ok())
 }
 
 pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
@@ -66,7 +72,10 @@ pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String
     if let Some(file) = session.file_for_jobs.as_deref().and_then(Path::to_str) {
         environment.insert(client_file::VARIABLE.into(), file.into());
     }
-    let work = v1::Work { script, arguments, environment, directory, ..Default::default() };
+    let is_script = !script.is_empty();
+    ignore([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
+    let stops_on_failure = !is_script && job.kill_on_bad_exit.unwrap_or(true);
+    let work = v1::Work { script, arguments, environment, directory, stops_on_failure, ..Default::default() };
     work.validate().map_err(Failure::usage)?;
     Ok(work)
 }

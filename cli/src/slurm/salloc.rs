@@ -19,12 +19,12 @@ use tokio::process::Command;
 use super::notation::hosts;
 use super::submission::{self, GPU_BIND_VARIABLE, Submission};
 use super::{signals, variable};
-use crate::commands::attend;
+use crate::commands::attend::{self, Attendant};
 use crate::failure::{Context, Failure, Result};
 use crate::follow::{Tracker, has_ended};
-use crate::interrupts::Interrupts;
+use crate::interrupts::is_hangup_ignored;
 use crate::render::optional;
-use crate::{session, terminal};
+use crate::{assignments, job_paths, session, terminal};
 
 const SCRIPT: &str = "#!/bin/sh\nread -r status\nexit \"$status\"\n";
 
@@ -35,6 +35,8 @@ pub async fn salloc(mut options: Options) -> Result<ExitCode> {
         signal.transpose().malformed("--kill-command")?.and_then(|number| Signal::try_from(i32::from(number)).ok());
     let has_command = !options.switch("no-shell");
     options.finish(&["no-bell"])?;
+    assignments::refuse(&options.operands)?;
+    submission.job.directory.iter().for_each(|directory| _ = job_paths::check_directory(directory));
     let is_shell = options.operands.is_empty();
     let words = if is_shell { vec![variable("SHELL").unwrap_or_else(|| "/bin/sh".into())] } else { options.operands };
 
@@ -44,10 +46,11 @@ pub async fn salloc(mut options: Options) -> Result<ExitCode> {
         v1::Work { script: SCRIPT.into(), directory: "/".into(), readers: Readers::First.into(), ..Default::default() };
     let mut request = submission.request(client, if is_shell { "interactive" } else { &words[0] }, work).await?;
     request.log_files = Some(v1::LogFiles { stdout: "/dev/null".into(), ..Default::default() });
-    let interrupts = Interrupts::catch()?;
-    let created = attend::start(&interrupts, &request.key, session::create(client, &request)).await;
+    let attendant = Attendant::new(&super::global(), false)?;
+    let created = attend::start(&attendant.interrupts, &request.key, session::create(client, &request)).await;
     let created = created.map_err(|failure| failure.at("Job submit/allocate failed"))?;
-    let started = submission.await_start(client, created, &interrupts).await?;
+    attendant.guard.arm(created.id, 0);
+    let started = attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await?;
     let id = started.id;
     submission.tell(format_args!("Granted job allocation {id}"));
     if !has_command {
@@ -73,9 +76,9 @@ pub async fn salloc(mut options: Options) -> Result<ExitCode> {
 /// Runs the command here, and gives its status. It gets `signal` if the allocation ends first.
 async fn attend_to(mut command: Command, tracker: &Tracker, signal: Option<Signal>) -> Result<u8> {
     use tokio::signal::unix::{SignalKind, signal as arrivals};
-    let [hangup, terminate] = [SignalKind::hangup(), SignalKind::terminate()].map(arrivals);
-    let (mut hangup, mut terminate) =
-        (hangup.context("cannot catch signals")?, terminate.context("cannot catch signals")?);
+    let catch = |kind| arrivals(kind).context("cannot catch signals");
+    let mut hangup = (!is_hangup_ignored()).then(|| catch(SignalKind::hangup())).transpose()?;
+    let mut terminate = catch(SignalKind::terminate())?;
     let mut child = command.spawn().map_err(Failure::failed)?;
     let pid = child.id().map(|id| Pid::from_raw(id as i32));
     let mut is_held = true;
@@ -95,7 +98,7 @@ async fn attend_to(mut command: Command, tracker: &Tracker, signal: Option<Signa
                 });
                 signal
             }
-            _ = hangup.recv() => Some(Signal::SIGHUP),
+            Some(()) = async { hangup.as_mut()?.recv().await } => Some(Signal::SIGHUP),
             _ = terminate.recv() => Some(Signal::SIGTERM),
         };
         pid.zip(passed_on).into_iter().for_each(|(pid, signal)| _ = kill(pid, signal));

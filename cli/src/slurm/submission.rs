@@ -35,7 +35,7 @@ pub struct Submission {
 impl Submission {
     pub fn read(options: &mut Options) -> Result<Self> {
         if let Some(path) = options.value("nodefile") {
-            options.job.set_nodes(files::read_text(Path::new(&path), files::SETTINGS_MIB)?);
+            options.job.set_nodes(&files::read_text(Path::new(&path), files::SETTINGS_MIB)?).malformed(&path)?;
         }
         let resolved = options.job.resolve(&ZonedDateTime::now());
         let mut job = resolved.map_err(|error| Failure::refusal(error.is_malformed(), error))?;
