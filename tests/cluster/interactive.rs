@@ -69,6 +69,12 @@ impl Terminal {
         });
     }
 
+    /// As when its window is closed. Gives the command's status.
+    pub fn close(mut self) -> Option<i32> {
+        self.master = File::open("/dev/null").unwrap();
+        self.status()
+    }
+
     fn status(&mut self) -> Option<i32> {
         until("it exits", || self.child.try_wait().unwrap()).code()
     }

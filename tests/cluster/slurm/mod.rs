@@ -10,17 +10,17 @@ use crate::harness::{Cluster, Daemon, Ran, eventually};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/slurm");
 
-struct Site(Cluster);
+pub struct Site(pub Cluster);
 
 impl Site {
-    fn start(controllers: usize, fleet: &str) -> Self {
+    pub fn start(controllers: usize, fleet: &str) -> Self {
         let cluster = Cluster::start(controllers, fleet);
         cluster.cli.ok("shims bin");
         Self(cluster)
     }
 
     /// A shell in the cluster's folder. It is ended if it hangs.
-    fn shell(&self, script: &str) -> Command {
+    pub fn shell(&self, script: &str) -> Command {
         let (usual, mut command) = (self.0.cli.command(""), Command::new("timeout"));
         command.args(["600", "bash", "-c", script]).current_dir(self.0.path("")).stdin(std::process::Stdio::null());
         command.env_clear().envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -28,31 +28,31 @@ impl Site {
         command
     }
 
-    fn run(&self, script: &str) -> Ran {
+    pub fn run(&self, script: &str) -> Ran {
         Ran::of(self.shell(script).output().unwrap())
     }
 
-    fn spawn(&self, name: &str, script: &str) -> Daemon {
+    pub fn spawn(&self, name: &str, script: &str) -> Daemon {
         let mut process = Daemon::new(name, self.0.path(name), self.shell(script));
         process.start();
         process
     }
 
     #[track_caller]
-    fn ok(&self, script: &str) -> String {
+    pub fn ok(&self, script: &str) -> String {
         let ran = self.run(script);
         assert_eq!(ran.status, Some(0), "{script}: {ran:?}");
         ran.stdout
     }
 
     #[track_caller]
-    fn fails(&self, script: &str, status: i32, cause: &str) {
+    pub fn fails(&self, script: &str, status: i32, cause: &str) {
         let ran = self.run(script);
         assert!(ran.status == Some(status) && ran.stderr.contains(cause), "{script}: {ran:?}");
     }
 
     #[track_caller]
-    fn awaits(&self, script: &str, expected: &str) {
+    pub fn awaits(&self, script: &str, expected: &str) {
         eventually(&format!("`{script}` prints {expected:?}"), || self.run(script).stdout == expected);
     }
 }
