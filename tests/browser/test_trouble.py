@@ -87,3 +87,23 @@ def test_the_secret_leaves_the_address_bar_and_another_tab_gets_nothing(cluster:
     expect(other.locator("#summary")).to_be_empty()
     other.goto(screen.link)
     expect(other.locator("#summary")).to_contain_text(re.compile("8 GPUs"))
+
+
+def test_a_job_that_waits_for_a_stopped_node_is_not_drawn_on_the_one_that_it_has_left(
+    cluster: Cluster, look: Look
+) -> None:
+    wide = cluster.operator.book("submit -J wide --gpus 8 -t 3-0 --wrap 'sleep 600'")
+    screen = look(cluster.operator)
+
+    def bars() -> list[float]:
+        return [y for text, (_, y) in screen.labels() if text == "wide"]
+
+    until("it is drawn on both nodes", lambda: len(bars()) == 2)
+    agent = next(process for process in cluster.processes() if process["name"] == "n2")
+    cluster.signal(agent, signal.SIGSTOP)
+    try:
+        cluster.operator.book(f"cancel {wide['id']}")
+        until("it is drawn on one node", lambda: len(bars()) == 1)
+        assert abs(bars()[0] - screen.place_of("n2")[1]) < 5
+    finally:
+        cluster.signal(agent, signal.SIGCONT)

@@ -14,13 +14,13 @@ use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::{Tracker, has_ended, settle};
 use crate::jobspec::{self, MatchFlags};
-use crate::render::allocation::{Sentence, progress};
+use crate::render::allocation::{Sentence, could_never_run, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session, call, write_failure};
 use crate::{request, target, terminal};
 
 const ALLOC_HELP: &str = "\
-A reservation's time never moves. Use it with `berth exec`, and give it back early with `berth release`.
+A reservation's time never moves. Use it with `berth exec`, give the rest back with `berth release`, or all of it with `berth cancel`.
 
 Examples:
   berth alloc --gpus 2 -t 2h --wait
@@ -70,6 +70,9 @@ pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
     let (key, name, request) = (args.key.or_fresh(), optional(job.name), Some((&job.wish).into()));
     let mut reservation =
         session::create(client, &v1::CreateRequest { key, name, request, ..Default::default() }).await?;
+    if could_never_run(&reservation) {
+        return Err(Failure::failed(progress(&reservation)));
+    }
     if args.wait {
         reservation = Tracker::start(client, reservation).until_started().await?;
     }

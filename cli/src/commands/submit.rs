@@ -16,7 +16,7 @@ use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::Tracker;
 use crate::jobspec::{self, MatchFlags};
-use crate::render::allocation::{is_waiting, progress};
+use crate::render::allocation::{could_never_run, is_waiting, progress};
 use crate::render::optional;
 use crate::session::{self, Key, Session};
 use crate::{assignments, job_paths, request, terminal};
@@ -90,7 +90,9 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     };
     job_paths::check_job(&session, &job, &request);
     let mut allocation = session::create(&session.client, &request).await?;
-
+    if could_never_run(&allocation) {
+        return Err(Failure::failed(progress(&allocation)));
+    }
     if !global.json {
         let preface = if args.parsable { "" } else { "Submitted batch job " };
         terminal::print_text(&format!("{preface}{}\n", allocation.id))?;

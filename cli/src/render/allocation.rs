@@ -183,6 +183,11 @@ pub fn is_waiting(allocation: &v1::Allocation) -> bool {
     matches!(allocation.state(), State::Queued | State::Booked)
 }
 
+/// Whether it was cancelled in the instant of its creation, as when a dependency had failed already.
+pub fn could_never_run(allocation: &v1::Allocation) -> bool {
+    allocation.state() == State::Cancelled && allocation.attempt == 0 && allocation.ended == allocation.submitted
+}
+
 fn state(allocation: &v1::Allocation) -> String {
     word(allocation.state().as_str_name())
 }

@@ -14,6 +14,7 @@ use super::submission::{self, Submission};
 use crate::failure::{Failure, Result};
 use crate::files::{self, SCRIPT_MIB};
 use crate::follow::{Tracker, has_ended};
+use crate::render::allocation::{could_never_run, progress};
 use crate::render::optional;
 use crate::{assignments, job_paths, session, terminal};
 
@@ -50,6 +51,10 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
     }
     let created =
         session::create(client, &request).await.map_err(|failure| failure.at("Batch job submission failed"))?;
+    // Slurm accepts it, so a script whose first job was quick must go on.
+    if could_never_run(&created) {
+        terminal::warn(progress(&created));
+    }
     if is_parsable || !submission.is_quiet {
         terminal::print_text(&format!("{}{}\n", if is_parsable { "" } else { "Submitted batch job " }, created.id))?;
     }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, fleet, until};
+use crate::slurm::Site;
 
 #[test]
 fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {
@@ -55,4 +56,27 @@ fn list_and_show_give_the_gpus_that_a_queued_job_asks_for() {
         let (header, row) = listed.split_once('\n').unwrap();
         assert!(row[header.find("GPUS").unwrap()..].starts_with(&format!("{gpus} ")), "{listed}");
     }
+}
+
+#[test]
+fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
+    let site = Site::start(1, &fleet(1, 1));
+    let cluster = &site.0;
+    let failed = cluster.submit("", "false");
+    cluster.cli.await_state(failed, "failed");
+    let held = cluster.submit("--hold", "true");
+    let (flag, never) =
+        (format!("-d afterok:{failed}"), "its dependency can never be met: allocation 1 did not succeed");
+    for (line, status) in [
+        (format!("submit {flag} --wrap true"), 1),
+        (format!("--json submit {flag} --array 0-3 --wrap true"), 1),
+        (format!("alloc {flag}"), 1),
+        (format!("run {flag} true"), 125),
+        (format!("update {held} {flag}"), 1),
+    ] {
+        cluster.cli.refuses(&line, status, never);
+    }
+    assert_eq!(cluster.cli.show(held)["state"], "queued");
+    let accepted = site.run(&format!("sbatch --parsable {flag} --wrap true"));
+    assert!(accepted.status == Some(0) && accepted.stderr.contains(never), "{accepted:?}");
 }

@@ -1,7 +1,7 @@
 // The timeline under the pointer and the keys.
 
 import { element, find, say, update } from "./dom.js";
-import { count, length, moment, period, sentence, spelled } from "./format.js";
+import { count, length, moment, period, plain, sentence, spelled } from "./format.js";
 import { Painter } from "./paint.js";
 import { isIdle } from "./store.js";
 import { AXIS, GUTTER } from "./viewport.js";
@@ -191,7 +191,7 @@ export class Timeline {
     if (!gpu) return [];
     const use = isIdle(gpu) ? `idle for ${length((gpu.idle_s ?? 0) * 1000)}` : `${gpu.busy_percent}% busy`;
     const place = `${gpu.node} GPU ${gpu.index}, ${gpu.type}${isIdle(gpu) || gpu.busy_percent !== null ? `, ${use}` : ""}`;
-    if (!bar) return [place, gpu.reason ? `Out of service: ${gpu.reason}` : `Free at ${moment(time)}`];
+    if (!bar) return [place, gpu.reason ? `Out of service: ${plain(gpu.reason)}` : `Free at ${moment(time)}`];
     const what = `${spelled(bar.state)} ${bar.kind} #${bar.id} of ${bar.user}, ${count(bar.gpus.length, "GPU")}`;
     return [bar.name, what, `${period(bar.start, bar.end)} (${length(bar.end - bar.start)})`, `On ${place}`];
   }
