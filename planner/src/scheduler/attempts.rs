@@ -218,7 +218,7 @@ pub(super) fn follow_reports(
             }
             Ok(())
         }
-        Phase::Releasing(run, _) => {
+        Phase::Releasing(run, outcome) => {
             let ledger = transaction.ledger();
             let inside = ledger.jobs_inside(id).flat_map(|job| job.held_shares());
             let still_used: BTreeSet<_> = inside.map(|share| share.node.clone()).collect();
@@ -227,7 +227,9 @@ pub(super) fn follow_reports(
                     // A node forgets what it ran in an earlier epoch, so its word that nothing ran is no proof.
                     let ran = report.steps.values().flatten().any(|ending| ending.ran)
                         || run.epoch < transaction.ledger().header().epoch;
-                    let exit = report.ending(0).and_then(|ending| ending.exit);
+                    // Tasks that were stopped because another failed must not hide that one's status.
+                    let counts = |it: &&Ending| it.cause != EndingCause::Stopped || outcome.verdict != Verdict::Failed;
+                    let exit = report.ending(0).filter(counts).and_then(|ending| ending.exit);
                     let usage = report.aftermath.usage;
                     let held_until = Some(contacts.held_until(node, report, transaction.ledger().header()));
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
