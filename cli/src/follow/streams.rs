@@ -24,6 +24,7 @@ pub struct Streams {
     /// For output and errors. Empty is no file.
     patterns: [String; 2],
     append: bool,
+    truncate: bool,
     directory: String,
 }
 
@@ -48,7 +49,12 @@ impl Streams {
             ));
         }
         let patterns = [&job.stdout, if job.stderr.is_some() { &job.stderr } else { &job.stdout }];
-        Ok(Self { patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()), append: job.append, ..self })
+        Ok(Self {
+            patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()),
+            append: job.append,
+            truncate: job.truncate,
+            ..self
+        })
     }
 
     /// As in Slurm, a file for each task or node is written there, and one for all of them is written here.
@@ -69,7 +75,7 @@ impl Streams {
         let writer = Writer { id, user, name, task, step: Some(step), ..Writer::default() };
         let open = |pattern: &String| {
             let path = Path::new(&self.directory).join(writer.expand(pattern));
-            let flags = if self.append { 0 } else { nix::libc::O_TRUNC };
+            let flags = if self.append || allocation.attempt > 1 && !self.truncate { 0 } else { nix::libc::O_TRUNC };
             let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(&path);
             file.map(Arc::new).context(format_args!("cannot write to {}", path.display()))
         };

@@ -117,7 +117,7 @@ pub struct JobFlags {
     /// File for standard error [default: with the output]
     #[arg(short = 'e', long, value_name = "FILE", help_heading = JOB)]
     error: Option<String>,
-    /// What to do with files that exist: append or truncate [default: truncate]
+    /// What to do with files that exist: append or truncate [default: truncate, and append when a job runs again]
     #[arg(long, value_name = "MODE", help_heading = JOB)]
     open_mode: Option<String>,
     /// Environment to pass on: ALL, NONE, or a list of ALL, NAME and NAME=value [default: ALL]
@@ -146,6 +146,8 @@ pub struct Job {
     pub stdout: Option<String>,
     pub stderr: Option<String>,
     pub append: bool,
+    /// `--open-mode truncate` was given, so a job that runs again empties its files too.
+    pub truncate: bool,
     pub export: Export,
     pub warnings: Vec<String>,
 }

@@ -98,6 +98,7 @@ impl JobFlags {
             stdout: read("output", &files.last().copied().cloned(), path)?,
             stderr: read("error", &self.error, path)?,
             append: read("open-mode", &self.open_mode, appends)?.unwrap_or(false),
+            truncate: read("open-mode", &self.open_mode, appends)? == Some(false),
             export: read("export", &self.export, Export::parse)?.unwrap_or_default(),
             warnings,
         })
