@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use berth_formats::fleet::{self, FleetFile};
@@ -69,8 +69,13 @@ pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).context(format_args!("cannot resolve the path {:?}", path.display().to_string()))
 }
 
+/// Other users cannot write to it, whatever the umask.
 pub fn make_folder(path: &Path) -> Result<()> {
-    fs::create_dir_all(path).context(format_args!("cannot make the folder {}", path.display()))
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(path)
+        .context(format_args!("cannot make the folder {}", path.display()))
 }
 
 /// A reader sees the old contents or the new, never a part.

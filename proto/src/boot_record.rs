@@ -1,6 +1,9 @@
 //! What a daemon keeps so that its host's boot clock can vouch for the length of an outage.
 
+use std::fs::File;
 use std::io;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -106,7 +109,9 @@ impl BootRecord {
             // A slow disk must not delay a heartbeat.
             tokio::task::spawn_blocking(move || {
                 let partial = path.with_added_extension("partial");
-                if let Err(error) = std::fs::write(&partial, text).and_then(|()| std::fs::rename(partial, &path)) {
+                let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial);
+                let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
+                if let Err(error) = written.and_then(|()| std::fs::rename(partial, &path)) {
                     tracing::warn!("cannot write {}, which vouches for the time: {error}", path.display());
                 }
             });
