@@ -6,7 +6,9 @@ mod controllers;
 pub mod convert;
 pub mod heartbeat;
 pub mod metrics;
+pub mod private_folder;
 pub mod refusal;
+pub mod report;
 pub mod trust;
 pub mod watchdog;
 

@@ -96,7 +96,8 @@ pub async fn serve(
             .add_service(FleetServer::new(service.clone()).max_decoding_message_size(most))
             .add_service(ClusterServer::new(service.clone()).max_decoding_message_size(most))
             .add_service(TrustServer::new(service.clone()).max_decoding_message_size(MAX_TRUST_REQUEST_BYTES))
-            .add_service(AgentsServer::new(service.clone()))
+            // An agent of release 0.1.0 sets no bound on its heartbeats.
+            .add_service(AgentsServer::new(service.clone()).max_decoding_message_size(MAX_REPLY_BYTES))
             .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MAX_REPLY_BYTES))
             .add_service(UpgradeServer::new(service.clone()))
             .add_service(health_service)

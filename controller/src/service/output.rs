@@ -113,8 +113,8 @@ impl Service {
         });
         let v1::LogsRequest { step, offset, follow, error_file, .. } = request;
         let controller = self.controller.address_of(self.controller.id).ok_or_else(|| self.controller.no_leader())?;
-        let attempt = Some(attempt_id(&allocation, run));
-        let request = v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file, input };
+        let (attempt, user) = (Some(attempt_id(&allocation, run)), owner.to_string());
+        let request = v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file, input, user };
         self.ask_agent(node, request, false).await
     }
 

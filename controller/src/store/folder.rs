@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use berth_proto::private_folder::{self, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, OpenError};
@@ -51,8 +52,8 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let unusable = |cause| OpenError::Unusable { path: path.into(), cause };
-        // It holds users' scripts and environments.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        // It holds the CA's key, and users' scripts and environments.
+        private_folder::make(path, OWNER_ONLY).map_err(unusable)?;
         let stored = read_identity(path)?;
         let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(path.join(name));
         let lock = open("lock").map_err(unusable)?;

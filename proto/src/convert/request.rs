@@ -209,6 +209,7 @@ impl v1::Work {
     pub fn validate(&self) -> Result<(), Malformed> {
         let size = self.encoded_len();
         check_path("the working directory", &self.directory)?;
+        self.task_files.as_ref().map(v1::LogFiles::validate).transpose()?;
         let bad_variable =
             |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
         let cause = if size > MAX_WORK_BYTES {
@@ -225,6 +226,8 @@ impl v1::Work {
             "an argument has a NUL byte".to_owned()
         } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
             format!("the variable {name:?} has an empty name, a NUL byte, or '=' in its name")
+        } else if let Some(umask @ 0o1000..) = self.umask {
+            format!("the umask is {umask:04o}; give 0 to 0777")
         } else if !self.directory.starts_with('/') {
             format!("the working directory, {:?}, is not an absolute path", self.directory)
         } else {

@@ -29,6 +29,8 @@ const GRANTED: u8 = 0;
 const REFUSED: u8 = 1;
 const MAX_REQUEST_BYTES: u64 = 4096;
 const CALLERS_PER_USER: usize = 256;
+/// The controllers set a daemon no limit, so its users' calls wait here.
+const CALLS_PER_USER: usize = 4;
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -85,11 +87,12 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
             continue;
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
-        let own = places.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(CALLERS_PER_USER)));
-        let (place, client) = (Arc::clone(own).try_acquire_owned(), cluster.borrow().clone());
+        let new = || [CALLERS_PER_USER, CALLS_PER_USER].map(|permits| Arc::new(Semaphore::new(permits)));
+        let [callers, calls] = places.entry(uid).or_insert_with(new).clone();
+        let (place, client) = (callers.try_acquire_owned(), cluster.borrow().clone());
         tokio::spawn(async move {
             let answer = match &place {
-                Ok(_) => vouch(&mut stream, uid, &client).await,
+                Ok(_) => vouch(&mut stream, uid, &calls, &client).await,
                 Err(_) => Err(format!("a user may have {CALLERS_PER_USER} requests open at once")),
             };
             let reply = match answer {
@@ -101,13 +104,14 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
     }
 }
 
-async fn vouch(stream: &mut UnixStream, uid: u32, client: &Client) -> Result<v1::Grant, String> {
+async fn vouch(stream: &mut UnixStream, uid: u32, calls: &Semaphore, client: &Client) -> Result<v1::Grant, String> {
     let mut bytes = Vec::new();
     let read = timeout(REQUEST_PATIENCE, stream.take(MAX_REQUEST_BYTES + 1).read_to_end(&mut bytes)).await;
     if !matches!(read, Ok(Ok(count)) if count as u64 <= MAX_REQUEST_BYTES) {
         return Err(format!("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_PATIENCE:?}"));
     }
     let asked = v1::VouchRequest::decode(&*bytes).map_err(|error| error.to_string())?;
+    let _turn = calls.acquire().await;
     let found =
         tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await.map_err(|error| error.to_string())?;
     let user = found.map_err(|error| format!("cannot look up uid {uid}: {error}"))?;

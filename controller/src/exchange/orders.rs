@@ -1,0 +1,211 @@
+//! What a node is told to run. Each reply carries a bounded amount of work, and users take turns at it.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use berth_ledger::{
+    Allocation, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Portion, Run, Share, Step, Task, Time, Warning,
+};
+use berth_proto::convert::{step_parts, texts};
+use berth_proto::v1;
+use prost::Message;
+
+use super::{attempt_id, recovery};
+use crate::state::Tables;
+
+/// Past this, a reply carries no more steps to start. The rest follow the agent's next report.
+const WORK_BYTES_PER_REPLY: usize = 2 << 20;
+/// Likewise for the records that a restore needs.
+const RECORD_BYTES_PER_REPLY: usize = 2 << 20;
+const LONGEST_GRACE_MS: u64 = 10_000;
+
+/// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Assignments {
+    assignments: Vec<v1::Assignment>,
+    results_request: Option<v1::ResultsRequest>,
+}
+
+impl Assignments {
+    /// `ledger` and `tables` must hold committed entries only. `report` is the agent's latest.
+    pub fn for_node(ledger: &Ledger, tables: &impl Tables, node: &NodeName, report: &v1::Report) -> io::Result<Self> {
+        let (mut room, mut unsent) = (RECORD_BYTES_PER_REPLY, Vec::new());
+        let (mut assignments, results_request) = (Vec::new(), recovery::results_request(ledger, node));
+        for allocation in ledger.holders(node).filter(|holder| holder.submission.kind != Kind::Maintenance) {
+            let Some(run) = allocation.run() else { break };
+            let reported = report.attempts.iter().find(|attempt| attempt.id == Some(attempt_id(allocation, run)));
+            let mut assignment = assignment(ledger, allocation, run, node);
+            if reported.is_none() {
+                add_layout(&mut assignment, allocation, run);
+            }
+            // The node may know better than the backup: of a later end, or that the attempt is long over.
+            if results_request.is_some() && run.epoch < ledger.header().epoch {
+                let Some(reported) = reported else { continue };
+                assignment.end_ms = assignment.end_ms.max(reported.end_ms);
+            }
+            let has_record = reported.is_some_and(|attempt| attempt.has_record && attempt.end_ms >= assignment.end_ms);
+            if (assignment.stop || !has_record) && room > 0 {
+                assignment.record = recovery::encode_record(allocation, run);
+                room = room.saturating_sub(assignment.record.len());
+            }
+            let steps = allocation.main_step().into_iter().chain(run.steps.iter().cloned());
+            for step in steps.filter(|step| step.tasks.iter().any(|(name, _)| name == node)) {
+                let (number, stop) = (step.number, step.cancelled);
+                let recorded = reported.is_some_and(|attempt| attempt.steps.iter().any(|known| known.number == number));
+                // A job from before a restore may have run and been forgotten by its node: it must not run again.
+                let may_have_run = number == 0 && run.epoch != ledger.header().epoch;
+                if !stop && !assignment.stop && !recorded && !may_have_run {
+                    unsent.push(UnsentStep { allocation, step, place: (assignments.len(), assignment.steps.len()) });
+                }
+                assignment.steps.push(v1::StepOrder { number, stop, ..Default::default() });
+            }
+            assignments.push(assignment);
+        }
+        let mut room = WORK_BYTES_PER_REPLY;
+        for UnsentStep { allocation, step, place } in in_turns(unsent) {
+            if room > 0
+                && let Some(work) = tables.work_of(allocation, step.number)?
+                && let Some(order) = step_order(ledger, allocation, &step, node, work)
+            {
+                room = room.saturating_sub(order.encoded_len());
+                assignments[place.0].steps[place.1] = order;
+            }
+        }
+        for reported in &report.attempts {
+            if assignments.iter().all(|assignment| assignment.id != reported.id) {
+                assignments.extend(recovery::stop_order(ledger, tables, reported)?);
+            }
+        }
+        Ok(Self { assignments, results_request })
+    }
+
+    /// `heard` is the ledger time at which the heartbeat being answered arrived.
+    pub fn orders(&self, epoch: Epoch, index: u64, heard: Time) -> v1::Orders {
+        let timed = |assignment: &v1::Assignment| v1::Assignment {
+            remaining_ms: assignment.end_ms.saturating_sub(heard.millis()),
+            ..assignment.clone()
+        };
+        let assignments = self.assignments.iter().map(timed).collect();
+        v1::Orders { epoch: epoch.0, index, assignments, results_request: self.results_request.clone() }
+    }
+}
+
+/// A step whose work the node does not have yet.
+struct UnsentStep<'a> {
+    allocation: &'a Allocation,
+    step: Step,
+    /// Of its assignment in the orders, and of the step in that.
+    place: (usize, usize),
+}
+
+/// Each user's first step, then each user's second, and so on. Low numbers go first, so a job's own command precedes
+/// later steps, and an allocation that keeps starting steps falls behind the others.
+fn in_turns(mut steps: Vec<UnsentStep>) -> Vec<UnsentStep> {
+    steps.sort_by_key(|unsent| (unsent.step.number, unsent.allocation.id));
+    let (mut turns, mut taken) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    for unsent in steps {
+        let turn = *taken.entry(&unsent.allocation.submission.user).and_modify(|turn| *turn += 1).or_insert(0);
+        turns.resize_with(turns.len().max(turn + 1), Vec::new);
+        turns[turn].push(unsent);
+    }
+    turns.into_iter().flatten().collect()
+}
+
+fn step_order(
+    ledger: &Ledger,
+    allocation: &Allocation,
+    step: &Step,
+    node: &NodeName,
+    work: v1::Work,
+) -> Option<v1::StepOrder> {
+    let (submission, shares) = (&allocation.submission, &allocation.placement()?.shares);
+    let share = shares.iter().find(|share| share.node == *node)?;
+    let at = step.tasks.iter().position(|(name, _)| name == node)?;
+    let task = |Task { rank, command, cores, threads, gpus }| {
+        let cores = cores.iter().filter(|_| share.cores != cores).collect();
+        v1::Task { rank, command, cores, threads: threads.iter().map(|thread| thread.0).collect(), gpus: texts(gpus) }
+    };
+    let log_files = match &submission.kind {
+        Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
+        _ => None,
+    };
+    let first = shares.iter().find(|share| share.node == step.tasks[0].0)?;
+    Some(v1::StepOrder {
+        number: step.number,
+        work: Some(work),
+        log_files,
+        tasks: allocation.tasks_on(step, node).into_iter().map(task).collect(),
+        total_tasks: step.total_tasks(),
+        node_rank: at as u32,
+        master_address: address(ledger, &first.node),
+        master_port: port(first, step.portions.first(), submission.request.terms.within.is_some()),
+        parts: step_parts(&step.tasks),
+        portion: step.portions.get(at).map(Into::into),
+        slurm_number: submission.slurm_step_number(step.number),
+        stop: false,
+    })
+}
+
+/// Without its steps, its record and its layout.
+fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
+    let (submission, shares) = (&allocation.submission, &run.placement.shares);
+    let terms = &submission.request.terms;
+    v1::Assignment {
+        id: Some(attempt_id(allocation, run)),
+        user: submission.user.to_string(),
+        name: submission.name.to_string(),
+        share: shares.iter().find(|share| share.node == *node).map(Into::into),
+        replace_files: allocation.abandoned,
+        warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
+            signal: signal.into(),
+            lead_ms: lead.millis(),
+            script_only,
+        }),
+        within: terms.within.map_or(0, |reservation| reservation.0),
+        end_ms: allocation.deadline().map_or(0, Time::millis),
+        array_task: terms.task.map(Into::into),
+        account: terms.account.as_ref().map(ToString::to_string).unwrap_or_default(),
+        // The rest of the margin is for a late start, SIGKILL and the release.
+        grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
+        stop: !matches!(allocation.phase, Phase::Running(_)),
+        total_tasks: shares.iter().map(|share| share.tasks).sum(),
+        partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),
+        ..Default::default()
+    }
+}
+
+/// The part that grows with the number of nodes. An agent keeps it from the first orders that name the attempt.
+fn add_layout(assignment: &mut v1::Assignment, allocation: &Allocation, run: &Run) {
+    let (shares, resources) = (&run.placement.shares, v1::Resources::from(&allocation.request().resources));
+    assignment.nodes = shares.iter().map(|share| share.node.to_string()).collect();
+    assignment.cpus_per_node = shares.iter().map(|share| share.cpus).collect();
+    assignment.tasks_per_node = shares.iter().map(|share| share.tasks).collect();
+    assignment.resources = Some(v1::Resources {
+        named_nodes: Vec::new(),
+        excluded_nodes: Vec::new(),
+        layout: resources.layout.map(|layout| v1::TaskLayout { distribution: None, ..layout }),
+        // The node needs to know only that there is one.
+        nested: resources.nested.is_some().then(Default::default),
+        ..resources
+    });
+}
+
+fn address(ledger: &Ledger, node: &NodeName) -> String {
+    let known = ledger.fleet().node(node.as_str()).map(|known| known.condition.address.clone());
+    known.filter(|address| !address.is_empty()).unwrap_or_else(|| node.to_string())
+}
+
+/// No two allocations hold one core or GPU, so its number picks a port with no further record. Only a job inside a
+/// reservation has another's, and it takes the next port. Each node has its own range, for nodes that share a host, and
+/// all lie below the ports that Linux hands out by itself. A step with only some of a share goes by its own devices.
+fn port(share: &Share, portion: Option<&Portion>, is_inside: bool) -> u32 {
+    const FIRST: u32 = 20_000;
+    const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
+    let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);
+    let of_gpu = |at: u32| share.gpus.get(at as usize).map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS);
+    let of_step = portion.and_then(|portion| {
+        let core = portion.threads.first()?.core();
+        portion.gpus.iter().next().and_then(of_gpu).or(Some(core))
+    });
+    FIRST + start + 2 * of_step.or(share.cores.iter().next()).or(of_gpu(0)).unwrap_or_default() + u32::from(is_inside)
+}
