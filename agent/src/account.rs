@@ -2,10 +2,8 @@
 
 use std::ffi::CString;
 use std::path::PathBuf;
-use std::{io, thread};
 
 use nix::errno::Errno;
-use nix::libc;
 use nix::unistd::{self, Gid, Uid, User};
 
 const FIRST_ORDINARY_UID: u32 = 1000;
@@ -66,30 +64,5 @@ impl Account {
             unistd::setuid(self.uid)?;
         }
         Ok(())
-    }
-
-    /// Runs `work` with this user's rights and no others, on a thread that ends with it.
-    pub fn act<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-        if !self.is_another() {
-            return Ok(work());
-        }
-        let as_user = || {
-            let unchanged = -1;
-            // SAFETY: the list has the length given. These are raw calls because
-            // the C library's would change every thread of the process.
-            unsafe {
-                let groups: Vec<_> = self.groups.iter().map(|group| group.as_raw()).collect();
-                Errno::result(libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()))?;
-                Errno::result(libc::syscall(libc::SYS_setresgid, unchanged, self.gid.as_raw(), unchanged))?;
-                Errno::result(libc::syscall(libc::SYS_setresuid, unchanged, self.uid.as_raw(), unchanged))?;
-            }
-            Ok(work())
-        };
-        thread::scope(|scope| {
-            thread::Builder::new()
-                .spawn_scoped(scope, as_user)?
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
     }
 }

@@ -34,10 +34,12 @@ pub fn make_folder(path: &Path, survives: Survives) -> Result<(), Error> {
 }
 
 pub fn replace(path: &Path, content: &[u8], survives: Survives) -> Result<(), Error> {
-    let partial = path.with_added_extension("partial");
+    let partial = partial(path);
     let write = || {
-        let mut file = private().truncate(true).open(&partial)?;
+        // It is not emptied first, which would give up the room that `reserve` took.
+        let mut file = private().open(&partial)?;
         file.write_all(content)?;
+        file.set_len(content.len() as u64)?;
         if survives == Survives::Restart {
             return fs::rename(&partial, path);
         }
@@ -46,6 +48,15 @@ pub fn replace(path: &Path, content: &[u8], survives: Survives) -> Result<(), Er
         sync_parent(path)
     };
     write().map_err(Error::at("write", path))
+}
+
+/// Takes room on the disk now, so that a small [`replace`] of `path` succeeds even after the disk has filled.
+pub fn reserve(path: &Path) -> Result<(), Error> {
+    private().open(partial(path)).and_then(|mut file| file.write_all(&[0; 4096])).map_err(Error::at("write", path))
+}
+
+fn partial(path: &Path) -> PathBuf {
+    path.with_added_extension("partial")
 }
 
 pub fn sync_parent(path: &Path) -> io::Result<()> {

@@ -3,9 +3,9 @@
 //! A GPU has two locks: one for a job inside a reservation, and one for anyone else. Whoever takes one looks at the
 //! other, which must be free or held by the other half of such a pair.
 
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,8 +15,10 @@ use nix::unistd::Pid;
 
 use crate::confinement::Confinement;
 use crate::discovery::Device;
+use crate::files;
 use crate::health::{Gpus, occupants};
 use crate::keeper::{GpuFaults, Standing};
+use crate::lock_folder::{self, is_ours};
 use crate::processes::{self, Mark};
 
 #[derive(Clone)]
@@ -159,27 +161,20 @@ impl Gate {
             .for_each(GpuLock::leave_clean);
     }
 
-    /// Agents of all users share the folder, as they share the GPUs. So no name in it is trusted.
     fn open(&self, path: &Path) -> io::Result<File> {
-        make_lock_folder(&self.locks)?;
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).custom_flags(O_NOFOLLOW | O_NONBLOCK);
-        let file = match options.clone().create_new(true).open(path) {
-            Ok(new) => new.set_permissions(Permissions::from_mode(0o666)).map(|()| new)?,
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => options.open(path)?,
-            Err(error) => return Err(error),
-        };
-        let found = file.metadata()?;
-        if found.is_file() && found.nlink() == 1 { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+        lock_folder::secure(&self.locks)?;
+        let exposed = files::if_present(fs::symlink_metadata(path))?.filter(|found| !lock_folder::is_private(found));
+        if let Some(found) = exposed.filter(|found| !(is_ours(found) && has_living_supervisor(path))) {
+            lock_folder::remove(path, &found)?;
+        }
+        files::private().custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)
     }
 }
 
-pub fn make_lock_folder(folder: &Path) -> io::Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    fs::create_dir_all(folder)?;
-    fs::set_permissions(folder, Permissions::from_mode(0o1777))
+/// A job that an earlier release started keeps its lock file until it ends.
+fn has_living_supervisor(lock: &Path) -> bool {
+    let is_ours = |pid: &Pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|found| is_ours(&found));
+    signature(lock).is_some_and(|holder| processes::marked(&[holder.mark]).is_ok_and(|all| all.iter().any(is_ours)))
 }
 
 fn signature(path: &Path) -> Option<Holder> {

@@ -1,12 +1,10 @@
 //! Passing a client's input to a running step, and the step's receipts back.
 
-use std::io;
 use std::time::Duration;
 
 use berth_proto::v1::{self, agents_client::AgentsClient};
 use berth_proto::{Address, Credentials};
-use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
@@ -47,7 +45,7 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
             }
         };
         let back = async {
-            while let Ok(receipt) = read_receipt(&mut from_step).await
+            while let Ok(receipt) = link::read_frame(&mut from_step).await
                 && receipts.send(receipt).await.is_ok()
             {}
         };
@@ -73,10 +71,4 @@ async fn connect(request: &v1::OutputRequest, view: &View) -> Option<UnixStream>
         tokio::time::sleep(RETRY_INTERVAL).await;
     }
     None
-}
-
-async fn read_receipt(from: &mut (impl AsyncReadExt + Unpin)) -> io::Result<v1::InputReceipt> {
-    let mut bytes = vec![0; from.read_u32_le().await? as usize];
-    from.read_exact(&mut bytes).await?;
-    Ok(v1::InputReceipt::decode(bytes.as_slice())?)
 }

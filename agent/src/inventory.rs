@@ -10,13 +10,11 @@ use tokio::sync::{oneshot, watch};
 
 use crate::confinement::{Confinement, Control};
 use crate::discovery::{self, Driver, GpuFault, Place, Survey};
-use crate::gate::{Gate, make_lock_folder};
+use crate::gate::Gate;
 use crate::health::Gpus;
 use crate::monitor::{self, Monitor};
 use crate::store::Store;
-use crate::{Error, NodeSource, RealNode};
-
-const HOST_LOCKS: &str = "/run/lock/berth";
+use crate::{Error, NodeSource, RealNode, lock_folder};
 
 type Watched = (NodeSpec, Gate, watch::Receiver<v1::Inventory>);
 
@@ -49,16 +47,17 @@ async fn watch_real(name: NodeName, node: RealNode, address: Option<String>, sto
     let RealNode { reserved_cores, partitions, features, rack, .. } = node;
     let found = discovery::without_gpus(name, None)?;
     let spec = discovery::checked(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
-    // The default is made only when a GPU needs it, so that a node with none needs no right to it.
     if let Some(folder) = &node.lock_directory {
-        make_lock_folder(folder).map_err(Error::at("make the lock_directory", folder))?;
+        lock_folder::secure(folder).map_err(Error::at("make the lock_directory", folder))?;
     }
     let wanted = if node.unconfined { &[][..] } else { &Control::ALL };
-    let confinement = Confinement::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
+    let mut confinement = Confinement::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
+    confinement.limit_processes(node.processes_per_core, spec.topology.cores.len());
     let place = Place { root: node.sysroot.unwrap_or_else(|| "/".into()), node: spec.clone() };
     let driver = Driver::start(node.nvml_library.as_deref())?;
     let gpus = Arc::new(Gpus::new(place, driver, node.gpu_rules, store.latches()));
-    let gate = Gate::real(node.lock_directory.unwrap_or_else(|| HOST_LOCKS.into()), gpus.clone(), confinement.clone());
+    let locks = node.lock_directory.unwrap_or_else(|| lock_folder::default(store.locks()));
+    let gate = Gate::real(locks, gpus.clone(), confinement.clone());
 
     let (first, surveyed) = oneshot::channel();
     let (mut monitor, node) = (Monitor::new(gpus, gate.clone()), spec.clone());
@@ -95,6 +94,8 @@ fn describe(node: &NodeSpec, survey: &Survey, confinement: &Confinement) -> v1::
         ("devices", confinement.enforces(Control::Devices) && all_numbered),
         ("memory", confinement.enforces(Control::Memory)),
         ("cpus", confinement.enforces(Control::Cpus)),
+        // A node that cannot limit memory either is plainly unconfined already.
+        ("processes", confinement.enforces(Control::Processes) || !confinement.enforces(Control::Memory)),
     ];
     v1::Inventory {
         hardware: Some((&survey.onto(node)).into()),

@@ -4,9 +4,11 @@
 //! outlives the agent, and the two meet only in the attempt's folder.
 
 mod account;
+mod allowance;
 mod clock;
 mod confinement;
 mod discovery;
+mod disk;
 mod error;
 mod files;
 mod footprint;
@@ -18,6 +20,8 @@ mod inventory;
 mod job_socket;
 pub mod keeper;
 mod limits;
+mod lock_folder;
+mod log_reader;
 mod login;
 mod metrics;
 mod monitor;

@@ -1,22 +1,19 @@
 //! Answering a request for a step's output.
 
-use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use berth_proto::v1::{self, agents_client::AgentsClient, output::Content};
 use berth_proto::{Address, Credentials};
-use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use tokio::sync::broadcast;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::account::Account;
 use crate::host::View;
 use crate::keeper::AttemptKey;
+use crate::log_reader::LogReader;
 use crate::store::{AttemptFolder, Source};
 use crate::{files, spool};
 
@@ -74,13 +71,15 @@ impl Reading {
             // The ending is looked for first: all that was written before it is then read below.
             let on_node = self.look_for_ending()?;
             if origin.is_none() {
-                let (folder, request) = (self.folder.clone(), self.request.clone());
-                origin = blocking(move || Origin::open(&folder, &request)).await?;
+                origin = self.open().await?;
             }
             if let Some(open) = origin.take() {
                 origin = Some(self.send_what_is_there(open, sink).await?);
             }
             orders_due = orders_due.filter(|&due| self.request.follow && !on_node && Instant::now() < due);
+            if self.ending.is_some() && self.folder.cut_output(self.request.step).exists() {
+                return Err(io::Error::other("the node's disk had no room for the end of it"));
+            }
             if self.ending.is_some() || !self.request.follow && (on_node || origin.is_some()) {
                 return Ok(());
             }
@@ -101,7 +100,9 @@ impl Reading {
             let attempt = status.report.attempts.iter().find(|attempt| attempt.id == self.request.attempt);
             attempt.map(|attempt| attempt.steps.iter().find(|step| step.number == self.request.step)?.ending.clone())
         };
-        let on_node = reported.is_some() || self.folder.record().exists();
+        let (step, has_source) = (self.request.step, self.folder.source(self.request.step).exists());
+        let is_evicted = step > 0 && !has_source && step <= self.folder.last_evicted_step();
+        let on_node = (reported.is_some() || self.folder.record().exists()) && !is_evicted;
         self.ending = match reported.flatten() {
             Some(ending) => Some(ending),
             None => self.folder.ending(self.request.step).map_err(io::Error::other)?,
@@ -109,10 +110,26 @@ impl Reading {
         Ok(on_node)
     }
 
+    /// `None` until the step has somewhere to write.
+    async fn open(&self) -> io::Result<Option<Origin>> {
+        let (request, path) = (&self.request, self.folder.source(self.request.step));
+        let Some(source) = blocking(move || files::load::<Source>(&path).map_err(io::Error::other)).await? else {
+            return Ok(None);
+        };
+        let Some(logs) = source.files else {
+            return Ok(Some(Origin::Spool(self.folder.spool(request.step).read_from(request.offset))));
+        };
+        let is_stderr = request.error_file && !logs.stderr.is_empty();
+        let path = if is_stderr { logs.stderr } else { logs.stdout };
+        let permit = self.view.log_readers.of(&source.user).acquire_owned().await.map_err(io::Error::other)?;
+        let reader = LogReader::start(&self.view.supervisor, &source.user, &path, permit)?;
+        Ok(Some(Origin::File { reader, offset: request.offset, is_stderr }))
+    }
+
     async fn send_what_is_there(&mut self, mut origin: Origin, sink: &mpsc::Sender<v1::Output>) -> io::Result<Origin> {
         loop {
             let pieces;
-            (origin, pieces) = blocking(move || origin.next().map(|pieces| (origin, pieces))).await?;
+            (origin, pieces) = origin.next().await?;
             if pieces.is_empty() {
                 return Ok(origin);
             }
@@ -139,44 +156,27 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
 
 enum Origin {
     Spool(spool::Reader),
-    File { file: File, offset: u64, is_stderr: bool },
+    File { reader: LogReader, offset: u64, is_stderr: bool },
 }
 
 impl Origin {
-    /// `None` until the step has somewhere to write.
-    fn open(folder: &AttemptFolder, request: &v1::OutputRequest) -> io::Result<Option<Self>> {
-        let Some(source) = files::load::<Source>(&folder.source(request.step)).map_err(io::Error::other)? else {
-            return Ok(None);
-        };
-        let Some(logs) = source.files else {
-            return Ok(Some(Self::Spool(folder.spool(request.step).read_from(request.offset))));
-        };
-        let is_stderr = request.error_file && !logs.stderr.is_empty();
-        let path = if is_stderr { logs.stderr } else { logs.stdout };
-        let open = || {
-            let file = OpenOptions::new().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(&path)?;
-            if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
-        };
-        let opened = Account::find(&source.user).map_err(io::Error::other)?.act(open).flatten();
-        let file = opened.map_err(|cause| io::Error::other(format!("cannot read {path:?}: {cause}")))?;
-        Ok(Some(Self::File { file, offset: request.offset, is_stderr }))
-    }
-
     /// Call it only when all that it gave before has been sent.
-    fn next(&mut self) -> io::Result<Vec<v1::Output>> {
+    async fn next(self) -> io::Result<(Self, Vec<v1::Output>)> {
         match self {
-            Self::Spool(reader) => {
-                // On a full disk this fails, and what is spooled should still be read.
-                let _ = reader.confirm();
-                reader.next()
+            Self::Spool(mut reader) => {
+                let read = move || {
+                    // On a full disk this may fail, and what is spooled should still be read.
+                    let _ = reader.confirm();
+                    reader.next().map(|pieces| (Self::Spool(reader), pieces))
+                };
+                blocking(read).await
             }
-            Self::File { file, offset, is_stderr } => {
-                let mut bytes = vec![0; spool::MAX_FRAME_BYTES];
-                let count = file.read_at(&mut bytes, *offset)?;
-                bytes.truncate(count);
-                *offset += count as u64;
-                let content = Some(if *is_stderr { Content::Stderr(bytes) } else { Content::Stdout(bytes) });
-                Ok(Vec::from_iter((count > 0).then_some(v1::Output { offset: *offset, content })))
+            Self::File { mut reader, offset, is_stderr } => {
+                let bytes = reader.read_at(offset).await?;
+                let (offset, is_end) = (offset + bytes.len() as u64, bytes.is_empty());
+                let content = Some(if is_stderr { Content::Stderr(bytes) } else { Content::Stdout(bytes) });
+                let pieces = Vec::from_iter((!is_end).then_some(v1::Output { offset, content }));
+                Ok((Self::File { reader, offset, is_stderr }, pieces))
             }
         }
     }

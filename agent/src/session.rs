@@ -8,8 +8,11 @@ use berth_ledger::ClockCount;
 use berth_proto::boot_record::BootRecord;
 use berth_proto::heartbeat::{Pace, Search};
 use berth_proto::refusal::Reason;
+use berth_proto::report::MAX_HEARTBEAT_BYTES;
 use berth_proto::v1::{self, agents_client::AgentsClient};
 use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
+use nix::sys::resource::{Resource, getrlimit};
+use prost::Message;
 use sysinfo::System;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -17,12 +20,18 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
+use crate::allowance::Allowance;
 use crate::host::Node;
 use crate::store::State;
 use crate::{Error, clock, discovery, input, output};
 
 /// An election is over by then, and is not worth a warning.
 const QUIET_SEARCH: Duration = Duration::from_secs(5);
+/// What a heartbeat has besides its inventory and report: a few numbers, and each GPU's load.
+const OTHER_FIELDS_BYTES: usize = 64 << 10;
+/// A transfer takes up to three descriptors. One user may have one transfer for this many that the agent may open.
+const DESCRIPTORS_PER_TRANSFER: u64 = 4;
+const MAX_TRANSFERS_PER_USER: u64 = 2048;
 
 pub struct Dialler {
     credentials: Credentials,
@@ -32,6 +41,7 @@ pub struct Dialler {
     inventory: watch::Receiver<v1::Inventory>,
     node: Node,
     transfers: JoinSet<()>,
+    transfer_allowance: Allowance,
     boot_record: BootRecord,
     clock_is_off: bool,
     /// Turns true when the agent is told to stop. It is dropped once the leader has heard that.
@@ -72,6 +82,8 @@ impl Dialler {
         node: Node,
         boot_record: BootRecord,
     ) -> Self {
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let transfers_per_user = MAX_TRANSFERS_PER_USER.min(descriptors / DESCRIPTORS_PER_TRANSFER);
         Self {
             credentials,
             configured,
@@ -79,6 +91,7 @@ impl Dialler {
             inventory,
             node,
             transfers: JoinSet::new(),
+            transfer_allowance: Allowance::new(transfers_per_user as usize),
             boot_record,
             clock_is_off: false,
             stopping: None,
@@ -163,7 +176,7 @@ impl Dialler {
     }
 
     fn beat(&mut self, sent: &mut Heartbeats) -> Result<(), Status> {
-        let status = self.node.view.status.borrow_and_update().clone();
+        let mut status = self.node.view.status.borrow_and_update().clone();
         let mut inventory = self.inventory.borrow().clone();
         (inventory.machine, inventory.incarnation) = (self.state.machine.clone(), self.state.incarnation);
         inventory.instance.clone_from(&self.state.instance.id);
@@ -175,6 +188,8 @@ impl Dialler {
         }
         inventory.fault = status.fault.unwrap_or_default();
         inventory.stopping = self.stopping.as_ref().is_none_or(|stopping| *stopping.borrow());
+        inventory.truncate_texts();
+        status.report.fit(MAX_HEARTBEAT_BYTES.saturating_sub(inventory.encoded_len() + OTHER_FIELDS_BYTES));
         sent.sequence += 1;
         sent.said_stopping = sent.said_stopping.or(inventory.stopping.then_some(sent.sequence));
         sent.times.push_back((sent.sequence, clock::since_boot()));
@@ -211,11 +226,16 @@ impl Dialler {
         }
         while self.transfers.try_join_next().is_some() {}
         for request in reply.output_requests {
+            // A client that gets no answer asks again.
+            let Ok(permit) = self.transfer_allowance.of(&request.user).try_acquire_owned() else { continue };
             let (credentials, view) = (self.credentials.clone(), self.node.view.clone());
-            match request.input {
-                true => self.transfers.spawn(input::receive(request, credentials, view)),
-                false => self.transfers.spawn(output::send(request, credentials, view)),
-            };
+            self.transfers.spawn(async move {
+                match request.input {
+                    true => input::receive(request, credentials, view).await,
+                    false => output::send(request, credentials, view).await,
+                }
+                drop(permit);
+            });
         }
         reply.mended_gpus.into_iter().for_each(|gpu| self.node.forgive(gpu));
         if !reply.clash.is_empty() {

@@ -38,10 +38,12 @@ pub struct RealNode {
     pub nvml_library: Option<PathBuf>,
     /// Where `sys/` and `proc/` are read for GPUs, and `etc/security/` for users' limits. By default `/`.
     pub sysroot: Option<PathBuf>,
-    /// By default `/run/lock/berth`. All agents on a host must agree on it.
+    /// By default `/run/lock/berth` for root. All agents on a host must agree on it.
     pub lock_directory: Option<PathBuf>,
     /// The cgroup, in v2, under which jobs go.
     pub cgroup: Option<PathBuf>,
+    /// Threads count too. By default it follows from what the host allows.
+    pub processes_per_core: Option<u32>,
     /// Make no cgroups.
     pub unconfined: bool,
     pub gpu_rules: GpuRules,

@@ -3,15 +3,16 @@
 //! An offset counts the bytes of both streams in the order written. The spool is a folder of segments, each named for
 //! its first offset and made of frames: a header word with a length and a stream, then that many bytes.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use berth_proto::v1::{self, output::Content};
 
-use crate::Error;
 use crate::files::{self, Survives};
+use crate::{Error, disk};
 
 /// The most that is kept ahead of the furthest reader, and the least that is kept behind it.
 const WINDOW_BYTES: u64 = 64 << 20;
@@ -32,33 +33,38 @@ pub enum Stream {
 #[derive(Clone)]
 pub struct Spool {
     folder: PathBuf,
+    /// While this file exists, the window shrinks as it does on a disk that is nearly full.
+    throttle: PathBuf,
     pub window: u64,
     pub reserve: u64,
 }
 
 impl Spool {
-    pub fn at(folder: PathBuf) -> Self {
-        Self { folder, window: WINDOW_BYTES, reserve: RESERVE_BYTES }
+    pub fn at(folder: PathBuf, throttle: PathBuf) -> Self {
+        Self { folder, throttle, window: WINDOW_BYTES, reserve: RESERVE_BYTES }
     }
 
     fn window_now(&self) -> u64 {
-        let free = nix::sys::statvfs::statvfs(&self.folder).map(|disk| disk.blocks_available() * disk.fragment_size());
-        if free.is_ok_and(|free| free < self.reserve) { self.window / SHRINKAGE } else { self.window }
+        let space = disk::space(&self.folder);
+        let is_short = space.as_ref().is_some_and(|disk| disk.free < self.reserve) || self.throttle.exists();
+        let window = if is_short { self.window / SHRINKAGE } else { self.window };
+        // What is kept on both sides of the reader must fit on a small disk, or the writer would wait for ever.
+        space.map_or(window, |disk| window.min(disk.total / SEGMENTS_IN_WINDOW))
     }
 
-    /// Removes the segments that end at or before `offset`, but never the last.
-    pub fn drop_before(&self, offset: u64) -> io::Result<()> {
+    /// Removes the segments that end at or before `offset`, but never the last. Says how many.
+    pub fn drop_before(&self, offset: u64) -> io::Result<usize> {
         let starts = self.segment_starts()?;
-        starts
-            .windows(2)
-            .take_while(|pair| pair[1] <= offset)
-            .try_for_each(|pair| fs::remove_file(self.segment(pair[0])))
+        let old: Vec<_> = starts.windows(2).take_while(|pair| pair[1] <= offset).map(|pair| pair[0]).collect();
+        old.iter().try_for_each(|&start| fs::remove_file(self.segment(start))).map(|()| old.len())
     }
 
     pub fn create(self) -> Result<Writer, Error> {
         files::make_folder(&self.folder, Survives::Restart)?;
-        let progress = self.progress().map_err(Error::at("write in", &self.folder))?;
-        Ok(Writer { spool: self, progress, segment: None, written: 0, sent: 0 })
+        // Written now, so that readers can confirm, and so make room, once the disk is full.
+        let progress = self.progress().and_then(|file| file.write_all_at(&[0; 8], 0).map(|()| file));
+        let progress = progress.map_err(Error::at("write in", &self.folder))?;
+        Ok(Writer { spool: self, progress, segment: None, unwritten: VecDeque::new(), written: 0, sent: 0 })
     }
 
     pub fn read_from(self, offset: u64) -> Reader {
@@ -90,10 +96,19 @@ fn furthest_sent(progress: &File) -> u64 {
 pub struct Writer {
     spool: Spool,
     progress: File,
-    /// With the offset at which it is full.
-    segment: Option<(File, u64)>,
+    segment: Option<Segment>,
+    /// Frames that the disk has not taken yet.
+    unwritten: VecDeque<Vec<u8>>,
     written: u64,
     sent: u64,
+}
+
+struct Segment {
+    file: File,
+    /// Of its whole frames.
+    length: u64,
+    /// An offset in the output.
+    full_at: u64,
 }
 
 impl Writer {
@@ -103,24 +118,39 @@ impl Writer {
         if self.written >= self.sent + window {
             self.sent = furthest_sent(&self.progress);
         }
-        self.written < self.sent + window
+        self.unwritten.is_empty() && self.written < self.sent + window
     }
 
+    /// After an error, what is left waits for [`flush`](Self::flush).
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        for frame in bytes.chunks(MAX_FRAME_BYTES) {
-            let (mut segment, full_at) = match self.segment.take().filter(|(_, full_at)| self.written < *full_at) {
-                Some(current) => current,
-                None => {
-                    let new = files::private().open(self.spool.segment(self.written))?;
-                    (new, self.written + self.spool.window_now() / SEGMENTS_IN_WINDOW)
-                }
+        for body in bytes.chunks(MAX_FRAME_BYTES) {
+            let header = body.len() as u32 | if stream == Stream::Stderr { STDERR_FLAG } else { 0 };
+            self.unwritten.push_back([&header.to_le_bytes(), body].concat());
+        }
+        self.flush()
+    }
+
+    /// A frame that was written in part is written again in the same place, and readers wait for the whole of it.
+    pub fn flush(&mut self) -> io::Result<()> {
+        while let Some(frame) = self.unwritten.front() {
+            let segment = match &mut self.segment {
+                Some(current) if self.written < current.full_at => current,
+                other => other.insert(Segment {
+                    file: files::private().open(self.spool.segment(self.written))?,
+                    length: 0,
+                    full_at: self.written + self.spool.window_now() / SEGMENTS_IN_WINDOW,
+                }),
             };
-            let header = frame.len() as u32 | if stream == Stream::Stderr { STDERR_FLAG } else { 0 };
-            segment.write_all(&[&header.to_le_bytes(), frame].concat())?;
-            self.written += frame.len() as u64;
-            self.segment = Some((segment, full_at));
+            segment.file.write_all_at(frame, segment.length)?;
+            segment.length += frame.len() as u64;
+            self.written += (frame.len() - HEADER_BYTES) as u64;
+            self.unwritten.pop_front();
         }
         Ok(())
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
     }
 }
 
@@ -201,7 +231,7 @@ impl Reader {
             return Ok(());
         }
         progress.write_all_at(&sent.to_le_bytes(), 0)?;
-        self.spool.drop_before(sent.saturating_sub(self.spool.window_now()))
+        self.spool.drop_before(sent.saturating_sub(self.spool.window_now())).map(drop)
     }
 }
 

@@ -9,6 +9,7 @@ use berth_formats::script::{self, Script};
 use berth_ledger::JobName;
 use berth_proto::v1;
 use jiff::ZonedDateTime;
+use nix::sys::stat::{Mode, umask};
 
 use crate::failure::{Context, Failure, Result};
 use crate::session::Session;
@@ -47,12 +48,15 @@ pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
 }
 
 pub fn ignore_log_flags(job: &Job, why: &str) {
-    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", job.append)], why);
+    let has_mode = job.append || job.truncate;
+    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)], why);
 }
 
-/// A job is named after its command or script, unless a flag says otherwise.
+/// A job is named after its command or script, unless a flag says otherwise. Every user sees the name, so it never
+/// comes from a word such as `TOKEN=secret`, or from a whole command line in quotes.
 pub fn name_after(job: &Job, path: &str) -> Option<JobName> {
-    job.name.clone().or_else(|| Path::new(path).file_name()?.to_str()?.parse().ok())
+    let program = Some(Path::new(path)).filter(|file| !path.contains(['=', ' ', '\t', '\n']) || file.is_file());
+    job.name.clone().or_else(|| program?.file_name()?.to_str()?.parse().ok())
 }
 
 pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
@@ -66,9 +70,17 @@ pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String
     if let Some(file) = session.file_for_jobs.as_deref().and_then(Path::to_str) {
         environment.insert(client_file::VARIABLE.into(), file.into());
     }
-    let work = v1::Work { script, arguments, environment, directory, ..Default::default() };
+    let (umask, truncate_on_rerun) = (Some(own_umask()), job.truncate);
+    let work = v1::Work { script, arguments, environment, directory, umask, truncate_on_rerun, ..Default::default() };
     work.validate().map_err(Failure::usage)?;
     Ok(work)
+}
+
+/// It can be read only by setting it.
+fn own_umask() -> u32 {
+    let own = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(own);
+    own.bits()
 }
 
 fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<(String, String)> {

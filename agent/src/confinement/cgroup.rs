@@ -113,6 +113,15 @@ impl Cgroup {
         self.keyed("memory.events", "oom_kill").or_else(|| self.keyed("memory.oom_control", "oom_kill")).unwrap_or(0)
     }
 
+    pub fn process_limit(&self) -> Option<u64> {
+        self.number("pids.max")
+    }
+
+    /// The kernel refuses a fork past the limit, but not a process that is moved in.
+    pub fn reached_process_limit(&self) -> Option<u64> {
+        self.process_limit().filter(|&limit| self.number("pids.current") >= Some(limit))
+    }
+
     fn number(&self, file: &str) -> Option<u64> {
         self.branches.iter().find_map(|branch| files::number(&branch.file(file)))
     }

@@ -25,18 +25,24 @@ pub enum Control {
     Devices,
     Memory,
     Cpus,
+    Processes,
+    /// The scheduler weighs the job as a whole, so its threads, however many, cannot starve the agent.
+    CpuWeight,
     /// Counting CPU time. On cgroup v2 it needs no controller, and brings `cgroup.kill` with it.
     Accounting,
 }
 
 impl Control {
-    pub const ALL: [Self; 4] = [Self::Devices, Self::Memory, Self::Cpus, Self::Accounting];
+    pub const ALL: [Self; 6] =
+        [Self::Devices, Self::Memory, Self::Cpus, Self::Processes, Self::CpuWeight, Self::Accounting];
 
     fn v1_controller(self) -> &'static str {
         match self {
             Self::Devices => "devices",
             Self::Memory => "memory",
             Self::Cpus => "cpuset",
+            Self::Processes => "pids",
+            Self::CpuWeight => "cpu",
             Self::Accounting => "cpuacct",
         }
     }
@@ -48,8 +54,16 @@ pub struct Limits {
     pub cpus: Vec<u32>,
     /// 0 is no limit.
     pub memory_mib: u64,
+    /// How many it holds, which sets its part of the host's processes and CPU time.
+    pub cores: u64,
     pub guards: Vec<Guard>,
 }
+
+/// Jobs divide this part of the host's processes. A reservation and the jobs inside it hold the same cores, so twice
+/// as many can exist, and their supervisors' come on top.
+const PROCESS_DIVISOR: u64 = 3;
+/// The most that `pids.max` takes.
+const MAX_PROCESSES: u64 = 1 << 22;
 
 /// The controls that were seen to work, and the folder under which each does.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +74,7 @@ struct Parent {
     folder: PathBuf,
     unified: bool,
     controls: Vec<Control>,
+    processes_per_core: u64,
 }
 
 impl Confinement {
@@ -71,7 +86,8 @@ impl Confinement {
 
     fn among(hierarchies: Vec<Hierarchy>, wanted: &[Control], cpu: u32) -> Self {
         let (mut missing, mut parents) = (wanted.to_vec(), Vec::<Parent>::new());
-        let trial = Limits { cpus: vec![cpu], memory_mib: 64, guards: devices::guards(&[], &[], Path::new("/")) };
+        let trial =
+            Limits { cpus: vec![cpu], memory_mib: 64, cores: 1, guards: devices::guards(&[], &[], Path::new("/")) };
         for Hierarchy { folder, v1_controllers } in hierarchies {
             let unified = v1_controllers.is_none();
             // A process has one place in a hierarchy.
@@ -81,13 +97,13 @@ impl Confinement {
             let works = |control: &mut Control| {
                 let is_offered =
                     v1_controllers.as_ref().is_none_or(|all| all.iter().any(|it| it == control.v1_controller()));
-                let alone = Self(vec![Parent { folder: folder.clone(), unified, controls: vec![*control] }]);
+                let alone = Self(vec![Parent::new(folder.clone(), unified, vec![*control])]);
                 let failed = |cause: &Error| tracing::debug!("{control:?} cannot be enforced there: {cause}");
                 is_offered && alone.try_out(&trial).inspect_err(failed).is_ok()
             };
             let controls: Vec<_> = missing.extract_if(.., works).collect();
             if !controls.is_empty() {
-                parents.push(Parent { folder, unified, controls });
+                parents.push(Parent::new(folder, unified, controls));
             }
         }
         Self(parents)
@@ -98,6 +114,16 @@ impl Confinement {
         let tried = self.create(&name, limits).and_then(|cgroup| enter_with_a_child(&cgroup));
         self.cgroup(&name).remove();
         tried
+    }
+
+    /// By default, all jobs together cannot use up the processes of the host, or of a cgroup above theirs.
+    pub fn limit_processes(&mut self, per_core: Option<u32>, cores: usize) {
+        for parent in &mut self.0 {
+            let kernel = ["pid_max", "threads-max"].map(|name| Path::new("/proc/sys/kernel").join(name));
+            let limits = parent.folder.ancestors().map(|folder| folder.join("pids.max")).chain(kernel);
+            let host = limits.filter_map(|path| files::number(&path)).fold(MAX_PROCESSES, u64::min);
+            parent.processes_per_core = per_core.map_or(host / PROCESS_DIVISOR / cores.max(1) as u64, u64::from);
+        }
     }
 
     pub fn enforces(&self, control: Control) -> bool {
@@ -124,6 +150,10 @@ impl Confinement {
 }
 
 impl Parent {
+    fn new(folder: PathBuf, unified: bool, controls: Vec<Control>) -> Self {
+        Self { folder, unified, controls, processes_per_core: MAX_PROCESSES }
+    }
+
     fn branch(&self, name: &str) -> Branch {
         Branch { folder: self.folder.join(name).display().to_string(), unified: self.unified }
     }
@@ -137,6 +167,8 @@ impl Parent {
                 Control::Devices => devices::deny_by_number(&folder, &limits.guards)?,
                 Control::Memory => self.limit_memory(&folder, limits.memory_mib)?,
                 Control::Cpus => self.limit_cpus(&folder, &limits.cpus)?,
+                Control::Processes => self.limit_processes(&folder, limits.cores.max(1))?,
+                Control::CpuWeight => self.weigh(&folder, limits.cores.max(1))?,
                 Control::Accounting => {}
             }
         }
@@ -161,6 +193,23 @@ impl Parent {
         let against_swap = against_swap.into_iter().filter(|(file, _)| folder.join(file).exists());
         let mut settings = [(limit, bytes)].into_iter().chain(against_swap).filter(|_| mib > 0);
         settings.try_for_each(|(file, value)| write(&folder.join(file), value))
+    }
+
+    fn limit_processes(&self, folder: &Path, cores: u64) -> Result<(), Error> {
+        if self.unified {
+            self.enable(folder, "pids")?;
+        }
+        write(&folder.join("pids.max"), (self.processes_per_core * cores).clamp(1, MAX_PROCESSES))
+    }
+
+    /// Each core weighs as much as one ordinary process, up to the most that the kernel takes.
+    fn weigh(&self, folder: &Path, cores: u64) -> Result<(), Error> {
+        if self.unified {
+            self.enable(folder, "cpu")?;
+            write(&folder.join("cpu.weight"), 100 * cores.min(100))
+        } else {
+            write(&folder.join("cpu.shares"), 1024 * cores.min(256))
+        }
     }
 
     fn limit_cpus(&self, folder: &Path, cpus: &[u32]) -> Result<(), Error> {

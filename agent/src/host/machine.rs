@@ -133,6 +133,7 @@ impl Host {
     fn spawn(&self, record: &Record, locks: Vec<GpuLock>) -> Result<Child, Error> {
         let (folder, (plan, limits)) = (self.folder(record.key()), plan::plan(&self.site, record)?);
         files::replace(&folder.plan(), &plan.encode_to_vec(), Survives::Restart)?;
+        [folder.aftermath(), folder.finished()].iter().try_for_each(|path| files::reserve(path))?;
         let cgroup = self.site.gate.confinement.create(&plan.holder().cgroup_name(), &limits)?;
         let spawned =
             spawn::supervisor(&self.site.supervisor, &folder, &self.script(record.key()), plan.holder(), &locks);
@@ -278,6 +279,7 @@ impl Machine for Host {
 
     fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
         let write = |folder: AttemptFolder| {
+            files::reserve(&folder.ending_file(step.number))?;
             files::replace(&folder.order(step.number), &step.encode_to_vec(), Survives::Restart)
         };
         self.logged(self.made_folder(attempt).and_then(write))

@@ -3,30 +3,28 @@
 mod machine;
 mod meter;
 mod plan;
+mod pruning;
 mod spawn;
 
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use berth_ledger::NodeSpec;
 use berth_proto::{Address, v1, watchdog};
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
+use crate::allowance::Allowance;
 use crate::confinement::Control;
 use crate::gate::Gate;
 use crate::keeper::{AttemptKey, GpuFaults, Keeper};
-use crate::store::{Attempts, KEPT, State, Store};
-use crate::{Error, Scripts, clock, login};
+use crate::store::{Attempts, State, Store};
+use crate::{Error, Scripts, clock, log_reader, login};
 use machine::Host;
 use meter::Meter;
-
-const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Pruning walks every folder that is kept. While nothing starts or ends, only their age can change.
-const IDLE_PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// How jobs are run here.
 pub struct Site {
@@ -75,6 +73,9 @@ pub struct View {
     pub status: watch::Receiver<Status>,
     /// Names each attempt that has new output or a new ending.
     pub activity: broadcast::Sender<AttemptKey>,
+    /// The supervisor's command, which also starts a reader of a batch job's file.
+    pub supervisor: Vec<OsString>,
+    pub log_readers: Allowance,
 }
 
 /// The running keeper. Dropping it ends the keeper, and no job.
@@ -132,6 +133,7 @@ pub fn start(store: Store, state: State, site: Site) -> Result<Node, Error> {
         chores.spawn(login::serve(login::listen(&store.logins())?, events.clone()));
     }
     let (mut meter, gpu_loads) = Meter::new(attempts.clone(), site.gate.gpus.clone());
+    let (supervisor, log_readers) = (site.supervisor.clone(), Allowance::new(log_reader::MAX_PER_USER));
     let mut host = Host::new(store, state, site, events.clone(), activity.clone());
     records.iter().filter(|record| record.launched).for_each(|record| host.take_back(record.key()));
     let mut keeper = Keeper::restore(stamp, records, clock::since_boot(), &mut host);
@@ -141,8 +143,8 @@ pub fn start(store: Store, state: State, site: Site) -> Result<Node, Error> {
     let (publisher, status) = watch::channel(first);
     let keep = move || keep(keeper, host, meter, &inbox, &publisher);
     thread::Builder::new().name("keeper".into()).spawn(keep).map_err(Error::system("start a thread"))?;
-    chores.spawn(keep_pruning(attempts.clone(), status.clone()));
-    Ok(Node { view: View { attempts, status, activity }, gpu_loads, events, _chores: chores })
+    chores.spawn(pruning::keep_pruning(attempts.clone(), status.clone()));
+    Ok(Node { view: View { attempts, status, activity, supervisor, log_readers }, gpu_loads, events, _chores: chores })
 }
 
 fn keep(
@@ -201,16 +203,5 @@ fn log_changes(before: &Status, now: &Status) {
     }
     for gpu in before.keys().filter(|gpu| !now.contains_key(*gpu)) {
         tracing::info!("{gpu} is free again");
-    }
-}
-
-async fn keep_pruning(attempts: Attempts, mut status: watch::Receiver<Status>) {
-    loop {
-        let attempts = attempts.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || attempts.prune(KEPT, SystemTime::now())).await {
-            tracing::warn!("old output is not being removed: {error}");
-        }
-        let _ = tokio::time::timeout(IDLE_PRUNE_INTERVAL, status.changed()).await;
-        tokio::time::sleep(PRUNE_INTERVAL).await;
     }
 }

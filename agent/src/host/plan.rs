@@ -43,7 +43,8 @@ pub fn plan(site: &Site, record: &Record) -> Result<(Plan, Limits), Error> {
     plan.cgroup = site.gate.confinement.cgroup(&plan.holder().cgroup_name());
     let can_filter = site.gate.confinement.enforces(Control::Devices);
     let guards = site.gate.gpus.as_ref().map(|gpus| give_gpus(&mut plan, gpus, can_filter)).unwrap_or_default();
-    let limits = Limits { cpus: plan.cpus.clone(), memory_mib: share.memory_mib, guards };
+    let limits =
+        Limits { cpus: plan.cpus.clone(), memory_mib: share.memory_mib, cores: share.cores.len() as u64, guards };
     Ok((plan, limits))
 }
 

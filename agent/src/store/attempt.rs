@@ -162,11 +162,32 @@ impl AttemptFolder {
     }
 
     pub fn spool(&self, step: u32) -> Spool {
-        Spool::at(self.0.join(format!("{step}.spool")))
+        Spool::at(self.0.join(format!("{step}.spool")), self.throttled())
+    }
+
+    /// Present if the disk had no room for the end of the step's output. It is empty, so it needs no room itself.
+    pub fn cut_output(&self, step: u32) -> PathBuf {
+        self.0.join(format!("{step}.cut"))
+    }
+
+    /// Present while its user's running steps have too much output on this node.
+    pub fn throttled(&self) -> PathBuf {
+        self.0.join("throttled")
+    }
+
+    /// Holds the highest number of a step whose files were removed to make room.
+    pub fn evicted(&self) -> PathBuf {
+        self.0.join("evicted")
+    }
+
+    pub fn last_evicted_step(&self) -> u32 {
+        files::number(&self.evicted()).unwrap_or(0)
     }
 
     pub fn ending(&self, step: u32) -> Result<Option<v1::Ending>, Error> {
-        files::load(&self.ending_file(step))
+        let mut ending = files::load(&self.ending_file(step))?;
+        ending.iter_mut().for_each(v1::Ending::sanitize);
+        Ok(ending)
     }
 
     pub fn store_ending(&self, step: u32, ending: &v1::Ending) -> Result<(), Error> {
@@ -194,9 +215,9 @@ impl AttemptFolder {
 
     /// Leaves only output and endings.
     pub fn forget(&self) -> Result<(), Error> {
-        let orders =
-            files::entries(&self.0)?.into_iter().filter(|path| path.extension().is_some_and(|end| end == "order"));
-        remove([self.record(), self.unspawned(), self.open_to_logins()].into_iter().chain(orders))?;
+        let is_spent = |path: &PathBuf| path.extension().is_some_and(|end| end == "order" || end == "partial");
+        let spent = files::entries(&self.0)?.into_iter().filter(is_spent);
+        remove([self.record(), self.unspawned(), self.open_to_logins()].into_iter().chain(spent))?;
         self.forget_launch()
     }
 

@@ -17,13 +17,12 @@ mod instance;
 mod results;
 mod retention;
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use berth_proto::Address;
-use nix::unistd::Uid;
+use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -56,7 +55,7 @@ pub struct Store {
 impl Store {
     /// Locks the folder, and begins a new incarnation.
     pub fn open(data: &Path) -> Result<(Self, State), Error> {
-        DirBuilder::new().recursive(true).mode(0o711).create(data).map_err(Error::at("make the data folder", data))?;
+        private_folder::make(data, OTHERS_PASS).map_err(Error::at("make the data folder", data))?;
         let root = fs::canonicalize(data).map_err(Error::at("find", data))?;
         let store = Self { lock: lock(&root)?, root };
         let mut state = load_state(&store.state_file())?;
@@ -64,13 +63,12 @@ impl Store {
         if state.instance.refresh(&store.lock).map_err(Error::at("read", &store.root))? {
             store.attempts().folders()?.try_for_each(|folder| folder.disown_processes())?;
         }
-        files::make_folder(&store.attempts().0, Survives::Restart)?;
-        files::make_folder(&store.attempts().results_folder(), Survives::Restart)?;
-        files::make_folder(&store.locks(), Survives::Restart)?;
-        files::make_folder(&store.scripts(), Survives::Restart)?;
-        if Uid::effective().is_root() {
-            let_users_pass(&store.root)?;
-            let_users_pass(&store.scripts())?;
+        let private = [store.attempts().0, store.attempts().results_folder(), store.locks()];
+        // A file in the place of one is a fault of the node, which `check_writable` reports.
+        for (folder, mode) in private.map(|it| (it, OWNER_ONLY)).into_iter().chain([(store.scripts(), OTHERS_PASS)]) {
+            if !folder.is_file() {
+                private_folder::make(&folder, mode).map_err(Error::at("make", &folder))?;
+            }
         }
         store.save_state(&state)?;
         Ok((store, state))
@@ -166,18 +164,16 @@ fn lock(root: &Path) -> Result<File, Error> {
     }
 }
 
-fn let_users_pass(folder: &Path) -> Result<(), Error> {
-    let open =
-        || fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.permissions().mode() | 0o011));
-    open().map_err(Error::at("set the mode of", folder))
-}
-
 #[derive(Clone)]
 pub struct Attempts(PathBuf);
 
 impl Attempts {
     pub fn under(data: &Path) -> Self {
         Self(data.join("attempts"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn folder(&self, key: AttemptKey) -> AttemptFolder {

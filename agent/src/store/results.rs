@@ -73,5 +73,7 @@ impl Attempts {
 }
 
 fn load(path: &Path) -> Option<v1::AttemptReport> {
-    files::load::<v1::AttemptReport>(path).ok()?.filter(|result| result.id.is_some())
+    let mut result = files::load::<v1::AttemptReport>(path).ok()?.filter(|result| result.id.is_some())?;
+    result.sanitize();
+    Some(result)
 }

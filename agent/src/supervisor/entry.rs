@@ -1,17 +1,19 @@
 //! What becomes of a task between `fork` and `exec`: it enters the cgroup, and takes its CPUs, limits and user.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use berth_proto::v1;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::libc;
 use nix::sys::signal::SigSet;
-use nix::sys::stat::Mode;
-use nix::unistd::{Pid, setpgid, setsid, write};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, fchdir, setpgid, setsid, write};
 
 use crate::Error;
 use crate::account::Account;
@@ -19,7 +21,13 @@ use crate::confinement::Doors;
 use crate::limits::UserLimits;
 use crate::store::Plan;
 
+/// For work that gives none.
+const DEFAULT_UMASK: u32 = 0o077;
+/// When the host runs out of memory, the kernel kills a job before the agent, a supervisor or any other daemon.
+const OOM_SCORE_ADJUSTMENT: &[u8] = b"500";
+
 pub struct Entry {
+    umask: Mode,
     doors: Doors,
     limits: UserLimits,
     account: Account,
@@ -29,18 +37,29 @@ impl Entry {
     /// Only an error's number comes back from the child. This one, which `exec` never gives, lays it on the node.
     pub const FAILED: i32 = libc::ENOTRECOVERABLE;
 
-    pub fn new(plan: &Plan, account: Account) -> Result<Self, Error> {
+    pub fn new(plan: &Plan, work: &v1::Work, account: Account) -> Result<Self, Error> {
         Ok(Self {
+            umask: Mode::from_bits_truncate(work.umask.unwrap_or(DEFAULT_UMASK)),
             doors: plan.cgroup.doors()?,
             limits: UserLimits::read(Path::new(&plan.limits_folder), &account),
             account,
         })
     }
 
+    /// For the process that opens the step's files: the cgroup, the umask and the user.
+    pub fn confine(&self) -> io::Result<()> {
+        self.doors.enter()?;
+        umask(self.umask);
+        Ok(self.account.assume()?)
+    }
+
     /// With `terminal`, the command's standard input becomes its controlling terminal.
-    pub fn attach(self: Arc<Self>, command: &mut Command, cpus: &[u32], terminal: bool) {
+    pub fn attach(self: Arc<Self>, command: &mut Command, directory: Arc<File>, cpus: &[u32], terminal: bool) {
         let mask = mask(cpus);
-        let enter = move || self.enter(&mask, terminal).map_err(|_| io::Error::from_raw_os_error(Self::FAILED));
+        let enter = move || {
+            self.enter(&mask, terminal).map_err(|_| io::Error::from_raw_os_error(Self::FAILED))?;
+            Ok(fchdir(&*directory)?)
+        };
         // SAFETY: `enter` makes only system calls.
         unsafe { command.pre_exec(enter) };
     }
@@ -60,8 +79,9 @@ impl Entry {
         } else {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         }
-        // The agent may be shielded from the kernel's killer. A job at its memory limit must not be.
-        let _ = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty()).and_then(|file| write(file, b"0"));
+        let score = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty());
+        let _ = score.and_then(|file| write(file, OOM_SCORE_ADJUSTMENT));
+        umask(self.umask);
         self.limits.impose()?;
         SigSet::empty().thread_set_mask()?;
         Ok(self.account.assume()?)

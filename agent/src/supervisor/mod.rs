@@ -4,13 +4,15 @@
 //! it detaches, and each of the two clears up if the other is killed. Whatever may block on a user's files or on the
 //! user database is left to the shepherds.
 
+mod as_user;
 pub mod ceremony;
 mod entry;
 mod environment;
 mod gpu_binding;
-mod inheritance;
+pub mod inheritance;
 mod input;
 pub mod link;
+mod output_files;
 mod stdio;
 mod step;
 mod streams;
@@ -36,12 +38,14 @@ use prost::Message;
 use crate::files::{self, Survives};
 use crate::keeper::{Instruction, never_ran};
 use crate::store::{AttemptFolder, Plan};
-use crate::{Error, clock, processes};
+use crate::{Error, clock, log_reader, processes};
 use link::News;
 use warning::Alarm;
 
 /// A shepherd that has not finished this long after its grace is killed.
 const SHEPHERD_PATIENCE: Duration = Duration::from_secs(3);
+/// Shepherds are outside the job's cgroup, so a job may run only one step at a time for this many of its processes.
+const PROCESSES_PER_STEP: u64 = 8;
 const KILL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// What a supervisor and its shepherds share.
@@ -62,10 +66,16 @@ impl Job {
     }
 }
 
-/// The body of a supervisor process. Call it before any thread is started.
+/// The body of a supervisor process, or of a [reader](log_reader) of its job's file. Call it before any thread is started.
 ///
 /// The agent passes the attempt's folder, a path for its script, and the descriptors of its GPU locks.
 pub fn supervise(arguments: Vec<OsString>) -> ExitCode {
+    if let [first, user, path] = arguments.as_slice()
+        && first == log_reader::ARGUMENT
+    {
+        let _ = log_reader::serve(&user.to_string_lossy(), path.as_ref());
+        return ExitCode::SUCCESS;
+    }
     let [folder, script, locks @ ..] = arguments.as_slice() else {
         eprintln!("this command is for Berth's agent, which gives it its arguments");
         return ExitCode::from(2);
@@ -191,6 +201,11 @@ impl<'a> Supervisor<'a> {
     fn start(&mut self, number: u32) -> Result<(), Error> {
         if let Some(cause) = self.closure {
             return self.end(number, &never_ran(cause, ""));
+        }
+        let most = self.job.plan.cgroup.process_limit().map(|limit| limit.div_ceil(PROCESSES_PER_STEP));
+        if let Some(most) = most.filter(|&most| self.steps.len() as u64 >= most) {
+            let why = format!("its job's cores on this node allow {most} steps at once");
+            return self.end(number, &never_ran(Cause::BadWork, why));
         }
         let supervisor = Pid::this();
         // SAFETY: this process has one thread, so the child may do anything.

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -21,6 +20,7 @@ use nix::unistd::{Pid, dup2_stdin};
 
 use super::link::{self, News};
 use super::stdio::Plumbing;
+use super::streams::{FULL_INTERVAL, Streams};
 use super::warning::CARRIER;
 use super::{Job, KILL_INTERVAL, signal_queue, tasks};
 use crate::keeper::never_ran;
@@ -31,6 +31,9 @@ pub const DEADLINE: Signal = Signal::SIGUSR2;
 
 /// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a step whose tasks have ended waits for the disk to take the last of their output.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
 const MOST_FAILED_TASKS: usize = 8;
 
@@ -48,7 +51,7 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     fs::remove_file(&path).map_err(Error::at("remove", &path))?;
     let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
     let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
-    let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up) = Default::default();
+    let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up, last_words) = Default::default();
     let mut flock = Flock {
         job,
         number,
@@ -62,18 +65,25 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         cut_short,
         kill_at,
         hangs_up,
+        last_words,
+        is_stopped: false,
+        spans_nodes: order.total_tasks as usize > order.tasks.len(),
     };
     let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
     if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {
-        flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure }, Duration::ZERO);
+        flock.last_words = failure.for_owner;
+        flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure.ending }, Duration::ZERO);
     }
     flock.hangs_up = plumbing.input.has_terminal();
     let mut ending = flock.watch(&mut plumbing);
     if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
         ending.set_cause(Cause::OutOfMemory);
     }
-    if let Some((mut file, line)) = plumbing.script_errors.zip(epitaph(job, ending.cause())) {
-        let _ = file.write_all(line.as_bytes());
+    for line in flock.last_words.take().into_iter().chain(epitaph(job, ending.cause()).filter(|_| is_script)) {
+        plumbing.say(&line);
+    }
+    if flock.flush(&mut plumbing.streams).is_err() {
+        let _ = File::create(job.folder.cut_output(number));
     }
     let _ = fs::remove_file(job.folder.input(number));
     if is_script {
@@ -93,7 +103,7 @@ fn epitaph(job: &Job, cause: Cause) -> Option<String> {
         Cause::OutOfMemory => "HAD AN oom-kill EVENT: IT RAN OUT OF MEMORY".to_owned(),
         _ => return None,
     };
-    Some(format!("berth: error: *** JOB {id} ON {node} {what} ***\n"))
+    Some(format!("*** JOB {id} ON {node} {what} ***"))
 }
 
 struct Flock<'a> {
@@ -112,10 +122,15 @@ struct Flock<'a> {
     kill_at: Option<Duration>,
     /// It has a terminal, and a shell on one heeds SIGHUP but not SIGTERM.
     hangs_up: bool,
+    /// For the step's standard error, after all that its tasks wrote.
+    last_words: Option<String>,
+    spans_nodes: bool,
+    /// The supervisor has told it to stop.
+    is_stopped: bool,
 }
 
 impl Flock<'_> {
-    fn watch(mut self, Plumbing { streams, input, .. }: &mut Plumbing) -> v1::Ending {
+    fn watch(&mut self, Plumbing { streams, input, .. }: &mut Plumbing) -> v1::Ending {
         let ran = !self.tasks.is_empty();
         loop {
             // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
@@ -135,19 +150,28 @@ impl Flock<'_> {
             let wake = self.kill_if_due();
             let mut events = input.events();
             events.push(PollFd::new(self.signals.as_fd(), PollFlags::POLLIN));
-            if let Err(cause) = streams.pump(events, wake) {
-                self.cut_short(spool_failure(&cause), Duration::ZERO);
-            }
+            streams.pump(events, wake);
         }
-        if let Err(cause) = streams.drain() {
-            self.cut_short.get_or_insert(spool_failure(&cause));
-        }
-        let ending = self.cut_short.unwrap_or_else(|| never_ran(Cause::Exited, ""));
+        streams.drain();
+        let ending = self.cut_short.take().unwrap_or_else(|| never_ran(Cause::Exited, ""));
         v1::Ending {
-            exit: ending.exit.or(Exit::worst(self.exits).map(Into::into)),
+            exit: ending.exit.or(Exit::worst(self.exits.drain(..)).map(Into::into)),
             ran,
-            failed_tasks: self.failed_tasks,
+            failed_tasks: std::mem::take(&mut self.failed_tasks),
             ..ending
+        }
+    }
+
+    /// A step that is told to stop does not wait, since its devices are wanted.
+    fn flush(&self, streams: &mut Streams) -> std::io::Result<()> {
+        let give_up = clock::since_boot() + FLUSH_TIMEOUT;
+        let is_stop = |info: libc::signalfd_siginfo| ![SIGCHLD, CARRIER].map(|it| it as u32).contains(&info.ssi_signo);
+        loop {
+            let is_stopped = self.is_stopped || self.signals.read_signal().ok().flatten().is_some_and(is_stop);
+            match streams.flush() {
+                Err(_) if !is_stopped && clock::since_boot() < give_up => std::thread::sleep(FULL_INTERVAL),
+                flushed => return flushed,
+            }
         }
     }
 
@@ -170,6 +194,7 @@ impl Flock<'_> {
         }
         for info in signals {
             let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
+            self.is_stopped |= matches!(signal, STOP | DEADLINE);
             match signal {
                 _ if self.tasks.is_empty() => {}
                 STOP => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
@@ -187,6 +212,8 @@ impl Flock<'_> {
             && let Some(exit) = Exit::worst(self.exits.iter().copied()).filter(|exit| exit.status() != 0)
         {
             let ending = v1::Ending { exit: Some(exit.into()), stops_step: true, ..never_ran(Cause::Exited, "") };
+            let failed = self.failed_tasks.iter().find(|task| task.exit == ending.exit).or(self.failed_tasks.first());
+            self.last_words = failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(blame);
             self.cut_short(ending, self.job.grace());
         }
     }
@@ -236,8 +263,12 @@ fn signal_all(signals: &[Signal]) {
     signals.iter().for_each(|&signal| processes::signal(&all, signal));
 }
 
-fn spool_failure(cause: &std::io::Error) -> v1::Ending {
-    never_ran(Cause::NodeFault, format!("cannot spool its output: {cause}"))
+fn blame(v1::ending::FailedTask { node, rank, exit }: &v1::ending::FailedTask) -> Option<String> {
+    let how = match exit.and_then(v1::Exit::decode)? {
+        Exit::Code(code) => format!("exited with status {code}"),
+        Exit::Signal(signal) => format!("was killed by signal {signal}"),
+    };
+    Some(format!("task {rank} on {node} {how}, so the other tasks were stopped"))
 }
 
 fn exit(status: ExitStatus) -> Exit {

@@ -18,7 +18,7 @@ const MOST_READS_TO_DRAIN: usize = 32;
 /// How long the start of a line waits for its end, when other tasks could write in between.
 const LINE_PATIENCE: Duration = Duration::from_millis(200);
 /// How often a full spool is checked for room.
-const FULL_INTERVAL: Duration = Duration::from_millis(20);
+pub const FULL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A batch script, which writes straight to its files, has neither spool nor pipes.
 #[derive(Default)]
@@ -73,7 +73,8 @@ impl Streams {
     }
 
     /// Waits for output, for `others` or until `wake`, and spools what has come. A full spool leaves tasks blocked.
-    pub fn pump(&mut self, others: Vec<PollFd>, wake: Duration) -> io::Result<()> {
+    pub fn pump(&mut self, others: Vec<PollFd>, wake: Duration) {
+        let _ = self.flush();
         let full = self.spool.as_mut().is_some_and(|spool| !spool.has_room());
         let (pipes, due) = match full {
             true => (&[][..], clock::since_boot() + FULL_INTERVAL),
@@ -83,34 +84,46 @@ impl Streams {
         let mut events: Vec<_> = own.chain(others).collect();
         let _ = poll(&mut events, clock::timeout_until(wake.min(due)));
         let ready: Vec<_> = events[..pipes.len()].iter().map(|event| event.any() == Some(true)).collect();
-        self.spool_each(&ready, 1, self.keep_lines_whole)
+        self.spool_each(&ready, 1, self.keep_lines_whole);
     }
 
     /// Spools all that dead tasks have left in their pipes, even past the spool's cap.
-    pub fn drain(&mut self) -> io::Result<()> {
-        self.spool_each(&vec![true; self.pipes.len()], MOST_READS_TO_DRAIN, false)
+    pub fn drain(&mut self) {
+        self.spool_each(&vec![true; self.pipes.len()], MOST_READS_TO_DRAIN, false);
     }
 
-    fn spool_each(&mut self, ready: &[bool], reads: usize, hold: bool) -> io::Result<()> {
-        let Some(mut spool) = self.spool.take() else { return Ok(()) };
+    /// Adds a line of Berth's own to the standard error.
+    pub fn say(&mut self, line: &str) {
+        let _ = self.write(|spool| spool.append(Stream::Stderr, line.as_bytes()));
+    }
+
+    /// Fails while the disk does not take all that has been spooled.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.write(Writer::flush)
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
+        let Some(spool) = &mut self.spool else { return Ok(()) };
+        let (before, result) = (spool.written(), write(spool));
+        if spool.written() > before {
+            News::Output.send();
+        }
+        result
+    }
+
+    fn spool_each(&mut self, ready: &[bool], reads: usize, hold: bool) {
         let now = clock::since_boot();
         let mut pipes = std::mem::take(&mut self.pipes);
-        let mut any = false;
         for (pipe, &ready) in pipes.iter_mut().zip(ready) {
             if ready {
                 pipe.fill(reads);
             }
             let bytes = pipe.take(now, hold);
-            spool.append(pipe.stream, &bytes)?;
-            any |= !bytes.is_empty();
-        }
-        if any {
-            News::Output.send();
+            // What the disk does not take waits in the writer, which then has no room.
+            let _ = self.write(|spool| spool.append(pipe.stream, &bytes));
         }
         pipes.retain(|pipe| pipe.open);
-        // After an error both are gone, so the failure is told once.
-        (self.spool, self.pipes) = (Some(spool), pipes);
-        Ok(())
+        self.pipes = pipes;
     }
 }
 

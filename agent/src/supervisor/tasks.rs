@@ -2,28 +2,30 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
-use std::fs::{File, Permissions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use berth_ledger::{Exit, Writer};
+use berth_ledger::Exit;
+use berth_proto::report;
 use berth_proto::v1::{self, ending::Cause, work::Readers};
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use nix::unistd::{AccessFlags, Pid, eaccess};
+use nix::unistd::Pid;
 use prost::Message;
 
-use super::Job;
 use super::entry::Entry;
 use super::environment::Environment;
 use super::link::News;
-use super::stdio::{Files, Opener, Plumbing};
+use super::output_files::{Files, Opener};
+use super::stdio::Plumbing;
 use super::streams::Streams;
+use super::{Job, as_user};
 use crate::account::{Account, Refusal};
 use crate::files::{self, Survives};
 use crate::keeper::never_ran;
@@ -31,15 +33,37 @@ use crate::store::Source;
 
 type Started<T> = Result<T, v1::Ending>;
 
+/// Why a step's tasks did not all start.
+pub struct Failure {
+    /// Its detail may become the job's reason, which every user sees.
+    pub ending: v1::Ending,
+    /// For the job's own output. It may quote the command.
+    pub for_owner: Option<String>,
+}
+
+impl From<v1::Ending> for Failure {
+    fn from(ending: v1::Ending) -> Self {
+        Self { ending, for_owner: None }
+    }
+}
+
+/// What is opened for a step, as its user.
+struct Opened {
+    directory: Arc<File>,
+    /// For each task.
+    files: Vec<Files>,
+}
+
 /// Calls `started` with each task and its rank, also when a later one fails.
 pub fn start(
     job: &Job,
     order: &v1::StepOrder,
     plumbing: &mut Plumbing,
     mut started: impl FnMut(Pid, u32),
-) -> Started<()> {
+) -> Result<(), Failure> {
     let work = order.work.as_ref().ok_or_else(|| fault("it came without its work"))?;
-    work.validate().map_err(bad_work)?;
+    // The cause may quote a variable.
+    work.validate().map_err(|_| bad_work("this node's release cannot run its command, script or environment"))?;
     let account =
         Account::admit(&job.plan.assignment.user, &job.plan.allowed_users).map_err(|refusal| match refusal {
             Refusal::LookUp(..) => fault(refusal),
@@ -47,26 +71,15 @@ pub fn start(
         })?;
     let environment = Environment::new(&job.plan, order, work, &account);
     let commands = command_lines(job, work, &account)?;
-    let entry = Arc::new(Entry::new(&job.plan, account.clone()).map_err(fault)?);
+    let entry = Arc::new(Entry::new(&job.plan, work, account.clone()).map_err(fault)?);
     // Three descriptors for each task can pass the usual limit, which the tasks get back.
     getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(fault)?;
-    let prepare = || {
-        let entered = std::env::set_current_dir(&work.directory);
-        entered.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
-        // Of nodes that share a file, none may take it from under another.
-        let is_alone = order.total_tasks as usize <= order.tasks.len();
-        let mut opener = Opener::new(job.plan.assignment.replace_files && is_alone);
-        let prepare = |task: &v1::Task| {
-            let files = open_files(&mut opener, &job.plan.assignment, order, work, task).map_err(bad_work)?;
-            let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;
-            Ok((find_program(&words[0], environment.search_path())?, words, files))
-        };
-        order.tasks.iter().map(prepare).collect::<Started<Vec<_>>>()
-    };
-    let prepared = account.act(prepare).map_err(fault)??;
+    let Opened { directory, files } = open_as_user(job, order, work, &entry)?;
     if order.log_files.is_none() {
         let spool = job.folder.spool(order.number).create().map_err(fault)?;
         plumbing.streams = Streams::spooled(spool, order.tasks.len() as u32);
+    } else if let Some([_, Some(stderr)]) = files.first() {
+        plumbing.error_file = Some((stderr.try_clone().map_err(fault)?, account.clone()));
     }
     plumbing
         .input
@@ -76,10 +89,11 @@ pub fn start(
     files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Survives::Restart).map_err(fault)?;
     News::Output.send();
 
-    for (local_rank, (task, (program, words, files))) in order.tasks.iter().zip(prepared).enumerate() {
-        if !work.script.is_empty() {
-            plumbing.script_errors = files[1].as_ref().map(File::try_clone).transpose().map_err(fault)?;
+    for (local_rank, (task, files)) in order.tasks.iter().zip(files).enumerate() {
+        if let Some(limit) = job.plan.cgroup.reached_process_limit() {
+            return Err(bad_work(format!("it has all of the {limit} processes and threads that it may have")).into());
         }
+        let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;
         let terminal = work.terminal.filter(|_| task.rank == 0 && order.log_files.is_none());
         let reads = work.readers() == Readers::All || work.readers() == Readers::First && task.rank == 0;
         if work.label_lines {
@@ -91,42 +105,39 @@ pub fn start(
             None => plumbing.connect(&account, reads && work.terminal.is_none(), files),
         };
         let [stdin, stdout, stderr] = connected.map_err(fault)?;
-        let mut command = Command::new(&program);
-        command.arg0(&words[0]).args(&words[1..]).env_clear().envs(environment.of_task(local_rank, task));
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear().envs(environment.of_task(local_rank, task));
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        entry.clone().attach(&mut command, &job.plan.cpus_of(task), terminal.is_some());
-        let child = command.spawn().map_err(|cause| cannot_run(&words[0], &cause))?;
+        entry.clone().attach(&mut command, directory.clone(), &job.plan.cpus_of(task), terminal.is_some());
+        require_program(&mut command, &words[0], environment.search_path());
+        let child = command.spawn().map_err(|cause| cannot_run(job, work, &words[0], &cause))?;
         started(Pid::from_raw(child.id() as i32), task.rank);
     }
     Ok(())
 }
 
-/// A batch job's files, or a task's own.
-fn open_files(
-    opener: &mut Opener,
-    assignment: &v1::Assignment,
-    order: &v1::StepOrder,
-    work: &v1::Work,
-    task: &v1::Task,
-) -> Result<Files, String> {
-    if let Some(v1::LogFiles { stdout, stderr, append }) = &order.log_files {
-        // Of nodes that share a file, none may empty it: another may have written already.
-        let is_shared = order.total_tasks as usize > order.tasks.len();
-        return opener.open([stdout, if stderr.is_empty() { stdout } else { stderr }], *append || is_shared);
-    }
-    let patterns = work.task_files.clone().unwrap_or_default();
-    let writer = Writer {
-        id: assignment.id.unwrap_or_default().allocation,
-        user: &assignment.user,
-        name: &assignment.name,
-        step: Some(order.slurm_number),
-        node: assignment.share.as_ref().map(|share| share.name.as_str()),
-        node_number: order.node_rank,
-        rank: task.rank,
-        task: assignment.array_task.map(Into::into),
-        is_whole_array: false,
+fn open_as_user(job: &Job, order: &v1::StepOrder, work: &v1::Work, entry: &Entry) -> Started<Opened> {
+    let open = || {
+        if !work.script.is_empty() {
+            File::open(&job.script).map_err(|cause| {
+                let (user, path) = (&job.plan.assignment.user, job.script.display());
+                fault(format!("{user} cannot read {path}: {cause}; let users pass through the folders above it"))
+            })?;
+        }
+        let here = |()| OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(".");
+        let directory = std::env::set_current_dir(&work.directory).and_then(here);
+        let directory =
+            directory.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
+        let (mut opener, mut opened) = (Opener::new(&job.plan.assignment, order, work), vec![Some(directory)]);
+        for task in &order.tasks {
+            opened.extend(opener.open(task).map_err(bad_work)?);
+        }
+        Ok(opened)
     };
-    opener.open([&writer.expand(&patterns.stdout), &writer.expand(&patterns.stderr)], patterns.append)
+    let mut opened = as_user::run(|| entry.confine(), None, open)?.into_iter();
+    let directory = opened.next().flatten().ok_or_else(|| fault("its directory was not opened"))?.into();
+    let files = order.tasks.iter().map(|_| [opened.next().flatten(), opened.next().flatten()]).collect();
+    Ok(Opened { directory, files })
 }
 
 fn bad_work(detail: impl Display) -> v1::Ending {
@@ -138,15 +149,19 @@ fn fault(detail: impl Display) -> v1::Ending {
 }
 
 /// With the statuses that a shell gives.
-fn cannot_run(program: &OsStr, cause: &io::Error) -> v1::Ending {
-    let detail = format!("cannot run {program:?}: {cause}");
-    match cause.raw_os_error() {
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | Entry::FAILED) => fault(detail),
-        _ => {
-            let status = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
-            v1::Ending { exit: Some(Exit::Code(status).into()), ..bad_work(detail) }
-        }
-    }
+fn cannot_run(job: &Job, work: &v1::Work, program: &OsStr, cause: &io::Error) -> Failure {
+    let what = if work.script.is_empty() { "its command" } else { "its script's interpreter" };
+    let with_status = |status, detail| v1::Ending { exit: Some(Exit::Code(status).into()), ..bad_work(detail) };
+    let failed = format!("{what} could not be run: {cause}");
+    let ending = match cause.raw_os_error() {
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | Entry::FAILED) => fault(failed),
+        Some(libc::ENOENT) => with_status(127, format!("{what} was not found")),
+        _ => with_status(126, failed),
+    };
+    let (mut quoted, node) = (format!("{program:?}"), job.node());
+    report::truncate(&mut quoted);
+    let cause = if cause.kind() == ErrorKind::NotFound { "command not found".into() } else { cause.to_string() };
+    Failure { ending, for_owner: Some(format!("on {node}: cannot run {quoted}: {cause}")) }
 }
 
 /// A script's interpreter is started directly, as the kernel would, so the data folder may be mounted `noexec`.
@@ -158,10 +173,6 @@ fn command_lines(job: &Job, work: &v1::Work, account: &Account) -> Started<Vec<V
     let path = &job.script;
     write_script(path, &work.script, account)
         .map_err(|cause| fault(format!("cannot write {}: {cause}", path.display())))?;
-    account.act(|| File::open(path)).flatten().map_err(|cause| {
-        let (user, path) = (&account.name, path.display());
-        fault(format!("{user} cannot read {path}: {cause}; let users pass through the folders above it"))
-    })?;
     let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
     let (interpreter, option) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
     let option = Some(option.trim_ascii()).filter(|option| !option.is_empty());
@@ -176,13 +187,17 @@ fn write_script(path: &Path, script: &[u8], account: &Account) -> io::Result<()>
     fchown(file, Some(account.uid.as_raw()), None)
 }
 
-/// `execvp` would report a missing command as "permission denied" if any folder of the path is closed to the user.
-fn find_program(name: &OsStr, search_path: &OsStr) -> Started<PathBuf> {
+/// `execvp` would report a missing command as "permission denied" if any folder of the path is closed to the user. So
+/// the task looks first, once it is that user and in its directory.
+fn require_program(command: &mut Command, name: &OsStr, search_path: &OsStr) {
     if name.as_bytes().contains(&b'/') {
-        return Ok(name.into());
+        return;
     }
-    let candidates = std::env::split_paths(search_path).map(|folder| Path::new(".").join(folder).join(name));
-    let found: Vec<_> = candidates.filter(|path| path.is_file()).collect();
-    let best = found.iter().find(|path| eaccess(*path, AccessFlags::X_OK).is_ok()).or(found.first());
-    best.cloned().ok_or_else(|| cannot_run(name, &io::Error::new(ErrorKind::NotFound, "command not found")))
+    let candidates: Vec<_> = std::env::split_paths(search_path).map(|folder| folder.join(name)).collect();
+    let look = move || match candidates.iter().any(|path| path.is_file()) {
+        true => Ok(()),
+        false => Err(io::Error::from_raw_os_error(libc::ENOENT)),
+    };
+    // SAFETY: the shepherd has one thread, so its child may do anything.
+    unsafe { command.pre_exec(look) };
 }

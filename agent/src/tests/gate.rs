@@ -1,5 +1,5 @@
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -69,7 +69,20 @@ fn a_lock_is_never_taken_through_a_link_or_outside_its_folder() {
     symlink(&target, folder.path().join("GPU-a.lock")).unwrap();
     fs::hard_link(&target, folder.path().join("GPU-b.lock")).unwrap();
     let faults = Gate::simulated(folder.path().into()).claim(&gpus(&["GPU-a", "GPU-b", "./GPU-c"]), ALONE).unwrap_err();
-    assert_eq!(faults.len(), 3);
+    assert_eq!(Vec::from_iter(faults.keys()), ["./GPU-c"]);
+    let inode = |name| fs::symlink_metadata(folder.path().join(name)).map(|found| (found.is_file(), found.nlink()));
+    assert_eq!(["GPU-a.lock", "GPU-b.lock", "precious"].map(|name| inode(name).unwrap()), [(true, 1); 3]);
+    assert_eq!(fs::read_to_string(target).unwrap(), "text");
+}
+
+#[test]
+fn a_lock_that_anybody_could_open_still_counts_while_its_supervisor_lives() {
+    let mut bench = super::bench::Bench::new();
+    bench.order(Some(&bench.job("echo $$ >pid; sleep 600")));
+    bench.pid("pid");
+    fs::set_permissions(bench.path("data/locks/GPU-a.lock"), fs::Permissions::from_mode(0o666)).unwrap();
+    let faults = bench.gate().claim(&gpus(&["GPU-a"]), ALONE).unwrap_err();
+    assert!(faults["GPU-a"].starts_with("another job holds its lock"));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::spool::{Reader, Spool, Stream};
 const WINDOW: u64 = 3200;
 
 fn spool(folder: &TempDir) -> Spool {
-    let mut spool = Spool::at(folder.path().join("spool"));
+    let mut spool = Spool::at(folder.path().join("spool"), folder.path().join("throttled"));
     (spool.window, spool.reserve) = (WINDOW, 0);
     spool
 }

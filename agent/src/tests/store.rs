@@ -1,11 +1,12 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
+use prost::Message;
 use tempfile::TempDir;
 
 use crate::Error;
-use crate::keeper::AttemptKey;
-use crate::store::{KEPT, Store};
+use crate::keeper::{AttemptKey, Record};
+use crate::store::{AttemptFolder, Attempts, KEPT, Source, Store};
 
 #[test]
 fn a_data_folder_has_one_agent_at_a_time_and_keeps_its_identity() {
@@ -88,4 +89,50 @@ fn results_outlast_the_output_and_an_ending_stands_in_for_one_that_was_lost() {
         Vec::from_iter(attempts.results(2, &[lost]).iter().map(|result| result.id.unwrap().allocation))
     };
     assert_eq!([0, 8, 31].map(after_days), [vec![2, 1], vec![1], vec![]]);
+}
+
+/// An attempt of `user` whose steps from 1 on have each spooled this many MiB.
+fn with_output(attempts: &Attempts, allocation: u64, user: &str, steps: &[usize]) -> AttemptFolder {
+    let folder = attempts.folder(AttemptKey { epoch: 1, allocation, number: 1 });
+    fs::create_dir(&folder.0).unwrap();
+    let assignment = berth_proto::v1::Assignment { user: user.into(), ..Default::default() };
+    fs::write(folder.record(), Record { assignment, ..Default::default() }.encode_to_vec()).unwrap();
+    for (step, mib) in (1..).zip(steps) {
+        fs::write(folder.source(step), Source { user: user.into(), files: None }.encode_to_vec()).unwrap();
+        folder.spool(step).create().unwrap().append(crate::spool::Stream::Stdout, &vec![b'x'; mib << 20]).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn a_user_with_much_output_loses_or_waits_for_only_their_own() {
+    let data = TempDir::new().unwrap();
+    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let (now, mut keep) = (SystemTime::now(), KEPT);
+    keep.bytes = 6 << 20;
+    let forgotten = [(1, "ana", 1), (2, "bo", 3), (3, "bo", 3), (4, "bo", 3)].map(|(id, user, mib)| {
+        let folder = with_output(&attempts, id, user, &[mib]);
+        folder.forget().unwrap();
+        File::open(&folder.0).unwrap().set_modified(now - Duration::from_secs(3600 / id)).unwrap();
+        folder
+    });
+    let running = [with_output(&attempts, 5, "ana", &[2]), with_output(&attempts, 6, "bo", &[2, 2, 2, 2])];
+    attempts.prune(keep, now).unwrap();
+    assert_eq!(forgotten.map(|folder| folder.0.exists()), [true, false, false, true]);
+    let mut writers = running.each_ref().map(|folder| folder.spool(9).create().unwrap());
+    writers.iter_mut().for_each(|writer| writer.append(crate::spool::Stream::Stdout, &[b'x'; 1 << 20]).unwrap());
+    assert_eq!(writers.each_mut().map(|writer| writer.has_room()), [true, false]);
+}
+
+#[test]
+fn steps_without_number_leave_a_bounded_amount_behind() {
+    let data = TempDir::new().unwrap();
+    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let folder = with_output(&attempts, 1, "ana", &[0; 200]);
+    (1..=200).for_each(|step| fs::write(folder.ending_file(step), "").unwrap());
+    let mut keep = KEPT;
+    keep.bytes = 64 << 10;
+    attempts.prune(keep, SystemTime::now()).unwrap();
+    assert!(fs::read_dir(&folder.0).unwrap().count() < 100);
+    assert!(folder.source(200).exists() && folder.last_evicted_step() > 150);
 }

@@ -103,9 +103,9 @@ fn a_script_writes_to_its_files_and_is_removed() {
 fn work_that_cannot_start_says_why() {
     type Spoil = fn(&mut v1::Assignment);
     let cases: [(Spoil, Option<u8>, &str); 7] = [
-        (|job| work(job).arguments = vec!["no-such-tool".into()], Some(127), r#""no-such-tool": command not found"#),
+        (|job| work(job).arguments = vec!["no-such-tool".into()], Some(127), "its command was not found"),
         (|job| work(job).arguments = vec!["/etc/passwd".into()], Some(126), "Permission denied"),
-        (|job| work(job).script = b"#!/no/shell\n".into(), Some(127), r#""/no/shell""#),
+        (|job| work(job).script = b"#!/no/shell\n".into(), Some(127), "interpreter was not found"),
         (|job| work(job).directory = "/no/folder".into(), None, r#"cannot enter the directory "/no/folder""#),
         (
             |job| job.steps[0].log_files = Some(v1::LogFiles { stdout: "/no/file".into(), ..Default::default() }),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use berth_agent::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 use berth_formats::idset;
 use berth_ledger::{Label, NodeName};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::AccessFlags;
 
 use super::settings::missing;
@@ -90,12 +91,16 @@ impl Agent {
         if let Some(xid) = self.fatal_xids.iter().flatten().find(is_harmless) {
             return Err(Failure::usage(format_args!("Xid {xid} is in both fatal_xids and harmless_xids")));
         }
+        if self.processes_per_core == Some(0) {
+            return Err(Failure::usage("processes_per_core: give at least 1"));
+        }
         Ok(RealNode {
             nvml_library: self.nvml_library.clone().or_else(|| files::path_variable(NVML_VARIABLE)),
             sysroot: self.sysroot.as_deref().map(files::absolute).transpose()?,
             lock_directory: self.lock_directory.clone(),
             cgroup: self.cgroup.clone(),
             unconfined: self.unconfined.unwrap_or_default(),
+            processes_per_core: self.processes_per_core,
             gpu_rules: GpuRules {
                 allowed_processes: self.allow_processes.clone().unwrap_or_default(),
                 kill_strangers: self.kill_strangers.unwrap_or_default(),
@@ -113,6 +118,8 @@ impl Agent {
 }
 
 pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
+    // Users must be able to read their jobs' cgroups and not to write to them, whoever started the agent.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let given = flags.over_file(global)?;
     let (enrolment, named) = (given.enrolment(), given.own.controllers.clone().unwrap_or_default());
     if named.is_empty() && enrolment.files.iter().any(Option::is_some) {

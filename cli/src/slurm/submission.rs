@@ -63,6 +63,8 @@ impl Submission {
     pub fn work(&self, session: &Session, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
         let mut work = request::work(session, &self.job, script, arguments)?;
         work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(super::cluster_name);
+        // For its steps, which would otherwise add to their files when the job runs again.
+        work.environment.extend(self.job.truncate.then(|| ("SLURM_OPEN_MODE".to_owned(), "t".to_owned())));
         work.environment.remove(GPU_BIND_VARIABLE);
         work.environment.extend(self.gpu_bind.clone().map(|(text, _)| (GPU_BIND_VARIABLE.to_owned(), text)));
         // A job that gets none of the submitter's variables must still find `srun`.

@@ -66,7 +66,7 @@ pub struct Agent {
     /// NVIDIA's management library [default: $BERTH_NVML_LIBRARY, or the system's]
     #[arg(long, value_name = "FILE", help_heading = REAL)]
     pub nvml_library: Option<PathBuf>,
-    /// The folder for the lock of each GPU, which all agents on this machine must share
+    /// The folder for the lock of each GPU, which all agents on this machine must share; it is made private
     #[arg(long, value_name = "DIR", help_heading = REAL)]
     pub lock_directory: Option<PathBuf>,
     /// Cores kept for the system, such as 0-1
@@ -86,6 +86,10 @@ pub struct Agent {
     /// The cgroup (v2) under which jobs go, such as one that systemd delegates [default: the root]
     #[arg(long, value_name = "PATH", help_heading = REAL)]
     pub cgroup: Option<PathBuf>,
+    /// The most processes and threads that a job may have for each of its cores [default: a third of what this
+    /// machine allows, divided among its cores]
+    #[arg(long, value_name = "N", help_heading = REAL)]
+    pub processes_per_core: Option<u32>,
     /// Make no cgroups, even as root
     #[arg(long, num_args = 0, default_missing_value = "true", help_heading = REAL)]
     pub unconfined: Option<bool>,
@@ -127,7 +131,7 @@ impl OwnSettings for Agent {
 }
 
 /// The keys that a simulated node has no use for.
-pub const ONLY_FOR_REAL: [&str; 15] = [
+pub const ONLY_FOR_REAL: [&str; 16] = [
     "nvml_library",
     "lock_directory",
     "reserved_cores",
@@ -135,6 +139,7 @@ pub const ONLY_FOR_REAL: [&str; 15] = [
     "features",
     "rack",
     "cgroup",
+    "processes_per_core",
     "unconfined",
     "sysroot",
     "allow_processes",

@@ -1,0 +1,23 @@
+//! A bound, for each user, on how many of something the agent holds at once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Semaphore;
+
+#[derive(Clone)]
+pub struct Allowance {
+    each: usize,
+    users: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
+}
+
+impl Allowance {
+    pub fn new(each: usize) -> Self {
+        Self { each, users: Arc::default() }
+    }
+
+    pub fn of(&self, user: &str) -> Arc<Semaphore> {
+        let mut users = self.users.lock().expect("no panic under this lock");
+        users.entry(user.into()).or_insert_with(|| Arc::new(Semaphore::new(self.each))).clone()
+    }
+}

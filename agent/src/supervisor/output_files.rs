@@ -1,0 +1,101 @@
+//! Opening the files that a step's tasks write to. It runs [as the user](super::as_user).
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+
+use berth_ledger::Writer;
+use berth_proto::v1;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc;
+use tempfile::NamedTempFile;
+
+/// Standard output and error, where they go to files.
+pub type Files = [Option<File>; 2];
+
+/// Opens each path once, however many streams name it.
+pub struct Opener<'a> {
+    assignment: &'a v1::Assignment,
+    order: &'a v1::StepOrder,
+    /// A batch job's paths, or the patterns of each task's own.
+    names: v1::LogFiles,
+    /// What a file holds already stays.
+    keeps: bool,
+    /// A new file takes the place of the old, so that whoever still has that one open cannot write to it.
+    replaces: bool,
+    opened: BTreeMap<String, File>,
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(assignment: &'a v1::Assignment, order: &'a v1::StepOrder, work: &v1::Work) -> Self {
+        let names = order.log_files.clone().or_else(|| work.task_files.clone()).unwrap_or_default();
+        // Of nodes that share a file, none may empty or replace it: another may have written already.
+        let spans_nodes = order.total_tasks as usize > order.tasks.len();
+        let is_rerun = assignment.id.unwrap_or_default().number > 1;
+        let keeps = names.append || spans_nodes && order.log_files.is_some() || is_rerun && !work.truncate_on_rerun;
+        // A file that the user asked to append to may be other jobs' too.
+        let replaces = assignment.replace_files && !spans_nodes && !names.append;
+        Self { assignment, order, names, keeps, replaces, opened: BTreeMap::new() }
+    }
+
+    pub fn open(&mut self, task: &v1::Task) -> Result<Files, String> {
+        let [stdout, stderr] = self.paths(task);
+        let mut open = |path: &str| {
+            let opened = (!path.is_empty()).then(|| self.open_once(path)).transpose();
+            opened.map_err(|cause| format!("cannot write to {path:?}: {cause}"))
+        };
+        Ok([open(&stdout)?, open(&stderr)?])
+    }
+
+    /// An empty path is no file.
+    fn paths(&self, task: &v1::Task) -> [String; 2] {
+        let (assignment, order, v1::LogFiles { stdout, stderr, .. }) = (self.assignment, self.order, &self.names);
+        if order.log_files.is_some() {
+            return [stdout, if stderr.is_empty() { stdout } else { stderr }].map(String::clone);
+        }
+        let writer = Writer {
+            id: assignment.id.unwrap_or_default().allocation,
+            user: &assignment.user,
+            name: &assignment.name,
+            step: Some(order.slurm_number),
+            node: assignment.share.as_ref().map(|share| share.name.as_str()),
+            node_number: order.node_rank,
+            rank: task.rank,
+            task: assignment.array_task.map(Into::into),
+            is_whole_array: false,
+        };
+        [stdout, stderr].map(|pattern| writer.expand(pattern))
+    }
+
+    fn open_once(&mut self, path: &str) -> io::Result<File> {
+        if !self.opened.contains_key(path) {
+            if self.replaces {
+                // If it cannot be replaced, it is opened as usual.
+                let _ = replace(path, self.keeps);
+            }
+            // Without O_NONBLOCK, opening a FIFO that nobody reads would never return.
+            let flags = libc::O_NONBLOCK | libc::O_NOCTTY | if self.keeps { 0 } else { libc::O_TRUNC };
+            let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(path)?;
+            fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+            self.opened.insert(path.into(), file);
+        }
+        self.opened[path].try_clone()
+    }
+}
+
+/// Puts a copy, or an empty file, with the same mode in place of a regular one. A link to it stays a link.
+fn replace(path: &str, copies: bool) -> io::Result<()> {
+    let target = fs::canonicalize(path)?;
+    let old = fs::metadata(&target)?;
+    if old.is_file() && !old.permissions().readonly() {
+        let mut new = NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+        if copies {
+            // No more than it held, since its writer may be faster than the copy.
+            io::copy(&mut io::Read::take(File::open(&target)?, old.len()), new.as_file_mut())?;
+        }
+        new.as_file().set_permissions(old.permissions())?;
+        new.persist(&target)?;
+    }
+    Ok(())
+}
