@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use berth_ledger::Span;
 use berth_proto::trust::{Key, Order, Signer};
-use berth_proto::{Identity, v1};
+use berth_proto::{Identity, private_folder, v1};
 
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, PRIVATE, PUBLIC, SETTINGS_MIB};
@@ -30,10 +30,15 @@ impl Pair {
 
     pub fn write(&self, cert: &str, key: &str) -> Result<()> {
         [&self.cert, &self.key].into_iter().try_for_each(|path| refuse_to_replace(path))?;
-        self.key.parent().map(files::make_folder).transpose()?;
+        self.key.parent().map(make_key_folder).transpose()?;
         files::create(&self.key, key, PRIVATE)?;
         files::create(&self.cert, cert, PUBLIC)
     }
+}
+
+/// One that exists may be in use for other things, so it keeps its mode. The key itself is private.
+pub fn make_key_folder(path: &Path) -> Result<()> {
+    private_folder::make_if_missing(path).context(format_args!("cannot make the folder {}", path.display()))
 }
 
 /// With the role, since one machine may be both a controller and a node.

@@ -1,7 +1,5 @@
 //! Trades a join token for credentials, in a folder that then serves as a client file's.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,6 +7,7 @@ use berth_proto::trust::{self, JoinToken, Key};
 use berth_proto::{Role, v1};
 
 use super::CA_CERT;
+use super::authority::make_key_folder;
 use crate::client_file::{self, ClientFile};
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, PRIVATE, SETTINGS_MIB};
@@ -45,9 +44,7 @@ pub async fn join(
     if token.role != Role::Controller && !hosts.is_empty() {
         return Err(Failure::usage("--host is for a controller, since no other role is dialled"));
     }
-    folder.parent().map(files::make_folder).transpose()?;
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.context(format_args!("cannot make the folder {}", folder.display()))?;
+    make_key_folder(folder)?;
     // The key of an interrupted try is kept: by it the cluster knows a repeat from a second use of the token.
     let key_path = folder.join(KEY);
     if !key_path.exists() {

@@ -1,12 +1,15 @@
 //! A dev cluster's data folder: its lock, ports, fleet, certificates and settings.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
 use berth_proto::{Address, Identity, Role};
+use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 use super::children::Daemon;
@@ -74,7 +77,13 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let (path, cannot_use) = (files::absolute(path)?, format!("cannot use the data folder {}", path.display()));
-        let lock = fs::create_dir_all(&path).and_then(|()| File::create(path.join("dev.lock"))).context(&cannot_use)?;
+        // Under root, other users' jobs must reach their scripts in the agents' folders.
+        let mode = if Uid::effective().is_root() { OTHERS_PASS } else { OWNER_ONLY };
+        let open_lock = |()| {
+            let lock = File::create(path.join("dev.lock"))?;
+            lock.set_permissions(Permissions::from_mode(files::PRIVATE)).map(|()| lock)
+        };
+        let lock = private_folder::make(&path, mode).and_then(open_lock).context(&cannot_use)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 Err("it is locked by another `berth dev`; stop that, or give another --data".into())
@@ -87,7 +96,9 @@ impl Folder {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
             removed => removed.context(&cannot_use)?,
         }
-        [LOGS, SETTINGS].into_iter().try_for_each(|name| files::make_folder(&path.join(name)))?;
+        for name in [LOGS, SETTINGS, CERTS] {
+            private_folder::make(&path.join(name), OWNER_ONLY).context(&cannot_use)?;
+        }
         let certs = path.join(CERTS);
         if !certs.join(CA_CERT).exists() {
             Authority::create(&certs)?;
