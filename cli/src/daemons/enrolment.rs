@@ -1,21 +1,21 @@
 //! Where a daemon's credentials come from: files that its settings name, or a join token.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
 use berth_proto::refusal::Reason;
 use berth_proto::trust::{self, JoinToken};
 use berth_proto::{Address, Credentials, Identity, Role, describe};
 use futures::future::join_all;
 
+use super::command_line;
 use super::settings::missing;
 use crate::cert::{CA_CERT, Pair, TOKEN_VARIABLE, has_used, join};
 use crate::client_file::{self, ClientFile};
 use crate::failure::{Context, Failure, Result};
-use crate::files;
 use crate::session::probe;
+use crate::terminal;
 
 const FOLDER: &str = "tls";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -99,8 +99,17 @@ impl Enrolment {
     }
 
     pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
-        if let Some(token) = self.unused_token()? {
+        let token = self.unused_token()?;
+        // A token may admit any number of hosts, and stays good after this one has joined.
+        if let Some(text) = self.token.as_deref().filter(|text| self.parse_token(text).is_ok())
+            && let Err(cause) = command_line::hide(text)
+        {
+            terminal::warn(format_args!("cannot hide the token from `ps`: {cause}; use {TOKEN_VARIABLE} instead"));
+        }
+        if token.is_some() || self.data.is_dir() {
             make_data_folder(&self.data, self.role)?;
+        }
+        if let Some(token) = token {
             join(&token, self.name.clone(), Vec::new(), &self.data.join(FOLDER), patience).await?;
             return self.find();
         }
@@ -131,7 +140,6 @@ async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool 
 
 /// With the mode that the daemon itself would give it: jobs' users must pass through an agent's.
 fn make_data_folder(data: &Path, role: Role) -> Result<()> {
-    data.parent().map(files::make_folder).transpose()?;
-    let made = DirBuilder::new().recursive(true).mode(if role == Role::Agent { 0o711 } else { 0o700 }).create(data);
-    made.context(format_args!("cannot make the data folder {}", data.display()))
+    let made = private_folder::make(data, if role == Role::Agent { OTHERS_PASS } else { OWNER_ONLY });
+    made.context(format_args!("cannot use the data folder {}", data.display()))
 }

@@ -1,6 +1,7 @@
 //! `berth controller`, `berth agent` and `berth login-node`: their settings, logs and signals. The work is in their own crates.
 
 pub mod agent;
+mod command_line;
 pub mod controller;
 pub mod enrolment;
 mod logging;
