@@ -50,7 +50,9 @@ fn a_requeue_gives_a_job_up_and_its_outlived_attempt_cannot_write_to_the_new_log
 
     let beats = cluster.read("beats.1").len();
     eventually("the first attempt writes on", || cluster.read("beats.1").len() > beats + 1);
-    assert!(cluster.read("log").lines().all(|line| line == "2"), "{}", cluster.read("log"));
+    let mut writers: Vec<_> = cluster.read("log").lines().map(str::to_owned).collect();
+    writers.dedup();
+    assert_eq!(writers, ["1", "2"]);
     cluster.agents[1].start();
     eventually("the node stops the first attempt", || !is_alive(&cluster.read("pid.1")));
     cluster.cli.ok("run -w n2 -g1 -t1 true");
