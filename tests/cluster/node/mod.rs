@@ -17,6 +17,7 @@ use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::Value;
 
 use crate::harness::{Cluster, until};
+pub use confinement::cgroups_of;
 
 /// A cluster whose one node, `n1`, is this machine.
 struct Node {
@@ -81,7 +82,7 @@ fn cgroup_mounts() -> Vec<PathBuf> {
 }
 
 /// A container's hierarchies may be read-only inside a folder that is not.
-fn can_confine() -> bool {
+pub fn can_confine() -> bool {
     let can = Uid::effective().is_root() && cgroup_mounts().iter().any(|it| access(it, AccessFlags::W_OK).is_ok());
     if !can {
         eprintln!("skipped: this needs root, and cgroups that can be written");
@@ -90,7 +91,7 @@ fn can_confine() -> bool {
 }
 
 /// Makes the device files in `folder`, and a program `probe` that prints those which the kernel lets it at.
-fn make_devices(cluster: &Cluster, folder: &Path, numbers: impl IntoIterator<Item = (u64, u64)>) {
+pub fn make_devices(cluster: &Cluster, folder: &Path, numbers: impl IntoIterator<Item = (u64, u64)>) {
     fs::create_dir_all(folder).unwrap();
     for (major, minor) in numbers {
         let path = folder.join(format!("{major}:{minor}"));

@@ -1,1 +1,0 @@
-//! Nothing that a job does gets past its confinement, or harms its node.
