@@ -9,6 +9,7 @@ use berth_formats::script::{self, Script};
 use berth_ledger::JobName;
 use berth_proto::v1;
 use jiff::ZonedDateTime;
+use nix::sys::stat::{Mode, umask};
 
 use crate::failure::{Context, Failure, Result};
 use crate::session::Session;
@@ -47,7 +48,8 @@ pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
 }
 
 pub fn ignore_log_flags(job: &Job, why: &str) {
-    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", job.append)], why);
+    let has_mode = job.append || job.truncate;
+    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)], why);
     ignore([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
 }
 
@@ -75,9 +77,26 @@ pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String
     let is_script = !script.is_empty();
     ignore([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
     let stops_on_failure = !is_script && job.kill_on_bad_exit.unwrap_or(true);
-    let work = v1::Work { script, arguments, environment, directory, stops_on_failure, ..Default::default() };
+    let (umask, truncate_on_rerun) = (Some(own_umask()), job.truncate);
+    let work = v1::Work {
+        script,
+        arguments,
+        environment,
+        directory,
+        stops_on_failure,
+        umask,
+        truncate_on_rerun,
+        ..Default::default()
+    };
     work.validate().map_err(Failure::usage)?;
     Ok(work)
+}
+
+/// It can be read only by setting it.
+fn own_umask() -> u32 {
+    let own = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(own);
+    own.bits()
 }
 
 fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<(String, String)> {

@@ -118,7 +118,7 @@ pub struct JobFlags {
     /// File for standard error [default: with the output]
     #[arg(short = 'e', long, value_name = "FILE", help_heading = JOB)]
     error: Option<String>,
-    /// What to do with files that exist: append or truncate [default: truncate]
+    /// What to do with files that exist: append or truncate [default: truncate, and append when a job runs again]
     #[arg(long, value_name = "MODE", help_heading = JOB)]
     open_mode: Option<String>,
     /// Environment to pass on: ALL, NONE, or a list of ALL, NAME and NAME=value [default: ALL]
