@@ -25,6 +25,13 @@ Examples:
   berth drain gpu01 --gpu 3 --reason 'memory errors'
   berth drain gpu01 --at 'tomorrow 08:00' --until 'tomorrow 12:00' --reason firmware";
 
+const RESUME_HELP: &str = "\
+A GPU that was drained by itself, or has failed, stays out of service until --gpu names it.
+
+Examples:
+  berth resume gpu01
+  berth resume gpu01 --gpu 3";
+
 #[derive(Args)]
 pub struct Target {
     /// The node's name
@@ -53,11 +60,11 @@ pub struct DrainArgs {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  berth resume gpu01")]
+#[command(after_help = RESUME_HELP)]
 pub struct ResumeArgs {
     #[command(flatten)]
     target: Target,
-    /// Only this GPU: its UUID or index [default: the node and all of its GPUs]
+    /// Only this GPU: its UUID or index [default: the node]
     #[arg(long)]
     gpu: Option<String>,
 }
@@ -96,25 +103,26 @@ pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
 pub async fn resume(global: &Global, args: ResumeArgs) -> Result<ExitCode> {
     let (client, (key, node)) = (&Session::open(global)?.client, args.target.key_and_node());
     let request = v1::ResumeRequest { key, node, gpu: args.gpu.unwrap_or_default(), ..Default::default() };
-    let (affected, outcome) = (affected(call!(client.fleet.resume(request)), &request.key)?, "is no longer drained");
+    let answer = call!(client.fleet.resume(request)).map_err(|error| write_failure(error, &request.key))?;
+    let (affected, outcome) = (answer.affected, "is no longer drained");
     let status = terminal::print(global, &Maintained { node: &request.node, gpu: &request.gpu, outcome, affected })?;
-    if request.gpu.is_empty() {
-        let nodes = crate::session::list_nodes(client, false).await?;
-        nodes
-            .iter()
-            .filter(|node| node.hardware.iter().any(|it| it.name == request.node))
-            .for_each(warn_of_what_remains);
-    }
+    answer.node.iter().for_each(|node| warn_of_what_remains(node, &request.gpu));
     Ok(status)
 }
 
-fn warn_of_what_remains(node: &v1::Node) {
-    if !node.reason.is_empty() {
-        terminal::warn(format_args!("it still takes no work: {}", node.reason));
+/// `resumed` is the GPU that was named, if one was. Its agent may not yet have cleared its fault.
+pub fn warn_of_what_remains(node: &v1::Node, resumed: &str) {
+    let Some(v1::Hardware { name, gpus, .. }) = &node.hardware else { return };
+    if node.state() != v1::node::State::Up {
+        terminal::warn(format_args!("node {name}: it still takes no work: {}", node.reason));
     }
-    let gpus = node.hardware.iter().flat_map(|hardware| &hardware.gpus).zip(&node.gpus);
-    for (gpu, v1::GpuStatus { fault, .. }) in gpus.filter(|(_, status)| !status.fault.is_empty()) {
-        terminal::warn(format_args!("GPU {0} is still out of service: {fault}; `--gpu {0}` resumes it", gpu.index));
+    for (v1::Gpu { index, uuid, .. }, v1::GpuStatus { fault, .. }) in gpus.iter().zip(&node.gpus) {
+        if !fault.is_empty() && uuid != resumed && resumed.parse() != Ok(*index) {
+            terminal::warn(format_args!(
+                "GPU {index} of {name} is still out of service: {fault}; once it is mended, \
+                 `berth resume {name} --gpu {index}` returns it"
+            ));
+        }
     }
 }
 

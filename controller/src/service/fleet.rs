@@ -118,16 +118,20 @@ impl Service {
         let why = if caller.why.is_empty() { reason } else { caller.why.clone() };
         let subject = gpu.map_or(format!("node {node}"), |gpu| format!("GPU {gpu} of node {node}"));
         Caller { why, ..caller }.intends(verb, subject);
+        let named = node.clone();
         let ids = self
-            .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &node, order))
+            .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &named, order))
             .await?
             .map_err(status)?;
-        let affected = self.controller.read(move |committed, tables| {
+        let response = self.controller.read(move |committed, tables| {
+            let ledger = &committed.state.ledger;
             let found =
                 ids.into_iter().take(MOST_AFFECTED_SHOWN).filter_map(|id| committed.state.find(tables, id).transpose());
-            found.map(|allocation| Ok(describe(&committed.state.ledger, &*allocation?))).collect::<io::Result<_>>()
+            let affected = found.map(|allocation| Ok(describe(ledger, &*allocation?))).collect::<io::Result<_>>()?;
+            let node = ledger.fleet().node(node.as_str()).map(|node| describe_node(ledger, node));
+            Ok(v1::MaintenanceResponse { affected, node })
         });
-        Ok(Response::new(v1::MaintenanceResponse { affected: affected.await? }))
+        response.await.map(Response::new)
     }
 }
 

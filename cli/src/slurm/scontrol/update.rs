@@ -8,6 +8,7 @@ use berth_proto::{Client, convert, v1};
 use jiff::ZonedDateTime;
 
 use super::keyword;
+use crate::commands::maintenance::warn_of_what_remains;
 use crate::failure::{Context, Failure, Result};
 use crate::render::optional;
 use crate::session::{self, call, fresh_key};
@@ -116,7 +117,7 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
             call!(client.fleet.drain(request))?;
         } else {
             let request = v1::ResumeRequest { key, node, reason, ..Default::default() };
-            call!(client.fleet.resume(request))?;
+            call!(client.fleet.resume(request))?.node.iter().for_each(|node| warn_of_what_remains(node, ""));
         }
     }
     Ok(())
