@@ -212,6 +212,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         user: submission.user.to_string(),
         name: submission.name.to_string(),
         share: share.map(Into::into),
+        is_reservation: submission.kind == Kind::Reservation,
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,
         record: Vec::new(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_proto::v1::{self, ending::Cause};
 
 use super::{Attempt, Phase, Progress};
-use crate::keeper::{Machine, SUPERVISOR_PATIENCE, Supervision, never_ran};
+use crate::keeper::{Instruction, Machine, SUPERVISOR_PATIENCE, Supervision, never_ran};
 
 impl Attempt {
     /// One that is ending already keeps the cause that it has.
@@ -14,10 +14,24 @@ impl Attempt {
         if is_over || self.closure.is_some() || !matches!(self.phase, Phase::Supervised { .. }) {
             return;
         }
+        if self.assignment.is_reservation {
+            return self.stop_steps_on(|gpu| loss(gpu).is_some());
+        }
         let lost = self.gpus().find_map(|gpu| Some(format!("{gpu} was lost: {}", loss(gpu)?)));
         if let Some(reason) = lost {
             self.close(never_ran(Cause::NodeFault, &reason));
             self.loss = Some(reason);
+        }
+    }
+
+    /// A step with no portion sees all of the reservation's GPUs, and may be a shell that uses none.
+    fn stop_steps_on(&mut self, is_lost: impl Fn(&str) -> bool) {
+        let has_lost_gpu = |order: &v1::StepOrder| {
+            order.portion.is_some() && order.tasks.iter().flat_map(|task| &task.gpus).any(|gpu| is_lost(gpu))
+        };
+        for number in self.numbers(|it| it.progress == Progress::Handed && !it.order.stop && has_lost_gpu(&it.order)) {
+            self.steps.entry(number).and_modify(|step| step.order.stop = true);
+            self.change(Instruction::Stop(number));
         }
     }
 
