@@ -175,6 +175,10 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
         return Err(Progress::Waiting);
     }
     let lost = nodes().find(|node| run.recovered.is_some() && is_missing(ledger, contacts, node));
+    // One that was dead in the backup may have returned since.
+    if lost.is_some() && !contacts.has_listened_long_enough() {
+        return Err(Progress::Waiting);
+    }
     let lost = || lost.map(|node| Outcome::new(Verdict::NodeFail, format!("node {node} was lost")));
     let ran_out =
         || (is_over_so_far && !running.submission.kind.is_job()).then(|| Outcome::new(Verdict::Completed, ""));
