@@ -7,8 +7,8 @@ use std::sync::Arc;
 use thin_vec::ThinVec;
 
 use crate::{
-    AllocationId, Epoch, Exception, Fleet, JobName, Label, LogPaths, Move, NotWhole, Placement, Policy, Progress,
-    Promise, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName, Window,
+    AllocationId, Epoch, Exception, Fleet, GpuSwap, JobName, Label, LogPaths, Move, NotWhole, Placement, Policy,
+    Progress, Promise, Renewal, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,6 +136,15 @@ pub struct Run {
     pub recovered: Option<Time>,
     /// How far ledger time was behind when it started. Its window and its limit are longer by that much.
     pub stepped_over: Span,
+    /// Its command is to run on several nodes, and they have not all been heard to launch it.
+    pub awaits_launch: bool,
+    /// A preemptible job was to stop then. It has been given longer, but a node may not have heard of that in time.
+    pub earlier_deadline: Option<Time>,
+    /// Since when nothing has run in a reservation. It is kept only while the policy releases unused ones.
+    pub unused_since: Option<Time>,
+    /// A reservation's, oldest first.
+    pub renewals: Vec<Renewal>,
+    pub swaps: Vec<GpuSwap>,
 }
 
 impl Run {
@@ -155,6 +164,11 @@ impl Run {
             vouched_until,
             recovered,
             stepped_over: Span::ZERO,
+            awaits_launch: false,
+            earlier_deadline: None,
+            unused_since: None,
+            renewals: Vec::new(),
+            swaps: Vec::new(),
         }
     }
 

@@ -146,7 +146,7 @@ pub(crate) fn check_apart(node: &Node, devices: &Devices, hold: &Hold) -> Result
     }
 }
 
-fn check_memory(node: &Node, devices: &Devices, free_mib: u64) -> Result<(), Refusal> {
+pub(crate) fn check_memory(node: &Node, devices: &Devices, free_mib: u64) -> Result<(), Refusal> {
     if devices.memory_mib > free_mib {
         let (node, asked_mib) = (node.spec.name.clone(), devices.memory_mib);
         return Err(Refusal::MemoryOverbooked { node, asked_mib, free_mib });

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockOffset, ClockState, Epoch, Exit, Fate, Graph, Held, KeyDigest, MoveCause,
-    Node, NodeName, Outcome, Placement, Policy, Portion, Receipt, Span, Submission, Time, Usage, UserName,
+    Allocation, AllocationId, Cause, ClockOffset, ClockState, Epoch, Exit, Fate, GpuUuid, Graph, Held, KeyDigest,
+    MoveCause, Node, NodeName, Outcome, Placement, Policy, Portion, Receipt, Renewal, Span, Submission, Time, Usage,
+    UserName,
 };
 
 /// Applied whole or not at all.
@@ -84,12 +85,27 @@ pub enum Action {
     },
     /// Adds a step of ledger time to a run that began before the step was taken, and so has not had that time.
     MakeUpFor(Span),
+    /// Ends a preemptible job's window then: sooner for another's sake, or later since it need not give way after all.
+    MoveEnd(Time),
+    /// Its nodes have all stored the later end before the earlier one had any effect.
+    ConfirmEnd,
     /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
     Excuse(Cause),
     /// Keeps it from starting.
     Hold(Held),
     LetGo,
     Start,
+    /// Whether it has nodes that have not been heard to launch it.
+    AwaitLaunch(bool),
+    SetUnusedSince(Option<Time>),
+    /// Replaces a running reservation's attempt on one node.
+    Renew(Renewal),
+    /// A running reservation gives up a GPU, and takes another on the same node.
+    SwapGpu {
+        node: NodeName,
+        old: GpuUuid,
+        new: GpuUuid,
+    },
     /// Ends what has not started; asks the nodes to stop what has.
     Stop(Outcome),
     /// A node has confirmed that nothing of this attempt is left on it.
@@ -133,7 +149,10 @@ impl Action {
             Self::Excuse(_) => "be excused from its promise",
             Self::Hold(_) => "be held",
             Self::LetGo => "be let go",
-            Self::Start => "start",
+            Self::MoveEnd(_) | Self::ConfirmEnd => "end at that time",
+            Self::Start | Self::AwaitLaunch(_) => "start",
+            Self::SetUnusedSince(_) => "stand unused",
+            Self::Renew(_) | Self::SwapGpu { .. } => "change on that node",
             Self::Stop(_) => "be stopped",
             Self::Release { .. } => "release that node",
             Self::Abandon { .. } => "be abandoned",

@@ -34,6 +34,7 @@ mod receipts;
 mod recovery;
 mod refusal;
 mod refused_keys;
+mod renewal;
 mod request;
 mod resources;
 mod rules;
@@ -50,7 +51,7 @@ mod workflow;
 
 pub use allocation::{Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Phase, Run, State, Submission, Verdict};
 pub use bitset::BitSet;
-pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Timeline};
+pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Spares, Timeline};
 pub use change::{Action, Change, Entry};
 pub use clock::{ClockCount, ClockOffset, SLEW_RATIO};
 pub use fleet::{Class, ClassId, Fleet, Unfit};
@@ -69,11 +70,13 @@ pub use policy::{
     Account, BadPolicy, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, MatchPolicy, Partition, Policy, Sharing,
     Unit, UserRules,
 };
+pub use preemption::Preempted;
 pub use promise::{Cause, Exception, Move, MoveCause, Promise};
 pub use ranks::natural_order;
 pub use receipts::{KeyDigest, Receipt};
 pub use refusal::Refusal;
 pub use refused_keys::RefusedKey;
+pub use renewal::{GpuSwap, Renewal};
 pub use request::{BadRequest, Limit, Request, Start, Wish};
 pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};
 pub use scope::Scope;

@@ -251,9 +251,28 @@ impl Condition {
         !self.silent && self.drain.is_none() && self.fault.is_none()
     }
 
+    /// Drains the node, or one of its GPUs. The reasons of earlier drains stay in front.
+    pub fn add_drain(&mut self, gpu: Option<GpuUuid>, reason: &str) {
+        const EARLIER_BYTES_KEPT: usize = 2048;
+        let reasons = match gpu {
+            Some(gpu) => self.gpu_drains.entry(gpu).or_default(),
+            None => self.drain.get_or_insert_default(),
+        };
+        if reasons.is_empty() {
+            reasons.push_str(reason);
+        } else if !format!("; {reasons}; ").contains(&format!("; {reason}; ")) {
+            *reasons = format!("{}; {reason}", &reasons[..reasons.floor_char_boundary(EARLIER_BYTES_KEPT)]);
+        }
+    }
+
+    /// Whether work on other nodes has stopped waiting for it.
+    pub fn is_given_up(&self) -> bool {
+        self.lost || self.dead
+    }
+
     /// Whether it may yet tell of work that the restored backup lacks.
     pub fn is_awaited_after_restore(&self) -> bool {
-        self.unreconciled && !self.lost && !self.dead
+        self.unreconciled && !self.is_given_up()
     }
 }
 

@@ -17,6 +17,12 @@ pub enum Fault {
     FalseRelease,
     /// The agent launches without asking whether the devices are free.
     OpenGate,
+    /// A preemptible job gives way even if its cause has gone.
+    NoReprieve,
+    /// A reservation ends once one of its nodes has lost it.
+    NoRenewal,
+    /// Resuming a node ends its GPUs' own drains.
+    ResumeReturnsGpus,
     /// A replica refuses the committed entry that submits an allocation named `odd`.
     OtherRules,
     /// The scheduler's thread stands still once it is given an allocation named `stall`.

@@ -1,14 +1,22 @@
 //! Which preemptible jobs give way to a booking, and when: at its start for a device, and for memory or a cap on GPUs no
-//! sooner than that runs short.
+//! sooner than that runs short. A job whose window was cut gets it back if nothing is in the way.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::{AllocationId, AllocationRecord, Hold, Ledger, Placement, Span, Time, Window};
+use crate::booking_rules::{check_apart, check_memory};
+use crate::rules::whole;
+use crate::{
+    Allocation, AllocationId, AllocationRecord, Hold, Ledger, Phase, Placement, Refusal, Scope, Span, Submission, Time,
+    Timeline, Window, claim_rules,
+};
 
 /// The new end of each job's window.
 pub type Preempted = BTreeMap<AllocationId, Time>;
 
 /// One holder's part of something that is counted.
+#[derive(Clone, Copy)]
 struct Part {
     holder: AllocationId,
     window: Window,
@@ -16,6 +24,18 @@ struct Part {
     /// The soonest that it could end, if it is preemptible.
     yields_by: Option<Time>,
 }
+
+/// A node's memory, or a cap on GPUs, during a new window.
+struct Limit {
+    /// Those in the window. If any is preemptible, the oldest come first.
+    parts: Vec<Part>,
+    /// What the newcomer leaves for them.
+    room: u64,
+    window: Window,
+}
+
+/// Chooses among parts, which come oldest first, the next to end while they hold so much too much.
+type Choice = fn(&[Part], u64) -> Option<usize>;
 
 impl AllocationRecord {
     /// For a preemptible job that has started: how long from being told to give way until it has gone.
@@ -27,66 +47,186 @@ impl AllocationRecord {
     pub fn could_be_gone_by(&self, now: Time) -> Option<Time> {
         Some(self.run()?.placement.window.end.min(now + self.yields_within()?))
     }
+
+    /// When its nodes first signal it, if its work is to stop at `deadline`.
+    pub fn warned_at(&self, deadline: Time) -> Time {
+        deadline - self.request().terms.warning.map_or(Span::ZERO, |warning| warning.lead)
+    }
 }
 
 impl Ledger {
-    /// Those that have the devices or the memory which a placement on the cluster needs during `window`.
-    pub fn preempted_by(&self, placement: &Placement, window: Window) -> Preempted {
+    /// Whether a placement on the cluster needs a preemptible job's devices or memory.
+    pub fn preempts(&self, placement: &Placement) -> bool {
+        let (on_devices, memory) = self.rivals_for(placement, placement.window);
+        !on_devices.is_empty() || memory.iter().any(|limit| limit.is_passed(&on_devices))
+    }
+
+    /// The jobs that must give way if `taker` has a placement on the cluster during `window`. None of them can be spared.
+    pub fn victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Preempted {
+        let (on_devices, mut limits) = self.rivals_for(placement, window);
+        limits.extend(self.caps_of(taker, placement, window));
+        fewest_victims(&on_devices, &limits)
+    }
+
+    /// Those that the caps alone would take, wherever a placement of this size lay.
+    pub fn victims_of_caps(&self, taker: &Submission, placement: &Placement) -> Preempted {
+        fewest_victims(&Preempted::new(), &Vec::from_iter(self.caps_of(taker, placement, placement.window)))
+    }
+
+    /// Those that give way to a booking whose entry names no victims, as format 1's do not.
+    pub(crate) fn implied_victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Preempted {
+        let (mut victims, memory) = self.rivals_for(placement, window);
+        for limit in memory.into_iter().chain(self.caps_of(taker, placement, window)) {
+            limit.make_room(|parts, _| parts.len().checked_sub(1), &mut victims);
+        }
+        victims
+    }
+
+    /// The preemptible jobs on the placement's devices, and the memory of each node that has such a job at all.
+    fn rivals_for(&self, placement: &Placement, window: Window) -> (Preempted, Vec<Limit>) {
         let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(window);
         // Asked as of the window's start, nobody has yet given way.
         let in_groups = self.calendar().rivals_of(self.fleet(), &placement.claims, window, window.start);
-        let mut rivals = Vec::from_iter(in_groups.into_iter().map(|(_, hold)| hold).filter(yields));
+        let (mut rivals, mut memory) = (Vec::from_iter(in_groups.into_iter().map(|(_, it)| it).filter(yields)), vec![]);
         let nodes = placement.shares.iter().filter_map(|share| self.locate(share).ok());
-        let nodes = Vec::from_iter(nodes.filter(|(.., timeline)| timeline.started().any(|hold| yields(&hold))));
-        for (_, devices, timeline) in &nodes {
-            rivals.extend(timeline.started().filter(yields).filter(|hold| hold.devices.share_a_device(devices)));
-        }
-        let mut preempted: Preempted = rivals.into_iter().map(|hold| (hold.holder, window.start)).collect();
-        for (node, devices, timeline) in nodes {
-            let parts = timeline.holds().iter().map(|hold| Part {
-                holder: hold.holder,
-                window: hold.window,
-                amount: hold.devices.memory_mib,
-                yields_by: hold.yields_within.map(|notice| self.header.time + notice),
-            });
+        for (node, devices, timeline) in nodes.filter(|(.., timeline)| timeline.started().any(|hold| yields(&hold))) {
+            rivals.extend(timeline.started().filter(yields).filter(|hold| hold.devices.share_a_device(&devices)));
             let room = node.spec.bookable_memory_mib().saturating_sub(devices.memory_mib);
-            make_room(parts.collect(), room, window, &mut preempted);
+            memory.push(Limit::new(self.memory_parts(timeline), room, window));
         }
-        preempted
+        (rivals.into_iter().map(|hold| (hold.holder, window.start)).collect(), memory)
     }
 
-    /// Adds those that would put the user or the account of `taker` past its cap during `window`.
-    pub(crate) fn preempt_for_caps(&self, taker: &AllocationRecord, window: Window, preempted: &mut Preempted) {
-        for payer in taker.submission.payers().filter(|_| taker.charged_gpus() > 0) {
-            let Some(most) = self.policy().sharing.entitlement(&payer).caps.gpus else { continue };
+    fn memory_parts(&self, timeline: &Timeline) -> impl Iterator<Item = Part> {
+        timeline.holds().iter().map(|hold| Part {
+            holder: hold.holder,
+            window: hold.window,
+            amount: hold.devices.memory_mib,
+            yields_by: hold.yields_within.map(|notice| self.header.time + notice),
+        })
+    }
+
+    /// The caps of the taker's user and account. A booking that it has already must end by `window`'s start.
+    fn caps_of(&self, taker: &Submission, placement: &Placement, window: Window) -> impl Iterator<Item = Limit> {
+        let gpus = placement.gpu_count();
+        taker.payers().filter(move |_| gpus > 0).filter_map(move |payer| {
+            let most = self.policy().sharing.entitlement(&payer).caps.gpus?;
             let part = |&holder: &AllocationId| {
-                let other = self.allocation(holder).filter(|_| holder != taker.id)?;
+                let other = self.allocation(holder)?;
                 let yields_by = other.yields_within().map(|notice| self.header.time + notice);
                 Some(Part { holder, window: other.placement()?.window, amount: other.charged_gpus(), yields_by })
             };
-            let parts = self.standing(&payer).with_gpus.iter().filter_map(part).collect();
-            make_room(parts, most.saturating_sub(taker.charged_gpus()), window, preempted);
+            Some(Limit::new(self.standing(&payer).with_gpus.iter().filter_map(part), most.saturating_sub(gpus), window))
+        })
+    }
+
+    /// Checks that a job could keep its devices until `end`, and nobody would have to give way for that.
+    pub fn check_may_run_on(&self, placement: &Placement, end: Time) -> Result<(), Refusal> {
+        let (extra, now) = (Window { start: placement.window.end, end }, self.header.time);
+        for share in &placement.shares {
+            let (node, devices, timeline) = self.locate(share)?;
+            timeline.holds_during_sparing(extra, now, &|_| true).try_for_each(|it| check_apart(node, &devices, it))?;
+            check_memory(node, &devices, timeline.free_during_sparing(extra, now, &|_| true).memory_mib)?;
         }
+        claim_rules::check_free(&Scope::Cluster(self), &placement.claims, extra, now)
+    }
+
+    /// Whether the job's user and account stay within their caps if it runs until `end`, and nobody gives way.
+    pub fn caps_let_run_on(&self, job: &Submission, placement: &Placement, end: Time) -> bool {
+        let is_passed = |cap: Limit| cap.rises().any(|time| total(&cap.present(time, &Preempted::new())) > cap.room);
+        let allows_it = |payer| {
+            self.policy().sharing.entitlement(&payer).caps.gpus.is_none_or(|most| placement.gpu_count() <= most)
+        };
+        job.payers().all(allows_it)
+            && !self.caps_of(job, placement, Window { start: placement.window.end, end }).any(is_passed)
     }
 }
 
-/// Ends preemptible parts, newest first, at each instant of `window` at which together they are more than `room`.
-fn make_room(mut parts: Vec<Part>, room: u64, window: Window, preempted: &mut Preempted) {
-    parts.iter_mut().for_each(|part| part.window.end = *preempted.get(&part.holder).unwrap_or(&part.window.end));
-    parts.retain(|part| part.amount > 0 && part.window.overlaps(window));
-    if parts.iter().all(|part| part.yields_by.is_none()) {
-        return;
+/// A preemptible job's window ends sooner only with its notice, and later only on devices that are free.
+pub(crate) fn move_end(ledger: &Ledger, mut job: AllocationRecord, end: Time) -> Result<Allocation, Refusal> {
+    let (now, gone_by, is_running) =
+        (ledger.header.time, job.could_be_gone_by(ledger.header.time), job.outcome().is_none());
+    let illegal = Refusal::IllegalTransition { id: job.id, state: job.state(), action: "end at that time" };
+    let (Phase::Running(run) | Phase::Releasing(run, _)) = &mut job.phase else { return Err(illegal) };
+    let (is_later, deadline) = (end > run.placement.window.end, run.placement.work_end());
+    if gone_by.is_none_or(|gone_by| end < gone_by) || is_later && (!is_running || deadline <= now) {
+        return Err(illegal);
     }
-    parts.sort_by_key(|part| (part.window.start, part.holder));
-    let mut rises = Vec::from_iter(parts.iter().map(|part| part.window.start.max(window.start)));
-    rises.dedup();
-    for time in rises {
-        let present = Vec::from_iter(parts.iter_mut().filter(|part| part.window.contains(time)));
-        let mut held = present.iter().fold(0, |sum: u64, part| sum.saturating_add(part.amount));
-        for part in present.into_iter().rev().filter(|part| part.yields_by.is_some_and(|by| by <= time)) {
-            if held > room {
-                (held, part.window.end) = (held.saturating_sub(part.amount), time);
-                preempted.insert(part.holder, time);
+    if is_later {
+        ledger.check_may_run_on(&run.placement, end)?;
+        let pending = run.earlier_deadline.filter(|&earlier| now < earlier + run.placement.margin);
+        run.earlier_deadline = Some(pending.map_or(deadline, |earlier| earlier.min(deadline)));
+    }
+    Arc::make_mut(&mut run.placement).window.end = end;
+    whole(job)
+}
+
+fn fewest_victims(on_devices: &Preempted, limits: &[Limit]) -> Preempted {
+    let mut victims = on_devices.clone();
+    limits.iter().for_each(|limit| limit.make_room(fewest_first, &mut victims));
+    // One that was chosen later, or for another limit, may have made room enough.
+    for (id, end) in victims.clone().into_iter().filter(|(id, _)| !on_devices.contains_key(id)) {
+        victims.remove(&id);
+        let mut own = limits.iter().filter(|limit| limit.parts.iter().any(|part| part.holder == id));
+        if own.any(|limit| limit.is_passed(&victims)) {
+            victims.insert(id, end);
+        }
+    }
+    victims
+}
+
+/// The smallest that is enough, or else the largest. Among equals it is the newest, which loses the least work.
+fn fewest_first(parts: &[Part], excess: u64) -> Option<usize> {
+    (0..parts.len()).max_by_key(|&at| (parts[at].amount.min(excess), Reverse(parts[at].amount)))
+}
+
+fn total(parts: &[Part]) -> u64 {
+    parts.iter().fold(0, |sum, part| sum.saturating_add(part.amount))
+}
+
+impl Limit {
+    fn new(parts: impl Iterator<Item = Part>, room: u64, window: Window) -> Self {
+        let mut parts = Vec::from_iter(parts.filter(|part| part.amount > 0 && part.window.overlaps(window)));
+        if parts.iter().any(|part| part.yields_by.is_some()) {
+            parts.sort_by_key(|part| (part.window.start, part.holder));
+        }
+        Self { parts, room, window }
+    }
+
+    /// The instants at which the parts come to more than before.
+    fn rises(&self) -> impl Iterator<Item = Time> + use<> {
+        let mut rises = Vec::from_iter(self.parts.iter().map(|part| part.window.start.max(self.window.start)));
+        rises.dedup();
+        rises.into_iter()
+    }
+
+    fn present(&self, time: Time, victims: &Preempted) -> Vec<Part> {
+        let is_present =
+            |part: &Part| part.window.contains(time) && victims.get(&part.holder).is_none_or(|&end| time < end);
+        self.parts.iter().copied().filter(is_present).collect()
+    }
+
+    /// Whether it takes another victim.
+    fn is_passed(&self, victims: &Preempted) -> bool {
+        self.rises().any(|time| {
+            let present = self.present(time, victims);
+            total(&present) > self.room && present.iter().any(|part| part.yields_by.is_some_and(|by| by <= time))
+        })
+    }
+
+    /// Ends preemptible parts at each instant at which together they are more than the room.
+    fn make_room(&self, choose: Choice, victims: &mut Preempted) {
+        if self.parts.iter().all(|part| part.yields_by.is_none()) {
+            return;
+        }
+        for time in self.rises() {
+            let mut present = self.present(time, victims);
+            let mut excess = total(&present).saturating_sub(self.room);
+            present.retain(|part| part.yields_by.is_some_and(|by| by <= time));
+            while let Some(at) = choose(&present, excess).filter(|_| excess > 0) {
+                let part = present.remove(at);
+                excess = excess.saturating_sub(part.amount);
+                victims.insert(part.holder, time);
             }
         }
     }

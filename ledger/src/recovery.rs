@@ -24,6 +24,8 @@ impl AllocationRecord {
         match self.run() {
             _ if self.outcome().is_some_and(|outcome| outcome.ordered_in > epoch) => false,
             Some(run) if run.epoch != epoch => run.epoch < epoch,
+            // A later number is only a renewal on one node.
+            Some(_) if self.submission.kind == Kind::Reservation => false,
             _ => self.attempt < attempt,
         }
     }

@@ -5,6 +5,8 @@
 use std::sync::Arc;
 
 use crate::booking_rules::{book, check_start, extend};
+use crate::preemption::move_end;
+use crate::renewal::{renew, swap_gpu};
 use crate::{
     Action, Allocation, AllocationId, AllocationRecord, Exception, Exit, Kind, Ledger, Move, NodeName, NodeSpec,
     Outcome, Phase, Placement, Promise, Refusal, Run, Span, Step, Submission, Time, Verdict,
@@ -32,6 +34,12 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             run.stepped_over = run.stepped_over + step;
             return extend(ledger, next, work_end.since(window.start) + step, current.request().limit + step);
         }
+        (&Action::MoveEnd(end), _) => return move_end(ledger, next, end),
+        (Action::Renew(renewal), _) => return renew(next, renewal),
+        (Action::SwapGpu { node, old, new }, _) => return swap_gpu(ledger, next, (node, old, new)),
+        (Action::ConfirmEnd, Phase::Running(run)) => run.earlier_deadline = None,
+        (&Action::AwaitLaunch(awaits), Phase::Running(run)) => run.awaits_launch = awaits,
+        (&Action::SetUnusedSince(time), Phase::Running(run)) => run.unused_since = time,
         (Action::Unbook(cause), Phase::Booked(placement)) => {
             next.moves.push(Move { at: now, cause: *cause, from: placement.window.start, to: None });
             next.moves.drain(..next.moves.len().saturating_sub(MOVES_KEPT));
@@ -114,6 +122,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
                 return Err(Refusal::KeptByAnotherStep(current.id));
             }
             run.steps.push(step);
+            run.unused_since = None;
         }
         (Action::CancelStep { number }, Phase::Running(run)) => {
             run.steps.iter_mut().find(|step| step.number == *number).ok_or_else(illegal)?.cancelled = true;

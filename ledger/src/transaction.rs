@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     Action, Allocation, AllocationId, AllocationRecord, Change, Charge, Entry, Fate, Graph, Header, KeyDigest, Ledger,
-    Node, NodeName, Payer, Phase, Receipt, Refusal, RefusedKey, Time, Window, claim_rules, rules,
+    Node, NodeName, Payer, Phase, Placement, Receipt, Refusal, RefusedKey, Time, Window, claim_rules, rules,
 };
 
 /// An allocation before and after an entry.
@@ -57,10 +57,28 @@ impl<'a> Transaction<'a> {
         self.ledger
     }
 
-    /// Applies `action` to the allocation's present version.
+    /// Applies `action` to the allocation's present version. The entry first names any jobs that give way to it.
     pub fn update(&mut self, id: AllocationId, action: Action) -> Result<(), Refusal> {
-        let version = self.ledger.live(id)?.version;
-        self.apply(Change::Update { id, version, action })
+        let current = self.ledger.live(id)?;
+        let (version, next) = (current.version, rules::transition(self.ledger, current, &action)?);
+        let taken = time_taken(current, &next, &action);
+        let victims = taken.map(|(placement, window)| self.ledger.victims(&next.submission, placement, window));
+        let Some(victims) = victims.filter(|victims| !victims.is_empty()) else {
+            self.revise(next);
+            self.changes.push(Change::Update { id, version, action });
+            return Ok(());
+        };
+        self.attempt(|transaction| {
+            victims.into_iter().try_for_each(|(victim, end)| transaction.update(victim, Action::MoveEnd(end)))?;
+            transaction.apply(Change::Update { id, version, action })
+        })
+    }
+
+    fn revise(&mut self, next: Allocation) {
+        if !next.is_live() {
+            self.charge(&next);
+        }
+        self.put(next);
     }
 
     /// A refused change has no effect, and the transaction may go on.
@@ -115,19 +133,10 @@ impl<'a> Transaction<'a> {
                     return Err(Refusal::StaleVersion { id, planned: version, actual: current.version });
                 }
                 let next = rules::transition(self.ledger, current, action)?;
-                let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. } | Action::MakeUpFor(_));
-                if let Some(taken) = next.placement().filter(|_| takes_devices && next.request().terms.within.is_none())
-                {
-                    let start = current.placement().map_or(taken.window.start, |shorter| shorter.window.end);
-                    let window = Window { start, ..taken.window };
-                    let mut preempted = self.ledger.preempted_by(taken, window);
-                    self.ledger.preempt_for_caps(&next, window, &mut preempted);
-                    self.cut_short(preempted)?;
+                if let Some((placement, window)) = time_taken(current, &next, action) {
+                    self.cut_short(self.ledger.implied_victims(&next.submission, placement, window))?;
                 }
-                if !next.is_live() {
-                    self.charge(&next);
-                }
-                self.put(next);
+                self.revise(next);
             }
             Change::Remember(receipt) => {
                 if self.ledger.receipts.get(receipt.key).is_some() {
@@ -215,6 +224,14 @@ impl<'a> Transaction<'a> {
             }
         }
     }
+}
+
+/// The placement on the cluster, and the part of its window, that `action` has given to `next`.
+fn time_taken<'a>(current: &Allocation, next: &'a Allocation, action: &Action) -> Option<(&'a Placement, Window)> {
+    let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. } | Action::MakeUpFor(_));
+    let taken = next.placement().filter(|_| takes_devices && next.request().terms.within.is_none())?;
+    let start = current.placement().map_or(taken.window.start, |shorter| shorter.window.end);
+    Some((taken, Window { start, ..taken.window }))
 }
 
 /// Sets or removes an entry, and returns what was there.

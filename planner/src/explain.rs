@@ -53,6 +53,9 @@ pub fn explain(site: Site, allocation: &AllocationRecord) -> Explanation {
         (_, Phase::Booked(placement), _) => explain_booked(site, allocation, placement),
         (_, Phase::Queued, Some(progress)) => explain_array(site, allocation, progress),
         (_, Phase::Queued, None) => explain_queued(site, allocation),
+        (_, Phase::Running(_), _) if let Some(lost) = crate::scheduler::lost_hardware(site.fleet, allocation) => {
+            lost.into()
+        }
         (_, Phase::Running(_), _) if let Some(silent) = explain_silent_nodes(site.ledger, allocation) => silent,
         (_, Phase::Running(_), _) if allocation.work_lost => {
             "the restored backup is older than it, so it is known from its nodes alone".to_owned().into()

@@ -155,18 +155,11 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Devices that need no preemption are taken first.
     fn sparing_others(&self, search: &Search, placement: Placement, usable: Usable) -> Placement {
-        let Placement { window, margin, .. } = placement;
-        let preempts = |placement: &Placement| !self.ledger().preempted_by(placement, window).is_empty();
-        if self.scope.reservation().is_some() || !preempts(&placement) {
-            return placement;
+        match self.scope {
+            Scope::Cluster(_) => search.with_fewest_victims(self.submission, placement, usable),
+            Scope::Inside { .. } => placement,
         }
-        // Seen from the window's start, it is too late for anyone to give way.
-        let spared = search
-            .as_of(window.start)
-            .and_then(|then| then.within(window.start..=window.start, window.length(), margin, usable));
-        spared.filter(|spared| spared.gpu_count() <= placement.gpu_count()).unwrap_or(placement)
     }
 
     fn ledger(&self) -> &'a Ledger {

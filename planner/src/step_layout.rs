@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Fleet, GpuType, NodeName, Placement, Portion, Share, Step, Thread};
+use berth_ledger::{Fleet, GpuType, GpuUuid, NodeName, Placement, Portion, Share, Step, Thread};
 
 use crate::placement::counted;
 
@@ -43,8 +43,15 @@ struct Room<'a> {
     /// Empty for a step that takes all of them.
     threads: Vec<Thread>,
     gpus: Vec<u32>,
+    /// How many of the share's GPUs are in service.
+    offered: usize,
     most_tasks: u32,
+    /// Its node is lost or dead.
+    is_gone: bool,
 }
+
+/// Whether a node's GPU may be given to a step.
+type Offers<'a> = &'a dyn Fn(&NodeName, &GpuUuid) -> bool;
 
 impl StepLayout {
     /// `kept` is what other steps keep from it. The step has no number yet.
@@ -53,6 +60,7 @@ impl StepLayout {
         fleet: &Fleet,
         placement: &Placement,
         kept: &BTreeMap<&NodeName, Vec<&Portion>>,
+        offers: Offers,
     ) -> Result<Step, String> {
         if let Some(stranger) = self.named_nodes.iter().find(|node| placement.share_index(node).is_none()) {
             return Err(format!("node {stranger} is not one of its nodes"));
@@ -61,7 +69,8 @@ impl StepLayout {
         let count = self.node_count(placement)?;
         let shares = placement.shares.iter().filter(|share| self.named_nodes.len() < count || !is_unnamed(share));
         let kept_on = |node: &NodeName| kept.get(node).map_or(&[][..], Vec::as_slice);
-        let mut rooms = Vec::from_iter(shares.map(|share| self.needs.room_in(fleet, share, kept_on(&share.node))));
+        let mut rooms =
+            Vec::from_iter(shares.map(|share| self.needs.room_in(fleet, share, kept_on(&share.node), offers)));
 
         // Nodes are taken in their order if they can be, and otherwise the roomiest.
         rooms.sort_by_key(|room| (is_unnamed(room.share), room.most_tasks == 0));
@@ -93,8 +102,11 @@ impl StepLayout {
 
     /// Tasks go first where the allocation has its own, and then wherever there is room.
     fn fill(&self, rooms: &[Room]) -> Result<Step, String> {
-        if let Some(Room { share, .. }) = rooms.iter().find(|room| room.most_tasks == 0) {
-            let (cpus, gpus) = (counted(share.cpus, "CPU"), counted(share.gpus.len() as u32, "GPU"));
+        if let Some(Room { share, .. }) = rooms.iter().find(|room| room.is_gone) {
+            return Err(format!("node {} is lost", share.node));
+        }
+        if let Some(Room { share, offered, .. }) = rooms.iter().find(|room| room.most_tasks == 0) {
+            let (cpus, gpus) = (counted(share.cpus, "CPU"), counted(*offered as u32, "GPU"));
             return Err(format!("what it asks for is not among the {cpus} and {gpus} on node {}", share.node));
         }
         let (count, most) = (rooms.len() as u32, rooms.iter().map(|room| u64::from(room.most_tasks)).sum::<u64>());
@@ -117,7 +129,7 @@ impl StepLayout {
 }
 
 impl StepNeeds {
-    fn room_in<'a>(&self, fleet: &Fleet, share: &'a Share, kept: &[&Portion]) -> Room<'a> {
+    fn room_in<'a>(&self, fleet: &Fleet, share: &'a Share, kept: &[&Portion], offers: Offers) -> Room<'a> {
         let mut threads = Vec::new();
         let by_cpus = match self.cpus_per_task {
             None if kept.is_empty() => share.cpus.max(share.tasks),
@@ -130,7 +142,8 @@ impl StepNeeds {
         };
         let suits = |&at: &u32| self.gpu_type.as_ref().is_none_or(|kind| *kind == share.gpus[at as usize].kind);
         let is_free = |&at: &u32| !kept.iter().any(|portion| portion.gpus.contains(at));
-        let suitable = (0..share.gpus.len() as u32).filter(suits);
+        let offered = (0..share.gpus.len() as u32).filter(|&at| offers(&share.node, &share.gpus[at as usize].uuid));
+        let suitable = offered.clone().filter(suits);
         let gpus = Vec::from_iter(suitable.clone().filter(is_free));
         let if_free = |least: u32| if gpus.len() >= least as usize { u32::MAX } else { 0 };
         let by_gpus = match self.gpus {
@@ -139,11 +152,13 @@ impl StepNeeds {
             StepGpus::PerNode(each) => if_free(each),
             StepGpus::PerTask(each) => (gpus.len() as u32).checked_div(each).unwrap_or(u32::MAX),
         };
-        Room { share, threads, gpus, most_tasks: by_cpus.min(by_gpus) }
+        let is_gone = fleet.node(share.node.as_str()).is_some_and(|node| node.condition.is_given_up());
+        let most_tasks = if is_gone { 0 } else { by_cpus.min(by_gpus) };
+        Room { share, threads, gpus, offered: offered.count(), most_tasks, is_gone }
     }
 
     fn portions(&self, rooms: &[Room], tasks: &[u32]) -> Result<Vec<Portion>, String> {
-        if *self == Self::default() {
+        if *self == Self::default() && rooms.iter().all(|room| room.offered == room.share.gpus.len()) {
             return Ok(Vec::new());
         }
         let (gpus, gpus_per_task) = match self.gpus {

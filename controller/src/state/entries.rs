@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, Held, Span, Step, Time};
-use berth_proto::convert::{Malformed, each, required, stored_name};
+use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, GpuSwap, Held, Renewal, Span, Step, Time};
+use berth_proto::convert::{Malformed, each, required, stored_name, stored_names, texts};
 use berth_proto::v1::{self, promise_exception};
 
 use super::records::{clock_state, key_digest, nested};
@@ -121,6 +121,17 @@ impl From<&Action> for StoredAction {
             Action::Hold(held) => Self::Hold(held.reason.clone()),
             Action::LetGo => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
+            Action::MoveEnd(end) => Self::MoveEnd(end.millis()),
+            Action::ConfirmEnd => Self::ConfirmEnd(Nothing {}),
+            &Action::AwaitLaunch(awaits) => Self::AwaitLaunch(awaits),
+            Action::SetUnusedSince(time) => Self::SetUnusedSince(update::UnusedSince { time: time.map(Time::millis) }),
+            Action::Renew(renewal) => Self::Renew(renewal.into()),
+            Action::SwapGpu { node, old, new } => Self::SwapGpu(store::GpuSwap {
+                at: 0,
+                node: node.to_string(),
+                old: old.to_string(),
+                new: new.to_string(),
+            }),
             Action::Stop(outcome) => Self::Stop(outcome.into()),
             Action::Release { node, ran, exit, usage, held_until } => {
                 let held_until = held_until.map(Time::millis);
@@ -157,6 +168,15 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::HoldByOperator(reason) => Self::Hold(Held { reason, by_operator: true }),
             StoredAction::LetGo(_) => Self::LetGo,
             StoredAction::Start(_) => Self::Start,
+            StoredAction::MoveEnd(end) => Self::MoveEnd(Time::from_millis(end)),
+            StoredAction::ConfirmEnd(_) => Self::ConfirmEnd,
+            StoredAction::AwaitLaunch(awaits) => Self::AwaitLaunch(awaits),
+            StoredAction::SetUnusedSince(since) => Self::SetUnusedSince(since.time.map(Time::from_millis)),
+            StoredAction::Renew(renewal) => Self::Renew(renewal.try_into()?),
+            StoredAction::SwapGpu(swap) => {
+                let GpuSwap { node, old, new, .. } = swap.try_into()?;
+                Self::SwapGpu { node, old, new }
+            }
             StoredAction::Stop(outcome) => Self::Stop(outcome.try_into()?),
             StoredAction::Release(update::Release { node, ran, exit, usage, held_until }) => {
                 let (exit, usage) = (exit.and_then(v1::Exit::decode), usage.unwrap_or_default().into());
@@ -178,5 +198,39 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::CancelStep(number) => Self::CancelStep { number },
             StoredAction::EndStep(number) => Self::EndStep { number },
         })
+    }
+}
+
+impl From<&Renewal> for store::Renewal {
+    fn from(Renewal { node, number, after_step, left_out }: &Renewal) -> Self {
+        Self { node: node.to_string(), number: *number, after_step: *after_step, left_out: texts(left_out) }
+    }
+}
+
+impl TryFrom<store::Renewal> for Renewal {
+    type Error = Malformed;
+
+    fn try_from(store::Renewal { node, number, after_step, left_out }: store::Renewal) -> Result<Self, Malformed> {
+        Ok(Self {
+            node: stored_name("node", &node)?,
+            number,
+            after_step,
+            left_out: stored_names("left_out", &left_out)?,
+        })
+    }
+}
+
+impl From<&GpuSwap> for store::GpuSwap {
+    fn from(GpuSwap { at, node, old, new }: &GpuSwap) -> Self {
+        Self { at: at.millis(), node: node.to_string(), old: old.to_string(), new: new.to_string() }
+    }
+}
+
+impl TryFrom<store::GpuSwap> for GpuSwap {
+    type Error = Malformed;
+
+    fn try_from(store::GpuSwap { at, node, old, new }: store::GpuSwap) -> Result<Self, Malformed> {
+        let (old, new) = (stored_name("old", &old)?, stored_name("new", &new)?);
+        Ok(Self { at: Time::from_millis(at), node: stored_name("node", &node)?, old, new })
     }
 }

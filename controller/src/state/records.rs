@@ -294,6 +294,11 @@ impl From<&Run> for store::Run {
             vouched_until: run.vouched_until.map(Time::millis),
             recovered: run.recovered.map(Time::millis),
             stepped_over_ms: run.stepped_over.millis(),
+            awaits_launch: run.awaits_launch,
+            earlier_deadline: run.earlier_deadline.map(Time::millis),
+            unused_since: run.unused_since.map(Time::millis),
+            renewals: run.renewals.iter().map(Into::into).collect(),
+            swaps: run.swaps.iter().map(Into::into).collect(),
         }
     }
 }
@@ -315,6 +320,11 @@ impl store::Run {
             vouched_until: self.vouched_until.map(Time::from_millis),
             recovered: self.recovered.map(Time::from_millis),
             stepped_over: Span::from_millis(self.stepped_over_ms),
+            awaits_launch: self.awaits_launch,
+            earlier_deadline: self.earlier_deadline.map(Time::from_millis),
+            unused_since: self.unused_since.map(Time::from_millis),
+            renewals: each(self.renewals)?,
+            swaps: each(self.swaps)?,
         })
     }
 }

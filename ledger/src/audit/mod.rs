@@ -7,8 +7,8 @@ mod whole;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    AllocationId, AllocationRecord, Claim, Fleet, Kind, NodeName, Phase, Placement, Promise, START_TOLERANCE, Share,
-    Time, Window,
+    AllocationId, AllocationRecord, Claim, Fleet, GpuSwap, GpuUuid, Kind, NodeName, Phase, Placement, Promise,
+    START_TOLERANCE, Share, Time, Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,20 @@ struct Use<'a> {
     released: bool,
     /// Work inside a reservation is compared only with other work inside it.
     within: Option<AllocationId>,
+    swaps: &'a [GpuSwap],
+}
+
+impl<'a> Use<'a> {
+    /// Each GPU that it has had, and when. A reservation may have swapped some for others.
+    fn gpus(&self) -> Vec<(&'a GpuUuid, Window)> {
+        let mut gpus = Vec::from_iter(self.share.gpus.iter().map(|gpu| (&gpu.uuid, self.window)));
+        for swap in self.swaps.iter().rev().filter(|swap| swap.node == self.share.node) {
+            let Some((_, later)) = gpus.iter_mut().rfind(|(gpu, _)| **gpu == swap.new) else { continue };
+            later.start = swap.at.max(self.window.start);
+            gpus.push((&swap.old, Window { end: swap.at.min(self.window.end), ..self.window }));
+        }
+        gpus
+    }
 }
 
 pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
@@ -50,16 +64,15 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         for (at, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
             let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
-            let during = |window| Use { id: allocation.id, share, window, released: released.is_some(), within };
+            let during =
+                |window, swaps| Use { id: allocation.id, share, window, released: released.is_some(), within, swaps };
             if released.is_none() {
-                booked.push(during(placement.window));
+                booked.push(during(placement.window, &[]));
             }
             // Maintenance starts on time, even beside a job that is slow to die.
             if let Some(run) = allocation.run().filter(|_| allocation.submission.kind != Kind::Maintenance) {
-                used.push(during(Window {
-                    start: run.recovered.unwrap_or(run.started),
-                    end: released.unwrap_or(Time::MAX),
-                }));
+                let (start, end) = (run.recovered.unwrap_or(run.started), released.unwrap_or(Time::MAX));
+                used.push(during(Window { start, end }, &run.swaps));
             }
         }
     }
@@ -114,33 +127,33 @@ fn outside_their_reservations(uses: &[Use]) -> Vec<Breach> {
     let reservations: BTreeMap<_, _> = outer.map(|using| ((using.id, &using.share.node), using)).collect();
     let strays = inner.iter().filter_map(|job| {
         let outer = reservations.get(&(job.within?, &job.share.node))?;
+        let covers = |window: Window| window.start <= job.window.start && job.window.end <= window.end;
+        let held = outer.gpus();
         let is_inside = job.share.cores.is_subset(&outer.share.cores)
-            && job.share.gpus.iter().all(|gpu| outer.share.gpus.iter().any(|held| held.uuid == gpu.uuid))
-            && outer.window.start <= job.window.start
-            && job.window.end <= outer.window.end;
+            && job.share.gpus.iter().all(|gpu| held.iter().any(|&(uuid, window)| *uuid == gpu.uuid && covers(window)))
+            && covers(outer.window);
         let detail = format!("a job is outside its reservation on {}", job.share.node);
         (!is_inside).then(|| Breach { guarantee: "G1", allocations: vec![outer.id, job.id], detail })
     });
     strays.collect()
 }
 
-fn overlap(device: String, earlier: &Use, later: &Use) -> Breach {
-    let detail = format!("{device} is held twice from {}", later.window.start);
-    Breach { guarantee: "G1", allocations: vec![earlier.id, later.id], detail }
+fn overlap(device: String, holders: [AllocationId; 2], from: Time) -> Breach {
+    Breach { guarantee: "G1", allocations: holders.into(), detail: format!("{device} is held twice from {from}") }
 }
 
 /// By UUID, whichever node names it.
 fn gpu_overlaps(uses: &[Use]) -> Vec<Breach> {
-    let mut breaches = Vec::new();
-    let mut longest: BTreeMap<_, &Use> = BTreeMap::new();
-    for using in uses {
-        for gpu in &using.share.gpus {
-            let earlier = longest.insert(&gpu.uuid, using);
-            if let Some(earlier) = earlier.filter(|earlier| earlier.window.end > using.window.start) {
-                breaches.push(overlap(format!("GPU {}", gpu.uuid), earlier, using));
-                if earlier.window.end > using.window.end {
-                    longest.insert(&gpu.uuid, earlier);
-                }
+    let with_holder = |using| Use::gpus(using).into_iter().map(|(gpu, window)| (window, using.id, gpu));
+    let mut held = Vec::from_iter(uses.iter().flat_map(with_holder).filter(|(window, ..)| window.start < window.end));
+    held.sort_by_key(|&(window, id, _)| (window, id));
+    let (mut breaches, mut longest) = (Vec::new(), BTreeMap::new());
+    for (window, id, gpu) in held {
+        let earlier = longest.insert(gpu, (window.end, id));
+        if let Some((end, holder)) = earlier.filter(|&(end, _)| end > window.start) {
+            breaches.push(overlap(format!("GPU {gpu}"), [holder, id], window.start));
+            if end > window.end {
+                longest.insert(gpu, (end, holder));
             }
         }
     }
@@ -156,7 +169,7 @@ fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
         present.retain(|earlier| earlier.window.end > using.window.start);
         for earlier in present.iter() {
             if let Some(core) = earlier.share.cores.first_shared(&using.share.cores) {
-                breaches.push(overlap(format!("core {core} of {name}"), earlier, using));
+                breaches.push(overlap(format!("core {core} of {name}"), [earlier.id, using.id], using.window.start));
             }
         }
         present.push(using);

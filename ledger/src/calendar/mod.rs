@@ -11,7 +11,7 @@ pub use claims::Claimed;
 use claims::ClaimsByPath;
 use openings::OpeningIndex;
 pub use openings::{Need, Opening};
-pub use timeline::{Devices, Hold, Timeline};
+pub use timeline::{Devices, Hold, Spares, Timeline};
 
 use crate::{AllocationId, ClassId, Graph, NodeName, NodeSpec, Span, Time};
 

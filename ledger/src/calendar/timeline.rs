@@ -32,6 +32,9 @@ impl Devices {
     }
 }
 
+/// Tells which preemptible jobs are not to give way.
+pub type Spares<'a> = &'a dyn Fn(AllocationId) -> bool;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub holder: AllocationId,
@@ -73,6 +76,13 @@ impl Hold {
         Window { start: self.blocks_from(), end }
     }
 
+    /// As [`blocks`](Self::blocks), but a preemptible job that is spared keeps all of its window.
+    fn blocks_sparing(&self, now: Time, spares: Spares) -> Window {
+        let blocks = self.blocks(now);
+        let is_spared = self.yields_within.is_some() && spares(self.holder);
+        if is_spared { Window { end: blocks.end.max(self.window.end), ..blocks } } else { blocks }
+    }
+
     pub(super) fn blocks_from(&self) -> Time {
         if self.started { Time::MIN } else { self.window.start }
     }
@@ -110,19 +120,33 @@ impl Timeline {
     }
 
     pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &Hold> {
+        self.holds_during_sparing(window, now, &|_| false)
+    }
+
+    pub(crate) fn holds_during_sparing<'a>(
+        &'a self,
+        window: Window,
+        now: Time,
+        spares: Spares<'a>,
+    ) -> impl Iterator<Item = &'a Hold> {
         let begun = self.holds.iter().take_while(move |hold| hold.blocks_from() < window.end);
-        begun.filter(move |hold| hold.blocks(now).overlaps(window))
+        begun.filter(move |hold| hold.blocks_sparing(now, spares).overlaps(window))
     }
 
     /// The devices that are free for all of `window`, and the memory that is free at its fullest instant.
     pub fn free_during(&self, window: Window, now: Time) -> Devices {
+        self.free_during_sparing(window, now, &|_| false)
+    }
+
+    pub fn free_during_sparing(&self, window: Window, now: Time, spares: Spares) -> Devices {
         let mut free = self.all.clone();
-        for hold in self.holds_during(window, now) {
+        let memory = self.holds_during_sparing(window, now, spares).map(|hold| {
             free.cores.subtract(&hold.devices.cores);
             free.gpus.subtract(&hold.devices.gpus);
-        }
-        free.memory_mib = free.memory_mib.saturating_sub(self.peak_memory_mib(window, now));
-        free
+            (hold.blocks_sparing(now, spares), hold.devices.memory_mib)
+        });
+        let held_mib = peak(memory);
+        Devices { memory_mib: free.memory_mib.saturating_sub(held_mib), ..free }
     }
 
     /// The most memory held at any instant of `window`.

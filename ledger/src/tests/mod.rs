@@ -4,6 +4,7 @@ mod audit;
 mod calendar;
 mod claims;
 mod exclusive;
+mod giving_way;
 mod layout;
 mod promised;
 mod recovery;

@@ -139,7 +139,7 @@ impl<'a> Builder<'a, '_> {
         let Some((window, timeline)) = self.window.zip(timeline) else {
             return Inside { spec, timeline: None, free: all, busy: Devices::default() };
         };
-        let (mut free, strays) = (timeline.free_during(window, site.now), &node.condition.strays);
+        let (mut free, strays) = (site.free_during(timeline, window), &node.condition.strays);
         free.cores.subtract(&strays.cores);
         free.gpus.subtract(&strays.gpus.iter().filter_map(|gpu| spec.gpu_slot(gpu)).collect());
         free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);

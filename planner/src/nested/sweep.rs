@@ -76,7 +76,7 @@ pub(super) fn earliest<'a>(
 fn has_enough(search: &Search, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
     let (mut cores, mut gpus) = (0, 0);
     open.iter().any(|(.., timeline)| {
-        let free = timeline.free_during(window, search.site.now);
+        let free = search.site.free_during(timeline, window);
         (cores, gpus) = (cores + u64::from(free.cores.len()), gpus + u64::from(free.gpus.len()));
         cores >= search.outline.least_cores.max(1) && gpus >= search.outline.least_gpus
     })

@@ -7,6 +7,8 @@
 //! 3. `sweep` moves through time until `select` finds enough nodes, and `prefer` looks for better ones close by.
 //! 4. `distribute` spreads the GPUs and tasks over them.
 //! 5. `pick` names each node's `gpus` and `cores`, and `bind` gives each task its own.
+//!
+//! Where preemptible jobs would have to give way, `victims` then repeats the search to stop fewer of them.
 
 mod advice;
 mod bind;
@@ -22,11 +24,13 @@ mod prefer;
 mod room;
 mod select;
 mod sweep;
+mod victims;
 
 use std::ops::RangeInclusive;
 
 use berth_ledger::{
-    Calendar, Claims, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time, Window,
+    Calendar, Claims, Devices, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Spares, Start, Time,
+    Timeline, Window,
 };
 use feasibility::Layout;
 pub(crate) use feasibility::check_names;
@@ -44,11 +48,23 @@ pub struct Site<'a> {
     pub now: Time,
     /// For who has what. Its fleet and calendar are the cluster's, which the two above need not be.
     pub ledger: &'a Ledger,
+    pub(crate) spares: Spares<'a>,
 }
 
 impl<'a> Site<'a> {
     pub fn of(ledger: &'a Ledger, now: Time) -> Self {
-        Self { fleet: ledger.fleet(), calendar: ledger.calendar(), policy: ledger.policy(), now, ledger }
+        Self {
+            fleet: ledger.fleet(),
+            calendar: ledger.calendar(),
+            policy: ledger.policy(),
+            now,
+            ledger,
+            spares: &|_| false,
+        }
+    }
+
+    pub(crate) fn free_during(&self, timeline: &Timeline, window: Window) -> Devices {
+        timeline.free_during_sparing(window, self.now, self.spares)
     }
 }
 
@@ -90,11 +106,6 @@ impl<'a> Search<'a> {
     /// The earliest placement that starts by `latest`, on nodes that pass `usable`.
     pub fn earliest(&self, latest: Time, usable: &dyn Fn(&Node) -> bool) -> Option<Placement> {
         self.within(self.first_start()..=latest, self.length, self.margin, usable)
-    }
-
-    /// The same search, as if it were `now`.
-    pub(crate) fn as_of(&self, now: Time) -> Option<Self> {
-        Self::new(Site { now, ..self.site }, self.kind, self.request).ok()
     }
 
     pub(crate) fn within(

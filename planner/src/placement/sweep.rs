@@ -142,7 +142,7 @@ impl<'a> Sweep<'a> {
             self.site.fleet.gpu_fault(node, uuid).is_none() && !strays.gpus.contains(uuid)
         };
         let in_service: BitSet = (0..node.spec.gpus.len() as u32).filter(in_service).collect();
-        let mut free = timeline.free_during(self.window, self.site.now);
+        let mut free = self.site.free_during(timeline, self.window);
         if is_planted(Fault::BadPlan) {
             free.gpus = in_service.clone();
         }

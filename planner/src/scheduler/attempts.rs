@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, Held, Ledger, NodeName, Outcome, Phase, Refusal, Run,
-    Share, Span, Time, Transaction, Usage, Verdict,
+    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, Held, Kind, Ledger, NodeName, Outcome, Phase,
+    Refusal, Run, Share, Span, Step, Time, Transaction, Usage, Verdict,
 };
 
 use super::contacts::Contacts;
 use super::nodes::edit_condition;
-use super::{RunRecord, Scheduler, recovery};
+use super::{RunRecord, Scheduler, launches, recovery, renewals, reprieves};
 
-/// How long every node of a job has to launch it.
-pub(super) const LAUNCH_TIME: Span = Span::from_secs(60);
 /// A job that nodes keep failing to launch is given up at this attempt.
 const MOST_LAUNCHES: u32 = 3;
 /// A job that asks to run again after a node's failure may be the cause, so it is given up at this attempt.
@@ -62,9 +60,11 @@ impl AttemptReport {
         self.ending(step).is_some_and(|ending| ending.stops_step)
     }
 
-    /// Whether it is about the allocation's present attempt, and not a late word on an earlier one.
+    /// Whether it is about the allocation's present attempt, and not a late word on an earlier one. A reservation has
+    /// one run, whose attempts each node numbers apart.
     pub(super) fn is_about(&self, allocation: &Allocation) -> bool {
-        self.number == allocation.attempt && allocation.run().is_some_and(|run| run.epoch == self.epoch)
+        (self.number == allocation.attempt || allocation.submission.kind == Kind::Reservation)
+            && allocation.run().is_some_and(|run| run.epoch == self.epoch)
     }
 }
 
@@ -89,8 +89,20 @@ pub enum EndingCause {
 }
 
 impl Contacts {
+    /// The node's report of the present attempt. After a restore, a reservation's may be later than the ledger knows.
     pub(super) fn report(&self, node: &NodeName, allocation: &Allocation) -> Option<&AttemptReport> {
-        self.session(node)?.attempts.get(&allocation.id)?.iter().find(|report| report.is_about(allocation))
+        let latest = self.reports(node, allocation).max_by_key(|report| report.number);
+        latest.filter(|report| report.number >= allocation.attempt_on(node))
+    }
+
+    /// Also those of the attempts that a reservation has replaced.
+    pub(super) fn reports<'a>(
+        &'a self,
+        node: &NodeName,
+        allocation: &Allocation,
+    ) -> impl Iterator<Item = &'a AttemptReport> {
+        let reports = self.session(node).and_then(|session| session.attempts.get(&allocation.id));
+        reports.into_iter().flatten().filter(|report| report.is_about(allocation))
     }
 
     /// When a released attempt was over on the node.
@@ -122,37 +134,6 @@ impl Contacts {
 impl Scheduler {
     pub(super) fn act_on_reports(&mut self, id: AllocationId) {
         self.decide_or_report(|transaction, contacts| follow_reports(transaction, contacts, id));
-    }
-
-    /// A job whose ranks wait for a node that never launched would idle to its limit.
-    pub(super) fn end_failed_launches(&mut self) {
-        let now = self.now();
-        // Time in which this leader stood still, or which it stepped over, is not held against the nodes.
-        if now < self.resumed + LAUNCH_TIME {
-            return;
-        }
-        let due: Vec<_> = self.launching.extract_if(.., |_, deadline| *deadline <= now).collect();
-        for (id, _) in due {
-            self.decide_or_report(|transaction, contacts| {
-                let running = transaction
-                    .ledger()
-                    .allocation(id)
-                    .filter(|allocation| matches!(allocation.phase, Phase::Running(_)));
-                let Some((allocation, step)) = running.and_then(|running| Some((running, running.main_step()?))) else {
-                    return Ok(());
-                };
-                // With no node that answers, the whole job may be running, and a stop would let it run twice.
-                if !allocation.held_shares().any(|share| contacts.is_connected(&share.node)) {
-                    return Ok(());
-                }
-                let launched =
-                    |node| contacts.report(node, allocation).is_some_and(|report| report.steps.contains_key(&0));
-                let Some((node, _)) = step.tasks.iter().find(|(node, _)| !launched(node)) else { return Ok(()) };
-                let outcome =
-                    Outcome::new(Verdict::NodeFail, format!("node {node} did not launch it within {LAUNCH_TIME}"));
-                stop(transaction, contacts, id, outcome)
-            });
-        }
     }
 }
 
@@ -207,23 +188,19 @@ pub(super) fn follow_reports(
             if let Some(outcome) = outcome(contacts, &allocation, run, transaction.ledger()) {
                 return stop(transaction, contacts, id, outcome);
             }
-            for step in &run.steps {
-                let is_over = |report: &AttemptReport| report.released || report.ending(step.number).is_some();
-                let mut reports = step.tasks.iter().map(|(node, _)| contacts.report(node, &allocation));
-                if reports.clone().all(|report| report.is_some_and(is_over)) {
-                    transaction.update(id, Action::EndStep { number: step.number })?;
-                } else if !step.cancelled && reports.any(|report| report.is_some_and(|it| it.stops(step.number))) {
-                    transaction.update(id, Action::CancelStep { number: step.number })?;
-                }
-            }
-            Ok(())
+            launches::confirm_launch(transaction, contacts, &allocation)?;
+            reprieves::confirm_end(transaction, contacts, &allocation)?;
+            run.steps.iter().try_for_each(|step| follow_step(transaction, contacts, &allocation, step))?;
+            renewals::follow_nodes(transaction, contacts, &allocation)
         }
         Phase::Releasing(run, _) => {
             let ledger = transaction.ledger();
             let inside = ledger.jobs_inside(id).flat_map(|job| job.held_shares());
             let still_used: BTreeSet<_> = inside.map(|share| share.node.clone()).collect();
             for Share { node, .. } in run.unreleased().filter(|share| !still_used.contains(&share.node)) {
-                if let Some(report) = contacts.report(node, &allocation).filter(|report| report.released) {
+                let is_clear = contacts.reports(node, &allocation).all(|report| report.released);
+                let dead = transaction.ledger().fleet().node(node.as_str()).filter(|node| node.condition.dead);
+                if let Some(report) = contacts.report(node, &allocation).filter(|_| is_clear) {
                     // A node forgets what it ran in an earlier epoch, so its word that nothing ran is no proof.
                     let ran = report.steps.values().flatten().any(|ending| ending.ran)
                         || run.epoch < transaction.ledger().header().epoch;
@@ -232,10 +209,12 @@ pub(super) fn follow_reports(
                     let held_until = Some(contacts.held_until(node, report, transaction.ledger().header()));
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
                     // In the entry of the release, so that it happens once and before the next start.
-                    if let Some(reason) = report.aftermath.drain.clone() {
-                        edit_condition(transaction, node, |condition| _ = condition.drain.get_or_insert(reason))?;
-                    }
-                } else if recovery::has_no_trace(transaction.ledger(), contacts, &allocation, node)
+                    drain_if_asked(transaction, contacts, &allocation, node)?;
+                } else if let Some(dead) = dead.filter(|_| allocation.submission.kind == Kind::Reservation) {
+                    let (usage, held_until) = (Usage::default(), dead.condition.last_heard);
+                    transaction
+                        .update(id, Action::Release { node: node.clone(), ran: true, exit: None, usage, held_until })?;
+                } else if is_clear && recovery::has_no_trace(transaction.ledger(), contacts, &allocation, node)
                     || is_planted(Fault::FalseRelease)
                 {
                     transaction.update(id, release_without_record(node, run))?;
@@ -245,6 +224,43 @@ pub(super) fn follow_reports(
         }
         Phase::Queued | Phase::Booked(_) | Phase::Ended { .. } => Ok(()),
     }
+}
+
+/// A step that one of its nodes cannot finish is stopped on the others.
+fn follow_step(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    allocation: &Allocation,
+    step: &Step,
+) -> Result<(), Refusal> {
+    let (fleet, number) = (transaction.ledger().fleet(), step.number);
+    let nodes = || step.tasks.iter().map(|(node, _)| (node, contacts.report(node, allocation)));
+    let is_dead = |node: &NodeName| fleet.node(node.as_str()).is_some_and(|node| node.condition.dead);
+    let is_over = |report: &AttemptReport| report.released || report.ending(number).is_some();
+    let is_failed = |report: &AttemptReport| {
+        let is_lost = report.ending(number).is_none_or(|ending| ending.cause == EndingCause::NodeFault);
+        let was_stopped = report.ending(number).is_some_and(|ending| ending.cause == EndingCause::Stopped);
+        report.stops(number)
+            || allocation.submission.kind == Kind::Reservation && (report.released && is_lost || was_stopped)
+    };
+    if nodes().all(|(node, report)| is_dead(node) || report.is_some_and(is_over)) {
+        transaction.update(allocation.id, Action::EndStep { number })
+    } else if !step.cancelled && nodes().any(|(node, report)| is_dead(node) || report.is_some_and(is_failed)) {
+        transaction.update(allocation.id, Action::CancelStep { number })
+    } else {
+        Ok(())
+    }
+}
+
+/// Drains a node that has asked for that with a release.
+pub(super) fn drain_if_asked(
+    transaction: &mut Transaction,
+    contacts: &Contacts,
+    allocation: &Allocation,
+    node: &NodeName,
+) -> Result<(), Refusal> {
+    let mut reasons = contacts.reports(node, allocation).filter_map(|report| report.aftermath.drain.as_ref());
+    reasons.try_for_each(|reason| edit_condition(transaction, node, |condition| condition.add_drain(None, reason)))
 }
 
 /// For a node that has no record of the attempt. It may have run, but nothing vouches for any of its time.
@@ -289,6 +305,9 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
     if let Some(decided) = reports.clone().find_map(|(_, report)| report.record.as_ref()?.outcome.clone()) {
         return Some(decided);
     }
+    if !allocation.submission.kind.is_job() {
+        return reservation_outcome(allocation, reports, header);
+    }
     for (node, report) in reports.clone() {
         if let Some(loss) = &report.aftermath.loss {
             return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {loss}")));
@@ -309,15 +328,6 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
                 _ => {}
             }
         }
-        // An idle reservation has no step whose ending would tell of the loss.
-        let is_early = |time| allocation.deadline().is_some_and(|deadline| time + DEADLINE_DOUBT < deadline);
-        if report.released && is_early(header.time) && !allocation.submission.kind.is_job() {
-            // Disputed ledger time may lack an outage, which the node has counted.
-            return Some(match report.released_at {
-                Some(time) if !is_early(time) => Outcome::new(Verdict::Completed, ""),
-                _ => Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end")),
-            });
-        }
     }
     let main = allocation.main_step()?;
     if main.tasks.iter().any(|(node, _)| recovery::has_no_trace(ledger, contacts, allocation, node)) {
@@ -334,16 +344,9 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
     let any = |cause| endings.iter().any(|ending| ending.cause == cause);
     let is_starved =
         |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);
-    // A restored ledger may not know that the window was cut, or how long ago the job ended.
-    let earlier_reports = reports.clone().map(|(_, report)| report).filter(|_| run.epoch < header.epoch);
-    let deadline = earlier_reports.clone().map(|report| report.stored_end).fold(allocation.deadline()?, Time::min);
-    let ended = earlier_reports.filter_map(|report| report.released_at).max().unwrap_or(header.time);
-    let is_preempted =
-        allocation.request().terms.preemptible && (allocation.is_cut_short() || deadline < allocation.deadline()?);
-    // A job that has been warned may save its state and leave early, with any status but success.
-    let warned_at = deadline - allocation.request().terms.notice().unwrap_or(Span::ZERO);
     let succeeded = endings.iter().all(|ending| ending.exit == Some(Exit::Code(0)));
-    Some(if is_preempted && (any(EndingCause::Deadline) || warned_at <= ended && !succeeded) {
+    let reports_only = reports.clone().map(|(_, report)| report);
+    Some(if gave_way(allocation, reports_only, header, (any(EndingCause::Deadline), succeeded)) {
         Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "it gave way to the next holder") }
     } else if any(EndingCause::Deadline) && allocation.is_cut_short() {
         Outcome::new(Verdict::Timeout, "it reached the end of its reservation")
@@ -358,4 +361,42 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
     } else {
         Outcome::new(Verdict::Failed, "")
     })
+}
+
+/// A node that loses a reservation gets it again, so it ends only if a node has seen it out.
+fn reservation_outcome<'a>(
+    reservation: &Allocation,
+    reports: impl Iterator<Item = (&'a NodeName, &'a AttemptReport)>,
+    header: &Header,
+) -> Option<Outcome> {
+    let is_early = |time| reservation.deadline().is_some_and(|deadline| time + DEADLINE_DOUBT < deadline);
+    let mut released = reports.filter(|(_, report)| report.released && is_early(header.time));
+    released.find_map(|(node, report)| match report.released_at {
+        // Disputed ledger time may lack an outage, which the node has counted.
+        Some(time) if !is_early(time) => Some(Outcome::new(Verdict::Completed, "")),
+        // The ledger that a restore has replaced was done with it.
+        _ => (report.forgotten || is_planted(Fault::NoRenewal))
+            .then(|| Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end"))),
+    })
+}
+
+/// Whether a preemptible job has ended for the sake of an end before its limit.
+fn gave_way<'a>(
+    job: &Allocation,
+    reports: impl Iterator<Item = &'a AttemptReport> + Clone,
+    header: &Header,
+    (was_stopped, succeeded): (bool, bool),
+) -> bool {
+    let (Some(run), Some(deadline), Some(notice)) = (job.run(), job.deadline(), job.request().terms.notice()) else {
+        return false;
+    };
+    let released = reports.clone().filter_map(|report| report.released_at).max();
+    // A restored ledger may not know how long ago the job ended.
+    let ended = released.filter(|_| run.epoch < header.epoch).unwrap_or(header.time);
+    // A node may have kept an end that a restore has forgotten, or heard of a later one too late or never.
+    let stored = reports.map(|report| report.stored_end).filter(|&end| end < deadline);
+    let is_recent = |&end: &Time| released.unwrap_or(header.time) <= end + run.placement.margin + DEADLINE_DOUBT;
+    let mut ends = stored.chain(run.earlier_deadline.filter(is_recent)).chain(job.is_cut_short().then_some(deadline));
+    // A job that has been warned may save its state and leave early, with any status but success.
+    ends.any(|end| was_stopped || !succeeded && job.warned_at(end).min(end - notice) <= ended)
 }

@@ -7,7 +7,7 @@ use berth_ledger::{
 };
 
 use super::contacts::Contacts;
-use super::recovery;
+use super::{launches, recovery};
 use crate::Site;
 use crate::placer::Placer;
 
@@ -65,7 +65,7 @@ pub(super) fn book(
     };
     transaction.update(id, Action::Book(Arc::new(placement)))?;
     if due && is_ready(transaction.ledger(), contacts, transaction.ledger().live(id)?) {
-        transaction.update(id, Action::Start)?;
+        launches::start(transaction, id)?;
     }
     Ok(())
 }

@@ -48,9 +48,12 @@ impl Scheduler {
             return Ok(());
         };
         // New hardware may take over the name of a node that is gone and runs nothing.
-        if known.silent
-            && self.ledger.holders(name).all(|it| it.run().is_none() || it.submission.kind == Kind::Maintenance)
-        {
+        let runs_nothing = |it: &Allocation| match it.submission.kind {
+            Kind::Maintenance => true,
+            Kind::Reservation if known.dead => true,
+            _ => it.run().is_none(),
+        };
+        if known.silent && self.ledger.holders(name).all(|it| runs_nothing(it)) {
             return Ok(());
         }
         if known.machine != inventory.machine {

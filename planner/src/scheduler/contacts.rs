@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{AllocationId, Epoch, Fleet, Node, NodeName, Placement, Span, Time};
+use berth_ledger::{AllocationId, Epoch, Ledger, Node, NodeName, Placement, Span, Time};
 
 use super::clones::Challengers;
 use super::{AttemptReport, Inventory, Timers};
@@ -44,17 +44,31 @@ pub(super) struct Contacts {
     /// When nodes last came back from a silence.
     returned: BTreeMap<NodeName, Time>,
     took_over: Time,
+    /// How much of this epoch had passed by the last entry before that.
+    epoch_age: Span,
     /// No node is silent before this, whenever it was last heard.
     fresh_deadline: Time,
 }
 
 impl Contacts {
-    pub fn new(fleet: &Fleet, now: Time, timers: Timers) -> Self {
+    pub fn new(ledger: &Ledger, now: Time, timers: Timers) -> Self {
         let (sessions, last_heard, by_last_heard, silences, returned) = Default::default();
         let (took_over, fresh_deadline) = (now, now + timers.silent_after);
-        let mut contacts =
-            Self { now, timers, sessions, last_heard, by_last_heard, silences, returned, took_over, fresh_deadline };
-        for node in fleet.nodes() {
+        let header = ledger.header();
+        let epoch_age = if header.restored { Span::ZERO } else { header.time.since(header.epoch.began()) };
+        let mut contacts = Self {
+            now,
+            timers,
+            sessions,
+            last_heard,
+            by_last_heard,
+            silences,
+            returned,
+            took_over,
+            epoch_age,
+            fresh_deadline,
+        };
+        for node in ledger.fleet().nodes() {
             match (node.condition.silent, node.condition.dead) {
                 (false, _) => contacts.heard(&node.spec.name),
                 (true, false) if node.condition.lost => contacts.count_silence_from(&node.spec.name, SILENCE_GRACE),
@@ -114,9 +128,14 @@ impl Contacts {
         self.timers.dead_after.max(if expected_back { SILENCE_GRACE } else { Span::ZERO })
     }
 
-    /// A node that the ledger has never heard of is waited for as long as a silent one.
+    /// A node that the ledger has never heard of is waited for as long as a silent one, counting from the restore.
     pub fn has_waited_for_unknown_nodes(&self) -> bool {
-        self.took_over + self.time_to_loss(true) <= self.now
+        self.epoch_age + self.tenure() >= self.time_to_loss(true) && self.has_listened_long_enough()
+    }
+
+    /// How long this leader has led.
+    pub fn tenure(&self) -> Span {
+        self.now.since(self.took_over)
     }
 
     /// It is connected, and has been back for long enough that any node which was cut off with it would be too.

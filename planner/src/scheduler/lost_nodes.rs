@@ -15,6 +15,8 @@ use super::{Scheduler, recovery};
 
 /// The count of a silence is stored this many times on its way. A change of leader loses one part at most.
 const CHECKPOINTS: u64 = 10;
+/// A new leader stores it sooner, or a series of short terms would never add up: after this, and then ever less often.
+const FIRST_CHECKPOINT: Span = Span::from_secs(5);
 
 impl Scheduler {
     pub(super) fn give_up_on_lost_nodes(&mut self) {
@@ -38,9 +40,10 @@ impl Scheduler {
         let expected_back = was.expected_back || mass_silence;
         let limit = self.contacts.time_to_loss(expected_back);
         let lost = unheard >= limit && self.contacts.has_listened_long_enough();
-        let is_due =
-            was.silent_for < limit && unheard >= was.silent_for + Span::from_millis(limit.millis() / CHECKPOINTS);
-        if was.lost || was.dead || !lost && !is_due && expected_back == was.expected_back {
+        let early = FIRST_CHECKPOINT.millis().max(self.contacts.tenure().millis() / 3);
+        let part = Span::from_millis(early.min(limit.millis() / CHECKPOINTS));
+        let is_due = was.silent_for < limit && unheard >= was.silent_for + part;
+        if was.is_given_up() || !lost && !is_due && expected_back == was.expected_back {
             return;
         }
         self.notices.extend(lost.then(|| format!("node {name} is lost: it has been silent for {limit}")));

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{AllocationId, Change, GpuUuid, Kind, Node, NodeName, Outcome, Time, Verdict};
 
 use super::attempts::stop;
 use super::keys::use_key;
 use super::nodes::edit_condition;
 use super::windows::give_up_on_silent_nodes;
-use super::{Scheduler, Write, Written};
+use super::{Scheduler, Write, Written, renewals};
 use crate::Rejection;
 
 /// `gpu` is a UUID or an index; `None` means the whole node.
@@ -65,10 +66,7 @@ impl Scheduler {
                 return self.book_maintenance(write, (&node, gpu.as_ref()), (start, until), &reason);
             }
             Maintenance::Drain { reason, .. } => self.decide(|transaction, _| {
-                edit_condition(transaction, name, |condition| match gpu {
-                    Some(gpu) => drop(condition.gpu_drains.insert(gpu, reason)),
-                    None => condition.drain = Some(reason),
-                })
+                edit_condition(transaction, name, |condition| condition.add_drain(gpu, &reason))
             })?,
             Maintenance::Resume { .. } => self.decide(|transaction, _| {
                 let now = transaction.ledger().header().time;
@@ -77,10 +75,18 @@ impl Scheduler {
                         condition.gpu_drains.remove(&gpu);
                         condition.resumed_gpus.insert(gpu, now);
                     }
-                    None => (condition.drain, condition.gpu_drains, condition.clash) = Default::default(),
+                    None if is_planted(Fault::ResumeReturnsGpus) => {
+                        (condition.drain, condition.gpu_drains) = Default::default()
+                    }
+                    None => (condition.drain, condition.clash) = Default::default(),
                 })
             })?,
-            Maintenance::DeclareDead | Maintenance::Remove => self.declare_dead(name, &affected)?,
+            Maintenance::DeclareDead => {
+                let (going_on, ending): (Vec<_>, Vec<_>) = affected.iter().partition(|&&id| self.outlasts(id, name));
+                self.declare_dead(name, &ending)?;
+                self.reported.extend(going_on);
+            }
+            Maintenance::Remove => self.declare_dead(name, &affected)?,
         }
         self.move_bookings_off(name, false);
         let finished = self.decide(|transaction, contacts| {
@@ -89,7 +95,7 @@ impl Scheduler {
                     let window =
                         transaction.ledger().allocation(**id).filter(|it| it.submission.kind == Kind::Maintenance);
                     window.is_some_and(|it| {
-                        it.run().is_some() && (!one_gpu || it.held_shares().all(|share| share.cores.is_empty()))
+                        it.run().is_some() && it.held_shares().all(|share| share.cores.is_empty() == one_gpu)
                     })
                 };
                 for &id in Vec::from_iter(affected.iter().filter(is_under_way)) {
@@ -131,9 +137,16 @@ impl Scheduler {
     fn check_order(&self, name: &NodeName, order: &Maintenance) -> Result<(Arc<Node>, Option<GpuUuid>), Rejection> {
         let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
         let gpu = match order {
-            Maintenance::Drain { gpu: Some(gpu), .. }
-            | Maintenance::DrainFor { gpu: Some(gpu), .. }
-            | Maintenance::Resume { gpu: Some(gpu) } => Some(find_gpu(node, gpu)?),
+            Maintenance::Drain { gpu: Some(gpu), .. } | Maintenance::DrainFor { gpu: Some(gpu), .. } => {
+                Some(find_gpu(node, gpu)?)
+            }
+            // One that has left the node keeps its drain, in case it returns.
+            Maintenance::Resume { gpu: Some(gpu) } => {
+                match node.condition.gpu_drains.keys().find(|it| it.as_str() == gpu) {
+                    Some(drained) => Some(drained.clone()),
+                    None => Some(find_gpu(node, gpu)?),
+                }
+            }
             Maintenance::DeclareDead | Maintenance::Remove if self.contacts.is_connected(name) => {
                 let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
                 return Err(Rejection::WrongState(advice));
@@ -151,6 +164,15 @@ impl Scheduler {
                 edit_condition(transaction, name, |condition| _ = condition.resumed_gpus.remove(gpu))
             });
         }
+    }
+
+    /// A running reservation goes on with its other nodes.
+    fn outlasts(&self, id: AllocationId, dying: &NodeName) -> bool {
+        let is_left = |name: &NodeName| self.ledger.fleet().node(name.as_str()).is_some_and(|it| !it.condition.dead);
+        self.ledger.allocation(id).is_some_and(|it| {
+            renewals::running(it).is_some()
+                && it.held_shares().any(|share| share.node != *dying && is_left(&share.node))
+        })
     }
 
     fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), Rejection> {

@@ -11,6 +11,7 @@ mod contacts;
 mod creation;
 mod epoch;
 mod keys;
+mod launches;
 mod lost_nodes;
 mod maintenance;
 mod nodes;
@@ -19,7 +20,9 @@ mod pull_forward;
 mod queue;
 mod recovery;
 mod rehearsal;
+mod renewals;
 mod repair;
+mod reprieves;
 mod requests;
 mod reservations;
 mod room;
@@ -29,7 +32,7 @@ mod updating;
 mod waiting;
 mod windows;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
@@ -45,6 +48,8 @@ use pull_forward::Pass;
 use queue::Queue;
 use recovery::Recovery;
 pub use recovery::RunRecord;
+pub(crate) use renewals::lost_hardware;
+use reprieves::Reprieves;
 pub use requests::{Write, Written};
 
 use crate::Moment;
@@ -102,8 +107,11 @@ pub struct Scheduler {
     resumed: Time,
     /// Allocations with a report that has not been acted on.
     reported: BTreeSet<AllocationId>,
-    /// Jobs of several nodes that this leader started, and when all must have launched.
-    launching: BTreeMap<AllocationId, Time>,
+    /// Jobs whose launch the ledger awaits.
+    launching: BTreeSet<AllocationId>,
+    reprieves: Reprieves,
+    /// Those that are running.
+    reservations: BTreeSet<AllocationId>,
     /// Nodes that may have bookings which no longer fit them.
     troubled: BTreeSet<NodeName>,
     /// Allocations with one plan refused by `apply`.
@@ -113,8 +121,8 @@ pub struct Scheduler {
     to_review: BTreeSet<AllocationId>,
     /// When queued allocations can no longer meet their deadlines.
     last_starts: BTreeSet<(Time, AllocationId)>,
-    /// When each running reservation was last seen in use.
-    last_used: BTreeMap<AllocationId, Time>,
+    /// The time between the last entry and the takeover.
+    leaderless: Window,
     capacity_freed: bool,
     /// Something joined the queue, or there is room within the bounds.
     queue_moved: bool,
@@ -129,8 +137,9 @@ impl Scheduler {
         let clock = LedgerClock::resume(&ledger, moment, timers);
         let now = clock.now();
         let mut scheduler = Self {
-            contacts: Contacts::new(ledger.fleet(), moment.monotonic, timers),
+            contacts: Contacts::new(&ledger, moment.monotonic, timers),
             troubled: ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect(),
+            leaderless: Window { start: ledger.header().time, end: now },
             ledger,
             recovery: Recovery::default(),
             outbox: Vec::new(),
@@ -139,18 +148,22 @@ impl Scheduler {
             last_step: Window::starting(now, Span::ZERO),
             resumed: now,
             reported: BTreeSet::new(),
-            launching: BTreeMap::new(),
+            launching: BTreeSet::new(),
+            reprieves: Reprieves::default(),
+            reservations: BTreeSet::new(),
             refused_once: BTreeSet::new(),
             queue: Queue::default(),
             to_review: BTreeSet::new(),
             last_starts: BTreeSet::new(),
-            last_used: BTreeMap::new(),
             capacity_freed: true,
             queue_moved: false,
             pass: None,
             next_round: now,
-            next_forget: now + FORGET_EVERY,
+            // By the clock, so that failovers do not put it off.
+            next_forget: now + FORGET_EVERY - Span::from_millis(now.millis().unsigned_abs() % FORGET_EVERY.millis()),
         };
+        let started = scheduler.ledger.started_by_end().iter().filter_map(|&(_, id)| scheduler.ledger.allocation(id));
+        Vec::from_iter(started.cloned()).iter().for_each(|started| scheduler.note_run(started));
         scheduler.begin_epoch_if_new(moment, entropy);
         scheduler.record_clock_state();
         scheduler.review_all();
@@ -179,6 +192,7 @@ impl Scheduler {
             self.mark_silent_nodes();
             self.give_up_on_lost_nodes();
             self.end_failed_launches();
+            self.renew_lost_reservations();
             self.move_bookings_off_troubled_nodes();
         }
         if !self.is_paused() {
@@ -192,11 +206,12 @@ impl Scheduler {
             self.release_unused_reservations();
         }
         self.review_waiting();
+        let may_reprieve_more = self.grant_reprieves();
         // Fair order needs the whole queue.
         if self.to_review.is_empty() {
             self.pull_forward();
         }
-        let has_more = !self.to_review.is_empty() || !self.reported.is_empty();
+        let has_more = may_reprieve_more || !self.to_review.is_empty() || !self.reported.is_empty();
         if has_more || self.pass.is_some() || self.capacity_freed || self.queue_moved {
             return Span::ZERO;
         }
@@ -280,6 +295,16 @@ impl Scheduler {
         }
     }
 
+    fn note_run(&mut self, allocation: &Allocation) {
+        self.reprieves.note(allocation);
+        for (set, is_member) in [
+            (&mut self.launching, launches::awaits_launch(allocation)),
+            (&mut self.reservations, renewals::running(allocation).is_some()),
+        ] {
+            let _ = if is_member { set.insert(allocation.id) } else { set.remove(&allocation.id) };
+        }
+    }
+
     fn follow_up(&mut self, applied: Applied) {
         self.note_waiting(&applied);
         for Revised { before, after } in &applied.allocations {
@@ -292,14 +317,7 @@ impl Scheduler {
                     (Some(before), _) => before.placement() != after.placement(),
                     (None, _) => false,
                 };
-            let just_started =
-                after.run().is_some() && before.as_ref().is_none_or(|before| before.attempt < after.attempt);
-            let is_new_launch = after.run().is_some_and(|run| run.recovered.is_none());
-            if just_started && is_new_launch && after.main_step().is_some_and(|step| step.tasks.len() > 1) {
-                self.launching.insert(after.id, self.now() + attempts::LAUNCH_TIME);
-            } else if !matches!(after.phase, Phase::Running(_)) || just_started {
-                self.launching.remove(&after.id);
-            }
+            self.note_run(after);
         }
         for name in applied.nodes {
             self.capacity_freed = true;

@@ -149,6 +149,9 @@ pub(super) fn edit_condition(
     let known = transaction.ledger().fleet().node(name.as_str());
     let mut node = Node::clone(known.ok_or_else(|| berth_ledger::Unfit::UnknownNode(name.clone()))?);
     edit(&mut node.condition);
+    if known.is_some_and(|known| **known == node) {
+        return Ok(());
+    }
     transaction.apply(Change::PutNode(Arc::new(node)))
 }
 
@@ -189,6 +192,7 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
             gpu_faults.insert(gpu.uuid.clone(), reason);
         }
     }
+    let gpu_drains = inherited_drains(known.map_or(&[], |known| &known.spec.gpus), &spec.gpus, &was.gpu_drains);
     let strays = strays(ledger, &spec.name, session);
     let condition = Condition {
         clash: was.clash.clone().filter(|_| was.machine == machine),
@@ -206,6 +210,7 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
         address,
         driver_fault,
         gpu_faults,
+        gpu_drains,
         unenforced,
         strays,
         ..was
@@ -221,17 +226,37 @@ fn withhold_overlapping(spec: &NodeSpec, gone: &Gpu, faults: &mut BTreeMap<GpuUu
     }
 }
 
+/// A drain outlasts a GPU's absence. If the GPU is split or joined again, the drain passes to what the metal has become.
+fn inherited_drains(earlier: &[Gpu], now: &[Gpu], drains: &BTreeMap<GpuUuid, String>) -> BTreeMap<GpuUuid, String> {
+    let metal = |gpu: &Gpu| gpu.parent.clone().unwrap_or_else(|| gpu.uuid.clone());
+    let find = |gpus: &[Gpu], uuid: &GpuUuid| gpus.iter().find(|gpu| gpu.uuid == *uuid).map(metal);
+    let mut heirs = Condition::default();
+    for (uuid, reason) in drains {
+        let own_metal = find(earlier, uuid).unwrap_or_else(|| uuid.clone());
+        let is_heir = |gpu: &&Gpu| metal(gpu) == own_metal && find(earlier, &gpu.uuid).is_none();
+        now.iter().filter(is_heir).for_each(|gpu| heirs.add_drain(Some(gpu.uuid.clone()), reason));
+        if find(now, uuid).is_some() || now.iter().all(|gpu| metal(gpu) != own_metal) {
+            heirs.add_drain(Some(uuid.clone()), reason);
+        }
+    }
+    heirs.gpu_drains
+}
+
 /// What the node runs that the ledger does not count as running there.
 fn strays(ledger: &Ledger, name: &NodeName, session: &Session) -> Strays {
-    let is_counted = |report: &AttemptReport| {
-        let allocation = ledger.allocation(report.allocation).filter(|allocation| report.is_about(allocation));
-        allocation
-            .and_then(|allocation| allocation.run())
-            .is_some_and(|run| run.unreleased().any(|share| share.node == *name))
+    let counted = |report: &AttemptReport| {
+        let allocation = ledger.allocation(report.allocation).filter(|allocation| report.is_about(allocation))?;
+        allocation.run()?.unreleased().find(|share| share.node == *name)
     };
     let mut strays = Strays::default();
-    for report in session.attempts.values().flatten().filter(|report| !report.released && !is_counted(report)) {
+    for report in session.attempts.values().flatten().filter(|report| !report.released) {
         let Some(share) = &report.share else { continue };
+        if let Some(counted) = counted(report) {
+            // A reservation's last attempt has the GPU that it swapped, until the node has stopped that attempt.
+            let swapped = share.gpus.iter().filter(|gpu| counted.gpus.iter().all(|held| held.uuid != gpu.uuid));
+            strays.gpus.extend(swapped.map(|gpu| gpu.uuid.clone()));
+            continue;
+        }
         share.cores.iter().for_each(|core| strays.cores.insert(core));
         strays.gpus.extend(share.gpus.iter().map(|gpu| gpu.uuid.clone()));
         strays.memory_mib = strays.memory_mib.saturating_add(share.memory_mib);

@@ -40,12 +40,11 @@ impl Scheduler {
         }
     }
 
-    /// True if some booking that does not fit the node is still there.
+    /// True if some booking that does not fit the node is still there, or a reservation still has a faulty GPU.
     pub(super) fn move_bookings_off(&mut self, name: &NodeName, mass_silence: bool) -> bool {
-        let dead =
-            self.ledger.fleet().node(name.as_str()).is_some_and(|node| node.condition.dead || node.condition.lost);
+        let mut left = self.swap_faulty_gpus(name);
+        let dead = self.ledger.fleet().node(name.as_str()).is_some_and(|node| node.condition.is_given_up());
         let booked = self.ledger.holders(name).filter(|holder| holder.run().is_none());
-        let mut left = false;
         for id in Vec::from_iter(booked.map(|holder| holder.id)) {
             let Some((unfit, start)) = misfit(&self.ledger, id, name) else { continue };
             let urgency = match unfit {

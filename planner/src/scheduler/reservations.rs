@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    AllocationId, Cause, Change, Claims, GpuUuid, HeldGpu, Kind, Limit, MoveCause, Node, Outcome, Phase, Placement,
+    Action, AllocationId, Cause, Change, Claims, GpuUuid, HeldGpu, Kind, Limit, MoveCause, Node, Outcome, Placement,
     Policy, Resources, Share, Span, Start, Submission, Time, Transaction, Verdict, Window, Wish,
 };
 
@@ -12,6 +12,9 @@ use super::booking::{Unmoved, book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, recovery, repair, room};
 use crate::{Rejection, Site};
+
+/// A longer gap between entries is an outage. An idle cluster writes one each minute.
+const LONGEST_FAILOVER: Span = Span::from_secs(120);
 
 impl Scheduler {
     /// Books a node, or one of its GPUs, for no work. Returns the bookings that had to move.
@@ -53,28 +56,27 @@ impl Scheduler {
         Ok(written.allocation.into_iter().chain(moved).collect())
     }
 
-    /// A new leader gives each the whole grace again.
+    /// The ledger has the time from which each has stood unused. After an outage each gets the whole grace again.
     pub(super) fn release_unused_reservations(&mut self) {
-        let Some(grace) = self.ledger.policy().unused_reservation_grace else { return self.last_used.clear() };
-        let (ledger, now, earlier) = (&self.ledger, self.now(), std::mem::take(&mut self.last_used));
-        let mut unused = Vec::new();
-        for reservation in ledger.started_by_end().iter().filter_map(|&(_, id)| ledger.allocation(id)) {
-            let (Kind::Reservation, Phase::Running(run), id) =
-                (&reservation.submission.kind, &reservation.phase, reservation.id)
-            else {
+        let (now, grace) = (self.now(), self.ledger.policy().unused_reservation_grace);
+        let outages = [self.leaderless, self.last_step].into_iter().filter(|gap| gap.length() > LONGEST_FAILOVER);
+        let outage_ended = outages.map(|outage| outage.end).fold(Time::MIN, Time::max);
+        for id in self.reservations.clone() {
+            let Some((reservation, run)) = self.ledger.allocation(id).and_then(|it| Some((it, it.run()?))) else {
                 continue;
             };
-            let is_busy = !run.steps.is_empty()
-                || ledger.jobs_inside(id).next().is_some()
-                || recovery::may_have_forgotten_steps(ledger, &self.contacts, reservation);
-            let since = earlier.get(&id).copied().filter(|_| !is_busy).unwrap_or(now);
-            self.last_used.insert(id, since);
-            unused.extend((since + grace <= now).then_some(id));
-        }
-        for id in unused {
-            let released =
-                Outcome::new(Verdict::Completed, format!("released, since nothing had run in it for {grace}"));
-            self.decide_or_report(|transaction, contacts| stop(transaction, contacts, id, released));
+            let is_unused = grace.is_some()
+                && run.steps.is_empty()
+                && self.ledger.jobs_inside(id).next().is_none()
+                && !recovery::may_have_forgotten_steps(&self.ledger, &self.contacts, reservation);
+            let since = is_unused.then(|| run.unused_since.unwrap_or(now).max(outage_ended));
+            if let Some((_, grace)) = since.zip(grace).filter(|&(since, grace)| since + grace <= now) {
+                let released =
+                    Outcome::new(Verdict::Completed, format!("released, since nothing had run in it for {grace}"));
+                self.decide_or_report(|transaction, contacts| stop(transaction, contacts, id, released));
+            } else if since != run.unused_since {
+                self.decide_or_report(|transaction, _| transaction.update(id, Action::SetUnusedSince(since)));
+            }
         }
     }
 }

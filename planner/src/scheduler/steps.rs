@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_ledger::{Action, AllocationId, Phase, Refusal, Step};
 
 use super::booking::site;
-use super::{Scheduler, Write, Written};
+use super::{Scheduler, Write, Written, renewals};
 use crate::{Rejection, StepLayout};
 
 const MAX_STEPS_AT_ONCE: usize = 256;
@@ -15,6 +15,8 @@ impl Scheduler {
         self.once(write, |transaction, contacts| {
             // The command runs as the allocation's user, so not even an operator may start one for another.
             let allocation = Write { is_operator: false, ..write.clone() }.managed(transaction.ledger(), id)?;
+            renewals::renew_for_command(transaction, contacts, &allocation)?;
+            let (allocation, fleet) = (transaction.ledger().live(id)?.clone(), transaction.ledger().fleet());
             let refuse = |cause| Rejection::WrongState(format!("allocation {id} cannot run this command: {cause}"));
             let run = match &allocation.phase {
                 Phase::Running(run) => run,
@@ -24,7 +26,8 @@ impl Scheduler {
             if allocation.deadline().is_some_and(|deadline| deadline <= site(transaction).now) {
                 return Err(refuse("its time is up, and its devices are being handed over".to_owned()));
             }
-            let place = |kept| layout.place(transaction.ledger().fleet(), &run.placement, &kept);
+            let offers = |node: &_, gpu: &_| renewals::offers_gpu(fleet, &allocation, node, gpu);
+            let place = |kept| layout.place(fleet, &run.placement, &kept, &offers);
             let Step { tasks, portions, .. } = match place(BTreeMap::new()).map_err(refuse)? {
                 _ if layout.needs.exclusive => place(run.kept_by_steps()).or(Err(Refusal::KeptByAnotherStep(id)))?,
                 as_if_alone => as_if_alone,

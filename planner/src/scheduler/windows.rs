@@ -8,7 +8,7 @@ use berth_ledger::{
 use super::attempts::{retry_if_due, stop};
 use super::booking::is_ready;
 use super::contacts::Contacts;
-use super::{Scheduler, recovery, repair};
+use super::{Scheduler, launches, recovery, repair};
 
 /// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
 const TIME_TO_RECONNECT: Span = Span::from_secs(4);
@@ -66,7 +66,7 @@ impl Scheduler {
                 continue;
             }
             if ready && !late && !is_over {
-                self.decide_or_report(|transaction, _| transaction.update(id, Action::Start));
+                self.decide_or_report(|transaction, _| launches::start(transaction, id));
             } else if fixed && is_over {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
                 self.decide_or_report(|transaction, contacts| fail_missed_window(transaction, contacts, id, cause));
@@ -74,7 +74,7 @@ impl Scheduler {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
                 self.decide_or_report(|transaction, _| {
                     excuse_once(transaction, id, cause)?;
-                    transaction.update(id, Action::Start)
+                    launches::start(transaction, id)
                 });
             } else if (late || is_over) && (ready || round && self.is_stuck(&allocation)) {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);

@@ -51,15 +51,17 @@ fn a_job_whose_time_ran_out_before_its_launch_is_booked_again() {
 }
 
 #[test]
-fn a_reservation_released_by_its_node_has_failed_unless_its_end_is_near() {
-    for (released, state) in [(minute(1), "node_fail"), (second(565), "completed")] {
-        let mut cluster = Scenario::new(&fleet("a", 1));
-        let reservation = cluster.reserve("--gpus=1 --time=10");
-        cluster.run_until(released);
-        cluster.end(reservation, EndingCause::NodeFault, None);
-        cluster.run_until(minute(11));
-        assert_eq!(cluster.state(reservation), state);
-    }
+fn a_reservation_that_its_node_keeps_releasing_is_renewed_once_a_round_and_keeps_its_window() {
+    let mut cluster = Scenario::new(&fleet("a", 1));
+    let reservation = cluster.reserve("--gpus=1 --time=10");
+    cluster.end(reservation, EndingCause::NodeFault, None);
+    cluster.run_until(second(5));
+    let run = cluster.get(reservation).run().unwrap();
+    assert_eq!(Vec::from_iter(run.renewals.iter().map(|renewal| renewal.number)), [7]);
+    cluster.run_until(second(599));
+    assert_eq!(cluster.state(reservation), "running");
+    cluster.run_until(minute(10));
+    assert_eq!(cluster.state(reservation), "completed");
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn a_drain_lets_jobs_finish_and_moves_bookings() {
     assert_eq!(affected, Ok(vec![running, booked]));
     assert_eq!([running, booked].map(|id| cluster.state(id)), ["running", "queued"]);
     assert_eq!(cluster.causes(booked), [Cause::OperatorOrder]);
-    cluster.maintain("n1", Maintenance::Resume { gpu: None }).unwrap();
+    cluster.maintain("n1", Maintenance::Resume { gpu: Some("0".into()) }).unwrap();
     assert_eq!(cluster.state(booked), "booked");
 }
 

@@ -58,6 +58,8 @@ pub struct Scenario {
     endings: BTreeMap<(AllocationId, u32), Ending>,
     /// Their processes do not die.
     pub stubborn: BTreeSet<AllocationId>,
+    /// Changes what a node says of an attempt.
+    pub edit_report: fn(&str, &mut AttemptReport),
     /// Who makes the next writes. Only ana is an operator.
     pub user: &'static str,
     keys: u32,
@@ -79,6 +81,7 @@ impl Scenario {
             mute,
             endings,
             stubborn,
+            edit_report: |_, _| (),
             user: "ana",
             keys: 0,
         };
@@ -293,7 +296,7 @@ impl Scenario {
             Some(AttemptReport {
                 epoch: run.epoch,
                 allocation: id,
-                number: allocation.attempt,
+                number: allocation.attempt_on(node),
                 steps,
                 released,
                 share,
@@ -301,7 +304,9 @@ impl Scenario {
                 ..AttemptReport::default()
             })
         };
-        self.committed.holders(node).filter_map(report).collect()
+        let mut reports = Vec::from_iter(self.committed.holders(node).filter_map(report));
+        reports.iter_mut().for_each(|report| (self.edit_report)(node.as_str(), report));
+        reports
     }
 
     pub fn settle(&mut self) {

@@ -127,7 +127,7 @@ impl Scheduler {
             version: earlier.version + 1,
             submission: first.submission.clone(),
             phase: Phase::Running(Box::new(run)),
-            attempt: report.number,
+            attempt: if earlier.submission.kind.is_job() { report.number } else { 1 },
             promise: None,
             held: None,
             abandoned: earlier.abandoned || report.number > 1,

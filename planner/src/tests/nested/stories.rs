@@ -140,3 +140,12 @@ fn a_plain_jobspec_looks_at_few_of_ten_thousand_nodes() {
         assert!(looks.get() <= 4 * nodes, "{} looks for {nodes} nodes", looks.get());
     }
 }
+
+#[test]
+fn a_nested_request_takes_the_idle_node_and_the_one_with_the_fewest_preemptible_jobs() {
+    let mut cluster = racks();
+    let fillers = ["-g1 -w a1", "-g1 -w a1", "-g1 -w a2", "-g1 -w a2", "--gpus 2 -w b1"]
+        .map(|flags| cluster.job(&format!("--preemptible -t600 {flags}")));
+    reserve(&mut cluster, &[with("node 2", &[with("slot 1", &[leaf("core 1"), leaf("gpu 2")])])]);
+    assert_eq!(fillers.map(|id| cluster.get(id).is_cut_short()), [false, false, false, false, true]);
+}

@@ -1,0 +1,230 @@
+//! Among the placements that start at one time, looks for the one that stops the fewest preemptible jobs.
+//!
+//! It repeats the search at that time with only some of those jobs giving way, so it serves flat and nested requests alike.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{AllocationId, Devices, Hold, Node, Placement, Span, Submission};
+
+use super::{Search, Site};
+
+/// Once the searches have looked at this many nodes, the best so far is taken.
+const MAX_NODE_VISITS: usize = 50_000;
+/// How many sets of victims are tried one by one, smallest first.
+const MAX_SETS: usize = 64;
+
+/// How many running jobs must be told to stop, how many of those were not going to give way in any case, and for how many
+/// milliseconds they have run.
+type Harm = (usize, usize, u64);
+
+impl Search<'_> {
+    /// `first` is a placement on the cluster that this search has found. The result has its window, and no more GPUs.
+    pub(crate) fn with_fewest_victims(
+        &self,
+        taker: &Submission,
+        first: Placement,
+        usable: &dyn Fn(&Node) -> bool,
+    ) -> Placement {
+        if !self.site.ledger.preempts(&first) {
+            return first;
+        }
+        let (yielding, visits) = (RefCell::new(BTreeSet::new()), Cell::new(0));
+        let spares = |id| !yielding.borrow().contains(&id);
+        let Ok(search) = Search::new(Site { spares: &spares, ..self.site }, self.kind, self.request) else {
+            return first;
+        };
+        let (window, margin, gpus) = (first.window, first.margin, first.gpu_count());
+        let find = |victims: &[AllocationId]| {
+            yielding.replace(victims.iter().copied().collect());
+            let counted = |node: &Node| {
+                visits.set(visits.get() + 1);
+                usable(node)
+            };
+            let found = search.within(window.start..=window.start, window.length(), margin, &counted);
+            found.filter(|found| found.gpu_count() <= gpus)
+        };
+        if let Some(on_free_devices) = find(&[]) {
+            return on_free_devices;
+        }
+        let orders = orders(self, &first, usable);
+        let mut trials =
+            Trials { site: self.site, taker, find: &find, visits: &visits, best: first, harm: Harm::default() };
+        trials.harm = trials.harm_of(&trials.best);
+        trials.improve(&orders);
+        trials.best
+    }
+}
+
+struct Trials<'a> {
+    site: Site<'a>,
+    taker: &'a Submission,
+    /// A placement for which only these give up devices or memory.
+    find: &'a dyn Fn(&[AllocationId]) -> Option<Placement>,
+    visits: &'a Cell<usize>,
+    best: Placement,
+    harm: Harm,
+}
+
+impl Trials<'_> {
+    fn victims(&self, placement: &Placement) -> Vec<AllocationId> {
+        self.site.ledger.victims(self.taker, placement, placement.window).into_keys().collect()
+    }
+
+    /// It has had its warning, or is being stopped.
+    fn is_leaving(&self, id: AllocationId) -> bool {
+        self.site.ledger.allocation(id).is_some_and(|job| {
+            job.outcome().is_some() || job.deadline().is_some_and(|end| job.warned_at(end) <= self.site.now)
+        })
+    }
+
+    fn harm_of(&self, placement: &Placement) -> Harm {
+        let stopped = self.victims(placement).into_iter().filter(|&id| !self.is_leaving(id));
+        stopped.filter_map(|id| self.site.ledger.allocation(id)).fold(Harm::default(), |(all, uncut, millis), job| {
+            let run_time = job.run().map_or(Span::ZERO, |run| self.site.now.since(run.started));
+            (all + 1, uncut + usize::from(!job.is_cut_short()), millis.saturating_add(run_time.millis()))
+        })
+    }
+
+    /// Keeps the placement if it is the best so far. False if there is none.
+    fn suffice(&mut self, victims: &[AllocationId]) -> bool {
+        let Some(found) = (self.find)(victims) else { return false };
+        let harm = self.harm_of(&found);
+        if harm < self.harm {
+            (self.best, self.harm) = (found, harm);
+        }
+        true
+    }
+
+    fn may_go_on(&self) -> bool {
+        self.harm.0 > 0 && self.visits.get() < MAX_NODE_VISITS
+    }
+
+    fn improve(&mut self, [by_node, by_size]: &[Vec<AllocationId>; 2]) {
+        // These cost nothing more: they are leaving, or a cap takes them wherever the placement is.
+        let for_caps = self.site.ledger.victims_of_caps(self.taker, &self.best);
+        let is_given = |id: &AllocationId| for_caps.contains_key(id) || self.is_leaving(*id);
+        let given = Vec::from_iter(by_size.iter().copied().filter(is_given));
+        let [by_node, by_size] =
+            [by_node, by_size].map(|order| Vec::from_iter(order.iter().copied().filter(|id| !is_given(id))));
+        if !given.is_empty() && self.suffice(&given) {
+            return;
+        }
+        self.try_shortest_prefix(&given, &by_node);
+        if self.harm.0 > 1 && self.may_go_on() {
+            self.try_shortest_prefix(&given, &by_size);
+        }
+        self.try_sparing_each(&given);
+        self.try_small_sets(&given, &by_size);
+    }
+
+    fn try_shortest_prefix(&mut self, given: &[AllocationId], order: &[AllocationId]) {
+        let mut suffice = |count: usize| self.suffice(&[given, &order[..count]].concat());
+        let (mut too_few, mut enough) = (0, order.len().min(1));
+        while !suffice(enough) {
+            if enough == order.len() {
+                return;
+            }
+            (too_few, enough) = (enough, order.len().min(2 * enough));
+        }
+        while too_few + 1 < enough {
+            let middle = too_few.midpoint(enough);
+            *(if suffice(middle) { &mut enough } else { &mut too_few }) = middle;
+        }
+    }
+
+    fn try_sparing_each(&mut self, given: &[AllocationId]) {
+        for spared in self.victims(&self.best).into_iter().filter(|id| !given.contains(id)) {
+            if self.harm.0 <= 1 || !self.may_go_on() {
+                return;
+            }
+            let others = Vec::from_iter(self.victims(&self.best).into_iter().filter(|&id| id != spared));
+            self.suffice(&[given, &others].concat());
+        }
+    }
+
+    /// Finds what the orders miss, such as one job that frees two nodes at once.
+    fn try_small_sets(&mut self, given: &[AllocationId], order: &[AllocationId]) {
+        let mut set = vec![0];
+        for _ in 0..MAX_SETS {
+            if set.len() >= self.harm.0.min(order.len()) || !self.may_go_on() {
+                return;
+            }
+            self.suffice(&Vec::from_iter(set.iter().map(|&at| order[at]).chain(given.iter().copied())));
+            next_set(&mut set, order.len());
+        }
+    }
+}
+
+/// The next set of as many positions below `count`, or after the last of those the first that is one larger.
+fn next_set(set: &mut Vec<usize>, count: usize) {
+    let size = set.len();
+    match (0..size).rfind(|&at| set[at] + size - at < count) {
+        Some(at) => *set = set[..at].iter().copied().chain(set[at] + 1..).take(size).collect(),
+        None => *set = (0..=size).collect(),
+    }
+}
+
+/// GPUs, cores and memory.
+type Amounts = [u64; 3];
+
+fn amounts(devices: &Devices) -> Amounts {
+    [devices.gpus.len().into(), devices.cores.len().into(), devices.memory_mib]
+}
+
+/// All that could give way, in two orders: by how few it takes to clear a share like `first`'s on their node, and by size.
+fn orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) -> [Vec<AllocationId>; 2] {
+    const WHOLE: u64 = 1 << 20;
+    let (Site { ledger, now, .. }, resources) = (search.site, &search.request.resources);
+    let need = first.shares.iter().fold([0; 3], |[gpus, cores, mib]: Amounts, share| {
+        [gpus.max(share.gpus.len() as u64), cores.max(share.cores.len().into()), mib.max(share.memory_mib)]
+    });
+    let ending_later = ledger.started_by_end().range((first.window.start + Span::from_millis(1), AllocationId(0))..);
+    let jobs = ending_later.filter_map(|&(_, id)| ledger.allocation(id)).filter(|job| job.request().terms.preemptible);
+    let names = BTreeSet::from_iter(jobs.flat_map(|job| job.held_shares()).map(|share| &share.node));
+    let nodes =
+        names.into_iter().filter_map(|name| ledger.fleet().node(name.as_str()).zip(ledger.calendar().timeline(name)));
+    let is_eligible = |node: &Node| {
+        node.condition.takes_work()
+            && resources.admits(&node.spec)
+            && !resources.excluded_nodes.contains(&node.spec.name)
+            && usable(node)
+    };
+    // A job on several nodes is stopped once for all of them.
+    let cost =
+        |id| WHOLE / ledger.allocation(id).map_or(1, |job| job.held_shares().take(first.shares.len()).count()) as u64;
+
+    let (mut groups, mut sizes) = (Vec::new(), BTreeMap::<AllocationId, Amounts>::new());
+    for (node, timeline) in nodes.filter(|(node, _)| is_eligible(node)) {
+        let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(first.window);
+        let mut holds = Vec::from_iter(timeline.started().filter(yields));
+        for hold in &holds {
+            let size = sizes.entry(hold.holder).or_default();
+            *size = std::array::from_fn(|at| size[at].saturating_add(amounts(&hold.devices)[at].min(need[at])));
+        }
+        let lack = |victims: &[AllocationId]| -> Amounts {
+            let free = amounts(&timeline.free_during_sparing(first.window, now, &|id| !victims.contains(&id)));
+            std::array::from_fn(|at| need[at].saturating_sub(free[at]))
+        };
+        let least_lack = lack(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
+        let (mut victims, mut lacking) = (Vec::new(), lack(&[]));
+        while lacking != least_lack {
+            let gain =
+                |hold: &Hold| -> Amounts { std::array::from_fn(|at| amounts(&hold.devices)[at].min(lacking[at])) };
+            let rank = |hold: &Hold| (gain(hold), Reverse(amounts(&hold.devices)), hold.window.start, hold.holder);
+            let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
+            victims.push(holds.swap_remove(best).holder);
+            lacking = lack(&victims);
+        }
+        let is_optional = !resources.named_nodes.contains(&node.spec.name);
+        let total: u64 = victims.iter().map(|&id| cost(id)).sum();
+        groups.push(((is_optional, least_lack, total, Reverse(victims.first().copied())), victims));
+    }
+    groups.sort_unstable();
+    let mut by_size = Vec::from_iter(sizes.keys().copied());
+    by_size.sort_by_key(|id| Reverse((sizes[id], *id)));
+    let mut listed = BTreeSet::new();
+    let by_node = groups.into_iter().flat_map(|(_, victims)| victims).chain(by_size.iter().copied());
+    [by_node.filter(|&id| listed.insert(id)).collect(), by_size]
+}
