@@ -110,8 +110,8 @@ pub fn heard_as_committed(heard: Time, step: berth_ledger::Window, last_entry: T
     }
 }
 
-pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {
-    v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt }
+pub fn attempt_id(allocation: &Allocation, run: &Run, node: &NodeName) -> v1::AttemptId {
+    v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt_on(node) }
 }
 
 /// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
@@ -154,7 +154,7 @@ impl Assignments {
         }
         for reported in &report.attempts {
             if assignments.iter().all(|assignment| assignment.id != reported.id) {
-                assignments.extend(recovery::stop_order(ledger, tables, reported)?);
+                assignments.extend(recovery::stop_order(ledger, tables, node, reported)?);
             }
         }
         Ok(Self { assignments, results_request })
@@ -201,17 +201,17 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
             master_address: address(ledger, &first.node),
             master_port: port(first, step.portions.first(), submission.request.terms.within.is_some()),
             parts: step_parts(&step.tasks),
-            portion: step.portions.get(at).map(Into::into),
+            portion: share.zip(step.portions.get(at)).map(|(share, own)| (&run.portion_given(share, own)).into()),
             slurm_number: submission.slurm_step_number(step.number),
             stop: step.cancelled,
         })
     };
     let (resources, terms) = (v1::Resources::from(&submission.request.resources), &submission.request.terms);
     v1::Assignment {
-        id: Some(attempt_id(allocation, run)),
+        id: Some(attempt_id(allocation, run, node)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
-        share: share.map(Into::into),
+        share: share.map(|share| (&run.share_given(share)).into()),
         is_reservation: submission.kind == Kind::Reservation,
         nodes: shares.iter().map(|share| share.node.to_string()).collect(),
         remaining_ms: 0,

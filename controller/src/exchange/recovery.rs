@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Epoch, Ledger, Run, Time};
+use berth_ledger::{Allocation, AllocationId, Epoch, Kind, Ledger, NodeName, Run, Time};
 use berth_planner::{AttemptReport, RunRecord};
 use berth_proto::v1;
 use prost::Message;
@@ -73,21 +73,28 @@ pub fn look_up(
     Ok(records)
 }
 
-pub(super) fn results_request(ledger: &Ledger, node: &berth_ledger::NodeName) -> Option<v1::ResultsRequest> {
+pub(super) fn results_request(ledger: &Ledger, node: &NodeName) -> Option<v1::ResultsRequest> {
     ledger.fleet().node(node.as_str()).filter(|node| node.condition.unreconciled)?;
-    let started = ledger.holders(node).map_while(|holder| Some(attempt_id(holder, holder.run()?)));
+    let started = ledger.holders(node).map_while(|holder| Some(attempt_id(holder, holder.run()?, node)));
     Some(v1::ResultsRequest { attempts: started.filter(|id| id.epoch < ledger.header().epoch.0).collect() })
 }
 
 /// A node lets an attempt of an earlier epoch run on if orders leave it out. So one that the ledger knows to be over
-/// needs an order to stop.
+/// needs an order to stop. So does one that a reservation has replaced, for the node to report how it ended.
 pub(super) fn stop_order(
     ledger: &Ledger,
     tables: &impl Tables,
+    node: &NodeName,
     report: &v1::AttemptReport,
 ) -> io::Result<Option<v1::Assignment>> {
     let v1::AttemptId { epoch, allocation, number } = report.id.unwrap_or_default();
     let (epoch, id, header) = (Epoch(epoch), AllocationId(allocation), ledger.header());
+    let stop = || v1::Assignment { id: report.id, end_ms: report.end_ms, stop: true, ..Default::default() };
+    let live = ledger.allocation(id).filter(|live| live.run().is_some_and(|run| run.epoch == epoch));
+    if let Some(reservation) = live.filter(|live| live.submission.kind == Kind::Reservation) {
+        let is_over = number < reservation.attempt_on(node) || reservation.outcome().is_some();
+        return Ok((is_over && !report.released).then(stop));
+    }
     if report.released || epoch >= header.epoch || !header.may_be_restored() {
         return Ok(None);
     }
@@ -101,5 +108,5 @@ pub(super) fn stop_order(
         Some(live) => is_over(live),
         None => tables.ended(id)?.is_some_and(|ended| is_over(&ended)),
     };
-    Ok(is_over.then(|| v1::Assignment { id: report.id, end_ms: report.end_ms, stop: true, ..Default::default() }))
+    Ok(is_over.then(stop))
 }

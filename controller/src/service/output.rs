@@ -113,7 +113,8 @@ impl Service {
         });
         let v1::LogsRequest { step, offset, follow, error_file, .. } = request;
         let controller = self.controller.address_of(self.controller.id).ok_or_else(|| self.controller.no_leader())?;
-        let attempt = Some(attempt_id(&allocation, run));
+        let number = allocation.attempt_of_step(&node, step);
+        let attempt = Some(v1::AttemptId { number, ..attempt_id(&allocation, run, &node) });
         let request = v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file, input };
         self.ask_agent(node, request, false).await
     }
