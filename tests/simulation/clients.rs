@@ -1,10 +1,12 @@
 //! Users and operators. They ask for random things, and repeat a request under its key until it is answered.
 
+use std::sync::Arc;
+
 use berth_ledger::{
-    AllocationId, Gpus, Kind, Limit, LogPaths, Memory, NodeName, NodeRange, Phase, Policy, Resources, Span, Start,
-    Time, Verdict, Wish,
+    AllocationId, Gpus, Kind, Limit, LogPaths, Memory, Node, NodeName, NodeRange, Phase, Policy, Resources, Span,
+    Start, Time, Verdict, Warning, Wish,
 };
-use berth_planner::{Draft, Maintenance, Rejection, StepLayout, Write, Written};
+use berth_planner::{Draft, Maintenance, Rejection, StepGpus, StepLayout, StepNeeds, Write, Written};
 use berth_proto::v1;
 
 use crate::faults::Fault;
@@ -47,6 +49,9 @@ impl World {
         trace!(self, "call {number}: {}", crate::story::op(&op));
         let by_anyone = matches!((&op, self.stage), (Op::Create(..), Stage::Storm { .. }));
         let user = USERS[if by_anyone { self.dice.usize(..USERS.len()) } else { 0 }];
+        // Only its owner may run a command in an allocation.
+        let target = if let Op::Exec(id, ..) = op { self.judge.ledger().allocation(id) } else { None };
+        let user = target.map_or(user, |target| target.submission.user.as_str());
         let (is_operator, user, key) = (user == USERS[0], user.parse().unwrap(), number.to_string().parse().unwrap());
         self.calls.push(Call { write: Write { user, is_operator, key, digest: number as u64 }, op, answer: None });
         self.after(0..=10, Event::SendCall(number));
@@ -89,7 +94,7 @@ impl World {
         let Stage::Storm { until } = self.stage else { return };
         // A long storm has its work at the start, so that it is there to be stranded.
         self.after(0..=if self.now < 75_000 { 4000 } else { until / 10 }, Event::NewCall);
-        let op = match self.dice.u8(..110) {
+        let op = match self.dice.u8(..126) {
             _ if self.calls.is_empty() => Some(Op::SetPolicy(self.random_policy())),
             _ if self.calls.len() == 1 => Some(Op::AddPools),
             0..50 => Some(self.random_creation()),
@@ -100,6 +105,7 @@ impl World {
             81..85 => self.some_live(|phase| !matches!(phase, Phase::Queued | Phase::Booked(_))).map(Op::Requeue),
             85..88 => Some(Op::Requeue(AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0)))),
             88..98 => self.random_amendment(),
+            98..110 => self.play_with_a_filler(),
             _ if self.enabled.is_empty() => None,
             _ => Some(self.random_maintenance()),
         };
@@ -179,10 +185,36 @@ impl World {
         self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 40_000, code: 0 }));
     }
 
+    /// Starts a long preemptible job, books its node over it, or takes back what it is to give way to.
+    fn play_with_a_filler(&mut self) -> Option<Op> {
+        let live = || self.judge.ledger().allocations_from(AllocationId(0));
+        let fillers = live().filter(|live| live.request().terms.preemptible && matches!(live.phase, Phase::Running(_)));
+        let mut wish = Wish { limit: Limit::Exactly(Span::from_secs(90)), ..Wish::default() };
+        wish.resources.gpus = Some(Gpus { total: Some(1), ..Gpus::default() });
+        let Some(filler) = self.dice.choice(Vec::from_iter(fillers)) else {
+            let warning = Warning { signal: 10, lead: Span::from_secs(self.dice.u64(..4)), script_only: false };
+            (wish.terms.preemptible, wish.terms.warning) = (true, Some(warning));
+            return Some(create(Kind::StreamedJob, wish, Program::Exits { after: self.dice.u64(..60_000), code: 0 }));
+        };
+        let placement = filler.placement()?;
+        if let Some(next) = live().find(|it| it.placement().is_some_and(|it| it.window.start == placement.window.end)) {
+            return Some(if self.dice.u8(..4) == 0 { Op::Hold(next.id) } else { Op::Cancel(next.id, 0) });
+        }
+        let start = self.judge.ledger_time() + placement.margin + Span::from_secs(self.dice.u64(5..30));
+        wish.resources.named_nodes.insert(placement.shares[0].node.clone());
+        (wish.resources.exclusive, wish.limit) = (true, Limit::Exactly(Span::from_secs(10)));
+        wish.start = if self.dice.bool() { Start::At(start) } else { Start::NotBefore(start) };
+        let kind = if self.dice.bool() { Kind::Reservation } else { Kind::StreamedJob };
+        Some(create(kind, wish, Program::Exits { after: 1000, code: 0 }))
+    }
+
     fn random_exec(&mut self) -> Option<Op> {
-        let id = self.some_live(|phase| matches!(phase, Phase::Running(_)))?;
+        let any = self.some_live(|phase| matches!(phase, Phase::Running(_)))?;
+        let id = self.some_reservation().filter(|_| self.dice.bool()).unwrap_or(any);
         let nodes = self.judge.ledger().allocation(id)?.placement()?.shares.len() as u32;
-        let layout = StepLayout { nodes: Some(self.dice.u32(1..=nodes)), ..StepLayout::default() };
+        let needs =
+            StepNeeds { gpus: if self.one_in(3) { StepGpus::PerNode(1) } else { StepGpus::All }, ..Default::default() };
+        let layout = StepLayout { nodes: Some(self.dice.u32(1..=nodes)), needs, ..StepLayout::default() };
         Some(Op::Exec(id, layout, self.random_program(8000).work()))
     }
 
@@ -196,7 +228,16 @@ impl World {
         if let Some(node) = self.dice.choice(Vec::from_iter(unreachable)).filter(|_| self.dice.u8(..4) > 0) {
             return Op::Maintain(node, if self.one_in(3) { Maintenance::Remove } else { Maintenance::DeclareDead });
         }
-        let gpu = self.one_in(3).then(|| "0".to_owned());
+        let has_drained_gpu = |node: &&Arc<Node>| !node.condition.gpu_drains.is_empty();
+        // A health script drains and resumes a node, and knows nothing of its GPUs.
+        if let Some(node) = self.judge.ledger().fleet().nodes().find(has_drained_gpu).filter(|_| self.dice.u8(..4) > 0)
+        {
+            let drain = Maintenance::Drain { gpu: None, reason: "patching".to_owned() };
+            let order = if node.condition.drain.is_some() { Maintenance::Resume { gpu: None } } else { drain };
+            return Op::Maintain(node.spec.name.clone(), order);
+        }
+        let node = self.random_node();
+        let gpu = self.one_in(2).then(|| format!("GPU-{}-0", self.judge.node_number(&node)));
         let order = match self.dice.u8(..11) {
             8.. => {
                 let start = self.judge.ledger_time() + Span::from_secs(self.dice.u64(..60));
@@ -204,9 +245,9 @@ impl World {
                 Maintenance::DrainFor { gpu, reason: "service".to_owned(), start: Some(start), until }
             }
             0 => Maintenance::DeclareDead,
-            1..4 => Maintenance::Drain { gpu, reason: "service".to_owned() },
+            1..4 => Maintenance::Drain { gpu, reason: format!("fault {}", self.calls.len()) },
             _ => Maintenance::Resume { gpu },
         };
-        Op::Maintain(self.random_node(), order)
+        Op::Maintain(node, order)
     }
 }

@@ -1,6 +1,6 @@
 //! What goes wrong, and for how long.
 
-use berth_ledger::AllocationId;
+use berth_ledger::{AllocationId, Kind};
 
 use crate::clients::Op;
 use crate::healing::Stage;
@@ -49,6 +49,9 @@ listed! {
         SupervisorKilled,
         NodeDiskFull,
         GpuFailed,
+        GpuFellOffBus,
+        /// The same, to one that a running reservation holds.
+        ReservedGpuFellOffBus,
         GpuVanished,
         DriverFailed,
         /// A process that is no job's is on a GPU.
@@ -171,7 +174,11 @@ impl World {
 
     fn strike_node(&mut self, fault: Fault, node: usize, lasting: Millis) -> bool {
         let end = self.now + lasting;
-        let gpu = self.dice.usize(..self.nodes[node].spec.gpus.len());
+        let (node, gpu) = match self.reserved_gpu() {
+            Some(reserved) if fault == Fault::ReservedGpuFellOffBus => reserved,
+            None if fault == Fault::ReservedGpuFellOffBus => return false,
+            _ => (node, self.dice.usize(..self.nodes[node].spec.gpus.len())),
+        };
         let mut trouble = |trouble| {
             self.nodes[node].metal.gpu_trouble = Some((self.nodes[node].spec.gpus[gpu].uuid.to_string(), trouble));
             self.judge.damage(node, end);
@@ -179,6 +186,7 @@ impl World {
         };
         match fault {
             Fault::GpuFailed => trouble(GpuTrouble::Failed),
+            Fault::GpuFellOffBus | Fault::ReservedGpuFellOffBus => trouble(GpuTrouble::Lost),
             Fault::GpuVanished => trouble(GpuTrouble::Vanished),
             Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
             Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
@@ -219,6 +227,16 @@ impl World {
             _ => return false,
         }
         true
+    }
+
+    /// With its node.
+    fn reserved_gpu(&mut self) -> Option<(usize, usize)> {
+        let live = self.judge.ledger().allocations_from(AllocationId(0));
+        let running = live.filter(|live| live.submission.kind == Kind::Reservation && live.run().is_some());
+        let shares = running.flat_map(|reservation| reservation.held_shares());
+        let gpus =
+            shares.flat_map(|it| it.gpus.iter().map(|gpu| (self.judge.node_number(&it.node), gpu.index as usize)));
+        self.dice.choice(Vec::from_iter(gpus))
     }
 
     pub fn reboot_node(&mut self, node: usize, until: Millis) {

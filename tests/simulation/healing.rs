@@ -69,9 +69,11 @@ impl World {
     /// because it came later, or because their whole nodes have since grown.
     fn act_as_operator(&mut self) {
         let ledger = self.judge.ledger();
-        let is_drained = |condition: &Condition| condition.drain.is_some() || !condition.gpu_drains.is_empty();
-        let drained = ledger.fleet().nodes().filter(|node| is_drained(&node.condition));
-        let resumes = drained.map(|node| Op::Maintain(node.spec.name.clone(), Maintenance::Resume { gpu: None }));
+        let resumes = ledger.fleet().nodes().flat_map(|node| {
+            let gpus = node.condition.gpu_drains.keys().map(|gpu| Some(gpu.to_string()));
+            let drained = gpus.chain(node.condition.drain.as_ref().map(|_| None));
+            drained.map(|gpu| Op::Maintain(node.spec.name.clone(), Maintenance::Resume { gpu }))
+        });
         let accept = (ledger.header().clock == ClockState::Disputed).then_some(Op::AcceptTime);
         let held =
             ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some() && !self.judge.is_recovering());

@@ -1,6 +1,8 @@
 //! Each check can fail, and each guard is enough by itself.
 
-use berth_ledger::planted::Fault::{self, BadPlan, FalseRelease, KeysLeftOut, NoOverlapCheck, OpenGate};
+use berth_ledger::planted::Fault::{
+    self, BadPlan, FalseRelease, KeysLeftOut, NoOverlapCheck, NoRenewal, NoReprieve, OpenGate, ResumeReturnsGpus,
+};
 
 use crate::judge::Breach;
 use crate::sweep::sweep;
@@ -45,6 +47,21 @@ fn keys_left_out_of_snapshots_are_caught() {
 #[test]
 fn a_false_release_with_an_open_gate_is_caught() {
     assert_caught(planted(&[FalseRelease, OpenGate]), Breach::SharedGpu);
+}
+
+#[test]
+fn a_job_that_is_preempted_for_nobody_is_caught() {
+    assert_caught(planted(&[NoReprieve]), Breach::NeedlessPreemption);
+}
+
+#[test]
+fn a_reservation_that_ends_over_part_of_its_hardware_is_caught() {
+    assert_caught(planted(&[NoRenewal]), Breach::ReservationLost);
+}
+
+#[test]
+fn a_gpus_drain_that_vanishes_is_caught() {
+    assert_caught(planted(&[ResumeReturnsGpus]), Breach::DrainLost);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use berth_ledger::{
     Allocation, AllocationId, ClockState, Gpus, Kind, Limit, NodeRange, Phase, Resources, Span, Verdict, Wish,
 };
-use berth_planner::StepLayout;
+use berth_planner::{Maintenance, StepLayout};
 use berth_proto::v1;
 
 use crate::clients::{Op, create};
@@ -70,6 +70,10 @@ impl World {
         id
     }
 
+    fn exec(&mut self, id: AllocationId, runs_for: Millis) {
+        self.ask(Op::Exec(id, StepLayout::default(), Program::Exits { after: runs_for, code: 0 }.work()));
+    }
+
     fn live(&self, id: AllocationId) -> &Allocation {
         self.judge.ledger().allocation(id).expect("it has not ended")
     }
@@ -116,15 +120,68 @@ fn a_job_whose_orders_came_too_late_is_booked_again_and_not_timed_out() {
 }
 
 #[test]
-fn a_reservation_that_its_node_has_lost_does_not_go_on_running() {
+fn a_reservation_that_its_node_has_lost_runs_commands_there_again() {
     scenario(|world| {
         let reservation = world.start(Kind::Reservation, 1, 600_000, 0);
-        world.ask(Op::Exec(reservation, StepLayout::default(), Program::Exits { after: 100, code: 0 }.work()));
+        world.exec(reservation, 100);
         world.wait_until("its command is over", |world| world.live(reservation).run().unwrap().steps.is_empty());
         assert_eq!(world.seen(Seen::ExecTasksLaunched), 1);
         world.wait(2000);
         world.reboot_node(0, world.now + 1000);
-        world.wait_for_end(reservation);
+        world.wait_until("it is renewed", |world| world.seen(Seen::ReservationsRenewed) == 1);
+        world.exec(reservation, 100);
+        world.wait_until("the command is launched", |world| world.seen(Seen::ExecTasksLaunched) == 2);
+        world.ask(Op::Release(reservation));
+    });
+}
+
+#[test]
+fn a_restore_stops_no_command_of_a_reservation_that_was_renewed_since_the_backup() {
+    scenario(|world| {
+        world.ask(Op::AddPools);
+        let reservation = world.start(Kind::Reservation, 2, 600_000, 0);
+        world.exec(reservation, 100);
+        world.wait(2000);
+        assert!(world.back_up(world.group.leading.unwrap(), 600_000));
+        world.reboot_node(0, world.now + 1000);
+        world.wait_until("it is renewed", |world| world.seen(Seen::ReservationsRenewed) == 1);
+        world.exec(reservation, 50_000);
+        world.wait_until("the command is launched", |world| world.seen(Seen::ExecTasksLaunched) == 2);
+        world.restore();
+        world.wait_until("the nodes have told all", |world| !world.judge.is_recovering());
+        world.wait(5000);
+        let attempts = &world.nodes[0].agent.as_ref().unwrap().report.attempts;
+        assert_eq!(Vec::from_iter(attempts.iter().map(|it| (it.id.unwrap().number, it.released))), [(2, false)]);
+        assert!(attempts[0].steps.iter().any(|step| step.ending.is_none()));
+        world.exec(reservation, 100);
+        world.wait_until("the next is launched", |world| world.seen(Seen::ExecTasksLaunched) == 3);
+        world.ask(Op::Release(reservation));
+    });
+}
+
+#[test]
+fn a_restore_stops_no_job_on_a_node_that_was_dead_in_the_backup_and_has_returned() {
+    scenario(|world| {
+        let name = world.nodes[0].spec.name.clone();
+        let is_silent = |world: &World| world.judge.ledger().fleet().node(name.as_str()).unwrap().condition.silent;
+        world.ask(Op::AddPools);
+        world.partition(0, world.now + 30_000);
+        world.wait_until("the node is silent", is_silent);
+        world.ask(Op::Maintain(name.clone(), Maintenance::DeclareDead));
+        assert!(world.back_up(world.group.leading.unwrap(), 600_000));
+        world.wait_until("it has returned", |world| !is_silent(world));
+        let job = world.start(Kind::StreamedJob, 2, 600_000, 200_000);
+        world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 2);
+        world.restore();
+        world.nodes[0].partitioned_until = u64::MAX;
+        world.wait_until("the other node is heard", |world| {
+            let other = world.judge.ledger().fleet().node("n1").unwrap();
+            !world.judge.ledger().header().restored && !other.condition.silent
+        });
+        world.wait(2000);
+        world.nodes[0].partitioned_until = 0;
+        world.wait_until("the nodes have told all", |world| !world.judge.is_recovering());
+        assert_eq!(world.live(job).outcome(), None);
     });
 }
 

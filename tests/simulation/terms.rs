@@ -76,7 +76,7 @@ impl World {
         }
     }
 
-    fn some_reservation(&mut self) -> Option<AllocationId> {
+    pub fn some_reservation(&mut self) -> Option<AllocationId> {
         let live = self.judge.ledger().allocations_from(AllocationId(0));
         self.dice.choice(Vec::from_iter(live.filter(|live| live.submission.kind == Kind::Reservation).map(|it| it.id)))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Action, Allocation, AllocationId, Change, ClockState, Entry, Exit, Kind, NodeName, Outcome, Phase, Placement,
-    Revised, Span, Verdict,
+    Revised, Share, Span, Verdict,
 };
 use berth_planner::Scheduler;
 use berth_proto::v1::{self, ending::Cause};
@@ -16,6 +16,8 @@ use crate::world::Millis;
 
 /// A deadline is anchored at a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
 const DEADLINE_SLACK: Millis = LONGEST_STALL + 3100;
+/// With the longest lead that a job asks for, and the time to tell it.
+const WARNING_SLACK: Millis = DEADLINE_SLACK + 4000;
 const LAUNCH_TIME: Millis = 60_000;
 
 /// The allocation, the epoch and the attempt's number.
@@ -37,6 +39,11 @@ pub struct Attempt {
     /// Its user has asked for another run after a node's failure or a preemption.
     pub may_repeat: bool,
     pub placement: Arc<Placement>,
+    /// Every set of devices that it has had. A reservation may swap GPUs.
+    devices: Vec<Arc<Placement>>,
+    pub is_reservation: bool,
+    /// Its window has been cut short, even if it got it back.
+    was_cut: bool,
     /// When its start was decided, and the least time that it was ever given, which is all that a node may know of.
     pub began: Millis,
     length: Millis,
@@ -53,8 +60,17 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn allows(&self, node: &NodeName, step: u32, gpus: &[String]) -> bool {
-        let share = self.placement.shares.iter().find(|share| share.node == *node);
-        step <= self.last_step && share.is_some_and(|share| share.gpus.iter().map(|gpu| gpu.uuid.as_str()).eq(gpus))
+        let mut shares = self.devices.iter().flat_map(|it| &it.shares).filter(|share| share.node == *node);
+        let is_given = |share: &Share| {
+            let held = share.gpus.iter().map(|gpu| gpu.uuid.as_str());
+            // A reservation's attempt leaves out those that are out of service.
+            held.filter(|&uuid| !self.is_reservation || gpus.iter().any(|gpu| gpu == uuid)).eq(gpus)
+        };
+        step <= self.last_step && shares.any(is_given)
+    }
+
+    pub fn has_had_devices(&self, placement: &Placement) -> bool {
+        self.devices.iter().any(|had| had.shares == placement.shares)
     }
 
     fn any(&self, cause: Cause) -> bool {
@@ -91,6 +107,9 @@ impl Judge {
                 within: terms.within,
                 may_repeat: terms.requeue || terms.preemptible,
                 placement: run.placement.clone(),
+                devices: Vec::new(),
+                is_reservation: after.submission.kind == Kind::Reservation,
+                was_cut: false,
                 began: self.decided,
                 began_in_dispute: self.ledger.header().disputed_since.is_some(),
                 length: after.deadline().expect("it has started").since(run.started).millis(),
@@ -115,6 +134,10 @@ impl Judge {
             self.tally.see_if(run.placement.window.end > self.attempts[&key].placement.window.end, Seen::RunsExtended);
             let attempt = self.attempt(key);
             attempt.length = attempt.length.min(deadline.since(run.started).millis());
+            attempt.was_cut |= after.is_cut_short();
+            if !attempt.has_had_devices(&run.placement) {
+                attempt.devices.push(run.placement.clone());
+            }
             (attempt.placement, attempt.last_step) = (run.placement.clone(), attempt.last_step.max(run.last_step));
         }
         let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
@@ -196,7 +219,9 @@ impl Judge {
                     (_, Some(verdict)) if verdict == outcome.verdict => true,
                     (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue || before.work_lost => {
                         self.tally.see(Seen::JobsPreempted);
-                        before.request().terms.preemptible && (before.is_cut_short() || is_earlier)
+                        // Its node may not have heard of a later end in time.
+                        let missed_reprieve = attempt.was_cut && self.has_had(attempt, attempt.length, WARNING_SLACK);
+                        before.request().terms.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
                     }
                     // Its orders never got through to some node.
                     _ => {
@@ -237,13 +262,19 @@ impl Judge {
         }
     }
 
-    /// A node that has released a reservation runs nothing more in it.
+    /// A node that has released a reservation runs nothing more in it, until it is given a new attempt.
     pub fn report_was_heard(&mut self, report: &v1::Report, leader: &Scheduler) {
-        for id in report.attempts.iter().filter(|attempt| attempt.released).filter_map(|attempt| attempt.id) {
+        let released = report.attempts.iter().filter(|attempt| attempt.released);
+        for (id, share) in released.filter_map(|attempt| attempt.id.zip(attempt.share.as_ref())) {
+            let node = share.name.parse().unwrap();
             let Some(live) = leader.ledger().allocation(AllocationId(id.allocation)) else { continue };
             // After a restore, a reservation waits for all of its nodes' words.
             let is_open = id.epoch == leader.ledger().header().epoch.0
-                && matches!(live.phase, Phase::Running(_))
+                && id.number == live.attempt_on(&node)
+                // A command that spans the node is stopped first.
+                && matches!(&live.phase, Phase::Running(run) if !run.has_step_on(&node))
+                // One that was lost again unused waits for the leader's next round.
+                && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|it| it.after_step < run.last_step))
                 && live.submission.kind == Kind::Reservation;
             if is_open && live.deadline() > Some(leader.now() + Span::from_secs(20)) {
                 self.breach(Breach::Hollow, format!("reservation {} goes on after a node has released it", live.id));

@@ -59,10 +59,17 @@ impl Judge {
         self.attempts.get(&attempt_of(key)).is_some_and(|attempt| attempt.abandoned)
     }
 
+    /// A reservation has one run, however many attempts its nodes are given.
+    pub(super) fn run_of(&self, key: AttemptKey) -> AttemptKey {
+        let first = AttemptKey { number: 1, ..key };
+        if self.attempts.get(&attempt_of(first)).is_some_and(|it| it.is_reservation) { first } else { key }
+    }
+
     pub fn happened(&mut self, node: usize, happening: Happening) {
         match happening {
-            Happening::Launched { attempt, step, gpus } => self.launched(node, attempt, step, gpus),
+            Happening::Launched { attempt, step, gpus } => self.launched(node, self.run_of(attempt), step, gpus),
             Happening::Ended { attempt, step, ending } => {
+                let attempt = self.run_of(attempt);
                 self.nodes[node].live.remove(&(attempt, step));
                 if self.is_abandoned(attempt) {
                     self.damage(node, self.now);

@@ -2,6 +2,7 @@
 
 mod bookings;
 mod endings;
+mod harm;
 mod lost_nodes;
 mod metal;
 mod promises;
@@ -46,6 +47,10 @@ pub enum Breach {
     LostNode,
     /// G7: a reservation is shown as running where it can run nothing.
     Hollow,
+    /// G8
+    NeedlessPreemption,
+    ReservationLost,
+    DrainLost,
     /// A cap or a throttle.
     PastCap,
     UnmetDependency,
@@ -81,6 +86,7 @@ pub struct Judge {
     time: time::TimeHistory,
     told: BTreeMap<AllocationId, promises::Told>,
     attempts: BTreeMap<endings::Key, endings::Attempt>,
+    unopposed: harm::Unopposed,
     restores: restores::Restores,
     timers: Timers,
     /// Since when one leader has been at work without a break.
@@ -105,6 +111,7 @@ impl Judge {
             time: Default::default(),
             told: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            unopposed: Default::default(),
             restores: Default::default(),
             timers,
             steady_since: 0,
@@ -142,7 +149,8 @@ impl Judge {
         self.decided = decided;
         self.tally.see(Seen::EntriesCommitted);
         let asked = self.check_keys(entry, calls);
-        entry.changes.iter().for_each(|change| self.note(change));
+        entry.changes.iter().for_each(|change| self.note(change, calls));
+        self.check_none_is_left_cut_short(entry);
         let applied = match self.ledger.apply(entry) {
             Ok(applied) => applied,
             Err(refusal) => return self.breach(Breach::ReplicasDiffer, format!("one took what is refused: {refusal}")),
@@ -158,13 +166,19 @@ impl Judge {
             }
             self.check_promise(revised, op);
             self.check_sharing(revised);
+            self.check_victim(revised, entry);
+            self.check_reservation(revised, calls);
             self.follow_attempt(revised, entry, asked.is_some());
         }
+        self.note_unopposed();
     }
 
-    fn note(&mut self, change: &Change) {
+    fn note(&mut self, change: &Change, calls: &[Call]) {
         match change {
-            Change::PutNode(node) => self.note_node(node),
+            Change::PutNode(node) => {
+                self.check_drains(node, calls);
+                self.note_node(node);
+            }
             Change::SetPolicy(_) => self.booked_before_the_policy = self.ledger.header().next_id.0 > 1,
             Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
             Change::SetClock(ClockState::Disputed) if self.ledger.header().clock != ClockState::Disputed => {

@@ -35,6 +35,10 @@ pub struct AtBackup {
     recorded: BTreeMap<AllocationId, u32>,
 }
 
+fn is_later(id: v1::AttemptId, than: Option<v1::AttemptId>) -> bool {
+    than.is_some_and(|than| id.allocation == than.allocation && id.number > than.number)
+}
+
 impl Judge {
     pub fn at_backup(&self) -> AtBackup {
         AtBackup { writes: self.writes.clone(), told: self.told.clone(), recorded: self.restores.recorded.clone() }
@@ -44,6 +48,7 @@ impl Judge {
         self.writes.go_back_to(writes);
         self.writes.requeued.append(&mut self.restores.asked_about);
         (self.ledger, self.told) = (ledger, told);
+        self.unopposed.clear();
         self.restores = Restores { recorded, asked_about: BTreeSet::new(), is_recovering: true };
     }
 
@@ -92,7 +97,7 @@ impl Judge {
         let Some(new) = recovered else { return false };
         self.told.remove(&new.id);
         let Some((key, run)) = key_of(new).zip(new.run()) else { return true };
-        if self.attempts.get(&key).is_none_or(|attempt| attempt.placement.shares != run.placement.shares) {
+        if self.attempts.get(&key).is_none_or(|attempt| !attempt.has_had_devices(&run.placement)) {
             self.breach(Breach::NotRecovered, format!("{key:?} is recovered, but never had those devices"));
             return true;
         }
@@ -138,10 +143,12 @@ impl Judge {
     /// `report` is what the node has stored.
     pub fn check_ends_are_kept(&mut self, orders: &v1::Orders, report: &v1::Report) {
         for stored in report.attempts.iter().filter(|stored| !stored.released) {
-            let key = attempt_of(stored.id.unwrap_or_default().into());
+            let key = attempt_of(self.run_of(stored.id.unwrap_or_default().into()));
             let order = orders.assignments.iter().find(|order| order.id == stored.id && key.1 < orders.epoch);
             let Some((order, attempt)) = order.zip(self.attempts.get(&key)) else { continue };
             let is_cut = match order.stop {
+                // Another has taken its place.
+                true if orders.assignments.iter().filter_map(|it| it.id).any(|id| is_later(id, stored.id)) => false,
                 true => {
                     attempt.commands == 0
                         && attempt.verdict == Some(Verdict::Completed)

@@ -16,6 +16,8 @@ use crate::world::Millis;
 #[derive(Clone, Copy, PartialEq)]
 pub enum GpuTrouble {
     Failed,
+    /// Its agent ends the work on it.
+    Lost,
     Vanished,
     NoDriver,
     Squatted,

@@ -95,7 +95,9 @@ impl Node {
         let mut hardware = v1::Hardware::from(&self.spec);
         let (mut gpu_faults, mut driver_fault) = (quarantined.clone(), String::new());
         match &self.metal.gpu_trouble {
-            Some((gpu, GpuTrouble::Failed)) => drop(gpu_faults.insert(gpu.clone(), "it has failed".to_owned())),
+            Some((gpu, GpuTrouble::Failed | GpuTrouble::Lost)) => {
+                drop(gpu_faults.insert(gpu.clone(), "it has failed".to_owned()))
+            }
             Some((gpu, GpuTrouble::Vanished)) => hardware.gpus.retain(|listed| listed.uuid != *gpu),
             Some((_, GpuTrouble::NoDriver)) => (hardware.gpus, driver_fault) = (Vec::new(), "no driver".to_owned()),
             Some((_, GpuTrouble::Squatted)) | None => {}
@@ -181,6 +183,8 @@ impl World {
         let mut next_wake = Millis::MAX;
         if let Some(agent) = &mut node.agent {
             let now = node.metal.since_boot(self.now);
+            let lost = node.metal.gpu_trouble.as_ref().filter(|(_, trouble)| *trouble == GpuTrouble::Lost);
+            agent.keeper.end_on_lost_gpus(|gpu| lost.filter(|(it, _)| it == gpu).map(|_| "it is off the bus".into()));
             let rest = agent.keeper.advance(now, &mut node.metal).saturating_sub(now);
             next_wake = self.now + (rest.as_millis() as Millis).max(SHORTEST_REST);
         }
