@@ -19,14 +19,14 @@ use serde_json::Value;
 use crate::harness::{Cluster, until};
 
 /// A cluster whose one node, `n1`, is this machine.
-struct Node {
-    cluster: Cluster,
+pub struct Node {
+    pub cluster: Cluster,
     driver: Driver,
     library: StandIn,
 }
 
 impl Node {
-    fn start(driver: Driver, settings: &str) -> Self {
+    pub fn start(driver: Driver, settings: &str) -> Self {
         Self::prepared(Cluster::start(1, ""), driver, settings)
     }
 
@@ -38,12 +38,12 @@ impl Node {
         Self { cluster, driver, library }
     }
 
-    fn change(&mut self, edit: impl FnOnce(&mut Driver)) {
+    pub fn change(&mut self, edit: impl FnOnce(&mut Driver)) {
         edit(&mut self.driver);
         self.library.set(&self.driver).unwrap();
     }
 
-    fn states(&self) -> Vec<String> {
+    pub fn states(&self) -> Vec<String> {
         self.cluster.cli.rows("gpus").iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
     }
 
@@ -54,7 +54,7 @@ impl Node {
 
     /// Gives the reason.
     #[track_caller]
-    fn await_withdrawal(&self, index: usize) -> String {
+    pub fn await_withdrawal(&self, index: usize) -> String {
         self.await_gpu(index, |gpu| gpu["reason"].is_string())["reason"].as_str().unwrap().to_owned()
     }
 }
