@@ -11,6 +11,7 @@ mod healing;
 mod judge;
 mod node;
 mod planted;
+mod policy;
 mod pools;
 mod recovery;
 mod regressions;

@@ -45,6 +45,7 @@ pub fn op(op: &Op) -> String {
         Op::Cancel(id, step) => format!("cancel {id}, step {step}"),
         Op::Release(id) => format!("release {id}"),
         Op::Requeue(id) => format!("requeue {id}"),
+        Op::RequeueFailed(id) => format!("requeue the failed tasks of {id}"),
         Op::Hold(id) => format!("hold {id}"),
         Op::NewLimit(id, limit) => format!("give {id} a limit of {limit}"),
         Op::Extend(id, until) => format!("extend {id} until {until}"),

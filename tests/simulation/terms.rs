@@ -1,41 +1,12 @@
-//! What users ask besides resources, the changes that they make later, and the policy that they meet.
+//! What users ask besides resources, and the changes that they make later.
 
-use std::sync::Arc;
-
-use berth_ledger::{
-    Account, AllocationId, Array, Bounds, Caps, Dependency, Entitlement, IndexSet, Kind, Phase, Policy, Sharing, Span,
-    Target, Terms, UserRules, Warning,
-};
+use berth_ledger::{AllocationId, Array, Dependency, IndexSet, Kind, Phase, Span, Target, Terms, Warning};
 
 use crate::clients::Op;
+use crate::policy::USERS;
 use crate::world::World;
 
-/// The first is the operator, whom no cap binds. The others share an account.
-pub const USERS: [&str; 3] = ["ada", "bo", "cy"];
-
 impl World {
-    pub fn random_policy(&mut self) -> Policy {
-        let mut capped = || {
-            let caps = Caps { gpus: self.one_in(2).then(|| self.dice.u64(1..=4)), ..Caps::default() };
-            Entitlement { shares: self.dice.u32(1..=3), priority: 0, caps }
-        };
-        let lab =
-            Account { users: USERS[1..].iter().map(|user| user.parse().unwrap()).collect(), entitlement: capped() };
-        let sharing = Sharing {
-            accounts: [("lab".parse().unwrap(), lab)].into(),
-            users: [(USERS[1].parse().unwrap(), UserRules { account: None, entitlement: capped() })].into(),
-            ..Sharing::default()
-        };
-        Policy {
-            handover: Span::from_secs([6, 12, 30][self.dice.usize(..3)]),
-            gpu_share: self.dice.bool(),
-            bounds: Bounds { bookings_per_user: [0, 2, 64][self.dice.usize(..3)], ..Bounds::default() },
-            half_life: Span::from_secs(60),
-            sharing: Arc::new(sharing),
-            ..Policy::default()
-        }
-    }
-
     pub fn random_terms(&mut self, kind: &Kind, limit: Span) -> Terms {
         let mut terms = Terms::default();
         if !kind.is_job() {
@@ -67,7 +38,7 @@ impl World {
         let next = self.judge.ledger().header().next_id.0;
         let target = Target { id: AllocationId(self.dice.u64(next.saturating_sub(5)..next)), index: None };
         match self.dice.u8(..6) {
-            0 => Dependency::After(target, Span::ZERO),
+            0 => Dependency::After(target, Span::from_secs([0, 20][self.dice.usize(..2)])),
             1 => Dependency::AfterOk(target),
             2 => Dependency::AfterNotOk(target),
             3 => Dependency::AfterAny(target),
@@ -76,9 +47,19 @@ impl World {
         }
     }
 
-    fn some_reservation(&mut self) -> Option<AllocationId> {
+    pub fn some_reservation(&mut self) -> Option<AllocationId> {
         let live = self.judge.ledger().allocations_from(AllocationId(0));
         self.dice.choice(Vec::from_iter(live.filter(|live| live.submission.kind == Kind::Reservation).map(|it| it.id)))
+    }
+
+    /// Of any allocation that there has been, or of the failed tasks of an array.
+    pub fn random_requeue(&mut self) -> Op {
+        let any = AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0));
+        match self.dice.choice(self.judge.failed_tasks()).filter(|_| !self.one_in(3)) {
+            Some((array, _)) if self.dice.bool() => Op::RequeueFailed(array),
+            Some((_, task)) => Op::Requeue(task),
+            None => Op::Requeue(any),
+        }
     }
 
     pub fn random_amendment(&mut self) -> Option<Op> {

@@ -102,6 +102,6 @@ pub fn heard_as_committed(heard: Time, step: berth_ledger::Window, last_entry: T
     }
 }
 
-pub fn attempt_id(allocation: &Allocation, run: &Run) -> v1::AttemptId {
-    v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt }
+pub fn attempt_id(allocation: &Allocation, run: &Run, node: &NodeName) -> v1::AttemptId {
+    v1::AttemptId { epoch: run.epoch.0, allocation: allocation.id.0, number: allocation.attempt_on(node) }
 }

@@ -33,8 +33,8 @@ impl Assignments {
         let (mut assignments, results_request) = (Vec::new(), recovery::results_request(ledger, node));
         for allocation in ledger.holders(node).filter(|holder| holder.submission.kind != Kind::Maintenance) {
             let Some(run) = allocation.run() else { break };
-            let reported = report.attempts.iter().find(|attempt| attempt.id == Some(attempt_id(allocation, run)));
             let mut assignment = assignment(ledger, allocation, run, node);
+            let reported = report.attempts.iter().find(|attempt| attempt.id == assignment.id);
             if reported.is_none() {
                 add_layout(&mut assignment, allocation, run);
             }
@@ -73,7 +73,7 @@ impl Assignments {
         }
         for reported in &report.attempts {
             if assignments.iter().all(|assignment| assignment.id != reported.id) {
-                assignments.extend(recovery::stop_order(ledger, tables, reported)?);
+                assignments.extend(recovery::stop_order(ledger, tables, node, reported)?);
             }
         }
         Ok(Self { assignments, results_request })
@@ -118,7 +118,8 @@ fn step_order(
     node: &NodeName,
     work: v1::Work,
 ) -> Option<v1::StepOrder> {
-    let (submission, shares) = (&allocation.submission, &allocation.placement()?.shares);
+    let run = allocation.run()?;
+    let (submission, shares) = (&allocation.submission, &run.placement.shares);
     let share = shares.iter().find(|share| share.node == *node)?;
     let at = step.tasks.iter().position(|(name, _)| name == node)?;
     let task = |Task { rank, command, cores, threads, gpus }| {
@@ -140,7 +141,7 @@ fn step_order(
         master_address: address(ledger, &first.node),
         master_port: port(first, step.portions.first(), submission.request.terms.within.is_some()),
         parts: step_parts(&step.tasks),
-        portion: step.portions.get(at).map(Into::into),
+        portion: step.portions.get(at).map(|own| (&run.portion_given(share, own)).into()),
         slurm_number: submission.slurm_step_number(step.number),
         stop: false,
     })
@@ -151,10 +152,11 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
     let terms = &submission.request.terms;
     v1::Assignment {
-        id: Some(attempt_id(allocation, run)),
+        id: Some(attempt_id(allocation, run, node)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
-        share: shares.iter().find(|share| share.node == *node).map(Into::into),
+        share: shares.iter().find(|share| share.node == *node).map(|share| (&run.share_given(share)).into()),
+        is_reservation: submission.kind == Kind::Reservation,
         replace_files: allocation.abandoned,
         warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
             signal: signal.into(),

@@ -188,12 +188,14 @@ impl World {
             }
             Op::Cancel(id, step) => scheduler.cancel(write, *id, *step),
             Op::Release(id) => scheduler.release(write, *id),
-            Op::Requeue(id) => {
+            op @ (Op::Requeue(id) | Op::RequeueFailed(id)) => {
                 // The service takes requeues one at a time, each reading what the last one committed.
-                if leader.decided.iter().any(|decided| matches!(self.calls[decided.call].op, Op::Requeue(_))) {
+                let is_requeue = |op: &Op| matches!(op, Op::Requeue(_) | Op::RequeueFailed(_));
+                if leader.decided.iter().any(|decided| is_requeue(&self.calls[decided.call].op)) {
                     return None;
                 }
-                match state.for_requeue(tables, *id, None).expect("stored records decode") {
+                let indices = matches!(op, Op::RequeueFailed(_)).then_some(0..=499);
+                match state.for_requeue(tables, *id, indices).expect("stored records decode") {
                     None => scheduler.refuse(write, berth_planner::Rejection::NotLive(*id)),
                     Some((asked, its_work)) => {
                         let fates = asked.jobs.iter().flat_map(|job| fates_for(&job.request().terms)).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Dependency, Payer, Phase, Revised, Verdict};
+use berth_ledger::{Allocation, AllocationId, Dependency, Payer, Phase, Revised, Span, Time, Verdict};
 
 use super::{Breach, Judge};
 use crate::tally::Seen;
@@ -22,6 +22,10 @@ struct Reached {
     start: bool,
     success: bool,
     failure: bool,
+    /// Whether its latest ending was a success.
+    last_success: bool,
+    /// When it first started or ended.
+    began: Option<Time>,
 }
 
 impl Milestones {
@@ -30,9 +34,25 @@ impl Milestones {
         self.tasks.extend(allocation.request().terms.task.map(|task| ((task.array, task.index), allocation.id)));
         let reached = self.reached.entry(allocation.id).or_default();
         reached.start |= allocation.attempt > 0 || allocation.progress.as_ref().is_some_and(|it| it.waiting.is_empty());
-        if let Phase::Ended { outcome, .. } = &allocation.phase {
-            *(if outcome.verdict == Verdict::Completed { &mut reached.success } else { &mut reached.failure }) = true;
+        reached.began = reached.began.or(allocation.run().map(|run| run.started));
+        if let Phase::Ended { outcome, at, .. } = &allocation.phase {
+            reached.began.get_or_insert(*at);
+            reached.last_success = outcome.verdict == Verdict::Completed;
+            *(if reached.last_success { &mut reached.success } else { &mut reached.failure }) = true;
         }
+    }
+
+    fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = Reached> {
+        self.tasks.range((array, 0)..=(array, u32::MAX)).map(|(_, task)| self.reached[task])
+    }
+
+    /// Whether each task completed when it last ended.
+    pub fn last_results_of(&self, array: AllocationId) -> Vec<bool> {
+        self.tasks_of(array).map(|task| task.last_success).collect()
+    }
+
+    pub fn had_a_failed_task(&self, array: AllocationId) -> bool {
+        self.tasks_of(array).any(|task| task.failure)
     }
 }
 
@@ -43,17 +63,26 @@ impl Judge {
         if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_milli_gpus() > 0 {
             after.submission.payers().for_each(|payer| self.check_cap(&payer));
         }
-        if earlier.is_some() || after.attempt > u32::from(after.run().is_some()) {
+        let array = after.request().terms.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
+        if let Some(array) = array.as_ref().filter(|_| earlier.is_none()) {
+            self.check_throttle(array);
+        }
+        if after.attempt > u32::from(after.run().is_some()) {
             return;
         }
-        let array = after.request().terms.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
-        // A task that has left its array no longer counts against the throttle when it is booked again.
-        if let Some(array) = array.as_ref().filter(|_| before.is_none()) {
-            self.check_throttle(array);
+        self.check_delays(after, array.as_deref().unwrap_or(after), placement.window.start);
+        if earlier.is_some() {
+            return;
         }
         if array.is_none() || before.is_none() {
             self.check_dependencies(after, array.as_deref().unwrap_or(after));
         }
+    }
+
+    /// Each with its array.
+    pub fn failed_tasks(&self) -> Vec<(AllocationId, AllocationId)> {
+        let has_failed = |task| self.milestones.reached.get(task).is_some_and(|it| it.failure && !it.last_success);
+        self.milestones.tasks.iter().filter(|(_, task)| has_failed(*task)).map(|(key, task)| (key.0, *task)).collect()
     }
 
     fn live(&self) -> impl Iterator<Item = &Arc<Allocation>> {
@@ -74,11 +103,26 @@ impl Judge {
     }
 
     fn check_throttle(&mut self, array: &Allocation) {
-        let is_its_own = |live: &&Arc<Allocation>| live.request().terms.task.is_some_and(|task| task.array == array.id);
+        let is_its_own = |live: &&Arc<Allocation>| {
+            live.placement().is_some() && live.request().terms.task.is_some_and(|task| task.array == array.id)
+        };
         let (tasks, throttle) = (self.live().filter(is_its_own).count() as u32, array.request().terms.throttle());
         self.tally.see_if(Some(tasks) == throttle, Seen::ThrottlesReached);
         if throttle.is_some_and(|most| tasks > most) {
             self.breach(Breach::PastCap, format!("array {} has {tasks} tasks at once", array.id));
+        }
+    }
+
+    fn check_delays(&mut self, booked: &Allocation, asker: &Allocation, start: Time) {
+        for dependency in &asker.request().terms.dependencies.items {
+            let Dependency::After(target, delay) = *dependency else { continue };
+            let is_job = !self.milestones.arrays.contains(&target.id);
+            let began = self.milestones.reached.get(&target.id).and_then(|it| it.began).filter(|_| is_job);
+            let Some(began) = began.filter(|_| !self.ledger.header().may_be_restored()) else { continue };
+            self.tally.see_if(delay > Span::ZERO && start == began + delay, Seen::DelaysKept);
+            if start < began + delay {
+                self.breach(Breach::UnmetDependency, format!("allocation {} cuts {dependency:?} short", booked.id));
+            }
         }
     }
 
@@ -87,7 +131,7 @@ impl Judge {
         for &dependency in &asker.request().terms.dependencies.items {
             let target = dependency.target().map(|target| target.id);
             let reached = |id| self.milestones.reached.get(&id).copied().unwrap_or_default();
-            let Reached { start, success, failure } = target.map(reached).unwrap_or_default();
+            let Reached { start, success, failure, .. } = target.map(reached).unwrap_or_default();
             let is_met = match dependency {
                 Dependency::After(..) => start || success || failure,
                 Dependency::AfterOk(_) => success,

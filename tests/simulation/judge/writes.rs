@@ -47,7 +47,10 @@ impl Judge {
                         self.breach(Breach::DoubledWrite, format!("call {number} took effect twice"));
                     }
                 }
-                Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. } => {
+                Change::Submit { .. } | Change::Update { action: Action::AddStep { .. }, .. } => creates = true,
+                Change::Revive(ended) => {
+                    self.writes.cancelled.remove(&ended.id);
+                    self.writes.requeued.insert(ended.id);
                     creates = true;
                 }
                 Change::Recover { allocation, .. } => _ = self.writes.cancelled.remove(&allocation.id),
