@@ -1,6 +1,8 @@
 //! Arrays and dependencies: how far other work has come, and what that means for a job that waits for it.
 
-use crate::{AllocationId, AllocationRecord, Dependency, IndexSet, Ledger, Outcome, Phase, Target, Time, Verdict};
+use crate::{
+    AllocationId, AllocationRecord, Dependency, IndexSet, Ledger, Outcome, Phase, Span, Target, Time, Verdict,
+};
 
 /// An array is one record. A task leaves it, under an id of its own, when it is booked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -84,6 +86,17 @@ impl Ledger {
             (.., Some(dependency)) => Readiness::Never(dependency),
             _ => Readiness::Met(met.into_iter().max().unwrap_or(Time::MIN)),
         }
+    }
+
+    /// When the last of its delays is over. A target that has yet to start, or to start again, counts from `now`.
+    pub fn end_of_delays(&self, allocation: &AllocationRecord, now: Time) -> Time {
+        let ends = allocation.request().terms.dependencies.items.iter().filter_map(|dependency| match *dependency {
+            Dependency::After(target, delay) if delay > Span::ZERO => {
+                Some(self.stage(target).began.unwrap_or(now) + delay)
+            }
+            _ => None,
+        });
+        ends.max().unwrap_or(Time::MIN)
     }
 
     fn readiness_of(&self, allocation: &AllocationRecord, dependency: Dependency, index: Option<u32>) -> Readiness {

@@ -32,7 +32,12 @@ impl<'a> Placer<'a> {
         let (ledger, submission) = (cluster.ledger, &*allocation.submission);
         let not_before = match ledger.readiness(allocation, ledger.next_task(allocation)) {
             Readiness::Met(time) => time,
-            Readiness::Waits(_) | Readiness::Never(_) => Time::MIN,
+            // A target may go back to the queue once this is booked. The delays are still owed, within any promise.
+            _ if let Some(promise) = allocation.promise => {
+                ledger.end_of_delays(allocation, cluster.now).min(promise.start_by())
+            }
+            _ if submission.request.terms.dependencies.any => Time::MIN,
+            _ => ledger.end_of_delays(allocation, cluster.now),
         };
         let (scope, caps) =
             (ledger.scope(submission.request.terms.within)?, GpuCaps::of(ledger, allocation, cluster.now));

@@ -18,6 +18,7 @@ use crate::interactive::Terminal;
 fn fill(cluster: &Cluster, jobs: usize) {
     const AT_ONCE: usize = 250;
     cluster.cli.ok("drain n1 --reason queue");
+    cluster.set_policy("[policy.bounds]\nscript_mib_per_user = 1000000\n");
     let mut dice = fastrand::Rng::with_seed(1);
     let mut job = |number: usize| {
         let environment = [("NOISE".into(), String::from_iter((0..8192).map(|_| dice.alphanumeric())))].into();

@@ -52,8 +52,13 @@ impl World {
         trace!(self, "call {number}: {}", crate::story::op(&op));
         let by_anyone = matches!((&op, self.stage), (Op::Create(..), Stage::Storm { .. }));
         let user = USERS[if by_anyone { self.dice.usize(..USERS.len()) } else { 0 }];
-        // Only its owner may run a command in an allocation.
-        let target = if let Op::Exec(id, ..) = op { self.judge.ledger().allocation(id) } else { None };
+        let by_owner = match op {
+            // Only its owner may run a command in an allocation.
+            Op::Exec(id, ..) => Some(id),
+            Op::Extend(id, _) | Op::NewLimit(id, _) => Some(id).filter(|_| self.dice.bool()),
+            _ => None,
+        };
+        let target = by_owner.and_then(|id| self.judge.ledger().allocation(id));
         let user = target.map_or(user, |target| target.submission.user.as_str());
         let (is_operator, user, key) = (user == USERS[0], user.parse().unwrap(), number.to_string().parse().unwrap());
         self.calls.push(Call { write: Write { user, is_operator, key, digest: number as u64 }, op, answer: None });
@@ -97,7 +102,7 @@ impl World {
         let Stage::Storm { until } = self.stage else { return };
         // A long storm has its work at the start, so that it is there to be stranded.
         self.after(0..=if self.now < 75_000 { 4000 } else { until / 10 }, Event::NewCall);
-        let op = match self.dice.u8(..134) {
+        let op = match self.dice.u8(..140) {
             _ if self.calls.is_empty() => Some(Op::SetPolicy(self.random_policy())),
             _ if self.calls.len() == 1 => Some(Op::AddPools),
             0..50 => Some(self.random_creation()),
@@ -106,10 +111,11 @@ impl World {
             74..77 => self.some_live(|phase| matches!(phase, Phase::Running(_))).map(|id| Op::Cancel(id, 1)),
             77..81 => self.some_live(|_| true).map(Op::Release),
             81..85 => self.some_live(|phase| !matches!(phase, Phase::Queued | Phase::Booked(_))).map(Op::Requeue),
-            85..92 => Some(self.random_requeue()),
-            92..102 => self.random_amendment(),
-            102..114 => self.play_with_a_filler(),
-            114..118 => self.tighter_policy().map(Op::SetPolicy),
+            85..88 => Some(Op::Requeue(AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0)))),
+            88..98 => self.random_amendment(),
+            98..110 => self.play_with_a_filler(),
+            110..120 => Some(self.play_with_an_array()),
+            120..124 => self.tighter_policy().map(Op::SetPolicy),
             _ if self.enabled.is_empty() => None,
             _ => Some(self.random_maintenance()),
         };

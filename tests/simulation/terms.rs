@@ -1,8 +1,9 @@
 //! What users ask besides resources, and the changes that they make later.
 
-use berth_ledger::{AllocationId, Array, Dependency, IndexSet, Kind, Phase, Span, Target, Terms, Warning};
+use berth_ledger::{AllocationId, Array, Dependency, IndexSet, Kind, Limit, Phase, Span, Target, Terms, Warning, Wish};
 
-use crate::clients::Op;
+use crate::clients::{Op, create};
+use crate::node::Program;
 use crate::policy::USERS;
 use crate::world::World;
 
@@ -52,13 +53,20 @@ impl World {
         self.dice.choice(Vec::from_iter(live.filter(|live| live.submission.kind == Kind::Reservation).map(|it| it.id)))
     }
 
-    /// Of any allocation that there has been, or of the failed tasks of an array.
-    pub fn random_requeue(&mut self) -> Op {
-        let any = AllocationId(self.dice.u64(1..=self.judge.ledger().header().next_id.0));
-        match self.dice.choice(self.judge.failed_tasks()).filter(|_| !self.one_in(3)) {
-            Some((array, _)) if self.dice.bool() => Op::RequeueFailed(array),
-            Some((_, task)) => Op::Requeue(task),
-            None => Op::Requeue(any),
+    /// Submits a short array, cancels one of its tasks, or runs failed tasks again.
+    pub fn play_with_an_array(&mut self) -> Op {
+        let live = self.judge.ledger().allocations_from(AllocationId(0));
+        let tasks = Vec::from_iter(live.filter(|live| live.request().terms.task.is_some()).map(|task| task.id));
+        match (self.dice.choice(self.judge.failed_tasks()).filter(|_| !self.one_in(3)), self.dice.choice(tasks)) {
+            (Some((array, _)), _) if self.dice.bool() => Op::RequeueFailed(array),
+            (Some((_, task)), _) => Op::Requeue(task),
+            (None, Some(task)) => Op::Cancel(task, 0),
+            (None, None) => {
+                let mut wish = Wish { limit: Limit::Exactly(Span::from_secs(20)), ..Wish::default() };
+                let throttle = self.dice.bool().then_some(1);
+                wish.terms.array = Some(Array { indices: IndexSet::from_runs([(0, 2)]), throttle });
+                create(Kind::StreamedJob, wish, Program::Exits { after: 8000, code: 0 })
+            }
         }
     }
 

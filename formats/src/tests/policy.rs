@@ -27,6 +27,8 @@ gpu_hours_per_user = 2
 exact_windows_per_user = 3
 bookings = 4
 horizon_s = 5
+reserved_per_user_s = 6
+script_mib_per_user = 7
 
 [policy.user_caps]
 gpus = 0

@@ -157,7 +157,7 @@ impl Scheduler {
                 return Err(Rejection::AgainstPolicy(format!(
                     "an operator holds allocation {id}, so only an operator can let it go"
                 )));
-            } else if !held.is_empty() && allocation.submission.kind.is_job() {
+            } else if !held.is_empty() {
                 let jobs = BTreeSet::from_iter(held.into_iter().map(|(id, _)| id));
                 if let Some(node) = node_that_may_have_run(ledger, contacts, &jobs) {
                     return Err(Rejection::Unfinished(format!(

@@ -99,3 +99,16 @@ fn a_delay_after_a_task_counts_from_that_tasks_start_also_once_it_has_ended() {
     (0..=1).for_each(|index| cluster.exit(cluster.task(array, index).unwrap(), 0));
     assert_eq!((cluster.state(follower).as_str(), cluster.start(follower)), ("booked", minute(30)));
 }
+
+#[test]
+fn a_delay_is_still_owed_when_its_target_is_requeued() {
+    let mut cluster = Scenario::new(&fleet("n1", 2));
+    let first = cluster.job("-g1");
+    let follower = cluster.job(&format!("-g1 -d after:{first}+10"));
+    cluster.skip_to(minute(1));
+    cluster.requeue(first);
+    cluster.exit(first, 0);
+    assert_eq!((cluster.state(follower).as_str(), cluster.start(follower)), ("booked", minute(10)));
+    cluster.skip_to(minute(10));
+    assert_eq!(cluster.state(follower), "running");
+}

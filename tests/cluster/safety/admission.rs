@@ -138,11 +138,11 @@ fn an_array_waits_out_its_delay_and_a_job_has_the_rest_of_its_reservation() {
     assert_eq!((&task["state"], &task["wait_reason"]), (&json!("booked"), &json!("dependency")));
     assert!(!cluster.path("early").exists());
 
-    let sweep = cluster.submit("--array 0-1%1 --begin now+2", "[ $SLURM_ARRAY_TASK_ID = 0 ] || sleep 600");
+    let sweep = cluster.submit("-t2 --array 0-1%1 --begin now+2", "[ $SLURM_ARRAY_TASK_ID = 0 ] || sleep 600");
     let task = until("a task ends", || {
         Some(cluster.cli.json(&format!("show {sweep}_0"))).filter(|it| it["state"] == "completed")
     });
-    let follower = cluster.cli.show(cluster.submit(&format!("-d after:{sweep}_0+1"), "true"));
+    let follower = cluster.cli.show(cluster.submit(&format!("-t2 -d after:{sweep}_0+1"), "true"));
     let start =
         |it: &serde_json::Value| it["start"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
     assert_eq!(start(&follower) - start(&task), 60_000);

@@ -88,7 +88,7 @@ fn fill(cluster: &Cluster) -> Running {
     let reservation = cli.id("alloc -w n2 -g2 -t 5h");
     cli.await_state(reservation, "running");
     let inside = cluster.start_job(&format!("--in {reservation} -g1 -t 1h"), "inside", 0);
-    let job = cluster.start_job("-w n1 -g2 -t 2h --account lab", "job", 3);
+    let job = cluster.start_job("-w n1 -g2 -t 30-0 --account lab", "job", 3);
     let array =
         cluster.submit("-w n3 -g1 -t 1h --array 1-4%2", "echo >>array.runs; until [ -e array.go ]; do sleep 0.1; done");
     eventually("two tasks run", || cluster.read("array.runs").lines().count() == 2);
@@ -130,7 +130,9 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     let (old_cli, new_cli) = (cluster.cli.clone(), Cli { program: new.clone(), ..cluster.cli.clone() });
     let running = fill(&cluster);
     old_cli.ok("cluster backup old.berth --timeout 60");
-    let before = listings(&old_cli);
+    let mut before = listings(&old_cli);
+    // The operator did not set it, so it follows the default.
+    assert_eq!(std::mem::replace(&mut before[2]["max_limit_s"], (14 * 86_400).into()), 365 * 86_400);
     let ids = |cli: &Cli| {
         Vec::from_iter(
             cli.json("cluster status --timeout 60")["members"].as_array().unwrap().iter().map(|it| it["id"].clone()),

@@ -1,14 +1,15 @@
 //! G8: the policy binds on every way in, and until a job starts.
 
-use berth_ledger::{Allocation, AllocationId, Kind, Phase, Revised, Span};
+use berth_ledger::{Allocation, AllocationId, Kind, Phase, Revised, Span, Verdict};
 
 use super::{Breach, Judge};
-use crate::clients::Op;
+use crate::clients::{Call, Op};
 use crate::policy::USERS;
 use crate::tally::Seen;
 
 impl Judge {
-    pub(super) fn check_admission(&mut self, Revised { before, after }: &Revised, asked: Option<&Op>) {
+    pub(super) fn check_admission(&mut self, Revised { before, after }: &Revised, call: Option<&Call>) {
+        let asked = call.map(|call| &call.op);
         let is_waiting = after.waiting_jobs() > 0;
         let is_asked_for = match asked {
             Some(Op::Create(..)) => before.is_none() && after.request().terms.task.is_none(),
@@ -20,6 +21,13 @@ impl Judge {
         };
         if is_asked_for && after.submission.kind != Kind::Maintenance && after.request().terms.within.is_none() {
             self.check_limit(after, !matches!(asked, Some(Op::Create(..))));
+        }
+        let was_promised = before.as_ref().is_some_and(|before| before.promise.is_some() || before.attempt > 0);
+        let is_bound = match call.filter(|call| is_asked_for && matches!(call.op, Op::Extend(..))) {
+            Some(extension) => !extension.write.is_operator,
+            None => after.promise.is_some() && !was_promised && after.submission.user.as_str() != USERS[0],
+        };
+        if is_bound && after.submission.kind == Kind::Reservation {
             self.check_reserved_time(after);
         }
         if after.attempt > before.as_ref().map_or(0, |before| before.attempt) && after.run().is_some() {
@@ -38,9 +46,6 @@ impl Judge {
     /// By their own GPUs alone, which is the least that a user's reservations count for.
     fn check_reserved_time(&mut self, asked: &Allocation) {
         let (user, now) = (&asked.submission.user, self.ledger.header().time);
-        if asked.submission.kind != Kind::Reservation || user.as_str() == USERS[0] {
-            return;
-        }
         let own = self.ledger.allocations_from(AllocationId(0)).filter(|live| {
             (&live.submission.kind, &live.submission.user) == (&Kind::Reservation, user) && live.outcome().is_none()
         });
@@ -79,7 +84,7 @@ impl Judge {
         }
         let (Phase::Ended { outcome, .. }, Some(progress)) = (&changed.phase, &changed.progress) else { return };
         let tasks = self.milestones.last_results_of(changed.id);
-        let is_completed = outcome.verdict == berth_ledger::Verdict::Completed;
+        let is_completed = outcome.verdict == Verdict::Completed;
         self.tally.see_if(is_completed && self.milestones.had_a_failed_task(changed.id), Seen::ArraysMended);
         if progress.stopped.is_none() && is_completed != tasks.iter().all(|&completed| completed) {
             let detail = format!("array {} ends as {:?}; its tasks completed: {tasks:?}", changed.id, outcome.verdict);

@@ -171,7 +171,7 @@ impl Judge {
             }
             self.check_promise(revised, op);
             self.check_sharing(revised);
-            self.check_admission(revised, op);
+            self.check_admission(revised, asked.map(|call| &calls[call]));
             self.check_array(&revised.after);
             self.check_victim(revised, entry);
             self.check_reservation(revised, calls);

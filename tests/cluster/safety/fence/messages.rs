@@ -25,8 +25,12 @@ fn a_script_with_a_huge_first_line_fails_alone_with_a_short_reason() {
 fn only_the_owner_sees_the_command_that_could_not_be_run() {
     let cluster = Cluster::start(1, &fleet(1, 0));
     let other = cluster.person("user", "bo");
-    for command in ["HF_TOKEN=secret python x.py", "'python x.py --token secret'", "KEY=a/secret python"] {
-        cluster.cli.refuses(&format!("run {command}"), 127, "secret");
+    for (command, missing) in [
+        ("HF_TOKEN=secret no-python x.py", "no-python"),
+        ("'python x.py --token secret'", "python x.py --token secret"),
+        ("KEY=a/secret no-python", "no-python"),
+    ] {
+        cluster.cli.refuses(&format!("run {command}"), 127, &format!("cannot run {missing:?}"));
     }
     cluster.write("job.sh", "#!/secret/python\n");
     cluster.cli.await_state(cluster.cli.id("submit -o log job.sh"), "failed");
