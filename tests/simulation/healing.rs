@@ -9,7 +9,7 @@ use berth_ledger::{
 use berth_planner::{Draft, Maintenance, Rejection, Site, explain, preview};
 
 use crate::clients::{Op, create};
-use crate::faults::Repair;
+use crate::faults::{Fault, Repair};
 use crate::judge::Breach;
 use crate::node::Program;
 use crate::world::{Event, LEAST_STEPS, Millis, World, trace};
@@ -66,7 +66,7 @@ impl World {
     }
 
     /// Undoes what only a person can: drains, holds, a tighter policy, a dispute about the time, and requests that are
-    /// past a cap because it came later, or because their whole nodes have since grown.
+    /// past a cap because it came later, or because their nodes have since gained GPUs.
     fn act_as_operator(&mut self) {
         if let Some(usual) = self.relaxed_policy() {
             self.call(Op::SetPolicy(usual));
@@ -83,12 +83,13 @@ impl World {
             ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some() && !self.judge.is_recovering());
         let releases = held.map(|held| Op::Release(held.id));
         let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
+        let has_regained_gpus = self.tally.fired(Fault::GpuVanished) + self.tally.fired(Fault::DriverFailed) > 0;
         let is_outgrown = |queued: &&Arc<Allocation>| {
             let (Submission { kind, name, user, request, .. }, site) =
                 (&*queued.submission, Site::of(ledger, ledger.header().time));
             let wish = Wish { resources: request.resources.clone(), ..Wish::default() };
             let anew = || preview(site, user.clone(), false, Draft::new(kind.clone(), name.clone(), wish));
-            (request.resources.exclusive || self.judge.booked_before_the_policy)
+            (request.resources.exclusive || has_regained_gpus || self.judge.booked_before_the_policy)
                 && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
         };
         // A restore can take ledger time back by hours, after a user has named a time.
