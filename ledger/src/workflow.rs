@@ -134,17 +134,32 @@ impl Ledger {
         let task_began = |task: AllocationId| began(self.allocation(task)?);
         match (&live.progress, index) {
             (None, _) => Stage { began: began(live), succeeded: None },
-            (Some(progress), None) => {
-                let starts: Option<Vec<_>> = self.tasks_of(id).map(|(_, task)| task_began(task)).collect();
-                let last = starts.filter(|_| progress.waiting.is_empty()).and_then(|starts| starts.into_iter().max());
-                Stage { began: last, succeeded: None }
-            }
+            (Some(_), None) => Stage { began: self.last_task_to_start(id).and_then(task_began), succeeded: None },
             (Some(progress), Some(index)) => match self.task(id, index) {
                 Some(task) => Stage { began: task_began(task), succeeded: None },
                 None if progress.waiting.contains(index) => Stage::default(),
                 None => ended(live.submitted, progress.succeeded.contains(index)),
             },
         }
+    }
+
+    /// Whether an `aftercorr` has failed for each waiting task of the array, with no other way left to meet its terms.
+    pub fn dooms_every_task(&self, array: &AllocationRecord, dependency: Dependency) -> bool {
+        let (Dependency::AfterCorr(target), Some(progress)) = (dependency, &array.progress) else { return false };
+        let dependencies = &array.request().terms.dependencies;
+        let has_no_success = |fate: &Fate| match &fate.succeeded {
+            Some(succeeded) => progress.waiting.without(succeeded) == progress.waiting,
+            None => fate.verdict != Verdict::Completed,
+        };
+        (!dependencies.any || dependencies.items.len() == 1) && self.fate(target.id).is_some_and(has_no_success)
+    }
+
+    /// Of an array's live tasks, once none is left to start.
+    pub fn last_task_to_start(&self, array: AllocationId) -> Option<AllocationId> {
+        self.allocation(array)?.progress.as_ref().filter(|progress| progress.waiting.is_empty())?;
+        let start = |(_, task)| Some((self.allocation(task)?.run()?.started, task));
+        let starts: Vec<_> = self.tasks_of(array).map(start).collect::<Option<_>>()?;
+        starts.into_iter().max().map(|(_, task)| task)
     }
 
     /// The task that an array should be asked about next: the first whose dependencies are settled, or else the first.

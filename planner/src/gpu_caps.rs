@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationRecord, Fleet, Ledger, Payer, Placement, Time, Window, milli_gpus_under};
+use berth_ledger::{AllocationRecord, Fleet, Ledger, NodeSpec, Payer, Placement, Time, Window, milli_gpus_under};
 
 use crate::Restraint;
 use crate::placer::Usable;
@@ -74,7 +74,8 @@ impl GpuCaps {
 
 /// A placement that keeps at most `most` GPUs; failing that, the first that `find` gave, if it gave any.
 ///
-/// A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes.
+/// A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes. Any
+/// request keeps fewer on a node that has more cores or memory for each GPU.
 pub(crate) fn within_gpus(
     most: Option<u64>,
     fleet: &Fleet,
@@ -86,20 +87,24 @@ pub(crate) fn within_gpus(
     if first.kept_milli_gpus() <= room {
         return Ok(first);
     }
-    let (mut placement, mut too_large) = (first.clone(), usize::MAX);
+    let (mut placement, mut too_large) = (first.clone(), Vec::new());
     for _ in 0..TRIES {
         let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
-        let mut parts = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node)));
-        parts.sort_by_key(|(part, _)| *part);
+        let mut parts = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node, share)));
+        parts.sort_by_key(|(part, ..)| *part);
         let (mut kept, mut sum) = (BTreeSet::new(), 0);
-        for (part, node) in parts {
+        for (part, node, share) in parts {
             sum += part;
             match sum > room {
-                true => too_large = too_large.min(node.gpus.len()),
+                true => too_large.push((part, node.gpus.len(), share.clone())),
                 false => _ = kept.insert(node.name.clone()),
             }
         }
-        match find(&|node| node.spec.gpus.len() < too_large || kept.contains(&node.spec.name)) {
+        too_large.dedup_by_key(|(part, gpus, _)| (*part, *gpus));
+        let keeps_less = |node: &NodeSpec| {
+            too_large.iter().all(|(part, gpus, share)| node.gpus.len() < *gpus || node.kept_milli_gpus(share) < *part)
+        };
+        match find(&|node| keeps_less(&node.spec) || kept.contains(&node.spec.name)) {
             Some(smaller) if smaller.kept_milli_gpus() <= room => return Ok(smaller),
             Some(other) => placement = other,
             None => break,

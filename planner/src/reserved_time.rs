@@ -16,6 +16,11 @@ const LEAST_COUNTED: Span = Span::from_days(1);
 /// However little of a node the windows take, a job that needs all of it must fit between them. This much of a gap
 /// therefore counts as the whole node, so long as the window before it still counts.
 const GAP_COUNTED_WHOLE: Span = Span::from_secs(4 * 3600);
+/// The gaps between a user's windows on a node have a sum of their own, since a long job fits in none of them. Each
+/// counts as the whole node, for this long at most.
+const LONGEST_COUNTED_GAP: Span = Span::from_days(2);
+/// That sum may come to this many times the bound.
+const GAPS_PER_BOUND: u128 = 2;
 
 /// The bound, if the allocation would pass it at `placement`.
 pub(crate) fn past_reserved_time(
@@ -39,15 +44,20 @@ pub(crate) fn past_reserved_time(
     }
     // The fleet's GPUs and its cores each bound it, so that nodes without GPUs are not free.
     let size = |node: &NodeSpec| [node.gpus.len() as u128, node.bookable_cores().len().into()];
-    let (mut taken, mut all) = ([0; 2], [0; 2]);
+    let room_for_any_job = ledger.policy().max_limit + ledger.policy().handover;
+    let (mut sums, mut all) = ([[0; 2]; 2], [0; 2]);
     for (node, windows) in by_node.into_values() {
-        let node_time = time_kept(node, &windows, now);
-        (0..2).for_each(|at| taken[at] += node_time * size(node)[at] / u128::from(whole(node)));
+        let kept = time_kept(node, &windows, now);
+        let between = time_between(&windows, now, room_for_any_job) * u128::from(whole(node)) / GAPS_PER_BOUND;
+        for (sum, node_time) in sums.iter_mut().zip([kept, between]) {
+            (0..2).for_each(|at| sum[at] += node_time * size(node)[at] / u128::from(whole(node)));
+        }
     }
     for class in fleet.classes() {
         (0..2).for_each(|at| all[at] += size(&class.sample)[at] * u128::from(class.size));
     }
-    let fleet_ms = (0..2).filter(|&at| all[at] > 0).map(|at| taken[at].div_ceil(all[at])).max()?;
+    let of_fleet = |sum: &[u128; 2]| (0..2).filter(|&at| all[at] > 0).map(|at| sum[at].div_ceil(all[at])).max();
+    let fleet_ms = sums.iter().filter_map(of_fleet).max()?;
     let most = ledger.policy().bounds.reserved_per_user;
     let total = Span::from_secs(u64::try_from(fleet_ms.div_ceil(1000)).unwrap_or(u64::MAX));
     (fleet_ms > most.millis().into()).then_some(Restraint::ReservedTime { user, most, total })
@@ -99,6 +109,21 @@ fn time_kept(node: &NodeSpec, windows: &[(Window, u64)], now: Time) -> u128 {
                 levels.pop();
             }
         }
+    }
+    total
+}
+
+/// The milliseconds that count of the gaps between these windows, from `now` on. Any job fits a gap of `room`.
+fn time_between(windows: &[(Window, u64)], now: Time, room: Span) -> u128 {
+    let mut windows = Vec::from_iter(windows.iter().map(|(window, _)| *window));
+    windows.sort_by_key(|window| window.start);
+    let (mut total, mut last_end) = (0, None::<Time>);
+    for window in windows {
+        let gap = last_end.map_or(Span::ZERO, |end| window.start.since(end.max(now)));
+        if gap < room {
+            total += u128::from(gap.min(LONGEST_COUNTED_GAP).millis());
+        }
+        last_end = last_end.max(Some(window.end));
     }
     total
 }

@@ -49,7 +49,7 @@ impl fmt::Display for Restraint {
             Self::ReservedTime { user, most, total } => write!(
                 f,
                 "what is left of the reservations and set start times of {user} may come to {most} of the whole fleet \
-                 (bounds.reserved_per_user_s), and would come to {total}, counting the gaps between short windows"
+                 (bounds.reserved_per_user_s), and would come to {total}, counting the gaps between windows"
             ),
         }
     }

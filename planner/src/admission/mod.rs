@@ -181,7 +181,9 @@ fn check_may_wait_again(site: Site, asked: &AllocationRecord, before: &Allocatio
     if let Readiness::Never(dependency) = site.ledger.readiness(asked, None)
         && is_new_to_it
         && asked.waiting_jobs() > 0
-        && !(asked.progress.is_some() && matches!(dependency, berth_ledger::Dependency::AfterCorr(_)))
+        && (asked.progress.is_none()
+            || !matches!(dependency, berth_ledger::Dependency::AfterCorr(_))
+            || site.ledger.dooms_every_task(asked, dependency))
     {
         return Err(Rejection::WrongState(never_met(dependency)));
     }

@@ -61,7 +61,13 @@ pub(super) fn book(
     id: AllocationId,
     placement: Placement,
 ) -> Result<(), Refusal> {
-    let due = placement.window.start <= site(transaction).now;
+    let (ledger, start) = (transaction.ledger(), placement.window.start);
+    let (queued, due) = (ledger.live(id)?, start <= site(transaction).now);
+    // Without a promise it is bound by its dependencies, and they may have been queued again since it was last booked.
+    let is_met = || matches!(ledger.readiness(queued, ledger.next_task(queued)), Readiness::Met(time) if time <= start);
+    if queued.promise.is_none() && !is_met() {
+        return Ok(());
+    }
     let id = match transaction.ledger().next_task(transaction.ledger().live(id)?) {
         Some(index) => split_keeping_delays(transaction, id, index)?,
         None => id,

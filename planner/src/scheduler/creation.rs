@@ -1,12 +1,16 @@
 //! A new request: it starts, is booked, is queued or is refused, all in one entry.
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_ledger::{AllocationId, AllocationRecord, Change, Fate, Phase, Readiness, Start, Submission, Transaction};
+use berth_ledger::{
+    AllocationId, AllocationRecord, Change, Fate, Outcome, Phase, Readiness, Start, Submission, Transaction, Verdict,
+};
 
+use super::attempts::stop;
 use super::booking::{book, site};
 use super::contacts::Contacts;
 use super::{Scheduler, Write, Written, room, waiting};
 use crate::admission::admit;
+use crate::explain::never_met;
 use crate::forecast::{check_restraint, first_placement};
 use crate::restraint::{Restraint, is_overdrawn, too_many_waiting};
 use crate::{Draft, Rejection};
@@ -96,6 +100,11 @@ fn place_new(
 ) -> Result<(), Rejection> {
     let (site, new) = (site(transaction), transaction.ledger().live(id)?.clone());
     let readiness = site.ledger.readiness(&new, site.ledger.next_task(&new));
+    if let Readiness::Never(dependency) = readiness
+        && site.ledger.dooms_every_task(&new, dependency)
+    {
+        return Ok(stop(transaction, contacts, id, Outcome::new(Verdict::Cancelled, never_met(dependency)))?);
+    }
     if new.held.is_some() || !matches!(readiness, Readiness::Met(_)) {
         return Ok(waiting::end_if_hopeless(transaction, contacts, id)?);
     }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Hold, Kind, Ledger, MoveCause, NodeName, Phase, Placement, Readiness,
-    Refusal, START_TOLERANCE, Span, Time, Transaction, Unfit, Window,
+    Action, Allocation, AllocationId, Cause, Hold, Kind, Ledger, MoveCause, NodeName, Phase, Placement, Refusal,
+    START_TOLERANCE, Span, Time, Transaction, Unfit, Window,
 };
 
 use super::booking::{Unmoved, book, earliest, site};
@@ -192,9 +192,6 @@ fn rebook_in_order(
         }
         if !keeps_promise(&placement) {
             transaction.update(id, Action::Excuse(cause))?;
-            // Without its promise it is bound by its dependencies again, and they may have been queued again since.
-            let readiness = transaction.ledger().readiness(&allocation, None);
-            placement.take_if(|new| !matches!(readiness, Readiness::Met(time) if time <= new.window.start));
         }
         if let Some(placement) = placement {
             book(transaction, contacts, id, placement)?;

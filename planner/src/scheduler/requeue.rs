@@ -111,9 +111,7 @@ fn stop_for_another_run(transaction: &mut Transaction, write: &Write, job: &Allo
         return wrong_state("the policy has changed where it may run; cancel it, and then requeue it");
     }
     if admitted.request.terms.account != job.request().terms.account {
-        let mut charged = AllocationRecord::clone(job);
-        request_mut(&mut charged).terms.account.clone_from(&admitted.request.terms.account);
-        transaction.update(job.id, Action::Amend(charged.submission))?;
+        return wrong_state("the policy has given its user an account; cancel it, and then requeue it");
     }
     let again = Outcome { requeue: true, ..write.outcome(transaction.ledger(), Verdict::Cancelled, "requeued") };
     Ok(transaction.update(job.id, Action::Stop(again))?)

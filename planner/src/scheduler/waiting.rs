@@ -83,12 +83,14 @@ impl Scheduler {
 }
 
 /// An array forgets when a task began once it has ended. So a delay follows that task by its own id, once it has one.
+/// A delay after a whole array follows the task that started last.
 pub(super) fn follow_delaying_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
     let ledger = transaction.ledger();
     let waiting = ledger.live(id)?;
     let by_own_id = |dependency| match dependency {
-        Dependency::After(Target { id, index: Some(index) }, delay) if delay > Span::ZERO => {
-            Some(Dependency::After(Target { id: ledger.task(id, index)?, index: None }, delay))
+        Dependency::After(Target { id, index }, delay) if delay > Span::ZERO => {
+            let task = index.map_or_else(|| ledger.last_task_to_start(id), |index| ledger.task(id, index))?;
+            Some(Dependency::After(Target { id: task, index: None }, delay))
         }
         _ => None,
     };

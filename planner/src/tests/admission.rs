@@ -213,3 +213,12 @@ fn one_users_live_scripts_are_bounded_and_an_arrays_counts_once() {
     cluster.order(|scheduler, write| scheduler.create(write, draft)).unwrap();
     assert_says(cluster.try_requeue(first).unwrap_err(), "bounds.script_mib_per_user");
 }
+
+#[test]
+fn a_requeue_does_not_move_a_running_job_into_an_account_past_its_cap() {
+    let mut cluster = Scenario::new(&fleet("n1", 2));
+    let jobs = [(); 2].map(|()| cluster.by("bo").job("-g1"));
+    cluster.set_policy("accounts.lab.users = ['bo']\naccounts.lab.caps.gpus = 1");
+    assert_says(cluster.try_requeue(jobs[0]).unwrap_err(), "cancel it, and then requeue it");
+    assert_eq!(cluster.states(jobs), ["running"; 2]);
+}

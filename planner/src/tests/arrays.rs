@@ -112,3 +112,13 @@ fn a_delay_is_still_owed_when_its_target_is_requeued() {
     cluster.skip_to(minute(10));
     assert_eq!(cluster.state(follower), "running");
 }
+
+#[test]
+fn a_delay_after_an_array_counts_from_its_last_start_also_once_that_task_has_ended() {
+    let mut cluster = Scenario::new(&fleet("n1", 4));
+    let array = cluster.job("-g1 --array 0-2%2");
+    let follower = cluster.job(&format!("-g1 -d after:{array}+10"));
+    cluster.skip_to(minute(20));
+    (1..=2).for_each(|index| cluster.exit(cluster.task(array, index).unwrap(), 0));
+    assert_eq!((cluster.state(follower).as_str(), cluster.start(follower)), ("booked", minute(30)));
+}

@@ -67,6 +67,32 @@ fn scattered_windows_delay_a_job_no_longer_than_a_week_of_solid_ones() {
 }
 
 #[test]
+fn tiny_windows_that_lie_days_apart_are_bounded_by_their_gaps() {
+    for (hours_apart, latest_day) in [(23, 16), (47, 16), (6 * 24, 48)] {
+        let mut cluster = as_bo(&fleet("n[1-2]", 8));
+        let flags = |window| format!("-N2 -c1 --mem 1 -t 1s --at now+{}hours", window * hours_apart);
+        let refusal = (1..=240).find_map(|window| cluster.try_create(Kind::Reservation, &flags(window)).err());
+        assert_says(refusal.unwrap().to_string(), RESERVED);
+        let job = cluster.by("cy").job(&format!("-N1 --gpus 8 -t {}:00:00", hours_apart + 1));
+        assert!(cluster.start(job) <= day(latest_day) + Span::from_secs(1), "{hours_apart}: {}", cluster.start(job));
+    }
+}
+
+#[test]
+fn a_weekly_class_for_half_a_year_is_within_the_bound() {
+    let mut cluster = as_bo(&fleet("n[1-4]", 8));
+    (1..=26).for_each(|week| _ = cluster.reserve(&format!("--gpus 8 -t 2:00:00 --at now+{}days", week * 7)));
+}
+
+#[test]
+fn a_capped_job_goes_to_the_node_on_which_its_cores_keep_fewer_gpus() {
+    let mut cluster = Scenario::new(&(fleet("a", 8) + &fleet("b", 8).replace("socket = 4", "socket = 16")));
+    cluster.set_policy("users.bo.caps.gpus = 1");
+    let job = cluster.by("bo").job("--gpus 1 -c4 --mem 100");
+    assert!(cluster.layout(job).starts_with("b:"), "{}", cluster.layout(job));
+}
+
+#[test]
 fn a_small_window_each_day_for_a_month_is_within_the_bound() {
     let mut cluster = as_bo(&fleet("n[1-2]", 8));
     (1..=30).for_each(|day| _ = cluster.reserve(&format!("--gpus 1 -t 2:00:00 --at now+{day}days")));

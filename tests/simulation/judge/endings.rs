@@ -220,7 +220,8 @@ impl Judge {
                     (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue || before.work_lost => {
                         self.tally.see(Seen::JobsPreempted);
                         // Its node may not have heard of a later end in time.
-                        let missed_reprieve = attempt.was_cut && self.has_had(attempt, attempt.length, WARNING_SLACK);
+                        let was_sooner = attempt.was_cut || attempt.length < before.request().limit.millis();
+                        let missed_reprieve = was_sooner && self.has_had(attempt, attempt.length, WARNING_SLACK);
                         before.request().terms.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
                     }
                     // Its orders never got through to some node.

@@ -143,7 +143,7 @@ impl Supervisor {
                     self.end(step, never_ran(Cause::Stopped, ""), around);
                 }
                 Instruction::Stop(step) => self.stop(step, Cause::Stopped, around),
-                Instruction::Start(_) | Instruction::Warn(_) => {}
+                Instruction::Start(_) | Instruction::Warn(_) | Instruction::GivesWay(_) => {}
             }
         }
         if self.closure.is_none() && self.is_past_deadline(around) {
