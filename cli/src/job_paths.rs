@@ -10,6 +10,7 @@ use berth_ledger::{AllocationId, ArrayTask, Writer};
 use berth_proto::v1;
 use nix::unistd::{AccessFlags, access};
 
+use crate::failure::{Failure, Result};
 use crate::render::present;
 use crate::session::Session;
 use crate::terminal;
@@ -18,17 +19,17 @@ use crate::terminal;
 const MAX_TASKS_CHECKED: usize = 100;
 
 /// For a job that is about to be submitted.
-pub fn check_job(session: &Session, job: &Job, request: &v1::CreateRequest) {
+pub fn check_job(session: &Session, job: &Job, request: &v1::CreateRequest) -> Result<()> {
     let name = present(&request.name).unwrap_or("job");
     let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
     let usual = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
     let writer = Writer { user, name, step: (!is_batch).then_some(0), ..Writer::default() };
-    check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer);
+    check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer)
 }
 
 /// For a step that is about to start in `allocation`.
-pub fn check_step(allocation: &v1::Allocation, job: &Job, work: &v1::Work) {
-    check(job, &work.directory, None, &step_writer(allocation, 0));
+pub fn check_step(allocation: &v1::Allocation, job: &Job, work: &v1::Work) -> Result<()> {
+    check(job, &work.directory, None, &step_writer(allocation, 0))
 }
 
 pub fn step_writer(allocation: &v1::Allocation, step: u32) -> Writer<'_> {
@@ -46,9 +47,11 @@ pub fn check_directory(directory: &str) -> bool {
     exists
 }
 
-fn check(job: &Job, directory: &str, usual: Option<&str>, writer: &Writer) {
+/// A node may see other folders than this host, so most faults earn a warning. One in a file of streamed output is an
+/// error, since this command is what opens that file.
+fn check(job: &Job, directory: &str, usual: Option<&str>, writer: &Writer) -> Result<()> {
     if !check_directory(directory) {
-        return;
+        return Ok(());
     }
     let indices = job.wish.terms.array.iter().flat_map(|array| array.indices.iter().take(MAX_TASKS_CHECKED));
     let mut tasks = Vec::from_iter(
@@ -58,7 +61,12 @@ fn check(job: &Job, directory: &str, usual: Option<&str>, writer: &Writer) {
     let fault =
         |pattern| tasks.iter().find_map(|&task| fault(directory.as_ref(), pattern, &Writer { task, ..*writer }));
     let patterns = [job.stdout.as_deref().or(usual), job.stderr.as_deref()];
+    let mut opened_here = patterns.into_iter().flatten().filter(|it| writer.step.is_some() && !Writer::tells_apart(it));
+    if let Some((pattern, fault)) = opened_here.find_map(|pattern| Some((pattern, fault(pattern)?))) {
+        return Err(Failure::failed(format!("cannot write to {pattern}: {fault}")));
+    }
     BTreeSet::from_iter(patterns.into_iter().flatten().filter_map(fault)).into_iter().for_each(terminal::warn);
+    Ok(())
 }
 
 /// `writer` has the id 0 if the job has none yet.

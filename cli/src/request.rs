@@ -123,3 +123,10 @@ mod tests {
         assert_eq!(stable_variables(all), [("PATH".to_owned(), "/bin".to_owned())]);
     }
 }
+
+/// A forecast cannot know when other jobs will end, or how.
+pub fn warn_of_unplanned_dependencies(request: Option<&v1::Request>) {
+    if request.and_then(|request| request.terms.as_ref()).is_some_and(|terms| !terms.dependencies.is_empty()) {
+        crate::terminal::warn("this is when it would start if its dependencies were met now");
+    }
+}

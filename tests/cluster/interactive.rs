@@ -184,7 +184,7 @@ fn output_goes_to_a_file_for_each_task_or_to_one_for_all() {
     let id = cluster.submit("-o %s.out", &format!("{} run -o step-%s-%t {both}", crate::harness::berth()));
     cluster.cli.ok(&format!("wait {id}"));
     assert_eq!([cluster.read("step-0-0"), cluster.read("batch.out")], ["out 0\nerr\n", ""]);
-    cluster.cli.refuses("run -o /no/such/folder/out sleep 600", 125, "/no/such/folder/out");
+    cluster.cli.refuses(&format!("run -o {} sleep 600", "x".repeat(300)), 125, "File name too long");
     cluster.cli.await_state(3, "cancelled");
 }
 

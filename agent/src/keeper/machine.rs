@@ -86,6 +86,8 @@ pub enum Instruction {
     Deadline(Duration),
     /// Replaces any earlier one. With the signal 0, there is none.
     Warn(v1::Warning),
+    /// Whether the deadline is a preemption.
+    GivesWay(bool),
 }
 
 /// What has become of a launched attempt's supervisor.

@@ -165,6 +165,11 @@ impl AttemptFolder {
         Spool::at(self.0.join(format!("{step}.spool")), self.throttled())
     }
 
+    /// One byte, which says whether its deadline is a preemption. Without it, the plan still holds.
+    pub fn gives_way(&self) -> PathBuf {
+        self.0.join("gives-way")
+    }
+
     /// Present if the disk had no room for the end of the step's output. It is empty, so it needs no room itself.
     pub fn cut_output(&self, step: u32) -> PathBuf {
         self.0.join(format!("{step}.cut"))

@@ -36,6 +36,7 @@ pub fn encode(instruction: Instruction) -> Vec<u8> {
         Instruction::StopAll => (b'a', 0),
         Instruction::Deadline(deadline) => (b'd', deadline.as_millis() as u64),
         Instruction::Warn(warning) => (b'w', pack(warning)),
+        Instruction::GivesWay(gives_way) => (b'g', gives_way.into()),
     };
     [&[kind][..], &u64::to_le_bytes(value)].concat()
 }
@@ -53,6 +54,7 @@ pub fn instructions() -> Vec<Instruction> {
             b'a' => Some(Instruction::StopAll),
             b'd' => Some(Instruction::Deadline(Duration::from_millis(value))),
             b'w' => Some(Instruction::Warn(unpack(value))),
+            b'g' => Some(Instruction::GivesWay(value != 0)),
             // A newer agent may know more.
             _ => None,
         });

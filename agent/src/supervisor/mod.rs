@@ -167,6 +167,10 @@ impl<'a> Supervisor<'a> {
             match *instruction {
                 Instruction::Deadline(deadline) => self.deadline = deadline,
                 Instruction::Warn(warning) => self.alarm.set(warning),
+                // It decides only the wording of a log's last line.
+                Instruction::GivesWay(gives_way) => {
+                    _ = std::fs::write(self.job.folder.gives_way(), [u8::from(gives_way)])
+                }
                 Instruction::StopAll => self.close(Cause::Stopped),
                 Instruction::Stop(number) if self.seen.insert(number) => {
                     self.end(number, &never_ran(Cause::Stopped, ""))?

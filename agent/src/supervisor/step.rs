@@ -97,8 +97,10 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
 /// Why a script was stopped, in the words that people search Slurm's output files for.
 fn epitaph(job: &Job, cause: Cause) -> Option<String> {
     let (id, node, now) = (job.plan.assignment.id.unwrap_or_default().allocation, job.node(), clock::utc());
+    let gives_way = || fs::read(job.folder.gives_way()).map_or(job.plan.assignment.gives_way, |bytes| bytes == [1]);
     let what = match cause {
         Cause::Stopped => format!("CANCELLED AT {now}"),
+        Cause::Deadline if gives_way() => format!("CANCELLED AT {now} DUE TO PREEMPTION"),
         Cause::Deadline => format!("CANCELLED AT {now} DUE TO TIME LIMIT"),
         Cause::OutOfMemory => "HAD AN oom-kill EVENT: IT RAN OUT OF MEMORY".to_owned(),
         _ => return None,

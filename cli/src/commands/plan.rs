@@ -88,6 +88,7 @@ impl Hypothetical {
 pub async fn when(global: &Global, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
     let (reservation, format) = (request.alloc, request.format);
     let request = Some((&request.resolve(&ZonedDateTime::now())?.wish).into());
+    crate::request::warn_of_unplanned_dependencies(request.as_ref());
     let client = &Session::open(global)?.client;
     let allocation = call!(client.allocations.plan(v1::PlanRequest { request, reservation }))?;
     let Some(format) = format else { return terminal::print(global, &Forecast(allocation)) };

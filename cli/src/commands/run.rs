@@ -58,13 +58,13 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
 
     if let Some(id) = enclosing_job()?.filter(|_| job.wish.terms.within.is_none()) {
         let allocation = session::get(client, id, false).await?;
-        job_paths::check_step(&allocation, &job, &work);
+        job_paths::check_step(&allocation, &job, &work)?;
         let request = v1::ExecRequest { key, work: Some(work), ..step_of(&allocation, &job) };
         return exec::run_step(global, client, allocation, request, &streams).await;
     }
 
     let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work: Some(work), log_files: None };
-    job_paths::check_job(&session, &job, &request);
+    job_paths::check_job(&session, &job, &request)?;
     let attendant = Attendant::new(global, streams.writes_to_file)?;
     let created = attend::start(&attendant.interrupts, &request.key, session::create(client, &request)).await?;
     attendant.guard.arm(created.id, 0);

@@ -88,7 +88,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
             append: job.append,
         }),
     };
-    job_paths::check_job(&session, &job, &request);
+    job_paths::check_job(&session, &job, &request)?;
     let mut allocation = session::create(&session.client, &request).await?;
     if could_never_run(&allocation) {
         return Err(Failure::failed(progress(&allocation)));

@@ -45,7 +45,7 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
     let mut request = submission.request(client, &name, work).await?;
     let (stdout, stderr) = (job.stdout.unwrap_or_default(), job.stderr.unwrap_or_default());
     request.log_files = Some(v1::LogFiles { stdout, stderr, append: job.append });
-    job_paths::check_job(&session, &submission.job, &request);
+    job_paths::check_job(&session, &submission.job, &request)?;
     if is_test {
         return submission::rehearse(client, request).await;
     }

@@ -67,7 +67,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         let inherited = variable("SLURM_JOB_ID").filter(|own| *own == id.to_string()).and(variable("SLURM_NTASKS"));
         let step =
             step_of(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok())).map_err(at)?;
-        job_paths::check_step(&allocation, &submission.job, &work);
+        job_paths::check_step(&allocation, &submission.job, &work)?;
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
         let attendant = Attendant::new(global, streams.writes_to_file)?;
         let room = await_room(client, &request, &submission, &attendant.interrupts);
@@ -81,7 +81,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         };
     }
     let request = submission.request(client, &name, work).await?;
-    job_paths::check_job(&session, &submission.job, &request);
+    job_paths::check_job(&session, &submission.job, &request)?;
     if is_test {
         return submission::rehearse(client, request).await;
     }

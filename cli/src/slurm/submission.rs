@@ -15,7 +15,7 @@ use super::{fleet, variable};
 use crate::failure::{Context, Failure, Result};
 use crate::follow::{Tracker, has_ended};
 use crate::interrupts::Interrupts;
-use crate::render::allocation::{is_waiting, progress};
+use crate::render::allocation::{could_never_run, is_waiting, progress};
 use crate::session::{Session, call, fresh_key};
 use crate::{files, request, terminal};
 
@@ -101,7 +101,9 @@ impl Submission {
         interrupts: &Interrupts,
     ) -> Result<v1::Allocation> {
         let id = created.id;
-        if !is_waiting(&created) {
+        if could_never_run(&created) {
+            return Err(Failure::failed(progress(&created)));
+        } else if !is_waiting(&created) {
             return Ok(created);
         }
         self.tell(format_args!("job {id} queued and waiting for resources"));
@@ -137,6 +139,7 @@ pub fn origin() -> impl Iterator<Item = (String, String)> {
 
 /// `--test-only`
 pub async fn rehearse(client: &Client, request: v1::CreateRequest) -> Result<ExitCode> {
+    request::warn_of_unplanned_dependencies(request.request.as_ref());
     let plan = call!(client.allocations.plan(v1::PlanRequest { request: request.request, reservation: false }))?;
     terminal::note(format_args!(
         "Job 0 to start at {} using {} processors on nodes {} in partition {}",

@@ -157,6 +157,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         name: submission.name.to_string(),
         share: shares.iter().find(|share| share.node == *node).map(|share| (&run.share_given(share)).into()),
         is_reservation: submission.kind == Kind::Reservation,
+        gives_way: terms.preemptible && allocation.is_cut_short(),
         replace_files: allocation.abandoned,
         warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
             signal: signal.into(),

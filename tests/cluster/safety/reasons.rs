@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, fleet, until};
+use crate::harness::{Cli, Cluster, fleet, until};
 use crate::slurm::Site;
 
 #[test]
@@ -79,4 +79,33 @@ fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
     assert_eq!(cluster.cli.show(held)["state"], "queued");
     let accepted = site.run(&format!("sbatch --parsable {flag} --wrap true"));
     assert!(accepted.status == Some(0) && accepted.stderr.contains(never), "{accepted:?}");
+}
+
+#[test]
+fn nothing_runs_or_is_foretold_in_silence_behind_a_dependency_that_has_failed() {
+    let cluster = Cluster::start(1, &fleet(1, 1));
+    let failed = cluster.submit("--array 0-2", "exit 1");
+    cluster.cli.await_state(failed, "failed");
+    cluster.cli.refuses(&format!("submit --array 0-2 -d aftercorr:{failed} --wrap true"), 1, "can never be met");
+    assert!(cluster.cli.run(&format!("when -d afterok:{failed}")).stderr.contains("if its dependencies were met now"));
+    cluster.cli.ok("shims bin");
+    let salloc = Cli { program: cluster.path("bin/salloc"), ..cluster.cli.clone() };
+    salloc.refuses(&format!("-d afterok:{failed} touch ran"), 1, "can never be met");
+    assert!(!cluster.path("ran").exists());
+}
+
+#[test]
+fn a_run_whose_output_cannot_be_written_is_not_submitted() {
+    let cluster = Cluster::start(1, &fleet(1, 0));
+    cluster.cli.refuses("run -o missing/out true", 125, "cannot write to missing/out");
+    assert!(cluster.cli.rows("list --all").is_empty());
+}
+
+#[test]
+fn a_preempted_jobs_log_does_not_blame_its_limit() {
+    let cluster = Cluster::start(1, &(fleet(1, 1) + "[policy]\nhandover_s = 3\n"));
+    cluster.start_job("--preemptible -g1 -t 10h -o filler.out", "filler", 0);
+    cluster.cli.await_state(cluster.submit("-g1", "true"), "completed");
+    let log = cluster.read("filler.out");
+    assert!(log.contains("DUE TO PREEMPTION") && !log.contains("TIME LIMIT"), "{log}");
 }

@@ -104,6 +104,7 @@ impl Attempt {
                 attempt.closure.as_ref().map_or(Instruction::Deadline(attempt.deadline), |_| Instruction::StopAll);
             attempt.outbox.push_back(first);
             attempt.outbox.extend(record.assignment.warning.map(Instruction::Warn));
+            attempt.outbox.extend(record.assignment.gives_way.then_some(Instruction::GivesWay(true)));
         }
         for order in record.assignment.steps {
             let progress = match machine.ending(attempt.key(), order.number) {
@@ -136,6 +137,10 @@ impl Attempt {
         if self.assignment.warning != assignment.warning {
             self.assignment.warning = assignment.warning;
             self.change(Instruction::Warn(assignment.warning.unwrap_or_default()));
+        }
+        if self.closure.is_none() && self.assignment.gives_way != assignment.gives_way {
+            self.assignment.gives_way = assignment.gives_way;
+            self.change(Instruction::GivesWay(assignment.gives_way));
         }
         if assignment.stop {
             self.close(never_ran(Cause::Stopped, ""));
