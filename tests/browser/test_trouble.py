@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Callable
 
-from cluster import Cluster, Person, fleet
+from cluster import Cluster, Person, fleet, until
 from playwright.sync_api import Route, expect
 from screen import Screen
 

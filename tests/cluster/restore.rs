@@ -189,6 +189,21 @@ fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report(
 }
 
 #[test]
+fn a_requeue_waits_for_the_nodes_that_may_know_of_a_later_run() {
+    let mut cluster = Cluster::start(1, &fleet(1, 1));
+    let job = cluster.start_job("-g1", "job", 0);
+    cluster.cli.ok("cluster backup backup");
+    cluster.cli.ok(&format!("requeue {job}"));
+    eventually("it runs again", || runs(&cluster, "job") == 2);
+
+    restore(&mut cluster);
+    cluster.cli.refuses(&format!("requeue {job} --timeout 1"), 3, "node n1 has yet to say");
+    redirect(&mut cluster, 0);
+    cluster.cli.ok(&format!("requeue {job} --timeout 60"));
+    assert_eq!(finish(&cluster, job, "job", "completed")["attempt"], 3);
+}
+
+#[test]
 fn a_release_waits_for_the_nodes_in_a_reservation_after_a_requeue_for_a_user_and_under_a_new_leader() {
     let mut cluster = Cluster::start(1, &fleet(1, 2));
     let reservation = cluster.cli.id("alloc -g1 -c1 -t30");

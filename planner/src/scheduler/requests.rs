@@ -12,7 +12,7 @@ use super::Scheduler;
 use super::amending::with_waiting_tasks;
 use super::attempts::stop;
 use super::booking::split;
-use super::recovery::node_that_may_have_run;
+use super::recovery::check_runs_are_known;
 use crate::Rejection;
 use crate::explain::label;
 
@@ -159,13 +159,7 @@ impl Scheduler {
                 )));
             } else if !held.is_empty() {
                 let jobs = BTreeSet::from_iter(held.into_iter().map(|(id, _)| id));
-                if let Some(node) = node_that_may_have_run(ledger, contacts, &jobs) {
-                    return Err(Rejection::Unfinished(format!(
-                        "allocation {} may have run since the restored backup, and node {node} has yet to say what it ran; \
-                         if that node is gone, an operator can run `berth node dead {node}`",
-                        label(ledger, id)
-                    )));
-                }
+                check_runs_are_known(ledger, contacts, id, &jobs)?;
                 jobs.into_iter().try_for_each(|id| transaction.update(id, Action::LetGo))?;
             } else if allocation.submission.kind.is_job() {
                 let advice = format!("allocation {id} is a job, and is not held; `berth cancel {id}` ends it");

@@ -9,6 +9,7 @@ use berth_ledger::{
 
 use super::booking::site;
 use super::creation::recall_targets;
+use super::recovery::check_runs_are_known;
 use super::windows::give_up_on_silent_nodes;
 use super::{Scheduler, Write, Written};
 use crate::Rejection;
@@ -38,6 +39,7 @@ impl Scheduler {
             for job in &asked.jobs {
                 let job = as_it_is_now(transaction, job)?;
                 write.check_may_manage(&job)?;
+                check_runs_are_known(transaction.ledger(), contacts, job.id, &[job.id].into())?;
                 let named = label(transaction.ledger(), job.id);
                 requeue_one(transaction, write, &job, &asked).map_err(|rejection| match rejection {
                     Rejection::WrongState(cause) => {

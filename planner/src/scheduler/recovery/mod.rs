@@ -17,6 +17,8 @@ use super::attempts::follow_reports;
 use super::contacts::Contacts;
 use super::nodes::edit_condition;
 use super::{AttemptReport, Scheduler};
+use crate::Rejection;
+use crate::explain::label;
 use rebuild::Progress;
 
 /// What each node of an attempt stores with it, so that a ledger which has forgotten the attempt can take it back.
@@ -191,8 +193,23 @@ pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &Contacts) -> bool {
     expected_nodes(ledger).any(|name| !has_answered(ledger, contacts, name))
 }
 
-/// A node that may know of a run of one of these waiting jobs, which the ledger has yet to take in.
-pub(super) fn node_that_may_have_run<'a>(
+/// No job starts again while a node may know of a later run of it. `named` is the job, or the array of all of them.
+pub(super) fn check_runs_are_known(
+    ledger: &Ledger,
+    contacts: &Contacts,
+    named: AllocationId,
+    jobs: &BTreeSet<AllocationId>,
+) -> Result<(), Rejection> {
+    let Some(node) = node_that_may_have_run(ledger, contacts, jobs) else { return Ok(()) };
+    Err(Rejection::Unfinished(format!(
+        "allocation {} may have run since the restored backup, and node {node} has yet to say what it ran; \
+         if that node is gone, an operator can run `berth node dead {node}`",
+        label(ledger, named)
+    )))
+}
+
+/// A node that may know of a run of one of these live jobs, which the ledger has yet to take in.
+fn node_that_may_have_run<'a>(
     ledger: &'a Ledger,
     contacts: &Contacts,
     jobs: &BTreeSet<AllocationId>,
