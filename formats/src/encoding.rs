@@ -1,4 +1,4 @@
-//! The one place that turns a file's bytes into text.
+//! Turning the bytes of a file that a person wrote into text.
 
 use std::borrow::Cow;
 

@@ -194,7 +194,7 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
     let ca = out.join(CA_CERT);
     let anchor = authority.signer.anchor();
     let has_it = |bundle: Bundle| bundle.anchors().iter().any(|found| found.public_key == anchor.public_key);
-    if ca.exists() && !Bundle::from_pem(&files::read(&ca, SETTINGS_MIB)?).is_ok_and(has_it) {
+    if ca.exists() && !Bundle::from_pem(files::read_text(&ca, SETTINGS_MIB)?.as_bytes()).is_ok_and(has_it) {
         return Err(Failure::failed(format_args!("{} is another CA's certificate; give another --out", ca.display())));
     }
     let client_file = (!controllers.is_empty()).then(|| out.join(authority::file_name(&holder, "toml")));

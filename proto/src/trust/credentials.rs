@@ -109,7 +109,10 @@ struct Shared {
 
 impl Source {
     fn fetch(&self) -> Result<(Pems, Vec<Address>), TrustError> {
-        let read = |path: &Path| fs::read(path).map_err(|cause| TrustError::Unreadable { path: path.into(), cause });
+        let read = |path: &Path| match fs::read(path) {
+            Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.as_bytes().to_vec()),
+            Err(cause) => Err(TrustError::Unreadable { path: path.into(), cause }),
+        };
         match self {
             Self::Files { ca, cert, key } => Ok(([read(ca)?, read(cert)?, read(key)?], Vec::new())),
             Self::Socket { path, job } => {

@@ -85,6 +85,23 @@ fn every_kind_of_file_reads_the_same_when_it_is_saved_on_windows() {
 }
 
 #[test]
+fn certificates_and_keys_work_when_they_are_saved_on_windows() {
+    let cluster = Cluster::start(1, &fleet(1, 1));
+    let client_file = cluster.cli.config.as_ref().unwrap();
+    let client: toml::Table = fs::read_to_string(client_file).unwrap().parse().unwrap();
+    let paths = ["ca", "cert", "key"].map(|it| client_file.parent().unwrap().join(client[it].as_str().unwrap()));
+    let saved = paths.map(|path| from_windows(&fs::read_to_string(path).unwrap()));
+    let controllers = &client["controllers"];
+    cluster.write("copy.toml", &format!("controllers = {controllers}\nca = '0.pem'\ncert = '1.pem'\nkey = '2.pem'\n"));
+    for encoding in 0..2 {
+        for (number, pem) in saved.iter().enumerate() {
+            fs::write(cluster.cli.folder.join(format!("{number}.pem")), &pem[encoding]).unwrap();
+        }
+        assert_eq!(Cli::in_folder(&cluster.cli.folder).rows("--config copy.toml nodes").len(), 1);
+    }
+}
+
+#[test]
 fn a_scripts_body_reaches_its_node_byte_for_byte() {
     let cluster = Cluster::start(1, &fleet(1, 0));
     fs::write(cluster.path("old.sh"), b"#!/bin/sh\n# Gr\xf6\xdfe\n#SBATCH -o out\necho caf\xe9\n").unwrap();
