@@ -89,6 +89,15 @@ def test_what_users_write_stays_text(cluster: Cluster, look: Look) -> None:
     assert [screen.page.locator(tag).count() for tag in ("script", "img")] == [1, 1]
 
 
+def test_a_name_cannot_reverse_or_hide_what_follows_it(cluster: Cluster, look: Look) -> None:
+    written, shown = "ab\u202ecd\u200bef", r"ab\u{202e}cd\u{200b}ef"
+    cluster.operator.book(f"submit -J {written} --comment {written} --gpus 8 -t 4h --wrap 'sleep 600'")
+    screen = look(cluster.operator)
+    screen.click(shown)
+    expect(screen["facts"].locator("dl")).to_contain_text(shown)
+    assert not {"\u202e", "\u200b"} & set(screen.page.locator("body").inner_text())
+
+
 def test_the_filter_leaves_the_nodes_and_the_queue_that_match(cluster: Cluster, look: Look) -> None:
     ana, ben = cluster.user("ana"), cluster.user("ben")
     ana.book("alloc -J vision -w n1 --gpus 4 --at now+1h -t 3h")

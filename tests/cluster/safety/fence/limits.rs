@@ -1,9 +1,12 @@
-//! A job cannot starve its node of processes, CPU time or memory.
+//! A job cannot starve its node of processes, CPU time, memory or open files.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+
+use nix::sys::resource::{Resource, setrlimit};
 
 use super::{add_real_node, start_agent};
-use crate::harness::{Cluster, eventually};
+use crate::harness::{Cluster, Daemon, eventually, fleet};
 use crate::node::{can_confine, cgroups_of};
 
 fn start(settings: &str) -> Cluster {
@@ -48,4 +51,28 @@ fn neither_forks_nor_steps_take_a_job_past_its_processes() {
     let _second = cluster.cli.spawn("step", &format!("exec {id} sh -c 'echo >stepped; exec sleep 600'"));
     eventually("the step runs", || !cluster.read("stepped").is_empty());
     cluster.cli.refuses(&format!("exec {id} true"), 125, "allow 2 steps at once");
+}
+
+#[test]
+fn a_users_streams_leave_the_agent_files_to_start_a_job_with_and_the_rest_wait() {
+    const OPEN_FILES: u64 = 192;
+    let mut cluster = Cluster::start(1, &fleet(1, 0));
+    cluster.agents[0].kill();
+    let lower_limit = || Ok(setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES)?);
+    // SAFETY: `setrlimit` is one system call, which is safe between fork and exec.
+    unsafe { cluster.agents[0].command.pre_exec(lower_limit) };
+    start_agent(&mut cluster);
+    let id = cluster.submit("-c1 --mem 64", "echo first; until [ -e go ]; do sleep 0.1; done");
+    cluster.cli.await_state(id, "running");
+
+    let follow = |number| cluster.cli.spawn(&format!("follower{number}"), &format!("logs -f {id} --timeout 300"));
+    let mut followers = Vec::from_iter((0..70).map(follow));
+    let served = |followers: &[Daemon]| followers.iter().filter(|it| it.log().contains("first")).count() as u64;
+    eventually("the user has all the streams that are allowed", || served(&followers) >= OPEN_FILES / 4);
+    cluster.cli.await_state(cluster.submit("-c1 --mem 64", "true"), "completed");
+    assert_eq!(served(&followers), OPEN_FILES / 4);
+
+    cluster.write("go", "");
+    followers.iter_mut().for_each(|follower| assert!(follower.await_exit().success(), "{}", follower.log()));
+    assert_eq!(served(&followers), 70);
 }
