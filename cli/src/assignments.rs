@@ -12,6 +12,11 @@ pub fn take_from_command(command: &mut Vec<String>, export: &mut Export) -> Resu
     if command.is_empty() { Err(Failure::usage("give a command after NAME=value")) } else { Ok(()) }
 }
 
+/// True of `TOKEN= secret`, where what looks like the program may be a value behind a stray space.
+pub fn end_with_empty_value(command: &[String]) -> bool {
+    command.iter().map_while(|word| assignment(word)).last().is_some_and(|(_, value)| value.is_empty())
+}
+
 /// A script may have a name such as `lr=0.1.sh`.
 pub fn take_from_script(words: &mut Vec<String>, export: &mut Export) -> Result<()> {
     take(words, export, is_file)

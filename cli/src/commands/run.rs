@@ -44,6 +44,7 @@ pub struct RunArgs {
 pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunArgs) -> Result<ExitCode> {
     let (pty, input) = flags.take_interactive();
     let mut job = request::resolve(&flags, &ZonedDateTime::now())?;
+    let program_may_be_secret = assignments::end_with_empty_value(&command);
     assignments::take_from_command(&mut command, &mut job.export)?;
     if job.wish.terms.array.is_some() {
         return Err(crate::failure::Failure::usage(
@@ -53,7 +54,8 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&job)?;
     let session = Session::open(global)?;
     let (client, key) = (&session.client, key.or_fresh());
-    let name = optional(request::name_after(&job, command.first().map_or("", String::as_str)));
+    let program = command.first().filter(|_| !program_may_be_secret);
+    let name = optional(request::name_after(&job, program.map_or("", String::as_str)));
     let work = streams.add_to(request::work(&session, &job, Vec::new(), command)?);
 
     if let Some(id) = enclosing_job()?.filter(|_| job.wish.terms.within.is_none()) {

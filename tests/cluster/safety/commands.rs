@@ -65,7 +65,8 @@ fn a_default_name_holds_no_more_than_a_programs_name() {
         commands.iter().for_each(|command| _ = site.run(&format!("{way} {command}")));
     }
     site.ok("sbatch --wrap 'TOKEN=secret true' && berth submit --wrap 'TOKEN=secret true'");
-    assert_eq!(site.ok("sacct -XnPo JobName"), "env\njob\njob\njob\n".repeat(3) + "wrap\nwrap\n");
+    site.run("berth run TOKEN= secret true");
+    assert_eq!(site.ok("sacct -XnPo JobName"), "env\njob\njob\njob\n".repeat(3) + "wrap\nwrap\njob\n");
 }
 
 #[test]
