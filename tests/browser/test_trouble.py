@@ -102,7 +102,7 @@ def test_a_job_that_waits_for_a_stopped_node_is_not_drawn_on_the_one_that_it_has
     agent = next(process for process in cluster.processes() if process["name"] == "n2")
     cluster.signal(agent, signal.SIGSTOP)
     try:
-        cluster.operator.book(f"cancel {wide['id']}")
+        cluster.operator.output(f"cancel {wide['id']}")
         until("it is drawn on one node", lambda: len(bars()) == 1)
         assert abs(bars()[0] - screen.place_of("n2")[1]) < 5
     finally:
