@@ -92,7 +92,7 @@ replay-bench:
 cgroups:
 	for version in v2 v1; do \
 		$(TEST) --config "target.'cfg(all())'.runner = ['$(CURDIR)/scripts/boot', '$$version']" \
-			--test cluster -- node::confinement || exit; \
+			--test cluster -- node::confinement fence::limits fence::paths --skip streams || exit; \
 	done
 
 # As root, like the next.

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::process::Command;
 
 use nix::sys::stat::Mode;
 
@@ -72,10 +71,13 @@ fn a_log_is_read_by_a_process_of_its_owner_whose_hang_stalls_nobody_else() {
     let id = user.id("submit -c1 --mem 64 -o log --wrap 'echo first; until [ -e go ]; do sleep 0.1; done'");
     let mut follower = user.spawn("follower", &format!("logs -f {id}"));
     eventually("it is followed", || follower.log().contains("first"));
-    let children =
-        Command::new("ps").args(["-o", "pid=,user=", "--ppid", &cluster.agents[0].pid().to_string()]).output();
-    let children = String::from_utf8(children.unwrap().stdout).unwrap();
-    let reader = children.lines().find_map(|line| line.trim().strip_suffix(" nobody")).unwrap().trim().to_owned();
+    let parent = format!("\nPPid:\t{}\n", cluster.agents[0].pid());
+    let is_nobodys_child = |pid: &String| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&parent) && status.contains("\nUid:\t65534\t")
+    };
+    let mut pids = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().into_string().ok());
+    let reader = pids.find(is_nobodys_child).unwrap();
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(reader.parse().unwrap()), nix::sys::signal::SIGSTOP).unwrap();
     assert_eq!(user.ok(&format!("logs {id}")), "first\n");
     follower.kill();
