@@ -110,6 +110,13 @@ fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
     all.into_iter().filter_map(text).filter(|(name, _)| !VOLATILE_VARIABLES.contains(&name.as_str())).collect()
 }
 
+/// A forecast cannot know when other jobs will end, or how.
+pub fn warn_of_unplanned_dependencies(request: Option<&v1::Request>) {
+    if request.and_then(|request| request.terms.as_ref()).is_some_and(|terms| !terms.dependencies.is_empty()) {
+        crate::terminal::warn("this is when it would start if its dependencies were met now");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::ffi::OsStringExt;
@@ -121,12 +128,5 @@ mod tests {
         let all = [("PATH", &b"/bin"[..]), ("SHLVL", b"2"), ("_", b"/bin/berth"), ("LATIN", b"caf\xe9")];
         let all = all.map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec())));
         assert_eq!(stable_variables(all), [("PATH".to_owned(), "/bin".to_owned())]);
-    }
-}
-
-/// A forecast cannot know when other jobs will end, or how.
-pub fn warn_of_unplanned_dependencies(request: Option<&v1::Request>) {
-    if request.and_then(|request| request.terms.as_ref()).is_some_and(|terms| !terms.dependencies.is_empty()) {
-        crate::terminal::warn("this is when it would start if its dependencies were met now");
     }
 }
