@@ -1,6 +1,4 @@
-//! Warns of paths that a job will not be able to use. Such a job fails at its start, with no file to say why.
-//!
-//! Nothing is refused, since a folder may yet be made, or exist only on the nodes.
+//! Finds paths that a job will not be able to use. Such a job fails at its start, with no file to say why.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
