@@ -59,6 +59,11 @@ fn partial(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
 
+/// Removes a file, a link or a whole folder, if it is there.
+pub fn remove_all(path: &Path) -> io::Result<()> {
+    if_present(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }).map(drop)
+}
+
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

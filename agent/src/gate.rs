@@ -164,8 +164,9 @@ impl Gate {
     fn open(&self, path: &Path) -> io::Result<File> {
         lock_folder::secure(&self.locks)?;
         let exposed = files::if_present(fs::symlink_metadata(path))?.filter(|found| !lock_folder::is_private(found));
-        if let Some(found) = exposed.filter(|found| !(is_ours(found) && has_living_supervisor(path))) {
-            lock_folder::remove(path, &found)?;
+        // A change of mode would leave another user their descriptor.
+        if exposed.is_some_and(|found| !(is_ours(&found) && has_living_supervisor(path))) {
+            files::remove_all(path)?;
         }
         files::private().custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)
     }

@@ -4,7 +4,6 @@
 //! outlives the agent, and the two meet only in the attempt's folder.
 
 mod account;
-mod allowance;
 mod clock;
 mod confinement;
 mod discovery;

@@ -48,8 +48,3 @@ pub fn is_ours(found: &Metadata) -> bool {
 pub fn is_private(found: &Metadata) -> bool {
     found.is_file() && found.nlink() == 1 && is_ours(found) && found.mode() & 0o077 == 0
 }
-
-/// Removes what another user may have put there or may hold open. A change of mode would leave them their descriptor.
-pub fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
-    files::if_present(if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }).map(drop)
-}

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_ledger::ClockCount;
+use berth_proto::allowance::Allowance;
 use berth_proto::boot_record::BootRecord;
 use berth_proto::heartbeat::{Pace, Search};
 use berth_proto::refusal::Reason;
@@ -20,7 +21,6 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
-use crate::allowance::Allowance;
 use crate::host::Node;
 use crate::store::State;
 use crate::{Error, clock, discovery, input, output};

@@ -136,17 +136,18 @@ fn explain_queued(site: Site, allocation: &AllocationRecord) -> Explanation {
     if let Some(task) = submission.request.terms.task.filter(|_| ledger.is_throttled(allocation)) {
         return Obstacle::Throttle.because(format!("waits for room under the throttle of array {}", task.array));
     }
-    let closed = Access::of(ledger, submission).closed;
-    match count_restraint(ledger, submission).filter(|_| closed.is_none() && !submission.request.terms.preemptible) {
+    let access = Access::of(ledger, submission);
+    let is_in_line = access.closed.is_none() && !submission.request.terms.preemptible;
+    match count_restraint(ledger, submission).filter(|_| is_in_line) {
         Some(bound) => restrained(IN_LINE, &bound),
-        None => explain_unplaced(site, allocation, closed),
+        None => explain_unplaced(site, allocation, access),
     }
 }
 
 const IN_LINE: &str = "waits its turn to be booked, or for room to start at once: ";
 
 /// Makes the scheduler's own search, and names the first check that it fails.
-fn explain_unplaced(site: Site, allocation: &AllocationRecord, closed: Option<Closed>) -> Explanation {
+fn explain_unplaced(site: Site, allocation: &AllocationRecord, access: Access) -> Explanation {
     let terms = &allocation.request().terms;
     let Ok(placer) = Placer::new(site, allocation) else { return Obstacle::Reservation.because(NO_RESERVATION) };
     let search = match placer.search() {
@@ -161,9 +162,8 @@ fn explain_unplaced(site: Site, allocation: &AllocationRecord, closed: Option<Cl
             None => Obstacle::Queue.because("waits its turn in the queue"),
         };
     }
-    let access = Access::of(site.ledger, &allocation.submission);
     if search.earliest(Time::MAX, &|node| access.allows(&node.spec)).is_none() {
-        return match closed.filter(|_| search.earliest(Time::MAX, &|_| true).is_some()) {
+        return match access.closed.filter(|_| search.earliest(Time::MAX, &|_| true).is_some()) {
             Some(closed) => without_access(allocation, closed),
             None => Obstacle::Hardware.because("waits for nodes or GPUs that are out of service, or not yet released"),
         };

@@ -1,4 +1,4 @@
-//! A bound, for each user, on how many of something the agent holds at once.
+//! A bound, for each user, on how many of something a daemon holds at once.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -1,5 +1,6 @@
 //! The `berth.v1` gRPC API: generated code, conversions to and from the ledger's types, and a client.
 
+pub mod allowance;
 pub mod boot_record;
 mod client;
 mod controllers;

@@ -13,11 +13,11 @@ use std::thread;
 use std::time::Duration;
 
 use berth_ledger::NodeSpec;
+use berth_proto::allowance::Allowance;
 use berth_proto::{Address, v1, watchdog};
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
-use crate::allowance::Allowance;
 use crate::confinement::Control;
 use crate::gate::Gate;
 use crate::keeper::{AttemptKey, GpuFaults, Keeper};

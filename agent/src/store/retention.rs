@@ -144,11 +144,7 @@ impl Ended {
         if folder.last_evicted_step() < number {
             let _ = files::replace(&folder.evicted(), number.to_string().as_bytes(), Survives::Restart);
         }
-        for path in paths {
-            let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-            files::if_present(removed).map_err(Error::at("remove", &path))?;
-        }
-        Ok(())
+        paths.iter().try_for_each(|path| files::remove_all(path).map_err(Error::at("remove", path)))
     }
 }
 

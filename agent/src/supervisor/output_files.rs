@@ -31,7 +31,7 @@ impl<'a> Opener<'a> {
     pub fn new(assignment: &'a v1::Assignment, order: &'a v1::StepOrder, work: &v1::Work) -> Self {
         let names = order.log_files.clone().or_else(|| work.task_files.clone()).unwrap_or_default();
         // Of nodes that share a file, none may empty or replace it: another may have written already.
-        let spans_nodes = order.total_tasks as usize > order.tasks.len();
+        let spans_nodes = order.spans_nodes();
         let is_rerun = assignment.id.unwrap_or_default().number > 1;
         let keeps = names.append || spans_nodes && order.log_files.is_some() || is_rerun && !work.truncate_on_rerun;
         // A file that the user asked to append to may be other jobs' too.

@@ -67,7 +67,7 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         hangs_up,
         last_words,
         is_stopped: false,
-        spans_nodes: order.total_tasks as usize > order.tasks.len(),
+        spans_nodes: order.spans_nodes(),
     };
     let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
     if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {

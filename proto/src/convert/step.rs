@@ -38,6 +38,12 @@ impl TryFrom<v1::Step> for Step {
     }
 }
 
+impl v1::StepOrder {
+    pub fn spans_nodes(&self) -> bool {
+        self.total_tasks as usize > self.tasks.len()
+    }
+}
+
 impl From<&Portion> for step::Portion {
     fn from(Portion { threads, gpus, gpus_per_task, exclusive }: &Portion) -> Self {
         let threads = threads.iter().map(|thread| thread.0).collect();

@@ -2,14 +2,12 @@
 //!
 //! The caller sends a `VouchRequest` and closes its side. The reply is one byte, then a `Grant` or a sentence.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::unistd::User;
@@ -20,6 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::Key;
+use crate::allowance::Allowance;
 use crate::{Client, v1};
 
 /// In a job's environment, and wherever the socket is not at its usual place.
@@ -80,16 +79,15 @@ pub fn bind(path: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> Infallible {
-    let mut places = HashMap::new();
+    let (callers, calls) = (Allowance::new(CALLERS_PER_USER), Allowance::new(CALLS_PER_USER));
     loop {
         let Ok((mut stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
-        let new = || [CALLERS_PER_USER, CALLS_PER_USER].map(|permits| Arc::new(Semaphore::new(permits)));
-        let [callers, calls] = places.entry(uid).or_insert_with(new).clone();
-        let (place, client) = (callers.try_acquire_owned(), cluster.borrow().clone());
+        let user = uid.to_string();
+        let (place, calls, client) = (callers.of(&user).try_acquire_owned(), calls.of(&user), cluster.borrow().clone());
         tokio::spawn(async move {
             let answer = match &place {
                 Ok(_) => vouch(&mut stream, uid, &calls, &client).await,
