@@ -19,7 +19,7 @@ pub struct Account {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum AccountError {
     #[error("there is no user {0:?} on this node")]
     Unknown(String),
     #[error("{0:?} is a system account, and the agent's allow_users does not list it")]
@@ -31,34 +31,34 @@ pub enum Refusal {
 }
 
 impl Account {
-    pub fn find(name: &str) -> Result<Self, Refusal> {
-        let failed = |cause| Refusal::LookUp(name.into(), cause);
-        let c_name = CString::new(name).map_err(|_| Refusal::Unknown(name.into()))?;
-        let user = User::from_name(name).map_err(failed)?.ok_or_else(|| Refusal::Unknown(name.into()))?;
+    pub fn find(name: &str) -> Result<Self, AccountError> {
+        let failed = |cause| AccountError::LookUp(name.into(), cause);
+        let c_name = CString::new(name).map_err(|_| AccountError::Unknown(name.into()))?;
+        let user = User::from_name(name).map_err(failed)?.ok_or_else(|| AccountError::Unknown(name.into()))?;
         let groups = unistd::getgrouplist(&c_name, user.gid).map_err(failed)?;
         Ok(Self { name: user.name, uid: user.uid, home: user.dir, gid: user.gid, groups })
     }
 
     /// Like [`find`](Self::find), for a user whose jobs this agent may and can run.
-    pub fn admit(name: &str, allowed: &[String]) -> Result<Self, Refusal> {
+    pub fn admit(name: &str, allowed: &[String]) -> Result<Self, AccountError> {
         let account = Self::find(name)?;
         let uid = account.uid.as_raw();
         if (uid < FIRST_ORDINARY_UID || uid == NOBODY_UID) && !allowed.iter().any(|allowed| allowed == name) {
-            return Err(Refusal::System(name.into()));
+            return Err(AccountError::System(name.into()));
         }
-        if account.is_another() && !Uid::effective().is_root() {
-            return Err(Refusal::NotRoot(name.into()));
+        if account.is_another_user() && !Uid::effective().is_root() {
+            return Err(AccountError::NotRoot(name.into()));
         }
         Ok(account)
     }
 
-    fn is_another(&self) -> bool {
+    fn is_another_user(&self) -> bool {
         self.uid != Uid::effective()
     }
 
     /// Becomes this user for good. Safe between `fork` and `exec`.
-    pub fn assume(&self) -> nix::Result<()> {
-        if self.is_another() {
+    pub fn switch_to(&self) -> nix::Result<()> {
+        if self.is_another_user() {
             unistd::setgroups(&self.groups)?;
             unistd::setgid(self.gid)?;
             unistd::setuid(self.uid)?;

@@ -3,23 +3,23 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use berth_ledger::{BadName, BadNode, NodeName};
+use berth_ledger::{InvalidName, InvalidNode, NodeName};
 use berth_proto::{Address, TrustError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Metrics(#[from] berth_proto::metrics::CannotServe),
+    Metrics(#[from] berth_proto::metrics::MetricsError),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error("the certificate does not name a node: {0}")]
-    CertificateName(BadName),
+    CertificateName(InvalidName),
     #[error("this host's name cannot name a node: {0}")]
-    HostName(BadName),
+    HostName(InvalidName),
     #[error("the certificate is for node {certified}, so it cannot speak for node {simulated}")]
     WrongNode { certified: NodeName, simulated: NodeName },
     #[error("node {name} cannot be used as it is: {cause}")]
-    BadNode { name: NodeName, cause: BadNode },
+    BadNode { name: NodeName, cause: InvalidNode },
     #[error("no controller is named: give the address of at least one")]
     NoController,
     #[error("cannot {action} {}: {cause}", path.display())]
@@ -33,7 +33,7 @@ pub enum Error {
     #[error("the controller at {controller} refused this node: {cause}")]
     Refused { controller: Address, cause: String },
     #[error("the thread that keeps this node's jobs has failed")]
-    KeeperFailed,
+    ReconcilerFailed,
     #[error("these processes outlived SIGKILL: {0:?}")]
     Unkillable(Vec<i32>),
 }

@@ -11,10 +11,10 @@ use prost::Message;
 use crate::Error;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Survives {
+pub enum Durability {
     /// Enough for what only living processes read.
-    Restart,
-    PowerCut,
+    SurvivesRestart,
+    SurvivesPowerCut,
 }
 
 /// Opens for reading and writing, and makes the file if it is missing.
@@ -24,23 +24,23 @@ pub fn private() -> OpenOptions {
     options
 }
 
-pub fn make_folder(path: &Path, survives: Survives) -> Result<(), Error> {
+pub fn make_folder(path: &Path, survives: Durability) -> Result<(), Error> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        Ok(()) if survives == Survives::PowerCut => sync_parent(path),
+        Ok(()) if survives == Durability::SurvivesPowerCut => sync_parent(path),
         made => made,
     }
     .map_err(Error::at("make", path))
 }
 
-pub fn replace(path: &Path, content: &[u8], survives: Survives) -> Result<(), Error> {
+pub fn replace(path: &Path, content: &[u8], survives: Durability) -> Result<(), Error> {
     let partial = partial(path);
     let write = || {
         // It is not emptied first, which would give up the room that `reserve` took.
         let mut file = private().open(&partial)?;
         file.write_all(content)?;
         file.set_len(content.len() as u64)?;
-        if survives == Survives::Restart {
+        if survives == Durability::SurvivesRestart {
             return fs::rename(&partial, path);
         }
         file.sync_all()?;

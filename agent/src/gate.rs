@@ -13,38 +13,38 @@ use berth_ledger::GpuUuid;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::unistd::Pid;
 
-use crate::confinement::Confinement;
+use crate::confinement::Isolation;
 use crate::discovery::Device;
 use crate::files;
-use crate::health::{Gpus, occupants};
-use crate::keeper::{GpuFaults, Standing};
+use crate::health::{GpuHealth, occupants};
+use crate::keeper::{GpuFaults, LockOwner};
 use crate::lock_folder::{self, is_ours};
-use crate::processes::{self, Mark};
+use crate::processes::{self, ProcessMark};
 
 #[derive(Clone)]
 pub struct Gate {
     locks: PathBuf,
     /// `None` on a simulated node.
-    pub gpus: Option<Arc<Gpus>>,
-    pub confinement: Confinement,
+    pub gpus: Option<Arc<GpuHealth>>,
+    pub isolation: Isolation,
 }
 
 /// An attempt, as the machine knows it.
 #[derive(Clone, Copy, Debug)]
-pub struct Holder {
-    pub mark: Mark,
-    pub standing: Standing,
+pub struct LockHolder {
+    pub mark: ProcessMark,
+    pub owner: LockOwner,
 }
 
-impl Holder {
+impl LockHolder {
     pub fn cgroup_name(self) -> String {
-        format!("berth-{}-{:x}", self.standing.allocation, self.mark.0)
+        format!("berth-{}-{:x}", self.owner.allocation, self.mark.0)
     }
 
     /// A login has the cgroup and not the mark.
     pub fn owns(self, pid: Pid) -> bool {
         let cgroups = || fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-        Mark::of(pid) == Some(self.mark) || cgroups().contains(&self.cgroup_name())
+        ProcessMark::of(pid) == Some(self.mark) || cgroups().contains(&self.cgroup_name())
     }
 }
 
@@ -53,38 +53,38 @@ impl Holder {
 pub struct GpuLock(pub File);
 
 impl GpuLock {
-    pub fn sign(&self, holder: Holder) -> io::Result<()> {
-        let Standing { allocation, within } = holder.standing;
+    pub fn write_holder(&self, holder: LockHolder) -> io::Result<()> {
+        let LockOwner { allocation, within } = holder.owner;
         self.0.write_all_at([holder.mark.0, allocation, within].map(u64::to_le_bytes).as_flattened(), 0)
     }
 
     /// Spares the next holder a search for this one's processes.
-    pub fn leave_clean(self) {
+    pub fn release_clean(self) {
         let _ = self.0.set_len(0);
     }
 
-    fn signature(&self) -> Option<Holder> {
+    fn signature(&self) -> Option<LockHolder> {
         let word = |offset| {
             let mut bytes = [0; 8];
             self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
         };
-        let standing = Standing { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
-        Some(Holder { mark: Mark(word(0)?), standing })
+        let standing = LockOwner { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
+        Some(LockHolder { mark: ProcessMark(word(0)?), owner: standing })
     }
 }
 
 impl Gate {
-    pub fn real(locks: PathBuf, gpus: Arc<Gpus>, confinement: Confinement) -> Self {
-        Self { locks, gpus: Some(gpus), confinement }
+    pub fn real(locks: PathBuf, gpus: Arc<GpuHealth>, confinement: Isolation) -> Self {
+        Self { locks, gpus: Some(gpus), isolation: confinement }
     }
 
     pub fn simulated(locks: PathBuf) -> Self {
-        Self { locks, gpus: None, confinement: Confinement::default() }
+        Self { locks, gpus: None, isolation: Isolation::default() }
     }
 
     /// Locks all of the GPUs or none. Blocks until the driver's deadline at most.
-    pub fn claim(&self, uuids: &[String], standing: Standing) -> Result<Vec<GpuLock>, GpuFaults> {
-        let survey = self.gpus.as_ref().map(|gpus| gpus.survey());
+    pub fn claim(&self, uuids: &[String], standing: LockOwner) -> Result<Vec<GpuLock>, GpuFaults> {
+        let survey = self.gpus.as_ref().map(|gpus| gpus.last_scan());
         let (mut locks, mut devices, mut faults) = (Vec::new(), Vec::new(), GpuFaults::new());
         for uuid in uuids {
             let device = survey.as_ref().map(|survey| survey.device(uuid).ok_or("this node does not list it".into()));
@@ -98,12 +98,13 @@ impl Gate {
             }
         }
         if let Some(gpus) = self.gpus.as_ref().filter(|_| faults.is_empty()) {
-            for (device, reading) in devices.iter().zip(gpus.read(&devices, gpus.driver.deadline)) {
+            for (device, reading) in devices.iter().zip(gpus.read(&devices, gpus.driver.timeout)) {
                 let mut partners = self.holders(&device.gpu.uuid);
-                partners.retain(|holder| holder.standing.shares_with(standing));
-                let occupied =
-                    || Some(occupants::obstacles(device, &reading, &partners, &gpus.rules).first()?.reason());
-                let reason = reading.ailment.clone().map(|ailment| ailment.reason).or_else(occupied);
+                partners.retain(|holder| holder.owner.shares_with(standing));
+                let occupied = || {
+                    Some(occupants::unexpected_occupants(device, &reading, &partners, &gpus.rules).first()?.reason())
+                };
+                let reason = reading.fault.clone().map(|ailment| ailment.reason).or_else(occupied);
                 faults.extend(reason.map(|reason| (device.gpu.uuid.to_string(), reason)));
             }
         }
@@ -111,7 +112,7 @@ impl Gate {
     }
 
     /// Whoever has signed one of the GPU's locks, on any agent of this host, and has not left.
-    pub fn holders(&self, gpu: &GpuUuid) -> Vec<Holder> {
+    pub fn holders(&self, gpu: &GpuUuid) -> Vec<LockHolder> {
         [false, true].into_iter().filter_map(|inside| signature(&self.path(gpu, inside))).collect()
     }
 
@@ -120,22 +121,22 @@ impl Gate {
     }
 
     /// A part of a GPU also takes a share of the whole one's lock.
-    fn lock(&self, gpu: &str, device: Option<&Device>, standing: Standing) -> Result<Vec<GpuLock>, String> {
+    fn lock(&self, gpu: &str, device: Option<&Device>, standing: LockOwner) -> Result<Vec<GpuLock>, String> {
         let (gpu, inside) = (gpu.parse::<GpuUuid>().map_err(|error| error.to_string())?, standing.within != 0);
-        let (own, other) = (self.take_vacant(&self.path(&gpu, inside))?, self.path(&gpu, !inside));
-        if other.exists() && signature(&other).is_none_or(|holder| !holder.standing.shares_with(standing)) {
-            self.take_vacant(&other)?.leave_clean();
+        let (own, other) = (self.take_unused(&self.path(&gpu, inside))?, self.path(&gpu, !inside));
+        if other.exists() && signature(&other).is_none_or(|holder| !holder.owner.shares_with(standing)) {
+            self.take_unused(&other)?.release_clean();
         }
         let parent = device.and_then(|device| device.gpu.parent.as_ref());
         let shared = parent.map(|parent| self.take(&self.path(parent, false), File::try_lock_shared)).transpose()?;
         Ok([own].into_iter().chain(shared).collect())
     }
 
-    fn take_vacant(&self, path: &Path) -> Result<GpuLock, String> {
+    fn take_unused(&self, path: &Path) -> Result<GpuLock, String> {
         let lock = self.take(path, File::try_lock)?;
         if let Some(last) = lock.signature() {
             let marked = processes::marked(&[last.mark]).map_err(|error| format!("cannot list processes: {error}"))?;
-            if let Some(pid) = marked.first().or(self.confinement.cgroup(&last.cgroup_name()).processes().first()) {
+            if let Some(pid) = marked.first().or(self.isolation.cgroup(&last.cgroup_name()).processes().first()) {
                 return Err(format!("process {pid} of its last holder is still alive"));
             }
         }
@@ -153,12 +154,12 @@ impl Gate {
     }
 
     /// A signature that outlived its holder, who was killed, would hide leaked memory from the monitor.
-    pub fn wipe(&self, gpu: &str, gone: Holder) {
-        let path = gpu.parse().ok().map(|gpu| self.path(&gpu, gone.standing.within != 0));
+    pub fn clear_holder(&self, gpu: &str, gone: LockHolder) {
+        let path = gpu.parse().ok().map(|gpu| self.path(&gpu, gone.owner.within != 0));
         let lock = path.and_then(|path| self.take(&path, File::try_lock).ok());
         lock.filter(|lock| lock.signature().is_some_and(|it| it.mark == gone.mark))
             .into_iter()
-            .for_each(GpuLock::leave_clean);
+            .for_each(GpuLock::release_clean);
     }
 
     fn open(&self, path: &Path) -> io::Result<File> {
@@ -178,6 +179,6 @@ fn has_living_supervisor(lock: &Path) -> bool {
     signature(lock).is_some_and(|holder| processes::marked(&[holder.mark]).is_ok_and(|all| all.iter().any(is_ours)))
 }
 
-fn signature(path: &Path) -> Option<Holder> {
+fn signature(path: &Path) -> Option<LockHolder> {
     GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).signature()
 }

@@ -11,13 +11,13 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::files;
-use crate::host::View;
+use crate::host::OutputAccess;
 use crate::supervisor::link;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Ends with the step, or when the writer leaves. Nothing is kept here: the writer sends again what has no receipt.
-pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view: View) {
+pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view: OutputAccess) {
     let Ok(controller) = request.controller.parse::<Address>() else {
         return tracing::warn!("input was offered at {:?}, which is not an address", request.controller);
     };
@@ -29,7 +29,7 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
     let mut inputs = match client.receive_input(tokio_stream::once(first).chain(rest)).await {
         Ok(response) => response.into_inner(),
         Err(status) => {
-            return tracing::debug!("input did not come from {controller}: {}", berth_proto::describe(&status));
+            return tracing::debug!("input did not come from {controller}: {}", berth_proto::describe_status(&status));
         }
     };
     let step = tokio::select! {
@@ -60,7 +60,7 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
 }
 
 /// Waits for the step to start. `None` if it has ended, or never ran.
-async fn connect(request: &v1::OutputRequest, view: &View) -> Option<UnixStream> {
+async fn connect(request: &v1::OutputRequest, view: &OutputAccess) -> Option<UnixStream> {
     let folder = view.attempts.folder(request.attempt.unwrap_or_default().into());
     while !folder.ending_file(request.step).exists() && !folder.finished().exists() {
         let socket =

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::thread;
 
 use berth_ledger::{NodeName, NodeSpec};
-use berth_proto::{convert::texts, v1};
+use berth_proto::{convert::to_strings, v1};
 use tokio::sync::{oneshot, watch};
 
-use crate::confinement::{Confinement, Control};
-use crate::discovery::{self, Driver, GpuFault, Place, Survey};
+use crate::confinement::{Control, Isolation};
+use crate::discovery::{self, GpuFault, GpuScan, NvmlThread, ScanTarget};
 use crate::gate::Gate;
-use crate::health::Gpus;
-use crate::monitor::{self, Monitor};
-use crate::store::Store;
+use crate::health::GpuHealth;
+use crate::monitor::{self, GpuMonitor};
+use crate::store::DataFolder;
 use crate::{Error, NodeSource, RealNode, lock_folder};
 
 type Watched = (NodeSpec, Gate, watch::Receiver<v1::Inventory>);
@@ -23,18 +23,18 @@ pub async fn watch(
     name: NodeName,
     source: NodeSource,
     address: Option<String>,
-    store: &Store,
+    store: &DataFolder,
 ) -> Result<Watched, Error> {
     match source {
         NodeSource::Simulated(spec) if spec.name != name => {
             Err(Error::WrongNode { certified: name, simulated: spec.name })
         }
         NodeSource::Simulated(spec) => {
-            let spec = discovery::checked(NodeSpec { simulated: true, ..spec })?;
+            let spec = discovery::validated(NodeSpec { simulated: true, ..spec })?;
             let (_, unchanging) = watch::channel(v1::Inventory {
                 hardware: Some((&spec).into()),
                 address: address.unwrap_or_default(),
-                unenforced: texts(["devices", "memory", "cpus"]),
+                unenforced: to_strings(["devices", "memory", "cpus"]),
                 ..Default::default()
             });
             Ok((spec, Gate::simulated(store.locks()), unchanging))
@@ -43,34 +43,39 @@ pub async fn watch(
     }
 }
 
-async fn watch_real(name: NodeName, node: RealNode, address: Option<String>, store: &Store) -> Result<Watched, Error> {
+async fn watch_real(
+    name: NodeName,
+    node: RealNode,
+    address: Option<String>,
+    store: &DataFolder,
+) -> Result<Watched, Error> {
     let RealNode { reserved_cores, partitions, features, rack, .. } = node;
     let found = discovery::without_gpus(name, None)?;
-    let spec = discovery::checked(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
+    let spec = discovery::validated(NodeSpec { reserved_cores, partitions, features, rack, ..found })?;
     if let Some(folder) = &node.lock_directory {
         lock_folder::secure(folder).map_err(Error::at("make the lock_directory", folder))?;
     }
     let wanted = if node.unconfined { &[][..] } else { &Control::ALL };
-    let mut confinement = Confinement::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
+    let mut confinement = Isolation::detect(wanted, node.cgroup.as_deref(), spec.topology.cores[0].cpus[0]);
     confinement.limit_processes(node.processes_per_core, spec.topology.cores.len());
-    let place = Place { root: node.sysroot.unwrap_or_else(|| "/".into()), node: spec.clone() };
-    let driver = Driver::start(node.nvml_library.as_deref())?;
-    let gpus = Arc::new(Gpus::new(place, driver, node.gpu_rules, store.latches()));
+    let place = ScanTarget { root: node.sysroot.unwrap_or_else(|| "/".into()), node: spec.clone() };
+    let driver = NvmlThread::start(node.nvml_library.as_deref())?;
+    let gpus = Arc::new(GpuHealth::new(place, driver, node.gpu_rules, store.latches()));
     let locks = node.lock_directory.unwrap_or_else(|| lock_folder::default(store.locks()));
     let gate = Gate::real(locks, gpus.clone(), confinement.clone());
 
     let (first, surveyed) = oneshot::channel();
-    let (mut monitor, node) = (Monitor::new(gpus, gate.clone()), spec.clone());
+    let (mut monitor, node) = (GpuMonitor::new(gpus, gate.clone()), spec.clone());
     let keep_watching = move || {
         let resolves = || (node.name.as_str(), 0).to_socket_addrs().is_ok().then(|| node.name.to_string());
         let address = address.or_else(resolves).unwrap_or_default();
         let describe =
             |survey: Arc<_>| v1::Inventory { address: address.clone(), ..describe(&node, &survey, &confinement) };
-        let (inventory, receiver) = watch::channel(monitor.look().map(describe).unwrap_or_default());
+        let (inventory, receiver) = watch::channel(monitor.poll().map(describe).unwrap_or_default());
         let _ = first.send(receiver);
         while !inventory.is_closed() {
             thread::sleep(monitor::INTERVAL);
-            if let Some(survey) = monitor.look() {
+            if let Some(survey) = monitor.poll() {
                 inventory.send_replace(describe(survey));
             }
         }
@@ -86,10 +91,10 @@ async fn watch_real(name: NodeName, node: RealNode, address: Option<String>, sto
     Ok((spec, gate, inventory))
 }
 
-fn describe(node: &NodeSpec, survey: &Survey, confinement: &Confinement) -> v1::Inventory {
+fn describe(node: &NodeSpec, survey: &GpuScan, confinement: &Isolation) -> v1::Inventory {
     let by_uuid = |fault: &GpuFault| Some((fault.uuid.as_ref()?.to_string(), fault.reason.clone()));
     // A job on a GPU whose device files are unknown gets no filter.
-    let all_numbered = survey.devices.iter().all(|it| !it.numbers.is_empty() || !survey.sound.contains(it.whole()));
+    let all_numbered = survey.devices.iter().all(|it| !it.numbers.is_empty() || !survey.readable.contains(it.whole()));
     let enforced = [
         ("devices", confinement.enforces(Control::Devices) && all_numbered),
         ("memory", confinement.enforces(Control::Memory)),
@@ -98,10 +103,10 @@ fn describe(node: &NodeSpec, survey: &Survey, confinement: &Confinement) -> v1::
         ("processes", confinement.enforces(Control::Processes) || !confinement.enforces(Control::Memory)),
     ];
     v1::Inventory {
-        hardware: Some((&survey.onto(node)).into()),
+        hardware: Some((&survey.node_with_gpus(node)).into()),
         driver_fault: survey.driver_fault.clone().unwrap_or_default(),
         gpu_faults: survey.faults.iter().filter_map(by_uuid).collect(),
-        unenforced: texts(enforced.into_iter().filter(|(_, enforced)| !enforced).map(|(what, _)| what)),
+        unenforced: to_strings(enforced.into_iter().filter(|(_, enforced)| !enforced).map(|(what, _)| what)),
         ..v1::Inventory::default()
     }
 }

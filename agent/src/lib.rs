@@ -43,14 +43,14 @@ use berth_proto::boot_record::BootRecord;
 use berth_proto::{Client, Role, trust};
 use tokio::sync::watch;
 
-pub use discovery::{Device, Discovery, GpuFault, Maker, MemoryKind, discover};
+pub use discovery::{Device, Discovery, GpuFault, MemoryKind, Vendor, discover};
 pub use error::Error;
 pub use login::{Adoption, adopt};
 pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 pub use store::{is_running, known_controllers};
 pub use supervisor::supervise;
 
-const CALL_PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an agent that is told to stop tries to tell the leader so.
 const LAST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -75,21 +75,21 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
         settings;
     credentials.require(Role::Agent)?;
     let name: NodeName = credentials.identity().name.parse().map_err(Error::CertificateName)?;
-    let (store, state) = store::Store::open(&data)?;
+    let (store, state) = store::DataFolder::open(&data)?;
     if controllers.is_empty() && state.controllers.is_empty() {
         return Err(Error::NoController);
     }
     let health = monitor::check_health(name.to_string(), &scripts).await?;
     let (spec, gate, hardware) = inventory::watch(name, node, address, &store).await?;
     let (listener, socket) = job_socket::bind(&store.job_socket()).unzip();
-    let site = host::Site { spec, gate, allowed_users, scripts, health, supervisor, socket };
+    let site = host::NodeConfig { spec, gate, allowed_users, scripts, health, supervisor, socket };
     let node = host::start(store, state.clone(), site)?;
-    let pulsing = node.keep_pulsing(pulse);
+    let pulsing = node.feed_watchdog(pulse);
     let known = [state.controllers.clone(), controllers.clone()].concat();
-    let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_PATIENCE));
-    let (inventory, status, gpu_loads) = (hardware.clone(), node.view.status.clone(), node.gpu_loads.clone());
+    let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_TIMEOUT));
+    let (inventory, status, gpu_loads) = (hardware.clone(), node.output.status.clone(), node.gpu_loads.clone());
     let dialler =
-        session::Dialler::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
+        session::Connector::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
@@ -108,8 +108,8 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
 ///
 /// Stop the agent first. When it next starts, it reports them as lost.
 pub fn stop_jobs(data: &Path) -> Result<(), Error> {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    let plans = store::Attempts::under(data).plans()?;
+    const TIMEOUT: Duration = Duration::from_secs(5);
+    let plans = store::AttemptStore::under(data).plans()?;
     let marks: Vec<_> = plans.iter().map(|plan| plan.holder().mark).collect();
     let began = Instant::now();
     loop {
@@ -118,7 +118,7 @@ pub fn stop_jobs(data: &Path) -> Result<(), Error> {
         if left.is_empty() && plans.iter().filter(|plan| !plan.cgroup.destroy()).count() == 0 {
             return Ok(());
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             let left = left.into_iter().chain(plans.iter().flat_map(|plan| plan.cgroup.processes()));
             return Err(Error::Unkillable(left.map(|pid| pid.as_raw()).collect()));
         }

@@ -30,7 +30,7 @@ const ITEMS: [(&str, Resource, u64); 13] = [
 
 /// A line for the user beats one for a group, which beats one for all. Among equals the last counts.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Closeness {
+enum Specificity {
     Everyone,
     Group,
     User,
@@ -66,7 +66,7 @@ impl UserLimits {
     }
 
     /// A hard limit that this process may not raise stays as it is. Safe between `fork` and `exec`.
-    pub fn impose(&self) -> nix::Result<()> {
+    pub fn apply(&self) -> nix::Result<()> {
         self.0.iter().try_for_each(|&(resource, soft, hard)| {
             let within_own = |_| getrlimit(resource).and_then(|(_, most)| setrlimit(resource, soft.min(most), most));
             setrlimit(resource, soft, hard).or_else(within_own)
@@ -74,7 +74,7 @@ impl UserLimits {
     }
 }
 
-fn rule<'a>(line: &'a str, account: &Account) -> Option<(Closeness, &'a str, Resource, u64)> {
+fn rule<'a>(line: &'a str, account: &Account) -> Option<(Specificity, &'a str, Resource, u64)> {
     let [domain, kind, item, value] = line.split('#').next()?.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -86,10 +86,10 @@ fn rule<'a>(line: &'a str, account: &Account) -> Option<(Closeness, &'a str, Res
         "unlimited" | "infinity" | "-1" => RLIM_INFINITY,
         number => number.parse::<u64>().ok()?.saturating_mul(unit),
     };
-    Some((closeness(domain, account)?, kind, resource, value))
+    Some((specificity(domain, account)?, kind, resource, value))
 }
 
-fn closeness(domain: &str, account: &Account) -> Option<Closeness> {
+fn specificity(domain: &str, account: &Account) -> Option<Specificity> {
     let is_member = |gid: u32| account.groups.iter().any(|own| own.as_raw() == gid);
     // `A:B`, `A:` with no upper end, or `:B` for exactly B.
     let covers = |(low, high): (&str, &str), id: u32| match (low.parse::<u32>().ok(), high.parse::<u32>().ok()) {
@@ -97,15 +97,15 @@ fn closeness(domain: &str, account: &Account) -> Option<Closeness> {
         (Some(low), high) => (low..=high.unwrap_or(u32::MAX)).contains(&id),
     };
     let (applies, closeness) = match domain.strip_prefix('@').map(|group| (group, group.split_once(':'))) {
-        Some((_, Some(("", gid)))) => (is_member(gid.parse().ok()?), Closeness::Group),
-        Some((_, Some(range))) => (covers(range, account.gid.as_raw()), Closeness::Group),
-        Some((name, None)) => (is_member(Group::from_name(name).ok()??.gid.as_raw()), Closeness::Group),
-        None if domain == "*" => (true, Closeness::Everyone),
+        Some((_, Some(("", gid)))) => (is_member(gid.parse().ok()?), Specificity::Group),
+        Some((_, Some(range))) => (covers(range, account.gid.as_raw()), Specificity::Group),
+        Some((name, None)) => (is_member(Group::from_name(name).ok()??.gid.as_raw()), Specificity::Group),
+        None if domain == "*" => (true, Specificity::Everyone),
         None => (
             domain.split_once(':').map_or(domain == account.name, |ids| covers(ids, account.uid.as_raw())),
-            Closeness::User,
+            Specificity::User,
         ),
     };
     // Root has only the limits that name it.
-    (applies && (closeness == Closeness::User || !account.uid.is_root())).then_some(closeness)
+    (applies && (closeness == Specificity::User || !account.uid.is_root())).then_some(closeness)
 }

@@ -11,13 +11,15 @@ use nix::unistd::Uid;
 
 use crate::files;
 
-const ROOTS: &str = "/run/lock/berth";
+const ROOT_LOCK_FOLDER: &str = "/run/lock/berth";
 
 /// Root's is made only when a GPU needs it. Another user gets `fallback` if they cannot have a folder beside it.
 pub fn default(fallback: PathBuf) -> PathBuf {
     match Uid::effective() {
-        uid if uid.is_root() => ROOTS.into(),
-        uid => Some(PathBuf::from(format!("{ROOTS}-{uid}"))).filter(|own| secure(own).is_ok()).unwrap_or(fallback),
+        uid if uid.is_root() => ROOT_LOCK_FOLDER.into(),
+        uid => Some(PathBuf::from(format!("{ROOT_LOCK_FOLDER}-{uid}")))
+            .filter(|own| secure(own).is_ok())
+            .unwrap_or(fallback),
     }
 }
 
@@ -32,12 +34,12 @@ pub fn secure(folder: &Path) -> io::Result<()> {
         Some(_) => fs::rename(folder, folder.with_added_extension(uuid::Uuid::new_v4().to_string()))?,
         None => {}
     }
-    private_folder::make_if_missing(folder)?;
+    private_folder::create_if_missing(folder)?;
     // Once it is ours, the sticky bit of the folder above keeps others from putting a link in its place.
     if is_foreign(&fs::symlink_metadata(folder)?) {
         return Err(io::Error::other("another user has just taken its name"));
     }
-    private_folder::make(folder, OWNER_ONLY)
+    private_folder::create(folder, OWNER_ONLY)
 }
 
 pub fn is_ours(found: &Metadata) -> bool {

@@ -80,7 +80,7 @@ pub fn serve(user: &str, path: &Path) -> io::Result<()> {
 
 fn become_user(user: &str) -> io::Result<()> {
     inheritance::keep_only(&[]).map_err(io::Error::other)?;
-    Account::find(user).map_err(io::Error::other)?.assume()?;
+    Account::find(user).map_err(io::Error::other)?.switch_to()?;
     // It is outside any job's cgroup, so its user must not attach a debugger to it. That also closes its environment.
     Ok(prctl::set_dumpable(false)?)
 }

@@ -16,14 +16,14 @@ use tokio::net::UnixListener;
 use tokio::sync::oneshot;
 
 use crate::account::Account;
-use crate::confinement::{Confinement, Control, Limits, devices};
+use crate::confinement::{CgroupLimits, Control, Isolation, devices};
 use crate::host::Event;
-use crate::store::{self, AttemptFolder, Attempts};
+use crate::store::{self, AttemptFolder, AttemptStore};
 use crate::{Error, RealNode, files};
 
-const AGENT_PATIENCE: Duration = Duration::from_secs(2);
+const AGENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For the gate. The prolog's limit is added to it.
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(20);
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(20);
 const GUEST: &str = "berth-guest-";
 
 #[derive(Debug, PartialEq)]
@@ -40,26 +40,26 @@ pub enum Adoption {
 /// Confines a process, and so all that it starts from now on. It needs root, and works while the agent is down.
 pub fn adopt(data: &Path, node: &RealNode, user: &str, pid: Pid) -> Result<Adoption, Error> {
     let account = Account::find(user).map_err(Error::system("adopt the login"))?;
-    let attempts = Attempts::under(data);
+    let attempts = AttemptStore::under(data);
     if let Some(folder) = ask_agent(data, user).ok().and_then(|name| attempts.named(&name)) {
         await_launch(&folder);
     }
     let open = attempts.folders()?.filter(|folder| folder.open_to_logins().exists());
     let mut plans: Vec<_> = open.filter_map(|folder| folder.read_plan().ok()?).collect();
     plans.retain(|plan| plan.assignment.user == user && !plan.cgroup.branches.is_empty());
-    plans.sort_by_key(|plan| plan.holder().standing.allocation);
+    plans.sort_by_key(|plan| plan.holder().owner.allocation);
     // One that ends just now has removed its cgroup, or will kill what has entered it.
-    match plans.iter().rev().find(|plan| plan.cgroup.admit(pid).is_ok()) {
-        Some(plan) => Ok(Adoption::Joined { allocation: plan.holder().standing.allocation }),
+    match plans.iter().rev().find(|plan| plan.cgroup.add_process(pid).is_ok()) {
+        Some(plan) => Ok(Adoption::Joined { allocation: plan.holder().owner.allocation }),
         None if account.uid.is_root() => Ok(Adoption::Exempt),
-        None => make_a_guest(node, pid).map(|()| Adoption::Guest),
+        None => isolate_as_guest(node, pid).map(|()| Adoption::Guest),
     }
 }
 
 /// An allocation with no step here has no cgroup until the agent hears that one is wanted.
 fn ask_agent(data: &Path, user: &str) -> io::Result<String> {
     let mut agent = files::with_short_path(&store::logins_socket(data), |path| UnixStream::connect(path))?;
-    agent.set_read_timeout(Some(AGENT_PATIENCE))?;
+    agent.set_read_timeout(Some(AGENT_TIMEOUT))?;
     agent.write_all(user.as_bytes())?;
     agent.shutdown(Shutdown::Write)?;
     let mut answer = String::new();
@@ -71,22 +71,24 @@ fn await_launch(folder: &AttemptFolder) {
     let prolog = || folder.read_plan().ok().flatten().map_or(0, |plan| plan.script_limit_ms);
     while !folder.open_to_logins().exists()
         && !folder.finished().exists()
-        && began.elapsed() < LAUNCH_PATIENCE + Duration::from_millis(prolog())
+        && began.elapsed() < LAUNCH_TIMEOUT + Duration::from_millis(prolog())
     {
         thread::sleep(Duration::from_millis(10));
     }
 }
 
-fn make_a_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
-    let confinement = Confinement::detect(&[Control::Devices], node.cgroup.as_deref(), 0);
+fn isolate_as_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
+    let confinement = Isolation::detect(&[Control::Devices], node.cgroup.as_deref(), 0);
     if !confinement.enforces(Control::Devices) {
         return Err(Error::system("keep the login off the GPUs")("that takes root, and cgroups that can be written"));
     }
     // Nothing else clears up after a guest. One that still has a process cannot be removed.
     let has_left = |name: &String| name.strip_prefix(GUEST).is_some_and(|pid| !Path::new("/proc").join(pid).exists());
     confinement.names().into_iter().filter(has_left).for_each(|name| _ = confinement.cgroup(&name).remove());
-    let guards = devices::guards(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
-    confinement.create(&format!("{GUEST}{pid}"), &Limits { guards, ..Limits::default() })?.admit(pid)
+    let guards = devices::device_rules(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
+    confinement
+        .create(&format!("{GUEST}{pid}"), &CgroupLimits { device_rules: guards, ..CgroupLimits::default() })?
+        .add_process(pid)
 }
 
 /// Only the agent's own user can connect.
@@ -102,7 +104,7 @@ pub fn listen(path: &Path) -> Result<UnixListener, Error> {
 pub async fn serve(listener: UnixListener, events: Sender<Event>) {
     loop {
         let Ok((mut login, _)) = listener.accept().await else {
-            tokio::time::sleep(AGENT_PATIENCE).await;
+            tokio::time::sleep(AGENT_TIMEOUT).await;
             continue;
         };
         let answer = async {
@@ -111,6 +113,6 @@ pub async fn serve(listener: UnixListener, events: Sender<Event>) {
             events.send(Event::Login(user, reply)).ok()?;
             login.write_all(attempt.await.ok()??.to_string().as_bytes()).await.ok()
         };
-        let _ = tokio::time::timeout(AGENT_PATIENCE, answer).await;
+        let _ = tokio::time::timeout(AGENT_TIMEOUT, answer).await;
     }
 }

@@ -6,7 +6,7 @@ use berth_proto::metrics::{Labels, Scrape};
 use berth_proto::{Credentials, v1};
 use tokio::sync::watch;
 
-use crate::host::Status;
+use crate::host::NodeStatus;
 
 /// The latest of what the agent sends in its heartbeats, so a scrape touches neither the driver nor the disk.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Sources {
     pub credentials: Credentials,
     pub connected: watch::Receiver<bool>,
     pub inventory: watch::Receiver<v1::Inventory>,
-    pub status: watch::Receiver<Status>,
+    pub status: watch::Receiver<NodeStatus>,
     pub gpu_loads: watch::Receiver<Vec<v1::GpuLoad>>,
 }
 
@@ -35,7 +35,7 @@ impl Sources {
             holders.extend(held.map(|gpu| (&gpu.uuid, attempt.id.map_or(0, |id| id.allocation))));
         }
 
-        let mut scrape = Scrape::of(&self.credentials);
+        let mut scrape = Scrape::new(&self.credentials);
         let mut of_node = |name, help, value| scrape.gauges(name, help, [(node(), value)]);
         of_node("agent_connected", "1 while it has a session with the leader", (*self.connected.borrow()).into());
         of_node("agent_attempts", "Allocations that hold devices here", attempts().count() as u64);

@@ -9,42 +9,42 @@ use nix::sys::signal::SIGKILL;
 use nix::unistd::Pid;
 use tokio::sync::watch;
 
-use crate::discovery::{GpuFault, Survey};
+use crate::discovery::{GpuFault, GpuScan};
 use crate::gate::Gate;
-use crate::health::Gpus;
-use crate::health::occupants::{Obstacle, obstacles};
+use crate::health::GpuHealth;
+use crate::health::occupants::{Occupant, unexpected_occupants};
 use crate::keeper::GpuFaults;
-use crate::processes::{self, Mark};
+use crate::processes::{self, ProcessMark};
 use crate::{Error, Scripts, site_script};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
 /// Links and device numbers can change while the same GPUs answer the roll call.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(60);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a starting agent waits for its first health check before it goes on without.
-const FIRST_CHECK_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Monitor {
-    gpus: Arc<Gpus>,
+pub struct GpuMonitor {
+    gpus: Arc<GpuHealth>,
     gate: Gate,
-    roll: Vec<String>,
-    surveyed: Option<Instant>,
+    fingerprint: Vec<String>,
+    scanned_at: Option<Instant>,
     /// From the look before, by GPU. `None` before the first.
-    seen: Option<BTreeMap<String, Vec<Obstacle>>>,
+    seen: Option<BTreeMap<String, Vec<Occupant>>>,
 }
 
-impl Monitor {
-    pub fn new(gpus: Arc<Gpus>, gate: Gate) -> Self {
-        Self { gpus, gate, roll: Vec::new(), surveyed: None, seen: None }
+impl GpuMonitor {
+    pub fn new(gpus: Arc<GpuHealth>, gate: Gate) -> Self {
+        Self { gpus, gate, fingerprint: Vec::new(), scanned_at: None, seen: None }
     }
 
     /// Gives the survey if it has taken a new one.
-    pub fn look(&mut self) -> Option<Arc<Survey>> {
-        let (before, roll) = (self.gpus.survey(), Survey::roll_call(&self.gpus.driver, &self.gpus.place));
-        let is_due = !before.faults.is_empty() || self.surveyed.is_none_or(|then| then.elapsed() > SURVEY_INTERVAL);
-        let changed = std::mem::replace(&mut self.roll, roll) != self.roll;
-        let new = (changed || is_due).then(|| self.gpus.take_survey());
+    pub fn poll(&mut self) -> Option<Arc<GpuScan>> {
+        let (before, roll) = (self.gpus.last_scan(), GpuScan::fingerprint(&self.gpus.driver, &self.gpus.target));
+        let is_due = !before.faults.is_empty() || self.scanned_at.is_none_or(|then| then.elapsed() > RESCAN_INTERVAL);
+        let changed = std::mem::replace(&mut self.fingerprint, roll) != self.fingerprint;
+        let new = (changed || is_due).then(|| self.gpus.rescan());
         if let Some(new) = &new {
-            self.surveyed = Some(Instant::now());
+            self.scanned_at = Some(Instant::now());
             log_changes(&before, new);
         }
         self.find_occupants(new.as_ref().unwrap_or(&before));
@@ -52,20 +52,23 @@ impl Monitor {
     }
 
     /// What is seen only once may be the remains of a job that has just ended.
-    fn find_occupants(&mut self, survey: &Survey) {
+    fn find_occupants(&mut self, survey: &GpuScan) {
         let devices = Vec::from_iter(&survey.devices);
         let (mut seen, mut occupied) = (BTreeMap::new(), GpuFaults::new());
-        for (device, reading) in devices.iter().zip(self.gpus.read(&devices, self.gpus.driver.deadline)) {
+        for (device, reading) in devices.iter().zip(self.gpus.read(&devices, self.gpus.driver.timeout)) {
             let gpu = device.gpu.uuid.to_string();
             let holders = self.gate.holders(&device.gpu.uuid);
-            let mut found = obstacles(device, &reading, &holders, &self.gpus.rules);
+            let mut found = unexpected_occupants(device, &reading, &holders, &self.gpus.rules);
             found.retain(|obstacle| holders.is_empty() || obstacle.is_foreign());
             let earlier = self.seen.as_ref().map_or(Some(&found), |seen| seen.get(&gpu)).map_or(&[][..], Vec::as_slice);
             if let Some(first) = found.first().filter(|_| !earlier.is_empty()) {
                 occupied.insert(gpu.clone(), first.reason());
             }
             if self.gpus.rules.kill_strangers {
-                found.iter().filter(|obstacle| earlier.contains(obstacle)).for_each(|obstacle| evict(&gpu, obstacle));
+                found
+                    .iter()
+                    .filter(|obstacle| earlier.contains(obstacle))
+                    .for_each(|obstacle| kill_occupant(&gpu, obstacle));
             }
             seen.insert(gpu, found);
         }
@@ -75,18 +78,18 @@ impl Monitor {
 }
 
 /// A job's process is never killed here, even on a GPU that is not its own.
-fn evict(gpu: &str, obstacle: &Obstacle) {
-    if let Obstacle::Stranger(pid @ 2..=0x7fff_ffff) = *obstacle
+fn kill_occupant(gpu: &str, obstacle: &Occupant) {
+    if let Occupant::Process(pid @ 2..=0x7fff_ffff) = *obstacle
         && let pid = Pid::from_raw(pid as i32)
         && pid != Pid::this()
-        && Mark::of(pid).is_none()
+        && ProcessMark::of(pid).is_none()
     {
         tracing::warn!("killing a stranger on {gpu}: {}", obstacle.reason());
         processes::signal(&[pid], SIGKILL);
     }
 }
 
-fn log_changes(before: &Survey, now: &Survey) {
+fn log_changes(before: &GpuScan, now: &GpuScan) {
     if now.driver_fault != before.driver_fault {
         match &now.driver_fault {
             Some(fault) => tracing::warn!("the GPUs cannot be listed: {fault}"),
@@ -112,7 +115,7 @@ pub async fn check_health(node: String, scripts: &Scripts) -> Result<watch::Rece
             }
         };
         thread::Builder::new().name("health".into()).spawn(check).map_err(Error::system("start a thread"))?;
-        let _ = tokio::time::timeout(FIRST_CHECK_PATIENCE, receiver.changed()).await;
+        let _ = tokio::time::timeout(FIRST_CHECK_TIMEOUT, receiver.changed()).await;
     }
     Ok(receiver)
 }

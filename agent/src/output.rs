@@ -11,20 +11,20 @@ use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::host::View;
+use crate::host::OutputAccess;
 use crate::keeper::AttemptKey;
 use crate::log_reader::LogReader;
-use crate::store::{AttemptFolder, Source};
+use crate::store::{AttemptFolder, OutputSource};
 use crate::{files, spool};
 
 /// A reader can learn of a start a moment before the node does.
-const ORDERS_PATIENCE: Duration = Duration::from_secs(5);
+const ORDERS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Nothing tells when a batch job's file grows, least of all on a network file system.
 const FILE_INTERVAL: Duration = Duration::from_millis(100);
 const SPOOL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Ends with the output, or when the reader leaves.
-pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: View) {
+pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: OutputAccess) {
     let Ok(controller) = request.controller.parse::<Address>() else {
         return tracing::warn!("output was asked for at {:?}, which is not an address", request.controller);
     };
@@ -39,33 +39,33 @@ pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: Vi
         () = read(request, view, sink) => call.await,
     };
     if let Err(status) = outcome {
-        tracing::debug!("output did not reach {controller}: {}", berth_proto::describe(&status));
+        tracing::debug!("output did not reach {controller}: {}", berth_proto::describe_status(&status));
     }
 }
 
 /// The last message is always an `end`.
-pub async fn read(request: v1::OutputRequest, view: View, sink: mpsc::Sender<v1::Output>) {
+pub async fn read(request: v1::OutputRequest, view: OutputAccess, sink: mpsc::Sender<v1::Output>) {
     let attempt = request.attempt.unwrap_or_default().into();
     let (folder, activity) = (view.attempts.folder(attempt), view.activity.subscribe());
-    let mut reading = Reading { offset: request.offset, request, attempt, folder, view, activity, ending: None };
+    let mut reading = OutputStream { offset: request.offset, request, attempt, folder, view, activity, ending: None };
     let error = reading.send_all(&sink).await.err().map(|error| error.to_string()).unwrap_or_default();
     let end = Content::End(v1::OutputEnd { ending: reading.ending, error });
     let _ = sink.send(v1::Output { offset: reading.offset, content: Some(end) }).await;
 }
 
-struct Reading {
+struct OutputStream {
     request: v1::OutputRequest,
     attempt: AttemptKey,
     folder: AttemptFolder,
-    view: View,
+    view: OutputAccess,
     activity: broadcast::Receiver<AttemptKey>,
     offset: u64,
     ending: Option<v1::Ending>,
 }
 
-impl Reading {
+impl OutputStream {
     async fn send_all(&mut self, sink: &mpsc::Sender<v1::Output>) -> io::Result<()> {
-        let mut orders_due = Some(Instant::now() + ORDERS_PATIENCE);
+        let mut orders_due = Some(Instant::now() + ORDERS_TIMEOUT);
         let mut origin = None;
         loop {
             // The ending is looked for first: all that was written before it is then read below.
@@ -113,7 +113,7 @@ impl Reading {
     /// `None` until the step has somewhere to write.
     async fn open(&self) -> io::Result<Option<Origin>> {
         let (request, path) = (&self.request, self.folder.source(self.request.step));
-        let Some(source) = blocking(move || files::load::<Source>(&path).map_err(io::Error::other)).await? else {
+        let Some(source) = blocking(move || files::load::<OutputSource>(&path).map_err(io::Error::other)).await? else {
             return Ok(None);
         };
         let Some(logs) = source.files else {
@@ -121,7 +121,7 @@ impl Reading {
         };
         let is_stderr = request.error_file && !logs.stderr.is_empty();
         let path = if is_stderr { logs.stderr } else { logs.stdout };
-        let permit = self.view.log_readers.of(&source.user).acquire_owned().await.map_err(io::Error::other)?;
+        let permit = self.view.log_readers.for_user(&source.user).acquire_owned().await.map_err(io::Error::other)?;
         let reader = LogReader::start(&self.view.supervisor, &source.user, &path, permit)?;
         Ok(Some(Origin::File { reader, offset: request.offset, is_stderr }))
     }

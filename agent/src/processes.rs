@@ -18,15 +18,15 @@ use crate::files;
 /// It is carried as the soft limit on file locks, which Linux does not enforce. Unlike a session id or a variable,
 /// that survives `setsid` and `env -i`, and unlike a process id it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark(pub u64);
+pub struct ProcessMark(pub u64);
 
-impl Mark {
-    pub fn mint() -> Self {
+impl ProcessMark {
+    pub fn generate() -> Self {
         Self(uuid::Uuid::new_v4().as_u64_pair().1 >> 1)
     }
 
     /// Marks this process and all that it starts. Safe between `fork` and `exec`.
-    pub fn wear(self) -> nix::Result<()> {
+    pub fn apply(self) -> nix::Result<()> {
         setrlimit(Resource::RLIMIT_LOCKS, self.0, getrlimit(Resource::RLIMIT_LOCKS)?.1)
     }
 
@@ -83,9 +83,9 @@ pub fn descendants(ancestor: Pid, spared: &[Pid]) -> io::Result<Vec<Pid>> {
 }
 
 /// Parents come first, so that a supervisor killed in this order never takes its tasks' deaths for their own.
-pub fn marked(marks: &[Mark]) -> io::Result<Vec<Pid>> {
+pub fn marked(marks: &[ProcessMark]) -> io::Result<Vec<Pid>> {
     let parents = parents()?;
-    let wears = |pid: &Pid| Mark::of(*pid).is_some_and(|mark| marks.contains(&mark));
+    let wears = |pid: &Pid| ProcessMark::of(*pid).is_some_and(|mark| marks.contains(&mark));
     let wearers: BTreeSet<_> = parents.keys().copied().filter(wears).collect();
     let eldest = wearers.iter().copied().filter(|pid| !wearers.contains(&parents[pid]));
     Ok(with_descendants(eldest.collect(), &parents, &[]))

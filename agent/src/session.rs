@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_ledger::ClockCount;
-use berth_proto::allowance::Allowance;
+use berth_proto::allowance::PerUserLimit;
 use berth_proto::boot_record::BootRecord;
-use berth_proto::heartbeat::{Pace, Search};
+use berth_proto::heartbeat::{HeartbeatTimer, LeaderSearch};
 use berth_proto::refusal::Reason;
 use berth_proto::report::MAX_HEARTBEAT_BYTES;
 use berth_proto::v1::{self, agents_client::AgentsClient};
@@ -21,8 +21,8 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
-use crate::host::Node;
-use crate::store::State;
+use crate::host::ReconcilerHandle;
+use crate::store::AgentState;
 use crate::{Error, clock, discovery, input, output};
 
 /// An election is over by then, and is not worth a warning.
@@ -33,15 +33,15 @@ const OTHER_FIELDS_BYTES: usize = 64 << 10;
 const DESCRIPTORS_PER_TRANSFER: u64 = 4;
 const MAX_TRANSFERS_PER_USER: u64 = 2048;
 
-pub struct Dialler {
+pub struct Connector {
     credentials: Credentials,
     configured: Vec<Address>,
     /// Its controllers are the last membership learnt, and its epoch the latest heard of.
-    state: State,
+    state: AgentState,
     inventory: watch::Receiver<v1::Inventory>,
-    node: Node,
+    node: ReconcilerHandle,
     transfers: JoinSet<()>,
-    transfer_allowance: Allowance,
+    transfer_allowance: PerUserLimit,
     boot_record: BootRecord,
     clock_is_off: bool,
     /// Turns true when the agent is told to stop. It is dropped once the leader has heard that.
@@ -49,12 +49,12 @@ pub struct Dialler {
     pub connected: watch::Sender<bool>,
 }
 
-enum Parting {
+enum SessionEnd {
     Status(Status),
-    KeeperFailed,
+    ReconcilerFailed,
 }
 
-impl From<Status> for Parting {
+impl From<Status> for SessionEnd {
     fn from(status: Status) -> Self {
         Self::Status(status)
     }
@@ -73,13 +73,13 @@ struct Heartbeats {
     load: Option<v1::Load>,
 }
 
-impl Dialler {
+impl Connector {
     pub fn new(
         credentials: Credentials,
         configured: Vec<Address>,
-        state: State,
+        state: AgentState,
         inventory: watch::Receiver<v1::Inventory>,
-        node: Node,
+        node: ReconcilerHandle,
         boot_record: BootRecord,
     ) -> Self {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
@@ -91,7 +91,7 @@ impl Dialler {
             inventory,
             node,
             transfers: JoinSet::new(),
-            transfer_allowance: Allowance::new(transfers_per_user as usize),
+            transfer_allowance: PerUserLimit::new(transfers_per_user as usize),
             boot_record,
             clock_is_off: false,
             stopping: None,
@@ -102,19 +102,19 @@ impl Dialler {
     /// Returns only what no retry can mend.
     pub async fn run(mut self, stopping: watch::Receiver<bool>) -> Error {
         self.stopping = Some(stopping);
-        let (mut search, mut failures) = (Search::default(), BTreeMap::new());
+        let (mut search, mut failures) = (LeaderSearch::default(), BTreeMap::new());
         let mut warn_at = Some(Instant::now() + QUIET_SEARCH);
         loop {
             let controller = search.next(self.state.controllers.iter().chain(&self.configured)).await;
-            let mut pace = Pace::default();
-            let Err(Parting::Status(status)) = self.session(&controller, &mut pace).await else {
-                return Error::KeeperFailed;
+            let mut pace = HeartbeatTimer::default();
+            let Err(SessionEnd::Status(status)) = self.session(&controller, &mut pace).await else {
+                return Error::ReconcilerFailed;
             };
             self.connected.send_replace(false);
-            let cause = blame_clock(berth_proto::describe(&status));
+            let cause = blame_clock(berth_proto::describe_status(&status));
             if Reason::ClonedAgent.matches(&status) {
                 // Or it would pass for the other's successor as soon as that one restarts.
-                self.node.mint_identity().await;
+                self.node.new_identity().await;
             }
             if is_final(&status) {
                 return Error::Refused { controller, cause };
@@ -129,11 +129,11 @@ impl Dialler {
                 let causes: Vec<_> = failures.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
                 tracing::warn!("no leader answers ({}); jobs run on, and the agent keeps trying", causes.join("; "));
             }
-            search.parted(controller, &status, &pace);
+            search.on_session_end(controller, &status, &pace);
         }
     }
 
-    async fn session(&mut self, controller: &Address, pace: &mut Pace) -> Result<Infallible, Parting> {
+    async fn session(&mut self, controller: &Address, pace: &mut HeartbeatTimer) -> Result<Infallible, SessionEnd> {
         let (queue, queued) = mpsc::channel(1024);
         let mut sent = Heartbeats {
             queue,
@@ -145,15 +145,15 @@ impl Dialler {
             load: load(),
         };
         self.beat(&mut sent)?;
-        let mut client =
-            AgentsClient::new(self.credentials.unpinged_channel(controller)).max_decoding_message_size(MAX_REPLY_BYTES);
-        let mut replies = pace.open(client.session(ReceiverStream::new(queued))).await?.into_inner();
+        let mut client = AgentsClient::new(self.credentials.channel_without_pings(controller))
+            .max_decoding_message_size(MAX_REPLY_BYTES);
+        let mut replies = pace.with_deadline(client.session(ReceiverStream::new(queued))).await?.into_inner();
         loop {
             tokio::select! {
                 biased;
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
-                    let is_first = pace.hear(&reply);
+                    let is_first = pace.on_reply(&reply);
                     self.stopping.take_if(|_| sent.said_stopping.is_some_and(|sequence| sequence <= reply.answers));
                     self.take(reply, &mut sent)?;
                     if is_first {
@@ -161,14 +161,14 @@ impl Dialler {
                         tracing::info!("following the leader at {controller}");
                     }
                 }
-                due = pace.due() => {
+                due = pace.wait_until_due() => {
                     due?;
                     sent.load = load();
                     self.beat(&mut sent)?;
                 }
                 Some(Ok(())) = async { Some(self.stopping.as_mut()?.changed().await) } => self.beat(&mut sent)?,
-                changed = self.node.view.status.changed() => {
-                    changed.map_err(|_| Parting::KeeperFailed)?;
+                changed = self.node.output.status.changed() => {
+                    changed.map_err(|_| SessionEnd::ReconcilerFailed)?;
                     self.beat(&mut sent)?;
                 }
             }
@@ -176,7 +176,7 @@ impl Dialler {
     }
 
     fn beat(&mut self, sent: &mut Heartbeats) -> Result<(), Status> {
-        let mut status = self.node.view.status.borrow_and_update().clone();
+        let mut status = self.node.output.status.borrow_and_update().clone();
         let mut inventory = self.inventory.borrow().clone();
         (inventory.machine, inventory.incarnation) = (self.state.machine.clone(), self.state.incarnation);
         inventory.instance.clone_from(&self.state.instance.id);
@@ -189,7 +189,7 @@ impl Dialler {
         inventory.fault = status.fault.unwrap_or_default();
         inventory.stopping = self.stopping.as_ref().is_none_or(|stopping| *stopping.borrow());
         inventory.truncate_texts();
-        status.report.fit(MAX_HEARTBEAT_BYTES.saturating_sub(inventory.encoded_len() + OTHER_FIELDS_BYTES));
+        status.report.shrink_to(MAX_HEARTBEAT_BYTES.saturating_sub(inventory.encoded_len() + OTHER_FIELDS_BYTES));
         sent.sequence += 1;
         sent.said_stopping = sent.said_stopping.or(inventory.stopping.then_some(sent.sequence));
         sent.times.push_back((sent.sequence, clock::since_boot()));
@@ -217,7 +217,7 @@ impl Dialler {
         }
         if let Some(orders) = reply.orders {
             self.state.stamp.epoch = self.state.stamp.epoch.max(orders.epoch);
-            self.node.follow(orders, sent.times[0].1);
+            self.node.apply_orders(orders, sent.times[0].1);
         }
         let members: Vec<Address> = reply.controllers.iter().filter_map(|address| address.parse().ok()).collect();
         if !members.is_empty() && members != self.state.controllers {
@@ -227,8 +227,8 @@ impl Dialler {
         while self.transfers.try_join_next().is_some() {}
         for request in reply.output_requests {
             // A client that gets no answer asks again.
-            let Ok(permit) = self.transfer_allowance.of(&request.user).try_acquire_owned() else { continue };
-            let (credentials, view) = (self.credentials.clone(), self.node.view.clone());
+            let Ok(permit) = self.transfer_allowance.for_user(&request.user).try_acquire_owned() else { continue };
+            let (credentials, view) = (self.credentials.clone(), self.node.output.clone());
             self.transfers.spawn(async move {
                 match request.input {
                     true => input::receive(request, credentials, view).await,
@@ -237,11 +237,11 @@ impl Dialler {
                 drop(permit);
             });
         }
-        reply.mended_gpus.into_iter().for_each(|gpu| self.node.forgive(gpu));
+        reply.mended_gpus.into_iter().for_each(|gpu| self.node.clear_gpu_fault(gpu));
         if !reply.clash.is_empty() {
             tracing::warn!("two agents claim this node, and this one has it: {:?}", reply.clash);
         }
-        let trouble = berth_proto::convert::clock_trouble(reply.clock_offset_ms);
+        let trouble = berth_proto::convert::clock_skew_warning(reply.clock_offset_ms);
         if !std::mem::replace(&mut self.clock_is_off, trouble.is_some())
             && let Some(trouble) = trouble
         {

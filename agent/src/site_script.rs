@@ -17,7 +17,7 @@ use crate::clock;
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const KEPT_BYTES: usize = 400;
 /// One that is stuck in a driver outlives even SIGKILL, and is left behind.
-const KILL_PATIENCE: Duration = Duration::from_secs(1);
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs it as the agent's user. The error says what went wrong, with the last line that it printed.
 pub fn run(what: &str, program: &Path, variables: &[(&str, String)], limit: Duration) -> Result<(), String> {
@@ -54,7 +54,7 @@ fn watch(
             said.extend_from_slice(&buffer[..count]);
             said.drain(..said.len().saturating_sub(KEPT_BYTES));
         }
-        if status.is_some() || clock::since_boot() > due + KILL_PATIENCE {
+        if status.is_some() || clock::since_boot() > due + KILL_TIMEOUT {
             return Ok(status.filter(|_| !killed));
         }
         if clock::since_boot() >= due {

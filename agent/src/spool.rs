@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use berth_proto::v1::{self, output::Content};
 
-use crate::files::{self, Survives};
+use crate::files::{self, Durability};
 use crate::{Error, disk};
 
 /// The most that is kept ahead of the furthest reader, and the least that is kept behind it.
@@ -60,7 +60,7 @@ impl Spool {
     }
 
     pub fn create(self) -> Result<Writer, Error> {
-        files::make_folder(&self.folder, Survives::Restart)?;
+        files::make_folder(&self.folder, Durability::SurvivesRestart)?;
         // Written now, so that readers can confirm, and so make room, once the disk is full.
         let progress = self.progress().and_then(|file| file.write_all_at(&[0; 8], 0).map(|()| file));
         let progress = progress.map_err(Error::at("write in", &self.folder))?;

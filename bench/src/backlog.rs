@@ -32,18 +32,18 @@ fn submit(stubs: &mut [Stub], jobs: std::ops::Range<usize>) -> f64 {
 }
 
 fn await_reads(cluster: &Cluster, controller: usize) {
-    let through = cluster.through(controller);
+    let through = cluster.cli_through(controller);
     eventually("it answers", || through.run(&format!("show {JOBS}")).status == Some(0));
 }
 
 pub fn measure() {
     // A log this short makes a controller that has been away need a snapshot.
-    let mut cluster = Cluster::tuned(3, "", "snapshot_entries = 10");
+    let mut cluster = Cluster::start_tuned(3, "", "snapshot_entries = 10");
     let (_fleet, leader) = (Fleet::join(&cluster, 16), cluster.leader());
     let (term, follower) = (requests::term(&cluster), (leader + 1) % 3);
     let as_user = |number| {
         let name = format!("user{number}");
-        cluster.person("user", &name);
+        cluster.cli_as("user", &name);
         requests::connect(&cluster, leader, &cluster.credentials("user", &name))
     };
     let mut stubs: Vec<_> = (0..USERS).map(as_user).collect();

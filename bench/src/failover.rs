@@ -90,10 +90,10 @@ pub fn measure() {
         let by_berth = fault.report("Berth", || {
             let leader = cluster.leader();
             // Like etcd's, it talks to a follower.
-            let client = client.aimed_at(&[cluster.address((leader + 1) % 3).parse().unwrap()]);
+            let client = client.with_controllers(&[cluster.address((leader + 1) % 3).parse().unwrap()]);
             block_on(book(&client));
             let time = fault.time(&mut cluster.controllers[leader], book(&client));
-            eventually("it has caught up", || cluster.through(leader).run("list").status == Some(0));
+            eventually("it has caught up", || cluster.cli_through(leader).run("list").status == Some(0));
             time
         });
         peers.iter().for_each(|(name, by_etcd)| report(&format!("  to {name}"), by_berth / by_etcd[at], "times"));

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use berth_harness::{Cluster, eventually};
 use berth_ledger::{NodeSpec, Span};
-use berth_proto::trust::{Key, Order, Signer};
+use berth_proto::trust::{CertificateSigner, CertificateSpec, PrivateKey};
 use berth_proto::v1::agents_client::AgentsClient;
 use berth_proto::{Address, Credentials, Identity, Role, heartbeat, v1};
 use tokio::sync::{mpsc, oneshot};
@@ -40,13 +40,17 @@ struct Tally {
 impl Fleet {
     /// Returns once all are connected.
     pub fn join(cluster: &Cluster, size: usize) -> Self {
-        let signer = Signer::new(&cluster.read("certs/ca.pem"), Key::from_pem(&cluster.read("certs/ca.key")).unwrap());
+        let signer = CertificateSigner::new(
+            &cluster.read("certs/ca.pem"),
+            PrivateKey::from_pem(&cluster.read("certs/ca.key")).unwrap(),
+        );
         let (signer, tally) = (signer.unwrap(), Arc::<Tally>::default());
         let controllers: Vec<Address> = cluster.addresses().iter().map(|address| address.parse().unwrap()).collect();
         let [ca, cert, key] = ["certs/ca.pem", "stand-in.pem", "stand-in.key"].map(|name| cluster.path(name));
         let agent = |spec: NodeSpec| {
-            let (own, holder) = (Key::generate(), Identity { role: Role::Agent, name: spec.name.to_string() });
-            fs::write(&cert, signer.sign(Order::new(holder, own.public(), Span::from_days(1))).unwrap()).unwrap();
+            let (own, holder) = (PrivateKey::generate(), Identity { role: Role::Agent, name: spec.name.to_string() });
+            fs::write(&cert, signer.sign(CertificateSpec::new(holder, own.public_key(), Span::from_days(1))).unwrap())
+                .unwrap();
             fs::write(&key, own.pem()).unwrap();
             let credentials = Credentials::load(&ca, &cert, &key).unwrap();
             Agent { spec, credentials, controllers: controllers.clone(), tally: tally.clone() }
@@ -97,39 +101,39 @@ struct Agent {
 
 impl Agent {
     async fn run(mut self) {
-        let mut search = heartbeat::Search::default();
+        let mut search = heartbeat::LeaderSearch::default();
         loop {
-            let (controller, mut pace) = (search.next(&self.controllers).await, heartbeat::Pace::default());
+            let (controller, mut pace) = (search.next(&self.controllers).await, heartbeat::HeartbeatTimer::default());
             let Err(status) = self.session(&controller, &mut pace).await;
             self.tally.connected.fetch_sub(pace.was_answered().into(), Ordering::Relaxed);
-            search.parted(controller, &status, &pace);
+            search.on_session_end(controller, &status, &pace);
         }
     }
 
     async fn session(
         &mut self,
         controller: &Address,
-        pace: &mut heartbeat::Pace,
+        pace: &mut heartbeat::HeartbeatTimer,
     ) -> Result<std::convert::Infallible, Status> {
         let (queue, queued) = mpsc::channel(1024);
         let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
         let inventory = Some(v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() });
         let _ = queue.try_send(v1::Heartbeat { inventory, report: Some(v1::Report::default()), ..self.heartbeat(1) });
-        let mut client = AgentsClient::new(self.credentials.unpinged_channel(controller));
-        let mut replies = pace.open(client.session(ReceiverStream::new(queued))).await?.into_inner();
+        let mut client = AgentsClient::new(self.credentials.channel_without_pings(controller));
+        let mut replies = pace.with_deadline(client.session(ReceiverStream::new(queued))).await?.into_inner();
         let mut sequence = 1;
         loop {
             tokio::select! {
                 biased;
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("ended"))?;
-                    if pace.hear(&reply) {
+                    if pace.on_reply(&reply) {
                         self.controllers = reply.controllers.iter().map(|address| address.parse().unwrap()).collect();
                         self.tally.connected.fetch_add(1, Ordering::Relaxed);
                         self.tally.sessions.fetch_add(1, Ordering::Relaxed);
                     }
                 }
-                due = pace.due() => {
+                due = pace.wait_until_due() => {
                     due?;
                     sequence += 1;
                     let _ = queue.try_send(self.heartbeat(sequence));

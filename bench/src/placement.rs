@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use berth_ledger::{
-    AllocationId, Gpus, Kind, Ledger, Limit, NodeRange, Phase, Resources, Span, Start, Time, UserName, Wish,
+    AllocationId, Gpus, Kind, Ledger, NodeRange, Phase, RequestSpec, Resources, Span, Start, Time, TimeLimit, UserName,
 };
-use berth_planner::{Draft, Inventory, Moment, Scheduler, Timers, Write};
+use berth_planner::{ClockSample, Inventory, LivenessTimeouts, Scheduler, SubmissionDraft, WriteContext};
 use fastrand::Rng;
 
 use crate::figures::{Samples, Target, judge, report};
@@ -25,7 +25,8 @@ struct Site {
 impl Site {
     /// Running work holds 90% of the GPUs, for up to a day more.
     fn busy(nodes: usize, bookings: usize) -> Self {
-        let scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(NOW), Timers::default(), 0);
+        let scheduler =
+            Scheduler::take_over(Ledger::default(), ClockSample::exact(NOW), LivenessTimeouts::default(), 0);
         let users = (0..200).map(|number| format!("user{number}").parse().unwrap()).collect();
         let mut site = Self { scheduler, users, random: Rng::with_seed(1) };
         let (file, write) =
@@ -44,9 +45,9 @@ impl Site {
         site
     }
 
-    fn write(&mut self) -> Write {
+    fn write(&mut self) -> WriteContext {
         let user = self.users[self.random.usize(..self.users.len())].clone();
-        Write { user, is_operator: true, key: new_key().parse().unwrap(), digest: 0 }
+        WriteContext { user, is_operator: true, key: new_key().parse().unwrap(), digest: 0 }
     }
 
     fn small(&mut self) -> u32 {
@@ -60,10 +61,10 @@ impl Site {
     fn place(&mut self, nodes: u32, gpus: u32, limit: Span, start: Start, now: bool) -> (AllocationId, Duration) {
         let gpus = Some(Gpus { per_node: Some(gpus), ..Default::default() });
         let resources = Resources { nodes: Some(NodeRange { min: nodes, max: nodes }), gpus, ..Default::default() };
-        let wish = Wish { resources, limit: Limit::Exactly(limit), start, ..Default::default() };
-        let (draft, write) = (Draft::new(Kind::StreamedJob, "job".parse().unwrap(), wish), self.write());
+        let wish = RequestSpec { resources, limit: TimeLimit::Exactly(limit), start, ..Default::default() };
+        let (draft, write) = (SubmissionDraft::new(Kind::StreamedJob, "job".parse().unwrap(), wish), self.write());
         let mut id = None;
-        let time = timed(|| id = self.scheduler.create(&write, draft).unwrap().allocation);
+        let time = timed(|| id = self.scheduler.submit(&write, draft).unwrap().allocation);
         self.scheduler.take_entries();
         let placed = self.scheduler.ledger().allocation(id.unwrap()).unwrap();
         assert!(matches!((&placed.phase, now), (Phase::Running(_), true) | (Phase::Booked(_), false)), "{placed:?}");

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use berth_harness::{Cluster, own_user, until};
+use berth_harness::{Cluster, current_user, wait_for};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::batch_create_response::result::Outcome;
 use berth_proto::v1::request::{Limit, Start};
@@ -18,7 +18,7 @@ pub const BOOK_EVERYTHING: &str = "[policy.bounds]\nbookings_per_user = 10000000
     gpu_hours_per_user = 1000000000\nhorizon_s = 31536000\n";
 
 pub fn operator(cluster: &Cluster) -> Credentials {
-    cluster.credentials("operator", &own_user())
+    cluster.credentials("operator", &current_user())
 }
 
 /// An open connection of its own.
@@ -81,7 +81,7 @@ pub async fn create_all(stub: &mut Stub, requests: Vec<v1::CreateRequest>) -> Ve
 
 /// The highest term, once every member answers.
 pub fn term(cluster: &Cluster) -> u64 {
-    until("every member answers", || {
+    wait_for("every member answers", || {
         let members = cluster.cli.json("cluster status --timeout 60")["members"].as_array()?.clone();
         members.iter().map(|member| member["term"].as_u64()).collect::<Option<Vec<_>>>()?.into_iter().max()
     })

@@ -170,14 +170,14 @@ pub struct Freshness {
 }
 
 fn why(text: &str) -> Result<String, String> {
-    let most = berth_proto::trust::MAX_WHY_BYTES;
+    let most = berth_proto::trust::MAX_REASON_BYTES;
     if text.len() > most { Err(format!("the limit is {most} bytes")) } else { Ok(text.to_owned()) }
 }
 
 /// A length of time, written as a job's limit is.
 pub fn span(text: &str) -> Result<berth_ledger::Span, String> {
     match berth_formats::time::parse_limit(text).map_err(|error| error.to_string())? {
-        berth_ledger::Limit::Exactly(span) => Ok(span),
+        berth_ledger::TimeLimit::Exactly(span) => Ok(span),
         _ => Err("give a length of time, such as 30m or 90d".into()),
     }
 }

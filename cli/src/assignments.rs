@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_formats::flags::{Export, assignment};
+use berth_formats::flags::{Export, split_assignment};
 
 use crate::failure::{Failure, Result};
 
@@ -14,7 +14,7 @@ pub fn take_from_command(command: &mut Vec<String>, export: &mut Export) -> Resu
 
 /// True of `TOKEN= secret`, where what looks like the program may be a value behind a stray space.
 pub fn end_with_empty_value(command: &[String]) -> bool {
-    command.iter().map_while(|word| assignment(word)).last().is_some_and(|(_, value)| value.is_empty())
+    command.iter().map_while(|word| split_assignment(word)).last().is_some_and(|(_, value)| value.is_empty())
 }
 
 /// A script may have a name such as `lr=0.1.sh`.
@@ -33,7 +33,7 @@ fn take(words: &mut Vec<String>, export: &mut Export, is_program: fn(&str) -> bo
 
 /// To Slurm's commands it would be the program, which they would miss only after the wait in the queue.
 pub fn refuse(words: &[String]) -> Result<()> {
-    match words.first().filter(|word| !is_file(word)).and_then(|word| assignment(word)) {
+    match words.first().filter(|word| !is_file(word)).and_then(|word| split_assignment(word)) {
         Some((name, _)) => Err(Failure::failed(format_args!(
             "{name}=... is not a program; put it at the very start of the line, where your shell passes it on"
         ))),

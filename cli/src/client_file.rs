@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use berth_proto::trust::{Source, socket};
+use berth_proto::trust::{CredentialSource, socket};
 use berth_proto::{Address, Credentials};
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,7 @@ pub struct Access {
 impl Access {
     /// None for a socket, which names the members afresh, or for someone with no home.
     pub fn known_members(&self) -> Option<KnownMembers> {
-        let is_file = matches!(self.credentials.source(), Source::Files { .. });
+        let is_file = matches!(self.credentials.source(), CredentialSource::Files { .. });
         KnownMembers::of_client_file(&self.found.path, &self.controllers).ok().filter(|_| is_file)
     }
 }
@@ -71,7 +71,7 @@ pub fn open(global: &Global) -> Result<Access> {
     let opened = open_found(find(global)?);
     // A job inherits its submitter's variable, and that file may be on a laptop.
     let is_inherited = std::env::var_os("BERTH_JOB_ID").is_some() && global.config.is_none() && !global.dev;
-    match files::path_variable(socket::VARIABLE).filter(|_| is_inherited && opened.is_err()) {
+    match files::path_variable(socket::SOCKET_VARIABLE).filter(|_| is_inherited && opened.is_err()) {
         Some(path) => open_found(Found { path, is_usual: true }).or(opened),
         None => opened,
     }
@@ -80,7 +80,7 @@ pub fn open(global: &Global) -> Result<Access> {
 fn open_found(found: Found) -> Result<Access> {
     if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
-        let opened = Credentials::open(Source::Socket { path: found.path.clone(), job });
+        let opened = Credentials::open(CredentialSource::Socket { path: found.path.clone(), job });
         let (credentials, controllers) = opened.map_err(Failure::failed)?;
         // A job gets its certificate from its own node.
         return Ok(Access { controllers, credentials, found: Found { is_usual: true, ..found } });
@@ -92,7 +92,7 @@ fn open_found(found: Found) -> Result<Access> {
 /// A client file, or else a socket that hands out certificates.
 pub fn find(global: &Global) -> Result<Found> {
     let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME));
-    let socket = files::path_variable(socket::VARIABLE).unwrap_or_else(|| USUAL_SOCKET.into());
+    let socket = files::path_variable(socket::SOCKET_VARIABLE).unwrap_or_else(|| USUAL_SOCKET.into());
     search(global, files::path_variable(VARIABLE), &Vec::from_iter(files.chain([socket])), dev::running_client_file)
 }
 

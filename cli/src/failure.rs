@@ -119,8 +119,8 @@ mod tests {
     #[test]
     fn each_answer_has_its_status_and_run_keeps_only_bad_usage() {
         for (error, plain, under_run) in [
-            (CallError::Refused(Reason::NeverFits.because("too large")), 1, 125),
-            (CallError::Refused(Reason::Malformed.because("no count")), 2, 2),
+            (CallError::Refused(Reason::NeverFits.status("too large")), 1, 125),
+            (CallError::Refused(Reason::Malformed.status("no count")), 2, 2),
             (CallError::Unanswered(vec![]), 3, 125),
         ] {
             let failure = Failure::from(error);

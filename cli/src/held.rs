@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{AllocationId, NodeSpec, Time, Window};
-use berth_planner::offline::{GpuRef, Held, HeldClaim, HeldShare};
+use berth_planner::offline::{ExistingAllocation, ExistingClaim, ExistingShare, GpuRef};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -49,7 +49,7 @@ struct Gpu {
     index: Option<u32>,
 }
 
-pub fn parse(text: &str) -> Result<Vec<Held>, String> {
+pub fn parse(text: &str) -> Result<Vec<ExistingAllocation>, String> {
     let allocations = match text.trim_start().starts_with('{') {
         true => serde_json::from_str(text).map(|one| vec![one]),
         false => serde_json::from_str(text),
@@ -81,20 +81,20 @@ fn check_kind(allocation: &Allocation) -> Result<(), String> {
 }
 
 /// One allocation, as it is printed. A newer controller's may be of any kind.
-pub fn from_json(allocation: serde_json::Value) -> Result<Held, String> {
+pub fn from_json(allocation: serde_json::Value) -> Result<ExistingAllocation, String> {
     held(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
 }
 
-fn held(allocation: Allocation) -> Result<Held, String> {
+fn held(allocation: Allocation) -> Result<ExistingAllocation, String> {
     let claim = |Claim { path, amount, exclusive }, usually| {
         let path = path.parse().map_err(|cause| format!("{cause}"))?;
-        Ok(HeldClaim { path, amount, exclusive: exclusive.unwrap_or(usually) })
+        Ok(ExistingClaim { path, amount, exclusive: exclusive.unwrap_or(usually) })
     };
     let pools = allocation.pools.into_iter().flatten().map(|pool| claim(pool, false));
     let whole = [allocation.groups, allocation.vertices].into_iter().flatten().flatten().map(|it| claim(it, true));
     let time = |at: Option<Timestamp>, open| at.map_or(open, |at| Time::from_millis(at.as_millisecond()));
     let window = Window { start: time(allocation.start, Time::MIN), end: time(allocation.end, Time::MAX) };
-    Ok(Held {
+    Ok(ExistingAllocation {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
         is_job: allocation.kind.as_ref().is_none_or(|kind| is_called(kind, "job")),
@@ -108,7 +108,7 @@ fn held(allocation: Allocation) -> Result<Held, String> {
     })
 }
 
-fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share) -> Result<HeldShare, String> {
+fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share) -> Result<ExistingShare, String> {
     let cores = [cores, specialized_cores].concat();
     let node = name.parse().map_err(|cause| format!("{cause}"))?;
     if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {
@@ -123,7 +123,7 @@ fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: S
         (None, None) => Err(format!("a GPU of {node} has neither \"uuid\" nor \"index\"")),
     };
     let gpus = gpus.into_iter().map(gpu).collect::<Result<_, _>>()?;
-    Ok(HeldShare { node, cores: cores.into_iter().collect(), gpus, memory_mib: memory_mib.unwrap_or(0) })
+    Ok(ExistingShare { node, cores: cores.into_iter().collect(), gpus, memory_mib: memory_mib.unwrap_or(0) })
 }
 
 #[cfg(test)]

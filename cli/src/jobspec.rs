@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_formats::flags::{Job, JobFlags};
+use berth_formats::flags::{JobFlags, ResolvedJob};
 use berth_formats::flux::jobspec::{self, Jobspec};
 use berth_formats::flux::query;
-use berth_ledger::{Constraint, Limit, MatchPolicy};
+use berth_ledger::{Constraint, MatchPolicy, TimeLimit};
 use berth_proto::v1;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -50,24 +50,24 @@ pub fn resolve(
     flags: &JobFlags,
     matching: &MatchFlags,
     now: &ZonedDateTime,
-) -> Result<(Job, Jobspec)> {
+) -> Result<(ResolvedJob, Jobspec)> {
     let spec = jobspec::parse(bytes).malformed(origin)?;
     spec.warnings.iter().for_each(|warning| terminal::warn(format_args!("{origin}: {warning}")));
     let mut nested = spec.nested.clone();
-    let required = matching.requires.iter().map(|text| query::requires(text).malformed("--requires"));
+    let required = matching.requires.iter().map(|text| query::parse_requires(text).malformed("--requires"));
     let mut constraints = required.chain(nested.constraint.take().map(Ok)).collect::<Result<Vec<_>>>()?;
     nested.constraint = if constraints.len() > 1 { Some(Constraint::All(constraints)) } else { constraints.pop() };
     nested.match_policy = matching.match_policy;
 
     let mut job = request::resolve(flags, now)?;
-    let resources = &mut job.wish.resources;
+    let resources = &mut job.spec.resources;
     resources.nested = Some(Arc::new(nested));
     if resources.partitions.is_empty() {
         resources.partitions.extend(spec.queue.clone());
     }
     resources.validate().malformed(format_args!("the flags beside {origin}"))?;
-    if job.wish.limit == Limit::Default {
-        job.wish.limit = spec.limit;
+    if job.spec.limit == TimeLimit::Default {
+        job.spec.limit = spec.limit;
     }
     job.name = job.name.or(spec.name.clone());
     job.name = request::name_after(&job, origin);
@@ -80,15 +80,15 @@ pub fn resolve_resources(
     flags: &JobFlags,
     matching: &MatchFlags,
     now: &ZonedDateTime,
-) -> Result<Job> {
+) -> Result<ResolvedJob> {
     let (job, spec) = resolve(file, flags, matching, now)?;
-    spec.obstacles.iter().for_each(|obstacle| terminal::warn(format_args!("{}: {obstacle}", file.0)));
+    spec.cannot_run_because.iter().for_each(|obstacle| terminal::warn(format_args!("{}: {obstacle}", file.0)));
     Ok(job)
 }
 
 /// Also gives the job the jobspec's folder and files, where no flag names others.
-pub fn work(session: &Session, job: &mut Job, spec: Jobspec) -> Result<v1::Work> {
-    let Jobspec { commands, directory, environment, stdout, stderr, obstacles, .. } = spec;
+pub fn work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v1::Work> {
+    let Jobspec { commands, directory, environment, stdout, stderr, cannot_run_because: obstacles, .. } = spec;
     if !obstacles.is_empty() {
         return Err(Failure::failed(obstacles.join("; ")));
     }

@@ -13,7 +13,7 @@ pub struct KnownMembers(PathBuf);
 impl KnownMembers {
     /// The client file itself may be shared, read-only or managed by a tool. Editing its list starts afresh.
     pub fn of_client_file(path: &Path, named: &[Address]) -> Result<Self> {
-        let key = format!("{}\n{}", files::absolute(path)?.display(), convert::texts(named).join(","));
+        let key = format!("{}\n{}", files::absolute(path)?.display(), convert::to_strings(named).join(","));
         Ok(Self(files::state_folder()?.join("members").join(&trust::digest(key.as_bytes())[..32])))
     }
 

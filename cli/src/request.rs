@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::Path;
 
-use berth_formats::flags::{Job, JobFlags};
+use berth_formats::flags::{JobFlags, ResolvedJob};
 use berth_formats::script::{self, Script};
 use berth_ledger::JobName;
 use berth_proto::v1;
@@ -19,16 +19,16 @@ use crate::{client_file, files, terminal};
 const VOLATILE_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
 
 /// Prints the flags' warnings.
-pub fn resolve(flags: &JobFlags, now: &ZonedDateTime) -> Result<Job> {
+pub fn resolve(flags: &JobFlags, now: &ZonedDateTime) -> Result<ResolvedJob> {
     resolve_over(flags.clone(), JobFlags::default(), now)
 }
 
 /// The command line's flags over a script's. Generated scripts ask for 0 GPUs; typed, that is a slip.
-pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> Result<Job> {
-    if let Some(flag) = flags.zero_gpus() {
+pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> Result<ResolvedJob> {
+    if let Some(flag) = flags.zero_gpu_flag() {
         return Err(Failure::usage(format_args!("{flag} asks for 0 GPUs; give at least 1, or leave it out for none")));
     }
-    let job = flags.over(script).resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    let job = flags.overriding(script).resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
     job.warnings.iter().for_each(terminal::warn);
     Ok(job)
 }
@@ -47,7 +47,7 @@ pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
     }
 }
 
-pub fn ignore_log_flags(job: &Job, why: &str) {
+pub fn ignore_log_flags(job: &ResolvedJob, why: &str) {
     let has_mode = job.append || job.truncate;
     ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)], why);
     ignore([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
@@ -57,13 +57,13 @@ pub fn ignore_log_flags(job: &Job, why: &str) {
 ///
 /// Everybody sees the name. A word that is neither a file nor spelled like a program may be an assignment, a URL or a
 /// whole command line, and so may hold a secret: it gives no name.
-pub fn name_after(job: &Job, path: &str) -> Option<JobName> {
+pub fn name_after(job: &ResolvedJob, path: &str) -> Option<JobName> {
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._+-".contains(c));
     let path = Some(Path::new(path)).filter(|path| is_plain || path.is_file());
     job.name.clone().or_else(|| path?.file_name()?.to_str()?.parse().ok())
 }
 
-pub fn work(session: &Session, job: &Job, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
+pub fn work(session: &Session, job: &ResolvedJob, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
     let directory = match &job.directory {
         Some(directory) => files::absolute(Path::new(directory))?,
         None => std::env::current_dir().context("cannot find the working directory")?,

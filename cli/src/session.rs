@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_ledger::RequestKey;
 use berth_proto::refusal::Reason;
 use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::{Address, CallError, Client, Credentials, Identity, members_in, v1};
+use berth_proto::{Address, CallError, Client, Credentials, Identity, members_from_metadata, v1};
 use clap::Args;
 use tonic::Status;
 
@@ -72,10 +72,10 @@ impl Session {
         let access = client_file::open(global)?;
         let known = access.known_members();
         let Access { controllers, credentials, found } = access;
-        let client = Client::new(&controllers, &credentials, global.timeout).because(global.why.as_deref());
+        let client = Client::new(&controllers, &credentials, global.timeout).with_reason(global.why.as_deref());
         let members = known.as_ref().map(KnownMembers::load).unwrap_or_default();
         let is_remembered = !members.is_empty();
-        let client = client.following(members, move |members| {
+        let client = client.following_members(members, move |members| {
             let mut named = controllers.iter();
             let is_as_named = members.len() == named.len() && named.all(|address| members.contains(address));
             if let Some(known) = known.as_ref().filter(|_| is_remembered || !is_as_named) {
@@ -98,8 +98,8 @@ impl Session {
 pub async fn probe(credentials: &Credentials, controller: &Address, timeout: Duration) -> Result<Vec<Address>, Status> {
     let mut stub = ClusterClient::new(credentials.channel(controller));
     match tokio::time::timeout(timeout, stub.status(v1::StatusRequest {})).await {
-        Ok(Ok(answer)) => Ok(members_in(answer.metadata())),
-        Ok(Err(status)) if Reason::NotAllowed.matches(&status) => Ok(members_in(status.metadata())),
+        Ok(Ok(answer)) => Ok(members_from_metadata(answer.metadata())),
+        Ok(Err(status)) if Reason::NotAllowed.matches(&status) => Ok(members_from_metadata(status.metadata())),
         Ok(Err(status)) => Err(status),
         Err(_) => Err(Status::deadline_exceeded("no reply")),
     }
@@ -172,14 +172,14 @@ pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, C
 
 #[cfg(test)]
 mod tests {
-    use berth_ledger::{Limit, Start, Time, Wish};
+    use berth_ledger::{RequestSpec, Start, Time, TimeLimit};
 
     use super::*;
 
     #[test]
     fn an_unknown_outcome_gives_the_key_and_the_times_to_retry_with() {
-        let (start, limit) = (Start::At(Time::from_millis(1500)), Limit::Until(Time::from_millis(60_000)));
-        let flags = time_flags(&(&Wish { start, limit, ..Wish::default() }).into());
+        let (start, limit) = (Start::At(Time::from_millis(1500)), TimeLimit::Until(Time::from_millis(60_000)));
+        let flags = time_flags(&(&RequestSpec { start, limit, ..RequestSpec::default() }).into());
         assert_eq!(flags, " --at 1970-01-01T00:00:01.5Z --until 1970-01-01T00:01:00Z");
 
         let failure = write_failure(CallError::Unanswered(vec![]), "k1");

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_formats::time::parse_time;
-use berth_ledger::{Condition, Graph, Node, NodeSpec, Policy, Span, Time, Window};
-use berth_planner::offline::{self, Held, Snapshot};
+use berth_ledger::{Graph, Node, NodeCondition, NodeSpec, Policy, Span, Time, Window};
+use berth_planner::offline::{self, ExistingAllocation, Snapshot};
 use berth_proto::convert::required;
 use berth_proto::{Client, v1};
 use clap::Args;
@@ -45,7 +45,7 @@ impl Source {
             return Ok((of_cluster(client, live_holds(client, stale, now).await?, stale).await?, now));
         };
         let (fleet, held) = (files::read_fleet(path)?, read_held(self.held.as_deref())?);
-        let nodes = offline::first_joined(fleet.nodes(), &fleet.graph);
+        let nodes = offline::as_newly_joined(fleet.nodes(), &fleet.graph);
         let snapshot = Snapshot::new(nodes, fleet.graph.clone(), fleet.offline_policy(), held);
         Ok((snapshot.map_err(|error| Failure::refusal(error.is_malformed(), error))?, now))
     }
@@ -58,13 +58,13 @@ pub fn pretend_now(text: Option<&str>) -> Result<ZonedDateTime> {
     Ok(instant.malformed("--now")?.to_zoned_datetime(real.time_zone().clone()))
 }
 
-pub fn read_held(path: Option<&Path>) -> Result<Vec<Held>> {
+pub fn read_held(path: Option<&Path>) -> Result<Vec<ExistingAllocation>> {
     let Some(path) = path else { return Ok(Vec::new()) };
     held::parse(&files::read_text(path, FLEET_MIB)?).malformed(path.display())
 }
 
 /// An allocation's state says whether it holds its devices now, whatever this machine's clock says.
-async fn live_holds(client: &Client, stale: bool, now: Time) -> Result<Vec<Held>> {
+async fn live_holds(client: &Client, stale: bool, now: Time) -> Result<Vec<ExistingAllocation>> {
     let later = Window { start: now + Span::from_secs(1), end: Time::MAX };
     let hold = |allocation: &v1::Allocation| {
         let window = (allocation.state() == v1::State::Booked).then_some(later);
@@ -73,12 +73,12 @@ async fn live_holds(client: &Client, stale: bool, now: Time) -> Result<Vec<Held>
         let mut held = held::from_json(json).context(ANSWER)?;
         // A rack held whole there is only the reservation's part of it, and its pools are the reservation's.
         held.claims.retain(|_| !is_inside_reservation);
-        Ok(Held { window, is_job: false, ..held })
+        Ok(ExistingAllocation { window, is_job: false, ..held })
     };
     session::list(client, v1::ListRequest { stale, ..Default::default() }).await?.allocations.iter().map(hold).collect()
 }
 
-pub async fn of_cluster(client: &Client, mut held: Vec<Held>, stale: bool) -> Result<Snapshot> {
+pub async fn of_cluster(client: &Client, mut held: Vec<ExistingAllocation>, stale: bool) -> Result<Snapshot> {
     let (graph, nodes) = (graph(client, stale).await?, nodes(client, stale).await?);
     let names = std::collections::BTreeSet::from_iter(nodes.iter().map(|node| &node.spec.name));
     held.iter_mut().for_each(|held| held.shares.retain(|share| names.contains(&share.node)));
@@ -96,7 +96,7 @@ pub async fn nodes(client: &Client, stale: bool) -> Result<Vec<Node>> {
         let spec = required("hardware", node.hardware).and_then(NodeSpec::try_from).context(ANSWER)?;
         let faulty = spec.gpus.iter().zip(node.gpus).filter(|(_, status)| !status.fault.is_empty());
         let gpu_drains = faulty.map(|(gpu, status)| (gpu.uuid.clone(), status.fault)).collect();
-        Ok(Node { spec, condition: Condition { drain, gpu_drains, ..Condition::default() } })
+        Ok(Node { spec, condition: NodeCondition { drain, gpu_drains, ..NodeCondition::default() } })
     };
     session::list_nodes(client, stale).await?.into_iter().map(node).collect()
 }

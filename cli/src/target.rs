@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_ledger::Target;
+use berth_ledger::DependencyTarget;
 use berth_proto::{Client, v1};
 
 use crate::failure::{Failure, Result};
@@ -14,15 +14,19 @@ pub use berth_formats::flags::parse_target as parse;
 const POLL: Duration = Duration::from_millis(500);
 
 /// For a task that has not left its array, it is the array with that task's index.
-pub async fn get(client: &Client, Target { id, index }: Target, stale: bool) -> Result<v1::Allocation> {
+pub async fn get(
+    client: &Client,
+    DependencyTarget { id, index }: DependencyTarget,
+    stale: bool,
+) -> Result<v1::Allocation> {
     Ok(call!(client.allocations.get(v1::GetRequest { id: id.0, stale, array_index: index }))?)
 }
 
-fn is_still_in_array(target: Target, found: &v1::Allocation) -> bool {
+fn is_still_in_array(target: DependencyTarget, found: &v1::Allocation) -> bool {
     target.index.is_some() && found.id == target.id.0
 }
 
-pub async fn id(client: &Client, target: Target) -> Result<u64> {
+pub async fn id(client: &Client, target: DependencyTarget) -> Result<u64> {
     let Some(index) = target.index else { return Ok(target.id.0) };
     match get(client, target, false).await? {
         found if is_still_in_array(target, &found) => Err(Failure::failed(format_args!(
@@ -34,7 +38,7 @@ pub async fn id(client: &Client, target: Target) -> Result<u64> {
 }
 
 /// Waits for a task to get an id of its own, or for its array to end without it.
-pub async fn once_apart(client: &Client, target: Target) -> Result<v1::Allocation> {
+pub async fn once_apart(client: &Client, target: DependencyTarget) -> Result<v1::Allocation> {
     loop {
         let found = get(client, target, false).await?;
         if !is_still_in_array(target, &found) || has_ended(&found) {

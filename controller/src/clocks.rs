@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use berth_ledger::{ClockCount, ClockState, Header, Span, Time};
-use berth_planner::{ClockReading, Moment};
+use berth_ledger::{ClockCount, ClockState, LedgerHeader, Span, Time};
+use berth_planner::{ClockReading, ClockSample};
 use berth_proto::boot_record::{self, BootRecord};
 use nix::libc;
 
@@ -14,7 +14,7 @@ use crate::leader::DeskClock;
 use crate::schema::peer::Identity;
 
 /// A peer's reading counts for this long.
-const READING_LIFE: Span = Span::from_secs(5);
+const READING_TTL: Span = Span::from_secs(5);
 /// The longest gap that the wall clocks alone vouch for, once, in a folder that has never had a boot record.
 const MAX_UPGRADE_GAP: Span = Span::from_secs(15 * 60);
 
@@ -67,7 +67,7 @@ impl PeerClocks {
     }
 
     /// A folder of format 1 has no boot record, so the pause of its upgrade would otherwise end in a dispute.
-    pub fn vouch_for_upgrade(&self, header: &Header) {
+    pub fn vouch_for_upgrade(&self, header: &LedgerHeader) {
         let is_upgrade = self.own.is_first() && self.own.count().is_none() && !header.restored;
         let has_others = self.members.lock().expect("no panic under this lock").values().any(|it| it.0.count.is_some());
         let is_brief = (header.time..=header.time + MAX_UPGRADE_GAP).contains(&utc());
@@ -76,22 +76,23 @@ impl PeerClocks {
         }
     }
 
-    fn aged(&self, member: u64) -> Option<ClockReading> {
+    fn current_reading(&self, member: u64) -> Option<ClockReading> {
         let (reading, at) = *self.members.lock().expect("no panic under this lock").get(&member)?;
-        let age = Some(monotonic().since(at)).filter(|&age| age < READING_LIFE)?;
+        let age = Some(monotonic().since(at)).filter(|&age| age < READING_TTL)?;
         Some(ClockReading { utc: reading.utc + age, count: reading.count.map(|count| count.after(age)), ..reading })
     }
 
     /// What a peer's clock reads now, if it has been heard lately.
     pub fn reading(&self, member: u64) -> Option<Time> {
-        Some(self.aged(member)?.utc)
+        Some(self.current_reading(member)?.utc)
     }
 
     /// `None` until a majority of the voters' clocks are known.
-    pub fn moment(&self, own: u64, voters: &[u64]) -> Option<Moment> {
+    pub fn moment(&self, own: u64, voters: &[u64]) -> Option<ClockSample> {
         let here = || ClockReading { utc: utc(), synchronised: is_synchronised(), count: self.own.count() };
-        let readings = voters.iter().filter_map(|&member| if member == own { Some(here()) } else { self.aged(member) });
+        let readings =
+            voters.iter().filter_map(|&member| if member == own { Some(here()) } else { self.current_reading(member) });
         let readings = Vec::from_iter(readings);
-        Moment::of(monotonic(), &readings, voters.len())
+        ClockSample::of(monotonic(), &readings, voters.len())
     }
 }

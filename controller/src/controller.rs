@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_planner::Moment;
+use berth_planner::ClockSample;
 use berth_proto::refusal::Reason;
 use berth_proto::v1::member::Trouble;
 use futures::StreamExt;
@@ -18,16 +18,16 @@ use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::clocks::{self, PeerClocks};
-use crate::integrity::{Integrity, Message};
+use crate::integrity::{Integrity, MessageKind};
 use crate::leader::Leadership;
 use crate::raft::{ElectionPause, Membership, Peers, Raft};
-use crate::read_rounds::ReadRounds;
+use crate::read_rounds::ReadIndexBatcher;
 use crate::schema::peer::Identity;
-use crate::store::{Committed, RebuildCause, Replica, View};
+use crate::store::{Committed, RebuildCause, Replica, TablesView};
 use crate::tuning::Tuning;
 
 /// How long a read waits for a quorum before it says that there is none.
-pub const READ_PATIENCE: Duration = Duration::from_millis(1500);
+pub const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Controller {
     pub id: u64,
@@ -45,8 +45,8 @@ pub struct Controller {
     /// The last leader heard leaves it out. Its own copy of the membership never will.
     pub removed: AtomicBool,
     /// Held by the one who edits the registry.
-    pub editing: tokio::sync::Mutex<()>,
-    pub read_rounds: ReadRounds,
+    pub registry_lock: tokio::sync::Mutex<()>,
+    pub read_batcher: ReadIndexBatcher,
     /// Its folder is to be rebuilt, which takes a new start.
     pub restart: Notify,
 }
@@ -80,7 +80,7 @@ impl Controller {
 
     /// A leader that is cut off still calls itself one, so its followers' answers are what counts.
     pub fn leads_a_majority(&self) -> bool {
-        let patience = self.tuning.quorum_patience();
+        let patience = self.tuning.quorum_timeout();
         let Some(leader) = self.raft.as_leader().ok().filter(|_| !self.integrity.has_withdrawn()) else { return false };
         leader.last_quorum_acked().is_some_and(|at| at.elapsed() < patience)
             || self.membership().voter_ids().eq([self.id])
@@ -89,10 +89,10 @@ impl Controller {
     /// Whether a majority of the voters hear from it, and cannot dial it. Neither can clients, then.
     pub fn is_undialable(&self) -> bool {
         let membership = self.membership();
-        self.integrity.dialling.complaints(membership.voter_ids()) * 2 > membership.voter_ids().count()
+        self.integrity.reachability.count_unable_to_dial_us(membership.voter_ids()) * 2 > membership.voter_ids().count()
     }
 
-    pub fn moment(&self) -> Option<Moment> {
+    pub fn agreed_time(&self) -> Option<ClockSample> {
         let voters: Vec<_> = self.raft.server_metrics().borrow_watched().membership_config.voter_ids().collect();
         self.clocks.moment(self.id, &voters)
     }
@@ -106,9 +106,9 @@ impl Controller {
             return unfit;
         }
         match self.address_of(self.id) {
-            _ if self.is_removed() => Reason::NotInitialised.because("this controller has been removed from its group"),
-            None => Reason::NotInitialised.because("this controller is in no group; `berth cluster init` forms one"),
-            Some(_) => Reason::NoQuorum.because("no leader: an election is under way, or a majority is out of reach"),
+            _ if self.is_removed() => Reason::NotInitialised.status("this controller has been removed from its group"),
+            None => Reason::NotInitialised.status("this controller is in no group; `berth cluster init` forms one"),
+            Some(_) => Reason::NoQuorum.status("no leader: an election is under way, or a majority is out of reach"),
         }
     }
 
@@ -138,7 +138,7 @@ impl Controller {
             leaders.into_iter().for_each(|checksum| self.integrity.check_against(checksum));
             self.integrity.await_fit().await
         };
-        timeout(READ_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.no_leader()))
+        timeout(READ_TIMEOUT, wait).await.unwrap_or_else(|_| Err(self.no_leader()))
     }
 
     /// Awaits a call to the leader, giving up as soon as another is known: a frozen one would never answer.
@@ -152,11 +152,11 @@ impl Controller {
             async { while self.other_leader().as_ref() == Some(leader) && metrics.changed().await.is_ok() {} };
         tokio::select! {
             result = call => result.map_err(|status| match std::error::Error::source(&status) {
-                Some(_) => Reason::NoQuorum.because(format!("no leader: the last one, {}, is out of reach", leader.address)),
+                Some(_) => Reason::NoQuorum.status(format!("no leader: the last one, {}, is out of reach", leader.address)),
                 // This controller's certificate, and not its caller's, who should ask another.
-                None if Reason::BadCertificate.matches(&status) => Reason::NotInitialised.because(status.message()),
+                None if Reason::BadCertificate.matches(&status) => Reason::NotInitialised.status(status.message()),
                 None if Reason::NoQuorum.matches(&status) => {
-                    Reason::NoQuorum.because(format!("its leader, {}, says: {}", leader.address, status.message()))
+                    Reason::NoQuorum.status(format!("its leader, {}, says: {}", leader.address, status.message()))
                 }
                 None => status,
             }),
@@ -167,7 +167,7 @@ impl Controller {
     /// Reads the committed state, off the async workers.
     pub async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Committed, &View) -> io::Result<T> + Send + 'static,
+        read: impl FnOnce(&Committed, &TablesView) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         let replica = self.replica.clone();
         blocking(move || replica.read(read)).await
@@ -210,7 +210,7 @@ impl Controller {
     pub async fn identify(&self, expected: u64, address: &str) -> Result<Identity, String> {
         let identity = self.peers.identify(address, self.integrity.header(expected)).await?;
         // Whoever answers is worth hearing, even if its messages would be refused.
-        let _ = self.integrity.accept(&identity.header.unwrap_or_default(), Message::Answer);
+        let _ = self.integrity.accept(&identity.header.unwrap_or_default(), MessageKind::Answer);
         Ok(identity)
     }
 
@@ -245,11 +245,11 @@ impl Controller {
     }
 
     /// Keeps the peers' clock readings fresh, and the connections that an election will need open.
-    pub async fn keep_polling(self: Arc<Self>) {
+    pub async fn keep_polling_members(self: Arc<Self>) {
         loop {
             let unanswered =
                 self.poll_members().filter_map(async |(member, answer)| answer.is_none().then_some(member));
-            self.integrity.dialling.note_poll(unanswered.collect().await);
+            self.integrity.reachability.note_poll(unanswered.collect().await);
             self.peers.forget_finished_redirects(&self.membership());
             let integrity = self.integrity.clone();
             // A store that cannot be written stops Raft, which says why.

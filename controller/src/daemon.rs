@@ -13,10 +13,10 @@ use tokio::task::JoinSet;
 
 use crate::controller::Controller;
 use crate::integrity::Integrity;
-use crate::limits::COSTLY_CALLS_AT_ONCE;
-use crate::raft::{Hush, Network, Peers, Raft, purge};
-use crate::store::{Checked, FORMAT, OpenError};
-use crate::{Deliver, Limits, Tuning, leader, metrics, notices, renewal, service, upgrade, vigil};
+use crate::limits::MAX_COSTLY_CALLS;
+use crate::raft::{CheckQuorum, Network, Peers, Raft, purge};
+use crate::store::{CheckedFolder, FORMAT, OpenError};
+use crate::{Limits, NoticeHandler, Tuning, leader, metrics, notices, renewal, service, upgrade, vigil};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -26,12 +26,12 @@ pub struct Settings {
     pub metrics_listen: Option<SocketAddr>,
     pub credentials: Credentials,
     pub tuning: Tuning,
-    pub notify: Option<Deliver>,
+    pub notify: Option<NoticeHandler>,
     pub limits: Limits,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum ControllerError {
     #[error("{0}")]
     BadTuning(String),
     #[error(transparent)]
@@ -41,7 +41,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] OpenError),
     #[error(transparent)]
-    Metrics(berth_proto::metrics::CannotServe),
+    Metrics(berth_proto::metrics::MetricsError),
     #[error("{part} stopped: {cause}")]
     Stopped { part: &'static str, cause: String },
 }
@@ -54,38 +54,38 @@ pub enum Exit {
     Restart,
 }
 
-fn stopped(part: &'static str, cause: impl ToString) -> Error {
-    Error::Stopped { part, cause: cause.to_string() }
+fn stopped(part: &'static str, cause: impl ToString) -> ControllerError {
+    ControllerError::Stopped { part, cause: cause.to_string() }
 }
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
 ///
 /// It calls `pulse` once it serves, and then every few seconds while none of its parts hangs.
-pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<Exit, Error> {
+pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<Exit, ControllerError> {
     let Settings { data, listen, metrics_listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
-    tuning.validate().and(limits.validate()).map_err(Error::BadTuning)?;
-    let config = tuning.raft().validate().map_err(|error| Error::BadTuning(error.to_string()))?;
+    tuning.validate().and(limits.validate()).map_err(ControllerError::BadTuning)?;
+    let config = tuning.raft_config().validate().map_err(|error| ControllerError::BadTuning(error.to_string()))?;
     // Every agent has a connection.
     let files = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
-    files.map_err(|cause| Error::Listen { address: listen, cause: cause.into() })?;
-    let listener = bind(listen).map_err(|cause| Error::Listen { address: listen, cause })?;
-    let (folder, peers) = (Checked::new(&data)?, Arc::new(Peers::new(credentials)));
+    files.map_err(|cause| ControllerError::Listen { address: listen, cause: cause.into() })?;
+    let listener = bind(listen).map_err(|cause| ControllerError::Listen { address: listen, cause })?;
+    let (folder, peers) = (CheckedFolder::new(&data)?, Arc::new(Peers::new(credentials)));
     let (id, mut shutdown) = (folder.identity().member, std::pin::pin!(shutdown));
     if folder.identity().format < FORMAT {
         tokio::select! {
             biased;
             () = upgrade::await_majority(id, &folder.membership, &peers, &listener) => {}
             never = peers.credentials().keep_reloading() => match never {},
-            never = berth_proto::watchdog::keep_pulsing(pulse, || async { true }) => match never {},
+            never = berth_proto::watchdog::ping_while_healthy(pulse, || async { true }) => match never {},
             () = &mut shutdown => return Ok(Exit::Shutdown),
         }
     }
     let (log, machine) = folder.open()?;
 
-    let (replica, hush, election_pause) = (machine.0.clone(), Hush::default(), log.election_pause.clone());
+    let (replica, hush, election_pause) = (machine.0.clone(), CheckQuorum::default(), log.election_pause.clone());
     let integrity = Arc::new(Integrity::new(replica.clone()).map_err(|cause| stopped("the store", cause))?);
-    let network = Network { peers: peers.clone(), integrity: integrity.clone(), hush: hush.clone() };
+    let network = Network { peers: peers.clone(), integrity: integrity.clone(), check_quorum: hush.clone() };
     let raft = Raft::new(id, Arc::new(config), network, log, machine).await;
     let raft = raft.map_err(|cause| stopped("Raft", cause))?;
     // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
@@ -103,8 +103,8 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         leadership,
         in_touch,
         removed: false.into(),
-        editing: Default::default(),
-        read_rounds: Default::default(),
+        registry_lock: Default::default(),
+        read_batcher: Default::default(),
         restart: Default::default(),
     });
     match controller.address_of(id) {
@@ -112,17 +112,17 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         None => tracing::info!("controller {id} listens on {listen}, and waits for `berth cluster init` or `add`"),
     }
 
-    let people = people_threads().map_err(|cause| stopped("the gRPC server", cause))?;
+    let people = client_runtime().map_err(|cause| stopped("the gRPC server", cause))?;
     let mut tasks = JoinSet::new();
     tasks.spawn(notices::follow(controller.clone(), notify));
-    tasks.spawn(controller.clone().keep_asking_for_reads());
+    tasks.spawn(controller.clone().keep_fetching_read_indexes());
     tasks.spawn(controller.clone().keep_comparing());
     tasks.spawn(renewal::keep_renewing(controller.clone()));
     tasks.spawn(leader::keep_leading(controller.clone()));
-    tasks.spawn(controller.clone().keep_polling());
-    tasks.spawn(vigil::keep_vigil(controller.clone()));
+    tasks.spawn(controller.clone().keep_polling_members());
+    tasks.spawn(vigil::keep_probing_leader(controller.clone()));
     tasks.spawn(controller.election_pause.clone().keep_applying(controller.raft.clone()));
-    tasks.spawn(hush.keep_deciding(controller.raft.clone(), controller.tuning.quorum_patience()));
+    tasks.spawn(hush.keep_checking(controller.raft.clone(), controller.tuning.quorum_timeout()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
     let serve_until_told = async {
         shutdown.await;
@@ -139,10 +139,10 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
         error = service::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
-        error = serve_metrics => Err(Error::Metrics(error)),
+        error = serve_metrics => Err(ControllerError::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
-        never = berth_proto::watchdog::keep_pulsing(pulse, is_sound) => match never {},
+        never = berth_proto::watchdog::ping_while_healthy(pulse, is_sound) => match never {},
         () = serve_until_told => Ok(Exit::Shutdown),
         () = controller.restart.notified() => Ok(Exit::Restart),
     };
@@ -155,8 +155,8 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
 }
 
 /// Few of them read the store at once, or they would take the cores from Raft's.
-fn people_threads() -> std::io::Result<tokio::runtime::Runtime> {
-    let readers = 2 * std::thread::available_parallelism()?.get() + COSTLY_CALLS_AT_ONCE;
+fn client_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    let readers = 2 * std::thread::available_parallelism()?.get() + MAX_COSTLY_CALLS;
     tokio::runtime::Builder::new_multi_thread().thread_name("people").max_blocking_threads(readers).enable_all().build()
 }
 

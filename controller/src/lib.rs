@@ -20,9 +20,9 @@ mod tuning;
 mod upgrade;
 mod vigil;
 
-pub use daemon::{Error, Exit, Settings, run};
+pub use daemon::{ControllerError, Exit, Settings, run};
 pub use limits::Limits;
-pub use notices::{Deliver, Event, Notice};
+pub use notices::{Notice, NoticeEvent, NoticeHandler};
 pub use store::OpenError;
 pub use tuning::Tuning;
 

@@ -11,9 +11,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tonic::Status;
 
 /// One user's further batches, listings and audits wait their turn, so that only so many stand ahead of another's call.
-pub const COSTLY_CALLS_AT_ONCE: usize = 4;
+pub const MAX_COSTLY_CALLS: usize = 4;
 /// Of all users together. More would be no faster, and each takes megabytes until it is answered.
-const BATCHES_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_BATCHES: usize = 4;
 
 #[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -69,7 +69,7 @@ pub struct Allowance {
     calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    turns: Arc<Semaphore>,
+    costly_calls: Arc<Semaphore>,
 }
 
 impl Allowance {
@@ -77,34 +77,34 @@ impl Allowance {
         let [calls, streams, connections] = [limits.open_calls, limits.open_streams, limits.connections]
             .map(|count| Arc::new(Semaphore::new(count as usize)));
         let bucket = Mutex::new((limits.requests_per_s.into(), Instant::now()));
-        let turns = Arc::new(Semaphore::new(COSTLY_CALLS_AT_ONCE));
-        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, turns }
+        let turns = Arc::new(Semaphore::new(MAX_COSTLY_CALLS));
+        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, costly_calls: turns }
     }
 
-    fn over(&self, key: &'static str, most: u32, what: &str) -> Status {
+    fn over_limit(&self, key: &'static str, most: u32, what: &str) -> Status {
         let message = format!("{} may have {most} {what} at one controller (limits.{key}); try again later", self.who);
-        Reason::OverLimit.with_facts(message, [("limit", key.to_owned())])
+        Reason::OverLimit.status_with_metadata(message, [("limit", key.to_owned())])
     }
 
-    pub fn connect(&self) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn admit_connection(&self) -> Result<OwnedSemaphorePermit, Status> {
         let place = self.connections.clone().try_acquire_owned();
-        place.map_err(|_| self.over("connections", self.limits.connections, "connections"))
+        place.map_err(|_| self.over_limit("connections", self.limits.connections, "connections"))
     }
 
-    pub fn call(&self, streams: bool) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn admit_call(&self, streams: bool) -> Result<OwnedSemaphorePermit, Status> {
         let (rate, mut bucket) =
             (f64::from(self.limits.requests_per_s), self.bucket.lock().expect("no panic under this lock"));
         let now = Instant::now();
         *bucket = (rate.min(bucket.0 + now.duration_since(bucket.1).as_secs_f64() * rate), now);
         if bucket.0 < 1.0 {
-            return Err(self.over("requests_per_s", self.limits.requests_per_s, "requests a second"));
+            return Err(self.over_limit("requests_per_s", self.limits.requests_per_s, "requests a second"));
         }
         bucket.0 -= 1.0;
         let (places, key, most, what) = match streams {
             true => (&self.streams, "open_streams", self.limits.open_streams, "streams open"),
             false => (&self.calls, "open_calls", self.limits.open_calls, "calls open"),
         };
-        places.clone().try_acquire_owned().map_err(|_| self.over(key, most, what))
+        places.clone().try_acquire_owned().map_err(|_| self.over_limit(key, most, what))
     }
 }
 
@@ -117,7 +117,7 @@ pub struct Allowances {
 
 impl Allowances {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, by_user: Mutex::default(), batches: Semaphore::new(BATCHES_AT_ONCE) }
+        Self { limits, by_user: Mutex::default(), batches: Semaphore::new(MAX_CONCURRENT_BATCHES) }
     }
 
     pub fn of(&self, who: &str) -> Arc<Allowance> {
@@ -126,11 +126,11 @@ impl Allowances {
     }
 
     /// To be held through a costly call.
-    pub async fn turn(&self, user: &UserName) -> OwnedSemaphorePermit {
-        self.of(user.as_str()).turns.clone().acquire_owned().await.expect("it is never closed")
+    pub async fn costly_call_permit(&self, user: &UserName) -> OwnedSemaphorePermit {
+        self.of(user.as_str()).costly_calls.clone().acquire_owned().await.expect("it is never closed")
     }
 
-    pub async fn turn_for_batch(&self, user: &UserName) -> (OwnedSemaphorePermit, SemaphorePermit<'_>) {
-        (self.turn(user).await, self.batches.acquire().await.expect("it is never closed"))
+    pub async fn batch_permit(&self, user: &UserName) -> (OwnedSemaphorePermit, SemaphorePermit<'_>) {
+        (self.costly_call_permit(user).await, self.batches.acquire().await.expect("it is never closed"))
     }
 }

@@ -20,25 +20,25 @@ use crate::leader::Leadership;
 use crate::raft::Proposal;
 use crate::service::describe;
 use crate::state::notices;
-pub use crate::state::notices::Event;
+pub use crate::state::notices::NoticeEvent;
 
-const CHANGES_AT_A_TIME: usize = 256;
+const CHANGES_PER_READ: usize = 256;
 /// Notices that were given in less than this before a failover are given again.
-const RECORD_EVERY: Duration = Duration::from_millis(250);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const RECORD_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Notice {
-    pub event: Event,
+    pub event: NoticeEvent,
     /// As in `Allocations.Watch`. A notice that is repeated has the same.
     pub revision: u64,
     pub allocation: v1::Allocation,
 }
 
 /// Called for one notice at a time, in order. The error is for the log.
-pub type Deliver = Box<dyn Fn(Notice) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+pub type NoticeHandler = Box<dyn Fn(Notice) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 /// Takes its starting point before it returns, so call it before this controller can lead.
-pub fn follow(controller: Arc<Controller>, deliver: Option<Deliver>) -> impl Future<Output = ()> {
+pub fn follow(controller: Arc<Controller>, deliver: Option<NoticeHandler>) -> impl Future<Output = ()> {
     let (revisions, mut leaderships) = (controller.replica.revisions(), controller.leadership.subscribe());
     // Where the first leader with a command begins: it owes nothing for what happened before it led.
     let mut before_leading = *revisions.borrow();
@@ -47,27 +47,28 @@ pub fn follow(controller: Arc<Controller>, deliver: Option<Deliver>) -> impl Fut
             let revision = *revisions.borrow();
             let Some(leadership) = leaderships.borrow_and_update().clone() else {
                 before_leading = revision;
-                let _ = timeout(RECORD_EVERY, leaderships.changed()).await;
+                let _ = timeout(RECORD_INTERVAL, leaderships.changed()).await;
                 continue;
             };
-            if let Err(status) = lead(&controller, &leadership, deliver.as_ref(), before_leading).await {
+            if let Err(status) = deliver_while_leading(&controller, &leadership, deliver.as_ref(), before_leading).await
+            {
                 tracing::warn!("cannot read the changes to give notice of: {}", status.message());
-                sleep(PAUSE_AFTER_FAILURE).await;
+                sleep(RETRY_DELAY).await;
             } else {
-                sleep(RECORD_EVERY).await;
+                sleep(RECORD_INTERVAL).await;
             }
         }
     }
 }
 
 /// Returns when the leadership has ended, and the call that was under way has too.
-async fn lead(
+async fn deliver_while_leading(
     controller: &Controller,
     leadership: &Leadership,
-    deliver: Option<&Deliver>,
+    deliver: Option<&NoticeHandler>,
     before_leading: u64,
 ) -> Result<(), Status> {
-    let start = controller.read(|it, tables| Ok((notices::given_up_to(tables)?, it.state.forgotten_revision())));
+    let start = controller.read(|it, tables| Ok((notices::delivered_up_to(tables)?, it.state.forgotten_revision())));
     let (stored, forgotten) = start.await?;
     let given = AtomicU64::new(stored.unwrap_or(before_leading.max(forgotten)));
     let work = async {
@@ -95,7 +96,7 @@ async fn keep_recording(
         if latest != stored && controller.raft.client_write(Proposal(notices::proposal(latest).into())).await.is_ok() {
             stored = latest;
         }
-        sleep(RECORD_EVERY).await;
+        sleep(RECORD_INTERVAL).await;
     }
     std::future::pending().await
 }
@@ -103,7 +104,7 @@ async fn keep_recording(
 async fn keep_delivering(
     controller: &Controller,
     leadership: &Leadership,
-    deliver: &Deliver,
+    deliver: &NoticeHandler,
     given: &AtomicU64,
 ) -> Result<(), Status> {
     let mut revisions = controller.replica.revisions();
@@ -116,7 +117,7 @@ async fn keep_delivering(
         }
         let next = controller.read(move |committed, tables| {
             let kept_after = after.max(committed.state.forgotten_revision());
-            let changes = notices::after(tables, kept_after).take(CHANGES_AT_A_TIME);
+            let changes = notices::after(tables, kept_after).take(CHANGES_PER_READ);
             Ok((kept_after, changes.collect::<io::Result<Vec<_>>>()?))
         });
         let (kept_after, changes) = next.await?;

@@ -6,12 +6,12 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 use tonic::Status;
 
-use crate::controller::{Controller, READ_PATIENCE};
+use crate::controller::{Controller, READ_TIMEOUT};
 use crate::raft::Lane;
 use crate::schema::peer::Checksum;
 
 #[derive(Default)]
-pub struct ReadRounds {
+pub struct ReadIndexBatcher {
     waiting: Mutex<Vec<oneshot::Sender<Result<Checksum, Status>>>>,
     wanted: Notify,
 }
@@ -20,17 +20,17 @@ impl Controller {
     /// With the leader's digest there. It is from a round that begins after this call, as a linearizable read needs.
     pub async fn leaders_read_index(&self) -> Result<Checksum, Status> {
         let (reply, index) = oneshot::channel();
-        self.read_rounds.waiting.lock().expect("no panic under this lock").push(reply);
-        self.read_rounds.wanted.notify_one();
+        self.read_batcher.waiting.lock().expect("no panic under this lock").push(reply);
+        self.read_batcher.wanted.notify_one();
         index.await.unwrap_or_else(|_| Err(self.no_leader()))
     }
 
-    pub async fn keep_asking_for_reads(self: Arc<Self>) {
+    pub async fn keep_fetching_read_indexes(self: Arc<Self>) {
         loop {
-            self.read_rounds.wanted.notified().await;
-            let waiting = std::mem::take(&mut *self.read_rounds.waiting.lock().expect("no panic under this lock"));
+            self.read_batcher.wanted.notified().await;
+            let waiting = std::mem::take(&mut *self.read_batcher.waiting.lock().expect("no panic under this lock"));
             if !waiting.is_empty()
-                && let Ok(index) = timeout(READ_PATIENCE, self.ask_for_read_index()).await
+                && let Ok(index) = timeout(READ_TIMEOUT, self.ask_for_read_index()).await
             {
                 waiting.into_iter().for_each(|reply| drop(reply.send(index.clone())));
             }

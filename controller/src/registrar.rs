@@ -12,21 +12,21 @@ use crate::raft::Proposal;
 use crate::schema::store;
 use crate::state::registry::Registry;
 
-const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The registry as it is, which nobody else here edits while this lives.
-pub struct Editor<'a> {
+pub struct RegistryEditor<'a> {
     pub registry: Registry,
     controller: &'a Controller,
-    _alone: MutexGuard<'a, ()>,
+    _lock: MutexGuard<'a, ()>,
 }
 
-impl Editor<'_> {
+impl RegistryEditor<'_> {
     /// Returns the log index. An edit that another leader's has overtaken is declined, and the caller tries again.
     pub async fn commit(&mut self, edit: store::Edit) -> Result<u64, Status> {
         let edit = Some(store::Edit { follows: self.registry.general.edits, ..edit });
         let proposal = Proposal(store::Proposal { edit, ..Default::default() }.encode_to_vec().into());
-        match timeout(COMMIT_PATIENCE, self.controller.raft.client_write(proposal)).await {
+        match timeout(COMMIT_TIMEOUT, self.controller.raft.client_write(proposal)).await {
             Ok(Ok(written)) if written.data.is_none() => {
                 self.registry = self.controller.replica.registry().borrow().clone();
                 Ok(written.log_id.index)
@@ -37,10 +37,10 @@ impl Editor<'_> {
 }
 
 impl Controller {
-    pub async fn edit_trust(&self) -> Result<Editor<'_>, Status> {
-        let _alone = self.editing.lock().await;
+    pub async fn edit_registry(&self) -> Result<RegistryEditor<'_>, Status> {
+        let _lock = self.registry_lock.lock().await;
         self.catch_up().await?;
         let registry = self.replica.registry().borrow().clone();
-        Ok(Editor { registry, controller: self, _alone })
+        Ok(RegistryEditor { registry, controller: self, _lock })
     }
 }

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::controller::Controller;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub async fn keep_renewing(controller: Arc<Controller>) {
     let (mut registry, mut complaint) = (controller.replica.registry(), None);
@@ -24,7 +24,7 @@ pub async fn keep_renewing(controller: Arc<Controller>) {
         }
         members.sort();
         let members: Vec<_> = members.into_iter().map(|(_, address)| address).collect();
-        let client = Client::new(&members, controller.peers.credentials(), PATIENCE);
+        let client = Client::new(&members, controller.peers.credentials(), CALL_TIMEOUT);
         if signing.current.is_some()
             && !members.is_empty()
             && let Err(error) = client.renew(false).await
@@ -33,7 +33,7 @@ pub async fn keep_renewing(controller: Arc<Controller>) {
             if !is_outage && complaint.replace(error.to_string()) != complaint {
                 tracing::warn!("cannot renew its certificate: {error}");
             }
-            sleep(PAUSE_AFTER_FAILURE).await;
+            sleep(RETRY_DELAY).await;
             continue;
         }
         let has_changed = registry.wait_for(|now| !Arc::ptr_eq(&now.signing, &signing));

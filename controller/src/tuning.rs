@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_ledger::Span;
-use berth_planner::Timers;
+use berth_planner::LivenessTimeouts;
 use openraft::SnapshotPolicy;
 
 use crate::state::registry::CLUSTER_VERSION;
@@ -34,9 +34,9 @@ impl Default for Tuning {
             heartbeat_ms: 100,
             election_min_ms: 200,
             election_max_ms: 260,
-            silent_after_s: Timers::default().silent_after.millis() / 1000,
-            dead_after_s: Timers::default().dead_after.millis() / 1000,
-            max_outage_s: Timers::default().max_outage.millis() / 1000,
+            silent_after_s: LivenessTimeouts::default().silent_after.millis() / 1000,
+            dead_after_s: LivenessTimeouts::default().dead_after.millis() / 1000,
+            max_outage_s: LivenessTimeouts::default().max_outage.millis() / 1000,
             snapshot_entries: 10_000,
             highest_cluster_version: CLUSTER_VERSION,
         }
@@ -68,8 +68,8 @@ impl Tuning {
         Ok(())
     }
 
-    pub(crate) fn timers(&self) -> Timers {
-        Timers {
+    pub(crate) fn timers(&self) -> LivenessTimeouts {
+        LivenessTimeouts {
             silent_after: Span::from_secs(self.silent_after_s),
             dead_after: Span::from_secs(self.dead_after_s),
             max_outage: Span::from_secs(self.max_outage_s),
@@ -77,11 +77,11 @@ impl Tuning {
     }
 
     /// How long a leader goes on without an answer from a majority. It is time enough for an election, too.
-    pub(crate) fn quorum_patience(&self) -> Duration {
+    pub(crate) fn quorum_timeout(&self) -> Duration {
         Duration::from_millis(self.election_max_ms * 4)
     }
 
-    pub(crate) fn raft(&self) -> openraft::Config {
+    pub(crate) fn raft_config(&self) -> openraft::Config {
         openraft::Config {
             cluster_name: "berth".to_owned(),
             heartbeat_interval: self.heartbeat_ms,

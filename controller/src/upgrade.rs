@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use berth_proto::Role;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::Leaf;
+use berth_proto::trust::LeafCertificate;
 use futures::future::{join_all, ready};
 use futures::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
@@ -32,23 +32,23 @@ use crate::state::registry::CLUSTER_VERSION;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A member that was met longer ago may have gone back to the older release.
-const MEETING_LIFE: Duration = Duration::from_millis(1500);
+const MEETING_TTL: Duration = Duration::from_millis(1500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MEET: &str = "/berth.raft.Upgrade/Meet";
-const WAITING: &str = "this controller has been upgraded, and waits until a majority of its group has been too";
+const MEET_PATH: &str = "/berth.raft.Upgrade/Meet";
+const WAITING_MESSAGE: &str = "this controller has been upgraded, and waits until a majority of its group has been too";
 
 pub fn release_of(member: u64) -> Release {
     Release { member, cluster_version: CLUSTER_VERSION }
 }
 
 #[derive(Clone)]
-struct Waiting {
+struct UpgradeWaiter {
     own: Release,
     /// When each member was last known to run this release.
     met: Arc<Mutex<BTreeMap<u64, Instant>>>,
 }
 
-impl Waiting {
+impl UpgradeWaiter {
     fn note(&self, release: Release) {
         if release.cluster_version == self.own.cluster_version {
             self.met.lock().expect("no panic under this lock").insert(release.member, Instant::now());
@@ -57,7 +57,7 @@ impl Waiting {
 
     fn has_majority(&self, membership: &Membership) -> bool {
         let met = self.met.lock().expect("no panic under this lock");
-        let is_ready = |id: &&u64| **id == self.own.member || met.get(id).is_some_and(|at| at.elapsed() < MEETING_LIFE);
+        let is_ready = |id: &&u64| **id == self.own.member || met.get(id).is_some_and(|at| at.elapsed() < MEETING_TTL);
         membership.get_joint_config().iter().all(|voters| voters.iter().filter(is_ready).count() * 2 > voters.len())
     }
 
@@ -74,11 +74,11 @@ impl Waiting {
 }
 
 #[tonic::async_trait]
-impl Upgrade for Waiting {
+impl Upgrade for UpgradeWaiter {
     async fn meet(&self, request: Request<Release>) -> Result<Response<Release>, Status> {
-        let leaf = request.peer_certs().and_then(|chain| Leaf::from_der(chain.first()?).ok());
+        let leaf = request.peer_certs().and_then(|chain| LeafCertificate::from_der(chain.first()?).ok());
         if leaf.is_none_or(|leaf| leaf.holder.role != Role::Controller) {
-            return Err(Reason::NotAllowed.because("this call needs a controller's certificate"));
+            return Err(Reason::NotAllowed.status("this call needs a controller's certificate"));
         }
         self.note(request.into_inner());
         Ok(Response::new(self.own))
@@ -86,7 +86,7 @@ impl Upgrade for Waiting {
 }
 
 /// Every other call is told to try another controller.
-impl Service<http::Request<Body>> for Waiting {
+impl Service<http::Request<Body>> for UpgradeWaiter {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = futures::future::BoxFuture<'static, Result<Self::Response, Infallible>>;
@@ -97,18 +97,20 @@ impl Service<http::Request<Body>> for Waiting {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         match request.uri().path() {
-            MEET => UpgradeServer::new(self.clone()).call(request),
-            _ => ready(Ok(Status::unavailable(WAITING).into_http())).boxed(),
+            MEET_PATH => UpgradeServer::new(self.clone()).call(request),
+            _ => ready(Ok(Status::unavailable(WAITING_MESSAGE).into_http())).boxed(),
         }
     }
 }
 
 pub async fn await_majority(member: u64, membership: &Membership, peers: &Peers, listener: &TcpListener) {
-    let waiting = Waiting { own: release_of(member), met: Arc::default() };
+    let waiting = UpgradeWaiter { own: release_of(member), met: Arc::default() };
     if waiting.has_majority(membership) {
         return;
     }
-    tracing::warn!("{WAITING}. Until then its data folder is untouched, and the older release can still use it");
+    tracing::warn!(
+        "{WAITING_MESSAGE}. Until then its data folder is untouched, and the older release can still use it"
+    );
 
     let (arrivals, connections) = mpsc::unbounded_channel();
     // Dropping the sender closes every connection, so that callers dial the real server.
@@ -141,7 +143,7 @@ pub async fn await_majority(member: u64, membership: &Membership, peers: &Peers,
 impl Controller {
     /// Only members of this release can have elected this leader, so a majority follows its version.
     pub async fn raise_version(&self) -> Result<(), Status> {
-        if let Some(proposal) = self.read(|committed, _| Ok(committed.state.upgrade())).await? {
+        if let Some(proposal) = self.read(|committed, _| Ok(committed.state.upgrade_proposal())).await? {
             let written = self.raft.client_write(Proposal(proposal.into())).await;
             written.ok().filter(|written| written.data.is_none()).ok_or_else(|| self.no_leader())?;
             tracing::info!("the cluster is now at version {CLUSTER_VERSION}");

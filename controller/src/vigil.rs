@@ -13,9 +13,9 @@ use tokio::time::{sleep, timeout};
 use crate::controller::Controller;
 
 /// The other followers heard the last heartbeat a little earlier or later.
-const SLACK: Duration = Duration::from_millis(10);
+const HEARTBEAT_SKEW: Duration = Duration::from_millis(10);
 
-pub async fn keep_vigil(controller: Arc<Controller>) {
+pub async fn keep_probing_leader(controller: Arc<Controller>) {
     let lease = Duration::from_millis(controller.tuning.election_max_ms);
     while let Ok((vote, heard)) = controller.raft.with_raft_state(|it| (*it.vote_ref(), it.vote_last_modified())).await
     {
@@ -26,7 +26,7 @@ pub async fn keep_vigil(controller: Arc<Controller>) {
             continue;
         };
         let ahead = controller.membership().voter_ids().filter(|&id| id != leader.id && id < controller.id).count();
-        let due = lease + SLACK + lease / 6 * ahead as u32;
+        let due = lease + HEARTBEAT_SKEW + lease / 6 * ahead as u32;
         match due.checked_sub(openraft::Instant::elapsed(&heard)) {
             Some(left) => sleep(left).await,
             None => {

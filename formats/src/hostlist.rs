@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use berth_ledger::{BadName, NodeName};
+use berth_ledger::{InvalidName, NodeName};
 
 use crate::text::{number, quoted};
 
@@ -20,7 +20,7 @@ pub enum HostlistError {
     #[error("the list has more than {MAX_NAMES} names")]
     TooMany,
     #[error(transparent)]
-    Name(#[from] BadName),
+    Name(#[from] InvalidName),
 }
 
 /// Names come in the order written, repeats included.
@@ -79,7 +79,8 @@ impl Pattern {
             let (inside, after) = after.split_once(']').filter(|split| !split.0.contains('[')).ok_or_else(unpaired)?;
             let ranges: Vec<_> = inside.split(',').map(|range| Range::parse(range.trim())).collect::<Result<_, _>>()?;
             longest_name.push_str(before);
-            longest_name.extend(ranges.iter().map(|range| range.spell(*range.numbers.end())).max_by_key(String::len));
+            longest_name
+                .extend(ranges.iter().map(|range| range.format_number(*range.numbers.end())).max_by_key(String::len));
             brackets.push((before.to_owned(), ranges));
             rest = after;
         }
@@ -99,7 +100,8 @@ impl Pattern {
     fn names(&self) -> impl Iterator<Item = String> {
         let mut stems = vec![String::new()];
         for (before, ranges) in &self.brackets {
-            let numbers = || ranges.iter().flat_map(|range| range.numbers.clone().map(|number| range.spell(number)));
+            let numbers =
+                || ranges.iter().flat_map(|range| range.numbers.clone().map(|number| range.format_number(number)));
             stems =
                 stems.iter().flat_map(|stem| numbers().map(move |digits| format!("{stem}{before}{digits}"))).collect();
         }
@@ -121,7 +123,7 @@ impl Range {
         usize::try_from(self.numbers.end() - self.numbers.start()).unwrap_or(usize::MAX).saturating_add(1)
     }
 
-    fn spell(&self, number: u64) -> String {
+    fn format_number(&self, number: u64) -> String {
         // Not `{:0width$}`, which panics on a width past 65,535.
         let digits = number.to_string();
         "0".repeat(self.width.saturating_sub(digits.len())) + &digits

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use thin_vec::ThinVec;
 
 use crate::{
-    AllocationId, Epoch, Exception, Fleet, GpuSwap, JobName, Label, LogPaths, Move, NotWhole, Placement, Policy,
-    Progress, Promise, Renewal, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName, Window,
+    AllocationId, ArrayProgress, Epoch, Fleet, GpuSwap, InvalidPlacement, JobName, Label, LogPaths, Move, Placement,
+    Policy, Promise, PromiseException, Renewal, Request, RequestKey, Share, Span, Start, Step, Time, Usage, UserName,
+    Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ impl Kind {
     }
 
     /// The window's length and its margin. A job's margin follows its limit; a reservation's lies inside it.
-    pub fn window_for(&self, limit: Span, policy: &Policy) -> (Span, Span) {
+    pub fn window_length_and_margin(&self, limit: Span, policy: &Policy) -> (Span, Span) {
         match self {
             Self::Reservation => (limit, policy.handover.min(Span::from_millis(limit.millis() / 10))),
             Self::Maintenance => (limit, Span::ZERO),
@@ -91,7 +92,7 @@ impl Exit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum EndState {
     Completed,
     Failed,
     Cancelled,
@@ -102,7 +103,7 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    pub verdict: Verdict,
+    pub end_state: EndState,
     /// Empty where the verdict and the exit status say it all.
     pub reason: String,
     /// Its user asked for it to run again once it has stopped.
@@ -112,8 +113,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
+    pub fn new(verdict: EndState, reason: impl Into<String>) -> Self {
+        Self { end_state: verdict, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
     }
 }
 
@@ -135,11 +136,11 @@ pub struct Run {
     pub steps: Vec<Step>,
     pub last_step: u32,
     /// The last time at which one of its released nodes is known to have held it. Later time is not charged.
-    pub vouched_until: Option<Time>,
+    pub confirmed_until: Option<Time>,
     /// When a restored ledger learnt of it from its nodes. That ledger saw no handover before then.
     pub recovered: Option<Time>,
     /// How far ledger time was behind when it started. Its window and its limit are longer by that much.
-    pub stepped_over: Span,
+    pub clock_step: Span,
     /// Its command is to run on several nodes, and they have not all been heard to launch it.
     pub awaits_launch: bool,
     /// A preemptible job was to stop then. It has been given longer, but a node may not have heard of that in time.
@@ -165,9 +166,9 @@ impl Run {
             usage,
             steps,
             last_step,
-            vouched_until,
+            confirmed_until: vouched_until,
             recovered,
-            stepped_over: Span::ZERO,
+            clock_step: Span::ZERO,
             awaits_launch: false,
             earlier_deadline: None,
             unused_since: None,
@@ -179,10 +180,10 @@ impl Run {
     /// Marks a share as free from `now` on. Its node is known to have held it until `held_until`.
     pub fn release(&mut self, share: usize, now: Time, held_until: Option<Time>) {
         self.released[share] = Some(now);
-        self.vouched_until = self.vouched_until.max(held_until);
+        self.confirmed_until = self.confirmed_until.max(held_until);
     }
 
-    pub fn unreleased(&self) -> impl Iterator<Item = &Share> {
+    pub fn unreleased_shares(&self) -> impl Iterator<Item = &Share> {
         self.placement.shares.iter().zip(&self.released).filter(|(_, at)| at.is_none()).map(|(share, _)| share)
     }
 }
@@ -207,7 +208,7 @@ pub enum State {
     Booked,
     Running,
     Releasing,
-    Ended(Verdict),
+    Ended(EndState),
 }
 
 impl fmt::Display for State {
@@ -217,12 +218,12 @@ impl fmt::Display for State {
             Self::Booked => "booked",
             Self::Running => "running",
             Self::Releasing => "releasing",
-            Self::Ended(Verdict::Completed) => "completed",
-            Self::Ended(Verdict::Failed) => "failed",
-            Self::Ended(Verdict::Cancelled) => "cancelled",
-            Self::Ended(Verdict::Timeout) => "timeout",
-            Self::Ended(Verdict::OutOfMemory) => "out_of_memory",
-            Self::Ended(Verdict::NodeFail) => "node_fail",
+            Self::Ended(EndState::Completed) => "completed",
+            Self::Ended(EndState::Failed) => "failed",
+            Self::Ended(EndState::Cancelled) => "cancelled",
+            Self::Ended(EndState::Timeout) => "timeout",
+            Self::Ended(EndState::OutOfMemory) => "out_of_memory",
+            Self::Ended(EndState::NodeFail) => "node_fail",
         })
     }
 }
@@ -238,14 +239,14 @@ pub struct AllocationRecord {
     pub phase: Phase,
     pub promise: Option<Promise>,
     /// The latest few, oldest first.
-    pub exceptions: ThinVec<Exception>,
+    pub exceptions: ThinVec<PromiseException>,
     /// How many times it has started.
     pub attempt: u32,
-    pub held: Option<Box<Held>>,
+    pub held: Option<Box<JobHold>>,
     /// The latest few, oldest first.
     pub moves: ThinVec<Move>,
     /// Set for an array, which stays queued until its last task has ended.
-    pub progress: Option<Box<Progress>>,
+    pub progress: Option<Box<ArrayProgress>>,
     /// An attempt was given up on a silent node, where it may still be writing to its files.
     pub abandoned: bool,
     /// It is known only from its nodes, since a restore forgot it. With no command stored, it cannot run again.
@@ -254,26 +255,26 @@ pub struct AllocationRecord {
 
 /// Why it may not start until someone lets it go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct JobHold {
     pub reason: String,
     /// Then only an operator may let it go.
     pub by_operator: bool,
 }
 
-impl Held {
-    pub fn because(reason: impl Into<String>) -> Self {
+impl JobHold {
+    pub fn new(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), by_operator: false }
     }
 }
 
 impl AllocationRecord {
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
-        let terms = &submission.request.terms;
-        let held = terms.hold.then(|| Held::because("it was submitted with a hold").into());
+        let terms = &submission.request.options;
+        let held = terms.hold.then(|| JobHold::new("it was submitted with a hold").into());
         let progress = terms
             .array
             .as_ref()
-            .map(|array| Box::new(Progress { waiting: array.indices.clone(), ..Progress::default() }));
+            .map(|array| Box::new(ArrayProgress { waiting: array.indices.clone(), ..ArrayProgress::default() }));
         let (phase, promise, exceptions, moves) = (Phase::Queued, None, ThinVec::new(), ThinVec::new());
         let (version, attempt, abandoned, work_lost) = (1, 0, false, false);
         Self {
@@ -303,7 +304,7 @@ impl AllocationRecord {
             Phase::Booked(_) => State::Booked,
             Phase::Running(_) => State::Running,
             Phase::Releasing(..) => State::Releasing,
-            Phase::Ended { outcome, .. } => State::Ended(outcome.verdict),
+            Phase::Ended { outcome, .. } => State::Ended(outcome.end_state),
         }
     }
 
@@ -336,16 +337,16 @@ impl AllocationRecord {
     }
 
     /// The allocations that it still depends on.
-    pub fn targets(&self) -> impl Iterator<Item = AllocationId> {
+    pub fn dependency_targets(&self) -> impl Iterator<Item = AllocationId> {
         let waits = self.attempt == 0 && self.is_live();
-        let dependencies = self.request().terms.dependencies.items.iter().filter(move |_| waits);
+        let dependencies = self.request().options.dependencies.items.iter().filter(move |_| waits);
         dependencies.filter_map(|dependency| Some(dependency.target()?.id))
     }
 
     /// Whether its window ends before its limit would.
     pub fn is_cut_short(&self) -> bool {
         let is_short = |placement: &Arc<Placement>| placement.window.length() < self.request().limit + placement.margin;
-        self.request().terms.may_be_cut_short() && self.placement().is_some_and(is_short)
+        self.request().options.may_be_cut_short() && self.placement().is_some_and(is_short)
     }
 
     /// Whether its time may still change: it has not started, and has been told no fixed window.
@@ -361,7 +362,7 @@ impl AllocationRecord {
     pub fn deadline(&self) -> Option<Time> {
         let placement = self.placement()?;
         Some(match self.run() {
-            Some(run) if !self.submission.is_fixed() && !self.request().terms.may_be_cut_short() => {
+            Some(run) if !self.submission.is_fixed() && !self.request().options.may_be_cut_short() => {
                 (run.started + self.request().limit).min(placement.window.end)
             }
             _ => placement.work_end(),
@@ -375,13 +376,13 @@ impl AllocationRecord {
     /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.
     pub fn visible_window(&self) -> Option<Window> {
         let booked = self.placement()?.window;
-        let start = self.run().map_or(booked.start, |run| run.started + run.stepped_over);
+        let start = self.run().map_or(booked.start, |run| run.started + run.clock_step);
         let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
         let end = match self.phase {
             // From its first release on, another may have that node.
             Phase::Ended { .. } => {
                 let run = self.run()?;
-                run.released.iter().flatten().copied().chain(run.vouched_until).fold(limit, Time::min)
+                run.released.iter().flatten().copied().chain(run.confirmed_until).fold(limit, Time::min)
             }
             _ => limit,
         };
@@ -394,7 +395,7 @@ impl AllocationRecord {
         let node = self.placement().and_then(|placement| fleet.node(placement.shares.first()?.node.as_str()));
         let offered = || node.into_iter().flat_map(|node| &node.spec.partitions);
         let chosen = asked.iter().find(|&partition| offered().any(|it| it == partition)).or(asked.first());
-        chosen.or_else(|| fleet.partition_of_all()).or_else(|| offered().next())
+        chosen.or_else(|| fleet.common_partition()).or_else(|| offered().next())
     }
 
     /// A job's own command, and where it runs.
@@ -415,28 +416,28 @@ pub struct Allocation(AllocationRecord);
 
 impl Allocation {
     /// The only constructor: `apply` and every decoder go through it.
-    pub fn new(record: AllocationRecord) -> Result<Self, NotWhole> {
+    pub fn new(record: AllocationRecord) -> Result<Self, InvalidPlacement> {
         record.request().resources.check_structure()?;
-        if record.progress.is_some() != record.request().terms.array.is_some()
+        if record.progress.is_some() != record.request().options.array.is_some()
             || record.progress.is_some() && record.placement().is_some()
         {
-            return Err(NotWhole::InconsistentArray);
+            return Err(InvalidPlacement::InconsistentArray);
         }
         if let Some(placement) = record.placement() {
-            placement.check_whole(&record.submission.kind, record.request())?;
+            placement.check_complete(&record.submission.kind, record.request())?;
         }
         if let Some(run) = record.run()
             && (run.released.len() != run.placement.shares.len()
-                || record.is_live() == run.unreleased().next().is_none()
-                || !run.steps.iter().all(|step| step.lies_in(&run.placement)))
+                || record.is_live() == run.unreleased_shares().next().is_none()
+                || !run.steps.iter().all(|step| step.is_inside(&run.placement)))
         {
-            return Err(NotWhole::InconsistentRun);
+            return Err(InvalidPlacement::InconsistentRun);
         }
         Ok(Self(record))
     }
 
-    pub(crate) fn share_with(&mut self, likes: &mut crate::likes::Likes) {
-        self.0.submission = likes.share(&self.submission);
+    pub(crate) fn intern(&mut self, likes: &mut crate::likes::Interner) {
+        self.0.submission = likes.intern(&self.submission);
     }
 }
 

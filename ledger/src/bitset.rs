@@ -13,7 +13,7 @@ impl BitSet {
     pub const CAPACITY: u32 = 4096;
 
     /// `0..count`
-    pub fn first(count: u32) -> Self {
+    pub fn first_n(count: u32) -> Self {
         let mut words: SmallVec<_> = std::iter::repeat_n(u64::MAX, count as usize / 64).collect();
         if !count.is_multiple_of(64) {
             words.push((1 << (count % 64)) - 1);
@@ -43,7 +43,7 @@ impl BitSet {
     }
 
     /// The lowest index in both sets.
-    pub fn first_shared(&self, other: &Self) -> Option<u32> {
+    pub fn first_common(&self, other: &Self) -> Option<u32> {
         (0..).zip(self.0.iter().zip(&other.0)).find_map(|(word, (ours, theirs))| {
             (ours & theirs != 0).then(|| word * 64 + (ours & theirs).trailing_zeros())
         })
@@ -54,7 +54,7 @@ impl BitSet {
     }
 
     pub fn is_disjoint(&self, other: &Self) -> bool {
-        self.first_shared(other).is_none()
+        self.first_common(other).is_none()
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
@@ -63,7 +63,7 @@ impl BitSet {
         shared
     }
 
-    pub fn add_all(&mut self, other: &Self) {
+    pub fn union_with(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
             *ours |= theirs;

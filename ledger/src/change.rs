@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocation, AllocationId, Cause, ClockOffset, ClockState, Epoch, Exit, Fate, GpuUuid, Graph, Held, KeyDigest,
-    MoveCause, Node, NodeName, Outcome, Placement, Policy, Portion, Receipt, Renewal, Span, Submission, Time, Usage,
-    UserName,
+    Allocation, AllocationId, ClockOffset, ClockState, DependencyResult, Epoch, ExceptionCause, Exit, GpuUuid, Graph,
+    IdempotencyRecord, JobHold, KeyDigest, MoveCause, Node, NodeName, Outcome, Placement, Policy, Renewal, Span,
+    StepShare, Submission, Time, Usage, UserName,
 };
 
 /// Applied whole or not at all.
@@ -31,7 +31,7 @@ pub enum Change {
     PutNode(Arc<Node>),
     RemoveNode(NodeName),
     /// Queues an ended job again, from its stored record.
-    Revive(Arc<Allocation>),
+    RequeueEnded(Arc<Allocation>),
     /// After a restore: replaces or adds an allocation, with an attempt that its nodes know and the backup does not.
     Recover {
         allocation: Arc<Allocation>,
@@ -43,28 +43,28 @@ pub enum Change {
         submission: Arc<Submission>,
     },
     /// Makes a waiting task of an array a job of its own.
-    Split {
+    SplitArrayTask {
         array: AllocationId,
         index: u32,
         id: AllocationId,
     },
     /// Recalls how an allocation ended, for a job of the same entry that depends on it.
-    Recall(AllocationId, Fate),
+    SetDependencyResult(AllocationId, DependencyResult),
     Update {
         id: AllocationId,
         version: u64,
         action: Action,
     },
     /// Uses up a request key.
-    Remember(Receipt),
+    RecordKey(IdempotencyRecord),
     /// Notes that a write was refused. Of this user's refusals, the newest `keep` stay.
-    RememberRefusal {
+    RecordRefusedKey {
         user: UserName,
         digest: KeyDigest,
         keep: u32,
     },
     /// Drops keys, and the history of allocations, from before these times.
-    Forget {
+    Prune {
         keys_before: Time,
         history_before: Time,
     },
@@ -76,7 +76,7 @@ pub enum Action {
     /// Keeps the promise, so the same entry must book it again or excuse it.
     Unbook(MoveCause),
     /// Gives up the promise of one that is not booked, by its user's wish.
-    Forgo,
+    DropPromise,
     /// Replaces what was asked.
     Amend(Arc<Submission>),
     /// Keeps its start and its devices for a longer limit.
@@ -84,16 +84,16 @@ pub enum Action {
         limit: Span,
     },
     /// Adds a step of ledger time to a run that began before the step was taken, and so has not had that time.
-    MakeUpFor(Span),
+    ExtendForClockStep(Span),
     /// Ends a preemptible job's window then: sooner for another's sake, or later since it need not give way after all.
     MoveEnd(Time),
     /// Its nodes have all stored the later end before the earlier one had any effect.
     ConfirmEnd,
     /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
-    Excuse(Cause),
+    WaivePromise(ExceptionCause),
     /// Keeps it from starting.
-    Hold(Held),
-    LetGo,
+    Hold(JobHold),
+    Unhold,
     Start,
     /// Whether it has nodes that have not been heard to launch it.
     AwaitLaunch(bool),
@@ -123,12 +123,12 @@ pub enum Action {
         replace_files: bool,
     },
     /// Sends a job that has just ended back to the queue: by its user's wish, or since nothing of it ran.
-    Retry,
+    Requeue,
     /// After a restore: drops its steps, and skips every number that a forgotten one may have had.
-    ForgetSteps,
+    DropSteps,
     AddStep {
         tasks: Vec<(NodeName, u32)>,
-        portions: Vec<Portion>,
+        shares: Vec<StepShare>,
         work_bytes: u32,
     },
     CancelStep {
@@ -143,13 +143,13 @@ impl Action {
     pub(crate) fn verb(&self) -> &'static str {
         match self {
             Self::Book(_) => "be booked",
-            Self::Forgo => "give up its promise",
+            Self::DropPromise => "give up its promise",
             Self::Amend(_) => "be changed in that way",
-            Self::Extend { .. } | Self::MakeUpFor(_) => "be extended",
+            Self::Extend { .. } | Self::ExtendForClockStep(_) => "be extended",
             Self::Unbook(_) => "lose its booking",
-            Self::Excuse(_) => "be excused from its promise",
+            Self::WaivePromise(_) => "be excused from its promise",
             Self::Hold(_) => "be held",
-            Self::LetGo => "be let go",
+            Self::Unhold => "be let go",
             Self::MoveEnd(_) | Self::ConfirmEnd => "end at that time",
             Self::Start | Self::AwaitLaunch(_) => "start",
             Self::SetUnusedSince(_) => "stand unused",
@@ -157,9 +157,9 @@ impl Action {
             Self::Stop(_) => "be stopped",
             Self::Release { .. } => "release that node",
             Self::Abandon { .. } => "be abandoned",
-            Self::Retry => "be tried again",
+            Self::Requeue => "be tried again",
             Self::AddStep { .. } => "run a command",
-            Self::ForgetSteps | Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",
+            Self::DropSteps | Self::CancelStep { .. } | Self::EndStep { .. } => "end that step",
         }
     }
 }

@@ -10,13 +10,13 @@ pub const SLEW_RATIO: u64 = 20;
 pub struct ClockCount {
     pub epoch: Epoch,
     /// What a leader last told the host, while the time was not in dispute.
-    pub told: Time,
+    pub synced_at: Time,
     pub elapsed: Span,
 }
 
 impl ClockCount {
     pub fn now(self) -> Time {
-        self.told + self.elapsed
+        self.synced_at + self.elapsed
     }
 
     pub fn after(self, more: Span) -> Self {
@@ -25,7 +25,7 @@ impl ClockCount {
 
     /// The latest of several. A boot clock misses time in which its machine was paused, and an old count misses slews.
     pub fn best(counts: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let freshness = |count: &Self| Span::from_millis(count.told.millis().unsigned_abs() / SLEW_RATIO);
+        let freshness = |count: &Self| Span::from_millis(count.synced_at.millis().unsigned_abs() / SLEW_RATIO);
         counts.into_iter().max_by_key(|count| (count.epoch, count.now() + freshness(count)))
     }
 }
@@ -62,7 +62,7 @@ impl ClockOffset {
     }
 
     /// Converts each time in one of the ledger's own sentences.
-    pub fn sentence_in_utc(self, sentence: &str) -> String {
+    pub fn message_in_utc(self, sentence: &str) -> String {
         let convert = |word: &str| {
             let written = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
             let time = Time::from_millis(written.parse::<jiff::Timestamp>().ok()?.as_millisecond());

@@ -3,21 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::preemption::Preempted;
+use crate::preemption::Victims;
 use crate::transaction::Undo;
 use crate::{
-    Allocation, AllocationId, AllocationRecord, Charge, Fate, Phase, Placement, Refusal, Transaction, Verdict, rules,
+    Allocation, AllocationId, AllocationRecord, ApplyError, Charge, DependencyResult, EndState, Phase, Placement,
+    Transaction, rules,
 };
 
 impl Transaction<'_> {
-    pub(crate) fn cut_short(&mut self, victims: Preempted) -> Result<(), Refusal> {
+    pub(crate) fn shorten_victims(&mut self, victims: Victims) -> Result<(), ApplyError> {
         for (id, end) in victims {
             let mut record = AllocationRecord::clone(self.ledger.live(id)?);
             record.version += 1;
             if let Phase::Running(run) | Phase::Releasing(run, _) = &mut record.phase {
                 Arc::<Placement>::make_mut(&mut run.placement).window.end = end;
             }
-            self.put(rules::whole(record)?);
+            self.put(rules::checked_allocation(record)?);
         }
         Ok(())
     }
@@ -28,7 +29,7 @@ impl Transaction<'_> {
         let Some(held) = ended.visible_window().filter(|_| ended.run().is_some()) else { return };
         let gpu_ms = u64::try_from(crate::gpu_ms(ended.charged_milli_gpus(), held.length())).unwrap_or(u64::MAX);
         for payer in ended.submission.payers().filter(|_| gpu_ms > 0) {
-            let faded = self.ledger.charges.get(&payer).copied().unwrap_or_default().faded_to(now, half_life);
+            let faded = self.ledger.charges.get(&payer).copied().unwrap_or_default().decayed_to(now, half_life);
             let old = self
                 .ledger
                 .charges
@@ -38,10 +39,10 @@ impl Transaction<'_> {
     }
 
     /// At the commit, since a task that has ended may be queued again within the entry.
-    pub(crate) fn settle_arrays(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn update_arrays(&mut self) -> Result<(), ApplyError> {
         let mut arrays = BTreeMap::new();
-        for allocation in self.touched().into_iter().filter_map(|id| self.ledger.allocation(id)) {
-            let task = allocation.request().terms.task;
+        for allocation in self.changed_allocations().into_iter().filter_map(|id| self.ledger.allocation(id)) {
+            let task = allocation.request().options.task;
             let array = self.ledger.allocation(task.map_or(allocation.id, |task| task.array));
             let Some(array) = array.filter(|array| array.progress.is_some() && array.is_live()) else { continue };
             let record = arrays.entry(array.id).or_insert_with(|| AllocationRecord::clone(array));
@@ -49,7 +50,7 @@ impl Transaction<'_> {
             progress.succeeded.remove(task.index);
             progress.failed.remove(task.index);
             match &allocation.phase {
-                Phase::Ended { outcome, .. } if outcome.verdict == Verdict::Completed => {
+                Phase::Ended { outcome, .. } if outcome.end_state == EndState::Completed => {
                     progress.succeeded.insert(task.index)
                 }
                 Phase::Ended { .. } => progress.failed.insert(task.index),
@@ -58,44 +59,45 @@ impl Transaction<'_> {
         }
         for (id, mut record) in arrays {
             let is_over =
-                |progress: &&crate::Progress| progress.waiting.is_empty() && self.ledger.live_task_count(id) == 0;
-            if let Some(outcome) = record.progress.as_deref().filter(is_over).map(crate::Progress::outcome) {
+                |progress: &&crate::ArrayProgress| progress.waiting.is_empty() && self.ledger.live_task_count(id) == 0;
+            if let Some(outcome) = record.progress.as_deref().filter(is_over).map(crate::ArrayProgress::outcome) {
                 (record.phase, record.held) = (Phase::Ended { at: self.ledger.header.time, outcome, run: None }, None);
             }
             if record != ***self.ledger.live(id)? {
                 record.version += 1;
-                self.put(rules::whole(record)?);
+                self.put(rules::checked_allocation(record)?);
             }
         }
         Ok(())
     }
 
     /// Keeps the fate of whatever has ended for exactly as long as something depends on it.
-    pub(crate) fn settle_fates(&mut self) {
-        let mut targets = self.touched();
+    pub(crate) fn update_dependency_results(&mut self) {
+        let mut targets = self.changed_allocations();
         for undo in &self.undo {
             match undo {
-                Undo::Allocation(_, Some(old)) => targets.extend(old.targets()),
-                Undo::Fate(id, _) => drop(targets.insert(*id)),
+                Undo::Allocation(_, Some(old)) => targets.extend(old.dependency_targets()),
+                Undo::DependencyResult(id, _) => drop(targets.insert(*id)),
                 _ => {}
             }
         }
         for id in targets {
-            let kept = self.ledger.fates.get(&id);
+            let kept = self.ledger.dependency_results.get(&id);
             let is_needed = self.ledger.dependents(id).next().is_some();
-            let fate = self.ledger.allocation(id).map_or(kept.cloned(), |it| Fate::of(it)).filter(|_| is_needed);
+            let fate =
+                self.ledger.allocation(id).map_or(kept.cloned(), |it| DependencyResult::of(it)).filter(|_| is_needed);
             if fate.as_ref() != kept {
-                self.put_fate(id, fate);
+                self.put_dependency_result(id, fate);
             }
         }
     }
 
-    pub(crate) fn put_fate(&mut self, id: AllocationId, fate: Option<Fate>) {
-        let old = crate::transaction::set(&mut self.ledger.fates, id, fate);
-        self.undo.push(Undo::Fate(id, old));
+    pub(crate) fn put_dependency_result(&mut self, id: AllocationId, fate: Option<DependencyResult>) {
+        let old = crate::transaction::set_or_remove(&mut self.ledger.dependency_results, id, fate);
+        self.undo.push(Undo::DependencyResult(id, old));
     }
 
-    fn touched(&self) -> BTreeSet<AllocationId> {
+    fn changed_allocations(&self) -> BTreeSet<AllocationId> {
         self.undo.iter().filter_map(|undo| if let Undo::Allocation(id, _) = undo { Some(*id) } else { None }).collect()
     }
 }

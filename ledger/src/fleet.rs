@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::whole::lies_as_asked;
+use crate::whole::layout_fits_node;
 use crate::{
-    BitSet, Condition, GpuType, GpuUuid, Graph, Label, Memory, Node, NodeName, NodeSpec, Resources, Share, Topology,
+    BitSet, GpuType, GpuUuid, Graph, Label, Memory, Node, NodeCondition, NodeName, NodeSpec, Resources, Share, Topology,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +15,7 @@ pub struct ClassId(u64);
 
 /// Nodes that, when idle and healthy, can hold the same requests.
 #[derive(Clone, Debug)]
-pub struct Class {
+pub struct NodeClass {
     pub id: ClassId,
     /// Any member's description, for everything but its names.
     pub sample: NodeSpec,
@@ -23,7 +23,7 @@ pub struct Class {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape {
+struct ClassKey {
     memory_mib: u64,
     /// Each with the cores near it.
     gpus: Vec<(GpuType, BitSet)>,
@@ -33,7 +33,7 @@ struct Shape {
     topology: Arc<Topology>,
 }
 
-impl Shape {
+impl ClassKey {
     fn of(spec: &NodeSpec) -> Self {
         Self {
             memory_mib: spec.memory_mib,
@@ -48,7 +48,7 @@ impl Shape {
 
 /// Why a share cannot be on its node, whatever the calendar says.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum FitError {
     #[error("there is no node {0}")]
     UnknownNode(NodeName),
     #[error("node {0} is silent")]
@@ -76,10 +76,10 @@ pub enum Unfit {
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     nodes: BTreeMap<NodeName, (Arc<Node>, ClassId)>,
-    classes: BTreeMap<Shape, Class>,
-    claims: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
+    classes: BTreeMap<ClassKey, NodeClass>,
+    nodes_by_gpu: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
     /// GPUs with several claims: nearly always none, so asking is cheap.
-    contested: BTreeSet<GpuUuid>,
+    duplicate_gpus: BTreeSet<GpuUuid>,
     classes_made: u64,
     pub(crate) graph: Arc<Graph>,
 }
@@ -108,24 +108,24 @@ impl Fleet {
     }
 
     /// The first that every node is in.
-    pub fn partition_of_all(&self) -> Option<&crate::Label> {
+    pub fn common_partition(&self) -> Option<&crate::Label> {
         let has_all = |name: &&_| self.classes().all(|class| class.sample.partitions.contains(*name));
         self.classes().next()?.sample.partitions.iter().find(has_all)
     }
 
-    pub fn classes(&self) -> impl Iterator<Item = &Class> {
+    pub fn classes(&self) -> impl Iterator<Item = &NodeClass> {
         self.classes.values()
     }
 
     /// The nodes that say they have this GPU.
-    pub fn claimants(&self, gpu: &GpuUuid) -> &[NodeName] {
-        self.claims.get(gpu).map_or(&[], |nodes| nodes)
+    pub fn nodes_with_gpu(&self, gpu: &GpuUuid) -> &[NodeName] {
+        self.nodes_by_gpu.get(gpu).map_or(&[], |nodes| nodes)
     }
 
     /// Why one of `node`'s GPUs takes no work.
     pub fn gpu_fault(&self, node: &Node, gpu: &GpuUuid) -> Option<String> {
-        if self.contested.contains(gpu) {
-            return Some(format!("claimed by several nodes: {}", self.claimants(gpu).join(", ")));
+        if self.duplicate_gpus.contains(gpu) {
+            return Some(format!("claimed by several nodes: {}", self.nodes_with_gpu(gpu).join(", ")));
         }
         let condition = &node.condition;
         let drained = || condition.gpu_drains.get(gpu).map(|reason| format!("drained: {reason}"));
@@ -133,12 +133,12 @@ impl Fleet {
     }
 
     /// Checks that the share's devices exist, suit the request and are in service.
-    pub fn check_fit(&self, share: &Share, resources: &Resources) -> Result<&Arc<Node>, Unfit> {
+    pub fn check_fit(&self, share: &Share, resources: &Resources) -> Result<&Arc<Node>, FitError> {
         let name = || share.node.clone();
-        let node = self.node(share.node.as_str()).ok_or_else(|| Unfit::UnknownNode(name()))?;
+        let node = self.node(share.node.as_str()).ok_or_else(|| FitError::UnknownNode(name()))?;
         let spec = &node.spec;
         if !resources.admits(spec) {
-            return Err(Unfit::WrongNode(name()));
+            return Err(FitError::WrongNode(name()));
         }
         let bookable = spec.bookable_cores();
         if !share.cores.is_subset(&bookable)
@@ -147,52 +147,52 @@ impl Fleet {
             || resources.exclusive && share.cores != bookable
             || resources.memory == Some(Memory::WholeNode) && share.memory_mib != spec.memory_mib
         {
-            return Err(Unfit::Mismatch(name()));
+            return Err(FitError::Mismatch(name()));
         }
         for held in &share.gpus {
             if !spec.gpus.iter().any(|gpu| gpu.uuid == held.uuid && gpu.kind == held.kind) {
-                return Err(Unfit::UnknownGpu { node: name(), gpu: held.uuid.clone() });
+                return Err(FitError::UnknownGpu { node: name(), gpu: held.uuid.clone() });
             }
             if let Some(reason) = self.gpu_fault(node, &held.uuid) {
-                return Err(Unfit::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
+                return Err(FitError::GpuOutOfService { node: name(), gpu: held.uuid.clone(), reason });
             }
         }
-        if resources.nested.is_none() && !lies_as_asked(share, resources, spec) {
-            return Err(Unfit::WrongLayout(name()));
+        if resources.nested.is_none() && !layout_fits_node(share, resources, spec) {
+            return Err(FitError::WrongLayout(name()));
         }
-        let Condition { silent, drain, fault, strays, .. } = &node.condition;
+        let NodeCondition { silent, drain, fault, strays, .. } = &node.condition;
         if drain.is_some() {
-            return Err(Unfit::DrainedNode(name()));
+            return Err(FitError::DrainedNode(name()));
         }
         if fault.is_some() {
-            return Err(Unfit::FaultyNode(name()));
+            return Err(FitError::FaultyNode(name()));
         }
         if *silent {
-            return Err(Unfit::SilentNode(name()));
+            return Err(FitError::SilentNode(name()));
         }
-        if strays.cores.first_shared(&share.cores).is_some()
+        if strays.cores.first_common(&share.cores).is_some()
             || share.gpus.iter().any(|gpu| strays.gpus.contains(&gpu.uuid))
         {
-            return Err(Unfit::StrayWork(name()));
+            return Err(FitError::StrayWork(name()));
         }
         Ok(node)
     }
 
     pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
-        let fresh = Class { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
+        let fresh = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
         self.classes_made += 1;
-        let class = self.classes.entry(Shape::of(&node.spec)).or_insert(fresh);
+        let class = self.classes.entry(ClassKey::of(&node.spec)).or_insert(fresh);
         class.size += 1;
         // One copy of the core list serves the whole class.
         if !Arc::ptr_eq(&node.spec.topology, &class.sample.topology) {
             Arc::make_mut(&mut node).spec.topology = class.sample.topology.clone();
         }
         for gpu in &node.spec.gpus {
-            let claimants = self.claims.entry(gpu.uuid.clone()).or_default();
+            let claimants = self.nodes_by_gpu.entry(gpu.uuid.clone()).or_default();
             claimants.push(node.spec.name.clone());
             if claimants.len() > 1 {
                 claimants.sort();
-                self.contested.insert(gpu.uuid.clone());
+                self.duplicate_gpus.insert(gpu.uuid.clone());
             }
         }
         self.nodes.insert(node.spec.name.clone(), (node, class.id));
@@ -201,18 +201,18 @@ impl Fleet {
 
     pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
         let (node, _) = self.nodes.remove(name)?;
-        let shape = Shape::of(&node.spec);
+        let shape = ClassKey::of(&node.spec);
         let class = self.classes.get_mut(&shape).expect("every node has a class");
         class.size -= 1;
         if class.size == 0 {
             self.classes.remove(&shape);
         }
         for gpu in &node.spec.gpus {
-            let claimants = self.claims.get_mut(&gpu.uuid).expect("every GPU is claimed");
+            let claimants = self.nodes_by_gpu.get_mut(&gpu.uuid).expect("every GPU is claimed");
             claimants.retain(|claimant| claimant != name);
             match claimants.len() {
-                0 => drop(self.claims.remove(&gpu.uuid)),
-                1 => drop(self.contested.remove(&gpu.uuid)),
+                0 => drop(self.nodes_by_gpu.remove(&gpu.uuid)),
+                1 => drop(self.duplicate_gpus.remove(&gpu.uuid)),
                 _ => {}
             }
         }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::names::check_lengths;
-use crate::{Condition, Label, Name, NodeName, NodeSpec, VertexPath, kinds};
+use crate::{Label, Name, NodeCondition, NodeName, NodeSpec, VertexPath, kinds};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Vertex {
@@ -41,7 +41,7 @@ impl Vertex {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum GraphRole {
     /// Above the nodes, such as a rack.
     Group,
     Node(NodeName),
@@ -56,9 +56,9 @@ pub enum Role {
 
 /// A vertex, and where it stands. Others go by their position in the graph.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placed {
+pub struct GraphVertex {
     pub vertex: Vertex,
-    pub role: Role,
+    pub role: GraphRole,
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     /// It, or a vertex above it, is down.
@@ -67,7 +67,7 @@ pub struct Placed {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("vertex {path:.1024}: {cause}")]
-pub struct BadGraph {
+pub struct InvalidGraph {
     pub path: VertexPath,
     pub cause: String,
 }
@@ -75,7 +75,7 @@ pub struct BadGraph {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Graph {
     /// In the order of a walk from the root, so a subtree is one run of them.
-    placed: Vec<Placed>,
+    vertices: Vec<GraphVertex>,
     by_path: BTreeMap<VertexPath, usize>,
     nodes: BTreeMap<NodeName, usize>,
     /// The types of its groups and pools.
@@ -88,21 +88,21 @@ impl Graph {
     pub const DEFAULT_ROOT: &str = "/cluster0";
 
     /// Siblings keep the order in which they are given.
-    pub fn new(vertices: Vec<Vertex>) -> Result<Self, BadGraph> {
+    pub fn new(vertices: Vec<Vertex>) -> Result<Self, InvalidGraph> {
         let graph = Self::from_stored(vertices)?;
         graph.validate().map(|()| graph)
     }
 
     /// For admission: today's limits.
-    pub fn validate(&self) -> Result<(), BadGraph> {
-        self.placed.iter().enumerate().try_for_each(|(at, placed)| {
-            check_limits(at, placed).map_err(|cause| BadGraph { path: placed.vertex.path.clone(), cause })
+    pub fn validate(&self) -> Result<(), InvalidGraph> {
+        self.vertices.iter().enumerate().try_for_each(|(at, placed)| {
+            check_limits(at, placed).map_err(|cause| InvalidGraph { path: placed.vertex.path.clone(), cause })
         })
     }
 
     /// Checks only that the vertices make a tree that has a meaning.
-    pub fn from_stored(vertices: Vec<Vertex>) -> Result<Self, BadGraph> {
-        let refuse = |vertex: &Vertex, cause: &str| BadGraph { path: vertex.path.clone(), cause: cause.into() };
+    pub fn from_stored(vertices: Vec<Vertex>) -> Result<Self, InvalidGraph> {
+        let refuse = |vertex: &Vertex, cause: &str| InvalidGraph { path: vertex.path.clone(), cause: cause.into() };
         let mut below: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
         vertices.into_iter().for_each(|vertex| below.entry(vertex.path.parent()).or_default().push(vertex));
         let roots = below.remove(&None).unwrap_or_default();
@@ -126,9 +126,9 @@ impl Graph {
         parent: Option<usize>,
         mut devices: Option<&mut (u32, u32)>,
         below: &mut BTreeMap<Option<VertexPath>, Vec<Vertex>>,
-    ) -> Result<usize, BadGraph> {
-        let (at, path) = (self.placed.len(), vertex.path.clone());
-        let refuse = |cause: String| BadGraph { path: path.clone(), cause };
+    ) -> Result<usize, InvalidGraph> {
+        let (at, path) = (self.vertices.len(), vertex.path.clone());
+        let refuse = |cause: String| InvalidGraph { path: path.clone(), cause };
         if self.by_path.insert(path.clone(), at).is_some() {
             return Err(refuse("two vertices have this path".into()));
         }
@@ -136,34 +136,34 @@ impl Graph {
         let is_leaf = children.is_empty() && parent.is_some();
         let role = role_of(&vertex, is_leaf, devices.as_deref_mut()).map_err(refuse)?;
         let mut own_devices = (0, 0);
-        let mut devices = if matches!(role, Role::Node(_)) { Some(&mut own_devices) } else { devices };
+        let mut devices = if matches!(role, GraphRole::Node(_)) { Some(&mut own_devices) } else { devices };
         match &role {
-            Role::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
+            GraphRole::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
                 return Err(refuse(format!("another node is named {name}")));
             }
-            Role::Group | Role::Pool => drop(self.claimable.insert(vertex.kind.clone())),
-            Role::Node(_) | Role::Part | Role::Core(_) | Role::Gpu(_) => {}
+            GraphRole::Group | GraphRole::Pool => drop(self.claimable.insert(vertex.kind.clone())),
+            GraphRole::Node(_) | GraphRole::Part | GraphRole::Core(_) | GraphRole::Gpu(_) => {}
         }
-        let out_of_service = vertex.down || parent.is_some_and(|parent| self.placed[parent].out_of_service);
-        self.placed.push(Placed { vertex, role, parent, children: Vec::new(), out_of_service });
+        let out_of_service = vertex.down || parent.is_some_and(|parent| self.vertices[parent].out_of_service);
+        self.vertices.push(GraphVertex { vertex, role, parent, children: Vec::new(), out_of_service });
         for child in children {
             let child = self.add(child, Some(at), devices.as_deref_mut(), below)?;
-            self.placed[at].children.push(child);
+            self.vertices[at].children.push(child);
         }
         Ok(at)
     }
 
     /// The root comes first.
-    pub fn vertices(&self) -> &[Placed] {
-        &self.placed
+    pub fn vertices(&self) -> &[GraphVertex] {
+        &self.vertices
     }
 
     pub fn position(&self, path: &str) -> Option<usize> {
         self.by_path.get(path).copied()
     }
 
-    pub fn at(&self, path: &str) -> Option<&Placed> {
-        self.position(path).map(|at| &self.placed[at])
+    pub fn at(&self, path: &str) -> Option<&GraphVertex> {
+        self.position(path).map(|at| &self.vertices[at])
     }
 
     pub fn position_of_node(&self, name: &NodeName) -> Option<usize> {
@@ -171,19 +171,19 @@ impl Graph {
     }
 
     /// A vertex and all below it.
-    pub fn subtree(&self, top: usize) -> &[Placed] {
-        let last = std::iter::successors(Some(top), |&at| self.placed[at].children.last().copied()).last();
-        &self.placed[top..=last.unwrap_or(top)]
+    pub fn subtree(&self, top: usize) -> &[GraphVertex] {
+        let last = std::iter::successors(Some(top), |&at| self.vertices[at].children.last().copied()).last();
+        &self.vertices[top..=last.unwrap_or(top)]
     }
 
     /// Nearest first.
-    pub fn above(&self, at: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.placed[at].parent, |&at| self.placed[at].parent)
+    pub fn ancestors(&self, at: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.vertices[at].parent, |&at| self.vertices[at].parent)
     }
 
     /// Whether it lists any core at or below a vertex. A node that has none here is as its agent reports it.
-    pub fn describes(&self, top: usize) -> bool {
-        self.subtree(top).iter().any(|placed| matches!(placed.role, Role::Core(_)))
+    pub fn lists_cores(&self, top: usize) -> bool {
+        self.subtree(top).iter().any(|placed| matches!(placed.role, GraphRole::Core(_)))
     }
 
     /// Whether a type is one of its groups or pools.
@@ -193,36 +193,38 @@ impl Graph {
 
     pub fn root_path(&self) -> VertexPath {
         let default = || Self::DEFAULT_ROOT.parse().expect("it is a valid path");
-        self.placed.first().map_or_else(default, |root| root.vertex.path.clone())
+        self.vertices.first().map_or_else(default, |root| root.vertex.path.clone())
     }
 
     /// The group that directly contains a node.
     pub fn group_of(&self, node: &NodeSpec) -> VertexPath {
-        let described = self.position_of_node(&node.name).and_then(|at| self.placed[at].parent);
+        let described = self.position_of_node(&node.name).and_then(|at| self.vertices[at].parent);
         match (described, &node.rack) {
-            (Some(parent), _) => self.placed[parent].vertex.path.clone(),
+            (Some(parent), _) => self.vertices[parent].vertex.path.clone(),
             (None, Some(rack)) => self.root_path().child(rack.as_str()),
             (None, None) => self.root_path(),
         }
     }
 
     /// The condition in which a node starts out: drained where the graph says that it is down.
-    pub fn first_condition(&self, node: &NodeSpec) -> Condition {
+    pub fn initial_condition(&self, node: &NodeSpec) -> NodeCondition {
         let reason = || "the resource graph marks it down".to_owned();
-        let Some(at) = self.position_of_node(&node.name) else { return Condition::default() };
-        let cores = self.subtree(at).iter().filter(|placed| matches!(placed.role, Role::Core(_)));
-        if self.placed[at].out_of_service || cores.map(|core| core.out_of_service).min() == Some(true) {
-            return Condition { drain: Some(reason()), ..Condition::default() };
+        let Some(at) = self.position_of_node(&node.name) else { return NodeCondition::default() };
+        let cores = self.subtree(at).iter().filter(|placed| matches!(placed.role, GraphRole::Core(_)));
+        if self.vertices[at].out_of_service || cores.map(|core| core.out_of_service).min() == Some(true) {
+            return NodeCondition { drain: Some(reason()), ..NodeCondition::default() };
         }
-        let down_gpu = |placed: &Placed| match placed.role {
-            Role::Gpu(index) if placed.out_of_service => Some((node.gpus.get(index as usize)?.uuid.clone(), reason())),
+        let down_gpu = |placed: &GraphVertex| match placed.role {
+            GraphRole::Gpu(index) if placed.out_of_service => {
+                Some((node.gpus.get(index as usize)?.uuid.clone(), reason()))
+            }
             _ => None,
         };
-        Condition { gpu_drains: self.subtree(at).iter().filter_map(down_gpu).collect(), ..Condition::default() }
+        NodeCondition { gpu_drains: self.subtree(at).iter().filter_map(down_gpu).collect(), ..NodeCondition::default() }
     }
 }
 
-fn check_limits(at: usize, Placed { vertex, role, .. }: &Placed) -> Result<(), String> {
+fn check_limits(at: usize, GraphVertex { vertex, role, .. }: &GraphVertex) -> Result<(), String> {
     const MAX_TEXT_BYTES: usize = 256;
     if at >= Graph::MAX_VERTICES {
         return Err(format!("a graph has at most {} vertices", Graph::MAX_VERTICES));
@@ -235,14 +237,14 @@ fn check_limits(at: usize, Placed { vertex, role, .. }: &Placed) -> Result<(), S
     }
     check_lengths("path", [&vertex.path])?;
     check_lengths("type", [&vertex.kind])?;
-    check_lengths("name", if let Role::Node(name) = role { Some(name) } else { None })
+    check_lengths("name", if let GraphRole::Node(name) = role { Some(name) } else { None })
 }
 
 fn bad_size(vertex: &Vertex) -> String {
     format!("its size must be between 1 and {}, not {}", Vertex::MAX_SIZE, vertex.size)
 }
 
-fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<Role, String> {
+fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<GraphRole, String> {
     let kind = vertex.kind.as_str();
     if vertex.size == 0 {
         return Err(bad_size(vertex));
@@ -257,20 +259,20 @@ fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> 
         (kinds::CORE | kinds::GPU, _) if !is_leaf || vertex.size != 1 => {
             Err(format!("a {kind} must have size 1, and nothing below it"))
         }
-        (kinds::CORE, Some((cores, _))) => Ok(Role::Core(next(cores))),
-        (kinds::GPU, Some((_, gpus))) => Ok(Role::Gpu(next(gpus))),
+        (kinds::CORE, Some((cores, _))) => Ok(GraphRole::Core(next(cores))),
+        (kinds::GPU, Some((_, gpus))) => Ok(GraphRole::Gpu(next(gpus))),
         (_, Some(_)) if kinds::is_node(kind) => Err("a node cannot be inside another".into()),
         (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => {
             Err("the root cannot be a node; put it below a cluster".into())
         }
         (_, None) if kinds::is_node(kind) => {
-            NodeName::from_stored(&vertex.name).map(Role::Node).map_err(|cause| format!("{cause}"))
+            NodeName::from_stored(&vertex.name).map(GraphRole::Node).map_err(|cause| format!("{cause}"))
         }
-        (kinds::RACK, None) => Ok(Role::Group),
-        (kinds::SOCKET, Some(_)) => Ok(Role::Part),
-        _ if is_leaf => Ok(Role::Pool),
-        (_, None) => Ok(Role::Group),
-        (_, Some(_)) => Ok(Role::Part),
+        (kinds::RACK, None) => Ok(GraphRole::Group),
+        (kinds::SOCKET, Some(_)) => Ok(GraphRole::Part),
+        _ if is_leaf => Ok(GraphRole::Pool),
+        (_, None) => Ok(GraphRole::Group),
+        (_, Some(_)) => Ok(GraphRole::Part),
     }
 }
 

@@ -61,7 +61,7 @@ impl IndexSet {
     }
 
     /// The indices that are not in `other`.
-    pub fn without(&self, other: &Self) -> Self {
+    pub fn difference(&self, other: &Self) -> Self {
         let mut runs = Vec::new();
         for &(first, last) in &self.0 {
             let mut next = Some(first);
@@ -76,7 +76,7 @@ impl IndexSet {
     }
 
     /// The indices that are in both, ascending.
-    pub fn shared_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
+    pub fn intersection<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
         self.0.iter().flat_map(|&(first, last)| {
             let from = other.0.partition_point(|run| run.1 < first);
             let overlapping = other.0[from..].iter().take_while(move |run| run.0 <= last);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::{Allocation, AllocationId, AllocationRecord, Ledger, NodeName, Payer, Phase, Standing, Submission, Time};
+use crate::{Allocation, AllocationId, AllocationRecord, Ledger, NodeName, Payer, Phase, QuotaUsage, Submission, Time};
 
 const FIRST: AllocationId = AllocationId(0);
 const LAST: AllocationId = AllocationId(u64::MAX);
@@ -13,11 +13,11 @@ pub(crate) struct Indexes {
     queued: BTreeSet<AllocationId>,
     booked_by_start: BTreeSet<(Time, AllocationId)>,
     started_by_end: BTreeSet<(Time, AllocationId)>,
-    standings: BTreeMap<Payer, Standing>,
+    quota_usage: BTreeMap<Payer, QuotaUsage>,
     /// The target, then the one that waits for it.
     dependents: BTreeSet<(AllocationId, AllocationId)>,
     /// By a hash of the user and the name, which is a third of their size.
-    namesakes: BTreeSet<(u64, AllocationId)>,
+    by_job_name: BTreeSet<(u64, AllocationId)>,
     /// The array, the index and the task.
     tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
     task_counts: BTreeMap<AllocationId, TaskCounts>,
@@ -34,7 +34,7 @@ struct TaskCounts {
     placed: u32,
 }
 
-pub(crate) fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+pub(crate) fn set_membership<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
     let _ = if present { set.insert(member) } else { set.remove(&member) };
 }
 
@@ -43,28 +43,30 @@ fn name_hash(Submission { user, name, .. }: &Submission) -> u64 {
 }
 
 impl Indexes {
-    pub fn count(&mut self, allocation: &Allocation, present: bool) {
-        let (id, submission, terms) = (allocation.id, &allocation.submission, &allocation.request().terms);
+    pub fn update(&mut self, allocation: &Allocation, present: bool) {
+        let (id, submission, terms) = (allocation.id, &allocation.submission, &allocation.request().options);
         match &allocation.phase {
-            Phase::Queued => mark(&mut self.queued, id, present),
-            Phase::Booked(placement) => mark(&mut self.booked_by_start, (placement.window.start, id), present),
+            Phase::Queued => set_membership(&mut self.queued, id, present),
+            Phase::Booked(placement) => {
+                set_membership(&mut self.booked_by_start, (placement.window.start, id), present)
+            }
             Phase::Running(run) | Phase::Releasing(run, _) => {
-                mark(&mut self.started_by_end, (run.placement.window.end, id), present);
+                set_membership(&mut self.started_by_end, (run.placement.window.end, id), present);
             }
             Phase::Ended { .. } => return,
         }
         for payer in submission.payers() {
-            let standing = self.standings.entry(payer.clone()).or_default();
-            standing.count(allocation, present);
-            if standing == Standing::NONE {
-                self.standings.remove(&payer);
+            let standing = self.quota_usage.entry(payer.clone()).or_default();
+            standing.update(allocation, present);
+            if standing == QuotaUsage::NONE {
+                self.quota_usage.remove(&payer);
             }
         }
-        for target in allocation.targets() {
-            mark(&mut self.dependents, (target, id), present);
+        for target in allocation.dependency_targets() {
+            set_membership(&mut self.dependents, (target, id), present);
         }
         if let Some(task) = terms.task {
-            mark(&mut self.tasks, (task.array, task.index, id), present);
+            set_membership(&mut self.tasks, (task.array, task.index, id), present);
             let (counts, step) = (self.task_counts.entry(task.array).or_default(), if present { 1 } else { -1 });
             counts.live = counts.live.wrapping_add_signed(step);
             counts.placed = counts.placed.wrapping_add_signed(step * i32::from(allocation.placement().is_some()));
@@ -72,12 +74,12 @@ impl Indexes {
                 self.task_counts.remove(&task.array);
             }
         } else if submission.kind.is_job() {
-            mark(&mut self.namesakes, (name_hash(submission), id), present);
+            set_membership(&mut self.by_job_name, (name_hash(submission), id), present);
         }
         if let Some(reservation) = terms.within {
-            mark(&mut self.inside, (reservation, id), present);
+            set_membership(&mut self.inside, (reservation, id), present);
             for share in allocation.held_shares() {
-                mark(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
+                set_membership(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
             }
         }
     }
@@ -102,12 +104,12 @@ impl Ledger {
         &self.indexes.started_by_end
     }
 
-    pub fn standing(&self, payer: &Payer) -> &Standing {
-        self.indexes.standings.get(payer).unwrap_or(Standing::NONE)
+    pub fn quota_usage(&self, payer: &Payer) -> &QuotaUsage {
+        self.indexes.quota_usage.get(payer).unwrap_or(QuotaUsage::NONE)
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = (&Payer, &Standing)> {
-        self.indexes.standings.iter()
+    pub fn quota_usages(&self) -> impl Iterator<Item = (&Payer, &QuotaUsage)> {
+        self.indexes.quota_usage.iter()
     }
 
     /// Those that depend on `target`, and have never started.
@@ -116,10 +118,10 @@ impl Ledger {
     }
 
     /// The live jobs of this one's user and name, oldest first. An array stands for its tasks.
-    pub fn namesakes<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
+    pub fn jobs_with_same_name<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
         let is_namesake = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
         let hash = name_hash(of);
-        let candidates = self.indexes.namesakes.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
+        let candidates = self.indexes.by_job_name.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
         candidates.filter(move |&id| self.allocation(id).is_some_and(|it| is_namesake(it)))
     }
 
@@ -134,9 +136,9 @@ impl Ledger {
 
     /// Whether it is a task that its array's throttle leaves no room for.
     pub fn is_throttled(&self, queued: &AllocationRecord) -> bool {
-        let array = queued.request().terms.task.and_then(|task| self.allocation(task.array));
+        let array = queued.request().options.task.and_then(|task| self.allocation(task.array));
         let placed = |array: AllocationId| self.indexes.task_counts.get(&array).map_or(0, |counts| counts.placed);
-        array.is_some_and(|array| array.request().terms.throttle().is_some_and(|most| placed(array.id) >= most))
+        array.is_some_and(|array| array.request().options.throttle().is_some_and(|most| placed(array.id) >= most))
     }
 
     pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {

@@ -5,18 +5,18 @@
 use crate::{Claims, Fleet, NodeSpec, Placement, Share, Span, Window};
 
 /// Kept GPUs are counted in thousandths, so that many small jobs add up.
-pub const MILLI: u64 = 1000;
+pub const MILLI_PER_GPU: u64 = 1000;
 
 impl NodeSpec {
     /// `whole`, times the larger of the share's parts of this node's cores and memory.
-    pub fn part_taken(&self, share: &Share, whole: u64) -> u64 {
+    pub fn prorate(&self, share: &Share, whole: u64) -> u64 {
         let part = |taken: u64, all: u64| (u128::from(whole) * u128::from(taken.min(all))).checked_div(all.into());
         let cores = part(share.cores.len().into(), self.bookable_cores().len().into());
         cores.max(part(share.memory_mib, self.memory_mib)).unwrap_or(0) as u64
     }
 
     pub fn kept_milli_gpus(&self, share: &Share) -> u64 {
-        self.part_taken(share, self.gpus.len() as u64 * MILLI).max(share.gpus.len() as u64 * MILLI)
+        self.prorate(share, self.gpus.len() as u64 * MILLI_PER_GPU).max(share.gpus.len() as u64 * MILLI_PER_GPU)
     }
 }
 
@@ -24,10 +24,10 @@ impl Placement {
     pub fn new(fleet: &Fleet, window: Window, margin: Span, shares: Vec<Share>, claims: Claims) -> Self {
         let mut placement = Self { window, margin, shares, claims, idled_milli_gpus: 0 };
         let kept_on = |(node, share): (&NodeSpec, Option<&Share>)| {
-            share.map_or(node.gpus.len() as u64 * MILLI, |share| node.kept_milli_gpus(share))
+            share.map_or(node.gpus.len() as u64 * MILLI_PER_GPU, |share| node.kept_milli_gpus(share))
         };
         let kept: u64 = placement.nodes_taken(fleet).map(kept_on).sum();
-        placement.idled_milli_gpus = kept.saturating_sub(placement.gpu_count() * MILLI);
+        placement.idled_milli_gpus = kept.saturating_sub(placement.gpu_count() * MILLI_PER_GPU);
         placement
     }
 
@@ -42,21 +42,21 @@ impl Placement {
     }
 
     pub fn kept_milli_gpus(&self) -> u64 {
-        self.gpu_count() * MILLI + self.idled_milli_gpus
+        self.gpu_count() * MILLI_PER_GPU + self.idled_milli_gpus
     }
 
     /// Rounded down.
     pub fn kept_gpus(&self) -> u64 {
-        self.kept_milli_gpus() / MILLI
+        self.kept_milli_gpus() / MILLI_PER_GPU
     }
 }
 
 /// The most that stays under a cap of this many GPUs. A part of one passes no cap, so a small job needs no GPU of it.
-pub fn milli_gpus_under(cap: u64) -> u64 {
-    cap.saturating_mul(MILLI).saturating_add(MILLI - 1)
+pub fn max_milli_gpus_under_cap(cap: u64) -> u64 {
+    cap.saturating_mul(MILLI_PER_GPU).saturating_add(MILLI_PER_GPU - 1)
 }
 
 /// What that many thousandths of a GPU come to over `length`, in GPU-milliseconds.
 pub fn gpu_ms(milli_gpus: u64, length: Span) -> u128 {
-    u128::from(milli_gpus) * u128::from(length.millis()) / u128::from(MILLI)
+    u128::from(milli_gpus) * u128::from(length.millis()) / u128::from(MILLI_PER_GPU)
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::indexes::Indexes;
-use crate::likes::Likes;
-use crate::receipts::Receipts;
+use crate::likes::Interner;
+use crate::receipts::IdempotencyRecords;
 use crate::refused_keys::RefusedKeys;
 use crate::{
-    Allocation, AllocationId, Applied, Calendar, Charge, Claims, ClockOffset, Devices, Entry, Epoch, Fate, Fleet,
-    Graph, Hold, KeyDigest, Node, NodeName, Payer, Policy, Receipt, Refusal, RefusedKey, Share, Time, Transaction,
-    Unfit, Window,
+    Allocation, AllocationId, Applied, ApplyError, Calendar, Charge, Claims, ClockOffset, DependencyResult, DeviceHold,
+    Devices, Entry, Epoch, FitError, Fleet, Graph, IdempotencyRecord, KeyDigest, Node, NodeName, Payer, Policy,
+    RefusedKey, Share, Time, Transaction, Window,
 };
 
 /// How ledger time stands to the controllers' clocks.
@@ -25,7 +25,7 @@ pub enum ClockState {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct LedgerHeader {
     pub epoch: Epoch,
     /// The time of the last entry.
     pub time: Time,
@@ -40,7 +40,7 @@ pub struct Header {
     pub policy: Policy,
 }
 
-impl Default for Header {
+impl Default for LedgerHeader {
     fn default() -> Self {
         Self {
             epoch: Epoch::default(),
@@ -57,32 +57,32 @@ impl Default for Header {
 
 /// A ledger as it is stored, but for its allocations and receipts, which are too many to read at once.
 #[derive(Default)]
-pub struct Parts {
-    pub header: Header,
+pub struct StoredLedger {
+    pub header: LedgerHeader,
     pub graph: Graph,
     pub nodes: Vec<Node>,
-    pub fates: BTreeMap<AllocationId, Fate>,
+    pub dependency_results: BTreeMap<AllocationId, DependencyResult>,
     pub charges: BTreeMap<Payer, Charge>,
 }
 
 /// Keeps live allocations only: `apply` hands ended ones to its caller to store.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    pub(crate) header: Header,
-    pub(crate) receipts: Receipts,
+    pub(crate) header: LedgerHeader,
+    pub(crate) idempotency_records: IdempotencyRecords,
     pub(crate) refused_keys: RefusedKeys,
-    pub(crate) likes: Likes,
+    pub(crate) interner: Interner,
     fleet: Fleet,
     calendar: Calendar,
     allocations: BTreeMap<AllocationId, Arc<Allocation>>,
     pub(crate) indexes: Indexes,
-    pub(crate) fates: BTreeMap<AllocationId, Fate>,
+    pub(crate) dependency_results: BTreeMap<AllocationId, DependencyResult>,
     pub(crate) charges: BTreeMap<Payer, Charge>,
 }
 
 impl Ledger {
     /// Applies all of the entry, or refuses it and changes nothing.
-    pub fn apply(&mut self, entry: &Entry) -> Result<Applied, Refusal> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
         let mut transaction = self.begin(entry.time)?;
         for change in &entry.changes {
             transaction.apply(change.clone())?;
@@ -91,47 +91,49 @@ impl Ledger {
     }
 
     /// The allocation, which must be live.
-    pub fn live(&self, id: AllocationId) -> Result<&Arc<Allocation>, Refusal> {
-        self.allocation(id).ok_or(Refusal::UnknownAllocation(id))
+    pub fn live(&self, id: AllocationId) -> Result<&Arc<Allocation>, ApplyError> {
+        self.allocation(id).ok_or(ApplyError::UnknownAllocation(id))
     }
 
     /// Builds an entry change by change, with the ledger readable in between.
-    pub fn begin(&mut self, time: Time) -> Result<Transaction<'_>, Refusal> {
+    pub fn begin(&mut self, time: Time) -> Result<Transaction<'_>, ApplyError> {
         if time < self.header.time {
-            return Err(Refusal::TimeRunsBackwards { entry: time, ledger: self.header.time });
+            return Err(ApplyError::TimeRunsBackwards { entry: time, ledger: self.header.time });
         }
         Ok(Transaction::new(self, time))
     }
 
-    pub fn restore(Parts { header, graph, nodes, fates, charges }: Parts) -> Result<Self, Refusal> {
-        let mut ledger = Self { header, fates, charges, ..Self::default() };
+    pub fn restore(
+        StoredLedger { header, graph, nodes, dependency_results: fates, charges }: StoredLedger,
+    ) -> Result<Self, ApplyError> {
+        let mut ledger = Self { header, dependency_results: fates, charges, ..Self::default() };
         ledger.put_graph(Arc::new(graph));
         for node in nodes {
             let name = node.spec.name.clone();
-            node.spec.check_structure().map_err(|cause| Refusal::BadNode { node: name.clone(), cause })?;
+            node.spec.check_structure().map_err(|cause| ApplyError::InvalidNode { node: name.clone(), cause })?;
             ledger.put_node(&name, Some(Arc::new(node)));
         }
         Ok(ledger)
     }
 
     /// Checks again that no device is held twice.
-    pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), Refusal> {
-        for (share, window, _) in on_cluster(&allocation).flatten() {
+    pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), ApplyError> {
+        for (share, window, _) in holdings_on_cluster(&allocation).flatten() {
             let (node, devices, timeline) = self.locate(share)?;
             let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
-            rivals.try_for_each(|hold| crate::booking_rules::check_apart(node, &devices, hold))?;
+            rivals.try_for_each(|hold| crate::booking_rules::check_no_overlap(node, &devices, hold))?;
         }
-        if let Some((claims, window, _)) = claiming_on_cluster(&allocation) {
-            crate::claim_rules::check_restored(self, claims, window)?;
+        if let Some((claims, window, _)) = held_claims_on_cluster(&allocation) {
+            crate::claim_rules::check_stored_claims(self, claims, window)?;
         }
-        allocation.share_with(&mut self.likes);
+        allocation.intern(&mut self.interner);
         self.put_allocation(allocation.id, Some(Arc::new(allocation)));
         Ok(())
     }
 
     /// The oldest must come first.
-    pub fn restore_receipt(&mut self, at: Time, receipt: Receipt) {
-        self.receipts.push_newest(at, receipt);
+    pub fn restore_idempotency_record(&mut self, at: Time, receipt: IdempotencyRecord) {
+        self.idempotency_records.push_newest(at, receipt);
     }
 
     pub fn restore_refused_key(&mut self, digest: KeyDigest, refused: RefusedKey) {
@@ -139,13 +141,13 @@ impl Ledger {
     }
 
     /// Keeps `twin` in place of its equal, so that two ledgers in one process hold one copy.
-    pub fn adopt(&mut self, twin: &Arc<Allocation>) {
+    pub fn share_allocation(&mut self, twin: &Arc<Allocation>) {
         if let Some(own) = self.allocations.get_mut(&twin.id).filter(|own| *own == twin) {
             own.clone_from(twin);
         }
     }
 
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &LedgerHeader {
         &self.header
     }
 
@@ -182,8 +184,8 @@ impl Ledger {
     }
 
     /// Of an allocation that has ended, if a live one depends on it.
-    pub fn fate(&self, id: AllocationId) -> Option<&Fate> {
-        self.fates.get(&id)
+    pub fn dependency_result(&self, id: AllocationId) -> Option<&DependencyResult> {
+        self.dependency_results.get(&id)
     }
 
     /// As last stored: fade it to the present before comparing.
@@ -193,15 +195,15 @@ impl Ledger {
 
     /// The GPU time that a payer has used, faded to `now`.
     pub fn charge(&self, payer: &Payer, now: Time) -> u64 {
-        self.charges.get(payer).map_or(0, |charge| charge.faded_to(now, self.policy().half_life).gpu_ms)
+        self.charges.get(payer).map_or(0, |charge| charge.decayed_to(now, self.policy().half_life).gpu_ms)
     }
 
-    pub fn receipt(&self, key: KeyDigest) -> Option<Receipt> {
-        self.receipts.get(key)
+    pub fn idempotency_record(&self, key: KeyDigest) -> Option<IdempotencyRecord> {
+        self.idempotency_records.get(key)
     }
 
     /// A share's node, its devices there, and that node's timeline.
-    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &crate::Timeline), Unfit> {
+    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &crate::Timeline), FitError> {
         crate::scope::locate(&self.fleet, &self.calendar, share)
     }
 
@@ -230,10 +232,10 @@ impl Ledger {
             None => self.allocations.remove(&id),
         };
         if let Some(old) = &old {
-            self.indexes.count(old, false);
+            self.indexes.update(old, false);
         }
         if let Some(new) = &new {
-            self.indexes.count(new, true);
+            self.indexes.update(new, true);
         }
         self.move_holds(id, old.as_deref(), new.as_deref());
         self.move_claims(id, old.as_deref(), new.as_deref());
@@ -242,21 +244,21 @@ impl Ledger {
 
     /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let notice = new.and_then(|new| new.yields_within());
+        let notice = new.and_then(|new| new.preemption_delay());
         let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
-        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(on_cluster).collect::<Vec<_>>());
+        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster).collect::<Vec<_>>());
         for (share, ..) in differing(&old, &new) {
             self.calendar.remove(&share.node, holder);
         }
         for (share, window, started) in differing(&new, &old) {
             let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            let hold = Hold::of_nothing(holder, window, started);
-            self.calendar.add(&share.node, Hold { devices, passes_through, yields_within: notice, ..hold });
+            let hold = DeviceHold::without_devices(holder, window, started);
+            self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay: notice, ..hold });
         }
     }
 
     fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let (old, new) = (old.and_then(claiming_on_cluster), new.and_then(claiming_on_cluster));
+        let (old, new) = (old.and_then(held_claims_on_cluster), new.and_then(held_claims_on_cluster));
         if let Some((claims, ..)) = old.filter(|_| old != new) {
             self.calendar.remove_claims(&self.fleet, holder, claims);
         }
@@ -267,13 +269,13 @@ impl Ledger {
 }
 
 /// An allocation's claims, their window, and whether they are in use.
-pub(crate) fn claiming(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
+pub(crate) fn held_claims(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
     let placement = allocation.placement().filter(|_| allocation.is_live())?;
     Some((&placement.claims, placement.window, allocation.run().is_some()))
 }
 
-fn claiming_on_cluster(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
-    claiming(allocation).filter(|_| allocation.request().terms.within.is_none())
+fn held_claims_on_cluster(allocation: &Allocation) -> Option<(&Claims, Window, bool)> {
+    held_claims(allocation).filter(|_| allocation.request().options.within.is_none())
 }
 
 /// A share, its window, and whether it is in use.
@@ -290,8 +292,8 @@ pub(crate) fn holdings(allocation: &Allocation) -> impl Iterator<Item = Option<H
 }
 
 /// A job inside a reservation is in that reservation's calendar, not the cluster's.
-fn on_cluster(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
-    holdings(allocation).filter(|_| allocation.request().terms.within.is_none())
+fn holdings_on_cluster(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
+    holdings(allocation).filter(|_| allocation.request().options.within.is_none())
 }
 
 fn differing<'a>(ours: &[Option<Holding<'a>>], theirs: &[Option<Holding<'a>>]) -> impl Iterator<Item = Holding<'a>> {

@@ -51,48 +51,51 @@ mod usage;
 mod whole;
 mod workflow;
 
-pub use allocation::{Allocation, AllocationRecord, Exit, Held, Kind, Outcome, Phase, Run, State, Submission, Verdict};
+pub use allocation::{
+    Allocation, AllocationRecord, EndState, Exit, JobHold, Kind, Outcome, Phase, Run, State, Submission,
+};
 pub use bitset::BitSet;
-pub use calendar::{Calendar, Claimed, Devices, Hold, Need, Opening, Spares, Timeline};
+pub use calendar::{Calendar, ClaimHold, DeviceHold, Devices, IsSpared, Need, Opening, Timeline};
 pub use change::{Action, Change, Entry};
 pub use clock::{ClockCount, ClockOffset, SLEW_RATIO};
 pub use explanation::{Explanation, Obstacle, WaitFacts};
-pub use fleet::{Class, ClassId, Fleet, Unfit};
-pub use graph::{BadGraph, Graph, Placed, Role, Vertex, memory_mib};
+pub use fleet::{ClassId, FitError, Fleet, NodeClass};
+pub use graph::{Graph, GraphRole, GraphVertex, InvalidGraph, Vertex, memory_mib};
 pub use index_set::IndexSet;
-pub use kept_gpus::{MILLI, gpu_ms, milli_gpus_under};
-pub use ledger::{ClockState, Header, Ledger, Parts};
-pub use links::{BadLink, GpuLinks, Link};
-pub use log_paths::{LogPaths, Writer};
+pub use kept_gpus::{MILLI_PER_GPU, gpu_ms, max_milli_gpus_under_cap};
+pub use ledger::{ClockState, Ledger, LedgerHeader, StoredLedger};
+pub use links::{GpuLink, GpuLinks, InvalidGpuLink};
+pub use log_paths::{LogPathContext, LogPaths};
 pub use names::{
-    AllocationId, BadName, Epoch, GpuType, GpuUuid, JobName, Label, Name, NodeName, RequestKey, UserName, VertexPath,
+    AllocationId, Epoch, GpuType, GpuUuid, InvalidName, JobName, Label, Name, NodeName, RequestKey, UserName,
+    VertexPath,
 };
-pub use nested::{Branch, Constraint, Count, Growth, Nested, TaskCount, TaskSpec, Tenure, kinds};
-pub use node::{BadNode, Condition, Core, Gpu, Node, NodeSpec, Strays, Topology};
+pub use nested::{Branch, Constraint, Count, CountStep, NestedRequest, TaskCount, TaskSpec, UseMode, kinds};
+pub use node::{Core, Gpu, InvalidNode, Node, NodeCondition, NodeSpec, Strays, Topology};
 pub use placement::{Binding, Claim, Claims, HeldGpu, Placement, Share, TaskGroup, Thread};
 pub use policy::{
-    Account, BadPolicy, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, MatchPolicy, Partition, Policy, Sharing,
-    Unit, UserRules,
+    Account, AllocationUnit, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, InvalidPolicy, MatchPolicy,
+    Partition, Policy, SharingPolicy, UserRules,
 };
-pub use preemption::Preempted;
-pub use promise::{Cause, Exception, Move, MoveCause, Promise};
+pub use preemption::Victims;
+pub use promise::{ExceptionCause, Move, MoveCause, Promise, PromiseException};
 pub use ranks::natural_order;
-pub use receipts::{KeyDigest, Receipt};
-pub use refusal::Refusal;
+pub use receipts::{IdempotencyRecord, KeyDigest};
+pub use refusal::ApplyError;
 pub use refused_keys::RefusedKey;
 pub use renewal::{GpuSwap, Renewal};
-pub use request::{BadRequest, Limit, Request, Start, Wish};
-pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, Seats, SocketOrder, TaskLayout};
+pub use request::{InvalidRequest, Request, RequestSpec, Start, TimeLimit};
+pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, SocketOrder, TaskCapacity, TaskLayout};
 pub use scope::Scope;
-pub use standing::{Charge, Payer, Standing};
-pub use step::{Portion, Step};
+pub use standing::{Charge, Payer, QuotaUsage};
+pub use step::{Step, StepShare};
 pub use tasks::{Task, placed_tasks};
-pub use terms::{Array, ArrayTask, Dependencies, Dependency, Target, Terms, Warning};
+pub use terms::{Array, ArrayTask, Dependencies, Dependency, DependencyTarget, JobOptions, WarningSignal};
 pub use time::{START_TOLERANCE, Span, Time, Window};
-pub use transaction::{Applied, Revised, Transaction};
+pub use transaction::{AllocationDiff, Applied, Transaction};
 pub use usage::Usage;
-pub use whole::NotWhole;
-pub use workflow::{Fate, Progress, Readiness};
+pub use whole::InvalidPlacement;
+pub use workflow::{ArrayProgress, DependencyResult, Readiness};
 
 #[cfg(test)]
 mod tests;

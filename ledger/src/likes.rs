@@ -6,31 +6,31 @@ use std::sync::Arc;
 use crate::{Kind, LogPaths, Request, Submission, UserName};
 
 /// Of each kind. Forgetting them costs only one more copy of each.
-const MOST_KEPT: usize = 1024;
+const MAX_INTERNED: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Likes {
+pub(crate) struct Interner {
     requests: BTreeSet<Arc<Request>>,
     paths: BTreeSet<Arc<LogPaths>>,
     users: BTreeSet<UserName>,
 }
 
-impl Likes {
+impl Interner {
     /// An equal submission.
-    pub fn share(&mut self, submission: &Submission) -> Arc<Submission> {
+    pub fn intern(&mut self, submission: &Submission) -> Arc<Submission> {
         let Submission { kind, user, name, key, request, .. } = submission;
         let kind = match kind {
-            Kind::BatchJob(paths) => Kind::BatchJob(like(&mut self.paths, paths)),
+            Kind::BatchJob(paths) => Kind::BatchJob(intern_value(&mut self.paths, paths)),
             other => other.clone(),
         };
-        let (user, request) = (like(&mut self.users, user), like(&mut self.requests, request));
+        let (user, request) = (intern_value(&mut self.users, user), intern_value(&mut self.requests, request));
         Arc::new(Submission { kind, user, name: name.clone(), key: key.clone(), request, ..*submission })
     }
 }
 
-fn like<T: Ord + Clone>(known: &mut BTreeSet<T>, value: &T) -> T {
+fn intern_value<T: Ord + Clone>(known: &mut BTreeSet<T>, value: &T) -> T {
     known.get(value).cloned().unwrap_or_else(|| {
-        if known.len() == MOST_KEPT {
+        if known.len() == MAX_INTERNED {
             known.clear();
         }
         known.insert(value.clone());

@@ -18,7 +18,7 @@ impl LogPaths {
 
     /// Gives absolute paths. `%N` stays as it is until the job has nodes.
     pub fn expand(&self, allocation: &AllocationRecord) -> Self {
-        let writer = Writer::script_of(allocation);
+        let writer = LogPathContext::for_script(allocation);
         let absolute = |pattern: &String| match writer.expand(pattern) {
             path if pattern.starts_with('/') => path,
             path => format!("{}/{path}", self.directory.trim_end_matches('/')),
@@ -29,7 +29,7 @@ impl LogPaths {
 
 /// Whose file a pattern names.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Writer<'a> {
+pub struct LogPathContext<'a> {
     pub id: u64,
     pub user: &'a str,
     pub name: &'a str,
@@ -44,19 +44,20 @@ pub struct Writer<'a> {
     pub is_whole_array: bool,
 }
 
-impl<'a> Writer<'a> {
-    fn script_of(allocation: &'a AllocationRecord) -> Self {
+impl<'a> LogPathContext<'a> {
+    fn for_script(allocation: &'a AllocationRecord) -> Self {
         let (user, name) = (allocation.submission.user.as_str(), allocation.submission.name.as_str());
         let node = allocation.placement().and_then(|placement| Some(placement.shares.first()?.node.as_str()));
-        let (task, is_whole_array) = (allocation.request().terms.task, allocation.progress.is_some());
+        let (task, is_whole_array) = (allocation.request().options.task, allocation.progress.is_some());
         Self { id: allocation.id.0, user, name, node, task, is_whole_array, ..Self::default() }
     }
 
     /// True if the pattern names a file for each task or each node.
-    pub fn tells_apart(pattern: &str) -> bool {
+    pub fn differs_per_task(pattern: &str) -> bool {
         let [one, other] = [("a", 0), ("b", 1)];
-        let on =
-            |(node, rank)| Writer { node: Some(node), node_number: rank, rank, ..Writer::default() }.expand(pattern);
+        let on = |(node, rank)| {
+            LogPathContext { node: Some(node), node_number: rank, rank, ..LogPathContext::default() }.expand(pattern)
+        };
         on(one) != on(other)
     }
 

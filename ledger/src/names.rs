@@ -38,36 +38,36 @@ impl Epoch {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{excerpt:?} is not a valid {what}: use 1 to {max_bytes} {allowed}")]
-pub struct BadName {
+pub struct InvalidName {
     what: &'static str,
     excerpt: String,
     max_bytes: usize,
     allowed: &'static str,
 }
 
-struct Spelling {
+struct NameRules {
     what: &'static str,
     max_bytes: usize,
     allowed: &'static str,
     accepts: fn(&str) -> bool,
 }
 
-impl Spelling {
-    fn check(&self, text: &str, longest: usize) -> Result<(), BadName> {
+impl NameRules {
+    fn check(&self, text: &str, longest: usize) -> Result<(), InvalidName> {
         if (1..=longest).contains(&text.len()) && (self.accepts)(text) {
             return Ok(());
         }
         let Self { what, max_bytes, allowed, .. } = *self;
-        Err(BadName { what, excerpt: text.chars().take(80).collect(), max_bytes, allowed })
+        Err(InvalidName { what, excerpt: text.chars().take(80).collect(), max_bytes, allowed })
     }
 }
 
 /// Parsing one checks its length too.
-pub trait Name: FromStr<Err = BadName> {
+pub trait Name: FromStr<Err = InvalidName> {
     /// Of any length, since another release may have admitted it.
-    fn from_stored(text: &str) -> Result<Self, BadName>;
+    fn from_stored(text: &str) -> Result<Self, InvalidName>;
 
-    fn check_length(&self) -> Result<(), BadName>;
+    fn check_length(&self) -> Result<(), InvalidName>;
 }
 
 /// The error begins with `field`.
@@ -97,7 +97,7 @@ macro_rules! name {
         pub struct $name(Arc<str>);
 
         impl $name {
-            const SPELLING: Spelling = Spelling { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts };
+            const SPELLING: NameRules = NameRules { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts };
 
             pub fn as_str(&self) -> &str {
                 &self.0
@@ -105,21 +105,21 @@ macro_rules! name {
         }
 
         impl FromStr for $name {
-            type Err = BadName;
+            type Err = InvalidName;
 
-            fn from_str(text: &str) -> Result<Self, BadName> {
+            fn from_str(text: &str) -> Result<Self, InvalidName> {
                 Self::SPELLING.check(text, $max)?;
                 Ok(Self($fold(text).into()))
             }
         }
 
         impl Name for $name {
-            fn from_stored(text: &str) -> Result<Self, BadName> {
+            fn from_stored(text: &str) -> Result<Self, InvalidName> {
                 Self::SPELLING.check(text, usize::MAX)?;
                 Ok(Self($fold(text).into()))
             }
 
-            fn check_length(&self) -> Result<(), BadName> {
+            fn check_length(&self) -> Result<(), InvalidName> {
                 Self::SPELLING.check(&self.0, $max)
             }
         }

@@ -86,7 +86,7 @@ pub struct NodeSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadNode {
+pub enum InvalidNode {
     #[error("it has {found} {what}; a node may have {least} to {most}")]
     Count { what: &'static str, found: u64, least: u64, most: u64 },
     #[error("its cores are not in socket order, counting from 0")]
@@ -103,8 +103,8 @@ pub enum BadNode {
     LongName(String),
 }
 
-fn within(what: &'static str, found: u64, least: u64, most: u64) -> Result<(), BadNode> {
-    if (least..=most).contains(&found) { Ok(()) } else { Err(BadNode::Count { what, found, least, most }) }
+fn check_range(what: &'static str, found: u64, least: u64, most: u64) -> Result<(), InvalidNode> {
+    if (least..=most).contains(&found) { Ok(()) } else { Err(InvalidNode::Count { what, found, least, most }) }
 }
 
 const _: () = assert!(NodeSpec::MAX_CORES <= BitSet::CAPACITY && NodeSpec::MAX_GPUS <= BitSet::CAPACITY);
@@ -118,13 +118,13 @@ impl NodeSpec {
     pub const MAX_LABELS: u32 = 256;
 
     /// For admission: its structure, and today's limits.
-    pub fn validate(&self) -> Result<(), BadNode> {
-        within("cores", self.topology.cores.len() as u64, 1, Self::MAX_CORES.into())?;
-        within("MiB of memory", self.memory_mib, 0, Self::MAX_MEMORY_MIB)?;
-        within("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
-        within("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
-        within("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
-        self.check_names().map_err(BadNode::LongName)?;
+    pub fn validate(&self) -> Result<(), InvalidNode> {
+        check_range("cores", self.topology.cores.len() as u64, 1, Self::MAX_CORES.into())?;
+        check_range("MiB of memory", self.memory_mib, 0, Self::MAX_MEMORY_MIB)?;
+        check_range("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
+        check_range("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
+        check_range("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
+        self.check_names().map_err(InvalidNode::LongName)?;
         self.check_structure()
     }
 
@@ -138,44 +138,44 @@ impl NodeSpec {
     }
 
     /// What holds for ever: other code indexes by these.
-    pub fn check_structure(&self) -> Result<(), BadNode> {
+    pub fn check_structure(&self) -> Result<(), InvalidNode> {
         let cores = &self.topology.cores;
-        within("cores", cores.len() as u64, 1, BitSet::CAPACITY.into())?;
+        check_range("cores", cores.len() as u64, 1, BitSet::CAPACITY.into())?;
         for core in cores {
-            within("threads in a core", core.cpus.len() as u64, 1, Self::MAX_THREADS_PER_CORE.into())?;
+            check_range("threads in a core", core.cpus.len() as u64, 1, Self::MAX_THREADS_PER_CORE.into())?;
         }
         let in_order = |pair: &[Core]| matches!(pair[1].socket.checked_sub(pair[0].socket), Some(0 | 1));
         if cores[0].socket != 0 || !cores.windows(2).all(in_order) {
-            return Err(BadNode::SocketOrder);
+            return Err(InvalidNode::SocketOrder);
         }
-        within("boards", self.topology.boards.into(), 1, self.topology.sockets().into())?;
+        check_range("boards", self.topology.boards.into(), 1, self.topology.sockets().into())?;
         self.check_cores_exist("reserved_cores", &self.reserved_cores)?;
         if self.bookable_cores().is_empty() {
-            return Err(BadNode::AllReserved);
+            return Err(InvalidNode::AllReserved);
         }
         let mut seen = BTreeSet::new();
         for gpu in &self.gpus {
             self.check_cores_exist("a GPU", &gpu.near_cores)?;
             if !seen.insert(&gpu.uuid) {
-                return Err(BadNode::RepeatedGpu(gpu.uuid.clone()));
+                return Err(InvalidNode::RepeatedGpu(gpu.uuid.clone()));
             }
         }
         match self.links.iter().find(|&(_, high, _)| high as usize >= self.gpus.len()) {
-            Some((_, slot, _)) => Err(BadNode::NoSuchGpu { slot, gpus: self.gpus.len() }),
+            Some((_, slot, _)) => Err(InvalidNode::NoSuchGpu { slot, gpus: self.gpus.len() }),
             None => Ok(()),
         }
     }
 
-    fn check_cores_exist(&self, what: &'static str, cores: &BitSet) -> Result<(), BadNode> {
+    fn check_cores_exist(&self, what: &'static str, cores: &BitSet) -> Result<(), InvalidNode> {
         let last = self.topology.cores.len() as u32 - 1;
         match cores.iter().last() {
-            Some(core) if core > last => Err(BadNode::NoSuchCore { what, core, last }),
+            Some(core) if core > last => Err(InvalidNode::NoSuchCore { what, core, last }),
             _ => Ok(()),
         }
     }
 
     pub fn bookable_cores(&self) -> BitSet {
-        let mut cores = BitSet::first(self.topology.cores.len() as u32);
+        let mut cores = BitSet::first_n(self.topology.cores.len() as u32);
         cores.subtract(&self.reserved_cores);
         cores
     }
@@ -208,7 +208,7 @@ pub struct Strays {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
+pub struct NodeCondition {
     /// The agent's own identity, which tells a restarted agent from another machine of the same name.
     pub machine: String,
     /// The agent's data folder in one boot, which tells it from a clone. Empty if it does not say.
@@ -246,7 +246,7 @@ pub struct Condition {
     pub unenforced: Vec<String>,
 }
 
-impl Condition {
+impl NodeCondition {
     pub fn takes_work(&self) -> bool {
         !self.silent && self.drain.is_none() && self.fault.is_none()
     }
@@ -279,5 +279,5 @@ impl Condition {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub spec: NodeSpec,
-    pub condition: Condition,
+    pub condition: NodeCondition,
 }

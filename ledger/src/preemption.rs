@@ -5,171 +5,179 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::booking_rules::{check_apart, check_memory};
-use crate::rules::whole;
+use crate::booking_rules::{check_memory, check_no_overlap};
+use crate::rules::checked_allocation;
 use crate::{
-    Allocation, AllocationId, AllocationRecord, Hold, Ledger, Phase, Placement, Refusal, Scope, Span, Submission, Time,
-    Timeline, Window, claim_rules, milli_gpus_under,
+    Allocation, AllocationId, AllocationRecord, ApplyError, DeviceHold, Ledger, Phase, Placement, Scope, Span,
+    Submission, Time, Timeline, Window, claim_rules, max_milli_gpus_under_cap,
 };
 
 /// The new end of each job's window.
-pub type Preempted = BTreeMap<AllocationId, Time>;
+pub type Victims = BTreeMap<AllocationId, Time>;
 
 /// One holder's part of something that is counted.
 #[derive(Clone, Copy)]
-struct Part {
+struct Consumer {
     holder: AllocationId,
     window: Window,
     amount: u64,
     /// The soonest that it could end, if it is preemptible.
-    yields_by: Option<Time>,
+    earliest_end: Option<Time>,
 }
 
 /// A node's memory, or a cap on GPUs, during a new window.
-struct Limit {
+struct SharedLimit {
     /// Those in the window. If any is preemptible, the oldest come first.
-    parts: Vec<Part>,
+    parts: Vec<Consumer>,
     /// What the newcomer leaves for them.
     room: u64,
     window: Window,
 }
 
 /// Chooses among parts, which come oldest first, the next to end while they hold so much too much.
-type Choice = fn(&[Part], u64) -> Option<usize>;
+type VictimChooser = fn(&[Consumer], u64) -> Option<usize>;
 
 impl AllocationRecord {
     /// For a preemptible job that has started: how long from being told to give way until it has gone.
-    pub fn yields_within(&self) -> Option<Span> {
-        Some(self.request().terms.notice()? + self.run()?.placement.margin)
+    pub fn preemption_delay(&self) -> Option<Span> {
+        Some(self.request().options.preemption_notice()? + self.run()?.placement.margin)
     }
 
     /// For a preemptible job that has started: when it will have gone, if it is told `now`.
-    pub fn could_be_gone_by(&self, now: Time) -> Option<Time> {
-        Some(self.run()?.placement.window.end.min(now + self.yields_within()?))
+    pub fn earliest_preempted_end(&self, now: Time) -> Option<Time> {
+        Some(self.run()?.placement.window.end.min(now + self.preemption_delay()?))
     }
 
     /// When its nodes first signal it, if its work is to stop at `deadline`.
-    pub fn warned_at(&self, deadline: Time) -> Time {
-        deadline - self.request().terms.warning.map_or(Span::ZERO, |warning| warning.lead)
+    pub fn warning_time(&self, deadline: Time) -> Time {
+        deadline - self.request().options.warning.map_or(Span::ZERO, |warning| warning.lead)
     }
 }
 
 impl Ledger {
     /// Whether a placement on the cluster needs a preemptible job's devices or memory.
     pub fn preempts(&self, placement: &Placement) -> bool {
-        let (on_devices, memory) = self.rivals_for(placement, placement.window);
-        !on_devices.is_empty() || memory.iter().any(|limit| limit.is_passed(&on_devices))
+        let (on_devices, memory) = self.preemptible_conflicts(placement, placement.window);
+        !on_devices.is_empty() || memory.iter().any(|limit| limit.needs_another_victim(&on_devices))
     }
 
     /// The jobs that must give way if `taker` has a placement on the cluster during `window`. None of them can be spared.
-    pub fn victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Preempted {
-        let (on_devices, mut limits) = self.rivals_for(placement, window);
-        limits.extend(self.caps_of(taker, placement, window));
+    pub fn victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Victims {
+        let (on_devices, mut limits) = self.preemptible_conflicts(placement, window);
+        limits.extend(self.gpu_caps(taker, placement, window));
         fewest_victims(&on_devices, &limits)
     }
 
     /// Those that the caps alone would take, wherever a placement of this size lay.
-    pub fn victims_of_caps(&self, taker: &Submission, placement: &Placement) -> Preempted {
-        fewest_victims(&Preempted::new(), &Vec::from_iter(self.caps_of(taker, placement, placement.window)))
+    pub fn victims_of_caps(&self, taker: &Submission, placement: &Placement) -> Victims {
+        fewest_victims(&Victims::new(), &Vec::from_iter(self.gpu_caps(taker, placement, placement.window)))
     }
 
     /// Those that give way to a booking whose entry names no victims, as format 1's do not.
-    pub(crate) fn implied_victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Preempted {
-        let (mut victims, memory) = self.rivals_for(placement, window);
-        for limit in memory.into_iter().chain(self.caps_of(taker, placement, window)) {
+    pub(crate) fn implied_victims(&self, taker: &Submission, placement: &Placement, window: Window) -> Victims {
+        let (mut victims, memory) = self.preemptible_conflicts(placement, window);
+        for limit in memory.into_iter().chain(self.gpu_caps(taker, placement, window)) {
             limit.make_room(|parts, _| parts.len().checked_sub(1), &mut victims);
         }
         victims
     }
 
     /// The preemptible jobs on the placement's devices, and the memory of each node that has such a job at all.
-    fn rivals_for(&self, placement: &Placement, window: Window) -> (Preempted, Vec<Limit>) {
-        let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(window);
+    fn preemptible_conflicts(&self, placement: &Placement, window: Window) -> (Victims, Vec<SharedLimit>) {
+        let yields = |hold: &&DeviceHold| hold.preemption_delay.is_some() && hold.window.overlaps(window);
         // Asked as of the window's start, nobody has yet given way.
-        let in_groups = self.calendar().rivals_of(self.fleet(), &placement.claims, window, window.start);
+        let in_groups = self.calendar().conflicting_holds(self.fleet(), &placement.claims, window, window.start);
         let (mut rivals, mut memory) = (Vec::from_iter(in_groups.into_iter().map(|(_, it)| it).filter(yields)), vec![]);
         let nodes = placement.shares.iter().filter_map(|share| self.locate(share).ok());
         for (node, devices, timeline) in nodes.filter(|(.., timeline)| timeline.started().any(|hold| yields(&hold))) {
-            rivals.extend(timeline.started().filter(yields).filter(|hold| hold.devices.share_a_device(&devices)));
+            rivals.extend(timeline.started().filter(yields).filter(|hold| hold.devices.overlaps(&devices)));
             let room = node.spec.bookable_memory_mib().saturating_sub(devices.memory_mib);
-            memory.push(Limit::new(self.memory_parts(timeline), room, window));
+            memory.push(SharedLimit::new(self.memory_consumers(timeline), room, window));
         }
         (rivals.into_iter().map(|hold| (hold.holder, window.start)).collect(), memory)
     }
 
-    fn memory_parts(&self, timeline: &Timeline) -> impl Iterator<Item = Part> {
-        timeline.holds().iter().map(|hold| Part {
+    fn memory_consumers(&self, timeline: &Timeline) -> impl Iterator<Item = Consumer> {
+        timeline.holds().iter().map(|hold| Consumer {
             holder: hold.holder,
             window: hold.window,
             amount: hold.devices.memory_mib,
-            yields_by: hold.yields_within.map(|notice| self.header.time + notice),
+            earliest_end: hold.preemption_delay.map(|notice| self.header.time + notice),
         })
     }
 
     /// The caps of the taker's user and account. A booking that it has already must end by `window`'s start.
-    fn caps_of(&self, taker: &Submission, placement: &Placement, window: Window) -> impl Iterator<Item = Limit> {
+    fn gpu_caps(&self, taker: &Submission, placement: &Placement, window: Window) -> impl Iterator<Item = SharedLimit> {
         let kept = placement.kept_milli_gpus();
         taker.payers().filter(move |_| kept > 0).filter_map(move |payer| {
             let most = self.policy().sharing.entitlement(&payer).caps.gpus?;
             let part = |&holder: &AllocationId| {
                 let other = self.allocation(holder)?;
-                let yields_by = other.yields_within().map(|notice| self.header.time + notice);
-                Some(Part { holder, window: other.placement()?.window, amount: other.charged_milli_gpus(), yields_by })
+                let yields_by = other.preemption_delay().map(|notice| self.header.time + notice);
+                Some(Consumer {
+                    holder,
+                    window: other.placement()?.window,
+                    amount: other.charged_milli_gpus(),
+                    earliest_end: yields_by,
+                })
             };
-            let room = milli_gpus_under(most).saturating_sub(kept);
-            Some(Limit::new(self.standing(&payer).with_gpus.iter().filter_map(part), room, window))
+            let room = max_milli_gpus_under_cap(most).saturating_sub(kept);
+            Some(SharedLimit::new(self.quota_usage(&payer).with_gpus.iter().filter_map(part), room, window))
         })
     }
 
     /// Checks that a job could keep its devices until `end`, and nobody would have to give way for that.
-    pub fn check_may_run_on(&self, placement: &Placement, end: Time) -> Result<(), Refusal> {
+    pub fn check_free_until(&self, placement: &Placement, end: Time) -> Result<(), ApplyError> {
         let (extra, now) = (Window { start: placement.window.end, end }, self.header.time);
         for share in &placement.shares {
             let (node, devices, timeline) = self.locate(share)?;
-            timeline.holds_during_sparing(extra, now, &|_| true).try_for_each(|it| check_apart(node, &devices, it))?;
+            timeline
+                .holds_during_sparing(extra, now, &|_| true)
+                .try_for_each(|it| check_no_overlap(node, &devices, it))?;
             check_memory(node, &devices, timeline.free_during_sparing(extra, now, &|_| true).memory_mib)?;
         }
-        claim_rules::check_free(&Scope::Cluster(self), &placement.claims, extra, now)
+        claim_rules::check_claims_free(&Scope::Cluster(self), &placement.claims, extra, now)
     }
 
     /// Whether the job's user and account stay within their caps if it runs until `end`, and nobody gives way.
-    pub fn caps_let_run_on(&self, job: &Submission, placement: &Placement, end: Time) -> bool {
-        let is_passed = |cap: Limit| cap.rises().any(|time| total(&cap.present(time, &Preempted::new())) > cap.room);
+    pub fn caps_allow_until(&self, job: &Submission, placement: &Placement, end: Time) -> bool {
+        let is_passed =
+            |cap: SharedLimit| cap.start_times().any(|time| total(&cap.consumers_at(time, &Victims::new())) > cap.room);
         let allows_it = |payer| {
             self.policy().sharing.entitlement(&payer).caps.gpus.is_none_or(|most| placement.kept_gpus() <= most)
         };
         job.payers().all(allows_it)
-            && !self.caps_of(job, placement, Window { start: placement.window.end, end }).any(is_passed)
+            && !self.gpu_caps(job, placement, Window { start: placement.window.end, end }).any(is_passed)
     }
 }
 
 /// A preemptible job's window ends sooner only with its notice, and later only on devices that are free.
-pub(crate) fn move_end(ledger: &Ledger, mut job: AllocationRecord, end: Time) -> Result<Allocation, Refusal> {
+pub(crate) fn move_end(ledger: &Ledger, mut job: AllocationRecord, end: Time) -> Result<Allocation, ApplyError> {
     let (now, gone_by, is_running) =
-        (ledger.header.time, job.could_be_gone_by(ledger.header.time), job.outcome().is_none());
-    let illegal = Refusal::IllegalTransition { id: job.id, state: job.state(), action: "end at that time" };
+        (ledger.header.time, job.earliest_preempted_end(ledger.header.time), job.outcome().is_none());
+    let illegal = ApplyError::IllegalTransition { id: job.id, state: job.state(), action: "end at that time" };
     let (Phase::Running(run) | Phase::Releasing(run, _)) = &mut job.phase else { return Err(illegal) };
     let (is_later, deadline) = (end > run.placement.window.end, run.placement.work_end());
     if gone_by.is_none_or(|gone_by| end < gone_by) || is_later && (!is_running || deadline <= now) {
         return Err(illegal);
     }
     if is_later {
-        ledger.check_may_run_on(&run.placement, end)?;
+        ledger.check_free_until(&run.placement, end)?;
         let pending = run.earlier_deadline.filter(|&earlier| now < earlier + run.placement.margin);
         run.earlier_deadline = Some(pending.map_or(deadline, |earlier| earlier.min(deadline)));
     }
     Arc::make_mut(&mut run.placement).window.end = end;
-    whole(job)
+    checked_allocation(job)
 }
 
-fn fewest_victims(on_devices: &Preempted, limits: &[Limit]) -> Preempted {
+fn fewest_victims(on_devices: &Victims, limits: &[SharedLimit]) -> Victims {
     let mut victims = on_devices.clone();
-    limits.iter().for_each(|limit| limit.make_room(fewest_first, &mut victims));
+    limits.iter().for_each(|limit| limit.make_room(choose_smallest_sufficient, &mut victims));
     // One that was chosen later, or for another limit, may have made room enough.
     for (id, end) in victims.clone().into_iter().filter(|(id, _)| !on_devices.contains_key(id)) {
         victims.remove(&id);
         let mut own = limits.iter().filter(|limit| limit.parts.iter().any(|part| part.holder == id));
-        if own.any(|limit| limit.is_passed(&victims)) {
+        if own.any(|limit| limit.needs_another_victim(&victims)) {
             victims.insert(id, end);
         }
     }
@@ -177,53 +185,53 @@ fn fewest_victims(on_devices: &Preempted, limits: &[Limit]) -> Preempted {
 }
 
 /// The smallest that is enough, or else the largest. Among equals it is the newest, which loses the least work.
-fn fewest_first(parts: &[Part], excess: u64) -> Option<usize> {
+fn choose_smallest_sufficient(parts: &[Consumer], excess: u64) -> Option<usize> {
     (0..parts.len()).max_by_key(|&at| (parts[at].amount.min(excess), Reverse(parts[at].amount)))
 }
 
-fn total(parts: &[Part]) -> u64 {
+fn total(parts: &[Consumer]) -> u64 {
     parts.iter().fold(0, |sum, part| sum.saturating_add(part.amount))
 }
 
-impl Limit {
-    fn new(parts: impl Iterator<Item = Part>, room: u64, window: Window) -> Self {
+impl SharedLimit {
+    fn new(parts: impl Iterator<Item = Consumer>, room: u64, window: Window) -> Self {
         let mut parts = Vec::from_iter(parts.filter(|part| part.amount > 0 && part.window.overlaps(window)));
-        if parts.iter().any(|part| part.yields_by.is_some()) {
+        if parts.iter().any(|part| part.earliest_end.is_some()) {
             parts.sort_by_key(|part| (part.window.start, part.holder));
         }
         Self { parts, room, window }
     }
 
     /// The instants at which the parts come to more than before.
-    fn rises(&self) -> impl Iterator<Item = Time> + use<> {
+    fn start_times(&self) -> impl Iterator<Item = Time> + use<> {
         let mut rises = Vec::from_iter(self.parts.iter().map(|part| part.window.start.max(self.window.start)));
         rises.dedup();
         rises.into_iter()
     }
 
-    fn present(&self, time: Time, victims: &Preempted) -> Vec<Part> {
+    fn consumers_at(&self, time: Time, victims: &Victims) -> Vec<Consumer> {
         let is_present =
-            |part: &Part| part.window.contains(time) && victims.get(&part.holder).is_none_or(|&end| time < end);
+            |part: &Consumer| part.window.contains(time) && victims.get(&part.holder).is_none_or(|&end| time < end);
         self.parts.iter().copied().filter(is_present).collect()
     }
 
     /// Whether it takes another victim.
-    fn is_passed(&self, victims: &Preempted) -> bool {
-        self.rises().any(|time| {
-            let present = self.present(time, victims);
-            total(&present) > self.room && present.iter().any(|part| part.yields_by.is_some_and(|by| by <= time))
+    fn needs_another_victim(&self, victims: &Victims) -> bool {
+        self.start_times().any(|time| {
+            let present = self.consumers_at(time, victims);
+            total(&present) > self.room && present.iter().any(|part| part.earliest_end.is_some_and(|by| by <= time))
         })
     }
 
     /// Ends preemptible parts at each instant at which together they are more than the room.
-    fn make_room(&self, choose: Choice, victims: &mut Preempted) {
-        if self.parts.iter().all(|part| part.yields_by.is_none()) {
+    fn make_room(&self, choose: VictimChooser, victims: &mut Victims) {
+        if self.parts.iter().all(|part| part.earliest_end.is_none()) {
             return;
         }
-        for time in self.rises() {
-            let mut present = self.present(time, victims);
+        for time in self.start_times() {
+            let mut present = self.consumers_at(time, victims);
             let mut excess = total(&present).saturating_sub(self.room);
-            present.retain(|part| part.yields_by.is_some_and(|by| by <= time));
+            present.retain(|part| part.earliest_end.is_some_and(|by| by <= time));
             while let Some(at) = choose(&present, excess).filter(|_| excess > 0) {
                 let part = present.remove(at);
                 excess = excess.saturating_sub(part.amount);

@@ -25,14 +25,14 @@ impl Promise {
 
 /// The only reasons for which a promise may be broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum ExceptionCause {
     LostHardware,
     LateHandover,
     Outage,
     OperatorOrder,
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for ExceptionCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::LostHardware => "lost hardware",
@@ -44,9 +44,9 @@ impl fmt::Display for Cause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exception {
+pub struct PromiseException {
     pub at: Time,
-    pub cause: Cause,
+    pub cause: ExceptionCause,
     pub promised: Time,
 }
 
@@ -68,5 +68,5 @@ pub enum MoveCause {
     MadeRoom(AllocationId),
     /// It was updated or held.
     ByRequest,
-    Repair(Cause),
+    Repair(ExceptionCause),
 }

@@ -27,7 +27,7 @@ impl KeyDigest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt {
+pub struct IdempotencyRecord {
     pub key: KeyDigest,
     /// A hash of the request, which tells a retry from another request under the same key.
     pub digest: u64,
@@ -38,46 +38,52 @@ pub struct Receipt {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Receipts {
+pub(crate) struct IdempotencyRecords {
     by_key: BTreeMap<KeyDigest, (u64, Option<NonZeroU64>)>,
     steps: BTreeMap<KeyDigest, (u32, Vec<(NodeName, u32)>)>,
     by_age: VecDeque<(Time, KeyDigest)>,
 }
 
-impl Receipts {
-    pub fn get(&self, key: KeyDigest) -> Option<Receipt> {
+impl IdempotencyRecords {
+    pub fn get(&self, key: KeyDigest) -> Option<IdempotencyRecord> {
         let &(digest, allocation) = self.by_key.get(&key)?;
         let (step, step_tasks) = self.steps.get(&key).cloned().unwrap_or_default();
-        Some(Receipt { key, digest, allocation: allocation.map(|id| AllocationId(id.get())), step, step_tasks })
+        Some(IdempotencyRecord {
+            key,
+            digest,
+            allocation: allocation.map(|id| AllocationId(id.get())),
+            step,
+            step_tasks,
+        })
     }
 
-    pub fn push_newest(&mut self, at: Time, receipt: Receipt) {
+    pub fn push_newest(&mut self, at: Time, receipt: IdempotencyRecord) {
         self.by_age.push_back((at, receipt.key));
         self.insert(receipt);
     }
 
-    pub fn push_oldest(&mut self, at: Time, receipt: Receipt) {
+    pub fn push_oldest(&mut self, at: Time, receipt: IdempotencyRecord) {
         self.by_age.push_front((at, receipt.key));
         self.insert(receipt);
     }
 
-    pub fn pop_newest(&mut self) -> Option<Receipt> {
+    pub fn pop_newest(&mut self) -> Option<IdempotencyRecord> {
         self.by_age.pop_back().and_then(|(_, key)| self.remove(key))
     }
 
-    pub fn pop_older_than(&mut self, limit: Time) -> Option<(Time, Receipt)> {
+    pub fn pop_older_than(&mut self, limit: Time) -> Option<(Time, IdempotencyRecord)> {
         let (at, key) = self.by_age.pop_front_if(|(at, _)| *at < limit)?;
         Some((at, self.remove(key)?))
     }
 
-    fn insert(&mut self, Receipt { key, digest, allocation, step, step_tasks }: Receipt) {
+    fn insert(&mut self, IdempotencyRecord { key, digest, allocation, step, step_tasks }: IdempotencyRecord) {
         self.by_key.insert(key, (digest, allocation.and_then(|id| NonZeroU64::new(id.0))));
         if step > 0 {
             self.steps.insert(key, (step, step_tasks));
         }
     }
 
-    fn remove(&mut self, key: KeyDigest) -> Option<Receipt> {
+    fn remove(&mut self, key: KeyDigest) -> Option<IdempotencyRecord> {
         let receipt = self.get(key);
         self.by_key.remove(&key);
         self.steps.remove(&key);

@@ -1,9 +1,11 @@
 //! Why `apply` refuses an entry.
 
-use crate::{AllocationId, BadNode, GpuUuid, NodeName, NotWhole, State, Time, Unfit, VertexPath, Window};
+use crate::{
+    AllocationId, FitError, GpuUuid, InvalidNode, InvalidPlacement, NodeName, State, Time, VertexPath, Window,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum ApplyError {
     #[error("GPU {gpu} on {node} is held by allocation {holder} for that time")]
     GpuAlreadyBooked { node: NodeName, gpu: GpuUuid, holder: AllocationId },
     #[error("core {core} on {node} is held by allocation {holder} for that time")]
@@ -17,9 +19,9 @@ pub enum Refusal {
     #[error("{path} cannot be removed, shrunk or regrouped while allocation {holder} has it")]
     StillClaimed { path: VertexPath, holder: AllocationId },
     #[error("allocation {id} would not hold what it asked for: {cause}")]
-    NotWhole { id: AllocationId, cause: NotWhole },
+    InvalidPlacement { id: AllocationId, cause: InvalidPlacement },
     #[error(transparent)]
-    Unfit(#[from] Unfit),
+    DoesNotFit(#[from] FitError),
     #[error("allocation {id} was promised a start by {promised}, and no cause is recorded for breaking that")]
     BrokenPromise { id: AllocationId, promised: Time },
     #[error("allocation {id} has the fixed window {fixed}, and cannot move")]
@@ -43,7 +45,7 @@ pub enum Refusal {
     #[error("allocation {array} has no waiting task {index}")]
     NoWaitingTask { array: AllocationId, index: u32 },
     #[error("other steps of allocation {0} have the CPUs or GPUs that this one needs")]
-    KeptByAnotherStep(AllocationId),
+    StepDevicesBusy(AllocationId),
     #[error("allocation {id} is at version {actual}, but the change was planned for {planned}")]
     StaleVersion { id: AllocationId, planned: u64, actual: u64 },
     #[error("there is no live allocation {0}")]
@@ -53,7 +55,7 @@ pub enum Refusal {
     #[error("its request key has been used already")]
     KeyAlreadyUsed,
     #[error("node {node} is invalid: {cause}")]
-    BadNode { node: NodeName, cause: BadNode },
+    InvalidNode { node: NodeName, cause: InvalidNode },
     #[error("GPU {gpu} cannot leave {node} while allocation {holder} holds it")]
     GpuStillHeld { node: NodeName, gpu: GpuUuid, holder: AllocationId },
     #[error("node {node} cannot be removed while allocation {holder} holds part of it")]
@@ -63,7 +65,7 @@ pub enum Refusal {
     #[error("allocation {0} cannot be recovered: it is not from an earlier epoch of this ledger")]
     NotRecoverable(AllocationId),
     #[error("allocation {id} cannot be recovered while allocation {holder} has its devices or its memory")]
-    InTheWay { id: AllocationId, holder: AllocationId },
+    RecoveryConflict { id: AllocationId, holder: AllocationId },
     #[error("a new epoch must be greater than the last, and must not reuse ids")]
     StaleEpoch,
 }

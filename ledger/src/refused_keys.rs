@@ -44,7 +44,7 @@ impl Ledger {
 }
 
 impl Transaction<'_> {
-    pub(crate) fn remember_refusal(&mut self, user: &UserName, digest: KeyDigest, keep: u32) {
+    pub(crate) fn record_refused_key(&mut self, user: &UserName, digest: KeyDigest, keep: u32) {
         let own = self.ledger.refused_keys.by_user.get(user);
         let excess = own.map_or(0, |own| (own.len() + 1).saturating_sub(keep as usize));
         for (_, oldest) in Vec::from_iter(own.into_iter().flatten().copied().take(excess)) {
@@ -53,7 +53,7 @@ impl Transaction<'_> {
         self.put_refused_key(digest, Some(RefusedKey { user: user.clone(), at: self.ledger.header.time }));
     }
 
-    pub(crate) fn forget_refusals(&mut self, before: Time) {
+    pub(crate) fn prune_refused_keys(&mut self, before: Time) {
         let users = self.ledger.refused_keys.by_user.values();
         let old = users.flat_map(|own| own.iter().copied().take_while(|(at, _)| *at < before));
         for (_, digest) in Vec::from_iter(old) {

@@ -6,16 +6,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::booking_rules::check_apart;
-use crate::rules::whole;
-use crate::whole::lies_as_asked;
+use crate::booking_rules::check_no_overlap;
+use crate::rules::checked_allocation;
+use crate::whole::layout_fits_node;
 use crate::{
-    Allocation, AllocationRecord, Devices, GpuUuid, HeldGpu, Kind, Ledger, NodeName, Phase, Portion, Refusal, Run,
-    Share, Time, Unfit,
+    Allocation, AllocationRecord, ApplyError, Devices, FitError, GpuUuid, HeldGpu, Kind, Ledger, NodeName, Phase, Run,
+    Share, StepShare, Time,
 };
 
 /// For each node. The earlier ones only say where the output of past steps lies.
-const RENEWALS_KEPT: usize = 8;
+const MAX_RENEWALS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Renewal {
@@ -50,18 +50,18 @@ impl Run {
     }
 
     /// A share as its node's attempt has it.
-    pub fn share_given(&self, share: &Share) -> Share {
+    pub fn usable_share(&self, share: &Share) -> Share {
         let mut given = share.clone();
         given.gpus.retain(|gpu| !self.leaves_out(&share.node, &gpu.uuid));
         given.task_groups.retain(|_| given.gpus.len() == share.gpus.len());
         given
     }
 
-    /// A portion of a share, with the positions that its GPUs have in [`share_given`](Self::share_given).
-    pub fn portion_given(&self, share: &Share, portion: &Portion) -> Portion {
+    /// A portion of a share, with the positions that its GPUs have in [`usable_share`](Self::share_given).
+    pub fn usable_step_share(&self, share: &Share, portion: &StepShare) -> StepShare {
         let given = (0..).zip(&share.gpus).filter(|(_, gpu)| !self.leaves_out(&share.node, &gpu.uuid));
         let gpus = (0..).zip(given).filter(|(_, (at, _))| portion.gpus.contains(*at)).map(|(at, _)| at).collect();
-        Portion { gpus, ..portion.clone() }
+        StepShare { gpus, ..portion.clone() }
     }
 }
 
@@ -79,7 +79,10 @@ impl AllocationRecord {
 }
 
 /// The run of a reservation that has no step on `node`, and the position of its share there.
-fn idle_on<'a>(record: &'a mut AllocationRecord, node: &NodeName) -> Result<(&'a mut Run, usize), Refusal> {
+fn idle_reservation_run<'a>(
+    record: &'a mut AllocationRecord,
+    node: &NodeName,
+) -> Result<(&'a mut Run, usize), ApplyError> {
     let illegal = illegal(record);
     match (&mut record.phase, &record.submission.kind) {
         (Phase::Running(run), Kind::Reservation) if !run.has_step_on(node) => {
@@ -90,22 +93,22 @@ fn idle_on<'a>(record: &'a mut AllocationRecord, node: &NodeName) -> Result<(&'a
     }
 }
 
-fn illegal(record: &AllocationRecord) -> Refusal {
-    Refusal::IllegalTransition { id: record.id, state: record.state(), action: "change on that node" }
+fn illegal(record: &AllocationRecord) -> ApplyError {
+    ApplyError::IllegalTransition { id: record.id, state: record.state(), action: "change on that node" }
 }
 
-pub(crate) fn renew(mut record: AllocationRecord, renewal: &Renewal) -> Result<Allocation, Refusal> {
+pub(crate) fn renew(mut record: AllocationRecord, renewal: &Renewal) -> Result<Allocation, ApplyError> {
     if renewal.number <= record.attempt_on(&renewal.node) {
         return Err(illegal(&record));
     }
-    let (run, _) = idle_on(&mut record, &renewal.node)?;
+    let (run, _) = idle_reservation_run(&mut record, &renewal.node)?;
     run.renewals.retain(|earlier| earlier.node != renewal.node || earlier.after_step < renewal.after_step);
     let on_node = Vec::from_iter((0..run.renewals.len()).filter(|&at| run.renewals[at].node == renewal.node));
-    if on_node.len() >= RENEWALS_KEPT {
+    if on_node.len() >= MAX_RENEWALS {
         run.renewals.remove(on_node[0]);
     }
     run.renewals.push(renewal.clone());
-    whole(record)
+    checked_allocation(record)
 }
 
 /// The new GPU is of the same type, and nobody has it now or during the window. No job inside has the old one.
@@ -113,28 +116,28 @@ pub(crate) fn swap_gpu(
     ledger: &Ledger,
     mut record: AllocationRecord,
     (name, old, new): (&NodeName, &GpuUuid, &GpuUuid),
-) -> Result<Allocation, Refusal> {
+) -> Result<Allocation, ApplyError> {
     let (id, now, submission) = (record.id, ledger.header.time, record.submission.clone());
     let has_old = |share: &Share| share.node == *name && share.gpus.iter().any(|gpu| gpu.uuid == *old);
     if let Some(job) = ledger.jobs_inside(id).find(|job| job.held_shares().any(has_old)) {
-        return Err(Refusal::ReservationInUse { id, job: job.id });
+        return Err(ApplyError::ReservationInUse { id, job: job.id });
     }
-    let (run, at) = idle_on(&mut record, name)?;
+    let (run, at) = idle_reservation_run(&mut record, name)?;
     let (window, share) = (run.placement.window, &mut Arc::make_mut(&mut run.placement).shares[at]);
     let (node, _, timeline) = ledger.locate(share)?;
-    let unknown = |gpu: &GpuUuid| Unfit::UnknownGpu { node: name.clone(), gpu: gpu.clone() };
+    let unknown = |gpu: &GpuUuid| FitError::UnknownGpu { node: name.clone(), gpu: gpu.clone() };
     let held = share.gpus.iter_mut().find(|gpu| gpu.uuid == *old).ok_or_else(|| unknown(old))?;
     let like = (0..).zip(&node.spec.gpus).find(|(_, gpu)| gpu.uuid == *new && gpu.kind == held.kind && new != old);
     let (slot, gpu) = like.ok_or_else(|| unknown(new))?;
     *held = HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index };
 
     let resources = &submission.request.resources;
-    if resources.nested.is_none() && !lies_as_asked(share, resources, &node.spec) {
-        return Err(Unfit::WrongLayout(name.clone()).into());
+    if resources.nested.is_none() && !layout_fits_node(share, resources, &node.spec) {
+        return Err(FitError::WrongLayout(name.clone()).into());
     }
     let taken = Devices { gpus: [slot].into_iter().collect(), ..Devices::default() };
     let mut others = timeline.started().chain(timeline.holds_during(window, now)).filter(|hold| hold.holder != id);
-    others.try_for_each(|hold| check_apart(node, &taken, hold))?;
+    others.try_for_each(|hold| check_no_overlap(node, &taken, hold))?;
     run.swaps.push(GpuSwap { at: now, node: name.clone(), old: old.clone(), new: new.clone() });
-    whole(record)
+    checked_allocation(record)
 }

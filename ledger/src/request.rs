@@ -1,9 +1,9 @@
 //! What a user asks for: resources, for how long, and from when.
 
-use crate::{Policy, Resources, START_TOLERANCE, Span, Terms, Time};
+use crate::{JobOptions, Policy, Resources, START_TOLERANCE, Span, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Limit {
+pub enum TimeLimit {
     #[default]
     Default,
     Longest,
@@ -22,11 +22,11 @@ pub enum Start {
 
 /// A request as the user put it, before the policy and the time of day fill it in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wish {
+pub struct RequestSpec {
     pub resources: Resources,
-    pub limit: Limit,
+    pub limit: TimeLimit,
     pub start: Start,
-    pub terms: Terms,
+    pub options: JobOptions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,11 +34,11 @@ pub struct Request {
     pub resources: Resources,
     pub limit: Span,
     pub start: Start,
-    pub terms: Terms,
+    pub options: JobOptions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadRequest {
+pub enum InvalidRequest {
     #[error("{what} must be between 1 and {most}, not {found}")]
     Count { what: &'static str, found: u64, most: u64 },
     #[error("the node range {min}-{max} runs backwards")]
@@ -46,67 +46,69 @@ pub enum BadRequest {
     #[error("{0}")]
     Contradiction(String),
     #[error("the time limit must be longer than zero")]
-    NoTime,
+    ZeroLimit,
     #[error("the end, {end}, is not after the start, {start}")]
     EndsBeforeStart { start: Time, end: Time },
     #[error("a time limit of {asked} is more than this cluster allows; ask for {most} or less")]
     LimitTooLong { asked: Span, most: Span },
     #[error("{asked} is in the past (it is now {now}); ask for a later time")]
     InThePast { asked: Time, now: Time },
-    #[error("{asked} is too far ahead: bookings may start up to {} from now", Wish::HORIZON)]
+    #[error("{asked} is too far ahead: bookings may start up to {} from now", RequestSpec::HORIZON)]
     TooFarAhead { asked: Time },
 }
 
-impl BadRequest {
+impl InvalidRequest {
     /// True if no cluster at any time would take it.
     pub fn is_malformed(&self) -> bool {
         !matches!(self, Self::LimitTooLong { .. } | Self::InThePast { .. } | Self::TooFarAhead { .. })
     }
 }
 
-impl Wish {
+impl RequestSpec {
     const HORIZON: Span = Span::from_days(3650);
 
     /// Refuses what no cluster would take.
-    pub fn validate(&self) -> Result<(), BadRequest> {
+    pub fn validate(&self) -> Result<(), InvalidRequest> {
         self.resources.validate()?;
-        self.terms.validate().map_err(BadRequest::Contradiction)?;
-        let Terms { preemptible, array, dependencies, hold, .. } = &self.terms;
-        let is_exact = matches!(self.start, Start::At(_)) || matches!(self.limit, Limit::Until(_));
+        self.options.validate().map_err(InvalidRequest::Contradiction)?;
+        let JobOptions { preemptible, array, dependencies, hold, .. } = &self.options;
+        let is_exact = matches!(self.start, Start::At(_)) || matches!(self.limit, TimeLimit::Until(_));
         let loose = [(*preemptible, "be preemptible"), (array.is_some(), "be an array"), (*hold, "be held")];
         match loose.into_iter().chain([(!dependencies.items.is_empty(), "depend on another")]).find(|it| it.0) {
             Some((_, what)) if is_exact => {
-                Err(BadRequest::Contradiction(format!("a job with an exact start cannot {what}")))
+                Err(InvalidRequest::Contradiction(format!("a job with an exact start cannot {what}")))
             }
             _ => Ok(()),
         }
     }
 
     /// Admission judges its limit.
-    pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, BadRequest> {
+    pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, InvalidRequest> {
         self.validate()?;
         let (start, limit) = match (self.limit, self.start) {
-            (Limit::Default, start) => (start, policy.default_limit),
-            (Limit::Longest, start) => (start, policy.max_limit),
-            (Limit::Exactly(limit), start) => (start, limit),
-            (Limit::Until(end), Start::At(start) | Start::NotBefore(start)) if end <= start => {
-                return Err(BadRequest::EndsBeforeStart { start, end });
+            (TimeLimit::Default, start) => (start, policy.default_limit),
+            (TimeLimit::Longest, start) => (start, policy.max_limit),
+            (TimeLimit::Exactly(limit), start) => (start, limit),
+            (TimeLimit::Until(end), Start::At(start) | Start::NotBefore(start)) if end <= start => {
+                return Err(InvalidRequest::EndsBeforeStart { start, end });
             }
-            (Limit::Until(end), _) if end <= now => return Err(BadRequest::InThePast { asked: end, now }),
-            (Limit::Until(end), Start::At(start)) => (Start::At(start), end.since(start)),
-            (Limit::Until(end), Start::NotBefore(start)) => (Start::At(start.max(now)), end.since(start.max(now))),
-            (Limit::Until(end), Start::Earliest) => (Start::At(now), end.since(now)),
+            (TimeLimit::Until(end), _) if end <= now => return Err(InvalidRequest::InThePast { asked: end, now }),
+            (TimeLimit::Until(end), Start::At(start)) => (Start::At(start), end.since(start)),
+            (TimeLimit::Until(end), Start::NotBefore(start)) => (Start::At(start.max(now)), end.since(start.max(now))),
+            (TimeLimit::Until(end), Start::Earliest) => (Start::At(now), end.since(now)),
         };
         match start {
-            _ if limit == Span::ZERO => Err(BadRequest::NoTime),
-            _ if limit > Policy::LONGEST_LIMIT => {
-                Err(BadRequest::LimitTooLong { asked: limit, most: Policy::LONGEST_LIMIT })
+            _ if limit == Span::ZERO => Err(InvalidRequest::ZeroLimit),
+            _ if limit > Policy::MAX_TIME_LIMIT => {
+                Err(InvalidRequest::LimitTooLong { asked: limit, most: Policy::MAX_TIME_LIMIT })
             }
-            Start::At(asked) if asked + START_TOLERANCE.min(limit) <= now => Err(BadRequest::InThePast { asked, now }),
+            Start::At(asked) if asked + START_TOLERANCE.min(limit) <= now => {
+                Err(InvalidRequest::InThePast { asked, now })
+            }
             Start::At(asked) | Start::NotBefore(asked) if asked > now + Self::HORIZON => {
-                Err(BadRequest::TooFarAhead { asked })
+                Err(InvalidRequest::TooFarAhead { asked })
             }
-            _ => Ok(Request { resources: self.resources, limit, start, terms: self.terms }),
+            _ => Ok(Request { resources: self.resources, limit, start, options: self.options }),
         }
     }
 }

@@ -8,30 +8,30 @@ use crate::booking_rules::{book, check_start, extend};
 use crate::preemption::move_end;
 use crate::renewal::{renew, swap_gpu};
 use crate::{
-    Action, Allocation, AllocationId, AllocationRecord, Exception, Exit, Kind, Ledger, Move, NodeName, NodeSpec,
-    Outcome, Phase, Placement, Promise, Refusal, Run, Span, Step, Submission, Time, Verdict,
+    Action, Allocation, AllocationId, AllocationRecord, ApplyError, EndState, Exit, Kind, Ledger, Move, NodeName,
+    NodeSpec, Outcome, Phase, Placement, Promise, PromiseException, Run, Span, Step, Submission, Time,
 };
 
-const EXCEPTIONS_KEPT: usize = 16;
-const MOVES_KEPT: usize = 8;
+const MAX_EXCEPTIONS: usize = 16;
+const MAX_MOVES: usize = 8;
 
-pub(crate) fn whole(record: AllocationRecord) -> Result<Allocation, Refusal> {
+pub(crate) fn checked_allocation(record: AllocationRecord) -> Result<Allocation, ApplyError> {
     let id = record.id;
-    Allocation::new(record).map_err(|cause| Refusal::NotWhole { id, cause })
+    Allocation::new(record).map_err(|cause| ApplyError::InvalidPlacement { id, cause })
 }
 
-pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<Allocation, Refusal> {
+pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<Allocation, ApplyError> {
     let now = ledger.header.time;
-    let illegal = || Refusal::IllegalTransition { id: current.id, state: current.state(), action: action.verb() };
+    let illegal = || ApplyError::IllegalTransition { id: current.id, state: current.state(), action: action.verb() };
     let mut next = AllocationRecord { version: current.version + 1, ..AllocationRecord::clone(current) };
     check_jobs_inside(ledger, current, action)?;
     match (action, &mut next.phase) {
         (Action::Book(placement), Phase::Queued) => return book(ledger, next, placement),
         (&Action::Extend { limit }, _) => return extend(ledger, next, limit, limit),
-        (&Action::MakeUpFor(step), Phase::Running(run)) => {
+        (&Action::ExtendForClockStep(step), Phase::Running(run)) => {
             let Placement { window, margin, .. } = *run.placement;
             let work_end = if current.submission.kind.is_job() { window.end - margin } else { window.end };
-            run.stepped_over = run.stepped_over + step;
+            run.clock_step = run.clock_step + step;
             return extend(ledger, next, work_end.since(window.start) + step, current.request().limit + step);
         }
         (&Action::MoveEnd(end), _) => return move_end(ledger, next, end),
@@ -42,22 +42,22 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         (&Action::SetUnusedSince(time), Phase::Running(run)) => run.unused_since = time,
         (Action::Unbook(cause), Phase::Booked(placement)) => {
             next.moves.push(Move { at: now, cause: *cause, from: placement.window.start, to: None });
-            next.moves.drain(..next.moves.len().saturating_sub(MOVES_KEPT));
+            next.moves.drain(..next.moves.len().saturating_sub(MAX_MOVES));
             next.phase = Phase::Queued;
         }
-        (Action::Forgo, Phase::Queued) if current.is_movable() => next.promise = None,
-        (Action::Amend(new), _) if current.may_become(new) => next.submission = new.clone(),
-        (Action::Excuse(cause), Phase::Queued | Phase::Booked(_)) => {
+        (Action::DropPromise, Phase::Queued) if current.is_movable() => next.promise = None,
+        (Action::Amend(new), _) if current.may_be_amended_to(new) => next.submission = new.clone(),
+        (Action::WaivePromise(cause), Phase::Queued | Phase::Booked(_)) => {
             let promise = current.promise.ok_or_else(illegal)?;
             if matches!(promise, Promise::StartBy(_)) {
                 (next.promise, next.phase) = (None, Phase::Queued);
             }
-            next.exceptions.push(Exception { at: now, cause: *cause, promised: promise.start_by() });
-            next.exceptions.drain(..next.exceptions.len().saturating_sub(EXCEPTIONS_KEPT));
+            next.exceptions.push(PromiseException { at: now, cause: *cause, promised: promise.start_by() });
+            next.exceptions.drain(..next.exceptions.len().saturating_sub(MAX_EXCEPTIONS));
         }
         (Action::Hold(held), Phase::Queued | Phase::Booked(_)) => next.held = Some(held.clone().into()),
         (Action::Hold(held), Phase::Releasing(_, outcome)) if outcome.requeue => next.held = Some(held.clone().into()),
-        (Action::LetGo, _) if current.held.is_some() => next.held = None,
+        (Action::Unhold, _) if current.held.is_some() => next.held = None,
         (Action::Start, Phase::Booked(placement)) if current.held.is_none() => {
             check_start(ledger, current, placement)?;
             next.phase = Phase::Running(Box::new(Run::starting(ledger.header.epoch, placement.clone(), now)));
@@ -89,7 +89,7 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             let at = run.placement.share_index(node).filter(|&at| run.released[at].is_none()).ok_or_else(illegal)?;
             run.release(at, now, *held_until);
             run.ran |= ran;
-            run.usage = run.usage.with(*usage);
+            run.usage = run.usage.merged_with(*usage);
             run.exit = Exit::worst(run.exit.into_iter().chain(*exit));
             end_if_released(&mut next.phase, now);
         }
@@ -104,27 +104,27 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             }
             end_if_released(&mut next.phase, now);
         }
-        (Action::Retry, Phase::Ended { outcome, run: Some(run), .. }) if current.may_run_again(run, outcome) => {
+        (Action::Requeue, Phase::Ended { outcome, run: Some(run), .. }) if current.may_run_again(run, outcome) => {
             // A failed launch leaves the promise standing, to be kept or excused.
             next.promise.take_if(|_| outcome.requeue);
-            next.submission = for_next_run(current);
+            next.submission = submission_for_next_run(current);
             next.phase = Phase::Queued;
         }
-        (Action::ForgetSteps, Phase::Running(run)) => {
+        (Action::DropSteps, Phase::Running(run)) => {
             run.steps.clear();
             run.skip_step_numbers();
         }
-        (Action::AddStep { tasks, portions, work_bytes }, Phase::Running(run)) => {
+        (Action::AddStep { tasks, shares: portions, work_bytes }, Phase::Running(run)) => {
             run.last_step = run.last_step.checked_add(1).ok_or_else(illegal)?;
             let step = Step {
                 number: run.last_step,
                 tasks: tasks.clone(),
-                portions: portions.clone(),
+                shares: portions.clone(),
                 cancelled: false,
                 work_bytes: *work_bytes,
             };
             if !run.has_room_for(&step) {
-                return Err(Refusal::KeptByAnotherStep(current.id));
+                return Err(ApplyError::StepDevicesBusy(current.id));
             }
             run.steps.push(step);
             run.unused_since = None;
@@ -138,11 +138,11 @@ pub(crate) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         }
         _ => return Err(illegal()),
     }
-    whole(next)
+    checked_allocation(next)
 }
 
 /// A reservation keeps its devices for as long as a job inside it has any.
-fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<(), Refusal> {
+fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<(), ApplyError> {
     let node = match (action, &current.phase) {
         (Action::Unbook(_) | Action::Stop(_), Phase::Booked(_)) => None,
         (Action::Release { node, .. }, _) => Some(node),
@@ -151,35 +151,40 @@ fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> 
     let has_devices =
         |job: &&Arc<Allocation>| job.held_shares().any(|share| node.is_none_or(|node| share.node == *node));
     match ledger.jobs_inside(current.id).find(has_devices) {
-        Some(job) => Err(Refusal::ReservationInUse { id: current.id, job: job.id }),
+        Some(job) => Err(ApplyError::ReservationInUse { id: current.id, job: job.id }),
         None => Ok(()),
     }
 }
 
 /// The array without one task, and that task as a job of its own.
-pub(crate) fn split(array: &Allocation, index: u32, id: AllocationId) -> Result<[Allocation; 2], Refusal> {
+pub(crate) fn split_array_task(
+    array: &Allocation,
+    index: u32,
+    id: AllocationId,
+) -> Result<[Allocation; 2], ApplyError> {
     let mut rest = AllocationRecord { version: array.version + 1, ..AllocationRecord::clone(array) };
     let mut submission = Submission::clone(&array.submission);
-    let terms = &mut Arc::make_mut(&mut submission.request).terms;
+    let terms = &mut Arc::make_mut(&mut submission.request).options;
     let waiting = rest.progress.as_mut().map(|progress| &mut progress.waiting).filter(|it| it.contains(index));
-    let (waiting, all) = waiting.zip(terms.array.take()).ok_or(Refusal::NoWaitingTask { array: array.id, index })?;
+    let (waiting, all) = waiting.zip(terms.array.take()).ok_or(ApplyError::NoWaitingTask { array: array.id, index })?;
     waiting.remove(index);
     terms.task = all.task(array.id, index);
     (terms.dependencies, terms.hold) = Default::default();
     let task = AllocationRecord::queued(id, Arc::new(submission), array.submitted);
-    Ok([whole(rest)?, whole(task)?])
+    Ok([checked_allocation(rest)?, checked_allocation(task)?])
 }
 
 impl Allocation {
     /// What it is and whose never changes. What it asks for changes only while it holds nothing.
-    fn may_become(&self, new: &Submission) -> bool {
+    fn may_be_amended_to(&self, new: &Submission) -> bool {
         let (old, (was, is)) = (&self.submission, (self.request(), &new.request));
         let identity = |it: &Submission| {
-            let terms = &it.request.terms;
+            let terms = &it.request.options;
             (it.user.clone(), it.kind.clone(), terms.task, terms.array.as_ref().map(|array| array.indices.clone()))
         };
         let asks_the_same = (&was.resources, was.limit, was.start) == (&is.resources, is.limit, is.start)
-            && (was.terms.within, was.terms.notice()) == (is.terms.within, is.terms.notice());
+            && (was.options.within, was.options.preemption_notice())
+                == (is.options.within, is.options.preemption_notice());
         self.is_live()
             && identity(old) == identity(new)
             && (asks_the_same || self.phase == Phase::Queued && self.is_movable())
@@ -189,49 +194,49 @@ impl Allocation {
     pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
         !self.submission.is_fixed()
             && !self.work_lost
-            && (outcome.requeue || outcome.verdict == Verdict::NodeFail && !run.ran)
+            && (outcome.requeue || outcome.end_state == EndState::NodeFail && !run.ran)
     }
 }
 
 fn end_if_released(phase: &mut Phase, at: Time) {
     if let Phase::Releasing(run, outcome) = phase
-        && run.unreleased().next().is_none()
+        && run.unreleased_shares().next().is_none()
     {
         *phase = Phase::Ended { at, outcome: outcome.clone(), run: Some(run.clone()) };
     }
 }
 
-pub(crate) fn revive(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, Refusal> {
+pub(crate) fn requeue_ended(ledger: &Ledger, ended: &Allocation) -> Result<Allocation, ApplyError> {
     let id = ended.id;
     if id >= ledger.header.next_id {
-        return Err(Refusal::UnknownAllocation(id));
+        return Err(ApplyError::UnknownAllocation(id));
     }
     let present = ledger.allocation(id).map_or(ended, |live| live);
     if present.is_live() || ledger.allocation(id).is_some() || ended.submission.is_fixed() {
-        return Err(Refusal::IllegalTransition { id, state: present.state(), action: "be queued again" });
+        return Err(ApplyError::IllegalTransition { id, state: present.state(), action: "be queued again" });
     }
-    whole(AllocationRecord {
+    checked_allocation(AllocationRecord {
         version: ended.version + 1,
         phase: Phase::Queued,
         promise: None,
-        submission: for_next_run(ended),
+        submission: submission_for_next_run(ended),
         ..AllocationRecord::clone(ended)
     })
 }
 
 /// Without what the last run was given to make up for a step of ledger time.
-fn for_next_run(ended: &Allocation) -> Arc<Submission> {
+fn submission_for_next_run(ended: &Allocation) -> Arc<Submission> {
     let mut submission = ended.submission.clone();
-    if let Some(run) = ended.run().filter(|run| run.stepped_over > Span::ZERO) {
+    if let Some(run) = ended.run().filter(|run| run.clock_step > Span::ZERO) {
         let request = Arc::make_mut(&mut Arc::make_mut(&mut submission).request);
-        request.limit = Span::from_millis(request.limit.millis().saturating_sub(run.stepped_over.millis()));
+        request.limit = Span::from_millis(request.limit.millis().saturating_sub(run.clock_step.millis()));
     }
     submission
 }
 
 /// A held GPU stays listed. Were it dropped, another node could claim it and book it again.
-pub(crate) fn check_node(ledger: &Ledger, spec: &NodeSpec) -> Result<(), Refusal> {
-    spec.check_structure().map_err(|cause| Refusal::BadNode { node: spec.name.clone(), cause })?;
+pub(crate) fn check_node_change(ledger: &Ledger, spec: &NodeSpec) -> Result<(), ApplyError> {
+    spec.check_structure().map_err(|cause| ApplyError::InvalidNode { node: spec.name.clone(), cause })?;
     let (Some(known), Some(timeline)) =
         (ledger.fleet().node(spec.name.as_str()), ledger.calendar().timeline(&spec.name))
     else {
@@ -240,16 +245,16 @@ pub(crate) fn check_node(ledger: &Ledger, spec: &NodeSpec) -> Result<(), Refusal
     for hold in timeline.holds().iter().filter(|hold| !hold.fence) {
         let mut held = hold.devices.gpus.iter().map(|slot| &known.spec.gpus[slot as usize].uuid);
         if let Some(gpu) = held.find(|gpu| spec.gpu_slot(gpu).is_none()) {
-            return Err(Refusal::GpuStillHeld { node: spec.name.clone(), gpu: gpu.clone(), holder: hold.holder });
+            return Err(ApplyError::GpuStillHeld { node: spec.name.clone(), gpu: gpu.clone(), holder: hold.holder });
         }
     }
     Ok(())
 }
 
-pub(crate) fn check_removal(ledger: &Ledger, node: &NodeName) -> Result<(), Refusal> {
-    ledger.fleet().node(node.as_str()).ok_or_else(|| crate::Unfit::UnknownNode(node.clone()))?;
+pub(crate) fn check_node_removal(ledger: &Ledger, node: &NodeName) -> Result<(), ApplyError> {
+    ledger.fleet().node(node.as_str()).ok_or_else(|| crate::FitError::UnknownNode(node.clone()))?;
     match ledger.holders(node).next() {
-        Some(holder) => Err(Refusal::NodeStillHeld { node: node.clone(), holder: holder.id }),
+        Some(holder) => Err(ApplyError::NodeStillHeld { node: node.clone(), holder: holder.id }),
         None => Ok(()),
     }
 }

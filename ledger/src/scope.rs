@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::ledger::{claiming, holdings};
+use crate::ledger::{held_claims, holdings};
 use crate::{
-    AllocationId, Calendar, Devices, Fleet, Graph, Hold, Ledger, Node, NodeSpec, Placement, Refusal, Share, Timeline,
-    Unfit, Vertex, kinds,
+    AllocationId, ApplyError, Calendar, DeviceHold, Devices, FitError, Fleet, Graph, Ledger, Node, NodeSpec, Placement,
+    Share, Timeline, Vertex, kinds,
 };
 
 pub enum Scope<'a> {
@@ -16,15 +16,16 @@ pub enum Scope<'a> {
 
 impl Ledger {
     /// The cluster, or the inside of a reservation that has its devices and has not begun to end.
-    pub fn scope(&self, within: Option<AllocationId>) -> Result<Scope<'_>, Refusal> {
+    pub fn scope(&self, within: Option<AllocationId>) -> Result<Scope<'_>, ApplyError> {
         let Some(id) = within else { return Ok(Scope::Cluster(self)) };
         let open =
             self.allocation(id).filter(|it| it.submission.kind == crate::Kind::Reservation && it.outcome().is_none());
-        let reservation = open.and_then(|open| open.placement()).ok_or(Refusal::NoOpenReservation(id))?.clone();
+        let reservation = open.and_then(|open| open.placement()).ok_or(ApplyError::NoOpenReservation(id))?.clone();
         let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
         fleet.graph = Arc::new(graph_inside(self.fleet().graph(), &reservation));
         for share in &reservation.shares {
-            let Some(node) = self.fleet().node(share.node.as_str()).and_then(|node| reduced_to(node, share)) else {
+            let Some(node) = self.fleet().node(share.node.as_str()).and_then(|node| node_reduced_to_share(node, share))
+            else {
                 continue;
             };
             let class = fleet.insert(node.clone());
@@ -34,9 +35,10 @@ impl Ledger {
             for (share, window, started) in holdings(job).flatten() {
                 let devices = fleet.node(share.node.as_str()).and_then(|node| Devices::of_share(share, &node.spec));
                 let Some(devices) = devices else { continue };
-                calendar.add(&share.node, Hold { devices, ..Hold::of_nothing(job.id, window, started) });
+                calendar
+                    .add(&share.node, DeviceHold { devices, ..DeviceHold::without_devices(job.id, window, started) });
             }
-            if let Some((claims, window, started)) = claiming(job) {
+            if let Some((claims, window, started)) = held_claims(job) {
                 calendar.add_claims(&fleet, job.id, window, started, claims);
             }
         }
@@ -44,7 +46,7 @@ impl Ledger {
     }
 
     /// The cluster as it would be if idle and healthy. It takes time in proportion to the fleet.
-    pub fn at_rest(&self) -> (Fleet, Calendar) {
+    pub fn idle_cluster(&self) -> (Fleet, Calendar) {
         let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
         fleet.graph = self.fleet().graph().clone();
         for node in self.fleet().nodes() {
@@ -62,7 +64,7 @@ fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
         pools.filter_map(|claim| Some((graph.position(claim.path.as_str())?, claim.amount.max(1)))).collect();
     let nodes = reservation.shares.iter().filter_map(|share| graph.position_of_node(&share.node));
     let ends = nodes.chain(amounts.keys().copied()).chain((!graph.vertices().is_empty()).then_some(0));
-    let kept: BTreeSet<usize> = ends.flat_map(|at| graph.above(at).chain([at])).collect();
+    let kept: BTreeSet<usize> = ends.flat_map(|at| graph.ancestors(at).chain([at])).collect();
     let reduced = |at: usize| {
         let vertex = &graph.vertices()[at].vertex;
         Vertex { size: amounts.get(&at).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
@@ -71,7 +73,7 @@ fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
 }
 
 /// `None` if the node has lost all of the share's cores.
-fn reduced_to(node: &Node, share: &Share) -> Option<Arc<Node>> {
+fn node_reduced_to_share(node: &Node, share: &Share) -> Option<Arc<Node>> {
     let spec = &node.spec;
     let slots: Vec<u32> = share.gpus.iter().filter_map(|gpu| spec.gpu_slot(&gpu.uuid)).collect();
     let new_slot = |old| slots.iter().position(|&slot| slot == old).map(|slot| slot as u32);
@@ -110,7 +112,7 @@ impl Scope<'_> {
     }
 
     /// A share's node, its devices there, and that node's timeline.
-    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &Timeline), Unfit> {
+    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &Timeline), FitError> {
         locate(self.fleet(), self.calendar(), share)
     }
 }
@@ -119,9 +121,9 @@ pub(crate) fn locate<'a>(
     fleet: &'a Fleet,
     calendar: &'a Calendar,
     share: &Share,
-) -> Result<(&'a Node, Devices, &'a Timeline), Unfit> {
-    let unknown = || Unfit::UnknownNode(share.node.clone());
+) -> Result<(&'a Node, Devices, &'a Timeline), FitError> {
+    let unknown = || FitError::UnknownNode(share.node.clone());
     let node = fleet.node(share.node.as_str()).ok_or_else(unknown)?;
-    let devices = Devices::of_share(share, &node.spec).ok_or_else(|| Unfit::Mismatch(share.node.clone()))?;
+    let devices = Devices::of_share(share, &node.spec).ok_or_else(|| FitError::Mismatch(share.node.clone()))?;
     Ok((node, devices, calendar.timeline(&share.node).ok_or_else(unknown)?))
 }

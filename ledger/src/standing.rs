@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::indexes::mark;
+use crate::indexes::set_membership;
 use crate::{
     AllocationId, AllocationRecord, Kind, Label, Phase, Placement, Span, Start, Submission, Time, UserName, gpu_ms,
 };
@@ -26,7 +26,7 @@ impl fmt::Display for Payer {
 impl Submission {
     /// Its user, then its account. Maintenance is nobody's.
     pub fn payers(&self) -> impl Iterator<Item = Payer> + use<> {
-        let payers = [Some(Payer::User(self.user.clone())), self.request.terms.account.clone().map(Payer::Account)];
+        let payers = [Some(Payer::User(self.user.clone())), self.request.options.account.clone().map(Payer::Account)];
         let counts = self.kind != Kind::Maintenance;
         payers.into_iter().flatten().filter(move |_| counts)
     }
@@ -34,7 +34,7 @@ impl Submission {
 
 /// A payer's live allocations, summed up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct QuotaUsage {
     pub waiting_jobs: u64,
     /// Future bookings that could have waited in the queue.
     pub bookings: u64,
@@ -52,7 +52,7 @@ pub struct Standing {
     pub work_bytes: u64,
 }
 
-impl Standing {
+impl QuotaUsage {
     pub(crate) const NONE: &Self = &Self {
         waiting_jobs: 0,
         bookings: 0,
@@ -65,7 +65,7 @@ impl Standing {
         work_bytes: 0,
     };
 
-    pub(crate) fn count(&mut self, allocation: &AllocationRecord, present: bool) {
+    pub(crate) fn update(&mut self, allocation: &AllocationRecord, present: bool) {
         fn change<T: std::ops::AddAssign + std::ops::SubAssign>(sum: &mut T, amount: T, present: bool) {
             if present { *sum += amount } else { *sum -= amount }
         }
@@ -78,17 +78,17 @@ impl Standing {
         change(if is_exact { &mut self.exact_windows } else { &mut self.bookings }, is_booked.into(), present);
         let Some(placement) = allocation.charged_placement().filter(|_| allocation.is_live()) else { return };
         let request = allocation.request();
-        let names_a_time = request.start != Start::Earliest || request.terms.dependencies.delays().next().is_some();
+        let names_a_time = request.start != Start::Earliest || request.options.dependencies.delays().next().is_some();
         if !allocation.submission.kind.is_job() || is_booked && names_a_time {
-            mark(&mut self.pinned, allocation.id, present);
+            set_membership(&mut self.pinned, allocation.id, present);
         }
         if placement.kept_milli_gpus() > 0 {
-            mark(&mut self.with_gpus, allocation.id, present);
+            set_membership(&mut self.with_gpus, allocation.id, present);
         }
         let gpu_ms = gpu_ms(placement.kept_milli_gpus(), request.limit.min(placement.window.length()));
         change(if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms }, gpu_ms, present);
         if is_booked && !is_exact && gpu_ms > 0 {
-            mark(&mut self.bookings_by_size, (gpu_ms, allocation.id), present);
+            set_membership(&mut self.bookings_by_size, (gpu_ms, allocation.id), present);
         }
     }
 }
@@ -96,7 +96,7 @@ impl Standing {
 impl AllocationRecord {
     /// A job inside a reservation is paid for with the reservation.
     fn charged_placement(&self) -> Option<&Placement> {
-        self.placement().filter(|_| self.request().terms.within.is_none()).map(AsRef::as_ref)
+        self.placement().filter(|_| self.request().options.within.is_none()).map(AsRef::as_ref)
     }
 
     /// The GPUs that it keeps from others, in thousandths.
@@ -114,7 +114,7 @@ impl AllocationRecord {
 
     /// A task's are its array's.
     pub fn own_work_bytes(&self) -> u64 {
-        if self.request().terms.task.is_some() { 0 } else { self.submission.work_bytes.into() }
+        if self.request().options.task.is_some() { 0 } else { self.submission.work_bytes.into() }
     }
 }
 
@@ -127,7 +127,7 @@ pub struct Charge {
 
 impl Charge {
     /// In whole numbers, so that every replica stores the same.
-    pub fn faded_to(self, now: Time, half_life: Span) -> Self {
+    pub fn decayed_to(self, now: Time, half_life: Span) -> Self {
         const FRACTION_BITS: u32 = 16;
         let ticks = |time: Time| (i128::from(time.millis()) << FRACTION_BITS) / i128::from(half_life.millis().max(1));
         let elapsed = (ticks(now) - ticks(self.at)).max(0);

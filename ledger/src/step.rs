@@ -11,7 +11,7 @@ pub struct Step {
     /// Ranks are numbered node by node, in this order.
     pub tasks: Vec<(NodeName, u32)>,
     /// One for each of its nodes. With none, it may use all that its allocation has there, and keeps nothing.
-    pub portions: Vec<Portion>,
+    pub shares: Vec<StepShare>,
     pub cancelled: bool,
     /// The size of its command and environment, which are stored apart. 0 for step 0.
     pub work_bytes: u32,
@@ -19,7 +19,7 @@ pub struct Step {
 
 /// A step's part of one share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Portion {
+pub struct StepShare {
     /// Divided equally among its tasks, in order. Empty means all of the share's.
     pub threads: Vec<Thread>,
     /// Positions in the share's GPUs.
@@ -30,8 +30,8 @@ pub struct Portion {
     pub exclusive: bool,
 }
 
-impl Portion {
-    fn meets(&self, other: &Self) -> bool {
+impl StepShare {
+    fn overlaps(&self, other: &Self) -> bool {
         self.threads.is_empty()
             || other.threads.is_empty()
             || self.threads.iter().any(|thread| other.threads.contains(thread))
@@ -44,21 +44,21 @@ impl Step {
         self.tasks.iter().map(|(_, tasks)| tasks).sum()
     }
 
-    fn exclusive_portions(&self) -> impl Iterator<Item = (&NodeName, &Portion)> {
-        self.tasks.iter().map(|(node, _)| node).zip(&self.portions).filter(|(_, portion)| portion.exclusive)
+    fn exclusive_shares(&self) -> impl Iterator<Item = (&NodeName, &StepShare)> {
+        self.tasks.iter().map(|(node, _)| node).zip(&self.shares).filter(|(_, portion)| portion.exclusive)
     }
 
-    pub(crate) fn lies_in(&self, placement: &Placement) -> bool {
+    pub(crate) fn is_inside(&self, placement: &Placement) -> bool {
         let fits = |(at, (node, tasks)): (usize, &(NodeName, u32))| {
             let Some(share) = placement.share_index(node).map(|index| &placement.shares[index]) else { return false };
-            let is_inside = |portion: &Portion| {
-                portion.gpus.is_subset(&BitSet::first(share.gpus.len() as u32))
+            let is_inside = |portion: &StepShare| {
+                portion.gpus.is_subset(&BitSet::first_n(share.gpus.len() as u32))
                     && portion.threads.iter().all(|thread| share.cores.contains(thread.core()))
             };
-            *tasks > 0 && self.portions.get(at).is_none_or(is_inside)
+            *tasks > 0 && self.shares.get(at).is_none_or(is_inside)
         };
         !self.tasks.is_empty()
-            && [0, self.tasks.len()].contains(&self.portions.len())
+            && [0, self.tasks.len()].contains(&self.shares.len())
             && self.tasks.iter().enumerate().all(fits)
     }
 }
@@ -71,16 +71,17 @@ impl Run {
     }
 
     /// What its steps keep to themselves, by node.
-    pub fn kept_by_steps(&self) -> BTreeMap<&NodeName, Vec<&Portion>> {
+    pub fn exclusive_step_shares(&self) -> BTreeMap<&NodeName, Vec<&StepShare>> {
         let mut kept = BTreeMap::<_, Vec<_>>::new();
-        for (node, portion) in self.steps.iter().flat_map(Step::exclusive_portions) {
+        for (node, portion) in self.steps.iter().flat_map(Step::exclusive_shares) {
             kept.entry(node).or_default().push(portion);
         }
         kept
     }
 
     pub(crate) fn has_room_for(&self, step: &Step) -> bool {
-        let kept = self.kept_by_steps();
-        step.exclusive_portions().all(|(node, own)| !kept.get(node).into_iter().flatten().any(|other| own.meets(other)))
+        let kept = self.exclusive_step_shares();
+        step.exclusive_shares()
+            .all(|(node, own)| !kept.get(node).into_iter().flatten().any(|other| own.overlaps(other)))
     }
 }

@@ -1,6 +1,6 @@
 //! A step's tasks on one node: the rank, the command and the devices of each.
 
-use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Portion, Resources, Share, Step, Thread};
+use crate::{AllocationRecord, BitSet, GpuUuid, NodeName, Resources, Share, Step, StepShare, Thread};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
@@ -15,7 +15,7 @@ pub struct Task {
 
 impl Task {
     /// With all of the share's GPUs.
-    fn on(share: &Share, threads: &[Thread]) -> Self {
+    fn with_all_gpus(share: &Share, threads: &[Thread]) -> Self {
         let cores = match threads {
             [] => share.cores.clone(),
             _ => threads.iter().map(|thread| thread.core()).collect(),
@@ -25,7 +25,7 @@ impl Task {
     }
 
     /// It is one of `count` tasks that have only `portion`.
-    fn within(self, share: &Share, portion: &Portion, local_rank: usize, count: usize) -> Self {
+    fn narrowed_to(self, share: &Share, portion: &StepShare, local_rank: usize, count: usize) -> Self {
         let each = portion.threads.len() / count;
         let (cores, threads) = match &portion.threads[local_rank * each..][..each] {
             [] => (self.cores, self.threads),
@@ -58,11 +58,12 @@ impl AllocationRecord {
         let total: u32 = placement.shares.iter().map(|share| share.tasks).sum();
         let is_as_placed = count == share.tasks && step.total_tasks() == total;
         let mut tasks = match is_as_placed && !(step.number == 0 && self.submission.runs_script()) {
-            true => as_placed(share, resources),
-            false => vec![Task::on(share, &share.binding.threads); count as usize],
+            true => tasks_as_placed(share, resources),
+            false => vec![Task::with_all_gpus(share, &share.binding.threads); count as usize],
         };
-        if let Some(portion) = step.portions.get(at) {
-            let narrow = |(local_rank, task): (usize, Task)| task.within(share, portion, local_rank, count as usize);
+        if let Some(portion) = step.shares.get(at) {
+            let narrow =
+                |(local_rank, task): (usize, Task)| task.narrowed_to(share, portion, local_rank, count as usize);
             tasks = tasks.into_iter().enumerate().map(narrow).collect();
         }
         let counts = Vec::from_iter(step.tasks.iter().map(|(node, count)| (node, *count)));
@@ -79,12 +80,12 @@ impl AllocationRecord {
 pub fn placed_tasks(resources: &Resources, shares: &[Share]) -> Vec<Vec<Task>> {
     let counts = Vec::from_iter(shares.iter().map(|share| (&share.node, share.tasks)));
     let ranked = |(share, ranks): (&Share, Vec<u32>)| {
-        as_placed(share, resources).into_iter().zip(ranks).map(|(task, rank)| Task { rank, ..task }).collect()
+        tasks_as_placed(share, resources).into_iter().zip(ranks).map(|(task, rank)| Task { rank, ..task }).collect()
     };
     shares.iter().zip(resources.layout.distribution.ranks(&counts, 0..shares.len())).map(ranked).collect()
 }
 
-fn as_placed(share: &Share, resources: &Resources) -> Vec<Task> {
+fn tasks_as_placed(share: &Share, resources: &Resources) -> Vec<Task> {
     if resources.nested.is_some() {
         let tasks = share.task_groups.iter().flat_map(|group| {
             let gpus = group.gpus.iter().map(|position| share.gpus[position as usize].uuid.clone()).collect();
@@ -94,11 +95,12 @@ fn as_placed(share: &Share, resources: &Resources) -> Vec<Task> {
         return tasks.collect();
     }
     // A whole node may bring GPUs of other types.
-    let suitable = share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_some_and(|asked| asked.suits(&gpu.kind)));
+    let suitable =
+        share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_some_and(|asked| asked.accepts_type(&gpu.kind)));
     let suitable: Vec<_> = suitable.map(|gpu| gpu.uuid.clone()).collect();
     let task = |local_rank: u32| {
-        let task = Task::on(share, share.binding.threads_of(local_rank));
-        match resources.own_gpus(local_rank).and_then(|own| suitable.get(own)) {
+        let task = Task::with_all_gpus(share, share.binding.threads_of(local_rank));
+        match resources.gpus_of_task(local_rank).and_then(|own| suitable.get(own)) {
             Some(own) => Task { gpus: own.to_vec(), ..task },
             None => task,
         }

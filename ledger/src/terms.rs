@@ -6,7 +6,7 @@ use crate::names::check_lengths;
 use crate::{AllocationId, IndexSet, Label, Span, Time, UserName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Terms {
+pub struct JobOptions {
     pub account: Option<Label>,
     /// Subtracted from its priority. Only an operator may make it negative.
     pub nice: i32,
@@ -21,7 +21,7 @@ pub struct Terms {
     pub least_time: Option<Span>,
     /// Runs it again if a node fails under it.
     pub requeue: bool,
-    pub warning: Option<Warning>,
+    pub warning: Option<WarningSignal>,
     /// It ends by then, or does not run.
     pub deadline: Option<Time>,
     pub dependencies: Dependencies,
@@ -34,7 +34,7 @@ pub struct Terms {
 
 /// A signal sent ahead of the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Warning {
+pub struct WarningSignal {
     pub signal: u8,
     pub lead: Span,
     pub script_only: bool,
@@ -57,25 +57,25 @@ impl Dependencies {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
     /// This long after it started, or was cancelled.
-    After(Target, Span),
-    AfterOk(Target),
-    AfterNotOk(Target),
-    AfterAny(Target),
+    After(DependencyTarget, Span),
+    AfterOk(DependencyTarget),
+    AfterNotOk(DependencyTarget),
+    AfterAny(DependencyTarget),
     /// Each task of an array waits for the task with the same index to succeed.
-    AfterCorr(Target),
+    AfterCorr(DependencyTarget),
     /// After every earlier job of this user with the same name.
     Singleton,
 }
 
 /// An allocation, or one task of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct DependencyTarget {
     pub id: AllocationId,
     pub index: Option<u32>,
 }
 
 impl Dependency {
-    pub fn target(self) -> Option<Target> {
+    pub fn target(self) -> Option<DependencyTarget> {
         match self {
             Self::After(target, _)
             | Self::AfterOk(target)
@@ -112,7 +112,7 @@ pub struct ArrayTask {
     pub count: u32,
 }
 
-impl Terms {
+impl JobOptions {
     pub const MAX_DEPENDENCIES: usize = 1000;
     pub const MAX_ARRAY_TASKS: u64 = 1_000_000;
     pub const MAX_ARRAY_RUNS: usize = 10_000;
@@ -121,7 +121,7 @@ impl Terms {
     pub const MAX_COMMENT_BYTES: usize = 1024;
     pub const MAX_NICE: i32 = 1_000_000_000;
     /// However early a preemptible job asks to be warned, no other waits longer than this for that.
-    pub const LONGEST_NOTICE: Span = Span::from_secs(600);
+    pub const MAX_NOTICE: Span = Span::from_secs(600);
 
     pub fn validate(&self) -> Result<(), String> {
         let (tasks, runs, last) = self.array.as_ref().map_or((1, 1, 0), |array| {
@@ -160,9 +160,9 @@ impl Terms {
     }
 
     /// For a preemptible job, how long it has from being told to give way until its work is stopped.
-    pub fn notice(&self) -> Option<Span> {
+    pub fn preemption_notice(&self) -> Option<Span> {
         const TIME_TO_TELL: Span = Span::from_secs(1);
-        let lead = self.warning.map_or(Span::ZERO, |warning| warning.lead.min(Self::LONGEST_NOTICE));
+        let lead = self.warning.map_or(Span::ZERO, |warning| warning.lead.min(Self::MAX_NOTICE));
         self.preemptible.then_some(lead + TIME_TO_TELL)
     }
 }

@@ -14,7 +14,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn with(self, other: Self) -> Self {
+    pub fn merged_with(self, other: Self) -> Self {
         Self {
             peak_memory_mib: self.peak_memory_mib.max(other.peak_memory_mib),
             cpu_time: self.cpu_time + other.cpu_time,

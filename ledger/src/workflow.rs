@@ -1,12 +1,13 @@
 //! Arrays and dependencies: how far other work has come, and what that means for a job that waits for it.
 
 use crate::{
-    AllocationId, AllocationRecord, Dependency, IndexSet, Ledger, Outcome, Phase, Span, Target, Time, Verdict,
+    AllocationId, AllocationRecord, Dependency, DependencyTarget, EndState, IndexSet, Ledger, Outcome, Phase, Span,
+    Time,
 };
 
 /// An array is one record. A task leaves it, under an id of its own, when it is booked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct ArrayProgress {
     /// Still part of this record.
     pub waiting: IndexSet,
     pub succeeded: IndexSet,
@@ -15,12 +16,12 @@ pub struct Progress {
     pub stopped: Option<Outcome>,
 }
 
-impl Progress {
+impl ArrayProgress {
     pub(crate) fn outcome(&self) -> Outcome {
         self.stopped.clone().unwrap_or_else(|| match (self.failed.len(), self.succeeded.len()) {
-            (0, _) => Outcome::new(Verdict::Completed, ""),
+            (0, _) => Outcome::new(EndState::Completed, ""),
             (failed, others) => {
-                Outcome::new(Verdict::Failed, format!("{failed} of its {} tasks did not complete", failed + others))
+                Outcome::new(EndState::Failed, format!("{failed} of its {} tasks did not complete", failed + others))
             }
         })
     }
@@ -28,27 +29,27 @@ impl Progress {
 
 impl AllocationRecord {
     /// Whether it is an array that this task has not left.
-    pub fn waits_with(&self, index: u32) -> bool {
+    pub fn has_waiting_task(&self, index: u32) -> bool {
         self.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index))
     }
 }
 
 /// What is kept of an ended allocation for as long as another depends on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fate {
+pub struct DependencyResult {
     /// When it started or, if it never did, ended.
     pub began: Time,
-    pub verdict: Verdict,
+    pub end_state: EndState,
     /// `None` if it was no array.
     pub succeeded: Option<IndexSet>,
 }
 
-impl Fate {
+impl DependencyResult {
     /// `None` if it has not ended.
     pub fn of(allocation: &AllocationRecord) -> Option<Self> {
         let Phase::Ended { at, outcome, run } = &allocation.phase else { return None };
         let succeeded = allocation.progress.as_ref().map(|progress| progress.succeeded.clone());
-        Some(Self { began: run.as_ref().map_or(*at, |run| run.started), verdict: outcome.verdict, succeeded })
+        Some(Self { began: run.as_ref().map_or(*at, |run| run.started), end_state: outcome.end_state, succeeded })
     }
 }
 
@@ -56,13 +57,13 @@ impl Fate {
 pub enum Readiness {
     /// From this time on.
     Met(Time),
-    Waits(Vec<(Dependency, AllocationId)>),
+    Waiting(Vec<(Dependency, AllocationId)>),
     Never(Dependency),
 }
 
 /// How far a target has come.
 #[derive(Default)]
-struct Stage {
+struct TargetProgress {
     began: Option<Time>,
     succeeded: Option<bool>,
 }
@@ -70,19 +71,19 @@ struct Stage {
 impl Ledger {
     /// For an array, that of its task `index`. A job that has run once waits for nothing.
     pub fn readiness(&self, allocation: &AllocationRecord, index: Option<u32>) -> Readiness {
-        let dependencies = &allocation.request().terms.dependencies;
+        let dependencies = &allocation.request().options.dependencies;
         let (mut met, mut waits, mut never) = (Vec::new(), Vec::new(), None);
         for &dependency in dependencies.items.iter().filter(|_| allocation.attempt == 0) {
             match self.readiness_of(allocation, dependency, index) {
                 Readiness::Met(time) => met.push(time),
-                Readiness::Waits(more) => waits.extend(more),
+                Readiness::Waiting(more) => waits.extend(more),
                 Readiness::Never(dependency) => never = never.or(Some(dependency)),
             }
         }
         match (dependencies.any, met.iter().min(), never) {
             (true, Some(&first), _) => Readiness::Met(first),
             (false, _, Some(dependency)) => Readiness::Never(dependency),
-            _ if !waits.is_empty() => Readiness::Waits(waits),
+            _ if !waits.is_empty() => Readiness::Waiting(waits),
             (.., Some(dependency)) => Readiness::Never(dependency),
             _ => Readiness::Met(met.into_iter().max().unwrap_or(Time::MIN)),
         }
@@ -90,9 +91,9 @@ impl Ledger {
 
     /// When the last of its delays is over. A target that has yet to start, or to start again, counts from `now`.
     pub fn end_of_delays(&self, allocation: &AllocationRecord, now: Time) -> Time {
-        let ends = allocation.request().terms.dependencies.items.iter().filter_map(|dependency| match *dependency {
+        let ends = allocation.request().options.dependencies.items.iter().filter_map(|dependency| match *dependency {
             Dependency::After(target, delay) if delay > Span::ZERO => {
-                Some(self.stage(target).began.unwrap_or(now) + delay)
+                Some(self.target_progress(target).began.unwrap_or(now) + delay)
             }
             _ => None,
         });
@@ -100,15 +101,15 @@ impl Ledger {
     }
 
     fn readiness_of(&self, allocation: &AllocationRecord, dependency: Dependency, index: Option<u32>) -> Readiness {
-        let waits_for = |id| Readiness::Waits(vec![(dependency, id)]);
+        let waits_for = |id| Readiness::Waiting(vec![(dependency, id)]);
         let Some(mut target) = dependency.target() else {
-            let first = self.namesakes(&allocation.submission).next();
+            let first = self.jobs_with_same_name(&allocation.submission).next();
             return first.filter(|&first| first < allocation.id).map_or(Readiness::Met(Time::MIN), waits_for);
         };
         if matches!(dependency, Dependency::AfterCorr(_)) {
-            target.index = index.or(allocation.request().terms.task.map(|task| task.index)).or(target.index);
+            target.index = index.or(allocation.request().options.task.map(|task| task.index)).or(target.index);
         }
-        let Stage { began, succeeded } = self.stage(target);
+        let TargetProgress { began, succeeded } = self.target_progress(target);
         match (dependency, succeeded) {
             (Dependency::After(_, delay), _) => {
                 began.map_or(waits_for(target.id), |began| Readiness::Met(began + delay))
@@ -120,38 +121,41 @@ impl Ledger {
         }
     }
 
-    fn stage(&self, Target { id, index }: Target) -> Stage {
-        let ended = |began, succeeded| Stage { began: Some(began), succeeded: Some(succeeded) };
+    fn target_progress(&self, DependencyTarget { id, index }: DependencyTarget) -> TargetProgress {
+        let ended = |began, succeeded| TargetProgress { began: Some(began), succeeded: Some(succeeded) };
         let Some(live) = self.allocation(id) else {
-            return self.fates.get(&id).map_or(ended(Time::MIN, false), |fate| {
+            return self.dependency_results.get(&id).map_or(ended(Time::MIN, false), |fate| {
                 match fate.succeeded.as_ref().zip(index) {
                     Some((succeeded, index)) => ended(fate.began, succeeded.contains(index)),
-                    None => ended(fate.began, fate.verdict == Verdict::Completed),
+                    None => ended(fate.began, fate.end_state == EndState::Completed),
                 }
             });
         };
         let began = |allocation: &AllocationRecord| allocation.run().map(|run| run.started);
         let task_began = |task: AllocationId| began(self.allocation(task)?);
         match (&live.progress, index) {
-            (None, _) => Stage { began: began(live), succeeded: None },
-            (Some(_), None) => Stage { began: self.last_task_to_start(id).and_then(task_began), succeeded: None },
+            (None, _) => TargetProgress { began: began(live), succeeded: None },
+            (Some(_), None) => {
+                TargetProgress { began: self.last_task_to_start(id).and_then(task_began), succeeded: None }
+            }
             (Some(progress), Some(index)) => match self.task(id, index) {
-                Some(task) => Stage { began: task_began(task), succeeded: None },
-                None if progress.waiting.contains(index) => Stage::default(),
+                Some(task) => TargetProgress { began: task_began(task), succeeded: None },
+                None if progress.waiting.contains(index) => TargetProgress::default(),
                 None => ended(live.submitted, progress.succeeded.contains(index)),
             },
         }
     }
 
     /// Whether an `aftercorr` has failed for each waiting task of the array, with no other way left to meet its terms.
-    pub fn dooms_every_task(&self, array: &AllocationRecord, dependency: Dependency) -> bool {
+    pub fn fails_every_waiting_task(&self, array: &AllocationRecord, dependency: Dependency) -> bool {
         let (Dependency::AfterCorr(target), Some(progress)) = (dependency, &array.progress) else { return false };
-        let dependencies = &array.request().terms.dependencies;
-        let has_no_success = |fate: &Fate| match &fate.succeeded {
-            Some(succeeded) => progress.waiting.without(succeeded) == progress.waiting,
-            None => fate.verdict != Verdict::Completed,
+        let dependencies = &array.request().options.dependencies;
+        let has_no_success = |fate: &DependencyResult| match &fate.succeeded {
+            Some(succeeded) => progress.waiting.difference(succeeded) == progress.waiting,
+            None => fate.end_state != EndState::Completed,
         };
-        (!dependencies.any || dependencies.items.len() == 1) && self.fate(target.id).is_some_and(has_no_success)
+        (!dependencies.any || dependencies.items.len() == 1)
+            && self.dependency_result(target.id).is_some_and(has_no_success)
     }
 
     /// Of an array's live tasks, once none is left to start.
@@ -165,12 +169,13 @@ impl Ledger {
     /// The task that an array should be asked about next: the first whose dependencies are settled, or else the first.
     pub fn next_task(&self, array: &AllocationRecord) -> Option<u32> {
         let waiting = &array.progress.as_ref()?.waiting;
-        let corresponding = array.request().terms.dependencies.items.iter().filter_map(|dependency| match dependency {
-            Dependency::AfterCorr(target) => self.allocation(target.id)?.progress.as_ref(),
-            _ => None,
-        });
+        let corresponding =
+            array.request().options.dependencies.items.iter().filter_map(|dependency| match dependency {
+                Dependency::AfterCorr(target) => self.allocation(target.id)?.progress.as_ref(),
+                _ => None,
+            });
         let mut decided =
-            corresponding.flat_map(|other| [&other.succeeded, &other.failed]).flat_map(|it| waiting.shared_with(it));
-        decided.find(|&index| !matches!(self.readiness(array, Some(index)), Readiness::Waits(_))).or(waiting.first())
+            corresponding.flat_map(|other| [&other.succeeded, &other.failed]).flat_map(|it| waiting.intersection(it));
+        decided.find(|&index| !matches!(self.readiness(array, Some(index)), Readiness::Waiting(_))).or(waiting.first())
     }
 }

@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use berth_ledger::{
-    ClockCount, ClockOffset, ClockState, Epoch, Header, Ledger, NodeName, SLEW_RATIO, Span, Time, Window,
+    ClockCount, ClockOffset, ClockState, Epoch, Ledger, LedgerHeader, NodeName, SLEW_RATIO, Span, Time, Window,
 };
 
-use crate::Timers;
+use crate::LivenessTimeouts;
 
 /// Clocks further apart than this disagree. Less than the handover margin, so slewing this far delays no handover.
 pub const CLOCK_TOLERANCE: Span = Span::from_secs(10);
@@ -68,7 +68,7 @@ pub struct ClockReading {
 
 /// What the leader knows of the clocks.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment {
+pub struct ClockSample {
     /// From any fixed point. It never jumps.
     pub monotonic: Time,
     pub utc: MajorityUtc,
@@ -77,7 +77,7 @@ pub struct Moment {
     synchronised: Option<Time>,
 }
 
-impl Moment {
+impl ClockSample {
     /// `None` until a majority of the voters' clocks are known.
     pub fn of(monotonic: Time, readings: &[ClockReading], voters: usize) -> Option<Self> {
         let utc = MajorityUtc::of(readings.iter().map(|reading| reading.utc).collect(), voters)?;
@@ -92,7 +92,7 @@ impl Moment {
 
     /// For a made-up cluster, in which every clock reads `now`.
     pub fn exact(now: Time) -> Self {
-        let count = Some(ClockCount { epoch: Epoch::default(), told: now, elapsed: Span::ZERO });
+        let count = Some(ClockCount { epoch: Epoch::default(), synced_at: now, elapsed: Span::ZERO });
         Self { monotonic: now, utc: MajorityUtc { earliest: now, latest: now }, count, synchronised: Some(now) }
     }
 }
@@ -114,7 +114,7 @@ struct Outage {
 
 pub(crate) struct LedgerClock {
     now: Time,
-    last: Moment,
+    last: ClockSample,
     /// Monotonic milliseconds that have not yet added up to one of slew.
     unslewed: u64,
     state: ClockState,
@@ -126,8 +126,8 @@ pub(crate) struct LedgerClock {
 
 impl LedgerClock {
     /// A new leader's clock.
-    pub fn resume(ledger: &Ledger, moment: Moment, timers: Timers) -> Self {
-        let &Header { epoch, time, clock: state, clock_offset, restored, .. } = ledger.header();
+    pub fn resume(ledger: &Ledger, moment: ClockSample, timers: LivenessTimeouts) -> Self {
+        let &LedgerHeader { epoch, time, clock: state, clock_offset, restored, .. } = ledger.header();
         let utc = moment.utc.nearest(time);
         let outage = Outage {
             last_entry: time,
@@ -171,7 +171,7 @@ impl LedgerClock {
         (step > CLOCK_TOLERANCE).then(|| Window { start: self.now - step, end: self.now })
     }
 
-    pub fn advance(&mut self, moment: Moment) {
+    pub fn advance(&mut self, moment: ClockSample) {
         let elapsed = moment.monotonic.since(self.last.monotonic);
         self.last = moment;
         self.now = self.now + elapsed;
@@ -204,7 +204,7 @@ impl LedgerClock {
     }
 
     /// A node has opened its session.
-    pub fn hear(&mut self, node: &NodeName, count: Option<ClockCount>) {
+    pub fn record_node_count(&mut self, node: &NodeName, count: Option<ClockCount>) {
         if let Some(outage) = &mut self.outage
             && (outage.nodes.len() < MAX_NODES_ASKED || outage.nodes.contains_key(node))
         {
@@ -245,7 +245,7 @@ impl LedgerClock {
     /// Where to resume, if the count bears the wall clocks out. What a slew can make up is left to it.
     fn confirmed_by(&self, count: ClockCount) -> Option<Time> {
         let (clocks, doubt) = (self.by_the_clocks(count.now()), CLOCK_TOLERANCE + part(count.elapsed, DRIFT_RATIO));
-        let slowed = part(count.elapsed, SLEW_RATIO).min(self.offset.ahead_at(self.offset.to_utc(count.told)));
+        let slowed = part(count.elapsed, SLEW_RATIO).min(self.offset.ahead_at(self.offset.to_utc(count.synced_at)));
         let resume_at = if agree(count.now(), clocks) { count.now().min(clocks) } else { clocks };
         (count.now() - slowed - doubt..=count.now() + doubt).contains(&clocks).then_some(resume_at)
     }
@@ -260,7 +260,7 @@ impl LedgerClock {
                 || count.now() + CLOCK_TOLERANCE >= outage.last_entry
                     && (Some(count.epoch) == outage.epoch || !is_ahead(count))
         };
-        let at_least = |count: &ClockCount| count.now() - part(outage.last_entry.since(count.told), SLEW_RATIO);
+        let at_least = |count: &ClockCount| count.now() - part(outage.last_entry.since(count.synced_at), SLEW_RATIO);
         let aged = |(count, at): (ClockCount, Time)| count.after(self.last.monotonic.since(at));
         let mut nodes = Vec::from_iter(outage.nodes.values().flatten().copied().map(aged).filter(is_usable));
         nodes.sort_by_key(|count| std::cmp::Reverse(at_least(count)));

@@ -3,39 +3,39 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Epoch, Explanation, NodeRange, Phase, Placement, Promise, Refusal,
+    Allocation, AllocationId, AllocationRecord, ApplyError, Epoch, Explanation, NodeRange, Phase, Placement, Promise,
     Request, Run, Span, Start, Submission, Time, UserName, Window,
 };
 
 use crate::admission::admit;
-use crate::explain::{cap_in_the_way, rivals};
-use crate::placer::{Placer, Usable, longest_that};
-use crate::restraint::{HOUR_MS, Restraint, restraint};
-use crate::{Draft, Rejection, Site, explain};
+use crate::explain::{blocking_allocations, blocking_cap};
+use crate::placer::{NodeFilter, Placer, largest_satisfying};
+use crate::restraint::{HOUR_MS, LimitViolation, booking_violation};
+use crate::{PlanContext, SchedulerError, SubmissionDraft, explain};
 
 /// `None` if no window can be named. A start now goes to `preferred` nodes if it can.
 pub(crate) fn first_placement(
-    site: Site,
+    site: PlanContext,
     allocation: &AllocationRecord,
-    preferred: Usable,
-) -> Result<Option<Placement>, Rejection> {
+    preferred: NodeFilter,
+) -> Result<Option<Placement>, SchedulerError> {
     let placer = Placer::new(site, allocation)?;
-    let search = placer.advised_search()?;
+    let search = placer.search_with_advice()?;
     let (first, request) = (*placer.starts().start(), allocation.request());
     let at_once = (first <= site.now).then(|| placer.earliest(&search, first, preferred));
     let placement = at_once.flatten().or_else(|| placer.earliest(&search, Time::MAX, &|_| true));
     match (request.start, placement) {
         (Start::At(asked), None) => {
-            Err(Rejection::WindowTaken { asked, earliest: None, blocked_by: Vec::new(), cap: None })
+            Err(SchedulerError::WindowTaken { asked, earliest: None, blocked_by: Vec::new(), cap: None })
         }
         (Start::At(asked), Some(later)) if later.window.start > asked => {
             let wanted = Window::starting(asked, later.window.length());
             let earliest = Some(Window::starting(later.window.start, request.limit));
-            let cap = cap_in_the_way(site, allocation, asked);
-            Err(Rejection::WindowTaken {
+            let cap = blocking_cap(site, allocation, asked);
+            Err(SchedulerError::WindowTaken {
                 asked,
                 earliest,
-                blocked_by: rivals(placer.site(), &later, wanted, allocation.id),
+                blocked_by: blocking_allocations(placer.context(), &later, wanted, allocation.id),
                 cap,
             })
         }
@@ -44,21 +44,20 @@ pub(crate) fn first_placement(
 }
 
 /// What keeps a request that holds nothing from being booked at `placement`. It is refused if waiting would not help.
-pub(crate) fn check_restraint(
-    site: Site,
+pub(crate) fn check_booking_limits(
+    site: PlanContext,
     allocation: &AllocationRecord,
     placement: &Placement,
-) -> Result<Option<Restraint>, Rejection> {
+) -> Result<Option<LimitViolation>, SchedulerError> {
     let (request, first_start) = (allocation.request(), *Placer::new(site, allocation)?.starts().start());
     let gpu_ms = berth_ledger::gpu_ms(placement.kept_milli_gpus(), request.limit);
-    let is_too_large =
-        |cap: &Restraint| matches!(cap, Restraint::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
-    match restraint(site.ledger, allocation, placement, first_start, site.now) {
-        Some(bound @ Restraint::ReservedTime { .. }) if allocation.submission.is_fixed() => {
-            Err(Rejection::AgainstPolicy(format!("{bound}; ask for less, give some back, or ask an operator")))
+    let is_too_large = |cap: &LimitViolation| matches!(cap, LimitViolation::GpuHoursAhead(_, most) if gpu_ms > u128::from(*most) * HOUR_MS);
+    match booking_violation(site.ledger, allocation, placement, first_start, site.now) {
+        Some(bound @ LimitViolation::ReservedTime { .. }) if allocation.submission.is_fixed() => {
+            Err(SchedulerError::AgainstPolicy(format!("{bound}; ask for less, give some back, or ask an operator")))
         }
         Some(cap) if matches!(request.start, Start::At(_)) || is_too_large(&cap) => {
-            Err(Rejection::AgainstPolicy(format!("it cannot be booked ahead: {cap}")))
+            Err(SchedulerError::AgainstPolicy(format!("it cannot be booked ahead: {cap}")))
         }
         restraint => Ok(restraint),
     }
@@ -66,22 +65,22 @@ pub(crate) fn check_restraint(
 
 /// The result has id 0. Dependencies are passed over, and an array is planned as its first task.
 pub fn preview(
-    site: Site,
+    site: PlanContext,
     user: UserName,
     is_operator: bool,
-    mut draft: Draft,
-) -> Result<(Allocation, Explanation), Rejection> {
-    draft.wish.validate()?;
-    let terms = &mut draft.wish.terms;
+    mut draft: SubmissionDraft,
+) -> Result<(Allocation, Explanation), SchedulerError> {
+    draft.spec.validate()?;
+    let terms = &mut draft.spec.options;
     (terms.dependencies, terms.array, terms.hold) = Default::default();
-    let asked = draft.filled_in(site, user, "preview".parse().expect("it is a valid key"), is_operator)?;
+    let asked = draft.with_defaults(site, user, "preview".parse().expect("it is a valid key"), is_operator)?;
     let submission = admit(site, AllocationRecord::queued(AllocationId(0), asked, site.now), None)?;
     let mut record = AllocationRecord::queued(AllocationId(0), submission.clone(), site.now);
     let mut restrained = None;
     if let Some(placement) = first_placement(site, &record, &|_| true)?.map(Arc::new) {
-        restrained = check_restraint(site, &record, &placement)?;
+        restrained = check_booking_limits(site, &record, &placement)?;
         record.promise =
-            Some(Promise::first(&submission, placement.window)).filter(|_| !submission.request.terms.preemptible);
+            Some(Promise::first(&submission, placement.window)).filter(|_| !submission.request.options.preemptible);
         if placement.window.start <= site.now {
             (record.phase, record.attempt) =
                 (Phase::Running(Run::starting(Epoch::default(), placement, site.now).into()), 1);
@@ -94,7 +93,7 @@ pub fn preview(
         explanation.reason += &format!("; but it may be queued first, with no promise, since {restraint}");
     }
     let id = record.id;
-    Ok((Allocation::new(record).map_err(|cause| Refusal::NotWhole { id, cause })?, explanation))
+    Ok((Allocation::new(record).map_err(|cause| ApplyError::InvalidPlacement { id, cause })?, explanation))
 }
 
 /// A lesser request, and when it would start.
@@ -106,7 +105,7 @@ pub struct Alternative {
 }
 
 /// For each of its limit, GPUs, nodes and tasks: the most that would start soonest, if that is sooner.
-pub fn alternatives(site: Site, planned: &AllocationRecord) -> Vec<Alternative> {
+pub fn alternatives(site: PlanContext, planned: &AllocationRecord) -> Vec<Alternative> {
     let Phase::Booked(placement) = &planned.phase else { return Vec::new() };
     let (request, gpus) = (planned.request(), planned.request().resources.gpus.clone().unwrap_or_default());
     let start_with = |change: &dyn Fn(&mut Request)| {
@@ -149,7 +148,7 @@ pub fn alternatives(site: Site, planned: &AllocationRecord) -> Vec<Alternative> 
         let start_at = |value| start_with(&|request| set(request, value));
         let asked = asked.filter(|&asked| asked > 1)?;
         let soonest = start_at(1).filter(|&start| start < placement.window.start)?;
-        let most = longest_that(1..=asked - 1, |value| start_at(value) == Some(soonest));
+        let most = largest_satisfying(1..=asked - 1, |value| start_at(value) == Some(soonest));
         Some(Alternative { flags: format!("{flag}{most}"), start: soonest })
     };
     dimensions.into_iter().filter_map(lessen).collect()

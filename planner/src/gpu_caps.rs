@@ -2,27 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationRecord, Fleet, Ledger, NodeSpec, Payer, Placement, Time, Window, milli_gpus_under};
+use berth_ledger::{
+    AllocationRecord, Fleet, Ledger, NodeSpec, Payer, Placement, Time, Window, max_milli_gpus_under_cap,
+};
 
-use crate::Restraint;
-use crate::placer::Usable;
+use crate::LimitViolation;
+use crate::placer::NodeFilter;
 
 /// The GPUs that a request's user and account keep over time, for those of them that have a cap.
 #[derive(Default)]
-pub(crate) struct GpuCaps(Vec<Capped>);
+pub(crate) struct GpuCaps(Vec<CappedPayer>);
 
-struct Capped {
+struct CappedPayer {
     payer: Payer,
     most: u64,
     /// In thousandths, from each time until the next, ascending. The last has none.
     kept: Vec<(Time, u64)>,
 }
 
-impl Capped {
+impl CappedPayer {
     /// `window`'s start if the placement stays within the cap during it; otherwise a time before which it does not.
     fn first_allowed(&self, window: Window, placement: &Placement) -> Option<Time> {
         let wanted = placement.kept_milli_gpus();
-        let room = milli_gpus_under(self.most).checked_sub(wanted)?;
+        let room = max_milli_gpus_under_cap(self.most).checked_sub(wanted)?;
         let is_full = |pair: &&[(Time, u64)]| {
             wanted > 0 && pair[0].1 > room && Window { start: pair[0].0, end: pair[1].0 }.overlaps(window)
         };
@@ -35,11 +37,11 @@ impl GpuCaps {
     pub fn of(ledger: &Ledger, own: &AllocationRecord, now: Time) -> Self {
         let capped = |payer: Payer| {
             let most = ledger.policy().sharing.entitlement(&payer).caps.gpus?;
-            let others = ledger.standing(&payer).with_gpus.iter().filter(|&&id| id != own.id);
+            let others = ledger.quota_usage(&payer).with_gpus.iter().filter(|&&id| id != own.id);
             let mut edges = Vec::new();
             for other in others.filter_map(|&id| ledger.allocation(id)) {
                 let Some(Placement { window, .. }) = other.placement().map(AsRef::as_ref) else { continue };
-                let gone = other.could_be_gone_by(now).unwrap_or(window.end);
+                let gone = other.earliest_preempted_end(now).unwrap_or(window.end);
                 let kept = other.charged_milli_gpus() as i64;
                 edges.extend([(window.start, kept), (gone, -kept)]);
             }
@@ -48,9 +50,9 @@ impl GpuCaps {
                 *sum += change;
                 Some((time, sum.unsigned_abs()))
             });
-            Some(Capped { payer, most, kept: sums.collect() })
+            Some(CappedPayer { payer, most, kept: sums.collect() })
         };
-        let is_own_expense = own.request().terms.within.is_none();
+        let is_own_expense = own.request().options.within.is_none();
         Self(own.submission.payers().filter(|_| is_own_expense).filter_map(capped).collect())
     }
 
@@ -65,10 +67,10 @@ impl GpuCaps {
     }
 
     /// Of the caps that the placement would pass during `window`, the one that holds it back longest.
-    pub fn passed_by(&self, window: Window, placement: &Placement) -> Option<Restraint> {
+    pub fn violation(&self, window: Window, placement: &Placement) -> Option<LimitViolation> {
         let firsts = self.0.iter().map(|it| (it.first_allowed(window, placement).unwrap_or(Time::MAX), it));
         let (_, capped) = firsts.filter(|(first, _)| *first > window.start).rev().max_by_key(|(first, _)| *first)?;
-        Some(Restraint::Gpus(capped.payer.clone(), capped.most))
+        Some(LimitViolation::Gpus(capped.payer.clone(), capped.most))
     }
 }
 
@@ -76,19 +78,19 @@ impl GpuCaps {
 ///
 /// A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes. Any
 /// request keeps fewer on a node that has more cores or memory for each GPU.
-pub(crate) fn within_gpus(
+pub(crate) fn find_within_gpu_cap(
     most: Option<u64>,
     fleet: &Fleet,
-    find: impl Fn(Usable) -> Option<Placement>,
+    find: impl Fn(NodeFilter) -> Option<Placement>,
 ) -> Result<Placement, Option<Placement>> {
-    const TRIES: usize = 8;
+    const MAX_TRIES: usize = 8;
     let first = find(&|_| true).ok_or(None)?;
-    let room = milli_gpus_under(most.unwrap_or(u64::MAX));
+    let room = max_milli_gpus_under_cap(most.unwrap_or(u64::MAX));
     if first.kept_milli_gpus() <= room {
         return Ok(first);
     }
     let (mut placement, mut too_large) = (first.clone(), Vec::new());
-    for _ in 0..TRIES {
+    for _ in 0..MAX_TRIES {
         let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
         let mut parts = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node, share)));
         parts.sort_by_key(|(part, ..)| *part);

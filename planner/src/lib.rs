@@ -19,17 +19,17 @@ mod restraint;
 mod scheduler;
 mod step_layout;
 
-pub use admission::Draft;
-pub use clock::{CLOCK_TOLERANCE, ClockReading, MajorityUtc, Moment};
+pub use admission::SubmissionDraft;
+pub use clock::{CLOCK_TOLERANCE, ClockReading, ClockSample, MajorityUtc};
 pub use explain::explain;
 pub use forecast::{Alternative, alternatives, preview};
-pub use nested::Listed;
-pub use placement::{NeverFits, Search, Site};
-pub use rejection::Rejection;
-pub use restraint::Restraint;
+pub use nested::MatchedVertex;
+pub use placement::{NeverFitsError, PlanContext, Search};
+pub use rejection::SchedulerError;
+pub use restraint::LimitViolation;
 pub use scheduler::{
-    Aftermath, AttemptReport, Ending, EndingCause, Inventory, Maintenance, Requeue, RunRecord, Scheduler, Timers,
-    Write, Written,
+    AttemptReport, Ending, EndingCause, ExitReport, Inventory, LivenessTimeouts, NodeOperation, RequeueInput,
+    RunRecord, Scheduler, WriteContext, WriteResult,
 };
 pub use step_layout::{StepGpus, StepLayout, StepNeeds};
 

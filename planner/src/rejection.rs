@@ -1,24 +1,25 @@
 //! Why the leader turns a caller down. Nothing changes when it does.
 
 use berth_ledger::{
-    AllocationId, BadGraph, BadPolicy, BadRequest, ClockOffset, NodeName, Refusal, RequestKey, Time, UserName, Window,
+    AllocationId, ApplyError, ClockOffset, InvalidGraph, InvalidPolicy, InvalidRequest, NodeName, RequestKey, Time,
+    UserName, Window,
 };
 
 use crate::explain::name_allocations;
-use crate::{NeverFits, Restraint};
+use crate::{LimitViolation, NeverFitsError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
+pub enum SchedulerError {
     #[error(transparent)]
-    BadRequest(#[from] BadRequest),
+    InvalidRequest(#[from] InvalidRequest),
     #[error("policy: {0}")]
-    BadPolicy(#[from] BadPolicy),
+    InvalidPolicy(#[from] InvalidPolicy),
     #[error("graph: {0}")]
-    BadGraph(#[from] BadGraph),
+    InvalidGraph(#[from] InvalidGraph),
     #[error(transparent)]
-    NeverFits(#[from] NeverFits),
+    NeverFits(#[from] NeverFitsError),
     #[error("cannot start at exactly {asked}: {}", window_taken(earliest, blocked_by, cap))]
-    WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId>, cap: Option<Restraint> },
+    WindowTaken { asked: Time, earliest: Option<Window>, blocked_by: Vec<AllocationId>, cap: Option<LimitViolation> },
     #[error("{0}")]
     AgainstPolicy(String),
     #[error("it does not fit in reservation {reservation}: {cause}")]
@@ -60,17 +61,17 @@ pub enum Rejection {
     #[error("another agent of node {0} may still be running")]
     SessionInUse(NodeName),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] ApplyError),
 }
 
-impl Rejection {
+impl SchedulerError {
     /// The caller is meant to send the same request again, under the same key.
     pub fn is_busy(&self) -> bool {
-        matches!(self, Self::TooManySteps { .. } | Self::Refused(Refusal::KeptByAnotherStep(_)))
+        matches!(self, Self::TooManySteps { .. } | Self::Refused(ApplyError::StepDevicesBusy(_)))
     }
 }
 
-fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId], cap: &Option<Restraint>) -> String {
+fn window_taken(earliest: &Option<Window>, blocked_by: &[AllocationId], cap: &Option<LimitViolation>) -> String {
     let obstacle = match blocked_by {
         _ if let Some(cap) = cap => cap.to_string(),
         [] => "too little is free then".to_owned(),
@@ -87,17 +88,17 @@ fn first_use(allocation: &Option<AllocationId>) -> String {
     allocation.map(|id| format!(", which took effect: see allocation {id}")).unwrap_or_default()
 }
 
-impl Rejection {
+impl SchedulerError {
     /// With its times as users read them.
     pub fn in_utc(mut self, offset: ClockOffset) -> Self {
         let times = match &mut self {
             Self::WindowTaken { asked, earliest, .. } => {
                 earliest.iter_mut().flat_map(|Window { start, end }| [start, end]).chain([asked]).collect()
             }
-            Self::BadRequest(BadRequest::EndsBeforeStart { start, end }) => vec![start, end],
-            Self::BadRequest(BadRequest::InThePast { asked, now }) => vec![asked, now],
+            Self::InvalidRequest(InvalidRequest::EndsBeforeStart { start, end }) => vec![start, end],
+            Self::InvalidRequest(InvalidRequest::InThePast { asked, now }) => vec![asked, now],
             Self::AgainstPolicy(cause) | Self::WrongState(cause) if offset != ClockOffset::default() => {
-                *cause = offset.sentence_in_utc(cause);
+                *cause = offset.message_in_utc(cause);
                 Vec::new()
             }
             _ => Vec::new(),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Fleet, GpuType, GpuUuid, NodeName, Placement, Portion, Share, Step, Thread};
+use berth_ledger::{Fleet, GpuType, GpuUuid, NodeName, Placement, Share, Step, StepShare, Thread};
 
 use crate::placement::counted;
 
@@ -38,14 +38,14 @@ pub enum StepGpus {
 }
 
 /// What a step could have of one share.
-struct Room<'a> {
+struct NodeCapacity<'a> {
     share: &'a Share,
     /// Empty for a step that takes all of them.
     threads: Vec<Thread>,
     gpus: Vec<u32>,
     /// How many of the share's GPUs are in service.
     offered: usize,
-    most_tasks: u32,
+    max_tasks: u32,
     /// Its node is lost or dead.
     is_gone: bool,
 }
@@ -59,7 +59,7 @@ impl StepLayout {
         &self,
         fleet: &Fleet,
         placement: &Placement,
-        kept: &BTreeMap<&NodeName, Vec<&Portion>>,
+        kept: &BTreeMap<&NodeName, Vec<&StepShare>>,
         offers: Offers,
     ) -> Result<Step, String> {
         if let Some(stranger) = self.named_nodes.iter().find(|node| placement.share_index(node).is_none()) {
@@ -70,14 +70,14 @@ impl StepLayout {
         let shares = placement.shares.iter().filter(|share| self.named_nodes.len() < count || !is_unnamed(share));
         let kept_on = |node: &NodeName| kept.get(node).map_or(&[][..], Vec::as_slice);
         let mut rooms =
-            Vec::from_iter(shares.map(|share| self.needs.room_in(fleet, share, kept_on(&share.node), offers)));
+            Vec::from_iter(shares.map(|share| self.needs.capacity_in(fleet, share, kept_on(&share.node), offers)));
 
         // Nodes are taken in their order if they can be, and otherwise the roomiest.
-        rooms.sort_by_key(|room| (is_unnamed(room.share), room.most_tasks == 0));
+        rooms.sort_by_key(|room| (is_unnamed(room.share), room.max_tasks == 0));
         self.fill(&rooms[..count]).or_else(|_| {
             let wanted = if let StepGpus::Total(total) = self.needs.gpus { total as usize } else { 0 };
             rooms.sort_by_key(|room| {
-                (is_unnamed(room.share), room.most_tasks == 0, Reverse((room.gpus.len().min(wanted), room.most_tasks)))
+                (is_unnamed(room.share), room.max_tasks == 0, Reverse((room.gpus.len().min(wanted), room.max_tasks)))
             });
             self.fill(&rooms[..count])
         })
@@ -101,21 +101,23 @@ impl StepLayout {
     }
 
     /// Tasks go first where the allocation has its own, and then wherever there is room.
-    fn fill(&self, rooms: &[Room]) -> Result<Step, String> {
-        if let Some(Room { share, .. }) = rooms.iter().find(|room| room.is_gone) {
+    fn fill(&self, rooms: &[NodeCapacity]) -> Result<Step, String> {
+        if let Some(NodeCapacity { share, .. }) = rooms.iter().find(|room| room.is_gone) {
             return Err(format!("node {} is lost", share.node));
         }
-        if let Some(Room { share, offered, .. }) = rooms.iter().find(|room| room.most_tasks == 0) {
+        if let Some(NodeCapacity { share, offered, .. }) = rooms.iter().find(|room| room.max_tasks == 0) {
             let (cpus, gpus) = (counted(share.cpus, "CPU"), counted(*offered as u32, "GPU"));
             return Err(format!("what it asks for is not among the {cpus} and {gpus} on node {}", share.node));
         }
-        let (count, most) = (rooms.len() as u32, rooms.iter().map(|room| u64::from(room.most_tasks)).sum::<u64>());
+        let (count, most) = (rooms.len() as u32, rooms.iter().map(|room| u64::from(room.max_tasks)).sum::<u64>());
         let total = self.tasks.unwrap_or(count);
         if !(u64::from(count)..=most).contains(&total.into()) {
             return Err(format!("{count} of its nodes can run {count} to {most} tasks, not {total}"));
         }
         let (mut tasks, mut left) = (vec![1; rooms.len()], total - count);
-        for ceiling in [|room: &Room| room.share.tasks.min(room.most_tasks), |room: &Room| room.most_tasks] {
+        for ceiling in
+            [|room: &NodeCapacity| room.share.tasks.min(room.max_tasks), |room: &NodeCapacity| room.max_tasks]
+        {
             for (room, tasks) in rooms.iter().zip(&mut tasks) {
                 let more = left.min(ceiling(room).saturating_sub(*tasks));
                 *tasks += more;
@@ -124,12 +126,18 @@ impl StepLayout {
         }
         let portions = self.needs.portions(rooms, &tasks)?;
         let tasks = rooms.iter().map(|room| room.share.node.clone()).zip(tasks).collect();
-        Ok(Step { tasks, portions, ..Step::default() })
+        Ok(Step { tasks, shares: portions, ..Step::default() })
     }
 }
 
 impl StepNeeds {
-    fn room_in<'a>(&self, fleet: &Fleet, share: &'a Share, kept: &[&Portion], offers: Offers) -> Room<'a> {
+    fn capacity_in<'a>(
+        &self,
+        fleet: &Fleet,
+        share: &'a Share,
+        kept: &[&StepShare],
+        offers: Offers,
+    ) -> NodeCapacity<'a> {
         let mut threads = Vec::new();
         let by_cpus = match self.cpus_per_task {
             None if kept.is_empty() => share.cpus.max(share.tasks),
@@ -154,10 +162,10 @@ impl StepNeeds {
         };
         let is_gone = fleet.node(share.node.as_str()).is_some_and(|node| node.condition.is_given_up());
         let most_tasks = if is_gone { 0 } else { by_cpus.min(by_gpus) };
-        Room { share, threads, gpus, offered: offered.count(), most_tasks, is_gone }
+        NodeCapacity { share, threads, gpus, offered: offered.count(), max_tasks: most_tasks, is_gone }
     }
 
-    fn portions(&self, rooms: &[Room], tasks: &[u32]) -> Result<Vec<Portion>, String> {
+    fn portions(&self, rooms: &[NodeCapacity], tasks: &[u32]) -> Result<Vec<StepShare>, String> {
         if *self == Self::default() && rooms.iter().all(|room| room.offered == room.share.gpus.len()) {
             return Ok(Vec::new());
         }
@@ -167,7 +175,7 @@ impl StepNeeds {
             StepGpus::PerNode(each) => (vec![each; rooms.len()], 0),
             StepGpus::PerTask(each) => (tasks.iter().map(|tasks| tasks * each).collect(), each),
         };
-        let portion = |((room, tasks), gpus): ((&Room, &u32), u32)| Portion {
+        let portion = |((room, tasks), gpus): ((&NodeCapacity, &u32), u32)| StepShare {
             threads: room.threads[..(tasks * self.cpus_per_task.unwrap_or(0)) as usize].into(),
             gpus: room.gpus.iter().copied().take(gpus as usize).collect(),
             gpus_per_task,
@@ -178,7 +186,7 @@ impl StepNeeds {
 }
 
 /// As evenly as the nodes allow, and unless there are none at all, at least one to each.
-fn deal_gpus(rooms: &[Room], total: u32) -> Result<Vec<u32>, String> {
+fn deal_gpus(rooms: &[NodeCapacity], total: u32) -> Result<Vec<u32>, String> {
     let (count, most) = (rooms.len(), rooms.iter().map(|room| room.gpus.len()).sum::<usize>());
     if total > 0 && !(count..=most).contains(&(total as usize)) {
         return Err(format!("{count} of its nodes can give a step {count} to {most} GPUs, not {total}"));

@@ -6,18 +6,18 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Semaphore;
 
 #[derive(Clone)]
-pub struct Allowance {
-    each: usize,
+pub struct PerUserLimit {
+    permits_per_user: usize,
     users: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
 
-impl Allowance {
+impl PerUserLimit {
     pub fn new(each: usize) -> Self {
-        Self { each, users: Arc::default() }
+        Self { permits_per_user: each, users: Arc::default() }
     }
 
-    pub fn of(&self, user: &str) -> Arc<Semaphore> {
+    pub fn for_user(&self, user: &str) -> Arc<Semaphore> {
         let mut users = self.users.lock().expect("no panic under this lock");
-        users.entry(user.into()).or_insert_with(|| Arc::new(Semaphore::new(self.each))).clone()
+        users.entry(user.into()).or_insert_with(|| Arc::new(Semaphore::new(self.permits_per_user))).clone()
     }
 }

@@ -33,31 +33,31 @@ fn boot_ms() -> u64 {
 
 /// Ledger time, and the boot clock at that time.
 #[derive(Clone, Copy)]
-struct Anchor {
+struct ClockReading {
     epoch: Epoch,
-    told: Time,
+    ledger_time: Time,
     boot_ms: u64,
 }
 
-impl Anchor {
+impl ClockReading {
     /// `None` if it is damaged, or of another boot.
     fn parse(text: &str, boot: &str) -> Option<Self> {
         let field = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(" = "));
         (text.ends_with('\n') && !boot.is_empty() && field("boot_id")? == boot).then_some(Self {
             epoch: Epoch(field("epoch")?.parse().ok()?),
-            told: Time::from_millis(field("ledger_time_ms")?.parse().ok()?),
+            ledger_time: Time::from_millis(field("ledger_time_ms")?.parse().ok()?),
             boot_ms: field("boot_clock_ms")?.parse().ok()?,
         })
     }
 
     fn text(self, boot: &str) -> String {
-        let Self { epoch: Epoch(epoch), told, boot_ms } = self;
+        let Self { epoch: Epoch(epoch), ledger_time: told, boot_ms } = self;
         format!("boot_id = {boot}\nboot_clock_ms = {boot_ms}\nledger_time_ms = {}\nepoch = {epoch}\n", told.millis())
     }
 
     fn count(self) -> Option<ClockCount> {
         let elapsed = Span::from_millis(boot_ms().checked_sub(self.boot_ms)?);
-        Some(ClockCount { epoch: self.epoch, told: self.told, elapsed })
+        Some(ClockCount { epoch: self.epoch, synced_at: self.ledger_time, elapsed })
     }
 }
 
@@ -66,12 +66,12 @@ pub struct BootRecord {
     path: PathBuf,
     boot: String,
     is_first: bool,
-    anchors: Mutex<Anchors>,
+    readings: Mutex<Readings>,
 }
 
-struct Anchors {
-    latest: Option<Anchor>,
-    saved: Option<Anchor>,
+struct Readings {
+    latest: Option<ClockReading>,
+    saved: Option<ClockReading>,
 }
 
 impl BootRecord {
@@ -80,8 +80,8 @@ impl BootRecord {
         let (path, boot) = (data.join("clock"), boot_id().trim().to_owned());
         let text = std::fs::read_to_string(&path);
         let is_first = text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-        let saved = text.ok().and_then(|text| Anchor::parse(&text, &boot));
-        Self { path, boot, is_first, anchors: Mutex::new(Anchors { latest: saved, saved }) }
+        let saved = text.ok().and_then(|text| ClockReading::parse(&text, &boot));
+        Self { path, boot, is_first, readings: Mutex::new(Readings { latest: saved, saved }) }
     }
 
     /// True if the folder had no record of any boot.
@@ -90,20 +90,22 @@ impl BootRecord {
     }
 
     pub fn count(&self) -> Option<ClockCount> {
-        self.anchors.lock().expect("no panic under this lock").latest?.count()
+        self.readings.lock().expect("no panic under this lock").latest?.count()
     }
 
     /// Takes a leader's word for the time. It must not be in dispute, or an outage would be forgotten.
     pub fn set(&self, epoch: Epoch, now: Time) {
-        let (anchor, mut anchors) =
-            (Anchor { epoch, told: now, boot_ms: boot_ms() }, self.anchors.lock().expect("no panic under this lock"));
+        let (anchor, mut anchors) = (
+            ClockReading { epoch, ledger_time: now, boot_ms: boot_ms() },
+            self.readings.lock().expect("no panic under this lock"),
+        );
         anchors.latest = Some(anchor);
         let is_good = |saved: ClockCount| {
             saved.epoch == epoch
                 && saved.elapsed < SAVE_INTERVAL
                 && saved.now().millis().abs_diff(now.millis()) <= MAX_SAVED_ERROR_MS
         };
-        if !anchors.saved.and_then(Anchor::count).is_some_and(is_good) {
+        if !anchors.saved.and_then(ClockReading::count).is_some_and(is_good) {
             anchors.saved = Some(anchor);
             let (path, text) = (self.path.clone(), anchor.text(&self.boot));
             // A slow disk must not delay a heartbeat.
@@ -120,13 +122,13 @@ impl BootRecord {
 }
 
 impl From<ClockCount> for v1::ClockCount {
-    fn from(ClockCount { epoch, told, elapsed }: ClockCount) -> Self {
+    fn from(ClockCount { epoch, synced_at: told, elapsed }: ClockCount) -> Self {
         Self { epoch: epoch.0, told_ms: told.millis(), elapsed_ms: elapsed.millis() }
     }
 }
 
 impl From<v1::ClockCount> for ClockCount {
     fn from(v1::ClockCount { epoch, told_ms, elapsed_ms }: v1::ClockCount) -> Self {
-        Self { epoch: Epoch(epoch), told: Time::from_millis(told_ms), elapsed: Span::from_millis(elapsed_ms) }
+        Self { epoch: Epoch(epoch), synced_at: Time::from_millis(told_ms), elapsed: Span::from_millis(elapsed_ms) }
     }
 }

@@ -10,9 +10,9 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
-use crate::controllers::{Controllers, Known};
+use crate::controllers::{Controllers, KnownControllers};
 use crate::refusal::Reason;
-use crate::trust::{AUTHORITIES_HEADER, WHY_HEADER};
+use crate::trust::{AUTHORITIES_HEADER, REASON_HEADER};
 use crate::v1::allocations_client::AllocationsClient;
 use crate::v1::cluster_client::ClusterClient;
 use crate::v1::fleet_client::FleetClient;
@@ -20,14 +20,14 @@ use crate::v1::trust_client::TrustClient;
 use crate::{Address, Credentials, MAX_REPLY_BYTES, trust};
 
 /// How long the first try waits before another controller is asked. It doubles each round, for slow calls.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(25);
 const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// A controller said no, and nothing changed.
-    #[error("{}", describe(.0))]
+    #[error("{}", describe_status(.0))]
     Refused(Status),
     /// A write may or may not have taken effect. Retry it with the same key.
     #[error("no controller answered with a result in time ({})", .0.join("; "))]
@@ -41,7 +41,7 @@ pub fn is_transient(status: &Status) -> bool {
 }
 
 /// The controller's message, or what went wrong with the connection.
-pub fn describe(status: &Status) -> String {
+pub fn describe_status(status: &Status) -> String {
     status.source().map_or_else(|| status.message().to_owned(), trust::root_cause)
 }
 
@@ -51,7 +51,7 @@ pub struct Client {
     controllers: Arc<Controllers>,
     credentials: Credentials,
     timeout: Duration,
-    why: Option<Arc<str>>,
+    reason: Option<Arc<str>>,
     last_renewal: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -59,24 +59,28 @@ impl Client {
     /// Connects on first use. Each call gives up after `timeout`.
     pub fn new(controllers: &[Address], credentials: &Credentials, timeout: Duration) -> Self {
         let (controllers, credentials) = (Arc::new(Controllers::fixed(controllers)), credentials.clone());
-        Self { controllers, credentials, timeout, why: None, last_renewal: Arc::default() }
+        Self { controllers, credentials, timeout, reason: None, last_renewal: Arc::default() }
     }
 
     /// Has it also ask the group's other members, when none of its own answers as one.
     /// `members` are those heard of before, and `remember` is told of each change.
-    pub fn following(self, members: Vec<Address>, remember: impl Fn(&[Address]) + Send + Sync + 'static) -> Self {
+    pub fn following_members(
+        self,
+        members: Vec<Address>,
+        remember: impl Fn(&[Address]) + Send + Sync + 'static,
+    ) -> Self {
         Self { controllers: Arc::new(Controllers::following(&self.addresses(), members, Box::new(remember))), ..self }
     }
 
     /// Gives an operator's reason to each message that goes through [`request`](Self::request).
-    pub fn because(self, why: Option<&str>) -> Self {
-        Self { why: why.map(Into::into), ..self }
+    pub fn with_reason(self, why: Option<&str>) -> Self {
+        Self { reason: why.map(Into::into), ..self }
     }
 
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Some(why) = &self.why {
-            request.metadata_mut().insert_bin(WHY_HEADER, MetadataValue::from_bytes(why.as_bytes()));
+        if let Some(why) = &self.reason {
+            request.metadata_mut().insert_bin(REASON_HEADER, MetadataValue::from_bytes(why.as_bytes()));
         }
         request
     }
@@ -87,17 +91,17 @@ impl Client {
 
     /// Those that it was given.
     pub fn addresses(&self) -> Vec<Address> {
-        self.controllers.known().links[..self.controllers.given].iter().map(|link| link.address.clone()).collect()
+        self.controllers.known().connections[..self.controllers.given].iter().map(|link| link.address.clone()).collect()
     }
 
     /// The same caller, with other controllers.
-    pub fn aimed_at(&self, controllers: &[Address]) -> Self {
-        Self::new(controllers, &self.credentials, self.timeout).because(self.why.as_deref())
+    pub fn with_controllers(&self, controllers: &[Address]) -> Self {
+        Self::new(controllers, &self.credentials, self.timeout).with_reason(self.reason.as_deref())
     }
 
     /// Passes over the controller that answered last, after a stream from it has broken.
-    pub fn move_on(&self) {
-        self.controllers.move_on();
+    pub fn try_next_controller(&self) {
+        self.controllers.advance();
     }
 
     /// Runs `call` until a controller answers. A write must send the same key each time.
@@ -137,9 +141,10 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let (metadata, answer, _) = self.ask_around(call).await?.into_parts();
+        let (metadata, answer, _) = self.call_any_controller(call).await?.into_parts();
         let own = self.credentials.current();
-        let is_stale = |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due(trust::now());
+        let is_stale =
+            |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due_for_renewal(trust::now());
         if metadata.get(AUTHORITIES_HEADER).is_some_and(is_stale) && self.may_renew() {
             // The call has succeeded. `berth cert renew` and `berth doctor` say what keeps a renewal from working.
             let _ = Box::pin(self.renew(false)).await;
@@ -153,7 +158,7 @@ impl Client {
         if leaf.expires >= now {
             return Ok(());
         }
-        Err(CallError::Refused(Reason::BadCertificate.because(format!(
+        Err(CallError::Refused(Reason::BadCertificate.status(format!(
             "the certificate of {} expired at {}, and this clock reads {now}; an operator makes another with `berth token`",
             leaf.holder, leaf.expires
         ))))
@@ -168,15 +173,15 @@ impl Client {
         may
     }
 
-    pub(crate) async fn ask_around<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
+    pub(crate) async fn call_any_controller<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let deadline = Instant::now() + self.timeout;
-        let Known { links, members } = self.controllers.known();
+        let KnownControllers { connections: links, members } = self.controllers.known();
         let (count, given) = (links.len(), self.controllers.given);
         let first = self.controllers.current.load(Ordering::Relaxed);
-        let mut patience = vec![FIRST_PATIENCE; count];
+        let mut patience = vec![FIRST_TRY_TIMEOUT; count];
         let mut failures = vec![None; count];
         while Instant::now() < deadline {
             let mut has_own_member = false;
@@ -190,7 +195,7 @@ impl Client {
                 match timeout_at(deadline.min(Instant::now() + patience[at]), call(channel)).await {
                     Ok(Ok(response)) => {
                         self.controllers.current.store(at, Ordering::Relaxed);
-                        self.controllers.learn(response.metadata(), address);
+                        self.controllers.update_members(response.metadata(), address);
                         return Ok(response);
                     }
                     // The credentials were replaced while the call was on its way.
@@ -199,13 +204,13 @@ impl Client {
                             && !Arc::ptr_eq(&used, &self.credentials.current()) => {}
                     // This says nothing of an earlier try, which may yet take effect.
                     Ok(Err(status)) if Reason::OverLimit.matches(&status) && failures.iter().any(Option::is_some) => {
-                        failures[at] = Some(format!("{address}: {}", describe(&status)));
+                        failures[at] = Some(format!("{address}: {}", describe_status(&status)));
                     }
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
                     Ok(Err(status)) => {
                         let is_in_a_group = status.source().is_none() && !Reason::NotInitialised.matches(&status);
                         has_own_member |= at < given && is_in_a_group && members.contains(address);
-                        failures[at] = Some(format!("{address}: {}", describe(&status)));
+                        failures[at] = Some(format!("{address}: {}", describe_status(&status)));
                     }
                     Err(_) => {
                         patience[at] *= 2;

@@ -4,64 +4,64 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::Address;
-use crate::trust::Link;
+use crate::trust::ControllerConnection;
 
 /// On each reply of a member that follows a leader: the group's addresses, with commas between.
 pub const MEMBERS_HEADER: &str = "berth-members";
 
 /// Empty if the reply has none.
-pub fn members_in(metadata: &tonic::metadata::MetadataMap) -> Vec<Address> {
+pub fn members_from_metadata(metadata: &tonic::metadata::MetadataMap) -> Vec<Address> {
     let header = metadata.get(MEMBERS_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
     header.split(',').filter_map(|address| address.parse().ok()).collect()
 }
 
-type Remember = Box<dyn Fn(&[Address]) + Send + Sync>;
+type OnMembersChanged = Box<dyn Fn(&[Address]) + Send + Sync>;
 
 pub(crate) struct Controllers {
     /// How many were given. Their links come first.
     pub given: usize,
-    known: Mutex<Known>,
+    known: Mutex<KnownControllers>,
     /// The place of the one that answered last.
     pub current: AtomicUsize,
     /// Unset for a client that keeps to those that it was given.
-    remember: Option<Remember>,
+    on_members_changed: Option<OnMembersChanged>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Known {
-    pub links: Arc<[Arc<Link>]>,
+pub(crate) struct KnownControllers {
+    pub connections: Arc<[Arc<ControllerConnection>]>,
     pub members: Arc<[Address]>,
 }
 
 impl Controllers {
     pub fn fixed(given: &[Address]) -> Self {
-        let links = given.iter().map(|address| Arc::new(Link::new(address.clone()))).collect();
-        let known = Mutex::new(Known { links, members: Arc::default() });
-        Self { given: given.len(), known, current: AtomicUsize::new(0), remember: None }
+        let links = given.iter().map(|address| Arc::new(ControllerConnection::new(address.clone()))).collect();
+        let known = Mutex::new(KnownControllers { connections: links, members: Arc::default() });
+        Self { given: given.len(), known, current: AtomicUsize::new(0), on_members_changed: None }
     }
 
-    pub fn following(given: &[Address], members: Vec<Address>, remember: Remember) -> Self {
-        let controllers = Self { remember: Some(remember), ..Self::fixed(given) };
+    pub fn following(given: &[Address], members: Vec<Address>, remember: OnMembersChanged) -> Self {
+        let controllers = Self { on_members_changed: Some(remember), ..Self::fixed(given) };
         controllers.set_members(members);
         // A host that is gone may cost a whole timeout, so former members are not asked first.
-        let Known { links, members } = controllers.known();
+        let KnownControllers { connections: links, members } = controllers.known();
         let first = links.iter().position(|link| members.contains(&link.address));
         controllers.current.store(first.unwrap_or(0), Ordering::Relaxed);
         controllers
     }
 
-    fn lock(&self) -> MutexGuard<'_, Known> {
+    fn lock(&self) -> MutexGuard<'_, KnownControllers> {
         self.known.lock().expect("no panic under this lock")
     }
 
-    pub fn known(&self) -> Known {
+    pub fn known(&self) -> KnownControllers {
         self.lock().clone()
     }
 
     /// Takes the members from a reply. `answered` counts among them, since it may be another name for one.
-    pub fn learn(&self, metadata: &tonic::metadata::MetadataMap, answered: &Address) {
-        let Some(remember) = &self.remember else { return };
-        let mut members = members_in(metadata);
+    pub fn update_members(&self, metadata: &tonic::metadata::MetadataMap, answered: &Address) {
+        let Some(remember) = &self.on_members_changed else { return };
+        let mut members = members_from_metadata(metadata);
         if members.is_empty() {
             return;
         }
@@ -77,18 +77,18 @@ impl Controllers {
 
     fn set_members(&self, members: Vec<Address>) {
         let mut known = self.lock();
-        let mut links = known.links[..self.given].to_vec();
+        let mut links = known.connections[..self.given].to_vec();
         for address in &members {
             if !links.iter().any(|link| link.address == *address) {
-                let open = known.links.iter().find(|link| link.address == *address).cloned();
-                links.push(open.unwrap_or_else(|| Arc::new(Link::new(address.clone()))));
+                let open = known.connections.iter().find(|link| link.address == *address).cloned();
+                links.push(open.unwrap_or_else(|| Arc::new(ControllerConnection::new(address.clone()))));
             }
         }
-        *known = Known { links: links.into(), members: members.into() };
+        *known = KnownControllers { connections: links.into(), members: members.into() };
     }
 
     /// Stays among those that were given, if it is there.
-    pub fn move_on(&self) {
+    pub fn advance(&self) {
         let at = self.current.load(Ordering::Relaxed);
         self.current.store(if at < self.given { (at + 1) % self.given } else { at + 1 }, Ordering::Relaxed);
     }

@@ -9,67 +9,66 @@ use tonic::Status;
 use crate::{Address, refusal, v1};
 
 /// Between heartbeats, until the leader says otherwise.
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// The leader gives a session up after twice this.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
 /// How late an answer may be.
-const LENIENCE: Duration = Duration::from_secs(2);
+const REPLY_GRACE: Duration = Duration::from_secs(2);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const WIDEST_SPREAD: Duration = Duration::from_secs(600);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+const MAX_SPREAD: Duration = Duration::from_secs(600);
 /// For an agent that has not yet heard how large the fleet is.
 const ASSUMED_SPREAD: Duration = Duration::from_secs(10);
 
 /// Of one session.
-pub struct Pace {
+pub struct HeartbeatTimer {
     began: Instant,
     next_beat: Instant,
-    heard: Option<Instant>,
+    last_reply: Option<Instant>,
     interval: Duration,
     spread: Duration,
 }
 
-impl Default for Pace {
+impl Default for HeartbeatTimer {
     fn default() -> Self {
         let began = Instant::now();
-        let interval = SHORTEST_INTERVAL;
-        Self { began, next_beat: began + interval, heard: None, interval, spread: Duration::ZERO }
+        let interval = MIN_INTERVAL;
+        Self { began, next_beat: began + interval, last_reply: None, interval, spread: Duration::ZERO }
     }
 }
 
-impl Pace {
-    pub async fn open<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-        timeout_at(self.patience(), call).await.map_err(|_| self.silence())?
+impl HeartbeatTimer {
+    pub async fn with_deadline<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        timeout_at(self.reply_deadline(), call).await.map_err(|_| self.timeout_status())?
     }
 
-    fn patience(&self) -> Instant {
-        self.heard.unwrap_or(self.began) + self.interval + LENIENCE
+    fn reply_deadline(&self) -> Instant {
+        self.last_reply.unwrap_or(self.began) + self.interval + REPLY_GRACE
     }
 
-    fn silence(&self) -> Status {
-        Status::deadline_exceeded(format!("it was silent for {:?}", self.interval + LENIENCE))
+    fn timeout_status(&self) -> Status {
+        Status::deadline_exceeded(format!("it was silent for {:?}", self.interval + REPLY_GRACE))
     }
 
     /// True for the session's first reply.
-    pub fn hear(&mut self, reply: &v1::Reply) -> bool {
-        self.interval =
-            Duration::from_millis(reply.heartbeat_interval_ms.into()).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+    pub fn on_reply(&mut self, reply: &v1::Reply) -> bool {
+        self.interval = Duration::from_millis(reply.heartbeat_interval_ms.into()).clamp(MIN_INTERVAL, MAX_INTERVAL);
         self.next_beat = self.next_beat.min(Instant::now() + self.interval);
-        self.spread = WIDEST_SPREAD.min(Duration::from_millis(reply.search_spread_ms.into()));
-        self.heard.replace(Instant::now()).is_none()
+        self.spread = MAX_SPREAD.min(Duration::from_millis(reply.search_spread_ms.into()));
+        self.last_reply.replace(Instant::now()).is_none()
     }
 
     pub fn was_answered(&self) -> bool {
-        self.heard.is_some()
+        self.last_reply.is_some()
     }
 
     /// Returns when a heartbeat is due, or fails when the controller has been silent for too long.
-    pub async fn due(&mut self) -> Result<(), Status> {
-        let patience = self.patience();
+    pub async fn wait_until_due(&mut self) -> Result<(), Status> {
+        let patience = self.reply_deadline();
         sleep_until(self.next_beat.min(patience)).await;
         if patience < self.next_beat {
-            return Err(self.silence());
+            return Err(self.timeout_status());
         }
         self.next_beat = Instant::now() + self.interval;
         Ok(())
@@ -78,11 +77,11 @@ impl Pace {
 
 /// For the leader, in rounds over all the controllers.
 #[derive(Default)]
-pub struct Search {
+pub struct LeaderSearch {
     untried: VecDeque<Address>,
     tried: Vec<Address>,
     /// It is tried last, since it may be frozen.
-    left: Option<Address>,
+    last_leader: Option<Address>,
     /// Before the next round. There is none before the first.
     pause: Duration,
     delay: Duration,
@@ -92,32 +91,32 @@ pub struct Search {
     back_off: Duration,
 }
 
-impl Search {
+impl LeaderSearch {
     /// Waits until it is time to dial. `known` must not be empty.
     pub async fn next(&mut self, known: impl IntoIterator<Item = &Address>) -> Address {
         if self.untried.is_empty() {
             self.delay += self.pause;
-            self.pause = (self.pause * 3 / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            self.pause = (self.pause * 3 / 2).clamp(FIRST_PAUSE, MAX_PAUSE);
             let mut seen = BTreeSet::new();
             self.untried = known.into_iter().filter(|&address| seen.insert(address)).cloned().collect();
-            self.untried.make_contiguous().sort_by_key(|address| Some(address) == self.left.as_ref());
+            self.untried.make_contiguous().sort_by_key(|address| Some(address) == self.last_leader.as_ref());
             self.tried.clear();
         }
         sleep(std::mem::take(&mut self.delay)).await;
         self.untried.pop_front().expect("an agent knows of a controller")
     }
 
-    pub fn parted(&mut self, controller: Address, why: &Status, pace: &Pace) {
+    pub fn on_session_end(&mut self, controller: Address, why: &Status, pace: &HeartbeatTimer) {
         if pace.was_answered() {
-            self.left = Some(controller.clone());
+            self.last_leader = Some(controller.clone());
             (self.spread, self.back_off) = (Some(pace.spread), Duration::ZERO);
             self.delay = pace.spread.mul_f64(fastrand::f64());
             self.tried.clear();
             // A session that breaks at once, again and again, must not be retried at full speed.
-            if pace.began.elapsed() > LONGEST_PAUSE {
+            if pace.began.elapsed() > MAX_PAUSE {
                 self.pause = FIRST_PAUSE;
             }
-        } else if pace.began.elapsed() > LONGEST_PAUSE {
+        } else if pace.began.elapsed() > MAX_PAUSE {
             self.back_off = (self.back_off * 2).max(FIRST_BACK_OFF).min(self.spread.unwrap_or(ASSUMED_SPREAD));
             self.delay = self.back_off.mul_f64(fastrand::f64());
         }

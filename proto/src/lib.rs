@@ -13,9 +13,9 @@ pub mod report;
 pub mod trust;
 pub mod watchdog;
 
-pub use client::{CallError, Client, describe, is_transient};
-pub use controllers::{MEMBERS_HEADER, members_in};
-pub use trust::{Address, BadAddress, CONTROLLER_DNS_NAME, Credentials, Identity, Role, TrustError};
+pub use client::{CallError, Client, describe_status, is_transient};
+pub use controllers::{MEMBERS_HEADER, members_from_metadata};
+pub use trust::{Address, CONTROLLER_DNS_NAME, Credentials, Identity, InvalidAddress, Role, TrustError};
 
 /// The generated messages, clients and servers.
 pub mod v1 {

@@ -21,7 +21,7 @@ pub type Labels = Vec<(&'static str, String)>;
 pub struct Scrape(Registry);
 
 impl Scrape {
-    pub fn of(credentials: &crate::Credentials) -> Self {
+    pub fn new(credentials: &crate::Credentials) -> Self {
         let (role, own) = (credentials.identity().role, credentials.current());
         let mut scrape = Self(Registry::with_prefix("berth"));
         let labels = vec![("role", role.as_str().to_owned()), ("version", env!("CARGO_PKG_VERSION").to_owned())];
@@ -33,7 +33,7 @@ impl Scrape {
             seconds_from(own.leaf.signed),
         );
         scrape.gauge("certificate_left_seconds", "Until its certificate expires", seconds_from(crate::trust::now()));
-        let ca_left = own.bundle.anchors().iter().map(|anchor| anchor.expires.since(crate::trust::now())).min();
+        let ca_left = own.bundle.certificates().iter().map(|anchor| anchor.expires.since(crate::trust::now())).min();
         let ca_left = ca_left.unwrap_or_default().millis() / 1000;
         scrape.gauge("ca_left_seconds", "Until the first of the CAs that it trusts expires", ca_left);
         scrape
@@ -59,13 +59,13 @@ impl Scrape {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve metrics on {address}: {cause}")]
-pub struct CannotServe {
+pub struct MetricsError {
     address: SocketAddr,
     cause: io::Error,
 }
 
 /// Answers `GET /metrics`, and returns only if it fails. Without an address it only waits.
-pub async fn serve<F>(address: Option<SocketAddr>, read: impl Fn() -> F + Clone + Send + Sync + 'static) -> CannotServe
+pub async fn serve<F>(address: Option<SocketAddr>, read: impl Fn() -> F + Clone + Send + Sync + 'static) -> MetricsError
 where
     F: Future<Output = Scrape> + Send,
 {
@@ -80,5 +80,5 @@ where
     };
     let router = Router::new().route("/metrics", get(answer));
     let served = async { axum::serve(TcpListener::bind(address).await?, router).await };
-    CannotServe { address, cause: served.await.err().unwrap_or_else(|| io::Error::other("the server stopped")) }
+    MetricsError { address, cause: served.await.err().unwrap_or_else(|| io::Error::other("the server stopped")) }
 }

@@ -7,15 +7,15 @@ use std::path::Path;
 
 pub const OWNER_ONLY: u32 = 0o700;
 /// Others can reach what has a mode that lets them, and list nothing.
-pub const OTHERS_PASS: u32 = 0o711;
+pub const OTHERS_TRAVERSE: u32 = 0o711;
 
 /// Closing one of these would break the host.
 const SYSTEM_FOLDERS: [&str; 10] =
     ["/", "/dev/shm", "/etc", "/home", "/run", "/run/lock", "/tmp", "/var", "/var/lib", "/var/tmp"];
 
 /// Makes the folder, or changes one that exists, so that it has `mode` whatever the umask.
-pub fn make(path: &Path, mode: u32) -> io::Result<()> {
-    make_if_missing(path)?;
+pub fn create(path: &Path, mode: u32) -> io::Result<()> {
+    create_if_missing(path)?;
     if SYSTEM_FOLDERS.map(Path::new).contains(&path.canonicalize()?.as_path()) {
         return Err(io::Error::other("the whole system shares it; name a folder inside it"));
     }
@@ -28,7 +28,7 @@ pub fn make(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// Leaves a folder that exists as it is. Other users cannot write to the parents that it makes.
-pub fn make_if_missing(path: &Path) -> io::Result<()> {
+pub fn create_if_missing(path: &Path) -> io::Result<()> {
     path.parent().map(|parent| DirBuilder::new().recursive(true).mode(0o755).create(parent)).transpose()?;
     DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(path)
 }

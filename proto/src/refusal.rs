@@ -69,11 +69,15 @@ impl Reason {
         }
     }
 
-    pub fn because(self, message: impl ToString) -> Status {
-        self.with_facts(message, [])
+    pub fn status(self, message: impl ToString) -> Status {
+        self.status_with_metadata(message, [])
     }
 
-    pub fn with_facts(self, message: impl ToString, facts: impl IntoIterator<Item = (&'static str, String)>) -> Status {
+    pub fn status_with_metadata(
+        self,
+        message: impl ToString,
+        facts: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Status {
         // Statuses travel in HTTP/2 trailers, which stock clients cap at 8 KiB. The text goes there twice, encoded.
         const MAX_MESSAGE_BYTES: usize = 1500;
         let mut message = message.to_string();

@@ -51,7 +51,7 @@ impl v1::Inventory {
 impl v1::Report {
     /// Leaves out the least urgent parts until it takes at most `room` bytes. They follow in a later report, once
     /// orders have dropped the endings that this one carries.
-    pub fn fit(&mut self, mut room: usize) {
+    pub fn shrink_to(&mut self, mut room: usize) {
         self.attempts.iter_mut().chain(&mut self.results).for_each(v1::AttemptReport::sanitize);
         if self.encoded_len() <= room {
             return;
@@ -104,11 +104,11 @@ mod tests {
         let whole = v1::Report { results: attempts[..20].into(), attempts, results_epoch: Some(u64::MAX) };
         for room in [100, 5000, 1 << 20, MAX_HEARTBEAT_BYTES] {
             let mut report = whole.clone();
-            report.fit(room);
+            report.shrink_to(room);
             assert!(report.encoded_len() <= room);
         }
         let mut report = v1::Report { results: Vec::new(), ..whole };
-        report.fit(MAX_HEARTBEAT_BYTES);
+        report.shrink_to(MAX_HEARTBEAT_BYTES);
         assert_eq!((report.attempts.len(), report.attempts.last()), (65, Some(&small)));
         assert!(report.attempts.iter().all(|attempt| attempt.steps.len() > 2 && attempt.steps[0].number == 0));
     }

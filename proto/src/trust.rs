@@ -12,10 +12,10 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use berth_ledger::Time;
-pub use certificate::{Anchor, Bundle, Leaf, Voucher, digest};
-pub use credentials::{Credentials, Link, Material, Source, TrustError};
+pub use certificate::{CaBundle, CaCertificate, LeafCertificate, Voucher, digest};
+pub use credentials::{ControllerConnection, CredentialSource, Credentials, LoadedCredentials, TrustError};
 pub use renewal::{RenewalError, keep_current};
-pub use signer::{Key, Order, Signer, check_name};
+pub use signer::{CertificateSigner, CertificateSpec, PrivateKey, check_name};
 pub use token::JoinToken;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
@@ -23,13 +23,13 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
 /// On each reply of a cluster that signs: the digest of its CAs. A client that has others asks to renew.
 pub const AUTHORITIES_HEADER: &str = "berth-authorities";
 /// On an operator's call: why, for the record.
-pub const WHY_HEADER: &str = "berth-why-bin";
-pub const MAX_WHY_BYTES: usize = 1024;
+pub const REASON_HEADER: &str = "berth-why-bin";
+pub const MAX_REASON_BYTES: usize = 1024;
 /// In the refusal of a certificate that was revoked because its holder was removed.
-pub const REMOVED_FACT: &str = "removed";
+pub const REMOVED_METADATA_KEY: &str = "removed";
 
 pub fn is_removal(refusal: &tonic::Status) -> bool {
-    crate::refusal::details(refusal).1.contains_key(REMOVED_FACT)
+    crate::refusal::details(refusal).1.contains_key(REMOVED_METADATA_KEY)
 }
 
 /// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.
@@ -37,14 +37,14 @@ pub fn is_removal(refusal: &tonic::Status) -> bool {
 pub const CONTROLLER_DNS_NAME: &str = "berth-controller";
 
 /// Without P-384, which rustls chooses whenever both sides have it, and which makes a handshake several times dearer.
-fn cryptography() -> CryptoProvider {
+fn crypto_provider() -> CryptoProvider {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what tonic's side uses")]
     CryptoProvider { kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1], ..ring::default_provider() }
 }
 
 /// Makes the whole process offer the controllers' key exchange first, which saves each connection a round trip.
-pub fn match_controllers_cryptography() {
-    let _ = cryptography().install_default();
+pub fn install_crypto_provider() {
+    let _ = crypto_provider().install_default();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +113,7 @@ pub struct Address(String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not an address: write host:port, such as ctl1.example.org:7400")]
-pub struct BadAddress(String);
+pub struct InvalidAddress(String);
 
 impl Address {
     pub fn as_str(&self) -> &str {
@@ -141,18 +141,18 @@ impl Address {
 }
 
 impl TryFrom<String> for Address {
-    type Error = BadAddress;
+    type Error = InvalidAddress;
 
-    fn try_from(text: String) -> Result<Self, BadAddress> {
+    fn try_from(text: String) -> Result<Self, InvalidAddress> {
         let address = Self(text);
-        if address.uri().is_some() { Ok(address) } else { Err(BadAddress(address.0)) }
+        if address.uri().is_some() { Ok(address) } else { Err(InvalidAddress(address.0)) }
     }
 }
 
 impl FromStr for Address {
-    type Err = BadAddress;
+    type Err = InvalidAddress;
 
-    fn from_str(text: &str) -> Result<Self, BadAddress> {
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         text.to_owned().try_into()
     }
 }

@@ -4,14 +4,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 /// Well within the `WatchdogSec` of each unit.
-const PULSE_INTERVAL: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Calls `pulse` at once and then at intervals, each time only after `is_sound` has answered yes.
-pub async fn keep_pulsing<F: Future<Output = bool>>(pulse: fn(), mut is_sound: impl FnMut() -> F) -> Infallible {
+pub async fn ping_while_healthy<F: Future<Output = bool>>(pulse: fn(), mut is_sound: impl FnMut() -> F) -> Infallible {
     loop {
         if is_sound().await {
             pulse();
         }
-        tokio::time::sleep(PULSE_INTERVAL).await;
+        tokio::time::sleep(PING_INTERVAL).await;
     }
 }

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use tonic::Code;
 use tonic::transport::Channel;
 
-use crate::harness::{Cluster, eventually, fleet, own_user};
+use crate::harness::{Cluster, current_user, eventually, fleet};
 
 fn channel(cluster: &Cluster, controller: usize, role: &str, name: &str) -> Channel {
     cluster.credentials(role, name).channel(&cluster.address(controller).parse().unwrap())
@@ -25,9 +25,9 @@ fn one_gpu(key: impl ToString) -> v1::CreateRequest {
 fn every_controller_of_five_takes_writes_and_reads_the_others() {
     let cluster = Cluster::start(5, &fleet(1, 1));
     for controller in 0..5 {
-        let id = cluster.through(controller).id("alloc -g1 -c1");
-        assert_eq!(cluster.through((controller + 1) % 5).rows("list").last().unwrap()["id"], id);
-        assert_eq!(cluster.through(controller).ok("run echo ran").trim(), "ran");
+        let id = cluster.cli_through(controller).id("alloc -g1 -c1");
+        assert_eq!(cluster.cli_through((controller + 1) % 5).rows("list").last().unwrap()["id"], id);
+        assert_eq!(cluster.cli_through(controller).ok("run echo ran").trim(), "ran");
     }
 }
 
@@ -35,7 +35,7 @@ fn every_controller_of_five_takes_writes_and_reads_the_others() {
 fn a_batch_is_decided_in_order_and_list_pages_through_live_and_ended_alike() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     Runtime::new().unwrap().block_on(async {
-        let mut stub = AllocationsClient::new(channel(&cluster, 0, "operator", &own_user()));
+        let mut stub = AllocationsClient::new(channel(&cluster, 0, "operator", &current_user()));
         let requests = Vec::from_iter((1..=300).map(one_gpu).chain([one_gpu(""), one_gpu(7)]));
         let results = stub.batch_create(v1::BatchCreateRequest { requests }).await.unwrap().into_inner().results;
         let outcomes = results.into_iter().map(|result| match result.outcome.unwrap() {
@@ -93,7 +93,7 @@ fn a_watch_resumes_across_a_failover_with_no_gap_or_repeat() {
 fn a_refusal_has_a_standard_code_and_structured_details() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     Runtime::new().unwrap().block_on(async {
-        let mut stub = AllocationsClient::new(channel(&cluster, 0, "operator", &own_user()));
+        let mut stub = AllocationsClient::new(channel(&cluster, 0, "operator", &current_user()));
         let at = |key| {
             let mut create = one_gpu(key);
             let start = jiff::Timestamp::now().as_second() / 86_400 * 86_400 + 2 * 86_400;
@@ -128,7 +128,7 @@ fn a_refusal_has_a_standard_code_and_structured_details() {
 #[test]
 fn the_certificate_says_who_is_calling_also_through_a_follower() {
     let cluster = Cluster::start(3, &fleet(1, 1));
-    let (ana, bo) = (cluster.person("user", "ana"), cluster.person("user", "bo"));
+    let (ana, bo) = (cluster.cli_as("user", "ana"), cluster.cli_as("user", "bo"));
     let follower = (cluster.leader() + 1) % 3;
     cluster.cli.ok("run echo private");
     assert_eq!(ana.json("alloc -g1 --key same")["user"], "ana");
@@ -157,7 +157,7 @@ fn the_certificate_says_who_is_calling_also_through_a_follower() {
 #[test]
 fn a_certificate_from_another_ca_is_turned_away() {
     let (cluster, other) = (Cluster::start(1, ""), Cluster::empty());
-    let (address, user, theirs) = (cluster.address(0), own_user(), other.path("certs").display().to_string());
+    let (address, user, theirs) = (cluster.address(0), current_user(), other.path("certs").display().to_string());
     let own = format!(
         "cert = '{theirs}/operator-{user}.pem'\nkey = '{theirs}/operator-{user}.key'\ncontrollers = ['{address}']"
     );
@@ -198,7 +198,7 @@ fn what_is_past_a_limit_is_refused_on_every_way_in() {
     let requests = resources.map(|it| v1::Request { resources: Some(it), ..Default::default() });
     let requests = requests.into_iter().chain([v1::Request { terms, ..Default::default() }]).map(Some);
     Runtime::new().unwrap().block_on(async {
-        let channel = channel(&cluster, 0, "operator", &own_user());
+        let channel = channel(&cluster, 0, "operator", &current_user());
         let (mut jobs, mut group) = (AllocationsClient::new(channel.clone()), ClusterClient::new(channel));
         let (mut refusals, key) = (Vec::new(), || "key".to_owned());
         for request in requests {

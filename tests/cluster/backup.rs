@@ -11,7 +11,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::runtime::Runtime;
 
-use crate::harness::{Cli, Cluster, Daemon, Ran, fleet};
+use crate::harness::{Cli, Cluster, CommandOutput, Daemon, fleet};
 use crate::interactive::Terminal;
 
 /// Queued jobs, each with 8 KB of environment that does not compress.
@@ -107,7 +107,7 @@ fn a_million_jobs_are_backed_up_and_restored() {
     fill(&cluster, jobs);
     // With the default timeout, and without the harness's own.
     let timed = |cli: &Cli, line: &str| {
-        let (began, ran) = (Instant::now(), Ran::of(cli.command(line).output().unwrap()));
+        let (began, ran) = (Instant::now(), CommandOutput::new(cli.command(line).output().unwrap()));
         assert_eq!(ran.status, Some(0), "{ran:?}");
         began.elapsed()
     };
@@ -149,8 +149,8 @@ fn the_audit_reports_stored_records_that_are_not_whole() {
 
     cluster.controllers[0].kill();
     cluster.add_controller().start();
-    cluster.through(1).ok("cluster restore wrong --timeout 60");
-    let audit = cluster.through(1).run("audit --json");
+    cluster.cli_through(1).ok("cluster restore wrong --timeout 60");
+    let audit = cluster.cli_through(1).run("audit --json");
     let report: serde_json::Value = serde_json::from_str(&audit.stdout).expect(&audit.stderr);
     assert_eq!((audit.status, &report["allocations"]), (Some(1), &json!(3)));
     let [unreadable, short] = &report["breaches"].as_array().unwrap()[..] else { panic!("{report}") };

@@ -41,7 +41,7 @@ fn a_booking_starts_when_its_time_comes_and_a_reservation_ends_by_itself() {
 fn list_filters_by_user_state_node_gpu_and_time() {
     let cluster = Cluster::start(1, &fleet(2, 2));
     cluster.cli.ok("alloc -w n1 -g1 --wait");
-    cluster.person("user", "ana").ok("alloc -w n2 --gpus 2 --at now+2h");
+    cluster.cli_as("user", "ana").ok("alloc -w n2 --gpus 2 --at now+2h");
     cluster.cli.ok("run -w n2 true");
     let uuid = cluster.cli.show(1)["nodes"][0]["gpus"][0]["uuid"].clone();
     for (flags, expected) in [

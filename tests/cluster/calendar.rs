@@ -35,7 +35,7 @@ fn the_calendar_shows_who_holds_each_gpu_and_when() {
 #[test]
 fn usage_adds_up_the_gpu_hours_that_each_user_and_account_held() {
     let cluster = Cluster::start(1, &fleet(1, 4));
-    let (cli, bo) = (&cluster.cli, cluster.person("user", "@bo"));
+    let (cli, bo) = (&cluster.cli, cluster.cli_as("user", "@bo"));
     let (id, future) = (bo.id("alloc --gpus 2 -A lab"), cli.id("alloc --gpus 1 --at now+1h"));
     bo.await_state(id, "running");
     bo.ok(&format!("release {id}"));

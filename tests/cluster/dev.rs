@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Cli, Daemon, eventually, is_alive, until};
+use crate::harness::{Cli, Daemon, eventually, is_alive, wait_for};
 
 struct Dev {
     process: Daemon,
@@ -97,7 +97,7 @@ fn the_demo_fleet_runs_a_gpu_job_outlives_a_child_and_reopens() {
     let killed = pid_of_leader().unwrap();
     kill(Pid::from_raw(killed as i32), Signal::SIGKILL).unwrap();
     let reservation = dev.cli.json("alloc --gpus 4 --at now+1h");
-    until("the killed controller is back", || pid_of_leader().filter(|&pid| pid != killed));
+    wait_for("the killed controller is back", || pid_of_leader().filter(|&pid| pid != killed));
     dev.cli.refuses("dev --data dev", 1, "another");
     dev.stop();
 

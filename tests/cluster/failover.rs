@@ -7,7 +7,7 @@ use serde_json::json;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive, own_user};
+use crate::harness::{Cluster, Daemon, current_user, eventually, fleet, is_alive};
 
 const QUICK_SILENCE: &str = "silent_after_s = 3";
 
@@ -58,7 +58,7 @@ fn with_no_quorum_commands_say_so_stale_reads_answer_and_a_job_ends_with_its_own
 
 #[test]
 fn the_late_exit_of_a_first_attempt_leaves_the_second_untouched() {
-    let cluster = Cluster::tuned(1, &fleet(1, 1), QUICK_SILENCE);
+    let cluster = Cluster::start_tuned(1, &fleet(1, 1), QUICK_SILENCE);
     let script =
         "echo $BERTH_ATTEMPT >>runs; until [ -e go$BERTH_ATTEMPT ]; do sleep 0.1; done; exit $((2 - BERTH_ATTEMPT))";
     let id = cluster.submit("-g1", script);
@@ -79,7 +79,7 @@ fn the_late_exit_of_a_first_attempt_leaves_the_second_untouched() {
 
 #[test]
 fn after_a_snapshot_and_a_purge_every_controller_restarts_with_the_same_ledger() {
-    let mut cluster = Cluster::tuned(3, &fleet(1, 1), "snapshot_entries = 5");
+    let mut cluster = Cluster::start_tuned(3, &fleet(1, 1), "snapshot_entries = 5");
     (1..=20).for_each(|number| drop(cluster.cli.ok(&format!("alloc -g1 --begin now+2h --key k{number}"))));
     let kept = cluster.cli.id("alloc -c1 -t 7-0 --key kept");
     cluster.cli.ok("cancel --state booked");
@@ -94,7 +94,7 @@ fn after_a_snapshot_and_a_purge_every_controller_restarts_with_the_same_ledger()
     cluster.controllers.iter_mut().for_each(Daemon::kill);
     cluster.controllers.iter_mut().for_each(Daemon::start);
     for controller in 0..3 {
-        assert_eq!(cluster.through(controller).rows("list --all --timeout 60"), before);
+        assert_eq!(cluster.cli_through(controller).rows("list --all --timeout 60"), before);
     }
     assert_eq!((cluster.cli.id("alloc -c1 -t 7-0 --key kept"), cluster.cli.id("alloc")), (kept, kept + 1));
 }
@@ -103,7 +103,7 @@ fn after_a_snapshot_and_a_purge_every_controller_restarts_with_the_same_ledger()
 fn a_controller_with_a_damaged_record_refuses_to_start_and_is_replaced() {
     let mut cluster = Cluster::start(3, &fleet(1, 1));
     (0..20).for_each(|_| drop(cluster.cli.ok("alloc -g1")));
-    assert_eq!(cluster.through(0).rows("list").len(), 20);
+    assert_eq!(cluster.cli_through(0).rows("list").len(), 20);
     let damaged = &mut cluster.controllers[0];
     damaged.kill();
     let files = std::fs::read_dir(damaged.data.join("db")).unwrap().map(|entry| entry.unwrap().path());
@@ -124,25 +124,25 @@ fn a_controller_with_a_damaged_record_refuses_to_start_and_is_replaced() {
     std::fs::rename(&damaged.data, damaged.data.with_extension("damaged")).unwrap();
     damaged.start();
     cluster.cli.ok(&format!("cluster replace {} --timeout 60", cluster.address(0)));
-    assert_eq!(cluster.through(0).rows("list").len(), 20);
+    assert_eq!(cluster.cli_through(0).rows("list").len(), 20);
 }
 
 #[test]
 fn when_the_leader_freezes_agents_and_clients_move_on_and_no_node_is_silent() {
-    let cluster = Cluster::tuned(3, &fleet(2, 1), "silent_after_s = 10");
+    let cluster = Cluster::start_tuned(3, &fleet(2, 1), "silent_after_s = 10");
     let leader = cluster.leader();
     cluster.controllers[leader].signal(Signal::SIGSTOP);
     assert_eq!(cluster.cli.ok("run --timeout 60 -N2 echo ran"), "ran\nran\n");
     // Longer than a node may go unheard, on either leader's clock.
     std::thread::sleep(Duration::from_secs(11));
     cluster.controllers[leader].signal(Signal::SIGCONT);
-    assert!(cluster.through(leader).rows("nodes").iter().all(|node| node["state"] == "up"));
+    assert!(cluster.cli_through(leader).rows("nodes").iter().all(|node| node["state"] == "up"));
     assert!(!cluster.controllers.iter().any(|controller| controller.log().contains("is silent")));
 }
 
 #[test]
 fn a_job_cancelled_while_its_node_is_unreachable_is_killed_before_new_work_starts() {
-    let cluster = Cluster::tuned(1, &fleet(1, 1), QUICK_SILENCE);
+    let cluster = Cluster::start_tuned(1, &fleet(1, 1), QUICK_SILENCE);
     let id = cluster.start_job("-g1", "job", 0);
     cluster.agents[0].signal(Signal::SIGSTOP);
     cluster.await_node("n1", "silent");
@@ -157,7 +157,7 @@ fn a_job_cancelled_while_its_node_is_unreachable_is_killed_before_new_work_start
 
 #[test]
 fn nobody_shares_a_gpu_with_a_job_whose_node_was_removed_and_added_again() {
-    let mut cluster = Cluster::tuned(1, &format!("[policy]\nhandover_s = 9\n{}", fleet(1, 1)), QUICK_SILENCE);
+    let mut cluster = Cluster::start_tuned(1, &format!("[policy]\nhandover_s = 9\n{}", fleet(1, 1)), QUICK_SILENCE);
     let id = cluster.submit("-g1", "trap '' TERM; echo $$ >old; while :; do sleep 0.1; done");
     eventually("it runs", || !cluster.read("old").is_empty());
     cluster.cli.refuses("node remove n1", 1, "stop its agent first");
@@ -182,7 +182,8 @@ fn the_health_check_fails_when_the_planner_stalls_though_queries_answer() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let health = || {
         runtime.block_on(async {
-            let channel = cluster.credentials("operator", &own_user()).channel(&cluster.address(0).parse().unwrap());
+            let channel =
+                cluster.credentials("operator", &current_user()).channel(&cluster.address(0).parse().unwrap());
             Some(HealthClient::new(channel).check(HealthCheckRequest::default()).await.ok()?.get_ref().status())
         })
     };

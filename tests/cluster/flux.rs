@@ -53,7 +53,7 @@ fn a_shared_slot_leaves_its_node_free_and_its_drive_stays_held_across_a_restart(
     cluster.write("pools.toml", POOLS);
     cluster.write("job.yaml", SHARED_SLOT);
     cluster.cli.refuses("submit job.yaml", 1, "ssd");
-    cluster.person("user", "ana").refuses("graph set pools.toml", 1, "operator");
+    cluster.cli_as("user", "ana").refuses("graph set pools.toml", 1, "operator");
     cluster.cli.ok("graph set pools.toml");
     let job = cluster.cli.id("submit job.yaml");
     let shown = cluster.cli.await_state(job, "running");

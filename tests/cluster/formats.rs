@@ -44,7 +44,7 @@ fn a_data_folder_an_agents_state_and_a_backup_of_format_1_open_whole() {
     let listed: Value = serde_json::from_str(&cluster.read("list.json")).unwrap();
     cluster.controllers[0].start();
     assert_kept(&listed, &cluster.cli.json("list --all --timeout 60"));
-    assert_eq!(cluster.person("user", "ana").id("alloc --gpus 2 -t1h --at 2035-01-01T09:00:00Z --key kept"), 2);
+    assert_eq!(cluster.cli_as("user", "ana").id("alloc --gpus 2 -t1h --at 2035-01-01T09:00:00Z --key kept"), 2);
 
     // Only the agent's state knows how the last job ended.
     cluster.agents[0].start();

@@ -14,17 +14,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{Pid, setsid};
 
-use crate::harness::{Cli, Cluster, Ran, eventually, fleet, until};
+use crate::harness::{Cli, Cluster, CommandOutput, eventually, fleet, wait_for};
 
 fn piped(cli: &Cli, line: &str) -> Child {
     cli.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> Ran {
+fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
     let mut child = piped(cli, line);
     let mut stdin = child.stdin.take().unwrap();
     thread::spawn(move || stdin.write_all(&input));
-    Ran::of(child.wait_with_output().unwrap())
+    CommandOutput::new(child.wait_with_output().unwrap())
 }
 
 /// `berth`, on a terminal at which the test sits.
@@ -76,7 +76,7 @@ impl Terminal {
     }
 
     fn status(&mut self) -> Option<i32> {
-        until("it exits", || self.child.try_wait().unwrap()).code()
+        wait_for("it exits", || self.child.try_wait().unwrap()).code()
     }
 }
 
@@ -133,7 +133,7 @@ fn input_and_output_lose_and_repeat_nothing_when_the_agent_and_the_leader_are_ki
     }
     drop(stdin);
     for child in [run, follower.unwrap()] {
-        let ran = Ran::of(child.wait_with_output().unwrap());
+        let ran = CommandOutput::new(child.wait_with_output().unwrap());
         assert!(ran.status == Some(0) && ran.stdout == expected, "{ran:?}");
     }
 }
@@ -152,7 +152,7 @@ fn a_terminal_has_its_size_its_signals_and_its_status_and_can_be_left_and_taken_
     terminal.answer("~.", "`berth attach 1` goes back");
     assert_eq!((terminal.status(), terminal.is_raw()), (Some(0), false));
 
-    cluster.person("operator", "someone-else").refuses("attach 1", 125, "belongs to");
+    cluster.cli_as("operator", "someone-else").refuses("attach 1", 125, "belongs to");
     let mut again = Terminal::open(&cluster.cli, "attach 1");
     again.answer("echo kept $kept; exit 7\r", "kept 25");
     assert!(again.screen.contains("status 130") && again.status() == Some(7));
@@ -170,7 +170,7 @@ fn signals_reach_every_task_past_input_that_none_reads() {
     thread::spawn(move || stdin.write_all(&vec![0; 30_000_000]));
     eventually("both listen", || ["n1.ready", "n2.ready"].iter().all(|file| cluster.path(file).exists()));
     kill(Pid::from_raw(exec.id() as i32), Signal::SIGUSR1).unwrap();
-    assert_eq!(Ran::of(exec.wait_with_output().unwrap()).stdout, "got\ngot\n");
+    assert_eq!(CommandOutput::new(exec.wait_with_output().unwrap()).stdout, "got\ngot\n");
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn output_goes_to_a_file_for_each_task_or_to_one_for_all() {
     assert_eq!(cluster.cli.ok(&format!("run -N2 -n3 -J fit -o %x-%J-%N-%n-%2t.out -e %x-%j.err {both}")), "");
     let files = ["fit-1.0-n1-0-00.out", "fit-1.0-n2-1-02.out", "fit-1.err"].map(|file| cluster.read(file));
     assert_eq!(files, ["out 0\n", "out 2\n", "err\nerr\nerr\n"]);
-    let id = cluster.submit("-o %s.out", &format!("{} run -o step-%s-%t {both}", crate::harness::berth()));
+    let id = cluster.submit("-o %s.out", &format!("{} run -o step-%s-%t {both}", crate::harness::berth_binary()));
     cluster.cli.ok(&format!("wait {id}"));
     assert_eq!([cluster.read("step-0-0"), cluster.read("batch.out")], ["out 0\nerr\n", ""]);
     cluster.cli.refuses(&format!("run -o {} sleep 600", "x".repeat(300)), 125, "File name too long");
@@ -200,7 +200,7 @@ fn tasks_meet_at_their_first_node_on_a_port_that_no_other_job_there_has() {
     assert_ne!(places[0], places[1]);
     let port = |inherited: &str| {
         let mut run = cluster.cli.command("run printenv MASTER_PORT");
-        Ran::of(run.env("MASTER_PORT", "1234").env("BERTH_MASTER_PORT", inherited).output().unwrap()).stdout
+        CommandOutput::new(run.env("MASTER_PORT", "1234").env("BERTH_MASTER_PORT", inherited).output().unwrap()).stdout
     };
     assert!(port("1") == "1234\n" && port("1234") != "1234\n");
 }
@@ -209,7 +209,9 @@ fn tasks_meet_at_their_first_node_on_a_port_that_no_other_job_there_has() {
 fn a_flood_that_nobody_reads_holds_up_no_other_job() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     let mut flood = piped(&cluster.cli, "run -c1 yes");
-    let spooled = || std::process::Command::new("du").arg("-sm").arg(cluster.path("n1")).output().map(Ran::of).unwrap();
+    let spooled = || {
+        std::process::Command::new("du").arg("-sm").arg(cluster.path("n1")).output().map(CommandOutput::new).unwrap()
+    };
     let mib = || spooled().stdout.split('\t').next().unwrap().parse::<u64>().unwrap();
     eventually("the spool is full", || mib() >= 64);
     assert_eq!(cluster.cli.ok("run echo here"), "here\n");

@@ -54,7 +54,7 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
 async fn a_limit_refuses_a_first_try_and_does_not_answer_for_an_earlier_one() {
     let mut cluster = Cluster::empty();
     cluster.add_controller();
-    let (client, over_limit) = (cluster.client(), || Err(Reason::OverLimit.because("too many calls")));
+    let (client, over_limit) = (cluster.client(), || Err(Reason::OverLimit.status("too many calls")));
     let call = async |answers: Vec<Result<Response<()>, Status>>| {
         let answers = RefCell::new(answers.into_iter());
         client.allocations(|_| std::future::ready(answers.borrow_mut().next().unwrap())).await

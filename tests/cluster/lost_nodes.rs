@@ -13,7 +13,7 @@ fn await_lost(cluster: &Cluster, name: &str) {
 
 #[test]
 fn a_job_with_other_nodes_is_stopped_and_one_without_waits_for_its_true_result() {
-    let mut cluster = Cluster::tuned(1, &fleet(2, 3), TIMERS);
+    let mut cluster = Cluster::start_tuned(1, &fleet(2, 3), TIMERS);
     let wide = cluster.start_job("--nodes 2 --gpus-per-node 1 --no-requeue -t 7-0", "wide", 0);
     let alone = cluster.start_job("-w n2 -g1 --requeue -t 7-0", "alone", 4);
     let reservation = cluster.cli.id("alloc --nodes 2 --gpus-per-node 1 -c2 -t 60");
@@ -36,7 +36,7 @@ fn a_job_with_other_nodes_is_stopped_and_one_without_waits_for_its_true_result()
 
 #[test]
 fn a_requeue_gives_a_job_up_and_its_outlived_attempt_cannot_write_to_the_new_log() {
-    let mut cluster = Cluster::tuned(1, &fleet(2, 1), TIMERS);
+    let mut cluster = Cluster::start_tuned(1, &fleet(2, 1), TIMERS);
     cluster.cli.ok("drain n1 --reason later");
     let script =
         "echo $$ >pid.$BERTH_ATTEMPT; while :; do echo $BERTH_ATTEMPT; echo >>beats.$BERTH_ATTEMPT; sleep 0.1; done";
@@ -62,7 +62,7 @@ fn a_requeue_gives_a_job_up_and_its_outlived_attempt_cannot_write_to_the_new_log
 
 #[test]
 fn an_agent_that_said_it_was_stopping_is_waited_for_longer_even_by_the_next_leader() {
-    let mut cluster = Cluster::tuned(1, &fleet(6, 1), TIMERS);
+    let mut cluster = Cluster::start_tuned(1, &fleet(6, 1), TIMERS);
     let job = cluster.start_job("-w n1,n2 --nodes 2", "job", 0);
     assert!(cluster.agents[1].terminate().success());
     cluster.await_node("n2", "silent");

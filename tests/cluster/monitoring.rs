@@ -6,7 +6,7 @@ use std::process::Command;
 use berth_nvml_stand_in::{Driver, StandIn};
 use serde_json::Value;
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, http, own_user, until};
+use crate::harness::{Cluster, Daemon, current_user, eventually, fleet, http, wait_for};
 
 const ALERTS: &str = include_str!("../../deploy/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../deploy/monitoring/dashboard.json");
@@ -53,7 +53,7 @@ impl Watched {
     }
 
     fn scrape(&self, target: usize) -> String {
-        http::send(&self.targets[target], "GET /metrics", &[], "").map(http::Reply::text).unwrap_or_default()
+        http::send(&self.targets[target], "GET /metrics", &[], "").map(http::Response::text).unwrap_or_default()
     }
 
     /// The sum of the series that begin with `name` and have all of `labels`, over the daemons that run.
@@ -84,7 +84,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 fn the_metrics_count_each_thing_once_across_a_failover_and_are_those_that_are_documented() {
     let mut watched = Watched::start();
     let held = watched.work();
-    let user = format!("user=\"{}\"", own_user());
+    let user = format!("user=\"{}\"", current_user());
     let state_is_whole = |watched: &Watched| {
         watched.await_total("berth_controller_leader", &[], 1);
         watched.await_total("berth_gpus", &["held"], 1);
@@ -107,7 +107,7 @@ fn the_metrics_count_each_thing_once_across_a_failover_and_are_those_that_are_do
     assert!(life / 2.0 < left && left < life, "{left} of {life}");
     eventually("the job's wait grows", || watched.total("berth_longest_wait_seconds", &[]) >= 1.0);
 
-    let all = until("a scrape finds a leader", || {
+    let all = wait_for("a scrape finds a leader", || {
         Some(String::from_iter((0..4).map(|target| watched.scrape(target)))).filter(|all| all.contains("berth_gpus"))
     });
     assert_eq!(metric_names(&all), metric_names(MANUAL.split_once("## Alerts").unwrap().0));
@@ -125,7 +125,7 @@ fn the_metrics_count_each_thing_once_across_a_failover_and_are_those_that_are_do
 
     let cancelled = |line: &str| {
         let entry: Value = serde_json::from_str(line).unwrap_or_default();
-        entry["allocation"].is_u64() && entry["user"] == own_user() && entry["state"] == "cancelled"
+        entry["allocation"].is_u64() && entry["user"] == current_user() && entry["state"] == "cancelled"
     };
     eventually("a change of state is logged with its fields", || {
         let cli = &watched.cluster.cli;
@@ -173,7 +173,7 @@ fn prometheus_answers_every_query_of_the_dashboard_and_notices_a_dead_controller
             let form = String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}")));
             let reply = http::send(&address, &format!("GET /api/v1/query?query={form}"), &[], "");
             let answer: Value =
-                serde_json::from_str(&reply.map(http::Reply::text).unwrap_or_default()).unwrap_or_default();
+                serde_json::from_str(&reply.map(http::Response::text).unwrap_or_default()).unwrap_or_default();
             let is_number = |series: &Value| series["value"][1].as_str().unwrap().parse::<f64>().unwrap().is_finite();
             answer["data"]["result"].as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_number))
         });

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive, until};
+use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive, wait_for};
 
 fn notifying(controllers: usize, script: &str, limit_s: &str) -> Cluster {
     let mut cluster = Cluster::empty();
@@ -36,7 +36,7 @@ fn notices(cluster: &Cluster, id: u64) -> Vec<Value> {
 #[track_caller]
 fn events_to_the_end(cluster: &Cluster, id: u64) -> Vec<String> {
     let events = || Vec::from_iter(notices(cluster, id).iter().map(|it| it["event"].as_str().unwrap().to_owned()));
-    until("the end is told", || Some(events()).filter(|events| events.last().is_some_and(|last| last == "ended")))
+    wait_for("the end is told", || Some(events()).filter(|events| events.last().is_some_and(|last| last == "ended")))
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_command_that_hangs_delays_no_job_and_the_next_leader_gives_its_notices() {
     let mut cluster = notifying(3, script, "3600");
     let job = cluster.submit("--gpus 1", "true");
     cluster.cli.await_state(job, "completed");
-    let stuck: u32 = until("the command is stuck", || cluster.read("stuck").trim().parse().ok());
+    let stuck: u32 = wait_for("the command is stuck", || cluster.read("stuck").trim().parse().ok());
     cluster.controllers.iter_mut().find(|controller| controller.pid() == stuck).unwrap().kill();
     assert_eq!(events_to_the_end(&cluster, job), ["started", "ended"]);
 }

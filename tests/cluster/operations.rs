@@ -29,7 +29,7 @@ fn members_are_added_and_removed_and_each_change_can_be_repeated() {
     }
     cluster.cli.refuses(&format!("cluster add {}", cluster.address(0)), 1, "empty data folder");
     eventually("it knows that it is out", || cluster.controllers[0].log().contains("has been removed"));
-    cluster.through(0).refuses("list --stale --timeout 3", 3, "has been removed");
+    cluster.cli_through(0).refuses("list --stale --timeout 3", 3, "has been removed");
     assert_eq!(members(&cluster.cli.json("cluster status"), "address"), cluster.addresses()[1..]);
 
     // The agent's settings name only the first controller, and it has learnt the rest.
@@ -61,7 +61,7 @@ fn a_wiped_controller_comes_back_only_under_a_new_id() {
     cluster.controllers[2].start();
     eventually("it listens again", || cluster.controllers[2].log().matches("listens").count() == 2);
     assert_eq!(members(&cluster.cli.json("cluster status"), "reachable"), [true, true, false]);
-    cluster.through(2).refuses("list --stale --timeout 2", 3, "no group");
+    cluster.cli_through(2).refuses("list --stale --timeout 2", 3, "no group");
     cluster.cli.refuses(&format!("cluster add {address}"), 1, "berth cluster replace");
     cluster.add_controller().start();
     cluster.cli.refuses(&format!("cluster replace 12345 {} --timeout 60", cluster.address(3)), 1, "not a member");
@@ -71,7 +71,7 @@ fn a_wiped_controller_comes_back_only_under_a_new_id() {
         assert_eq!(members(&status, "reachable"), [true; 3]);
         assert!(!members(&status, "id").contains(&old_id));
     }
-    assert_eq!(cluster.through(2).rows("list").len(), 1);
+    assert_eq!(cluster.cli_through(2).rows("list").len(), 1);
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn the_leadership_is_handed_over_on_request_and_on_sigterm() {
         let status = cluster.cli.json(&format!("cluster transfer {}", cluster.address(successor)));
         assert_eq!(status["leader"], cluster.address(successor));
     }
-    assert_ne!(cluster.through(1).json("cluster transfer")["leader"], cluster.address(0));
+    assert_ne!(cluster.cli_through(1).json("cluster transfer")["leader"], cluster.address(0));
     let leader = cluster.leader();
     assert!(cluster.controllers[leader].terminate().success());
     assert!(cluster.controllers[leader].log().contains("handed the leadership over"));
@@ -258,7 +258,7 @@ fn a_running_job_is_requeued_under_its_id() {
 
 #[test]
 fn a_silent_nodes_job_fails_when_its_window_has_passed_and_frees_its_other_node() {
-    let cluster = Cluster::tuned(1, &format!("[policy]\nhandover_s = 1\n{}", fleet(2, 1)), "silent_after_s = 5");
+    let cluster = Cluster::start_tuned(1, &format!("[policy]\nhandover_s = 1\n{}", fleet(2, 1)), "silent_after_s = 5");
     let id = cluster.start_job("-N2 -g1 -t8s", "job", 0);
     cluster.agents[0].signal(Signal::SIGSTOP);
     assert!(cluster.cli.await_state(id, "node_fail")["reason"].as_str().unwrap().contains("n1"));
@@ -268,10 +268,10 @@ fn a_silent_nodes_job_fails_when_its_window_has_passed_and_frees_its_other_node(
 
 #[test]
 fn after_a_lost_quorum_a_survivors_ledger_is_restored_and_the_old_group_gets_no_node_back() {
-    let mut cluster = Cluster::tuned(3, &fleet(1, 1), "silent_after_s = 5");
+    let mut cluster = Cluster::start_tuned(3, &fleet(1, 1), "silent_after_s = 5");
     cluster.controllers[0].kill();
     let reservation = cluster.cli.id("alloc -g1 --at now+1h --timeout 60");
-    assert_eq!(cluster.through(2).rows("list").len(), 1);
+    assert_eq!(cluster.cli_through(2).rows("list").len(), 1);
     cluster.controllers[1].kill();
     cluster.controllers[2].kill();
     cluster.controllers[2].start();
@@ -280,7 +280,7 @@ fn after_a_lost_quorum_a_survivors_ledger_is_restored_and_the_old_group_gets_no_
     cluster.controllers[2].kill();
 
     cluster.add_controller().start();
-    let (restored, new) = (cluster.through(3), cluster.address(3));
+    let (restored, new) = (cluster.cli_through(3), cluster.address(3));
     restored.ok("cluster restore saved --timeout 60");
     let agent = &mut cluster.agents[0];
     agent.terminate();

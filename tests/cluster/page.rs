@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::http::{self, Reply};
-use crate::harness::{Cli, Cluster, Daemon, fleet, until};
+use crate::harness::http::{self, Response};
+use crate::harness::{Cli, Cluster, Daemon, fleet, wait_for};
 
 const CALLS: [&str; 7] = [
     "GET /api/feed",
@@ -32,7 +32,7 @@ impl Page {
     }
 
     fn served_by(process: Daemon) -> Self {
-        let (address, secret) = until("it prints the link", || {
+        let (address, secret) = wait_for("it prints the link", || {
             let log = process.log();
             let (address, rest) = log.split_once("http://")?.1.split_once("/#secret=")?;
             Some((address.to_owned(), rest.split_once('\n')?.0.to_owned()))
@@ -41,7 +41,7 @@ impl Page {
     }
 
     /// As the page would send it, but for the headers in `changes`. An empty one is left out.
-    fn send(&self, request: &str, changes: &[(&str, &str)], body: &Value) -> Reply {
+    fn send(&self, request: &str, changes: &[(&str, &str)], body: &Value) -> Response {
         let (origin, bearer) = (format!("http://{}", self.address), format!("Bearer {}", self.secret));
         let mut headers = vec![
             ("host", &*self.address),
@@ -118,7 +118,7 @@ fn the_browser_is_given_a_private_file_and_not_the_secret() {
     process.start();
     let mut page = Page::served_by(process);
 
-    let file = until("the browser is started", || cluster.read("opened").strip_suffix('\n').map(str::to_owned));
+    let file = wait_for("the browser is started", || cluster.read("opened").strip_suffix('\n').map(str::to_owned));
     assert!(!file.contains(&page.secret) && fs::read_to_string(&file).unwrap().contains(&page.secret));
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     cluster.cli.refuses(&format!("ui --port {}", page.address.rsplit(':').next().unwrap()), 1, "cannot listen on");
@@ -128,8 +128,8 @@ fn the_browser_is_given_a_private_file_and_not_the_secret() {
 #[test]
 fn the_page_acts_as_its_user_and_a_repeated_write_takes_effect_once() {
     let cluster = Cluster::start(1, &fleet(1, 2));
-    let page = Page::open(&cluster.person("user", "ana"), "ui");
-    let bens = cluster.person("user", "ben").id("alloc --gpus 1 --at now+1h -t 1h");
+    let page = Page::open(&cluster.cli_as("user", "ana"), "ui");
+    let bens = cluster.cli_as("user", "ben").id("alloc --gpus 1 --at now+1h -t 1h");
     page.refuses("cancel", json!({"key": "a", "id": bens}), 409, "ben");
 
     let flags = ["--gpus=1", "--nodelist=n1", "--job-name=<script>", "-t1h"];
@@ -158,7 +158,7 @@ fn the_feed_goes_on_across_a_failover() {
     let page = Page::open(&cluster.cli, "ui");
     let mut lines = page.send("GET /api/feed", &[], &Value::Null).body.lines();
     let mut await_message = |what, is_it: &dyn Fn(&Value) -> bool| {
-        until(what, || Some(serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap()).filter(is_it));
+        wait_for(what, || Some(serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap()).filter(is_it));
     };
     let names = |id: u64| {
         move |message: &Value| message["allocations"].as_array().is_some_and(|all| all.iter().any(|it| it["id"] == id))

@@ -14,7 +14,7 @@ const RULES: &str = "[policy]\nmax_limit_s = 7200\n[policy.partitions.short]\nno
 #[test]
 fn a_policy_is_tried_applied_enforced_and_printed_back() {
     let cluster = Cluster::start(1, &fleet(2, 4));
-    let (operator, ana) = (&cluster.cli, cluster.person("user", "ana"));
+    let (operator, ana) = (&cluster.cli, cluster.cli_as("user", "ana"));
     cluster.write("rules.toml", RULES);
     let before = operator.ok("policy show");
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Ran, eventually, fleet, is_alive};
+use crate::harness::{Cluster, CommandOutput, eventually, fleet, is_alive};
 
 /// Loses the only controller, and restores the file `backup` onto another. No agent knows of that one yet.
 fn restore(cluster: &mut Cluster) {
@@ -103,7 +103,7 @@ fn a_later_attempt_on_another_node_wins_even_if_that_node_is_the_last_to_return(
 
 #[test]
 fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_what_depends_on_it() {
-    let mut cluster = Cluster::tuned(1, &fleet(2, 2), "silent_after_s = 3");
+    let mut cluster = Cluster::start_tuned(1, &fleet(2, 2), "silent_after_s = 3");
     cluster.cli.ok("drain n2 --reason later");
     let script = "echo >>$BERTH_JOB_ID.runs; [ $BERTH_ATTEMPT = 2 ] && exec sleep 600; \
                   until [ -e fail ]; do sleep 0.05; done; touch $BERTH_JOB_ID.failed; exit 5";
@@ -213,7 +213,7 @@ fn a_release_waits_for_the_nodes_in_a_reservation_after_a_requeue_for_a_user_and
     cluster.cli.ok("drain n1 --reason later");
     cluster.cli.ok(&format!("requeue {requeued}"));
     cluster.cli.await_state(requeued, "queued");
-    let user = cluster.person("user", "nobody");
+    let user = cluster.cli_as("user", "nobody");
     let users_job = user.id("submit --hold --wrap true");
     cluster.cli.ok("cluster backup backup");
     cluster.cli.ok("resume n1");
@@ -243,7 +243,7 @@ fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_
     cluster.cli.ok("cluster backup backup");
     restore(&mut cluster);
     redirect(&mut cluster, 0);
-    let epoch = cluster.through(1).json("cluster status")["epoch"].to_string().replace('"', "");
+    let epoch = cluster.cli_through(1).json("cluster status")["epoch"].to_string().replace('"', "");
     eventually("the agent has stored the epoch", || cluster.read("n1/state.json").contains(&epoch));
     cluster.controllers[1].kill();
     cluster.controllers[0].start();
@@ -292,14 +292,15 @@ fn work_that_the_backup_lacks_is_listed_and_can_be_cancelled() {
         let after = cluster.cli.show(before["id"].as_u64().unwrap());
         ["user", "name", "nodes", "start", "end"].iter().for_each(|field| assert_eq!(after[field], before[field]));
     }
-    cluster.person("user", "mallory").refuses(&format!("cancel {wide}"), 1, "belongs to");
+    cluster.cli_as("user", "mallory").refuses(&format!("cancel {wide}"), 1, "belongs to");
     cluster.cli.refuses(&format!("requeue {wide}"), 1, "lacks its command");
     cluster.cli.ok(&format!("cancel {wide}"));
     cluster.cli.await_state(wide, "cancelled");
     cluster.cli.ok("shims bin");
     let mut scancel = std::process::Command::new(cluster.path("bin/scancel"));
-    let ran =
-        Ran::of(scancel.arg(array.to_string()).env("BERTH_CONFIG", cluster.path("client.toml")).output().unwrap());
+    let ran = CommandOutput::new(
+        scancel.arg(array.to_string()).env("BERTH_CONFIG", cluster.path("client.toml")).output().unwrap(),
+    );
     assert_eq!(ran.status, Some(0), "{ran:?}");
     cluster.cli.await_state(array, "cancelled");
     assert!(!is_alive(&cluster.read("wide.runs")) && !is_alive(&cluster.read("task.runs")));

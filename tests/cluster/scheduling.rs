@@ -6,7 +6,7 @@ use berth_proto::v1;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::harness::{Cluster, eventually, fleet, own_user};
+use crate::harness::{Cluster, current_user, eventually, fleet};
 
 fn text<'a>(allocation: &'a Value, field: &str) -> &'a str {
     allocation[field].as_str().unwrap()
@@ -16,7 +16,7 @@ fn text<'a>(allocation: &'a Value, field: &str) -> &'a str {
 fn the_first_of_two_windows_overruns_and_the_second_starts_on_time() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     let first = cluster.cli.json("alloc -g1 -t25s");
-    let second = cluster.person("user", "ben").json(&format!("alloc -g1 -t1h --at {}", text(&first, "end")));
+    let second = cluster.cli_as("user", "ben").json(&format!("alloc -g1 -t1h --at {}", text(&first, "end")));
     let stubborn = cluster.submit("--in 1 -g1", "trap '' TERM; echo $CUDA_VISIBLE_DEVICES >gpu; sleep 600");
     let started = cluster.cli.await_state(2, "running");
     assert_eq!((&started["start_by"], &started["exceptions"]), (&second["start"], &json!([])));
@@ -50,7 +50,7 @@ fn a_time_that_a_clock_change_skips_or_repeats_or_that_has_passed_is_refused() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     for (time, cause) in [("2037-03-08 02:30", "skip"), ("2037-11-01 01:30", "repeats"), ("2020-01-01 09:00", "past")] {
         let mut command = cluster.cli.command(&format!("alloc -g1 --at '{time}'"));
-        let ran = crate::harness::Ran::of(command.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
+        let ran = crate::harness::CommandOutput::new(command.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
         assert!(ran.status != Some(0) && ran.stderr.contains(cause), "{time}: {ran:?}");
     }
     assert_eq!(cluster.cli.rows("list --all").len(), 0);
@@ -168,8 +168,8 @@ fn acceptance_beside_a_long_queue() {
         let leader = cluster.address(cluster.leader()).parse().unwrap();
         v1::allocations_client::AllocationsClient::new(cluster.credentials(role, name).channel(&leader))
     };
-    cluster.person("user", "ben");
-    let (mut hog, mut ben) = (stub("operator", &own_user()), stub("user", "ben"));
+    cluster.cli_as("user", "ben");
+    let (mut hog, mut ben) = (stub("operator", &current_user()), stub("user", "ben"));
     // As reservations, since the nodes have no such user.
     let mut measure = |phase: &str| {
         let (mut times, mut start) = (Vec::new(), None);

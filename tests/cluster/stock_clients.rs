@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Cluster, Daemon, Ran, eventually, fleet, own_user};
+use crate::harness::{Cluster, CommandOutput, Daemon, current_user, eventually, fleet};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -19,7 +19,7 @@ fn grpcurl_lists_and_watches_through_every_controller_by_reflection() {
     let gpu = cluster.cli.json("alloc -g1")["nodes"][0]["gpus"][0]["uuid"].to_string();
     for controller in 0..3 {
         let grpcurl = |data: &str, call: &str| {
-            let own = format!("certs/operator-{}", own_user());
+            let own = format!("certs/operator-{}", current_user());
             let mut command = Command::new("grpcurl");
             command.args([
                 "-cacert",
@@ -34,7 +34,7 @@ fn grpcurl_lists_and_watches_through_every_controller_by_reflection() {
             command.args([&cluster.address(controller), call]).current_dir(cluster.path(""));
             command
         };
-        let call = |data, call| Ran::of(grpcurl(data, call).output().unwrap());
+        let call = |data, call| CommandOutput::new(grpcurl(data, call).output().unwrap());
         assert!(call("{}", "berth.v1.Allocations/List").stdout.contains(&gpu));
         eventually("it is healthy", || call("{}", "grpc.health.v1.Health/Check").stdout.contains("\"SERVING\""));
         let refused = call(r#"{"key": "k", "request": {"resources": {"tasks": 99}}}"#, "berth.v1.Allocations/Create");
@@ -66,10 +66,11 @@ fn the_python_example_lists_and_watches_through_every_controller_and_a_failover(
         command.env("PYTHONPATH", cluster.path(""));
         beside(&cluster, name, command)
     };
-    let mut watchers =
-        Vec::from_iter((0..3).map(|controller| example(&format!("python{controller}"), cluster.through(controller))));
+    let mut watchers = Vec::from_iter(
+        (0..3).map(|controller| example(&format!("python{controller}"), cluster.cli_through(controller))),
+    );
     watchers.push(example("python", cluster.cli.clone()));
-    let line = |id, state| format!("{id} {state} {} {gpu}\n", own_user());
+    let line = |id, state| format!("{id} {state} {} {gpu}\n", current_user());
     let shows =
         |watcher: &Daemon, lines: &[String]| eventually("it shows them all", || watcher.log() == lines.concat());
     watchers.iter().for_each(|watcher| shows(watcher, &[line(1, "running")]));

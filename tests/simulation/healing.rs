@@ -4,24 +4,25 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, ClockState, Condition, Gpus, Kind, Limit, Resources, Span, Start, Submission, Wish,
+    Allocation, AllocationId, ClockState, Gpus, Kind, NodeCondition, RequestSpec, Resources, Span, Start, Submission,
+    TimeLimit,
 };
-use berth_planner::{Draft, Maintenance, Rejection, Site, explain, preview};
+use berth_planner::{NodeOperation, PlanContext, SchedulerError, SubmissionDraft, explain, preview};
 
 use crate::clients::{Op, create};
 use crate::faults::{Fault, Repair};
-use crate::judge::Breach;
+use crate::judge::Violation;
 use crate::node::Program;
-use crate::world::{Event, LEAST_STEPS, Millis, World, trace};
+use crate::world::{Event, MIN_STEPS, Millis, World, trace};
 
 /// Longer than all of a run's work would take, one allocation after another.
-const PATIENCE: Millis = 3_600_000;
+const DRAIN_TIMEOUT: Millis = 3_600_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     /// A test makes every call and fault.
     Scripted,
-    Storm {
+    Faulting {
         until: Millis,
     },
     Draining {
@@ -36,16 +37,18 @@ pub enum Stage {
 }
 
 impl World {
-    pub fn tend(&mut self) {
-        self.after(2000..=2000, Event::Tend);
-        self.judge.check_recovery();
+    pub fn check_progress(&mut self) {
+        self.after(2000..=2000, Event::CheckProgress);
+        self.checker.check_recovery();
         if self.group.leading.is_some() {
-            self.judge.check_silent_nodes();
+            self.checker.check_silent_nodes();
         }
         match self.stage {
-            Stage::Storm { until } if self.now >= until && self.steps >= LEAST_STEPS => self.mend_everything(),
-            Stage::Scripted | Stage::Storm { .. } | Stage::Over => {}
-            Stage::Draining { since } | Stage::Proving { since, .. } if self.now > since + PATIENCE => self.give_up(),
+            Stage::Faulting { until } if self.now >= until && self.steps >= MIN_STEPS => self.repair_everything(),
+            Stage::Scripted | Stage::Faulting { .. } | Stage::Over => {}
+            Stage::Draining { since } | Stage::Proving { since, .. } if self.now > since + DRAIN_TIMEOUT => {
+                self.give_up()
+            }
             _ if self.calls.iter().any(|call| call.answer.is_none()) => {}
             _ if self.unfinished().is_some() => self.act_as_operator(),
             Stage::Draining { .. } => self.ask_for_every_gpu(),
@@ -53,14 +56,14 @@ impl World {
         }
     }
 
-    fn mend_everything(&mut self) {
+    fn repair_everything(&mut self) {
         self.stage = Stage::Draining { since: self.now };
         for replica in 0..self.group.replicas.len() {
             self.repair(Repair::MinorityClock(replica));
             self.repair(Repair::Controller(replica));
         }
         for node in 0..self.nodes.len() {
-            (self.nodes[node].partitioned_until, self.nodes[node].metal.effects_until_death) = (0, None);
+            (self.nodes[node].partitioned_until, self.nodes[node].host.effects_until_death) = (0, None);
             [Repair::Disk(node), Repair::Gpu(node), Repair::Agent(node)].into_iter().for_each(|it| self.repair(it));
         }
     }
@@ -72,25 +75,26 @@ impl World {
             self.call(Op::SetPolicy(usual));
             return;
         }
-        let ledger = self.judge.ledger();
+        let ledger = self.checker.ledger();
         let resumes = ledger.fleet().nodes().flat_map(|node| {
             let gpus = node.condition.gpu_drains.keys().map(|gpu| Some(gpu.to_string()));
             let drained = gpus.chain(node.condition.drain.as_ref().map(|_| None));
-            drained.map(|gpu| Op::Maintain(node.spec.name.clone(), Maintenance::Resume { gpu }))
+            drained.map(|gpu| Op::Maintain(node.spec.name.clone(), NodeOperation::Resume { gpu }))
         });
         let accept = (ledger.header().clock == ClockState::Disputed).then_some(Op::AcceptTime);
-        let held =
-            ledger.allocations_from(AllocationId(0)).filter(|live| live.held.is_some() && !self.judge.is_recovering());
+        let held = ledger
+            .allocations_from(AllocationId(0))
+            .filter(|live| live.held.is_some() && !self.checker.is_recovering());
         let releases = held.map(|held| Op::Release(held.id));
         let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
-        let has_regained_gpus = self.tally.fired(Fault::GpuVanished) + self.tally.fired(Fault::DriverFailed) > 0;
+        let has_regained_gpus = self.stats.fired(Fault::GpuVanished) + self.stats.fired(Fault::DriverFailed) > 0;
         let is_outgrown = |queued: &&Arc<Allocation>| {
             let (Submission { kind, name, user, request, .. }, site) =
-                (&*queued.submission, Site::of(ledger, ledger.header().time));
-            let wish = Wish { resources: request.resources.clone(), ..Wish::default() };
-            let anew = || preview(site, user.clone(), false, Draft::new(kind.clone(), name.clone(), wish));
-            (request.resources.exclusive || has_regained_gpus || self.judge.booked_before_the_policy)
-                && matches!(anew(), Err(Rejection::AgainstPolicy(_)))
+                (&*queued.submission, PlanContext::of(ledger, ledger.header().time));
+            let wish = RequestSpec { resources: request.resources.clone(), ..RequestSpec::default() };
+            let anew = || preview(site, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), wish));
+            (request.resources.exclusive || has_regained_gpus || self.checker.booked_before_the_policy)
+                && matches!(anew(), Err(SchedulerError::AgainstPolicy(_)))
         };
         // A restore can take ledger time back by hours, after a user has named a time.
         let is_far_off = |live: &&Arc<Allocation>| {
@@ -108,9 +112,9 @@ impl World {
 
     /// The first thing that keeps the cluster from being idle and whole.
     fn unfinished(&self) -> Option<String> {
-        let ledger = self.judge.ledger();
+        let ledger = self.checker.ledger();
         if let Some(live) = ledger.allocations_from(AllocationId(0)).next() {
-            let why = explain(Site::of(ledger, ledger.header().time), live).reason;
+            let why = explain(PlanContext::of(ledger, ledger.header().time), live).reason;
             return Some(format!("allocation {} is {}: {why}", live.id, live.state()));
         }
         if ledger.header().clock == ClockState::Disputed {
@@ -122,8 +126,8 @@ impl World {
         self.nodes.iter().find_map(|node| {
             let name = &node.spec.name;
             let Some(listed) = ledger.fleet().node(name.as_str()) else { return Some(format!("{name} is not listed")) };
-            let Condition { machine, resumed_gpus, .. } = listed.condition.clone();
-            let healthy = Condition { machine, resumed_gpus, ..Condition::default() };
+            let NodeCondition { machine, resumed_gpus, .. } = listed.condition.clone();
+            let healthy = NodeCondition { machine, resumed_gpus, ..NodeCondition::default() };
             if listed.condition != healthy || listed.spec != node.spec {
                 return Some(format!("{name} is listed as {listed:?}"));
             }
@@ -141,7 +145,8 @@ impl World {
                 named_nodes: BTreeSet::from([spec.name.clone()]),
                 ..Resources::default()
             };
-            let wish = Wish { resources, limit: Limit::Exactly(Span::from_secs(600)), ..Wish::default() };
+            let wish =
+                RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_secs(600)), ..RequestSpec::default() };
             self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 100, code: 0 }));
         }
     }
@@ -149,9 +154,9 @@ impl World {
     fn finish(&mut self, first_call: usize) {
         for (call, node) in self.calls[first_call..].iter().zip(&self.nodes) {
             let id = call.answer.clone().and_then(|answer| answer.ok()?.allocation);
-            if id.and_then(|id| self.judge.gpus_used_to_completion(id)) != Some(node.spec.gpus.len()) {
+            if id.and_then(|id| self.checker.gpus_used_to_completion(id)) != Some(node.spec.gpus.len()) {
                 let detail = format!("a job on all GPUs of {} did not complete: {:?}", node.spec.name, call.answer);
-                self.judge.breach(Breach::NoProgress, detail);
+                self.checker.violation(Violation::NoProgress, detail);
             }
         }
         self.compare_replicas();
@@ -160,7 +165,7 @@ impl World {
 
     pub fn give_up(&mut self) {
         let detail = self.unfinished().unwrap_or_else(|| "a call is not answered".to_owned());
-        self.judge.breach(Breach::NoProgress, format!("after {} steps, {detail}", self.steps));
+        self.checker.violation(Violation::NoProgress, format!("after {} steps, {detail}", self.steps));
         self.stage = Stage::Over;
     }
 }

@@ -24,7 +24,7 @@ mod world;
 
 use faults::Fault;
 use tally::Seen;
-use world::{LEAST_STEPS, Setup, run};
+use world::{MIN_STEPS, Setup, run};
 
 const QUICK_SEEDS: u64 = 300;
 
@@ -37,18 +37,18 @@ fn setting(name: &str) -> Option<u64> {
 fn the_guarantees_hold_for_every_seed() {
     if let Some(seed) = setting("BERTH_SEED") {
         let run = run(seed, Setup { traced: true, ..Setup::default() });
-        println!("{}\n{}", run.trace.join("\n"), run.tally);
-        return assert_eq!(run.breaches, []);
+        println!("{}\n{}", run.trace.join("\n"), run.stats);
+        return assert_eq!(run.violations, []);
     }
     let (first, count) = (setting("BERTH_FIRST_SEED").unwrap_or(0), setting("BERTH_SEEDS").unwrap_or(QUICK_SEEDS));
     let swept = sweep::sweep(first..first + count, Setup::default());
-    let (tally, fewest_steps) = (&swept.tally, swept.fewest_steps.unwrap_or(0));
+    let (tally, fewest_steps) = (&swept.stats, swept.fewest_steps.unwrap_or(0));
     println!("{count} seeds from {first}: {} steps, at least {fewest_steps} in each\n{tally}", swept.steps);
     for (seed, run) in &swept.failures {
-        println!("BERTH_SEED={seed}: {:?}", run.breaches);
+        println!("BERTH_SEED={seed}: {:?}", run.violations);
     }
     assert!(swept.failures.is_empty(), "{} of {count} seeds failed", swept.failures.len());
-    assert!(fewest_steps >= LEAST_STEPS);
+    assert!(fewest_steps >= MIN_STEPS);
     if count >= QUICK_SEEDS {
         Fault::ALL.iter().for_each(|&fault| assert!(tally.fired(fault) > 0, "{fault:?} never fired"));
         Seen::ALL.iter().for_each(|&what| assert!(tally.seen(what) > 0, "{what:?} was never seen"));
@@ -65,6 +65,6 @@ fn a_seed_replays_its_run() {
     for seed in 0..4 {
         let (first, again, untraced) = (traced(seed), traced(seed), run(seed, Setup::default()));
         assert!(first.trace == again.trace && first.trace != traced(seed + 100).trace, "seed {seed}");
-        assert_eq!((first.steps, first.tally), (untraced.steps, untraced.tally));
+        assert_eq!((first.steps, first.stats), (untraced.steps, untraced.stats));
     }
 }

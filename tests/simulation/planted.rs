@@ -5,7 +5,7 @@ use berth_ledger::planted::Fault::{
     ResumeReturnsGpus,
 };
 
-use crate::judge::Breach;
+use crate::judge::Violation;
 use crate::sweep::sweep;
 use crate::tally::Seen;
 use crate::world::{Run, Setup, run};
@@ -20,54 +20,54 @@ fn first_seed(setup: Setup, shows_it: impl Fn(&Run) -> bool) -> u64 {
 }
 
 /// The seed that shows it must pass once the fault is taken out again.
-fn assert_caught(setup: Setup, kind: Breach) {
-    assert_eq!(run(first_seed(setup, |run| run.has(kind)), Setup::default()).breaches, []);
+fn assert_caught(setup: Setup, kind: Violation) {
+    assert_eq!(run(first_seed(setup, |run| run.has(kind)), Setup::default()).violations, []);
 }
 
 #[test]
 fn a_bad_plan_with_no_overlap_check_is_caught() {
-    assert_caught(planted(&[BadPlan, NoOverlapCheck]), Breach::Overlap);
+    assert_caught(planted(&[BadPlan, NoOverlapCheck]), Violation::Overlap);
 }
 
 #[test]
 fn a_restore_that_misses_what_the_nodes_knew_is_caught() {
-    assert_caught(Setup { results_lost_at_restore: true, ..Setup::default() }, Breach::NotRecovered);
+    assert_caught(Setup { results_lost_at_restore: true, ..Setup::default() }, Violation::NotRecovered);
 }
 
 #[test]
 fn a_start_sent_before_its_commit_is_caught() {
-    assert_caught(Setup { start_before_commit: true, ..Setup::default() }, Breach::UncommittedLaunch);
+    assert_caught(Setup { start_before_commit: true, ..Setup::default() }, Violation::UncommittedLaunch);
 }
 
 #[test]
 fn keys_left_out_of_snapshots_are_caught() {
-    assert_caught(planted(&[KeysLeftOut]), Breach::LostWrite);
-    assert_caught(planted(&[KeysLeftOut]), Breach::DoubledWrite);
+    assert_caught(planted(&[KeysLeftOut]), Violation::LostWrite);
+    assert_caught(planted(&[KeysLeftOut]), Violation::DoubledWrite);
 }
 
 #[test]
 fn a_false_release_with_an_open_gate_is_caught() {
-    assert_caught(planted(&[FalseRelease, OpenGate]), Breach::SharedGpu);
+    assert_caught(planted(&[FalseRelease, OpenGate]), Violation::SharedGpu);
 }
 
 #[test]
 fn a_way_in_that_skips_admission_is_caught() {
-    assert_caught(planted(&[AdmittedOnce]), Breach::PastPolicy);
+    assert_caught(planted(&[AdmittedOnce]), Violation::PastPolicy);
 }
 
 #[test]
 fn a_job_that_is_preempted_for_nobody_is_caught() {
-    assert_caught(planted(&[NoReprieve]), Breach::NeedlessPreemption);
+    assert_caught(planted(&[NoReprieve]), Violation::NeedlessPreemption);
 }
 
 #[test]
 fn a_reservation_that_ends_over_part_of_its_hardware_is_caught() {
-    assert_caught(planted(&[NoRenewal]), Breach::ReservationLost);
+    assert_caught(planted(&[NoRenewal]), Violation::ReservationLost);
 }
 
 #[test]
 fn a_gpus_drain_that_vanishes_is_caught() {
-    assert_caught(planted(&[ResumeReturnsGpus]), Breach::DrainLost);
+    assert_caught(planted(&[ResumeReturnsGpus]), Violation::DrainLost);
 }
 
 #[test]
@@ -75,21 +75,23 @@ fn a_bad_plan_alone_is_refused_parked_and_reported() {
     let parks = |line: &String| line.contains("commit") && line.contains("the ledger refused its plan twice");
     let first = first_seed(Setup { traced: true, ..planted(&[BadPlan]) }, |run| run.trace.iter().any(parks));
     let swept = sweep(first..first + 12, planted(&[BadPlan]));
-    assert!(swept.failures.iter().any(|(_, run)| run.has(Breach::Refused)));
-    assert!(swept.tally.seen(Seen::JobTasksLaunched) > 0);
+    assert!(swept.failures.iter().any(|(_, run)| run.has(Violation::Refused)));
+    assert!(swept.stats.seen(Seen::JobTasksLaunched) > 0);
     for (seed, run) in &swept.failures {
         // What is parked keeps neither its promise nor its turn.
-        let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Refused | Breach::BrokenPromise));
+        let harm =
+            run.violations.iter().find(|(kind, _)| !matches!(kind, Violation::Refused | Violation::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");
     }
 }
 
 #[test]
 fn a_false_release_alone_is_stopped_at_the_gate() {
-    let first = first_seed(planted(&[FalseRelease, OpenGate]), |run| run.has(Breach::SharedGpu));
+    let first = first_seed(planted(&[FalseRelease, OpenGate]), |run| run.has(Violation::SharedGpu));
     for (seed, run) in sweep(first..first + 40, planted(&[FalseRelease])).failures {
         // The lie still loses exit statuses, and makes the next holder wait or fail.
-        let harm = run.breaches.iter().find(|(kind, _)| !matches!(kind, Breach::Disturbed | Breach::BrokenPromise));
+        let harm =
+            run.violations.iter().find(|(kind, _)| !matches!(kind, Violation::Disturbed | Violation::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");
     }
 }

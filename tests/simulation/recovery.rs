@@ -3,10 +3,12 @@
 use berth_controller::exchange::{self, Assignments};
 use berth_controller::state::MemoryTables;
 use berth_ledger::{
-    Allocation, AllocationId, Header, Kind, Ledger, Limit, NodeRange, NodeSpec, Parts, Resources, Span, Start, State,
-    Terms, Time, Wish,
+    Allocation, AllocationId, JobOptions, Kind, Ledger, LedgerHeader, NodeRange, NodeSpec, RequestSpec, Resources,
+    Span, Start, State, StoredLedger, Time, TimeLimit,
 };
-use berth_planner::{AttemptReport, Draft, Inventory, Moment, Scheduler, Timers, Write};
+use berth_planner::{
+    AttemptReport, ClockSample, Inventory, LivenessTimeouts, Scheduler, SubmissionDraft, WriteContext,
+};
 use berth_proto::v1;
 
 use crate::clocks::FIRST_UTC;
@@ -17,7 +19,7 @@ fn second(count: u64) -> Time {
 }
 
 fn lead(ledger: Ledger, now: Time) -> Scheduler {
-    Scheduler::take_over(ledger, Moment::exact(now), Timers::default(), 0)
+    Scheduler::take_over(ledger, ClockSample::exact(now), LivenessTimeouts::default(), 0)
 }
 
 fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
@@ -28,16 +30,17 @@ fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
     (scheduler, specs)
 }
 
-fn submit(scheduler: &mut Scheduler, wish: Wish) -> AllocationId {
-    let draft = Draft::new(Kind::StreamedJob, "job".parse().unwrap(), wish);
-    let write = Write { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
-    scheduler.create(&write, draft).unwrap().allocation.unwrap()
+fn submit(scheduler: &mut Scheduler, wish: RequestSpec) -> AllocationId {
+    let draft = SubmissionDraft::new(Kind::StreamedJob, "job".parse().unwrap(), wish);
+    let write =
+        WriteContext { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
+    scheduler.submit(&write, draft).unwrap().allocation.unwrap()
 }
 
 fn back_up(ledger: &Ledger) -> Ledger {
-    let header = Header { restored: true, ..ledger.header().clone() };
+    let header = LedgerHeader { restored: true, ..ledger.header().clone() };
     let nodes = ledger.fleet().nodes().map(|node| berth_ledger::Node::clone(node)).collect();
-    let mut backup = Ledger::restore(Parts { header, nodes, ..Parts::default() }).unwrap();
+    let mut backup = Ledger::restore(StoredLedger { header, nodes, ..StoredLedger::default() }).unwrap();
     for allocation in ledger.allocations_from(AllocationId(0)) {
         backup.restore_allocation(Allocation::clone(allocation)).unwrap();
     }
@@ -50,7 +53,7 @@ fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
     let order = assignments.unwrap().orders(lost.ledger().header().epoch, 1, lost.now()).assignments.remove(0);
     let v1::Assignment { id, share, end_ms, record, .. } = order;
     let attempts = vec![v1::AttemptReport { id, share, end_ms, record, ..Default::default() }];
-    exchange::attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
+    exchange::parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
 }
 
 /// Each node then stores only its own share.
@@ -59,15 +62,15 @@ fn a_forgotten_wide_job_is_put_together_from_all_of_its_nodes() {
     let (mut lost, specs) = cluster(200);
     let backup = back_up(lost.ledger());
     let resources = Resources { nodes: Some(NodeRange { min: 200, max: 200 }), ..Resources::default() };
-    let id = submit(&mut lost, Wish { resources, ..Wish::default() });
+    let id = submit(&mut lost, RequestSpec { resources, ..RequestSpec::default() });
 
     let mut restored = lead(backup, second(0));
     for spec in specs {
         assert!(restored.ledger().allocation(id).is_none());
         let epoch = restored.ledger().header().epoch;
         restored.connect(Inventory::of(spec.clone()), report(&lost, &spec)).unwrap();
-        restored.note_results(&spec.name, Some(epoch), Vec::new());
-        restored.settle();
+        restored.report_results(&spec.name, Some(epoch), Vec::new());
+        restored.tick();
     }
     let recovered = restored.ledger().allocation(id).unwrap();
     assert_eq!(
@@ -78,34 +81,37 @@ fn a_forgotten_wide_job_is_put_together_from_all_of_its_nodes() {
 }
 
 /// The job lasts 2 s, and starts at 1 s, after the backup. Returns what is left of it at 8 s, before its node reports.
-fn restore_after_its_end(start: Start, terms: Terms) -> Option<State> {
+fn restore_after_its_end(start: Start, terms: JobOptions) -> Option<State> {
     let (mut lost, specs) = cluster(1);
-    let id = submit(&mut lost, Wish { start, terms, limit: Limit::Exactly(Span::from_secs(2)), ..Wish::default() });
+    let id = submit(
+        &mut lost,
+        RequestSpec { start, options: terms, limit: TimeLimit::Exactly(Span::from_secs(2)), ..RequestSpec::default() },
+    );
     let backup = back_up(lost.ledger());
-    lost.advance(Moment::exact(second(1)));
-    lost.settle();
+    lost.advance(ClockSample::exact(second(1)));
+    lost.tick();
 
     let mut restored = lead(backup, second(1));
     let committed = restored.ledger().allocation(id).unwrap().clone();
-    restored.advance(Moment::exact(second(8)));
-    restored.settle();
+    restored.advance(ClockSample::exact(second(8)));
+    restored.tick();
     let unreported = restored.ledger().allocation(id).map(|job| job.state());
 
     let epoch = restored.ledger().header().epoch;
     restored.connect(Inventory::of(specs[0].clone()), report(&lost, &specs[0])).unwrap();
-    restored.note_results(&specs[0].name, Some(epoch), vec![committed]);
-    restored.settle();
+    restored.report_results(&specs[0].name, Some(epoch), vec![committed]);
+    restored.tick();
     assert_eq!(restored.ledger().allocation(id).map(|job| (job.state(), job.attempt)), Some((State::Running, 1)));
     unreported
 }
 
 #[test]
 fn a_fixed_window_that_has_passed_since_the_backup_is_not_failed_before_its_node_reports() {
-    assert_eq!(restore_after_its_end(Start::At(second(1)), Terms::default()), Some(State::Booked));
+    assert_eq!(restore_after_its_end(Start::At(second(1)), JobOptions::default()), Some(State::Booked));
 }
 
 #[test]
 fn a_run_is_recovered_though_its_report_was_looked_up_before_the_ledger_ended_the_job() {
-    let terms = Terms { deadline: Some(second(5)), ..Terms::default() };
+    let terms = JobOptions { deadline: Some(second(5)), ..JobOptions::default() };
     assert_eq!(restore_after_its_end(Start::NotBefore(second(1)), terms), None);
 }

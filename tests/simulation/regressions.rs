@@ -4,9 +4,10 @@
 //! size of the group and the delays, so a change to the scheduler cannot make it test something else.
 
 use berth_ledger::{
-    Allocation, AllocationId, ClockState, Gpus, Kind, Limit, NodeRange, Phase, Resources, Span, Verdict, Wish,
+    Allocation, AllocationId, ClockState, EndState, Gpus, Kind, NodeRange, Phase, RequestSpec, Resources, Span,
+    TimeLimit,
 };
-use berth_planner::{Maintenance, StepLayout};
+use berth_planner::{NodeOperation, StepLayout};
 use berth_proto::v1;
 
 use crate::clients::{Op, create};
@@ -23,14 +24,16 @@ const TIMEOUT: Millis = 60_000;
 fn scenario(script: impl Fn(&mut World)) {
     for seed in 0..SEEDS {
         let mut world = World::new(seed, Setup::default());
-        (world.stage, world.judge.all_is_well) = (Stage::Scripted, false);
+        (world.stage, world.checker.all_is_well) = (Stage::Scripted, false);
         world.begin();
-        world.wait_until("every node is up", |world| world.judge.ledger().fleet().nodes().count() == world.nodes.len());
+        world.wait_until("every node is up", |world| {
+            world.checker.ledger().fleet().nodes().count() == world.nodes.len()
+        });
         script(&mut world);
-        world.stage = Stage::Storm { until: world.now };
+        world.stage = Stage::Faulting { until: world.now };
         world.enabled.clear();
         world.play_to_end();
-        assert_eq!(world.judge.breaches, [], "seed {seed}");
+        assert_eq!(world.checker.violations, [], "seed {seed}");
     }
 }
 
@@ -39,7 +42,7 @@ impl World {
     fn wait_until(&mut self, what: &str, is_so: impl Fn(&Self) -> bool) {
         let deadline = self.now + TIMEOUT;
         while !is_so(self) {
-            assert!(self.now < deadline, "gave up waiting until {what}; {:?}", self.judge.breaches);
+            assert!(self.now < deadline, "gave up waiting until {what}; {:?}", self.checker.violations);
             self.next_event();
         }
     }
@@ -64,7 +67,8 @@ impl World {
             gpus: Some(Gpus { per_node: Some(1), ..Gpus::default() }),
             ..Resources::default()
         };
-        let wish = Wish { resources, limit: Limit::Exactly(Span::from_millis(limit)), ..Wish::default() };
+        let wish =
+            RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_millis(limit)), ..RequestSpec::default() };
         let id = self.ask(create(kind, wish, Program::Exits { after: runs_for, code: 0 })).unwrap();
         assert!(matches!(self.live(id).phase, Phase::Running(_)));
         id
@@ -75,16 +79,16 @@ impl World {
     }
 
     fn live(&self, id: AllocationId) -> &Allocation {
-        self.judge.ledger().allocation(id).expect("it has not ended")
+        self.checker.ledger().allocation(id).expect("it has not ended")
     }
 
     #[track_caller]
     fn wait_for_end(&mut self, id: AllocationId) {
-        self.wait_until("it has ended", |world| world.judge.ledger().allocation(id).is_none());
+        self.wait_until("it has ended", |world| world.checker.ledger().allocation(id).is_none());
     }
 
     fn seen(&self, what: Seen) -> u64 {
-        self.tally.seen(what) + self.judge.tally.seen(what)
+        self.stats.seen(what) + self.checker.stats.seen(what)
     }
 
     fn restart_agent(&mut self, node: usize) {
@@ -97,14 +101,14 @@ impl World {
 fn a_restarted_agent_ignores_a_deposed_leaders_orders_from_before_its_job() {
     scenario(|world| {
         let index = world.group.replicas.iter().map(|replica| replica.applied as u64).max().unwrap();
-        let earlier = v1::Orders { epoch: world.judge.ledger().header().epoch.0, index, ..Default::default() };
+        let earlier = v1::Orders { epoch: world.checker.ledger().header().epoch.0, index, ..Default::default() };
         let job = world.start(Kind::StreamedJob, 1, 30_000, 5000);
         world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 1);
         world.restart_agent(0);
         world.take_reply(0, Some(earlier), world.now);
         assert_eq!(world.seen(Seen::OrdersOlderThanFollowed), 1);
         world.wait_for_end(job);
-        assert_eq!(world.judge.gpus_used_to_completion(job), Some(1));
+        assert_eq!(world.checker.gpus_used_to_completion(job), Some(1));
     });
 }
 
@@ -148,7 +152,7 @@ fn a_restore_stops_no_command_of_a_reservation_that_was_renewed_since_the_backup
         world.exec(reservation, 50_000);
         world.wait_until("the command is launched", |world| world.seen(Seen::ExecTasksLaunched) == 2);
         world.restore();
-        world.wait_until("the nodes have told all", |world| !world.judge.is_recovering());
+        world.wait_until("the nodes have told all", |world| !world.checker.is_recovering());
         world.wait(5000);
         let attempts = &world.nodes[0].agent.as_ref().unwrap().report.attempts;
         assert_eq!(Vec::from_iter(attempts.iter().map(|it| (it.id.unwrap().number, it.released))), [(2, false)]);
@@ -163,11 +167,11 @@ fn a_restore_stops_no_command_of_a_reservation_that_was_renewed_since_the_backup
 fn a_restore_stops_no_job_on_a_node_that_was_dead_in_the_backup_and_has_returned() {
     scenario(|world| {
         let name = world.nodes[0].spec.name.clone();
-        let is_silent = |world: &World| world.judge.ledger().fleet().node(name.as_str()).unwrap().condition.silent;
+        let is_silent = |world: &World| world.checker.ledger().fleet().node(name.as_str()).unwrap().condition.silent;
         world.ask(Op::AddPools);
         world.partition(0, world.now + 30_000);
         world.wait_until("the node is silent", is_silent);
-        world.ask(Op::Maintain(name.clone(), Maintenance::DeclareDead));
+        world.ask(Op::Maintain(name.clone(), NodeOperation::DeclareDead));
         assert!(world.back_up(world.group.leading.unwrap(), 600_000));
         world.wait_until("it has returned", |world| !is_silent(world));
         let job = world.start(Kind::StreamedJob, 2, 600_000, 200_000);
@@ -175,12 +179,12 @@ fn a_restore_stops_no_job_on_a_node_that_was_dead_in_the_backup_and_has_returned
         world.restore();
         world.nodes[0].partitioned_until = u64::MAX;
         world.wait_until("the other node is heard", |world| {
-            let other = world.judge.ledger().fleet().node("n1").unwrap();
-            !world.judge.ledger().header().restored && !other.condition.silent
+            let other = world.checker.ledger().fleet().node("n1").unwrap();
+            !world.checker.ledger().header().restored && !other.condition.silent
         });
         world.wait(2000);
         world.nodes[0].partitioned_until = 0;
-        world.wait_until("the nodes have told all", |world| !world.judge.is_recovering());
+        world.wait_until("the nodes have told all", |world| !world.checker.is_recovering());
         assert_eq!(world.live(job).outcome(), None);
     });
 }
@@ -198,7 +202,7 @@ fn a_reservation_that_ran_out_in_an_outage_that_nothing_vouches_for_is_not_taken
         world.wait(30_000);
         world.nodes.iter_mut().for_each(|node| node.boot_record = BootRecord::default());
         world.wait_for_end(reservation);
-        assert_eq!(world.judge.ledger().header().clock, ClockState::Disputed);
+        assert_eq!(world.checker.ledger().header().clock, ClockState::Disputed);
     });
 }
 
@@ -209,7 +213,7 @@ fn a_job_cancelled_while_its_launch_fails_is_not_tried_again() {
         world.partition(0, world.now + 3000);
         world.partition(1, world.now + 12_000);
         world.wait_until("one node has failed it, and the other has not let go", |world| {
-            matches!(&world.live(job).phase, Phase::Releasing(_, outcome) if outcome.verdict == Verdict::NodeFail)
+            matches!(&world.live(job).phase, Phase::Releasing(_, outcome) if outcome.end_state == EndState::NodeFail)
         });
         world.ask(Op::Cancel(job, 0));
         world.wait_for_end(job);
@@ -221,8 +225,8 @@ fn a_job_cancelled_while_its_launch_fails_is_not_tried_again() {
 fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it() {
     scenario(|world| {
         // It can store neither the launch nor its failure.
-        world.nodes[0].metal.disk_full = true;
-        world.judge.damage(0, world.now + 5000);
+        world.nodes[0].host.disk_full = true;
+        world.checker.damage(0, world.now + 5000);
         let (job, leader) = (world.start(Kind::StreamedJob, 1, 30_000, 100), world.group.leading.unwrap());
         world.group.leader(leader).last_commit = world.now + 2500;
         world.wait_until("the leader has decided to try it again", |world| {
@@ -230,7 +234,7 @@ fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it
             decided.attempt > 1 || decided.run().is_none()
         });
         assert!(world.live(job).attempt == 1 && world.live(job).outcome().is_none());
-        world.nodes[0].metal.disk_full = false;
+        world.nodes[0].host.disk_full = false;
         world.restart_agent(0);
         world.wait_for_end(job);
         assert_eq!([Seen::LaterAttempts, Seen::JobTasksLaunched].map(|what| world.seen(what)), [1, 1]);

@@ -4,18 +4,18 @@ use std::collections::VecDeque;
 
 use berth_controller::exchange::{self, Assignments};
 use berth_ledger::{Epoch, Time};
-use berth_planner::Rejection;
+use berth_planner::SchedulerError;
 use berth_proto::v1;
 
 use crate::faults::Fault;
 use crate::group::{Job, Replica};
-use crate::judge::Breach;
+use crate::judge::Violation;
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
 
-pub const LONGEST_STALL: Millis = 6000;
+pub const MAX_STALL: Millis = 6000;
 /// After this long without a heartbeat, the leader closes a session.
-const HEARTBEAT_PATIENCE: Millis = 10_000;
+const HEARTBEAT_TIMEOUT: Millis = 10_000;
 
 #[derive(Default)]
 pub struct Session {
@@ -57,12 +57,12 @@ enum To {
 
 impl World {
     fn carry(&mut self, number: usize, to: To, event: Event) {
-        let mut arrival = self.now + self.dice.u64(1..8);
+        let mut arrival = self.now + self.rng.u64(1..8);
         // A stalled first heartbeat is the likeliest to outlive its session.
         let is_opening = self.sessions[number].leader_end.answers == 0;
-        if self.befalls(Fault::SessionStalled, if is_opening { 8 } else { 80 }) {
-            arrival = self.now + self.dice.u64(300..LONGEST_STALL);
-            self.judge.cut_off(self.sessions[number].node, arrival);
+        if self.maybe_inject(Fault::SessionStalled, if is_opening { 8 } else { 80 }) {
+            arrival = self.now + self.rng.u64(300..MAX_STALL);
+            self.checker.cut_off(self.sessions[number].node, arrival);
         }
         let last = &mut self.sessions[number].arrivals[to as usize];
         *last = arrival.max(*last);
@@ -72,7 +72,7 @@ impl World {
 
     /// An agent cannot tell a deposed leader from the real one.
     pub fn dial(&mut self, node: usize) -> Option<usize> {
-        let leader = self.dice.choice(self.group.live_leaders())?;
+        let leader = self.rng.choice(self.group.live_leaders())?;
         trace!(self, "n{node} opens session {} with leader {leader}", self.sessions.len());
         self.sessions.push(Session { node, leader, ..Session::default() });
         Some(self.sessions.len() - 1)
@@ -85,7 +85,7 @@ impl World {
 
     pub fn send_heartbeat(&mut self, number: usize) {
         if self.is_with_deposed_leader(number) {
-            self.judge.cut_off(self.sessions[number].node, self.now);
+            self.checker.cut_off(self.sessions[number].node, self.now);
         }
         let Session { node, agent_end: sent, .. } = &mut self.sessions[number];
         let agent = self.nodes[*node].agent.as_ref().expect("only a live agent sends");
@@ -107,7 +107,7 @@ impl World {
     pub fn heartbeat_arrives(&mut self, number: usize, heartbeat: Box<v1::Heartbeat>) {
         let Session { node, leader, broken, .. } = self.sessions[number];
         if !broken {
-            self.tally.see_if(self.nodes[node].session() != Some(number), Seen::HeartbeatsOfLeftSessions);
+            self.stats.see_if(self.nodes[node].session() != Some(number), Seen::HeartbeatsOfLeftSessions);
             self.hand_in(leader, Job::Heartbeat(number, heartbeat));
         }
     }
@@ -118,36 +118,39 @@ impl World {
         if end.closed {
             return None;
         }
-        let mut attempts = heartbeat.report.as_ref().map(|wire| exchange::attempts(wire).expect("it is well formed"));
+        let mut attempts =
+            heartbeat.report.as_ref().map(|wire| exchange::parse_attempts(wire).expect("it is well formed"));
         let results_epoch = heartbeat.report.as_ref().and_then(|report| report.results_epoch).map(Epoch);
         let replica = self.group.leader(*leader).replica;
         let Replica { state, tables, .. } = &self.group.replicas[replica];
         let asked = attempts.as_mut().filter(|_| results_epoch > Some(Epoch::default()));
-        let records = asked.map(|found| exchange::look_up(state, tables, found).expect("stored records decode"));
+        let records =
+            asked.map(|found| exchange::look_up_reported(state, tables, found).expect("stored records decode"));
         let (leader, name) = (self.group.leader(*leader), &self.nodes[*node].spec.name);
         (end.answers, end.heard) = (heartbeat.sequence, leader.scheduler.now());
-        let inventory = heartbeat.inventory.map(|wire| exchange::inventory(name, wire).expect("it is well formed"));
+        let inventory =
+            heartbeat.inventory.map(|wire| exchange::parse_inventory(name, wire).expect("it is well formed"));
         let new_report = heartbeat.report.map(|report| end.report = report).is_some();
         let heard = match (heartbeat.sequence, inventory, attempts) {
             (1, Some(inventory), Some(attempts)) => {
-                let before = leader.scheduler.last_step();
-                leader.scheduler.hear_count(name, heartbeat.clock_count.map(Into::into));
-                let has_vouched = heartbeat.clock_count.is_some() && leader.scheduler.last_step() != before;
-                self.tally.see_if(has_vouched, Seen::OutagesVouchedForByNodes);
+                let before = leader.scheduler.last_clock_step();
+                leader.scheduler.report_clock_count(name, heartbeat.clock_count.map(Into::into));
+                let has_vouched = heartbeat.clock_count.is_some() && leader.scheduler.last_clock_step() != before;
+                self.stats.see_if(has_vouched, Seen::OutagesVouchedForByNodes);
                 leader.scheduler.connect(inventory, attempts).map(|()| leader.sessions.insert(*node, number))
             }
             (_, inventory, attempts) => leader.scheduler.heartbeat(name, inventory, attempts).map(|()| None),
         };
         match heard {
             Ok(replaced) => {
-                leader.scheduler.note_results(name, results_epoch, records.unwrap_or_default());
-                self.tally.see_if(replaced.is_some(), Seen::SessionsReplaced);
+                leader.scheduler.report_results(name, results_epoch, records.unwrap_or_default());
+                self.stats.see_if(replaced.is_some(), Seen::SessionsReplaced);
                 replaced.into_iter().for_each(|earlier| self.close_at_leader(earlier));
                 return Some((number, new_report));
             }
-            Err(Rejection::UnknownNode(_)) => {}
-            Err(Rejection::Superseded(_)) if self.nodes[*node].session() != Some(number) => {}
-            Err(rejection) => self.judge.breach(Breach::Refused, format!("a heartbeat of {name}: {rejection}")),
+            Err(SchedulerError::UnknownNode(_)) => {}
+            Err(SchedulerError::Superseded(_)) if self.nodes[*node].session() != Some(number) => {}
+            Err(rejection) => self.checker.violation(Violation::Refused, format!("a heartbeat of {name}: {rejection}")),
         }
         self.close_at_leader(number);
         None
@@ -160,7 +163,7 @@ impl World {
         }
         end.opens_at.get_or_insert(self.group.leader(*leader).proposed);
         if new_report && self.group.leading == Some(*leader) {
-            self.judge.report_was_heard(&end.report, &self.group.leader(*leader).scheduler);
+            self.checker.report_was_heard(&end.report, &self.group.leader(*leader).scheduler);
         }
         if self.is_open(number) {
             let orders = if new_report || self.sessions[number].leader_end.sent.is_none() {
@@ -203,9 +206,10 @@ impl World {
         let assignments = Assignments::for_node(ledger, &replica.tables, &self.nodes[*node].spec.name, &end.report);
         let current = (ledger.header().epoch, assignments.expect("stored work decodes"));
         (end.sent.as_ref() != Some(&current)).then(|| {
-            self.tally.see_if(is_deposed, Seen::OrdersFromDeposedLeaders);
+            self.stats.see_if(is_deposed, Seen::OrdersFromDeposedLeaders);
             let (epoch, assignments) = end.sent.insert(current);
-            let heard = exchange::heard_as_committed(end.heard, leader.scheduler.last_step(), ledger.header().time);
+            let heard =
+                exchange::heard_as_committed(end.heard, leader.scheduler.last_clock_step(), ledger.header().time);
             assignments.orders(*epoch, replica.applied as u64, heard)
         })
     }
@@ -239,7 +243,7 @@ impl World {
     /// The agent has left. The leader hears of that, or its patience runs out.
     pub fn close_at_agent(&mut self, number: usize) {
         if self.sessions[number].broken {
-            self.after(0..=HEARTBEAT_PATIENCE, Event::LeaderSeesClose(number));
+            self.after(0..=HEARTBEAT_TIMEOUT, Event::LeaderSeesClose(number));
         } else {
             self.carry(number, To::Leader, Event::LeaderSeesClose(number));
         }
@@ -280,8 +284,8 @@ impl World {
     pub fn break_session(&mut self, node: usize) -> bool {
         let Some(number) = self.nodes[node].session() else { return false };
         self.sessions[number].broken = true;
-        self.judge.cut_off(node, self.now + crate::node::LONGEST_SILENCE);
-        if self.dice.bool() {
+        self.checker.cut_off(node, self.now + crate::node::MAX_SILENCE);
+        if self.rng.bool() {
             self.leave_session(node);
             self.wake(node);
         }
@@ -290,7 +294,7 @@ impl World {
 
     pub fn partition(&mut self, node: usize, until: Millis) {
         self.nodes[node].partitioned_until = self.nodes[node].partitioned_until.max(until);
-        self.judge.cut_off(node, until);
+        self.checker.cut_off(node, until);
         self.break_session(node);
     }
 }

@@ -4,7 +4,7 @@ use berth_ledger::{Action, Change, Entry, Share};
 use berth_proto::v1;
 
 use crate::clients::Op;
-use crate::node::Happening;
+use crate::node::NodeEvent;
 
 fn list<T>(items: impl IntoIterator<Item = T>, words: impl Fn(T) -> String) -> String {
     format!("[{}]", Vec::from_iter(items.into_iter().map(words)).join(", "))
@@ -15,7 +15,7 @@ pub fn entry(entry: &Entry) -> String {
         |share: &Share| format!("{} {:?} {}", share.node, share.cores, list(&share.gpus, |gpu| gpu.uuid.to_string()));
     let change = |change: &Change| match change {
         Change::Submit { id, .. } => format!("submit {id}"),
-        Change::Revive(ended) => format!("revive {}", ended.id),
+        Change::RequeueEnded(ended) => format!("revive {}", ended.id),
         Change::Recover { allocation, .. } => {
             format!(
                 "recover {}#{} as {} until {:?}",
@@ -32,7 +32,7 @@ pub fn entry(entry: &Entry) -> String {
         Change::PutNode(node) => {
             format!("{} with {} GPUs is {:?}", node.spec.name, node.spec.gpus.len(), node.condition)
         }
-        Change::Remember(receipt) => format!("call {}", receipt.digest),
+        Change::RecordKey(receipt) => format!("call {}", receipt.digest),
         other => format!("{other:?}"),
     };
     format!("{} {}", entry.time, list(&entry.changes, change))
@@ -87,14 +87,14 @@ pub fn report(report: &v1::Report) -> String {
     })
 }
 
-pub fn happening(happening: &Happening) -> String {
+pub fn happening(happening: &NodeEvent) -> String {
     match happening {
-        Happening::Launched { attempt, step, gpus } => {
+        NodeEvent::Launched { attempt, step, gpus } => {
             format!("step {step} of {}#{} is launched on {gpus:?}", attempt.allocation, attempt.number)
         }
-        Happening::Ended { attempt, step, ending: how } => {
+        NodeEvent::Ended { attempt, step, ending: how } => {
             format!("step {step} of {}#{} ends:{}", attempt.allocation, attempt.number, ending(how))
         }
-        Happening::Hazard(_) => "a task resists".to_owned(),
+        NodeEvent::Hazard(_) => "a task resists".to_owned(),
     }
 }

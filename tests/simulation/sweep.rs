@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use crate::tally::Tally;
+use crate::tally::Stats;
 use crate::world::{Run, Setup, run};
 
 #[derive(Default)]
 pub struct Sweep {
-    pub tally: Tally,
+    pub stats: Stats,
     pub steps: u64,
     pub fewest_steps: Option<u64>,
     /// In order of seed.
@@ -24,10 +24,10 @@ pub fn sweep(seeds: Range<u64>, setup: Setup) -> Sweep {
         for seed in claimed.take_while(|seed| seeds.contains(seed)) {
             let run = run(seed, setup);
             let mut total = total.lock().unwrap();
-            total.tally.add(&run.tally);
+            total.stats.add(&run.stats);
             total.steps += run.steps;
             total.fewest_steps = total.fewest_steps.into_iter().chain([run.steps]).min();
-            if !run.breaches.is_empty() {
+            if !run.violations.is_empty() {
                 total.failures.push((seed, run));
             }
         }

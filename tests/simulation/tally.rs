@@ -79,12 +79,12 @@ listed! {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Stats {
     faults: BTreeMap<Fault, u64>,
     seen: BTreeMap<Seen, u64>,
 }
 
-impl Tally {
+impl Stats {
     pub fn fire(&mut self, fault: Fault) {
         *self.faults.entry(fault).or_default() += 1;
     }
@@ -113,7 +113,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "faults fired:")?;
         Fault::ALL.iter().try_for_each(|&fault| writeln!(f, "{:>12}  {fault:?}", self.fired(fault)))?;

@@ -12,17 +12,17 @@ use crate::clients::Call;
 use crate::faults::{Fault, Repair};
 use crate::group::Group;
 use crate::healing::Stage;
-use crate::judge::{Breach, Judge};
+use crate::judge::{Checker, Violation};
 use crate::node::Node;
 use crate::sessions::Session;
-use crate::tally::Tally;
+use crate::tally::Stats;
 
 /// True time since the run began. No part of the product sees it.
 pub type Millis = u64;
 
-pub const LEAST_STEPS: u64 = 1000;
+pub const MIN_STEPS: u64 = 1000;
 /// A run this long is going round in circles.
-const MOST_STEPS: u64 = 300_000;
+const MAX_STEPS: u64 = 300_000;
 
 /// Adds a line to the trace, at no cost when there is none.
 macro_rules! trace {
@@ -46,15 +46,15 @@ pub struct Setup {
 
 pub struct Run {
     /// The first of each kind, in the order found.
-    pub breaches: Vec<(Breach, String)>,
+    pub violations: Vec<(Violation, String)>,
     pub steps: u64,
-    pub tally: Tally,
+    pub stats: Stats,
     pub trace: Vec<String>,
 }
 
 impl Run {
-    pub fn has(&self, kind: Breach) -> bool {
-        self.breaches.iter().any(|(found, _)| *found == kind)
+    pub fn has(&self, kind: Violation) -> bool {
+        self.violations.iter().any(|(found, _)| *found == kind)
     }
 }
 
@@ -72,14 +72,14 @@ pub enum Event {
     ReplyArrives(usize, Box<v1::Reply>),
     LeaderSeesClose(usize),
     AgentSeesClose(usize),
-    Strike,
+    InjectFault,
     Repair(Repair),
-    Tend,
+    CheckProgress,
 }
 
 pub struct World {
     pub setup: Setup,
-    pub dice: Rng,
+    pub rng: Rng,
     pub now: Millis,
     pub steps: u64,
     pub stage: Stage,
@@ -89,8 +89,8 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub sessions: Vec<Session>,
     pub calls: Vec<Call>,
-    pub judge: Judge,
-    pub tally: Tally,
+    pub checker: Checker,
+    pub stats: Stats,
     pub trace: Option<Vec<String>>,
     events: BTreeMap<(Millis, u64), Event>,
     scheduled: u64,
@@ -101,14 +101,14 @@ pub fn run(seed: u64, setup: Setup) -> Run {
     let mut world = World::new(seed, setup);
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| world.play())) {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        world.judge.breach(Breach::Panic, text.unwrap_or_default().to_owned());
+        world.checker.violation(Violation::Panic, text.unwrap_or_default().to_owned());
     }
     planted::plant(&[]);
-    world.tally.add(&world.judge.tally);
+    world.stats.add(&world.checker.stats);
     Run {
-        breaches: world.judge.breaches,
+        violations: world.checker.violations,
         steps: world.steps,
-        tally: world.tally,
+        stats: world.stats,
         trace: world.trace.unwrap_or_default(),
     }
 }
@@ -119,12 +119,12 @@ impl World {
         let nodes: Vec<_> = (0..dice.usize(2..=4)).map(|number| Node::new(number, &mut dice)).collect();
         let share = [0, 25, 25, 40, 50, 50, 75, 100][dice.usize(..8)];
         let group = Group::new(&mut dice);
-        let judge = Judge::new(nodes.iter().map(|node| node.spec.clone()).collect(), group.timers);
+        let judge = Checker::new(nodes.iter().map(|node| node.spec.clone()).collect(), group.timers);
         Self {
             setup,
             now: 0,
             steps: 0,
-            stage: Stage::Storm { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
+            stage: Stage::Faulting { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
             enabled: match dice.u8(..20) {
                 // These need a long calm to show much, and with no other fault the judge excuses nothing.
                 0 => vec![Fault::NodeLostUnderWork],
@@ -132,15 +132,15 @@ impl World {
                 _ => Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
             },
             group,
-            judge,
+            checker: judge,
             nodes,
             sessions: Vec::new(),
             calls: Vec::new(),
-            tally: Tally::default(),
+            stats: Stats::default(),
             trace: setup.traced.then(Vec::new),
             events: BTreeMap::new(),
             scheduled: 0,
-            dice,
+            rng: dice,
         }
     }
 
@@ -154,27 +154,27 @@ impl World {
         (0..self.nodes.len()).for_each(|node| self.start_agent(node));
         (0..self.group.replicas.len()).for_each(|replica| self.at(0, Event::Follow(replica)));
         self.at(1500, Event::NewCall);
-        self.at(4000, Event::Strike);
-        self.at(0, Event::Tend);
+        self.at(4000, Event::InjectFault);
+        self.at(0, Event::CheckProgress);
     }
 
     pub fn play_to_end(&mut self) {
-        while self.stage != Stage::Over && !self.judge.cannot_go_on() {
+        while self.stage != Stage::Over && !self.checker.cannot_go_on() {
             self.next_event();
         }
     }
 
     pub fn next_event(&mut self) {
         let ((time, _), event) = self.events.pop_first().expect("tending never stops");
-        (self.now, self.judge.now) = (time, time);
+        (self.now, self.checker.now) = (time, time);
         self.steps += 1;
-        let known = self.judge.breaches.len();
+        let known = self.checker.violations.len();
         self.step(event);
-        if self.steps == MOST_STEPS {
+        if self.steps == MAX_STEPS {
             self.give_up();
         }
-        for at in known..self.judge.breaches.len() {
-            trace!(self, "BREACH {:?}", self.judge.breaches[at]);
+        for at in known..self.checker.violations.len() {
+            trace!(self, "BREACH {:?}", self.checker.violations[at]);
         }
     }
 
@@ -194,9 +194,9 @@ impl World {
             Event::ReplyArrives(session, reply) => self.reply_arrives(session, *reply),
             Event::LeaderSeesClose(session) => self.leader_sees_close(session),
             Event::AgentSeesClose(session) => self.agent_sees_close(session),
-            Event::Strike => self.strike(),
+            Event::InjectFault => self.inject_random_fault(),
             Event::Repair(repair) => self.repair(repair),
-            Event::Tend => self.tend(),
+            Event::CheckProgress => self.check_progress(),
         }
     }
 
@@ -207,11 +207,11 @@ impl World {
     }
 
     pub fn after(&mut self, delay: RangeInclusive<Millis>, event: Event) {
-        let time = self.now + self.dice.u64(delay);
+        let time = self.now + self.rng.u64(delay);
         self.at(time, event);
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
-        self.dice.u32(..count) == 0
+        self.rng.u32(..count) == 0
     }
 }

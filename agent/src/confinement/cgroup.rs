@@ -16,18 +16,18 @@ use crate::{Error, files, processes};
 #[derive(Clone, PartialEq, Message)]
 pub struct Cgroup {
     #[prost(message, repeated, tag = "1")]
-    pub branches: Vec<Branch>,
+    pub branches: Vec<CgroupFolder>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Branch {
+pub struct CgroupFolder {
     #[prost(string, tag = "1")]
     pub folder: String,
     #[prost(bool, tag = "2")]
     pub unified: bool,
 }
 
-impl Branch {
+impl CgroupFolder {
     /// Where its processes go. In v2 that cannot be a cgroup which passes controllers on.
     pub fn leaf(&self) -> PathBuf {
         if self.unified { self.file("tasks") } else { self.folder.clone().into() }
@@ -39,9 +39,9 @@ impl Branch {
 }
 
 /// The way into a cgroup, opened ahead of a `fork`.
-pub struct Doors(Vec<File>);
+pub struct CgroupEntry(Vec<File>);
 
-impl Doors {
+impl CgroupEntry {
     /// Safe between `fork` and `exec`.
     pub fn enter(&self) -> io::Result<()> {
         self.0.iter().try_for_each(|mut door| door.write_all(b"0"))
@@ -49,12 +49,16 @@ impl Doors {
 }
 
 impl Cgroup {
-    pub fn doors(&self) -> Result<Doors, Error> {
+    pub fn open_entry(&self) -> Result<CgroupEntry, Error> {
         let open = |path: PathBuf| OpenOptions::new().write(true).open(&path).map_err(Error::at("open", &path));
-        self.branches.iter().map(|branch| open(branch.leaf().join("cgroup.procs"))).collect::<Result<_, _>>().map(Doors)
+        self.branches
+            .iter()
+            .map(|branch| open(branch.leaf().join("cgroup.procs")))
+            .collect::<Result<_, _>>()
+            .map(CgroupEntry)
     }
 
-    pub fn admit(&self, pid: Pid) -> Result<(), Error> {
+    pub fn add_process(&self, pid: Pid) -> Result<(), Error> {
         self.branches.iter().try_for_each(|branch| write(&branch.leaf().join("cgroup.procs"), pid))
     }
 

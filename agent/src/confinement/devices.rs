@@ -13,7 +13,7 @@ use crate::Error;
 use crate::discovery::{DeviceNumber, nvidia, pci};
 
 /// All character devices of one major number are denied, except some.
-pub struct Guard {
+pub struct DeviceRule {
     major: u32,
     allowed: BTreeSet<u32>,
     /// For cgroup v1, which cannot make an exception to a denial of all.
@@ -21,17 +21,21 @@ pub struct Guard {
 }
 
 /// A GPU that discovery missed, or that comes later, is denied too. `known` are the numbers of all of the node's GPUs.
-pub fn guards(own: &[DeviceNumber], known: &[DeviceNumber], root: &Path) -> Vec<Guard> {
+pub fn device_rules(own: &[DeviceNumber], known: &[DeviceNumber], root: &Path) -> Vec<DeviceRule> {
     let guard = |major: u32| {
         let minors = |all: &[DeviceNumber]| Vec::from_iter(all.iter().filter(|it| it.0 == major).map(|it| it.1));
         let shared = nvidia::SHARED_MINORS.into_iter().filter(|_| major == nvidia::MAJOR);
         let allowed: BTreeSet<_> = minors(own).into_iter().chain(shared).collect();
-        Guard { major, denied: (0..256).chain(minors(known)).filter(|it| !allowed.contains(it)).collect(), allowed }
+        DeviceRule {
+            major,
+            denied: (0..256).chain(minors(known)).filter(|it| !allowed.contains(it)).collect(),
+            allowed,
+        }
     };
     [nvidia::MAJOR, pci::DRM_MAJOR].into_iter().chain(nvidia::mig::capability_major(root)).map(guard).collect()
 }
 
-pub fn deny_by_number(cgroup: &Path, guards: &[Guard]) -> Result<(), Error> {
+pub fn deny_by_number(cgroup: &Path, guards: &[DeviceRule]) -> Result<(), Error> {
     let path = cgroup.join("devices.deny");
     let deny = || {
         let mut file = OpenOptions::new().write(true).open(&path)?;
@@ -43,7 +47,7 @@ pub fn deny_by_number(cgroup: &Path, guards: &[Guard]) -> Result<(), Error> {
 }
 
 /// The filter is attached, not linked, so it outlives this process.
-pub fn attach_filter(cgroup: &Path, guards: &[Guard]) -> Result<(), Error> {
+pub fn attach_filter(cgroup: &Path, guards: &[DeviceRule]) -> Result<(), Error> {
     const PROG_LOAD: i32 = 5;
     const PROG_ATTACH: i32 = 8;
     const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
@@ -83,7 +87,7 @@ struct Instruction {
 }
 
 /// It is given three words: the kind of device in the low half of the first, then the major and the minor number.
-fn program(guards: &[Guard]) -> Vec<Instruction> {
+fn program(guards: &[DeviceRule]) -> Vec<Instruction> {
     const CHARACTER_DEVICE: u32 = 2;
     let (result, context, kind, major, minor) = (0, 1, 2, 3, 4);
     let instruction = |code, to: u8, from: u8, offset, value| {

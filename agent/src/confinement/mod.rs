@@ -7,17 +7,17 @@ mod mounts;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use berth_proto::convert::texts;
+use berth_proto::convert::to_strings;
 use nix::libc;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
-use cgroup::{Branch, write};
-pub use cgroup::{Cgroup, Doors};
-use devices::Guard;
+pub use cgroup::{Cgroup, CgroupEntry};
+use cgroup::{CgroupFolder, write};
+use devices::DeviceRule;
 use mounts::Hierarchy;
 
-use crate::processes::Mark;
+use crate::processes::ProcessMark;
 use crate::{Error, files};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,14 +49,14 @@ impl Control {
 }
 
 #[derive(Default)]
-pub struct Limits {
+pub struct CgroupLimits {
     /// The kernel's ids.
     pub cpus: Vec<u32>,
     /// 0 is no limit.
     pub memory_mib: u64,
     /// How many it holds, which sets its part of the host's processes and CPU time.
     pub cores: u64,
-    pub guards: Vec<Guard>,
+    pub device_rules: Vec<DeviceRule>,
 }
 
 /// Jobs divide this part of the host's processes. A reservation and the jobs inside it hold the same cores, so twice
@@ -67,27 +67,31 @@ const MAX_PROCESSES: u64 = 1 << 22;
 
 /// The controls that were seen to work, and the folder under which each does.
 #[derive(Clone, Debug, Default)]
-pub struct Confinement(Vec<Parent>);
+pub struct Isolation(Vec<ParentCgroup>);
 
 #[derive(Clone, Debug)]
-struct Parent {
+struct ParentCgroup {
     folder: PathBuf,
     unified: bool,
     controls: Vec<Control>,
     processes_per_core: u64,
 }
 
-impl Confinement {
+impl Isolation {
     /// Tries each control out, on cgroup v2 first. `cgroup` is the one in v2 under which jobs go, by default the root.
     /// `cpu` is any that this process may use.
     pub fn detect(wanted: &[Control], cgroup: Option<&Path>, cpu: u32) -> Self {
-        Self::among(mounts::hierarchies(cgroup), wanted, cpu)
+        Self::detect_in(mounts::hierarchies(cgroup), wanted, cpu)
     }
 
-    fn among(hierarchies: Vec<Hierarchy>, wanted: &[Control], cpu: u32) -> Self {
-        let (mut missing, mut parents) = (wanted.to_vec(), Vec::<Parent>::new());
-        let trial =
-            Limits { cpus: vec![cpu], memory_mib: 64, cores: 1, guards: devices::guards(&[], &[], Path::new("/")) };
+    fn detect_in(hierarchies: Vec<Hierarchy>, wanted: &[Control], cpu: u32) -> Self {
+        let (mut missing, mut parents) = (wanted.to_vec(), Vec::<ParentCgroup>::new());
+        let trial = CgroupLimits {
+            cpus: vec![cpu],
+            memory_mib: 64,
+            cores: 1,
+            device_rules: devices::device_rules(&[], &[], Path::new("/")),
+        };
         for Hierarchy { folder, v1_controllers } in hierarchies {
             let unified = v1_controllers.is_none();
             // A process has one place in a hierarchy.
@@ -97,20 +101,20 @@ impl Confinement {
             let works = |control: &mut Control| {
                 let is_offered =
                     v1_controllers.as_ref().is_none_or(|all| all.iter().any(|it| it == control.v1_controller()));
-                let alone = Self(vec![Parent::new(folder.clone(), unified, vec![*control])]);
+                let alone = Self(vec![ParentCgroup::new(folder.clone(), unified, vec![*control])]);
                 let failed = |cause: &Error| tracing::debug!("{control:?} cannot be enforced there: {cause}");
-                is_offered && alone.try_out(&trial).inspect_err(failed).is_ok()
+                is_offered && alone.probe(&trial).inspect_err(failed).is_ok()
             };
             let controls: Vec<_> = missing.extract_if(.., works).collect();
             if !controls.is_empty() {
-                parents.push(Parent::new(folder, unified, controls));
+                parents.push(ParentCgroup::new(folder, unified, controls));
             }
         }
         Self(parents)
     }
 
-    fn try_out(&self, limits: &Limits) -> Result<(), Error> {
-        let name = format!("berth-trial-{:x}", Mark::mint().0);
+    fn probe(&self, limits: &CgroupLimits) -> Result<(), Error> {
+        let name = format!("berth-trial-{:x}", ProcessMark::generate().0);
         let tried = self.create(&name, limits).and_then(|cgroup| enter_with_a_child(&cgroup));
         self.cgroup(&name).remove();
         tried
@@ -142,33 +146,33 @@ impl Confinement {
     }
 
     /// After an error nothing is left.
-    pub fn create(&self, name: &str, limits: &Limits) -> Result<Cgroup, Error> {
+    pub fn create(&self, name: &str, limits: &CgroupLimits) -> Result<Cgroup, Error> {
         let cgroup = self.cgroup(name);
         let made = self.0.iter().try_for_each(|parent| parent.create(name, limits));
         made.inspect_err(|_| _ = cgroup.remove()).map(|()| cgroup)
     }
 }
 
-impl Parent {
+impl ParentCgroup {
     fn new(folder: PathBuf, unified: bool, controls: Vec<Control>) -> Self {
         Self { folder, unified, controls, processes_per_core: MAX_PROCESSES }
     }
 
-    fn branch(&self, name: &str) -> Branch {
-        Branch { folder: self.folder.join(name).display().to_string(), unified: self.unified }
+    fn branch(&self, name: &str) -> CgroupFolder {
+        CgroupFolder { folder: self.folder.join(name).display().to_string(), unified: self.unified }
     }
 
-    fn create(&self, name: &str, limits: &Limits) -> Result<(), Error> {
+    fn create(&self, name: &str, limits: &CgroupLimits) -> Result<(), Error> {
         let folder = self.folder.join(name);
         fs::create_dir_all(self.branch(name).leaf()).map_err(Error::at("make the cgroup", &folder))?;
         for control in &self.controls {
             match control {
-                Control::Devices if self.unified => devices::attach_filter(&folder, &limits.guards)?,
-                Control::Devices => devices::deny_by_number(&folder, &limits.guards)?,
+                Control::Devices if self.unified => devices::attach_filter(&folder, &limits.device_rules)?,
+                Control::Devices => devices::deny_by_number(&folder, &limits.device_rules)?,
                 Control::Memory => self.limit_memory(&folder, limits.memory_mib)?,
                 Control::Cpus => self.limit_cpus(&folder, &limits.cpus)?,
                 Control::Processes => self.limit_processes(&folder, limits.cores.max(1))?,
-                Control::CpuWeight => self.weigh(&folder, limits.cores.max(1))?,
+                Control::CpuWeight => self.set_cpu_weight(&folder, limits.cores.max(1))?,
                 Control::Accounting => {}
             }
         }
@@ -203,7 +207,7 @@ impl Parent {
     }
 
     /// Each core weighs as much as one ordinary process, up to the most that the kernel takes.
-    fn weigh(&self, folder: &Path, cores: u64) -> Result<(), Error> {
+    fn set_cpu_weight(&self, folder: &Path, cores: u64) -> Result<(), Error> {
         if self.unified {
             self.enable(folder, "cpu")?;
             write(&folder.join("cpu.weight"), 100 * cores.min(100))
@@ -219,13 +223,13 @@ impl Parent {
             let path = self.folder.join("cpuset.mems");
             write(&folder.join("cpuset.mems"), fs::read_to_string(&path).map_err(Error::at("read", &path))?)?;
         }
-        write(&folder.join("cpuset.cpus"), texts(cpus).join(","))
+        write(&folder.join("cpuset.cpus"), to_strings(cpus).join(","))
     }
 }
 
 /// Making a cgroup and moving a process into it take different rights.
 fn enter_with_a_child(cgroup: &Cgroup) -> Result<(), Error> {
-    let doors = cgroup.doors()?;
+    let doors = cgroup.open_entry()?;
     // SAFETY: the child makes only system calls, and never returns.
     let status = match unsafe { fork() }.map_err(Error::system("start a process"))? {
         // SAFETY: as above.

@@ -39,16 +39,17 @@ fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_
     let own = [(195, 2), (226, 200), (4000, 282)];
     let allowed = [&own[..], &[(195, 255), (1, 3)]].concat();
     let denied = [(195, 0), (195, 3), (226, 2), (226, 201), (4000, 417)];
-    let limits = Limits { guards: devices::guards(&own, &denied, folder.path()), ..Limits::default() };
+    let limits =
+        CgroupLimits { device_rules: devices::device_rules(&own, &denied, folder.path()), ..CgroupLimits::default() };
     for (major, minor) in allowed.iter().chain(&denied) {
         let path = folder.path().join(format!("{major}:{minor}"));
         mknod(&path, SFlag::S_IFCHR, Mode::S_IRUSR, makedev((*major).into(), (*minor).into())).unwrap();
     }
     for hierarchy in hierarchies {
-        let confinement = Confinement::among(vec![hierarchy], &[Control::Devices], 0);
-        let cgroup = confinement.create(&format!("berth-test-{:x}", Mark::mint().0), &limits).unwrap();
+        let confinement = Isolation::detect_in(vec![hierarchy], &[Control::Devices], 0);
+        let cgroup = confinement.create(&format!("berth-test-{:x}", ProcessMark::generate().0), &limits).unwrap();
         let run = |script: &str| {
-            let (doors, mut shell) = (cgroup.doors().unwrap(), Command::new("sh"));
+            let (doors, mut shell) = (cgroup.open_entry().unwrap(), Command::new("sh"));
             // SAFETY: `enter` makes only system calls.
             unsafe { shell.pre_exec(move || doors.enter()) }.args(["-c", script]).current_dir(&folder).output().unwrap()
         };

@@ -13,11 +13,11 @@ use nvml_wrapper::{EventSet, Nvml};
 
 use crate::Error;
 
-const DEADLINE: Duration = Duration::from_secs(10);
-const MOST_WAITING: usize = 1024;
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_QUEUED_CALLS: usize = 1024;
 
 /// Returns false if the library has failed as a whole.
-type Question = Box<dyn FnOnce(Result<&mut Library<'_>, DriverError>) -> bool + Send>;
+type Call = Box<dyn FnOnce(Result<&mut Library<'_>, DriverError>) -> bool + Send>;
 
 /// The loaded library.
 pub struct Library<'a> {
@@ -40,30 +40,30 @@ pub enum DriverError {
 }
 
 #[derive(Clone)]
-pub struct Driver {
-    questions: SyncSender<Question>,
-    pub deadline: Duration,
+pub struct NvmlThread {
+    calls: SyncSender<Call>,
+    pub timeout: Duration,
     /// A question has passed the full deadline, and the thread has taken no other since.
     is_stuck: Arc<AtomicBool>,
 }
 
-impl Driver {
+impl NvmlThread {
     /// The library is loaded on first use, and again after it has failed as a whole.
     pub fn start(library: Option<&Path>) -> Result<Self, Error> {
-        let (questions, asked) = mpsc::sync_channel::<Question>(MOST_WAITING);
+        let (questions, asked) = mpsc::sync_channel::<Call>(MAX_QUEUED_CALLS);
         let library = library.map(Path::to_owned);
         let answer = move || serve(library.as_deref(), &asked);
         thread::Builder::new().name("nvml".into()).spawn(answer).map_err(Error::system("start a thread"))?;
-        Ok(Self { questions, deadline: DEADLINE, is_stuck: Arc::default() })
+        Ok(Self { calls: questions, timeout: CALL_TIMEOUT, is_stuck: Arc::default() })
     }
 
     /// Blocks until the deadline at most.
-    pub fn ask<T: Send + 'static>(
+    pub fn call<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Library<'_>) -> Result<T, NvmlError> + Send + 'static,
     ) -> Result<T, DriverError> {
         let (reply, answer) = mpsc::channel();
-        let patience = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { self.deadline };
+        let patience = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { self.timeout };
         let (expiry, is_stuck) = (Instant::now() + patience, self.is_stuck.clone());
         let question = move |library: Result<&mut Library<'_>, DriverError>| {
             is_stuck.store(false, Relaxed);
@@ -75,15 +75,15 @@ impl Driver {
             let _ = reply.send(answer);
             works
         };
-        let sent = self.questions.try_send(Box::new(question)).ok();
+        let sent = self.calls.try_send(Box::new(question)).ok();
         sent.and_then(|()| answer.recv_timeout(patience).ok()).unwrap_or_else(|| {
-            self.is_stuck.fetch_or(patience >= DEADLINE, Relaxed);
-            Err(DriverError::Stuck(self.deadline))
+            self.is_stuck.fetch_or(patience >= CALL_TIMEOUT, Relaxed);
+            Err(DriverError::Stuck(self.timeout))
         })
     }
 }
 
-fn serve(path: Option<&Path>, asked: &Receiver<Question>) {
+fn serve(path: Option<&Path>, asked: &Receiver<Call>) {
     for first in asked {
         match load(path) {
             Err(error) => _ = first(Err(error)),

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use berth_ledger::{BadName, Gpu, GpuUuid, Link};
+use berth_ledger::{Gpu, GpuLink, GpuUuid, InvalidName};
 use uuid::Uuid;
 
 use super::pci::{self, DRM_MAJOR, Locality};
-use super::{Device, GpuFault, Maker, MemoryKind, Place, Survey};
+use super::{Device, GpuFault, GpuScan, MemoryKind, ScanTarget, Vendor};
 use crate::files;
 
 pub const FOLDER: &str = "sys/class/kfd/kfd";
@@ -63,7 +63,7 @@ impl Entry {
     }
 }
 
-pub fn roll_call(root: &Path) -> Vec<String> {
+pub fn fingerprint(root: &Path) -> Vec<String> {
     let topology = root.join(FOLDER).join("topology");
     let mut nodes = files::entries(&topology.join("nodes")).unwrap_or_default();
     nodes.sort();
@@ -74,7 +74,7 @@ pub fn roll_call(root: &Path) -> Vec<String> {
         .collect()
 }
 
-pub fn add_to(survey: &mut Survey, place: &Place) -> Result<(), String> {
+pub fn add_to(survey: &mut GpuScan, place: &ScanTarget) -> Result<(), String> {
     let nodes = Entry::all_in(&place.root.join(FOLDER).join("topology/nodes"));
     let gpus: Vec<_> = nodes.iter().filter(|(_, node)| node.get("simd_count") > 0).collect();
     if gpus.is_empty() {
@@ -99,16 +99,21 @@ pub fn add_to(survey: &mut Survey, place: &Place) -> Result<(), String> {
         (device.numa, device.gpu.near_cores) = near.map(|near| (near.numa, near.cores)).unwrap_or_default();
         xgmi.extend(links.iter().filter(|link| link.get("type") == XGMI).map(|link| (number, link.get("node_to"))));
         listed.insert(number, device.gpu.uuid.clone());
-        survey.sound.insert(device.whole().clone());
+        survey.readable.insert(device.whole().clone());
         survey.devices.push(device);
     }
-    let link = |(from, to)| Some((listed.get(&from)?.clone(), listed.get(&to)?.clone(), Link::Xgmi(1)));
+    let link = |(from, to)| Some((listed.get(&from)?.clone(), listed.get(&to)?.clone(), GpuLink::Xgmi(1)));
     survey.links.extend(xgmi.into_iter().filter_map(link));
     Ok(())
 }
 
 /// `card` is all of the nodes at its PCI address, and `ordinal` its place among KFD's GPUs.
-fn describe(node: &Entry, card: &[&Entry], (index, ordinal): (u32, usize), place: &Place) -> Result<Device, BadName> {
+fn describe(
+    node: &Entry,
+    card: &[&Entry],
+    (index, ordinal): (u32, usize),
+    place: &ScanTarget,
+) -> Result<Device, InvalidName> {
     let (address, serial) = (node.card(), card[0].get("unique_id"));
     let whole: GpuUuid = match serial {
         0 => format!("GPU-{}", Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{} {address}", place.node.name).as_bytes())),
@@ -132,7 +137,7 @@ fn describe(node: &Entry, card: &[&Entry], (index, ordinal): (u32, usize), place
     let memory_mib = Some(bytes >> 20).filter(|&mib| mib > 0 && !shares_host);
     Ok(Device {
         gpu: Gpu { index, uuid, kind, parent, minor: Some(minor), memory_mib, near_cores: Default::default() },
-        maker: Maker::Amd { node: node.folder.clone(), runtime_name },
+        vendor: Vendor::Amd { node: node.folder.clone(), runtime_name },
         pci: Some(address),
         numa: None,
         memory: if shares_host { MemoryKind::Host } else { MemoryKind::Own },
@@ -141,7 +146,7 @@ fn describe(node: &Entry, card: &[&Entry], (index, ordinal): (u32, usize), place
 }
 
 /// KFD's CPU nodes come first, one for each NUMA node and in the same order.
-fn nearest_cpus(links: &[Entry], nodes: &BTreeMap<u64, Entry>, place: &Place) -> Option<Locality> {
+fn nearest_cpus(links: &[Entry], nodes: &BTreeMap<u64, Entry>, place: &ScanTarget) -> Option<Locality> {
     let to_cpus = |link: &&Entry| nodes.get(&link.get("node_to")).is_some_and(|node| node.get("cpu_cores_count") > 0);
     let position = links.iter().filter(to_cpus).min_by_key(|link| link.get("weight"))?.get("node_to");
     let ids = super::memory::numa_ids(&place.root).ok()?;

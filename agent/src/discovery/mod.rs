@@ -18,8 +18,8 @@ use berth_ledger::{BitSet, GpuUuid, NodeName, NodeSpec};
 use sysinfo::System;
 
 use crate::Error;
-pub use driver::{Driver, Library, optional};
-pub use survey::{Device, DeviceNumber, Maker, MemoryKind, Place, Survey};
+pub use driver::{Library, NvmlThread, optional};
+pub use survey::{Device, DeviceNumber, GpuScan, MemoryKind, ScanTarget, Vendor};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Discovery {
@@ -46,11 +46,11 @@ pub struct GpuFault {
 /// With a `sysroot`, cores and memory come from that tree, and NVML is loaded only if a library is named.
 pub fn discover(sysroot: Option<&Path>, nvml_library: Option<&Path>) -> Result<Discovery, Error> {
     let name = System::host_name().map_err(Error::system("read the host's name"))?.parse().map_err(Error::HostName)?;
-    let place = Place { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
-    let driver = (sysroot.is_none() || nvml_library.is_some()).then(|| Driver::start(nvml_library)).transpose()?;
-    let survey = Survey::take(driver.as_ref(), &place);
-    let (spec, numa_nodes) = (checked(survey.onto(&place.node))?, memory::usable_nodes(&place.root)?);
-    let Survey { devices, faults: gpu_faults, driver_version, driver_fault, .. } = survey;
+    let place = ScanTarget { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
+    let driver = (sysroot.is_none() || nvml_library.is_some()).then(|| NvmlThread::start(nvml_library)).transpose()?;
+    let survey = GpuScan::run(driver.as_ref(), &place);
+    let (spec, numa_nodes) = (validated(survey.node_with_gpus(&place.node))?, memory::usable_nodes(&place.root)?);
+    let GpuScan { devices, faults: gpu_faults, driver_version, driver_fault, .. } = survey;
     Ok(Discovery { spec, numa_nodes, devices, driver_version, driver_fault, gpu_faults })
 }
 
@@ -71,7 +71,7 @@ pub fn without_gpus(name: NodeName, sysroot: Option<&Path>) -> Result<NodeSpec, 
     })
 }
 
-pub fn checked(spec: NodeSpec) -> Result<NodeSpec, Error> {
+pub fn validated(spec: NodeSpec) -> Result<NodeSpec, Error> {
     match spec.validate() {
         Ok(()) => Ok(spec),
         Err(cause) => Err(Error::BadNode { name: spec.name, cause }),

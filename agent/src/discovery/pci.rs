@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use berth_ledger::{BitSet, Core, Topology};
 
 use super::cores::{self, Ids};
-use super::{DeviceNumber, Place};
+use super::{DeviceNumber, ScanTarget};
 use crate::files;
 
 const DEVICES: &str = "sys/bus/pci/devices";
@@ -46,7 +46,7 @@ pub struct Locality {
 }
 
 impl Locality {
-    pub fn of_device(place: &Place, address: &str) -> Option<Self> {
+    pub fn of_device(place: &ScanTarget, address: &str) -> Option<Self> {
         let (folder, topology) = (folder(&place.root, address), &place.node.topology);
         let numa = files::number(&folder.join("numa_node"));
         match cores::read(&folder.join("local_cpulist"), cores::list).ok().flatten() {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use berth_ledger::{Gpu, GpuUuid, Link, NodeSpec};
+use berth_ledger::{Gpu, GpuLink, GpuUuid, NodeSpec};
 
-use super::driver::{Driver, DriverError};
+use super::driver::{DriverError, NvmlThread};
 use super::{GpuFault, kfd, nvidia, pci};
 
 /// The major and minor number of a character device.
@@ -15,7 +15,7 @@ pub type DeviceNumber = (u32, u32);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub gpu: Gpu,
-    pub maker: Maker,
+    pub vendor: Vendor,
     /// As sysfs writes it.
     pub pci: Option<String>,
     /// The nearest NUMA node that has CPUs.
@@ -26,7 +26,7 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Maker {
+pub enum Vendor {
     Nvidia,
     Amd {
         /// Its folder in KFD's topology.
@@ -54,26 +54,26 @@ impl Device {
 
 /// Where GPUs are looked for.
 #[derive(Clone)]
-pub struct Place {
+pub struct ScanTarget {
     pub root: PathBuf,
     /// Without its GPUs.
     pub node: NodeSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Survey {
+pub struct GpuScan {
     pub devices: Vec<Device>,
-    pub links: Vec<(GpuUuid, GpuUuid, Link)>,
+    pub links: Vec<(GpuUuid, GpuUuid, GpuLink)>,
     /// The whole GPUs that were read without trouble, bookable or not.
-    pub sound: BTreeSet<GpuUuid>,
+    pub readable: BTreeSet<GpuUuid>,
     pub faults: Vec<GpuFault>,
     pub driver_version: Option<String>,
     pub driver_fault: Option<String>,
 }
 
-impl Survey {
+impl GpuScan {
     /// Blocks until the driver's deadline at most.
-    pub fn take(driver: Option<&Driver>, place: &Place) -> Self {
+    pub fn run(driver: Option<&NvmlThread>, place: &ScanTarget) -> Self {
         let mut survey = Self::of_nvidia(driver, place);
         if let Err(fault) = kfd::add_to(&mut survey, place) {
             survey.driver_fault.get_or_insert(fault);
@@ -82,11 +82,11 @@ impl Survey {
         survey
     }
 
-    fn of_nvidia(driver: Option<&Driver>, place: &Place) -> Self {
+    fn of_nvidia(driver: Option<&NvmlThread>, place: &ScanTarget) -> Self {
         let asked = place.clone();
-        let (mut survey, none_because) = match driver.map(|it| it.ask(move |loaded| nvidia::list(loaded.nvml, &asked)))
+        let (mut survey, none_because) = match driver.map(|it| it.call(move |loaded| nvidia::list(loaded.nvml, &asked)))
         {
-            Some(Ok(survey)) if !survey.devices.is_empty() || !survey.sound.is_empty() => return survey,
+            Some(Ok(survey)) if !survey.devices.is_empty() || !survey.readable.is_empty() => return survey,
             Some(Ok(survey)) => {
                 let cause = survey.faults.first().map(|fault| format!("NVML can reach no GPU: {}", fault.reason));
                 (Self { driver_fault: cause, ..survey }, "NVML lists no GPU".to_owned())
@@ -104,10 +104,10 @@ impl Survey {
     }
 
     /// A cheap answer that differs when GPUs have come, gone or been split.
-    pub fn roll_call(driver: &Driver, place: &Place) -> Vec<String> {
+    pub fn fingerprint(driver: &NvmlThread, place: &ScanTarget) -> Vec<String> {
         let nvidia =
-            driver.ask(|loaded| nvidia::roll_call(loaded.nvml)).unwrap_or_else(|error| vec![error.to_string()]);
-        nvidia.into_iter().chain(kfd::roll_call(&place.root)).collect()
+            driver.call(|loaded| nvidia::fingerprint(loaded.nvml)).unwrap_or_else(|error| vec![error.to_string()]);
+        nvidia.into_iter().chain(kfd::fingerprint(&place.root)).collect()
     }
 
     /// One past the last in use. A GPU that cannot be named still takes an index.
@@ -120,16 +120,16 @@ impl Survey {
         self.devices.iter().find(|device| device.gpu.uuid.as_str() == uuid)
     }
 
-    pub fn onto(&self, node: &NodeSpec) -> NodeSpec {
+    pub fn node_with_gpus(&self, node: &NodeSpec) -> NodeSpec {
         let spec = NodeSpec { gpus: self.devices.iter().map(|device| device.gpu.clone()).collect(), ..node.clone() };
-        let by_slot = |(one, other, link): &(_, _, Link)| Some((spec.gpu_slot(one)?, spec.gpu_slot(other)?, *link));
+        let by_slot = |(one, other, link): &(_, _, GpuLink)| Some((spec.gpu_slot(one)?, spec.gpu_slot(other)?, *link));
         NodeSpec { links: self.links.iter().filter_map(by_slot).collect(), ..spec }
     }
 
     /// A GPU that has dropped out stays listed with a fault, so that people see where it went. One that has only
     /// been split or joined does not.
     pub fn keeping_missing(mut self, before: &Self) -> Self {
-        for device in before.devices.iter().filter(|device| !self.sound.contains(device.whole())) {
+        for device in before.devices.iter().filter(|device| !self.readable.contains(device.whole())) {
             let (index, uuid) = (device.gpu.index, Some(device.gpu.uuid.clone()));
             if let Some(damaged) = self.devices.iter_mut().find(|listed| listed.gpu.uuid == device.gpu.uuid) {
                 damaged.clone_from(device);

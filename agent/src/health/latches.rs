@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ailment;
-use crate::files::{self, Survives};
+use super::HealthFault;
+use crate::files::{self, Durability};
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct Latches {
+pub struct FaultLatches {
     #[serde(skip)]
     path: PathBuf,
     boot: String,
@@ -20,24 +20,24 @@ pub struct Latches {
 
 #[derive(Deserialize, Serialize)]
 struct Latch {
-    ailment: Ailment,
+    ailment: HealthFault,
     /// The driver has asked for a recovery since. When it stops asking, the GPU has been reset.
     awaits_recovery: bool,
 }
 
-impl Latches {
+impl FaultLatches {
     pub fn load(path: PathBuf) -> Self {
         let boot = crate::clock::boot_id();
         let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         Self { gpus: stored.filter(|stored| stored.boot == boot).unwrap_or_default().gpus, path, boot }
     }
 
-    pub fn get(&self, gpu: &str) -> Option<Ailment> {
+    pub fn get(&self, gpu: &str) -> Option<HealthFault> {
         self.gpus.get(gpu).map(|latch| latch.ailment.clone())
     }
 
     /// The first of the worst events stands, since those after it are usually its effects.
-    pub fn set(&mut self, gpu: &str, ailment: Ailment) {
+    pub fn set(&mut self, gpu: &str, ailment: HealthFault) {
         if self.get(gpu).is_none_or(|known| known.severity < ailment.severity) {
             self.gpus.insert(gpu.into(), Latch { ailment, awaits_recovery: false });
             self.save();
@@ -63,7 +63,7 @@ impl Latches {
 
     fn save(&self) {
         let json = serde_json::to_vec_pretty(self).expect("it is plain data");
-        if let Err(error) = files::replace(&self.path, &json, Survives::Restart) {
+        if let Err(error) = files::replace(&self.path, &json, Durability::SurvivesRestart) {
             tracing::error!("a restart would forget which GPUs have failed: {error}");
         }
     }

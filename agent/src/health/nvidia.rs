@@ -12,8 +12,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::event::EventData;
 use nvml_wrapper::structs::device::FieldId;
 
-use super::latches::Latches;
-use super::{Ailment, Reading, Severity, lock};
+use super::latches::FaultLatches;
+use super::{GpuReading, HealthFault, Severity, lock};
 use crate::GpuRules;
 use crate::discovery::{Device, Library, optional};
 
@@ -22,41 +22,47 @@ type Handle<'a> = nvml_wrapper::Device<'a>;
 const RECOVERY_ACTION: FieldId = FieldId(230);
 const REMAP_PENDING: FieldId = FieldId(144);
 const REMAP_FAILED: FieldId = FieldId(145);
-const MOST_EVENTS_AT_ONCE: usize = 64;
+const MAX_EVENTS_AT_ONCE: usize = 64;
 
-pub fn read(library: &mut Library, devices: &[Device], latches: &Mutex<Latches>, rules: &GpuRules) -> Vec<Reading> {
+pub fn read(
+    library: &mut Library,
+    devices: &[Device],
+    latches: &Mutex<FaultLatches>,
+    rules: &GpuRules,
+) -> Vec<GpuReading> {
     let mut wholes = BTreeMap::new();
     let read = |device: &Device| {
         let whole = device.whole().to_string();
         let ailment = wholes.entry(whole).or_insert_with_key(|whole| {
-            let present = examine(library, whole, latches, rules).unwrap_or_else(|error| Some(failure(&error)));
+            let present = check_faults(library, whole, latches, rules).unwrap_or_else(|error| Some(failure(&error)));
             let latched = lock(latches).get(whole);
             worse(latched, present)
         });
         let reading = library.nvml.device_by_uuid(device.gpu.uuid.as_str()).and_then(|handle| measure(&handle));
-        let reading = reading.unwrap_or_else(|error| Reading { ailment: Some(failure(&error)), ..Reading::default() });
-        Reading { ailment: worse(ailment.clone(), reading.ailment), ..reading }
+        let reading =
+            reading.unwrap_or_else(|error| GpuReading { fault: Some(failure(&error)), ..GpuReading::default() });
+        GpuReading { fault: worse(ailment.clone(), reading.fault), ..reading }
     };
     devices.iter().map(read).collect()
 }
 
 /// The first, if they are as bad.
-fn worse(first: Option<Ailment>, second: Option<Ailment>) -> Option<Ailment> {
-    let severity = |ailment: &Option<Ailment>| ailment.as_ref().map(|ailment| ailment.severity);
+fn worse(first: Option<HealthFault>, second: Option<HealthFault>) -> Option<HealthFault> {
+    let severity = |ailment: &Option<HealthFault>| ailment.as_ref().map(|ailment| ailment.severity);
     if severity(&second) > severity(&first) { second } else { first }
 }
 
-fn failure(error: &NvmlError) -> Ailment {
+fn failure(error: &NvmlError) -> HealthFault {
     let (severity, reason) = match error {
         NvmlError::GpuLost => (Severity::Lost, "it has fallen off the bus".into()),
         NvmlError::NotFound => (Severity::Lost, "its driver no longer lists it".into()),
         NvmlError::ResetRequired => (Severity::Damaged, "its driver asks for a reset".into()),
         other => (Severity::Unknown, format!("NVML cannot read it: {other}")),
     };
-    Ailment { reason, severity }
+    HealthFault { reason, severity }
 }
 
-fn measure(handle: &Handle) -> Result<Reading, NvmlError> {
+fn measure(handle: &Handle) -> Result<GpuReading, NvmlError> {
     let lists = || -> Result<_, NvmlError> {
         let mut all = handle.running_compute_processes()?;
         all.extend(optional(handle.running_graphics_processes())?.unwrap_or_default());
@@ -67,8 +73,8 @@ fn measure(handle: &Handle) -> Result<Reading, NvmlError> {
     let all =
         lists().or_else(|error| if matches!(error, NvmlError::InsufficientSize(_)) { lists() } else { Err(error) })?;
     let mib = |memory| if let UsedGpuMemory::Used(bytes) = memory { Some(bytes >> 20) } else { None };
-    Ok(Reading {
-        ailment: None,
+    Ok(GpuReading {
+        fault: None,
         processes: all.into_iter().map(|process| (process.pid, mib(process.used_gpu_memory))).collect(),
         used_mib: optional(handle.memory_info())?.map(|memory| memory.used >> 20),
         busy_percent: handle.utilization_rates().ok().map(|rates| rates.gpu.min(100)),
@@ -77,15 +83,15 @@ fn measure(handle: &Handle) -> Result<Reading, NvmlError> {
 }
 
 /// Latches new events, and gives what the driver now says is wrong.
-fn examine(
+fn check_faults(
     library: &mut Library,
     gpu: &str,
-    latches: &Mutex<Latches>,
+    latches: &Mutex<FaultLatches>,
     rules: &GpuRules,
-) -> Result<Option<Ailment>, NvmlError> {
+) -> Result<Option<HealthFault>, NvmlError> {
     // Events come first, since a GPU that has just failed may answer nothing else.
     for event in events(library, gpu) {
-        match meaning(&event, rules) {
+        match classify_event(&event, rules) {
             Ok(ailment) => lock(latches).set(gpu, ailment),
             Err(what) => tracing::info!("{gpu} reported {what}, which does not take it out of service"),
         }
@@ -113,7 +119,7 @@ fn examine(
         _ if handle.are_pages_pending_retired().unwrap_or(false) => "failed pages wait for a reset to be retired",
         _ => return Ok(None),
     };
-    Ok(Some(Ailment { reason: reason.into(), severity: Severity::Damaged }))
+    Ok(Some(HealthFault { reason: reason.into(), severity: Severity::Damaged }))
 }
 
 fn events<'a>(library: &mut Library<'a>, gpu: &str) -> Vec<EventData<'a>> {
@@ -131,7 +137,7 @@ fn events<'a>(library: &mut Library<'a>, gpu: &str) -> Vec<EventData<'a>> {
         },
     };
     let mut events = Vec::new();
-    while events.len() < MOST_EVENTS_AT_ONCE {
+    while events.len() < MAX_EVENTS_AT_ONCE {
         match set.wait(0) {
             Ok(event) => events.push(event),
             Err(NvmlError::Timeout) => break,
@@ -145,11 +151,11 @@ fn events<'a>(library: &mut Library<'a>, gpu: &str) -> Vec<EventData<'a>> {
 }
 
 /// The error names an event that is not the GPU's fault.
-fn meaning(event: &EventData, rules: &GpuRules) -> Result<Ailment, String> {
+fn classify_event(event: &EventData, rules: &GpuRules) -> Result<HealthFault, String> {
     let xid = match event.event_data {
         Some(XidError::Value(xid)) => xid,
         Some(XidError::Unknown) => return Err("an unknown Xid".into()),
-        None => return Ok(Ailment { reason: "a double-bit ECC error".into(), severity: Severity::Damaged }),
+        None => return Ok(HealthFault { reason: "a double-bit ECC error".into(), severity: Severity::Damaged }),
     };
     let (severity, what) = match xid {
         _ if rules.harmless_xids.contains(&xid) => return Err(format!("Xid {xid}")),
@@ -160,5 +166,5 @@ fn meaning(event: &EventData, rules: &GpuRules) -> Result<Ailment, String> {
         _ if rules.fatal_xids.contains(&xid) => (Severity::Damaged, "this site counts it as fatal"),
         _ => return Err(format!("Xid {xid}")),
     };
-    Ok(Ailment { reason: format!("Xid {xid}: {what}"), severity })
+    Ok(HealthFault { reason: format!("Xid {xid}: {what}"), severity })
 }

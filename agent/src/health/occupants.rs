@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, Uid, User};
 
-use super::Reading;
+use super::GpuReading;
 use crate::GpuRules;
 use crate::discovery::{Device, MemoryKind};
-use crate::gate::Holder;
+use crate::gate::LockHolder;
 
 /// Display servers and NVIDIA's own daemons.
 const HARMLESS: [&str; 11] = [
@@ -28,33 +28,38 @@ const HARMLESS: [&str; 11] = [
 const NAME_BYTES: usize = 15;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
-    Stranger(u32),
+pub enum Occupant {
+    Process(u32),
     /// No process answers for this many MiB.
     Memory(u64),
 }
 
 /// What keeps the GPU from being empty, apart from its holders' own work.
-pub fn obstacles(device: &Device, reading: &Reading, holders: &[Holder], rules: &GpuRules) -> Vec<Obstacle> {
+pub fn unexpected_occupants(
+    device: &Device,
+    reading: &GpuReading,
+    holders: &[LockHolder],
+    rules: &GpuRules,
+) -> Vec<Occupant> {
     let is_rightful = |pid: u32| {
         name(pid).is_some_and(|name| {
             is_allowed(pid, &name, rules) || holders.iter().any(|it| it.owns(Pid::from_raw(pid as i32)))
         })
     };
     let strangers =
-        Vec::from_iter(reading.processes.keys().filter(|&&pid| !is_rightful(pid)).map(|&it| Obstacle::Stranger(it)));
+        Vec::from_iter(reading.processes.keys().filter(|&&pid| !is_rightful(pid)).map(|&it| Occupant::Process(it)));
     if !strangers.is_empty() || device.memory != MemoryKind::Own {
         return strangers;
     }
     let explained: Option<u64> = reading.processes.values().copied().sum();
     let unexplained = reading.used_mib.zip(explained).map(|(used, explained)| used.saturating_sub(explained));
-    unexplained.filter(|&mib| mib > rules.resting_memory_mib).map(Obstacle::Memory).into_iter().collect()
+    unexplained.filter(|&mib| mib > rules.resting_memory_mib).map(Occupant::Memory).into_iter().collect()
 }
 
-impl Obstacle {
+impl Occupant {
     /// False for what a holder may leave for a moment: memory, or a process that the driver lists after its end.
     pub fn is_foreign(&self) -> bool {
-        matches!(*self, Self::Stranger(pid) if name(pid).is_some())
+        matches!(*self, Self::Process(pid) if name(pid).is_some())
     }
 
     pub fn reason(&self) -> String {
@@ -66,7 +71,7 @@ impl Obstacle {
                     1u64 << mib.ilog2()
                 )
             }
-            Self::Stranger(pid) => match name(pid).zip(user(pid)) {
+            Self::Process(pid) => match name(pid).zip(user(pid)) {
                 Some((name, user)) => format!("process {pid} ({name:?}) of user {user} is using it"),
                 None => format!("process {pid} is using it"),
             },

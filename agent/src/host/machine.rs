@@ -18,27 +18,29 @@ use tokio::net::unix::pipe;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::{Event, Site, plan, spawn};
-use crate::files::{self, Survives};
+use super::{Event, NodeConfig, plan, spawn};
+use crate::files::{self, Durability};
 use crate::gate::GpuLock;
 use crate::health::Severity;
-use crate::keeper::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision};
-use crate::store::{AttemptFolder, Plan, State, Store};
-use crate::supervisor::link::{self, News};
+use crate::keeper::{
+    AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
+};
+use crate::store::{AgentState, AttemptFolder, DataFolder, LaunchPlan};
+use crate::supervisor::link::{self, Notification};
 use crate::{Error, clock, processes};
 
 const SPOOL_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a failed job's ending waits for a look at its GPUs.
-const INQUEST_PATIENCE: Duration = Duration::from_millis(500);
+const GPU_CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct Host {
-    store: Store,
-    state: State,
-    pub site: Site,
+pub struct LocalMachine {
+    store: DataFolder,
+    state: AgentState,
+    pub config: NodeConfig,
     runtime: Handle,
     events: Sender<Event>,
     activity: broadcast::Sender<AttemptKey>,
-    tries: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
+    pending_claims: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
     locks: BTreeMap<Claimant, Vec<GpuLock>>,
     children: Vec<Child>,
     /// Those that a lost supervisor did not run.
@@ -50,11 +52,11 @@ pub struct Host {
     next_spool_check: Duration,
 }
 
-impl Host {
+impl LocalMachine {
     pub(super) fn new(
-        store: Store,
-        state: State,
-        site: Site,
+        store: DataFolder,
+        state: AgentState,
+        site: NodeConfig,
         events: Sender<Event>,
         activity: broadcast::Sender<AttemptKey>,
     ) -> Self {
@@ -62,11 +64,11 @@ impl Host {
         Self {
             store,
             state,
-            site,
+            config: site,
             runtime,
             events,
             activity,
-            tries,
+            pending_claims: tries,
             locks,
             children: vec![],
             epilogs: BTreeMap::new(),
@@ -85,7 +87,7 @@ impl Host {
         let _ = self.logged(self.store.save_state(&self.state));
     }
 
-    pub fn mint_identity(&mut self) {
+    pub fn new_identity(&mut self) {
         self.state.machine = uuid::Uuid::new_v4().to_string();
         let _ = self.logged(self.store.save_state(&self.state));
     }
@@ -100,9 +102,9 @@ impl Host {
     }
 
     /// Listens to a supervisor. If that fails, its endings are still found within a second.
-    pub fn take_back(&self, attempt: AttemptKey) {
+    pub fn listen_to_supervisor(&self, attempt: AttemptKey) {
         let _context = self.runtime.enter();
-        if let Ok(news) = pipe::OpenOptions::new().open_receiver(self.folder(attempt).news()) {
+        if let Ok(news) = pipe::OpenOptions::new().open_receiver(self.folder(attempt).notifications()) {
             self.runtime.spawn(relay_news(attempt, news, self.events.clone(), self.activity.clone()));
         }
     }
@@ -117,7 +119,7 @@ impl Host {
 
     fn made_folder(&self, attempt: AttemptKey) -> Result<AttemptFolder, Error> {
         let folder = self.folder(attempt);
-        files::make_folder(&folder.0, Survives::PowerCut).map(|()| folder)
+        files::make_folder(&folder.0, Durability::SurvivesPowerCut).map(|()| folder)
     }
 
     fn logged<T>(&mut self, result: Result<T, Error>) -> Result<T, String> {
@@ -130,53 +132,54 @@ impl Host {
     }
 
     /// The plan goes to disk before the cgroup is made, so that whoever finds it can clear up.
-    fn spawn(&self, record: &Record, locks: Vec<GpuLock>) -> Result<Child, Error> {
-        let (folder, (plan, limits)) = (self.folder(record.key()), plan::plan(&self.site, record)?);
-        files::replace(&folder.plan(), &plan.encode_to_vec(), Survives::Restart)?;
-        [folder.aftermath(), folder.finished()].iter().try_for_each(|path| files::reserve(path))?;
-        let cgroup = self.site.gate.confinement.create(&plan.holder().cgroup_name(), &limits)?;
+    fn spawn(&self, record: &AttemptRecord, locks: Vec<GpuLock>) -> Result<Child, Error> {
+        let (folder, (plan, limits)) = (self.folder(record.key()), plan::plan(&self.config, record)?);
+        files::replace(&folder.plan(), &plan.encode_to_vec(), Durability::SurvivesRestart)?;
+        [folder.exit_report(), folder.finished()].iter().try_for_each(|path| files::reserve(path))?;
+        let cgroup = self.config.gate.isolation.create(&plan.holder().cgroup_name(), &limits)?;
         let spawned =
-            spawn::supervisor(&self.site.supervisor, &folder, &self.script(record.key()), plan.holder(), &locks);
+            spawn::supervisor(&self.config.supervisor, &folder, &self.script(record.key()), plan.holder(), &locks);
         spawned.inspect_err(|_| {
             cgroup.remove();
-            locks.into_iter().for_each(GpuLock::leave_clean);
+            locks.into_iter().for_each(GpuLock::release_clean);
         })
     }
 
     /// A program usually dies of a failed GPU before the monitor's next look. The GPU is then to blame.
-    fn inquest(&self, attempt: AttemptKey, ending: &v1::Ending) -> Option<v1::Ending> {
+    fn blame_failed_gpu(&self, attempt: AttemptKey, ending: &v1::Ending) -> Option<v1::Ending> {
         let failed = ending.cause() == Cause::Exited && ending.exit?.decode()?.status() != 0;
-        let gpus = self.site.gate.gpus.as_ref().filter(|_| failed)?;
-        let (plan, survey) = (self.folder(attempt).read_plan().ok()??, gpus.survey());
+        let gpus = self.config.gate.gpus.as_ref().filter(|_| failed)?;
+        let (plan, survey) = (self.folder(attempt).read_plan().ok()??, gpus.last_scan());
         let held: Vec<_> = plan.gpus.iter().filter_map(|gpu| survey.device(&gpu.uuid)).collect();
-        let detail = held.iter().zip(gpus.read(&held, INQUEST_PATIENCE)).find_map(|(device, reading)| {
-            let ailment = reading.ailment.filter(|ailment| ailment.severity > Severity::Unknown)?;
+        let detail = held.iter().zip(gpus.read(&held, GPU_CHECK_TIMEOUT)).find_map(|(device, reading)| {
+            let ailment = reading.fault.filter(|ailment| ailment.severity > Severity::Unknown)?;
             Some(format!("{} failed: {}", device.gpu.uuid, ailment.reason))
         })?;
         Some(v1::Ending { cause: Cause::NodeFault.into(), detail, ..ending.clone() })
     }
 
-    fn clear_up(&mut self, attempt: AttemptKey, plan: &Plan) -> Result<bool, Error> {
+    fn kill_and_clean_up(&mut self, attempt: AttemptKey, plan: &LaunchPlan) -> Result<bool, Error> {
         let left = processes::marked(&[plan.holder().mark]).map_err(Error::system("list processes"))?;
         processes::signal(&left, SIGKILL);
-        let is_clear = plan.cgroup.destroy() && left.is_empty() && self.has_had_epilog(attempt, plan)?;
-        plan.gpus.iter().filter(|_| is_clear).for_each(|gpu| self.site.gate.wipe(&gpu.uuid, plan.holder()));
+        let is_clear = plan.cgroup.destroy() && left.is_empty() && self.run_missing_epilog(attempt, plan)?;
+        plan.gpus.iter().filter(|_| is_clear).for_each(|gpu| self.config.gate.clear_holder(&gpu.uuid, plan.holder()));
         Ok(is_clear)
     }
 
     /// Starts it if it has not.
-    fn has_had_epilog(&mut self, attempt: AttemptKey, plan: &Plan) -> Result<bool, Error> {
+    fn run_missing_epilog(&mut self, attempt: AttemptKey, plan: &LaunchPlan) -> Result<bool, Error> {
         let folder = self.folder(attempt);
         if let Some(running) = self.epilogs.get(&attempt) {
             let Ok(ended) = running.try_recv() else { return Ok(false) };
             self.epilogs.remove(&attempt);
             return ended.map(|()| true);
-        } else if plan.epilog.is_none() || folder.aftermath().exists() {
+        } else if plan.epilog.is_none() || folder.exit_report().exists() {
             return Ok(true);
         }
         let (plan, (ended, running)) = (plan.clone(), std::sync::mpsc::channel());
-        self.runtime
-            .spawn_blocking(move || ended.send(crate::supervisor::ceremony::conclude(&plan, &folder, None, None)));
+        self.runtime.spawn_blocking(move || {
+            ended.send(crate::supervisor::ceremony::epilog_and_report(&plan, &folder, None, None))
+        });
         self.epilogs.insert(attempt, running);
         Ok(false)
     }
@@ -192,22 +195,23 @@ async fn relay_news(
     loop {
         let count = tokio::io::AsyncReadExt::read(&mut news, &mut bytes).await.unwrap_or(0);
         let _ = activity.send(attempt);
-        let for_keeper = count == 0 || bytes[..count].contains(&(News::Ending as u8));
-        if for_keeper && events.send(Event::News).is_err() || count == 0 {
+        let for_keeper = count == 0 || bytes[..count].contains(&(Notification::Ending as u8));
+        if for_keeper && events.send(Event::Wake).is_err() || count == 0 {
             return;
         }
     }
 }
 
-impl Machine for Host {
-    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+impl Machine for LocalMachine {
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
         self.state.stamp = stamp;
         self.logged(self.store.save_state(&self.state))
     }
 
-    fn store_record(&mut self, record: &Record) -> Result<(), String> {
-        let write =
-            |folder: AttemptFolder| files::replace(&folder.record(), &record.encode_to_vec(), Survives::PowerCut);
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
+        let write = |folder: AttemptFolder| {
+            files::replace(&folder.record(), &record.encode_to_vec(), Durability::SurvivesPowerCut)
+        };
         self.logged(self.made_folder(record.key()).and_then(write))
     }
 
@@ -215,9 +219,11 @@ impl Machine for Host {
         self.logged(self.folder(attempt).store_ending(step, ending))
     }
 
-    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
         let mut ending = self.logged(self.folder(attempt).ending(step))?;
-        if let Some(blamed) = ending.as_ref().filter(|_| step == 0).and_then(|ending| self.inquest(attempt, ending)) {
+        if let Some(blamed) =
+            ending.as_ref().filter(|_| step == 0).and_then(|ending| self.blame_failed_gpu(attempt, ending))
+        {
             let _ = self.store_ending(attempt, step, &blamed);
             ending = Some(blamed);
         }
@@ -243,16 +249,16 @@ impl Machine for Host {
         self.store.attempts().results(epoch, wanted)
     }
 
-    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {
-        let answer = match self.tries.entry(claimant.clone()) {
+    fn claim(&mut self, claimant: &Claimant, standing: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        let answer = match self.pending_claims.entry(claimant.clone()) {
             Entry::Occupied(pending) => pending.into_mut(),
             Entry::Vacant(new) => {
                 let (reply, answer) = mpsc::channel();
-                let (gate, gpus, events) = (self.site.gate.clone(), gpus.to_vec(), self.events.clone());
+                let (gate, gpus, events) = (self.config.gate.clone(), gpus.to_vec(), self.events.clone());
                 // If the thread cannot start, `reply` is dropped, and that is the answer.
                 let _ = thread::Builder::new().name("gate".into()).spawn(move || {
                     let _ = reply.send(gate.claim(&gpus, standing));
-                    let _ = events.send(Event::News);
+                    let _ = events.send(Event::Wake);
                 });
                 new.insert(answer)
             }
@@ -268,75 +274,77 @@ impl Machine for Host {
                 GpuFaults::new()
             }
         };
-        self.tries.remove(claimant);
+        self.pending_claims.remove(claimant);
         Poll::Ready(faults)
     }
 
-    fn unclaim(&mut self, claimant: &Claimant) {
-        self.tries.remove(claimant);
+    fn release_claim(&mut self, claimant: &Claimant) {
+        self.pending_claims.remove(claimant);
         self.locks.remove(claimant);
     }
 
-    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
         let write = |folder: AttemptFolder| {
             files::reserve(&folder.ending_file(step.number))?;
-            files::replace(&folder.order(step.number), &step.encode_to_vec(), Survives::Restart)
+            files::replace(&folder.order(step.number), &step.encode_to_vec(), Durability::SurvivesRestart)
         };
         self.logged(self.made_folder(attempt).and_then(write))
     }
 
     fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
-        let write =
-            |folder: AttemptFolder| files::replace(&folder.unspawned(), clock::boot_id().as_bytes(), Survives::Restart);
+        let write = |folder: AttemptFolder| {
+            files::replace(&folder.unspawned_marker(), clock::boot_id().as_bytes(), Durability::SurvivesRestart)
+        };
         self.logged(self.made_folder(attempt).and_then(write))
     }
 
     fn undo_launch(&mut self, attempt: AttemptKey) -> bool {
         let folder = self.folder(attempt);
         // In this order, because a living supervisor may remove the note at any moment.
-        self.supervision(attempt) == Supervision::Lost
-            && fs::read_to_string(folder.unspawned()).is_ok_and(|boot| !boot.is_empty() && boot == clock::boot_id())
-            && self.sweep(attempt)
+        self.supervisor_state(attempt) == SupervisorState::Lost
+            && fs::read_to_string(folder.unspawned_marker())
+                .is_ok_and(|boot| !boot.is_empty() && boot == clock::boot_id())
+            && self.kill_leftovers(attempt)
             && self.logged(folder.forget_launch()).is_ok()
     }
 
-    fn launch(&mut self, record: &Record) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
         let attempt = record.key();
         let locks = self.locks.remove(&Claimant::Attempt(attempt)).unwrap_or_default();
         let child = self.logged(self.spawn(record, locks))?;
         tracing::debug!(allocation = attempt.allocation, supervisor = child.id(), "launched");
         self.children.push(child);
-        self.take_back(attempt);
+        self.listen_to_supervisor(attempt);
         Ok(())
     }
 
-    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
         // Opened for reading too, so that a supervisor's death just now raises no SIGPIPE.
         let fifo = spawn::fifo().read(true).open(self.folder(attempt).instructions());
         fifo.and_then(|mut fifo| fifo.write_all(&link::encode(instruction))).map_err(|error| error.to_string())
     }
 
-    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
+    fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState {
         let folder = self.folder(attempt);
         let no_reader = |error: io::Error| matches!(error.raw_os_error(), Some(ENXIO | ENOENT));
         // In this order, because it writes its last word before it goes.
         let gone = spawn::fifo().open(folder.instructions()).is_err_and(no_reader);
         match files::load::<v1::Ending>(&folder.finished()) {
             // A power cut can leave the file empty.
-            Ok(Some(closure)) if closure != v1::Ending::default() => Supervision::Finished(closure),
-            _ if gone => Supervision::Lost,
-            _ => Supervision::Running,
+            Ok(Some(closure)) if closure != v1::Ending::default() => SupervisorState::Finished(closure),
+            _ if gone => SupervisorState::Lost,
+            _ => SupervisorState::Running,
         }
     }
 
-    fn sweep(&mut self, attempt: AttemptKey) -> bool {
+    fn kill_leftovers(&mut self, attempt: AttemptKey) -> bool {
         let plan = self.folder(attempt).read_plan();
-        let is_clear = plan.and_then(|plan| plan.map_or(Ok(true), |plan| self.clear_up(attempt, &plan)));
+        let is_clear = plan.and_then(|plan| plan.map_or(Ok(true), |plan| self.kill_and_clean_up(attempt, &plan)));
         self.logged(is_clear).unwrap_or(false)
     }
 
-    fn script_time(&self) -> Duration {
-        let scripts = &self.site.scripts;
+    fn max_hook_time(&self) -> Duration {
+        let scripts = &self.config.scripts;
         scripts.limit * scripts.prolog.iter().chain(&scripts.epilog).count() as u32
     }
 }

@@ -9,23 +9,23 @@ use prost::Message;
 use tokio::sync::watch;
 
 use crate::clock;
-use crate::files::{self, Survives};
-use crate::health::Gpus;
+use crate::files::{self, Durability};
+use crate::health::GpuHealth;
 use crate::keeper::AttemptKey;
-use crate::store::{AttemptFolder, Attempts};
+use crate::store::{AttemptFolder, AttemptStore};
 
 /// A restart of the agent loses this much of the count at most.
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
-pub struct Meter {
-    attempts: Attempts,
-    gpus: Option<Arc<Gpus>>,
-    tallies: BTreeMap<AttemptKey, Tally>,
+pub struct UsageMeter {
+    attempts: AttemptStore,
+    gpus: Option<Arc<GpuHealth>>,
+    tallies: BTreeMap<AttemptKey, AttemptUsage>,
     loads: watch::Sender<Vec<v1::GpuLoad>>,
 }
 
 /// Its times are since boot.
-struct Tally {
+struct AttemptUsage {
     gpu_use: v1::Usage,
     counted: Duration,
     saved: Duration,
@@ -34,8 +34,8 @@ struct Tally {
     aftermath: Option<v1::Aftermath>,
 }
 
-impl Meter {
-    pub fn new(attempts: Attempts, gpus: Option<Arc<Gpus>>) -> (Self, watch::Receiver<Vec<v1::GpuLoad>>) {
+impl UsageMeter {
+    pub fn new(attempts: AttemptStore, gpus: Option<Arc<GpuHealth>>) -> (Self, watch::Receiver<Vec<v1::GpuLoad>>) {
         let (loads, receiver) = watch::channel(Vec::new());
         (Self { attempts, gpus, tallies: BTreeMap::new(), loads }, receiver)
     }
@@ -47,7 +47,7 @@ impl Meter {
         for attempt in report.attempts.iter_mut().chain(&mut report.results) {
             let key = attempt.id.unwrap_or_default().into();
             let folder = self.attempts.folder(key);
-            let mut tally = earlier.remove(&key).unwrap_or_else(|| Tally::resume(&folder, now));
+            let mut tally = earlier.remove(&key).unwrap_or_else(|| AttemptUsage::resume(&folder, now));
             let held: Vec<_> = attempt.share.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.uuid.clone()).collect();
             if tally.aftermath.is_none() {
                 let busy = loads.iter().filter(|load| held.contains(&load.uuid)).filter_map(|load| load.busy_percent);
@@ -73,7 +73,7 @@ impl Meter {
     }
 }
 
-impl Tally {
+impl AttemptUsage {
     fn resume(folder: &AttemptFolder, now: Duration) -> Self {
         let gpu_use = files::load(&folder.gpu_use()).ok().flatten().unwrap_or_default();
         Self { gpu_use, counted: now, saved: now, last_had_a_step: now, aftermath: None }
@@ -88,14 +88,14 @@ impl Tally {
         if self.gpu_use.gpu_watched_ms > 0 && !is_last && now > self.saved + SAVE_INTERVAL {
             self.saved = now;
             // A reservation in which nothing has run has no folder.
-            let _ = files::replace(&folder.gpu_use(), &self.gpu_use.encode_to_vec(), Survives::Restart);
+            let _ = files::replace(&folder.gpu_use(), &self.gpu_use.encode_to_vec(), Durability::SurvivesRestart);
         }
     }
 
     fn aftermath(&mut self, folder: &AttemptFolder) -> v1::Aftermath {
         let v1::Usage { gpu_busy_ms, gpu_watched_ms, .. } = self.gpu_use;
         let read = || {
-            let stored: v1::Aftermath = files::load(&folder.aftermath()).ok().flatten().unwrap_or_default();
+            let stored: v1::Aftermath = files::load(&folder.exit_report()).ok().flatten().unwrap_or_default();
             let usage = Some(v1::Usage { gpu_busy_ms, gpu_watched_ms, ..stored.usage.unwrap_or_default() });
             v1::Aftermath { usage, ..stored }
         };

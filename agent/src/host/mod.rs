@@ -13,21 +13,21 @@ use std::thread;
 use std::time::Duration;
 
 use berth_ledger::NodeSpec;
-use berth_proto::allowance::Allowance;
+use berth_proto::allowance::PerUserLimit;
 use berth_proto::{Address, v1, watchdog};
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::confinement::Control;
 use crate::gate::Gate;
-use crate::keeper::{AttemptKey, GpuFaults, Keeper};
-use crate::store::{Attempts, State, Store};
+use crate::keeper::{AttemptKey, GpuFaults, Reconciler};
+use crate::store::{AgentState, AttemptStore, DataFolder};
 use crate::{Error, Scripts, clock, log_reader, login};
-use machine::Host;
-use meter::Meter;
+use machine::LocalMachine;
+use meter::UsageMeter;
 
 /// How jobs are run here.
-pub struct Site {
+pub struct NodeConfig {
     pub spec: NodeSpec,
     pub gate: Gate,
     pub allowed_users: Vec<String>,
@@ -48,18 +48,18 @@ pub enum Event {
     /// The answer comes once the new identity is stored.
     NewIdentity(oneshot::Sender<()>),
     /// An operator has resumed the GPU of this UUID or index.
-    Mended(String),
+    GpuResumed(String),
     /// The answer is the attempt that this user's login should join.
     Login(String, oneshot::Sender<Option<AttemptKey>>),
     /// A supervisor or the gate has something to say.
-    News,
+    Wake,
     /// The answer proves that the keeper comes round.
     Ping(oneshot::Sender<()>),
     Quit,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Status {
+pub struct NodeStatus {
     pub report: v1::Report,
     pub quarantined: GpuFaults,
     /// Why the whole node takes no new work.
@@ -68,27 +68,27 @@ pub struct Status {
 
 /// All that it takes to read the output of this node's steps.
 #[derive(Clone)]
-pub struct View {
-    pub attempts: Attempts,
-    pub status: watch::Receiver<Status>,
+pub struct OutputAccess {
+    pub attempts: AttemptStore,
+    pub status: watch::Receiver<NodeStatus>,
     /// Names each attempt that has new output or a new ending.
     pub activity: broadcast::Sender<AttemptKey>,
     /// The supervisor's command, which also starts a reader of a batch job's file.
     pub supervisor: Vec<OsString>,
-    pub log_readers: Allowance,
+    pub log_readers: PerUserLimit,
 }
 
 /// The running keeper. Dropping it ends the keeper, and no job.
-pub struct Node {
-    pub view: View,
+pub struct ReconcilerHandle {
+    pub output: OutputAccess,
     pub gpu_loads: watch::Receiver<Vec<v1::GpuLoad>>,
     events: Sender<Event>,
-    _chores: JoinSet<()>,
+    _background_tasks: JoinSet<()>,
 }
 
-impl Node {
+impl ReconcilerHandle {
     /// `asked` is when the heartbeat that the orders answer was sent.
-    pub fn follow(&self, orders: v1::Orders, asked: Duration) {
+    pub fn apply_orders(&self, orders: v1::Orders, asked: Duration) {
         let _ = self.events.send(Event::Orders { orders, asked });
     }
 
@@ -96,69 +96,74 @@ impl Node {
         let _ = self.events.send(Event::Controllers(controllers));
     }
 
-    pub async fn mint_identity(&self) {
+    pub async fn new_identity(&self) {
         let (stored, answer) = oneshot::channel();
         let _ = self.events.send(Event::NewIdentity(stored));
         let _ = answer.await;
     }
 
-    pub fn keep_pulsing(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
+    pub fn feed_watchdog(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
         let events = self.events.clone();
-        watchdog::keep_pulsing(pulse, move || {
+        watchdog::ping_while_healthy(pulse, move || {
             let (ping, answer) = oneshot::channel();
             let _ = events.send(Event::Ping(ping));
             async { answer.await.is_ok() }
         })
     }
 
-    pub fn forgive(&self, gpu: String) {
-        let _ = self.events.send(Event::Mended(gpu));
+    pub fn clear_gpu_fault(&self, gpu: String) {
+        let _ = self.events.send(Event::GpuResumed(gpu));
     }
 }
 
-impl Drop for Node {
+impl Drop for ReconcilerHandle {
     fn drop(&mut self) {
         let _ = self.events.send(Event::Quit);
     }
 }
 
 /// Takes back the attempts of an earlier life, so that even the first report is whole.
-pub fn start(store: Store, state: State, site: Site) -> Result<Node, Error> {
+pub fn start(store: DataFolder, state: AgentState, site: NodeConfig) -> Result<ReconcilerHandle, Error> {
     let (events, inbox) = mpsc::channel();
     let (attempts, stamp) = (store.attempts(), state.stamp);
     let activity = broadcast::Sender::new(64);
     let records = attempts.records()?;
     let mut chores = JoinSet::new();
-    if site.gate.confinement.enforces(Control::Devices) {
+    if site.gate.isolation.enforces(Control::Devices) {
         chores.spawn(login::serve(login::listen(&store.logins())?, events.clone()));
     }
-    let (mut meter, gpu_loads) = Meter::new(attempts.clone(), site.gate.gpus.clone());
-    let (supervisor, log_readers) = (site.supervisor.clone(), Allowance::new(log_reader::MAX_PER_USER));
-    let mut host = Host::new(store, state, site, events.clone(), activity.clone());
-    records.iter().filter(|record| record.launched).for_each(|record| host.take_back(record.key()));
-    let mut keeper = Keeper::restore(stamp, records, clock::since_boot(), &mut host);
-    keeper.advance(clock::since_boot(), &mut host);
+    let (mut meter, gpu_loads) = UsageMeter::new(attempts.clone(), site.gate.gpus.clone());
+    let (supervisor, log_readers) = (site.supervisor.clone(), PerUserLimit::new(log_reader::MAX_PER_USER));
+    let mut host = LocalMachine::new(store, state, site, events.clone(), activity.clone());
+    records.iter().filter(|record| record.launched).for_each(|record| host.listen_to_supervisor(record.key()));
+    let mut keeper = Reconciler::restore(stamp, records, clock::since_boot(), &mut host);
+    keeper.reconcile(clock::since_boot(), &mut host);
     let first = status(&keeper, &mut host, &mut meter);
-    log_changes(&Status::default(), &first);
+    log_changes(&NodeStatus::default(), &first);
     let (publisher, status) = watch::channel(first);
-    let keep = move || keep(keeper, host, meter, &inbox, &publisher);
+    let keep = move || run_loop(keeper, host, meter, &inbox, &publisher);
     thread::Builder::new().name("keeper".into()).spawn(keep).map_err(Error::system("start a thread"))?;
-    chores.spawn(pruning::keep_pruning(attempts.clone(), status.clone()));
-    Ok(Node { view: View { attempts, status, activity, supervisor, log_readers }, gpu_loads, events, _chores: chores })
+    chores.spawn(pruning::prune_periodically(attempts.clone(), status.clone()));
+    Ok(ReconcilerHandle {
+        output: OutputAccess { attempts, status, activity, supervisor, log_readers },
+        gpu_loads,
+        events,
+        _background_tasks: chores,
+    })
 }
 
-fn keep(
-    mut keeper: Keeper,
-    mut host: Host,
-    mut meter: Meter,
+fn run_loop(
+    mut keeper: Reconciler,
+    mut host: LocalMachine,
+    mut meter: UsageMeter,
     inbox: &Receiver<Event>,
-    publisher: &watch::Sender<Status>,
+    publisher: &watch::Sender<NodeStatus>,
 ) {
-    let gpus = host.site.gate.gpus.clone();
+    let gpus = host.config.gate.gpus.clone();
     loop {
         host.reap();
         keeper.end_on_lost_gpus(|gpu| gpus.as_ref()?.loss(gpu));
-        let rest_until = keeper.advance(clock::since_boot(), &mut host);
+        let rest_until = keeper.reconcile(clock::since_boot(), &mut host);
         let latest = status(&keeper, &mut host, &mut meter);
         publisher.send_if_modified(|known| {
             log_changes(known, &latest);
@@ -167,15 +172,15 @@ fn keep(
         let first = inbox.recv_timeout(rest_until.saturating_sub(clock::since_boot())).ok();
         for event in first.into_iter().chain(inbox.try_iter()) {
             match event {
-                Event::Orders { orders, asked } => keeper.follow(orders, asked, &mut host),
+                Event::Orders { orders, asked } => keeper.apply_orders(orders, asked, &mut host),
                 Event::Controllers(controllers) => host.save_controllers(controllers),
                 Event::NewIdentity(stored) => {
-                    host.mint_identity();
+                    host.new_identity();
                     let _ = stored.send(());
                 }
-                Event::Mended(gpu) => gpus.iter().for_each(|gpus| gpus.forgive(&gpu)),
+                Event::GpuResumed(gpu) => gpus.iter().for_each(|gpus| gpus.clear_fault(&gpu)),
                 Event::Login(user, answer) => _ = answer.send(keeper.open_to_login(&user, clock::since_boot())),
-                Event::News => {}
+                Event::Wake => {}
                 Event::Ping(answer) => _ = answer.send(()),
                 Event::Quit => return,
             }
@@ -184,14 +189,14 @@ fn keep(
 }
 
 /// A fault travels with the ending that it caused, so the job is not sent straight back.
-fn status(keeper: &Keeper, host: &mut Host, meter: &mut Meter) -> Status {
+fn status(keeper: &Reconciler, host: &mut LocalMachine, meter: &mut UsageMeter) -> NodeStatus {
     let (mut report, mut quarantined) = (keeper.report(), keeper.quarantined());
     meter.measure(&mut report);
-    quarantined.extend(host.site.gate.gpus.iter().flat_map(|gpus| gpus.faults()));
-    Status { report, quarantined, fault: host.spool_fault().or_else(|| host.site.health.borrow().clone()) }
+    quarantined.extend(host.config.gate.gpus.iter().flat_map(|gpus| gpus.faults()));
+    NodeStatus { report, quarantined, fault: host.spool_fault().or_else(|| host.config.health.borrow().clone()) }
 }
 
-fn log_changes(before: &Status, now: &Status) {
+fn log_changes(before: &NodeStatus, now: &NodeStatus) {
     match (&before.fault, &now.fault) {
         (None, Some(fault)) => tracing::warn!("this node takes no new work: {fault:?}"),
         (Some(_), None) => tracing::info!("this node takes work again"),

@@ -7,26 +7,26 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Status;
+use super::NodeStatus;
 use crate::disk;
-use crate::store::{Attempts, KEPT};
+use crate::store::{AttemptStore, DEFAULT_RETENTION};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// Pruning walks every folder that is kept. While nothing runs, only their age can change.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
 const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn keep_pruning(attempts: Attempts, mut status: watch::Receiver<Status>) {
+pub async fn prune_periodically(attempts: AttemptStore, mut status: watch::Receiver<NodeStatus>) {
     loop {
         let pruned = attempts.clone();
-        if let Ok(Err(error)) = spawn_blocking(move || pruned.prune(KEPT, SystemTime::now())).await {
+        if let Ok(Err(error)) = spawn_blocking(move || pruned.prune(DEFAULT_RETENTION, SystemTime::now())).await {
             tracing::warn!("old output is not being removed: {error}");
         }
         if status.borrow_and_update().report.attempts.is_empty() {
             let _ = timeout(IDLE_INTERVAL, status.changed()).await;
         }
         let (due, before) = (Instant::now() + INTERVAL, free_bytes(attempts.path()).await);
-        let low = before - (before / 8).min(KEPT.bytes / 4);
+        let low = before - (before / 8).min(DEFAULT_RETENTION.bytes / 4);
         while Instant::now() < due && free_bytes(attempts.path()).await >= low {
             sleep(DISK_CHECK_INTERVAL).await;
         }

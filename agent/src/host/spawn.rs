@@ -15,7 +15,7 @@ use nix::unistd::{mkfifo, setsid};
 
 use crate::Error;
 use crate::files;
-use crate::gate::{GpuLock, Holder};
+use crate::gate::{GpuLock, LockHolder};
 use crate::store::AttemptFolder;
 
 /// Opens a FIFO for writing, and never waits for its other end.
@@ -29,22 +29,22 @@ pub fn supervisor(
     prefix: &[OsString],
     folder: &AttemptFolder,
     script: &Path,
-    holder: Holder,
+    holder: LockHolder,
     locks: &[GpuLock],
 ) -> Result<Child, Error> {
     let (program, arguments) =
         prefix.split_first().ok_or("no command is set").map_err(Error::system("start a supervisor"))?;
-    locks.iter().try_for_each(|lock| lock.sign(holder)).map_err(Error::system("write to a GPU's lock"))?;
+    locks.iter().try_for_each(|lock| lock.write_holder(holder)).map_err(Error::system("write to a GPU's lock"))?;
     let descriptors: Vec<_> = locks.iter().map(|lock| lock.0.as_raw_fd()).collect();
     let log = folder.log();
 
     let mut command = Command::new(program);
     command.args(arguments).arg(&folder.0).arg(script).args(descriptors.iter().map(ToString::to_string));
-    command.stdin(new_fifo(&folder.instructions())?).stdout(new_fifo(&folder.news())?);
+    command.stdin(new_fifo(&folder.instructions())?).stdout(new_fifo(&folder.notifications())?);
     command.stderr(files::private().append(true).open(&log).map_err(Error::at("write", &log))?);
     let detach = move || {
         setsid()?;
-        holder.mark.wear()?;
+        holder.mark.apply()?;
         for &descriptor in &descriptors {
             // SAFETY: this only clears the close-on-exec flag of a descriptor that `locks` keeps open.
             Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;

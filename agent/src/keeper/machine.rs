@@ -35,14 +35,14 @@ impl fmt::Display for AttemptKey {
 
 /// How recent a set of orders is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
-pub struct Stamp {
+pub struct OrdersVersion {
     pub epoch: u64,
     pub index: u64,
 }
 
 /// All that a restarted agent knows of an attempt, besides its steps' endings.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Record {
+pub struct AttemptRecord {
     /// Its steps are those that must never be taken as new again. They carry no work.
     #[prost(message, required, tag = "1")]
     pub assignment: v1::Assignment,
@@ -54,7 +54,7 @@ pub struct Record {
     pub launched: bool,
     /// Set once nothing more may start: the ending of each step that has not.
     #[prost(message, optional, tag = "4")]
-    pub closure: Option<v1::Ending>,
+    pub close_reason: Option<v1::Ending>,
     /// The stamp of the last orders that listed it. Older ones, which may leave it or a step out, must be ignored.
     #[prost(uint64, tag = "5")]
     pub orders_epoch: u64,
@@ -65,13 +65,13 @@ pub struct Record {
     pub loss: Option<String>,
 }
 
-impl Record {
+impl AttemptRecord {
     pub fn key(&self) -> AttemptKey {
         self.assignment.id.unwrap_or_default().into()
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp { epoch: self.orders_epoch, index: self.orders_index }
+    pub fn orders_version(&self) -> OrdersVersion {
+        OrdersVersion { epoch: self.orders_epoch, index: self.orders_index }
     }
 }
 
@@ -87,12 +87,12 @@ pub enum Instruction {
     /// Replaces any earlier one. With the signal 0, there is none.
     Warn(v1::Warning),
     /// Whether the deadline is a preemption.
-    GivesWay(bool),
+    Preempted(bool),
 }
 
 /// What has become of a launched attempt's supervisor.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Supervision {
+pub enum SupervisorState {
     Running,
     /// It left no process and no lock, and stored an ending for each step that it started. Others get this one.
     Finished(v1::Ending),
@@ -110,13 +110,13 @@ pub enum Claimant {
 
 /// With whom an attempt may share its devices. The default shares with nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct LockOwner {
     pub allocation: u64,
     /// The reservation that it runs inside, or 0.
     pub within: u64,
 }
 
-impl Standing {
+impl LockOwner {
     pub fn of(assignment: &v1::Assignment) -> Self {
         Self { allocation: assignment.id.unwrap_or_default().allocation, within: assignment.within }
     }
@@ -132,11 +132,11 @@ pub type GpuFaults = BTreeMap<String, String>;
 
 /// The keeper's only way to the world. An error is a cause in words, and what is stored survives a power cut.
 pub trait Machine {
-    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String>;
-    fn store_record(&mut self, record: &Record) -> Result<(), String>;
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String>;
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String>;
     fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String>;
     /// The ending that the keeper or the supervisor has stored.
-    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String>;
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String>;
     /// Drops the record, if there is one. Output and endings stay, and so does `result`, which is its last report.
     fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport);
     /// Those of forgotten attempts from before `epoch`: `wanted` first, then as many of the newest as a report holds.
@@ -144,25 +144,25 @@ pub trait Machine {
 
     /// One try at the gate: lock the GPUs and prove them empty. While it is pending, the keeper asks again on each
     /// advance. If it finds no fault, the locks are held until `launch` or `unclaim`.
-    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults>;
+    fn claim(&mut self, claimant: &Claimant, standing: LockOwner, gpus: &[String]) -> Poll<GpuFaults>;
     /// Abandons a try, or drops its locks.
-    fn unclaim(&mut self, claimant: &Claimant);
+    fn release_claim(&mut self, claimant: &Claimant);
 
     /// Leaves a step and its work where the supervisor will look when told to start it.
-    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String>;
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String>;
     /// Notes that no supervisor has run yet. The note lasts until one does, or until the node restarts.
     fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String>;
     /// True if that note proves that nothing ran, and all traces of the launch are gone, so that it can be made again.
     fn undo_launch(&mut self, attempt: AttemptKey) -> bool;
     /// Spawns the supervisor, and hands it the attempt's locks. After an error there is none.
-    fn launch(&mut self, record: &Record) -> Result<(), String>;
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String>;
     /// After an error the keeper tells it again.
-    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String>;
-    fn supervision(&mut self, attempt: AttemptKey) -> Supervision;
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String>;
+    fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState;
     /// Kills whatever is left of an attempt. True once there is nothing.
-    fn sweep(&mut self, attempt: AttemptKey) -> bool;
+    fn kill_leftovers(&mut self, attempt: AttemptKey) -> bool;
     /// The longest that a supervisor may spend in the site's prolog and epilog.
-    fn script_time(&self) -> Duration {
+    fn max_hook_time(&self) -> Duration {
         Duration::ZERO
     }
 }

@@ -15,21 +15,23 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, ending::Cause};
 
-use attempt::{Attempt, Obstacle};
-pub use machine::{AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision};
+use attempt::{Attempt, DeviceConflict};
+pub use machine::{
+    AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
+};
 use quarantine::Quarantine;
 
 /// How long an attempt waits for devices that are not free.
-pub const GATE_PATIENCE: Duration = Duration::from_secs(5);
+pub const GATE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time between tries of a quarantined GPU.
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A supervisor that has not finished this long after its grace is killed.
-pub const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(15);
-const LONGEST_REST: Duration = Duration::from_secs(1);
+pub const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_IDLE: Duration = Duration::from_secs(1);
 
-pub struct Keeper {
-    followed: Stamp,
-    stored: Stamp,
+pub struct Reconciler {
+    latest_orders: OrdersVersion,
+    stored_orders: OrdersVersion,
     attempts: BTreeMap<AttemptKey, Attempt>,
     arrivals: u64,
     quarantine: Quarantine,
@@ -37,34 +39,41 @@ pub struct Keeper {
     results: Option<Vec<v1::AttemptReport>>,
 }
 
-impl Keeper {
+impl Reconciler {
     /// Starts from what an earlier life stored. A first life has the default stamp and no records.
     pub fn restore(
-        stamp: Stamp,
-        records: impl IntoIterator<Item = Record>,
+        stamp: OrdersVersion,
+        records: impl IntoIterator<Item = AttemptRecord>,
         now: Duration,
         machine: &mut impl Machine,
     ) -> Self {
         let attempts = records.into_iter().map(|record| (record.key(), Attempt::restore(record, now, machine)));
         let attempts: BTreeMap<_, _> = attempts.collect();
-        let followed = attempts.values().map(|attempt| attempt.stamp).fold(stamp, Stamp::max);
-        Self { followed, stored: stamp, attempts, arrivals: 0, quarantine: Quarantine::default(), results: None }
+        let followed = attempts.values().map(|attempt| attempt.orders_version).fold(stamp, OrdersVersion::max);
+        Self {
+            latest_orders: followed,
+            stored_orders: stamp,
+            attempts,
+            arrivals: 0,
+            quarantine: Quarantine::default(),
+            results: None,
+        }
     }
 
     /// Takes in orders. `asked` is when the heartbeat that they answer was sent.
-    pub fn follow(&mut self, orders: v1::Orders, asked: Duration, machine: &mut impl Machine) {
-        let stamp = Stamp { epoch: orders.epoch, index: orders.index };
-        if stamp < self.followed {
+    pub fn apply_orders(&mut self, orders: v1::Orders, asked: Duration, machine: &mut impl Machine) {
+        let stamp = OrdersVersion { epoch: orders.epoch, index: orders.index };
+        if stamp < self.latest_orders {
             return;
         }
-        let known = self.results.take().filter(|_| stamp.epoch == self.followed.epoch);
+        let known = self.results.take().filter(|_| stamp.epoch == self.latest_orders.epoch);
         self.results = orders.results_request.map(|request| {
             let wanted = Vec::from_iter(request.attempts.into_iter().map(AttemptKey::from));
             known.unwrap_or_else(|| machine.results(stamp.epoch, &wanted))
         });
-        self.followed = stamp;
-        if self.stored.epoch < stamp.epoch {
-            self.secure_stamp(machine);
+        self.latest_orders = stamp;
+        if self.stored_orders.epoch < stamp.epoch {
+            self.persist_orders_version(machine);
         }
         let mut listed = BTreeSet::new();
         for assignment in orders.assignments {
@@ -72,13 +81,13 @@ impl Keeper {
             listed.insert(key);
             // With no step it gets no record, so only the stamp keeps older orders from reviving it.
             if assignment.stop && assignment.steps.is_empty() {
-                self.secure_stamp(machine);
+                self.persist_orders_version(machine);
             }
             let attempt = self.attempts.entry(key).or_insert_with(|| {
                 self.arrivals += 1;
                 Attempt::new(&assignment, self.arrivals)
             });
-            attempt.follow(assignment, stamp, asked);
+            attempt.apply_assignment(assignment, stamp, asked);
         }
         for (key, attempt) in self.attempts.iter_mut().filter(|(key, _)| !listed.contains(key)) {
             attempt.listed = false;
@@ -99,24 +108,24 @@ impl Keeper {
     }
 
     /// Does all that can be done now. Call it again by the time returned, and whenever the machine has news.
-    pub fn advance(&mut self, now: Duration, machine: &mut impl Machine) -> Duration {
-        let mut rest_until = now + LONGEST_REST;
+    pub fn reconcile(&mut self, now: Duration, machine: &mut impl Machine) -> Duration {
+        let mut rest_until = now + MAX_IDLE;
         // Releases come first, so that their devices can be handed on in the same pass.
         for attempt in self.attempts.values_mut() {
-            attempt.settle(now, machine);
+            attempt.update(now, machine);
         }
         let ready = self.attempts.iter().filter(|(_, attempt)| attempt.can_start(now)).map(|(key, _)| *key);
         for key in ready.collect::<Vec<_>>() {
-            let obstacle = self.obstacle(&self.attempts[&key]);
+            let obstacle = self.find_conflict(&self.attempts[&key]);
             if let Some(attempt) = self.attempts.get_mut(&key) {
                 attempt.start(now, obstacle, &mut self.quarantine, machine);
             }
         }
         for attempt in self.attempts.values_mut() {
-            attempt.instruct(machine);
-            rest_until = attempt.due(now).map_or(rest_until, |due| due.min(rest_until));
+            attempt.send_instructions(machine);
+            rest_until = attempt.next_wakeup(now).map_or(rest_until, |due| due.min(rest_until));
         }
-        self.forget_what_orders_omit(machine);
+        self.forget_finished(machine);
         let in_use = |gpu: &String| self.attempts.values().any(|attempt| attempt.runs_on(gpu));
         self.quarantine.probe(now, in_use, machine);
         rest_until
@@ -124,14 +133,18 @@ impl Keeper {
 
     pub fn report(&self) -> v1::Report {
         v1::Report {
-            attempts: self.attempts.iter().map(|(key, attempt)| attempt.report(self.is_asked_about(key))).collect(),
-            results_epoch: Some(self.results.as_ref().map_or(0, |_| self.followed.epoch)),
+            attempts: self
+                .attempts
+                .iter()
+                .map(|(key, attempt)| attempt.report(self.is_wanted_for_restore(key)))
+                .collect(),
+            results_epoch: Some(self.results.as_ref().map_or(0, |_| self.latest_orders.epoch)),
             results: self.results.clone().unwrap_or_default(),
         }
     }
 
-    fn is_asked_about(&self, attempt: &AttemptKey) -> bool {
-        self.results.is_some() && attempt.epoch < self.followed.epoch
+    fn is_wanted_for_restore(&self, attempt: &AttemptKey) -> bool {
+        self.results.is_some() && attempt.epoch < self.latest_orders.epoch
     }
 
     /// The GPUs that the gate has put out of service.
@@ -139,29 +152,32 @@ impl Keeper {
         self.quarantine.reasons()
     }
 
-    fn obstacle(&self, attempt: &Attempt) -> Option<Obstacle> {
-        self.attempts.values().find_map(|other| other.obstructs(attempt))
+    fn find_conflict(&self, attempt: &Attempt) -> Option<DeviceConflict> {
+        self.attempts.values().find_map(|other| other.conflict_with(attempt))
     }
 
-    fn forget_what_orders_omit(&mut self, machine: &mut impl Machine) {
-        let spent = self.attempts.iter().filter(|(key, attempt)| attempt.is_spent() && !self.is_asked_about(key));
+    fn forget_finished(&mut self, machine: &mut impl Machine) {
+        let spent = self
+            .attempts
+            .iter()
+            .filter(|(key, attempt)| attempt.can_be_forgotten() && !self.is_wanted_for_restore(key));
         let spent = Vec::from_iter(spent.map(|(key, _)| *key));
-        let any = !spent.is_empty() || self.attempts.values().any(Attempt::has_spent_steps);
-        if !any || !self.secure_stamp(machine) {
+        let any = !spent.is_empty() || self.attempts.values().any(Attempt::has_steps_to_forget);
+        if !any || !self.persist_orders_version(machine) {
             return;
         }
         for (key, attempt) in self.attempts.extract_if(.., |key, _| spent.contains(key)) {
             machine.forget(key, attempt.report(true));
         }
-        self.attempts.values_mut().for_each(Attempt::forget_spent_steps);
+        self.attempts.values_mut().for_each(Attempt::forget_finished_steps);
     }
 
     /// True if a restarted agent would ignore orders older than the last ones followed.
-    fn secure_stamp(&mut self, machine: &mut impl Machine) -> bool {
-        if self.stored < self.followed && machine.store_stamp(self.followed).is_ok() {
-            self.stored = self.followed;
+    fn persist_orders_version(&mut self, machine: &mut impl Machine) -> bool {
+        if self.stored_orders < self.latest_orders && machine.store_orders_version(self.latest_orders).is_ok() {
+            self.stored_orders = self.latest_orders;
         }
-        self.stored == self.followed
+        self.stored_orders == self.latest_orders
     }
 }
 

@@ -5,34 +5,36 @@ use std::slice;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Claimant, GpuFaults, Machine, PROBE_INTERVAL, Standing};
+use super::{Claimant, GpuFaults, LockOwner, Machine, PROBE_INTERVAL};
 
 #[derive(Default)]
-pub struct Quarantine(BTreeMap<String, Case>);
+pub struct Quarantine(BTreeMap<String, QuarantinedGpu>);
 
-struct Case {
+struct QuarantinedGpu {
     reason: String,
     next_probe: Duration,
 }
 
 impl Quarantine {
-    pub fn admit(&mut self, faults: GpuFaults, now: Duration) {
-        self.0.extend(faults.into_iter().map(|(gpu, reason)| (gpu, Case { reason, next_probe: now + PROBE_INTERVAL })));
+    pub fn add(&mut self, faults: GpuFaults, now: Duration) {
+        self.0.extend(
+            faults.into_iter().map(|(gpu, reason)| (gpu, QuarantinedGpu { reason, next_probe: now + PROBE_INTERVAL })),
+        );
     }
 
-    pub fn discharge(&mut self, gpu: &str, machine: &mut impl Machine) {
+    pub fn remove(&mut self, gpu: &str, machine: &mut impl Machine) {
         if let Some((gpu, _)) = self.0.remove_entry(gpu) {
-            machine.unclaim(&Claimant::Probe(gpu));
+            machine.release_claim(&Claimant::Probe(gpu));
         }
     }
 
     pub fn probe(&mut self, now: Duration, in_use: impl Fn(&String) -> bool, machine: &mut impl Machine) {
         let due = self.0.iter().filter(|(gpu, case)| case.next_probe <= now && !in_use(gpu));
         for gpu in due.map(|(gpu, _)| gpu.clone()).collect::<Vec<_>>() {
-            match machine.claim(&Claimant::Probe(gpu.clone()), Standing::default(), slice::from_ref(&gpu)) {
+            match machine.claim(&Claimant::Probe(gpu.clone()), LockOwner::default(), slice::from_ref(&gpu)) {
                 Poll::Pending => {}
-                Poll::Ready(faults) if faults.is_empty() => self.discharge(&gpu, machine),
-                Poll::Ready(faults) => self.admit(faults, now),
+                Poll::Ready(faults) if faults.is_empty() => self.remove(&gpu, machine),
+                Poll::Ready(faults) => self.add(faults, now),
             }
         }
     }

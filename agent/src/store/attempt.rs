@@ -9,15 +9,15 @@ use prost::Message;
 
 use crate::Error;
 use crate::confinement::Cgroup;
-use crate::files::{self, Survives};
-use crate::gate::Holder;
-use crate::keeper::Standing;
-use crate::processes::Mark;
+use crate::files::{self, Durability};
+use crate::gate::LockHolder;
+use crate::keeper::LockOwner;
+use crate::processes::ProcessMark;
 use crate::spool::Spool;
 
 /// All that a supervisor needs to know, but its steps.
 #[derive(Clone, PartialEq, Message)]
-pub struct Plan {
+pub struct LaunchPlan {
     #[prost(message, required, tag = "1")]
     pub assignment: v1::Assignment,
     /// Since boot.
@@ -54,7 +54,7 @@ pub struct Plan {
     pub socket: Option<String>,
 }
 
-impl Plan {
+impl LaunchPlan {
     pub fn cpus_of(&self, task: &v1::Task) -> Vec<u32> {
         let is_own = |&at: &usize| {
             let core = self.core_of_cpu[at];
@@ -68,8 +68,8 @@ impl Plan {
         }
     }
 
-    pub fn holder(&self) -> Holder {
-        Holder { mark: Mark(self.mark), standing: Standing::of(&self.assignment) }
+    pub fn holder(&self) -> LockHolder {
+        LockHolder { mark: ProcessMark(self.mark), owner: LockOwner::of(&self.assignment) }
     }
 }
 
@@ -86,7 +86,7 @@ pub struct NamedGpu {
 
 /// Where a step's output is. It is written once the step's files are open, so readers never see an older job's text.
 #[derive(Clone, PartialEq, Message)]
-pub struct Source {
+pub struct OutputSource {
     #[prost(string, tag = "1")]
     pub user: String,
     /// Unset if the output is spooled.
@@ -108,7 +108,7 @@ impl AttemptFolder {
     }
 
     /// Names the boot, from before a launch is recorded until the supervisor begins. A power cut can bring it back.
-    pub fn unspawned(&self) -> PathBuf {
+    pub fn unspawned_marker(&self) -> PathBuf {
         self.0.join("unspawned")
     }
 
@@ -118,7 +118,7 @@ impl AttemptFolder {
     }
 
     /// A FIFO that wakes the agent.
-    pub fn news(&self) -> PathBuf {
+    pub fn notifications(&self) -> PathBuf {
         self.0.join("news")
     }
 
@@ -138,7 +138,7 @@ impl AttemptFolder {
     }
 
     /// What the job used of the host, and whether a script failed. It is written before [`finished`](Self::finished).
-    pub fn aftermath(&self) -> PathBuf {
+    pub fn exit_report(&self) -> PathBuf {
         self.0.join("aftermath")
     }
 
@@ -166,7 +166,7 @@ impl AttemptFolder {
     }
 
     /// One byte, which says whether its deadline is a preemption. Without it, the plan still holds.
-    pub fn gives_way(&self) -> PathBuf {
+    pub fn preempted_marker(&self) -> PathBuf {
         self.0.join("gives-way")
     }
 
@@ -196,7 +196,7 @@ impl AttemptFolder {
     }
 
     pub fn store_ending(&self, step: u32, ending: &v1::Ending) -> Result<(), Error> {
-        files::replace(&self.ending_file(step), &ending.encode_to_vec(), Survives::PowerCut)
+        files::replace(&self.ending_file(step), &ending.encode_to_vec(), Durability::SurvivesPowerCut)
     }
 
     pub fn ending_file(&self, step: u32) -> PathBuf {
@@ -204,10 +204,10 @@ impl AttemptFolder {
     }
 
     /// `None` if no supervisor was spawned. A plan is damaged only by a power cut, which leaves no process either.
-    pub fn read_plan(&self) -> Result<Option<Plan>, Error> {
+    pub fn read_plan(&self) -> Result<Option<LaunchPlan>, Error> {
         let path = self.plan();
         let bytes = files::if_present(std::fs::read(&path)).map_err(Error::at("read", &path))?;
-        let plan = bytes.and_then(|bytes| Plan::decode(bytes.as_slice()).ok());
+        let plan = bytes.and_then(|bytes| LaunchPlan::decode(bytes.as_slice()).ok());
         Ok(plan.filter(|plan| plan.mark != 0))
     }
 
@@ -215,19 +215,19 @@ impl AttemptFolder {
     pub fn disown_processes(&self) -> Result<(), Error> {
         let fifo = std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(self.instructions());
         let has_supervisor = fifo.is_ok();
-        if has_supervisor { Ok(()) } else { remove([self.plan(), self.unspawned()]) }
+        if has_supervisor { Ok(()) } else { remove([self.plan(), self.unspawned_marker()]) }
     }
 
     /// Leaves only output and endings.
     pub fn forget(&self) -> Result<(), Error> {
         let is_spent = |path: &PathBuf| path.extension().is_some_and(|end| end == "order" || end == "partial");
         let spent = files::entries(&self.0)?.into_iter().filter(is_spent);
-        remove([self.record(), self.unspawned(), self.open_to_logins()].into_iter().chain(spent))?;
+        remove([self.record(), self.unspawned_marker(), self.open_to_logins()].into_iter().chain(spent))?;
         self.forget_launch()
     }
 
     pub fn forget_launch(&self) -> Result<(), Error> {
-        remove([self.plan(), self.instructions(), self.news()])
+        remove([self.plan(), self.instructions(), self.notifications()])
     }
 }
 

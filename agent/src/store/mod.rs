@@ -22,40 +22,40 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use berth_proto::Address;
-use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
+use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::files::{self, Survives};
-use crate::keeper::{AttemptKey, Record, Stamp};
-pub use attempt::{AttemptFolder, NamedGpu, Plan, Source};
+use crate::files::{self, Durability};
+use crate::keeper::{AttemptKey, AttemptRecord, OrdersVersion};
+pub use attempt::{AttemptFolder, LaunchPlan, NamedGpu, OutputSource};
 use instance::Instance;
-pub use retention::KEPT;
+pub use retention::DEFAULT_RETENTION;
 
 const FORMAT: u32 = 1;
 /// An agent that was killed a moment ago may still hold the lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct State {
+pub struct AgentState {
     format: u32,
     pub machine: String,
     pub incarnation: u64,
     #[serde(default)]
     pub instance: Instance,
-    pub stamp: Stamp,
+    pub stamp: OrdersVersion,
     pub controllers: Vec<Address>,
 }
 
-pub struct Store {
+pub struct DataFolder {
     root: PathBuf,
     lock: File,
 }
 
-impl Store {
+impl DataFolder {
     /// Locks the folder, and begins a new incarnation.
-    pub fn open(data: &Path) -> Result<(Self, State), Error> {
-        private_folder::make(data, OTHERS_PASS).map_err(Error::at("make the data folder", data))?;
+    pub fn open(data: &Path) -> Result<(Self, AgentState), Error> {
+        private_folder::create(data, OTHERS_TRAVERSE).map_err(Error::at("make the data folder", data))?;
         let root = fs::canonicalize(data).map_err(Error::at("find", data))?;
         let store = Self { lock: lock(&root)?, root };
         let mut state = load_state(&store.state_file())?;
@@ -65,26 +65,31 @@ impl Store {
         }
         let private = [store.attempts().0, store.attempts().results_folder(), store.locks()];
         // A file in the place of one is a fault of the node, which `check_writable` reports.
-        for (folder, mode) in private.map(|it| (it, OWNER_ONLY)).into_iter().chain([(store.scripts(), OTHERS_PASS)]) {
+        for (folder, mode) in private.map(|it| (it, OWNER_ONLY)).into_iter().chain([(store.scripts(), OTHERS_TRAVERSE)])
+        {
             if !folder.is_file() {
-                private_folder::make(&folder, mode).map_err(Error::at("make", &folder))?;
+                private_folder::create(&folder, mode).map_err(Error::at("make", &folder))?;
             }
         }
         store.save_state(&state)?;
         Ok((store, state))
     }
 
-    pub fn save_state(&self, state: &State) -> Result<(), Error> {
+    pub fn save_state(&self, state: &AgentState) -> Result<(), Error> {
         let path = self.state_file();
-        files::replace(&path, &serde_json::to_vec_pretty(state).map_err(Error::at("write", &path))?, Survives::PowerCut)
+        files::replace(
+            &path,
+            &serde_json::to_vec_pretty(state).map_err(Error::at("write", &path))?,
+            Durability::SurvivesPowerCut,
+        )
     }
 
     fn state_file(&self) -> PathBuf {
         self.root.join(STATE)
     }
 
-    pub fn attempts(&self) -> Attempts {
-        Attempts::under(&self.root)
+    pub fn attempts(&self) -> AttemptStore {
+        AttemptStore::under(&self.root)
     }
 
     pub fn locks(&self) -> PathBuf {
@@ -118,7 +123,7 @@ impl Store {
     }
 }
 
-fn load_state(path: &Path) -> Result<State, Error> {
+fn load_state(path: &Path) -> Result<AgentState, Error> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
@@ -126,7 +131,7 @@ fn load_state(path: &Path) -> Result<State, Error> {
     let Some(json) = files::if_present(fs::read(path)).map_err(Error::at("read", path))? else {
         let machine = uuid::Uuid::new_v4().to_string();
         let (incarnation, instance, stamp, controllers) = Default::default();
-        return Ok(State { format: FORMAT, machine, incarnation, instance, stamp, controllers });
+        return Ok(AgentState { format: FORMAT, machine, incarnation, instance, stamp, controllers });
     };
     match serde_json::from_slice(&json).map_err(Error::at("read", path))? {
         Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::at("read", path)),
@@ -157,7 +162,7 @@ fn lock(root: &Path) -> Result<File, Error> {
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_PATIENCE / 50),
+            Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_TIMEOUT / 50),
             Err(TryLockError::WouldBlock) => return Err(Error::Locked(root.into())),
             Err(TryLockError::Error(cause)) => return Err(Error::at("lock", root)(cause)),
         }
@@ -165,9 +170,9 @@ fn lock(root: &Path) -> Result<File, Error> {
 }
 
 #[derive(Clone)]
-pub struct Attempts(PathBuf);
+pub struct AttemptStore(PathBuf);
 
-impl Attempts {
+impl AttemptStore {
     pub fn under(data: &Path) -> Self {
         Self(data.join("attempts"))
     }
@@ -189,12 +194,12 @@ impl Attempts {
         Ok(files::entries(&self.0)?.into_iter().filter(|path| path.is_dir()).map(AttemptFolder))
     }
 
-    pub fn records(&self) -> Result<Vec<Record>, Error> {
+    pub fn records(&self) -> Result<Vec<AttemptRecord>, Error> {
         self.folders()?.filter_map(|folder| files::load(&folder.record()).transpose()).collect()
     }
 
     /// Those of the attempts that may still have processes.
-    pub fn plans(&self) -> Result<Vec<Plan>, Error> {
+    pub fn plans(&self) -> Result<Vec<LaunchPlan>, Error> {
         self.folders()?.filter_map(|folder| folder.read_plan().transpose()).collect()
     }
 }

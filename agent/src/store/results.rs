@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use berth_proto::v1::{self, attempt_report::StepReport};
 use prost::Message;
 
-use super::Attempts;
+use super::AttemptStore;
 use crate::Error;
-use crate::files::{self, Survives};
+use crate::files::{self, Durability};
 use crate::keeper::AttemptKey;
 
 /// Results are small, so they outlast the output.
@@ -19,7 +19,7 @@ const MAX_KEPT: usize = 20_000;
 /// Half of what a controller takes in one heartbeat.
 const MAX_REPORTED_BYTES: usize = 2 << 20;
 
-impl Attempts {
+impl AttemptStore {
     pub(super) fn results_folder(&self) -> PathBuf {
         self.0.with_file_name("results")
     }
@@ -30,7 +30,7 @@ impl Attempts {
 
     /// It is not synced, since the job's own ending has been.
     pub fn store_result(&self, attempt: AttemptKey, result: &v1::AttemptReport) -> Result<(), Error> {
-        files::replace(&self.result_file(attempt), &result.encode_to_vec(), Survives::Restart)
+        files::replace(&self.result_file(attempt), &result.encode_to_vec(), Durability::SurvivesRestart)
     }
 
     /// A result that cannot be read is left out, and its job is then never run again unasked.

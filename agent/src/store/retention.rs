@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::{AttemptFolder, Attempts, Source};
-use crate::files::{self, Survives};
-use crate::keeper::Record;
+use super::{AttemptFolder, AttemptStore, OutputSource};
+use crate::files::{self, Durability};
+use crate::keeper::AttemptRecord;
 use crate::{Error, disk};
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct Retention {
     pub bytes: u64,
 }
 
-pub const KEPT: Retention = Retention { age: Duration::from_secs(7 * 24 * 3600), bytes: 1 << 30 };
+pub const DEFAULT_RETENTION: Retention = Retention { age: Duration::from_secs(7 * 24 * 3600), bytes: 1 << 30 };
 /// On a small disk, `bytes` is cut to this part of it.
 const DISK_DIVISOR: u64 = 16;
 
@@ -51,13 +51,13 @@ struct UserOutput {
     running: Vec<AttemptFolder>,
 }
 
-impl Attempts {
+impl AttemptStore {
     pub fn prune(&self, keep: Retention, now: SystemTime) -> Result<(), Error> {
         let budget = disk::space(&self.0).map_or(keep.bytes, |disk| keep.bytes.min(disk.total / DISK_DIVISOR));
         let mut users = BTreeMap::<String, UserOutput>::new();
         for folder in self.folders()? {
             // One damaged record must not stop the pruning of the rest.
-            let Ok(record) = files::load::<Record>(&folder.record()) else { continue };
+            let Ok(record) = files::load::<AttemptRecord>(&folder.record()) else { continue };
             match record {
                 Some(record) => users.entry(record.assignment.user.clone()).or_default().add(folder, &record, now)?,
                 None => {
@@ -85,7 +85,7 @@ impl Attempts {
 
 impl UserOutput {
     /// Takes in an attempt that is not forgotten yet. It may have run any number of steps.
-    fn add(&mut self, folder: AttemptFolder, record: &Record, now: SystemTime) -> Result<(), Error> {
+    fn add(&mut self, folder: AttemptFolder, record: &AttemptRecord, now: SystemTime) -> Result<(), Error> {
         let mut steps = BTreeMap::<u32, Vec<PathBuf>>::new();
         for path in files::entries(&folder.0)? {
             if let Some(number) = path.file_prefix().and_then(|prefix| files::numbered(Path::new(prefix), "")) {
@@ -142,7 +142,7 @@ impl Ended {
             return Ok(());
         }
         if folder.last_evicted_step() < number {
-            let _ = files::replace(&folder.evicted(), number.to_string().as_bytes(), Survives::Restart);
+            let _ = files::replace(&folder.evicted(), number.to_string().as_bytes(), Durability::SurvivesRestart);
         }
         paths.iter().try_for_each(|path| files::remove_all(path).map_err(Error::at("remove", path)))
     }
@@ -164,7 +164,7 @@ fn fair_share(mut totals: Vec<u64>, mut budget: u64) -> u64 {
 /// `None` if no step of it had anywhere to write.
 fn owner(folder: &AttemptFolder) -> Result<Option<String>, Error> {
     let sources = files::entries(&folder.0)?.into_iter().filter(|path| path.extension() == Some("source".as_ref()));
-    Ok(sources.into_iter().find_map(|path| files::load::<Source>(&path).ok()?).map(|source| source.user))
+    Ok(sources.into_iter().find_map(|path| files::load::<OutputSource>(&path).ok()?).map(|source| source.user))
 }
 
 fn age(path: &Path, now: SystemTime) -> Option<Duration> {

@@ -17,30 +17,30 @@ use nix::unistd::{Pid, fchdir, setpgid, setsid, write};
 
 use crate::Error;
 use crate::account::Account;
-use crate::confinement::Doors;
+use crate::confinement::CgroupEntry;
 use crate::limits::UserLimits;
-use crate::store::Plan;
+use crate::store::LaunchPlan;
 
 /// For work that gives none.
 const DEFAULT_UMASK: u32 = 0o077;
 /// When the host runs out of memory, the kernel kills a job before the agent, a supervisor or any other daemon.
 const OOM_SCORE_ADJUSTMENT: &[u8] = b"500";
 
-pub struct Entry {
+pub struct TaskSetup {
     umask: Mode,
-    doors: Doors,
+    cgroup: CgroupEntry,
     limits: UserLimits,
     account: Account,
 }
 
-impl Entry {
+impl TaskSetup {
     /// Only an error's number comes back from the child. This one, which `exec` never gives, lays it on the node.
     pub const FAILED: i32 = libc::ENOTRECOVERABLE;
 
-    pub fn new(plan: &Plan, work: &v1::Work, account: Account) -> Result<Self, Error> {
+    pub fn new(plan: &LaunchPlan, work: &v1::Work, account: Account) -> Result<Self, Error> {
         Ok(Self {
             umask: Mode::from_bits_truncate(work.umask.unwrap_or(DEFAULT_UMASK)),
-            doors: plan.cgroup.doors()?,
+            cgroup: plan.cgroup.open_entry()?,
             limits: UserLimits::read(Path::new(&plan.limits_folder), &account),
             account,
         })
@@ -48,9 +48,9 @@ impl Entry {
 
     /// For the process that opens the step's files: the cgroup, the umask and the user.
     pub fn confine(&self) -> io::Result<()> {
-        self.doors.enter()?;
+        self.cgroup.enter()?;
         umask(self.umask);
-        Ok(self.account.assume()?)
+        Ok(self.account.switch_to()?)
     }
 
     /// With `terminal`, the command's standard input becomes its controlling terminal.
@@ -66,7 +66,7 @@ impl Entry {
 
     fn enter(&self, mask: &[libc::c_ulong], terminal: bool) -> io::Result<()> {
         // First, because entering a cpuset undoes any pinning.
-        self.doors.enter()?;
+        self.cgroup.enter()?;
         if !mask.is_empty() {
             // SAFETY: the mask has the size given.
             Errno::result(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(mask), mask.as_ptr()) })?;
@@ -82,9 +82,9 @@ impl Entry {
         let score = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty());
         let _ = score.and_then(|file| write(file, OOM_SCORE_ADJUSTMENT));
         umask(self.umask);
-        self.limits.impose()?;
+        self.limits.apply()?;
         SigSet::empty().thread_set_mask()?;
-        Ok(self.account.assume()?)
+        Ok(self.account.switch_to()?)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use berth_proto::convert::per_node;
+use berth_proto::convert::format_per_node_counts;
 use berth_proto::v1::{self, resources::Memory};
 
 use super::gpu_binding;
 use crate::account::Account;
-use crate::store::Plan;
+use crate::store::LaunchPlan;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Linux starts no program with a longer `NAME=value`. A list of thousands of nodes can pass it, and is then left out.
@@ -51,7 +51,7 @@ impl Variables {
 }
 
 pub struct Environment<'a> {
-    plan: &'a Plan,
+    plan: &'a LaunchPlan,
     tasks: &'a [v1::Task],
     gpu_binding: Option<&'a v1::GpuBinding>,
     common: Variables,
@@ -59,7 +59,7 @@ pub struct Environment<'a> {
 }
 
 impl<'a> Environment<'a> {
-    pub fn new(plan: &'a Plan, order: &'a v1::StepOrder, work: &'a v1::Work, account: &Account) -> Self {
+    pub fn new(plan: &'a LaunchPlan, order: &'a v1::StepOrder, work: &'a v1::Work, account: &Account) -> Self {
         let assignment = &plan.assignment;
         let own = work.environment.iter().filter(|(name, _)| !PER_JOB.iter().any(|start| name.starts_with(start)));
         let mut common = Variables(own.map(|(name, value)| (name.clone(), value.into())).collect());
@@ -74,14 +74,14 @@ impl<'a> Environment<'a> {
         for (name, value) in defaults {
             common.0.entry(name.into()).or_insert_with(|| value.into());
         }
-        common.set_if(&[berth_proto::trust::socket::VARIABLE], plan.socket.as_ref());
+        common.set_if(&[berth_proto::trust::socket::SOCKET_VARIABLE], plan.socket.as_ref());
         common.set(&["PWD"], &work.directory);
         let is_script = !work.script.is_empty();
         common.set(&["SLURM_JOB_UID"], account.uid);
         common.set(&["SLURM_JOB_GID"], account.gid);
         describe_allocation(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
-        describe_meeting_place(&mut common, order, work);
+        describe_rendezvous(&mut common, order, work);
         let is_jobspec = assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some());
         Self { plan, tasks: &order.tasks, gpu_binding: work.gpu_binding.as_ref(), common, is_jobspec }
     }
@@ -127,8 +127,8 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
     variables.set_if(&["SLURM_JOB_PARTITION"], Some(&assignment.partition).filter(|name| !name.is_empty()));
     variables.set(&["BERTH_NODES", "SLURM_JOB_NODELIST", "SLURM_NODELIST"], assignment.nodes.join(","));
     variables.set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], assignment.nodes.len());
-    variables.set(&["SLURM_JOB_CPUS_PER_NODE"], per_node(&assignment.cpus_per_node));
-    variables.set(&["SLURM_TASKS_PER_NODE"], per_node(&assignment.tasks_per_node));
+    variables.set(&["SLURM_JOB_CPUS_PER_NODE"], format_per_node_counts(&assignment.cpus_per_node));
+    variables.set(&["SLURM_TASKS_PER_NODE"], format_per_node_counts(&assignment.tasks_per_node));
     variables.set_if(&["SLURM_JOB_ACCOUNT"], Some(&assignment.account).filter(|name| !name.is_empty()));
     variables.set_if(&["SLURM_JOB_RESERVATION"], Some(assignment.within).filter(|&id| id > 0));
 
@@ -187,7 +187,7 @@ fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: 
         variables.set(&["SLURM_STEP_NODELIST"], commas(order.parts.iter().map(|part| &part.node)));
         variables.set(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], order.parts.len());
         variables.set(&["SLURM_STEP_NUM_TASKS"], tasks);
-        variables.set(&["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"], per_node(&tasks_per_node));
+        variables.set(&["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"], format_per_node_counts(&tasks_per_node));
         variables.set(&["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"], &order.master_address);
         describe_portion(variables, assignment, order);
     }
@@ -210,7 +210,7 @@ fn describe_portion(variables: &mut Variables, assignment: &v1::Assignment, orde
 }
 
 /// A value that the user chose stands. One that is only inherited from another job or step does not.
-fn describe_meeting_place(variables: &mut Variables, order: &v1::StepOrder, work: &v1::Work) {
+fn describe_rendezvous(variables: &mut Variables, order: &v1::StepOrder, work: &v1::Work) {
     let port = order.master_port.to_string();
     for (name, own_name, value) in
         [("MASTER_ADDR", "BERTH_MASTER_ADDR", &order.master_address), ("MASTER_PORT", "BERTH_MASTER_PORT", &port)]
@@ -222,5 +222,5 @@ fn describe_meeting_place(variables: &mut Variables, order: &v1::StepOrder, work
 }
 
 fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    berth_proto::convert::texts(items).join(",")
+    berth_proto::convert::to_strings(items).join(",")
 }

@@ -18,9 +18,9 @@ use super::link;
 use crate::files;
 
 /// Past this much that a task has not read, writers of more are made to wait.
-const MOST_PENDING: usize = 256 << 10;
-const MOST_WRITERS: usize = 64;
-const MOST_REMEMBERED: usize = 4096;
+const MAX_PENDING_BYTES: usize = 256 << 10;
+const MAX_WRITERS: usize = 64;
+const MAX_REMEMBERED_WRITERS: usize = 4096;
 const END_OF_FILE: u8 = 4;
 
 #[derive(Default)]
@@ -76,14 +76,14 @@ impl Input {
     }
 
     fn is_full(&self) -> bool {
-        self.readers.iter().any(|reader| reader.pending.len() >= MOST_PENDING)
+        self.readers.iter().any(|reader| reader.pending.len() >= MAX_PENDING_BYTES)
     }
 
     /// What to wait for before [`serve`](Self::serve) has more to do.
     pub fn events(&self) -> Vec<PollFd<'_>> {
         let is_full = self.is_full();
         let writers = self.writers.iter().filter(|it| !(is_full && it.sends_data)).map(|it| it.socket.as_fd());
-        let listener = self.listener.iter().filter(|_| self.writers.len() < MOST_WRITERS).map(AsFd::as_fd);
+        let listener = self.listener.iter().filter(|_| self.writers.len() < MAX_WRITERS).map(AsFd::as_fd);
         let blocked = self.readers.iter().filter(|reader| !reader.pending.is_empty());
         let blocked = blocked.map(|reader| PollFd::new(reader.file.as_fd(), PollFlags::POLLOUT));
         writers.chain(listener).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).chain(blocked).collect()
@@ -92,7 +92,7 @@ impl Input {
     /// Never blocks. Gives the signals that were sent, and whether each is for process groups.
     pub fn serve(&mut self) -> Vec<(u32, bool)> {
         let mut writers = std::mem::take(&mut self.writers);
-        while writers.len() < MOST_WRITERS
+        while writers.len() < MAX_WRITERS
             && let Some(Ok((mut socket, _))) = self.listener.as_ref().map(UnixListener::accept)
         {
             if socket.set_nonblocking(true).and_then(|()| socket.write_all(&self.receipt(0))).is_ok() {
@@ -100,7 +100,7 @@ impl Input {
             }
         }
         let mut signals = Vec::new();
-        writers.retain_mut(|writer| self.hear(writer, &mut signals).is_ok());
+        writers.retain_mut(|writer| self.read_from(writer, &mut signals).is_ok());
         self.writers = writers;
         self.readers.retain_mut(|reader| reader.write().is_ok() && !(self.closed && reader.pending.is_empty()));
         signals
@@ -111,7 +111,7 @@ impl Input {
         link::frame(&v1::InputReceipt { sequence, terminal, reads, ended: false })
     }
 
-    fn hear(&mut self, writer: &mut Writer, signals: &mut Vec<(u32, bool)>) -> io::Result<()> {
+    fn read_from(&mut self, writer: &mut Writer, signals: &mut Vec<(u32, bool)>) -> io::Result<()> {
         if self.is_full() && writer.sends_data {
             return Ok(());
         }
@@ -129,7 +129,7 @@ impl Input {
             let (input, used) = (v1::Input::decode(frame)?, length.len() + frame.len());
             writer.unread.drain(..used);
             (writer.sends_data, last) = (matches!(input.content, Some(Content::Data(_))), Some(input.sequence));
-            if self.taken.len() > MOST_REMEMBERED {
+            if self.taken.len() > MAX_REMEMBERED_WRITERS {
                 self.taken.pop_first();
             }
             let taken = self.taken.entry(input.writer).or_default();

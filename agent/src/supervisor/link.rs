@@ -18,12 +18,12 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// One byte from the supervisor. It only says where to look, so none is missed when the FIFO is full.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub enum News {
+pub enum Notification {
     Ending = b'e',
     Output = b'o',
 }
 
-impl News {
+impl Notification {
     pub fn send(self) {
         let _ = write(io::stdout(), &[self as u8]);
     }
@@ -36,7 +36,7 @@ pub fn encode(instruction: Instruction) -> Vec<u8> {
         Instruction::StopAll => (b'a', 0),
         Instruction::Deadline(deadline) => (b'd', deadline.as_millis() as u64),
         Instruction::Warn(warning) => (b'w', pack(warning)),
-        Instruction::GivesWay(gives_way) => (b'g', gives_way.into()),
+        Instruction::Preempted(gives_way) => (b'g', gives_way.into()),
     };
     [&[kind][..], &u64::to_le_bytes(value)].concat()
 }
@@ -54,7 +54,7 @@ pub fn instructions() -> Vec<Instruction> {
             b'a' => Some(Instruction::StopAll),
             b'd' => Some(Instruction::Deadline(Duration::from_millis(value))),
             b'w' => Some(Instruction::Warn(unpack(value))),
-            b'g' => Some(Instruction::GivesWay(value != 0)),
+            b'g' => Some(Instruction::Preempted(value != 0)),
             // A newer agent may know more.
             _ => None,
         });

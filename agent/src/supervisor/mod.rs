@@ -35,15 +35,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork};
 use prost::Message;
 
-use crate::files::{self, Survives};
+use crate::files::{self, Durability};
 use crate::keeper::{Instruction, never_ran};
-use crate::store::{AttemptFolder, Plan};
+use crate::store::{AttemptFolder, LaunchPlan};
 use crate::{Error, clock, log_reader, processes};
-use link::News;
-use warning::Alarm;
+use link::Notification;
+use warning::WarningTimer;
 
 /// A shepherd that has not finished this long after its grace is killed.
-const SHEPHERD_PATIENCE: Duration = Duration::from_secs(3);
+const STEP_RUNNER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Shepherds are outside the job's cgroup, so a job may run only one step at a time for this many of its processes.
 const PROCESSES_PER_STEP: u64 = 8;
 const KILL_INTERVAL: Duration = Duration::from_millis(50);
@@ -53,7 +53,7 @@ struct Job {
     folder: AttemptFolder,
     /// Where a batch script is put for its user.
     script: PathBuf,
-    plan: Plan,
+    plan: LaunchPlan,
 }
 
 impl Job {
@@ -90,9 +90,9 @@ pub fn supervise(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(), Error> {
-    let (note, path) = (folder.unspawned(), folder.plan());
+    let (note, path) = (folder.unspawned_marker(), folder.plan());
     files::if_present(std::fs::remove_file(&note)).map_err(Error::at("remove", &note))?;
-    let plan: Plan = files::load(&path)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
+    let plan: LaunchPlan = files::load(&path)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
     let locks = inheritance::keep_only(locks)?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
     let job = Job { folder, script, plan };
@@ -101,11 +101,11 @@ fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result<(),
         Ok(()) => never_ran(Supervisor::new(&job).run()?, ""),
         Err(failure) => never_ran(Cause::NodeFault, failure),
     };
-    let usage = Some(ceremony::vacate(&job.plan));
-    ceremony::conclude(&job.plan, &job.folder, usage, prolog.err())?;
-    locks.into_iter().for_each(crate::gate::GpuLock::leave_clean);
-    files::replace(&job.folder.finished(), &closure.encode_to_vec(), Survives::Restart)?;
-    News::Ending.send();
+    let usage = Some(ceremony::empty_cgroup(&job.plan));
+    ceremony::epilog_and_report(&job.plan, &job.folder, usage, prolog.err())?;
+    locks.into_iter().for_each(crate::gate::GpuLock::release_clean);
+    files::replace(&job.folder.finished(), &closure.encode_to_vec(), Durability::SurvivesRestart)?;
+    Notification::Ending.send();
     Ok(())
 }
 
@@ -120,40 +120,41 @@ fn signal_queue(signals: &[Signal]) -> Result<SignalFd, Error> {
 struct Supervisor<'a> {
     job: &'a Job,
     deadline: Duration,
-    alarm: Alarm,
+    alarm: WarningTimer,
     /// Set once nothing more may start.
-    closure: Option<Cause>,
+    close_reason: Option<Cause>,
     seen: BTreeSet<u32>,
     steps: BTreeMap<u32, RunningStep>,
 }
 
 struct RunningStep {
     /// `None` once it has died without storing an ending.
-    shepherd: Option<Pid>,
+    runner: Option<Pid>,
     stopped: Option<(Cause, Duration)>,
 }
 
 impl<'a> Supervisor<'a> {
     fn new(job: &'a Job) -> Self {
         let deadline = Duration::from_millis(job.plan.deadline_ms);
-        let alarm = Alarm::new(job.plan.assignment.warning.unwrap_or_default());
-        Self { job, deadline, alarm, closure: None, seen: BTreeSet::new(), steps: BTreeMap::new() }
+        let alarm = WarningTimer::new(job.plan.assignment.warning.unwrap_or_default());
+        Self { job, deadline, alarm, close_reason: None, seen: BTreeSet::new(), steps: BTreeMap::new() }
     }
 
     /// Returns when no process is left. After an error the shepherds kill their tasks, and the agent checks.
     fn run(mut self) -> Result<Cause, Error> {
         // A shepherd must not die of an order that comes before it listens.
-        let signals = signal_queue(&[Signal::SIGCHLD, step::STOP, step::DEADLINE, warning::CARRIER])?;
-        files::replace(&self.job.folder.open_to_logins(), &[], Survives::Restart)?;
+        let signals =
+            signal_queue(&[Signal::SIGCHLD, step::STOP_SIGNAL, step::DEADLINE_SIGNAL, warning::WARNING_SIGNAL])?;
+        files::replace(&self.job.folder.open_to_logins(), &[], Durability::SurvivesRestart)?;
         loop {
             while let Ok(Some(_)) = signals.read_signal() {}
             self.reap();
-            self.follow(&link::instructions())?;
+            self.apply_instructions(&link::instructions())?;
             self.end_orphaned_steps()?;
-            if let Some(cause) = self.closure.filter(|_| self.steps.is_empty()) {
+            if let Some(cause) = self.close_reason.filter(|_| self.steps.is_empty()) {
                 return Ok(cause);
             }
-            let shepherds = self.steps.values().filter_map(|step| step.shepherd);
+            let shepherds = self.steps.values().filter_map(|step| step.runner);
             let wake = self.alarm.check(self.deadline, clock::since_boot(), shepherds).min(self.enforce_stops());
             let stdin = io::stdin();
             let mut events = [stdin.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -161,15 +162,15 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn follow(&mut self, instructions: &[Instruction]) -> Result<(), Error> {
+    fn apply_instructions(&mut self, instructions: &[Instruction]) -> Result<(), Error> {
         // Stops and deadlines go first, so that no step starts only to be stopped.
         for instruction in instructions {
             match *instruction {
                 Instruction::Deadline(deadline) => self.deadline = deadline,
                 Instruction::Warn(warning) => self.alarm.set(warning),
                 // It decides only the wording of a log's last line.
-                Instruction::GivesWay(gives_way) => {
-                    _ = std::fs::write(self.job.folder.gives_way(), [u8::from(gives_way)])
+                Instruction::Preempted(gives_way) => {
+                    _ = std::fs::write(self.job.folder.preempted_marker(), [u8::from(gives_way)])
                 }
                 Instruction::StopAll => self.close(Cause::Stopped),
                 Instruction::Stop(number) if self.seen.insert(number) => {
@@ -197,13 +198,16 @@ impl<'a> Supervisor<'a> {
     fn close(&mut self, cause: Cause) {
         let _ = std::fs::remove_file(self.job.folder.open_to_logins());
         // The controller's order to stop at the limit may be read just before the clock is.
-        let cause =
-            *self.closure.get_or_insert(if clock::since_boot() >= self.deadline { Cause::Deadline } else { cause });
+        let cause = *self.close_reason.get_or_insert(if clock::since_boot() >= self.deadline {
+            Cause::Deadline
+        } else {
+            cause
+        });
         self.steps.values_mut().for_each(|step| step.stop(cause));
     }
 
     fn start(&mut self, number: u32) -> Result<(), Error> {
-        if let Some(cause) = self.closure {
+        if let Some(cause) = self.close_reason {
             return self.end(number, &never_ran(cause, ""));
         }
         let most = self.job.plan.cgroup.process_limit().map(|limit| limit.div_ceil(PROCESSES_PER_STEP));
@@ -215,11 +219,11 @@ impl<'a> Supervisor<'a> {
         // SAFETY: this process has one thread, so the child may do anything.
         match unsafe { fork() } {
             Ok(ForkResult::Child) => {
-                let shepherded = step::shepherd(self.job, number, supervisor);
+                let shepherded = step::run_step(self.job, number, supervisor);
                 process::exit(shepherded.inspect_err(|error| eprintln!("step {number}: {error}")).is_err().into())
             }
             Ok(ForkResult::Parent { child }) => {
-                self.steps.insert(number, RunningStep { shepherd: Some(child), stopped: None });
+                self.steps.insert(number, RunningStep { runner: Some(child), stopped: None });
                 Ok(())
             }
             Err(cause) => self.end(number, &never_ran(Cause::NodeFault, format!("cannot start a process: {cause}"))),
@@ -229,7 +233,7 @@ impl<'a> Supervisor<'a> {
     fn end(&mut self, number: u32, ending: &v1::Ending) -> Result<(), Error> {
         if self.job.folder.ending(number)?.is_none() {
             self.job.folder.store_ending(number, ending)?;
-            News::Ending.send();
+            Notification::Ending.send();
         }
         self.ended(number);
         Ok(())
@@ -244,9 +248,9 @@ impl<'a> Supervisor<'a> {
 
     fn reap(&mut self) {
         for (pid, status) in processes::reap().children {
-            match self.steps.iter_mut().find(|(_, step)| step.shepherd == Some(pid)) {
+            match self.steps.iter_mut().find(|(_, step)| step.runner == Some(pid)) {
                 Some((&number, _)) if status.success() => self.ended(number),
-                Some((_, step)) => step.shepherd = None,
+                Some((_, step)) => step.runner = None,
                 None => {}
             }
         }
@@ -254,12 +258,12 @@ impl<'a> Supervisor<'a> {
 
     /// A dead shepherd's tasks are now this process's children. Its step ends once they are dead too.
     fn end_orphaned_steps(&mut self) -> Result<(), Error> {
-        let orphaned = self.steps.iter().filter(|(_, step)| step.shepherd.is_none());
+        let orphaned = self.steps.iter().filter(|(_, step)| step.runner.is_none());
         let orphaned: Vec<_> = orphaned.map(|(number, step)| (*number, step.stopped)).collect();
         if orphaned.is_empty() {
             return Ok(());
         }
-        let shepherds: Vec<_> = self.steps.values().filter_map(|step| step.shepherd).collect();
+        let shepherds: Vec<_> = self.steps.values().filter_map(|step| step.runner).collect();
         let strays = processes::descendants(Pid::this(), &shepherds).map_err(Error::system("list processes"))?;
         processes::signal(&strays, SIGKILL);
         // One that forks and exits in a loop can slip through a listing, but not past its subreaper.
@@ -279,10 +283,10 @@ impl<'a> Supervisor<'a> {
     /// Kills shepherds that are stuck, and says when to look again.
     fn enforce_stops(&self) -> Duration {
         let now = clock::since_boot();
-        let mut wake = if self.closure.is_none() { self.deadline } else { Duration::MAX };
+        let mut wake = if self.close_reason.is_none() { self.deadline } else { Duration::MAX };
         for step in self.steps.values() {
-            let overdue_at = step.stopped.map_or(Duration::MAX, |(_, at)| at + self.job.grace() + SHEPHERD_PATIENCE);
-            wake = wake.min(match step.shepherd {
+            let overdue_at = step.stopped.map_or(Duration::MAX, |(_, at)| at + self.job.grace() + STEP_RUNNER_TIMEOUT);
+            wake = wake.min(match step.runner {
                 Some(_) if now < overdue_at => overdue_at,
                 stuck => {
                     processes::signal(stuck.as_slice(), SIGKILL);
@@ -296,9 +300,12 @@ impl<'a> Supervisor<'a> {
 
 impl RunningStep {
     fn stop(&mut self, cause: Cause) {
-        if let (Some(shepherd), None) = (self.shepherd, self.stopped) {
+        if let (Some(shepherd), None) = (self.runner, self.stopped) {
             self.stopped = Some((cause, clock::since_boot()));
-            processes::signal(&[shepherd], if cause == Cause::Deadline { step::DEADLINE } else { step::STOP });
+            processes::signal(
+                &[shepherd],
+                if cause == Cause::Deadline { step::DEADLINE_SIGNAL } else { step::STOP_SIGNAL },
+            );
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 
-use berth_ledger::Writer;
+use berth_ledger::LogPathContext;
 use berth_proto::v1;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
@@ -54,7 +54,7 @@ impl<'a> Opener<'a> {
         if order.log_files.is_some() {
             return [stdout, if stderr.is_empty() { stdout } else { stderr }].map(String::clone);
         }
-        let writer = Writer {
+        let writer = LogPathContext {
             id: assignment.id.unwrap_or_default().allocation,
             user: &assignment.user,
             name: &assignment.name,

@@ -18,25 +18,25 @@ use crate::spool::Stream;
 
 /// The shepherd's ends.
 #[derive(Default)]
-pub struct Plumbing {
+pub struct StepIo {
     pub streams: Streams,
     pub input: Input,
     /// Where a batch job's standard error goes, and whose it is.
     pub error_file: Option<(File, Account)>,
 }
 
-impl Plumbing {
+impl StepIo {
     /// Tells the job's owner, and nobody else, in the step's standard error. Call it when no task is running.
-    pub fn say(&mut self, what: &str) {
+    pub fn write_error(&mut self, what: &str) {
         let line = format!("berth: error: {what}\n");
-        let Some((file, account)) = &self.error_file else { return self.streams.say(&line) };
+        let Some((file, account)) = &self.error_file else { return self.streams.write_error(&line) };
         let write = || {
             // It may be a FIFO that nobody reads.
             let flags = FcntlArg::F_SETFL(OFlag::O_APPEND | OFlag::O_NONBLOCK);
             let _ = fcntl(io::stderr(), flags).map(|_| io::stderr().write_all(line.as_bytes()));
             Ok(Vec::new())
         };
-        let _ = as_user::run(|| Ok(account.assume()?), Some(file), write);
+        let _ = as_user::run(|| Ok(account.switch_to()?), Some(file), write);
     }
 
     pub fn connect(&mut self, account: &Account, reads: bool, files: Files) -> io::Result<[OwnedFd; 3]> {

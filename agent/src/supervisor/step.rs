@@ -18,16 +18,16 @@ use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, 
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, dup2_stdin};
 
-use super::link::{self, News};
-use super::stdio::Plumbing;
+use super::link::{self, Notification};
+use super::stdio::StepIo;
 use super::streams::{FULL_INTERVAL, Streams};
-use super::warning::CARRIER;
+use super::warning::WARNING_SIGNAL;
 use super::{Job, KILL_INTERVAL, signal_queue, tasks};
 use crate::keeper::never_ran;
 use crate::{Error, clock, files, processes};
 
-pub const STOP: Signal = Signal::SIGUSR1;
-pub const DEADLINE: Signal = Signal::SIGUSR2;
+pub const STOP_SIGNAL: Signal = Signal::SIGUSR1;
+pub const DEADLINE_SIGNAL: Signal = Signal::SIGUSR2;
 
 /// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
@@ -35,13 +35,13 @@ const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 /// How long a step whose tasks have ended waits for the disk to take the last of their output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
-const MOST_FAILED_TASKS: usize = 8;
+const MAX_FAILED_TASKS: usize = 8;
 
 /// Success means that the step has an ending on disk, and no process.
-pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
+pub fn run_step(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     // The agent tells that the supervisor lives by the reader of its instructions.
     File::open("/dev/null").and_then(|null| Ok(dup2_stdin(null)?)).map_err(Error::system("open /dev/null"))?;
-    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP, DEADLINE, CARRIER])?;
+    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP_SIGNAL, DEADLINE_SIGNAL, WARNING_SIGNAL])?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
     prctl::set_pdeathsig(SIGHUP).map_err(Error::system("watch the supervisor"))?;
 
@@ -52,7 +52,7 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
     let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
     let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up, last_words) = Default::default();
-    let mut flock = Flock {
+    let mut flock = StepRunner {
         job,
         number,
         is_script,
@@ -65,13 +65,13 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         cut_short,
         kill_at,
         hangs_up,
-        last_words,
+        final_message: last_words,
         is_stopped: false,
         spans_nodes: order.spans_nodes(),
     };
-    let (mut plumbing, memory_kills) = (Plumbing::default(), job.plan.cgroup.memory_kills());
+    let (mut plumbing, memory_kills) = (StepIo::default(), job.plan.cgroup.memory_kills());
     if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {
-        flock.last_words = failure.for_owner;
+        flock.final_message = failure.for_owner;
         flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure.ending }, Duration::ZERO);
     }
     flock.hangs_up = plumbing.input.has_terminal();
@@ -79,8 +79,10 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
     if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
         ending.set_cause(Cause::OutOfMemory);
     }
-    for line in flock.last_words.take().into_iter().chain(epitaph(job, ending.cause()).filter(|_| is_script)) {
-        plumbing.say(&line);
+    for line in
+        flock.final_message.take().into_iter().chain(slurm_stop_message(job, ending.cause()).filter(|_| is_script))
+    {
+        plumbing.write_error(&line);
     }
     if flock.flush(&mut plumbing.streams).is_err() {
         let _ = File::create(job.folder.cut_output(number));
@@ -90,14 +92,15 @@ pub fn shepherd(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
         let _ = fs::remove_file(&job.script);
     }
     job.folder.store_ending(number, &ending)?;
-    News::Ending.send();
+    Notification::Ending.send();
     Ok(())
 }
 
 /// Why a script was stopped, in the words that people search Slurm's output files for.
-fn epitaph(job: &Job, cause: Cause) -> Option<String> {
+fn slurm_stop_message(job: &Job, cause: Cause) -> Option<String> {
     let (id, node, now) = (job.plan.assignment.id.unwrap_or_default().allocation, job.node(), clock::utc());
-    let gives_way = || fs::read(job.folder.gives_way()).map_or(job.plan.assignment.gives_way, |bytes| bytes == [1]);
+    let gives_way =
+        || fs::read(job.folder.preempted_marker()).map_or(job.plan.assignment.gives_way, |bytes| bytes == [1]);
     let what = match cause {
         Cause::Stopped => format!("CANCELLED AT {now}"),
         Cause::Deadline if gives_way() => format!("CANCELLED AT {now} DUE TO PREEMPTION"),
@@ -108,7 +111,7 @@ fn epitaph(job: &Job, cause: Cause) -> Option<String> {
     Some(format!("*** JOB {id} ON {node} {what} ***"))
 }
 
-struct Flock<'a> {
+struct StepRunner<'a> {
     job: &'a Job,
     number: u32,
     is_script: bool,
@@ -125,14 +128,14 @@ struct Flock<'a> {
     /// It has a terminal, and a shell on one heeds SIGHUP but not SIGTERM.
     hangs_up: bool,
     /// For the step's standard error, after all that its tasks wrote.
-    last_words: Option<String>,
+    final_message: Option<String>,
     spans_nodes: bool,
     /// The supervisor has told it to stop.
     is_stopped: bool,
 }
 
-impl Flock<'_> {
-    fn watch(&mut self, Plumbing { streams, input, .. }: &mut Plumbing) -> v1::Ending {
+impl StepRunner<'_> {
+    fn watch(&mut self, StepIo { streams, input, .. }: &mut StepIo) -> v1::Ending {
         let ran = !self.tasks.is_empty();
         loop {
             // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
@@ -140,9 +143,9 @@ impl Flock<'_> {
             let queued: Vec<_> = std::iter::from_fn(|| self.signals.read_signal().ok().flatten()).collect();
             let reaped = processes::reap();
             reaped.children.into_iter().for_each(|(pid, status)| self.note_end(pid, exit(status)));
-            self.obey(&queued);
+            self.handle_signals(&queued);
             self.stop_if_one_failed();
-            input.serve().into_iter().for_each(|(signal, to_groups)| self.pass_on(signal, to_groups));
+            input.serve().into_iter().for_each(|(signal, to_groups)| self.forward_signal(signal, to_groups));
             if reaped.none_left {
                 break;
             }
@@ -167,7 +170,8 @@ impl Flock<'_> {
     /// A step that is told to stop does not wait, since its devices are wanted.
     fn flush(&self, streams: &mut Streams) -> std::io::Result<()> {
         let give_up = clock::since_boot() + FLUSH_TIMEOUT;
-        let is_stop = |info: libc::signalfd_siginfo| ![SIGCHLD, CARRIER].map(|it| it as u32).contains(&info.ssi_signo);
+        let is_stop =
+            |info: libc::signalfd_siginfo| ![SIGCHLD, WARNING_SIGNAL].map(|it| it as u32).contains(&info.ssi_signo);
         loop {
             let is_stopped = self.is_stopped || self.signals.read_signal().ok().flatten().is_some_and(is_stop);
             match streams.flush() {
@@ -180,7 +184,7 @@ impl Flock<'_> {
     fn note_end(&mut self, process: Pid, exit: Exit) {
         let Some(rank) = self.tasks.remove(&process) else { return };
         self.exits.push(exit);
-        if exit.status() != 0 && self.cut_short.is_none() && self.failed_tasks.len() < MOST_FAILED_TASKS {
+        if exit.status() != 0 && self.cut_short.is_none() && self.failed_tasks.len() < MAX_FAILED_TASKS {
             self.failed_tasks.push(v1::ending::FailedTask {
                 node: self.job.node().into(),
                 rank,
@@ -189,20 +193,20 @@ impl Flock<'_> {
         }
     }
 
-    fn obey(&mut self, signals: &[libc::signalfd_siginfo]) {
+    fn handle_signals(&mut self, signals: &[libc::signalfd_siginfo]) {
         let lost = |why| never_ran(Cause::NodeFault, why);
         if Pid::parent() != self.supervisor && !self.tasks.is_empty() {
             self.cut_short(lost("its supervisor was killed"), Duration::ZERO);
         }
         for info in signals {
             let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
-            self.is_stopped |= matches!(signal, STOP | DEADLINE);
+            self.is_stopped |= matches!(signal, STOP_SIGNAL | DEADLINE_SIGNAL);
             match signal {
                 _ if self.tasks.is_empty() => {}
-                STOP => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
-                DEADLINE => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
+                STOP_SIGNAL => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
+                DEADLINE_SIGNAL => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
                 SIGHUP | SIGINT | SIGTERM => self.cut_short(lost("it was told to end by its node"), self.job.grace()),
-                CARRIER => self.warn(link::unpack(info.ssi_ptr)),
+                WARNING_SIGNAL => self.warn(link::unpack(info.ssi_ptr)),
                 _ => {}
             }
         }
@@ -215,7 +219,8 @@ impl Flock<'_> {
         {
             let ending = v1::Ending { exit: Some(exit.into()), stops_step: true, ..never_ran(Cause::Exited, "") };
             let failed = self.failed_tasks.iter().find(|task| task.exit == ending.exit).or(self.failed_tasks.first());
-            self.last_words = failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(blame);
+            self.final_message =
+                failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(describe_failed_task);
             self.cut_short(ending, self.job.grace());
         }
     }
@@ -223,12 +228,12 @@ impl Flock<'_> {
     fn warn(&self, warning: v1::Warning) {
         let is_meant = if warning.script_only { self.number == 0 } else { !self.is_script };
         if is_meant {
-            self.pass_on(warning.signal, !warning.script_only);
+            self.forward_signal(warning.signal, !warning.script_only);
         }
     }
 
     /// By number, since users may send real-time signals.
-    fn pass_on(&self, signal: u32, to_groups: bool) {
+    fn forward_signal(&self, signal: u32, to_groups: bool) {
         for task in self.tasks.keys().map(|task| task.as_raw()) {
             // SAFETY: this takes only numbers. A task that has not been reaped still has its id.
             unsafe { libc::kill(if to_groups { -task } else { task }, signal as i32) };
@@ -265,7 +270,7 @@ fn signal_all(signals: &[Signal]) {
     signals.iter().for_each(|&signal| processes::signal(&all, signal));
 }
 
-fn blame(v1::ending::FailedTask { node, rank, exit }: &v1::ending::FailedTask) -> Option<String> {
+fn describe_failed_task(v1::ending::FailedTask { node, rank, exit }: &v1::ending::FailedTask) -> Option<String> {
     let how = match exit.and_then(v1::Exit::decode)? {
         Exit::Code(code) => format!("exited with status {code}"),
         Exit::Signal(signal) => format!("was killed by signal {signal}"),

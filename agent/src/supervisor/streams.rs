@@ -8,15 +8,15 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::link::News;
+use super::link::Notification;
 use crate::clock;
 use crate::spool::{Stream, Writer};
 
 const READ_BYTES: usize = 64 << 10;
 /// Linux lets a pipe grow to 1 MiB. A process outside the job that keeps filling one must not hold up the ending.
-const MOST_READS_TO_DRAIN: usize = 32;
+const MAX_READS_TO_DRAIN: usize = 32;
 /// How long the start of a line waits for its end, when other tasks could write in between.
-const LINE_PATIENCE: Duration = Duration::from_millis(200);
+const LINE_TIMEOUT: Duration = Duration::from_millis(200);
 /// How often a full spool is checked for room.
 pub const FULL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -89,11 +89,11 @@ impl Streams {
 
     /// Spools all that dead tasks have left in their pipes, even past the spool's cap.
     pub fn drain(&mut self) {
-        self.spool_each(&vec![true; self.pipes.len()], MOST_READS_TO_DRAIN, false);
+        self.spool_each(&vec![true; self.pipes.len()], MAX_READS_TO_DRAIN, false);
     }
 
     /// Adds a line of Berth's own to the standard error.
-    pub fn say(&mut self, line: &str) {
+    pub fn write_error(&mut self, line: &str) {
         let _ = self.write(|spool| spool.append(Stream::Stderr, line.as_bytes()));
     }
 
@@ -106,7 +106,7 @@ impl Streams {
         let Some(spool) = &mut self.spool else { return Ok(()) };
         let (before, result) = (spool.written(), write(spool));
         if spool.written() > before {
-            News::Output.send();
+            Notification::Output.send();
         }
         result
     }
@@ -150,7 +150,7 @@ impl Pipe {
         if self.held.is_empty() {
             self.held_until = Duration::MAX;
         } else if !taken.is_empty() || self.held_until == Duration::MAX {
-            self.held_until = now + LINE_PATIENCE;
+            self.held_until = now + LINE_TIMEOUT;
         }
         if self.label.is_empty() { taken } else { self.labelled(&taken) }
     }

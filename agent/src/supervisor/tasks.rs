@@ -19,29 +19,29 @@ use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use prost::Message;
 
-use super::entry::Entry;
+use super::entry::TaskSetup;
 use super::environment::Environment;
-use super::link::News;
+use super::link::Notification;
 use super::output_files::{Files, Opener};
-use super::stdio::Plumbing;
+use super::stdio::StepIo;
 use super::streams::Streams;
 use super::{Job, as_user};
-use crate::account::{Account, Refusal};
-use crate::files::{self, Survives};
+use crate::account::{Account, AccountError};
+use crate::files::{self, Durability};
 use crate::keeper::never_ran;
-use crate::store::Source;
+use crate::store::OutputSource;
 
 type Started<T> = Result<T, v1::Ending>;
 
 /// Why a step's tasks did not all start.
-pub struct Failure {
+pub struct StartFailure {
     /// Its detail may become the job's reason, which every user sees.
     pub ending: v1::Ending,
     /// For the job's own output. It may quote the command.
     pub for_owner: Option<String>,
 }
 
-impl From<v1::Ending> for Failure {
+impl From<v1::Ending> for StartFailure {
     fn from(ending: v1::Ending) -> Self {
         Self { ending, for_owner: None }
     }
@@ -58,20 +58,20 @@ struct Opened {
 pub fn start(
     job: &Job,
     order: &v1::StepOrder,
-    plumbing: &mut Plumbing,
+    plumbing: &mut StepIo,
     mut started: impl FnMut(Pid, u32),
-) -> Result<(), Failure> {
+) -> Result<(), StartFailure> {
     let work = order.work.as_ref().ok_or_else(|| fault("it came without its work"))?;
     // The cause may quote a variable.
     work.validate().map_err(|_| bad_work("this node's release cannot run its command, script or environment"))?;
     let account =
         Account::admit(&job.plan.assignment.user, &job.plan.allowed_users).map_err(|refusal| match refusal {
-            Refusal::LookUp(..) => fault(refusal),
+            AccountError::LookUp(..) => fault(refusal),
             _ => bad_work(refusal),
         })?;
     let environment = Environment::new(&job.plan, order, work, &account);
     let commands = command_lines(job, work, &account)?;
-    let entry = Arc::new(Entry::new(&job.plan, work, account.clone()).map_err(fault)?);
+    let entry = Arc::new(TaskSetup::new(&job.plan, work, account.clone()).map_err(fault)?);
     // Three descriptors for each task can pass the usual limit, which the tasks get back.
     getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(fault)?;
     let Opened { directory, files } = open_as_user(job, order, work, &entry)?;
@@ -85,9 +85,10 @@ pub fn start(
         .input
         .listen(&job.folder.input(order.number))
         .map_err(|cause| fault(format!("cannot take input: {cause}")))?;
-    let source = Source { user: account.name.clone(), files: order.log_files.clone() };
-    files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Survives::Restart).map_err(fault)?;
-    News::Output.send();
+    let source = OutputSource { user: account.name.clone(), files: order.log_files.clone() };
+    files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Durability::SurvivesRestart)
+        .map_err(fault)?;
+    Notification::Output.send();
 
     for (local_rank, (task, files)) in order.tasks.iter().zip(files).enumerate() {
         if let Some(limit) = job.plan.cgroup.reached_process_limit() {
@@ -116,7 +117,7 @@ pub fn start(
     Ok(())
 }
 
-fn open_as_user(job: &Job, order: &v1::StepOrder, work: &v1::Work, entry: &Entry) -> Started<Opened> {
+fn open_as_user(job: &Job, order: &v1::StepOrder, work: &v1::Work, entry: &TaskSetup) -> Started<Opened> {
     let open = || {
         if !work.script.is_empty() {
             File::open(&job.script).map_err(|cause| {
@@ -149,19 +150,19 @@ fn fault(detail: impl Display) -> v1::Ending {
 }
 
 /// With the statuses that a shell gives.
-fn cannot_run(job: &Job, work: &v1::Work, program: &OsStr, cause: &io::Error) -> Failure {
+fn cannot_run(job: &Job, work: &v1::Work, program: &OsStr, cause: &io::Error) -> StartFailure {
     let what = if work.script.is_empty() { "its command" } else { "its script's interpreter" };
     let with_status = |status, detail| v1::Ending { exit: Some(Exit::Code(status).into()), ..bad_work(detail) };
     let failed = format!("{what} could not be run: {cause}");
     let ending = match cause.raw_os_error() {
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | Entry::FAILED) => fault(failed),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | TaskSetup::FAILED) => fault(failed),
         Some(libc::ENOENT) => with_status(127, format!("{what} was not found")),
         _ => with_status(126, failed),
     };
     let (mut quoted, node) = (format!("{program:?}"), job.node());
     report::truncate(&mut quoted);
     let cause = if cause.kind() == ErrorKind::NotFound { "command not found".into() } else { cause.to_string() };
-    Failure { ending, for_owner: Some(format!("on {node}: cannot run {quoted}: {cause}")) }
+    StartFailure { ending, for_owner: Some(format!("on {node}: cannot run {quoted}: {cause}")) }
 }
 
 /// A script's interpreter is started directly, as the kernel would, so the data folder may be mounted `noexec`.

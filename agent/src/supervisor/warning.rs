@@ -10,18 +10,18 @@ use nix::unistd::Pid;
 use super::link;
 
 /// Carries the warning from a supervisor to its shepherds.
-pub const CARRIER: Signal = Signal::SIGURG;
+pub const WARNING_SIGNAL: Signal = Signal::SIGURG;
 /// A deadline is given anew with each set of orders, a little off. Only a real extension earns another warning.
-const LEAST_EXTENSION: Duration = Duration::from_secs(5);
+const MIN_EXTENSION: Duration = Duration::from_secs(5);
 
-pub struct Alarm {
+pub struct WarningTimer {
     warning: v1::Warning,
-    rung: bool,
+    sent: bool,
 }
 
-impl Alarm {
+impl WarningTimer {
     pub fn new(warning: v1::Warning) -> Self {
-        Self { warning, rung: false }
+        Self { warning, sent: false }
     }
 
     pub fn set(&mut self, warning: v1::Warning) {
@@ -33,17 +33,17 @@ impl Alarm {
     /// Rings if it is time, and says when to look again.
     pub fn check(&mut self, deadline: Duration, now: Duration, shepherds: impl Iterator<Item = Pid>) -> Duration {
         let due = deadline.saturating_sub(Duration::from_millis(self.warning.lead_ms));
-        self.rung &= due < now + LEAST_EXTENSION;
-        if self.rung || self.warning.signal == 0 {
+        self.sent &= due < now + MIN_EXTENSION;
+        if self.sent || self.warning.signal == 0 {
             return Duration::MAX;
         }
         if now < due {
             return due;
         }
-        self.rung = true;
+        self.sent = true;
         let value = libc::sigval { sival_ptr: (link::pack(self.warning) as u16 as usize) as *mut libc::c_void };
         // SAFETY: the value is only a number.
-        shepherds.for_each(|shepherd| _ = unsafe { libc::sigqueue(shepherd.as_raw(), CARRIER as i32, value) });
+        shepherds.for_each(|shepherd| _ = unsafe { libc::sigqueue(shepherd.as_raw(), WARNING_SIGNAL as i32, value) });
         Duration::MAX
     }
 }

@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 
 use super::{PATIENCE, eventually};
 use crate::gate::Gate;
-use crate::host::{self, Node, Site};
-use crate::store::Store;
+use crate::host::{self, NodeConfig, ReconcilerHandle};
+use crate::store::DataFolder;
 use crate::{clock, discovery, output};
 
 const SUPERVISE: &str = "--be-a-supervisor";
@@ -37,7 +37,7 @@ static BEFORE_MAIN: extern "C" fn() = {
 };
 
 pub struct Bench {
-    node: Option<Node>,
+    node: Option<ReconcilerHandle>,
     runtime: Runtime,
     folder: TempDir,
     index: u64,
@@ -69,8 +69,8 @@ impl Bench {
     }
 
     pub fn start_agent_with(&mut self, supervisor: Vec<OsString>) {
-        let (store, state) = eventually(|| Store::open(&self.path("data")).ok());
-        let site = Site {
+        let (store, state) = eventually(|| DataFolder::open(&self.path("data")).ok());
+        let site = NodeConfig {
             socket: None,
             spec: discovery::without_gpus("here".parse().unwrap(), None).unwrap(),
             gate: self.gate(),
@@ -92,7 +92,8 @@ impl Bench {
     }
 
     pub fn step(&self, number: u32, arguments: &[&str]) -> v1::StepOrder {
-        let (arguments, directory) = (berth_proto::convert::texts(arguments), self.folder.path().display().to_string());
+        let (arguments, directory) =
+            (berth_proto::convert::to_strings(arguments), self.folder.path().display().to_string());
         let work = Some(v1::Work { arguments, directory, ..Default::default() });
         v1::StepOrder { number, work, tasks: vec![v1::Task::default()], total_tasks: 1, ..Default::default() }
     }
@@ -130,11 +131,11 @@ impl Bench {
             assignments: Vec::from_iter(assignment.cloned()),
             results_request: None,
         };
-        self.node.as_ref().unwrap().follow(orders, clock::since_boot());
+        self.node.as_ref().unwrap().apply_orders(orders, clock::since_boot());
     }
 
     pub fn report(&self) -> Option<v1::AttemptReport> {
-        self.node.as_ref().unwrap().view.status.borrow().report.attempts.first().cloned()
+        self.node.as_ref().unwrap().output.status.borrow().report.attempts.first().cloned()
     }
 
     /// Waits for the release, and gives the cause and status of each step.
@@ -158,7 +159,7 @@ impl Bench {
 
     pub fn request(&self, request: v1::OutputRequest) -> mpsc::Receiver<v1::Output> {
         let (sink, pieces) = mpsc::channel(1);
-        let view = self.node.as_ref().unwrap().view.clone();
+        let view = self.node.as_ref().unwrap().output.clone();
         self.runtime.spawn(output::read(v1::OutputRequest { attempt: Some(ID), ..request }, view, sink));
         pieces
     }

@@ -68,7 +68,7 @@ fn a_job_whose_supervisor_never_began_is_launched_by_the_next_agent_unless_the_n
         bench.order(Some(&job));
         let stuck = bench.pid("stuck");
         bench.stop_agent();
-        drop(eventually(|| crate::store::Store::open(&bench.path("data")).ok()));
+        drop(eventually(|| crate::store::DataFolder::open(&bench.path("data")).ok()));
         kill(stuck, SIGKILL).unwrap();
         let fifo = bench.path("data/attempts/1-7-1/instructions");
         let has_reader = || fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(&fifo).is_ok();

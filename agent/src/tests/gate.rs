@@ -10,20 +10,21 @@ use tempfile::TempDir;
 
 use super::{ALONE, eventually};
 use crate::GpuRules;
-use crate::discovery::{self, Driver, Place};
-use crate::gate::{Gate, Holder};
-use crate::keeper::Standing;
-use crate::processes::Mark;
+use crate::discovery::{self, NvmlThread, ScanTarget};
+use crate::gate::{Gate, LockHolder};
+use crate::keeper::LockOwner;
+use crate::processes::ProcessMark;
 
 fn gpus(names: &[&str]) -> Vec<String> {
-    berth_proto::convert::texts(names)
+    berth_proto::convert::to_strings(names)
 }
 
 fn real_gate(folder: &Path, library: &StandIn, rules: GpuRules) -> Gate {
-    let place = Place { root: folder.into(), node: discovery::without_gpus("here".parse().unwrap(), None).unwrap() };
-    let driver = Driver::start(Some(library.library())).unwrap();
-    let gpus = Arc::new(crate::health::Gpus::new(place, driver, rules, folder.join("faults.json")));
-    gpus.take_survey();
+    let place =
+        ScanTarget { root: folder.into(), node: discovery::without_gpus("here".parse().unwrap(), None).unwrap() };
+    let driver = NvmlThread::start(Some(library.library())).unwrap();
+    let gpus = Arc::new(crate::health::GpuHealth::new(place, driver, rules, folder.join("faults.json")));
+    gpus.rescan();
     Gate::real(folder.join("locks"), gpus, Default::default())
 }
 
@@ -49,10 +50,10 @@ fn a_gpu_has_one_holder_across_agents_and_a_refusal_holds_nothing() {
 #[test]
 fn a_gpu_stays_closed_while_a_process_of_its_last_holder_lives() {
     let folder = TempDir::new().unwrap();
-    let (gate, gpu, mark) = (Gate::simulated(folder.path().into()), gpus(&["GPU-a"]), Mark::mint());
-    gate.claim(&gpu, ALONE).unwrap()[0].sign(Holder { mark, standing: ALONE }).unwrap();
+    let (gate, gpu, mark) = (Gate::simulated(folder.path().into()), gpus(&["GPU-a"]), ProcessMark::generate());
+    gate.claim(&gpu, ALONE).unwrap()[0].write_holder(LockHolder { mark, owner: ALONE }).unwrap();
     // SAFETY: `wear` makes only system calls.
-    let mut survivor = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.wear()?)).spawn() }.unwrap();
+    let mut survivor = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
     let reason =
         eventually(|| gate.claim(&gpu, ALONE).unwrap_err().remove("GPU-a").filter(|why| why.starts_with("process")));
     assert_eq!(reason, format!("process {} of its last holder is still alive", survivor.id()));
@@ -200,12 +201,12 @@ fn a_reservation_and_one_job_inside_it_share_a_gpu_and_keep_all_others_off() {
     let (library, gpu) = (StandIn::install(folder.path(), &machine).unwrap(), [machine.gpus[0].uuid.clone()]);
     let gate = real_gate(folder.path(), &library, GpuRules::default());
     let [reservation, job, sibling, outsider, outsiders_job] =
-        [(1, 0), (2, 1), (3, 1), (4, 0), (5, 4)].map(|(allocation, within)| Standing { allocation, within });
+        [(1, 0), (2, 1), (3, 1), (4, 0), (5, 4)].map(|(allocation, within)| LockOwner { allocation, within });
     for (first, second) in [(reservation, job), (job, reservation)] {
-        let (mark, held) = (Mark::mint(), eventually(|| gate.claim(&gpu, first).ok()));
-        held[0].sign(Holder { mark, standing: first }).unwrap();
+        let (mark, held) = (ProcessMark::generate(), eventually(|| gate.claim(&gpu, first).ok()));
+        held[0].write_holder(LockHolder { mark, owner: first }).unwrap();
         // SAFETY: `wear` makes only system calls.
-        let mut task = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.wear()?)).spawn() }.unwrap();
+        let mut task = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
         machine.gpus[0].compute = vec![task.id()];
         library.set(&machine).unwrap();
         assert!([outsider, outsiders_job].iter().all(|&other| gate.claim(&gpu, other).is_err()));

@@ -16,7 +16,7 @@ fn limits(user: &str, main: &str, later: &str) -> String {
     }
     let (limits, mut shell) = (UserLimits::read(folder.path(), &Account::find(user).unwrap()), Command::new("sh"));
     // SAFETY: `impose` makes only system calls.
-    unsafe { shell.pre_exec(move || Ok(limits.impose()?)) }
+    unsafe { shell.pre_exec(move || Ok(limits.apply()?)) }
         .args(["-c", "echo $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Ss)"]);
     String::from_utf8(shell.output().unwrap().stdout).unwrap().trim().to_owned()
 }

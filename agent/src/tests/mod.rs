@@ -10,9 +10,9 @@ mod tasks;
 
 use std::time::{Duration, Instant};
 
-use crate::keeper::Standing;
+use crate::keeper::LockOwner;
 
-const ALONE: Standing = Standing { allocation: 1, within: 0 };
+const ALONE: LockOwner = LockOwner { allocation: 1, within: 0 };
 /// Only a broken test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 

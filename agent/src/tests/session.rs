@@ -223,7 +223,7 @@ async fn the_agent_follows_a_hint_leaves_a_silent_leader_and_remembers_the_group
         (site.controller().await, site.controller().await, site.controller().await);
     let settings = site.settings(&follower.address);
     let story = async {
-        let hint = Reason::NotLeader.with_facts("ask another", [("leader", leader.address.to_string())]);
+        let hint = Reason::NotLeader.status_with_metadata("ask another", [("leader", leader.address.to_string())]);
         follower.accept().await.0.send(Err(hint));
         let (silent, _) = leader.accept().await;
         silent.send(Ok(v1::Reply { answers: 1, controllers: vec![heir.address.to_string()], ..Default::default() }));
@@ -263,7 +263,7 @@ async fn a_refusal_stops_the_agent_with_its_cause() {
             let (replaced, _) = leader.accept().await;
             replaced.send(Ok(v1::Reply { answers: 1, ..Default::default() }));
             replaced.send(Err(tonic::Status::unavailable("replaced by a session that may be its own")));
-            leader.accept().await.0.send(Err(reason.because("the cause")));
+            leader.accept().await.0.send(Err(reason.status("the cause")));
             std::future::pending().await
         };
         assert!(beside(settings, story).await.unwrap_err().to_string().ends_with("refused this node: the cause"));

@@ -5,16 +5,16 @@ use prost::Message;
 use tempfile::TempDir;
 
 use crate::Error;
-use crate::keeper::{AttemptKey, Record};
-use crate::store::{AttemptFolder, Attempts, KEPT, Source, Store};
+use crate::keeper::{AttemptKey, AttemptRecord};
+use crate::store::{AttemptFolder, AttemptStore, DEFAULT_RETENTION, DataFolder, OutputSource};
 
 #[test]
 fn a_data_folder_has_one_agent_at_a_time_and_keeps_its_identity() {
     let data = TempDir::new().unwrap();
-    let (store, first) = Store::open(data.path()).unwrap();
-    assert!(matches!(Store::open(data.path()), Err(Error::Locked(_))));
+    let (store, first) = DataFolder::open(data.path()).unwrap();
+    assert!(matches!(DataFolder::open(data.path()), Err(Error::Locked(_))));
     drop(store);
-    let (_, second) = Store::open(data.path()).unwrap();
+    let (_, second) = DataFolder::open(data.path()).unwrap();
     assert_eq!((second.machine, second.incarnation), (first.machine, first.incarnation + 1));
 }
 
@@ -24,7 +24,7 @@ fn a_newer_or_damaged_state_is_refused_and_left_as_it_is() {
         let data = TempDir::new().unwrap();
         let path = data.path().join("state.json");
         fs::write(&path, json).unwrap();
-        assert!(Store::open(data.path()).err().unwrap().to_string().contains(cause));
+        assert!(DataFolder::open(data.path()).err().unwrap().to_string().contains(cause));
         assert_eq!(fs::read_to_string(path).unwrap(), json);
     }
 }
@@ -32,7 +32,7 @@ fn a_newer_or_damaged_state_is_refused_and_left_as_it_is() {
 #[test]
 fn forgotten_attempts_go_by_age_and_then_oldest_first_by_size() {
     let data = TempDir::new().unwrap();
-    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let attempts = DataFolder::open(data.path()).unwrap().0.attempts();
     let folder = |days| attempts.folder(AttemptKey { epoch: 1, allocation: days, number: 1 });
     let now = SystemTime::now();
     for days in [1, 2, 6, 8, 9] {
@@ -43,9 +43,9 @@ fn forgotten_attempts_go_by_age_and_then_oldest_first_by_size() {
         written.set_modified(now - Duration::from_secs(days * 24 * 3600)).unwrap();
     }
     let kept = || (1..10).filter(|&days| folder(days).0.exists()).collect::<Vec<_>>();
-    attempts.prune(KEPT, now).unwrap();
+    attempts.prune(DEFAULT_RETENTION, now).unwrap();
     assert_eq!(kept(), [1, 2, 6, 9]);
-    let mut tight = KEPT;
+    let mut tight = DEFAULT_RETENTION;
     tight.bytes = 320 << 10;
     attempts.prune(tight, now).unwrap();
     assert_eq!(kept(), [1, 2, 9]);
@@ -54,7 +54,7 @@ fn forgotten_attempts_go_by_age_and_then_oldest_first_by_size() {
 #[test]
 fn the_ended_steps_of_a_running_job_cannot_fill_the_spool() {
     let data = TempDir::new().unwrap();
-    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let attempts = DataFolder::open(data.path()).unwrap().0.attempts();
     let folder = attempts.folder(AttemptKey { epoch: 1, allocation: 1, number: 1 });
     fs::create_dir(&folder.0).unwrap();
     fs::write(folder.record(), "").unwrap();
@@ -64,9 +64,9 @@ fn the_ended_steps_of_a_running_job_cannot_fill_the_spool() {
     folder.store_ending(1, &Default::default()).unwrap();
     let first = |step| folder.spool(step).read_from(0).next().unwrap().remove(0).content.unwrap();
     let is_thinned = |step| matches!(first(step), berth_proto::v1::output::Content::Dropped(_));
-    let (mut tight, later) = (KEPT, SystemTime::now() + Duration::from_secs(100));
+    let (mut tight, later) = (DEFAULT_RETENTION, SystemTime::now() + Duration::from_secs(100));
     tight.bytes = 1;
-    for (keep, expected) in [(KEPT, [false, false]), (tight, [true, false])] {
+    for (keep, expected) in [(DEFAULT_RETENTION, [false, false]), (tight, [true, false])] {
         attempts.prune(keep, later).unwrap();
         assert_eq!([1, 2].map(is_thinned), expected);
     }
@@ -75,7 +75,7 @@ fn the_ended_steps_of_a_running_job_cannot_fill_the_spool() {
 #[test]
 fn results_outlast_the_output_and_an_ending_stands_in_for_one_that_was_lost() {
     let data = TempDir::new().unwrap();
-    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let attempts = DataFolder::open(data.path()).unwrap().0.attempts();
     let [kept, lost, recent] =
         [(1, 1), (1, 2), (2, 3)].map(|(epoch, allocation)| AttemptKey { epoch, allocation, number: 1 });
     for key in [kept, recent] {
@@ -85,20 +85,20 @@ fn results_outlast_the_output_and_an_ending_stands_in_for_one_that_was_lost() {
     fs::create_dir(attempts.folder(lost).0).unwrap();
     attempts.folder(lost).store_ending(0, &Default::default()).unwrap();
     let after_days = |days: u64| {
-        attempts.prune(KEPT, SystemTime::now() + Duration::from_secs(days * 24 * 3600)).unwrap();
+        attempts.prune(DEFAULT_RETENTION, SystemTime::now() + Duration::from_secs(days * 24 * 3600)).unwrap();
         Vec::from_iter(attempts.results(2, &[lost]).iter().map(|result| result.id.unwrap().allocation))
     };
     assert_eq!([0, 8, 31].map(after_days), [vec![2, 1], vec![1], vec![]]);
 }
 
 /// An attempt of `user` whose steps from 1 on have each spooled this many MiB.
-fn with_output(attempts: &Attempts, allocation: u64, user: &str, steps: &[usize]) -> AttemptFolder {
+fn with_output(attempts: &AttemptStore, allocation: u64, user: &str, steps: &[usize]) -> AttemptFolder {
     let folder = attempts.folder(AttemptKey { epoch: 1, allocation, number: 1 });
     fs::create_dir(&folder.0).unwrap();
     let assignment = berth_proto::v1::Assignment { user: user.into(), ..Default::default() };
-    fs::write(folder.record(), Record { assignment, ..Default::default() }.encode_to_vec()).unwrap();
+    fs::write(folder.record(), AttemptRecord { assignment, ..Default::default() }.encode_to_vec()).unwrap();
     for (step, mib) in (1..).zip(steps) {
-        fs::write(folder.source(step), Source { user: user.into(), files: None }.encode_to_vec()).unwrap();
+        fs::write(folder.source(step), OutputSource { user: user.into(), files: None }.encode_to_vec()).unwrap();
         folder.spool(step).create().unwrap().append(crate::spool::Stream::Stdout, &vec![b'x'; mib << 20]).unwrap();
     }
     folder
@@ -107,8 +107,8 @@ fn with_output(attempts: &Attempts, allocation: u64, user: &str, steps: &[usize]
 #[test]
 fn a_user_with_much_output_loses_or_waits_for_only_their_own() {
     let data = TempDir::new().unwrap();
-    let attempts = Store::open(data.path()).unwrap().0.attempts();
-    let (now, mut keep) = (SystemTime::now(), KEPT);
+    let attempts = DataFolder::open(data.path()).unwrap().0.attempts();
+    let (now, mut keep) = (SystemTime::now(), DEFAULT_RETENTION);
     keep.bytes = 6 << 20;
     let forgotten = [(1, "ana", 1), (2, "bo", 3), (3, "bo", 3), (4, "bo", 3)].map(|(id, user, mib)| {
         let folder = with_output(&attempts, id, user, &[mib]);
@@ -127,10 +127,10 @@ fn a_user_with_much_output_loses_or_waits_for_only_their_own() {
 #[test]
 fn steps_without_number_leave_a_bounded_amount_behind() {
     let data = TempDir::new().unwrap();
-    let attempts = Store::open(data.path()).unwrap().0.attempts();
+    let attempts = DataFolder::open(data.path()).unwrap().0.attempts();
     let folder = with_output(&attempts, 1, "ana", &[0; 200]);
     (1..=200).for_each(|step| fs::write(folder.ending_file(step), "").unwrap());
-    let mut keep = KEPT;
+    let mut keep = DEFAULT_RETENTION;
     keep.bytes = 64 << 10;
     attempts.prune(keep, SystemTime::now()).unwrap();
     assert!(fs::read_dir(&folder.0).unwrap().count() < 100);

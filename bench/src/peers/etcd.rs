@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use berth_harness::{Daemon, until};
+use berth_harness::{Daemon, wait_for};
 use prost::Message;
 use tempfile::TempDir;
 use tonic::client::Grpc;
@@ -95,12 +95,12 @@ impl Etcd {
     /// An open connection of its own.
     pub fn connect(&self, member: usize) -> Client {
         let endpoint = Endpoint::from_shared(url(member, 2379)).unwrap();
-        Client(Grpc::new(until("etcd listens", || block_on(endpoint.connect()).ok())))
+        Client(Grpc::new(wait_for("etcd listens", || block_on(endpoint.connect()).ok())))
     }
 
     /// Once all three agree.
     pub fn leader(&self) -> usize {
-        until("etcd has a leader", || {
+        wait_for("etcd has a leader", || {
             let statuses: Vec<_> =
                 (0..3).map(|member| block_on(self.connect(member).status())).collect::<Option<_>>()?;
             let leader = statuses.iter().map(|it| Some(it.leader)).reduce(|a, b| a.filter(|_| a == b))??;

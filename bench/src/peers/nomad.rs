@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use berth_harness::{Daemon, until};
+use berth_harness::{Daemon, wait_for};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -44,7 +44,7 @@ impl Nomad {
             let leader = leader.as_str()?.split_once(':')?.0.to_owned();
             submit(&mut open(&leader).await?).await.ok().map(|()| leader)
         };
-        Self { leader: until("Nomad takes a job", || block_on(ask())), _servers: servers, _folder: folder }
+        Self { leader: wait_for("Nomad takes a job", || block_on(ask())), _servers: servers, _folder: folder }
     }
 
     pub fn connect(&self) -> Connection {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use berth_harness::{Daemon, Ran, eventually, until};
+use berth_harness::{CommandOutput, Daemon, eventually, wait_for};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
@@ -59,7 +59,7 @@ impl Slurm {
     }
 
     pub fn output(&self, line: &str) -> String {
-        Ran::of(self.command(line).output().unwrap()).stdout
+        CommandOutput::new(self.command(line).output().unwrap()).stdout
     }
 
     /// Starts the REST daemon, which spares each submit the start of a process.
@@ -68,7 +68,7 @@ impl Slurm {
         let mut rest = self.command(&format!("slurmrestd -s v0.0.38 -a rest_auth/local unix:{}", socket.display()));
         rest.env("SLURMRESTD_DEBUG", "2").uid(NOBODY).gid(NOBODY);
         self.daemons.push(super::start(self.folder.path(), "slurmrestd", rest));
-        let stream = || until("slurmrestd listens", || block_on(UnixStream::connect(&socket)).ok());
+        let stream = || wait_for("slurmrestd listens", || block_on(UnixStream::connect(&socket)).ok());
         (0..count).map(|_| block_on(Connection::over(stream()))).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use berth_ledger::Span;
-use berth_proto::trust::{Key, Order, Signer};
+use berth_proto::trust::{CertificateSigner, CertificateSpec, PrivateKey};
 use berth_proto::{Identity, private_folder, v1};
 
 use crate::failure::{Context, Failure, Result};
@@ -38,7 +38,7 @@ impl Pair {
 
 /// One that exists may be in use for other things, so it keeps its mode. The key itself is private.
 pub fn make_key_folder(path: &Path) -> Result<()> {
-    private_folder::make_if_missing(path).context(format_args!("cannot make the folder {}", path.display()))
+    private_folder::create_if_missing(path).context(format_args!("cannot make the folder {}", path.display()))
 }
 
 /// With the role, since one machine may be both a controller and a node.
@@ -57,23 +57,23 @@ pub fn refuse_to_replace(path: &Path) -> Result<()> {
 }
 
 pub struct Authority {
-    pub signer: Signer,
+    pub signer: CertificateSigner,
 }
 
 impl Authority {
     pub fn create(folder: &Path) -> Result<Self> {
-        Self::keep(Signer::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
+        Self::keep(CertificateSigner::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
     }
 
     /// Takes a CA that the site's own has signed. Berth trusts that one alone, and not its parent.
     pub fn import(from: &Pair, folder: &Path) -> Result<Self> {
         let signer = read(from)?;
-        signer.prove().malformed(from.cert.display())?;
+        signer.self_test().malformed(from.cert.display())?;
         Self::keep(signer, folder)
     }
 
-    fn keep(signer: Signer, folder: &Path) -> Result<Self> {
-        Pair::of_authority(folder).write(&signer.anchor().pem(), &signer.key_pem())?;
+    fn keep(signer: CertificateSigner, folder: &Path) -> Result<Self> {
+        Pair::of_authority(folder).write(&signer.ca().pem(), &signer.key_pem())?;
         Ok(Self { signer })
     }
 
@@ -89,22 +89,25 @@ impl Authority {
     }
 
     pub fn entrustment(&self) -> v1::EntrustRequest {
-        v1::EntrustRequest { certificate: self.signer.anchor().pem(), key: self.signer.key_pem(), ..Default::default() }
+        v1::EntrustRequest { certificate: self.signer.ca().pem(), key: self.signer.key_pem(), ..Default::default() }
     }
 
     /// `hosts` are the further names and addresses at which stock gRPC clients dial a controller.
     pub fn issue(&self, holder: &Identity, hosts: &[String], days: u16, folder: &Path) -> Result<Pair> {
-        let (key, pair) = (Key::generate(), Pair::of(holder, folder));
-        let order = Order::new(holder.clone(), key.public(), Span::from_days(days.into()));
-        pair.write(&self.signer.sign(Order { hosts: hosts.into(), ..order }).map_err(Failure::usage)?, &key.pem())?;
+        let (key, pair) = (PrivateKey::generate(), Pair::of(holder, folder));
+        let order = CertificateSpec::new(holder.clone(), key.public_key(), Span::from_days(days.into()));
+        pair.write(
+            &self.signer.sign(CertificateSpec { hosts: hosts.into(), ..order }).map_err(Failure::usage)?,
+            &key.pem(),
+        )?;
         Ok(pair)
     }
 }
 
-fn read(Pair { cert, key }: &Pair) -> Result<Signer> {
-    let private = Key::from_pem(&files::read_text(key, SETTINGS_MIB)?).malformed(key.display())?;
+fn read(Pair { cert, key }: &Pair) -> Result<CertificateSigner> {
+    let private = PrivateKey::from_pem(&files::read_text(key, SETTINGS_MIB)?).malformed(key.display())?;
     let both = format!("{} with {}", cert.display(), key.display());
-    Signer::new(&files::read_text(cert, SETTINGS_MIB)?, private).malformed(both)
+    CertificateSigner::new(&files::read_text(cert, SETTINGS_MIB)?, private).malformed(both)
 }
 
 #[cfg(test)]
@@ -142,9 +145,9 @@ mod tests {
     #[test]
     fn a_ca_is_never_overwritten() {
         let folder = tempfile::tempdir().unwrap();
-        let first = Authority::create(folder.path()).unwrap().signer.anchor().pem();
+        let first = Authority::create(folder.path()).unwrap().signer.ca().pem();
         assert!(Authority::create(folder.path()).is_err());
-        assert_eq!(Authority::open(folder.path()).unwrap().signer.anchor().pem(), first);
+        assert_eq!(Authority::open(folder.path()).unwrap().signer.ca().pem(), first);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use berth_proto::trust::{self, JoinToken, Key};
+use berth_proto::trust::{self, JoinToken, PrivateKey};
 use berth_proto::{Role, v1};
 
 use super::CA_CERT;
@@ -48,10 +48,10 @@ pub async fn join(
     // The key of an interrupted try is kept: by it the cluster knows a repeat from a second use of the token.
     let key_path = folder.join(KEY);
     if !key_path.exists() {
-        files::create(&key_path, &Key::generate().pem(), PRIVATE)?;
+        files::create(&key_path, &PrivateKey::generate().pem(), PRIVATE)?;
     }
-    let key = Key::from_pem(&files::read_text(&key_path, SETTINGS_MIB)?).malformed(key_path.display())?;
-    let request = v1::JoinRequest { name, public_key: key.public(), hosts, ..Default::default() };
+    let key = PrivateKey::from_pem(&files::read_text(&key_path, SETTINGS_MIB)?).malformed(key_path.display())?;
+    let request = v1::JoinRequest { name, public_key: key.public_key(), hosts, ..Default::default() };
     let grant = token.join(request, patience).await.map_err(|error| Failure::from(error).at("cannot join"))?;
 
     files::replace(&folder.join(CA_CERT), &grant.authorities)?;

@@ -7,7 +7,7 @@ mod join;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use berth_proto::trust::{Bundle, JoinToken, Key};
+use berth_proto::trust::{CaBundle, JoinToken, PrivateKey};
 use berth_proto::{Address, Identity, Role};
 use clap::{Args, Subcommand, value_parser};
 use serde_json::{Value, json};
@@ -142,8 +142,8 @@ pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
         }
         CertCommand::Issue(args) => terminal::print(global, &issue(args)?),
         CertCommand::Request { role, name, host, out } => {
-            let (holder, key) = (Identity { role, name }, Key::generate());
-            let request = key.request(&holder, &host).map_err(Failure::usage)?;
+            let (holder, key) = (Identity { role, name }, PrivateKey::generate());
+            let request = key.signing_request(&holder, &host).map_err(Failure::usage)?;
             let pair = Pair { cert: out.join(authority::file_name(&holder, "csr")), ..Pair::of(&holder, &out) };
             pair.write(&request, &key.pem())?;
             terminal::print(global, &Written(vec![("request", pair.cert), ("key", pair.key)]))
@@ -192,9 +192,9 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
     }
     let (authority, holder, out) = (Authority::open(&dir)?, Identity { role, name }, out.unwrap_or(dir));
     let ca = out.join(CA_CERT);
-    let anchor = authority.signer.anchor();
-    let has_it = |bundle: Bundle| bundle.anchors().iter().any(|found| found.public_key == anchor.public_key);
-    if ca.exists() && !Bundle::from_pem(files::read_text(&ca, SETTINGS_MIB)?.as_bytes()).is_ok_and(has_it) {
+    let anchor = authority.signer.ca();
+    let has_it = |bundle: CaBundle| bundle.certificates().iter().any(|found| found.public_key == anchor.public_key);
+    if ca.exists() && !CaBundle::from_pem(files::read_text(&ca, SETTINGS_MIB)?.as_bytes()).is_ok_and(has_it) {
         return Err(Failure::failed(format_args!("{} is another CA's certificate; give another --out", ca.display())));
     }
     let client_file = (!controllers.is_empty()).then(|| out.join(authority::file_name(&holder, "toml")));

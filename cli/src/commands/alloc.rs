@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_formats::flags::JobFlags;
-use berth_ledger::Target;
+use berth_ledger::DependencyTarget;
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -47,7 +47,7 @@ pub struct AllocArgs {
 pub struct ReleaseArgs {
     /// A reservation, or a held job to let go
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     #[command(flatten)]
     key: Key,
 }
@@ -67,7 +67,7 @@ pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
     request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
 
     let client = &Session::open(global)?.client;
-    let (key, name, request) = (args.key.or_fresh(), optional(job.name), Some((&job.wish).into()));
+    let (key, name, request) = (args.key.or_fresh(), optional(job.name), Some((&job.spec).into()));
     let mut reservation =
         session::create(client, &v1::CreateRequest { key, name, request, ..Default::default() }).await?;
     if could_never_run(&reservation) {

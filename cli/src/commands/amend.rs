@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use berth_formats::flags::JobFlags;
 use berth_formats::time::{parse_limit, parse_time};
-use berth_ledger::{Limit, Target};
+use berth_ledger::{DependencyTarget, TimeLimit};
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -31,7 +31,7 @@ Examples:
 pub struct UpdateArgs {
     /// A job, an array or a reservation
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     /// For an array: the most tasks at once; 0 lifts the throttle
     #[arg(long, value_name = "N")]
     throttle: Option<u32>,
@@ -48,7 +48,7 @@ pub struct UpdateArgs {
 pub struct HoldArgs {
     /// A job or an array that is waiting
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     #[command(flatten)]
     key: Key,
 }
@@ -65,7 +65,7 @@ Examples:
 pub struct ExtendArgs {
     /// A job or reservation that is running or booked
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     /// How much longer, such as +2h or +30 (minutes)
     #[arg(value_name = "+TIME", required_unless_present = "until", conflicts_with = "until")]
     more: Option<String>,
@@ -84,15 +84,15 @@ pub async fn update(global: &Global, UpdateArgs { id, throttle, key, flags }: Up
     const WHY: &str = "what a job runs, and where it writes, cannot be updated";
     request::ignore_log_flags(&job, WHY);
     request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != unchanged.export)], WHY);
-    let clear = flags.cleared_terms(&job);
-    if job.wish.terms.hold || job.wish.terms.array.is_some() {
+    let clear = flags.cleared_options(&job);
+    if job.spec.options.hold || job.spec.options.array.is_some() {
         return Err(Failure::usage("use `berth hold` to hold a job, and --throttle to change an array"));
     }
-    if job.wish == unchanged.wish && job.name.is_none() && clear.is_empty() && throttle.is_none() {
+    if job.spec == unchanged.spec && job.name.is_none() && clear.is_empty() && throttle.is_none() {
         return Err(Failure::usage("say what to change, such as -t 30m or --gpus 2"));
     }
     let client = &Session::open(global)?.client;
-    let (key, id, changes) = (key.or_fresh(), target::id(client, id).await?, Some((&job.wish).into()));
+    let (key, id, changes) = (key.or_fresh(), target::id(client, id).await?, Some((&job.spec).into()));
     let request = v1::UpdateRequest { key, id, name: optional(job.name), changes, clear, throttle };
     let updated = call!(client.allocations.update(request)).map_err(|error| write_failure(error, &request.key))?;
     terminal::print(global, &Sentence(updated))
@@ -108,7 +108,7 @@ pub async fn hold(global: &Global, args: HoldArgs) -> Result<ExitCode> {
 pub async fn extend(global: &Global, args: ExtendArgs) -> Result<ExitCode> {
     let until = args.until.map(|until| parse_time(&until, &ZonedDateTime::now())).transpose().malformed("--until")?;
     let more = match args.more.map(|more| parse_limit(more.trim_start_matches('+'))).transpose().malformed("+TIME")? {
-        Some(Limit::Exactly(more)) => more,
+        Some(TimeLimit::Exactly(more)) => more,
         Some(_) => return Err(Failure::usage("+TIME: give a length of time, such as +2h")),
         None => berth_ledger::Span::ZERO,
     };

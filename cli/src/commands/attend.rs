@@ -6,7 +6,7 @@ use std::io::{IsTerminal, stderr, stdout};
 use std::time::Duration;
 
 use berth_ledger::Exit;
-use berth_proto::{Client, describe, v1};
+use berth_proto::{Client, describe_status, v1};
 use nix::sys::signal::Signal;
 
 use super::cancel_guard::CancelGuard;
@@ -140,7 +140,7 @@ pub fn detached(id: u64, step: u32) -> u8 {
 pub async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
     let cancel = || async move { call!(client.allocations.cancel(*request)) };
     if let Err(status) = persist(format!("the cluster, to cancel {what}"), cancel).await {
-        terminal::warn(format_args!("cannot cancel {what}: {}", describe(&status)));
+        terminal::warn(format_args!("cannot cancel {what}: {}", describe_status(&status)));
     }
 }
 

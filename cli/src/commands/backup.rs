@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::{Address, Client, Credentials, convert, describe, is_transient, v1};
+use berth_proto::{Address, Client, Credentials, convert, describe_status, is_transient, v1};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -26,7 +26,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 
 fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
     match is_transient(&status) {
-        true => Failure::new(Kind::Unknown, describe(&status)).advise(if_cut_off),
+        true => Failure::new(Kind::Unknown, describe_status(&status)).advise(if_cut_off),
         false => berth_proto::CallError::Refused(status).into(),
     }
 }
@@ -119,8 +119,11 @@ pub async fn restore(
         let mut data = Vec::new();
         Read::by_ref(&mut file).take(CHUNK_BYTES).read_to_end(&mut data).map(|_| data)
     };
-    let first =
-        v1::RestoreChunk { addresses: convert::texts(addresses), data: next_chunk().malformed(&reading)?, other_ca };
+    let first = v1::RestoreChunk {
+        addresses: convert::to_strings(addresses),
+        data: next_chunk().malformed(&reading)?,
+        other_ca,
+    };
     // A later error cuts the file short, which the controller finds from its checksum.
     let rest = std::iter::from_fn(move || next_chunk().ok().filter(|data| !data.is_empty()));
     let chunks = std::iter::once(first).chain(rest.map(|data| v1::RestoreChunk { data, ..Default::default() }));
@@ -129,7 +132,7 @@ pub async fn restore(
         let client = Client::new(std::slice::from_ref(address), credentials, global.timeout);
         call!(client.cluster.status(v1::StatusRequest {}))?;
     }
-    let caller = Client::new(addresses, credentials, global.timeout).because(global.why.as_deref());
+    let caller = Client::new(addresses, credentials, global.timeout).with_reason(global.why.as_deref());
     let (sender, queue) = mpsc::channel(1);
     let bar = progress("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
     bar.set_length(size);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use berth_formats::hostlist;
-use berth_formats::time::{Moment, parse_time};
+use berth_formats::time::{TimeSpec, parse_time};
 use berth_ledger::{GpuType, Label, Span, Time, Window};
 use berth_proto::{convert, v1};
 use clap::Args;
@@ -49,7 +49,7 @@ impl CalendarArgs {
     fn period(&self) -> Result<Window> {
         let now = ZonedDateTime::now();
         let start: Time = parse_time(self.from.as_deref().unwrap_or("now"), &now).malformed("--from")?;
-        let end = self.to.as_ref().map(|text| text.parse::<Moment>()?.resolve_after(start, &now));
+        let end = self.to.as_ref().map(|text| text.parse::<TimeSpec>()?.resolve_after(start, &now));
         let end = end.transpose().malformed("--to")?.unwrap_or(start + USUAL_LENGTH);
         if start < end { Ok(Window { start, end }) } else { Err(Failure::usage("--to must be after --from")) }
     }

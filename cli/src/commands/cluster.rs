@@ -108,7 +108,7 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
     let status = match command {
         ClusterCommand::Init { addresses } => {
             let (addresses, credentials) = new_group(global, addresses).await?;
-            let first = Client::new(&addresses[..1], &credentials, global.timeout).because(global.why.as_deref());
+            let first = Client::new(&addresses[..1], &credentials, global.timeout).with_reason(global.why.as_deref());
             init(&first, &addresses).await?;
             status_with_leader(&first, global.timeout).await?
         }
@@ -214,7 +214,7 @@ fn unfinished(error: CallError) -> Failure {
 
 /// `member` must be a client of one of `addresses`.
 pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
-    let request = &v1::InitRequest { addresses: convert::texts(addresses) };
+    let request = &v1::InitRequest { addresses: convert::to_strings(addresses) };
     let tries = Cell::new(0);
     let init = member.cluster(|mut stub| {
         tries.set(tries.get() + 1);
@@ -248,7 +248,7 @@ pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v
         if !best.leader.is_empty() || Instant::now() >= deadline {
             return Ok(best);
         }
-        client.move_on();
+        client.try_next_controller();
         sleep(Duration::from_millis(50)).await;
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_agent::{Device, Discovery, GpuFault, Maker, MemoryKind};
+use berth_agent::{Device, Discovery, GpuFault, MemoryKind, Vendor};
 use berth_ledger::NodeSpec;
 use berth_proto::v1;
 use clap::Args;
@@ -51,7 +51,7 @@ impl Report for Discovery {
                 "minor": gpu.minor,
                 "memory_mib": gpu.memory_mib,
                 "near_cores": gpu.near_cores,
-                "vendor": if device.maker == Maker::Nvidia { "nvidia" } else { "amd" },
+                "vendor": if device.vendor == Vendor::Nvidia { "nvidia" } else { "amd" },
                 "parent": present(&gpu.parent),
                 "pci": device.pci,
                 "numa": device.numa,

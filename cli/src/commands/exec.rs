@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_formats::flags::{JobFlags, parse_switch};
+use berth_formats::flags::{JobFlags, parse_zero_or_one};
 use berth_formats::hostlist;
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
@@ -49,7 +49,7 @@ pub struct ExecArgs {
     input: Option<String>,
     /// 1 stops the other tasks when one fails, and 0 lets them go on [default: 1]
     #[arg(short = 'K', long, value_name = "0|1", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
-    #[arg(value_parser = parse_switch)]
+    #[arg(value_parser = parse_zero_or_one)]
     kill_on_bad_exit: Option<bool>,
     #[command(flatten)]
     key: Key,
@@ -69,7 +69,7 @@ pub async fn exec(global: &Global, mut args: ExecArgs) -> Result<ExitCode> {
         key: args.key.or_fresh(),
         id: args.id,
         work: Some(streams.add_to(request::work(&session, &job, Vec::new(), args.command)?)),
-        named_nodes: convert::texts(named.unwrap_or_default()),
+        named_nodes: convert::to_strings(named.unwrap_or_default()),
         nodes: args.nodes,
         tasks: args.ntasks,
         ..Default::default()

@@ -1,7 +1,7 @@
 //! The flags that pick allocations for `list`, `watch` and `cancel`.
 
 use berth_formats::time::parse_time;
-use berth_ledger::{JobName, Label, NodeName, Target, UserName};
+use berth_ledger::{DependencyTarget, JobName, Label, NodeName, UserName};
 use berth_proto::{convert, v1};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, value_parser};
@@ -15,7 +15,7 @@ use crate::render::{joined, optional, word};
 pub struct FilterFlags {
     /// Only these allocations
     #[arg(value_name = "ID", value_delimiter = ',', value_parser = crate::target::parse, help_heading = None)]
-    ids: Vec<Target>,
+    ids: Vec<DependencyTarget>,
     /// Only this user's
     #[arg(short, long)]
     user: Option<UserName>,
@@ -50,7 +50,7 @@ pub struct FilterFlags {
 
 impl FilterFlags {
     /// Tasks of arrays are given apart, since only the cluster knows their ids.
-    pub fn resolve(self) -> Result<(v1::Filter, Vec<Target>)> {
+    pub fn resolve(self) -> Result<(v1::Filter, Vec<DependencyTarget>)> {
         let now = ZonedDateTime::now();
         let time = |flag, text: Option<String>| {
             text.map(|text| parse_time(&text, &now).map(convert::timestamp)).transpose().malformed(flag)

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use berth_formats::time::parse_limit;
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 use clap::Args;
 
 use crate::args::{Freshness, Global};
@@ -38,7 +38,7 @@ pub async fn nodes(global: &Global, args: NodesArgs) -> Result<ExitCode> {
 pub async fn gpus(global: &Global, args: GpusArgs) -> Result<ExitCode> {
     let least = |text: Option<String>| match text.as_deref().map(parse_limit).transpose().malformed("--idle")? {
         None => Ok(Span::ZERO),
-        Some(Limit::Exactly(span)) => Ok(span),
+        Some(TimeLimit::Exactly(span)) => Ok(span),
         Some(_) => Err(Failure::usage("--idle: give a length of time, such as 30m")),
     };
     let idle_for = args.idle.map(least).transpose()?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use berth_formats::fleet::{self, FleetError};
-use berth_formats::flux::{Criteria, Selection};
+use berth_formats::flux::{FindCriteria, Selection};
 use berth_ledger::{Graph, Policy, Time};
 use berth_planner::offline::Snapshot;
 use berth_proto::{Client, v1};
@@ -47,7 +47,7 @@ pub async fn graph(global: &Global, command: GraphCommand) -> Result<ExitCode> {
     };
     const DOING: &str = "cannot list the graph";
     let Snapshot { ledger, calendar } = Snapshot::new([], graph, Policy::default(), Vec::new()).context(DOING)?;
-    let all = Selection::find(ledger.fleet(), &calendar, Time::default(), &Criteria::default()).context(DOING)?;
+    let all = Selection::find(ledger.fleet(), &calendar, Time::default(), &FindCriteria::default()).context(DOING)?;
     terminal::print(global, &all)
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use berth_formats::slurm::import::{self, Imported, LeftOut, Line};
+use berth_formats::slurm::import::{self, Imported, Line, SkippedSetting};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -63,20 +63,20 @@ impl Reader {
     fn read(&mut self, path: &Path) -> Result<Vec<Line>> {
         let text = files::read_text(path, CONFIGURATION_MIB)?;
         let mut all = Vec::new();
-        for line in import::lines(&text, &path.to_string_lossy()).map_err(Failure::usage)? {
-            if let Some(name) = line.subject("ClusterName") {
+        for line in import::parse_lines(&text, &path.to_string_lossy()).map_err(Failure::usage)? {
+            if let Some(name) = line.leading_value("ClusterName") {
                 self.cluster = name.to_ascii_lowercase();
             }
-            let Some(pattern) = line.subject("Include") else {
+            let Some(pattern) = line.leading_value("Include") else {
                 all.push(line);
                 continue;
             };
             let pattern = files::beside(path, pattern.replace("%c", &self.cluster));
-            for included in matching(&pattern).malformed(format_args!("{}: {}", line.place, pattern.display()))? {
+            for included in matching(&pattern).malformed(format_args!("{}: {}", line.location, pattern.display()))? {
                 self.files_read += 1;
                 if self.files_read > MOST_FILES {
                     let cause = format!("more than {MOST_FILES} files are included; does one include itself?");
-                    return Err(Failure::usage(cause).at(&line.place));
+                    return Err(Failure::usage(cause).at(&line.location));
                 }
                 all.extend(self.read(&included)?);
             }
@@ -108,12 +108,12 @@ struct Written {
 
 impl Report for Written {
     fn json(&self) -> Value {
-        let one = |note: &LeftOut| json!({ "place": note.place, "setting": note.setting, "why": note.why });
+        let one = |note: &SkippedSetting| json!({ "place": note.location, "setting": note.setting, "why": note.why });
         json!({
             "fleet": self.fleet.to_string_lossy(),
             "policy": self.policy.to_string_lossy(),
             "nodes": self.imported.nodes,
-            "left_out": Vec::from_iter(self.imported.left_out.iter().map(one)),
+            "left_out": Vec::from_iter(self.imported.skipped.iter().map(one)),
         })
     }
 
@@ -121,8 +121,8 @@ impl Report for Written {
         let (nodes, fleet, policy) =
             (count(self.imported.nodes as u64, "node"), shell_word(&self.fleet), shell_word(&self.policy));
         let rows =
-            self.imported.left_out.iter().map(|note| [note.place.clone(), note.setting.clone(), note.why.to_owned()]);
-        let left_out = match self.imported.left_out.is_empty() {
+            self.imported.skipped.iter().map(|note| [note.location.clone(), note.setting.clone(), note.why.to_owned()]);
+        let left_out = match self.imported.skipped.is_empty() {
             true => "Every setting was carried over.\n".to_owned(),
             false => format!("These were not carried over:\n\n{}", table(["PLACE", "SETTING", "WHY"], rows)),
         };

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_ledger::{NodeName, Target};
+use berth_ledger::{DependencyTarget, NodeName};
 use berth_proto::v1;
 use clap::Args;
 
@@ -25,7 +25,7 @@ Examples:
 pub struct LogsArgs {
     /// A job, or with --step any allocation
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     /// Wait for it to start, and print what it writes until it ends
     #[arg(short, long)]
     follow: bool,

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_formats::time::{Moment, parse_time};
+use berth_formats::time::{TimeSpec, parse_time};
 use berth_ledger::NodeName;
 use berth_proto::convert::timestamp;
 use berth_proto::v1;
@@ -88,7 +88,7 @@ impl Target {
 pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
-    let until = args.until.map(|until| until.parse::<Moment>()?.resolve_after(at.unwrap_or_default(), &now));
+    let until = args.until.map(|until| until.parse::<TimeSpec>()?.resolve_after(at.unwrap_or_default(), &now));
     let (at, until) = (at.map(timestamp), until.transpose().malformed("--until")?.map(timestamp));
     let reason = args.reason.or_else(|| global.why.clone());
     let reason = reason.ok_or_else(|| crate::failure::Failure::usage("a drain needs a --reason"))?;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_formats::flags::{Job, JobFlags};
-use berth_formats::flux::jobspec::is_meant;
+use berth_formats::flags::{JobFlags, ResolvedJob};
+use berth_formats::flux::jobspec::looks_like_jobspec;
 use berth_ledger::{JobName, Kind, Time, UserName};
-use berth_planner::Draft;
-use berth_planner::offline::{self, Planned};
+use berth_planner::SubmissionDraft;
+use berth_planner::offline::{self, OfflinePlan};
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -70,24 +70,24 @@ struct Hypothetical {
 }
 
 impl Hypothetical {
-    fn resolve(self, now: &ZonedDateTime) -> Result<Job> {
+    fn resolve(self, now: &ZonedDateTime) -> Result<ResolvedJob> {
         let Some(path) = self.script else {
             return self.matching.check_unused().and_then(|()| request::resolve(&self.flags, now));
         };
         let (origin, bytes) = (path.to_string_lossy(), files::read(&path, SCRIPT_MIB)?);
-        if is_meant(&origin, &bytes) {
+        if looks_like_jobspec(&origin, &bytes) {
             return jobspec::resolve_resources((&origin, &bytes), &self.flags, &self.matching, now);
         }
         self.matching.check_unused()?;
         let script = request::parse_script(&bytes, &origin)?;
         let job = request::resolve_over(self.flags, script.flags, now)?;
-        Ok(Job { name: request::name_after(&job, &origin), ..job })
+        Ok(ResolvedJob { name: request::name_after(&job, &origin), ..job })
     }
 }
 
 pub async fn when(global: &Global, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
     let (reservation, format) = (request.alloc, request.format);
-    let request = Some((&request.resolve(&ZonedDateTime::now())?.wish).into());
+    let request = Some((&request.resolve(&ZonedDateTime::now())?.spec).into());
     crate::request::warn_of_unplanned_dependencies(request.as_ref());
     let client = &Session::open(global)?.client;
     let allocation = call!(client.allocations.plan(v1::PlanRequest { request, reservation }))?;
@@ -106,15 +106,15 @@ pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
     let held = snapshot::read_held(args.held.as_deref())?;
     let (policy, now) = (fleet.offline_policy(), Time::from_millis(now.timestamp().as_millisecond()));
 
-    let draft = Draft::new(kind, name, job.wish);
-    let Planned { allocation, ledger, explanation, listed } =
+    let draft = SubmissionDraft::new(kind, name, job.spec);
+    let OfflinePlan { allocation, ledger, explanation, listed } =
         offline::plan(fleet.nodes(), fleet.graph.clone(), policy, held, user()?, draft, now)
             .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
     let forecast = Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation));
     if let Some(format) = format {
         return terminal::print_json(&format.of_allocation(&forecast.0, ledger.fleet())?);
     }
-    if !global.json || fleet.graph.vertices().is_empty() || !fleet.graph.describes(0) {
+    if !global.json || fleet.graph.vertices().is_empty() || !fleet.graph.lists_cores(0) {
         return terminal::print(global, &forecast);
     }
     let mut json = forecast.json();

@@ -3,7 +3,7 @@
 use std::io::stdout;
 use std::process::ExitCode;
 
-use berth_ledger::Target;
+use berth_ledger::DependencyTarget;
 use berth_proto::{CallError, Client, v1};
 use clap::Args;
 
@@ -34,7 +34,7 @@ pub struct ListArgs {
 pub struct ShowArgs {
     /// A job or reservation
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     /// Print what it holds as a document of Flux's
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -64,7 +64,7 @@ pub struct WatchArgs {
 pub struct WaitArgs {
     /// A job or reservation
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
 }
 
 pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
@@ -75,7 +75,7 @@ pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
     terminal::print(global, &session::list(client, request).await?.allocations)
 }
 
-async fn with_tasks(client: &Client, mut filter: v1::Filter, tasks: Vec<Target>) -> Result<v1::Filter> {
+async fn with_tasks(client: &Client, mut filter: v1::Filter, tasks: Vec<DependencyTarget>) -> Result<v1::Filter> {
     for task in tasks {
         filter.ids.push(target::get(client, task, false).await?.id);
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_formats::trace::{self, TracedJob};
-use berth_ledger::Unit;
-use berth_planner::replay::{Fate, Job, Replay};
+use berth_ledger::AllocationUnit;
+use berth_planner::replay::{Job, JobResult, Replay};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -49,12 +49,12 @@ pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
     if !trace.ignored_columns.is_empty() {
         terminal::warn(format_args!("{name}: these columns are ignored: {}", trace.ignored_columns.join(", ")));
     }
-    let whole_nodes = policy.unit == Unit::Node;
+    let whole_nodes = policy.unit == AllocationUnit::Node;
     let job = |job: &TracedJob| Job {
         submit: job.submit,
         user: job.user.clone(),
-        wish: job.wish(whole_nodes),
-        needs: job.actual,
+        spec: job.request_spec(whole_nodes),
+        run_time: job.actual,
     };
     let jobs = Vec::from_iter(trace.jobs.iter().map(job));
 
@@ -67,7 +67,7 @@ pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
 
     let mut fates = fates.map_err(Failure::failed)?;
     for (job, fate) in jobs.iter().zip(&mut fates) {
-        if let Fate::Refused(reason) = fate {
+        if let JobResult::Refused(reason) = fate {
             *reason = reason.replace(job.user.as_str(), trace.label(&job.user));
         }
     }

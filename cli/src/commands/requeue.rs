@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_ledger::Target;
+use berth_ledger::DependencyTarget;
 use berth_proto::v1;
 use clap::Args;
 
@@ -20,7 +20,7 @@ use crate::{target, terminal};
 pub struct RequeueArgs {
     /// A job that is running or has ended, or an array
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
     /// Keep it from starting again until `berth release` lets it go
     #[arg(long)]
     hold: bool,

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use berth_formats::flags::{Job, JobFlags};
-use berth_ledger::{Limit, Start};
+use berth_formats::flags::{JobFlags, ResolvedJob};
+use berth_ledger::{Start, TimeLimit};
 use berth_proto::v1::{self, State, ending};
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -46,7 +46,7 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
     let mut job = request::resolve(&flags, &ZonedDateTime::now())?;
     let program_may_be_secret = assignments::end_with_empty_value(&command);
     assignments::take_from_command(&mut command, &mut job.export)?;
-    if job.wish.terms.array.is_some() {
+    if job.spec.options.array.is_some() {
         return Err(crate::failure::Failure::usage(
             "--array: `berth run` follows one job; use `berth submit` for an array",
         ));
@@ -58,14 +58,14 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
     let name = optional(request::name_after(&job, program.map_or("", String::as_str)));
     let work = streams.add_to(request::work(&session, &job, Vec::new(), command)?);
 
-    if let Some(id) = enclosing_job()?.filter(|_| job.wish.terms.within.is_none()) {
+    if let Some(id) = enclosing_job()?.filter(|_| job.spec.options.within.is_none()) {
         let allocation = session::get(client, id, false).await?;
         job_paths::check_step(&allocation, &job, &work)?;
         let request = v1::ExecRequest { key, work: Some(work), ..step_of(&allocation, &job) };
         return exec::run_step(global, client, allocation, request, &streams).await;
     }
 
-    let request = v1::CreateRequest { key, name, request: Some((&job.wish).into()), work: Some(work), log_files: None };
+    let request = v1::CreateRequest { key, name, request: Some((&job.spec).into()), work: Some(work), log_files: None };
     job_paths::check_job(&session, &job, &request)?;
     let attendant = Attendant::new(global, streams.writes_to_file)?;
     let created = attend::start(&attendant.interrupts, &request.key, session::create(client, &request)).await?;
@@ -127,8 +127,8 @@ fn enclosing_job() -> Result<Option<u64>> {
 }
 
 /// A step has all of its job's tasks, unless the flags say how many or where.
-fn step_of(allocation: &v1::Allocation, job: &Job) -> v1::ExecRequest {
-    let asked = &job.wish.resources;
+fn step_of(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
+    let asked = &job.spec.resources;
     request::ignore(
         [
             ("the number of CPUs", asked.cpus_per_task.or(asked.cpus_per_gpu).is_some()),
@@ -140,9 +140,9 @@ fn step_of(allocation: &v1::Allocation, job: &Job) -> v1::ExecRequest {
             ("--constraint", !asked.features.is_empty() || !asked.feature_choices.is_empty()),
             ("--exclude", !asked.excluded_nodes.is_empty()),
             ("--job-name", job.name.is_some()),
-            ("the time limit", job.wish.limit != Limit::Default),
-            ("each of the job's terms", job.wish.terms != berth_ledger::Terms::default()),
-            ("the start time", job.wish.start != Start::Earliest),
+            ("the time limit", job.spec.limit != TimeLimit::Default),
+            ("each of the job's terms", job.spec.options != berth_ledger::JobOptions::default()),
+            ("the start time", job.spec.start != Start::Earliest),
         ],
         &format!("inside job {}, a command shares that job's devices and time", allocation.id),
     );
@@ -157,7 +157,7 @@ fn step_of(allocation: &v1::Allocation, job: &Job) -> v1::ExecRequest {
         }
         (_, tasks, _) => (nodes, tasks),
     };
-    let named_nodes = berth_proto::convert::texts(&asked.named_nodes);
+    let named_nodes = berth_proto::convert::to_strings(&asked.named_nodes);
     v1::ExecRequest { id: allocation.id, named_nodes, nodes, tasks, ..Default::default() }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use berth_formats::flags::{Export, JobFlags};
-use berth_formats::flux::jobspec::is_meant;
+use berth_formats::flux::jobspec::looks_like_jobspec;
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -59,7 +59,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     let mut words = words.into_iter();
     let (origin, bytes) = read_script(args.wrap, words.next())?;
     let (now, arguments) = (ZonedDateTime::now(), Vec::from_iter(words));
-    let (job, session, mut work) = if is_meant(&origin, &bytes) {
+    let (job, session, mut work) = if looks_like_jobspec(&origin, &bytes) {
         if let Some(word) = arguments.first() {
             return Err(Failure::usage(format_args!(
                 "a jobspec takes no arguments; if {word} is a flag, put it first"
@@ -80,7 +80,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     let request = v1::CreateRequest {
         key: args.key.or_fresh(),
         name: optional(request::name_after(&job, &origin)),
-        request: Some((&job.wish).into()),
+        request: Some((&job.spec).into()),
         work: Some(work),
         log_files: Some(v1::LogFiles {
             stdout: job.stdout.clone().unwrap_or_default(),

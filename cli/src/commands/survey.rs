@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_formats::flux::{Census, CensusState, Criteria, Selection};
+use berth_formats::flux::{FindCriteria, ResourceList, ResourceState, Selection};
 use clap::Args;
 
 use crate::args::Global;
@@ -46,7 +46,7 @@ Examples:
 pub struct ResourcesArgs {
     /// The states to count
     #[arg(short, long, value_delimiter = ',', default_value = "free,allocated,down", ignore_case = true)]
-    states: Vec<CensusState>,
+    states: Vec<ResourceState>,
     /// Count a Flux scheduler's report: a JSON map of all, allocated and down, each in R
     #[arg(long, value_name = "FILE", conflicts_with = "fleet")]
     status: Option<PathBuf>,
@@ -55,7 +55,7 @@ pub struct ResourcesArgs {
 }
 
 pub async fn find(global: &Global, args: FindArgs) -> Result<ExitCode> {
-    let criteria: Criteria = args.query.join(" ").parse().malformed("the query")?;
+    let criteria: FindCriteria = args.query.join(" ").parse().malformed("the query")?;
     let (snapshot, now) = args.source.read(global).await?;
     let found =
         Selection::find(snapshot.ledger.fleet(), &snapshot.calendar, now, &criteria).context("cannot search")?;
@@ -69,13 +69,14 @@ pub async fn resources(global: &Global, args: ResourcesArgs) -> Result<ExitCode>
     let census = match &args.status {
         Some(path) => {
             let mut warnings = Vec::new();
-            let census = Census::parse(&files::read_text(path, FLEET_MIB)?, &mut warnings).malformed(path.display())?;
+            let census =
+                ResourceList::parse(&files::read_text(path, FLEET_MIB)?, &mut warnings).malformed(path.display())?;
             warnings.iter().for_each(terminal::warn);
             census
         }
         None => {
             let (snapshot, now) = args.source.read(global).await?;
-            Census::of(snapshot.ledger.fleet(), &snapshot.calendar, now)
+            ResourceList::from_fleet(snapshot.ledger.fleet(), &snapshot.calendar, now)
         }
     };
     let rows = args.states.iter().flat_map(|&state| census.rows(state).into_iter().map(move |row| (state, row)));

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use berth_formats::hostlist;
 use berth_ledger::Span;
-use berth_proto::convert::{duration, texts};
+use berth_proto::convert::{duration, to_strings};
 use berth_proto::trust::JoinToken;
 use berth_proto::{Role, v1};
 use clap::{Args, Subcommand};
@@ -82,14 +82,14 @@ pub async fn token(global: &Global, args: TokenArgs) -> Result<ExitCode> {
     };
     let names = match name {
         None => Vec::new(),
-        Some(names) if role.is_machine() => texts(hostlist::expand(&names).malformed("--name")?),
-        Some(names) => texts(names.split(',')),
+        Some(names) if role.is_machine() => to_strings(hostlist::expand(&names).malformed("--name")?),
+        Some(names) => to_strings(names.split(',')),
     };
     // The call above has brought this client's CAs up to date. Members are named as other machines reach them.
     let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
     let controllers = members.iter().filter_map(|member| member.address.parse().ok()).collect();
     let only = names.first().filter(|_| names.len() == 1).cloned();
-    let token = JoinToken::mint(role, only, controllers, &client.credentials().current().bundle);
+    let token = JoinToken::generate(role, only, controllers, &client.credentials().current().bundle);
     let request =
         v1::CreateTokenRequest { digest: token.digest(), role: role.to_string(), names, ttl: Some(duration(ttl)) };
     let made = call!(client.trust.create_token(request))?;

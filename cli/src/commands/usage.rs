@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use berth_formats::time::{parse_limit, parse_time};
-use berth_ledger::{Label, Limit, Span, Time, UserName, Window};
+use berth_ledger::{Label, Span, Time, TimeLimit, UserName, Window};
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -59,7 +59,7 @@ impl UsageArgs {
         let end = time("--to", &self.to)?.map_or(now, |end| end.min(now));
         let start = match self.last.as_deref().map(parse_limit).transpose().malformed("--last")? {
             None => time("--from", &self.from)?.unwrap_or(now - history),
-            Some(Limit::Exactly(length)) => end - length.min(Span::from_days(3650)),
+            Some(TimeLimit::Exactly(length)) => end - length.min(Span::from_days(3650)),
             Some(_) => return Err(Failure::usage("--last: give a length of time, such as 7d")),
         };
         match start < end {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_ledger::Target;
+use berth_ledger::DependencyTarget;
 use berth_proto::{Client, v1};
 use clap::Args;
 use serde_json::{Value, json};
@@ -20,14 +20,14 @@ use crate::{target, terminal};
 pub struct WhyArgs {
     /// A job or reservation
     #[arg(value_parser = target::parse)]
-    id: Target,
+    id: DependencyTarget,
 }
 
 pub async fn why(global: &Global, args: WhyArgs) -> Result<ExitCode> {
     terminal::print(global, &answer(&Session::open(global)?.client, args.id).await?)
 }
 
-pub async fn answer(client: &Client, target: Target) -> Result<impl Report + use<>> {
+pub async fn answer(client: &Client, target: DependencyTarget) -> Result<impl Report + use<>> {
     let allocation = target::get(client, target, false).await?;
     let mut in_the_way = Vec::new();
     if !allocation.blocked_by.is_empty() {

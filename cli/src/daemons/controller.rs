@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use berth_controller::{Error, Exit, Limits, Settings, Tuning};
+use berth_controller::{ControllerError, Exit, Limits, Settings, Tuning};
 use berth_proto::{Address, Role};
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -89,7 +89,7 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
     let log = given.log_format.unwrap_or_default();
     log.start()?;
     let served = berth_controller::run(settings, super::pulse, Interrupts::catch()?.first()).await;
-    let served = served.map_err(|error| Failure::refusal(matches!(error, Error::BadTuning(_)), error));
+    let served = served.map_err(|error| Failure::refusal(matches!(error, ControllerError::BadTuning(_)), error));
     log.finish(served.and_then(|exit| if exit == Exit::Restart { Err(restart()) } else { Ok(()) }))
 }
 

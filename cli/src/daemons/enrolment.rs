@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
+use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use berth_proto::refusal::Reason;
 use berth_proto::trust::{self, JoinToken};
-use berth_proto::{Address, Credentials, Identity, Role, describe};
+use berth_proto::{Address, Credentials, Identity, Role, describe_status};
 use futures::future::join_all;
 
 use super::command_line;
@@ -135,11 +135,12 @@ async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool 
     let answers = join_all(controllers.iter().map(|address| probe(credentials, address, PROBE_TIMEOUT))).await;
     let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
     refusals.clone().any(|status| Reason::BadCertificate.matches(status))
-        || answers.iter().all(Result::is_err) && refusals.any(|status| describe(status).contains("UnknownIssuer"))
+        || answers.iter().all(Result::is_err)
+            && refusals.any(|status| describe_status(status).contains("UnknownIssuer"))
 }
 
 /// With the mode that the daemon itself would give it: jobs' users must pass through an agent's.
 fn make_data_folder(data: &Path, role: Role) -> Result<()> {
-    let made = private_folder::make(data, if role == Role::Agent { OTHERS_PASS } else { OWNER_ONLY });
+    let made = private_folder::create(data, if role == Role::Agent { OTHERS_TRAVERSE } else { OWNER_ONLY });
     made.context(format_args!("cannot use the data folder {}", data.display()))
 }

@@ -90,7 +90,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
         }
     };
     tokio::select! {
-        never = watchdog::keep_pulsing(super::pulse, || async { true }) => match never {},
+        never = watchdog::ping_while_healthy(super::pulse, || async { true }) => match never {},
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
         () = keep_members => {}

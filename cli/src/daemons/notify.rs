@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use berth_controller::{Deliver, Notice};
+use berth_controller::{Notice, NoticeHandler};
 use nix::sys::signal::{SIGKILL, killpg};
 use nix::unistd::{AccessFlags, Pid, access};
 use tokio::io::AsyncWriteExt;
@@ -18,7 +18,7 @@ use crate::render::{Report, json_line};
 const USUAL_LIMIT_S: u64 = 10;
 
 /// Checks the program now, so that a slip in the settings shows before the first notice is lost to it.
-pub fn command(program: &Path, limit_s: Option<u64>) -> Result<Deliver> {
+pub fn command(program: &Path, limit_s: Option<u64>) -> Result<NoticeHandler> {
     let limit = match limit_s.unwrap_or(USUAL_LIMIT_S) {
         seconds @ 1..=3600 => Duration::from_secs(seconds),
         seconds => {

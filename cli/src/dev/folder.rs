@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use berth_proto::private_folder::{self, OTHERS_PASS, OWNER_ONLY};
+use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use berth_proto::{Address, Identity, Role};
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
@@ -78,12 +78,12 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let (path, cannot_use) = (files::absolute(path)?, format!("cannot use the data folder {}", path.display()));
         // Under root, other users' jobs must reach their scripts in the agents' folders.
-        let mode = if Uid::effective().is_root() { OTHERS_PASS } else { OWNER_ONLY };
+        let mode = if Uid::effective().is_root() { OTHERS_TRAVERSE } else { OWNER_ONLY };
         let open_lock = |()| {
             let lock = File::create(path.join("dev.lock"))?;
             lock.set_permissions(Permissions::from_mode(files::PRIVATE)).map(|()| lock)
         };
-        let lock = private_folder::make(&path, mode).and_then(open_lock).context(&cannot_use)?;
+        let lock = private_folder::create(&path, mode).and_then(open_lock).context(&cannot_use)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 Err("it is locked by another `berth dev`; stop that, or give another --data".into())
@@ -97,7 +97,7 @@ impl Folder {
             removed => removed.context(&cannot_use)?,
         }
         for name in [LOGS, SETTINGS, CERTS] {
-            private_folder::make(&path.join(name), OWNER_ONLY).context(&cannot_use)?;
+            private_folder::create(&path.join(name), OWNER_ONLY).context(&cannot_use)?;
         }
         let certs = path.join(CERTS);
         if !certs.join(CA_CERT).exists() {

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use berth_ledger::Span;
 use berth_proto::Credentials;
-use berth_proto::trust::{self, Source};
+use berth_proto::trust::{self, CredentialSource};
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::Findings;
@@ -33,7 +33,7 @@ pub(super) fn check(findings: &mut Findings, credentials: &Credentials) {
         let remedy = "unless the certificate's file carries its chain, give `ca` the certificate of the CA that did";
         findings.warn("CA", "none of the trusted CAs has signed this certificate", remedy);
     }
-    for anchor in own.bundle.anchors().iter().filter(|anchor| anchor.expires < now + CA_NOTICE) {
+    for anchor in own.bundle.certificates().iter().filter(|anchor| anchor.expires < now + CA_NOTICE) {
         let (subject, expires) = (&anchor.subject, anchor.expires);
         let remedy = "every certificate ends with it: `berth cert init --dir NEW`, then `berth cert rotate`";
         match expires <= now {
@@ -41,7 +41,7 @@ pub(super) fn check(findings: &mut Findings, credentials: &Credentials) {
             false => findings.warn("CA", format!("{subject} expires at {expires}"), remedy),
         }
     }
-    let Source::Files { ca, cert, key } = credentials.source() else { return };
+    let CredentialSource::Files { ca, cert, key } = credentials.source() else { return };
     if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o007 != 0) {
         findings.fault("key", format!("any user can read {}", key.display()), format!("chmod 600 {}", shell_word(key)));
     }

@@ -7,7 +7,7 @@ use berth_formats::hostlist;
 use berth_proto::convert::time;
 use berth_proto::refusal::Reason;
 use berth_proto::v1::node::State;
-use berth_proto::{Address, Client, Role, describe, trust, v1};
+use berth_proto::{Address, Client, Role, describe_status, trust, v1};
 use futures::future::join_all;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -42,12 +42,12 @@ pub(super) async fn check_reach(findings: &mut Findings, client: &Client, named:
         };
         if !members.is_empty() && !members.contains(&address) {
             if named.contains(&address) {
-                let found = format!("{address} is not a member's address, and gives: {}", describe(&status));
+                let found = format!("{address} is not a member's address, and gives: {}", describe_status(&status));
                 findings.warn("reach", found, "take this address out of `controllers`");
             }
             continue;
         }
-        let cause = describe(&status);
+        let cause = describe_status(&status);
         let remedy = match cause.to_lowercase() {
             _ if Reason::BadCertificate.matches(&status) => match client.credentials().identity().role {
                 Role::Operator => "get a token from another operator, or use `berth cert issue` with the CA's folder",
@@ -66,7 +66,7 @@ pub(super) async fn check_reach(findings: &mut Findings, client: &Client, named:
         };
         findings.fault("reach", format!("{address}: {cause}"), remedy);
     }
-    (!answering.is_empty()).then(|| client.aimed_at(&answering))
+    (!answering.is_empty()).then(|| client.with_controllers(&answering))
 }
 
 pub(super) async fn check_in_touch(findings: &mut Findings, client: &Client, controller: &Address) {

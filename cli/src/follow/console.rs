@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use berth_proto::v1::{self, input::Content, work::Readers};
-use berth_proto::{Client, describe};
+use berth_proto::{Client, describe_status};
 use futures::future::{join, join_all};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -80,7 +80,7 @@ impl Console<'_> {
             };
             let run = async move {
                 if let Err(status) = Feed::new(self.client, target).run(contents).await {
-                    terminal::warn(format_args!("cannot send input: {}", describe(&status)));
+                    terminal::warn(format_args!("cannot send input: {}", describe_status(&status)));
                 }
             };
             (sender, run)

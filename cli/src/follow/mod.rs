@@ -57,7 +57,7 @@ async fn receive<T>(client: &Client, stream: &mut Streaming<T>) -> Result<Option
         Ok(Some(message)) => Ok(Some(message)),
         Err(status) if !is_transient(&status) => Err(status),
         Ok(None) | Err(_) => {
-            client.move_on();
+            client.try_next_controller();
             sleep(PAUSE).await;
             Ok(None)
         }

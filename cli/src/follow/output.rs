@@ -5,7 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use berth_proto::v1::output::Content;
-use berth_proto::{Client, describe, v1};
+use berth_proto::{Client, describe_status, v1};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 use tonic::{Status, Streaming};
@@ -139,7 +139,7 @@ impl Reader {
             };
             let v1::Output { offset, content } = match output {
                 Ok(output) => output,
-                Err(status) => break describe(&status),
+                Err(status) => break describe_status(&status),
             };
             if !matches!(content, Some(Content::End(_))) {
                 self.request.offset = offset;

@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use berth_formats::flags::Job;
-use berth_ledger::Writer;
+use berth_formats::flags::ResolvedJob;
+use berth_ledger::LogPathContext;
 use berth_proto::v1::{self, work::Readers};
 use nix::sys::stat::{SFlag, fstat, makedev};
 
@@ -43,7 +43,7 @@ impl Streams {
         Ok(Self { readers: if has_no_input() { Readers::Unspecified } else { readers }, terminal, ..Self::default() })
     }
 
-    pub fn with_files(self, job: &Job) -> Result<Self> {
+    pub fn with_files(self, job: &ResolvedJob) -> Result<Self> {
         if self.terminal && (job.stdout.is_some() || job.stderr.is_some()) {
             return Err(Failure::usage(
                 "--pty sends the output to this terminal, so --output and --error cannot be given",
@@ -62,10 +62,11 @@ impl Streams {
     /// As in Slurm, a file for each task or node is written there, and one for all of them is written here.
     pub fn add_to(&mut self, work: v1::Work) -> v1::Work {
         self.directory.clone_from(&work.directory);
-        let [stdout, stderr] = self.patterns.each_mut().map(|pattern| match Writer::tells_apart(pattern) {
-            true => std::mem::take(pattern),
-            false => String::new(),
-        });
+        let [stdout, stderr] =
+            self.patterns.each_mut().map(|pattern| match LogPathContext::differs_per_task(pattern) {
+                true => std::mem::take(pattern),
+                false => String::new(),
+            });
         let task_files = Some(v1::LogFiles { stdout, stderr, append: self.append });
         let task_files = task_files.filter(|files| !files.stdout.is_empty() || !files.stderr.is_empty());
         v1::Work { readers: self.readers.into(), terminal: self.terminal.then(terminal::size), task_files, ..work }

@@ -20,7 +20,7 @@ type Latest = Result<v1::Allocation, Status>;
 pub struct Tracker(watch::Receiver<Latest>);
 
 pub fn has_ended(allocation: &v1::Allocation) -> bool {
-    allocation.state().verdict().is_some()
+    allocation.state().end_state().is_some()
 }
 
 impl Tracker {
@@ -125,6 +125,6 @@ async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) 
 async fn look_up(client: &Client, filter: &v1::Filter) -> Result<(v1::Allocation, u64), Status> {
     let request = v1::ListRequest { filter: Some(filter.clone()), ..Default::default() };
     let mut found = persist("the cluster", || session::list(client, request.clone())).await?;
-    let allocation = found.allocations.pop().ok_or_else(|| Reason::NotFound.because("the cluster has forgotten it"))?;
+    let allocation = found.allocations.pop().ok_or_else(|| Reason::NotFound.status("the cluster has forgotten it"))?;
     Ok((allocation, found.revision))
 }

@@ -21,7 +21,7 @@ impl Asked {
 
     fn of(asked: &Resources) -> Self {
         if let Some(nested) = &asked.nested {
-            let (nodes, gpus) = (nested.least_held(kinds::NODE).max(1), nested.least_held(kinds::GPU));
+            let (nodes, gpus) = (nested.min_held(kinds::NODE).max(1), nested.min_held(kinds::GPU));
             return Self { nodes, tasks: nodes, gpus: vec![(String::new(), gpus)] };
         }
         let nodes = asked.node_bounds().map_or(1, |range| range.min.into());

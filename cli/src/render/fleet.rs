@@ -1,7 +1,7 @@
 //! Nodes and their GPUs.
 
 use berth_ledger::Span;
-use berth_proto::convert::clock_trouble;
+use berth_proto::convert::clock_skew_warning;
 use berth_proto::v1::{self, node};
 use serde_json::{Value, json};
 
@@ -189,7 +189,10 @@ fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
         present(&node.clash).map(str::to_owned),
         present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
         (faulty > 0).then(|| format!("{} out of service", super::count(faulty as u64, "GPU"))),
-        node.load.as_ref().and_then(|load| clock_trouble(load.clock_offset_ms)).map(|trouble| format!("its {trouble}")),
+        node.load
+            .as_ref()
+            .and_then(|load| clock_skew_warning(load.clock_offset_ms))
+            .map(|trouble| format!("its {trouble}")),
         (!node.unenforced.is_empty()).then(|| format!("unconfined: {}", node.unenforced.join(","))),
     ];
     joined(remarks.into_iter().flatten(), "; ")

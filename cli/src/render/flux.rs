@@ -1,9 +1,9 @@
 //! Parts of a fleet in Flux's terms: vertices, R and JGF, and the counts of `flux resource list`.
 
-use berth_formats::flux::{CensusRow, CensusState, Selected, Selection};
+use berth_formats::flux::{ResourceListRow, ResourceState, SelectedVertex, Selection};
 use berth_formats::hostlist;
 use berth_ledger::{Claims, Fleet, Share, Window};
-use berth_proto::convert::{self, each};
+use berth_proto::convert::{self, decode_each};
 use berth_proto::v1;
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -41,10 +41,10 @@ impl Format {
 
 pub fn held_by<'a>(allocation: &v1::Allocation, fleet: &'a Fleet) -> Result<Selection<'a>> {
     const DOING: &str = "cannot print the allocation";
-    let shares: Vec<Share> = each(allocation.nodes.clone()).context(DOING)?;
-    let (pools, groups) = (each(allocation.pools.clone()), each(allocation.groups.clone()));
+    let shares: Vec<Share> = decode_each(allocation.nodes.clone()).context(DOING)?;
+    let (pools, groups) = (decode_each(allocation.pools.clone()), decode_each(allocation.groups.clone()));
     let claims = Claims { pools: pools.context(DOING)?, groups: groups.context(DOING)? };
-    Selection::held(fleet, &shares, &claims).context(DOING)
+    Selection::from_allocation(fleet, &shares, &claims).context(DOING)
 }
 
 pub fn vertex_json(path: &str, count: u64, exclusive: bool) -> Value {
@@ -62,9 +62,10 @@ impl Report for Selection<'_> {
 
     /// Like siblings share a line.
     fn text(&self) -> String {
-        let likeness = |Selected { vertex, count, .. }: &Selected| (vertex.path.parent(), vertex.kind.clone(), *count);
-        let row = |run: &[Selected]| {
-            let Selected { vertex, count, .. } = run[0];
+        let likeness =
+            |SelectedVertex { vertex, count, .. }: &SelectedVertex| (vertex.path.parent(), vertex.kind.clone(), *count);
+        let row = |run: &[SelectedVertex]| {
+            let SelectedVertex { vertex, count, .. } = run[0];
             let names = hostlist::compress(run.iter().filter_map(|it| it.vertex.path.as_str().rsplit('/').next()));
             let path = format!("{}/{names}", super::optional(vertex.path.parent()));
             [path, vertex.kind.to_string(), format!("{count} {}", vertex.unit).trim_end().to_owned()]
@@ -90,22 +91,22 @@ pub fn claims(allocation: &v1::Allocation) -> String {
     }
 }
 
-pub struct Summary(pub Vec<(CensusState, CensusRow)>);
+pub struct Summary(pub Vec<(ResourceState, ResourceListRow)>);
 
-fn state_name(state: CensusState) -> String {
+fn state_name(state: ResourceState) -> String {
     super::optional(state.to_possible_value().as_ref().map(|value| value.get_name()))
 }
 
-fn node_list(row: &CensusRow) -> String {
+fn node_list(row: &ResourceListRow) -> String {
     hostlist::compress(row.nodes.iter().map(|name| name.as_str()))
 }
 
 impl Report for Summary {
     fn json(&self) -> Value {
-        let row = |(state, row): &(CensusState, CensusRow)| {
+        let row = |(state, row): &(ResourceState, ResourceListRow)| {
             json!({
                 "state": state_name(*state),
-                "properties": convert::texts(&row.properties),
+                "properties": convert::to_strings(&row.properties),
                 "nnodes": row.nodes.len(),
                 "ncores": row.cores,
                 "ngpus": row.gpus,
@@ -117,7 +118,7 @@ impl Report for Summary {
 
     /// In Flux's layout, since scripts cut it by its columns. Properties are never cut short.
     fn text(&self) -> String {
-        let cells = |(state, row): &(CensusState, CensusRow)| {
+        let cells = |(state, row): &(ResourceState, ResourceListRow)| {
             let [nodes, cores, gpus] = [row.nodes.len() as u64, row.cores, row.gpus].map(|count| count.to_string());
             [state_name(*state), joined(&row.properties, ","), nodes, cores, gpus, node_list(row)]
         };

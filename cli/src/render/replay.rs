@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use berth_formats::trace::Trace;
 use berth_ledger::Span;
-use berth_planner::replay::{Capacity, Fate, Job, Summary};
+use berth_planner::replay::{Capacity, Job, JobResult, Summary};
 use serde_json::{Value, json};
 
 use super::csv::csv;
@@ -18,7 +18,7 @@ pub struct Replayed {
     pub trace: Trace,
     /// One for each of the trace's, as are `fates`.
     pub jobs: Vec<Job>,
-    pub fates: Vec<Fate>,
+    pub fates: Vec<JobResult>,
 }
 
 struct Refusal<'a> {
@@ -51,7 +51,7 @@ impl Replayed {
     fn refusals(&self) -> Vec<Refusal<'_>> {
         let mut by_reason = BTreeMap::new();
         for (job, fate) in self.trace.jobs.iter().zip(&self.fates) {
-            if let Fate::Refused(reason) = fate {
+            if let JobResult::Refused(reason) = fate {
                 by_reason.entry(reason).or_insert(Refusal { reason, jobs: 0, first_line: job.line }).jobs += 1;
             }
         }
@@ -64,9 +64,9 @@ impl Replayed {
         let seconds = |span: Span| span.millis() as f64 / 1000.0;
         let rows = self.trace.jobs.iter().zip(&self.fates).map(|(job, fate)| {
             let (state, ran, reason) = match fate {
-                Fate::Refused(reason) => ("refused", None, reason.as_str()),
-                Fate::NeverStarted => ("never_started", None, ""),
-                Fate::Ran(ran) => (if ran.timed_out { "timeout" } else { "completed" }, Some(ran), ""),
+                JobResult::Refused(reason) => ("refused", None, reason.as_str()),
+                JobResult::NeverStarted => ("never_started", None, ""),
+                JobResult::Ran(ran) => (if ran.timed_out { "timeout" } else { "completed" }, Some(ran), ""),
             };
             [
                 job.line.to_string(),

@@ -1,6 +1,6 @@
 //! Rows under a format, as `sacct` and `sacctmgr` print them.
 
-use berth_formats::slurm::{Column, Options, Width};
+use berth_formats::slurm::{Column, CommandLine, Width};
 
 use super::listing::fit;
 use super::notation::or;
@@ -20,7 +20,7 @@ impl Head {
     /// A negative `usual` width aligns to the left.
     pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
         match column.width {
-            Width::Fixed(width) => Self { name, width, to_right: column.to_right },
+            Width::Fixed(width) => Self { name, width, to_right: column.align_right },
             Width::Natural | Width::Widest => Self { name, width: usual.unsigned_abs().into(), to_right: usual > 0 },
         }
     }
@@ -33,14 +33,14 @@ pub struct Style {
 }
 
 impl Style {
-    pub fn read(options: &mut Options) -> Self {
-        let delimiter = options.value("delimiter").unwrap_or_else(|| "|".into());
-        let delimiters = match (options.switch("parsable"), options.switch("parsable2")) {
+    pub fn read(options: &mut CommandLine) -> Self {
+        let delimiter = options.take_value("delimiter").unwrap_or_else(|| "|".into());
+        let delimiters = match (options.take_switch("parsable"), options.take_switch("parsable2")) {
             (_, true) => Some((delimiter, String::new())),
             (true, false) => Some((delimiter.clone(), delimiter)),
             (false, false) => None,
         };
-        Self { has_header: !options.switch("noheader"), delimiters }
+        Self { has_header: !options.take_switch("noheader"), delimiters }
     }
 
     /// Characters without which no text can hold the delimiter: its punctuation, or else all of it.

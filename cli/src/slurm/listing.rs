@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_formats::slurm::{Column, Format, Options, Width};
+use berth_formats::slurm::{Column, CommandLine, Format, Width};
 
 use super::notation;
 use crate::failure::{Context, Failure, Result};
@@ -36,14 +36,14 @@ pub struct Listing<T: 'static> {
 
 impl<T> Listing<T> {
     /// `usual` is the format unless `-o` or `-O` gives one. As in Slurm, an unknown field is reported and left blank.
-    pub fn new(options: &mut Options, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
-        let format = match (options.value("format"), options.value("Format")) {
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+        let format = match (options.take_value("format"), options.take_value("Format")) {
             (Some(all), _) if all.eq_ignore_ascii_case("%all") => {
                 let keys = fields.iter().filter_map(|(keys, ..)| keys.split(' ').find(|key| key.len() == 1));
-                Format::of_letters(&joined(keys.map(|letter| format!("%{letter}")), "|")).malformed("--format")?
+                Format::parse_letters(&joined(keys.map(|letter| format!("%{letter}")), "|")).malformed("--format")?
             }
-            (None, Some(names)) => Format::of_names(&names).malformed("--Format")?,
-            (letters, _) => Format::of_letters(letters.as_deref().unwrap_or(usual)).malformed("--format")?,
+            (None, Some(names)) => Format::parse_names(&names).malformed("--Format")?,
+            (letters, _) => Format::parse_letters(letters.as_deref().unwrap_or(usual)).malformed("--format")?,
         };
         let field = |column: &Column| {
             find(fields, &column.field).or_else(|| {
@@ -51,7 +51,11 @@ impl<T> Listing<T> {
                 None
             })
         };
-        Ok(Self { fields: format.columns.iter().map(field).collect(), format, has_header: !options.switch("noheader") })
+        Ok(Self {
+            fields: format.columns.iter().map(field).collect(),
+            format,
+            has_header: !options.take_switch("noheader"),
+        })
     }
 
     pub fn text(&self, rows: &[T]) -> String {
@@ -73,7 +77,8 @@ impl<T> Listing<T> {
             for (at, (cell, column)) in line.iter().zip(&self.format.columns).enumerate() {
                 let is_whole = !is_header && self.fields[at].is_some_and(|field| NEVER_CUT.contains(&field.1));
                 let least = if is_whole { cell.len() } else { 0 };
-                text += &widths[at].map_or_else(|| cell.clone(), |width| fit(cell, width.max(least), column.to_right));
+                text +=
+                    &widths[at].map_or_else(|| cell.clone(), |width| fit(cell, width.max(least), column.align_right));
                 text += &column.suffix;
             }
             text.push('\n');
@@ -111,13 +116,13 @@ pub fn fit(text: &str, width: usize, to_right: bool) -> String {
 pub struct Order<T: 'static>(Vec<(&'static Field<T>, bool)>);
 
 impl<T> Order<T> {
-    pub fn new(options: &mut Options, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
         let key = |key: &str| {
             let field = find(fields, key.trim_start_matches(['+', '-', '#']));
             let field = field.ok_or_else(|| Failure::usage(format_args!("Invalid sort specification: {key}")))?;
             Ok((field, key.starts_with('-')))
         };
-        let keys = options.value("sort").unwrap_or_else(|| usual.into());
+        let keys = options.take_value("sort").unwrap_or_else(|| usual.into());
         keys.split(',').filter(|key| !key.is_empty()).map(key).collect::<Result<_>>().map(Self)
     }
 
@@ -139,8 +144,8 @@ pub fn natural(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
     (if is_length { runs.len() } else { 1 }, runs)
 }
 
-pub fn interval(options: &mut Options) -> Result<Option<Duration>> {
-    let seconds = options.value("iterate").map(|text| text.parse::<std::num::NonZeroU32>()).transpose();
+pub fn interval(options: &mut CommandLine) -> Result<Option<Duration>> {
+    let seconds = options.take_value("iterate").map(|text| text.parse::<std::num::NonZeroU32>()).transpose();
     Ok(seconds.malformed("--iterate")?.map(|seconds| Duration::from_secs(seconds.get().into())))
 }
 

@@ -26,7 +26,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_formats::slurm::{Command, OptionError, OptionParser, Options};
+use berth_formats::slurm::{Command, CommandLine, CommandLineError, CommandLineParser};
 use clap::Parser;
 
 use crate::args::Global;
@@ -49,7 +49,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     dispatch(command).await.or_else(|failure| {
         let status = match failure.kind {
             Kind::ClosedPipe => 0,
-            Kind::Usage if command.makes_jobs() => u8::MAX,
+            Kind::Usage if command.submits_jobs() => u8::MAX,
             _ => 1,
         };
         failure.report();
@@ -61,15 +61,15 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let text =
         |word: OsString| word.into_string().map_err(|word| Failure::usage(format_args!("{word:?} is not UTF-8")));
     let words: Vec<_> = std::env::args_os().skip(1).map(text).collect::<Result<_>>()?;
-    let mut parser = OptionParser::new(command);
+    let mut parser = CommandLineParser::new(command);
     let mut typed = parser.parse(words)?;
-    if typed.switch("help") | typed.switch("usage") {
+    if typed.take_switch("help") | typed.take_switch("usage") {
         return terminal::print_text(&help::help(command));
-    } else if typed.switch("version") {
+    } else if typed.take_switch("version") {
         return terminal::print_text(&version());
     }
     let job = if command == Command::Srun { srun::enclosing_job(&mut typed)? } else { None };
-    let mut options = typed.over(parser.environment(job.is_some(), variable)?);
+    let mut options = typed.overriding(parser.parse_environment(job.is_some(), variable)?);
     accept(&mut options)?;
     match command {
         Command::Sbatch => sbatch::sbatch(options, &mut parser).await,
@@ -85,9 +85,9 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
 }
 
 /// Prints the options' warnings, and checks that they mean this cluster.
-fn accept(options: &mut Options) -> Result<()> {
+fn accept(options: &mut CommandLine) -> Result<()> {
     options.warnings.drain(..).for_each(terminal::warn);
-    let (named, own) = (options.list("clusters"), cluster_name());
+    let (named, own) = (options.take_list("clusters"), cluster_name());
     if named.is_empty() || named.iter().any(|name| *name == own || name == "all" || name == "-1") {
         return Ok(());
     }
@@ -97,7 +97,7 @@ fn accept(options: &mut Options) -> Result<()> {
     )))
 }
 
-fn refuse_operands(options: &Options) -> Result<()> {
+fn refuse_operands(options: &CommandLine) -> Result<()> {
     options.operands.first().map_or(Ok(()), |word| Err(Failure::usage(format_args!("Unrecognized option: {word}"))))
 }
 
@@ -127,8 +127,8 @@ fn version() -> String {
     format!("slurm {SLURM_VERSION} (berth {})\n", env!("CARGO_PKG_VERSION"))
 }
 
-impl From<OptionError> for Failure {
-    fn from(error: OptionError) -> Self {
-        Self::refusal(!matches!(error, OptionError::Refused(..)), error)
+impl From<CommandLineError> for Failure {
+    fn from(error: CommandLineError) -> Self {
+        Self::refusal(!matches!(error, CommandLineError::Refused(..)), error)
     }
 }

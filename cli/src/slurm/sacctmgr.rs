@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_formats::slurm::{Column, Format, Options};
+use berth_formats::slurm::{Column, CommandLine, Format};
 use berth_proto::v1;
 
 use super::account_table::{Head, Style};
@@ -30,7 +30,7 @@ const FIELDS: &[Field] = &[
     ("User", 10, |it| it.user.clone()),
 ];
 
-pub async fn sacctmgr(mut options: Options) -> Result<ExitCode> {
+pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     let style = Style::read(&mut options);
     options.finish(&["associations", "immediate", "quiet", "readonly"])?;
     let words = Vec::from_iter(options.operands.iter().map(String::as_str));
@@ -62,7 +62,7 @@ pub async fn sacctmgr(mut options: Options) -> Result<ExitCode> {
         let field = field.ok_or_else(|| Failure::usage(format_args!("Unknown field {:?}", column.field)))?;
         Ok((Head::new(column, field.0, field.1), field.2))
     };
-    let columns = Format::of_accounts(format).malformed("format")?.columns;
+    let columns = Format::parse_sacct_fields(format).malformed("format")?.columns;
     let (heads, values): (Vec<Head>, Vec<Value>) = columns.iter().map(field).collect::<Result<_>>()?;
 
     let mut rows = associations(users).await?;

@@ -7,10 +7,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use berth_formats::flags::parse_signal;
-use berth_formats::slurm::Options;
+use berth_formats::slurm::CommandLine;
 use berth_ledger::Exit;
 use berth_proto::Client;
-use berth_proto::convert::per_node;
+use berth_proto::convert::format_per_node_counts;
 use berth_proto::v1::{self, input::Content, work::Readers};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -28,12 +28,13 @@ use crate::{assignments, job_paths, session, terminal};
 
 const SCRIPT: &str = "#!/bin/sh\nread -r status\nexit \"$status\"\n";
 
-pub async fn salloc(mut options: Options) -> Result<ExitCode> {
+pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     let submission = Submission::read(&mut options)?;
-    let signal = options.optional("kill-command").map(|name| parse_signal(name.as_deref().unwrap_or("TERM")));
+    let signal =
+        options.take_optional_value("kill-command").map(|name| parse_signal(name.as_deref().unwrap_or("TERM")));
     let signal =
         signal.transpose().malformed("--kill-command")?.and_then(|number| Signal::try_from(i32::from(number)).ok());
-    let has_command = !options.switch("no-shell");
+    let has_command = !options.take_switch("no-shell");
     options.finish(&["no-bell"])?;
     assignments::refuse(&options.operands)?;
     submission.job.directory.iter().for_each(|directory| _ = job_paths::check_directory(directory));
@@ -135,8 +136,8 @@ fn variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
         ("SLURM_JOB_PARTITION", job.partition.clone()),
         ("SLURM_JOB_NODELIST SLURM_NODELIST", hosts(job.nodes.iter().map(|share| &share.name))),
         ("SLURM_JOB_NUM_NODES SLURM_NNODES", job.nodes.len().to_string()),
-        ("SLURM_JOB_CPUS_PER_NODE", per_node(&each(|share| share.cpus))),
-        ("SLURM_TASKS_PER_NODE", per_node(&each(|share| share.tasks))),
+        ("SLURM_JOB_CPUS_PER_NODE", format_per_node_counts(&each(|share| share.cpus))),
+        ("SLURM_TASKS_PER_NODE", format_per_node_counts(&each(|share| share.tasks))),
         ("SLURM_NTASKS SLURM_NPROCS", optional(tasks)),
         ("SLURM_NTASKS_PER_NODE", optional(asked.tasks_per_node)),
         ("SLURM_CPUS_PER_TASK", optional(asked.cpus_per_task)),

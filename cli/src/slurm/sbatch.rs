@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use berth_formats::script;
-use berth_formats::slurm::{JobRef, OptionParser, Options};
+use berth_formats::slurm::{CommandLine, CommandLineParser, JobRef};
 use berth_proto::{Client, v1};
 
 use super::job::COMMAND_VARIABLE;
@@ -19,21 +19,23 @@ use crate::render::optional;
 use crate::{assignments, job_paths, session, terminal};
 
 /// `given` is what the command line and the environment say.
-pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<ExitCode> {
+pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> Result<ExitCode> {
     assignments::refuse(&given.operands)?;
     let mut words = std::mem::take(&mut given.operands).into_iter();
     let file = words.next();
     let path = file.as_deref().filter(|file| *file != "-").and_then(|file| std::path::absolute(file).ok());
-    let (name, (script, directives)) = match (given.value("wrap"), file) {
+    let (name, (script, directives)) = match (given.take_value("wrap"), file) {
         (Some(_), Some(_)) => return Err(Failure::failed("Script arguments not permitted with --wrap option")),
-        (Some(command), None) => ("wrap".into(), (format!("#!/bin/sh\n{command}\n").into_bytes(), Options::default())),
+        (Some(command), None) => {
+            ("wrap".into(), (format!("#!/bin/sh\n{command}\n").into_bytes(), CommandLine::default()))
+        }
         (None, file) => (file.clone().unwrap_or_else(|| "sbatch".into()), read_script(file, parser)?),
     };
     // Slurm runs a batch job again if its node fails, unless it is told not to.
-    let mut options = given.over(directives).over(parser.parse(["--requeue".to_owned()])?);
+    let mut options = given.overriding(directives).overriding(parser.parse(["--requeue".to_owned()])?);
     super::accept(&mut options)?;
     let submission = Submission::read(&mut options)?;
-    let [is_parsable, waits, is_test] = ["parsable", "wait", "test-only"].map(|flag| options.switch(flag));
+    let [is_parsable, waits, is_test] = ["parsable", "wait", "test-only"].map(|flag| options.take_switch(flag));
     options.finish(&[])?;
 
     let session = super::connect()?;
@@ -61,7 +63,7 @@ pub async fn sbatch(mut given: Options, parser: &mut OptionParser) -> Result<Exi
     if waits { status(client, created).await.map(Into::into) } else { Ok(ExitCode::SUCCESS) }
 }
 
-fn read_script(file: Option<String>, parser: &mut OptionParser) -> Result<(Vec<u8>, Options)> {
+fn read_script(file: Option<String>, parser: &mut CommandLineParser) -> Result<(Vec<u8>, CommandLine)> {
     let (origin, bytes) = match file.as_deref().filter(|file| *file != "-") {
         Some(file) => (file, files::read(Path::new(file), SCRIPT_MIB)),
         None => ("standard input", files::read_from(stdin(), "standard input", SCRIPT_MIB)),

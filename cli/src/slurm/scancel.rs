@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use berth_formats::flags::parse_signal;
-use berth_formats::slurm::{Options, StepRef};
+use berth_formats::slurm::{CommandLine, StepRef};
 use berth_proto::v1::{self, input::Content};
 use berth_proto::{Client, Role};
 use futures::{StreamExt, stream};
@@ -20,16 +20,16 @@ use crate::terminal;
 
 const CALLS_AT_ONCE: usize = 32;
 
-pub async fn scancel(mut options: Options) -> Result<ExitCode> {
+pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     // Elsewhere an empty list means any, which here would cancel everything.
-    if let Some(flag) = options.first_blank() {
+    if let Some(flag) = options.first_blank_flag() {
         return Err(Failure::usage(format_args!("--{flag} is empty, so nothing is cancelled")));
     } else if options.has_blank_operand() {
         return Err(Failure::usage("Invalid job id: it is empty, so nothing is cancelled"));
     }
     let [only_script, full, asks, is_quiet] =
-        ["batch", "full", "interactive", "quiet"].map(|flag| options.switch(flag));
-    let signal = options.value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
+        ["batch", "full", "interactive", "quiet"].map(|flag| options.take_switch(flag));
+    let signal = options.take_value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
     let (session, named) = (super::connect()?, options.operands.join(","));
     let (client, has_filter) = (&session.client, options.has("partition"));
     let mut selection = Selection::read(&mut options, &session, &named).await?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use berth_formats::hostlist;
-use berth_formats::slurm::{JobRef, Options, parse_state};
+use berth_formats::slurm::{CommandLine, JobRef, parse_state};
 use berth_ledger::{IndexSet, Time};
 use berth_proto::{Client, convert, v1};
 use nix::unistd::User;
@@ -41,26 +41,26 @@ pub struct Selection {
 
 impl Selection {
     /// Takes the flags that `squeue`, `sacct` and `scancel` share, under any of their names.
-    pub async fn read(options: &mut Options, session: &Session, jobs: &str) -> Result<Self> {
-        let mut list = |names: &[&str]| Vec::from_iter(names.iter().flat_map(|name| options.list(name)));
+    pub async fn read(options: &mut CommandLine, session: &Session, jobs: &str) -> Result<Self> {
+        let mut list = |names: &[&str]| Vec::from_iter(names.iter().flat_map(|name| options.take_list(name)));
         let (states, users) = (list(&["state", "states"]), list(&["user"]));
         let is_any_state = states.iter().any(|state| state.eq_ignore_ascii_case("all"));
         let states = states.iter().filter(|_| !is_any_state).map(|state| parse_state(state).map_err(Failure::usage));
         let mut selection = Self {
-            jobs: JobRef::list(jobs).map_err(Failure::usage)?,
+            jobs: JobRef::parse_list(jobs).map_err(Failure::usage)?,
             users: users.into_iter().map(user_name).collect(),
             states: states.collect::<Result<_>>()?,
             names: list(&["name"]),
             accounts: list(&["account", "accounts"]),
             partitions: list(&["partition"]),
             reservations: list(&["reservation"]),
-            nodes: convert::texts(hostlist::expand(&options.joined("nodelist")).malformed("--nodelist")?)
+            nodes: convert::to_strings(hostlist::expand(&options.take_joined("nodelist")).malformed("--nodelist")?)
                 .into_iter()
                 .collect(),
-            units: if options.switch("noconvert") { Units::MEBIBYTES } else { Units::Exact },
+            units: if options.take_switch("noconvert") { Units::MEBIBYTES } else { Units::Exact },
             ..Self::default()
         };
-        selection.users.extend(options.switch("me").then(|| session.identity.name.clone()));
+        selection.users.extend(options.take_switch("me").then(|| session.identity.name.clone()));
         if fleet::means_every_node(&session.client, selection.partitions.iter().map(String::as_str)).await? {
             selection.partitions.clear();
         }
@@ -92,7 +92,7 @@ impl Selection {
         let (own, array, indices) = (job.raw_id(), job.array_id(), job.indices());
         self.jobs.iter().filter(move |named| match (&named.tasks, &indices) {
             (None, _) => named.id == own || named.id == array,
-            (Some(named_tasks), Some(tasks)) => named.id == array && tasks.shared_with(named_tasks).next().is_some(),
+            (Some(named_tasks), Some(tasks)) => named.id == array && tasks.intersection(named_tasks).next().is_some(),
             (Some(_), None) => false,
         })
     }
@@ -157,7 +157,7 @@ impl Selection {
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
         let named =
             Some(IndexSet::from_runs(named.iter().flat_map(|it| it.runs()).copied())).filter(|it| !it.is_empty())?;
-        let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.shared_with(&named).map(|index| (index, index)));
+        let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.intersection(&named).map(|index| (index, index)));
         Some(Job { tasks: job.tasks.as_ref().map(shared), ..job })
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_proto::v1::{self, input::Content};
-use berth_proto::{Client, describe};
+use berth_proto::{Client, describe_status};
 use futures::future::try_join_all;
 use tokio::sync::mpsc;
 
@@ -24,7 +24,7 @@ pub async fn send(client: &Client, target: v1::input::Target, content: Content) 
     sender.send(content).await.map_err(Failure::failed)?;
     drop(sender);
     match tokio::time::timeout(PATIENCE, Feed::new(client, || Some(target.clone())).run(contents)).await {
-        Ok(sent) => sent.map_err(|status| Failure::failed(describe(&status))),
+        Ok(sent) => sent.map_err(|status| Failure::failed(describe_status(&status))),
         Err(_) => Err(Failure::failed(format_args!("node {} did not answer", target.node))),
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use berth_formats::hostlist;
-use berth_formats::slurm::Options;
+use berth_formats::slurm::CommandLine;
 use berth_proto::{Client, convert};
 
 use super::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
@@ -34,10 +34,10 @@ struct Group {
     nodes: Vec<Rc<Node>>,
 }
 
-pub async fn sinfo(mut options: Options) -> Result<ExitCode> {
+pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     super::refuse_operands(&options)?;
     let [long, by_node, reasons, summary, exact, dead, responding] =
-        ["long", "Node", "list-reasons", "summarize", "exact", "dead", "responding"].map(|it| options.switch(it));
+        ["long", "Node", "list-reasons", "summarize", "exact", "dead", "responding"].map(|it| options.take_switch(it));
     let usual = match (reasons, by_node, long) {
         _ if summary => "%#P %.5a %.10l %.16F %N",
         (true, _, false) => "%20E %9u %19H %N",
@@ -48,14 +48,14 @@ pub async fn sinfo(mut options: Options) -> Result<ExitCode> {
         (.., false) => "%#P %.5a %.10l %.6D %.6t %N",
     };
     let client = &super::connect()?.client;
-    if options.switch("reservation") {
-        return terminal::print_text(&reservations(client, !options.switch("noheader")).await?);
+    if options.take_switch("reservation") {
+        return terminal::print_text(&reservations(client, !options.take_switch("noheader")).await?);
     }
     let listing = Listing::new(&mut options, FIELDS, usual)?;
     let order = Order::new(&mut options, FIELDS, if by_node { "N" } else { "" })?;
-    let (partitions, states) = (options.list("partition"), states(&mut options)?);
-    let names = hostlist::expand(&options.joined("nodes")).malformed("--nodes")?;
-    let (names, interval) = (BTreeSet::from_iter(convert::texts(names)), listing::interval(&mut options)?);
+    let (partitions, states) = (options.take_list("partition"), states(&mut options)?);
+    let names = hostlist::expand(&options.take_joined("nodes")).malformed("--nodes")?;
+    let (names, interval) = (BTreeSet::from_iter(convert::to_strings(names)), listing::interval(&mut options)?);
     options.finish(&["all", "hide", "local", "noconvert"])?;
 
     let is_wanted = |node: &&Rc<Node>| {
@@ -97,7 +97,7 @@ pub async fn sinfo(mut options: Options) -> Result<ExitCode> {
     listing::print(interval, report).await
 }
 
-fn states(options: &mut Options) -> Result<Vec<Test>> {
+fn states(options: &mut CommandLine) -> Result<Vec<Test>> {
     let state = |name: String| {
         let test: Test = match name.to_ascii_lowercase().as_str() {
             "all" => |_| true,
@@ -113,7 +113,7 @@ fn states(options: &mut Options) -> Result<Vec<Test>> {
         };
         Ok(test)
     };
-    options.list("states").into_iter().map(state).collect()
+    options.take_list("states").into_iter().map(state).collect()
 }
 
 async fn reservations(client: &Client, has_header: bool) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_formats::slurm::Options;
+use berth_formats::slurm::CommandLine;
 use berth_ledger::IndexSet;
 use berth_proto::v1;
 
@@ -21,14 +21,14 @@ const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 const ONLY_STATE: &str = "%.18i %.2t";
 const STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 
-pub async fn squeue(mut options: Options) -> Result<ExitCode> {
+pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     // The list of `-j` or `-s` may also be the next word.
     let lists_steps = options.has("steps");
     let operands = if lists_steps || options.has("jobs") { std::mem::take(&mut options.operands) } else { Vec::new() };
     super::refuse_operands(&options)?;
-    let jobs = [options.joined("jobs"), options.joined("steps"), operands.join(",")].join(",");
+    let jobs = [options.take_joined("jobs"), options.take_joined("steps"), operands.join(",")].join(",");
     let [long, start, only_state, each_task] =
-        ["long", "start", "only-job-state", "array"].map(|it| options.switch(it));
+        ["long", "start", "only-job-state", "array"].map(|it| options.take_switch(it));
     let (names_states, interval) = (options.has("states"), listing::interval(&mut options)?);
     let session = super::connect()?;
     let (client, mut selection) = (&session.client, Selection::read(&mut options, &session, &jobs).await?);

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use berth_formats::slurm::Options;
-use berth_ledger::Limit;
+use berth_formats::slurm::CommandLine;
+use berth_ledger::TimeLimit;
 use berth_proto::refusal::Reason;
 use berth_proto::{CallError, Client, v1};
 
@@ -26,17 +26,17 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The job of which this is to be a step.
-pub fn enclosing_job(typed: &mut Options) -> Result<Option<u64>> {
+pub fn enclosing_job(typed: &mut CommandLine) -> Result<Option<u64>> {
     let inherited = || ["SLURM_JOB_ID", "SLURM_JOBID"].into_iter().filter_map(variable).find(|id| !id.is_empty());
     typed
-        .value("jobid")
+        .take_value("jobid")
         .or_else(inherited)
         .map(|id| id.parse().malformed(format_args!("the job id {id:?}")))
         .transpose()
 }
 
-pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCode> {
-    if let Some(kind) = options.value("mpi").filter(|kind| kind != "none") {
+pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<ExitCode> {
+    if let Some(kind) = options.take_value("mpi").filter(|kind| kind != "none") {
         return Err(Failure::failed(format_args!(
             "--mpi={kind} is refused: this release has no MPI plug-ins; start the ranks with mpirun"
         )));
@@ -46,11 +46,12 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
     assignments::refuse(&command)?;
     let (pty, input) = options.job.take_interactive();
     let submission = Submission::read(&mut options)?;
-    let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.switch(flag));
+    let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.take_switch(flag));
     if enclosing.is_none() && options.has("relative") {
         return Err(Failure::usage("--relative counts the nodes of a job, and this is not inside one"));
     }
-    let stops_on_failure = options.optional("kill-on-bad-exit").is_some_and(|value| value.as_deref() != Some("0"));
+    let stops_on_failure =
+        options.take_optional_value("kill-on-bad-exit").is_some_and(|value| value.as_deref() != Some("0"));
     let flags = StepFlags::take(&mut options)?;
     options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
@@ -77,7 +78,7 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
         let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
         return tokio::select! {
             status = exec::see_through(global, client, allocation, step, &name, &streams, &attendant) => status,
-            never = cancel_after(submission.job.wish.limit, client, &cancel, &name) => match never {},
+            never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
         };
     }
     let request = submission.request(client, &name, work).await?;
@@ -96,8 +97,8 @@ pub async fn srun(mut options: Options, enclosing: Option<u64>) -> Result<ExitCo
 }
 
 /// The cluster keeps only a job's time, so a step's is kept here.
-async fn cancel_after(limit: Limit, client: &Client, request: &v1::CancelRequest, name: &str) -> Infallible {
-    if let Limit::Exactly(span) = limit {
+async fn cancel_after(limit: TimeLimit, client: &Client, request: &v1::CancelRequest, name: &str) -> Infallible {
+    if let TimeLimit::Exactly(span) = limit {
         tokio::time::sleep(Duration::from_millis(span.millis())).await;
         terminal::note(format_args!("error: {name} CANCELLED DUE TO TIME LIMIT"));
         attend::cancel(client, request, name).await;

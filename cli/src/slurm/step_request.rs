@@ -1,8 +1,8 @@
 //! What `srun` asks for inside a job, with what it inherits from that job.
 
-use berth_formats::flags::Job;
-use berth_formats::slurm::Options;
-use berth_ledger::{Label, Limit, Resources, Start};
+use berth_formats::flags::ResolvedJob;
+use berth_formats::slurm::CommandLine;
+use berth_ledger::{Label, Resources, Start, TimeLimit};
 use berth_proto::convert;
 use berth_proto::v1::{self, exec_request::Gpus};
 
@@ -24,43 +24,43 @@ pub struct StepFlags {
 }
 
 impl StepFlags {
-    pub fn take(options: &mut Options) -> Result<Self> {
-        let [exact, overlap] = ["exact", "overlap"].map(|flag| options.switch(flag));
-        let relative = options.value("relative").map(|place| place.parse()).transpose().malformed("--relative")?;
-        Ok(Self { exact, overlap, no_gpus: options.job.declines_gpus(), relative })
+    pub fn take(options: &mut CommandLine) -> Result<Self> {
+        let [exact, overlap] = ["exact", "overlap"].map(|flag| options.take_switch(flag));
+        let relative = options.take_value("relative").map(|place| place.parse()).transpose().malformed("--relative")?;
+        Ok(Self { exact, overlap, no_gpus: options.job.asks_for_no_gpus(), relative })
     }
 }
 
 pub fn step_of(
     allocation: &v1::Allocation,
-    job: &Job,
+    job: &ResolvedJob,
     flags: StepFlags,
     inherited_tasks: Option<u32>,
 ) -> Result<v1::ExecRequest> {
     let asked = &match flags.relative {
-        Some(first) => starting_at(first, &allocation.nodes, &job.wish.resources)?,
-        None => job.wish.resources.clone(),
+        Some(first) => starting_at(first, &allocation.nodes, &job.spec.resources)?,
+        None => job.spec.resources.clone(),
     };
     let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
     let v1::Resources { memory, layout, .. } = asked.into();
     let own_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
     let (terms, is_own_partition) =
-        (&job.wish.terms, |name: &Label| name.as_str() == or(&allocation.partition, EVERY_NODE));
+        (&job.spec.options, |name: &Label| name.as_str() == or(&allocation.partition, EVERY_NODE));
     request::ignore(
         [
             ("the amount of memory", memory.is_some() && memory != own.memory),
             ("--gpus-per-socket", asked.gpus.as_ref().is_some_and(|gpus| gpus.per_socket.is_some())),
             ("the mix of GPU types", asked.gpus.as_ref().is_some_and(|gpus| !gpus.mix.is_empty())),
-            ("--until", matches!(job.wish.limit, Limit::Until(_))),
+            ("--until", matches!(job.spec.limit, TimeLimit::Until(_))),
             ("--job-name", job.name.is_some()),
-            ("--signal", job.wish.terms.warning.is_some()),
+            ("--signal", job.spec.options.warning.is_some()),
             ("--hold", terms.hold),
             ("--deadline", terms.deadline.is_some()),
             ("--preemptible", terms.preemptible),
             ("--partition", !asked.partitions.is_empty() && !asked.partitions.iter().any(is_own_partition)),
             ("--account", terms.account.as_ref().is_some_and(|account| Some(account.as_str()) != own_account)),
-            ("--begin", job.wish.start != Start::Earliest),
-            ("--dependency", !job.wish.terms.dependencies.items.is_empty()),
+            ("--begin", job.spec.start != Start::Earliest),
+            ("--dependency", !job.spec.options.dependencies.items.is_empty()),
             ("the layout of tasks", asked.layout != Default::default() && layout != own.layout),
             ("--constraint", !asked.features.is_empty() || !asked.feature_choices.is_empty()),
         ],
@@ -89,7 +89,7 @@ fn spread(
     own: &v1::Resources,
     inherited_tasks: Option<u32>,
 ) -> v1::ExecRequest {
-    let mut named_nodes = convert::texts(&asked.named_nodes);
+    let mut named_nodes = convert::to_strings(&asked.named_nodes);
     let allowed = Vec::from_iter(shares.iter().filter(|share| !asked.excluded_nodes.contains(share.name.as_str())));
     let most = if named_nodes.is_empty() { allowed.len() } else { named_nodes.len() } as u32;
     let nodes = match (asked.nodes, asked.task_count(), asked.tasks_per_node) {
@@ -160,12 +160,12 @@ fn with_devices(
 
 #[cfg(test)]
 mod tests {
-    use berth_formats::slurm::{Command, OptionParser};
+    use berth_formats::slurm::{Command, CommandLineParser};
 
     use super::*;
 
     fn step(allocation: &v1::Allocation, line: &str, inherited_tasks: Option<u32>) -> v1::ExecRequest {
-        let mut options = OptionParser::new(Command::Srun).parse(line.split_whitespace().map(Into::into)).unwrap();
+        let mut options = CommandLineParser::new(Command::Srun).parse(line.split_whitespace().map(Into::into)).unwrap();
         let (job, flags) = (options.job.resolve(&jiff::ZonedDateTime::now()).unwrap(), StepFlags::take(&mut options));
         step_of(allocation, &job, flags.unwrap(), inherited_tasks).unwrap()
     }
@@ -182,8 +182,9 @@ mod tests {
             ("-n4 -c4 --gpus-per-task=1", "-n2 --exact", (Some(4), Some(Gpus::GpusPerTask(1)))),
             ("-n4 -c4 --gpus-per-task=1", "-n8", (None, None)),
         ] {
-            let options = OptionParser::new(Command::Sbatch).parse(job.split_whitespace().map(Into::into)).unwrap();
-            let request = Some((&options.job.resolve(&jiff::ZonedDateTime::now()).unwrap().wish).into());
+            let options =
+                CommandLineParser::new(Command::Sbatch).parse(job.split_whitespace().map(Into::into)).unwrap();
+            let request = Some((&options.job.resolve(&jiff::ZonedDateTime::now()).unwrap().spec).into());
             let step = step(&v1::Allocation { nodes: vec![share.clone()], request, ..Default::default() }, line, None);
             assert_eq!((step.cpus_per_task, step.gpus), expected, "{line} in {job}");
         }

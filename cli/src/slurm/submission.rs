@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_formats::flags::Job;
-use berth_formats::slurm::{Options, parse_gpu_bind};
+use berth_formats::flags::ResolvedJob;
+use berth_formats::slurm::{CommandLine, parse_gpu_bind};
 use berth_ledger::RequestKey;
 use berth_proto::{Client, v1};
 use jiff::ZonedDateTime;
@@ -23,7 +23,7 @@ use crate::{files, request, terminal};
 pub const GPU_BIND_VARIABLE: &str = "SLURM_GPU_BIND";
 
 pub struct Submission {
-    pub job: Job,
+    pub job: ResolvedJob,
     pub key: String,
     pub is_quiet: bool,
     /// `--immediate`
@@ -33,23 +33,28 @@ pub struct Submission {
 }
 
 impl Submission {
-    pub fn read(options: &mut Options) -> Result<Self> {
-        if let Some(path) = options.value("nodefile") {
-            options.job.set_nodes(&files::read_text(Path::new(&path), files::SETTINGS_MIB)?).malformed(&path)?;
+    pub fn read(options: &mut CommandLine) -> Result<Self> {
+        if let Some(path) = options.take_value("nodefile") {
+            options
+                .job
+                .set_nodelist_from_file(&files::read_text(Path::new(&path), files::SETTINGS_MIB)?)
+                .malformed(&path)?;
         }
         let resolved = options.job.resolve(&ZonedDateTime::now());
         let mut job = resolved.map_err(|error| Failure::refusal(error.is_malformed(), error))?;
         job.warnings.iter().for_each(terminal::warn);
-        job.wish.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
-        let key = options.value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
-        let seconds = options.optional("immediate").map(|seconds| seconds.map_or(Ok(1), |text| text.parse::<u32>()));
-        let gpu_bind =
-            options.value("gpu-bind").map(|text| parse_gpu_bind(&text).map(|masks| (text, v1::GpuBinding { masks })));
+        job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
+        let key = options.take_value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
+        let seconds =
+            options.take_optional_value("immediate").map(|seconds| seconds.map_or(Ok(1), |text| text.parse::<u32>()));
+        let gpu_bind = options
+            .take_value("gpu-bind")
+            .map(|text| parse_gpu_bind(&text).map(|masks| (text, v1::GpuBinding { masks })));
         Ok(Self {
             job,
             gpu_bind: gpu_bind.transpose().malformed("--gpu-bind")?,
             key: key.map_or_else(fresh_key, |key| key.to_string()),
-            is_quiet: options.switch("quiet"),
+            is_quiet: options.take_switch("quiet"),
             patience: seconds.transpose().malformed("--immediate")?.map(|seconds| Duration::from_secs(seconds.into())),
         })
     }
@@ -78,7 +83,7 @@ impl Submission {
 
     /// `usual_name` is a path, of which the last part is taken.
     pub async fn request(&self, client: &Client, usual_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
-        let mut wish = self.job.wish.clone();
+        let mut wish = self.job.spec.clone();
         if fleet::means_every_node(client, wish.resources.partitions.iter().map(|name| name.as_str())).await? {
             wish.resources.partitions.clear();
         }

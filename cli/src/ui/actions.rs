@@ -6,9 +6,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_formats::flags::{Job, JobFlags};
+use berth_formats::flags::{JobFlags, ResolvedJob};
 use berth_formats::time::parse_time;
-use berth_ledger::{AllocationId, Target};
+use berth_ledger::{AllocationId, DependencyTarget};
 use berth_proto::{CallError, Client, convert, v1};
 use clap::Parser;
 use jiff::ZonedDateTime;
@@ -71,7 +71,7 @@ pub struct Extend {
     until: String,
 }
 
-fn resolve(flags: &[String]) -> Result<Job> {
+fn resolve(flags: &[String]) -> Result<ResolvedJob> {
     #[derive(Parser)]
     #[command(no_binary_name = true, disable_help_flag = true)]
     struct Line {
@@ -91,17 +91,17 @@ pub async fn status(client: &Client) -> Result<v1::ClusterStatus, CallError> {
 }
 
 pub async fn why(State(session): Shared, Json(Why { id }): Json<Why>) -> Answer {
-    Ok(Json(why::answer(&session.client, Target { id: AllocationId(id), index: None }).await?.json()))
+    Ok(Json(why::answer(&session.client, DependencyTarget { id: AllocationId(id), index: None }).await?.json()))
 }
 
 pub async fn when(State(session): Shared, Json(When { flags }): Json<When>) -> Answer {
-    let (client, request) = (&session.client, Some((&resolve(&flags)?.wish).into()));
+    let (client, request) = (&session.client, Some((&resolve(&flags)?.spec).into()));
     Ok(Json(Forecast(call!(client.allocations.plan(v1::PlanRequest { request, reservation: true }))?).json()))
 }
 
 pub async fn alloc(State(session): Shared, Json(Alloc { key, flags }): Json<Alloc>) -> Answer {
     let (client, job) = (&session.client, resolve(&flags)?);
-    let (name, request) = (optional(job.name), Some((&job.wish).into()));
+    let (name, request) = (optional(job.name), Some((&job.spec).into()));
     Ok(Json(call!(client.allocations.create(v1::CreateRequest { key, name, request, ..Default::default() }))?.json()))
 }
 

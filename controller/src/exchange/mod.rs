@@ -4,49 +4,49 @@ mod orders;
 mod recovery;
 
 use berth_ledger::{Allocation, AllocationId, Epoch, NodeName, NodeSpec, Run, Share, Time};
-use berth_planner::{Aftermath, AttemptReport, Ending, EndingCause, Inventory};
-use berth_proto::convert::{Malformed, name, required};
+use berth_planner::{AttemptReport, Ending, EndingCause, ExitReport, Inventory};
+use berth_proto::convert::{InvalidMessage, name, required};
 use berth_proto::v1::{self, ending};
 pub use orders::Assignments;
-pub use recovery::look_up;
+pub use recovery::look_up_reported;
 
 /// An agent's words end up in the ledger, so they are kept short.
-fn brief(mut text: String) -> String {
+fn truncated(mut text: String) -> String {
     berth_proto::report::truncate(&mut text);
     text
 }
 
-fn said(text: String) -> Option<String> {
-    Some(brief(text)).filter(|text| !text.is_empty())
+fn nonempty_text(text: String) -> Option<String> {
+    Some(truncated(text)).filter(|text| !text.is_empty())
 }
 
 /// `node` is the name in the agent's certificate.
-pub fn inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, Malformed> {
+pub fn parse_inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, InvalidMessage> {
     let spec = NodeSpec::try_from(required("hardware", wire.hardware)?)?;
-    spec.validate().map_err(|cause| Malformed::field(&format!("node {node}"), cause))?;
+    spec.validate().map_err(|cause| InvalidMessage::field(&format!("node {node}"), cause))?;
     if spec.name != *node {
-        return Err(Malformed(format!(
+        return Err(InvalidMessage(format!(
             "this agent's certificate is for node {node}, so it cannot describe {}",
             spec.name
         )));
     }
-    let gpu_faults = wire.gpu_faults.into_iter().map(|(gpu, why)| Ok((name("gpu_faults", &gpu)?, brief(why))));
+    let gpu_faults = wire.gpu_faults.into_iter().map(|(gpu, why)| Ok((name("gpu_faults", &gpu)?, truncated(why))));
     Ok(Inventory {
-        machine: brief(wire.machine),
+        machine: truncated(wire.machine),
         incarnation: wire.incarnation,
-        instance: brief(wire.instance),
-        earlier_instances: wire.earlier_instances.into_iter().take(256).map(brief).collect(),
+        instance: truncated(wire.instance),
+        earlier_instances: wire.earlier_instances.into_iter().take(256).map(truncated).collect(),
         spec,
-        fault: said(wire.fault),
-        address: brief(wire.address),
-        driver_fault: said(wire.driver_fault),
-        gpu_faults: gpu_faults.collect::<Result<_, Malformed>>()?,
-        unenforced: wire.unenforced.into_iter().take(16).map(brief).collect(),
+        fault: nonempty_text(wire.fault),
+        address: truncated(wire.address),
+        driver_fault: nonempty_text(wire.driver_fault),
+        gpu_faults: gpu_faults.collect::<Result<_, InvalidMessage>>()?,
+        unenforced: wire.unenforced.into_iter().take(16).map(truncated).collect(),
         stopping: wire.stopping,
     })
 }
 
-pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
+pub fn parse_attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, InvalidMessage> {
     let attempt = |wire: &v1::AttemptReport, forgotten| {
         let mut wire = wire.clone();
         wire.sanitize();
@@ -56,11 +56,15 @@ pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
             epoch: Epoch(id.epoch),
             allocation: AllocationId(id.allocation),
             number: id.number,
-            steps: wire.steps.iter().map(|step| (step.number, step.ending.as_ref().map(ending))).collect(),
+            steps: wire.steps.iter().map(|step| (step.number, step.ending.as_ref().map(parse_ending))).collect(),
             released: wire.released,
             stored_end: Time::from_millis(wire.end_ms),
-            aftermath: Aftermath { usage: usage.unwrap_or_default().into(), loss: said(loss), drain: said(drain) },
-            share: wire.share.map(reported_share).transpose()?,
+            exit_report: ExitReport {
+                usage: usage.unwrap_or_default().into(),
+                lost_device: nonempty_text(loss),
+                drain_reason: nonempty_text(drain),
+            },
+            share: wire.share.map(parse_share).transpose()?,
             released_at: (wire.released_ms != 0).then(|| Time::from_millis(wire.released_ms)),
             record: recovery::decode_record(&wire.record),
             forgotten,
@@ -70,12 +74,12 @@ pub fn attempts(report: &v1::Report) -> Result<Vec<AttemptReport>, Malformed> {
     report.attempts.iter().map(|wire| attempt(wire, false)).chain(results).collect()
 }
 
-fn reported_share(wire: v1::Share) -> Result<Share, Malformed> {
+fn parse_share(wire: v1::Share) -> Result<Share, InvalidMessage> {
     let share = Share::try_from(wire)?;
-    share.validate().map(|()| share).map_err(Malformed)
+    share.validate().map(|()| share).map_err(InvalidMessage)
 }
 
-fn ending(wire: &v1::Ending) -> Ending {
+fn parse_ending(wire: &v1::Ending) -> Ending {
     let cause = match wire.cause() {
         ending::Cause::Exited => EndingCause::Exited,
         ending::Cause::Deadline => EndingCause::Deadline,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use berth_ledger::{
-    Allocation, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Portion, Run, Share, Step, Task, Time, Warning,
+    Allocation, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, StepShare, Task, Time, WarningSignal,
 };
-use berth_proto::convert::{step_parts, texts};
+use berth_proto::convert::{step_parts, to_strings};
 use berth_proto::v1;
 use prost::Message;
 
@@ -17,7 +17,7 @@ use crate::state::Tables;
 const WORK_BYTES_PER_REPLY: usize = 2 << 20;
 /// Likewise for the records that a restore needs.
 const RECORD_BYTES_PER_REPLY: usize = 2 << 20;
-const LONGEST_GRACE_MS: u64 = 10_000;
+const MAX_GRACE_MS: u64 = 10_000;
 
 /// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +62,7 @@ impl Assignments {
             assignments.push(assignment);
         }
         let mut room = WORK_BYTES_PER_REPLY;
-        for UnsentStep { allocation, step, place } in in_turns(unsent) {
+        for UnsentStep { allocation, step, place } in round_robin_by_user(unsent) {
             if room > 0
                 && let Some(work) = tables.work_of(allocation, step.number)?
                 && let Some(order) = step_order(ledger, allocation, &step, node, work)
@@ -100,7 +100,7 @@ struct UnsentStep<'a> {
 
 /// Each user's first step, then each user's second, and so on. Low numbers go first, so a job's own command precedes
 /// later steps, and an allocation that keeps starting steps falls behind the others.
-fn in_turns(mut steps: Vec<UnsentStep>) -> Vec<UnsentStep> {
+fn round_robin_by_user(mut steps: Vec<UnsentStep>) -> Vec<UnsentStep> {
     steps.sort_by_key(|unsent| (unsent.step.number, unsent.allocation.id));
     let (mut turns, mut taken) = (Vec::<Vec<_>>::new(), BTreeMap::new());
     for unsent in steps {
@@ -124,7 +124,13 @@ fn step_order(
     let at = step.tasks.iter().position(|(name, _)| name == node)?;
     let task = |Task { rank, command, cores, threads, gpus }| {
         let cores = cores.iter().filter(|_| share.cores != cores).collect();
-        v1::Task { rank, command, cores, threads: threads.iter().map(|thread| thread.0).collect(), gpus: texts(gpus) }
+        v1::Task {
+            rank,
+            command,
+            cores,
+            threads: threads.iter().map(|thread| thread.0).collect(),
+            gpus: to_strings(gpus),
+        }
     };
     let log_files = match &submission.kind {
         Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
@@ -138,10 +144,10 @@ fn step_order(
         tasks: allocation.tasks_on(step, node).into_iter().map(task).collect(),
         total_tasks: step.total_tasks(),
         node_rank: at as u32,
-        master_address: address(ledger, &first.node),
-        master_port: port(first, step.portions.first(), submission.request.terms.within.is_some()),
+        master_address: node_address(ledger, &first.node),
+        master_port: master_port(first, step.shares.first(), submission.request.options.within.is_some()),
         parts: step_parts(&step.tasks),
-        portion: step.portions.get(at).map(|own| (&run.portion_given(share, own)).into()),
+        portion: step.shares.get(at).map(|own| (&run.usable_step_share(share, own)).into()),
         slurm_number: submission.slurm_step_number(step.number),
         stop: false,
     })
@@ -150,16 +156,16 @@ fn step_order(
 /// Without its steps, its record and its layout.
 fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
-    let terms = &submission.request.terms;
+    let terms = &submission.request.options;
     v1::Assignment {
         id: Some(attempt_id(allocation, run, node)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
-        share: shares.iter().find(|share| share.node == *node).map(|share| (&run.share_given(share)).into()),
+        share: shares.iter().find(|share| share.node == *node).map(|share| (&run.usable_share(share)).into()),
         is_reservation: submission.kind == Kind::Reservation,
         gives_way: terms.preemptible && allocation.is_cut_short(),
         replace_files: allocation.abandoned,
-        warning: terms.warning.map(|Warning { signal, lead, script_only }| v1::Warning {
+        warning: terms.warning.map(|WarningSignal { signal, lead, script_only }| v1::Warning {
             signal: signal.into(),
             lead_ms: lead.millis(),
             script_only,
@@ -169,7 +175,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         array_task: terms.task.map(Into::into),
         account: terms.account.as_ref().map(ToString::to_string).unwrap_or_default(),
         // The rest of the margin is for a late start, SIGKILL and the release.
-        grace_ms: (run.placement.margin.millis() / 3).min(LONGEST_GRACE_MS),
+        grace_ms: (run.placement.margin.millis() / 3).min(MAX_GRACE_MS),
         stop: !matches!(allocation.phase, Phase::Running(_)),
         total_tasks: shares.iter().map(|share| share.tasks).sum(),
         partition: allocation.partition(ledger.fleet()).map(ToString::to_string).unwrap_or_default(),
@@ -193,7 +199,7 @@ fn add_layout(assignment: &mut v1::Assignment, allocation: &Allocation, run: &Ru
     });
 }
 
-fn address(ledger: &Ledger, node: &NodeName) -> String {
+fn node_address(ledger: &Ledger, node: &NodeName) -> String {
     let known = ledger.fleet().node(node.as_str()).map(|known| known.condition.address.clone());
     known.filter(|address| !address.is_empty()).unwrap_or_else(|| node.to_string())
 }
@@ -201,7 +207,7 @@ fn address(ledger: &Ledger, node: &NodeName) -> String {
 /// No two allocations hold one core or GPU, so its number picks a port with no further record. Only a job inside a
 /// reservation has another's, and it takes the next port. Each node has its own range, for nodes that share a host, and
 /// all lie below the ports that Linux hands out by itself. A step with only some of a share goes by its own devices.
-fn port(share: &Share, portion: Option<&Portion>, is_inside: bool) -> u32 {
+fn master_port(share: &Share, portion: Option<&StepShare>, is_inside: bool) -> u32 {
     const FIRST: u32 = 20_000;
     const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
     let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);

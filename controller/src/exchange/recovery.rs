@@ -47,14 +47,14 @@ pub(super) fn decode_record(bytes: &[u8]) -> Option<Arc<RunRecord>> {
 
 /// Finds the allocations and arrays that reported attempts belong to, since the scheduler knows only the live ones.
 /// Results that can tell the ledger nothing are dropped.
-pub fn look_up(
+pub fn look_up_reported(
     state: &State,
     tables: &impl Tables,
     attempts: &mut Vec<AttemptReport>,
 ) -> io::Result<Vec<Arc<Allocation>>> {
     let mut records = Vec::new();
     for report in std::mem::take(attempts) {
-        let task = report.record.as_ref().and_then(|record| record.submission.request.terms.task);
+        let task = report.record.as_ref().and_then(|record| record.submission.request.options.task);
         let own = state.find(tables, report.allocation)?;
         let array = task.map(|task| state.find(tables, task.array)).transpose()?.flatten();
         let matters = match &own {

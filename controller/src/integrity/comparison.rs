@@ -20,7 +20,7 @@ const COMPARE_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(PartialEq, Eq)]
-enum Verdict {
+enum DigestVote {
     Agrees,
     Differs,
     NoMajority,
@@ -35,8 +35,8 @@ impl Controller {
         found.ok_or_else(|| Status::unavailable(format!("this controller has no digest at entry {index}")))
     }
 
-    async fn compare(&self) -> Verdict {
-        let Some(own) = self.replica.digests().borrow().latest() else { return Verdict::NoMajority };
+    async fn compare(&self) -> DigestVote {
+        let Some(own) = self.replica.digests().borrow().latest() else { return DigestVote::NoMajority };
         let ask = async |voter: u64| {
             if voter == self.id {
                 return Some(own.digest);
@@ -53,17 +53,19 @@ impl Controller {
             let count = tally.entry(digest).or_default();
             *count += 1;
             if *count * 2 > voters {
-                return if digest == own.digest { Verdict::Agrees } else { Verdict::Differs };
+                return if digest == own.digest { DigestVote::Agrees } else { DigestVote::Differs };
             }
         }
-        Verdict::NoMajority
+        DigestVote::NoMajority
     }
 
     /// A new leader plans on its own copy, so it first makes sure of that.
     pub async fn confirm_digest(&self) -> Result<(), Status> {
         match self.compare().await {
-            Verdict::Agrees => self.integrity.await_fit().await,
-            Verdict::Differs | Verdict::NoMajority => Err(Status::unavailable("no majority has this replica's digest")),
+            DigestVote::Agrees => self.integrity.await_fit().await,
+            DigestVote::Differs | DigestVote::NoMajority => {
+                Err(Status::unavailable("no majority has this replica's digest"))
+            }
         }
     }
 
@@ -76,14 +78,14 @@ impl Controller {
                 break cause;
             }
             match self.compare().await {
-                Verdict::Differs => integrity.withdraw(Withdrawal::Diverged),
-                Verdict::Agrees => {
-                    if integrity.change(before, Fitness::Fit) && before == Fitness::Disputed {
+                DigestVote::Differs => integrity.withdraw(Withdrawal::Diverged),
+                DigestVote::Agrees => {
+                    if integrity.transition(before, Fitness::Fit) && before == Fitness::Disputed {
                         tracing::info!("a majority has this controller's ledger, so it serves again");
                     }
                 }
-                Verdict::NoMajority => {
-                    if integrity.change(Fitness::Comparing, Fitness::Disputed) {
+                DigestVote::NoMajority => {
+                    if integrity.transition(Fitness::Comparing, Fitness::Disputed) {
                         integrity.check_fit().unwrap_or_else(|status| tracing::error!("{}", status.message()));
                     }
                     sleep(RETRY_INTERVAL).await;

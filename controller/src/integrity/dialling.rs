@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-/// More than can fail within `CALL_LIFE` of a member's death.
-const FAILED_POLLS: u32 = 4;
+/// More than can fail within `CALL_TTL` of a member's death.
+const MAX_FAILED_POLLS: u32 = 4;
 /// Members poll each other every second, and wait a second for an answer.
-const CALL_LIFE: Duration = Duration::from_millis(2500);
+const CALL_TTL: Duration = Duration::from_millis(2500);
 
 #[derive(Default)]
-pub struct Dialling(Mutex<Records>);
+pub struct Reachability(Mutex<Records>);
 
 #[derive(Default)]
 struct Records {
@@ -18,10 +18,10 @@ struct Records {
     /// Polls in a row that a member did not answer, though it had called.
     failures: BTreeMap<u64, u32>,
     /// Those whose last word was that they cannot dial this controller.
-    complainants: BTreeSet<u64>,
+    cannot_dial_us: BTreeSet<u64>,
 }
 
-impl Dialling {
+impl Reachability {
     fn records(&self) -> MutexGuard<'_, Records> {
         self.0.lock().expect("no panic under this lock")
     }
@@ -32,23 +32,23 @@ impl Dialling {
 
     pub fn note_poll(&self, unanswered: Vec<u64>) {
         let mut records = self.records();
-        let still_calls = |member: &u64| records.last_calls.get(member).is_some_and(|at| at.elapsed() < CALL_LIFE);
+        let still_calls = |member: &u64| records.last_calls.get(member).is_some_and(|at| at.elapsed() < CALL_TTL);
         let count = |member| (member, records.failures.get(&member).map_or(1, |count| count.saturating_add(1)));
         records.failures = unanswered.into_iter().filter(still_calls).map(count).collect();
     }
 
     pub fn cannot_dial(&self, member: u64) -> bool {
-        self.records().failures.get(&member).is_some_and(|&count| count >= FAILED_POLLS)
+        self.records().failures.get(&member).is_some_and(|&count| count >= MAX_FAILED_POLLS)
     }
 
-    pub(super) fn note_own_standing(&self, peer: u64, cannot_dial_this: bool) {
-        let complainants = &mut self.records().complainants;
+    pub(super) fn note_peer_report(&self, peer: u64, cannot_dial_this: bool) {
+        let complainants = &mut self.records().cannot_dial_us;
         let _ = if cannot_dial_this { complainants.insert(peer) } else { complainants.remove(&peer) };
     }
 
     /// How many of these members cannot dial this controller.
-    pub fn complaints(&self, members: impl Iterator<Item = u64>) -> usize {
+    pub fn count_unable_to_dial_us(&self, members: impl Iterator<Item = u64>) -> usize {
         let records = self.records();
-        members.filter(|member| records.complainants.contains(member)).count()
+        members.filter(|member| records.cannot_dial_us.contains(member)).count()
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use berth_proto::refusal::Reason;
 use berth_proto::v1::member::Trouble;
-pub use dialling::Dialling;
+pub use dialling::Reachability;
 use rollback::PeerMarks;
 use tokio::sync::watch;
 use tonic::Status;
@@ -30,7 +30,7 @@ pub enum Fitness {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Message {
+pub enum MessageKind {
     /// It may come from anywhere, such as a copy of the member.
     Call,
     /// It comes from the member's address.
@@ -41,14 +41,14 @@ pub struct Integrity {
     replica: Arc<Replica>,
     fitness: watch::Sender<Fitness>,
     marks: Mutex<PeerMarks>,
-    pub dialling: Dialling,
+    pub reachability: Reachability,
 }
 
 impl Integrity {
     pub fn new(replica: Arc<Replica>) -> io::Result<Self> {
         let fitness = watch::Sender::new(replica.store.identity().withdrawn.map_or(Fitness::Fit, Fitness::Withdrawn));
         let marks = Mutex::new(PeerMarks::new(replica.store.peer_marks()?));
-        Ok(Self { replica, fitness, marks, dialling: Dialling::default() })
+        Ok(Self { replica, fitness, marks, reachability: Reachability::default() })
     }
 
     fn marks(&self) -> MutexGuard<'_, PeerMarks> {
@@ -76,12 +76,12 @@ impl Integrity {
             synced: Some(self.replica.store.sync_mark()),
             target_synced: self.marks().of(target),
             applied: self.replica.digests().borrow().latest().filter(|_| !self.has_withdrawn()),
-            cannot_dial_target: self.dialling.cannot_dial(target),
+            cannot_dial_target: self.reachability.cannot_dial(target),
         }
     }
 
     /// Learns from a peer's header. An error means that the message must have no effect.
-    pub fn accept(&self, header: &Header, message: Message) -> Result<(), Status> {
+    pub fn accept(&self, header: &Header, message: MessageKind) -> Result<(), Status> {
         let (id, Header { sender, target, cluster_version, .. }) = (self.replica.store.member(), *header);
         // A wiped controller has forgotten its votes and entries, so it must never answer for its former self.
         if target != id {
@@ -99,7 +99,7 @@ impl Integrity {
         if !self.marks().note(sender, header.synced.unwrap_or_default(), message) {
             return Err(Status::unavailable(format!("the data folder of controller {sender} has gone backwards")));
         }
-        self.dialling.note_own_standing(sender, header.cannot_dial_target);
+        self.reachability.note_peer_report(sender, header.cannot_dial_target);
         header.applied.into_iter().for_each(|theirs| self.check_against(theirs));
         Ok(())
     }
@@ -107,11 +107,11 @@ impl Integrity {
     /// If this replica had another digest at that index, it begins a comparison with the whole group.
     pub fn check_against(&self, theirs: Checksum) {
         if self.replica.digests().borrow().at(theirs.index).is_some_and(|own| own != theirs) {
-            self.change(Fitness::Fit, Fitness::Comparing);
+            self.transition(Fitness::Fit, Fitness::Comparing);
         }
     }
 
-    fn change(&self, from: Fitness, to: Fitness) -> bool {
+    fn transition(&self, from: Fitness, to: Fitness) -> bool {
         self.fitness.send_if_modified(|now| *now == from && std::mem::replace(now, to) != to)
     }
 
@@ -138,7 +138,7 @@ impl Integrity {
             Fitness::Withdrawn(Withdrawal::Diverged) => "ledger differs from the majority's",
             Fitness::Withdrawn(Withdrawal::RolledBack) => "data folder is older than another member remembers it",
         };
-        Err(Reason::NoQuorum.because(format!("this controller's {cause}; see `berth cluster status`")))
+        Err(Reason::NoQuorum.status(format!("this controller's {cause}; see `berth cluster status`")))
     }
 
     /// Waits for the verdict, if a comparison is under way.
@@ -148,12 +148,12 @@ impl Integrity {
     }
 
     /// Returns once this replica has met another digest, unless that has been settled in its favour.
-    pub async fn in_doubt(&self) {
+    pub async fn await_doubt(&self) {
         let _ = self.fitness().wait_for(|&fitness| fitness != Fitness::Fit).await;
     }
 
     /// Returns once this replica is known to be unfit, with the cause.
-    pub async fn unfit(&self) -> Status {
+    pub async fn await_unfit(&self) -> Status {
         let mut changes = self.fitness();
         loop {
             if let Err(status) = self.check_fit() {

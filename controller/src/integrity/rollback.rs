@@ -2,7 +2,7 @@
 //!
 //! Its controller has forgotten votes and entries that it acknowledged, and only its peers can know that.
 
-use super::Message;
+use super::MessageKind;
 use crate::schema::store::{SyncMark, SyncMarks};
 
 /// Whether a controller whose mark is `present` has lost some of what it had synced when it sent `heard`.
@@ -28,13 +28,13 @@ impl PeerMarks {
 
     /// False if the member has started on less than it had. Within one run a lower mark may only be a late message,
     /// so that case is left to the member itself.
-    pub fn note(&mut self, member: u64, mark: SyncMark, message: Message) -> bool {
+    pub fn note(&mut self, member: u64, mark: SyncMark, message: MessageKind) -> bool {
         let known = self.latest.marks.entry(member).or_default();
         if known.run != mark.run && went_back(*known, mark) {
             return false;
         }
         // A copy's run would make the original look rolled back.
-        let is_news = if known.run == mark.run { known.now < mark.now } else { message == Message::Answer };
+        let is_news = if known.run == mark.run { known.now < mark.now } else { message == MessageKind::Answer };
         if is_news {
             (*known, self.changed) = (mark, true);
         }
@@ -48,7 +48,7 @@ impl PeerMarks {
 
 #[cfg(test)]
 mod tests {
-    use super::Message::{Answer, Call};
+    use super::MessageKind::{Answer, Call};
     use super::*;
 
     fn mark(run: u64, at_start: u64, now: u64) -> SyncMark {

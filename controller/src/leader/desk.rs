@@ -73,13 +73,13 @@ impl DeskClock {
             epoch: header.epoch,
             disputed: header.clock == ClockState::Disputed,
             offset: header.clock_offset,
-            last_step: scheduler.last_step(),
+            last_step: scheduler.last_clock_step(),
         }
     }
 
     /// For others to count on from. A disputed time may have left out an outage, so it gives none.
     pub fn count(self) -> Option<ClockCount> {
-        (!self.disputed).then(|| ClockCount { epoch: self.epoch, told: self.now(), elapsed: Span::ZERO })
+        (!self.disputed).then(|| ClockCount { epoch: self.epoch, synced_at: self.now(), elapsed: Span::ZERO })
     }
 
     pub fn now(self) -> Time {
@@ -151,7 +151,7 @@ impl Desk {
     /// Returns how long it may rest, or `None` if this leadership is over.
     fn take_turn(&mut self, jobs: impl Iterator<Item = Job>) -> Option<Span> {
         let began = Instant::now();
-        self.scheduler.advance(self.controller.moment()?);
+        self.scheduler.advance(self.controller.agreed_time()?);
         self.adopt_committed();
         self.sessions.pass_on_pulses(&mut self.scheduler);
         let mut decisions: Vec<_> = Decision::all(self.scheduler.take_entries(), None).collect();
@@ -164,7 +164,7 @@ impl Desk {
                 .extend(Decision::all(entries, work).map(|decision| Decision { action: action.take(), ..decision }));
         }
         self.clock.send_replace(DeskClock::of(&self.scheduler));
-        let rest = self.scheduler.settle();
+        let rest = self.scheduler.tick();
         decisions.extend(Decision::all(self.scheduler.take_entries(), None));
         self.controller.replica.store.meters.turn_seconds.observe(began.elapsed().as_secs_f64());
         for notice in self.scheduler.take_notices() {
@@ -188,7 +188,7 @@ impl Desk {
     /// It only saves memory, so any that were missed do not matter.
     fn adopt_committed(&mut self) {
         while let Ok(events) = self.committed.try_recv() {
-            events.allocations.iter().for_each(|allocation| self.scheduler.adopt(allocation));
+            events.allocations.iter().for_each(|allocation| self.scheduler.share_committed(allocation));
         }
     }
 }

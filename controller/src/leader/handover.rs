@@ -10,7 +10,7 @@ use tonic::Status;
 use crate::controller::Controller;
 
 /// Further behind, a successor could not catch up within the election that it is asked to win.
-const MOST_ENTRIES_BEHIND: u64 = 256;
+const MAX_ENTRIES_BEHIND: u64 = 256;
 
 /// Hands over to `successor`, or to the voter that is furthest along, and waits until another leads.
 ///
@@ -20,7 +20,7 @@ pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Resul
     controller.raft.trigger().heartbeat().await.map_err(|_| controller.no_leader())?;
     let find = async {
         loop {
-            match fit_successor(controller, successor, asked.elapsed()) {
+            match best_successor(controller, successor, asked.elapsed()) {
                 Some(successor) => return successor,
                 None => tokio::time::sleep(Duration::from_millis(2)).await,
             }
@@ -28,8 +28,8 @@ pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Resul
     };
     let unfit = "a successor must be a voter that answers, has caught up and has the right time";
     // A new or busy leader may need a moment to hear from it.
-    let found = tokio::time::timeout(controller.tuning.quorum_patience(), find).await;
-    let successor = found.map_err(|_| Reason::WrongState.because(unfit))?;
+    let found = tokio::time::timeout(controller.tuning.quorum_timeout(), find).await;
+    let successor = found.map_err(|_| Reason::WrongState.status(unfit))?;
     controller.raft.trigger().transfer_leader(successor).await.map_err(|_| controller.no_leader())?;
     let wait = controller.raft.wait(Some(Duration::from_secs(2)));
     let moved =
@@ -37,16 +37,16 @@ pub async fn hand_over(controller: &Controller, successor: Option<u64>) -> Resul
     moved.await.map(drop).map_err(|_| controller.no_leader())
 }
 
-fn fit_successor(controller: &Controller, successor: Option<u64>, waited: Duration) -> Option<u64> {
+fn best_successor(controller: &Controller, successor: Option<u64>, waited: Duration) -> Option<u64> {
     let metrics = controller.raft.metrics().borrow_watched().clone();
-    let majority_utc = controller.moment().map(|moment| moment.utc);
+    let majority_utc = controller.agreed_time().map(|moment| moment.utc);
     let progress = |member: u64| {
         let heard = (*metrics.heartbeat.as_ref()?.get(&member)?)?;
         let matched = (*metrics.replication.as_ref()?.get(&member)?)?.index;
         let wrong_clock =
             majority_utc.zip(controller.clocks.reading(member)).is_some_and(|(utc, own)| utc.contradicts(own));
         let fit = heard.elapsed() < waited.min(Duration::from_millis(controller.tuning.election_max_ms))
-            && matched + MOST_ENTRIES_BEHIND >= metrics.last_log_index?
+            && matched + MAX_ENTRIES_BEHIND >= metrics.last_log_index?
             && !wrong_clock;
         fit.then_some((matched, heard, member))
     };

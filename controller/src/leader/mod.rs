@@ -52,7 +52,7 @@ pub struct Leadership {
 }
 
 fn lost_leadership() -> Status {
-    Reason::NoQuorum.because("the leader changed while it was answering")
+    Reason::NoQuorum.status("the leader changed while it was answering")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -178,16 +178,16 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     controller.raise_version().await.map_err(in_words)?;
     controller.confirm_digest().await.map_err(in_words)?;
     let mut answers = controller.poll_members();
-    while controller.moment().is_none() && answers.next().await.is_some() {}
+    while controller.agreed_time().is_none() && answers.next().await.is_some() {}
     drop(answers);
 
     let nodes_to_tell = controller.replica.nodes_to_tell();
-    let start = |committed: &crate::store::Committed, _: &crate::store::View| {
+    let start = |committed: &crate::store::Committed, _: &crate::store::TablesView| {
         Ok((committed.state.ledger.clone(), Proposer::after(&committed.state, clocks::random())))
     };
     let (ledger, proposer) = controller.read(start).await.map_err(in_words)?;
     controller.clocks.vouch_for_upgrade(ledger.header());
-    let moment = controller.moment().ok_or("a majority's clocks cannot be read")?;
+    let moment = controller.agreed_time().ok_or("a majority's clocks cannot be read")?;
     let inherited_nodes = ledger.fleet().nodes().filter(|node| !node.condition.silent).count();
     let scheduler = Scheduler::take_over(ledger, moment, controller.tuning.timers(), clocks::random() as u16);
 
@@ -205,7 +205,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     Err(tokio::select! {
         Err(cause) = commit::commit_in_order(&controller.raft, term, parcel_queue, count_applied) => cause,
         cause = watch_over(controller, &leadership, term) => cause,
-        unfit = controller.integrity.unfit() => in_words(unfit),
+        unfit = controller.integrity.await_unfit() => in_words(unfit),
         never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},
     })
 }
@@ -221,7 +221,7 @@ async fn watch_over(controller: &Controller, leadership: &Leadership, term: Comm
         if !controller.leads_a_majority() {
             return "a majority no longer answers".to_owned();
         }
-        let wrong_clock = || controller.moment().is_some_and(|moment| moment.utc.contradicts(clocks::utc()));
+        let wrong_clock = || controller.agreed_time().is_some_and(|moment| moment.utc.contradicts(clocks::utc()));
         if wrong_clock() {
             // The others' clocks may have been stepped too, since they were last read.
             controller.poll_members().count().await;

@@ -13,7 +13,7 @@ use crate::leader::Leadership;
 use crate::service::describe_node;
 
 /// `apply` waits for each read, so the fleet is read in pieces.
-const NODES_AT_A_TIME: usize = 200;
+const NODES_PER_READ: usize = 200;
 /// A job that is loading its data has not yet wasted its GPUs.
 const IDLE_AFTER_S: u64 = 600;
 const NODE_STATES: [node::State; 5] =
@@ -22,36 +22,36 @@ const GPU_STATES: [&str; 3] = ["free", "held", "unavailable"];
 const LIVE_STATES: [State; 4] = [State::Queued, State::Booked, State::Running, State::Releasing];
 
 #[derive(Default)]
-struct Tally(BTreeMap<Labels, u64>);
+struct LabelledCounts(BTreeMap<Labels, u64>);
 
-impl Tally {
+impl LabelledCounts {
     fn add<const N: usize>(&mut self, labels: [(&'static str, &str); N], amount: impl Into<u64>) {
         *self.0.entry(labels.map(|(name, value)| (name, value.to_owned())).into()).or_default() += amount.into();
     }
 }
 
 #[derive(Default)]
-struct Census {
-    nodes: Tally,
-    nodes_not_up: Tally,
-    gpus: Tally,
-    faulty: Tally,
-    held: Tally,
-    idle: Tally,
+struct FleetCounts {
+    nodes: LabelledCounts,
+    nodes_not_up: LabelledCounts,
+    gpus: LabelledCounts,
+    faulty: LabelledCounts,
+    held: LabelledCounts,
+    idle: LabelledCounts,
     connected: u64,
 }
 
-fn word(state: node::State) -> String {
+fn state_label(state: node::State) -> String {
     state.as_str_name().trim_start_matches("STATE_").to_ascii_lowercase()
 }
 
-impl Census {
+impl FleetCounts {
     fn count(&mut self, node: &v1::Node, now: Time) {
         let Some(hardware) = &node.hardware else { return };
         let is_up = node.state() == node::State::Up;
-        self.nodes.add([("state", &word(node.state()))], true);
+        self.nodes.add([("state", &state_label(node.state()))], true);
         if !is_up {
-            self.nodes_not_up.add([("node", &hardware.name), ("state", &word(node.state()))], true);
+            self.nodes_not_up.add([("node", &hardware.name), ("state", &state_label(node.state()))], true);
         }
         for (gpu, status) in hardware.gpus.iter().zip(&node.gpus) {
             let is_faulty = !status.fault.is_empty() || !node.driver_fault.is_empty();
@@ -76,7 +76,7 @@ impl Census {
 }
 
 /// Live allocations by state, and when the oldest job that is free to start was submitted.
-fn queue(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
+fn queue_counts(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
     let (mut counts, mut oldest) = ([0; 4], None);
     for allocation in ledger.allocations_from(AllocationId(0)) {
         let state = allocation.state();
@@ -84,7 +84,7 @@ fn queue(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
         let waits_for_devices = matches!(state, State::Queued | State::Booked)
             && allocation.submission.kind.is_job()
             && allocation.request().start == Default::default()
-            && allocation.request().terms.dependencies == Default::default()
+            && allocation.request().options.dependencies == Default::default()
             && (allocation.held.is_none() && allocation.progress.is_none() && allocation.attempt == 0);
         if waits_for_devices {
             oldest = once(allocation.submitted).chain(oldest).min();
@@ -94,12 +94,12 @@ fn queue(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
 }
 
 pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &mut Scrape) -> Result<(), Status> {
-    let (now, mut census, mut after) = (leadership.clock().now(), Census::default(), Some(String::new()));
-    NODE_STATES.iter().for_each(|&state| census.nodes.add([("state", &word(state))], false));
+    let (now, mut census, mut after) = (leadership.clock().now(), FleetCounts::default(), Some(String::new()));
+    NODE_STATES.iter().for_each(|&state| census.nodes.add([("state", &state_label(state))], false));
     while let Some(last) = after.take() {
         let piece = controller.read(move |committed, _| {
             let ledger = &committed.state.ledger;
-            let nodes = ledger.fleet().nodes_after(&last).take(NODES_AT_A_TIME);
+            let nodes = ledger.fleet().nodes_after(&last).take(NODES_PER_READ);
             Ok(Vec::from_iter(nodes.map(|node| (node.spec.name.clone(), describe_node(ledger, node)))))
         });
         for (name, node) in piece.await? {
@@ -110,7 +110,7 @@ pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &m
             after = Some(name.to_string());
         }
     }
-    let (counts, oldest) = controller.read(|committed, _| Ok(queue(&committed.state.ledger))).await?;
+    let (counts, oldest) = controller.read(|committed, _| Ok(queue_counts(&committed.state.ledger))).await?;
 
     scrape.gauge("agents_connected", "Agents that have a session with the leader", census.connected);
     scrape.gauges("nodes", "Nodes in each state", census.nodes.0);
@@ -142,7 +142,7 @@ mod tests {
             load: Some(v1::Load { gpus: vec![load], ..Default::default() }),
             ..Default::default()
         };
-        let mut census = Census::default();
+        let mut census = FleetCounts::default();
         census.count(&node, Time::from_millis(held_s * 1000));
         census.idle.0.into_values().sum()
     }

@@ -2,21 +2,22 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use berth_ledger::{Cause, Revised, State, Verdict};
+use berth_ledger::{AllocationDiff, EndState, ExceptionCause, State};
 use berth_proto::metrics::Scrape;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-const VERDICTS: [Verdict; 6] = [
-    Verdict::Completed,
-    Verdict::Failed,
-    Verdict::Cancelled,
-    Verdict::Timeout,
-    Verdict::OutOfMemory,
-    Verdict::NodeFail,
+const VERDICTS: [EndState; 6] = [
+    EndState::Completed,
+    EndState::Failed,
+    EndState::Cancelled,
+    EndState::Timeout,
+    EndState::OutOfMemory,
+    EndState::NodeFail,
 ];
-const CAUSES: [Cause; 4] = [Cause::LostHardware, Cause::LateHandover, Cause::Outage, Cause::OperatorOrder];
+const CAUSES: [ExceptionCause; 4] =
+    [ExceptionCause::LostHardware, ExceptionCause::LateHandover, ExceptionCause::Outage, ExceptionCause::OperatorOrder];
 const WAIT_BUCKETS: [f64; 10] = [1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 43_200.0, 86_400.0, 604_800.0];
 
 type Counters = Family<[(&'static str, String); 1], Counter>;
@@ -34,16 +35,16 @@ pub struct Meters {
     exceptions: Counters,
 }
 
-fn verdict_label(verdict: Verdict) -> [(&'static str, String); 1] {
+fn verdict_label(verdict: EndState) -> [(&'static str, String); 1] {
     [("state", State::Ended(verdict).to_string())]
 }
 
-fn cause_label(cause: Cause) -> [(&'static str, String); 1] {
+fn cause_label(cause: ExceptionCause) -> [(&'static str, String); 1] {
     let word = match cause {
-        Cause::LostHardware => "lost_hardware",
-        Cause::LateHandover => "late_handover",
-        Cause::Outage => "outage",
-        Cause::OperatorOrder => "operator_order",
+        ExceptionCause::LostHardware => "lost_hardware",
+        ExceptionCause::LateHandover => "late_handover",
+        ExceptionCause::Outage => "outage",
+        ExceptionCause::OperatorOrder => "operator_order",
     };
     [("cause", word.to_owned())]
 }
@@ -73,7 +74,7 @@ impl Default for Meters {
 }
 
 impl Meters {
-    pub fn count(&self, Revised { before, after }: &Revised) {
+    pub fn count(&self, AllocationDiff { before, after }: &AllocationDiff) {
         if !self.leading.load(Ordering::Relaxed) {
             return;
         }

@@ -12,7 +12,7 @@ use openraft::async_runtime::WatchReceiver;
 use crate::controller::Controller;
 
 pub async fn scrape(controller: Arc<Controller>) -> Scrape {
-    let mut scrape = Scrape::of(controller.peers.credentials());
+    let mut scrape = Scrape::new(controller.peers.credentials());
     let (identity, raft) = (controller.identity(0), controller.raft.metrics().borrow_watched().clone());
     scrape.gauge("controller_leader", "1 if it leads, with a majority behind it", identity.leading);
     scrape.gauge("controller_in_touch", "1 if it can serve reads that are up to date", *controller.in_touch.borrow());

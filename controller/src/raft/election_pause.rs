@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep_until};
 use super::{Raft, Vote};
 
 /// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
-const SYNCS: u32 = 3;
+const PAUSE_IN_SYNCS: u32 = 3;
 /// A longer one was a stall, which says nothing of the next sync.
-const SLOWEST_SYNC: Duration = Duration::from_secs(5);
+const MAX_SYNC_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default)]
 enum Pause {
@@ -33,7 +33,7 @@ impl ElectionPause {
         let began = Instant::now();
         self.0.send_replace(Pause::Syncing);
         let result = sync_of_a_vote.await;
-        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed().min(SLOWEST_SYNC) * SYNCS));
+        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed().min(MAX_SYNC_TIME) * PAUSE_IN_SYNCS));
         result
     }
 

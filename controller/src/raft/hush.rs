@@ -12,15 +12,15 @@ use openraft::async_runtime::WatchReceiver;
 use super::Raft;
 
 #[derive(Clone, Default)]
-pub struct Hush(Arc<AtomicBool>);
+pub struct CheckQuorum(Arc<AtomicBool>);
 
-impl Hush {
-    pub fn is_on(&self) -> bool {
+impl CheckQuorum {
+    pub fn is_paused(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
     /// An unanswered leader calls for `patience`, is quiet for as long, and so on: the others may only be down.
-    pub async fn keep_deciding(self, raft: Raft, patience: Duration) {
+    pub async fn keep_checking(self, raft: Raft, patience: Duration) {
         let mut elected = None;
         loop {
             let alone = raft.server_metrics().borrow_watched().membership_config.voter_ids().count() == 1;

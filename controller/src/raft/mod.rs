@@ -10,7 +10,7 @@ pub mod purge;
 use std::fmt;
 
 pub use election_pause::ElectionPause;
-pub use hush::Hush;
+pub use hush::CheckQuorum;
 pub use network::Network;
 use openraft::type_config::alias;
 pub use peers::{Lane, Peers};
@@ -36,7 +36,7 @@ impl fmt::Debug for Proposal {
 
 openraft::declare_raft_types!(pub Types: D = Proposal, R = Option<Declined>);
 
-pub type Raft = openraft::Raft<Types, crate::store::Machine>;
+pub type Raft = openraft::Raft<Types, crate::store::StateMachine>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type LogEntry = alias::EntryOf<Types>;
 pub type Vote = alias::VoteOf<Types>;

@@ -14,41 +14,41 @@ use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use super::{Hush, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
-use crate::integrity::{Integrity, Message};
+use super::{CheckQuorum, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote, codec};
+use crate::integrity::{Integrity, MessageKind};
 use crate::schema::peer;
 use crate::schema::peer::peer_client::PeerClient;
 use crate::store::image;
 
 /// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Network {
     pub peers: Arc<Peers>,
     pub integrity: Arc<Integrity>,
-    pub hush: Hush,
+    pub check_quorum: CheckQuorum,
 }
 
 impl Network {
-    fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> Link {
-        Link { network: self.clone(), target, address: node.addr.clone(), lane }
+    fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> PeerLink {
+        PeerLink { network: self.clone(), target, address: node.addr.clone(), lane }
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = PeerLink;
 
-    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Link {
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> PeerLink {
         self.link(target, node, Lane::Replication)
     }
 
-    async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Link {
+    async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> PeerLink {
         self.link(target, node, Lane::Control)
     }
 }
 
-pub struct Link {
+pub struct PeerLink {
     network: Network,
     target: u64,
     address: String,
@@ -57,17 +57,17 @@ pub struct Link {
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
-    Unreachable::from_string(berth_proto::describe(&status))
+    Unreachable::from_string(berth_proto::describe_status(&status))
 }
 
-impl Link {
+impl PeerLink {
     fn header(&self) -> Option<peer::Header> {
         Some(self.network.integrity.header(self.target))
     }
 
     /// An answer counts only if neither side turns out to be unfit.
     fn accept(&self, header: Option<peer::Header>) -> Result<(), Unreachable<Types>> {
-        self.network.integrity.accept(&header.unwrap_or_default(), Message::Answer).map_err(unreachable)
+        self.network.integrity.accept(&header.unwrap_or_default(), MessageKind::Answer).map_err(unreachable)
     }
 
     fn client(&self, lane: Lane) -> Result<PeerClient<Channel>, Unreachable<Types>> {
@@ -81,7 +81,8 @@ impl Link {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let client = self.client(lane)?;
-        let reply = tokio::time::timeout(PATIENCE, call(client)).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
+        let reply =
+            tokio::time::timeout(CALL_TIMEOUT, call(client)).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
         Ok(reply.map_err(unreachable)?.into_inner())
     }
 
@@ -99,7 +100,7 @@ impl Link {
     }
 }
 
-impl RaftNetworkV2<Types> for Link {
+impl RaftNetworkV2<Types> for PeerLink {
     type SnapshotData = SnapshotBytes;
 
     async fn append_entries(
@@ -107,7 +108,7 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        if self.network.hush.is_on() {
+        if self.network.check_quorum.is_paused() {
             return Err(Unreachable::from_string("this leader keeps quiet, so that another can be elected").into());
         }
         let request = peer::AppendRequest {
@@ -153,7 +154,7 @@ impl RaftNetworkV2<Types> for Link {
         tokio::select! {
             biased;
             // The target takes on this replica's digest, which would then count twice.
-            () = self.network.integrity.in_doubt() => Err(Unreachable::from_string("this leader's ledger is in doubt").into()),
+            () = self.network.integrity.await_doubt() => Err(Unreachable::from_string("this leader's ledger is in doubt").into()),
             reply = peer.install_snapshot(futures::stream::iter([first]).chain(rest)) => {
                 let reply = reply.map_err(unreachable)?.into_inner();
                 self.accept(reply.header)?;

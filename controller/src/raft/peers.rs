@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use berth_proto::refusal::Reason;
-use berth_proto::trust::Link;
+use berth_proto::trust::ControllerConnection;
 use berth_proto::{Address, Credentials};
 use tokio::runtime::Handle;
 use tonic::Status;
@@ -25,16 +25,16 @@ pub enum Lane {
 
 pub struct Peers {
     credentials: Credentials,
-    channels: Mutex<HashMap<(Address, Lane), Link>>,
+    channels: Mutex<HashMap<(Address, Lane), ControllerConnection>>,
     /// By id: a member's address in the membership, and where an operator has said that it is now.
     redirects: Mutex<HashMap<u64, (String, String)>>,
     /// Raft's. A connection is driven by the threads that made it, and a person's call may be the first to need one.
-    threads: Handle,
+    runtime: Handle,
 }
 
 impl Peers {
     pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, channels: Mutex::default(), redirects: Mutex::default(), threads: Handle::current() }
+        Self { credentials, channels: Mutex::default(), redirects: Mutex::default(), runtime: Handle::current() }
     }
 
     pub fn credentials(&self) -> &Credentials {
@@ -63,10 +63,12 @@ impl Peers {
     }
 
     pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, Status> {
-        let address: Address = address.parse().map_err(|bad| Reason::Malformed.because(bad))?;
+        let address: Address = address.parse().map_err(|bad| Reason::Malformed.status(bad))?;
         let mut channels = self.channels.lock().expect("no panic under this lock");
-        let _threads = (lane != Lane::Forwarding).then(|| self.threads.enter());
-        let link = channels.entry((address, lane)).or_insert_with_key(|(address, _)| Link::new(address.clone()));
+        let _threads = (lane != Lane::Forwarding).then(|| self.runtime.enter());
+        let link = channels
+            .entry((address, lane))
+            .or_insert_with_key(|(address, _)| ControllerConnection::new(address.clone()));
         Ok(link.channel(&self.credentials))
     }
 
@@ -76,11 +78,11 @@ impl Peers {
 
     /// Who is at an address. The error is a cause in words.
     pub async fn identify(&self, address: &str, header: Header) -> Result<Identity, String> {
-        const PATIENCE: Duration = Duration::from_secs(1);
+        const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
         let ask = async { self.client(address, Lane::Control)?.identify(header).await };
-        match tokio::time::timeout(PATIENCE, ask).await {
+        match tokio::time::timeout(IDENTIFY_TIMEOUT, ask).await {
             Ok(Ok(identity)) => Ok(identity.into_inner()),
-            Ok(Err(status)) => Err(berth_proto::describe(&status)),
+            Ok(Err(status)) => Err(berth_proto::describe_status(&status)),
             Err(_) => Err("no reply".to_owned()),
         }
     }

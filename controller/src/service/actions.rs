@@ -17,10 +17,10 @@ use crate::schema::peer::RecordRequest;
 use crate::schema::store;
 
 const MAX_SUBJECT_BYTES: usize = 1024;
-const TRIES_TO_RECORD: usize = 10;
-const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(200);
+const MAX_RECORD_ATTEMPTS: usize = 10;
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// After this long the call goes on, and the tries do too.
-const RECORD_PATIENCE: Duration = Duration::from_millis(1200);
+const RECORD_TIMEOUT: Duration = Duration::from_millis(1200);
 
 impl Caller {
     pub fn action(&self, verb: &str, subject: impl ToString) -> v1::Action {
@@ -48,27 +48,27 @@ impl Service {
     }
 
     /// For what is done outside the ledger. Some of that must work without a quorum, and then only the log has it.
-    pub(super) async fn record(&self, action: v1::Action) {
+    pub(super) async fn record_action(&self, action: v1::Action) {
         let v1::Action { operator, verb, subject, why, .. } = &action;
         let (service, told) = (self.clone(), format!("operator {operator}: {verb} {subject:?}, because {why:?}"));
         let recording = tokio::spawn(async move {
-            for _ in 0..TRIES_TO_RECORD {
-                match service.record_at_leader(action.clone(), false).await {
+            for _ in 0..MAX_RECORD_ATTEMPTS {
+                match service.record_action_at_leader(action.clone(), false).await {
                     Ok(()) => return tracing::info!("{told}"),
-                    Err(status) if berth_proto::is_transient(&status) => tokio::time::sleep(PAUSE_BETWEEN_TRIES).await,
+                    Err(status) if berth_proto::is_transient(&status) => tokio::time::sleep(RETRY_DELAY).await,
                     Err(_) => break,
                 }
             }
             tracing::warn!("{told}; this could not be added to `berth actions`");
         });
-        let _ = tokio::time::timeout(RECORD_PATIENCE, recording).await;
+        let _ = tokio::time::timeout(RECORD_TIMEOUT, recording).await;
     }
 
-    pub(super) async fn record_at_leader(&self, action: v1::Action, forwarded: bool) -> Result<(), Status> {
+    pub(super) async fn record_action_at_leader(&self, action: v1::Action, forwarded: bool) -> Result<(), Status> {
         match self.route(forwarded).await? {
             Route::Here(_) => {
                 let edit = store::Edit { action: Some(action), ..Default::default() };
-                self.controller.edit_trust().await?.commit(edit).await.map(drop)
+                self.controller.edit_registry().await?.commit(edit).await.map(drop)
             }
             Route::There(leader) => {
                 let mut peer = self.controller.peers.client(&leader.address, Lane::Forwarding)?;

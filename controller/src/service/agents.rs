@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_ledger::{Epoch, NodeName, NodeSpec, Time};
-use berth_planner::Rejection;
+use berth_planner::SchedulerError;
 use berth_proto::convert::required;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -17,22 +17,22 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::resumed_gpus::ResumedGpus;
 use super::routing::Route;
-use super::writes::status;
-use super::{Answer, Replies, Service, caller};
+use super::writes::rejection_status;
+use super::{ReplyStream, RpcResult, Service, caller};
 use crate::controller::Controller;
 use crate::exchange::{self, Assignments};
 use crate::leader::{Leadership, SessionLink};
 use crate::raft::StoredMembership;
 
 /// An agent that says nothing for this long has gone, whatever its connection says.
-const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(10);
-const OUTPUT_REQUESTS_WAITING: usize = 1024;
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_QUEUED_OUTPUT_REQUESTS: usize = 1024;
 
 #[tonic::async_trait]
 impl Agents for Service {
-    type SessionStream = Replies<v1::Reply>;
+    type SessionStream = ReplyStream<v1::Reply>;
 
-    async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> Answer<Self::SessionStream> {
+    async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> RpcResult<Self::SessionStream> {
         let seen_at = caller::connection(&request).from.ip().to_canonical().to_string();
         let (node, heartbeats) = (caller::agent(&request)?, request.into_inner());
         let leadership = match self.route(false).await? {
@@ -40,7 +40,7 @@ impl Agents for Service {
             Route::There(leader) => return Err(not_leader(Some(leader.address))),
         };
         let (replies, stream) = mpsc::channel(4);
-        let (output_requests, output_queue) = mpsc::channel(OUTPUT_REQUESTS_WAITING);
+        let (output_requests, output_queue) = mpsc::channel(MAX_QUEUED_OUTPUT_REQUESTS);
         let link = SessionLink {
             wake: Default::default(),
             replaced: Default::default(),
@@ -68,20 +68,21 @@ impl Agents for Service {
         Ok(Response::new(stream.into()))
     }
 
-    async fn send_output(&self, request: Request<Streaming<v1::OutputPiece>>) -> Answer<v1::SendOutputResponse> {
+    async fn send_output(&self, request: Request<Streaming<v1::OutputPiece>>) -> RpcResult<v1::SendOutputResponse> {
         self.relay_output(caller::agent(&request)?, request.into_inner()).await?;
         Ok(Response::new(v1::SendOutputResponse {}))
     }
 
-    type ReceiveInputStream = Replies<v1::Input>;
+    type ReceiveInputStream = ReplyStream<v1::Input>;
 
-    async fn receive_input(&self, request: Request<Streaming<v1::InputPiece>>) -> Answer<Self::ReceiveInputStream> {
+    async fn receive_input(&self, request: Request<Streaming<v1::InputPiece>>) -> RpcResult<Self::ReceiveInputStream> {
         self.relay_input(caller::agent(&request)?, request.into_inner()).await.map(Response::new)
     }
 }
 
 fn not_leader(leader: Option<String>) -> Status {
-    Reason::NotLeader.with_facts("this controller is not the leader", leader.map(|address| ("leader", address)))
+    Reason::NotLeader
+        .status_with_metadata("this controller is not the leader", leader.map(|address| ("leader", address)))
 }
 
 /// The agent must introduce itself again.
@@ -135,7 +136,7 @@ impl Session {
         mut heartbeats: Streaming<v1::Heartbeat>,
         mut output_queue: mpsc::Receiver<v1::OutputRequest>,
     ) -> Result<Infallible, Status> {
-        let mut next_heartbeat = async || match timeout(HEARTBEAT_PATIENCE, heartbeats.message()).await {
+        let mut next_heartbeat = async || match timeout(HEARTBEAT_TIMEOUT, heartbeats.message()).await {
             Ok(Ok(Some(heartbeat))) => Ok(heartbeat),
             _ => Err(Status::unavailable("the agent's heartbeats have stopped")),
         };
@@ -180,15 +181,15 @@ impl Session {
             if wire.address.is_empty() {
                 wire.address.clone_from(&self.seen_at);
             }
-            exchange::inventory(&self.node, wire)
+            exchange::parse_inventory(&self.node, wire)
         };
         let inventory = heartbeat.inventory.map(addressed).transpose()?;
-        let mut attempts = heartbeat.report.as_ref().map(exchange::attempts).transpose()?;
+        let mut attempts = heartbeat.report.as_ref().map(exchange::parse_attempts).transpose()?;
         let results_epoch = heartbeat.report.as_ref().and_then(|report| report.results_epoch).map(Epoch);
         let mut records = Vec::new();
         if let Some(mut found) = attempts.take_if(|_| results_epoch > Some(Epoch::default())) {
             let look_up = self.controller.read(move |committed, tables| {
-                Ok((exchange::look_up(&committed.state, tables, &mut found)?, Some(found)))
+                Ok((exchange::look_up_reported(&committed.state, tables, &mut found)?, Some(found)))
             });
             (records, attempts) = look_up.await?;
         }
@@ -197,15 +198,15 @@ impl Session {
         let heard = if first {
             let (inventory, attempts) = (required("inventory", inventory)?, required("report", attempts)?);
             let connect = self.leadership.tell_and_commit(move |scheduler| {
-                scheduler.hear_count(&node, heartbeat.clock_count.map(Into::into));
+                scheduler.report_clock_count(&node, heartbeat.clock_count.map(Into::into));
                 scheduler.connect(inventory, attempts)?;
-                scheduler.note_results(&node, results_epoch, records);
+                scheduler.report_results(&node, results_epoch, records);
                 leadership.sessions.insert(node, link);
                 Ok(())
             });
             // A restarted agent may have forgotten what it reported, so its first orders must show what came of that.
             let connected = connect.await?;
-            if let (Err(Rejection::ClonedAgent { .. } | Rejection::NameTaken(_)), Some(other)) =
+            if let (Err(SchedulerError::ClonedAgent { .. } | SchedulerError::NameTaken(_)), Some(other)) =
                 (&connected, self.leadership.sessions.get(&self.node))
             {
                 other.wake.notify_one();
@@ -218,14 +219,14 @@ impl Session {
             let beat = self.leadership.tell(move |scheduler| match leadership.sessions.is_current(&node, &link) {
                 true => scheduler
                     .heartbeat(&node, inventory, attempts)
-                    .map(|()| scheduler.note_results(&node, results_epoch, records)),
+                    .map(|()| scheduler.report_results(&node, results_epoch, records)),
                 false => Ok(()),
             });
             beat.await?
         };
         heard.map_err(|rejection| match rejection {
-            Rejection::UnknownNode(_) => lapsed(),
-            other => status(other),
+            SchedulerError::UnknownNode(_) => lapsed(),
+            other => rejection_status(other),
         })?;
         Ok(heartbeat.report.map(|report| self.report = v1::Report { results: Vec::new(), ..report }).is_some())
     }
@@ -264,8 +265,8 @@ impl Session {
         let (timers, agents) = (self.controller.tuning.timers(), self.leadership.sessions.count());
         reply.heartbeat_interval_ms = timers.heartbeat_interval(agents).millis() as u32;
         // The first to find a new leader must know of all that are on their way.
-        reply.search_spread_ms = timers.search_spread(agents.max(self.leadership.inherited_nodes)).millis() as u32;
-        let sent = self.replies.send_timeout(Ok(reply), HEARTBEAT_PATIENCE).await;
+        reply.search_spread_ms = timers.reconnect_spread(agents.max(self.leadership.inherited_nodes)).millis() as u32;
+        let sent = self.replies.send_timeout(Ok(reply), HEARTBEAT_TIMEOUT).await;
         sent.map_err(|_| Status::unavailable("the agent does not read its replies"))
     }
 }

@@ -1,8 +1,8 @@
 //! `berth.v1.Allocations`.
 
 use berth_ledger::{AllocationId, Kind};
-use berth_planner::{Alternative, Draft, Scheduler, Site, alternatives, preview};
-use berth_proto::convert::{Malformed, name, timestamp};
+use berth_planner::{Alternative, PlanContext, Scheduler, SubmissionDraft, alternatives, preview};
+use berth_proto::convert::{InvalidMessage, name, timestamp};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
 use berth_proto::v1::batch_create_response::{self, result::Outcome};
@@ -11,27 +11,27 @@ use tonic::{Request, Response, Status};
 
 use super::caller::Caller;
 use super::routing::lead_or_forward;
-use super::writes::{status, wish};
-use super::{Answer, Replies, Service, queries};
+use super::writes::{parse_spec, rejection_status};
+use super::{ReplyStream, RpcResult, Service, queries};
 
-const MOST_IN_A_BATCH: usize = 1000;
+const MAX_BATCH_SIZE: usize = 1000;
 
 #[tonic::async_trait]
 impl Allocations for Service {
-    async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Allocation> {
+    async fn create(&self, request: Request<v1::CreateRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.create(request));
         Ok(Response::new(*self.create_here(&leadership, &caller, request)?.await?))
     }
 
-    async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> Answer<v1::BatchCreateResponse> {
+    async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> RpcResult<v1::BatchCreateResponse> {
         let (caller, batch) = (Caller::of(&request)?, request.into_inner());
-        if batch.requests.len() > MOST_IN_A_BATCH {
-            let cause = format!("there are {}; the limit is {MOST_IN_A_BATCH}", batch.requests.len());
-            return Err(Malformed::field("requests", cause).into());
+        if batch.requests.len() > MAX_BATCH_SIZE {
+            let cause = format!("there are {}; the limit is {MAX_BATCH_SIZE}", batch.requests.len());
+            return Err(InvalidMessage::field("requests", cause).into());
         }
         let leadership = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
-        let _turn = self.allowances.turn_for_batch(&caller.user).await;
+        let _turn = self.allowances.batch_permit(&caller.user).await;
         let creates = batch.requests.into_iter().map(|request| self.create_here(&leadership, &caller, request));
         let creates = creates.map(|create| async { create?.await });
         // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
@@ -40,25 +40,27 @@ impl Allocations for Service {
         Ok(Response::new(v1::BatchCreateResponse { results }))
     }
 
-    async fn get(&self, request: Request<v1::GetRequest>) -> Answer<v1::Allocation> {
+    async fn get(&self, request: Request<v1::GetRequest>) -> RpcResult<v1::Allocation> {
         Caller::of(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
-        self.described_task(AllocationId(request.get_ref().id), request.get_ref().array_index).await.map(Response::new)
+        self.get_described_task(AllocationId(request.get_ref().id), request.get_ref().array_index)
+            .await
+            .map(Response::new)
     }
 
-    async fn list(&self, request: Request<v1::ListRequest>) -> Answer<v1::ListResponse> {
-        let _turn = self.allowances.turn(&Caller::of(&request)?.user).await;
+    async fn list(&self, request: Request<v1::ListRequest>) -> RpcResult<v1::ListResponse> {
+        let _turn = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
         self.list_page(request.into_inner()).await.map(Response::new)
     }
 
-    type WatchStream = Replies<v1::WatchEvent>;
+    type WatchStream = ReplyStream<v1::WatchEvent>;
 
-    async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> RpcResult<Self::WatchStream> {
         Caller::of(&request)?;
         self.start_watch(request.into_inner()).await.map(Response::new)
     }
 
-    async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Allocation> {
+    async fn cancel(&self, request: Request<v1::CancelRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
@@ -70,20 +72,20 @@ impl Allocations for Service {
             return self.end_here(&leadership, write, id, cancel).await.map(Response::new);
         };
         self.end_here(&leadership, write, id, move |scheduler, write| scheduler.cancel_task(write, id, index)).await?;
-        self.described_task(id, Some(index)).await.map(Response::new)
+        self.get_described_task(id, Some(index)).await.map(Response::new)
     }
 
-    async fn hold(&self, request: Request<v1::HoldRequest>) -> Answer<v1::Allocation> {
+    async fn hold(&self, request: Request<v1::HoldRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.hold(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
         self.note_if_anothers(&caller, "hold", AllocationId(request.id)).await;
         let (write, id) = (caller.write("Hold", &request.key, &request)?, AllocationId(request.id));
-        self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(status)?;
-        self.described(id).await.map(Response::new)
+        self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(rejection_status)?;
+        self.get_described(id).await.map(Response::new)
     }
 
-    async fn update(&self, request: Request<v1::UpdateRequest>) -> Answer<v1::Allocation> {
+    async fn update(&self, request: Request<v1::UpdateRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.update(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
@@ -92,7 +94,7 @@ impl Allocations for Service {
         self.update_here(&leadership, write, request).await.map(Response::new)
     }
 
-    async fn extend(&self, request: Request<v1::ExtendRequest>) -> Answer<v1::Allocation> {
+    async fn extend(&self, request: Request<v1::ExtendRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.extend(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
@@ -101,7 +103,7 @@ impl Allocations for Service {
         self.extend_here(&leadership, write, request).await.map(Response::new)
     }
 
-    async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::Allocation> {
+    async fn release(&self, request: Request<v1::ReleaseRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.release(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
@@ -112,7 +114,7 @@ impl Allocations for Service {
             .map(Response::new)
     }
 
-    async fn requeue(&self, request: Request<v1::RequeueRequest>) -> Answer<v1::Allocation> {
+    async fn requeue(&self, request: Request<v1::RequeueRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
         self.note_if_anothers(&caller, "requeue", AllocationId(request.id)).await;
@@ -120,15 +122,15 @@ impl Allocations for Service {
         self.requeue_here(&leadership, write, AllocationId(request.id), request.hold).await.map(Response::new)
     }
 
-    async fn plan(&self, request: Request<v1::PlanRequest>) -> Answer<v1::Allocation> {
+    async fn plan(&self, request: Request<v1::PlanRequest>) -> RpcResult<v1::Allocation> {
         let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.plan(request));
-        let _turn = self.allowances.turn(&caller.user).await;
+        let _turn = self.allowances.costly_call_permit(&caller.user).await;
         super::times::to_ledger(&leadership, super::times::of_request(&mut request.request));
         let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
-        let draft = Draft::new(kind, name("name", "plan")?, wish(request.request)?);
+        let draft = SubmissionDraft::new(kind, name("name", "plan")?, parse_spec(request.request)?);
         let planned = self.commit(&leadership, None, move |scheduler| {
-            let site = Site::of(scheduler.ledger(), scheduler.now());
+            let site = PlanContext::of(scheduler.ledger(), scheduler.now());
             let (allocation, explanation) = preview(site, caller.user, caller.is_operator, draft)?;
             let in_utc = |time| Some(timestamp(site.ledger.header().clock_offset.to_utc(time)));
             let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: in_utc(start) };
@@ -136,28 +138,28 @@ impl Allocations for Service {
             Ok(v1::Allocation {
                 key: String::new(),
                 alternatives,
-                ..queries::explained(site, &allocation, explanation)
+                ..queries::describe_with(site, &allocation, explanation)
             })
         });
-        planned.await?.map(Response::new).map_err(status)
+        planned.await?.map(Response::new).map_err(rejection_status)
     }
 
-    async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<v1::Step> {
+    async fn exec(&self, request: Request<v1::ExecRequest>) -> RpcResult<v1::Step> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, AllocationsClient.exec(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
         self.exec_here(&leadership, &caller, request).await.map(Response::new)
     }
 
-    type LogsStream = Replies<v1::Output>;
+    type LogsStream = ReplyStream<v1::Output>;
 
-    async fn logs(&self, request: Request<v1::LogsRequest>) -> Answer<Self::LogsStream> {
+    async fn logs(&self, request: Request<v1::LogsRequest>) -> RpcResult<Self::LogsStream> {
         self.start_logs(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
-    type SendInputStream = Replies<v1::InputReceipt>;
+    type SendInputStream = ReplyStream<v1::InputReceipt>;
 
-    async fn send_input(&self, request: Request<tonic::Streaming<v1::Input>>) -> Answer<Self::SendInputStream> {
+    async fn send_input(&self, request: Request<tonic::Streaming<v1::Input>>) -> RpcResult<Self::SendInputStream> {
         self.start_input(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 }

@@ -25,15 +25,15 @@ const SENDER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Service {
     /// Tells this cluster's backups from another's.
-    fn authority(&self) -> Vec<u8> {
-        Sha256::digest(&self.controller.peers.credentials().current().bundle.anchors()[0].public_key).to_vec()
+    fn ca_digest(&self) -> Vec<u8> {
+        Sha256::digest(&self.controller.peers.credentials().current().bundle.certificates()[0].public_key).to_vec()
     }
 
     /// Sent as it is read, so a failing disk ends the stream with an error.
     pub(super) async fn backup_chunks(
         &self,
     ) -> Result<impl Stream<Item = Result<v1::BackupChunk, Status>> + use<>, Status> {
-        let (_, bytes) = self.controller.replica.image(self.authority()).await?;
+        let (_, bytes) = self.controller.replica.image(self.ca_digest()).await?;
         let failed = |_| Status::unavailable("this controller cannot read the whole of its ledger");
         Ok(image::checked_chunks(bytes).map(move |data| Ok(v1::BackupChunk { data: data.map_err(failed)? })))
     }
@@ -55,20 +55,20 @@ impl Service {
 
     pub(super) async fn restore_group(&self, mut chunks: Streaming<v1::RestoreChunk>) -> Result<(), Status> {
         let v1::RestoreChunk { addresses, data, other_ca } = chunks.message().await?.unwrap_or_default();
-        let _alone = self.changing_group.lock().await;
+        let _alone = self.membership_lock.lock().await;
         let members = self.empty_controllers(&addresses).await?;
         let rest = tokio_stream::StreamExt::timeout(chunks, SENDER_TIMEOUT)
             .map(|chunk| Ok(chunk.map_err(|_| Status::unavailable("the backup has stopped arriving"))??.data));
         let backup = self.spool(pin!(futures::stream::iter([Ok(data)]).chain(rest))).await?;
-        let authority = (!other_ca).then(|| self.authority());
+        let authority = (!other_ca).then(|| self.ca_digest());
         let prepared = blocking(move || Ok(prepare(backup, authority))).await?;
         let image =
-            prepared.map_err(|cause| Reason::BadBackup.because(format!("this backup cannot be restored: {cause}")))?;
+            prepared.map_err(|cause| Reason::BadBackup.status(format!("this backup cannot be restored: {cause}")))?;
 
         // As if a leader with an id that no member has had sent it. The others then get it as any new follower does.
         let last_log_id = Some(store::LogId { term: 1, leader: 0, index: 1 }.into());
         let voters = members.keys().copied().collect();
-        let membership = Membership::new(vec![voters], members).map_err(|error| Reason::Malformed.because(error))?;
+        let membership = Membership::new(vec![voters], members).map_err(|error| Reason::Malformed.status(error))?;
         let meta = Position { last_log_id, last_membership: StoredMembership::new(last_log_id, membership) };
         let vote = store::Vote { term: 1, leader: 0, committed: true }.into();
         let raft = &self.controller.raft;
@@ -87,7 +87,7 @@ impl Service {
 }
 
 /// Checks a spooled image, and rewinds it.
-pub(super) fn verified(mut file: File) -> io::Result<File> {
+pub(super) fn verify_spooled_image(mut file: File) -> io::Result<File> {
     file.rewind()?;
     image::read(BufReader::new(&file), |_, _| Ok(()))?;
     file.rewind()?;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_ledger::{NodeName, UserName};
-use berth_planner::Write;
-use berth_proto::convert::{Malformed, name};
+use berth_planner::WriteContext;
+use berth_proto::convert::{InvalidMessage, name};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Leaf, MAX_WHY_BYTES, WHY_HEADER};
+use berth_proto::trust::{LeafCertificate, MAX_REASON_BYTES, REASON_HEADER};
 use berth_proto::{Identity, Role};
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -22,8 +22,8 @@ pub(super) fn connection<T>(request: &Request<T>) -> &Connection {
     request.extensions().get::<Arc<Connection>>().expect("every call comes through the door")
 }
 
-pub(super) fn leaf<T>(request: &Request<T>) -> Result<&Leaf, Status> {
-    connection(request).leaf().ok_or_else(|| Reason::BadCertificate.because("a client certificate is required"))
+pub(super) fn leaf<T>(request: &Request<T>) -> Result<&LeafCertificate, Status> {
+    connection(request).leaf().ok_or_else(|| Reason::BadCertificate.status("a client certificate is required"))
 }
 
 fn identity<T>(request: &Request<T>) -> Result<Identity, Status> {
@@ -31,10 +31,10 @@ fn identity<T>(request: &Request<T>) -> Result<Identity, Status> {
 }
 
 pub(super) fn wrong_role(needed: &str, Identity { role, name }: &Identity) -> Status {
-    Reason::NotAllowed.because(format!("this call needs {needed} certificate, but {name:?} has the role {role}"))
+    Reason::NotAllowed.status(format!("this call needs {needed} certificate, but {name:?} has the role {role}"))
 }
 
-fn named<T: std::str::FromStr<Err = berth_ledger::BadName>>(identity: &Identity) -> Result<T, Status> {
+fn named<T: std::str::FromStr<Err = berth_ledger::InvalidName>>(identity: &Identity) -> Result<T, Status> {
     identity.name.parse().map_err(|bad| Status::unauthenticated(format!("the client certificate is unusable: {bad}")))
 }
 
@@ -69,9 +69,9 @@ impl Caller {
                 Some(Identity { role: role.parse().ok()?, name: name.to_owned() })
             });
         let forwarded = behalf.is_some();
-        let why = request.metadata().get_bin(WHY_HEADER).and_then(|why| why.to_bytes().ok()).unwrap_or_default();
-        if why.len() > MAX_WHY_BYTES {
-            return Err(Malformed::field("why", format!("the limit is {MAX_WHY_BYTES} bytes")).into());
+        let why = request.metadata().get_bin(REASON_HEADER).and_then(|why| why.to_bytes().ok()).unwrap_or_default();
+        if why.len() > MAX_REASON_BYTES {
+            return Err(InvalidMessage::field("why", format!("the limit is {MAX_REASON_BYTES} bytes")).into());
         }
         let why = String::from_utf8_lossy(&why).trim().to_owned();
         match behalf.unwrap_or(direct) {
@@ -99,15 +99,15 @@ impl Caller {
             .metadata_mut()
             .insert(ON_BEHALF_OF, format!("{role}:{}", self.user).parse().expect("user names are ASCII"));
         if !self.why.is_empty() {
-            request.metadata_mut().insert_bin(WHY_HEADER, MetadataValue::from_bytes(self.why.as_bytes()));
+            request.metadata_mut().insert_bin(REASON_HEADER, MetadataValue::from_bytes(self.why.as_bytes()));
         }
         request
     }
 
     /// `call` keeps apart messages of different calls that happen to encode alike.
-    pub fn write(&self, call: &str, key: &str, message: &impl Message) -> Result<Write, Malformed> {
+    pub fn write(&self, call: &str, key: &str, message: &impl Message) -> Result<WriteContext, InvalidMessage> {
         let hash = Sha256::new().chain_update(call).chain_update([0]).chain_update(message.encode_to_vec()).finalize();
         let digest = u64::from_be_bytes(*hash.first_chunk().expect("a SHA-256 has 32 bytes"));
-        Ok(Write { user: self.user.clone(), is_operator: self.is_operator, key: name("key", key)?, digest })
+        Ok(WriteContext { user: self.user.clone(), is_operator: self.is_operator, key: name("key", key)?, digest })
     }
 }

@@ -11,79 +11,83 @@ use tonic::{Request, Response, Status, Streaming};
 use super::audit::audit_tables;
 use super::caller::Caller;
 use super::routing::lead_or_forward;
-use super::writes::status;
-use super::{Answer, Service};
+use super::writes::rejection_status;
+use super::{RpcResult, Service};
 use crate::controller::blocking;
 
 #[tonic::async_trait]
 impl Cluster for Service {
-    async fn init(&self, request: Request<v1::InitRequest>) -> Answer<v1::ClusterStatus> {
+    async fn init(&self, request: Request<v1::InitRequest>) -> RpcResult<v1::ClusterStatus> {
         let action = Caller::operator(&request)?.action("form group", request.get_ref().addresses.join(","));
         self.form_group(request.into_inner().addresses).await?;
-        self.record(action).await;
+        self.record_action(action).await;
         self.group_status().await
     }
 
-    async fn status(&self, request: Request<v1::StatusRequest>) -> Answer<v1::ClusterStatus> {
+    async fn status(&self, request: Request<v1::StatusRequest>) -> RpcResult<v1::ClusterStatus> {
         Caller::of(&request)?;
         self.group_status().await
     }
 
-    async fn audit(&self, request: Request<v1::AuditRequest>) -> Answer<v1::AuditReport> {
-        let _turn = self.allowances.turn(&Caller::of(&request)?.user).await;
+    async fn audit(&self, request: Request<v1::AuditRequest>) -> RpcResult<v1::AuditReport> {
+        let _turn = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
         self.catch_up_unless(request.get_ref().stale).await?;
         let replica = self.controller.replica.clone();
         blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
     }
 
-    async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> Answer<v1::Policy> {
+    async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> RpcResult<v1::Policy> {
         Caller::of(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
         self.policy().await
     }
 
-    async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> Answer<v1::Policy> {
+    async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> RpcResult<v1::Policy> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
         caller.intends("set", "the policy");
         let write = caller.write("SetPolicy", &request.key, &request)?;
         let policy = Policy::try_from(required("policy", request.policy)?)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy)).await?.map_err(status)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy))
+            .await?
+            .map_err(rejection_status)?;
         self.policy().await
     }
 
-    async fn get_graph(&self, request: Request<v1::GetGraphRequest>) -> Answer<v1::Graph> {
+    async fn get_graph(&self, request: Request<v1::GetGraphRequest>) -> RpcResult<v1::Graph> {
         Caller::of(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
         let graph = self.controller.read(|committed, _| Ok(committed.state.ledger.fleet().graph().clone())).await?;
         Ok(Response::new((&*graph).into()))
     }
 
-    async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> Answer<v1::SetGraphResponse> {
+    async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> RpcResult<v1::SetGraphResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
         caller.intends("set", "the graph");
         let write = caller.write("SetGraph", &request.key, &request)?;
         let graph = Graph::try_from(required("graph", request.graph)?)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph)).await?.map_err(status)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph))
+            .await?
+            .map_err(rejection_status)?;
         Ok(Response::new(v1::SetGraphResponse {}))
     }
 
-    async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> Answer<v1::ClusterStatus> {
+    async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.add_member(request));
         self.change_members(caller.action("add member", &request.address), None, Some(request.address)).await?;
         self.group_status().await
     }
 
-    async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> Answer<v1::ClusterStatus> {
+    async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.remove_member(request));
         self.change_members(caller.action("remove member", &request.member), Some(request.member), None).await?;
         self.group_status().await
     }
 
-    async fn replace_member(&self, request: Request<v1::ReplaceMemberRequest>) -> Answer<v1::ClusterStatus> {
+    async fn replace_member(&self, request: Request<v1::ReplaceMemberRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, ClusterClient.replace_member(request));
         let action = caller.action("replace member", format!("{} by {}", request.member, request.address));
@@ -91,7 +95,7 @@ impl Cluster for Service {
         self.group_status().await
     }
 
-    async fn move_member(&self, request: Request<v1::MoveMemberRequest>) -> Answer<v1::ClusterStatus> {
+    async fn move_member(&self, request: Request<v1::MoveMemberRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let member = self.find_moved(&request.member, &request.address).await?;
         lead_or_forward!(self, caller, ClusterClient.move_member(request));
@@ -100,7 +104,10 @@ impl Cluster for Service {
         self.status_after_move(member).await
     }
 
-    async fn transfer_leadership(&self, request: Request<v1::TransferLeadershipRequest>) -> Answer<v1::ClusterStatus> {
+    async fn transfer_leadership(
+        &self,
+        request: Request<v1::TransferLeadershipRequest>,
+    ) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         // A forwarded call is cut off by the very change that it asks for, so it is followed up from here.
         let before = self.controller.other_leader().map(|leader| leader.id);
@@ -123,39 +130,41 @@ impl Cluster for Service {
 
     type BackupStream = futures::stream::BoxStream<'static, Result<v1::BackupChunk, Status>>;
 
-    async fn backup(&self, request: Request<v1::BackupRequest>) -> Answer<Self::BackupStream> {
+    async fn backup(&self, request: Request<v1::BackupRequest>) -> RpcResult<Self::BackupStream> {
         let caller = Caller::operator(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
-        self.record(caller.action("back up", "the ledger")).await;
+        self.record_action(caller.action("back up", "the ledger")).await;
         Ok(Response::new(self.backup_chunks().await?.boxed()))
     }
 
-    async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> Answer<v1::ClusterStatus> {
+    async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> RpcResult<v1::ClusterStatus> {
         let caller = Caller::operator(&request)?;
         self.restore_group(request.into_inner()).await?;
-        self.record(caller.action("restore", "a backup")).await;
+        self.record_action(caller.action("restore", "a backup")).await;
         self.group_status().await
     }
 
-    async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> Answer<v1::ClusterStatus> {
+    async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
         caller.intends("accept", "the clocks' time");
         let write = caller.write("AcceptTime", &request.key, &request)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write)).await?.map_err(status)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write))
+            .await?
+            .map_err(rejection_status)?;
         self.group_status().await
     }
 }
 
 impl Service {
-    async fn policy(&self) -> Answer<v1::Policy> {
+    async fn policy(&self) -> RpcResult<v1::Policy> {
         self.controller
-            .read(|committed, _| Ok(v1::Policy::in_force(committed.state.ledger.policy())))
+            .read(|committed, _| Ok(v1::Policy::effective(committed.state.ledger.policy())))
             .await
             .map(Response::new)
     }
 
-    async fn status_with_leader(&self) -> Answer<v1::ClusterStatus> {
+    async fn status_with_leader(&self) -> RpcResult<v1::ClusterStatus> {
         self.await_leader().await?;
         self.group_status().await
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{Allocation, AllocationId, Fleet, GpuUuid, Label, NodeName, Phase, Time, UserName, Window};
-use berth_proto::convert::{Malformed, name, optional_name, time};
+use berth_proto::convert::{InvalidMessage, name, optional_name, time};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tonic::Status;
@@ -30,16 +30,16 @@ impl Filter {
             Some((node, index)) => {
                 let index: u32 = index
                     .parse()
-                    .map_err(|_| Malformed::field("gpu", "write a UUID, or node:index such as gpu01:0"))?;
+                    .map_err(|_| InvalidMessage::field("gpu", "write a UUID, or node:index such as gpu01:0"))?;
                 let node: NodeName = name("gpu", node)?;
                 let gpu =
                     fleet.node(node.as_str()).and_then(|node| node.spec.gpus.iter().find(|gpu| gpu.index == index));
                 let unknown =
-                    || Reason::NotFound.because(format!("there is no GPU {node}:{index}; `berth gpus` lists them"));
+                    || Reason::NotFound.status(format!("there is no GPU {node}:{index}; `berth gpus` lists them"));
                 Some(gpu.ok_or_else(unknown)?.uuid.clone())
             }
         };
-        let state = |&number: &i32| v1::State::try_from(number).map_err(|cause| Malformed::field("states", cause));
+        let state = |&number: &i32| v1::State::try_from(number).map_err(|cause| InvalidMessage::field("states", cause));
         let (from, to) =
             (wire.from.map(|at| time("from", at)).transpose()?, wire.to.map(|at| time("to", at)).transpose()?);
         Ok(Self {
@@ -58,7 +58,7 @@ impl Filter {
     }
 
     pub fn asks_for_ended(&self) -> bool {
-        self.states.iter().any(|state| state.verdict().is_some())
+        self.states.iter().any(|state| state.end_state().is_some())
     }
 
     pub fn matches(&self, allocation: &Allocation) -> bool {
@@ -66,7 +66,7 @@ impl Filter {
         let meets = |during: Window| {
             allocation.visible_window().is_some_and(|held| held.end > during.start && held.start < during.end)
         };
-        let terms = &allocation.request().terms;
+        let terms = &allocation.request().options;
         (self.ids.is_empty() || self.ids.contains(&allocation.id))
             && self.user.as_ref().is_none_or(|user| *user == allocation.submission.user)
             && (self.states.is_empty() || self.states.contains(&allocation.state().into()))

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use berth_ledger::{Hold, Kind, Ledger, Node, NodeName};
-use berth_planner::{Maintenance, Write};
-use berth_proto::convert::{Malformed, name, time, timestamp};
+use berth_ledger::{DeviceHold, Kind, Ledger, Node, NodeName};
+use berth_planner::{NodeOperation, WriteContext};
+use berth_proto::convert::{InvalidMessage, name, time, timestamp};
 use berth_proto::v1::fleet_client::FleetClient;
 use berth_proto::v1::fleet_server::Fleet;
 use berth_proto::v1::{self, node};
@@ -14,21 +14,21 @@ use tonic::{Request, Response};
 use super::caller::Caller;
 use super::queries::{PAGE_BYTES, describe};
 use super::routing::lead_or_forward;
-use super::writes::status;
-use super::{Answer, Service, page_size};
+use super::writes::rejection_status;
+use super::{RpcResult, Service, page_size};
 use crate::leader::Leadership;
 
-const MOST_AFFECTED_SHOWN: usize = 1000;
+const MAX_AFFECTED_SHOWN: usize = 1000;
 const MAX_REASON_BYTES: usize = 1024;
 
 #[tonic::async_trait]
 impl Fleet for Service {
-    async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Answer<v1::ListNodesResponse> {
+    async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> RpcResult<v1::ListNodesResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         // Only the leader has the nodes' loads.
         let leadership =
             if request.stale { None } else { Some(lead_or_forward!(self, caller, FleetClient.list_nodes(request))) };
-        let _turn = self.allowances.turn(&caller.user).await;
+        let _turn = self.allowances.costly_call_permit(&caller.user).await;
         self.catch_up_unless(request.stale).await?;
         let page = self.controller.read(move |committed, _| {
             let ledger = &committed.state.ledger;
@@ -48,38 +48,40 @@ impl Fleet for Service {
         page.await.map(Response::new)
     }
 
-    async fn drain(&self, request: Request<v1::DrainRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> RpcResult<v1::MaintenanceResponse> {
         let (caller, mut request) = (Caller::operator(&request)?, request.into_inner());
         if request.reason.trim().is_empty() || request.reason.len() > MAX_REASON_BYTES {
-            return Err(Malformed::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
+            return Err(InvalidMessage::field("reason", format!("say why, in up to {MAX_REASON_BYTES} bytes")).into());
         }
         let leadership = lead_or_forward!(self, caller, FleetClient.drain(request));
         let write = caller.write("Drain", &request.key, &request)?;
         super::times::to_ledger(&leadership, request.at.iter_mut().chain(&mut request.until));
         let (gpu, reason) = (gpu(request.gpu), request.reason.clone());
         let order = match (request.at.map(|at| time("at", at)).transpose()?, request.until) {
-            (start, Some(until)) => Maintenance::DrainFor { gpu, reason, start, until: time("until", until)? },
-            (Some(_), None) => return Err(Malformed::field("until", "a drain that starts later needs an end").into()),
-            (None, None) => Maintenance::Drain { gpu, reason },
+            (start, Some(until)) => NodeOperation::DrainFor { gpu, reason, start, until: time("until", until)? },
+            (Some(_), None) => {
+                return Err(InvalidMessage::field("until", "a drain that starts later needs an end").into());
+            }
+            (None, None) => NodeOperation::Drain { gpu, reason },
         };
         self.maintain(&leadership, caller, write, &request.node, request.reason, order).await
     }
 
-    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> RpcResult<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.resume(request));
         let (write, gpu) = (caller.write("Resume", &request.key, &request)?, gpu(request.gpu));
-        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::Resume { gpu }).await
+        self.maintain(&leadership, caller, write, &request.node, request.reason, NodeOperation::Resume { gpu }).await
     }
 
-    async fn declare_dead(&self, request: Request<v1::DeclareDeadRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn declare_dead(&self, request: Request<v1::DeclareDeadRequest>) -> RpcResult<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.declare_dead(request));
         let write = caller.write("DeclareDead", &request.key, &request)?;
-        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::DeclareDead).await
+        self.maintain(&leadership, caller, write, &request.node, request.reason, NodeOperation::DeclareDead).await
     }
 
-    async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Answer<v1::MaintenanceResponse> {
+    async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> RpcResult<v1::MaintenanceResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         let leadership = lead_or_forward!(self, caller, FleetClient.remove_node(request));
         let write = caller.write("RemoveNode", &request.key, &request)?;
@@ -87,10 +89,10 @@ impl Fleet for Service {
         let (node, asked): (NodeName, _) = (name("node", &request.node)?, write.clone());
         let check =
             move |scheduler: &mut berth_planner::Scheduler| Ok(scheduler.check_removal(&asked, &node)?.then_some(node));
-        if let Some(node) = self.commit(&leadership, None, check).await?.map_err(status)? {
+        if let Some(node) = self.commit(&leadership, None, check).await?.map_err(rejection_status)? {
             self.revoke_removed_node(&caller, &node).await?;
         }
-        self.maintain(&leadership, caller, write, &request.node, request.reason, Maintenance::Remove).await
+        self.maintain(&leadership, caller, write, &request.node, request.reason, NodeOperation::Remove).await
     }
 }
 
@@ -103,30 +105,30 @@ impl Service {
         &self,
         leadership: &Leadership,
         caller: Caller,
-        write: Write,
+        write: WriteContext,
         node: &str,
         reason: String,
-        order: Maintenance,
-    ) -> Answer<v1::MaintenanceResponse> {
+        order: NodeOperation,
+    ) -> RpcResult<v1::MaintenanceResponse> {
         let node: NodeName = name("node", node)?;
         let (verb, gpu) = match &order {
-            Maintenance::Drain { gpu, .. } | Maintenance::DrainFor { gpu, .. } => ("drain", gpu.as_ref()),
-            Maintenance::Resume { gpu } => ("resume", gpu.as_ref()),
-            Maintenance::DeclareDead => ("declare dead", None),
-            Maintenance::Remove => ("remove", None),
+            NodeOperation::Drain { gpu, .. } | NodeOperation::DrainFor { gpu, .. } => ("drain", gpu.as_ref()),
+            NodeOperation::Resume { gpu } => ("resume", gpu.as_ref()),
+            NodeOperation::DeclareDead => ("declare dead", None),
+            NodeOperation::Remove => ("remove", None),
         };
         let why = if caller.why.is_empty() { reason } else { caller.why.clone() };
         let subject = gpu.map_or(format!("node {node}"), |gpu| format!("GPU {gpu} of node {node}"));
         Caller { why, ..caller }.intends(verb, subject);
         let named = node.clone();
         let ids = self
-            .commit(leadership, None, move |scheduler| scheduler.maintain(&write, &named, order))
+            .commit(leadership, None, move |scheduler| scheduler.operate_on_node(&write, &named, order))
             .await?
-            .map_err(status)?;
+            .map_err(rejection_status)?;
         let response = self.controller.read(move |committed, tables| {
             let ledger = &committed.state.ledger;
             let found =
-                ids.into_iter().take(MOST_AFFECTED_SHOWN).filter_map(|id| committed.state.find(tables, id).transpose());
+                ids.into_iter().take(MAX_AFFECTED_SHOWN).filter_map(|id| committed.state.find(tables, id).transpose());
             let affected = found.map(|allocation| Ok(describe(ledger, &*allocation?))).collect::<io::Result<_>>()?;
             let node = ledger.fleet().node(node.as_str()).map(|node| describe_node(ledger, node));
             Ok(v1::MaintenanceResponse { affected, node })
@@ -140,15 +142,15 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
     let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
     let in_utc = |time| ledger.header().clock_offset.to_utc(time);
-    let maintenance = |hold: &Hold| {
+    let maintenance = |hold: &DeviceHold| {
         let window = ledger.allocation(hold.holder).filter(|holder| holder.submission.kind == Kind::Maintenance)?;
         let (start, end) = (in_utc(hold.window.start), in_utc(hold.window.end));
         Some(format!("maintenance from {start} until {end}: {}", window.submission.name))
     };
     let of_whole_node =
-        |holds: &[Hold]| holds.iter().filter(|hold| !hold.devices.cores.is_empty()).find_map(maintenance);
+        |holds: &[DeviceHold]| holds.iter().filter(|hold| !hold.devices.cores.is_empty()).find_map(maintenance);
     let (present_maintenance, next_maintenance) = (of_whole_node(started), of_whole_node(booked));
-    let booking = |holds: &[Hold], slot| {
+    let booking = |holds: &[DeviceHold], slot| {
         let allocation = ledger.allocation(holds.iter().find(|hold| hold.devices.gpus.contains(slot))?.holder)?;
         let window = allocation.visible_window()?;
         let (start, end) = (Some(timestamp(in_utc(window.start))), Some(timestamp(in_utc(window.end))));

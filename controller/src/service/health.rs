@@ -9,7 +9,7 @@ use tonic_health::server::HealthReporter;
 use crate::controller::Controller;
 
 /// Longer than an election, so that watchers are not sent away for one.
-const OUT_OF_TOUCH: Duration = Duration::from_secs(3);
+const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(3);
 const SERVICES: [&str; 4] = ["", "berth.v1.Allocations", "berth.v1.Fleet", "berth.v1.Cluster"];
 
 pub(super) async fn keep_checking(controller: &Controller, reporter: HealthReporter) -> Infallible {
@@ -28,7 +28,7 @@ pub(super) async fn keep_checking(controller: &Controller, reporter: HealthRepor
         if can_read {
             last_read = Instant::now();
         }
-        let in_touch = last_read.elapsed() < OUT_OF_TOUCH && controller.integrity.check_fit().is_ok();
+        let in_touch = last_read.elapsed() < OUT_OF_TOUCH_AFTER && controller.integrity.check_fit().is_ok();
         controller.in_touch.send_if_modified(|known| std::mem::replace(known, in_touch) != in_touch);
         serving = can_read && !controller.is_stalled();
     }

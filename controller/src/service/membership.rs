@@ -19,13 +19,13 @@ use crate::raft::Membership;
 use crate::schema::peer::Identity;
 use crate::state::registry::CLUSTER_VERSION;
 
-const MOST_VOTERS: usize = 7;
+const MAX_VOTERS: usize = 7;
 /// For a new group's first election.
-const FORMING_PATIENCE: Duration = Duration::from_secs(30);
+const FORMING_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Service {
     async fn identify(&self, address: &str) -> Result<Identity, Status> {
-        address.parse::<Address>().map_err(|bad| Reason::Malformed.because(bad))?;
+        address.parse::<Address>().map_err(|bad| Reason::Malformed.status(bad))?;
         // Unavailable, so that a client keeps trying while controllers are still starting.
         let unreachable = |cause| Status::unavailable(format!("no controller answers at {address}: {cause}"));
         self.controller.identify(0, address).await.map_err(unreachable)
@@ -34,12 +34,10 @@ impl Service {
     /// The controllers at these addresses, if they can form a new group with this one among them.
     pub(super) async fn empty_controllers(&self, addresses: &[String]) -> Result<BTreeMap<u64, BasicNode>, Status> {
         if ![1, 3, 5].contains(&addresses.len()) {
-            return Err(
-                Reason::Malformed.because(format!("a group has 1, 3 or 5 controllers, not {}", addresses.len()))
-            );
+            return Err(Reason::Malformed.status(format!("a group has 1, 3 or 5 controllers, not {}", addresses.len())));
         }
         let in_a_group =
-            |who: &str| Reason::AlreadyInitialised.because(format!("{who} is in a group already; nothing was changed"));
+            |who: &str| Reason::AlreadyInitialised.status(format!("{who} is in a group already; nothing was changed"));
         if self.controller.identity(0).initialised {
             return Err(in_a_group("this controller"));
         }
@@ -50,25 +48,25 @@ impl Service {
                 return Err(in_a_group(&format!("the controller at {address}")));
             }
             if let Some(twin) = members.insert(identity.id, BasicNode::new(address)) {
-                return Err(Reason::Malformed.because(format!("{} and {address} are the same controller", twin.addr)));
+                return Err(Reason::Malformed.status(format!("{} and {address} are the same controller", twin.addr)));
             }
         }
         if !members.contains_key(&self.controller.id) {
-            return Err(Reason::Malformed.because("the controller that was called is not at any of the addresses"));
+            return Err(Reason::Malformed.status("the controller that was called is not at any of the addresses"));
         }
         Ok(members)
     }
 
     pub(super) async fn form_group(&self, addresses: Vec<String>) -> Result<(), Status> {
-        let _alone = self.changing_group.lock().await;
+        let _alone = self.membership_lock.lock().await;
         let members = self.empty_controllers(&addresses).await?;
-        self.controller.raft.initialize(members).await.map_err(|error| Reason::AlreadyInitialised.because(error))?;
+        self.controller.raft.initialize(members).await.map_err(|error| Reason::AlreadyInitialised.status(error))?;
         self.await_leader().await
     }
 
     /// Waits until some leader is deciding, and this replica has the epoch that it decides in.
     pub(super) async fn await_leader(&self) -> Result<(), Status> {
-        let has_epoch = |committed: &crate::store::Committed, _: &crate::store::View| {
+        let has_epoch = |committed: &crate::store::Committed, _: &crate::store::TablesView| {
             let header = committed.state.ledger.header();
             Ok(header.epoch != Epoch::default() && !header.restored)
         };
@@ -83,7 +81,7 @@ impl Service {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        tokio::time::timeout(FORMING_PATIENCE, wait).await.unwrap_or_else(|_| Err(self.controller.no_leader()))
+        tokio::time::timeout(FORMING_TIMEOUT, wait).await.unwrap_or_else(|_| Err(self.controller.no_leader()))
     }
 
     pub(super) async fn transfer_to(&self, action: v1::Action, member: &str) -> Result<(), Status> {
@@ -97,7 +95,7 @@ impl Service {
             return Ok(());
         }
         // First, since a forwarded call does not outlive the change.
-        self.record(action).await;
+        self.record_action(action).await;
         hand_over(&self.controller, successor).await
     }
 
@@ -114,10 +112,10 @@ impl Service {
             _ if candidates.is_empty() => return Err(not_a_member(named)),
             Some(other) => {
                 let cause = format!("the controller at {address} is another member: {}", other.addr);
-                return Err(Reason::WrongState.because(cause));
+                return Err(Reason::WrongState.status(cause));
             }
             None => {
-                return Err(Reason::WrongState.because(format!(
+                return Err(Reason::WrongState.status(format!(
                     "the controller at {address} does not have the data folder of {named}; \
                      `berth cluster replace {named} {address}` swaps them"
                 )));
@@ -128,12 +126,12 @@ impl Service {
 
     /// Every message names its target's id, so a wrong address could only make a member unreachable.
     pub(super) async fn set_address(&self, action: v1::Action, member: u64, address: String) -> Result<(), Status> {
-        let _alone = self.changing_group.lock().await;
+        let _alone = self.membership_lock.lock().await;
         self.controller.catch_up().await?;
         if self.controller.membership().get_node(&member).is_some_and(|node| node.addr != address) {
             let change = ChangeMembers::SetNodes([(member, BasicNode::new(address))].into());
             self.controller.raft.change_membership(change, false).await.map_err(|error| interrupted(&error))?;
-            self.record(action).await;
+            self.record_action(action).await;
         }
         Ok(())
     }
@@ -147,21 +145,21 @@ impl Service {
     ) -> Result<(), Status> {
         let service = self.clone();
         let change = tokio::spawn(async move {
-            let _alone = service.changing_group.lock().await;
+            let _alone = service.membership_lock.lock().await;
             service.controller.catch_up().await?;
             let before = service.controller.membership();
             service.update_member_certificates(&action.operator).await?;
-            service.change_members_alone(leaving, joining).await?;
+            service.change_members_locked(leaving, joining).await?;
             let revoked = service.update_member_certificates(&action.operator).await;
             if service.controller.membership() != before {
-                service.record(action).await;
+                service.record_action(action).await;
             }
             revoked
         });
-        change.await.map_err(super::unanswered)?
+        change.await.map_err(super::task_failure_status)?
     }
 
-    async fn change_members_alone(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
+    async fn change_members_locked(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
         let controller = &self.controller;
         let membership = controller.membership();
         let mut leavers =
@@ -248,21 +246,19 @@ impl Service {
             }
             _ => return Ok(id),
         };
-        Err(Reason::WrongState.because(format!("the controller at {address} cannot join: {cause}")))
+        Err(Reason::WrongState.status(format!("the controller at {address} cannot join: {cause}")))
     }
 
     async fn check_quorum(&self, voters: &BTreeSet<u64>, joiner: Option<u64>) -> Result<(), Status> {
-        if voters.len() > MOST_VOTERS {
-            return Err(
-                Reason::WrongState.because(format!("a group has at most {MOST_VOTERS} voters; remove one first"))
-            );
+        if voters.len() > MAX_VOTERS {
+            return Err(Reason::WrongState.status(format!("a group has at most {MAX_VOTERS} voters; remove one first")));
         }
         let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
         let takes_part = |id| answers.get(&id).and_then(Option::as_ref).is_some_and(|it| !it.has_withdrawn());
         let reachable = voters.iter().filter(|&&id| Some(id) == joiner || takes_part(id)).count();
         if reachable * 2 <= voters.len() {
             let count = voters.len();
-            return Err(Reason::WouldLoseQuorum.because(format!(
+            return Err(Reason::WouldLoseQuorum.status(format!(
                 "that would lose the quorum: {reachable} of the {count} voters left would be reachable; \
                  bring back or remove the unreachable ones first"
             )));
@@ -290,7 +286,7 @@ impl Service {
 fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, Status> {
     if named.parse::<u64>().is_err() && named.parse::<Address>().is_err() {
         return Err(
-            Reason::Malformed.because(format!("{named:?} is neither a member's id nor an address such as ctl1:7400"))
+            Reason::Malformed.status(format!("{named:?} is neither a member's id nor an address such as ctl1:7400"))
         );
     }
     Ok(membership
@@ -305,5 +301,5 @@ fn interrupted(error: &dyn std::fmt::Display) -> Status {
 }
 
 fn not_a_member(named: &str) -> Status {
-    Reason::NotFound.because(format!("{named} is not a member; `berth cluster status` lists them"))
+    Reason::NotFound.status(format!("{named} is not a member; `berth cluster status` lists them"))
 }

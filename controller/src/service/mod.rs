@@ -52,19 +52,19 @@ use crate::schema::peer::upgrade_server::UpgradeServer;
 /// Small, since `Join` is open to anyone.
 const MAX_TRUST_REQUEST_BYTES: usize = 256 << 10;
 
-type Answer<T> = Result<tonic::Response<T>, Status>;
-type Replies<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Status>>;
+type RpcResult<T> = Result<tonic::Response<T>, Status>;
+type ReplyStream<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Status>>;
 
 #[derive(Clone)]
 struct Service {
     controller: Arc<Controller>,
     allowances: Arc<Allowances>,
-    readers: Arc<output::Readers>,
+    pending_relays: Arc<output::PendingRelays>,
     subscriptions: Arc<subscriptions::Subscriptions>,
     /// Held through `init`, `restore` and each change of membership.
-    changing_group: Arc<Mutex<()>>,
+    membership_lock: Arc<Mutex<()>>,
     /// Held from reading an ended job's record until it is queued again, so that the record is its last.
-    requeueing: Arc<Mutex<()>>,
+    requeue_lock: Arc<Mutex<()>>,
 }
 
 /// Returns only if it fails.
@@ -73,15 +73,15 @@ pub async fn serve(
     listener: TcpListener,
     limits: Limits,
     people_threads: Handle,
-) -> door::Failure {
+) -> door::ServeError {
     let (health, health_service) = tonic_health::server::health_reporter();
     let service = Service {
         controller: controller.clone(),
         allowances: Arc::new(Allowances::new(limits)),
-        readers: Arc::default(),
+        pending_relays: Arc::default(),
         subscriptions: Arc::default(),
-        changing_group: Arc::default(),
-        requeueing: Arc::default(),
+        membership_lock: Arc::default(),
+        requeue_lock: Arc::default(),
     };
     let (mut feeder, fed) = (JoinSet::new(), service.clone());
     feeder.spawn_on(async move { fed.subscriptions.keep_feeding(&fed.controller.replica).await }, &people_threads);
@@ -121,7 +121,7 @@ fn page_size(asked: u32) -> usize {
 }
 
 /// A task is cancelled when its controller stops. The outcome is then unknown, and another controller may answer.
-fn unanswered(cause: JoinError) -> Status {
+fn task_failure_status(cause: JoinError) -> Status {
     match cause.is_cancelled() {
         true => Status::unavailable("this controller is stopping"),
         false => Status::internal("the call failed inside the controller"),
@@ -134,6 +134,6 @@ mod tests {
     async fn a_call_that_a_stopping_controller_drops_may_be_tried_again() {
         let call = tokio::spawn(std::future::pending::<()>());
         call.abort();
-        assert!(berth_proto::is_transient(&super::unanswered(call.await.unwrap_err())));
+        assert!(berth_proto::is_transient(&super::task_failure_status(call.await.unwrap_err())));
     }
 }

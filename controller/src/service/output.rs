@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_ledger::{AllocationId, NodeName};
-use berth_proto::convert::{Malformed, optional_name, required};
+use berth_proto::convert::{InvalidMessage, optional_name, required};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tokio::sync::{mpsc, oneshot};
@@ -13,39 +13,39 @@ use tonic::{Status, Streaming};
 
 use super::caller::Caller;
 use super::routing::Route;
-use super::{Replies, Service};
+use super::{ReplyStream, Service};
 use crate::exchange::attempt_id;
 use crate::raft::Lane;
 use crate::schema::peer::RequestOutputRequest;
 
 /// How long an agent has to dial in.
-const AGENT_PATIENCE: Duration = Duration::from_secs(5);
+const AGENT_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_INPUT_BYTES: usize = 64 << 10;
 
 type Pipe<T> = mpsc::Sender<Result<T, Status>>;
 
-enum Call {
+enum ClientCall {
     Logs(Pipe<v1::Output>),
     Input(Box<Streaming<v1::Input>>, Pipe<v1::InputReceipt>),
 }
 
-struct Reader {
+struct PendingRelay {
     node: NodeName,
     /// Dropped when the agent has come.
     _arrived: oneshot::Sender<()>,
-    call: Call,
+    call: ClientCall,
 }
 
 /// Clients waiting at this controller, by ticket.
 #[derive(Default)]
-pub(super) struct Readers(Mutex<HashMap<String, Reader>>);
+pub(super) struct PendingRelays(Mutex<HashMap<String, PendingRelay>>);
 
-impl Readers {
-    fn waiting(&self) -> MutexGuard<'_, HashMap<String, Reader>> {
+impl PendingRelays {
+    fn waiting(&self) -> MutexGuard<'_, HashMap<String, PendingRelay>> {
         self.0.lock().expect("no panic under this lock")
     }
 
-    fn take(&self, ticket: &str, node: &NodeName) -> Option<Call> {
+    fn take(&self, ticket: &str, node: &NodeName) -> Option<ClientCall> {
         let mut waiting = self.waiting();
         waiting.get(ticket).filter(|reader| reader.node == *node)?;
         waiting.remove(ticket).map(|reader| reader.call)
@@ -53,7 +53,7 @@ impl Readers {
 }
 
 fn unreachable(node: &NodeName) -> Status {
-    Reason::NodeUnreachable.because(format!("the output is on node {node}, whose agent is not connected"))
+    Reason::NodeUnreachable.status(format!("the output is on node {node}, whose agent is not connected"))
 }
 
 impl Service {
@@ -61,32 +61,32 @@ impl Service {
         &self,
         caller: Caller,
         request: v1::LogsRequest,
-    ) -> Result<Replies<v1::Output>, Status> {
+    ) -> Result<ReplyStream<v1::Output>, Status> {
         let (pipe, stream) = mpsc::channel(4);
-        self.summon(caller, request, Call::Logs(pipe)).await.map(|()| stream.into())
+        self.request_relay(caller, request, ClientCall::Logs(pipe)).await.map(|()| stream.into())
     }
 
     pub(super) async fn start_input(
         &self,
         caller: Caller,
         mut inputs: Streaming<v1::Input>,
-    ) -> Result<Replies<v1::InputReceipt>, Status> {
+    ) -> Result<ReplyStream<v1::InputReceipt>, Status> {
         let v1::input::Target { id, step, node } =
             required("target", inputs.message().await?.and_then(|it| it.target))?;
         let (request, (pipe, stream)) = (v1::LogsRequest { id, step, node, ..Default::default() }, mpsc::channel(4));
-        self.summon(caller, request, Call::Input(Box::new(inputs), pipe)).await.map(|()| stream.into())
+        self.request_relay(caller, request, ClientCall::Input(Box::new(inputs), pipe)).await.map(|()| stream.into())
     }
 
-    async fn summon(&self, caller: Caller, request: v1::LogsRequest, call: Call) -> Result<(), Status> {
+    async fn request_relay(&self, caller: Caller, request: v1::LogsRequest, call: ClientCall) -> Result<(), Status> {
         self.controller.catch_up().await?;
         let allocation = self.find(AllocationId(request.id)).await?;
         let (id, owner) = (allocation.id, &allocation.submission.user);
         // Not even an operator reads another's output, or types for them.
         if caller.user != *owner {
-            return Err(Reason::NotAllowed.because(format!("allocation {id} belongs to {owner}")));
+            return Err(Reason::NotAllowed.status(format!("allocation {id} belongs to {owner}")));
         }
         let no_output =
-            |cause: String| Reason::WrongState.because(format!("allocation {id} has no such output: {cause}"));
+            |cause: String| Reason::WrongState.status(format!("allocation {id} has no such output: {cause}"));
         let run =
             allocation.run().ok_or_else(|| no_output(format!("it is {}, and has not started", allocation.state())))?;
         let node = optional_name("node", &request.node)?.unwrap_or_else(|| run.placement.shares[0].node.clone());
@@ -100,14 +100,14 @@ impl Service {
         }
 
         let ticket = uuid::Uuid::new_v4().to_string();
-        let (input, (_arrived, arrival)) = (matches!(call, Call::Input(..)), oneshot::channel());
-        self.readers.waiting().insert(ticket.clone(), Reader { node: node.clone(), _arrived, call });
-        let (readers, waiting) = (self.readers.clone(), ticket.clone());
+        let (input, (_arrived, arrival)) = (matches!(call, ClientCall::Input(..)), oneshot::channel());
+        self.pending_relays.waiting().insert(ticket.clone(), PendingRelay { node: node.clone(), _arrived, call });
+        let (readers, waiting) = (self.pending_relays.clone(), ticket.clone());
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(AGENT_PATIENCE, arrival).await;
+            let _ = tokio::time::timeout(AGENT_DIAL_TIMEOUT, arrival).await;
             match readers.waiting().remove(&waiting).map(|reader| (reader.call, unreachable(&reader.node))) {
-                Some((Call::Logs(pipe), status)) => _ = pipe.try_send(Err(status)),
-                Some((Call::Input(_, pipe), status)) => _ = pipe.try_send(Err(status)),
+                Some((ClientCall::Logs(pipe), status)) => _ = pipe.try_send(Err(status)),
+                Some((ClientCall::Input(_, pipe), status)) => _ = pipe.try_send(Err(status)),
                 None => {}
             }
         });
@@ -147,8 +147,8 @@ impl Service {
         mut pieces: Streaming<v1::OutputPiece>,
     ) -> Result<(), Status> {
         let ticket = pieces.message().await?.unwrap_or_default().ticket;
-        let Some(Call::Logs(pipe)) = self.readers.take(&ticket, &node) else {
-            return Err(Reason::NotFound.because("no reader waits for this output"));
+        let Some(ClientCall::Logs(pipe)) = self.pending_relays.take(&ticket, &node) else {
+            return Err(Reason::NotFound.status("no reader waits for this output"));
         };
         loop {
             let piece = tokio::select! {
@@ -168,17 +168,19 @@ impl Service {
         &self,
         node: NodeName,
         mut pieces: Streaming<v1::InputPiece>,
-    ) -> Result<Replies<v1::Input>, Status> {
+    ) -> Result<ReplyStream<v1::Input>, Status> {
         let ticket = pieces.message().await?.unwrap_or_default().ticket;
-        let Some(Call::Input(mut inputs, receipts)) = self.readers.take(&ticket, &node) else {
-            return Err(Reason::NotFound.because("no writer waits with this input"));
+        let Some(ClientCall::Input(mut inputs, receipts)) = self.pending_relays.take(&ticket, &node) else {
+            return Err(Reason::NotFound.status("no writer waits with this input"));
         };
         let (to_agent, stream) = mpsc::channel(4);
         tokio::spawn(async move {
             let forward = async {
                 while let Ok(Some(input)) = inputs.message().await {
                     if matches!(&input.content, Some(v1::input::Content::Data(data)) if data.len() > MAX_INPUT_BYTES) {
-                        return Some(Malformed::field("data", format!("the limit is {MAX_INPUT_BYTES} bytes")).into());
+                        return Some(
+                            InvalidMessage::field("data", format!("the limit is {MAX_INPUT_BYTES} bytes")).into(),
+                        );
                     }
                     let _ = to_agent.send(Ok(input)).await;
                 }

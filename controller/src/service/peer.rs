@@ -5,11 +5,11 @@ use futures::StreamExt;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::backup::verified;
+use super::backup::verify_spooled_image;
 use super::caller::require_controller;
-use super::{Answer, Service};
+use super::{RpcResult, Service};
 use crate::controller::blocking;
-use crate::integrity::Message;
+use crate::integrity::MessageKind;
 use crate::raft::{Snapshot, codec};
 use crate::schema::peer::peer_server::Peer;
 use crate::schema::peer::upgrade_server::Upgrade;
@@ -38,7 +38,7 @@ impl Service {
     ) -> Result<(u64, T), Status> {
         require_controller(&request)?;
         let header = header(request.get_ref()).unwrap_or_default();
-        self.controller.integrity.accept(&header, Message::Call)?;
+        self.controller.integrity.accept(&header, MessageKind::Call)?;
         Ok((header.sender, request.into_inner()))
     }
 
@@ -50,7 +50,7 @@ impl Service {
 
 #[tonic::async_trait]
 impl Upgrade for Service {
-    async fn meet(&self, request: Request<Release>) -> Answer<Release> {
+    async fn meet(&self, request: Request<Release>) -> RpcResult<Release> {
         require_controller(&request)?;
         Ok(Response::new(crate::upgrade::release_of(self.controller.id)))
     }
@@ -58,7 +58,7 @@ impl Upgrade for Service {
 
 #[tonic::async_trait]
 impl Peer for Service {
-    async fn append(&self, request: Request<peer::AppendRequest>) -> Answer<peer::AppendResponse> {
+    async fn append(&self, request: Request<peer::AppendRequest>) -> RpcResult<peer::AppendResponse> {
         let (sender, request) = self.accept_header(request, |request| request.header)?;
         let request = AppendEntriesRequest {
             vote: required("vote", request.vote)?.into(),
@@ -73,7 +73,7 @@ impl Peer for Service {
         }))
     }
 
-    async fn vote(&self, request: Request<peer::VoteRequest>) -> Answer<peer::VoteResponse> {
+    async fn vote(&self, request: Request<peer::VoteRequest>) -> RpcResult<peer::VoteResponse> {
         let (sender, peer::VoteRequest { vote, last, transfer_from, pre_vote, .. }) =
             self.accept_header(request, |request| request.header)?;
         let request = VoteRequest {
@@ -92,16 +92,16 @@ impl Peer for Service {
     async fn install_snapshot(
         &self,
         request: Request<Streaming<peer::SnapshotChunk>>,
-    ) -> Answer<peer::SnapshotResponse> {
+    ) -> RpcResult<peer::SnapshotResponse> {
         require_controller(&request)?;
         let mut chunks = request.into_inner();
         let first = required("chunk", chunks.message().await?)?;
         let header = first.header.unwrap_or_default();
-        self.controller.integrity.accept(&header, Message::Call)?;
+        self.controller.integrity.accept(&header, MessageKind::Call)?;
         let (vote, meta) =
             (required("vote", first.vote)?.into(), codec::decode_position(required("position", first.position)?)?);
         let file = self.spool(chunks.map(|chunk| Ok(chunk?.data))).await?;
-        let snapshot = Snapshot { meta, snapshot: Box::new(blocking(move || verified(file)).await?) };
+        let snapshot = Snapshot { meta, snapshot: Box::new(blocking(move || verify_spooled_image(file)).await?) };
         tracing::info!(
             "installing the leader's snapshot, up to entry {}",
             snapshot.meta.last_log_id.map_or(0, |id| id.index)
@@ -110,7 +110,7 @@ impl Peer for Service {
         Ok(Response::new(peer::SnapshotResponse { vote: Some(reply.vote.into()), header: self.header(header.sender) }))
     }
 
-    async fn take_over(&self, request: Request<peer::TakeOverRequest>) -> Answer<Done> {
+    async fn take_over(&self, request: Request<peer::TakeOverRequest>) -> RpcResult<Done> {
         let (_, request) = self.accept_header(request, |request| request.header)?;
         let request = TransferLeaderRequest::new(
             required("from", request.from)?.into(),
@@ -121,12 +121,12 @@ impl Peer for Service {
         Ok(Response::new(Done {}))
     }
 
-    async fn read_index(&self, request: Request<Header>) -> Answer<Checksum> {
+    async fn read_index(&self, request: Request<Header>) -> RpcResult<Checksum> {
         self.accept_header(request, |header| Some(*header))?;
         self.controller.checksum_at(self.controller.read_index().await?).await.map(Response::new)
     }
 
-    async fn compare(&self, request: Request<Header>) -> Answer<Checksum> {
+    async fn compare(&self, request: Request<Header>) -> RpcResult<Checksum> {
         let (_, header) = self.accept_header(request, |header| Some(*header))?;
         let theirs = required("applied", header.applied)?;
         let own = self.controller.checksum_at(theirs.index).await?;
@@ -134,34 +134,34 @@ impl Peer for Service {
         Ok(Response::new(own))
     }
 
-    async fn identify(&self, request: Request<Header>) -> Answer<peer::Identity> {
+    async fn identify(&self, request: Request<Header>) -> RpcResult<peer::Identity> {
         require_controller(&request)?;
         let (header, integrity) = (request.into_inner(), &self.controller.integrity);
         // The answer is how a member that is refused learns why.
-        let _ = integrity.accept(&header, Message::Call);
-        integrity.dialling.note_call(header.sender);
+        let _ = integrity.accept(&header, MessageKind::Call);
+        integrity.reachability.note_call(header.sender);
         Ok(Response::new(self.controller.identity(header.sender)))
     }
 
-    async fn rebuild(&self, request: Request<peer::RebuildRequest>) -> Answer<Done> {
+    async fn rebuild(&self, request: Request<peer::RebuildRequest>) -> RpcResult<Done> {
         let request = self.accept(request, |request| request.target)?;
         self.rebuild_own_folder(request.by_operator).await?;
         Ok(Response::new(Done {}))
     }
 
-    async fn request_output(&self, request: Request<peer::RequestOutputRequest>) -> Answer<Done> {
+    async fn request_output(&self, request: Request<peer::RequestOutputRequest>) -> RpcResult<Done> {
         let request = self.accept(request, |request| request.target)?;
         self.ask_agent(name("node", &request.node)?, required("request", request.request)?, true).await?;
         Ok(Response::new(Done {}))
     }
 
-    async fn record(&self, request: Request<peer::RecordRequest>) -> Answer<Done> {
+    async fn record(&self, request: Request<peer::RecordRequest>) -> RpcResult<Done> {
         let request = self.accept(request, |request| request.target)?;
-        self.record_at_leader(required("action", request.action)?, true).await?;
+        self.record_action_at_leader(required("action", request.action)?, true).await?;
         Ok(Response::new(Done {}))
     }
 
-    async fn note_holder(&self, request: Request<peer::NoteHolderRequest>) -> Answer<Done> {
+    async fn note_holder(&self, request: Request<peer::NoteHolderRequest>) -> RpcResult<Done> {
         let request = self.accept(request, |request| request.target)?;
         self.note_holder_at_leader(required("holder", request.holder)?, true).await?;
         Ok(Response::new(Done {}))

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use berth_ledger::{Allocation, AllocationId, Explanation, Ledger};
-use berth_planner::{Site, explain};
-use berth_proto::convert::Malformed;
+use berth_planner::{PlanContext, explain};
+use berth_proto::convert::InvalidMessage;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use prost::Message;
@@ -16,18 +16,18 @@ use super::{Service, page_size, times};
 use crate::state::{State, Tables};
 
 /// One page looks at no more allocations than this, since `apply` waits for it.
-const LOOKS_PER_PAGE: usize = 10_000;
+const MAX_SCANNED_PER_PAGE: usize = 10_000;
 /// Leaves room under the 4 MiB that stock clients accept.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
 
-pub(super) fn explained(site: Site, allocation: &Allocation, explanation: Explanation) -> v1::Allocation {
+pub(super) fn describe_with(site: PlanContext, allocation: &Allocation, explanation: Explanation) -> v1::Allocation {
     let wire = v1::Allocation::describe(allocation, site.fleet, explanation);
     times::allocation_in_utc(site.ledger.header(), allocation, wire)
 }
 
 pub fn describe(ledger: &Ledger, allocation: &Allocation) -> v1::Allocation {
-    let site = Site::of(ledger, ledger.header().time);
-    explained(site, allocation, explain(site, allocation))
+    let site = PlanContext::of(ledger, ledger.header().time);
+    describe_with(site, allocation, explain(site, allocation))
 }
 
 /// After a restore, a node may yet bring back an allocation that the backup lacks.
@@ -46,7 +46,7 @@ fn check_not_awaited(ledger: &Ledger, missing: AllocationId) -> Result<(), Statu
 }
 
 fn find(state: &State, tables: &impl Tables, id: AllocationId) -> io::Result<Result<Arc<Allocation>, Status>> {
-    let not_found = || Reason::NotFound.because(format!("there is no allocation {id}; `berth list --all` lists them"));
+    let not_found = || Reason::NotFound.status(format!("there is no allocation {id}; `berth list --all` lists them"));
     Ok(state.find(tables, id)?.ok_or_else(|| check_not_awaited(&state.ledger, id).err().unwrap_or_else(not_found)))
 }
 
@@ -70,7 +70,7 @@ impl Service {
         }
     }
 
-    pub(super) async fn described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {
+    pub(super) async fn get_described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {
         let found = self.controller.read(move |committed, tables| {
             Ok(find(&committed.state, tables, id)?.map(|allocation| describe(&committed.state.ledger, &allocation)))
         });
@@ -78,16 +78,20 @@ impl Service {
     }
 
     /// A task that has not left its array is described as the array.
-    pub(super) async fn described_task(&self, id: AllocationId, index: Option<u32>) -> Result<v1::Allocation, Status> {
-        let Some(index) = index else { return self.described(id).await };
+    pub(super) async fn get_described_task(
+        &self,
+        id: AllocationId,
+        index: Option<u32>,
+    ) -> Result<v1::Allocation, Status> {
+        let Some(index) = index else { return self.get_described(id).await };
         let found = self.controller.read(move |committed, tables| {
             let found = find(&committed.state, tables, tables.task(id, index)?.unwrap_or(id))?;
             Ok(found.map(|found| (describe(&committed.state.ledger, &found), found)))
         });
         let (mut described, found) = found.await??;
         if found.id == id {
-            let task = found.request().terms.array.as_ref().and_then(|array| array.task(id, index));
-            let task = task.ok_or_else(|| Reason::NotFound.because(format!("allocation {id} has no task {index}")))?;
+            let task = found.request().options.array.as_ref().and_then(|array| array.task(id, index));
+            let task = task.ok_or_else(|| Reason::NotFound.status(format!("allocation {id} has no task {index}")))?;
             (described.kind, described.progress) = (v1::Kind::Job.into(), None);
             described
                 .request
@@ -98,7 +102,7 @@ impl Service {
         Ok(described)
     }
 
-    pub(super) async fn filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
+    pub(super) async fn parse_filter(&self, wire: Option<v1::Filter>) -> Result<Filter, Status> {
         let filter = self.controller.read(|committed, _| {
             let (ledger, mut wire) = (&committed.state.ledger, wire.unwrap_or_default());
             times::filter_to_ledger(ledger.header(), &mut wire);
@@ -110,12 +114,12 @@ impl Service {
     pub(super) async fn list_page(&self, request: v1::ListRequest) -> Result<v1::ListResponse, Status> {
         let first = match request.page_token.as_str() {
             "" => AllocationId(0),
-            token => {
-                AllocationId(token.parse().map_err(|_| Malformed::field("page_token", "it is not one that List gave"))?)
-            }
+            token => AllocationId(
+                token.parse().map_err(|_| InvalidMessage::field("page_token", "it is not one that List gave"))?,
+            ),
         };
         self.catch_up_unless(request.stale).await?;
-        let filter = self.filter(request.filter).await?;
+        let filter = self.parse_filter(request.filter).await?;
         // Tasks have later ids than their array.
         let first = filter.array.map_or(first, |array| array.max(first));
         let (size, with_ended) = (page_size(request.page_size), request.include_ended || filter.asks_for_ended());
@@ -128,18 +132,18 @@ impl Service {
                     missing = missing.or(found.is_none().then_some(id));
                     found
                 });
-                let page = page(state, found, &filter, size)?;
+                let page = fill_page(state, found, &filter, size)?;
                 let missing = missing.filter(|_| !request.stale);
                 return Ok(missing.map_or(Ok(()), |id| check_not_awaited(&state.ledger, id)).map(|()| page));
             }
             let ended = with_ended.then(|| tables.ended_from(first)).into_iter().flatten();
-            page(state, in_order(state.ledger.allocations_from(first), ended), &filter, size).map(Ok)
+            fill_page(state, merge_by_id(state.ledger.allocations_from(first), ended), &filter, size).map(Ok)
         });
         page.await?
     }
 }
 
-fn in_order<'a>(
+fn merge_by_id<'a>(
     live: impl Iterator<Item = &'a Arc<Allocation>>,
     ended: impl Iterator<Item = io::Result<Allocation>>,
 ) -> impl Iterator<Item = io::Result<Arc<Allocation>>> {
@@ -152,7 +156,7 @@ fn in_order<'a>(
     })
 }
 
-fn page(
+fn fill_page(
     state: &State,
     allocations: impl Iterator<Item = io::Result<Arc<Allocation>>>,
     filter: &Filter,
@@ -162,7 +166,7 @@ fn page(
     let mut bytes = 0;
     for (looks, allocation) in allocations.enumerate() {
         let allocation = allocation?;
-        if looks == LOOKS_PER_PAGE || page.allocations.len() == size || bytes > PAGE_BYTES {
+        if looks == MAX_SCANNED_PER_PAGE || page.allocations.len() == size || bytes > PAGE_BYTES {
             page.next_page_token = allocation.id.to_string();
             break;
         }

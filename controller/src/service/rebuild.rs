@@ -32,7 +32,7 @@ impl Identity {
 impl Service {
     pub(super) async fn rebuild_own_folder(&self, by_operator: bool) -> Result<(), Status> {
         if !self.controller.integrity.has_withdrawn() {
-            return Err(Reason::WrongState.because("this controller has not withdrawn, so it keeps its data"));
+            return Err(Reason::WrongState.status("this controller has not withdrawn, so it keeps its data"));
         }
         let cause = if by_operator { RebuildCause::Operator } else { RebuildCause::Automatic };
         let store = self.controller.replica.store.clone();

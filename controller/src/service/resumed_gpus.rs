@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Condition, GpuUuid, NodeName, Time};
+use berth_ledger::{GpuUuid, NodeCondition, NodeName, Time};
 use tonic::Status;
 
 use crate::controller::Controller;
 use crate::leader::Leadership;
 
 /// The heartbeat after a reply may have crossed it.
-const HEARTBEATS_TO_HEAR: u64 = 2;
+const HEARTBEATS_TO_CONFIRM: u64 = 2;
 
 /// What one session has sent.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl ResumedGpus {
         let name = node.clone();
         let known = controller.read(move |it, _| Ok(it.state.ledger.fleet().node(name.as_str()).cloned())).await?;
         let Some(known) = known else { return Ok(Vec::new()) };
-        let Condition { resumed_gpus, gpu_faults, driver_fault, .. } = &known.condition;
+        let NodeCondition { resumed_gpus, gpu_faults, driver_fault, .. } = &known.condition;
         self.0.retain(|(gpu, at), _| resumed_gpus.get(gpu) == Some(at));
         let mut due = Vec::new();
         // Without its driver, an agent may not know which GPU is meant.
@@ -51,7 +51,8 @@ impl ResumedGpus {
                     due.push(gpu.to_string());
                 }
                 Some(sent)
-                    if sent.fault != fault || fault.is_none() && heartbeat >= sent.heartbeat + HEARTBEATS_TO_HEAR =>
+                    if sent.fault != fault
+                        || fault.is_none() && heartbeat >= sent.heartbeat + HEARTBEATS_TO_CONFIRM =>
                 {
                     let (node, gpu) = (node.clone(), gpu.clone());
                     leadership.tell(move |scheduler| scheduler.confirm_resume(&node, &gpu, at)).await?;

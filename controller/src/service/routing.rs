@@ -11,7 +11,7 @@ use crate::controller::OtherLeader;
 use crate::leader::Leadership;
 
 /// How long a call waits for an election in progress.
-const ELECTION_PATIENCE: Duration = Duration::from_millis(500);
+const ELECTION_WAIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) enum Route {
     Here(Arc<Leadership>),
@@ -38,7 +38,7 @@ impl Service {
                 }
             }
         };
-        tokio::time::timeout(ELECTION_PATIENCE, find).await.ok().flatten().ok_or_else(|| controller.no_leader())
+        tokio::time::timeout(ELECTION_WAIT_TIMEOUT, find).await.ok().flatten().ok_or_else(|| controller.no_leader())
     }
 }
 

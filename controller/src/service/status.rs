@@ -11,26 +11,26 @@ use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 use tonic::Response;
 
-use super::{Answer, Service};
+use super::{RpcResult, Service};
 
 /// Members poll each other every second, and pass on what they found with the next poll.
-const NEWS_TIME: Duration = Duration::from_secs(3);
+const MOVE_PROPAGATION_TIME: Duration = Duration::from_secs(3);
 
 impl Service {
     /// Gives the others time to find that they can dial the member again.
-    pub(super) async fn status_after_move(&self, moved: u64) -> Answer<v1::ClusterStatus> {
-        let deadline = Instant::now() + NEWS_TIME;
+    pub(super) async fn status_after_move(&self, moved: u64) -> RpcResult<v1::ClusterStatus> {
+        let deadline = Instant::now() + MOVE_PROPAGATION_TIME;
         loop {
             let status = self.group_status().await?;
             let is_stale = status.get_ref().members.iter().any(|it| it.id == moved && it.trouble() == Trouble::Moved);
             if !is_stale || Instant::now() >= deadline {
                 return Ok(status);
             }
-            sleep(NEWS_TIME / 30).await;
+            sleep(MOVE_PROPAGATION_TIME / 30).await;
         }
     }
 
-    pub(super) async fn group_status(&self) -> Answer<v1::ClusterStatus> {
+    pub(super) async fn group_status(&self) -> RpcResult<v1::ClusterStatus> {
         let membership = self.controller.membership();
         let answers: BTreeMap<_, _> = self.controller.poll_addresses().collect().await;
         if self.controller.is_removed() {
@@ -61,7 +61,7 @@ impl Service {
                 follows_version: identity.and_then(|identity| identity.header).map(|header| header.cluster_version),
                 trouble: match found {
                     Some(own) if own.id == id => own.trouble(),
-                    _ if self.controller.integrity.dialling.cannot_dial(id) => Trouble::Moved,
+                    _ if self.controller.integrity.reachability.cannot_dial(id) => Trouble::Moved,
                     Some(_) => Trouble::Displaced,
                     None => Trouble::Unspecified,
                 }

@@ -10,7 +10,7 @@ use super::filter::Filter;
 use crate::store::{Events, Replica};
 
 /// A watch that falls further behind loses its subscription, and reads on from the store.
-const CHANGES_WAITING: usize = 2048;
+const MAX_QUEUED_CHANGES: usize = 2048;
 
 pub(super) type Change = (u64, Arc<Allocation>);
 
@@ -30,7 +30,7 @@ impl Subscriptions {
 
     /// Gives every match after the revision returned, until it closes.
     pub fn add(&self, filter: Arc<Filter>) -> (u64, mpsc::Receiver<Change>) {
-        let ((sender, changes), mut subscribers) = (mpsc::channel(CHANGES_WAITING), self.subscribers());
+        let ((sender, changes), mut subscribers) = (mpsc::channel(MAX_QUEUED_CHANGES), self.subscribers());
         // On an idle cluster, nothing else clears away those that have left.
         if subscribers.all.len() == subscribers.all.capacity() {
             subscribers.all.retain(|(_, sender)| !sender.is_closed());
@@ -40,7 +40,7 @@ impl Subscriptions {
     }
 
     /// The revision up to which this subscriber has taken all its matches, if it has no more to take.
-    pub fn passed(&self, changes: &mpsc::Receiver<Change>) -> Option<u64> {
+    pub fn caught_up_to(&self, changes: &mpsc::Receiver<Change>) -> Option<u64> {
         let subscribers = self.subscribers();
         (changes.is_empty() && !changes.is_closed()).then_some(subscribers.revision)
     }

@@ -1,6 +1,6 @@
 //! Callers write and read UTC. Ledger time differs from it only after an earlier time has been accepted.
 
-use berth_ledger::{Allocation, ClockOffset, Header, Phase, Span, Time};
+use berth_ledger::{Allocation, ClockOffset, LedgerHeader, Phase, Span, Time};
 use berth_planner::CLOCK_TOLERANCE;
 use berth_proto::convert::{Timestamp, time, timestamp};
 use berth_proto::v1::{self, request};
@@ -40,7 +40,7 @@ pub(super) fn to_ledger<'a>(leadership: &Leadership, times: impl IntoIterator<It
     convert(times, |given| offset.to_ledger(given));
 }
 
-pub(super) fn filter_to_ledger(header: &Header, v1::Filter { from, to, live_since, .. }: &mut v1::Filter) {
+pub(super) fn filter_to_ledger(header: &LedgerHeader, v1::Filter { from, to, live_since, .. }: &mut v1::Filter) {
     let offset = header.clock_offset;
     convert(to, |given| offset.to_ledger(given));
     // What ended before the acceptance is shown as it was recorded.
@@ -49,7 +49,11 @@ pub(super) fn filter_to_ledger(header: &Header, v1::Filter { from, to, live_sinc
 }
 
 /// `wire` describes `allocation`.
-pub(super) fn allocation_in_utc(header: &Header, allocation: &Allocation, mut wire: v1::Allocation) -> v1::Allocation {
+pub(super) fn allocation_in_utc(
+    header: &LedgerHeader,
+    allocation: &Allocation,
+    mut wire: v1::Allocation,
+) -> v1::Allocation {
     let offset = header.clock_offset;
     let ended_before = matches!(allocation.phase, Phase::Ended { at, .. } if at < offset.to_ledger(offset.since));
     if ended_before || offset.to_utc(allocation.submitted) == allocation.submitted {
@@ -61,6 +65,6 @@ pub(super) fn allocation_in_utc(header: &Header, allocation: &Allocation, mut wi
     let moves = moves.iter_mut().flat_map(|it| [&mut it.at, &mut it.from, &mut it.to]);
     let times = [submitted, start_by, start, end, ended].into_iter().chain(exceptions).chain(moves);
     convert(times.flatten().chain(released.values_mut()).chain(of_request(request)), |stored| offset.to_utc(stored));
-    *reason = offset.sentence_in_utc(reason);
+    *reason = offset.message_in_utc(reason);
     wire
 }

@@ -12,12 +12,12 @@ use tonic::Status;
 
 use super::filter::Filter;
 use super::subscriptions::Change;
-use super::{Replies, Service, describe};
+use super::{ReplyStream, Service, describe};
 use crate::state::Tables;
 
-const EVENTS_AT_A_TIME: usize = 256;
+const EVENTS_PER_READ: usize = 256;
 /// A watch that has had no match for this long is told how far the cluster has come.
-const MARK_AFTER: Duration = Duration::from_secs(1);
+const BOOKMARK_AFTER: Duration = Duration::from_secs(1);
 
 struct Watch {
     service: Service,
@@ -28,14 +28,14 @@ struct Watch {
 }
 
 impl Service {
-    pub(super) async fn start_watch(&self, request: v1::WatchRequest) -> Result<Replies<v1::WatchEvent>, Status> {
+    pub(super) async fn start_watch(&self, request: v1::WatchRequest) -> Result<ReplyStream<v1::WatchEvent>, Status> {
         // So that a revision seen on another replica is never ahead of this one.
         self.controller.catch_up().await?;
-        let filter = Arc::new(self.filter(request.filter).await?);
-        let (events, stream) = mpsc::channel(EVENTS_AT_A_TIME);
+        let filter = Arc::new(self.parse_filter(request.filter).await?);
+        let (events, stream) = mpsc::channel(EVENTS_PER_READ);
         let after = request.after.unwrap_or(*self.controller.replica.revisions().borrow());
         let mut watch = Watch { service: self.clone(), filter, after, events: events.clone() };
-        let first = if request.after.is_some() { watch.stored().await? } else { vec![mark(after)] };
+        let first = if request.after.is_some() { watch.read_stored().await? } else { vec![bookmark(after)] };
         let controller = self.controller.clone();
         tokio::spawn(async move {
             let mut in_touch = controller.in_touch.subscribe();
@@ -51,7 +51,7 @@ impl Service {
     }
 }
 
-fn mark(revision: u64) -> v1::WatchEvent {
+fn bookmark(revision: u64) -> v1::WatchEvent {
     v1::WatchEvent { revision, allocation: None }
 }
 
@@ -61,16 +61,17 @@ impl Watch {
         loop {
             let (from, mut subscription) = self.service.subscriptions.add(self.filter.clone());
             while self.after < from {
-                self.send(self.stored().await?).await?;
+                self.send(self.read_stored().await?).await?;
             }
             loop {
                 let mut changes = Vec::new();
-                let events = match timeout(MARK_AFTER, subscription.recv_many(&mut changes, EVENTS_AT_A_TIME)).await {
+                let events = match timeout(BOOKMARK_AFTER, subscription.recv_many(&mut changes, EVENTS_PER_READ)).await
+                {
                     Ok(0) => break,
-                    Ok(_) => self.described(changes).await?,
+                    Ok(_) => self.describe_changes(changes).await?,
                     Err(_) => {
-                        let passed = self.service.subscriptions.passed(&subscription);
-                        passed.filter(|&passed| passed > self.after).map(mark).into_iter().collect()
+                        let passed = self.service.subscriptions.caught_up_to(&subscription);
+                        passed.filter(|&passed| passed > self.after).map(bookmark).into_iter().collect()
                     }
                 };
                 self.send(events).await?;
@@ -86,7 +87,7 @@ impl Watch {
         Ok(())
     }
 
-    async fn described(&self, mut changes: Vec<Change>) -> Result<Vec<v1::WatchEvent>, Status> {
+    async fn describe_changes(&self, mut changes: Vec<Change>) -> Result<Vec<v1::WatchEvent>, Status> {
         changes.retain(|(revision, _)| *revision > self.after);
         let events = self.service.controller.read(move |committed, _| {
             let event = |(revision, allocation): Change| v1::WatchEvent {
@@ -99,19 +100,19 @@ impl Watch {
     }
 
     /// The last event has the revision of the last change looked at, whether that matched or not.
-    async fn stored(&self) -> Result<Vec<v1::WatchEvent>, Status> {
+    async fn read_stored(&self) -> Result<Vec<v1::WatchEvent>, Status> {
         let (after, filter) = (self.after, self.filter.clone());
         let events = self.service.controller.read(move |committed, tables| {
             let state = &committed.state;
             if !state.can_resume_from(after) {
-                return Ok(Err(Reason::RevisionGone.because(format!(
+                return Ok(Err(Reason::RevisionGone.status(format!(
                     "cannot resume from revision {after}, with the cluster at {}; \
                      list again, and watch from the list's revision",
                     state.revision()
                 ))));
             }
             let mut events: Vec<v1::WatchEvent> = Vec::new();
-            for (revision, allocation) in (after + 1..).zip(tables.events_after(after).take(EVENTS_AT_A_TIME)) {
+            for (revision, allocation) in (after + 1..).zip(tables.events_after(after).take(EVENTS_PER_READ)) {
                 let matched = Some(allocation?).filter(|allocation| filter.matches(allocation));
                 events.pop_if(|last| last.allocation.is_none());
                 events.push(v1::WatchEvent { revision, allocation: matched.map(|it| describe(&state.ledger, &it)) });

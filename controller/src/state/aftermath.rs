@@ -1,25 +1,25 @@
 //! What outlives an allocation, in its stored form: its fate for those that depend on it, and its payers' charges.
 
-use berth_ledger::{AllocationId, Charge, Fate, Payer, State, Time};
-use berth_proto::convert::{Malformed, indices, required, stored_name};
+use berth_ledger::{AllocationId, Charge, DependencyResult, Payer, State, Time};
+use berth_proto::convert::{InvalidMessage, indices, required, stored_name};
 use berth_proto::v1;
 
 use crate::schema::store::{self, charge};
 
-impl From<(AllocationId, &Fate)> for store::Fate {
-    fn from((id, fate): (AllocationId, &Fate)) -> Self {
-        let verdict = v1::State::from(State::Ended(fate.verdict)).into();
+impl From<(AllocationId, &DependencyResult)> for store::Fate {
+    fn from((id, fate): (AllocationId, &DependencyResult)) -> Self {
+        let verdict = v1::State::from(State::Ended(fate.end_state)).into();
         Self { id: id.0, began: fate.began.millis(), verdict, succeeded: fate.succeeded.as_ref().map(Into::into) }
     }
 }
 
-impl TryFrom<store::Fate> for (AllocationId, Fate) {
-    type Error = Malformed;
+impl TryFrom<store::Fate> for (AllocationId, DependencyResult) {
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Fate) -> Result<Self, Malformed> {
-        let (began, verdict) = (Time::from_millis(stored.began), required("verdict", stored.verdict().verdict())?);
+    fn try_from(stored: store::Fate) -> Result<Self, InvalidMessage> {
+        let (began, verdict) = (Time::from_millis(stored.began), required("verdict", stored.verdict().end_state())?);
         let succeeded = stored.succeeded.map(|succeeded| indices(Some(succeeded)));
-        Ok((AllocationId(stored.id), Fate { began, verdict, succeeded }))
+        Ok((AllocationId(stored.id), DependencyResult { began, end_state: verdict, succeeded }))
     }
 }
 
@@ -34,9 +34,9 @@ impl From<(&Payer, &Charge)> for store::Charge {
 }
 
 impl TryFrom<store::Charge> for (Payer, Charge) {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Charge) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Charge) -> Result<Self, InvalidMessage> {
         let payer = match required("payer", stored.payer)? {
             charge::Payer::User(user) => Payer::User(stored_name("user", &user)?),
             charge::Payer::Account(account) => Payer::Account(stored_name("account", &account)?),

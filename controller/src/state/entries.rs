@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, GpuSwap, Held, Renewal, Span, Step, Time};
-use berth_proto::convert::{Malformed, each, required, stored_name, stored_names, texts};
+use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, GpuSwap, JobHold, Renewal, Span, Step, Time};
+use berth_proto::convert::{InvalidMessage, decode_each, required, stored_name, stored_names, to_strings};
 use berth_proto::v1::{self, promise_exception};
 
 use super::records::{clock_state, key_digest, nested};
@@ -18,10 +18,10 @@ impl From<&Entry> for store::Entry {
 }
 
 impl TryFrom<store::Entry> for Entry {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Entry) -> Result<Self, Malformed> {
-        Ok(Self { time: Time::from_millis(stored.time), changes: each(stored.changes)? })
+    fn try_from(stored: store::Entry) -> Result<Self, InvalidMessage> {
+        Ok(Self { time: Time::from_millis(stored.time), changes: decode_each(stored.changes)? })
     }
 }
 
@@ -40,9 +40,11 @@ impl From<&Change> for store::Change {
             Change::Submit { id, submission } => {
                 Stored::Submit(change::Submit { id: id.0, submission: Some((&**submission).into()) })
             }
-            &Change::Split { array, index, id } => Stored::Split(change::Split { array: array.0, index, id: id.0 }),
-            Change::Recall(id, fate) => Stored::Recall((*id, fate).into()),
-            Change::Revive(ended) => Stored::Revive((&***ended).into()),
+            &Change::SplitArrayTask { array, index, id } => {
+                Stored::Split(change::Split { array: array.0, index, id: id.0 })
+            }
+            Change::SetDependencyResult(id, fate) => Stored::Recall((*id, fate).into()),
+            Change::RequeueEnded(ended) => Stored::Revive((&***ended).into()),
             Change::Recover { allocation, replaces_ended } => Stored::Recover(change::Recover {
                 allocation: Some((&***allocation).into()),
                 replaces_ended: replaces_ended.map(Time::millis),
@@ -50,13 +52,13 @@ impl From<&Change> for store::Change {
             Change::Update { id, version, action } => {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
             }
-            Change::Remember(receipt) => Stored::Remember(receipt.into()),
-            Change::RememberRefusal { user, digest, keep } => Stored::RememberRefusal(change::RememberRefusal {
+            Change::RecordKey(receipt) => Stored::Remember(receipt.into()),
+            Change::RecordRefusedKey { user, digest, keep } => Stored::RememberRefusal(change::RememberRefusal {
                 user: user.to_string(),
                 digest: digest.0.into(),
                 keep: *keep,
             }),
-            Change::Forget { keys_before, history_before } => Stored::Forget(change::Forget {
+            Change::Prune { keys_before, history_before } => Stored::Forget(change::Forget {
                 keys_before: keys_before.millis(),
                 history_before: history_before.millis(),
             }),
@@ -66,9 +68,9 @@ impl From<&Change> for store::Change {
 }
 
 impl TryFrom<store::Change> for Change {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Change) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Change) -> Result<Self, InvalidMessage> {
         Ok(match required("change", stored.change)? {
             Stored::BeginEpoch(begin) => {
                 Self::BeginEpoch { epoch: Epoch(begin.epoch), next_id: AllocationId(begin.next_id) }
@@ -84,10 +86,10 @@ impl TryFrom<store::Change> for Change {
                 submission: Arc::new(nested("submission", submit.submission)?),
             },
             Stored::Split(change::Split { array, index, id }) => {
-                Self::Split { array: AllocationId(array), index, id: AllocationId(id) }
+                Self::SplitArrayTask { array: AllocationId(array), index, id: AllocationId(id) }
             }
-            Stored::Recall(fate) => fate.try_into().map(|(id, fate)| Self::Recall(id, fate))?,
-            Stored::Revive(ended) => Self::Revive(Arc::new(ended.try_into()?)),
+            Stored::Recall(fate) => fate.try_into().map(|(id, fate)| Self::SetDependencyResult(id, fate))?,
+            Stored::Revive(ended) => Self::RequeueEnded(Arc::new(ended.try_into()?)),
             Stored::Recover(change::Recover { allocation, replaces_ended }) => Self::Recover {
                 allocation: Arc::new(nested("allocation", allocation)?),
                 replaces_ended: replaces_ended.map(Time::from_millis),
@@ -95,11 +97,11 @@ impl TryFrom<store::Change> for Change {
             Stored::Update(store::Update { id, version, action }) => {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
             }
-            Stored::Remember(receipt) => Self::Remember(receipt.try_into()?),
+            Stored::Remember(receipt) => Self::RecordKey(receipt.try_into()?),
             Stored::RememberRefusal(change::RememberRefusal { user, digest, keep }) => {
-                Self::RememberRefusal { user: stored_name("user", &user)?, digest: key_digest(digest)?, keep }
+                Self::RecordRefusedKey { user: stored_name("user", &user)?, digest: key_digest(digest)?, keep }
             }
-            Stored::Forget(forget) => Self::Forget {
+            Stored::Forget(forget) => Self::Prune {
                 keys_before: Time::from_millis(forget.keys_before),
                 history_before: Time::from_millis(forget.history_before),
             },
@@ -112,14 +114,14 @@ impl From<&Action> for StoredAction {
         match action {
             Action::Book(placement) => Self::Book((&**placement).into()),
             Action::Unbook(cause) => Self::Unbook((*cause).into()),
-            Action::Forgo => Self::Forgo(Nothing {}),
+            Action::DropPromise => Self::Forgo(Nothing {}),
             Action::Amend(new) => Self::Amend((&**new).into()),
             Action::Extend { limit } => Self::ExtendToLimitMs(limit.millis()),
-            Action::MakeUpFor(step) => Self::MakeUpForMs(step.millis()),
-            Action::Excuse(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
+            Action::ExtendForClockStep(step) => Self::MakeUpForMs(step.millis()),
+            Action::WaivePromise(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
             Action::Hold(held) if held.by_operator => Self::HoldByOperator(held.reason.clone()),
             Action::Hold(held) => Self::Hold(held.reason.clone()),
-            Action::LetGo => Self::LetGo(Nothing {}),
+            Action::Unhold => Self::LetGo(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
             Action::MoveEnd(end) => Self::MoveEnd(end.millis()),
             Action::ConfirmEnd => Self::ConfirmEnd(Nothing {}),
@@ -139,10 +141,10 @@ impl From<&Action> for StoredAction {
                 Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage, held_until })
             }
             &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
-            Action::Retry => Self::Retry(Nothing {}),
-            Action::ForgetSteps => Self::ForgetSteps(Nothing {}),
-            &Action::AddStep { ref tasks, ref portions, work_bytes } => Self::AddStep(
-                (&Step { tasks: tasks.clone(), portions: portions.clone(), work_bytes, ..Step::default() }).into(),
+            Action::Requeue => Self::Retry(Nothing {}),
+            Action::DropSteps => Self::ForgetSteps(Nothing {}),
+            &Action::AddStep { ref tasks, shares: ref portions, work_bytes } => Self::AddStep(
+                (&Step { tasks: tasks.clone(), shares: portions.clone(), work_bytes, ..Step::default() }).into(),
             ),
             Action::CancelStep { number } => Self::CancelStep(*number),
             Action::EndStep { number } => Self::EndStep(*number),
@@ -151,22 +153,22 @@ impl From<&Action> for StoredAction {
 }
 
 impl TryFrom<StoredAction> for Action {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: StoredAction) -> Result<Self, Malformed> {
+    fn try_from(stored: StoredAction) -> Result<Self, InvalidMessage> {
         Ok(match stored {
             StoredAction::Book(placement) => Self::Book(Arc::new(placement.try_into()?)),
             StoredAction::Unbook(moved) => Self::Unbook(moved.try_into()?),
-            StoredAction::Forgo(_) => Self::Forgo,
+            StoredAction::Forgo(_) => Self::DropPromise,
             StoredAction::Amend(new) => Self::Amend(Arc::new(new.try_into()?)),
             StoredAction::ExtendToLimitMs(limit) => Self::Extend { limit: Span::from_millis(limit) },
-            StoredAction::MakeUpForMs(step) => Self::MakeUpFor(Span::from_millis(step)),
+            StoredAction::MakeUpForMs(step) => Self::ExtendForClockStep(Span::from_millis(step)),
             StoredAction::Excuse(cause) => {
-                Self::Excuse(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
+                Self::WaivePromise(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
             }
-            StoredAction::Hold(reason) => Self::Hold(Held::because(reason)),
-            StoredAction::HoldByOperator(reason) => Self::Hold(Held { reason, by_operator: true }),
-            StoredAction::LetGo(_) => Self::LetGo,
+            StoredAction::Hold(reason) => Self::Hold(JobHold::new(reason)),
+            StoredAction::HoldByOperator(reason) => Self::Hold(JobHold { reason, by_operator: true }),
+            StoredAction::LetGo(_) => Self::Unhold,
             StoredAction::Start(_) => Self::Start,
             StoredAction::MoveEnd(end) => Self::MoveEnd(Time::from_millis(end)),
             StoredAction::ConfirmEnd(_) => Self::ConfirmEnd,
@@ -189,11 +191,11 @@ impl TryFrom<StoredAction> for Action {
                 }
             }
             StoredAction::Abandon(update::Abandon { replace_files }) => Self::Abandon { replace_files },
-            StoredAction::Retry(_) => Self::Retry,
-            StoredAction::ForgetSteps(_) => Self::ForgetSteps,
+            StoredAction::Retry(_) => Self::Requeue,
+            StoredAction::ForgetSteps(_) => Self::DropSteps,
             StoredAction::AddStep(step) => {
-                let Step { tasks, portions, work_bytes, .. } = step.try_into()?;
-                Self::AddStep { tasks, portions, work_bytes }
+                let Step { tasks, shares: portions, work_bytes, .. } = step.try_into()?;
+                Self::AddStep { tasks, shares: portions, work_bytes }
             }
             StoredAction::CancelStep(number) => Self::CancelStep { number },
             StoredAction::EndStep(number) => Self::EndStep { number },
@@ -203,14 +205,14 @@ impl TryFrom<StoredAction> for Action {
 
 impl From<&Renewal> for store::Renewal {
     fn from(Renewal { node, number, after_step, left_out }: &Renewal) -> Self {
-        Self { node: node.to_string(), number: *number, after_step: *after_step, left_out: texts(left_out) }
+        Self { node: node.to_string(), number: *number, after_step: *after_step, left_out: to_strings(left_out) }
     }
 }
 
 impl TryFrom<store::Renewal> for Renewal {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(store::Renewal { node, number, after_step, left_out }: store::Renewal) -> Result<Self, Malformed> {
+    fn try_from(store::Renewal { node, number, after_step, left_out }: store::Renewal) -> Result<Self, InvalidMessage> {
         Ok(Self {
             node: stored_name("node", &node)?,
             number,
@@ -227,9 +229,9 @@ impl From<&GpuSwap> for store::GpuSwap {
 }
 
 impl TryFrom<store::GpuSwap> for GpuSwap {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(store::GpuSwap { at, node, old, new }: store::GpuSwap) -> Result<Self, Malformed> {
+    fn try_from(store::GpuSwap { at, node, old, new }: store::GpuSwap) -> Result<Self, InvalidMessage> {
         let (old, new) = (stored_name("old", &old)?, stored_name("new", &new)?);
         Ok(Self { at: Time::from_millis(at), node: stored_name("node", &node)?, old, new })
     }

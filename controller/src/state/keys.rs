@@ -6,7 +6,7 @@ pub const HEADER: &[u8] = b"h";
 pub const DIGEST: &[u8] = b"D";
 pub const GRAPH: &[u8] = b"g";
 pub const POLICY: &[u8] = b"p";
-pub const FATES: &[u8] = b"f";
+pub const DEPENDENCY_RESULTS: &[u8] = b"f";
 pub const CHARGES: &[u8] = b"c";
 pub const TASKS: &[u8] = b"i";
 pub const NODES: &[u8] = b"n";
@@ -16,7 +16,7 @@ pub const ENDED_BY_TIME: &[u8] = b"t";
 pub const WORK: &[u8] = b"w";
 pub const ENDED_WORK: &[u8] = b"x";
 pub const ENDED_WORK_TOTALS: &[u8] = b"y";
-pub const RECEIPTS: &[u8] = b"k";
+pub const IDEMPOTENCY_RECORDS: &[u8] = b"k";
 pub const REFUSED_KEYS: &[u8] = b"j";
 pub const EVENTS: &[u8] = b"r";
 pub const NOTIFIED: &[u8] = b"N";
@@ -73,8 +73,8 @@ pub fn ended_work_total(user: &UserName) -> Vec<u8> {
     [ENDED_WORK_TOTALS, user.as_str().as_bytes()].concat()
 }
 
-pub fn receipts(at: Time, proposal: u64) -> Vec<u8> {
-    [RECEIPTS, &at.millis().max(0).to_be_bytes(), &proposal.to_be_bytes()].concat()
+pub fn idempotency_records(at: Time, proposal: u64) -> Vec<u8> {
+    [IDEMPOTENCY_RECORDS, &at.millis().max(0).to_be_bytes(), &proposal.to_be_bytes()].concat()
 }
 
 pub fn refused_key(digest: KeyDigest) -> Vec<u8> {
@@ -85,8 +85,8 @@ pub fn events(last_revision: u64) -> Vec<u8> {
     [EVENTS, &last_revision.to_be_bytes()].concat()
 }
 
-pub fn fate(id: AllocationId) -> Vec<u8> {
-    [FATES, &id.0.to_be_bytes()].concat()
+pub fn dependency_result(id: AllocationId) -> Vec<u8> {
+    [DEPENDENCY_RESULTS, &id.0.to_be_bytes()].concat()
 }
 
 pub fn charge(payer: &Payer) -> Vec<u8> {

@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Applied, Change, Entry, Header, Ledger, NodeName, Parts, Phase, Refusal, Revised,
-    Time,
+    Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Change, Entry, Ledger, LedgerHeader,
+    NodeName, Phase, StoredLedger, Time,
 };
 use berth_proto::v1;
 pub use from_backup::{RestoreChanges, prepare_restore};
@@ -36,8 +36,8 @@ pub use tables::{MemoryTables, Row, RowChange, Tables};
 use crate::schema::store;
 
 /// How many changes a watcher can fall behind by.
-const EVENTS_KEPT: u64 = 100_000;
-const EVENTS_DROPPED_AT_ONCE: u64 = 1000;
+const MAX_EVENTS: u64 = 100_000;
+const EVENTS_TRIM_STEP: u64 = 1000;
 
 /// Why a committed proposal, or the rest of it, had no effect.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ pub enum Declined {
     #[error("it was planned on top of a proposal that did not take effect")]
     OutOfOrder,
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] ApplyError),
 }
 
 /// What applying one proposal did.
@@ -55,7 +55,7 @@ pub struct Effects {
     pub rows: Vec<RowChange>,
     /// Nodes whose orders may have changed.
     pub nodes_to_tell: BTreeSet<NodeName>,
-    pub revised: Vec<Revised>,
+    pub revised: Vec<AllocationDiff>,
     /// Each allocation as it was after a change that has a revision, in order.
     pub events: Vec<Arc<Allocation>>,
     pub declined: Option<Declined>,
@@ -84,10 +84,10 @@ impl State {
         for allocation in tables.live() {
             state.ledger.restore_allocation(allocation?).map_err(invalid)?;
         }
-        for row in tables.scan(keys::RECEIPTS) {
+        for row in tables.scan(keys::IDEMPOTENCY_RECORDS) {
             let store::Receipts { at, receipts } = Message::decode(&*row?.1)?;
             for receipt in receipts {
-                state.ledger.restore_receipt(Time::from_millis(at), receipt.try_into().map_err(invalid)?);
+                state.ledger.restore_idempotency_record(Time::from_millis(at), receipt.try_into().map_err(invalid)?);
             }
         }
         for refused in tables::decoded::<store::RefusedKey, (_, _)>(tables.scan(keys::REFUSED_KEYS)) {
@@ -104,10 +104,12 @@ impl State {
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
         let policy = tables::decode::<v1::Policy, _>(&tables.get(keys::POLICY)?.unwrap_or_default())?;
-        let header = Header { policy, ..tables::decode::<store::Header, _>(&bytes)? };
-        let fates = tables::decoded::<store::Fate, _>(tables.scan(keys::FATES)).collect::<io::Result<_>>()?;
+        let header = LedgerHeader { policy, ..tables::decode::<store::Header, _>(&bytes)? };
+        let fates =
+            tables::decoded::<store::Fate, _>(tables.scan(keys::DEPENDENCY_RESULTS)).collect::<io::Result<_>>()?;
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
-        let ledger = Ledger::restore(Parts { header, graph, nodes, fates, charges }).map_err(invalid)?;
+        let ledger = Ledger::restore(StoredLedger { header, graph, nodes, dependency_results: fates, charges })
+            .map_err(invalid)?;
         let ended_work = EndedWork::load(tables)?;
         Ok(Self { ledger, registry, digest, ended_work, last_proposal, revision, forgotten_revision })
     }
@@ -172,7 +174,7 @@ impl State {
             let entry = Entry::try_from(stored).map_err(invalid)?;
             let is_odd = |change: &Change| matches!(change, Change::Submit { submission, .. } if submission.name.as_str() == "odd");
             let refuses = is_planted(Fault::OtherRules) && entry.changes.iter().any(is_odd);
-            match if refuses { Err(Refusal::KeyAlreadyUsed) } else { self.ledger.apply(&entry) } {
+            match if refuses { Err(ApplyError::KeyAlreadyUsed) } else { self.ledger.apply(&entry) } {
                 Ok(applied) => {
                     self.record(&entry, work, applied, tables, &mut effects)?;
                     action.into_iter().for_each(|action| self.registry.record(action, &mut effects.rows));
@@ -187,15 +189,15 @@ impl State {
         }
         for (at, receipts) in std::mem::take(&mut effects.receipts) {
             let row = store::Receipts { at: at.millis(), receipts };
-            effects.rows.push((keys::receipts(at, proposal.id), Some(row.encode_to_vec())));
+            effects.rows.push((keys::idempotency_records(at, proposal.id), Some(row.encode_to_vec())));
         }
-        self.ended_work.settle(&self.ledger, tables, &mut effects)?;
+        self.ended_work.trim(&self.ledger, tables, &mut effects)?;
         if !effects.events.is_empty() {
             effects.rows.push((keys::events(self.revision), Some(effects.stored_events.encode_to_vec())));
         }
-        if self.revision - self.forgotten_revision >= EVENTS_KEPT + EVENTS_DROPPED_AT_ONCE {
-            let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - EVENTS_KEPT);
-            effects.rows.extend(oblivion::of_events(tables, forgotten + 1..self.forgotten_revision + 1)?);
+        if self.revision - self.forgotten_revision >= MAX_EVENTS + EVENTS_TRIM_STEP {
+            let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - MAX_EVENTS);
+            effects.rows.extend(oblivion::expired_event_rows(tables, forgotten + 1..self.forgotten_revision + 1)?);
         }
         effects.rows.push(self.header_row());
         Ok(effects)
@@ -219,15 +221,15 @@ impl State {
         for change in &entry.changes {
             let step = match change {
                 Change::Submit { id, .. } => Some((*id, 0)),
-                Change::Revive(ended) => {
+                Change::RequeueEnded(ended) => {
                     rows.extend(ended.ended_at().map(|at| (keys::ended_by_time(at, ended.id), None)));
                     rows.push((keys::ended(ended.id), None));
                     // A task has its array's, for as long as that is live.
-                    let array = ended.request().terms.task.and_then(|task| self.ledger.allocation(task.array));
+                    let array = ended.request().options.task.and_then(|task| self.ledger.allocation(task.array));
                     array.is_none().then_some((ended.id, 0))
                 }
                 Change::Recover { allocation, replaces_ended } => {
-                    let (id, task) = (allocation.id, allocation.request().terms.task);
+                    let (id, task) = (allocation.id, allocation.request().options.task);
                     let ended = replaces_ended.map(|at| [keys::ended_by_time(at, id), keys::ended(id)]);
                     rows.extend(ended.into_iter().flatten().map(|key| (key, None)));
                     rows.extend(task.map(|task| (keys::task(task.array, task.index), Some(id.0.to_be_bytes().into()))));
@@ -240,18 +242,18 @@ impl State {
                     rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(policy).encode_to_vec())));
                     None
                 }
-                Change::Split { array, index, id } => {
+                Change::SplitArrayTask { array, index, id } => {
                     rows.push((keys::task(*array, *index), Some(id.0.to_be_bytes().into())));
                     None
                 }
-                Change::Remember(receipt) => {
+                Change::RecordKey(receipt) => {
                     effects.receipts.entry(entry.time).or_default().push(receipt.into());
                     None
                 }
-                Change::Forget { keys_before, history_before } => {
+                Change::Prune { keys_before, history_before } => {
                     // First, so that nothing else in this proposal is deleted along with the old.
-                    rows.splice(..0, oblivion::of_history(tables, *history_before)?);
-                    rows.extend(oblivion::of_receipts(tables, *keys_before)?);
+                    rows.splice(..0, oblivion::expired_history_rows(tables, *history_before)?);
+                    rows.extend(oblivion::expired_idempotency_rows(tables, *keys_before)?);
                     effects.receipts.retain(|at, _| at >= keys_before);
                     effects.history_before = Some(*history_before);
                     None
@@ -274,8 +276,11 @@ impl State {
             let refused = self.ledger.refused_key(digest).map(|refused| store::RefusedKey::from((digest, refused)));
             rows.push((keys::refused_key(digest), refused.map(|refused| refused.encode_to_vec())));
         }
-        for &id in &applied.fates {
-            rows.push((keys::fate(id), self.ledger.fate(id).map(|fate| store::Fate::from((id, fate)).encode_to_vec())));
+        for &id in &applied.dependency_results {
+            rows.push((
+                keys::dependency_result(id),
+                self.ledger.dependency_result(id).map(|fate| store::Fate::from((id, fate)).encode_to_vec()),
+            ));
         }
         for payer in &applied.charges {
             let charge = self.ledger.charges().get_key_value(payer);
@@ -290,16 +295,16 @@ impl State {
         Ok(())
     }
 
-    fn record_allocation(&mut self, Revised { before, after }: &Revised, effects: &mut Effects) {
+    fn record_allocation(&mut self, AllocationDiff { before, after }: &AllocationDiff, effects: &mut Effects) {
         let bytes = store::Allocation::from(&***after).encode_to_vec();
         if before.as_ref().is_none_or(|before| differs_visibly(before, after)) {
             self.revision += 1;
             effects.events.push(after.clone());
             effects.stored_events.allocations.push(bytes.clone());
-            effects.stored_events.push_notices(notices::stored(before.as_deref(), after));
+            effects.stored_events.push_notices(notices::notice_for(before.as_deref(), after));
         }
         let rows = &mut effects.rows;
-        rows.extend(stored_work::of_ended_steps(before.as_deref(), after));
+        rows.extend(stored_work::ended_step_rows(before.as_deref(), after));
         match after.ended_at() {
             None => rows.push((keys::live(after.id), Some(bytes))),
             Some(at) => rows.extend([
@@ -313,7 +318,7 @@ impl State {
 
 /// Every row does, request keys above all: a replica without them would book a retry again.
 pub fn belongs_in_snapshot(key: &[u8]) -> bool {
-    !(is_planted(Fault::KeysLeftOut) && key.starts_with(keys::RECEIPTS))
+    !(is_planted(Fault::KeysLeftOut) && key.starts_with(keys::IDEMPOTENCY_RECORDS))
 }
 
 /// Steps, an array's progress and the release of single nodes make no event for watchers.
@@ -323,15 +328,19 @@ fn differs_visibly(before: &Allocation, after: &Allocation) -> bool {
         || (&before.held, &before.exceptions, before.placement()) != (&after.held, &after.exceptions, after.placement())
 }
 
-fn nodes_to_tell(Revised { before, after }: &Revised) -> Vec<NodeName> {
+fn nodes_to_tell(AllocationDiff { before, after }: &AllocationDiff) -> Vec<NodeName> {
     let runs = (before.as_ref().and_then(|before| before.run()), after.run());
     match (before.as_ref().map(|before| &before.phase), &after.phase) {
         (Some(Phase::Releasing(was, _)), Phase::Releasing(is, _)) => {
             let shares = is.placement.shares.iter().zip(was.released.iter().zip(&is.released));
             shares.filter(|(_, (was, is))| was != is).map(|(share, _)| share.node.clone()).collect()
         }
-        _ => {
-            runs.0.into_iter().chain(runs.1).flat_map(|run| run.unreleased()).map(|share| share.node.clone()).collect()
-        }
+        _ => runs
+            .0
+            .into_iter()
+            .chain(runs.1)
+            .flat_map(|run| run.unreleased_shares())
+            .map(|share| share.node.clone())
+            .collect(),
     }
 }

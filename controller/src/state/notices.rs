@@ -10,7 +10,7 @@ use super::{Tables, keys};
 use crate::schema::store::{self, events::Notice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum NoticeEvent {
     Started,
     /// Its booked start changed, or it lost its window.
     Moved,
@@ -19,7 +19,7 @@ pub enum Event {
     Ended,
 }
 
-impl Event {
+impl NoticeEvent {
     pub fn word(self) -> &'static str {
         match self {
             Self::Started => "started",
@@ -46,7 +46,7 @@ impl Holding {
     }
 }
 
-pub(super) fn stored(before: Option<&Allocation>, after: &Allocation) -> Notice {
+pub(super) fn notice_for(before: Option<&Allocation>, after: &Allocation) -> Notice {
     match (before.and_then(Holding::of), Holding::of(after)) {
         _ if !after.is_live() => Notice::Ended,
         (before, after) if before == after => Notice::None,
@@ -58,26 +58,29 @@ pub(super) fn stored(before: Option<&Allocation>, after: &Allocation) -> Notice 
 }
 
 /// One item for each change after `revision`: `None` if it calls for no notice.
-pub fn after(tables: &impl Tables, revision: u64) -> impl Iterator<Item = io::Result<Option<(Event, Allocation)>>> {
+pub fn after(
+    tables: &impl Tables,
+    revision: u64,
+) -> impl Iterator<Item = io::Result<Option<(NoticeEvent, Allocation)>>> {
     stored_events_after(tables, revision).map(|stored| {
         let (bytes, notice) = stored?;
         let event = match notice {
             Notice::None => return Ok(None),
-            Notice::Started => Event::Started,
-            Notice::Moved => Event::Moved,
-            Notice::Requeued => Event::Requeued,
-            Notice::Ended => Event::Ended,
+            Notice::Started => NoticeEvent::Started,
+            Notice::Moved => NoticeEvent::Moved,
+            Notice::Requeued => NoticeEvent::Requeued,
+            Notice::Ended => NoticeEvent::Ended,
         };
         Ok(Some((event, decode::<store::Allocation, _>(&bytes)?)))
     })
 }
 
 /// The revision up to which all have been given. `None` if the last leader had no command.
-pub fn given_up_to(tables: &impl Tables) -> io::Result<Option<u64>> {
+pub fn delivered_up_to(tables: &impl Tables) -> io::Result<Option<u64>> {
     Ok(store::Notified::decode(&*tables.get(keys::NOTIFIED)?.unwrap_or_default())?.revision)
 }
 
-/// The encoded proposal that sets what [`given_up_to`] returns.
+/// The encoded proposal that sets what [`delivered_up_to`] returns.
 pub fn proposal(revision: Option<u64>) -> Vec<u8> {
     store::Proposal { notified: Some(store::Notified { revision }), ..Default::default() }.encode_to_vec()
 }

@@ -7,27 +7,27 @@ use berth_ledger::{AllocationId, Time};
 
 use super::{RowChange, Tables, keys};
 
-pub(super) fn of_receipts(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
-    of_rows(tables, keys::RECEIPTS, &keys::receipts(before, 0))
+pub(super) fn expired_idempotency_rows(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
+    delete_range(tables, keys::IDEMPOTENCY_RECORDS, &keys::idempotency_records(before, 0))
 }
 
 /// A row stays for as long as its last event does.
-pub(super) fn of_events(tables: &impl Tables, revisions: Range<u64>) -> io::Result<Vec<RowChange>> {
-    of_rows(tables, &keys::events(revisions.start), &keys::events(revisions.end))
+pub(super) fn expired_event_rows(tables: &impl Tables, revisions: Range<u64>) -> io::Result<Vec<RowChange>> {
+    delete_range(tables, &keys::events(revisions.start), &keys::events(revisions.end))
 }
 
-pub(super) fn of_history(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
-    let mut deletions = of_rows(tables, keys::ENDED_BY_TIME, &keys::ended_by_time(before, AllocationId(0)))?;
+pub(super) fn expired_history_rows(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
+    let mut deletions = delete_range(tables, keys::ENDED_BY_TIME, &keys::ended_by_time(before, AllocationId(0)))?;
     for id in Vec::from_iter(deletions.iter().filter_map(|(key, _)| keys::last_id(key))) {
         deletions.push((keys::ended(id), None));
         for all_of in [keys::all_work, keys::all_tasks] {
-            deletions.extend(of_rows(tables, &all_of(id), &all_of(AllocationId(id.0 + 1)))?);
+            deletions.extend(delete_range(tables, &all_of(id), &all_of(AllocationId(id.0 + 1)))?);
         }
     }
     Ok(deletions)
 }
 
-fn of_rows(tables: &impl Tables, first: &[u8], end: &[u8]) -> io::Result<Vec<RowChange>> {
+fn delete_range(tables: &impl Tables, first: &[u8], end: &[u8]) -> io::Result<Vec<RowChange>> {
     let rows = tables.scan(first).take_while(|row| row.as_ref().map_or(true, |(key, _)| **key < *end));
     rows.map(|row| Ok((row?.0.into(), None))).collect()
 }

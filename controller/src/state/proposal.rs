@@ -12,7 +12,7 @@ use super::registry::CLUSTER_VERSION;
 use crate::schema::store;
 
 /// A proposal closes once it passes this size.
-const FULL_BYTES: usize = 1 << 20;
+const MAX_PROPOSAL_BYTES: usize = 1 << 20;
 
 /// A ledger entry, and the work that it submits or adds, if any.
 pub struct Decision {
@@ -28,7 +28,7 @@ impl Decision {
         let needs_work = |change: &Change| {
             matches!(
                 change,
-                Change::Submit { .. } | Change::Revive(_) | Change::Update { action: Action::AddStep { .. }, .. }
+                Change::Submit { .. } | Change::RequeueEnded(_) | Change::Update { action: Action::AddStep { .. }, .. }
             )
         };
         entries.into_iter().map(move |entry| Self {
@@ -41,7 +41,7 @@ impl Decision {
 
 impl State {
     /// The proposal that brings the cluster to this release's version, if it is not there. Nothing else may be planned first.
-    pub fn upgrade(&self) -> Option<Vec<u8>> {
+    pub fn upgrade_proposal(&self) -> Option<Vec<u8>> {
         let edit = store::Edit { follows: self.registry.general.edits, version: CLUSTER_VERSION, ..Default::default() };
         let proposal = store::Proposal { edit: Some(edit), ..Default::default() };
         (self.registry.version() < CLUSTER_VERSION).then(|| proposal.encode_to_vec())
@@ -65,7 +65,7 @@ impl Proposer {
             .into_iter()
             .map(|Decision { entry, work, action }| {
                 // An order that was refused is not something that an operator did.
-                let action = action.filter(|_| !matches!(entry.changes[..], [Change::RememberRefusal { .. }]));
+                let action = action.filter(|_| !matches!(entry.changes[..], [Change::RecordRefusedKey { .. }]));
                 store::Entry { work, action, ..(&entry).into() }
             })
             .peekable();
@@ -73,7 +73,7 @@ impl Proposer {
         while entries.peek().is_some() {
             let mut proposal = store::Proposal { id: self.next, follows: self.last, ..Default::default() };
             let mut bytes = 0;
-            while let Some(entry) = entries.next_if(|_| bytes < FULL_BYTES) {
+            while let Some(entry) = entries.next_if(|_| bytes < MAX_PROPOSAL_BYTES) {
                 bytes += entry.encoded_len();
                 proposal.entries.push(entry);
             }

@@ -4,18 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Claims, ClockOffset, ClockState, Condition, Epoch, GpuUuid, Header,
-    Held, KeyDigest, Kind, Node, Outcome, Phase, Placement, Progress, Promise, Receipt, RefusedKey, Run, Span, State,
-    Step, Strays, Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, ArrayProgress, Claims, ClockOffset, ClockState, Epoch, GpuUuid,
+    IdempotencyRecord, JobHold, KeyDigest, Kind, LedgerHeader, Node, NodeCondition, Outcome, Phase, Placement, Promise,
+    RefusedKey, Run, Span, State, Step, Strays, Submission, Time, Window,
 };
 use berth_proto::convert::{
-    Malformed, cores, each, indices, required, step_parts, step_tasks, stored_name, stored_names, texts,
+    InvalidMessage, cores, decode_each, indices, required, step_parts, step_tasks, stored_name, stored_names,
+    to_strings,
 };
 use berth_proto::v1;
 
 use crate::schema::store;
 
-pub(super) fn nested<M, T: TryFrom<M, Error = Malformed>>(field: &str, message: Option<M>) -> Result<T, Malformed> {
+pub(super) fn nested<M, T: TryFrom<M, Error = InvalidMessage>>(
+    field: &str,
+    message: Option<M>,
+) -> Result<T, InvalidMessage> {
     required(field, message)?.try_into()
 }
 
@@ -41,8 +45,8 @@ impl From<store::ClockOffset> for ClockOffset {
     }
 }
 
-pub(super) fn clock_state(number: i32) -> Result<ClockState, Malformed> {
-    Ok(match store::ClockState::try_from(number).map_err(|cause| Malformed::field("clock", cause))? {
+pub(super) fn clock_state(number: i32) -> Result<ClockState, InvalidMessage> {
+    Ok(match store::ClockState::try_from(number).map_err(|cause| InvalidMessage::field("clock", cause))? {
         store::ClockState::Trusted => ClockState::Trusted,
         store::ClockState::Disputed => ClockState::Disputed,
         store::ClockState::Ahead => ClockState::Ahead,
@@ -50,8 +54,8 @@ pub(super) fn clock_state(number: i32) -> Result<ClockState, Malformed> {
 }
 
 /// Without the policy, which is large and has a row of its own.
-impl From<&Header> for store::Header {
-    fn from(header: &Header) -> Self {
+impl From<&LedgerHeader> for store::Header {
+    fn from(header: &LedgerHeader) -> Self {
         Self {
             epoch: header.epoch.0,
             time: header.time.millis(),
@@ -65,10 +69,10 @@ impl From<&Header> for store::Header {
     }
 }
 
-impl TryFrom<store::Header> for Header {
-    type Error = Malformed;
+impl TryFrom<store::Header> for LedgerHeader {
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Header) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Header) -> Result<Self, InvalidMessage> {
         Ok(Self {
             epoch: Epoch(stored.epoch),
             time: Time::from_millis(stored.time),
@@ -86,8 +90,17 @@ impl From<&Node> for store::Node {
     fn from(Node { spec, condition }: &Node) -> Self {
         let by_text =
             |reasons: BTreeMap<GpuUuid, String>| reasons.into_iter().map(|(gpu, why)| (gpu.to_string(), why)).collect();
-        let Condition {
-            machine, silent, dead, drain, gpu_drains, strays, driver_fault, gpu_faults, unenforced, ..
+        let NodeCondition {
+            machine,
+            silent,
+            dead,
+            drain,
+            gpu_drains,
+            strays,
+            driver_fault,
+            gpu_faults,
+            unenforced,
+            ..
         } = condition.clone();
         Self {
             hardware: Some(spec.into()),
@@ -105,7 +118,7 @@ impl From<&Node> for store::Node {
             gpu_faults: by_text(gpu_faults),
             unenforced,
             stray_cores: strays.cores.iter().collect(),
-            stray_gpus: texts(strays.gpus),
+            stray_gpus: to_strings(strays.gpus),
             stray_memory_mib: strays.memory_mib,
             last_heard: condition.last_heard.map(Time::millis),
             silent_for_ms: condition.silent_for.millis(),
@@ -117,10 +130,10 @@ impl From<&Node> for store::Node {
 }
 
 impl TryFrom<store::Node> for Node {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Node) -> Result<Self, Malformed> {
-        let by_uuid = |reasons: BTreeMap<String, String>| -> Result<_, Malformed> {
+    fn try_from(stored: store::Node) -> Result<Self, InvalidMessage> {
+        let by_uuid = |reasons: BTreeMap<String, String>| -> Result<_, InvalidMessage> {
             reasons.into_iter().map(|(gpu, why)| Ok((stored_name("gpu", &gpu)?, why))).collect()
         };
         let strays = Strays {
@@ -132,8 +145,8 @@ impl TryFrom<store::Node> for Node {
         let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
         let resumed =
             stored.resumed_gpus.iter().map(|(gpu, &at)| Ok((stored_name("gpu", gpu)?, Time::from_millis(at))));
-        let condition = Condition {
-            resumed_gpus: resumed.collect::<Result<_, Malformed>>()?,
+        let condition = NodeCondition {
+            resumed_gpus: resumed.collect::<Result<_, InvalidMessage>>()?,
             machine,
             instance: stored.instance,
             clash: stored.clash,
@@ -157,7 +170,7 @@ impl TryFrom<store::Node> for Node {
     }
 }
 
-pub(super) fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, Malformed> {
+pub(super) fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, InvalidMessage> {
     required("key", bytes.try_into().ok()).map(KeyDigest)
 }
 
@@ -168,15 +181,15 @@ impl From<(KeyDigest, &RefusedKey)> for store::RefusedKey {
 }
 
 impl TryFrom<store::RefusedKey> for (KeyDigest, RefusedKey) {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(store::RefusedKey { digest, user, at }: store::RefusedKey) -> Result<Self, Malformed> {
+    fn try_from(store::RefusedKey { digest, user, at }: store::RefusedKey) -> Result<Self, InvalidMessage> {
         Ok((key_digest(digest)?, RefusedKey { user: stored_name("user", &user)?, at: Time::from_millis(at) }))
     }
 }
 
-impl From<&Receipt> for store::Receipt {
-    fn from(receipt: &Receipt) -> Self {
+impl From<&IdempotencyRecord> for store::Receipt {
+    fn from(receipt: &IdempotencyRecord) -> Self {
         Self {
             key: receipt.key.0.into(),
             digest: receipt.digest,
@@ -187,10 +200,10 @@ impl From<&Receipt> for store::Receipt {
     }
 }
 
-impl TryFrom<store::Receipt> for Receipt {
-    type Error = Malformed;
+impl TryFrom<store::Receipt> for IdempotencyRecord {
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Receipt) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Receipt) -> Result<Self, InvalidMessage> {
         Ok(Self {
             key: key_digest(stored.key)?,
             digest: stored.digest,
@@ -220,9 +233,9 @@ impl From<&Submission> for store::Submission {
 }
 
 impl TryFrom<store::Submission> for Submission {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Submission) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Submission) -> Result<Self, InvalidMessage> {
         Ok(Self {
             kind: match stored.log_files {
                 Some(files) => Kind::BatchJob(Arc::new(files.decode(stored.directory))),
@@ -255,29 +268,29 @@ impl From<&Placement> for store::Placement {
 }
 
 impl TryFrom<store::Placement> for Placement {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Placement) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Placement) -> Result<Self, InvalidMessage> {
         let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
-        let claims = Claims { pools: each(stored.pools)?, groups: each(stored.groups)? };
+        let claims = Claims { pools: decode_each(stored.pools)?, groups: decode_each(stored.groups)? };
         let (margin, idled_milli_gpus) = (Span::from_millis(stored.margin_ms), stored.idled_milli_gpus);
-        Ok(Self { window, margin, shares: each(stored.shares)?, claims, idled_milli_gpus })
+        Ok(Self { window, margin, shares: decode_each(stored.shares)?, claims, idled_milli_gpus })
     }
 }
 
 impl From<&Outcome> for store::Outcome {
     fn from(outcome: &Outcome) -> Self {
-        let verdict = v1::State::from(State::Ended(outcome.verdict)).into();
+        let verdict = v1::State::from(State::Ended(outcome.end_state)).into();
         Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
     }
 }
 
 impl TryFrom<store::Outcome> for Outcome {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Outcome) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Outcome) -> Result<Self, InvalidMessage> {
         Ok(Self {
-            verdict: required("verdict", stored.verdict().verdict())?,
+            end_state: required("verdict", stored.verdict().end_state())?,
             requeue: stored.requeue,
             ordered_in: Epoch(stored.ordered_in),
             reason: stored.reason,
@@ -297,9 +310,9 @@ impl From<&Run> for store::Run {
             usage: Some(run.usage.into()),
             steps: run.steps.iter().map(step).collect(),
             last_step: run.last_step,
-            vouched_until: run.vouched_until.map(Time::millis),
+            vouched_until: run.confirmed_until.map(Time::millis),
             recovered: run.recovered.map(Time::millis),
-            stepped_over_ms: run.stepped_over.millis(),
+            stepped_over_ms: run.clock_step.millis(),
             awaits_launch: run.awaits_launch,
             earlier_deadline: run.earlier_deadline.map(Time::millis),
             unused_since: run.unused_since.map(Time::millis),
@@ -310,7 +323,7 @@ impl From<&Run> for store::Run {
 }
 
 impl store::Run {
-    fn on(self, placement: Arc<Placement>) -> Result<Run, Malformed> {
+    fn on(self, placement: Arc<Placement>) -> Result<Run, InvalidMessage> {
         let step = |stored: store::run::Step| Ok(Step { cancelled: stored.cancelled, ..nested("step", stored.step)? });
         let released = |at| self.released.get(&(at as u32)).copied().map(Time::from_millis);
         Ok(Run {
@@ -321,16 +334,16 @@ impl store::Run {
             ran: self.ran,
             exit: self.exit.and_then(v1::Exit::decode),
             usage: self.usage.unwrap_or_default().into(),
-            steps: self.steps.into_iter().map(step).collect::<Result<_, Malformed>>()?,
+            steps: self.steps.into_iter().map(step).collect::<Result<_, InvalidMessage>>()?,
             last_step: self.last_step,
-            vouched_until: self.vouched_until.map(Time::from_millis),
+            confirmed_until: self.vouched_until.map(Time::from_millis),
             recovered: self.recovered.map(Time::from_millis),
-            stepped_over: Span::from_millis(self.stepped_over_ms),
+            clock_step: Span::from_millis(self.stepped_over_ms),
             awaits_launch: self.awaits_launch,
             earlier_deadline: self.earlier_deadline.map(Time::from_millis),
             unused_since: self.unused_since.map(Time::from_millis),
-            renewals: each(self.renewals)?,
-            swaps: each(self.swaps)?,
+            renewals: decode_each(self.renewals)?,
+            swaps: decode_each(self.swaps)?,
         })
     }
 }
@@ -366,18 +379,18 @@ impl From<&AllocationRecord> for store::Allocation {
 }
 
 impl TryFrom<store::Allocation> for Allocation {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Allocation) -> Result<Self, InvalidMessage> {
         let id = stored.id;
-        Self::new(stored.try_into()?).map_err(|cause| Malformed::field(&format!("allocation {id}"), cause))
+        Self::new(stored.try_into()?).map_err(|cause| InvalidMessage::field(&format!("allocation {id}"), cause))
     }
 }
 
 impl TryFrom<store::Allocation> for AllocationRecord {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(stored: store::Allocation) -> Result<Self, Malformed> {
+    fn try_from(stored: store::Allocation) -> Result<Self, InvalidMessage> {
         let place = format_args!("allocation {}", stored.id);
         let placement = stored.placement.map(Placement::try_from).transpose()?.map(Arc::new);
         let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?.map(Box::new);
@@ -387,7 +400,7 @@ impl TryFrom<store::Allocation> for AllocationRecord {
             (_, Some(run), None, None) => Phase::Running(run),
             (_, Some(run), Some(outcome), None) => Phase::Releasing(run, outcome),
             (_, run, Some(outcome), Some(at)) => Phase::Ended { at: Time::from_millis(at), outcome, run },
-            _ => return Err(Malformed::field(&place.to_string(), "it is in no known phase")),
+            _ => return Err(InvalidMessage::field(&place.to_string(), "it is in no known phase")),
         };
         let promise = stored.start_by.map(Time::from_millis).map(|start| match stored.fixed_end {
             Some(end) => Promise::Fixed(Window { start, end: Time::from_millis(end) }),
@@ -401,14 +414,14 @@ impl TryFrom<store::Allocation> for AllocationRecord {
             submitted: Time::from_millis(stored.submitted),
             phase,
             promise,
-            exceptions: each(stored.exceptions)?.into(),
+            exceptions: decode_each(stored.exceptions)?.into(),
             attempt: stored.attempt,
             abandoned: stored.abandoned,
             work_lost: stored.work_lost,
-            held: stored.held.map(|reason| Held { reason, by_operator: stored.held_by_operator }.into()),
-            moves: each(stored.moves)?.into(),
+            held: stored.held.map(|reason| JobHold { reason, by_operator: stored.held_by_operator }.into()),
+            moves: decode_each(stored.moves)?.into(),
             progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {
-                Box::new(Progress {
+                Box::new(ArrayProgress {
                     waiting: indices(waiting),
                     succeeded: indices(succeeded),
                     failed: indices(failed),

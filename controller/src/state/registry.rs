@@ -18,7 +18,7 @@ const TRUST_VERSION: u32 = 2;
 /// From this one on, the rows are in format 2, and replicas keep a digest.
 pub(super) const FORMAT_2_VERSION: u32 = 3;
 
-const ACTIONS_KEPT: u64 = 1_000_000;
+const MAX_ACTIONS: u64 = 1_000_000;
 
 /// Cheap to clone.
 #[derive(Clone, Default, PartialEq)]
@@ -90,7 +90,7 @@ impl Registry {
         general.actions += 1;
         let number = general.actions;
         rows.push((keys::action(number), Some(v1::Action { number, ..action }.encode_to_vec())));
-        rows.extend(number.checked_sub(ACTIONS_KEPT).map(|oldest| (keys::action(oldest), None)));
+        rows.extend(number.checked_sub(MAX_ACTIONS).map(|oldest| (keys::action(oldest), None)));
         rows.push((keys::REGISTRY.to_vec(), Some(general.encode_to_vec())));
     }
 

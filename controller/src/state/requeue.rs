@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use berth_ledger::{AllocationId, IndexSet};
-use berth_planner::Requeue;
+use berth_planner::RequeueInput;
 use berth_proto::v1;
 
 use super::{State, Tables};
@@ -16,23 +16,26 @@ impl State {
         tables: &impl Tables,
         id: AllocationId,
         indices: Option<RangeInclusive<u32>>,
-    ) -> io::Result<Option<(Requeue, Option<v1::Work>)>> {
+    ) -> io::Result<Option<(RequeueInput, Option<v1::Work>)>> {
         let Some(named) = self.find(tables, id)? else { return Ok(None) };
         let work = tables.work_of(&named, 0)?;
         let (jobs, array) = match (indices, &named.progress) {
             (Some(indices), Some(progress)) => {
                 let mut failed = Vec::new();
-                for index in IndexSet::from_runs([indices.into_inner()]).shared_with(&progress.failed) {
+                for index in IndexSet::from_runs([indices.into_inner()]).intersection(&progress.failed) {
                     let task = tables.task(id, index)?.map(|task| self.find(tables, task)).transpose()?;
                     failed.extend(task.flatten().filter(|task| !task.is_live()));
                 }
                 (failed, Some(named))
             }
             _ => {
-                let array = named.request().terms.task.map(|task| self.find(tables, task.array)).transpose()?;
+                let array = named.request().options.task.map(|task| self.find(tables, task.array)).transpose()?;
                 (vec![named], array.flatten())
             }
         };
-        Ok(Some((Requeue { jobs, array, fates: Vec::new(), has_work: work.is_some(), hold: false }, work)))
+        Ok(Some((
+            RequeueInput { jobs, array, dependency_results: Vec::new(), has_work: work.is_some(), hold: false },
+            work,
+        )))
     }
 }

@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use berth_ledger::{Allocation, Ledger, Revised, UserName};
+use berth_ledger::{Allocation, AllocationDiff, Ledger, UserName};
 
 use super::tables::invalid;
 use super::{Effects, RowChange, Tables, keys};
 
 /// Bounds what one proposal deletes for one user. Later ones go on.
-const DROPPED_AT_ONCE: usize = 10_000;
+const MAX_DROPPED_PER_PROPOSAL: usize = 10_000;
 
 /// The bytes that are listed for each user.
 #[derive(Clone, Debug, Default)]
@@ -28,9 +28,9 @@ impl EndedWork {
     }
 
     /// Call it once for each proposal, after its entries.
-    pub fn settle(&mut self, ledger: &Ledger, tables: &impl Tables, effects: &mut Effects) -> io::Result<()> {
+    pub fn trim(&mut self, ledger: &Ledger, tables: &impl Tables, effects: &mut Effects) -> io::Result<()> {
         let mut users = BTreeSet::new();
-        for Revised { after, .. } in &effects.revised {
+        for AllocationDiff { after, .. } in &effects.revised {
             let (user, bytes) = (&after.submission.user, after.own_work_bytes());
             let Some(at) = after.ended_at().filter(|_| bytes > 0) else { continue };
             effects.rows.push((keys::ended_work(user, at, after.version, after.id), Some(bytes.to_be_bytes().into())));
@@ -45,7 +45,7 @@ impl EndedWork {
             let expired =
                 effects.history_before.map(|at| keys::ended_work(&user, at, 0, berth_ledger::AllocationId(0)));
             let oldest = (total > most || expired.is_some()).then(|| tables.scan(&prefix));
-            for row in oldest.into_iter().flatten().take(DROPPED_AT_ONCE) {
+            for row in oldest.into_iter().flatten().take(MAX_DROPPED_PER_PROPOSAL) {
                 let (key, size) = row?;
                 let has_expired = expired.as_ref().is_some_and(|end| *key < **end);
                 if !key.starts_with(&prefix) || total <= most && !has_expired {
@@ -67,7 +67,7 @@ impl EndedWork {
 }
 
 /// A step never runs twice, so its command goes when it ends.
-pub(super) fn of_ended_steps(before: Option<&Allocation>, after: &Allocation) -> Vec<RowChange> {
+pub(super) fn ended_step_rows(before: Option<&Allocation>, after: &Allocation) -> Vec<RowChange> {
     let steps_of = |it: &Allocation| {
         BTreeSet::from_iter(
             it.run().filter(|_| it.is_live()).into_iter().flat_map(|run| &run.steps).map(|step| step.number),

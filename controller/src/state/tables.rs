@@ -3,7 +3,7 @@
 use std::io;
 
 use berth_ledger::{Allocation, AllocationId, AllocationRecord};
-use berth_proto::convert::Malformed;
+use berth_proto::convert::InvalidMessage;
 use berth_proto::v1;
 use prost::Message;
 
@@ -52,7 +52,7 @@ pub trait Tables {
 
     /// A task's own command is stored once, with its array, unless the task has been queued again since it ended.
     fn work_of(&self, allocation: &Allocation, step: u32) -> io::Result<Option<v1::Work>> {
-        match (self.work(allocation.id, step)?, allocation.request().terms.task) {
+        match (self.work(allocation.id, step)?, allocation.request().options.task) {
             (None, Some(task)) if step == 0 => self.work(task.array, 0),
             (own, _) => Ok(own),
         }
@@ -81,7 +81,7 @@ pub(super) fn stored_events_after<T: Tables + ?Sized>(
 }
 
 /// Decodes a stored message, and then checks it by making the ledger's type from it.
-pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = Malformed>>(bytes: &[u8]) -> io::Result<T> {
+pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = InvalidMessage>>(bytes: &[u8]) -> io::Result<T> {
     T::try_from(M::decode(bytes)?).map_err(invalid)
 }
 
@@ -89,7 +89,7 @@ pub(super) fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> 
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-pub(super) fn decoded<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
+pub(super) fn decoded<M: Message + Default, T: TryFrom<M, Error = InvalidMessage>>(
     rows: impl Iterator<Item = io::Result<Row>>,
 ) -> impl Iterator<Item = io::Result<T>> {
     rows.map(|row| decode::<M, T>(&row?.1))

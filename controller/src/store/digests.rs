@@ -5,20 +5,20 @@ use std::collections::VecDeque;
 use crate::schema::peer::Checksum;
 
 /// Far more than a follower that still counts toward a majority is behind.
-const KEPT: usize = 1 << 16;
+const MAX_DIGESTS: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Digests {
+pub struct RecentDigests {
     /// The index that follows the last.
     end: u64,
     recent: VecDeque<u64>,
 }
 
-impl Digests {
+impl RecentDigests {
     pub(super) fn push(&mut self, index: u64, digest: u64) {
         if index != self.end {
             self.recent.clear();
-        } else if self.recent.len() == KEPT {
+        } else if self.recent.len() == MAX_DIGESTS {
             self.recent.pop_front();
         }
         self.recent.push_back(digest);

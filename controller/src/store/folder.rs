@@ -12,7 +12,7 @@ use super::{FORMAT, OpenError};
 
 /// The `identity` file.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct Identity {
+pub struct FolderIdentity {
     pub format: u32,
     pub member: u64,
     /// Set once the folder has been found unfit for its group.
@@ -38,22 +38,22 @@ pub enum RebuildCause {
     Operator,
 }
 
-pub struct Folder {
+pub struct DataFolder {
     pub path: PathBuf,
     pub database: PathBuf,
     /// As it was at the start.
-    pub identity: Identity,
+    pub identity: FolderIdentity,
     /// False until the first start has made the database.
     pub has_database: bool,
     synced: File,
     _lock: File,
 }
 
-impl Folder {
+impl DataFolder {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let unusable = |cause| OpenError::Unusable { path: path.into(), cause };
         // It holds the CA's key, and users' scripts and environments.
-        private_folder::make(path, OWNER_ONLY).map_err(unusable)?;
+        private_folder::create(path, OWNER_ONLY).map_err(unusable)?;
         let stored = read_identity(path)?;
         let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(path.join(name));
         let lock = open("lock").map_err(unusable)?;
@@ -65,7 +65,7 @@ impl Folder {
         let folder = Self {
             path: path.into(),
             database: path.join("db"),
-            identity: kept.unwrap_or_else(|| Identity {
+            identity: kept.unwrap_or_else(|| FolderIdentity {
                 format: FORMAT,
                 // Small enough to read out, and never 0.
                 member: 1_000_000_000 + crate::clocks::random() % 3_000_000_000,
@@ -106,7 +106,7 @@ impl Folder {
     }
 
     /// Written once the database exists, so that a folder with an identity and no database is known to be damaged.
-    pub fn save_identity(&self, identity: Identity) -> io::Result<()> {
+    pub fn save_identity(&self, identity: FolderIdentity) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
         file.write_all(toml::to_string(&identity).map_err(io::Error::other)?.as_bytes())?;
         file.as_file().sync_all()?;
@@ -143,7 +143,7 @@ impl Folder {
     }
 }
 
-fn read_identity(folder: &Path) -> Result<Option<Identity>, OpenError> {
+fn read_identity(folder: &Path) -> Result<Option<FolderIdentity>, OpenError> {
     /// A newer format may have changed all else.
     #[derive(Deserialize)]
     struct Format {

@@ -12,7 +12,7 @@ use prost::Message;
 use rocksdb::{Direction, IteratorMode, WriteBatch};
 
 use super::syncer::Syncer;
-use super::tail::{Tail, weight};
+use super::tail::{LogCache, entry_bytes};
 use super::{LOG, PURGED, Store, VOTE};
 use crate::raft::{ElectionPause, LogEntry, LogId, Types, Vote, codec};
 use crate::schema::store;
@@ -24,17 +24,17 @@ const APPEND_BYTES: usize = 2 << 20;
 pub struct LogStore {
     store: Arc<Store>,
     syncer: Syncer,
-    tail: Arc<Mutex<Tail>>,
+    cache: Arc<Mutex<LogCache>>,
     pub election_pause: ElectionPause,
 }
 
 impl LogStore {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { syncer: Syncer::spawn(store.clone()), store, tail: Arc::default(), election_pause: Default::default() }
+        Self { syncer: Syncer::spawn(store.clone()), store, cache: Arc::default(), election_pause: Default::default() }
     }
 
-    fn tail(&self) -> MutexGuard<'_, Tail> {
-        self.tail.lock().expect("no panic under this lock")
+    fn cache(&self) -> MutexGuard<'_, LogCache> {
+        self.cache.lock().expect("no panic under this lock")
     }
 
     fn entries(&self, range: impl RangeBounds<u64>, room: usize) -> io::Result<Vec<LogEntry>> {
@@ -43,7 +43,7 @@ impl LogStore {
             Bound::Excluded(&index) => index + 1,
             Bound::Unbounded => 0,
         };
-        if let Some(recent) = self.tail().from(first) {
+        if let Some(recent) = self.cache().from(first) {
             return take(recent.cloned().map(Ok), range, room);
         }
         let from = first.to_be_bytes();
@@ -52,7 +52,7 @@ impl LogStore {
     }
 
     fn delete(&self, first: u64, end: u64) -> WriteBatch {
-        *self.tail() = Tail::default();
+        *self.cache() = LogCache::default();
         let mut batch = WriteBatch::default();
         batch.delete_range_cf(self.store.family(LOG), first.to_be_bytes(), end.to_be_bytes());
         batch
@@ -70,7 +70,7 @@ fn take(
         if room == 0 || !range.contains(&entry.log_id.index) {
             break;
         }
-        room = room.saturating_sub(weight(&entry));
+        room = room.saturating_sub(entry_bytes(&entry));
         taken.push(entry);
     }
     Ok(taken)
@@ -138,7 +138,7 @@ impl RaftLogStorage<Types> for LogStore {
             );
         }
         self.store.write(batch)?;
-        entries.into_iter().for_each(|entry| self.tail().push(entry));
+        entries.into_iter().for_each(|entry| self.cache().push(entry));
         if is_planted(Fault::ReplyBeforeSync) {
             callback.io_completed(Ok(()));
             return Ok(());

@@ -14,8 +14,8 @@ use rocksdb::WriteBatch;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::spawn_blocking;
 
-use super::digests::Digests;
-use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, View, image};
+use super::digests::RecentDigests;
+use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, TablesView, image};
 use crate::raft::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types, codec};
 use crate::state::registry::{Registry, belongs_in_backup};
 use crate::state::{Declined, State};
@@ -42,7 +42,7 @@ pub struct Replica {
     pub store: Arc<Store>,
     /// Held for writing until the tables agree with it again.
     committed: RwLock<Committed>,
-    digests: watch::Sender<Digests>,
+    digests: watch::Sender<RecentDigests>,
     revisions: watch::Sender<u64>,
     events: broadcast::Sender<Events>,
     registry: watch::Sender<Registry>,
@@ -51,13 +51,13 @@ pub struct Replica {
 
 impl Replica {
     /// Reads the state and the tables at one instant. It holds up `apply`, so `read` must be brief.
-    pub fn read<T>(&self, read: impl FnOnce(&Committed, &View) -> io::Result<T>) -> io::Result<T> {
+    pub fn read<T>(&self, read: impl FnOnce(&Committed, &TablesView) -> io::Result<T>) -> io::Result<T> {
         let committed = self.committed.read().map_err(|_| io::Error::other("applying an entry panicked"))?;
         read(&committed, &self.store.view()?)
     }
 
     /// Wakes as entries are applied.
-    pub fn digests(&self) -> watch::Receiver<Digests> {
+    pub fn digests(&self) -> watch::Receiver<RecentDigests> {
         self.digests.subscribe()
     }
 
@@ -180,7 +180,7 @@ impl Replica {
         let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
         // There may be no room for both.
         committed.state = State::default();
-        let state = State::load(&View { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set });
+        let state = State::load(&TablesView { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set });
         if state.is_err() {
             committed.state = State::load(&store.view()?)?;
         }
@@ -202,9 +202,9 @@ impl Replica {
 }
 
 #[derive(Clone)]
-pub struct Machine(pub Arc<Replica>);
+pub struct StateMachine(pub Arc<Replica>);
 
-impl Machine {
+impl StateMachine {
     pub(super) fn load(store: Arc<Store>) -> io::Result<Self> {
         let view = store.view()?;
         let committed = Committed { state: State::load(&view)?, position: codec::decode_position(view.position()?)? };
@@ -224,7 +224,7 @@ impl Machine {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = SnapshotBytes;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
@@ -237,7 +237,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = SnapshotBytes;
     type SnapshotBuilder = Self;
 

@@ -17,11 +17,11 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use folder::Folder;
-pub use folder::{Identity, RebuildCause, Withdrawal};
+use folder::DataFolder;
+pub use folder::{FolderIdentity, RebuildCause, Withdrawal};
 pub use log::LogStore;
-pub use machine::{Committed, Events, Machine, Replica};
-pub use opening::{Checked, OpenError};
+pub use machine::{Committed, Events, Replica, StateMachine};
+pub use opening::{CheckedFolder, OpenError};
 use options::options;
 use prost::Message;
 use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions, WriteBatch};
@@ -46,15 +46,15 @@ const PEER_MARKS: &[u8] = b"peer-marks";
 
 pub struct Store {
     db: DB,
-    folder: Folder,
-    identity: Mutex<Identity>,
+    folder: DataFolder,
+    identity: Mutex<FolderIdentity>,
     at_start: SyncMark,
     synced: AtomicU64,
     pub meters: crate::metrics::Meters,
 }
 
 impl Store {
-    fn new(db: DB, folder: Folder) -> Self {
+    fn new(db: DB, folder: DataFolder) -> Self {
         // Opening has flushed all that it recovered.
         let synced = db.latest_sequence_number();
         let at_start = SyncMark { run: crate::clocks::random(), at_start: synced, now: synced };
@@ -72,12 +72,12 @@ impl Store {
         self.folder.identity.member
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FolderIdentity {
         self.folder.identity
     }
 
     /// Returns once the change is on disk. It is for the next start: [`identity`](Self::identity) stays as it is.
-    pub fn edit_identity(&self, edit: impl FnOnce(&mut Identity)) -> io::Result<()> {
+    pub fn edit_identity(&self, edit: impl FnOnce(&mut FolderIdentity)) -> io::Result<()> {
         let mut identity = self.identity.lock().expect("no panic under this lock");
         edit(&mut identity);
         self.folder.save_identity(*identity)
@@ -107,10 +107,10 @@ impl Store {
     }
 
     /// The tables as they are now, whatever is written later.
-    pub fn view(&self) -> io::Result<View<'_>> {
+    pub fn view(&self) -> io::Result<TablesView<'_>> {
         let snapshot = self.db.snapshot();
         let set = usize::from(snapshot.get(TABLE_SET).map_err(io::Error::other)?.as_deref() == Some(&[1]));
-        Ok(View { tables: self.family(TABLE_SETS[set]), set, snapshot })
+        Ok(TablesView { tables: self.family(TABLE_SETS[set]), set, snapshot })
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {
@@ -135,13 +135,13 @@ impl Store {
     }
 }
 
-pub struct View<'a> {
+pub struct TablesView<'a> {
     snapshot: rocksdb::Snapshot<'a>,
     tables: &'a ColumnFamily,
     set: usize,
 }
 
-impl View<'_> {
+impl TablesView<'_> {
     fn position(&self) -> io::Result<crate::schema::store::Position> {
         Ok(Message::decode(&*self.snapshot.get(POSITION).map_err(io::Error::other)?.unwrap_or_default())?)
     }
@@ -152,7 +152,7 @@ impl View<'_> {
     }
 }
 
-impl<'a> Tables for View<'a> {
+impl<'a> Tables for TablesView<'a> {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
         self.snapshot.get_cf(self.tables, key).map_err(io::Error::other)
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use prost::Message;
 use rocksdb::{DB, Direction, ErrorKind, IteratorMode, Options};
 
-use super::folder::{Folder, Identity};
-use super::{FORMAT, LOG, LogStore, Machine, POSITION, Store, TABLE_SETS, options};
+use super::folder::{DataFolder, FolderIdentity};
+use super::{FORMAT, LOG, LogStore, POSITION, StateMachine, Store, TABLE_SETS, options};
 use crate::raft::{Membership, codec};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,28 +54,28 @@ impl OpenError {
 }
 
 /// A folder that is locked and whole, and that an older release can still use.
-pub struct Checked {
-    folder: Folder,
+pub struct CheckedFolder {
+    folder: DataFolder,
     /// The latest in its log.
     pub membership: Membership,
 }
 
-impl Checked {
+impl CheckedFolder {
     pub fn new(path: &Path) -> Result<Self, OpenError> {
-        let folder = Folder::open(path)?;
-        let membership = folder.has_database.then(|| check_whole(&folder)).transpose();
+        let folder = DataFolder::open(path)?;
+        let membership = folder.has_database.then(|| verify_database(&folder)).transpose();
         Ok(Self {
             membership: membership.map_err(|cause| OpenError::reading(path, cause))?.unwrap_or_default(),
             folder,
         })
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FolderIdentity {
         self.folder.identity
     }
 
     /// From here on, the folder has this release's format.
-    pub fn open(self) -> Result<(LogStore, Machine), OpenError> {
+    pub fn open(self) -> Result<(LogStore, StateMachine), OpenError> {
         let (path, mut folder) = (self.folder.path.clone(), self.folder);
         let unusable = |cause| OpenError::Unusable { path: path.clone(), cause };
         if folder.identity.format < FORMAT {
@@ -88,7 +88,7 @@ impl Checked {
             folder.save_identity(folder.identity).map_err(unusable)?;
         }
         let store = Arc::new(Store::new(db, folder));
-        let machine = Machine::load(store.clone()).map_err(|cause| OpenError::reading(&path, cause))?;
+        let machine = StateMachine::load(store.clone()).map_err(|cause| OpenError::reading(&path, cause))?;
         Ok((LogStore::new(store), machine))
     }
 }
@@ -98,7 +98,7 @@ fn families() -> impl Iterator<Item = (&'static str, Options)> {
 }
 
 /// Reads every record without writing, since opening for writing would discard whatever follows a damaged one.
-fn check_whole(folder: &Folder) -> io::Result<Membership> {
+fn verify_database(folder: &DataFolder) -> io::Result<Membership> {
     let db = DB::open_cf_with_opts_for_read_only(&options(), &folder.database, families(), false);
     let db = db.map_err(io::Error::other)?;
     let (recovered, synced) = (db.latest_sequence_number(), folder.synced_mark()?);

@@ -6,28 +6,28 @@ use openraft::EntryPayload;
 
 use crate::raft::LogEntry;
 
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 /// Its indices have no gap.
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct LogCache {
     entries: VecDeque<LogEntry>,
     bytes: usize,
 }
 
-pub(super) fn weight(entry: &LogEntry) -> usize {
+pub(super) fn entry_bytes(entry: &LogEntry) -> usize {
     size_of::<LogEntry>() + if let EntryPayload::Normal(proposal) = &entry.payload { proposal.0.len() } else { 0 }
 }
 
-impl Tail {
+impl LogCache {
     pub fn push(&mut self, entry: LogEntry) {
         if self.entries.back().is_some_and(|last| last.log_id.index + 1 != entry.log_id.index) {
             *self = Self::default();
         }
-        self.bytes += weight(&entry);
+        self.bytes += entry_bytes(&entry);
         self.entries.push_back(entry);
-        while self.bytes > MOST_BYTES {
-            self.bytes -= self.entries.pop_front().as_ref().map_or(0, weight);
+        while self.bytes > MAX_BYTES {
+            self.bytes -= self.entries.pop_front().as_ref().map_or(0, entry_bytes);
         }
     }
 

@@ -25,9 +25,10 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
     (node.spec.name, node.spec.partitions, node.spec.memory_mib) = (long(), labels(), 1 << 40);
     node.spec.gpus.clear();
     let inventory = v1::Inventory { hardware: Some((&node.spec).into()), ..Default::default() };
-    assert!(exchange::inventory(&node.spec.name, inventory).is_err());
+    assert!(exchange::parse_inventory(&node.spec.name, inventory).is_err());
 
-    let sharing = Arc::new(Sharing { accounts: [(long(), Account::default())].into(), ..Sharing::default() });
+    let sharing =
+        Arc::new(SharingPolicy { accounts: [(long(), Account::default())].into(), ..SharingPolicy::default() });
     let policy = Policy { handover: Span::from_days(1), sharing, ..Policy::default() }.with_changed_keys_set();
     let root = VertexPath::from_stored(&format!("/{}", "x".repeat(2000))).unwrap();
     let graph = Graph::from_stored(vec![Vertex { size: u64::MAX, ..Vertex::new(root, "cluster", 0) }]).unwrap();
@@ -39,8 +40,8 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
 
     let (id, limit) = (AllocationId(2), Span::from_secs(60));
     let submit = |id, resources| {
-        let terms = Terms { account: Some(long()), comment: "x".repeat(2000), ..Terms::default() };
-        let request = Arc::new(Request { resources, limit, start: Start::Earliest, terms });
+        let terms = JobOptions { account: Some(long()), comment: "x".repeat(2000), ..JobOptions::default() };
+        let request = Arc::new(Request { resources, limit, start: Start::Earliest, options: terms });
         let logs = LogPaths { directory: "/".into(), stdout: "x".repeat(5000), stderr: None, append: false };
         let submission = Submission {
             kind: Kind::BatchJob(logs.into()),
@@ -60,7 +61,7 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
         Placement { window, margin: Span::ZERO, shares, claims: Claims::default(), idled_milli_gpus: 0 }.into(),
     );
     let steps =
-        std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], portions: Vec::new(), work_bytes: 0 }, 300);
+        std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], shares: Vec::new(), work_bytes: 0 }, 300);
     let updates = (1..).zip([book, Action::Start].into_iter().chain(steps));
     let updates = updates.map(|(version, action)| Change::Update { id, version, action });
     let fleet = [

@@ -22,15 +22,15 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         gpus: vec![v1::Gpu { uuid: uuid.to_string(), r#type: kind.to_string(), ..Default::default() }],
         ..Default::default()
     };
-    let node = Node { spec: hardware.try_into().unwrap(), condition: Condition::default() };
+    let node = Node { spec: hardware.try_into().unwrap(), condition: NodeCondition::default() };
     let (limit, time) = (Span::from_secs(60), Time::from_millis(0));
     let reserve = |number: u64| {
         let resources = Resources { gpus: Some(Gpus { total: Some(1), ..Gpus::default() }), ..Resources::default() };
         let (user, name, key): (UserName, _, RequestKey) =
             ("ana".parse().unwrap(), "r".parse().unwrap(), number.to_string().parse().unwrap());
         let (id, request) =
-            (AllocationId(number), Request { resources, limit, start: Start::Earliest, terms: Default::default() });
-        let receipt = Receipt {
+            (AllocationId(number), Request { resources, limit, start: Start::Earliest, options: Default::default() });
+        let receipt = IdempotencyRecord {
             key: KeyDigest::of(&user, &key),
             digest: 7,
             allocation: Some(id),
@@ -42,7 +42,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             node: node.spec.name.clone(),
             tasks: 1,
             cpus: 1,
-            cores: BitSet::first(1),
+            cores: BitSet::first_n(1),
             memory_mib: 1,
             gpus,
             task_groups: vec![],
@@ -65,7 +65,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             by_operator: false,
             work_bytes: 0,
         });
-        vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::Remember(receipt)]
+        vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::RecordKey(receipt)]
     };
     let mut proposer = Proposer::after(&State::default(), 1);
     let entries = [vec![Change::PutNode(Arc::new(node.clone()))]].into_iter().chain((1..=reservations).map(reserve));

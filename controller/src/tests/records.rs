@@ -1,4 +1,4 @@
-use berth_ledger::{Action, AllocationId, Change, Entry, Held, KeyDigest, Outcome, Time, Verdict};
+use berth_ledger::{Action, AllocationId, Change, EndState, Entry, JobHold, KeyDigest, Outcome, Time};
 use prost::Message;
 
 use super::{ids, proposals};
@@ -63,11 +63,11 @@ fn a_proposal_planned_on_top_of_a_lost_one_is_declined() {
 #[test]
 fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
     let (id, mut replica) = (AllocationId(1), Replica::with(&proposals(1)));
-    replica.change(10, Change::Update { id, version: 2, action: Action::Stop(Outcome::new(Verdict::Cancelled, "")) });
+    replica.change(10, Change::Update { id, version: 2, action: Action::Stop(Outcome::new(EndState::Cancelled, "")) });
     let forget =
-        |millis| Change::Forget { keys_before: Time::from_millis(millis), history_before: Time::from_millis(millis) };
+        |millis| Change::Prune { keys_before: Time::from_millis(millis), history_before: Time::from_millis(millis) };
     let key = KeyDigest::of(&"ana".parse().unwrap(), &"1".parse().unwrap());
-    let has_key = |state: &State| state.ledger.receipt(key).is_some();
+    let has_key = |state: &State| state.ledger.idempotency_record(key).is_some();
 
     replica.change(20, forget(0));
     let loaded = State::load(&replica.tables).unwrap();
@@ -83,7 +83,7 @@ fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
 fn a_watch_resumes_from_inside_a_proposal_and_old_changes_are_dropped() {
     let (id, mut replica) = (AllocationId(1), Replica::with(&proposals(1)));
     let hold = |version: u64| {
-        let changes = vec![Change::Update { id, version, action: Action::Hold(Held::because(version.to_string())) }];
+        let changes = vec![Change::Update { id, version, action: Action::Hold(JobHold::new(version.to_string())) }];
         Decision { entry: Entry { time: Time::from_millis(1), changes }, work: None, action: None }
     };
     for first in (2..102_002).step_by(3000) {
@@ -107,7 +107,7 @@ fn a_users_refusals_push_out_only_their_own_oldest_and_expire_with_the_keys() {
     for (number, user) in (1..).zip(["bo", "ana", "ana", "ana"]) {
         replica.change(
             number.into(),
-            Change::RememberRefusal { user: user.parse().unwrap(), digest: digest(number), keep: 2 },
+            Change::RecordRefusedKey { user: user.parse().unwrap(), digest: digest(number), keep: 2 },
         );
     }
     let kept = |replica: &Replica| {
@@ -116,6 +116,6 @@ fn a_users_refusals_push_out_only_their_own_oldest_and_expire_with_the_keys() {
         of(&replica.state)
     };
     assert_eq!(kept(&replica), [1, 3, 4]);
-    replica.change(5, Change::Forget { keys_before: Time::from_millis(4), history_before: Time::default() });
+    replica.change(5, Change::Prune { keys_before: Time::from_millis(4), history_before: Time::default() });
     assert_eq!(kept(&replica), [4]);
 }

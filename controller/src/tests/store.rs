@@ -10,17 +10,17 @@ use tempfile::TempDir;
 use super::{ids, proposals};
 use crate::raft::{LogEntry, Proposal, Types};
 use crate::schema::store::LogId;
-use crate::store::{Checked, LogStore, Machine, OpenError, image};
+use crate::store::{CheckedFolder, LogStore, OpenError, StateMachine, image};
 
 /// Never closed, as in the daemon: the last holder may be a thread that is still closing it when the tests exit.
-fn open(folder: &Path) -> Result<(LogStore, Machine), OpenError> {
-    Checked::new(folder)?.open().inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
+fn open(folder: &Path) -> Result<(LogStore, StateMachine), OpenError> {
+    CheckedFolder::new(folder)?.open().inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
 }
 
 struct InTemporaryFolder;
 
-impl StoreBuilder<Types, LogStore, Machine, TempDir> for InTemporaryFolder {
-    async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for InTemporaryFolder {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let (log, machine) = open(folder.path()).unwrap();
         Ok((folder, log, machine))
@@ -39,11 +39,11 @@ fn entries(reservations: u64) -> impl Iterator<Item = LogEntry> + Send {
     })
 }
 
-async fn apply(machine: &mut Machine, reservations: u64) {
+async fn apply(machine: &mut StateMachine, reservations: u64) {
     machine.apply(futures::stream::iter(entries(reservations).map(|entry| Ok((entry, None))))).await.unwrap();
 }
 
-fn live_ids(machine: &Machine) -> Vec<u64> {
+fn live_ids(machine: &StateMachine) -> Vec<u64> {
     machine.0.read(|committed, _| Ok(ids(&committed.state))).unwrap()
 }
 

@@ -7,8 +7,8 @@ use berth_ledger::{Label, NodeSpec, Resources};
 use super::Fault;
 use crate::text::{quoted, split_while};
 
-const MOST_BYTES: usize = 4096;
-const DEEPEST: usize = 16;
+const MAX_BYTES: usize = 4096;
+const MAX_DEPTH: usize = 16;
 
 /// A node must have all the features of any one of these sets.
 type Choices = BTreeSet<BTreeSet<Label>>;
@@ -24,8 +24,8 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Label>, Vec<Vec<Label>>), Fault> 
             return Err(Fault::Refused(format!("this release {reason}")));
         }
     }
-    if text.len() > MOST_BYTES {
-        return Err(format!("it is longer than {MOST_BYTES} bytes").into());
+    if text.len() > MAX_BYTES {
+        return Err(format!("it is longer than {MAX_BYTES} bytes").into());
     }
     if text.trim().is_empty() {
         return Ok(Default::default());
@@ -48,9 +48,9 @@ impl Parser<'_> {
     fn expression(&mut self, depth: usize) -> Result<Choices, String> {
         let mut choices = self.term(depth)?;
         loop {
-            if self.takes(&['|']) {
+            if self.consume(&['|']) {
                 choices.extend(self.term(depth)?);
-            } else if self.takes(&['&', ',']) {
+            } else if self.consume(&['&', ',']) {
                 let more = self.term(depth)?;
                 choices = choices.iter().flat_map(|one| more.iter().map(move |other| one | other)).collect();
             } else {
@@ -66,12 +66,12 @@ impl Parser<'_> {
     }
 
     fn term(&mut self, depth: usize) -> Result<Choices, String> {
-        if self.takes(&['(']) {
-            if depth == DEEPEST {
-                return Err(format!("parentheses are nested more than {DEEPEST} deep"));
+        if self.consume(&['(']) {
+            if depth == MAX_DEPTH {
+                return Err(format!("parentheses are nested more than {MAX_DEPTH} deep"));
             }
             let inner = self.expression(depth + 1)?;
-            return if self.takes(&[')']) { Ok(inner) } else { Err(self.expected("&, | or )")) };
+            return if self.consume(&[')']) { Ok(inner) } else { Err(self.expected("&, | or )")) };
         }
         let (name, rest) = split_while(self.rest, |c| !"&,|()".contains(c) && !c.is_whitespace());
         if name.is_empty() {
@@ -81,7 +81,7 @@ impl Parser<'_> {
         Ok([[name.parse::<Label>().map_err(|cause| cause.to_string())?].into()].into())
     }
 
-    fn takes(&mut self, signs: &[char]) -> bool {
+    fn consume(&mut self, signs: &[char]) -> bool {
         self.rest = self.rest.trim_start();
         self.rest.strip_prefix(signs).map(|rest| self.rest = rest).is_some()
     }

@@ -22,7 +22,7 @@ impl Export {
     /// Takes the `NAME=value` words off the front of a command, as a shell does.
     pub fn take_assignments(&mut self, words: &mut Vec<String>, is_program: impl Fn(&str) -> bool) {
         let found =
-            Vec::from_iter(words.iter().take_while(|word| !is_program(word)).map_while(|word| assignment(word)));
+            Vec::from_iter(words.iter().take_while(|word| !is_program(word)).map_while(|word| split_assignment(word)));
         let count = found.len();
         self.assigned.extend(found.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
         words.drain(..count);
@@ -67,7 +67,7 @@ fn items(text: &str) -> Result<Vec<String>, String> {
 }
 
 /// The name and the value, if a shell would take this word for an assignment.
-pub fn assignment(word: &str) -> Option<(&str, &str)> {
+pub fn split_assignment(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').filter(|(name, _)| is_name(name))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{BadRequest, GpuType, Gpus, Resources};
+use berth_ledger::{GpuType, Gpus, InvalidRequest, Resources};
 
 use super::amounts::count;
 use super::{Fault, FlagError, JobFlags, read};
@@ -53,9 +53,10 @@ impl JobFlags {
     pub(super) fn imply_gpus(&self, resources: &mut Resources, warnings: &mut Vec<String>) -> Result<(), FlagError> {
         if let (None, Some(tasks), Some(each)) = (&resources.gpus, resources.tasks, resources.layout.tasks_per_gpu) {
             if !tasks.is_multiple_of(each) {
-                return Err(
-                    BadRequest::Contradiction(format!("{tasks} tasks cannot be split into {each} per GPU")).into()
-                );
+                return Err(InvalidRequest::Contradiction(format!(
+                    "{tasks} tasks cannot be split into {each} per GPU"
+                ))
+                .into());
             }
             resources.gpus =
                 Some(Gpus { total: Some(tasks / each), bind_cores: self.binds_cores()?, ..Gpus::default() });

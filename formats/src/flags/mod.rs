@@ -11,11 +11,11 @@ mod unsupported;
 
 use std::fmt::Display;
 
-use berth_ledger::{BadRequest, JobName, Wish};
+use berth_ledger::{InvalidRequest, JobName, RequestSpec};
 
-pub use export::{Export, assignment};
+pub use export::{Export, split_assignment};
 use layout::LayoutFlags;
-pub use resolve::parse_switch;
+pub use resolve::parse_zero_or_one;
 use terms::TermsFlags;
 pub(crate) use terms::parse_array;
 pub use terms::{parse_signal, parse_target};
@@ -143,8 +143,8 @@ pub struct JobFlags {
 
 /// What the flags come to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job {
-    pub wish: Wish,
+pub struct ResolvedJob {
+    pub spec: RequestSpec,
     pub name: Option<JobName>,
     pub directory: Option<String>,
     /// This and `stderr` keep their `%` patterns.
@@ -167,7 +167,7 @@ pub enum FlagError {
     #[error("--{flag} is refused: {reason}")]
     Refused { flag: &'static str, reason: String },
     #[error(transparent)]
-    Request(#[from] BadRequest),
+    Request(#[from] InvalidRequest),
 }
 
 impl FlagError {
@@ -202,7 +202,7 @@ fn read<T, E: Into<Fault>>(
 
 impl JobFlags {
     /// A command line over a script. A flag also replaces those that say the same thing in another form.
-    pub fn over(self, mut base: Self) -> Self {
+    pub fn overriding(self, mut base: Self) -> Self {
         let given = |forms: &[&Option<String>]| forms.iter().any(|form| form.is_some());
         if given(&[&self.mem, &self.mem_per_cpu, &self.mem_per_gpu]) {
             (base.mem, base.mem_per_cpu, base.mem_per_gpu) = (None, None, None);
@@ -234,7 +234,7 @@ impl JobFlags {
     }
 
     /// `--nodelist`, in place of any that was given, from the text of a file that may have comments.
-    pub fn set_nodes(&mut self, file: &str) -> Result<(), &'static str> {
+    pub fn set_nodelist_from_file(&mut self, file: &str) -> Result<(), &'static str> {
         let lines = Vec::from_iter(file.split(['\r', '\n']).filter_map(|line| line.split('#').next()));
         let list = self.nodelist.insert(lines.join("\n"));
         if list.trim().is_empty() { Err("it names no node") } else { Ok(()) }
@@ -250,7 +250,7 @@ impl JobFlags {
     }
 
     /// A flag that gives a GPU count of 0, which [`resolve`](Self::resolve) takes to mean no GPU.
-    pub fn zero_gpus(&self) -> Option<&'static str> {
+    pub fn zero_gpu_flag(&self) -> Option<&'static str> {
         let counts = [
             ("--gpus", &self.gpus),
             ("--gpus-per-node", &self.gpus_per_node),
@@ -263,8 +263,8 @@ impl JobFlags {
     }
 
     /// For a step, which would otherwise have its job's.
-    pub fn declines_gpus(&self) -> bool {
-        self.zero_gpus().is_some() || self.gres.as_ref().is_some_and(|gres| gres.eq_ignore_ascii_case("none"))
+    pub fn asks_for_no_gpus(&self) -> bool {
+        self.zero_gpu_flag().is_some() || self.gres.as_ref().is_some_and(|gres| gres.eq_ignore_ascii_case("none"))
     }
 
     /// One line of a script after the others: a flag replaces only itself.

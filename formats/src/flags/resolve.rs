@@ -1,33 +1,33 @@
 //! From flags as written to a job.
 
-use berth_ledger::{BadRequest, Distribution, Label, Limit, Memory, NodeRange, Resources, Start, Wish};
+use berth_ledger::{Distribution, InvalidRequest, Label, Memory, NodeRange, RequestSpec, Resources, Start, TimeLimit};
 use jiff::ZonedDateTime;
 
 use super::amounts::{count, mebibytes, node_range};
-use super::{Export, Fault, FlagError, Job, JobFlags, constraint, read};
+use super::{Export, Fault, FlagError, JobFlags, ResolvedJob, constraint, read};
 use crate::hostlist::Hostlist;
 use crate::text::quoted;
-use crate::time::{Moment, parse_limit, parse_time};
+use crate::time::{TimeSpec, parse_limit, parse_time};
 
 impl JobFlags {
     /// `now` gives relative times their start, and local ones their zone.
-    pub fn resolve(&self, now: &ZonedDateTime) -> Result<Job, FlagError> {
+    pub fn resolve(&self, now: &ZonedDateTime) -> Result<ResolvedJob, FlagError> {
         let job = self.resolve_changes(now)?;
-        job.wish.validate()?;
+        job.spec.validate()?;
         Ok(job)
     }
 
     /// For an update, these are the terms that the flags set back to nothing, by their names in the API.
-    pub fn cleared_terms(&self, job: &Job) -> Vec<String> {
-        self.terms.cleared(&job.wish.terms)
+    pub fn cleared_options(&self, job: &ResolvedJob) -> Vec<String> {
+        self.terms.cleared(&job.spec.options)
     }
 
     /// For an update, where the request that they change may settle what they contradict alone.
-    pub fn resolve_changes(&self, now: &ZonedDateTime) -> Result<Job, FlagError> {
+    pub fn resolve_changes(&self, now: &ZonedDateTime) -> Result<ResolvedJob, FlagError> {
         self.check_exclusions()?;
         let mut job = self.read_values()?;
-        self.resolve_times(&mut job.wish, now)?;
-        let resources = &mut job.wish.resources;
+        self.resolve_times(&mut job.spec, now)?;
+        let resources = &mut job.spec.resources;
         let named = read("nodelist", &self.nodelist, nodes)?.unwrap_or_default();
         resources.named_nodes = named.names().collect();
         if let Distribution::Arbitrary(list) = &mut resources.layout.distribution {
@@ -45,7 +45,7 @@ impl JobFlags {
             job.warnings.push(format!("--nodes is lowered from {} to {tasks}, the number of tasks", nodes.min));
             resources.nodes = Some(NodeRange { min: tasks, max: tasks });
         }
-        self.terms.resolve_deadline(&mut job.wish.terms, now)?;
+        self.terms.resolve_deadline(&mut job.spec.options, now)?;
         self.check_unsupported()?;
         Ok(job)
     }
@@ -70,7 +70,7 @@ impl JobFlags {
     pub(crate) fn check_values(&self) -> Result<(), FlagError> {
         self.read_values()?;
         for (flag, value) in [("begin", &self.begin), ("at", &self.at), ("until", &self.until)] {
-            read(flag, value, str::parse::<Moment>)?;
+            read(flag, value, str::parse::<TimeSpec>)?;
         }
         read("nodelist", &self.nodelist, nodes)?;
         read("exclude", &self.exclude, nodes)?;
@@ -78,7 +78,7 @@ impl JobFlags {
     }
 
     /// All but the times, which need the present, and the node lists, which can be long.
-    fn read_values(&self) -> Result<Job, FlagError> {
+    fn read_values(&self) -> Result<ResolvedJob, FlagError> {
         let (flux_options, files): (Vec<_>, Vec<_>) = self.output.iter().partition(|value| is_flux_option(value));
         let mut warnings = self.unsupported.warnings();
         warnings.extend(self.layout.warning());
@@ -87,12 +87,12 @@ impl JobFlags {
         }));
         let limit = read("time", &self.time, parse_limit)?.unwrap_or_default();
         let append = read("open-mode", &self.open_mode, appends)?;
-        Ok(Job {
-            wish: Wish {
+        Ok(ResolvedJob {
+            spec: RequestSpec {
                 resources: self.read_resources()?,
                 limit,
                 start: Start::Earliest,
-                terms: self.terms.read(&mut warnings)?,
+                options: self.terms.read(&mut warnings)?,
             },
             name: read("job-name", &self.job_name, str::parse)?,
             directory: read("chdir", &self.chdir, path)?,
@@ -100,7 +100,7 @@ impl JobFlags {
             stderr: read("error", &self.error, output_file)?,
             append: append == Some(true),
             truncate: append == Some(false),
-            kill_on_bad_exit: read("kill-on-bad-exit", &self.kill_on_bad_exit, parse_switch)?,
+            kill_on_bad_exit: read("kill-on-bad-exit", &self.kill_on_bad_exit, parse_zero_or_one)?,
             export: read("export", &self.export, Export::parse)?.unwrap_or_default(),
             warnings,
         })
@@ -130,23 +130,23 @@ impl JobFlags {
         };
         match resources.validate() {
             // Flags yet to come can settle a contradiction.
-            Ok(()) | Err(BadRequest::Contradiction(_)) => Ok(resources),
+            Ok(()) | Err(InvalidRequest::Contradiction(_)) => Ok(resources),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn resolve_times(&self, wish: &mut Wish, now: &ZonedDateTime) -> Result<(), FlagError> {
+    fn resolve_times(&self, wish: &mut RequestSpec, now: &ZonedDateTime) -> Result<(), FlagError> {
         let begin = read("begin", &self.begin, |text| parse_time(text, now))?;
         let at = read("at", &self.at, |text| parse_time(text, now))?;
         let start = at.or(begin).unwrap_or_default();
-        let until = read("until", &self.until, |text| text.parse::<Moment>()?.resolve_after(start, now))?;
+        let until = read("until", &self.until, |text| text.parse::<TimeSpec>()?.resolve_after(start, now))?;
         if let (Some(start), Some(end)) = (at.or(begin), until)
             && end <= start
         {
-            return Err(BadRequest::EndsBeforeStart { start, end }.into());
+            return Err(InvalidRequest::EndsBeforeStart { start, end }.into());
         }
         wish.start = at.map(Start::At).or(begin.map(Start::NotBefore)).unwrap_or_default();
-        wish.limit = until.map_or(wish.limit, Limit::Until);
+        wish.limit = until.map_or(wish.limit, TimeLimit::Until);
         Ok(())
     }
 }
@@ -181,7 +181,7 @@ fn output_file(text: &str) -> Result<String, &'static str> {
     path(if text.eq_ignore_ascii_case("none") { "/dev/null" } else { text })
 }
 
-pub fn parse_switch(text: &str) -> Result<bool, String> {
+pub fn parse_zero_or_one(text: &str) -> Result<bool, String> {
     match text {
         "0" | "1" => Ok(text == "1"),
         _ => Err(format!("{} is not 0 or 1", quoted(text))),

@@ -1,11 +1,14 @@
 //! The flags for a request's terms: its account, what it waits for, and how it may be treated.
 
-use berth_ledger::{AllocationId, Array, Dependencies, Dependency, IndexSet, Limit, Span, Target, Terms, Warning};
+use berth_ledger::{
+    AllocationId, Array, Dependencies, Dependency, DependencyTarget, IndexSet, JobOptions, Span, TimeLimit,
+    WarningSignal,
+};
 use jiff::ZonedDateTime;
 
 use super::{Fault, FlagError, read};
 use crate::text::quoted;
-use crate::time::{Moment, parse_limit, parse_time};
+use crate::time::{TimeSpec, parse_limit, parse_time};
 
 const TERMS: &str = "Terms";
 
@@ -78,14 +81,14 @@ impl TermsFlags {
     }
 
     /// All but the deadline, which needs the present.
-    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<Terms, FlagError> {
-        read("deadline", &self.deadline, str::parse::<Moment>)?;
+    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<JobOptions, FlagError> {
+        read("deadline", &self.deadline, str::parse::<TimeSpec>)?;
         let users = |list: &str| {
             list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::parse).collect::<Result<_, _>>()
         };
         let nice =
             |text: &str| text.trim().parse::<i32>().map_err(|_| format!("{} is not a whole number", quoted(text)));
-        let mut terms = Terms {
+        let mut terms = JobOptions {
             account: read("account", &self.account, |name| name.trim().parse())?,
             nice: read("nice", &self.nice, nice)?.unwrap_or(0),
             comment: self.comment.clone().unwrap_or_default(),
@@ -93,7 +96,7 @@ impl TermsFlags {
             shared_with: read("share-with", &self.share_with, users)?.unwrap_or_default(),
             preemptible: self.preemptible,
             least_time: read("time-min", &self.time_min, parse_limit)?.and_then(|least| match least {
-                Limit::Exactly(least) => Some(least),
+                TimeLimit::Exactly(least) => Some(least),
                 _ => None,
             }),
             requeue: self.requeue,
@@ -101,7 +104,7 @@ impl TermsFlags {
             dependencies: read("dependency", &self.dependency, dependencies)?.unwrap_or_default(),
             array: read("array", &self.array, parse_array)?,
             hold: self.hold,
-            ..Terms::default()
+            ..JobOptions::default()
         };
         if self.time_min.is_some() && !terms.may_be_cut_short() {
             terms.least_time = None;
@@ -109,17 +112,17 @@ impl TermsFlags {
                 "--time-min is ignored: without --preemptible or --in, a job is booked for its whole limit".into(),
             );
         }
-        terms.validate().map_err(berth_ledger::BadRequest::Contradiction)?;
+        terms.validate().map_err(berth_ledger::InvalidRequest::Contradiction)?;
         Ok(terms)
     }
 
-    pub(super) fn resolve_deadline(&self, terms: &mut Terms, now: &ZonedDateTime) -> Result<(), FlagError> {
+    pub(super) fn resolve_deadline(&self, terms: &mut JobOptions, now: &ZonedDateTime) -> Result<(), FlagError> {
         terms.deadline = read("deadline", &self.deadline, |text| parse_time(text, now))?;
         Ok(())
     }
 
     /// The terms, by their names in the API, that were given just to set them back to nothing.
-    pub(super) fn cleared(&self, terms: &Terms) -> Vec<String> {
+    pub(super) fn cleared(&self, terms: &JobOptions) -> Vec<String> {
         let cleared = [
             ("nice", self.nice.is_some() && terms.nice == 0),
             ("comment", self.comment.is_some() && terms.comment.is_empty()),
@@ -139,10 +142,13 @@ fn reservation(text: &str) -> Result<AllocationId, String> {
 }
 
 /// `7`, or `7_3` for a task of an array.
-pub fn parse_target(text: &str) -> Result<Target, String> {
+pub fn parse_target(text: &str) -> Result<DependencyTarget, String> {
     let bad = |_| format!("{} is not an id such as 7, or 7_3 for a task of an array", quoted(text));
     let (id, index) = text.split_once('_').map_or((text, None), |(id, index)| (id, Some(index)));
-    Ok(Target { id: AllocationId(id.parse().map_err(bad)?), index: index.map(str::parse).transpose().map_err(bad)? })
+    Ok(DependencyTarget {
+        id: AllocationId(id.parse().map_err(bad)?),
+        index: index.map(str::parse).transpose().map_err(bad)?,
+    })
 }
 
 fn dependencies(text: &str) -> Result<Dependencies, Fault> {
@@ -201,11 +207,11 @@ pub(crate) fn parse_array(text: &str) -> Result<Array, String> {
             0 => return Err("a step must be at least 1".into()),
             1 => runs.push((first, last)),
             _ => runs.extend(
-                (first..=last).step_by(step as usize).take(Terms::MAX_ARRAY_RUNS + 1).map(|index| (index, index)),
+                (first..=last).step_by(step as usize).take(JobOptions::MAX_ARRAY_RUNS + 1).map(|index| (index, index)),
             ),
         }
-        if runs.len() > Terms::MAX_ARRAY_RUNS {
-            return Err(format!("an array may have up to {} separate runs of indices", Terms::MAX_ARRAY_RUNS));
+        if runs.len() > JobOptions::MAX_ARRAY_RUNS {
+            return Err(format!("an array may have up to {} separate runs of indices", JobOptions::MAX_ARRAY_RUNS));
         }
     }
     Ok(Array {
@@ -228,7 +234,7 @@ pub fn parse_signal(text: &str) -> Result<u8, String> {
     number.ok_or_else(|| format!("{} is not a signal such as USR1, TERM or 10", quoted(text)))
 }
 
-fn warning(text: &str) -> Result<Warning, String> {
+fn warning(text: &str) -> Result<WarningSignal, String> {
     let (options, rest) = text.split_once(':').unwrap_or(("", text));
     // Slurm's R lets a job overlap a reservation, which nothing here ever does.
     if let Some(unknown) = options.chars().find(|letter| !"BbRr".contains(*letter)) {
@@ -240,7 +246,7 @@ fn warning(text: &str) -> Result<Warning, String> {
     let (signal, lead) = rest.split_once('@').unwrap_or((rest, "60"));
     let lead: u16 =
         lead.trim().parse().map_err(|_| format!("{} is not a number of seconds up to 65535", quoted(lead)))?;
-    Ok(Warning {
+    Ok(WarningSignal {
         signal: parse_signal(signal)?,
         lead: Span::from_secs(lead.into()),
         script_only: options.contains(['B', 'b']),

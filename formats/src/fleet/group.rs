@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use uuid::Uuid;
 
-use super::links::{KnownLinks, LinksEntry};
+use super::links::{LinksCache, LinksEntry};
 use super::up_to;
 use crate::hostlist::Hostlist;
 use crate::idset;
@@ -50,27 +50,30 @@ struct GpusEntry {
 
 /// A file with a table for each node still has few topologies.
 #[derive(Default)]
-pub(super) struct Topologies {
+pub(super) struct TopologyCache {
     /// By boards, sockets, cores and threads.
     of_cores: BTreeMap<[u32; 4], Arc<Topology>>,
-    of_gpus: KnownLinks,
+    of_gpus: LinksCache,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Group {
+pub(super) struct NodeGroup {
     pub(super) names: Hostlist,
     first: NodeSpec,
 }
 
-impl Group {
+impl NodeGroup {
     pub(super) fn read(
         document: Document,
         spanned: &Spanned<NodesTable>,
         names: Hostlist,
-        topologies: &mut Topologies,
+        topologies: &mut TopologyCache,
     ) -> Result<Self, TomlError> {
         let table = spanned.get_ref();
-        let name = names.names().next().ok_or_else(|| document.refuse("nodes.names", &table.names, "names no node"))?;
+        let name = names
+            .names()
+            .next()
+            .ok_or_else(|| document.error_at_value("nodes.names", &table.names, "names no node"))?;
         let topology = table.topology(document, topologies)?;
         let labels = |key, labels: &[Spanned<String>]| -> Result<BTreeSet<Label>, TomlError> {
             labels.iter().map(|label| document.read(key, label, |label| label.parse())).collect()
@@ -88,7 +91,7 @@ impl Group {
             name,
             topology,
         };
-        first.validate().map_err(|error| document.refuse(&format!("node {}", first.name), spanned, error))?;
+        first.validate().map_err(|error| document.error_at_value(&format!("node {}", first.name), spanned, error))?;
         Ok(Self { names, first })
     }
 
@@ -104,7 +107,7 @@ impl Group {
 }
 
 impl NodesTable {
-    fn topology(&self, document: Document, known: &mut Topologies) -> Result<Arc<Topology>, TomlError> {
+    fn topology(&self, document: Document, known: &mut TopologyCache) -> Result<Arc<Topology>, TomlError> {
         let or_one = |key, value, most| Ok(document.read_optional(key, value, up_to(most))?.unwrap_or(1));
         let sockets = or_one("nodes.sockets", &self.sockets, NodeSpec::MAX_CORES)?;
         let boards = or_one("nodes.boards", &self.boards, sockets)?;
@@ -125,7 +128,7 @@ impl NodesTable {
             let end = first + document.read("nodes.gpus.count", &entry.count, up_to(NodeSpec::MAX_GPUS))?;
             if end > NodeSpec::MAX_GPUS {
                 let cause = format!("a node has at most {} GPUs, and this makes {end}", NodeSpec::MAX_GPUS);
-                return Err(document.refuse("nodes.gpus.count", &entry.count, cause));
+                return Err(document.error_at_value("nodes.gpus.count", &entry.count, cause));
             }
             let near_cores = cores(document, "nodes.gpus.cores", &entry.cores, topology)?;
             let memory_mib =

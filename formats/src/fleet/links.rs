@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{BitSet, GpuLinks, Link};
+use berth_ledger::{BitSet, GpuLink, GpuLinks};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -11,7 +11,7 @@ use crate::settings::{Document, TomlError};
 use crate::text::quoted;
 
 /// In one file. A few words can link 32,640 pairs.
-const MOST_PAIRS: usize = 1 << 20;
+const MAX_PAIRS: usize = 1 << 20;
 
 /// Joins every two of `gpus`.
 #[derive(Deserialize)]
@@ -23,12 +23,12 @@ pub(super) struct LinksEntry {
 
 /// Tables that list the same links share them.
 #[derive(Default)]
-pub(super) struct KnownLinks {
-    by_entries: BTreeMap<Vec<(BitSet, Link)>, GpuLinks>,
+pub(super) struct LinksCache {
+    by_entries: BTreeMap<Vec<(BitSet, GpuLink)>, GpuLinks>,
     pairs: usize,
 }
 
-impl KnownLinks {
+impl LinksCache {
     pub(super) fn read(
         &mut self,
         document: Document,
@@ -40,15 +40,15 @@ impl KnownLinks {
             let joined = document.read("nodes.links.gpus", &entry.gpus, |text| joined(text, gpus))?;
             Ok((joined, document.read("nodes.links.link", &entry.link, link)?))
         };
-        let groups: Vec<(BitSet, Link)> = entries.iter().map(read).collect::<Result<_, TomlError>>()?;
+        let groups: Vec<(BitSet, GpuLink)> = entries.iter().map(read).collect::<Result<_, TomlError>>()?;
         if let Some(known) = self.by_entries.get(&groups) {
             return Ok(known.clone());
         }
         for (entry, (joined, _)) in entries.iter().zip(&groups) {
             self.pairs += (joined.len() * (joined.len() - 1) / 2) as usize;
-            if self.pairs > MOST_PAIRS {
-                let cause = format!("the file's different lists of links join more than {MOST_PAIRS} pairs");
-                return Err(document.refuse("nodes.links.gpus", &entry.gpus, cause));
+            if self.pairs > MAX_PAIRS {
+                let cause = format!("the file's different lists of links join more than {MAX_PAIRS} pairs");
+                return Err(document.error_at_value("nodes.links.gpus", &entry.gpus, cause));
             }
         }
         let pairs = groups.iter().flat_map(|(joined, link)| {

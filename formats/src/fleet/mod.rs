@@ -18,7 +18,7 @@ use crate::flux::{self, FluxError};
 use crate::hostlist::{Hostlist, MAX_NAMES};
 use crate::settings::{Document, TomlError};
 pub(crate) use group::gpu_uuid;
-use group::{Group, NodesTable, Topologies};
+use group::{NodeGroup, NodesTable, TopologyCache};
 use policy::PolicyTable;
 pub use policy::{PolicyChange, parse_policy, policy_changes, policy_text, policy_tree};
 use pools::PoolTable;
@@ -44,7 +44,7 @@ pub struct FleetFile {
     pub warnings: Vec<String>,
     /// The nodes of R or JGF. A TOML file has groups instead.
     listed: Vec<NodeSpec>,
-    groups: Vec<Group>,
+    groups: Vec<NodeGroup>,
     group_of: BTreeMap<NodeName, usize>,
 }
 
@@ -95,11 +95,11 @@ pub fn parse(text: &str) -> Result<FleetFile, FleetError> {
     }
     let policy = tables.policy.map(|table| policy::read(document, &table)).transpose()?;
     let mut fleet = FleetFile { policy, ..FleetFile::default() };
-    let mut topologies = Topologies::default();
+    let mut topologies = TopologyCache::default();
     for (index, table) in tables.nodes.iter().enumerate() {
         let written = &table.get_ref().names;
         let names: Hostlist = document.read("nodes.names", written, |names| names.parse())?;
-        let refuse = |cause: String| document.refuse("nodes.names", written, cause);
+        let refuse = |cause: String| document.error_at_value("nodes.names", written, cause);
         if fleet.len() + names.len() > MAX_NAMES {
             return Err(refuse(format!("the fleet has more than {MAX_NAMES} nodes")).into());
         }
@@ -109,7 +109,7 @@ pub fn parse(text: &str) -> Result<FleetFile, FleetError> {
                 return Err(refuse(format!("node {name} is listed twice, first on line {line}")).into());
             }
         }
-        fleet.groups.push(Group::read(document, table, names, &mut topologies)?);
+        fleet.groups.push(NodeGroup::read(document, table, names, &mut topologies)?);
     }
     if !tables.pools.is_empty() {
         let racks = fleet.group_of.iter().map(|(name, &group)| (name, fleet.groups[group].rack())).collect();
@@ -125,7 +125,7 @@ pub fn parse_pools(text: &str, nodes: &Racks) -> Result<Graph, TomlError> {
 }
 
 impl Document<'_> {
-    fn refuse<T>(self, key: &str, value: &Spanned<T>, cause: impl Display) -> TomlError {
+    fn error_at_value<T>(self, key: &str, value: &Spanned<T>, cause: impl Display) -> TomlError {
         self.error(value.span().start, key, cause)
     }
 
@@ -136,7 +136,7 @@ impl Document<'_> {
         value: &Spanned<T>,
         convert: impl FnOnce(&T) -> Result<U, E>,
     ) -> Result<U, TomlError> {
-        convert(value.get_ref()).map_err(|cause| self.refuse(key, value, cause))
+        convert(value.get_ref()).map_err(|cause| self.error_at_value(key, value, cause))
     }
 
     fn read_optional<T, U, E: Display>(

@@ -41,11 +41,15 @@ pub(super) fn graph(document: Document, pools: &[PoolTable], nodes: &Racks) -> R
         let count = document.read_optional("pools.count", &pool.count, up_to(MAX_POOLS))?.unwrap_or(1);
         total += count;
         if total > MAX_POOLS {
-            return Err(document.refuse("pools", &pool.kind, format!("a fleet may have up to {MAX_POOLS} pools")));
+            return Err(document.error_at_value(
+                "pools",
+                &pool.kind,
+                format!("a fleet may have up to {MAX_POOLS} pools"),
+            ));
         }
         let (rack, node) = match (&pool.rack, &pool.node) {
             (Some(_), Some(node)) => {
-                return Err(document.refuse("pools.node", node, "a pool is on a rack or on a node, not both"));
+                return Err(document.error_at_value("pools.node", node, "a pool is on a rack or on a node, not both"));
             }
             (Some(rack), None) => {
                 let missing = |name: &String| format!("no node is in a rack named {}", quoted(name));
@@ -72,7 +76,7 @@ pub(super) fn graph(document: Document, pools: &[PoolTable], nodes: &Racks) -> R
         }
         *number += count as i64;
     }
-    Graph::new(vertices).map_err(|cause| document.refuse("pools", &first.kind, cause))
+    Graph::new(vertices).map_err(|cause| document.error_at_value("pools", &first.kind, cause))
 }
 
 fn pool_type(text: &str, is_on_a_node: bool) -> Result<Label, String> {

@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Fleet, Graph, Node, NodeName, NodeSpec, Placed, Role, Vertex, kinds, natural_order};
+use berth_ledger::{Fleet, Graph, GraphRole, GraphVertex, Node, NodeName, NodeSpec, Vertex, kinds, natural_order};
 
-use super::{Result, fault};
+use super::{Result, error_at};
 
-pub(super) struct Atlas<'a> {
+pub(super) struct FullGraph<'a> {
     pub fleet: &'a Fleet,
     pub graph: Graph,
 }
 
-impl<'a> Atlas<'a> {
+impl<'a> FullGraph<'a> {
     /// Only `nodes` are drawn in.
-    pub fn of(fleet: &'a Fleet, nodes: &[&NodeSpec]) -> Result<Self> {
+    pub fn build(fleet: &'a Fleet, nodes: &[&NodeSpec]) -> Result<Self> {
         let (own, ranks) = (fleet.graph(), fleet.ranks());
         let devices: usize = nodes.iter().map(|node| node.topology.cores.len() + node.gpus.len()).sum();
         if devices > Graph::MAX_VERTICES {
-            return Err(fault("the fleet", format_args!("a graph has at most {} vertices", Graph::MAX_VERTICES)));
+            return Err(error_at("the fleet", format_args!("a graph has at most {} vertices", Graph::MAX_VERTICES)));
         }
-        let ranked = |Placed { vertex, role, .. }: &Placed| match role {
-            Role::Node(name) => Vertex { rank: ranks.get(name).copied().or(vertex.rank), ..vertex.clone() },
+        let ranked = |GraphVertex { vertex, role, .. }: &GraphVertex| match role {
+            GraphRole::Node(name) => Vertex { rank: ranks.get(name).copied().or(vertex.rank), ..vertex.clone() },
             _ => vertex.clone(),
         };
         let mut vertices = Vec::from_iter(own.vertices().iter().map(ranked));
@@ -33,7 +33,7 @@ impl<'a> Atlas<'a> {
                 vertices.push(Vertex::new(group.clone(), kinds::RACK, natural_order(group.as_str()).1));
             }
             let vertex = match at {
-                Some(at) if own.describes(at) => continue,
+                Some(at) if own.lists_cores(at) => continue,
                 Some(at) => vertices[at].clone(),
                 None => {
                     let vertex = numbered(group.child(node.name.as_str()), kinds::NODE, node.name.as_str());
@@ -44,24 +44,24 @@ impl<'a> Atlas<'a> {
         }
         let last = vertices[..known].iter().map(|vertex| vertex.serial).max().unwrap_or(-1);
         (1..).zip(&mut vertices[known..]).for_each(|(count, vertex)| vertex.serial = last.saturating_add(count));
-        let graph = Graph::new(vertices).map_err(|cause| fault("the fleet", cause))?;
+        let graph = Graph::new(vertices).map_err(|cause| error_at("the fleet", cause))?;
         Ok(Self { fleet, graph })
     }
 
     /// The position of the node that a vertex is, or is part of.
-    pub fn node_around(&self, at: usize) -> Option<(usize, &NodeName)> {
-        [at].into_iter().chain(self.graph.above(at)).find_map(|at| match &self.graph.vertices()[at].role {
-            Role::Node(name) => Some((at, name)),
+    pub fn enclosing_node(&self, at: usize) -> Option<(usize, &NodeName)> {
+        [at].into_iter().chain(self.graph.ancestors(at)).find_map(|at| match &self.graph.vertices()[at].role {
+            GraphRole::Node(name) => Some((at, name)),
             _ => None,
         })
     }
 
     pub fn node_of(&self, at: usize) -> Option<&'a Node> {
-        self.fleet.node(self.node_around(at)?.1.as_str()).map(|node| &**node)
+        self.fleet.node(self.enclosing_node(at)?.1.as_str()).map(|node| &**node)
     }
 
     /// Whether the fleet's own graph has it.
-    pub fn is_own(&self, placed: &Placed) -> bool {
+    pub fn is_declared(&self, placed: &GraphVertex) -> bool {
         self.fleet.graph().position(placed.vertex.path.as_str()).is_some()
     }
 }

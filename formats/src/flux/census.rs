@@ -6,10 +6,10 @@ use berth_ledger::{BitSet, Calendar, Fleet, Label, Node, NodeName, Time};
 use serde::Deserialize;
 
 use super::r::{self, Execution, Host, Hosts};
-use super::{Result, fault, parse_json};
+use super::{Result, error_at, parse_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum CensusState {
+pub enum ResourceState {
     Free,
     Allocated,
     Down,
@@ -19,7 +19,7 @@ pub enum CensusState {
 
 /// Three sets of R, by rank.
 #[derive(Clone, Debug, Default)]
-pub struct Census {
+pub struct ResourceList {
     all: Hosts,
     allocated: Hosts,
     down: Hosts,
@@ -27,7 +27,7 @@ pub struct Census {
 
 /// The nodes of one set of properties that have anything in one state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CensusRow {
+pub struct ResourceListRow {
     pub properties: BTreeSet<Label>,
     pub nodes: Vec<NodeName>,
     pub cores: u64,
@@ -49,26 +49,26 @@ struct Document {
     execution: Execution,
 }
 
-impl Census {
+impl ResourceList {
     /// From the `{all, allocated, down}` that a Flux scheduler reports.
     pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Self> {
         let Status { all, allocated, down } = parse_json(text)?;
         let mut read = |key: &str, document: Option<Document>| match document {
             Some(Document { version, execution }) => {
-                r::read(version, &execution, warnings).map_err(|cause| fault(key, cause))
+                r::read(version, &execution, warnings).map_err(|cause| error_at(key, cause))
             }
             None => Ok(Hosts::new()),
         };
         Ok(Self { all: read("all", Some(all))?, allocated: read("allocated", allocated)?, down: read("down", down)? })
     }
 
-    pub fn of(fleet: &Fleet, calendar: &Calendar, now: Time) -> Self {
+    pub fn from_fleet(fleet: &Fleet, calendar: &Calendar, now: Time) -> Self {
         let (mut census, ranks) = (Self::default(), fleet.ranks());
         for node in fleet.nodes() {
             let Node { spec, condition } = &**node;
             let (name, properties) = (spec.name.clone(), &spec.partitions | &spec.features);
             let all =
-                Host { name, properties, cores: spec.bookable_cores(), gpus: BitSet::first(spec.gpus.len() as u32) };
+                Host { name, properties, cores: spec.bookable_cores(), gpus: BitSet::first_n(spec.gpus.len() as u32) };
             let holds = calendar.timeline(&spec.name).into_iter().flat_map(|timeline| timeline.holds());
             let held = holds.filter(|hold| hold.window.contains(now)).map(|hold| &hold.devices);
             let cores =
@@ -90,13 +90,13 @@ impl Census {
     }
 
     /// In the order of their first ranks. A state with nothing in it has one row, of zeros.
-    pub fn rows(&self, state: CensusState) -> Vec<CensusRow> {
+    pub fn rows(&self, state: ResourceState) -> Vec<ResourceListRow> {
         let (hosts, without): (_, &[&Hosts]) = match state {
-            CensusState::Free => (&self.all, &[&self.down, &self.allocated]),
-            CensusState::Up => (&self.all, &[&self.down]),
-            CensusState::All => (&self.all, &[]),
-            CensusState::Allocated => (&self.allocated, &[]),
-            CensusState::Down => (&self.down, &[]),
+            ResourceState::Free => (&self.all, &[&self.down, &self.allocated]),
+            ResourceState::Up => (&self.all, &[&self.down]),
+            ResourceState::All => (&self.all, &[]),
+            ResourceState::Allocated => (&self.allocated, &[]),
+            ResourceState::Down => (&self.down, &[]),
         };
         let (mut rows, mut row_of) = (Vec::new(), BTreeMap::new());
         for (rank, host) in hosts {
@@ -110,13 +110,13 @@ impl Census {
             }
             let Host { name, properties, .. } = self.all.get(rank).unwrap_or(host);
             let at = *row_of.entry(properties).or_insert_with(|| {
-                rows.push(CensusRow { properties: properties.clone(), ..CensusRow::default() });
+                rows.push(ResourceListRow { properties: properties.clone(), ..ResourceListRow::default() });
                 rows.len() - 1
             });
             rows[at].nodes.push(name.clone());
             rows[at].cores += u64::from(cores.len());
             rows[at].gpus += u64::from(gpus.len());
         }
-        if rows.is_empty() { vec![CensusRow::default()] } else { rows }
+        if rows.is_empty() { vec![ResourceListRow::default()] } else { rows }
     }
 }

@@ -9,7 +9,7 @@ use crate::idset;
 
 pub(super) fn read(field: &Field) -> Result<Constraint> {
     let constraint = Reader { hosts: 0 }.all(field)?;
-    constraint.validate().map_err(|cause| field.refuse(cause))?;
+    constraint.validate().map_err(|cause| field.error(cause))?;
     Ok(constraint)
 }
 
@@ -35,7 +35,7 @@ impl Reader {
             "or" if !field.list()?.is_empty() => joined(each(Self::all)?, Constraint::Any),
             "and" | "or" => joined(each(Self::all)?, Constraint::All),
             "not" => Constraint::Not(Box::new(joined(each(Self::all)?, Constraint::All))),
-            _ => return Err(field.refuse("unknown operator; use properties, hostlist, ranks, and, or or not")),
+            _ => return Err(field.error("unknown operator; use properties, hostlist, ranks, and, or or not")),
         })
     }
 
@@ -43,7 +43,7 @@ impl Reader {
         let list: Hostlist = field.parse()?;
         self.hosts += list.len();
         if self.hosts > Resources::MAX_NODES as usize {
-            return Err(field.refuse(format_args!("constraints may name up to {} hosts", Resources::MAX_NODES)));
+            return Err(field.error(format_args!("constraints may name up to {} hosts", Resources::MAX_NODES)));
         }
         Ok(Constraint::Hosts(list.names().collect()))
     }
@@ -54,7 +54,7 @@ fn joined(mut operands: Vec<Constraint>, join: fn(Vec<Constraint>) -> Constraint
 }
 
 fn property(field: &Field) -> Result<Constraint> {
-    let present = |name: &str| name.parse().map(Constraint::Property).map_err(|cause| field.refuse(cause));
+    let present = |name: &str| name.parse().map(Constraint::Property).map_err(|cause| field.error(cause));
     match field.text()?.strip_prefix('^') {
         Some(name) => Ok(Constraint::Not(Box::new(present(name)?))),
         None => present(field.text()?),
@@ -62,5 +62,5 @@ fn property(field: &Field) -> Result<Constraint> {
 }
 
 fn ranks(field: &Field) -> Result<Constraint> {
-    idset::runs(field.text()?).map(Constraint::Ranks).map_err(|cause| field.refuse(cause))
+    idset::runs(field.text()?).map(Constraint::Ranks).map_err(|cause| field.error(cause))
 }

@@ -5,28 +5,28 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use super::{FluxError, Result, fault};
+use super::{FluxError, Result, error_at};
 use crate::text::quoted;
 
 #[derive(Clone)]
 pub(super) struct Field<'a> {
     /// Such as `resources[0].with[1].count`. Empty for the document itself.
-    place: String,
+    path: String,
     pub value: &'a Value,
 }
 
 impl<'a> Field<'a> {
     pub fn new(place: &str, value: &'a Value) -> Self {
-        Self { place: place.into(), value }
+        Self { path: place.into(), value }
     }
 
-    pub fn refuse(&self, cause: impl Display) -> FluxError {
-        fault(if self.place.is_empty() { "the top level" } else { &self.place }, cause)
+    pub fn error(&self, cause: impl Display) -> FluxError {
+        error_at(if self.path.is_empty() { "the top level" } else { &self.path }, cause)
     }
 
     /// For a warning.
-    pub fn remark(&self, remark: impl Display) -> String {
-        self.refuse(remark).to_string()
+    pub fn warning(&self, remark: impl Display) -> String {
+        self.error(remark).to_string()
     }
 
     pub fn must_be(&self, expected: &str) -> FluxError {
@@ -38,7 +38,7 @@ impl<'a> Field<'a> {
             Value::Object(_) => "a map".to_owned(),
             scalar => scalar.to_string(),
         };
-        self.refuse(format_args!("must be {expected}, not {found}"))
+        self.error(format_args!("must be {expected}, not {found}"))
     }
 
     fn map(&self) -> Result<&'a Map<String, Value>> {
@@ -46,8 +46,8 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, key: &str, value: &'a Value) -> Self {
-        let (dot, key) = (if self.place.is_empty() { "" } else { "." }, &key[..key.floor_char_boundary(64)]);
-        Self { place: format!("{}{dot}{key}", self.place), value }
+        let (dot, key) = (if self.path.is_empty() { "" } else { "." }, &key[..key.floor_char_boundary(64)]);
+        Self { path: format!("{}{dot}{key}", self.path), value }
     }
 
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
@@ -55,9 +55,9 @@ impl<'a> Field<'a> {
     }
 
     /// It must be a map with no other keys.
-    pub fn only(&self, keys: &[&str]) -> Result<()> {
+    pub fn check_keys(&self, keys: &[&str]) -> Result<()> {
         match self.map()?.keys().find(|key| !keys.contains(&key.as_str())) {
-            Some(key) => Err(self.refuse(format_args!("unknown key {}; it may have {}", quoted(key), keys.join(", ")))),
+            Some(key) => Err(self.error(format_args!("unknown key {}; it may have {}", quoted(key), keys.join(", ")))),
             None => Ok(()),
         }
     }
@@ -66,9 +66,9 @@ impl<'a> Field<'a> {
         self.value.get(key).map(|value| self.child(key, value))
     }
 
-    pub fn need(&self, key: &str) -> Result<Self> {
+    pub fn required(&self, key: &str) -> Result<Self> {
         self.map()?;
-        self.get(key).ok_or_else(|| self.refuse(format_args!("the key \"{key}\" is missing")))
+        self.get(key).ok_or_else(|| self.error(format_args!("the key \"{key}\" is missing")))
     }
 
     pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
@@ -77,7 +77,7 @@ impl<'a> Field<'a> {
 
     pub fn list(&self) -> Result<Vec<Self>> {
         let items = self.value.as_array().ok_or_else(|| self.must_be("a list"))?;
-        Ok(items.iter().enumerate().map(|(at, value)| Self { place: format!("{}[{at}]", self.place), value }).collect())
+        Ok(items.iter().enumerate().map(|(at, value)| Self { path: format!("{}[{at}]", self.path), value }).collect())
     }
 
     pub fn one_or_more(&self) -> Result<Vec<Self>> {
@@ -89,7 +89,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T> {
-        self.text()?.parse().map_err(|cause| self.refuse(cause))
+        self.text()?.parse().map_err(|cause| self.error(cause))
     }
 
     pub fn positive(&self) -> Result<u64> {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::str::FromStr;
 
-use berth_ledger::{AllocationId, Calendar, Fleet, Hold, Node, NodeName, Resources, Role, Time};
+use berth_ledger::{AllocationId, Calendar, DeviceHold, Fleet, GraphRole, Node, NodeName, Resources, Time};
 
-use super::atlas::Atlas;
-use super::{FluxError, Result, Selection, fault};
+use super::atlas::FullGraph;
+use super::{FluxError, Result, Selection, error_at};
 use crate::hostlist::Hostlist;
 use crate::text::{number, quoted};
 
@@ -18,7 +18,7 @@ const KNOWN: &str = "status=up|down, sched-now=allocated|free, sched-future=rese
 
 /// Tests joined from left to right, with no precedence. With none, everything matches.
 #[derive(Clone, Debug, Default)]
-pub struct Criteria(Vec<(Join, Test)>);
+pub struct FindCriteria(Vec<(Join, Criterion)>);
 
 #[derive(Clone, Copy, Debug)]
 enum Join {
@@ -27,8 +27,8 @@ enum Join {
 }
 
 #[derive(Clone, Debug)]
-enum Test {
-    Group(Criteria),
+enum Criterion {
+    Group(FindCriteria),
     Down(bool),
     Held { when: When, by: Option<AllocationId>, is_so: bool },
     Names(BTreeSet<NodeName>),
@@ -42,13 +42,13 @@ enum When {
     Either,
 }
 
-impl FromStr for Criteria {
+impl FromStr for FindCriteria {
     type Err = FluxError;
 
     fn from_str(text: &str) -> Result<Self> {
         let spaced = text.replace('(', " ( ").replace(')', " ) ");
         if spaced.split_whitespace().nth(MAX_WORDS).is_some() {
-            return Err(fault("the query", format_args!("it has more than {MAX_WORDS} words")));
+            return Err(error_at("the query", format_args!("it has more than {MAX_WORDS} words")));
         }
         let mut parser = Parser { words: (1..).zip(spaced.split_whitespace()).peekable(), names: 0 };
         let criteria = if text.trim().is_empty() { Self::default() } else { parser.criteria(1)? };
@@ -57,7 +57,7 @@ impl FromStr for Criteria {
 }
 
 fn at((position, word): (usize, &str), cause: impl std::fmt::Display) -> FluxError {
-    fault(format_args!("word {position}, {}", quoted(word)), cause)
+    error_at(format_args!("word {position}, {}", quoted(word)), cause)
 }
 
 struct Parser<I: Iterator> {
@@ -71,42 +71,42 @@ impl<'a, I: Iterator<Item = (usize, &'a str)>> Parser<I> {
         self.words.next_if(|(_, word)| word.eq_ignore_ascii_case(wanted)).is_some()
     }
 
-    fn criteria(&mut self, depth: usize) -> Result<Criteria> {
+    fn criteria(&mut self, depth: usize) -> Result<FindCriteria> {
         let mut tests = vec![(Join::And, self.test(depth)?)];
         while self.words.peek().is_some_and(|(_, word)| *word != ")") {
             let join = if !self.take("and") && self.take("or") { Join::Or } else { Join::And };
             tests.push((join, self.test(depth)?));
         }
-        Ok(Criteria(tests))
+        Ok(FindCriteria(tests))
     }
 
-    fn test(&mut self, depth: usize) -> Result<Test> {
-        let word = self.words.next().ok_or_else(|| fault("the end of the query", "a test is missing"))?;
+    fn test(&mut self, depth: usize) -> Result<Criterion> {
+        let word = self.words.next().ok_or_else(|| error_at("the end of the query", "a test is missing"))?;
         let (key, value) = word.1.split_once('=').unwrap_or((word.1, ""));
-        let held = |when, is_so| Ok(Test::Held { when, by: None, is_so });
+        let held = |when, is_so| Ok(Criterion::Held { when, by: None, is_so });
         let by = |when| match number(value) {
-            Some(id) => Ok(Test::Held { when, by: Some(AllocationId(id)), is_so: true }),
+            Some(id) => Ok(Criterion::Held { when, by: Some(AllocationId(id)), is_so: true }),
             None => Err(at(word, "an id is a decimal number")),
         };
         match (key.to_ascii_lowercase().as_str(), value.to_ascii_lowercase().as_str()) {
             ("(", _) if depth > MAX_DEPTH => Err(at(word, format_args!("a query may be nested {MAX_DEPTH} deep"))),
             ("(", _) => {
                 let inside = self.criteria(depth + 1)?;
-                if self.take(")") { Ok(Test::Group(inside)) } else { Err(at(word, "it is not closed")) }
+                if self.take(")") { Ok(Criterion::Group(inside)) } else { Err(at(word, "it is not closed")) }
             }
-            ("status", status @ ("up" | "down")) => Ok(Test::Down(status == "down")),
+            ("status", status @ ("up" | "down")) => Ok(Criterion::Down(status == "down")),
             ("sched-now", state @ ("allocated" | "free")) => held(When::Now, state != "free"),
             ("sched-future", state @ ("reserved" | "free")) => held(When::Later, state != "free"),
             ("jobid-alloc", _) => by(When::Now),
             ("jobid-reserved", _) => by(When::Later),
             ("jobid-tag" | "jobid-span", _) => by(When::Either),
-            ("property", name) if !name.is_empty() => Ok(Test::Property(value.into())),
+            ("property", name) if !name.is_empty() => Ok(Criterion::Property(value.into())),
             ("names", list) if !list.is_empty() => {
                 let list: Hostlist = value.parse().map_err(|cause| at(word, cause))?;
                 self.names += list.len();
                 match self.names > Resources::MAX_NODES as usize {
                     true => Err(at(word, format_args!("a query may have up to {} names", Resources::MAX_NODES))),
-                    false => Ok(Test::Names(list.names().collect())),
+                    false => Ok(Criterion::Names(list.names().collect())),
                 }
             }
             _ => Err(at(word, format_args!("a test is one of {KNOWN}"))),
@@ -116,10 +116,10 @@ impl<'a, I: Iterator<Item = (usize, &'a str)>> Parser<I> {
 
 impl<'a> Selection<'a> {
     /// As Fluxion lists them: each at its full size, and marked exclusive whoever holds it.
-    pub fn find(fleet: &'a Fleet, calendar: &Calendar, now: Time, criteria: &Criteria) -> Result<Self> {
-        let atlas = Atlas::of(fleet, &Vec::from_iter(fleet.nodes().map(|node| &node.spec)))?;
+    pub fn find(fleet: &'a Fleet, calendar: &Calendar, now: Time, criteria: &FindCriteria) -> Result<Self> {
+        let atlas = FullGraph::build(fleet, &Vec::from_iter(fleet.nodes().map(|node| &node.spec)))?;
         let found = atlas.graph.vertices().iter().enumerate().filter(|&(at, _)| {
-            let subject = Subject { atlas: &atlas, calendar, now, at, node: atlas.node_of(at) };
+            let subject = Candidate { full: &atlas, calendar, now, at, node: atlas.node_of(at) };
             !subject.is_reserved_core() && subject.meets(criteria)
         });
         let picked = found.map(|(at, placed)| (at, (placed.vertex.size, true))).collect();
@@ -128,27 +128,27 @@ impl<'a> Selection<'a> {
 }
 
 /// One vertex under test.
-struct Subject<'a> {
-    atlas: &'a Atlas<'a>,
+struct Candidate<'a> {
+    full: &'a FullGraph<'a>,
     calendar: &'a Calendar,
     now: Time,
     at: usize,
     node: Option<&'a Node>,
 }
 
-impl Subject<'_> {
-    fn role(&self) -> &Role {
-        &self.atlas.graph.vertices()[self.at].role
+impl Candidate<'_> {
+    fn role(&self) -> &GraphRole {
+        &self.full.graph.vertices()[self.at].role
     }
 
     /// Those that a graph marks down are reserved too, but are listed as down.
     fn is_reserved_core(&self) -> bool {
         let is_reserved = |index| self.node.is_some_and(|node| node.spec.reserved_cores.contains(index));
-        matches!(*self.role(), Role::Core(index) if is_reserved(index))
-            && !self.atlas.graph.vertices()[self.at].out_of_service
+        matches!(*self.role(), GraphRole::Core(index) if is_reserved(index))
+            && !self.full.graph.vertices()[self.at].out_of_service
     }
 
-    fn meets(&self, criteria: &Criteria) -> bool {
+    fn meets(&self, criteria: &FindCriteria) -> bool {
         criteria.0.iter().fold(true, |so_far, (join, test)| match join {
             Join::And => so_far && self.passes(test),
             Join::Or => so_far || self.passes(test),
@@ -156,19 +156,19 @@ impl Subject<'_> {
     }
 
     /// What holds of a node holds of all that is inside it.
-    fn passes(&self, test: &Test) -> bool {
+    fn passes(&self, test: &Criterion) -> bool {
         match test {
-            Test::Group(criteria) => self.meets(criteria),
-            Test::Down(is_so) => self.is_down() == *is_so,
-            Test::Names(names) => {
-                let mut route = [self.at].into_iter().chain(self.atlas.graph.above(self.at));
-                route.any(|at| names.contains(self.atlas.graph.vertices()[at].vertex.name.as_str()))
+            Criterion::Group(criteria) => self.meets(criteria),
+            Criterion::Down(is_so) => self.is_down() == *is_so,
+            Criterion::Names(names) => {
+                let mut route = [self.at].into_iter().chain(self.full.graph.ancestors(self.at));
+                route.any(|at| names.contains(self.full.graph.vertices()[at].vertex.name.as_str()))
             }
-            Test::Property(name) => self.node.is_some_and(|Node { spec, .. }| {
+            Criterion::Property(name) => self.node.is_some_and(|Node { spec, .. }| {
                 spec.partitions.contains(name.as_str()) || spec.features.contains(name.as_str())
             }),
-            &Test::Held { when, by, is_so } => {
-                let counts = |hold: &Hold| {
+            &Criterion::Held { when, by, is_so } => {
+                let counts = |hold: &DeviceHold| {
                     let (now, later) = (hold.window.contains(self.now), hold.window.start > self.now);
                     by.is_none_or(|id| id == hold.holder)
                         && match when {
@@ -183,25 +183,25 @@ impl Subject<'_> {
     }
 
     fn is_down(&self) -> bool {
-        let own = self.atlas.graph.vertices()[self.at].out_of_service;
+        let own = self.full.graph.vertices()[self.at].out_of_service;
         let Some(node) = self.node else { return own };
         // A node that the graph marks down starts out drained, and an operator may have resumed it since.
         !node.condition.takes_work()
             || match *self.role() {
-                Role::Gpu(slot) => node
+                GraphRole::Gpu(slot) => node
                     .spec
                     .gpus
                     .get(slot as usize)
-                    .is_none_or(|gpu| self.atlas.fleet.gpu_fault(node, &gpu.uuid).is_some()),
-                Role::Core(index) => node.spec.reserved_cores.contains(index),
-                Role::Node(_) => false,
+                    .is_none_or(|gpu| self.full.fleet.gpu_fault(node, &gpu.uuid).is_some()),
+                GraphRole::Core(index) => node.spec.reserved_cores.contains(index),
+                GraphRole::Node(_) => false,
                 _ => own,
             }
     }
 
-    fn is_held(&self, counts: &dyn Fn(&Hold) -> bool) -> bool {
-        let graph = &self.atlas.graph;
-        let mut route = [self.at].into_iter().chain(graph.above(self.at));
+    fn is_held(&self, counts: &dyn Fn(&DeviceHold) -> bool) -> bool {
+        let graph = &self.full.graph;
+        let mut route = [self.at].into_iter().chain(graph.ancestors(self.at));
         let claims_on = |at: usize| self.calendar.claims_on(graph.vertices()[at].vertex.path.as_str());
         if route.any(|at| claims_on(at).iter().any(|claimed| counts(&claimed.hold))) {
             return true;
@@ -210,18 +210,20 @@ impl Subject<'_> {
         else {
             return false;
         };
-        timeline.holds().iter().filter(|hold| counts(hold)).any(|hold @ Hold { devices, .. }| match *self.role() {
-            Role::Core(index) => devices.cores.contains(index),
-            Role::Gpu(slot) => devices.gpus.contains(slot),
-            Role::Pool => !self.atlas.is_own(&graph.vertices()[self.at]) && devices.memory_mib > 0,
-            Role::Node(_) | Role::Group => hold.has_node(&node.spec),
-            Role::Part => {
-                let held = |role: &Role| match *role {
-                    Role::Core(index) => Some(devices.cores.contains(index)),
-                    Role::Gpu(slot) => Some(devices.gpus.contains(slot)),
-                    _ => None,
-                };
-                graph.subtree(self.at).iter().filter_map(|placed| held(&placed.role)).min() == Some(true)
+        timeline.holds().iter().filter(|hold| counts(hold)).any(|hold @ DeviceHold { devices, .. }| {
+            match *self.role() {
+                GraphRole::Core(index) => devices.cores.contains(index),
+                GraphRole::Gpu(slot) => devices.gpus.contains(slot),
+                GraphRole::Pool => !self.full.is_declared(&graph.vertices()[self.at]) && devices.memory_mib > 0,
+                GraphRole::Node(_) | GraphRole::Group => hold.holds_whole_node(&node.spec),
+                GraphRole::Part => {
+                    let held = |role: &GraphRole| match *role {
+                        GraphRole::Core(index) => Some(devices.cores.contains(index)),
+                        GraphRole::Gpu(slot) => Some(devices.gpus.contains(slot)),
+                        _ => None,
+                    };
+                    graph.subtree(self.at).iter().filter_map(|placed| held(&placed.role)).min() == Some(true)
+                }
             }
         })
     }

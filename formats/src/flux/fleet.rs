@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    BitSet, Core, Gpu, Graph, Label, NodeName, NodeSpec, Role, Topology, Vertex, kinds, memory_mib, natural_order,
+    BitSet, Core, Gpu, Graph, GraphRole, Label, NodeName, NodeSpec, Topology, Vertex, kinds, memory_mib, natural_order,
 };
 use serde::Deserialize;
 
 use super::atlas::flux_ids;
 use super::jgf::{self, Jgf, Properties};
 use super::r::{self, Execution, Hosts};
-use super::{Result, fault, parse_json};
+use super::{Result, error_at, parse_json};
 use crate::fleet::gpu_uuid;
 
 #[derive(Deserialize)]
@@ -32,34 +32,36 @@ struct Scheduling {
 pub(crate) fn read_fleet(text: &str, warnings: &mut Vec<String>) -> Result<(Vec<NodeSpec>, Graph)> {
     let Document { graph, version, execution, scheduling } = parse_json(text)?;
     let (nodes, graph) = match (execution, graph, scheduling.and_then(|scheduling| scheduling.graph)) {
-        (Some(execution), _, None) => of_hosts(r::read(version, &execution, warnings)?, warnings)?,
+        (Some(execution), _, None) => fleet_from_hosts(r::read(version, &execution, warnings)?, warnings)?,
         (Some(execution), _, Some(jgf)) => {
             let hosts = r::read(version, &execution, warnings)?;
             let (vertices, mut properties) = jgf::read(&jgf, "scheduling.graph", warnings)?;
-            let graph = within(&connect(vertices)?, &hosts, &mut properties)?;
-            (of_graph(&graph, properties, warnings), graph)
+            let graph = restrict_to_hosts(&build_graph(vertices)?, &hosts, &mut properties)?;
+            (nodes_from_graph(&graph, properties, warnings), graph)
         }
         (None, Some(jgf), _) => {
             let (vertices, properties) = jgf::read(&jgf, "graph", warnings)?;
-            let graph = connect(vertices)?;
-            (of_graph(&graph, properties, warnings), graph)
+            let graph = build_graph(vertices)?;
+            (nodes_from_graph(&graph, properties, warnings), graph)
         }
-        (None, None, _) => return Err(fault("the top level", "it has neither \"execution\" (R) nor \"graph\" (JGF)")),
+        (None, None, _) => {
+            return Err(error_at("the top level", "it has neither \"execution\" (R) nor \"graph\" (JGF)"));
+        }
     };
     for node in &nodes {
-        node.validate().map_err(|cause| fault(format_args!("node {}", node.name), cause))?;
+        node.validate().map_err(|cause| error_at(format_args!("node {}", node.name), cause))?;
     }
     warnings.sort();
     warnings.dedup();
-    if nodes.is_empty() { Err(fault("the fleet", "it has no node with a core")) } else { Ok((nodes, graph)) }
+    if nodes.is_empty() { Err(error_at("the fleet", "it has no node with a core")) } else { Ok((nodes, graph)) }
 }
 
-fn connect(vertices: Vec<Vertex>) -> Result<Graph> {
-    Graph::new(vertices).map_err(|bad| fault(format_args!("vertex {}", bad.path), bad.cause))
+fn build_graph(vertices: Vec<Vertex>) -> Result<Graph> {
+    Graph::new(vertices).map_err(|bad| error_at(format_args!("vertex {}", bad.path), bad.cause))
 }
 
 /// R's ids are the indices: a core that it skips is reserved, and a GPU that it skips is not there.
-fn of_hosts(hosts: Hosts, warnings: &mut Vec<String>) -> Result<(Vec<NodeSpec>, Graph)> {
+fn fleet_from_hosts(hosts: Hosts, warnings: &mut Vec<String>) -> Result<(Vec<NodeSpec>, Graph)> {
     let root = Vertex::new(Graph::default().root_path(), kinds::CLUSTER, 0);
     let (mut vertices, mut nodes, mut names) = (vec![root.clone()], Vec::new(), BTreeSet::new());
     let mut topologies = BTreeMap::new();
@@ -67,24 +69,24 @@ fn of_hosts(hosts: Hosts, warnings: &mut Vec<String>) -> Result<(Vec<NodeSpec>, 
         let place = format!("rank {rank}");
         if !names.insert(host.name.clone()) {
             warnings.push(format!("{0} has several ranks; each after the first is a node named {0}-RANK", host.name));
-            host.name = format!("{}-{rank}", host.name).parse().map_err(|cause| fault(&place, cause))?;
+            host.name = format!("{}-{rank}", host.name).parse().map_err(|cause| error_at(&place, cause))?;
         }
-        let count = host.cores.iter().last().ok_or_else(|| fault(&place, "it has no core"))? + 1;
+        let count = host.cores.iter().last().ok_or_else(|| error_at(&place, "it has no core"))? + 1;
         let topology = topologies.entry(count).or_insert_with(|| Arc::new(Topology::uniform(1, 1, count, 1)));
-        let mut reserved_cores = BitSet::first(count);
+        let mut reserved_cores = BitSet::first_n(count);
         reserved_cores.subtract(&host.cores);
         let node = Vertex::new(root.path.child(host.name.as_str()), kinds::NODE, natural_order(host.name.as_str()).1);
         vertices.push(Vertex { serial: i64::from(rank) + 1, rank: Some(rank), ..node });
         let gpus = host.gpus.iter().map(|index| gpu(&host.name, index, BitSet::default())).collect();
         nodes.push(NodeSpec { reserved_cores, gpus, ..bare_node(host.name, topology.clone(), host.properties) });
     }
-    Ok((nodes, connect(vertices)?))
+    Ok((nodes, build_graph(vertices)?))
 }
 
 /// R's own graph, with R's properties, and with whatever R_lite leaves out marked down.
-fn within(graph: &Graph, hosts: &Hosts, properties: &mut Properties) -> Result<Graph> {
+fn restrict_to_hosts(graph: &Graph, hosts: &Hosts, properties: &mut Properties) -> Result<Graph> {
     let mut vertices = Vec::from_iter(graph.vertices().iter().map(|placed| placed.vertex.clone()));
-    for (at, node) in graph.vertices().iter().enumerate().filter(|(_, node)| matches!(node.role, Role::Node(_))) {
+    for (at, node) in graph.vertices().iter().enumerate().filter(|(_, node)| matches!(node.role, GraphRole::Node(_))) {
         let Some(rank) = node.vertex.rank else { continue };
         let Some(host) = hosts.get(&rank) else {
             vertices[at].down = true;
@@ -94,34 +96,40 @@ fn within(graph: &Graph, hosts: &Hosts, properties: &mut Properties) -> Result<G
         let (cores, gpus) = flux_ids(graph, at);
         for (placed, vertex) in graph.subtree(at).iter().zip(&mut vertices[at..]) {
             vertex.down |= match placed.role {
-                Role::Core(index) => !host.cores.contains(cores[index as usize]),
-                Role::Gpu(slot) => !host.gpus.contains(gpus[slot as usize]),
+                GraphRole::Core(index) => !host.cores.contains(cores[index as usize]),
+                GraphRole::Gpu(slot) => !host.gpus.contains(gpus[slot as usize]),
                 _ => false,
             };
         }
     }
-    connect(vertices)
+    build_graph(vertices)
 }
 
-fn of_graph(graph: &Graph, mut properties: Properties, warnings: &mut Vec<String>) -> Vec<NodeSpec> {
+fn nodes_from_graph(graph: &Graph, mut properties: Properties, warnings: &mut Vec<String>) -> Vec<NodeSpec> {
     let mut nodes = Vec::new();
     for (at, placed) in graph.vertices().iter().enumerate() {
-        let Role::Node(name) = &placed.role else { continue };
-        match graph.describes(at) {
-            true => nodes.push(described(graph, at, name, properties.remove(&placed.vertex.path).unwrap_or_default())),
+        let GraphRole::Node(name) = &placed.role else { continue };
+        match graph.lists_cores(at) {
+            true => nodes.push(node_from_subtree(
+                graph,
+                at,
+                name,
+                properties.remove(&placed.vertex.path).unwrap_or_default(),
+            )),
             false => warnings.push(format!("a {} without cores cannot be booked", placed.vertex.kind)),
         }
     }
     nodes
 }
 
-fn described(graph: &Graph, node: usize, name: &NodeName, properties: BTreeSet<Label>) -> NodeSpec {
+fn node_from_subtree(graph: &Graph, node: usize, name: &NodeName, properties: BTreeSet<Label>) -> NodeSpec {
     let vertices = graph.vertices();
-    let nearest = |at: usize, kind: &str| graph.above(at).find(|&above| vertices[above].vertex.kind.as_str() == kind);
+    let nearest =
+        |at: usize, kind: &str| graph.ancestors(at).find(|&above| vertices[above].vertex.kind.as_str() == kind);
     let (mut cores, mut sockets, mut gpus, mut down, mut memory) = (vec![], vec![], vec![], BitSet::default(), 0u64);
     for (at, placed) in (node..).zip(graph.subtree(node)) {
         match placed.role {
-            Role::Core(index) => {
+            GraphRole::Core(index) => {
                 let inside = nearest(at, kinds::SOCKET);
                 if sockets.last().is_none_or(|(last, _)| *last != inside) {
                     sockets.push((inside, BitSet::default()));
@@ -133,8 +141,8 @@ fn described(graph: &Graph, node: usize, name: &NodeName, properties: BTreeSet<L
                     down.insert(index);
                 }
             }
-            Role::Gpu(_) => gpus.push(nearest(at, kinds::SOCKET)),
-            Role::Pool if placed.vertex.kind.as_str() == kinds::MEMORY => {
+            GraphRole::Gpu(_) => gpus.push(nearest(at, kinds::SOCKET)),
+            GraphRole::Pool if placed.vertex.kind.as_str() == kinds::MEMORY => {
                 memory = memory.saturating_add(memory_mib(placed.vertex.size, &placed.vertex.unit).unwrap_or(0));
             }
             _ => {}

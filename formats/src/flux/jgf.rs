@@ -6,7 +6,7 @@ use berth_ledger::{Label, Vertex, VertexPath, kinds, natural_order};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Result, fault, r};
+use super::{Result, error_at, r};
 use crate::text::quoted;
 
 const CONTAINMENT: &str = "containment";
@@ -71,7 +71,7 @@ pub(super) type Properties = BTreeMap<VertexPath, BTreeSet<Label>>;
 pub(super) fn read(jgf: &Jgf, place: &str, warnings: &mut Vec<String>) -> Result<(Vec<Vertex>, Properties)> {
     let (mut vertices, mut by_id, mut properties) = (Vec::new(), BTreeMap::new(), Properties::new());
     for (at, entry) in jgf.nodes.iter().enumerate() {
-        let refuse = |(key, cause)| fault(format_args!("{place}.nodes[{at}].{key}"), cause);
+        let refuse = |(key, cause)| error_at(format_args!("{place}.nodes[{at}].{key}"), cause);
         if by_id.insert(entry.id.as_str(), at).is_some() {
             return Err(refuse(("id", format!("another vertex has the id {}", quoted(&entry.id)))));
         }
@@ -83,7 +83,7 @@ pub(super) fn read(jgf: &Jgf, place: &str, warnings: &mut Vec<String>) -> Result
     }
     let mut reached_by = vec![None; vertices.len()];
     for (at, Edge { source, target, metadata }) in jgf.edges.iter().enumerate() {
-        let refuse = |cause: String| fault(format_args!("{place}.edges[{at}]"), cause);
+        let refuse = |cause: String| error_at(format_args!("{place}.edges[{at}]"), cause);
         let find = |id: &String| {
             by_id.get(id.as_str()).copied().ok_or_else(|| refuse(format!("no vertex has the id {}", quoted(id))))
         };
@@ -100,7 +100,7 @@ pub(super) fn read(jgf: &Jgf, place: &str, warnings: &mut Vec<String>) -> Result
     }
     let mut ordered = Vec::from_iter(reached_by.into_iter().zip(vertices));
     if let Some(at) = ordered.iter().position(|(edge, vertex)| edge.is_none() && vertex.path.parent().is_some()) {
-        return Err(fault(
+        return Err(error_at(
             format_args!("{place}.nodes[{at}]"),
             format_args!("no edge leads to {}", ordered[at].1.path),
         ));

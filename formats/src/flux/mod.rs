@@ -14,10 +14,10 @@ mod selection;
 
 use std::fmt::Display;
 
-pub use census::{Census, CensusRow, CensusState};
-pub use find::Criteria;
+pub use census::{ResourceList, ResourceListRow, ResourceState};
+pub use find::FindCriteria;
 pub(crate) use fleet::read_fleet;
-pub use selection::{Selected, Selection};
+pub use selection::{SelectedVertex, Selection};
 use serde::de::DeserializeOwned;
 
 use crate::text::one_line;
@@ -28,7 +28,7 @@ pub struct FluxError(String);
 
 type Result<T, E = FluxError> = std::result::Result<T, E>;
 
-fn fault(place: impl Display, cause: impl Display) -> FluxError {
+fn error_at(place: impl Display, cause: impl Display) -> FluxError {
     FluxError(one_line(&format!("{place}: {cause}")))
 }
 
@@ -36,7 +36,7 @@ fn fault(place: impl Display, cause: impl Display) -> FluxError {
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
         let (message, (line, column)) = (error.to_string(), (error.line(), error.column()));
-        fault(
+        error_at(
             format_args!("line {line}, column {column}"),
             message.rsplit_once(" at line ").map_or("", |split| split.0),
         )

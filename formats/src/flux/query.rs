@@ -7,14 +7,14 @@ use berth_ledger::Constraint;
 use serde_json::{Value, json};
 
 use super::field::Field;
-use super::{FluxError, Result, constraint, fault};
+use super::{FluxError, Result, constraint, error_at};
 
 const MAX_BYTES: usize = 64 << 10;
 
 /// A query in the JSON form of RFC 31. `term` makes that of one operator, if it is given, and its value.
 pub fn parse(text: &str, term: &dyn Fn(Option<&str>, &str) -> Value) -> Result<Value> {
     if text.len() > MAX_BYTES {
-        return Err(fault("the query", format_args!("it is longer than {MAX_BYTES} bytes")));
+        return Err(error_at("the query", format_args!("it is longer than {MAX_BYTES} bytes")));
     }
     let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), end: text.chars().count() + 1, term };
     let query = parser.any(1)?;
@@ -22,7 +22,7 @@ pub fn parse(text: &str, term: &dyn Fn(Option<&str>, &str) -> Value) -> Result<V
 }
 
 /// The query of `--requires`, in which a bare term lists properties.
-pub fn requires(text: &str) -> Result<Constraint> {
+pub fn parse_requires(text: &str) -> Result<Constraint> {
     let term = |operator: Option<&str>, value: &str| match operator {
         None | Some("properties") => json!({"properties": Value::from_iter(value.split(','))}),
         Some("host" | "hosts") => json!({"hostlist": [value]}),
@@ -33,7 +33,7 @@ pub fn requires(text: &str) -> Result<Constraint> {
 }
 
 fn at(column: usize, cause: &str) -> FluxError {
-    fault(format_args!("column {column}"), cause)
+    error_at(format_args!("column {column}"), cause)
 }
 
 #[derive(PartialEq)]

@@ -6,7 +6,7 @@ use berth_ledger::{BitSet, Label, NodeName, NodeSpec, Resources, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Result, fault};
+use super::{Result, error_at};
 use crate::hostlist::{self, Hostlist};
 use crate::idset;
 use crate::text::quoted;
@@ -60,11 +60,11 @@ pub(super) fn read(version: Option<u64>, execution: &Execution, warnings: &mut V
     let is_set = |time: &f64| *time != 0.0;
     let times = execution.starttime.filter(is_set).zip(execution.expiration.filter(is_set));
     if version != Some(1) {
-        return Err(fault("version", "must be 1"));
+        return Err(error_at("version", "must be 1"));
     } else if times.is_some_and(|(start, end)| end <= start) {
-        return Err(fault("execution.expiration", "must be later than starttime"));
+        return Err(error_at("execution.expiration", "must be later than starttime"));
     } else if execution.nslots == Some(0) {
-        return Err(fault("execution.nslots", "must be above 0"));
+        return Err(error_at("execution.nslots", "must be above 0"));
     }
     let mut hosts = read_entries(&execution.entries)?;
     if let Some(nodelist) = &execution.nodelist {
@@ -82,10 +82,10 @@ fn read_entries(entries: &[Entry]) -> Result<Hosts> {
     let (mut hosts, mut all_gpus) = (Hosts::new(), 0);
     for (at, entry) in entries.iter().enumerate() {
         let place = |key: &str| format!("execution.R_lite[{at}].{key}");
-        let runs = |key, text| idset::runs(text).map_err(|cause| fault(place(key), cause));
+        let runs = |key, text| idset::runs(text).map_err(|cause| error_at(place(key), cause));
         let ids = |key, text, limit: u32| match runs(key, text)? {
             runs if runs.last().is_some_and(|run| run.1 >= limit) => {
-                Err(fault(place(key), format_args!("ids go up to {}", limit - 1)))
+                Err(error_at(place(key), format_args!("ids go up to {}", limit - 1)))
             }
             runs => Ok(BitSet::from_iter(runs.into_iter().flat_map(|(first, last)| first..=last))),
         };
@@ -94,14 +94,17 @@ fn read_entries(entries: &[Entry]) -> Result<Hosts> {
         let gpus = ids("children.gpu", &entry.children.gpu, NodeSpec::MAX_GPUS)?;
         all_gpus += size(&ranks) * u64::from(gpus.len());
         if hosts.len() as u64 + size(&ranks) > MAX_RANKS || all_gpus > MAX_ITEMS {
-            return Err(fault(place("rank"), format_args!("R may have up to {MAX_RANKS} ranks and {MAX_ITEMS} GPUs")));
+            return Err(error_at(
+                place("rank"),
+                format_args!("R may have up to {MAX_RANKS} ranks and {MAX_ITEMS} GPUs"),
+            ));
         }
         for rank in ranks.into_iter().flat_map(|(first, last)| first..=last) {
             let name = entry.node.clone().unwrap_or_else(|| format!("node{rank}"));
-            let name = name.parse().map_err(|cause| fault(place("node"), cause))?;
+            let name = name.parse().map_err(|cause| error_at(place("node"), cause))?;
             let host = Host { name, cores: cores.clone(), gpus: gpus.clone(), properties: BTreeSet::new() };
             if hosts.insert(rank, host).is_some() {
-                return Err(fault(place("rank"), format_args!("rank {rank} is listed twice")));
+                return Err(error_at(place("rank"), format_args!("rank {rank} is listed twice")));
             }
         }
     }
@@ -110,12 +113,12 @@ fn read_entries(entries: &[Entry]) -> Result<Hosts> {
 
 fn name_hosts(nodelist: &[String], hosts: &mut Hosts) -> Result<()> {
     let parse = |(at, text): (usize, &String)| {
-        text.parse::<Hostlist>().map_err(|cause| fault(format_args!("execution.nodelist[{at}]"), cause))
+        text.parse::<Hostlist>().map_err(|cause| error_at(format_args!("execution.nodelist[{at}]"), cause))
     };
     let lists = nodelist.iter().enumerate().map(parse).collect::<Result<Vec<_>>>()?;
     let (names, ranks) = (lists.iter().map(Hostlist::len).sum::<usize>(), hosts.len());
     if names != ranks {
-        return Err(fault("execution.nodelist", format_args!("it has {names} names, but R_lite has {ranks} ranks")));
+        return Err(error_at("execution.nodelist", format_args!("it has {names} names, but R_lite has {ranks} ranks")));
     }
     hosts.values_mut().zip(lists.iter().flat_map(Hostlist::names)).for_each(|(host, name)| host.name = name);
     Ok(())
@@ -125,16 +128,17 @@ fn add_properties(properties: &BTreeMap<String, String>, hosts: &mut Hosts, warn
     let mut given = 0;
     for (name, ranks) in properties {
         let place = format!("execution.properties.{}", quoted(name));
-        let ranks = idset::runs(ranks).map_err(|cause| fault(&place, cause))?;
+        let ranks = idset::runs(ranks).map_err(|cause| error_at(&place, cause))?;
         given += size(&ranks);
         if name.contains(['!', '&', '\'', '"', '^', '`', '|', '(', ')']) {
-            return Err(fault(place, "a property's name may not have any of ! & ' \" ^ ` | ( )"));
+            return Err(error_at(place, "a property's name may not have any of ! & ' \" ^ ` | ( )"));
         } else if given > MAX_ITEMS {
-            return Err(fault(place, format_args!("ranks may have up to {MAX_ITEMS} properties in all")));
+            return Err(error_at(place, format_args!("ranks may have up to {MAX_ITEMS} properties in all")));
         }
         let label = property(name, warnings);
         for rank in ranks.into_iter().flat_map(|(first, last)| first..=last) {
-            let host = hosts.get_mut(&rank).ok_or_else(|| fault(&place, format_args!("R_lite has no rank {rank}")))?;
+            let host =
+                hosts.get_mut(&rank).ok_or_else(|| error_at(&place, format_args!("R_lite has no rank {rank}")))?;
             host.properties.extend(label.clone());
         }
     }

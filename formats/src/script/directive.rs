@@ -5,7 +5,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::DirectiveError;
 use crate::flags::JobFlags;
-use crate::slurm::{OptionParser, Options};
+use crate::slurm::{CommandLine, CommandLineParser};
 use crate::text::{one_line, quoted};
 
 #[derive(clap::Parser)]
@@ -70,9 +70,9 @@ impl DirectiveParser {
 }
 
 pub(super) fn add_for_sbatch(
-    parser: &mut OptionParser,
+    parser: &mut CommandLineParser,
     words: Vec<String>,
-    earlier: &mut Options,
+    earlier: &mut CommandLine,
     warn: &mut dyn FnMut(&str),
 ) -> Result<(), DirectiveError> {
     let mut line = parser.parse(words).map_err(|error| DirectiveError::Usage(error.to_string()))?;
@@ -80,7 +80,7 @@ pub(super) fn add_for_sbatch(
         return Err(DirectiveError::Usage(not_a_flag(word)));
     }
     line.warnings.iter().for_each(|warning| warn(warning));
-    if line.value("wrap").is_some() {
+    if line.take_value("wrap").is_some() {
         warn("--wrap is ignored: it works only on the command line");
     }
     line.job.check_values()?;

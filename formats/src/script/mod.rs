@@ -2,9 +2,9 @@
 
 mod directive;
 
-use crate::encoding::{NotText, decode};
+use crate::encoding::{EncodingError, decode};
 use crate::flags::{FlagError, JobFlags};
-use crate::slurm::{OptionParser, Options};
+use crate::slurm::{CommandLine, CommandLineParser};
 use directive::DirectiveParser;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub enum ScriptError {
     )]
     Binary { line: usize },
     #[error("{0}, or if it is a program, call it from a script")]
-    NotText(#[from] NotText),
+    NotText(#[from] EncodingError),
     #[error("line 1: a batch script starts with #! and its interpreter, such as #!/bin/bash")]
     NoInterpreter,
     #[error("line 1: its lines end in CR alone, so it would run as one line; save it with LF or CRLF")]
@@ -78,8 +78,8 @@ pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
 }
 
 /// What will run, and all that its directives say, as `sbatch` reads them.
-pub fn parse_for_sbatch(bytes: &[u8], parser: &mut OptionParser) -> Result<(Vec<u8>, Options), ScriptError> {
-    let mut options = Options::default();
+pub fn parse_for_sbatch(bytes: &[u8], parser: &mut CommandLineParser) -> Result<(Vec<u8>, CommandLine), ScriptError> {
+    let mut options = CommandLine::default();
     let (text, warnings) = scan(bytes, |words, warn| directive::add_for_sbatch(parser, words, &mut options, warn))?;
     options.warnings = warnings;
     Ok((text, options))

@@ -19,7 +19,7 @@ pub struct Column {
     /// A letter, or a name in any letter case.
     pub field: String,
     pub width: Width,
-    pub to_right: bool,
+    pub align_right: bool,
     pub suffix: String,
 }
 
@@ -31,7 +31,7 @@ pub struct Format {
 
 impl Format {
     /// `-o "%.18i %j"`
-    pub fn of_letters(text: &str) -> Result<Self, String> {
+    pub fn parse_letters(text: &str) -> Result<Self, String> {
         let (mut format, mut rest) = (Self::default(), text);
         loop {
             let (plain, after) = split_while(rest, |c| c != '%');
@@ -46,28 +46,28 @@ impl Format {
             let (to_right, width, after) = size(after)?;
             let letter = after.chars().next().filter(char::is_ascii_alphabetic);
             let letter = letter.ok_or_else(|| format!("{} has a % with no field's letter after it", quoted(text)))?;
-            format.columns.push(Column { field: letter.into(), width, to_right, suffix: String::new() });
+            format.columns.push(Column { field: letter.into(), width, align_right: to_right, suffix: String::new() });
             rest = &after[1..];
         }
     }
 
     /// `-O jobid:.18,name`
-    pub fn of_names(text: &str) -> Result<Self, String> {
+    pub fn parse_names(text: &str) -> Result<Self, String> {
         Self::of_items(text, |item| {
             let (field, rest) = item.split_once(':').unwrap_or((item, "20"));
             let (to_right, width, suffix) = size(rest)?;
-            Ok(Column { field: field.trim().into(), width, to_right, suffix: suffix.into() })
+            Ok(Column { field: field.trim().into(), width, align_right: to_right, suffix: suffix.into() })
         })
     }
 
     /// The `-o jobid%18,jobname%-30` of `sacct`, where a width aligns to the right unless it is negative.
-    pub fn of_accounts(text: &str) -> Result<Self, String> {
+    pub fn parse_sacct_fields(text: &str) -> Result<Self, String> {
         Self::of_items(&text.replace(' ', ","), |item| {
             let (field, size_text) = item.split_once('%').unwrap_or((item, ""));
             let digits = size_text.strip_prefix('-');
             match size(digits.unwrap_or(size_text))? {
                 (_, width, "") => {
-                    Ok(Column { field: field.into(), width, to_right: digits.is_none(), suffix: " ".into() })
+                    Ok(Column { field: field.into(), width, align_right: digits.is_none(), suffix: " ".into() })
                 }
                 _ => Err(format!("{} has no width after its %", quoted(item))),
             }

@@ -52,7 +52,7 @@ pub struct JobRef {
 
 impl JobRef {
     /// Commas or spaces part them.
-    pub fn list(text: &str) -> Result<Vec<Self>, String> {
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
         let mut in_brackets = false;
         let parts = |c: char| {
             in_brackets = c == '[' || in_brackets && c != ']';

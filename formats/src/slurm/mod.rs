@@ -11,8 +11,8 @@ mod variables;
 pub use columns::{Column, Format, Width};
 pub use gpu_bind::parse_gpu_bind;
 pub use jobs::{JobRef, STATES, StepRef, parse_past_time, parse_state};
-pub use options::{OptionError, OptionParser, Options};
-pub use table::{Flag, Takes, Treatment, reference};
+pub use options::{CommandLine, CommandLineError, CommandLineParser};
+pub use table::{Flag, Takes, Treatment, flag_reference};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -44,7 +44,7 @@ impl Command {
         Self::NAMED[self as usize].0
     }
 
-    pub fn makes_jobs(self) -> bool {
+    pub fn submits_jobs(self) -> bool {
         matches!(self, Self::Sbatch | Self::Srun | Self::Salloc)
     }
 

@@ -11,7 +11,7 @@ const LAYOUTS: [&str; 9] =
     ["format", "Format", "long", "start", "steps", "brief", "summarize", "list-reasons", "only-job-state"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum OptionError {
+pub enum CommandLineError {
     #[error("unrecognized option {0}")]
     Unknown(String),
     #[error("option {0} is ambiguous; it could be any of --{1}")]
@@ -28,7 +28,7 @@ pub enum OptionError {
 
 /// A command takes out each flag that it acts on.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct CommandLine {
     given: Vec<(&'static str, Option<String>)>,
     pub job: JobFlags,
     pub operands: Vec<String>,
@@ -39,14 +39,14 @@ fn is_blank(list: &str) -> bool {
     list.split(',').all(|item| item.trim().is_empty())
 }
 
-impl Options {
+impl CommandLine {
     /// A command line over the environment, or either over a script.
-    pub fn over(self, mut base: Self) -> Self {
+    pub fn overriding(self, mut base: Self) -> Self {
         let has_layout = self.given.iter().any(|(name, _)| LAYOUTS.contains(name));
         base.given.retain(|(name, _)| !(self.has(name) || has_layout && LAYOUTS.contains(name)));
         base.given.extend(self.given);
         base.warnings.extend(self.warnings);
-        Self { job: self.job.over(base.job), operands: self.operands, ..base }
+        Self { job: self.job.overriding(base.job), operands: self.operands, ..base }
     }
 
     /// One line of a script after the others.
@@ -60,7 +60,7 @@ impl Options {
     }
 
     /// The first flag whose value names nothing, as when a script's variable is unset.
-    pub fn first_blank(&self) -> Option<&'static str> {
+    pub fn first_blank_flag(&self) -> Option<&'static str> {
         self.given.iter().find(|(_, value)| value.as_deref().is_some_and(is_blank)).map(|(name, _)| *name)
     }
 
@@ -72,32 +72,32 @@ impl Options {
         self.given.extract_if(.., |(given, _)| *given == name).map(|(_, value)| value).collect()
     }
 
-    pub fn switch(&mut self, name: &str) -> bool {
+    pub fn take_switch(&mut self, name: &str) -> bool {
         !self.take(name).is_empty()
     }
 
     /// The last one given.
-    pub fn value(&mut self, name: &str) -> Option<String> {
-        self.optional(name).flatten()
+    pub fn take_value(&mut self, name: &str) -> Option<String> {
+        self.take_optional_value(name).flatten()
     }
 
-    pub fn optional(&mut self, name: &str) -> Option<Option<String>> {
+    pub fn take_optional_value(&mut self, name: &str) -> Option<Option<String>> {
         self.take(name).pop()
     }
 
     /// All that were given, joined by commas.
-    pub fn joined(&mut self, name: &str) -> String {
+    pub fn take_joined(&mut self, name: &str) -> String {
         Vec::from_iter(self.take(name).into_iter().flatten()).join(",")
     }
 
-    pub fn list(&mut self, name: &str) -> Vec<String> {
-        self.joined(name).split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    pub fn take_list(&mut self, name: &str) -> Vec<String> {
+        self.take_joined(name).split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
     }
 
     /// Fails if a flag is left that the command has not acted on, apart from those that ask for what it does anyway.
-    pub fn finish(&self, always_so: &[&str]) -> Result<(), OptionError> {
+    pub fn finish(&self, always_so: &[&str]) -> Result<(), CommandLineError> {
         let left = self.given.iter().find(|(name, _)| !always_so.contains(name));
-        left.map_or(Ok(()), |(name, _)| Err(OptionError::Other(format!("--{name} has no meaning here"))))
+        left.map_or(Ok(()), |(name, _)| Err(CommandLineError::Other(format!("--{name} has no meaning here"))))
     }
 }
 
@@ -108,7 +108,7 @@ struct SharedFlags {
     flags: JobFlags,
 }
 
-pub struct OptionParser {
+pub struct CommandLineParser {
     command: Command,
     flags: Vec<Flag>,
     shared: Option<clap::Command>,
@@ -116,13 +116,13 @@ pub struct OptionParser {
 
 type Found = Vec<(Flag, Option<String>)>;
 
-impl OptionParser {
+impl CommandLineParser {
     pub fn new(command: Command) -> Self {
         Self { command, flags: command.flags().collect(), shared: None }
     }
 
     /// The flags of a command that makes jobs stop at its first operand. Those of the others may come anywhere.
-    pub fn parse(&mut self, words: impl IntoIterator<Item = String>) -> Result<Options, OptionError> {
+    pub fn parse(&mut self, words: impl IntoIterator<Item = String>) -> Result<CommandLine, CommandLineError> {
         let (mut words, mut found, mut operands) = (words.into_iter(), Found::new(), Vec::new());
         while let Some(word) = words.next() {
             match word.strip_prefix('-').filter(|rest| !rest.is_empty()) {
@@ -133,19 +133,23 @@ impl OptionParser {
                 },
                 None => {
                     operands.push(word);
-                    if self.command.makes_jobs() {
+                    if self.command.submits_jobs() {
                         break;
                     }
                 }
             }
         }
         operands.extend(words);
-        Ok(Options { operands, ..self.sort(found)? })
+        Ok(CommandLine { operands, ..self.sort(found)? })
     }
 
     /// What variables such as `SBATCH_ACCOUNT` say. Those that describe a job are left out for a step inside one.
-    pub fn environment(&mut self, in_job: bool, get: impl Fn(&str) -> Option<String>) -> Result<Options, OptionError> {
-        let mut all = Options::default();
+    pub fn parse_environment(
+        &mut self,
+        in_job: bool,
+        get: impl Fn(&str) -> Option<String>,
+    ) -> Result<CommandLine, CommandLineError> {
+        let mut all = CommandLine::default();
         for (variable, long) in variables::of(self.command, in_job) {
             let flag = self.flags.iter().find(|flag| flag.long() == long);
             let Some((value, &flag)) = get(&variable).zip(flag) else { continue };
@@ -155,7 +159,7 @@ impl OptionParser {
                 (Takes::OptionalValue, "1" | "exclusive") if long == "exclusive" => None,
                 _ => Some(value),
             };
-            let blame = |cause: &dyn std::fmt::Display| OptionError::Other(format!("{variable}: {cause}"));
+            let blame = |cause: &dyn std::fmt::Display| CommandLineError::Other(format!("{variable}: {cause}"));
             let one = self.sort(vec![(flag, value)]).map_err(|error| blame(&error))?;
             one.job.clone().without_interactive().check_values().map_err(|error| blame(&error))?;
             all.warnings.extend(one.warnings.iter().map(|warning| format!("{variable}: {warning}")));
@@ -168,21 +172,21 @@ impl OptionParser {
         &self,
         text: &str,
         words: &mut impl Iterator<Item = String>,
-    ) -> Result<(Flag, Option<String>), OptionError> {
+    ) -> Result<(Flag, Option<String>), CommandLineError> {
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
         let exact = self.flags.iter().find(|flag| flag.names().any(|known| known == name));
         let begun = Vec::from_iter(self.flags.iter().filter(|flag| flag.names().any(|known| known.starts_with(name))));
         let flag = match (exact, begun.as_slice()) {
             (Some(flag), _) | (None, &[flag]) => *flag,
-            (None, []) => return Err(OptionError::Unknown(quoted(&format!("--{name}")))),
+            (None, []) => return Err(CommandLineError::Unknown(quoted(&format!("--{name}")))),
             (None, several) => {
                 let names = Vec::from_iter(several.iter().map(|flag| flag.long())).join(", --");
-                return Err(OptionError::Ambiguous(quoted(&format!("--{name}")), names));
+                return Err(CommandLineError::Ambiguous(quoted(&format!("--{name}")), names));
             }
         };
         match (flag.takes, value) {
-            (Takes::Nothing, Some(_)) => Err(OptionError::TakesNoValue(flag.long())),
-            (Takes::Value, None) => Ok((flag, Some(words.next().ok_or(OptionError::NeedsValue(flag.long()))?))),
+            (Takes::Nothing, Some(_)) => Err(CommandLineError::TakesNoValue(flag.long())),
+            (Takes::Value, None) => Ok((flag, Some(words.next().ok_or(CommandLineError::NeedsValue(flag.long()))?))),
             (_, value) => Ok((flag, value)),
         }
     }
@@ -192,17 +196,17 @@ impl OptionParser {
         text: &str,
         words: &mut impl Iterator<Item = String>,
         found: &mut Found,
-    ) -> Result<(), OptionError> {
+    ) -> Result<(), CommandLineError> {
         for (at, letter) in text.char_indices() {
             let flag = self.flags.iter().find(|flag| flag.short == Some(letter));
-            let flag = *flag.ok_or_else(|| OptionError::Unknown(quoted(&format!("-{letter}"))))?;
+            let flag = *flag.ok_or_else(|| CommandLineError::Unknown(quoted(&format!("-{letter}"))))?;
             if flag.takes == Takes::Nothing {
                 found.push((flag, None));
                 continue;
             }
             let mut value = Some(text[at + 1..].to_owned()).filter(|rest| !rest.is_empty());
             if flag.takes == Takes::Value && value.is_none() {
-                value = Some(words.next().ok_or(OptionError::NeedsValue(flag.long()))?);
+                value = Some(words.next().ok_or(CommandLineError::NeedsValue(flag.long()))?);
             }
             found.push((flag, value));
             break;
@@ -210,11 +214,11 @@ impl OptionParser {
         Ok(())
     }
 
-    fn sort(&mut self, found: Found) -> Result<Options, OptionError> {
-        let (mut options, mut shared) = (Options::default(), Vec::new());
+    fn sort(&mut self, found: Found) -> Result<CommandLine, CommandLineError> {
+        let (mut options, mut shared) = (CommandLine::default(), Vec::new());
         for (flag, value) in found {
             match (flag.treatment, flag.long(), value) {
-                (Treatment::Refused(reason), long, _) => return Err(OptionError::Refused(long, reason)),
+                (Treatment::Refused(reason), long, _) => return Err(CommandLineError::Refused(long, reason)),
                 (Treatment::Ignored(reason), long, _) => {
                     options.warnings.push(format!("--{long} is ignored: {reason}"))
                 }
@@ -229,7 +233,7 @@ impl OptionParser {
         if !shared.is_empty() {
             let matches = self.shared.get_or_insert_with(SharedFlags::command).try_get_matches_from_mut(shared);
             let parsed = matches.and_then(|matches| SharedFlags::from_arg_matches(&matches));
-            options.job = parsed.map_err(|error| OptionError::Other(one_line(&error.to_string())))?.flags;
+            options.job = parsed.map_err(|error| CommandLineError::Other(one_line(&error.to_string())))?.flags;
         }
         Ok(options)
     }

@@ -61,7 +61,7 @@ pub(crate) fn flags(commands: u16) -> impl Iterator<Item = Flag> {
 }
 
 /// The table as the manual has it.
-pub fn reference() -> String {
+pub fn flag_reference() -> String {
     let mut text = "| Commands | Flags | Treatment |\n|---|---|---|\n".to_owned();
     for &(of, treatment, entries) in TABLE.iter().filter(|(of, ..)| *of != BERTH) {
         let commands = Command::NAMED.iter().filter(|(_, command)| of & (1 << *command as u16) != 0);

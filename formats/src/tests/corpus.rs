@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use berth_ledger::{Dependency, Limit, Memory, Span, Terms, Warning};
+use berth_ledger::{Dependency, JobOptions, Memory, Span, TimeLimit, WarningSignal};
 use serde_json::{Value, json};
 
 use super::{now, refused};
-use crate::flags::Job;
+use crate::flags::ResolvedJob;
 use crate::{hostlist, idset, script, time};
 
 pub(super) fn corpus(folder: &str) -> Option<PathBuf> {
@@ -22,8 +22,8 @@ pub(super) fn read_json(path: PathBuf) -> Value {
 }
 
 /// A job in the terms of `expected.json`.
-fn describe(job: &Job) -> Value {
-    let resources = &job.wish.resources;
+fn describe(job: &ResolvedJob) -> Value {
+    let resources = &job.spec.resources;
     let gpus = resources.gpus.clone().unwrap_or_default();
     let nodes = resources.nodes.filter(|range| range.min == range.max).map(|range| range.min);
     let times = |count: Option<u32>, each: Option<u32>| Some(count? * each?);
@@ -46,14 +46,14 @@ fn describe(job: &Job) -> Value {
         Some(Memory::WholeNode) => description["mem_all"] = true.into(),
         None => {}
     }
-    if let Limit::Exactly(limit) = job.wish.limit {
+    if let TimeLimit::Exactly(limit) = job.spec.limit {
         description["time_s"] = (limit.millis() / 1000).into();
     }
-    describe_terms(&job.wish.terms, &mut description);
+    describe_terms(&job.spec.options, &mut description);
     description
 }
 
-fn describe_terms(terms: &Terms, description: &mut Value) {
+fn describe_terms(terms: &JobOptions, description: &mut Value) {
     let dependency = |dependency: &Dependency| match dependency {
         Dependency::AfterOk(target) => json!({"type": "afterok", "job": target.id.0}),
         Dependency::Singleton => json!({"type": "singleton"}),
@@ -64,7 +64,7 @@ fn describe_terms(terms: &Terms, description: &mut Value) {
     description["array_max_running"] = terms.throttle().into();
     description["dependency"] = Value::from_iter(terms.dependencies.items.iter().map(dependency));
     description["requeue"] = terms.requeue.into();
-    if let Some(Warning { signal, lead, script_only }) = terms.warning {
+    if let Some(WarningSignal { signal, lead, script_only }) = terms.warning {
         let name = [(10, "USR1"), (12, "USR2")].into_iter().find(|known| known.0 == signal).map(|known| known.1);
         description["signal"] = json!({"name": name, "before_s": lead.millis() / 1000, "batch_only": script_only});
     }
@@ -115,8 +115,8 @@ fn flux_vectors_give_their_recorded_answers() {
     // A bare number is minutes in a limit, as in Slurm, where Flux reads seconds.
     for (input, row) in rows("duration.json").into_iter().filter(|(input, _)| input.parse::<u32>().is_err()) {
         let expected = row.get("seconds").map(|seconds| match seconds.as_f64().filter(|seconds| *seconds > 0.0) {
-            Some(seconds) => Limit::Exactly(Span::from_millis((seconds * 1000.0).round() as u64)),
-            None => Limit::Longest,
+            Some(seconds) => TimeLimit::Exactly(Span::from_millis((seconds * 1000.0).round() as u64)),
+            None => TimeLimit::Longest,
         });
         assert_eq!(time::parse_limit(&input).ok(), expected, "{input}");
     }

@@ -1,8 +1,8 @@
-use berth_ledger::{Gpus, Limit, Memory, NodeRange, Resources, Span, Start, Wish};
+use berth_ledger::{Gpus, Memory, NodeRange, RequestSpec, Resources, Span, Start, TimeLimit};
 use clap::{CommandFactory, Parser};
 
 use super::{now, refused, utc};
-use crate::flags::{FlagError, Job, JobFlags};
+use crate::flags::{FlagError, JobFlags, ResolvedJob};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
@@ -19,12 +19,12 @@ pub(super) fn flags(line: &str) -> JobFlags {
     run.flags
 }
 
-pub(super) fn resolve(line: &str) -> Result<Job, FlagError> {
+pub(super) fn resolve(line: &str) -> Result<ResolvedJob, FlagError> {
     flags(line).resolve(&now())
 }
 
 pub(super) fn resources(line: &str) -> Resources {
-    resolve(line).unwrap().wish.resources
+    resolve(line).unwrap().spec.resources
 }
 
 #[test]
@@ -42,14 +42,17 @@ fn short_flags_have_slurms_meanings() {
         excluded_nodes: ["n3".parse().unwrap()].into(),
         ..Resources::default()
     };
-    assert_eq!(job.wish, Wish { resources, limit: Limit::Exactly(Span::from_secs(900)), ..Wish::default() });
+    assert_eq!(
+        job.spec,
+        RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_secs(900)), ..RequestSpec::default() }
+    );
     assert_eq!([job.directory, job.stdout, job.stderr].map(Option::unwrap), ["/d", "out", "err"]);
     assert_eq!((job.name.unwrap().as_str(), job.append, job.warnings.len()), ("fit", false, 0));
 }
 
 #[test]
 fn no_flags_leave_everything_to_the_planner() {
-    assert_eq!(resolve("").unwrap().wish, Wish::default());
+    assert_eq!(resolve("").unwrap().spec, RequestSpec::default());
 }
 
 #[test]
@@ -58,7 +61,7 @@ fn a_later_value_replaces_an_earlier_one() {
     let earlier = "-n1 --mem=1G -o a -g1 --exclusive --ntasks-per-node=1";
     let job = resolve(&format!("{earlier} {later}")).unwrap();
     assert_eq!(job, resolve(later).unwrap());
-    assert!(job.append && job.wish.resources.exclusive);
+    assert!(job.append && job.spec.resources.exclusive);
 }
 
 #[test]
@@ -105,19 +108,19 @@ fn a_count_of_zero_asks_for_no_gpu() {
 #[test]
 fn more_nodes_than_tasks_are_lowered_with_a_warning() {
     let job = resolve("-N4 -n2").unwrap();
-    assert_eq!(job.wish.resources.nodes, Some(NodeRange { min: 2, max: 2 }));
+    assert_eq!(job.spec.resources.nodes, Some(NodeRange { min: 2, max: 2 }));
     assert_eq!(job.warnings, ["--nodes is lowered from 4 to 2, the number of tasks"]);
     assert!(resolve("-N1-4 -n2").unwrap().warnings.is_empty());
 }
 
 #[test]
 fn an_end_given_as_a_time_of_day_follows_the_start() {
-    let wish = resolve("--at 09:00 --until 11:00").unwrap().wish;
+    let wish = resolve("--at 09:00 --until 11:00").unwrap().spec;
     assert_eq!(wish.start, Start::At(utc("2027-01-04T14:00:00Z")));
-    assert_eq!(wish.limit, Limit::Until(utc("2027-01-04T16:00:00Z")));
-    let wish = resolve("-b now+1h --until now+3h").unwrap().wish;
+    assert_eq!(wish.limit, TimeLimit::Until(utc("2027-01-04T16:00:00Z")));
+    let wish = resolve("-b now+1h --until now+3h").unwrap().spec;
     assert_eq!(wish.start, Start::NotBefore(utc("2027-01-03T16:00:00Z")));
-    assert_eq!(wish.limit, Limit::Until(utc("2027-01-03T18:00:00Z")));
+    assert_eq!(wish.limit, TimeLimit::Until(utc("2027-01-03T18:00:00Z")));
 }
 
 #[test]
@@ -229,7 +232,7 @@ fn no_hidden_flag_is_dropped_silently() {
 #[test]
 fn the_command_line_replaces_the_script_whichever_form_it_took() {
     let script = "-J a -N2 --mem-per-cpu=1G -t 5 -b noon --gres=gpu:1 --cpus-per-gpu=2 -o a --qos=low";
-    let over = |line| flags(line).over(flags(script)).resolve(&now());
+    let over = |line| flags(line).overriding(flags(script)).resolve(&now());
     let line = "--mem=8G --until 16:00 --at 15:00 --gpus-per-node=2 -c4 -o b --mail-type=END";
     assert_eq!(over(line), resolve(&format!("-J a -N2 --qos=low {line}")));
     assert_eq!(over(""), resolve(script));

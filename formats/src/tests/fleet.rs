@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_ledger::{CoreOrder, DefaultMemory, Link, Policy, Span, Topology, Unit};
+use berth_ledger::{AllocationUnit, CoreOrder, DefaultMemory, GpuLink, Policy, Span, Topology};
 
 use super::from_windows;
 use super::refused;
@@ -43,7 +43,7 @@ size = 894
 fn every_key_reaches_the_node_or_the_policy() {
     let fleet = fleet::parse(FULL).unwrap();
     let policy = Policy {
-        unit: Unit::Socket,
+        unit: AllocationUnit::Socket,
         core_order: CoreOrder::Block,
         gpu_share: false,
         default_memory: DefaultMemory::Node,
@@ -64,7 +64,11 @@ fn every_key_reaches_the_node_or_the_policy() {
     assert_eq!(node.rack.unwrap().as_str(), "r0");
     let gpus = node.gpus.iter().map(|gpu| (gpu.index, gpu.kind.as_str(), gpu.near_cores.len(), gpu.memory_mib));
     assert!(gpus.eq([(0, "h100", 48, Some(81920)), (1, "h100", 48, Some(81920)), (2, "l4", 0, None)]));
-    assert!(node.links.iter().eq([(0, 1, Link::NvLink(12)), (0, 2, Link::HostBridge), (1, 2, Link::HostBridge)]));
+    assert!(node.links.iter().eq([
+        (0, 1, GpuLink::NvLink(12)),
+        (0, 2, GpuLink::HostBridge),
+        (1, 2, GpuLink::HostBridge)
+    ]));
     assert_eq!(fleet.node(&"gpu05".parse().unwrap()), None);
 }
 

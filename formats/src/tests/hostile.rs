@@ -31,7 +31,7 @@ proptest! {
         let header: String = directives.iter().flat_map(|(flag, value)| ["#SBATCH ", flag, value, "\n"]).collect();
         let script = accepted(script::parse(format!("#!/bin/sh\n{header}").as_bytes()));
         if let Some(job) = script.and_then(|script| accepted(script.flags.resolve(&now()))) {
-            prop_assert_eq!(job.wish.resources.validate(), Ok(()));
+            prop_assert_eq!(job.spec.resources.validate(), Ok(()));
         }
     }
 

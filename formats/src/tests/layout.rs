@@ -24,15 +24,15 @@ fn every_flag_reaches_the_request() {
     };
     let (asked, gpus) = (resources(line), Gpus { total: Some(2), bind_cores: true, ..Gpus::default() });
     assert_eq!((&asked.layout, asked.exclusive, &asked.gpus), (&layout, true, &Some(gpus)));
-    assert_eq!(flags("").over(flags(line)).resolve(&now()).unwrap().wish.resources, asked);
+    assert_eq!(flags("").overriding(flags(line)).resolve(&now()).unwrap().spec.resources, asked);
 }
 
 #[test]
 fn a_hint_and_a_count_of_threads_say_the_same_thing() {
     assert_eq!(resources("--hint=nomultithread"), resources("--threads-per-core=1"));
     let both = resolve("--hint=nomultithread --threads-per-core=2").unwrap();
-    assert_eq!((both.wish.resources.layout.threads_per_core, both.warnings.len()), (Some(2), 1));
-    assert_eq!(flags("--hint=multithread").over(flags("--threads-per-core=1")).resolve(&now()), resolve(""));
+    assert_eq!((both.spec.resources.layout.threads_per_core, both.warnings.len()), (Some(2), 1));
+    assert_eq!(flags("--hint=multithread").overriding(flags("--threads-per-core=1")).resolve(&now()), resolve(""));
 }
 
 #[test]
@@ -98,7 +98,7 @@ proptest! {
     #[test]
     fn any_mix_of_flags_is_a_valid_request_or_one_plain_line(words in prop::collection::vec(prop_oneof![3 => COUNTED, 1 => WORDED], 1..6)) {
         match resolve(&words.join(" ")) {
-            Ok(job) => prop_assert!(job.wish.resources.validate().is_ok() && job.wish.resources.node_bounds().is_ok()),
+            Ok(job) => prop_assert!(job.spec.resources.validate().is_ok() && job.spec.resources.node_bounds().is_ok()),
             Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{error}"),
         }
     }

@@ -1,14 +1,14 @@
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 
 use super::{now, refused};
-use crate::flags::Job;
+use crate::flags::ResolvedJob;
 use crate::script::{self, MAX_BYTES, Script, ScriptError};
 
 fn parse(header: &str) -> Result<Script, ScriptError> {
     script::parse(format!("#!/bin/sh\n{header}\ntrue\n").as_bytes())
 }
 
-fn job(header: &str) -> Job {
+fn job(header: &str) -> ResolvedJob {
     parse(header).unwrap().flags.resolve(&now()).unwrap()
 }
 
@@ -30,8 +30,8 @@ fn values_are_unquoted_but_not_expanded() {
 fn a_later_directive_replaces_an_earlier_one_and_disabled_ones_do_nothing() {
     let header =
         "#SBATCH -t 5 -n 2\n\n  # note\n#SBATCH\n#SBATCH --time=7\n##SBATCH -t 8\n# SBATCH -t 9\n#sbatch -t 10";
-    let wish = job(header).wish;
-    assert_eq!((wish.limit, wish.resources.tasks), (Limit::Exactly(Span::from_secs(420)), Some(2)));
+    let wish = job(header).spec;
+    assert_eq!((wish.limit, wish.resources.tasks), (TimeLimit::Exactly(Span::from_secs(420)), Some(2)));
     assert!(parse(header).unwrap().warnings.is_empty());
 }
 
@@ -57,7 +57,7 @@ fn lines_that_are_not_obeyed_earn_a_warning() {
         "line 6: #SBATCH is ignored (as are 1 more): directives stop at the first command, on line 5",
     ];
     assert_eq!(parse(header).unwrap().warnings, expected);
-    assert_eq!(job(header).wish.resources.tasks, None);
+    assert_eq!(job(header).spec.resources.tasks, None);
 }
 
 #[test]

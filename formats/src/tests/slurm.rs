@@ -4,11 +4,11 @@ use proptest::prelude::*;
 
 use super::{now, refused, seeded, utc};
 use crate::script;
-use crate::slurm::import::{Imported, import, lines};
-use crate::slurm::{self, Command, Format, JobRef, OptionParser, Options, StepRef, Takes, Treatment, Width};
+use crate::slurm::import::{Imported, import, parse_lines};
+use crate::slurm::{self, Command, CommandLine, CommandLineParser, Format, JobRef, StepRef, Takes, Treatment, Width};
 
-fn parse(command: Command, line: &str) -> Result<Options, slurm::OptionError> {
-    OptionParser::new(command).parse(line.split_whitespace().map(Into::into))
+fn parse(command: Command, line: &str) -> Result<CommandLine, slurm::CommandLineError> {
+    CommandLineParser::new(command).parse(line.split_whitespace().map(Into::into))
 }
 
 #[test]
@@ -34,7 +34,11 @@ fn each_flag_gets_the_treatment_that_the_table_gives_it() {
                 (Treatment::Ignored(why), Ok(options)) => assert!(options.warnings[0].ends_with(why), "{name} {line}"),
                 (Treatment::Honoured, Ok(options)) => drop(refused(options.finish(&[]), flag.long())),
                 (Treatment::Shared, Ok(options)) => {
-                    assert_ne!(format!("{:?}", options.job), format!("{:?}", Options::default().job), "{name} {line}");
+                    assert_ne!(
+                        format!("{:?}", options.job),
+                        format!("{:?}", CommandLine::default().job),
+                        "{name} {line}"
+                    );
                 }
                 (_, Err(error)) => panic!("{name} {line}: {error}"),
             }
@@ -57,7 +61,7 @@ fn every_flag_in_slurms_manual_is_in_the_table() {
 
 #[test]
 fn the_manual_has_the_table() {
-    let (manual, table) = (include_str!("../../../docs/slurm.md"), slurm::reference());
+    let (manual, table) = (include_str!("../../../docs/slurm.md"), slurm::flag_reference());
     assert!(manual.ends_with(&table), "docs/slurm.md should end with:\n{table}");
 }
 
@@ -65,10 +69,13 @@ fn the_manual_has_the_table() {
 fn options_are_read_as_getopt_reads_them() {
     let mut options = parse(Command::Sacct, "-nXPj 1 --jobs=2,3 --form jobid extra -Snow -- -b").unwrap();
     assert_eq!(
-        (options.list("jobs"), options.operands.clone()),
+        (options.take_list("jobs"), options.operands.clone()),
         (vec!["1".to_owned(), "2".into(), "3".into()], vec!["extra".to_owned(), "-b".into()])
     );
-    assert_eq!([options.value("format"), options.value("starttime")], [Some("jobid".to_owned()), Some("now".into())]);
+    assert_eq!(
+        [options.take_value("format"), options.take_value("starttime")],
+        [Some("jobid".to_owned()), Some("now".into())]
+    );
     options.finish(&["noheader", "allocations", "parsable2"]).unwrap();
 
     let options = parse(Command::Srun, "-N 2 -J -odd -o a=b -K ls -l").unwrap();
@@ -84,18 +91,20 @@ fn options_are_read_as_getopt_reads_them() {
 
 #[test]
 fn the_command_line_outweighs_the_environment_which_outweighs_the_script() {
-    let parser = &mut OptionParser::new(Command::Sbatch);
+    let parser = &mut CommandLineParser::new(Command::Sbatch);
     let text = "#!/bin/sh\r\n#SBATCH -J script -p script -A script --mem-per-cpu=1G\r\n#SBATCH --wait\r\ntrue\r\n";
     let (_, directives) = script::parse_for_sbatch(text.as_bytes(), parser).unwrap();
     let variables = [("SBATCH_JOB_NAME", "variable"), ("SBATCH_PARTITION", "variable"), ("SBATCH_MEM_PER_NODE", "2G")];
     let get = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-    let all =
-        parse(Command::Sbatch, "-J typed").unwrap().over(parser.environment(false, get).unwrap()).over(directives);
+    let all = parse(Command::Sbatch, "-J typed")
+        .unwrap()
+        .overriding(parser.parse_environment(false, get).unwrap())
+        .overriding(directives);
     let expected = parse(Command::Sbatch, "-J typed -p variable -A script --mem 2G").unwrap();
     assert_eq!(all.job.resolve(&now()), expected.job.resolve(&now()));
     assert!(all.has("wait"));
     refused(
-        parser.environment(false, |name| (name == "SBATCH_TIMELIMIT").then(|| "soon".into())),
+        parser.parse_environment(false, |name| (name == "SBATCH_TIMELIMIT").then(|| "soon".into())),
         "SBATCH_TIMELIMIT: --time",
     );
     refused(script::parse_for_sbatch(b"#!/bin/sh\n\n#SBATCH --x11\n", parser), "line 3: --x11 is refused");
@@ -103,21 +112,21 @@ fn the_command_line_outweighs_the_environment_which_outweighs_the_script() {
 
 #[test]
 fn formats_ids_and_past_times_are_read() {
-    let format = Format::of_letters("<%.18i|%%%j").unwrap();
-    let shapes = Vec::from_iter(format.columns.iter().map(|it| (&*it.field, it.width, it.to_right, &*it.suffix)));
+    let format = Format::parse_letters("<%.18i|%%%j").unwrap();
+    let shapes = Vec::from_iter(format.columns.iter().map(|it| (&*it.field, it.width, it.align_right, &*it.suffix)));
     assert_eq!(
         (&*format.prefix, shapes),
         ("<", vec![("i", Width::Fixed(18), true, "|%"), ("j", Width::Natural, false, "")])
     );
-    refused(Format::of_letters("%99999999999i"), "is more than");
-    refused(Format::of_accounts("jobid%x"), "no width");
+    refused(Format::parse_letters("%99999999999i"), "is more than");
+    refused(Format::parse_sacct_fields("jobid%x"), "no width");
 
-    let jobs = JobRef::list("7_[1-3,9%2],8.batch 9_4").unwrap();
+    let jobs = JobRef::parse_list("7_[1-3,9%2],8.batch 9_4").unwrap();
     assert_eq!(
         (jobs.len(), jobs[0].tasks.as_ref().unwrap().runs(), jobs[1].step),
         (3, &[(1, 3), (9, 9)][..], Some(StepRef::Batch))
     );
-    refused(JobRef::list("7_x"), "Invalid job id");
+    refused(JobRef::parse_list("7_x"), "Invalid job id");
 
     for (text, expected) in [
         ("now-2days", "2027-01-01T15:00:00Z"),
@@ -172,7 +181,7 @@ NodeName=g3 Name=gpu Type=a100 File=/dev/nvidia[0-3]
 ";
 
 fn imported(site: &str, gres: &str) -> Result<Imported, String> {
-    import(&lines(site, "slurm.conf")?, &lines(gres, "gres.conf")?)
+    import(&parse_lines(site, "slurm.conf")?, &parse_lines(gres, "gres.conf")?)
 }
 
 #[test]
@@ -195,7 +204,7 @@ fn a_site_is_imported_and_all_that_is_left_out_is_listed() {
         [found.policy, crate::fleet::parse_policy(&site.policy).ok()],
         [expected.policy.clone(), expected.policy]
     );
-    let left_out = Vec::from_iter(site.left_out.iter().map(|it| format!("{} {}", it.place, it.setting))).join("; ");
+    let left_out = Vec::from_iter(site.skipped.iter().map(|it| format!("{} {}", it.location, it.setting))).join("; ");
     assert_eq!(
         left_out,
         "slurm.conf:9 Weight=5; slurm.conf:7 Gres=mps:100; slurm.conf:3 SelectTypeParameters=CR_LLN; \
@@ -211,7 +220,7 @@ fn a_site_reads_the_same_with_any_line_ends() {
     let clean = imported(SITE, GRES).unwrap();
     for end in ["\r\n", "\r"] {
         let site = imported(&SITE.replace('\n', end), &GRES.replace('\n', end)).unwrap();
-        assert_eq!((&site.fleet, &site.left_out), (&clean.fleet, &clean.left_out));
+        assert_eq!((&site.fleet, &site.skipped), (&clean.fleet, &clean.skipped));
     }
 }
 
@@ -236,7 +245,7 @@ proptest! {
 
     #[test]
     fn no_text_makes_a_parser_panic(text in "[-%.#_=,:/ \\[\\]0-9aijé]{0,14}") {
-        let _ = (Format::of_letters(&text), Format::of_names(&text), Format::of_accounts(&text), JobRef::list(&text));
+        let _ = (Format::parse_letters(&text), Format::parse_names(&text), Format::parse_sacct_fields(&text), JobRef::parse_list(&text));
         let _ = (slurm::parse_past_time(&text, &now()), parse(Command::Squeue, &text));
         let _ = imported(&format!("NodeName=a CPUs={text}\n"), &format!("Name=gpu File={text}"));
     }

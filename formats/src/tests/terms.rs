@@ -1,10 +1,10 @@
-use berth_ledger::{AllocationId, Dependency, Span, Target, Terms, Warning};
+use berth_ledger::{AllocationId, Dependency, DependencyTarget, JobOptions, Span, WarningSignal};
 
 use super::flags::resolve;
 use super::refused;
 
-fn terms(line: &str) -> Terms {
-    resolve(line).unwrap().wish.terms
+fn terms(line: &str) -> JobOptions {
+    resolve(line).unwrap().spec.options
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn an_array_is_a_list_of_ranges_with_steps_and_a_throttle() {
 
 #[test]
 fn dependencies_are_joined_by_all_or_by_any() {
-    let target = |id, index| Target { id: AllocationId(id), index };
+    let target = |id, index| DependencyTarget { id: AllocationId(id), index };
     let all = terms("-d AfterOK:7:8_2,after:9+5,singleton,10").dependencies;
     let expected = [
         Dependency::AfterOk(target(7, None)),
@@ -37,7 +37,7 @@ fn dependencies_are_joined_by_all_or_by_any() {
 
 #[test]
 fn a_warning_comes_a_minute_ahead_unless_it_says_otherwise() {
-    let warning = |signal, lead, script_only| Some(Warning { signal, lead: Span::from_secs(lead), script_only });
+    let warning = |signal, lead, script_only| Some(WarningSignal { signal, lead: Span::from_secs(lead), script_only });
     assert_eq!(terms("--signal=sigusr1").warning, warning(10, 60, false));
     assert_eq!(terms("--signal=B:15@5").warning, warning(15, 5, true));
 }

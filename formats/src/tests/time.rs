@@ -1,4 +1,4 @@
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 
 use super::{in_new_york, now, refused, utc};
 use crate::time::{parse_limit, parse_time};
@@ -10,16 +10,16 @@ fn slurm_limits_round_up_to_a_minute_and_those_with_units_are_exact() {
     let with_days = [("2-0", 172_800), ("2-00:00", 172_800), ("1-2:03", 93_780), ("1-02:03:04", 93_840)];
     let with_units = [("30s", 30), ("15m", 900), ("1.5h", 5400), ("1h30m", 5400), ("1D 2H", 93_600), (".5m", 30)];
     for (text, seconds) in [&slurm[..], &with_days, &with_units].concat() {
-        assert_eq!(parse_limit(text), Ok(Limit::Exactly(Span::from_secs(seconds))), "{text}");
+        assert_eq!(parse_limit(text), Ok(TimeLimit::Exactly(Span::from_secs(seconds))), "{text}");
     }
 }
 
 #[test]
 fn only_zero_and_infinity_mean_the_longest_limit() {
     for text in ["0", "0s", "00:00:00", "0-0", "inf", "INFINITE", "Unlimited"] {
-        assert_eq!(parse_limit(text), Ok(Limit::Longest), "{text}");
+        assert_eq!(parse_limit(text), Ok(TimeLimit::Longest), "{text}");
     }
-    assert_eq!(parse_limit("0.00001s"), Ok(Limit::Exactly(Span::from_millis(1))));
+    assert_eq!(parse_limit("0.00001s"), Ok(TimeLimit::Exactly(Span::from_millis(1))));
 }
 
 #[test]

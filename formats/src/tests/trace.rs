@@ -1,4 +1,4 @@
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 use proptest::prelude::*;
 
 use super::{refused, seeded};
@@ -144,12 +144,15 @@ fn sacct_gives_the_jobs_that_ran_to_their_end_without_their_steps() {
 #[test]
 fn a_job_asks_for_its_actual_time_if_it_named_none_and_for_no_cpus_on_whole_nodes() {
     let trace = parse(&format!("{HEADER}0,a,4,2,1,,90\n0,a,,,64,,0\n")).unwrap();
-    let (shared, whole) = (trace.jobs[0].wish(false), trace.jobs[0].wish(true));
-    assert_eq!(shared.limit, Limit::Exactly(Span::from_secs(90)));
+    let (shared, whole) = (trace.jobs[0].request_spec(false), trace.jobs[0].request_spec(true));
+    assert_eq!(shared.limit, TimeLimit::Exactly(Span::from_secs(90)));
     assert_eq!((shared.resources.tasks, whole.resources.tasks), (Some(4), None));
     assert_eq!(shared.resources.gpus.unwrap().total, Some(4));
-    let sized_by_cpus = trace.jobs[1].wish(true);
-    assert_eq!((sized_by_cpus.resources.tasks, sized_by_cpus.limit), (Some(64), Limit::Exactly(Span::from_secs(1))));
+    let sized_by_cpus = trace.jobs[1].request_spec(true);
+    assert_eq!(
+        (sized_by_cpus.resources.tasks, sized_by_cpus.limit),
+        (Some(64), TimeLimit::Exactly(Span::from_secs(1)))
+    );
 }
 
 #[test]

@@ -3,13 +3,13 @@
 mod duration;
 mod moment;
 
-use berth_ledger::{Limit, Span, Time};
+use berth_ledger::{Span, Time, TimeLimit};
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
 use crate::text::quoted;
 pub(crate) use duration::parse_elapsed;
-pub use moment::Moment;
+pub use moment::TimeSpec;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
@@ -36,18 +36,18 @@ pub enum TimeError {
 
 /// A time with no offset is in the zone of `now`. A time of day alone is the next one to come.
 pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<Time, TimeError> {
-    text.parse::<Moment>()?.resolve(now)
+    text.parse::<TimeSpec>()?.resolve(now)
 }
 
 /// Slurm's forms are rounded up to a minute; those with units are exact. Zero means the longest allowed.
-pub fn parse_limit(text: &str) -> Result<Limit, TimeError> {
+pub fn parse_limit(text: &str) -> Result<TimeLimit, TimeError> {
     let lower = text.trim().to_ascii_lowercase();
     if matches!(lower.as_str(), "inf" | "infinity" | "infinite" | "unlimited") {
-        return Ok(Limit::Longest);
+        return Ok(TimeLimit::Longest);
     }
     match duration::slurm(&lower).or_else(|| duration::with_units(&lower, duration::symbol)) {
-        Some(Span::ZERO) => Ok(Limit::Longest),
-        Some(span) => Ok(Limit::Exactly(span)),
+        Some(Span::ZERO) => Ok(TimeLimit::Longest),
+        Some(span) => Ok(TimeLimit::Exactly(span)),
         None => Err(TimeError::NotADuration(quoted(text))),
     }
 }

@@ -10,7 +10,7 @@ use super::{TimeError, duration};
 use crate::text::{number, quoted, split_while};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Moment {
+pub enum TimeSpec {
     Exact(Timestamp),
     FromNow(Span),
     Local(civil::DateTime),
@@ -19,7 +19,7 @@ pub enum Moment {
     Next(civil::Time),
 }
 
-impl FromStr for Moment {
+impl FromStr for TimeSpec {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
@@ -76,7 +76,7 @@ fn time_of_day(text: &str) -> Option<civil::Time> {
     format!("{hour:02}{rest}").parse().ok()
 }
 
-impl Moment {
+impl TimeSpec {
     pub(crate) fn resolve(self, now: &ZonedDateTime) -> Result<Time, TimeError> {
         let tomorrow = || now.date().tomorrow().map_err(|_| TimeError::OutOfRange);
         match self {

@@ -9,7 +9,7 @@ mod table;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use berth_ledger::{Gpus, Limit, NodeRange, Resources, Span, UserName, Wish};
+use berth_ledger::{Gpus, NodeRange, RequestSpec, Resources, Span, TimeLimit, UserName};
 use layout::{Body, Format};
 use uuid::Uuid;
 
@@ -18,7 +18,7 @@ use crate::text::quoted;
 pub const MAX_JOBS: usize = 2_000_000;
 /// Admits Unix times.
 const MAX_SECONDS: f64 = 1e10;
-const SHORTEST_LIMIT: Span = Span::from_secs(1);
+const MIN_LIMIT: Span = Span::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TraceError {
@@ -55,7 +55,7 @@ pub struct TracedJob {
 
 impl TracedJob {
     /// Where nodes are handed out whole, a count of them says all, and CPUs are not asked for.
-    pub fn wish(&self, whole_nodes: bool) -> Wish {
+    pub fn request_spec(&self, whole_nodes: bool) -> RequestSpec {
         let one_on_each_node = |count: u32| count.max(self.nodes.unwrap_or(1));
         let tasks = self.cpus.filter(|_| !whole_nodes || self.nodes.is_none()).map(one_on_each_node);
         let resources = Resources {
@@ -65,8 +65,8 @@ impl TracedJob {
             gpus: self.gpus.map(|count| Gpus { total: Some(one_on_each_node(count)), ..Gpus::default() }),
             ..Resources::default()
         };
-        let limit = self.requested.unwrap_or(self.actual.max(SHORTEST_LIMIT));
-        Wish { resources, limit: Limit::Exactly(limit), ..Wish::default() }
+        let limit = self.requested.unwrap_or(self.actual.max(MIN_LIMIT));
+        RequestSpec { resources, limit: TimeLimit::Exactly(limit), ..RequestSpec::default() }
     }
 }
 

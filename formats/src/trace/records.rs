@@ -5,7 +5,7 @@ use csv::{Position, ReaderBuilder, StringRecord, Trim};
 use super::{Body, TraceError, at};
 use crate::text::one_line;
 
-const MOST_COLUMNS: usize = 1000;
+const MAX_COLUMNS: usize = 1000;
 
 /// Whichever the header has most of.
 pub(super) fn separator(header: &str) -> u8 {
@@ -41,7 +41,7 @@ pub(super) fn read(body: Body) -> impl Iterator<Item = Result<(u64, StringRecord
             )));
         }
         Some(match header.get_or_insert_with(|| record.clone()).len() {
-            width if width > MOST_COLUMNS => Err(at(line, format!("the header has more than {MOST_COLUMNS} columns"))),
+            width if width > MAX_COLUMNS => Err(at(line, format!("the header has more than {MAX_COLUMNS} columns"))),
             width if width != found => {
                 let advice = if separator == b'|' { "; leave out columns of free text, such as JobName" } else { "" };
                 Err(at(line, format!("the header has {width} columns, and this line has {found}{advice}")))

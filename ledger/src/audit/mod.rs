@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Breach {
+pub struct Violation {
     /// `G1`, `G2` or `G4`.
     pub guarantee: &'static str,
     pub allocations: Vec<AllocationId>,
@@ -20,15 +20,15 @@ pub struct Breach {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct AuditReport {
     pub allocations: u64,
     pub gpu_windows: u64,
     /// Promises set aside for a recorded cause.
     pub exceptions: u64,
-    pub breaches: Vec<Breach>,
+    pub violations: Vec<Violation>,
 }
 
-struct Use<'a> {
+struct DeviceUse<'a> {
     id: AllocationId,
     share: &'a Share,
     window: Window,
@@ -38,7 +38,7 @@ struct Use<'a> {
     swaps: &'a [GpuSwap],
 }
 
-impl<'a> Use<'a> {
+impl<'a> DeviceUse<'a> {
     /// Each GPU that it has had, and when. A reservation may have swapped some for others.
     fn gpus(&self) -> Vec<(&'a GpuUuid, Window)> {
         let mut gpus = Vec::from_iter(self.share.gpus.iter().map(|gpu| (&gpu.uuid, self.window)));
@@ -51,21 +51,27 @@ impl<'a> Use<'a> {
     }
 }
 
-pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> Report {
-    let mut report = Report::default();
+pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> AuditReport {
+    let mut report = AuditReport::default();
     let (mut booked, mut used, mut placed) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for allocation in allocations {
         report.allocations += 1;
         report.exceptions += allocation.exceptions.len() as u64;
-        report.breaches.extend(incomplete(allocation, fleet).into_iter().chain(broken_promise(allocation)));
+        report.violations.extend(check_completeness(allocation, fleet).into_iter().chain(check_promise(allocation)));
         let Some(placement) = allocation.placement() else { continue };
-        let within = allocation.request().terms.within;
+        let within = allocation.request().options.within;
         placed.entry(within).or_default().extend(allocation.is_live().then_some((allocation.id, &**placement)));
         for (at, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
             let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
-            let during =
-                |window, swaps| Use { id: allocation.id, share, window, released: released.is_some(), within, swaps };
+            let during = |window, swaps| DeviceUse {
+                id: allocation.id,
+                share,
+                window,
+                released: released.is_some(),
+                within,
+                swaps,
+            };
             if released.is_none() {
                 booked.push(during(placement.window, &[]));
             }
@@ -81,25 +87,25 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         uses.sort_by_key(|using| (using.within, using.window, using.id));
         uses.retain(|using| using.window.start < using.window.end);
         for uses in uses.chunk_by(|one, other| one.within == other.within) {
-            report.breaches.extend(gpu_overlaps(uses).into_iter().chain(node_overlaps(fleet, uses)));
+            report.violations.extend(gpu_overlaps(uses).into_iter().chain(node_overlaps(fleet, uses)));
         }
-        report.breaches.extend(outside_their_reservations(&uses));
+        report.violations.extend(check_jobs_in_reservations(&uses));
     }
     let on_cluster: BTreeMap<_, _> = placed.get(&None).into_iter().flatten().copied().collect();
     for (within, placed) in &placed {
         let reservation = within.and_then(|id| on_cluster.get(&id).copied());
-        report.breaches.extend(pool_overlaps(fleet, reservation, placed));
-        report.breaches.extend(group_overlaps(fleet, placed));
+        report.violations.extend(pool_overlaps(fleet, reservation, placed));
+        report.violations.extend(group_overlaps(fleet, placed));
     }
     report
 }
 
-fn incomplete(allocation: &AllocationRecord, fleet: &Fleet) -> Option<Breach> {
+fn check_completeness(allocation: &AllocationRecord, fleet: &Fleet) -> Option<Violation> {
     let detail = whole::check(allocation, fleet).err()?;
-    Some(Breach { guarantee: "G2", allocations: vec![allocation.id], detail })
+    Some(Violation { guarantee: "G2", allocations: vec![allocation.id], detail })
 }
 
-fn broken_promise(allocation: &AllocationRecord) -> Option<Breach> {
+fn check_promise(allocation: &AllocationRecord) -> Option<Violation> {
     let promise = allocation.promise?;
     let promised = promise.start_by();
     let excused = matches!(promise, Promise::Fixed(_)) && !allocation.exceptions.is_empty();
@@ -116,11 +122,11 @@ fn broken_promise(allocation: &AllocationRecord) -> Option<Breach> {
         }
         _ => return None,
     };
-    Some(Breach { guarantee: "G4", allocations: vec![allocation.id], detail })
+    Some(Violation { guarantee: "G4", allocations: vec![allocation.id], detail })
 }
 
 /// A job's reservation may be older than the history, so only those that are there count.
-fn outside_their_reservations(uses: &[Use]) -> Vec<Breach> {
+fn check_jobs_in_reservations(uses: &[DeviceUse]) -> Vec<Violation> {
     let (outer, inner) = uses.split_at(uses.partition_point(|using| using.within.is_none()));
     let wanted: BTreeSet<_> = inner.iter().filter_map(|using| using.within).collect();
     let outer = outer.iter().filter(|using| wanted.contains(&using.id));
@@ -133,25 +139,25 @@ fn outside_their_reservations(uses: &[Use]) -> Vec<Breach> {
             && job.share.gpus.iter().all(|gpu| held.iter().any(|&(uuid, window)| *uuid == gpu.uuid && covers(window)))
             && covers(outer.window);
         let detail = format!("a job is outside its reservation on {}", job.share.node);
-        (!is_inside).then(|| Breach { guarantee: "G1", allocations: vec![outer.id, job.id], detail })
+        (!is_inside).then(|| Violation { guarantee: "G1", allocations: vec![outer.id, job.id], detail })
     });
     strays.collect()
 }
 
-fn overlap(device: String, holders: [AllocationId; 2], from: Time) -> Breach {
-    Breach { guarantee: "G1", allocations: holders.into(), detail: format!("{device} is held twice from {from}") }
+fn overlap_violation(device: String, holders: [AllocationId; 2], from: Time) -> Violation {
+    Violation { guarantee: "G1", allocations: holders.into(), detail: format!("{device} is held twice from {from}") }
 }
 
 /// By UUID, whichever node names it.
-fn gpu_overlaps(uses: &[Use]) -> Vec<Breach> {
-    let with_holder = |using| Use::gpus(using).into_iter().map(|(gpu, window)| (window, using.id, gpu));
+fn gpu_overlaps(uses: &[DeviceUse]) -> Vec<Violation> {
+    let with_holder = |using| DeviceUse::gpus(using).into_iter().map(|(gpu, window)| (window, using.id, gpu));
     let mut held = Vec::from_iter(uses.iter().flat_map(with_holder).filter(|(window, ..)| window.start < window.end));
     held.sort_by_key(|&(window, id, _)| (window, id));
     let (mut breaches, mut longest) = (Vec::new(), BTreeMap::new());
     for (window, id, gpu) in held {
         let earlier = longest.insert(gpu, (window.end, id));
         if let Some((end, holder)) = earlier.filter(|&(end, _)| end > window.start) {
-            breaches.push(overlap(format!("GPU {gpu}"), [holder, id], window.start));
+            breaches.push(overlap_violation(format!("GPU {gpu}"), [holder, id], window.start));
             if end > window.end {
                 longest.insert(gpu, (end, holder));
             }
@@ -160,16 +166,20 @@ fn gpu_overlaps(uses: &[Use]) -> Vec<Breach> {
     breaches
 }
 
-fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
+fn node_overlaps(fleet: &Fleet, uses: &[DeviceUse]) -> Vec<Violation> {
     let mut breaches = Vec::new();
-    let mut present: BTreeMap<&NodeName, Vec<&Use>> = BTreeMap::new();
+    let mut present: BTreeMap<&NodeName, Vec<&DeviceUse>> = BTreeMap::new();
     for using in uses {
         let name = &using.share.node;
         let present = present.entry(name).or_default();
         present.retain(|earlier| earlier.window.end > using.window.start);
         for earlier in present.iter() {
-            if let Some(core) = earlier.share.cores.first_shared(&using.share.cores) {
-                breaches.push(overlap(format!("core {core} of {name}"), [earlier.id, using.id], using.window.start));
+            if let Some(core) = earlier.share.cores.first_common(&using.share.cores) {
+                breaches.push(overlap_violation(
+                    format!("core {core} of {name}"),
+                    [earlier.id, using.id],
+                    using.window.start,
+                ));
             }
         }
         present.push(using);
@@ -179,14 +189,18 @@ fn node_overlaps(fleet: &Fleet, uses: &[Use]) -> Vec<Breach> {
         let size_mib = fleet.node(name.as_str()).map_or(0, |node| node.spec.bookable_memory_mib());
         if !using.released && total_mib > size_mib {
             let detail = format!("{name} has {size_mib} MiB, but {total_mib} are held from {}", using.window.start);
-            breaches.push(Breach { guarantee: "G1", allocations: held().map(|using| using.id).collect(), detail });
+            breaches.push(Violation { guarantee: "G1", allocations: held().map(|using| using.id).collect(), detail });
         }
     }
     breaches
 }
 
 /// Like memory, pools are checked only for what is still held. Inside a reservation a pool is as large as its claim.
-fn pool_overlaps(fleet: &Fleet, reservation: Option<&Placement>, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
+fn pool_overlaps(
+    fleet: &Fleet,
+    reservation: Option<&Placement>,
+    placed: &[(AllocationId, &Placement)],
+) -> Vec<Violation> {
     let mut by_pool: BTreeMap<_, Vec<(AllocationId, Window, &Claim)>> = BTreeMap::new();
     for &(id, placement) in placed {
         placement
@@ -206,13 +220,13 @@ fn pool_overlaps(fleet: &Fleet, reservation: Option<&Placement>, placed: &[(Allo
             let not_alone = present.len() > 1 && present.iter().any(|(.., claim)| claim.exclusive);
             let detail = format!("{path} is booked past its size, or beside an exclusive claim, from {start}");
             let allocations = present.iter().map(|(id, ..)| *id).collect();
-            (total > size || not_alone).then_some(Breach { guarantee: "G1", allocations, detail })
+            (total > size || not_alone).then_some(Violation { guarantee: "G1", allocations, detail })
         })
     };
     by_pool.into_iter().filter_map(overbooked).collect()
 }
 
-fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Breach> {
+fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Violation> {
     let mut breaches = Vec::new();
     for &(id, placement) in placed {
         for Claim { path: group, .. } in &placement.claims.groups {
@@ -223,7 +237,7 @@ fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<B
             };
             let beside =
                 placed.iter().filter(|(other, theirs)| *other != id && theirs.window.overlaps(placement.window));
-            breaches.extend(beside.filter(|(_, theirs)| is_inside(theirs)).map(|&(other, _)| Breach {
+            breaches.extend(beside.filter(|(_, theirs)| is_inside(theirs)).map(|&(other, _)| Violation {
                 guarantee: "G1",
                 allocations: vec![id, other],
                 detail: format!("{group} is held whole, and in part by another"),

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    AllocationRecord, Branch, Count, Distribution, Fleet, Gpus, Kind, Memory, Nested, Placement, Resources, Share,
-    TaskCount, kinds,
+    AllocationRecord, Branch, Count, Distribution, Fleet, Gpus, Kind, Memory, NestedRequest, Placement, Resources,
+    Share, TaskCount, kinds,
 };
 
 type Finding = Result<(), String>;
@@ -24,14 +24,14 @@ fn total(placement: &Placement, amount: impl Fn(&Share) -> u64) -> u64 {
 pub(super) fn check(allocation: &AllocationRecord, fleet: &Fleet) -> Finding {
     let Some(placement) = allocation.placement() else { return Ok(()) };
     let (kind, request) = (&allocation.submission.kind, &allocation.submission.request);
-    if request.terms.array.is_some() {
+    if request.options.array.is_some() {
         return Err("it is an array, and holds devices itself".into());
     }
     // A reservation's margin lies inside its limit.
     let is_job = matches!(kind, Kind::StreamedJob | Kind::BatchJob(_));
     let length = (if is_job { placement.window.end - placement.margin } else { placement.window.end })
         .since(placement.window.start);
-    if length < request.limit && !request.terms.preemptible && request.terms.within.is_none() {
+    if length < request.limit && !request.options.preemptible && request.options.within.is_none() {
         return Err(format!("its window gives it {length}, and it asked for {}", request.limit));
     }
     check_names(placement, &request.resources)?;
@@ -73,7 +73,7 @@ fn check_names(placement: &Placement, resources: &Resources) -> Finding {
     }
 }
 
-fn gpus_as_asked(share: &Share, asked: &Gpus) -> u64 {
+fn matching_gpus(share: &Share, asked: &Gpus) -> u64 {
     let of_its_type = share.gpus.iter().filter(|gpu| asked.kind.as_ref().is_none_or(|kind| *kind == gpu.kind));
     of_its_type.filter(|gpu| asked.mix.is_empty() || asked.mix.contains_key(&gpu.kind)).count() as u64
 }
@@ -83,7 +83,7 @@ fn check_totals(placement: &Placement, resources: &Resources) -> Finding {
     let tasks = u64::from(resources.tasks.unwrap_or(0)).max(listed as u64);
     at_least("tasks", tasks, total(placement, |share| share.tasks.into()))?;
     let Some(gpus) = &resources.gpus else { return Ok(()) };
-    at_least("GPUs", gpus.total.unwrap_or(0), total(placement, |share| gpus_as_asked(share, gpus)))
+    at_least("GPUs", gpus.total.unwrap_or(0), total(placement, |share| matching_gpus(share, gpus)))
 }
 
 fn check_share(share: &Share, resources: &Resources) -> Finding {
@@ -97,7 +97,7 @@ fn check_share(share: &Share, resources: &Resources) -> Finding {
 
     let mut gpus_in_use = 0;
     if let Some(asked) = &resources.gpus {
-        let held = gpus_as_asked(share, asked);
+        let held = matching_gpus(share, asked);
         let needs = [
             or_zero(asked.per_node),
             or_zero(asked.per_task) * tasks,
@@ -141,7 +141,7 @@ fn add_leaves<'a>(branches: &'a [Branch], times: u64, is_held: bool, asked: &mut
     }
 }
 
-fn check_nested(placement: &Placement, nested: &Nested, is_pool: impl Fn(&str) -> bool) -> Finding {
+fn check_nested(placement: &Placement, nested: &NestedRequest, is_pool: impl Fn(&str) -> bool) -> Finding {
     let mut asked = BTreeMap::new();
     add_leaves(&nested.branches, 1, false, &mut asked);
     for (kind, asked) in asked {

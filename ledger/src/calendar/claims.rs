@@ -4,48 +4,49 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
 
 use super::timeline::peak;
-use super::{Calendar, Devices, Hold};
+use super::{Calendar, DeviceHold, Devices};
 use crate::{AllocationId, Claim, Claims, Fleet, NodeSpec, Time, VertexPath, Window};
 
 #[derive(Clone, Debug)]
-pub struct Claimed {
+pub struct ClaimHold {
     /// It names no devices.
-    pub hold: Hold,
+    pub hold: DeviceHold,
     pub amount: u64,
     pub exclusive: bool,
 }
 
-pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<Claimed>>;
+pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<ClaimHold>>;
 
 impl Calendar {
     /// The claims on exactly this pool or group, at any time.
-    pub fn claims_on(&self, path: &str) -> &[Claimed] {
+    pub fn claims_on(&self, path: &str) -> &[ClaimHold] {
         self.pools.get(path).or_else(|| self.groups.get(path)).map_or(&[], |claims| claims)
     }
 
-    pub fn all_claims(&self) -> impl Iterator<Item = &Claimed> {
+    pub fn all_claims(&self) -> impl Iterator<Item = &ClaimHold> {
         self.pools.values().chain(self.groups.values()).flatten()
     }
 
-    pub fn claims_during(&self, path: &str, window: Window, now: Time) -> impl Iterator<Item = &Claimed> + use<'_> {
-        self.claims_on(path).iter().filter(move |claimed| claimed.hold.blocks(now).overlaps(window))
+    pub fn claims_during(&self, path: &str, window: Window, now: Time) -> impl Iterator<Item = &ClaimHold> + use<'_> {
+        self.claims_on(path).iter().filter(move |claimed| claimed.hold.blocked_window(now).overlaps(window))
     }
 
     /// What is left of a pool at the fullest instant of `window`.
     pub fn pool_free(&self, path: &str, size: u64, window: Window, now: Time) -> u64 {
-        let taken =
-            |claimed: &Claimed| (claimed.hold.blocks(now), if claimed.exclusive { size } else { claimed.amount });
+        let taken = |claimed: &ClaimHold| {
+            (claimed.hold.blocked_window(now), if claimed.exclusive { size } else { claimed.amount })
+        };
         size.saturating_sub(peak(self.claims_during(path, window, now).map(taken)))
     }
 
     /// The holds that `claims` cannot stand beside during `window`, each with the path that it is in the way of.
-    pub fn rivals_of<'a>(
+    pub fn conflicting_holds<'a>(
         &'a self,
         fleet: &'a Fleet,
         claims: &'a Claims,
         window: Window,
         now: Time,
-    ) -> Vec<(&'a VertexPath, &'a Hold)> {
+    ) -> Vec<(&'a VertexPath, &'a DeviceHold)> {
         let mut rivals = Vec::new();
         let holds_on = |path: &VertexPath| self.claims_during(path.as_str(), window, now).map(|claimed| &claimed.hold);
         for Claim { path, amount, exclusive, .. } in &claims.pools {
@@ -69,10 +70,10 @@ impl Calendar {
 
     /// Adds claims without checking them. A group's also fences off each of its nodes, used or not.
     pub fn add_claims(&mut self, fleet: &Fleet, holder: AllocationId, window: Window, started: bool, claims: &Claims) {
-        let hold = Hold::of_nothing(holder, window, started);
+        let hold = DeviceHold::without_devices(holder, window, started);
         for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
             for Claim { path, amount, exclusive, .. } in claims.iter().cloned() {
-                table.entry(path).or_default().push(Claimed { hold: hold.clone(), amount, exclusive });
+                table.entry(path).or_default().push(ClaimHold { hold: hold.clone(), amount, exclusive });
             }
         }
         for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
@@ -96,14 +97,14 @@ impl Calendar {
     }
 
     /// The fences of a node that joins, or moves to, `group`.
-    pub(super) fn fences_around(&self, node: &NodeSpec, group: &VertexPath) -> impl Iterator<Item = Hold> {
+    pub(super) fn fences_around(&self, node: &NodeSpec, group: &VertexPath) -> impl Iterator<Item = DeviceHold> {
         let claimed = self.groups.iter().filter(|(claimed, _)| claimed.contains(group)).flat_map(|(_, claims)| claims);
         claimed.map(|claimed| fence(&claimed.hold, node))
     }
 }
 
-fn fence(claim: &Hold, node: &NodeSpec) -> Hold {
-    Hold { fence: true, devices: Devices { memory_mib: 0, ..Devices::all_of(node) }, ..claim.clone() }
+fn fence(claim: &DeviceHold, node: &NodeSpec) -> DeviceHold {
+    DeviceHold { fence: true, devices: Devices { memory_mib: 0, ..Devices::all_of(node) }, ..claim.clone() }
 }
 
 fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<Item = &'a NodeSpec> {

@@ -7,11 +7,11 @@ mod timeline;
 
 use std::collections::BTreeMap;
 
-pub use claims::Claimed;
+pub use claims::ClaimHold;
 use claims::ClaimsByPath;
 use openings::OpeningIndex;
 pub use openings::{Need, Opening};
-pub use timeline::{Devices, Hold, Spares, Timeline};
+pub use timeline::{DeviceHold, Devices, IsSpared, Timeline};
 
 use crate::{AllocationId, ClassId, Graph, NodeName, NodeSpec, Span, Time};
 
@@ -45,7 +45,7 @@ impl Calendar {
     ///
     /// # Panics
     /// If the node is not in the calendar.
-    pub fn add(&mut self, node: &NodeName, hold: Hold) {
+    pub fn add(&mut self, node: &NodeName, hold: DeviceHold) {
         self.edit(node, |timeline| timeline.add(hold));
     }
 

@@ -3,7 +3,7 @@
 use super::Opening;
 use crate::{Span, Time};
 
-const LARGEST_BLOCK: usize = 64;
+const MAX_BLOCK_LEN: usize = 64;
 
 /// No block is empty.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ struct Block {
 }
 
 impl Block {
-    fn of(openings: Vec<Opening>) -> Self {
+    fn new(openings: Vec<Opening>) -> Self {
         let last_end = openings.iter().map(|opening| opening.until).max().unwrap_or(Time::MIN);
         let longest = openings.iter().map(length).max().unwrap_or(Span::ZERO);
         Self { last_end, longest, openings }
@@ -39,13 +39,13 @@ impl OpeningList {
 
     pub fn insert(&mut self, opening: Opening) {
         let at = self.block_for(&opening);
-        let Some(block) = self.0.get_mut(at) else { return self.0.push(Block::of(vec![opening])) };
+        let Some(block) = self.0.get_mut(at) else { return self.0.push(Block::new(vec![opening])) };
         (block.last_end, block.longest) = (block.last_end.max(opening.until), block.longest.max(length(&opening)));
         block.openings.insert(block.openings.partition_point(|other| *other < opening), opening);
-        if block.openings.len() == LARGEST_BLOCK {
-            let later = block.openings.split_off(LARGEST_BLOCK / 2);
-            *block = Block::of(std::mem::take(&mut block.openings));
-            self.0.insert(at + 1, Block::of(later));
+        if block.openings.len() == MAX_BLOCK_LEN {
+            let later = block.openings.split_off(MAX_BLOCK_LEN / 2);
+            *block = Block::new(std::mem::take(&mut block.openings));
+            self.0.insert(at + 1, Block::new(later));
         }
     }
 
@@ -55,10 +55,10 @@ impl OpeningList {
         let at = self.block_for(opening);
         let mut rest = std::mem::take(&mut self.0[at].openings);
         rest.remove(rest.binary_search(opening).expect("a listed opening is in its list"));
-        if self.0.get(at + 1).is_some_and(|next| rest.len() + next.openings.len() <= LARGEST_BLOCK / 2) {
+        if self.0.get(at + 1).is_some_and(|next| rest.len() + next.openings.len() <= MAX_BLOCK_LEN / 2) {
             rest.extend(self.0.remove(at + 1).openings);
         }
-        if rest.is_empty() { drop(self.0.remove(at)) } else { self.0[at] = Block::of(rest) }
+        if rest.is_empty() { drop(self.0.remove(at)) } else { self.0[at] = Block::new(rest) }
     }
 
     /// Those that last for `length` from `from` on.

@@ -30,12 +30,12 @@ impl Need {
         }
     }
 
-    fn indexed_up_to(all: Free) -> impl Iterator<Item = Self> {
+    fn indexed_up_to(all: FreeCount) -> impl Iterator<Item = Self> {
         let powers = |base: u32, most: i32| (0..).map(move |n| base.pow(n)).take_while(move |&n| n as i32 <= most);
         powers(4, all.cores).map(Self::Cores).chain(powers(2, all.gpus).map(Self::Gpus)).chain([Self::WholeNode])
     }
 
-    fn is_met(self, free: Free, all: Free) -> bool {
+    fn is_met(self, free: FreeCount, all: FreeCount) -> bool {
         match self {
             Self::Cores(count) => free.cores >= count as i32,
             Self::Gpus(count) => free.gpus >= count as i32 && free.cores > 0,
@@ -46,7 +46,7 @@ impl Need {
 
 /// GPUs come first, so that sorting by it keeps GPUs together and sends CPU work to CPU nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Free {
+struct FreeCount {
     gpus: i32,
     cores: i32,
 }
@@ -56,7 +56,7 @@ struct Free {
 pub struct Opening {
     pub from: Time,
     pub until: Time,
-    spare: Free,
+    spare: FreeCount,
     pub node: NodeName,
 }
 
@@ -64,21 +64,24 @@ type ListKey = (ClassId, Need);
 
 /// An opening of a node that goes without saying, and the list that it belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Stretch {
+struct ListedOpening {
     list: ListKey,
     from: Time,
     until: Time,
-    spare: Free,
+    spare: FreeCount,
 }
 
-impl Stretch {
-    fn on(self, node: &NodeName) -> Opening {
+impl ListedOpening {
+    fn on_node(self, node: &NodeName) -> Opening {
         Opening { from: self.from, until: self.until, spare: self.spare, node: node.clone() }
     }
 }
 
 /// Both are sorted.
-fn only_in<'a>(these: &'a [Stretch], others: &'a [Stretch]) -> impl Iterator<Item = &'a Stretch> {
+fn sorted_difference<'a>(
+    these: &'a [ListedOpening],
+    others: &'a [ListedOpening],
+) -> impl Iterator<Item = &'a ListedOpening> {
     let mut others = others.iter().peekable();
     these.iter().filter(move |this| {
         while others.next_if(|other| other < this).is_some() {}
@@ -90,22 +93,22 @@ fn only_in<'a>(these: &'a [Stretch], others: &'a [Stretch]) -> impl Iterator<Ite
 pub(super) struct OpeningIndex {
     lists: BTreeMap<ListKey, OpeningList>,
     /// What each node has in the lists, sorted.
-    listed: BTreeMap<NodeName, Vec<Stretch>>,
+    listed: BTreeMap<NodeName, Vec<ListedOpening>>,
 }
 
 impl OpeningIndex {
     pub fn refresh(&mut self, node: &NodeName, timeline: Option<&Timeline>) {
-        let new = timeline.map(stretches_of).unwrap_or_default();
+        let new = timeline.map(openings_of).unwrap_or_default();
         let old = self.listed.entry(node.clone()).or_default();
-        for gone in only_in(old, &new) {
+        for gone in sorted_difference(old, &new) {
             let list = self.lists.get_mut(&gone.list).expect("a listed opening is in its list");
-            list.remove(&gone.on(node));
+            list.remove(&gone.on_node(node));
             if list.is_empty() {
                 self.lists.remove(&gone.list);
             }
         }
-        for come in only_in(&new, old) {
-            self.lists.entry(come.list).or_default().insert(come.on(node));
+        for come in sorted_difference(&new, old) {
+            self.lists.entry(come.list).or_default().insert(come.on_node(node));
         }
         match timeline {
             Some(_) => *old = new,
@@ -131,14 +134,14 @@ impl OpeningIndex {
     }
 }
 
-fn stretches_of(timeline: &Timeline) -> Vec<Stretch> {
-    let all = Free { gpus: timeline.all.gpus.len() as i32, cores: timeline.all.cores.len() as i32 };
+fn openings_of(timeline: &Timeline) -> Vec<ListedOpening> {
+    let all = FreeCount { gpus: timeline.all.gpus.len() as i32, cores: timeline.all.cores.len() as i32 };
     let profile = free_over_time(timeline, all);
     let mut openings = Vec::with_capacity(16);
     for need in Need::indexed_up_to(all) {
-        let mut open: Option<(Time, Free)> = None;
+        let mut open: Option<(Time, FreeCount)> = None;
         let mut close = |(from, spare), until| {
-            openings.push(Stretch { list: (timeline.class, need), from, until, spare });
+            openings.push(ListedOpening { list: (timeline.class, need), from, until, spare });
         };
         for &(time, free) in &profile {
             if need.is_met(free, all) {
@@ -156,22 +159,22 @@ fn stretches_of(timeline: &Timeline) -> Vec<Stretch> {
 }
 
 /// What is free from each instant at which that changes.
-fn free_over_time(timeline: &Timeline, all: Free) -> Vec<(Time, Free)> {
+fn free_over_time(timeline: &Timeline, all: FreeCount) -> Vec<(Time, FreeCount)> {
     // When a preemptible job's devices could be had depends on the time of asking, so only the timeline can tell.
-    let counts = timeline.holds().iter().filter(|hold| hold.yields_within.is_none()).map(|hold| {
+    let counts = timeline.holds().iter().filter(|hold| hold.preemption_delay.is_none()).map(|hold| {
         // A node that has shrunk may have holds on cores it no longer offers.
         let mut kept = timeline.all.cores.clone();
         kept.subtract(&hold.devices.cores);
         (hold, hold.devices.gpus.len() as i32, all.cores - kept.len() as i32)
     });
-    let mut edges: Vec<_> = counts.clone().map(|(hold, gpus, cores)| (hold.blocks_from(), -gpus, -cores)).collect();
+    let mut edges: Vec<_> = counts.clone().map(|(hold, gpus, cores)| (hold.blocked_from(), -gpus, -cores)).collect();
     edges.extend(counts.map(|(hold, gpus, cores)| (hold.window.end, gpus, cores)));
     edges.sort_unstable_by_key(|&(time, ..)| time);
     let mut profile = Vec::with_capacity(edges.len() + 1);
     profile.push((Time::MIN, all));
     let mut free = all;
     for (time, gpus, cores) in edges {
-        free = Free { gpus: free.gpus + gpus, cores: free.cores + cores };
+        free = FreeCount { gpus: free.gpus + gpus, cores: free.cores + cores };
         profile.pop_if(|(last, _)| *last == time);
         profile.push((time, free));
     }

@@ -16,7 +16,7 @@ impl Devices {
     pub fn all_of(node: &NodeSpec) -> Self {
         Self {
             cores: node.bookable_cores(),
-            gpus: BitSet::first(node.gpus.len() as u32),
+            gpus: BitSet::first_n(node.gpus.len() as u32),
             memory_mib: node.bookable_memory_mib(),
         }
     }
@@ -27,16 +27,16 @@ impl Devices {
         Some(Self { cores: share.cores.clone(), gpus, memory_mib: share.memory_mib })
     }
 
-    pub fn share_a_device(&self, other: &Self) -> bool {
-        self.cores.first_shared(&other.cores).or(self.gpus.first_shared(&other.gpus)).is_some()
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.cores.first_common(&other.cores).or(self.gpus.first_common(&other.gpus)).is_some()
     }
 }
 
 /// Tells which preemptible jobs are not to give way.
-pub type Spares<'a> = &'a dyn Fn(AllocationId) -> bool;
+pub type IsSpared<'a> = &'a dyn Fn(AllocationId) -> bool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hold {
+pub struct DeviceHold {
     pub holder: AllocationId,
     pub window: Window,
     /// In use: it lasts until the node confirms the release, even past its window.
@@ -46,18 +46,18 @@ pub struct Hold {
     /// Its holder has things inside the node, perhaps all of them, and did not ask for the node itself.
     pub passes_through: bool,
     /// A running preemptible job gives its devices up this long after it is told to.
-    pub yields_within: Option<Span>,
+    pub preemption_delay: Option<Span>,
     pub devices: Devices,
 }
 
-impl Hold {
-    pub fn of_nothing(holder: AllocationId, window: Window, started: bool) -> Self {
+impl DeviceHold {
+    pub fn without_devices(holder: AllocationId, window: Window, started: bool) -> Self {
         let devices = Devices::default();
-        Self { holder, window, started, fence: false, passes_through: false, yields_within: None, devices }
+        Self { holder, window, started, fence: false, passes_through: false, preemption_delay: None, devices }
     }
 
     /// True if it holds the node itself. A flat request does so by holding all of its cores.
-    pub fn has_node(&self, node: &NodeSpec) -> bool {
+    pub fn holds_whole_node(&self, node: &NodeSpec) -> bool {
         !self.passes_through && node.bookable_cores().is_subset(&self.devices.cores)
     }
 
@@ -67,23 +67,23 @@ impl Hold {
     }
 
     /// The time in which no other booking may have its devices.
-    pub fn blocks(&self, now: Time) -> Window {
-        let end = match self.yields_within {
+    pub fn blocked_window(&self, now: Time) -> Window {
+        let end = match self.preemption_delay {
             _ if self.is_overdue(now) => Time::MAX,
             Some(notice) => self.window.end.min(now + notice),
             None => self.window.end,
         };
-        Window { start: self.blocks_from(), end }
+        Window { start: self.blocked_from(), end }
     }
 
     /// As [`blocks`](Self::blocks), but a preemptible job that is spared keeps all of its window.
-    fn blocks_sparing(&self, now: Time, spares: Spares) -> Window {
-        let blocks = self.blocks(now);
-        let is_spared = self.yields_within.is_some() && spares(self.holder);
+    fn blocked_window_sparing(&self, now: Time, spares: IsSpared) -> Window {
+        let blocks = self.blocked_window(now);
+        let is_spared = self.preemption_delay.is_some() && spares(self.holder);
         if is_spared { Window { end: blocks.end.max(self.window.end), ..blocks } } else { blocks }
     }
 
-    pub(super) fn blocks_from(&self) -> Time {
+    pub(super) fn blocked_from(&self) -> Time {
         if self.started { Time::MIN } else { self.window.start }
     }
 }
@@ -92,8 +92,8 @@ impl Hold {
 pub struct Timeline {
     pub(super) class: ClassId,
     pub(super) all: Devices,
-    /// In order of `blocks_from`, so started holds come first.
-    holds: Vec<Hold>,
+    /// In order of `blocked_from`, so started holds come first.
+    holds: Vec<DeviceHold>,
 }
 
 impl Timeline {
@@ -101,8 +101,8 @@ impl Timeline {
         Self { class, all: Devices::all_of(node), holds: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, hold: Hold) {
-        let order = |hold: &Hold| (hold.blocks_from(), hold.holder);
+    pub(super) fn add(&mut self, hold: DeviceHold) {
+        let order = |hold: &DeviceHold| (hold.blocked_from(), hold.holder);
         let at = self.holds.partition_point(|other| order(other) < order(&hold));
         self.holds.insert(at, hold);
     }
@@ -111,15 +111,15 @@ impl Timeline {
         self.holds.retain(|hold| (hold.holder, hold.fence) != (holder, fence));
     }
 
-    pub fn holds(&self) -> &[Hold] {
+    pub fn holds(&self) -> &[DeviceHold] {
         &self.holds
     }
 
-    pub fn started(&self) -> impl Iterator<Item = &Hold> {
+    pub fn started(&self) -> impl Iterator<Item = &DeviceHold> {
         self.holds.iter().take_while(|hold| hold.started)
     }
 
-    pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &Hold> {
+    pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &DeviceHold> {
         self.holds_during_sparing(window, now, &|_| false)
     }
 
@@ -127,10 +127,10 @@ impl Timeline {
         &'a self,
         window: Window,
         now: Time,
-        spares: Spares<'a>,
-    ) -> impl Iterator<Item = &'a Hold> {
-        let begun = self.holds.iter().take_while(move |hold| hold.blocks_from() < window.end);
-        begun.filter(move |hold| hold.blocks_sparing(now, spares).overlaps(window))
+        spares: IsSpared<'a>,
+    ) -> impl Iterator<Item = &'a DeviceHold> {
+        let begun = self.holds.iter().take_while(move |hold| hold.blocked_from() < window.end);
+        begun.filter(move |hold| hold.blocked_window_sparing(now, spares).overlaps(window))
     }
 
     /// The devices that are free for all of `window`, and the memory that is free at its fullest instant.
@@ -138,12 +138,12 @@ impl Timeline {
         self.free_during_sparing(window, now, &|_| false)
     }
 
-    pub fn free_during_sparing(&self, window: Window, now: Time, spares: Spares) -> Devices {
+    pub fn free_during_sparing(&self, window: Window, now: Time, spares: IsSpared) -> Devices {
         let mut free = self.all.clone();
         let memory = self.holds_during_sparing(window, now, spares).map(|hold| {
             free.cores.subtract(&hold.devices.cores);
             free.gpus.subtract(&hold.devices.gpus);
-            (hold.blocks_sparing(now, spares), hold.devices.memory_mib)
+            (hold.blocked_window_sparing(now, spares), hold.devices.memory_mib)
         });
         let held_mib = peak(memory);
         Devices { memory_mib: free.memory_mib.saturating_sub(held_mib), ..free }
@@ -151,17 +151,18 @@ impl Timeline {
 
     /// The most memory held at any instant of `window`.
     pub fn peak_memory_mib(&self, window: Window, now: Time) -> u64 {
-        peak(self.holds_during(window, now).map(|hold| (hold.blocks(now), hold.devices.memory_mib)))
+        peak(self.holds_during(window, now).map(|hold| (hold.blocked_window(now), hold.devices.memory_mib)))
     }
 
     /// The next start after `window`'s at which sliding it later frees something, or meets another hold.
     pub fn next_change(&self, window: Window, now: Time) -> Option<Time> {
-        let frees = self.holds_during(window, now).map(|hold| hold.blocks(now).end).filter(|&end| end < Time::MAX);
-        let next = self.holds.partition_point(|hold| hold.blocks_from() < window.end);
+        let frees =
+            self.holds_during(window, now).map(|hold| hold.blocked_window(now).end).filter(|&end| end < Time::MAX);
+        let next = self.holds.partition_point(|hold| hold.blocked_from() < window.end);
         let meets = self
             .holds
             .get(next)
-            .map(|hold| Time::from_millis((hold.blocks_from() - window.length()).millis().saturating_add(1)));
+            .map(|hold| Time::from_millis((hold.blocked_from() - window.length()).millis().saturating_add(1)));
         frees.chain(meets).min()
     }
 }

@@ -4,13 +4,13 @@
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Count {
     /// From `min` on, each value made from the last by `step`. No `max` means no bound.
-    Series { min: u64, max: Option<u64>, step: Growth },
+    Series { min: u64, max: Option<u64>, step: CountStep },
     /// Ascending runs that include both ends.
     OneOf(Vec<(u64, u64)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Growth {
+pub enum CountStep {
     Plus(u64),
     Times(u64),
     Power(u32),
@@ -20,7 +20,7 @@ impl Count {
     const MAX_RUNS: usize = 1024;
 
     pub fn exactly(count: u64) -> Self {
-        Self::Series { min: count, max: Some(count), step: Growth::Plus(1) }
+        Self::Series { min: count, max: Some(count), step: CountStep::Plus(1) }
     }
 
     pub fn validate(&self) -> Result<(), String> {
@@ -34,13 +34,13 @@ impl Count {
 
     pub(super) fn check_structure(&self) -> Result<(), String> {
         let cause = match *self {
-            _ if self.least() == 0 => "a count must be at least 1",
+            _ if self.min_value() == 0 => "a count must be at least 1",
             Self::Series { min, max: Some(max), .. } if max < min => "a count's max is below its min",
-            Self::Series { step: Growth::Plus(0), .. } => "a count's operand must be at least 1",
-            Self::Series { step: Growth::Times(0 | 1) | Growth::Power(0 | 1), .. } => {
+            Self::Series { step: CountStep::Plus(0), .. } => "a count's operand must be at least 1",
+            Self::Series { step: CountStep::Times(0 | 1) | CountStep::Power(0 | 1), .. } => {
                 "a count's operand must be at least 2 for * and ^"
             }
-            Self::Series { min: 1, step: Growth::Power(_), .. } => "a count's min must be at least 2 for ^",
+            Self::Series { min: 1, step: CountStep::Power(_), .. } => "a count's min must be at least 2 for ^",
             Self::OneOf(ref runs)
                 if runs.iter().any(|(first, last)| last < first) || !runs.is_sorted_by(|a, b| a.1 < b.0) =>
             {
@@ -51,19 +51,19 @@ impl Count {
         Err(cause.into())
     }
 
-    pub fn least(&self) -> u64 {
+    pub fn min_value(&self) -> u64 {
         match self {
             Self::Series { min, .. } => *min,
             Self::OneOf(runs) => runs.first().map_or(0, |run| run.0),
         }
     }
 
-    pub fn most(&self) -> u64 {
+    pub fn max_value(&self) -> u64 {
         self.largest_within(u64::MAX).unwrap_or(0)
     }
 
     pub fn is_exact(&self) -> bool {
-        self.least() == self.most()
+        self.min_value() == self.max_value()
     }
 
     /// The count must be valid.
@@ -76,9 +76,9 @@ impl Count {
                     std::iter::successors(Some(min), |&value| next(value)).take_while(|&value| value <= ceiling).last()
                 };
                 match step {
-                    Growth::Plus(operand) => ceiling.checked_sub(min).map(|room| ceiling - room % operand),
-                    Growth::Times(operand) => last(&|value| value.checked_mul(operand)),
-                    Growth::Power(operand) => last(&|value| value.checked_pow(operand)),
+                    CountStep::Plus(operand) => ceiling.checked_sub(min).map(|room| ceiling - room % operand),
+                    CountStep::Times(operand) => last(&|value| value.checked_mul(operand)),
+                    CountStep::Power(operand) => last(&|value| value.checked_pow(operand)),
                 }
             }
         }

@@ -6,11 +6,11 @@ mod count;
 use std::collections::BTreeSet;
 
 pub use constraint::Constraint;
-pub use count::{Count, Growth};
+pub use count::{Count, CountStep};
 
 use crate::graph::memory_mib;
 use crate::names::check_lengths;
-use crate::{Label, MatchPolicy, Policy, Resources, Unit};
+use crate::{AllocationUnit, Label, MatchPolicy, Policy, Resources};
 
 /// The types of resource that mean something to Berth. Any other is a group or a pool of the fleet's graph.
 pub mod kinds {
@@ -31,7 +31,7 @@ pub mod kinds {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Nested {
+pub struct NestedRequest {
     pub branches: Vec<Branch>,
     /// Each has a command in the job's work, in this order. None means one task for each innermost slot.
     pub tasks: Vec<TaskSpec>,
@@ -45,7 +45,7 @@ pub struct Nested {
 pub struct Branch {
     pub kind: Label,
     pub count: Count,
-    /// `None` leaves it to what is above: see [`Tenure`].
+    /// `None` leaves it to what is above: see [`UseMode`].
     pub exclusive: Option<bool>,
     /// Empty if none.
     pub label: String,
@@ -70,12 +70,12 @@ pub enum TaskCount {
 
 /// How a branch has what it matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tenure {
+pub enum UseMode {
     /// Outside any slot: it must exist, and is only a route to what is held.
     #[default]
-    Passing,
+    PassThrough,
     /// In a slot, but not alone: a pool gives an amount, and a group stays open to others.
-    Drawing,
+    Shared,
     Exclusive,
 }
 
@@ -85,23 +85,23 @@ impl Branch {
     }
 
     /// `above` is the tenure of the branch that contains it.
-    pub fn tenure(&self, above: Tenure) -> Tenure {
+    pub fn use_mode(&self, above: UseMode) -> UseMode {
         let is_device = matches!(self.kind.as_str(), kinds::CORE | kinds::GPU);
         match (self.exclusive, above) {
-            (Some(true), _) => Tenure::Exclusive,
-            (None, _) if self.is_slot() => Tenure::Exclusive,
-            (Some(false), _) if self.is_slot() => Tenure::Drawing,
-            (_, Tenure::Passing) => Tenure::Passing,
+            (Some(true), _) => UseMode::Exclusive,
+            (None, _) if self.is_slot() => UseMode::Exclusive,
+            (Some(false), _) if self.is_slot() => UseMode::Shared,
+            (_, UseMode::PassThrough) => UseMode::PassThrough,
             // A core or a GPU that a slot uses is never shared (G1).
-            _ if is_device => Tenure::Exclusive,
+            _ if is_device => UseMode::Exclusive,
             (None, above) => above,
-            (Some(false), _) => Tenure::Drawing,
+            (Some(false), _) => UseMode::Shared,
         }
     }
 
     /// Calls `visit` for this branch and all below it, with the least number of it in all.
-    pub fn walk<'a>(&'a self, above: Tenure, times: u64, visit: &mut impl FnMut(&'a Self, Tenure, u64)) {
-        let (tenure, least) = (self.tenure(above), times.saturating_mul(self.count.least()));
+    pub fn walk<'a>(&'a self, above: UseMode, times: u64, visit: &mut impl FnMut(&'a Self, UseMode, u64)) {
+        let (tenure, least) = (self.use_mode(above), times.saturating_mul(self.count.min_value()));
         visit(self, tenure, least);
         self.with.iter().for_each(|branch| branch.walk(tenure, least, visit));
     }
@@ -109,15 +109,15 @@ impl Branch {
     fn validate<'a>(&'a self, depth: usize, seen: &mut (usize, BTreeSet<&'a str>)) -> Result<(), String> {
         let (branches, labels) = seen;
         *branches += 1;
-        if depth > Nested::MAX_DEPTH || *branches > Nested::MAX_BRANCHES {
-            let (most, deepest) = (Nested::MAX_BRANCHES, Nested::MAX_DEPTH);
+        if depth > NestedRequest::MAX_DEPTH || *branches > NestedRequest::MAX_BRANCHES {
+            let (most, deepest) = (NestedRequest::MAX_BRANCHES, NestedRequest::MAX_DEPTH);
             return Err(format!("a request may name up to {most} resources, nested up to {deepest} deep"));
         }
         let kind = &self.kind;
         check_lengths("branches.type", [kind])?;
         self.count.validate().map_err(|cause| format!("{kind}: {cause}"))?;
-        if self.label.len().max(self.unit.len()) > Nested::MAX_TEXT_BYTES {
-            return Err(format!("{kind}: a label or a unit has at most {} bytes", Nested::MAX_TEXT_BYTES));
+        if self.label.len().max(self.unit.len()) > NestedRequest::MAX_TEXT_BYTES {
+            return Err(format!("{kind}: a label or a unit has at most {} bytes", NestedRequest::MAX_TEXT_BYTES));
         }
         if !self.label.is_empty() && !labels.insert(&self.label) {
             return Err(format!("the label {:?} is used twice", self.label));
@@ -137,18 +137,22 @@ impl Resources {
     pub fn rounds_up_to_nodes(&self, policy: &Policy) -> bool {
         use MatchPolicy::{FirstNodeX, HiNodeX, LoNodeX};
         let matching = self.nested.as_ref().map(|nested| nested.match_policy.unwrap_or(policy.match_policy));
-        self.exclusive || policy.unit == Unit::Node || matches!(matching, Some(FirstNodeX | LoNodeX | HiNodeX))
+        self.exclusive
+            || policy.unit == AllocationUnit::Node
+            || matches!(matching, Some(FirstNodeX | LoNodeX | HiNodeX))
     }
 
     /// True for a nested request that holds no node itself, only things inside.
     pub(crate) fn passes_through_nodes(&self, policy: &Policy) -> bool {
         let Some(nested) = self.nested.as_ref().filter(|_| !self.rounds_up_to_nodes(policy)) else { return false };
         let branches = nested.flattened();
-        !branches.iter().any(|(branch, tenure, _)| kinds::is_node(branch.kind.as_str()) && *tenure == Tenure::Exclusive)
+        !branches
+            .iter()
+            .any(|(branch, tenure, _)| kinds::is_node(branch.kind.as_str()) && *tenure == UseMode::Exclusive)
     }
 }
 
-impl Nested {
+impl NestedRequest {
     pub const MAX_DEPTH: usize = 16;
     pub const MAX_BRANCHES: usize = 256;
     pub const MAX_TASK_SPECS: usize = 64;
@@ -183,18 +187,18 @@ impl Nested {
     }
 
     /// Every branch, with its tenure and the least number of it in all.
-    pub fn flattened(&self) -> Vec<(&Branch, Tenure, u64)> {
+    pub fn flattened(&self) -> Vec<(&Branch, UseMode, u64)> {
         let mut all = Vec::new();
         for branch in &self.branches {
-            branch.walk(Tenure::Passing, 1, &mut |branch, tenure, least| all.push((branch, tenure, least)));
+            branch.walk(UseMode::PassThrough, 1, &mut |branch, tenure, least| all.push((branch, tenure, least)));
         }
         all
     }
 
     /// The least that it holds of one type, shared or not.
-    pub fn least_held(&self, kind: &str) -> u64 {
+    pub fn min_held(&self, kind: &str) -> u64 {
         let held = self.flattened().into_iter();
-        let held = held.filter(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure != Tenure::Passing);
+        let held = held.filter(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure != UseMode::PassThrough);
         held.fold(0, |sum, (.., least)| least.saturating_add(sum))
     }
 }

@@ -5,13 +5,13 @@ mod sharing;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, Sharing, UserRules};
+pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, SharingPolicy, UserRules};
 
 use crate::{Label, Span};
 
 /// What is handed out: a job's CPUs are rounded up to whole units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Unit {
+pub enum AllocationUnit {
     /// Reports the exact CPUs asked for, but never splits a core between jobs.
     Cpu,
     #[default]
@@ -72,7 +72,7 @@ impl MatchPolicy {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
-    pub unit: Unit,
+    pub unit: AllocationUnit,
     pub core_order: CoreOrder,
     /// A GPU request that names no CPUs gets its share of the node's, on the fewest nodes and one GPU type.
     pub gpu_share: bool,
@@ -91,7 +91,7 @@ pub struct Policy {
     pub history: Span,
     /// How long a request key is remembered, at least.
     pub key_lifetime: Span,
-    pub sharing: Arc<Sharing>,
+    pub sharing: Arc<SharingPolicy>,
     /// Those of [`keys`](Self::keys) that the operator set. Only they are stored: the others follow the defaults.
     pub set_keys: BTreeSet<&'static str>,
 }
@@ -100,7 +100,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            unit: Unit::default(),
+            unit: AllocationUnit::default(),
             core_order: CoreOrder::default(),
             gpu_share: true,
             default_memory: DefaultMemory::default(),
@@ -121,21 +121,21 @@ impl Default for Policy {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{key}: {cause}")]
-pub struct BadPolicy {
+pub struct InvalidPolicy {
     /// As a policy file spells it, with dots between its tables.
     pub key: String,
     pub cause: String,
 }
 
 /// Whether two policies agree on one key.
-type Agree = fn(&Policy, &Policy) -> bool;
+type KeyEquals = fn(&Policy, &Policy) -> bool;
 
 impl Policy {
     /// That any policy allows.
-    pub const LONGEST_LIMIT: Span = Span::from_days(3650);
+    pub const MAX_TIME_LIMIT: Span = Span::from_days(3650);
 
     /// The keys that have a default, as a policy file spells them.
-    const KEYS: [(&str, Agree); 18] = [
+    const KEYS: [(&str, KeyEquals); 18] = [
         ("unit", |a, b| a.unit == b.unit),
         ("core_order", |a, b| a.core_order == b.core_order),
         ("gpu_share", |a, b| a.gpu_share == b.gpu_share),
@@ -183,21 +183,21 @@ impl Policy {
     }
 
     /// The longest limit in a partition, or on a node that is in none. No default limit is longer.
-    pub fn longest_limit(&self, partition: Option<&Label>) -> Span {
+    pub fn max_limit_in(&self, partition: Option<&Label>) -> Span {
         let rules = partition.and_then(|name| self.sharing.partitions.get(name));
         let usual = rules.and_then(|rules| rules.default_limit).unwrap_or(self.default_limit);
         rules.and_then(|rules| rules.max_limit).unwrap_or(self.max_limit.max(usual))
     }
 
     /// For admission. `apply` takes any policy.
-    pub fn validate(&self) -> Result<(), BadPolicy> {
+    pub fn validate(&self) -> Result<(), InvalidPolicy> {
         // A limit that the operator set may pass a mere default.
         let is_max_set = self.set_keys.contains("max_limit_s") || self.max_limit != Self::default().max_limit;
-        let ceiling = if is_max_set { self.max_limit } else { Self::LONGEST_LIMIT };
+        let ceiling = if is_max_set { self.max_limit } else { Self::MAX_TIME_LIMIT };
         let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
         for (key, found, least, most) in [
             ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
-            ("max_limit_s", self.max_limit, second, Self::LONGEST_LIMIT),
+            ("max_limit_s", self.max_limit, second, Self::MAX_TIME_LIMIT),
             ("default_limit_s", self.default_limit, second, ceiling),
             ("half_life_s", self.half_life, second, Span::from_days(3650)),
             ("history_s", self.history, minute, Span::from_days(3650)),
@@ -213,12 +213,12 @@ impl Policy {
             ),
         ] {
             if !(least..=most).contains(&found) {
-                return Err(BadPolicy {
+                return Err(InvalidPolicy {
                     key: key.into(),
                     cause: format!("it is {found}; it must be between {least} and {most}"),
                 });
             }
         }
-        self.sharing.validate(ceiling).map_err(|(key, cause)| BadPolicy { key, cause })
+        self.sharing.validate(ceiling).map_err(|(key, cause)| InvalidPolicy { key, cause })
     }
 }

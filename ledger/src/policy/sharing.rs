@@ -121,7 +121,7 @@ impl Partition {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sharing {
+pub struct SharingPolicy {
     pub partitions: BTreeMap<Label, Partition>,
     /// With none, a request may name any account.
     pub accounts: BTreeMap<Label, Account>,
@@ -130,7 +130,7 @@ pub struct Sharing {
     pub user_caps: Caps,
 }
 
-impl Sharing {
+impl SharingPolicy {
     pub fn entitlement(&self, payer: &Payer) -> Entitlement {
         match payer {
             Payer::Account(name) => self.accounts.get(name).map(|account| account.entitlement).unwrap_or_default(),

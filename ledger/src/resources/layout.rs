@@ -104,7 +104,8 @@ impl Distribution {
             Self::Cyclic => 1,
             Self::Plane(size) => *size,
         };
-        let (mut before, mut after) = (Nodes::of(&tasks[..wanted.start]), Nodes::of(&tasks[wanted.start..]));
+        let (mut before, mut after) =
+            (TaskHistogram::of(&tasks[..wanted.start]), TaskHistogram::of(&tasks[wanted.start..]));
         let ranks_of = |&(_, count): &(&NodeName, u32)| {
             // Earlier nodes have had this round's plane, and the others only those of earlier rounds.
             let rank = |local: u32| {
@@ -121,9 +122,9 @@ impl Distribution {
 }
 
 /// How many nodes have each count of tasks.
-struct Nodes(BTreeMap<u32, u32>);
+struct TaskHistogram(BTreeMap<u32, u32>);
 
-impl Nodes {
+impl TaskHistogram {
     fn of(tasks: &[(&NodeName, u32)]) -> Self {
         let mut nodes = BTreeMap::new();
         tasks.iter().for_each(|&(_, count)| *nodes.entry(count).or_default() += 1);

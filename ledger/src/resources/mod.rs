@@ -9,9 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use layout::{Distribution, SocketOrder, TaskLayout};
-pub use seats::Seats;
+pub use seats::TaskCapacity;
 
-use crate::{GpuType, Label, Nested, NodeName, NodeSpec};
+use crate::{GpuType, Label, NestedRequest, NodeName, NodeSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeRange {
@@ -46,7 +46,7 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    pub fn suits(&self, kind: &GpuType) -> bool {
+    pub fn accepts_type(&self, kind: &GpuType) -> bool {
         self.kind.as_ref().is_none_or(|asked| asked == kind) && (self.mix.is_empty() || self.mix.contains_key(kind))
     }
 }
@@ -75,7 +75,7 @@ pub struct Resources {
     pub named_nodes: BTreeSet<NodeName>,
     pub excluded_nodes: BTreeSet<NodeName>,
     /// Takes the place of all counts. The fields that narrow the choice of nodes still hold, and so does `exclusive`.
-    pub nested: Option<Arc<Nested>>,
+    pub nested: Option<Arc<NestedRequest>>,
 }
 
 impl Resources {
@@ -114,7 +114,7 @@ impl Resources {
     }
 
     /// A task's own GPUs, as positions among its node's of the right type. `None` if it sees all of them.
-    pub fn own_gpus(&self, local_rank: u32) -> Option<Range<usize>> {
+    pub fn gpus_of_task(&self, local_rank: u32) -> Option<Range<usize>> {
         let (first, count) = match (self.gpus.as_ref()?.per_task, self.layout.tasks_per_gpu) {
             (Some(each), _) => (local_rank * each, each),
             (None, sharers) => (local_rank / sharers?, 1),

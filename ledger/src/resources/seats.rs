@@ -5,12 +5,12 @@ use crate::{BitSet, Resources, TaskLayout, Topology};
 /// A tally that grows a core at a time, and does not depend on their order.
 ///
 /// Each core adds seats and each task takes some. A seat is a thread that a task may use.
-pub struct Seats<'a> {
+pub struct TaskCapacity<'a> {
     layout: &'a TaskLayout,
     topology: &'a Topology,
     per_task: u32,
-    most_per_core: u32,
-    most_per_socket: u32,
+    max_per_core: u32,
+    max_per_socket: u32,
     /// Empty without a limit on a socket's tasks.
     by_socket: Vec<u32>,
     seats: u32,
@@ -18,12 +18,12 @@ pub struct Seats<'a> {
     cores: u32,
 }
 
-impl<'a> Seats<'a> {
-    pub const MOST_OVERCOMMITTED_TASKS: u32 = 512;
+impl<'a> TaskCapacity<'a> {
+    pub const MAX_OVERCOMMITTED_TASKS: u32 = 512;
 
     /// # Panics
     /// If a core does not exist.
-    pub fn of(resources: &'a Resources, topology: &'a Topology, cores: &BitSet) -> Self {
+    pub fn new(resources: &'a Resources, topology: &'a Topology, cores: &BitSet) -> Self {
         let (layout, cpus) = (&resources.layout, resources.cpus_per_task.unwrap_or(1));
         let limit = |tasks: Option<u32>| tasks.filter(|_| !layout.overcommit);
         let threads = || topology.cores.iter().map(|core| layout.threads_of(core)).max().unwrap_or(1);
@@ -38,8 +38,8 @@ impl<'a> Seats<'a> {
             layout,
             topology,
             per_task,
-            most_per_core: seats_for(layout.tasks_per_core),
-            most_per_socket: seats_for(layout.tasks_per_socket),
+            max_per_core: seats_for(layout.tasks_per_core),
+            max_per_socket: seats_for(layout.tasks_per_socket),
             by_socket: vec![0; sockets as usize],
             seats: 0,
             cpus: 0,
@@ -53,9 +53,9 @@ impl<'a> Seats<'a> {
     pub fn add(&mut self, core: u32) {
         let core = &self.topology.cores[core as usize];
         let threads = self.layout.threads_of(core);
-        let mut seats = threads.min(self.most_per_core);
+        let mut seats = threads.min(self.max_per_core);
         if let Some(on_socket) = self.by_socket.get_mut(core.socket as usize) {
-            seats = seats.min(self.most_per_socket - *on_socket);
+            seats = seats.min(self.max_per_socket - *on_socket);
             *on_socket += seats;
         }
         self.seats += seats;
@@ -64,19 +64,19 @@ impl<'a> Seats<'a> {
     }
 
     /// False if the core's socket holds all the tasks that it may.
-    pub fn has_use_for(&self, core: u32) -> bool {
-        self.by_socket.get(self.topology.socket_of(core) as usize).is_none_or(|&seats| seats < self.most_per_socket)
+    pub fn socket_has_room(&self, core: u32) -> bool {
+        self.by_socket.get(self.topology.socket_of(core) as usize).is_none_or(|&seats| seats < self.max_per_socket)
     }
 
     pub fn tasks(&self) -> u32 {
         match self.seats / self.per_task {
-            1.. if self.layout.overcommit => Self::MOST_OVERCOMMITTED_TASKS,
+            1.. if self.layout.overcommit => Self::MAX_OVERCOMMITTED_TASKS,
             tasks => tasks,
         }
     }
 
     /// Unlike [`tasks`](Self::tasks), it knows no limit on overcommitted tasks.
-    pub(crate) fn hold(&self, tasks: u32) -> bool {
+    pub(crate) fn fits(&self, tasks: u32) -> bool {
         self.seats / self.per_task >= if self.layout.overcommit { tasks.min(1) } else { tasks }
     }
 

@@ -2,22 +2,22 @@
 
 use super::{Distribution, Gpus, Memory, NodeRange, Resources};
 use crate::names::check_lengths;
-use crate::{BadRequest, NodeSpec};
+use crate::{InvalidRequest, NodeSpec};
 
 impl Resources {
     /// For admission: refuses what is past a limit, and what no fleet could satisfy.
-    pub fn validate(&self) -> Result<(), BadRequest> {
+    pub fn validate(&self) -> Result<(), InvalidRequest> {
         self.check_counts(|count, most| (1..=most).contains(&count))?;
         match self.check_names().err().or_else(|| self.contradiction()) {
-            Some(cause) => Err(BadRequest::Contradiction(cause)),
+            Some(cause) => Err(InvalidRequest::Contradiction(cause)),
             None => Ok(()),
         }
     }
 
     /// What holds for ever: other code divides by these counts, and steps through them.
-    pub(crate) fn check_structure(&self) -> Result<(), BadRequest> {
+    pub(crate) fn check_structure(&self) -> Result<(), InvalidRequest> {
         self.check_counts(|count, _| count > 0)?;
-        self.nested.as_ref().map_or(Ok(()), |nested| nested.check_structure()).map_err(BadRequest::Contradiction)
+        self.nested.as_ref().map_or(Ok(()), |nested| nested.check_structure()).map_err(InvalidRequest::Contradiction)
     }
 
     fn check_names(&self) -> Result<(), String> {
@@ -29,7 +29,7 @@ impl Resources {
     }
 
     /// `allows` is given each count, and today's limit on it.
-    fn check_counts(&self, allows: fn(u64, u64) -> bool) -> Result<(), BadRequest> {
+    fn check_counts(&self, allows: fn(u64, u64) -> bool) -> Result<(), InvalidRequest> {
         let node_cpus = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
         let gpus = self.gpus.clone().unwrap_or_default();
         let length = |length: usize| (length > 0).then(|| u32::try_from(length).unwrap_or(u32::MAX));
@@ -74,11 +74,11 @@ impl Resources {
         let counts = counts.into_iter().map(|(what, count, most)| (what, count.map(u64::from), u64::from(most)));
         for (what, count, most) in counts.chain([("memory in MiB", memory, NodeSpec::MAX_MEMORY_MIB)]) {
             if let Some(found) = count.filter(|&count| !allows(count, most)) {
-                return Err(BadRequest::Count { what, found, most });
+                return Err(InvalidRequest::Count { what, found, most });
             }
         }
         match self.nodes {
-            Some(NodeRange { min, max }) if min > max => Err(BadRequest::BackwardsRange { min, max }),
+            Some(NodeRange { min, max }) if min > max => Err(InvalidRequest::BackwardsRange { min, max }),
             _ => Ok(()),
         }
     }

@@ -14,12 +14,12 @@ fn ended(id: u64, start: i64, released: i64, share: Share) -> AllocationRecord {
     let record = booked(id, start, share);
     let run = Run::starting(Epoch(1), record.placement().unwrap().clone(), at(start));
     let (run, outcome) =
-        (Some(Run { released: vec![Some(at(released))], ..run }), Outcome::new(Verdict::Completed, ""));
+        (Some(Run { released: vec![Some(at(released))], ..run }), Outcome::new(EndState::Completed, ""));
     AllocationRecord { phase: Phase::Ended { at: at(released), outcome, run: run.map(Box::new) }, ..record }
 }
 
 fn found(records: &[AllocationRecord]) -> Vec<(&'static str, Vec<u64>)> {
-    let breaches = audit(Books::new().ledger.fleet(), records).breaches.into_iter();
+    let breaches = audit(Books::new().ledger.fleet(), records).violations.into_iter();
     breaches.map(|breach| (breach.guarantee, breach.allocations.iter().map(|id| id.0).collect())).collect()
 }
 

@@ -45,10 +45,10 @@ proptest! {
     ) {
         let (mut bits, other): (BitSet, BitSet) = (ours.iter().copied().collect(), theirs.iter().copied().collect());
         prop_assert!(bits.iter().eq(ours.iter().copied()));
-        prop_assert_eq!(bits.first_shared(&other), ours.intersection(&theirs).next().copied());
+        prop_assert_eq!(bits.first_common(&other), ours.intersection(&theirs).next().copied());
         prop_assert_eq!(bits.is_subset(&other), ours.is_subset(&theirs));
         bits.subtract(&other);
         prop_assert_eq!(bits, ours.difference(&theirs).copied().collect());
-        prop_assert_eq!(BitSet::first(theirs.len() as u32), (0..theirs.len() as u32).collect());
+        prop_assert_eq!(BitSet::first_n(theirs.len() as u32), (0..theirs.len() as u32).collect());
     }
 }

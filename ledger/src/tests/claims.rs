@@ -44,7 +44,7 @@ fn nested(ssd: u64) -> Resources {
         Branch { kind, count, exclusive: Some(true), label, unit, with }
     };
     let branches = [("core", 1), ("ssd", ssd)].into_iter().filter(|(_, count)| *count > 0).map(branch).collect();
-    Resources { nested: Some(Arc::new(Nested { branches, ..Nested::default() })), ..Resources::default() }
+    Resources { nested: Some(Arc::new(NestedRequest { branches, ..NestedRequest::default() })), ..Resources::default() }
 }
 
 fn holding(start: i64, (node, core): (&str, u32), claims: Claims) -> Placement {
@@ -53,7 +53,7 @@ fn holding(start: i64, (node, core): (&str, u32), claims: Claims) -> Placement {
     Placement { claims, ..placement(start, [share]) }
 }
 
-fn hold(books: &mut Books, start: i64, core: (&str, u32), claims: Claims) -> Result<AllocationId, Refusal> {
+fn hold(books: &mut Books, start: i64, core: (&str, u32), claims: Claims) -> Result<AllocationId, ApplyError> {
     let id = books.submit(Kind::StreamedJob, nested(0));
     books.update(id, [book(holding(start, core, claims))]).map(|_| id)
 }
@@ -62,10 +62,10 @@ fn hold(books: &mut Books, start: i64, core: (&str, u32), claims: Claims) -> Res
 fn a_pool_is_never_booked_past_its_size() {
     let mut books = books();
     let first = hold(&mut books, 0, ("a", 0), ssd(60, false)).unwrap();
-    assert_refused!(hold(&mut books, 59, ("a", 1), ssd(41, false)), Refusal::AlreadyClaimed { holder, .. } if holder == first);
+    assert_refused!(hold(&mut books, 59, ("a", 1), ssd(41, false)), ApplyError::AlreadyClaimed { holder, .. } if holder == first);
     hold(&mut books, 59, ("a", 1), ssd(40, false)).unwrap();
     hold(&mut books, 60, ("a", 2), ssd(60, false)).unwrap();
-    assert_refused!(hold(&mut books, 600, ("a", 0), ssd(101, false)), Refusal::UnknownPool { .. });
+    assert_refused!(hold(&mut books, 600, ("a", 0), ssd(101, false)), ApplyError::UnknownPool { .. });
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn an_exclusive_claim_on_a_pool_shares_it_with_nobody() {
     for (first, second) in [(true, false), (false, true), (true, true)] {
         let mut books = books();
         hold(&mut books, 0, ("a", 0), ssd(1, first)).unwrap();
-        assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, second)), Refusal::AlreadyClaimed { .. });
+        assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, second)), ApplyError::AlreadyClaimed { .. });
         hold(&mut books, 60, ("b", 0), ssd(1, second)).unwrap();
     }
 }
@@ -83,7 +83,10 @@ fn a_placement_must_claim_as_much_as_was_asked_for() {
     let mut books = books();
     let id = books.submit(Kind::StreamedJob, nested(50));
     let short = books.update(id, [book(holding(0, ("a", 0), ssd(49, true)))]);
-    assert_refused!(short, Refusal::NotWhole { cause: NotWhole::TooLittleOf { asked: 50, offered: 49, .. }, .. });
+    assert_refused!(
+        short,
+        ApplyError::InvalidPlacement { cause: InvalidPlacement::TooLittleOf { asked: 50, offered: 49, .. }, .. }
+    );
     books.update(id, [book(holding(0, ("a", 0), ssd(50, true)))]).unwrap();
 }
 
@@ -93,10 +96,10 @@ fn a_rack_held_whole_keeps_out_its_nodes_its_pools_and_nodes_that_join_it() {
     let holder = hold(&mut books, 0, ("a", 0), rack()).unwrap();
     racked(&mut books, "c");
     for node in ["a", "c"] {
-        assert_refused!(books.book(30, share(node, 5, &[])), Refusal::CoreAlreadyBooked { holder: it, .. } if it == holder);
+        assert_refused!(books.book(30, share(node, 5, &[])), ApplyError::CoreAlreadyBooked { holder: it, .. } if it == holder);
     }
-    assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, false)), Refusal::AlreadyClaimed { .. });
-    assert_refused!(hold(&mut books, 30, ("b", 0), rack()), Refusal::AlreadyClaimed { .. });
+    assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, false)), ApplyError::AlreadyClaimed { .. });
+    assert_refused!(hold(&mut books, 30, ("b", 0), rack()), ApplyError::AlreadyClaimed { .. });
     books.book(30, share("b", 0, &[])).unwrap();
     books.book(60, share("a", 0, &[])).unwrap();
 
@@ -110,7 +113,7 @@ fn a_rack_in_use_cannot_be_claimed() {
     books.book(0, share("a", 7, &[])).unwrap();
     hold(&mut books, 120, ("b", 0), ssd(1, false)).unwrap();
     for start in [30, 150] {
-        assert_refused!(hold(&mut books, start, ("a", 0), rack()), Refusal::AlreadyClaimed { .. });
+        assert_refused!(hold(&mut books, start, ("a", 0), rack()), ApplyError::AlreadyClaimed { .. });
     }
     hold(&mut books, 60, ("a", 0), rack()).unwrap();
 }
@@ -122,7 +125,7 @@ fn the_next_holder_of_a_pool_starts_only_after_the_release() {
     let second = hold(&mut books, 60, ("b", 0), ssd(100, false)).unwrap();
     books.update(first, [Action::Start]).unwrap();
     books.now = at(60);
-    assert_refused!(books.update(second, [Action::Start]), Refusal::AlreadyClaimed { .. });
+    assert_refused!(books.update(second, [Action::Start]), ApplyError::AlreadyClaimed { .. });
     books.update(first, [done(), release("a")]).unwrap();
     books.update(second, [Action::Start]).unwrap();
 }
@@ -136,7 +139,7 @@ fn a_refused_entry_leaves_no_claim_and_no_graph() {
     let version = books.ledger.live(id).unwrap().version;
     let changes =
         [Change::SetGraph(graph(200)), update(version, book(holding(0, ("a", 0), claims))), update(99, done())];
-    assert_refused!(books.apply(changes), Refusal::StaleVersion { .. });
+    assert_refused!(books.apply(changes), ApplyError::StaleVersion { .. });
     assert_eq!((books.ledger.fleet().graph(), books.ledger.calendar().all_claims().count()), (&graph(100), 0));
 }
 
@@ -145,18 +148,19 @@ fn a_claimed_pool_may_grow_but_not_shrink_or_go() {
     let mut books = books();
     let holder = hold(&mut books, 0, ("a", 0), ssd(10, false)).unwrap();
     for size in [0, 99] {
-        assert_refused!(books.apply([Change::SetGraph(graph(size))]), Refusal::StillClaimed { .. });
+        assert_refused!(books.apply([Change::SetGraph(graph(size))]), ApplyError::StillClaimed { .. });
     }
     books.apply([Change::SetGraph(graph(101))]).unwrap();
     books.update(holder, [done()]).unwrap();
     books.apply([Change::SetGraph(graph(0))]).unwrap();
 }
 
-fn restore(books: &Books, records: &[AllocationRecord]) -> Result<Ledger, Refusal> {
+fn restore(books: &Books, records: &[AllocationRecord]) -> Result<Ledger, ApplyError> {
     let nodes = books.ledger.fleet().nodes().map(|node| (**node).clone());
     let mut allocations = records.iter().map(|record| Allocation::new(record.clone()).unwrap());
     let (header, graph) = (books.ledger.header().clone(), (*graph(100)).clone());
-    let mut ledger = Ledger::restore(Parts { header, graph, nodes: nodes.collect(), ..Parts::default() })?;
+    let mut ledger =
+        Ledger::restore(StoredLedger { header, graph, nodes: nodes.collect(), ..StoredLedger::default() })?;
     allocations.try_for_each(|allocation| ledger.restore_allocation(allocation)).map(|()| ledger)
 }
 
@@ -171,14 +175,14 @@ fn a_restored_ledger_keeps_its_claims() {
     let mut books = books();
     let holder = hold(&mut books, 0, ("a", 0), rack()).unwrap();
     books.ledger = restore(&books, &[AllocationRecord::clone(books.ledger.live(holder).unwrap())]).unwrap();
-    assert_refused!(books.book(30, share("a", 5, &[])), Refusal::CoreAlreadyBooked { .. });
-    assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, false)), Refusal::AlreadyClaimed { .. });
+    assert_refused!(books.book(30, share("a", 5, &[])), ApplyError::CoreAlreadyBooked { .. });
+    assert_refused!(hold(&mut books, 30, ("b", 0), ssd(1, false)), ApplyError::AlreadyClaimed { .. });
 }
 
 #[test]
 fn the_audit_finds_claims_that_overlap_and_a_restore_refuses_an_overbooked_pool() {
     let books = books();
-    let breaches = |records: &[AllocationRecord]| crate::audit::audit(books.ledger.fleet(), records).breaches.len();
+    let breaches = |records: &[AllocationRecord]| crate::audit::audit(books.ledger.fleet(), records).violations.len();
     for (one, other, is_sound) in [
         (ssd(60, false), ssd(40, false), true),
         (ssd(60, false), ssd(41, false), false),

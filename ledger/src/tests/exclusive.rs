@@ -7,7 +7,7 @@ fn a_gpu_cannot_be_in_two_overlapping_windows() {
     let mut books = Books::new();
     let first = books.book(60, share("a", 0, &[0])).unwrap();
     for start in [1, 59, 60, 119] {
-        let expected = Refusal::GpuAlreadyBooked { node: "a".parse().unwrap(), gpu: uuid("a", 0), holder: first };
+        let expected = ApplyError::GpuAlreadyBooked { node: "a".parse().unwrap(), gpu: uuid("a", 0), holder: first };
         assert_eq!(books.book(start, share("a", 1, &[1, 0])), Err(expected));
     }
     books.book(60, share("a", 1, &[1])).unwrap();
@@ -25,7 +25,7 @@ fn windows_that_only_touch_do_not_overlap() {
 fn a_core_cannot_be_in_two_overlapping_windows() {
     let mut books = Books::new();
     books.book(0, share("a", 3, &[])).unwrap();
-    assert_refused!(books.book(30, share("a", 3, &[])), Refusal::CoreAlreadyBooked { core: 3, .. });
+    assert_refused!(books.book(30, share("a", 3, &[])), ApplyError::CoreAlreadyBooked { core: 3, .. });
     books.book(30, share("b", 3, &[])).unwrap();
 }
 
@@ -35,7 +35,7 @@ fn memory_is_counted_at_its_fullest_instant() {
     let with = |core, memory_mib| Share { memory_mib, ..share("a", core, &[]) };
     books.book(0, with(0, 5000)).unwrap();
     books.book(60, with(1, 5000)).unwrap();
-    assert_refused!(books.book(30, with(2, 3001)), Refusal::MemoryOverbooked { free_mib: 3000, .. });
+    assert_refused!(books.book(30, with(2, 3001)), ApplyError::MemoryOverbooked { free_mib: 3000, .. });
     books.book(30, with(2, 3000)).unwrap();
 }
 
@@ -46,7 +46,7 @@ fn the_next_holder_starts_only_after_the_node_confirms_the_release() {
     let next = books.book(60, share("a", 1, &[0])).unwrap();
     books.now = at(60);
     books.update(first, [done()]).unwrap();
-    assert_refused!(books.update(next, [Action::Start]), Refusal::GpuAlreadyBooked { holder, .. } if holder == first);
+    assert_refused!(books.update(next, [Action::Start]), ApplyError::GpuAlreadyBooked { holder, .. } if holder == first);
     books.update(first, [release("a")]).unwrap();
     books.update(next, [Action::Start]).unwrap();
 }
@@ -56,7 +56,7 @@ fn devices_not_released_by_the_end_of_their_window_cannot_be_booked_for_any_time
     let mut books = Books::new();
     books.run(share("a", 0, &[0]));
     books.now = at(61);
-    assert_refused!(books.book(9999, share("a", 1, &[0])), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.book(9999, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn release_is_per_node() {
     let both = placement(0, [share("a", 0, &[0]), share("b", 0, &[0])]);
     books.update(id, [book(both), Action::Start, done(), release("a")]).unwrap();
     books.book(0, share("a", 0, &[0])).unwrap();
-    assert_refused!(books.book(0, share("b", 0, &[0])), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.book(0, share("b", 0, &[0])), ApplyError::GpuAlreadyBooked { .. });
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_gpu_goes_by_its_uuid_when_a_reboot_renumbers_it() {
     let mut books = Books::new();
     books.book(0, share("a", 0, &[0])).unwrap();
     books.put("a", |node| node.spec.gpus.reverse()).unwrap();
-    assert_refused!(books.book(0, share("a", 1, &[0])), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.book(0, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
     books.book(0, share("a", 1, &[1])).unwrap();
 }
 
@@ -82,10 +82,10 @@ fn a_gpu_goes_by_its_uuid_when_a_reboot_renumbers_it() {
 fn a_gpu_that_moves_to_another_node_is_not_booked_again_there() {
     let mut books = Books::new();
     books.book(0, share("a", 0, &[0])).unwrap();
-    assert_refused!(books.put("a", |node| drop(node.spec.gpus.remove(0))), Refusal::GpuStillHeld { .. });
+    assert_refused!(books.put("a", |node| drop(node.spec.gpus.remove(0))), ApplyError::GpuStillHeld { .. });
     books.put("b", |node| node.spec.gpus[0].uuid = uuid("a", 0)).unwrap();
     let moved = Share { gpus: share("a", 0, &[0]).gpus, ..share("b", 0, &[]) };
-    assert_refused!(books.book(0, moved), Refusal::Unfit(Unfit::GpuOutOfService { .. }));
+    assert_refused!(books.book(0, moved), ApplyError::DoesNotFit(FitError::GpuOutOfService { .. }));
     books.book(0, share("b", 1, &[1])).unwrap();
 }
 
@@ -101,7 +101,7 @@ fn an_entry_is_refused_whole() {
         ]
     });
     let changes: Vec<_> = [Change::PutNode(Arc::new(node("c")))].into_iter().chain(changes).collect();
-    assert_refused!(books.apply(changes), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.apply(changes), ApplyError::GpuAlreadyBooked { .. });
     assert!(books.ledger.fleet().node("c").is_none() && books.ledger.allocation(ids[0]).is_none());
 }
 
@@ -112,7 +112,7 @@ fn stored_allocations_that_share_a_gpu_do_not_load() {
         let phase = Phase::Booked(Arc::new(placement(0, [share("a", id as u32, &[0])])));
         Allocation::new(AllocationRecord { phase, ..queued }).unwrap()
     };
-    let mut ledger = Ledger::restore(Parts { nodes: vec![node("a")], ..Parts::default() }).unwrap();
+    let mut ledger = Ledger::restore(StoredLedger { nodes: vec![node("a")], ..StoredLedger::default() }).unwrap();
     ledger.restore_allocation(booked(1)).unwrap();
-    assert_refused!(ledger.restore_allocation(booked(2)), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(ledger.restore_allocation(booked(2)), ApplyError::GpuAlreadyBooked { .. });
 }

@@ -5,7 +5,7 @@ use super::*;
 fn start_filler(books: &mut Books, share: Share) -> AllocationId {
     let (id, mut filler) =
         (books.ledger.header().next_id, submission(Kind::StreamedJob, gpus(share.gpus.len() as u32)));
-    Arc::make_mut(&mut Arc::make_mut(&mut filler).request).terms.preemptible = true;
+    Arc::make_mut(&mut Arc::make_mut(&mut filler).request).options.preemptible = true;
     books.apply([Change::Submit { id, submission: filler }]).unwrap();
     books.update(id, [book(placement(0, [share])), Action::Start]).unwrap();
     id
@@ -30,7 +30,7 @@ fn only_a_preemptible_job_is_cut_and_only_with_its_notice() {
     let (filler, other) = (start_filler(&mut books, share("a", 0, &[0])), books.run(share("b", 0, &[0])));
     books.now = at(5);
     for (id, end) in [(other, at(30)), (filler, at(5))] {
-        assert_refused!(books.update(id, [Action::MoveEnd(end)]), Refusal::IllegalTransition { .. });
+        assert_refused!(books.update(id, [Action::MoveEnd(end)]), ApplyError::IllegalTransition { .. });
     }
     books.update(filler, [Action::MoveEnd(at(30))]).unwrap();
 }
@@ -40,9 +40,9 @@ fn a_window_grows_back_only_over_free_devices_and_to_its_limit() {
     let mut books = Books::new();
     let filler = start_filler(&mut books, share("a", 0, &[0]));
     let next = books.book(30, share("a", 1, &[0])).unwrap();
-    assert_refused!(books.update(filler, [Action::MoveEnd(at(31))]), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.update(filler, [Action::MoveEnd(at(31))]), ApplyError::GpuAlreadyBooked { .. });
     books.update(next, [done()]).unwrap();
-    assert_refused!(books.update(filler, [Action::MoveEnd(at(61))]), Refusal::NotWhole { .. });
+    assert_refused!(books.update(filler, [Action::MoveEnd(at(61))]), ApplyError::InvalidPlacement { .. });
     books.update(filler, [Action::MoveEnd(at(60))]).unwrap();
 }
 
@@ -53,12 +53,12 @@ fn a_reservation_swaps_only_for_a_gpu_that_nobody_has_in_its_window() {
     books.update(reservation, [book(placement(0, [share("a", 0, &[0])])), Action::Start]).unwrap();
     let swap = |node: &str, new| Action::SwapGpu { node: node.parse().unwrap(), old: uuid(node, 0), new };
     let next = books.book(59, share("a", 1, &[1])).unwrap();
-    assert_refused!(books.update(reservation, [swap("a", uuid("a", 1))]), Refusal::GpuAlreadyBooked { .. });
-    assert_refused!(books.update(reservation, [swap("a", uuid("b", 1))]), Refusal::Unfit(_));
-    assert_refused!(books.update(job, [swap("b", uuid("b", 1))]), Refusal::IllegalTransition { .. });
+    assert_refused!(books.update(reservation, [swap("a", uuid("a", 1))]), ApplyError::GpuAlreadyBooked { .. });
+    assert_refused!(books.update(reservation, [swap("a", uuid("b", 1))]), ApplyError::DoesNotFit(_));
+    assert_refused!(books.update(job, [swap("b", uuid("b", 1))]), ApplyError::IllegalTransition { .. });
     books.update(next, [done()]).unwrap();
     books.now = at(1);
     books.update(reservation, [swap("a", uuid("a", 1))]).unwrap();
     books.run(share("a", 1, &[0]));
-    assert_refused!(books.book(1, share("a", 2, &[1])), Refusal::GpuAlreadyBooked { .. });
+    assert_refused!(books.book(1, share("a", 2, &[1])), ApplyError::GpuAlreadyBooked { .. });
 }

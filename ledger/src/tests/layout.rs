@@ -99,7 +99,10 @@ fn an_arbitrary_distribution_fixes_the_tasks_on_each_node() {
     resources.layout.distribution = Distribution::Arbitrary(list);
     let mut books = Books::new();
     let id = books.submit(Kind::StreamedJob, resources);
-    let on = |node, tasks| Share { tasks, cpus: 2, cores: BitSet::first(2), ..share(node, 0, &[]) };
-    assert_refused!(books.update(id, [book(placement(0, [on("a", 2), on("b", 1)]))]), Refusal::NotWhole { .. });
+    let on = |node, tasks| Share { tasks, cpus: 2, cores: BitSet::first_n(2), ..share(node, 0, &[]) };
+    assert_refused!(
+        books.update(id, [book(placement(0, [on("a", 2), on("b", 1)]))]),
+        ApplyError::InvalidPlacement { .. }
+    );
     books.update(id, [book(placement(0, [on("a", 1), on("b", 2)]))]).unwrap();
 }

@@ -52,7 +52,7 @@ fn node(name: &str) -> Node {
         rack: None,
         simulated: true,
     };
-    Node { spec, condition: Condition::default() }
+    Node { spec, condition: NodeCondition::default() }
 }
 
 /// One task on one core, with 1,000 MiB.
@@ -87,13 +87,13 @@ fn gpus(total: u32) -> Resources {
 }
 
 fn submission(kind: Kind, resources: Resources) -> Arc<Submission> {
-    let request = Request { resources, limit: minutes(60), start: Start::Earliest, terms: Terms::default() };
+    let request = Request { resources, limit: minutes(60), start: Start::Earliest, options: JobOptions::default() };
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
     Arc::new(Submission { kind, user, name, key, request: Arc::new(request), by_operator: false, work_bytes: 0 })
 }
 
 fn done() -> Action {
-    Action::Stop(Outcome::new(Verdict::Completed, ""))
+    Action::Stop(Outcome::new(EndState::Completed, ""))
 }
 
 fn release(node: &str) -> Action {
@@ -124,14 +124,14 @@ impl Books {
     }
 
     /// Also checks that a refused entry leaves no trace, and that an accepted one passes the audit.
-    fn apply(&mut self, changes: impl Into<Vec<Change>>) -> Result<Applied, Refusal> {
+    fn apply(&mut self, changes: impl Into<Vec<Change>>) -> Result<Applied, ApplyError> {
         let before = self.contents();
         let result = self.ledger.apply(&Entry { time: self.now, changes: changes.into() });
         if result.is_err() {
             assert_eq!(self.contents(), before);
         }
         let live = self.ledger.allocations_from(AllocationId(0)).map(|allocation| &***allocation);
-        assert_eq!(crate::audit::audit(self.ledger.fleet(), live).breaches, []);
+        assert_eq!(crate::audit::audit(self.ledger.fleet(), live).violations, []);
         result
     }
 
@@ -141,7 +141,7 @@ impl Books {
         let nodes = Vec::from_iter(ledger.fleet().nodes().map(|node| (node, holds(node))));
         let allocations = Vec::from_iter(ledger.allocations_from(AllocationId(0)));
         let indexes = (ledger.queued(), ledger.booked_by_start(), ledger.started_by_end());
-        format!("{:?}", (ledger.header(), nodes, allocations, indexes, &ledger.receipts))
+        format!("{:?}", (ledger.header(), nodes, allocations, indexes, &ledger.idempotency_records))
     }
 
     fn submit(&mut self, kind: Kind, resources: Resources) -> AllocationId {
@@ -151,7 +151,7 @@ impl Books {
     }
 
     /// In one entry.
-    fn update(&mut self, id: AllocationId, actions: impl IntoIterator<Item = Action>) -> Result<Applied, Refusal> {
+    fn update(&mut self, id: AllocationId, actions: impl IntoIterator<Item = Action>) -> Result<Applied, ApplyError> {
         let versions = self.ledger.live(id)?.version..;
         self.apply(Vec::from_iter(versions.zip(actions).map(|(version, action)| Change::Update {
             id,
@@ -161,7 +161,7 @@ impl Books {
     }
 
     /// Submits a job that asks for as many GPUs as the share has, and books it.
-    fn book(&mut self, start: i64, share: Share) -> Result<AllocationId, Refusal> {
+    fn book(&mut self, start: i64, share: Share) -> Result<AllocationId, ApplyError> {
         let id = self.submit(Kind::StreamedJob, gpus(share.gpus.len() as u32));
         self.update(id, [book(placement(start, [share]))]).map(|_| id)
     }
@@ -172,7 +172,7 @@ impl Books {
         id
     }
 
-    fn put(&mut self, name: &str, edit: impl FnOnce(&mut Node)) -> Result<Applied, Refusal> {
+    fn put(&mut self, name: &str, edit: impl FnOnce(&mut Node)) -> Result<Applied, ApplyError> {
         let mut node = node(name);
         edit(&mut node);
         self.apply([Change::PutNode(Arc::new(node))])

@@ -14,10 +14,13 @@ fn a_recovered_attempt_is_from_an_earlier_epoch_and_has_its_devices_to_itself() 
     };
     assert_eq!(recover(1, 4, 0, 0), None);
     for (core, gpu) in [(1, 0), (0, 1)] {
-        assert_eq!(recover(2, 4, core, gpu), Some(Refusal::InTheWay { id: AllocationId(2), holder: AllocationId(1) }));
+        assert_eq!(
+            recover(2, 4, core, gpu),
+            Some(ApplyError::RecoveryConflict { id: AllocationId(2), holder: AllocationId(1) })
+        );
     }
     for (id, epoch) in [(2, 5), (10, 4), (1, 4)] {
-        assert_eq!(recover(id, epoch, 1, 1), Some(Refusal::NotRecoverable(AllocationId(id))));
+        assert_eq!(recover(id, epoch, 1, 1), Some(ApplyError::NotRecoverable(AllocationId(id))));
     }
     assert_eq!(recover(2, 4, 1, 1), None);
 }

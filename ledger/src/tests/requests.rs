@@ -34,17 +34,20 @@ fn counts_that_no_fleet_could_meet_are_refused_with_their_cause() {
 fn the_policy_and_the_time_fill_in_a_wish() {
     let policy = Policy { max_limit: minutes(600), ..Policy::default() };
     let resolve = |limit, start| {
-        let request = Wish { limit, start, ..Wish::default() }.resolve(&policy, at(100))?;
+        let request = RequestSpec { limit, start, ..RequestSpec::default() }.resolve(&policy, at(100))?;
         Ok((request.start, request.limit))
     };
-    assert_eq!(resolve(Limit::Default, Start::Earliest), Ok((Start::Earliest, minutes(60))));
-    assert_eq!(resolve(Limit::Longest, Start::Earliest), Ok((Start::Earliest, minutes(600))));
-    assert_eq!(resolve(Limit::Until(at(130)), Start::Earliest), Ok((Start::At(at(100)), minutes(30))));
-    assert_eq!(resolve(Limit::Until(at(130)), Start::At(at(120))), Ok((Start::At(at(120)), minutes(10))));
-    assert_refused!(resolve(Limit::Exactly(Span::from_days(3651)), Start::Earliest), BadRequest::LimitTooLong { .. });
-    assert_refused!(resolve(Limit::Default, Start::At(at(99))), BadRequest::InThePast { .. });
-    assert_refused!(resolve(Limit::Until(at(110)), Start::At(at(120))), BadRequest::EndsBeforeStart { .. });
-    assert_refused!(resolve(Limit::Default, Start::NotBefore(Time::MAX)), BadRequest::TooFarAhead { .. });
+    assert_eq!(resolve(TimeLimit::Default, Start::Earliest), Ok((Start::Earliest, minutes(60))));
+    assert_eq!(resolve(TimeLimit::Longest, Start::Earliest), Ok((Start::Earliest, minutes(600))));
+    assert_eq!(resolve(TimeLimit::Until(at(130)), Start::Earliest), Ok((Start::At(at(100)), minutes(30))));
+    assert_eq!(resolve(TimeLimit::Until(at(130)), Start::At(at(120))), Ok((Start::At(at(120)), minutes(10))));
+    assert_refused!(
+        resolve(TimeLimit::Exactly(Span::from_days(3651)), Start::Earliest),
+        InvalidRequest::LimitTooLong { .. }
+    );
+    assert_refused!(resolve(TimeLimit::Default, Start::At(at(99))), InvalidRequest::InThePast { .. });
+    assert_refused!(resolve(TimeLimit::Until(at(110)), Start::At(at(120))), InvalidRequest::EndsBeforeStart { .. });
+    assert_refused!(resolve(TimeLimit::Default, Start::NotBefore(Time::MAX)), InvalidRequest::TooFarAhead { .. });
 }
 
 #[test]

@@ -6,8 +6,8 @@ use super::*;
 fn each_state_allows_only_its_own_actions() {
     let booking = || book(placement(0, [share("a", 0, &[])]));
     let path = [booking(), Action::Start, done()];
-    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions: Vec::new(), work_bytes: 0 };
-    let actions = [booking(), Action::Start, done(), release("a"), Action::Retry, step(), Action::LetGo];
+    let step = || Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], shares: Vec::new(), work_bytes: 0 };
+    let actions = [booking(), Action::Start, done(), release("a"), Action::Requeue, step(), Action::Unhold];
     let allowed = [vec![0, 2], vec![1, 2], vec![2, 5], vec![3]];
     for (depth, allowed) in allowed.into_iter().enumerate() {
         for (position, action) in actions.iter().enumerate() {
@@ -16,7 +16,7 @@ fn each_state_allows_only_its_own_actions() {
             books.update(id, path[..depth].to_vec()).unwrap();
             match books.update(id, [action.clone()]) {
                 Ok(_) => assert!(allowed.contains(&position), "{action:?} after {depth} steps"),
-                Err(Refusal::IllegalTransition { .. }) => {
+                Err(ApplyError::IllegalTransition { .. }) => {
                     assert!(!allowed.contains(&position), "{action:?} after {depth} steps")
                 }
                 Err(other) => panic!("{other}"),
@@ -32,9 +32,9 @@ fn an_ended_allocation_is_handed_over_and_leaves_the_ledger() {
     books.now = at(10);
     let applied = books.update(id, [done(), release("a")]).unwrap();
     let ended = &applied.allocations[0].after;
-    assert_eq!(ended.state(), State::Ended(Verdict::Completed));
+    assert_eq!(ended.state(), State::Ended(EndState::Completed));
     assert_eq!(ended.visible_window(), Some(Window { start: at(0), end: at(10) }));
-    assert_eq!(books.update(id, [done()]).unwrap_err(), Refusal::UnknownAllocation(id));
+    assert_eq!(books.update(id, [done()]).unwrap_err(), ApplyError::UnknownAllocation(id));
     books.book(10, share("a", 0, &[0])).unwrap();
 }
 
@@ -45,9 +45,11 @@ fn a_job_that_ran_is_not_tried_again_unasked() {
         let id = books.run(share("a", 0, &[0]));
         let release =
             Action::Release { node: "a".parse().unwrap(), ran, exit: None, usage: Usage::default(), held_until: None };
-        let failed = Action::Stop(Outcome::new(Verdict::NodeFail, ""));
+        let failed = Action::Stop(Outcome::new(EndState::NodeFail, ""));
         assert_eq!(
-            books.update(id, [failed, release, Action::Retry, Action::Excuse(Cause::LostHardware)]).is_err(),
+            books
+                .update(id, [failed, release, Action::Requeue, Action::WaivePromise(ExceptionCause::LostHardware)])
+                .is_err(),
             ran
         );
     }
@@ -58,7 +60,7 @@ fn a_change_planned_against_an_older_version_is_refused() {
     let mut books = Books::new();
     let id = books.book(0, share("a", 0, &[0])).unwrap();
     let stale = books.apply([Change::Update { id, version: 1, action: Action::Start }]);
-    assert_eq!(stale.unwrap_err(), Refusal::StaleVersion { id, planned: 1, actual: 2 });
+    assert_eq!(stale.unwrap_err(), ApplyError::StaleVersion { id, planned: 1, actual: 2 });
 }
 
 #[test]
@@ -68,24 +70,24 @@ fn an_id_is_given_once() {
     books.update(id, [done()]).unwrap();
     assert_refused!(
         books.apply([Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(0)) }]),
-        Refusal::WrongId { .. }
+        ApplyError::WrongId { .. }
     );
-    assert_refused!(books.apply([Change::BeginEpoch { epoch: Epoch(1), next_id: id }]), Refusal::StaleEpoch);
+    assert_refused!(books.apply([Change::BeginEpoch { epoch: Epoch(1), next_id: id }]), ApplyError::StaleEpoch);
 }
 
 #[test]
 fn a_key_is_used_once_by_each_user_until_an_entry_forgets_it() {
     let remember = |user: &str| {
         let key = KeyDigest::of(&user.parse().unwrap(), &"k".parse().unwrap());
-        [Change::Remember(Receipt { key, digest: 0, allocation: None, step: 0, step_tasks: Vec::new() })]
+        [Change::RecordKey(IdempotencyRecord { key, digest: 0, allocation: None, step: 0, step_tasks: Vec::new() })]
     };
-    let forget = |minute| [Change::Forget { keys_before: at(minute), history_before: at(0) }];
+    let forget = |minute| [Change::Prune { keys_before: at(minute), history_before: at(0) }];
     let mut books = Books::new();
     books.now = at(5);
     books.apply(remember("ana")).unwrap();
     books.apply(remember("bo")).unwrap();
     books.apply(forget(5)).unwrap();
-    assert_refused!(books.apply(remember("ana")), Refusal::KeyAlreadyUsed);
+    assert_refused!(books.apply(remember("ana")), ApplyError::KeyAlreadyUsed);
     books.apply(forget(6)).unwrap();
     books.apply(remember("bo")).unwrap();
     books.apply(remember("ana")).unwrap();
@@ -97,7 +99,7 @@ fn ledger_time_never_runs_backwards() {
     books.now = at(5);
     books.apply([]).unwrap();
     books.now = at(4);
-    assert_refused!(books.apply([]), Refusal::TimeRunsBackwards { .. });
+    assert_refused!(books.apply([]), ApplyError::TimeRunsBackwards { .. });
 }
 
 #[test]
@@ -106,17 +108,17 @@ fn no_two_exclusive_steps_have_one_thread_or_gpu() {
     let id = books.run(share("a", 0, &[0, 1]));
     let mut add = |places: &[u32], gpu, exclusive| {
         let threads = places.iter().map(|&place| Thread::new(0, place)).collect();
-        let portions = vec![Portion { threads, gpus: BitSet::from_iter([gpu]), gpus_per_task: 0, exclusive }];
+        let portions = vec![StepShare { threads, gpus: BitSet::from_iter([gpu]), gpus_per_task: 0, exclusive }];
         books
-            .update(id, [Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], portions, work_bytes: 0 }])
+            .update(id, [Action::AddStep { tasks: vec![("a".parse().unwrap(), 1)], shares: portions, work_bytes: 0 }])
             .map(drop)
     };
     add(&[0], 0, true).unwrap();
     for (places, gpu) in [(&[0][..], 1), (&[1], 0), (&[], 1)] {
-        assert_eq!(add(places, gpu, true), Err(Refusal::KeptByAnotherStep(id)));
+        assert_eq!(add(places, gpu, true), Err(ApplyError::StepDevicesBusy(id)));
         add(places, gpu, false).unwrap();
     }
-    assert_eq!(add(&[1], 2, true), Err(Refusal::NotWhole { id, cause: NotWhole::InconsistentRun }));
+    assert_eq!(add(&[1], 2, true), Err(ApplyError::InvalidPlacement { id, cause: InvalidPlacement::InconsistentRun }));
     add(&[1], 1, true).unwrap();
 }
 
@@ -124,9 +126,9 @@ fn no_two_exclusive_steps_have_one_thread_or_gpu() {
 fn a_hold_on_a_job_that_is_stopping_lasts_only_if_it_is_to_run_again() {
     let mut books = Books::new();
     let id = books.run(share("a", 0, &[0]));
-    let again = Action::Stop(Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "") });
-    let held = books.update(id, [again, Action::Hold(Held::because(""))]).unwrap();
+    let again = Action::Stop(Outcome { requeue: true, ..Outcome::new(EndState::Cancelled, "") });
+    let held = books.update(id, [again, Action::Hold(JobHold::new(""))]).unwrap();
     assert!(held.allocations[0].after.held.is_some());
     assert_eq!(books.update(id, [done()]).unwrap().allocations[0].after.held, None);
-    assert!(books.update(id, [Action::Hold(Held::because(""))]).is_err());
+    assert!(books.update(id, [Action::Hold(JobHold::new(""))]).is_err());
 }

@@ -7,7 +7,8 @@ fn construct(resources: Resources, placement: Placement) -> Result<(), String> {
     let record = AllocationRecord { phase: Phase::Booked(Arc::new(placement)), ..queued };
     let constructed = Allocation::new(record.clone()).map(drop).map_err(|cause| cause.to_string());
     // The audit has a check of its own, which lets pass only a booking that has too much.
-    let is_reported = crate::audit::audit(&Fleet::default(), [&record]).breaches.iter().any(|it| it.guarantee == "G2");
+    let is_reported =
+        crate::audit::audit(&Fleet::default(), [&record]).violations.iter().any(|it| it.guarantee == "G2");
     let has_too_much = constructed.as_ref().is_err_and(|cause| cause.contains("but 0 were"));
     assert_eq!(is_reported, constructed.is_err() && !has_too_much, "{constructed:?}");
     constructed
@@ -56,16 +57,19 @@ fn a_booking_has_exactly_what_was_asked() {
 fn apply_refuses_fewer_devices_than_asked() {
     let mut books = Books::new();
     let id = books.submit(Kind::StreamedJob, gpus(2));
-    assert_refused!(books.update(id, [book(placement(0, [share("a", 0, &[0])]))]), Refusal::NotWhole { .. });
+    assert_refused!(books.update(id, [book(placement(0, [share("a", 0, &[0])]))]), ApplyError::InvalidPlacement { .. });
 }
 
 #[test]
 fn apply_refuses_devices_that_do_not_exist_or_are_out_of_service() {
     let mut books = Books::new();
-    assert_refused!(books.book(0, share("c", 0, &[])), Refusal::Unfit(Unfit::UnknownNode(_)));
-    assert_refused!(books.book(0, share("a", 0, &[2])), Refusal::Unfit(Unfit::UnknownGpu { .. }));
-    assert_refused!(books.book(0, share("a", 8, &[])), Refusal::Unfit(Unfit::Mismatch(_)));
-    assert_refused!(books.book(0, Share { cpus: 2, ..share("a", 0, &[]) }), Refusal::Unfit(Unfit::Mismatch(_)));
+    assert_refused!(books.book(0, share("c", 0, &[])), ApplyError::DoesNotFit(FitError::UnknownNode(_)));
+    assert_refused!(books.book(0, share("a", 0, &[2])), ApplyError::DoesNotFit(FitError::UnknownGpu { .. }));
+    assert_refused!(books.book(0, share("a", 8, &[])), ApplyError::DoesNotFit(FitError::Mismatch(_)));
+    assert_refused!(
+        books.book(0, Share { cpus: 2, ..share("a", 0, &[]) }),
+        ApplyError::DoesNotFit(FitError::Mismatch(_))
+    );
     let edits: [fn(&mut Node); 7] = [
         |node| node.spec.reserved_cores.insert(0),
         |node| node.condition.silent = true,
@@ -77,6 +81,6 @@ fn apply_refuses_devices_that_do_not_exist_or_are_out_of_service() {
     ];
     for edit in edits {
         books.put("a", edit).unwrap();
-        assert_refused!(books.book(0, share("a", 0, &[0])), Refusal::Unfit(_));
+        assert_refused!(books.book(0, share("a", 0, &[0])), ApplyError::DoesNotFit(_));
     }
 }

@@ -2,45 +2,46 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::NotWhole;
-use crate::{BadRequest, Binding, Memory, NodeSpec, Placement, Resources, Seats, Share};
+use super::InvalidPlacement;
+use crate::{Binding, InvalidRequest, Memory, NodeSpec, Placement, Resources, Share, TaskCapacity};
 
-pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), NotWhole> {
+pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), InvalidPlacement> {
     let (bounds, shares) =
-        (resources.node_bounds_up_to(u32::MAX).map_err(BadRequest::Contradiction)?, &placement.shares);
+        (resources.node_bounds_up_to(u32::MAX).map_err(InvalidRequest::Contradiction)?, &placement.shares);
     let offered = shares.len() as u64;
     let asked = offered.clamp(bounds.min.into(), bounds.max.into());
     if asked != offered {
-        return Err(NotWhole::WrongCount { what: "nodes", asked, offered });
+        return Err(InvalidPlacement::WrongCount { what: "nodes", asked, offered });
     }
     let listed = resources.layout.distribution.listed_tasks();
     shares.iter().try_for_each(|share| check_share(share, resources, listed.get(&share.node).copied()))?;
     let tasks = shares.iter().map(|share| u64::from(share.tasks)).sum();
     if let Some(asked) = resources.task_count().map(u64::from).filter(|&asked| asked != tasks) {
-        return Err(NotWhole::WrongCount { what: "tasks", asked, offered: tasks });
+        return Err(InvalidPlacement::WrongCount { what: "tasks", asked, offered: tasks });
     }
     let offered = shares.iter().map(|share| suitable_gpus(share, resources)).sum();
     match resources.gpus.as_ref().and_then(|gpus| gpus.total).map(u64::from) {
-        Some(asked) if !gpu_count_serves(resources, asked, offered) => {
-            Err(NotWhole::WrongCount { what: "GPUs", asked, offered })
+        Some(asked) if !is_right_gpu_count(resources, asked, offered) => {
+            Err(InvalidPlacement::WrongCount { what: "GPUs", asked, offered })
         }
         _ => Ok(()),
     }
 }
 
 fn suitable_gpus(share: &Share, resources: &Resources) -> u64 {
-    share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_none_or(|asked| asked.suits(&gpu.kind))).count() as u64
+    share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_none_or(|asked| asked.accepts_type(&gpu.kind))).count()
+        as u64
 }
 
 /// Only a request for whole nodes may hold more GPUs than it asked for.
-fn gpu_count_serves(resources: &Resources, asked: u64, offered: u64) -> bool {
+fn is_right_gpu_count(resources: &Resources, asked: u64, offered: u64) -> bool {
     offered == asked || resources.exclusive && offered > asked
 }
 
-fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) -> Result<(), NotWhole> {
+fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) -> Result<(), InvalidPlacement> {
     let expect = |holds: bool, what, asked, offered| match holds {
         true => Ok(()),
-        false => Err(NotWhole::WrongCountOnNode { node: share.node.clone(), what, asked, offered }),
+        false => Err(InvalidPlacement::WrongCountOnNode { node: share.node.clone(), what, asked, offered }),
     };
     let at_least = |what, asked, offered| expect(offered >= asked, what, asked, offered);
     let (tasks, cpus, gpus) = (u64::from(share.tasks), u64::from(share.cpus), suitable_gpus(share, resources));
@@ -60,7 +61,7 @@ fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) 
     let per_socket = resources.gpus.as_ref().and_then(|asked| asked.per_socket).unwrap_or(0);
     let least_gpus = (u64::from(per_socket) * u64::from(resources.layout.sockets_per_node.unwrap_or(0))).max(1);
     match asked_gpus {
-        Some(asked) => expect(gpu_count_serves(resources, asked, gpus), "GPUs", asked, gpus)?,
+        Some(asked) => expect(is_right_gpu_count(resources, asked, gpus), "GPUs", asked, gpus)?,
         None => at_least("GPUs", least_gpus, gpus)?,
     }
     for (kind, &asked) in resources.gpus.iter().flat_map(|asked| &asked.mix) {
@@ -81,11 +82,11 @@ fn check_share(share: &Share, resources: &Resources, listed_tasks: Option<u32>) 
         Some(Memory::WholeNode) | None => 0,
     };
     at_least("MiB of memory", memory, share.memory_mib)?;
-    binds_within(share, resources).then_some(()).ok_or(NotWhole::InconsistentTasks)
+    is_valid_binding(share, resources).then_some(()).ok_or(InvalidPlacement::InconsistentTasks)
 }
 
 /// Tasks are bound to the share's own threads, to no fewer than they asked for, and never two to one.
-fn binds_within(share: &Share, resources: &Resources) -> bool {
+fn is_valid_binding(share: &Share, resources: &Resources) -> bool {
     let Binding { threads, threads_per_task, specialized_cores } = &share.binding;
     let each = u64::from(*threads_per_task);
     threads.iter().all(|thread| share.cores.contains(thread.core()) && !specialized_cores.contains(thread.core()))
@@ -95,7 +96,7 @@ fn binds_within(share: &Share, resources: &Resources) -> bool {
 }
 
 /// The part of G2 that needs the node's shape. The share's cores and GPUs must exist there.
-pub(crate) fn lies_as_asked(share: &Share, resources: &Resources, node: &NodeSpec) -> bool {
+pub(crate) fn layout_fits_node(share: &Share, resources: &Resources, node: &NodeSpec) -> bool {
     let (topology, mut usable) = (&node.topology, share.cores.clone());
     usable.subtract(&share.binding.specialized_cores);
     let slots = || share.gpus.iter().filter_map(|gpu| node.gpu_slot(&gpu.uuid));
@@ -113,7 +114,7 @@ pub(crate) fn lies_as_asked(share: &Share, resources: &Resources, node: &NodeSpe
             && (is_whole() || usable.iter().all(|core| counts.get(&topology.socket_of(core)) == Some(&each)))
     };
     let gpus = resources.gpus.as_ref();
-    Seats::of(resources, topology, &usable).hold(share.tasks)
+    TaskCapacity::new(resources, topology, &usable).fits(share.tasks)
         && share.binding.specialized_cores == resources.layout.specialized_cores(node)
         && share.binding.threads.iter().all(|thread| {
             topology

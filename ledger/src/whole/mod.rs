@@ -5,13 +5,13 @@ mod nested;
 
 use std::collections::BTreeSet;
 
-pub(crate) use flat::lies_as_asked;
+pub(crate) use flat::layout_fits_node;
 pub(crate) use nested::check_on_fleet;
 
 use crate::{GpuUuid, Kind, Label, NodeName, Placement, Request, Resources, Share, Span, VertexPath};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NotWhole {
+pub enum InvalidPlacement {
     #[error("it names {offered} {what}, but {asked} were asked for")]
     WrongCount { what: &'static str, asked: u64, offered: u64 },
     #[error("on {node} it names {offered} {what}, but {asked} were asked for")]
@@ -31,7 +31,7 @@ pub enum NotWhole {
     #[error("its window lasts {offered}, but {asked} is needed")]
     WrongLength { asked: Span, offered: Span },
     #[error("its request is invalid: {0}")]
-    BadRequest(#[from] crate::BadRequest),
+    InvalidRequest(#[from] crate::InvalidRequest),
     #[error("its record of releases or steps does not match its nodes")]
     InconsistentRun,
     #[error("its tasks do not match its request or its devices")]
@@ -41,11 +41,11 @@ pub enum NotWhole {
 }
 
 impl Placement {
-    pub(crate) fn check_whole(&self, kind: &Kind, request: &Request) -> Result<(), NotWhole> {
+    pub(crate) fn check_complete(&self, kind: &Kind, request: &Request) -> Result<(), InvalidPlacement> {
         let asked = if kind.is_job() { request.limit + self.margin } else { request.limit };
         let length = self.window.length();
-        if length > asked || length < asked && !request.terms.may_be_cut_short() || self.margin >= length {
-            return Err(NotWhole::WrongLength { asked, offered: self.window.length() });
+        if length > asked || length < asked && !request.options.may_be_cut_short() || self.margin >= length {
+            return Err(InvalidPlacement::WrongLength { asked, offered: self.window.length() });
         }
         let resources = &request.resources;
         self.check_names(resources)?;
@@ -56,27 +56,27 @@ impl Placement {
         }
     }
 
-    fn check_names(&self, resources: &Resources) -> Result<(), NotWhole> {
+    fn check_names(&self, resources: &Resources) -> Result<(), InvalidPlacement> {
         let (mut used, mut gpus, mut paths) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         let choosing = resources.chooses_among_named();
         for Share { node, gpus: held, .. } in &self.shares {
             if !used.insert(node) {
-                return Err(NotWhole::RepeatedNode(node.clone()));
+                return Err(InvalidPlacement::RepeatedNode(node.clone()));
             }
             if resources.excluded_nodes.contains(node) || choosing && !resources.named_nodes.contains(node) {
-                return Err(NotWhole::UnwantedNode(node.clone()));
+                return Err(InvalidPlacement::UnwantedNode(node.clone()));
             }
             if let Some(gpu) = held.iter().find(|gpu| !gpus.insert(&gpu.uuid)) {
-                return Err(NotWhole::RepeatedGpu(gpu.uuid.clone()));
+                return Err(InvalidPlacement::RepeatedGpu(gpu.uuid.clone()));
             }
         }
         if let Some(claim) =
             self.claims.pools.iter().chain(&self.claims.groups).find(|claim| !paths.insert(&claim.path))
         {
-            return Err(NotWhole::RepeatedClaim(claim.path.clone()));
+            return Err(InvalidPlacement::RepeatedClaim(claim.path.clone()));
         }
         match resources.named_nodes.iter().find(|node| !choosing && !used.contains(node)) {
-            Some(node) => Err(NotWhole::MissingNode(node.clone())),
+            Some(node) => Err(InvalidPlacement::MissingNode(node.clone())),
             None => Ok(()),
         }
     }

@@ -1,30 +1,30 @@
 //! G2 for a nested request: at least the least of everything that it holds, and all of its tasks.
 
-use super::NotWhole;
+use super::InvalidPlacement;
 use crate::graph::memory_mib;
-use crate::{Fleet, Nested, Placement, Share, TaskCount, Tenure, kinds};
+use crate::{Fleet, NestedRequest, Placement, Share, TaskCount, UseMode, kinds};
 
-fn at_least(what: &'static str, asked: u64, offered: u64) -> Result<(), NotWhole> {
-    if offered < asked { Err(NotWhole::WrongCount { what, asked, offered }) } else { Ok(()) }
+fn at_least(what: &'static str, asked: u64, offered: u64) -> Result<(), InvalidPlacement> {
+    if offered < asked { Err(InvalidPlacement::WrongCount { what, asked, offered }) } else { Ok(()) }
 }
 
 /// What can be told without the fleet.
-pub(super) fn check(placement: &Placement, nested: &Nested) -> Result<(), NotWhole> {
+pub(super) fn check(placement: &Placement, nested: &NestedRequest) -> Result<(), InvalidPlacement> {
     let total = |amount: &dyn Fn(&Share) -> u64| placement.shares.iter().map(amount).sum();
     at_least("nodes", 1, total(&|_| 1))?;
-    at_least("cores", nested.least_held(kinds::CORE), total(&|share| share.cores.len().into()))?;
-    at_least("GPUs", nested.least_held(kinds::GPU), total(&|share| share.gpus.len() as u64))?;
+    at_least("cores", nested.min_held(kinds::CORE), total(&|share| share.cores.len().into()))?;
+    at_least("GPUs", nested.min_held(kinds::GPU), total(&|share| share.gpus.len() as u64))?;
     placement.shares.iter().try_for_each(check_share)?;
     let groups = || placement.shares.iter().flat_map(|share| &share.task_groups);
     at_least("tasks", 1, groups().map(|group| u64::from(group.tasks)).sum())?;
     if groups().any(|group| group.command as usize >= nested.tasks.len().max(1)) {
-        return Err(NotWhole::InconsistentTasks);
+        return Err(InvalidPlacement::InconsistentTasks);
     }
     for (command, spec) in (0..).zip(&nested.tasks) {
         let offered = groups().filter(|group| group.command == command).map(|group| u64::from(group.tasks)).sum();
         match spec.count {
             TaskCount::Total(asked) if offered != asked.into() => {
-                return Err(NotWhole::WrongCount { what: "tasks", asked: asked.into(), offered });
+                return Err(InvalidPlacement::WrongCount { what: "tasks", asked: asked.into(), offered });
             }
             TaskCount::Total(_) => {}
             TaskCount::PerSlot(each) | TaskCount::PerResource(_, each) => at_least("tasks", each.into(), offered)?,
@@ -33,19 +33,28 @@ pub(super) fn check(placement: &Placement, nested: &Nested) -> Result<(), NotWho
     Ok(())
 }
 
-fn check_share(share: &Share) -> Result<(), NotWhole> {
+fn check_share(share: &Share) -> Result<(), InvalidPlacement> {
     if share.cores.is_empty() {
-        return Err(NotWhole::WrongCountOnNode { node: share.node.clone(), what: "cores", asked: 1, offered: 0 });
+        return Err(InvalidPlacement::WrongCountOnNode {
+            node: share.node.clone(),
+            what: "cores",
+            asked: 1,
+            offered: 0,
+        });
     }
     let within = share.task_groups.iter().all(|group| {
         group.cores.is_subset(&share.cores) && group.gpus.iter().all(|position| (position as usize) < share.gpus.len())
     });
     let tasks: u64 = share.task_groups.iter().map(|group| u64::from(group.tasks)).sum();
-    if within && tasks == share.tasks.into() { Ok(()) } else { Err(NotWhole::InconsistentTasks) }
+    if within && tasks == share.tasks.into() { Ok(()) } else { Err(InvalidPlacement::InconsistentTasks) }
 }
 
 /// What only the fleet can tell: which types are pools or groups, and what a whole node is.
-pub(crate) fn check_on_fleet(placement: &Placement, nested: &Nested, fleet: &Fleet) -> Result<(), NotWhole> {
+pub(crate) fn check_on_fleet(
+    placement: &Placement,
+    nested: &NestedRequest,
+    fleet: &Fleet,
+) -> Result<(), InvalidPlacement> {
     let claims = || placement.claims.pools.iter().chain(&placement.claims.groups);
     let claimed = |kind: &str| {
         claims().filter(|claim| claim.kind.as_str() == kind).fold(0, |sum, claim| claim.amount.saturating_add(sum))
@@ -54,7 +63,7 @@ pub(crate) fn check_on_fleet(placement: &Placement, nested: &Nested, fleet: &Fle
     let least_alone = |is_wanted: &dyn Fn(&str) -> bool| {
         let alone = branches
             .iter()
-            .filter(|(branch, tenure, _)| *tenure == Tenure::Exclusive && is_wanted(branch.kind.as_str()));
+            .filter(|(branch, tenure, _)| *tenure == UseMode::Exclusive && is_wanted(branch.kind.as_str()));
         alone.fold(0, |sum, (.., least)| least.saturating_add(sum))
     };
     let is_whole = |share: &&Share| {
@@ -63,7 +72,7 @@ pub(crate) fn check_on_fleet(placement: &Placement, nested: &Nested, fleet: &Fle
     at_least("whole nodes", least_alone(&kinds::is_node), placement.shares.iter().filter(is_whole).count() as u64)?;
 
     let mut least_mib: u64 = 0;
-    for &(branch, _, least) in branches.iter().filter(|(_, tenure, _)| *tenure != Tenure::Passing) {
+    for &(branch, _, least) in branches.iter().filter(|(_, tenure, _)| *tenure != UseMode::PassThrough) {
         let kind = branch.kind.as_str();
         let is_group = !branch.with.is_empty() || matches!(kind, kinds::CLUSTER | kinds::RACK);
         let asked = match kind {
@@ -74,14 +83,14 @@ pub(crate) fn check_on_fleet(placement: &Placement, nested: &Nested, fleet: &Fle
             kinds::CLUSTER | kinds::RACK => least_alone(&|other| other == kind),
             _ if !fleet.graph().can_claim(kind) => continue,
             _ if is_group => least_alone(&|other| other == kind),
-            _ => nested.least_held(kind),
+            _ => nested.min_held(kind),
         };
         if claimed(kind) < asked {
-            return Err(NotWhole::TooLittleOf { kind: branch.kind.clone(), asked, offered: claimed(kind) });
+            return Err(InvalidPlacement::TooLittleOf { kind: branch.kind.clone(), asked, offered: claimed(kind) });
         }
     }
     // A described node's memory is counted in its vertices' own units.
-    match claimed(kinds::MEMORY) >= nested.least_held(kinds::MEMORY) {
+    match claimed(kinds::MEMORY) >= nested.min_held(kinds::MEMORY) {
         true => Ok(()),
         false => at_least("MiB of memory", least_mib, placement.shares.iter().map(|share| share.memory_mib).sum()),
     }

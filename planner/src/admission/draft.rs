@@ -2,36 +2,38 @@
 
 use std::sync::Arc;
 
-use berth_ledger::{JobName, Kind, Label, Limit, NodeSpec, RequestKey, Span, Start, Submission, UserName, Wish};
+use berth_ledger::{
+    JobName, Kind, Label, NodeSpec, RequestKey, RequestSpec, Span, Start, Submission, TimeLimit, UserName,
+};
 
-use crate::{Rejection, Site};
+use crate::{PlanContext, SchedulerError};
 
 /// A new allocation, as its user describes it.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct SubmissionDraft {
     pub kind: Kind,
     pub name: JobName,
-    pub wish: Wish,
+    pub spec: RequestSpec,
     /// The size of its script, arguments and environment.
     pub work_bytes: u32,
 }
 
-impl Draft {
+impl SubmissionDraft {
     /// One that has no command to store.
-    pub fn new(kind: Kind, name: JobName, wish: Wish) -> Self {
-        Self { kind, name, wish, work_bytes: 0 }
+    pub fn new(kind: Kind, name: JobName, wish: RequestSpec) -> Self {
+        Self { kind, name, spec: wish, work_bytes: 0 }
     }
 
     /// The result has yet to be [admitted](super::admit).
-    pub(crate) fn filled_in(
+    pub(crate) fn with_defaults(
         self,
-        site: Site,
+        site: PlanContext,
         user: UserName,
         key: RequestKey,
         by_operator: bool,
-    ) -> Result<Arc<Submission>, Rejection> {
-        let Self { kind, name, mut wish, work_bytes } = self;
-        if wish.terms.within.is_some() {
+    ) -> Result<Arc<Submission>, SchedulerError> {
+        let Self { kind, name, spec: mut wish, work_bytes } = self;
+        if wish.options.within.is_some() {
             limit_by_reservation(site, &mut wish);
         } else {
             if wish.resources.partitions.is_empty() {
@@ -46,27 +48,27 @@ impl Draft {
 }
 
 /// A job that names no limit may use what is left of the reservation, or of the time until its deadline.
-fn limit_by_reservation(site: Site, wish: &mut Wish) {
-    let reservation = wish.terms.within.and_then(|id| site.ledger.allocation(id)?.placement());
-    let (Some(reservation), Limit::Default | Limit::Longest) = (reservation, wish.limit) else { return };
+fn limit_by_reservation(site: PlanContext, wish: &mut RequestSpec) {
+    let reservation = wish.options.within.and_then(|id| site.ledger.allocation(id)?.placement());
+    let (Some(reservation), TimeLimit::Default | TimeLimit::Longest) = (reservation, wish.limit) else { return };
     let asked = if let Start::At(time) | Start::NotBefore(time) = wish.start { time } else { site.now };
     let first = asked.max(site.now).max(reservation.window.start);
     let left_s = reservation.window.end.since(first).millis().div_ceil(1000);
-    let until_deadline_s = wish.terms.deadline.map_or(u64::MAX, |deadline| deadline.since(first).millis() / 1000);
-    wish.limit = Limit::Exactly(Span::from_secs(left_s.min(until_deadline_s).max(1)));
-    wish.terms.least_time.get_or_insert(Span::from_secs(1));
+    let until_deadline_s = wish.options.deadline.map_or(u64::MAX, |deadline| deadline.since(first).millis() / 1000);
+    wish.limit = TimeLimit::Exactly(Span::from_secs(left_s.min(until_deadline_s).max(1)));
+    wish.options.least_time.get_or_insert(Span::from_secs(1));
 }
 
 /// Where the request leaves the limit open, the partitions that it could run in decide: the most generous of them.
-fn limit_by_partition(site: Site, wish: &mut Wish) {
+fn limit_by_partition(site: PlanContext, wish: &mut RequestSpec) {
     let policy = site.policy;
     let limit_in = |name: Option<&Label>| match wish.limit {
-        Limit::Default => {
+        TimeLimit::Default => {
             let usual = name.and_then(|name| policy.sharing.partitions.get(name)?.default_limit);
-            Some(usual.unwrap_or(policy.default_limit).min(policy.longest_limit(name)))
+            Some(usual.unwrap_or(policy.default_limit).min(policy.max_limit_in(name)))
         }
-        Limit::Longest => Some(policy.longest_limit(name)),
-        Limit::Exactly(_) | Limit::Until(_) => None,
+        TimeLimit::Longest => Some(policy.max_limit_in(name)),
+        TimeLimit::Exactly(_) | TimeLimit::Until(_) => None,
     };
     let of_node = |node: &'_ NodeSpec| {
         node.partitions.iter().map(Some).chain(node.partitions.is_empty().then_some(None)).filter_map(limit_in).max()
@@ -75,5 +77,5 @@ fn limit_by_partition(site: Site, wish: &mut Wish) {
         true => site.fleet.classes().filter_map(|class| of_node(&class.sample)).max(),
         false => wish.resources.partitions.iter().map(Some).filter_map(limit_in).max(),
     };
-    wish.limit = limit.map_or(wish.limit, Limit::Exactly);
+    wish.limit = limit.map_or(wish.limit, TimeLimit::Exactly);
 }

@@ -9,41 +9,41 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    AllocationId, AllocationRecord, BadRequest, Kind, Label, Payer, Placement, Policy, Readiness, Request, Span,
-    Submission, Terms, UserName, Window,
+    AllocationId, AllocationRecord, InvalidRequest, JobOptions, Kind, Label, Payer, Placement, Policy, Readiness,
+    Request, Span, Submission, UserName, Window,
 };
-pub use draft::Draft;
+pub use draft::SubmissionDraft;
 use partitions::Partitions;
 
-use crate::explain::never_met;
+use crate::explain::describe_unmeetable;
 use crate::gpu_caps::GpuCaps;
 use crate::placer::Placer;
-use crate::reserved_time::past_reserved_time;
-use crate::restraint::{gpu_cap_below, hours_bound, hours_cap, too_many_waiting};
-use crate::{Rejection, Site};
+use crate::reserved_time::reserved_time_violation;
+use crate::restraint::{gpu_cap_violation, gpu_hours_bound_violation, gpu_hours_cap_violation, waiting_jobs_violation};
+use crate::{PlanContext, SchedulerError};
 
-fn refuse<T>(cause: String) -> Result<T, Rejection> {
-    Err(Rejection::AgainstPolicy(cause))
+fn refuse<T>(cause: String) -> Result<T, SchedulerError> {
+    Err(SchedulerError::AgainstPolicy(cause))
 }
 
 /// `asked` is the allocation as it would become: queued, or for an extension with its longer window. `before` is how
 /// it stands or ended, unless it is new. The result has its account, and keeps to the partitions that are open to it.
 pub(crate) fn admit(
-    site: Site,
+    site: PlanContext,
     mut asked: AllocationRecord,
     before: Option<&AllocationRecord>,
-) -> Result<Arc<Submission>, Rejection> {
+) -> Result<Arc<Submission>, SchedulerError> {
     if before.is_some() && is_planted(Fault::AdmittedOnce) {
         return Ok(asked.submission);
     }
     let user = asked.submission.user.clone();
-    check_terms_suit(&asked.submission.kind, &asked.request().terms)?;
-    let account = account(site.policy, &user, asked.request().terms.account.as_ref())?;
-    if account != asked.request().terms.account {
-        request_mut(&mut asked).terms.account = account;
+    check_options_suit_kind(&asked.submission.kind, &asked.request().options)?;
+    let account = resolve_account(site.policy, &user, asked.request().options.account.as_ref())?;
+    if account != asked.request().options.account {
+        request_mut(&mut asked).options.account = account;
     }
     let partitions = Partitions { site, user: &user, request: asked.request() };
-    match (asked.request().terms.within, asked.placement()) {
+    match (asked.request().options.within, asked.placement()) {
         (Some(reservation), _) => check_reservation(site, &user, reservation)?,
         (None, Some(placement)) => {
             partitions.check_limit()?;
@@ -71,7 +71,7 @@ pub(crate) fn request_mut(allocation: &mut AllocationRecord) -> &mut Request {
     Arc::make_mut(&mut Arc::<Submission>::make_mut(&mut allocation.submission).request)
 }
 
-pub(crate) fn check_terms_suit(kind: &Kind, terms: &Terms) -> Result<(), Rejection> {
+pub(crate) fn check_options_suit_kind(kind: &Kind, terms: &JobOptions) -> Result<(), SchedulerError> {
     let for_jobs = [
         (terms.within.is_some(), "lie inside another"),
         (terms.preemptible, "be preemptible"),
@@ -83,10 +83,10 @@ pub(crate) fn check_terms_suit(kind: &Kind, terms: &Terms) -> Result<(), Rejecti
         None if kind.is_job() && !terms.shared_with.is_empty() => "only a reservation can be shared".to_owned(),
         None => return Ok(()),
     };
-    Err(BadRequest::Contradiction(cause).into())
+    Err(InvalidRequest::Contradiction(cause).into())
 }
 
-fn account(policy: &Policy, user: &UserName, asked: Option<&Label>) -> Result<Option<Label>, Rejection> {
+fn resolve_account(policy: &Policy, user: &UserName, asked: Option<&Label>) -> Result<Option<Label>, SchedulerError> {
     let (accounts, own) = (&policy.sharing.accounts, policy.sharing.users.get(user));
     let Some(asked) = asked else {
         let listing = || accounts.iter().find(|(_, account)| account.users.contains(user)).map(|(name, _)| name);
@@ -103,14 +103,15 @@ fn account(policy: &Policy, user: &UserName, asked: Option<&Label>) -> Result<Op
 }
 
 /// Its window bounds the limits of the jobs inside it, so the policy's do not.
-fn check_reservation(site: Site, user: &UserName, id: AllocationId) -> Result<(), Rejection> {
-    let reservation = site.ledger.allocation(id).ok_or(Rejection::NotLive(id))?;
-    let wrong_state = |cause: String| Err(Rejection::WrongState(format!("allocation {id} cannot take jobs: {cause}")));
+fn check_reservation(site: PlanContext, user: &UserName, id: AllocationId) -> Result<(), SchedulerError> {
+    let reservation = site.ledger.allocation(id).ok_or(SchedulerError::NotLive(id))?;
+    let wrong_state =
+        |cause: String| Err(SchedulerError::WrongState(format!("allocation {id} cannot take jobs: {cause}")));
     if reservation.submission.kind != Kind::Reservation {
         return wrong_state("it is not a reservation".into());
     }
     if !crate::access::may_enter(reservation, user) {
-        return Err(Rejection::NotOwner { id, owner: reservation.submission.user.clone() });
+        return Err(SchedulerError::NotOwner { id, owner: reservation.submission.user.clone() });
     }
     if reservation.outcome().is_some() || reservation.placement().is_none() {
         return wrong_state(format!("it is {}", reservation.state()));
@@ -119,19 +120,19 @@ fn check_reservation(site: Site, user: &UserName, id: AllocationId) -> Result<()
 }
 
 fn check_stored_bytes(
-    site: Site,
+    site: PlanContext,
     asked: &AllocationRecord,
     before: Option<&AllocationRecord>,
-) -> Result<(), Rejection> {
+) -> Result<(), SchedulerError> {
     match before.is_some_and(AllocationRecord::is_live) {
         true => Ok(()),
-        false => check_room_for_work(site, &asked.submission.user, asked.own_work_bytes()),
+        false => check_script_quota(site, &asked.submission.user, asked.own_work_bytes()),
     }
 }
 
 /// Refuses to store `more` bytes of a user's scripts, arguments and environments past the bound.
-pub(crate) fn check_room_for_work(site: Site, user: &UserName, more: u64) -> Result<(), Rejection> {
-    let (bounds, stored) = (site.policy.bounds, site.ledger.standing(&Payer::User(user.clone())).work_bytes);
+pub(crate) fn check_script_quota(site: PlanContext, user: &UserName, more: u64) -> Result<(), SchedulerError> {
+    let (bounds, stored) = (site.policy.bounds, site.ledger.quota_usage(&Payer::User(user.clone())).work_bytes);
     if more == 0 || stored + more <= bounds.script_bytes_per_user() {
         return Ok(());
     }
@@ -144,9 +145,9 @@ pub(crate) fn check_room_for_work(site: Site, user: &UserName, more: u64) -> Res
 }
 
 /// Refuses what no amount of waiting would let run.
-fn check_possible(site: Site, asked: &AllocationRecord) -> Result<(), Rejection> {
+fn check_possible(site: PlanContext, asked: &AllocationRecord) -> Result<(), SchedulerError> {
     let placer = Placer::new(site, asked)?;
-    let (search, Request { limit, terms, .. }) = (placer.advised_search()?, asked.request());
+    let (search, Request { limit, options: terms, .. }) = (placer.search_with_advice()?, asked.request());
     let (first, last) = placer.starts().into_inner();
     match (terms.deadline.filter(|&deadline| first + *limit > deadline), terms.within) {
         (Some(deadline), _) => {
@@ -158,12 +159,12 @@ fn check_possible(site: Site, asked: &AllocationRecord) -> Result<(), Rejection>
                 0 => format!("it ends at {end}, before the job could start"),
                 left => format!("it has {} left, and the job needs {limit}", Span::from_secs(left)),
             };
-            return Err(Rejection::NotInReservation { reservation, cause });
+            return Err(SchedulerError::NotInReservation { reservation, cause });
         }
         _ => {}
     }
-    let Some(smallest) = placer.past_caps(&search) else { return Ok(()) };
-    let cap_below = |gpus| gpu_cap_below(site.ledger, &asked.submission, gpus);
+    let Some(smallest) = placer.smallest_placement_over_caps(&search) else { return Ok(()) };
+    let cap_below = |gpus| gpu_cap_violation(site.ledger, &asked.submission, gpus);
     match (smallest.gpu_count(), smallest.kept_gpus()) {
         (held, _) if let Some(cap) = cap_below(held) => refuse(format!("it would hold {held} GPUs, and {cap}")),
         (_, kept) if let Some(cap) = cap_below(kept) => refuse(format!(
@@ -175,43 +176,48 @@ fn check_possible(site: Site, asked: &AllocationRecord) -> Result<(), Rejection>
 }
 
 /// A new request is judged for these once it is known whether it starts at once.
-fn check_may_wait_again(site: Site, asked: &AllocationRecord, before: &AllocationRecord) -> Result<(), Rejection> {
-    let is_new_to_it = !before.is_live() || before.request().terms.dependencies != asked.request().terms.dependencies;
+fn check_may_wait_again(
+    site: PlanContext,
+    asked: &AllocationRecord,
+    before: &AllocationRecord,
+) -> Result<(), SchedulerError> {
+    let is_new_to_it =
+        !before.is_live() || before.request().options.dependencies != asked.request().options.dependencies;
     // Each task of an array has its own counterpart, so only that task would be cancelled.
     if let Readiness::Never(dependency) = site.ledger.readiness(asked, None)
         && is_new_to_it
         && asked.waiting_jobs() > 0
         && (asked.progress.is_none()
             || !matches!(dependency, berth_ledger::Dependency::AfterCorr(_))
-            || site.ledger.dooms_every_task(asked, dependency))
+            || site.ledger.fails_every_waiting_task(asked, dependency))
     {
-        return Err(Rejection::WrongState(never_met(dependency)));
+        return Err(SchedulerError::WrongState(describe_unmeetable(dependency)));
     }
     let counted = |payer: &Payer| before.submission.payers().any(|it| it == *payer).then(|| before.waiting_jobs());
     let more =
         |payer: &Payer| Some(asked.waiting_jobs().saturating_sub(counted(payer).unwrap_or(0))).filter(|&it| it > 0);
-    too_many_waiting(site.ledger, &asked.submission, more)
+    waiting_jobs_violation(site.ledger, &asked.submission, more)
         .map_or(Ok(()), |cap| refuse(format!("it would have to wait, and {cap}")))
 }
 
 /// The deadline, the caps and the bounds hold for the longer window as they did for the first.
 fn check_extension(
-    site: Site,
+    site: PlanContext,
     asked: &AllocationRecord,
     longer: &Placement,
     before: &AllocationRecord,
-) -> Result<(), Rejection> {
+) -> Result<(), SchedulerError> {
     let (ledger, Some(shorter)) = (site.ledger, before.placement()) else { return Ok(()) };
     let end = asked.visible_window().map(|window| window.end);
-    if let Some(deadline) = asked.request().terms.deadline.filter(|&deadline| end > Some(deadline)) {
+    if let Some(deadline) = asked.request().options.deadline.filter(|&deadline| end > Some(deadline)) {
         return refuse(format!("it would end after its deadline, {deadline}"));
     }
     let extra = Window { start: shorter.window.end, end: longer.window.end };
     let kept_ahead = if asked.run().is_none() { asked.charged_milli_gpus() } else { 0 };
     let in_the_way = GpuCaps::of(ledger, asked, site.now)
-        .passed_by(extra, longer)
-        .or_else(|| hours_cap(ledger, &asked.submission, kept_ahead, extra.length()))
-        .or_else(|| hours_bound(ledger, &asked.submission, kept_ahead, Some(asked.id), site.now))
-        .or_else(|| past_reserved_time(ledger, asked, longer, site.now));
+        .violation(extra, longer)
+        .or_else(|| gpu_hours_cap_violation(ledger, &asked.submission, kept_ahead, extra.length()))
+        .or_else(|| gpu_hours_bound_violation(ledger, &asked.submission, kept_ahead, Some(asked.id), site.now))
+        .or_else(|| reserved_time_violation(ledger, asked, longer, site.now));
     in_the_way.map_or(Ok(()), |cap| refuse(format!("allocation {} cannot be extended: {cap}", asked.id)))
 }

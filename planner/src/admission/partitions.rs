@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{BadRequest, Label, NodeSpec, Request, Resources, UserName};
+use berth_ledger::{InvalidRequest, Label, NodeSpec, Request, Resources, UserName};
 
 use super::refuse;
-use crate::{Rejection, Site};
+use crate::{PlanContext, SchedulerError};
 
 pub(super) struct Partitions<'a> {
-    pub site: Site<'a>,
+    pub site: PlanContext<'a>,
     pub user: &'a UserName,
     pub request: &'a Request,
 }
 
 impl Partitions<'_> {
     fn why_closed(&self, name: &Label) -> Option<String> {
-        let (policy, user, Request { limit, terms, .. }) = (self.site.policy, self.user, self.request);
-        let most = policy.longest_limit(Some(name));
+        let (policy, user, Request { limit, options: terms, .. }) = (self.site.policy, self.user, self.request);
+        let most = policy.max_limit_in(Some(name));
         match policy.sharing.partitions.get(name) {
             Some(rules) if !rules.is_open_to(user, terms.account.as_ref()) => {
                 Some(format!("partition {name} is not open to {user}"))
@@ -25,23 +25,23 @@ impl Partitions<'_> {
         }
     }
 
-    fn too_long_outside(&self) -> Option<BadRequest> {
-        let (asked, most) = (self.request.limit, self.site.policy.longest_limit(None));
-        (asked > most).then_some(BadRequest::LimitTooLong { asked, most })
+    fn too_long_outside(&self) -> Option<InvalidRequest> {
+        let (asked, most) = (self.request.limit, self.site.policy.max_limit_in(None));
+        (asked > most).then_some(InvalidRequest::LimitTooLong { asked, most })
     }
 
     /// Refuses a limit that no partition allows.
-    pub fn check_limit(&self) -> Result<(), Rejection> {
+    pub fn check_limit(&self) -> Result<(), SchedulerError> {
         let (policy, asked) = (self.site.policy, self.request.limit);
         if self.too_long_outside().is_none() {
             return Ok(());
         }
-        let longest = policy.sharing.partitions.keys().map(|name| policy.longest_limit(Some(name)));
-        let most = longest.fold(policy.longest_limit(None), Ord::max);
-        if asked > most { Err(BadRequest::LimitTooLong { asked, most }.into()) } else { Ok(()) }
+        let longest = policy.sharing.partitions.keys().map(|name| policy.max_limit_in(Some(name)));
+        let most = longest.fold(policy.max_limit_in(None), Ord::max);
+        if asked > most { Err(InvalidRequest::LimitTooLong { asked, most }.into()) } else { Ok(()) }
     }
 
-    pub fn check_node(&self, node: &NodeSpec) -> Result<(), Rejection> {
+    pub fn check_node(&self, node: &NodeSpec) -> Result<(), SchedulerError> {
         let asked = &self.request.resources.partitions;
         let through = node.partitions.iter().filter(|name| asked.is_empty() || asked.contains(*name));
         match through.map(|name| self.why_closed(name)).collect::<Option<Vec<_>>>() {
@@ -53,7 +53,7 @@ impl Partitions<'_> {
 
     /// The resources, kept to the open partitions, if any is closed. A request that names no partition may use any
     /// node but those whose partitions are all closed to it.
-    pub fn narrowed(&self) -> Result<Option<Resources>, Rejection> {
+    pub fn narrowed(&self) -> Result<Option<Resources>, SchedulerError> {
         let (fleet, asked) = (self.site.fleet, &self.request.resources);
         let samples = || fleet.classes().map(|class| &class.sample);
         let candidates: BTreeSet<&Label> = match asked.partitions.is_empty() {

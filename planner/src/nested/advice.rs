@@ -2,38 +2,38 @@
 
 use std::collections::VecDeque;
 
-use berth_ledger::{Branch, Count, Nested, Resources};
+use berth_ledger::{Branch, Count, NestedRequest, Resources};
 
-use super::build::{self, Scene};
+use super::build::{self, FleetState};
 use super::matcher::Matcher;
 use super::never_fits::summary;
-use super::{Search, holdings};
-use crate::Site;
+use super::{NestedSearch, holdings};
+use crate::PlanContext;
 
 /// Each try lays out the whole fleet, and the leader decides nothing else meanwhile.
 const NODE_VISITS: usize = 20_000;
 
 /// Phrases such as "as node[4] > slot[1] > core[8]".
-pub(crate) fn what_would_fit(site: Site, resources: &Resources, nested: &Nested) -> Vec<String> {
+pub(crate) fn what_would_fit(site: PlanContext, resources: &Resources, nested: &NestedRequest) -> Vec<String> {
     let smaller = with_lower_counts(site, resources, nested).map(|it| format!("as {}", summary(&it.branches)));
-    let anywhere = Nested { constraint: None, ..nested.clone() };
-    let fits_anywhere = nested.constraint.is_some() && Search::new(site, resources, &anywhere).is_ok();
+    let anywhere = NestedRequest { constraint: None, ..nested.clone() };
+    let fits_anywhere = nested.constraint.is_some() && NestedSearch::new(site, resources, &anywhere).is_ok();
     smaller.into_iter().chain(fits_anywhere.then(|| "without its constraints".into())).collect()
 }
 
 /// Lowers as few counts as it can, each to the most that a failed match found.
-fn with_lower_counts(site: Site, resources: &Resources, nested: &Nested) -> Option<Nested> {
+fn with_lower_counts(site: PlanContext, resources: &Resources, nested: &NestedRequest) -> Option<NestedRequest> {
     let mut waiting = VecDeque::from([nested.clone()]);
     for _ in 0..(NODE_VISITS / site.fleet.nodes().len().max(1)).clamp(2, 8) {
         let tried = waiting.pop_front()?;
-        let search = Search::unchecked(site, resources, &tried);
-        let tree = build::tree(&search, Scene::Idle, &Vec::from_iter(search.admitted()));
+        let search = NestedSearch::unchecked(site, resources, &tried);
+        let tree = build::tree(&search, FleetState::Idle, &Vec::from_iter(search.admitted()));
         let mut matcher = Matcher::new(&tree, search.ranking);
         match matcher.satisfy_all(&tried.branches) {
             Some(found) => return holdings::of(&search, &tree, &found).is_ok().then(|| tried.clone()),
             None => {
                 let lowered = each_lowered(&tried.branches, &|branch| matcher.most_found(branch));
-                waiting.extend(lowered.into_iter().map(|branches| Nested { branches, ..tried.clone() }));
+                waiting.extend(lowered.into_iter().map(|branches| NestedRequest { branches, ..tried.clone() }));
             }
         }
     }

@@ -1,13 +1,13 @@
 //! Under the tight policy, the order in which a node offers its devices: slot after slot gets GPUs that are well
 //! connected, and the cores near them.
 
-use berth_ledger::{Branch, Devices, NodeSpec, Tenure, kinds};
+use berth_ledger::{Branch, Devices, NodeSpec, UseMode, kinds};
 
 use crate::placement::gpus::{best_connected, cores_near};
 
 /// How a request's GPUs go together.
 #[derive(Clone, Copy)]
-pub(super) struct Appetite {
+pub(super) struct SlotShape {
     /// Side by side in one slot.
     gpus: u32,
     cores: u32,
@@ -15,27 +15,28 @@ pub(super) struct Appetite {
     slots: u32,
 }
 
-impl Appetite {
+impl SlotShape {
     /// Read from the first branch that holds GPUs. `times` is how many there are of what contains `branches`.
-    pub fn of(branches: &[Branch], above: Tenure, times: u64) -> Option<Self> {
+    pub fn of(branches: &[Branch], above: UseMode, times: u64) -> Option<Self> {
         let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let held = |kind: &str| {
-            let branch = branches.iter().find(|it| it.kind.as_str() == kind && it.tenure(above) != Tenure::Passing);
-            branch.map(|branch| narrow(branch.count.least()))
+            let branch =
+                branches.iter().find(|it| it.kind.as_str() == kind && it.use_mode(above) != UseMode::PassThrough);
+            branch.map(|branch| narrow(branch.count.min_value()))
         };
         if let Some(gpus) = held(kinds::GPU) {
             return Some(Self { gpus, cores: held(kinds::CORE).unwrap_or(0), slots: narrow(times) });
         }
         branches.iter().find_map(|branch| {
             let times =
-                if kinds::is_node(branch.kind.as_str()) { 1 } else { times.saturating_mul(branch.count.most()) };
-            Self::of(&branch.with, branch.tenure(above), times)
+                if kinds::is_node(branch.kind.as_str()) { 1 } else { times.saturating_mul(branch.count.max_value()) };
+            Self::of(&branch.with, branch.use_mode(above), times)
         })
     }
 }
 
 /// All of the node's cores, and all of its GPUs' slots.
-pub(super) fn order(node: &NodeSpec, free: &Devices, appetite: Option<Appetite>) -> (Vec<u32>, Vec<u32>) {
+pub(super) fn order(node: &NodeSpec, free: &Devices, appetite: Option<SlotShape>) -> (Vec<u32>, Vec<u32>) {
     let (mut cores, mut gpus, mut left) = (Vec::new(), Vec::new(), free.clone());
     if let Some(each) = appetite {
         let slots = each.slots.min(free.gpus.len() / each.gpus).min(free.cores.len() / each.cores.max(1));

@@ -3,30 +3,31 @@
 use std::collections::BTreeMap;
 
 use berth_ledger::{
-    BitSet, DefaultMemory, Devices, Graph, Node, NodeSpec, Placed, Role, Span, Timeline, Unit, Window, kinds,
-    memory_mib, natural_order,
+    AllocationUnit, BitSet, DefaultMemory, Devices, Graph, GraphRole, GraphVertex, Node, NodeSpec, Span, Timeline,
+    Window, kinds, memory_mib, natural_order,
 };
 
-use super::tree::{OfferedNode, Spot, Thing, Tree, UNTOUCHED};
-use super::{Search, affinity};
+use super::tree::{OfferedNode, Tree, TreeVertex, UNTOUCHED, VertexRole};
+use super::{NestedSearch, affinity};
 
 #[derive(Clone, Copy)]
-pub(super) enum Scene<'a, 'b> {
+pub(super) enum FleetState<'a, 'b> {
     /// Nothing is booked, and everything is in service.
     Idle,
     During(Window, &'b dyn Fn(&'a Node) -> bool),
 }
 
-pub(super) fn tree<'a>(search: &Search<'a>, scene: Scene<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
-    let (graph, mut tree) = (&**search.site.fleet.graph(), Tree::new());
-    let window = if let Scene::During(window, _) = scene { Some(window) } else { None };
-    let root = graph.vertices().is_empty().then(|| Spot::new(kinds::CLUSTER, Thing::Group(graph.root_path()), 0));
+pub(super) fn tree<'a>(search: &NestedSearch<'a>, scene: FleetState<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
+    let (graph, mut tree) = (&**search.context.fleet.graph(), Tree::new());
+    let window = if let FleetState::During(window, _) = scene { Some(window) } else { None };
+    let root =
+        graph.vertices().is_empty().then(|| TreeVertex::new(kinds::CLUSTER, VertexRole::Group(graph.root_path()), 0));
     let groups = root.map(|root| (graph.root_path().to_string(), tree.add(Tree::TOP, root))).into_iter().collect();
     let mut builder = Builder { search, graph, window, tree, groups };
     for &node in nodes {
         let is_usable = match scene {
-            Scene::Idle => true,
-            Scene::During(_, usable) => usable(node),
+            FleetState::Idle => true,
+            FleetState::During(_, usable) => usable(node),
         };
         builder.add_node(node, is_usable);
     }
@@ -40,7 +41,7 @@ pub(super) fn tree<'a>(search: &Search<'a>, scene: Scene<'a, '_>, nodes: &[&'a N
 }
 
 struct Builder<'a, 'b> {
-    search: &'b Search<'a>,
+    search: &'b NestedSearch<'a>,
     graph: &'a Graph,
     /// `None` on the idle fleet.
     window: Option<Window>,
@@ -50,7 +51,7 @@ struct Builder<'a, 'b> {
 }
 
 /// One node while its parts are added.
-struct Inside<'a> {
+struct NodeDevices<'a> {
     spec: &'a NodeSpec,
     timeline: Option<&'a Timeline>,
     free: Devices,
@@ -60,23 +61,30 @@ struct Inside<'a> {
 
 impl<'a> Builder<'a, '_> {
     /// As the graph has it, with what the claims on it leave.
-    fn described(&self, at: usize, thing: Thing) -> Spot<'a> {
-        let Placed { vertex, out_of_service, .. } = &self.graph.vertices()[at];
-        let is_claimable = matches!(thing, Thing::Group(_) | Thing::Pool);
-        let spot =
-            Spot { vertex: Some(at), serial: vertex.serial, ..Spot::new(vertex.kind.as_str(), thing, vertex.id) };
-        let size = if spot.thing == Thing::Pool { vertex.size } else { 1 };
+    fn described(&self, at: usize, thing: VertexRole) -> TreeVertex<'a> {
+        let GraphVertex { vertex, out_of_service, .. } = &self.graph.vertices()[at];
+        let is_claimable = matches!(thing, VertexRole::Group(_) | VertexRole::Pool);
+        let spot = TreeVertex {
+            graph_position: Some(at),
+            serial: vertex.serial,
+            ..TreeVertex::new(vertex.kind.as_str(), thing, vertex.id)
+        };
+        let size = if spot.role == VertexRole::Pool { vertex.size } else { 1 };
         match is_claimable {
-            true if *out_of_service && spot.thing == Thing::Pool && self.window.is_some() => Spot { free: 0, ..spot },
-            true => self.less_claims(Spot { free: size, ..spot }, vertex.path.as_str()),
+            true if *out_of_service && spot.role == VertexRole::Pool && self.window.is_some() => {
+                TreeVertex { free: 0, ..spot }
+            }
+            true => self.less_claims(TreeVertex { free: size, ..spot }, vertex.path.as_str()),
             false => spot,
         }
     }
 
-    fn less_claims(&self, spot: Spot<'a>, path: &str) -> Spot<'a> {
-        let (Some(window), crate::Site { calendar, now, .. }) = (self.window, self.search.site) else { return spot };
+    fn less_claims(&self, spot: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
+        let (Some(window), crate::PlanContext { calendar, now, .. }) = (self.window, self.search.context) else {
+            return spot;
+        };
         let idle = calendar.claims_during(path, window, now).next().is_none();
-        Spot { free: calendar.pool_free(path, spot.free, window, now), idle, ..spot }
+        TreeVertex { free: calendar.pool_free(path, spot.free, window, now), idle, ..spot }
     }
 
     /// Adds the group at `path` and those above it, if they are not there yet.
@@ -85,10 +93,10 @@ impl<'a> Builder<'a, '_> {
             return known;
         }
         let parent = path.parent().map_or(Tree::TOP, |parent| self.group(parent));
-        let (text, thing) = (path.to_string(), Thing::Group(path));
+        let (text, thing) = (path.to_string(), VertexRole::Group(path));
         let spot = match self.graph.position(&text) {
             Some(at) => self.described(at, thing),
-            None => self.less_claims(Spot::new(kinds::RACK, thing, natural_order(&text).1), &text),
+            None => self.less_claims(TreeVertex::new(kinds::RACK, thing, natural_order(&text).1), &text),
         };
         let at = self.tree.add(parent, spot);
         self.groups.insert(text, at);
@@ -97,10 +105,10 @@ impl<'a> Builder<'a, '_> {
 
     fn add_pools_of_groups(&mut self) {
         let vertices = self.graph.vertices();
-        for group in vertices.iter().filter(|placed| placed.role == Role::Group) {
-            for &pool in group.children.iter().filter(|&&child| vertices[child].role == Role::Pool) {
+        for group in vertices.iter().filter(|placed| placed.role == GraphRole::Group) {
+            for &pool in group.children.iter().filter(|&&child| vertices[child].role == GraphRole::Pool) {
                 let parent = self.group(group.vertex.path.clone());
-                self.tree.add(parent, self.described(pool, Thing::Pool));
+                self.tree.add(parent, self.described(pool, VertexRole::Pool));
             }
         }
     }
@@ -108,7 +116,7 @@ impl<'a> Builder<'a, '_> {
     fn add_node(&mut self, node: &'a Node, is_usable: bool) {
         let (spec, outline) = (&node.spec, &self.search.outline);
         let vertex = self.graph.position_of_node(&spec.name);
-        let is_described = vertex.is_some_and(|at| self.graph.describes(at));
+        let is_described = vertex.is_some_and(|at| self.graph.lists_cores(at));
         let in_rack = is_described || outline.levels.racks;
         let parent = self.group(if in_rack { self.graph.group_of(spec) } else { self.graph.root_path() });
 
@@ -117,14 +125,23 @@ impl<'a> Builder<'a, '_> {
         self.keep_bookable(&mut inside, is_described);
         let is_offered = is_usable && !inside.free.cores.is_empty() && (idle || !outline.whole_nodes);
         let spot = match vertex {
-            Some(at) if is_described => self.described(at, Thing::Node),
-            _ => Spot { vertex, ..Spot::new(kinds::NODE, Thing::Node, natural_order(spec.name.as_str()).1) },
+            Some(at) if is_described => self.described(at, VertexRole::Node),
+            _ => TreeVertex {
+                graph_position: vertex,
+                ..TreeVertex::new(kinds::NODE, VertexRole::Node, natural_order(spec.name.as_str()).1)
+            },
         };
         let weight = self.weight(&inside, &spec.bookable_cores());
-        let spot = Spot { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..spot };
+        let spot = TreeVertex { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..spot };
         let spot = self.tree.add(parent, spot);
         let is_taken = weight == 0 && self.is_taken(&inside);
-        self.tree.nodes.push(OfferedNode { node, spot, free: inside.free.clone(), is_described, is_taken });
+        self.tree.nodes.push(OfferedNode {
+            node,
+            tree_position: spot,
+            free: inside.free.clone(),
+            is_described,
+            is_taken,
+        });
         if is_offered && !is_described {
             self.add_own_parts(spot, &inside);
         }
@@ -133,11 +150,11 @@ impl<'a> Builder<'a, '_> {
         }
     }
 
-    fn inside(&self, node: &'a Node) -> Inside<'a> {
-        let (site, spec) = (self.search.site, &node.spec);
+    fn inside(&self, node: &'a Node) -> NodeDevices<'a> {
+        let (site, spec) = (self.search.context, &node.spec);
         let (timeline, all) = (site.calendar.timeline(&spec.name), Devices::all_of(spec));
         let Some((window, timeline)) = self.window.zip(timeline) else {
-            return Inside { spec, timeline: None, free: all, busy: Devices::default() };
+            return NodeDevices { spec, timeline: None, free: all, busy: Devices::default() };
         };
         let (mut free, strays) = (site.free_during(timeline, window), &node.condition.strays);
         free.cores.subtract(&strays.cores);
@@ -148,12 +165,12 @@ impl<'a> Builder<'a, '_> {
         busy.gpus.subtract(&free.gpus);
         let in_service = |&slot: &u32| site.fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_none();
         free.gpus = free.gpus.iter().filter(in_service).collect();
-        Inside { spec, timeline: Some(timeline), free, busy }
+        NodeDevices { spec, timeline: Some(timeline), free, busy }
     }
 
     /// Drops the cores that the site's unit, or the memory that comes with them by default, rules out.
-    fn keep_bookable(&self, Inside { spec, free, busy, .. }: &mut Inside, is_described: bool) {
-        let policy = self.search.site.policy;
+    fn keep_bookable(&self, NodeDevices { spec, free, busy, .. }: &mut NodeDevices, is_described: bool) {
+        let policy = self.search.context.policy;
         let by_default = !is_described && !self.search.outline.holds_memory && busy.memory_mib > 0;
         if let Some(memory_mib) = Some(spec.memory_mib).filter(|&memory_mib| by_default && memory_mib > 0) {
             let affordable = match policy.default_memory {
@@ -164,7 +181,7 @@ impl<'a> Builder<'a, '_> {
             };
             free.cores = free.cores.iter().take(affordable as usize).collect();
         }
-        if policy.unit == Unit::Socket {
+        if policy.unit == AllocationUnit::Socket {
             let socket = |core: u32| spec.topology.cores[core as usize].socket;
             let spoilt: BitSet =
                 spec.bookable_cores().iter().filter(|&core| !free.cores.contains(core)).map(socket).collect();
@@ -172,120 +189,122 @@ impl<'a> Builder<'a, '_> {
         }
     }
 
-    fn weight(&self, inside: &Inside, cores: &BitSet) -> u64 {
+    fn weight(&self, inside: &NodeDevices, cores: &BitSet) -> u64 {
         let Some(timeline) = inside.timeline.filter(|_| self.search.ranking.spreads()) else { return UNTOUCHED };
-        if timeline.holds().iter().all(|hold| hold.devices.cores.first_shared(cores).is_none()) {
+        if timeline.holds().iter().all(|hold| hold.devices.cores.first_common(cores).is_none()) {
             return UNTOUCHED;
         }
-        let now = self.search.site.now;
+        let now = self.search.context.now;
         let free = timeline.free_during(Window::starting(now, Span::from_millis(1)), now).cores;
         free.iter().filter(|&core| cores.contains(core)).count() as u64
     }
 
-    fn is_taken(&self, Inside { spec, timeline, .. }: &Inside) -> bool {
-        let now = self.search.site.now;
+    fn is_taken(&self, NodeDevices { spec, timeline, .. }: &NodeDevices) -> bool {
+        let now = self.search.context.now;
         let instant = Window::starting(now, Span::from_millis(1));
-        timeline.is_some_and(|timeline| timeline.holds_during(instant, now).any(|hold| hold.has_node(spec)))
+        timeline.is_some_and(|timeline| timeline.holds_during(instant, now).any(|hold| hold.holds_whole_node(spec)))
     }
 
     /// Returns the cores below `vertex`.
-    fn add_described_parts(&mut self, parent: usize, vertex: usize, inside: &mut Inside) -> BitSet {
+    fn add_described_parts(&mut self, parent: usize, vertex: usize, inside: &mut NodeDevices) -> BitSet {
         let mut cores = BitSet::default();
         for &child in &self.graph.vertices()[vertex].children {
             let placed = &self.graph.vertices()[child];
             let spot = match placed.role {
-                Role::Core(index) => {
+                GraphRole::Core(index) => {
                     cores.insert(index);
-                    device(self.described(child, Thing::Core(index)), inside)
+                    device(self.described(child, VertexRole::Core(index)), inside)
                 }
-                Role::Gpu(slot) => device(self.described(child, Thing::Gpu(slot)), inside),
-                Role::Pool => within_free_memory(self.described(child, Thing::Pool), &placed.vertex.unit, inside),
-                _ => self.described(child, Thing::Part),
+                GraphRole::Gpu(slot) => device(self.described(child, VertexRole::Gpu(slot)), inside),
+                GraphRole::Pool => {
+                    within_free_memory(self.described(child, VertexRole::Pool), &placed.vertex.unit, inside)
+                }
+                _ => self.described(child, VertexRole::Part),
             };
             let at = self.tree.add(parent, spot);
-            if placed.role == Role::Part {
+            if placed.role == GraphRole::Part {
                 let below = self.add_described_parts(at, child, inside);
-                self.tree.spots[at].weight = self.weight(inside, &below);
+                self.tree.vertices[at].weight = self.weight(inside, &below);
                 below.iter().for_each(|core| cores.insert(core));
             }
         }
         cores
     }
 
-    fn add_own_parts(&mut self, node: usize, inside: &Inside) {
+    fn add_own_parts(&mut self, node: usize, inside: &NodeDevices) {
         let (spec, levels) = (inside.spec, &self.search.outline.levels);
         let (cores, count) = (&spec.topology.cores, spec.topology.sockets());
         let mut sockets = Vec::new();
         for socket in (0..count).filter(|_| levels.sockets) {
             let own: BitSet =
                 (0..).zip(cores).filter(|(_, core)| core.socket == socket).map(|(index, _)| index).collect();
-            let (weight, idle) = (self.weight(inside, &own), own.first_shared(&inside.busy.cores).is_none());
-            let free = own.first_shared(&inside.free.cores).is_some().into();
-            sockets.push(
-                self.tree
-                    .add(node, Spot { weight, idle, free, ..Spot::new(kinds::SOCKET, Thing::Part, socket.into()) }),
-            );
+            let (weight, idle) = (self.weight(inside, &own), own.first_common(&inside.busy.cores).is_none());
+            let free = own.first_common(&inside.free.cores).is_some().into();
+            sockets.push(self.tree.add(
+                node,
+                TreeVertex { weight, idle, free, ..TreeVertex::new(kinds::SOCKET, VertexRole::Part, socket.into()) },
+            ));
         }
         let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
-        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.search.outline.appetite);
+        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.search.outline.slot_shape);
         for index in core_order {
             let core = &cores[index as usize];
-            let spot = Spot::new(kinds::CORE, Thing::Core(index), index.into());
+            let spot = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
             self.tree.add(parent(levels.cores_in_sockets, core.socket), device(spot, inside));
         }
         for slot in gpu_order {
             let gpu = &spec.gpus[slot as usize];
             let spread_evenly = slot * count / spec.gpus.len() as u32;
             let socket = gpu.near_cores.iter().next().map_or(spread_evenly, |core| cores[core as usize].socket);
-            let spot = Spot::new(kinds::GPU, Thing::Gpu(slot), gpu.index.into());
+            let spot = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
             self.tree.add(parent(levels.gpus_in_sockets, socket), device(spot, inside));
         }
         let parts = if levels.memory_in_sockets { count } else { 1 };
         for part in 0..parts {
             let free = inside.free.memory_mib.min(NodeSpec::MAX_MEMORY_MIB) / u64::from(parts);
-            let spot = Spot { free, ..Spot::new(kinds::MEMORY, Thing::Memory, part.into()) };
+            let spot = TreeVertex { free, ..TreeVertex::new(kinds::MEMORY, VertexRole::Memory, part.into()) };
             self.tree.add(parent(levels.memory_in_sockets, part), spot);
         }
     }
 }
 
-fn device<'a>(spot: Spot<'a>, Inside { free, busy, .. }: &Inside) -> Spot<'a> {
-    let (is_free, is_busy) = match spot.thing {
-        Thing::Core(index) => (free.cores.contains(index), busy.cores.contains(index)),
-        Thing::Gpu(slot) => (free.gpus.contains(slot), busy.gpus.contains(slot)),
+fn device<'a>(spot: TreeVertex<'a>, NodeDevices { free, busy, .. }: &NodeDevices) -> TreeVertex<'a> {
+    let (is_free, is_busy) = match spot.role {
+        VertexRole::Core(index) => (free.cores.contains(index), busy.cores.contains(index)),
+        VertexRole::Gpu(slot) => (free.gpus.contains(slot), busy.gpus.contains(slot)),
         _ => return spot,
     };
-    Spot { free: is_free.into(), idle: !is_busy, ..spot }
+    TreeVertex { free: is_free.into(), idle: !is_busy, ..spot }
 }
 
 /// Flat jobs hold a node's memory without naming vertices, so the vertices offer no more than the node has left.
-fn within_free_memory<'a>(spot: Spot<'a>, unit: &str, inside: &mut Inside) -> Spot<'a> {
+fn within_free_memory<'a>(spot: TreeVertex<'a>, unit: &str, inside: &mut NodeDevices) -> TreeVertex<'a> {
     let Some(mib) = memory_mib(spot.free, unit).filter(|_| spot.kind == kinds::MEMORY) else { return spot };
     match inside.free.memory_mib.checked_sub(mib) {
         Some(left) => {
             inside.free.memory_mib = left;
             spot
         }
-        None => Spot { free: 0, idle: false, ..spot },
+        None => TreeVertex { free: 0, idle: false, ..spot },
     }
 }
 
 /// What is above a busy spot is not idle, and a group weighs as many nodes as nobody has taken, however full they are.
 fn sum_upwards(tree: &mut Tree) {
-    let mut below = vec![(false, 0); tree.spots.len()];
-    for at in (1..tree.spots.len()).rev() {
-        let spot = &mut tree.spots[at];
-        let (touched, free_nodes) = match spot.thing {
-            Thing::Node => {
+    let mut below = vec![(false, 0); tree.vertices.len()];
+    for at in (1..tree.vertices.len()).rev() {
+        let spot = &mut tree.vertices[at];
+        let (touched, free_nodes) = match spot.role {
+            VertexRole::Node => {
                 (spot.weight != UNTOUCHED, u64::from(spot.node.is_some_and(|node| !tree.nodes[node].is_taken)))
             }
             _ => below[at],
         };
-        if touched && matches!(spot.thing, Thing::Group(_)) {
+        if touched && matches!(spot.role, VertexRole::Group(_)) {
             spot.weight = free_nodes;
         }
         let (parent, idle) = (spot.parent, spot.idle);
-        tree.spots[parent].idle &= idle;
+        tree.vertices[parent].idle &= idle;
         below[parent] = (below[parent].0 || touched, below[parent].1 + free_nodes);
     }
 }

@@ -3,22 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{
-    BitSet, Claim, Claims, DefaultMemory, Devices, HeldGpu, Share, Tenure, Unit, VertexPath, kinds, memory_mib,
+    AllocationUnit, BitSet, Claim, Claims, DefaultMemory, Devices, HeldGpu, Share, UseMode, VertexPath, kinds,
+    memory_mib,
 };
 
-use super::matcher::Found;
-use super::tree::{OfferedNode, Thing, Tree};
-use super::{Search, seats};
+use super::matcher::BranchMatch;
+use super::tree::{OfferedNode, Tree, VertexRole};
+use super::{NestedSearch, seats};
 
 pub(super) struct Matched {
     pub shares: Vec<Share>,
     pub claims: Claims,
-    pub listed: Vec<Listed>,
+    pub listed: Vec<MatchedVertex>,
 }
 
 /// A vertex of the fleet's graph that an allocation holds, or passes through.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Listed {
+pub struct MatchedVertex {
     pub path: VertexPath,
     pub count: u64,
     pub exclusive: bool,
@@ -37,12 +38,12 @@ struct Holdings<'t> {
     listed: BTreeMap<usize, Held>,
 }
 
-pub(super) fn of(search: &Search, tree: &Tree, found: &[Found]) -> Result<Matched, String> {
+pub(super) fn of(search: &NestedSearch, tree: &Tree, found: &[BranchMatch]) -> Result<Matched, String> {
     let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
     found.iter().for_each(|found| holdings.take(found));
     if search.outline.whole_nodes {
-        let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&spot| tree.spots[spot].node).collect();
-        nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].spot, true));
+        let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&spot| tree.vertices[spot].node).collect();
+        nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].tree_position, true));
     }
     let mut devices = holdings.devices(search);
     if devices.is_empty() {
@@ -76,20 +77,20 @@ pub(super) fn of(search: &Search, tree: &Tree, found: &[Found]) -> Result<Matche
 }
 
 impl Holdings<'_> {
-    fn take(&mut self, found: &Found) {
+    fn take(&mut self, found: &BranchMatch) {
         found.inside.iter().for_each(|inner| self.take(inner));
-        let (spot, exclusive) = (&self.tree.spots[found.spot], found.tenure == Tenure::Exclusive);
-        match spot.thing {
-            _ if found.branch.is_slot() || found.tenure == Tenure::Passing => {}
-            Thing::Top | Thing::Group(_) | Thing::Node | Thing::Part if !exclusive => {}
-            Thing::Top | Thing::Group(_) | Thing::Node | Thing::Part => {
-                self.take_all(found.spot, found.branch.exclusive == Some(true));
-                self.listed.insert(found.spot, Held { amount: 1, exclusive });
+        let (spot, exclusive) = (&self.tree.vertices[found.vertex], found.tenure == UseMode::Exclusive);
+        match spot.role {
+            _ if found.branch.is_slot() || found.tenure == UseMode::PassThrough => {}
+            VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part if !exclusive => {}
+            VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part => {
+                self.take_all(found.vertex, found.branch.exclusive == Some(true));
+                self.listed.insert(found.vertex, Held { amount: 1, exclusive });
             }
-            Thing::Core(_) | Thing::Gpu(_) | Thing::Pool | Thing::Memory => {
+            VertexRole::Core(_) | VertexRole::Gpu(_) | VertexRole::Pool | VertexRole::Memory => {
                 for table in [&mut self.held, &mut self.listed] {
-                    let held = table.entry(found.spot).or_default();
-                    held.amount = held.amount.saturating_add(found.spot_amount(self.tree)).min(spot.free);
+                    let held = table.entry(found.vertex).or_default();
+                    held.amount = held.amount.saturating_add(found.vertex_amount(self.tree)).min(spot.free);
                     held.exclusive |= exclusive;
                 }
             }
@@ -98,9 +99,9 @@ impl Holdings<'_> {
 
     fn take_all(&mut self, top: usize, is_listed: bool) {
         for at in self.tree.within(top) {
-            let (spot, takes_node) = (&self.tree.spots[at], self.tree.spots[top].thing != Thing::Part);
+            let (spot, takes_node) = (&self.tree.vertices[at], self.tree.vertices[top].role != VertexRole::Part);
             // Undescribed memory belongs to the node, however it is shown.
-            if spot.thing != Thing::Memory {
+            if spot.role != VertexRole::Memory {
                 let all = Held { amount: spot.free, exclusive: true };
                 self.held.insert(at, all);
                 self.listed.extend(is_listed.then_some((at, all)));
@@ -112,32 +113,33 @@ impl Holdings<'_> {
     }
 
     /// By node. Whatever is held there needs a core to use it, and the site's unit rounds the cores up.
-    fn devices(&self, search: &Search) -> BTreeMap<usize, Devices> {
+    fn devices(&self, search: &NestedSearch) -> BTreeMap<usize, Devices> {
         let mut nodes: BTreeMap<usize, Devices> = BTreeMap::new();
         for (&at, held) in &self.held {
-            let spot = &self.tree.spots[at];
+            let spot = &self.tree.vertices[at];
             let Some(devices) = spot.node.map(|node| nodes.entry(node).or_default()) else { continue };
-            match spot.thing {
-                Thing::Core(index) => devices.cores.insert(index),
-                Thing::Gpu(slot) => devices.gpus.insert(slot),
-                Thing::Memory => devices.memory_mib += held.amount,
-                Thing::Pool if spot.kind == kinds::MEMORY => {
-                    let unit =
-                        spot.vertex.map_or("", |vertex| &search.site.fleet.graph().vertices()[vertex].vertex.unit);
+            match spot.role {
+                VertexRole::Core(index) => devices.cores.insert(index),
+                VertexRole::Gpu(slot) => devices.gpus.insert(slot),
+                VertexRole::Memory => devices.memory_mib += held.amount,
+                VertexRole::Pool if spot.kind == kinds::MEMORY => {
+                    let unit = spot
+                        .graph_position
+                        .map_or("", |vertex| &search.context.fleet.graph().vertices()[vertex].vertex.unit);
                     devices.memory_mib += memory_mib(held.amount, unit).unwrap_or(0);
                 }
                 _ => {}
             }
         }
         for (&node, devices) in &mut nodes {
-            let OfferedNode { node, free, spot, .. } = &self.tree.nodes[node];
+            let OfferedNode { node, free, tree_position: spot, .. } = &self.tree.nodes[node];
             let socket = |core: u32| node.spec.topology.cores[core as usize].socket;
             if self.held.contains_key(spot) {
                 (devices.cores, devices.gpus) = (free.cores.clone(), free.gpus.clone());
             } else if devices.cores.is_empty() {
                 devices.cores = free.cores.iter().take(1).collect();
             }
-            if search.site.policy.unit == Unit::Socket {
+            if search.context.policy.unit == AllocationUnit::Socket {
                 let sockets: BitSet = devices.cores.iter().map(socket).collect();
                 devices.cores = free.cores.iter().filter(|&core| sockets.contains(socket(core))).collect();
             }
@@ -145,14 +147,14 @@ impl Holdings<'_> {
         nodes
     }
 
-    fn claims(&self, search: &Search) -> Claims {
+    fn claims(&self, search: &NestedSearch) -> Claims {
         let mut claims = Claims::default();
         for (&at, &Held { amount, exclusive }) in &self.held {
-            let spot = &self.tree.spots[at];
-            let vertex = spot.vertex.map(|vertex| &search.site.fleet.graph().vertices()[vertex].vertex);
-            let (list, path) = match (&spot.thing, vertex) {
-                (Thing::Group(path), _) => (&mut claims.groups, path),
-                (Thing::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
+            let spot = &self.tree.vertices[at];
+            let vertex = spot.graph_position.map(|vertex| &search.context.fleet.graph().vertices()[vertex].vertex);
+            let (list, path) = match (&spot.role, vertex) {
+                (VertexRole::Group(path), _) => (&mut claims.groups, path),
+                (VertexRole::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
                 _ => continue,
             };
             let kind = spot.kind.parse().expect("the types of spots are valid names");
@@ -161,15 +163,16 @@ impl Holdings<'_> {
         claims
     }
 
-    fn listing(&self, search: &Search) -> Vec<Listed> {
+    fn listing(&self, search: &NestedSearch) -> Vec<MatchedVertex> {
         let mut all = self.listed.clone();
         for above in self.listed.keys().flat_map(|&spot| self.tree.above(spot)) {
             all.entry(above).or_insert(Held { amount: 1, exclusive: false });
         }
-        let vertices = search.site.fleet.graph().vertices();
-        let described = all.into_iter().filter_map(|(spot, held)| Some((self.tree.spots[spot].vertex?, held)));
+        let vertices = search.context.fleet.graph().vertices();
+        let described =
+            all.into_iter().filter_map(|(spot, held)| Some((self.tree.vertices[spot].graph_position?, held)));
         let in_graph_order: BTreeMap<_, _> = described.collect();
-        let listed = |(at, Held { amount, exclusive }): (usize, Held)| Listed {
+        let listed = |(at, Held { amount, exclusive }): (usize, Held)| MatchedVertex {
             path: vertices[at].vertex.path.clone(),
             count: amount,
             exclusive,
@@ -179,9 +182,9 @@ impl Holdings<'_> {
 }
 
 /// On a node that the graph describes, a job has the memory that it names and no other.
-fn memory(search: &Search, offered: &OfferedNode, devices: &Devices) -> u64 {
+fn memory(search: &NestedSearch, offered: &OfferedNode, devices: &Devices) -> u64 {
     let spec = &offered.node.spec;
-    let by_default = match search.site.policy.default_memory {
+    let by_default = match search.context.policy.default_memory {
         _ if offered.is_described || search.outline.holds_memory => 0,
         DefaultMemory::Share => {
             spec.memory_mib * u64::from(devices.cores.len()) / u64::from(spec.bookable_cores().len())

@@ -3,22 +3,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_ledger::{Branch, Tenure, memory_mib};
+use berth_ledger::{Branch, UseMode, memory_mib};
 
 use super::ranking::Ranking;
-use super::tree::{Thing, Tree};
+use super::tree::{Tree, VertexRole};
 use crate::placement::counted;
 
 /// Bounds the time and memory of one match. A million cores in slots of one need two million.
-const MOST_CANDIDATES: u64 = 4_000_000;
+const MAX_CANDIDATES: u64 = 4_000_000;
 
 /// One instance of a branch, with what its own branches found inside it.
 #[derive(Clone)]
-pub(super) struct Found<'a> {
+pub(super) struct BranchMatch<'a> {
     pub branch: &'a Branch,
-    pub tenure: Tenure,
+    pub tenure: UseMode,
     /// For a slot, the spot whose children it is made of.
-    pub spot: usize,
+    pub vertex: usize,
     /// In the branch's units.
     pub amount: u64,
     pub score: i128,
@@ -36,9 +36,9 @@ struct Mark {
 }
 
 #[derive(Clone, Copy)]
-struct Quest<'a> {
+struct BranchQuery<'a> {
     branch: &'a Branch,
-    tenure: Tenure,
+    tenure: UseMode,
     /// Levels above the first type asked for may be left out. After that none may.
     skips_levels: bool,
     /// No more than this is of any use.
@@ -58,15 +58,15 @@ pub(super) struct Matcher<'a, 't> {
 
 impl<'a, 't> Matcher<'a, 't> {
     pub fn new(tree: &'t Tree<'t>, ranking: Ranking) -> Self {
-        let marks = vec![Mark::default(); tree.spots.len()];
-        Self { tree, ranking, marks, candidates_left: MOST_CANDIDATES, shortfalls: BTreeMap::new() }
+        let marks = vec![Mark::default(); tree.vertices.len()];
+        Self { tree, ranking, marks, candidates_left: MAX_CANDIDATES, shortfalls: BTreeMap::new() }
     }
 
-    pub fn satisfy_all(&mut self, branches: &'a [Branch]) -> Option<Vec<Found<'a>>> {
-        self.satisfy(Tree::TOP, branches, Tenure::Passing)
+    pub fn satisfy_all(&mut self, branches: &'a [Branch]) -> Option<Vec<BranchMatch<'a>>> {
+        self.satisfy(Tree::TOP, branches, UseMode::PassThrough)
     }
 
-    fn satisfy(&mut self, at: usize, branches: &'a [Branch], above: Tenure) -> Option<Vec<Found<'a>>> {
+    fn satisfy(&mut self, at: usize, branches: &'a [Branch], above: UseMode) -> Option<Vec<BranchMatch<'a>>> {
         if let [branch] = branches {
             return self.best(at, branch, above);
         }
@@ -82,11 +82,16 @@ impl<'a, 't> Matcher<'a, 't> {
     }
 
     /// The largest count that fits, from the best candidates. The last pool is split.
-    fn best(&mut self, at: usize, branch: &'a Branch, above: Tenure) -> Option<Vec<Found<'a>>> {
-        let (least, skips_levels) = (branch.count.least(), at == Tree::TOP);
+    fn best(&mut self, at: usize, branch: &'a Branch, above: UseMode) -> Option<Vec<BranchMatch<'a>>> {
+        let (least, skips_levels) = (branch.count.min_value(), at == Tree::TOP);
         let sharing = if skips_levels && !branch.with.iter().all(is_exact) { 1 } else { least };
-        let mut quest =
-            Quest { branch, tenure: branch.tenure(above), skips_levels, most: branch.count.most(), sharing };
+        let mut quest = BranchQuery {
+            branch,
+            tenure: branch.use_mode(above),
+            skips_levels,
+            most: branch.count.max_value(),
+            sharing,
+        };
         let mut candidates = self.candidates(at, quest);
         while branch.is_slot() && total(&candidates) < least && quest.sharing < least {
             quest.sharing = quest.sharing.saturating_mul(2).min(least);
@@ -105,12 +110,12 @@ impl<'a, 't> Matcher<'a, 't> {
         Some(candidates)
     }
 
-    fn candidates(&mut self, at: usize, quest: Quest<'a>) -> Vec<Found<'a>> {
+    fn candidates(&mut self, at: usize, quest: BranchQuery<'a>) -> Vec<BranchMatch<'a>> {
         let (tree, branch) = (self.tree, quest.branch);
         let mut found = if branch.is_slot() { self.slots_at(at, quest) } else { Vec::new() };
         let mut amount = total(&found);
-        for &child in &tree.spots[at].children {
-            let (spot, before) = (&tree.spots[child], found.len());
+        for &child in &tree.vertices[at].children {
+            let (spot, before) = (&tree.vertices[child], found.len());
             if self.ranking.stops_early() && amount >= quest.most {
                 break;
             } else if spot.free == 0 || self.marks[child].exclusive_picks > 0 {
@@ -125,10 +130,20 @@ impl<'a, 't> Matcher<'a, 't> {
         found
     }
 
-    fn instance(&mut self, spot: usize, Quest { branch, tenure, .. }: Quest<'a>) -> Option<Found<'a>> {
+    fn instance(
+        &mut self,
+        spot: usize,
+        BranchQuery { branch, tenure, .. }: BranchQuery<'a>,
+    ) -> Option<BranchMatch<'a>> {
         self.candidates_left = self.candidates_left.checked_sub(1)?;
-        let mut found =
-            Found { branch, tenure, spot, amount: 0, score: self.ranking.score(self.tree, spot), inside: vec![] };
+        let mut found = BranchMatch {
+            branch,
+            tenure,
+            vertex: spot,
+            amount: 0,
+            score: self.ranking.score(self.tree, spot),
+            inside: vec![],
+        };
         found.amount = self.spare(&found);
         if found.amount == 0 {
             return None;
@@ -141,24 +156,24 @@ impl<'a, 't> Matcher<'a, 't> {
     fn slots_at(
         &mut self,
         at: usize,
-        Quest { branch: slot, tenure, most, sharing, skips_levels }: Quest<'a>,
-    ) -> Vec<Found<'a>> {
+        BranchQuery { branch: slot, tenure, most, sharing, skips_levels }: BranchQuery<'a>,
+    ) -> Vec<BranchMatch<'a>> {
         let mut members = Vec::new();
         for branch in &slot.with {
-            let sharing_inside = sharing.saturating_mul(branch.count.least());
-            let quest = Quest {
+            let sharing_inside = sharing.saturating_mul(branch.count.min_value());
+            let quest = BranchQuery {
                 branch,
-                tenure: branch.tenure(tenure),
+                tenure: branch.use_mode(tenure),
                 skips_levels: false,
                 most: u64::MAX,
                 sharing: sharing_inside,
             };
             let mut candidates = self.candidates(at, quest);
-            let (available, least) = (total(&candidates), branch.count.least());
+            let (available, least) = (total(&candidates), branch.count.min_value());
             let Some(size) = branch.count.largest_within((available / sharing).max(least).min(available)) else {
                 // A spot with none of the slot's members is only on the way to others.
-                let is_member = |&child: &usize| has_member(slot, self.tree.spots[child].kind);
-                if !skips_levels || self.tree.spots[at].children.iter().any(is_member) {
+                let is_member = |&child: &usize| has_member(slot, self.tree.vertices[child].kind);
+                if !skips_levels || self.tree.vertices[at].children.iter().any(is_member) {
                     self.note_shortfall(at, branch, available);
                 }
                 return Vec::new();
@@ -179,14 +194,14 @@ impl<'a, 't> Matcher<'a, 't> {
                 break;
             }
             let score = inside.iter().map(|member| member.score).sum();
-            slots.push(Found { branch: slot, tenure, spot: at, amount: 1, score, inside });
+            slots.push(BranchMatch { branch: slot, tenure, vertex: at, amount: 1, score, inside });
         }
         self.mark(&slots, -1);
         slots
     }
 
     /// Moves one bundle into `slot`, and marks it. A pool goes whole unless it is drawn from.
-    fn cut(&mut self, candidates: &mut VecDeque<Found<'a>>, size: u64, slot: &mut Vec<Found<'a>>) -> bool {
+    fn cut(&mut self, candidates: &mut VecDeque<BranchMatch<'a>>, size: u64, slot: &mut Vec<BranchMatch<'a>>) -> bool {
         let mut missing = size;
         while missing > 0 {
             let Some(mut found) = candidates.pop_front() else { return false };
@@ -203,42 +218,44 @@ impl<'a, 't> Matcher<'a, 't> {
         true
     }
 
-    fn is_drawn(&self, found: &Found) -> bool {
-        match self.tree.spots[found.spot].thing {
-            Thing::Memory => true,
-            Thing::Pool => found.tenure != Tenure::Exclusive,
+    fn is_drawn(&self, found: &BranchMatch) -> bool {
+        match self.tree.vertices[found.vertex].role {
+            VertexRole::Memory => true,
+            VertexRole::Pool => found.tenure != UseMode::Exclusive,
             _ => false,
         }
     }
 
     /// How much of a candidate the request's other picks leave, in its branch's units.
-    fn spare(&self, found: &Found) -> u64 {
-        let (spot, mark) = (&self.tree.spots[found.spot], self.marks[found.spot]);
+    fn spare(&self, found: &BranchMatch) -> u64 {
+        let (spot, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
         let left = u64::try_from(i128::from(spot.free) - mark.drawn).unwrap_or(0);
         match found.tenure {
             _ if found.branch.is_slot() => found.inside.iter().all(|member| self.spare(member) >= member.amount).into(),
-            _ if spot.thing == Thing::Memory => left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX),
+            _ if spot.role == VertexRole::Memory => {
+                left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX)
+            }
             _ if self.is_drawn(found) && mark.exclusive_picks == 0 => left,
             _ if mark.picks > 0 => 0,
-            Tenure::Exclusive if !spot.idle || mark.picks_below > 0 => 0,
+            UseMode::Exclusive if !spot.idle || mark.picks_below > 0 => 0,
             _ => spot.free,
         }
     }
 
     /// `sign` is 1 to mark, and -1 to undo that.
-    fn mark(&mut self, picks: &[Found], sign: i64) {
+    fn mark(&mut self, picks: &[BranchMatch], sign: i64) {
         for found in picks {
             self.mark(&found.inside, sign);
             // What only has to exist is not used up.
-            if found.branch.is_slot() || found.tenure == Tenure::Passing && found.inside.is_empty() {
+            if found.branch.is_slot() || found.tenure == UseMode::PassThrough && found.inside.is_empty() {
                 continue;
             }
-            let is_alone = found.tenure == Tenure::Exclusive && !self.is_drawn(found);
-            let mark = &mut self.marks[found.spot];
+            let is_alone = found.tenure == UseMode::Exclusive && !self.is_drawn(found);
+            let mark = &mut self.marks[found.vertex];
             mark.picks += sign;
             mark.exclusive_picks += sign * i64::from(is_alone);
-            mark.drawn += i128::from(sign) * i128::from(found.spot_amount(self.tree));
-            self.tree.above(found.spot).for_each(|above| self.marks[above].picks_below += sign);
+            mark.drawn += i128::from(sign) * i128::from(found.vertex_amount(self.tree));
+            self.tree.above(found.vertex).for_each(|above| self.marks[above].picks_below += sign);
         }
     }
 
@@ -247,14 +264,14 @@ impl<'a, 't> Matcher<'a, 't> {
         if available == 0 && self.shortfalls.keys().any(|&(kind, ..)| contains(branch, kind)) {
             return;
         }
-        let key = (branch.kind.as_str(), branch.count.least(), self.tree.spots[at].kind);
+        let key = (branch.kind.as_str(), branch.count.min_value(), self.tree.vertices[at].kind);
         let (count, most) = self.shortfalls.entry(key).or_default();
         (*count, *most) = (*count + 1, available.max(*most));
     }
 
     /// The most of a branch that any place had, among those that had some but too little.
     pub fn most_found(&self, branch: &Branch) -> Option<u64> {
-        let asked = (branch.kind.as_str(), branch.count.least());
+        let asked = (branch.kind.as_str(), branch.count.min_value());
         let shortfalls = self.shortfalls.iter().filter(|&(&(kind, least, _), _)| (kind, least) == asked);
         shortfalls.map(|(_, &(_, most))| most).max().filter(|&most| most > 0)
     }
@@ -262,7 +279,7 @@ impl<'a, 't> Matcher<'a, 't> {
     /// Why nothing matched: how many places each count ruled out, and the most that they had.
     pub fn obstacles(&self) -> Vec<String> {
         if self.candidates_left == 0 {
-            return vec![format!("it has more than {MOST_CANDIDATES} ways to choose; bound its counts")];
+            return vec![format!("it has more than {MAX_CANDIDATES} ways to choose; bound its counts")];
         }
         let describe = |(&(kind, least, place), &(count, most)): (&(&str, u64, &str), &(u64, u64))| {
             let subject = match (place, count) {
@@ -280,17 +297,17 @@ impl<'a, 't> Matcher<'a, 't> {
     }
 }
 
-impl Found<'_> {
+impl BranchMatch<'_> {
     /// Its amount in the spot's own units.
-    pub fn spot_amount(&self, tree: &Tree) -> u64 {
-        match tree.spots[self.spot].thing {
-            Thing::Memory => memory_mib(self.amount, &self.branch.unit).unwrap_or(0),
+    pub fn vertex_amount(&self, tree: &Tree) -> u64 {
+        match tree.vertices[self.vertex].role {
+            VertexRole::Memory => memory_mib(self.amount, &self.branch.unit).unwrap_or(0),
             _ => self.amount,
         }
     }
 }
 
-fn total(candidates: &[Found]) -> u64 {
+fn total(candidates: &[BranchMatch]) -> u64 {
     candidates.iter().fold(0, |sum, found| found.amount.saturating_add(sum))
 }
 
@@ -307,7 +324,7 @@ fn has_member(slot: &Branch, kind: &str) -> bool {
 }
 
 /// How many of the first candidates make `bundles` bundles of `size`.
-fn enough_for(candidates: &[Found], size: u64, bundles: u64) -> usize {
+fn enough_for(candidates: &[BranchMatch], size: u64, bundles: u64) -> usize {
     let (mut made, mut gathered) = (0, 0u64);
     let last = candidates.iter().position(|found| {
         gathered = gathered.saturating_add(found.amount);

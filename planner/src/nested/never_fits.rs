@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Branch, Need, kinds};
 
-use super::Search;
-use super::build::Scene;
-use crate::NeverFits;
+use super::NestedSearch;
+use super::build::FleetState;
+use crate::NeverFitsError;
 use crate::placement::{check_names, counted};
 
-pub(super) fn check(search: &Search) -> Result<(), NeverFits> {
-    let fleet = search.site.fleet;
+pub(super) fn check(search: &NestedSearch) -> Result<(), NeverFitsError> {
+    let fleet = search.context.fleet;
     check_names(fleet, search.resources)?;
     check_types(search)?;
     // Most requests fit on the first few nodes that are large enough.
@@ -19,29 +19,29 @@ pub(super) fn check(search: &Search) -> Result<(), NeverFits> {
         (search.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
     while likely.peek().is_some() {
         nodes.extend(likely.by_ref().take(3 * nodes.len() + 1));
-        if likely.peek().is_some() && search.try_on(Scene::Idle, &nodes).is_ok() {
+        if likely.peek().is_some() && search.try_on(FleetState::Idle, &nodes).is_ok() {
             return Ok(());
         }
     }
     let nodes = Vec::from_iter(search.admitted());
-    let Err(obstacles) = search.try_on(Scene::Idle, &nodes) else { return Ok(()) };
+    let Err(obstacles) = search.try_on(FleetState::Idle, &nodes) else { return Ok(()) };
     let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
     let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
     let obstacles = ruled_out.into_iter().chain(obstacles.into_iter().filter(|_| !nodes.is_empty())).collect();
-    Err(NeverFits::TooLarge { asked: summary(&search.nested.branches), obstacles })
+    Err(NeverFitsError::TooLarge { asked: summary(&search.nested.branches), obstacles })
 }
 
-fn check_types(search: &Search) -> Result<(), NeverFits> {
+fn check_types(search: &NestedSearch) -> Result<(), NeverFitsError> {
     use kinds::{CLUSTER, CORE, GPU, MEMORY, NODE, RACK, SLOT, SOCKET};
     const ON_EVERY_FLEET: [&str; 8] = [CLUSTER, RACK, NODE, SOCKET, CORE, GPU, MEMORY, SLOT];
-    let graph = search.site.fleet.graph();
+    let graph = search.context.fleet.graph();
     let described = || graph.vertices().iter().map(|placed| placed.vertex.kind.as_str());
     let is_known =
         |kind: &str| ON_EVERY_FLEET.contains(&kind) || graph.can_claim(kind) || described().any(|known| known == kind);
     match search.nested.flattened().into_iter().find(|(branch, ..)| !is_known(branch.kind.as_str())) {
         Some((branch, ..)) => {
             let known: BTreeSet<_> = ON_EVERY_FLEET.into_iter().chain(described()).collect();
-            Err(NeverFits::UnknownType {
+            Err(NeverFitsError::UnknownType {
                 asked: branch.kind.clone(),
                 known: known.into_iter().map(Into::into).collect(),
             })
@@ -54,7 +54,7 @@ fn check_types(search: &Search) -> Result<(), NeverFits> {
 pub(super) fn summary(branches: &[Branch]) -> String {
     let one = |branch: &Branch| {
         let more = if branch.count.is_exact() { "" } else { "+" };
-        let head = format!("{}[{}{more}]", branch.kind, branch.count.least());
+        let head = format!("{}[{}{more}]", branch.kind, branch.count.min_value());
         match branch.with.len() {
             0 => head,
             1 => format!("{head} > {}", summary(&branch.with)),

@@ -1,10 +1,10 @@
 //! What a nested request needs of a fleet, read once so that each try looks at no more than it must.
 
-use berth_ledger::{Branch, Need, Nested, Resources, Role, Tenure, kinds};
+use berth_ledger::{Branch, GraphRole, Need, NestedRequest, Resources, UseMode, kinds};
 
-use super::affinity::Appetite;
+use super::affinity::SlotShape;
 use super::ranking::Ranking;
-use crate::Site;
+use crate::PlanContext;
 
 pub(super) struct Outline {
     pub whole_nodes: bool,
@@ -20,7 +20,7 @@ pub(super) struct Outline {
     pub wants_every_node: bool,
     pub wants_pools: bool,
     /// Only under the tight policy.
-    pub appetite: Option<Appetite>,
+    pub slot_shape: Option<SlotShape>,
     pub levels: Levels,
 }
 
@@ -34,37 +34,37 @@ pub(super) struct Levels {
 }
 
 impl Outline {
-    pub fn of(site: Site, resources: &Resources, nested: &Nested, ranking: Ranking) -> Self {
+    pub fn of(site: PlanContext, resources: &Resources, nested: &NestedRequest, ranking: Ranking) -> Self {
         let (graph, branches) = (site.fleet.graph(), nested.flattened());
         let names = |kind: &str| branches.iter().any(|(branch, ..)| branch.kind.as_str() == kind);
         let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
         let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
         if named_claimable.any(|(branch, ..)| branch.kind.as_str() != kinds::MEMORY) {
             for placed in graph.vertices().iter().filter(|placed| names(placed.vertex.kind.as_str())) {
-                let in_group = |parent: usize| parent > 0 && graph.vertices()[parent].role == Role::Group;
-                racks |= placed.role == Role::Pool && placed.parent.is_some_and(in_group);
-                holds_group |= placed.role == Role::Group && is_exclusive(&branches, placed.vertex.kind.as_str());
-                wants_pools |= placed.role == Role::Pool;
+                let in_group = |parent: usize| parent > 0 && graph.vertices()[parent].role == GraphRole::Group;
+                racks |= placed.role == GraphRole::Pool && placed.parent.is_some_and(in_group);
+                holds_group |= placed.role == GraphRole::Group && is_exclusive(&branches, placed.vertex.kind.as_str());
+                wants_pools |= placed.role == GraphRole::Pool;
             }
         }
         holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
 
         let whole_nodes = resources.rounds_up_to_nodes(site.policy);
-        let needs = nested.branches.iter().map(|branch| need(branch, Tenure::Passing));
+        let needs = nested.branches.iter().map(|branch| need(branch, UseMode::PassThrough));
         let sockets = names(kinds::SOCKET);
         let in_sockets = |kind| sockets && !nested.branches.iter().any(|branch| names_outside_sockets(branch, kind));
         Self {
             whole_nodes,
             need: if whole_nodes { Need::WholeNode } else { weakest(needs).unwrap_or(Need::Cores(1)) },
-            least_cores: nested.least_held(kinds::CORE),
-            least_gpus: nested.least_held(kinds::GPU),
-            holds_memory: nested.least_held(kinds::MEMORY) > 0,
+            least_cores: nested.min_held(kinds::CORE),
+            least_gpus: nested.min_held(kinds::GPU),
+            holds_memory: nested.min_held(kinds::MEMORY) > 0,
             wants_every_free_node: holds_group
                 || !ranking.is_tight()
                 || branches.iter().any(|(branch, ..)| !branch.count.is_exact()),
             wants_every_node: holds_group || ranking.spreads(),
             wants_pools: wants_pools || holds_group,
-            appetite: Appetite::of(&nested.branches, Tenure::Passing, 1).filter(|_| ranking.is_tight()),
+            slot_shape: SlotShape::of(&nested.branches, UseMode::PassThrough, 1).filter(|_| ranking.is_tight()),
             levels: Levels {
                 racks,
                 sockets,
@@ -76,8 +76,8 @@ impl Outline {
     }
 }
 
-fn is_exclusive(branches: &[(&Branch, Tenure, u64)], kind: &str) -> bool {
-    branches.iter().any(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure == Tenure::Exclusive)
+fn is_exclusive(branches: &[(&Branch, UseMode, u64)], kind: &str) -> bool {
+    branches.iter().any(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure == UseMode::Exclusive)
 }
 
 fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
@@ -86,10 +86,10 @@ fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
 }
 
 /// `None` if the branch uses no node.
-fn need(branch: &Branch, above: Tenure) -> Option<Need> {
-    let (tenure, kind) = (branch.tenure(above), branch.kind.as_str());
+fn need(branch: &Branch, above: UseMode) -> Option<Need> {
+    let (tenure, kind) = (branch.use_mode(above), branch.kind.as_str());
     let is_device = |branch: &Branch| matches!(branch.kind.as_str(), kinds::CORE | kinds::GPU);
-    if kinds::is_node(kind) && tenure == Tenure::Exclusive {
+    if kinds::is_node(kind) && tenure == UseMode::Exclusive {
         return Some(Need::WholeNode);
     }
     if !kinds::is_node(kind) && !branch.with.iter().any(is_device) {
@@ -99,8 +99,8 @@ fn need(branch: &Branch, above: Tenure) -> Option<Need> {
     // All that is inside one of these lies on one node.
     let (mut cores, mut gpus) = (0u64, 0u64);
     let mut count = |inner: &Branch, tenure, least| match inner.kind.as_str() {
-        kinds::CORE if tenure != Tenure::Passing => cores = cores.saturating_add(least),
-        kinds::GPU if tenure != Tenure::Passing => gpus = gpus.saturating_add(least),
+        kinds::CORE if tenure != UseMode::PassThrough => cores = cores.saturating_add(least),
+        kinds::GPU if tenure != UseMode::PassThrough => gpus = gpus.saturating_add(least),
         _ => {}
     };
     branch.with.iter().for_each(|inner| inner.walk(tenure, 1, &mut count));

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use berth_ledger::MatchPolicy::{self, First, FirstNodeX, HiNode, HiNodeX, High, LoNode, LoNodeX, Low, Tight};
 
-use super::matcher::Found;
-use super::tree::{Thing, Tree};
+use super::matcher::BranchMatch;
+use super::tree::{Tree, VertexRole};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ranking(pub MatchPolicy);
@@ -26,17 +26,17 @@ impl Ranking {
     }
 
     pub fn score(self, tree: &Tree, spot: usize) -> i128 {
-        let spot = &tree.spots[spot];
-        let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.thing != Thing::Node);
+        let spot = &tree.vertices[spot];
+        let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.role != VertexRole::Node);
         // Large enough that one node fills before the next.
         let bonus = node
-            .map(|node| &tree.spots[tree.nodes[node].spot])
+            .map(|node| &tree.vertices[tree.nodes[node].tree_position])
             .map_or(0, |node| (i128::from(node.id) + 2) * 10_000 + (i128::from(node.serial) % 10_000 - 1).abs());
         i128::from(spot.id) + 1 + bonus
     }
 
     /// Best first. Ties keep the order of the walk.
-    pub fn sort(self, candidates: &mut [Found]) {
+    pub fn sort(self, candidates: &mut [BranchMatch]) {
         match self.0 {
             Tight => {}
             Low | LoNode | LoNodeX => candidates.sort_by_key(|found| found.score),
@@ -46,14 +46,14 @@ impl Ranking {
 
     /// Puts every spot's children in the order of the walk. The tight policy keeps the order of arrival.
     pub fn order_walk(self, tree: &mut Tree) {
-        for at in (0..tree.spots.len()).filter(|_| !self.is_tight()) {
-            let mut children = std::mem::take(&mut tree.spots[at].children);
-            let spot = |child: &usize| &tree.spots[*child];
+        for at in (0..tree.vertices.len()).filter(|_| !self.is_tight()) {
+            let mut children = std::mem::take(&mut tree.vertices[at].children);
+            let spot = |child: &usize| &tree.vertices[*child];
             match self.spreads() {
                 true => children.sort_by_key(|child| Reverse((spot(child).weight, spot(child).serial))),
-                false => children.sort_by_key(|child| (spot(child).vertex, spot(child).serial)),
+                false => children.sort_by_key(|child| (spot(child).graph_position, spot(child).serial)),
             }
-            tree.spots[at].children = children;
+            tree.vertices[at].children = children;
         }
     }
 }

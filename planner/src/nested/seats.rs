@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{BitSet, Devices, Nested, NodeSpec, Resources, TaskCount, TaskGroup, TaskSpec, Tenure, kinds};
+use berth_ledger::{
+    BitSet, Devices, NestedRequest, NodeSpec, Resources, TaskCount, TaskGroup, TaskSpec, UseMode, kinds,
+};
 
-use super::matcher::Found;
-use super::tree::{Thing, Tree};
+use super::matcher::BranchMatch;
+use super::tree::{Tree, VertexRole};
 
-const MOST_TASKS_ON_A_NODE: u64 = (NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE) as u64;
+const MAX_TASKS_PER_NODE: u64 = (NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE) as u64;
 
 /// A slot's part of one node.
 #[derive(Clone, Default)]
@@ -19,9 +21,9 @@ struct Seat {
 
 /// By node. The groups' GPUs go by their slot in the node's description.
 pub(super) fn task_groups(
-    nested: &Nested,
+    nested: &NestedRequest,
     tree: &Tree,
-    found: &[Found],
+    found: &[BranchMatch],
     held: &BTreeMap<usize, Devices>,
 ) -> Result<BTreeMap<usize, Vec<TaskGroup>>, String> {
     let one_each = [TaskSpec { slot: String::new(), count: TaskCount::PerSlot(1) }];
@@ -29,7 +31,7 @@ pub(super) fn task_groups(
     let mut groups: BTreeMap<usize, Vec<TaskGroup>> = BTreeMap::new();
     let mut spare = held.clone();
     for (command, spec) in (0..).zip(specs) {
-        let slots: Vec<_> = slots(found, &spec.slot).into_iter().map(|slot| spots_in(tree, slot)).collect();
+        let slots: Vec<_> = slots(found, &spec.slot).into_iter().map(|slot| vertices_in(tree, slot)).collect();
         let slots: Vec<_> = slots.iter().map(|spots| (spots, seats(tree, spots, held))).collect();
         for seat in slots.iter().flat_map(|(_, seats)| seats) {
             let spare = spare.entry(seat.node).or_default();
@@ -55,11 +57,11 @@ pub(super) fn task_groups(
         groups.iter_mut().for_each(|group| share_what_is_spare(group, &spare[node], &held[node]));
     }
     let on_each_node = groups.values().map(|groups| groups.iter().map(|group| u64::from(group.tasks)).sum::<u64>());
-    if on_each_node.clone().any(|tasks| tasks > MOST_TASKS_ON_A_NODE)
+    if on_each_node.clone().any(|tasks| tasks > MAX_TASKS_PER_NODE)
         || on_each_node.sum::<u64>() > Resources::MAX_TASKS.into()
     {
         let in_all = Resources::MAX_TASKS;
-        return Err(format!("a job may run up to {MOST_TASKS_ON_A_NODE} tasks on a node, and {in_all} in all"));
+        return Err(format!("a job may run up to {MAX_TASKS_PER_NODE} tasks on a node, and {in_all} in all"));
     }
     Ok(groups)
 }
@@ -76,9 +78,9 @@ fn share_what_is_spare(group: &mut TaskGroup, spare: &Devices, held: &Devices) {
 }
 
 /// The contents of each slot with this label; failing that, of each innermost slot; failing that, of the whole match.
-fn slots<'f, 'a>(found: &'f [Found<'a>], label: &str) -> Vec<&'f [Found<'a>]> {
-    fn collect<'f, 'a>(found: &'f [Found<'a>], label: Option<&str>, slots: &mut Vec<&'f [Found<'a>]>) {
-        for Found { branch, inside, .. } in found {
+fn slots<'f, 'a>(found: &'f [BranchMatch<'a>], label: &str) -> Vec<&'f [BranchMatch<'a>]> {
+    fn collect<'f, 'a>(found: &'f [BranchMatch<'a>], label: Option<&str>, slots: &mut Vec<&'f [BranchMatch<'a>]>) {
+        for BranchMatch { branch, inside, .. } in found {
             let before = slots.len();
             collect(inside, label, slots);
             if branch.is_slot() && label.map_or(slots.len() == before, |label| branch.label == label) {
@@ -96,21 +98,23 @@ fn slots<'f, 'a>(found: &'f [Found<'a>], label: &str) -> Vec<&'f [Found<'a>]> {
 }
 
 /// What was asked for, and all that is inside whatever was asked for whole.
-fn spots_in(tree: &Tree, members: &[Found]) -> Vec<usize> {
-    let of_member = |found: &Found| match found.tenure {
-        _ if found.branch.is_slot() => spots_in(tree, &found.inside),
-        Tenure::Exclusive if found.inside.is_empty() || found.branch.exclusive == Some(true) => tree.within(found.spot),
-        Tenure::Passing => spots_in(tree, &found.inside),
-        _ => [found.spot].into_iter().chain(spots_in(tree, &found.inside)).collect(),
+fn vertices_in(tree: &Tree, members: &[BranchMatch]) -> Vec<usize> {
+    let of_member = |found: &BranchMatch| match found.tenure {
+        _ if found.branch.is_slot() => vertices_in(tree, &found.inside),
+        UseMode::Exclusive if found.inside.is_empty() || found.branch.exclusive == Some(true) => {
+            tree.within(found.vertex)
+        }
+        UseMode::PassThrough => vertices_in(tree, &found.inside),
+        _ => [found.vertex].into_iter().chain(vertices_in(tree, &found.inside)).collect(),
     };
     members.iter().flat_map(of_member).collect()
 }
 
 fn seat_of(tree: &Tree, spot: usize) -> Option<Seat> {
-    let mut seat = Seat { node: tree.spots[spot].node?, ..Seat::default() };
-    match tree.spots[spot].thing {
-        Thing::Core(index) => seat.cores.insert(index),
-        Thing::Gpu(slot) => seat.gpus.insert(slot),
+    let mut seat = Seat { node: tree.vertices[spot].node?, ..Seat::default() };
+    match tree.vertices[spot].role {
+        VertexRole::Core(index) => seat.cores.insert(index),
+        VertexRole::Gpu(slot) => seat.gpus.insert(slot),
         _ => {}
     }
     Some(seat)
@@ -147,7 +151,7 @@ fn per_resource(tree: &Tree, spots: &[usize], of_slot: &[Seat], kind: &str) -> V
         let or_slots = |own: BitSet, slots: &BitSet| if own.is_empty() { slots.clone() } else { own };
         Some(Seat { node: slot.node, cores: or_slots(own.cores, &slot.cores), gpus: or_slots(own.gpus, &slot.gpus) })
     };
-    let seats: Vec<_> = spots.iter().filter(|&&spot| tree.spots[spot].kind == kind).filter_map(seat).collect();
+    let seats: Vec<_> = spots.iter().filter(|&&spot| tree.vertices[spot].kind == kind).filter_map(seat).collect();
     if seats.is_empty() { of_slot.to_vec() } else { seats }
 }
 

@@ -4,20 +4,20 @@ use std::ops::RangeInclusive;
 
 use berth_ledger::{Need, Node, Opening, Span, Time, Timeline, Window};
 
-use super::Search;
-use super::build::Scene;
+use super::NestedSearch;
+use super::build::FleetState;
 use super::holdings::Matched;
 
 /// After looking at nodes this many times, a search skips ahead by an eighth of the wait so far at each try.
 const NODE_VISITS: usize = 500_000;
 
 pub(super) fn earliest<'a>(
-    search: &Search<'a>,
+    search: &NestedSearch<'a>,
     starts: RangeInclusive<Time>,
     length: Span,
     usable: &dyn Fn(&Node) -> bool,
 ) -> Option<(Time, Matched)> {
-    let (Search { site, outline, .. }, first) = (search, *starts.start());
+    let (NestedSearch { context: site, outline, .. }, first) = (search, *starts.start());
     let need = if outline.wants_every_node { Need::Cores(1) } else { outline.need };
     let classes =
         site.fleet.classes().filter(|class| outline.wants_every_node || search.resources.admits(&class.sample));
@@ -46,7 +46,7 @@ pub(super) fn earliest<'a>(
                     false => open.iter().map(|&(_, node, _)| node).collect(),
                 };
                 visits += 16 * nodes.len();
-                if let Ok(matched) = search.try_on(Scene::During(window, &is_usable), &nodes) {
+                if let Ok(matched) = search.try_on(FleetState::During(window, &is_usable), &nodes) {
                     return Some((window.start, matched));
                 }
             }
@@ -58,7 +58,7 @@ pub(super) fn earliest<'a>(
 
         let on_nodes = open.iter().flat_map(|(.., timeline)| timeline.holds_during(window, site.now));
         let claims = site.calendar.all_claims().map(|claimed| &claimed.hold);
-        let ends = on_nodes.chain(claims).map(|hold| hold.blocks(site.now).end);
+        let ends = on_nodes.chain(claims).map(|hold| hold.blocked_window(site.now).end);
         let frees = ends.chain(openings.peek().map(|opening| opening.from));
         let mut next = frees.filter(|&time| window.start < time && time < Time::MAX).min()?;
         if visits > NODE_VISITS {
@@ -73,10 +73,10 @@ pub(super) fn earliest<'a>(
 }
 
 /// A quick test that a match must pass.
-fn has_enough(search: &Search, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
+fn has_enough(search: &NestedSearch, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
     let (mut cores, mut gpus) = (0, 0);
     open.iter().any(|(.., timeline)| {
-        let free = search.site.free_during(timeline, window);
+        let free = search.context.free_during(timeline, window);
         (cores, gpus) = (cores + u64::from(free.cores.len()), gpus + u64::from(free.gpus.len()));
         cores >= search.outline.least_cores.max(1) && gpus >= search.outline.least_gpus
     })

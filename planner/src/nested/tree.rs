@@ -3,7 +3,7 @@
 use berth_ledger::{Devices, Node, VertexPath};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Thing {
+pub(super) enum VertexRole {
     /// Above the root, so that the root can be matched like any child.
     Top,
     Group(VertexPath),
@@ -17,11 +17,11 @@ pub(super) enum Thing {
     Memory,
 }
 
-pub(super) struct Spot<'a> {
+pub(super) struct TreeVertex<'a> {
     pub kind: &'a str,
-    pub thing: Thing,
+    pub role: VertexRole,
     /// Its position in the fleet's graph.
-    pub vertex: Option<usize>,
+    pub graph_position: Option<usize>,
     pub id: i64,
     pub serial: i64,
     /// How much of it can be had for the whole window. 0 also hides all that is below it.
@@ -38,14 +38,14 @@ pub(super) struct Spot<'a> {
 
 pub(super) const UNTOUCHED: u64 = u64::MAX;
 
-impl<'a> Spot<'a> {
+impl<'a> TreeVertex<'a> {
     /// Free and idle. `number` ranks it among its like.
-    pub fn new(kind: &'a str, thing: Thing, number: i64) -> Self {
+    pub fn new(kind: &'a str, thing: VertexRole, number: i64) -> Self {
         let (id, serial, children) = (number, number, Vec::new());
         Self {
             kind,
-            thing,
-            vertex: None,
+            role: thing,
+            graph_position: None,
             id,
             serial,
             free: 1,
@@ -60,7 +60,7 @@ impl<'a> Spot<'a> {
 
 pub(super) struct OfferedNode<'a> {
     pub node: &'a Node,
-    pub spot: usize,
+    pub tree_position: usize,
     /// In service, and free for the whole window.
     pub free: Devices,
     /// The graph lists its cores, and with them whatever memory can be asked for.
@@ -71,7 +71,7 @@ pub(super) struct OfferedNode<'a> {
 
 /// A parent comes before its children.
 pub(super) struct Tree<'a> {
-    pub spots: Vec<Spot<'a>>,
+    pub vertices: Vec<TreeVertex<'a>>,
     pub nodes: Vec<OfferedNode<'a>>,
 }
 
@@ -79,19 +79,19 @@ impl<'a> Tree<'a> {
     pub const TOP: usize = 0;
 
     pub fn new() -> Self {
-        Self { spots: vec![Spot::new("fleet", Thing::Top, 0)], nodes: Vec::new() }
+        Self { vertices: vec![TreeVertex::new("fleet", VertexRole::Top, 0)], nodes: Vec::new() }
     }
 
-    pub fn add(&mut self, parent: usize, spot: Spot<'a>) -> usize {
-        let at = self.spots.len();
-        self.spots[parent].children.push(at);
-        self.spots.push(Spot { parent, node: spot.node.or(self.spots[parent].node), ..spot });
+    pub fn add(&mut self, parent: usize, spot: TreeVertex<'a>) -> usize {
+        let at = self.vertices.len();
+        self.vertices[parent].children.push(at);
+        self.vertices.push(TreeVertex { parent, node: spot.node.or(self.vertices[parent].node), ..spot });
         at
     }
 
     /// Nearest first, without the top.
     pub fn above(&self, spot: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(self.spots[spot].parent), |&at| Some(self.spots[at].parent))
+        std::iter::successors(Some(self.vertices[spot].parent), |&at| Some(self.vertices[at].parent))
             .take_while(|&at| at != Self::TOP)
     }
 
@@ -99,7 +99,7 @@ impl<'a> Tree<'a> {
     pub fn within(&self, spot: usize) -> Vec<usize> {
         let (mut all, mut done) = (vec![spot], 0);
         while let Some(&at) = all.get(done) {
-            all.extend(self.spots[at].children.iter().filter(|&&child| self.spots[child].free > 0));
+            all.extend(self.vertices[at].children.iter().filter(|&&child| self.vertices[child].free > 0));
             done += 1;
         }
         all

@@ -2,11 +2,11 @@
 
 use berth_ledger::{Memory, NodeRange, Resources};
 
-use super::{Site, feasibility};
+use super::{PlanContext, feasibility};
 
-const MOST_SHOWN: usize = 3;
+const MAX_SHOWN: usize = 3;
 /// Each check goes through every node that the request names, and the leader decides nothing else meanwhile.
-const MOST_NAMES: usize = 256;
+const MAX_NAMES: usize = 256;
 
 /// A count that can be lowered, under the flag that gives it.
 struct Knob {
@@ -45,19 +45,19 @@ const OMISSIONS: &[Omission] = &[
 ];
 
 /// Phrases such as "with --gpus=8" and "without --constraint".
-pub(super) fn what_would_fit(site: Site, resources: &Resources) -> Vec<String> {
-    if resources.named_nodes.len() + resources.excluded_nodes.len() > MOST_NAMES {
+pub(super) fn what_would_fit(site: PlanContext, resources: &Resources) -> Vec<String> {
+    if resources.named_nodes.len() + resources.excluded_nodes.len() > MAX_NAMES {
         return Vec::new();
     }
-    let adviser = Adviser { site, resources };
+    let adviser = Adviser { context: site, resources };
     let lowered = KNOBS.iter().filter_map(|knob| adviser.lower(knob));
     let others = [Adviser::fewer_nodes, Adviser::less_memory].into_iter().filter_map(|advise| advise(&adviser));
     let omitted = OMISSIONS.iter().filter(|(_, omit)| adviser.fits(omit)).map(|(what, _)| format!("without {what}"));
-    lowered.chain(others).chain(omitted).take(MOST_SHOWN).collect()
+    lowered.chain(others).chain(omitted).take(MAX_SHOWN).collect()
 }
 
 struct Adviser<'a> {
-    site: Site<'a>,
+    context: PlanContext<'a>,
     resources: &'a Resources,
 }
 
@@ -65,7 +65,9 @@ impl Adviser<'_> {
     fn fits(&self, change: impl FnOnce(&mut Resources)) -> bool {
         let mut changed = self.resources.clone();
         change(&mut changed);
-        changed != *self.resources && changed.validate().is_ok() && feasibility::layouts(self.site, &changed).is_ok()
+        changed != *self.resources
+            && changed.validate().is_ok()
+            && feasibility::search_plans(self.context, &changed).is_ok()
     }
 
     /// A large value below `asked` that fits, found by bisection: the largest, unless fitting values have gaps.

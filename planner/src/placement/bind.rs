@@ -24,7 +24,7 @@ pub(super) fn tasks(resources: &Resources, node: &NodeSpec, cores: &BitSet, gpus
     for task in (0..tasks).filter(|_| each > 0) {
         // A task with no GPUs of its own is likely to use those at its own place in the list.
         let likely = task as usize * gpus.len() / tasks as usize;
-        let own = resources.own_gpus(task).unwrap_or(likely..likely + 1);
+        let own = resources.gpus_of_task(task).unwrap_or(likely..likely + 1);
         binder.bind(each as usize, gpus.get(own).unwrap_or_default());
     }
     Binding { threads: binder.finish(), threads_per_task: each, specialized_cores }

@@ -2,29 +2,29 @@
 
 use std::cmp::Reverse;
 
-use berth_ledger::{BitSet, CoreOrder, Distribution, NodeSpec, SocketOrder, Unit};
+use berth_ledger::{AllocationUnit, BitSet, CoreOrder, Distribution, NodeSpec, SocketOrder};
 
 use super::demand::Counts;
 use super::gpus::{cores_evenly_near, cores_near, near_any};
 use super::offer::Offer;
-use super::room::Room;
+use super::room::DeviceSet;
 
 /// A node with more boards than this counts as having one.
-const MOST_BOARDS: u32 = 8;
+const MAX_BOARDS: u32 = 8;
 
 /// Free cores, lowest first, for each socket that has any.
 type Sockets = Vec<Vec<u32>>;
 
 /// `counts` must fit in the room.
-pub(super) fn choose(offer: &Offer, room: &Room, counts: Counts) -> BitSet {
+pub(super) fn choose(offer: &Offer, room: &DeviceSet, counts: Counts) -> BitSet {
     let picker = Picker { offer, room, counts };
-    let best = picker.pick(&room.reach);
-    if offer.affords(&best) { best } else { picker.pick(&room.affordable) }
+    let best = picker.pick(&room.reachable_cores);
+    if offer.affords(&best) { best } else { picker.pick(&room.affordable_cores) }
 }
 
 struct Picker<'a> {
     offer: &'a Offer<'a>,
-    room: &'a Room,
+    room: &'a DeviceSet,
     counts: Counts,
 }
 
@@ -36,7 +36,7 @@ impl Picker<'_> {
             _ if near.is_empty() => self.over_sockets(free),
             _ if self.room.gpu_share > 0 => cores_near(node, gpus, free),
             // A whole socket is too much to take only to be near one more GPU.
-            Unit::Socket => self.over_sockets(&near.intersection(free)),
+            AllocationUnit::Socket => self.over_sockets(&near.intersection(free)),
             _ => cores_evenly_near(node, gpus, free),
         };
         order.extend(free.iter());
@@ -45,10 +45,10 @@ impl Picker<'_> {
 
     /// First for the tasks, passing over sockets that have all that they may, and then for the GPUs.
     fn take(&self, order: &[u32]) -> BitSet {
-        let mut taken = self.room.anchors.clone();
+        let mut taken = self.room.required_cores.clone();
         let mut seats = self.offer.seats(&taken);
         for &core in order {
-            if seats.tasks() < self.counts.tasks && seats.has_use_for(core) && !taken.contains(core) {
+            if seats.tasks() < self.counts.tasks && seats.socket_has_room(core) && !taken.contains(core) {
                 taken.insert(core);
                 seats.add(core);
             }
@@ -79,7 +79,11 @@ impl Picker<'_> {
     fn core_order(&self) -> CoreOrder {
         let (layout, policy) = (&self.offer.demand.resources.layout, self.offer.demand.policy);
         match (layout.socket_order, &layout.distribution) {
-            _ if policy.unit == Unit::Cpu || policy.unit == Unit::Socket && self.room.gpu_share > 0 => CoreOrder::Block,
+            _ if policy.unit == AllocationUnit::Cpu
+                || policy.unit == AllocationUnit::Socket && self.room.gpu_share > 0 =>
+            {
+                CoreOrder::Block
+            }
             (Some(SocketOrder::Block), _) | (None, Distribution::Plane(_)) => CoreOrder::Block,
             (Some(SocketOrder::Cyclic | SocketOrder::FullCyclic), _) => CoreOrder::Cyclic,
             (None, _) => policy.core_order,
@@ -90,7 +94,7 @@ impl Picker<'_> {
     fn in_whole_tasks(&self, cores: &[u32]) -> Vec<u32> {
         let (mut seats, mut useful, mut whole) = (self.offer.seats(&BitSet::default()), Vec::new(), 0);
         for &core in cores {
-            if seats.has_use_for(core) {
+            if seats.socket_has_room(core) {
                 let before = seats.tasks();
                 seats.add(core);
                 useful.push(core);
@@ -137,7 +141,7 @@ fn core_count(sockets: &[Vec<u32>]) -> usize {
 /// The sockets of the fewest boards that suffice; then with the fewest sockets, then the fewest free cores, then last.
 fn fewest_boards(node: &NodeSpec, sockets: Sockets, wanted: usize) -> Sockets {
     let topology = &node.topology;
-    if !(2..=MOST_BOARDS).contains(&topology.boards) {
+    if !(2..=MAX_BOARDS).contains(&topology.boards) {
         return sockets;
     }
     let is_on = |boards: u32, cores: &[u32]| {

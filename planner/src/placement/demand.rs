@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{DefaultMemory, Gpu, GpuType, Gpus, Memory, NodeName, NodeSpec, Policy, Resources, Unit};
+use berth_ledger::{AllocationUnit, DefaultMemory, Gpu, GpuType, Gpus, Memory, NodeName, NodeSpec, Policy, Resources};
 
 /// A part of the counts that a request spreads over its nodes. A count that follows from others is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl<'a> Demand<'a> {
     }
 
     pub fn suits(&self, gpu: &Gpu) -> bool {
-        self.resources.gpus.as_ref().is_some_and(|gpus| gpus.suits(&gpu.kind))
+        self.resources.gpus.as_ref().is_some_and(|gpus| gpus.accepts_type(&gpu.kind))
             && self.gpu_kind.as_ref().is_none_or(|kind| gpu.kind == *kind)
     }
 
@@ -60,12 +60,12 @@ impl<'a> Demand<'a> {
     }
 
     pub fn takes_whole_nodes(&self) -> bool {
-        self.resources.exclusive || self.policy.unit == Unit::Node
+        self.resources.exclusive || self.policy.unit == AllocationUnit::Node
     }
 
     /// Whether a share has the very CPUs asked for, and not all the threads of its cores.
     pub fn counts_exact_cpus(&self) -> bool {
-        self.policy.unit == Unit::Cpu && !self.takes_whole_nodes() && !self.gets_gpu_share()
+        self.policy.unit == AllocationUnit::Cpu && !self.takes_whole_nodes() && !self.gets_gpu_share()
     }
 
     /// A job that has a whole node has every core near its GPUs, and no neighbour to keep the others for.

@@ -2,16 +2,16 @@
 
 use std::cmp::Reverse;
 
-use berth_ledger::{Distribution, NodeSpec, Unit};
+use berth_ledger::{AllocationUnit, Distribution, NodeSpec};
 
 use super::demand::{Demand, Load};
 
 /// One node's place at the table.
 #[derive(Clone, Copy)]
-pub(crate) struct Hand {
+pub(crate) struct NodeQuota {
     pub most: u32,
     /// How many it gets in each round.
-    pub grain: u32,
+    pub per_round: u32,
 }
 
 /// Each node comes with the most that it can take, and together they can take it all.
@@ -19,17 +19,18 @@ pub(super) fn spread(demand: &Demand, nodes: &[(&NodeSpec, Load)]) -> Vec<Load> 
     let total = demand.total();
     let most_gpus: Vec<u32> = nodes.iter().map(|(_, most)| most.gpus).collect();
     let gpus = match demand.resources.nodes {
-        Some(_) => deal_evenly(total.gpus, &most_gpus),
+        Some(_) => spread_evenly(total.gpus, &most_gpus),
         None => pack(total.gpus, &most_gpus),
     };
-    let hand = |&(node, most): &(&NodeSpec, Load)| Hand { most: most.tasks, grain: grain(demand, node) };
-    let hands: Vec<Hand> = nodes.iter().map(hand).collect();
-    let tasks = deal(total.tasks, &follow_gpus(total, &hands, &gpus).unwrap_or(hands));
+    let hand =
+        |&(node, most): &(&NodeSpec, Load)| NodeQuota { most: most.tasks, per_round: tasks_per_round(demand, node) };
+    let hands: Vec<NodeQuota> = nodes.iter().map(hand).collect();
+    let tasks = round_robin(total.tasks, &follow_gpus(total, &hands, &gpus).unwrap_or(hands));
     tasks.into_iter().zip(gpus).map(|(tasks, gpus)| Load { tasks, gpus }).collect()
 }
 
 /// A plane, or else a core's worth, so that no thread is held idle. Where cores come regardless, tasks go one by one.
-pub(crate) fn grain(demand: &Demand, node: &NodeSpec) -> u32 {
+pub(crate) fn tasks_per_round(demand: &Demand, node: &NodeSpec) -> u32 {
     let Demand { resources, policy, .. } = demand;
     let layout = &resources.layout;
     match layout.distribution {
@@ -37,7 +38,7 @@ pub(crate) fn grain(demand: &Demand, node: &NodeSpec) -> u32 {
         _ if layout.overcommit
             || demand.takes_whole_nodes()
             || demand.gets_gpu_share()
-            || policy.unit == Unit::Socket =>
+            || policy.unit == AllocationUnit::Socket =>
         {
             1
         }
@@ -46,7 +47,7 @@ pub(crate) fn grain(demand: &Demand, node: &NodeSpec) -> u32 {
 }
 
 /// Gives each node one, and then goes round them, making each up to its next whole grain.
-pub(crate) fn deal(total: u32, hands: &[Hand]) -> Vec<u32> {
+pub(crate) fn round_robin(total: u32, hands: &[NodeQuota]) -> Vec<u32> {
     let mut dealt = vec![total.min(1); hands.len()];
     let mut left = total.saturating_sub(hands.len() as u32);
     let mut open: Vec<usize> = (0..hands.len()).collect();
@@ -54,7 +55,7 @@ pub(crate) fn deal(total: u32, hands: &[Hand]) -> Vec<u32> {
     while left > 0 && !open.is_empty() {
         round += 1;
         open.retain(|&at| {
-            let Hand { most, grain } = hands[at];
+            let NodeQuota { most, per_round: grain } = hands[at];
             let more = grain.saturating_mul(round).min(most).saturating_sub(dealt[at]).min(left);
             dealt[at] += more;
             left -= more;
@@ -64,8 +65,8 @@ pub(crate) fn deal(total: u32, hands: &[Hand]) -> Vec<u32> {
     dealt
 }
 
-pub(super) fn deal_evenly(total: u32, most: &[u32]) -> Vec<u32> {
-    deal(total, &Vec::from_iter(most.iter().map(|&most| Hand { most, grain: 1 })))
+pub(super) fn spread_evenly(total: u32, most: &[u32]) -> Vec<u32> {
+    round_robin(total, &Vec::from_iter(most.iter().map(|&most| NodeQuota { most, per_round: 1 })))
 }
 
 /// Gives each node one, and then fills the largest first, so that only one is left partly used.
@@ -83,11 +84,11 @@ fn pack(total: u32, most: &[u32]) -> Vec<u32> {
 }
 
 /// Holds each node to its GPUs' part of the tasks, if that leaves room for all of them.
-fn follow_gpus(total: Load, hands: &[Hand], gpus: &[u32]) -> Option<Vec<Hand>> {
-    let narrowed = |(hand, &gpus): (&Hand, &u32)| {
+fn follow_gpus(total: Load, hands: &[NodeQuota], gpus: &[u32]) -> Option<Vec<NodeQuota>> {
+    let narrowed = |(hand, &gpus): (&NodeQuota, &u32)| {
         let part = (u64::from(total.tasks) * u64::from(gpus)).div_ceil(total.gpus.max(1).into());
-        Hand { most: hand.most.min(part as u32), ..*hand }
+        NodeQuota { most: hand.most.min(part as u32), ..*hand }
     };
-    let hands: Vec<Hand> = hands.iter().zip(gpus).map(narrowed).collect();
+    let hands: Vec<NodeQuota> = hands.iter().zip(gpus).map(narrowed).collect();
     (hands.iter().map(|hand| u64::from(hand.most)).sum::<u64>() >= total.tasks.into()).then_some(hands)
 }

@@ -29,29 +29,29 @@ mod victims;
 use std::ops::RangeInclusive;
 
 use berth_ledger::{
-    Calendar, Claims, Devices, Fleet, Kind, Ledger, Node, Placement, Policy, Request, Span, Spares, Start, Time,
+    Calendar, Claims, Devices, Fleet, IsSpared, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time,
     Timeline, Window,
 };
-use feasibility::Layout;
+use feasibility::SearchPlan;
 pub(crate) use feasibility::check_names;
-pub use never_fits::NeverFits;
+pub use never_fits::NeverFitsError;
 pub(crate) use never_fits::counted;
 
 use crate::nested;
 
 /// What a placement is made against.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct PlanContext<'a> {
     pub fleet: &'a Fleet,
     pub calendar: &'a Calendar,
     pub policy: &'a Policy,
     pub now: Time,
     /// For who has what. Its fleet and calendar are the cluster's, which the two above need not be.
     pub ledger: &'a Ledger,
-    pub(crate) spares: Spares<'a>,
+    pub(crate) spares: IsSpared<'a>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> PlanContext<'a> {
     pub fn of(ledger: &'a Ledger, now: Time) -> Self {
         Self {
             fleet: ledger.fleet(),
@@ -70,7 +70,7 @@ impl<'a> Site<'a> {
 
 /// A request that the fleet could hold if it were idle and healthy.
 pub struct Search<'a> {
-    site: Site<'a>,
+    context: PlanContext<'a>,
     kind: &'a Kind,
     request: &'a Request,
     length: Span,
@@ -80,25 +80,25 @@ pub struct Search<'a> {
 
 enum Strategy<'a> {
     /// In order of preference: a later one wins only by starting sooner.
-    Flat(Vec<Layout<'a>>),
-    Nested(nested::Search<'a>),
+    Flat(Vec<SearchPlan<'a>>),
+    Nested(nested::NestedSearch<'a>),
 }
 
 impl<'a> Search<'a> {
-    pub fn new(site: Site<'a>, kind: &'a Kind, request: &'a Request) -> Result<Self, NeverFits> {
-        let (length, margin) = kind.window_for(request.limit, site.policy);
+    pub fn new(site: PlanContext<'a>, kind: &'a Kind, request: &'a Request) -> Result<Self, NeverFitsError> {
+        let (length, margin) = kind.window_length_and_margin(request.limit, site.policy);
         let strategy = match &request.resources.nested {
-            Some(tree) => Strategy::Nested(nested::Search::new(site, &request.resources, tree)?),
-            None => Strategy::Flat(feasibility::layouts(site, &request.resources)?),
+            Some(tree) => Strategy::Nested(nested::NestedSearch::new(site, &request.resources, tree)?),
+            None => Strategy::Flat(feasibility::search_plans(site, &request.resources)?),
         };
-        Ok(Self { site, kind, request, length, margin, strategy })
+        Ok(Self { context: site, kind, request, length, margin, strategy })
     }
 
     /// The first start that the request allows.
     pub fn first_start(&self) -> Time {
         match self.request.start {
-            Start::Earliest => self.site.now,
-            Start::NotBefore(time) => time.max(self.site.now),
+            Start::Earliest => self.context.now,
+            Start::NotBefore(time) => time.max(self.context.now),
             Start::At(time) => time,
         }
     }
@@ -126,10 +126,10 @@ impl<'a> Search<'a> {
             if latest < first {
                 break;
             }
-            if let Some((start, shares)) = sweep::earliest(self.site, layout, first..=latest, length, usable) {
+            if let Some((start, shares)) = sweep::earliest(self.context, layout, first..=latest, length, usable) {
                 latest = start - Span::from_millis(1);
                 let window = Window::starting(start, length);
-                best = Some(Placement::new(self.site.fleet, window, margin, shares, Claims::default()));
+                best = Some(Placement::new(self.context.fleet, window, margin, shares, Claims::default()));
             }
         }
         best

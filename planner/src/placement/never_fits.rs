@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use berth_ledger::{BitSet, Devices, GpuType, Label, Memory, NodeName, NodeRange, NodeSpec, Resources, Seats};
+use berth_ledger::{BitSet, Devices, GpuType, Label, Memory, NodeName, NodeRange, NodeSpec, Resources, TaskCapacity};
 
 use super::demand::{Demand, Load};
 use super::offer::{Offer, has_gpus};
-use super::{Site, advice};
+use super::{PlanContext, advice};
 
 /// Why no amount of waiting would help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NeverFits {
+pub enum NeverFitsError {
     #[error("the cluster has no nodes yet; start an agent")]
     NoNodes,
     #[error("there is no partition {asked}; {}", choices("partitions", known))]
@@ -35,9 +35,9 @@ pub enum NeverFits {
     FitsIfChanged { cause: Box<Self>, changes: Vec<String> },
 }
 
-impl NeverFits {
+impl NeverFitsError {
     /// This takes some dozens of checks, so it is for the user who asked and not for each pass of the scheduler.
-    pub(crate) fn with_advice(self, site: Site, resources: &Resources) -> Self {
+    pub(crate) fn with_advice(self, site: PlanContext, resources: &Resources) -> Self {
         if !matches!(self, Self::TooLarge { .. } | Self::NamedNodeUnsuitable { .. }) {
             return self;
         }
@@ -51,7 +51,7 @@ impl NeverFits {
 
 /// Why an idle node can take no part of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Lack {
+pub(super) enum Shortage {
     Partition,
     Features,
     Shape,
@@ -61,7 +61,7 @@ pub(super) enum Lack {
     Memory,
 }
 
-impl Lack {
+impl Shortage {
     pub fn of(demand: &Demand, node: &NodeSpec) -> Self {
         let resources = demand.resources;
         match Devices::all_of(node) {
@@ -84,15 +84,15 @@ fn suitable_gpus(demand: &Demand, node: &NodeSpec) -> BitSet {
 fn usable_cpus(demand: &Demand, node: &NodeSpec) -> u32 {
     let mut cores = node.bookable_cores();
     cores.subtract(&demand.resources.layout.specialized_cores(node));
-    Seats::of(demand.resources, &node.topology, &cores).cpus()
+    TaskCapacity::new(demand.resources, &node.topology, &cores).cpus()
 }
 
 fn choices<T: Display>(what: &str, known: &BTreeSet<T>) -> String {
-    const MOST_SHOWN: usize = 20;
-    let shown: Vec<_> = known.iter().take(MOST_SHOWN).map(T::to_string).collect();
+    const MAX_SHOWN: usize = 20;
+    let shown: Vec<_> = known.iter().take(MAX_SHOWN).map(T::to_string).collect();
     match known.len() {
         0 => format!("this cluster has no {what}"),
-        1..=MOST_SHOWN => format!("the {what} here are: {}", shown.join(", ")),
+        1..=MAX_SHOWN => format!("the {what} here are: {}", shown.join(", ")),
         _ => format!("the {what} here include: {}", shown.join(", ")),
     }
 }
@@ -139,24 +139,24 @@ pub(super) fn summary(demand: &Demand, bounds: NodeRange) -> String {
 }
 
 /// Why `count` nodes like these can take no part of the request.
-pub(super) fn obstacle(lack: Lack, nodes: &[&NodeSpec], count: u32, demand: &Demand) -> String {
+pub(super) fn obstacle(lack: Shortage, nodes: &[&NodeSpec], count: u32, demand: &Demand) -> String {
     let most = |amount: &dyn Fn(&NodeSpec) -> u64| nodes.iter().map(|node| amount(node)).max().unwrap_or(0);
     let (subject, up_to) =
         if count == 1 { ("1 node has".to_owned(), "") } else { (format!("{count} nodes have"), "at most ") };
     let gpus = most(&|node| suitable_gpus(demand, node).len().into());
     let noun = demand.gpu_kind.as_ref().map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
     let what = match lack {
-        Lack::Partition => "the wrong partition".to_owned(),
-        Lack::Features => "the wrong features".to_owned(),
-        Lack::Shape => "too few sockets, cores per socket or threads per core".to_owned(),
-        Lack::Gpus if demand.gpus(|gpus| gpus.mix.first_key_value()).is_some() => {
+        Shortage::Partition => "the wrong partition".to_owned(),
+        Shortage::Features => "the wrong features".to_owned(),
+        Shortage::Shape => "too few sockets, cores per socket or threads per core".to_owned(),
+        Shortage::Gpus if demand.gpus(|gpus| gpus.mix.first_key_value()).is_some() => {
             "too few GPUs of those types".to_owned()
         }
-        Lack::Gpus if gpus == 0 => format!("no {noun}"),
-        Lack::Gpus => format!("{up_to}{}", counted(gpus, &noun)),
-        Lack::Cpus => format!("{up_to}{}", counted(most(&|node| usable_cpus(demand, node).into()), "CPU")),
-        Lack::Layout => "no room for it within the limits on sockets, cores and nearness to GPUs".to_owned(),
-        Lack::Memory => format!("{up_to}{} MiB of memory", most(&|node| node.memory_mib)),
+        Shortage::Gpus if gpus == 0 => format!("no {noun}"),
+        Shortage::Gpus => format!("{up_to}{}", counted(gpus, &noun)),
+        Shortage::Cpus => format!("{up_to}{}", counted(most(&|node| usable_cpus(demand, node).into()), "CPU")),
+        Shortage::Layout => "no room for it within the limits on sockets, cores and nearness to GPUs".to_owned(),
+        Shortage::Memory => format!("{up_to}{} MiB of memory", most(&|node| node.memory_mib)),
     };
     format!("{subject} {what}")
 }

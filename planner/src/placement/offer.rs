@@ -1,9 +1,9 @@
 //! What one node, with given devices free, can take of a request.
 
-use berth_ledger::{BitSet, Devices, NodeSpec, Seats, Unit};
+use berth_ledger::{AllocationUnit, BitSet, Devices, NodeSpec, TaskCapacity};
 
 use super::demand::{Counts, Demand, Load};
-use super::room::Ties;
+use super::room::CoreAffinity;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Capacity {
@@ -20,7 +20,7 @@ pub(super) struct Offer<'a> {
     /// The cores that tasks may use, and the GPUs of the right type.
     pub free: Devices,
     pub free_gpus_of_any_type: BitSet,
-    pub ties: Option<Ties>,
+    pub affinity: Option<CoreAffinity>,
     pub capacity: Capacity,
 }
 
@@ -38,7 +38,7 @@ impl<'a> Offer<'a> {
             node,
             free: Devices { cores, gpus, memory_mib: free.memory_mib },
             free_gpus_of_any_type: free.gpus,
-            ties: Ties::of(demand, node),
+            affinity: CoreAffinity::of(demand, node),
             capacity: Capacity::default(),
         };
         if demand.resources.exclusive && !offer.affords(&offer.free.cores) {
@@ -50,14 +50,14 @@ impl<'a> Offer<'a> {
 
     fn measure(&self) -> Option<Capacity> {
         // Untied, the cores are the same whatever the GPUs.
-        let untied = match self.ties {
+        let untied = match self.affinity {
             None => Some(self.seats(&self.affordable(&BitSet::default(), &self.free.cores)?)),
             Some(_) => None,
         };
         let tasks_with = |gpus: u32| match &untied {
             _ if gpus > self.free.gpus.len() => 0,
             Some(seats) => self.tasks_in(seats, gpus, self.gpu_share(gpus)),
-            None => self.roomiest(gpus).map_or(0, |room| room.tasks),
+            None => self.largest_device_set(gpus).map_or(0, |room| room.tasks),
         };
         let (total, least) = (self.demand.total(), self.demand.least());
         // The load with as many tasks as go with it, if it fits at all.
@@ -70,7 +70,7 @@ impl<'a> Offer<'a> {
             let counts = 1..=total.gpus.min(self.free.gpus.len());
             let mut options: Vec<_> = counts.filter_map(|gpus| widened(Load { gpus, ..least })).collect();
             let most = Load { tasks: options.iter().map(|load| load.tasks).max()?, gpus: options.last()?.gpus };
-            options.retain(|_| self.ties.is_some());
+            options.retain(|_| self.affinity.is_some());
             return Some(Capacity { most, options });
         }
         let most = match self.demand.gpus(|gpus| gpus.per_task) {
@@ -91,8 +91,8 @@ impl<'a> Offer<'a> {
         }
     }
 
-    pub fn seats(&self, cores: &BitSet) -> Seats<'a> {
-        Seats::of(self.demand.resources, &self.node.topology, cores)
+    pub fn seats(&self, cores: &BitSet) -> TaskCapacity<'a> {
+        TaskCapacity::new(self.demand.resources, &self.node.topology, cores)
     }
 
     /// The cores that come with this many of the node's GPUs.
@@ -110,7 +110,7 @@ impl<'a> Offer<'a> {
     }
 
     /// The most tasks that fit in `seats` along with `gpus` GPUs, or 0 if those lack their CPUs, cores or memory.
-    pub fn tasks_in(&self, seats: &Seats, gpus: u32, gpu_share: u32) -> u32 {
+    pub fn tasks_in(&self, seats: &TaskCapacity, gpus: u32, gpu_share: u32) -> u32 {
         let resources = self.demand.resources;
         let serves = |tasks: u32| {
             let cpus = resources.cpus_for(tasks, gpus);
@@ -140,7 +140,7 @@ fn whole_units(demand: &Demand, node: &NodeSpec, free: BitSet) -> Option<BitSet>
     if demand.takes_whole_nodes() {
         return in_use.is_empty().then_some(free);
     }
-    if demand.policy.unit != Unit::Socket {
+    if demand.policy.unit != AllocationUnit::Socket {
         return Some(free);
     }
     let spoilt: BitSet = in_use.iter().map(|core| node.topology.socket_of(core)).collect();

@@ -1,24 +1,24 @@
 //! Names the devices of one node's share: its GPUs, its cores, and the CPUs of each task.
 
-use berth_ledger::{BitSet, HeldGpu, Share, Unit};
+use berth_ledger::{AllocationUnit, BitSet, HeldGpu, Share};
 
 use super::demand::{Counts, Load};
 use super::gpus::best_connected;
 use super::offer::Offer;
-use super::room::Room;
+use super::room::DeviceSet;
 use super::{bind, cores};
 
 /// `load` must be within the offer's capacity.
 pub(super) fn share(offer: &Offer, load: Load) -> Share {
     let Offer { demand, node, .. } = *offer;
     let least = demand.counts(node, load);
-    let room = offer.gpu_counts(least).find_map(|gpus| best_room(offer, Counts { gpus, ..least }));
+    let room = offer.gpu_counts(least).find_map(|gpus| best_device_set(offer, Counts { gpus, ..least }));
     let room = room.expect("a load within the capacity has room");
     let counts = Counts { gpus: room.gpus.len(), ..least };
 
     let usable = match demand.policy.unit {
         _ if demand.takes_whole_nodes() => offer.free.cores.clone(),
-        Unit::Socket => whole_sockets(offer, &cores::choose(offer, &room, counts)),
+        AllocationUnit::Socket => whole_sockets(offer, &cores::choose(offer, &room, counts)),
         _ => cores::choose(offer, &room, counts),
     };
     let cpus = if demand.counts_exact_cpus() { demand.cpus_for(counts) } else { offer.seats(&usable).cpus() };
@@ -41,14 +41,14 @@ pub(super) fn share(offer: &Offer, load: Load) -> Share {
     }
 }
 
-fn best_room(offer: &Offer, counts: Counts) -> Option<Room> {
-    let suffices = |room: &Room| room.tasks >= counts.tasks;
-    let room = |gpus: &BitSet| offer.room(gpus).filter(suffices);
+fn best_device_set(offer: &Offer, counts: Counts) -> Option<DeviceSet> {
+    let suffices = |room: &DeviceSet| room.tasks >= counts.tasks;
+    let room = |gpus: &BitSet| offer.device_set(gpus).filter(suffices);
     let threads = offer.demand.resources.layout.threads_of(&offer.node.topology.cores[0]);
     let cores = offer.gpu_share(counts.gpus).max(offer.demand.cpus_for(counts).div_ceil(threads));
     let best = best_connected(offer.node, &offer.free, counts.gpus, cores, |gpus| room(gpus).is_some());
     // On a very large node, that search may not reach a set that will do.
-    best.as_ref().and_then(room).or_else(|| offer.roomiest(counts.gpus).filter(suffices))
+    best.as_ref().and_then(room).or_else(|| offer.largest_device_set(counts.gpus).filter(suffices))
 }
 
 fn whole_sockets(offer: &Offer, cores: &BitSet) -> BitSet {

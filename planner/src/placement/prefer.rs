@@ -6,20 +6,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_ledger::{BitSet, Devices, Label, NodeRange};
 
 use super::demand::Load;
-use super::feasibility::Layout;
+use super::feasibility::SearchPlan;
 use super::gpus::best_connected;
 use super::offer::Offer;
 use super::select::{self, Choice, Goal};
 
 /// Bounds the selections tried in the search for racks.
-const MOST_TRIES: usize = 64;
+const MAX_TRIES: usize = 64;
 
 /// Lower is better, and `(0, 1)` is the best: nodes that are poorly linked, and racks.
-type Flaws = (usize, usize);
+type Penalty = (usize, usize);
 
 /// How many more nodes are worth a look in the hope of a better choice. It does not grow with the fleet.
-pub(super) fn lookahead(layout: &Layout, offers: &[&Offer], choice: &Choice) -> usize {
-    match flaws(layout, offers, choice) {
+pub(super) fn lookahead(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
+    match penalty(layout, offers, choice) {
         _ if choice.len() == layout.required => 0,
         (0, 1) => 0,
         (_, 1) => 16 + choice.len(),
@@ -28,24 +28,24 @@ pub(super) fn lookahead(layout: &Layout, offers: &[&Offer], choice: &Choice) -> 
 }
 
 /// A better choice than `first`, with no more nodes, or else `first`.
-pub(super) fn improve(layout: &Layout, offers: &[&Offer], first: Choice) -> Choice {
+pub(super) fn improve(layout: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
     let count = first.len() as u32;
     let nodes = NodeRange { min: if layout.goal.widest { count } else { layout.goal.nodes.min }, max: count };
-    let search = Search { goal: Goal { nodes, ..layout.goal }, offers, required: layout.required };
+    let search = RackSearch { goal: Goal { nodes, ..layout.goal }, offers, required: layout.required };
     let all = Vec::from_iter(layout.required..offers.len());
     let linked = Vec::from_iter(all.iter().copied().filter(|&at| is_well_linked(layout, offers[at])));
     let better = search.in_few_racks(&linked).or_else(|| search.in_few_racks(&all));
-    better.filter(|better| flaws(layout, offers, better) < flaws(layout, offers, &first)).unwrap_or(first)
+    better.filter(|better| penalty(layout, offers, better) < penalty(layout, offers, &first)).unwrap_or(first)
 }
 
-fn flaws(layout: &Layout, offers: &[&Offer], choice: &Choice) -> Flaws {
+fn penalty(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
     let chosen = || choice.iter().map(|&(at, _)| offers[at]);
     let racks: BTreeSet<_> = chosen().map(|offer| &offer.node.rack).collect();
     (chosen().filter(|offer| !is_well_linked(layout, offer)).count(), racks.len())
 }
 
 /// Whether as many pairs of its GPUs would be linked directly as on the idle node.
-fn is_well_linked(layout: &Layout, offer: &Offer) -> bool {
+fn is_well_linked(layout: &SearchPlan, offer: &Offer) -> bool {
     let (node, count) = (offer.node, layout.demand.counts(offer.node, layout.floor).gpus);
     if count < 2
         || offer.free.gpus.len() == node.gpus.len() as u32
@@ -65,7 +65,7 @@ fn is_well_linked(layout: &Layout, offer: &Offer) -> bool {
     now == (count * (count - 1) / 2) as usize || now == direct_pairs(suitable.collect())
 }
 
-struct Search<'a> {
+struct RackSearch<'a> {
     goal: Goal,
     offers: &'a [&'a Offer<'a>],
     required: usize,
@@ -90,7 +90,7 @@ impl Pool {
     }
 }
 
-impl Search<'_> {
+impl RackSearch<'_> {
     /// Begins with the racks of the required nodes. Adds the smallest rack that is enough, or else the largest.
     fn in_few_racks(&self, candidates: &[usize]) -> Option<Choice> {
         let rack = |at: usize| self.offers[at].node.rack.as_ref();
@@ -107,7 +107,7 @@ impl Search<'_> {
             for rack in [&Pool::default()].into_iter().chain(&racks).filter(|rack| self.may_suffice(&taken, rack)) {
                 tries += 1;
                 match self.choose([&taken.members[..], &rack.members].concat()) {
-                    None if tries < MOST_TRIES => {}
+                    None if tries < MAX_TRIES => {}
                     found => return found,
                 }
             }

@@ -11,15 +11,15 @@ use super::gpus::choices;
 use super::offer::Offer;
 
 /// Bounds the sets of GPUs tried for one count. No node of 10 GPUs or fewer has more.
-const MOST_SETS: usize = 256;
+const MAX_SETS: usize = 256;
 
 /// Some requests may use only cores that belong with their GPUs: those near them, or on their sockets.
-pub(super) struct Ties {
+pub(super) struct CoreAffinity {
     /// By GPU slot.
-    homes: Vec<BitSet>,
+    cores_by_gpu: Vec<BitSet>,
 }
 
-impl Ties {
+impl CoreAffinity {
     pub fn of(demand: &Demand, node: &NodeSpec) -> Option<Self> {
         let (by_socket, by_nearness) = (demand.gpus(|gpus| gpus.per_socket).is_some(), demand.binds_cores());
         let home = |slot: u32| {
@@ -30,49 +30,56 @@ impl Ties {
             };
             node.bookable_cores().iter().filter(belongs).collect()
         };
-        (by_socket || by_nearness).then(|| Self { homes: (0..node.gpus.len() as u32).map(home).collect() })
+        (by_socket || by_nearness).then(|| Self { cores_by_gpu: (0..node.gpus.len() as u32).map(home).collect() })
     }
 
     /// A GPU's share of the node's cores is no more than its part of those that it may use.
     fn own_cores(&self, gpus: &BitSet) -> u32 {
-        let part = |home: &BitSet| home.len() / self.homes.iter().filter(|other| *other == home).count() as u32;
-        gpus.iter().map(|slot| part(&self.homes[slot as usize])).sum()
+        let part = |home: &BitSet| home.len() / self.cores_by_gpu.iter().filter(|other| *other == home).count() as u32;
+        gpus.iter().map(|slot| part(&self.cores_by_gpu[slot as usize])).sum()
     }
 }
 
-pub(super) struct Room {
+pub(super) struct DeviceSet {
     pub gpus: BitSet,
     /// The free cores that may go with them.
-    pub reach: BitSet,
+    pub reachable_cores: BitSet,
     /// As many of those as have their memory free.
-    pub affordable: BitSet,
+    pub affordable_cores: BitSet,
     /// Must be taken, so that each tied GPU has a core.
-    pub anchors: BitSet,
+    pub required_cores: BitSet,
     pub gpu_share: u32,
     pub tasks: u32,
 }
 
 impl Offer<'_> {
     /// `None` if the request cannot use these GPUs.
-    pub fn room(&self, gpus: &BitSet) -> Option<Room> {
+    pub fn device_set(&self, gpus: &BitSet) -> Option<DeviceSet> {
         if !self.is_divided_as_asked(gpus) {
             return None;
         }
         let (mut anchors, mut reach) = (BitSet::default(), self.free.cores.clone());
         let mut gpu_share = self.gpu_share(gpus.len());
-        if let Some(ties) = &self.ties {
+        if let Some(ties) = &self.affinity {
             reach = BitSet::default();
-            for home in gpus.iter().map(|slot| ties.homes[slot as usize].intersection(&self.free.cores)) {
+            for home in gpus.iter().map(|slot| ties.cores_by_gpu[slot as usize].intersection(&self.free.cores)) {
                 if anchors.is_disjoint(&home) {
                     anchors.insert(home.iter().next()?);
                 }
-                reach.add_all(&home);
+                reach.union_with(&home);
             }
             gpu_share = gpu_share.min(ties.own_cores(gpus));
         }
         let affordable = self.affordable(&anchors, &reach)?;
         let tasks = self.tasks_in(&self.seats(&affordable), gpus.len(), gpu_share);
-        Some(Room { gpus: gpus.clone(), reach, affordable, anchors, gpu_share, tasks })
+        Some(DeviceSet {
+            gpus: gpus.clone(),
+            reachable_cores: reach,
+            affordable_cores: affordable,
+            required_cores: anchors,
+            gpu_share,
+            tasks,
+        })
     }
 
     /// Over types, and over sockets.
@@ -85,10 +92,10 @@ impl Offer<'_> {
     }
 
     /// The set of `count` GPUs that goes with the most tasks.
-    pub fn roomiest(&self, count: u32) -> Option<Room> {
+    pub fn largest_device_set(&self, count: u32) -> Option<DeviceSet> {
         let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
         for slot in self.free.gpus.iter() {
-            let home = self.ties.as_ref().map(|ties| &ties.homes[slot as usize]);
+            let home = self.affinity.as_ref().map(|ties| &ties.cores_by_gpu[slot as usize]);
             let cores = home.map_or(0, |home| home.intersection(&self.free.cores).len());
             let kind = &self.node.gpus[slot as usize].kind;
             let of_use = self.demand.gpus(|gpus| gpus.per_socket.or(gpus.mix.get(kind).copied())).unwrap_or(count);
@@ -97,8 +104,8 @@ impl Offer<'_> {
         }
         let groups = Vec::from_iter(groups.into_values());
         choices(&groups, count)
-            .take(MOST_SETS)
-            .filter_map(|gpus| self.room(&gpus))
+            .take(MAX_SETS)
+            .filter_map(|gpus| self.device_set(&gpus))
             .min_by_key(|room| Reverse(room.tasks))
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use berth_ledger::NodeRange;
 
 use super::demand::Load;
-use super::distribute::deal_evenly;
+use super::distribute::spread_evenly;
 use super::offer::Capacity;
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ fn settle(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> Option<C
     if chosen.iter().all(|&at| capacities[at].options.is_empty()) {
         return Some(chosen.into_iter().map(|at| (at, capacities[at].most)).collect());
     }
-    let gpus = deal_evenly(total.gpus, &Vec::from_iter(chosen.iter().map(|&at| capacities[at].most.gpus)));
+    let gpus = spread_evenly(total.gpus, &Vec::from_iter(chosen.iter().map(|&at| capacities[at].most.gpus)));
     let option = |(at, gpus): (usize, u32)| Some((at, *capacities[at].options.iter().find(|load| load.gpus == gpus)?));
     let choice: Choice = chosen.into_iter().zip(gpus).map(option).collect::<Option<_>>()?;
     (choice.iter().map(|(_, load)| u64::from(load.tasks)).sum::<u64>() >= total.tasks.into()).then_some(choice)

@@ -10,14 +10,14 @@ use std::ops::{Range, RangeInclusive};
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
 
-use super::feasibility::Layout;
+use super::feasibility::SearchPlan;
 use super::offer::Offer;
 use super::select::Choice;
-use super::{Site, distribute, pick, prefer, select};
+use super::{PlanContext, distribute, pick, prefer, select};
 
 pub(super) fn earliest(
-    site: Site,
-    layout: &Layout,
+    site: PlanContext,
+    layout: &SearchPlan,
     starts: RangeInclusive<Time>,
     length: Span,
     usable: &dyn Fn(&Node) -> bool,
@@ -84,8 +84,8 @@ struct Tracked<'a> {
 }
 
 struct Sweep<'a> {
-    site: Site<'a>,
-    layout: &'a Layout<'a>,
+    context: PlanContext<'a>,
+    layout: &'a SearchPlan<'a>,
     usable: &'a dyn Fn(&Node) -> bool,
     window: Window,
     /// In order of arrival, which is the order of preference. Required nodes come first.
@@ -100,18 +100,34 @@ struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    fn new(site: Site<'a>, layout: &'a Layout<'a>, window: Window, usable: &'a dyn Fn(&Node) -> bool) -> Self {
+    fn new(
+        site: PlanContext<'a>,
+        layout: &'a SearchPlan<'a>,
+        window: Window,
+        usable: &'a dyn Fn(&Node) -> bool,
+    ) -> Self {
         let (tracked, offers, rechecks) = Default::default();
         let (offered_tasks, offered_gpus, worth_trying) = Default::default();
-        Self { site, layout, usable, window, tracked, offers, offered_tasks, offered_gpus, worth_trying, rechecks }
+        Self {
+            context: site,
+            layout,
+            usable,
+            window,
+            tracked,
+            offers,
+            offered_tasks,
+            offered_gpus,
+            worth_trying,
+            rechecks,
+        }
     }
 
     /// False if the node can take no work at any time.
     fn admit(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
-        let node = self.site.fleet.node(name.as_str()).filter(|node| {
+        let node = self.context.fleet.node(name.as_str()).filter(|node| {
             node.condition.takes_work() && self.layout.demand.resources.admits(&node.spec) && (self.usable)(node)
         });
-        let Some((node, timeline)) = node.zip(self.site.calendar.timeline(name)) else { return false };
+        let Some((node, timeline)) = node.zip(self.context.calendar.timeline(name)) else { return false };
         self.tracked.push(Tracked { node, timeline, from: opening.start, until: opening.end });
         self.assess(self.tracked.len() - 1);
         true
@@ -126,7 +142,7 @@ impl<'a> Sweep<'a> {
         if self.window.end > until {
             return;
         }
-        self.rechecks.extend(timeline.next_change(self.window, self.site.now).map(|time| Reverse((time, at))));
+        self.rechecks.extend(timeline.next_change(self.window, self.context.now).map(|time| Reverse((time, at))));
         if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.layout.floor)) {
             self.offered_tasks += u64::from(offer.capacity.most.tasks);
             self.offered_gpus += u64::from(offer.capacity.most.gpus);
@@ -139,10 +155,10 @@ impl<'a> Sweep<'a> {
         let strays = &node.condition.strays;
         let in_service = |&slot: &u32| {
             let uuid = &node.spec.gpus[slot as usize].uuid;
-            self.site.fleet.gpu_fault(node, uuid).is_none() && !strays.gpus.contains(uuid)
+            self.context.fleet.gpu_fault(node, uuid).is_none() && !strays.gpus.contains(uuid)
         };
         let in_service: BitSet = (0..node.spec.gpus.len() as u32).filter(in_service).collect();
-        let mut free = self.site.free_during(timeline, self.window);
+        let mut free = self.context.free_during(timeline, self.window);
         if is_planted(Fault::BadPlan) {
             free.gpus = in_service.clone();
         }
@@ -183,7 +199,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn try_select(&mut self) -> Option<Choice> {
-        let Layout { goal, required, .. } = self.layout;
+        let SearchPlan { goal, required, .. } = self.layout;
         if !std::mem::take(&mut self.worth_trying)
             || !self.may_suffice()
             || self.offers.range(..*required).count() < *required
@@ -200,7 +216,7 @@ impl<'a> Sweep<'a> {
 
     /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
     fn select_last_freed(&self) -> Option<Choice> {
-        let Layout { goal, required, .. } = *self.layout;
+        let SearchPlan { goal, required, .. } = *self.layout;
         let mut order = Vec::from_iter(self.offers.iter().enumerate());
         order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
         let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));

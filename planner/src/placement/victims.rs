@@ -6,9 +6,9 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{AllocationId, Devices, Hold, Node, Placement, Span, Submission};
+use berth_ledger::{AllocationId, DeviceHold, Devices, Node, Placement, Span, Submission};
 
-use super::{Search, Site};
+use super::{PlanContext, Search};
 
 /// Once the searches have looked at this many nodes, the best so far is taken.
 const MAX_NODE_VISITS: usize = 50_000;
@@ -17,7 +17,7 @@ const MAX_SETS: usize = 64;
 
 /// How many running jobs must be told to stop, how many of those were not going to give way in any case, and for how many
 /// milliseconds they have run.
-type Harm = (usize, usize, u64);
+type PreemptionCost = (usize, usize, u64);
 
 impl Search<'_> {
     /// `first` is a placement on the cluster that this search has found. The result has its window, and keeps no more GPUs.
@@ -27,12 +27,12 @@ impl Search<'_> {
         first: Placement,
         usable: &dyn Fn(&Node) -> bool,
     ) -> Placement {
-        if !self.site.ledger.preempts(&first) {
+        if !self.context.ledger.preempts(&first) {
             return first;
         }
         let (yielding, visits) = (RefCell::new(BTreeSet::new()), Cell::new(0));
         let spares = |id| !yielding.borrow().contains(&id);
-        let Ok(search) = Search::new(Site { spares: &spares, ..self.site }, self.kind, self.request) else {
+        let Ok(search) = Search::new(PlanContext { spares: &spares, ..self.context }, self.kind, self.request) else {
             return first;
         };
         let (window, margin, kept) = (first.window, first.margin, first.kept_milli_gpus());
@@ -48,71 +48,80 @@ impl Search<'_> {
         if let Some(on_free_devices) = find(&[]) {
             return on_free_devices;
         }
-        let orders = orders(self, &first, usable);
-        let mut trials =
-            Trials { site: self.site, taker, find: &find, visits: &visits, best: first, harm: Harm::default() };
-        trials.harm = trials.harm_of(&trials.best);
+        let orders = candidate_orders(self, &first, usable);
+        let mut trials = Trials {
+            context: self.context,
+            taker,
+            find: &find,
+            visits: &visits,
+            best: first,
+            cost: PreemptionCost::default(),
+        };
+        trials.cost = trials.cost_of(&trials.best);
         trials.improve(&orders);
         trials.best
     }
 }
 
 struct Trials<'a> {
-    site: Site<'a>,
+    context: PlanContext<'a>,
     taker: &'a Submission,
     /// A placement for which only these give up devices or memory.
     find: &'a dyn Fn(&[AllocationId]) -> Option<Placement>,
     visits: &'a Cell<usize>,
     best: Placement,
-    harm: Harm,
+    cost: PreemptionCost,
 }
 
 impl Trials<'_> {
     fn victims(&self, placement: &Placement) -> Vec<AllocationId> {
-        self.site.ledger.victims(self.taker, placement, placement.window).into_keys().collect()
+        self.context.ledger.victims(self.taker, placement, placement.window).into_keys().collect()
     }
 
     /// It has had its warning, or is being stopped.
     fn is_leaving(&self, id: AllocationId) -> bool {
-        self.site.ledger.allocation(id).is_some_and(|job| {
-            job.outcome().is_some() || job.deadline().is_some_and(|end| job.warned_at(end) <= self.site.now)
+        self.context.ledger.allocation(id).is_some_and(|job| {
+            job.outcome().is_some() || job.deadline().is_some_and(|end| job.warning_time(end) <= self.context.now)
         })
     }
 
-    fn harm_of(&self, placement: &Placement) -> Harm {
+    fn cost_of(&self, placement: &Placement) -> PreemptionCost {
         let stopped = self.victims(placement).into_iter().filter(|&id| !self.is_leaving(id));
-        stopped.filter_map(|id| self.site.ledger.allocation(id)).fold(Harm::default(), |(all, uncut, millis), job| {
-            let run_time = job.run().map_or(Span::ZERO, |run| self.site.now.since(run.started));
-            (all + 1, uncut + usize::from(!job.is_cut_short()), millis.saturating_add(run_time.millis()))
-        })
+        stopped.filter_map(|id| self.context.ledger.allocation(id)).fold(
+            PreemptionCost::default(),
+            |(all, uncut, millis), job| {
+                let run_time = job.run().map_or(Span::ZERO, |run| self.context.now.since(run.started));
+                (all + 1, uncut + usize::from(!job.is_cut_short()), millis.saturating_add(run_time.millis()))
+            },
+        )
     }
 
     /// Keeps the placement if it is the best so far. False if there is none.
-    fn suffice(&mut self, victims: &[AllocationId]) -> bool {
+    fn try_victims(&mut self, victims: &[AllocationId]) -> bool {
         let Some(found) = (self.find)(victims) else { return false };
-        let harm = self.harm_of(&found);
-        if harm < self.harm {
-            (self.best, self.harm) = (found, harm);
+        let harm = self.cost_of(&found);
+        if harm < self.cost {
+            (self.best, self.cost) = (found, harm);
         }
         true
     }
 
     fn may_go_on(&self) -> bool {
-        self.harm.0 > 0 && self.visits.get() < MAX_NODE_VISITS
+        self.cost.0 > 0 && self.visits.get() < MAX_NODE_VISITS
     }
 
     fn improve(&mut self, [by_node, by_size]: &[Vec<AllocationId>; 2]) {
         // These cost nothing more: they are leaving, or a cap takes them wherever the placement is.
-        let for_caps = self.site.ledger.victims_of_caps(self.taker, &self.best);
+        let for_caps = self.context.ledger.victims_of_caps(self.taker, &self.best);
         let is_given = |id: &AllocationId| for_caps.contains_key(id) || self.is_leaving(*id);
         let given = Vec::from_iter(by_size.iter().copied().filter(is_given));
         let [by_node, by_size] =
             [by_node, by_size].map(|order| Vec::from_iter(order.iter().copied().filter(|id| !is_given(id))));
-        if !given.is_empty() && self.suffice(&given) {
+        if !given.is_empty() && self.try_victims(&given) {
             return;
         }
         self.try_shortest_prefix(&given, &by_node);
-        if self.harm.0 > 1 && self.may_go_on() {
+        if self.cost.0 > 1 && self.may_go_on() {
             self.try_shortest_prefix(&given, &by_size);
         }
         self.try_sparing_each(&given);
@@ -120,7 +129,7 @@ impl Trials<'_> {
     }
 
     fn try_shortest_prefix(&mut self, given: &[AllocationId], order: &[AllocationId]) {
-        let mut suffice = |count: usize| self.suffice(&[given, &order[..count]].concat());
+        let mut suffice = |count: usize| self.try_victims(&[given, &order[..count]].concat());
         let (mut too_few, mut enough) = (0, order.len().min(1));
         while !suffice(enough) {
             if enough == order.len() {
@@ -136,11 +145,11 @@ impl Trials<'_> {
 
     fn try_sparing_each(&mut self, given: &[AllocationId]) {
         for spared in self.victims(&self.best).into_iter().filter(|id| !given.contains(id)) {
-            if self.harm.0 <= 1 || !self.may_go_on() {
+            if self.cost.0 <= 1 || !self.may_go_on() {
                 return;
             }
             let others = Vec::from_iter(self.victims(&self.best).into_iter().filter(|&id| id != spared));
-            self.suffice(&[given, &others].concat());
+            self.try_victims(&[given, &others].concat());
         }
     }
 
@@ -148,10 +157,10 @@ impl Trials<'_> {
     fn try_small_sets(&mut self, given: &[AllocationId], order: &[AllocationId]) {
         let mut set = vec![0];
         for _ in 0..MAX_SETS {
-            if set.len() >= self.harm.0.min(order.len()) || !self.may_go_on() {
+            if set.len() >= self.cost.0.min(order.len()) || !self.may_go_on() {
                 return;
             }
-            self.suffice(&Vec::from_iter(set.iter().map(|&at| order[at]).chain(given.iter().copied())));
+            self.try_victims(&Vec::from_iter(set.iter().map(|&at| order[at]).chain(given.iter().copied())));
             next_set(&mut set, order.len());
         }
     }
@@ -174,14 +183,15 @@ fn amounts(devices: &Devices) -> Amounts {
 }
 
 /// All that could give way, in two orders: by how few it takes to clear a share like `first`'s on their node, and by size.
-fn orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) -> [Vec<AllocationId>; 2] {
+fn candidate_orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) -> [Vec<AllocationId>; 2] {
     const WHOLE: u64 = 1 << 20;
-    let (Site { ledger, now, .. }, resources) = (search.site, &search.request.resources);
+    let (PlanContext { ledger, now, .. }, resources) = (search.context, &search.request.resources);
     let need = first.shares.iter().fold([0; 3], |[gpus, cores, mib]: Amounts, share| {
         [gpus.max(share.gpus.len() as u64), cores.max(share.cores.len().into()), mib.max(share.memory_mib)]
     });
     let ending_later = ledger.started_by_end().range((first.window.start + Span::from_millis(1), AllocationId(0))..);
-    let jobs = ending_later.filter_map(|&(_, id)| ledger.allocation(id)).filter(|job| job.request().terms.preemptible);
+    let jobs =
+        ending_later.filter_map(|&(_, id)| ledger.allocation(id)).filter(|job| job.request().options.preemptible);
     let names = BTreeSet::from_iter(jobs.flat_map(|job| job.held_shares()).map(|share| &share.node));
     let nodes =
         names.into_iter().filter_map(|name| ledger.fleet().node(name.as_str()).zip(ledger.calendar().timeline(name)));
@@ -197,7 +207,7 @@ fn orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) ->
 
     let (mut groups, mut sizes) = (Vec::new(), BTreeMap::<AllocationId, Amounts>::new());
     for (node, timeline) in nodes.filter(|(node, _)| is_eligible(node)) {
-        let yields = |hold: &&Hold| hold.yields_within.is_some() && hold.window.overlaps(first.window);
+        let yields = |hold: &&DeviceHold| hold.preemption_delay.is_some() && hold.window.overlaps(first.window);
         let mut holds = Vec::from_iter(timeline.started().filter(yields));
         for hold in &holds {
             let size = sizes.entry(hold.holder).or_default();
@@ -210,9 +220,11 @@ fn orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) ->
         let least_lack = lack(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
         let (mut victims, mut lacking) = (Vec::new(), lack(&[]));
         while lacking != least_lack {
-            let gain =
-                |hold: &Hold| -> Amounts { std::array::from_fn(|at| amounts(&hold.devices)[at].min(lacking[at])) };
-            let rank = |hold: &Hold| (gain(hold), Reverse(amounts(&hold.devices)), hold.window.start, hold.holder);
+            let gain = |hold: &DeviceHold| -> Amounts {
+                std::array::from_fn(|at| amounts(&hold.devices)[at].min(lacking[at]))
+            };
+            let rank =
+                |hold: &DeviceHold| (gain(hold), Reverse(amounts(&hold.devices)), hold.window.start, hold.holder);
             let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
             victims.push(holds.swap_remove(best).holder);
             lacking = lack(&victims);

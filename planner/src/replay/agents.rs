@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{Allocation, AllocationId, Exit, NodeName, NodeSpec, Span, Time};
 
-use crate::{AttemptReport, Ending, EndingCause, Inventory, Rejection, Scheduler};
+use crate::{AttemptReport, Ending, EndingCause, Inventory, Scheduler, SchedulerError};
 
 #[derive(Default)]
 pub(super) struct Agents {
@@ -14,7 +14,10 @@ pub(super) struct Agents {
 }
 
 impl Agents {
-    pub fn connect(scheduler: &mut Scheduler, nodes: impl IntoIterator<Item = NodeSpec>) -> Result<Self, Rejection> {
+    pub fn connect(
+        scheduler: &mut Scheduler,
+        nodes: impl IntoIterator<Item = NodeSpec>,
+    ) -> Result<Self, SchedulerError> {
         for spec in nodes {
             scheduler.connect(Inventory::of(spec), Vec::new())?;
         }
@@ -60,7 +63,7 @@ impl Agents {
     }
 
     /// Ends the jobs whose time has come. Only the nodes on which something has changed send a heartbeat.
-    pub fn report(&mut self, scheduler: &mut Scheduler) -> Result<(), Rejection> {
+    pub fn report(&mut self, scheduler: &mut Scheduler) -> Result<(), SchedulerError> {
         while let Some(first) = self.endings.first_entry().filter(|first| first.key().0 <= scheduler.now()) {
             let ((_, id), (ending, nodes)) = first.remove_entry();
             for node in nodes {

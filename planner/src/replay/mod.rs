@@ -7,36 +7,36 @@ use std::collections::BTreeMap;
 
 use agents::Agents;
 use berth_ledger::{
-    Allocation, AllocationId, Graph, Kind, Ledger, NodeSpec, Phase, Placement, Policy, Revised, Span, Time, UserName,
-    Verdict, Wish,
+    Allocation, AllocationDiff, AllocationId, EndState, Graph, Kind, Ledger, NodeSpec, Phase, Placement, Policy,
+    RequestSpec, Span, Time, UserName,
 };
 pub use summary::{Capacity, Summary, Utilisation};
 
-use crate::{Draft, Moment, Rejection, Scheduler, Timers, Write};
+use crate::{ClockSample, LivenessTimeouts, Scheduler, SchedulerError, SubmissionDraft, WriteContext};
 
 /// Any time would do: 2027-01-04 00:00 UTC.
-pub(crate) const DAWN: Time = Time::from_millis(1_799_020_800_000);
+pub(crate) const REPLAY_START: Time = Time::from_millis(1_799_020_800_000);
 
 /// Times count from the start of the replay.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub submit: Span,
     pub user: UserName,
-    pub wish: Wish,
+    pub spec: RequestSpec,
     /// How long it runs, unless its limit comes first.
-    pub needs: Span,
+    pub run_time: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum JobResult {
     Refused(String),
     /// Accepted, and still waiting when nothing was left to happen.
     NeverStarted,
-    Ran(Ran),
+    Ran(JobRun),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ran {
+pub struct JobRun {
     /// When it was first booked, and the start that it was promised then.
     pub booked: Span,
     pub start_by: Span,
@@ -57,9 +57,9 @@ impl Capacity {
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("the fleet or its policy was refused: {0}")]
-    Setup(#[from] Rejection),
+    Setup(#[from] SchedulerError),
     #[error("the ledger refused a decision of the planner, which is a fault in Berth: {0}")]
-    Refused(#[from] berth_ledger::Refusal),
+    Refused(#[from] berth_ledger::ApplyError),
 }
 
 pub struct Replay {
@@ -69,13 +69,13 @@ pub struct Replay {
     agents: Agents,
     /// Each live allocation's place among the jobs, and when it was booked and for when.
     live: BTreeMap<AllocationId, (usize, Option<(Time, Time)>)>,
-    fates: Vec<Fate>,
+    results: Vec<JobResult>,
     done: usize,
 }
 
-fn write(user: &UserName, key: impl ToString) -> Write {
+fn write(user: &UserName, key: impl ToString) -> WriteContext {
     let key = key.to_string().parse().expect("it is a valid key");
-    Write { user: user.clone(), is_operator: false, key, digest: 0 }
+    WriteContext { user: user.clone(), is_operator: false, key, digest: 0 }
 }
 
 impl Replay {
@@ -83,16 +83,17 @@ impl Replay {
         // The trace's jobs did run, so only a longest limit that the policy itself sets should refuse any.
         let mut policy = policy.with_changed_keys_set();
         if !policy.set_keys.contains("max_limit_s") {
-            let set = policy.sharing.partitions.keys().map(|name| policy.longest_limit(Some(name)));
+            let set = policy.sharing.partitions.keys().map(|name| policy.max_limit_in(Some(name)));
             policy.max_limit = set.fold(Span::from_days(365), Span::max).max(policy.default_limit);
         }
-        let mut scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(DAWN), Timers::default(), 0);
+        let mut scheduler =
+            Scheduler::take_over(Ledger::default(), ClockSample::exact(REPLAY_START), LivenessTimeouts::default(), 0);
         let operator = "operator".parse().expect("it is a valid name");
         scheduler.set_policy(&write(&operator, "policy"), policy)?;
         scheduler.set_graph(&write(&operator, "graph"), graph)?;
         let agents = Agents::connect(&mut scheduler, nodes)?;
         let (committed, live, fates) = Default::default();
-        Ok(Self { scheduler, committed, agents, live, fates, done: 0 })
+        Ok(Self { scheduler, committed, agents, live, results: fates, done: 0 })
     }
 
     pub fn capacity(&self) -> Capacity {
@@ -100,16 +101,16 @@ impl Replay {
     }
 
     /// `jobs` are in order of submission. `progress` is told how many have ended or been refused.
-    pub fn run(mut self, jobs: &[Job], mut progress: impl FnMut(usize)) -> Result<Vec<Fate>, ReplayError> {
+    pub fn run(mut self, jobs: &[Job], mut progress: impl FnMut(usize)) -> Result<Vec<JobResult>, ReplayError> {
         self.settle(jobs)?;
         loop {
-            let next_submit = |replay: &Self| jobs.get(replay.fates.len()).map(|job| DAWN + job.submit);
-            let events = [next_submit(&self), self.agents.next_ending(), self.scheduler.next_appointment()];
-            let Some(now) = events.into_iter().flatten().min() else { return Ok(self.fates) };
-            self.scheduler.skip_to(Moment::exact(now));
+            let next_submit = |replay: &Self| jobs.get(replay.results.len()).map(|job| REPLAY_START + job.submit);
+            let events = [next_submit(&self), self.agents.next_ending(), self.scheduler.next_wakeup()];
+            let Some(now) = events.into_iter().flatten().min() else { return Ok(self.results) };
+            self.scheduler.skip_to(ClockSample::exact(now));
             self.settle(jobs)?;
             while next_submit(&self).is_some_and(|time| time <= now) {
-                self.submit(&jobs[self.fates.len()]);
+                self.submit(&jobs[self.results.len()]);
                 self.settle(jobs)?;
             }
             progress(self.done);
@@ -118,14 +119,14 @@ impl Replay {
 
     fn submit(&mut self, job: &Job) {
         let name = "job".parse().expect("it is a valid name");
-        let draft = Draft::new(Kind::StreamedJob, name, job.wish.clone());
-        match self.scheduler.create(&write(&job.user, self.fates.len()), draft) {
+        let draft = SubmissionDraft::new(Kind::StreamedJob, name, job.spec.clone());
+        match self.scheduler.submit(&write(&job.user, self.results.len()), draft) {
             Ok(written) => {
-                self.live.extend(written.allocation.map(|id| (id, (self.fates.len(), None))));
-                self.fates.push(Fate::NeverStarted);
+                self.live.extend(written.allocation.map(|id| (id, (self.results.len(), None))));
+                self.results.push(JobResult::NeverStarted);
             }
             Err(rejection) => {
-                self.fates.push(Fate::Refused(rejection.to_string()));
+                self.results.push(JobResult::Refused(rejection.to_string()));
                 self.done += 1;
             }
         }
@@ -135,7 +136,7 @@ impl Replay {
     fn settle(&mut self, jobs: &[Job]) -> Result<(), ReplayError> {
         loop {
             self.agents.report(&mut self.scheduler)?;
-            let busy = self.scheduler.settle() == Span::ZERO;
+            let busy = self.scheduler.tick() == Span::ZERO;
             self.scheduler.take_notices();
             for entry in self.scheduler.take_entries() {
                 self.committed.apply(&entry)?.allocations.iter().for_each(|revised| self.note(revised, jobs));
@@ -146,14 +147,14 @@ impl Replay {
         }
     }
 
-    fn note(&mut self, Revised { before, after }: &Revised, jobs: &[Job]) {
+    fn note(&mut self, AllocationDiff { before, after }: &AllocationDiff, jobs: &[Job]) {
         let Some((at, promise)) = self.live.get_mut(&after.id) else { return };
         *promise = promise.or(after.promise.map(|promise| (self.scheduler.now(), promise.start_by())));
         if after.run().is_some() && before.as_ref().is_none_or(|before| before.run().is_none()) {
-            self.agents.launch(after, jobs[*at].needs);
+            self.agents.launch(after, jobs[*at].run_time);
         }
-        if let Some(fate) = fate(after, *promise) {
-            self.fates[*at] = fate;
+        if let Some(fate) = job_result(after, *promise) {
+            self.results[*at] = fate;
             self.done += 1;
             self.live.remove(&after.id);
             self.agents.forget(after);
@@ -162,12 +163,12 @@ impl Replay {
 }
 
 /// `None` until it has ended.
-fn fate(allocation: &Allocation, promise: Option<(Time, Time)>) -> Option<Fate> {
+fn job_result(allocation: &Allocation, promise: Option<(Time, Time)>) -> Option<JobResult> {
     let Phase::Ended { at, outcome, run } = &allocation.phase else { return None };
     let Some((run, (booked, start_by))) = run.as_ref().zip(promise) else {
-        return Some(Fate::Refused(outcome.reason.clone()));
+        return Some(JobResult::Refused(outcome.reason.clone()));
     };
-    let [booked, start_by, start, end] = [booked, start_by, run.started, *at].map(|time| time.since(DAWN));
-    let (timed_out, held) = (outcome.verdict == Verdict::Timeout, Capacity::held_by(&run.placement));
-    Some(Fate::Ran(Ran { booked, start_by, start, end, timed_out, held }))
+    let [booked, start_by, start, end] = [booked, start_by, run.started, *at].map(|time| time.since(REPLAY_START));
+    let (timed_out, held) = (outcome.end_state == EndState::Timeout, Capacity::held_by(&run.placement));
+    Some(JobResult::Ran(JobRun { booked, start_by, start, end, timed_out, held }))
 }

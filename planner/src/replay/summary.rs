@@ -2,7 +2,7 @@
 
 use berth_ledger::{Fleet, Span};
 
-use super::{Fate, Job, Ran};
+use super::{Job, JobResult, JobRun};
 
 /// A job shorter than this counts as this long, so that the briefest do not swamp the slowdown.
 const SLOWDOWN_BOUND_S: f64 = 10.0;
@@ -66,16 +66,16 @@ fn ratio(part: f64, whole: f64) -> f64 {
 }
 
 impl Summary {
-    pub fn of<'a>(fleet: Capacity, outcomes: impl IntoIterator<Item = (&'a Job, &'a Fate)>) -> Self {
+    pub fn of<'a>(fleet: Capacity, outcomes: impl IntoIterator<Item = (&'a Job, &'a JobResult)>) -> Self {
         let (mut summary, mut runs, mut last_submit) = (Self::default(), Vec::new(), 0.0);
         let mut slowdowns = 0.0;
         for (job, fate) in outcomes {
             summary.jobs += 1;
             last_submit = seconds(job.submit).max(last_submit);
             match fate {
-                Fate::Refused(_) => summary.refused += 1,
-                Fate::NeverStarted => summary.never_started += 1,
-                Fate::Ran(ran) => {
+                JobResult::Refused(_) => summary.refused += 1,
+                JobResult::NeverStarted => summary.never_started += 1,
+                JobResult::Ran(ran) => {
                     let [submit, start, end] = [job.submit, ran.start, ran.end].map(seconds);
                     summary.waits.push(start - submit);
                     summary.timed_out += usize::from(ran.timed_out);
@@ -105,9 +105,10 @@ impl Summary {
     }
 }
 
-fn utilisation(fleet: Capacity, runs: &[&Ran], until: f64) -> Utilisation {
+fn utilisation(fleet: Capacity, runs: &[&JobRun], until: f64) -> Utilisation {
     let of = |amount: fn(Capacity) -> u64| {
-        let held = |ran: &&Ran| amount(ran.held) as f64 * (seconds(ran.end).min(until) - seconds(ran.start).min(until));
+        let held =
+            |ran: &&JobRun| amount(ran.held) as f64 * (seconds(ran.end).min(until) - seconds(ran.start).min(until));
         ratio(runs.iter().map(held).sum(), amount(fleet) as f64 * until)
     };
     Utilisation { gpus: of(|capacity| capacity.gpus), cores: of(|capacity| capacity.cores) }

@@ -7,42 +7,48 @@ use berth_ledger::{
     Window,
 };
 
-use super::booking::site;
-use super::{Scheduler, Write, Written, room};
-use crate::Rejection;
+use super::booking::plan_context;
+use super::{Scheduler, WriteContext, WriteResult, room};
+use crate::SchedulerError;
 use crate::admission::{admit, request_mut};
-use crate::placer::longest_that;
+use crate::placer::largest_satisfying;
 
 impl Scheduler {
     /// A booking gives up its window and its promise.
-    pub fn hold(&mut self, write: &Write, id: AllocationId) -> Result<Written, Rejection> {
+    pub fn hold(&mut self, write: &WriteContext, id: AllocationId) -> Result<WriteResult, SchedulerError> {
         self.once(write, |transaction, _| {
-            let allocation = write.managed(transaction.ledger(), id)?;
+            let allocation = write.find_manageable(transaction.ledger(), id)?;
             if !allocation.is_movable() || !allocation.submission.kind.is_job() {
                 let cause = if allocation.run().is_some() { "it has started" } else { "its window is fixed" };
-                return Err(Rejection::WrongState(format!("allocation {id} cannot be held: {cause}")));
+                return Err(SchedulerError::WrongState(format!("allocation {id} cannot be held: {cause}")));
             }
             for id in with_waiting_tasks(transaction, id) {
                 let waiting = transaction.ledger().live(id)?.clone();
                 if waiting.placement().is_some() {
                     transaction.update(id, Action::Unbook(MoveCause::ByRequest))?;
-                    transaction.update(id, Action::Forgo)?;
+                    transaction.update(id, Action::DropPromise)?;
                 }
                 write.hold(transaction, id)?;
             }
-            Ok(Written::of(id))
+            Ok(WriteResult::of(id))
         })
     }
 
     /// `until` is the new end as users see it.
-    pub fn extend(&mut self, write: &Write, id: AllocationId, until: Time) -> Result<Written, Rejection> {
+    pub fn extend(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        until: Time,
+    ) -> Result<WriteResult, SchedulerError> {
         self.once(write, |transaction, contacts| {
-            let old = write.managed(transaction.ledger(), id)?;
-            let refuse = |cause: String| Rejection::WrongState(format!("allocation {id} cannot be extended: {cause}"));
+            let old = write.find_manageable(transaction.ledger(), id)?;
+            let refuse =
+                |cause: String| SchedulerError::WrongState(format!("allocation {id} cannot be extended: {cause}"));
             let (None, Some(placement), Some(visible)) = (old.outcome(), old.placement(), old.visible_window()) else {
                 return Err(refuse(format!("it is {}", old.state())));
             };
-            if old.request().terms.preemptible {
+            if old.request().options.preemptible {
                 return Err(refuse("it is preemptible, so it is promised nothing".into()));
             }
             if until <= visible.end {
@@ -53,7 +59,7 @@ impl Scheduler {
             }
             let more = until.since(visible.end);
             if old.submission.kind != Kind::Maintenance {
-                admit(site(transaction), longer_by(&old, more, write), Some(&old))?;
+                admit(plan_context(transaction), longer_by(&old, more, write), Some(&old))?;
             }
             let try_for = |transaction: &mut Transaction, more: Span| {
                 let extra = Window::starting(placement.window.end, more);
@@ -64,13 +70,13 @@ impl Scheduler {
                 };
                 room::displace(transaction, contacts, id, (placement, extra), take)
             };
-            let Err(obstacle) = transaction.attempt(|transaction| try_for(transaction, more)) else {
-                return Ok(Written::of(id));
+            let Err(obstacle) = transaction.with_savepoint(|transaction| try_for(transaction, more)) else {
+                return Ok(WriteResult::of(id));
             };
-            let seconds = longest_that(0..=more.millis() / 1000, |seconds| {
-                room::imagine(transaction, |transaction| try_for(transaction, Span::from_secs(seconds)).is_ok())
+            let seconds = largest_satisfying(0..=more.millis() / 1000, |seconds| {
+                room::dry_run(transaction, |transaction| try_for(transaction, Span::from_secs(seconds)).is_ok())
             });
-            let cause = match old.request().terms.within {
+            let cause = match old.request().options.within {
                 _ if obstacle != id => format!("allocation {obstacle} is in the way"),
                 Some(reservation) => format!("reservation {reservation} ends before that"),
                 None => "its time is up".to_owned(),
@@ -83,7 +89,7 @@ impl Scheduler {
     }
 
     /// The nodes of a running allocation that have not yet stored its end.
-    pub fn unaware_of_end(&self, id: AllocationId) -> Vec<NodeName> {
+    pub fn nodes_without_deadline(&self, id: AllocationId) -> Vec<NodeName> {
         let is_work =
             |it: &&Arc<Allocation>| matches!(it.phase, Phase::Running(_)) && it.submission.kind != Kind::Maintenance;
         let Some((running, end)) = self.ledger.allocation(id).filter(is_work).and_then(|it| Some((it, it.deadline()?)))
@@ -104,7 +110,7 @@ pub(super) fn with_waiting_tasks(transaction: &Transaction, id: AllocationId) ->
 }
 
 /// The allocation as an extension would leave it. An operator may extend anybody's past the bound on reserved time.
-fn longer_by(old: &Allocation, more: Span, write: &Write) -> AllocationRecord {
+fn longer_by(old: &Allocation, more: Span, write: &WriteContext) -> AllocationRecord {
     let mut longer = AllocationRecord::clone(old);
     request_mut(&mut longer).limit = old.request().limit + more;
     Arc::make_mut(&mut longer.submission).by_operator = write.is_operator;

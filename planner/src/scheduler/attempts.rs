@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Epoch, Exit, Header, Held, Kind, Ledger, NodeName, Outcome, Phase,
-    Refusal, Run, Share, Span, Step, Time, Transaction, Usage, Verdict,
+    Action, Allocation, AllocationId, ApplyError, EndState, Epoch, ExceptionCause, Exit, JobHold, Kind, Ledger,
+    LedgerHeader, NodeName, Outcome, Phase, Run, Share, Span, Step, Time, Transaction, Usage,
 };
 
-use super::contacts::Contacts;
+use super::contacts::NodeSessions;
 use super::nodes::edit_condition;
 use super::{RunRecord, Scheduler, launches, recovery, renewals, reprieves};
 
 /// A job that nodes keep failing to launch is given up at this attempt.
-const MOST_LAUNCHES: u32 = 3;
+const MAX_LAUNCH_ATTEMPTS: u32 = 3;
 /// A job that asks to run again after a node's failure may be the cause, so it is given up at this attempt.
-const MOST_RUNS: u32 = 10;
+const MAX_RUNS: u32 = 10;
 /// A node's deadline may come this much before the ledger's, by a slow heartbeat or a slewed clock.
-const DEADLINE_DOUBT: Span = Span::from_secs(15);
+const DEADLINE_TOLERANCE: Span = Span::from_secs(15);
 
 /// What has become of one attempt on one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct AttemptReport {
     pub share: Option<Share>,
     /// The end that the node has stored.
     pub stored_end: Time,
-    pub aftermath: Aftermath,
+    pub exit_report: ExitReport,
     /// When the node released it, if its agent saw that.
     pub released_at: Option<Time>,
     /// What the ledger had told the node of it. Given only after a restore.
@@ -43,12 +43,12 @@ pub struct AttemptReport {
 
 /// What a node adds to the endings of an attempt's steps.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Aftermath {
+pub struct ExitReport {
     pub usage: Usage,
     /// Why the node is ending it: a device that it holds is gone.
-    pub loss: Option<String>,
+    pub lost_device: Option<String>,
     /// Why the node must take no more work until an operator has looked, such as a failed epilog.
-    pub drain: Option<String>,
+    pub drain_reason: Option<String>,
 }
 
 impl AttemptReport {
@@ -56,7 +56,7 @@ impl AttemptReport {
         self.steps.get(&step)?.as_ref()
     }
 
-    fn stops(&self, step: u32) -> bool {
+    fn stops_step(&self, step: u32) -> bool {
         self.ending(step).is_some_and(|ending| ending.stops_step)
     }
 
@@ -88,7 +88,7 @@ pub enum EndingCause {
     NodeFault,
 }
 
-impl Contacts {
+impl NodeSessions {
     /// The node's report of the present attempt. After a restore, a reservation's may be later than the ledger knows.
     pub(super) fn report(&self, node: &NodeName, allocation: &Allocation) -> Option<&AttemptReport> {
         let latest = self.reports(node, allocation).max_by_key(|report| report.number);
@@ -106,12 +106,12 @@ impl Contacts {
     }
 
     /// When a released attempt was over on the node.
-    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, header: &Header) -> Time {
+    pub(super) fn held_until(&self, node: &NodeName, report: &AttemptReport, header: &LedgerHeader) -> Time {
         let last_heard = || self.session(node)?.lost_in_silence.get(&report.allocation).copied();
         let ended = report.released_at.or_else(last_heard);
         if report.epoch == header.epoch {
             // A little earlier is only the network's delay.
-            return ended.filter(|&time| time + DEADLINE_DOUBT < header.time).unwrap_or(header.time);
+            return ended.filter(|&time| time + DEADLINE_TOLERANCE < header.time).unwrap_or(header.time);
         }
         // A restore has lost the handover. The node's reckoning of the time runs a little late, so the next start bounds it.
         ended.into_iter().chain(self.next_start(node, report)).fold(header.time, Time::min)
@@ -123,7 +123,7 @@ impl Contacts {
         let took_over = |other: &AttemptReport| {
             let record = other.record.as_ref().filter(|record| record.started > started)?;
             let share =
-                other.share.as_ref().filter(|_| record.submission.request.terms.within != Some(report.allocation))?;
+                other.share.as_ref().filter(|_| record.submission.request.options.within != Some(report.allocation))?;
             let shares_a_gpu = || share.gpus.iter().any(|gpu| own.gpus.iter().any(|held| held.uuid == gpu.uuid));
             (!share.cores.is_disjoint(&own.cores) || shares_a_gpu()).then_some(record.started)
         };
@@ -133,17 +133,17 @@ impl Contacts {
 
 impl Scheduler {
     pub(super) fn act_on_reports(&mut self, id: AllocationId) {
-        self.decide_or_report(|transaction, contacts| follow_reports(transaction, contacts, id));
+        self.decide_or_report(|transaction, contacts| apply_reports(transaction, contacts, id));
     }
 }
 
 /// Stops an allocation with its tasks or the jobs inside it, and releases the nodes that are known to be clear already.
 pub(super) fn stop(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
     outcome: Outcome,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let ledger = transaction.ledger();
     let tasks = ledger.tasks_of(id).filter_map(|(_, task)| ledger.allocation(task));
     // Those that wait come first, and an array that is stopped takes its tasks with it.
@@ -152,9 +152,9 @@ pub(super) fn stop(
     let is_array = ledger.live(id)?.progress.is_some();
     let ends_on_time = ledger.live(id)?.deadline().is_some_and(|deadline| deadline <= ledger.header().time);
     for (_, part) in parts {
-        recovery::take_known_result(transaction, contacts, part)?;
+        recovery::apply_known_result(transaction, contacts, part)?;
         let part = transaction.ledger().live(part)?;
-        let verdict = if ends_on_time && part.run().is_some() { Verdict::Timeout } else { Verdict::Cancelled };
+        let verdict = if ends_on_time && part.run().is_some() { EndState::Timeout } else { EndState::Cancelled };
         let closed =
             Outcome { ordered_in: outcome.ordered_in, ..Outcome::new(verdict, format!("reservation {id} has ended")) };
         let theirs = if is_array { outcome.clone() } else { closed };
@@ -164,40 +164,40 @@ pub(super) fn stop(
     }
     let outcome = with_requeue(transaction.ledger().live(id)?, outcome);
     transaction.update(id, Action::Stop(outcome))?;
-    follow_reports(transaction, contacts, id)
+    apply_reports(transaction, contacts, id)
 }
 
 /// Decides whether another run follows one that ends so.
 pub(super) fn with_requeue(stopped: &Allocation, outcome: Outcome) -> Outcome {
     let wants_another_run =
-        stopped.request().terms.requeue && stopped.attempt < MOST_RUNS && !stopped.submission.is_fixed();
+        stopped.request().options.requeue && stopped.attempt < MAX_RUNS && !stopped.submission.is_fixed();
     let requeue =
-        outcome.requeue || outcome.verdict == Verdict::NodeFail && stopped.run().is_some() && wants_another_run;
+        outcome.requeue || outcome.end_state == EndState::NodeFail && stopped.run().is_some() && wants_another_run;
     Outcome { requeue: requeue && !stopped.work_lost, ..outcome }
 }
 
-pub(super) fn follow_reports(
+pub(super) fn apply_reports(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let Some(allocation) = transaction.ledger().allocation(id).cloned() else { return Ok(()) };
     match &allocation.phase {
         Phase::Running(_) if recovery::awaits_nodes(transaction.ledger(), contacts, &allocation) => Ok(()),
         Phase::Running(run) => {
-            if let Some(outcome) = outcome(contacts, &allocation, run, transaction.ledger()) {
+            if let Some(outcome) = reported_outcome(contacts, &allocation, run, transaction.ledger()) {
                 return stop(transaction, contacts, id, outcome);
             }
             launches::confirm_launch(transaction, contacts, &allocation)?;
             reprieves::confirm_end(transaction, contacts, &allocation)?;
-            run.steps.iter().try_for_each(|step| follow_step(transaction, contacts, &allocation, step))?;
-            renewals::follow_nodes(transaction, contacts, &allocation)
+            run.steps.iter().try_for_each(|step| apply_step_reports(transaction, contacts, &allocation, step))?;
+            renewals::apply_node_reports(transaction, contacts, &allocation)
         }
         Phase::Releasing(run, outcome) => {
             let ledger = transaction.ledger();
             let inside = ledger.jobs_inside(id).flat_map(|job| job.held_shares());
             let still_used: BTreeSet<_> = inside.map(|share| share.node.clone()).collect();
-            for Share { node, .. } in run.unreleased().filter(|share| !still_used.contains(&share.node)) {
+            for Share { node, .. } in run.unreleased_shares().filter(|share| !still_used.contains(&share.node)) {
                 let is_clear = contacts.reports(node, &allocation).all(|report| report.released);
                 let dead = transaction.ledger().fleet().node(node.as_str()).filter(|node| node.condition.dead);
                 if let Some(report) = contacts.report(node, &allocation).filter(|_| is_clear) {
@@ -205,9 +205,10 @@ pub(super) fn follow_reports(
                     let ran = report.steps.values().flatten().any(|ending| ending.ran)
                         || run.epoch < transaction.ledger().header().epoch;
                     // Tasks that were stopped because another failed must not hide that one's status.
-                    let counts = |it: &&Ending| it.cause != EndingCause::Stopped || outcome.verdict != Verdict::Failed;
+                    let counts =
+                        |it: &&Ending| it.cause != EndingCause::Stopped || outcome.end_state != EndState::Failed;
                     let exit = report.ending(0).filter(counts).and_then(|ending| ending.exit);
-                    let usage = report.aftermath.usage;
+                    let usage = report.exit_report.usage;
                     let held_until = Some(contacts.held_until(node, report, transaction.ledger().header()));
                     transaction.update(id, Action::Release { node: node.clone(), ran, exit, usage, held_until })?;
                     // In the entry of the release, so that it happens once and before the next start.
@@ -216,7 +217,7 @@ pub(super) fn follow_reports(
                     let (usage, held_until) = (Usage::default(), dead.condition.last_heard);
                     transaction
                         .update(id, Action::Release { node: node.clone(), ran: true, exit: None, usage, held_until })?;
-                } else if is_clear && recovery::has_no_trace(transaction.ledger(), contacts, &allocation, node)
+                } else if is_clear && recovery::has_no_record(transaction.ledger(), contacts, &allocation, node)
                     || is_planted(Fault::FalseRelease)
                 {
                     transaction.update(id, release_without_record(node, run))?;
@@ -229,12 +230,12 @@ pub(super) fn follow_reports(
 }
 
 /// A step that one of its nodes cannot finish is stopped on the others.
-fn follow_step(
+fn apply_step_reports(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     allocation: &Allocation,
     step: &Step,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let (fleet, number) = (transaction.ledger().fleet(), step.number);
     let nodes = || step.tasks.iter().map(|(node, _)| (node, contacts.report(node, allocation)));
     let is_dead = |node: &NodeName| fleet.node(node.as_str()).is_some_and(|node| node.condition.dead);
@@ -242,7 +243,7 @@ fn follow_step(
     let is_failed = |report: &AttemptReport| {
         let is_lost = report.ending(number).is_none_or(|ending| ending.cause == EndingCause::NodeFault);
         let was_stopped = report.ending(number).is_some_and(|ending| ending.cause == EndingCause::Stopped);
-        report.stops(number)
+        report.stops_step(number)
             || allocation.submission.kind == Kind::Reservation && (report.released && is_lost || was_stopped)
     };
     if nodes().all(|(node, report)| is_dead(node) || report.is_some_and(is_over)) {
@@ -257,11 +258,11 @@ fn follow_step(
 /// Drains a node that has asked for that with a release.
 pub(super) fn drain_if_asked(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     allocation: &Allocation,
     node: &NodeName,
-) -> Result<(), Refusal> {
-    let mut reasons = contacts.reports(node, allocation).filter_map(|report| report.aftermath.drain.as_ref());
+) -> Result<(), ApplyError> {
+    let mut reasons = contacts.reports(node, allocation).filter_map(|report| report.exit_report.drain_reason.as_ref());
     reasons.try_for_each(|reason| edit_condition(transaction, node, |condition| condition.add_drain(None, reason)))
 }
 
@@ -277,29 +278,34 @@ pub(super) fn release_without_record(node: &NodeName, run: &Run) -> Action {
 }
 
 /// Queues a job again that has just ended, if its user asked for that or if nothing of it ran.
-pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
+pub(super) fn retry_if_due(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
     let allocation = transaction.ledger().live(id)?.clone();
     let Phase::Ended { outcome, run: Some(run), .. } = &allocation.phase else { return Ok(()) };
-    let never_launched = outcome.verdict == Verdict::NodeFail && !run.ran && !allocation.submission.is_fixed();
-    if !(outcome.requeue || never_launched && allocation.attempt < MOST_LAUNCHES) {
+    let never_launched = outcome.end_state == EndState::NodeFail && !run.ran && !allocation.submission.is_fixed();
+    if !(outcome.requeue || never_launched && allocation.attempt < MAX_LAUNCH_ATTEMPTS) {
         return Ok(());
     }
-    transaction.update(id, Action::Retry)?;
+    transaction.update(id, Action::Requeue)?;
     if !outcome.requeue && allocation.promise.is_some() {
-        transaction.update(id, Action::Excuse(Cause::LostHardware))?;
+        transaction.update(id, Action::WaivePromise(ExceptionCause::LostHardware))?;
     }
     let is_unasked = outcome.ordered_in < transaction.ledger().header().epoch && allocation.held.is_none();
     if is_unasked && recovery::may_have_run_again(transaction.ledger(), &allocation) {
         let (attempt, reason) = (allocation.attempt, &outcome.reason);
         let reason =
             format!("attempt {attempt} is over ({reason}), and it may have run again since the restored backup");
-        transaction.update(id, Action::Hold(Held::because(reason)))?;
+        transaction.update(id, Action::Hold(JobHold::new(reason)))?;
     }
     Ok(())
 }
 
 /// How a running allocation has ended, if its nodes' reports say that it has.
-pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, ledger: &Ledger) -> Option<Outcome> {
+pub(super) fn reported_outcome(
+    contacts: &NodeSessions,
+    allocation: &Allocation,
+    run: &Run,
+    ledger: &Ledger,
+) -> Option<Outcome> {
     let header = ledger.header();
     let reports =
         run.placement.shares.iter().filter_map(|share| Some((&share.node, contacts.report(&share.node, allocation)?)));
@@ -311,35 +317,37 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
         return reservation_outcome(allocation, reports, header);
     }
     for (node, report) in reports.clone() {
-        if let Some(loss) = &report.aftermath.loss {
-            return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {loss}")));
+        if let Some(loss) = &report.exit_report.lost_device {
+            return Some(Outcome::new(EndState::NodeFail, format!("on {node}: {loss}")));
         }
         let fatal = report.steps.iter().filter(|&(&number, _)| number == 0 || report.released);
         for (&number, Ending { cause, detail, ran, .. }) in
             fatal.filter_map(|(number, ending)| Some((number, ending.as_ref()?)))
         {
             match cause {
-                EndingCause::NodeFault => return Some(Outcome::new(Verdict::NodeFail, format!("on {node}: {detail}"))),
+                EndingCause::NodeFault => {
+                    return Some(Outcome::new(EndState::NodeFail, format!("on {node}: {detail}")));
+                }
                 EndingCause::BadWork if number == 0 => {
-                    return Some(Outcome::new(Verdict::Failed, format!("on {node}: {detail}")));
+                    return Some(Outcome::new(EndState::Failed, format!("on {node}: {detail}")));
                 }
                 EndingCause::Deadline if number == 0 && !ran => {
                     let reason = format!("its time was up before node {node} could launch it");
-                    return Some(Outcome::new(Verdict::NodeFail, reason));
+                    return Some(Outcome::new(EndState::NodeFail, reason));
                 }
                 _ => {}
             }
         }
     }
     let main = allocation.main_step()?;
-    if main.tasks.iter().any(|(node, _)| recovery::has_no_trace(ledger, contacts, allocation, node)) {
+    if main.tasks.iter().any(|(node, _)| recovery::has_no_record(ledger, contacts, allocation, node)) {
         return Some(Outcome::new(
-            Verdict::NodeFail,
+            EndState::NodeFail,
             "it ended after the restored backup was taken, so its result is lost",
         ));
     }
     let endings = main.tasks.iter().map(|(node, _)| contacts.report(node, allocation)?.ending(0));
-    let endings = match reports.clone().any(|(_, report)| report.stops(0)) {
+    let endings = match reports.clone().any(|(_, report)| report.stops_step(0)) {
         true => endings.flatten().collect(),
         false => endings.collect::<Option<Vec<_>>>()?,
     };
@@ -348,20 +356,20 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
         |report: &AttemptReport| report.steps.values().flatten().any(|it| it.cause == EndingCause::OutOfMemory);
     let succeeded = endings.iter().all(|ending| ending.exit == Some(Exit::Code(0)));
     let reports_only = reports.clone().map(|(_, report)| report);
-    Some(if gave_way(allocation, reports_only, header, (any(EndingCause::Deadline), succeeded)) {
-        Outcome { requeue: true, ..Outcome::new(Verdict::Cancelled, "it gave way to the next holder") }
+    Some(if was_preempted(allocation, reports_only, header, (any(EndingCause::Deadline), succeeded)) {
+        Outcome { requeue: true, ..Outcome::new(EndState::Cancelled, "it gave way to the next holder") }
     } else if any(EndingCause::Deadline) && allocation.is_cut_short() {
-        Outcome::new(Verdict::Timeout, "it reached the end of its reservation")
+        Outcome::new(EndState::Timeout, "it reached the end of its reservation")
     } else if any(EndingCause::Deadline) {
-        Outcome::new(Verdict::Timeout, format!("it reached its time limit of {}", allocation.request().limit))
+        Outcome::new(EndState::Timeout, format!("it reached its time limit of {}", allocation.request().limit))
     } else if let Some((node, _)) = reports.clone().find(|(_, report)| is_starved(report)) {
-        Outcome::new(Verdict::OutOfMemory, format!("on {node}: the kernel killed a process of it for want of memory"))
+        Outcome::new(EndState::OutOfMemory, format!("on {node}: the kernel killed a process of it for want of memory"))
     } else if any(EndingCause::Stopped) {
-        Outcome::new(Verdict::NodeFail, "its node stopped it")
+        Outcome::new(EndState::NodeFail, "its node stopped it")
     } else if succeeded {
-        Outcome::new(Verdict::Completed, "")
+        Outcome::new(EndState::Completed, "")
     } else {
-        Outcome::new(Verdict::Failed, "")
+        Outcome::new(EndState::Failed, "")
     })
 }
 
@@ -369,27 +377,29 @@ pub(super) fn outcome(contacts: &Contacts, allocation: &Allocation, run: &Run, l
 fn reservation_outcome<'a>(
     reservation: &Allocation,
     reports: impl Iterator<Item = (&'a NodeName, &'a AttemptReport)>,
-    header: &Header,
+    header: &LedgerHeader,
 ) -> Option<Outcome> {
-    let is_early = |time| reservation.deadline().is_some_and(|deadline| time + DEADLINE_DOUBT < deadline);
+    let is_early = |time| reservation.deadline().is_some_and(|deadline| time + DEADLINE_TOLERANCE < deadline);
     let mut released = reports.filter(|(_, report)| report.released && is_early(header.time));
     released.find_map(|(node, report)| match report.released_at {
         // Disputed ledger time may lack an outage, which the node has counted.
-        Some(time) if !is_early(time) => Some(Outcome::new(Verdict::Completed, "")),
+        Some(time) if !is_early(time) => Some(Outcome::new(EndState::Completed, "")),
         // The ledger that a restore has replaced was done with it.
         _ => (report.forgotten || is_planted(Fault::NoRenewal))
-            .then(|| Outcome::new(Verdict::NodeFail, format!("node {node} lost it before its end"))),
+            .then(|| Outcome::new(EndState::NodeFail, format!("node {node} lost it before its end"))),
     })
 }
 
 /// Whether a preemptible job has ended for the sake of an end before its limit.
-fn gave_way<'a>(
+fn was_preempted<'a>(
     job: &Allocation,
     reports: impl Iterator<Item = &'a AttemptReport> + Clone,
-    header: &Header,
+    header: &LedgerHeader,
     (was_stopped, succeeded): (bool, bool),
 ) -> bool {
-    let (Some(run), Some(deadline), Some(notice)) = (job.run(), job.deadline(), job.request().terms.notice()) else {
+    let (Some(run), Some(deadline), Some(notice)) =
+        (job.run(), job.deadline(), job.request().options.preemption_notice())
+    else {
         return false;
     };
     let released = reports.clone().filter_map(|report| report.released_at).max();
@@ -397,8 +407,8 @@ fn gave_way<'a>(
     let ended = released.filter(|_| run.epoch < header.epoch).unwrap_or(header.time);
     // A node may have kept an end that a restore has forgotten, or heard of a later one too late or never.
     let stored = reports.map(|report| report.stored_end).filter(|&end| end < deadline);
-    let is_recent = |&end: &Time| released.unwrap_or(header.time) <= end + run.placement.margin + DEADLINE_DOUBT;
+    let is_recent = |&end: &Time| released.unwrap_or(header.time) <= end + run.placement.margin + DEADLINE_TOLERANCE;
     let mut ends = stored.chain(run.earlier_deadline.filter(is_recent)).chain(job.is_cut_short().then_some(deadline));
     // A job that has been warned may save its state and leave early, with any status but success.
-    ends.any(|end| was_stopped || !succeeded && job.warned_at(end).min(end - notice) <= ended)
+    ends.any(|end| was_stopped || !succeeded && job.warning_time(end).min(end - notice) <= ended)
 }

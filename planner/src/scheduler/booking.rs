@@ -3,38 +3,38 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Dependencies, Kind, Ledger, Placement, Readiness,
-    Refusal, Time, Transaction,
+    Action, Allocation, AllocationId, AllocationRecord, ApplyError, Change, Dependencies, Kind, Ledger, Placement,
+    Readiness, Time, Transaction,
 };
 
-use super::contacts::Contacts;
+use super::contacts::NodeSessions;
 use super::{launches, recovery};
-use crate::Site;
-use crate::access::closed_to;
+use crate::PlanContext;
+use crate::access::denied_access;
 use crate::admission::request_mut;
 use crate::placer::Placer;
 
 /// Why a booking stays as it was. It ends the transaction that tried to move it, undoing that.
-pub(super) enum Unmoved {
-    NowhereToGo,
-    Refused(Refusal),
+pub(super) enum MoveError {
+    NoPlacement,
+    Refused(ApplyError),
 }
 
-impl From<Refusal> for Unmoved {
-    fn from(refusal: Refusal) -> Self {
+impl From<ApplyError> for MoveError {
+    fn from(refusal: ApplyError) -> Self {
         Self::Refused(refusal)
     }
 }
 
 /// The ledger as a transaction has it so far.
-pub(super) fn site<'a>(transaction: &'a Transaction) -> Site<'a> {
-    Site::of(transaction.ledger(), transaction.ledger().header().time)
+pub(super) fn plan_context<'a>(transaction: &'a Transaction) -> PlanContext<'a> {
+    PlanContext::of(transaction.ledger(), transaction.ledger().header().time)
 }
 
 /// The earliest placement that starts by `latest`, on nodes that this leader reaches.
-pub(super) fn earliest(
-    site: Site,
-    contacts: &Contacts,
+pub(super) fn earliest_placement(
+    site: PlanContext,
+    contacts: &NodeSessions,
     allocation: &AllocationRecord,
     latest: Time,
 ) -> Option<Placement> {
@@ -45,24 +45,25 @@ pub(super) fn earliest(
 /// Books again, within its promise, one that this transaction has taken back.
 pub(super) fn rebook_as_promised(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-) -> Result<(), Unmoved> {
+) -> Result<(), MoveError> {
     let allocation = transaction.ledger().live(id)?;
     let promised = allocation.promise.map_or(Time::MAX, |promise| promise.start_by());
-    let placement = earliest(site(transaction), contacts, allocation, promised).ok_or(Unmoved::NowhereToGo)?;
+    let placement =
+        earliest_placement(plan_context(transaction), contacts, allocation, promised).ok_or(MoveError::NoPlacement)?;
     Ok(book(transaction, contacts, id, placement)?)
 }
 
 /// Books a queued allocation, or an array's next task, and starts it if its time has come and its nodes are ready.
 pub(super) fn book(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
     placement: Placement,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let (ledger, start) = (transaction.ledger(), placement.window.start);
-    let (queued, due) = (ledger.live(id)?, start <= site(transaction).now);
+    let (queued, due) = (ledger.live(id)?, start <= plan_context(transaction).now);
     // Without a promise it is bound by its dependencies, and they may have been queued again since it was last booked.
     let is_met = || matches!(ledger.readiness(queued, ledger.next_task(queued)), Readiness::Met(time) if time <= start);
     if queued.promise.is_none() && !is_met() {
@@ -73,16 +74,20 @@ pub(super) fn book(
         None => id,
     };
     transaction.update(id, Action::Book(Arc::new(placement)))?;
-    if due && is_ready(transaction.ledger(), contacts, transaction.ledger().live(id)?) {
+    if due && is_ready_to_start(transaction.ledger(), contacts, transaction.ledger().live(id)?) {
         launches::start(transaction, id)?;
     }
     Ok(())
 }
 
 /// Gives a waiting task of an array an id of its own.
-pub(super) fn split(transaction: &mut Transaction, array: AllocationId, index: u32) -> Result<AllocationId, Refusal> {
+pub(super) fn split_task(
+    transaction: &mut Transaction,
+    array: AllocationId,
+    index: u32,
+) -> Result<AllocationId, ApplyError> {
     let id = transaction.ledger().header().next_id;
-    transaction.apply(Change::Split { array, index, id }).map(|()| id)
+    transaction.apply(Change::SplitArrayTask { array, index, id }).map(|()| id)
 }
 
 /// A task leaves its array's dependencies behind. A delay that has yet to pass goes with it, or it could be moved earlier.
@@ -90,24 +95,24 @@ fn split_keeping_delays(
     transaction: &mut Transaction,
     array: AllocationId,
     index: u32,
-) -> Result<AllocationId, Refusal> {
-    let (now, whole) = (site(transaction).now, transaction.ledger().live(array)?.clone());
+) -> Result<AllocationId, ApplyError> {
+    let (now, whole) = (plan_context(transaction).now, transaction.ledger().live(array)?.clone());
     let is_delayed = matches!(transaction.ledger().readiness(&whole, Some(index)), Readiness::Met(time) if time > now);
-    let id = split(transaction, array, index)?;
+    let id = split_task(transaction, array, index)?;
     if is_delayed {
         let (mut task, all) =
-            (AllocationRecord::clone(transaction.ledger().live(id)?), &whole.request().terms.dependencies);
-        request_mut(&mut task).terms.dependencies = Dependencies { items: all.delays().collect(), any: all.any };
+            (AllocationRecord::clone(transaction.ledger().live(id)?), &whole.request().options.dependencies);
+        request_mut(&mut task).options.dependencies = Dependencies { items: all.delays().collect(), any: all.any };
         transaction.update(id, Action::Amend(task.submission))?;
     }
     Ok(id)
 }
 
-pub(super) fn is_ready(ledger: &Ledger, contacts: &Contacts, booked: &Allocation) -> bool {
+pub(super) fn is_ready_to_start(ledger: &Ledger, contacts: &NodeSessions, booked: &Allocation) -> bool {
     let needs_no_agent = booked.submission.kind == Kind::Maintenance;
     booked.held.is_none()
         && booked.placement().is_some_and(|placement| needs_no_agent || contacts.reaches_all(placement))
         && (needs_no_agent || !recovery::is_on_awaited_node(ledger, contacts, booked))
-        && booked.placement().is_some_and(|placement| closed_to(ledger, booked, placement).is_none())
+        && booked.placement().is_some_and(|placement| denied_access(ledger, booked, placement).is_none())
         && ledger.check_handed_over(booked).is_ok()
 }

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Action, Allocation, Kind, NodeName, Outcome, Phase, Step, Time, Verdict};
+use berth_ledger::{Action, Allocation, EndState, Kind, NodeName, Outcome, Phase, Step, Time};
 
 use super::attempts::{release_without_record, retry_if_due, stop};
 use super::nodes::edit_condition;
 use super::{AttemptReport, Inventory, Scheduler};
-use crate::Rejection;
+use crate::SchedulerError;
 
 /// A dead agent's last heartbeats can arrive after its successor's first, but not on this many occasions.
 const PROOFS_OF_LIFE: u8 = 3;
@@ -42,7 +42,11 @@ impl Challengers {
 
 impl Scheduler {
     /// Refuses an agent that is not its node's. If it is a new instance, ends what the last one may have started.
-    pub(super) fn admit_agent(&mut self, inventory: &Inventory, attempts: &[AttemptReport]) -> Result<(), Rejection> {
+    pub(super) fn admit_agent(
+        &mut self,
+        inventory: &Inventory,
+        attempts: &[AttemptReport],
+    ) -> Result<(), SchedulerError> {
         let name = &inventory.spec.name;
         let Some(known) = self.ledger.fleet().node(name.as_str()).map(|node| node.condition.clone()) else {
             return Ok(());
@@ -58,7 +62,7 @@ impl Scheduler {
         }
         if known.machine != inventory.machine {
             self.note_clash(name, format!("a second agent, at {}, was refused", inventory.address));
-            return Err(Rejection::NameTaken(name.clone()));
+            return Err(SchedulerError::NameTaken(name.clone()));
         }
         let is_same = known.instance == inventory.instance;
         if is_same && known.instance.is_empty() {
@@ -70,26 +74,26 @@ impl Scheduler {
         }
         let (is_connected, heard, now) =
             (self.contacts.is_connected(name), self.contacts.last_heard(name), self.contacts.now());
-        let may_be_searching = self.contacts.may_be_searching(name);
+        let may_be_searching = self.contacts.may_be_reconnecting(name);
         match self.contacts.session_mut(name) {
             Some(session) if is_connected || is_new && session.open => {
                 return Err(match heard.is_some_and(|heard| session.challengers.note(inventory, heard, now)) {
                     true => self.refuse_clone(inventory, known.address),
-                    false => Rejection::SessionInUse(name.clone()),
+                    false => SchedulerError::SessionInUse(name.clone()),
                 });
             }
             None if is_new && may_be_searching => {
-                return Err(Rejection::SessionInUse(name.clone()));
+                return Err(SchedulerError::SessionInUse(name.clone()));
             }
             _ => {}
         }
         if is_new { self.end_unrecorded_work(name, attempts) } else { Ok(()) }
     }
 
-    fn refuse_clone(&mut self, clone: &Inventory, address: String) -> Rejection {
+    fn refuse_clone(&mut self, clone: &Inventory, address: String) -> SchedulerError {
         let node = clone.spec.name.clone();
         self.note_clash(&node, format!("a second agent with a cloned data folder, at {}, was refused", clone.address));
-        Rejection::ClonedAgent { node, address }
+        SchedulerError::ClonedAgent { node, address }
     }
 
     /// Only the first is kept, since a refused agent's unit starts it again every second.
@@ -101,7 +105,7 @@ impl Scheduler {
     }
 
     /// A reboot looks just like an old copy of the folder, whose original may have launched what the copy never saw.
-    fn end_unrecorded_work(&mut self, node: &NodeName, attempts: &[AttemptReport]) -> Result<(), Rejection> {
+    fn end_unrecorded_work(&mut self, node: &NodeName, attempts: &[AttemptReport]) -> Result<(), SchedulerError> {
         let epoch = self.ledger.header().epoch;
         // An attempt from before a restore is never launched again in any case.
         let runs = |holder: &Allocation| matches!(&holder.phase, Phase::Running(run) if run.epoch == epoch);
@@ -120,10 +124,10 @@ impl Scheduler {
                         .try_for_each(|step| transaction.update(id, Action::CancelStep { number: step.number }));
                 }
                 let reason = format!("node {node} rebooted or was cloned, and has no record of whether it ran");
-                stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, reason))?;
+                stop(transaction, contacts, id, Outcome::new(EndState::NodeFail, reason))?;
                 // The node would report that nothing ran, and the job would then be tried again.
                 if let Phase::Releasing(run, _) = &transaction.ledger().live(id)?.phase
-                    && run.unreleased().any(|share| share.node == *node)
+                    && run.unreleased_shares().any(|share| share.node == *node)
                 {
                     transaction.update(id, release_without_record(node, run))?;
                     retry_if_due(transaction, id)?;

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_ledger::{AllocationId, Epoch, Ledger, Node, NodeName, Placement, Span, Time};
 
 use super::clones::Challengers;
-use super::{AttemptReport, Inventory, Timers};
+use super::{AttemptReport, Inventory, LivenessTimeouts};
 
 /// A gap this long between two looks at the clock means that this process stood still.
-const FREEZE: Span = Span::from_secs(2);
+const MIN_FREEZE: Span = Span::from_secs(2);
 /// How long a silent node is waited for before its bookings are given up.
 pub(super) const SILENCE_GRACE: Span = Span::from_secs(600);
 
@@ -32,9 +32,9 @@ struct Silence {
     unheard_since: Time,
 }
 
-pub(super) struct Contacts {
+pub(super) struct NodeSessions {
     now: Time,
-    timers: Timers,
+    timers: LivenessTimeouts,
     /// The latest of each node. A closed one is kept for the endings that it reported.
     sessions: BTreeMap<NodeName, Session>,
     /// For nodes that are not silent.
@@ -50,8 +50,8 @@ pub(super) struct Contacts {
     fresh_deadline: Time,
 }
 
-impl Contacts {
-    pub fn new(ledger: &Ledger, now: Time, timers: Timers) -> Self {
+impl NodeSessions {
+    pub fn new(ledger: &Ledger, now: Time, timers: LivenessTimeouts) -> Self {
         let (sessions, last_heard, by_last_heard, silences, returned) = Default::default();
         let (took_over, fresh_deadline) = (now, now + timers.silent_after);
         let header = ledger.header();
@@ -81,7 +81,7 @@ impl Contacts {
 
     /// True if this process has been frozen, in which case the nodes are not to blame for their silence.
     pub fn advance(&mut self, now: Time) -> bool {
-        let froze = now.since(self.now) > FREEZE;
+        let froze = now.since(self.now) > MIN_FREEZE;
         let before = std::mem::replace(&mut self.now, now);
         if froze {
             for silence in self.silences.values_mut() {
@@ -106,7 +106,7 @@ impl Contacts {
         let unheard = self.last_heard.get(node).map_or(Span::ZERO, |&heard| self.now.since(heard));
         self.stop_timing(node);
         // However short the timers are, nodes that fall silent together are all marked before the first is lost.
-        let most = self.timers.dead_after.millis().saturating_sub(self.patience().millis());
+        let most = self.timers.dead_after.millis().saturating_sub(self.heartbeat_timeout().millis());
         let counted = self.timers.silent_after.min(Span::from_millis(most));
         self.silences.insert(node.clone(), Silence { since: self.now, unheard_since: self.now - counted });
         unheard
@@ -130,16 +130,16 @@ impl Contacts {
 
     /// A node that the ledger has never heard of is waited for as long as a silent one, counting from the restore.
     pub fn has_waited_for_unknown_nodes(&self) -> bool {
-        self.epoch_age + self.tenure() >= self.time_to_loss(true) && self.has_listened_long_enough()
+        self.epoch_age + self.time_as_leader() >= self.time_to_loss(true) && self.is_past_takeover_grace()
     }
 
     /// How long this leader has led.
-    pub fn tenure(&self) -> Span {
+    pub fn time_as_leader(&self) -> Span {
         self.now.since(self.took_over)
     }
 
     /// It is connected, and has been back for long enough that any node which was cut off with it would be too.
-    pub fn answers(&self, node: &NodeName) -> bool {
+    pub fn is_stably_connected(&self, node: &NodeName) -> bool {
         self.is_connected(node) && self.returned.get(node).is_none_or(|&at| at + self.timers.silent_after <= self.now)
     }
 
@@ -164,23 +164,23 @@ impl Contacts {
     }
 
     /// False while a node that was silent before a takeover or a freeze may be back, and not yet heard.
-    pub fn has_listened_long_enough(&self) -> bool {
+    pub fn is_past_takeover_grace(&self) -> bool {
         self.fresh_deadline <= self.now
     }
 
-    pub fn grace_is_over(&self, node: &NodeName) -> bool {
+    pub fn is_past_silence_grace(&self, node: &NodeName) -> bool {
         self.silences.get(node).is_some_and(|silence| silence.since + SILENCE_GRACE <= self.now)
     }
 
     /// More than a third of the fleet fell silent lately, so the fault is probably on the controllers' side.
-    pub fn mass_silence(&self) -> bool {
+    pub fn is_mass_silence(&self) -> bool {
         let lately = self.silences.values().filter(|silence| self.now < silence.since + SILENCE_GRACE).count();
         lately >= 2 && lately * 3 > self.last_heard.len() + self.silences.len()
     }
 
     pub fn open(&mut self, node: NodeName, session: Session) {
         // A large fleet takes a while to find a new leader. Each node can add to that time once.
-        if self.sessions.insert(node, session).is_none() && !self.has_listened_long_enough() {
+        if self.sessions.insert(node, session).is_none() && !self.is_past_takeover_grace() {
             self.fresh_deadline =
                 self.fresh_deadline.max(self.now + Span::from_millis(self.timers.silent_after.millis() / 3));
         }
@@ -203,20 +203,20 @@ impl Contacts {
     }
 
     /// For a node with no session: whether an agent that followed the last leader may still be looking for this one.
-    pub fn may_be_searching(&self, node: &NodeName) -> bool {
+    pub fn may_be_reconnecting(&self, node: &NodeName) -> bool {
         let agents = self.last_heard.len();
-        let search = self.timers.heartbeat_interval(agents) + self.timers.search_spread(agents) + Span::from_secs(4);
+        let search = self.timers.heartbeat_interval(agents) + self.timers.reconnect_spread(agents) + Span::from_secs(4);
         self.last_heard(node).is_some_and(|takeover| self.now <= takeover + search)
     }
 
     /// Work starts only where its agent would hear of it at once.
     pub fn is_connected(&self, node: &NodeName) -> bool {
         self.sessions.get(node).is_some_and(|session| session.open)
-            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + self.patience())
+            && self.last_heard.get(node).is_some_and(|&heard| self.now <= heard + self.heartbeat_timeout())
     }
 
     /// How long after one heartbeat the next is late.
-    fn patience(&self) -> Span {
+    fn heartbeat_timeout(&self) -> Span {
         self.timers.heartbeat_interval(self.sessions.len()) + Span::from_secs(2)
     }
 

@@ -1,10 +1,10 @@
 //! The first entry of a cluster's life, after `init` or `restore`.
 
-use berth_ledger::{Action, AllocationId, Cause, Change, Epoch, Header, Held, Phase, Span};
+use berth_ledger::{Action, AllocationId, Change, Epoch, ExceptionCause, JobHold, LedgerHeader, Phase, Span};
 
 use super::Scheduler;
 use super::nodes::edit_condition;
-use crate::Moment;
+use crate::ClockSample;
 
 /// More than any cluster issues, so a restored one skips every id given out since its backup.
 const IDS_PER_MILLISECOND: u64 = 100;
@@ -12,7 +12,7 @@ const IDS_PER_MILLISECOND: u64 = 100;
 const HOLDS_PER_ENTRY: usize = 1000;
 
 fn hold_as_restored() -> Action {
-    Action::Hold(Held::because("it was waiting when the restored backup was taken, and may have run since"))
+    Action::Hold(JobHold::new("it was waiting when the restored backup was taken, and may have run since"))
 }
 
 impl Scheduler {
@@ -29,14 +29,14 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn begin_epoch_if_new(&mut self, moment: Moment, entropy: u16) {
+    pub(super) fn begin_epoch_if_new(&mut self, moment: ClockSample, entropy: u16) {
         let header = self.ledger.header().clone();
         if header.epoch != Epoch::default() && !header.restored {
             return;
         }
         let utc = moment.utc.nearest(header.time).max(header.time);
         let epoch = header.epoch.next(utc, entropy);
-        let skipped = Header::LEAST_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
+        let skipped = LedgerHeader::MIN_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
         let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
         let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();
         self.hold_queued_jobs();
@@ -54,16 +54,16 @@ impl Scheduler {
             for allocation in allocations {
                 let id = allocation.id;
                 match &allocation.phase {
-                    Phase::Running(_) => transaction.update(id, Action::ForgetSteps)?,
+                    Phase::Running(_) => transaction.update(id, Action::DropSteps)?,
                     Phase::Releasing(_, outcome) if outcome.requeue && allocation.held.is_none() => {
                         let reason = "it was being requeued when the restored backup was taken, and may have run since";
-                        transaction.update(id, Action::Hold(Held::because(reason)))?;
+                        transaction.update(id, Action::Hold(JobHold::new(reason)))?;
                     }
                     Phase::Queued | Phase::Booked(_)
                         if allocation.submission.kind.is_job() && allocation.held.is_none() =>
                     {
                         if allocation.promise.is_some() {
-                            transaction.update(id, Action::Excuse(Cause::Outage))?;
+                            transaction.update(id, Action::WaivePromise(ExceptionCause::Outage))?;
                         }
                         transaction.update(id, hold_as_restored())?;
                     }

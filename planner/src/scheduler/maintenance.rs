@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_ledger::{AllocationId, Change, GpuUuid, Kind, Node, NodeName, Outcome, Time, Verdict};
+use berth_ledger::{AllocationId, Change, EndState, GpuUuid, Kind, Node, NodeName, Outcome, Time};
 
 use super::attempts::stop;
-use super::keys::use_key;
+use super::keys::record_key;
 use super::nodes::edit_condition;
 use super::windows::give_up_on_silent_nodes;
-use super::{Scheduler, Write, Written, renewals};
-use crate::Rejection;
+use super::{Scheduler, WriteContext, WriteResult, renewals};
+use crate::SchedulerError;
 
 /// `gpu` is a UUID or an index; `None` means the whole node.
 #[derive(Clone, Debug)]
-pub enum Maintenance {
+pub enum NodeOperation {
     Drain {
         gpu: Option<String>,
         reason: String,
@@ -35,19 +35,19 @@ pub enum Maintenance {
 
 impl Scheduler {
     /// Returns the allocations that held the hardware.
-    pub fn maintain(
+    pub fn operate_on_node(
         &mut self,
-        write: &Write,
+        write: &WriteContext,
         name: &NodeName,
-        order: Maintenance,
-    ) -> Result<Vec<AllocationId>, Rejection> {
-        if self.ledger.receipt(write.key_digest()).is_some() {
-            return self.once(write, |_, _| Ok(Written::default())).map(|_| Vec::new());
+        order: NodeOperation,
+    ) -> Result<Vec<AllocationId>, SchedulerError> {
+        if self.ledger.idempotency_record(write.key_digest()).is_some() {
+            return self.once(write, |_, _| Ok(WriteResult::default())).map(|_| Vec::new());
         }
-        let checked = self.check_order(name, &order);
+        let checked = self.check_operation(name, &order);
         let (node, gpu) = match order {
             // Its one entry has the key, so a retry can be told its own cause.
-            Maintenance::DrainFor { .. } if checked.is_ok() => checked?,
+            NodeOperation::DrainFor { .. } if checked.is_ok() => checked?,
             _ => self.unless_refused(write, |_, _| checked)?,
         };
         let one_gpu = gpu.is_some();
@@ -61,14 +61,14 @@ impl Scheduler {
 
         // The key goes in the last entry, so that a retry finishes an order that a failover cut short.
         match order.clone() {
-            Maintenance::DrainFor { reason, start, until, .. } => {
+            NodeOperation::DrainFor { reason, start, until, .. } => {
                 self.notices.push(format!("operator {} asks for node {name}: {order:?}", write.user));
                 return self.book_maintenance(write, (&node, gpu.as_ref()), (start, until), &reason);
             }
-            Maintenance::Drain { reason, .. } => self.decide(|transaction, _| {
+            NodeOperation::Drain { reason, .. } => self.decide(|transaction, _| {
                 edit_condition(transaction, name, |condition| condition.add_drain(gpu, &reason))
             })?,
-            Maintenance::Resume { .. } => self.decide(|transaction, _| {
+            NodeOperation::Resume { .. } => self.decide(|transaction, _| {
                 let now = transaction.ledger().header().time;
                 edit_condition(transaction, name, |condition| match gpu {
                     Some(gpu) => {
@@ -81,16 +81,17 @@ impl Scheduler {
                     None => (condition.drain, condition.clash) = Default::default(),
                 })
             })?,
-            Maintenance::DeclareDead => {
-                let (going_on, ending): (Vec<_>, Vec<_>) = affected.iter().partition(|&&id| self.outlasts(id, name));
+            NodeOperation::DeclareDead => {
+                let (going_on, ending): (Vec<_>, Vec<_>) =
+                    affected.iter().partition(|&&id| self.survives_node_death(id, name));
                 self.declare_dead(name, &ending)?;
                 self.reported.extend(going_on);
             }
-            Maintenance::Remove => self.declare_dead(name, &affected)?,
+            NodeOperation::Remove => self.declare_dead(name, &affected)?,
         }
         self.move_bookings_off(name, false);
         let finished = self.decide(|transaction, contacts| {
-            if matches!(order, Maintenance::Resume { .. }) {
+            if matches!(order, NodeOperation::Resume { .. }) {
                 let is_under_way = |id: &&AllocationId| {
                     let window =
                         transaction.ledger().allocation(**id).filter(|it| it.submission.kind == Kind::Maintenance);
@@ -103,53 +104,58 @@ impl Scheduler {
                         transaction,
                         contacts,
                         id,
-                        Outcome::new(Verdict::Completed, format!("ended by {}", write.user)),
+                        Outcome::new(EndState::Completed, format!("ended by {}", write.user)),
                     )?;
                 }
             }
-            if matches!(order, Maintenance::Remove) {
+            if matches!(order, NodeOperation::Remove) {
                 for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
                     let reason = format!("node {name} was removed, and no other had room in its window");
                     // It may have ended with its reservation.
                     if transaction.ledger().live(id)?.is_live() {
-                        stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, reason))?;
+                        stop(transaction, contacts, id, Outcome::new(EndState::NodeFail, reason))?;
                     }
                 }
                 transaction.apply(Change::RemoveNode(name.clone()))?;
             }
-            use_key(transaction, write, Written::default())
+            record_key(transaction, write, WriteResult::default())
         });
-        finished.map_err(|cause| Rejection::Unfinished(format!("the order is carried out only in part: {cause}")))?;
+        finished
+            .map_err(|cause| SchedulerError::Unfinished(format!("the order is carried out only in part: {cause}")))?;
         self.notices.push(format!("operator {} ordered for node {name}: {order:?}", write.user));
         Ok(affected)
     }
 
-    /// Refuses as [`Maintenance::Remove`] would, and changes no node. False for a retry of one that is done.
-    pub fn check_removal(&mut self, write: &Write, name: &NodeName) -> Result<bool, Rejection> {
-        if self.ledger.receipt(write.key_digest()).is_some() {
+    /// Refuses as [`NodeOperation::Remove`] would, and changes no node. False for a retry of one that is done.
+    pub fn check_removal(&mut self, write: &WriteContext, name: &NodeName) -> Result<bool, SchedulerError> {
+        if self.ledger.idempotency_record(write.key_digest()).is_some() {
             return Ok(false);
         }
-        let checked = self.check_order(name, &Maintenance::Remove);
+        let checked = self.check_operation(name, &NodeOperation::Remove);
         self.unless_refused(write, |_, _| checked).map(|_| true)
     }
 
     /// All that can refuse an order, since it takes several entries. Returns the node, and the GPU that it names.
-    fn check_order(&self, name: &NodeName, order: &Maintenance) -> Result<(Arc<Node>, Option<GpuUuid>), Rejection> {
-        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
+    fn check_operation(
+        &self,
+        name: &NodeName,
+        order: &NodeOperation,
+    ) -> Result<(Arc<Node>, Option<GpuUuid>), SchedulerError> {
+        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| SchedulerError::UnknownNode(name.clone()))?;
         let gpu = match order {
-            Maintenance::Drain { gpu: Some(gpu), .. } | Maintenance::DrainFor { gpu: Some(gpu), .. } => {
+            NodeOperation::Drain { gpu: Some(gpu), .. } | NodeOperation::DrainFor { gpu: Some(gpu), .. } => {
                 Some(find_gpu(node, gpu)?)
             }
             // One that has left the node keeps its drain, in case it returns.
-            Maintenance::Resume { gpu: Some(gpu) } => {
+            NodeOperation::Resume { gpu: Some(gpu) } => {
                 match node.condition.gpu_drains.keys().find(|it| it.as_str() == gpu) {
                     Some(drained) => Some(drained.clone()),
                     None => Some(find_gpu(node, gpu)?),
                 }
             }
-            Maintenance::DeclareDead | Maintenance::Remove if self.contacts.is_connected(name) => {
+            NodeOperation::DeclareDead | NodeOperation::Remove if self.contacts.is_connected(name) => {
                 let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
-                return Err(Rejection::WrongState(advice));
+                return Err(SchedulerError::WrongState(advice));
             }
             _ => None,
         };
@@ -167,15 +173,15 @@ impl Scheduler {
     }
 
     /// A running reservation goes on with its other nodes.
-    fn outlasts(&self, id: AllocationId, dying: &NodeName) -> bool {
+    fn survives_node_death(&self, id: AllocationId, dying: &NodeName) -> bool {
         let is_left = |name: &NodeName| self.ledger.fleet().node(name.as_str()).is_some_and(|it| !it.condition.dead);
         self.ledger.allocation(id).is_some_and(|it| {
-            renewals::running(it).is_some()
+            renewals::running_reservation(it).is_some()
                 && it.held_shares().any(|share| share.node != *dying && is_left(&share.node))
         })
     }
 
-    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), Rejection> {
+    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), SchedulerError> {
         self.decide(|transaction, contacts| {
             edit_condition(transaction, name, |condition| (condition.silent, condition.dead) = (true, true))?;
             holders.iter().try_for_each(|&id| give_up_on_silent_nodes(transaction, contacts, id))
@@ -185,8 +191,9 @@ impl Scheduler {
     }
 }
 
-fn find_gpu(node: &Node, wanted: &str) -> Result<GpuUuid, Rejection> {
+fn find_gpu(node: &Node, wanted: &str) -> Result<GpuUuid, SchedulerError> {
     let gpu = node.spec.gpus.iter().find(|gpu| gpu.uuid.as_str() == wanted || wanted.parse() == Ok(gpu.index));
-    let unknown = || Rejection::UnknownGpu { node: node.spec.name.clone(), gpu: wanted.chars().take(100).collect() };
+    let unknown =
+        || SchedulerError::UnknownGpu { node: node.spec.name.clone(), gpu: wanted.chars().take(100).collect() };
     Ok(gpu.ok_or_else(unknown)?.uuid.clone())
 }

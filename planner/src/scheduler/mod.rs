@@ -36,13 +36,13 @@ mod windows;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use attempts::{Aftermath, AttemptReport, Ending, EndingCause};
+pub use attempts::{AttemptReport, Ending, EndingCause, ExitReport};
 use berth_ledger::{
-    Action, Allocation, AllocationId, Applied, Change, Entry, Held, Ledger, NodeName, Phase, Refusal, Revised, Span,
-    Time, Transaction, Window,
+    Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Change, Entry, JobHold, Ledger, NodeName,
+    Phase, Span, Time, Transaction, Window,
 };
-use contacts::Contacts;
-pub use maintenance::Maintenance;
+use contacts::NodeSessions;
+pub use maintenance::NodeOperation;
 pub use nodes::Inventory;
 pub(crate) use policy::partitions_under;
 use pull_forward::Pass;
@@ -51,19 +51,19 @@ use recovery::Recovery;
 pub use recovery::RunRecord;
 pub(crate) use renewals::lost_hardware;
 use reprieves::Reprieves;
-pub use requests::{Write, Written};
-pub use requeue::Requeue;
+pub use requests::{WriteContext, WriteResult};
+pub use requeue::RequeueInput;
 
-use crate::Moment;
+use crate::ClockSample;
 use crate::clock::LedgerClock;
 
 /// How often slow matters are looked at: silence, broken hardware, launches that never came.
-const ROUND: Span = Span::from_millis(500);
+const ROUND_INTERVAL: Span = Span::from_millis(500);
 /// Also bounds how far the last entry's time lags on an idle cluster.
-const FORGET_EVERY: Span = Span::from_secs(60);
+const PRUNE_INTERVAL: Span = Span::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Timers {
+pub struct LivenessTimeouts {
     /// A node unheard for this long is silent.
     pub silent_after: Span,
     /// A node unheard for this long is lost.
@@ -72,7 +72,7 @@ pub struct Timers {
     pub max_outage: Span,
 }
 
-impl Timers {
+impl LivenessTimeouts {
     /// A large fleet beats more slowly, to spare the leader. A node still has five tries before it is silent.
     pub fn heartbeat_interval(self, agents: usize) -> Span {
         const HEARTBEATS_A_SECOND: u64 = 4000;
@@ -81,7 +81,7 @@ impl Timers {
     }
 
     /// Over which agents that lose their session dial again. Even the last is back before its node would be silent.
-    pub fn search_spread(self, agents: usize) -> Span {
+    pub fn reconnect_spread(self, agents: usize) -> Span {
         /// What a new leader is asked to take in. Each needs a TLS handshake.
         const SESSIONS_A_SECOND: u64 = 1000;
         /// An agent waits 2 s for a late answer, and then has to connect.
@@ -91,7 +91,7 @@ impl Timers {
     }
 }
 
-impl Default for Timers {
+impl Default for LivenessTimeouts {
     fn default() -> Self {
         Self { silent_after: Span::from_secs(15), dead_after: Span::from_secs(300), max_outage: Span::from_days(14) }
     }
@@ -103,7 +103,7 @@ pub struct Scheduler {
     notices: Vec<String>,
     clock: LedgerClock,
     last_step: Window,
-    contacts: Contacts,
+    contacts: NodeSessions,
     recovery: Recovery,
     /// When decisions could last be made again: at the takeover, or after a freeze or a pause.
     resumed: Time,
@@ -135,11 +135,11 @@ pub struct Scheduler {
 
 impl Scheduler {
     /// `ledger` must have the whole log applied. `entropy` sets a new epoch apart, if one is needed.
-    pub fn take_over(ledger: Ledger, moment: Moment, timers: Timers, entropy: u16) -> Self {
+    pub fn take_over(ledger: Ledger, moment: ClockSample, timers: LivenessTimeouts, entropy: u16) -> Self {
         let clock = LedgerClock::resume(&ledger, moment, timers);
         let now = clock.now();
         let mut scheduler = Self {
-            contacts: Contacts::new(&ledger, moment.monotonic, timers),
+            contacts: NodeSessions::new(&ledger, moment.monotonic, timers),
             troubled: ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect(),
             leaderless: Window { start: ledger.header().time, end: now },
             ledger,
@@ -162,7 +162,8 @@ impl Scheduler {
             pass: None,
             next_round: now,
             // By the clock, so that failovers do not put it off.
-            next_forget: now + FORGET_EVERY - Span::from_millis(now.millis().unsigned_abs() % FORGET_EVERY.millis()),
+            next_forget: now + PRUNE_INTERVAL
+                - Span::from_millis(now.millis().unsigned_abs() % PRUNE_INTERVAL.millis()),
         };
         let started = scheduler.ledger.started_by_end().iter().filter_map(|&(_, id)| scheduler.ledger.allocation(id));
         Vec::from_iter(started.cloned()).iter().for_each(|started| scheduler.note_run(started));
@@ -173,7 +174,7 @@ impl Scheduler {
     }
 
     /// Call it before each batch of inputs.
-    pub fn advance(&mut self, moment: Moment) {
+    pub fn advance(&mut self, moment: ClockSample) {
         self.clock.advance(moment);
         if self.contacts.advance(moment.monotonic) {
             self.resumed = self.now();
@@ -182,7 +183,7 @@ impl Scheduler {
     }
 
     /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
-    pub fn settle(&mut self) -> Span {
+    pub fn tick(&mut self) -> Span {
         let now = self.now();
         let round = self.next_round <= now;
         self.reconcile_nodes(round);
@@ -190,7 +191,7 @@ impl Scheduler {
             self.act_on_reports(id);
         }
         if round {
-            self.next_round = now + ROUND;
+            self.next_round = now + ROUND_INTERVAL;
             self.mark_silent_nodes();
             self.give_up_on_lost_nodes();
             self.end_failed_launches();
@@ -236,8 +237,8 @@ impl Scheduler {
     }
 
     /// Where the view has a copy of this committed allocation, it keeps the original instead.
-    pub fn adopt(&mut self, committed: &Arc<Allocation>) {
-        self.ledger.adopt(committed);
+    pub fn share_committed(&mut self, committed: &Arc<Allocation>) {
+        self.ledger.share_allocation(committed);
     }
 
     pub fn now(&self) -> Time {
@@ -248,26 +249,26 @@ impl Scheduler {
         let now = self.now();
         if self.next_forget <= now {
             let berth_ledger::Policy { history, key_lifetime, .. } = *self.ledger.policy();
-            self.next_forget = now + FORGET_EVERY.min(Span::from_millis(key_lifetime.millis() / 4));
+            self.next_forget = now + PRUNE_INTERVAL.min(Span::from_millis(key_lifetime.millis() / 4));
             // The horizon moves on with the time, and so do the first starts that queued requests allow.
             self.capacity_freed |= !self.queue.is_empty();
-            let forget = Change::Forget { keys_before: now - key_lifetime, history_before: now - history };
+            let forget = Change::Prune { keys_before: now - key_lifetime, history_before: now - history };
             self.decide_or_report(|transaction, _| transaction.apply(forget));
         }
     }
 
     /// Makes one entry of what `build` does, or undoes it all if that fails.
-    fn decide<T, E: From<Refusal>>(
+    fn decide<T, E: From<ApplyError>>(
         &mut self,
-        build: impl FnOnce(&mut Transaction, &Contacts) -> Result<T, E>,
+        build: impl FnOnce(&mut Transaction, &NodeSessions) -> Result<T, E>,
     ) -> Result<T, E> {
         self.decide_at(self.clock.now(), build)
     }
 
-    fn decide_at<T, E: From<Refusal>>(
+    fn decide_at<T, E: From<ApplyError>>(
         &mut self,
         time: Time,
-        build: impl FnOnce(&mut Transaction, &Contacts) -> Result<T, E>,
+        build: impl FnOnce(&mut Transaction, &NodeSessions) -> Result<T, E>,
     ) -> Result<T, E> {
         let mut transaction = self.ledger.begin(time)?;
         let result = build(&mut transaction, &self.contacts)?;
@@ -280,20 +281,20 @@ impl Scheduler {
     }
 
     /// For the leader's own decisions, where a refusal is a fault in the planner and there is no caller to tell.
-    fn decide_or_report(&mut self, build: impl FnOnce(&mut Transaction, &Contacts) -> Result<(), Refusal>) {
+    fn decide_or_report(&mut self, build: impl FnOnce(&mut Transaction, &NodeSessions) -> Result<(), ApplyError>) {
         if let Err(refusal) = self.decide(build) {
             self.notices.push(format!("the ledger refused a decision: {refusal}"));
         }
     }
 
     /// A plan that `apply` refuses twice would be refused for ever, so its request is set aside.
-    fn plan_refused(&mut self, id: AllocationId, refusal: &Refusal) {
+    fn plan_refused(&mut self, id: AllocationId, refusal: &ApplyError) {
         self.notices.push(format!("the ledger refused the plan for allocation {id}: {refusal}"));
         self.capacity_freed = true;
         if !self.refused_once.insert(id) {
             self.refused_once.remove(&id);
             let reason = format!("the ledger refused its plan twice ({refusal})");
-            self.decide_or_report(|transaction, _| transaction.update(id, Action::Hold(Held::because(reason))));
+            self.decide_or_report(|transaction, _| transaction.update(id, Action::Hold(JobHold::new(reason))));
         }
     }
 
@@ -301,7 +302,7 @@ impl Scheduler {
         self.reprieves.note(allocation);
         for (set, is_member) in [
             (&mut self.launching, launches::awaits_launch(allocation)),
-            (&mut self.reservations, renewals::running(allocation).is_some()),
+            (&mut self.reservations, renewals::running_reservation(allocation).is_some()),
         ] {
             let _ = if is_member { set.insert(allocation.id) } else { set.remove(&allocation.id) };
         }
@@ -309,7 +310,7 @@ impl Scheduler {
 
     fn follow_up(&mut self, applied: Applied) {
         self.note_waiting(&applied);
-        for Revised { before, after } in &applied.allocations {
+        for AllocationDiff { before, after } in &applied.allocations {
             self.recovery.note_revised(&self.ledger, after);
             let held_before = before.as_ref().filter(|before| before.placement().is_some());
             let let_go = before.as_ref().is_some_and(|before| before.held.is_some()) && after.held.is_none();
@@ -325,7 +326,7 @@ impl Scheduler {
             self.capacity_freed = true;
             let fleet = self.ledger.fleet();
             let gpus = fleet.node(name.as_str()).into_iter().flat_map(|node| &node.spec.gpus);
-            self.troubled.extend(gpus.flat_map(|gpu| fleet.claimants(&gpu.uuid)).cloned());
+            self.troubled.extend(gpus.flat_map(|gpu| fleet.nodes_with_gpu(&gpu.uuid)).cloned());
             self.troubled.insert(name);
         }
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_ledger::{Change, Condition, Gpu, GpuUuid, Ledger, Node, NodeName, NodeSpec, Span, Strays};
+use berth_ledger::{Change, Gpu, GpuUuid, Ledger, Node, NodeCondition, NodeName, NodeSpec, Span, Strays};
 
 use super::contacts::Session;
 use super::{AttemptReport, EndingCause, Scheduler};
-use crate::Rejection;
+use crate::SchedulerError;
 
 /// Who an agent is, and what its node has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,13 +51,13 @@ impl Inventory {
 
 impl Scheduler {
     /// An agent opens a session, replacing any earlier one of its own.
-    pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), Rejection> {
+    pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), SchedulerError> {
         let name = inventory.spec.name.clone();
         self.admit_agent(&inventory, &attempts)?;
         let earlier = self.contacts.session(&name).map(|session| &session.inventory);
         let earlier = earlier.filter(|it| (&it.machine, &it.instance) == (&inventory.machine, &inventory.instance));
         if earlier.is_some_and(|earlier| earlier.incarnation > inventory.incarnation) {
-            return Err(Rejection::Superseded(name));
+            return Err(SchedulerError::Superseded(name));
         }
         // What was queued while the node was out of reach may fit now, however short its absence was.
         self.capacity_freed |= !self.contacts.is_connected(&name);
@@ -83,9 +83,9 @@ impl Scheduler {
         name: &NodeName,
         inventory: Option<Inventory>,
         attempts: Option<Vec<AttemptReport>>,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), SchedulerError> {
         let was_connected = self.contacts.is_connected(name);
-        let session = self.contacts.session_mut(name).ok_or_else(|| Rejection::UnknownNode(name.clone()))?;
+        let session = self.contacts.session_mut(name).ok_or_else(|| SchedulerError::UnknownNode(name.clone()))?;
         let has_news = inventory.is_some() || attempts.is_some() || !was_connected;
         if let Some(inventory) = inventory {
             session.inventory = inventory;
@@ -114,17 +114,17 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn describe_node(&mut self, name: &NodeName) -> Result<(), Rejection> {
+    pub(super) fn describe_node(&mut self, name: &NodeName) -> Result<(), SchedulerError> {
         let Some(session) = self.contacts.session(name) else { return Ok(()) };
         let known = self.ledger.fleet().node(name.as_str());
-        let node = described(&self.ledger, known.map(Arc::as_ref), session);
+        let node = describe(&self.ledger, known.map(Arc::as_ref), session);
         if known.is_some_and(|known| **known == node) {
             return Ok(());
         }
         // The GPUs that must stay listed come on top of those that were admitted.
-        node.spec.validate().map_err(|cause| berth_ledger::Refusal::BadNode { node: name.clone(), cause })?;
+        node.spec.validate().map_err(|cause| berth_ledger::ApplyError::InvalidNode { node: name.clone(), cause })?;
         let was = known.map(|known| known.condition.clone());
-        self.notices.extend(news(name, was.as_ref(), &node.condition));
+        self.notices.extend(condition_notices(name, was.as_ref(), &node.condition));
         Ok(self.decide(|transaction, _| transaction.apply(Change::PutNode(Arc::new(node))))?)
     }
 
@@ -144,10 +144,10 @@ impl Scheduler {
 pub(super) fn edit_condition(
     transaction: &mut berth_ledger::Transaction,
     name: &NodeName,
-    edit: impl FnOnce(&mut Condition),
-) -> Result<(), berth_ledger::Refusal> {
+    edit: impl FnOnce(&mut NodeCondition),
+) -> Result<(), berth_ledger::ApplyError> {
     let known = transaction.ledger().fleet().node(name.as_str());
-    let mut node = Node::clone(known.ok_or_else(|| berth_ledger::Unfit::UnknownNode(name.clone()))?);
+    let mut node = Node::clone(known.ok_or_else(|| berth_ledger::FitError::UnknownNode(name.clone()))?);
     edit(&mut node.condition);
     if known.is_some_and(|known| **known == node) {
         return Ok(());
@@ -155,7 +155,7 @@ pub(super) fn edit_condition(
     transaction.apply(Change::PutNode(Arc::new(node)))
 }
 
-fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String> {
+fn condition_notices(name: &NodeName, was: Option<&NodeCondition>, is: &NodeCondition) -> Vec<String> {
     let mut news = Vec::new();
     if was.is_none_or(|was| was.silent) {
         news.push(format!("node {name} is up"));
@@ -171,14 +171,14 @@ fn news(name: &NodeName, was: Option<&Condition>, is: &Condition) -> Vec<String>
 }
 
 /// The node as its agent reports it, plus what operators have ordered and the GPUs that must stay listed.
-fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
+fn describe(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     let Inventory { machine, instance, mut spec, fault, address, driver_fault, mut gpu_faults, unenforced, .. } =
         session.inventory.clone();
     // The policy is at fault and not the agent, which must stay to see it mended.
     let partitions = super::partitions_under(ledger.policy(), &spec.name, spec.partitions.clone());
     let fault = partitions.map(|all| spec.partitions = all).err().or(fault);
     gpu_faults.retain(|gpu, _| spec.gpu_slot(gpu).is_some());
-    let was = known.map_or_else(|| ledger.fleet().graph().first_condition(&spec), |known| known.condition.clone());
+    let was = known.map_or_else(|| ledger.fleet().graph().initial_condition(&spec), |known| known.condition.clone());
     let is_held = |uuid: &GpuUuid| {
         let placements = ledger.holders(&session.inventory.spec.name).filter_map(|holder| holder.placement());
         placements.flat_map(|placement| &placement.shares).flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *uuid)
@@ -194,7 +194,7 @@ fn described(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     }
     let gpu_drains = inherited_drains(known.map_or(&[], |known| &known.spec.gpus), &spec.gpus, &was.gpu_drains);
     let strays = strays(ledger, &spec.name, session);
-    let condition = Condition {
+    let condition = NodeCondition {
         clash: was.clash.clone().filter(|_| was.machine == machine),
         machine,
         instance,
@@ -230,7 +230,7 @@ fn withhold_overlapping(spec: &NodeSpec, gone: &Gpu, faults: &mut BTreeMap<GpuUu
 fn inherited_drains(earlier: &[Gpu], now: &[Gpu], drains: &BTreeMap<GpuUuid, String>) -> BTreeMap<GpuUuid, String> {
     let metal = |gpu: &Gpu| gpu.parent.clone().unwrap_or_else(|| gpu.uuid.clone());
     let find = |gpus: &[Gpu], uuid: &GpuUuid| gpus.iter().find(|gpu| gpu.uuid == *uuid).map(metal);
-    let mut heirs = Condition::default();
+    let mut heirs = NodeCondition::default();
     for (uuid, reason) in drains {
         let own_metal = find(earlier, uuid).unwrap_or_else(|| uuid.clone());
         let is_heir = |gpu: &&Gpu| metal(gpu) == own_metal && find(earlier, &gpu.uuid).is_none();
@@ -246,7 +246,7 @@ fn inherited_drains(earlier: &[Gpu], now: &[Gpu], drains: &BTreeMap<GpuUuid, Str
 fn strays(ledger: &Ledger, name: &NodeName, session: &Session) -> Strays {
     let counted = |report: &AttemptReport| {
         let allocation = ledger.allocation(report.allocation).filter(|allocation| report.is_about(allocation))?;
-        allocation.run()?.unreleased().find(|share| share.node == *name)
+        allocation.run()?.unreleased_shares().find(|share| share.node == *name)
     };
     let mut strays = Strays::default();
     for report in session.attempts.values().flatten().filter(|report| !report.released) {

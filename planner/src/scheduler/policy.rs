@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{BadPolicy, Change, Label, Ledger, NodeName, NodeSpec, Policy};
+use berth_ledger::{Change, InvalidPolicy, Label, Ledger, NodeName, NodeSpec, Policy};
 
-use super::contacts::Contacts;
-use super::{Scheduler, Write, Written};
-use crate::Rejection;
+use super::contacts::NodeSessions;
+use super::{Scheduler, WriteContext, WriteResult};
+use crate::SchedulerError;
 
 impl Scheduler {
-    pub fn set_policy(&mut self, write: &Write, policy: Policy) -> Result<Written, Rejection> {
+    pub fn set_policy(&mut self, write: &WriteContext, policy: Policy) -> Result<WriteResult, SchedulerError> {
         self.capacity_freed = true;
         let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
         let changes_access = policy.sharing != self.ledger.policy().sharing;
@@ -17,7 +17,7 @@ impl Scheduler {
             policy.validate()?;
             check_nodes(transaction.ledger(), contacts, &policy)?;
             transaction.apply(Change::SetPolicy(policy.with_changed_keys_set()))?;
-            Ok(Written::default())
+            Ok(WriteResult::default())
         })?;
         if changes_access {
             self.troubled.extend(self.ledger.fleet().nodes().map(|node| node.spec.name.clone()));
@@ -37,14 +37,14 @@ impl Scheduler {
     }
 }
 
-fn check_nodes(ledger: &Ledger, contacts: &Contacts, policy: &Policy) -> Result<(), BadPolicy> {
+fn check_nodes(ledger: &Ledger, contacts: &NodeSessions, policy: &Policy) -> Result<(), InvalidPolicy> {
     ledger.fleet().nodes().try_for_each(|node| {
         let name = &node.spec.name;
         let own =
             contacts.session(name).map(|session| session.inventory.spec.partitions.clone()).unwrap_or_else(|| {
                 &node.spec.partitions - &BTreeSet::from_iter(ledger.policy().sharing.partitions_of(name))
             });
-        partitions_under(policy, name, own).map(drop).map_err(|cause| BadPolicy { key: "partitions".into(), cause })
+        partitions_under(policy, name, own).map(drop).map_err(|cause| InvalidPolicy { key: "partitions".into(), cause })
     })
 }
 

@@ -20,7 +20,7 @@ pub(super) struct Owner {
 }
 
 /// A request's place in its line: by falling priority, then by age.
-pub(super) type Turn = (i64, AllocationId);
+pub(super) type Position = (i64, AllocationId);
 
 /// All that decides where a request fits, but for its limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn of(allocation: &Allocation) -> Self {
-        let (request, terms) = (allocation.request(), &allocation.request().terms);
+        let (request, terms) = (allocation.request(), &allocation.request().options);
         Self {
             resources: request.resources.clone(),
             start: request.start,
@@ -57,9 +57,9 @@ impl Shape {
 
 /// Requests in the order of a key that most of them share, and then of age.
 #[derive(Default)]
-struct Sorted<K>(BTreeMap<K, BTreeSet<AllocationId>>);
+struct IdsByKey<K>(BTreeMap<K, BTreeSet<AllocationId>>);
 
-impl<K: Copy + Ord> Sorted<K> {
+impl<K: Copy + Ord> IdsByKey<K> {
     fn insert(&mut self, key: K, id: AllocationId) {
         self.0.entry(key).or_default().insert(id);
     }
@@ -81,20 +81,20 @@ impl<K: Copy + Ord> Sorted<K> {
 
 #[derive(Default)]
 struct Bucket {
-    by_turn: Sorted<i64>,
-    by_limit: Sorted<Span>,
+    by_turn: IdsByKey<i64>,
+    by_limit: IdsByKey<Span>,
 }
 
 #[derive(Default)]
 struct Line {
-    heads: BTreeSet<Turn>,
+    heads: BTreeSet<Position>,
     buckets: BTreeMap<Arc<(Owner, Shape)>, Bucket>,
 }
 
 /// Where a request stands. Those of a sweep share one.
 struct Member {
     place: Arc<(Owner, Shape)>,
-    lowness: i64,
+    rank: i64,
     limit: Span,
 }
 
@@ -112,7 +112,7 @@ impl Queue {
         self.members.is_empty()
     }
 
-    pub fn has(&self, id: AllocationId) -> bool {
+    pub fn contains(&self, id: AllocationId) -> bool {
         self.members.contains_key(&id)
     }
 
@@ -125,23 +125,23 @@ impl Queue {
         let (request, partitions) = (allocation.request(), &ledger.policy().sharing.partitions);
         let asked =
             request.resources.partitions.iter().map(|name| partitions.get(name).map_or(0, |rules| rules.priority));
-        let (lowness, limit) = (i64::from(request.terms.nice) - i64::from(asked.max().unwrap_or(0)), request.limit);
-        let owner = Owner { user: allocation.submission.user.clone(), account: request.terms.account.clone() };
+        let (lowness, limit) = (i64::from(request.options.nice) - i64::from(asked.max().unwrap_or(0)), request.limit);
+        let owner = Owner { user: allocation.submission.user.clone(), account: request.options.account.clone() };
         let (line, place) = (self.lines.entry(owner.clone()).or_default(), (owner, Shape::of(allocation)));
         let place = line.buckets.get_key_value(&place).map_or_else(|| Arc::new(place), |(known, _)| known.clone());
         let like = line.buckets.get(&place).and_then(|bucket| self.members.get(bucket.by_limit.last_with(limit)?));
-        let like = like.filter(|like| like.lowness == lowness).cloned();
+        let like = like.filter(|like| like.rank == lowness).cloned();
         line.edit(&place, |bucket| {
             bucket.by_turn.insert(lowness, id);
             bucket.by_limit.insert(limit, id);
         });
-        self.members.insert(id, like.unwrap_or_else(|| Arc::new(Member { place, lowness, limit })));
+        self.members.insert(id, like.unwrap_or_else(|| Arc::new(Member { place, rank: lowness, limit })));
         true
     }
 
     fn remove(&mut self, id: AllocationId) {
         let Some(member) = self.members.remove(&id) else { return };
-        let Member { place, lowness, limit } = &*member;
+        let Member { place, rank: lowness, limit } = &*member;
         let line = self.lines.get_mut(&place.0).expect("every member is in a line");
         line.edit(place, |bucket| {
             bucket.by_turn.remove(*lowness, id);
@@ -157,7 +157,7 @@ impl Queue {
     }
 
     /// The first of the next bucket in a line.
-    pub fn next_after(&self, owner: &Owner, passed: Option<Turn>) -> Option<Turn> {
+    pub fn next_after(&self, owner: &Owner, passed: Option<Position>) -> Option<Position> {
         self.lines.get(owner)?.heads.range((passed.map_or(Unbounded, Excluded), Unbounded)).next().copied()
     }
 
@@ -181,8 +181,8 @@ impl Line {
 }
 
 fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
-    let has_a_task_to_give = |progress: &berth_ledger::Progress| {
-        let throttle = allocation.request().terms.throttle();
+    let has_a_task_to_give = |progress: &berth_ledger::ArrayProgress| {
+        let throttle = allocation.request().options.throttle();
         !progress.waiting.is_empty() && throttle.is_none_or(|most| ledger.live_task_count(allocation.id) < most)
     };
     allocation.phase == Phase::Queued
@@ -193,9 +193,9 @@ fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
 
 impl Owner {
     /// What is booked or running counts as used, so that one pass does not give a single line everything.
-    pub fn precedence(&self, ledger: &Ledger, now: Time, (lowness, id): Turn) -> Precedence {
+    pub fn precedence(&self, ledger: &Ledger, now: Time, (lowness, id): Position) -> Precedence {
         let weigh = |payer: Payer| {
-            let (entitlement, standing) = (ledger.policy().sharing.entitlement(&payer), ledger.standing(&payer));
+            let (entitlement, standing) = (ledger.policy().sharing.entitlement(&payer), ledger.quota_usage(&payer));
             let used = u128::from(ledger.charge(&payer, now)) + standing.started_gpu_ms + standing.booked_gpu_ms;
             (i64::from(entitlement.priority), used / u128::from(entitlement.shares.max(1)), standing.bookings)
         };
@@ -212,5 +212,5 @@ pub(super) fn has_limits_of_its_own(ledger: &Ledger, queued: &Allocation) -> boo
     let is_capped = |payer| ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some();
     queued.submission.payers().any(is_capped)
         || !queued.submission.kind.is_job()
-        || Access::of(ledger, &queued.submission).closed.is_some()
+        || Access::of(ledger, &queued.submission).denied.is_some()
 }

@@ -3,16 +3,16 @@
 use berth_ledger::Time;
 
 use super::Scheduler;
-use crate::Moment;
+use crate::ClockSample;
 
 impl Scheduler {
     /// As [`advance`](Self::advance), for a fleet whose agents are never late: no node is the longer unheard for it.
-    pub(crate) fn skip_to(&mut self, moment: Moment) {
+    pub(crate) fn skip_to(&mut self, moment: ClockSample) {
         self.clock.advance(moment);
     }
 
     /// When the time alone next calls for a decision, if nothing is broken.
-    pub(crate) fn next_appointment(&self) -> Option<Time> {
+    pub(crate) fn next_wakeup(&self) -> Option<Time> {
         self.next_window_edge()
     }
 }

@@ -6,14 +6,14 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Fleet, Gpu, GpuUuid, Kind, Ledger, MoveCause, NodeName, Phase,
-    Refusal, Renewal, Run, Share, Transaction, Unfit,
+    Action, Allocation, AllocationId, AllocationRecord, ApplyError, FitError, Fleet, Gpu, GpuUuid, Kind, Ledger,
+    MoveCause, NodeName, Phase, Renewal, Run, Share, Transaction,
 };
 
 use super::attempts::drain_if_asked;
-use super::booking::Unmoved;
-use super::contacts::Contacts;
-use super::repair::{Urgency, place_again, take_back};
+use super::booking::MoveError;
+use super::contacts::NodeSessions;
+use super::repair::{Urgency, place_again, unbook_with_jobs_inside};
 use super::windows::cause_of;
 use super::{AttemptReport, Scheduler};
 
@@ -22,7 +22,7 @@ const MAX_SWAPS: usize = 256;
 const MAX_NAMED: usize = 16;
 
 /// The run of a reservation that has not begun to end.
-pub(super) fn running(allocation: &AllocationRecord) -> Option<&Run> {
+pub(super) fn running_reservation(allocation: &AllocationRecord) -> Option<&Run> {
     match (&allocation.phase, &allocation.submission.kind) {
         (Phase::Running(run), Kind::Reservation) => Some(run),
         _ => None,
@@ -42,13 +42,13 @@ fn share_on<'a>(run: &'a Run, node: &NodeName) -> Option<&'a Share> {
 /// Whether a new command in this allocation may be given a GPU of one of its shares.
 pub(super) fn offers_gpu(fleet: &Fleet, allocation: &Allocation, node: &NodeName, gpu: &GpuUuid) -> bool {
     let is_sound = || fleet.node(node.as_str()).is_some_and(|node| fleet.gpu_fault(node, gpu).is_none());
-    running(allocation).is_none_or(|run| !run.leaves_out(node, gpu) && is_sound())
+    running_reservation(allocation).is_none_or(|run| !run.leaves_out(node, gpu) && is_sound())
 }
 
 /// Gives a node on which the reservation has no step a new attempt, with the GPUs that are in service.
-fn renew(transaction: &mut Transaction, id: AllocationId, node: &NodeName) -> Result<(), Refusal> {
+fn renew(transaction: &mut Transaction, id: AllocationId, node: &NodeName) -> Result<(), ApplyError> {
     let (ledger, reservation) = (transaction.ledger(), transaction.ledger().live(id)?);
-    let Some(run) = running(reservation).filter(|run| !run.has_step_on(node)) else { return Ok(()) };
+    let Some(run) = running_reservation(reservation).filter(|run| !run.has_step_on(node)) else { return Ok(()) };
     let faulty = share_on(run, node).into_iter().flat_map(|share| out_of_service(ledger.fleet(), share));
     let renewal = Renewal {
         node: node.clone(),
@@ -60,7 +60,7 @@ fn renew(transaction: &mut Transaction, id: AllocationId, node: &NodeName) -> Re
 }
 
 /// Whether the node has released its attempt before the reservation's end.
-fn is_lost(ledger: &Ledger, contacts: &Contacts, reservation: &Allocation, node: &NodeName) -> bool {
+fn is_lost(ledger: &Ledger, contacts: &NodeSessions, reservation: &Allocation, node: &NodeName) -> bool {
     let is_early = |time| Some(time) < reservation.deadline();
     let report = contacts.report(node, reservation).filter(|_| is_early(ledger.header().time));
     report.is_some_and(|report| report.released && report.released_at.is_none_or(is_early))
@@ -69,10 +69,10 @@ fn is_lost(ledger: &Ledger, contacts: &Contacts, reservation: &Allocation, node:
 /// A node's gate would refuse an attempt with a faulty GPU. Renewing ends the logins in it, so it waits for a command.
 pub(super) fn renew_for_command(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     allocation: &Allocation,
-) -> Result<(), Refusal> {
-    let Some(run) = running(allocation) else { return Ok(()) };
+) -> Result<(), ApplyError> {
+    let Some(run) = running_reservation(allocation) else { return Ok(()) };
     for share in &run.placement.shares {
         let (ledger, node) = (transaction.ledger(), &share.node);
         let faulty = BTreeSet::from_iter(out_of_service(ledger.fleet(), share).map(|(gpu, _)| gpu));
@@ -85,16 +85,16 @@ pub(super) fn renew_for_command(
 }
 
 /// Acts on what the nodes of a running reservation report. `before` is its record before its finished steps were ended.
-pub(super) fn follow_nodes(
+pub(super) fn apply_node_reports(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     before: &Allocation,
-) -> Result<(), Refusal> {
-    let Some(run) = running(before) else { return Ok(()) };
+) -> Result<(), ApplyError> {
+    let Some(run) = running_reservation(before) else { return Ok(()) };
     for Share { node, .. } in &run.placement.shares {
         drain_if_asked(transaction, contacts, before, node)?;
         if let Some(later) = contacts.report(node, before).filter(|report| report.number > before.attempt_on(node)) {
-            adopt(transaction, before.id, node, later)?;
+            adopt_renewal(transaction, before.id, node, later)?;
         }
         let ledger = transaction.ledger();
         // A node that releases each attempt unused waits for the round, or it would fill the log.
@@ -109,14 +109,14 @@ pub(super) fn follow_nodes(
 }
 
 /// After a restore: takes in a renewal that the backup lacks. A GPU that it cannot take back is stray meanwhile.
-fn adopt(
+fn adopt_renewal(
     transaction: &mut Transaction,
     id: AllocationId,
     node: &NodeName,
     report: &AttemptReport,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let reservation = transaction.ledger().live(id)?.clone();
-    let Some(run) = running(&reservation).filter(|run| !run.has_step_on(node)) else { return Ok(()) };
+    let Some(run) = running_reservation(&reservation).filter(|run| !run.has_step_on(node)) else { return Ok(()) };
     let uuids = |share: Option<&Share>| {
         BTreeSet::from_iter(share.into_iter().flat_map(|it| &it.gpus).map(|it| it.uuid.clone()))
     };
@@ -137,7 +137,7 @@ impl Scheduler {
     pub(super) fn renew_lost_reservations(&mut self) {
         let reservations = self.reservations.iter().filter_map(|&id| self.ledger.allocation(id));
         let renewed = reservations.flat_map(|it| {
-            running(it).into_iter().flat_map(|run| &run.renewals).map(move |renewal| (it, &renewal.node))
+            running_reservation(it).into_iter().flat_map(|run| &run.renewals).map(move |renewal| (it, &renewal.node))
         });
         let lost = renewed.filter(|(reservation, node)| is_lost(&self.ledger, &self.contacts, reservation, node));
         for (id, node) in BTreeSet::from_iter(lost.map(|(reservation, node)| (reservation.id, node.clone()))) {
@@ -149,7 +149,7 @@ impl Scheduler {
     pub(super) fn swap_faulty_gpus(&mut self, name: &NodeName) -> bool {
         let faulty = |ledger: &Ledger| {
             let started = ledger.holders(name).take_while(|holder| holder.run().is_some());
-            let shares = started.filter_map(|holder| Some((holder.id, share_on(running(holder)?, name)?)));
+            let shares = started.filter_map(|holder| Some((holder.id, share_on(running_reservation(holder)?, name)?)));
             let of_share = |(id, share)| out_of_service(ledger.fleet(), share).map(move |(gpu, _)| (id, gpu.clone()));
             Vec::from_iter(shares.flat_map(of_share))
         };
@@ -167,7 +167,7 @@ impl Scheduler {
     /// The GPUs that are free for the rest of its window, those on the old one's socket first.
     fn spares_for(&self, id: AllocationId, name: &NodeName, old: &GpuUuid) -> Vec<GpuUuid> {
         let (fleet, now) = (self.ledger.fleet(), self.now());
-        let run = self.ledger.allocation(id).and_then(|reservation| running(reservation));
+        let run = self.ledger.allocation(id).and_then(|reservation| running_reservation(reservation));
         let run =
             run.filter(|run| run.swaps.len() < MAX_SWAPS && now < run.placement.work_end() && !run.has_step_on(name));
         let node = fleet.node(name.as_str()).filter(|node| node.condition.takes_work() && !node.condition.unreconciled);
@@ -190,20 +190,22 @@ impl Scheduler {
 /// The jobs that are booked on the old GPU are placed again.
 fn swap(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
     (node, old, new): (&NodeName, &GpuUuid, &GpuUuid),
-) -> Result<(), Unmoved> {
+) -> Result<(), MoveError> {
     let ledger = transaction.ledger();
-    let unfit = Unfit::GpuOutOfService { node: node.clone(), gpu: old.clone(), reason: String::new() };
+    let unfit = FitError::GpuOutOfService { node: node.clone(), gpu: old.clone(), reason: String::new() };
     let cause = cause_of(ledger.fleet(), &unfit);
     let has_old = |job: &Allocation| job.held_shares().flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *old);
     let mut booked = Vec::from_iter(ledger.jobs_inside(id).filter(|job| has_old(job)).cloned());
     if booked.iter().any(|job| job.run().is_some()) {
-        return Err(Unmoved::NowhereToGo);
+        return Err(MoveError::NoPlacement);
     }
     booked.sort_by_key(|job| (!job.submission.is_fixed(), job.placement().map(|placement| placement.window.start)));
-    booked.iter().try_for_each(|job| take_back(transaction, job.id, MoveCause::Repair(cause)).map(drop))?;
+    booked
+        .iter()
+        .try_for_each(|job| unbook_with_jobs_inside(transaction, job.id, MoveCause::Repair(cause)).map(drop))?;
     transaction.update(id, Action::SwapGpu { node: node.clone(), old: old.clone(), new: new.clone() })?;
     renew(transaction, id, node)?;
     booked.iter().try_for_each(|job| place_again(transaction, contacts, job, &[], cause, Urgency::MayBreakPromise))
@@ -211,7 +213,7 @@ fn swap(
 
 /// What a running reservation does without, or has swapped. `None` if it is whole, or if none of its nodes is heard.
 pub(crate) fn lost_hardware(fleet: &Fleet, reservation: &AllocationRecord) -> Option<String> {
-    let run = running(reservation)?;
+    let run = running_reservation(reservation)?;
     let nodes = || run.placement.shares.iter().filter_map(|share| Some((share, fleet.node(share.node.as_str())?)));
     nodes().find(|(_, node)| !node.condition.silent)?;
     let named = |node: &NodeName, gpu: &GpuUuid| {

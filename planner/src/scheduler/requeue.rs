@@ -3,28 +3,28 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Change, Fate, IndexSet, Outcome, Phase, Refusal, Transaction,
-    Verdict,
+    Action, Allocation, AllocationId, AllocationRecord, ApplyError, Change, DependencyResult, EndState, IndexSet,
+    Outcome, Phase, Transaction,
 };
 
-use super::booking::site;
-use super::creation::recall_targets;
+use super::booking::plan_context;
+use super::creation::load_dependency_targets;
 use super::recovery::check_runs_are_known;
 use super::windows::give_up_on_silent_nodes;
-use super::{Scheduler, Write, Written};
-use crate::Rejection;
+use super::{Scheduler, WriteContext, WriteResult};
+use crate::SchedulerError;
 use crate::admission::{admit, request_mut};
-use crate::explain::label;
+use crate::explain::display_id;
 
 /// What a requeue needs from the history, since the ledger keeps nothing that has ended.
 #[derive(Clone, Debug)]
-pub struct Requeue {
+pub struct RequeueInput {
     /// The jobs as they were last committed: one, or tasks of one array. An array stands for the tasks that it never ran.
     pub jobs: Vec<Arc<Allocation>>,
     /// Their array, likewise, if they are tasks and it is still in the history.
     pub array: Option<Arc<Allocation>>,
     /// As for [`Scheduler::create_recalling`].
-    pub fates: Vec<(AllocationId, Fate)>,
+    pub dependency_results: Vec<(AllocationId, DependencyResult)>,
     /// False if the command has been dropped from the history, to keep its user within their bound.
     pub has_work: bool,
     pub hold: bool,
@@ -32,18 +32,23 @@ pub struct Requeue {
 
 impl Scheduler {
     /// `id` is what the user named.
-    pub fn requeue(&mut self, write: &Write, id: AllocationId, asked: Requeue) -> Result<Written, Rejection> {
+    pub fn requeue(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        asked: RequeueInput,
+    ) -> Result<WriteResult, SchedulerError> {
         self.reported.insert(id);
         self.capacity_freed = true;
         self.once(write, |transaction, contacts| {
             for job in &asked.jobs {
-                let job = as_it_is_now(transaction, job)?;
+                let job = current_record(transaction, job)?;
                 write.check_may_manage(&job)?;
                 check_runs_are_known(transaction.ledger(), contacts, job.id, &[job.id].into())?;
-                let named = label(transaction.ledger(), job.id);
+                let named = display_id(transaction.ledger(), job.id);
                 requeue_one(transaction, write, &job, &asked).map_err(|rejection| match rejection {
-                    Rejection::WrongState(cause) => {
-                        Rejection::WrongState(format!("allocation {named} cannot be requeued: {cause}"))
+                    SchedulerError::WrongState(cause) => {
+                        SchedulerError::WrongState(format!("allocation {named} cannot be requeued: {cause}"))
                     }
                     other => other,
                 })?;
@@ -52,27 +57,27 @@ impl Scheduler {
                     give_up_on_silent_nodes(transaction, contacts, job.id)?;
                 }
             }
-            Ok(Written::of(id))
+            Ok(WriteResult::of(id))
         })
     }
 }
 
-fn as_it_is_now(transaction: &Transaction, committed: &Arc<Allocation>) -> Result<Arc<Allocation>, Rejection> {
+fn current_record(transaction: &Transaction, committed: &Arc<Allocation>) -> Result<Arc<Allocation>, SchedulerError> {
     let ended = Some(committed).filter(|it| !it.is_live());
     let found = transaction.ledger().allocation(committed.id).or(ended).cloned();
-    found.ok_or_else(|| Rejection::Unfinished(format!("allocation {} was just ending", committed.id)))
+    found.ok_or_else(|| SchedulerError::Unfinished(format!("allocation {} was just ending", committed.id)))
 }
 
-fn wrong_state<T>(cause: &str) -> Result<T, Rejection> {
-    Err(Rejection::WrongState(cause.to_owned()))
+fn wrong_state<T>(cause: &str) -> Result<T, SchedulerError> {
+    Err(SchedulerError::WrongState(cause.to_owned()))
 }
 
 fn requeue_one(
     transaction: &mut Transaction,
-    write: &Write,
+    write: &WriteContext,
     job: &Arc<Allocation>,
-    asked: &Requeue,
-) -> Result<(), Rejection> {
+    asked: &RequeueInput,
+) -> Result<(), SchedulerError> {
     match &job.phase {
         _ if job.submission.is_fixed() => return wrong_state("its window is fixed; ask for a new one"),
         _ if job.work_lost => return wrong_state("the restored backup lacks its command; submit it again"),
@@ -85,12 +90,12 @@ fn requeue_one(
         Phase::Running(_) | Phase::Releasing(..) => stop_for_another_run(transaction, write, job)?,
         Phase::Ended { .. } => {
             if let Some(array) = &asked.array {
-                reopen(transaction, &*as_it_is_now(transaction, array)?)?;
+                reopen(transaction, &*current_record(transaction, array)?)?;
             }
             revive(transaction, job, asked)?
         }
     }
-    let array = job.request().terms.task.and_then(|task| transaction.ledger().allocation(task.array));
+    let array = job.request().options.task.and_then(|task| transaction.ledger().allocation(task.array));
     if let Some(held) = array.and_then(|array| array.held.clone()) {
         transaction.update(job.id, Action::Hold(*held))?;
     }
@@ -100,32 +105,36 @@ fn requeue_one(
 /// The job as it would stand in the queue.
 fn queued_again(job: &AllocationRecord) -> AllocationRecord {
     let mut queued = AllocationRecord { phase: Phase::Queued, ..job.clone() };
-    if let Some(run) = job.run().filter(|run| run.stepped_over > Default::default()) {
-        let limit = job.request().limit.millis().saturating_sub(run.stepped_over.millis());
+    if let Some(run) = job.run().filter(|run| run.clock_step > Default::default()) {
+        let limit = job.request().limit.millis().saturating_sub(run.clock_step.millis());
         request_mut(&mut queued).limit = berth_ledger::Span::from_millis(limit);
     }
     queued
 }
 
-fn stop_for_another_run(transaction: &mut Transaction, write: &Write, job: &Allocation) -> Result<(), Rejection> {
-    let admitted = admit(site(transaction), queued_again(job), Some(job))?;
+fn stop_for_another_run(
+    transaction: &mut Transaction,
+    write: &WriteContext,
+    job: &Allocation,
+) -> Result<(), SchedulerError> {
+    let admitted = admit(plan_context(transaction), queued_again(job), Some(job))?;
     if admitted.request.resources != job.request().resources {
         return wrong_state("the policy has changed where it may run; cancel it, and then requeue it");
     }
-    if admitted.request.terms.account != job.request().terms.account {
+    if admitted.request.options.account != job.request().options.account {
         return wrong_state("the policy has given its user an account; cancel it, and then requeue it");
     }
-    let again = Outcome { requeue: true, ..write.outcome(transaction.ledger(), Verdict::Cancelled, "requeued") };
+    let again = Outcome { requeue: true, ..write.outcome(transaction.ledger(), EndState::Cancelled, "requeued") };
     Ok(transaction.update(job.id, Action::Stop(again))?)
 }
 
-fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &Requeue) -> Result<(), Rejection> {
+fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &RequeueInput) -> Result<(), SchedulerError> {
     // Dependencies bind a job until it has run once.
     if ended.attempt == 0 {
-        recall_targets(transaction, &ended.submission, asked.fates.clone())?;
+        load_dependency_targets(transaction, &ended.submission, asked.dependency_results.clone())?;
     }
-    let admitted = admit(site(transaction), queued_again(ended), Some(ended))?;
-    transaction.apply(Change::Revive(ended.clone()))?;
+    let admitted = admit(plan_context(transaction), queued_again(ended), Some(ended))?;
+    transaction.apply(Change::RequeueEnded(ended.clone()))?;
     if admitted != transaction.ledger().live(ended.id)?.submission {
         transaction.update(ended.id, Action::Amend(admitted))?;
     }
@@ -134,40 +143,41 @@ fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &Requeu
 
 /// The indices that an array had not given out when it was stopped.
 fn never_run(transaction: &Transaction, array: &AllocationRecord) -> IndexSet {
-    let (Some(all), Some(progress)) = (&array.request().terms.array, &array.progress) else {
+    let (Some(all), Some(progress)) = (&array.request().options.array, &array.progress) else {
         return IndexSet::default();
     };
     let live = IndexSet::from_runs(transaction.ledger().tasks_of(array.id).map(|(index, _)| (index, index)));
     [&progress.waiting, &progress.succeeded, &progress.failed, &live]
         .into_iter()
-        .fold(all.indices.clone(), |left, other| left.without(other))
+        .fold(all.indices.clone(), |left, other| left.difference(other))
 }
 
 fn with_progress(
     array: &Allocation,
-    edit: impl FnOnce(&mut berth_ledger::Progress),
-) -> Result<Arc<Allocation>, Refusal> {
+    edit: impl FnOnce(&mut berth_ledger::ArrayProgress),
+) -> Result<Arc<Allocation>, ApplyError> {
     let mut record = AllocationRecord::clone(array);
     record.progress.as_deref_mut().map(edit);
-    Allocation::new(record).map(Arc::new).map_err(|cause| Refusal::NotWhole { id: array.id, cause })
+    Allocation::new(record).map(Arc::new).map_err(|cause| ApplyError::InvalidPlacement { id: array.id, cause })
 }
 
 /// A task runs only while its array is live, which throttles it, cancels it and takes in its result.
-fn reopen(transaction: &mut Transaction, array: &Allocation) -> Result<(), Refusal> {
+fn reopen(transaction: &mut Transaction, array: &Allocation) -> Result<(), ApplyError> {
     if array.is_live() {
         return Ok(());
     }
     // If some tasks never ran, it ends again as it did before.
     let ran_all = never_run(transaction, array).is_empty();
-    transaction.apply(Change::Revive(with_progress(array, |progress| drop(progress.stopped.take_if(|_| ran_all)))?))
+    transaction
+        .apply(Change::RequeueEnded(with_progress(array, |progress| drop(progress.stopped.take_if(|_| ran_all)))?))
 }
 
 fn requeue_tasks_never_run(
     transaction: &mut Transaction,
-    write: &Write,
+    write: &WriteContext,
     array: &Allocation,
-    asked: &Requeue,
-) -> Result<(), Rejection> {
+    asked: &RequeueInput,
+) -> Result<(), SchedulerError> {
     let indices = never_run(transaction, array);
     let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
     match (indices.is_empty(), array.is_live()) {

@@ -3,43 +3,45 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, AllocationId, Cause, Change, Claims, GpuUuid, HeldGpu, Kind, Limit, MoveCause, Node, Outcome, Placement,
-    Policy, Resources, Share, Span, Start, Submission, Time, Transaction, Verdict, Window, Wish,
+    Action, AllocationId, Change, Claims, EndState, ExceptionCause, GpuUuid, HeldGpu, Kind, MoveCause, Node, Outcome,
+    Placement, Policy, RequestSpec, Resources, Share, Span, Start, Submission, Time, TimeLimit, Transaction, Window,
 };
 
 use super::attempts::stop;
-use super::booking::{Unmoved, book, site};
-use super::contacts::Contacts;
-use super::{Scheduler, Write, Written, recovery, repair, room};
-use crate::{Rejection, Site};
+use super::booking::{MoveError, book, plan_context};
+use super::contacts::NodeSessions;
+use super::{Scheduler, WriteContext, WriteResult, recovery, repair, room};
+use crate::{PlanContext, SchedulerError};
 
 /// A longer gap between entries is an outage. An idle cluster writes one each minute.
-const LONGEST_FAILOVER: Span = Span::from_secs(120);
+const MAX_FAILOVER_GAP: Span = Span::from_secs(120);
 
 impl Scheduler {
     /// Books a node, or one of its GPUs, for no work. Returns the bookings that had to move.
     pub(super) fn book_maintenance(
         &mut self,
-        write: &Write,
+        write: &WriteContext,
         (node, gpu): (&Node, Option<&GpuUuid>),
         (start, until): (Option<Time>, Time),
         reason: &str,
-    ) -> Result<Vec<AllocationId>, Rejection> {
+    ) -> Result<Vec<AllocationId>, SchedulerError> {
         let mut moved = Vec::new();
         let written = self.once(write, |transaction, contacts| {
-            let share = all_of(node, gpu);
-            let now =
-                start.map_or_else(|| once_preemptibles_have_gone(site(transaction), &share), |_| site(transaction).now);
+            let share = maintenance_share(node, gpu);
+            let now = start.map_or_else(
+                || once_preemptibles_have_gone(plan_context(transaction), &share),
+                |_| plan_context(transaction).now,
+            );
             let resources = Resources { named_nodes: [node.spec.name.clone()].into(), ..Resources::default() };
-            let wish = Wish {
+            let wish = RequestSpec {
                 resources,
-                limit: Limit::Until(until),
+                limit: TimeLimit::Until(until),
                 start: start.map_or(Start::Earliest, Start::At),
-                ..Wish::default()
+                ..RequestSpec::default()
             };
             let request = wish.resolve(&Policy::default(), now)?;
             let window = Window::starting(start.unwrap_or(now), request.limit);
-            let name = reason.parse().map_err(|cause| Rejection::WrongState(format!("{cause}")))?;
+            let name = reason.parse().map_err(|cause| SchedulerError::WrongState(format!("{cause}")))?;
             let submission = Submission {
                 kind: Kind::Maintenance,
                 user: write.user.clone(),
@@ -51,9 +53,10 @@ impl Scheduler {
             };
             let id = transaction.ledger().header().next_id;
             transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
-            let placement = Placement::new(site(transaction).fleet, window, Span::ZERO, vec![share], Claims::default());
-            moved = take_by_order(transaction, contacts, id, placement)?;
-            Ok(Written::of(id))
+            let placement =
+                Placement::new(plan_context(transaction).fleet, window, Span::ZERO, vec![share], Claims::default());
+            moved = book_displacing_others(transaction, contacts, id, placement)?;
+            Ok(WriteResult::of(id))
         })?;
         Ok(written.allocation.into_iter().chain(moved).collect())
     }
@@ -61,7 +64,7 @@ impl Scheduler {
     /// The ledger has the time from which each has stood unused. After an outage each gets the whole grace again.
     pub(super) fn release_unused_reservations(&mut self) {
         let (now, grace) = (self.now(), self.ledger.policy().unused_reservation_grace);
-        let outages = [self.leaderless, self.last_step].into_iter().filter(|gap| gap.length() > LONGEST_FAILOVER);
+        let outages = [self.leaderless, self.last_step].into_iter().filter(|gap| gap.length() > MAX_FAILOVER_GAP);
         let outage_ended = outages.map(|outage| outage.end).fold(Time::MIN, Time::max);
         for id in self.reservations.clone() {
             let Some((reservation, run)) = self.ledger.allocation(id).and_then(|it| Some((it, it.run()?))) else {
@@ -74,7 +77,7 @@ impl Scheduler {
             let since = is_unused.then(|| run.unused_since.unwrap_or(now).max(outage_ended));
             if let Some((_, grace)) = since.zip(grace).filter(|&(since, grace)| since + grace <= now) {
                 let released =
-                    Outcome::new(Verdict::Completed, format!("released, since nothing had run in it for {grace}"));
+                    Outcome::new(EndState::Completed, format!("released, since nothing had run in it for {grace}"));
                 self.decide_or_report(|transaction, contacts| stop(transaction, contacts, id, released));
             } else if since != run.unused_since {
                 self.decide_or_report(|transaction, _| transaction.update(id, Action::SetUnusedSince(since)));
@@ -83,14 +86,13 @@ impl Scheduler {
     }
 }
 
-fn once_preemptibles_have_gone(site: Site, share: &Share) -> Time {
+fn once_preemptibles_have_gone(site: PlanContext, share: &Share) -> Time {
     let Ok((_, devices, timeline)) = site.ledger.locate(share) else { return site.now };
-    let yielding =
-        timeline.started().filter(|hold| hold.yields_within.is_some() && hold.devices.share_a_device(&devices));
-    yielding.map(|hold| hold.window.end.min(hold.blocks(site.now).end)).fold(site.now, Time::max)
+    let yielding = timeline.started().filter(|hold| hold.preemption_delay.is_some() && hold.devices.overlaps(&devices));
+    yielding.map(|hold| hold.window.end.min(hold.blocked_window(site.now).end)).fold(site.now, Time::max)
 }
 
-fn all_of(node: &Node, only: Option<&GpuUuid>) -> Share {
+fn maintenance_share(node: &Node, only: Option<&GpuUuid>) -> Share {
     let gpus = node.spec.gpus.iter().filter(|gpu| only.is_none_or(|only| gpu.uuid == *only));
     let gpus = gpus.map(|gpu| HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }).collect();
     let cores = if only.is_some() { Default::default() } else { node.spec.bookable_cores() };
@@ -108,28 +110,29 @@ fn all_of(node: &Node, only: Option<&GpuUuid>) -> Share {
 }
 
 /// Flexible bookings give way, past their promise if need be. A fixed window does only if it can have other devices.
-fn take_by_order(
+fn book_displacing_others(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
     placement: Placement,
-) -> Result<Vec<AllocationId>, Rejection> {
-    let now = site(transaction).now;
+) -> Result<Vec<AllocationId>, SchedulerError> {
+    let now = plan_context(transaction).now;
     let stuck = |other: &berth_ledger::Allocation, what: &str| {
         let end = other.placement().map_or(placement.window.start, |theirs| theirs.window.end);
-        let end = other.could_be_gone_by(now).unwrap_or(end);
-        Rejection::WrongState(format!(
+        let end = other.earliest_preempted_end(now).unwrap_or(end);
+        SchedulerError::WrongState(format!(
             "allocation {} {what} until {end}; cancel it, or begin the maintenance then",
             other.id
         ))
     };
     let mut others = Vec::new();
-    for (_, other) in room::in_the_way(transaction, id, &placement, placement.window)? {
+    for (_, other) in room::conflicting_allocations(transaction, id, &placement, placement.window)? {
         let other = transaction.ledger().live(other)?.clone();
         if other.run().is_some() || other.submission.kind == Kind::Maintenance {
             return Err(stuck(&other, "has the hardware"));
         }
-        let inside = repair::take_back(transaction, other.id, MoveCause::Repair(Cause::OperatorOrder))?;
+        let inside =
+            repair::unbook_with_jobs_inside(transaction, other.id, MoveCause::Repair(ExceptionCause::OperatorOrder))?;
         others.push((other, inside));
     }
     let no_room = |other: &berth_ledger::Allocation| stuck(other, "has a fixed window, and no other devices are free");
@@ -141,11 +144,11 @@ fn take_by_order(
             contacts,
             other,
             inside,
-            Cause::OperatorOrder,
+            ExceptionCause::OperatorOrder,
             repair::Urgency::MayBreakPromise,
         ) {
-            Err(Unmoved::NowhereToGo) => return Err(no_room(other)),
-            Err(Unmoved::Refused(refusal)) => return Err(refusal.into()),
+            Err(MoveError::NoPlacement) => return Err(no_room(other)),
+            Err(MoveError::Refused(refusal)) => return Err(refusal.into()),
             Ok(()) => {}
         }
     }

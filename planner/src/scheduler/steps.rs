@@ -2,41 +2,45 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Action, AllocationId, Phase, Refusal, Step};
+use berth_ledger::{Action, AllocationId, ApplyError, Phase, Step};
 
-use super::booking::site;
-use super::{Scheduler, Write, Written, renewals};
-use crate::admission::check_room_for_work;
-use crate::{Rejection, StepLayout};
+use super::booking::plan_context;
+use super::{Scheduler, WriteContext, WriteResult, renewals};
+use crate::admission::check_script_quota;
+use crate::{SchedulerError, StepLayout};
 
 const MAX_STEPS_AT_ONCE: usize = 256;
 
 impl Scheduler {
     pub fn exec(
         &mut self,
-        write: &Write,
+        write: &WriteContext,
         id: AllocationId,
         layout: &StepLayout,
         work_bytes: u32,
-    ) -> Result<Written, Rejection> {
+    ) -> Result<WriteResult, SchedulerError> {
         self.once(write, |transaction, contacts| {
             // The command runs as the allocation's user, so not even an operator may start one for another.
-            let allocation = Write { is_operator: false, ..write.clone() }.managed(transaction.ledger(), id)?;
+            let allocation =
+                WriteContext { is_operator: false, ..write.clone() }.find_manageable(transaction.ledger(), id)?;
             renewals::renew_for_command(transaction, contacts, &allocation)?;
             let (allocation, fleet) = (transaction.ledger().live(id)?.clone(), transaction.ledger().fleet());
-            let refuse = |cause| Rejection::WrongState(format!("allocation {id} cannot run this command: {cause}"));
+            let refuse =
+                |cause| SchedulerError::WrongState(format!("allocation {id} cannot run this command: {cause}"));
             let run = match &allocation.phase {
                 Phase::Running(run) => run,
                 Phase::Booked(placement) => return Err(refuse(format!("it starts at {}", placement.window.start))),
                 _ => return Err(refuse(format!("it is {}", allocation.state()))),
             };
-            if allocation.deadline().is_some_and(|deadline| deadline <= site(transaction).now) {
+            if allocation.deadline().is_some_and(|deadline| deadline <= plan_context(transaction).now) {
                 return Err(refuse("its time is up, and its devices are being handed over".to_owned()));
             }
             let offers = |node: &_, gpu: &_| renewals::offers_gpu(fleet, &allocation, node, gpu);
             let place = |kept| layout.place(fleet, &run.placement, &kept, &offers);
-            let Step { tasks, portions, .. } = match place(BTreeMap::new()).map_err(refuse)? {
-                _ if layout.needs.exclusive => place(run.kept_by_steps()).or(Err(Refusal::KeptByAnotherStep(id)))?,
+            let Step { tasks, shares: portions, .. } = match place(BTreeMap::new()).map_err(refuse)? {
+                _ if layout.needs.exclusive => {
+                    place(run.exclusive_step_shares()).or(Err(ApplyError::StepDevicesBusy(id)))?
+                }
                 as_if_alone => as_if_alone,
             };
             let is_over = |node| contacts.report(node, &allocation).is_some_and(|report| report.released);
@@ -44,11 +48,11 @@ impl Scheduler {
                 return Err(refuse(format!("it has finished on node {node}")));
             }
             if run.steps.len() >= MAX_STEPS_AT_ONCE {
-                return Err(Rejection::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
+                return Err(SchedulerError::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
             }
-            check_room_for_work(site(transaction), &write.user, work_bytes.into())?;
-            transaction.update(id, Action::AddStep { tasks, portions, work_bytes })?;
-            Ok(Written { allocation: Some(id), step: run.last_step + 1 })
+            check_script_quota(plan_context(transaction), &write.user, work_bytes.into())?;
+            transaction.update(id, Action::AddStep { tasks, shares: portions, work_bytes })?;
+            Ok(WriteResult { allocation: Some(id), step: run.last_step + 1 })
         })
     }
 }

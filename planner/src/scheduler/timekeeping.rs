@@ -1,36 +1,36 @@
 //! Records what becomes of ledger time, and keeps a step of it from cutting short the work that began in a dispute.
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Change, ClockCount, ClockState, Kind, MoveCause, NodeName, Phase, Start,
-    Time, Transaction, Window,
+    Action, Allocation, AllocationId, Change, ClockCount, ClockState, ExceptionCause, Kind, MoveCause, NodeName, Phase,
+    Start, Time, Transaction, Window,
 };
 
-use super::booking::{Unmoved, rebook_as_promised};
-use super::contacts::Contacts;
-use super::repair::{Urgency, place_again, take_back};
-use super::windows::{fail_missed_window, last_chance};
-use super::{Scheduler, Write, Written, room};
-use crate::Rejection;
+use super::booking::{MoveError, rebook_as_promised};
+use super::contacts::NodeSessions;
+use super::repair::{Urgency, place_again, unbook_with_jobs_inside};
+use super::windows::{fail_missed_window, start_cutoff};
+use super::{Scheduler, WriteContext, WriteResult, room};
+use crate::SchedulerError;
 use crate::gpu_caps::GpuCaps;
 
 impl Scheduler {
     /// What a node has counted since it was last told the time. Call it before [`connect`](Self::connect).
-    pub fn hear_count(&mut self, node: &NodeName, count: Option<ClockCount>) {
-        self.clock.hear(node, count);
+    pub fn report_clock_count(&mut self, node: &NodeName, count: Option<ClockCount>) {
+        self.clock.record_node_count(node, count);
         self.record_clock_state();
     }
 
-    pub fn accept_time(&mut self, write: &Write) -> Result<Written, Rejection> {
+    pub fn accept_time(&mut self, write: &WriteContext) -> Result<WriteResult, SchedulerError> {
         // A retry must not accept a later jump.
-        if self.ledger.receipt(write.key_digest()).is_none() {
+        if self.ledger.idempotency_record(write.key_digest()).is_none() {
             self.clock.accept();
             self.record_clock_state();
         }
-        self.once(write, |_, _| Ok(Written::default()))
+        self.once(write, |_, _| Ok(WriteResult::default()))
     }
 
     /// What this leader last stepped over in a dispute. It is empty if there was no such step.
-    pub fn last_step(&self) -> Window {
+    pub fn last_clock_step(&self) -> Window {
         self.last_step
     }
 
@@ -80,7 +80,10 @@ impl Scheduler {
         for id in Vec::from_iter(running.map(|running| running.id)) {
             // Before the step, since a window that has ended cannot be extended.
             let before = step.start.max(self.ledger.header().time);
-            if self.decide_at(before, |transaction, contacts| lengthen(transaction, contacts, id, step)).is_err() {
+            if self
+                .decide_at(before, |transaction, contacts| extend_by_clock_step(transaction, contacts, id, step))
+                .is_err()
+            {
                 self.notices.push(format!(
                     "allocation {id} began while the time was disputed, and has no room to make up for the step of {}",
                     step.length()
@@ -91,32 +94,42 @@ impl Scheduler {
 }
 
 /// A booking in the way is placed again within its promise. If it cannot be, a flexible one goes back to the queue.
-fn lengthen(transaction: &mut Transaction, contacts: &Contacts, id: AllocationId, step: Window) -> Result<(), Unmoved> {
+fn extend_by_clock_step(
+    transaction: &mut Transaction,
+    contacts: &NodeSessions,
+    id: AllocationId,
+    step: Window,
+) -> Result<(), MoveError> {
     let (running, now) = (transaction.ledger().live(id)?.clone(), transaction.ledger().header().time);
-    let placement = running.placement().ok_or(Unmoved::NowhereToGo)?;
+    let placement = running.placement().ok_or(MoveError::NoPlacement)?;
     let extra = Window::starting(placement.window.end, step.length());
     let mut displaced = Vec::new();
-    for (_, other) in room::in_the_way(transaction, id, placement, extra)? {
+    for (_, other) in room::conflicting_allocations(transaction, id, placement, extra)? {
         let booked = transaction.ledger().allocation(other).filter(|other| matches!(other.phase, Phase::Booked(_)));
         let Some(booked) = booked.cloned() else { continue };
-        if booked.submission.is_fixed() && last_chance(&booked) <= Some(step.end) {
-            fail_missed_window(transaction, contacts, other, Cause::Outage)?;
+        if booked.submission.is_fixed() && start_cutoff(&booked) <= Some(step.end) {
+            fail_missed_window(transaction, contacts, other, ExceptionCause::Outage)?;
         } else {
-            displaced.push((take_back(transaction, other, MoveCause::Repair(Cause::Outage))?, booked));
+            displaced.push((
+                unbook_with_jobs_inside(transaction, other, MoveCause::Repair(ExceptionCause::Outage))?,
+                booked,
+            ));
         }
     }
-    transaction.update(id, Action::MakeUpFor(step.length()))?;
+    transaction.update(id, Action::ExtendForClockStep(step.length()))?;
     let longer = transaction.ledger().live(id)?;
-    if longer.placement().and_then(|it| GpuCaps::of(transaction.ledger(), longer, now).passed_by(extra, it)).is_some() {
-        return Err(Unmoved::NowhereToGo);
+    if longer.placement().and_then(|it| GpuCaps::of(transaction.ledger(), longer, now).violation(extra, it)).is_some() {
+        return Err(MoveError::NoPlacement);
     }
     for (inside, booked) in &displaced {
         if booked.submission.is_fixed() {
-            place_again(transaction, contacts, booked, inside, Cause::Outage, Urgency::MayBreakPromise)?;
-        } else if transaction.attempt(|transaction| rebook_as_promised(transaction, contacts, booked.id)).is_err()
+            place_again(transaction, contacts, booked, inside, ExceptionCause::Outage, Urgency::MayBreakPromise)?;
+        } else if transaction
+            .with_savepoint(|transaction| rebook_as_promised(transaction, contacts, booked.id))
+            .is_err()
             && booked.promise.is_some()
         {
-            transaction.update(booked.id, Action::Excuse(Cause::Outage))?;
+            transaction.update(booked.id, Action::WaivePromise(ExceptionCause::Outage))?;
         }
     }
     Ok(())

@@ -1,20 +1,20 @@
 //! Keeps the queue true to the ledger, and ends what can no longer run: for a dependency, a deadline or its reservation.
 
 use berth_ledger::{
-    Action, AllocationId, AllocationRecord, Applied, Dependency, Outcome, Phase, Readiness, Refusal, Revised, Span,
-    Target, Transaction, Verdict,
+    Action, AllocationDiff, AllocationId, AllocationRecord, Applied, ApplyError, Dependency, DependencyTarget,
+    EndState, Outcome, Phase, Readiness, Span, Transaction,
 };
 
 use super::Scheduler;
 use super::attempts::stop;
-use super::booking::{site, split};
-use super::contacts::Contacts;
+use super::booking::{plan_context, split_task};
+use super::contacts::NodeSessions;
 use super::recovery::awaits_any_node;
 use crate::admission::request_mut;
-use crate::explain::never_met;
+use crate::explain::describe_unmeetable;
 
 /// So that a failure with a million dependents does not keep heartbeats waiting.
-const REVIEWS_AT_A_TIME: usize = 1024;
+const MAX_REVIEWS_PER_TICK: usize = 1024;
 
 impl Scheduler {
     /// After a takeover, or a change of policy.
@@ -24,8 +24,8 @@ impl Scheduler {
 
     /// Notes whatever an entry may have made ready, or hopeless.
     pub(super) fn note_waiting(&mut self, applied: &Applied) {
-        for Revised { before, after } in &applied.allocations {
-            let (id, terms) = (after.id, &after.request().terms);
+        for AllocationDiff { before, after } in &applied.allocations {
+            let (id, terms) = (after.id, &after.request().options);
             let is_new = before.is_none() && after.version == 1 && after.progress.is_none();
             let was_queued = before.as_ref().is_none_or(|before| before.phase == Phase::Queued);
             if was_queued || after.phase == Phase::Queued {
@@ -52,7 +52,7 @@ impl Scheduler {
                 self.to_review.insert(id);
             }
             for old in before.iter().filter(|old| !after.is_live() || old.submission.name != after.submission.name) {
-                self.to_review.extend(self.ledger.namesakes(&old.submission).next());
+                self.to_review.extend(self.ledger.jobs_with_same_name(&old.submission).next());
                 self.reported.extend(terms.within);
             }
         }
@@ -60,7 +60,7 @@ impl Scheduler {
 
     fn note_deadline(&mut self, id: AllocationId) {
         let queued = self.ledger.allocation(id).filter(|it| it.phase == Phase::Queued);
-        let last_start = queued.and_then(|queued| Some(queued.request().terms.deadline? - queued.request().limit));
+        let last_start = queued.and_then(|queued| Some(queued.request().options.deadline? - queued.request().limit));
         self.last_starts.extend(last_start.map(|time| (time + Span::from_millis(1), id)));
     }
 
@@ -68,12 +68,12 @@ impl Scheduler {
         while !self.is_paused() && self.last_starts.first().is_some_and(|&(time, _)| time <= self.now()) {
             self.to_review.extend(self.last_starts.pop_first().map(|(_, id)| id));
         }
-        for _ in 0..REVIEWS_AT_A_TIME {
+        for _ in 0..MAX_REVIEWS_PER_TICK {
             let Some(id) = self.to_review.pop_first() else { return };
             if self.ledger.allocation(id).is_some_and(|it| it.phase == Phase::Queued) {
                 self.decide_or_report(|transaction, contacts| {
-                    follow_delaying_tasks(transaction, id)?;
-                    end_if_hopeless(transaction, contacts, id)
+                    pin_delays_to_tasks(transaction, id)?;
+                    end_if_unrunnable(transaction, contacts, id)
                 });
                 self.capacity_freed |= self.queue.refresh(&self.ledger, id);
                 self.note_deadline(id);
@@ -84,33 +84,38 @@ impl Scheduler {
 
 /// An array forgets when a task began once it has ended. So a delay follows that task by its own id, once it has one.
 /// A delay after a whole array follows the task that started last.
-pub(super) fn follow_delaying_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), Refusal> {
+pub(super) fn pin_delays_to_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
     let ledger = transaction.ledger();
     let waiting = ledger.live(id)?;
     let by_own_id = |dependency| match dependency {
-        Dependency::After(Target { id, index }, delay) if delay > Span::ZERO => {
+        Dependency::After(DependencyTarget { id, index }, delay) if delay > Span::ZERO => {
             let task = index.map_or_else(|| ledger.last_task_to_start(id), |index| ledger.task(id, index))?;
-            Some(Dependency::After(Target { id: task, index: None }, delay))
+            Some(Dependency::After(DependencyTarget { id: task, index: None }, delay))
         }
         _ => None,
     };
-    if waiting.request().terms.dependencies.delays().all(|dependency| by_own_id(dependency).is_none()) {
+    if waiting.request().options.dependencies.delays().all(|dependency| by_own_id(dependency).is_none()) {
         return Ok(());
     }
     let mut following = AllocationRecord::clone(waiting);
-    request_mut(&mut following).terms.dependencies.items.iter_mut().for_each(|it| *it = by_own_id(*it).unwrap_or(*it));
+    request_mut(&mut following)
+        .options
+        .dependencies
+        .items
+        .iter_mut()
+        .for_each(|it| *it = by_own_id(*it).unwrap_or(*it));
     transaction.update(id, Action::Amend(following.submission))
 }
 
 /// For an array whose tasks each have a counterpart, it ends just the next task.
-pub(super) fn end_if_hopeless(
+pub(super) fn end_if_unrunnable(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-) -> Result<(), Refusal> {
-    let (now, ledger) = (site(transaction).now, transaction.ledger());
+) -> Result<(), ApplyError> {
+    let (now, ledger) = (plan_context(transaction).now, transaction.ledger());
     let queued = ledger.live(id)?;
-    let (terms, index) = (&queued.request().terms, ledger.next_task(queued));
+    let (terms, index) = (&queued.request().options, ledger.next_task(queued));
     if queued.progress.as_ref().is_some_and(|progress| progress.waiting.is_empty()) {
         return Ok(());
     }
@@ -120,14 +125,14 @@ pub(super) fn end_if_hopeless(
         // What it depends on may have run again since a restored backup. It is reviewed when it is let go.
         (Readiness::Never(_), ..) if queued.held.is_some() && awaits_any_node(ledger, contacts) => return Ok(()),
         (Readiness::Never(dependency @ berth_ledger::Dependency::AfterCorr(_)), Some(index), ..) => {
-            (split(transaction, id, index)?, Outcome::new(Verdict::Cancelled, never_met(dependency)))
+            (split_task(transaction, id, index)?, Outcome::new(EndState::Cancelled, describe_unmeetable(dependency)))
         }
-        (Readiness::Never(dependency), ..) => (id, Outcome::new(Verdict::Cancelled, never_met(dependency))),
+        (Readiness::Never(dependency), ..) => (id, Outcome::new(EndState::Cancelled, describe_unmeetable(dependency))),
         (_, _, Some(deadline), _) => {
-            (id, Outcome::new(Verdict::Failed, format!("it could no longer end by its deadline, {deadline}")))
+            (id, Outcome::new(EndState::Failed, format!("it could no longer end by its deadline, {deadline}")))
         }
         (.., Some(reservation)) => {
-            (id, Outcome::new(Verdict::Cancelled, format!("reservation {reservation} has ended")))
+            (id, Outcome::new(EndState::Cancelled, format!("reservation {reservation} has ended")))
         }
         _ => return Ok(()),
     };

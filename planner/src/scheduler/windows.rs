@@ -1,18 +1,18 @@
 //! What happens when a window's start or end comes.
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Cause, Outcome, Phase, Refusal, START_TOLERANCE, Span, Time, Transaction, Unfit,
-    Verdict,
+    Action, Allocation, AllocationId, ApplyError, EndState, ExceptionCause, FitError, Outcome, Phase, START_TOLERANCE,
+    Span, Time, Transaction,
 };
 
 use super::attempts::{retry_if_due, stop};
-use super::booking::is_ready;
-use super::contacts::Contacts;
+use super::booking::is_ready_to_start;
+use super::contacts::NodeSessions;
 use super::{Scheduler, launches, recovery, repair};
-use crate::access::closed_to;
+use crate::access::denied_access;
 
 /// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
-const TIME_TO_RECONNECT: Span = Span::from_secs(4);
+const RECONNECT_GRACE: Span = Span::from_secs(4);
 
 impl Scheduler {
     pub(super) fn next_window_edge(&self) -> Option<Time> {
@@ -28,7 +28,7 @@ impl Scheduler {
     /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
     pub(super) fn close_windows(&mut self) {
         let due = self.due(self.ledger.started_by_end());
-        let give_up = !due.is_empty() && self.contacts.has_listened_long_enough() && !self.contacts.mass_silence();
+        let give_up = !due.is_empty() && self.contacts.is_past_takeover_grace() && !self.contacts.is_mass_silence();
         for id in due {
             self.decide_or_report(|transaction, contacts| {
                 // A job may have ended with its reservation.
@@ -37,7 +37,7 @@ impl Scheduler {
                     return Ok(());
                 }
                 if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
-                    stop(transaction, contacts, id, Outcome::new(Verdict::Completed, ""))?;
+                    stop(transaction, contacts, id, Outcome::new(EndState::Completed, ""))?;
                 }
                 if give_up { give_up_on_silent_nodes(transaction, contacts, id) } else { Ok(()) }
             });
@@ -55,9 +55,9 @@ impl Scheduler {
                 continue;
             }
             let (fixed, ready) =
-                (allocation.submission.is_fixed(), is_ready(&self.ledger, &self.contacts, &allocation));
+                (allocation.submission.is_fixed(), is_ready_to_start(&self.ledger, &self.contacts, &allocation));
             let late = now > placement.window.start + START_TOLERANCE;
-            let is_over = last_chance(&allocation) <= Some(now);
+            let is_over = start_cutoff(&allocation) <= Some(now);
             // In a dispute a booking may start, since waiting could cost it its window. None is failed or moved.
             if self.is_paused() && (!ready || is_over || late && !fixed) {
                 continue;
@@ -74,7 +74,7 @@ impl Scheduler {
             } else if fixed && ready {
                 let cause = self.cause_of_delay(&allocation, placement.window.start);
                 self.decide_or_report(|transaction, _| {
-                    excuse_once(transaction, id, cause)?;
+                    waive_promise_once(transaction, id, cause)?;
                     launches::start(transaction, id)
                 });
             } else if (late || is_over) && (ready || round && self.is_stuck(&allocation)) {
@@ -87,63 +87,68 @@ impl Scheduler {
     fn is_stuck(&self, booked: &Allocation) -> bool {
         let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
         booked.held.is_none()
-            && (reached || self.resumed + TIME_TO_RECONNECT <= self.now() && !self.contacts.mass_silence())
+            && (reached || self.resumed + RECONNECT_GRACE <= self.now() && !self.contacts.is_mass_silence())
     }
 
-    fn cause_of_delay(&self, booked: &Allocation, start: Time) -> Cause {
+    fn cause_of_delay(&self, booked: &Allocation, start: Time) -> ExceptionCause {
         let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
         match (booked.exceptions.last().filter(|_| booked.submission.is_fixed()), self.ledger.check_handed_over(booked))
         {
             (Some(recorded), _) => recorded.cause,
-            _ if booked.placement().is_some_and(|it| closed_to(&self.ledger, booked, it).is_some()) => {
-                Cause::OperatorOrder
+            _ if booked.placement().is_some_and(|it| denied_access(&self.ledger, booked, it).is_some()) => {
+                ExceptionCause::OperatorOrder
             }
-            _ if start <= self.resumed => Cause::Outage,
-            (_, Err(Refusal::Unfit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
-            (_, Err(Refusal::NoOpenReservation(outer))) => {
-                self.ledger.allocation(outer).map_or(Cause::LateHandover, |outer| self.cause_of_delay(outer, start))
-            }
-            (_, Err(_)) => Cause::LateHandover,
-            (_, Ok(())) if reached => Cause::Outage,
-            (_, Ok(())) => Cause::LostHardware,
+            _ if start <= self.resumed => ExceptionCause::Outage,
+            (_, Err(ApplyError::DoesNotFit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
+            (_, Err(ApplyError::NoOpenReservation(outer))) => self
+                .ledger
+                .allocation(outer)
+                .map_or(ExceptionCause::LateHandover, |outer| self.cause_of_delay(outer, start)),
+            (_, Err(_)) => ExceptionCause::LateHandover,
+            (_, Ok(())) if reached => ExceptionCause::Outage,
+            (_, Ok(())) => ExceptionCause::LostHardware,
         }
     }
 }
 
 /// From then on, a booking can no longer start in its window.
-pub(super) fn last_chance(booked: &Allocation) -> Option<Time> {
+pub(super) fn start_cutoff(booked: &Allocation) -> Option<Time> {
     let placement = booked.placement()?;
     Some(if booked.submission.kind.is_job() { placement.work_end() } else { placement.window.end })
 }
 
 pub(super) fn fail_missed_window(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-    cause: Cause,
-) -> Result<(), Refusal> {
-    excuse_once(transaction, id, cause)?;
+    cause: ExceptionCause,
+) -> Result<(), ApplyError> {
+    waive_promise_once(transaction, id, cause)?;
     let reason = format!("its window passed before it could start, because of {cause}");
-    stop(transaction, contacts, id, Outcome::new(Verdict::Failed, reason))
+    stop(transaction, contacts, id, Outcome::new(EndState::Failed, reason))
 }
 
-pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &Unfit) -> Cause {
+pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &FitError) -> ExceptionCause {
     match unfit {
-        Unfit::DrainedNode(_) | Unfit::NoAccess(_) => Cause::OperatorOrder,
-        Unfit::GpuOutOfService { node, gpu, .. }
+        FitError::DrainedNode(_) | FitError::NoAccess(_) => ExceptionCause::OperatorOrder,
+        FitError::GpuOutOfService { node, gpu, .. }
             if fleet.node(node.as_str()).is_some_and(|node| node.condition.gpu_drains.contains_key(gpu)) =>
         {
-            Cause::OperatorOrder
+            ExceptionCause::OperatorOrder
         }
-        Unfit::StrayWork(_) => Cause::LateHandover,
-        _ => Cause::LostHardware,
+        FitError::StrayWork(_) => ExceptionCause::LateHandover,
+        _ => ExceptionCause::LostHardware,
     }
 }
 
 /// A fixed window keeps its promise on record, so one exception covers all of its delay.
-pub(super) fn excuse_once(transaction: &mut Transaction, id: AllocationId, cause: Cause) -> Result<(), Refusal> {
+pub(super) fn waive_promise_once(
+    transaction: &mut Transaction,
+    id: AllocationId,
+    cause: ExceptionCause,
+) -> Result<(), ApplyError> {
     if transaction.ledger().live(id)?.exceptions.is_empty() {
-        transaction.update(id, Action::Excuse(cause))?;
+        transaction.update(id, Action::WaivePromise(cause))?;
     }
     Ok(())
 }
@@ -151,20 +156,20 @@ pub(super) fn excuse_once(transaction: &mut Transaction, id: AllocationId, cause
 /// Ends the attempt, and stops waiting for a release that its silent nodes cannot confirm.
 pub(super) fn give_up_on_silent_nodes(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-) -> Result<(), Refusal> {
-    recovery::take_known_result(transaction, contacts, id)?;
+) -> Result<(), ApplyError> {
+    recovery::apply_known_result(transaction, contacts, id)?;
     let silent_node = |transaction: &Transaction| {
         let ledger = transaction.ledger();
         let work = ledger.allocation(id).filter(|it| it.submission.kind != berth_ledger::Kind::Maintenance);
-        let mut nodes = work?.run()?.unreleased().filter_map(|share| ledger.fleet().node(share.node.as_str()));
+        let mut nodes = work?.run()?.unreleased_shares().filter_map(|share| ledger.fleet().node(share.node.as_str()));
         nodes.find(|node| node.condition.silent).cloned()
     };
     let Some(node) = silent_node(transaction) else { return Ok(()) };
     if transaction.ledger().live(id)?.outcome().is_none() {
         let fate = if node.condition.dead { "was declared dead" } else { "was still silent when its window ended" };
-        stop(transaction, contacts, id, Outcome::new(Verdict::NodeFail, format!("node {} {fate}", node.spec.name)))?;
+        stop(transaction, contacts, id, Outcome::new(EndState::NodeFail, format!("node {} {fate}", node.spec.name)))?;
     }
     if silent_node(transaction).is_some() {
         for job in Vec::from_iter(transaction.ledger().jobs_inside(id).map(|job| job.id)) {

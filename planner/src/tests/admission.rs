@@ -1,9 +1,9 @@
 //! Each rule of the policy, on each way in.
 
-use berth_ledger::{AllocationId, Cause, Kind, Obstacle, Span};
+use berth_ledger::{AllocationId, ExceptionCause, Kind, Obstacle, Span};
 
 use super::scenario::*;
-use crate::{Draft, Maintenance};
+use crate::{NodeOperation, SubmissionDraft};
 
 /// A rule that jobs like `ASKED` came to break after they were admitted, and the refusal.
 const TIGHTENED: [(&str, &str); 7] = [
@@ -107,7 +107,7 @@ fn losing_access_holds_waiting_jobs_back_until_it_returns() {
         cluster.by("ana").set_policy(closed);
         cluster.release(waiting[3]).unwrap();
         cluster.run_until(second(1));
-        assert_eq!(cluster.causes(waiting[0]), [Cause::OperatorOrder]);
+        assert_eq!(cluster.causes(waiting[0]), [ExceptionCause::OperatorOrder]);
         cluster.outage_until(second(2));
         cluster.exit(running, 0);
         cluster.skip_to(minute(60));
@@ -187,7 +187,7 @@ fn release_leaves_a_window_that_has_not_started_and_names_cancel() {
     let reservation = cluster.reserve("-g1 -w n1 -t60 --at 01:00");
     let inside = cluster.job(&format!("--in {reservation} -t5"));
     let window =
-        Maintenance::DrainFor { gpu: None, start: Some(minute(60)), until: minute(90), reason: "firmware".into() };
+        NodeOperation::DrainFor { gpu: None, start: Some(minute(60)), until: minute(90), reason: "firmware".into() };
     let maintenance = cluster.maintain("n2", window).unwrap()[0];
     for id in [reservation, maintenance] {
         assert_says(cluster.release(id).unwrap_err(), &format!("`berth cancel {id}`"));
@@ -200,8 +200,8 @@ fn one_users_live_scripts_are_bounded_and_an_arrays_counts_once() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     cluster.set_policy("bounds.script_mib_per_user = 2");
     let mut submit = |user, flags| {
-        let draft = Draft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, flags) };
-        let created = cluster.by(user).order(|scheduler, write| scheduler.create(write, draft));
+        let draft = SubmissionDraft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, flags) };
+        let created = cluster.by(user).order(|scheduler, write| scheduler.submit(write, draft));
         created.map(|it| it.allocation.unwrap()).map_err(|refusal| refusal.to_string())
     };
     let [first, _] = ["-g1", "-g1 --array 0-99"].map(|flags| submit("bo", flags).unwrap());
@@ -209,8 +209,8 @@ fn one_users_live_scripts_are_bounded_and_an_arrays_counts_once() {
     submit("cy", "-g1").unwrap();
     cluster.by("bo").requeue(first);
     cluster.cancel(first);
-    let draft = Draft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, "-g1") };
-    cluster.order(|scheduler, write| scheduler.create(write, draft)).unwrap();
+    let draft = SubmissionDraft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, "-g1") };
+    cluster.order(|scheduler, write| scheduler.submit(write, draft)).unwrap();
     assert_says(cluster.try_requeue(first).unwrap_err(), "bounds.script_mib_per_user");
 }
 

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{BitSet, Devices, Memory, NodeSpec, Resources, Unit};
+use berth_ledger::{AllocationUnit, BitSet, Devices, Memory, NodeSpec, Resources};
 
 const MOST_TASKS: u32 = 8;
 
 pub struct Judge<'a> {
     pub asked: &'a Resources,
-    pub unit: Unit,
+    pub unit: AllocationUnit,
 }
 
 fn subsets(set: &BitSet) -> Vec<Vec<u32>> {
@@ -39,13 +39,13 @@ impl Judge<'_> {
     }
 
     fn is_whole(&self) -> bool {
-        self.asked.exclusive || self.unit == Unit::Node
+        self.asked.exclusive || self.unit == AllocationUnit::Node
     }
 
     fn in_whole_units(&self, node: &NodeSpec, free: &Devices) -> Devices {
         let unit = |core: u32| match self.unit {
             _ if self.is_whole() => 0,
-            Unit::Socket => node.topology.cores[core as usize].socket,
+            AllocationUnit::Socket => node.topology.cores[core as usize].socket,
             _ => core,
         };
         let spoilt = |core: u32| {
@@ -135,7 +135,7 @@ impl Judge<'_> {
         let for_tasks = if asked.layout.overcommit { 1 } else { tasks } * asked.cpus_per_task.unwrap_or(1);
         let cpus = match self.unit {
             _ if asked.exclusive => node.bookable_cores().len() * self.threads(node),
-            Unit::Cpu => for_tasks.max(gpus * asked.cpus_per_gpu.unwrap_or(0)),
+            AllocationUnit::Cpu => for_tasks.max(gpus * asked.cpus_per_gpu.unwrap_or(0)),
             _ => cores.len() as u32 * self.threads(node),
         };
         match asked.memory {

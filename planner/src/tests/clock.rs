@@ -2,7 +2,7 @@ use berth_ledger::{Change, ClockCount, ClockOffset, ClockState, Entry, Epoch, Le
 
 use super::scenario::{Scenario, fleet, second};
 use crate::clock::LedgerClock;
-use crate::{ClockReading, MajorityUtc, Moment, Timers};
+use crate::{ClockReading, ClockSample, LivenessTimeouts, MajorityUtc};
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 86_400;
@@ -11,13 +11,13 @@ fn majority(readings: &[u64]) -> MajorityUtc {
     MajorityUtc::of(readings.iter().copied().map(second).collect(), 3).unwrap()
 }
 
-fn moment_with(monotonic: u64, readings: &[u64], count: Option<ClockCount>, synchronised: bool) -> Moment {
+fn moment_with(monotonic: u64, readings: &[u64], count: Option<ClockCount>, synchronised: bool) -> ClockSample {
     let readings = Vec::from_iter(readings.iter().map(|&utc| ClockReading { utc: second(utc), synchronised, count }));
-    Moment::of(second(monotonic), &readings, 3).unwrap()
+    ClockSample::of(second(monotonic), &readings, 3).unwrap()
 }
 
 /// Every controller's host has rebooted, and has no time service.
-fn moment(monotonic: u64, readings: &[u64]) -> Moment {
+fn moment(monotonic: u64, readings: &[u64]) -> ClockSample {
     moment_with(monotonic, readings, None, false)
 }
 
@@ -31,11 +31,11 @@ fn ledger(changes: Vec<Change>) -> Ledger {
 /// A host that was told the time at second 100 puts it at `now`.
 fn count(now: u64) -> Option<ClockCount> {
     let epoch = ledger(Vec::new()).header().epoch;
-    Some(ClockCount { epoch, told: second(100), elapsed: Span::from_secs(now - 100) })
+    Some(ClockCount { epoch, synced_at: second(100), elapsed: Span::from_secs(now - 100) })
 }
 
-fn resume(moment: Moment) -> LedgerClock {
-    LedgerClock::resume(&ledger(Vec::new()), moment, Timers::default())
+fn resume(moment: ClockSample) -> LedgerClock {
+    LedgerClock::resume(&ledger(Vec::new()), moment, LivenessTimeouts::default())
 }
 
 fn node(number: u32) -> NodeName {
@@ -68,7 +68,7 @@ fn it_steps_over_a_weekend_and_not_over_a_month() {
 fn it_steps_as_far_as_a_controllers_boot_clock_says_whatever_the_others_say() {
     for utc in [0, 10 * HOUR] {
         let mut clock = resume(moment_with(0, &[utc; 3], count(2 * HOUR), true));
-        (1..=3).for_each(|number| clock.hear(&node(number), count(10 * HOUR)));
+        (1..=3).for_each(|number| clock.record_node_count(&node(number), count(10 * HOUR)));
         assert_eq!(reading(&clock), disputed(2 * HOUR));
         clock.advance(moment(1, &[2 * HOUR + 1; 3]));
         assert_eq!(reading(&clock), trusted(2 * HOUR + 1));
@@ -86,25 +86,25 @@ fn a_controller_that_comes_up_late_can_still_vouch() {
 #[test]
 fn one_node_can_bear_the_clocks_out_and_it_takes_a_majority_to_pass_them() {
     let mut clock = resume(moment(0, &[HOUR; 3]));
-    clock.hear(&node(1), count(DAY));
+    clock.record_node_count(&node(1), count(DAY));
     assert_eq!(reading(&clock), disputed(100));
-    clock.hear(&node(2), count(HOUR - 2));
+    clock.record_node_count(&node(2), count(HOUR - 2));
     assert_eq!(reading(&clock), trusted(HOUR - 2));
 
     let mut clock = resume(moment(0, &[0; 3]));
-    clock.hear(&node(1), count(DAY));
-    clock.hear(&node(2), count(HOUR));
+    clock.record_node_count(&node(1), count(DAY));
+    clock.record_node_count(&node(2), count(HOUR));
     assert_eq!(reading(&clock), disputed(HOUR));
 }
 
 #[test]
 fn a_count_from_another_epoch_or_from_before_a_step_is_passed_over() {
     let foreign = count(DAY).map(|count| ClockCount { epoch: Epoch(1), ..count });
-    let stale = count(150).map(|count| ClockCount { told: second(0), ..count });
+    let stale = count(150).map(|count| ClockCount { synced_at: second(0), ..count });
     for unusable in [foreign, stale] {
         let mut clock = resume(moment_with(0, &[HOUR; 3], unusable, false));
         assert_eq!(reading(&clock), disputed(100));
-        clock.hear(&node(1), count(HOUR));
+        clock.record_node_count(&node(1), count(HOUR));
         assert_eq!(reading(&clock), trusted(HOUR));
     }
 }
@@ -113,9 +113,9 @@ fn a_count_from_another_epoch_or_from_before_a_step_is_passed_over() {
 fn the_kernels_word_counts_once_the_nodes_have_had_their_say() {
     let synchronised = |elapsed| moment_with(elapsed, &[HOUR + elapsed; 3], None, true);
     let mut clock = resume(synchronised(0));
-    (1..=2).for_each(|number| clock.hear(&node(number), None));
+    (1..=2).for_each(|number| clock.record_node_count(&node(number), None));
     assert_eq!(reading(&clock), disputed(100));
-    clock.hear(&node(3), None);
+    clock.record_node_count(&node(3), None);
     assert_eq!(reading(&clock), trusted(HOUR));
 
     let mut clock = resume(synchronised(0));
@@ -123,7 +123,7 @@ fn the_kernels_word_counts_once_the_nodes_have_had_their_say() {
     assert_eq!(reading(&clock), trusted(HOUR + 15));
 
     let mut clock = resume(synchronised(0));
-    clock.hear(&node(1), count(200));
+    clock.record_node_count(&node(1), count(200));
     clock.advance(synchronised(15));
     assert_eq!(reading(&clock), disputed(215));
 }
@@ -138,8 +138,8 @@ fn a_change_of_leader_takes_no_time_from_jobs_and_a_brief_outage_needs_no_count(
 fn the_kernel_vouches_for_utc_and_not_for_an_offset_from_it() {
     let offset = ClockOffset::between(second(100) - Span::from_days(1), second(100));
     let ahead = ledger(vec![Change::SetClockOffset(offset), Change::SetClock(ClockState::Ahead)]);
-    let mut clock = LedgerClock::resume(&ahead, moment_with(0, &[HOUR; 3], None, true), Timers::default());
-    (1..=3).for_each(|number| clock.hear(&node(number), None));
+    let mut clock = LedgerClock::resume(&ahead, moment_with(0, &[HOUR; 3], None, true), LivenessTimeouts::default());
+    (1..=3).for_each(|number| clock.record_node_count(&node(number), None));
     assert_eq!(reading(&clock), trusted(HOUR));
 }
 
@@ -194,9 +194,10 @@ fn a_ledger_that_is_ahead_resumes_after_an_outage_and_disputes_another_jump() {
     let ahead = ledger(vec![Change::SetClockOffset(offset), Change::SetClock(ClockState::Ahead)]);
     let at = |monotonic, utc| {
         let reading = ClockReading { utc, synchronised: false, count: count(100 + 2000) };
-        Moment::of(second(monotonic), &[reading], 1).unwrap()
+        ClockSample::of(second(monotonic), &[reading], 1).unwrap()
     };
-    let mut clock = LedgerClock::resume(&ahead, at(0, offset.since + Span::from_secs(2000)), Timers::default());
+    let mut clock =
+        LedgerClock::resume(&ahead, at(0, offset.since + Span::from_secs(2000)), LivenessTimeouts::default());
     assert_eq!(reading(&clock), (second(100 + 1900), ClockState::Ahead));
     clock.advance(at(0, offset.since));
     assert_eq!(clock.state(), ClockState::Disputed);
@@ -205,7 +206,7 @@ fn a_ledger_that_is_ahead_resumes_after_an_outage_and_disputes_another_jump() {
 #[test]
 fn a_ledger_of_format_1_that_is_ahead_gets_its_offset() {
     let ahead = ledger(vec![Change::SetClock(ClockState::Ahead)]);
-    let clock = LedgerClock::resume(&ahead, moment(0, &[40; 3]), Timers::default());
+    let clock = LedgerClock::resume(&ahead, moment(0, &[40; 3]), LivenessTimeouts::default());
     assert_eq!((clock.state(), clock.offset().to_ledger(second(40))), (ClockState::Ahead, second(100)));
 }
 
@@ -216,5 +217,5 @@ fn whole_seconds_convert_to_ledger_time_and_back() {
         assert_eq!(offset.to_utc(offset.to_ledger(utc)), utc);
     }
     let sentence = |time: Time| format!("it starts at {time}, or later (not before {time})");
-    assert_eq!(offset.sentence_in_utc(&sentence(offset.to_ledger(second(9)))), sentence(second(9)));
+    assert_eq!(offset.message_in_utc(&sentence(offset.to_ledger(second(9)))), sentence(second(9)));
 }

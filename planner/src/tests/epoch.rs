@@ -3,11 +3,11 @@
 use berth_ledger::*;
 
 use super::scenario::*;
-use crate::{Moment, Scheduler, Timers};
+use crate::{ClockSample, LivenessTimeouts, Scheduler};
 
 fn take_over(ledger: &Ledger) -> Vec<Entry> {
-    let moment = Moment::exact(minute(90));
-    Scheduler::take_over(ledger.clone(), moment, Timers::default(), 0).take_entries()
+    let moment = ClockSample::exact(minute(90));
+    Scheduler::take_over(ledger.clone(), moment, LivenessTimeouts::default(), 0).take_entries()
 }
 
 #[test]
@@ -15,9 +15,14 @@ fn a_long_queue_is_held_in_small_entries_and_a_failover_among_them_changes_nothi
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let id = cluster.job("-g1");
     let submission = cluster.get(id).submission.clone();
-    let header =
-        Header { epoch: Epoch(1), time: minute(0), next_id: AllocationId(2501), restored: true, ..Header::default() };
-    let mut restored = Ledger::restore(Parts { header, ..Parts::default() }).unwrap();
+    let header = LedgerHeader {
+        epoch: Epoch(1),
+        time: minute(0),
+        next_id: AllocationId(2501),
+        restored: true,
+        ..LedgerHeader::default()
+    };
+    let mut restored = Ledger::restore(StoredLedger { header, ..StoredLedger::default() }).unwrap();
     for id in (1..=2500).map(AllocationId) {
         let queued = AllocationRecord::queued(id, submission.clone(), minute(0));
         restored.restore_allocation(Allocation::new(queued).unwrap()).unwrap();

@@ -4,14 +4,14 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationId, Devices, Kind, Ledger, Resources, Start, Time, Window, Wish, placed_tasks};
+use berth_ledger::{AllocationId, Devices, Kind, Ledger, RequestSpec, Resources, Start, Time, Window, placed_tasks};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::brute_force::Judge;
 use super::scenario::{Scenario, minute, try_wish};
-use crate::Rejection;
+use crate::SchedulerError;
 
 /// Two sockets each, with the cores in a socket, the threads in a core, and the GPUs near each socket.
 fn fleet() -> impl Strategy<Value = String> {
@@ -54,7 +54,7 @@ fn flags() -> impl Strategy<Value = String> {
 }
 
 /// A request can first fit when it may begin, or when something ends.
-fn earliest(ledger: &Ledger, wish: Wish) -> Option<Time> {
+fn earliest(ledger: &Ledger, wish: RequestSpec) -> Option<Time> {
     let request = wish.resolve(ledger.policy(), minute(0)).unwrap();
     let Start::NotBefore(begin) = request.start else { panic!("every request says when it may begin") };
     let ends = ledger.allocations_from(AllocationId(0)).map(|other| other.placement().unwrap().window.end);
@@ -112,7 +112,7 @@ proptest! {
                     prop_assert_eq!(Some(cluster.start(id)), expected, "{}", flags);
                     check_shares(&cluster, id, &asked);
                 }
-                Err(refusal) => prop_assert!(expected.is_none() && matches!(refusal, Rejection::NeverFits(_)), "{flags}: {refusal}"),
+                Err(refusal) => prop_assert!(expected.is_none() && matches!(refusal, SchedulerError::NeverFits(_)), "{flags}: {refusal}"),
             }
         }
     }
@@ -127,7 +127,7 @@ proptest! {
         let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\n{fleet}"));
         let mut earlier = Vec::new();
         for (flags, cancel_one) in requests {
-            let Some(Wish { resources, .. }) = try_wish(&flags) else { continue };
+            let Some(RequestSpec { resources, .. }) = try_wish(&flags) else { continue };
             let ledger = cluster.scheduler.ledger();
             let idle = Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, Devices::all_of(&node.spec))));
             let could_fit = Judge { asked: &resources, unit: ledger.policy().unit }.fits(&idle);
@@ -136,7 +136,7 @@ proptest! {
                     check_shares(&cluster, id, &resources);
                     earlier.push(id);
                 }
-                Err(refusal) => prop_assert!(!could_fit && matches!(refusal, Rejection::NeverFits(_)), "{flags}: {refusal}"),
+                Err(refusal) => prop_assert!(!could_fit && matches!(refusal, SchedulerError::NeverFits(_)), "{flags}: {refusal}"),
             }
             if cancel_one && !earlier.is_empty() {
                 cluster.cancel(earlier.remove(0));

@@ -74,7 +74,7 @@ fn old_keys_are_forgotten_even_if_no_leader_lasts_a_minute() {
     cluster.scheduler.accept_time(&write).unwrap();
     cluster.settle();
     cluster.outage_until(minute(25 * 60));
-    assert!(cluster.scheduler.ledger().receipt(write.key_digest()).is_some());
+    assert!(cluster.scheduler.ledger().idempotency_record(write.key_digest()).is_some());
     change_leader_until(&mut cluster, 40, minute(25 * 60 + 2));
-    assert!(cluster.scheduler.ledger().receipt(write.key_digest()).is_none());
+    assert!(cluster.scheduler.ledger().idempotency_record(write.key_digest()).is_none());
 }

@@ -1,6 +1,6 @@
 //! Hardware that appears, goes or is renumbered, and nodes that find fault with themselves.
 
-use berth_ledger::{AllocationId, Cause, Gpu};
+use berth_ledger::{AllocationId, ExceptionCause, Gpu};
 
 use super::scenario::*;
 use crate::{EndingCause, Inventory};
@@ -68,7 +68,7 @@ fn a_node_with_a_fault_loses_its_bookings_and_takes_work_again_by_itself() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let id = cluster.job("-g1 -t10 --begin 01:00");
     change(&mut cluster, |node| node.fault = Some("its spool is full".into()));
-    assert_eq!((cluster.state(id).as_str(), cluster.causes(id)), ("queued", vec![Cause::LostHardware]));
+    assert_eq!((cluster.state(id).as_str(), cluster.causes(id)), ("queued", vec![ExceptionCause::LostHardware]));
     change(&mut cluster, |node| node.fault = None);
     assert_eq!(cluster.state(id), "booked");
 }

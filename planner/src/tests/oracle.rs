@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{NodeName, Policy, Resources, Unit};
+use berth_ledger::{AllocationUnit, NodeName, Policy, Resources};
 use serde_json::Value;
 
 use super::corpus;
 use super::scenario::try_wish;
 use crate::placement::demand::Demand;
-use crate::placement::distribute::{Hand, deal, grain};
+use crate::placement::distribute::{NodeQuota, round_robin, tasks_per_round};
 
 const OVERFULL: &str = "Slurm deals a node more tasks than the CPUs that it offered can hold";
 const DEALT_DIFFERENTLY: [(&str, &str); 3] = [
@@ -48,7 +48,11 @@ fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
     let (mut compared, mut differing) = (0, BTreeSet::new());
     for (case, asked) in cases.iter().filter(|(case, _)| case["result"]["dist"].is_array()) {
         let cluster = &clusters[case["cluster"].as_str().unwrap()];
-        let unit = if cluster["select_type_parameters"][0] == "CR_Socket" { Unit::Socket } else { Unit::Core };
+        let unit = if cluster["select_type_parameters"][0] == "CR_Socket" {
+            AllocationUnit::Socket
+        } else {
+            AllocationUnit::Core
+        };
         let policy = Policy { unit, gpu_share: false, ..Policy::default() };
         let hand = |(offer, share): (&Value, &Value)| {
             let node = rows(&cluster["nodes"]).iter().find(|node| node["name"] == offer["name"]).unwrap();
@@ -60,16 +64,16 @@ fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
             let by_cpus = number(&offer["offered_cpus"]) / asked.cpus_per_task.unwrap_or(1);
             let by_gpus = asked.gpus.as_ref().and_then(|asked| asked.per_task).map(|each| gpus / each);
             let ceilings = [by_gpus, asked.layout.tasks_per_gpu.map(|each| gpus * each), asked.tasks_per_node];
-            Hand {
+            NodeQuota {
                 most: ceilings.into_iter().flatten().fold(by_cpus, u32::min),
-                grain: grain(&Demand::new(asked, &policy), &node),
+                per_round: tasks_per_round(&Demand::new(asked, &policy), &node),
             }
         };
         let offers = rows(&case["result"]["dist"]);
         let hands = Vec::from_iter(offers.iter().zip(rows(&case["result"]["nodes"])).map(hand));
         let recorded = Vec::from_iter(offers.iter().map(|offer| number(&offer["tasks"])));
         compared += 1;
-        if deal(recorded.iter().sum(), &hands) != recorded {
+        if round_robin(recorded.iter().sum(), &hands) != recorded {
             differing.insert(case["id"].as_str().unwrap());
         }
     }

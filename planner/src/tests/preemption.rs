@@ -8,7 +8,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
 use super::scenario::*;
-use crate::{EndingCause, Maintenance};
+use crate::{EndingCause, NodeOperation};
 
 fn filler(cluster: &mut Scenario, flags: &str) -> AllocationId {
     let id = cluster.job(&format!("--preemptible -t600 {flags}"));
@@ -160,7 +160,8 @@ fn a_victim_runs_on_however_its_cause_goes() {
         way(&mut cluster, cause);
         assert_runs_until(&cluster, victim, end);
     }
-    let window = Maintenance::DrainFor { gpu: None, reason: "fan".into(), start: Some(minute(60)), until: minute(70) };
+    let window =
+        NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: Some(minute(60)), until: minute(70) };
     let (mut cluster, [victim, cause, _]) = with_a_cause(|cluster| cluster.maintain("a", window).unwrap()[0]);
     cluster.cancel(cause);
     assert_runs_until(&cluster, victim, minute(600));
@@ -174,7 +175,7 @@ fn a_victim_runs_on_when_its_cause_is_pulled_forward_elsewhere() {
     let second = cluster.job("-g1 -w c -t900");
     let wide = cluster.job("-N2 --gpus-per-node 1");
     assert_eq!(victims(&cluster), [victim]);
-    cluster.maintain("a", Maintenance::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    cluster.maintain("a", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
     [first, second].into_iter().for_each(|job| cluster.exit(job, 0));
     assert_eq!(cluster.state(wide), "running");
     assert_runs_until(&cluster, victim, minute(600));

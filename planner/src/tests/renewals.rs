@@ -3,7 +3,7 @@
 use berth_ledger::{AllocationId, Span};
 
 use super::scenario::*;
-use crate::{EndingCause, Maintenance, StepLayout};
+use crate::{EndingCause, NodeOperation, StepLayout};
 
 fn set_fault(cluster: &mut Scenario, slot: usize, fault: Option<&str>) {
     let node = cluster.inventories.get_mut("a").unwrap();
@@ -37,7 +37,7 @@ fn a_faulty_or_drained_gpu_is_swapped_for_a_free_one_and_the_jobs_inside_keep_th
         let ill = gpus(&cluster, later)[0];
         match is_drained {
             true => {
-                drop(cluster.maintain("a", Maintenance::Drain { gpu: Some(ill.to_string()), reason: "fan".into() }))
+                drop(cluster.maintain("a", NodeOperation::Drain { gpu: Some(ill.to_string()), reason: "fan".into() }))
             }
             false => set_fault(&mut cluster, ill as usize, Some("Xid 79")),
         }
@@ -119,7 +119,7 @@ fn a_node_that_is_declared_dead_takes_only_its_own_work_with_it() {
     exec(&mut cluster, reservation);
     cluster.cut_off("a");
     cluster.run_until(second(20));
-    cluster.maintain("a", Maintenance::DeclareDead).unwrap();
+    cluster.maintain("a", NodeOperation::DeclareDead).unwrap();
     assert_eq!(cluster.states([reservation, jobs[0], jobs[1]]), ["running", "node_fail", "running"]);
     assert_eq!(cluster.reason(reservation), "it goes on without node a, which was declared dead");
     assert_eq!(cluster.get(reservation).run().unwrap().steps, []);

@@ -1,9 +1,9 @@
 //! Outages, late handovers, silent nodes and lost hardware.
 
-use berth_ledger::{Cause, Exit};
+use berth_ledger::{ExceptionCause, Exit};
 
 use super::scenario::*;
-use crate::{Inventory, Maintenance, Rejection};
+use crate::{Inventory, NodeOperation, SchedulerError};
 
 #[test]
 fn after_an_outage_bookings_keep_their_order_and_record_the_cause() {
@@ -12,7 +12,7 @@ fn after_an_outage_bookings_keep_their_order_and_record_the_cause() {
     let untouched = cluster.job("-g1 -t10 --begin 02:00");
     cluster.outage_until(minute(5));
     assert_eq!(line.map(|id| cluster.start(id)), [second(300), second(930), second(1560)]);
-    assert_eq!(line.map(|id| cluster.causes(id)), [[Cause::Outage]; 3]);
+    assert_eq!(line.map(|id| cluster.causes(id)), [[ExceptionCause::Outage]; 3]);
     assert_eq!((cluster.start(untouched), cluster.causes(untouched)), (minute(120), vec![]));
 }
 
@@ -38,7 +38,10 @@ fn a_fixed_window_behind_a_late_handover_starts_late_and_keeps_its_end() {
     cluster.stubborn.clear();
     cluster.settle();
     let window = cluster.get(next).visible_window().unwrap();
-    assert_eq!((window.start, window.end, cluster.causes(next)), (second(90), minute(3), vec![Cause::LateHandover]));
+    assert_eq!(
+        (window.start, window.end, cluster.causes(next)),
+        (second(90), minute(3), vec![ExceptionCause::LateHandover])
+    );
 }
 
 #[test]
@@ -135,11 +138,11 @@ fn a_new_leader_gives_every_node_a_fresh_deadline_and_starts_nothing_unheard() {
 fn a_drain_lets_jobs_finish_and_moves_bookings() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let (running, booked) = (cluster.job("-g1"), cluster.job("-g1"));
-    let affected = cluster.maintain("n1", Maintenance::Drain { gpu: Some("0".into()), reason: "fan".into() });
+    let affected = cluster.maintain("n1", NodeOperation::Drain { gpu: Some("0".into()), reason: "fan".into() });
     assert_eq!(affected, Ok(vec![running, booked]));
     assert_eq!([running, booked].map(|id| cluster.state(id)), ["running", "queued"]);
-    assert_eq!(cluster.causes(booked), [Cause::OperatorOrder]);
-    cluster.maintain("n1", Maintenance::Resume { gpu: Some("0".into()) }).unwrap();
+    assert_eq!(cluster.causes(booked), [ExceptionCause::OperatorOrder]);
+    cluster.maintain("n1", NodeOperation::Resume { gpu: Some("0".into()) }).unwrap();
     assert_eq!(cluster.state(booked), "booked");
 }
 
@@ -148,9 +151,9 @@ fn another_machine_cannot_take_a_nodes_name_nor_an_older_agent_its_session() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let own = cluster.inventories["n1"].clone();
     let impostor = cluster.scheduler.connect(Inventory { machine: "other".into(), ..own.clone() }, vec![]);
-    assert!(matches!(impostor, Err(Rejection::NameTaken(_))));
+    assert!(matches!(impostor, Err(SchedulerError::NameTaken(_))));
     cluster.scheduler.connect(Inventory { incarnation: 2, ..own.clone() }, vec![]).unwrap();
-    assert!(matches!(cluster.scheduler.connect(own, vec![]), Err(Rejection::Superseded(_))));
+    assert!(matches!(cluster.scheduler.connect(own, vec![]), Err(SchedulerError::Superseded(_))));
 }
 
 #[test]
@@ -159,6 +162,6 @@ fn a_job_for_a_removed_node_says_that_the_node_is_gone() {
     let id = cluster.job("-w n2 --begin 01:00");
     cluster.cut_off("n2");
     cluster.run_until(second(20));
-    cluster.maintain("n2", Maintenance::Remove).unwrap();
+    cluster.maintain("n2", NodeOperation::Remove).unwrap();
     assert!(cluster.explain(id).reason.contains("no longer has: there is no node n2"));
 }

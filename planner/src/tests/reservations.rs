@@ -1,9 +1,9 @@
 //! Windows that people plan around: jobs inside them, room made for them, and maintenance.
 
-use berth_ledger::{Cause, Kind, MoveCause, Promise, Span};
+use berth_ledger::{ExceptionCause, Kind, MoveCause, Promise, Span};
 
 use super::scenario::*;
-use crate::Maintenance;
+use crate::NodeOperation;
 
 #[test]
 fn jobs_submitted_before_a_reservation_starts_share_its_devices_and_no_others() {
@@ -68,7 +68,7 @@ fn jobs_inside_follow_a_reservation_to_other_devices() {
     let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
     let reservation = cluster.reserve("-g1 --at 01:00");
     let job = cluster.job("--in 1 -g1 -t10");
-    cluster.maintain("n1", Maintenance::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    cluster.maintain("n1", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
     assert_eq!(
         [reservation, job].map(|id| (cluster.layout(id)[..2].to_owned(), cluster.start(id))),
         [(); 2].map(|()| ("n2".to_owned(), minute(60)))
@@ -100,8 +100,8 @@ fn a_reservation_left_unused_is_released_after_the_grace_and_a_used_one_is_not()
     assert_eq!(cluster.reason(idle), "released, since nothing had run in it for 30s");
 }
 
-fn window(start: u64, until: u64) -> Maintenance {
-    Maintenance::DrainFor { gpu: None, reason: "firmware".into(), start: Some(minute(start)), until: minute(until) }
+fn window(start: u64, until: u64) -> NodeOperation {
+    NodeOperation::DrainFor { gpu: None, reason: "firmware".into(), start: Some(minute(start)), until: minute(until) }
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn maintenance_takes_its_window_moves_bookings_by_order_and_ends_by_itself() {
     let displaced = cluster.job("-g1 -t10 --begin 00:02");
     let ids = cluster.maintain("n1", window(2, 3)).unwrap();
     assert_eq!((&ids[1..], cluster.start(displaced)), (&[displaced][..], minute(3)));
-    assert_eq!(cluster.causes(displaced), [Cause::OperatorOrder]);
+    assert_eq!(cluster.causes(displaced), [ExceptionCause::OperatorOrder]);
     let (short, long) = (cluster.job("-t1"), cluster.job("-t2"));
     assert_eq!(cluster.states([short, long]), ["running", "booked"]);
     cluster.run_until(minute(2));

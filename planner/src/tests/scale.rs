@@ -3,19 +3,21 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use berth_ledger::{Action, Change, Condition, Kind, Ledger, Node, Span, Submission, Time};
+use berth_ledger::{Action, Change, Kind, Ledger, Node, NodeCondition, Span, Submission, Time};
 
 use super::scenario::{draft, fleet, minute};
-use crate::{Search, Site, Timers};
+use crate::{LivenessTimeouts, PlanContext, Search};
 
 /// Books the request, and returns its start and how many nodes the search looked at.
 fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
     let now = minute(0);
-    let request = draft(Kind::Reservation, flags).wish.resolve(ledger.policy(), now).unwrap();
+    let request = draft(Kind::Reservation, flags).spec.resolve(ledger.policy(), now).unwrap();
     let looks = Cell::new(0);
     let count = |_: &Node| looks.replace(looks.get() + 1) < usize::MAX;
-    let placement =
-        Search::new(Site::of(ledger, now), &Kind::Reservation, &request).unwrap().earliest(Time::MAX, &count).unwrap();
+    let placement = Search::new(PlanContext::of(ledger, now), &Kind::Reservation, &request)
+        .unwrap()
+        .earliest(Time::MAX, &count)
+        .unwrap();
     let (id, start) = (ledger.header().next_id, placement.window.start);
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
     let mut transaction = ledger.begin(now).unwrap();
@@ -41,7 +43,7 @@ fn idle(fleet: &str) -> Ledger {
     let mut ledger = Ledger::default();
     let mut transaction = ledger.begin(minute(0)).unwrap();
     for spec in berth_formats::fleet::parse(fleet).unwrap().nodes() {
-        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }))).unwrap();
+        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: NodeCondition::default() }))).unwrap();
     }
     transaction.commit().unwrap();
     ledger
@@ -70,7 +72,7 @@ fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
 #[test]
 fn a_large_fleet_beats_more_slowly_but_never_near_silence() {
     let interval = |silent_after_s, agents| {
-        let timers = Timers { silent_after: Span::from_secs(silent_after_s), ..Timers::default() };
+        let timers = LivenessTimeouts { silent_after: Span::from_secs(silent_after_s), ..LivenessTimeouts::default() };
         timers.heartbeat_interval(agents).millis()
     };
     assert_eq!([0, 4000, 10_000, 100_000].map(|agents| interval(15, agents)), [1000, 1000, 2500, 3000]);
@@ -80,7 +82,9 @@ fn a_large_fleet_beats_more_slowly_but_never_near_silence() {
 #[test]
 fn a_fleet_dials_again_over_a_time_that_leaves_no_node_silent() {
     let spread = |silent_after_s, agents| {
-        Timers { silent_after: Span::from_secs(silent_after_s), ..Timers::default() }.search_spread(agents).millis()
+        LivenessTimeouts { silent_after: Span::from_secs(silent_after_s), ..LivenessTimeouts::default() }
+            .reconnect_spread(agents)
+            .millis()
     };
     assert_eq!([8, 10_000, 100_000].map(|agents| spread(15, agents)), [8, 10_000, 9500]);
     assert_eq!([3, 10, 600].map(|silent_after_s| spread(silent_after_s, 100_000)), [0, 5500, 100_000]);

@@ -25,14 +25,14 @@ pub fn fleet(names: &str, gpus: u32) -> String {
 }
 
 /// Times in `flags` are times of the first day. `None` if the flags contradict each other.
-pub fn try_wish(flags: &str) -> Option<Wish> {
+pub fn try_wish(flags: &str) -> Option<RequestSpec> {
     let script = berth_formats::script::parse(format!("#!/bin/sh\n#SBATCH {flags}\n").as_bytes()).unwrap();
     let dawn = jiff::Timestamp::from_millisecond(DAWN.millis()).unwrap().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-    script.flags.resolve(&dawn).ok().map(|job| job.wish)
+    script.flags.resolve(&dawn).ok().map(|job| job.spec)
 }
 
-pub fn draft(kind: Kind, flags: &str) -> Draft {
-    Draft::new(kind, "test".parse().unwrap(), try_wish(flags).expect("the flags go together"))
+pub fn draft(kind: Kind, flags: &str) -> SubmissionDraft {
+    SubmissionDraft::new(kind, "test".parse().unwrap(), try_wish(flags).expect("the flags go together"))
 }
 
 /// Such as `a:2t:0,1,4:g0 b:1t:0`: each node's tasks, cores and GPU indices.
@@ -70,7 +70,8 @@ impl Scenario {
         let file = berth_formats::fleet::parse(fleet).unwrap();
         let inventory = |spec: NodeSpec| (spec.name.clone(), Inventory::of(spec));
         let (committed, history, mute, endings, stubborn) = Default::default();
-        let scheduler = Scheduler::take_over(Ledger::default(), Moment::exact(DAWN), Timers::default(), 0);
+        let scheduler =
+            Scheduler::take_over(Ledger::default(), ClockSample::exact(DAWN), LivenessTimeouts::default(), 0);
         let inventories = file.nodes().map(inventory).collect();
         let mut scenario = Self {
             scheduler,
@@ -103,9 +104,9 @@ impl Scenario {
     }
 
     /// Under a new key.
-    pub fn write(&mut self) -> Write {
+    pub fn write(&mut self) -> WriteContext {
         self.keys += 1;
-        Write {
+        WriteContext {
             user: self.user.parse().unwrap(),
             is_operator: self.user == "ana",
             key: self.keys.to_string().parse().unwrap(),
@@ -114,7 +115,7 @@ impl Scenario {
     }
 
     /// Makes one write, and lets all that follows from it happen.
-    pub fn order<T>(&mut self, give: impl FnOnce(&mut Scheduler, &Write) -> T) -> T {
+    pub fn order<T>(&mut self, give: impl FnOnce(&mut Scheduler, &WriteContext) -> T) -> T {
         let write = self.write();
         let answer = give(&mut self.scheduler, &write);
         self.settle();
@@ -136,14 +137,14 @@ impl Scenario {
         self.edit_policy(|policy| *policy = berth_formats::fleet::parse_policy(file).unwrap());
     }
 
-    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, Rejection> {
+    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, SchedulerError> {
         let draft = draft(kind, flags);
-        let ended = if draft.wish.terms.dependencies.items.is_empty() { Vec::new() } else { self.fates() };
-        Ok(self.order(|scheduler, write| scheduler.create_recalling(write, draft, ended))?.allocation.unwrap())
+        let ended = if draft.spec.options.dependencies.items.is_empty() { Vec::new() } else { self.fates() };
+        Ok(self.order(|scheduler, write| scheduler.submit_with_dependencies(write, draft, ended))?.allocation.unwrap())
     }
 
-    pub fn fates(&self) -> Vec<(AllocationId, Fate)> {
-        self.history.iter().filter_map(|(&id, it)| Some((id, Fate::of(it)?))).collect()
+    pub fn fates(&self) -> Vec<(AllocationId, DependencyResult)> {
+        self.history.iter().filter_map(|(&id, it)| Some((id, DependencyResult::of(it)?))).collect()
     }
 
     pub fn requeue(&mut self, id: AllocationId) {
@@ -152,8 +153,9 @@ impl Scenario {
 
     pub fn try_requeue(&mut self, id: AllocationId) -> Result<(), String> {
         let job = self.history[&id].clone();
-        let array = job.request().terms.task.map(|task| self.history[&task.array].clone());
-        let asked = Requeue { jobs: vec![job], array, fates: self.fates(), has_work: true, hold: false };
+        let array = job.request().options.task.map(|task| self.history[&task.array].clone());
+        let asked =
+            RequeueInput { jobs: vec![job], array, dependency_results: self.fates(), has_work: true, hold: false };
         self.order(|scheduler, write| scheduler.requeue(write, id, asked)).map(drop).map_err(|cause| cause.to_string())
     }
 
@@ -193,8 +195,8 @@ impl Scenario {
         self.order(|scheduler, write| scheduler.cancel(write, id, 0)).unwrap();
     }
 
-    pub fn maintain(&mut self, node: &str, order: Maintenance) -> Result<Vec<AllocationId>, Rejection> {
-        self.order(|scheduler, write| scheduler.maintain(write, &node.parse().unwrap(), order))
+    pub fn maintain(&mut self, node: &str, order: NodeOperation) -> Result<Vec<AllocationId>, SchedulerError> {
+        self.order(|scheduler, write| scheduler.operate_on_node(write, &node.parse().unwrap(), order))
     }
 
     pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
@@ -223,7 +225,7 @@ impl Scenario {
     /// The job that a task became when it left its array.
     pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {
         let is_it = |task: ArrayTask| (task.array, task.index) == (array, index);
-        self.history.values().find(|it| it.request().terms.task.is_some_and(is_it)).map(|task| task.id)
+        self.history.values().find(|it| it.request().options.task.is_some_and(is_it)).map(|task| task.id)
     }
 
     pub fn running(&self) -> Vec<AllocationId> {
@@ -241,7 +243,7 @@ impl Scenario {
     /// Goes straight there, for a stretch in which nothing is due.
     pub fn skip_to(&mut self, time: Time) {
         self.now = time;
-        self.scheduler.skip_to(Moment::exact(time));
+        self.scheduler.skip_to(ClockSample::exact(time));
         self.settle();
     }
 
@@ -253,12 +255,12 @@ impl Scenario {
         layout(self.get(id))
     }
 
-    pub fn causes(&self, id: AllocationId) -> Vec<Cause> {
+    pub fn causes(&self, id: AllocationId) -> Vec<ExceptionCause> {
         self.get(id).exceptions.iter().map(|exception| exception.cause).collect()
     }
 
     pub fn explain(&self, id: AllocationId) -> Explanation {
-        explain(Site::of(&self.committed, self.now), self.get(id))
+        explain(PlanContext::of(&self.committed, self.now), self.get(id))
     }
 
     pub fn node(&self, name: &str) -> &Node {
@@ -277,7 +279,8 @@ impl Scenario {
     /// With no leader until `end`, and a new one then.
     pub fn outage_until(&mut self, end: Time) {
         self.now = end;
-        self.scheduler = Scheduler::take_over(self.committed.clone(), Moment::exact(end), Timers::default(), 0);
+        self.scheduler =
+            Scheduler::take_over(self.committed.clone(), ClockSample::exact(end), LivenessTimeouts::default(), 0);
         self.settle_once();
         self.connect_all();
     }
@@ -285,7 +288,7 @@ impl Scenario {
     pub fn run_until(&mut self, end: Time) {
         while self.now < end {
             self.now = end.min(self.now + Span::from_secs(1));
-            self.scheduler.advance(Moment::exact(self.now));
+            self.scheduler.advance(ClockSample::exact(self.now));
             self.settle();
         }
     }
@@ -336,12 +339,12 @@ impl Scenario {
 
     /// True if there may be more to do.
     fn settle_once(&mut self) -> bool {
-        let busy = self.scheduler.settle() == Span::ZERO;
+        let busy = self.scheduler.tick() == Span::ZERO;
         let entries = self.scheduler.take_entries();
         for entry in &entries {
             let revised = self.committed.apply(entry).unwrap().allocations;
             self.history.extend(revised.into_iter().map(|revised| (revised.after.id, revised.after)));
-            assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).breaches, []);
+            assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).violations, []);
         }
         let notices = self.scheduler.take_notices();
         assert!(!notices.iter().any(|notice| notice.contains("refused")), "{notices:?}");

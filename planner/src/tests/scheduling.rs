@@ -3,7 +3,7 @@
 use berth_ledger::{Exit, Kind, Promise};
 
 use super::scenario::*;
-use crate::{EndingCause, Rejection, StepLayout, Write};
+use crate::{EndingCause, SchedulerError, StepLayout, WriteContext};
 
 #[test]
 fn a_deferred_request_names_the_gpu_that_it_waits_for() {
@@ -112,12 +112,12 @@ fn a_job_at_its_limit_times_out_and_its_end_leaves_out_the_margin() {
 fn a_retry_has_the_same_effect_once_even_under_a_new_leader() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let write = cluster.write();
-    let first = cluster.scheduler.create(&write, draft(Kind::Reservation, "-g1")).unwrap();
+    let first = cluster.scheduler.submit(&write, draft(Kind::Reservation, "-g1")).unwrap();
     cluster.settle();
     cluster.outage_until(second(1));
-    assert_eq!(cluster.scheduler.create(&write, draft(Kind::Reservation, "-g1")), Ok(first));
-    let other = cluster.scheduler.create(&Write { digest: 1, ..write.clone() }, draft(Kind::Reservation, "-g1"));
-    assert_eq!(other, Err(Rejection::KeyReused { key: write.key, allocation: first.allocation }));
+    assert_eq!(cluster.scheduler.submit(&write, draft(Kind::Reservation, "-g1")), Ok(first));
+    let other = cluster.scheduler.submit(&WriteContext { digest: 1, ..write.clone() }, draft(Kind::Reservation, "-g1"));
+    assert_eq!(other, Err(SchedulerError::KeyReused { key: write.key, allocation: first.allocation }));
     assert_eq!(cluster.job("").0, 2);
 }
 
@@ -125,15 +125,15 @@ fn a_retry_has_the_same_effect_once_even_under_a_new_leader() {
 fn only_its_user_or_an_operator_ends_an_allocation_and_only_its_user_runs_in_it() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let id = cluster.reserve("-g1");
-    let operator = Write { user: "bo".parse().unwrap(), ..cluster.write() };
-    let stranger = Write { is_operator: false, ..operator.clone() };
-    assert!(matches!(cluster.scheduler.cancel(&stranger, id, 0), Err(Rejection::NotOwner { .. })));
-    assert!(matches!(cluster.scheduler.release(&stranger, id), Err(Rejection::NotOwner { .. })));
+    let operator = WriteContext { user: "bo".parse().unwrap(), ..cluster.write() };
+    let stranger = WriteContext { is_operator: false, ..operator.clone() };
+    assert!(matches!(cluster.scheduler.cancel(&stranger, id, 0), Err(SchedulerError::NotOwner { .. })));
+    assert!(matches!(cluster.scheduler.release(&stranger, id), Err(SchedulerError::NotOwner { .. })));
     assert!(matches!(
         cluster.scheduler.exec(&operator, id, &StepLayout::default(), 0),
-        Err(Rejection::NotOwner { .. })
+        Err(SchedulerError::NotOwner { .. })
     ));
-    let operator = Write { user: operator.user, ..cluster.write() };
+    let operator = WriteContext { user: operator.user, ..cluster.write() };
     cluster.scheduler.release(&operator, id).unwrap();
     cluster.settle();
     assert_eq!(cluster.state(id), "completed");

@@ -1,15 +1,15 @@
 //! Steps, and how they divide their job.
 
-use berth_ledger::{AllocationId, Refusal};
+use berth_ledger::{AllocationId, ApplyError};
 
 use super::scenario::*;
-use crate::{Rejection, StepGpus, StepLayout, StepNeeds};
+use crate::{SchedulerError, StepGpus, StepLayout, StepNeeds};
 
 /// Each task as `node:cores:GPUs`.
 fn start(cluster: &mut Scenario, id: AllocationId, layout: StepLayout) -> String {
     match cluster.order(|scheduler, write| scheduler.exec(write, id, &layout, 0)) {
         Ok(_) => {}
-        Err(Rejection::Refused(Refusal::KeptByAnotherStep(_))) => return "waits".into(),
+        Err(SchedulerError::Refused(ApplyError::StepDevicesBusy(_))) => return "waits".into(),
         Err(other) => return other.to_string().split_once(": ").unwrap().1.into(),
     }
     let (job, mut tasks) = (cluster.get(id), Vec::new());
@@ -96,6 +96,6 @@ fn a_step_past_the_most_at_once_waits_under_its_key() {
     let (id, layout) = (cluster.reserve("-t 60"), StepLayout::default());
     (0..256).for_each(|_| _ = cluster.order(|scheduler, write| scheduler.exec(write, id, &layout, 0)).unwrap());
     let write = cluster.write();
-    assert_eq!(cluster.scheduler.exec(&write, id, &layout, 0), Err(Rejection::TooManySteps { id, most: 256 }));
+    assert_eq!(cluster.scheduler.exec(&write, id, &layout, 0), Err(SchedulerError::TooManySteps { id, most: 256 }));
     assert_eq!(cluster.scheduler.take_entries(), []);
 }

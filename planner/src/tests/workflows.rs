@@ -3,7 +3,7 @@
 use berth_ledger::{AllocationId, Kind, Promise};
 
 use super::scenario::*;
-use crate::{Draft, EndingCause, Maintenance};
+use crate::{EndingCause, NodeOperation, SubmissionDraft};
 
 #[test]
 fn a_throttle_bounds_an_arrays_tasks_across_a_failover_and_the_array_ends_with_its_last() {
@@ -98,8 +98,8 @@ fn each_task_waits_for_its_counterpart_alone() {
 fn singletons_of_one_user_and_name_run_one_at_a_time_in_order() {
     let mut cluster = Scenario::new(&fleet("n1", 0));
     let same = [(); 3].map(|()| cluster.job("-d singleton"));
-    let renamed = Draft { name: "other".parse().unwrap(), ..draft(Kind::StreamedJob, "-d singleton") };
-    let other_name = cluster.order(|scheduler, write| scheduler.create(write, renamed)).unwrap().allocation.unwrap();
+    let renamed = SubmissionDraft { name: "other".parse().unwrap(), ..draft(Kind::StreamedJob, "-d singleton") };
+    let other_name = cluster.order(|scheduler, write| scheduler.submit(write, renamed)).unwrap().allocation.unwrap();
     let other_user = cluster.by("ben").job("-d singleton");
     assert_eq!(cluster.running(), [same[0], other_name, other_user]);
     cluster.exit(same[0], 1);
@@ -127,7 +127,7 @@ fn only_a_job_that_asks_runs_again_after_its_node_fails_and_its_dependents_wait_
     assert_eq!([again, once].map(|id| cluster.layout(id)[..2].to_owned()), ["n1", "n1"]);
     cluster.cut_off("n1");
     cluster.run_until(second(20));
-    cluster.maintain("n1", Maintenance::DeclareDead).unwrap();
+    cluster.maintain("n1", NodeOperation::DeclareDead).unwrap();
     assert_eq!(cluster.states([again, once, follower]), ["running", "node_fail", "queued"]);
     assert_eq!((cluster.get(again).attempt, &cluster.layout(again)[..2]), (2, "n2"));
     cluster.end(again, EndingCause::Exited, Some(1));
@@ -215,7 +215,7 @@ fn a_requeued_job_that_never_ran_is_bound_by_its_dependency_as_it_now_stands() {
 fn maintenance_from_now_begins_once_a_preemptible_job_has_given_way() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let filler = cluster.job("-g1 -t600 --preemptible");
-    let order = Maintenance::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(60) };
+    let order = NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(60) };
     let window = cluster.maintain("n1", order).unwrap()[0];
     assert_eq!(cluster.start(window), second(31));
     cluster.run_until(minute(1));
@@ -229,12 +229,12 @@ fn a_job_whose_dependency_runs_again_waits_for_it_once_it_has_no_promise() {
         let first = cluster.job("-g1 -w n1");
         cluster.exit(first, 0);
         if !was_booked {
-            cluster.maintain("n2", Maintenance::Drain { gpu: None, reason: "fan".into() }).unwrap();
+            cluster.maintain("n2", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
         }
         let second = cluster.job("-g1 -x n1 -d singleton --begin 00:10");
         cluster.requeue(first);
-        let order = Maintenance::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(20) };
-        cluster.maintain("n2", if was_booked { order } else { Maintenance::Resume { gpu: None } }).unwrap();
+        let order = NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(20) };
+        cluster.maintain("n2", if was_booked { order } else { NodeOperation::Resume { gpu: None } }).unwrap();
         assert_eq!(cluster.reason(second), "waits for allocation 1, which has its name, to end");
         cluster.exit(first, 0);
         assert_eq!(cluster.state(second), "booked");

@@ -1,12 +1,14 @@
 use berth_ledger::{
-    AllocationRecord, Binding, Cause, Claim, Claims, Exception, Exit, Explanation, Fleet, HeldGpu, Kind, Obstacle,
-    Payer, Phase, Promise, Share, Span, State, Step, TaskGroup, Usage, Verdict, WaitFacts,
+    AllocationRecord, Binding, Claim, Claims, EndState, ExceptionCause, Exit, Explanation, Fleet, HeldGpu, Kind,
+    Obstacle, Payer, Phase, Promise, PromiseException, Share, Span, State, Step, TaskGroup, Usage, WaitFacts,
 };
 
-use super::{Malformed, cores, duration, each, mirror_enum, required, stored_name, texts, time, timestamp};
+use super::{
+    InvalidMessage, cores, decode_each, duration, mirror_enum, required, stored_name, time, timestamp, to_strings,
+};
 use crate::v1::{self, exit, promise_exception};
 
-mirror_enum!(Cause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
+mirror_enum!(ExceptionCause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
 
 impl From<State> for v1::State {
     fn from(state: State) -> Self {
@@ -15,27 +17,27 @@ impl From<State> for v1::State {
             State::Booked => Self::Booked,
             State::Running => Self::Running,
             State::Releasing => Self::Releasing,
-            State::Ended(Verdict::Completed) => Self::Completed,
-            State::Ended(Verdict::Failed) => Self::Failed,
-            State::Ended(Verdict::Cancelled) => Self::Cancelled,
-            State::Ended(Verdict::Timeout) => Self::Timeout,
-            State::Ended(Verdict::OutOfMemory) => Self::OutOfMemory,
-            State::Ended(Verdict::NodeFail) => Self::NodeFail,
+            State::Ended(EndState::Completed) => Self::Completed,
+            State::Ended(EndState::Failed) => Self::Failed,
+            State::Ended(EndState::Cancelled) => Self::Cancelled,
+            State::Ended(EndState::Timeout) => Self::Timeout,
+            State::Ended(EndState::OutOfMemory) => Self::OutOfMemory,
+            State::Ended(EndState::NodeFail) => Self::NodeFail,
         }
     }
 }
 
 impl v1::State {
     /// How it ended, if it has.
-    pub fn verdict(self) -> Option<Verdict> {
+    pub fn end_state(self) -> Option<EndState> {
         match self {
             Self::Unspecified | Self::Queued | Self::Booked | Self::Running | Self::Releasing => None,
-            Self::Completed => Some(Verdict::Completed),
-            Self::Failed => Some(Verdict::Failed),
-            Self::Cancelled => Some(Verdict::Cancelled),
-            Self::Timeout => Some(Verdict::Timeout),
-            Self::OutOfMemory => Some(Verdict::OutOfMemory),
-            Self::NodeFail => Some(Verdict::NodeFail),
+            Self::Completed => Some(EndState::Completed),
+            Self::Failed => Some(EndState::Failed),
+            Self::Cancelled => Some(EndState::Cancelled),
+            Self::Timeout => Some(EndState::Timeout),
+            Self::OutOfMemory => Some(EndState::OutOfMemory),
+            Self::NodeFail => Some(EndState::NodeFail),
         }
     }
 }
@@ -99,9 +101,9 @@ impl From<&Share> for v1::Share {
 }
 
 impl TryFrom<v1::Share> for Share {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Share) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Share) -> Result<Self, InvalidMessage> {
         let gpu = |gpu: &v1::HeldGpu| {
             Ok(HeldGpu {
                 uuid: stored_name("gpus.uuid", &gpu.uuid)?,
@@ -115,8 +117,8 @@ impl TryFrom<v1::Share> for Share {
             cpus: wire.cpus,
             cores: cores("cores", &wire.cores)?,
             memory_mib: wire.memory_mib,
-            gpus: wire.gpus.iter().map(gpu).collect::<Result<_, Malformed>>()?,
-            task_groups: each(wire.task_groups)?,
+            gpus: wire.gpus.iter().map(gpu).collect::<Result<_, InvalidMessage>>()?,
+            task_groups: decode_each(wire.task_groups)?,
             binding: wire.binding.unwrap_or_default().try_into()?,
         })
     }
@@ -129,9 +131,9 @@ impl From<&TaskGroup> for v1::TaskGroup {
 }
 
 impl TryFrom<v1::TaskGroup> for TaskGroup {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::TaskGroup) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::TaskGroup) -> Result<Self, InvalidMessage> {
         let (cores, gpus) = (cores("task_groups.cores", &wire.cores)?, cores("task_groups.gpus", &wire.gpus)?);
         Ok(Self { command: wire.command, tasks: wire.tasks, cores, gpus })
     }
@@ -144,24 +146,24 @@ impl From<&Claim> for v1::Claim {
 }
 
 impl TryFrom<v1::Claim> for Claim {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(v1::Claim { path, r#type, amount, exclusive }: v1::Claim) -> Result<Self, Malformed> {
+    fn try_from(v1::Claim { path, r#type, amount, exclusive }: v1::Claim) -> Result<Self, InvalidMessage> {
         Ok(Self { path: stored_name("path", &path)?, kind: stored_name("type", &r#type)?, amount, exclusive })
     }
 }
 
-impl From<&Exception> for v1::PromiseException {
-    fn from(ours: &Exception) -> Self {
+impl From<&PromiseException> for v1::PromiseException {
+    fn from(ours: &PromiseException) -> Self {
         let cause = promise_exception::Cause::from(ours.cause).into();
         Self { at: Some(timestamp(ours.at)), cause, promised: Some(timestamp(ours.promised)) }
     }
 }
 
-impl TryFrom<v1::PromiseException> for Exception {
-    type Error = Malformed;
+impl TryFrom<v1::PromiseException> for PromiseException {
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::PromiseException) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::PromiseException) -> Result<Self, InvalidMessage> {
         Ok(Self {
             at: time("at", required("at", wire.at)?)?,
             cause: required("cause", promise_exception::Cause::decode("cause", wire.cause)?)?,
@@ -201,7 +203,7 @@ impl From<WaitFacts> for v1::WaitFacts {
             None => Default::default(),
         };
         let (rule, limit) = rule.map(|(key, value)| (key.to_owned(), Some(value))).unwrap_or_default();
-        Self { user, account, rule, limit, nodes: texts(&nodes), partitions: texts(&partitions) }
+        Self { user, account, rule, limit, nodes: to_strings(&nodes), partitions: to_strings(&partitions) }
     }
 }
 

@@ -1,6 +1,6 @@
 use berth_ledger::{Binding, Distribution, SocketOrder, TaskLayout, Thread};
 
-use super::{Malformed, cores, mirror_enum, stored_names, texts};
+use super::{InvalidMessage, cores, mirror_enum, stored_names, to_strings};
 use crate::v1::{self, task_layout};
 
 mirror_enum!(SocketOrder, task_layout::SocketOrder, Block, Cyclic, FullCyclic);
@@ -13,7 +13,7 @@ impl From<&TaskLayout> for v1::TaskLayout {
                 Distribution::Cyclic => Some(task_layout::Distribution::Cyclic(true)),
                 Distribution::Plane(size) => Some(task_layout::Distribution::Plane(*size)),
                 Distribution::Arbitrary(list) => {
-                    Some(task_layout::Distribution::Arbitrary(task_layout::NodeList { nodes: texts(list) }))
+                    Some(task_layout::Distribution::Arbitrary(task_layout::NodeList { nodes: to_strings(list) }))
                 }
             },
             socket_order: ours.socket_order.map(task_layout::SocketOrder::from).unwrap_or_default().into(),
@@ -30,9 +30,9 @@ impl From<&TaskLayout> for v1::TaskLayout {
 }
 
 impl TryFrom<v1::TaskLayout> for TaskLayout {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::TaskLayout) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::TaskLayout) -> Result<Self, InvalidMessage> {
         Ok(Self {
             distribution: match wire.distribution {
                 None | Some(task_layout::Distribution::Cyclic(false)) => Distribution::Block,
@@ -66,9 +66,9 @@ impl From<&Binding> for v1::Binding {
 }
 
 impl TryFrom<v1::Binding> for Binding {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Binding) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Binding) -> Result<Self, InvalidMessage> {
         let threads: Vec<_> = wire.threads.into_iter().map(Thread).collect();
         cores("binding.threads", &Vec::from_iter(threads.iter().map(|thread| thread.core())))?;
         let specialized_cores = cores("binding.specialized_cores", &wire.specialized_cores)?;

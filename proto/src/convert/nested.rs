@@ -1,12 +1,14 @@
-use berth_ledger::{Branch, Constraint, Count, Graph, Growth, MatchPolicy, Nested, TaskCount, TaskSpec, Vertex};
+use berth_ledger::{
+    Branch, Constraint, Count, CountStep, Graph, MatchPolicy, NestedRequest, TaskCount, TaskSpec, Vertex,
+};
 
-use super::{Malformed, each, mirror_enum, required, stored_name, stored_names, texts};
+use super::{InvalidMessage, decode_each, mirror_enum, required, stored_name, stored_names, to_strings};
 use crate::v1::{self, constraint, count, runs, task_spec};
 
 mirror_enum!(MatchPolicy, v1::MatchPolicy, Tight, First, FirstNodeX, Low, High, LoNode, HiNode, LoNodeX, HiNodeX);
 
-impl From<&Nested> for v1::NestedRequest {
-    fn from(ours: &Nested) -> Self {
+impl From<&NestedRequest> for v1::NestedRequest {
+    fn from(ours: &NestedRequest) -> Self {
         Self {
             branches: ours.branches.iter().map(Into::into).collect(),
             tasks: ours.tasks.iter().map(Into::into).collect(),
@@ -16,13 +18,13 @@ impl From<&Nested> for v1::NestedRequest {
     }
 }
 
-impl TryFrom<v1::NestedRequest> for Nested {
-    type Error = Malformed;
+impl TryFrom<v1::NestedRequest> for NestedRequest {
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::NestedRequest) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::NestedRequest) -> Result<Self, InvalidMessage> {
         Ok(Self {
-            branches: each(wire.branches)?,
-            tasks: each(wire.tasks)?,
+            branches: decode_each(wire.branches)?,
+            tasks: decode_each(wire.tasks)?,
             constraint: wire.constraint.map(TryInto::try_into).transpose()?,
             match_policy: v1::MatchPolicy::decode("match_policy", wire.match_policy)?,
         })
@@ -43,11 +45,20 @@ impl From<&Branch> for v1::Branch {
 }
 
 impl TryFrom<v1::Branch> for Branch {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(v1::Branch { r#type, count, exclusive, label, unit, with }: v1::Branch) -> Result<Self, Malformed> {
+    fn try_from(
+        v1::Branch { r#type, count, exclusive, label, unit, with }: v1::Branch,
+    ) -> Result<Self, InvalidMessage> {
         let count = required("branches.count", count.and_then(|count| count.values))?.into();
-        Ok(Self { kind: stored_name("branches.type", &r#type)?, count, exclusive, label, unit, with: each(with)? })
+        Ok(Self {
+            kind: stored_name("branches.type", &r#type)?,
+            count,
+            exclusive,
+            label,
+            unit,
+            with: decode_each(with)?,
+        })
     }
 }
 
@@ -61,9 +72,9 @@ impl From<&Count> for v1::Count {
             Count::Series { min, .. } if *ours == Count::exactly(min) => count::Values::Exactly(min),
             Count::Series { min, max, step } => {
                 let step = match step {
-                    Growth::Plus(operand) => count::series::Step::Plus(operand),
-                    Growth::Times(operand) => count::series::Step::Times(operand),
-                    Growth::Power(operand) => count::series::Step::Power(operand),
+                    CountStep::Plus(operand) => count::series::Step::Plus(operand),
+                    CountStep::Times(operand) => count::series::Step::Times(operand),
+                    CountStep::Power(operand) => count::series::Step::Power(operand),
                 };
                 count::Values::Series(count::Series { min, max, step: Some(step) })
             }
@@ -79,10 +90,10 @@ impl From<count::Values> for Count {
             count::Values::Exactly(count) => Self::exactly(count),
             count::Values::Series(count::Series { min, max, step }) => {
                 let step = match step {
-                    None => Growth::Plus(1),
-                    Some(count::series::Step::Plus(operand)) => Growth::Plus(operand),
-                    Some(count::series::Step::Times(operand)) => Growth::Times(operand),
-                    Some(count::series::Step::Power(operand)) => Growth::Power(operand),
+                    None => CountStep::Plus(1),
+                    Some(count::series::Step::Plus(operand)) => CountStep::Plus(operand),
+                    Some(count::series::Step::Times(operand)) => CountStep::Times(operand),
+                    Some(count::series::Step::Power(operand)) => CountStep::Power(operand),
                 };
                 Self::Series { min, max, step }
             }
@@ -105,9 +116,9 @@ impl From<&TaskSpec> for v1::TaskSpec {
 }
 
 impl TryFrom<v1::TaskSpec> for TaskSpec {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::TaskSpec) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::TaskSpec) -> Result<Self, InvalidMessage> {
         let count = match required("tasks.count", wire.count)? {
             task_spec::Count::PerSlot(count) => TaskCount::PerSlot(count),
             task_spec::Count::Total(count) => TaskCount::Total(count),
@@ -125,7 +136,7 @@ impl From<&Constraint> for v1::Constraint {
             |operands: &[Constraint]| constraint::Operands { operands: operands.iter().map(Into::into).collect() };
         let test = match ours {
             Constraint::Property(name) => constraint::Test::Property(name.to_string()),
-            Constraint::Hosts(names) => constraint::Test::Hosts(constraint::Hosts { names: texts(names) }),
+            Constraint::Hosts(names) => constraint::Test::Hosts(constraint::Hosts { names: to_strings(names) }),
             Constraint::Ranks(runs) => constraint::Test::Ranks(encode_runs(runs)),
             Constraint::All(all) => constraint::Test::All(operands(all)),
             Constraint::Any(any) => constraint::Test::Any(operands(any)),
@@ -136,9 +147,9 @@ impl From<&Constraint> for v1::Constraint {
 }
 
 impl TryFrom<v1::Constraint> for Constraint {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Constraint) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Constraint) -> Result<Self, InvalidMessage> {
         let rank = |rank: u64| u32::try_from(rank).unwrap_or(u32::MAX);
         Ok(match required("constraint.test", wire.test)? {
             constraint::Test::Property(property) => Self::Property(stored_name("constraint.property", &property)?),
@@ -146,8 +157,8 @@ impl TryFrom<v1::Constraint> for Constraint {
             constraint::Test::Ranks(set) => {
                 Self::Ranks(set.runs.iter().map(|run| (rank(run.first), rank(run.last))).collect())
             }
-            constraint::Test::All(all) => Self::All(each(all.operands)?),
-            constraint::Test::Any(any) => Self::Any(each(any.operands)?),
+            constraint::Test::All(all) => Self::All(decode_each(all.operands)?),
+            constraint::Test::Any(any) => Self::Any(decode_each(any.operands)?),
             constraint::Test::Not(operand) => Self::Not(Box::new((*operand).try_into()?)),
         })
     }
@@ -164,14 +175,14 @@ impl From<&Graph> for v1::Graph {
 }
 
 impl TryFrom<v1::Graph> for Graph {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Graph) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Graph) -> Result<Self, InvalidMessage> {
         let decode = |v1::graph::Vertex { path, r#type, name: own_name, id, serial, size, unit, rank, down }| {
             let (path, kind) = (stored_name("vertices.path", &path)?, stored_name("vertices.type", &r#type)?);
             Ok(Vertex { path, kind, name: own_name, id, serial, size, unit, rank, down })
         };
-        let vertices = wire.vertices.into_iter().map(decode).collect::<Result<_, Malformed>>()?;
-        Self::from_stored(vertices).map_err(|cause| Malformed::field("graph", cause))
+        let vertices = wire.vertices.into_iter().map(decode).collect::<Result<_, InvalidMessage>>()?;
+        Self::from_stored(vertices).map_err(|cause| InvalidMessage::field("graph", cause))
     }
 }

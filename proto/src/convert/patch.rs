@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::Malformed;
+use super::InvalidMessage;
 use crate::v1;
 
 /// Each field of an encoded message: its number, and its bytes with their key.
@@ -19,7 +19,7 @@ fn fields(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
 }
 
 /// Unlike protobuf's own merge, it replaces lists and inner messages whole.
-fn overlaid<M: Message + Default>(old: Option<M>, patch: Option<M>) -> M {
+fn overlay<M: Message + Default>(old: Option<M>, patch: Option<M>) -> M {
     let (old, patch) = (old.unwrap_or_default().encode_to_vec(), patch.unwrap_or_default().encode_to_vec());
     let replaced: BTreeSet<u32> = fields(&patch).map(|(number, _)| number).collect();
     let kept = fields(&old).filter(|(number, _)| !replaced.contains(number)).map(|(_, bytes)| bytes);
@@ -28,11 +28,11 @@ fn overlaid<M: Message + Default>(old: Option<M>, patch: Option<M>) -> M {
 }
 
 impl v1::UpdateRequest {
-    pub fn applied_to(&self, old: v1::Request) -> Result<v1::Request, Malformed> {
+    pub fn applied_to(&self, old: v1::Request) -> Result<v1::Request, InvalidMessage> {
         let patch = self.changes.clone().unwrap_or_default();
         let depends_anew =
             patch.terms.as_ref().filter(|terms| !terms.dependencies.is_empty()).map(|terms| terms.any_dependency);
-        let mut terms = overlaid(old.terms, patch.terms);
+        let mut terms = overlay(old.terms, patch.terms);
         terms.any_dependency = depends_anew.unwrap_or(terms.any_dependency);
         for field in &self.clear {
             match field.as_str() {
@@ -42,17 +42,20 @@ impl v1::UpdateRequest {
                 "requeue" => terms.requeue = false,
                 "dependencies" => (terms.dependencies, terms.any_dependency) = Default::default(),
                 _ => {
-                    return Err(Malformed::field("clear", format_args!("{field:?} is not a term that can be cleared")));
+                    return Err(InvalidMessage::field(
+                        "clear",
+                        format_args!("{field:?} is not a term that can be cleared"),
+                    ));
                 }
             }
         }
         match (self.throttle, &mut terms.array) {
             (Some(most), Some(array)) => array.throttle = Some(most).filter(|&most| most > 0),
-            (Some(_), None) => return Err(Malformed::field("throttle", "only an array has one")),
+            (Some(_), None) => return Err(InvalidMessage::field("throttle", "only an array has one")),
             (None, _) => {}
         }
         Ok(v1::Request {
-            resources: Some(overlaid(old.resources, patch.resources)),
+            resources: Some(overlay(old.resources, patch.resources)),
             limit: patch.limit.or(old.limit),
             start: patch.start.or(old.start),
             terms: Some(terms),

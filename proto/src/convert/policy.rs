@@ -2,20 +2,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Account, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, Name, Partition, Policy, Sharing, Unit, UserRules,
+    Account, AllocationUnit, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, Name, Partition, Policy,
+    SharingPolicy, UserRules,
 };
 
-use super::{Malformed, duration, mirror_enum, optional_stored_name, span, stored_name, stored_names, texts};
+use super::{InvalidMessage, duration, mirror_enum, optional_stored_name, span, stored_name, stored_names, to_strings};
 use crate::v1::{self, policy};
 
-mirror_enum!(Unit, policy::Unit, Cpu, Core, Socket, Node);
+mirror_enum!(AllocationUnit, policy::Unit, Cpu, Core, Socket, Node);
 mirror_enum!(CoreOrder, policy::CoreOrder, Cyclic, Block);
 mirror_enum!(DefaultMemory, policy::DefaultMemory, Share, Node);
 
 /// Only what was set: the form that is stored, and sent to `SetPolicy`.
 impl From<&Policy> for v1::Policy {
     fn from(ours: &Policy) -> Self {
-        let mut wire = Self::in_force(&ours.clone().with_changed_keys_set());
+        let mut wire = Self::effective(&ours.clone().with_changed_keys_set());
         for key in std::mem::take(&mut wire.defaulted) {
             wire.clear_key(&key);
         }
@@ -58,9 +59,9 @@ impl v1::Policy {
     }
 
     /// With every default filled in: the form that `GetPolicy` gives.
-    pub fn in_force(ours: &Policy) -> Self {
+    pub fn effective(ours: &Policy) -> Self {
         Self {
-            defaulted: texts(ours.unset_keys()),
+            defaulted: to_strings(ours.unset_keys()),
             unit: policy::Unit::from(ours.unit).into(),
             core_order: policy::CoreOrder::from(ours.core_order).into(),
             gpu_share: Some(ours.gpu_share),
@@ -91,9 +92,9 @@ impl v1::Policy {
 }
 
 impl TryFrom<v1::Policy> for Policy {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Policy) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Policy) -> Result<Self, InvalidMessage> {
         let mut probe = wire.clone();
         let is_defaulted = |key: &str| wire.defaulted.iter().any(|defaulted| defaulted == key);
         let set_keys = Self::keys().filter(|key| probe.clear_key(key) && !is_defaulted(key)).collect();
@@ -129,7 +130,7 @@ impl TryFrom<v1::Policy> for Policy {
             unused_reservation_grace: optional_span("unused_reservation_grace", wire.unused_reservation_grace)?,
             history,
             key_lifetime: span_or("key_lifetime", wire.key_lifetime, default.key_lifetime)?,
-            sharing: Arc::new(Sharing {
+            sharing: Arc::new(SharingPolicy {
                 partitions: decode_table("partitions", wire.partitions)?,
                 accounts: decode_table("accounts", wire.accounts)?,
                 users: decode_table("users", wire.users)?,
@@ -139,7 +140,7 @@ impl TryFrom<v1::Policy> for Policy {
     }
 }
 
-fn optional_span(field: &str, value: Option<super::Duration>) -> Result<Option<berth_ledger::Span>, Malformed> {
+fn optional_span(field: &str, value: Option<super::Duration>) -> Result<Option<berth_ledger::Span>, InvalidMessage> {
     value.map(|value| span(field, value)).transpose()
 }
 
@@ -147,10 +148,10 @@ fn encode_table<'a, K: ToString, V, M: From<&'a V>>(table: &'a BTreeMap<K, V>) -
     table.iter().map(|(name, rules)| (name.to_string(), rules.into())).collect()
 }
 
-fn decode_table<K, M, V>(field: &str, table: BTreeMap<String, M>) -> Result<BTreeMap<K, V>, Malformed>
+fn decode_table<K, M, V>(field: &str, table: BTreeMap<String, M>) -> Result<BTreeMap<K, V>, InvalidMessage>
 where
     K: Name + Ord,
-    V: TryFrom<M, Error = Malformed>,
+    V: TryFrom<M, Error = InvalidMessage>,
 {
     table.into_iter().map(|(key, rules)| Ok((stored_name(field, &key)?, rules.try_into()?))).collect()
 }
@@ -181,14 +182,14 @@ impl From<v1::Entitlement> for Entitlement {
 
 impl From<&Account> for v1::AccountRules {
     fn from(ours: &Account) -> Self {
-        Self { users: texts(&ours.users), entitlement: Some(ours.entitlement.into()) }
+        Self { users: to_strings(&ours.users), entitlement: Some(ours.entitlement.into()) }
     }
 }
 
 impl TryFrom<v1::AccountRules> for Account {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::AccountRules) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::AccountRules) -> Result<Self, InvalidMessage> {
         Ok(Self {
             users: stored_names("accounts.users", &wire.users)?,
             entitlement: wire.entitlement.unwrap_or_default().into(),
@@ -204,9 +205,9 @@ impl From<&UserRules> for v1::UserRules {
 }
 
 impl TryFrom<v1::UserRules> for UserRules {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::UserRules) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::UserRules) -> Result<Self, InvalidMessage> {
         let account = optional_stored_name("users.account", &wire.account)?;
         Ok(Self { account, entitlement: wire.entitlement.unwrap_or_default().into() })
     }
@@ -215,21 +216,21 @@ impl TryFrom<v1::UserRules> for UserRules {
 impl From<&Partition> for v1::PartitionRules {
     fn from(ours: &Partition) -> Self {
         Self {
-            nodes: texts(&ours.nodes),
+            nodes: to_strings(&ours.nodes),
             default_limit: ours.default_limit.map(duration),
             max_limit: ours.max_limit.map(duration),
             priority: ours.priority,
             is_default: ours.is_default,
-            users: texts(&ours.users),
-            accounts: texts(&ours.accounts),
+            users: to_strings(&ours.users),
+            accounts: to_strings(&ours.accounts),
         }
     }
 }
 
 impl TryFrom<v1::PartitionRules> for Partition {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::PartitionRules) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::PartitionRules) -> Result<Self, InvalidMessage> {
         Ok(Self {
             nodes: stored_names("partitions.nodes", &wire.nodes)?,
             default_limit: optional_span("partitions.default_limit", wire.default_limit)?,

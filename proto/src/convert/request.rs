@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Gpus, Limit, LogPaths, Memory, Nested, NodeRange, Request, Resources, Start, TaskLayout, Terms, Wish,
+    Gpus, JobOptions, LogPaths, Memory, NestedRequest, NodeRange, Request, RequestSpec, Resources, Start, TaskLayout,
+    TimeLimit,
 };
 use prost::Message;
 
-use super::{Malformed, duration, optional_stored_name, span, stored_name, stored_names, texts, time, timestamp};
+use super::{
+    InvalidMessage, duration, optional_stored_name, span, stored_name, stored_names, time, timestamp, to_strings,
+};
 use crate::MAX_WORK_BYTES;
 use crate::v1::{self, request, resources};
 
@@ -27,20 +30,24 @@ impl From<&Resources> for v1::Resources {
             gpus: ours.gpus.as_ref().map(Into::into),
             layout: (ours.layout != TaskLayout::default()).then(|| (&ours.layout).into()),
             exclusive: ours.exclusive,
-            partitions: texts(&ours.partitions),
-            features: texts(&ours.features),
-            feature_choices: ours.feature_choices.iter().map(|all| v1::FeatureSet { features: texts(all) }).collect(),
-            named_nodes: texts(&ours.named_nodes),
-            excluded_nodes: texts(&ours.excluded_nodes),
+            partitions: to_strings(&ours.partitions),
+            features: to_strings(&ours.features),
+            feature_choices: ours
+                .feature_choices
+                .iter()
+                .map(|all| v1::FeatureSet { features: to_strings(all) })
+                .collect(),
+            named_nodes: to_strings(&ours.named_nodes),
+            excluded_nodes: to_strings(&ours.excluded_nodes),
             nested: ours.nested.as_deref().map(Into::into),
         }
     }
 }
 
 impl TryFrom<v1::Resources> for Resources {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Resources) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Resources) -> Result<Self, InvalidMessage> {
         let layout: TaskLayout = wire.layout.unwrap_or_default().try_into()?;
         let named_nodes = match wire.named_nodes[..] {
             [] => layout.distribution.listed_tasks().into_keys().cloned().collect(),
@@ -68,7 +75,7 @@ impl TryFrom<v1::Resources> for Resources {
             feature_choices: feature_choices.collect::<Result<_, _>>()?,
             named_nodes,
             excluded_nodes: stored_names("excluded_nodes", &wire.excluded_nodes)?,
-            nested: wire.nested.map(Nested::try_from).transpose()?.map(Arc::new),
+            nested: wire.nested.map(NestedRequest::try_from).transpose()?.map(Arc::new),
         })
     }
 }
@@ -89,9 +96,9 @@ impl From<&Gpus> for v1::GpuRequest {
 }
 
 impl TryFrom<v1::GpuRequest> for Gpus {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::GpuRequest) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::GpuRequest) -> Result<Self, InvalidMessage> {
         let mix = wire.mix.iter().map(|part| Ok((stored_name("gpus.mix.type", &part.r#type)?, part.count)));
         Ok(Self {
             kind: optional_stored_name("gpus.type", &wire.r#type)?,
@@ -99,22 +106,22 @@ impl TryFrom<v1::GpuRequest> for Gpus {
             per_node: wire.per_node,
             per_task: wire.per_task,
             per_socket: wire.per_socket,
-            mix: mix.collect::<Result<_, Malformed>>()?,
+            mix: mix.collect::<Result<_, InvalidMessage>>()?,
             bind_cores: wire.bind_cores,
             bare: wire.bare,
         })
     }
 }
 
-fn encode(resources: &Resources, limit: Limit, start: Start, terms: &Terms) -> v1::Request {
+fn encode(resources: &Resources, limit: TimeLimit, start: Start, terms: &JobOptions) -> v1::Request {
     v1::Request {
-        terms: (*terms != Terms::default()).then(|| terms.into()),
+        terms: (*terms != JobOptions::default()).then(|| terms.into()),
         resources: Some(resources.into()),
         limit: match limit {
-            Limit::Default => None,
-            Limit::Longest => Some(request::Limit::Longest(true)),
-            Limit::Exactly(limit) => Some(request::Limit::TimeLimit(duration(limit))),
-            Limit::Until(end) => Some(request::Limit::Until(timestamp(end))),
+            TimeLimit::Default => None,
+            TimeLimit::Longest => Some(request::Limit::Longest(true)),
+            TimeLimit::Exactly(limit) => Some(request::Limit::TimeLimit(duration(limit))),
+            TimeLimit::Until(end) => Some(request::Limit::Until(timestamp(end))),
         },
         start: match start {
             Start::Earliest => None,
@@ -124,30 +131,30 @@ fn encode(resources: &Resources, limit: Limit, start: Start, terms: &Terms) -> v
     }
 }
 
-impl From<&Wish> for v1::Request {
-    fn from(wish: &Wish) -> Self {
-        encode(&wish.resources, wish.limit, wish.start, &wish.terms)
+impl From<&RequestSpec> for v1::Request {
+    fn from(wish: &RequestSpec) -> Self {
+        encode(&wish.resources, wish.limit, wish.start, &wish.options)
     }
 }
 
 impl From<&Request> for v1::Request {
     fn from(request: &Request) -> Self {
-        encode(&request.resources, Limit::Exactly(request.limit), request.start, &request.terms)
+        encode(&request.resources, TimeLimit::Exactly(request.limit), request.start, &request.options)
     }
 }
 
-impl TryFrom<v1::Request> for Wish {
-    type Error = Malformed;
+impl TryFrom<v1::Request> for RequestSpec {
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Request) -> Result<Self, InvalidMessage> {
         Ok(Self {
             resources: wire.resources.unwrap_or_default().try_into()?,
-            terms: wire.terms.unwrap_or_default().try_into()?,
+            options: wire.terms.unwrap_or_default().try_into()?,
             limit: match wire.limit {
-                None | Some(request::Limit::Longest(false)) => Limit::Default,
-                Some(request::Limit::Longest(true)) => Limit::Longest,
-                Some(request::Limit::TimeLimit(limit)) => Limit::Exactly(span("time_limit", limit)?),
-                Some(request::Limit::Until(end)) => Limit::Until(time("until", end)?),
+                None | Some(request::Limit::Longest(false)) => TimeLimit::Default,
+                Some(request::Limit::Longest(true)) => TimeLimit::Longest,
+                Some(request::Limit::TimeLimit(limit)) => TimeLimit::Exactly(span("time_limit", limit)?),
+                Some(request::Limit::Until(end)) => TimeLimit::Until(time("until", end)?),
             },
             start: match wire.start {
                 None => Start::Earliest,
@@ -159,14 +166,14 @@ impl TryFrom<v1::Request> for Wish {
 }
 
 impl TryFrom<v1::Request> for Request {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Request) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Request) -> Result<Self, InvalidMessage> {
         match wire.try_into()? {
-            Wish { resources, limit: Limit::Exactly(limit), start, terms } => {
-                Ok(Self { resources, limit, start, terms })
+            RequestSpec { resources, limit: TimeLimit::Exactly(limit), start, options: terms } => {
+                Ok(Self { resources, limit, start, options: terms })
             }
-            _ => Err(Malformed::field("time_limit", "it is required")),
+            _ => Err(InvalidMessage::field("time_limit", "it is required")),
         }
     }
 }
@@ -177,16 +184,19 @@ impl From<&LogPaths> for v1::LogFiles {
     }
 }
 
-fn check_path(field: &str, path: &str) -> Result<(), Malformed> {
+fn check_path(field: &str, path: &str) -> Result<(), InvalidMessage> {
     const MAX_PATH_BYTES: usize = 4096;
     if path.len() > MAX_PATH_BYTES || path.contains('\0') {
-        return Err(Malformed::field(field, format_args!("a path has at most {MAX_PATH_BYTES} bytes, and no NUL")));
+        return Err(InvalidMessage::field(
+            field,
+            format_args!("a path has at most {MAX_PATH_BYTES} bytes, and no NUL"),
+        ));
     }
     Ok(())
 }
 
 impl v1::LogFiles {
-    pub fn validate(&self) -> Result<(), Malformed> {
+    pub fn validate(&self) -> Result<(), InvalidMessage> {
         check_path("log_files.stdout", &self.stdout)?;
         check_path("log_files.stderr", &self.stderr)
     }
@@ -206,7 +216,7 @@ impl v1::Work {
     }
 
     /// Refuses what no node could start.
-    pub fn validate(&self) -> Result<(), Malformed> {
+    pub fn validate(&self) -> Result<(), InvalidMessage> {
         let size = self.encoded_len();
         check_path("the working directory", &self.directory)?;
         self.task_files.as_ref().map(v1::LogFiles::validate).transpose()?;
@@ -233,6 +243,6 @@ impl v1::Work {
         } else {
             return Ok(());
         };
-        Err(Malformed(cause))
+        Err(InvalidMessage(cause))
     }
 }

@@ -1,19 +1,19 @@
-use berth_ledger::{NodeName, Portion, Step, Thread};
+use berth_ledger::{NodeName, Step, StepShare, Thread};
 
-use super::{Malformed, cores, each, stored_name};
+use super::{InvalidMessage, cores, decode_each, stored_name};
 use crate::v1::{self, step};
 
 pub fn step_parts(tasks: &[(NodeName, u32)]) -> Vec<step::Part> {
     tasks.iter().map(|(node, tasks)| step::Part { node: node.to_string(), tasks: *tasks }).collect()
 }
 
-pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, Malformed> {
+pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, InvalidMessage> {
     parts.iter().map(|part| Ok((stored_name("node", &part.node)?, part.tasks))).collect()
 }
 
 impl From<&Step> for v1::Step {
     fn from(step: &Step) -> Self {
-        let portions = step.portions.iter().map(Into::into).collect();
+        let portions = step.shares.iter().map(Into::into).collect();
         Self {
             number: step.number,
             parts: step_parts(&step.tasks),
@@ -25,13 +25,13 @@ impl From<&Step> for v1::Step {
 }
 
 impl TryFrom<v1::Step> for Step {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Step) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Step) -> Result<Self, InvalidMessage> {
         Ok(Self {
             number: wire.number,
             tasks: step_tasks(&wire.parts)?,
-            portions: each(wire.portions)?,
+            shares: decode_each(wire.portions)?,
             cancelled: false,
             work_bytes: wire.work_bytes,
         })
@@ -44,17 +44,19 @@ impl v1::StepOrder {
     }
 }
 
-impl From<&Portion> for step::Portion {
-    fn from(Portion { threads, gpus, gpus_per_task, exclusive }: &Portion) -> Self {
+impl From<&StepShare> for step::Portion {
+    fn from(StepShare { threads, gpus, gpus_per_task, exclusive }: &StepShare) -> Self {
         let threads = threads.iter().map(|thread| thread.0).collect();
         Self { threads, gpus: gpus.iter().collect(), gpus_per_task: *gpus_per_task, exclusive: *exclusive }
     }
 }
 
-impl TryFrom<step::Portion> for Portion {
-    type Error = Malformed;
+impl TryFrom<step::Portion> for StepShare {
+    type Error = InvalidMessage;
 
-    fn try_from(step::Portion { threads, gpus, gpus_per_task, exclusive }: step::Portion) -> Result<Self, Malformed> {
+    fn try_from(
+        step::Portion { threads, gpus, gpus_per_task, exclusive }: step::Portion,
+    ) -> Result<Self, InvalidMessage> {
         let threads = threads.into_iter().map(Thread).collect();
         Ok(Self { threads, gpus: cores("portions.gpus", &gpus)?, gpus_per_task, exclusive })
     }

@@ -1,14 +1,17 @@
 use berth_ledger::{
-    AllocationId, Array, ArrayTask, Cause, Dependencies, Dependency, IndexSet, Move, MoveCause, Progress, Target,
-    Terms, Warning,
+    AllocationId, Array, ArrayProgress, ArrayTask, Dependencies, Dependency, DependencyTarget, ExceptionCause,
+    IndexSet, JobOptions, Move, MoveCause, WarningSignal,
 };
 
-use super::{Malformed, duration, each, optional_stored_name, required, span, stored_names, texts, time, timestamp};
+use super::{
+    InvalidMessage, decode_each, duration, optional_stored_name, required, span, stored_names, time, timestamp,
+    to_strings,
+};
 use crate::v1::{self, dependency, r#move, runs, terms};
 
-impl From<&Terms> for v1::Terms {
-    fn from(ours: &Terms) -> Self {
-        let signal = |Warning { signal, lead, script_only }| terms::Signal {
+impl From<&JobOptions> for v1::Terms {
+    fn from(ours: &JobOptions) -> Self {
+        let signal = |WarningSignal { signal, lead, script_only }| terms::Signal {
             number: signal.into(),
             lead: Some(duration(lead)),
             script_only,
@@ -19,7 +22,7 @@ impl From<&Terms> for v1::Terms {
             nice: ours.nice,
             comment: ours.comment.clone(),
             within: ours.within.map(|id| id.0),
-            shared_with: texts(&ours.shared_with),
+            shared_with: to_strings(&ours.shared_with),
             preemptible: ours.preemptible,
             least_time: ours.least_time.map(duration),
             requeue: ours.requeue,
@@ -34,13 +37,17 @@ impl From<&Terms> for v1::Terms {
     }
 }
 
-impl TryFrom<v1::Terms> for Terms {
-    type Error = Malformed;
+impl TryFrom<v1::Terms> for JobOptions {
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Terms) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Terms) -> Result<Self, InvalidMessage> {
         let warning = |terms::Signal { number, lead, script_only }| {
             let lead = span("warning.lead", lead.unwrap_or_default())?;
-            Ok::<_, Malformed>(Warning { signal: u8::try_from(number).unwrap_or(u8::MAX), lead, script_only })
+            Ok::<_, InvalidMessage>(WarningSignal {
+                signal: u8::try_from(number).unwrap_or(u8::MAX),
+                lead,
+                script_only,
+            })
         };
         Ok(Self {
             account: optional_stored_name("account", &wire.account)?,
@@ -53,7 +60,7 @@ impl TryFrom<v1::Terms> for Terms {
             requeue: wire.requeue,
             warning: wire.warning.map(warning).transpose()?,
             deadline: wire.deadline.map(|deadline| time("deadline", deadline)).transpose()?,
-            dependencies: Dependencies { items: each(wire.dependencies)?, any: wire.any_dependency },
+            dependencies: Dependencies { items: decode_each(wire.dependencies)?, any: wire.any_dependency },
             array: wire.array.map(|array| Array { indices: indices(array.indices), throttle: array.throttle }),
             hold: wire.hold,
             task: wire.task.map(Into::into),
@@ -91,8 +98,8 @@ pub fn indices(wire: Option<v1::Runs>) -> IndexSet {
     IndexSet::from_runs(wire.unwrap_or_default().runs.into_iter().map(|run| (narrow(run.first), narrow(run.last))))
 }
 
-impl From<&Progress> for v1::ArrayProgress {
-    fn from(Progress { waiting, succeeded, failed, .. }: &Progress) -> Self {
+impl From<&ArrayProgress> for v1::ArrayProgress {
+    fn from(ArrayProgress { waiting, succeeded, failed, .. }: &ArrayProgress) -> Self {
         Self { waiting: Some(waiting.into()), succeeded: Some(succeeded.into()), failed: Some(failed.into()) }
     }
 }
@@ -118,10 +125,10 @@ impl From<Dependency> for v1::Dependency {
 }
 
 impl TryFrom<v1::Dependency> for Dependency {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Dependency) -> Result<Self, Malformed> {
-        let target = Target { id: AllocationId(wire.id), index: wire.array_index };
+    fn try_from(wire: v1::Dependency) -> Result<Self, InvalidMessage> {
+        let target = DependencyTarget { id: AllocationId(wire.id), index: wire.array_index };
         Ok(match wire.kind() {
             dependency::Kind::Unspecified => return required("dependencies.kind", None),
             dependency::Kind::After => Self::After(target, span("dependencies.delay", wire.delay.unwrap_or_default())?),
@@ -141,28 +148,28 @@ impl From<MoveCause> for v1::Move {
             MoveCause::PulledForward => (r#move::Cause::PulledForward, 0),
             MoveCause::MadeRoom(id) => (r#move::Cause::MadeRoom, id.0),
             MoveCause::ByRequest => (r#move::Cause::ByRequest, 0),
-            MoveCause::Repair(Cause::LostHardware) => (r#move::Cause::LostHardware, 0),
-            MoveCause::Repair(Cause::LateHandover) => (r#move::Cause::LateHandover, 0),
-            MoveCause::Repair(Cause::Outage) => (r#move::Cause::Outage, 0),
-            MoveCause::Repair(Cause::OperatorOrder) => (r#move::Cause::OperatorOrder, 0),
+            MoveCause::Repair(ExceptionCause::LostHardware) => (r#move::Cause::LostHardware, 0),
+            MoveCause::Repair(ExceptionCause::LateHandover) => (r#move::Cause::LateHandover, 0),
+            MoveCause::Repair(ExceptionCause::Outage) => (r#move::Cause::Outage, 0),
+            MoveCause::Repair(ExceptionCause::OperatorOrder) => (r#move::Cause::OperatorOrder, 0),
         };
         Self { cause: cause.into(), made_room_for, ..Self::default() }
     }
 }
 
 impl TryFrom<v1::Move> for MoveCause {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Move) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Move) -> Result<Self, InvalidMessage> {
         Ok(match wire.cause() {
             r#move::Cause::Unspecified => return required("moves.cause", None),
             r#move::Cause::PulledForward => Self::PulledForward,
             r#move::Cause::MadeRoom => Self::MadeRoom(AllocationId(wire.made_room_for)),
             r#move::Cause::ByRequest => Self::ByRequest,
-            r#move::Cause::LostHardware => Self::Repair(Cause::LostHardware),
-            r#move::Cause::LateHandover => Self::Repair(Cause::LateHandover),
-            r#move::Cause::Outage => Self::Repair(Cause::Outage),
-            r#move::Cause::OperatorOrder => Self::Repair(Cause::OperatorOrder),
+            r#move::Cause::LostHardware => Self::Repair(ExceptionCause::LostHardware),
+            r#move::Cause::LateHandover => Self::Repair(ExceptionCause::LateHandover),
+            r#move::Cause::Outage => Self::Repair(ExceptionCause::Outage),
+            r#move::Cause::OperatorOrder => Self::Repair(ExceptionCause::OperatorOrder),
         })
     }
 }
@@ -174,9 +181,9 @@ impl From<&Move> for v1::Move {
 }
 
 impl TryFrom<v1::Move> for Move {
-    type Error = Malformed;
+    type Error = InvalidMessage;
 
-    fn try_from(wire: v1::Move) -> Result<Self, Malformed> {
+    fn try_from(wire: v1::Move) -> Result<Self, InvalidMessage> {
         let moment = |field, value| time(field, required(field, value)?);
         let to = wire.to.map(|to| time("moves.to", to)).transpose()?;
         Ok(Self {

@@ -60,7 +60,7 @@ impl Voucher {
 
 /// A holder's certificate.
 #[derive(Clone, Debug)]
-pub struct Leaf {
+pub struct LeafCertificate {
     pub holder: Identity,
     pub voucher: Option<Voucher>,
     /// When the first of its line was issued. Renewal keeps it, so that nobody outruns a revocation by renewing.
@@ -72,7 +72,7 @@ pub struct Leaf {
     der: Vec<u8>,
 }
 
-impl Leaf {
+impl LeafCertificate {
     pub fn from_der(der: &[u8]) -> Result<Self, String> {
         let certificate = parse(der)?;
         let subject = certificate.subject();
@@ -110,14 +110,14 @@ impl Leaf {
     }
 
     /// From half of its life on, which leaves the other half for outages and holidays.
-    pub fn is_due(&self, now: Time) -> bool {
+    pub fn is_due_for_renewal(&self, now: Time) -> bool {
         now.since(self.signed).millis() >= self.lifetime().millis() / 2
     }
 }
 
 /// A CA's certificate.
 #[derive(Clone, Debug)]
-pub struct Anchor {
+pub struct CaCertificate {
     pub subject: String,
     pub public_key: Vec<u8>,
     pub expires: Time,
@@ -125,7 +125,7 @@ pub struct Anchor {
     pub(super) der: CertificateDer<'static>,
 }
 
-impl Anchor {
+impl CaCertificate {
     /// It stays the same when the CA's certificate is renewed.
     pub fn fingerprint(&self) -> String {
         digest(&self.public_key)
@@ -137,7 +137,7 @@ impl Anchor {
         format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
     }
 
-    pub fn signed(&self, leaf: &Leaf) -> bool {
+    pub fn has_signed(&self, leaf: &LeafCertificate) -> bool {
         let (Ok(own), Ok(leaf)) = (parse(&self.der), parse(&leaf.der)) else { return false };
         leaf.issuer().as_raw() == own.subject().as_raw() && leaf.verify_signature(Some(own.public_key())).is_ok()
     }
@@ -145,16 +145,16 @@ impl Anchor {
 
 /// The CAs that someone trusts: at least one.
 #[derive(Clone, Debug)]
-pub struct Bundle {
-    anchors: Vec<Anchor>,
+pub struct CaBundle {
+    certificates: Vec<CaCertificate>,
     digest: String,
 }
 
-impl Bundle {
+impl CaBundle {
     pub fn from_pem(pem: &[u8]) -> Result<Self, String> {
         let anchor = |der: CertificateDer<'static>| {
             let certificate = parse(&der)?;
-            Ok(Anchor {
+            Ok(CaCertificate {
                 subject: certificate.subject().to_string(),
                 public_key: certificate.public_key().raw.to_vec(),
                 expires: time(certificate.validity().not_after),
@@ -164,11 +164,11 @@ impl Bundle {
         };
         let anchors = from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, String>>()?;
         let all: Vec<u8> = anchors.iter().flat_map(|anchor| anchor.der.iter().copied()).collect();
-        Ok(Self { digest: digest(&all), anchors })
+        Ok(Self { digest: digest(&all), certificates: anchors })
     }
 
-    pub fn anchors(&self) -> &[Anchor] {
-        &self.anchors
+    pub fn certificates(&self) -> &[CaCertificate] {
+        &self.certificates
     }
 
     pub fn digest(&self) -> &str {
@@ -176,13 +176,13 @@ impl Bundle {
     }
 
     /// The fingerprint of the CA here that signed it.
-    pub fn issuer_of(&self, leaf: &Leaf) -> Option<String> {
-        self.anchors.iter().find(|anchor| anchor.signed(leaf)).map(Anchor::fingerprint)
+    pub fn issuer_of(&self, leaf: &LeafCertificate) -> Option<String> {
+        self.certificates.iter().find(|anchor| anchor.has_signed(leaf)).map(CaCertificate::fingerprint)
     }
 
     pub(super) fn roots(&self) -> tokio_rustls::rustls::RootCertStore {
         let mut roots = tokio_rustls::rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(self.anchors.iter().map(|anchor| anchor.der.clone()));
+        roots.add_parsable_certificates(self.certificates.iter().map(|anchor| anchor.der.clone()));
         roots
     }
 }

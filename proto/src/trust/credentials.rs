@@ -14,7 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig};
 
-use super::{Address, Bundle, Identity, Leaf, Role, certificate, cryptography, socket};
+use super::{Address, CaBundle, Identity, LeafCertificate, Role, certificate, crypto_provider, socket};
 use crate::v1;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum TrustError {
 }
 
 #[derive(Clone)]
-pub enum Source {
+pub enum CredentialSource {
     Files {
         ca: PathBuf,
         cert: PathBuf,
@@ -51,9 +51,9 @@ pub enum Source {
 type Pems = [Vec<u8>; 3];
 
 /// Credentials at one instant.
-pub struct Material {
-    pub bundle: Bundle,
-    pub leaf: Leaf,
+pub struct LoadedCredentials {
+    pub bundle: CaBundle,
+    pub leaf: LeafCertificate,
     /// The fingerprint of the CA in the bundle that signed the certificate.
     pub issuer: Option<String>,
     /// Lets a client come with no certificate, for `Join`. Whoever serves with it must refuse that client all else.
@@ -61,19 +61,19 @@ pub struct Material {
     pems: Pems,
 }
 
-impl Material {
-    fn parse(pems: Pems, source: &Source) -> Result<Self, TrustError> {
+impl LoadedCredentials {
+    fn parse(pems: Pems, source: &CredentialSource) -> Result<Self, TrustError> {
         let (ca, cert, key) = match source {
-            Source::Files { ca, cert, key } => (ca, cert, key),
-            Source::Socket { path, .. } => (path, path, path),
+            CredentialSource::Files { ca, cert, key } => (ca, cert, key),
+            CredentialSource::Socket { path, .. } => (path, path, path),
         };
         let bad = |path: &Path, cause| TrustError::BadCertificate { path: path.into(), cause };
         let bad_key = |cause: String| TrustError::BadKey { key: key.clone(), cert: cert.clone(), cause };
-        let bundle = Bundle::from_pem(&pems[0]).map_err(|cause| bad(ca, cause))?;
+        let bundle = CaBundle::from_pem(&pems[0]).map_err(|cause| bad(ca, cause))?;
         let chain = certificate::from_pem(&pems[1]).map_err(|cause| bad(cert, cause))?;
-        let leaf = Leaf::from_der(&chain[0]).map_err(|cause| bad(cert, cause))?;
+        let leaf = LeafCertificate::from_der(&chain[0]).map_err(|cause| bad(cert, cause))?;
         let private = PrivateKeyDer::from_pem_slice(&pems[2]).map_err(|error| bad_key(error.to_string()))?;
-        let provider = Arc::new(cryptography());
+        let provider = Arc::new(crypto_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(bundle.roots().into(), provider.clone());
         let verifier = verifier.allow_unauthenticated().build().map_err(|error| bad(ca, error.to_string()))?;
         let mut config = ServerConfig::builder_with_provider(provider)
@@ -87,7 +87,7 @@ impl Material {
         Ok(Self { issuer: bundle.issuer_of(&leaf), bundle, leaf, acceptor: Arc::new(config).into(), pems })
     }
 
-    fn as_client(&self) -> ClientTlsConfig {
+    fn client_tls_config(&self) -> ClientTlsConfig {
         let [ca, cert, key] = &self.pems;
         let own = transport::Identity::from_pem(cert, key);
         ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(own)
@@ -99,15 +99,15 @@ impl Material {
 pub struct Credentials(Arc<Shared>);
 
 struct Shared {
-    source: Source,
+    source: CredentialSource,
     /// It never changes.
     identity: Identity,
-    current: watch::Sender<Arc<Material>>,
+    current: watch::Sender<Arc<LoadedCredentials>>,
     /// Held through a reload or an install, so that older files never replace newer ones in memory.
     changing: Mutex<()>,
 }
 
-impl Source {
+impl CredentialSource {
     fn fetch(&self) -> Result<(Pems, Vec<Address>), TrustError> {
         let read = |path: &Path| match fs::read(path) {
             Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.as_bytes().to_vec()),
@@ -116,8 +116,8 @@ impl Source {
         match self {
             Self::Files { ca, cert, key } => Ok(([read(ca)?, read(cert)?, read(key)?], Vec::new())),
             Self::Socket { path, job } => {
-                let (grant, key) =
-                    socket::ask(path, *job).map_err(|cause| TrustError::Socket { path: path.clone(), cause })?;
+                let (grant, key) = socket::request_certificate(path, *job)
+                    .map_err(|cause| TrustError::Socket { path: path.clone(), cause })?;
                 let controllers = grant.addresses();
                 Ok(([grant.authorities, grant.certificate, key.pem()].map(String::into_bytes), controllers))
             }
@@ -128,13 +128,13 @@ impl Source {
 impl Credentials {
     /// Reads three PEM files, and checks that TLS can use them.
     pub fn load(ca: &Path, cert: &Path, key: &Path) -> Result<Self, TrustError> {
-        Ok(Self::open(Source::Files { ca: ca.into(), cert: cert.into(), key: key.into() })?.0)
+        Ok(Self::open(CredentialSource::Files { ca: ca.into(), cert: cert.into(), key: key.into() })?.0)
     }
 
     /// A socket also names the controllers.
-    pub fn open(source: Source) -> Result<(Self, Vec<Address>), TrustError> {
+    pub fn open(source: CredentialSource) -> Result<(Self, Vec<Address>), TrustError> {
         let (pems, controllers) = source.fetch()?;
-        let material = Material::parse(pems, &source)?;
+        let material = LoadedCredentials::parse(pems, &source)?;
         let (identity, current) = (material.leaf.holder.clone(), watch::Sender::new(Arc::new(material)));
         Ok((Self(Arc::new(Shared { source, identity, current, changing: Mutex::default() })), controllers))
     }
@@ -143,15 +143,15 @@ impl Credentials {
         &self.0.identity
     }
 
-    pub fn source(&self) -> &Source {
+    pub fn source(&self) -> &CredentialSource {
         &self.0.source
     }
 
-    pub fn current(&self) -> Arc<Material> {
+    pub fn current(&self) -> Arc<LoadedCredentials> {
         self.0.current.borrow().clone()
     }
 
-    pub fn changes(&self) -> watch::Receiver<Arc<Material>> {
+    pub fn changes(&self) -> watch::Receiver<Arc<LoadedCredentials>> {
         self.0.current.subscribe()
     }
 
@@ -164,26 +164,26 @@ impl Credentials {
 
     /// A connection of its own, made on first use and again when lost, with the credentials as they are now.
     pub fn channel(&self, controller: &Address) -> Channel {
-        controller.channel(self.current().as_client())
+        controller.channel(self.current().client_tls_config())
     }
 
     /// The same without pings, for a stream whose own messages show that the controller lives.
-    pub fn unpinged_channel(&self, controller: &Address) -> Channel {
-        controller.endpoint(self.current().as_client()).connect_lazy()
+    pub fn channel_without_pings(&self, controller: &Address) -> Channel {
+        controller.endpoint(self.current().client_tls_config()).connect_lazy()
     }
 
     /// Reads the source again, and then stores what the cluster has granted. True if anything changed.
     /// After an error, what was in use stays in use.
     pub async fn update(&self, grant: v1::Grant) -> Result<bool, TrustError> {
         let this = self.clone();
-        tokio::task::spawn_blocking(move || this.update_now(grant)).await.unwrap_or(Ok(false))
+        tokio::task::spawn_blocking(move || this.update_blocking(grant)).await.unwrap_or(Ok(false))
     }
 
     pub async fn reload(&self) -> Result<bool, TrustError> {
         self.update(v1::Grant::default()).await
     }
 
-    fn update_now(&self, grant: v1::Grant) -> Result<bool, TrustError> {
+    fn update_blocking(&self, grant: v1::Grant) -> Result<bool, TrustError> {
         let (_alone, source) = (self.0.changing.lock().expect("no panic under this lock"), &self.0.source);
         let (found, _) = source.fetch()?;
         let mut pems = found.clone();
@@ -195,17 +195,17 @@ impl Credentials {
         if pems == self.current().pems && pems == found {
             return Ok(false);
         }
-        let material = Material::parse(pems, source)?;
-        let (Source::Files { cert: path, .. } | Source::Socket { path, .. }) = source;
+        let material = LoadedCredentials::parse(pems, source)?;
+        let (CredentialSource::Files { cert: path, .. } | CredentialSource::Socket { path, .. }) = source;
         if material.leaf.holder != *self.identity() {
             let cause = format!("it is for {}, and this process is {}", material.leaf.holder, self.identity());
             return Err(TrustError::BadCertificate { path: path.clone(), cause });
         }
-        if let Source::Files { ca, cert, .. } = source {
+        if let CredentialSource::Files { ca, cert, .. } = source {
             // The CAs first: the new certificate may need them. The key stays, so each step leaves a working set.
             for ((path, pem), _) in [ca, cert].into_iter().zip(&material.pems).zip(&found).filter(|((_, a), b)| a != b)
             {
-                replace(path, pem).map_err(|cause| TrustError::Unwritable { path: path.clone(), cause })?;
+                replace_file(path, pem).map_err(|cause| TrustError::Unwritable { path: path.clone(), cause })?;
             }
         }
         self.0.current.send_replace(Arc::new(material));
@@ -234,7 +234,7 @@ impl Credentials {
 }
 
 /// Whole and durable, through any link, and with the mode that the file had.
-fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let path = path.canonicalize()?;
     let folder = path.parent().unwrap_or(&path);
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -246,19 +246,19 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
 }
 
 /// A connection to one controller, which is made anew when the credentials change.
-pub struct Link {
+pub struct ControllerConnection {
     pub address: Address,
-    made: Mutex<Option<(Arc<Material>, Channel)>>,
+    cached: Mutex<Option<(Arc<LoadedCredentials>, Channel)>>,
 }
 
-impl Link {
+impl ControllerConnection {
     pub fn new(address: Address) -> Self {
-        Self { address, made: Mutex::default() }
+        Self { address, cached: Mutex::default() }
     }
 
     pub fn channel(&self, credentials: &Credentials) -> Channel {
-        let (current, mut made) = (credentials.current(), self.made.lock().expect("no panic under this lock"));
+        let (current, mut made) = (credentials.current(), self.cached.lock().expect("no panic under this lock"));
         made.take_if(|(material, _)| !Arc::ptr_eq(material, &current));
-        made.get_or_insert_with(|| (current.clone(), self.address.channel(current.as_client()))).1.clone()
+        made.get_or_insert_with(|| (current.clone(), self.address.channel(current.client_tls_config()))).1.clone()
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Address, Source, TrustError};
+use super::{Address, CredentialSource, TrustError};
 use crate::v1::trust_client::TrustClient;
 use crate::{CallError, Client, v1};
 
@@ -31,7 +31,7 @@ impl Client {
     pub async fn renew(&self, mut force: bool) -> Result<Vec<Address>, RenewalError> {
         let credentials = self.credentials();
         credentials.reload().await?;
-        if let Source::Socket { .. } = credentials.source() {
+        if let CredentialSource::Socket { .. } = credentials.source() {
             return Ok(Vec::new());
         }
         let mut members = Vec::new();
@@ -43,7 +43,7 @@ impl Client {
                 release: env!("CARGO_PKG_VERSION").to_owned(),
             };
             let renew = |channel| async move { TrustClient::new(channel).renew(request.clone()).await };
-            let grant = self.ask_around(renew).await?.into_inner();
+            let grant = self.call_any_controller(renew).await?.into_inner();
             members = grant.addresses();
             if !credentials.update(grant).await? {
                 break;
@@ -59,7 +59,9 @@ impl Client {
         loop {
             tokio::time::sleep(self.renewal_interval()).await;
             let credentials = self.credentials();
-            if matches!(credentials.source(), Source::Files { .. }) || credentials.current().leaf.is_due(super::now()) {
+            if matches!(credentials.source(), CredentialSource::Files { .. })
+                || credentials.current().leaf.is_due_for_renewal(super::now())
+            {
                 // Its own calls say what is wrong.
                 let _ = self.renew(false).await;
             }
@@ -87,7 +89,7 @@ pub async fn keep_current(cluster: &watch::Sender<Client>) -> Infallible {
                     let mut all = [members, first.addresses()].concat();
                     all.retain(|address| seen.insert(address.clone()));
                     if all != client.addresses() {
-                        cluster.send_replace(client.aimed_at(&all));
+                        cluster.send_replace(client.with_controllers(&all));
                     }
                 }
                 // The daemon's own work says when the cluster is out of reach.

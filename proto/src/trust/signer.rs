@@ -10,14 +10,14 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::certificate::{BACKDATING, SERIAL_MARK};
-use super::{Anchor, Bundle, CONTROLLER_DNS_NAME, Identity, Leaf, Role, Voucher, now};
+use super::{CONTROLLER_DNS_NAME, CaBundle, CaCertificate, Identity, LeafCertificate, Role, Voucher, now};
 
-const MOST_HOSTS: usize = 64;
+const MAX_HOSTS: usize = 64;
 
 /// A private key, which never leaves the machine that made it.
-pub struct Key(KeyPair);
+pub struct PrivateKey(KeyPair);
 
-impl Key {
+impl PrivateKey {
     pub fn generate() -> Self {
         // The default, P-384, makes a handshake about ten times as dear.
         Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the kernel gives random bytes"))
@@ -32,19 +32,19 @@ impl Key {
         self.0.serialize_pem()
     }
 
-    pub fn public(&self) -> Vec<u8> {
+    pub fn public_key(&self) -> Vec<u8> {
         self.0.subject_public_key_info()
     }
 
     /// A certificate signing request, for a CA that keeps its own key.
-    pub fn request(&self, holder: &Identity, hosts: &[String]) -> Result<String, String> {
+    pub fn signing_request(&self, holder: &Identity, hosts: &[String]) -> Result<String, String> {
         let request = holder_params(holder, hosts)?.serialize_request(&self.0);
         request.and_then(|request| request.pem()).map_err(|error| error.to_string())
     }
 }
 
 /// What a certificate is to say.
-pub struct Order {
+pub struct CertificateSpec {
     pub holder: Identity,
     pub public_key: Vec<u8>,
     /// The further names and addresses at which stock gRPC clients dial a controller.
@@ -54,19 +54,19 @@ pub struct Order {
     pub lifetime: Span,
 }
 
-impl Order {
+impl CertificateSpec {
     pub fn new(holder: Identity, public_key: Vec<u8>, lifetime: Span) -> Self {
         Self { holder, public_key, hosts: Vec::new(), voucher: None, enrolled: now(), lifetime }
     }
 }
 
 /// A CA with its key.
-pub struct Signer {
+pub struct CertificateSigner {
     issuer: Issuer<'static, KeyPair>,
-    anchor: Anchor,
+    ca: CaCertificate,
 }
 
-impl Signer {
+impl CertificateSigner {
     pub fn generate(lifetime: Span) -> Result<Self, String> {
         let mut params = CertificateParams::default();
         set_dates(&mut params, now() + lifetime)?;
@@ -75,35 +75,35 @@ impl Signer {
         params.distinguished_name.push(DnType::CommonName, format!("Berth CA {}", uuid::Uuid::new_v4()));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = Key::generate();
+        let key = PrivateKey::generate();
         Self::new(&params.self_signed(&key.0).map_err(|error| error.to_string())?.pem(), key)
     }
 
     /// `certificates` may be a chain or a bundle. The one that goes with the key is taken.
-    pub fn new(certificates: &str, key: Key) -> Result<Self, String> {
-        let bundle = Bundle::from_pem(certificates.as_bytes())?;
-        let anchor = bundle.anchors().iter().find(|anchor| anchor.public_key == key.public());
+    pub fn new(certificates: &str, key: PrivateKey) -> Result<Self, String> {
+        let bundle = CaBundle::from_pem(certificates.as_bytes())?;
+        let anchor = bundle.certificates().iter().find(|anchor| anchor.public_key == key.public_key());
         let anchor = anchor.ok_or("the key is not the key of this certificate")?.clone();
         if !anchor.is_ca {
             return Err("it is not a CA's certificate: it lacks the basic constraint CA:TRUE".into());
         }
         let issuer = Issuer::from_ca_cert_der(&anchor.der, key.0).map_err(|error| error.to_string())?;
-        Ok(Self { issuer, anchor })
+        Ok(Self { issuer, ca: anchor })
     }
 
     /// Finds now what would make its certificates fail later.
-    pub fn prove(&self) -> Result<(), String> {
+    pub fn self_test(&self) -> Result<(), String> {
         let holder = Identity { role: Role::User, name: "trial".into() };
-        let pem = self.sign(Order::new(holder, Key::generate().public(), Span::from_secs(60)))?;
-        let leaf = Leaf::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
-        match self.anchor.signed(&leaf) {
+        let pem = self.sign(CertificateSpec::new(holder, PrivateKey::generate().public_key(), Span::from_secs(60)))?;
+        let leaf = LeafCertificate::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
+        match self.ca.has_signed(&leaf) {
             true => Ok(()),
             false => Err("its subject cannot be copied exactly; use a CA whose subject repeats no attribute".into()),
         }
     }
 
-    pub fn anchor(&self) -> &Anchor {
-        &self.anchor
+    pub fn ca(&self) -> &CaCertificate {
+        &self.ca
     }
 
     pub fn key_pem(&self) -> String {
@@ -111,12 +111,12 @@ impl Signer {
     }
 
     /// The certificate ends with the CA at the latest.
-    pub fn sign(&self, order: Order) -> Result<String, String> {
-        if self.anchor.expires <= now() {
-            return Err(format!("the CA expired at {}; `berth cert init` makes another", self.anchor.expires));
+    pub fn sign(&self, order: CertificateSpec) -> Result<String, String> {
+        if self.ca.expires <= now() {
+            return Err(format!("the CA expired at {}; `berth cert init` makes another", self.ca.expires));
         }
         let mut params = holder_params(&order.holder, &order.hosts)?;
-        set_dates(&mut params, (now() + order.lifetime).min(self.anchor.expires))?;
+        set_dates(&mut params, (now() + order.lifetime).min(self.ca.expires))?;
         if let Some(voucher) = order.voucher {
             params.distinguished_name.push(DnType::LocalityName, voucher.encode());
         }
@@ -167,8 +167,8 @@ fn server_names(name: &str, hosts: &[String]) -> Result<Vec<String>, String> {
         if !names.iter().any(|known| known == host) {
             names.push(host.to_owned());
         }
-        if names.len() > MOST_HOSTS {
-            return Err(format!("--host: the limit is {MOST_HOSTS} names"));
+        if names.len() > MAX_HOSTS {
+            return Err(format!("--host: the limit is {MAX_HOSTS} names"));
         }
     }
     Ok(names)

@@ -17,12 +17,12 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Key;
-use crate::allowance::Allowance;
+use super::PrivateKey;
+use crate::allowance::PerUserLimit;
 use crate::{Client, v1};
 
 /// In a job's environment, and wherever the socket is not at its usual place.
-pub const VARIABLE: &str = "BERTH_SOCKET";
+pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
 
 const GRANTED: u8 = 0;
 const REFUSED: u8 = 1;
@@ -30,17 +30,17 @@ const MAX_REQUEST_BYTES: u64 = 4096;
 const CALLERS_PER_USER: usize = 256;
 /// The controllers set a daemon no limit, so its users' calls wait here.
 const CALLS_PER_USER: usize = 4;
-const RESTART_PATIENCE: Duration = Duration::from_secs(10);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) fn ask(path: &Path, job: u64) -> Result<(v1::Grant, Key), String> {
-    let key = Key::generate();
+pub(super) fn request_certificate(path: &Path, job: u64) -> Result<(v1::Grant, PrivateKey), String> {
+    let key = PrivateKey::generate();
     let exchange = || {
         let mut stream = net::UnixStream::connect(path)?;
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         // A refusal may come, and the socket close, before the request is written. The reply then says why.
-        let _ =
-            stream.write_all(&v1::VouchRequest { public_key: key.public(), job, ..Default::default() }.encode_to_vec());
+        let _ = stream
+            .write_all(&v1::VouchRequest { public_key: key.public_key(), job, ..Default::default() }.encode_to_vec());
         let _ = stream.shutdown(std::net::Shutdown::Write);
         let mut reply = Vec::new();
         match stream.read_to_end(&mut reply) {
@@ -48,7 +48,7 @@ pub(super) fn ask(path: &Path, job: u64) -> Result<(v1::Grant, Key), String> {
             _ => Ok(reply),
         }
     };
-    let give_up = Instant::now() + RESTART_PATIENCE;
+    let give_up = Instant::now() + RESTART_TIMEOUT;
     let mut reply: io::Result<Vec<u8>> = exchange();
     while is_unserved(&reply) && Instant::now() < give_up {
         std::thread::sleep(Duration::from_millis(50));
@@ -79,7 +79,7 @@ pub fn bind(path: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> Infallible {
-    let (callers, calls) = (Allowance::new(CALLERS_PER_USER), Allowance::new(CALLS_PER_USER));
+    let (callers, calls) = (PerUserLimit::new(CALLERS_PER_USER), PerUserLimit::new(CALLS_PER_USER));
     loop {
         let Ok((mut stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
@@ -87,7 +87,8 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
         let user = uid.to_string();
-        let (place, calls, client) = (callers.of(&user).try_acquire_owned(), calls.of(&user), cluster.borrow().clone());
+        let (place, calls, client) =
+            (callers.for_user(&user).try_acquire_owned(), calls.for_user(&user), cluster.borrow().clone());
         tokio::spawn(async move {
             let answer = match &place {
                 Ok(_) => vouch(&mut stream, uid, &calls, &client).await,
@@ -97,16 +98,16 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
                 Ok(grant) => [vec![GRANTED], grant.encode_to_vec()],
                 Err(cause) => [vec![REFUSED], cause.into_bytes()],
             };
-            let _ = timeout(REQUEST_PATIENCE, stream.write_all(&reply.concat())).await;
+            let _ = timeout(REQUEST_TIMEOUT, stream.write_all(&reply.concat())).await;
         });
     }
 }
 
 async fn vouch(stream: &mut UnixStream, uid: u32, calls: &Semaphore, client: &Client) -> Result<v1::Grant, String> {
     let mut bytes = Vec::new();
-    let read = timeout(REQUEST_PATIENCE, stream.take(MAX_REQUEST_BYTES + 1).read_to_end(&mut bytes)).await;
+    let read = timeout(REQUEST_TIMEOUT, stream.take(MAX_REQUEST_BYTES + 1).read_to_end(&mut bytes)).await;
     if !matches!(read, Ok(Ok(count)) if count as u64 <= MAX_REQUEST_BYTES) {
-        return Err(format!("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_PATIENCE:?}"));
+        return Err(format!("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_TIMEOUT:?}"));
     }
     let asked = v1::VouchRequest::decode(&*bytes).map_err(|error| error.to_string())?;
     let _turn = calls.acquire().await;

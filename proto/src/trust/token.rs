@@ -11,15 +11,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::rustls::pki_types::TrustAnchor;
 use tonic::transport::ClientTlsConfig;
 
-use super::{Address, Bundle, Role, digest};
+use super::{Address, CaBundle, Role, digest};
 use crate::v1::trust_client::TrustClient;
-use crate::{CallError, describe, is_transient, v1};
+use crate::{CallError, describe_status, is_transient, v1};
 
 const PREFIX: &str = "berth1.";
 const CHECK_DIGITS: usize = 8;
 
 #[derive(Clone, Message)]
-struct Pin {
+struct PinnedCa {
     #[prost(bytes, tag = 1)]
     subject: Vec<u8>,
     #[prost(bytes, tag = 2)]
@@ -27,7 +27,7 @@ struct Pin {
 }
 
 #[derive(Clone, Message)]
-struct Packed {
+struct EncodedToken {
     #[prost(bytes, tag = 1)]
     secret: Vec<u8>,
     #[prost(string, tag = 2)]
@@ -35,7 +35,7 @@ struct Packed {
     #[prost(string, repeated, tag = 3)]
     controllers: Vec<String>,
     #[prost(message, repeated, tag = 4)]
-    pins: Vec<Pin>,
+    pins: Vec<PinnedCa>,
     #[prost(string, tag = 5)]
     name: String,
 }
@@ -47,13 +47,13 @@ pub struct JoinToken {
     /// Set if it admits one name only.
     pub name: Option<String>,
     secret: Vec<u8>,
-    pins: Vec<Pin>,
+    pins: Vec<PinnedCa>,
 }
 
 impl JoinToken {
     /// It admits nobody until the cluster has its [`digest`](Self::digest).
-    pub fn mint(role: Role, name: Option<String>, controllers: Vec<Address>, bundle: &Bundle) -> Self {
-        let pin = |anchor: TrustAnchor| Pin {
+    pub fn generate(role: Role, name: Option<String>, controllers: Vec<Address>, bundle: &CaBundle) -> Self {
+        let pin = |anchor: TrustAnchor| PinnedCa {
             subject: anchor.subject.to_vec(),
             public_key: anchor.subject_public_key_info.to_vec(),
         };
@@ -69,7 +69,7 @@ impl JoinToken {
     pub async fn join(&self, request: v1::JoinRequest, patience: Duration) -> Result<v1::Grant, CallError> {
         let (request, deadline) =
             (v1::JoinRequest { secret: self.secret.clone(), ..request }, Instant::now() + patience);
-        let anchors = self.pins.iter().cloned().map(|Pin { subject, public_key }| TrustAnchor {
+        let anchors = self.pins.iter().cloned().map(|PinnedCa { subject, public_key }| TrustAnchor {
             subject: subject.into(),
             subject_public_key_info: public_key.into(),
             name_constraints: None,
@@ -82,7 +82,7 @@ impl JoinToken {
                 match timeout(Duration::from_secs(10), client.join(request.clone())).await {
                     Ok(Ok(grant)) => return Ok(grant.into_inner()),
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
-                    Ok(Err(status)) => failures.push(format!("{address}: {}", describe(&status))),
+                    Ok(Err(status)) => failures.push(format!("{address}: {}", describe_status(&status))),
                     Err(_) => failures.push(format!("{address}: no reply")),
                 }
             }
@@ -98,8 +98,8 @@ impl fmt::Display for JoinToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { role, controllers, name, secret, pins } = self.clone();
         let (role, controllers, name) =
-            (role.to_string(), crate::convert::texts(controllers), name.unwrap_or_default());
-        let bytes = Packed { secret, role, controllers, pins, name }.encode_to_vec();
+            (role.to_string(), crate::convert::to_strings(controllers), name.unwrap_or_default());
+        let bytes = EncodedToken { secret, role, controllers, pins, name }.encode_to_vec();
         write!(f, "{PREFIX}{}.{}", URL_SAFE_NO_PAD.encode(&bytes), &digest(&bytes)[..CHECK_DIGITS])
     }
 }
@@ -114,7 +114,7 @@ impl FromStr for JoinToken {
         let unpack = || {
             let (body, check) = rest.split_once('.')?;
             let bytes = URL_SAFE_NO_PAD.decode(body).ok().filter(|bytes| digest(bytes)[..CHECK_DIGITS] == *check)?;
-            let Packed { secret, role, controllers, pins, name } = Packed::decode(&*bytes).ok()?;
+            let EncodedToken { secret, role, controllers, pins, name } = EncodedToken::decode(&*bytes).ok()?;
             let controllers = controllers.iter().map(|address| address.parse().ok()).collect::<Option<_>>()?;
             Some(Self {
                 role: role.parse().ok()?,

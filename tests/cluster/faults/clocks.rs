@@ -10,7 +10,7 @@ use super::jobs::Life;
 use super::machine::Machine;
 use super::rig::Rig;
 use super::workload::{Ask, Workload};
-use crate::harness::{Cluster, Daemon, eventually, fleet, until};
+use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
 
 const HOUR: i64 = 3600;
 const DAY: u64 = 86_400;
@@ -20,7 +20,7 @@ fn shift_all_clocks(rig: &Rig, seconds: u64) {
 }
 
 fn status(rig: &Rig) -> v1::ClusterStatus {
-    until("a leader gives its time", || rig.status(rig.group[0]).filter(|status| status.ledger_time.is_some()))
+    wait_for("a leader gives its time", || rig.status(rig.group[0]).filter(|status| status.ledger_time.is_some()))
 }
 
 /// How far ledger time is ahead of the true time, to the nearest hour.

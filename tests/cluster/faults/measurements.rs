@@ -9,7 +9,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::workload::Ask;
-use crate::harness::{Cluster, fleet, own_user, until};
+use crate::harness::{Cluster, current_user, fleet, wait_for};
 
 fn later() -> v1::CreateRequest {
     Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1)).0
@@ -29,7 +29,7 @@ fn spread(mut times: Vec<Duration>) -> String {
 fn term(cluster: &Cluster, runtime: &Runtime) -> u64 {
     let status =
         async || cluster.client().cluster(|mut stub| async move { stub.status(v1::StatusRequest {}).await }).await;
-    until("every member answers", || {
+    wait_for("every member answers", || {
         let terms = runtime.block_on(status()).ok()?.members.into_iter().map(|member| member.term);
         terms.collect::<Option<Vec<_>>>()?.into_iter().max()
     })
@@ -55,7 +55,7 @@ fn heavy_load() {
     const CLIENTS: usize = 64;
     let length = Duration::from_secs(super::number_from("BERTH_LOAD_SECONDS", 600));
     let (cluster, runtime) = (Cluster::start(3, &fleet(4, 8)), Runtime::new().unwrap());
-    let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &own_user()));
+    let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &current_user()));
     let connect = async |number| {
         let mut stub = AllocationsClient::new(credentials.channel(&cluster.address(number % 3).parse().unwrap()));
         stub.list(v1::ListRequest::default()).await.unwrap();
@@ -67,7 +67,7 @@ fn heavy_load() {
     for result in runtime.block_on(join_all(stubs.into_iter().map(|stub| book_until(began + length, stub)))) {
         match result {
             Ok(own) => times.extend(own),
-            Err(status) => failures.push(format!("{}: {}", status.code(), berth_proto::describe(&status))),
+            Err(status) => failures.push(format!("{}: {}", status.code(), berth_proto::describe_status(&status))),
         }
     }
     let (elapsed, last_term) = (began.elapsed(), term(&cluster, &runtime));

@@ -79,7 +79,7 @@ fn restore_onto_other_addresses(rig: &mut Rig) {
     rig.kill_all();
     rig.group = (0..3).map(|_| rig.start_new_controller()).collect();
     let addresses = Vec::from_iter(rig.group.iter().map(|&member| rig.cluster.address(member))).join(",");
-    rig.cluster.through(rig.group[0]).ok(&format!("cluster restore ledger.berth {addresses} --timeout 60"));
+    rig.cluster.cli_through(rig.group[0]).ok(&format!("cluster restore ledger.berth {addresses} --timeout 60"));
     for agent in &mut rig.cluster.agents {
         agent.kill();
         agent.command.args(["--controllers", &addresses]);

@@ -16,7 +16,7 @@ use super::history::{CAP, CAPPED_ACCOUNT};
 use super::jobs::Jobs;
 use super::machine::{Machine, Tail};
 use super::network::{Network, Proxies};
-use crate::harness::{Cluster, Daemon, PATIENCE, eventually, fleet, own_user, until};
+use crate::harness::{Cluster, Daemon, WAIT_TIMEOUT, current_user, eventually, fleet, wait_for};
 
 /// Few enough that snapshots and purges go on all the time.
 const SNAPSHOT_ENTRIES: u64 = 10;
@@ -92,7 +92,7 @@ impl Rig {
         daemon.start();
         let _inside = self.runtime.enter();
         self.channels
-            .push(self.cluster.credentials("operator", &own_user()).channel(&address.to_string().parse().unwrap()));
+            .push(self.cluster.credentials("operator", &current_user()).channel(&address.to_string().parse().unwrap()));
         index
     }
 
@@ -127,7 +127,7 @@ impl Rig {
 
     fn client(&self) -> Client {
         let addresses: Vec<Address> = self.group.iter().map(|&at| self.cluster.address(at).parse().unwrap()).collect();
-        Client::new(&addresses, &self.cluster.credentials("operator", &own_user()), PATIENCE)
+        Client::new(&addresses, &self.cluster.credentials("operator", &current_user()), WAIT_TIMEOUT)
     }
 
     /// An operator's call to the group, retried until it is answered. It must not be refused.
@@ -165,7 +165,7 @@ impl Rig {
 
     #[track_caller]
     pub fn settle(&self) -> Settled {
-        until("the group has settled", || {
+        wait_for("the group has settled", || {
             self.group.iter().all(|&member| self.has_quorum(member)).then_some(())?;
             let status = self.status(self.group[0])?;
             let leader = *self.group.iter().find(|&&member| self.cluster.address(member) == status.leader)?;
@@ -212,7 +212,7 @@ impl Rig {
                 ledger = Some(page);
             }
         };
-        until("the ledger stands still", || self.runtime.block_on(read()))
+        wait_for("the ledger stands still", || self.runtime.block_on(read()))
     }
 
     /// All are stopped before any is killed, so that none sees another go.
@@ -240,7 +240,7 @@ impl Rig {
         self.controller(victim).kill();
         let (before, others) = (installs(self), self.others(victim));
         eventually("the others have a leader", || self.has_quorum(others[0]));
-        let applied = until("a member answers", || self.member(others[0], others[0])?.applied);
+        let applied = wait_for("a member answers", || self.member(others[0], others[0])?.applied);
         eventually("the others have purged their logs", || {
             write();
             others.iter().all(|&other| self.member(other, other).and_then(|member| member.purged) > Some(applied + 5))

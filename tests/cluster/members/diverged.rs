@@ -6,7 +6,7 @@ use crate::harness::{Cluster, eventually, fleet};
 fn plant(cluster: &mut Cluster, member: usize, faults: &str) {
     cluster.controllers[member].command.env("BERTH_PLANTED", faults);
     restart(cluster, member);
-    cluster.through(member).ok("list --timeout 60");
+    cluster.cli_through(member).ok("list --timeout 60");
 }
 
 fn lead(cluster: &Cluster, member: usize) {
@@ -22,7 +22,7 @@ fn a_follower_that_differs_answers_no_current_read_and_is_rebuilt_by_itself_once
     let [leader, odd, _] = roles(&cluster);
     plant(&mut cluster, odd, "OtherRules");
     lead(&cluster, leader);
-    let (former, through_odd) = (id_of(&cluster, odd), cluster.through(odd));
+    let (former, through_odd) = (id_of(&cluster, odd), cluster.cli_through(odd));
 
     let first = book(&cluster, "odd");
     // Its own copy has no such allocation, so any other answer would be "not found".
@@ -62,13 +62,13 @@ fn a_leader_that_differs_withdraws_and_the_gpu_that_it_forgot_is_not_booked_agai
     let former = id_of(&cluster, 0);
     let id = cluster.cli.id("alloc -J odd -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 60");
     assert!(cluster.controllers[0].log().contains("differs from the majority's"));
-    cluster.through(0).refuses(
+    cluster.cli_through(0).refuses(
         "alloc -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 60",
         1,
         &format!("{id} is in the way"),
     );
     await_rebuilt(&cluster, 0, &former);
-    assert_eq!(cluster.through(0).rows("list --timeout 60").len(), 1);
+    assert_eq!(cluster.cli_through(0).rows("list --timeout 60").len(), 1);
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns()
     cluster.cli.run(&format!("{ask} --timeout 5"));
     for member in [leader, odd] {
         await_trouble(&cluster, member, leader, "disputed");
-        cluster.through(member).refuses("list --timeout 1", 3, "no majority says which is right");
-        cluster.through(member).ok("list --stale");
+        cluster.cli_through(member).refuses("list --timeout 1", 3, "no majority says which is right");
+        cluster.cli_through(member).ok("list --stale");
     }
     cluster.cli.refuses("alloc -g1 --at now+2d --timeout 2", 3, "no majority says which is right");
     assert_eq!(diagnosis(&cluster).matches("have different ledgers").count(), 2);
@@ -94,12 +94,12 @@ fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns()
     cluster.controllers[third].start();
     await_rebuilt(&cluster, odd, &former);
     cluster.cli.ok(&format!("{ask} --timeout 60"));
-    assert_eq!(cluster.through(odd).rows("list --timeout 60").len(), 1);
+    assert_eq!(cluster.cli_through(odd).rows("list --timeout 60").len(), 1);
 }
 
 #[test]
 fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
-    let mut cluster = Cluster::tuned(3, &fleet(1, 4), "snapshot_entries = 5");
+    let mut cluster = Cluster::start_tuned(3, &fleet(1, 4), "snapshot_entries = 5");
     plant(&mut cluster, 0, "OtherRules");
     lead(&cluster, 0);
     let sound = id_of(&cluster, 1);
@@ -118,5 +118,5 @@ fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
     cluster.cli.refuses("alloc -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 5", 3, "no majority says which is right");
     assert!(!cluster.controllers[2].log().contains("installing the leader's snapshot"));
     assert_eq!(id_of(&cluster, 1), sound);
-    assert!(cluster.through(1).rows("list --stale").iter().any(|it| it["name"] == "odd"));
+    assert!(cluster.cli_through(1).rows("list --stale").iter().any(|it| it["name"] == "odd"));
 }

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, until};
+use crate::harness::{Cluster, wait_for};
 
 /// Takes the place of whatever is at `to`.
 pub fn copy_folder(from: &Path, to: &Path) {
@@ -22,13 +22,15 @@ pub fn copy_folder(from: &Path, to: &Path) {
 /// The members as one controller finds them, with a leader or without.
 fn members(cluster: &Cluster, asked: usize) -> Vec<Value> {
     let status: Value =
-        serde_json::from_str(&cluster.through(asked).run("cluster status --json").stdout).unwrap_or_default();
+        serde_json::from_str(&cluster.cli_through(asked).run("cluster status --json").stdout).unwrap_or_default();
     status["members"].as_array().cloned().unwrap_or_default()
 }
 
 #[track_caller]
 fn await_member(cluster: &Cluster, member: usize, asked: usize, what: &str, is_so: impl Fn(&Value) -> bool) -> Value {
-    until(what, || members(cluster, asked).into_iter().find(|it| it["address"] == cluster.address(member) && is_so(it)))
+    wait_for(what, || {
+        members(cluster, asked).into_iter().find(|it| it["address"] == cluster.address(member) && is_so(it))
+    })
 }
 
 #[track_caller]
@@ -45,7 +47,7 @@ fn await_trouble(cluster: &Cluster, member: usize, asked: usize, trouble: &str) 
 #[track_caller]
 fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
     let is_sound = |it: &Value| it["id"] != *former && it["role"] != "learner" && it["reachable"] == true;
-    until("the member is rebuilt", || {
+    wait_for("the member is rebuilt", || {
         Some(members(cluster, member)).filter(|all| all.len() == cluster.controllers.len() && all.iter().all(is_sound))
     });
 }

@@ -38,7 +38,7 @@ fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
     cluster.cli.refuses(&format!("cluster add {new}"), 1, &format!("berth cluster move {old} {new}"));
     cluster.cli.refuses(&format!("cluster move {old} {}", cluster.address(third)), 1, "is another member");
     cluster.cli.refuses(&format!("cluster move 7 {new}"), 1, "is not a member");
-    cluster.person("user", "ana").refuses(&format!("cluster move {old} {new}"), 1, "an operator's");
+    cluster.cli_as("user", "ana").refuses(&format!("cluster move {old} {new}"), 1, "an operator's");
     cluster.add_controller().start();
     cluster.cli.refuses(
         &format!("cluster move {old} {} --timeout 60", cluster.address(3)),
@@ -89,12 +89,12 @@ fn a_member_that_moves_and_moves_back_is_dialled_by_one_that_heard_only_of_the_f
     let mut cluster = Cluster::start(3, &fleet(1, 1));
     let [leader, moved, third] = roles(&cluster);
     let (home, away) = (cluster.address(moved), start_at_another_port(&mut cluster, moved));
-    cluster.through(third).ok(&format!("cluster move {home} {away} --timeout 60"));
+    cluster.cli_through(third).ok(&format!("cluster move {home} {away} --timeout 60"));
     cluster.controllers[third].signal(Signal::SIGSTOP);
     cluster.controllers[moved].kill();
     cluster.controllers[moved].command = cluster.cli.command(&format!("controller --config ctl{}.toml", moved + 1));
     cluster.controllers[moved].start();
-    cluster.through(leader).ok(&format!("cluster move {away} {home} --timeout 60"));
+    cluster.cli_through(leader).ok(&format!("cluster move {away} {home} --timeout 60"));
     cluster.controllers[third].signal(Signal::SIGCONT);
     await_member(&cluster, moved, third, "the third reaches it at home", |it| it["reachable"] == true);
 }

@@ -18,10 +18,10 @@ fn copy_of(cluster: &mut Cluster, member: usize) -> PathBuf {
 fn book_everywhere(cluster: &Cluster, name: &str) {
     let id = book(cluster, name);
     for member in 0..3 {
-        cluster.through(member).ok(&format!("show {id} --timeout 60"));
+        cluster.cli_through(member).ok(&format!("show {id} --timeout 60"));
     }
     for member in 0..3 {
-        cluster.through(member).ok("cluster status --timeout 60");
+        cluster.cli_through(member).ok("cluster status --timeout 60");
     }
 }
 
@@ -52,7 +52,7 @@ fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
 
     cluster.controllers[third].kill();
     book(&cluster, "after");
-    assert_eq!(cluster.through(victim).rows("list --timeout 60").len(), 2);
+    assert_eq!(cluster.cli_through(victim).rows("list --timeout 60").len(), 2);
 }
 
 #[test]
@@ -73,5 +73,5 @@ fn a_rolled_back_member_makes_no_majority_with_a_peer_that_remembers_it_and_keep
 
     cluster.controllers[third].start();
     await_rebuilt(&cluster, victim, &former);
-    eventually("it has the booking", || cluster.through(victim).rows("list --timeout 60").len() == 1);
+    eventually("it has the booking", || cluster.cli_through(victim).rows("list --timeout 60").len() == 1);
 }

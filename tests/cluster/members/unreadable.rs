@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use nix::sys::resource::{Resource, setrlimit};
 
 use super::book;
-use crate::harness::{Cluster, Ran, fleet};
+use crate::harness::{Cluster, CommandOutput, fleet};
 
 #[test]
 fn too_few_file_descriptors_are_not_called_damage_but_a_missing_table_is() {
@@ -23,7 +23,7 @@ fn too_few_file_descriptors_are_not_called_damage_but_a_missing_table_is() {
         let mut daemon = cluster.cli.command("controller --config ctl1.toml");
         // SAFETY: `setrlimit` is one system call, which is safe between fork and exec.
         unsafe { daemon.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?)) };
-        let said = Ran::of(daemon.output().unwrap()).stderr;
+        let said = CommandOutput::new(daemon.output().unwrap()).stderr;
         assert!(said.contains("Too many open files") && !said.contains("damaged"), "{limit}: {said}");
         refusals.push(said);
         if refusals.iter().filter(|said| said.contains(".sst")).count() == 2 {

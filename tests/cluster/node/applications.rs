@@ -9,7 +9,7 @@ use berth_nvml_stand_in::Driver;
 
 use super::confinement::{cgroups_of, remove_guest};
 use super::{Node, can_confine, make_devices, write_under};
-use crate::harness::{Cluster, Daemon, Ran, berth, eventually};
+use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually};
 
 /// Two confining agents on this machine.
 fn two_nodes() -> Cluster {
@@ -24,7 +24,7 @@ fn submit(cluster: &Cluster, flags: &str, example: &str, variables: &[(&str, &st
     let mut submit = cluster
         .cli
         .command(&format!("submit -o out -e errors {flags} {}/examples/batch/{example}", env!("CARGO_MANIFEST_DIR")));
-    let path = format!("{}:{}", Path::new(&berth()).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!("{}:{}", Path::new(&berth_binary()).parent().unwrap().display(), std::env::var("PATH").unwrap());
     assert!(submit.env("PATH", path).envs(variables.iter().copied()).status().unwrap().success());
     cluster.cli.run("wait 1");
     assert_eq!(cluster.cli.show(1)["state"], state, "{}{}", cluster.read("out"), cluster.read("errors"));
@@ -34,7 +34,8 @@ fn submit(cluster: &Cluster, flags: &str, example: &str, variables: &[(&str, &st
 }
 
 fn shell(cluster: &Cluster, script: &str) -> String {
-    let ran = Ran::of(Command::new("sh").args(["-ec", script]).current_dir(cluster.path("")).output().unwrap());
+    let ran =
+        CommandOutput::new(Command::new("sh").args(["-ec", script]).current_dir(cluster.path("")).output().unwrap());
     assert_eq!(ran.status, Some(0), "{ran:?}");
     ran.stdout
 }
@@ -106,7 +107,7 @@ fn a_login_by_ssh_has_no_gpu_and_then_that_of_its_users_reservation() {
     let cluster = &node.cluster;
     make_devices(cluster, &cluster.path("dev"), (0..4).map(|minor| (195, minor)));
     let (folder, host) = (cluster.path("").display().to_string(), format!("{}.99", cluster.network));
-    let adopt = format!("session required pam_exec.so {} adopt --config {folder}n1.toml", berth());
+    let adopt = format!("session required pam_exec.so {} adopt --config {folder}n1.toml", berth_binary());
     write_under(
         &cluster.path("pam"),
         "sshd",
@@ -131,7 +132,7 @@ fn a_login_by_ssh_has_no_gpu_and_then_that_of_its_users_reservation() {
     let as_guest = look();
     remove_guest(&cgroups_of(&as_guest));
     assert!(as_guest.starts_with('\n'), "{as_guest}");
-    cluster.person("user", "ana").ok("alloc -g1 --wait");
+    cluster.cli_as("user", "ana").ok("alloc -g1 --wait");
     let as_holder = look();
     assert!(as_holder.starts_with("195:2\n") && as_holder.contains("/berth-1-"), "{as_holder}");
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::gpus::with_amd_gpus;
 use super::{Node, can_confine, cgroup_mounts, make_devices, write_under};
-use crate::harness::{Cluster, Daemon, Ran, berth, eventually, is_alive, until};
+use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually, is_alive, wait_for};
 
 /// Eight GPUs, of which only those with these indices are in service.
 fn with_gpus(usable: &[u32], settings: &str) -> Node {
@@ -56,7 +56,7 @@ fn a_job_can_open_exactly_its_own_gpus_by_their_minors_and_counts_them_from_0() 
     let (cli, look) = (&node.cluster.cli, "sh -c 'echo [$CUDA_VISIBLE_DEVICES] $(CUDA_VISIBLE_DEVICES=2 ./probe)'");
     assert_eq!(cli.ok(&format!("run --gpus 2 {look}")), "[0,1] 195:4 195:5\n");
     let cpu_job = cli.command(&format!("run {look}")).env("CUDA_VISIBLE_DEVICES", "0").output().unwrap();
-    assert_eq!(Ran::of(cpu_job).stdout, "[]\n");
+    assert_eq!(CommandOutput::new(cpu_job).stdout, "[]\n");
     if cli.rows("nodes")[0]["cpus"] != 1 {
         let ranks = cli.ok(&format!("run -n2 -g1 -c1 {look}"));
         let mut ranks: Vec<_> = ranks.lines().collect();
@@ -87,7 +87,7 @@ fn a_neighbours_gpu_stays_denied_after_the_agent_is_killed_and_replaced_by_anoth
     look(&node.cluster, "down", 2);
 
     let upgraded = node.cluster.path("upgraded");
-    assert!(Command::new("cp").arg(berth()).arg(&upgraded).status().unwrap().success());
+    assert!(Command::new("cp").arg(berth_binary()).arg(&upgraded).status().unwrap().success());
     node.cluster.agents[0].command = Command::new(upgraded);
     node.cluster.agents[0].command.args(["agent", "--config"]).arg(node.cluster.cli.folder.join("n1.toml"));
     node.cluster.agents[0].start();
@@ -130,7 +130,7 @@ fn an_escapee_that_has_shed_its_mark_and_lost_its_supervisor_is_dead_before_the_
         .cluster
         .submit("-g1", &format!("{escape}; until [ -s escapee ]; do sleep 0.1; done; {keepers}; sleep 600"));
     let next = node.cluster.submit("-g1", "! grep -qs '[RS] (' /proc/$(cat escapee)/status");
-    let keepers = until("it has escaped", || Some(node.cluster.read("keepers")).filter(|pids| pids.ends_with('\n')));
+    let keepers = wait_for("it has escaped", || Some(node.cluster.read("keepers")).filter(|pids| pids.ends_with('\n')));
     let cgroups = cgroups_of_process(&node.cluster.read("escapee"));
     if let Some(own) = cgroups.iter().find(|folder| folder.join("cpuset.cpus.effective").exists()) {
         let taken_away = fs::write(own.with_file_name("cgroup.subtree_control"), "-cpuset");
@@ -171,11 +171,12 @@ fn mig_instances_and_amd_gpus_are_confined_to_their_own_device_files() {
 /// A shell that is adopted as PAM would have it, looks at the GPUs, and stays.
 fn log_in(node: &Node, name: &str, user: &str) -> (Daemon, String) {
     let mut shell = Command::new("sh");
-    shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", &berth()]);
+    shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", &berth_binary()]);
     shell.env("PAM_USER", user).env("PAM_TYPE", "open_session").current_dir(node.cluster.path(""));
     let mut login = Daemon::new(name, node.cluster.path(name), shell);
     login.start();
-    let seen = until("it has looked", || Some(login.log().strip_suffix("\ndone\n")?.rsplit('\n').next()?.to_owned()));
+    let seen =
+        wait_for("it has looked", || Some(login.log().strip_suffix("\ndone\n")?.rsplit('\n').next()?.to_owned()));
     (login, seen)
 }
 
@@ -186,7 +187,7 @@ fn a_login_joins_its_users_allocation_and_ends_with_it_or_else_sees_no_gpu() {
     }
     let mut node = with_gpus(&[1], "");
     assert_eq!(log_in(&node, "operator", "root").1.split(' ').count(), 8);
-    let id = node.cluster.person("user", "nobody").id("alloc -g1 --wait");
+    let id = node.cluster.cli_as("user", "nobody").id("alloc -g1 --wait");
     let (mut guest, seen) = log_in(&node, "guest", "daemon");
     let cgroups = cgroups_of_process(&guest.pid().to_string());
     guest.kill();
@@ -206,10 +207,11 @@ fn a_login_joins_its_users_allocation_and_ends_with_it_or_else_sees_no_gpu() {
 
 /// A copy of `berth` and its libraries, since the build may lie in a home that is closed to others.
 fn for_any_user(folder: &Path) -> Command {
-    let listed = Ran::of(Command::new(berth()).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
+    let listed =
+        CommandOutput::new(Command::new(berth_binary()).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
     let libraries = listed.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
     fs::create_dir(folder).unwrap();
-    assert!(Command::new("cp").arg(berth()).args(libraries).arg(folder).status().unwrap().success());
+    assert!(Command::new("cp").arg(berth_binary()).args(libraries).arg(folder).status().unwrap().success());
     let mut command = Command::new(folder.join("berth"));
     command.env("LD_LIBRARY_PATH", folder);
     command
@@ -222,7 +224,7 @@ fn a_job_has_its_users_ids_and_limits_and_an_agent_without_root_says_what_it_can
     }
     let (mut cluster, nobody) = (Cluster::start(1, ""), User::from_name("nobody").unwrap().unwrap());
     write_under(&cluster.path("root"), "etc/security/limits.conf", "nobody - nofile 321");
-    let user = cluster.person("user", "nobody");
+    let user = cluster.cli_as("user", "nobody");
     cluster.add_agent("n1", "sysroot = 'root'");
     cluster.add_agent("n2", "sysroot = 'root'");
     fs::create_dir(cluster.path("n2")).unwrap();

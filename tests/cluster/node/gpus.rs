@@ -7,7 +7,7 @@ use berth_nvml_stand_in::{Driver, Event, code};
 use serde_json::json;
 
 use super::{Node, write_under};
-use crate::harness::{Cluster, Daemon, eventually, is_alive, own_user, until};
+use crate::harness::{Cluster, Daemon, current_user, eventually, is_alive, wait_for};
 
 fn stranger(node: &Node, name: &str) -> Daemon {
     std::os::unix::fs::symlink("/bin/sleep", node.cluster.path(name)).unwrap();
@@ -39,7 +39,7 @@ fn a_stranger_is_shown_keeps_its_gpu_out_of_service_and_is_left_alive() {
     node.change(|driver| (driver.gpus[0].compute, driver.gpus[1].compute) = (vec![miner.pid()], vec![exporter.pid()]));
     // It comes before the monitor has seen the stranger, so it is the gate that stops it.
     let id = node.cluster.submit("--gpus 2", "touch ran");
-    let expected = format!("process {} (\"miner\") of user {} is using it", miner.pid(), own_user());
+    let expected = format!("process {} (\"miner\") of user {} is using it", miner.pid(), current_user());
     assert_eq!(node.await_withdrawal(0), expected);
     node.cluster.cli.await_state(id, "queued");
     assert!(!node.cluster.path("ran").exists() && is_alive(&miner.pid().to_string()));
@@ -204,7 +204,7 @@ fn a_gpu_that_is_held_and_unused_is_named_and_an_ended_job_keeps_what_it_used() 
     let work = "dd if=/dev/zero of=/dev/null bs=64M count=8; touch worked; until [ -e go ]; do sleep 0.1; done";
     let id = node.cluster.submit("--gpus 2", work);
     let idle =
-        until("a GPU has been idle a while", || Some(cli.rows("gpus --idle=2s")).filter(|idle| !idle.is_empty()));
+        wait_for("a GPU has been idle a while", || Some(cli.rows("gpus --idle=2s")).filter(|idle| !idle.is_empty()));
     assert_eq!((idle.len(), &idle[0]["index"], &idle[0]["holder"]), (1, &json!(1), &json!(id)));
     assert!(cli.ok("gpus --idle").contains("idle for") && cli.rows("gpus --idle=1h").is_empty());
     node.cluster.write("go", "");

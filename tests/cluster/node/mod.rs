@@ -16,7 +16,7 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::Value;
 
-use crate::harness::{Cluster, until};
+use crate::harness::{Cluster, wait_for};
 pub use confinement::cgroups_of;
 
 /// A cluster whose one node, `n1`, is this machine.
@@ -50,7 +50,7 @@ impl Node {
 
     #[track_caller]
     fn await_gpu(&self, index: usize, is_so: impl Fn(&Value) -> bool) -> Value {
-        until("the GPU changes", || self.cluster.cli.rows("gpus").into_iter().nth(index).filter(&is_so))
+        wait_for("the GPU changes", || self.cluster.cli.rows("gpus").into_iter().nth(index).filter(&is_so))
     }
 
     /// Gives the reason.

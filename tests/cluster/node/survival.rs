@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::write_program;
 use crate::faults::machine::Machine;
-use crate::harness::{Cluster, eventually, fleet, is_alive, until};
+use crate::harness::{Cluster, eventually, fleet, is_alive, wait_for};
 
 /// Simulated nodes, of which the first has these further settings.
 fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Cluster {
@@ -55,7 +55,7 @@ fn a_job_on_a_node_with_no_agent_runs_to_its_limit_and_no_further() {
 #[test]
 fn a_job_of_an_unknown_user_fails_and_drains_nothing() {
     let cluster = Cluster::start(1, &fleet(1, 0));
-    cluster.person("user", "no-such-account").refuses("run true", 125, "no-such-account");
+    cluster.cli_as("user", "no-such-account").refuses("run true", 125, "no-such-account");
     cluster.cli.refuses("run -D /no/such/folder true", 125, "/no/such/folder");
     cluster.cli.ok("run true");
 }
@@ -64,7 +64,7 @@ fn a_job_of_an_unknown_user_fails_and_drains_nothing() {
 fn a_node_that_cannot_write_its_spool_is_drained_with_the_reason_and_the_job_runs_on_the_other() {
     let cluster = Cluster::start(1, &fleet(2, 1));
     let attempts = cluster.path("n1/attempts");
-    until("the folder is replaced", || fs::remove_dir(&attempts).and_then(|()| fs::write(&attempts, "")).ok());
+    wait_for("the folder is replaced", || fs::remove_dir(&attempts).and_then(|()| fs::write(&attempts, "")).ok());
     assert_eq!(cluster.cli.ok("run -g1 printenv BERTH_NODE"), "n2\n");
     assert!(reason(&cluster).starts_with("its spool is unusable"));
     fs::remove_file(&attempts).and_then(|()| fs::create_dir(&attempts)).unwrap();

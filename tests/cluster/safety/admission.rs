@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::harness::{Cli, Cluster, eventually, fleet, own_user, until};
+use crate::harness::{Cli, Cluster, current_user, eventually, fleet, wait_for};
 
 const RESERVED: &str = "may come to 7d of the whole fleet";
 
 /// The tester's own account, so that its jobs can run, without an operator's rights.
 fn user(cluster: &Cluster) -> Cli {
-    cluster.person("user", &own_user())
+    cluster.cli_as("user", &current_user())
 }
 
 fn apply(cluster: &Cluster, policy: &str) {
@@ -26,7 +26,7 @@ fn fail_over(cluster: &mut Cluster) {
 #[test]
 fn a_user_cannot_take_the_calendar_at_once_or_in_pieces_across_a_failover() {
     let mut cluster = Cluster::start(3, &fleet(2, 4));
-    let (bo, cy) = (cluster.person("user", "bo"), cluster.person("user", "cy"));
+    let (bo, cy) = (cluster.cli_as("user", "bo"), cluster.cli_as("user", "cy"));
     bo.refuses("alloc --gpus 8 -t 365d", 1, "ask for 14d or less");
     bo.refuses("alloc --gpus 8 -t 8d", 1, RESERVED);
     bo.refuses("when --alloc --gpus 8 -t 8d", 1, RESERVED);
@@ -87,7 +87,7 @@ fn a_requeue_is_admitted_anew_and_a_closed_partition_holds_waiting_jobs() {
     fail_over(&mut cluster);
     cluster.write("first.go", "");
     user.await_state(first, "completed");
-    cluster.person("user", "cy").ok("alloc -g1 -t 1s --at now+1d");
+    cluster.cli_as("user", "cy").ok("alloc -g1 -t 1s --at now+1d");
     let shown = user.show(waiting);
     assert_eq!((&shown["wait_reason"], &shown["wait_facts"]["partitions"]), (&json!("access"), &json!(["p"])));
     assert!(!cluster.path("ran").exists());
@@ -105,7 +105,7 @@ fn requeue_of_an_array_runs_its_failed_tasks_under_its_throttle_and_completes_it
                   [ -e mended -o $SLURM_ARRAY_TASK_ID = 1 ]";
     let array = user.id(&format!("submit -g1 --array 0-2,700,90000%1 --wrap '{script}'"));
     user.await_state(array, "failed");
-    cluster.person("user", "eve").refuses(&format!("requeue {array}"), 1, "belongs to");
+    cluster.cli_as("user", "eve").refuses(&format!("requeue {array}"), 1, "belongs to");
     cluster.write("mended", "");
     user.ok(&format!("requeue {array} --hold --key again"));
     fail_over(&mut cluster);
@@ -139,7 +139,7 @@ fn an_array_waits_out_its_delay_and_a_job_has_the_rest_of_its_reservation() {
     assert!(!cluster.path("early").exists());
 
     let sweep = cluster.submit("-t2 --array 0-1%1 --begin now+2", "[ $SLURM_ARRAY_TASK_ID = 0 ] || sleep 600");
-    let task = until("a task ends", || {
+    let task = wait_for("a task ends", || {
         Some(cluster.cli.json(&format!("show {sweep}_0"))).filter(|it| it["state"] == "completed")
     });
     let follower = cluster.cli.show(cluster.submit(&format!("-t2 -d after:{sweep}_0+1"), "true"));
@@ -151,7 +151,7 @@ fn an_array_waits_out_its_delay_and_a_job_has_the_rest_of_its_reservation() {
 #[test]
 fn one_users_stored_scripts_are_bounded_while_they_wait_and_after_they_end() {
     let mut cluster = Cluster::start(3, &(fleet(1, 1) + "[policy.bounds]\nscript_mib_per_user = 2\n"));
-    let (bo, cy) = (cluster.person("user", "bo"), cluster.person("user", "cy"));
+    let (bo, cy) = (cluster.cli_as("user", "bo"), cluster.cli_as("user", "cy"));
     cluster.write("large.sh", &format!("#!/bin/sh\n#{}\n", "x".repeat(900_000)));
     let submit = |cli: &Cli| cli.id("submit --hold large.sh");
     let (others, mut ids) = (submit(&cy), vec![submit(&bo), submit(&bo)]);
@@ -185,7 +185,7 @@ fn the_commands_of_steps_count_while_they_run_and_are_not_kept() {
     cluster.write("go", "");
     assert!(first.await_exit().success());
     for _ in 0..4 {
-        until("the last step has ended", || cluster.cli.run(&step("true")).status.filter(|&status| status == 0));
+        wait_for("the last step has ended", || cluster.cli.run(&step("true")).status.filter(|&status| status == 0));
     }
     cluster.cli.ok(&format!("release {reservation}"));
     cluster.cli.ok("cluster backup all.berth");

@@ -9,13 +9,13 @@ use nix::pty::openpty;
 use nix::sys::signal::Signal::{SIGHUP, SIGKILL, SIGTERM};
 use serde_json::Value;
 
-use crate::harness::{Cluster, Ran, berth, eventually, fleet, is_alive, until};
+use crate::harness::{Cluster, CommandOutput, berth_binary, eventually, fleet, is_alive, wait_for};
 use crate::interactive::Terminal;
 use crate::slurm::Site;
 
 fn site(nodes: u32, gpus: u32) -> Site {
     let site = Site::start(1, &fleet(nodes, gpus));
-    std::os::unix::fs::symlink(berth(), site.0.path("bin/berth")).unwrap();
+    std::os::unix::fs::symlink(berth_binary(), site.0.path("bin/berth")).unwrap();
     site
 }
 
@@ -130,7 +130,7 @@ fn users_text_reaches_no_terminal_or_log_raw() {
         controller.command.args(["--log-format", format]);
         controller.start();
         site.0.cli.ok(&format!("--timeout 60 drain n1 --reason '{TEXT}{format}' --why '{TEXT}{format}\nforged'"));
-        let log = until("it is logged", || {
+        let log = wait_for("it is logged", || {
             Some(site.0.controllers[0].log()).filter(|log| log.contains(&format!("é{format}")))
         });
         assert!(!is_raw(&log) && !log.contains("\nforged"), "{log:?}");
@@ -199,7 +199,7 @@ fn a_running_step_or_job_goes_with_its_command_however_that_ends() {
             site.0.write("task", "");
             let _client =
                 site.spawn("client", &format!("echo $$ >pid; exec {way} sh -c 'echo $$ >task; exec sleep 600'"));
-            let task = until("it runs", || Some(site.0.read("task")).filter(|pid| pid.ends_with('\n')));
+            let task = wait_for("it runs", || Some(site.0.read("task")).filter(|pid| pid.ends_with('\n')));
             site.ok(&format!("kill -{} $(cat pid)", signal as i32));
             eventually("only the reservation is left", || !is_alive(&task) && site.0.cli.rows("list").len() == 1);
         }
@@ -243,7 +243,7 @@ fn under_nohup_a_job_outlives_a_hang_up() {
         site.ok(&format!("kill -HUP $(cat pid) && berth cancel {reservation}"));
         eventually("it runs", || site.0.path("up").exists());
         site.ok("kill -HUP $(cat pid) && touch go");
-        let ran = Ran::of(client.wait_with_output().unwrap());
+        let ran = CommandOutput::new(client.wait_with_output().unwrap());
         assert_eq!((ran.status, &*ran.stdout), (Some(0), "done\n"), "{way}: {}", site.0.read("said"));
     }
 }
@@ -278,7 +278,7 @@ fn the_other_tasks_go_on_if_the_user_asks_and_under_srun() {
     for way in ["berth run --kill-on-bad-exit=0", "berth exec 1 --kill-on-bad-exit=0", "srun"] {
         site.ok("rm -f up go failed finished");
         let mut client = site.spawn("client", &format!("{way} -N1 -n2 sh ranks.sh"));
-        let failed = until("one fails", || Some(site.0.read("failed")).filter(|pid| pid.ends_with('\n')));
+        let failed = wait_for("one fails", || Some(site.0.read("failed")).filter(|pid| pid.ends_with('\n')));
         eventually("it is reaped", || !std::path::Path::new("/proc").join(failed.trim()).exists());
         site.ok("berth list && touch go");
         assert!(client.await_exit().code() == Some(3) && site.0.path("finished").exists(), "{way}");

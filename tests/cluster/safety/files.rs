@@ -75,7 +75,7 @@ fn every_kind_of_file_reads_the_same_when_it_is_saved_on_windows() {
     ] {
         let output = |bytes: &[u8]| {
             fs::write(&beside_client, bytes).unwrap();
-            let (file, berth) = (beside_client.display(), crate::harness::berth());
+            let (file, berth) = (beside_client.display(), crate::harness::berth_binary());
             site.ok(&format!("FILE={file}; berth() {{ {berth} \"$@\"; }}; rm -f out; {command}"))
         };
         let clean = output(text.as_bytes());

@@ -4,7 +4,7 @@ use berth_nvml_stand_in::{Driver, Event};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, until};
+use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
 use crate::node::Node;
 
 fn gpus(shown: &Value) -> Vec<usize> {
@@ -98,7 +98,7 @@ fn a_reservation_outlasts_a_node_that_has_lost_it() {
     // Its supervisor is the parent of the process that watches the task.
     let supervisor = cluster.cli.ok(&format!("exec {id} -w n2 sh -c 'cut -d\" \" -f4 /proc/$PPID/stat'"));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
-    let again = until("commands run there again", || {
+    let again = wait_for("commands run there again", || {
         Some(cluster.cli.run(&format!("exec {id} -w n2 echo again"))).filter(|ran| ran.status == Some(0))
     });
     cluster.write("shell.go", "");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cli, Cluster, fleet, until};
+use crate::harness::{Cli, Cluster, fleet, wait_for};
 use crate::slurm::Site;
 
 #[test]
@@ -24,7 +24,7 @@ fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {
 
 #[test]
 fn the_calendar_frees_the_sound_node_of_a_job_that_waits_for_a_silent_one() {
-    let mut cluster = Cluster::tuned(1, &fleet(2, 1), "silent_after_s = 3");
+    let mut cluster = Cluster::start_tuned(1, &fleet(2, 1), "silent_after_s = 3");
     let wide = cluster.start_job("-N2 --gpus-per-node 1 -t 3-0", "wide", 0);
     cluster.agents[1].kill();
     cluster.await_node("n2", "silent");
@@ -40,7 +40,7 @@ fn the_calendar_frees_the_sound_node_of_a_job_that_waits_for_a_silent_one() {
     let past = &cluster.cli.json(&format!("calendar --from {}", why["start"]))["gpus"][0]["allocations"];
     let instant = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(past[0]["id"] == wide && instant(&past[0]["end"]) <= instant(&past[1]["start"]), "{past}");
-    let shown = until("it is releasing", || Some(cluster.cli.show(wide)).filter(|it| it["wait_reason"] == "nodes"));
+    let shown = wait_for("it is releasing", || Some(cluster.cli.show(wide)).filter(|it| it["wait_reason"] == "nodes"));
     assert_eq!([0, 1].map(|node| shown["nodes"][node]["released"].is_string()), [true, false]);
 }
 

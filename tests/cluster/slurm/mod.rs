@@ -6,7 +6,7 @@ mod listings;
 
 use std::process::Command;
 
-use crate::harness::{Cluster, Daemon, Ran, eventually};
+use crate::harness::{Cluster, CommandOutput, Daemon, eventually};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/slurm");
 
@@ -28,8 +28,8 @@ impl Site {
         command
     }
 
-    pub fn run(&self, script: &str) -> Ran {
-        Ran::of(self.shell(script).output().unwrap())
+    pub fn run(&self, script: &str) -> CommandOutput {
+        CommandOutput::new(self.shell(script).output().unwrap())
     }
 
     pub fn spawn(&self, name: &str, script: &str) -> Daemon {

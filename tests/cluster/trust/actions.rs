@@ -1,14 +1,14 @@
 //! The record of what operators did.
 
-use crate::harness::{Cluster, eventually, own_user};
+use crate::harness::{Cluster, current_user, eventually};
 
 #[test]
 fn each_order_is_recorded_once_with_who_and_why_and_a_refused_one_is_not() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     cluster.join_agent(&cluster.token("--why 'new rack'"), "n1");
-    let (ana, olga) = (cluster.person("user", "ana"), cluster.person("operator", "olga"));
+    let (ana, olga) = (cluster.cli_as("user", "ana"), cluster.cli_as("operator", "olga"));
     let (hers, own) = (ana.id("alloc -c1"), olga.id("alloc -c1"));
-    let follower = cluster.through((cluster.leader() + 1) % 3);
+    let follower = cluster.cli_through((cluster.leader() + 1) % 3);
     olga.ok(&format!("cancel {own}"));
     olga.ok(&format!("cancel {hers} --why 'à cause de \u{1b}[31m'"));
     (0..2).for_each(|_| drop(follower.ok("drain n1 --reason 'a fan' --key once --timeout 60")));
@@ -24,7 +24,7 @@ fn each_order_is_recorded_once_with_who_and_why_and_a_refused_one_is_not() {
         ["operator", "verb", "subject", "why"].map(|field| action[field].as_str().unwrap_or("-")).join("|")
     };
     let all = Vec::from_iter(olga.rows("actions --timeout 60").into_iter().map(line));
-    let me = own_user();
+    let me = current_user();
     assert!(
         all.iter().any(|it| it.starts_with(&format!("{me}|create token|")) && it.ends_with("|new rack")),
         "{all:?}"

@@ -77,7 +77,7 @@ fn of_two_clones_that_start_together_one_gets_the_node_and_the_next_leader_agree
     ["one", "other"].into_iter().for_each(|folder| reboot(&cluster, folder));
     [one, other].into_iter().for_each(|agent| cluster.agents[agent].start());
     let job = cluster.start_job("-g1", "job", 0);
-    let loser = crate::harness::until("one is refused", || {
+    let loser = crate::harness::wait_for("one is refused", || {
         [one, other].into_iter().find(|&agent| cluster.agents[agent].log().contains(CLONED))
     });
     assert_eq!(sessions(&cluster.agents[loser]), 0);

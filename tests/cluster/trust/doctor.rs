@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::Value;
 
 use crate::faults::machine::Machine;
-use crate::harness::{Cli, Cluster, eventually, fleet, own_user};
+use crate::harness::{Cli, Cluster, current_user, eventually, fleet};
 
 /// What is not `ok`, as "verdict part check: found => remedy". Free disk space is the machine's own affair.
 #[track_caller]
@@ -66,7 +66,7 @@ fn each_mistake_on_a_host_is_named_with_its_remedy() {
     let open_up = |path: &str| fs::set_permissions(cluster.path(path), Permissions::from_mode(0o755)).unwrap();
     open_up("ctl1");
     finds(&cli, "--controller ctl1.toml", "fault controller data", "chmod 700");
-    open_up(&format!("certs/operator-{}.key", own_user()));
+    open_up(&format!("certs/operator-{}.key", current_user()));
     finds(&cli, "", "fault client key", "chmod 600");
     cluster.write("typo.toml", "lisen = '127.0.0.1:1'");
     finds(&cli, "--controller typo.toml", "fault controller settings", "lisen");

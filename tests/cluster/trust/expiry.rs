@@ -2,18 +2,19 @@
 
 use berth_ledger::{Span, Time};
 use berth_proto::Credentials;
-use berth_proto::trust::{self, Key, Leaf, Order, Signer};
+use berth_proto::trust::{self, CertificateSigner, CertificateSpec, LeafCertificate, PrivateKey};
 
-use crate::harness::{Cluster, eventually, http, own_user};
+use crate::harness::{Cluster, current_user, eventually, http};
 
-fn signer(cluster: &Cluster) -> Signer {
-    Signer::new(&cluster.read("certs/ca.pem"), Key::from_pem(&cluster.read("certs/ca.key")).unwrap()).unwrap()
+fn signer(cluster: &Cluster) -> CertificateSigner {
+    CertificateSigner::new(&cluster.read("certs/ca.pem"), PrivateKey::from_pem(&cluster.read("certs/ca.key")).unwrap())
+        .unwrap()
 }
 
 /// Leaves what a join wrote as it would be after too long an absence.
 fn expire(cluster: &Cluster, folder: &str) {
-    let Leaf { holder, public_key, .. } = cluster.joined(folder).current().leaf.clone();
-    let certificate = signer(cluster).sign(Order::new(holder, public_key, Span::ZERO)).unwrap();
+    let LeafCertificate { holder, public_key, .. } = cluster.joined_credentials(folder).current().leaf.clone();
+    let certificate = signer(cluster).sign(CertificateSpec::new(holder, public_key, Span::ZERO)).unwrap();
     cluster.write(&format!("{folder}/cert.pem"), &certificate);
 }
 
@@ -23,7 +24,7 @@ fn expires(credentials: &Credentials) -> Time {
 
 #[test]
 fn whoever_has_an_expired_certificate_uses_a_new_token() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.join_agent(&cluster.token(""), "n1");
     let job = cluster.start_job("", "job", 0);
     for flags in ["", "--name n1"] {
@@ -32,7 +33,7 @@ fn whoever_has_an_expired_certificate_uses_a_new_token() {
         cluster.cli.refuses(&Cluster::agent_command("hunter2", "n1", "n1"), 2, "not a join token");
         cluster.join_agent(&cluster.token(flags), "n1");
         eventually("it has a new certificate", || {
-            expires(&cluster.joined("n1/tls")) > trust::now() + Span::from_days(1)
+            expires(&cluster.joined_credentials("n1/tls")) > trust::now() + Span::from_days(1)
         });
     }
     cluster.write("job.go", "");
@@ -48,7 +49,7 @@ fn whoever_has_an_expired_certificate_uses_a_new_token() {
         expire(&cluster, &tls);
         let daemon = cluster.cli.spawn(role, &format!("{command} --data {role} --join {} --timeout 60", token()));
         eventually("it starts", || daemon.log().contains(ready));
-        assert!(expires(&cluster.joined(&tls)) > trust::now());
+        assert!(expires(&cluster.joined_credentials(&tls)) > trust::now());
     }
     cluster.join_person("user", "ana");
     expire(&cluster, "user-ana");
@@ -57,7 +58,7 @@ fn whoever_has_an_expired_certificate_uses_a_new_token() {
 
 #[test]
 fn a_node_that_a_rotation_locked_out_uses_a_new_token() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.join_agent(&cluster.token(""), "n1");
     cluster.agents.clear();
     cluster.cli.ok("cert init --dir new");
@@ -72,14 +73,14 @@ fn no_certificate_outlives_its_ca_and_the_cas_end_is_watched() {
     let mut cluster = Cluster::empty();
     std::fs::remove_dir_all(cluster.path("certs")).unwrap();
     let write_ca = |cluster: &Cluster, folder: &str, lifetime| {
-        let ca = Signer::generate(lifetime).unwrap();
+        let ca = CertificateSigner::generate(lifetime).unwrap();
         std::fs::create_dir(cluster.path(folder)).unwrap();
-        cluster.write(&format!("{folder}/ca.pem"), &ca.anchor().pem());
+        cluster.write(&format!("{folder}/ca.pem"), &ca.ca().pem());
         cluster.write(&format!("{folder}/ca.key"), &ca.key_pem());
-        ca.anchor().expires
+        ca.ca().expires
     };
     let end = write_ca(&cluster, "certs", Span::from_days(30));
-    let issued = cluster.cli.run(&format!("cert issue --role operator --name {}", own_user()));
+    let issued = cluster.cli.run(&format!("cert issue --role operator --name {}", current_user()));
     assert!(issued.status == Some(0) && issued.stderr.contains("ends early, with its CA"), "{issued:?}");
     let metrics = format!("{}.1:7401", cluster.network);
     cluster.add_controller().command.args(["--metrics-listen", &metrics]);
@@ -88,7 +89,8 @@ fn no_certificate_outlives_its_ca_and_the_cas_end_is_watched() {
     cluster.cli.ok("cert entrust --timeout 60");
     cluster.join_person("user", "ana").ok("cert renew");
     assert_eq!(
-        [cluster.credentials("operator", &own_user()), cluster.joined("user-ana")].map(|it| expires(&it)),
+        [cluster.credentials("operator", &current_user()), cluster.joined_credentials("user-ana")]
+            .map(|it| expires(&it)),
         [end; 2]
     );
 

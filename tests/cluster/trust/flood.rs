@@ -15,7 +15,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, until};
+use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
 
 const CALLERS_PER_CONTROLLER: u64 = 150;
 const CALLS_EACH: u64 = 10_000;
@@ -30,14 +30,14 @@ struct Flood {
 impl Flood {
     /// Writes, listings, reads and audits at every controller, each caller sending as soon as it is answered.
     fn start(cluster: &Cluster) -> Self {
-        cluster.person("user", "ana");
+        cluster.cli_as("user", "ana");
         let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (answered, mut stalled) = (Arc::new(AtomicU64::new(0)), Vec::new());
         let inside = threads.enter();
         for controller in 0..cluster.controllers.len() {
             let mut stub = AllocationsClient::new(narrow_connection(cluster, controller));
             for _ in 0..4 {
-                let watch = until("it watches", || threads.block_on(stub.watch(v1::WatchRequest::default())).ok());
+                let watch = wait_for("it watches", || threads.block_on(stub.watch(v1::WatchRequest::default())).ok());
                 stalled.push(watch.into_inner());
             }
             let channel = cluster.dial(controller, &cluster.credentials("user", "ana"));
@@ -80,7 +80,7 @@ async fn keep_calling(channel: Channel, caller: u64, answered: Arc<AtomicU64>) {
 }
 
 fn terms(cluster: &Cluster) -> Vec<Value> {
-    until("every member answers", || {
+    wait_for("every member answers", || {
         let status = cluster.cli.json("cluster status --timeout 60");
         let terms = Vec::from_iter(status["members"].as_array().unwrap().iter().map(|member| member["term"].clone()));
         terms.iter().all(|term| term.is_u64() && *term == terms[0]).then_some(terms)

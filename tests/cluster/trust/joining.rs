@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use berth_proto::trust::{Bundle, JoinToken};
+use berth_proto::trust::{CaBundle, JoinToken};
 
-use crate::harness::{Cli, Cluster, eventually, own_user};
+use crate::harness::{Cli, Cluster, current_user, eventually};
 
 #[test]
 fn one_command_adds_a_node_and_its_restart_needs_no_live_token() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     let token = cluster.token("");
     ["n1", "n2"].into_iter().for_each(|name| cluster.join_agent(&token, name));
     assert_eq!(cluster.cli.ok("run -N2 echo ran"), "ran\nran\n");
@@ -25,7 +25,7 @@ fn one_command_adds_a_node_and_its_restart_needs_no_live_token() {
 
 #[test]
 fn a_token_admits_only_whom_it_is_for_and_each_once() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     let (open, named) = (cluster.token(""), cluster.token("--name 'n[1-2]'"));
     cluster.join_agent(&named, "n1");
     let cli = &cluster.cli;
@@ -46,7 +46,7 @@ fn a_token_admits_only_whom_it_is_for_and_each_once() {
 
 #[test]
 fn a_join_that_was_cut_short_can_be_repeated() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let token = cluster.token("--role user --name ana");
     cluster.cli.ok(&format!("cert join {token}"));
     cluster.cli.refuses(&format!("cert join {token}"), 1, "never overwritten");
@@ -56,16 +56,16 @@ fn a_join_that_was_cut_short_can_be_repeated() {
     let wrapped = format!("{}\r\n  {}\n", &token[..70], &token[70..]);
     cluster.cli.ok(&format!("cert join '{wrapped}'"));
     assert!(Cli::in_folder(&cluster.path("")).rows("list").is_empty());
-    assert_eq!(cluster.joined(".config/berth").identity().to_string(), "user ana");
+    assert_eq!(cluster.joined_credentials(".config/berth").identity().to_string(), "user ana");
 }
 
 #[test]
 fn a_token_is_shown_only_to_the_ca_that_it_pins() {
-    let (cluster, other) = (Cluster::entrusted(1), Cluster::empty());
+    let (cluster, other) = (Cluster::start_entrusted(1), Cluster::empty());
     let token = cluster.token("");
     let real: JoinToken = token.parse().unwrap();
-    let theirs = Bundle::from_pem(other.read("certs/ca.pem").as_bytes()).unwrap();
-    let mispinned = JoinToken::mint(real.role, None, real.controllers, &theirs);
+    let theirs = CaBundle::from_pem(other.read("certs/ca.pem").as_bytes()).unwrap();
+    let mispinned = JoinToken::generate(real.role, None, real.controllers, &theirs);
     cluster.cli.refuses(&format!("cert join {mispinned} --name n1 --timeout 3"), 3, "UnknownIssuer");
     cluster.cli.refuses(&format!("cert join {} --name n1", &token[..token.len() - 20]), 2, "cut short");
     cluster.cli.refuses("cert join hunter2", 2, "not a join token");
@@ -73,12 +73,12 @@ fn a_token_is_shown_only_to_the_ca_that_it_pins() {
 
 #[test]
 fn a_controller_joins_by_token_and_can_then_sign_for_others() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     let (token, address) = (cluster.token("--role controller --name ctl2"), cluster.address(1));
     let line = format!("controller --join {token} --data ctl2 --listen {address} --timeout 60");
     cluster.controllers.push(cluster.cli.spawn("ctl2", &line));
     cluster.cli.ok(&format!("cluster add {address} --timeout 60"));
-    cluster.cli = cluster.through(1);
+    cluster.cli = cluster.cli_through(1);
     cluster.cli.ok(&format!("cluster remove {} --timeout 60", cluster.address(0)));
     cluster.controllers[0].kill();
     cluster.join_agent(&cluster.token(""), "n1");
@@ -99,7 +99,7 @@ fn the_sites_ca_is_taken_as_windows_saves_it_and_only_with_its_own_key() {
     }
     fs::rename(cluster.path("certs"), cluster.path("unused")).unwrap();
     cluster.cli.ok("cert init --from-cert ca.pem --from-key ca.key");
-    cluster.cli.ok(&format!("cert issue --role operator --name {}", own_user()));
+    cluster.cli.ok(&format!("cert issue --role operator --name {}", current_user()));
     assert_eq!(cluster.read("certs/ca.pem"), site.read("certs/ca.pem"));
 
     cluster.add_controller().start();
@@ -112,7 +112,7 @@ fn the_sites_ca_is_taken_as_windows_saves_it_and_only_with_its_own_key() {
 
 #[test]
 fn a_backup_holds_no_way_in() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let id = cluster.cli.json("token")["id"].as_str().unwrap().to_owned();
     cluster.cli.ok("cluster backup ledger");
     let backup = String::from_utf8_lossy(&fs::read(cluster.path("ledger")).unwrap()).into_owned();

@@ -8,7 +8,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
 use super::raw;
-use crate::harness::{Cli, Cluster, eventually, fleet, until};
+use crate::harness::{Cli, Cluster, eventually, fleet, wait_for};
 
 struct Limited {
     cluster: Cluster,
@@ -24,7 +24,7 @@ impl Limited {
         cluster.write("ctl1.toml", &format!("{}[limits]\n{limit}", cluster.read("ctl1.toml")));
         cluster.controllers[0].start();
         eventually("it leads again", || cluster.cli.run("nodes").status == Some(0));
-        let (ana, bo) = (cluster.person("user", "ana"), cluster.person("user", "bo"));
+        let (ana, bo) = (cluster.cli_as("user", "ana"), cluster.cli_as("user", "bo"));
         Self { cluster, runtime: Runtime::new().unwrap(), ana, bo }
     }
 
@@ -50,7 +50,7 @@ impl Limited {
 fn requests_past_the_rate_are_refused_and_a_new_connection_refills_nothing() {
     let limited = Limited::by("requests_per_s = 3");
     let list = |mut stub: AllocationsClient<Channel>| async move { stub.list(v1::ListRequest::default()).await };
-    let refusal = until("she is refused", || {
+    let refusal = wait_for("she is refused", || {
         let lists = (0..6).map(|_| list(AllocationsClient::new(limited.connect())));
         limited.runtime.block_on(futures::future::try_join_all(Vec::from_iter(lists))).err()
     });
@@ -107,7 +107,7 @@ fn a_user_with_no_cap_may_have_two_million_jobs_waiting() {
     let submit = "submit --begin now+24h --array 0-999999 --wrap true";
     (0..2).for_each(|_| drop(cluster.cli.ok(submit)));
     cluster.cli.refuses(submit, 1, "2000000");
-    cluster.person("user", "ana").ok(submit);
+    cluster.cli_as("user", "ana").ok(submit);
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn revoked(cli: &Cli) -> Vec<String> {
 
 #[test]
 fn a_removed_node_stays_out_holds_no_rotation_up_and_returns_by_a_fresh_token() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     let (first, spare) = (cluster.token(""), cluster.token(""));
     cluster.join_agent(&first, "n1");
     cluster.cli.refuses("node remove n1", 1, "stop its agent first");
@@ -46,7 +46,7 @@ fn a_removed_node_stays_out_holds_no_rotation_up_and_returns_by_a_fresh_token() 
 
 #[test]
 fn a_removed_node_that_was_not_wiped_uses_a_new_token() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.join_agent(&cluster.token(""), "n1");
     remove_n1(&mut cluster);
     cluster.agents.clear();
@@ -56,7 +56,7 @@ fn a_removed_node_that_was_not_wiped_uses_a_new_token() {
 
 #[test]
 fn a_replaced_controller_is_revoked_and_its_disk_is_warned_of_until_a_rotation() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     cluster.join_agent(&cluster.token(""), "n1");
     cluster.controllers[2].kill();
     cluster.add_controller();
@@ -91,7 +91,7 @@ fn a_replaced_controller_is_revoked_and_its_disk_is_warned_of_until_a_rotation()
 
 #[test]
 fn a_certificate_that_a_member_or_a_successor_still_uses_is_not_revoked() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     for (member, commands) in [(2, &["replace"][..]), (1, &["remove", "add"])] {
         cluster.controllers[member].kill();
         fs::remove_dir_all(&cluster.controllers[member].data).unwrap();
@@ -107,12 +107,12 @@ fn a_certificate_that_a_member_or_a_successor_still_uses_is_not_revoked() {
     cluster.cli.ok(&format!("cluster add {} --timeout 60", cluster.address(3)));
     cluster.cli.ok(&format!("cluster remove {} --timeout 60", cluster.address(3)));
     assert!(revoked(&cluster.cli).is_empty());
-    (0..3).for_each(|member| drop(cluster.through(member).ok("list --timeout 60")));
+    (0..3).for_each(|member| drop(cluster.cli_through(member).ok("list --timeout 60")));
 }
 
 #[test]
 fn clients_and_daemons_find_a_group_whose_every_member_was_replaced() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.join_agent(&cluster.token(""), "n1");
     let ana = cluster.join_person("user", "ana");
     cluster.cli.ok("cert issue --role login --name login1 --out login1/tls");

@@ -12,26 +12,26 @@ use crate::harness::{Cluster, eventually};
 
 #[test]
 fn an_agent_and_a_user_outlive_their_first_certificates_and_an_idle_user_does_not() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.cli.refuses("cert entrust --lifetime 1s", 2, "10 seconds");
     cluster.cli.ok("cert entrust --lifetime 20s");
     cluster.join_agent(&cluster.token(""), "n1");
     let (busy, idle) = (cluster.join_person("user", "ana"), cluster.join_person("user", "bo"));
     let job = cluster.start_job("", "job", 7);
-    let expires = cluster.joined("user-bo").current().leaf.expires;
+    let expires = cluster.joined_credentials("user-bo").current().leaf.expires;
     eventually("the first certificates have expired", || {
         busy.ok("list");
         trust::now() > expires + berth_ledger::Span::from_secs(1)
     });
     cluster.write("job.go", "");
     assert_eq!(cluster.cli.await_state(job, "failed")["exit_code"], 7);
-    assert!(cluster.joined("n1/tls").current().leaf.expires > expires);
+    assert!(cluster.joined_credentials("n1/tls").current().leaf.expires > expires);
     idle.refuses("list", 1, "expired");
 }
 
 #[test]
 fn renewing_by_hand_keeps_the_key_and_the_name() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let ana = cluster.join_person("user", "ana");
     let before = [cluster.read("user-ana/cert.pem"), cluster.read("user-ana/key.pem")];
     assert!(ana.ok("cert renew").contains("user ana"));

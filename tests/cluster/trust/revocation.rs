@@ -6,16 +6,16 @@ use berth_proto::v1;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use tokio::runtime::Runtime;
 
-use crate::harness::{Cluster, PATIENCE, eventually, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, wait_for};
 
 #[test]
 fn a_revocation_ends_streams_at_every_controller_and_outlasts_restarts() {
-    let (mut cluster, runtime) = (Cluster::entrusted(3), Runtime::new().unwrap());
+    let (mut cluster, runtime) = (Cluster::start_entrusted(3), Runtime::new().unwrap());
     let _inside = runtime.enter();
     let (ana, bo) = (cluster.join_person("user", "ana"), cluster.join_person("user", "bo"));
     let streams = [0, 1, 2].map(|controller| {
-        let mut stub = AllocationsClient::new(cluster.dial(controller, &cluster.joined("user-ana")));
-        let stream = until("it watches", || runtime.block_on(stub.watch(v1::WatchRequest::default())).ok());
+        let mut stub = AllocationsClient::new(cluster.dial(controller, &cluster.joined_credentials("user-ana")));
+        let stream = wait_for("it watches", || runtime.block_on(stub.watch(v1::WatchRequest::default())).ok());
         let mut stream = stream.into_inner();
         assert!(runtime.block_on(stream.message()).unwrap().is_some());
         (stub, stream)
@@ -27,7 +27,7 @@ fn a_revocation_ends_streams_at_every_controller_and_outlasts_restarts() {
     let status = cluster.cli.json("cert revoke --role user --name ana --why 'lost laptop' --timeout 60");
     assert_eq!(status["revocations"][0]["why"], "lost laptop");
     for (_stub, mut stream) in streams {
-        assert!(runtime.block_on(tokio::time::timeout(PATIENCE, stream.message())).unwrap().is_err());
+        assert!(runtime.block_on(tokio::time::timeout(WAIT_TIMEOUT, stream.message())).unwrap().is_err());
     }
     assert_eq!(command.await_exit().code(), Some(1));
     assert!(command.log().contains("were revoked"), "{}", command.log());
@@ -45,7 +45,7 @@ fn a_revocation_ends_streams_at_every_controller_and_outlasts_restarts() {
 
 #[test]
 fn a_revoked_agent_loses_its_session_and_returns_only_by_a_token_in_its_name() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     let open = cluster.token("");
     cluster.join_agent(&open, "n1");
     for (name, is_known) in [("n01", false), ("n1", true)] {
@@ -66,7 +66,7 @@ fn a_revoked_agent_loses_its_session_and_returns_only_by_a_token_in_its_name() {
 
 #[test]
 fn revoking_a_login_node_voids_what_it_vouched_for() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let (_daemon, user) = cluster.login_node();
     let mut watch = user.spawn("watch", "watch --json");
     user.ok("list");

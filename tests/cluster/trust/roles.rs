@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use berth_ledger::Span;
 use berth_proto::convert::{duration, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{self, Key, Source};
+use berth_proto::trust::{self, CredentialSource, PrivateKey};
 use berth_proto::{CONTROLLER_DNS_NAME, Credentials, v1};
 use prost::Message;
 use tokio::runtime::Runtime;
@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
 use super::raw;
-use crate::harness::{Cli, Cluster, eventually, own_user, until};
+use crate::harness::{Cli, Cluster, current_user, eventually, wait_for};
 
 use Code::{InvalidArgument, NotFound, Unavailable};
 use Who::*;
@@ -98,9 +98,9 @@ const TABLE: &[Row] = &[
     ("berth.v1.Cluster/TransferLeadership", OPERATOR, &[NotFound], |_| v1::TransferLeadershipRequest { member: "1".into(), from_member: None }.encode_to_vec()),
     ("berth.v1.Cluster/AcceptTime", OPERATOR, &[InvalidArgument], empty),
 
-    ("berth.v1.Trust/Join", EVERYONE, DONE, |s| v1::JoinRequest { secret: TOKEN.into(), name: s.fresh(), public_key: Key::generate().public(), hosts: vec![] }.encode_to_vec()),
+    ("berth.v1.Trust/Join", EVERYONE, DONE, |s| v1::JoinRequest { secret: TOKEN.into(), name: s.fresh(), public_key: PrivateKey::generate().public_key(), hosts: vec![] }.encode_to_vec()),
     ("berth.v1.Trust/Renew", LASTING, DONE, empty),
-    ("berth.v1.Trust/Vouch", &[Agent, Login], DONE, |s| v1::VouchRequest { user: own_user(), public_key: Key::generate().public(), job: s.job }.encode_to_vec()),
+    ("berth.v1.Trust/Vouch", &[Agent, Login], DONE, |s| v1::VouchRequest { user: current_user(), public_key: PrivateKey::generate().public_key(), job: s.job }.encode_to_vec()),
     ("berth.v1.Trust/CreateToken", OPERATOR, DONE, |_| token().encode_to_vec()),
     ("berth.v1.Trust/RevokeToken", OPERATOR, DONE, |_| v1::RevokeTokenRequest { id: "00000000".into() }.encode_to_vec()),
     ("berth.v1.Trust/Revoke", OPERATOR, &[InvalidArgument], empty),
@@ -153,12 +153,12 @@ impl Scene {
     const JOB: &str = "submit --export ALL,A=environment-secret job.sh";
 
     fn new() -> Self {
-        let mut cluster = Cluster::entrusted(3);
+        let mut cluster = Cluster::start_entrusted(3);
         let token = cluster.token("");
         ["n1", "n2"].into_iter().for_each(|name| cluster.join_agent(&token, name));
         cluster
             .write("job.sh", "#!/bin/sh\n# script-secret\nprintf 'output-%s\\n' secret\ntouch began\nexec sleep 900\n");
-        let user = cluster.person("user", &own_user());
+        let user = cluster.cli_as("user", &current_user());
         let job = user.id(&Self::JOB.replace("job.sh", "-w n1 job.sh"));
         eventually("the job runs", || cluster.path("began").exists());
         for (role, name) in [("user", "bo"), ("operator", "olga"), ("login", "login1")] {
@@ -171,11 +171,15 @@ impl Scene {
         let cluster = &self.cluster;
         let credentials = match who {
             Nobody => return raw::dial_as_nobody(cluster, controller, CONTROLLER_DNS_NAME),
-            User => cluster.credentials("user", &own_user()),
+            User => cluster.credentials("user", &current_user()),
             OtherUser => cluster.credentials("user", "bo"),
-            Job => Credentials::open(Source::Socket { path: cluster.path("n1/jobs.sock"), job: self.job }).unwrap().0,
-            Agent => cluster.joined("n1/tls"),
-            OtherAgent => cluster.joined("n2/tls"),
+            Job => {
+                Credentials::open(CredentialSource::Socket { path: cluster.path("n1/jobs.sock"), job: self.job })
+                    .unwrap()
+                    .0
+            }
+            Agent => cluster.joined_credentials("n1/tls"),
+            OtherAgent => cluster.joined_credentials("n2/tls"),
             Login => cluster.credentials("login", "login1"),
             Operator => cluster.credentials("operator", "olga"),
             Controller => cluster.credentials("controller", "ctl1"),
@@ -265,7 +269,7 @@ fn each_rpc_answers_its_roles_and_no_other_and_shows_no_secret() {
             let channel = scene.dial(who, controller);
             for &(method, allowed, codes, request) in TABLE {
                 let (message, may) = (request(&scene), allowed.contains(&who));
-                let answer = until(&format!("{method} is answered for {who:?}"), || {
+                let answer = wait_for(&format!("{method} is answered for {who:?}"), || {
                     let answer = runtime.block_on(ask(channel.clone(), who, method, message.clone()));
                     let is_passing = |status: &Status| {
                         std::error::Error::source(status).is_some()
@@ -295,5 +299,5 @@ fn each_rpc_answers_its_roles_and_no_other_and_shows_no_secret() {
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     let owners = scene.cluster.cli.rows("list --all").into_iter().map(|it| it["user"].as_str().unwrap().to_owned());
-    assert_eq!(BTreeSet::from_iter(owners), [own_user(), "bo".into(), "olga".into()].into());
+    assert_eq!(BTreeSet::from_iter(owners), [current_user(), "bo".into(), "olga".into()].into());
 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use serde_json::json;
 
-use crate::harness::{Cli, Cluster, Daemon, eventually, own_user};
+use crate::harness::{Cli, Cluster, Daemon, current_user, eventually};
 
 /// Also when the test fails, so that the load ends.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -31,10 +31,10 @@ fn copy_folder(cluster: &Cluster, from: &str, to: &str) -> Cli {
 
 #[test]
 fn the_ca_is_rotated_under_load_and_no_request_or_job_fails() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     cluster.join_agent(&cluster.token(""), "n1");
-    let ((mut login, by_socket), by_file) = (cluster.login_node(), cluster.join_person("user", &own_user()));
-    let old = copy_folder(&cluster, &format!("user-{}", own_user()), "old");
+    let ((mut login, by_socket), by_file) = (cluster.login_node(), cluster.join_person("user", &current_user()));
+    let old = copy_folder(&cluster, &format!("user-{}", current_user()), "old");
     let script = "echo before; until [ -e ../go ]; do sleep 0.1; done; echo after";
     let mut long = by_socket.spawn("long", &format!("run sh -c '{script}'"));
     eventually("the long job runs", || long.log().contains("before\n"));
@@ -82,7 +82,7 @@ fn the_ca_is_rotated_under_load_and_no_request_or_job_fails() {
 
 #[test]
 fn a_rotation_waits_for_those_whom_it_would_lock_out_unless_forced() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let (ana, bo, cli) = (cluster.join_person("user", "ana"), cluster.join_person("user", "bo"), &cluster.cli);
     cluster.write("ca.pem", &cluster.read("certs/ca.pem"));
     cluster.write("ca.key", &cluster.read("certs/ca.key"));
@@ -102,7 +102,7 @@ fn a_rotation_waits_for_those_whom_it_would_lock_out_unless_forced() {
 
 #[test]
 fn a_controller_that_is_down_holds_a_rotation_up_and_follows_when_it_returns() {
-    let mut cluster = Cluster::entrusted(3);
+    let mut cluster = Cluster::start_entrusted(3);
     cluster.controllers[2].kill();
     cluster.cli.ok("cert init --dir new");
     cluster.cli.ok("cert rotate --dir new --timeout 60");
@@ -110,5 +110,5 @@ fn a_controller_that_is_down_holds_a_rotation_up_and_follows_when_it_returns() {
     cluster.controllers[2].start();
     finish(&cluster);
     cluster.controllers[0].kill();
-    cluster.through(2).ok("list --timeout 60");
+    cluster.cli_through(2).ok("list --timeout 60");
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Cli, Cluster, Daemon, Ran, berth, fleet, own_user};
+use crate::harness::{Cli, Cluster, CommandOutput, Daemon, berth_binary, current_user, fleet};
 
 const DEPLOY: &str = include_str!("../../../docs/deploy.md");
 const OPERATIONS: &str = include_str!("../../../docs/operations.md");
@@ -51,7 +51,7 @@ impl Site {
         site.on("ctl3", "systemctl start berth-controller");
         site.on("ctl1", "berth cluster add ctl3:7400");
         // Jobs run as the operator's name.
-        site.cluster.cli = site.cluster.join_person("operator", &own_user());
+        site.cluster.cli = site.cluster.join_person("operator", &current_user());
         site.cluster.write("fleet.toml", &fleet(1, 2));
         site.cluster.join_agent(&site.cluster.token(""), "n1");
         site
@@ -87,9 +87,9 @@ impl Site {
             script = script.replace(&format!("{name}:7400"), &self.cluster.address(index));
         }
         let mut bash = Command::new("bash");
-        bash.args(["-ec", &format!("berth() {{ '{}' --timeout 60 \"$@\"; }}\n{script}", berth())]);
+        bash.args(["-ec", &format!("berth() {{ '{}' --timeout 60 \"$@\"; }}\n{script}", berth_binary())]);
         bash.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", root.join("root")).current_dir(root.join("root"));
-        let ran = Ran::of(bash.output().unwrap());
+        let ran = CommandOutput::new(bash.output().unwrap());
         assert_eq!(ran.status, Some(0), "on {host}: {script}{ran:?}");
         if let Some(token) = ran.stdout.lines().find(|line| line.starts_with("berth1.")) {
             self.token = token.to_owned();
@@ -133,7 +133,7 @@ impl Site {
         let credentials = String::from_iter(file.split_inclusive('\n').filter(|line| !line.starts_with("controllers")));
         for (index, host) in HOSTS.into_iter().enumerate() {
             let only = format!("controllers = ['{}']\n{credentials}", self.cluster.address(index));
-            let config = Some(self.cluster.write(&format!("operator-{}/{host}.toml", own_user()), &only));
+            let config = Some(self.cluster.write(&format!("operator-{}/{host}.toml", current_user()), &only));
             Cli { config, ..cli.clone() }.ok("list --timeout 60");
         }
         assert_eq!(cli.json("cert status")["entrusted"], json!(true));

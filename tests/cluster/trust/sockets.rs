@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Key, Source};
+use berth_proto::trust::{CredentialSource, PrivateKey};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::{Credentials, v1};
 use nix::libc;
@@ -13,35 +13,36 @@ use nix::unistd::{Uid, User};
 use prost::Message;
 use tokio::runtime::Runtime;
 
-use crate::harness::SOCKET;
-use crate::harness::{Cli, Cluster, Ran, berth, eventually, own_user};
+use crate::harness::LOGIN_SOCKET;
+use crate::harness::{Cli, Cluster, CommandOutput, berth_binary, current_user, eventually};
 
 #[test]
 fn a_user_of_a_login_node_runs_a_job_with_no_file_of_their_own() {
-    let mut cluster = Cluster::entrusted(1);
+    let mut cluster = Cluster::start_entrusted(1);
     cluster.join_agent(&cluster.token(""), "n1");
     let (_daemon, user) = cluster.login_node();
     let run = |line| {
         let mut command = Cli::in_folder(&user.folder).command(line);
-        Ran::of(command.env("BERTH_SOCKET", cluster.path(SOCKET)).output().unwrap())
+        CommandOutput::new(command.env("BERTH_SOCKET", cluster.path(LOGIN_SOCKET)).output().unwrap())
     };
-    assert_eq!(run("run id -un").stdout.trim(), own_user());
+    assert_eq!(run("run id -un").stdout.trim(), current_user());
     assert_eq!(std::fs::read_dir(&user.folder).unwrap().count(), 0);
     assert!(run("drain n1 --reason mine").stderr.contains("has the role user"));
     assert!(run("cert renew").status == Some(0) && run("token").status == Some(1));
 
-    let (own, _) = Credentials::open(Source::Socket { path: cluster.path(SOCKET), job: 0 }).unwrap();
+    let (own, _) = Credentials::open(CredentialSource::Socket { path: cluster.path(LOGIN_SOCKET), job: 0 }).unwrap();
     assert!(own.current().leaf.lifetime() <= berth_ledger::Span::from_secs(3601));
 }
 
 #[test]
 fn a_client_waits_for_a_socket_whose_daemon_is_restarting() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let _login = cluster.login_node();
-    let (path, real) = (cluster.path("restarting.sock"), cluster.path(SOCKET));
+    let (path, real) = (cluster.path("restarting.sock"), cluster.path(LOGIN_SOCKET));
     let dying = UnixListener::bind(&path).unwrap();
     std::thread::scope(|scope| {
-        let client = scope.spawn(|| Credentials::open(Source::Socket { path: path.clone(), job: 0 }).map(drop));
+        let client =
+            scope.spawn(|| Credentials::open(CredentialSource::Socket { path: path.clone(), job: 0 }).map(drop));
         drop((dying.accept().unwrap(), dying));
         std::fs::rename(real, &path).unwrap();
         client.join().unwrap().unwrap();
@@ -50,10 +51,10 @@ fn a_client_waits_for_a_socket_whose_daemon_is_restarting() {
 
 #[test]
 fn the_kernel_names_the_user_whatever_the_request_says() {
-    let cluster = Cluster::entrusted(1);
+    let cluster = Cluster::start_entrusted(1);
     let _login = cluster.login_node();
     let ask = |request: &[u8]| {
-        let (mut socket, mut reply) = (UnixStream::connect(cluster.path(SOCKET)).unwrap(), Vec::new());
+        let (mut socket, mut reply) = (UnixStream::connect(cluster.path(LOGIN_SOCKET)).unwrap(), Vec::new());
         socket.write_all(request).unwrap();
         socket.shutdown(Shutdown::Write).unwrap();
         // A refusal may leave some of the request unread, which resets the connection after the reply.
@@ -61,12 +62,12 @@ fn the_kernel_names_the_user_whatever_the_request_says() {
         reply
     };
     let certified = || {
-        let request = v1::VouchRequest { user: "ana".into(), public_key: Key::generate().public(), job: 0 };
+        let request = v1::VouchRequest { user: "ana".into(), public_key: PrivateKey::generate().public_key(), job: 0 };
         let grant = v1::Grant::decode(&ask(&request.encode_to_vec())[1..]).unwrap();
         let (_, pem) = x509_parser::pem::parse_x509_pem(grant.certificate.as_bytes()).unwrap();
-        berth_proto::trust::Leaf::from_der(&pem.contents).unwrap().holder.to_string()
+        berth_proto::trust::LeafCertificate::from_der(&pem.contents).unwrap().holder.to_string()
     };
-    assert_eq!(certified(), format!("user {}", own_user()));
+    assert_eq!(certified(), format!("user {}", current_user()));
     assert!(String::from_utf8_lossy(&ask(&[0; 5000])).contains("4096 bytes"));
     assert!(String::from_utf8_lossy(&ask(&[])).contains("the key"));
 
@@ -83,15 +84,17 @@ fn the_kernel_names_the_user_whatever_the_request_says() {
 
 #[test]
 fn a_job_calls_as_its_user_on_its_own_node_and_only_while_it_runs() {
-    let (mut cluster, runtime) = (Cluster::entrusted(1), Runtime::new().unwrap());
+    let (mut cluster, runtime) = (Cluster::start_entrusted(1), Runtime::new().unwrap());
     let token = cluster.token("");
     ["n1", "n2"].into_iter().for_each(|name| cluster.join_agent(&token, name));
     let (_daemon, user) = cluster.login_node();
-    assert_eq!(user.ok(&format!("run -w n1 env -u BERTH_CONFIG {} run echo step", berth())), "step\n");
-    assert_eq!(user.ok(&format!("run -w n1 env BERTH_CONFIG=/on/a/laptop {} run echo step", berth())), "step\n");
+    assert_eq!(user.ok(&format!("run -w n1 env -u BERTH_CONFIG {} run echo step", berth_binary())), "step\n");
+    assert_eq!(user.ok(&format!("run -w n1 env BERTH_CONFIG=/on/a/laptop {} run echo step", berth_binary())), "step\n");
 
     let job = cluster.start_job("-w n1", "job", 0);
-    let open = |node: &str, job| Credentials::open(Source::Socket { path: cluster.path(node).join("jobs.sock"), job });
+    let open = |node: &str, job| {
+        Credentials::open(CredentialSource::Socket { path: cluster.path(node).join("jobs.sock"), job })
+    };
     let anothers = cluster.join_person("user", "ana").id("alloc -w n1 --wait");
     for (node, job) in [("n2", job), ("n1", anothers), ("n1", 0)] {
         assert!(open(node, job).err().unwrap().to_string().contains("has no allocation"));

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{await_waiting, contents};
 use crate::formats::assert_kept;
-use crate::harness::{Cli, Cluster, Daemon, berth, eventually, fleet, is_alive};
+use crate::harness::{Cli, Cluster, Daemon, berth_binary, eventually, fleet, is_alive};
 
 const POLICY: &str = "[policy]\nkey_lifetime_s = 7200\n[policy.accounts.lab]\ncaps = { gpus = 6 }\n";
 const FAR: &str = "--at 2035-01-01T09:00:00Z";
@@ -71,7 +71,7 @@ fn fill(cluster: &Cluster) -> Running {
     cli.ok("policy apply policy.toml");
     cli.ok("cert entrust");
     cli.ok("token --role operator --name ben");
-    cluster.person("user", "eve");
+    cluster.cli_as("user", "eve");
     cli.ok("cert revoke --role user --name eve --why left");
 
     cli.ok("run -g1 echo from the first release");
@@ -82,7 +82,7 @@ fn fill(cluster: &Cluster) -> Running {
     cli.ok(&format!("requeue {again}"));
     eventually("it has run again", || cli.show(again)["attempt"] == 2 && cli.show(again)["state"] == "completed");
 
-    cluster.person("user", "ana").ok(&format!("alloc --gpus 2 -t1h {FAR} --key kept"));
+    cluster.cli_as("user", "ana").ok(&format!("alloc --gpus 2 -t1h {FAR} --key kept"));
     cli.ok("drain n4 --at 2035-02-01T09:00:00Z --until 2035-02-01T11:00:00Z --reason firmware");
     cli.ok("drain n4 --gpu 3 --reason fan");
     let reservation = cli.id("alloc -w n2 -g2 -t 5h");
@@ -126,7 +126,7 @@ impl Drop for StopOnDrop<'_> {
 #[test]
 #[ignore = "needs the first release's binary"]
 fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
-    let (mut cluster, new) = (old_cluster(""), PathBuf::from(berth()));
+    let (mut cluster, new) = (old_cluster(""), PathBuf::from(berth_binary()));
     let (old_cli, new_cli) = (cluster.cli.clone(), Cli { program: new.clone(), ..cluster.cli.clone() });
     let running = fill(&cluster);
     old_cli.ok("cluster backup old.berth --timeout 60");
@@ -152,7 +152,7 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
         runs_on_every_node();
         assert!(contents(&cluster, "ctl1") == untouched);
         restart_on(&mut cluster, "ctl1", &first_release());
-        cluster.through(0).ok("list --timeout 60");
+        cluster.cli_through(0).ok("list --timeout 60");
 
         restart_on(&mut cluster, "ctl1", &new);
         await_waiting(&cluster, 0);
@@ -179,7 +179,7 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     assert_eq!(all.iter().filter(|it| it["name"] == "load" && it["state"] == "cancelled").count(), booked.len());
     for member in 0..3 {
         for program in [first_release(), new.clone()] {
-            let mut now = listings(&Cli { program, ..cluster.through(member) });
+            let mut now = listings(&Cli { program, ..cluster.cli_through(member) });
             // The last action is the policy's second setting.
             now[3].as_array_mut().unwrap().pop();
             assert_kept(&before, &now);
@@ -211,7 +211,7 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     (0..3).for_each(|_| restored.add_controller().start());
     restored.cli.ok(&format!("cluster restore {:?} --other-ca --timeout 60", cluster.path("old.berth")));
     for then in before[0].as_array().unwrap() {
-        let now = restored.through(2).json(&format!("show {} --timeout 60", then["id"]));
+        let now = restored.cli_through(2).json(&format!("show {} --timeout 60", then["id"]));
         ["user", "name", "attempt", "exit_code"].into_iter().for_each(|key| assert_eq!(then[key], now[key], "{then}"));
     }
     assert_kept(&before[2], &restored.cli.json("policy show"));
@@ -223,7 +223,7 @@ fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
 #[test]
 #[ignore = "needs the first release's binary"]
 fn a_member_that_applies_the_old_log_under_this_release_agrees_with_one_that_did_under_the_old() {
-    let (mut cluster, new) = (old_cluster("silent_after_s = 3"), PathBuf::from(berth()));
+    let (mut cluster, new) = (old_cluster("silent_after_s = 3"), PathBuf::from(berth_binary()));
     assert!(cluster.controllers[0].terminate().success());
     cluster.cli.ok("list --timeout 60");
     fill(&cluster);
@@ -236,14 +236,14 @@ fn a_member_that_applies_the_old_log_under_this_release_agrees_with_one_that_did
     cluster.cli.ok(&format!("cancel {half_released}"));
     eventually("its first node has stopped it", || !is_alive(&cluster.read("half_released.runs")));
     cluster.cli.ok("run -w n1 -t1m true");
-    cluster.through(1).ok("list --timeout 60");
+    cluster.cli_through(1).ok("list --timeout 60");
 
     cluster.controllers[2].kill();
     link(&cluster, "ctl1", &new);
     cluster.controllers[0].start();
     restart_on(&mut cluster, "ctl2", &new);
     cluster.cli.ok("run -w n1 -t1m --timeout 60 true");
-    assert_eq!(cluster.through(0).json(&format!("show {half_released} --timeout 60"))["state"], "releasing");
+    assert_eq!(cluster.cli_through(0).json(&format!("show {half_released} --timeout 60"))["state"], "releasing");
     assert!(!cluster.controllers[0].log().contains("installing the leader's snapshot"));
 }
 
@@ -251,14 +251,14 @@ fn a_member_that_applies_the_old_log_under_this_release_agrees_with_one_that_did
 #[ignore = "needs the first release's binary"]
 fn a_cluster_that_is_held_at_version_1_is_upgraded_only_once_that_key_is_removed() {
     const HELD: &str = "highest_cluster_version = 1";
-    let (mut cluster, new) = (old_cluster(HELD), PathBuf::from(berth()));
+    let (mut cluster, new) = (old_cluster(HELD), PathBuf::from(berth_binary()));
     let job = cluster.start_job("-g1", "job", 0);
     assert!(cluster.controllers[0].terminate().success());
     let (untouched, new_cli) = (contents(&cluster, "ctl1"), Cli { program: new.clone(), ..cluster.cli.clone() });
     new_cli.refuses("controller --config ctl1.toml", 2, "holds the cluster at version 1");
     assert!(contents(&cluster, "ctl1") == untouched);
     cluster.controllers[0].start();
-    cluster.through(0).ok("list --timeout 60");
+    cluster.cli_through(0).ok("list --timeout 60");
 
     for name in ["ctl1", "ctl2", "ctl3"] {
         let file = format!("{name}.toml");

@@ -17,7 +17,8 @@ fn contents(cluster: &Cluster, folder: &str) -> Vec<u8> {
 
 #[track_caller]
 fn await_waiting(cluster: &Cluster, member: usize) {
-    let waits = || cluster.through(member).run("list --stale --timeout 1").stderr.contains("waits until a majority");
+    let waits =
+        || cluster.cli_through(member).run("list --stale --timeout 1").stderr.contains("waits until a majority");
     eventually("the upgraded member waits", waits);
 }
 
@@ -26,7 +27,7 @@ fn a_folder_of_an_older_format_stays_untouched_until_a_majority_has_this_release
     let mut cluster = Cluster::start(5, &fleet(1, 1));
     let booked = cluster.cli.id("alloc -g1 -t1h --at now+1d");
     for member in 0..5 {
-        cluster.through(member).ok(&format!("show {booked} --timeout 60"));
+        cluster.cli_through(member).ok(&format!("show {booked} --timeout 60"));
     }
     cluster.controllers.iter_mut().for_each(|daemon| daemon.kill());
     for member in 1..=5 {
@@ -44,7 +45,7 @@ fn a_folder_of_an_older_format_stays_untouched_until_a_majority_has_this_release
     [0, 2].into_iter().for_each(|member| cluster.controllers[member].start());
     assert_eq!(cluster.cli.json(&format!("show {booked} --timeout 60"))["state"], "booked");
     cluster.controllers[3].start();
-    cluster.through(3).ok(&format!("show {booked} --timeout 60"));
+    cluster.cli_through(3).ok(&format!("show {booked} --timeout 60"));
     assert!(cluster.read("ctl4/identity").contains("format = 2"));
 }
 

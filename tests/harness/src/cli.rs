@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{Daemon, berth, until};
+use super::{Daemon, berth_binary, wait_for};
 
 #[derive(Clone)]
 pub struct Cli {
@@ -23,14 +23,14 @@ pub struct Cli {
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
-    pub fn of(output: std::process::Output) -> Self {
+impl CommandOutput {
+    pub fn new(output: std::process::Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
@@ -38,7 +38,7 @@ impl Ran {
 
 impl Cli {
     pub fn in_folder(folder: &Path) -> Self {
-        Self { folder: folder.into(), config: None, program: berth().into(), remembers_members: true }
+        Self { folder: folder.into(), config: None, program: berth_binary().into(), remembers_members: true }
     }
 
     /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
@@ -59,17 +59,17 @@ impl Cli {
     }
 
     /// A command that hangs is killed, so that its test fails and the others go on.
-    pub fn run(&self, line: &str) -> Ran {
-        const PATIENCE: Duration = Duration::from_secs(180);
+    pub fn run(&self, line: &str) -> CommandOutput {
+        const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
         let child = self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let pid = Pid::from_raw(child.id() as i32);
         let (_running, ended) = mpsc::channel::<()>();
         std::thread::spawn(move || {
-            if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            if ended.recv_timeout(COMMAND_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
                 let _ = kill(pid, Signal::SIGKILL);
             }
         });
-        Ran::of(child.wait_with_output().unwrap())
+        CommandOutput::new(child.wait_with_output().unwrap())
     }
 
     #[track_caller]
@@ -102,7 +102,7 @@ impl Cli {
 
     #[track_caller]
     pub fn await_state(&self, id: u64, state: &str) -> Value {
-        until(&format!("allocation {id} is {state}"), || Some(self.show(id)).filter(|shown| shown["state"] == state))
+        wait_for(&format!("allocation {id} is {state}"), || Some(self.show(id)).filter(|shown| shown["state"] == state))
     }
 
     /// Checks the exit status, that the message names `cause`, and that nothing went to standard output.

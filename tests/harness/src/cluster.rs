@@ -8,10 +8,10 @@ use std::time::Duration;
 use berth_proto::{Address, Client, Credentials};
 use tempfile::TempDir;
 
-use super::{Cli, Daemon, eventually, own_user, until};
+use super::{Cli, Daemon, current_user, eventually, wait_for};
 
 const PORT: u16 = 7400;
-const MOST_CONTROLLERS: usize = 9;
+const MAX_CONTROLLERS: usize = 9;
 /// A debug build on a busy machine can take longer than the default heartbeat to answer one.
 const UNOPTIMISED_TIMERS: &str = "heartbeat_ms = 200\nelection_min_ms = 400\nelection_max_ms = 460";
 
@@ -30,10 +30,10 @@ pub struct Cluster {
 impl Cluster {
     /// Running, with an agent for each node of `fleet`, and under that file's policy.
     pub fn start(controllers: usize, fleet: &str) -> Self {
-        Self::tuned(controllers, fleet, "")
+        Self::start_tuned(controllers, fleet, "")
     }
 
-    pub fn tuned(controllers: usize, fleet: &str, tuning: &str) -> Self {
+    pub fn start_tuned(controllers: usize, fleet: &str, tuning: &str) -> Self {
         let mut cluster = Self::empty();
         cluster.tuning = tuning.into();
         (0..controllers).for_each(|_| cluster.add_controller().start());
@@ -50,7 +50,7 @@ impl Cluster {
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
         let cli = Cli { config: Some(folder.path().join("client.toml")), ..Cli::in_folder(folder.path()) };
         cli.ok("cert init");
-        cli.ok(&format!("cert issue --role operator --name {}", own_user()));
+        cli.ok(&format!("cert issue --role operator --name {}", current_user()));
         let network = format!("127.{}.{}", fastrand::u8(2..255), fastrand::u8(..));
         Self { controllers: Vec::new(), agents: Vec::new(), cli, tuning: String::new(), network, folder }
     }
@@ -108,7 +108,7 @@ impl Cluster {
     /// Ready to start, on an empty data folder.
     pub fn add_controller(&mut self) -> &mut Daemon {
         let index = self.controllers.len();
-        assert!(index < MOST_CONTROLLERS);
+        assert!(index < MAX_CONTROLLERS);
         let (name, address) = (format!("ctl{}", index + 1), self.address(index));
         self.cli.ok(&format!("cert issue --role controller --name {name} --host {}.{}", self.network, index + 1));
         let certificates = Self::certificate_settings("controller", &name);
@@ -118,7 +118,7 @@ impl Cluster {
         self.write(&format!("{name}.toml"), &settings);
         let command = self.cli.command(&format!("controller --config {name}.toml"));
         self.controllers.push(Daemon::new(&name, self.path(&name), command));
-        self.client_file("client.toml", "operator", &own_user(), &self.addresses());
+        self.client_file("client.toml", "operator", &current_user(), &self.addresses());
         &mut self.controllers[index]
     }
 
@@ -126,7 +126,7 @@ impl Cluster {
     pub fn add_agent(&mut self, name: &str, settings: &str) -> &mut Daemon {
         self.cli.ok(&format!("cert issue --role agent --name {name}"));
         let (controllers, certificates, user) =
-            (self.addresses(), Self::certificate_settings("agent", name), own_user());
+            (self.addresses(), Self::certificate_settings("agent", name), current_user());
         let settings = format!(
             "data = '{name}'\ncontrollers = {controllers:?}\nallow_users = ['{user}']\n{certificates}{settings}"
         );
@@ -171,7 +171,7 @@ impl Cluster {
     /// The leader's position in `controllers`.
     #[track_caller]
     pub fn leader(&self) -> usize {
-        until("there is a leader", || {
+        wait_for("there is a leader", || {
             let status: serde_json::Value = serde_json::from_str(&self.cli.run("cluster status --json").stdout).ok()?;
             self.addresses().iter().position(|address| status["leader"] == **address)
         })
@@ -183,13 +183,13 @@ impl Cluster {
     }
 
     /// The operator, knowing of one controller only.
-    pub fn through(&self, controller: usize) -> Cli {
+    pub fn cli_through(&self, controller: usize) -> Cli {
         let (file, address) = (format!("through-{controller}.toml"), self.address(controller));
-        Cli { remembers_members: false, ..self.client_file(&file, "operator", &own_user(), &[address]) }
+        Cli { remembers_members: false, ..self.client_file(&file, "operator", &current_user(), &[address]) }
     }
 
     /// Someone else, with a new certificate.
-    pub fn person(&self, role: &str, name: &str) -> Cli {
+    pub fn cli_as(&self, role: &str, name: &str) -> Cli {
         self.cli.ok(&format!("cert issue --role {role} --name {name}"));
         self.client_file(&format!("{role}-{name}.toml"), role, name, &self.addresses())
     }
@@ -202,7 +202,7 @@ impl Cluster {
     /// The operator's gRPC client. Call it inside a tokio runtime.
     pub fn client(&self) -> Client {
         let addresses: Vec<Address> = self.addresses().iter().map(|address| address.parse().unwrap()).collect();
-        Client::new(&addresses, &self.credentials("operator", &own_user()), Duration::from_secs(60))
+        Client::new(&addresses, &self.credentials("operator", &current_user()), Duration::from_secs(60))
     }
 }
 

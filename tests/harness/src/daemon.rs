@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::until;
+use super::wait_for;
 
 pub struct Daemon {
     pub name: String,
@@ -48,7 +48,7 @@ impl Daemon {
     #[track_caller]
     pub fn await_exit(&mut self) -> ExitStatus {
         let child = self.child.as_mut().expect("it was started");
-        let status = until(&format!("{} exits", self.name), || child.try_wait().unwrap());
+        let status = wait_for(&format!("{} exits", self.name), || child.try_wait().unwrap());
         self.child = None;
         status
     }

@@ -3,16 +3,16 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use super::PATIENCE;
+use super::WAIT_TIMEOUT;
 
-pub struct Reply {
+pub struct Response {
     pub status: u16,
     /// In lower case.
     pub headers: String,
     pub body: BufReader<TcpStream>,
 }
 
-impl Reply {
+impl Response {
     pub fn text(mut self) -> String {
         let mut text = String::new();
         self.body.read_to_string(&mut text).unwrap();
@@ -21,14 +21,14 @@ impl Reply {
 }
 
 /// `request` is such as `GET /`. It speaks HTTP/1.0, so that the body comes as it is, until the connection closes.
-pub fn send(address: &str, request: &str, headers: &[(&str, &str)], body: &str) -> io::Result<Reply> {
+pub fn send(address: &str, request: &str, headers: &[(&str, &str)], body: &str) -> io::Result<Response> {
     let mut stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     let headers = String::from_iter(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
     stream
         .write_all(format!("{request} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
     let (mut body, mut headers) = (BufReader::new(stream), String::new());
     while body.read_line(&mut headers)? > "\r\n".len() {}
     let status = headers.split(' ').nth(1).and_then(|status| status.parse().ok());
-    Ok(Reply { status: status.ok_or(io::ErrorKind::UnexpectedEof)?, headers: headers.to_lowercase(), body })
+    Ok(Response { status: status.ok_or(io::ErrorKind::UnexpectedEof)?, headers: headers.to_lowercase(), body })
 }

@@ -8,25 +8,25 @@ mod trust;
 
 use std::time::{Duration, Instant};
 
-pub use cli::{Cli, Ran};
+pub use cli::{Cli, CommandOutput};
 pub use cluster::Cluster;
 pub use daemon::Daemon;
-pub use trust::SOCKET;
+pub use trust::LOGIN_SOCKET;
 
 /// The binary of the build that this test or benchmark belongs to.
-pub fn berth() -> String {
+pub fn berth_binary() -> String {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("berth")).find(|path| path.is_file());
     found.expect("`berth` is built too").to_str().unwrap().to_owned()
 }
 
 /// Only a bound on a hang. No test passes by being quick.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls until `look` finds something.
 #[track_caller]
-pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = look() {
             return found;
@@ -38,7 +38,7 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    until(what, || holds().then_some(()));
+    wait_for(what, || holds().then_some(()));
 }
 
 /// A fleet file of like nodes, `n1` and up, with 8 cores each.
@@ -47,7 +47,7 @@ pub fn fleet(nodes: u32, gpus: u32) -> String {
     format!("[[nodes]]\nnames = \"n[1-{nodes}]\"\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8192\n{gpus}")
 }
 
-pub fn own_user() -> String {
+pub fn current_user() -> String {
     nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().expect("this user has a name").name
 }
 

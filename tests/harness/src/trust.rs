@@ -5,13 +5,13 @@ use std::fs;
 use berth_proto::Credentials;
 use tonic::transport::Channel;
 
-use crate::{Cli, Cluster, Daemon, eventually, fleet, own_user};
+use crate::{Cli, Cluster, Daemon, current_user, eventually, fleet};
 
-pub const SOCKET: &str = "login.sock";
+pub const LOGIN_SOCKET: &str = "login.sock";
 
 impl Cluster {
     /// A group that can sign, and a fleet file for `n1` to `n3`. Each controller has its own CA file, as on its own host.
-    pub fn entrusted(controllers: usize) -> Self {
+    pub fn start_entrusted(controllers: usize) -> Self {
         let mut cluster = Self::empty();
         for _ in 0..controllers {
             let name = cluster.add_controller().name.clone();
@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     pub fn agent_command(token: &str, name: &str, data: &str) -> String {
-        let user = own_user();
+        let user = current_user();
         format!("agent --join {token} --name {name} --data {data} --fleet fleet.toml --allow-user {user} --timeout 60")
     }
 
@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     /// What a join has left in a folder.
-    pub fn joined(&self, folder: &str) -> Credentials {
+    pub fn joined_credentials(&self, folder: &str) -> Credentials {
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|file| self.path(folder).join(file));
         Credentials::load(&ca, &cert, &key).unwrap()
     }
@@ -73,11 +73,12 @@ impl Cluster {
     #[track_caller]
     pub fn login_node(&self) -> (Daemon, Cli) {
         let token = self.token("--role login");
-        let line = format!("login-node --join {token} --name login1 --data login1 --socket {SOCKET} --timeout 60");
+        let line =
+            format!("login-node --join {token} --name login1 --data login1 --socket {LOGIN_SOCKET} --timeout 60");
         let daemon = self.cli.spawn("login1", &line);
         eventually("it serves its socket", || daemon.log().contains("serves its users"));
         fs::create_dir(self.path("home")).unwrap();
-        (daemon, Cli { config: Some(self.path(SOCKET)), ..Cli::in_folder(&self.path("home")) })
+        (daemon, Cli { config: Some(self.path(LOGIN_SOCKET)), ..Cli::in_folder(&self.path("home")) })
     }
 
     /// A connection of its own. Call it inside a tokio runtime.

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_controller::state::{Decision, Proposer, Tables};
-use berth_ledger::{Fate, Limit, Request, Submission, Terms, Wish};
-use berth_planner::{Draft, Rejection, Scheduler, Written};
+use berth_ledger::{DependencyResult, JobOptions, Request, RequestSpec, Submission, TimeLimit};
+use berth_planner::{Scheduler, SchedulerError, SubmissionDraft, WriteResult};
 use berth_proto::v1;
 
 use super::{Proposal, Replica};
 use crate::clients::Op;
 use crate::faults::Fault;
-use crate::judge::Breach;
+use crate::judge::Violation;
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
 
@@ -23,7 +23,7 @@ pub enum Job {
 /// An answer that waits for the commit of all that it rests on.
 struct Decided {
     call: usize,
-    answer: Result<Written, Rejection>,
+    answer: Result<WriteResult, SchedulerError>,
     proposals: u64,
 }
 
@@ -86,7 +86,7 @@ impl World {
         let leader = self.group.leader(number);
         (leader.frozen_until, leader.next_turn) = (leader.frozen_until.max(until), Millis::MAX);
         self.turn_by(number, until);
-        self.judge.leader_is_steady_from(until);
+        self.checker.leader_is_steady_from(until);
     }
 
     fn turn_by(&mut self, number: usize, time: Millis) {
@@ -112,7 +112,7 @@ impl World {
         leader.scheduler.advance(moment);
         let mut decisions: Vec<_> = Decision::all(leader.scheduler.take_entries(), None).collect();
         // After a freeze, the scheduler may well run before what has piled up is read.
-        let count = if leader.inbox.len() > 1 { self.dice.usize(..=leader.inbox.len()) } else { leader.inbox.len() };
+        let count = if leader.inbox.len() > 1 { self.rng.usize(..=leader.inbox.len()) } else { leader.inbox.len() };
         let (mut heard, answers_before) = (Vec::new(), leader.decided.len());
         for _ in 0..count {
             let mut work = None;
@@ -124,13 +124,13 @@ impl World {
             decisions.extend(Decision::all(self.group.leader(number).scheduler.take_entries(), work));
         }
         let leader = self.group.leader(number);
-        let rest = leader.scheduler.settle().millis();
+        let rest = leader.scheduler.tick().millis();
         decisions.extend(Decision::all(leader.scheduler.take_entries(), None));
         let rest = if leader.inbox.is_empty() { rest.max(1) } else { 1 };
         for notice in leader.scheduler.take_notices() {
             trace!(self, "leader {number}: {notice}");
             if notice.contains("the ledger refused") {
-                self.judge.breach(Breach::Refused, notice);
+                self.checker.violation(Violation::Refused, notice);
             }
         }
         self.spread_time(number);
@@ -145,7 +145,7 @@ impl World {
             (0..self.nodes.len()).for_each(|node| self.send_any_new_orders(number, node));
         }
         if proposed && self.group.leading == Some(number) {
-            self.strike_with_entries_in_flight();
+            self.inject_with_entries_in_flight();
         }
     }
 
@@ -153,8 +153,8 @@ impl World {
         if decisions.is_empty() {
             return false;
         }
-        let delay = if self.befalls(Fault::CommitDelayed, 15) { 100..1500 } else { 1..20 };
-        let (now, commit) = (self.now, self.now + self.dice.u64(delay));
+        let delay = if self.maybe_inject(Fault::CommitDelayed, 15) { 100..1500 } else { 1..20 };
+        let (now, commit) = (self.now, self.now + self.rng.u64(delay));
         let leader = self.group.leader(number);
         let entries = decisions.iter().map(|decision| decision.entry.clone()).collect();
         let [bytes] = <[_; 1]>::try_from(leader.proposer.pack(decisions)).expect("a turn's decisions are small");
@@ -171,16 +171,16 @@ impl World {
         let leader = self.group.leaders[number].as_mut()?;
         let (write, scheduler, mut work) = (&self.calls[call].write, &mut leader.scheduler, None);
         let Replica { state, tables, .. } = &self.group.replicas[leader.replica];
-        let is_retry = scheduler.ledger().receipt(write.key_digest()).is_some();
-        let fates_for = |terms: &Terms| {
+        let is_retry = scheduler.ledger().idempotency_record(write.key_digest()).is_some();
+        let fates_for = |terms: &JobOptions| {
             let targets = terms.dependencies.items.iter().filter_map(|dependency| dependency.target());
             let ended = targets.filter_map(|target| tables.ended(target.id).expect("stored records decode"));
-            Vec::from_iter(ended.filter_map(|ended| Some((ended.id, Fate::of(&ended)?))))
+            Vec::from_iter(ended.filter_map(|ended| Some((ended.id, DependencyResult::of(&ended)?))))
         };
         let answer = match &self.calls[call].op {
             Op::Create(draft, its_work) => {
                 work.clone_from(its_work);
-                scheduler.create_recalling(write, Box::as_ref(draft).clone(), fates_for(&draft.wish.terms))
+                scheduler.submit_with_dependencies(write, Box::as_ref(draft).clone(), fates_for(&draft.spec.options))
             }
             Op::Exec(id, layout, its_work) => {
                 work = Some(its_work.clone());
@@ -196,39 +196,44 @@ impl World {
                 }
                 let indices = matches!(op, Op::RequeueFailed(_)).then_some(0..=499);
                 match state.for_requeue(tables, *id, indices).expect("stored records decode") {
-                    None => scheduler.refuse(write, berth_planner::Rejection::NotLive(*id)),
+                    None => scheduler.record_refusal(write, berth_planner::SchedulerError::NotLive(*id)),
                     Some((asked, its_work)) => {
-                        let fates = asked.jobs.iter().flat_map(|job| fates_for(&job.request().terms)).collect();
+                        let fates = asked.jobs.iter().flat_map(|job| fates_for(&job.request().options)).collect();
                         work = its_work;
-                        scheduler.requeue(write, *id, berth_planner::Requeue { fates, ..asked })
+                        scheduler.requeue(
+                            write,
+                            *id,
+                            berth_planner::RequeueInput { dependency_results: fates, ..asked },
+                        )
                     }
                 }
             }
             Op::Hold(id) => scheduler.hold(write, *id),
             Op::NewLimit(id, limit) => {
                 let change = |Submission { kind, name, request, .. }: &Submission| {
-                    let Request { resources, start, terms, .. } = Request::clone(request);
-                    let wish = Wish { resources, limit: Limit::Exactly(*limit), start, terms };
-                    Ok(Draft::new(kind.clone(), name.clone(), wish))
+                    let Request { resources, start, options: terms, .. } = Request::clone(request);
+                    let wish = RequestSpec { resources, limit: TimeLimit::Exactly(*limit), start, options: terms };
+                    Ok(SubmissionDraft::new(kind.clone(), name.clone(), wish))
                 };
                 scheduler.update(write, *id, change, Vec::new())
             }
             Op::Extend(id, until) => scheduler.extend(write, *id, *until),
             Op::Maintain(node, order) => {
-                let receipt = |scheduler: &Scheduler| scheduler.ledger().receipt(write.key_digest())?.allocation;
+                let receipt =
+                    |scheduler: &Scheduler| scheduler.ledger().idempotency_record(write.key_digest())?.allocation;
                 scheduler
-                    .maintain(write, node, order.clone())
-                    .map(|_| Written { allocation: receipt(scheduler), step: 0 })
+                    .operate_on_node(write, node, order.clone())
+                    .map(|_| WriteResult { allocation: receipt(scheduler), step: 0 })
             }
             Op::AddPools => scheduler.set_graph(write, crate::pools::graph()),
             Op::SetPolicy(policy) => scheduler.set_policy(write, policy.clone()),
             Op::AcceptTime => {
                 let answer = scheduler.accept_time(write);
-                self.judge.time_was_accepted(scheduler.now());
+                self.checker.time_was_accepted(scheduler.now());
                 answer
             }
         };
-        self.tally.see_if(is_retry, Seen::RetriesAnsweredFromReceipts);
+        self.stats.see_if(is_retry, Seen::RetriesAnsweredFromReceipts);
         leader.decided.push_back(Decided { call, answer, proposals: u64::MAX });
         work
     }

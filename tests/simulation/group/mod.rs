@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 
 use berth_controller::state::{Declined, Proposer, RowChange};
 use berth_ledger::{Entry, Span};
-use berth_planner::{Scheduler, Timers};
+use berth_planner::{LivenessTimeouts, Scheduler};
 use fastrand::Rng;
 pub use leader::{Job, Leader};
 pub use replica::Replica;
 
 use crate::faults::{Fault, Repair};
-use crate::judge::Breach;
+use crate::judge::Violation;
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
 
@@ -41,7 +41,7 @@ pub struct Group {
     pub leading: Option<usize>,
     /// By how much all clocks are wrong.
     pub common_step: i64,
-    pub timers: Timers,
+    pub timers: LivenessTimeouts,
     /// Until it is restored.
     pub backup: Option<restore::Backup>,
 }
@@ -56,7 +56,7 @@ impl Group {
             leading: None,
             common_step: 0,
             backup: None,
-            timers: Timers {
+            timers: LivenessTimeouts {
                 silent_after: Span::from_secs(dice.u64(8..=15)),
                 dead_after: Span::from_secs([8, 15, 20, 300][dice.usize(..4)]),
                 max_outage: Span::from_secs(3600),
@@ -83,7 +83,7 @@ impl World {
             return;
         }
         let is_free = |&replica: &usize| !self.group.replicas[replica].down && self.group.leader_on(replica).is_none();
-        match self.dice.choice(Vec::from_iter((0..self.group.replicas.len()).filter(is_free))) {
+        match self.rng.choice(Vec::from_iter((0..self.group.replicas.len()).filter(is_free))) {
             Some(replica) => self.take_over(replica, VecDeque::new()),
             None => self.after(200..=900, Event::Elect),
         }
@@ -92,19 +92,19 @@ impl World {
     /// `stragglers` are an earlier spell's proposals, which reach the log after this one has read the state.
     fn take_over(&mut self, replica: usize, stragglers: VecDeque<Proposal>) {
         self.catch_up(replica, self.group.log.len());
-        self.judge.check_replica(&self.group.replicas[replica]);
+        self.checker.check_replica(&self.group.replicas[replica]);
         let (state, number) = (&self.group.replicas[replica].state, self.group.leaders.len());
         let moment = self.group.moment(replica, self.now).expect("a majority is up");
-        let scheduler = Scheduler::take_over(state.ledger.clone(), moment, self.group.timers, self.dice.u16(..));
+        let scheduler = Scheduler::take_over(state.ledger.clone(), moment, self.group.timers, self.rng.u16(..));
         let up = self.group.replicas.iter().filter(|replica| !replica.down);
         let counts = Vec::from_iter(up.filter_map(|replica| replica.boot_record.count(self.now)));
-        self.judge.check_takeover_time(state.ledger.header(), &counts, scheduler.now(), self.group.timers.max_outage);
-        let proposer = Proposer::after(state, self.dice.u64(..));
+        self.checker.check_takeover_time(state.ledger.header(), &counts, scheduler.now(), self.group.timers.max_outage);
+        let proposer = Proposer::after(state, self.rng.u64(..));
         trace!(self, "leader {number} takes over on controller {replica}, at {}", scheduler.now());
         (0..stragglers.len()).for_each(|_| self.after(1..=30, Event::Commit(number)));
         self.group.leaders.push(Some(Leader::new(replica, scheduler, proposer, stragglers, self.now)));
         self.group.leading = Some(number);
-        self.judge.leader_is_steady_from(self.now);
+        self.checker.leader_is_steady_from(self.now);
         self.at(self.now, Event::Turn(number));
     }
 
@@ -120,10 +120,10 @@ impl World {
     pub fn depose(&mut self, unaware: Millis) {
         let Some(number) = self.group.leading.take() else { return };
         let in_flight = std::mem::take(&mut self.group.leader(number).in_flight);
-        let kept = self.dice.usize(..=in_flight.len());
+        let kept = self.rng.usize(..=in_flight.len());
         trace!(self, "leader {number} is deposed; {kept} of {} proposals in flight commit", in_flight.len());
         for (at, proposal) in in_flight.into_iter().enumerate() {
-            self.tally.see(if at < kept { Seen::InFlightProposalsCommitted } else { Seen::InFlightProposalsDropped });
+            self.stats.see(if at < kept { Seen::InFlightProposalsCommitted } else { Seen::InFlightProposalsDropped });
             self.group.log.extend((at < kept).then_some(Slot { proposal, rows: None }));
         }
         self.at(self.now + unaware, Event::Retire(number));
@@ -174,27 +174,29 @@ impl World {
         let effects = replica.apply(&slot.proposal.bytes);
         match &slot.rows {
             Some(rows) if *rows == effects.rows => {}
-            Some(_) => self.judge.breach(Breach::ReplicasDiffer, format!("controller {number}, at index {index}")),
+            Some(_) => {
+                self.checker.violation(Violation::ReplicasDiffer, format!("controller {number}, at index {index}"))
+            }
             None => {
                 match &effects.declined {
-                    Some(Declined::OutOfOrder) => self.tally.see(Seen::ProposalsOutOfOrder),
-                    Some(refused) => self.judge.breach(Breach::Declined, format!("index {index}: {refused}")),
+                    Some(Declined::OutOfOrder) => self.stats.see(Seen::ProposalsOutOfOrder),
+                    Some(refused) => self.checker.violation(Violation::Declined, format!("index {index}: {refused}")),
                     None => {}
                 }
                 for entry in slot.proposal.entries.iter().filter(|_| effects.declined.is_none()) {
                     trace!(self, "commit {index}: {}", crate::story::entry(entry));
-                    self.judge.committed(entry, slot.proposal.decided, &self.calls);
+                    self.checker.committed(entry, slot.proposal.decided, &self.calls);
                 }
                 slot.rows = Some(effects.rows);
             }
         }
-        (effects.nodes_to_tell.iter().map(|name| self.judge.node_number(name)).collect(), effects.declined.is_some())
+        (effects.nodes_to_tell.iter().map(|name| self.checker.node_number(name)).collect(), effects.declined.is_some())
     }
 
     /// A follower lags by a random amount. A deposed leader gets nothing, or it would know.
     pub fn follow(&mut self, replica: usize) {
         if !self.group.replicas[replica].down && self.group.leader_on(replica).is_none() {
-            let index = self.dice.usize(self.group.replicas[replica].applied..=self.group.log.len());
+            let index = self.rng.usize(self.group.replicas[replica].applied..=self.group.log.len());
             self.catch_up(replica, index);
         }
         self.after(100..=20_000, Event::Follow(replica));
@@ -206,13 +208,13 @@ impl World {
         }
         let lost_quorum = self.group.leading.filter(|_| self.group.moment(0, self.now).is_none());
         self.group.leader_on(replica).into_iter().chain(lost_quorum).for_each(|leader| self.retire(leader));
-        let restart = until + self.dice.u64(..500);
+        let restart = until + self.rng.u64(..500);
         self.at(restart, Event::Repair(Repair::Controller(replica)));
     }
 
     pub fn restart_controller(&mut self, replica: usize) {
         if self.group.replicas[replica].down {
-            let lost = if self.befalls(Fault::RowsLost, 2) { self.dice.usize(1..12) } else { 0 };
+            let lost = if self.maybe_inject(Fault::RowsLost, 2) { self.rng.usize(1..12) } else { 0 };
             self.group.replicas[replica].restart(lost);
             self.after(200..=900, Event::Elect);
         }
@@ -233,9 +235,9 @@ impl World {
         (0..self.group.replicas.len()).for_each(|replica| self.catch_up(replica, self.group.log.len()));
         self.group.replicas[0].restart(0);
         for replica in &self.group.replicas {
-            self.judge.check_replica(replica);
+            self.checker.check_replica(replica);
             if replica.tables != self.group.replicas[0].tables {
-                self.judge.breach(Breach::ReplicasDiffer, "their rows differ at the end".to_owned());
+                self.checker.violation(Violation::ReplicasDiffer, "their rows differ at the end".to_owned());
             }
         }
     }

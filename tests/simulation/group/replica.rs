@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use berth_controller::state::{Effects, MemoryTables, RowChange, State, belongs_in_snapshot};
 
-const MOST_UNSYNCED: usize = 12;
+const MAX_UNSYNCED: usize = 12;
 
 #[derive(Default)]
 pub struct Replica {
@@ -27,14 +27,14 @@ impl Replica {
     /// As after its first leader has raised the version, so that its rows include the digest.
     pub fn new() -> Self {
         let mut replica = Self::default();
-        replica.apply(&replica.state.upgrade().expect("an empty ledger has the first version"));
+        replica.apply(&replica.state.upgrade_proposal().expect("an empty ledger has the first version"));
         Self { applied: 0, undo: VecDeque::new(), ..replica }
     }
 
     pub fn apply(&mut self, proposal: &[u8]) -> Effects {
         let effects = self.state.apply(proposal, &self.tables).expect("a committed proposal decodes");
         let undo = effects.rows.iter().map(|(key, value)| (key.clone(), self.write(key, value.clone()))).collect();
-        if self.undo.len() == MOST_UNSYNCED {
+        if self.undo.len() == MAX_UNSYNCED {
             self.undo.pop_front();
         }
         self.undo.push_back(undo);

@@ -17,18 +17,18 @@ pub struct Backup {
 impl World {
     /// Nested requests cannot be recovered without their pools, so no backup is older than those.
     pub fn back_up(&mut self, leader: usize, lasting: Millis) -> bool {
-        let ledger = self.judge.ledger();
+        let ledger = self.checker.ledger();
         if self.group.backup.is_some() || ledger.header().restored || ledger.fleet().graph().vertices().is_empty() {
             return false;
         }
         let replica = self.group.leader(leader).replica;
         let tables = self.group.replicas[replica].tables.clone();
-        self.group.backup = Some(Backup { tables, judge: self.judge.at_backup() });
+        self.group.backup = Some(Backup { tables, judge: self.checker.at_backup() });
         self.after(0..=lasting.clamp(8000, 40_000), Event::Repair(Repair::Restore));
         // These are the changes that a backup most needs to be told of.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Running(_))) {
-            let window = self.judge.ledger().allocation(id).and_then(|running| running.visible_window());
-            let later = window.filter(|_| self.dice.bool()).map(|window| window.end + Span::from_secs(20));
+            let window = self.checker.ledger().allocation(id).and_then(|running| running.visible_window());
+            let later = window.filter(|_| self.rng.bool()).map(|window| window.end + Span::from_secs(20));
             self.call(later.map_or(Op::Requeue(id), |until| Op::Extend(id, until)));
         }
         true
@@ -37,19 +37,16 @@ impl World {
     pub fn restore(&mut self) {
         let Some(Backup { tables, judge }) = self.group.backup.take() else { return };
         trace!(self, "the controllers are lost, and the backup is restored");
-        let most = [1000, 5000, 40_000][self.dice.usize(..3)];
-        let until = self.now + self.dice.u64(..most);
+        let most = [1000, 5000, 40_000][self.rng.usize(..3)];
+        let until = self.now + self.rng.u64(..most);
         (0..self.group.replicas.len()).for_each(|replica| self.crash_controller(replica, until));
         self.group.log.clear();
-        self.nodes
-            .iter_mut()
-            .filter(|_| self.setup.results_lost_at_restore)
-            .for_each(|node| node.metal.results.clear());
+        self.nodes.iter_mut().filter(|_| self.setup.results_lost_at_restore).for_each(|node| node.host.results.clear());
         let changes = prepare_restore(&tables, Time::from_millis(FIRST_UTC + self.now as i64)).expect("it loads");
         let rows = changes.applied_to(tables.into_iter().map(|(key, value)| Ok((key.into(), value.into()))));
         let tables = MemoryTables::from_iter(rows.flatten().map(|(key, value)| (key.into(), value.into())));
         self.group.replicas.iter_mut().for_each(|replica| replica.restore(tables.clone()));
-        self.judge.restored(judge, self.group.replicas[0].state.ledger.clone());
+        self.checker.restored(judge, self.group.replicas[0].state.ledger.clone());
         // It is about to be held, and may have run since.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Queued | Phase::Booked(_))) {
             self.call(Op::Release(id));

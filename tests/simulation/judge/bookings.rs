@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Allocation, AllocationId, Kind, Memory, Share, Window};
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 
 /// A share that has not been released.
 #[derive(Clone, Copy)]
@@ -29,12 +29,12 @@ fn holdings(allocation: &Allocation) -> impl Iterator<Item = Holding<'_>> {
             share,
             window: placement.window,
             in_use: run.is_some() && allocation.submission.kind != Kind::Maintenance,
-            within: allocation.request().terms.within,
+            within: allocation.request().options.within,
         })
     })
 }
 
-impl Judge {
+impl Checker {
     /// Any new overlap involves the allocation that changed.
     pub(super) fn check_exclusive(&mut self, changed: &Allocation) {
         let overlap = holdings(changed).find_map(|ours| {
@@ -53,11 +53,11 @@ impl Judge {
             })
         });
         if let Some(what) = overlap {
-            self.breach(Breach::Overlap, format!("allocation {} overbooks {what}", changed.id));
+            self.violation(Violation::Overlap, format!("allocation {} overbooks {what}", changed.id));
         }
     }
 
-    pub(super) fn check_whole(&mut self, allocation: &Allocation) {
+    pub(super) fn check_complete(&mut self, allocation: &Allocation) {
         let is_work = allocation.submission.kind != Kind::Maintenance;
         let Some(placement) = allocation.placement().filter(|_| is_work) else { return };
         let (asked, shares) = (&allocation.request().resources, &placement.shares);
@@ -91,12 +91,12 @@ impl Judge {
             (
                 "time",
                 placement.window.length() >= allocation.request().limit
-                    || allocation.request().terms.may_be_cut_short(),
+                    || allocation.request().options.may_be_cut_short(),
             ),
         ];
         if let Some((what, _)) = needs.iter().find(|(_, is_met)| !is_met) {
-            self.breach(
-                Breach::NotWhole,
+            self.violation(
+                Violation::NotWhole,
                 format!("allocation {} does not have the {what} it asked for", allocation.id),
             );
         }

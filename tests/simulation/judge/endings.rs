@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, ClockState, Entry, Exit, Kind, NodeName, Outcome, Phase, Placement,
-    Revised, Share, Span, Verdict,
+    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Exit, Kind, NodeName,
+    Outcome, Phase, Placement, Share, Span,
 };
 use berth_planner::Scheduler;
 use berth_proto::v1::{self, ending::Cause};
 
-use super::{Breach, Judge};
-use crate::sessions::LONGEST_STALL;
+use super::{Checker, Violation};
+use crate::sessions::MAX_STALL;
 use crate::tally::Seen;
 use crate::world::Millis;
 
 /// A deadline is anchored at a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
-const DEADLINE_SLACK: Millis = LONGEST_STALL + 3100;
+const DEADLINE_SLACK: Millis = MAX_STALL + 3100;
 /// With the longest lead that a job asks for, and the time to tell it.
 const WARNING_SLACK: Millis = DEADLINE_SLACK + 4000;
 const LAUNCH_TIME: Millis = 60_000;
@@ -53,7 +53,7 @@ pub struct Attempt {
     endings: Vec<v1::Ending>,
     pub last_step: u32,
     /// As committed.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<EndState>,
     /// A user or a fault on its nodes had a hand in its end.
     pub excused: bool,
 }
@@ -82,20 +82,25 @@ impl Attempt {
     }
 
     /// What its tasks have earned, once that is known.
-    fn true_verdict(&self) -> Option<Verdict> {
+    fn true_verdict(&self) -> Option<EndState> {
         match self.exit() {
-            _ if self.any(Cause::BadWork) => Some(Verdict::Failed),
+            _ if self.any(Cause::BadWork) => Some(EndState::Failed),
             _ if self.endings.len() < self.commands => None,
-            _ if self.any(Cause::Deadline) => Some(Verdict::Timeout),
-            Some(Exit::Code(0)) => Some(Verdict::Completed),
-            _ => Some(Verdict::Failed),
+            _ if self.any(Cause::Deadline) => Some(EndState::Timeout),
+            Some(Exit::Code(0)) => Some(EndState::Completed),
+            _ => Some(EndState::Failed),
         }
     }
 }
 
-impl Judge {
-    pub(super) fn follow_attempt(&mut self, Revised { before, after }: &Revised, entry: &Entry, by_request: bool) {
-        let (id, terms) = (after.id, &after.request().terms);
+impl Checker {
+    pub(super) fn follow_attempt(
+        &mut self,
+        AllocationDiff { before, after }: &AllocationDiff,
+        entry: &Entry,
+        by_request: bool,
+    ) {
+        let (id, terms) = (after.id, &after.request().options);
         let Some(key) = key_of(after).or_else(|| key_of(before.as_ref()?)) else { return };
         if let (Some(run), false) = (after.run(), self.attempts.contains_key(&key)) {
             let attempt = Attempt {
@@ -123,15 +128,15 @@ impl Judge {
                 verdict: None,
                 excused: false,
             };
-            self.tally.see(Seen::AttemptsStarted);
-            self.tally.see_if(run.placement.shares.len() > 1, Seen::AttemptsOnSeveralNodes);
-            self.tally.see_if(after.attempt > 1, Seen::LaterAttempts);
-            self.tally.see_if(terms.within.is_some(), Seen::JobsStartedInReservations);
-            self.tally.see_if(after.submission.kind == Kind::Maintenance, Seen::MaintenanceWindowsStarted);
+            self.stats.see(Seen::AttemptsStarted);
+            self.stats.see_if(run.placement.shares.len() > 1, Seen::AttemptsOnSeveralNodes);
+            self.stats.see_if(after.attempt > 1, Seen::LaterAttempts);
+            self.stats.see_if(terms.within.is_some(), Seen::JobsStartedInReservations);
+            self.stats.see_if(after.submission.kind == Kind::Maintenance, Seen::MaintenanceWindowsStarted);
             self.attempts.insert(key, attempt);
         }
         if let Some((run, deadline)) = after.run().zip(after.deadline()) {
-            self.tally.see_if(run.placement.window.end > self.attempts[&key].placement.window.end, Seen::RunsExtended);
+            self.stats.see_if(run.placement.window.end > self.attempts[&key].placement.window.end, Seen::RunsExtended);
             let attempt = self.attempt(key);
             attempt.length = attempt.length.min(deadline.since(run.started).millis());
             attempt.was_cut |= after.is_cut_short();
@@ -156,16 +161,16 @@ impl Judge {
             }
         }
         let attempt = &self.attempts[&key];
-        if let (Phase::Ended { run: Some(run), .. }, Some(Verdict::Completed | Verdict::Failed)) =
+        if let (Phase::Ended { run: Some(run), .. }, Some(EndState::Completed | EndState::Failed)) =
             (&after.phase, attempt.verdict)
             && !attempt.excused
             && attempt.commands > 0
         {
-            self.tally.see(Seen::ExitsChecked);
+            self.stats.see(Seen::ExitsChecked);
             if run.exit != attempt.exit() {
                 let detail =
                     format!("allocation {id} exited with {:?}, but {:?} is recorded", attempt.exit(), run.exit);
-                self.breach(Breach::Disturbed, detail);
+                self.violation(Violation::Disturbed, detail);
             }
         }
     }
@@ -179,64 +184,64 @@ impl Judge {
             by_request
                 || attempt.within.is_some_and(is_closed)
                 || self.is_damaged(attempt)
-                || was_cut_off && outcome.verdict == Verdict::NodeFail
+                || was_cut_off && outcome.end_state == EndState::NodeFail
         };
         match action {
             Action::Abandon { .. } => {
                 if !was_cut_off && !by_request && !self.is_damaged(attempt) {
-                    self.breach(
-                        Breach::Disturbed,
+                    self.violation(
+                        Violation::Disturbed,
                         format!("allocation {} is given up on nodes that are in reach", key.0),
                     );
                 }
-                self.tally.see(Seen::AttemptsAbandoned);
+                self.stats.see(Seen::AttemptsAbandoned);
                 (self.attempt(key).abandoned, self.attempt(key).excused) = (true, true);
             }
             Action::Stop(outcome) if is_excused(outcome) => {
-                self.tally.see_if(outcome.reason.ends_with("was lost"), Seen::JobsStoppedForLostNodes);
-                (self.attempt(key).verdict, self.attempt(key).excused) = (Some(outcome.verdict), true);
+                self.stats.see_if(outcome.reason.ends_with("was lost"), Seen::JobsStoppedForLostNodes);
+                (self.attempt(key).verdict, self.attempt(key).excused) = (Some(outcome.end_state), true);
             }
             Action::Stop(outcome) => {
                 let is_earlier = key.1 < self.ledger.header().epoch.0;
                 let may_be_behind = is_earlier || self.ledger.header().clock != ClockState::Trusted;
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
                     // The ledger that was lost had said the same, or the launch was lost with it.
-                    _ if is_earlier && attempt.verdict == Some(outcome.verdict) => true,
-                    _ if is_earlier && outcome.verdict == Verdict::NodeFail && self.unlaunched(key) > 0 => true,
-                    (0, _) => match outcome.verdict {
+                    _ if is_earlier && attempt.verdict == Some(outcome.end_state) => true,
+                    _ if is_earlier && outcome.end_state == EndState::NodeFail && self.unlaunched(key) > 0 => true,
+                    (0, _) => match outcome.end_state {
                         // Its node released it at its end, which is before its window's.
-                        Verdict::Completed
+                        EndState::Completed
                             if may_be_behind && self.has_had(attempt, attempt.length, DEADLINE_SLACK) =>
                         {
                             true
                         }
-                        Verdict::Completed => self.ledger.header().time >= attempt.placement.window.end,
+                        EndState::Completed => self.ledger.header().time >= attempt.placement.window.end,
                         _ if attempt.length < before.request().limit.millis() - attempt.placement.margin.millis() => {
                             self.has_had(attempt, attempt.length, DEADLINE_SLACK)
                         }
                         _ => self.clocks_were_stepped && self.has_had(attempt, attempt.length, 0),
                     },
-                    (_, Some(verdict)) if verdict == outcome.verdict => true,
-                    (_, Some(Verdict::Timeout | Verdict::Failed)) if outcome.requeue || before.work_lost => {
-                        self.tally.see(Seen::JobsPreempted);
+                    (_, Some(verdict)) if verdict == outcome.end_state => true,
+                    (_, Some(EndState::Timeout | EndState::Failed)) if outcome.requeue || before.work_lost => {
+                        self.stats.see(Seen::JobsPreempted);
                         // Its node may not have heard of a later end in time.
                         let was_sooner = attempt.was_cut || attempt.length < before.request().limit.millis();
                         let missed_reprieve = was_sooner && self.has_had(attempt, attempt.length, WARNING_SLACK);
-                        before.request().terms.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
+                        before.request().options.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
                     }
                     // Its orders never got through to some node.
                     _ => {
-                        outcome.verdict == Verdict::NodeFail
+                        outcome.end_state == EndState::NodeFail
                             && self.unlaunched(key) > 0
                             && self.has_had(attempt, attempt.length.min(LAUNCH_TIME), DEADLINE_SLACK)
                     }
                 };
-                self.tally.see_if(outcome.verdict == Verdict::Timeout, Seen::TimeoutsChecked);
+                self.stats.see_if(outcome.end_state == EndState::Timeout, Seen::TimeoutsChecked);
                 if !is_true {
                     let detail = format!("{key:?} ends {outcome:?}, though its tasks ended {:?}", attempt.endings);
-                    self.breach(Breach::Disturbed, detail);
+                    self.violation(Violation::Disturbed, detail);
                 }
-                self.attempt(key).verdict = Some(outcome.verdict);
+                self.attempt(key).verdict = Some(outcome.end_state);
             }
             _ => {}
         }
@@ -253,7 +258,7 @@ impl Judge {
             }
         };
         if !had_cause && !self.is_damaged(attempt) {
-            self.breach(Breach::Disturbed, format!("step {step} of {key:?} is cut short: {:?}", ending.cause()));
+            self.violation(Violation::Disturbed, format!("step {step} of {key:?} is cut short: {:?}", ending.cause()));
         }
         // A task that outlives SIGKILL costs its supervisor's life, and so its own status.
         let attempt = self.attempt(key);
@@ -278,14 +283,17 @@ impl Judge {
                 && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|it| it.after_step < run.last_step))
                 && live.submission.kind == Kind::Reservation;
             if is_open && live.deadline() > Some(leader.now() + Span::from_secs(20)) {
-                self.breach(Breach::Hollow, format!("reservation {} goes on after a node has released it", live.id));
+                self.violation(
+                    Violation::Hollow,
+                    format!("reservation {} goes on after a node has released it", live.id),
+                );
             }
         }
     }
 
     pub fn gpus_used_to_completion(&self, id: AllocationId) -> Option<usize> {
         let attempt = self.attempts.get(&(id, self.ledger.header().epoch.0, 1))?;
-        let completed = attempt.ran && attempt.verdict == Some(Verdict::Completed);
+        let completed = attempt.ran && attempt.verdict == Some(EndState::Completed);
         completed.then(|| attempt.placement.shares.iter().map(|share| share.gpus.len()).sum())
     }
 

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, Change, ClockState, Entry, Kind, Node, NodeName, Phase, Placement, Revised,
-    Share, Span, Time, Verdict, Window,
+    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Kind, Node, NodeName, Phase,
+    Placement, Share, Span, Time, Window,
 };
-use berth_planner::Maintenance;
+use berth_planner::NodeOperation;
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::clients::{Call, Op};
 use crate::tally::Seen;
 use crate::world::Millis;
 
 /// Enough for a leader to notice that a job need not give way.
-const TIME_TO_NOTICE: Millis = 2000;
+const NOTICE_TIMEOUT: Millis = 2000;
 
 /// Since when each job that is cut short has had nothing in its way.
 pub type Unopposed = BTreeMap<AllocationId, Millis>;
@@ -24,10 +24,10 @@ fn share_a_device(one: &Share, other: &Share) -> bool {
     !one.cores.is_disjoint(&other.cores) || one.gpus.iter().any(|gpu| other.gpus.iter().any(|it| it.uuid == gpu.uuid))
 }
 
-impl Judge {
+impl Checker {
     fn others_on_cluster(&self, job: AllocationId) -> impl Iterator<Item = (&Arc<Allocation>, &Arc<Placement>)> {
         let live = self.ledger.allocations_from(AllocationId(0));
-        let others = live.filter(move |other| other.id != job && other.request().terms.within.is_none());
+        let others = live.filter(move |other| other.id != job && other.request().options.within.is_none());
         others.filter_map(|other| Some((other, other.placement()?)))
     }
 
@@ -58,13 +58,16 @@ impl Judge {
     pub(super) fn check_none_is_left_cut_short(&mut self, entry: &Entry) {
         let is_neglected = |&(id, since): &(&AllocationId, &Millis)| {
             let Some(job) = self.ledger.allocation(*id) else { return false };
-            let lead = job.request().terms.warning.map_or(Span::ZERO, |warning| warning.lead);
-            let overdue = self.decided.checked_sub(self.steady_since.max(*since) + TIME_TO_NOTICE);
+            let lead = job.request().options.warning.map_or(Span::ZERO, |warning| warning.lead);
+            let overdue = self.decided.checked_sub(self.steady_since.max(*since) + NOTICE_TIMEOUT);
             overdue
                 .is_some_and(|overdue| job.deadline() > Some(entry.time - Span::from_millis(overdue * 19 / 20) + lead))
         };
         if let Some((id, _)) = self.unopposed.iter().find(is_neglected) {
-            self.breach(Breach::NeedlessPreemption, format!("job {id} is to give way, and nothing is in its way"));
+            self.violation(
+                Violation::NeedlessPreemption,
+                format!("job {id} is to give way, and nothing is in its way"),
+            );
         }
     }
 
@@ -74,7 +77,7 @@ impl Judge {
             node.is_none_or(|node| node.condition.silent || node.condition.unreconciled)
         };
         let is_unopposed = |job: &&Arc<Allocation>| {
-            job.request().terms.preemptible
+            job.request().options.preemptible
                 && matches!(&job.phase, Phase::Running(run) if !self.is_opposed_at(job, run.placement.window.end))
                 && job.is_cut_short()
                 && !job.held_shares().any(is_in_doubt)
@@ -86,18 +89,18 @@ impl Judge {
     }
 
     /// A job's window is cut only if something needs the rest of it.
-    pub(super) fn check_victim(&mut self, Revised { before, after }: &Revised, entry: &Entry) {
+    pub(super) fn check_victim(&mut self, AllocationDiff { before, after }: &AllocationDiff, entry: &Entry) {
         let end = |job: &Allocation| Some(job.run()?.placement.window.end).filter(|_| job.is_live());
-        let earlier = before.as_ref().filter(|it| it.attempt == after.attempt && it.request().terms.preemptible);
+        let earlier = before.as_ref().filter(|it| it.attempt == after.attempt && it.request().options.preemptible);
         let Some((old, new)) = earlier.and_then(|before| end(before).zip(end(after))) else { return };
-        self.tally.see_if(
+        self.stats.see_if(
             new > old && after.request().limit == earlier.expect("it has an end").request().limit,
             Seen::JobsReprieved,
         );
         let takes = |change: &&Change| {
             matches!(
                 change,
-                Change::Update { action: Action::Book(_) | Action::Extend { .. } | Action::MakeUpFor(_), .. }
+                Change::Update { action: Action::Book(_) | Action::Extend { .. } | Action::ExtendForClockStep(_), .. }
             )
         };
         // Of two bookings, the second may take a job that makes room for both.
@@ -106,30 +109,30 @@ impl Judge {
         }
         let starts = self.others_on_cluster(after.id).map(|(_, placement)| placement.window.start.max(new));
         if !starts.filter(|&time| time < old).any(|time| self.is_opposed_at(after, time)) {
-            self.breach(Breach::NeedlessPreemption, format!("job {} is cut short for nobody", after.id));
+            self.violation(Violation::NeedlessPreemption, format!("job {} is cut short for nobody", after.id));
         }
     }
 
     /// Only the loss of all of its nodes, or an operator's removal of one, fails a reservation before its end.
-    pub(super) fn check_reservation(&mut self, Revised { before, after }: &Revised, calls: &[Call]) {
+    pub(super) fn check_reservation(&mut self, AllocationDiff { before, after }: &AllocationDiff, calls: &[Call]) {
         let Some(before) = before.as_ref().filter(|it| it.submission.kind == Kind::Reservation) else { return };
         let (Phase::Running(was), Some(is), header) = (&before.phase, after.run(), self.ledger.header().clone()) else {
             return;
         };
-        self.tally.see_if(is.swaps != was.swaps, Seen::GpusSwapped);
-        self.tally.see_if(is.renewals != was.renewals, Seen::ReservationsRenewed);
+        self.stats.see_if(is.swaps != was.swaps, Seen::GpusSwapped);
+        self.stats.see_if(is.renewals != was.renewals, Seen::ReservationsRenewed);
         let nodes = || was.placement.shares.iter().map(|share| &share.node);
         let is_dead = |name: &NodeName| self.ledger.fleet().node(name.as_str()).is_none_or(|node| node.condition.dead);
         let is_removed = |name: &NodeName| {
-            calls.iter().any(|call| matches!(&call.op, Op::Maintain(node, Maintenance::Remove) if node == name))
+            calls.iter().any(|call| matches!(&call.op, Op::Maintain(node, NodeOperation::Remove) if node == name))
         };
-        if let Some(outcome) = after.outcome().filter(|outcome| outcome.verdict == Verdict::NodeFail)
+        if let Some(outcome) = after.outcome().filter(|outcome| outcome.end_state == EndState::NodeFail)
             && was.epoch == header.epoch
             && header.time < was.placement.window.end
             && !nodes().all(is_dead)
             && !nodes().any(|node| is_dead(node) && is_removed(node))
         {
-            self.breach(Breach::ReservationLost, format!("reservation {} ends: {}", after.id, outcome.reason));
+            self.violation(Violation::ReservationLost, format!("reservation {} ends: {}", after.id, outcome.reason));
         }
     }
 
@@ -137,17 +140,17 @@ impl Judge {
     pub(super) fn check_drains(&mut self, Node { spec, condition: is }: &Node, calls: &[Call]) {
         let Some(was) = self.ledger.fleet().node(spec.name.as_str()).map(|node| node.condition.clone()) else { return };
         let is_node_resumed = was.drain.is_some() && is.drain.is_none();
-        self.tally.see_if(is_node_resumed && !was.gpu_drains.is_empty(), Seen::NodesResumedBesideDrainedGpus);
+        self.stats.see_if(is_node_resumed && !was.gpu_drains.is_empty(), Seen::NodesResumedBesideDrainedGpus);
         let is_resumed = |gpu: &str| {
-            calls.iter().filter(|call| self.ledger.receipt(call.write.key_digest()).is_none()).any(
-                |call| matches!(&call.op, Op::Maintain(_, Maintenance::Resume { gpu: Some(named) }) if named == gpu),
+            calls.iter().filter(|call| self.ledger.idempotency_record(call.write.key_digest()).is_none()).any(
+                |call| matches!(&call.op, Op::Maintain(_, NodeOperation::Resume { gpu: Some(named) }) if named == gpu),
             )
         };
         let is_kept = |gpu, reason: &String| is.gpu_drains.get(gpu).is_some_and(|now| now.starts_with(reason));
         if let Some((gpu, _)) =
             was.gpu_drains.iter().find(|(gpu, why)| !is_kept(*gpu, why) && !is_resumed(gpu.as_str()))
         {
-            self.breach(Breach::DrainLost, format!("the drain of {gpu} is gone, and nobody resumed it"));
+            self.violation(Violation::DrainLost, format!("the drain of {gpu} is gone, and nobody resumed it"));
         }
     }
 }

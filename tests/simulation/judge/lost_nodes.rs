@@ -1,8 +1,8 @@
 //! A silent node is lost on time. Work that has other nodes then stops waiting for it, and other work does not.
 
-use berth_ledger::{Action, Allocation, AllocationId, Change, Condition, Entry, Node, Phase};
+use berth_ledger::{Action, Allocation, AllocationId, Change, Entry, Node, NodeCondition, Phase};
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::tally::Seen;
 use crate::world::Millis;
 
@@ -11,25 +11,25 @@ const LONG_WAIT: Millis = 600_000;
 /// Enough for a leader to hear every node that it can, and to commit what follows.
 const TIME_TO_ACT: Millis = 45_000;
 
-impl Judge {
+impl Checker {
     pub fn leader_is_steady_from(&mut self, time: Millis) {
         self.steady_since = self.steady_since.max(time);
     }
 
-    fn time_to_loss(&self, condition: &Condition) -> Millis {
+    fn time_to_loss(&self, condition: &NodeCondition) -> Millis {
         if condition.expected_back { LONG_WAIT } else { self.timers.dead_after.millis() }
     }
 
-    pub(super) fn follow_silence(&mut self, node: usize, was: &Condition, is: &Condition) {
+    pub(super) fn follow_silence(&mut self, node: usize, was: &NodeCondition, is: &NodeCondition) {
         if is.silent && !was.silent {
             self.nodes[node].silent_since = self.decided;
         }
         if is.lost && !was.lost {
-            self.tally.see(Seen::NodesLost);
+            self.stats.see(Seen::NodesLost);
             self.nodes[node].lost_since = self.decided;
             let unheard = self.decided - self.nodes[node].silent_since + self.timers.silent_after.millis();
             if unheard < self.time_to_loss(is) && !self.ledger.header().may_be_restored() {
-                self.breach(Breach::LostNode, format!("n{node} is lost after only {unheard} ms"));
+                self.violation(Violation::LostNode, format!("n{node} is lost after only {unheard} ms"));
             }
         }
     }
@@ -38,7 +38,7 @@ impl Judge {
     pub fn check_silent_nodes(&mut self) {
         let is_long_since = |time: Millis| time.max(self.steady_since) + TIME_TO_ACT < self.now;
         let history = |node: &Node| &self.nodes[self.node_number(&node.spec.name)];
-        let is_awaited = |it: &Condition| it.silent && !it.dead && !it.lost;
+        let is_awaited = |it: &NodeCondition| it.silent && !it.dead && !it.lost;
         let overdue = self.ledger.fleet().nodes().filter(|node| is_awaited(&node.condition)).find(|node| {
             is_long_since(history(node).silent_since.max(self.steady_since) + self.time_to_loss(&node.condition))
         });
@@ -56,7 +56,7 @@ impl Judge {
         let overdue = overdue.map(|node| format!("{} is still not lost", node.spec.name));
         let kept = kept.map(|job| format!("job {} still waits for a lost node", job.id));
         if let Some(detail) = overdue.or(kept) {
-            self.breach(Breach::LostNode, detail);
+            self.violation(Violation::LostNode, detail);
         }
     }
 
@@ -75,9 +75,12 @@ impl Judge {
         let was_asked =
             by_request || self.writes.requeued.contains(&before.id) || run.placement.shares.iter().any(is_dead);
         let is_whole = run.released.iter().all(Option::is_none) && !does(|it| matches!(it, Action::Release { .. }));
-        let repeats = does(|it| matches!(it, Action::Abandon { .. })) && does(|it| *it == Action::Retry);
+        let repeats = does(|it| matches!(it, Action::Abandon { .. })) && does(|it| *it == Action::Requeue);
         if repeats && is_whole && !was_asked && entry.time < run.placement.window.end {
-            self.breach(Breach::LostNode, format!("job {} is run again while all of it may be running", before.id));
+            self.violation(
+                Violation::LostNode,
+                format!("job {} is run again while all of it may be running", before.id),
+            );
         }
     }
 }

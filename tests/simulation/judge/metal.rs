@@ -6,8 +6,8 @@ use berth_agent::keeper::AttemptKey;
 use berth_ledger::AllocationId;
 
 use super::endings::Key;
-use super::{Breach, Judge};
-use crate::node::Happening;
+use super::{Checker, Violation};
+use crate::node::NodeEvent;
 use crate::tally::Seen;
 use crate::world::Millis;
 
@@ -32,7 +32,7 @@ pub(super) fn attempt_of(key: AttemptKey) -> Key {
     (AllocationId(key.allocation), key.epoch, key.number)
 }
 
-impl Judge {
+impl Checker {
     pub fn damage(&mut self, node: usize, until: Millis) {
         self.nodes[node].damaged_until = self.nodes[node].damaged_until.max(Some(until));
     }
@@ -65,10 +65,10 @@ impl Judge {
         if self.attempts.get(&attempt_of(first)).is_some_and(|it| it.is_reservation) { first } else { key }
     }
 
-    pub fn happened(&mut self, node: usize, happening: Happening) {
+    pub fn happened(&mut self, node: usize, happening: NodeEvent) {
         match happening {
-            Happening::Launched { attempt, step, gpus } => self.launched(node, self.run_of(attempt), step, gpus),
-            Happening::Ended { attempt, step, ending } => {
+            NodeEvent::Launched { attempt, step, gpus } => self.launched(node, self.run_of(attempt), step, gpus),
+            NodeEvent::Ended { attempt, step, ending } => {
                 let attempt = self.run_of(attempt);
                 self.nodes[node].live.remove(&(attempt, step));
                 if self.is_abandoned(attempt) {
@@ -76,14 +76,14 @@ impl Judge {
                 }
                 self.check_task_ending(attempt_of(attempt), step, ending);
             }
-            Happening::Hazard(_) => {}
+            NodeEvent::Hazard(_) => {}
         }
     }
 
     fn launched(&mut self, node: usize, key: AttemptKey, step: u32, gpus: Vec<String>) {
         let (id, epoch, number) = attempt_of(key);
         let what = || format!("step {step} of {id}#{number} on n{node}");
-        self.tally.see(if step == 0 { Seen::JobTasksLaunched } else { Seen::ExecTasksLaunched });
+        self.stats.see(if step == 0 { Seen::JobTasksLaunched } else { Seen::ExecTasksLaunched });
         let shares_a_gpu = |theirs: &Vec<String>| theirs.iter().any(|gpu| gpus.contains(gpu));
         let is_inside = |job, reservation: AttemptKey| {
             self.attempts.get(&attempt_of(job)).is_some_and(|job| job.within == Some(attempt_of(reservation).0))
@@ -91,10 +91,10 @@ impl Judge {
         let is_apart = |other| other != key && !is_inside(key, other) && !is_inside(other, key);
         let rival = self.nodes[node].live.iter().find(|((other, _), theirs)| is_apart(*other) && shares_a_gpu(theirs));
         if let Some(((other, _), _)) = rival {
-            self.breach(Breach::SharedGpu, format!("{} joins {}#{}", what(), other.allocation, other.number));
+            self.violation(Violation::SharedGpu, format!("{} joins {}#{}", what(), other.allocation, other.number));
         }
         if !self.nodes[node].launched.insert((key, step)) {
-            self.breach(Breach::LaunchedTwice, what());
+            self.violation(Violation::LaunchedTwice, what());
         }
         let has_run = |(other, attempt): (&Key, &super::endings::Attempt)| {
             *other != (id, epoch, number) && attempt.ran && !attempt.may_repeat
@@ -107,7 +107,7 @@ impl Judge {
             && !self.restores.was_asked_about(id)
             && self.attempts_of(id).any(has_run)
         {
-            self.breach(Breach::LaunchedTwice, format!("{} is a second run that nobody asked for", what()));
+            self.violation(Violation::LaunchedTwice, format!("{} is a second run that nobody asked for", what()));
         }
         match self
             .attempts
@@ -115,7 +115,7 @@ impl Judge {
             .filter(|attempt| attempt.allows(&self.hardware[node].name, step, &gpus))
         {
             Some(attempt) => attempt.ran |= step == 0,
-            None => self.breach(Breach::UncommittedLaunch, what()),
+            None => self.violation(Violation::UncommittedLaunch, what()),
         }
         self.nodes[node].live.insert((key, step), gpus);
     }

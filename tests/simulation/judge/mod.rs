@@ -16,17 +16,17 @@ use std::collections::BTreeMap;
 
 use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Payer, Span, Time};
 
-use berth_planner::Timers;
+use berth_planner::LivenessTimeouts;
 pub use restores::AtBackup;
 
 use crate::clients::Call;
 use crate::group::Replica;
 use crate::policy::USERS;
-use crate::tally::{Seen, Tally};
+use crate::tally::{Seen, Stats};
 use crate::world::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Breach {
+pub enum Violation {
     /// G1
     Overlap,
     /// G2
@@ -70,10 +70,10 @@ pub enum Breach {
     Panic,
 }
 
-pub struct Judge {
+pub struct Checker {
     pub now: Millis,
-    pub breaches: Vec<(Breach, String)>,
-    pub tally: Tally,
+    pub violations: Vec<(Violation, String)>,
+    pub stats: Stats,
     /// No fault has fired and no operator has stepped in, so nothing excuses a broken promise.
     pub all_is_well: bool,
     /// So a node may have failed to keep a result.
@@ -89,22 +89,22 @@ pub struct Judge {
     /// A cap does not take back what was booked before it was set.
     pub booked_before_the_policy: bool,
     time: time::TimeHistory,
-    told: BTreeMap<AllocationId, promises::Told>,
+    told: BTreeMap<AllocationId, promises::PromisedWindow>,
     attempts: BTreeMap<endings::Key, endings::Attempt>,
     unopposed: harm::Unopposed,
     restores: restores::Restores,
-    timers: Timers,
+    timers: LivenessTimeouts,
     /// Since when one leader has been at work without a break.
     steady_since: Millis,
     nodes: Vec<metal::NodeHistory>,
 }
 
-impl Judge {
-    pub fn new(hardware: Vec<NodeSpec>, timers: Timers) -> Self {
+impl Checker {
+    pub fn new(hardware: Vec<NodeSpec>, timers: LivenessTimeouts) -> Self {
         Self {
             now: 0,
-            breaches: Vec::new(),
-            tally: Tally::default(),
+            violations: Vec::new(),
+            stats: Stats::default(),
             all_is_well: true,
             a_disk_was_full: false,
             clocks_were_stepped: false,
@@ -125,15 +125,15 @@ impl Judge {
         }
     }
 
-    pub fn breach(&mut self, kind: Breach, detail: String) {
-        if self.breaches.iter().all(|(known, _)| *known != kind) {
-            self.breaches.push((kind, format!("at {} ms: {detail}", self.now)));
+    pub fn violation(&mut self, kind: Violation, detail: String) {
+        if self.violations.iter().all(|(known, _)| *known != kind) {
+            self.violations.push((kind, format!("at {} ms: {detail}", self.now)));
         }
     }
 
     /// There is no longer one ledger to judge.
     pub fn cannot_go_on(&self) -> bool {
-        self.breaches.iter().any(|(kind, _)| matches!(kind, Breach::Declined | Breach::ReplicasDiffer))
+        self.violations.iter().any(|(kind, _)| matches!(kind, Violation::Declined | Violation::ReplicasDiffer))
     }
 
     /// All that has been committed and applied somewhere.
@@ -152,18 +152,20 @@ impl Judge {
 
     pub fn committed(&mut self, entry: &Entry, decided: Millis, calls: &[Call]) {
         self.decided = decided;
-        self.tally.see(Seen::EntriesCommitted);
+        self.stats.see(Seen::EntriesCommitted);
         let asked = self.check_keys(entry, calls);
         entry.changes.iter().for_each(|change| self.note(change, calls));
         self.check_none_is_left_cut_short(entry);
         let applied = match self.ledger.apply(entry) {
             Ok(applied) => applied,
-            Err(refusal) => return self.breach(Breach::ReplicasDiffer, format!("one took what is refused: {refusal}")),
+            Err(refusal) => {
+                return self.violation(Violation::ReplicasDiffer, format!("one took what is refused: {refusal}"));
+            }
         };
         applied.allocations.iter().for_each(|revised| self.milestones.note(&revised.after));
         let op = asked.map(|call| &calls[call].op);
         for revised in &applied.allocations {
-            self.check_whole(&revised.after);
+            self.check_complete(&revised.after);
             self.check_exclusive(&revised.after);
             self.note_recorded(revised, asked.is_some());
             if self.follow_recovery(revised, entry) {
@@ -189,9 +191,9 @@ impl Judge {
             Change::SetPolicy(_) if self.ledger.policy().sharing.accounts.is_empty() => {
                 self.booked_before_the_policy = self.ledger.header().next_id.0 > 1;
             }
-            Change::RemoveNode(_) => self.tally.see(Seen::NodesRemoved),
+            Change::RemoveNode(_) => self.stats.see(Seen::NodesRemoved),
             Change::SetClock(ClockState::Disputed) if self.ledger.header().clock != ClockState::Disputed => {
-                self.tally.see(Seen::ClocksDisputed);
+                self.stats.see(Seen::ClocksDisputed);
             }
             Change::SetClock(_) => self.time.settled = Some(self.now),
             _ => {}
@@ -200,17 +202,20 @@ impl Judge {
 
     fn note_node(&mut self, Node { spec, condition: is }: &Node) {
         let Some(was) = self.ledger.fleet().node(spec.name.as_str()).map(|node| &node.condition) else { return };
-        self.tally.see_if(is.drain.is_some() && was.drain.is_none(), Seen::NodesDrained);
-        self.tally.see_if(is.strays != was.strays && is.strays != Default::default(), Seen::StraysReported);
-        self.tally.see_if(is.dead && !was.dead, Seen::NodesDeclaredDead);
+        self.stats.see_if(is.drain.is_some() && was.drain.is_none(), Seen::NodesDrained);
+        self.stats.see_if(is.strays != was.strays && is.strays != Default::default(), Seen::StraysReported);
+        self.stats.see_if(is.dead && !was.dead, Seen::NodesDeclaredDead);
         let (number, was) = (self.node_number(&spec.name), was.clone());
         self.follow_silence(number, &was, is);
         if is.dead {
             self.damage(number, self.decided);
         } else if is.silent && !was.silent && !self.ledger.header().restored {
-            self.tally.see(Seen::NodesSilent);
+            self.stats.see(Seen::NodesSilent);
             if !self.was_just_cut_off(number) {
-                self.breach(Breach::Disturbed, format!("{} is called silent through no fault of its own", spec.name));
+                self.violation(
+                    Violation::Disturbed,
+                    format!("{} is called silent through no fault of its own", spec.name),
+                );
             }
         }
     }
@@ -226,7 +231,10 @@ impl Judge {
             || !ours.fleet().nodes().eq(theirs.fleet().nodes())
             || !ours.allocations_from(AllocationId(0)).eq(theirs.allocations_from(AllocationId(0)))
         {
-            self.breach(Breach::ReplicasDiffer, format!("a ledger is not as decided, at index {}", replica.applied));
+            self.violation(
+                Violation::ReplicasDiffer,
+                format!("a ledger is not as decided, at index {}", replica.applied),
+            );
         }
     }
 }

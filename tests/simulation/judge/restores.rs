@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Action, AllocationId, Change, Entry, Ledger, Phase, Revised, Share, Verdict};
+use berth_ledger::{Action, AllocationDiff, AllocationId, Change, EndState, Entry, Ledger, Phase, Share};
 use berth_proto::v1;
 
 use super::endings::{Attempt, Key, key_of};
 use super::metal::attempt_of;
-use super::promises::Told;
+use super::promises::PromisedWindow;
 use super::writes::Writes;
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::tally::Seen;
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Restores {
 /// The part of the judge that follows the ledger, and so goes back with it.
 pub struct AtBackup {
     writes: Writes,
-    told: BTreeMap<AllocationId, Told>,
+    told: BTreeMap<AllocationId, PromisedWindow>,
     recorded: BTreeMap<AllocationId, u32>,
 }
 
@@ -39,7 +39,7 @@ fn is_later(id: v1::AttemptId, than: Option<v1::AttemptId>) -> bool {
     than.is_some_and(|than| id.allocation == than.allocation && id.number > than.number)
 }
 
-impl Judge {
+impl Checker {
     pub fn at_backup(&self) -> AtBackup {
         AtBackup { writes: self.writes.clone(), told: self.told.clone(), recorded: self.restores.recorded.clone() }
     }
@@ -56,7 +56,7 @@ impl Judge {
         self.restores.is_recovering
     }
 
-    pub(super) fn note_recorded(&mut self, Revised { before, after }: &Revised, by_request: bool) {
+    pub(super) fn note_recorded(&mut self, AllocationDiff { before, after }: &AllocationDiff, by_request: bool) {
         self.restores.recorded.insert(after.id, after.attempt);
         let was_held = before.as_ref().is_some_and(|before| before.held.is_some());
         let is_decided = before.as_ref().is_none_or(|before| before.state() != after.state()) || was_held;
@@ -84,12 +84,12 @@ impl Judge {
             .overlooked((id, self.ledger.header().epoch.0, recorded + 1))
             .find(|(_, attempt)| attempt.placement.shares.iter().any(is_awaited) && !self.a_disk_was_full);
         if let Some((&key, _)) = overlooked {
-            self.breach(Breach::LaunchedTwice, format!("{id} is let go before its nodes have told of {key:?}"));
+            self.violation(Violation::LaunchedTwice, format!("{id} is let go before its nodes have told of {key:?}"));
         }
     }
 
     /// True if the entry took the allocation's state from its nodes. That must be what really happened.
-    pub(super) fn follow_recovery(&mut self, Revised { before, after }: &Revised, entry: &Entry) -> bool {
+    pub(super) fn follow_recovery(&mut self, AllocationDiff { before, after }: &AllocationDiff, entry: &Entry) -> bool {
         let recovered = entry.changes.iter().find_map(|change| match change {
             Change::Recover { allocation, .. } if allocation.id == after.id => Some(allocation),
             _ => None,
@@ -98,13 +98,13 @@ impl Judge {
         self.told.remove(&new.id);
         let Some((key, run)) = key_of(new).zip(new.run()) else { return true };
         if self.attempts.get(&key).is_none_or(|attempt| !attempt.has_had_devices(&run.placement)) {
-            self.breach(Breach::NotRecovered, format!("{key:?} is recovered, but never had those devices"));
+            self.violation(Violation::NotRecovered, format!("{key:?} is recovered, but never had those devices"));
             return true;
         }
         let attempt = self.attempt(key);
         (attempt.placement, attempt.last_step) = (run.placement.clone(), attempt.last_step.max(run.last_step));
         let replaced = before.as_ref().and_then(|before| key_of(before));
-        self.tally.see(match new.outcome() {
+        self.stats.see(match new.outcome() {
             _ if replaced == Some(key) => Seen::LaterEndsRecovered,
             _ if new.work_lost => Seen::ForgottenWorkRecovered,
             Some(_) => Seen::ResultsRecovered,
@@ -114,9 +114,9 @@ impl Judge {
             self.follow(new, &Action::Stop(outcome.clone()), false);
             let attempt = &self.attempts[&key];
             let has_exited = matches!(new.phase, Phase::Ended { .. })
-                && matches!(outcome.verdict, Verdict::Completed | Verdict::Failed);
+                && matches!(outcome.end_state, EndState::Completed | EndState::Failed);
             if has_exited && !attempt.excused && attempt.commands > 0 && run.exit != attempt.exit() {
-                self.breach(Breach::NotRecovered, format!("{key:?} is recovered with the status {:?}", run.exit));
+                self.violation(Violation::NotRecovered, format!("{key:?} is recovered with the status {:?}", run.exit));
             }
         }
         true
@@ -136,7 +136,7 @@ impl Judge {
     pub(super) fn check_rerun(&mut self, key @ (id, _, number): Key) {
         let overlooked = self.overlooked(key).next().map(|(key, _)| *key);
         if let Some(key) = overlooked.filter(|_| !self.writes.requeued.contains(&id)) {
-            self.breach(Breach::LaunchedTwice, format!("{id}#{number} runs on a backup's word, after {key:?}"));
+            self.violation(Violation::LaunchedTwice, format!("{id}#{number} runs on a backup's word, after {key:?}"));
         }
     }
 
@@ -151,13 +151,13 @@ impl Judge {
                 true if orders.assignments.iter().filter_map(|it| it.id).any(|id| is_later(id, stored.id)) => false,
                 true => {
                     attempt.commands == 0
-                        && attempt.verdict == Some(Verdict::Completed)
+                        && attempt.verdict == Some(EndState::Completed)
                         && stored.end_ms > self.ledger.header().time.millis() + 60_000
                 }
                 false => order.end_ms < stored.end_ms,
             };
             if is_cut && !attempt.preemptible && !self.is_damaged(attempt) {
-                self.breach(Breach::Disturbed, format!("{key:?} is told to end sooner than its node has stored"));
+                self.violation(Violation::Disturbed, format!("{key:?} is told to end sooner than its node has stored"));
             }
         }
     }
@@ -176,7 +176,7 @@ impl Judge {
             let (id, epoch, number) = key;
             let runs = self.nodes.iter().any(|node| node.live.keys().any(|(live, _)| attempt_of(*live) == key));
             let waits = |task: berth_ledger::ArrayTask| {
-                self.ledger.allocation(task.array).is_some_and(|array| array.waits_with(task.index))
+                self.ledger.allocation(task.array).is_some_and(|array| array.has_waiting_task(task.index))
             };
             let is_unknown = match self.restores.recorded.get(&id) {
                 Some(&recorded) => attempt.ran && recorded < number,
@@ -185,9 +185,9 @@ impl Judge {
             epoch < header.epoch.0 && is_unknown && !attempt.overruled && (runs || !self.a_disk_was_full)
         };
         if let Some((&key, _)) = self.attempts.iter().find(is_missing) {
-            self.breach(Breach::NotRecovered, format!("every node is reconciled, but the ledger lacks {key:?}"));
+            self.violation(Violation::NotRecovered, format!("every node is reconciled, but the ledger lacks {key:?}"));
         }
-        self.tally.see(Seen::RestoresChecked);
+        self.stats.see(Seen::RestoresChecked);
         self.restores.is_recovering = false;
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, Dependency, Payer, Phase, Revised, Span, Time, Verdict};
+use berth_ledger::{Allocation, AllocationDiff, AllocationId, Dependency, EndState, Payer, Phase, Span, Time};
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::tally::Seen;
 
 /// How far each allocation has ever come. One that has been run again may have ended in both ways.
@@ -31,13 +31,13 @@ struct Reached {
 impl Milestones {
     pub fn note(&mut self, allocation: &Allocation) {
         self.arrays.extend(allocation.progress.as_ref().map(|_| allocation.id));
-        self.tasks.extend(allocation.request().terms.task.map(|task| ((task.array, task.index), allocation.id)));
+        self.tasks.extend(allocation.request().options.task.map(|task| ((task.array, task.index), allocation.id)));
         let reached = self.reached.entry(allocation.id).or_default();
         reached.start |= allocation.attempt > 0 || allocation.progress.as_ref().is_some_and(|it| it.waiting.is_empty());
         reached.began = reached.began.or(allocation.run().map(|run| run.started));
         if let Phase::Ended { outcome, at, .. } = &allocation.phase {
             reached.began.get_or_insert(*at);
-            reached.last_success = outcome.verdict == Verdict::Completed;
+            reached.last_success = outcome.end_state == EndState::Completed;
             *(if reached.last_success { &mut reached.success } else { &mut reached.failure }) = true;
         }
     }
@@ -56,14 +56,14 @@ impl Milestones {
     }
 }
 
-impl Judge {
-    pub(super) fn check_sharing(&mut self, Revised { before, after }: &Revised) {
+impl Checker {
+    pub(super) fn check_sharing(&mut self, AllocationDiff { before, after }: &AllocationDiff) {
         let Some(placement) = after.placement().filter(|_| after.is_live()) else { return };
         let earlier = before.as_ref().and_then(|before| before.placement());
         if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_milli_gpus() > 0 {
             after.submission.payers().for_each(|payer| self.check_cap(&payer));
         }
-        let array = after.request().terms.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
+        let array = after.request().options.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
         if let Some(array) = array.as_ref().filter(|_| earlier.is_none()) {
             self.check_throttle(array);
         }
@@ -96,39 +96,42 @@ impl Judge {
         let at = |time| held.iter().filter(|(window, _)| window.contains(time)).map(|(_, gpus)| gpus).sum::<u64>();
         let peak =
             held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0) / 1000;
-        self.tally.see_if(peak == most, Seen::CapsReached);
+        self.stats.see_if(peak == most, Seen::CapsReached);
         if peak > most && !self.booked_before_the_policy && !self.ledger.header().may_be_restored() {
-            self.breach(Breach::PastCap, format!("{payer} has {peak} GPUs at once, and may have {most}"));
+            self.violation(Violation::PastCap, format!("{payer} has {peak} GPUs at once, and may have {most}"));
         }
     }
 
     fn check_throttle(&mut self, array: &Allocation) {
         let is_its_own = |live: &&Arc<Allocation>| {
-            live.placement().is_some() && live.request().terms.task.is_some_and(|task| task.array == array.id)
+            live.placement().is_some() && live.request().options.task.is_some_and(|task| task.array == array.id)
         };
-        let (tasks, throttle) = (self.live().filter(is_its_own).count() as u32, array.request().terms.throttle());
-        self.tally.see_if(Some(tasks) == throttle, Seen::ThrottlesReached);
+        let (tasks, throttle) = (self.live().filter(is_its_own).count() as u32, array.request().options.throttle());
+        self.stats.see_if(Some(tasks) == throttle, Seen::ThrottlesReached);
         if throttle.is_some_and(|most| tasks > most) {
-            self.breach(Breach::PastCap, format!("array {} has {tasks} tasks at once", array.id));
+            self.violation(Violation::PastCap, format!("array {} has {tasks} tasks at once", array.id));
         }
     }
 
     fn check_delays(&mut self, booked: &Allocation, asker: &Allocation, start: Time) {
-        for dependency in &asker.request().terms.dependencies.items {
+        for dependency in &asker.request().options.dependencies.items {
             let Dependency::After(target, delay) = *dependency else { continue };
             let is_job = !self.milestones.arrays.contains(&target.id);
             let began = self.milestones.reached.get(&target.id).and_then(|it| it.began).filter(|_| is_job);
             let Some(began) = began.filter(|_| !self.ledger.header().may_be_restored()) else { continue };
-            self.tally.see_if(delay > Span::ZERO && start == began + delay, Seen::DelaysKept);
+            self.stats.see_if(delay > Span::ZERO && start == began + delay, Seen::DelaysKept);
             if start < began + delay {
-                self.breach(Breach::UnmetDependency, format!("allocation {} cuts {dependency:?} short", booked.id));
+                self.violation(
+                    Violation::UnmetDependency,
+                    format!("allocation {} cuts {dependency:?} short", booked.id),
+                );
             }
         }
     }
 
     /// `asker` has the dependencies: the job itself, or its array.
     fn check_dependencies(&mut self, booked: &Allocation, asker: &Allocation) {
-        for &dependency in &asker.request().terms.dependencies.items {
+        for &dependency in &asker.request().options.dependencies.items {
             let target = dependency.target().map(|target| target.id);
             let reached = |id| self.milestones.reached.get(&id).copied().unwrap_or_default();
             let Reached { start, success, failure, .. } = target.map(reached).unwrap_or_default();
@@ -140,10 +143,11 @@ impl Judge {
                 Dependency::AfterCorr(target) => {
                     let counterpart = booked
                         .request()
-                        .terms
+                        .options
                         .task
                         .and_then(|task| self.milestones.tasks.get(&(target.id, task.index)));
-                    let is_array = self.milestones.arrays.contains(&target.id) && booked.request().terms.task.is_some();
+                    let is_array =
+                        self.milestones.arrays.contains(&target.id) && booked.request().options.task.is_some();
                     if is_array { counterpart.is_some_and(|&task| reached(task).success) } else { success }
                 }
                 Dependency::Singleton => {
@@ -157,10 +161,10 @@ impl Judge {
                         .all(|live| live.id >= asker.id || self.writes.requeued.contains(&live.id))
                 }
             };
-            self.tally.see(Seen::DependenciesMet);
+            self.stats.see(Seen::DependenciesMet);
             if !is_met {
-                self.breach(
-                    Breach::UnmetDependency,
+                self.violation(
+                    Violation::UnmetDependency,
                     format!("allocation {} is booked before {dependency:?}", booked.id),
                 );
             }

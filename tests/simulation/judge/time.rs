@@ -1,9 +1,9 @@
 //! A wall clock alone does not move ledger time, and a boot clock does.
 
-use berth_ledger::{ClockCount, Header, Span, Time};
+use berth_ledger::{ClockCount, LedgerHeader, Span, Time};
 use berth_planner::CLOCK_TOLERANCE;
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::clocks::FIRST_UTC;
 use crate::tally::Seen;
 use crate::world::Millis;
@@ -19,7 +19,7 @@ pub struct TimeHistory {
     pub settled: Option<Millis>,
 }
 
-impl Judge {
+impl Checker {
     fn ahead(&self, time: Time) -> i64 {
         time.millis() - FIRST_UTC - self.now as i64
     }
@@ -33,13 +33,16 @@ impl Judge {
     pub fn check_ledger_time(&mut self, time: Time) {
         let (gained, elapsed) = (self.ahead(time) - self.time.furthest_ahead, self.now - self.time.checked);
         if gained > (CLOCK_TOLERANCE.millis() + elapsed / 19 + self.now / 2000) as i64 {
-            self.breach(Breach::WrongTime, format!("ledger time has gained {gained} ms that nothing vouches for"));
+            self.violation(
+                Violation::WrongTime,
+                format!("ledger time has gained {gained} ms that nothing vouches for"),
+            );
         }
         (self.time.furthest_ahead, self.time.checked) = (self.time.furthest_ahead + gained.max(0), self.now);
     }
 
     /// `counts` are those of the controllers that are up.
-    pub fn check_takeover_time(&mut self, before: &Header, counts: &[ClockCount], time: Time, max_outage: Span) {
+    pub fn check_takeover_time(&mut self, before: &LedgerHeader, counts: &[ClockCount], time: Time, max_outage: Span) {
         if before.time == Time::default() {
             return self.time_was_accepted(time);
         }
@@ -51,9 +54,12 @@ impl Judge {
         let least = |count: &ClockCount| count.now() - CLOCK_TOLERANCE - Span::from_millis(count.elapsed.millis() / 19);
         if let Some(least) = counts.iter().map(least).min().filter(|_| counts.iter().all(is_sound) && !before.restored)
         {
-            self.tally.see_if(least > before.time, Seen::OutagesVouchedForByControllers);
+            self.stats.see_if(least > before.time, Seen::OutagesVouchedForByControllers);
             if time < least {
-                self.breach(Breach::WrongTime, format!("a leader resumes at {time}, though a boot clock says {least}"));
+                self.violation(
+                    Violation::WrongTime,
+                    format!("a leader resumes at {time}, though a boot clock says {least}"),
+                );
             }
         }
     }

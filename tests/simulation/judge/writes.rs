@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{Action, AllocationId, Change, Entry};
-use berth_planner::{Rejection, Write, Written};
+use berth_planner::{SchedulerError, WriteContext, WriteResult};
 
-use super::{Breach, Judge};
+use super::{Checker, Violation};
 use crate::clients::{Call, Op};
 use crate::group::Replica;
 use crate::tally::Seen;
@@ -13,8 +13,8 @@ use crate::tally::Seen;
 #[derive(Clone, Default)]
 pub struct Writes {
     /// By call.
-    committed: BTreeMap<usize, Written>,
-    acknowledged: BTreeMap<usize, (Write, Written)>,
+    committed: BTreeMap<usize, WriteResult>,
+    acknowledged: BTreeMap<usize, (WriteContext, WriteResult)>,
     /// Calls of which a try was refused for good.
     refused: BTreeSet<usize>,
     /// Cancelled, and not requeued since.
@@ -31,31 +31,34 @@ impl Writes {
     }
 }
 
-impl Judge {
+impl Checker {
     /// Returns the call that the entry carries out, if any.
     pub(super) fn check_keys(&mut self, entry: &Entry, calls: &[Call]) -> Option<usize> {
         let (mut call, mut creates) = (None, false);
         for change in &entry.changes {
             match change {
-                Change::Remember(receipt) => {
+                Change::RecordKey(receipt) => {
                     let number = *call.insert(receipt.digest as usize);
                     if self.writes.refused.contains(&number) {
-                        self.breach(Breach::DoubledWrite, format!("call {number} took effect after it was refused"));
+                        self.violation(
+                            Violation::DoubledWrite,
+                            format!("call {number} took effect after it was refused"),
+                        );
                     }
-                    let written = Written { allocation: receipt.allocation, step: receipt.step };
+                    let written = WriteResult { allocation: receipt.allocation, step: receipt.step };
                     if self.writes.committed.insert(number, written).is_some() {
-                        self.breach(Breach::DoubledWrite, format!("call {number} took effect twice"));
+                        self.violation(Violation::DoubledWrite, format!("call {number} took effect twice"));
                     }
                 }
                 Change::Submit { .. } | Change::Update { action: Action::AddStep { .. }, .. } => creates = true,
-                Change::Revive(ended) => {
+                Change::RequeueEnded(ended) => {
                     self.writes.cancelled.remove(&ended.id);
                     self.writes.requeued.insert(ended.id);
                     creates = true;
                 }
                 Change::Recover { allocation, .. } => _ = self.writes.cancelled.remove(&allocation.id),
                 Change::Update { id, action: Action::Start, .. } if self.writes.cancelled.contains(id) => {
-                    self.breach(Breach::LostWrite, format!("allocation {id} starts after it was cancelled"));
+                    self.violation(Violation::LostWrite, format!("allocation {id} starts after it was cancelled"));
                 }
                 _ => {}
             }
@@ -66,47 +69,58 @@ impl Judge {
                 self.writes.cancelled.remove(id);
                 self.writes.requeued.insert(*id);
             }
-            Some(Op::AcceptTime) => self.tally.see(Seen::TimesAccepted),
-            None if creates => self.breach(Breach::DoubledWrite, "work is added under no key".to_owned()),
+            Some(Op::AcceptTime) => self.stats.see(Seen::TimesAccepted),
+            None if creates => self.violation(Violation::DoubledWrite, "work is added under no key".to_owned()),
             _ => {}
         }
         call
     }
 
-    pub fn answered(&mut self, number: usize, call: &Call, answer: &Result<Written, Rejection>) {
+    pub fn answered(&mut self, number: usize, call: &Call, answer: &Result<WriteResult, SchedulerError>) {
         match answer {
             Ok(written) => {
-                self.tally.see(Seen::WritesAcknowledged);
+                self.stats.see(Seen::WritesAcknowledged);
                 if self.writes.committed.get(&number) != Some(written) {
-                    self.breach(Breach::LostWrite, format!("call {number} is acknowledged, but not committed so"));
+                    self.violation(
+                        Violation::LostWrite,
+                        format!("call {number} is acknowledged, but not committed so"),
+                    );
                 }
                 let first = self.writes.acknowledged.entry(number).or_insert((call.write.clone(), *written)).1;
                 if first != *written {
-                    self.breach(Breach::DoubledWrite, format!("call {number} got {first:?}, and then {written:?}"));
+                    self.violation(
+                        Violation::DoubledWrite,
+                        format!("call {number} got {first:?}, and then {written:?}"),
+                    );
                 }
             }
-            Err(Rejection::Refused(refusal)) => self.breach(Breach::Refused, format!("call {number}: {refusal}")),
+            Err(SchedulerError::Refused(refusal)) => {
+                self.violation(Violation::Refused, format!("call {number}: {refusal}"))
+            }
             Err(rejection) if self.writes.acknowledged.contains_key(&number) => {
-                self.breach(Breach::LostWrite, format!("call {number} was acknowledged, and now gets: {rejection}"));
+                self.violation(
+                    Violation::LostWrite,
+                    format!("call {number} was acknowledged, and now gets: {rejection}"),
+                );
             }
             // The controller's service asks again.
-            Err(Rejection::Unfinished(_) | Rejection::UnknownTarget(_)) => {}
+            Err(SchedulerError::Unfinished(_) | SchedulerError::UnknownTarget(_)) => {}
             Err(_) => {
                 self.writes.refused.insert(number);
-                self.tally.see(Seen::WritesRejected);
+                self.stats.see(Seen::WritesRejected);
             }
         }
     }
 
     pub(super) fn check_durable(&mut self, Replica { state, tables, .. }: &Replica) {
-        let is_kept = |(write, written): &(Write, Written)| {
-            let receipt = state.ledger.receipt(write.key_digest());
+        let is_kept = |(write, written): &(WriteContext, WriteResult)| {
+            let receipt = state.ledger.idempotency_record(write.key_digest());
             let exists = |id| state.find(tables, id).expect("stored records decode").is_some();
             receipt.is_some_and(|receipt| receipt.allocation == written.allocation)
                 && written.allocation.is_none_or(exists)
         };
         if let Some((number, _)) = self.writes.acknowledged.iter().find(|(_, acknowledged)| !is_kept(acknowledged)) {
-            self.breach(Breach::LostWrite, format!("call {number} was acknowledged, but a controller lacks it"));
+            self.violation(Violation::LostWrite, format!("call {number} was acknowledged, but a controller lacks it"));
         }
     }
 }

@@ -5,12 +5,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use berth_agent::keeper::{
-    AttemptKey, Claimant, GpuFaults, Instruction, Machine, Record, Stamp, Standing, Supervision,
+    AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
 };
 use berth_proto::v1;
 use fastrand::Rng;
 
-use super::supervisor::{Happening, Program, Supervisor, Surroundings};
+use super::supervisor::{Environment, NodeEvent, Program, Supervisor};
 use crate::world::Millis;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +24,7 @@ pub enum GpuTrouble {
 }
 
 #[derive(Default)]
-pub struct Metal {
+pub struct SimulatedHost {
     pub gpu_trouble: Option<(String, GpuTrouble)>,
     /// For the agent's own writes. A supervisor's small endings still fit.
     pub disk_full: bool,
@@ -33,13 +33,13 @@ pub struct Metal {
     pub agent_died: bool,
     /// Whether a stopped task may ignore SIGTERM, and whether it may outlive SIGKILL.
     pub hazards: [bool; 2],
-    pub happenings: Vec<Happening>,
-    dice: Rng,
+    pub events: Vec<NodeEvent>,
+    rng: Rng,
     now: Millis,
     /// What the boot clock adds to true time.
     boot_offset: i64,
-    stamp: Stamp,
-    records: BTreeMap<AttemptKey, Record>,
+    stamp: OrdersVersion,
+    records: BTreeMap<AttemptKey, AttemptRecord>,
     endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     staged: BTreeMap<(AttemptKey, u32), Program>,
@@ -47,19 +47,19 @@ pub struct Metal {
     supervisors: BTreeMap<AttemptKey, Supervisor>,
     /// When each try at the gate has its answer.
     tries: BTreeMap<Claimant, Millis>,
-    locks: BTreeMap<Claimant, (Standing, Vec<String>)>,
+    locks: BTreeMap<Claimant, (LockOwner, Vec<String>)>,
 }
 
-impl Metal {
+impl SimulatedHost {
     pub fn new(mut dice: Rng) -> Self {
-        Self { boot_offset: dice.i64(0..1_000_000), dice, ..Self::default() }
+        Self { boot_offset: dice.i64(0..1_000_000), rng: dice, ..Self::default() }
     }
 
     pub fn since_boot(&self, time: Millis) -> Duration {
         Duration::from_millis(time.saturating_add_signed(self.boot_offset))
     }
 
-    pub fn stored(&self) -> (Stamp, Vec<Record>) {
+    pub fn stored(&self) -> (OrdersVersion, Vec<AttemptRecord>) {
         (self.stamp, self.records.values().cloned().collect())
     }
 
@@ -70,8 +70,9 @@ impl Metal {
     /// Supervisors and tasks go on whether or not there is an agent.
     pub fn run_until(&mut self, now: Millis) {
         self.now = now;
-        let Self { dice, hazards, endings, staged, happenings, boot_offset, .. } = self;
-        let mut around = Surroundings { now, boot_offset: *boot_offset, dice, hazards, endings, staged, happenings };
+        let Self { rng: dice, hazards, endings, staged, events: happenings, boot_offset, .. } = self;
+        let mut around =
+            Environment { now, boot_offset: *boot_offset, rng: dice, hazards, endings, staged, events: happenings };
         self.supervisors.values_mut().for_each(|supervisor| supervisor.run(&mut around));
     }
 
@@ -92,8 +93,8 @@ impl Metal {
     }
 
     pub fn kill_a_supervisor(&mut self) -> bool {
-        let running = self.supervisors.values_mut().filter(|supervisor| supervisor.status == Supervision::Running);
-        self.dice.choice(Vec::from_iter(running)).map(|supervisor| supervisor.status = Supervision::Lost).is_some()
+        let running = self.supervisors.values_mut().filter(|supervisor| supervisor.status == SupervisorState::Running);
+        self.rng.choice(Vec::from_iter(running)).map(|supervisor| supervisor.status = SupervisorState::Lost).is_some()
     }
 
     fn effect(&mut self) -> Result<(), String> {
@@ -106,7 +107,7 @@ impl Metal {
         if self.disk_full { Err("the disk is full".to_owned()) } else { self.effect() }
     }
 
-    fn obstacle(&self, gpu: &String, standing: Standing) -> Option<&'static str> {
+    fn obstacle(&self, gpu: &String, standing: LockOwner) -> Option<&'static str> {
         let troubled = |(which, trouble): &(String, _)| which == gpu || *trouble == GpuTrouble::NoDriver;
         if self.gpu_trouble.as_ref().is_some_and(troubled) {
             Some("it cannot be proved empty")
@@ -119,12 +120,12 @@ impl Metal {
     }
 }
 
-impl Machine for Metal {
-    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+impl Machine for SimulatedHost {
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
         self.write().map(|()| self.stamp = stamp)
     }
 
-    fn store_record(&mut self, record: &Record) -> Result<(), String> {
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
         self.write().map(|()| drop(self.records.insert(record.key(), record.clone())))
     }
 
@@ -132,7 +133,7 @@ impl Machine for Metal {
         self.write().map(|()| drop(self.endings.insert((attempt, step), ending.clone())))
     }
 
-    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
@@ -148,8 +149,8 @@ impl Machine for Metal {
         self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
-    fn claim(&mut self, claimant: &Claimant, standing: Standing, gpus: &[String]) -> Poll<GpuFaults> {
-        if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.dice.u64(1..40)) > self.now {
+    fn claim(&mut self, claimant: &Claimant, standing: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.rng.u64(1..40)) > self.now {
             return Poll::Pending;
         }
         self.tries.remove(claimant);
@@ -161,12 +162,12 @@ impl Machine for Metal {
         Poll::Ready(faults)
     }
 
-    fn unclaim(&mut self, claimant: &Claimant) {
+    fn release_claim(&mut self, claimant: &Claimant) {
         self.tries.remove(claimant);
         self.locks.remove(claimant);
     }
 
-    fn stage(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
         let program = Program::of(step.work.as_ref().expect("a staged step has its work"));
         self.write().map(|()| self.staged.extend([((attempt, step.number), program)]))
     }
@@ -179,7 +180,7 @@ impl Machine for Metal {
         self.unspawned.contains(&attempt)
     }
 
-    fn launch(&mut self, record: &Record) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
         self.locks.remove(&Claimant::Attempt(record.key()));
         self.write()?;
         self.unspawned.remove(&record.key());
@@ -188,16 +189,16 @@ impl Machine for Metal {
         Ok(())
     }
 
-    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
         self.effect()?;
         self.supervisors.get_mut(&attempt).map(|supervisor| supervisor.tell(instruction)).ok_or("no reader".into())
     }
 
-    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
-        self.supervisors.get(&attempt).map_or(Supervision::Lost, |supervisor| supervisor.status.clone())
+    fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState {
+        self.supervisors.get(&attempt).map_or(SupervisorState::Lost, |supervisor| supervisor.status.clone())
     }
 
-    fn sweep(&mut self, attempt: AttemptKey) -> bool {
+    fn kill_leftovers(&mut self, attempt: AttemptKey) -> bool {
         self.effect().is_ok() && self.supervisors.get_mut(&attempt).is_none_or(|supervisor| supervisor.sweep(self.now))
     }
 }

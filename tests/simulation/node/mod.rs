@@ -5,37 +5,37 @@ mod supervisor;
 
 use std::sync::Arc;
 
-use berth_agent::keeper::{GpuFaults, Keeper, Stamp};
+use berth_agent::keeper::{GpuFaults, OrdersVersion, Reconciler};
 use berth_ledger::{Gpu, NodeSpec, Topology};
 use berth_proto::v1;
 use fastrand::Rng;
 pub use metal::GpuTrouble;
-use metal::Metal;
-pub use supervisor::{Happening, Program};
+use metal::SimulatedHost;
+pub use supervisor::{NodeEvent, Program};
 
 use crate::faults::{Fault, Repair};
 use crate::tally::Seen;
 use crate::world::{Event, Millis, World, trace};
 
 const HEARTBEAT_INTERVAL: Millis = 1000;
-pub const LONGEST_SILENCE: Millis = 3000;
+pub const MAX_SILENCE: Millis = 3000;
 /// The keeper asks to poll more often than this. Waking it late is fair, and saves steps.
-const SHORTEST_REST: Millis = 250;
+const MIN_SLEEP: Millis = 250;
 
 pub struct Node {
     pub spec: NodeSpec,
-    pub metal: Metal,
+    pub host: SimulatedHost,
     pub agent: Option<Agent>,
     pub partitioned_until: Millis,
     pub boot_record: crate::clocks::BootRecord,
     incarnation: u64,
     /// The newest orders that any of its agents has seen.
-    newest: Stamp,
+    newest: OrdersVersion,
     next_wake: Millis,
 }
 
 pub struct Agent {
-    keeper: Keeper,
+    keeper: Reconciler,
     pub report: v1::Report,
     pub inventory: v1::Inventory,
     /// What the inventory was made from.
@@ -70,10 +70,10 @@ impl Node {
             rack: None,
             simulated: true,
         };
-        let (metal, newest) = (Metal::new(dice.fork()), Stamp::default());
+        let (metal, newest) = (SimulatedHost::new(dice.fork()), OrdersVersion::default());
         Self {
             spec,
-            metal,
+            host: metal,
             agent: None,
             partitioned_until: 0,
             boot_record: Default::default(),
@@ -88,13 +88,13 @@ impl Node {
     }
 
     pub fn is_clear(&self) -> bool {
-        self.metal.is_clear() && self.agent.as_ref().is_some_and(|agent| agent.report.attempts.is_empty())
+        self.host.is_clear() && self.agent.as_ref().is_some_and(|agent| agent.report.attempts.is_empty())
     }
 
     fn inventory(&self, quarantined: &GpuFaults) -> v1::Inventory {
         let mut hardware = v1::Hardware::from(&self.spec);
         let (mut gpu_faults, mut driver_fault) = (quarantined.clone(), String::new());
-        match &self.metal.gpu_trouble {
+        match &self.host.gpu_trouble {
             Some((gpu, GpuTrouble::Failed | GpuTrouble::Lost)) => {
                 drop(gpu_faults.insert(gpu.clone(), "it has failed".to_owned()))
             }
@@ -121,13 +121,13 @@ impl World {
             return;
         }
         node.incarnation += 1;
-        node.metal.run_until(self.now);
-        let (stamp, records) = node.metal.stored();
+        node.host.run_until(self.now);
+        let (stamp, records) = node.host.stored();
         node.agent = Some(Agent {
-            keeper: Keeper::restore(stamp, records, node.metal.since_boot(self.now), &mut node.metal),
+            keeper: Reconciler::restore(stamp, records, node.host.since_boot(self.now), &mut node.host),
             report: v1::Report::default(),
             inventory: node.inventory(&GpuFaults::new()),
-            troubles: (node.metal.gpu_trouble.clone(), GpuFaults::new()),
+            troubles: (node.host.gpu_trouble.clone(), GpuFaults::new()),
             session: None,
             heard: self.now,
             next_send: self.now,
@@ -137,9 +137,9 @@ impl World {
 
     pub fn kill_agent(&mut self, number: usize, until: Millis) {
         self.leave_session(number);
-        self.nodes[number].metal.lose_agent();
+        self.nodes[number].host.lose_agent();
         if self.nodes[number].agent.take().is_some() {
-            self.judge.cut_off(number, until);
+            self.checker.cut_off(number, until);
             self.at(until, Event::Repair(Repair::Agent(number)));
         }
     }
@@ -147,7 +147,7 @@ impl World {
     pub fn leave_session(&mut self, number: usize) {
         let Some(agent) = &mut self.nodes[number].agent else { return };
         if let Some(session) = agent.session.take() {
-            agent.next_send = self.now + self.dice.u64(20..200);
+            agent.next_send = self.now + self.rng.u64(20..200);
             self.close_at_agent(session);
         }
     }
@@ -158,13 +158,13 @@ impl World {
         agent.heard = self.now;
         let Some(orders) = orders else { return };
         trace!(self, "n{number} is ordered: {}", crate::story::orders(&orders));
-        let stamp = Stamp { epoch: orders.epoch, index: orders.index };
-        self.tally.see_if(stamp < node.newest, Seen::OrdersOlderThanFollowed);
+        let stamp = OrdersVersion { epoch: orders.epoch, index: orders.index };
+        self.stats.see_if(stamp < node.newest, Seen::OrdersOlderThanFollowed);
         if stamp >= node.newest {
-            self.judge.check_ends_are_kept(&orders, &agent.report);
+            self.checker.check_ends_are_kept(&orders, &agent.report);
         }
         node.newest = node.newest.max(stamp);
-        agent.keeper.follow(orders, node.metal.since_boot(asked), &mut node.metal);
+        agent.keeper.apply_orders(orders, node.host.since_boot(asked), &mut node.host);
         self.wake(number);
     }
 
@@ -178,36 +178,36 @@ impl World {
     pub fn wake(&mut self, number: usize) {
         let hazards = [Fault::TaskIgnoredSigterm, Fault::TaskEndedSlowly].map(|fault| self.is_enabled(fault));
         let node = &mut self.nodes[number];
-        node.metal.hazards = hazards;
-        node.metal.run_until(self.now);
+        node.host.hazards = hazards;
+        node.host.run_until(self.now);
         let mut next_wake = Millis::MAX;
         if let Some(agent) = &mut node.agent {
-            let now = node.metal.since_boot(self.now);
-            let lost = node.metal.gpu_trouble.as_ref().filter(|(_, trouble)| *trouble == GpuTrouble::Lost);
+            let now = node.host.since_boot(self.now);
+            let lost = node.host.gpu_trouble.as_ref().filter(|(_, trouble)| *trouble == GpuTrouble::Lost);
             agent.keeper.end_on_lost_gpus(|gpu| lost.filter(|(it, _)| it == gpu).map(|_| "it is off the bus".into()));
-            let rest = agent.keeper.advance(now, &mut node.metal).saturating_sub(now);
-            next_wake = self.now + (rest.as_millis() as Millis).max(SHORTEST_REST);
+            let rest = agent.keeper.reconcile(now, &mut node.host).saturating_sub(now);
+            next_wake = self.now + (rest.as_millis() as Millis).max(MIN_SLEEP);
         }
-        let has_launched = node.metal.happenings.iter().any(|it| matches!(it, Happening::Launched { .. }));
-        for happening in std::mem::take(&mut node.metal.happenings) {
+        let has_launched = node.host.events.iter().any(|it| matches!(it, NodeEvent::Launched { .. }));
+        for happening in std::mem::take(&mut node.host.events) {
             trace!(self, "n{number}: {}", crate::story::happening(&happening));
             match happening {
-                Happening::Hazard(fault) => self.fired(fault),
-                happening => self.judge.happened(number, happening),
+                NodeEvent::Hazard(fault) => self.fired(fault),
+                happening => self.checker.happened(number, happening),
             }
         }
-        let died = self.nodes[number].metal.agent_died;
+        let died = self.nodes[number].host.agent_died;
         if died {
             self.fired(Fault::AgentKilledMidWrite);
         }
         // A restart just after a launch asks the most of what was stored.
-        if died || has_launched && self.befalls(Fault::AgentRestarted, 6) {
-            let until = self.now + self.dice.u64(10..1500);
+        if died || has_launched && self.maybe_inject(Fault::AgentRestarted, 6) {
+            let until = self.now + self.rng.u64(10..1500);
             self.kill_agent(number, until);
         }
         let next_send = self.keep_in_touch(number);
         let node = &mut self.nodes[number];
-        next_wake = next_wake.min(next_send).min(node.metal.due());
+        next_wake = next_wake.min(next_send).min(node.host.due());
         if next_wake < node.next_wake {
             node.next_wake = next_wake;
             self.at(next_wake, Event::Wake(number));
@@ -218,17 +218,17 @@ impl World {
     fn keep_in_touch(&mut self, number: usize) -> Millis {
         let Some(agent) = &self.nodes[number].agent else { return Millis::MAX };
         let is_misled = agent.session.is_some_and(|session| self.is_with_deposed_leader(session));
-        if agent.heard + LONGEST_SILENCE <= self.now || is_misled && self.one_in(3) {
+        if agent.heard + MAX_SILENCE <= self.now || is_misled && self.one_in(3) {
             self.leave_session(number);
         }
         let node = &mut self.nodes[number];
         let mut agent = node.agent.take().expect("it is alive");
         let (report, quarantined) = (agent.keeper.report(), agent.keeper.quarantined());
         let has_news = report != agent.report || quarantined != agent.troubles.1;
-        if (&node.metal.gpu_trouble, &quarantined) != (&agent.troubles.0, &agent.troubles.1) {
-            self.tally.see_if(quarantined.len() > agent.troubles.1.len(), Seen::GpusQuarantined);
+        if (&node.host.gpu_trouble, &quarantined) != (&agent.troubles.0, &agent.troubles.1) {
+            self.stats.see_if(quarantined.len() > agent.troubles.1.len(), Seen::GpusQuarantined);
             agent.inventory = node.inventory(&quarantined);
-            agent.troubles = (node.metal.gpu_trouble.clone(), quarantined);
+            agent.troubles = (node.host.gpu_trouble.clone(), quarantined);
         }
         agent.report = report;
         let is_due = agent.next_send <= self.now;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_agent::keeper::{AttemptKey, Instruction, Record, Standing, Supervision, never_ran};
+use berth_agent::keeper::{AttemptKey, AttemptRecord, Instruction, LockOwner, SupervisorState, never_ran};
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
 use fastrand::Rng;
@@ -35,25 +35,25 @@ impl Program {
 }
 
 /// What really happens on a node, whatever its agent says.
-pub enum Happening {
+pub enum NodeEvent {
     Launched { attempt: AttemptKey, step: u32, gpus: Vec<String> },
     Ended { attempt: AttemptKey, step: u32, ending: v1::Ending },
     Hazard(Fault),
 }
 
-pub struct Surroundings<'a> {
+pub struct Environment<'a> {
     pub now: Millis,
     pub boot_offset: i64,
-    pub dice: &'a mut Rng,
+    pub rng: &'a mut Rng,
     pub hazards: &'a [bool; 2],
     pub endings: &'a mut BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub staged: &'a mut BTreeMap<(AttemptKey, u32), Program>,
-    pub happenings: &'a mut Vec<Happening>,
+    pub events: &'a mut Vec<NodeEvent>,
 }
 
 pub struct Supervisor {
-    pub status: Supervision,
-    pub standing: Standing,
+    pub status: SupervisorState,
+    pub standing: LockOwner,
     attempt: AttemptKey,
     gpus: Vec<String>,
     grace: Millis,
@@ -71,11 +71,11 @@ struct Task {
 }
 
 impl Supervisor {
-    pub fn new(record: &Record) -> Self {
+    pub fn new(record: &AttemptRecord) -> Self {
         let gpus = record.assignment.share.iter().flat_map(|share| &share.gpus);
         Self {
-            status: Supervision::Running,
-            standing: Standing::of(&record.assignment),
+            status: SupervisorState::Running,
+            standing: LockOwner::of(&record.assignment),
             attempt: record.key(),
             gpus: gpus.map(|gpu| gpu.uuid.clone()).collect(),
             grace: record.assignment.grace_ms,
@@ -88,7 +88,7 @@ impl Supervisor {
     }
 
     pub fn is_gone(&self) -> bool {
-        self.status != Supervision::Running && self.tasks.is_empty()
+        self.status != SupervisorState::Running && self.tasks.is_empty()
     }
 
     /// By its lock, or by tasks that have outlived it.
@@ -101,13 +101,13 @@ impl Supervisor {
     }
 
     pub fn lose_power(&mut self, now: Millis) {
-        self.status = Supervision::Lost;
+        self.status = SupervisorState::Lost;
         self.tasks.values_mut().for_each(|task| task.ends = now);
     }
 
     /// A task that is dying already cannot be hurried.
     pub fn sweep(&mut self, now: Millis) -> bool {
-        self.status = Supervision::Lost;
+        self.status = SupervisorState::Lost;
         let running = self.tasks.values_mut().filter(|task| task.ending.cause() == Cause::Exited);
         running.for_each(|task| task.ends = task.ends.min(now + 30));
         self.tasks.is_empty()
@@ -115,23 +115,23 @@ impl Supervisor {
 
     pub fn due(&self, now: Millis, boot_offset: i64) -> Millis {
         let own = match self.status {
-            Supervision::Running if !self.unread.is_empty() => now + 2,
-            Supervision::Running if self.closure.is_none() => self.deadline.saturating_add_signed(-boot_offset),
+            SupervisorState::Running if !self.unread.is_empty() => now + 2,
+            SupervisorState::Running if self.closure.is_none() => self.deadline.saturating_add_signed(-boot_offset),
             _ => Millis::MAX,
         };
         self.tasks.values().map(|task| task.ends).fold(own, Millis::min)
     }
 
-    pub fn run(&mut self, around: &mut Surroundings) {
+    pub fn run(&mut self, around: &mut Environment) {
         for (step, task) in Vec::from_iter(self.tasks.extract_if(.., |_, task| task.ends <= around.now)) {
-            let is_watched = self.status == Supervision::Running;
+            let is_watched = self.status == SupervisorState::Running;
             let ending = if is_watched { task.ending } else { never_ran(Cause::NodeFault, "nobody saw it end") };
-            around.happenings.push(Happening::Ended { attempt: self.attempt, step, ending: ending.clone() });
+            around.events.push(NodeEvent::Ended { attempt: self.attempt, step, ending: ending.clone() });
             if is_watched {
                 self.end(step, ending, around);
             }
         }
-        if self.status != Supervision::Running {
+        if self.status != SupervisorState::Running {
             return;
         }
         let unread = std::mem::take(&mut self.unread);
@@ -143,7 +143,7 @@ impl Supervisor {
                     self.end(step, never_ran(Cause::Stopped, ""), around);
                 }
                 Instruction::Stop(step) => self.stop(step, Cause::Stopped, around),
-                Instruction::Start(_) | Instruction::Warn(_) | Instruction::GivesWay(_) => {}
+                Instruction::Start(_) | Instruction::Warn(_) | Instruction::Preempted(_) => {}
             }
         }
         if self.closure.is_none() && self.is_past_deadline(around) {
@@ -157,53 +157,53 @@ impl Supervisor {
             }
         }
         if let Some(cause) = self.closure.filter(|_| self.tasks.is_empty()) {
-            self.status = Supervision::Finished(never_ran(cause, ""));
+            self.status = SupervisorState::Finished(never_ran(cause, ""));
         }
     }
 
-    fn is_past_deadline(&self, around: &Surroundings) -> bool {
+    fn is_past_deadline(&self, around: &Environment) -> bool {
         around.now.saturating_add_signed(around.boot_offset) >= self.deadline
     }
 
-    fn start(&mut self, step: u32, around: &mut Surroundings) {
+    fn start(&mut self, step: u32, around: &mut Environment) {
         let attempt = self.attempt;
         match (self.closure, around.staged.remove(&(attempt, step))) {
             (Some(cause), _) => self.end(step, never_ran(cause, ""), around),
             (None, None) => panic!("step {step} of {attempt} was started without being staged"),
             (None, Some(Program::Missing)) => {
                 let ending = never_ran(Cause::BadWork, "no such command");
-                around.happenings.push(Happening::Ended { attempt, step, ending: ending.clone() });
+                around.events.push(NodeEvent::Ended { attempt, step, ending: ending.clone() });
                 self.end(step, ending, around);
             }
             (None, Some(Program::Exits { after, code })) => {
-                around.happenings.push(Happening::Launched { attempt, step, gpus: self.gpus.clone() });
-                let ends = around.now + after + around.dice.u64(1..300);
+                around.events.push(NodeEvent::Launched { attempt, step, gpus: self.gpus.clone() });
+                let ends = around.now + after + around.rng.u64(1..300);
                 self.tasks.insert(step, Task { ends, ending: ran(Cause::Exited, Exit::Code(code)) });
             }
         }
     }
 
-    fn end(&mut self, step: u32, ending: v1::Ending, around: &mut Surroundings) {
+    fn end(&mut self, step: u32, ending: v1::Ending, around: &mut Environment) {
         around.endings.entry((self.attempt, step)).or_insert(ending);
         if step == 0 {
             self.close(Cause::Stopped, around);
         }
     }
 
-    fn close(&mut self, cause: Cause, around: &mut Surroundings) {
+    fn close(&mut self, cause: Cause, around: &mut Environment) {
         let cause = if self.is_past_deadline(around) { Cause::Deadline } else { cause };
         let cause = *self.closure.get_or_insert(cause);
         Vec::from_iter(self.tasks.keys().copied()).into_iter().for_each(|step| self.stop(step, cause, around));
     }
 
-    fn stop(&mut self, step: u32, cause: Cause, around: &mut Surroundings) {
+    fn stop(&mut self, step: u32, cause: Cause, around: &mut Environment) {
         let Some(task) = self.tasks.get_mut(&step).filter(|task| task.ending.cause() == Cause::Exited) else { return };
-        let (hazard, takes, signal) = match (around.dice.u8(..6), around.hazards) {
+        let (hazard, takes, signal) = match (around.rng.u8(..6), around.hazards) {
             (0 | 1, [true, _]) => (Some(Fault::TaskIgnoredSigterm), self.grace + 10, 9),
-            (2, [_, true]) => (Some(Fault::TaskEndedSlowly), self.grace + around.dice.u64(1000..35_000), 9),
-            _ => (None, around.dice.u64(1..200), 15),
+            (2, [_, true]) => (Some(Fault::TaskEndedSlowly), self.grace + around.rng.u64(1000..35_000), 9),
+            _ => (None, around.rng.u64(1..200), 15),
         };
-        around.happenings.extend(hazard.map(Happening::Hazard));
+        around.events.extend(hazard.map(NodeEvent::Hazard));
         *task = Task { ends: around.now + takes, ending: ran(cause, Exit::Signal(signal)) };
     }
 }

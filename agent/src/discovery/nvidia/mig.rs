@@ -6,7 +6,7 @@ use std::path::Path;
 use berth_ledger::Gpu;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
-use super::{Handle, Trouble};
+use super::{Handle, QueryError};
 use crate::discovery::{Device, DeviceNumber, optional};
 use crate::files;
 
@@ -21,8 +21,8 @@ pub fn handles<'a>(whole: &Handle<'a>) -> Result<Option<Vec<Handle<'a>>>, NvmlEr
 }
 
 /// `None` if MIG is off. They are numbered from their parent's index on.
-pub fn instances(handle: &Handle, whole: &Device, root: &Path) -> Result<Option<Vec<Device>>, Trouble> {
-    let describe = |(index, instance): (u32, Handle)| -> Result<Device, Trouble> {
+pub fn instances(handle: &Handle, whole: &Device, root: &Path) -> Result<Option<Vec<Device>>, QueryError> {
+    let describe = |(index, instance): (u32, Handle)| -> Result<Device, QueryError> {
         let name = instance.name()?;
         let profile =
             name.rsplit(' ').next().unwrap_or_default().replace(|c: char| !c.is_alphanumeric() && c != '.', "_");

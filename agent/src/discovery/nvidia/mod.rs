@@ -8,7 +8,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
 use super::pci::{self, Locality};
-use super::{Device, GpuFault, Maker, MemoryKind, Place, Survey, optional};
+use super::{Device, GpuFault, GpuScan, MemoryKind, ScanTarget, Vendor, optional};
 
 pub const MAJOR: u32 = 195;
 /// `/dev/nvidia-modeset` and `/dev/nvidiactl`, which are no one GPU's.
@@ -17,13 +17,13 @@ pub const SHARED_MINORS: [u32; 2] = [254, 255];
 const OLDEST_DRIVER: [u32; 3] = [535, 104, 5];
 
 type Handle<'a> = nvml_wrapper::Device<'a>;
-type Trouble = Box<dyn std::error::Error>;
+type QueryError = Box<dyn std::error::Error>;
 
-pub fn list(nvml: &Nvml, place: &Place) -> Result<Survey, NvmlError> {
+pub fn list(nvml: &Nvml, place: &ScanTarget) -> Result<GpuScan, NvmlError> {
     let driver_version = nvml.sys_driver_version().ok();
     let driver_fault = driver_version.as_ref().filter(|version| is_too_old(version));
     let driver_fault = driver_fault.map(|old| format!("NVIDIA's driver is {old}, and Berth needs 535.104.05 or later"));
-    let (mut survey, mut wholes) = (Survey { driver_version, driver_fault, ..Survey::default() }, Vec::new());
+    let (mut survey, mut wholes) = (GpuScan { driver_version, driver_fault, ..GpuScan::default() }, Vec::new());
     for position in 0..nvml.device_count()?.min(NodeSpec::MAX_GPUS) {
         let index = survey.next_index();
         let mut fault = |uuid, reason| survey.faults.push(GpuFault { index, uuid, reason });
@@ -51,13 +51,13 @@ pub fn list(nvml: &Nvml, place: &Place) -> Result<Survey, NvmlError> {
                 wholes.push((handle, device.clone()));
             }
         }
-        survey.sound.insert(device.gpu.uuid);
+        survey.readable.insert(device.gpu.uuid);
     }
     survey.links = links::between(&wholes);
     Ok(survey)
 }
 
-pub fn roll_call(nvml: &Nvml) -> Result<Vec<String>, NvmlError> {
+pub fn fingerprint(nvml: &Nvml) -> Result<Vec<String>, NvmlError> {
     let names = |position| -> Result<String, NvmlError> {
         let whole = nvml.device_by_index(position)?;
         let instances = mig::handles(&whole)?.map(|all| all.iter().map(Handle::uuid).collect::<Result<Vec<_>, _>>());
@@ -72,14 +72,17 @@ fn is_too_old(version: &str) -> bool {
     numbers.is_ok_and(|numbers| numbers[..] < OLDEST_DRIVER[..])
 }
 
-fn identify(nvml: &Nvml, position: u32, index: u32) -> Result<(Handle<'_>, Device), Trouble> {
+fn identify(nvml: &Nvml, position: u32, index: u32) -> Result<(Handle<'_>, Device), QueryError> {
     let handle = nvml.device_by_index(position)?;
     let (uuid, kind): (GpuUuid, _) = (handle.uuid()?.parse()?, short_type(&handle.name()?).parse()?);
     let gpu = Gpu { index, uuid, kind, parent: None, minor: None, memory_mib: None, near_cores: BitSet::default() };
-    Ok((handle, Device { gpu, maker: Maker::Nvidia, pci: None, numa: None, memory: MemoryKind::Own, numbers: vec![] }))
+    Ok((
+        handle,
+        Device { gpu, vendor: Vendor::Nvidia, pci: None, numa: None, memory: MemoryKind::Own, numbers: vec![] },
+    ))
 }
 
-fn describe(handle: &Handle, device: &mut Device, place: &Place) -> Result<(), Trouble> {
+fn describe(handle: &Handle, device: &mut Device, place: &ScanTarget) -> Result<(), QueryError> {
     device.gpu.minor = optional(handle.minor_number())?;
     device.pci = optional(handle.pci_info())?.and_then(|pci| pci::address(&pci.bus_id));
     if let Some(minor) = device.gpu.minor {
@@ -98,7 +101,7 @@ fn describe(handle: &Handle, device: &mut Device, place: &Place) -> Result<(), T
     Ok(())
 }
 
-fn affinity(handle: &Handle, place: &Place) -> Option<Locality> {
+fn affinity(handle: &Handle, place: &ScanTarget) -> Option<Locality> {
     let topology = &place.node.topology;
     let last = topology.cores.iter().flat_map(|core| &core.cpus).max()?;
     let words = handle.cpu_affinity(*last as usize / 64 + 1).ok()?;

@@ -63,9 +63,9 @@ fn a_broken_driver_is_a_fault_and_never_zero_gpus() {
 fn a_hung_or_broken_driver_returns_once_it_is_mended() {
     let tree = Tree::new();
     let library = tree.install(&Gpus { hung: true, ..Gpus::with_gpus(2) });
-    let driver = Driver::start(Some(library.library())).unwrap();
+    let driver = NvmlThread::start(Some(library.library())).unwrap();
     let mut hasty = driver.clone();
-    hasty.deadline = Duration::from_millis(20);
+    hasty.timeout = Duration::from_millis(20);
     assert_eq!(tree.survey(&hasty).driver_fault.unwrap(), "NVML did not answer within 20ms");
     for failure in [None, Some(code::DRIVER_NOT_LOADED), None] {
         library.set(&Gpus { failure, ..Gpus::with_gpus(2) }).unwrap();
@@ -81,7 +81,7 @@ fn a_hung_or_broken_driver_returns_once_it_is_mended() {
 fn a_gpu_that_drops_out_stays_listed_with_a_fault() {
     let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(3));
     let library = tree.install(&gpus);
-    let driver = Driver::start(Some(library.library())).unwrap();
+    let driver = NvmlThread::start(Some(library.library())).unwrap();
     let whole = tree.survey(&driver);
     gpus.gpus[0].failure = Some(code::GPU_IS_LOST);
     gpus.gpus.pop();
@@ -150,7 +150,7 @@ fn mig_instances_take_their_parents_place_and_give_it_back() {
     tree.write("proc/devices", "Character devices:\n195 nvidia\n508 nvidia-caps-imex-channels\n509 nvidia-caps");
     tree.write("proc/driver/nvidia-caps/mig-minors", "config 1\ngpu2/gi1/access 282\ngpu2/gi1/ci0/access 283");
     let library = tree.install(&gpus);
-    let driver = Driver::start(Some(library.library())).unwrap();
+    let driver = NvmlThread::start(Some(library.library())).unwrap();
     let whole = tree.survey(&driver);
     let mut look = |profiles: &[&str]| {
         gpus.gpus[0].split(profiles);
@@ -194,5 +194,5 @@ fn amd_gpus_without_a_serial_number_still_differ_and_a_missing_driver_is_a_fault
         (one.gpu.kind.as_str(), one.numa, &one.numbers, &other.numbers),
         ("gfx90a", Some(8), &vec![(226, 129)], &vec![(226, 130)])
     );
-    assert!(matches!(&other.maker, Maker::Amd { runtime_name, .. } if runtime_name == "1"));
+    assert!(matches!(&other.vendor, Vendor::Amd { runtime_name, .. } if runtime_name == "1"));
 }

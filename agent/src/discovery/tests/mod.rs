@@ -58,8 +58,8 @@ impl Tree {
         discover(Some(self.0.path()), library.map(StandIn::library)).unwrap()
     }
 
-    fn survey(&self, driver: &Driver) -> Survey {
-        Survey::take(Some(driver), &Place { root: self.0.path().into(), node: self.discover(None).spec })
+    fn survey(&self, driver: &NvmlThread) -> GpuScan {
+        GpuScan::run(Some(driver), &ScanTarget { root: self.0.path().into(), node: self.discover(None).spec })
     }
 
     fn cores(&self) -> Vec<(u32, Option<u32>, Vec<u32>)> {
@@ -100,7 +100,7 @@ fn a_damaged_or_empty_tree_is_an_error_that_names_the_place() {
 
 #[test]
 fn this_machine_has_at_least_the_cpus_that_a_thread_may_use() {
-    let spec = without_gpus("here".parse().unwrap(), None).and_then(checked).unwrap();
+    let spec = without_gpus("here".parse().unwrap(), None).and_then(validated).unwrap();
     assert!(
         spec.topology.cpu_count(&spec.bookable_cores()) as usize >= std::thread::available_parallelism().unwrap().get()
     );

@@ -6,26 +6,26 @@ use std::time::Duration;
 use berth_ledger::planted::{Fault, is_planted};
 use berth_proto::v1::{self, ending::Cause};
 
-use super::{Attempt, Phase, Progress, Step};
+use super::{Attempt, Phase, Step, StepState};
 use crate::keeper::quarantine::Quarantine;
-use crate::keeper::{Claimant, GATE_PATIENCE, GpuFaults, Instruction, Machine, Standing, never_ran};
+use crate::keeper::{Claimant, GATE_TIMEOUT, GpuFaults, Instruction, LockOwner, Machine, never_ran};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub struct AtGate {
-    give_up: Duration,
+pub struct GateWait {
+    give_up_at: Duration,
     next_try: Duration,
 }
 
-impl AtGate {
-    pub fn due(self, now: Duration) -> Option<Duration> {
-        [self.next_try, self.give_up].into_iter().filter(|&time| time > now).min()
+impl GateWait {
+    pub fn next_wakeup(self, now: Duration) -> Option<Duration> {
+        [self.next_try, self.give_up_at].into_iter().filter(|&time| time > now).min()
     }
 }
 
 /// Why an attempt cannot have its devices.
-pub struct Obstacle {
+pub struct DeviceConflict {
     reason: String,
     gpus: GpuFaults,
     /// The time that a holder which is being stopped may rightly take.
@@ -34,17 +34,17 @@ pub struct Obstacle {
 
 impl Attempt {
     pub fn can_start(&self, now: Duration) -> bool {
-        let for_login = self.awaited && matches!(self.phase, Phase::Unlaunched(_));
+        let for_login = self.login_waits && matches!(self.phase, Phase::Unlaunched(_));
         self.is_open(now) && (for_login || self.steps.values().any(Step::is_ready))
     }
 
     fn is_open(&self, now: Duration) -> bool {
-        self.closure.is_none() && now < self.deadline && !matches!(self.phase, Phase::Sweeping)
+        self.close_reason.is_none() && now < self.deadline && !matches!(self.phase, Phase::KillingLeftovers)
     }
 
     pub fn open_to_login(&mut self, user: &str, now: Duration) -> bool {
         let suits = self.is_open(now) && self.assignment.user == user;
-        self.awaited |= suits;
+        self.login_waits |= suits;
         suits
     }
 
@@ -52,7 +52,7 @@ impl Attempt {
     pub fn start(
         &mut self,
         now: Duration,
-        obstacle: Option<Obstacle>,
+        obstacle: Option<DeviceConflict>,
         quarantine: &mut Quarantine,
         machine: &mut impl Machine,
     ) {
@@ -60,33 +60,33 @@ impl Attempt {
             Phase::Unlaunched(at_gate) => match self.try_gate(at_gate, now, obstacle, machine) {
                 Poll::Pending => return,
                 Poll::Ready(Ok(())) => {
-                    self.gpus().for_each(|gpu| quarantine.discharge(gpu, machine));
+                    self.gpus().for_each(|gpu| quarantine.remove(gpu, machine));
                     self.launch(machine);
                 }
-                Poll::Ready(Err(Obstacle { reason, gpus, .. })) => {
-                    quarantine.admit(gpus, now);
+                Poll::Ready(Err(DeviceConflict { reason, gpus, .. })) => {
+                    quarantine.add(gpus, now);
                     self.close(never_ran(Cause::NodeFault, reason));
                 }
             },
             _ => self.add_steps(machine),
         }
-        if self.closure.is_some() {
-            self.settle(now, machine);
+        if self.close_reason.is_some() {
+            self.update(now, machine);
         }
     }
 
     fn try_gate(
         &mut self,
-        at_gate: Option<AtGate>,
+        at_gate: Option<GateWait>,
         now: Duration,
-        obstacle: Option<Obstacle>,
+        obstacle: Option<DeviceConflict>,
         machine: &mut impl Machine,
-    ) -> Poll<Result<(), Obstacle>> {
+    ) -> Poll<Result<(), DeviceConflict>> {
         if is_planted(Fault::OpenGate) {
             return Poll::Ready(Ok(()));
         }
         let grace = obstacle.as_ref().map_or(Duration::ZERO, |obstacle| obstacle.grace);
-        let gate = at_gate.unwrap_or(AtGate { give_up: now + grace + GATE_PATIENCE, next_try: now });
+        let gate = at_gate.unwrap_or(GateWait { give_up_at: now + grace + GATE_TIMEOUT, next_try: now });
         self.phase = Phase::Unlaunched(Some(gate));
         let gpus: Vec<_> = self.gpus().cloned().collect();
         let obstacle = match obstacle {
@@ -94,23 +94,23 @@ impl Attempt {
             None if gpus.is_empty() => return Poll::Ready(Ok(())),
             None if now < gate.next_try => return Poll::Pending,
             None => {
-                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), self.standing(), &gpus));
+                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), self.lock_owner(), &gpus));
                 let Some((gpu, reason)) = faults.first_key_value() else { return Poll::Ready(Ok(())) };
-                self.phase = Phase::Unlaunched(Some(AtGate { next_try: now + RETRY_INTERVAL, ..gate }));
-                Obstacle { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
+                self.phase = Phase::Unlaunched(Some(GateWait { next_try: now + RETRY_INTERVAL, ..gate }));
+                DeviceConflict { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
             }
         };
-        if now >= gate.give_up { Poll::Ready(Err(obstacle)) } else { Poll::Pending }
+        if now >= gate.give_up_at { Poll::Ready(Err(obstacle)) } else { Poll::Pending }
     }
 
     fn launch(&mut self, machine: &mut impl Machine) {
-        let ready = self.numbers(Step::is_ready);
+        let ready = self.step_numbers(Step::is_ready);
         self.phase = Phase::Supervised { ending_since: None };
         let recorded = machine.prepare_launch(self.key()).and_then(|()| self.record_steps(machine));
         match recorded.and_then(|()| machine.launch(&self.record())) {
             Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
             Err(cause) => {
-                machine.unclaim(&Claimant::Attempt(self.key()));
+                machine.release_claim(&Claimant::Attempt(self.key()));
                 self.phase = Phase::Unlaunched(None);
                 let ending = never_ran(Cause::NodeFault, cause);
                 self.close(ending.clone());
@@ -120,7 +120,7 @@ impl Attempt {
     }
 
     fn add_steps(&mut self, machine: &mut impl Machine) {
-        let ready = self.numbers(Step::is_ready);
+        let ready = self.step_numbers(Step::is_ready);
         match self.record_steps(machine) {
             Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
             Err(cause) => {
@@ -135,21 +135,21 @@ impl Attempt {
     fn record_steps(&mut self, machine: &mut impl Machine) -> Result<(), String> {
         let key = self.key();
         for step in self.steps.values_mut().filter(|step| step.is_ready()) {
-            machine.stage(key, &step.order)?;
-            (step.order.work, step.progress) = (None, Progress::Handed);
+            machine.stage_step(key, &step.order)?;
+            (step.order.work, step.state) = (None, StepState::HandedOver);
         }
         self.unsaved = true;
         self.save(machine)
     }
 
     /// What this attempt holds that `other` needs for its launch.
-    pub fn obstructs(&self, other: &Self) -> Option<Obstacle> {
+    pub fn conflict_with(&self, other: &Self) -> Option<DeviceConflict> {
         let has_first_right = match self.phase {
             Phase::Unlaunched(_) => self.arrival < other.arrival,
-            Phase::Supervised { .. } | Phase::Sweeping => self.key() != other.key(),
+            Phase::Supervised { .. } | Phase::KillingLeftovers => self.key() != other.key(),
             Phase::Released { .. } => false,
         };
-        if !has_first_right || self.standing().shares_with(other.standing()) {
+        if !has_first_right || self.lock_owner().shares_with(other.lock_owner()) {
             return None;
         }
         let held = format!("allocation {} has not released it", self.key().allocation);
@@ -161,15 +161,15 @@ impl Attempt {
         };
         let stopping = matches!(self.phase, Phase::Supervised { ending_since: Some(_) });
         let grace = if stopping { self.grace() } else { Duration::ZERO };
-        Some(Obstacle { reason: format!("{device} is not free: {held}"), gpus, grace })
+        Some(DeviceConflict { reason: format!("{device} is not free: {held}"), gpus, grace })
     }
 
-    fn standing(&self) -> Standing {
-        Standing::of(&self.assignment)
+    fn lock_owner(&self) -> LockOwner {
+        LockOwner::of(&self.assignment)
     }
 
     pub fn runs_on(&self, gpu: &String) -> bool {
-        matches!(self.phase, Phase::Supervised { .. } | Phase::Sweeping) && self.gpus().any(|held| held == gpu)
+        matches!(self.phase, Phase::Supervised { .. } | Phase::KillingLeftovers) && self.gpus().any(|held| held == gpu)
     }
 
     pub(super) fn gpus(&self) -> impl Iterator<Item = &String> {
@@ -183,6 +183,6 @@ impl Attempt {
 
 impl Step {
     fn is_ready(&self) -> bool {
-        self.progress == Progress::Waiting && self.order.work.is_some()
+        self.state == StepState::Waiting && self.order.work.is_some()
     }
 }

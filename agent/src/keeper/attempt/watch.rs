@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, ending::Cause};
 
-use super::{Attempt, Phase, Progress};
-use crate::keeper::{Instruction, Machine, SUPERVISOR_PATIENCE, Supervision, never_ran};
+use super::{Attempt, Phase, StepState};
+use crate::keeper::{Instruction, Machine, SUPERVISOR_TIMEOUT, SupervisorState, never_ran};
 
 impl Attempt {
     /// One that is ending already keeps the cause that it has.
     pub fn end_if_lost(&mut self, loss: impl Fn(&str) -> Option<String>) {
-        let is_over = self.steps.get(&0).is_some_and(|step| matches!(step.progress, Progress::Ended(_)));
-        if is_over || self.closure.is_some() || !matches!(self.phase, Phase::Supervised { .. }) {
+        let is_over = self.steps.get(&0).is_some_and(|step| matches!(step.state, StepState::Ended(_)));
+        if is_over || self.close_reason.is_some() || !matches!(self.phase, Phase::Supervised { .. }) {
             return;
         }
         if self.assignment.is_reservation {
@@ -29,26 +29,28 @@ impl Attempt {
         let has_lost_gpu = |order: &v1::StepOrder| {
             order.portion.is_some() && order.tasks.iter().flat_map(|task| &task.gpus).any(|gpu| is_lost(gpu))
         };
-        for number in self.numbers(|it| it.progress == Progress::Handed && !it.order.stop && has_lost_gpu(&it.order)) {
+        for number in
+            self.step_numbers(|it| it.state == StepState::HandedOver && !it.order.stop && has_lost_gpu(&it.order))
+        {
             self.steps.entry(number).and_modify(|step| step.order.stop = true);
-            self.change(Instruction::Stop(number));
+            self.record_change(Instruction::Stop(number));
         }
     }
 
     pub(super) fn watch_supervisor(&mut self, now: Duration, machine: &mut impl Machine) {
         let key = self.key();
-        let patience = self.grace() + machine.script_time() + SUPERVISOR_PATIENCE;
+        let patience = self.grace() + machine.max_hook_time() + SUPERVISOR_TIMEOUT;
         if let Phase::Supervised { ending_since } = &mut self.phase {
-            let should_end = self.closure.is_some() || now >= self.deadline;
+            let should_end = self.close_reason.is_some() || now >= self.deadline;
             *ending_since = should_end.then(|| ending_since.unwrap_or(now));
             let stuck = ending_since.is_some_and(|since| now >= since + patience);
-            match machine.supervision(key) {
-                Supervision::Running if !stuck => self.collect_endings(None, machine),
-                Supervision::Running | Supervision::Lost => self.phase = Phase::Sweeping,
-                Supervision::Finished(closure) => self.release(closure, machine),
+            match machine.supervisor_state(key) {
+                SupervisorState::Running if !stuck => self.collect_endings(None, machine),
+                SupervisorState::Running | SupervisorState::Lost => self.phase = Phase::KillingLeftovers,
+                SupervisorState::Finished(closure) => self.release(closure, machine),
             }
         }
-        if matches!(self.phase, Phase::Sweeping) && machine.sweep(key) {
+        if matches!(self.phase, Phase::KillingLeftovers) && machine.kill_leftovers(key) {
             let lost = never_ran(Cause::NodeFault, "its supervisor was killed, or the node restarted");
             self.collect_endings(Some(&v1::Ending { ran: true, ..lost.clone() }), machine);
             self.release(lost, machine);
@@ -57,7 +59,7 @@ impl Attempt {
 
     fn release(&mut self, closure: v1::Ending, machine: &mut impl Machine) {
         self.collect_endings(Some(&closure), machine);
-        self.closure.get_or_insert(closure);
+        self.close_reason.get_or_insert(closure);
         self.phase = Phase::Released { launched: true };
         self.outbox.clear();
     }
@@ -65,8 +67,8 @@ impl Attempt {
     /// Once the supervisor is gone, a step for which it stored no ending gets `missing`.
     fn collect_endings(&mut self, missing: Option<&v1::Ending>, machine: &mut impl Machine) {
         let key = self.key();
-        for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.progress == Progress::Handed) {
-            step.progress = Progress::Ended(match (machine.ending(key, number), missing) {
+        for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.state == StepState::HandedOver) {
+            step.state = StepState::Ended(match (machine.load_ending(key, number), missing) {
                 (Ok(Some(ending)), _) => ending,
                 (_, None) => continue,
                 (Ok(None), Some(missing)) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, ending::Cause};
 
-use super::{GATE_PATIENCE, Instruction::*, PROBE_INTERVAL, SUPERVISOR_PATIENCE, Supervision, never_ran};
+use super::{GATE_TIMEOUT, Instruction::*, PROBE_INTERVAL, SUPERVISOR_TIMEOUT, SupervisorState, never_ran};
 use scenario::*;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -179,7 +179,7 @@ fn a_supervisor_that_never_finishes_is_swept_away() {
     let mut node = Scenario::new();
     node.order(1, [job(7)]);
     node.order(2, [stopped(job(7))]);
-    node.wait(9 * SECOND + SUPERVISOR_PATIENCE);
+    node.wait(9 * SECOND + SUPERVISOR_TIMEOUT);
     assert_eq!(node.report(), ["7 held [0]"]);
     node.wait(SECOND);
     assert_eq!(node.report(), ["7 released [0 NodeFault ran]"]);
@@ -189,7 +189,7 @@ fn a_supervisor_that_never_finishes_is_swept_away() {
 fn a_step_that_the_supervisor_never_saw_ends_with_the_attempt() {
     let mut node = Scenario::new();
     node.order(1, [assignment(7, &[1])]);
-    node.machine.supervisors.insert(key(7), Supervision::Finished(never_ran(Cause::Deadline, "")));
+    node.machine.supervisors.insert(key(7), SupervisorState::Finished(never_ran(Cause::Deadline, "")));
     node.wait(SECOND);
     assert_eq!(node.report(), ["7 released [1 Deadline]"]);
 }
@@ -237,7 +237,7 @@ fn a_gpu_that_stays_busy_fails_the_job_and_is_quarantined_until_it_is_free() {
     let mut node = Scenario::new();
     node.machine.busy.insert("GPU-b".into(), "in use".into());
     node.order(1, [on_gpu("GPU-a", on_gpu("GPU-b", job(7)))]);
-    node.wait(GATE_PATIENCE + 3 * PROBE_INTERVAL);
+    node.wait(GATE_TIMEOUT + 3 * PROBE_INTERVAL);
     assert_eq!(node.report(), ["7 released [0 NodeFault]"]);
     assert_eq!(node.keeper.quarantined(), node.machine.busy);
     node.machine.busy.clear();
@@ -263,6 +263,6 @@ fn devices_pass_to_the_next_job_only_on_release() {
 fn of_two_jobs_ordered_onto_one_core_only_the_first_runs() {
     let mut node = Scenario::new();
     node.order(1, [v1::Assignment { share: job(7).share, ..job(8) }, job(7)]);
-    node.wait(GATE_PATIENCE);
+    node.wait(GATE_TIMEOUT);
     assert_eq!(node.report(), ["7 released [0 NodeFault]", "8 held [0]"]);
 }

@@ -11,8 +11,8 @@ use crate::keeper::*;
 #[derive(Default)]
 pub struct Fake {
     pub disk_full: bool,
-    pub stamp: Stamp,
-    pub records: BTreeMap<AttemptKey, Record>,
+    pub stamp: OrdersVersion,
+    pub records: BTreeMap<AttemptKey, AttemptRecord>,
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     pub busy: GpuFaults,
@@ -20,7 +20,7 @@ pub struct Fake {
     pub unspawned: BTreeSet<AttemptKey>,
     pub launches: Vec<u64>,
     pub told: Vec<(u64, Instruction)>,
-    pub supervisors: BTreeMap<AttemptKey, Supervision>,
+    pub supervisors: BTreeMap<AttemptKey, SupervisorState>,
     pub unkillable: bool,
 }
 
@@ -31,11 +31,11 @@ impl Fake {
 }
 
 impl Machine for Fake {
-    fn store_stamp(&mut self, stamp: Stamp) -> Result<(), String> {
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
         self.write().map(|()| self.stamp = stamp)
     }
 
-    fn store_record(&mut self, record: &Record) -> Result<(), String> {
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
         assert!(record.assignment.steps.iter().all(|step| step.work.is_none()), "work is kept out of records");
         self.write().map(|()| self.records.extend([(record.key(), record.clone())]))
     }
@@ -44,7 +44,7 @@ impl Machine for Fake {
         self.write().map(|()| self.endings.extend([((attempt, step), ending.clone())]))
     }
 
-    fn ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
@@ -57,18 +57,18 @@ impl Machine for Fake {
         self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
-    fn claim(&mut self, claimant: &Claimant, _: Standing, gpus: &[String]) -> Poll<GpuFaults> {
+    fn claim(&mut self, claimant: &Claimant, _: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
         let mut faults = self.busy.clone();
         faults.retain(|gpu, _| gpus.contains(gpu));
         self.claims.extend(faults.is_empty().then(|| claimant.clone()));
         Poll::Ready(faults)
     }
 
-    fn unclaim(&mut self, claimant: &Claimant) {
+    fn release_claim(&mut self, claimant: &Claimant) {
         self.claims.remove(claimant);
     }
 
-    fn stage(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
         assert!(step.work.is_some());
         self.write()
     }
@@ -82,17 +82,17 @@ impl Machine for Fake {
         self.unspawned.contains(&attempt)
     }
 
-    fn launch(&mut self, record: &Record) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
         assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
         let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
         assert_eq!(self.claims.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
         assert!(self.unspawned.remove(&record.key()), "a launch is prepared");
         self.launches.push(record.key().allocation);
-        self.supervisors.insert(record.key(), Supervision::Running);
+        self.supervisors.insert(record.key(), SupervisorState::Running);
         Ok(())
     }
 
-    fn tell(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
         if let Instruction::Start(number) = instruction {
             let recorded = &self.records[&attempt].assignment.steps;
             assert!(recorded.iter().any(|step| step.number == number), "a step is on disk before it starts");
@@ -101,17 +101,17 @@ impl Machine for Fake {
         Ok(())
     }
 
-    fn supervision(&mut self, attempt: AttemptKey) -> Supervision {
-        self.supervisors.get(&attempt).cloned().unwrap_or(Supervision::Lost)
+    fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState {
+        self.supervisors.get(&attempt).cloned().unwrap_or(SupervisorState::Lost)
     }
 
-    fn sweep(&mut self, _: AttemptKey) -> bool {
+    fn kill_leftovers(&mut self, _: AttemptKey) -> bool {
         !self.unkillable
     }
 }
 
 pub struct Scenario {
-    pub keeper: Keeper,
+    pub keeper: Reconciler,
     pub machine: Fake,
     pub now: Duration,
 }
@@ -119,7 +119,7 @@ pub struct Scenario {
 impl Scenario {
     pub fn new() -> Self {
         let (mut machine, now) = (Fake::default(), Duration::from_secs(1000));
-        Self { keeper: Keeper::restore(Stamp::default(), [], now, &mut machine), machine, now }
+        Self { keeper: Reconciler::restore(OrdersVersion::default(), [], now, &mut machine), machine, now }
     }
 
     pub fn order<const N: usize>(&mut self, index: u64, assignments: [v1::Assignment; N]) {
@@ -130,7 +130,7 @@ impl Scenario {
     }
 
     pub fn follow(&mut self, orders: v1::Orders, delay: Duration) {
-        self.keeper.follow(orders, self.now - delay, &mut self.machine);
+        self.keeper.apply_orders(orders, self.now - delay, &mut self.machine);
         self.wait(Duration::ZERO);
     }
 
@@ -138,7 +138,7 @@ impl Scenario {
     pub fn wait(&mut self, time: Duration) {
         let end = self.now + time;
         loop {
-            let due = self.keeper.advance(self.now, &mut self.machine);
+            let due = self.keeper.reconcile(self.now, &mut self.machine);
             assert!(due > self.now, "the keeper would spin");
             if self.now == end {
                 return;
@@ -150,7 +150,7 @@ impl Scenario {
     pub fn restart(&mut self) {
         self.machine.claims.clear();
         self.machine.told.clear();
-        self.keeper = Keeper::restore(
+        self.keeper = Reconciler::restore(
             self.machine.stamp,
             self.machine.records.clone().into_values(),
             self.now,
@@ -173,7 +173,7 @@ impl Scenario {
     }
 
     pub fn finish(&mut self, allocation: u64) {
-        self.machine.supervisors.insert(key(allocation), Supervision::Finished(never_ran(Cause::Stopped, "")));
+        self.machine.supervisors.insert(key(allocation), SupervisorState::Finished(never_ran(Cause::Stopped, "")));
         self.exit(allocation, 0);
     }
 

@@ -5,9 +5,9 @@ mod fields;
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
 
-use berth_formats::slurm::{Column, Format, Options, parse_past_time};
+use berth_formats::slurm::{Column, CommandLine, Format, parse_past_time};
 use berth_formats::time::parse_limit;
-use berth_ledger::Limit;
+use berth_ledger::TimeLimit;
 use berth_proto::Role;
 use jiff::ZonedDateTime;
 
@@ -31,22 +31,22 @@ const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,Max
     TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,\
     TRESUsageOutTot";
 
-pub async fn sacct(mut options: Options) -> Result<ExitCode> {
+pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     super::refuse_operands(&options)?;
-    if options.switch("helpformat") {
+    if options.take_switch("helpformat") {
         let all = fields::all();
         let line = |fields: &[fields::Field]| joined(fields.iter().map(|field| fit(field.0, 20, false)), "") + "\n";
         return terminal::print_text(&joined(all.chunks(4).map(line), ""));
     }
     let (columns, style) = (columns(&mut options)?, Style::read(&mut options));
-    let (session, jobs) = (super::connect()?, options.joined("jobs"));
+    let (session, jobs) = (super::connect()?, options.take_joined("jobs"));
     let mut selection = Selection::read(&mut options, &session, &jobs).await?;
     let is_for_all =
-        options.switch("allusers") || !selection.jobs.is_empty() || session.identity.role == Role::Operator;
+        options.take_switch("allusers") || !selection.jobs.is_empty() || session.identity.role == Role::Operator;
     if selection.users.is_empty() && !is_for_all {
         selection.users.push(session.identity.name.clone());
     }
-    if let Some(units) = options.value("units") {
+    if let Some(units) = options.take_value("units") {
         selection.units = Units::parse(&units).ok_or("give K, M, G, T or P").malformed("--units")?;
     }
     let window = window(&mut options, selection.jobs.is_empty())?;
@@ -58,7 +58,7 @@ pub async fn sacct(mut options: Options) -> Result<ExitCode> {
     let (cpus, nodes) = (cpus?, nodes?);
     let limits =
         limit(&mut options, "timelimit-min")?.unwrap_or(0)..=limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
-    let (only_jobs, truncates) = (options.switch("allocations"), options.switch("truncate"));
+    let (only_jobs, truncates) = (options.take_switch("allocations"), options.take_switch("truncate"));
     options.finish(&["allclusters", "local"])?;
 
     let mut rows = Vec::new();
@@ -80,12 +80,13 @@ pub async fn sacct(mut options: Options) -> Result<ExitCode> {
     terminal::print_text(&style.text(&heads, rows.iter().map(cells)))
 }
 
-fn columns(options: &mut Options) -> Result<Vec<(Column, fields::Field)>> {
-    let sets = [("brief", BRIEF), ("long", LONG)].into_iter().filter(|(flag, _)| options.switch(flag));
+fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
+    let sets = [("brief", BRIEF), ("long", LONG)].into_iter().filter(|(flag, _)| options.take_switch(flag));
     let sets = Vec::from_iter(sets.map(|(_, fields)| fields.to_owned()));
-    let list = joined(sets.into_iter().chain(options.has("format").then(|| options.joined("format"))), ",");
+    let list = joined(sets.into_iter().chain(options.has("format").then(|| options.take_joined("format"))), ",");
     let (all, mut columns) = (fields::all(), Vec::new());
-    for column in Format::of_accounts(if list.is_empty() { USUAL } else { &list }).malformed("--format")?.columns {
+    for column in Format::parse_sacct_fields(if list.is_empty() { USUAL } else { &list }).malformed("--format")?.columns
+    {
         let name = column.field.to_ascii_lowercase();
         if name == "all" {
             columns.extend(all.iter().map(|field| (column.clone(), *field)));
@@ -102,10 +103,10 @@ fn columns(options: &mut Options) -> Result<Vec<(Column, fields::Field)>> {
 }
 
 /// In seconds. It begins at midnight unless jobs are named.
-fn window(options: &mut Options, is_today: bool) -> Result<RangeInclusive<i64>> {
+fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i64>> {
     let now = ZonedDateTime::now();
     let mut read = |flag: &str| {
-        let text = options.value(flag);
+        let text = options.take_value(flag);
         let time = text.map(|text| parse_past_time(&text, &now)).transpose().malformed(format_args!("--{flag}"))?;
         Result::<_>::Ok(time.map(|time| time.millis().div_euclid(1000)))
     };
@@ -131,15 +132,17 @@ fn was_so(job: &Job, states: &[&str], window: &RangeInclusive<i64>) -> bool {
     if states.is_empty() { meets(job.submitted(), job.ended()) } else { states.iter().any(was) }
 }
 
-fn counts(options: &mut Options, flag: &str) -> Result<RangeInclusive<u64>> {
-    let Some(text) = options.value(flag) else { return Ok(0..=u64::MAX) };
+fn counts(options: &mut CommandLine, flag: &str) -> Result<RangeInclusive<u64>> {
+    let Some(text) = options.take_value(flag) else { return Ok(0..=u64::MAX) };
     let (least, most) = text.split_once('-').unwrap_or((&text, &text));
     let count = |text: &str| text.parse::<u64>().malformed(format_args!("--{flag}"));
     Ok(count(least)?..=count(most)?)
 }
 
-fn limit(options: &mut Options, flag: &str) -> Result<Option<i64>> {
-    let limit = options.value(flag).map(|text| parse_limit(&text)).transpose().malformed(format_args!("--{flag}"))?;
-    Ok(limit
-        .and_then(|limit| if let Limit::Exactly(span) = limit { Some((span.millis() / 1000) as i64) } else { None }))
+fn limit(options: &mut CommandLine, flag: &str) -> Result<Option<i64>> {
+    let limit =
+        options.take_value(flag).map(|text| parse_limit(&text)).transpose().malformed(format_args!("--{flag}"))?;
+    Ok(limit.and_then(
+        |limit| if let TimeLimit::Exactly(span) = limit { Some((span.millis() / 1000) as i64) } else { None },
+    ))
 }

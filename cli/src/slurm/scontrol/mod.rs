@@ -5,8 +5,8 @@ mod update;
 
 use std::process::ExitCode;
 
-use berth_formats::slurm::{JobRef, Options};
-use berth_ledger::{AllocationId, Target};
+use berth_formats::slurm::{CommandLine, JobRef};
+use berth_ledger::{AllocationId, DependencyTarget};
 use berth_proto::v1::{self, input::Content};
 use berth_proto::{Client, Role};
 use nix::sys::signal::Signal;
@@ -33,8 +33,8 @@ const VERBS: [&str; 12] = [
     "help",
 ];
 
-pub async fn scontrol(mut options: Options) -> Result<ExitCode> {
-    let [on_one_line, details] = ["oneliner", "details"].map(|flag| options.switch(flag));
+pub async fn scontrol(mut options: CommandLine) -> Result<ExitCode> {
+    let [on_one_line, details] = ["oneliner", "details"].map(|flag| options.take_switch(flag));
     options.finish(&["all", "hide", "local", "quiet"])?;
     let Some((verb, words)) = options.operands.split_first() else {
         return Err(Failure::usage("give a command, such as `scontrol show job 7`; there is no interactive mode"));
@@ -66,7 +66,7 @@ async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
             None => ids.push(word),
         }
     }
-    let mut jobs = JobRef::list(&ids.join(",")).map_err(Failure::usage)?;
+    let mut jobs = JobRef::parse_list(&ids.join(",")).map_err(Failure::usage)?;
     if jobs.is_empty() && names.is_empty() {
         return Err(Failure::usage(format_args!("too few arguments for keyword: {verb}")));
     }
@@ -126,7 +126,7 @@ async fn ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
     let Some(tasks) = &job.tasks else { return Ok(vec![job.id]) };
     let mut ids = Vec::new();
     for index in tasks.iter() {
-        ids.push(target::id(client, Target { id: AllocationId(job.id), index: Some(index) }).await?);
+        ids.push(target::id(client, DependencyTarget { id: AllocationId(job.id), index: Some(index) }).await?);
     }
     Ok(ids)
 }

@@ -63,7 +63,7 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
             )
         }
         "nodes" | "nodename" => {
-            let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::texts);
+            let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::to_strings);
             let fleet = Fleet::fetch(client).await?;
             (
                 pick("Node", &fleet.nodes, names, |it| it.hardware.name.clone(), |it| node(it))?,
@@ -101,7 +101,7 @@ fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
     if list.starts_with('/') {
         list = crate::files::read_text(list.as_ref(), crate::files::FLEET_MIB)?;
     }
-    let mut names = convert::texts(hostlist::expand(&list).malformed("Invalid hostlist")?);
+    let mut names = convert::to_strings(hostlist::expand(&list).malformed("Invalid hostlist")?);
     if subject == "hostlistsorted" {
         names.sort_by_cached_key(|name| natural(name));
     }
@@ -109,7 +109,7 @@ fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
 }
 
 async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<Job>, Selection)> {
-    let jobs = JobRef::list(named.unwrap_or_default()).map_err(Failure::usage)?;
+    let jobs = JobRef::parse_list(named.unwrap_or_default()).map_err(Failure::usage)?;
     let ended_since = Some(if jobs.is_empty() { notation::now() - MIN_JOB_AGE_S } else { 0 });
     let selection = Selection { ended_since, ..Selection::of(jobs) };
     match selection.fetch(client).await? {
@@ -166,7 +166,7 @@ async fn configuration(client: &Client) -> Result<String> {
         ("ClusterName", cluster_name()),
         ("GresTypes", "gpu".into()),
         ("JobRequeue", "1".into()),
-        ("MaxArraySize", (berth_ledger::Terms::MAX_ARRAY_TASKS + 1).to_string()),
+        ("MaxArraySize", (berth_ledger::JobOptions::MAX_ARRAY_TASKS + 1).to_string()),
         ("MinJobAge", format!("{MIN_JOB_AGE_S} sec")),
         ("MpiDefault", "none".into()),
         ("PriorityDecayHalfLife", clock(policy.half_life.map_or(0, |span| span.seconds))),

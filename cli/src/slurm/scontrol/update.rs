@@ -1,9 +1,9 @@
 //! `scontrol update`
 
 use berth_formats::hostlist;
-use berth_formats::slurm::{Command, JobRef, OptionParser};
+use berth_formats::slurm::{Command, CommandLineParser, JobRef};
 use berth_formats::time::parse_limit;
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 use berth_proto::{Client, convert, v1};
 use jiff::ZonedDateTime;
 
@@ -33,7 +33,7 @@ pub async fn update(words: &[String]) -> Result<()> {
     let mut take = |key| pairs.iter().position(|pair| keyword(pair.0, &[key]).is_some()).map(|at| pairs.remove(at).1);
     if let Some(jobs) = take("jobid") {
         let client = &crate::slurm::connect()?.client;
-        for job in JobRef::list(jobs).map_err(Failure::usage)? {
+        for job in JobRef::parse_list(jobs).map_err(Failure::usage)? {
             for id in super::ids(client, &job).await? {
                 update_job(client, id, &pairs).await.map_err(|failure| failure.at(format_args!("job {id}")))?;
             }
@@ -66,11 +66,11 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     if flags.is_empty() && throttle.is_none() {
         return if pairs.is_empty() { Err(Failure::usage("No changes specified")) } else { Ok(()) };
     }
-    let flags = OptionParser::new(Command::Sbatch).parse(flags)?.job;
+    let flags = CommandLineParser::new(Command::Sbatch).parse(flags)?.job;
     let mut job = flags.resolve_changes(&ZonedDateTime::now()).map_err(Failure::usage)?;
     job.warnings.iter().for_each(crate::terminal::warn);
-    job.wish.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
-    let (clear, changes) = (flags.cleared_terms(&job), Some((&job.wish).into()));
+    job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
+    let (clear, changes) = (flags.cleared_options(&job), Some((&job.spec).into()));
     let request = v1::UpdateRequest { key: fresh_key(), id, name: optional(job.name), changes, clear, throttle };
     Ok(call!(client.allocations.update(request)).map(drop)?)
 }
@@ -79,7 +79,7 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
 async fn change_limit(client: &Client, id: u64, text: &str) -> Result<Option<String>> {
     let job = session::get(client, id, false).await?;
     let old = convert::span("its limit", job.time_limit.unwrap_or_default()).map_err(Failure::failed)?.millis();
-    let Limit::Exactly(given) = parse_limit(text.trim_start_matches(['+', '-'])).malformed("TimeLimit")? else {
+    let TimeLimit::Exactly(given) = parse_limit(text.trim_start_matches(['+', '-'])).malformed("TimeLimit")? else {
         return Ok(Some("--time=0".into()));
     };
     let millis = match text.chars().next() {
@@ -111,7 +111,7 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
         return Err(Failure::usage("You must specify a reason when DOWNING or DRAINING a node. Request denied"));
     }
     let client = &crate::slurm::connect()?.client;
-    for node in convert::texts(hostlist::expand(nodes).malformed("NodeName")?) {
+    for node in convert::to_strings(hostlist::expand(nodes).malformed("NodeName")?) {
         let (key, reason) = (fresh_key(), reason.to_owned());
         if drains {
             let request = v1::DrainRequest { key, node, reason, ..Default::default() };

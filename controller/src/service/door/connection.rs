@@ -10,7 +10,7 @@ use std::time::Duration;
 use berth_ledger::{AllocationId, Phase};
 use berth_proto::Role;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{self, Leaf};
+use berth_proto::trust::{self, LeafCertificate};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
@@ -25,44 +25,44 @@ use crate::service::Service;
 use crate::service::trust::check_revocations;
 
 /// How long a connection stays open when it has no certificate that counts: enough to join, or to be told why not.
-const STRANGERS_STAY: Duration = Duration::from_secs(15);
+const UNAUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(15);
 const JOB_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// No user has this name.
-const STRANGERS: &str = "callers without a certificate";
+const UNAUTHENTICATED: &str = "callers without a certificate";
 
 pub struct Connection {
     pub from: SocketAddr,
     /// `None` without a certificate. An error is the answer to every call.
-    pub certificate: Result<Option<Leaf>, Status>,
+    pub certificate: Result<Option<LeafCertificate>, Status>,
     /// Daemons have none.
     pub allowance: Option<Arc<Allowance>>,
-    _place: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Connection {
     pub(super) async fn admit(service: &Service, der: Option<Vec<u8>>, from: SocketAddr) -> Self {
         let admit = async {
             let unusable =
-                |cause| Reason::BadCertificate.because(format!("the client certificate is unusable: {cause}"));
-            let leaf = der.map(|der| Leaf::from_der(&der)).transpose().map_err(unusable)?;
+                |cause| Reason::BadCertificate.status(format!("the client certificate is unusable: {cause}"));
+            let leaf = der.map(|der| LeafCertificate::from_der(&der)).transpose().map_err(unusable)?;
             if let Some(leaf) = &leaf {
                 if leaf.holder.role == Role::Job {
                     // This replica may not have heard yet that the job has started, or ended.
                     let _ = service.controller.catch_up().await;
                 }
-                service.check_standing(leaf).await?;
+                service.check_certificate_valid(leaf).await?;
             }
             let allowance = match leaf.as_ref().map(|leaf| &leaf.holder) {
                 Some(holder) if holder.role.is_machine() => None,
-                holder => Some(service.allowances.of(holder.map_or(STRANGERS, |holder| &holder.name))),
+                holder => Some(service.allowances.of(holder.map_or(UNAUTHENTICATED, |holder| &holder.name))),
             };
-            let _place = allowance.as_ref().map(|allowance| allowance.connect()).transpose()?;
-            Ok(Self { from, certificate: Ok(leaf), allowance, _place })
+            let _permit = allowance.as_ref().map(|allowance| allowance.admit_connection()).transpose()?;
+            Ok(Self { from, certificate: Ok(leaf), allowance, _permit })
         };
-        admit.await.unwrap_or_else(|refusal| Self { from, certificate: Err(refusal), allowance: None, _place: None })
+        admit.await.unwrap_or_else(|refusal| Self { from, certificate: Err(refusal), allowance: None, _permit: None })
     }
 
-    pub fn leaf(&self) -> Option<&Leaf> {
+    pub fn leaf(&self) -> Option<&LeafCertificate> {
         self.certificate.as_ref().ok()?.as_ref()
     }
 
@@ -72,7 +72,7 @@ impl Connection {
 
     /// Returns when the connection must end. `trusted` is the digest of the CAs that its handshake checked.
     async fn watch(&self, service: &Service, mut trusted: String) {
-        let Some(leaf) = self.leaf() else { return sleep(STRANGERS_STAY).await };
+        let Some(leaf) = self.leaf() else { return sleep(UNAUTHENTICATED_TIMEOUT).await };
         let credentials = service.controller.peers.credentials();
         let (mut registry, mut material) = (service.controller.replica.registry(), credentials.changes());
         let is_void = async {
@@ -82,7 +82,7 @@ impl Connection {
                     return "its CA is no longer trusted".to_owned();
                 }
                 current.bundle.digest().clone_into(&mut trusted);
-                if let Err(refusal) = service.check_standing(leaf).await {
+                if let Err(refusal) = service.check_certificate_valid(leaf).await {
                     return refusal.message().to_owned();
                 }
                 tokio::select! {
@@ -100,7 +100,7 @@ impl Connection {
 }
 
 impl Service {
-    async fn check_standing(&self, leaf: &Leaf) -> Result<(), Status> {
+    async fn check_certificate_valid(&self, leaf: &LeafCertificate) -> Result<(), Status> {
         check_revocations(&self.controller.replica.registry().borrow(), leaf)?;
         if leaf.holder.role != Role::Job {
             return Ok(());
@@ -113,19 +113,19 @@ impl Service {
                 && job.submission.user.as_str() == leaf.holder.name
                 && matches!(job.phase, Phase::Running(..) | Phase::Releasing(..))
         });
-        let ended = || Reason::BadCertificate.because(format!("this certificate ended with allocation {id}"));
+        let ended = || Reason::BadCertificate.status(format!("this certificate ended with allocation {id}"));
         runs.then_some(()).ok_or_else(ended)
     }
 }
 
 /// Fails as soon as its certificate stops counting, which ends all its streams, even those that nobody reads.
-pub(super) struct Wire {
+pub(super) struct WatchedStream {
     tls: TlsStream<TcpStream>,
     connection: Arc<Connection>,
     watcher: JoinSet<()>,
 }
 
-impl Wire {
+impl WatchedStream {
     pub fn new(tls: TlsStream<TcpStream>, connection: Arc<Connection>, service: Service, trusted: String) -> Self {
         let (watched, mut watcher) = (connection.clone(), JoinSet::new());
         watcher.spawn(async move { watched.watch(&service, trusted).await });
@@ -140,7 +140,7 @@ impl Wire {
     }
 }
 
-impl Connected for Wire {
+impl Connected for WatchedStream {
     type ConnectInfo = Arc<Connection>;
 
     fn connect_info(&self) -> Arc<Connection> {
@@ -148,13 +148,13 @@ impl Connected for Wire {
     }
 }
 
-impl AsyncRead for Wire {
+impl AsyncRead for WatchedStream {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.get_mut().open(context)?.poll_read(context, buffer)
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for WatchedStream {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.get_mut().open(context)?.poll_write(context, bytes)
     }

@@ -23,16 +23,16 @@ use super::Connection;
 use crate::controller::Controller;
 use crate::leader::ACTION;
 use crate::service::caller::ON_BEHALF_OF;
-use crate::service::{Service, unanswered};
+use crate::service::{Service, task_failure_status};
 
-const JOIN: &str = "/berth.v1.Trust/Join";
-const STATUS: &str = "/berth.v1.Cluster/Status";
+const JOIN_PATH: &str = "/berth.v1.Trust/Join";
+const STATUS_PATH: &str = "/berth.v1.Cluster/Status";
 
 #[derive(Clone)]
 pub(super) struct Guard {
     service: Service,
     routes: Routes,
-    people_threads: Handle,
+    client_runtime: Handle,
     /// Paths with one request and one reply. Any other counts as a stream.
     unary: Arc<HashSet<String>>,
 }
@@ -41,14 +41,14 @@ impl Guard {
     pub fn new(service: Service, routes: Routes, people_threads: Handle) -> Result<Self, prost::DecodeError> {
         let methods = berth_proto::methods(berth_proto::DESCRIPTORS)?;
         let unary = Arc::new(methods.into_iter().filter(|(_, streams)| !streams).map(|(path, _)| path).collect());
-        Ok(Self { service, routes: routes.prepare(), people_threads, unary })
+        Ok(Self { service, routes: routes.prepare(), client_runtime: people_threads, unary })
     }
 
     fn admit(&self, connection: &Connection, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
-        if connection.certificate.as_ref().map_err(Status::clone)?.is_none() && path != JOIN {
-            return Err(Reason::BadCertificate.because("a client certificate is required"));
+        if connection.certificate.as_ref().map_err(Status::clone)?.is_none() && path != JOIN_PATH {
+            return Err(Reason::BadCertificate.status("a client certificate is required"));
         }
-        connection.allowance.as_ref().map(|allowance| allowance.call(!self.unary.contains(path))).transpose()
+        connection.allowance.as_ref().map(|allowance| allowance.admit_call(!self.unary.contains(path))).transpose()
     }
 
     /// The CAs that this controller trusts, if the cluster can renew certificates.
@@ -81,14 +81,16 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
             Err(refusal) => return std::future::ready(Ok(refusal.into_http())).boxed(),
         };
         let (is_daemon, is_forwarded) = (connection.is_daemon(), request.headers().contains_key(ON_BEHALF_OF));
-        let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS);
+        let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS_PATH);
         let answer = ACTION.scope(Default::default(), self.routes.call(request));
         if is_daemon && is_forwarded {
             // A person's call all the same. The set stops it if the caller leaves.
             let mut task = JoinSet::new();
-            task.spawn_on(answer, &self.people_threads);
+            task.spawn_on(answer, &self.client_runtime);
             let answer = async move { task.join_next().await.expect("the set has its one task") };
-            return answer.map(|joined| joined.unwrap_or_else(|cause| Ok(unanswered(cause).into_http()))).boxed();
+            return answer
+                .map(|joined| joined.unwrap_or_else(|cause| Ok(task_failure_status(cause).into_http())))
+                .boxed();
         }
         let authorities = if is_daemon { None } else { self.authorities() };
         let controller = tells_members.then(|| self.service.controller.clone());

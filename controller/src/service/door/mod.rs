@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use connection::Connection;
-use connection::Wire;
+use connection::WatchedStream;
 use guard::Guard;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
@@ -25,15 +25,15 @@ use tonic::transport::Server;
 
 use super::Service;
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type ServeError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Where one kind of caller is served.
 #[derive(Clone)]
-struct Hall {
-    threads: Handle,
-    arrivals: mpsc::UnboundedSender<Wire>,
+struct ServerHandle {
+    runtime: Handle,
+    connections: mpsc::UnboundedSender<WatchedStream>,
 }
 
 pub(super) async fn serve(
@@ -41,14 +41,14 @@ pub(super) async fn serve(
     routes: Routes,
     listener: TcpListener,
     people_threads: Handle,
-) -> Result<Infallible, Failure> {
+) -> Result<Infallible, ServeError> {
     let (guard, mut servers) = (Guard::new(service.clone(), routes, people_threads.clone())?, JoinSet::new());
     let [daemons, people] = [Handle::current(), people_threads].map(|threads| {
         let (arrivals, queue) = mpsc::unbounded_channel();
         let server = Server::builder().http2_keepalive_interval(Some(Duration::from_secs(20)));
         let incoming = UnboundedReceiverStream::new(queue).map(Ok::<_, io::Error>);
         servers.spawn_on(server.serve_with_incoming(guard.clone(), incoming), &threads);
-        Hall { threads, arrivals }
+        ServerHandle { runtime: threads, connections: arrivals }
     });
     loop {
         let accepted = tokio::select! {
@@ -59,7 +59,9 @@ pub(super) async fn serve(
             }
         };
         match accepted.and_then(|(stream, _)| stream.into_std()) {
-            Ok(stream) => drop(people.threads.spawn(greet(service.clone(), stream, daemons.clone(), people.clone()))),
+            Ok(stream) => {
+                drop(people.runtime.spawn(accept_connection(service.clone(), stream, daemons.clone(), people.clone())))
+            }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
@@ -68,19 +70,24 @@ pub(super) async fn serve(
     }
 }
 
-async fn greet(service: Service, stream: std::net::TcpStream, daemons: Hall, people: Hall) -> io::Result<()> {
+async fn accept_connection(
+    service: Service,
+    stream: std::net::TcpStream,
+    daemons: ServerHandle,
+    people: ServerHandle,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (from, material) = (stream.peer_addr()?, service.controller.peers.credentials().current());
-    let mut tls = timeout(HANDSHAKE_PATIENCE, material.acceptor.accept(TcpStream::from_std(stream)?)).await??;
+    let mut tls = timeout(HANDSHAKE_TIMEOUT, material.acceptor.accept(TcpStream::from_std(stream)?)).await??;
     let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
     let connection = Arc::new(Connection::admit(&service, certificate, from).await);
     let hall = if connection.is_daemon() { daemons } else { people };
-    let _threads = hall.threads.enter();
+    let _threads = hall.runtime.enter();
     if connection.is_daemon() {
         // A socket is woken by the threads on which it was registered.
         let socket = std::os::fd::AsFd::as_fd(tls.get_ref().0).try_clone_to_owned()?;
         *tls.get_mut().0 = TcpStream::from_std(socket.into())?;
     }
-    let _ = hall.arrivals.send(Wire::new(tls, connection, service, material.bundle.digest().to_owned()));
+    let _ = hall.connections.send(WatchedStream::new(tls, connection, service, material.bundle.digest().to_owned()));
     Ok(())
 }

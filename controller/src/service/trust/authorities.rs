@@ -3,21 +3,21 @@
 use berth_ledger::{Span, Time};
 use berth_proto::Role;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Bundle, Key, Order, Signer};
+use berth_proto::trust::{CaBundle, CertificateSigner, CertificateSpec, PrivateKey};
 use tonic::Status;
 
 use crate::schema::store::{Authority, Signing};
 
 impl Authority {
     pub(super) fn expires(&self) -> Result<Time, Status> {
-        Ok(Bundle::from_pem(self.certificate.as_bytes()).map_err(Status::internal)?.anchors()[0].expires)
+        Ok(CaBundle::from_pem(self.certificate.as_bytes()).map_err(Status::internal)?.certificates()[0].expires)
     }
 }
 
 impl Signing {
     pub(super) fn require(&self) -> Result<&Authority, Status> {
         self.current.as_ref().ok_or_else(|| {
-            Reason::WrongState.because("the controllers cannot sign; an operator lets them with `berth cert entrust`")
+            Reason::WrongState.status("the controllers cannot sign; an operator lets them with `berth cert entrust`")
         })
     }
 
@@ -26,8 +26,8 @@ impl Signing {
         self.current.iter().chain(&self.previous).map(|authority| authority.certificate.as_str()).collect()
     }
 
-    pub(super) fn bundle(&self) -> Result<Bundle, Status> {
-        Bundle::from_pem(self.pem().as_bytes()).map_err(Status::internal)
+    pub(super) fn bundle(&self) -> Result<CaBundle, Status> {
+        CaBundle::from_pem(self.pem().as_bytes()).map_err(Status::internal)
     }
 
     /// Controllers move to a new CA last, once everyone who dials them trusts it.
@@ -40,14 +40,16 @@ impl Signing {
         Span::from_millis(self.lifetime_ms)
     }
 
-    pub(super) fn sign(&self, order: Order) -> Result<String, Status> {
+    pub(super) fn sign(&self, order: CertificateSpec) -> Result<String, Status> {
         let Authority { certificate, key, .. } = self.authority_for(order.holder.role)?;
         if key.is_empty() {
             return Err(
-                Reason::WrongState.because("no controller's certificate can be signed until the rotation is finished")
+                Reason::WrongState.status("no controller's certificate can be signed until the rotation is finished")
             );
         }
-        let signer = Key::from_pem(key).and_then(|key| Signer::new(certificate, key)).map_err(Status::internal)?;
-        signer.sign(order).map_err(|cause| Reason::Malformed.because(cause))
+        let signer = PrivateKey::from_pem(key)
+            .and_then(|key| CertificateSigner::new(certificate, key))
+            .map_err(Status::internal)?;
+        signer.sign(order).map_err(|cause| Reason::Malformed.status(cause))
     }
 }

@@ -1,13 +1,13 @@
 //! Certificates for those who have one already: renewals, and the short-lived ones of users and jobs.
 
 use berth_ledger::{AllocationId, Span};
-use berth_proto::convert::{Malformed, timestamp};
+use berth_proto::convert::{InvalidMessage, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Leaf, Order, Voucher};
+use berth_proto::trust::{CertificateSpec, LeafCertificate, Voucher};
 use berth_proto::{Identity, Role, v1};
 use tonic::Status;
 
-use super::revocation::{check_revocations, enrolment};
+use super::revocation::{check_revocations, enrolment_time};
 use crate::clocks;
 use crate::raft::Lane;
 use crate::schema::peer::NoteHolderRequest;
@@ -31,14 +31,20 @@ impl Service {
     }
 
     /// Daemons ask every few seconds, so the usual answer, that nothing is due, comes from this replica alone.
-    pub(super) async fn renew_for(&self, leaf: &Leaf, request: &v1::RenewRequest) -> Result<v1::Grant, Status> {
+    pub(super) async fn renew_for(
+        &self,
+        leaf: &LeafCertificate,
+        request: &v1::RenewRequest,
+    ) -> Result<v1::Grant, Status> {
         if leaf.voucher.is_some() || leaf.holder.role == Role::Job {
-            return Err(Reason::NotAllowed.because("a short-lived certificate is not renewed; ask its socket again"));
+            return Err(Reason::NotAllowed.status("a short-lived certificate is not renewed; ask its socket again"));
         }
         if request.release.len().max(request.authorities_digest.len()) > MAX_CLAIM_BYTES {
-            return Err(
-                Malformed::field("release", format!("it and the digest may have {MAX_CLAIM_BYTES} bytes")).into()
-            );
+            return Err(InvalidMessage::field(
+                "release",
+                format!("it and the digest may have {MAX_CLAIM_BYTES} bytes"),
+            )
+            .into());
         }
         // Or a daemon that asks here would never hear of new members or CAs.
         if self.controller.is_removed() || !*self.controller.in_touch.borrow() {
@@ -64,8 +70,10 @@ impl Service {
                 release: request.release.clone(),
             };
             let (now, ca_expires) = (clocks::utc(), wanted.expires()?);
-            let is_due =
-                request.force || shown.issuer != wanted.fingerprint || leaf.is_due(now) || leaf.expires > ca_expires;
+            let is_due = request.force
+                || shown.issuer != wanted.fingerprint
+                || leaf.is_due_for_renewal(now)
+                || leaf.expires > ca_expires;
             let has_others = request.authorities_digest != bundle.digest();
             if !is_due && !has_others && known.as_ref() == Some(&shown) {
                 return Ok(self.grant(String::new(), String::new()));
@@ -76,17 +84,15 @@ impl Service {
             }
             check_revocations(&registry, leaf)?;
             if shown.issuer.is_empty() {
-                return Err(
-                    Reason::BadCertificate.because("this certificate is from a CA that the cluster has retired")
-                );
+                return Err(Reason::BadCertificate.status("this certificate is from a CA that the cluster has retired"));
             }
             if known.as_ref() != Some(&shown) {
                 self.note_holder_at_leader(shown, false).await?;
             }
-            let order = Order {
+            let order = CertificateSpec {
                 hosts: leaf.hosts.clone(),
                 enrolled: leaf.enrolled,
-                ..Order::new(leaf.holder.clone(), leaf.public_key.clone(), signing.lifetime())
+                ..CertificateSpec::new(leaf.holder.clone(), leaf.public_key.clone(), signing.lifetime())
             };
             let can_sign = request.force || !wanted.key.is_empty() && now < ca_expires;
             let certificate = if is_due && can_sign { signing.sign(order)? } else { String::new() };
@@ -104,22 +110,26 @@ impl Service {
             let request = NoteHolderRequest { target: leader.id, holder: Some(shown) };
             return self.controller.unless_deposed(&leader, peer.note_holder(request)).await.map(drop);
         }
-        let who = super::identity(super::role(&shown.role)?, &shown.name)?;
-        let (key, mut editor) = (who.to_string(), self.controller.edit_trust().await?);
+        let who = super::parse_identity(super::parse_role(&shown.role)?, &shown.name)?;
+        let (key, mut editor) = (who.to_string(), self.controller.edit_registry().await?);
         let known = self.controller.read(move |_, tables| registry::holder(tables, &who)).await?.unwrap_or_default();
         let holders = [(key, store::Holder { shown: Some(shown), ..known })].into();
         editor.commit(store::Edit { holders, ..Default::default() }).await.map(drop)
     }
 
-    pub(super) async fn vouch_for(&self, leaf: &Leaf, request: &v1::VouchRequest) -> Result<v1::Grant, Status> {
+    pub(super) async fn vouch_for(
+        &self,
+        leaf: &LeafCertificate,
+        request: &v1::VouchRequest,
+    ) -> Result<v1::Grant, Status> {
         let by = leaf.holder.clone();
         let role = match by.role {
             Role::Login => Role::User,
             Role::Agent => Role::Job,
             _ => return Err(wrong_role("a login node's or an agent's", &by)),
         };
-        let user = super::identity(Role::User, &request.user)?;
-        let _place = self.allowances.of(&user.name).call(false)?;
+        let user = super::parse_identity(Role::User, &request.user)?;
+        let _place = self.allowances.of(&user.name).admit_call(false)?;
         if self.controller.is_removed() {
             return Err(self.controller.no_leader());
         }
@@ -131,10 +141,10 @@ impl Service {
         let registry = self.registry();
         check_revocations(&registry, leaf)?;
         let signing = &registry.signing;
-        let order = Order {
-            enrolled: enrolment(&registry, &user).max(enrolment(&registry, &by)),
+        let order = CertificateSpec {
+            enrolled: enrolment_time(&registry, &user).max(enrolment_time(&registry, &by)),
             voucher: Some(Voucher { by, job }),
-            ..Order::new(
+            ..CertificateSpec::new(
                 Identity { role, ..user },
                 request.public_key.clone(),
                 VOUCHED_LIFETIME.min(signing.lifetime()),
@@ -149,9 +159,9 @@ impl Service {
         let live = self.controller.read(move |committed, _| Ok(committed.state.ledger.allocation(id).cloned())).await?;
         let job = live.filter(|job| {
             job.submission.user.as_str() == user
-                && job.run().is_some_and(|run| run.unreleased().any(|share| share.node.as_str() == node))
+                && job.run().is_some_and(|run| run.unreleased_shares().any(|share| share.node.as_str() == node))
         });
-        let none = || Reason::NotAllowed.because(format!("{user} has no allocation {id} running on node {node}"));
+        let none = || Reason::NotAllowed.status(format!("{user} has no allocation {id} running on node {node}"));
         job.map(|job| (id, job.attempt)).ok_or_else(none)
     }
 }

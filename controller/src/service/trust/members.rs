@@ -17,7 +17,7 @@ use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use super::revocation::enrolment;
+use super::revocation::enrolment_time;
 use super::stored_time;
 use crate::raft::Lane;
 use crate::schema::peer;
@@ -31,7 +31,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl MemberCertificate {
-    fn shown(identity: &peer::Identity, address: &str) -> Self {
+    fn from_identity(identity: &peer::Identity, address: &str) -> Self {
         Self { name: identity.certificate_name.clone(), enrolled: identity.enrolled, address: address.to_owned() }
     }
 
@@ -60,7 +60,7 @@ impl Service {
             let is_complete = recorded.keys().eq(controller.membership().nodes().map(|(id, _)| id))
                 && recorded.values().all(MemberCertificate::is_known);
             if (!is_complete || refreshed.elapsed() > REFRESH_INTERVAL)
-                && let Ok(_alone) = self.changing_group.try_lock()
+                && let Ok(_alone) = self.membership_lock.try_lock()
             {
                 refreshed = Instant::now();
                 // It is tried again.
@@ -87,9 +87,9 @@ impl Service {
 
     /// The others would refuse its calls, so it would count as a member and be of no use.
     pub(in crate::service) fn check_not_revoked(&self, joiner: &peer::Identity, address: &str) -> Result<(), Status> {
-        let who = MemberCertificate::shown(joiner, address).holder();
+        let who = MemberCertificate::from_identity(joiner, address).holder();
         if self.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis()) {
-            return Err(Reason::WrongState.because(format!(
+            return Err(Reason::WrongState.status(format!(
                 "the controller at {address} cannot join: its certificate is revoked; start it on an empty data \
                  folder, with a token from `berth token --role controller --name {}`",
                 who.name
@@ -98,7 +98,7 @@ impl Service {
         Ok(())
     }
 
-    /// For the leader, while it holds `changing_group`.
+    /// For the leader, while it holds `membership_lock`.
     pub(in crate::service) async fn update_member_certificates(&self, operator: &str) -> Result<(), Status> {
         let (controller, registry) = (&self.controller, self.registry());
         if registry.version() < CLUSTER_VERSION {
@@ -108,7 +108,8 @@ impl Service {
         let answers: BTreeMap<_, _> = controller.poll_members().collect().await;
         let mut members = BTreeMap::new();
         for (id, node) in membership.nodes() {
-            let shown = answers.get(id).and_then(Option::as_ref).map(|it| MemberCertificate::shown(it, &node.addr));
+            let shown =
+                answers.get(id).and_then(Option::as_ref).map(|it| MemberCertificate::from_identity(it, &node.addr));
             let known = shown.or_else(|| recorded.get(id).cloned()).unwrap_or_default();
             members.insert(*id, MemberCertificate { address: node.addr.clone(), ..known });
         }
@@ -125,10 +126,10 @@ impl Service {
         for (&id, leaver) in &leavers {
             // On a new folder, and about to be added.
             let successor = controller.identify(0, &leaver.address).await.ok().filter(|it| it.id != id);
-            in_use.extend(successor.map(|it| MemberCertificate::shown(&it, &leaver.address)));
+            in_use.extend(successor.map(|it| MemberCertificate::from_identity(&it, &leaver.address)));
         }
 
-        let mut editor = controller.edit_trust().await?;
+        let mut editor = controller.edit_registry().await?;
         if controller.membership() != membership || editor.registry.signing.members != *recorded {
             return Err(controller.no_leader());
         }
@@ -152,7 +153,7 @@ impl Service {
             let namesakes = in_use.iter().filter(|it| it.name == leaver.name).map(|it| it.enrolled);
             let spared = namesakes.chain(Some(holder.enrolled).filter(|&joined| joined > leaver.enrolled)).min();
             let enrolled = Time::from_millis(leaver.enrolled);
-            let at = spared.map_or(enrolment(&editor.registry, &who).max(enrolled), |spared| {
+            let at = spared.map_or(enrolment_time(&editor.registry, &who).max(enrolled), |spared| {
                 Time::from_millis(spared) - Span::from_millis(1)
             });
             if at < enrolled || editor.registry.revocation(&who).is_some_and(|it| at <= stored_time(it.at)) {

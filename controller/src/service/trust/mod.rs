@@ -7,7 +7,7 @@ mod revocation;
 mod rotation;
 mod tokens;
 
-use berth_proto::convert::{Malformed, time};
+use berth_proto::convert::{InvalidMessage, time};
 use berth_proto::v1::trust_client::TrustClient;
 use berth_proto::v1::trust_server::Trust;
 use berth_proto::{Identity, Role, trust, v1};
@@ -17,18 +17,20 @@ use tonic::{Request, Response};
 
 use super::caller::{self, Caller, ON_BEHALF_OF};
 use super::routing::{Route, lead_or_forward};
-use super::{Answer, Service, page_size};
+use super::{RpcResult, Service, page_size};
 use crate::raft::Lane;
 
-fn role(text: &str) -> Result<Role, Malformed> {
+fn parse_role(text: &str) -> Result<Role, InvalidMessage> {
     match text.parse() {
-        Ok(Role::Job) => Err(Malformed::field("role", "a job's certificate comes from its agent, and ends with it")),
-        parsed => parsed.map_err(|cause| Malformed::field("role", cause)),
+        Ok(Role::Job) => {
+            Err(InvalidMessage::field("role", "a job's certificate comes from its agent, and ends with it"))
+        }
+        parsed => parsed.map_err(|cause| InvalidMessage::field("role", cause)),
     }
 }
 
-fn identity(role: Role, name: &str) -> Result<Identity, Malformed> {
-    trust::check_name(role, name).map_err(|cause| Malformed::field("name", cause))?;
+fn parse_identity(role: Role, name: &str) -> Result<Identity, InvalidMessage> {
+    trust::check_name(role, name).map_err(|cause| InvalidMessage::field("name", cause))?;
     Ok(Identity { role, name: name.to_owned() })
 }
 
@@ -38,7 +40,7 @@ fn stored_time(at: Option<berth_proto::convert::Timestamp>) -> berth_ledger::Tim
 
 #[tonic::async_trait]
 impl Trust for Service {
-    async fn join(&self, request: Request<v1::JoinRequest>) -> Answer<v1::Grant> {
+    async fn join(&self, request: Request<v1::JoinRequest>) -> RpcResult<v1::Grant> {
         // Whoever has no token must not reach the leader, or hold up those who edit the registry.
         self.controller.catch_up().await?;
         tokens::live_token(&self.registry().signing, &trust::digest(&request.get_ref().secret))?;
@@ -55,55 +57,55 @@ impl Trust for Service {
         }
     }
 
-    async fn renew(&self, request: Request<v1::RenewRequest>) -> Answer<v1::Grant> {
+    async fn renew(&self, request: Request<v1::RenewRequest>) -> RpcResult<v1::Grant> {
         self.renew_for(caller::leaf(&request)?, request.get_ref()).await.map(Response::new)
     }
 
-    async fn vouch(&self, request: Request<v1::VouchRequest>) -> Answer<v1::Grant> {
+    async fn vouch(&self, request: Request<v1::VouchRequest>) -> RpcResult<v1::Grant> {
         self.vouch_for(caller::leaf(&request)?, request.get_ref()).await.map(Response::new)
     }
 
-    async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Answer<v1::Token> {
+    async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> RpcResult<v1::Token> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.create_token(request));
         self.add_token(&caller, request).await.map(Response::new)
     }
 
-    async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Answer<v1::TrustStatus> {
+    async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> RpcResult<v1::TrustStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.revoke_token(request));
-        self.end_token(&caller, &request.id).await?;
+        self.remove_token(&caller, &request.id).await?;
         self.trust_status().await.map(Response::new)
     }
 
-    async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Answer<v1::TrustStatus> {
+    async fn revoke(&self, request: Request<v1::RevokeRequest>) -> RpcResult<v1::TrustStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.revoke(request));
-        self.revoke_by_order(&caller, identity(role(&request.role)?, &request.name)?).await?;
+        self.revoke_by_order(&caller, parse_identity(parse_role(&request.role)?, &request.name)?).await?;
         self.trust_status().await.map(Response::new)
     }
 
-    async fn entrust(&self, request: Request<v1::EntrustRequest>) -> Answer<v1::TrustStatus> {
+    async fn entrust(&self, request: Request<v1::EntrustRequest>) -> RpcResult<v1::TrustStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.entrust(request));
         self.take_authority(&caller, request).await?;
         self.trust_status().await.map(Response::new)
     }
 
-    async fn finish_rotation(&self, request: Request<v1::FinishRotationRequest>) -> Answer<v1::TrustStatus> {
+    async fn finish_rotation(&self, request: Request<v1::FinishRotationRequest>) -> RpcResult<v1::TrustStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
         lead_or_forward!(self, caller, TrustClient.finish_rotation(request));
         self.retire_previous(&caller, request.force).await?;
         self.trust_status().await.map(Response::new)
     }
 
-    async fn get_trust(&self, request: Request<v1::GetTrustRequest>) -> Answer<v1::TrustStatus> {
+    async fn get_trust(&self, request: Request<v1::GetTrustRequest>) -> RpcResult<v1::TrustStatus> {
         Caller::operator(&request)?;
         self.controller.catch_up().await?;
         self.trust_status().await.map(Response::new)
     }
 
-    async fn list_actions(&self, request: Request<v1::ListActionsRequest>) -> Answer<v1::ListActionsResponse> {
+    async fn list_actions(&self, request: Request<v1::ListActionsRequest>) -> RpcResult<v1::ListActionsResponse> {
         Caller::operator(&request)?;
         self.controller.catch_up().await?;
         let v1::ListActionsRequest { before, page_size: asked } = request.into_inner();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_ledger::{NodeName, Span, Time};
 use berth_proto::convert::timestamp;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Leaf, REMOVED_FACT};
+use berth_proto::trust::{LeafCertificate, REMOVED_METADATA_KEY};
 use berth_proto::{Identity, Role, v1};
 use futures::StreamExt;
 use tonic::Status;
@@ -19,9 +19,9 @@ use crate::service::caller::Caller;
 use crate::state::registry::{self, Registry};
 
 /// Well within a client's first patience.
-const MEMBERS_PATIENCE: Duration = Duration::from_millis(1200);
+const MEMBERS_TIMEOUT: Duration = Duration::from_millis(1200);
 
-pub fn check_revocations(registry: &Registry, leaf: &Leaf) -> Result<(), Status> {
+pub fn check_revocations(registry: &Registry, leaf: &LeafCertificate) -> Result<(), Status> {
     let role = if leaf.holder.role == Role::Job { Role::User } else { leaf.holder.role };
     let holder = Identity { role, name: leaf.holder.name.clone() };
     for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
@@ -29,11 +29,11 @@ pub fn check_revocations(registry: &Registry, leaf: &Leaf) -> Result<(), Status>
             let (operator, at) = (&revocation.operator, stored_time(revocation.at));
             let revoked = format!("the certificates of {who} were revoked by {operator} at {at}");
             return Err(match revocation.removed {
-                true => Reason::BadCertificate.with_facts(
+                true => Reason::BadCertificate.status_with_metadata(
                     format!("{revoked}: it has been removed, and can return with a new token"),
-                    [(REMOVED_FACT, who.to_string())],
+                    [(REMOVED_METADATA_KEY, who.to_string())],
                 ),
-                false => Reason::BadCertificate.because(revoked),
+                false => Reason::BadCertificate.status(revoked),
             });
         }
     }
@@ -41,7 +41,7 @@ pub fn check_revocations(registry: &Registry, leaf: &Leaf) -> Result<(), Status>
 }
 
 /// Now, or just after the holder's revocation if another controller's clock has put that later.
-pub(super) fn enrolment(registry: &Registry, who: &Identity) -> Time {
+pub(super) fn enrolment_time(registry: &Registry, who: &Identity) -> Time {
     let after = registry.revocation(who).map(|revocation| stored_time(revocation.at) + Span::from_millis(1));
     clocks::utc().max(after.unwrap_or_default())
 }
@@ -49,7 +49,7 @@ pub(super) fn enrolment(registry: &Registry, who: &Identity) -> Time {
 impl Service {
     pub(super) async fn revoke_by_order(&self, caller: &Caller, who: Identity) -> Result<(), Status> {
         if caller.why.is_empty() {
-            return Err(Reason::Malformed.because("a revocation needs a reason: give --why"));
+            return Err(Reason::Malformed.status("a revocation needs a reason: give --why"));
         }
         self.revoke_holder(caller, who, false).await
     }
@@ -60,13 +60,13 @@ impl Service {
     }
 
     async fn revoke_holder(&self, caller: &Caller, who: Identity, removed: bool) -> Result<(), Status> {
-        let mut editor = self.controller.edit_trust().await?;
+        let mut editor = self.controller.edit_registry().await?;
         let sought = who.clone();
         let known = self.controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
         let revocation = v1::Revocation {
             role: who.role.to_string(),
             name: who.name.clone(),
-            at: Some(timestamp(enrolment(&editor.registry, &who).max(Time::from_millis(known.enrolled)))),
+            at: Some(timestamp(enrolment_time(&editor.registry, &who).max(Time::from_millis(known.enrolled)))),
             operator: caller.user.to_string(),
             why: if caller.why.is_empty() { "it was removed".to_owned() } else { caller.why.clone() },
             removed,
@@ -86,7 +86,7 @@ impl Service {
 
     /// Waits a little for every member that answers. Returns those of which `is_ready` is not known to hold.
     pub(super) async fn await_members(&self, is_ready: impl Fn(&peer::Identity) -> bool) -> Vec<String> {
-        let give_up = tokio::time::Instant::now() + MEMBERS_PATIENCE;
+        let give_up = tokio::time::Instant::now() + MEMBERS_TIMEOUT;
         loop {
             let mut late: Vec<_> = self.controller.poll_members().collect().await;
             late.retain(|(_, answer)| !answer.as_ref().is_some_and(&is_ready));

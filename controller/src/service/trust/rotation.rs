@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 
 use berth_ledger::Span;
-use berth_proto::convert::{Malformed, span, timestamp};
+use berth_proto::convert::{InvalidMessage, span, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Anchor, Key, Signer};
+use berth_proto::trust::{CaCertificate, CertificateSigner, PrivateKey};
 use berth_proto::v1::trust_status;
 use berth_proto::{Identity, Role, v1};
 use futures::StreamExt;
@@ -25,32 +25,34 @@ use crate::state::registry;
 
 const DEFAULT_LIFETIME: Span = Span::from_days(365);
 const LIFETIMES: std::ops::RangeInclusive<Span> = Span::from_secs(10)..=Span::from_days(3650);
-const MOST_NAMED: usize = 10;
+const MAX_NAMES_SHOWN: usize = 10;
 
-fn authority(anchor: &Anchor, key: String) -> Authority {
+fn authority(anchor: &CaCertificate, key: String) -> Authority {
     Authority { certificate: anchor.pem(), fingerprint: anchor.fingerprint(), key, former_members: Vec::new() }
 }
 
 impl Service {
     pub(super) async fn take_authority(&self, caller: &Caller, request: v1::EntrustRequest) -> Result<(), Status> {
-        let signer = Key::from_pem(&request.key).and_then(|key| Signer::new(&request.certificate, key));
         let signer =
-            signer.and_then(|it| it.prove().map(|()| it)).map_err(|cause| Malformed::field("the CA", cause))?;
+            PrivateKey::from_pem(&request.key).and_then(|key| CertificateSigner::new(&request.certificate, key));
+        let signer = signer
+            .and_then(|it| it.self_test().map(|()| it))
+            .map_err(|cause| InvalidMessage::field("the CA", cause))?;
         let lifetime = request.lifetime.map(|lifetime| span("lifetime", lifetime)).transpose()?;
         if lifetime.is_some_and(|lifetime| !LIFETIMES.contains(&lifetime)) {
-            return Err(Malformed::field("lifetime", "a certificate lasts from 10 seconds to 10 years").into());
+            return Err(InvalidMessage::field("lifetime", "a certificate lasts from 10 seconds to 10 years").into());
         }
-        let (new, own) = (authority(signer.anchor(), signer.key_pem()), self.controller.peers.credentials().current());
-        let mut editor = self.controller.edit_trust().await?;
+        let (new, own) = (authority(signer.ca(), signer.key_pem()), self.controller.peers.credentials().current());
+        let mut editor = self.controller.edit_registry().await?;
         let mut signing = Signing::clone(&editor.registry.signing);
-        let by_files = own.bundle.anchors().iter().find(|anchor| anchor.signed(&own.leaf));
+        let by_files = own.bundle.certificates().iter().find(|anchor| anchor.has_signed(&own.leaf));
         let in_use = signing.current.clone().or_else(|| by_files.map(|anchor| authority(anchor, String::new())));
-        let refuse = |cause: &str| Err(Reason::WrongState.because(cause));
+        let refuse = |cause: &str| Err(Reason::WrongState.status(cause));
         match in_use.filter(|in_use| in_use.fingerprint != new.fingerprint) {
             None if request.rotate && signing.previous.is_none() => {
                 return refuse("this is the CA in use; `berth cert init --dir NEW` makes another");
             }
-            None if signing.current.is_none() && own.bundle.anchors().len() > 1 => {
+            None if signing.current.is_none() && own.bundle.certificates().len() > 1 => {
                 return refuse(
                     "the controllers trust several CAs, and would drop all but this one; leave only it in their files",
                 );
@@ -72,7 +74,7 @@ impl Service {
         let bundle = signing.bundle()?;
         if signing != *editor.registry.signing {
             let verb = if request.rotate { "begin rotation" } else { "entrust" };
-            let action = Some(caller.action(verb, &signer.anchor().subject));
+            let action = Some(caller.action(verb, &signer.ca().subject));
             editor.commit(store::Edit { signing: Some(signing), action, ..Default::default() }).await?;
         }
         drop(editor);
@@ -86,7 +88,7 @@ impl Service {
         let before = self.registry().signing;
         let (new, Some(old)) = (&before.require()?.fingerprint, &before.previous) else { return Ok(()) };
         let step = async |change: &(dyn Fn(&mut Signing) + Sync), action| {
-            let mut editor = self.controller.edit_trust().await?;
+            let mut editor = self.controller.edit_registry().await?;
             let mut signing = Signing::clone(&editor.registry.signing);
             if signing.previous.as_ref() == Some(old) {
                 change(&mut signing);
@@ -97,10 +99,10 @@ impl Service {
         if !before.controllers_moved {
             let behind = self.trust_status().await?.behind;
             if !behind.is_empty() && !force {
-                let more = if behind.len() > MOST_NAMED { ", and more" } else { "" };
-                return Err(Reason::WrongState.because(format!(
+                let more = if behind.len() > MAX_NAMES_SHOWN { ", and more" } else { "" };
+                return Err(Reason::WrongState.status(format!(
                     "the old CA is still needed by {}{more}; wait for them, revoke them, or lock them out with --force",
-                    behind[..behind.len().min(MOST_NAMED)].join(", ")
+                    behind[..behind.len().min(MAX_NAMES_SHOWN)].join(", ")
                 )));
             }
             step(&|signing| signing.controllers_moved = true, None).await?;
@@ -148,13 +150,13 @@ impl Service {
             let agents = unheard.into_iter().map(|name| Identity { role: Role::Agent, name });
             behind.extend(agents.filter(|who| registry.revocation(who).is_none()).map(|who| who.to_string()));
         }
-        let describe = |anchor: &Anchor| trust_status::Authority {
+        let describe = |anchor: &CaCertificate| trust_status::Authority {
             subject: anchor.subject.clone(),
             fingerprint: anchor.fingerprint(),
             expires: Some(timestamp(anchor.expires)),
         };
         Ok(v1::TrustStatus {
-            authorities: bundle.anchors().iter().map(describe).collect(),
+            authorities: bundle.certificates().iter().map(describe).collect(),
             entrusted: signing.current.is_some(),
             rotating: signing.previous.is_some(),
             tokens: signing.tokens.iter().filter(|token| is_live(token)).cloned().collect(),

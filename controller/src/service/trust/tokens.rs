@@ -1,23 +1,23 @@
 //! Join tokens. The cluster keeps only a digest of each secret.
 
 use berth_ledger::Span;
-use berth_proto::convert::{Malformed, required, span, timestamp};
+use berth_proto::convert::{InvalidMessage, required, span, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{Order, digest};
+use berth_proto::trust::{CertificateSpec, digest};
 use berth_proto::{Role, v1};
 use tonic::Status;
 
-use super::revocation::enrolment;
-use super::{identity, role, stored_time};
+use super::revocation::enrolment_time;
+use super::{parse_identity, parse_role, stored_time};
 use crate::clocks;
 use crate::schema::store;
 use crate::service::Service;
 use crate::service::caller::Caller;
 use crate::state::registry;
 
-const LONGEST_TTL: Span = Span::from_days(7);
-const MOST_TOKENS: usize = 10_000;
-const MOST_NAMES: usize = 100_000;
+const MAX_TTL: Span = Span::from_days(7);
+const MAX_TOKENS: usize = 10_000;
+const MAX_NAMES: usize = 100_000;
 const ID_DIGITS: usize = 8;
 
 pub(super) fn is_live(token: &v1::Token) -> bool {
@@ -26,8 +26,7 @@ pub(super) fn is_live(token: &v1::Token) -> bool {
 
 pub(super) fn live_token<'a>(signing: &'a store::Signing, digest: &str) -> Result<&'a v1::Token, Status> {
     signing.tokens.iter().find(|token| token.digest == digest && is_live(token)).ok_or_else(|| {
-        Reason::BadToken
-            .because("this token has expired, was revoked, or is another cluster's; `berth token` makes one")
+        Reason::BadToken.status("this token has expired, was revoked, or is another cluster's; `berth token` makes one")
     })
 }
 
@@ -38,19 +37,21 @@ impl Service {
         request: v1::CreateTokenRequest,
     ) -> Result<v1::Token, Status> {
         let v1::CreateTokenRequest { digest, role: role_name, names, ttl } = request;
-        let (role, ttl) = (role(&role_name)?, span("ttl", required("ttl", ttl)?)?);
+        let (role, ttl) = (parse_role(&role_name)?, span("ttl", required("ttl", ttl)?)?);
         if digest.len() != 64 || !digest.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')) {
-            return Err(Malformed::field("digest", "it is not a SHA-256 in lower-case hex").into());
+            return Err(InvalidMessage::field("digest", "it is not a SHA-256 in lower-case hex").into());
         }
-        if ttl == Span::ZERO || ttl > LONGEST_TTL {
-            return Err(Malformed::field("ttl", "a token lasts from an instant to 7 days").into());
+        if ttl == Span::ZERO || ttl > MAX_TTL {
+            return Err(InvalidMessage::field("ttl", "a token lasts from an instant to 7 days").into());
         }
         if names.is_empty() && !matches!(role, Role::Agent | Role::Login) {
-            return Err(Malformed::field("names", format!("a token for the role {role} must name its holder")).into());
+            return Err(
+                InvalidMessage::field("names", format!("a token for the role {role} must name its holder")).into()
+            );
         }
-        names.iter().try_for_each(|name| identity(role, name).map(drop))?;
+        names.iter().try_for_each(|name| parse_identity(role, name).map(drop))?;
 
-        let mut editor = self.controller.edit_trust().await?;
+        let mut editor = self.controller.edit_registry().await?;
         let mut signing = store::Signing::clone(&editor.registry.signing);
         signing.require()?;
         signing.tokens.retain(is_live);
@@ -58,9 +59,9 @@ impl Service {
             return Ok(made.clone());
         }
         let named: usize = signing.tokens.iter().map(|token| token.names.len()).sum();
-        if signing.tokens.len() >= MOST_TOKENS || named + names.len() > MOST_NAMES {
-            return Err(Reason::OverLimit.because(format!(
-                "the cluster keeps {MOST_TOKENS} tokens, for {MOST_NAMES} names in all; revoke some, or let them expire"
+        if signing.tokens.len() >= MAX_TOKENS || named + names.len() > MAX_NAMES {
+            return Err(Reason::OverLimit.status(format!(
+                "the cluster keeps {MAX_TOKENS} tokens, for {MAX_NAMES} names in all; revoke some, or let them expire"
             )));
         }
         let whom = if names.is_empty() { "of any new name".to_owned() } else { names.join(",") };
@@ -80,11 +81,13 @@ impl Service {
     }
 
     /// One that is gone already is no error, so that a repeat is safe.
-    pub(super) async fn end_token(&self, caller: &Caller, id: &str) -> Result<(), Status> {
+    pub(super) async fn remove_token(&self, caller: &Caller, id: &str) -> Result<(), Status> {
         if id.len() != ID_DIGITS {
-            return Err(Malformed::field("id", format!("it has {ID_DIGITS} digits, as in `berth token list`")).into());
+            return Err(
+                InvalidMessage::field("id", format!("it has {ID_DIGITS} digits, as in `berth token list`")).into()
+            );
         }
-        let mut editor = self.controller.edit_trust().await?;
+        let mut editor = self.controller.edit_registry().await?;
         let mut signing = store::Signing::clone(&editor.registry.signing);
         if signing.tokens.extract_if(.., |token| token.digest.starts_with(id)).count() > 0 {
             let action = Some(caller.action("revoke token", id));
@@ -95,10 +98,10 @@ impl Service {
 
     pub(super) async fn admit_by_token(&self, request: v1::JoinRequest) -> Result<v1::Grant, Status> {
         let (secret, key) = (digest(&request.secret), digest(&request.public_key));
-        let mut editor = self.controller.edit_trust().await?;
+        let mut editor = self.controller.edit_registry().await?;
         let registry = editor.registry.clone();
         let token = live_token(&registry.signing, &secret)?.clone();
-        let who = identity(role(&token.role)?, &request.name)?;
+        let who = parse_identity(parse_role(&token.role)?, &request.name)?;
         let sought = who.clone();
         let (known, is_node) = self
             .controller
@@ -131,12 +134,15 @@ impl Service {
             _ => None,
         };
         if let Some(cause) = refusal {
-            return Err(Reason::BadToken.because(cause));
+            return Err(Reason::BadToken.status(cause));
         }
 
-        let (signing, enrolled) = (&registry.signing, enrolment(&registry, &who));
-        let order =
-            Order { hosts: request.hosts, enrolled, ..Order::new(who.clone(), request.public_key, signing.lifetime()) };
+        let (signing, enrolled) = (&registry.signing, enrolment_time(&registry, &who));
+        let order = CertificateSpec {
+            hosts: request.hosts,
+            enrolled,
+            ..CertificateSpec::new(who.clone(), request.public_key, signing.lifetime())
+        };
         let certificate = signing.sign(order)?;
         let shown = Some(v1::Holder {
             role: who.role.to_string(),

@@ -6,7 +6,7 @@ mod write;
 
 use std::sync::Arc;
 
-use berth_ledger::{Bounds, CoreOrder, DefaultMemory, MatchPolicy, Policy, Unit};
+use berth_ledger::{AllocationUnit, Bounds, CoreOrder, DefaultMemory, MatchPolicy, Policy};
 use reader::{Field, Reader, one_of, seconds, whole};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -55,8 +55,12 @@ struct BoundsTable {
     script_mib_per_user: Field<Value>,
 }
 
-const UNITS: &[(&str, Unit)] =
-    &[("cpu", Unit::Cpu), ("core", Unit::Core), ("socket", Unit::Socket), ("node", Unit::Node)];
+const UNITS: &[(&str, AllocationUnit)] = &[
+    ("cpu", AllocationUnit::Cpu),
+    ("core", AllocationUnit::Core),
+    ("socket", AllocationUnit::Socket),
+    ("node", AllocationUnit::Node),
+];
 const CORE_ORDERS: &[(&str, CoreOrder)] = &[("cyclic", CoreOrder::Cyclic), ("block", CoreOrder::Block)];
 const MEMORIES: &[(&str, DefaultMemory)] = &[("share", DefaultMemory::Share), ("node", DefaultMemory::Node)];
 
@@ -114,7 +118,7 @@ pub(super) fn read(document: Document, table: &PolicyTable) -> Result<Policy, To
         sharing: Arc::new(sharing::read(reader, table)?),
         set_keys: Policy::keys().filter(|&key| reader.has_read(key)).collect(),
     };
-    policy.validate().map_err(|error| reader.blame(&error))?;
+    policy.validate().map_err(|error| reader.locate_error(&error))?;
     Ok(policy)
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
-use berth_ledger::{BadName, BadPolicy, Span};
+use berth_ledger::{InvalidName, InvalidPolicy, Span};
 use toml::{Spanned, Value};
 
 use crate::settings::{Document, TomlError};
@@ -33,11 +33,11 @@ impl<'a> Reader<'a> {
         self.document.read_optional(&format!("policy.{key}"), field, convert)
     }
 
-    pub fn name<N: FromStr<Err = BadName>>(&self, key: &str, name: &Spanned<String>) -> Result<N, TomlError> {
+    pub fn name<N: FromStr<Err = InvalidName>>(&self, key: &str, name: &Spanned<String>) -> Result<N, TomlError> {
         self.document.read(&format!("policy.{key}"), name, |name| name.parse())
     }
 
-    pub fn names<N: FromStr<Err = BadName> + Ord>(
+    pub fn names<N: FromStr<Err = InvalidName> + Ord>(
         &mut self,
         key: String,
         names: &[Spanned<String>],
@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
         self.places.contains_key(key)
     }
 
-    pub fn blame(&self, BadPolicy { key, cause }: &BadPolicy) -> TomlError {
+    pub fn locate_error(&self, InvalidPolicy { key, cause }: &InvalidPolicy) -> TomlError {
         self.document.error(self.places.get(key).copied().unwrap_or(0), &format!("policy.{key}"), cause)
     }
 }

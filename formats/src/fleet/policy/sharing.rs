@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Account, Caps, Entitlement, Label, NodeName, Partition, Sharing, UserName, UserRules};
+use berth_ledger::{Account, Caps, Entitlement, Label, NodeName, Partition, SharingPolicy, UserName, UserRules};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -57,8 +57,9 @@ pub(super) struct UserTable {
     caps: CapsTable,
 }
 
-pub(super) fn read(reader: &mut Reader, table: &PolicyTable) -> Result<Sharing, TomlError> {
-    let mut sharing = Sharing { user_caps: caps(reader, "user_caps", &table.user_caps)?, ..Sharing::default() };
+pub(super) fn read(reader: &mut Reader, table: &PolicyTable) -> Result<SharingPolicy, TomlError> {
+    let mut sharing =
+        SharingPolicy { user_caps: caps(reader, "user_caps", &table.user_caps)?, ..SharingPolicy::default() };
     let mut nodes_left = MAX_NAMES;
     for (name, rules) in &table.partitions {
         let name: Label = reader.name("partitions", name)?;

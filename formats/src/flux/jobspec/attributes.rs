@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Limit, Span};
+use berth_ledger::{Span, TimeLimit};
 use serde_json::Value;
 
 use super::Jobspec;
@@ -10,7 +10,7 @@ use crate::flux::field::Field;
 use crate::flux::{Result, constraint};
 
 pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
-    attributes.only(&["system", "user"])?;
+    attributes.check_keys(&["system", "user"])?;
     // These mean nothing to any scheduler, Flux included.
     attributes.optional("user", Field::entries)?;
     for (key, field) in attributes.optional("system", Field::entries)?.unwrap_or_default() {
@@ -24,30 +24,32 @@ pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
             "shell" => read_shell(&field, &[], jobspec)?,
             "dependencies" => read_dependencies(&field, jobspec)?,
             "files" if field.entries()?.is_empty() => {}
-            "files" => jobspec.obstacles.push(field.remark("Berth copies no files to nodes; use a shared file system")),
-            "preemptible-after" => jobspec.warnings.push(field.remark("is ignored; a booking is never preempted")),
-            _ => jobspec.warnings.push(field.remark("is ignored")),
+            "files" => jobspec
+                .cannot_run_because
+                .push(field.warning("Berth copies no files to nodes; use a shared file system")),
+            "preemptible-after" => jobspec.warnings.push(field.warning("is ignored; a booking is never preempted")),
+            _ => jobspec.warnings.push(field.warning("is ignored")),
         }
     }
     Ok(())
 }
 
 /// Rounded up to a second, as Fluxion does.
-fn limit(field: &Field) -> Result<Limit> {
+fn limit(field: &Field) -> Result<TimeLimit> {
     const LONGER_THAN_ANY_POLICY: f64 = 1e12;
     let seconds = field.value.as_f64().filter(|&seconds| seconds >= 0.0);
     match seconds.ok_or_else(|| field.must_be("a number of seconds from 0 up"))?.min(LONGER_THAN_ANY_POLICY).ceil()
         as u64
     {
-        0 => Ok(Limit::Longest),
-        seconds => Ok(Limit::Exactly(Span::from_secs(seconds))),
+        0 => Ok(TimeLimit::Longest),
+        seconds => Ok(TimeLimit::Exactly(Span::from_secs(seconds))),
     }
 }
 
 pub(super) fn environment(map: &Field) -> Result<BTreeMap<String, Option<String>>> {
     let variable = |(name, field): (&str, Field)| {
         let value = match field.value {
-            _ if name.is_empty() || name.contains(['=', '\0']) => return Err(field.refuse("is not a variable's name")),
+            _ if name.is_empty() || name.contains(['=', '\0']) => return Err(field.error("is not a variable's name")),
             Value::Null => None,
             Value::Number(number) if !number.is_f64() => Some(number.to_string()),
             _ => Some(field.text()?.to_owned()),
@@ -61,7 +63,7 @@ fn read_job(job: &Field, jobspec: &mut Jobspec) -> Result<()> {
     for (key, field) in job.entries()? {
         match key {
             "name" => jobspec.name = Some(field.parse()?),
-            _ => jobspec.warnings.push(field.remark("is ignored")),
+            _ => jobspec.warnings.push(field.warning("is ignored")),
         }
     }
     Ok(())
@@ -78,7 +80,7 @@ fn read_shell(field: &Field, keys: &[&str], jobspec: &mut Jobspec) -> Result<()>
         ["options", "output", _, "type"] if field.value == "file" => {}
         ["options", "output", "stdout", "path"] => jobspec.stdout = Some(pattern(field)?),
         ["options", "output", "stderr", "path"] => jobspec.stderr = Some(pattern(field)?),
-        _ => jobspec.warnings.push(field.remark("is ignored; tasks do not run under Flux's shell")),
+        _ => jobspec.warnings.push(field.warning("is ignored; tasks do not run under Flux's shell")),
     }
     Ok(())
 }
@@ -91,8 +93,10 @@ fn pattern(field: &Field) -> Result<String> {
 
 fn read_dependencies(list: &Field, jobspec: &mut Jobspec) -> Result<()> {
     for dependency in list.list()? {
-        dependency.need("scheme")?.text().and(dependency.need("value")?.text())?;
-        jobspec.obstacles.push(dependency.remark("Berth cannot wait for this; take it out, and give --dependency"));
+        dependency.required("scheme")?.text().and(dependency.required("value")?.text())?;
+        jobspec
+            .cannot_run_because
+            .push(dependency.warning("Berth cannot wait for this; take it out, and give --dependency"));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A resource's count: a number, a map, or a string as in RFC 45.
 
-use berth_ledger::{Count, Growth};
+use berth_ledger::{Count, CountStep};
 use serde_json::Value;
 
 use crate::flux::Result;
@@ -15,28 +15,28 @@ pub(super) fn read(field: &Field) -> Result<Count> {
             .ok_or_else(|| field.must_be("a number, a list such as 4,9,16, or a range such as 2-8, 2+ or 2-32:2:*"))?,
         _ => Count::exactly(field.positive()?),
     };
-    count.validate().map_err(|cause| field.refuse(cause))?;
+    count.validate().map_err(|cause| field.error(cause))?;
     Ok(count)
 }
 
 fn from_map(field: &Field) -> Result<Count> {
-    field.only(&["min", "max", "operator", "operand"])?;
-    let (min, max) = (field.need("min")?.positive()?, field.optional("max", Field::positive)?);
+    field.check_keys(&["min", "max", "operator", "operand"])?;
+    let (min, max) = (field.required("min")?.positive()?, field.optional("max", Field::positive)?);
     let step = match (field.get("operator"), field.optional("operand", Field::positive)?) {
-        (None, None) => Growth::Plus(1),
+        (None, None) => CountStep::Plus(1),
         (Some(operator), Some(operand)) => {
             growth(operator.text()?, operand).ok_or_else(|| operator.must_be("+, * or ^"))?
         }
-        _ => return Err(field.refuse("give both operator and operand, or neither")),
+        _ => return Err(field.error("give both operator and operand, or neither")),
     };
     Ok(Count::Series { min, max, step })
 }
 
-fn growth(operator: &str, operand: u64) -> Option<Growth> {
+fn growth(operator: &str, operand: u64) -> Option<CountStep> {
     match operator {
-        "+" => Some(Growth::Plus(operand)),
-        "*" => Some(Growth::Times(operand)),
-        "^" => Some(Growth::Power(operand.try_into().unwrap_or(u32::MAX))),
+        "+" => Some(CountStep::Plus(operand)),
+        "*" => Some(CountStep::Times(operand)),
+        "^" => Some(CountStep::Power(operand.try_into().unwrap_or(u32::MAX))),
         _ => None,
     }
 }

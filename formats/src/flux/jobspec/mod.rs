@@ -8,11 +8,11 @@ mod version1;
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{JobName, Label, Limit, Nested};
+use berth_ledger::{JobName, Label, NestedRequest, TimeLimit};
 use serde_json::Value;
 
 use super::field::Field;
-use super::{FluxError, Result, fault};
+use super::{FluxError, Result, error_at};
 use crate::encoding::decode;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -23,10 +23,10 @@ const GENERAL_FORM: u64 = 999;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Jobspec {
-    pub nested: Nested,
+    pub nested: NestedRequest,
     /// One for each of the request's tasks.
     pub commands: Vec<Vec<String>>,
-    pub limit: Limit,
+    pub limit: TimeLimit,
     pub directory: Option<String>,
     /// `None` unsets.
     pub environment: BTreeMap<String, Option<String>>,
@@ -37,11 +37,11 @@ pub struct Jobspec {
     pub stderr: Option<String>,
     pub warnings: Vec<String>,
     /// Why its tasks cannot be run as it says. It can still be planned, and its resources reserved.
-    pub obstacles: Vec<String>,
+    pub cannot_run_because: Vec<String>,
 }
 
 /// Whether a file is meant as a jobspec, well formed or not, and not as a batch script.
-pub fn is_meant(name: &str, bytes: &[u8]) -> bool {
+pub fn looks_like_jobspec(name: &str, bytes: &[u8]) -> bool {
     let (text, name) = (decode(bytes).unwrap_or_default(), name.to_ascii_lowercase());
     let text = text.trim_start();
     let starts_key = |line: &str| ["version:", "resources:"].iter().any(|key| line.starts_with(key));
@@ -54,25 +54,25 @@ pub fn is_meant(name: &str, bytes: &[u8]) -> bool {
 pub fn parse(bytes: &[u8]) -> Result<Jobspec> {
     let document = load(bytes)?;
     let top = Field::new("", &document);
-    top.only(&["version", "resources", "tasks", "attributes"])?;
-    let (version, mut jobspec) = (top.need("version")?, Jobspec::default());
+    top.check_keys(&["version", "resources", "tasks", "attributes"])?;
+    let (version, mut jobspec) = (top.required("version")?, Jobspec::default());
     if (2..GENERAL_FORM).contains(&version.positive()?) {
         return Err(version.must_be("1, or 999 and up for the general form"));
     }
-    jobspec.nested.branches = resources::read(&top.need("resources")?, &mut jobspec.warnings)?;
-    tasks::read(&top.need("tasks")?, &mut jobspec)?;
-    attributes::read(&top.need("attributes")?, &mut jobspec)?;
+    jobspec.nested.branches = resources::read(&top.required("resources")?, &mut jobspec.warnings)?;
+    tasks::read(&top.required("tasks")?, &mut jobspec)?;
+    attributes::read(&top.required("attributes")?, &mut jobspec)?;
     if version.positive()? == 1 {
         jobspec.warnings.extend(version1::check(&top)?);
     }
-    jobspec.nested.validate().map_err(|cause| fault("resources", cause))?;
+    jobspec.nested.validate().map_err(|cause| error_at("resources", cause))?;
     Ok(jobspec)
 }
 
 /// JSON is YAML too. The limits count what aliases expand to.
 fn load(bytes: &[u8]) -> Result<Value> {
     if bytes.len() > MAX_BYTES {
-        return Err(fault("the jobspec", format_args!("it is larger than {} MiB", MAX_BYTES >> 20)));
+        return Err(error_at("the jobspec", format_args!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
     let text = decode(bytes).map_err(|cause| FluxError(cause.to_string()))?;
     let options = serde_saphyr::options! {
@@ -87,7 +87,7 @@ fn load(bytes: &[u8]) -> Result<Value> {
         },
     };
     serde_saphyr::from_str_with_options(&text, options).map_err(|error| match error.location() {
-        Some(at) if is_past_a_limit(&error) => fault(
+        Some(at) if is_past_a_limit(&error) => error_at(
             format_args!("line {}, column {}", at.line(), at.column()),
             format_args!(
                 "the jobspec is too large; with its aliases expanded it may have {MAX_VALUES} values, nested \
@@ -95,7 +95,7 @@ fn load(bytes: &[u8]) -> Result<Value> {
                 (2 * MAX_BYTES) >> 20
             ),
         ),
-        _ => fault("not valid YAML or JSON", error),
+        _ => error_at("not valid YAML or JSON", error),
     })
 }
 

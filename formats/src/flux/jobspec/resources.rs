@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Branch, Label, Nested, kinds, memory_mib};
+use berth_ledger::{Branch, Label, NestedRequest, kinds, memory_mib};
 
 use super::count;
 use crate::flux::Result;
@@ -20,43 +20,43 @@ struct Reader<'a, 'b> {
 
 impl<'a> Reader<'a, '_> {
     fn branches(&mut self, list: &Field<'a>, depth: usize) -> Result<Vec<Branch>> {
-        if depth > Nested::MAX_DEPTH {
-            return Err(list.refuse(format_args!("resources may be nested up to {} deep", Nested::MAX_DEPTH)));
+        if depth > NestedRequest::MAX_DEPTH {
+            return Err(list.error(format_args!("resources may be nested up to {} deep", NestedRequest::MAX_DEPTH)));
         }
         list.one_or_more()?.iter().filter_map(|field| self.branch(field, depth).transpose()).collect()
     }
 
     /// `None` for a count of 0, which Flux's own tools write for a task without GPUs.
     fn branch(&mut self, field: &Field<'a>, depth: usize) -> Result<Option<Branch>> {
-        field.only(&["type", "count", "with", "exclusive", "label", "unit", "id"])?;
-        let (kind, count): (Label, _) = (field.need("type")?.parse()?, field.need("count")?);
+        field.check_keys(&["type", "count", "with", "exclusive", "label", "unit", "id"])?;
+        let (kind, count): (Label, _) = (field.required("type")?.parse()?, field.required("count")?);
         if kind.as_str() == kinds::SLOT {
-            field.need("label").and(field.need("with"))?;
+            field.required("label").and(field.required("with"))?;
         }
         let exclusive = field.optional("exclusive", Field::boolean)?;
         let label = field.optional("label", |label| self.label(label))?.unwrap_or_default();
         let unit = field.optional("unit", |unit| self.unit(unit, &kind))?.unwrap_or_default();
         if let Some(id) = field.get("id") {
             id.text()?;
-            self.warnings.push(id.remark("is ignored; to name nodes, use a hostlist constraint"));
+            self.warnings.push(id.warning("is ignored; to name nodes, use a hostlist constraint"));
         }
         let with = field.optional("with", |with| self.branches(with, depth + 1))?.unwrap_or_default();
         if count.value == 0 && !matches!(kind.as_str(), kinds::NODE | kinds::SLOT | kinds::CORE) {
             return Ok(None);
         }
         if kind.as_str() == kinds::SLOT && with.is_empty() {
-            return Err(field.refuse("a slot must contain something"));
+            return Err(field.error("a slot must contain something"));
         }
         Ok(Some(Branch { kind, count: count::read(&count)?, exclusive, label, unit, with }))
     }
 
     fn label(&mut self, field: &Field<'a>) -> Result<String> {
         match field.text()? {
-            label if label.len() > Nested::MAX_TEXT_BYTES => {
-                Err(field.refuse(format_args!("a label has at most {} bytes", Nested::MAX_TEXT_BYTES)))
+            label if label.len() > NestedRequest::MAX_TEXT_BYTES => {
+                Err(field.error(format_args!("a label has at most {} bytes", NestedRequest::MAX_TEXT_BYTES)))
             }
             label if !self.labels.insert(label) => {
-                Err(field.refuse(format_args!("the label {} is used twice", quoted(label))))
+                Err(field.error(format_args!("the label {} is used twice", quoted(label))))
             }
             label => Ok(label.into()),
         }
@@ -68,7 +68,7 @@ impl<'a> Reader<'a, '_> {
             return memory_mib(1, unit).map(|_| unit.into()).ok_or_else(|| field.must_be("KB, MB, GB or TB"));
         }
         if !unit.is_empty() {
-            self.warnings.push(field.remark(format_args!("is ignored; {kind} is counted in the fleet's own unit")));
+            self.warnings.push(field.warning(format_args!("is ignored; {kind} is counted in the fleet's own unit")));
         }
         Ok(String::new())
     }

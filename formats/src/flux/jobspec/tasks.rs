@@ -1,6 +1,6 @@
 //! A jobspec's tasks: their commands, and how many of each.
 
-use berth_ledger::{Branch, Nested, Resources, TaskCount, TaskSpec};
+use berth_ledger::{Branch, NestedRequest, Resources, TaskCount, TaskSpec};
 
 use super::{Jobspec, attributes};
 use crate::flux::Result;
@@ -9,35 +9,35 @@ use crate::flux::field::Field;
 /// The resources must have been read.
 pub(super) fn read(list: &Field, jobspec: &mut Jobspec) -> Result<()> {
     let tasks = list.one_or_more()?;
-    if tasks.len() > Nested::MAX_TASK_SPECS {
-        return Err(list.refuse(format_args!("a jobspec may have up to {}", Nested::MAX_TASK_SPECS)));
+    if tasks.len() > NestedRequest::MAX_TASK_SPECS {
+        return Err(list.error(format_args!("a jobspec may have up to {}", NestedRequest::MAX_TASK_SPECS)));
     }
     tasks.iter().try_for_each(|task| read_task(task, jobspec))
 }
 
 fn read_task(task: &Field, jobspec: &mut Jobspec) -> Result<()> {
-    task.only(&["command", "slot", "count", "distribution", "attributes"])?;
-    let words = task.need("command")?.one_or_more()?;
+    task.check_keys(&["command", "slot", "count", "distribution", "attributes"])?;
+    let words = task.required("command")?.one_or_more()?;
     let mut command = words.iter().map(|word| word.text().map(String::from)).collect::<Result<Vec<_>>>()?;
-    let slot = task.need("slot")?;
+    let slot = task.required("slot")?;
     let label = slot.text()?;
     let is_named = |(branch, ..): &(&Branch, _, _)| branch.is_slot() && branch.label == label;
     let names_a_slot = jobspec.nested.flattened().iter().any(is_named);
     if !names_a_slot {
-        jobspec.warnings.push(slot.remark("names no slot, so the tasks go to the innermost ones"));
+        jobspec.warnings.push(slot.warning("names no slot, so the tasks go to the innermost ones"));
     }
     if let Some(distribution) = task.get("distribution") {
         distribution.text()?;
-        jobspec.warnings.push(distribution.remark("is ignored; tasks are numbered node by node"));
+        jobspec.warnings.push(distribution.warning("is ignored; tasks are numbered node by node"));
     }
     for (key, field) in task.optional("attributes", Field::entries)?.unwrap_or_default() {
         match key {
             "environment" => command = under_env(&field, command)?,
-            _ => jobspec.warnings.push(field.remark("is ignored; of a task's attributes, only environment counts")),
+            _ => jobspec.warnings.push(field.warning("is ignored; of a task's attributes, only environment counts")),
         }
     }
     let slot = if names_a_slot { label.to_owned() } else { String::new() };
-    jobspec.nested.tasks.push(TaskSpec { slot, count: count(&task.need("count")?)? });
+    jobspec.nested.tasks.push(TaskSpec { slot, count: count(&task.required("count")?)? });
     jobspec.commands.push(command);
     Ok(())
 }
@@ -45,7 +45,7 @@ fn read_task(task: &Field, jobspec: &mut Jobspec) -> Result<()> {
 /// A job has one environment, so `env` makes one task's changes to it.
 fn under_env(field: &Field, command: Vec<String>) -> Result<Vec<String>> {
     if command[0].contains('=') {
-        return Err(field.refuse("cannot be given to a program with '=' in its name"));
+        return Err(field.error("cannot be given to a program with '=' in its name"));
     }
     let variables = attributes::environment(field)?;
     let unset = variables.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| format!("-u{name}"));
@@ -62,9 +62,9 @@ fn count(field: &Field) -> Result<TaskCount> {
         [("per_slot", count)] => number(count).map(TaskCount::PerSlot),
         [("total", count)] => number(count).map(TaskCount::Total),
         [("per_resource", per)] => {
-            per.only(&["type", "count"])?;
-            Ok(TaskCount::PerResource(per.need("type")?.parse()?, number(&per.need("count")?)?))
+            per.check_keys(&["type", "count"])?;
+            Ok(TaskCount::PerResource(per.required("type")?.parse()?, number(&per.required("count")?)?))
         }
-        _ => Err(field.refuse("give exactly one of per_slot, total and per_resource")),
+        _ => Err(field.error("give exactly one of per_slot, total and per_resource")),
     }
 }

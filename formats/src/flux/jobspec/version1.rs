@@ -9,22 +9,22 @@ const ADVICE: &str = "for the general form, write version: 999";
 
 /// Flux's own files say version 1 for requests that start above the node, or have several parts. Those get a warning.
 pub(super) fn check(top: &Field) -> Result<Option<String>> {
-    let resources = top.need("resources")?;
+    let resources = top.required("resources")?;
     let slot = match &resources.list()?[..] {
         [node] if is(node, NODE) => {
             check_count(node)?;
-            let with = node.need("with")?;
+            let with = node.required("with")?;
             match &with.list()?[..] {
                 [slot] if is(slot, SLOT) => slot.clone(),
-                _ => return Err(with.refuse(format_args!("in version 1 a node holds one slot; {ADVICE}"))),
+                _ => return Err(with.error(format_args!("in version 1 a node holds one slot; {ADVICE}"))),
             }
         }
         [slot] if is(slot, SLOT) => slot.clone(),
-        _ => return Ok(Some(resources.remark("has no shape of version 1, so it is read in the general form"))),
+        _ => return Ok(Some(resources.warning("has no shape of version 1, so it is read in the general form"))),
     };
     check_slot(&slot)?;
-    check_tasks(&top.need("tasks")?)?;
-    top.need("attributes")?.need("system")?.need("duration")?;
+    check_tasks(&top.required("tasks")?)?;
+    top.required("attributes")?.required("system")?.required("duration")?;
     Ok(None)
 }
 
@@ -33,23 +33,23 @@ fn is(resource: &Field, kind: &str) -> bool {
 }
 
 fn check_count(resource: &Field) -> Result<()> {
-    let count = resource.need("count")?;
+    let count = resource.required("count")?;
     match count.value.is_u64() {
         true => Ok(()),
-        false => Err(count.refuse(format_args!("in version 1 a count is a whole number; {ADVICE}"))),
+        false => Err(count.error(format_args!("in version 1 a count is a whole number; {ADVICE}"))),
     }
 }
 
 fn check_slot(slot: &Field) -> Result<()> {
-    let (with, members) = (slot.need("with")?, slot.need("with")?.list()?);
+    let (with, members) = (slot.required("with")?, slot.required("with")?.list()?);
     let has = |kind| members.iter().any(|member| is(member, kind) && member.get("with").is_none());
     if !has(CORE) || members.len() != 1 + usize::from(has(GPU)) {
-        return Err(with.refuse(format_args!("in version 1 a slot holds cores, and perhaps GPUs; {ADVICE}")));
+        return Err(with.error(format_args!("in version 1 a slot holds cores, and perhaps GPUs; {ADVICE}")));
     }
     for resource in members.iter().chain([slot]) {
         check_count(resource)?;
         if let Some(exclusive) = resource.get("exclusive") {
-            return Err(exclusive.refuse(format_args!("in version 1 only a node has this; {ADVICE}")));
+            return Err(exclusive.error(format_args!("in version 1 only a node has this; {ADVICE}")));
         }
     }
     Ok(())
@@ -57,11 +57,11 @@ fn check_slot(slot: &Field) -> Result<()> {
 
 fn check_tasks(tasks: &Field) -> Result<()> {
     let [task] = &tasks.list()?[..] else {
-        return Err(tasks.refuse(format_args!("in version 1 there is one; {ADVICE}")));
+        return Err(tasks.error(format_args!("in version 1 there is one; {ADVICE}")));
     };
-    let count = task.need("count")?;
+    let count = task.required("count")?;
     match count.value["per_slot"] == 1 || count.get("total").is_some() {
         true => Ok(()),
-        false => Err(count.refuse(format_args!("in version 1 this is per_slot: 1, or a total; {ADVICE}"))),
+        false => Err(count.error(format_args!("in version 1 this is per_slot: 1, or a total; {ADVICE}"))),
     }
 }

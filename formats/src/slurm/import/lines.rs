@@ -6,13 +6,13 @@ use crate::text::{quoted, split_while};
 #[derive(Clone, Debug)]
 pub struct Line {
     /// As `FILE:NUMBER`.
-    pub place: String,
+    pub location: String,
     pub pairs: Vec<(String, String)>,
 }
 
 impl Line {
     /// Its value, if the line starts with this key.
-    pub fn subject(&self, key: &str) -> Option<&str> {
+    pub fn leading_value(&self, key: &str) -> Option<&str> {
         self.pairs.first().filter(|pair| pair.0.eq_ignore_ascii_case(key)).map(|pair| pair.1.as_str())
     }
 
@@ -27,7 +27,7 @@ impl Line {
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, String> {
         let parsed = self.get(key).map(parse).transpose();
-        parsed.map_err(|cause| format!("{}: {key}: {}", self.place, cause.to_string()))
+        parsed.map_err(|cause| format!("{}: {key}: {}", self.location, cause.to_string()))
     }
 
     pub(super) fn count(&self, key: &str) -> Result<Option<u32>, String> {
@@ -35,14 +35,14 @@ impl Line {
     }
 
     /// With the pairs of a `DEFAULT` line before its own.
-    pub(super) fn over(&self, defaults: &[(String, String)]) -> Self {
+    pub(super) fn with_defaults(&self, defaults: &[(String, String)]) -> Self {
         let is_replaced = |pair: &&(String, String)| self.get(&pair.0).is_some();
         let kept = defaults.iter().filter(|pair| !is_replaced(pair));
-        Self { place: self.place.clone(), pairs: kept.chain(&self.pairs).cloned().collect() }
+        Self { location: self.location.clone(), pairs: kept.chain(&self.pairs).cloned().collect() }
     }
 }
 
-pub fn lines(text: &str, file: &str) -> Result<Vec<Line>, String> {
+pub fn parse_lines(text: &str, file: &str) -> Result<Vec<Line>, String> {
     let (mut found, mut joined, mut first) = (Vec::new(), String::new(), None);
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines.chain([""])) {
@@ -52,7 +52,7 @@ pub fn lines(text: &str, file: &str) -> Result<Vec<Line>, String> {
         let place = format!("{file}:{}", first.get_or_insert(number));
         if !line.ends_with('\\') {
             let pairs = pairs(&joined.replace("\\#", "#")).map_err(|cause| format!("{place}: {cause}"))?;
-            found.extend((!pairs.is_empty()).then_some(Line { place, pairs }));
+            found.extend((!pairs.is_empty()).then_some(Line { location: place, pairs }));
             (joined, first) = (String::new(), None);
         }
     }

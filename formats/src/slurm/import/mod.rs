@@ -6,7 +6,7 @@ mod policy;
 
 use std::collections::BTreeSet;
 
-pub use lines::{Line, lines};
+pub use lines::{Line, parse_lines};
 
 use crate::fleet::policy_text;
 
@@ -16,13 +16,13 @@ pub struct Imported {
     pub fleet: String,
     pub policy: String,
     pub nodes: usize,
-    pub left_out: Vec<LeftOut>,
+    pub skipped: Vec<SkippedSetting>,
 }
 
 /// A setting that was not carried over.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LeftOut {
-    pub place: String,
+pub struct SkippedSetting {
+    pub location: String,
     pub setting: String,
     pub why: &'static str,
 }
@@ -53,18 +53,18 @@ const ADVICE: [(&str, &str); 9] = [
 ];
 
 #[derive(Default)]
-struct Notes(Vec<LeftOut>, BTreeSet<LeftOut>);
+struct SkippedSettings(Vec<SkippedSetting>, BTreeSet<SkippedSetting>);
 
-impl Notes {
+impl SkippedSettings {
     fn add(&mut self, line: &Line, setting: String, why: &'static str) {
-        let note = LeftOut { place: line.place.clone(), setting, why };
+        let note = SkippedSetting { location: line.location.clone(), setting, why };
         if self.1.insert(note.clone()) {
             self.0.push(note);
         }
     }
 
     /// Each pair of the line but those whose keys `carried` lists, in lower case.
-    fn others(&mut self, line: &Line, carried: &str) {
+    fn add_all_except(&mut self, line: &Line, carried: &str) {
         for (key, value) in &line.pairs {
             let lower = key.to_ascii_lowercase();
             let is_usual_state = lower == "state" && ["up", "unknown"].contains(&&*value.to_ascii_lowercase());
@@ -81,22 +81,22 @@ impl Notes {
 
 /// The lines have their includes in place. An error names the line at fault.
 pub fn import(slurm: &[Line], gres: &[Line]) -> Result<Imported, String> {
-    let mut notes = Notes::default();
+    let mut notes = SkippedSettings::default();
     let nodes = nodes::read(slurm, gres, &mut notes)?;
     let policy = policy_text(&policy::read(slurm, &nodes, &mut notes)?.with_changed_keys_set());
     let fleet = format!("{policy}{}", nodes::tables(&nodes));
     crate::fleet::parse(&fleet).map_err(|cause| format!("it makes no valid fleet file: {cause}"))?;
     notes.0.sort_by_key(|note| note.why == OWN_DAEMONS);
-    Ok(Imported { fleet, policy, nodes: nodes.len(), left_out: notes.0 })
+    Ok(Imported { fleet, policy, nodes: nodes.len(), skipped: notes.0 })
 }
 
 /// The lines about `key`, each with the pairs of the `DEFAULT` lines before it.
 fn with_defaults(lines: &[Line], key: &str) -> Vec<Line> {
     let (mut defaults, mut found) = (Vec::new(), Vec::new());
     for line in lines {
-        match line.subject(key) {
-            Some(name) if name.eq_ignore_ascii_case("default") => defaults = line.over(&defaults).pairs,
-            Some(_) => found.push(line.over(&defaults)),
+        match line.leading_value(key) {
+            Some(name) if name.eq_ignore_ascii_case("default") => defaults = line.with_defaults(&defaults).pairs,
+            Some(_) => found.push(line.with_defaults(&defaults)),
             None => {}
         }
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use berth_ledger::{GpuType, Label, NodeName, NodeSpec};
 
-use super::{Line, Notes, with_defaults};
+use super::{Line, SkippedSettings, with_defaults};
 use crate::hostlist::{self, Hostlist, MAX_NAMES};
 use crate::idset;
 use crate::text::quoted;
@@ -29,29 +29,29 @@ struct Gpus {
     cores: Option<String>,
 }
 
-pub(super) fn read(slurm: &[Line], gres: &[Line], notes: &mut Notes) -> Result<Vec<Node>, String> {
-    for line in slurm.iter().filter(|line| line.subject("NodeName").is_some()) {
-        notes.others(line, CARRIED);
+pub(super) fn read(slurm: &[Line], gres: &[Line], notes: &mut SkippedSettings) -> Result<Vec<Node>, String> {
+    for line in slurm.iter().filter(|line| line.leading_value("NodeName").is_some()) {
+        notes.add_all_except(line, CARRIED);
     }
     let (common, own) = devices(gres, notes)?;
     let (mut nodes, mut seen) = (Vec::new(), BTreeSet::new());
     for line in with_defaults(slurm, "NodeName") {
         let names = line.read("NodeName", str::parse::<Hostlist>)?.unwrap_or_default();
         if nodes.len() + names.len() > MAX_NAMES {
-            return Err(format!("{}: there are more than {MAX_NAMES} nodes", line.place));
+            return Err(format!("{}: there are more than {MAX_NAMES} nodes", line.location));
         }
         let features = Rc::new(features(&line, notes));
         let (shape, declared) = (shape(&line, &features, notes)?, declared(&line, notes)?);
         let mut tables = BTreeMap::<&[Gpus], Rc<str>>::new();
         for name in names.names() {
             if !seen.insert(name.clone()) {
-                return Err(format!("{}: node {name} is described twice", line.place));
+                return Err(format!("{}: node {name} is described twice", line.location));
             }
             let found = own.get(&name).unwrap_or(&common).as_slice();
             if !tables.contains_key(found) {
                 let table = shape.clone() + &gpu_list(&line, &declared, found, notes);
                 let alone = crate::fleet::parse(&format!("[[nodes]]\nnames = \"{name}\"\n{table}"));
-                alone.map_err(|cause| format!("{}: as a fleet file's table, {cause}", line.place))?;
+                alone.map_err(|cause| format!("{}: as a fleet file's table, {cause}", line.location))?;
                 tables.insert(found, table.into());
             }
             nodes.push(Node { name, features: features.clone(), table: tables[found].clone() });
@@ -69,7 +69,7 @@ pub(super) fn tables(nodes: &[Node]) -> String {
     nodes.chunk_by(|one, other| one.table == other.table).map(table).collect()
 }
 
-fn features(line: &Line, notes: &mut Notes) -> Vec<Label> {
+fn features(line: &Line, notes: &mut SkippedSettings) -> Vec<Label> {
     let names = line.get("Features").or(line.get("Feature")).unwrap_or_default().split(',');
     let mut features = Vec::new();
     for name in names.filter(|name| !name.is_empty()) {
@@ -81,7 +81,7 @@ fn features(line: &Line, notes: &mut Notes) -> Vec<Label> {
     features
 }
 
-fn shape(line: &Line, features: &[Label], notes: &mut Notes) -> Result<String, String> {
+fn shape(line: &Line, features: &[Label], notes: &mut SkippedSettings) -> Result<String, String> {
     let size = |key| Ok::<_, String>(line.count(key)?.map(|count| u64::from(count).clamp(1, 1 << 16)));
     let (boards, cores, threads) =
         (size("Boards")?.unwrap_or(1), size("CoresPerSocket")?.unwrap_or(1), size("ThreadsPerCore")?.unwrap_or(1));
@@ -135,10 +135,10 @@ fn indices(text: &str) -> Result<Vec<u32>, String> {
 }
 
 /// `Gres=gpu:h100:4,...`
-fn declared(line: &Line, notes: &mut Notes) -> Result<Vec<Gpus>, String> {
+fn declared(line: &Line, notes: &mut SkippedSettings) -> Result<Vec<Gpus>, String> {
     let mut all = Vec::new();
     for item in line.get("Gres").unwrap_or_default().split(',').filter(|item| !item.is_empty()) {
-        let bad = || format!("{}: Gres: {} is not of the form gpu[:TYPE][:COUNT]", line.place, quoted(item));
+        let bad = || format!("{}: Gres: {} is not of the form gpu[:TYPE][:COUNT]", line.location, quoted(item));
         let parts =
             Vec::from_iter(item.split('(').next().unwrap_or(item).split(':').filter(|part| *part != "no_consume"));
         let (kind, count) = match *parts {
@@ -162,7 +162,7 @@ fn declared(line: &Line, notes: &mut Notes) -> Result<Vec<Gpus>, String> {
 type Devices = (Vec<Gpus>, BTreeMap<NodeName, Vec<Gpus>>);
 
 /// The GPUs of any node, and those of the nodes that `gres.conf` names.
-fn devices(gres: &[Line], notes: &mut Notes) -> Result<Devices, String> {
+fn devices(gres: &[Line], notes: &mut SkippedSettings) -> Result<Devices, String> {
     let (mut common, mut own, mut listed) = (Vec::new(), BTreeMap::<NodeName, Vec<Gpus>>::new(), 0);
     for line in gres {
         if let Some(name) = line.get("Name").filter(|name| !name.eq_ignore_ascii_case("gpu")) {
@@ -170,7 +170,7 @@ fn devices(gres: &[Line], notes: &mut Notes) -> Result<Devices, String> {
             continue;
         }
         // Agents always detect their GPUs.
-        notes.others(line, "nodename name type file count cores cpus autodetect");
+        notes.add_all_except(line, "nodename name type file count cores cpus autodetect");
         let files =
             line.read("File", |files| files.replace('/', "x").parse::<Hostlist>().map(|list| list.len() as u32))?;
         let Some(count) = line.count("Count")?.or(files).filter(|_| line.get("Name").is_some()) else { continue };
@@ -182,7 +182,7 @@ fn devices(gres: &[Line], notes: &mut Notes) -> Result<Devices, String> {
         };
         listed += names.len();
         if listed > 16 * MAX_NAMES {
-            return Err(format!("{}: the file names too many nodes", line.place));
+            return Err(format!("{}: the file names too many nodes", line.location));
         }
         names.names().for_each(|name| own.entry(name).or_default().push(gpus.clone()));
     }
@@ -190,7 +190,7 @@ fn devices(gres: &[Line], notes: &mut Notes) -> Result<Devices, String> {
 }
 
 /// `slurm.conf` says how many there are. `gres.conf` adds their cores and types, if it has as many.
-fn gpu_list(line: &Line, declared: &[Gpus], found: &[Gpus], notes: &mut Notes) -> String {
+fn gpu_list(line: &Line, declared: &[Gpus], found: &[Gpus], notes: &mut SkippedSettings) -> String {
     let total = |all: &[Gpus]| all.iter().map(|gpus| u64::from(gpus.count)).sum::<u64>();
     if declared.is_empty() {
         return String::new();

@@ -3,22 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_ledger::{CoreOrder, DefaultMemory, Label, Limit, NodeName, Partition, Policy, Sharing, Span, Unit};
+use berth_ledger::{
+    AllocationUnit, CoreOrder, DefaultMemory, Label, NodeName, Partition, Policy, SharingPolicy, Span, TimeLimit,
+};
 
 use super::nodes::Node;
-use super::{Line, NO_COUNTERPART, Notes, with_defaults};
+use super::{Line, NO_COUNTERPART, SkippedSettings, with_defaults};
 use crate::hostlist;
 use crate::time::parse_limit;
 
 const OWN_LINES: [&str; 3] = ["NodeName", "PartitionName", "NodeSet"];
 
-pub(super) fn read(lines: &[Line], nodes: &[Node], notes: &mut Notes) -> Result<Policy, String> {
+pub(super) fn read(lines: &[Line], nodes: &[Node], notes: &mut SkippedSettings) -> Result<Policy, String> {
     let mut policy = Policy::default();
     let names_memory =
         lines.iter().flat_map(|line| &line.pairs).any(|pair| pair.0.to_ascii_lowercase().starts_with("defmem"));
     let mut is_linear = false;
-    for line in lines.iter().filter(|line| OWN_LINES.iter().all(|key| line.subject(key).is_none())) {
-        notes.others(line, "selecttype selecttypeparameters prioritydecayhalflife");
+    for line in lines.iter().filter(|line| OWN_LINES.iter().all(|key| line.leading_value(key).is_none())) {
+        notes.add_all_except(line, "selecttype selecttypeparameters prioritydecayhalflife");
         is_linear |= line.get("SelectType").is_some_and(|plugin| plugin.to_ascii_lowercase().ends_with("linear"));
         for parameter in line.get("SelectTypeParameters").unwrap_or_default().split(',').filter(|it| !it.is_empty()) {
             let lower = parameter.to_ascii_lowercase();
@@ -26,39 +28,39 @@ pub(super) fn read(lines: &[Line], nodes: &[Node], notes: &mut Notes) -> Result<
                 policy.default_memory = DefaultMemory::Node;
             }
             match lower.trim_end_matches("_memory") {
-                "cr_cpu" => policy.unit = Unit::Cpu,
-                "cr_core" | "cr" => policy.unit = Unit::Core,
-                "cr_socket" => policy.unit = Unit::Socket,
+                "cr_cpu" => policy.unit = AllocationUnit::Cpu,
+                "cr_core" | "cr" => policy.unit = AllocationUnit::Core,
+                "cr_socket" => policy.unit = AllocationUnit::Socket,
                 "cr_core_default_dist_block" => policy.core_order = CoreOrder::Block,
                 _ => notes.add(line, format!("SelectTypeParameters={parameter}"), NO_COUNTERPART),
             }
         }
         match line.read("PriorityDecayHalfLife", parse_limit)? {
-            Some(Limit::Exactly(half_life)) => policy.half_life = half_life.min(Span::from_days(3650)),
+            Some(TimeLimit::Exactly(half_life)) => policy.half_life = half_life.min(Span::from_days(3650)),
             Some(_) => notes.add(line, "PriorityDecayHalfLife=0".into(), "past use always fades"),
             None => {}
         }
     }
     if is_linear {
-        policy.unit = Unit::Node;
+        policy.unit = AllocationUnit::Node;
     }
     let partitions = partitions(lines, nodes, policy.max_limit, notes)?;
-    Ok(Policy { sharing: Arc::new(Sharing { partitions, ..Sharing::default() }), ..policy })
+    Ok(Policy { sharing: Arc::new(SharingPolicy { partitions, ..SharingPolicy::default() }), ..policy })
 }
 
 fn partitions(
     lines: &[Line],
     nodes: &[Node],
     longest: Span,
-    notes: &mut Notes,
+    notes: &mut SkippedSettings,
 ) -> Result<BTreeMap<Label, Partition>, String> {
-    for line in lines.iter().filter(|line| line.subject("PartitionName").is_some()) {
-        notes.others(line, "partitionname nodes default maxtime defaulttime prioritytier");
+    for line in lines.iter().filter(|line| line.leading_value("PartitionName").is_some()) {
+        notes.add_all_except(line, "partitionname nodes default maxtime defaulttime prioritytier");
     }
     let all = BTreeSet::from_iter(nodes.iter().map(|node| node.name.clone()));
     let mut sets = BTreeMap::new();
     for line in lines {
-        let Some(name) = line.subject("NodeSet") else { continue };
+        let Some(name) = line.leading_value("NodeSet") else { continue };
         let has_feature =
             |node: &&Node| node.features.iter().any(|feature| Some(feature.as_str()) == line.get("Feature"));
         let mut set = members(line, &all, &sets)?;
@@ -73,7 +75,7 @@ fn partitions(
                 parse_limit(if text == "-1" || text.eq_ignore_ascii_case("none") { "0" } else { text })
             })?;
             Ok::<_, String>(limit.and_then(|it| {
-                if let Limit::Exactly(span) = it { Some(span.min(Policy::LONGEST_LIMIT)) } else { None }
+                if let TimeLimit::Exactly(span) = it { Some(span.min(Policy::MAX_TIME_LIMIT)) } else { None }
             }))
         };
         let (max_limit, default_limit) = (limit("MaxTime")?, limit("DefaultTime")?);
@@ -113,7 +115,7 @@ fn members(
             Some(set) => members.extend(set.iter().cloned()),
             None if all.contains(&name) => _ = members.insert(name),
             None if name.as_str().eq_ignore_ascii_case("all") => return Ok(all.clone()),
-            None => return Err(format!("{}: Nodes: there is no node {name}", line.place)),
+            None => return Err(format!("{}: Nodes: there is no node {name}", line.location)),
         }
     }
     Ok(members)

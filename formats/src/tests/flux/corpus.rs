@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::super::corpus::{corpus, read_json};
 use super::fleets::{find, ledger};
-use crate::flux::{Census, CensusState, jobspec, query};
+use crate::flux::{ResourceList, ResourceState, jobspec, query};
 use crate::idset;
 
 fn files(folder: PathBuf, extension: &str) -> Vec<PathBuf> {
@@ -56,9 +56,9 @@ fn each_r_prints_back_as_it_was_read() {
 fn resource_lists_have_their_recorded_rows() {
     let Some(folder) = corpus("flux/resource-list") else { return };
     for path in files(folder, "json") {
-        let census = Census::parse(&fs::read_to_string(&path).unwrap(), &mut Vec::new()).unwrap();
+        let census = ResourceList::parse(&fs::read_to_string(&path).unwrap(), &mut Vec::new()).unwrap();
         let mut ours = String::from("STATE PROPERTIES NNODES NCORES NGPUS");
-        for state in [CensusState::Free, CensusState::Allocated, CensusState::Down] {
+        for state in [ResourceState::Free, ResourceState::Allocated, ResourceState::Down] {
             for row in census.rows(state) {
                 let properties = Vec::from_iter(row.properties.iter().map(|name| name.as_str())).join(",");
                 ours += &format!(" {state:?} {properties} {} {} {}", row.nodes.len(), row.cores, row.gpus);

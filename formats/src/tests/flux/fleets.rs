@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 use super::super::refused;
 use super::{JGF, R, edited};
 use crate::fleet;
-use crate::flux::{Criteria, Selection};
+use crate::flux::{FindCriteria, Selection};
 
 pub(super) fn ledger(text: &str) -> Ledger {
     let (file, mut ledger) = (fleet::parse(text).unwrap(), Ledger::default());
     let mut transaction = ledger.begin(Time::default()).unwrap();
     transaction.apply(Change::SetGraph(file.graph.clone())).unwrap();
     for spec in file.nodes() {
-        let node = Node { condition: file.graph.first_condition(&spec), spec };
+        let node = Node { condition: file.graph.initial_condition(&spec), spec };
         transaction.apply(Change::PutNode(node.into())).unwrap();
     }
     transaction.commit().unwrap();
@@ -65,7 +65,7 @@ fn find_reads_its_tests_from_left_to_right() {
         ("status=up colour=red", "word 2, \"colour=red\": a test is one of"),
         ("names=n[0-99999999999]", "more than 1000000 names"),
     ] {
-        refused(query.parse::<Criteria>(), expected);
+        refused(query.parse::<FindCriteria>(), expected);
     }
 }
 

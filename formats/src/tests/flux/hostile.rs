@@ -7,7 +7,7 @@ use super::super::{refused, seeded};
 use super::fleets::{find, ledger};
 use super::{JGF, JOBSPEC, R};
 use crate::fleet;
-use crate::flux::{Census, Criteria, jobspec, query};
+use crate::flux::{FindCriteria, ResourceList, jobspec, query};
 
 const PIECES: &str = "([0-9]{1,2}|[0-9]{18,21}|[-+*^&!|:.,/'\"#{}\\[\\] \n\u{1b}é]|slot|node|core|null|true){0,3}";
 const WORDS: &str =
@@ -31,7 +31,7 @@ proptest! {
 
     #[test]
     fn any_edit_to_r_or_jgf_that_loads_also_prints_and_loads_again(text in edits_of(R).boxed().prop_union(edits_of(JGF).boxed())) {
-        accepted(Census::parse(&format!("{{\"all\": {text}}}"), &mut Vec::new()));
+        accepted(ResourceList::parse(&format!("{{\"all\": {text}}}"), &mut Vec::new()));
         if let Some(file) = accepted(fleet::parse(&text)) {
             let ledger = ledger(&text);
             for printed in [find(&ledger, "").to_jgf(), find(&ledger, "").to_r(None)] {
@@ -42,8 +42,8 @@ proptest! {
 
     #[test]
     fn any_query(text in WORDS) {
-        accepted(text.parse::<Criteria>());
-        if let Some(constraint) = accepted(query::requires(&text)) {
+        accepted(text.parse::<FindCriteria>());
+        if let Some(constraint) = accepted(query::parse_requires(&text)) {
             prop_assert_eq!(constraint.validate(), Ok(()));
         }
     }
@@ -63,7 +63,7 @@ fn what_would_blow_up_is_refused() {
     }
     refused(fleet::parse(&format!("{{\"graph\": {}", "[".repeat(200_000))), "line 1, column");
     for text in ["(".repeat(60_000), "not ".repeat(10_000)] {
-        refused(query::requires(&text), "nested up to 24 deep");
+        refused(query::parse_requires(&text), "nested up to 24 deep");
     }
-    refused("(".repeat(200).parse::<Criteria>(), "nested 24 deep");
+    refused("(".repeat(200).parse::<FindCriteria>(), "nested 24 deep");
 }

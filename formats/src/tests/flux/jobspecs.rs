@@ -1,4 +1,4 @@
-use berth_ledger::{Constraint, Count, Growth, Limit, Span};
+use berth_ledger::{Constraint, Count, CountStep, Span, TimeLimit};
 
 use super::super::refused;
 use super::{JOBSPEC, edited};
@@ -12,14 +12,17 @@ fn parse(old: &str, new: &str) -> Result<Jobspec, FluxError> {
 #[test]
 fn a_jobspec_reads_alike_as_yaml_as_json_and_as_windows_saves_it() {
     let plain = parse("", "").unwrap();
-    assert_eq!((plain.limit, &plain.warnings[..]), (Limit::Exactly(Span::from_secs(60)), &[][..]));
-    assert_eq!((plain.commands[0].join(" "), plain.nested.least_held("core")), ("train --fast".into(), 8));
+    assert_eq!((plain.limit, &plain.warnings[..]), (TimeLimit::Exactly(Span::from_secs(60)), &[][..]));
+    assert_eq!((plain.commands[0].join(" "), plain.nested.min_held("core")), ("train --fast".into(), 8));
     let json = format!("{:#}", serde_saphyr::from_str::<serde_json::Value>(JOBSPEC).unwrap()).replace("  ", "\t");
     for text in [json, format!("\u{feff}{}\r\n", JOBSPEC.replace('\n', "\r\n"))] {
-        assert!(jobspec::is_meant("stdin", text.as_bytes()));
+        assert!(jobspec::looks_like_jobspec("stdin", text.as_bytes()));
         assert_eq!(jobspec::parse(text.as_bytes()).as_ref(), Ok(&plain));
     }
-    assert!(!jobspec::is_meant("job.yaml", b"#!/bin/sh\nversion: 1") && !jobspec::is_meant("job", b"echo hello"));
+    assert!(
+        !jobspec::looks_like_jobspec("job.yaml", b"#!/bin/sh\nversion: 1")
+            && !jobspec::looks_like_jobspec("job", b"echo hello")
+    );
     assert_eq!(parse("--fast", r#""\ud83d\ude00", n"#).unwrap().commands[0][1..], ["\u{1f600}", "n"]);
 }
 
@@ -27,8 +30,8 @@ fn a_jobspec_reads_alike_as_yaml_as_json_and_as_windows_saves_it() {
 fn a_count_may_be_a_string() {
     let count =
         |text: &str| parse("count: 2", &format!("count: '{text}'")).map(|it| it.nested.branches[0].count.clone());
-    assert_eq!(count("[2-32:2:*]"), Ok(Count::Series { min: 2, max: Some(32), step: Growth::Times(2) }));
-    assert_eq!(count("3+:4"), Ok(Count::Series { min: 3, max: None, step: Growth::Plus(4) }));
+    assert_eq!(count("[2-32:2:*]"), Ok(Count::Series { min: 2, max: Some(32), step: CountStep::Times(2) }));
+    assert_eq!(count("3+:4"), Ok(Count::Series { min: 3, max: None, step: CountStep::Plus(4) }));
     assert_eq!(count("4,9-11"), Ok(Count::OneOf(vec![(4, 4), (9, 11)])));
     assert_eq!(count("7"), Ok(Count::exactly(7)));
     for text in ["", "0", "4-2", "02", "2:2", "1+:2:^", "2-4:0", "2-4:2:/", "9,4", "0,1", "[2+"] {
@@ -67,7 +70,10 @@ fn no_attribute_is_dropped_silently() {
     assert_eq!(spec.environment, [("A".into(), Some("b".into())), ("C".into(), None)].into());
     let places = |list: &[String]| Vec::from_iter(list.iter().map(|it| it.split(':').next().unwrap().to_owned()));
     assert_eq!(places(&spec.warnings), ["attributes.system.shell.options.mpibind", "attributes.system.colour"]);
-    assert_eq!((places(&spec.obstacles), spec.limit), (vec!["attributes.system.files".into()], Limit::Longest));
+    assert_eq!(
+        (places(&spec.cannot_run_because), spec.limit),
+        (vec!["attributes.system.files".into()], TimeLimit::Longest)
+    );
 }
 
 #[test]
@@ -78,7 +84,7 @@ fn a_query_means_what_its_json_does() {
         "(ib && -old)|hosts:'n[1-2]'|ranks:4-6",
         "ib not old | host:n1,n2 | rank:4-6",
     ] {
-        assert_eq!(query::requires(text).as_ref(), Ok(&in_json), "{text}");
+        assert_eq!(query::parse_requires(text).as_ref(), Ok(&in_json), "{text}");
     }
     let empty =
         |json: &str| parse("constraints: {or", &format!("constraints: {json}\n    x: {{or")).unwrap().nested.constraint;
@@ -95,6 +101,6 @@ fn a_query_means_what_its_json_does() {
         ("-(a)", "column 1: a term needs a value"),
         ("colour:red", "colour: unknown operator"),
     ] {
-        refused(query::requires(text), expected);
+        refused(query::parse_requires(text), expected);
     }
 }

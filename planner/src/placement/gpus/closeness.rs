@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use berth_ledger::{BitSet, Link, NodeSpec};
+use berth_ledger::{BitSet, GpuLink, NodeSpec};
 
 /// The weights of all pairs among some of a node's GPUs.
 pub(super) struct Closeness<'a> {
@@ -73,15 +73,15 @@ impl<'a> Closeness<'a> {
 fn weight(node: &NodeSpec, one: u32, other: u32) -> u128 {
     let link = node.links.between(one, other);
     let (direct_links, pcie) = match link {
-        Link::NvLink(count) | Link::Xgmi(count) => (count, 0),
-        Link::Switch => (0, 3),
-        Link::Switches => (0, 2),
-        Link::HostBridge => (0, 1),
-        Link::Numa | Link::System => (0, 0),
+        GpuLink::NvLink(count) | GpuLink::Xgmi(count) => (count, 0),
+        GpuLink::Switch => (0, 3),
+        GpuLink::Switches => (0, 2),
+        GpuLink::HostBridge => (0, 1),
+        GpuLink::Numa | GpuLink::System => (0, 0),
     };
     let (ours, theirs) = (&node.gpus[one as usize].near_cores, &node.gpus[other as usize].near_cores);
     let known = !ours.is_empty() && !theirs.is_empty();
-    let same_numa = pcie > 0 || link == Link::Numa || known && ours == theirs;
+    let same_numa = pcie > 0 || link == GpuLink::Numa || known && ours == theirs;
     let same_socket = same_numa || known && node.gpu_socket(one) == node.gpu_socket(other);
     let levels = [link.is_direct().into(), direct_links, pcie, same_numa.into(), same_socket.into()];
     levels.into_iter().fold(0, |weight, level| weight << 25 | u128::from(level))

@@ -13,7 +13,7 @@ pub(crate) use near::cores_near;
 pub(super) use near::{cores_evenly_near, near_any};
 
 /// Bounds the pairs weighed in one search. It lets every set of up to 16 unlike GPUs be tried.
-const MOST_PAIRS: usize = 1 << 21;
+const MAX_PAIRS: usize = 1 << 21;
 
 /// The best `count` of the free GPUs that `accepts` lets through, for a job that will take `cores` of the free cores.
 ///
@@ -58,7 +58,7 @@ pub(crate) fn best_connected(
 /// Every set that differs in kind, or if there are too many, the first of them and some that are grown greedily.
 fn candidates(closeness: &Closeness, free: &BitSet, count: u32) -> Vec<BitSet> {
     let twins = closeness.twins();
-    let most = MOST_PAIRS / (count as usize).pow(2);
+    let most = MAX_PAIRS / (count as usize).pow(2);
     let mut sets: Vec<BitSet> = choices(&twins, count).take(most).collect();
     if sets.len() == most {
         sets.extend(twins.iter().map(|group| closeness.grow(group[0], free, count)));

@@ -4,7 +4,7 @@ use berth_ledger::{BitSet, NodeSpec};
 
 pub(in crate::placement) fn near_any(node: &NodeSpec, gpus: &BitSet) -> BitSet {
     let mut near = BitSet::default();
-    gpus.iter().for_each(|slot| near.add_all(&node.gpus[slot as usize].near_cores));
+    gpus.iter().for_each(|slot| near.union_with(&node.gpus[slot as usize].near_cores));
     near
 }
 
@@ -48,7 +48,7 @@ fn in_turn(groups: Vec<(&BitSet, u32)>, free: &BitSet) -> Vec<u32> {
 fn then_the_rest(node: &NodeSpec, gpus: &BitSet, first: Vec<u32>, free: &BitSet) -> Vec<u32> {
     let mut rest = free.clone();
     rest.subtract(&first.iter().copied().collect());
-    let (ours, claimed) = (near_any(node, gpus), near_any(node, &BitSet::first(node.gpus.len() as u32)));
+    let (ours, claimed) = (near_any(node, gpus), near_any(node, &BitSet::first_n(node.gpus.len() as u32)));
     let sockets: BitSet = ours.iter().map(|core| node.topology.socket_of(core)).collect();
     let mut order = Vec::from_iter(rest.iter());
     order.sort_by_key(|&core| {

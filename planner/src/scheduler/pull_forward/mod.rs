@@ -8,20 +8,20 @@ use std::collections::BTreeMap;
 
 use berth_ledger::{Allocation, Span};
 use bookings::{FitsNowStage, FrontStage};
-use lines::{Aim, LinesStage};
+use lines::{Goal, LinesStage};
 
 use super::Scheduler;
 use super::queue::Shape;
 
 /// What one call may do before requests and heartbeats get their turn. A search counts as this many looks.
-const LOOKS_AT_A_TIME: usize = 4096;
-const SEARCH: usize = 64;
+const MAX_EFFORT_PER_TICK: usize = 4096;
+const SEARCH_EFFORT: usize = 64;
 
 pub(super) struct Pass {
     stage: Stage,
     /// False if only the queue has changed, so that nothing can start that could not before.
     capacity_freed: bool,
-    failed_now: Failures,
+    failed_now: FailedShapes,
 }
 
 enum Stage {
@@ -33,10 +33,10 @@ enum Stage {
 
 /// The shortest limit with which each shape failed to start now: no longer one can do better.
 #[derive(Default)]
-struct Failures(BTreeMap<Shape, Span>);
+struct FailedShapes(BTreeMap<Shape, Span>);
 
-impl Failures {
-    fn rule_out(&self, allocation: &Allocation) -> bool {
+impl FailedShapes {
+    fn rules_out(&self, allocation: &Allocation) -> bool {
         !self.0.is_empty()
             && self.0.get(&Shape::of(allocation)).is_some_and(|&limit| limit <= allocation.request().limit)
     }
@@ -50,7 +50,7 @@ impl Scheduler {
     pub(super) fn pull_forward(&mut self) {
         let Some(mut pass) = self.pass.take().or_else(|| self.new_pass()) else { return };
         let mut effort = 0;
-        while effort < LOOKS_AT_A_TIME {
+        while effort < MAX_EFFORT_PER_TICK {
             let step = match &mut pass.stage {
                 Stage::BeforeFront(stage) | Stage::AfterFront(stage) => {
                     self.start_next_booking(stage, &mut pass.failed_now)
@@ -65,9 +65,9 @@ impl Scheduler {
                 (None, Stage::Front(_)) if self.capacity_freed => {
                     pass.stage = Stage::AfterFront(self.bookings_by_age())
                 }
-                (None, Stage::Front(_) | Stage::AfterFront(_)) => pass.stage = Stage::Lines(self.line_up(Aim::Book)),
-                (None, Stage::Lines(stage)) if stage.aim == Aim::Book && pass.capacity_freed => {
-                    pass.stage = Stage::Lines(self.line_up(Aim::StartNow));
+                (None, Stage::Front(_) | Stage::AfterFront(_)) => pass.stage = Stage::Lines(self.line_up(Goal::Book)),
+                (None, Stage::Lines(stage)) if stage.aim == Goal::Book && pass.capacity_freed => {
+                    pass.stage = Stage::Lines(self.line_up(Goal::StartNow));
                 }
                 (None, Stage::Lines(_)) => return,
             }
@@ -80,9 +80,9 @@ impl Scheduler {
             (std::mem::take(&mut self.capacity_freed), std::mem::take(&mut self.queue_moved));
         let stage = match (capacity_freed, queue_moved) {
             (true, _) => Stage::BeforeFront(self.bookings_by_age()),
-            (false, true) => Stage::Lines(self.line_up(Aim::Book)),
+            (false, true) => Stage::Lines(self.line_up(Goal::Book)),
             (false, false) => return None,
         };
-        Some(Pass { stage, capacity_freed, failed_now: Failures::default() })
+        Some(Pass { stage, capacity_freed, failed_now: FailedShapes::default() })
     }
 }

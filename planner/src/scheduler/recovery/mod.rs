@@ -9,17 +9,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, Epoch, Exit, Ledger, NodeName, Outcome, Phase, Placement, Refusal, Share, Submission,
+    Allocation, AllocationId, ApplyError, Epoch, Exit, Ledger, NodeName, Outcome, Phase, Placement, Share, Submission,
     Time, Transaction,
 };
 
-use super::attempts::follow_reports;
-use super::contacts::Contacts;
+use super::attempts::apply_reports;
+use super::contacts::NodeSessions;
 use super::nodes::edit_condition;
 use super::{AttemptReport, Scheduler};
-use crate::Rejection;
-use crate::explain::label;
-use rebuild::Progress;
+use crate::SchedulerError;
+use crate::explain::display_id;
+use rebuild::RecoveryStatus;
 
 /// What each node of an attempt stores with it, so that a ledger which has forgotten the attempt can take it back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Recovery {
 impl Scheduler {
     /// Call it after each report. `epoch` is the one whose request for results the report answers, and `records` are
     /// the committed ones of the allocations that it names.
-    pub fn note_results(&mut self, node: &NodeName, epoch: Option<Epoch>, records: Vec<Arc<Allocation>>) {
+    pub fn report_results(&mut self, node: &NodeName, epoch: Option<Epoch>, records: Vec<Arc<Allocation>>) {
         if let Some(session) = self.contacts.session_mut(node) {
             session.results_epoch = epoch.or(session.results_epoch);
         }
@@ -132,7 +132,7 @@ impl Scheduler {
         reports.sort_by_key(|report| (report.allocation, report.epoch, report.number));
         let mut has_more = false;
         for report in reports {
-            has_more |= self.recover(node, &report) == Progress::Waiting;
+            has_more |= self.recover(node, &report) == RecoveryStatus::Waiting;
         }
         has_more
     }
@@ -143,19 +143,19 @@ fn is_unreconciled(ledger: &Ledger, node: &NodeName) -> bool {
 }
 
 /// Whether this leader has all that the node knows of earlier epochs.
-fn has_answered(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
+fn has_answered(ledger: &Ledger, contacts: &NodeSessions, node: &NodeName) -> bool {
     contacts.session(node).is_some_and(|session| {
         !is_unreconciled(ledger, node) || session.results_epoch.is_none_or(|epoch| epoch == ledger.header().epoch)
     })
 }
 
 /// Whether the node has yet to say what it has done since the backup, and may still do so.
-fn is_awaited(ledger: &Ledger, contacts: &Contacts, name: &NodeName) -> bool {
+fn is_awaited(ledger: &Ledger, contacts: &NodeSessions, name: &NodeName) -> bool {
     let node = ledger.fleet().node(name.as_str());
     node.is_some_and(|node| node.condition.is_awaited_after_restore() && !has_answered(ledger, contacts, name))
 }
 
-pub(super) fn is_on_awaited_node(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation) -> bool {
+pub(super) fn is_on_awaited_node(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
     allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node))
 }
 
@@ -169,7 +169,7 @@ fn is_from_earlier_epoch(ledger: &Ledger, allocation: &Allocation) -> bool {
 }
 
 /// Whether it is running by the backup's word, which its nodes may yet contradict. Even its end is then in doubt.
-pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation) -> bool {
+pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
     let is_unheard =
         |Share { node, .. }: &Share| is_unreconciled(ledger, node) && !has_answered(ledger, contacts, node);
     let goes_on_longer = |Share { node, .. }: &Share| {
@@ -189,39 +189,41 @@ fn expected_nodes(ledger: &Ledger) -> impl Iterator<Item = &NodeName> {
     ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore()).map(|node| &node.spec.name)
 }
 
-pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &Contacts) -> bool {
+pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &NodeSessions) -> bool {
     expected_nodes(ledger).any(|name| !has_answered(ledger, contacts, name))
 }
 
 /// No job starts again while a node may know of a later run of it. `named` is the job, or the array of all of them.
 pub(super) fn check_runs_are_known(
     ledger: &Ledger,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     named: AllocationId,
     jobs: &BTreeSet<AllocationId>,
-) -> Result<(), Rejection> {
+) -> Result<(), SchedulerError> {
     let Some(node) = node_that_may_have_run(ledger, contacts, jobs) else { return Ok(()) };
-    Err(Rejection::Unfinished(format!(
+    Err(SchedulerError::Unfinished(format!(
         "allocation {} may have run since the restored backup, and node {node} has yet to say what it ran; \
          if that node is gone, an operator can run `berth node dead {node}`",
-        label(ledger, named)
+        display_id(ledger, named)
     )))
 }
 
 /// A node that may know of a run of one of these live jobs, which the ledger has yet to take in.
 fn node_that_may_have_run<'a>(
     ledger: &'a Ledger,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     jobs: &BTreeSet<AllocationId>,
 ) -> Option<&'a NodeName> {
     let epoch = ledger.header().epoch;
     let from_backup = |id| ledger.allocation(id).filter(|job| jobs.contains(&id) && is_from_backup(ledger, job));
     jobs.iter().find_map(|&id| from_backup(id))?;
     let is_untold_run = |report: &AttemptReport| {
-        let task = report.record.as_ref().and_then(|record| record.submission.request.terms.task);
+        let task = report.record.as_ref().and_then(|record| record.submission.request.options.task);
         report.epoch < epoch
             && (from_backup(report.allocation).is_some_and(|job| job.is_older_than(report.epoch, report.number))
-                || task.is_some_and(|task| from_backup(task.array).is_some_and(|array| array.waits_with(task.index))))
+                || task.is_some_and(|task| {
+                    from_backup(task.array).is_some_and(|array| array.has_waiting_task(task.index))
+                }))
     };
     expected_nodes(ledger).find(|name| {
         let session = contacts.session(name).filter(|_| has_answered(ledger, contacts, name));
@@ -230,29 +232,34 @@ fn node_that_may_have_run<'a>(
 }
 
 /// Whether the attempt has failed on a node that was perhaps cut off, while another node may know of a later one.
-fn may_be_superseded(ledger: &Ledger, contacts: &Contacts, running: &Allocation) -> bool {
+fn may_be_superseded(ledger: &Ledger, contacts: &NodeSessions, running: &Allocation) -> bool {
     let failed_untold = |Share { node, .. }: &Share| {
         contacts.report(node, running).filter(|_| is_unreconciled(ledger, node)).is_some_and(|report| {
             report.ending(0).is_some_and(|ending| ending.exit != Some(Exit::Code(0)))
                 && report.record.as_ref().is_none_or(|record| record.outcome.is_none())
         })
     };
-    running.request().terms.requeue && running.held_shares().any(failed_untold) && awaits_any_node(ledger, contacts)
+    running.request().options.requeue && running.held_shares().any(failed_untold) && awaits_any_node(ledger, contacts)
 }
 
 /// Call it before ending an allocation for another cause: after a restore, its nodes may say that it ended long ago.
-pub(super) fn take_known_result(
+pub(super) fn apply_known_result(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     id: AllocationId,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let ledger = transaction.ledger();
     let is_in_doubt = |it: &Arc<Allocation>| matches!(it.phase, Phase::Running(_)) && is_from_earlier_epoch(ledger, it);
-    if ledger.allocation(id).is_some_and(is_in_doubt) { follow_reports(transaction, contacts, id) } else { Ok(()) }
+    if ledger.allocation(id).is_some_and(is_in_doubt) { apply_reports(transaction, contacts, id) } else { Ok(()) }
 }
 
 /// Whether the node has said all that it knows, and an attempt of an earlier epoch is not among that.
-pub(super) fn has_no_trace(ledger: &Ledger, contacts: &Contacts, allocation: &Allocation, node: &NodeName) -> bool {
+pub(super) fn has_no_record(
+    ledger: &Ledger,
+    contacts: &NodeSessions,
+    allocation: &Allocation,
+    node: &NodeName,
+) -> bool {
     is_from_earlier_epoch(ledger, allocation)
         && has_answered(ledger, contacts, node)
         && contacts.report(node, allocation).is_none()
@@ -267,7 +274,7 @@ pub(super) fn may_have_run_again(ledger: &Ledger, ended: &Allocation) -> bool {
 }
 
 /// A restore drops a reservation's steps, which run on.
-pub(super) fn may_have_forgotten_steps(ledger: &Ledger, contacts: &Contacts, reservation: &Allocation) -> bool {
+pub(super) fn may_have_forgotten_steps(ledger: &Ledger, contacts: &NodeSessions, reservation: &Allocation) -> bool {
     let runs_steps = |Share { node, .. }: &Share| {
         is_unreconciled(ledger, node)
             || contacts.report(node, reservation).is_some_and(|report| report.steps.values().any(Option::is_none))

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationRecord, Array, ArrayTask, Cause, Change, Exit, IndexSet, Kind, Ledger, MoveCause,
-    NodeName, Outcome, Phase, Promise, Refusal, Run, Span, Submission, Time, Transaction, Verdict,
+    Action, Allocation, AllocationRecord, ApplyError, Array, ArrayTask, Change, EndState, ExceptionCause, Exit,
+    IndexSet, Kind, Ledger, MoveCause, NodeName, Outcome, Phase, Promise, Run, Span, Submission, Time, Transaction,
 };
 
 use super::{RunRecord, has_answered, is_awaited, may_be_superseded};
-use crate::scheduler::attempts::{follow_reports, outcome, retry_if_due, stop, with_requeue};
-use crate::scheduler::contacts::Contacts;
-use crate::scheduler::repair::{Urgency, place_again, take_back};
+use crate::scheduler::attempts::{apply_reports, reported_outcome, retry_if_due, stop, with_requeue};
+use crate::scheduler::contacts::NodeSessions;
+use crate::scheduler::repair::{Urgency, place_again, unbook_with_jobs_inside};
 use crate::scheduler::{AttemptReport, Scheduler};
 
 #[derive(PartialEq)]
-pub(super) enum Progress {
+pub(super) enum RecoveryStatus {
     /// The ledger has it, or has no use for it.
     Done,
     /// For another node's word, or for a release.
@@ -22,33 +22,33 @@ pub(super) enum Progress {
 }
 
 impl Scheduler {
-    pub(super) fn recover(&mut self, node: &NodeName, report: &AttemptReport) -> Progress {
+    pub(super) fn recover(&mut self, node: &NodeName, report: &AttemptReport) -> RecoveryStatus {
         let known = self.recovery.find(&self.ledger, report.allocation).cloned();
         let running = match (&known, &report.record) {
             (Some(known), _) if report.is_about(known) => extended(&self.contacts, known, report),
-            (Some(known), _) if !known.is_older_than(report.epoch, report.number) => Err(Progress::Done),
+            (Some(known), _) if !known.is_older_than(report.epoch, report.number) => Err(RecoveryStatus::Done),
             (_, Some(record)) if record.placement.share_index(node).is_some() => {
                 self.later_attempt(known.as_deref(), report, record)
             }
-            _ => Err(Progress::Done),
+            _ => Err(RecoveryStatus::Done),
         };
         // Its record was read just before it ended, so this leader has settled it already.
         let is_stale =
             known.as_ref().is_some_and(|known| known.is_live() && self.ledger.allocation(known.id).is_none());
         let new = match running.and_then(|running| as_reported(&self.ledger, &self.contacts, running)) {
             Ok(new) if !is_stale && (new.is_live() || !new.work_lost || known.is_some()) => Arc::new(new),
-            Ok(_) => return Progress::Done,
+            Ok(_) => return RecoveryStatus::Done,
             Err(progress) => return progress,
         };
         let array =
-            new.request().terms.task.filter(|task| new.work_lost && self.ledger.allocation(task.array).is_none());
+            new.request().options.task.filter(|task| new.work_lost && self.ledger.allocation(task.array).is_none());
         let array = array.and_then(|task| forgotten_array(&new, task, self.recovery.records.get(&task.array)));
         let recovered = self.decide(|transaction, contacts| {
             array.into_iter().try_for_each(|array| transaction.apply(array))?;
-            put_in_place(transaction, contacts, new.clone(), known.as_ref().and_then(|known| known.ended_at()))
+            install_recovered(transaction, contacts, new.clone(), known.as_ref().and_then(|known| known.ended_at()))
         });
         if recovered.is_err() {
-            return Progress::Waiting;
+            return RecoveryStatus::Waiting;
         }
         self.notices.push(format!(
             "node {node} knows more of allocation {} than the backup: it is {}",
@@ -64,7 +64,7 @@ impl Scheduler {
                 self.notices.push(format!("node {} cannot be described: {rejection}", share.node));
             }
         }
-        Progress::Done
+        RecoveryStatus::Done
     }
 
     /// The allocation as it was when the reported attempt started.
@@ -73,12 +73,12 @@ impl Scheduler {
         known: Option<&Allocation>,
         report: &AttemptReport,
         record: &RunRecord,
-    ) -> Result<AllocationRecord, Progress> {
+    ) -> Result<AllocationRecord, RecoveryStatus> {
         let (id, ledger, now) = (report.allocation, &self.ledger, self.now());
         let is_another =
             |known: &Allocation| known.submission.user != record.submission.user || known.progress.is_some();
         if id >= ledger.header().next_id || known.is_some_and(is_another) {
-            return Err(Progress::Done);
+            return Err(RecoveryStatus::Done);
         }
         let on = |node: &NodeName| {
             let reports = self.contacts.session(node)?.attempts.get(&id)?;
@@ -90,17 +90,21 @@ impl Scheduler {
         let latest = records.max_by_key(|record| record.placement.window.end).unwrap_or(record);
         let (mut placement, mut submission) = (latest.placement.clone(), Submission::clone(&latest.submission));
         for share in placement.shares.iter_mut().filter(|_| !latest.has_shares) {
-            let missing =
-                if may_yet_speak(ledger, &self.contacts, &share.node) { Progress::Waiting } else { Progress::Done };
+            let missing = if may_still_report(ledger, &self.contacts, &share.node) {
+                RecoveryStatus::Waiting
+            } else {
+                RecoveryStatus::Done
+            };
             *share = on(&share.node).and_then(|report| report.share.clone()).ok_or(missing)?;
         }
 
         let request = Arc::make_mut(&mut submission.request);
-        let array = request.terms.task.and_then(|task| self.recovery.find(ledger, task.array));
-        let leaves_array = request.terms.task.zip(array).is_some_and(|(task, array)| array.waits_with(task.index));
+        let array = request.options.task.and_then(|task| self.recovery.find(ledger, task.array));
+        let leaves_array =
+            request.options.task.zip(array).is_some_and(|(task, array)| array.has_waiting_task(task.index));
         if known.is_none() && !leaves_array && array.is_some_and(|array| !array.work_lost) {
             // The array has dealt with that index in some other way since the restore.
-            request.terms.task = None;
+            request.options.task = None;
         }
         let is_gone = |reservation| {
             let is_running = |node: &NodeName| {
@@ -109,12 +113,12 @@ impl Scheduler {
             };
             ledger.allocation(reservation).is_none() && !placement.shares.iter().any(|share| is_running(&share.node))
         };
-        if reports().any(|report| !report.released) && request.terms.within.take_if(|id| is_gone(*id)).is_some() {
+        if reports().any(|report| !report.released) && request.options.within.take_if(|id| is_gone(*id)).is_some() {
             request.limit = placement.work_end().since(placement.window.start);
         }
 
         // The lost ledger's time may have been ahead, and a window cannot be cut short before it begins.
-        let ahead = if request.terms.preemptible { placement.window.start.since(now) } else { Span::ZERO };
+        let ahead = if request.options.preemptible { placement.window.start.since(now) } else { Span::ZERO };
         (placement.window.start, request.limit) = (placement.window.start - ahead, request.limit + ahead);
 
         let mut run = Run::starting(report.epoch, Arc::new(placement), latest.started - ahead);
@@ -138,7 +142,11 @@ impl Scheduler {
 }
 
 /// The running allocation with the later end that a node has stored.
-fn extended(contacts: &Contacts, known: &Allocation, report: &AttemptReport) -> Result<AllocationRecord, Progress> {
+fn extended(
+    contacts: &NodeSessions,
+    known: &Allocation,
+    report: &AttemptReport,
+) -> Result<AllocationRecord, RecoveryStatus> {
     let more = known.deadline().map_or(Span::ZERO, |deadline| report.stored_end.since(deadline));
     let mut new = AllocationRecord { version: known.version + 1, ..AllocationRecord::clone(known) };
     let is_job = known.submission.kind.is_job();
@@ -147,9 +155,9 @@ fn extended(contacts: &Contacts, known: &Allocation, report: &AttemptReport) -> 
         let report = contacts.report(&share.node, known);
         report.is_some_and(|it| it.released || it.record.as_ref().is_some_and(|record| record.outcome.is_some()))
     };
-    let Phase::Running(run) = &mut new.phase else { return Err(Progress::Done) };
+    let Phase::Running(run) = &mut new.phase else { return Err(RecoveryStatus::Done) };
     if more == Span::ZERO || !is_job && known.held_shares().any(is_ending) {
-        return Err(Progress::Done);
+        return Err(RecoveryStatus::Done);
     }
     let placement = Arc::make_mut(&mut run.placement);
     placement.window.end = placement.window.end + more;
@@ -163,26 +171,31 @@ fn extended(contacts: &Contacts, known: &Allocation, report: &AttemptReport) -> 
 }
 
 /// Brings a running allocation up to date in one step, since others may have had its devices after it.
-fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -> Result<Allocation, Progress> {
-    let running = Allocation::new(record.clone()).map_err(|_| Progress::Done)?;
-    let (mut run, now) = (running.run().ok_or(Progress::Done)?.clone(), ledger.header().time);
+fn as_reported(
+    ledger: &Ledger,
+    contacts: &NodeSessions,
+    record: AllocationRecord,
+) -> Result<Allocation, RecoveryStatus> {
+    let running = Allocation::new(record.clone()).map_err(|_| RecoveryStatus::Done)?;
+    let (mut run, now) = (running.run().ok_or(RecoveryStatus::Done)?.clone(), ledger.header().time);
     let placement = run.placement.clone();
     let nodes = || placement.shares.iter().map(|share| &share.node);
     let is_over_so_far = nodes().filter_map(|node| contacts.report(node, &running)).all(|report| report.released);
-    let is_unsure =
-        || nodes().any(|node| may_yet_speak(ledger, contacts, node)) || may_be_superseded(ledger, contacts, &running);
+    let is_unsure = || {
+        nodes().any(|node| may_still_report(ledger, contacts, node)) || may_be_superseded(ledger, contacts, &running)
+    };
     if is_over_so_far && is_unsure() {
-        return Err(Progress::Waiting);
+        return Err(RecoveryStatus::Waiting);
     }
     let lost = nodes().find(|node| run.recovered.is_some() && is_missing(ledger, contacts, node));
     // One that was dead in the backup may have returned since.
-    if lost.is_some() && !contacts.has_listened_long_enough() {
-        return Err(Progress::Waiting);
+    if lost.is_some() && !contacts.is_past_takeover_grace() {
+        return Err(RecoveryStatus::Waiting);
     }
-    let lost = || lost.map(|node| Outcome::new(Verdict::NodeFail, format!("node {node} was lost")));
+    let lost = || lost.map(|node| Outcome::new(EndState::NodeFail, format!("node {node} was lost")));
     let ran_out =
-        || (is_over_so_far && !running.submission.kind.is_job()).then(|| Outcome::new(Verdict::Completed, ""));
-    let Some(outcome) = outcome(contacts, &running, &run, ledger).or_else(lost).or_else(ran_out) else {
+        || (is_over_so_far && !running.submission.kind.is_job()).then(|| Outcome::new(EndState::Completed, ""));
+    let Some(outcome) = reported_outcome(contacts, &running, &run, ledger).or_else(lost).or_else(ran_out) else {
         return Ok(running);
     };
     run.ran = true;
@@ -190,7 +203,7 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
         match contacts.report(node, &running) {
             Some(report) if report.released => {
                 run.release(at, now, Some(contacts.held_until(node, report, ledger.header())));
-                run.usage = run.usage.with(report.aftermath.usage);
+                run.usage = run.usage.merged_with(report.exit_report.usage);
                 run.exit = Exit::worst(run.exit.into_iter().chain(report.ending(0).and_then(|ending| ending.exit)));
             }
             Some(_) => {}
@@ -206,10 +219,10 @@ fn as_reported(ledger: &Ledger, contacts: &Contacts, record: AllocationRecord) -
         true => Phase::Releasing(Box::new(run), outcome),
         false => Phase::Ended { at: now, outcome, run: Some(Box::new(run)) },
     };
-    Allocation::new(AllocationRecord { phase, ..record }).map_err(|_| Progress::Done)
+    Allocation::new(AllocationRecord { phase, ..record }).map_err(|_| RecoveryStatus::Done)
 }
 
-fn is_missing(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
+fn is_missing(ledger: &Ledger, contacts: &NodeSessions, node: &NodeName) -> bool {
     match ledger.fleet().node(node.as_str()) {
         Some(known) => known.condition.lost || known.condition.dead,
         None => contacts.has_waited_for_unknown_nodes(),
@@ -217,7 +230,7 @@ fn is_missing(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
 }
 
 /// The ledger does not know a node that joined after the backup.
-fn may_yet_speak(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool {
+fn may_still_report(ledger: &Ledger, contacts: &NodeSessions, node: &NodeName) -> bool {
     is_awaited(ledger, contacts, node)
         || ledger.fleet().node(node.as_str()).is_none() && !is_missing(ledger, contacts, node)
 }
@@ -225,14 +238,14 @@ fn may_yet_speak(ledger: &Ledger, contacts: &Contacts, node: &NodeName) -> bool 
 /// Stands in for the array of a task that the restore forgot, so that its user can name it.
 fn forgotten_array(job: &Allocation, task: ArrayTask, earlier: Option<&Arc<Allocation>>) -> Option<Change> {
     let mut submission = Submission::clone(&job.submission);
-    let terms = &mut Arc::make_mut(&mut submission.request).terms;
+    let terms = &mut Arc::make_mut(&mut submission.request).options;
     let indices = IndexSet::from_runs([(task.first, task.last)]);
     (terms.task, terms.array, terms.within) = (None, Some(Array { indices, throttle: None }), None);
     let reason = "the restored backup is older than it, so only the tasks that were running are known";
-    let stopped = Some(Outcome::new(Verdict::Cancelled, reason));
+    let stopped = Some(Outcome::new(EndState::Cancelled, reason));
     let array = Allocation::new(AllocationRecord {
         version: earlier.map_or(1, |earlier| earlier.version + 1),
-        progress: Some(Box::new(berth_ledger::Progress { stopped, ..Default::default() })),
+        progress: Some(Box::new(berth_ledger::ArrayProgress { stopped, ..Default::default() })),
         work_lost: true,
         ..AllocationRecord::queued(task.array, Arc::new(submission), job.submitted)
     });
@@ -241,41 +254,44 @@ fn forgotten_array(job: &Allocation, task: ArrayTask, earlier: Option<&Arc<Alloc
 }
 
 /// Whatever the backup has booked on its devices was moved or ended in the time that the restore forgot.
-fn put_in_place(
+fn install_recovered(
     transaction: &mut Transaction,
-    contacts: &Contacts,
+    contacts: &NodeSessions,
     allocation: Arc<Allocation>,
     replaces_ended: Option<Time>,
-) -> Result<(), Refusal> {
+) -> Result<(), ApplyError> {
     let (id, mut displaced) = (allocation.id, Vec::new());
     let gave_way =
         |verdict| Outcome::new(verdict, format!("allocation {id} has had its devices since the restored backup"));
     while let Err(refusal) = transaction.apply(Change::Recover { allocation: allocation.clone(), replaces_ended }) {
-        let Refusal::InTheWay { holder, .. } = refusal else { return Err(refusal) };
+        let ApplyError::RecoveryConflict { holder, .. } = refusal else { return Err(refusal) };
         let other = transaction.ledger().live(holder)?.clone();
         match other.phase {
-            Phase::Booked(_) => {
-                displaced.push((take_back(transaction, holder, MoveCause::Repair(Cause::Outage))?, other))
-            }
+            Phase::Booked(_) => displaced.push((
+                unbook_with_jobs_inside(transaction, holder, MoveCause::Repair(ExceptionCause::Outage))?,
+                other,
+            )),
             _ if other.submission.kind == Kind::Maintenance => {
-                stop(transaction, contacts, holder, gave_way(Verdict::Completed))?
+                stop(transaction, contacts, holder, gave_way(EndState::Completed))?
             }
             _ => return Err(refusal),
         }
     }
     for (inside, other) in displaced {
-        let moved = transaction.attempt(|transaction| {
-            place_again(transaction, contacts, &other, &inside, Cause::Outage, Urgency::MayBreakPromise)
+        let moved = transaction.with_savepoint(|transaction| {
+            place_again(transaction, contacts, &other, &inside, ExceptionCause::Outage, Urgency::MayBreakPromise)
         });
         match moved {
             Ok(()) => {}
             Err(_) if other.submission.is_fixed() => {
-                stop(transaction, contacts, other.id, gave_way(Verdict::Cancelled))?
+                stop(transaction, contacts, other.id, gave_way(EndState::Cancelled))?
             }
-            Err(_) if other.promise.is_some() => transaction.update(other.id, Action::Excuse(Cause::Outage))?,
+            Err(_) if other.promise.is_some() => {
+                transaction.update(other.id, Action::WaivePromise(ExceptionCause::Outage))?
+            }
             Err(_) => {}
         }
     }
-    follow_reports(transaction, contacts, id)?;
+    apply_reports(transaction, contacts, id)?;
     retry_if_due(transaction, id)
 }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use berth_formats::fleet::{self, FleetFile};
 use berth_formats::flux::Selection;
 use berth_formats::idset;
-use berth_ledger::{Claim, Graph, Placement, Share, Time, Vertex, Window, Wish};
+use berth_ledger::{Claim, Graph, Placement, RequestSpec, Share, Time, Vertex, Window};
 use serde_json::Value;
 
 use super::*;
-use crate::Listed;
-use crate::offline::{self, GpuRef, Held, HeldClaim, HeldShare, PlanError, Planned, Snapshot};
+use crate::MatchedVertex;
+use crate::offline::{
+    self, ExistingAllocation, ExistingClaim, ExistingShare, GpuRef, OfflinePlan, PlanError, Snapshot,
+};
 
 type Listing = BTreeSet<(String, u64, bool)>;
 
@@ -23,17 +25,18 @@ struct Replay<'a> {
     fleet: &'a FleetFile,
     graph: Arc<Graph>,
     policy: MatchPolicy,
-    held: BTreeMap<u64, Held>,
+    held: BTreeMap<u64, ExistingAllocation>,
     waits: bool,
 }
 
 impl Replay<'_> {
-    fn plan(&self, step: &Value) -> Result<Planned, PlanError> {
+    fn plan(&self, step: &Value) -> Result<OfflinePlan, PlanError> {
         let mut spec = jobspec::parse(&std::fs::read(self.folder.join(text(&step["jobspec"]))).unwrap()).unwrap();
         spec.nested.match_policy = Some(self.policy);
-        let mut wish = Wish { limit: spec.limit, ..Wish::default() };
+        let mut wish = RequestSpec { limit: spec.limit, ..RequestSpec::default() };
         wish.resources.nested = Some(Arc::new(spec.nested));
-        let (draft, held) = (Draft { wish, ..draft(Kind::StreamedJob, "") }, self.held.values().cloned().collect());
+        let (draft, held) =
+            (SubmissionDraft { spec: wish, ..draft(Kind::StreamedJob, "") }, self.held.values().cloned().collect());
         let (nodes, policy, user) = (self.fleet.nodes(), self.fleet.offline_policy(), "ana".parse().unwrap());
         offline::plan(nodes, self.graph.clone(), policy, held, user, draft, Time::default())
     }
@@ -57,7 +60,7 @@ impl Replay<'_> {
             }
             "find" => {
                 let (nodes, held) =
-                    (offline::first_joined(self.fleet.nodes(), &self.graph), self.held.values().cloned());
+                    (offline::as_newly_joined(self.fleet.nodes(), &self.graph), self.held.values().cloned());
                 let now =
                     Snapshot::new(nodes, self.graph.clone(), self.fleet.offline_policy(), held.collect()).unwrap();
                 let criteria = text(&step["query"]).parse().unwrap();
@@ -79,7 +82,7 @@ impl Replay<'_> {
         let placement = planned.as_ref().ok().and_then(|planned| planned.allocation.placement());
         let placement = placement.filter(|placement| may_reserve || placement.window.start == Time::default());
         agree(placement.map(|placement| placement.window.start.millis() / 1000), expect["at"].as_i64())?;
-        let (Some(placement), Ok(Planned { listed, .. })) = (placement, &planned) else { return Ok(()) };
+        let (Some(placement), Ok(OfflinePlan { listed, .. })) = (placement, &planned) else { return Ok(()) };
         self.held.insert(step["job"].as_u64().unwrap(), held(placement, listed.iter().flatten()));
         same(listed.iter().flatten().map(|it| (it.path.to_string(), it.count, it.exclusive)).collect(), expect)
     }
@@ -94,19 +97,20 @@ fn agree<T: PartialEq + std::fmt::Debug>(ours: T, theirs: T) -> Result<(), Strin
 }
 
 /// As `plan --json` prints it and `--held` reads it.
-fn held<'a>(placement: &Placement, listed: impl Iterator<Item = &'a Listed>) -> Held {
-    let share = |share: &Share| HeldShare {
+fn held<'a>(placement: &Placement, listed: impl Iterator<Item = &'a MatchedVertex>) -> ExistingAllocation {
+    let share = |share: &Share| ExistingShare {
         node: share.node.clone(),
         cores: share.cores.clone(),
         gpus: share.gpus.iter().map(|gpu| GpuRef::Index(gpu.index)).collect(),
         memory_mib: share.memory_mib,
     };
-    let claim = |it: &Claim| HeldClaim { path: it.path.clone(), amount: Some(it.amount), exclusive: it.exclusive };
+    let claim = |it: &Claim| ExistingClaim { path: it.path.clone(), amount: Some(it.amount), exclusive: it.exclusive };
     let claims = placement.claims.pools.iter().chain(&placement.claims.groups).map(claim);
-    let vertex = |it: &Listed| HeldClaim { path: it.path.clone(), amount: Some(it.count), exclusive: it.exclusive };
+    let vertex =
+        |it: &MatchedVertex| ExistingClaim { path: it.path.clone(), amount: Some(it.count), exclusive: it.exclusive };
     let claims = claims.chain(listed.map(vertex)).collect();
     let shares = placement.shares.iter().map(share).collect();
-    Held { id: None, window: Some(placement.window), is_job: true, shares, claims }
+    ExistingAllocation { id: None, window: Some(placement.window), is_job: true, shares, claims }
 }
 
 /// Any part of a recorded path may end in an idset.

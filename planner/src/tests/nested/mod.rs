@@ -10,7 +10,7 @@ use berth_formats::flux::jobspec;
 use berth_ledger::{AllocationId, Kind, MatchPolicy};
 
 use super::scenario::{Scenario, draft};
-use crate::{Draft, Rejection};
+use crate::{SchedulerError, SubmissionDraft};
 
 /// One resource in YAML. `head` is its type, its count, and perhaps `x` or `s` for exclusive or shared.
 fn with(head: &str, inside: &[String]) -> String {
@@ -27,18 +27,18 @@ fn leaf(head: &str) -> String {
 }
 
 /// With one task in each slot labelled `task`.
-fn nested(resources: &[String], flags: &str, policy: Option<MatchPolicy>) -> Draft {
+fn nested(resources: &[String], flags: &str, policy: Option<MatchPolicy>) -> SubmissionDraft {
     let (resources, tasks) = (resources.join(", "), "[{command: [app], slot: task, count: {per_slot: 1}}]");
     let text = format!("{{version: 999, resources: [{resources}], tasks: {tasks}, attributes: {{}}}}");
     let (mut draft, mut tree) = (draft(Kind::Reservation, flags), jobspec::parse(text.as_bytes()).unwrap().nested);
     tree.match_policy = policy;
-    draft.wish.resources.nested = Some(Arc::new(tree));
+    draft.spec.resources.nested = Some(Arc::new(tree));
     draft
 }
 
-fn create(cluster: &mut Scenario, draft: Draft) -> Result<AllocationId, Rejection> {
+fn create(cluster: &mut Scenario, draft: SubmissionDraft) -> Result<AllocationId, SchedulerError> {
     let write = cluster.write();
-    let written = cluster.scheduler.create(&write, draft);
+    let written = cluster.scheduler.submit(&write, draft);
     cluster.settle();
     Ok(written?.allocation.unwrap())
 }

@@ -113,7 +113,7 @@ proptest! {
                     prop_assert!(placement.is_some_and(|it| meets(it, &least)), "{:?} for {:?}", placement, least);
                     made.push(id);
                 }
-                Err(Rejection::NeverFits(_)) => prop_assert!(!on_idle_fleet),
+                Err(SchedulerError::NeverFits(_)) => prop_assert!(!on_idle_fleet),
                 Err(other) => prop_assert!(false, "{}", other),
             }
         }

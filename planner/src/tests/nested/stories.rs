@@ -1,10 +1,10 @@
 use std::cell::Cell;
 
-use berth_ledger::{Change, Condition, Ledger, Node, Time};
+use berth_ledger::{Change, Ledger, Node, NodeCondition, Time};
 
 use super::super::scenario::{fleet, minute};
 use super::*;
-use crate::{Search, Site};
+use crate::{PlanContext, Search};
 
 /// Two racks of two nodes with two GPUs each, a drive of 100 in each rack, and 3 licences.
 fn racks() -> Scenario {
@@ -127,15 +127,15 @@ fn a_plain_jobspec_looks_at_few_of_ten_thousand_nodes() {
     let (mut ledger, now) = (Ledger::default(), minute(0));
     let mut transaction = ledger.begin(now).unwrap();
     for spec in berth_formats::fleet::parse(&(fleet("cpu[1-5000]", 0) + &fleet("gpu[1-5000]", 8))).unwrap().nodes() {
-        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: Condition::default() }))).unwrap();
+        transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: NodeCondition::default() }))).unwrap();
     }
     transaction.commit().unwrap();
     let task = |count: u32| with(&format!("slot {count}"), &[leaf("core 1"), leaf("gpu 1")]);
     for (resources, nodes) in [(one_core(), 1), (task(1), 1), (task(32), 4), (with("node 100", &[task(8)]), 100)] {
-        let request = nested(&[resources], "-t60", None).wish.resolve(ledger.policy(), now).unwrap();
+        let request = nested(&[resources], "-t60", None).spec.resolve(ledger.policy(), now).unwrap();
         let looks = Cell::new(0);
         let count = |_: &Node| looks.replace(looks.get() + 1) < usize::MAX;
-        let search = Search::new(Site::of(&ledger, now), &Kind::Reservation, &request).unwrap();
+        let search = Search::new(PlanContext::of(&ledger, now), &Kind::Reservation, &request).unwrap();
         assert_eq!(search.earliest(Time::MAX, &count).unwrap().shares.len(), nodes);
         assert!(looks.get() <= 4 * nodes, "{} looks for {nodes} nodes", looks.get());
     }

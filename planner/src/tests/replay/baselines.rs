@@ -6,8 +6,8 @@ use std::sync::Arc;
 use berth_formats::fleet::FleetFile;
 use berth_ledger::*;
 
-use crate::replay::{Capacity, DAWN, Fate, Job, Ran};
-use crate::{Search, Site};
+use crate::replay::{Capacity, Job, JobResult, JobRun, REPLAY_START};
+use crate::{PlanContext, Search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Baseline {
@@ -24,7 +24,7 @@ struct Machine<'a> {
     now: Time,
     /// By when they really end.
     running: BTreeMap<(Time, usize), Placement>,
-    fates: Vec<Fate>,
+    fates: Vec<JobResult>,
 }
 
 /// A job, and a number that it shares with all that ask for the same resources.
@@ -34,21 +34,22 @@ struct Waiting {
     request: Request,
 }
 
-pub fn run(baseline: Baseline, fleet: &FleetFile, jobs: &[Job]) -> Vec<Fate> {
+pub fn run(baseline: Baseline, fleet: &FleetFile, jobs: &[Job]) -> Vec<JobResult> {
     let mut idle = Ledger::default();
-    let nodes = fleet.nodes().map(|spec| Change::PutNode(Arc::new(Node { spec, condition: Condition::default() })));
+    let nodes = fleet.nodes().map(|spec| Change::PutNode(Arc::new(Node { spec, condition: NodeCondition::default() })));
     let changes = nodes.chain(fleet.policy.clone().map(Change::SetPolicy)).collect();
-    idle.apply(&Entry { time: DAWN, changes }).unwrap();
-    let (calendar, running, fates) = (idle.calendar().clone(), BTreeMap::new(), vec![Fate::NeverStarted; jobs.len()]);
-    let mut machine = Machine { jobs, idle: &idle, calendar, now: DAWN, running, fates };
+    idle.apply(&Entry { time: REPLAY_START, changes }).unwrap();
+    let (calendar, running, fates) =
+        (idle.calendar().clone(), BTreeMap::new(), vec![JobResult::NeverStarted; jobs.len()]);
+    let mut machine = Machine { jobs, idle: &idle, calendar, now: REPLAY_START, running, fates };
     let (mut arrivals, mut queue, mut shapes) = (jobs.iter().enumerate().peekable(), VecDeque::new(), BTreeMap::new());
     loop {
         let next_end = machine.running.first_key_value().map(|(&(end, _), _)| end);
-        let next = next_end.into_iter().chain(arrivals.peek().map(|(_, job)| DAWN + job.submit)).min();
+        let next = next_end.into_iter().chain(arrivals.peek().map(|(_, job)| REPLAY_START + job.submit)).min();
         let Some(now) = next else { return machine.fates };
         machine.advance(now);
-        while let Some((at, job)) = arrivals.next_if(|(_, job)| DAWN + job.submit <= now) {
-            let request = job.wish.clone().resolve(idle.policy(), now).unwrap();
+        while let Some((at, job)) = arrivals.next_if(|(_, job)| REPLAY_START + job.submit <= now) {
+            let request = job.spec.clone().resolve(idle.policy(), now).unwrap();
             let unused = shapes.len();
             queue.push_back(Waiting { at, shape: *shapes.entry(request.resources.clone()).or_insert(unused), request });
         }
@@ -84,7 +85,7 @@ impl Machine<'_> {
     }
 
     fn fit(&self, job: &Waiting, latest: Time) -> Option<Placement> {
-        let site = Site { calendar: &self.calendar, ..Site::of(self.idle, self.now) };
+        let site = PlanContext { calendar: &self.calendar, ..PlanContext::of(self.idle, self.now) };
         Search::new(site, &Kind::StreamedJob, &job.request).unwrap().earliest(latest, &|_| true)
     }
 
@@ -93,7 +94,8 @@ impl Machine<'_> {
         for share in &placement.shares {
             let (_, devices, _) = self.idle.locate(share).unwrap();
             let started = window.start <= self.now;
-            self.calendar.add(&share.node, Hold { devices, ..Hold::of_nothing(holder, window, started) });
+            self.calendar
+                .add(&share.node, DeviceHold { devices, ..DeviceHold::without_devices(holder, window, started) });
         }
     }
 
@@ -102,11 +104,17 @@ impl Machine<'_> {
     }
 
     fn start(&mut self, job: &Waiting, placement: Placement) {
-        let (needs, limit) = (self.jobs[job.at].needs, job.request.limit);
-        let (start, end) = (self.now.since(DAWN), self.now + needs.min(limit));
+        let (needs, limit) = (self.jobs[job.at].run_time, job.request.limit);
+        let (start, end) = (self.now.since(REPLAY_START), self.now + needs.min(limit));
         let (timed_out, held) = (needs > limit, Capacity::held_by(&placement));
-        self.fates[job.at] =
-            Fate::Ran(Ran { booked: start, start_by: start, start, end: end.since(DAWN), timed_out, held });
+        self.fates[job.at] = JobResult::Ran(JobRun {
+            booked: start,
+            start_by: start,
+            start,
+            end: end.since(REPLAY_START),
+            timed_out,
+            held,
+        });
         self.hold(job.at, &placement);
         self.running.insert((end, job.at), placement);
     }

@@ -13,7 +13,7 @@ fn compare(trace: &str, fleet: &str) {
     let capacity = replay(&fleet).capacity();
     println!("\n{trace} on {} nodes", capacity.nodes);
     println!("       mean wait   median      p99      max  slowdown  utilisation  under load  broken  at once   took");
-    let measure = |name: &str, run: &dyn Fn() -> Vec<Fate>| {
+    let measure = |name: &str, run: &dyn Fn() -> Vec<JobResult>| {
         let began = Instant::now();
         let (fates, took) = (run(), began.elapsed().as_secs_f64());
         let summary = Summary::of(capacity, jobs.iter().zip(&fates));

@@ -4,15 +4,19 @@ mod bench;
 use baselines::Baseline;
 use berth_formats::fleet::FleetFile;
 use berth_formats::trace::TracedJob;
-use berth_ledger::{Span, Unit};
+use berth_ledger::{AllocationUnit, Span};
 
 use super::scenario::fleet;
-use crate::replay::{Capacity, Fate, Job, Ran, Replay, Summary};
+use crate::replay::{Capacity, Job, JobResult, JobRun, Replay, Summary};
 
 fn jobs(fleet: &FleetFile, trace: &str) -> Vec<Job> {
-    let whole_nodes = fleet.policy.as_ref().is_some_and(|policy| policy.unit == Unit::Node);
-    let job =
-        |job: TracedJob| Job { submit: job.submit, wish: job.wish(whole_nodes), user: job.user, needs: job.actual };
+    let whole_nodes = fleet.policy.as_ref().is_some_and(|policy| policy.unit == AllocationUnit::Node);
+    let job = |job: TracedJob| Job {
+        submit: job.submit,
+        spec: job.request_spec(whole_nodes),
+        user: job.user,
+        run_time: job.actual,
+    };
     berth_formats::trace::parse(trace).unwrap().jobs.into_iter().map(job).collect()
 }
 
@@ -27,12 +31,12 @@ fn on_four_nodes(rows: &str) -> (FleetFile, Vec<Job>) {
     (fleet, jobs)
 }
 
-fn ran(fate: &Fate) -> Ran {
-    let Fate::Ran(ran) = fate else { panic!("{fate:?}") };
+fn ran(fate: &JobResult) -> JobRun {
+    let JobResult::Ran(ran) = fate else { panic!("{fate:?}") };
     *ran
 }
 
-fn starts(fates: &[Fate]) -> Vec<u64> {
+fn starts(fates: &[JobResult]) -> Vec<u64> {
     fates.iter().map(|fate| ran(fate).start.millis() / 1000).collect()
 }
 
@@ -43,8 +47,8 @@ fn a_job_is_promised_the_limit_before_it_and_starts_at_the_real_end() {
     let fates = replay(&fleet).run(&jobs, |count| done = count).unwrap();
     let [booked, start_by, start, end] = [10, 9030, 600, 700].map(Span::from_secs);
     let held = Capacity { nodes: 2, cores: 16, gpus: 0 };
-    assert_eq!(ran(&fates[1]), Ran { booked, start_by, start, end, timed_out: true, held });
-    assert!(matches!(&fates[2], Fate::Refused(reason) if reason.contains("5 nodes")), "{:?}", fates[2]);
+    assert_eq!(ran(&fates[1]), JobRun { booked, start_by, start, end, timed_out: true, held });
+    assert!(matches!(&fates[2], JobResult::Refused(reason) if reason.contains("5 nodes")), "{:?}", fates[2]);
 
     let summary = Summary::of(capacity, jobs.iter().zip(&fates));
     assert_eq!((done, summary.refused, summary.timed_out, summary.broken_promises), (3, 1, 1, 0));
@@ -57,7 +61,7 @@ fn a_job_is_promised_the_limit_before_it_and_starts_at_the_real_end() {
 fn a_late_start_counts_as_a_broken_promise() {
     let (fleet, jobs) = on_four_nodes("0,1,100,100");
     let on_time = ran(&replay(&fleet).run(&jobs, drop).unwrap()[0]);
-    let late = Fate::Ran(Ran { start: Span::from_millis(1), ..on_time });
+    let late = JobResult::Ran(JobRun { start: Span::from_millis(1), ..on_time });
     assert_eq!(Summary::of(Capacity::default(), [(&jobs[0], &late)]).broken_promises, 1);
 }
 

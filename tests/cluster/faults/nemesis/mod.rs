@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use super::machine::Tail;
 use super::rig::Rig;
 use super::workload::{Report, Workload};
-use crate::harness::{eventually, until};
+use crate::harness::{eventually, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -244,7 +244,7 @@ impl Nemesis {
 
     /// The victim comes back empty, under a new id: by `remove` and `add`, or by `replace` after losing its disk.
     fn change_member(&mut self, victim: usize) -> bool {
-        let id = |rig: &Rig| until("the member answers", || rig.member(victim, victim)).id;
+        let id = |rig: &Rig| wait_for("the member answers", || rig.member(victim, victim)).id;
         let (old, planned) = (id(&self.rig), self.rng.bool());
         let (member, address) = (&old.to_string(), &self.rig.cluster.address(victim));
         if planned {

@@ -7,7 +7,7 @@ use berth_proto::v1;
 use super::Nemesis;
 use crate::faults::clocks::{Hosts, mend_clocks, restart_with_clocks_off_by};
 use crate::faults::workload::Workload;
-use crate::harness::{Daemon, eventually, until};
+use crate::harness::{Daemon, eventually, wait_for};
 use crate::members::copy_folder;
 
 impl Nemesis {
@@ -26,7 +26,7 @@ impl Nemesis {
     }
 
     pub(super) fn roll_back(&mut self, victim: usize) {
-        let id = until("the member answers", || self.rig.member(victim, victim)).id;
+        let id = wait_for("the member answers", || self.rig.member(victim, victim)).id;
         let daemon = self.rig.controller(victim);
         let (data, copy) = (daemon.data.clone(), daemon.data.with_extension("copy"));
         daemon.kill();

@@ -22,7 +22,7 @@ use super::history::{History, Op, Outcome};
 use super::jobs::{Jobs, Life};
 use super::judge::{Verdict, judge};
 use super::rig::Rig;
-use crate::harness::{Ran, eventually, until};
+use crate::harness::{CommandOutput, eventually, wait_for};
 
 const COMPETITORS: u64 = 4;
 const WATCHERS: usize = 2;
@@ -109,7 +109,7 @@ impl Workload {
 
     #[track_caller]
     pub fn await_state(&self, id: u64, state: v1::State) -> v1::Allocation {
-        until(&format!("{id} is {state:?}"), || Some(self.done(Op::Get(id))).filter(|found| found.state() == state))
+        wait_for(&format!("{id} is {state:?}"), || Some(self.done(Op::Get(id))).filter(|found| found.state() == state))
     }
 
     /// Until the competitors have had this many more writes acknowledged.
@@ -184,7 +184,7 @@ pub struct Report {
     pub verdict: Verdict,
     pub clashes: Vec<String>,
     pub locks_taken: usize,
-    pub audit: Ran,
+    pub audit: CommandOutput,
 }
 
 impl Report {

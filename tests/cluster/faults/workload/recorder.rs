@@ -11,7 +11,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::faults::history::{Call, Op, Outcome};
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_TIMEOUT;
 
 pub struct Recorder {
     pub controllers: Mutex<Vec<Channel>>,
@@ -59,7 +59,7 @@ impl Recorder {
         let began = Instant::now();
         loop {
             match self.try_once(op, Duration::from_millis(400) + began.elapsed() / 2).await {
-                Outcome::Unknown => assert!(began.elapsed() < PATIENCE, "no controller answers {op:?}"),
+                Outcome::Unknown => assert!(began.elapsed() < WAIT_TIMEOUT, "no controller answers {op:?}"),
                 known => return known,
             }
             sleep(Duration::from_millis(30)).await;

@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use crate::harness::{Cluster, eventually, fleet, own_user, until};
+use crate::harness::{Cluster, current_user, eventually, fleet, wait_for};
 
 #[test]
 fn a_script_with_a_huge_first_line_fails_alone_with_a_short_reason() {
@@ -24,7 +24,7 @@ fn a_script_with_a_huge_first_line_fails_alone_with_a_short_reason() {
 #[test]
 fn only_the_owner_sees_the_command_that_could_not_be_run() {
     let cluster = Cluster::start(1, &fleet(1, 0));
-    let other = cluster.person("user", "bo");
+    let other = cluster.cli_as("user", "bo");
     for (command, missing) in [
         ("HF_TOKEN=secret no-python x.py", "no-python"),
         ("'python x.py --token secret'", "python x.py --token secret"),
@@ -101,7 +101,7 @@ impl StandInAgent {
 
     fn await_assignment(&self, id: u64) -> v1::Assignment {
         let is_it = |assignment: &&v1::Assignment| assignment.id.unwrap().allocation == id;
-        until("it is ordered", || self.orders.borrow().assignments.iter().find(is_it).cloned())
+        wait_for("it is ordered", || self.orders.borrow().assignments.iter().find(is_it).cloned())
     }
 }
 
@@ -122,13 +122,14 @@ fn one_users_large_scripts_leave_room_in_the_orders_for_anothers_job() {
     let agent = StandInAgent::connect(&cluster);
     cluster.write("large.sh", &format!("#!/bin/sh\n{}", "# padding\n".repeat(100_000)));
     let large: Vec<_> = (0..7).map(|_| cluster.cli.id("submit -c1 --mem 1 large.sh")).collect();
-    let late = cluster.person("user", "bo").id("submit -c1 --mem 1 --wrap true");
+    let late = cluster.cli_as("user", "bo").id("submit -c1 --mem 1 --wrap true");
     assert!(agent.await_assignment(late).steps[0].work.is_some());
 
     let waiting = agent.await_assignment(large[6]);
-    assert_eq!((waiting.user, waiting.steps), (own_user(), vec![v1::StepOrder::default()]));
+    assert_eq!((waiting.user, waiting.steps), (current_user(), vec![v1::StepOrder::default()]));
     for id in large {
-        let sent = until("its turn comes", || Some(agent.await_assignment(id)).filter(|it| it.steps[0].work.is_some()));
+        let sent =
+            wait_for("its turn comes", || Some(agent.await_assignment(id)).filter(|it| it.steps[0].work.is_some()));
         let attempt = v1::AttemptReport { id: sent.id, steps: vec![StepReport::default()], ..Default::default() };
         agent.report.send_modify(|report| report.attempts.push(attempt));
     }

@@ -15,14 +15,14 @@ use std::process::Command;
 use berth_nvml_stand_in::{Driver, StandIn};
 use nix::sys::stat::{Mode, umask};
 
-use crate::harness::{Cli, Cluster, own_user};
+use crate::harness::{Cli, Cluster, current_user};
 
 /// Adds this machine as node `n1` with one GPU, ready to start. It runs the jobs of `nobody` too.
 fn add_real_node(cluster: &mut Cluster, settings: &str) -> Driver {
     let driver = Driver::with_gpus(1);
     let library = StandIn::install(&cluster.path("nvml"), &driver).unwrap();
     let settings = format!("nvml_library = {:?}\nlock_directory = 'locks'\n{settings}", library.library());
-    cluster.add_agent("n1", &settings).command.args(["--allow-user", &format!("nobody,{}", own_user())]);
+    cluster.add_agent("n1", &settings).command.args(["--allow-user", &format!("nobody,{}", current_user())]);
     driver
 }
 
@@ -34,7 +34,7 @@ fn start_agent(cluster: &mut Cluster) {
 /// An ordinary user, who works in the folder `work`.
 fn nobody(cluster: &Cluster) -> Cli {
     make_folder(&cluster.path("work"), 0o777);
-    Cli { folder: cluster.path("work"), ..cluster.person("user", "nobody") }
+    Cli { folder: cluster.path("work"), ..cluster.cli_as("user", "nobody") }
 }
 
 fn make_folder(path: &Path, mode: u32) {

@@ -10,7 +10,7 @@ use crate::harness::{Cluster, eventually, fleet};
 #[test]
 fn a_job_that_runs_again_adds_to_its_log_unless_it_was_told_to_truncate() {
     let cluster = Cluster::start(1, &fleet(1, 0));
-    let berth = crate::harness::berth();
+    let berth = crate::harness::berth_binary();
     for (name, flags, expected) in [("kept", "", "1\n2\n"), ("emptied", "--open-mode truncate", "2\n")] {
         cluster.write(name, "an older job's\n");
         let step = |file: &str| format!("{berth} run {flags} -o {name}.{file} printenv BERTH_ATTEMPT");
