@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub use berth_proto::boot_record::{boot_id, since_boot};
+pub use berth_daemon::boot_record::{boot_id, since_boot};
 use nix::poll::PollTimeout;
 
 /// At most a second, because `poll` does not count time suspended.

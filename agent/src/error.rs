@@ -3,13 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use berth_client::{Address, TrustError};
 use berth_ledger::{InvalidName, InvalidNode, NodeName};
-use berth_proto::{Address, TrustError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Metrics(#[from] berth_proto::metrics::MetricsError),
+    Metrics(#[from] berth_daemon::metrics::MetricsError),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error("the certificate does not name a node: {0}")]

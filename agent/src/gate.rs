@@ -17,9 +17,9 @@ use crate::confinement::Isolation;
 use crate::discovery::Device;
 use crate::files;
 use crate::health::{GpuHealth, occupants};
-use crate::keeper::{GpuFaults, LockOwner};
 use crate::lock_folder::{self, is_ours};
 use crate::processes::{self, ProcessMark};
+use crate::reconciler::{GpuFaults, LockOwner};
 
 #[derive(Clone)]
 pub struct Gate {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use berth_client::{Address, Credentials};
 use berth_proto::v1::{self, agents_client::AgentsClient};
-use berth_proto::{Address, Credentials};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -29,7 +29,7 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
     let mut inputs = match client.receive_input(tokio_stream::once(first).chain(rest)).await {
         Ok(response) => response.into_inner(),
         Err(status) => {
-            return tracing::debug!("input did not come from {controller}: {}", berth_proto::describe_status(&status));
+            return tracing::debug!("input did not come from {controller}: {}", berth_client::describe_status(&status));
         }
     };
     let step = tokio::select! {

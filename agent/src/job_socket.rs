@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::path::Path;
 
-use berth_proto::Client;
-use berth_proto::trust::socket;
+use berth_client::Client;
+use berth_client::trust::socket;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 

@@ -17,7 +17,6 @@ mod host;
 mod input;
 mod inventory;
 mod job_socket;
-pub mod keeper;
 mod limits;
 mod lock_folder;
 mod log_reader;
@@ -26,6 +25,7 @@ mod metrics;
 mod monitor;
 mod output;
 mod processes;
+pub mod reconciler;
 mod session;
 mod settings;
 mod site_script;
@@ -38,9 +38,9 @@ mod tests;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use berth_client::{Client, Role, trust};
+use berth_daemon::boot_record::BootRecord;
 use berth_ledger::NodeName;
-use berth_proto::boot_record::BootRecord;
-use berth_proto::{Client, Role, trust};
 use tokio::sync::watch;
 
 pub use discovery::{Device, Discovery, GpuFault, MemoryKind, Vendor, discover};
@@ -92,7 +92,7 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
         session::Connector::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
-    let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
+    let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
     let shed = footprint::shed_start_up(dialler.connected.subscribe());
     tokio::select! {
         never = shed => match never {},

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use berth_proto::private_folder::{self, OWNER_ONLY};
+use berth_daemon::private_folder::{self, OWNER_ONLY};
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 use nix::unistd::Uid;
 

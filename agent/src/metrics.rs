@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_proto::metrics::{Labels, Scrape};
-use berth_proto::{Credentials, v1};
+use berth_client::Credentials;
+use berth_daemon::metrics::{Labels, Scrape};
+use berth_proto::v1;
 use tokio::sync::watch;
 
 use crate::host::NodeStatus;

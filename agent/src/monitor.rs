@@ -13,8 +13,8 @@ use crate::discovery::{GpuFault, GpuScan};
 use crate::gate::Gate;
 use crate::health::GpuHealth;
 use crate::health::occupants::{Occupant, unexpected_occupants};
-use crate::keeper::GpuFaults;
 use crate::processes::{self, ProcessMark};
+use crate::reconciler::GpuFaults;
 use crate::{Error, Scripts, site_script};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use berth_client::{Address, Credentials};
 use berth_proto::v1::{self, agents_client::AgentsClient, output::Content};
-use berth_proto::{Address, Credentials};
 use tokio::sync::broadcast;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -12,8 +12,8 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::host::OutputAccess;
-use crate::keeper::AttemptKey;
 use crate::log_reader::LogReader;
+use crate::reconciler::AttemptKey;
 use crate::store::{AttemptFolder, OutputSource};
 use crate::{files, spool};
 
@@ -39,7 +39,7 @@ pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: Ou
         () = read(request, view, sink) => call.await,
     };
     if let Err(status) = outcome {
-        tracing::debug!("output did not reach {controller}: {}", berth_proto::describe_status(&status));
+        tracing::debug!("output did not reach {controller}: {}", berth_client::describe_status(&status));
     }
 }
 

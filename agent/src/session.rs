@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use berth_client::allowance::PerUserLimit;
+use berth_client::heartbeat::{HeartbeatTimer, LeaderSearch};
+use berth_client::{Address, Credentials};
+use berth_daemon::boot_record::BootRecord;
 use berth_ledger::ClockCount;
-use berth_proto::allowance::PerUserLimit;
-use berth_proto::boot_record::BootRecord;
-use berth_proto::heartbeat::{HeartbeatTimer, LeaderSearch};
+use berth_proto::MAX_REPLY_BYTES;
 use berth_proto::refusal::Reason;
 use berth_proto::report::MAX_HEARTBEAT_BYTES;
 use berth_proto::v1::{self, agents_client::AgentsClient};
-use berth_proto::{Address, Credentials, MAX_REPLY_BYTES};
 use nix::sys::resource::{Resource, getrlimit};
 use prost::Message;
 use sysinfo::System;
@@ -111,7 +112,7 @@ impl Connector {
                 return Error::ReconcilerFailed;
             };
             self.connected.send_replace(false);
-            let cause = blame_clock(berth_proto::describe_status(&status));
+            let cause = blame_clock(berth_client::describe_status(&status));
             if Reason::ClonedAgent.matches(&status) {
                 // Or it would pass for the other's successor as soon as that one restarts.
                 self.node.new_identity().await;
@@ -267,7 +268,7 @@ fn is_final(status: &Status) -> bool {
     Reason::NameTaken.matches(status)
         || Reason::ClonedAgent.matches(status)
         || Reason::SessionReplaced.matches(status)
-        || status.code() == Code::InvalidArgument && !berth_proto::is_transient(status)
+        || status.code() == Code::InvalidArgument && !berth_client::is_transient(status)
 }
 
 fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: T) -> Option<T> {

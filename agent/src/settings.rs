@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_client::{Address, Credentials};
 use berth_ledger::{BitSet, Label, NodeSpec};
-use berth_proto::{Address, Credentials};
 
 pub struct Settings {
     /// Made if it is missing. Jobs' users must be able to pass through the folders above it, to reach their scripts.

@@ -3,8 +3,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use berth_client::Client;
 use berth_harness::{Cluster, Daemon, eventually};
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use futures::future::join;
 use nix::sys::signal::Signal;
 

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
+use berth_client::trust::{CertificateSigner, CertificateSpec, PrivateKey};
+use berth_client::{Address, Credentials, Identity, Role, heartbeat};
 use berth_harness::{Cluster, eventually};
 use berth_ledger::{NodeSpec, Span};
-use berth_proto::trust::{CertificateSigner, CertificateSpec, PrivateKey};
+use berth_proto::v1;
 use berth_proto::v1::agents_client::AgentsClient;
-use berth_proto::{Address, Credentials, Identity, Role, heartbeat, v1};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;

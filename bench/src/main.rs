@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         eprintln!("there is no part {unknown:?}; the parts are {}", names.join(", "));
         return ExitCode::from(2);
     }
-    berth_proto::trust::install_crypto_provider();
+    berth_client::trust::install_crypto_provider();
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     println!("Figures are medians, with the least and the most in brackets.");

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use berth_client::Credentials;
 use berth_harness::{Cluster, current_user, wait_for};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::batch_create_response::result::Outcome;
 use berth_proto::v1::request::{Limit, Start};
-use berth_proto::{Credentials, MAX_REPLY_BYTES, v1};
+use berth_proto::{MAX_REPLY_BYTES, v1};
 use tonic::transport::Channel;
 
 use crate::load::{block_on, new_key};

@@ -170,7 +170,7 @@ pub struct Freshness {
 }
 
 fn why(text: &str) -> Result<String, String> {
-    let most = berth_proto::trust::MAX_REASON_BYTES;
+    let most = berth_client::trust::MAX_REASON_BYTES;
     if text.len() > most { Err(format!("the limit is {most} bytes")) } else { Ok(text.to_owned()) }
 }
 

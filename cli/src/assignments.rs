@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_formats::flags::{Export, split_assignment};
+use berth_formats::options::{Export, split_assignment};
 
 use crate::failure::{Failure, Result};
 

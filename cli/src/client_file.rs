@@ -3,8 +3,8 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use berth_proto::trust::{CredentialSource, socket};
-use berth_proto::{Address, Credentials};
+use berth_client::trust::{CredentialSource, socket};
+use berth_client::{Address, Credentials};
 use serde::{Deserialize, Serialize};
 
 use crate::args::Global;

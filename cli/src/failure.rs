@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use berth_proto::CallError;
+use berth_client::CallError;
 use tonic::Code;
 
 use crate::terminal;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use berth_formats::flags::ResolvedJob;
+use berth_formats::options::ResolvedJob;
 use berth_ledger::{AllocationId, ArrayTask, LogPathContext};
 use berth_proto::v1;
 use nix::unistd::{AccessFlags, access};

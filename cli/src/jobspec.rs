@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_formats::flags::{JobFlags, ResolvedJob};
 use berth_formats::flux::jobspec::{self, Jobspec};
 use berth_formats::flux::query;
+use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{Constraint, MatchPolicy, TimeLimit};
 use berth_proto::v1;
 use clap::Args;

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_proto::{Address, convert, trust};
+use berth_client::{Address, trust};
+use berth_proto::convert;
 
 use crate::failure::Result;
 use crate::files;

@@ -40,7 +40,7 @@ use crate::failure::{Context, Failure, Result};
 
 fn main() -> ExitCode {
     allocator::return_memory_promptly();
-    berth_proto::trust::install_crypto_provider();
+    berth_client::trust::install_crypto_provider();
     if let Some(command) = slurm::invoked() {
         return on_one_thread(slurm::run(command)).unwrap_or_else(Failure::report);
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::Path;
 
-use berth_formats::flags::{JobFlags, ResolvedJob};
+use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_formats::script::{self, Script};
 use berth_ledger::JobName;
 use berth_proto::v1;

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_client::{Address, CallError, Client, Credentials, Identity, members_from_metadata};
 use berth_ledger::RequestKey;
 use berth_proto::refusal::Reason;
+use berth_proto::v1;
 use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::{Address, CallError, Client, Credentials, Identity, members_from_metadata, v1};
 use clap::Args;
 use tonic::Status;
 

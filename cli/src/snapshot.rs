@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use berth_client::Client;
 use berth_formats::time::parse_time;
 use berth_ledger::{Graph, Node, NodeCondition, NodeSpec, Policy, Span, Time, Window};
 use berth_planner::offline::{self, ExistingAllocation, Snapshot};
 use berth_proto::convert::required;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use clap::Args;
 use jiff::{Timestamp, ZonedDateTime};
 

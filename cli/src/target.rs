@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use berth_client::Client;
 use berth_ledger::DependencyTarget;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 
 use crate::failure::{Failure, Result};
 use crate::follow::has_ended;
 use crate::session::call;
 
-pub use berth_formats::flags::parse_target as parse;
+pub use berth_formats::options::parse_target as parse;
 
 const POLL: Duration = Duration::from_millis(500);
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use berth_daemon::boot_record::{self, BootRecord};
 use berth_ledger::{ClockCount, ClockState, LedgerHeader, Span, Time};
 use berth_planner::{ClockReading, ClockSample};
-use berth_proto::boot_record::{self, BootRecord};
 use nix::libc;
 
 use crate::leader::DeskClock;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use berth_proto::{Credentials, Role, TrustError};
+use berth_client::{Credentials, Role, TrustError};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use openraft::async_runtime::WatchReceiver;
 use tokio::net::TcpSocket;
@@ -41,7 +41,7 @@ pub enum ControllerError {
     #[error(transparent)]
     Store(#[from] OpenError),
     #[error(transparent)]
-    Metrics(berth_proto::metrics::MetricsError),
+    Metrics(berth_daemon::metrics::MetricsError),
     #[error("{part} stopped: {cause}")]
     Stopped { part: &'static str, cause: String },
 }
@@ -77,7 +77,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
             biased;
             () = upgrade::await_majority(id, &folder.membership, &peers, &listener) => {}
             never = peers.credentials().keep_reloading() => match never {},
-            never = berth_proto::watchdog::ping_while_healthy(pulse, || async { true }) => match never {},
+            never = berth_daemon::watchdog::ping_while_healthy(pulse, || async { true }) => match never {},
             () = &mut shutdown => return Ok(Exit::Shutdown),
         }
     }
@@ -132,7 +132,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         }
     };
     let scraped = controller.clone();
-    let serve_metrics = berth_proto::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone()));
+    let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone()));
     // A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
     let is_sound = || async { controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() };
     let result = tokio::select! {
@@ -142,7 +142,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         error = serve_metrics => Err(ControllerError::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
-        never = berth_proto::watchdog::ping_while_healthy(pulse, is_sound) => match never {},
+        never = berth_daemon::watchdog::ping_while_healthy(pulse, is_sound) => match never {},
         () = serve_until_told => Ok(Exit::Shutdown),
         () = controller.restart.notified() => Ok(Exit::Restart),
     };

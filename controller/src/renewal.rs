@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_proto::trust::RenewalError;
-use berth_proto::{Address, Client};
+use berth_client::trust::RenewalError;
+use berth_client::{Address, Client};
 use tokio::time::{sleep, timeout};
 
 use crate::controller::Controller;
@@ -29,7 +29,7 @@ pub async fn keep_renewing(controller: Arc<Controller>) {
             && !members.is_empty()
             && let Err(error) = client.renew(false).await
         {
-            let is_outage = matches!(error, RenewalError::Call(berth_proto::CallError::Unanswered(_)));
+            let is_outage = matches!(error, RenewalError::Call(berth_client::CallError::Unanswered(_)));
             if !is_outage && complaint.replace(error.to_string()) != complaint {
                 tracing::warn!("cannot renew its certificate: {error}");
             }

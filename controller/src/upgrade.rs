@@ -8,9 +8,9 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use berth_proto::Role;
+use berth_client::Role;
+use berth_client::trust::LeafCertificate;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::LeafCertificate;
 use futures::future::{join_all, ready};
 use futures::{FutureExt, StreamExt};
 use tokio::net::TcpListener;

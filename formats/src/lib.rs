@@ -3,11 +3,11 @@
 //! This crate reads no clock and does no I/O. Every error is one line that names the cause and the place.
 
 pub mod encoding;
-pub mod flags;
 pub mod fleet;
 pub mod flux;
 pub mod hostlist;
 pub mod idset;
+pub mod options;
 pub mod script;
 pub mod settings;
 pub mod slurm;

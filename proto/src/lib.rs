@@ -1,21 +1,8 @@
-//! The `berth.v1` gRPC API: generated code, conversions to and from the ledger's types, and a client.
+//! The `berth.v1` gRPC API: generated code, and conversions to and from the ledger's types.
 
-pub mod allowance;
-pub mod boot_record;
-mod client;
-mod controllers;
 pub mod convert;
-pub mod heartbeat;
-pub mod metrics;
-pub mod private_folder;
 pub mod refusal;
 pub mod report;
-pub mod trust;
-pub mod watchdog;
-
-pub use client::{CallError, Client, describe_status, is_transient};
-pub use controllers::{MEMBERS_HEADER, members_from_metadata};
-pub use trust::{Address, CONTROLLER_DNS_NAME, Credentials, Identity, InvalidAddress, Role, TrustError};
 
 /// The generated messages, clients and servers.
 pub mod v1 {

@@ -1,10 +1,11 @@
 //! The gRPC API, through any controller.
 
+use berth_client::CallError;
+use berth_proto::convert;
 use berth_proto::refusal::{self, Reason};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::batch_create_response::result::Outcome;
 use berth_proto::v1::{self, agents_client::AgentsClient, cluster_client::ClusterClient};
-use berth_proto::{CallError, convert};
 use tokio::runtime::Runtime;
 use tonic::Code;
 use tonic::transport::Channel;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use berth_proto::CallError;
+use berth_client::CallError;
 use berth_proto::refusal::Reason;
 use tonic::{Response, Status};
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use berth_proto::{CallError, Client, v1};
+use berth_client::{CallError, Client};
+use berth_proto::v1;
 use serde_json::json;
 use tokio::runtime::Runtime;
 

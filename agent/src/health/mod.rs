@@ -13,7 +13,7 @@ use std::time::Duration;
 use berth_proto::v1;
 
 use crate::discovery::{Device, GpuScan, NvmlThread, ScanTarget, Vendor};
-use crate::keeper::GpuFaults;
+use crate::reconciler::GpuFaults;
 use crate::{GpuRules, clock};
 use latches::FaultLatches;
 

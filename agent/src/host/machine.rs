@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{fs, thread};
 
-use berth_proto::Address;
+use berth_client::Address;
 use berth_proto::v1::{self, ending::Cause};
 use nix::libc::{ENOENT, ENXIO};
 use nix::sys::signal::SIGKILL;
@@ -22,7 +22,7 @@ use super::{Event, NodeConfig, plan, spawn};
 use crate::files::{self, Durability};
 use crate::gate::GpuLock;
 use crate::health::Severity;
-use crate::keeper::{
+use crate::reconciler::{
     AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
 };
 use crate::store::{AgentState, AttemptFolder, DataFolder, LaunchPlan};

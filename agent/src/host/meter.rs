@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::clock;
 use crate::files::{self, Durability};
 use crate::health::GpuHealth;
-use crate::keeper::AttemptKey;
+use crate::reconciler::AttemptKey;
 use crate::store::{AttemptFolder, AttemptStore};
 
 /// A restart of the agent loses this much of the count at most.

@@ -12,15 +12,17 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use berth_client::Address;
+use berth_client::allowance::PerUserLimit;
+use berth_daemon::watchdog;
 use berth_ledger::NodeSpec;
-use berth_proto::allowance::PerUserLimit;
-use berth_proto::{Address, v1, watchdog};
+use berth_proto::v1;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::confinement::Control;
 use crate::gate::Gate;
-use crate::keeper::{AttemptKey, GpuFaults, Reconciler};
+use crate::reconciler::{AttemptKey, GpuFaults, Reconciler};
 use crate::store::{AgentState, AttemptStore, DataFolder};
 use crate::{Error, Scripts, clock, log_reader, login};
 use machine::LocalMachine;

@@ -9,8 +9,8 @@ use crate::Error;
 use crate::confinement::{CgroupLimits, Control, devices};
 use crate::discovery::{Device, Vendor};
 use crate::health::GpuHealth;
-use crate::keeper::AttemptRecord;
 use crate::processes::ProcessMark;
+use crate::reconciler::AttemptRecord;
 use crate::store::{LaunchPlan, NamedGpu};
 
 pub fn plan(site: &NodeConfig, record: &AttemptRecord) -> Result<(LaunchPlan, CgroupLimits), Error> {

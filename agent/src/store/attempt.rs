@@ -11,8 +11,8 @@ use crate::Error;
 use crate::confinement::Cgroup;
 use crate::files::{self, Durability};
 use crate::gate::LockHolder;
-use crate::keeper::LockOwner;
 use crate::processes::ProcessMark;
+use crate::reconciler::LockOwner;
 use crate::spool::Spool;
 
 /// All that a supervisor needs to know, but its steps.

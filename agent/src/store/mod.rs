@@ -21,13 +21,13 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use berth_proto::Address;
-use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
+use berth_client::Address;
+use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::files::{self, Durability};
-use crate::keeper::{AttemptKey, AttemptRecord, OrdersVersion};
+use crate::reconciler::{AttemptKey, AttemptRecord, OrdersVersion};
 pub use attempt::{AttemptFolder, LaunchPlan, NamedGpu, OutputSource};
 use instance::Instance;
 pub use retention::DEFAULT_RETENTION;

@@ -11,7 +11,7 @@ use prost::Message;
 use super::AttemptStore;
 use crate::Error;
 use crate::files::{self, Durability};
-use crate::keeper::AttemptKey;
+use crate::reconciler::AttemptKey;
 
 /// Results are small, so they outlast the output.
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{AttemptFolder, AttemptStore, OutputSource};
 use crate::files::{self, Durability};
-use crate::keeper::AttemptRecord;
+use crate::reconciler::AttemptRecord;
 use crate::{Error, disk};
 
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork};
 use prost::Message;
 
 use super::inheritance;
-use crate::keeper::never_ran;
+use crate::reconciler::never_ran;
 
 /// The first byte of each message.
 const FILE: u8 = 0;

@@ -74,7 +74,7 @@ impl<'a> Environment<'a> {
         for (name, value) in defaults {
             common.0.entry(name.into()).or_insert_with(|| value.into());
         }
-        common.set_if(&[berth_proto::trust::socket::SOCKET_VARIABLE], plan.socket.as_ref());
+        common.set_if(&[berth_client::trust::socket::SOCKET_VARIABLE], plan.socket.as_ref());
         common.set(&["PWD"], &work.directory);
         let is_script = !work.script.is_empty();
         common.set(&["SLURM_JOB_UID"], account.uid);

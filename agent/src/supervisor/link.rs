@@ -9,7 +9,7 @@ use berth_proto::v1;
 use nix::unistd::{read, write};
 use tokio::io::AsyncReadExt;
 
-use crate::keeper::Instruction;
+use crate::reconciler::Instruction;
 
 /// Far below `PIPE_BUF`, so each is written whole or not at all.
 const INSTRUCTION_BYTES: usize = 9;

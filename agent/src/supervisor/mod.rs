@@ -36,7 +36,7 @@ use nix::unistd::{ForkResult, Pid, fork};
 use prost::Message;
 
 use crate::files::{self, Durability};
-use crate::keeper::{Instruction, never_ran};
+use crate::reconciler::{Instruction, never_ran};
 use crate::store::{AttemptFolder, LaunchPlan};
 use crate::{Error, clock, log_reader, processes};
 use link::Notification;

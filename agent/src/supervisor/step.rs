@@ -23,7 +23,7 @@ use super::stdio::StepIo;
 use super::streams::{FULL_INTERVAL, Streams};
 use super::warning::WARNING_SIGNAL;
 use super::{Job, KILL_INTERVAL, signal_queue, tasks};
-use crate::keeper::never_ran;
+use crate::reconciler::never_ran;
 use crate::{Error, clock, files, processes};
 
 pub const STOP_SIGNAL: Signal = Signal::SIGUSR1;

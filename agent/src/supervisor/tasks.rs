@@ -28,7 +28,7 @@ use super::streams::Streams;
 use super::{Job, as_user};
 use crate::account::{Account, AccountError};
 use crate::files::{self, Durability};
-use crate::keeper::never_ran;
+use crate::reconciler::never_ran;
 use crate::store::OutputSource;
 
 type Started<T> = Result<T, v1::Ending>;

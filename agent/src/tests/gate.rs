@@ -12,8 +12,8 @@ use super::{ALONE, eventually};
 use crate::GpuRules;
 use crate::discovery::{self, NvmlThread, ScanTarget};
 use crate::gate::{Gate, LockHolder};
-use crate::keeper::LockOwner;
 use crate::processes::ProcessMark;
+use crate::reconciler::LockOwner;
 
 fn gpus(names: &[&str]) -> Vec<String> {
     berth_proto::convert::to_strings(names)

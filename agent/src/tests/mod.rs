@@ -10,7 +10,7 @@ mod tasks;
 
 use std::time::{Duration, Instant};
 
-use crate::keeper::LockOwner;
+use crate::reconciler::LockOwner;
 
 const ALONE: LockOwner = LockOwner { allocation: 1, within: 0 };
 /// Only a broken test waits this long.

@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use berth_client::{Address, CONTROLLER_DNS_NAME, Credentials};
 use berth_nvml_stand_in::{Driver as Gpus, StandIn, code};
 use berth_proto::refusal::Reason;
 use berth_proto::v1::agents_server::{Agents, AgentsServer};
 use berth_proto::v1::{self, output::Content};
-use berth_proto::{Address, CONTROLLER_DNS_NAME, Credentials};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 use tokio::sync::mpsc;

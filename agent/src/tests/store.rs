@@ -5,7 +5,7 @@ use prost::Message;
 use tempfile::TempDir;
 
 use crate::Error;
-use crate::keeper::{AttemptKey, AttemptRecord};
+use crate::reconciler::{AttemptKey, AttemptRecord};
 use crate::store::{AttemptFolder, AttemptStore, DEFAULT_RETENTION, DataFolder, OutputSource};
 
 #[test]

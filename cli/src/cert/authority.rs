@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use berth_client::Identity;
+use berth_client::trust::{CertificateSigner, CertificateSpec, PrivateKey};
+use berth_daemon::private_folder;
 use berth_ledger::Span;
-use berth_proto::trust::{CertificateSigner, CertificateSpec, PrivateKey};
-use berth_proto::{Identity, private_folder, v1};
+use berth_proto::v1;
 
 use crate::failure::{Context, Failure, Result};
 use crate::files::{self, PRIVATE, PUBLIC, SETTINGS_MIB};
@@ -115,7 +117,7 @@ mod tests {
     use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
-    use berth_proto::{Credentials, Role};
+    use berth_client::{Credentials, Role};
 
     use super::*;
 

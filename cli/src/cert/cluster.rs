@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use berth_client::{Client, Identity, Role};
 use berth_ledger::Span;
 use berth_proto::convert::{duration, timestamp};
-use berth_proto::{Client, Identity, Role, v1};
+use berth_proto::v1;
 use clap::Args;
 
 use super::{Authority, DEFAULT_FOLDER};
@@ -130,7 +131,7 @@ pub async fn status(global: &Global) -> Result<ExitCode> {
 pub async fn renew(global: &Global) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
     client.renew(true).await.map_err(|error| match error {
-        berth_proto::trust::RenewalError::Call(error) => error.into(),
+        berth_client::trust::RenewalError::Call(error) => error.into(),
         other => Failure::failed(other),
     })?;
     let leaf = &client.credentials().current().leaf;

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use berth_proto::trust::{self, JoinToken, PrivateKey};
-use berth_proto::{Role, v1};
+use berth_client::Role;
+use berth_client::trust::controllers_of;
+use berth_client::trust::{self, JoinToken, PrivateKey};
+use berth_proto::v1;
 
 use super::CA_CERT;
 use super::authority::make_key_folder;
@@ -56,7 +58,8 @@ pub async fn join(
 
     files::replace(&folder.join(CA_CERT), &grant.authorities)?;
     files::replace(&folder.join(CERT), &grant.certificate)?;
-    let file = ClientFile { controllers: grant.addresses(), ca: CA_CERT.into(), cert: CERT.into(), key: KEY.into() };
+    let file =
+        ClientFile { controllers: controllers_of(&grant), ca: CA_CERT.into(), cert: CERT.into(), key: KEY.into() };
     let path = folder.join(client_file::NAME);
     files::replace(&path, &file.to_toml()?)?;
     files::replace(&folder.join(USED_TOKEN), &token.digest())?;

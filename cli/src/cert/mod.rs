@@ -7,8 +7,8 @@ mod join;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use berth_proto::trust::{CaBundle, JoinToken, PrivateKey};
-use berth_proto::{Address, Identity, Role};
+use berth_client::trust::{CaBundle, JoinToken, PrivateKey};
+use berth_client::{Address, Identity, Role};
 use clap::{Args, Subcommand, value_parser};
 use serde_json::{Value, json};
 
@@ -201,7 +201,7 @@ fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs)
     client_file.as_deref().map(authority::refuse_to_replace).transpose()?;
 
     let pair = authority.issue(&holder, &host, days, &out)?;
-    if anchor.expires < berth_proto::trust::now() + berth_ledger::Span::from_days(days.into()) {
+    if anchor.expires < berth_client::trust::now() + berth_ledger::Span::from_days(days.into()) {
         terminal::warn(format_args!(
             "it ends early, with its CA, at {}; see `berth cert rotate --help`",
             anchor.expires

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_formats::flags::JobFlags;
+use berth_formats::options::JobFlags;
 use berth_ledger::DependencyTarget;
 use berth_proto::v1;
 use clap::Args;

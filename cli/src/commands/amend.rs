@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_formats::flags::JobFlags;
+use berth_formats::options::JobFlags;
 use berth_formats::time::{parse_limit, parse_time};
 use berth_ledger::{DependencyTarget, TimeLimit};
 use berth_proto::{convert, v1};

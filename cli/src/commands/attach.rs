@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use berth_client::CallError;
 use berth_ledger::{Exit, NodeName};
-use berth_proto::CallError;
 use berth_proto::v1::{self, work::Readers};
 use clap::Args;
 

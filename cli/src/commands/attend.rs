@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use std::io::{IsTerminal, stderr, stdout};
 use std::time::Duration;
 
+use berth_client::{Client, describe_status};
 use berth_ledger::Exit;
-use berth_proto::{Client, describe_status, v1};
+use berth_proto::v1;
 use nix::sys::signal::Signal;
 
 use super::cancel_guard::CancelGuard;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_client::{Address, Client, Credentials, describe_status, is_transient};
 use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::{Address, Client, Credentials, convert, describe_status, is_transient, v1};
+use berth_proto::{convert, v1};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -27,7 +28,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
     match is_transient(&status) {
         true => Failure::new(Kind::Unknown, describe_status(&status)).advise(if_cut_off),
-        false => berth_proto::CallError::Refused(status).into(),
+        false => berth_client::CallError::Refused(status).into(),
     }
 }
 

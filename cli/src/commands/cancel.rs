@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_proto::{Role, convert, v1};
+use berth_client::Role;
+use berth_proto::{convert, v1};
 use clap::Args;
 use uuid::Uuid;
 

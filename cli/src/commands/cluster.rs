@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_client::{Address, CallError, Client, Credentials};
 use berth_proto::refusal::Reason;
-use berth_proto::{Address, CallError, Client, Credentials, convert, v1};
+use berth_proto::{convert, v1};
 use clap::Subcommand;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_formats::flags::{JobFlags, parse_zero_or_one};
+use berth_client::Client;
 use berth_formats::hostlist;
+use berth_formats::options::{JobFlags, parse_zero_or_one};
 use berth_ledger::Exit;
+use berth_proto::convert;
 use berth_proto::v1::{self, ending::Cause};
-use berth_proto::{Client, convert};
 use clap::{Args, value_parser};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use berth_client::Client;
 use berth_formats::fleet::{self, FleetError};
 use berth_formats::flux::{FindCriteria, Selection};
 use berth_ledger::{Graph, Policy, Time};
 use berth_planner::offline::Snapshot;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use clap::Subcommand;
 
 use crate::args::{Freshness, Global};

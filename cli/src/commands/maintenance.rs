@@ -145,7 +145,10 @@ pub async fn node(global: &Global, command: NodeCommand) -> Result<ExitCode> {
     terminal::print(global, &Maintained { node: &node, gpu: "", outcome, affected })
 }
 
-fn affected(answer: Result<v1::MaintenanceResponse, berth_proto::CallError>, key: &str) -> Result<Vec<v1::Allocation>> {
+fn affected(
+    answer: Result<v1::MaintenanceResponse, berth_client::CallError>,
+    key: &str,
+) -> Result<Vec<v1::Allocation>> {
     Ok(answer.map_err(|error| write_failure(error, key))?.affected)
 }
 

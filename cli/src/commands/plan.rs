@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_formats::flags::{JobFlags, ResolvedJob};
 use berth_formats::flux::jobspec::looks_like_jobspec;
+use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{JobName, Kind, Time, UserName};
 use berth_planner::SubmissionDraft;
 use berth_planner::offline::{self, OfflinePlan};

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use berth_client::Client;
 use berth_formats::fleet::policy_changes;
 use berth_formats::hostlist;
 use berth_ledger::Policy;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use clap::Subcommand;
 
 use crate::args::Global;

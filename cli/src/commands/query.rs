@@ -3,8 +3,9 @@
 use std::io::stdout;
 use std::process::ExitCode;
 
+use berth_client::{CallError, Client};
 use berth_ledger::DependencyTarget;
-use berth_proto::{CallError, Client, v1};
+use berth_proto::v1;
 use clap::Args;
 
 use super::filter::FilterFlags;

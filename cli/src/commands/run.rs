@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_formats::flags::{JobFlags, ResolvedJob};
+use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{Start, TimeLimit};
 use berth_proto::v1::{self, State, ending};
 use clap::Args;
@@ -76,7 +76,7 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
 /// Streams a job's input and output until it ends, and gives its status.
 pub async fn see_through(
     global: &Global,
-    client: &berth_proto::Client,
+    client: &berth_client::Client,
     created: v1::Allocation,
     streams: &Streams,
     attendant: &Attendant,

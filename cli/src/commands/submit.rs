@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_formats::flags::{Export, JobFlags};
 use berth_formats::flux::jobspec::looks_like_jobspec;
+use berth_formats::options::{Export, JobFlags};
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;

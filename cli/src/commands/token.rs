@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
+use berth_client::Role;
+use berth_client::trust::JoinToken;
 use berth_formats::hostlist;
 use berth_ledger::Span;
 use berth_proto::convert::{duration, to_strings};
-use berth_proto::trust::JoinToken;
-use berth_proto::{Role, v1};
+use berth_proto::v1;
 use clap::{Args, Subcommand};
 
 use crate::args::{Global, span};

@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use berth_client::Client;
 use berth_ledger::DependencyTarget;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use clap::Args;
 use serde_json::{Value, json};
 

@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+use berth_client::{Address, Role};
 use berth_controller::{ControllerError, Exit, Limits, Settings, Tuning};
-use berth_proto::{Address, Role};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
+use berth_client::trust::{self, JoinToken};
+use berth_client::{Address, Credentials, Identity, Role, describe_status};
+use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{self, JoinToken};
-use berth_proto::{Address, Credentials, Identity, Role, describe_status};
 use futures::future::join_all;
 
 use super::command_line;

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_proto::trust::{self, socket};
-use berth_proto::{Address, Client, Role, watchdog};
+use berth_client::trust::{self, socket};
+use berth_client::{Address, Client, Role};
+use berth_daemon::watchdog;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use berth_client::Role;
 use berth_formats::settings;
-use berth_proto::Role;
 use clap::Args;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use berth_proto::{Address, Role};
+use berth_client::{Address, Role};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, getppid};

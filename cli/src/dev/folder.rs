@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use berth_proto::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
-use berth_proto::{Address, Identity, Role};
+use berth_client::{Address, Identity, Role};
+use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 

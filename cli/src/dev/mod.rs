@@ -11,10 +11,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_client::{Address, Client, Credentials};
 use berth_formats::fleet::{self, FleetFile};
 use berth_ledger::NodeName;
+use berth_proto::v1;
 use berth_proto::v1::node::State;
-use berth_proto::{Address, Client, Credentials, v1};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use nix::unistd::{Uid, User, gethostname};

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use berth_client::Address;
 use berth_formats::hostlist;
-use berth_proto::{Address, v1};
+use berth_proto::v1;
 use serde_json::{Value, json};
 
 use super::folder::Folder;

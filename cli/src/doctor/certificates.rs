@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use berth_client::Credentials;
+use berth_client::trust::{self, CredentialSource};
 use berth_ledger::Span;
-use berth_proto::Credentials;
-use berth_proto::trust::{self, CredentialSource};
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::Findings;

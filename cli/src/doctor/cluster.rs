@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use berth_client::{Address, Client, Role, describe_status, trust};
 use berth_formats::hostlist;
 use berth_proto::convert::time;
 use berth_proto::refusal::Reason;
+use berth_proto::v1;
 use berth_proto::v1::node::State;
-use berth_proto::{Address, Client, Role, describe_status, trust, v1};
 use futures::future::join_all;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;

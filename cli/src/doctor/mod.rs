@@ -7,7 +7,7 @@ mod host;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use berth_proto::{Address, Client};
+use berth_client::{Address, Client};
 use clap::Args;
 use serde_json::{Value, json};
 

@@ -1,6 +1,7 @@
 //! A watch that resumes by revision, so that no change is missed or repeated.
 
-use berth_proto::{CallError, Client, v1};
+use berth_client::{CallError, Client};
+use berth_proto::v1;
 use tonic::{Status, Streaming};
 
 use super::{persist, receive};

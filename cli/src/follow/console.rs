@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
+use berth_client::{Client, describe_status};
 use berth_proto::v1::{self, input::Content, work::Readers};
-use berth_proto::{Client, describe_status};
 use futures::future::{join, join_all};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

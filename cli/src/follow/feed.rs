@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
+use berth_client::{CallError, Client};
 use berth_proto::v1::{self, input::Content};
-use berth_proto::{CallError, Client};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;

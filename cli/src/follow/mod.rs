@@ -12,7 +12,7 @@ use std::fmt::Display;
 use std::pin::pin;
 use std::time::Duration;
 
-use berth_proto::{CallError, Client, is_transient};
+use berth_client::{CallError, Client, is_transient};
 use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 

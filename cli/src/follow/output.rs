@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::time::Duration;
 
+use berth_client::{Client, describe_status};
+use berth_proto::v1;
 use berth_proto::v1::output::Content;
-use berth_proto::{Client, describe_status, v1};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 use tonic::{Status, Streaming};

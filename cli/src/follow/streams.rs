@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use berth_formats::flags::ResolvedJob;
+use berth_formats::options::ResolvedJob;
 use berth_ledger::LogPathContext;
 use berth_proto::v1::{self, work::Readers};
 use nix::sys::stat::{SFlag, fstat, makedev};

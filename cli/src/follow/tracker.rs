@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use berth_client::{CallError, Client};
 use berth_proto::refusal::Reason;
-use berth_proto::{CallError, Client, v1};
+use berth_proto::v1;
 use tokio::sync::watch;
 use tonic::Status;
 

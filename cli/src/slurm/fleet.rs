@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use berth_proto::Client;
+use berth_client::Client;
 use berth_proto::v1::{self, node::State};
 
 use super::job::Job;

@@ -6,10 +6,10 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
-use berth_formats::flags::parse_signal;
+use berth_client::Client;
+use berth_formats::options::parse_signal;
 use berth_formats::slurm::CommandLine;
 use berth_ledger::Exit;
-use berth_proto::Client;
 use berth_proto::convert::format_per_node_counts;
 use berth_proto::v1::{self, input::Content, work::Readers};
 use nix::sys::signal::{Signal, kill};

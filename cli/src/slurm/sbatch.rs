@@ -4,9 +4,10 @@ use std::io::stdin;
 use std::path::Path;
 use std::process::ExitCode;
 
+use berth_client::Client;
 use berth_formats::script;
 use berth_formats::slurm::{CommandLine, CommandLineParser, JobRef};
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 
 use super::job::COMMAND_VARIABLE;
 use super::selection::Selection;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use berth_formats::flags::parse_signal;
+use berth_client::{Client, Role};
+use berth_formats::options::parse_signal;
 use berth_formats::slurm::{CommandLine, StepRef};
 use berth_proto::v1::{self, input::Content};
-use berth_proto::{Client, Role};
 use futures::{StreamExt, stream};
 use nix::sys::signal::Signal;
 

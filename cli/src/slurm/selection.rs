@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::{CommandLine, JobRef, parse_state};
 use berth_ledger::{IndexSet, Time};
-use berth_proto::{Client, convert, v1};
+use berth_proto::{convert, v1};
 use nix::unistd::User;
 
 use super::fleet;

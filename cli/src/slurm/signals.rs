@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use berth_client::{Client, describe_status};
 use berth_proto::v1::{self, input::Content};
-use berth_proto::{Client, describe_status};
 use futures::future::try_join_all;
 use tokio::sync::mpsc;
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::CommandLine;
-use berth_proto::{Client, convert};
+use berth_proto::convert;
 
 use super::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
 use super::listing::{self, Field, Listing, Order, has_key, natural};

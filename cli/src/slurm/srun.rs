@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use berth_client::{CallError, Client};
 use berth_formats::slurm::CommandLine;
 use berth_ledger::TimeLimit;
 use berth_proto::refusal::Reason;
-use berth_proto::{CallError, Client, v1};
+use berth_proto::v1;
 
 use super::step_request::{StepFlags, step_of};
 use super::submission::{self, Submission};

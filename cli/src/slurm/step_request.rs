@@ -1,6 +1,6 @@
 //! What `srun` asks for inside a job, with what it inherits from that job.
 
-use berth_formats::flags::ResolvedJob;
+use berth_formats::options::ResolvedJob;
 use berth_formats::slurm::CommandLine;
 use berth_ledger::{Label, Resources, Start, TimeLimit};
 use berth_proto::convert;

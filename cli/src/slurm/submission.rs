@@ -4,10 +4,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_formats::flags::ResolvedJob;
+use berth_client::Client;
+use berth_formats::options::ResolvedJob;
 use berth_formats::slurm::{CommandLine, parse_gpu_bind};
 use berth_ledger::RequestKey;
-use berth_proto::{Client, v1};
+use berth_proto::v1;
 use jiff::ZonedDateTime;
 
 use super::notation::{self, date, hosts, or};

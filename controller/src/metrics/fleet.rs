@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::iter::once;
 
+use berth_daemon::metrics::{Labels, Scrape};
 use berth_ledger::{AllocationId, Ledger, State, Time};
-use berth_proto::metrics::{Labels, Scrape};
 use berth_proto::v1::{self, node};
 use tonic::Status;
 

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use berth_daemon::metrics::Scrape;
 use berth_ledger::{AllocationDiff, EndState, ExceptionCause, State};
-use berth_proto::metrics::Scrape;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};

@@ -5,7 +5,7 @@ mod meters;
 
 use std::sync::Arc;
 
-use berth_proto::metrics::Scrape;
+use berth_daemon::metrics::Scrape;
 pub use meters::Meters;
 use openraft::async_runtime::WatchReceiver;
 

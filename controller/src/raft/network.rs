@@ -57,7 +57,7 @@ pub struct PeerLink {
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
-    Unreachable::from_string(berth_proto::describe_status(&status))
+    Unreachable::from_string(berth_client::describe_status(&status))
 }
 
 impl PeerLink {

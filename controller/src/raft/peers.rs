@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use berth_client::trust::ControllerConnection;
+use berth_client::{Address, Credentials};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::ControllerConnection;
-use berth_proto::{Address, Credentials};
 use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -82,7 +82,7 @@ impl Peers {
         let ask = async { self.client(address, Lane::Control)?.identify(header).await };
         match tokio::time::timeout(IDENTIFY_TIMEOUT, ask).await {
             Ok(Ok(identity)) => Ok(identity.into_inner()),
-            Ok(Err(status)) => Err(berth_proto::describe_status(&status)),
+            Ok(Err(status)) => Err(berth_client::describe_status(&status)),
             Err(_) => Err("no reply".to_owned()),
         }
     }

@@ -55,7 +55,7 @@ impl Service {
             for _ in 0..MAX_RECORD_ATTEMPTS {
                 match service.record_action_at_leader(action.clone(), false).await {
                     Ok(()) => return tracing::info!("{told}"),
-                    Err(status) if berth_proto::is_transient(&status) => tokio::time::sleep(RETRY_DELAY).await,
+                    Err(status) if berth_client::is_transient(&status) => tokio::time::sleep(RETRY_DELAY).await,
                     Err(_) => break,
                 }
             }

@@ -1,12 +1,13 @@
 //! `berth.v1.Allocations`.
 
+use berth_client::is_transient;
 use berth_ledger::{AllocationId, Kind};
 use berth_planner::{Alternative, PlanContext, Scheduler, SubmissionDraft, alternatives, preview};
 use berth_proto::convert::{InvalidMessage, name, timestamp};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
 use berth_proto::v1::batch_create_response::{self, result::Outcome};
-use berth_proto::{is_transient, refusal, v1};
+use berth_proto::{refusal, v1};
 use tonic::{Request, Response, Status};
 
 use super::caller::Caller;

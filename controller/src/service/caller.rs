@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use berth_client::trust::{LeafCertificate, MAX_REASON_BYTES, REASON_HEADER};
+use berth_client::{Identity, Role};
 use berth_ledger::{NodeName, UserName};
 use berth_planner::WriteContext;
 use berth_proto::convert::{InvalidMessage, name};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{LeafCertificate, MAX_REASON_BYTES, REASON_HEADER};
-use berth_proto::{Identity, Role};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::metadata::MetadataValue;

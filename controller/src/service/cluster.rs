@@ -119,7 +119,7 @@ impl Cluster for Service {
             self.status_with_leader().await
         };
         match transfer.await {
-            Err(status) if berth_proto::is_transient(&status) && request.member.is_empty() && before.is_some() => {
+            Err(status) if berth_client::is_transient(&status) && request.member.is_empty() && before.is_some() => {
                 let answer = self.status_with_leader().await?;
                 let leader = answer.get_ref().members.iter().find(|member| member.role() == member::Role::Leader);
                 if leader.map(|leader| leader.id) == before { Err(status) } else { Ok(answer) }

@@ -5,9 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use berth_client::Address;
 use berth_ledger::Epoch;
 use berth_proto::refusal::Reason;
-use berth_proto::{Address, v1};
+use berth_proto::v1;
 use futures::StreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};

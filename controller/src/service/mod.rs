@@ -134,6 +134,6 @@ mod tests {
     async fn a_call_that_a_stopping_controller_drops_may_be_tried_again() {
         let call = tokio::spawn(std::future::pending::<()>());
         call.abort();
-        assert!(berth_proto::is_transient(&super::task_failure_status(call.await.unwrap_err())));
+        assert!(berth_client::is_transient(&super::task_failure_status(call.await.unwrap_err())));
     }
 }

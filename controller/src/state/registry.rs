@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use berth_proto::{Identity, v1};
+use berth_client::Identity;
+use berth_proto::v1;
 use prost::Message;
 
 use super::{Declined, RowChange, Tables, keys};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use berth_proto::private_folder::{self, OWNER_ONLY};
+use berth_daemon::private_folder::{self, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, OpenError};

@@ -4,7 +4,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches};
 
 use super::DirectiveError;
-use crate::flags::JobFlags;
+use crate::options::JobFlags;
 use crate::slurm::{CommandLine, CommandLineParser};
 use crate::text::{one_line, quoted};
 

@@ -3,7 +3,7 @@
 mod directive;
 
 use crate::encoding::{EncodingError, decode};
-use crate::flags::{FlagError, JobFlags};
+use crate::options::{FlagError, JobFlags};
 use crate::slurm::{CommandLine, CommandLineParser};
 use directive::DirectiveParser;
 

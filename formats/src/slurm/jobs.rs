@@ -5,7 +5,7 @@ use std::fmt;
 use berth_ledger::{IndexSet, Time};
 use jiff::ZonedDateTime;
 
-use crate::flags::parse_array;
+use crate::options::parse_array;
 use crate::text::{number, quoted};
 use crate::time::{TimeError, parse_time};
 

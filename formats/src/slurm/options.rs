@@ -3,7 +3,7 @@
 use clap::{CommandFactory, FromArgMatches};
 
 use super::{Command, Flag, Takes, Treatment, variables};
-use crate::flags::JobFlags;
+use crate::options::JobFlags;
 use crate::text::{one_line, quoted};
 
 /// Each of these chooses the columns, so one that is typed replaces a format from the environment.

@@ -6,7 +6,7 @@ use berth_ledger::{Dependency, JobOptions, Memory, Span, TimeLimit, WarningSigna
 use serde_json::{Value, json};
 
 use super::{now, refused};
-use crate::flags::ResolvedJob;
+use crate::options::ResolvedJob;
 use crate::{hostlist, idset, script, time};
 
 pub(super) fn corpus(folder: &str) -> Option<PathBuf> {

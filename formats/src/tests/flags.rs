@@ -2,7 +2,7 @@ use berth_ledger::{Gpus, Memory, NodeRange, RequestSpec, Resources, Span, Start,
 use clap::{CommandFactory, Parser};
 
 use super::{now, refused, utc};
-use crate::flags::{FlagError, JobFlags, ResolvedJob};
+use crate::options::{FlagError, JobFlags, ResolvedJob};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true)]

@@ -1,7 +1,7 @@
 use berth_ledger::{Span, TimeLimit};
 
 use super::{now, refused};
-use crate::flags::ResolvedJob;
+use crate::options::ResolvedJob;
 use crate::script::{self, MAX_BYTES, Script, ScriptError};
 
 fn parse(header: &str) -> Result<Script, ScriptError> {

@@ -3,6 +3,7 @@
 //! Stored data is decoded by these too, so they enforce no limit. Whoever admits a value calls its `validate`.
 
 mod allocation;
+mod clock;
 mod hardware;
 mod layout;
 mod nested;

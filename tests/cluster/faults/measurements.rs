@@ -67,7 +67,7 @@ fn heavy_load() {
     for result in runtime.block_on(join_all(stubs.into_iter().map(|stub| book_until(began + length, stub)))) {
         match result {
             Ok(own) => times.extend(own),
-            Err(status) => failures.push(format!("{}: {}", status.code(), berth_proto::describe_status(&status))),
+            Err(status) => failures.push(format!("{}: {}", status.code(), berth_client::describe_status(&status))),
         }
     }
     let (elapsed, last_term) = (began.elapsed(), term(&cluster, &runtime));

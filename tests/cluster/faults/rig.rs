@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_client::{Address, Client};
 use berth_proto::v1::{self, cluster_client::ClusterClient};
-use berth_proto::{Address, Client};
 use nix::sys::signal::Signal;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::timeout;

@@ -1,8 +1,8 @@
 //! Certificates and CAs that reach their ends.
 
+use berth_client::Credentials;
+use berth_client::trust::{self, CertificateSigner, CertificateSpec, LeafCertificate, PrivateKey};
 use berth_ledger::{Span, Time};
-use berth_proto::Credentials;
-use berth_proto::trust::{self, CertificateSigner, CertificateSpec, LeafCertificate, PrivateKey};
 
 use crate::harness::{Cluster, current_user, eventually, http};
 

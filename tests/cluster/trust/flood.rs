@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use berth_client::Credentials;
+use berth_proto::v1;
 use berth_proto::v1::agents_client::AgentsClient;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::{Credentials, v1};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -64,7 +65,7 @@ fn narrow_connection(cluster: &Cluster, controller: usize) -> Channel {
 
 async fn keep_calling(channel: Channel, caller: u64, answered: Arc<AtomicU64>) {
     let (mut allocations, mut group) = (AllocationsClient::new(channel.clone()), ClusterClient::new(channel));
-    let start = berth_proto::convert::timestamp(berth_proto::trust::now() + berth_ledger::Span::from_days(2));
+    let start = berth_proto::convert::timestamp(berth_client::trust::now() + berth_ledger::Span::from_days(2));
     let request = Some(v1::Request { start: Some(v1::request::Start::NotBefore(start)), ..Default::default() });
     for _ in 0..CALLS_EACH {
         let create =

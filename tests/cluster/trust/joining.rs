@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use berth_proto::trust::{CaBundle, JoinToken};
+use berth_client::trust::{CaBundle, JoinToken};
 
 use crate::harness::{Cli, Cluster, current_user, eventually};
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use berth_client::trust;
 use berth_proto::refusal::Reason;
-use berth_proto::trust;
 use tokio::runtime::Runtime;
 use tonic::Request;
 

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+use berth_client::trust::{self, CredentialSource, PrivateKey};
+use berth_client::{CONTROLLER_DNS_NAME, Credentials};
 use berth_ledger::Span;
 use berth_proto::convert::{duration, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{self, CredentialSource, PrivateKey};
-use berth_proto::{CONTROLLER_DNS_NAME, Credentials, v1};
+use berth_proto::v1;
 use prost::Message;
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;

@@ -4,10 +4,11 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 
+use berth_client::Credentials;
+use berth_client::trust::{CredentialSource, PrivateKey};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{CredentialSource, PrivateKey};
+use berth_proto::v1;
 use berth_proto::v1::allocations_client::AllocationsClient;
-use berth_proto::{Credentials, v1};
 use nix::libc;
 use nix::unistd::{Uid, User};
 use prost::Message;
@@ -65,7 +66,7 @@ fn the_kernel_names_the_user_whatever_the_request_says() {
         let request = v1::VouchRequest { user: "ana".into(), public_key: PrivateKey::generate().public_key(), job: 0 };
         let grant = v1::Grant::decode(&ask(&request.encode_to_vec())[1..]).unwrap();
         let (_, pem) = x509_parser::pem::parse_x509_pem(grant.certificate.as_bytes()).unwrap();
-        berth_proto::trust::LeafCertificate::from_der(&pem.contents).unwrap().holder.to_string()
+        berth_client::trust::LeafCertificate::from_der(&pem.contents).unwrap().holder.to_string()
     };
     assert_eq!(certified(), format!("user {}", current_user()));
     assert!(String::from_utf8_lossy(&ask(&[0; 5000])).contains("4096 bytes"));

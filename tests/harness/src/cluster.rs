@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_proto::{Address, Client, Credentials};
+use berth_client::{Address, Client, Credentials};
 use tempfile::TempDir;
 
 use super::{Cli, Daemon, current_user, eventually, wait_for};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use berth_proto::Credentials;
+use berth_client::Credentials;
 use tonic::transport::Channel;
 
 use crate::{Cli, Cluster, Daemon, current_user, eventually, fleet};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_agent::keeper::AttemptKey;
+use berth_agent::reconciler::AttemptKey;
 use berth_ledger::AllocationId;
 
 use super::endings::Key;

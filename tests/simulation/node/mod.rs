@@ -5,7 +5,7 @@ mod supervisor;
 
 use std::sync::Arc;
 
-use berth_agent::keeper::{GpuFaults, OrdersVersion, Reconciler};
+use berth_agent::reconciler::{GpuFaults, OrdersVersion, Reconciler};
 use berth_ledger::{Gpu, NodeSpec, Topology};
 use berth_proto::v1;
 use fastrand::Rng;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_agent::keeper::{AttemptKey, AttemptRecord, Instruction, LockOwner, SupervisorState, never_ran};
+use berth_agent::reconciler::{AttemptKey, AttemptRecord, Instruction, LockOwner, SupervisorState, never_ran};
 use berth_ledger::Exit;
 use berth_proto::v1::{self, ending::Cause};
 use fastrand::Rng;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use berth_proto::{Address, Role};
+use berth_client::{Address, Role};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 

@@ -5,10 +5,10 @@ mod fields;
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
 
+use berth_client::Role;
 use berth_formats::slurm::{Column, CommandLine, Format, parse_past_time};
 use berth_formats::time::parse_limit;
 use berth_ledger::TimeLimit;
-use berth_proto::Role;
 use jiff::ZonedDateTime;
 
 use self::fields::{FIELDS, Row};

@@ -5,10 +5,10 @@ mod update;
 
 use std::process::ExitCode;
 
+use berth_client::{Client, Role};
 use berth_formats::slurm::{CommandLine, JobRef};
 use berth_ledger::{AllocationId, DependencyTarget};
 use berth_proto::v1::{self, input::Content};
-use berth_proto::{Client, Role};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 

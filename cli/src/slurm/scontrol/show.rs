@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::JobRef;
-use berth_proto::{Client, convert, v1};
+use berth_proto::{convert, v1};
 
 use super::keyword;
 use crate::failure::{Context, Failure, Result};

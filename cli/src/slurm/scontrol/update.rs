@@ -1,10 +1,11 @@
 //! `scontrol update`
 
+use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::{Command, CommandLineParser, JobRef};
 use berth_formats::time::parse_limit;
 use berth_ledger::{Span, TimeLimit};
-use berth_proto::{Client, convert, v1};
+use berth_proto::{convert, v1};
 use jiff::ZonedDateTime;
 
 use super::keyword;

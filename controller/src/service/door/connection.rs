@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use berth_client::Role;
+use berth_client::trust::{self, LeafCertificate};
 use berth_ledger::{AllocationId, Phase};
-use berth_proto::Role;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{self, LeafCertificate};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;

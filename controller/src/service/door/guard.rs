@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use berth_proto::MEMBERS_HEADER;
+use berth_client::MEMBERS_HEADER;
+use berth_client::trust::AUTHORITIES_HEADER;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::AUTHORITIES_HEADER;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;

@@ -1,9 +1,9 @@
 //! The CAs that the cluster signs with.
 
+use berth_client::Role;
+use berth_client::trust::{CaBundle, CertificateSigner, CertificateSpec, PrivateKey};
 use berth_ledger::{Span, Time};
-use berth_proto::Role;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{CaBundle, CertificateSigner, CertificateSpec, PrivateKey};
 use tonic::Status;
 
 use crate::schema::store::{Authority, Signing};

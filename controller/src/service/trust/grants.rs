@@ -1,10 +1,11 @@
 //! Certificates for those who have one already: renewals, and the short-lived ones of users and jobs.
 
+use berth_client::trust::{CertificateSpec, LeafCertificate, Voucher};
+use berth_client::{Identity, Role};
 use berth_ledger::{AllocationId, Span};
 use berth_proto::convert::{InvalidMessage, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{CertificateSpec, LeafCertificate, Voucher};
-use berth_proto::{Identity, Role, v1};
+use berth_proto::v1;
 use tonic::Status;
 
 use super::revocation::{check_revocations, enrolment_time};

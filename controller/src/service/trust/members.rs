@@ -8,11 +8,12 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use berth_client::trust::is_removal;
+use berth_client::{Identity, Role};
 use berth_ledger::{Span, Time};
 use berth_proto::convert::timestamp;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::is_removal;
-use berth_proto::{Identity, Role, v1};
+use berth_proto::v1;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;

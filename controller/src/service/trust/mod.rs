@@ -7,10 +7,11 @@ mod revocation;
 mod rotation;
 mod tokens;
 
+use berth_client::{Identity, Role, trust};
 use berth_proto::convert::{InvalidMessage, time};
+use berth_proto::v1;
 use berth_proto::v1::trust_client::TrustClient;
 use berth_proto::v1::trust_server::Trust;
-use berth_proto::{Identity, Role, trust, v1};
 pub(super) use revocation::check_revocations;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response};

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use berth_client::trust::{LeafCertificate, REMOVED_METADATA_KEY};
+use berth_client::{Identity, Role};
 use berth_ledger::{NodeName, Span, Time};
 use berth_proto::convert::timestamp;
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{LeafCertificate, REMOVED_METADATA_KEY};
-use berth_proto::{Identity, Role, v1};
+use berth_proto::v1;
 use futures::StreamExt;
 use tonic::Status;
 

@@ -6,12 +6,13 @@
 
 use std::collections::BTreeSet;
 
+use berth_client::trust::{CaCertificate, CertificateSigner, PrivateKey};
+use berth_client::{Identity, Role};
 use berth_ledger::Span;
 use berth_proto::convert::{InvalidMessage, span, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{CaCertificate, CertificateSigner, PrivateKey};
+use berth_proto::v1;
 use berth_proto::v1::trust_status;
-use berth_proto::{Identity, Role, v1};
 use futures::StreamExt;
 use tonic::Status;
 

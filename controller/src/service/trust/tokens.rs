@@ -1,10 +1,11 @@
 //! Join tokens. The cluster keeps only a digest of each secret.
 
+use berth_client::Role;
+use berth_client::trust::{CertificateSpec, digest};
 use berth_ledger::Span;
 use berth_proto::convert::{InvalidMessage, required, span, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::trust::{CertificateSpec, digest};
-use berth_proto::{Role, v1};
+use berth_proto::v1;
 use tonic::Status;
 
 use super::revocation::enrolment_time;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use berth_proto::{is_transient, v1};
+use berth_client::is_transient;
+use berth_proto::v1;
 use fastrand::Rng;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

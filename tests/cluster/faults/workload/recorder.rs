@@ -4,8 +4,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use berth_client::is_transient;
+use berth_proto::refusal;
 use berth_proto::v1::{self, allocations_client::AllocationsClient};
-use berth_proto::{is_transient, refusal};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Response, Status};

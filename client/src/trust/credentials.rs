@@ -14,8 +14,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig};
 
-use super::{Address, CaBundle, Identity, LeafCertificate, Role, certificate, crypto_provider, socket};
-use crate::v1;
+use super::{Address, CaBundle, Identity, LeafCertificate, Role, certificate, controllers_of, crypto_provider, socket};
+use berth_proto::v1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TrustError {
@@ -118,7 +118,7 @@ impl CredentialSource {
             Self::Socket { path, job } => {
                 let (grant, key) = socket::request_certificate(path, *job)
                     .map_err(|cause| TrustError::Socket { path: path.clone(), cause })?;
-                let controllers = grant.addresses();
+                let controllers = controllers_of(&grant);
                 Ok(([grant.authorities, grant.certificate, key.pem()].map(String::into_bytes), controllers))
             }
         }

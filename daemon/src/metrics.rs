@@ -21,7 +21,7 @@ pub type Labels = Vec<(&'static str, String)>;
 pub struct Scrape(Registry);
 
 impl Scrape {
-    pub fn new(credentials: &crate::Credentials) -> Self {
+    pub fn new(credentials: &berth_client::Credentials) -> Self {
         let (role, own) = (credentials.identity().role, credentials.current());
         let mut scrape = Self(Registry::with_prefix("berth"));
         let labels = vec![("role", role.as_str().to_owned()), ("version", env!("CARGO_PKG_VERSION").to_owned())];
@@ -32,8 +32,13 @@ impl Scrape {
             "How long its certificate was issued for",
             seconds_from(own.leaf.signed),
         );
-        scrape.gauge("certificate_left_seconds", "Until its certificate expires", seconds_from(crate::trust::now()));
-        let ca_left = own.bundle.certificates().iter().map(|anchor| anchor.expires.since(crate::trust::now())).min();
+        scrape.gauge(
+            "certificate_left_seconds",
+            "Until its certificate expires",
+            seconds_from(berth_client::trust::now()),
+        );
+        let ca_left =
+            own.bundle.certificates().iter().map(|anchor| anchor.expires.since(berth_client::trust::now())).min();
         let ca_left = ca_left.unwrap_or_default().millis() / 1000;
         scrape.gauge("ca_left_seconds", "Until the first of the CAs that it trusts expires", ca_left);
         scrape

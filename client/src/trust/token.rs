@@ -12,8 +12,9 @@ use tokio_rustls::rustls::pki_types::TrustAnchor;
 use tonic::transport::ClientTlsConfig;
 
 use super::{Address, CaBundle, Role, digest};
-use crate::v1::trust_client::TrustClient;
-use crate::{CallError, describe_status, is_transient, v1};
+use crate::{CallError, describe_status, is_transient};
+use berth_proto::v1;
+use berth_proto::v1::trust_client::TrustClient;
 
 const PREFIX: &str = "berth1.";
 const CHECK_DIGITS: usize = 8;
@@ -98,7 +99,7 @@ impl fmt::Display for JoinToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { role, controllers, name, secret, pins } = self.clone();
         let (role, controllers, name) =
-            (role.to_string(), crate::convert::to_strings(controllers), name.unwrap_or_default());
+            (role.to_string(), berth_proto::convert::to_strings(controllers), name.unwrap_or_default());
         let bytes = EncodedToken { secret, role, controllers, pins, name }.encode_to_vec();
         write!(f, "{PREFIX}{}.{}", URL_SAFE_NO_PAD.encode(&bytes), &digest(&bytes)[..CHECK_DIGITS])
     }

@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use berth_ledger::Time;
 pub use certificate::{CaBundle, CaCertificate, LeafCertificate, Voucher, digest};
 pub use credentials::{ControllerConnection, CredentialSource, Credentials, LoadedCredentials, TrustError};
-pub use renewal::{RenewalError, keep_current};
+pub use renewal::{RenewalError, controllers_of, keep_current};
 pub use signer::{CertificateSigner, CertificateSpec, PrivateKey, check_name};
 pub use token::JoinToken;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
@@ -29,7 +29,7 @@ pub const MAX_REASON_BYTES: usize = 1024;
 pub const REMOVED_METADATA_KEY: &str = "removed";
 
 pub fn is_removal(refusal: &tonic::Status) -> bool {
-    crate::refusal::details(refusal).1.contains_key(REMOVED_METADATA_KEY)
+    berth_proto::refusal::details(refusal).1.contains_key(REMOVED_METADATA_KEY)
 }
 
 /// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.

@@ -7,8 +7,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::{Address, CredentialSource, TrustError};
-use crate::v1::trust_client::TrustClient;
-use crate::{CallError, Client, v1};
+use crate::{CallError, Client};
+use berth_proto::v1;
+use berth_proto::v1::trust_client::TrustClient;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -20,10 +21,9 @@ pub enum RenewalError {
     Store(#[from] TrustError),
 }
 
-impl v1::Grant {
-    pub fn addresses(&self) -> Vec<Address> {
-        self.controllers.iter().filter_map(|address| address.parse().ok()).collect()
-    }
+/// The addresses of the controllers that a grant names.
+pub fn controllers_of(grant: &v1::Grant) -> Vec<Address> {
+    grant.controllers.iter().filter_map(|address| address.parse().ok()).collect()
 }
 
 impl Client {
@@ -44,7 +44,7 @@ impl Client {
             };
             let renew = |channel| async move { TrustClient::new(channel).renew(request.clone()).await };
             let grant = self.call_any_controller(renew).await?.into_inner();
-            members = grant.addresses();
+            members = controllers_of(&grant);
             if !credentials.update(grant).await? {
                 break;
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, ending::Cause};
 
-use crate::keeper::*;
+use crate::reconciler::*;
 
 #[derive(Default)]
 pub struct Fake {

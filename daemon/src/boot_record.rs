@@ -11,8 +11,6 @@ use std::time::Duration;
 use berth_ledger::{ClockCount, Epoch, Span, Time};
 use nix::time::ClockId;
 
-use crate::v1;
-
 /// The file is rewritten this often, and at once if the count in it would be off by more than the next.
 const SAVE_INTERVAL: Span = Span::from_secs(60);
 const MAX_SAVED_ERROR_MS: u64 = 500;
@@ -118,17 +116,5 @@ impl BootRecord {
                 }
             });
         }
-    }
-}
-
-impl From<ClockCount> for v1::ClockCount {
-    fn from(ClockCount { epoch, synced_at: told, elapsed }: ClockCount) -> Self {
-        Self { epoch: epoch.0, told_ms: told.millis(), elapsed_ms: elapsed.millis() }
-    }
-}
-
-impl From<v1::ClockCount> for ClockCount {
-    fn from(v1::ClockCount { epoch, told_ms, elapsed_ms }: v1::ClockCount) -> Self {
-        Self { epoch: Epoch(epoch), synced_at: Time::from_millis(told_ms), elapsed: Span::from_millis(elapsed_ms) }
     }
 }

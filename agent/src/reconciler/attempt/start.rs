@@ -7,8 +7,8 @@ use berth_ledger::planted::{Fault, is_planted};
 use berth_proto::v1::{self, ending::Cause};
 
 use super::{Attempt, Phase, Step, StepState};
-use crate::keeper::quarantine::Quarantine;
-use crate::keeper::{Claimant, GATE_TIMEOUT, GpuFaults, Instruction, LockOwner, Machine, never_ran};
+use crate::reconciler::quarantine::Quarantine;
+use crate::reconciler::{Claimant, GATE_TIMEOUT, GpuFaults, Instruction, LockOwner, Machine, never_ran};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 

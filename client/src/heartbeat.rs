@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tonic::Status;
 
-use crate::{Address, refusal, v1};
+use crate::Address;
+use berth_proto::{refusal, v1};
 
 /// Between heartbeats, until the leader says otherwise.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_proto::v1::{self, ending::Cause};
 
 use super::{Attempt, Phase, StepState};
-use crate::keeper::{Instruction, Machine, SUPERVISOR_TIMEOUT, SupervisorState, never_ran};
+use crate::reconciler::{Instruction, Machine, SUPERVISOR_TIMEOUT, SupervisorState, never_ran};
 
 impl Attempt {
     /// One that is ending already keeps the cause that it has.

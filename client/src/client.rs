@@ -11,13 +11,14 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
 use crate::controllers::{Controllers, KnownControllers};
-use crate::refusal::Reason;
 use crate::trust::{AUTHORITIES_HEADER, REASON_HEADER};
-use crate::v1::allocations_client::AllocationsClient;
-use crate::v1::cluster_client::ClusterClient;
-use crate::v1::fleet_client::FleetClient;
-use crate::v1::trust_client::TrustClient;
-use crate::{Address, Credentials, MAX_REPLY_BYTES, trust};
+use crate::{Address, Credentials, trust};
+use berth_proto::MAX_REPLY_BYTES;
+use berth_proto::refusal::Reason;
+use berth_proto::v1::allocations_client::AllocationsClient;
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::v1::fleet_client::FleetClient;
+use berth_proto::v1::trust_client::TrustClient;
 
 /// How long the first try waits before another controller is asked. It doubles each round, for slow calls.
 const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(2);

@@ -18,8 +18,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::PrivateKey;
+use crate::Client;
 use crate::allowance::PerUserLimit;
-use crate::{Client, v1};
+use berth_proto::v1;
 
 /// In a job's environment, and wherever the socket is not at its usual place.
 pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
