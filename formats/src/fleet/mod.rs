@@ -1,8 +1,8 @@
 //! The fleet file: simulated nodes, in groups of one shape, and the policy to run them under. Flux's R and
 //! JGF serve as fleet files too.
 
-mod group;
 mod links;
+mod nodes;
 mod policy;
 mod pools;
 
@@ -17,8 +17,8 @@ use toml::Spanned;
 use crate::flux::{self, FluxError};
 use crate::hostlist::{Hostlist, MAX_NAMES};
 use crate::settings::{Document, TomlError};
-pub(crate) use group::gpu_uuid;
-use group::{NodeGroup, NodesTable, TopologyCache};
+pub(crate) use nodes::gpu_uuid;
+use nodes::{NodeGroup, NodesTable, TopologyCache};
 use policy::PolicyTable;
 pub use policy::{PolicyChange, parse_policy, policy_changes, policy_text, policy_tree};
 use pools::PoolTable;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use berth_ledger::{AllocationId, Calendar, DeviceHold, Fleet, GraphRole, Node, NodeName, Resources, Time};
 
-use super::atlas::FullGraph;
+use super::full_graph::FullGraph;
 use super::{FluxError, Result, Selection, error_at};
 use crate::hostlist::Hostlist;
 use crate::text::{number, quoted};

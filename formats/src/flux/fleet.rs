@@ -8,7 +8,7 @@ use berth_ledger::{
 };
 use serde::Deserialize;
 
-use super::atlas::flux_ids;
+use super::full_graph::flux_ids;
 use super::jgf::{self, Jgf, Properties};
 use super::r::{self, Execution, Hosts};
 use super::{Result, error_at, parse_json};

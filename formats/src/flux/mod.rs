@@ -1,22 +1,22 @@
 //! Flux's formats: jobspecs, constraint queries, R and JGF, and the two views of a fleet that Flux's users know.
 
-mod atlas;
-mod census;
 mod constraint;
 mod field;
 mod find;
 mod fleet;
+mod full_graph;
 mod jgf;
 pub mod jobspec;
 pub mod query;
 mod r;
+mod resource_list;
 mod selection;
 
 use std::fmt::Display;
 
-pub use census::{ResourceList, ResourceListRow, ResourceState};
 pub use find::FindCriteria;
 pub(crate) use fleet::read_fleet;
+pub use resource_list::{ResourceList, ResourceListRow, ResourceState};
 pub use selection::{SelectedVertex, Selection};
 use serde::de::DeserializeOwned;
 

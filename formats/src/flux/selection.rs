@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_ledger::{BitSet, Claims, Fleet, GraphRole, GraphVertex, Share, Vertex, Window};
 use serde_json::{Value, json};
 
-use super::atlas::{FullGraph, flux_ids};
+use super::full_graph::{FullGraph, flux_ids};
 use super::{Result, r};
 
 /// Whatever is above a selected vertex is selected too.

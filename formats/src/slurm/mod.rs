@@ -1,17 +1,17 @@
 //! What Slurm's commands take: their flags and variables, job ids, and format strings.
 
 mod columns;
+mod command_line;
 mod gpu_bind;
 pub mod import;
 mod jobs;
-mod options;
 pub(crate) mod table;
 mod variables;
 
 pub use columns::{Column, Format, Width};
+pub use command_line::{CommandLine, CommandLineError, CommandLineParser};
 pub use gpu_bind::parse_gpu_bind;
 pub use jobs::{JobRef, STATES, StepRef, parse_past_time, parse_state};
-pub use options::{CommandLine, CommandLineError, CommandLineParser};
 pub use table::{Flag, Takes, Treatment, flag_reference};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

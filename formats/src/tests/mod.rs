@@ -1,15 +1,13 @@
-mod corpus;
 mod encoding;
-mod flags;
 mod fleet;
 mod flux;
 mod hostile;
-mod layout;
 mod lists;
+mod needs_corpus;
+pub mod options;
 mod policy;
 mod script;
 mod slurm;
-mod terms;
 mod time;
 mod trace;
 

@@ -1,7 +1,7 @@
 //! Times and time limits, as people type them.
 
 mod duration;
-mod moment;
+mod time_spec;
 
 use berth_ledger::{Span, Time, TimeLimit};
 use jiff::ZonedDateTime;
@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 
 use crate::text::quoted;
 pub(crate) use duration::parse_elapsed;
-pub use moment::TimeSpec;
+pub use time_spec::TimeSpec;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {

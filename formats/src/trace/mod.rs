@@ -1,16 +1,16 @@
 //! Job traces. Each format turns its lines into [`Row`]s, and the rules that make a job of a row are the same for all.
 
-mod layout;
+mod csv_trace;
+mod detect;
 mod records;
 mod sacct;
 mod swf;
-mod table;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use berth_ledger::{Gpus, NodeRange, RequestSpec, Resources, Span, TimeLimit, UserName};
-use layout::{Body, Format};
+use detect::{Body, Format};
 use uuid::Uuid;
 
 use crate::text::quoted;
@@ -73,7 +73,7 @@ impl TracedJob {
 pub fn parse(text: &str) -> Result<Trace, TraceError> {
     let (body, mut trace) = (Body::find(text)?, Trace::default());
     match body.format {
-        Format::Table => table::read(body, &mut trace)?,
+        Format::Table => csv_trace::read(body, &mut trace)?,
         Format::Sacct => sacct::read(body, &mut trace)?,
         Format::Swf => swf::read(body, &mut trace)?,
     }

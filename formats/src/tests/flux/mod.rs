@@ -1,7 +1,7 @@
-mod corpus;
 mod fleets;
 mod hostile;
 mod jobspecs;
+mod needs_corpus;
 
 const JOBSPEC: &str = "\
 version: 999

@@ -1,8 +1,8 @@
 use berth_ledger::{Gpus, Memory, NodeRange, RequestSpec, Resources, Span, Start, TimeLimit};
 use clap::{CommandFactory, Parser};
 
-use super::{now, refused, utc};
 use crate::options::{FlagError, JobFlags, ResolvedJob};
+use crate::tests::{now, refused, utc};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
@@ -13,17 +13,17 @@ struct Run {
     command: Vec<String>,
 }
 
-pub(super) fn flags(line: &str) -> JobFlags {
+pub(crate) fn flags(line: &str) -> JobFlags {
     let run = Run::try_parse_from(line.split_whitespace().chain(["hostname", "-N"])).unwrap();
     assert_eq!(run.command, ["hostname", "-N"], "{line}");
     run.flags
 }
 
-pub(super) fn resolve(line: &str) -> Result<ResolvedJob, FlagError> {
+pub(crate) fn resolve(line: &str) -> Result<ResolvedJob, FlagError> {
     flags(line).resolve(&now())
 }
 
-pub(super) fn resources(line: &str) -> Resources {
+pub(crate) fn resources(line: &str) -> Resources {
     resolve(line).unwrap().spec.resources
 }
 

@@ -1,7 +1,7 @@
 use berth_ledger::{AllocationId, Dependency, DependencyTarget, JobOptions, Span, WarningSignal};
 
 use super::flags::resolve;
-use super::refused;
+use crate::tests::refused;
 
 fn terms(line: &str) -> JobOptions {
     resolve(line).unwrap().spec.options

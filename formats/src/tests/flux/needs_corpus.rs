@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::super::corpus::{corpus, read_json};
 use super::fleets::{find, ledger};
 use crate::flux::{ResourceList, ResourceState, jobspec, query};
 use crate::idset;
+use crate::tests::needs_corpus::{corpus, read_json};
 
 fn files(folder: PathBuf, extension: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

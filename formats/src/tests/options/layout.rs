@@ -4,7 +4,7 @@ use berth_ledger::{Distribution, Gpus, SocketOrder, TaskLayout};
 use proptest::prelude::*;
 
 use super::flags::{flags, resolve, resources};
-use super::{now, refused, seeded};
+use crate::tests::{now, refused, seeded};
 
 #[test]
 fn every_flag_reaches_the_request() {

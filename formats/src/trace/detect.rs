@@ -1,6 +1,6 @@
 //! Which format a trace is in, and where its comments and titles end.
 
-use super::{TraceError, at, records, sacct, swf, table};
+use super::{TraceError, at, csv_trace, records, sacct, swf};
 
 /// How many lines may come before the header, besides comments.
 const MAX_TITLE_LINES: usize = 100;
@@ -71,7 +71,7 @@ fn format_of(line: &str) -> Option<Format> {
         count(keys) > 0 && count(columns) > 1
     };
     let formats = [
-        (Format::Table, is_header(&table::COLUMNS, &["submit_s"])),
+        (Format::Table, is_header(&csv_trace::COLUMNS, &["submit_s"])),
         (Format::Sacct, is_header(&sacct::COLUMNS.concat(), sacct::ID)),
         (Format::Swf, swf::is_job(line)),
     ];

@@ -1,0 +1,5 @@
+//! The job flags: parsed, merged and shown again.
+
+mod flags;
+mod layout;
+mod scheduling;
