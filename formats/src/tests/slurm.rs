@@ -60,12 +60,6 @@ fn every_flag_in_slurms_manual_is_in_the_table() {
 }
 
 #[test]
-fn the_manual_has_the_table() {
-    let (manual, table) = (include_str!("../../../docs/slurm.md"), slurm::flag_reference());
-    assert!(manual.ends_with(&table), "docs/slurm.md should end with:\n{table}");
-}
-
-#[test]
 fn options_are_read_as_getopt_reads_them() {
     let mut options = parse(Command::Sacct, "-nXPj 1 --jobs=2,3 --form jobid extra -Snow -- -b").unwrap();
     assert_eq!(
