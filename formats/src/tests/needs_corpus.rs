@@ -9,12 +9,9 @@ use super::{now, refused};
 use crate::options::ResolvedJob;
 use crate::{hostlist, idset, script, time};
 
-pub(super) fn corpus(folder: &str) -> Option<PathBuf> {
+pub(super) fn corpus(folder: &str) -> PathBuf {
     let root = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty());
-    if root.is_none() {
-        eprintln!("skipped: BERTH_CORPUS is not set");
-    }
-    Some(PathBuf::from(root?).join(folder))
+    PathBuf::from(root.expect("this test needs the corpus: set BERTH_CORPUS to its folder")).join(folder)
 }
 
 pub(super) fn read_json(path: PathBuf) -> Value {
@@ -71,8 +68,9 @@ fn describe_terms(terms: &JobOptions, description: &mut Value) {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn real_scripts_mean_what_they_mean_to_slurm() {
-    let Some(folder) = corpus("sbatch") else { return };
+    let folder = corpus("sbatch");
     let scripts = read_json(folder.join("expected.json"));
     assert!(scripts.as_object().unwrap().len() >= 20);
     for (file, expected) in scripts.as_object().unwrap() {
@@ -94,8 +92,9 @@ fn real_scripts_mean_what_they_mean_to_slurm() {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn flux_vectors_give_their_recorded_answers() {
-    let Some(folder) = corpus("flux/vectors") else { return };
+    let folder = corpus("flux/vectors");
     let rows = |name: &str| -> Vec<(String, Value)> {
         let rows: Vec<Value> = serde_json::from_value(read_json(folder.join(name))).unwrap();
         assert!(!rows.is_empty());

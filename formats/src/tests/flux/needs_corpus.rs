@@ -18,8 +18,9 @@ fn files(folder: PathBuf, extension: &str) -> Vec<PathBuf> {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn jobspecs_are_valid_or_not_as_recorded() {
-    let Some(folder) = corpus("flux/validation") else { return };
+    let folder = corpus("flux/validation");
     for name in ["valid", "valid_v1", "invalid", "invalid_v1"] {
         for path in files(folder.join(name), "yaml") {
             let parsed = jobspec::parse(&fs::read(&path).unwrap());
@@ -29,8 +30,9 @@ fn jobspecs_are_valid_or_not_as_recorded() {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn queries_give_their_recorded_json() {
-    let Some(file) = corpus("flux/vectors/constraint-query.json") else { return };
+    let file = corpus("flux/vectors/constraint-query.json");
     for row in read_json(file).as_array().unwrap() {
         let usual = row["default_operator"].as_str().unwrap();
         let term = |operator: Option<&str>, value: &str| json!({operator.unwrap_or(usual): [value]});
@@ -39,8 +41,9 @@ fn queries_give_their_recorded_json() {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn each_r_prints_back_as_it_was_read() {
-    let Some(folder) = corpus("flux/R") else { return };
+    let folder = corpus("flux/R");
     for path in files(folder, "json") {
         let mut given = read_json(path.clone())["execution"].take();
         let first_rank = |entry: &Value| idset::parse(entry["rank"].as_str().unwrap()).unwrap().iter().next();
@@ -53,8 +56,9 @@ fn each_r_prints_back_as_it_was_read() {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn resource_lists_have_their_recorded_rows() {
-    let Some(folder) = corpus("flux/resource-list") else { return };
+    let folder = corpus("flux/resource-list");
     for path in files(folder, "json") {
         let census = ResourceList::parse(&fs::read_to_string(&path).unwrap(), &mut Vec::new()).unwrap();
         let mut ours = String::from("STATE PROPERTIES NNODES NCORES NGPUS");
