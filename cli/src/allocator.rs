@@ -1,4 +1,5 @@
-//! A controller frees most of its memory on another thread than took it, which glibc does slowly and wastefully.
+//! Sets the memory allocator. A controller frees most of its memory on a different thread from the one that
+//! allocated it, which glibc handles slowly and wastefully.
 
 use libmimalloc_sys::{mi_option_set, mi_option_t};
 

@@ -1,7 +1,11 @@
-//! From a Flux jobspec, and the flags beside it, to a request and its work.
+//! Turns a Flux jobspec, and the flags beside it, into a request and its work.
 
 use std::sync::Arc;
 
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::submit::request;
+use berth_cli_common::terminal;
 use berth_formats::flux::jobspec::{self, Jobspec};
 use berth_formats::flux::query;
 use berth_formats::options::{JobFlags, ResolvedJob};
@@ -10,10 +14,6 @@ use berth_proto::v1;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::ZonedDateTime;
-
-use crate::failure::{Context, Failure, Result};
-use crate::session::Session;
-use crate::{request, terminal};
 
 const HEADING: &str = "With a jobspec";
 

@@ -1,14 +1,12 @@
-//! `berth completions` and `berth man`
+//! `berth completions` and `berth man` generate shell completions and man pages.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory};
+use berth_cli_common::failure::{Context, Result};
+use berth_cli_common::{files, terminal};
+use clap::{Args, Command};
 use clap_complete::Shell;
-
-use crate::args::Cli;
-use crate::failure::{Context, Result};
-use crate::{files, terminal};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  berth completions bash")]
@@ -23,14 +21,14 @@ pub struct ManArgs {
     dir: PathBuf,
 }
 
-pub fn completions(CompletionsArgs { shell }: CompletionsArgs) -> Result<ExitCode> {
+pub fn completions(CompletionsArgs { shell }: CompletionsArgs, mut berth: Command) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+    clap_complete::generate(shell, &mut berth, "berth", &mut script);
     terminal::write(std::io::stdout(), &script).map(|()| ExitCode::SUCCESS)
 }
 
-pub fn man(ManArgs { dir }: ManArgs) -> Result<ExitCode> {
+pub fn man(ManArgs { dir }: ManArgs, berth: Command) -> Result<ExitCode> {
     files::make_folder(&dir)?;
-    clap_mangen::generate_to(Cli::command(), &dir).context(format_args!("cannot write to {}", dir.display()))?;
+    clap_mangen::generate_to(berth, &dir).context(format_args!("cannot write to {}", dir.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,34 +1,9 @@
-//! The commands that users and operators type: each has its flags and what it does.
+//! The commands that users and operators type. Each file has one command's flags and what it does.
+//!
+//! To add a command, write its file and list it in its folder's `mod.rs`.
 
-pub mod actions;
-pub mod adopt;
-pub mod alloc;
-pub mod amend;
-pub mod attach;
-pub mod attend;
-pub mod audit;
-mod backup;
-pub mod calendar;
-pub mod cancel;
-mod cancel_guard;
-pub mod cluster;
-pub mod discover;
-pub mod exec;
-mod filter;
+pub mod admin;
 pub mod fleet;
-pub mod graph;
-pub mod import;
-pub mod logs;
-pub mod maintenance;
+pub mod jobs;
 pub mod manual;
-pub mod plan;
-pub mod policy;
-pub mod query;
-pub mod replay;
-pub mod requeue;
-pub mod run;
-pub mod submit;
-pub mod survey;
-pub mod token;
-pub mod usage;
-pub mod why;
+pub mod planning;

@@ -1,4 +1,4 @@
-//! This process's own command line, which `ps` shows to every user of the host.
+//! Hides a secret in this process's command line, which `ps` shows to every user of the host.
 
 use std::fs::{self, OpenOptions};
 use std::io;

@@ -1,19 +1,21 @@
-//! `berth controller`
+//! `berth controller` checks its settings, and starts the controller.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
 use berth_client::{Address, Role};
 use berth_controller::{ControllerError, Exit, Limits, Settings, Tuning};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
+use super::notify::command;
 use super::settings::{DaemonSettings, OwnSettings};
-use crate::args::Global;
-use crate::failure::{Failure, Result};
-use crate::interrupts::Interrupts;
+use super::systemd::pulse;
 
 const DEFAULT_PORT: u16 = 7400;
 
@@ -75,7 +77,7 @@ impl ControllerSettings {
 
 pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
-    let notify = given.own.notify.as_ref().map(|program| super::notify::command(program, given.own.notify_timeout_s));
+    let notify = given.own.notify.as_ref().map(|program| command(program, given.own.notify_timeout_s));
     let (notify, enrolment) = (notify.transpose()?, given.enrolment());
     let settings = Settings {
         credentials: enrolment.find_or_join(global.timeout).await?.0,
@@ -88,7 +90,7 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
     };
     let log = given.log_format.unwrap_or_default();
     log.start()?;
-    let served = berth_controller::run(settings, super::pulse, Interrupts::catch()?.first()).await;
+    let served = berth_controller::run(settings, pulse, Interrupts::catch()?.first()).await;
     let served = served.map_err(|error| Failure::refusal(matches!(error, ControllerError::BadTuning(_)), error));
     log.finish(served.and_then(|exit| if exit == Exit::Restart { Err(restart()) } else { Ok(()) }))
 }

@@ -3,6 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use berth_cli_common::connection::client_file::{self, ClientFile};
+use berth_cli_common::connection::session::probe;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::terminal;
 use berth_client::trust::{self, JoinToken};
 use berth_client::{Address, Credentials, Identity, Role, describe_status};
 use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
@@ -10,12 +14,8 @@ use berth_proto::refusal::Reason;
 use futures::future::join_all;
 
 use super::command_line;
-use super::settings::missing;
-use crate::cert::{CA_CERT, Pair, TOKEN_VARIABLE, has_used, join};
-use crate::client_file::{self, ClientFile};
-use crate::failure::{Context, Failure, Result};
-use crate::session::probe;
-use crate::terminal;
+use crate::certificates::authority::{CA_CERT, Pair};
+use crate::certificates::join::{TOKEN_VARIABLE, has_used, join};
 
 const FOLDER: &str = "tls";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -143,4 +143,8 @@ async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool 
 fn make_data_folder(data: &Path, role: Role) -> Result<()> {
     let made = private_folder::create(data, if role == Role::Agent { OTHERS_TRAVERSE } else { OWNER_ONLY });
     made.context(format_args!("cannot use the data folder {}", data.display()))
+}
+
+pub fn missing(key: &str) -> Failure {
+    Failure::usage(format_args!("`{key}` is not set: give --{key}, or a settings file that has it with --config"))
 }

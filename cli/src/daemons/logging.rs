@@ -3,14 +3,13 @@
 use std::io::{self, IsTerminal, Write, stderr};
 use std::process::ExitCode;
 
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::text::{escape, escape_json};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
-
-use crate::failure::{Context, Failure, Result};
-use crate::render::{escape, escape_json};
 
 const LOG_VARIABLE: &str = "BERTH_LOG";
 

@@ -1,10 +1,16 @@
-//! `berth login-node`
+//! `berth login-node` hands out short-lived certificates to the users of this host.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_cli_common::connection::client_file::USUAL_SOCKET;
+use berth_cli_common::connection::known_members::KnownMembers;
+use berth_cli_common::failure::{Context, Result};
+use berth_cli_common::files;
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
 use berth_client::trust::{self, socket};
 use berth_client::{Address, Client, Role};
 use berth_daemon::watchdog;
@@ -12,13 +18,9 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::settings::{DaemonSettings, OwnSettings, missing};
-use crate::args::Global;
-use crate::client_file::USUAL_SOCKET;
-use crate::failure::{Context, Result};
-use crate::files;
-use crate::interrupts::Interrupts;
-use crate::known_members::KnownMembers;
+use super::enrolment::missing;
+use super::settings::{DaemonSettings, OwnSettings};
+use super::systemd::pulse;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -91,7 +93,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
         }
     };
     tokio::select! {
-        never = watchdog::ping_while_healthy(super::pulse, || async { true }) => match never {},
+        never = watchdog::ping_while_healthy(pulse, || async { true }) => match never {},
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
         () = keep_members => {}

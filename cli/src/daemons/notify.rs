@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files;
+use berth_cli_common::text::json_line;
 use berth_controller::{Notice, NoticeHandler};
 use nix::sys::signal::{SIGKILL, killpg};
 use nix::unistd::{AccessFlags, Pid, access};
@@ -11,9 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::failure::{Context, Failure, Result};
-use crate::files;
-use crate::render::{Report, json_line};
+use crate::output::Report;
 
 const USUAL_LIMIT_S: u64 = 10;
 

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files;
+use berth_cli_common::global_flags::Global;
 use berth_client::Role;
 use berth_formats::settings;
 use clap::Args;
@@ -10,9 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use super::enrolment::Enrolment;
 use super::logging::LogFormat;
-use crate::args::Global;
-use crate::failure::{Context, Failure, Result};
-use crate::files;
 
 const USUAL_DATA: &str = "/var/lib/berth";
 
@@ -94,10 +94,6 @@ impl<Own: OwnSettings> DaemonSettings<Own> {
             name: self.name.clone(),
         }
     }
-}
-
-pub fn missing(key: &str) -> Failure {
-    Failure::usage(format_args!("`{key}` is not set: give --{key}, or a settings file that has it with --config"))
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::{files, terminal};
 use berth_client::{Address, Role};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
@@ -15,9 +17,6 @@ use nix::unistd::{Pid, getpid, getppid};
 use serde_json::{Value, json};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, timeout_at};
-
-use crate::failure::{Context, Failure, Result};
-use crate::{files, terminal};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 /// Short, since a leader would spend longer on handing over to members that are stopping too.

@@ -7,18 +7,18 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use berth_cli_common::connection::client_file::{self, ClientFile};
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files::{self, FLEET_MIB};
 use berth_client::{Address, Identity, Role};
 use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 use super::children::Daemon;
-use crate::cert::{Authority, CA_CERT, CA_DAYS, Pair};
-use crate::client_file::{self, ClientFile};
+use crate::certificates::authority::{Authority, CA_CERT, CA_DAYS, Pair};
 use crate::daemons::agent::{Agent, AgentSettings};
 use crate::daemons::controller::{Controller, ControllerSettings};
-use crate::failure::{Context, Failure, Result};
-use crate::files::{self, FLEET_MIB};
 
 const DEFAULT_REPLICAS: u16 = 3;
 /// Below the ports that the kernel gives to outgoing connections, so a controller that restarts finds its own free.

@@ -2,7 +2,6 @@
 
 mod children;
 mod folder;
-mod pointer;
 mod ready;
 
 use std::collections::BTreeSet;
@@ -11,6 +10,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_cli_common::connection::calls::list_nodes;
+use berth_cli_common::connection::dev_pointer::{Pointer, pointer_folder};
+use berth_cli_common::connection::request_key::fresh_key;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files::{self, FLEET_MIB};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
+use berth_cli_common::{call, terminal};
 use berth_client::{Address, Client, Credentials};
 use berth_formats::fleet::{self, FleetFile};
 use berth_ledger::NodeName;
@@ -23,15 +30,10 @@ use tokio::time::{Instant, sleep};
 
 use self::children::Children;
 use self::folder::{Folder, Layout};
-use self::pointer::Pointer;
 use self::ready::Ready;
-use crate::args::Global;
-use crate::commands::{cluster, graph};
-use crate::failure::{Context, Failure, Result};
-use crate::files::{self, FLEET_MIB};
-use crate::interrupts::Interrupts;
-use crate::session::{call, fresh_key, list_nodes};
-use crate::{snapshot, terminal};
+use crate::commands::admin::cluster;
+use crate::commands::fleet::graph;
+use crate::{output, snapshot};
 
 /// Each node is a process.
 const MAX_NODES: usize = 256;
@@ -65,20 +67,6 @@ pub struct DevArgs {
     /// The first controller's port; the others take the next ones [default: free ones]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     port: Option<u16>,
-}
-
-/// The client file of the dev cluster that this user has running.
-pub fn running_client_file() -> Option<PathBuf> {
-    let mut ready = pointer::ready_clusters(&pointer_folder().ok()?);
-    let (count, latest) = (ready.len(), ready.pop()?);
-    if count > 1 {
-        terminal::warn(format_args!("you have {count} dev clusters running; using the latest, {}", latest.display()));
-    }
-    Some(latest)
-}
-
-fn pointer_folder() -> Result<PathBuf> {
-    Ok(files::state_folder()?.join("running"))
 }
 
 pub async fn dev(global: &Global, args: DevArgs) -> Result<ExitCode> {
@@ -156,7 +144,7 @@ impl Cluster {
         cluster::warn_of_time(&call!(client.cluster.status(v1::StatusRequest {}))?);
 
         files::replace(&folder.client_file(), &operator.to_toml()?)?;
-        terminal::print(global, &Ready::new(folder, operator.controllers, nodes, &names))?;
+        output::print(global, &Ready::new(folder, operator.controllers, nodes, &names))?;
         children.keep_alive().await
     }
 

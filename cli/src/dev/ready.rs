@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use berth_cli_common::connection::client_file::{self, VARIABLE};
+use berth_cli_common::terminal;
+use berth_cli_common::text::{joined, shell_word};
 use berth_client::Address;
 use berth_formats::hostlist;
 use berth_proto::v1;
 use serde_json::{Value, json};
 
 use super::folder::Folder;
-use crate::client_file::{self, VARIABLE};
-use crate::render::{Report, count, facts, joined, shell_word};
-use crate::terminal;
+use crate::output::{Report, count, facts};
 
 pub struct Ready {
     data: PathBuf,

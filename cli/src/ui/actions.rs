@@ -6,6 +6,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use berth_cli_common::call;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Kind, Result};
+use berth_cli_common::submit::request;
+use berth_cli_common::text::optional;
 use berth_client::{CallError, Client};
 use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_formats::time::parse_time;
@@ -16,24 +21,36 @@ use jiff::ZonedDateTime;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::commands::why;
-use crate::failure::{Context, Failure, Kind, Result};
-use crate::render::allocation::Forecast;
-use crate::render::{Report, optional};
-use crate::request;
-use crate::session::{Session, call};
+use crate::commands::jobs::why;
+use crate::output::Report;
+use crate::output::allocation::Forecast;
 
 pub type Shared = State<Arc<Session>>;
-pub type Answer = Result<Json<Value>>;
+pub type Answer = Result<Json<Value>, HttpError>;
 
-impl IntoResponse for Failure {
+/// A failure, sent with the HTTP status that fits its kind.
+pub struct HttpError(Failure);
+
+impl From<Failure> for HttpError {
+    fn from(failure: Failure) -> Self {
+        Self(failure)
+    }
+}
+
+impl From<CallError> for HttpError {
+    fn from(error: CallError) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let status = match self.kind {
+        let status = match self.0.kind {
             Kind::Usage => StatusCode::BAD_REQUEST,
             Kind::Unknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::CONFLICT,
         };
-        (status, self.message).into_response()
+        (status, self.0.message).into_response()
     }
 }
 

@@ -10,6 +10,11 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use berth_cli_common::allocation;
+use berth_cli_common::connection::calls;
+use berth_cli_common::follow::Changes;
+use berth_cli_common::text::time::{rfc3339, seconds};
+use berth_cli_common::text::{present, word};
 use berth_client::{CallError, Client};
 use berth_proto::v1;
 use futures::{StreamExt, stream};
@@ -20,11 +25,8 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::actions::{self, Answer, Shared};
-use crate::follow::Changes;
-use crate::render::fleet::Nodes;
-use crate::render::time::{rfc3339, seconds};
-use crate::render::{Report, present, terms, word};
-use crate::session;
+use crate::output::Report;
+use crate::output::fleet::Nodes;
 
 /// Short lines, so that reading one never costs the page a frame.
 const ALLOCATIONS_PER_LINE: usize = 500;
@@ -76,7 +78,7 @@ impl Feed {
     async fn nodes(&self) {
         let mut sent = BTreeMap::new();
         loop {
-            let listed = session::list_nodes(&self.client, false).await;
+            let listed = calls::list_nodes(&self.client, false).await;
             self.report("nodes", listed.as_ref().err()).await;
             if let Ok(nodes) = listed {
                 let name = |node: &v1::Node| node.hardware.as_ref().map(|hardware| hardware.name.clone());
@@ -103,7 +105,7 @@ impl Feed {
 
     /// The watch resumes by itself on any controller. It fails only once it is too far behind, or is refused.
     async fn list_and_watch(&self) -> Result<Infallible, CallError> {
-        let listed = session::list(&self.client, v1::ListRequest::default()).await?;
+        let listed = calls::list(&self.client, v1::ListRequest::default()).await?;
         self.report("allocations", None).await;
         self.send(json!({"type": "listing"})).await;
         for some in listed.allocations.chunks(ALLOCATIONS_PER_LINE) {
@@ -142,7 +144,7 @@ fn bar(allocation: &v1::Allocation) -> Value {
         "start": rfc3339(allocation.start),
         "end": rfc3339(allocation.end),
         "reason": present(&allocation.reason),
-        "parent": terms::of(allocation).within,
+        "parent": allocation::of(allocation).within,
         "nodes": Vec::from_iter(allocation.nodes.iter().map(|share| &share.name)),
         "gpus": Vec::from_iter(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid)),
     })
@@ -160,6 +162,6 @@ pub async fn history(State(session): Shared, Json(Stretch { from, to }): Json<St
     let (from, to) = (Some(actions::instant("from", &from)?), Some(actions::instant("to", &to)?));
     let states = (v1::State::Completed as i32..=v1::State::NodeFail as i32).collect();
     let filter = Some(v1::Filter { from, to, states, ..Default::default() });
-    let ended = session::list(&session.client, v1::ListRequest { filter, ..Default::default() }).await?;
+    let ended = calls::list(&session.client, v1::ListRequest { filter, ..Default::default() }).await?;
     Ok(Json(ended.allocations.iter().map(bar).collect()))
 }

@@ -12,18 +12,18 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Result};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
+use berth_cli_common::terminal;
 use clap::Args;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 
-use crate::args::Global;
-use crate::failure::{Context, Result};
-use crate::interrupts::Interrupts;
-use crate::render::Report;
-use crate::session::Session;
-use crate::terminal;
-use guard::Secret;
+use self::guard::Secret;
+use crate::output::{self, Report};
 
 /// Room for a reservation that names a few thousand nodes.
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -56,7 +56,7 @@ pub async fn ui(global: &Global, args: UiArgs) -> Result<ExitCode> {
     let secret = Secret::mint();
     let link = Link(secret.link(listener.local_addr().context("cannot find the port")?));
     let interrupts = Interrupts::catch()?;
-    terminal::print(global, &link)?;
+    output::print(global, &link)?;
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
     let opened = (has_desktop && !args.no_open).then(|| link.open());
     let _signpost = opened.and_then(|opened| opened.inspect_err(|failure| terminal::warn(&failure.message)).ok());

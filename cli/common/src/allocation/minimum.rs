@@ -1,0 +1,58 @@
+//! The fewest nodes, tasks and GPUs that a request can get, shown while an allocation has no devices.
+
+use berth_ledger::{Resources, kinds};
+use berth_proto::v1;
+
+use crate::text::joined;
+
+#[derive(Default)]
+pub struct Asked {
+    pub nodes: u64,
+    pub tasks: u64,
+    /// By type. An empty type is any.
+    gpus: Vec<(String, u64)>,
+}
+
+impl Asked {
+    pub fn by(allocation: &v1::Allocation) -> Self {
+        let resources = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
+        Resources::try_from(resources).map(|asked| Self::of(&asked)).unwrap_or_default()
+    }
+
+    fn of(asked: &Resources) -> Self {
+        if let Some(nested) = &asked.nested {
+            let (nodes, gpus) = (nested.min_held(kinds::NODE).max(1), nested.min_held(kinds::GPU));
+            return Self { nodes, tasks: nodes, gpus: vec![(String::new(), gpus)] };
+        }
+        let nodes = asked.node_bounds().map_or(1, |range| range.min.into());
+        let tasks = asked.task_count().map_or(nodes * u64::from(asked.tasks_on_each_node().unwrap_or(1)), u64::from);
+        let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
+        let sockets = nodes * u64::from(asked.layout.sockets_per_node.unwrap_or(1));
+        let gpus = match &asked.gpus {
+            None => Vec::new(),
+            Some(gpus) if !gpus.mix.is_empty() => {
+                gpus.mix.iter().map(|(kind, &each)| (kind.to_string(), u64::from(each) * nodes)).collect()
+            }
+            Some(gpus) => {
+                let counts =
+                    [(gpus.total, 1), (gpus.per_node, nodes), (gpus.per_task, tasks), (gpus.per_socket, sockets)];
+                let count = counts.into_iter().find_map(|(each, count)| times(each, count));
+                vec![(gpus.kind.as_ref().map(ToString::to_string).unwrap_or_default(), count.unwrap_or(0))]
+            }
+        };
+        Self { nodes, tasks, gpus }
+    }
+
+    pub fn gpu_count(&self) -> u64 {
+        self.gpus.iter().map(|(_, count)| count).sum()
+    }
+
+    /// As `--gpus` takes them, such as `4` or `h100:4`. Empty if there are none.
+    pub fn gpus(&self) -> String {
+        let some = self.gpus.iter().filter(|(_, count)| *count > 0);
+        joined(
+            some.map(|(kind, count)| if kind.is_empty() { count.to_string() } else { format!("{kind}:{count}") }),
+            ",",
+        )
+    }
+}

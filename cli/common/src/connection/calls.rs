@@ -1,0 +1,101 @@
+//! The `call!` macro, and the API calls that several commands make.
+
+use berth_client::{CallError, Client};
+use berth_proto::v1;
+
+use super::request_key::write_failure;
+use crate::failure::Result;
+use crate::text::time;
+
+/// Calls one method at whichever controller answers: `call!(client.allocations.get(request))`.
+#[macro_export]
+macro_rules! call {
+    ($client:ident.$service:ident.$method:ident($request:expr)) => {{
+        let (request, caller) = (&$request, &$client);
+        $client.$service(move |mut stub| async move { stub.$method(caller.request(Clone::clone(request))).await }).await
+    }};
+}
+
+const PAGE_SIZE: u32 = 2000;
+
+pub async fn create(client: &Client, create: &v1::CreateRequest) -> Result<v1::Allocation> {
+    call!(client.allocations.create(*create)).map_err(|error| {
+        let times = create.request.as_ref().map(time_flags).unwrap_or_default();
+        write_failure(error, &format!("{}{times}", create.key))
+    })
+}
+
+/// The request's times as flags, since `now+2h` would mean something else in a retry.
+fn time_flags(request: &v1::Request) -> String {
+    let start = request.start.map(|start| match start {
+        v1::request::Start::NotBefore(at) => ("begin", at),
+        v1::request::Start::At(at) => ("at", at),
+    });
+    let end = if let Some(v1::request::Limit::Until(at)) = request.limit { Some(("until", at)) } else { None };
+    start
+        .into_iter()
+        .chain(end)
+        .filter_map(|(flag, at)| Some(format!(" --{flag} {}", time::rfc3339(Some(at))?)))
+        .collect()
+}
+
+pub async fn get(client: &Client, id: u64, stale: bool) -> Result<v1::Allocation> {
+    Ok(call!(client.allocations.get(v1::GetRequest { id, stale, array_index: None }))?)
+}
+
+/// Every page, under the first page's revision.
+pub async fn list(client: &Client, request: v1::ListRequest) -> Result<v1::ListResponse, CallError> {
+    let mut all: Option<v1::ListResponse> = None;
+    let append = |page: v1::ListResponse| {
+        let all = all.get_or_insert_with(|| v1::ListResponse { revision: page.revision, ..Default::default() });
+        all.allocations.extend(page.allocations);
+    };
+    each_page(client, request, append).await?;
+    Ok(all.unwrap_or_default())
+}
+
+pub async fn each_page(
+    client: &Client,
+    request: v1::ListRequest,
+    mut take: impl FnMut(v1::ListResponse),
+) -> Result<(), CallError> {
+    let mut request = v1::ListRequest { page_size: PAGE_SIZE, ..request };
+    loop {
+        let mut page = call!(client.allocations.list(request))?;
+        request.page_token = std::mem::take(&mut page.next_page_token);
+        take(page);
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, CallError> {
+    let mut request = v1::ListNodesRequest { page_size: PAGE_SIZE, page_token: String::new(), stale };
+    let mut nodes = Vec::new();
+    loop {
+        let page = call!(client.fleet.list_nodes(request))?;
+        nodes.extend(page.nodes);
+        if page.next_page_token.is_empty() {
+            return Ok(nodes);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_ledger::{RequestSpec, Start, Time, TimeLimit};
+
+    use super::*;
+
+    #[test]
+    fn an_unknown_outcome_gives_the_key_and_the_times_to_retry_with() {
+        let (start, limit) = (Start::At(Time::from_millis(1500)), TimeLimit::Until(Time::from_millis(60_000)));
+        let flags = time_flags(&(&RequestSpec { start, limit, ..RequestSpec::default() }).into());
+        assert_eq!(flags, " --at 1970-01-01T00:00:01.5Z --until 1970-01-01T00:01:00Z");
+
+        let failure = write_failure(CallError::Unanswered(vec![]), "k1");
+        assert!(failure.status() == 3 && failure.message.ends_with("--key k1"), "{failure:?}");
+    }
+}

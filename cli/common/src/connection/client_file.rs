@@ -1,0 +1,181 @@
+//! Finds and reads the client file, which gives the controllers' addresses and the user's certificate.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use berth_client::trust::{CredentialSource, socket};
+use berth_client::{Address, Credentials};
+use serde::{Deserialize, Serialize};
+
+use super::dev_pointer;
+use super::known_members::KnownMembers;
+use crate::failure::{Context, Failure, Result};
+use crate::files;
+use crate::global_flags::Global;
+
+pub const NAME: &str = "client.toml";
+pub const VARIABLE: &str = "BERTH_CONFIG";
+pub const USUAL_SOCKET: &str = "/run/berth/login.sock";
+
+/// Paths are relative to the file.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientFile {
+    pub controllers: Vec<Address>,
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl ClientFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let Self { controllers, ca, cert, key } = files::read_settings(path)?;
+        if controllers.is_empty() {
+            return Err(Failure::usage("controllers: name at least one, as \"host:port\"").at(path.display()));
+        }
+        let [ca, cert, key] = [ca, cert, key].map(|named| files::beside(path, named));
+        Ok(Self { controllers, ca, cert, key })
+    }
+
+    pub fn credentials(&self) -> Result<Credentials> {
+        Credentials::load(&self.ca, &self.cert, &self.key).map_err(Failure::failed)
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).context("cannot write a client file")
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Found {
+    pub path: PathBuf,
+    /// True for the files in which any client looks, on any node.
+    pub is_usual: bool,
+}
+
+/// The way to a cluster.
+pub struct Access {
+    pub controllers: Vec<Address>,
+    pub credentials: Credentials,
+    pub found: Found,
+}
+
+impl Access {
+    /// None for a socket, which names the members afresh, or for someone with no home.
+    pub fn known_members(&self) -> Option<KnownMembers> {
+        let is_file = matches!(self.credentials.source(), CredentialSource::Files { .. });
+        KnownMembers::of_client_file(&self.found.path, &self.controllers).ok().filter(|_| is_file)
+    }
+}
+
+pub fn open(global: &Global) -> Result<Access> {
+    let opened = open_found(find(global)?);
+    // A job inherits its submitter's variable, and that file may be on a laptop.
+    let is_inherited = std::env::var_os("BERTH_JOB_ID").is_some() && global.config.is_none() && !global.dev;
+    match files::path_variable(socket::SOCKET_VARIABLE).filter(|_| is_inherited && opened.is_err()) {
+        Some(path) => open_found(Found { path, is_usual: true }).or(opened),
+        None => opened,
+    }
+}
+
+fn open_found(found: Found) -> Result<Access> {
+    if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
+        let opened = Credentials::open(CredentialSource::Socket { path: found.path.clone(), job });
+        let (credentials, controllers) = opened.map_err(Failure::failed)?;
+        // A job gets its certificate from its own node.
+        return Ok(Access { controllers, credentials, found: Found { is_usual: true, ..found } });
+    }
+    let file = ClientFile::read(&found.path)?;
+    Ok(Access { credentials: file.credentials()?, controllers: file.controllers, found })
+}
+
+/// A client file, or else a socket that hands out certificates.
+pub fn find(global: &Global) -> Result<Found> {
+    let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME));
+    let socket = files::path_variable(socket::SOCKET_VARIABLE).unwrap_or_else(|| USUAL_SOCKET.into());
+    search(
+        global,
+        files::path_variable(VARIABLE),
+        &Vec::from_iter(files.chain([socket])),
+        dev_pointer::running_client_file,
+    )
+}
+
+fn search(
+    global: &Global,
+    variable: Option<PathBuf>,
+    usual: &[PathBuf],
+    running_dev: impl FnOnce() -> Option<PathBuf>,
+) -> Result<Found> {
+    let chosen = |path| Found { path, is_usual: false };
+    if global.dev {
+        if global.config.is_some() {
+            return Err(Failure::usage("give --dev or --config, not both"));
+        }
+        let none = || Failure::failed("you have no `berth dev` cluster ready; start one with `berth dev --demo`");
+        return running_dev().map(chosen).ok_or_else(none);
+    }
+    if let Some(path) = global.config.clone().or(variable) {
+        return Ok(chosen(path));
+    }
+    if let Some(path) = usual.iter().find(|path| path.exists()) {
+        return Ok(Found { path: path.clone(), is_usual: true });
+    }
+    running_dev().map(chosen).ok_or_else(|| {
+        let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
+        Failure::failed(format_args!(
+            "no cluster found; start one with `berth dev --demo`, or give a client file by --config, by {VARIABLE} \
+             or at {}",
+            places.join(" or ")
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn global(config: Option<&str>, dev: bool) -> Global {
+        Global { config: config.map(Into::into), dev, json: false, timeout: Default::default(), why: None }
+    }
+
+    #[test]
+    fn the_search_goes_flag_variable_user_system_dev() {
+        let folder = tempfile::tempdir().unwrap();
+        let usual = ["user", "system"].map(|name| folder.path().join(name));
+        let found = |global: Global, variable: Option<&str>| {
+            search(&global, variable.map(Into::into), &usual, || Some("dev".into())).unwrap().path
+        };
+        assert_eq!(found(global(None, false), None), Path::new("dev"));
+        fs::write(&usual[1], "").unwrap();
+        assert_eq!(found(global(None, false), None), usual[1]);
+        fs::write(&usual[0], "").unwrap();
+        assert_eq!(found(global(None, false), None), usual[0]);
+        assert_eq!(found(global(None, false), Some("variable")), Path::new("variable"));
+        assert_eq!(found(global(Some("flag"), false), Some("variable")), Path::new("flag"));
+        assert_eq!(found(global(None, true), Some("variable")), Path::new("dev"));
+    }
+
+    #[test]
+    fn asking_for_dev_never_falls_back_to_another_cluster() {
+        let failure = search(&global(None, true), Some("variable".into()), &[], || None).unwrap_err();
+        assert!(failure.message.contains("berth dev --demo"), "{failure:?}");
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file_and_unknown_keys_are_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(NAME);
+        let text = "controllers = ['a:1']\nca = '/etc/ca.pem'\ncert = 'ana.pem'\nkey = 'keys/ana.key'\n";
+        fs::write(&path, text).unwrap();
+        let file = ClientFile::read(&path).unwrap();
+        assert_eq!([file.ca, file.key], ["/etc/ca.pem".into(), folder.path().join("keys/ana.key")]);
+
+        fs::write(&path, format!("{text}colour = 1\n")).unwrap();
+        let failure = ClientFile::read(&path).unwrap_err();
+        assert!(failure.status() == 2 && failure.message.contains("colour"), "{failure:?}");
+    }
+}

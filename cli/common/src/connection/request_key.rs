@@ -1,0 +1,25 @@
+//! Request keys, which make it safe to retry a write.
+
+use berth_client::CallError;
+use berth_proto::refusal::Reason;
+
+use crate::failure::Failure;
+
+pub fn fresh_key() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// Says how to retry a write whose outcome is unknown.
+pub fn write_failure(error: CallError, key: &str) -> Failure {
+    let advice = match &error {
+        CallError::Unanswered(_) => {
+            format!("it may have taken effect, and is safe to retry if you repeat the command with --key {key}")
+        }
+        CallError::Refused(status) if Reason::KeyReused.matches(status) => {
+            "a retry needs the same flags, folder and environment, and a fixed time in place of one such as now+2h"
+                .into()
+        }
+        CallError::Refused(_) => return error.into(),
+    };
+    Failure::from(error).advise(advice)
+}

@@ -1,0 +1,61 @@
+//! A command's connection to its cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_client::{Address, Client, Credentials, Identity, members_from_metadata};
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use berth_proto::v1::cluster_client::ClusterClient;
+use tonic::Status;
+
+use super::client_file::{self, Access};
+use super::known_members::KnownMembers;
+use crate::failure::Result;
+use crate::files;
+use crate::global_flags::Global;
+
+pub struct Session {
+    pub client: Client,
+    pub identity: Identity,
+    /// The client file, if commands inside a job would not find it by themselves.
+    pub file_for_jobs: Option<PathBuf>,
+}
+
+impl Session {
+    pub fn open(global: &Global) -> Result<Self> {
+        let access = client_file::open(global)?;
+        let known = access.known_members();
+        let Access { controllers, credentials, found } = access;
+        let client = Client::new(&controllers, &credentials, global.timeout).with_reason(global.why.as_deref());
+        let members = known.as_ref().map(KnownMembers::load).unwrap_or_default();
+        let is_remembered = !members.is_empty();
+        let client = client.following_members(members, move |members| {
+            let mut named = controllers.iter();
+            let is_as_named = members.len() == named.len() && named.all(|address| members.contains(address));
+            if let Some(known) = known.as_ref().filter(|_| is_remembered || !is_as_named) {
+                // A home that cannot be written must not fail the command.
+                let _ = known.save(members);
+            }
+        });
+        tokio::spawn(client.clone().keep_renewing());
+        Ok(Self {
+            client,
+            identity: credentials.identity().clone(),
+            file_for_jobs: (!found.is_usual).then(|| files::absolute(&found.path)).transpose()?,
+        })
+    }
+}
+
+/// Asks once, with no retry. A daemon may not ask for the status, but being told so proves the way, TLS and its standing.
+///
+/// Returns the group's addresses, if that controller is sure of them.
+pub async fn probe(credentials: &Credentials, controller: &Address, timeout: Duration) -> Result<Vec<Address>, Status> {
+    let mut stub = ClusterClient::new(credentials.channel(controller));
+    match tokio::time::timeout(timeout, stub.status(v1::StatusRequest {})).await {
+        Ok(Ok(answer)) => Ok(members_from_metadata(answer.metadata())),
+        Ok(Err(status)) if Reason::NotAllowed.matches(&status) => Ok(members_from_metadata(status.metadata())),
+        Ok(Err(status)) => Err(status),
+        Err(_) => Err(Status::deadline_exceeded("no reply")),
+    }
+}

@@ -1,0 +1,128 @@
+//! Why a command did not succeed, and the exit status that says so.
+
+use std::fmt::Display;
+
+use berth_client::CallError;
+use berth_formats::slurm::CommandLineError;
+use tonic::Code;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// What `run` and `exec` exit with when they have no status of their command's to give.
+pub const OWN_FAILURE: u8 = 125;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It failed, or this fleet or policy refuses it.
+    Failed,
+    /// Bad usage, or malformed on any fleet.
+    Usage,
+    /// No controller answered in time.
+    Unknown,
+    /// A failure of Berth's own under `run` or `exec`, whose other statuses belong to the user's command.
+    BesideACommand,
+    /// Nobody reads the output any more.
+    ClosedPipe,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(Kind::Failed, message)
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Kind::Usage, message)
+    }
+
+    pub fn refusal(malformed: bool, message: impl Display) -> Self {
+        Self::new(if malformed { Kind::Usage } else { Kind::Failed }, message)
+    }
+
+    /// Names the file or flag at fault.
+    pub fn at(self, place: impl Display) -> Self {
+        Self::new(self.kind, format_args!("{place}: {}", self.message))
+    }
+
+    pub fn advise(self, advice: impl Display) -> Self {
+        Self::new(self.kind, format_args!("{}; {advice}", self.message))
+    }
+
+    pub fn beside_a_command(self) -> Self {
+        match self.kind {
+            Kind::Failed | Kind::Unknown => Self { kind: Kind::BesideACommand, ..self },
+            Kind::Usage | Kind::BesideACommand | Kind::ClosedPipe => self,
+        }
+    }
+
+    pub fn status(&self) -> u8 {
+        match self.kind {
+            Kind::ClosedPipe => 0,
+            Kind::Failed => 1,
+            Kind::Usage => 2,
+            Kind::Unknown => 3,
+            Kind::BesideACommand => OWN_FAILURE,
+        }
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match &error {
+            CallError::Refused(status) => Self::refusal(status.code() == Code::InvalidArgument, error),
+            CallError::Unanswered(_) => Self::new(Kind::Unknown, error),
+        }
+    }
+}
+
+pub trait Context<T> {
+    /// A plain failure, as "`doing`: its cause".
+    fn context(self, doing: impl Display) -> Result<T>;
+    /// Bad usage, as "`place`: its cause".
+    fn malformed(self, place: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Failure::failed(cause).at(doing))
+    }
+
+    fn malformed(self, place: impl Display) -> Result<T> {
+        self.map_err(|cause| Failure::usage(cause).at(place))
+    }
+}
+
+impl From<CommandLineError> for Failure {
+    fn from(error: CommandLineError) -> Self {
+        Self::refusal(!matches!(error, CommandLineError::Refused(..)), error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_proto::refusal::Reason;
+
+    use super::*;
+
+    #[test]
+    fn each_answer_has_its_status_and_run_keeps_only_bad_usage() {
+        for (error, plain, under_run) in [
+            (CallError::Refused(Reason::NeverFits.status("too large")), 1, 125),
+            (CallError::Refused(Reason::Malformed.status("no count")), 2, 2),
+            (CallError::Unanswered(vec![]), 3, 125),
+        ] {
+            let failure = Failure::from(error);
+            assert_eq!(failure.status(), plain);
+            assert_eq!(failure.beside_a_command().status(), under_run);
+        }
+    }
+}

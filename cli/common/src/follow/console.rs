@@ -1,0 +1,180 @@
+//! Forwards this process's standard input, terminal size and signals to a running step.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::io::{IsTerminal, stdin};
+use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
+
+use berth_client::{Client, describe_status};
+use berth_proto::v1;
+use berth_proto::v1::input::Content;
+use berth_proto::v1::work::Readers;
+use futures::future::{join, join_all};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+use nix::unistd::{getpgrp, read, tcgetpgrp};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+
+use super::input::Feed;
+use super::tracker::Tracker;
+use crate::allocation::is_waiting;
+use crate::failure::{Context, Result};
+use crate::terminal::{self, RawMode};
+
+const CHUNK_BYTES: usize = 32 << 10;
+const PASSED_ON: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGQUIT];
+const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Console<'a> {
+    pub client: &'a Client,
+    pub tracker: &'a Tracker,
+    pub step: u32,
+    /// In order of rank.
+    pub nodes: &'a dyn Fn(&v1::Allocation) -> Vec<String>,
+    pub readers: Readers,
+    pub terminal: bool,
+}
+
+impl Console<'_> {
+    /// Returns only if the user detaches, by typing `~.` at the start of a line on a terminal.
+    pub async fn run(&self) -> Result<()> {
+        let started = self.tracker.until(|allocation| !is_waiting(allocation)).await?;
+        if started.state() != v1::State::Running {
+            return pending().await;
+        }
+        let nodes = (self.nodes)(&started).len();
+        let readers = match self.readers {
+            _ if self.terminal => 1,
+            Readers::Unspecified => 0,
+            Readers::First => 1,
+            Readers::All => nodes,
+        };
+        let raw = if self.terminal { RawMode::enter()? } else { None };
+        let ((data, data_feeds), (signals, signal_feeds)) = (self.feeds(readers), self.feeds(nodes));
+        // Signals and sizes have feeds of their own, so that input which no task reads cannot hold them up.
+        let (detach, detached) = oneshot::channel();
+        let detach = raw.is_some().then_some(detach);
+        if readers > 0 {
+            thread::Builder::new().spawn(move || copy_input(data, detach)).context("cannot read the input")?;
+        }
+        let feeding = async {
+            join(data_feeds, signal_feeds).await;
+            pending().await
+        };
+        tokio::select! {
+            Ok(()) = detached => Ok(()),
+            Err(failure) = pass_signals_on(&signals, raw.is_some()) => Err(failure),
+            never = feeding => never,
+        }
+    }
+
+    /// For the step's first `count` nodes.
+    fn feeds(&self, count: usize) -> (Vec<mpsc::Sender<Content>>, impl Future) {
+        let feed = |position: usize| {
+            let (sender, contents) = mpsc::channel(2);
+            let target = move || {
+                let allocation = self.tracker.latest().filter(|it| it.state() == v1::State::Running)?;
+                let node = (self.nodes)(&allocation).into_iter().nth(position)?;
+                Some(v1::input::Target { id: allocation.id, step: self.step, node })
+            };
+            let run = async move {
+                if let Err(status) = Feed::new(self.client, target).run(contents).await {
+                    terminal::warn(format_args!("cannot send input: {}", describe_status(&status)));
+                }
+            };
+            (sender, run)
+        };
+        let (senders, runs): (_, Vec<_>) = (0..count).map(feed).unzip();
+        (senders, join_all(runs))
+    }
+}
+
+async fn pass_signals_on(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Result<Infallible> {
+    let pass_on = async |caught: Signal| {
+        let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
+        let is_resize = caught == Signal::SIGWINCH;
+        // The size may have changed while the job waited, or be another terminal's.
+        let mut is_due = is_resize;
+        while std::mem::take(&mut is_due) || arrivals.recv().await.is_some() {
+            let content = if is_resize { Content::Resize(terminal::size()) } else { Content::Signal(caught as u32) };
+            join_all(feeds.iter().take(if is_resize { 1 } else { usize::MAX }).map(|feed| feed.send(content.clone())))
+                .await;
+        }
+        Result::<()>::Ok(())
+    };
+    futures::future::try_join_all(PASSED_ON.into_iter().chain(resizes.then_some(Signal::SIGWINCH)).map(pass_on))
+        .await?;
+    pending().await
+}
+
+/// On a thread of its own, since a read from a terminal or a pipe cannot be given up.
+fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
+    let (mut buffer, mut escape) = (vec![0; CHUNK_BYTES], Escape::LineStart);
+    while !feeds.is_empty() {
+        let Some(count) = read_input(&mut buffer) else {
+            return feeds.iter().for_each(|feed| drop(feed.blocking_send(Content::Close(true))));
+        };
+        let typed = if detach.is_some() { escape.filter(&buffer[..count]) } else { Some(buffer[..count].to_vec()) };
+        let Some(bytes) = typed else { return detach.into_iter().for_each(|detach| _ = detach.send(())) };
+        feeds.retain(|feed| feed.blocking_send(Content::Data(bytes.clone())).is_ok());
+    }
+}
+
+/// `None` at its end. A command in the background would be stopped if it read its terminal, so it waits.
+fn read_input(buffer: &mut [u8]) -> Option<usize> {
+    loop {
+        let _ = poll(&mut [PollFd::new(stdin().as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        if stdin().is_terminal() && tcgetpgrp(stdin()).is_ok_and(|owner| owner != getpgrp()) {
+            thread::sleep(BACKGROUND_PAUSE);
+            continue;
+        }
+        match read(stdin(), buffer) {
+            Err(Errno::EINTR | Errno::EAGAIN) => {}
+            count => return count.ok().filter(|&count| count > 0),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Escape {
+    LineStart,
+    AfterTilde,
+    InLine,
+}
+
+impl Escape {
+    /// What to send, or `None` to detach. As in SSH, `~~` is one tilde.
+    fn filter(&mut self, typed: &[u8]) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for &byte in typed {
+            match (*self, byte) {
+                (Self::AfterTilde, b'.') => return None,
+                (Self::LineStart, b'~') => {
+                    *self = Self::AfterTilde;
+                    continue;
+                }
+                (Self::AfterTilde, other) if other != b'~' => bytes.push(b'~'),
+                _ => {}
+            }
+            bytes.push(byte);
+            *self = if b"\r\n".contains(&byte) { Self::LineStart } else { Self::InLine };
+        }
+        Some(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_tilde_and_a_dot_at_the_start_of_a_line_detach() {
+        let mut escape = Escape::LineStart;
+        assert_eq!(escape.filter(b"~/bin a~.\r~~.\r~").unwrap(), b"~/bin a~.\r~.\r");
+        assert_eq!(escape.filter(b"."), None);
+    }
+}

@@ -1,0 +1,98 @@
+//! Decides from the flags where a command's input comes from, and where its output and errors go.
+
+use std::fs::OpenOptions;
+use std::io::stdin;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use berth_formats::options::ResolvedJob;
+use berth_ledger::LogPathContext;
+use berth_proto::v1;
+use berth_proto::v1::work::Readers;
+use nix::sys::stat::{SFlag, fstat, makedev};
+
+use super::sink::Sink;
+use crate::failure::{Context, Failure, Result};
+use crate::global_flags::Global;
+use crate::submit::job_paths;
+use crate::terminal;
+
+#[derive(Default)]
+pub struct Streams {
+    pub readers: Readers,
+    pub terminal: bool,
+    pub names_failed_tasks: bool,
+    pub writes_to_file: bool,
+    /// For output and errors. Empty is no file.
+    patterns: [String; 2],
+    append: bool,
+    truncate: bool,
+    directory: String,
+}
+
+impl Streams {
+    pub fn new(terminal: bool, input: Option<&str>) -> Result<Self> {
+        let readers = match input.map(str::to_ascii_lowercase).as_deref() {
+            Some(_) if terminal => {
+                return Err(Failure::usage("--pty and --input exclude each other; give one of them"));
+            }
+            None | Some("all") => Readers::All,
+            Some("0") => Readers::First,
+            Some("none") => Readers::Unspecified,
+            Some(_) => return Err(Failure::usage("--input: give all, 0 or none; for a file, redirect it with <")),
+        };
+        Ok(Self { readers: if has_no_input() { Readers::Unspecified } else { readers }, terminal, ..Self::default() })
+    }
+
+    pub fn with_files(self, job: &ResolvedJob) -> Result<Self> {
+        if self.terminal && (job.stdout.is_some() || job.stderr.is_some()) {
+            return Err(Failure::usage(
+                "--pty sends the output to this terminal, so --output and --error cannot be given",
+            ));
+        }
+        let patterns = [&job.stdout, if job.stderr.is_some() { &job.stderr } else { &job.stdout }];
+        Ok(Self {
+            writes_to_file: job.stdout.is_some(),
+            patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()),
+            append: job.append,
+            truncate: job.truncate,
+            ..self
+        })
+    }
+
+    /// As in Slurm, a file for each task or node is written there, and one for all of them is written here.
+    pub fn add_to(&mut self, work: v1::Work) -> v1::Work {
+        self.directory.clone_from(&work.directory);
+        let [stdout, stderr] =
+            self.patterns.each_mut().map(|pattern| match LogPathContext::differs_per_task(pattern) {
+                true => std::mem::take(pattern),
+                false => String::new(),
+            });
+        let task_files = Some(v1::LogFiles { stdout, stderr, append: self.append });
+        let task_files = task_files.filter(|files| !files.stdout.is_empty() || !files.stderr.is_empty());
+        v1::Work { readers: self.readers.into(), terminal: self.terminal.then(terminal::size), task_files, ..work }
+    }
+
+    pub fn sink(&self, global: &Global, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
+        let writer = job_paths::step_writer(allocation, step);
+        // A job that runs again keeps what its last run wrote.
+        let appends = self.append || allocation.attempt > 1 && !self.truncate;
+        let open = |pattern: &String| {
+            let path = Path::new(&self.directory).join(writer.expand(pattern));
+            let flags = if appends { 0 } else { nix::libc::O_TRUNC };
+            let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(&path);
+            file.map(Arc::new).context(format_args!("cannot write to {}", path.display()))
+        };
+        let [stdout, stderr] = self.patterns.each_ref().map(|it| (!it.is_empty()).then(|| open(it)).transpose());
+        Ok(Sink::Plain { files: [stdout?, stderr?], spare_stdout: global.json })
+    }
+}
+
+/// True for `/dev/null`, of whose end no node need be told.
+pub fn has_no_input() -> bool {
+    let is_null = |found: nix::libc::stat| {
+        found.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && found.st_rdev == makedev(1, 3)
+    };
+    fstat(stdin()).map_or(true, is_null)
+}

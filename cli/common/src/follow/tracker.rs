@@ -1,0 +1,129 @@
+//! Keeps the latest state of one allocation until it has ended.
+
+use std::time::Duration;
+
+use berth_client::{CallError, Client};
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use tokio::sync::watch;
+use tonic::Status;
+
+use super::retry::persist;
+use super::watch::Changes;
+use crate::allocation::{has_ended, is_waiting, progress};
+use crate::connection::calls;
+use crate::failure::{Failure, Result};
+use crate::terminal;
+
+const SETTLE_FOR: Duration = Duration::from_secs(1);
+
+type Latest = Result<v1::Allocation, Status>;
+
+#[derive(Clone)]
+pub struct Tracker(watch::Receiver<Latest>);
+
+impl Tracker {
+    pub fn start(client: &Client, known: v1::Allocation) -> Self {
+        let (id, ended) = (known.id, has_ended(&known));
+        let (latest, receiver) = watch::channel(Ok(known));
+        let client = client.clone();
+        if !ended {
+            tokio::spawn(async move {
+                if let Err(status) = keep_current(&client, id, &latest).await {
+                    latest.send_modify(|latest| *latest = Err(status));
+                }
+            });
+        }
+        Self(receiver)
+    }
+
+    pub fn latest(&self) -> Option<v1::Allocation> {
+        self.0.borrow().clone().ok()
+    }
+
+    /// Also returns once it has ended, since nothing changes after that.
+    pub async fn until(&self, reached: impl Fn(&v1::Allocation) -> bool) -> Result<v1::Allocation> {
+        self.until_with(reached, |_| ()).await
+    }
+
+    /// Says what it waits for, and again whenever that changes.
+    pub async fn until_started(&self) -> Result<v1::Allocation> {
+        let mut said = None;
+        let started = self.until_with(|it| !is_waiting(it), |it| say_if_new(it, &mut said)).await?;
+        if said.is_some() && !has_ended(&started) {
+            terminal::note(progress(&started));
+        }
+        Ok(started)
+    }
+
+    /// Says where it stands, and again whenever that changes.
+    pub async fn until_ended(&self) -> Result<v1::Allocation> {
+        let mut said = None;
+        self.until_with(has_ended, |it| say_if_new(it, &mut said)).await
+    }
+
+    async fn until_with(
+        &self,
+        reached: impl Fn(&v1::Allocation) -> bool,
+        mut meanwhile: impl FnMut(&v1::Allocation),
+    ) -> Result<v1::Allocation> {
+        let mut latest = self.0.clone();
+        loop {
+            let allocation = latest.borrow_and_update().clone().map_err(CallError::Refused)?;
+            if reached(&allocation) || has_ended(&allocation) {
+                return Ok(allocation);
+            }
+            meanwhile(&allocation);
+            latest.changed().await.map_err(|_| Failure::failed("lost track of the allocation"))?;
+        }
+    }
+}
+
+/// Gives nodes a moment to confirm a release, so that the user's next command usually finds the devices free.
+pub async fn settle(client: &Client, stopped: &mut [v1::Allocation]) {
+    let each = async {
+        for allocation in stopped.iter_mut().filter(|allocation| allocation.state() == v1::State::Releasing) {
+            let tracker = Tracker::start(client, allocation.clone());
+            if let Ok(later) = tracker.until(|later| later.state() != v1::State::Releasing).await {
+                *allocation = later;
+            }
+        }
+    };
+    tokio::time::timeout(SETTLE_FOR, each).await.ok();
+}
+
+fn say_if_new(allocation: &v1::Allocation, said: &mut Option<String>) {
+    let sentence = progress(allocation);
+    let is_passing = said.is_some() && allocation.state() == v1::State::Releasing;
+    if !is_passing && said.as_ref() != Some(&sentence) {
+        terminal::note(said.insert(sentence));
+    }
+}
+
+async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) -> Result<(), Status> {
+    let filter = v1::Filter { ids: vec![id], ..Default::default() };
+    let is_last = |allocation: v1::Allocation| has_ended(&allocation) | latest.send(Ok(allocation)).is_err();
+    loop {
+        let (allocation, revision) = look_up(client, &filter).await?;
+        let mut changes = Changes::new(client, filter.clone(), Some(revision));
+        let mut done = is_last(allocation);
+        while !done {
+            match changes.next().await {
+                Ok(event) => done = event.allocation.is_some_and(is_last),
+                Err(status) if Reason::RevisionGone.matches(&status) => break,
+                Err(status) => return Err(status),
+            }
+        }
+        if done {
+            return Ok(());
+        }
+    }
+}
+
+/// The allocation, and the revision from which to watch it.
+async fn look_up(client: &Client, filter: &v1::Filter) -> Result<(v1::Allocation, u64), Status> {
+    let request = v1::ListRequest { filter: Some(filter.clone()), ..Default::default() };
+    let mut found = persist("the cluster", || calls::list(client, request.clone())).await?;
+    let allocation = found.allocations.pop().ok_or_else(|| Reason::NotFound.status("the cluster has forgotten it"))?;
+    Ok((allocation, found.revision))
+}

@@ -1,0 +1,44 @@
+//! A watch that resumes by revision, so that no change is missed or repeated.
+
+use berth_client::{CallError, Client};
+use berth_proto::v1;
+use tonic::{Status, Streaming};
+
+use super::retry::{persist, receive};
+use crate::call;
+
+pub struct Changes {
+    client: Client,
+    request: v1::WatchRequest,
+    stream: Option<Streaming<v1::WatchEvent>>,
+}
+
+impl Changes {
+    pub fn new(client: &Client, filter: v1::Filter, after: Option<u64>) -> Self {
+        Self { client: client.clone(), request: v1::WatchRequest { after, filter: Some(filter) }, stream: None }
+    }
+
+    /// Unlike [`next`](Self::next), which connects as needed, it gives up at the client's time-out.
+    pub async fn connect(&mut self) -> Result<(), CallError> {
+        self.stream = Some(open(&self.client, &self.request).await?);
+        Ok(())
+    }
+
+    /// A change, or a mark of progress.
+    pub async fn next(&mut self) -> Result<v1::WatchEvent, Status> {
+        loop {
+            let mut stream = match self.stream.take() {
+                Some(stream) => stream,
+                None => persist("the cluster", || open(&self.client, &self.request)).await?,
+            };
+            if let Some(event) = receive(&self.client, &mut stream).await? {
+                (self.stream, self.request.after) = (Some(stream), Some(event.revision));
+                return Ok(event);
+            }
+        }
+    }
+}
+
+async fn open(client: &Client, request: &v1::WatchRequest) -> Result<Streaming<v1::WatchEvent>, CallError> {
+    call!(client.allocations.watch(*request))
+}

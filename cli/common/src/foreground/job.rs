@@ -1,0 +1,59 @@
+//! Follows a job in the foreground.
+
+use berth_proto::v1::{self, State, ending};
+
+use super::hangup::Attendant;
+use super::outcome::{self, Outcome};
+use super::wait::{self, Attended};
+use crate::allocation::progress;
+use crate::failure::Result;
+use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
+use crate::global_flags::Global;
+use crate::terminal;
+
+/// Streams a job's input and output until it ends, and gives its status.
+pub async fn see_through(
+    global: &Global,
+    client: &berth_client::Client,
+    created: v1::Allocation,
+    streams: &Streams,
+    attendant: &Attendant,
+) -> Result<Outcome<v1::Allocation>> {
+    let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
+    let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
+    let nodes = &|job: &v1::Allocation| job.nodes.iter().map(|share| share.name.clone()).collect();
+    let follow =
+        async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
+    let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
+    let (ended, ends) = match wait::attend(id, &format!("job {id}"), console, attendant, follow).await? {
+        Attended::Ended(ended) => ended,
+        Attended::Left(status) => return Ok(Outcome { status: status.into(), ended: None }),
+    };
+
+    if streams.names_failed_tasks {
+        outcome::name_failed_tasks(&ends);
+    }
+    let output_is_whole = !outcome::report_missing_output(&ends);
+    let first_failure = outcome::first_failure(&ends).map(berth_ledger::Exit::status);
+    let stopped_others = ends.iter().flatten().flatten().any(|ending| ending.cause() == ending::Cause::Stopped);
+    if let Some(status) = first_failure.filter(|_| stopped_others && ended.reason.is_empty()) {
+        terminal::note(format_args!("job {id} was stopped, because one of its tasks failed with status {status}"));
+    } else if !status_says_it_all(&ended, &ends) {
+        terminal::note(progress(&ended));
+    }
+
+    let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
+    let own = first_failure.or(own);
+    let went_well = ended.state() == State::Completed && output_is_whole;
+    let status = outcome::exit_status(own, went_well, attendant.interrupts.status());
+    Ok(Outcome { status: status.into(), ended: Some(ended) })
+}
+
+fn status_says_it_all(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {
+    let exited = |end: &StepEnd| matches!(end, Ok(Some(ending)) if ending.cause() == ending::Cause::Exited);
+    match ended.state() {
+        State::Completed => true,
+        State::Failed => ended.exit_code.is_some() && ended.signal.is_none() && ends.iter().all(exited),
+        _ => false,
+    }
+}

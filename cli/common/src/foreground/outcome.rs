@@ -1,0 +1,92 @@
+//! Works out a command's exit status from how its step ended on each node, and reports what went wrong.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use berth_ledger::Exit;
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
+
+use crate::failure::OWN_FAILURE;
+use crate::follow::StepEnd;
+use crate::terminal;
+
+/// How a command in the foreground finished.
+pub struct Outcome<T> {
+    /// The status to exit with.
+    pub status: ExitCode,
+    /// `None` if the user left before the end.
+    pub ended: Option<T>,
+}
+
+/// Names each node whose output is missing, and returns whether any is.
+pub fn report_missing_output(ends: &[StepEnd]) -> bool {
+    ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
+}
+
+/// In the words of Slurm's `srun`.
+pub fn name_failed_tasks(ends: &[StepEnd]) {
+    for v1::ending::FailedTask { node, rank, exit } in ends.iter().flatten().flatten().flat_map(|it| &it.failed_tasks) {
+        let how = match exit.and_then(v1::Exit::decode) {
+            Some(Exit::Signal(signal)) => format!("Killed by signal {signal}"),
+            Some(Exit::Code(code)) => format!("Exited with exit code {code}"),
+            None => continue,
+        };
+        terminal::note(format_args!("error: {node}: task {rank}: {how}"));
+    }
+}
+
+/// The status of the task whose failure stopped the others, which says more than theirs.
+pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
+    let endings = ends.iter().flatten().flatten();
+    Exit::worst(endings.filter(|ending| ending.stops_step).filter_map(|ending| ending.exit?.decode()))
+}
+
+/// The command's own status, except that it is 0 only if all went well.
+pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) -> u8 {
+    match own {
+        Some(status) if status != 0 || went_well => status,
+        _ => interrupted.unwrap_or(OWN_FAILURE),
+    }
+}
+
+/// Tells of all that went wrong. Gives the step's status, and whether nothing did.
+pub fn sum_up(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
+    let output_is_whole = !report_missing_output(&ends);
+    let first_failure = first_failure(&ends);
+    let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
+    let troubles: BTreeSet<_> = endings.iter().filter_map(|it| trouble(it, first_failure.is_some())).collect();
+    for trouble in &troubles {
+        terminal::note(format_args!("{name} {trouble}"));
+    }
+    let exit = first_failure.or(Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode())));
+    (exit, output_is_whole && troubles.is_empty())
+}
+
+/// What cut a step short on one node.
+fn trouble(ending: &v1::Ending, one_failed: bool) -> Option<String> {
+    Some(match ending.cause() {
+        Cause::Exited | Cause::Stopped if one_failed => "was stopped, because one of its tasks failed".to_owned(),
+        Cause::Exited => return None,
+        Cause::Deadline => "was stopped, because the allocation's time was up".to_owned(),
+        Cause::Stopped => "was cancelled, or its allocation ended".to_owned(),
+        Cause::OutOfMemory => "ran out of memory".to_owned(),
+        Cause::BadWork => format!("could not start: {}", ending.detail),
+        Cause::NodeFault | Cause::Unspecified => format!("was lost by its node: {}", ending.detail),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_was_cut_short_never_looks_like_a_success() {
+        assert_eq!(exit_status(Some(0), true, None), 0);
+        assert_eq!(exit_status(Some(3), false, None), 3);
+        assert_eq!(exit_status(Some(143), false, Some(130)), 143);
+        assert_eq!(exit_status(Some(0), false, None), 125);
+        assert_eq!(exit_status(None, false, None), 125);
+        assert_eq!(exit_status(None, false, Some(130)), 130);
+    }
+}

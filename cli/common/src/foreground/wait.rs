@@ -1,0 +1,96 @@
+//! Waits for foreground work to end, and cancels it at an interrupt.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use berth_client::{Client, describe_status};
+use berth_proto::v1;
+use nix::sys::signal::Signal;
+
+use super::hangup::Attendant;
+use crate::allocation::is_waiting;
+use crate::connection::request_key::fresh_key;
+use crate::failure::{Failure, Kind, OWN_FAILURE, Result};
+use crate::follow::{Console, persist};
+use crate::interrupts::{Interrupts, status_for};
+use crate::{call, terminal};
+
+/// Longer than a job's grace. After it, the node is not answering, and the cancel stands without us.
+const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(30);
+
+/// How the wait ended.
+pub enum Attended<T> {
+    Ended(T),
+    /// The user did not stay for the end. This is the status to exit with.
+    Left(u8),
+}
+
+/// A first interrupt waits for the answer, since only that says what to cancel.
+pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        answer = request => answer,
+        () = interrupts.clone().second() => {
+            Err(Failure::failed(format_args!("interrupted; the request with key {key} may yet take effect")))
+        }
+    }
+}
+
+/// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
+pub async fn attend<T>(
+    id: u64,
+    what: &str,
+    console: Console<'_>,
+    attendant: &Attendant,
+    follow: impl Future<Output = Result<T>>,
+) -> Result<Attended<T>> {
+    let (Console { client, step, tracker, .. }, interrupts) = (&console, &attendant.interrupts);
+    let (client, step, is_cancelled) = (*client, *step, Cell::new(false));
+    let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
+    let cancel_if_interrupted = async {
+        interrupts.clone().first().await;
+        terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
+        cancel(client, &request, what).await;
+        is_cancelled.set(true);
+        tokio::time::sleep(PATIENCE_AFTER_CANCEL).await;
+    };
+    let leave = || {
+        if !is_cancelled.get() {
+            attendant.guard.trigger();
+        }
+        terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
+        Attended::Left(interrupts.status().unwrap_or(OWN_FAILURE))
+    };
+    let failure = tokio::select! {
+        result = follow => match result {
+            Ok(ended) => return Ok(Attended::Ended(ended)),
+            Err(failure) => failure,
+        },
+        result = console.run() => match result {
+            Ok(()) => return Ok(Attended::Left(detached(id, step))),
+            Err(failure) => failure,
+        },
+        never = attendant.watch_output(|| tracker.latest().is_some_and(|it| is_waiting(&it))) => match never {},
+        () = cancel_if_interrupted => return Ok(leave()),
+        () = interrupts.clone().second() => return Ok(leave()),
+    };
+    // With nobody reading its output, it would hold its devices for nothing.
+    tokio::select! {
+        () = cancel(client, &request, what) => {}
+        () = interrupts.clone().first() => return Ok(leave()),
+    }
+    if failure.kind == Kind::ClosedPipe { Ok(Attended::Left(status_for(Signal::SIGPIPE))) } else { Err(failure) }
+}
+
+/// Gives the status to exit with.
+pub fn detached(id: u64, step: u32) -> u8 {
+    let step = if step == 0 { String::new() } else { format!(" --step {step}") };
+    terminal::note(format_args!("detached, and it runs on; `berth attach {id}{step}` goes back to it"));
+    0
+}
+
+pub async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
+    let cancel = || async move { call!(client.allocations.cancel(*request)) };
+    if let Err(status) = persist(format!("the cluster, to cancel {what}"), cancel).await {
+        terminal::warn(format_args!("cannot cancel {what}: {}", describe_status(&status)));
+    }
+}

@@ -1,0 +1,97 @@
+//! Checks a job's folder and output files before it is submitted. With a bad path the job would fail at its start,
+//! and have no output file in which to say why.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use berth_formats::options::ResolvedJob;
+use berth_ledger::{AllocationId, ArrayTask, LogPathContext};
+use berth_proto::v1;
+use nix::unistd::{AccessFlags, access};
+
+use crate::connection::session::Session;
+use crate::failure::{Failure, Result};
+use crate::terminal;
+use crate::text::present;
+
+/// Of an array's tasks, since each may cost a look at a slow file system.
+const MAX_TASKS_CHECKED: usize = 100;
+
+/// For a job that is about to be submitted.
+pub fn check_job(session: &Session, job: &ResolvedJob, request: &v1::CreateRequest) -> Result<()> {
+    let name = present(&request.name).unwrap_or("job");
+    let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
+    let usual = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
+    let writer = LogPathContext { user, name, step: (!is_batch).then_some(0), ..LogPathContext::default() };
+    check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer)
+}
+
+/// For a step that is about to start in `allocation`.
+pub fn check_step(allocation: &v1::Allocation, job: &ResolvedJob, work: &v1::Work) -> Result<()> {
+    check(job, &work.directory, None, &step_writer(allocation, 0))
+}
+
+pub fn step_writer(allocation: &v1::Allocation, step: u32) -> LogPathContext<'_> {
+    let (id, user, name) = (allocation.id, &allocation.user, &allocation.name);
+    let task = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.task).map(Into::into);
+    LogPathContext { id, user, name, task, step: Some(step), ..LogPathContext::default() }
+}
+
+/// False after a warning.
+pub fn check_directory(directory: &str) -> bool {
+    let exists = Path::new(directory).is_dir();
+    if !exists {
+        terminal::warn(format_args!("there is no folder {directory} here to run in"));
+    }
+    exists
+}
+
+/// A node may see other folders than this host, so most faults earn a warning. One in a file of streamed output is an
+/// error, since this command is what opens that file.
+fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPathContext) -> Result<()> {
+    if !check_directory(directory) {
+        return Ok(());
+    }
+    let indices = job.spec.options.array.iter().flat_map(|array| array.indices.iter().take(MAX_TASKS_CHECKED));
+    let mut tasks = Vec::from_iter(
+        indices.map(|index| Some(ArrayTask { array: AllocationId(0), index, count: 1, first: index, last: index })),
+    );
+    tasks.extend(tasks.is_empty().then_some(writer.task));
+    let fault = |pattern| {
+        tasks.iter().find_map(|&task| fault(directory.as_ref(), pattern, &LogPathContext { task, ..*writer }))
+    };
+    let patterns = [job.stdout.as_deref().or(usual), job.stderr.as_deref()];
+    let mut opened_here =
+        patterns.into_iter().flatten().filter(|it| writer.step.is_some() && !LogPathContext::differs_per_task(it));
+    if let Some((pattern, fault)) = opened_here.find_map(|pattern| Some((pattern, fault(pattern)?))) {
+        return Err(Failure::failed(format!("cannot write to {pattern}: {fault}")));
+    }
+    BTreeSet::from_iter(patterns.into_iter().flatten().filter_map(fault)).into_iter().for_each(terminal::warn);
+    Ok(())
+}
+
+/// `writer` has the id 0 if the job has none yet.
+fn fault(directory: &Path, pattern: &str, writer: &LogPathContext) -> Option<String> {
+    let expand = |writer: LogPathContext| directory.join(writer.expand(pattern));
+    let path = expand(LogPathContext { node: Some("a"), ..*writer });
+    let folder = path.parent()?;
+    let task = writer.task.map(|task| ArrayTask { array: AllocationId(1), ..task });
+    if writer.id == 0 && expand(LogPathContext { id: 1, task, node: Some("a"), ..*writer }).parent() != Some(folder) {
+        return Some(format!(
+            "there is no folder for {pattern}, which needs the job's id; without it, the job cannot start"
+        ));
+    }
+    // What depends on the node or on the step's number is not known yet.
+    let other = expand(LogPathContext { node: Some("b"), step: writer.step.map(|step| step + 1), ..*writer });
+    let known = PathBuf::from_iter(folder.iter().zip(&other).map_while(|(one, other)| (one == other).then_some(one)));
+    let written = if path == other && path.exists() { path.as_path() } else { folder };
+    if !known.is_dir() {
+        Some(format!("there is no folder {} here; without it, the job cannot start", known.display()))
+    } else if path.is_dir() {
+        Some(format!("{} is a folder; name a file in it, or the job cannot start", path.display()))
+    } else if known == folder && access(written, AccessFlags::W_OK).is_err() {
+        Some(format!("you cannot write to {} here; unless the job can, it cannot start", written.display()))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,41 @@
+//! Formats optional values, lists, enum names and paths.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::escape::{escape, escape_json};
+
+/// One value on one line, as streams of JSON have them.
+pub fn json_line(json: &Value) -> String {
+    escape_json(&format!("{json}\n"))
+}
+
+/// A path for a command that the user may paste.
+pub fn shell_word(path: &Path) -> String {
+    let text = escape(&path.to_string_lossy());
+    shlex::try_quote(&text).map_or_else(|_| text.clone(), Into::into)
+}
+
+/// Empty text is the wire's way to say "none".
+pub fn present(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+pub fn optional(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// `STATE_NODE_FAIL` as `node_fail`.
+pub fn word(wire_name: &str) -> String {
+    wire_name.split_once('_').map_or(wire_name, |(_, word)| word).to_ascii_lowercase()
+}
+
+/// Core indices or CPU ids, as `0-3,8`.
+pub fn ranges(indices: &[u32]) -> String {
+    berth_formats::idset::format(indices.iter().copied())
+}

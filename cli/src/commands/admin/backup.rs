@@ -1,0 +1,183 @@
+//! `berth cluster backup` and `restore`. A copy may take any length of time, so `--timeout` limits only how long it
+//! may stall.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_cli_common::connection::client_file;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Kind, Result};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
+use berth_cli_common::text::escape;
+use berth_cli_common::{call, files, terminal};
+use berth_client::{Address, Client, Credentials, describe_status, is_transient};
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::{convert, v1};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::output::{self, Report};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
+    match is_transient(&status) {
+        true => Failure::new(Kind::Unknown, describe_status(&status)).advise(if_cut_off),
+        false => berth_client::CallError::Refused(status).into(),
+    }
+}
+
+fn stalled(global: &Global, advice: &str) -> Failure {
+    Failure::new(Kind::Unknown, format_args!("the copy has stood still for {:?}", global.timeout)).advise(advice)
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
+}
+
+/// On standard error, if that is a terminal. It is wiped when it is dropped.
+fn progress(template: &str) -> ProgressBar {
+    // The library's own choice would hide it wherever TERM is unset.
+    let terminal = console::Term::stderr();
+    let target = match terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
+        true => ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 4),
+        false => ProgressDrawTarget::hidden(),
+    };
+    let bar =
+        ProgressBar::with_draw_target(None, target).with_style(style(template)).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+/// The file appears only once it is whole and on disk, readable by its owner alone.
+pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitCode> {
+    let writing = format!("cannot write {}", path.display());
+    if path.exists() {
+        return Err(Failure::failed("it exists, and a backup overwrites nothing").at(writing));
+    }
+    let folder = files::beside(&path, ".");
+    let file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
+    let client = &if stale { furthest_along(global).await? } else { Session::open(global)?.client };
+    let mut chunks =
+        call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| match Failure::from(error) {
+            failure if failure.kind == Kind::Unknown && !stale => {
+                failure.advise("--stale copies one controller's ledger without a quorum")
+            }
+            failure => failure,
+        })?;
+    let copy = async {
+        let bar = progress("{binary_bytes} copied in {elapsed}, at {binary_bytes_per_sec}");
+        let (mut out, advice) = (tokio::fs::File::from_std(file.reopen().context(&writing)?), "no file was written");
+        loop {
+            let next = timeout(global.timeout, chunks.message()).await.map_err(|_| stalled(global, advice))?;
+            let Some(chunk) = next.map_err(|status| stream_failure(status, advice))? else { break };
+            out.write_all(&chunk.data).await.context(&writing)?;
+            bar.inc(chunk.data.len() as u64);
+        }
+        out.flush().await.context(&writing)?;
+        out.sync_all().await.context(&writing).map(|()| bar.position())
+    };
+    // So that no part of a backup is left behind.
+    let interrupts = Interrupts::catch()?;
+    let bytes = tokio::select! {
+        copied = copy => copied?,
+        () = interrupts.clone().first() => return Ok(interrupts.status().map_or(ExitCode::FAILURE, ExitCode::from)),
+    };
+    file.persist_noclobber(&path).context(&writing)?;
+    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).context(&writing)?;
+    output::print(global, &Saved { path, bytes })
+}
+
+/// Without a quorum, the copy that has applied the most has lost the least.
+async fn furthest_along(global: &Global) -> Result<Client> {
+    let client = &Session::open(global)?.client;
+    let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
+    let best =
+        members.into_iter().filter_map(|member| Some((member.applied?, member.address.parse::<Address>().ok()?))).max();
+    let (applied, address) = best.ok_or_else(|| Failure::failed("no controller that answers has a ledger"))?;
+    terminal::note(format_args!("copying the ledger of {address}, which has applied the most: {applied} entries"));
+    let credentials = client_file::open(global)?.credentials;
+    Ok(Client::new(&[address], &credentials, global.timeout))
+}
+
+/// It is sent once and not retried. While the controller loads it, only pings show that it lives.
+pub async fn restore(
+    global: &Global,
+    credentials: &Credentials,
+    addresses: &[Address],
+    path: &Path,
+    other_ca: bool,
+) -> Result<()> {
+    let reading = format!("cannot read {}", path.display());
+    let mut file = std::fs::File::open(path).malformed(&reading)?;
+    let size = file.metadata().malformed(&reading)?.len();
+    let mut next_chunk = move || {
+        let mut data = Vec::new();
+        Read::by_ref(&mut file).take(CHUNK_BYTES).read_to_end(&mut data).map(|_| data)
+    };
+    let first = v1::RestoreChunk {
+        addresses: convert::to_strings(addresses),
+        data: next_chunk().malformed(&reading)?,
+        other_ca,
+    };
+    // A later error cuts the file short, which the controller finds from its checksum.
+    let rest = std::iter::from_fn(move || next_chunk().ok().filter(|data| !data.is_empty()));
+    let chunks = std::iter::once(first).chain(rest.map(|data| v1::RestoreChunk { data, ..Default::default() }));
+
+    for address in addresses {
+        let client = Client::new(std::slice::from_ref(address), credentials, global.timeout);
+        call!(client.cluster.status(v1::StatusRequest {}))?;
+    }
+    let caller = Client::new(addresses, credentials, global.timeout).with_reason(global.why.as_deref());
+    let (sender, queue) = mpsc::channel(1);
+    let bar = progress("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
+    bar.set_length(size);
+    // The controller acts only on a whole file, so a stall changes nothing.
+    let send = async {
+        for chunk in chunks {
+            let bytes = chunk.data.len() as u64;
+            match timeout(global.timeout, sender.send(chunk)).await {
+                Ok(Ok(())) => bar.inc(bytes),
+                // The answer says why.
+                Ok(Err(_)) => break,
+                Err(_) => return stalled(global, "nothing was restored"),
+            }
+        }
+        drop(sender);
+        bar.set_style(style("{binary_bytes} sent; the controllers are checking and loading it ({elapsed})"));
+        std::future::pending().await
+    };
+    let mut stub = ClusterClient::new(credentials.channel(&addresses[0]));
+    let advice = "`berth cluster status` shows whether the group has formed";
+    let restored = tokio::select! {
+        biased;
+        answer = stub.restore(caller.request(ReceiverStream::new(queue))) => {
+            answer.map(drop).map_err(|status| stream_failure(status, advice))
+        }
+        failure = send => Err(failure),
+    };
+    restored.map_err(|failure| failure.at(path.display()))
+}
+
+struct Saved {
+    path: PathBuf,
+    bytes: u64,
+}
+
+impl Report for Saved {
+    fn json(&self) -> Value {
+        json!({"file": self.path.to_string_lossy(), "bytes": self.bytes})
+    }
+
+    fn text(&self) -> String {
+        let file = escape(&self.path.to_string_lossy());
+        format!("Wrote {file} ({} bytes). It holds users' scripts and environments, so keep it private.\n", self.bytes)
+    }
+}

@@ -1,0 +1,269 @@
+//! `berth cluster` forms, shows and changes the group of controllers.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_cli_common::connection::client_file;
+use berth_cli_common::connection::request_key::write_failure;
+use berth_cli_common::connection::session::{Session, probe};
+use berth_cli_common::failure::{Context, Failure, Kind, Result};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::text::time::local;
+use berth_cli_common::{call, terminal};
+use berth_client::{Address, CallError, Client, Credentials};
+use berth_proto::refusal::Reason;
+use berth_proto::{convert, v1};
+use clap::Subcommand;
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::backup::{backup, restore};
+use super::cert::cluster::warn_of_former_member;
+use crate::flags::{Freshness, Key};
+use crate::output;
+use crate::output::cluster::trouble;
+
+/// `status` rides out an election, but says promptly when there is no quorum.
+pub const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Form a group from running controllers with empty data folders; it needs an operator's certificate
+    #[command(after_help = "Example:\n  berth cluster init ctl1:7400 ctl2:7400 ctl3:7400 --config operator-ana.toml")]
+    Init {
+        /// 1, 3 or 5 controllers, as agents and the others reach them [default: those of the client file]
+        #[arg(value_name = "ADDRESS", value_delimiter = ',')]
+        addresses: Vec<Address>,
+    },
+    /// Show the leader and the members; exit with 1 if there is no leader
+    #[command(after_help = "Example:\n  berth cluster status --json")]
+    Status,
+    /// Add a controller that runs on an empty data folder; it votes once it has caught up
+    #[command(after_help = "Example:\n  berth cluster add ctl4:7400")]
+    Add {
+        /// As agents and the other controllers reach it
+        address: Address,
+    },
+    /// Remove a member for good; refused if those left would have no quorum
+    #[command(after_help = "Example:\n  berth cluster remove ctl2:7400")]
+    Remove {
+        /// Its address or id
+        member: String,
+    },
+    /// Swap a member for a controller on an empty data folder, as after a lost disk, or rebuild one that has withdrawn
+    #[command(after_help = "Examples:\n  berth cluster replace ctl2:7400\n  berth cluster replace ctl2:7400 ctl4:7400")]
+    Replace {
+        /// The old member's address or id
+        member: String,
+        /// The new controller's address [default: the same]
+        address: Option<Address>,
+    },
+    /// Change the address of a member that has kept its data folder
+    #[command(after_help = "Example:\n  berth cluster move ctl2:7400 10.0.0.12:7400")]
+    Move {
+        /// Its id, or the address that the group has for it
+        member: String,
+        /// Where it answers now
+        address: Address,
+    },
+    /// Hand the leadership to another member
+    #[command(after_help = "Example:\n  berth cluster transfer ctl2:7400")]
+    Transfer {
+        /// Its address or id [default: any that has caught up]
+        member: Option<String>,
+    },
+    /// Write the whole ledger to a checksummed file, while the cluster runs
+    #[command(after_help = "Example:\n  berth cluster backup monday.berth")]
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+        #[command(flatten)]
+        freshness: Freshness,
+    },
+    /// Form a new group from a backup, on running controllers with empty data folders
+    #[command(after_help = "Example:\n  berth cluster restore monday.berth ctl1:7400 ctl2:7400 ctl3:7400")]
+    Restore {
+        /// What `berth cluster backup` wrote
+        file: PathBuf,
+        /// 1, 3 or 5 controllers [default: those of the client file]
+        #[arg(value_name = "ADDRESS", value_delimiter = ',')]
+        addresses: Vec<Address>,
+        /// Take a backup that was made under another CA
+        #[arg(long)]
+        other_ca: bool,
+    },
+    /// Accept the controllers' clocks after a jump or a long outage, and resume what the time drives
+    #[command(
+        after_help = "Check the clocks in `berth cluster status` first.\n\nExample:\n  berth cluster accept-time"
+    )]
+    AcceptTime {
+        #[command(flatten)]
+        key: Key,
+    },
+}
+
+pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCode> {
+    let is_status = matches!(command, ClusterCommand::Status);
+    let is_restore = matches!(command, ClusterCommand::Restore { .. });
+    let is_leaving = matches!(command, ClusterCommand::Remove { .. } | ClusterCommand::Replace { .. });
+    let open = || Session::open(global).map(|session| session.client);
+    let status = match command {
+        ClusterCommand::Init { addresses } => {
+            let (addresses, credentials) = new_group(global, addresses).await?;
+            let first = Client::new(&addresses[..1], &credentials, global.timeout).with_reason(global.why.as_deref());
+            init(&first, &addresses).await?;
+            status_with_leader(&first, global.timeout).await?
+        }
+        ClusterCommand::Restore { file, addresses, other_ca } => {
+            let (addresses, credentials) = new_group(global, addresses).await?;
+            restore(global, &credentials, &addresses, &file, other_ca).await?;
+            terminal::note("jobs that were waiting in the backup are held; `berth release ID` lets one go");
+            status_with_leader(&Client::new(&addresses, &credentials, global.timeout), global.timeout).await?
+        }
+        ClusterCommand::Status => status_with_leader(&open()?, ELECTION_PATIENCE.min(global.timeout)).await?,
+        ClusterCommand::Add { address } => {
+            let client = open()?;
+            call!(client.cluster.add_member(v1::AddMemberRequest { address: address.into() })).map_err(unfinished)?
+        }
+        ClusterCommand::Remove { member } => {
+            let client = open()?;
+            let is_named = |known: &v1::Member| known.address == member || known.id.to_string() == member;
+            if !status_with_leader(&client, global.timeout).await?.members.iter().any(is_named) {
+                terminal::warn(format_args!("{member} is not a member, so there is nothing to remove"));
+            }
+            call!(client.cluster.remove_member(v1::RemoveMemberRequest { member })).map_err(unfinished)?
+        }
+        ClusterCommand::Replace { member, address } => {
+            let address = address.map_or_else(|| member.parse(), Ok).malformed("the new controller's address")?;
+            let (client, address) = (open()?, String::from(address));
+            call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address })).map_err(unfinished)?
+        }
+        ClusterCommand::Move { member, address } => {
+            let (client, address) = (open()?, String::from(address));
+            call!(client.cluster.move_member(v1::MoveMemberRequest { member, address })).map_err(unfinished)?
+        }
+        ClusterCommand::Transfer { member } => {
+            let (client, member) = (open()?, member.unwrap_or_default());
+            let members = status_with_leader(&client, global.timeout).await?.members;
+            let leader = members.iter().find(|it| it.role() == v1::member::Role::Leader);
+            let from_member = leader.filter(|_| member.is_empty()).map(|leader| leader.id);
+            call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member, from_member }))?
+        }
+        ClusterCommand::Backup { file, freshness } => return backup(global, file, freshness.stale).await,
+        ClusterCommand::AcceptTime { key } => {
+            let (client, request) = (open()?, v1::AcceptTimeRequest { key: key.or_fresh() });
+            call!(client.cluster.accept_time(request)).map_err(|error| write_failure(error, &request.key))?
+        }
+    };
+    // A change may have been answered in the instant between two leaders.
+    let status = if status.leader.is_empty() && !is_status {
+        status_with_leader(&open()?, global.timeout).await?
+    } else {
+        status
+    };
+    output::print(global, &status)?;
+    for (found, remedy) in status.members.iter().filter_map(trouble) {
+        terminal::warn(format_args!("{found}; {remedy}"));
+    }
+    if is_restore && status.time_disputed {
+        terminal::note(
+            "ledger time is the backup's until the nodes report; `berth cluster status` warns if it stays so",
+        );
+    } else {
+        warn_of_time(&status);
+    }
+    if is_leaving {
+        warn_of_former_member(&open()?).await;
+    }
+    if status.members.is_empty() {
+        return Err(Failure::failed("the controllers are in no group yet; form one with `berth cluster init`"));
+    }
+    if status.leader.is_empty() {
+        return Err(Failure::failed(
+            "there is no leader: more than half of the members must be up and reach each other",
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The addresses given, or else those of the client file. None may belong to a group that still runs, since its
+/// agents would go over to the new one.
+async fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
+    let access = client_file::open(global)?;
+    let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
+    let learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
+    let others = BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|it| !addresses.contains(it)));
+    let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_PATIENCE))).await;
+    for (other, members) in others.into_iter().zip(answers) {
+        if let Some(taken) = members.iter().flatten().find(|member| addresses.contains(member)) {
+            return Err(Failure::failed(format_args!(
+                "{taken} is in a group already, with {other}; nothing was changed. `berth cluster replace {taken}` \
+                 brings an empty controller into that group; to give the group up, stop its controllers first"
+            )));
+        }
+    }
+    Ok((addresses, access.credentials))
+}
+
+fn unfinished(error: CallError) -> Failure {
+    match Failure::from(error) {
+        failure if failure.kind == Kind::Unknown => {
+            failure.advise("the change may be under way, and repeating the command finishes it")
+        }
+        failure => failure,
+    }
+}
+
+/// `member` must be a client of one of `addresses`.
+pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
+    let request = &v1::InitRequest { addresses: convert::to_strings(addresses) };
+    let tries = Cell::new(0);
+    let init = member.cluster(|mut stub| {
+        tries.set(tries.get() + 1);
+        async move { stub.init(member.request(request.clone())).await }
+    });
+    let Err(error) = init.await else { return Ok(()) };
+    // A try of ours whose answer was lost may be what formed it.
+    if tries.get() > 1 && matches!(&error, CallError::Refused(status) if Reason::AlreadyInitialised.matches(status)) {
+        let members = call!(member.cluster.status(v1::StatusRequest {}))?.members;
+        if BTreeSet::from_iter(members.iter().map(|it| &it.address)) == BTreeSet::from_iter(&request.addresses) {
+            return Ok(());
+        }
+    }
+    Err(match Failure::from(error) {
+        failure if failure.kind == Kind::Unknown => {
+            failure.advise("`berth cluster status` shows whether it has formed")
+        }
+        failure => failure,
+    })
+}
+
+/// Asks each controller in turn, since one that is cut off knows of no leader.
+pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::ClusterStatus, CallError> {
+    let deadline = Instant::now() + patience;
+    let mut best = v1::ClusterStatus::default();
+    loop {
+        let status = call!(client.cluster.status(v1::StatusRequest {}))?;
+        if !status.members.is_empty() {
+            best = status;
+        }
+        if !best.leader.is_empty() || Instant::now() >= deadline {
+            return Ok(best);
+        }
+        client.try_next_controller();
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub fn warn_of_time(status: &v1::ClusterStatus) {
+    if status.time_disputed {
+        terminal::warn(format_args!(
+            "ledger time is {}, far from the clocks, so nothing ends by the time, and bookings may wait; \
+             mend the clocks, or run `berth cluster accept-time` if they are right",
+            local(status.ledger_time)
+        ));
+    }
+}

@@ -1,0 +1,143 @@
+//! `berth doctor` finds common mistakes on this host and in its cluster, and says how to fix each.
+
+mod certificates;
+mod cluster;
+mod findings;
+mod host;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use berth_cli_common::connection::client_file;
+use berth_cli_common::connection::known_members::KnownMembers;
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::global_flags::Global;
+use berth_client::{Address, Client};
+use clap::Args;
+
+use self::findings::{Findings, Verdict};
+use crate::daemons::agent::AgentSettings;
+use crate::daemons::controller::ControllerSettings;
+use crate::daemons::enrolment::Enrolment;
+use crate::daemons::login::LoginSettings;
+use crate::output::{self, count};
+
+// As in the packaged units.
+const CONTROLLER_USER: &str = "berth";
+const LOGIN_USER: &str = "berth-login";
+
+#[derive(Args)]
+#[command(after_help = "\
+It checks the client that you would be, and each daemon that has a settings file in /etc/berth, unless you name any file. For those, run it as root. \
+It exits with 1 if it finds a fault.
+
+Examples:
+  berth doctor
+  berth doctor --agent /etc/berth/agent.toml --json")]
+pub struct DoctorArgs {
+    /// An agent's settings [default: /etc/berth/agent.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+    /// A controller's settings [default: /etc/berth/controller.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    controller: Option<PathBuf>,
+    /// A login node's settings [default: /etc/berth/login.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    login_node: Option<PathBuf>,
+}
+
+pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
+    let is_directed =
+        [&args.agent, &args.controller, &args.login_node, &global.config].iter().any(|path| path.is_some());
+    let usual = |name, user| host::usual_settings(name, user).filter(|_| !is_directed);
+    let mut findings = Findings::default();
+
+    let path = usual("controller.toml", CONTROLLER_USER);
+    if let Some(settings) = findings.settings("controller", args.controller.or(path.clone()), ControllerSettings::read)
+    {
+        path.inspect(|path| host::check_readable(&mut findings, path, CONTROLLER_USER));
+        host::check_controller(&mut findings, &settings);
+        let client = check_daemon(
+            &mut findings,
+            global,
+            &settings.enrolment(),
+            Vec::from_iter(settings.own_address()),
+            Vec::new(),
+        )
+        .await;
+        if let Some((client, own)) = client.zip(settings.own_address()) {
+            cluster::check_in_touch(&mut findings, &client, &own).await;
+        }
+    }
+    if let Some(settings) = findings.settings("agent", args.agent.or(usual("agent.toml", "root")), AgentSettings::read)
+    {
+        host::check_agent(&mut findings, &settings)?;
+        let (enrolment, named) = (settings.enrolment(), settings.own.controllers.clone().unwrap_or_default());
+        check_daemon(&mut findings, global, &enrolment, named, berth_agent::known_controllers(&enrolment.data)).await;
+    }
+    let path = usual("login.toml", LOGIN_USER);
+    if let Some(settings) = findings.settings("login", args.login_node.or(path.clone()), LoginSettings::read) {
+        path.inspect(|path| host::check_readable(&mut findings, path, LOGIN_USER));
+        host::check_socket(&mut findings, &settings.socket());
+        let enrolment = settings.enrolment();
+        let learnt = KnownMembers::in_data_folder(&enrolment.data).load();
+        check_daemon(&mut findings, global, &enrolment, settings.controllers(), learnt).await;
+    }
+
+    let has_daemon = !findings.all.is_empty();
+    findings.part = "client";
+    match client_file::open(global) {
+        Ok(access) => {
+            certificates::check(&mut findings, &access.credentials);
+            let (named, mut learnt) =
+                (&access.controllers, access.known_members().map(|it| it.load()).unwrap_or_default());
+            learnt.retain(|address| !named.contains(address));
+            let client = Client::new(&[named.clone(), learnt].concat(), &access.credentials, global.timeout);
+            if let Some(client) = cluster::check_reach(&mut findings, &client, named).await {
+                findings.part = "cluster";
+                cluster::check_group(&mut findings, &client).await;
+            }
+        }
+        // A compute node needs no client.
+        Err(_) if has_daemon && client_file::find(global).is_err() => {}
+        Err(failure) => {
+            findings.fault("settings", failure.message, "see `berth cert join --help`, or start `berth login-node`")
+        }
+    }
+    output::print(global, &findings)?;
+    match findings.all.iter().filter(|finding| finding.verdict == Verdict::Fault).count() {
+        0 => Ok(ExitCode::SUCCESS),
+        faults => Err(Failure::failed(format_args!("found {}", count(faults as u64, "fault")))),
+    }
+}
+
+/// Checks a daemon's certificate, and that it can reach the controllers. Returns a client of those that answer.
+///
+/// `named` are the controllers in its settings, and `learnt` those that it has heard of since.
+async fn check_daemon(
+    findings: &mut Findings,
+    global: &Global,
+    enrolment: &Enrolment,
+    named: Vec<Address>,
+    learnt: Vec<Address>,
+) -> Option<Client> {
+    let new_token = format!("a new one from `berth token --role {}`", enrolment.role);
+    match enrolment.unused_token().map(|token| (token, enrolment.find())) {
+        Ok((None, Ok((credentials, joined)))) => {
+            certificates::check(findings, &credentials);
+            let mut all = [named.clone(), learnt, joined].concat();
+            all.sort();
+            all.dedup();
+            return cluster::check_reach(findings, &Client::new(&all, &credentials, global.timeout), &named).await;
+        }
+        Ok((None, Err(failure))) => {
+            findings.fault("certificate", failure.message, "mend `ca`, `cert` and `key`, or join with a token")
+        }
+        Ok((Some(_), _)) => {
+            let remedy = format!("start it; if its log says that the token was refused, give it {new_token}");
+            findings.fault("token", "it has a token, and has not joined", remedy)
+        }
+        Err(failure) => findings.fault("token", failure.message, format!("mend `join`, or give it {new_token}")),
+    }
+    None
+}

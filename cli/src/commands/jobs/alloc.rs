@@ -1,0 +1,76 @@
+//! `berth alloc` reserves devices for a window of time.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use berth_cli_common::allocation::{could_never_run, has_ended, progress};
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::files::{self, SCRIPT_MIB};
+use berth_cli_common::follow::Tracker;
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::submit::request;
+use berth_cli_common::text::optional;
+use berth_formats::options::JobFlags;
+use berth_proto::v1;
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use crate::flags::Key;
+use crate::jobspec::{self, MatchFlags};
+use crate::output;
+
+const ALLOC_HELP: &str = "\
+A reservation's time never moves. Use it with `berth exec`, give the rest back with `berth release`, or all of it with `berth cancel`.
+
+Examples:
+  berth alloc --gpus 2 -t 2h --wait
+  berth alloc --gpus h100:4 --at 'tomorrow 09:00' --until 'tomorrow 17:00'";
+
+#[derive(Args)]
+#[command(after_help = ALLOC_HELP)]
+pub struct AllocArgs {
+    /// Return only once the reservation has started; it is kept if you stop waiting
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    key: Key,
+    /// A Flux jobspec whose resources and duration to reserve; its tasks are not run
+    jobspec: Option<PathBuf>,
+    #[command(flatten)]
+    flags: JobFlags,
+    #[command(flatten)]
+    matching: MatchFlags,
+}
+
+pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
+    const WHY: &str = "a reservation has no command of its own";
+    let now = ZonedDateTime::now();
+    let job = match &args.jobspec {
+        Some(path) => {
+            let (origin, bytes) = (path.to_string_lossy(), files::read(path, SCRIPT_MIB)?);
+            jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
+        }
+        None => args.matching.check_unused().and_then(|()| request::resolve(&args.flags, &now))?,
+    };
+    let defaults = request::resolve(&JobFlags::default(), &now)?;
+    request::ignore_log_flags(&job, WHY);
+    request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
+
+    let client = &Session::open(global)?.client;
+    let (key, name, request) = (args.key.or_fresh(), optional(job.name), Some((&job.spec).into()));
+    let mut reservation =
+        calls::create(client, &v1::CreateRequest { key, name, request, ..Default::default() }).await?;
+    if could_never_run(&reservation) {
+        return Err(Failure::failed(progress(&reservation)));
+    }
+    if args.wait {
+        reservation = Tracker::start(client, reservation).until_started().await?;
+    }
+    output::print(global, &reservation)?;
+    if args.wait && has_ended(&reservation) {
+        return Err(Failure::failed(progress(&reservation)));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,72 @@
+//! `berth attach` reconnects to a running command's input and output.
+
+use std::process::ExitCode;
+
+use berth_cli_common::allocation::progress;
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::follow::{Console, Feed, Relay, Sink, Tracker, has_no_input};
+use berth_cli_common::foreground::{outcome, step, wait};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::interrupts::Interrupts;
+use berth_client::CallError;
+use berth_ledger::{Exit, NodeName};
+use berth_proto::v1;
+use berth_proto::v1::work::Readers;
+use clap::Args;
+
+use super::logs;
+
+const AFTER_HELP: &str = "\
+It prints the output from the start, passes this input on, and exits with the command's status. Leaving stops nothing: \
+press Ctrl-C, or if the command has a terminal, type ~. at the start of a line.
+
+Examples:
+  berth attach 7
+  berth attach 7 --step 2";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct AttachArgs {
+    /// A job of yours, or with --step any allocation of yours
+    id: u64,
+    /// A command started inside it by `exec` or `run`, counting from 1; 0 is the job's own
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    step: u32,
+    /// Only this node [default: every node for a job of `berth run`, otherwise the first]
+    #[arg(long)]
+    node: Option<NodeName>,
+}
+
+pub async fn attach(global: &Global, AttachArgs { id, step, node }: AttachArgs) -> Result<ExitCode> {
+    let client = &Session::open(global)?.client;
+    let tracker = &Tracker::start(client, logs::with_step(calls::get(client, id, false).await?, step)?);
+    let allocation = tracker.until_started().await?;
+    let names = logs::nodes_with_output(&allocation, step, node.as_ref());
+    let first =
+        names.first().ok_or_else(|| Failure::failed(format_args!("it never ran: {}", progress(&allocation))))?;
+    let mut takes = v1::InputReceipt::default();
+    if allocation.state() == v1::State::Running {
+        let target = || Some(v1::input::Target { id, step, node: first.clone() });
+        tokio::select! {
+            greeting = Feed::new(client, target).greeting() => takes = greeting.map_err(CallError::Refused)?,
+            _ = tracker.until(|it| it.state() != v1::State::Running) => {}
+        }
+    }
+    // Its input would end at once, and so end the command's too.
+    let has_input = !has_no_input();
+    let (readers, terminal) =
+        (if takes.reads && has_input { Readers::All } else { Readers::Unspecified }, takes.terminal && has_input);
+    let console = Console { client, tracker, step, nodes: &|_| names.clone(), readers, terminal };
+    let logs = v1::LogsRequest { id, step, follow: true, ..Default::default() };
+    let mut relay = Relay::new(client, logs, if global.json { Sink::Json } else { Sink::PLAIN });
+    let interrupts = Interrupts::catch()?;
+    let ends = tokio::select! {
+        ends = relay.follow_step(&names, tracker) => ends?,
+        left = console.run() => return left.map(|()| wait::detached(id, step).into()),
+        () = interrupts.first() => return Ok(wait::detached(id, step).into()),
+    };
+    let (exit, went_well) = outcome::sum_up(&step::step_name(id, step), ends);
+    Ok(outcome::exit_status(exit.map(Exit::status), went_well, None).into())
+}

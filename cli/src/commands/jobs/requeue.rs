@@ -1,0 +1,42 @@
+//! `berth requeue` runs a job again.
+
+use std::process::ExitCode;
+
+use berth_cli_common::call;
+use berth_cli_common::connection::request_key::write_failure;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::connection::target;
+use berth_cli_common::failure::Result;
+use berth_cli_common::follow::settle;
+use berth_cli_common::global_flags::Global;
+use berth_ledger::DependencyTarget;
+use berth_proto::v1;
+use clap::Args;
+
+use crate::flags::Key;
+use crate::output;
+use crate::output::allocation::Sentence;
+
+#[derive(Args)]
+#[command(
+    after_help = "It keeps its id, is admitted anew under the present policy, and goes to the back of the line.\nFor an array, it runs the tasks that failed or never ran.\n\nExample:\n  berth requeue 7"
+)]
+pub struct RequeueArgs {
+    /// A job that is running or has ended, or an array
+    #[arg(value_parser = target::parse)]
+    id: DependencyTarget,
+    /// Keep it from starting again until `berth release` lets it go
+    #[arg(long)]
+    hold: bool,
+    #[command(flatten)]
+    key: Key,
+}
+
+pub async fn requeue(global: &Global, args: RequeueArgs) -> Result<ExitCode> {
+    let client = &Session::open(global)?.client;
+    let request =
+        v1::RequeueRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await?, hold: args.hold };
+    let mut job = call!(client.allocations.requeue(request)).map_err(|error| write_failure(error, &request.key))?;
+    settle(client, std::slice::from_mut(&mut job)).await;
+    output::print(global, &Sentence(job))
+}

@@ -1,0 +1,150 @@
+//! `berth run` runs a command in the foreground: as a new job, or as a step if it is inside one.
+
+use std::process::ExitCode;
+
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::follow::Streams;
+use berth_cli_common::foreground::hangup::Attendant;
+use berth_cli_common::foreground::job::see_through;
+use berth_cli_common::foreground::wait;
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::submit::{assignments, job_paths, request};
+use berth_cli_common::text::optional;
+use berth_formats::options::{JobFlags, ResolvedJob};
+use berth_ledger::{Start, TimeLimit};
+use berth_proto::v1;
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use super::exec;
+use crate::flags::Key;
+use crate::output;
+
+const AFTER_HELP: &str = "\
+The command runs once for each task, and a task that fails stops the others. NAME=value before it sets a variable. \
+Ctrl-C or closing the terminal cancels it, and SIGUSR1, SIGUSR2 and SIGQUIT are passed on. With --pty, \
+type ~. at the start of a line to detach. Inside a job, it runs on that job's devices. \
+With --json its output goes to standard error, and the ended job to standard output.
+
+Examples:
+  berth run -t15m -c24 -g 1 python train.py --epochs 3
+  berth run -g 1 --pty bash
+  berth run -N2 --gres gpu:h100:4 hostname";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct RunArgs {
+    #[command(flatten)]
+    key: Key,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunArgs) -> Result<ExitCode> {
+    let (pty, input) = flags.take_interactive();
+    let mut job = request::resolve(&flags, &ZonedDateTime::now())?;
+    let program_may_be_secret = assignments::end_with_empty_value(&command);
+    assignments::take_from_command(&mut command, &mut job.export)?;
+    if job.spec.options.array.is_some() {
+        return Err(Failure::usage("--array: `berth run` follows one job; use `berth submit` for an array"));
+    }
+    let mut streams = Streams::new(pty, input.as_deref())?.with_files(&job)?;
+    let session = Session::open(global)?;
+    let (client, key) = (&session.client, key.or_fresh());
+    let program = command.first().filter(|_| !program_may_be_secret);
+    let name = optional(request::name_after(&job, program.map_or("", String::as_str)));
+    let work = streams.add_to(request::work(&session, &job, Vec::new(), command)?);
+
+    if let Some(id) = enclosing_job()?.filter(|_| job.spec.options.within.is_none()) {
+        let allocation = calls::get(client, id, false).await?;
+        job_paths::check_step(&allocation, &job, &work)?;
+        let request = v1::ExecRequest { key, work: Some(work), ..step_of(&allocation, &job) };
+        return exec::run_step(global, client, allocation, request, &streams).await;
+    }
+
+    let request = v1::CreateRequest { key, name, request: Some((&job.spec).into()), work: Some(work), log_files: None };
+    job_paths::check_job(&session, &job, &request)?;
+    let attendant = Attendant::new(global, streams.writes_to_file)?;
+    let created = wait::start(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
+    attendant.guard.arm(created.id, 0);
+    let outcome = see_through(global, client, created, &streams, &attendant).await?;
+    if let Some(ended) = outcome.ended.filter(|_| global.json) {
+        output::print(global, &ended)?;
+    }
+    Ok(outcome.status)
+}
+
+fn enclosing_job() -> Result<Option<u64>> {
+    const VARIABLE: &str = "BERTH_JOB_ID";
+    std::env::var(VARIABLE).ok().filter(|id| !id.is_empty()).map(|id| id.parse().malformed(VARIABLE)).transpose()
+}
+
+/// A step has all of its job's tasks, unless the flags say how many or where.
+fn step_of(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
+    let asked = &job.spec.resources;
+    request::ignore(
+        [
+            ("the number of CPUs", asked.cpus_per_task.or(asked.cpus_per_gpu).is_some()),
+            ("the amount of memory", asked.memory.is_some()),
+            ("the number of GPUs", asked.gpus.is_some()),
+            ("--exclusive", asked.exclusive),
+            ("--partition", !asked.partitions.is_empty()),
+            ("the layout of tasks", asked.layout != Default::default()),
+            ("--constraint", !asked.features.is_empty() || !asked.feature_choices.is_empty()),
+            ("--exclude", !asked.excluded_nodes.is_empty()),
+            ("--job-name", job.name.is_some()),
+            ("the time limit", job.spec.limit != TimeLimit::Default),
+            ("each of the job's terms", job.spec.options != berth_ledger::JobOptions::default()),
+            ("the start time", job.spec.start != Start::Earliest),
+        ],
+        &format!("inside job {}, a command shares that job's devices and time", allocation.id),
+    );
+    let all_nodes = allocation.nodes.len() as u32;
+    let named = (!asked.named_nodes.is_empty()).then_some(asked.named_nodes.len() as u32);
+    let nodes = asked.nodes.map(|range| all_nodes.clamp(range.min, range.max));
+    let (nodes, tasks) = match (nodes.or(named), asked.tasks, asked.tasks_per_node) {
+        (None, None, None) => (Some(all_nodes), Some(allocation.nodes.iter().map(|share| share.tasks).sum())),
+        (None, Some(tasks), Some(each)) => (Some(tasks.div_ceil(each)), Some(tasks)),
+        (used, None, Some(each)) => {
+            (Some(used.unwrap_or(all_nodes)), Some(used.unwrap_or(all_nodes).saturating_mul(each)))
+        }
+        (_, tasks, _) => (nodes, tasks),
+    };
+    let named_nodes = berth_proto::convert::to_strings(&asked.named_nodes);
+    v1::ExecRequest { id: allocation.id, named_nodes, nodes, tasks, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::{Cli, Command};
+    use crate::commands::jobs::JobCommand;
+
+    #[test]
+    fn a_step_has_all_of_its_jobs_tasks_unless_the_flags_say_otherwise() {
+        let share = |tasks| v1::Share { tasks, ..Default::default() };
+        let allocation = v1::Allocation { nodes: vec![share(4), share(4), share(2)], ..Default::default() };
+        for (flags, nodes, tasks) in [
+            ("", Some(3), Some(10)),
+            ("-n1", None, Some(1)),
+            ("-N2", Some(2), None),
+            ("-N1-8", Some(3), None),
+            ("-w n2", None, None),
+            ("--ntasks-per-node 2", Some(3), Some(6)),
+            ("-w n[1-2] --ntasks-per-node 2", Some(2), Some(4)),
+            ("-n3 --ntasks-per-node 2", Some(2), Some(3)),
+        ] {
+            let cli = Cli::parse_from(format!("berth run {flags} true").split_whitespace());
+            let Command::Job(JobCommand::Run(args)) = cli.command else { unreachable!() };
+            let step = step_of(&allocation, &args.flags.resolve(&ZonedDateTime::now()).unwrap());
+            assert_eq!((step.nodes, step.tasks), (nodes, tasks), "{flags}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `berth update` changes what an allocation asks for.
+
+use std::process::ExitCode;
+
+use berth_cli_common::connection::request_key::write_failure;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::connection::target;
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::global_flags::Global;
+use berth_cli_common::submit::request;
+use berth_cli_common::text::optional;
+use berth_cli_common::{call, terminal};
+use berth_formats::options::JobFlags;
+use berth_ledger::DependencyTarget;
+use berth_proto::v1;
+use clap::Args;
+use jiff::ZonedDateTime;
+
+use crate::flags::Key;
+use crate::output;
+use crate::output::allocation::Sentence;
+
+const UPDATE_HELP: &str = "\
+Each flag replaces what was asked before. A booking keeps its promised start if the new request fits by then; if not, it
+gets a new one. Once an allocation has started, or if its window is fixed, only its name, comment, sharing and
+--requeue can change.
+
+Examples:
+  berth update 7 -t 30m --gpus 2
+  berth update 7 --dependency ''
+  berth update 8 --share-with ana,ben";
+
+#[derive(Args)]
+#[command(after_help = UPDATE_HELP)]
+pub struct UpdateArgs {
+    /// A job, an array or a reservation
+    #[arg(value_parser = target::parse)]
+    id: DependencyTarget,
+    /// For an array: the most tasks at once; 0 lifts the throttle
+    #[arg(long, value_name = "N")]
+    throttle: Option<u32>,
+    #[command(flatten)]
+    key: Key,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+pub async fn update(global: &Global, UpdateArgs { id, throttle, key, flags }: UpdateArgs) -> Result<ExitCode> {
+    let now = ZonedDateTime::now();
+    let job = flags.resolve_changes(&now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    job.warnings.iter().for_each(terminal::warn);
+    let unchanged = request::resolve(&JobFlags::default(), &now)?;
+    const WHY: &str = "what a job runs, and where it writes, cannot be updated";
+    request::ignore_log_flags(&job, WHY);
+    request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != unchanged.export)], WHY);
+    let clear = flags.cleared_options(&job);
+    if job.spec.options.hold || job.spec.options.array.is_some() {
+        return Err(Failure::usage("use `berth hold` to hold a job, and --throttle to change an array"));
+    }
+    if job.spec == unchanged.spec && job.name.is_none() && clear.is_empty() && throttle.is_none() {
+        return Err(Failure::usage("say what to change, such as -t 30m or --gpus 2"));
+    }
+    let client = &Session::open(global)?.client;
+    let (key, id, changes) = (key.or_fresh(), target::id(client, id).await?, Some((&job.spec).into()));
+    let request = v1::UpdateRequest { key, id, name: optional(job.name), changes, clear, throttle };
+    let updated = call!(client.allocations.update(request)).map_err(|error| write_failure(error, &request.key))?;
+    output::print(global, &Sentence(updated))
+}

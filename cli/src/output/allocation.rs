@@ -1,0 +1,238 @@
+//! Allocations in words and tables.
+
+use berth_cli_common::allocation::{Asked, id, is_waiting, node_list, progress, situation, title};
+use berth_cli_common::text::time::{length, local, rfc3339};
+use berth_cli_common::text::{escape, joined, optional, ranges, word};
+use berth_proto::v1::{self, State};
+use serde_json::Value;
+
+use super::flux::claims;
+use super::format::{facts, gpu_types, memory, table};
+use super::report::Report;
+use super::{allocation_json, job_options};
+
+/// One allocation in full.
+impl Report for v1::Allocation {
+    fn json(&self) -> Value {
+        allocation_json::allocation(self)
+    }
+
+    fn text(&self) -> String {
+        let files = self.log_files.clone().unwrap_or_default();
+        let own = [
+            ("Id", self.id.to_string()),
+            ("Kind", word(self.kind().as_str_name())),
+            ("Name", self.name.clone()),
+            ("User", self.user.clone()),
+            ("State", state(self)),
+            ("Reason", self.reason.clone()),
+            ("GPUs", if self.nodes.is_empty() { gpus(self) } else { String::new() }),
+            ("Submitted", local(self.submitted)),
+            ("Starts by", local(self.start_by.filter(|_| is_waiting(self)))),
+        ];
+        let outcome = [
+            ("Attempt", optional((self.attempt > 1).then_some(self.attempt))),
+            ("Exit code", optional(self.exit_code)),
+            ("Signal", optional(self.signal)),
+            ("Peak memory", optional(self.usage.map(|usage| memory(usage.peak_memory_mib)))),
+            ("CPU time", optional(self.usage.map(|usage| berth_ledger::Span::from_millis(usage.cpu_ms)))),
+            ("Mean GPU use", optional(self.usage.and_then(|usage| Some(format!("{}%", usage.mean_gpu_percent()?))))),
+            ("Output", files.stdout),
+            ("Errors", files.stderr),
+            ("Key", self.key.clone()),
+        ];
+        facts(
+            own.into_iter()
+                .chain(window_facts(self))
+                .chain(job_options::facts(self))
+                .chain(outcome)
+                .chain(job_options::history(self)),
+        ) + &shares(self)
+    }
+}
+
+/// One allocation on each line.
+impl Report for Vec<v1::Allocation> {
+    fn json(&self) -> Value {
+        self.iter().map(Report::json).collect()
+    }
+
+    fn text(&self) -> String {
+        let row = |allocation: &v1::Allocation| {
+            [
+                id(allocation),
+                word(allocation.kind().as_str_name()),
+                state(allocation),
+                allocation.user.clone(),
+                shortened(&allocation.name, 24),
+                node_list(allocation),
+                optional(allocation.nodes.iter().map(|share| u64::from(share.cpus)).reduce(|sum, cpus| sum + cpus)),
+                gpus(allocation),
+                local(allocation.start),
+                local(allocation.end),
+                shortened(&allocation.reason, 60),
+            ]
+        };
+        let header = ["ID", "KIND", "STATE", "USER", "NAME", "NODES", "CPUS", "GPUS", "START", "END", "REASON"];
+        table(header, self.iter().map(row))
+    }
+}
+
+/// An allocation that a command has just changed.
+pub struct Sentence(pub v1::Allocation);
+
+impl Report for Sentence {
+    fn json(&self) -> Value {
+        self.0.json()
+    }
+
+    fn text(&self) -> String {
+        escape(&progress(&self.0)) + "\n"
+    }
+}
+
+impl Report for Vec<Sentence> {
+    fn json(&self) -> Value {
+        self.iter().map(Report::json).collect()
+    }
+
+    fn text(&self) -> String {
+        self.iter().map(Report::text).collect()
+    }
+}
+
+/// What a request would get. Nothing was booked, so it has no id.
+pub struct Forecast(pub v1::Allocation);
+
+impl Report for Forecast {
+    fn json(&self) -> Value {
+        let mut json = self.0.json();
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|name, _| !["id", "key", "version", "stdout", "stderr"].contains(&name.as_str()));
+            let sooner = |it: &v1::Alternative| serde_json::json!({"flags": it.flags, "start": rfc3339(it.start)});
+            fields.insert("sooner".into(), self.0.alternatives.iter().map(sooner).collect());
+        }
+        json
+    }
+
+    fn text(&self) -> String {
+        let verdict = match self.0.state() {
+            State::Running => "would start now",
+            State::Booked => "would be booked for later",
+            _ => "would be queued, with no window yet",
+        };
+        let own = [("Request", verdict.to_owned()), ("Reason", self.0.reason.clone())];
+        let sooner =
+            self.0.alternatives.iter().map(|it| ("Sooner", format!("with {}, at {}", it.flags, local(it.start))));
+        facts(own.into_iter().chain(window_facts(&self.0)).chain(sooner)) + &shares(&self.0)
+    }
+}
+
+/// One line of `berth watch`.
+pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
+    let (name, user) = (shortened(&allocation.name, 24), &allocation.user);
+    let is_where_it_moved = |moved: &&v1::Move| is_waiting(allocation) && moved.to == allocation.start;
+    let moved = allocation.moves.last().filter(is_where_it_moved);
+    let moved = moved.map(|moved| format!("; it moved {}", job_options::describe_move(moved)));
+    let is_not_over = is_waiting(allocation) || allocation.state() == State::Running;
+    let exception = allocation.exceptions.last().filter(|_| is_not_over);
+    let exception = exception.map(|exception| format!("; it {}", job_options::describe_exception(exception)));
+    escape(&format!(
+        "{revision:>6}  {} ({name}, {user}) {}",
+        title(allocation),
+        situation(allocation) + &optional(moved) + &optional(exception)
+    )) + "\n"
+}
+
+fn state(allocation: &v1::Allocation) -> String {
+    word(allocation.state().as_str_name())
+}
+
+/// Those that it has, or else those that it asks for.
+fn gpus(allocation: &v1::Allocation) -> String {
+    match allocation.nodes.is_empty() {
+        true => Asked::by(allocation).gpus(),
+        false => gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
+    }
+}
+
+fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text.to_owned(),
+    }
+}
+
+fn window_facts(allocation: &v1::Allocation) -> [(&'static str, String); 4] {
+    [
+        ("Start", local(allocation.start)),
+        ("End", local(allocation.end)),
+        ("Time limit", length(allocation.time_limit)),
+        ("Partition", allocation.partition.clone()),
+    ]
+}
+
+/// A table of the nodes, then one of the GPUs.
+fn shares(allocation: &v1::Allocation) -> String {
+    let mut text = String::new();
+    let (mut nodes, mut gpus) = (Vec::new(), Vec::new());
+    for share in &allocation.nodes {
+        let (name, indices) = (&share.name, joined(share.gpus.iter().map(|gpu| gpu.index), ","));
+        let (tasks, cpus) = (share.tasks.to_string(), share.cpus.to_string());
+        nodes.push([name.clone(), tasks, cpus, ranges(&share.cores), memory(share.memory_mib), indices]);
+        gpus.extend(
+            share.gpus.iter().map(|gpu| [format!("{name}:{}", gpu.index), gpu.r#type.clone(), gpu.uuid.clone()]),
+        );
+    }
+    if !nodes.is_empty() {
+        text = text + "\n" + &table(["NODE", "TASKS", "CPUS", "CORES", "MEMORY", "GPUS"], nodes);
+    }
+    if !gpus.is_empty() {
+        text = text + "\n" + &table(["GPU", "TYPE", "UUID"], gpus);
+    }
+    text + &claims(allocation)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn booked(name: &str) -> v1::Allocation {
+        let gpus = vec![v1::HeldGpu { index: 3, uuid: "GPU-abc".into(), r#type: "h100".into() }];
+        let share = |name: &str| v1::Share { name: name.into(), gpus: gpus.clone(), ..Default::default() };
+        v1::Allocation {
+            id: 7,
+            kind: v1::Kind::Job.into(),
+            state: State::Booked.into(),
+            name: name.into(),
+            reason: "waits for allocation 5".into(),
+            nodes: vec![share("gpu01"), share("gpu02")],
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn a_booking_names_its_nodes_its_gpus_and_what_it_waits_for() {
+        let sentence = progress(&booked("train"));
+        assert!(sentence.starts_with("job 7 is booked on gpu[01-02] for "), "{sentence}");
+        assert!(sentence.ends_with(": waits for allocation 5"), "{sentence}");
+        assert!(booked("train").text().contains("gpu02:3  h100  GPU-abc\n"));
+        assert!(vec![booked("train")].text().contains("h100:2"));
+    }
+
+    #[test]
+    fn a_name_cannot_drive_the_terminal_or_forge_a_line() {
+        let (plain, hostile) = (booked("train"), booked("\x1b[2J\r\n8 job running"));
+        let views = |it: v1::Allocation| [it.text(), change_line(1, &it), vec![it].text()];
+        for (plain, hostile) in views(plain).into_iter().zip(views(hostile)) {
+            assert!(!hostile.contains(['\x1b', '\r']), "{hostile}");
+            assert_eq!(hostile.lines().count(), plain.lines().count());
+        }
+    }
+
+    #[test]
+    fn a_forecast_has_no_id() {
+        let json = Forecast(booked("train")).json();
+        assert_eq!((json.get("id"), json["state"].as_str()), (None, Some("booked")));
+    }
+}

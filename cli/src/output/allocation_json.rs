@@ -1,0 +1,216 @@
+//! An allocation in JSON. Every field is always there, as null or `[]` when it is empty.
+
+use berth_cli_common::text::time::{rfc3339, seconds};
+use berth_cli_common::text::{present, word};
+use berth_ledger::{Share, Task, placed_tasks};
+use berth_proto::convert::Timestamp;
+use berth_proto::v1::task_layout::{Distribution, SocketOrder};
+use berth_proto::v1::{self, request, resources};
+use serde_json::{Value, json};
+
+use super::flux::claim_json;
+use super::job_options::json;
+
+pub fn allocation(allocation: &v1::Allocation) -> Value {
+    let exception = |exception: &v1::PromiseException| {
+        let cause = word(exception.cause().as_str_name());
+        json!({"at": rfc3339(exception.at), "cause": cause, "promised": rfc3339(exception.promised)})
+    };
+    let files = allocation.log_files.as_ref();
+    let mut fields = json!({
+        "id": allocation.id,
+        "kind": word(allocation.kind().as_str_name()),
+        "state": word(allocation.state().as_str_name()),
+        "user": allocation.user,
+        "name": allocation.name,
+        "partition": present(&allocation.partition),
+        "time_limit_s": seconds(allocation.time_limit),
+        "submitted": rfc3339(allocation.submitted),
+        "start_by": rfc3339(allocation.start_by),
+        "start": rfc3339(allocation.start),
+        "end": rfc3339(allocation.end),
+        "fixed": allocation.fixed,
+        "held": allocation.held,
+        "reason": present(&allocation.reason),
+        "wait_reason": present(&allocation.wait_reason),
+        "wait_facts": allocation.wait_facts.as_ref().map(wait_facts),
+        "blocked_by": allocation.blocked_by,
+        "attempt": allocation.attempt,
+        "exit_code": allocation.exit_code,
+        "signal": allocation.signal,
+        "usage": allocation.usage.map(usage),
+        "nodes": shares(allocation),
+        "pools": Value::from_iter(allocation.pools.iter().map(claim_json)),
+        "groups": Value::from_iter(allocation.groups.iter().map(claim_json)),
+        "request": allocation.request.as_ref().map(request),
+        "key": present(&allocation.key),
+        "stdout": files.map(|files| &files.stdout),
+        "stderr": files.map(|files| present(&files.stderr).unwrap_or(&files.stdout)),
+        "exceptions": Value::from_iter(allocation.exceptions.iter().map(exception)),
+        "version": allocation.version,
+    });
+    if let (Value::Object(fields), Value::Object(terms)) = (&mut fields, json(allocation)) {
+        fields.extend(terms);
+    }
+    fields
+}
+
+fn wait_facts(facts: &v1::WaitFacts) -> Value {
+    json!({
+        "user": present(&facts.user),
+        "account": present(&facts.account),
+        "rule": present(&facts.rule),
+        "limit": facts.limit,
+        "nodes": facts.nodes,
+        "partitions": facts.partitions,
+    })
+}
+
+fn usage(usage: v1::Usage) -> Value {
+    json!({
+        "peak_memory_mib": usage.peak_memory_mib,
+        "cpu_s": usage.cpu_ms as f64 / 1000.0,
+        "mean_gpu_percent": usage.mean_gpu_percent(),
+    })
+}
+
+fn shares(allocation: &v1::Allocation) -> Value {
+    let tasks = || {
+        let resources = allocation.request.clone()?.resources?.try_into().ok()?;
+        let shares: Vec<Share> =
+            allocation.nodes.iter().map(|share| share.clone().try_into().ok()).collect::<Option<_>>()?;
+        Some(placed_tasks(&resources, &shares))
+    };
+    let mut tasks = tasks().unwrap_or_default().into_iter();
+    let released = |node: &v1::Share| allocation.released.get(&node.name).copied();
+    allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default(), released(node))).collect()
+}
+
+fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Value {
+    let gpu = |gpu: &v1::HeldGpu| json!({"index": gpu.index, "uuid": gpu.uuid, "type": gpu.r#type});
+    let specialized = share.binding.as_ref().map_or(&[][..], |binding| &binding.specialized_cores);
+    let task = |task: &Task| {
+        let gpus = share.gpus.iter().filter(|gpu| task.gpus.iter().any(|uuid| uuid.as_str() == gpu.uuid));
+        let cpus = match task.threads.len() as u32 {
+            0 => share.cpus * task.cores.len() / share.cores.len().max(1) as u32,
+            threads => threads,
+        };
+        let (cores, gpus) = (Vec::from_iter(task.cores.iter()), Vec::from_iter(gpus.map(|gpu| gpu.index)));
+        json!({"rank": task.rank, "cpus": cpus, "cores": cores, "gpus": gpus})
+    };
+    json!({
+        "name": share.name,
+        "tasks": share.tasks,
+        "cpus": share.cpus,
+        "cores": Vec::from_iter(share.cores.iter().filter(|core| !specialized.contains(core))),
+        "specialized_cores": specialized,
+        "memory_mib": share.memory_mib,
+        "gpus": Value::from_iter(share.gpus.iter().map(gpu)),
+        "released": rfc3339(released),
+        "task_list": Value::from_iter(tasks.iter().map(task)),
+    })
+}
+
+fn layout(layout: &v1::TaskLayout) -> Value {
+    let (distribution, plane, nodes) = match &layout.distribution {
+        None | Some(Distribution::Cyclic(false)) => ("block", None, None),
+        Some(Distribution::Cyclic(true)) => ("cyclic", None, None),
+        Some(Distribution::Plane(size)) => ("plane", Some(size), None),
+        Some(Distribution::Arbitrary(list)) => ("arbitrary", None, Some(&list.nodes)),
+    };
+    let socket_order = match layout.socket_order() {
+        SocketOrder::Unspecified => None,
+        SocketOrder::Block => Some("block"),
+        SocketOrder::Cyclic => Some("cyclic"),
+        SocketOrder::FullCyclic => Some("fcyclic"),
+    };
+    json!({
+        "distribution": distribution,
+        "plane": plane,
+        "rank_nodes": nodes,
+        "socket_order": socket_order,
+        "tasks_per_socket": layout.tasks_per_socket,
+        "tasks_per_core": layout.tasks_per_core,
+        "tasks_per_gpu": layout.tasks_per_gpu,
+        "sockets_per_node": layout.sockets_per_node,
+        "cores_per_socket": layout.cores_per_socket,
+        "threads_per_core": layout.threads_per_core,
+        "overcommit": layout.overcommit,
+        "core_spec": layout.core_spec,
+    })
+}
+
+fn request(request: &v1::Request) -> Value {
+    let asked = request.resources.clone().unwrap_or_default();
+    let gpus = |gpus: &v1::GpuRequest| {
+        let kind = present(&gpus.r#type);
+        let mix = Value::from_iter(gpus.mix.iter().map(|part| json!({"type": part.r#type, "count": part.count})));
+        json!({
+            "type": kind, "total": gpus.total, "per_node": gpus.per_node, "per_task": gpus.per_task,
+            "per_socket": gpus.per_socket, "mix": mix, "bind_cores": gpus.bind_cores,
+        })
+    };
+    let memory = |memory| match memory {
+        resources::Memory::MemoryPerNodeMib(mib) => json!({"per": "node", "mib": mib}),
+        resources::Memory::MemoryPerCpuMib(mib) => json!({"per": "cpu", "mib": mib}),
+        resources::Memory::MemoryPerGpuMib(mib) => json!({"per": "gpu", "mib": mib}),
+        resources::Memory::AllMemory(_) => json!({"per": "node", "mib": null}),
+    };
+    let (begin, at) = match request.start {
+        None => (None, None),
+        Some(request::Start::NotBefore(time)) => (Some(time), None),
+        Some(request::Start::At(time)) => (None, Some(time)),
+    };
+    json!({
+        "min_nodes": asked.min_nodes,
+        "max_nodes": asked.max_nodes,
+        "tasks": asked.tasks,
+        "tasks_per_node": asked.tasks_per_node,
+        "cpus_per_task": asked.cpus_per_task,
+        "cpus_per_gpu": asked.cpus_per_gpu,
+        "memory": asked.memory.map(memory),
+        "gpus": asked.gpus.as_ref().map(gpus),
+        "layout": layout(&asked.layout.unwrap_or_default()),
+        "exclusive": asked.exclusive,
+        "partitions": asked.partitions,
+        "features": asked.features,
+        "feature_choices": Vec::from_iter(asked.feature_choices.iter().map(|all| &all.features)),
+        "named_nodes": asked.named_nodes,
+        "excluded_nodes": asked.excluded_nodes,
+        "begin": rfc3339(begin),
+        "at": rfc3339(at),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_proto::convert::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_queued_allocation_has_every_field_and_holds_nothing() {
+        let json = allocation(&v1::Allocation { state: v1::State::Queued.into(), ..Default::default() });
+        for field in ["partition", "start_by", "start", "end", "reason", "wait_reason", "exit_code", "signal", "stdout"]
+        {
+            assert_eq!(json.get(field), Some(&Value::Null), "{field}");
+        }
+        for field in ["blocked_by", "nodes", "pools", "exceptions"] {
+            assert_eq!(json[field], json!([]), "{field}");
+        }
+    }
+
+    #[test]
+    fn words_times_and_lengths_have_their_documented_forms() {
+        let json = allocation(&v1::Allocation {
+            kind: v1::Kind::Job.into(),
+            state: v1::State::OutOfMemory.into(),
+            time_limit: Some(Duration { seconds: 7200, nanos: 0 }),
+            start: Some(Timestamp { seconds: 1_799_053_200, nanos: 0 }),
+            ..Default::default()
+        });
+        let printed = ["kind", "state", "time_limit_s", "start"].map(|field| json[field].to_string());
+        assert_eq!(printed, ["\"job\"", "\"out_of_memory\"", "7200", "\"2027-01-04T09:00:00Z\""]);
+        assert_eq!(seconds(Some(Duration { seconds: 1, nanos: 100_000_000 })).to_string(), "1.1");
+    }
+}

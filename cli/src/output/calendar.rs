@@ -1,0 +1,218 @@
+//! Who holds each GPU and when, drawn as a timeline.
+
+use std::collections::BTreeMap;
+
+use berth_cli_common::text::time::{local, local_as, rfc3339, window};
+use berth_cli_common::text::{escape, ranges, word};
+use berth_ledger::{Span, Time, Window};
+use berth_proto::convert::{time, timestamp};
+use berth_proto::v1;
+use serde_json::{Value, json};
+
+use super::fleet::{Gpu, described, gpus_of};
+use super::format::table;
+use super::report::Report;
+
+/// Lengths of a column, in minutes. Past these, it is whole days.
+const STEPS: [u64; 13] = [1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720];
+const COLUMNS_A_LABEL: usize = 12;
+const FEWEST_COLUMNS: usize = 24;
+const MOST_LISTED: usize = 40;
+const LEGEND: &str = "|7 allocation 7 begins  = started  - booked  x maintenance  . free  ! down";
+
+pub struct Calendar<'a> {
+    period: Window,
+    /// Of the terminal.
+    width: usize,
+    lines: Vec<Line<'a>>,
+}
+
+struct Line<'a> {
+    gpu: Gpu<'a>,
+    /// In order of time.
+    holders: Vec<(Window, &'a v1::Allocation)>,
+}
+
+impl<'a> Calendar<'a> {
+    /// A job inside a reservation is left out, since the reservation holds its GPUs.
+    pub fn new(
+        period: Window,
+        width: usize,
+        nodes: &'a [v1::Node],
+        is_wanted: impl Fn(&v1::Hardware, &v1::Gpu) -> bool,
+        allocations: &'a [v1::Allocation],
+    ) -> Self {
+        let mut holders: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+        for allocation in allocations {
+            let within = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.within);
+            let Some(held) = window(allocation).filter(|_| within.is_none()) else { continue };
+            for share in &allocation.nodes {
+                let released = allocation.released.get(&share.name).and_then(|&at| time("released", at).ok());
+                let held = Window { end: released.map_or(held.end, |at| at.min(held.end)), ..held };
+                for gpu in share.gpus.iter().filter(|_| held.end > period.start) {
+                    holders.entry(&gpu.uuid).or_default().push((held, allocation));
+                }
+            }
+        }
+        holders.values_mut().for_each(|holders| holders.sort_by_key(|(held, _)| *held));
+        let gpus = described(nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
+        let line = |gpu: Gpu<'a>| Line { holders: holders.get(&*gpu.device.uuid).cloned().unwrap_or_default(), gpu };
+        Self { period, width, lines: gpus.filter(|gpu| is_wanted(gpu.hardware, gpu.device)).map(line).collect() }
+    }
+
+    fn listing(&self) -> String {
+        let holders = self.lines.iter().flat_map(|line| &line.holders);
+        let by_start =
+            BTreeMap::from_iter(holders.map(|&(held, allocation)| ((held.start, allocation.id), allocation)));
+        let row = |it: &&v1::Allocation| {
+            let state = word(it.state().as_str_name());
+            [it.id.to_string(), it.user.clone(), format!("{:.24}", it.name), state, local(it.start), local(it.end)]
+        };
+        let more = match by_start.len() {
+            0 => return String::new(),
+            1..=MOST_LISTED => String::new(),
+            all => format!("and {} more, which --json lists\n", all - MOST_LISTED),
+        };
+        let header = ["ID", "USER", "NAME", "STATE", "START", "END"];
+        format!("\n{}{more}", table(header, by_start.values().take(MOST_LISTED).map(row)))
+    }
+}
+
+impl Report for Calendar<'_> {
+    fn json(&self) -> Value {
+        let holder = |(held, it): &(Window, &v1::Allocation)| {
+            json!({
+                "id": it.id, "kind": word(it.kind().as_str_name()), "state": word(it.state().as_str_name()),
+                "user": it.user, "name": it.name, "start": rfc3339(it.start), "end": rfc3339(Some(timestamp(held.end))),
+            })
+        };
+        let line = |Line { gpu, holders }: &Line| {
+            json!({
+                "node": gpu.hardware.name, "index": gpu.device.index, "uuid": gpu.device.uuid,
+                "type": gpu.device.r#type, "reason": gpu.obstacle(),
+                "allocations": Value::from_iter(holders.iter().map(holder)),
+            })
+        };
+        let [from, to] = [self.period.start, self.period.end].map(|time| rfc3339(Some(timestamp(time))));
+        json!({"from": from, "to": to, "gpus": Value::from_iter(self.lines.iter().map(line))})
+    }
+
+    fn text(&self) -> String {
+        let label = |alike: &[Line]| {
+            let indices = Vec::from_iter(alike.iter().map(|line| line.gpu.device.index));
+            escape(&format!("{}:{}", alike[0].gpu.hardware.name, ranges(&indices)))
+        };
+        let rows = Vec::from_iter(self.lines.chunk_by(Line::is_like).map(|alike| (label(alike), &alike[0])));
+        let Some(indent) = rows.iter().map(|(label, _)| label.len() + 2).max() else {
+            return "There is no such GPU; `berth gpus` lists them.\n".into();
+        };
+        let axis = Axis::new(self.period, self.width.saturating_sub(indent));
+        let [from, to] = [self.period.start, self.period.end].map(|time| local(Some(timestamp(time))));
+        let heading = format!("From {from} to {to}, {} a column\n{:indent$}{}\n", axis.step, "", axis.labels());
+        let bars: String = rows.iter().map(|(label, line)| format!("{label:indent$}{}\n", line.draw(&axis))).collect();
+        format!("{heading}{bars}{LEGEND}\n{}", self.listing())
+    }
+}
+
+impl Line<'_> {
+    fn is_like(&self, other: &Self) -> bool {
+        self.gpu.hardware.name == other.gpu.hardware.name
+            && self.gpu.obstacle().is_some() == other.gpu.obstacle().is_some()
+            && self.holders.iter().map(|(_, it)| it.id).eq(other.holders.iter().map(|(_, it)| it.id))
+    }
+
+    /// A column is free only if all of it is. Where holders meet in one, it shows the later.
+    fn draw(&self, axis: &Axis) -> String {
+        let mut bar = String::new();
+        let free = if self.gpu.obstacle().is_some() { "!" } else { "." };
+        for (position, (held, allocation)) in self.holders.iter().enumerate() {
+            let next = self.holders.get(position + 1).map_or(axis.columns, |(next, _)| axis.column(next.start));
+            let (first, end) = (axis.column(held.start), (axis.column(held.end - Span::from_millis(1)) + 1).min(next));
+            let length = end.saturating_sub(first);
+            let fill = match (allocation.kind(), allocation.state()) {
+                (v1::Kind::Maintenance, _) => "x",
+                (_, v1::State::Booked) => "-",
+                _ => "=",
+            };
+            // Part of an id would be another's.
+            let id = format!("|{}", allocation.id);
+            let head = [&*id, "|", ""].into_iter().find(|head| head.len() <= length).unwrap_or_default();
+            bar.extend([&*free.repeat(first.saturating_sub(bar.len())), head, &*fill.repeat(length - head.len())]);
+        }
+        let rest = free.repeat(axis.columns.saturating_sub(bar.len()));
+        bar + &rest
+    }
+}
+
+struct Axis {
+    start: Time,
+    step: Span,
+    columns: usize,
+}
+
+impl Axis {
+    fn new(period: Window, room: usize) -> Self {
+        // One column is kept for starting on a round time.
+        let minutes = period.length().millis().div_ceil(60_000 * (room.max(FEWEST_COLUMNS) as u64 - 1));
+        let step = 60_000 * STEPS.into_iter().find(|&step| step >= minutes).unwrap_or(minutes.next_multiple_of(1440));
+        let start =
+            period.start - Span::from_millis(period.start.millis().rem_euclid(step.min(3_600_000) as i64) as u64);
+        Self { start, step: Span::from_millis(step), columns: period.end.since(start).millis().div_ceil(step) as usize }
+    }
+
+    fn column(&self, time: Time) -> usize {
+        ((time.since(self.start).millis() / self.step.millis()) as usize).min(self.columns - 1)
+    }
+
+    fn labels(&self) -> String {
+        let is_within_a_day = self.step.millis() * self.columns as u64 <= Span::from_days(1).millis();
+        let (format, length) = if is_within_a_day { ("%H:%M", 5) } else { ("%m-%d %H:%M", 11) };
+        let label = |column: usize| {
+            let time = self.start + Span::from_millis(self.step.millis() * column as u64);
+            format!("{:COLUMNS_A_LABEL$}", local_as(Some(timestamp(time)), format))
+        };
+        let labelled = (0..=self.columns.saturating_sub(length)).step_by(COLUMNS_A_LABEL);
+        labelled.map(label).collect::<String>().trim_end().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn minute(minute: i64) -> Time {
+        Time::from_millis(minute * 60_000)
+    }
+
+    fn holding(id: u64, state: v1::State, gpus: &[u32], start: i64, end: i64) -> v1::Allocation {
+        let gpus = gpus.iter().map(|index| v1::HeldGpu { uuid: index.to_string(), ..Default::default() }).collect();
+        let (start, end) = (Some(timestamp(minute(start))), Some(timestamp(minute(end))));
+        let nodes = vec![v1::Share { gpus, ..Default::default() }];
+        v1::Allocation { id, state: state.into(), name: "a\x1b[2J".into(), start, end, nodes, ..Default::default() }
+    }
+
+    #[test]
+    fn like_gpus_share_a_row_and_no_held_column_looks_free() {
+        let gpu = |index: u32| v1::Gpu { index, uuid: index.to_string(), ..Default::default() };
+        let mut statuses = vec![v1::GpuStatus::default(); 4];
+        statuses[3].fault = "fell off the bus".into();
+        let nodes = [v1::Node {
+            hardware: Some(v1::Hardware { name: "n".into(), gpus: (0..4).map(gpu).collect(), ..Default::default() }),
+            state: v1::node::State::Up.into(),
+            gpus: statuses,
+            ..Default::default()
+        }];
+        let allocations = [
+            holding(8, v1::State::Booked, &[0, 1], 55, 999),
+            holding(7, v1::State::Running, &[0, 1], -30, 55),
+            holding(100, v1::State::Booked, &[2], 21, 22),
+            holding(101, v1::State::Booked, &[2], 23, 45),
+            holding(102, v1::State::Booked, &[2], 100, 120),
+        ];
+        let period = Window { start: minute(0), end: minute(200) };
+        let text = Calendar::new(period, 0, &nodes, |_, _| true, &allocations).text();
+        let bars = ["n:0-1  |7===|8-------------", "n:2    ..|--.....|-........", "n:3    !!!!!!!!!!!!!!!!!!!!"];
+        assert_eq!(Vec::from_iter(text.lines().skip(2).take(3)), bars, "{text}");
+        assert!(text.contains("10m a column") && !text.contains('\x1b'), "{text}");
+    }
+}

@@ -1,0 +1,240 @@
+//! Nodes and their GPUs, as tables and as JSON.
+
+use berth_cli_common::text::time::{local, rfc3339};
+use berth_cli_common::text::{joined, optional, present, word};
+use berth_ledger::Span;
+use berth_proto::convert::clock_skew_warning;
+use berth_proto::v1::{self, node};
+use serde_json::{Value, json};
+
+use super::format::{count, gpu_types, memory, table};
+use super::report::Report;
+
+pub struct Nodes(pub Vec<v1::Node>);
+
+pub struct Gpus {
+    pub nodes: Vec<v1::Node>,
+    /// Leaves only those that have been held and unused for this long.
+    pub idle_for: Option<Span>,
+}
+
+impl Report for Nodes {
+    fn json(&self) -> Value {
+        let json = |(node, hardware): (&v1::Node, &v1::Hardware)| {
+            json!({
+                "name": hardware.name,
+                "state": word(node.state().as_str_name()),
+                "reason": present(&node.reason),
+                "simulated": hardware.simulated,
+                "sockets": sockets(hardware),
+                "cores": hardware.cores.len(),
+                "cpus": cpus(hardware),
+                "reserved_cores": hardware.reserved_cores,
+                "cores_in_use": node.cores_in_use,
+                "memory_mib": hardware.memory_mib,
+                "memory_in_use_mib": node.memory_in_use_mib,
+                "gpus": Value::from_iter(gpus_of(node, hardware).map(|gpu| gpu.json())),
+                "partitions": hardware.partitions,
+                "features": hardware.features,
+                "rack": present(&hardware.rack),
+                "driver_fault": present(&node.driver_fault),
+                "unenforced": node.unenforced,
+                "clash": present(&node.clash),
+                "load": node.load.as_ref().map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
+                "clock_offset_s": node.load.as_ref().map(|load| load.clock_offset_ms / 1000),
+            })
+        };
+        described(&self.0).map(json).collect()
+    }
+
+    fn text(&self) -> String {
+        let row = |(node, hardware): (&v1::Node, &v1::Hardware)| {
+            let bookable = hardware.cores.len().saturating_sub(hardware.reserved_cores.len());
+            let held = node.gpus.iter().filter(|gpu| gpu.current.is_some()).count();
+            [
+                hardware.name.clone(),
+                word(node.state().as_str_name()),
+                format!("{}/{bookable}", node.cores_in_use),
+                format!("{}/{}", memory(node.memory_in_use_mib), memory(hardware.memory_mib)),
+                if node.driver_fault.is_empty() { format!("{held}/{}", hardware.gpus.len()) } else { "?".into() },
+                gpu_types(hardware.gpus.iter().map(|gpu| gpu.r#type.as_str())),
+                hardware.partitions.join(","),
+                optional(node.load.as_ref().map(|load| format!("{:.2}", load.average))),
+                remarks(node, hardware),
+            ]
+        };
+        let header = ["NODE", "STATE", "CORES", "MEMORY", "GPUS", "TYPES", "PARTITIONS", "LOAD", "NOTE"];
+        table(header, described(&self.0).map(row))
+    }
+}
+
+impl Report for Gpus {
+    fn json(&self) -> Value {
+        self.all().map(|gpu| gpu.json()).collect()
+    }
+
+    fn text(&self) -> String {
+        let header =
+            ["NODE", "INDEX", "UUID", "TYPE", "STATE", "USE", "MEMORY", "POWER", "HOLDER", "UNTIL", "NEXT", "NOTE"];
+        table(header, self.all().map(|gpu| gpu.row()))
+    }
+}
+
+impl Gpus {
+    fn all(&self) -> impl Iterator<Item = Gpu<'_>> {
+        let all = described(&self.nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
+        all.filter(|gpu| gpu.wasted() >= self.idle_for)
+    }
+
+    /// A node whose driver is broken may have GPUs that are not listed.
+    pub fn driver_faults(&self) -> impl Iterator<Item = (&str, &str)> {
+        described(&self.nodes)
+            .filter_map(|(node, hardware)| Some((hardware.name.as_str(), present(&node.driver_fault)?)))
+    }
+}
+
+pub struct Gpu<'a> {
+    node: &'a v1::Node,
+    pub hardware: &'a v1::Hardware,
+    pub device: &'a v1::Gpu,
+    status: &'a v1::GpuStatus,
+}
+
+impl Gpu<'_> {
+    /// Why it takes no new work.
+    pub fn obstacle(&self) -> Option<String> {
+        let state = self.node.state();
+        let fault = present(&self.status.fault).or(present(&self.node.driver_fault)).map(str::to_owned);
+        fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", word(state.as_str_name()))))
+    }
+
+    fn load(&self) -> v1::GpuLoad {
+        let mut all = self.node.load.iter().flat_map(|load| &load.gpus);
+        all.find(|load| load.uuid == self.device.uuid).cloned().unwrap_or_default()
+    }
+
+    /// For how long its holder has not used it.
+    fn wasted(&self) -> Option<Span> {
+        let held_s = jiff::Timestamp::now().as_second().saturating_sub(self.status.current.as_ref()?.start?.seconds);
+        Some(Span::from_secs((self.load().idle_ms? / 1000).min(held_s.max(0) as u64)))
+    }
+
+    fn state(&self) -> &'static str {
+        match (&self.status.current, self.obstacle()) {
+            (Some(_), _) => "held",
+            (None, Some(_)) => "unavailable",
+            (None, None) => "free",
+        }
+    }
+
+    fn json(&self) -> Value {
+        let (current, load) = (self.status.current.as_ref(), self.load());
+        let booking = |it: &v1::Booking| {
+            let (start, end) = (rfc3339(it.start), rfc3339(it.end));
+            json!({"id": it.allocation, "user": it.user, "start": start, "end": end})
+        };
+        json!({
+            "node": self.hardware.name,
+            "index": self.device.index,
+            "uuid": self.device.uuid,
+            "type": self.device.r#type,
+            "memory_mib": self.device.memory_mib,
+            "state": self.state(),
+            "reason": self.obstacle(),
+            "busy_percent": load.busy_percent,
+            "memory_used_mib": load.memory_used_mib,
+            "power_w": load.power_w,
+            "idle_s": self.wasted().map(|idle| idle.millis() / 1000),
+            "holder": current.map(|holder| holder.allocation),
+            "user": current.map(|holder| &holder.user),
+            "until": current.and_then(|holder| rfc3339(holder.end)),
+            "next": self.status.next.as_ref().map(booking),
+            "simulated": self.hardware.simulated,
+        })
+    }
+
+    fn row(&self) -> [String; 12] {
+        let (current, next) = (self.status.current.as_ref(), self.status.next.as_ref());
+        let holder = |booking: &v1::Booking| format!("{} ({})", booking.allocation, booking.user);
+        let (load, simulated) = (self.load(), self.hardware.simulated.then(|| "simulated".to_owned()));
+        let notes = [simulated, self.wasted().map(|idle| format!("idle for {idle}")), self.obstacle()];
+        [
+            self.hardware.name.clone(),
+            self.device.index.to_string(),
+            self.device.uuid.clone(),
+            self.device.r#type.clone(),
+            self.state().to_owned(),
+            optional(load.busy_percent.map(|percent| format!("{percent}%"))),
+            optional(load.memory_used_mib.map(memory)),
+            optional(load.power_w.map(|watts| format!("{watts}W"))),
+            optional(current.map(holder)),
+            local(current.and_then(|booking| booking.end)),
+            optional(next.map(|booking| format!("{} at {}", holder(booking), local(booking.start)))),
+            joined(notes.into_iter().flatten(), "; "),
+        ]
+    }
+}
+
+pub fn described(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
+    nodes.iter().filter_map(|node| Some((node, node.hardware.as_ref()?)))
+}
+
+pub fn gpus_of<'a>(node: &'a v1::Node, hardware: &'a v1::Hardware) -> impl Iterator<Item = Gpu<'a>> {
+    hardware.gpus.iter().zip(&node.gpus).map(move |(device, status)| Gpu { node, hardware, device, status })
+}
+
+fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
+    let faulty = node.gpus.iter().filter(|gpu| !gpu.fault.is_empty()).count();
+    let remarks = [
+        hardware.simulated.then(|| "simulated".to_owned()),
+        present(&node.reason).map(str::to_owned),
+        present(&node.clash).map(str::to_owned),
+        present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
+        (faulty > 0).then(|| format!("{} out of service", count(faulty as u64, "GPU"))),
+        node.load
+            .as_ref()
+            .and_then(|load| clock_skew_warning(load.clock_offset_ms))
+            .map(|trouble| format!("its {trouble}")),
+        (!node.unenforced.is_empty()).then(|| format!("unconfined: {}", node.unenforced.join(","))),
+    ];
+    joined(remarks.into_iter().flatten(), "; ")
+}
+
+pub fn sockets(hardware: &v1::Hardware) -> u32 {
+    hardware.cores.last().map_or(0, |core| core.socket + 1)
+}
+
+pub fn cpus(hardware: &v1::Hardware) -> usize {
+    hardware.cores.iter().map(|core| core.cpus.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn states(state: node::State, driver_fault: &str) -> Vec<String> {
+        let held = v1::GpuStatus { current: Some(v1::Booking::default()), ..Default::default() };
+        let faulty = v1::GpuStatus { fault: "fell off the bus".into(), ..Default::default() };
+        let node = v1::Node {
+            hardware: Some(v1::Hardware { gpus: vec![v1::Gpu::default(); 3], ..Default::default() }),
+            state: state.into(),
+            driver_fault: driver_fault.into(),
+            gpus: vec![v1::GpuStatus::default(), held, faulty],
+            ..Default::default()
+        };
+        Gpus { nodes: vec![node], idle_for: None }
+            .json()
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gpu| gpu["state"].as_str().unwrap().into())
+            .collect()
+    }
+
+    #[test]
+    fn only_a_gpu_that_can_be_booked_is_listed_as_free() {
+        assert_eq!(states(node::State::Up, ""), ["free", "held", "unavailable"]);
+        assert_eq!(states(node::State::Silent, ""), ["unavailable", "held", "unavailable"]);
+        assert_eq!(states(node::State::Up, "version mismatch"), ["unavailable", "held", "unavailable"]);
+    }
+}

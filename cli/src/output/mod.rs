@@ -1,0 +1,19 @@
+//! Prints commands' results: as tables for people, and as JSON for programs.
+
+pub mod allocation;
+mod allocation_json;
+pub mod calendar;
+pub mod cluster;
+mod csv;
+pub mod fleet;
+pub mod flux;
+mod format;
+pub mod job_options;
+pub mod policy;
+pub mod replay;
+mod report;
+pub mod trust;
+pub mod usage;
+
+pub use self::format::{count, facts, memory, table};
+pub use self::report::{Report, print};

@@ -1,0 +1,107 @@
+//! Builds a snapshot of a fleet and the allocations on it, from files or from the cluster.
+
+mod held_file;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use berth_cli_common::call;
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files::{self, FLEET_MIB};
+use berth_cli_common::global_flags::Global;
+use berth_client::Client;
+use berth_formats::time::parse_time;
+use berth_ledger::{Graph, Node, NodeCondition, NodeSpec, Policy, Span, Time, Window};
+use berth_planner::offline::{self, ExistingAllocation, Snapshot};
+use berth_proto::convert::required;
+use berth_proto::v1;
+use clap::Args;
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::flags::Freshness;
+use crate::output::Report;
+
+const ANSWER: &str = "the controller's answer";
+const OFFLINE: &str = "With no cluster";
+
+#[derive(Args)]
+pub struct Source {
+    /// Look at this fleet file: TOML, R or JGF
+    #[arg(long, value_name = "FILE", help_heading = OFFLINE)]
+    fleet: Option<PathBuf>,
+    /// A JSON array of the allocations on it, as for `berth plan`
+    #[arg(long, value_name = "FILE", requires = "fleet", help_heading = OFFLINE)]
+    held: Option<PathBuf>,
+    /// Look as if it were this time
+    #[arg(long, value_name = "TIME", requires = "fleet", help_heading = OFFLINE)]
+    now: Option<String>,
+    #[command(flatten)]
+    freshness: Freshness,
+}
+
+impl Source {
+    /// With the present time.
+    pub async fn read(&self, global: &Global) -> Result<(Snapshot, Time)> {
+        let now = Time::from_millis(pretend_now(self.now.as_deref())?.timestamp().as_millisecond());
+        let Some(path) = &self.fleet else {
+            let (client, stale) = (&Session::open(global)?.client, self.freshness.stale);
+            return Ok((of_cluster(client, live_holds(client, stale, now).await?, stale).await?, now));
+        };
+        let (fleet, held) = (files::read_fleet(path)?, read_held(self.held.as_deref())?);
+        let nodes = offline::as_newly_joined(fleet.nodes(), &fleet.graph);
+        let snapshot = Snapshot::new(nodes, fleet.graph.clone(), fleet.offline_policy(), held);
+        Ok((snapshot.map_err(|error| Failure::refusal(error.is_malformed(), error))?, now))
+    }
+}
+
+pub fn pretend_now(text: Option<&str>) -> Result<ZonedDateTime> {
+    let real = ZonedDateTime::now();
+    let Some(text) = text else { return Ok(real) };
+    let instant = Timestamp::from_millisecond(parse_time(text, &real).malformed("--now")?.millis());
+    Ok(instant.malformed("--now")?.to_zoned_datetime(real.time_zone().clone()))
+}
+
+pub fn read_held(path: Option<&Path>) -> Result<Vec<ExistingAllocation>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    held_file::parse(&files::read_text(path, FLEET_MIB)?).malformed(path.display())
+}
+
+/// An allocation's state says whether it holds its devices now, whatever this machine's clock says.
+async fn live_holds(client: &Client, stale: bool, now: Time) -> Result<Vec<ExistingAllocation>> {
+    let later = Window { start: now + Span::from_secs(1), end: Time::MAX };
+    let hold = |allocation: &v1::Allocation| {
+        let window = (allocation.state() == v1::State::Booked).then_some(later);
+        let json = allocation.json();
+        let is_inside_reservation = !json["parent"].is_null();
+        let mut held = held_file::from_json(json).context(ANSWER)?;
+        // A rack held whole there is only the reservation's part of it, and its pools are the reservation's.
+        held.claims.retain(|_| !is_inside_reservation);
+        Ok(ExistingAllocation { window, is_job: false, ..held })
+    };
+    calls::list(client, v1::ListRequest { stale, ..Default::default() }).await?.allocations.iter().map(hold).collect()
+}
+
+pub async fn of_cluster(client: &Client, mut held: Vec<ExistingAllocation>, stale: bool) -> Result<Snapshot> {
+    let (graph, nodes) = (graph(client, stale).await?, nodes(client, stale).await?);
+    let names = std::collections::BTreeSet::from_iter(nodes.iter().map(|node| &node.spec.name));
+    held.iter_mut().for_each(|held| held.shares.retain(|share| names.contains(&share.node)));
+    Snapshot::new(nodes, graph, Policy::default(), held).context(ANSWER)
+}
+
+pub async fn graph(client: &Client, stale: bool) -> Result<Arc<Graph>> {
+    Graph::try_from(call!(client.cluster.get_graph(v1::GetGraphRequest { stale }))?).map(Arc::new).context(ANSWER)
+}
+
+/// Whatever keeps a node or a GPU from taking work is given as a drain.
+pub async fn nodes(client: &Client, stale: bool) -> Result<Vec<Node>> {
+    let node = |node: v1::Node| {
+        let drain = (node.state() != v1::node::State::Up).then_some(node.reason);
+        let spec = required("hardware", node.hardware).and_then(NodeSpec::try_from).context(ANSWER)?;
+        let faulty = spec.gpus.iter().zip(node.gpus).filter(|(_, status)| !status.fault.is_empty());
+        let gpu_drains = faulty.map(|(gpu, status)| (gpu.uuid.clone(), status.fault)).collect();
+        Ok(Node { spec, condition: NodeCondition { drain, gpu_drains, ..NodeCondition::default() } })
+    };
+    calls::list_nodes(client, stale).await?.into_iter().map(node).collect()
+}

@@ -1,0 +1,24 @@
+//! Checks of the command line that several commands share.
+
+use berth_cli_common::failure::{Failure, Result};
+use berth_cli_common::terminal;
+use berth_formats::slurm::CommandLine;
+
+use crate::environment::cluster_name;
+
+/// Prints the options' warnings, and checks that they mean this cluster.
+pub fn accept(options: &mut CommandLine) -> Result<()> {
+    options.warnings.drain(..).for_each(terminal::warn);
+    let (named, own) = (options.take_list("clusters"), cluster_name());
+    if named.is_empty() || named.iter().any(|name| *name == own || name == "all" || name == "-1") {
+        return Ok(());
+    }
+    Err(Failure::failed(format_args!(
+        "--clusters: this cluster is {own}, not {}; SLURM_CLUSTER_NAME gives it another name",
+        named.join(" or ")
+    )))
+}
+
+pub fn refuse_operands(options: &CommandLine) -> Result<()> {
+    options.operands.first().map_or(Ok(()), |word| Err(Failure::usage(format_args!("Unrecognized option: {word}"))))
+}

@@ -1,0 +1,173 @@
+//! What `sacct` can print.
+
+use std::ops::RangeInclusive;
+
+use berth_cli_common::text::optional;
+
+use crate::environment::cluster_name;
+use crate::model::job::Job;
+use crate::model::step::Step;
+use crate::output::notation::{Person, Tres, Units, clock, cpu_time, date, or};
+
+/// A job, or one of its steps.
+pub struct Row {
+    pub job: Job,
+    pub step: Option<Step>,
+    /// Times are cut to this.
+    pub within: RangeInclusive<i64>,
+}
+
+impl Row {
+    /// Blank for a step.
+    fn of_job<T: ToString>(&self, value: impl Fn(&Job) -> T) -> String {
+        optional(self.step.is_none().then(|| value(&self.job)))
+    }
+
+    /// Nothing is kept of a later step but where it runs.
+    fn is_later_step(&self) -> bool {
+        self.step.as_ref().is_some_and(|step| step.number > 0)
+    }
+
+    fn with_step(&self, id: impl ToString) -> String {
+        id.to_string() + &optional(self.step.as_ref().map(|step| format!(".{}", step.slurm_id)))
+    }
+
+    fn tres(&self) -> Tres {
+        self.step.as_ref().map_or_else(|| self.job.tres(), Step::tres)
+    }
+
+    fn cut(&self, time: Option<i64>) -> Option<i64> {
+        time.filter(|_| !self.is_later_step()).map(|time| time.clamp(*self.within.start(), *self.within.end()))
+    }
+
+    fn start(&self) -> Option<i64> {
+        self.cut(self.job.start().filter(|_| !self.job.is_pending()))
+    }
+
+    fn elapsed(&self) -> i64 {
+        let end = self.cut(self.job.ended().or(Some(self.job.now)));
+        self.start().zip(end).map_or(0, |(start, end)| (end - start).max(0))
+    }
+
+    fn cpu_seconds(&self) -> i64 {
+        self.elapsed().saturating_mul(self.tres().cpus as i64)
+    }
+
+    fn waited(&self) -> i64 {
+        self.job.eligible().map_or(0, |eligible| (self.start().unwrap_or(self.job.now) - eligible).max(0))
+    }
+
+    fn state(&self) -> String {
+        let canceller = self.job.record.reason.strip_prefix("cancelled by ");
+        match (self.job.state(), &self.step, canceller) {
+            ("CANCELLED", None, Some(user)) => format!("CANCELLED by {}", Person::named(user).uid),
+            ("TIMEOUT" | "NODE_FAIL", Some(_), _) => "CANCELLED".into(),
+            ("FAILED", Some(_), _) if self.job.record.signal.is_some() => "CANCELLED".into(),
+            (state, ..) => state.into(),
+        }
+    }
+
+    /// The signal that stopped a job shows on its step alone.
+    fn exit(&self) -> String {
+        let was_stopped = self.step.is_none() && matches!(self.job.state(), "CANCELLED" | "TIMEOUT");
+        if was_stopped || self.is_later_step() { "0:0".into() } else { self.job.exit_text() }
+    }
+
+    /// The whole job's, on the row of its first step, where programs look for it.
+    fn peak_memory(&self) -> String {
+        let units = if let Units::Exact = self.job.units { Units::KIBIBYTES } else { self.job.units };
+        let usage = self.job.record.usage.filter(|_| self.step.is_some() && !self.is_later_step());
+        optional(usage.map(|usage| units.size(usage.peak_memory_mib)))
+    }
+
+    fn allocated(&self) -> String {
+        let order = if self.step.is_some() { "cpu gres/gpu mem node" } else { Tres::ACCOUNTS };
+        optional(self.job.has_started().then(|| self.tres().text(order, self.job.units)))
+    }
+}
+
+/// Its name, its width, which is negative if it aligns to the left, and its value.
+pub type Field = (&'static str, i8, fn(&Row) -> String);
+
+/// In order of name.
+pub fn all() -> Vec<Field> {
+    let blank = |(width, names): &(i8, &'static str)| {
+        names.split(' ').map(|name| -> Field { (name, *width, |_| String::new()) }).collect::<Vec<_>>()
+    };
+    let mut all = Vec::from_iter(FIELDS.iter().copied().chain(NOT_KEPT.iter().flat_map(blank)));
+    all.sort_by_cached_key(|field| field.0.to_ascii_lowercase());
+    all
+}
+
+#[rustfmt::skip]
+pub const FIELDS: &[Field] = &[
+    ("Account", 10, |row| row.job.terms().account.clone()),
+    ("AllocCPUS", 10, |row| row.tres().cpus.to_string()),
+    ("AllocNodes", 10, |row| if row.job.has_started() { row.tres().nodes } else { 0 }.to_string()),
+    ("AllocTRES", 10, Row::allocated),
+    ("Cluster", 10, |_| cluster_name()),
+    ("Comment", 14, |row| row.of_job(|job| job.terms().comment.clone())),
+    ("Constraints", 19, |row| row.of_job(Job::features)),
+    ("CPUTime", 10, |row| clock(row.cpu_seconds())),
+    ("CPUTimeRAW", 10, |row| row.cpu_seconds().to_string()),
+    ("DerivedExitCode", 15, |row| row.of_job(|_| row.exit())),
+    ("Elapsed", 10, |row| clock(row.elapsed())),
+    ("ElapsedRaw", 10, |row| row.elapsed().to_string()),
+    ("Eligible", 19, |row| date(row.job.eligible(), "Unknown")),
+    ("End", 19, |row| date(row.cut(row.job.ended()), "Unknown")),
+    ("ExitCode", 8, Row::exit),
+    ("GID", 6, |row| row.of_job(|job| Person::named(&job.record.user).gid)),
+    ("Group", 9, |row| row.of_job(|job| Person::named(&job.record.user).group())),
+    ("JobID", -12, |row| row.with_step(row.job.id())),
+    ("JobIDRaw", -12, |row| row.with_step(row.job.raw_id())),
+    ("JobName", 10, |row| row.step.as_ref().map_or_else(|| row.job.record.name.clone(), Step::title)),
+    ("MaxRSS", 10, Row::peak_memory),
+    ("NCPUS", 10, |row| row.tres().cpus.to_string()),
+    ("NNodes", 8, |row| row.tres().nodes.to_string()),
+    ("NodeList", 15, |row| row.step.as_ref().map_or_else(|| or(row.job.node_list(), "None assigned"), Step::node_list)),
+    ("NTasks", 8, |row| optional(row.step.as_ref().map(Step::task_count))),
+    ("Partition", 10, |row| row.of_job(Job::partition)),
+    ("Planned", 10, |row| row.of_job(|_| clock(row.waited()))),
+    ("Priority", 10, |row| row.of_job(|job| u8::from(!job.record.held))),
+    ("QOS", 10, |row| row.of_job(|_| "normal")),
+    ("Reason", 22, |row| row.of_job(|job| if job.is_pending() { job.reason() } else { "None" })),
+    ("ReqCPUS", 8, |row| row.tres().cpus.to_string()),
+    ("ReqMem", 10, |row| row.of_job(|job| job.units.size(job.tres().memory_mib))),
+    ("ReqNodes", 8, |row| row.tres().nodes.to_string()),
+    ("ReqTRES", 10, |row| row.of_job(|job| job.tres().text(Tres::ACCOUNTS, job.units))),
+    ("Reservation", 20, |row| row.of_job(|job| optional(job.terms().within))),
+    ("ReservationId", 8, |row| row.of_job(|job| optional(job.terms().within))),
+    ("Reserved", 10, |row| row.of_job(|_| clock(row.waited()))),
+    ("Restarts", 8, |row| row.of_job(Job::restarts)),
+    ("Start", 19, |row| date(row.start(), "Unknown")),
+    ("State", 10, Row::state),
+    ("StdErr", 20, |row| row.of_job(Job::stderr)),
+    ("StdOut", 20, |row| row.of_job(Job::stdout)),
+    ("Submit", 19, |row| date(row.job.submitted(), "Unknown")),
+    ("Suspended", 10, |_| clock(0)),
+    ("Timelimit", 10, |row| row.of_job(|job| clock(job.limit()))),
+    ("TimelimitRaw", 10, |row| row.of_job(|job| (job.limit() + 59) / 60)),
+    ("TotalCPU", 10, |row| cpu_time(row.job.record.usage.map_or(0, |usage| usage.cpu_ms))),
+    ("UID", 6, |row| row.of_job(|job| Person::named(&job.record.user).uid)),
+    ("User", 9, |row| row.of_job(|job| job.record.user.clone())),
+    ("WorkDir", 20, |row| row.of_job(|job| job.record.directory.clone())),
+];
+
+/// Always blank, by width.
+#[rustfmt::skip]
+const NOT_KEPT: &[(i8, &str)] = &[
+    (-10, "DBIndex"), (6, "QOSRAW"), (7, "AssocID"), (8, "MaxPages"), (9, "Layout"),
+    (10, "AveCPU AveCPUFreq AvePages AveRSS AveVMSize MaxRSSNode MaxRSSTask MaxVMSize MinCPU MinCPUNode MinCPUTask \
+          ReqCPUFreq ResvCPU ResvCPURAW SystemCPU UserCPU WCKey WCKeyID"),
+    (12, "MaxDiskRead MaxDiskWrite MaxPagesNode McsLabel"),
+    (13, "ReqCPUFreqGov ReqCPUFreqMax ReqCPUFreqMin"),
+    (14, "AveDiskRead AveDiskWrite ConsumedEnergy MaxPagesTask MaxVMSizeNode MaxVMSizeTask TRESUsageInAve \
+          TRESUsageInMax TRESUsageInMin TRESUsageInTot"),
+    (15, "AdminComment MaxDiskReadNode MaxDiskReadTask SystemComment TRESUsageOutAve TRESUsageOutMax TRESUsageOutMin \
+          TRESUsageOutTot"),
+    (16, "BlockID MaxDiskWriteNode MaxDiskWriteTask"),
+    (17, "ConsumedEnergyRaw"),
+    (18, "TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInMinNode TRESUsageInMinTask"),
+    (19, "Container Flags TRESUsageOutMaxNode TRESUsageOutMaxTask TRESUsageOutMinNode TRESUsageOutMinTask"),
+    (20, "SubmitLine"),
+];

@@ -1,0 +1,150 @@
+//! `sacct` lists present and past jobs, with their steps.
+
+mod fields;
+
+use std::ops::RangeInclusive;
+use std::process::ExitCode;
+
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::terminal;
+use berth_cli_common::text::joined;
+use berth_client::Role;
+use berth_formats::slurm::{Column, CommandLine, Format, parse_past_time};
+use berth_formats::time::parse_limit;
+use berth_ledger::TimeLimit;
+use jiff::ZonedDateTime;
+
+use self::fields::{FIELDS, Row};
+use crate::checks::refuse_operands;
+use crate::environment::connect;
+use crate::model::job::Job;
+use crate::model::selection::Selection;
+use crate::output::account_table::{Head, Style};
+use crate::output::listing::fit;
+use crate::output::notation::Units;
+
+const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const BRIEF: &str = "JobID,State,ExitCode";
+const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,\
+    MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,\
+    Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,\
+    MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,\
+    AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,\
+    TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,\
+    TRESUsageOutTot";
+
+pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
+    refuse_operands(&options)?;
+    if options.take_switch("helpformat") {
+        let all = fields::all();
+        let line = |fields: &[fields::Field]| joined(fields.iter().map(|field| fit(field.0, 20, false)), "") + "\n";
+        return terminal::print_text(&joined(all.chunks(4).map(line), ""));
+    }
+    let (columns, style) = (columns(&mut options)?, Style::read(&mut options));
+    let (session, jobs) = (connect()?, options.take_joined("jobs"));
+    let mut selection = Selection::read(&mut options, &session, &jobs).await?;
+    let is_for_all =
+        options.take_switch("allusers") || !selection.jobs.is_empty() || session.identity.role == Role::Operator;
+    if selection.users.is_empty() && !is_for_all {
+        selection.users.push(session.identity.name.clone());
+    }
+    if let Some(units) = options.take_value("units") {
+        selection.units = Units::parse(&units).ok_or("give K, M, G, T or P").malformed("--units")?;
+    }
+    let window = window(&mut options, selection.jobs.is_empty())?;
+    // A job that has ended was once pending and running, so states are matched with the window.
+    let states = std::mem::take(&mut selection.states);
+    selection.includes_reservations = true;
+    selection.ended_since = Some(*window.start());
+    let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| counts(&mut options, flag));
+    let (cpus, nodes) = (cpus?, nodes?);
+    let limits =
+        limit(&mut options, "timelimit-min")?.unwrap_or(0)..=limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
+    let (only_jobs, truncates) = (options.take_switch("allocations"), options.take_switch("truncate"));
+    options.finish(&["allclusters", "local"])?;
+
+    let mut rows = Vec::new();
+    for job in selection.fetch(&session.client).await? {
+        let is_sized =
+            cpus.contains(&job.tres().cpus) && nodes.contains(&job.tres().nodes) && limits.contains(&job.limit());
+        if !is_sized || !was_so(&job, &states, &window) {
+            continue;
+        }
+        let steps = job.steps().into_iter().filter(|step| !only_jobs && selection.wants_step(step)).map(Some);
+        let is_named =
+            selection.jobs.is_empty() || only_jobs || selection.naming(&job).any(|named| named.step.is_none());
+        let within = if truncates { window.clone() } else { i64::MIN..=i64::MAX };
+        let row = |step| Row { job: job.clone(), step, within: within.clone() };
+        rows.extend(is_named.then_some(None).into_iter().chain(steps).map(row));
+    }
+    let cells = |row: &Row| Vec::from_iter(columns.iter().map(|(_, field)| field.2(row)));
+    let heads = Vec::from_iter(columns.iter().map(|(column, field)| Head::new(column, field.0, field.1)));
+    terminal::print_text(&style.text(&heads, rows.iter().map(cells)))
+}
+
+fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
+    let sets = [("brief", BRIEF), ("long", LONG)].into_iter().filter(|(flag, _)| options.take_switch(flag));
+    let sets = Vec::from_iter(sets.map(|(_, fields)| fields.to_owned()));
+    let list = joined(sets.into_iter().chain(options.has("format").then(|| options.take_joined("format"))), ",");
+    let (all, mut columns) = (fields::all(), Vec::new());
+    for column in Format::parse_sacct_fields(if list.is_empty() { USUAL } else { &list }).malformed("--format")?.columns
+    {
+        let name = column.field.to_ascii_lowercase();
+        if name == "all" {
+            columns.extend(all.iter().map(|field| (column.clone(), *field)));
+            continue;
+        }
+        // A field that Berth fills goes before a blank one that starts alike.
+        let begun = FIELDS.iter().chain(&all).find(|field| field.0.to_ascii_lowercase().starts_with(&name));
+        let field = all.iter().find(|field| field.0.eq_ignore_ascii_case(&name)).or(begun);
+        let unknown = || Failure::usage(format_args!("Invalid field requested: {:?}", column.field));
+        let field = *field.ok_or_else(unknown)?;
+        columns.push((column, field));
+    }
+    Ok(columns)
+}
+
+/// In seconds. It begins at midnight unless jobs are named.
+fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i64>> {
+    let now = ZonedDateTime::now();
+    let mut read = |flag: &str| {
+        let text = options.take_value(flag);
+        let time = text.map(|text| parse_past_time(&text, &now)).transpose().malformed(format_args!("--{flag}"))?;
+        Result::<_>::Ok(time.map(|time| time.millis().div_euclid(1000)))
+    };
+    let (start, end) = (read("starttime")?, read("endtime")?.unwrap_or(i64::MAX));
+    let midnight = now.start_of_day().map_or(0, |midnight| midnight.timestamp().as_second());
+    let start = start.unwrap_or(if is_today { midnight } else { 0 });
+    if start > end { Err(Failure::usage("the start time is after the end time")) } else { Ok(start..=end) }
+}
+
+/// Whether the job was in one of `states`, or in any if there are none, at some time in the window. With no end
+/// to the window, only its state now counts.
+fn was_so(job: &Job, states: &[&str], window: &RangeInclusive<i64>) -> bool {
+    let meets = |from: Option<i64>, to: Option<i64>| {
+        from.is_some_and(|from| from <= *window.end()) && to.is_none_or(|to| to >= *window.start())
+    };
+    let started = job.start().filter(|_| !job.is_pending());
+    let was = |state: &&str| match *state {
+        state if *window.end() == i64::MAX => state == job.state(),
+        "PENDING" => meets(job.submitted(), started),
+        "RUNNING" => job.has_started() && meets(started, job.ended()),
+        state => state == job.state() && meets(job.ended().or(job.submitted()), job.ended()),
+    };
+    if states.is_empty() { meets(job.submitted(), job.ended()) } else { states.iter().any(was) }
+}
+
+fn counts(options: &mut CommandLine, flag: &str) -> Result<RangeInclusive<u64>> {
+    let Some(text) = options.take_value(flag) else { return Ok(0..=u64::MAX) };
+    let (least, most) = text.split_once('-').unwrap_or((&text, &text));
+    let count = |text: &str| text.parse::<u64>().malformed(format_args!("--{flag}"));
+    Ok(count(least)?..=count(most)?)
+}
+
+fn limit(options: &mut CommandLine, flag: &str) -> Result<Option<i64>> {
+    let limit =
+        options.take_value(flag).map(|text| parse_limit(&text)).transpose().malformed(format_args!("--{flag}"))?;
+    Ok(limit.and_then(
+        |limit| if let TimeLimit::Exactly(span) = limit { Some((span.millis() / 1000) as i64) } else { None },
+    ))
+}

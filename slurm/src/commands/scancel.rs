@@ -1,0 +1,131 @@
+//! `scancel` cancels jobs and steps, or sends them a signal.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use berth_cli_common::connection::request_key::fresh_key;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::text::escape;
+use berth_cli_common::{call, terminal};
+use berth_client::{Client, Role};
+use berth_formats::options::parse_signal;
+use berth_formats::slurm::{CommandLine, StepRef};
+use berth_proto::v1;
+use berth_proto::v1::input::Content;
+use futures::{StreamExt, stream};
+use nix::sys::signal::Signal;
+
+use crate::environment::connect;
+use crate::model::job::Job;
+use crate::model::selection::Selection;
+use crate::signals;
+
+const CALLS_AT_ONCE: usize = 32;
+
+pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
+    // Elsewhere an empty list means any, which here would cancel everything.
+    if let Some(flag) = options.first_blank_flag() {
+        return Err(Failure::usage(format_args!("--{flag} is empty, so nothing is cancelled")));
+    } else if options.has_blank_operand() {
+        return Err(Failure::usage("Invalid job id: it is empty, so nothing is cancelled"));
+    }
+    let [only_script, full, asks, is_quiet] =
+        ["batch", "full", "interactive", "quiet"].map(|flag| options.take_switch(flag));
+    let signal = options.take_value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
+    let (session, named) = (connect()?, options.operands.join(","));
+    let (client, has_filter) = (&session.client, options.has("partition"));
+    let mut selection = Selection::read(&mut options, &session, &named).await?;
+    options.finish(&["ctld", "hurry"])?;
+    if selection.jobs.is_empty() && selection.users.is_empty() {
+        if !selection.has_conditions() && !has_filter {
+            return Err(Failure::usage("No job identification provided"));
+        }
+        selection.users.extend((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
+    }
+    selection.keeps_tasks_apart = true;
+    let mut jobs = selection.fetch(client).await?;
+    jobs.retain(|job| !asks || is_confirmed(job));
+
+    let failures = match signal.filter(|&signal| i32::from(signal) != Signal::SIGKILL as i32) {
+        None => cancel(client, &selection, &jobs, asks).await,
+        Some(_) if jobs.is_empty() && !selection.jobs.is_empty() && !is_quiet && !asks => {
+            vec![Failure::failed(format_args!("Kill job error on job id {named}: Invalid job id specified"))]
+        }
+        Some(signal) => {
+            let each = jobs.iter().map(|job| pass_on(client, &selection, job, signal.into(), (only_script, full)));
+            Vec::from_iter(
+                stream::iter(each)
+                    .buffered(CALLS_AT_ONCE)
+                    .collect::<Vec<_>>()
+                    .await
+                    .into_iter()
+                    .filter_map(Result::err),
+            )
+        }
+    };
+    let status = if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    failures.into_iter().for_each(|failure| _ = terminal::report_failure(failure));
+    Ok(status)
+}
+
+fn is_confirmed(job: &Job) -> bool {
+    let question = format!("Cancel job_id={} name={} partition={} [y/n]? ", job.id(), job.record.name, job.partition());
+    let mut answer = String::new();
+    terminal::print_text(&escape(&question)).is_ok()
+        && std::io::stdin().read_line(&mut answer).is_ok()
+        && answer.trim_start().starts_with(['y', 'Y'])
+}
+
+/// Those that wait go first, so that none starts on the devices that another gives up.
+async fn cancel(client: &Client, selection: &Selection, jobs: &[Job], was_picked: bool) -> Vec<Failure> {
+    let mut rounds = [BTreeSet::new(), BTreeSet::new()];
+    for job in jobs {
+        let (array, round) = (job.array_id(), &mut rounds[usize::from(!job.is_pending())]);
+        let named = Vec::from_iter(selection.naming(job));
+        let names_array =
+            named.is_empty() || named.iter().any(|it| it.id == array && it.tasks.is_none() && it.step.is_none());
+        match &job.tasks {
+            _ if names_array && !was_picked && !selection.has_conditions() => _ = round.insert((array, None, 0)),
+            _ if !named.is_empty() && named.iter().all(|it| it.step.is_some()) => {
+                let steps = job.steps().into_iter().filter(|step| selection.wants_step(step));
+                round.extend(steps.map(|step| (job.record.id, None, step.number)));
+            }
+            Some(tasks) => round.extend(tasks.iter().map(|index| (array, Some(index), 0))),
+            None => _ = round.insert((job.record.id, None, 0)),
+        }
+    }
+    let mut failures = Vec::new();
+    for round in rounds {
+        let each = round.into_iter().map(|(id, array_index, step)| async move {
+            let request = v1::CancelRequest { key: fresh_key(), id, step, array_index };
+            call!(client.allocations.cancel(request)).context(format_args!("Kill job error on job id {id}")).err()
+        });
+        failures.extend(stream::iter(each).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
+    }
+    failures
+}
+
+/// As in Slurm, a script gets it only with `--batch`, which leaves out all else, or with `--full`.
+async fn pass_on(
+    client: &Client,
+    selection: &Selection,
+    job: &Job,
+    signal: u32,
+    (only_script, full): (bool, bool),
+) -> Result<()> {
+    let at = |failure: Failure| failure.at(format_args!("Kill job error on job id {}", job.id()));
+    if job.is_pending() && selection.naming(job).any(|named| named.tasks.is_some() || job.indices().is_none()) {
+        return Err(at(Failure::failed("Job is pending execution")));
+    }
+    let names_script = selection.naming(job).any(|named| named.step == Some(StepRef::Batch));
+    for step in job.steps().iter().filter(|step| job.state() == "RUNNING" && selection.wants_step(step)) {
+        let content = match step.is_script() {
+            _ if full => Content::Signal(signal),
+            true if only_script || names_script => Content::TaskSignal(signal),
+            false if !only_script => Content::Signal(signal),
+            _ => continue,
+        };
+        signals::signal(client, step, content).await.map_err(at)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! `scontrol hold`, `release`, `requeue`, `suspend` and `resume`.
+
+use std::process::ExitCode;
+
+use berth_cli_common::connection::calls::get;
+use berth_cli_common::connection::request_key::fresh_key;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::connection::target;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::{call, terminal};
+use berth_client::{Client, Role};
+use berth_formats::slurm::JobRef;
+use berth_ledger::{AllocationId, DependencyTarget};
+use berth_proto::v1;
+use berth_proto::v1::input::Content;
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::keyword::keyword;
+use crate::environment::connect;
+use crate::model::job::Job;
+use crate::model::selection::Selection;
+use crate::signals;
+
+pub async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
+    let (mut ids, mut names) = (Vec::new(), Vec::new());
+    for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
+        match word.split_once('=').and_then(|(key, value)| Some((keyword(key, &["jobid", "jobname", "name"])?, value)))
+        {
+            Some(("jobid", list)) => ids.push(list),
+            Some((_, name)) => names.push(name.to_owned()),
+            None => ids.push(word),
+        }
+    }
+    let mut jobs = JobRef::parse_list(&ids.join(",")).map_err(Failure::usage)?;
+    if jobs.is_empty() && names.is_empty() {
+        return Err(Failure::usage(format_args!("too few arguments for keyword: {verb}")));
+    }
+    // A job that requeues itself is sent SIGTERM at once, and its tools take a killed `scontrol` for a failure.
+    let _caught = verb
+        .starts_with("requeue")
+        .then(|| signal(SignalKind::terminate()))
+        .transpose()
+        .context("cannot catch signals")?;
+    let session = connect()?;
+    let (client, mut status) = (&session.client, ExitCode::SUCCESS);
+    for name in names {
+        jobs.extend(named(&session, name).await?);
+    }
+    for job in jobs {
+        let id = job.id;
+        if let Err(failure) = act_on(client, verb, job).await {
+            terminal::report_failure(failure.at(format_args!("cannot {verb} job {id}")));
+            status = ExitCode::FAILURE;
+        }
+    }
+    Ok(status)
+}
+
+/// The caller's own jobs of that name, or for an operator anyone's.
+async fn named(session: &Session, name: String) -> Result<Vec<JobRef>> {
+    let users = Vec::from_iter((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
+    let found = Selection { users, names: vec![name.clone()], ..Selection::default() }.fetch(&session.client).await?;
+    if found.is_empty() {
+        return Err(Failure::failed(format_args!("no job that waits or runs is named {name:?}")));
+    }
+    Ok(found.iter().map(|job| JobRef { id: job.raw_id(), tasks: None, step: None }).collect())
+}
+
+async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
+    if let "suspend" | "resume" = verb {
+        return pause(client, job, if verb == "suspend" { Signal::SIGSTOP } else { Signal::SIGCONT }).await;
+    }
+    for id in ids(client, &job).await? {
+        let key = fresh_key();
+        match verb {
+            "release" => {
+                // Release would also end a reservation, and is refused for a job that is not held.
+                let found = get(client, id, false).await?;
+                if found.held { call!(client.allocations.release(v1::ReleaseRequest { key, id }))? } else { found }
+            }
+            "requeue" | "requeuehold" => {
+                call!(client.allocations.requeue(v1::RequeueRequest { key, id, hold: verb == "requeuehold" }))?
+            }
+            _ => call!(client.allocations.hold(v1::HoldRequest { key, id }))?,
+        };
+    }
+    Ok(())
+}
+
+pub async fn ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
+    let Some(tasks) = &job.tasks else { return Ok(vec![job.id]) };
+    let mut ids = Vec::new();
+    for index in tasks.iter() {
+        ids.push(target::id(client, DependencyTarget { id: AllocationId(job.id), index: Some(index) }).await?);
+    }
+    Ok(ids)
+}
+
+async fn pause(client: &Client, job: JobRef, signal: Signal) -> Result<()> {
+    let running = Selection { states: vec!["RUNNING"], ..Selection::of(vec![job]) }.fetch(client).await?;
+    if running.is_empty() {
+        return Err(Failure::failed("Job is not running"));
+    }
+    for step in running.iter().flat_map(Job::steps) {
+        signals::signal(client, &step, Content::Signal(signal as u32)).await?;
+    }
+    if signal == Signal::SIGSTOP {
+        terminal::warn("its processes are stopped, but it stays RUNNING: it keeps its devices, and its time runs on");
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! `scontrol show` and `scontrol ping` fetch what to show.
+
+use std::collections::BTreeMap;
+
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::files::{FLEET_MIB, read_text};
+use berth_cli_common::text::{escape, joined};
+use berth_cli_common::{call, terminal};
+use berth_client::Client;
+use berth_formats::hostlist;
+use berth_formats::slurm::JobRef;
+use berth_proto::{convert, v1};
+
+use super::keyword::keyword;
+use super::records::{Record, job, node, partition, reservation, step};
+use crate::environment::{SLURM_VERSION, cluster_name, connect, variable};
+use crate::model::fleet::{self, Fleet, NO_RESERVATIONS};
+use crate::model::job::Job;
+use crate::model::selection::{MIN_JOB_AGE_S, Selection};
+use crate::output::listing::natural;
+use crate::output::notation::{self, clock, date, hosts, or};
+
+const SUBJECTS: [&str; 13] = [
+    "jobs",
+    "jobid",
+    "nodes",
+    "nodename",
+    "partitions",
+    "partitionname",
+    "reservations",
+    "reservationname",
+    "steps",
+    "config",
+    "hostnames",
+    "hostlist",
+    "hostlistsorted",
+];
+
+pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<String> {
+    let mut words = words.iter().flat_map(|word| word.splitn(2, '='));
+    let (subject, name) = (words.next().unwrap_or_default(), words.next());
+    let known = keyword(subject, &SUBJECTS).ok_or_else(|| {
+        Failure::usage(format_args!(
+            "invalid entity: {subject}; show job, step, node, partition, reservation, config or hostnames"
+        ))
+    })?;
+    if known.starts_with("host") {
+        return host_list(known, name);
+    }
+    let client = &connect()?.client;
+    let (records, none) = match known {
+        "jobs" | "jobid" => {
+            (jobs(client, name).await?.0.iter().map(|it| job(it, details)).collect(), "No jobs in the system\n")
+        }
+        "steps" => {
+            let (jobs, selection) = jobs(client, name).await?;
+            let running = jobs.iter().filter(|job| job.record.ended.is_none()).flat_map(Job::steps);
+            (
+                running.filter(|it| selection.wants_step(it)).map(|it| step(&it)).collect(),
+                "No job steps in the system\n",
+            )
+        }
+        "nodes" | "nodename" => {
+            let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::to_strings);
+            let fleet = Fleet::fetch(client).await?;
+            (
+                pick("Node", &fleet.nodes, names, |it| it.hardware.name.clone(), |it| node(it))?,
+                "No nodes in the system\n",
+            )
+        }
+        "partitions" | "partitionname" => {
+            let (names, all) = (name.map(|name| vec![name.into()]), Fleet::fetch(client).await?.partitions);
+            (pick("Partition", &all, names, |it| it.name.clone(), |it| partition(it))?, "No partitions in the system\n")
+        }
+        "reservations" | "reservationname" => {
+            let (names, all) = (name.map(|name| vec![name.into()]), fleet::reservations(client).await?);
+            (pick("Reservation", &all, names, Job::id, reservation)?, NO_RESERVATIONS)
+        }
+        _ => return configuration(client).await,
+    };
+    let text = |record: &Record| match on_one_line {
+        true => joined(record.iter().map(|line| escape(line)), " ") + "\n",
+        false => joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n",
+    };
+    Ok(or(joined(records.iter().map(text), ""), none))
+}
+
+fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
+    let list = list.map(str::to_owned).or_else(|| variable("SLURM_JOB_NODELIST"));
+    let mut list = list.ok_or_else(|| Failure::usage("host list is empty"))?;
+    if list.starts_with('/') {
+        list = read_text(list.as_ref(), FLEET_MIB)?;
+    }
+    let mut names = convert::to_strings(hostlist::expand(&list).malformed("Invalid hostlist")?);
+    if subject == "hostlistsorted" {
+        names.sort_by_cached_key(|name| natural(name));
+    }
+    Ok(if subject == "hostnames" { names.join("\n") } else { hosts(names) } + "\n")
+}
+
+async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<Job>, Selection)> {
+    let jobs = JobRef::parse_list(named.unwrap_or_default()).map_err(Failure::usage)?;
+    let ended_since = Some(if jobs.is_empty() { notation::now() - MIN_JOB_AGE_S } else { 0 });
+    let selection = Selection { ended_since, ..Selection::of(jobs) };
+    match selection.fetch(client).await? {
+        none if none.is_empty() && named.is_some() => {
+            Err(Failure::failed("slurm_load_jobs error: Invalid job id specified"))
+        }
+        found => Ok((found, selection)),
+    }
+}
+
+fn pick<T>(
+    kind: &str,
+    all: &[T],
+    names: Option<Vec<String>>,
+    name: impl Fn(&T) -> String,
+    record: impl Fn(&T) -> Record,
+) -> Result<Vec<Record>> {
+    let Some(names) = names else { return Ok(all.iter().map(record).collect()) };
+    let known = BTreeMap::from_iter(all.iter().map(|it| (name(it), it)));
+    let one = |name: &String| {
+        known.get(name).map(|it| record(it)).ok_or_else(|| Failure::failed(format_args!("{kind} {name} not found")))
+    };
+    names.iter().map(one).collect()
+}
+
+pub async fn ping(client: &Client) -> Result<String> {
+    let status = call!(client.cluster.status(v1::StatusRequest::default()))?;
+    if status.leader.is_empty() {
+        terminal::warn("the controllers have no leader");
+    }
+    let mut members = status.members;
+    members.sort_by_key(|member| member.address != status.leader);
+    let line = |(at, member): (usize, &v1::Member)| {
+        let role = if at == 0 { "primary".into() } else { format!("backup{at}") };
+        format!(
+            "Slurmctld({role}) at {} is {}\n",
+            escape(&member.address),
+            if member.reachable { "UP" } else { "DOWN" }
+        )
+    };
+    Ok(members.iter().enumerate().map(line).collect())
+}
+
+async fn configuration(client: &Client) -> Result<String> {
+    let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
+    let (select, unit) = match policy.unit() {
+        v1::policy::Unit::Node => ("linear", "CR_MEMORY"),
+        v1::policy::Unit::Socket => ("cons_tres", "CR_SOCKET_MEMORY"),
+        v1::policy::Unit::Cpu => ("cons_tres", "CR_CPU_MEMORY"),
+        v1::policy::Unit::Core | v1::policy::Unit::Unspecified => ("cons_tres", "CR_CORE_MEMORY"),
+    };
+    let settings = [
+        ("AccountingStorageType", "accounting_storage/slurmdbd".to_owned()),
+        ("ClusterName", cluster_name()),
+        ("GresTypes", "gpu".into()),
+        ("JobRequeue", "1".into()),
+        ("MaxArraySize", (berth_ledger::JobOptions::MAX_ARRAY_TASKS + 1).to_string()),
+        ("MinJobAge", format!("{MIN_JOB_AGE_S} sec")),
+        ("MpiDefault", "none".into()),
+        ("PriorityDecayHalfLife", clock(policy.half_life.map_or(0, |span| span.seconds))),
+        ("SchedulerType", "sched/backfill".into()),
+        ("SelectType", format!("select/{select}")),
+        ("SelectTypeParameters", unit.into()),
+        ("SLURM_VERSION", SLURM_VERSION.into()),
+    ];
+    let lines = joined(settings.map(|(key, value)| format!("{key:<23} = {}\n", escape(&value))), "");
+    Ok(format!("Configuration data as of {}\n{lines}\n{}", date(Some(notation::now()), ""), ping(client).await?))
+}

@@ -1,0 +1,227 @@
+//! `sinfo` lists partitions and nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::terminal;
+use berth_cli_common::text::joined;
+use berth_client::Client;
+use berth_formats::hostlist;
+use berth_formats::slurm::CommandLine;
+use berth_proto::convert;
+
+use crate::checks::refuse_operands;
+use crate::environment::{SLURM_VERSION, connect};
+use crate::model::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
+use crate::output::listing::{self, Field, Listing, Order, has_key, natural};
+use crate::output::notation::{brief, clock, date, hosts, or};
+
+/// Nodes that differ only in these fields share a line.
+const SUMMED: &str = "A nodeai C cpusstate D nodes e freemem F nodeaiot N nodelist O cpusload";
+/// And in these, unless `--exact` is given.
+const SIZES: &str = "c cpus m memory X sockets Y cores Z threads z socketcorethread";
+const OF_PARTITION: &str =
+    "a available I priorityjobfactor l time L defaulttime p prioritytier P partition R partitionname";
+
+/// Slurm's other states, which no node here is ever in.
+const NEVER: &str = "cloud comp completing fail future futr inval maint npc perfctrs planned power_down powered_down \
+    powering_down powering_up reboot_issued reboot_requested reserved resv unk unknown";
+
+type Test = fn(&Node) -> bool;
+
+/// One line.
+struct Group {
+    partition: Rc<Partition>,
+    nodes: Vec<Rc<Node>>,
+}
+
+pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
+    refuse_operands(&options)?;
+    let [long, by_node, reasons, summary, exact, dead, responding] =
+        ["long", "Node", "list-reasons", "summarize", "exact", "dead", "responding"].map(|it| options.take_switch(it));
+    let usual = match (reasons, by_node, long) {
+        _ if summary => "%#P %.5a %.10l %.16F %N",
+        (true, _, false) => "%20E %9u %19H %N",
+        (true, _, true) => "%20E %12U %19H %6t %N",
+        (_, true, false) => "%#N %.6D %.#P %6t",
+        (_, true, true) => "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+        (.., true) => "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
+        (.., false) => "%#P %.5a %.10l %.6D %.6t %N",
+    };
+    let client = &connect()?.client;
+    if options.take_switch("reservation") {
+        return terminal::print_text(&reservations(client, !options.take_switch("noheader")).await?);
+    }
+    let listing = Listing::new(&mut options, FIELDS, usual)?;
+    let order = Order::new(&mut options, FIELDS, if by_node { "N" } else { "" })?;
+    let (partitions, states) = (options.take_list("partition"), states(&mut options)?);
+    let names = hostlist::expand(&options.take_joined("nodes")).malformed("--nodes")?;
+    let (names, interval) = (BTreeSet::from_iter(convert::to_strings(names)), listing::interval(&mut options)?);
+    options.finish(&["all", "hide", "local", "noconvert"])?;
+
+    let is_wanted = |node: &&Rc<Node>| {
+        (names.is_empty() || names.contains(&node.hardware.name))
+            && (states.is_empty() || states.iter().any(|test| test(node)))
+            && !(reasons && node.is_up() || dead && node.responds() || responding && !node.responds())
+    };
+    let shown = Vec::from_iter(listing.format.columns.iter().map(|column| column.field.as_str()));
+    let tells_apart = |key: &&&str| !has_key(SUMMED, key) && (exact || !has_key(SIZES, key));
+    let telling = Vec::from_iter(shown.iter().filter(tells_apart).filter_map(|key| listing::find(FIELDS, key)));
+    let shows_partitions = shown.iter().any(|key| has_key(OF_PARTITION, key));
+    let report = async || {
+        let fleet = Fleet::fetch(client).await?;
+        let chosen = fleet.partitions.iter().filter(|it| partitions.is_empty() || partitions.contains(&it.name));
+        let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
+        for (rank, partition) in chosen.enumerate() {
+            let mut nodes = Vec::from_iter(partition.nodes.iter().filter(is_wanted).cloned());
+            nodes.sort_by_key(|node| node.state().rank);
+            if nodes.is_empty() && shows_partitions && !by_node && !reasons {
+                groups.push(Group { partition: partition.clone(), nodes: Vec::new() });
+            }
+            for node in nodes {
+                let own = by_node.then(|| (rank, node.hardware.name.clone()));
+                let single = Group { partition: partition.clone(), nodes: vec![node] };
+                let key = (own, Vec::from_iter(telling.iter().map(|field| field.2(&single))));
+                match *places.entry(key).or_insert(groups.len()) {
+                    at if at < groups.len() => groups[at].nodes.extend(single.nodes),
+                    _ => groups.push(single),
+                }
+            }
+        }
+        for group in &mut groups {
+            group.nodes.sort_by_cached_key(|node| natural(&node.hardware.name));
+            group.nodes.dedup_by(|one, other| Rc::ptr_eq(one, other));
+        }
+        order.sort(&mut groups);
+        Ok(listing.dateline(long || interval.is_some()) + &listing.text(&groups))
+    };
+    listing::print(interval, report).await
+}
+
+fn states(options: &mut CommandLine) -> Result<Vec<Test>> {
+    let state = |name: String| {
+        let test: Test = match name.to_ascii_lowercase().as_str() {
+            "all" => |_| true,
+            "idle" => |node| node.responds() && node.used().cpus == 0,
+            "alloc" | "allocated" => |node| node.used().cpus > 0,
+            "mix" | "mixed" => |node| node.state().flags.starts_with("MIXED"),
+            "drain" => |node| node.state().flags.ends_with("DRAIN"),
+            "drained" => |node| node.state().long == "drained",
+            "drng" | "draining" => |node| node.state().long == "draining",
+            "down" | "no_respond" => |node| !node.responds(),
+            other if NEVER.split(' ').any(|known| known == other) => |_| false,
+            _ => return Err(Failure::usage(format_args!("Invalid node state specified: {name}"))),
+        };
+        Ok(test)
+    };
+    options.take_list("states").into_iter().map(state).collect()
+}
+
+async fn reservations(client: &Client, has_header: bool) -> Result<String> {
+    let line = |[name, state, start, end, length, nodes]: [String; 6]| {
+        format!("{name:<9}  {state:>8}  {start:>19}  {end:>19}  {length:>11}  {nodes}\n")
+    };
+    let all = fleet::reservations(client).await?;
+    let rows = all.iter().map(|it| {
+        let (start, end, state) =
+            (date(it.start(), "Unknown"), date(it.end(), "Unknown"), fleet::reservation_state(it));
+        [it.id(), state.into(), start, end, clock(it.limit()), hosts(it.node_names())]
+    });
+    let header = ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"].map(String::from);
+    Ok(if all.is_empty() {
+        NO_RESERVATIONS.into()
+    } else {
+        has_header.then_some(header).into_iter().chain(rows).map(line).collect()
+    })
+}
+
+impl Group {
+    fn first<T: ToString>(&self, value: impl Fn(&Node) -> T) -> String {
+        self.nodes.first().map_or("n/a".into(), |node| value(node).to_string())
+    }
+
+    /// `8`, or `8+` if some have more.
+    fn least(&self, size: fn(&Node) -> u64) -> String {
+        let sizes = || self.nodes.iter().map(|node| size(node));
+        format!("{}{}", sizes().min().unwrap_or(0), if sizes().min() < sizes().max() { "+" } else { "" })
+    }
+
+    fn range(&self, reading: fn(&Node) -> Option<u64>, show: fn(u64) -> String) -> String {
+        let readings = || self.nodes.iter().filter_map(|node| reading(node));
+        or(
+            joined(
+                BTreeSet::from_iter(readings().min().into_iter().chain(readings().max())).into_iter().map(show),
+                "-",
+            ),
+            "N/A",
+        )
+    }
+
+    /// Allocated, idle, other and total, from each node's total, what is allocated and what is usable.
+    fn counts(&self, shown: usize, count: fn(&Node) -> [u64; 3]) -> String {
+        let mut sums = [0; 4];
+        for node in &self.nodes {
+            let [total, used, usable] = count(node);
+            let idle = if node.is_up() { usable.saturating_sub(used) } else { 0 };
+            sums.iter_mut()
+                .zip([used, idle, total.saturating_sub(used + idle), total])
+                .for_each(|(sum, more)| *sum += more);
+        }
+        joined(&sums[..shown], "/")
+    }
+}
+
+fn as_one(node: &Node) -> [u64; 3] {
+    [1, (node.used().cpus > 0).into(), 1]
+}
+
+#[rustfmt::skip]
+const FIELDS: &[Field<Group>] = &[
+    ("a available", "AVAIL", |_| "up".into()),
+    ("A nodeai", "NODES(A/I)", |it| it.counts(2, as_one)),
+    ("b features_act", "ACTIVE_FEATURES", |it| it.first(Node::features)),
+    ("B maxcpuspernode", "MAX_CPUS_PER_NODE", |_| "UNLIMITED".into()),
+    ("c cpus", "CPUS", |it| it.least(|node| node.total().cpus)),
+    ("C cpusstate", "CPUS(A/I/O/T)", |it| it.counts(4, |node| [node.total().cpus, node.used().cpus, node.usable_cpus()])),
+    ("d disk", "TMP_DISK", |_| "0".into()),
+    ("D nodes", "NODES", |it| it.nodes.len().to_string()),
+    ("e freemem", "FREE_MEM", |it| it.range(Node::free_memory_mib, |mib| mib.to_string())),
+    ("E reason", "REASON", |it| it.first(|node| or(&node.status.reason, "none"))),
+    ("f features", "AVAIL_FEATURES", |it| it.first(Node::features)),
+    ("F nodeaiot", "NODES(A/I/O/T)", |it| it.counts(4, as_one)),
+    ("g groups", "GROUPS", |_| "all".into()),
+    ("G gres", "GRES", |it| it.first(Node::gres)),
+    ("h oversubscribe", "OVERSUBSCRIBE", |_| "NO".into()),
+    ("H timestamp", "TIMESTAMP", |_| "Unknown".into()),
+    ("I priorityjobfactor", "PRIO_JOB_FACTOR", |_| "1".into()),
+    ("l time", "TIMELIMIT", |it| brief(it.partition.max_limit())),
+    ("L defaulttime", "DEFAULTTIME", |it| brief(it.partition.default_limit())),
+    ("m memory", "MEMORY", |it| it.least(|node| node.hardware.memory_mib)),
+    ("M preemptmode", "PREEMPT_MODE", |_| "OFF".into()),
+    ("n nodehost", "HOSTNAMES", |it| it.first(|node| node.hardware.name.clone())),
+    ("N nodelist", "NODELIST", |it| hosts(it.nodes.iter().map(|node| &node.hardware.name))),
+    ("o nodeaddr", "NODE_ADDR", |it| it.first(|node| node.hardware.name.clone())),
+    ("O cpusload", "CPU_LOAD", |it| it.range(Node::load, hundredths)),
+    ("p prioritytier", "PRIO_TIER", |it| it.partition.rules.priority.saturating_add(1).to_string()),
+    ("P partition", "PARTITION", |it| format!("{}{}", it.partition.name, if it.partition.rules.is_default { "*" } else { "" })),
+    ("r root", "ROOT", |_| "no".into()),
+    ("R partitionname", "PARTITION", |it| it.partition.name.clone()),
+    ("s size", "JOB_SIZE", |_| "1-infinite".into()),
+    ("S allocnodes", "ALLOCNODES", |_| "all".into()),
+    ("t statecompact", "STATE", |it| it.first(|node| node.state().short)),
+    ("T statelong", "STATE", |it| it.first(|node| node.state().long)),
+    ("u user", "USER", |_| "Unknown".into()),
+    ("U userlong", "USER", |_| "Unknown".into()),
+    ("v version", "VERSION", |_| SLURM_VERSION.into()),
+    ("V cluster", "CLUSTER", |_| "N/A".into()),
+    ("w weight", "WEIGHT", |_| "1".into()),
+    ("X sockets", "SOCKETS", |it| it.least(Node::sockets)),
+    ("Y cores", "CORES", |it| it.least(Node::cores_per_socket)),
+    ("Z threads", "THREADS", |it| it.least(Node::threads)),
+    ("z socketcorethread", "S:C:T", |it| [Node::sockets, Node::cores_per_socket, Node::threads].map(|size| it.least(size)).join(":")),
+    ("allocmem", "ALLOCMEM", |it| it.first(|node| node.used().memory_mib)),
+    ("gresused", "GRES_USED", |it| it.first(Node::gres_used)),
+    ("statecomplete", "STATECOMPLETE", |it| it.first(|node| node.state().flags.to_ascii_lowercase())),
+];

@@ -1,0 +1,146 @@
+//! `srun` runs a command in the foreground: as a step if it is inside a job, and otherwise as a new job.
+
+use std::convert::Infallible;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::request_key::{fresh_key, write_failure};
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::follow::Streams;
+use berth_cli_common::foreground::hangup::Attendant;
+use berth_cli_common::foreground::{job, step, wait};
+use berth_cli_common::interrupts::Interrupts;
+use berth_cli_common::submit::{assignments, job_paths};
+use berth_cli_common::{call, terminal};
+use berth_client::{CallError, Client};
+use berth_formats::slurm::CommandLine;
+use berth_ledger::TimeLimit;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+
+use crate::environment::{connect, global, variable};
+use crate::submit::step_request::{StepFlags, step_of};
+use crate::submit::submission::{self, Submission};
+
+/// A step that has just ended may keep its devices for a moment, which is no news.
+const WAIT_IN_SILENCE: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// The job of which this is to be a step.
+pub fn enclosing_job(typed: &mut CommandLine) -> Result<Option<u64>> {
+    let inherited = || ["SLURM_JOB_ID", "SLURM_JOBID"].into_iter().filter_map(variable).find(|id| !id.is_empty());
+    typed
+        .take_value("jobid")
+        .or_else(inherited)
+        .map(|id| id.parse().malformed(format_args!("the job id {id:?}")))
+        .transpose()
+}
+
+pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<ExitCode> {
+    if let Some(kind) = options.take_value("mpi").filter(|kind| kind != "none") {
+        return Err(Failure::failed(format_args!(
+            "--mpi={kind} is refused: this release has no MPI plug-ins; start the ranks with mpirun"
+        )));
+    }
+    let command = std::mem::take(&mut options.operands);
+    let name = command.first().cloned().ok_or_else(|| Failure::failed("No command given to execute."))?;
+    assignments::refuse(&command)?;
+    let (pty, input) = options.job.take_interactive();
+    let submission = Submission::read(&mut options)?;
+    let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.take_switch(flag));
+    if enclosing.is_none() && options.has("relative") {
+        return Err(Failure::usage("--relative counts the nodes of a job, and this is not inside one"));
+    }
+    let stops_on_failure =
+        options.take_optional_value("kill-on-bad-exit").is_some_and(|value| value.as_deref() != Some("0"));
+    let flags = StepFlags::take(&mut options)?;
+    options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
+    let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
+    streams.names_failed_tasks = true;
+    let (global, session) = (&global(), connect()?);
+    let client = &session.client;
+    let gpu_binding = submission.gpu_bind.clone().map(|(_, binding)| binding);
+    let work = submission.work(&session, Vec::new(), command)?;
+    let work = streams.add_to(v1::Work { label_lines, stops_on_failure, gpu_binding, ..work });
+
+    if let Some(id) = enclosing.filter(|_| !is_test) {
+        let at = |failure: Failure| failure.at(format_args!("Unable to create step for job {id}"));
+        let allocation = calls::get(client, id, false).await.map_err(at)?;
+        let inherited = variable("SLURM_JOB_ID").filter(|own| *own == id.to_string()).and(variable("SLURM_NTASKS"));
+        let step =
+            step_of(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok())).map_err(at)?;
+        job_paths::check_step(&allocation, &submission.job, &work)?;
+        let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
+        let attendant = Attendant::new(global, streams.writes_to_file)?;
+        let room = await_room(client, &request, &submission, &attendant.interrupts);
+        let step = attendant.while_waiting(room).await.map_err(at)?;
+        attendant.guard.arm(id, step.number);
+        let name = format!("step {id}.{}", step.slurm_number);
+        let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
+        return tokio::select! {
+            outcome = step::see_through(global, client, allocation, &step, &name, &streams, &attendant) => Ok(outcome?.status),
+            never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
+        };
+    }
+    let request = submission.request(client, &name, work).await?;
+    job_paths::check_job(&session, &submission.job, &request)?;
+    if is_test {
+        return submission::rehearse(client, request).await;
+    }
+    let attendant = Attendant::new(global, streams.writes_to_file)?;
+    let started = async {
+        let created = wait::start(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
+        attendant.guard.arm(created.id, 0);
+        attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await
+    };
+    let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
+    Ok(job::see_through(global, client, started, &streams, &attendant).await?.status)
+}
+
+/// The cluster keeps only a job's time, so a step's is kept here.
+async fn cancel_after(limit: TimeLimit, client: &Client, request: &v1::CancelRequest, name: &str) -> Infallible {
+    if let TimeLimit::Exactly(span) = limit {
+        tokio::time::sleep(Duration::from_millis(span.millis())).await;
+        terminal::note(format_args!("error: {name} CANCELLED DUE TO TIME LIMIT"));
+        wait::cancel(client, request, name).await;
+    }
+    std::future::pending().await
+}
+
+/// Starts the step once the job's other steps leave room for it.
+async fn await_room(
+    client: &Client,
+    request: &v1::ExecRequest,
+    submission: &Submission,
+    interrupts: &Interrupts,
+) -> Result<v1::Step> {
+    let (id, began, mut has_told) = (request.id, Instant::now(), false);
+    loop {
+        let exec = async { Ok(call!(client.allocations.exec(*request))) };
+        match wait::start(interrupts, &request.key, exec).await? {
+            Ok(step) => {
+                if has_told {
+                    submission.tell(format_args!("Step created for job {id}"));
+                }
+                return Ok(step);
+            }
+            Err(CallError::Refused(status)) if Reason::Busy.matches(&status) => {}
+            Err(error) => return Err(write_failure(error, &request.key)),
+        }
+        let waited = began.elapsed();
+        if submission.patience.is_some_and(|patience| waited >= patience) {
+            return Err(Failure::failed("Requested nodes are busy"));
+        } else if waited >= WAIT_IN_SILENCE && !std::mem::replace(&mut has_told, true) {
+            submission.tell(format_args!(
+                "Job {id} step creation temporarily disabled, retrying (its other steps have the CPUs or GPUs; \
+                 --exact takes fewer, and --overlap shares them)"
+            ));
+        }
+        tokio::select! {
+            () = tokio::time::sleep((waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) => {}
+            () = interrupts.clone().first() => return Err(Failure::failed("Cancelled pending job step")),
+        }
+    }
+}

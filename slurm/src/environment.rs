@@ -1,0 +1,35 @@
+//! What the commands take from their surroundings: variables, the cluster's name, and the connection to it.
+
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::Result;
+use berth_cli_common::global_flags::Global;
+use clap::Parser;
+
+/// The release whose output these commands follow. Some clients choose their flags by it.
+pub const SLURM_VERSION: &str = "22.05.8";
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+pub fn cluster_name() -> String {
+    variable("SLURM_CLUSTER_NAME").filter(|name| !name.is_empty()).unwrap_or_else(|| "berth".into())
+}
+
+/// Tools that call these commands seldom try again, so they are more patient than Berth's own.
+pub fn global() -> Global {
+    #[derive(Parser)]
+    struct Bare {
+        #[command(flatten)]
+        global: Global,
+    }
+    Bare::parse_from(["berth", "--timeout=60"]).global
+}
+
+pub fn connect() -> Result<Session> {
+    Session::open(&global())
+}
+
+pub fn version() -> String {
+    format!("slurm {SLURM_VERSION} (berth {})\n", env!("CARGO_PKG_VERSION"))
+}

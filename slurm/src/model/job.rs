@@ -1,0 +1,307 @@
+//! An allocation as Slurm would describe it.
+
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use berth_cli_common::allocation::{Asked, is_waiting};
+use berth_cli_common::text::{joined, optional, word};
+use berth_formats::slurm::STATES;
+use berth_ledger::IndexSet;
+use berth_proto::v1::request::Start;
+use berth_proto::v1::resources::Memory;
+use berth_proto::v1::{self, Obstacle, State, dependency};
+
+use super::all_partition::EVERY_NODE;
+use crate::environment::variable;
+use crate::output::notation::{self, Tres, Units, hosts, or};
+
+pub const COMMAND_VARIABLE: &str = "BERTH_SBATCH_COMMAND";
+
+static NO_RESOURCES: LazyLock<v1::Resources> = LazyLock::new(Default::default);
+static NO_TERMS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
+
+#[derive(Clone)]
+pub struct Job {
+    pub record: Rc<v1::Allocation>,
+    /// The tasks of an array that this stands for, if they have not started. `record` is the array's or the first's.
+    pub tasks: Option<IndexSet>,
+    pub units: Units,
+    pub now: i64,
+}
+
+impl Job {
+    pub fn asked(&self) -> &v1::Resources {
+        self.record.request.as_ref().and_then(|request| request.resources.as_ref()).unwrap_or(&NO_RESOURCES)
+    }
+
+    pub fn terms(&self) -> &v1::Terms {
+        self.record.request.as_ref().and_then(|request| request.terms.as_ref()).unwrap_or(&NO_TERMS)
+    }
+
+    /// Its own, if it has no array.
+    pub fn array_id(&self) -> u64 {
+        self.terms().task.map_or(self.record.id, |task| task.array)
+    }
+
+    pub fn raw_id(&self) -> u64 {
+        if self.tasks.is_some() { self.array_id() } else { self.record.id }
+    }
+
+    pub fn indices(&self) -> Option<IndexSet> {
+        self.tasks.clone().or_else(|| self.terms().task.map(|task| IndexSet::from_runs([(task.index, task.index)])))
+    }
+
+    pub fn throttle(&self) -> Option<u32> {
+        self.terms().array.as_ref()?.throttle
+    }
+
+    /// `3` or `0-11%3`.
+    pub fn task_text(&self) -> Option<String> {
+        let indices = self.indices()?;
+        let throttle = self.throttle().filter(|_| indices.len() > 1).map(|most| format!("%{most}"));
+        Some(notation::indices(&indices) + &optional(throttle))
+    }
+
+    /// `7`, `7_3` or `7_[0-11%3]`.
+    pub fn id(&self) -> String {
+        match self.task_text() {
+            None => self.record.id.to_string(),
+            Some(tasks) if tasks.contains([',', '-']) => format!("{}_[{tasks}]", self.array_id()),
+            Some(task) => format!("{}_{task}", self.array_id()),
+        }
+    }
+
+    /// Tasks that were still in an array when it was stopped.
+    fn is_abandoned(&self) -> bool {
+        let waiting = self.record.progress.as_ref().map(|progress| progress.waiting.as_ref());
+        waiting.is_some_and(|waiting| waiting.is_none_or(|waiting| waiting.runs.is_empty()))
+    }
+
+    pub fn is_pending(&self) -> bool {
+        is_waiting(&self.record) && !self.is_abandoned()
+    }
+
+    pub fn has_started(&self) -> bool {
+        !is_waiting(&self.record) && !self.record.nodes.is_empty()
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.record.state() {
+            State::Failed if self.record.attempt == 0 && self.terms().deadline.is_some() => "DEADLINE",
+            _ if self.is_abandoned() => "CANCELLED",
+            State::Unspecified | State::Queued | State::Booked => "PENDING",
+            State::Running => "RUNNING",
+            State::Releasing => "COMPLETING",
+            State::Completed => "COMPLETED",
+            State::Failed => "FAILED",
+            State::Cancelled => "CANCELLED",
+            State::Timeout => "TIMEOUT",
+            State::OutOfMemory => "OUT_OF_MEMORY",
+            State::NodeFail => "NODE_FAIL",
+        }
+    }
+
+    pub fn state_code(&self) -> &'static str {
+        STATES.iter().find(|(name, _)| *name == self.state()).map_or("", |(_, code)| code)
+    }
+
+    /// The nearest of Slurm's. `berth why` has the whole story.
+    pub fn reason(&self) -> &'static str {
+        let record = &self.record;
+        match self.state() {
+            "PENDING" if record.held_by_operator => "JobHeldAdmin",
+            "PENDING" if record.held => "JobHeldUser",
+            "PENDING" if self.begin().is_some_and(|begin| begin > self.now) => "BeginTime",
+            "PENDING" => match (record.obstacle(), record.wait_facts.as_ref().map_or("", |facts| &facts.rule)) {
+                (Obstacle::Throttle, _) => "JobArrayTaskLimit",
+                (Obstacle::Dependency, _) => "Dependency",
+                (Obstacle::Hardware, _) => "ReqNodeNotAvail",
+                (Obstacle::Reservation, _) => "Reservation",
+                (Obstacle::BeginTime, _) => "BeginTime",
+                (Obstacle::UserCap, "caps.gpus") => "QOSMaxGRESPerUser",
+                (Obstacle::AccountCap, "caps.gpus") => "AssocGrpGRES",
+                (Obstacle::UserCap | Obstacle::AccountCap, _) => "AssocGrpGRESRunMinutes",
+                (Obstacle::Access, _) => "PartitionConfig",
+                (Obstacle::Resources | Obstacle::Nodes | Obstacle::Gap | Obstacle::Deadline, _) => "Resources",
+                _ => "Priority",
+            },
+            "FAILED" if record.reason.is_empty() => "NonZeroExitCode",
+            "FAILED" => "JobLaunchFailure",
+            "TIMEOUT" => "TimeLimit",
+            "OUT_OF_MEMORY" => "OutOfMemory",
+            "NODE_FAIL" => "NodeDown",
+            "DEADLINE" => "DeadLine",
+            "CANCELLED" if record.reason.contains("can never be met") => "DependencyNeverSatisfied",
+            _ => "None",
+        }
+    }
+
+    pub fn partition(&self) -> String {
+        match self.has_started() || self.asked().partitions.is_empty() {
+            true => or(&self.record.partition, EVERY_NODE),
+            false => self.asked().partitions.join(","),
+        }
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = &str> {
+        self.record.nodes.iter().map(|share| share.name.as_str())
+    }
+
+    /// Empty until it has started.
+    pub fn node_list(&self) -> String {
+        if self.has_started() { hosts(self.node_names()) } else { String::new() }
+    }
+
+    /// Where it is booked to run.
+    pub fn scheduled_nodes(&self) -> String {
+        if self.is_pending() { hosts(self.node_names()) } else { String::new() }
+    }
+
+    pub fn first_node(&self) -> Option<&str> {
+        self.node_names().next().filter(|_| self.has_started())
+    }
+
+    pub fn submitted(&self) -> Option<i64> {
+        self.record.submitted.map(|at| at.seconds)
+    }
+
+    fn begin(&self) -> Option<i64> {
+        self.record.request.as_ref()?.start.map(|(Start::NotBefore(at) | Start::At(at))| at.seconds)
+    }
+
+    pub fn eligible(&self) -> Option<i64> {
+        self.begin().max(self.submitted()).filter(|_| !self.record.held && self.reason() != "Dependency")
+    }
+
+    /// While it waits, this is the promise.
+    pub fn start(&self) -> Option<i64> {
+        let promise = self.record.start_by.filter(|_| self.record.state() == State::Booked);
+        promise.or(self.record.start).or(self.record.ended).map(|at| at.seconds)
+    }
+
+    pub fn ended(&self) -> Option<i64> {
+        self.record.ended.map(|ended| self.record.end.unwrap_or(ended).seconds)
+    }
+
+    /// As it was, or as it is expected.
+    pub fn end(&self) -> Option<i64> {
+        match self.is_pending() {
+            true => Some(self.start()? + self.limit()),
+            false => self.ended().or(self.record.end.map(|at| at.seconds)),
+        }
+    }
+
+    pub fn limit(&self) -> i64 {
+        self.record.time_limit.map_or(0, |limit| limit.seconds)
+    }
+
+    pub fn elapsed(&self) -> i64 {
+        self.start().filter(|_| self.has_started()).map_or(0, |start| (self.ended().unwrap_or(self.now) - start).max(0))
+    }
+
+    /// The status, and the signal. A job that could not be launched has neither, and must not look like a success.
+    pub fn exit(&self) -> (u32, u32) {
+        let status = self.record.exit_code.unwrap_or((self.state() == "FAILED").into());
+        self.record.signal.map_or((status, 0), |signal| (0, signal))
+    }
+
+    /// The cluster does not keep a script's path, so only the job itself knows it.
+    pub fn command(&self) -> String {
+        let is_own = variable("SLURM_JOB_ID") == Some(self.record.id.to_string());
+        variable(COMMAND_VARIABLE).filter(|_| is_own).unwrap_or_default()
+    }
+
+    pub fn exit_text(&self) -> String {
+        format!("{}:{}", self.exit().0, self.exit().1)
+    }
+
+    pub fn task_count(&self) -> u64 {
+        match self.record.nodes.iter().map(|share| u64::from(share.tasks)).sum() {
+            0 => Asked::by(&self.record).tasks,
+            placed => placed,
+        }
+    }
+
+    /// What it holds or is booked on; before that, the least that it could get.
+    pub fn tres(&self) -> Tres {
+        if !self.record.nodes.is_empty() {
+            return self.record.nodes.iter().map(share_tres).sum();
+        }
+        let (asked, least) = (self.asked(), Asked::by(&self.record));
+        let (nodes, tasks, gpus) = (least.nodes, least.tasks, least.gpu_count());
+        let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
+        let cpus = times(asked.cpus_per_task, tasks).or(times(asked.cpus_per_gpu, gpus)).unwrap_or(tasks);
+        let memory_mib = match asked.memory {
+            Some(Memory::MemoryPerNodeMib(mib)) => mib.saturating_mul(nodes),
+            Some(Memory::MemoryPerCpuMib(mib)) => mib.saturating_mul(cpus),
+            Some(Memory::MemoryPerGpuMib(mib)) => mib.saturating_mul(gpus),
+            Some(Memory::AllMemory(_)) | None => 0,
+        };
+        Tres { cpus, memory_mib, nodes, gpus }
+    }
+
+    pub fn cpus_per_node(&self) -> u32 {
+        self.asked().cpus_per_task.unwrap_or(1).saturating_mul(self.asked().tasks_per_node.unwrap_or(1))
+    }
+
+    /// What it is counted by, and how much.
+    pub fn memory(&self) -> (&'static str, String) {
+        let (each, mib) = match self.asked().memory {
+            Some(Memory::MemoryPerCpuMib(mib)) => ("CPU", mib),
+            Some(Memory::MemoryPerNodeMib(mib)) => ("Node", mib),
+            _ => ("Node", self.record.nodes.iter().map(|share| share.memory_mib).min().unwrap_or(0)),
+        };
+        (each, self.units.size(mib))
+    }
+
+    /// `gres:gpu:h100:2`, or nothing if `count` was not asked for.
+    pub fn gres(&self, count: fn(&v1::GpuRequest) -> Option<u32>) -> String {
+        let Some((gpus, count)) = self.asked().gpus.as_ref().and_then(|gpus| Some((gpus, count(gpus)?))) else {
+            return String::new();
+        };
+        match gpus.r#type.as_str() {
+            "" if gpus.mix.is_empty() => format!("gres:gpu:{count}"),
+            "" => joined(gpus.mix.iter().map(|some| format!("gres:gpu:{}:{}", some.r#type, some.count)), ","),
+            kind => format!("gres:gpu:{kind}:{count}"),
+        }
+    }
+
+    pub fn layout(&self, count: fn(&v1::TaskLayout) -> Option<u32>) -> String {
+        or(optional(self.asked().layout.as_ref().and_then(count)), "*")
+    }
+
+    pub fn features(&self) -> String {
+        let (all, choices) = (&self.asked().features, &self.asked().feature_choices);
+        let any = joined(choices.iter().map(|choice| choice.features.join("&")), "|");
+        let any = (!any.is_empty()).then(|| if all.is_empty() { any.clone() } else { format!("({any})") });
+        joined(all.iter().chain(&any), "&")
+    }
+
+    pub fn dependency(&self) -> String {
+        let one = |dependency: &v1::Dependency| {
+            let kind = word(dependency.kind().as_str_name()).replace('_', "");
+            let task = optional(dependency.array_index.map(|index| format!("_{index}")));
+            let is_named = dependency.kind() != dependency::Kind::Singleton;
+            let is_open = !is_named || self.record.held || self.record.blocked_by.contains(&dependency.id);
+            let target = optional(is_named.then(|| format!(":{}{task}", dependency.id)));
+            (is_open && self.record.state() == State::Queued).then(|| format!("{kind}{target}(unfulfilled)"))
+        };
+        joined(self.terms().dependencies.iter().filter_map(one), if self.terms().any_dependency { "?" } else { "," })
+    }
+
+    pub fn stdout(&self) -> String {
+        optional(self.record.log_files.as_ref().map(|files| &files.stdout))
+    }
+
+    pub fn stderr(&self) -> String {
+        optional(self.record.log_files.as_ref().map(|files| or(&files.stderr, &files.stdout)))
+    }
+
+    pub fn restarts(&self) -> u32 {
+        self.record.attempt.saturating_sub(self.has_started().into())
+    }
+}
+
+pub fn share_tres(share: &v1::Share) -> Tres {
+    Tres { cpus: share.cpus.into(), memory_mib: share.memory_mib, nodes: 1, gpus: share.gpus.len() as u64 }
+}

@@ -1,0 +1,197 @@
+//! Selects the jobs that a command is about, with one row wherever Slurm would have one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use berth_cli_common::connection::calls;
+use berth_cli_common::connection::session::Session;
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::text::optional;
+use berth_client::Client;
+use berth_formats::hostlist;
+use berth_formats::slurm::{CommandLine, JobRef, parse_state};
+use berth_ledger::{IndexSet, Time};
+use berth_proto::{convert, v1};
+use nix::unistd::User;
+
+use super::all_partition;
+use super::job::Job;
+use super::step::Step;
+use crate::output::notation::{self, Units};
+
+/// For how long `squeue` and `scontrol` list a job that has ended.
+pub const MIN_JOB_AGE_S: i64 = 300;
+
+/// An empty list leaves the choice open.
+#[derive(Clone, Default)]
+pub struct Selection {
+    pub jobs: Vec<JobRef>,
+    pub users: Vec<String>,
+    pub states: Vec<&'static str>,
+    pub names: Vec<String>,
+    pub accounts: Vec<String>,
+    pub partitions: Vec<String>,
+    pub reservations: Vec<String>,
+    pub nodes: BTreeSet<String>,
+    /// Jobs that ended in this second or later are wanted too.
+    pub ended_since: Option<i64>,
+    /// An array's booked tasks keep rows of their own.
+    pub keeps_tasks_apart: bool,
+    /// To Slurm a reservation is no job, so without this one is chosen only by its id.
+    pub includes_reservations: bool,
+    pub units: Units,
+}
+
+impl Selection {
+    /// Takes the flags that `squeue`, `sacct` and `scancel` share, under any of their names.
+    pub async fn read(options: &mut CommandLine, session: &Session, jobs: &str) -> Result<Self> {
+        let mut list = |names: &[&str]| Vec::from_iter(names.iter().flat_map(|name| options.take_list(name)));
+        let (states, users) = (list(&["state", "states"]), list(&["user"]));
+        let is_any_state = states.iter().any(|state| state.eq_ignore_ascii_case("all"));
+        let states = states.iter().filter(|_| !is_any_state).map(|state| parse_state(state).map_err(Failure::usage));
+        let mut selection = Self {
+            jobs: JobRef::parse_list(jobs).map_err(Failure::usage)?,
+            users: users.into_iter().map(user_name).collect(),
+            states: states.collect::<Result<_>>()?,
+            names: list(&["name"]),
+            accounts: list(&["account", "accounts"]),
+            partitions: list(&["partition"]),
+            reservations: list(&["reservation"]),
+            nodes: convert::to_strings(hostlist::expand(&options.take_joined("nodelist")).malformed("--nodelist")?)
+                .into_iter()
+                .collect(),
+            units: if options.take_switch("noconvert") { Units::MEBIBYTES } else { Units::Exact },
+            ..Self::default()
+        };
+        selection.users.extend(options.take_switch("me").then(|| session.identity.name.clone()));
+        if all_partition::means_every_node(&session.client, selection.partitions.iter().map(String::as_str)).await? {
+            selection.partitions.clear();
+        }
+        Ok(selection)
+    }
+
+    pub fn of(jobs: Vec<JobRef>) -> Self {
+        Self { jobs, ..Self::default() }
+    }
+
+    /// True if it could take some of an array's tasks and leave others.
+    pub fn has_conditions(&self) -> bool {
+        let lists = [&self.names, &self.accounts, &self.partitions, &self.reservations];
+        !self.states.is_empty() || !self.nodes.is_empty() || lists.iter().any(|list| !list.is_empty())
+    }
+
+    /// In order of id.
+    pub async fn fetch(&self, client: &Client) -> Result<Vec<Job>> {
+        let rows = self.rows(self.records(client).await?);
+        Ok(rows.into_iter().filter_map(|job| self.narrow(job)).filter(|job| self.wants(job)).collect())
+    }
+
+    pub fn wants_step(&self, step: &Step) -> bool {
+        let mut named = self.naming(&step.job).map(|named| named.step).peekable();
+        named.peek().is_none() || named.any(|named| named.is_none_or(|named| named == step.slurm_id))
+    }
+
+    pub fn naming(&self, job: &Job) -> impl Iterator<Item = &JobRef> {
+        let (own, array, indices) = (job.raw_id(), job.array_id(), job.indices());
+        self.jobs.iter().filter(move |named| match (&named.tasks, &indices) {
+            (None, _) => named.id == own || named.id == array,
+            (Some(named_tasks), Some(tasks)) => named.id == array && tasks.intersection(named_tasks).next().is_some(),
+            (Some(_), None) => false,
+        })
+    }
+
+    async fn records(&self, client: &Client) -> Result<BTreeMap<u64, v1::Allocation>> {
+        let only = |list: &[String]| if let [one] = list { one.clone() } else { String::new() };
+        let live_since =
+            self.ended_since.map(|since| convert::timestamp(Time::from_millis(since.saturating_mul(1000))));
+        let list = async |filter: v1::Filter| {
+            let (filter, include_ended) = (Some(v1::Filter { live_since, ..filter }), live_since.is_some());
+            calls::list(client, v1::ListRequest { filter, include_ended, ..Default::default() }).await
+        };
+        let ids = self.jobs.iter().map(|named| named.id).collect();
+        let name = if self.jobs.is_empty() { only(&self.names) } else { String::new() };
+        let mut records =
+            list(v1::Filter { ids, user: only(&self.users), name, ..Default::default() }).await?.allocations;
+        let arrays = records.iter().filter(|record| record.kind() == v1::Kind::Array && !self.jobs.is_empty());
+        for array in Vec::from_iter(arrays.map(|array| array.id)) {
+            records.extend(list(v1::Filter { array, ..Default::default() }).await?.allocations);
+        }
+        records.retain(|record| match record.kind() {
+            v1::Kind::Maintenance => false,
+            v1::Kind::Reservation => self.includes_reservations || !self.jobs.is_empty(),
+            _ => true,
+        });
+        Ok(records.into_iter().map(|record| (record.id, record)).collect())
+    }
+
+    /// An array's record stands for its tasks that have not started, and has no row if there are none.
+    fn rows(&self, records: BTreeMap<u64, v1::Allocation>) -> Vec<Job> {
+        let (now, mut rows) = (notation::now(), BTreeMap::<u64, Job>::new());
+        for (id, record) in records {
+            let job = Job { tasks: unstarted(&record), record: Rc::new(record), units: self.units, now };
+            let array = job.terms().task.and_then(|task| rows.get_mut(&task.array).map(|row| (task.index, row)));
+            if let Some((index, Job { record, tasks: Some(tasks), .. })) = array {
+                // The array may have been read before this task left it.
+                tasks.remove(index);
+                if job.is_pending()
+                    && job.record.attempt == 0
+                    && job.record.held == record.held
+                    && !self.keeps_tasks_apart
+                {
+                    tasks.insert(index);
+                    if record.kind() == v1::Kind::Array {
+                        *record = Rc::new(v1::Allocation {
+                            id: record.id,
+                            request: record.request.clone(),
+                            ..(*job.record).clone()
+                        });
+                    }
+                    continue;
+                }
+            }
+            rows.insert(id, job);
+        }
+        rows.into_values().filter(|job| job.tasks.as_ref().is_none_or(|tasks| !tasks.is_empty())).collect()
+    }
+
+    /// To the tasks that were named.
+    fn narrow(&self, job: Job) -> Option<Job> {
+        let named: Option<Vec<_>> = self.naming(&job).map(|named| named.tasks.as_ref()).collect();
+        let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
+        let named =
+            Some(IndexSet::from_runs(named.iter().flat_map(|it| it.runs()).copied())).filter(|it| !it.is_empty())?;
+        let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.intersection(&named).map(|index| (index, index)));
+        Some(Job { tasks: job.tasks.as_ref().map(shared), ..job })
+    }
+
+    fn wants(&self, job: &Job) -> bool {
+        let among = |list: &[String], value: &str| list.is_empty() || list.iter().any(|item| item == value);
+        let is_over = job.record.ended.is_some() || job.state() == "CANCELLED";
+        (!is_over || self.ended_since.is_some())
+            && (self.states.is_empty() || self.states.contains(&job.state()))
+            && among(&self.users, &job.record.user)
+            && among(&self.names, &job.record.name)
+            && among(&self.accounts, &job.terms().account)
+            && among(&self.reservations, &optional(job.terms().within))
+            && job.partition().split(',').any(|partition| among(&self.partitions, partition))
+            && (self.nodes.is_empty() || job.has_started() && job.node_names().any(|node| self.nodes.contains(node)))
+    }
+}
+
+/// For an array: the tasks that wait in it, or that did when it was stopped.
+fn unstarted(array: &v1::Allocation) -> Option<IndexSet> {
+    let v1::ArrayProgress { waiting, succeeded, failed } = array.progress.clone()?;
+    if let Some(waiting) = Some(convert::indices(waiting)).filter(|waiting| !waiting.is_empty()) {
+        return Some(waiting);
+    }
+    let all = convert::indices(array.request.as_ref()?.terms.as_ref()?.array.as_ref()?.indices.clone());
+    let ended = [succeeded, failed].map(convert::indices);
+    let left = all.iter().filter(|&index| array.ended.is_some() && !ended.iter().any(|it| it.contains(index)));
+    Some(IndexSet::from_runs(left.map(|index| (index, index))))
+}
+
+/// Slurm takes a user's number too.
+fn user_name(given: String) -> String {
+    let by_number = given.parse::<u32>().ok().and_then(|uid| User::from_uid(uid.into()).ok().flatten());
+    by_number.map_or(given, |user| user.name)
+}

@@ -1,0 +1,76 @@
+//! Prints the tables of `sacct` and `sacctmgr`.
+
+use berth_cli_common::text::{escape_field, joined};
+use berth_formats::slurm::{Column, CommandLine, Width};
+
+use super::listing::fit;
+use super::notation::or;
+
+/// The columns that hold what a user wrote.
+const FREE_TEXT: [&str; 6] = ["Comment", "Constraints", "JobName", "StdErr", "StdOut", "WorkDir"];
+
+/// One column's header and shape.
+pub struct Head {
+    name: &'static str,
+    width: usize,
+    to_right: bool,
+}
+
+impl Head {
+    /// A negative `usual` width aligns to the left.
+    pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
+        match column.width {
+            Width::Fixed(width) => Self { name, width, to_right: column.align_right },
+            Width::Natural | Width::Widest => Self { name, width: usual.unsigned_abs().into(), to_right: usual > 0 },
+        }
+    }
+}
+
+pub struct Style {
+    has_header: bool,
+    /// What parts the fields, and what follows the last.
+    delimiters: Option<(String, String)>,
+}
+
+impl Style {
+    pub fn read(options: &mut CommandLine) -> Self {
+        let delimiter = options.take_value("delimiter").unwrap_or_else(|| "|".into());
+        let delimiters = match (options.take_switch("parsable"), options.take_switch("parsable2")) {
+            (_, true) => Some((delimiter, String::new())),
+            (true, false) => Some((delimiter.clone(), delimiter)),
+            (false, false) => None,
+        };
+        Self { has_header: !options.take_switch("noheader"), delimiters }
+    }
+
+    /// Characters without which no text can hold the delimiter: its punctuation, or else all of it.
+    fn marks(&self) -> String {
+        let delimiter = self.delimiters.as_ref().map_or("", |(between, _)| between);
+        or(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)
+    }
+
+    pub fn text(&self, heads: &[Head], rows: impl Iterator<Item = Vec<String>>) -> String {
+        let padded = |(cell, head): (String, &Head)| match cell.chars().count() > head.width {
+            true => fit(&cell, head.width - 1, false) + "+ ",
+            false => fit(&cell, head.width, head.to_right) + " ",
+        };
+        let marks = self.marks();
+        let line = |cells: Vec<String>| {
+            let cells = cells.iter().zip(heads);
+            let cells =
+                cells.map(|(cell, head)| escape_field(cell, if FREE_TEXT.contains(&head.name) { &marks } else { "" }));
+            match &self.delimiters {
+                Some((between, last)) => joined(cells, between) + last + "\n",
+                None => joined(cells.zip(heads).map(padded), "") + "\n",
+            }
+        };
+        let (names, rule) = match self.delimiters {
+            Some(_) => (heads.iter().map(|head| head.name.into()).collect(), None),
+            None => (
+                heads.iter().map(|head| fit(head.name, head.width, head.to_right)).collect(),
+                Some(heads.iter().map(|head| "-".repeat(head.width)).collect()),
+            ),
+        };
+        [names].into_iter().chain(rule).filter(|_| self.has_header).chain(rows).map(line).collect()
+    }
+}

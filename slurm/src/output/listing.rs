@@ -1,0 +1,171 @@
+//! Prints the tables of `squeue` and `sinfo`, under `--format` and `--sort`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_cli_common::failure::{Context, Failure, Result};
+use berth_cli_common::terminal;
+use berth_cli_common::text::{escape_field, joined};
+use berth_formats::slurm::{Column, CommandLine, Format, Width};
+
+use super::notation;
+
+/// Lengths of time, by their headers.
+const NEVER_CUT: [&str; 5] = ["TIME", "TIME_LEFT", "TIME_LIMIT", "TIMELIMIT", "DEFAULTTIME"];
+
+/// The columns that hold what a user or an operator wrote.
+const FREE_TEXT: [&str; 8] = ["COMMAND", "COMMENT", "FEATURES", "NAME", "REASON", "STDERR", "STDOUT", "WORK_DIR"];
+
+/// Its letter and names with spaces between them, its header, and its value.
+pub type Field<T> = (&'static str, &'static str, fn(&T) -> String);
+
+pub fn find<T>(fields: &'static [Field<T>], key: &str) -> Option<&'static Field<T>> {
+    fields.iter().find(|(keys, ..)| has_key(keys, key))
+}
+
+/// Letters differ by case, and names do not.
+pub fn has_key(keys: &str, key: &str) -> bool {
+    keys.split(' ').any(|known| known == key || key.len() > 1 && known.eq_ignore_ascii_case(key))
+}
+
+pub struct Listing<T: 'static> {
+    pub format: Format,
+    fields: Vec<Option<&'static Field<T>>>,
+    has_header: bool,
+}
+
+impl<T> Listing<T> {
+    /// `usual` is the format unless `-o` or `-O` gives one. As in Slurm, an unknown field is reported and left blank.
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+        let format = match (options.take_value("format"), options.take_value("Format")) {
+            (Some(all), _) if all.eq_ignore_ascii_case("%all") => {
+                let keys = fields.iter().filter_map(|(keys, ..)| keys.split(' ').find(|key| key.len() == 1));
+                Format::parse_letters(&joined(keys.map(|letter| format!("%{letter}")), "|")).malformed("--format")?
+            }
+            (None, Some(names)) => Format::parse_names(&names).malformed("--Format")?,
+            (letters, _) => Format::parse_letters(letters.as_deref().unwrap_or(usual)).malformed("--format")?,
+        };
+        let field = |column: &Column| {
+            find(fields, &column.field).or_else(|| {
+                terminal::note(format_args!("error: Invalid format specification: {}", column.field));
+                None
+            })
+        };
+        Ok(Self {
+            fields: format.columns.iter().map(field).collect(),
+            format,
+            has_header: !options.take_switch("noheader"),
+        })
+    }
+
+    pub fn text(&self, rows: &[T]) -> String {
+        let header = Vec::from_iter(self.fields.iter().map(|field| field.map_or("", |it| it.1).to_owned()));
+        let separators = Vec::from_iter((0..self.fields.len()).map(|at| self.separators(at)));
+        let cell = |row, at: usize| self.fields[at].map(|it| escape_field(&it.2(row), &separators[at]));
+        let rows = rows.iter().map(|row| (0..self.fields.len()).map(|at| cell(row, at).unwrap_or_default()).collect());
+        let lines = Vec::from_iter(self.has_header.then_some(header).into_iter().chain(rows));
+        let width = |(at, column): (usize, &Column)| match column.width {
+            Width::Natural => None,
+            Width::Fixed(width) => Some(width),
+            Width::Widest => lines.iter().map(|line| line[at].chars().count()).chain(["PARTITION".len()]).max(),
+        };
+        let widths: Vec<Option<usize>> = Vec::from_iter(self.format.columns.iter().enumerate().map(width));
+        let mut text = String::new();
+        for (number, line) in lines.iter().enumerate() {
+            let is_header = number == 0 && self.has_header;
+            text += &self.format.prefix;
+            for (at, (cell, column)) in line.iter().zip(&self.format.columns).enumerate() {
+                let is_whole = !is_header && self.fields[at].is_some_and(|field| NEVER_CUT.contains(&field.1));
+                let least = if is_whole { cell.len() } else { 0 };
+                text +=
+                    &widths[at].map_or_else(|| cell.clone(), |width| fit(cell, width.max(least), column.align_right));
+                text += &column.suffix;
+            }
+            text.push('\n');
+        }
+        text
+    }
+
+    /// What a program may split the line at, and so this column's text must not hold.
+    fn separators(&self, at: usize) -> String {
+        let columns = self.format.columns.split_last();
+        let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|it| FREE_TEXT.contains(&it.1))) else {
+            return String::new();
+        };
+        // A format such as `%Z/%j-%i.out` makes a path. A column that has a width, or is the last, may have spaces.
+        let is_split_at_space = others
+            .get(at)
+            .is_some_and(|it| it.width == Width::Natural && it.suffix.trim().is_empty() && it.suffix.contains(' '));
+        let marks = others.iter().flat_map(|column| column.suffix.chars());
+        marks
+            .filter(|&c| !c.is_alphanumeric() && !"/._- ".contains(c))
+            .chain(is_split_at_space.then_some(' '))
+            .collect()
+    }
+
+    pub fn dateline(&self, is_wanted: bool) -> String {
+        if is_wanted && self.has_header { notation::dateline() } else { String::new() }
+    }
+}
+
+pub fn fit(text: &str, width: usize, to_right: bool) -> String {
+    if to_right { format!("{text:>width$.width$}") } else { format!("{text:<width$.width$}") }
+}
+
+/// By `--sort`, such as `P,-t`. Rows that it does not tell apart keep their order.
+pub struct Order<T: 'static>(Vec<(&'static Field<T>, bool)>);
+
+impl<T> Order<T> {
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+        let key = |key: &str| {
+            let field = find(fields, key.trim_start_matches(['+', '-', '#']));
+            let field = field.ok_or_else(|| Failure::usage(format_args!("Invalid sort specification: {key}")))?;
+            Ok((field, key.starts_with('-')))
+        };
+        let keys = options.take_value("sort").unwrap_or_else(|| usual.into());
+        keys.split(',').filter(|key| !key.is_empty()).map(key).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn sort(&self, rows: &mut [T]) {
+        for ((.., value), is_descending) in self.0.iter().rev() {
+            match is_descending {
+                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(natural(&value(row)))),
+                false => rows.sort_by_cached_key(|row| natural(&value(row))),
+            }
+        }
+    }
+}
+
+/// Puts `n9` before `n10`, and `59:59` before `1:00:00`.
+pub fn natural(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
+    let is_length = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
+    let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
+    let runs = Vec::from_iter(runs.map(String::from_utf8_lossy).map(|run| (run.parse().ok(), run.into_owned())));
+    (if is_length { runs.len() } else { 1 }, runs)
+}
+
+pub fn interval(options: &mut CommandLine) -> Result<Option<Duration>> {
+    let seconds = options.take_value("iterate").map(|text| text.parse::<std::num::NonZeroU32>()).transpose();
+    Ok(seconds.malformed("--iterate")?.map(|seconds| Duration::from_secs(seconds.get().into())))
+}
+
+/// Once, or at each interval for as long as anyone reads it.
+pub async fn print(interval: Option<Duration>, report: impl AsyncFn() -> Result<String>) -> Result<ExitCode> {
+    let Some(interval) = interval else { return terminal::print_text(&report().await?) };
+    loop {
+        terminal::write(std::io::stdout(), (report().await? + "\n").as_bytes())?;
+        tokio::time::sleep(interval).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_lengths_of_time_sort_by_value() {
+        for ascending in [["n9", "n10", "o1"], ["9:00", "59:59", "1:00:00"], ["9", "9_2", "10"]] {
+            assert!(ascending.is_sorted_by_key(|text| natural(text)), "{ascending:?}");
+        }
+    }
+}
