@@ -11,12 +11,13 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::controller::Controller;
-use crate::integrity::Integrity;
-use crate::limits::MAX_COSTLY_CALLS;
+use crate::api::auth::allowances::MAX_COSTLY_CALLS;
+use crate::group::controller::Controller;
+use crate::group::{leader_probe, renewal, upgrade};
+use crate::raft::integrity::Integrity;
 use crate::raft::{CheckQuorum, Network, Peers, Raft, purge};
-use crate::store::{CheckedFolder, FORMAT, OpenError};
-use crate::{Limits, NoticeHandler, Tuning, leader, metrics, notices, renewal, service, upgrade, vigil};
+use crate::storage::{CheckedFolder, FORMAT, OpenError};
+use crate::{Limits, NoticeHandler, Tuning, api, leader, metrics, notices};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -120,7 +121,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     tasks.spawn(renewal::keep_renewing(controller.clone()));
     tasks.spawn(leader::keep_leading(controller.clone()));
     tasks.spawn(controller.clone().keep_polling_members());
-    tasks.spawn(vigil::keep_probing_leader(controller.clone()));
+    tasks.spawn(leader_probe::keep_probing_leader(controller.clone()));
     tasks.spawn(controller.election_pause.clone().keep_applying(controller.raft.clone()));
     tasks.spawn(hush.keep_checking(controller.raft.clone(), controller.tuning.quorum_timeout()));
     tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
@@ -138,7 +139,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let result = tokio::select! {
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
-        error = service::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
+        error = api::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
         error = serve_metrics => Err(ControllerError::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},

@@ -1,30 +1,25 @@
 //! Berth's controller: one replica of the ledger, kept by openraft over RocksDB and served over gRPC.
 
+mod api;
 mod clocks;
-mod controller;
 mod daemon;
-pub mod exchange;
-mod integrity;
+mod group;
 mod leader;
-mod limits;
+mod meters;
 mod metrics;
 mod notices;
+mod query;
 mod raft;
-mod read_rounds;
-mod registrar;
-mod renewal;
-mod service;
+pub mod sessions;
+mod settings;
 pub mod state;
-mod store;
-mod tuning;
-mod upgrade;
-mod vigil;
+mod storage;
 
+pub use api::auth::allowances::Limits;
 pub use daemon::{ControllerError, Exit, Settings, run};
-pub use limits::Limits;
 pub use notices::{Notice, NoticeEvent, NoticeHandler};
-pub use store::OpenError;
-pub use tuning::Tuning;
+pub use settings::tuning::Tuning;
+pub use storage::OpenError;
 
 /// The compiled `.proto` files of the protocol between controllers, with those of `berth.v1` that they import.
 pub const PEER_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

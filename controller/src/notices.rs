@@ -15,10 +15,10 @@ use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use crate::controller::Controller;
+use crate::api::describe;
+use crate::group::controller::Controller;
 use crate::leader::Leadership;
 use crate::raft::Proposal;
-use crate::service::describe;
 use crate::state::notices;
 pub use crate::state::notices::NoticeEvent;
 

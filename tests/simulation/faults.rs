@@ -2,10 +2,10 @@
 
 use berth_ledger::{AllocationId, Kind};
 
-use crate::clients::Op;
 use crate::healing::Stage;
 use crate::node::GpuTrouble;
-use crate::tally::listed;
+use crate::stats::listed;
+use crate::workload::clients::Op;
 use crate::world::{Event, Millis, World, trace};
 
 listed! {

@@ -9,10 +9,10 @@ use berth_ledger::{
 };
 use berth_planner::{NodeOperation, PlanContext, SchedulerError, SubmissionDraft, explain, preview};
 
-use crate::clients::{Op, create};
+use crate::checks::Violation;
 use crate::faults::{Fault, Repair};
-use crate::judge::Violation;
 use crate::node::Program;
+use crate::workload::clients::{Op, create};
 use crate::world::{Event, MIN_STEPS, Millis, World, trace};
 
 /// Longer than all of a run's work would take, one allocation after another.

@@ -3,27 +3,24 @@
 //!
 //! `BERTH_SEEDS=N` and `BERTH_FIRST_SEED=N` choose the seeds, and `BERTH_SEED=N` replays one with its trace.
 
-mod clients;
+mod checks;
 mod clocks;
+mod describe;
 mod faults;
 mod group;
 mod healing;
-mod judge;
 mod node;
 mod planted;
-mod policy;
-mod pools;
 mod recovery;
 mod regressions;
 mod sessions;
-mod story;
+mod stats;
 mod sweep;
-mod tally;
-mod terms;
+mod workload;
 mod world;
 
 use faults::Fault;
-use tally::Seen;
+use stats::Seen;
 use world::{MIN_STEPS, Setup, run};
 
 const QUICK_SEEDS: u64 = 300;

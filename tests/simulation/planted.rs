@@ -5,9 +5,9 @@ use berth_ledger::planted::Fault::{
     ResumeReturnsGpus,
 };
 
-use crate::judge::Violation;
+use crate::checks::Violation;
+use crate::stats::Seen;
 use crate::sweep::sweep;
-use crate::tally::Seen;
 use crate::world::{Run, Setup, run};
 
 fn planted(planted: &'static [Fault]) -> Setup {

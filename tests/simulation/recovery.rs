@@ -1,6 +1,6 @@
 //! Restores that the seeds seldom or never bring about, played between two schedulers.
 
-use berth_controller::exchange::{self, Assignments};
+use berth_controller::sessions::core::{self, Assignments};
 use berth_controller::state::MemoryTables;
 use berth_ledger::{
     Allocation, AllocationId, JobOptions, Kind, Ledger, LedgerHeader, NodeRange, NodeSpec, RequestSpec, Resources,
@@ -53,7 +53,7 @@ fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
     let order = assignments.unwrap().orders(lost.ledger().header().epoch, 1, lost.now()).assignments.remove(0);
     let v1::Assignment { id, share, end_ms, record, .. } = order;
     let attempts = vec![v1::AttemptReport { id, share, end_ms, record, ..Default::default() }];
-    exchange::parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
+    core::parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
 }
 
 /// Each node then stores only its own share.

@@ -10,11 +10,11 @@ use berth_ledger::{
 use berth_planner::{NodeOperation, StepLayout};
 use berth_proto::v1;
 
-use crate::clients::{Op, create};
 use crate::clocks::BootRecord;
 use crate::healing::Stage;
 use crate::node::Program;
-use crate::tally::Seen;
+use crate::stats::Seen;
+use crate::workload::clients::{Op, create};
 use crate::world::{Millis, Setup, World};
 
 const SEEDS: u64 = 8;

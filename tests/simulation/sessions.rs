@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use berth_controller::exchange::{self, Assignments};
+use berth_controller::sessions::core::{self, Assignments};
 use berth_ledger::{Epoch, Time};
 use berth_planner::SchedulerError;
 use berth_proto::v1;
 
+use crate::checks::Violation;
 use crate::faults::Fault;
 use crate::group::{Job, Replica};
-use crate::judge::Violation;
-use crate::tally::Seen;
+use crate::stats::Seen;
 use crate::world::{Event, Millis, World, trace};
 
 pub const MAX_STALL: Millis = 6000;
@@ -99,7 +99,7 @@ impl World {
             ..Default::default()
         };
         if let Some(report) = &heartbeat.report {
-            trace!(self, "n{node} reports in session {number}: {}", crate::story::report(report));
+            trace!(self, "n{node} reports in session {number}: {}", crate::describe::report(report));
         }
         self.carry(number, To::Leader, Event::HeartbeatArrives(number, Box::new(heartbeat)));
     }
@@ -118,18 +118,15 @@ impl World {
         if end.closed {
             return None;
         }
-        let mut attempts =
-            heartbeat.report.as_ref().map(|wire| exchange::parse_attempts(wire).expect("it is well formed"));
+        let mut attempts = heartbeat.report.as_ref().map(|wire| core::parse_attempts(wire).expect("it is well formed"));
         let results_epoch = heartbeat.report.as_ref().and_then(|report| report.results_epoch).map(Epoch);
         let replica = self.group.leader(*leader).replica;
         let Replica { state, tables, .. } = &self.group.replicas[replica];
         let asked = attempts.as_mut().filter(|_| results_epoch > Some(Epoch::default()));
-        let records =
-            asked.map(|found| exchange::look_up_reported(state, tables, found).expect("stored records decode"));
+        let records = asked.map(|found| core::look_up_reported(state, tables, found).expect("stored records decode"));
         let (leader, name) = (self.group.leader(*leader), &self.nodes[*node].spec.name);
         (end.answers, end.heard) = (heartbeat.sequence, leader.scheduler.now());
-        let inventory =
-            heartbeat.inventory.map(|wire| exchange::parse_inventory(name, wire).expect("it is well formed"));
+        let inventory = heartbeat.inventory.map(|wire| core::parse_inventory(name, wire).expect("it is well formed"));
         let new_report = heartbeat.report.map(|report| end.report = report).is_some();
         let heard = match (heartbeat.sequence, inventory, attempts) {
             (1, Some(inventory), Some(attempts)) => {
@@ -208,8 +205,7 @@ impl World {
         (end.sent.as_ref() != Some(&current)).then(|| {
             self.stats.see_if(is_deposed, Seen::OrdersFromDeposedLeaders);
             let (epoch, assignments) = end.sent.insert(current);
-            let heard =
-                exchange::heard_as_committed(end.heard, leader.scheduler.last_clock_step(), ledger.header().time);
+            let heard = core::heard_as_committed(end.heard, leader.scheduler.last_clock_step(), ledger.header().time);
             assignments.orders(*epoch, replica.applied as u64, heard)
         })
     }

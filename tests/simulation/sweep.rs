@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use crate::tally::Stats;
+use crate::stats::Stats;
 use crate::world::{Run, Setup, run};
 
 #[derive(Default)]

@@ -8,14 +8,14 @@ use berth_ledger::planted::{self, Fault as ProductFault};
 use berth_proto::v1;
 use fastrand::Rng;
 
-use crate::clients::Call;
+use crate::checks::{Checker, Violation};
 use crate::faults::{Fault, Repair};
 use crate::group::Group;
 use crate::healing::Stage;
-use crate::judge::{Checker, Violation};
 use crate::node::Node;
 use crate::sessions::Session;
-use crate::tally::Stats;
+use crate::stats::Stats;
+use crate::workload::clients::Call;
 
 /// True time since the run began. No part of the product sees it.
 pub type Millis = u64;

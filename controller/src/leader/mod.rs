@@ -1,9 +1,6 @@
 //! One spell of leadership: the scheduler on its own thread, and the proposals that it has in flight.
 
-mod commit;
-mod desk;
-mod handover;
-mod sessions;
+pub mod runtime;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -11,24 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+pub use crate::group::handover::hand_over;
 use berth_planner::Scheduler;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
-pub use desk::DeskClock;
-use desk::{Desk, Finish, Inbox, Job, Reply};
 use futures::StreamExt;
-pub use handover::hand_over;
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::CommittedLeaderIdOf;
-pub use sessions::{SessionLink, Sessions};
+pub use runtime::scheduler_loop::DeskClock;
+use runtime::scheduler_loop::{Desk, Finish, Inbox, Job, Reply};
+pub use runtime::session_links::{SessionLink, Sessions};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::clocks;
-use crate::controller::Controller;
-use crate::integrity::Fitness;
+use crate::group::controller::Controller;
 use crate::raft::Types;
+use crate::raft::integrity::Fitness;
 use crate::state::Proposer;
 
 /// Callers past this many wait their turn outside.
@@ -182,7 +179,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     drop(answers);
 
     let nodes_to_tell = controller.replica.nodes_to_tell();
-    let start = |committed: &crate::store::Committed, _: &crate::store::TablesView| {
+    let start = |committed: &crate::storage::Committed, _: &crate::storage::TablesView| {
         Ok((committed.state.ledger.clone(), Proposer::after(&committed.state, clocks::random())))
     };
     let (ledger, proposer) = controller.read(start).await.map_err(in_words)?;
@@ -203,7 +200,7 @@ async fn lead(controller: &Arc<Controller>, term: CommittedLeaderIdOf<Types>) ->
     controller.replica.store.meters.leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);
     Err(tokio::select! {
-        Err(cause) = commit::commit_in_order(&controller.raft, term, parcel_queue, count_applied) => cause,
+        Err(cause) = runtime::commit_loop::commit_in_order(&controller.raft, term, parcel_queue, count_applied) => cause,
         cause = watch_over(controller, &leadership, term) => cause,
         unfit = controller.integrity.await_unfit() => in_words(unfit),
         never = wake_sessions(&leadership.sessions, nodes_to_tell) => match never {},

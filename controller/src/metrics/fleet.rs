@@ -8,9 +8,9 @@ use berth_ledger::{AllocationId, Ledger, State, Time};
 use berth_proto::v1::{self, node};
 use tonic::Status;
 
-use crate::controller::Controller;
+use crate::api::describe_node;
+use crate::group::controller::Controller;
 use crate::leader::Leadership;
-use crate::service::describe_node;
 
 /// `apply` waits for each read, so the fleet is read in pieces.
 const NODES_PER_READ: usize = 200;

@@ -1,15 +1,14 @@
 //! What a controller tells Prometheus. docs/monitoring.md lists it.
 
 mod fleet;
-mod meters;
 
 use std::sync::Arc;
 
+pub use crate::meters::Meters;
 use berth_daemon::metrics::Scrape;
-pub use meters::Meters;
 use openraft::async_runtime::WatchReceiver;
 
-use crate::controller::Controller;
+use crate::group::controller::Controller;
 
 pub async fn scrape(controller: Arc<Controller>) -> Scrape {
     let mut scrape = Scrape::new(controller.peers.credentials());

@@ -1,16 +1,16 @@
 //! openraft's types as Berth uses them, and its network.
 
-pub mod codec;
+mod check_quorum;
 mod election_pause;
-mod hush;
+pub mod integrity;
 mod network;
 mod peers;
 pub mod purge;
 
 use std::fmt;
 
+pub use check_quorum::CheckQuorum;
 pub use election_pause::ElectionPause;
-pub use hush::CheckQuorum;
 pub use network::Network;
 use openraft::type_config::alias;
 pub use peers::{Lane, Peers};
@@ -36,7 +36,7 @@ impl fmt::Debug for Proposal {
 
 openraft::declare_raft_types!(pub Types: D = Proposal, R = Option<Declined>);
 
-pub type Raft = openraft::Raft<Types, crate::store::StateMachine>;
+pub type Raft = openraft::Raft<Types, crate::storage::StateMachine>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type LogEntry = alias::EntryOf<Types>;
 pub type Vote = alias::VoteOf<Types>;

@@ -1,17 +1,15 @@
 //! The replicated state: the ledger in memory, and the rows that store it and its history. No I/O of its own.
 
-mod aftermath;
+pub mod codec;
 mod digest;
-mod entries;
-mod from_backup;
 mod keys;
 mod migration;
 pub mod notices;
-mod oblivion;
 mod proposal;
-mod records;
 pub mod registry;
 mod requeue;
+mod restore;
+mod retention;
 mod stored_work;
 mod tables;
 
@@ -25,10 +23,10 @@ use berth_ledger::{
     NodeName, Phase, StoredLedger, Time,
 };
 use berth_proto::v1;
-pub use from_backup::{RestoreChanges, prepare_restore};
 pub use proposal::{Decision, Proposer};
 use prost::Message;
 use registry::{FORMAT_2_VERSION, Registry};
+pub use restore::{RestoreChanges, prepare_restore};
 use stored_work::EndedWork;
 use tables::invalid;
 pub use tables::{MemoryTables, Row, RowChange, Tables};
@@ -197,7 +195,7 @@ impl State {
         }
         if self.revision - self.forgotten_revision >= MAX_EVENTS + EVENTS_TRIM_STEP {
             let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - MAX_EVENTS);
-            effects.rows.extend(oblivion::expired_event_rows(tables, forgotten + 1..self.forgotten_revision + 1)?);
+            effects.rows.extend(retention::expired_event_rows(tables, forgotten + 1..self.forgotten_revision + 1)?);
         }
         effects.rows.push(self.header_row());
         Ok(effects)
@@ -252,8 +250,8 @@ impl State {
                 }
                 Change::Prune { keys_before, history_before } => {
                     // First, so that nothing else in this proposal is deleted along with the old.
-                    rows.splice(..0, oblivion::expired_history_rows(tables, *history_before)?);
-                    rows.extend(oblivion::expired_idempotency_rows(tables, *keys_before)?);
+                    rows.splice(..0, retention::expired_history_rows(tables, *history_before)?);
+                    rows.extend(retention::expired_idempotency_rows(tables, *keys_before)?);
                     effects.receipts.retain(|at, _| at >= keys_before);
                     effects.history_before = Some(*history_before);
                     None

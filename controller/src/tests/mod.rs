@@ -2,7 +2,7 @@
 
 mod limits;
 mod records;
-mod store;
+mod storage;
 
 use std::sync::Arc;
 

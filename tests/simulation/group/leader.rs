@@ -8,10 +8,10 @@ use berth_planner::{Scheduler, SchedulerError, SubmissionDraft, WriteResult};
 use berth_proto::v1;
 
 use super::{Proposal, Replica};
-use crate::clients::Op;
+use crate::checks::Violation;
 use crate::faults::Fault;
-use crate::judge::Violation;
-use crate::tally::Seen;
+use crate::stats::Seen;
+use crate::workload::clients::Op;
 use crate::world::{Event, Millis, World, trace};
 
 pub enum Job {
@@ -225,7 +225,7 @@ impl World {
                     .operate_on_node(write, node, order.clone())
                     .map(|_| WriteResult { allocation: receipt(scheduler), step: 0 })
             }
-            Op::AddPools => scheduler.set_graph(write, crate::pools::graph()),
+            Op::AddPools => scheduler.set_graph(write, crate::workload::pools::graph()),
             Op::SetPolicy(policy) => scheduler.set_policy(write, policy.clone()),
             Op::AcceptTime => {
                 let answer = scheduler.accept_time(write);

@@ -13,9 +13,9 @@ use fastrand::Rng;
 pub use leader::{Job, Leader};
 pub use replica::Replica;
 
+use crate::checks::Violation;
 use crate::faults::{Fault, Repair};
-use crate::judge::Violation;
-use crate::tally::Seen;
+use crate::stats::Seen;
 use crate::world::{Event, Millis, World, trace};
 
 pub struct Proposal {
@@ -184,7 +184,7 @@ impl World {
                     None => {}
                 }
                 for entry in slot.proposal.entries.iter().filter(|_| effects.declined.is_none()) {
-                    trace!(self, "commit {index}: {}", crate::story::entry(entry));
+                    trace!(self, "commit {index}: {}", crate::describe::entry(entry));
                     self.checker.committed(entry, slot.proposal.decided, &self.calls);
                 }
                 slot.rows = Some(effects.rows);

@@ -3,10 +3,10 @@
 use berth_controller::state::{MemoryTables, prepare_restore};
 use berth_ledger::{Phase, Span, Time};
 
-use crate::clients::Op;
+use crate::checks::AtBackup;
 use crate::clocks::FIRST_UTC;
 use crate::faults::Repair;
-use crate::judge::AtBackup;
+use crate::workload::clients::Op;
 use crate::world::{Event, Millis, World, trace};
 
 pub struct Backup {

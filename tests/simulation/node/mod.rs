@@ -1,6 +1,6 @@
 //! A compute node: the product's keeper on simulated metal, and the agent's loop around it.
 
-mod metal;
+mod host;
 mod supervisor;
 
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use berth_agent::reconciler::{GpuFaults, OrdersVersion, Reconciler};
 use berth_ledger::{Gpu, NodeSpec, Topology};
 use berth_proto::v1;
 use fastrand::Rng;
-pub use metal::GpuTrouble;
-use metal::SimulatedHost;
+pub use host::GpuTrouble;
+use host::SimulatedHost;
 pub use supervisor::{NodeEvent, Program};
 
 use crate::faults::{Fault, Repair};
-use crate::tally::Seen;
+use crate::stats::Seen;
 use crate::world::{Event, Millis, World, trace};
 
 const HEARTBEAT_INTERVAL: Millis = 1000;
@@ -157,7 +157,7 @@ impl World {
         let agent = node.agent.as_mut().expect("it has a session");
         agent.heard = self.now;
         let Some(orders) = orders else { return };
-        trace!(self, "n{number} is ordered: {}", crate::story::orders(&orders));
+        trace!(self, "n{number} is ordered: {}", crate::describe::orders(&orders));
         let stamp = OrdersVersion { epoch: orders.epoch, index: orders.index };
         self.stats.see_if(stamp < node.newest, Seen::OrdersOlderThanFollowed);
         if stamp >= node.newest {
@@ -190,7 +190,7 @@ impl World {
         }
         let has_launched = node.host.events.iter().any(|it| matches!(it, NodeEvent::Launched { .. }));
         for happening in std::mem::take(&mut node.host.events) {
-            trace!(self, "n{number}: {}", crate::story::happening(&happening));
+            trace!(self, "n{number}: {}", crate::describe::happening(&happening));
             match happening {
                 NodeEvent::Hazard(fault) => self.fired(fault),
                 happening => self.checker.happened(number, happening),

@@ -1,0 +1,136 @@
+//! What one user may ask of one controller.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use berth_ledger::UserName;
+use berth_proto::MAX_REQUEST_BYTES;
+use berth_proto::refusal::Reason;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tonic::Status;
+
+/// One user's further batches, listings and audits wait their turn, so that only so many stand ahead of another's call.
+pub const MAX_COSTLY_CALLS: usize = 4;
+/// Of all users together. More would be no faster, and each takes megabytes until it is answered.
+const MAX_CONCURRENT_BATCHES: usize = 4;
+
+#[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub request_mib: u32,
+    /// A batch is one request. A whole second's worth may come at once.
+    pub requests_per_s: u32,
+    /// Calls that await their answer.
+    pub open_calls: u32,
+    pub open_streams: u32,
+    pub connections: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_mib: (MAX_REQUEST_BYTES >> 20) as u32,
+            requests_per_s: 50_000,
+            open_calls: 4096,
+            open_streams: 32_768,
+            connections: 16_384,
+        }
+    }
+}
+
+impl Limits {
+    pub fn validate(&self) -> Result<(), String> {
+        for (key, found, least, most) in [
+            ("request_mib", self.request_mib, 2, 64),
+            ("requests_per_s", self.requests_per_s, 1, 100_000_000),
+            ("open_calls", self.open_calls, 1, 100_000_000),
+            ("open_streams", self.open_streams, 1, 100_000_000),
+            ("connections", self.connections, 1, 100_000_000),
+        ] {
+            if !(least..=most).contains(&found) {
+                return Err(format!("limits.{key} is {found}; it must be between {least} and {most}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn request_bytes(&self) -> usize {
+        (self.request_mib as usize) << 20
+    }
+}
+
+/// What one user has left.
+pub struct Allowance {
+    who: String,
+    limits: Limits,
+    /// Requests in hand, and when that was worked out.
+    bucket: Mutex<(f64, Instant)>,
+    calls: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
+    costly_calls: Arc<Semaphore>,
+}
+
+impl Allowance {
+    fn new(who: &str, limits: Limits) -> Self {
+        let [calls, streams, connections] = [limits.open_calls, limits.open_streams, limits.connections]
+            .map(|count| Arc::new(Semaphore::new(count as usize)));
+        let bucket = Mutex::new((limits.requests_per_s.into(), Instant::now()));
+        let turns = Arc::new(Semaphore::new(MAX_COSTLY_CALLS));
+        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, costly_calls: turns }
+    }
+
+    fn over_limit(&self, key: &'static str, most: u32, what: &str) -> Status {
+        let message = format!("{} may have {most} {what} at one controller (limits.{key}); try again later", self.who);
+        Reason::OverLimit.status_with_metadata(message, [("limit", key.to_owned())])
+    }
+
+    pub fn admit_connection(&self) -> Result<OwnedSemaphorePermit, Status> {
+        let place = self.connections.clone().try_acquire_owned();
+        place.map_err(|_| self.over_limit("connections", self.limits.connections, "connections"))
+    }
+
+    pub fn admit_call(&self, streams: bool) -> Result<OwnedSemaphorePermit, Status> {
+        let (rate, mut bucket) =
+            (f64::from(self.limits.requests_per_s), self.bucket.lock().expect("no panic under this lock"));
+        let now = Instant::now();
+        *bucket = (rate.min(bucket.0 + now.duration_since(bucket.1).as_secs_f64() * rate), now);
+        if bucket.0 < 1.0 {
+            return Err(self.over_limit("requests_per_s", self.limits.requests_per_s, "requests a second"));
+        }
+        bucket.0 -= 1.0;
+        let (places, key, most, what) = match streams {
+            true => (&self.streams, "open_streams", self.limits.open_streams, "streams open"),
+            false => (&self.calls, "open_calls", self.limits.open_calls, "calls open"),
+        };
+        places.clone().try_acquire_owned().map_err(|_| self.over_limit(key, most, what))
+    }
+}
+
+/// Each is kept for good, so that connecting again refills nothing.
+pub struct Allowances {
+    limits: Limits,
+    by_user: Mutex<HashMap<String, Arc<Allowance>>>,
+    batches: Semaphore,
+}
+
+impl Allowances {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, by_user: Mutex::default(), batches: Semaphore::new(MAX_CONCURRENT_BATCHES) }
+    }
+
+    pub fn of(&self, who: &str) -> Arc<Allowance> {
+        let mut by_user = self.by_user.lock().expect("no panic under this lock");
+        by_user.entry(who.to_owned()).or_insert_with(|| Arc::new(Allowance::new(who, self.limits))).clone()
+    }
+
+    /// To be held through a costly call.
+    pub async fn costly_call_permit(&self, user: &UserName) -> OwnedSemaphorePermit {
+        self.of(user.as_str()).costly_calls.clone().acquire_owned().await.expect("it is never closed")
+    }
+
+    pub async fn batch_permit(&self, user: &UserName) -> (OwnedSemaphorePermit, SemaphorePermit<'_>) {
+        (self.costly_call_permit(user).await, self.batches.acquire().await.expect("it is never closed"))
+    }
+}

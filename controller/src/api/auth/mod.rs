@@ -1,0 +1,4 @@
+//! Who is calling, and how much they may ask.
+
+pub mod allowances;
+pub mod caller;

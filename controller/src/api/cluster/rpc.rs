@@ -1,0 +1,171 @@
+//! `berth.v1.Cluster`.
+
+use berth_ledger::{Graph, Policy};
+use berth_proto::convert::required;
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::v1::cluster_server::Cluster;
+use berth_proto::v1::{self, member};
+use futures::StreamExt;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::api::allocations::create::rejection_status;
+use crate::api::auth::caller::Caller;
+use crate::api::service::routing::lead_or_forward;
+use crate::api::{RpcResult, Service};
+use crate::group::controller::blocking;
+use crate::query::audit::audit_tables;
+
+#[tonic::async_trait]
+impl Cluster for Service {
+    async fn init(&self, request: Request<v1::InitRequest>) -> RpcResult<v1::ClusterStatus> {
+        let action = Caller::operator(&request)?.action("form group", request.get_ref().addresses.join(","));
+        self.form_group(request.into_inner().addresses).await?;
+        self.record_action(action).await;
+        self.group_status().await
+    }
+
+    async fn status(&self, request: Request<v1::StatusRequest>) -> RpcResult<v1::ClusterStatus> {
+        Caller::of(&request)?;
+        self.group_status().await
+    }
+
+    async fn audit(&self, request: Request<v1::AuditRequest>) -> RpcResult<v1::AuditReport> {
+        let _turn = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        let replica = self.controller.replica.clone();
+        blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
+    }
+
+    async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> RpcResult<v1::Policy> {
+        Caller::of(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        self.policy().await
+    }
+
+    async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> RpcResult<v1::Policy> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
+        caller.intends("set", "the policy");
+        let write = caller.write("SetPolicy", &request.key, &request)?;
+        let policy = Policy::try_from(required("policy", request.policy)?)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy))
+            .await?
+            .map_err(rejection_status)?;
+        self.policy().await
+    }
+
+    async fn get_graph(&self, request: Request<v1::GetGraphRequest>) -> RpcResult<v1::Graph> {
+        Caller::of(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        let graph = self.controller.read(|committed, _| Ok(committed.state.ledger.fleet().graph().clone())).await?;
+        Ok(Response::new((&*graph).into()))
+    }
+
+    async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> RpcResult<v1::SetGraphResponse> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
+        caller.intends("set", "the graph");
+        let write = caller.write("SetGraph", &request.key, &request)?;
+        let graph = Graph::try_from(required("graph", request.graph)?)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph))
+            .await?
+            .map_err(rejection_status)?;
+        Ok(Response::new(v1::SetGraphResponse {}))
+    }
+
+    async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.add_member(request));
+        self.change_members(caller.action("add member", &request.address), None, Some(request.address)).await?;
+        self.group_status().await
+    }
+
+    async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.remove_member(request));
+        self.change_members(caller.action("remove member", &request.member), Some(request.member), None).await?;
+        self.group_status().await
+    }
+
+    async fn replace_member(&self, request: Request<v1::ReplaceMemberRequest>) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        lead_or_forward!(self, caller, ClusterClient.replace_member(request));
+        let action = caller.action("replace member", format!("{} by {}", request.member, request.address));
+        self.change_members(action, Some(request.member), Some(request.address)).await?;
+        self.group_status().await
+    }
+
+    async fn move_member(&self, request: Request<v1::MoveMemberRequest>) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let member = self.find_moved(&request.member, &request.address).await?;
+        lead_or_forward!(self, caller, ClusterClient.move_member(request));
+        let action = caller.action("move member", format!("{} to {}", request.member, request.address));
+        self.set_address(action, member, request.address).await?;
+        self.status_after_move(member).await
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<v1::TransferLeadershipRequest>,
+    ) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        // A forwarded call is cut off by the very change that it asks for, so it is followed up from here.
+        let before = self.controller.other_leader().map(|leader| leader.id);
+        let transfer = async {
+            lead_or_forward!(self, caller, ClusterClient.transfer_leadership(request.clone()));
+            if request.from_member.is_none_or(|from| from == self.controller.id) {
+                self.transfer_to(caller.action("transfer leadership", &request.member), &request.member).await?;
+            }
+            self.status_with_leader().await
+        };
+        match transfer.await {
+            Err(status) if berth_client::is_transient(&status) && request.member.is_empty() && before.is_some() => {
+                let answer = self.status_with_leader().await?;
+                let leader = answer.get_ref().members.iter().find(|member| member.role() == member::Role::Leader);
+                if leader.map(|leader| leader.id) == before { Err(status) } else { Ok(answer) }
+            }
+            answer => answer,
+        }
+    }
+
+    type BackupStream = futures::stream::BoxStream<'static, Result<v1::BackupChunk, Status>>;
+
+    async fn backup(&self, request: Request<v1::BackupRequest>) -> RpcResult<Self::BackupStream> {
+        let caller = Caller::operator(&request)?;
+        self.catch_up_unless(request.get_ref().stale).await?;
+        self.record_action(caller.action("back up", "the ledger")).await;
+        Ok(Response::new(self.backup_chunks().await?.boxed()))
+    }
+
+    async fn restore(&self, request: Request<Streaming<v1::RestoreChunk>>) -> RpcResult<v1::ClusterStatus> {
+        let caller = Caller::operator(&request)?;
+        self.restore_group(request.into_inner()).await?;
+        self.record_action(caller.action("restore", "a backup")).await;
+        self.group_status().await
+    }
+
+    async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> RpcResult<v1::ClusterStatus> {
+        let (caller, request) = (Caller::operator(&request)?, request.into_inner());
+        let leadership = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
+        caller.intends("accept", "the clocks' time");
+        let write = caller.write("AcceptTime", &request.key, &request)?;
+        self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write))
+            .await?
+            .map_err(rejection_status)?;
+        self.group_status().await
+    }
+}
+
+impl Service {
+    async fn policy(&self) -> RpcResult<v1::Policy> {
+        self.controller
+            .read(|committed, _| Ok(v1::Policy::effective(committed.state.ledger.policy())))
+            .await
+            .map(Response::new)
+    }
+
+    async fn status_with_leader(&self) -> RpcResult<v1::ClusterStatus> {
+        self.await_leader().await?;
+        self.group_status().await
+    }
+}

@@ -1,0 +1,115 @@
+//! What every call passes before its body is read, whichever service it is for.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use berth_client::MEMBERS_HEADER;
+use berth_client::trust::AUTHORITIES_HEADER;
+use berth_proto::refusal::Reason;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http_body_util::BodyExt;
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::{HeaderValue, Request, Response};
+use tonic::service::Routes;
+
+use super::Connection;
+use crate::api::auth::caller::ON_BEHALF_OF;
+use crate::api::{Service, task_failure_status};
+use crate::group::controller::Controller;
+use crate::leader::ACTION;
+
+const JOIN_PATH: &str = "/berth.v1.Trust/Join";
+const STATUS_PATH: &str = "/berth.v1.Cluster/Status";
+
+#[derive(Clone)]
+pub struct Guard {
+    service: Service,
+    routes: Routes,
+    client_runtime: Handle,
+    /// Paths with one request and one reply. Any other counts as a stream.
+    unary: Arc<HashSet<String>>,
+}
+
+impl Guard {
+    pub fn new(service: Service, routes: Routes, people_threads: Handle) -> Result<Self, prost::DecodeError> {
+        let methods = berth_proto::methods(berth_proto::DESCRIPTORS)?;
+        let unary = Arc::new(methods.into_iter().filter(|(_, streams)| !streams).map(|(path, _)| path).collect());
+        Ok(Self { service, routes: routes.prepare(), client_runtime: people_threads, unary })
+    }
+
+    fn admit(&self, connection: &Connection, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
+        if connection.certificate.as_ref().map_err(Status::clone)?.is_none() && path != JOIN_PATH {
+            return Err(Reason::BadCertificate.status("a client certificate is required"));
+        }
+        connection.allowance.as_ref().map(|allowance| allowance.admit_call(!self.unary.contains(path))).transpose()
+    }
+
+    /// The CAs that this controller trusts, if the cluster can renew certificates.
+    fn authorities(&self) -> Option<HeaderValue> {
+        let controller = &self.service.controller;
+        let signs = controller.replica.registry().borrow().signing.current.is_some();
+        signs.then(|| controller.peers.credentials().current().bundle.digest().parse().ok()).flatten()
+    }
+}
+
+/// Unless this controller's idea of the group may be out of date.
+fn members(controller: &Controller) -> Option<HeaderValue> {
+    let membership = (*controller.in_touch.borrow() && !controller.is_removed()).then(|| controller.membership())?;
+    Vec::from_iter(membership.nodes().map(|(_, node)| node.addr.as_str())).join(",").parse().ok()
+}
+
+impl tonic::codegen::Service<Request<Body>> for Guard {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let connection: &Arc<Connection> = request.extensions().get().expect("every call comes by a `Wire`");
+        let place = match self.admit(connection, request.uri().path()) {
+            Ok(place) => place,
+            Err(refusal) => return std::future::ready(Ok(refusal.into_http())).boxed(),
+        };
+        let (is_daemon, is_forwarded) = (connection.is_daemon(), request.headers().contains_key(ON_BEHALF_OF));
+        let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS_PATH);
+        let answer = ACTION.scope(Default::default(), self.routes.call(request));
+        if is_daemon && is_forwarded {
+            // A person's call all the same. The set stops it if the caller leaves.
+            let mut task = JoinSet::new();
+            task.spawn_on(answer, &self.client_runtime);
+            let answer = async move { task.join_next().await.expect("the set has its one task") };
+            return answer
+                .map(|joined| joined.unwrap_or_else(|cause| Ok(task_failure_status(cause).into_http())))
+                .boxed();
+        }
+        let authorities = if is_daemon { None } else { self.authorities() };
+        let controller = tells_members.then(|| self.service.controller.clone());
+        let answer = async move {
+            let mut response = answer.await?;
+            // Only now, since the call may have changed them.
+            if let Some(members) = controller.and_then(|controller| members(&controller)) {
+                response.headers_mut().insert(MEMBERS_HEADER, members);
+            }
+            if let Some(digest) = authorities {
+                response.headers_mut().insert(AUTHORITIES_HEADER, digest);
+            }
+            let Some(place) = place else { return Ok(response) };
+            let keep_place = move |frame| {
+                let _until_the_body_ends = &place;
+                frame
+            };
+            Ok(response.map(|body| Body::new(body.map_frame(keep_place))))
+        };
+        answer.boxed()
+    }
+}

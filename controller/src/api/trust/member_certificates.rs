@@ -1,0 +1,173 @@
+//! Keeps a record of each member's certificate, and revokes it once the member has left.
+//!
+//! The record is made while the member answers, since one that is replaced is usually dead. What is left to do follows
+//! from the record and the membership, so the next leader finishes what this one began.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use berth_client::trust::is_removal;
+use berth_client::{Identity, Role};
+use berth_ledger::{Span, Time};
+use berth_proto::convert::timestamp;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use futures::StreamExt;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Status;
+
+use super::revocation::enrolment_time;
+use super::stored_time;
+use crate::api::Service;
+use crate::raft::Lane;
+use crate::schema::peer;
+use crate::schema::store::{self, MemberCertificate, Signing};
+use crate::state::registry::{self, CLUSTER_VERSION};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// A member's files can be replaced while it runs.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl MemberCertificate {
+    fn from_identity(identity: &peer::Identity, address: &str) -> Self {
+        Self { name: identity.certificate_name.clone(), enrolled: identity.enrolled, address: address.to_owned() }
+    }
+
+    fn holder(&self) -> Identity {
+        Identity { role: Role::Controller, name: self.name.clone() }
+    }
+
+    /// False for a member that has never answered.
+    fn is_known(&self) -> bool {
+        !self.name.is_empty()
+    }
+}
+
+impl Service {
+    pub async fn keep_member_certificates(&self) -> Infallible {
+        let (controller, mut refreshed) = (&self.controller, Instant::now());
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            if !controller.leads_a_majority() {
+                if !*controller.in_touch.borrow() && !controller.is_removed() {
+                    self.ask_if_removed().await;
+                }
+                continue;
+            }
+            let recorded = &self.registry().signing.members;
+            let is_complete = recorded.keys().eq(controller.membership().nodes().map(|(id, _)| id))
+                && recorded.values().all(MemberCertificate::is_known);
+            if (!is_complete || refreshed.elapsed() > REFRESH_INTERVAL)
+                && let Ok(_alone) = self.membership_lock.try_lock()
+            {
+                refreshed = Instant::now();
+                // It is tried again.
+                let _ = self.update_member_certificates("the leader").await;
+            }
+        }
+    }
+
+    /// The others no longer tell a revoked controller who the members are, so their refusal is its only news.
+    async fn ask_if_removed(&self) {
+        let controller = &self.controller;
+        for (&id, node) in controller.membership().nodes().filter(|(id, _)| **id != controller.id) {
+            let ask = async {
+                controller.peers.client(&node.addr, Lane::Control)?.identify(controller.integrity.header(id)).await
+            };
+            if let Ok(Err(refusal)) = timeout(IDENTIFY_TIMEOUT, ask).await
+                && is_removal(&refusal)
+                && !controller.removed.swap(true, Ordering::Relaxed)
+            {
+                tracing::warn!("this controller has been removed from its group, and can be stopped");
+            }
+        }
+    }
+
+    /// The others would refuse its calls, so it would count as a member and be of no use.
+    pub fn check_not_revoked(&self, joiner: &peer::Identity, address: &str) -> Result<(), Status> {
+        let who = MemberCertificate::from_identity(joiner, address).holder();
+        if self.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis()) {
+            return Err(Reason::WrongState.status(format!(
+                "the controller at {address} cannot join: its certificate is revoked; start it on an empty data \
+                 folder, with a token from `berth token --role controller --name {}`",
+                who.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// For the leader, while it holds `membership_lock`.
+    pub async fn update_member_certificates(&self, operator: &str) -> Result<(), Status> {
+        let (controller, registry) = (&self.controller, self.registry());
+        if registry.version() < CLUSTER_VERSION {
+            return Ok(());
+        }
+        let (membership, recorded) = (controller.membership(), &registry.signing.members);
+        let answers: BTreeMap<_, _> = controller.poll_members().collect().await;
+        let mut members = BTreeMap::new();
+        for (id, node) in membership.nodes() {
+            let shown =
+                answers.get(id).and_then(Option::as_ref).map(|it| MemberCertificate::from_identity(it, &node.addr));
+            let known = shown.or_else(|| recorded.get(id).cloned()).unwrap_or_default();
+            members.insert(*id, MemberCertificate { address: node.addr.clone(), ..known });
+        }
+        let mut leavers = recorded.clone();
+        leavers.retain(|id, _| !members.contains_key(id));
+        // A member whose certificate is unknown may share a leaver's.
+        if !members.values().all(MemberCertificate::is_known) {
+            members.append(&mut leavers);
+        }
+        if members == *recorded {
+            return Ok(());
+        }
+        let mut in_use = Vec::from_iter(members.values().cloned());
+        for (&id, leaver) in &leavers {
+            // On a new folder, and about to be added.
+            let successor = controller.identify(0, &leaver.address).await.ok().filter(|it| it.id != id);
+            in_use.extend(successor.map(|it| MemberCertificate::from_identity(&it, &leaver.address)));
+        }
+
+        let mut editor = controller.edit_registry().await?;
+        if controller.membership() != membership || editor.registry.signing.members != *recorded {
+            return Err(controller.no_leader());
+        }
+        let mut signing = Signing { members, ..Signing::clone(&editor.registry.signing) };
+        let mut edit = store::Edit::default();
+        for leaver in leavers.values().filter(|leaver| !in_use.contains(leaver)) {
+            if let Some(authority) = signing.current.as_mut().filter(|it| !it.former_members.contains(&leaver.address))
+            {
+                authority.former_members.push(leaver.address.clone());
+            }
+            if !leaver.is_known() {
+                tracing::warn!(
+                    "the member at {} never showed its certificate; run `berth cert revoke`",
+                    leaver.address
+                );
+                continue;
+            }
+            let (who, sought) = (leaver.holder(), leaver.holder());
+            let holder = controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
+            // A revocation voids a name's certificates up to a time, so it stops short of any that is still needed.
+            let namesakes = in_use.iter().filter(|it| it.name == leaver.name).map(|it| it.enrolled);
+            let spared = namesakes.chain(Some(holder.enrolled).filter(|&joined| joined > leaver.enrolled)).min();
+            let enrolled = Time::from_millis(leaver.enrolled);
+            let at = spared.map_or(enrolment_time(&editor.registry, &who).max(enrolled), |spared| {
+                Time::from_millis(spared) - Span::from_millis(1)
+            });
+            if at < enrolled || editor.registry.revocation(&who).is_some_and(|it| at <= stored_time(it.at)) {
+                continue;
+            }
+            let (operator, why) = (operator.to_owned(), format!("the member at {} left the group", leaver.address));
+            tracing::info!("revoking the certificate of {who}: {why}");
+            if spared.is_none() {
+                edit.holders.insert(who.to_string(), store::Holder { shown: None, ..holder });
+            }
+            let (role, name, at) = (who.role.to_string(), who.name.clone(), Some(timestamp(at)));
+            edit.revocations.insert(who.to_string(), v1::Revocation { role, name, at, operator, why, removed: true });
+        }
+        editor.commit(store::Edit { signing: Some(signing), ..edit }).await.map(drop)
+    }
+}

@@ -1,0 +1,101 @@
+//! A revocation voids all that a holder was given up to then. A list of serial numbers would miss renewals.
+
+use std::time::Duration;
+
+use berth_client::trust::{LeafCertificate, REMOVED_METADATA_KEY};
+use berth_client::{Identity, Role};
+use berth_ledger::{NodeName, Span, Time};
+use berth_proto::convert::timestamp;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use futures::StreamExt;
+use tonic::Status;
+
+use super::stored_time;
+use crate::api::Service;
+use crate::api::auth::caller::Caller;
+use crate::clocks;
+use crate::schema::peer;
+use crate::schema::store;
+use crate::state::registry::{self, Registry};
+
+/// Well within a client's first patience.
+const MEMBERS_TIMEOUT: Duration = Duration::from_millis(1200);
+
+pub fn check_revocations(registry: &Registry, leaf: &LeafCertificate) -> Result<(), Status> {
+    let role = if leaf.holder.role == Role::Job { Role::User } else { leaf.holder.role };
+    let holder = Identity { role, name: leaf.holder.name.clone() };
+    for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
+        if let Some(revocation) = registry.revocation(who).filter(|it| leaf.enrolled <= stored_time(it.at)) {
+            let (operator, at) = (&revocation.operator, stored_time(revocation.at));
+            let revoked = format!("the certificates of {who} were revoked by {operator} at {at}");
+            return Err(match revocation.removed {
+                true => Reason::BadCertificate.status_with_metadata(
+                    format!("{revoked}: it has been removed, and can return with a new token"),
+                    [(REMOVED_METADATA_KEY, who.to_string())],
+                ),
+                false => Reason::BadCertificate.status(revoked),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Now, or just after the holder's revocation if another controller's clock has put that later.
+pub fn enrolment_time(registry: &Registry, who: &Identity) -> Time {
+    let after = registry.revocation(who).map(|revocation| stored_time(revocation.at) + Span::from_millis(1));
+    clocks::utc().max(after.unwrap_or_default())
+}
+
+impl Service {
+    pub async fn revoke_by_order(&self, caller: &Caller, who: Identity) -> Result<(), Status> {
+        if caller.why.is_empty() {
+            return Err(Reason::Malformed.status("a revocation needs a reason: give --why"));
+        }
+        self.revoke_holder(caller, who, false).await
+    }
+
+    /// Or its agent would bring it back.
+    pub async fn revoke_removed_node(&self, caller: &Caller, node: &NodeName) -> Result<(), Status> {
+        self.revoke_holder(caller, Identity { role: Role::Agent, name: node.to_string() }, true).await
+    }
+
+    async fn revoke_holder(&self, caller: &Caller, who: Identity, removed: bool) -> Result<(), Status> {
+        let mut editor = self.controller.edit_registry().await?;
+        let sought = who.clone();
+        let known = self.controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
+        let revocation = v1::Revocation {
+            role: who.role.to_string(),
+            name: who.name.clone(),
+            at: Some(timestamp(enrolment_time(&editor.registry, &who).max(Time::from_millis(known.enrolled)))),
+            operator: caller.user.to_string(),
+            why: if caller.why.is_empty() { "it was removed".to_owned() } else { caller.why.clone() },
+            removed,
+        };
+        let edit = store::Edit {
+            revocations: [(who.to_string(), revocation)].into(),
+            holders: [(who.to_string(), store::Holder { shown: None, ..known })].into(),
+            // A removal has a record of its own.
+            action: (!removed).then(|| caller.action("revoke", &who)),
+            ..Default::default()
+        };
+        let index = editor.commit(edit).await?;
+        drop(editor);
+        self.await_members(|member| member.applied >= Some(index)).await;
+        Ok(())
+    }
+
+    /// Waits a little for every member that answers. Returns those of which `is_ready` is not known to hold.
+    pub async fn await_members(&self, is_ready: impl Fn(&peer::Identity) -> bool) -> Vec<String> {
+        let give_up = tokio::time::Instant::now() + MEMBERS_TIMEOUT;
+        loop {
+            let mut late: Vec<_> = self.controller.poll_members().collect().await;
+            late.retain(|(_, answer)| !answer.as_ref().is_some_and(&is_ready));
+            if late.iter().all(|(_, answer)| answer.is_none()) || tokio::time::Instant::now() >= give_up {
+                let named = late.into_iter().filter_map(|(id, _)| self.controller.address_of(id));
+                return named.map(|address| format!("controller {address}")).collect();
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}

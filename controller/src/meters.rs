@@ -1,0 +1,111 @@
+//! What is counted, timed and logged as it happens.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use berth_daemon::metrics::Scrape;
+use berth_ledger::{AllocationDiff, EndState, ExceptionCause, State};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+const VERDICTS: [EndState; 6] = [
+    EndState::Completed,
+    EndState::Failed,
+    EndState::Cancelled,
+    EndState::Timeout,
+    EndState::OutOfMemory,
+    EndState::NodeFail,
+];
+const CAUSES: [ExceptionCause; 4] =
+    [ExceptionCause::LostHardware, ExceptionCause::LateHandover, ExceptionCause::Outage, ExceptionCause::OperatorOrder];
+const WAIT_BUCKETS: [f64; 10] = [1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 43_200.0, 86_400.0, 604_800.0];
+
+type Counters = Family<[(&'static str, String); 1], Counter>;
+
+pub struct Meters {
+    /// Changes are counted only meanwhile, so that a sum over the group has each once, and a replayed log adds none.
+    pub leading: AtomicBool,
+    pub sync_seconds: Histogram,
+    pub write_seconds: Histogram,
+    pub turn_seconds: Histogram,
+    pub refused_plans: Counter,
+    submitted: Counter,
+    wait_seconds: Histogram,
+    ended: Counters,
+    exceptions: Counters,
+}
+
+fn verdict_label(verdict: EndState) -> [(&'static str, String); 1] {
+    [("state", State::Ended(verdict).to_string())]
+}
+
+fn cause_label(cause: ExceptionCause) -> [(&'static str, String); 1] {
+    let word = match cause {
+        ExceptionCause::LostHardware => "lost_hardware",
+        ExceptionCause::LateHandover => "late_handover",
+        ExceptionCause::Outage => "outage",
+        ExceptionCause::OperatorOrder => "operator_order",
+    };
+    [("cause", word.to_owned())]
+}
+
+/// Prometheus sees no increase in a series that is born at 1.
+fn from_zero(labels: &[[(&'static str, String); 1]]) -> Counters {
+    let counters = Counters::default();
+    labels.iter().for_each(|label| drop(counters.get_or_create(label)));
+    counters
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        let durations = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
+        Self {
+            leading: false.into(),
+            sync_seconds: durations(),
+            write_seconds: durations(),
+            turn_seconds: durations(),
+            refused_plans: Counter::default(),
+            submitted: Counter::default(),
+            wait_seconds: Histogram::new(WAIT_BUCKETS),
+            ended: from_zero(&VERDICTS.map(verdict_label)),
+            exceptions: from_zero(&CAUSES.map(cause_label)),
+        }
+    }
+}
+
+impl Meters {
+    pub fn count(&self, AllocationDiff { before, after }: &AllocationDiff) {
+        if !self.leading.load(Ordering::Relaxed) {
+            return;
+        }
+        if before.as_ref().map(|before| before.state()) != Some(after.state()) {
+            let (allocation, state, user) = (after.id.0, after.state(), &after.submission.user);
+            tracing::debug!(target: "allocations", allocation, %user, %state, "allocation {allocation} is {state}");
+        }
+        if before.is_none() {
+            self.submitted.inc();
+        }
+        let had_started = before.as_ref().is_some_and(|before| before.attempt > 0);
+        if let Some(run) = after.run().filter(|_| !had_started && !after.submission.is_fixed()) {
+            self.wait_seconds.observe(run.started.since(after.submitted).millis() as f64 / 1000.0);
+        }
+        if let State::Ended(verdict) = after.state() {
+            self.ended.get_or_create(&verdict_label(verdict)).inc();
+        }
+        let known = before.as_ref().map_or(&[][..], |before| &before.exceptions);
+        for exception in after.exceptions.iter().filter(|exception| !known.contains(exception)) {
+            self.exceptions.get_or_create(&cause_label(exception.cause)).inc();
+        }
+    }
+
+    pub fn report(&self, scrape: &mut Scrape) {
+        scrape.add("store_sync_seconds", "Each sync of the log to disk", self.sync_seconds.clone());
+        scrape.add("write_seconds", "From a write's arrival at the leader to its commit", self.write_seconds.clone());
+        scrape.add("scheduler_turn_seconds", "Each turn of the scheduler's thread", self.turn_seconds.clone());
+        scrape.add("refused_plans", "Committed plans that the ledger refused", self.refused_plans.clone());
+        scrape.add("allocations_submitted", "Allocations made while it led", self.submitted.clone());
+        scrape.add("allocations_ended", "Allocations that ended while it led", self.ended.clone());
+        scrape.add("job_wait_seconds", "From a flexible job's submission to its start", self.wait_seconds.clone());
+        scrape.add("promise_exceptions", "Promised starts that could not be kept", self.exceptions.clone());
+    }
+}

@@ -1,0 +1,5 @@
+//! Turns committed state into what callers read.
+
+pub mod audit;
+pub mod filter;
+pub mod times;

@@ -1,0 +1,66 @@
+//! Callers write and read UTC. Ledger time differs from it only after an earlier time has been accepted.
+
+use berth_ledger::{Allocation, ClockOffset, LedgerHeader, Phase, Span, Time};
+use berth_planner::CLOCK_TOLERANCE;
+use berth_proto::convert::{Timestamp, time, timestamp};
+use berth_proto::v1::{self, request};
+
+use crate::clocks;
+use crate::leader::Leadership;
+
+/// A time that is this little in the past was "now" when it was written.
+const SLOW_REQUEST: Span = Span::from_secs(60);
+
+/// One that is malformed is left for its own field's check.
+fn read(at: &Timestamp) -> Option<Time> {
+    time("", *at).ok()
+}
+
+fn convert<'a>(times: impl IntoIterator<Item = &'a mut Timestamp>, convert: impl Fn(Time) -> Time) {
+    for at in times {
+        *at = read(at).map_or(*at, |given| timestamp(convert(given)));
+    }
+}
+
+pub fn of_request(request: &mut Option<v1::Request>) -> Vec<&mut Timestamp> {
+    let Some(v1::Request { start, limit, terms, .. }) = request else { return Vec::new() };
+    let start = start.as_mut().map(|(request::Start::At(at) | request::Start::NotBefore(at))| at);
+    let until = if let Some(request::Limit::Until(until)) = limit { Some(until) } else { None };
+    start.into_iter().chain(until).chain(terms.iter_mut().flat_map(|terms| &mut terms.deadline)).collect()
+}
+
+/// Converts all the times of one call.
+pub fn to_ledger<'a>(leadership: &Leadership, times: impl IntoIterator<Item = &'a mut Timestamp>) {
+    let times = Vec::from_iter(times);
+    let Some(earliest) = times.iter().filter_map(|at| read(at)).min() else { return };
+    let (clock, utc) = (leadership.clock(), clocks::utc());
+    // In a dispute, a time that is still to come by the clocks alone is meant by them.
+    let is_by_the_clocks = (utc - CLOCK_TOLERANCE..clock.offset.to_utc(clock.now()) - SLOW_REQUEST).contains(&earliest);
+    let offset = if clock.disputed && is_by_the_clocks { ClockOffset::between(utc, clock.now()) } else { clock.offset };
+    convert(times, |given| offset.to_ledger(given));
+}
+
+pub fn filter_to_ledger(header: &LedgerHeader, v1::Filter { from, to, live_since, .. }: &mut v1::Filter) {
+    let offset = header.clock_offset;
+    convert(to, |given| offset.to_ledger(given));
+    // What ended before the acceptance is shown as it was recorded.
+    let lower_bounds = from.iter_mut().chain(live_since);
+    convert(lower_bounds, |given| if given < offset.since { given } else { offset.to_ledger(given) });
+}
+
+/// `wire` describes `allocation`.
+pub fn allocation_in_utc(header: &LedgerHeader, allocation: &Allocation, mut wire: v1::Allocation) -> v1::Allocation {
+    let offset = header.clock_offset;
+    let ended_before = matches!(allocation.phase, Phase::Ended { at, .. } if at < offset.to_ledger(offset.since));
+    if ended_before || offset.to_utc(allocation.submitted) == allocation.submitted {
+        return wire;
+    }
+    let v1::Allocation { submitted, start_by, start, end, ended, exceptions, moves, request, reason, released, .. } =
+        &mut wire;
+    let exceptions = exceptions.iter_mut().flat_map(|it| [&mut it.at, &mut it.promised]);
+    let moves = moves.iter_mut().flat_map(|it| [&mut it.at, &mut it.from, &mut it.to]);
+    let times = [submitted, start_by, start, end, ended].into_iter().chain(exceptions).chain(moves);
+    convert(times.flatten().chain(released.values_mut()).chain(of_request(request)), |stored| offset.to_utc(stored));
+    *reason = offset.message_in_utc(reason);
+    wire
+}

@@ -1,0 +1,3 @@
+//! The leader's side of each agent's session.
+
+pub mod core;

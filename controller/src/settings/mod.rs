@@ -1,0 +1,3 @@
+//! What a site may set for a controller.
+
+pub mod tuning;

@@ -1,0 +1,430 @@
+//! The ledger's records in their stored form. Decoding checks what is true for ever, and no limit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, AllocationRecord, ArrayProgress, Claims, ClockOffset, ClockState, Epoch, GpuUuid,
+    IdempotencyRecord, JobHold, KeyDigest, Kind, LedgerHeader, Node, NodeCondition, Outcome, Phase, Placement, Promise,
+    RefusedKey, Run, Span, State, Step, Strays, Submission, Time, Window,
+};
+use berth_proto::convert::{
+    InvalidMessage, cores, decode_each, indices, required, step_parts, step_tasks, stored_name, stored_names,
+    to_strings,
+};
+use berth_proto::v1;
+
+use crate::schema::store;
+
+pub fn nested<M, T: TryFrom<M, Error = InvalidMessage>>(field: &str, message: Option<M>) -> Result<T, InvalidMessage> {
+    required(field, message)?.try_into()
+}
+
+impl From<ClockState> for store::ClockState {
+    fn from(state: ClockState) -> Self {
+        match state {
+            ClockState::Trusted => Self::Trusted,
+            ClockState::Disputed => Self::Disputed,
+            ClockState::Ahead => Self::Ahead,
+        }
+    }
+}
+
+impl From<ClockOffset> for store::ClockOffset {
+    fn from(ClockOffset { since, ahead }: ClockOffset) -> Self {
+        Self { since: since.millis(), ahead_ms: ahead.millis() }
+    }
+}
+
+impl From<store::ClockOffset> for ClockOffset {
+    fn from(store::ClockOffset { since, ahead_ms }: store::ClockOffset) -> Self {
+        Self { since: Time::from_millis(since), ahead: Span::from_millis(ahead_ms) }
+    }
+}
+
+pub fn clock_state(number: i32) -> Result<ClockState, InvalidMessage> {
+    Ok(match store::ClockState::try_from(number).map_err(|cause| InvalidMessage::field("clock", cause))? {
+        store::ClockState::Trusted => ClockState::Trusted,
+        store::ClockState::Disputed => ClockState::Disputed,
+        store::ClockState::Ahead => ClockState::Ahead,
+    })
+}
+
+/// Without the policy, which is large and has a row of its own.
+impl From<&LedgerHeader> for store::Header {
+    fn from(header: &LedgerHeader) -> Self {
+        Self {
+            epoch: header.epoch.0,
+            time: header.time.millis(),
+            clock: store::ClockState::from(header.clock).into(),
+            disputed_since: header.disputed_since.map(Time::millis),
+            clock_offset: Some(header.clock_offset).filter(|offset| *offset != ClockOffset::default()).map(Into::into),
+            next_id: header.next_id.0,
+            restored: header.restored,
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<store::Header> for LedgerHeader {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Header) -> Result<Self, InvalidMessage> {
+        Ok(Self {
+            epoch: Epoch(stored.epoch),
+            time: Time::from_millis(stored.time),
+            clock: clock_state(stored.clock)?,
+            disputed_since: stored.disputed_since.map(Time::from_millis),
+            clock_offset: stored.clock_offset.unwrap_or_default().into(),
+            next_id: AllocationId(stored.next_id),
+            restored: stored.restored,
+            ..Self::default()
+        })
+    }
+}
+
+impl From<&Node> for store::Node {
+    fn from(Node { spec, condition }: &Node) -> Self {
+        let by_text =
+            |reasons: BTreeMap<GpuUuid, String>| reasons.into_iter().map(|(gpu, why)| (gpu.to_string(), why)).collect();
+        let NodeCondition {
+            machine,
+            silent,
+            dead,
+            drain,
+            gpu_drains,
+            strays,
+            driver_fault,
+            gpu_faults,
+            unenforced,
+            ..
+        } = condition.clone();
+        Self {
+            hardware: Some(spec.into()),
+            machine,
+            silent,
+            dead,
+            drain,
+            fault: condition.fault.clone(),
+            address: condition.address.clone(),
+            instance: condition.instance.clone(),
+            clash: condition.clash.clone(),
+            gpu_drains: by_text(gpu_drains),
+            resumed_gpus: condition.resumed_gpus.iter().map(|(gpu, at)| (gpu.to_string(), at.millis())).collect(),
+            driver_fault,
+            gpu_faults: by_text(gpu_faults),
+            unenforced,
+            stray_cores: strays.cores.iter().collect(),
+            stray_gpus: to_strings(strays.gpus),
+            stray_memory_mib: strays.memory_mib,
+            last_heard: condition.last_heard.map(Time::millis),
+            silent_for_ms: condition.silent_for.millis(),
+            expected_back: condition.expected_back,
+            lost: condition.lost,
+            unreconciled: condition.unreconciled,
+        }
+    }
+}
+
+impl TryFrom<store::Node> for Node {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Node) -> Result<Self, InvalidMessage> {
+        let by_uuid = |reasons: BTreeMap<String, String>| -> Result<_, InvalidMessage> {
+            reasons.into_iter().map(|(gpu, why)| Ok((stored_name("gpu", &gpu)?, why))).collect()
+        };
+        let strays = Strays {
+            cores: cores("stray_cores", &stored.stray_cores)?,
+            gpus: stored_names("stray_gpus", &stored.stray_gpus)?,
+            memory_mib: stored.stray_memory_mib,
+        };
+        let store::Node { machine, silent, dead, drain, fault, address, driver_fault, unenforced, .. } = stored;
+        let (gpu_drains, gpu_faults) = (by_uuid(stored.gpu_drains)?, by_uuid(stored.gpu_faults)?);
+        let resumed =
+            stored.resumed_gpus.iter().map(|(gpu, &at)| Ok((stored_name("gpu", gpu)?, Time::from_millis(at))));
+        let condition = NodeCondition {
+            resumed_gpus: resumed.collect::<Result<_, InvalidMessage>>()?,
+            machine,
+            instance: stored.instance,
+            clash: stored.clash,
+            silent,
+            dead,
+            drain,
+            fault,
+            address,
+            gpu_drains,
+            strays,
+            driver_fault,
+            gpu_faults,
+            unenforced,
+            last_heard: stored.last_heard.map(Time::from_millis),
+            silent_for: Span::from_millis(stored.silent_for_ms),
+            expected_back: stored.expected_back,
+            lost: stored.lost,
+            unreconciled: stored.unreconciled,
+        };
+        Ok(Self { spec: nested("hardware", stored.hardware)?, condition })
+    }
+}
+
+pub fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, InvalidMessage> {
+    required("key", bytes.try_into().ok()).map(KeyDigest)
+}
+
+impl From<(KeyDigest, &RefusedKey)> for store::RefusedKey {
+    fn from((digest, RefusedKey { user, at }): (KeyDigest, &RefusedKey)) -> Self {
+        Self { digest: digest.0.into(), user: user.to_string(), at: at.millis() }
+    }
+}
+
+impl TryFrom<store::RefusedKey> for (KeyDigest, RefusedKey) {
+    type Error = InvalidMessage;
+
+    fn try_from(store::RefusedKey { digest, user, at }: store::RefusedKey) -> Result<Self, InvalidMessage> {
+        Ok((key_digest(digest)?, RefusedKey { user: stored_name("user", &user)?, at: Time::from_millis(at) }))
+    }
+}
+
+impl From<&IdempotencyRecord> for store::Receipt {
+    fn from(receipt: &IdempotencyRecord) -> Self {
+        Self {
+            key: receipt.key.0.into(),
+            digest: receipt.digest,
+            allocation: receipt.allocation.map(|id| id.0),
+            step: receipt.step,
+            step_tasks: step_parts(&receipt.step_tasks),
+        }
+    }
+}
+
+impl TryFrom<store::Receipt> for IdempotencyRecord {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Receipt) -> Result<Self, InvalidMessage> {
+        Ok(Self {
+            key: key_digest(stored.key)?,
+            digest: stored.digest,
+            allocation: stored.allocation.map(AllocationId),
+            step: stored.step,
+            step_tasks: step_tasks(&stored.step_tasks)?,
+        })
+    }
+}
+
+impl From<&Submission> for store::Submission {
+    fn from(submission: &Submission) -> Self {
+        let paths = if let Kind::BatchJob(paths) = &submission.kind { Some(&**paths) } else { None };
+        Self {
+            user: submission.user.to_string(),
+            name: submission.name.to_string(),
+            key: submission.key.to_string(),
+            request: Some((&*submission.request).into()),
+            is_job: submission.kind.is_job(),
+            is_maintenance: submission.kind == Kind::Maintenance,
+            log_files: paths.map(Into::into),
+            directory: paths.map(|paths| paths.directory.clone()).unwrap_or_default(),
+            by_operator: submission.by_operator,
+            work_bytes: submission.work_bytes,
+        }
+    }
+}
+
+impl TryFrom<store::Submission> for Submission {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Submission) -> Result<Self, InvalidMessage> {
+        Ok(Self {
+            kind: match stored.log_files {
+                Some(files) => Kind::BatchJob(Arc::new(files.decode(stored.directory))),
+                None if stored.is_job => Kind::StreamedJob,
+                None if stored.is_maintenance => Kind::Maintenance,
+                None => Kind::Reservation,
+            },
+            user: stored_name("user", &stored.user)?,
+            name: stored_name("name", &stored.name)?,
+            key: stored_name("key", &stored.key)?,
+            request: Arc::new(nested("request", stored.request)?),
+            by_operator: stored.by_operator,
+            work_bytes: stored.work_bytes,
+        })
+    }
+}
+
+impl From<&Placement> for store::Placement {
+    fn from(Placement { window, margin, shares, claims, idled_milli_gpus }: &Placement) -> Self {
+        Self {
+            start: window.start.millis(),
+            end: window.end.millis(),
+            margin_ms: margin.millis(),
+            shares: shares.iter().map(Into::into).collect(),
+            pools: claims.pools.iter().map(Into::into).collect(),
+            groups: claims.groups.iter().map(Into::into).collect(),
+            idled_milli_gpus: *idled_milli_gpus,
+        }
+    }
+}
+
+impl TryFrom<store::Placement> for Placement {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Placement) -> Result<Self, InvalidMessage> {
+        let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
+        let claims = Claims { pools: decode_each(stored.pools)?, groups: decode_each(stored.groups)? };
+        let (margin, idled_milli_gpus) = (Span::from_millis(stored.margin_ms), stored.idled_milli_gpus);
+        Ok(Self { window, margin, shares: decode_each(stored.shares)?, claims, idled_milli_gpus })
+    }
+}
+
+impl From<&Outcome> for store::Outcome {
+    fn from(outcome: &Outcome) -> Self {
+        let verdict = v1::State::from(State::Ended(outcome.end_state)).into();
+        Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
+    }
+}
+
+impl TryFrom<store::Outcome> for Outcome {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Outcome) -> Result<Self, InvalidMessage> {
+        Ok(Self {
+            end_state: required("verdict", stored.verdict().end_state())?,
+            requeue: stored.requeue,
+            ordered_in: Epoch(stored.ordered_in),
+            reason: stored.reason,
+        })
+    }
+}
+
+impl From<&Run> for store::Run {
+    fn from(run: &Run) -> Self {
+        let step = |step: &Step| store::run::Step { step: Some(step.into()), cancelled: step.cancelled };
+        Self {
+            epoch: run.epoch.0,
+            started: run.started.millis(),
+            released: (0..).zip(&run.released).filter_map(|(at, time)| Some((at, time.as_ref()?.millis()))).collect(),
+            ran: run.ran,
+            exit: run.exit.map(Into::into),
+            usage: Some(run.usage.into()),
+            steps: run.steps.iter().map(step).collect(),
+            last_step: run.last_step,
+            vouched_until: run.confirmed_until.map(Time::millis),
+            recovered: run.recovered.map(Time::millis),
+            stepped_over_ms: run.clock_step.millis(),
+            awaits_launch: run.awaits_launch,
+            earlier_deadline: run.earlier_deadline.map(Time::millis),
+            unused_since: run.unused_since.map(Time::millis),
+            renewals: run.renewals.iter().map(Into::into).collect(),
+            swaps: run.swaps.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl store::Run {
+    fn on(self, placement: Arc<Placement>) -> Result<Run, InvalidMessage> {
+        let step = |stored: store::run::Step| Ok(Step { cancelled: stored.cancelled, ..nested("step", stored.step)? });
+        let released = |at| self.released.get(&(at as u32)).copied().map(Time::from_millis);
+        Ok(Run {
+            epoch: Epoch(self.epoch),
+            started: Time::from_millis(self.started),
+            released: (0..placement.shares.len()).map(released).collect(),
+            placement,
+            ran: self.ran,
+            exit: self.exit.and_then(v1::Exit::decode),
+            usage: self.usage.unwrap_or_default().into(),
+            steps: self.steps.into_iter().map(step).collect::<Result<_, InvalidMessage>>()?,
+            last_step: self.last_step,
+            confirmed_until: self.vouched_until.map(Time::from_millis),
+            recovered: self.recovered.map(Time::from_millis),
+            clock_step: Span::from_millis(self.stepped_over_ms),
+            awaits_launch: self.awaits_launch,
+            earlier_deadline: self.earlier_deadline.map(Time::from_millis),
+            unused_since: self.unused_since.map(Time::from_millis),
+            renewals: decode_each(self.renewals)?,
+            swaps: decode_each(self.swaps)?,
+        })
+    }
+}
+
+impl From<&AllocationRecord> for store::Allocation {
+    fn from(allocation: &AllocationRecord) -> Self {
+        Self {
+            id: allocation.id.0,
+            version: allocation.version,
+            submission: Some((&*allocation.submission).into()),
+            submitted: allocation.submitted.millis(),
+            start_by: allocation.promise.map(|promise| promise.start_by().millis()),
+            fixed_end: if let Some(Promise::Fixed(window)) = allocation.promise {
+                Some(window.end.millis())
+            } else {
+                None
+            },
+            exceptions: allocation.exceptions.iter().map(Into::into).collect(),
+            attempt: allocation.attempt,
+            abandoned: allocation.abandoned,
+            work_lost: allocation.work_lost,
+            held: allocation.held.as_ref().map(|held| held.reason.clone()),
+            held_by_operator: allocation.held.as_ref().is_some_and(|held| held.by_operator),
+            moves: allocation.moves.iter().map(Into::into).collect(),
+            progress: allocation.progress.as_deref().map(Into::into),
+            stopped: allocation.progress.as_ref().and_then(|progress| progress.stopped.as_ref()).map(Into::into),
+            placement: allocation.placement().map(|placement| (&**placement).into()),
+            run: allocation.run().map(Into::into),
+            outcome: allocation.outcome().map(Into::into),
+            ended: allocation.ended_at().map(Time::millis),
+        }
+    }
+}
+
+impl TryFrom<store::Allocation> for Allocation {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Allocation) -> Result<Self, InvalidMessage> {
+        let id = stored.id;
+        Self::new(stored.try_into()?).map_err(|cause| InvalidMessage::field(&format!("allocation {id}"), cause))
+    }
+}
+
+impl TryFrom<store::Allocation> for AllocationRecord {
+    type Error = InvalidMessage;
+
+    fn try_from(stored: store::Allocation) -> Result<Self, InvalidMessage> {
+        let place = format_args!("allocation {}", stored.id);
+        let placement = stored.placement.map(Placement::try_from).transpose()?.map(Arc::new);
+        let run = stored.run.map(|run| run.on(required("placement", placement.clone())?)).transpose()?.map(Box::new);
+        let phase = match (placement, run, stored.outcome.map(Outcome::try_from).transpose()?, stored.ended) {
+            (None, None, None, None) => Phase::Queued,
+            (Some(placement), None, None, None) => Phase::Booked(placement),
+            (_, Some(run), None, None) => Phase::Running(run),
+            (_, Some(run), Some(outcome), None) => Phase::Releasing(run, outcome),
+            (_, run, Some(outcome), Some(at)) => Phase::Ended { at: Time::from_millis(at), outcome, run },
+            _ => return Err(InvalidMessage::field(&place.to_string(), "it is in no known phase")),
+        };
+        let promise = stored.start_by.map(Time::from_millis).map(|start| match stored.fixed_end {
+            Some(end) => Promise::Fixed(Window { start, end: Time::from_millis(end) }),
+            None => Promise::StartBy(start),
+        });
+        let stopped = stored.stopped.map(Outcome::try_from).transpose()?;
+        Ok(Self {
+            id: AllocationId(stored.id),
+            version: stored.version,
+            submission: Arc::new(nested("submission", stored.submission)?),
+            submitted: Time::from_millis(stored.submitted),
+            phase,
+            promise,
+            exceptions: decode_each(stored.exceptions)?.into(),
+            attempt: stored.attempt,
+            abandoned: stored.abandoned,
+            work_lost: stored.work_lost,
+            held: stored.held.map(|reason| JobHold { reason, by_operator: stored.held_by_operator }.into()),
+            moves: decode_each(stored.moves)?.into(),
+            progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {
+                Box::new(ArrayProgress {
+                    waiting: indices(waiting),
+                    succeeded: indices(succeeded),
+                    failed: indices(failed),
+                    stopped,
+                })
+            }),
+        })
+    }
+}
