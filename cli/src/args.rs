@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::admin::AdminCommand;
@@ -32,7 +32,7 @@ Exit status:
 #[command(name = "berth", version, args_override_self = true, max_term_width = 120, after_help = AFTER_HELP)]
 pub struct Cli {
     #[command(flatten)]
-    pub global: Global,
+    pub global: GlobalFlags,
     #[command(subcommand)]
     pub command: Command,
 }

@@ -6,14 +6,14 @@ use clap::Args;
 
 // Lets a read go without a quorum. A doc comment would replace the description of each command that takes it.
 #[derive(Args, Clone, Copy)]
-pub struct Freshness {
+pub struct StaleFlag {
     /// Take one controller's own copy, which may be behind, even without a quorum
     #[arg(long, help_heading = None)]
     pub stale: bool,
 }
 
 /// A length of time, written as a job's limit is.
-pub fn span(text: &str) -> Result<berth_ledger::Span, String> {
+pub fn parse_span(text: &str) -> Result<berth_ledger::Span, String> {
     match berth_formats::time::parse_limit(text).map_err(|error| error.to_string())? {
         berth_ledger::TimeLimit::Exactly(span) => Ok(span),
         _ => Err("give a length of time, such as 30m or 90d".into()),
@@ -21,13 +21,13 @@ pub fn span(text: &str) -> Result<berth_ledger::Span, String> {
 }
 
 #[derive(Args)]
-pub struct Key {
+pub struct KeyFlag {
     /// Makes a retry safe: the same request with the same key takes effect once [default: a new one]
     #[arg(long = "key", id = "request_key", value_name = "KEY", help_heading = None)]
     given: Option<RequestKey>,
 }
 
-impl Key {
+impl KeyFlag {
     pub fn or_fresh(self) -> String {
         self.given.map_or_else(fresh_key, |key| key.to_string())
     }

@@ -21,14 +21,14 @@ const HEADING: &str = "With a jobspec";
 pub struct MatchFlags {
     /// How its resources are chosen [default: the site's match_policy]
     #[arg(long = "match", value_name = "POLICY", help_heading = HEADING, ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(MatchPolicy::NAMED.map(|(name, _)| name)).try_map(named_policy))]
+    #[arg(value_parser = PossibleValuesParser::new(MatchPolicy::NAMED.map(|(name, _)| name)).try_map(parse_match_policy))]
     match_policy: Option<MatchPolicy>,
     /// Use only nodes that meet this query, such as 'ib and not host:gpu[01-02]'; all that are given must hold
     #[arg(long, value_name = "QUERY", help_heading = HEADING, allow_hyphen_values = true)]
     requires: Vec<String>,
 }
 
-fn named_policy(text: String) -> Result<MatchPolicy, &'static str> {
+fn parse_match_policy(text: String) -> Result<MatchPolicy, &'static str> {
     let named = MatchPolicy::NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
     named.map(|(_, policy)| policy).ok_or("no policy has this name")
 }
@@ -36,7 +36,7 @@ fn named_policy(text: String) -> Result<MatchPolicy, &'static str> {
 impl MatchFlags {
     /// For a request that is no jobspec.
     pub fn check_unused(&self) -> Result<()> {
-        request::ignore([("--match", self.match_policy.is_some())], "it applies to a jobspec only");
+        request::warn_ignored([("--match", self.match_policy.is_some())], "it applies to a jobspec only");
         match self.requires.is_empty() {
             true => Ok(()),
             false => Err(Failure::usage("--requires needs a jobspec; otherwise choose nodes with -p, -C, -w and -x")),
@@ -70,7 +70,7 @@ pub fn resolve(
         job.spec.limit = spec.limit;
     }
     job.name = job.name.or(spec.name.clone());
-    job.name = request::name_after(&job, origin);
+    job.name = request::job_name(&job, origin);
     Ok((job, spec))
 }
 
@@ -87,7 +87,7 @@ pub fn resolve_resources(
 }
 
 /// Also gives the job the jobspec's folder and files, where no flag names others.
-pub fn work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v1::Work> {
+pub fn build_work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v1::Work> {
     let Jobspec { commands, directory, environment, stdout, stderr, cannot_run_because: obstacles, .. } = spec;
     if !obstacles.is_empty() {
         return Err(Failure::failed(obstacles.join("; ")));
@@ -96,7 +96,7 @@ pub fn work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v
     job.stdout = job.stdout.take().or(stdout);
     job.stderr = job.stderr.take().or(stderr);
     let mut commands = commands.into_iter();
-    let mut work = request::work(session, job, Vec::new(), commands.next().unwrap_or_default())?;
+    let mut work = request::build_work(session, job, Vec::new(), commands.next().unwrap_or_default())?;
     work.further_commands = commands.map(|arguments| v1::Command { arguments }).collect();
     for (name, value) in environment {
         match value {

@@ -7,7 +7,7 @@ use berth_formats::slurm::CommandLine;
 use crate::environment::cluster_name;
 
 /// Prints the options' warnings, and checks that they mean this cluster.
-pub fn accept(options: &mut CommandLine) -> Result<()> {
+pub fn check_cluster_and_warn(options: &mut CommandLine) -> Result<()> {
     options.warnings.drain(..).for_each(terminal::warn);
     let (named, own) = (options.take_list("clusters"), cluster_name());
     if named.is_empty() || named.iter().any(|name| *name == own || name == "all" || name == "-1") {

@@ -2,7 +2,7 @@
 
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Parser;
 
 /// The release whose output these commands follow. Some clients choose their flags by it.
@@ -17,17 +17,17 @@ pub fn cluster_name() -> String {
 }
 
 /// Tools that call these commands seldom try again, so they are more patient than Berth's own.
-pub fn global() -> Global {
+pub fn global_flags() -> GlobalFlags {
     #[derive(Parser)]
     struct Bare {
         #[command(flatten)]
-        global: Global,
+        global: GlobalFlags,
     }
     Bare::parse_from(["berth", "--timeout=60"]).global
 }
 
 pub fn connect() -> Result<Session> {
-    Session::open(&global())
+    Session::open(&global_flags())
 }
 
 pub fn version() -> String {

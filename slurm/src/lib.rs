@@ -16,11 +16,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_cli_common::failure::{Failure, Kind, Result};
+use berth_cli_common::failure::{Failure, FailureKind, Result};
 use berth_cli_common::terminal;
 use berth_formats::slurm::{Command, CommandLineParser};
 
-use self::checks::accept;
+use self::checks::check_cluster_and_warn;
 use self::commands::{sacct, sacctmgr, salloc, sbatch, scancel, scontrol, sinfo, squeue, srun};
 use self::environment::{variable, version};
 
@@ -32,11 +32,11 @@ pub fn invoked() -> Option<Command> {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
-    terminal::speak_as(command.name());
+    terminal::set_program_name(command.name());
     dispatch(command).await.or_else(|failure| {
         let status = match failure.kind {
-            Kind::ClosedPipe => 0,
-            Kind::Usage if command.submits_jobs() => u8::MAX,
+            FailureKind::ClosedPipe => 0,
+            FailureKind::Usage if command.submits_jobs() => u8::MAX,
             _ => 1,
         };
         terminal::report_failure(failure);
@@ -57,7 +57,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     }
     let job = if command == Command::Srun { srun::enclosing_job(&mut typed)? } else { None };
     let mut options = typed.overriding(parser.parse_environment(job.is_some(), variable)?);
-    accept(&mut options)?;
+    check_cluster_and_warn(&mut options)?;
     match command {
         Command::Sbatch => sbatch::sbatch(options, &mut parser).await,
         Command::Srun => srun::srun(options, job).await,

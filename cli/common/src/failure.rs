@@ -9,10 +9,10 @@ use tonic::Code;
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// What `run` and `exec` exit with when they have no status of their command's to give.
-pub const OWN_FAILURE: u8 = 125;
+pub const OWN_FAILURE_STATUS: u8 = 125;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FailureKind {
     /// It failed, or this fleet or policy refuses it.
     Failed,
     /// Bad usage, or malformed on any fleet.
@@ -20,32 +20,32 @@ pub enum Kind {
     /// No controller answered in time.
     Unknown,
     /// A failure of Berth's own under `run` or `exec`, whose other statuses belong to the user's command.
-    BesideACommand,
+    OwnFailure,
     /// Nobody reads the output any more.
     ClosedPipe,
 }
 
 #[derive(Debug)]
 pub struct Failure {
-    pub kind: Kind,
+    pub kind: FailureKind,
     pub message: String,
 }
 
 impl Failure {
-    pub fn new(kind: Kind, message: impl Display) -> Self {
+    pub fn new(kind: FailureKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string() }
     }
 
     pub fn failed(message: impl Display) -> Self {
-        Self::new(Kind::Failed, message)
+        Self::new(FailureKind::Failed, message)
     }
 
     pub fn usage(message: impl Display) -> Self {
-        Self::new(Kind::Usage, message)
+        Self::new(FailureKind::Usage, message)
     }
 
-    pub fn refusal(malformed: bool, message: impl Display) -> Self {
-        Self::new(if malformed { Kind::Usage } else { Kind::Failed }, message)
+    pub fn usage_if(malformed: bool, message: impl Display) -> Self {
+        Self::new(if malformed { FailureKind::Usage } else { FailureKind::Failed }, message)
     }
 
     /// Names the file or flag at fault.
@@ -53,24 +53,24 @@ impl Failure {
         Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
 
-    pub fn advise(self, advice: impl Display) -> Self {
+    pub fn with_advice(self, advice: impl Display) -> Self {
         Self::new(self.kind, format_args!("{}; {advice}", self.message))
     }
 
-    pub fn beside_a_command(self) -> Self {
+    pub fn as_own_failure(self) -> Self {
         match self.kind {
-            Kind::Failed | Kind::Unknown => Self { kind: Kind::BesideACommand, ..self },
-            Kind::Usage | Kind::BesideACommand | Kind::ClosedPipe => self,
+            FailureKind::Failed | FailureKind::Unknown => Self { kind: FailureKind::OwnFailure, ..self },
+            FailureKind::Usage | FailureKind::OwnFailure | FailureKind::ClosedPipe => self,
         }
     }
 
     pub fn status(&self) -> u8 {
         match self.kind {
-            Kind::ClosedPipe => 0,
-            Kind::Failed => 1,
-            Kind::Usage => 2,
-            Kind::Unknown => 3,
-            Kind::BesideACommand => OWN_FAILURE,
+            FailureKind::ClosedPipe => 0,
+            FailureKind::Failed => 1,
+            FailureKind::Usage => 2,
+            FailureKind::Unknown => 3,
+            FailureKind::OwnFailure => OWN_FAILURE_STATUS,
         }
     }
 }
@@ -78,8 +78,8 @@ impl Failure {
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match &error {
-            CallError::Refused(status) => Self::refusal(status.code() == Code::InvalidArgument, error),
-            CallError::Unanswered(_) => Self::new(Kind::Unknown, error),
+            CallError::Refused(status) => Self::usage_if(status.code() == Code::InvalidArgument, error),
+            CallError::Unanswered(_) => Self::new(FailureKind::Unknown, error),
         }
     }
 }
@@ -103,7 +103,7 @@ impl<T, E: Display> Context<T> for Result<T, E> {
 
 impl From<CommandLineError> for Failure {
     fn from(error: CommandLineError) -> Self {
-        Self::refusal(!matches!(error, CommandLineError::Refused(..)), error)
+        Self::usage_if(!matches!(error, CommandLineError::Refused(..)), error)
     }
 }
 
@@ -122,7 +122,7 @@ mod tests {
         ] {
             let failure = Failure::from(error);
             assert_eq!(failure.status(), plain);
-            assert_eq!(failure.beside_a_command().status(), under_run);
+            assert_eq!(failure.as_own_failure().status(), under_run);
         }
     }
 }

@@ -14,14 +14,14 @@ use tempfile::NamedTempFile;
 use crate::failure::{Context, Failure, Result};
 use crate::terminal;
 
-pub const SETTINGS_MIB: u64 = 1;
-pub const SCRIPT_MIB: u64 = 1;
-const POLICY_MIB: u64 = 8;
-pub const FLEET_MIB: u64 = 64;
+pub const MAX_SETTINGS_MIB: u64 = 1;
+pub const MAX_SCRIPT_MIB: u64 = 1;
+const MAX_POLICY_MIB: u64 = 8;
+pub const MAX_FLEET_MIB: u64 = 64;
 
 /// File modes.
-pub const PRIVATE: u32 = 0o600;
-pub const PUBLIC: u32 = 0o644;
+pub const PRIVATE_MODE: u32 = 0o600;
+pub const PUBLIC_MODE: u32 = 0o644;
 
 pub fn read_from(source: impl Read, name: impl Display, limit_mib: u64) -> Result<Vec<u8>> {
     let limit = limit_mib << 20;
@@ -43,7 +43,7 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
 }
 
 pub fn read_settings<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    berth_formats::settings::parse(&read_text(path, SETTINGS_MIB)?).malformed(path.display())
+    berth_formats::settings::parse(&read_text(path, MAX_SETTINGS_MIB)?).malformed(path.display())
 }
 
 /// Prints the file's warnings.
@@ -54,11 +54,11 @@ pub fn parse_fleet(text: &str, name: impl Display) -> Result<FleetFile> {
 }
 
 pub fn read_fleet(path: &Path) -> Result<FleetFile> {
-    parse_fleet(&read_text(path, FLEET_MIB)?, path.display())
+    parse_fleet(&read_text(path, MAX_FLEET_MIB)?, path.display())
 }
 
 pub fn read_policy(path: &Path) -> Result<berth_ledger::Policy> {
-    fleet::parse_policy(&read_text(path, POLICY_MIB)?).malformed(path.display())
+    fleet::parse_policy(&read_text(path, MAX_POLICY_MIB)?).malformed(path.display())
 }
 
 /// Resolves a path that was written in `file`.
@@ -81,17 +81,17 @@ pub fn make_folder(path: &Path) -> Result<()> {
 
 /// A reader sees the old contents or the new, never a part.
 pub fn replace(path: &Path, contents: &str) -> Result<()> {
-    let written = staged(path, contents, PUBLIC).and_then(|file| Ok(file.persist(path)?));
+    let written = write_temporary(path, contents, PUBLIC_MODE).and_then(|file| Ok(file.persist(path)?));
     written.map(drop).context(format_args!("cannot write {}", path.display()))
 }
 
 /// Fails if the file exists.
 pub fn create(path: &Path, contents: &str, mode: u32) -> Result<()> {
-    let written = staged(path, contents, mode).and_then(|file| Ok(file.persist_noclobber(path)?));
+    let written = write_temporary(path, contents, mode).and_then(|file| Ok(file.persist_noclobber(path)?));
     written.map(drop).context(format_args!("cannot write {}", path.display()))
 }
 
-fn staged(path: &Path, contents: &str, mode: u32) -> std::io::Result<NamedTempFile> {
+fn write_temporary(path: &Path, contents: &str, mode: u32) -> std::io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(beside(path, "."))?;
     file.write_all(contents.as_bytes())?;
     file.as_file().sync_all()?;
@@ -131,8 +131,8 @@ mod tests {
     fn create_never_overwrites() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("key");
-        create(&path, "first", PRIVATE).unwrap();
-        assert!(create(&path, "second", PRIVATE).is_err());
+        create(&path, "first", PRIVATE_MODE).unwrap();
+        assert!(create(&path, "second", PRIVATE_MODE).is_err());
         assert_eq!(fs::read_to_string(&path).unwrap(), "first");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

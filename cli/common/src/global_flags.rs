@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
-pub struct Global {
+pub struct GlobalFlags {
     /// A client file, or a daemon's settings [client default: $BERTH_CONFIG, ~/.config/berth/client.toml,
     /// /etc/berth/client.toml, the login node's socket, then the running `berth dev`]
     #[arg(long, global = true, value_name = "FILE")]
@@ -20,19 +20,19 @@ pub struct Global {
     #[arg(long, global = true)]
     pub json: bool,
     /// How long to try for a controller's answer, such as 30 or 2m; it does not limit the wait for a job
-    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = timeout)]
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = parse_timeout)]
     pub timeout: Duration,
     /// An operator's reason, which `berth actions` keeps
-    #[arg(long, global = true, value_name = "TEXT", value_parser = why)]
+    #[arg(long, global = true, value_name = "TEXT", value_parser = parse_why)]
     pub why: Option<String>,
 }
 
-fn why(text: &str) -> Result<String, String> {
+fn parse_why(text: &str) -> Result<String, String> {
     let most = berth_client::trust::MAX_REASON_BYTES;
     if text.len() > most { Err(format!("the limit is {most} bytes")) } else { Ok(text.to_owned()) }
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok()),
@@ -48,9 +48,9 @@ mod tests {
 
     #[test]
     fn a_timeout_is_positive_and_bounded() {
-        assert_eq!(timeout("0.5"), Ok(Duration::from_millis(500)));
+        assert_eq!(parse_timeout("0.5"), Ok(Duration::from_millis(500)));
         for text in ["0", "-1", "nan", "inf", "1e30", "25h", "soon", ""] {
-            assert!(timeout(text).is_err(), "{text}");
+            assert!(parse_timeout(text).is_err(), "{text}");
         }
     }
 }

@@ -13,11 +13,11 @@ pub struct Interrupts(watch::Sender<Vec<Signal>>);
 impl Interrupts {
     /// From now on SIGINT and SIGTERM no longer end the process.
     pub fn catch() -> Result<Self> {
-        Self(watch::Sender::default()).and(Signal::SIGINT)?.and(Signal::SIGTERM)
+        Self(watch::Sender::default()).also_catch(Signal::SIGINT)?.also_catch(Signal::SIGTERM)
     }
 
     /// Catches one more signal.
-    pub fn and(self, caught: Signal) -> Result<Self> {
+    pub fn also_catch(self, caught: Signal) -> Result<Self> {
         let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
         let interrupts = self.clone();
         tokio::spawn(async move {
@@ -34,11 +34,11 @@ impl Interrupts {
     }
 
     pub async fn first(self) {
-        self.count(1).await;
+        self.wait_for_count(1).await;
     }
 
     pub async fn second(self) {
-        self.count(2).await;
+        self.wait_for_count(2).await;
     }
 
     /// What a shell would report had the first signal ended the process.
@@ -46,7 +46,7 @@ impl Interrupts {
         self.0.borrow().first().copied().map(status_for)
     }
 
-    async fn count(self, count: usize) {
+    async fn wait_for_count(self, count: usize) {
         self.0.subscribe().wait_for(|all| all.len() >= count).await.ok();
     }
 }

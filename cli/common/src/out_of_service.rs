@@ -5,7 +5,7 @@ use berth_proto::v1;
 use crate::terminal;
 
 /// `resumed` is the GPU that was named, if one was. Its agent may not yet have cleared its fault.
-pub fn warn_of_what_remains(node: &v1::Node, resumed: &str) {
+pub fn warn_if_still_out_of_service(node: &v1::Node, resumed: &str) {
     let Some(v1::Hardware { name, gpus, .. }) = &node.hardware else { return };
     if node.state() != v1::node::State::Up {
         terminal::warn(format_args!("node {name}: it still takes no work: {}", node.reason));

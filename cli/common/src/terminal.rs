@@ -12,14 +12,14 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::failure::{Context, Failure, Kind, Result};
+use crate::failure::{Context, Failure, FailureKind, Result};
 use crate::text::{escape, escape_json};
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
 static PROGRAM: OnceLock<&str> = OnceLock::new();
 
 /// Puts this name in place of `berth` at the start of each note.
-pub fn speak_as(program: &'static str) {
+pub fn set_program_name(program: &'static str) {
     PROGRAM.get_or_init(|| program);
 }
 
@@ -30,14 +30,14 @@ pub fn print_json(json: &serde_json::Value) -> Result<ExitCode> {
 /// Prints a command's result. If nobody reads it, the command still ends with its own status.
 pub fn print_text(text: &str) -> Result<ExitCode> {
     match write(io::stdout(), text.as_bytes()) {
-        Err(failure) if failure.kind != Kind::ClosedPipe => Err(failure),
+        Err(failure) if failure.kind != FailureKind::ClosedPipe => Err(failure),
         _ => Ok(ExitCode::SUCCESS),
     }
 }
 
 pub fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
     match stream.write_all(bytes).and_then(|()| stream.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::new(Kind::ClosedPipe, error)),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::new(FailureKind::ClosedPipe, error)),
         result => result.context("cannot write the output"),
     }
 }
@@ -64,7 +64,7 @@ pub fn warn(message: impl Display) {
 
 /// Prints a failure, and returns its exit status.
 pub fn report_failure(failure: Failure) -> ExitCode {
-    if failure.kind != Kind::ClosedPipe {
+    if failure.kind != FailureKind::ClosedPipe {
         note(format_args!("error: {}", failure.message));
     }
     failure.status().into()

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{self, PRIVATE, PUBLIC, SETTINGS_MIB};
+use berth_cli_common::files::{self, MAX_SETTINGS_MIB, PRIVATE_MODE, PUBLIC_MODE};
 use berth_client::Identity;
 use berth_client::trust::{CertificateSigner, CertificateSpec, PrivateKey};
 use berth_daemon::private_folder;
@@ -15,12 +15,12 @@ pub const CA_CERT: &str = "ca.pem";
 const CA_KEY: &str = "ca.key";
 
 /// Where a certificate and its key are kept.
-pub struct Pair {
+pub struct KeyPairFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
 }
 
-impl Pair {
+impl KeyPairFiles {
     pub fn of_authority(folder: &Path) -> Self {
         Self { cert: folder.join(CA_CERT), key: folder.join(CA_KEY) }
     }
@@ -32,8 +32,8 @@ impl Pair {
     pub fn write(&self, cert: &str, key: &str) -> Result<()> {
         [&self.cert, &self.key].into_iter().try_for_each(|path| refuse_to_replace(path))?;
         self.key.parent().map(make_key_folder).transpose()?;
-        files::create(&self.key, key, PRIVATE)?;
-        files::create(&self.cert, cert, PUBLIC)
+        files::create(&self.key, key, PRIVATE_MODE)?;
+        files::create(&self.cert, cert, PUBLIC_MODE)
     }
 }
 
@@ -63,23 +63,23 @@ pub struct Authority {
 
 impl Authority {
     pub fn create(folder: &Path) -> Result<Self> {
-        Self::keep(CertificateSigner::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
+        Self::save(CertificateSigner::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
     }
 
     /// Takes a CA that the site's own has signed. Berth trusts that one alone, and not its parent.
-    pub fn import(from: &Pair, folder: &Path) -> Result<Self> {
+    pub fn import(from: &KeyPairFiles, folder: &Path) -> Result<Self> {
         let signer = read(from)?;
         signer.self_test().malformed(from.cert.display())?;
-        Self::keep(signer, folder)
+        Self::save(signer, folder)
     }
 
-    fn keep(signer: CertificateSigner, folder: &Path) -> Result<Self> {
-        Pair::of_authority(folder).write(&signer.ca().pem(), &signer.key_pem())?;
+    fn save(signer: CertificateSigner, folder: &Path) -> Result<Self> {
+        KeyPairFiles::of_authority(folder).write(&signer.ca().pem(), &signer.key_pem())?;
         Ok(Self { signer })
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        let pair = Pair::of_authority(folder);
+        let pair = KeyPairFiles::of_authority(folder);
         if !pair.cert.exists() {
             let folder = folder.display();
             return Err(Failure::failed(format_args!(
@@ -89,13 +89,13 @@ impl Authority {
         read(&pair).map(|signer| Self { signer })
     }
 
-    pub fn entrustment(&self) -> v1::EntrustRequest {
+    pub fn entrust_request(&self) -> v1::EntrustRequest {
         v1::EntrustRequest { certificate: self.signer.ca().pem(), key: self.signer.key_pem(), ..Default::default() }
     }
 
     /// `hosts` are the further names and addresses at which stock gRPC clients dial a controller.
-    pub fn issue(&self, holder: &Identity, hosts: &[String], days: u16, folder: &Path) -> Result<Pair> {
-        let (key, pair) = (PrivateKey::generate(), Pair::of(holder, folder));
+    pub fn issue(&self, holder: &Identity, hosts: &[String], days: u16, folder: &Path) -> Result<KeyPairFiles> {
+        let (key, pair) = (PrivateKey::generate(), KeyPairFiles::of(holder, folder));
         let order = CertificateSpec::new(holder.clone(), key.public_key(), Span::from_days(days.into()));
         pair.write(
             &self.signer.sign(CertificateSpec { hosts: hosts.into(), ..order }).map_err(Failure::usage)?,
@@ -105,10 +105,10 @@ impl Authority {
     }
 }
 
-fn read(Pair { cert, key }: &Pair) -> Result<CertificateSigner> {
-    let private = PrivateKey::from_pem(&files::read_text(key, SETTINGS_MIB)?).malformed(key.display())?;
+fn read(KeyPairFiles { cert, key }: &KeyPairFiles) -> Result<CertificateSigner> {
+    let private = PrivateKey::from_pem(&files::read_text(key, MAX_SETTINGS_MIB)?).malformed(key.display())?;
     let both = format!("{} with {}", cert.display(), key.display());
-    CertificateSigner::new(&files::read_text(cert, SETTINGS_MIB)?, private).malformed(both)
+    CertificateSigner::new(&files::read_text(cert, MAX_SETTINGS_MIB)?, private).malformed(both)
 }
 
 pub const DEFAULT_FOLDER: &str = "certs";

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_cli_common::connection::client_file::{self, ClientFile};
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{self, PRIVATE, SETTINGS_MIB};
+use berth_cli_common::files::{self, MAX_SETTINGS_MIB, PRIVATE_MODE};
 use berth_client::Role;
 use berth_client::trust::{self, JoinToken, PrivateKey, controllers_of};
 use berth_proto::v1;
@@ -19,12 +19,13 @@ const USED_TOKEN: &str = "token.sha256";
 
 /// Whether this token gave the credentials in the folder.
 pub fn has_used(token: &JoinToken, folder: &Path) -> bool {
-    files::read_text(&folder.join(USED_TOKEN), SETTINGS_MIB).is_ok_and(|digest| digest == token.digest())
+    files::read_text(&folder.join(USED_TOKEN), MAX_SETTINGS_MIB).is_ok_and(|digest| digest == token.digest())
 }
 
 /// Whether a join has filled the folder, and its certificate has expired since.
 pub fn has_expired(folder: &Path) -> bool {
-    let file = ClientFile::read(&folder.join(client_file::NAME)).ok().filter(|file| file.cert == folder.join(CERT));
+    let file =
+        ClientFile::read(&folder.join(client_file::FILE_NAME)).ok().filter(|file| file.cert == folder.join(CERT));
     file.and_then(|file| file.credentials().ok()).is_some_and(|own| own.current().leaf.expires <= trust::now())
 }
 
@@ -48,9 +49,9 @@ pub async fn join(
     // The key of an interrupted try is kept: by it the cluster knows a repeat from a second use of the token.
     let key_path = folder.join(KEY);
     if !key_path.exists() {
-        files::create(&key_path, &PrivateKey::generate().pem(), PRIVATE)?;
+        files::create(&key_path, &PrivateKey::generate().pem(), PRIVATE_MODE)?;
     }
-    let key = PrivateKey::from_pem(&files::read_text(&key_path, SETTINGS_MIB)?).malformed(key_path.display())?;
+    let key = PrivateKey::from_pem(&files::read_text(&key_path, MAX_SETTINGS_MIB)?).malformed(key_path.display())?;
     let request = v1::JoinRequest { name, public_key: key.public_key(), hosts, ..Default::default() };
     let grant = token.join(request, patience).await.map_err(|error| Failure::from(error).at("cannot join"))?;
 
@@ -58,7 +59,7 @@ pub async fn join(
     files::replace(&folder.join(CERT), &grant.certificate)?;
     let file =
         ClientFile { controllers: controllers_of(&grant), ca: CA_CERT.into(), cert: CERT.into(), key: KEY.into() };
-    let path = folder.join(client_file::NAME);
+    let path = folder.join(client_file::FILE_NAME);
     files::replace(&path, &file.to_toml()?)?;
     files::replace(&folder.join(USED_TOKEN), &token.digest())?;
     ClientFile::read(&path)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_client::{Address, Role};
 use berth_controller::{ControllerError, Exit, Limits, Settings, Tuning};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notify::command;
 use super::settings::{DaemonSettings, OwnSettings};
-use super::systemd::pulse;
+use super::systemd::notify_alive;
 
 const DEFAULT_PORT: u16 = 7400;
 
@@ -75,7 +75,7 @@ impl ControllerSettings {
     }
 }
 
-pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode> {
+pub async fn run(global: &GlobalFlags, flags: ControllerSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
     let notify = given.own.notify.as_ref().map(|program| command(program, given.own.notify_timeout_s));
     let (notify, enrolment) = (notify.transpose()?, given.enrolment());
@@ -90,8 +90,8 @@ pub async fn run(global: &Global, flags: ControllerSettings) -> Result<ExitCode>
     };
     let log = given.log_format.unwrap_or_default();
     log.start()?;
-    let served = berth_controller::run(settings, pulse, Interrupts::catch()?.first()).await;
-    let served = served.map_err(|error| Failure::refusal(matches!(error, ControllerError::BadTuning(_)), error));
+    let served = berth_controller::run(settings, notify_alive, Interrupts::catch()?.first()).await;
+    let served = served.map_err(|error| Failure::usage_if(matches!(error, ControllerError::BadTuning(_)), error));
     log.finish(served.and_then(|exit| if exit == Exit::Restart { Err(restart()) } else { Ok(()) }))
 }
 

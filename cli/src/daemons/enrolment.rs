@@ -14,7 +14,7 @@ use berth_proto::refusal::Reason;
 use futures::future::join_all;
 
 use super::command_line;
-use crate::certificates::authority::{CA_CERT, Pair};
+use crate::certificates::authority::{CA_CERT, KeyPairFiles};
 use crate::certificates::join::{TOKEN_VARIABLE, has_used, join};
 
 const FOLDER: &str = "tls";
@@ -32,16 +32,16 @@ pub struct Enrolment {
 impl Enrolment {
     /// What a join leaves in the data folder.
     fn joined_file(&self) -> PathBuf {
-        self.data.join(FOLDER).join(client_file::NAME)
+        self.data.join(FOLDER).join(client_file::FILE_NAME)
     }
 
     /// What `berth cert issue --out` leaves there, if it is for one holder in this role.
-    fn issued_files(&self) -> Option<Pair> {
+    fn issued_files(&self) -> Option<KeyPairFiles> {
         let (folder, prefix) = (self.data.join(FOLDER), format!("{}-", self.role));
         let files = folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         let mut names = files.filter_map(|file| Some(file.strip_prefix(&prefix)?.strip_suffix(".pem")?.to_owned()));
         let name = names.next().filter(|_| names.next().is_none())?;
-        Some(Pair::of(&Identity { role: self.role, name }, &folder))
+        Some(KeyPairFiles::of(&Identity { role: self.role, name }, &folder))
     }
 
     /// The credentials that are here already, and the controllers that a join named.
@@ -55,14 +55,14 @@ impl Enrolment {
                 (file.credentials()?, file.controllers)
             }
             [None, None, None] => {
-                let none = || missing("ca").advise("or give --join with a token from `berth token`");
-                let (Pair { cert, key }, ca) =
+                let none = || missing_setting("ca").with_advice("or give --join with a token from `berth token`");
+                let (KeyPairFiles { cert, key }, ca) =
                     (self.issued_files().ok_or_else(none)?, self.data.join(FOLDER).join(CA_CERT));
                 (Credentials::load(&ca, &cert, &key).map_err(Failure::failed)?, Vec::new())
             }
-            [None, ..] => return Err(missing("ca")),
-            [_, None, _] => return Err(missing("cert")),
-            [.., None] => return Err(missing("key")),
+            [None, ..] => return Err(missing_setting("ca")),
+            [_, None, _] => return Err(missing_setting("cert")),
+            [.., None] => return Err(missing_setting("key")),
         };
         credentials.require(self.role).map_err(Failure::failed)?;
         let certified = &credentials.identity().name;
@@ -145,6 +145,6 @@ fn make_data_folder(data: &Path, role: Role) -> Result<()> {
     made.context(format_args!("cannot use the data folder {}", data.display()))
 }
 
-pub fn missing(key: &str) -> Failure {
+pub fn missing_setting(key: &str) -> Failure {
     Failure::usage(format_args!("`{key}` is not set: give --{key}, or a settings file that has it with --config"))
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_cli_common::connection::client_file::USUAL_SOCKET;
+use berth_cli_common::connection::client_file::DEFAULT_SOCKET;
 use berth_cli_common::connection::known_members::KnownMembers;
 use berth_cli_common::failure::{Context, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_client::trust::{self, socket};
 use berth_client::{Address, Client, Role};
@@ -18,11 +18,11 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::enrolment::missing;
+use super::enrolment::missing_setting;
 use super::settings::{DaemonSettings, OwnSettings};
-use super::systemd::pulse;
+use super::systemd::notify_alive;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 const AFTER_HELP: &str = "\
 Each user here gets a certificate for their own Unix name, which lasts an hour, and needs no file. It does not need \
@@ -60,11 +60,11 @@ impl LoginSettings {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.own.socket.clone().unwrap_or_else(|| USUAL_SOCKET.into())
+        self.own.socket.clone().unwrap_or_else(|| DEFAULT_SOCKET.into())
     }
 }
 
-pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
+pub async fn run(global: &GlobalFlags, flags: LoginSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
     let (enrolment, path) = (given.enrolment(), given.socket());
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
@@ -73,7 +73,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
     let mut seen = BTreeSet::new();
     controllers.retain(|address| seen.insert(address.clone()));
     if controllers.is_empty() {
-        return Err(missing("controllers"));
+        return Err(missing_setting("controllers"));
     }
     given.log_format.unwrap_or_default().start()?;
     let interrupts = Interrupts::catch()?;
@@ -81,7 +81,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
     let listener = socket::bind(&path).context(format_args!("cannot listen on {}", path.display()))?;
     tracing::info!("{} serves its users at {}", credentials.identity(), path.display());
 
-    let cluster = watch::Sender::new(Client::new(&controllers, &credentials, PATIENCE));
+    let cluster = watch::Sender::new(Client::new(&controllers, &credentials, CALL_TIMEOUT));
     let mut aimed = cluster.subscribe();
     // So that it finds the group after a restart, even once every first member has been replaced.
     let keep_members = async {
@@ -93,7 +93,7 @@ pub async fn run(global: &Global, flags: LoginSettings) -> Result<ExitCode> {
         }
     };
     tokio::select! {
-        never = watchdog::ping_while_healthy(pulse, || async { true }) => match never {},
+        never = watchdog::ping_while_healthy(notify_alive, || async { true }) => match never {},
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
         () = keep_members => {}

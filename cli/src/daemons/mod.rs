@@ -15,7 +15,7 @@ mod systemd;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Subcommand;
 
 use crate::runtime::{on_many_threads, on_one_thread};
@@ -32,7 +32,7 @@ pub enum DaemonCommand {
 }
 
 impl DaemonCommand {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &GlobalFlags) -> Result<ExitCode> {
         match self {
             Self::Controller(flags) => on_many_threads(controller::run(global, flags)),
             Self::Agent(flags) => on_one_thread(agent::run(global, *flags)),

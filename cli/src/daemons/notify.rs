@@ -16,11 +16,11 @@ use tokio::time::timeout;
 
 use crate::output::Report;
 
-const USUAL_LIMIT_S: u64 = 10;
+const DEFAULT_TIMEOUT_S: u64 = 10;
 
 /// Checks the program now, so that a slip in the settings shows before the first notice is lost to it.
 pub fn command(program: &Path, limit_s: Option<u64>) -> Result<NoticeHandler> {
-    let limit = match limit_s.unwrap_or(USUAL_LIMIT_S) {
+    let limit = match limit_s.unwrap_or(DEFAULT_TIMEOUT_S) {
         seconds @ 1..=3600 => Duration::from_secs(seconds),
         seconds => {
             return Err(Failure::usage(format_args!("notify_timeout_s is {seconds}; it must be from 1 to 3600")));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_client::Role;
 use berth_formats::settings;
 use clap::Args;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::enrolment::Enrolment;
 use super::logging::LogFormat;
 
-const USUAL_DATA: &str = "/var/lib/berth";
+const DEFAULT_DATA_ROOT: &str = "/var/lib/berth";
 
 /// The settings that only one daemon has. Each is an `Option`, so that a flag that is not given leaves the file's value.
 pub trait OwnSettings: Args + Default + DeserializeOwned + Serialize {
@@ -30,7 +30,7 @@ pub trait OwnSettings: Args + Default + DeserializeOwned + Serialize {
 #[serde(bound = "")]
 pub struct DaemonSettings<Own: OwnSettings> {
     #[arg(long, value_name = "DIR")]
-    #[arg(help = format!("The folder for {} [default: {USUAL_DATA}/{}]", Own::DATA, Own::ROLE))]
+    #[arg(help = format!("The folder for {} [default: {DEFAULT_DATA_ROOT}/{}]", Own::DATA, Own::ROLE))]
     pub data: Option<PathBuf>,
     #[arg(long, value_name = "TOKEN")]
     #[arg(help = format!(
@@ -59,7 +59,7 @@ pub struct DaemonSettings<Own: OwnSettings> {
 
 impl<Own: OwnSettings> DaemonSettings<Own> {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = files::read_text(path, files::SETTINGS_MIB)?;
+        let text = files::read_text(path, files::MAX_SETTINGS_MIB)?;
         // Unlike TOML, JSON lists what is not set.
         let keys = serde_json::to_value(Self::default()).context("cannot list the settings")?;
         let keys = Vec::from_iter(keys.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
@@ -78,7 +78,7 @@ impl<Own: OwnSettings> DaemonSettings<Own> {
         toml::Table::from_iter(file.table()?.into_iter().chain(self.table()?)).try_into().malformed("the settings")
     }
 
-    pub fn over_file(self, global: &Global) -> Result<Self> {
+    pub fn over_file(self, global: &GlobalFlags) -> Result<Self> {
         if global.dev {
             return Err(Failure::usage("--dev is for clients; `berth dev` starts its own daemons"));
         }
@@ -88,7 +88,7 @@ impl<Own: OwnSettings> DaemonSettings<Own> {
     pub fn enrolment(&self) -> Enrolment {
         Enrolment {
             role: Own::ROLE,
-            data: self.data.clone().unwrap_or_else(|| Path::new(USUAL_DATA).join(Own::ROLE.to_string())),
+            data: self.data.clone().unwrap_or_else(|| Path::new(DEFAULT_DATA_ROOT).join(Own::ROLE.to_string())),
             files: [self.ca.clone(), self.cert.clone(), self.key.clone()],
             token: self.join.clone(),
             name: self.name.clone(),

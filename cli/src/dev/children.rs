@@ -20,8 +20,8 @@ use tokio::time::{Instant, timeout_at};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 /// Short, since a leader would spend longer on handing over to members that are stopping too.
-const TERM_PATIENCE: Duration = Duration::from_millis(500);
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const TERM_TIMEOUT: Duration = Duration::from_millis(500);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `berth ROLE --config SETTINGS`
 pub struct Daemon {
@@ -33,14 +33,14 @@ pub struct Daemon {
     pub log: PathBuf,
 }
 
-enum Life {
+enum ChildState {
     Running(process::Child),
     Dead { restart_at: Instant },
 }
 
 struct Child {
     daemon: Daemon,
-    life: Life,
+    state: ChildState,
 }
 
 pub struct Children {
@@ -60,7 +60,7 @@ impl Children {
     pub fn start(&mut self, daemons: Vec<Daemon>) -> Result<()> {
         for daemon in daemons {
             let process = self.spawn(&daemon).context(format_args!("cannot start {}", daemon.title()))?;
-            self.all.push(Child { daemon, life: Life::Running(process) });
+            self.all.push(Child { daemon, state: ChildState::Running(process) });
         }
         self.write_listing()
     }
@@ -93,7 +93,7 @@ impl Children {
             }
             for index in 0..self.all.len() {
                 if self.all[index].restart_at().is_some_and(|at| at <= Instant::now()) {
-                    self.all[index].life = self.restart(&self.all[index].daemon);
+                    self.all[index].state = self.restart(&self.all[index].daemon);
                 }
             }
             self.write_listing()?;
@@ -124,7 +124,7 @@ impl Children {
     async fn stop_all(&mut self, role: Role) {
         let mut chosen: Vec<_> = self.all.iter_mut().filter(|child| child.daemon.role == role).collect();
         // SIGCONT wakes one that was frozen by hand to see a failover.
-        let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_PATIENCE), (&[Signal::SIGKILL], KILL_PATIENCE)];
+        let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_TIMEOUT), (&[Signal::SIGKILL], KILL_TIMEOUT)];
         for (signals, patience) in rounds {
             for pid in chosen.iter().filter_map(|child| child.pid()) {
                 signals.iter().for_each(|&signal| _ = kill(Pid::from_raw(pid.cast_signed()), signal));
@@ -139,10 +139,10 @@ impl Children {
         }
     }
 
-    fn restart(&self, daemon: &Daemon) -> Life {
-        self.spawn(daemon).map(Life::Running).unwrap_or_else(|cause| {
+    fn restart(&self, daemon: &Daemon) -> ChildState {
+        self.spawn(daemon).map(ChildState::Running).unwrap_or_else(|cause| {
             terminal::warn(format_args!("cannot restart {}: {cause}", daemon.title()));
-            Life::Dead { restart_at: Instant::now() + RESTART_AFTER }
+            ChildState::Dead { restart_at: Instant::now() + RESTART_AFTER }
         })
     }
 
@@ -179,18 +179,18 @@ impl Daemon {
 
 impl Child {
     fn pid(&self) -> Option<u32> {
-        if let Life::Running(process) = &self.life { Some(process.id()) } else { None }
+        if let ChildState::Running(process) = &self.state { Some(process.id()) } else { None }
     }
 
     fn restart_at(&self) -> Option<Instant> {
-        if let Life::Dead { restart_at } = self.life { Some(restart_at) } else { None }
+        if let ChildState::Dead { restart_at } = self.state { Some(restart_at) } else { None }
     }
 
     /// How it ended, if it has since the last call.
     fn reap(&mut self) -> Option<ExitStatus> {
-        let Life::Running(process) = &mut self.life else { return None };
+        let ChildState::Running(process) = &mut self.state else { return None };
         let exit = process.try_wait().ok()??;
-        self.life = Life::Dead { restart_at: Instant::now() + RESTART_AFTER };
+        self.state = ChildState::Dead { restart_at: Instant::now() + RESTART_AFTER };
         Some(exit)
     }
 

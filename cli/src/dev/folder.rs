@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use berth_cli_common::connection::client_file::{self, ClientFile};
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{self, FLEET_MIB};
+use berth_cli_common::files::{self, MAX_FLEET_MIB};
 use berth_client::{Address, Identity, Role};
 use berth_daemon::private_folder::{self, OTHERS_TRAVERSE, OWNER_ONLY};
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 use super::children::Daemon;
-use crate::certificates::authority::{Authority, CA_CERT, CA_DAYS, Pair};
+use crate::certificates::authority::{Authority, CA_CERT, CA_DAYS, KeyPairFiles};
 use crate::daemons::agent::{Agent, AgentSettings};
 use crate::daemons::controller::{Controller, ControllerSettings};
 
@@ -33,12 +33,12 @@ const LAYOUT: &str = "layout.toml";
 /// The controllers listen on `port` and the ports after it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Layout {
+pub struct PortLayout {
     port: u16,
     replicas: u16,
 }
 
-impl Layout {
+impl PortLayout {
     fn ports(self) -> impl Iterator<Item = u16> {
         (self.port..=u16::MAX).take(self.replicas.into())
     }
@@ -69,19 +69,19 @@ fn loopback(port: u16) -> SocketAddr {
 }
 
 /// Locked for as long as this lives.
-pub struct Folder {
+pub struct DataFolder {
     pub path: PathBuf,
     _lock: File,
 }
 
-impl Folder {
+impl DataFolder {
     pub fn open(path: &Path) -> Result<Self> {
         let (path, cannot_use) = (files::absolute(path)?, format!("cannot use the data folder {}", path.display()));
         // Under root, other users' jobs must reach their scripts in the agents' folders.
         let mode = if Uid::effective().is_root() { OTHERS_TRAVERSE } else { OWNER_ONLY };
         let open_lock = |()| {
             let lock = File::create(path.join("dev.lock"))?;
-            lock.set_permissions(Permissions::from_mode(files::PRIVATE)).map(|()| lock)
+            lock.set_permissions(Permissions::from_mode(files::PRIVATE_MODE)).map(|()| lock)
         };
         let lock = private_folder::create(&path, mode).and_then(open_lock).context(&cannot_use)?;
         match lock.try_lock() {
@@ -92,7 +92,7 @@ impl Folder {
         }
         .context(&cannot_use)?;
         // That file says "ready".
-        match fs::remove_file(path.join(client_file::NAME)) {
+        match fs::remove_file(path.join(client_file::FILE_NAME)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
             removed => removed.context(&cannot_use)?,
         }
@@ -111,10 +111,10 @@ impl Folder {
     }
 
     pub fn client_file(&self) -> PathBuf {
-        self.path.join(client_file::NAME)
+        self.path.join(client_file::FILE_NAME)
     }
 
-    pub fn listing(&self) -> PathBuf {
+    pub fn process_list(&self) -> PathBuf {
         self.path.join("processes.json")
     }
 
@@ -127,13 +127,14 @@ impl Folder {
     }
 
     /// The group's members are known by their addresses, so a folder keeps the layout that it was formed with.
-    pub fn layout(&self, port: Option<u16>, replicas: Option<u16>) -> Result<Layout> {
+    pub fn layout(&self, port: Option<u16>, replicas: Option<u16>) -> Result<PortLayout> {
         let file = self.setting(LAYOUT);
         if !file.exists() {
             let replicas = replicas.unwrap_or(DEFAULT_REPLICAS);
-            return port.map_or_else(|| Layout::any_free(replicas), |port| Layout { port, replicas }.check_free());
+            return port
+                .map_or_else(|| PortLayout::any_free(replicas), |port| PortLayout { port, replicas }.check_free());
         }
-        let kept: Layout = files::read_settings(&file)?;
+        let kept: PortLayout = files::read_settings(&file)?;
         for (flag, asked, kept) in [("--replicas", replicas, kept.replicas), ("--port", port, kept.port)] {
             if asked.is_some_and(|asked| asked != kept) {
                 let path = self.path.display();
@@ -145,26 +146,26 @@ impl Folder {
         kept.check_free()
     }
 
-    pub fn keep_layout(&self, layout: Layout) -> Result<()> {
+    pub fn save_layout(&self, layout: PortLayout) -> Result<()> {
         write_toml(&self.setting(LAYOUT), &layout)
     }
 
-    pub fn kept_fleet(&self) -> Result<Option<(PathBuf, String)>> {
+    pub fn saved_fleet(&self) -> Result<Option<(PathBuf, String)>> {
         let file = self.setting(FLEET);
-        file.exists().then(|| Ok((file.clone(), files::read_text(&file, FLEET_MIB)?))).transpose()
+        file.exists().then(|| Ok((file.clone(), files::read_text(&file, MAX_FLEET_MIB)?))).transpose()
     }
 
-    pub fn keep_fleet(&self, text: &str) -> Result<()> {
+    pub fn save_fleet(&self, text: &str) -> Result<()> {
         files::replace(&self.setting(FLEET), text)
     }
 
     /// Paths are relative to the data folder.
-    pub fn operator(&self, user: &str, layout: Layout) -> Result<ClientFile> {
-        let Pair { cert, key } = self.certificate(Role::Operator, user, Path::new(CERTS))?;
+    pub fn operator(&self, user: &str, layout: PortLayout) -> Result<ClientFile> {
+        let KeyPairFiles { cert, key } = self.certificate(Role::Operator, user, Path::new(CERTS))?;
         Ok(ClientFile { controllers: layout.addresses()?, ca: Path::new(CERTS).join(CA_CERT), cert, key })
     }
 
-    pub fn controllers(&self, layout: Layout) -> Result<Vec<Daemon>> {
+    pub fn controllers(&self, layout: PortLayout) -> Result<Vec<Daemon>> {
         let controller = |((port, address), number)| {
             let daemon = self.daemon(Role::Controller, &format!("ctl{number}"), Some(address));
             let [data, ca, cert, key] = self.paths_for(&daemon)?;
@@ -175,7 +176,7 @@ impl Folder {
         layout.ports().zip(layout.addresses()?).zip(1..).map(controller).collect()
     }
 
-    pub fn agent(&self, node: &str, simulated: bool, user: &str, layout: Layout) -> Result<Daemon> {
+    pub fn agent(&self, node: &str, simulated: bool, user: &str, layout: PortLayout) -> Result<Daemon> {
         let daemon = self.daemon(Role::Agent, node, None);
         let [data, ca, cert, key] = self.paths_for(&daemon)?;
         let (controllers, allow_users) = (Some(layout.addresses()?), Some(vec![user.to_owned()]));
@@ -193,17 +194,17 @@ impl Folder {
     /// Its data, CA, certificate and key, relative to its settings so that the folder can be moved.
     fn paths_for(&self, daemon: &Daemon) -> Result<[Option<PathBuf>; 4]> {
         let (top, certs) = (Path::new(".."), Path::new("..").join(CERTS));
-        let Pair { cert, key } = self.certificate(daemon.role, &daemon.name, &certs)?;
+        let KeyPairFiles { cert, key } = self.certificate(daemon.role, &daemon.name, &certs)?;
         Ok([top.join(daemon.data.file_name().unwrap_or_default()), certs.join(CA_CERT), cert, key].map(Some))
     }
 
     /// Issues it if need be, and gives its paths under `seen_as`.
-    fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<Pair> {
+    fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<KeyPairFiles> {
         let (holder, certs) = (Identity { role, name: name.to_owned() }, self.path.join(CERTS));
-        if !Pair::of(&holder, &certs).cert.exists() {
+        if !KeyPairFiles::of(&holder, &certs).cert.exists() {
             self.authority()?.issue(&holder, &[], CA_DAYS, &certs)?;
         }
-        Ok(Pair::of(&holder, seen_as))
+        Ok(KeyPairFiles::of(&holder, seen_as))
     }
 }
 
@@ -218,23 +219,23 @@ mod tests {
     #[test]
     fn a_folder_serves_one_cluster_at_a_time_and_loses_a_stale_client_file() {
         let data = tempfile::tempdir().unwrap();
-        let folder = Folder::open(data.path()).unwrap();
+        let folder = DataFolder::open(data.path()).unwrap();
         let client_file = folder.client_file();
         fs::write(&client_file, "").unwrap();
-        assert!(Folder::open(data.path()).err().unwrap().message.contains("locked by another"));
+        assert!(DataFolder::open(data.path()).err().unwrap().message.contains("locked by another"));
         assert!(client_file.exists());
 
         drop(folder);
-        Folder::open(data.path()).unwrap();
+        DataFolder::open(data.path()).unwrap();
         assert!(!client_file.exists());
     }
 
     #[test]
     fn a_folder_keeps_its_layout_and_a_taken_port_is_named() {
         let data = tempfile::tempdir().unwrap();
-        let (folder, taken) = (Folder::open(data.path()).unwrap(), TcpListener::bind(loopback(0)).unwrap());
+        let (folder, taken) = (DataFolder::open(data.path()).unwrap(), TcpListener::bind(loopback(0)).unwrap());
         let port = taken.local_addr().unwrap().port();
-        folder.keep_layout(Layout { port, replicas: 1 }).unwrap();
+        folder.save_layout(PortLayout { port, replicas: 1 }).unwrap();
         let refusal = |port, replicas| folder.layout(port, replicas).unwrap_err().message;
         assert!(refusal(None, Some(3)).contains("was made with --replicas 1"));
         assert!(refusal(Some(port - 1), None).contains(&format!("was made with --port {port}")));

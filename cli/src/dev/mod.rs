@@ -11,11 +11,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_cli_common::connection::calls::list_nodes;
-use berth_cli_common::connection::dev_pointer::{Pointer, pointer_folder};
+use berth_cli_common::connection::dev_pointer::{DevPointer, pointer_folder};
 use berth_cli_common::connection::request_key::fresh_key;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{self, FLEET_MIB};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::files::{self, MAX_FLEET_MIB};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_cli_common::{call, terminal};
 use berth_client::{Address, Client, Credentials};
@@ -29,7 +29,7 @@ use nix::unistd::{Uid, User, gethostname};
 use tokio::time::{Instant, sleep};
 
 use self::children::Children;
-use self::folder::{Folder, Layout};
+use self::folder::{DataFolder, PortLayout};
 use self::ready::Ready;
 use crate::commands::admin::cluster;
 use crate::commands::fleet::graph;
@@ -38,7 +38,7 @@ use crate::{output, snapshot};
 /// Each node is a process.
 const MAX_NODES: usize = 256;
 /// For each step of starting, on a machine that may be busy.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 const AFTER_HELP: &str = "\
 With no fleet, the one node is this machine. It needs no root. A daemon that dies is restarted after 2 s; Ctrl-C \
@@ -69,17 +69,17 @@ pub struct DevArgs {
     port: Option<u16>,
 }
 
-pub async fn dev(global: &Global, args: DevArgs) -> Result<ExitCode> {
+pub async fn dev(global: &GlobalFlags, args: DevArgs) -> Result<ExitCode> {
     if global.config.is_some() {
         return Err(Failure::usage("`berth dev` takes no --config: it writes its own settings under --data"));
     }
     let interrupts = Interrupts::catch()?;
     let cluster = Cluster::prepare(args)?;
     let _pointer = pointer_folder()
-        .and_then(|folder| Pointer::publish(&folder, &cluster.folder.client_file()).context(folder.display()))
+        .and_then(|folder| DevPointer::publish(&folder, &cluster.folder.client_file()).context(folder.display()))
         .inspect_err(|failure| terminal::warn(format_args!("clients will need --config: {}", failure.message)));
 
-    let mut children = Children::new(cluster.folder.listing())?;
+    let mut children = Children::new(cluster.folder.process_list())?;
     let result = tokio::select! {
         Err(failure) = cluster.run(global, &mut children) => Err(failure),
         () = interrupts.first() => {
@@ -94,8 +94,8 @@ pub async fn dev(global: &Global, args: DevArgs) -> Result<ExitCode> {
 }
 
 struct Cluster {
-    folder: Folder,
-    layout: Layout,
+    folder: DataFolder,
+    layout: PortLayout,
     /// `None` means this machine.
     fleet: Option<FleetFile>,
     user: String,
@@ -104,7 +104,7 @@ struct Cluster {
 impl Cluster {
     fn prepare(args: DevArgs) -> Result<Self> {
         let asked = match &args.fleet {
-            Some(path) => Some((path.clone(), files::read_text(path, FLEET_MIB)?)),
+            Some(path) => Some((path.clone(), files::read_text(path, MAX_FLEET_MIB)?)),
             None => args.demo.then(|| ("the demo fleet".into(), fleet::DEMO.to_owned())),
         };
         let asked_fleet = asked.as_ref().map(runnable_fleet).transpose()?;
@@ -114,21 +114,21 @@ impl Cluster {
             user.ok_or_else(|| Failure::failed(format_args!("jobs run as a named user, and uid {uid} has no name")))?;
 
         let folder =
-            Folder::open(&args.data.map_or_else(|| files::state_folder().map(|state| state.join("dev")), Ok)?)?;
+            DataFolder::open(&args.data.map_or_else(|| files::state_folder().map(|state| state.join("dev")), Ok)?)?;
         let layout = folder.layout(args.port, args.replicas)?;
         let fleet = match asked {
-            Some((_, text)) => folder.keep_fleet(&text).map(|()| asked_fleet)?,
-            None => folder.kept_fleet()?.as_ref().map(runnable_fleet).transpose()?,
+            Some((_, text)) => folder.save_fleet(&text).map(|()| asked_fleet)?,
+            None => folder.saved_fleet()?.as_ref().map(runnable_fleet).transpose()?,
         };
         Ok(Self { folder, layout, fleet, user: user.name })
     }
 
-    async fn run(&self, global: &Global, children: &mut Children) -> Result<Infallible> {
+    async fn run(&self, global: &GlobalFlags, children: &mut Children) -> Result<Infallible> {
         let Self { folder, layout, fleet, user } = self;
         let operator = folder.operator(user, *layout)?;
         let [ca, cert, key] = [&operator.ca, &operator.cert, &operator.key].map(|path| folder.path.join(path));
         let credentials = Credentials::load(&ca, &cert, &key).map_err(Failure::failed)?;
-        let client = &Client::new(&operator.controllers, &credentials, PATIENCE);
+        let client = &Client::new(&operator.controllers, &credentials, STARTUP_TIMEOUT);
         let names: BTreeSet<_> = match fleet {
             Some(fleet) => fleet.nodes().map(|node| node.name.to_string()).collect(),
             None => [this_machine()?.to_string()].into(),
@@ -139,9 +139,9 @@ impl Cluster {
         children.start(folder.controllers(*layout)?)?;
         children.all_alive_during(self.form(client, &operator.controllers, &credentials)).await?;
         children.start(agents)?;
-        let nodes = children.all_alive_during(nodes_once_heard(client, &names)).await?;
+        let nodes = children.all_alive_during(wait_for_heartbeats(client, &names)).await?;
 
-        cluster::warn_of_time(&call!(client.cluster.status(v1::StatusRequest {}))?);
+        cluster::warn_if_time_disputed(&call!(client.cluster.status(v1::StatusRequest {}))?);
 
         files::replace(&folder.client_file(), &operator.to_toml()?)?;
         output::print(global, &Ready::new(folder, operator.controllers, nodes, &names))?;
@@ -150,17 +150,17 @@ impl Cluster {
 
     /// Forms the group if no controller is in one, lets it sign, and sets the policy and the graph.
     async fn form(&self, client: &Client, addresses: &[Address], credentials: &Credentials) -> Result<()> {
-        let members: Vec<_> = addresses.chunks(1).map(|one| Client::new(one, credentials, PATIENCE)).collect();
+        let members: Vec<_> = addresses.chunks(1).map(|one| Client::new(one, credentials, STARTUP_TIMEOUT)).collect();
         let mut formed = false;
         for member in &members {
             formed |= !call!(member.cluster.status(v1::StatusRequest {}))?.members.is_empty();
         }
         if let Some(first) = members.first().filter(|_| !formed) {
-            self.folder.keep_layout(self.layout)?;
+            self.folder.save_layout(self.layout)?;
             cluster::init(first, addresses).await?;
         }
         if !call!(client.trust.get_trust(v1::GetTrustRequest {}))?.entrusted {
-            call!(client.trust.entrust(self.folder.authority()?.entrustment()))?;
+            call!(client.trust.entrust(self.folder.authority()?.entrust_request()))?;
         }
         let policy = self.fleet.as_ref().and_then(|fleet| fleet.policy.clone()).unwrap_or_default();
         call!(client.cluster.set_policy(v1::SetPolicyRequest { key: fresh_key(), policy: Some((&policy).into()) }))?;
@@ -191,8 +191,8 @@ fn this_machine() -> Result<NodeName> {
 }
 
 /// Every node in the ledger, once the leader has had a heartbeat from each of `names`.
-async fn nodes_once_heard(client: &Client, names: &BTreeSet<String>) -> Result<Vec<v1::Node>> {
-    let deadline = Instant::now() + PATIENCE;
+async fn wait_for_heartbeats(client: &Client, names: &BTreeSet<String>) -> Result<Vec<v1::Node>> {
+    let deadline = Instant::now() + STARTUP_TIMEOUT;
     loop {
         let nodes = list_nodes(client, false).await?;
         let is_heard = |node: &&v1::Node| node.load.is_some() && !matches!(node.state(), State::Silent | State::Dead);

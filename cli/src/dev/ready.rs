@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use berth_cli_common::connection::client_file::{self, VARIABLE};
+use berth_cli_common::connection::client_file::{self, CONFIG_VARIABLE};
 use berth_cli_common::terminal;
-use berth_cli_common::text::{joined, shell_word};
+use berth_cli_common::text::{joined, shell_quote};
 use berth_client::Address;
 use berth_formats::hostlist;
 use berth_proto::v1;
 use serde_json::{Value, json};
 
-use super::folder::Folder;
-use crate::output::{Report, count, facts};
+use super::folder::DataFolder;
+use crate::output::{Report, count, labelled_lines};
 
 pub struct Ready {
     data: PathBuf,
@@ -23,7 +23,12 @@ pub struct Ready {
 
 impl Ready {
     /// Warns of nodes that will not serve as the user may expect.
-    pub fn new(folder: &Folder, controllers: Vec<Address>, nodes: Vec<v1::Node>, started: &BTreeSet<String>) -> Self {
+    pub fn new(
+        folder: &DataFolder,
+        controllers: Vec<Address>,
+        nodes: Vec<v1::Node>,
+        started: &BTreeSet<String>,
+    ) -> Self {
         for fault in nodes.iter().map(|node| &node.driver_fault).filter(|fault| !fault.is_empty()) {
             terminal::warn(format_args!("cannot tell what GPUs this machine has: {fault}"));
         }
@@ -49,7 +54,7 @@ impl Report for Ready {
     fn json(&self) -> Value {
         json!({
             "data": self.data.to_string_lossy(),
-            "config": self.data.join(client_file::NAME).to_string_lossy(),
+            "config": self.data.join(client_file::FILE_NAME).to_string_lossy(),
             "controllers": self.controllers,
             "nodes": Value::from_iter(self.nodes.iter().map(|node| node.name.as_str())),
             "gpus": self.gpus(),
@@ -59,16 +64,16 @@ impl Report for Ready {
     fn text(&self) -> String {
         let origin = if self.nodes.iter().any(|node| node.simulated) { "simulated" } else { "this machine" };
         let cores = count(self.nodes.iter().map(|node| node.cores.len() as u64).sum(), "core");
-        let summary = facts([
+        let summary = labelled_lines([
             ("Controllers", joined(&self.controllers, " ")),
             ("Nodes", format!("{} ({origin}): {cores}, {}", names(&self.nodes), count(self.gpus(), "GPU"))),
             ("Logs", self.logs.display().to_string()),
         ]);
         let (list, ask) = if self.gpus() > 0 { ("gpus", "-g 1") } else { ("nodes", "-c 1") };
-        let config = shell_word(&self.data.join(client_file::NAME));
+        let config = shell_quote(&self.data.join(client_file::FILE_NAME));
         format!(
             "The cluster is ready. Ctrl-C stops it.\n\n{summary}\nTry, in another terminal:\n  \
-             export {VARIABLE}={config}\n  berth {list}\n  berth run {ask} hostname\n  \
+             export {CONFIG_VARIABLE}={config}\n  berth {list}\n  berth run {ask} hostname\n  \
              berth alloc {ask} -t 1h --at now+10m\n  berth list --all\n"
         )
     }

@@ -1,13 +1,15 @@
 //! Allocations in words and tables.
 
-use berth_cli_common::allocation::{Asked, id, is_waiting, node_list, progress, situation, title};
-use berth_cli_common::text::time::{length, local, rfc3339};
-use berth_cli_common::text::{escape, joined, optional, ranges, word};
+use berth_cli_common::allocation::{
+    MinimumSize, describe_state, display_id, is_waiting, node_list, status_sentence, title,
+};
+use berth_cli_common::text::time::{duration, local, rfc3339};
+use berth_cli_common::text::{enum_name, escape, joined, or_empty, ranges};
 use berth_proto::v1::{self, State};
 use serde_json::Value;
 
 use super::flux::claims;
-use super::format::{facts, gpu_types, memory, table};
+use super::format::{gpu_types, labelled_lines, memory, table};
 use super::report::Report;
 use super::{allocation_json, job_options};
 
@@ -21,7 +23,7 @@ impl Report for v1::Allocation {
         let files = self.log_files.clone().unwrap_or_default();
         let own = [
             ("Id", self.id.to_string()),
-            ("Kind", word(self.kind().as_str_name())),
+            ("Kind", enum_name(self.kind().as_str_name())),
             ("Name", self.name.clone()),
             ("User", self.user.clone()),
             ("State", state(self)),
@@ -31,17 +33,17 @@ impl Report for v1::Allocation {
             ("Starts by", local(self.start_by.filter(|_| is_waiting(self)))),
         ];
         let outcome = [
-            ("Attempt", optional((self.attempt > 1).then_some(self.attempt))),
-            ("Exit code", optional(self.exit_code)),
-            ("Signal", optional(self.signal)),
-            ("Peak memory", optional(self.usage.map(|usage| memory(usage.peak_memory_mib)))),
-            ("CPU time", optional(self.usage.map(|usage| berth_ledger::Span::from_millis(usage.cpu_ms)))),
-            ("Mean GPU use", optional(self.usage.and_then(|usage| Some(format!("{}%", usage.mean_gpu_percent()?))))),
+            ("Attempt", or_empty((self.attempt > 1).then_some(self.attempt))),
+            ("Exit code", or_empty(self.exit_code)),
+            ("Signal", or_empty(self.signal)),
+            ("Peak memory", or_empty(self.usage.map(|usage| memory(usage.peak_memory_mib)))),
+            ("CPU time", or_empty(self.usage.map(|usage| berth_ledger::Span::from_millis(usage.cpu_ms)))),
+            ("Mean GPU use", or_empty(self.usage.and_then(|usage| Some(format!("{}%", usage.mean_gpu_percent()?))))),
             ("Output", files.stdout),
             ("Errors", files.stderr),
             ("Key", self.key.clone()),
         ];
-        facts(
+        labelled_lines(
             own.into_iter()
                 .chain(window_facts(self))
                 .chain(job_options::facts(self))
@@ -60,13 +62,13 @@ impl Report for Vec<v1::Allocation> {
     fn text(&self) -> String {
         let row = |allocation: &v1::Allocation| {
             [
-                id(allocation),
-                word(allocation.kind().as_str_name()),
+                display_id(allocation),
+                enum_name(allocation.kind().as_str_name()),
                 state(allocation),
                 allocation.user.clone(),
                 shortened(&allocation.name, 24),
                 node_list(allocation),
-                optional(allocation.nodes.iter().map(|share| u64::from(share.cpus)).reduce(|sum, cpus| sum + cpus)),
+                or_empty(allocation.nodes.iter().map(|share| u64::from(share.cpus)).reduce(|sum, cpus| sum + cpus)),
                 gpus(allocation),
                 local(allocation.start),
                 local(allocation.end),
@@ -79,19 +81,19 @@ impl Report for Vec<v1::Allocation> {
 }
 
 /// An allocation that a command has just changed.
-pub struct Sentence(pub v1::Allocation);
+pub struct StatusLine(pub v1::Allocation);
 
-impl Report for Sentence {
+impl Report for StatusLine {
     fn json(&self) -> Value {
         self.0.json()
     }
 
     fn text(&self) -> String {
-        escape(&progress(&self.0)) + "\n"
+        escape(&status_sentence(&self.0)) + "\n"
     }
 }
 
-impl Report for Vec<Sentence> {
+impl Report for Vec<StatusLine> {
     fn json(&self) -> Value {
         self.iter().map(Report::json).collect()
     }
@@ -124,7 +126,7 @@ impl Report for Forecast {
         let own = [("Request", verdict.to_owned()), ("Reason", self.0.reason.clone())];
         let sooner =
             self.0.alternatives.iter().map(|it| ("Sooner", format!("with {}, at {}", it.flags, local(it.start))));
-        facts(own.into_iter().chain(window_facts(&self.0)).chain(sooner)) + &shares(&self.0)
+        labelled_lines(own.into_iter().chain(window_facts(&self.0)).chain(sooner)) + &shares(&self.0)
     }
 }
 
@@ -140,18 +142,18 @@ pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
     escape(&format!(
         "{revision:>6}  {} ({name}, {user}) {}",
         title(allocation),
-        situation(allocation) + &optional(moved) + &optional(exception)
+        describe_state(allocation) + &or_empty(moved) + &or_empty(exception)
     )) + "\n"
 }
 
 fn state(allocation: &v1::Allocation) -> String {
-    word(allocation.state().as_str_name())
+    enum_name(allocation.state().as_str_name())
 }
 
 /// Those that it has, or else those that it asks for.
 fn gpus(allocation: &v1::Allocation) -> String {
     match allocation.nodes.is_empty() {
-        true => Asked::by(allocation).gpus(),
+        true => MinimumSize::of_allocation(allocation).gpus(),
         false => gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
     }
 }
@@ -167,7 +169,7 @@ fn window_facts(allocation: &v1::Allocation) -> [(&'static str, String); 4] {
     [
         ("Start", local(allocation.start)),
         ("End", local(allocation.end)),
-        ("Time limit", length(allocation.time_limit)),
+        ("Time limit", duration(allocation.time_limit)),
         ("Partition", allocation.partition.clone()),
     ]
 }
@@ -213,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_booking_names_its_nodes_its_gpus_and_what_it_waits_for() {
-        let sentence = progress(&booked("train"));
+        let sentence = status_sentence(&booked("train"));
         assert!(sentence.starts_with("job 7 is booked on gpu[01-02] for "), "{sentence}");
         assert!(sentence.ends_with(": waits for allocation 5"), "{sentence}");
         assert!(booked("train").text().contains("gpu02:3  h100  GPU-abc\n"));

@@ -1,7 +1,7 @@
 //! An allocation in JSON. Every field is always there, as null or `[]` when it is empty.
 
 use berth_cli_common::text::time::{rfc3339, seconds};
-use berth_cli_common::text::{present, word};
+use berth_cli_common::text::{enum_name, non_empty};
 use berth_ledger::{Share, Task, placed_tasks};
 use berth_proto::convert::Timestamp;
 use berth_proto::v1::task_layout::{Distribution, SocketOrder};
@@ -13,17 +13,17 @@ use super::job_options::json;
 
 pub fn allocation(allocation: &v1::Allocation) -> Value {
     let exception = |exception: &v1::PromiseException| {
-        let cause = word(exception.cause().as_str_name());
+        let cause = enum_name(exception.cause().as_str_name());
         json!({"at": rfc3339(exception.at), "cause": cause, "promised": rfc3339(exception.promised)})
     };
     let files = allocation.log_files.as_ref();
     let mut fields = json!({
         "id": allocation.id,
-        "kind": word(allocation.kind().as_str_name()),
-        "state": word(allocation.state().as_str_name()),
+        "kind": enum_name(allocation.kind().as_str_name()),
+        "state": enum_name(allocation.state().as_str_name()),
         "user": allocation.user,
         "name": allocation.name,
-        "partition": present(&allocation.partition),
+        "partition": non_empty(&allocation.partition),
         "time_limit_s": seconds(allocation.time_limit),
         "submitted": rfc3339(allocation.submitted),
         "start_by": rfc3339(allocation.start_by),
@@ -31,8 +31,8 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "end": rfc3339(allocation.end),
         "fixed": allocation.fixed,
         "held": allocation.held,
-        "reason": present(&allocation.reason),
-        "wait_reason": present(&allocation.wait_reason),
+        "reason": non_empty(&allocation.reason),
+        "wait_reason": non_empty(&allocation.wait_reason),
         "wait_facts": allocation.wait_facts.as_ref().map(wait_facts),
         "blocked_by": allocation.blocked_by,
         "attempt": allocation.attempt,
@@ -43,9 +43,9 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "pools": Value::from_iter(allocation.pools.iter().map(claim_json)),
         "groups": Value::from_iter(allocation.groups.iter().map(claim_json)),
         "request": allocation.request.as_ref().map(request),
-        "key": present(&allocation.key),
+        "key": non_empty(&allocation.key),
         "stdout": files.map(|files| &files.stdout),
-        "stderr": files.map(|files| present(&files.stderr).unwrap_or(&files.stdout)),
+        "stderr": files.map(|files| non_empty(&files.stderr).unwrap_or(&files.stdout)),
         "exceptions": Value::from_iter(allocation.exceptions.iter().map(exception)),
         "version": allocation.version,
     });
@@ -57,9 +57,9 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
 
 fn wait_facts(facts: &v1::WaitFacts) -> Value {
     json!({
-        "user": present(&facts.user),
-        "account": present(&facts.account),
-        "rule": present(&facts.rule),
+        "user": non_empty(&facts.user),
+        "account": non_empty(&facts.account),
+        "rule": non_empty(&facts.rule),
         "limit": facts.limit,
         "nodes": facts.nodes,
         "partitions": facts.partitions,
@@ -143,7 +143,7 @@ fn layout(layout: &v1::TaskLayout) -> Value {
 fn request(request: &v1::Request) -> Value {
     let asked = request.resources.clone().unwrap_or_default();
     let gpus = |gpus: &v1::GpuRequest| {
-        let kind = present(&gpus.r#type);
+        let kind = non_empty(&gpus.r#type);
         let mix = Value::from_iter(gpus.mix.iter().map(|part| json!({"type": part.r#type, "count": part.count})));
         json!({
             "type": kind, "total": gpus.total, "per_node": gpus.per_node, "per_task": gpus.per_task,

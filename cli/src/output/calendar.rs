@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use berth_cli_common::text::time::{local, local_as, rfc3339, window};
-use berth_cli_common::text::{escape, ranges, word};
+use berth_cli_common::text::{enum_name, escape, ranges};
 use berth_ledger::{Span, Time, Window};
 use berth_proto::convert::{time, timestamp};
 use berth_proto::v1;
 use serde_json::{Value, json};
 
-use super::fleet::{Gpu, described, gpus_of};
+use super::fleet::{Gpu, gpus_of, with_hardware};
 use super::format::table;
 use super::report::Report;
 
 /// Lengths of a column, in minutes. Past these, it is whole days.
-const STEPS: [u64; 13] = [1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720];
-const COLUMNS_A_LABEL: usize = 12;
-const FEWEST_COLUMNS: usize = 24;
-const MOST_LISTED: usize = 40;
+const COLUMN_MINUTES: [u64; 13] = [1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720];
+const COLUMNS_PER_LABEL: usize = 12;
+const MIN_COLUMNS: usize = 24;
+const MAX_LISTED: usize = 40;
 const LEGEND: &str = "|7 allocation 7 begins  = started  - booked  x maintenance  . free  ! down";
 
 pub struct Calendar<'a> {
@@ -55,7 +55,7 @@ impl<'a> Calendar<'a> {
             }
         }
         holders.values_mut().for_each(|holders| holders.sort_by_key(|(held, _)| *held));
-        let gpus = described(nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
+        let gpus = with_hardware(nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
         let line = |gpu: Gpu<'a>| Line { holders: holders.get(&*gpu.device.uuid).cloned().unwrap_or_default(), gpu };
         Self { period, width, lines: gpus.filter(|gpu| is_wanted(gpu.hardware, gpu.device)).map(line).collect() }
     }
@@ -65,16 +65,16 @@ impl<'a> Calendar<'a> {
         let by_start =
             BTreeMap::from_iter(holders.map(|&(held, allocation)| ((held.start, allocation.id), allocation)));
         let row = |it: &&v1::Allocation| {
-            let state = word(it.state().as_str_name());
+            let state = enum_name(it.state().as_str_name());
             [it.id.to_string(), it.user.clone(), format!("{:.24}", it.name), state, local(it.start), local(it.end)]
         };
         let more = match by_start.len() {
             0 => return String::new(),
-            1..=MOST_LISTED => String::new(),
-            all => format!("and {} more, which --json lists\n", all - MOST_LISTED),
+            1..=MAX_LISTED => String::new(),
+            all => format!("and {} more, which --json lists\n", all - MAX_LISTED),
         };
         let header = ["ID", "USER", "NAME", "STATE", "START", "END"];
-        format!("\n{}{more}", table(header, by_start.values().take(MOST_LISTED).map(row)))
+        format!("\n{}{more}", table(header, by_start.values().take(MAX_LISTED).map(row)))
     }
 }
 
@@ -82,14 +82,14 @@ impl Report for Calendar<'_> {
     fn json(&self) -> Value {
         let holder = |(held, it): &(Window, &v1::Allocation)| {
             json!({
-                "id": it.id, "kind": word(it.kind().as_str_name()), "state": word(it.state().as_str_name()),
+                "id": it.id, "kind": enum_name(it.kind().as_str_name()), "state": enum_name(it.state().as_str_name()),
                 "user": it.user, "name": it.name, "start": rfc3339(it.start), "end": rfc3339(Some(timestamp(held.end))),
             })
         };
         let line = |Line { gpu, holders }: &Line| {
             json!({
                 "node": gpu.hardware.name, "index": gpu.device.index, "uuid": gpu.device.uuid,
-                "type": gpu.device.r#type, "reason": gpu.obstacle(),
+                "type": gpu.device.r#type, "reason": gpu.unavailable_reason(),
                 "allocations": Value::from_iter(holders.iter().map(holder)),
             })
         };
@@ -102,7 +102,7 @@ impl Report for Calendar<'_> {
             let indices = Vec::from_iter(alike.iter().map(|line| line.gpu.device.index));
             escape(&format!("{}:{}", alike[0].gpu.hardware.name, ranges(&indices)))
         };
-        let rows = Vec::from_iter(self.lines.chunk_by(Line::is_like).map(|alike| (label(alike), &alike[0])));
+        let rows = Vec::from_iter(self.lines.chunk_by(Line::draws_same_as).map(|alike| (label(alike), &alike[0])));
         let Some(indent) = rows.iter().map(|(label, _)| label.len() + 2).max() else {
             return "There is no such GPU; `berth gpus` lists them.\n".into();
         };
@@ -115,16 +115,16 @@ impl Report for Calendar<'_> {
 }
 
 impl Line<'_> {
-    fn is_like(&self, other: &Self) -> bool {
+    fn draws_same_as(&self, other: &Self) -> bool {
         self.gpu.hardware.name == other.gpu.hardware.name
-            && self.gpu.obstacle().is_some() == other.gpu.obstacle().is_some()
+            && self.gpu.unavailable_reason().is_some() == other.gpu.unavailable_reason().is_some()
             && self.holders.iter().map(|(_, it)| it.id).eq(other.holders.iter().map(|(_, it)| it.id))
     }
 
     /// A column is free only if all of it is. Where holders meet in one, it shows the later.
     fn draw(&self, axis: &Axis) -> String {
         let mut bar = String::new();
-        let free = if self.gpu.obstacle().is_some() { "!" } else { "." };
+        let free = if self.gpu.unavailable_reason().is_some() { "!" } else { "." };
         for (position, (held, allocation)) in self.holders.iter().enumerate() {
             let next = self.holders.get(position + 1).map_or(axis.columns, |(next, _)| axis.column(next.start));
             let (first, end) = (axis.column(held.start), (axis.column(held.end - Span::from_millis(1)) + 1).min(next));
@@ -153,8 +153,9 @@ struct Axis {
 impl Axis {
     fn new(period: Window, room: usize) -> Self {
         // One column is kept for starting on a round time.
-        let minutes = period.length().millis().div_ceil(60_000 * (room.max(FEWEST_COLUMNS) as u64 - 1));
-        let step = 60_000 * STEPS.into_iter().find(|&step| step >= minutes).unwrap_or(minutes.next_multiple_of(1440));
+        let minutes = period.length().millis().div_ceil(60_000 * (room.max(MIN_COLUMNS) as u64 - 1));
+        let step =
+            60_000 * COLUMN_MINUTES.into_iter().find(|&step| step >= minutes).unwrap_or(minutes.next_multiple_of(1440));
         let start =
             period.start - Span::from_millis(period.start.millis().rem_euclid(step.min(3_600_000) as i64) as u64);
         Self { start, step: Span::from_millis(step), columns: period.end.since(start).millis().div_ceil(step) as usize }
@@ -169,9 +170,9 @@ impl Axis {
         let (format, length) = if is_within_a_day { ("%H:%M", 5) } else { ("%m-%d %H:%M", 11) };
         let label = |column: usize| {
             let time = self.start + Span::from_millis(self.step.millis() * column as u64);
-            format!("{:COLUMNS_A_LABEL$}", local_as(Some(timestamp(time)), format))
+            format!("{:COLUMNS_PER_LABEL$}", local_as(Some(timestamp(time)), format))
         };
-        let labelled = (0..=self.columns.saturating_sub(length)).step_by(COLUMNS_A_LABEL);
+        let labelled = (0..=self.columns.saturating_sub(length)).step_by(COLUMNS_PER_LABEL);
         labelled.map(label).collect::<String>().trim_end().into()
     }
 }

@@ -1,7 +1,7 @@
 //! The controllers' status, as a table and as JSON.
 
 use berth_cli_common::text::time::{local, rfc3339};
-use berth_cli_common::text::{escape, optional, present, word};
+use berth_cli_common::text::{enum_name, escape, non_empty, or_empty};
 use berth_proto::v1;
 use berth_proto::v1::member::Trouble;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use super::format::table;
 use super::report::Report;
 
 /// What is wrong with a member, and what mends it.
-pub fn trouble(member: &v1::Member) -> Option<(String, String)> {
+pub fn member_problem(member: &v1::Member) -> Option<(String, String)> {
     let address = &member.address;
     let rebuild = format!(
         "a leader rebuilds it by itself the first time; after that, find the cause and run `berth cluster replace {address}`"
@@ -43,11 +43,11 @@ impl Report for v1::ClusterStatus {
             json!({
                 "id": member.id,
                 "address": member.address,
-                "role": word(member.role().as_str_name()),
+                "role": enum_name(member.role().as_str_name()),
                 "reachable": member.reachable,
-                "trouble": (member.trouble() != Trouble::Unspecified).then(|| word(member.trouble().as_str_name())),
+                "trouble": (member.trouble() != Trouble::Unspecified).then(|| enum_name(member.trouble().as_str_name())),
                 "applied": member.applied,
-                "version": present(&member.version),
+                "version": non_empty(&member.version),
                 "follows_version": member.follows_version,
                 "term": member.term,
                 "snapshot": member.snapshot,
@@ -56,7 +56,7 @@ impl Report for v1::ClusterStatus {
             })
         };
         json!({
-            "leader": present(&self.leader),
+            "leader": non_empty(&self.leader),
             "members": Value::from_iter(self.members.iter().map(member)),
             "cluster_version": self.cluster_version,
             "epoch": self.epoch,
@@ -70,18 +70,18 @@ impl Report for v1::ClusterStatus {
         let row = |member: &v1::Member| {
             [
                 member.address.clone(),
-                word(member.role().as_str_name()),
+                enum_name(member.role().as_str_name()),
                 if member.reachable { "yes" } else { "no" }.to_owned(),
-                optional(member.term),
-                optional(member.applied),
+                or_empty(member.term),
+                or_empty(member.applied),
                 member.version.clone(),
-                optional(member.follows_version),
+                or_empty(member.follows_version),
                 local(member.clock),
                 member.id.to_string(),
             ]
         };
         let header = ["ADDRESS", "ROLE", "REACHABLE", "TERM", "APPLIED", "VERSION", "FOLLOWS", "CLOCK", "ID"];
-        let leader = escape(present(&self.leader).unwrap_or("none"));
+        let leader = escape(non_empty(&self.leader).unwrap_or("none"));
         format!(
             "Leader: {leader}\nCluster version: {}\n\n{}",
             self.cluster_version,

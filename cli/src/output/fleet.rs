@@ -1,7 +1,7 @@
 //! Nodes and their GPUs, as tables and as JSON.
 
 use berth_cli_common::text::time::{local, rfc3339};
-use berth_cli_common::text::{joined, optional, present, word};
+use berth_cli_common::text::{enum_name, joined, non_empty, or_empty};
 use berth_ledger::Span;
 use berth_proto::convert::clock_skew_warning;
 use berth_proto::v1::{self, node};
@@ -23,8 +23,8 @@ impl Report for Nodes {
         let json = |(node, hardware): (&v1::Node, &v1::Hardware)| {
             json!({
                 "name": hardware.name,
-                "state": word(node.state().as_str_name()),
-                "reason": present(&node.reason),
+                "state": enum_name(node.state().as_str_name()),
+                "reason": non_empty(&node.reason),
                 "simulated": hardware.simulated,
                 "sockets": sockets(hardware),
                 "cores": hardware.cores.len(),
@@ -36,15 +36,15 @@ impl Report for Nodes {
                 "gpus": Value::from_iter(gpus_of(node, hardware).map(|gpu| gpu.json())),
                 "partitions": hardware.partitions,
                 "features": hardware.features,
-                "rack": present(&hardware.rack),
-                "driver_fault": present(&node.driver_fault),
+                "rack": non_empty(&hardware.rack),
+                "driver_fault": non_empty(&node.driver_fault),
                 "unenforced": node.unenforced,
-                "clash": present(&node.clash),
+                "clash": non_empty(&node.clash),
                 "load": node.load.as_ref().map(|load| json!({"average": load.average, "memory_used_mib": load.memory_used_mib})),
                 "clock_offset_s": node.load.as_ref().map(|load| load.clock_offset_ms / 1000),
             })
         };
-        described(&self.0).map(json).collect()
+        with_hardware(&self.0).map(json).collect()
     }
 
     fn text(&self) -> String {
@@ -53,18 +53,18 @@ impl Report for Nodes {
             let held = node.gpus.iter().filter(|gpu| gpu.current.is_some()).count();
             [
                 hardware.name.clone(),
-                word(node.state().as_str_name()),
+                enum_name(node.state().as_str_name()),
                 format!("{}/{bookable}", node.cores_in_use),
                 format!("{}/{}", memory(node.memory_in_use_mib), memory(hardware.memory_mib)),
                 if node.driver_fault.is_empty() { format!("{held}/{}", hardware.gpus.len()) } else { "?".into() },
                 gpu_types(hardware.gpus.iter().map(|gpu| gpu.r#type.as_str())),
                 hardware.partitions.join(","),
-                optional(node.load.as_ref().map(|load| format!("{:.2}", load.average))),
-                remarks(node, hardware),
+                or_empty(node.load.as_ref().map(|load| format!("{:.2}", load.average))),
+                notes(node, hardware),
             ]
         };
         let header = ["NODE", "STATE", "CORES", "MEMORY", "GPUS", "TYPES", "PARTITIONS", "LOAD", "NOTE"];
-        table(header, described(&self.0).map(row))
+        table(header, with_hardware(&self.0).map(row))
     }
 }
 
@@ -82,14 +82,14 @@ impl Report for Gpus {
 
 impl Gpus {
     fn all(&self) -> impl Iterator<Item = Gpu<'_>> {
-        let all = described(&self.nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
-        all.filter(|gpu| gpu.wasted() >= self.idle_for)
+        let all = with_hardware(&self.nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
+        all.filter(|gpu| gpu.idle_time() >= self.idle_for)
     }
 
     /// A node whose driver is broken may have GPUs that are not listed.
     pub fn driver_faults(&self) -> impl Iterator<Item = (&str, &str)> {
-        described(&self.nodes)
-            .filter_map(|(node, hardware)| Some((hardware.name.as_str(), present(&node.driver_fault)?)))
+        with_hardware(&self.nodes)
+            .filter_map(|(node, hardware)| Some((hardware.name.as_str(), non_empty(&node.driver_fault)?)))
     }
 }
 
@@ -102,10 +102,10 @@ pub struct Gpu<'a> {
 
 impl Gpu<'_> {
     /// Why it takes no new work.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn unavailable_reason(&self) -> Option<String> {
         let state = self.node.state();
-        let fault = present(&self.status.fault).or(present(&self.node.driver_fault)).map(str::to_owned);
-        fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", word(state.as_str_name()))))
+        let fault = non_empty(&self.status.fault).or(non_empty(&self.node.driver_fault)).map(str::to_owned);
+        fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", enum_name(state.as_str_name()))))
     }
 
     fn load(&self) -> v1::GpuLoad {
@@ -114,13 +114,13 @@ impl Gpu<'_> {
     }
 
     /// For how long its holder has not used it.
-    fn wasted(&self) -> Option<Span> {
+    fn idle_time(&self) -> Option<Span> {
         let held_s = jiff::Timestamp::now().as_second().saturating_sub(self.status.current.as_ref()?.start?.seconds);
         Some(Span::from_secs((self.load().idle_ms? / 1000).min(held_s.max(0) as u64)))
     }
 
     fn state(&self) -> &'static str {
-        match (&self.status.current, self.obstacle()) {
+        match (&self.status.current, self.unavailable_reason()) {
             (Some(_), _) => "held",
             (None, Some(_)) => "unavailable",
             (None, None) => "free",
@@ -140,11 +140,11 @@ impl Gpu<'_> {
             "type": self.device.r#type,
             "memory_mib": self.device.memory_mib,
             "state": self.state(),
-            "reason": self.obstacle(),
+            "reason": self.unavailable_reason(),
             "busy_percent": load.busy_percent,
             "memory_used_mib": load.memory_used_mib,
             "power_w": load.power_w,
-            "idle_s": self.wasted().map(|idle| idle.millis() / 1000),
+            "idle_s": self.idle_time().map(|idle| idle.millis() / 1000),
             "holder": current.map(|holder| holder.allocation),
             "user": current.map(|holder| &holder.user),
             "until": current.and_then(|holder| rfc3339(holder.end)),
@@ -157,25 +157,25 @@ impl Gpu<'_> {
         let (current, next) = (self.status.current.as_ref(), self.status.next.as_ref());
         let holder = |booking: &v1::Booking| format!("{} ({})", booking.allocation, booking.user);
         let (load, simulated) = (self.load(), self.hardware.simulated.then(|| "simulated".to_owned()));
-        let notes = [simulated, self.wasted().map(|idle| format!("idle for {idle}")), self.obstacle()];
+        let notes = [simulated, self.idle_time().map(|idle| format!("idle for {idle}")), self.unavailable_reason()];
         [
             self.hardware.name.clone(),
             self.device.index.to_string(),
             self.device.uuid.clone(),
             self.device.r#type.clone(),
             self.state().to_owned(),
-            optional(load.busy_percent.map(|percent| format!("{percent}%"))),
-            optional(load.memory_used_mib.map(memory)),
-            optional(load.power_w.map(|watts| format!("{watts}W"))),
-            optional(current.map(holder)),
+            or_empty(load.busy_percent.map(|percent| format!("{percent}%"))),
+            or_empty(load.memory_used_mib.map(memory)),
+            or_empty(load.power_w.map(|watts| format!("{watts}W"))),
+            or_empty(current.map(holder)),
             local(current.and_then(|booking| booking.end)),
-            optional(next.map(|booking| format!("{} at {}", holder(booking), local(booking.start)))),
+            or_empty(next.map(|booking| format!("{} at {}", holder(booking), local(booking.start)))),
             joined(notes.into_iter().flatten(), "; "),
         ]
     }
 }
 
-pub fn described(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
+pub fn with_hardware(nodes: &[v1::Node]) -> impl Iterator<Item = (&v1::Node, &v1::Hardware)> {
     nodes.iter().filter_map(|node| Some((node, node.hardware.as_ref()?)))
 }
 
@@ -183,13 +183,13 @@ pub fn gpus_of<'a>(node: &'a v1::Node, hardware: &'a v1::Hardware) -> impl Itera
     hardware.gpus.iter().zip(&node.gpus).map(move |(device, status)| Gpu { node, hardware, device, status })
 }
 
-fn remarks(node: &v1::Node, hardware: &v1::Hardware) -> String {
+fn notes(node: &v1::Node, hardware: &v1::Hardware) -> String {
     let faulty = node.gpus.iter().filter(|gpu| !gpu.fault.is_empty()).count();
     let remarks = [
         hardware.simulated.then(|| "simulated".to_owned()),
-        present(&node.reason).map(str::to_owned),
-        present(&node.clash).map(str::to_owned),
-        present(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
+        non_empty(&node.reason).map(str::to_owned),
+        non_empty(&node.clash).map(str::to_owned),
+        non_empty(&node.driver_fault).map(|fault| format!("GPU driver fault: {fault}")),
         (faulty > 0).then(|| format!("{} out of service", count(faulty as u64, "GPU"))),
         node.load
             .as_ref()

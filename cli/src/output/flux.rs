@@ -1,7 +1,7 @@
 //! Parts of a fleet in Flux's terms: vertices, R and JGF, and the counts of `flux resource list`.
 
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::text::{escape, joined, optional};
+use berth_cli_common::text::{escape, joined, or_empty};
 use berth_formats::flux::{ResourceListRow, ResourceState, SelectedVertex, Selection};
 use berth_formats::hostlist;
 use berth_ledger::{Claims, Fleet, Share, Window};
@@ -69,7 +69,7 @@ impl Report for Selection<'_> {
         let row = |run: &[SelectedVertex]| {
             let SelectedVertex { vertex, count, .. } = run[0];
             let names = hostlist::compress(run.iter().filter_map(|it| it.vertex.path.as_str().rsplit('/').next()));
-            let path = format!("{}/{names}", optional(vertex.path.parent()));
+            let path = format!("{}/{names}", or_empty(vertex.path.parent()));
             [path, vertex.kind.to_string(), format!("{count} {}", vertex.unit).trim_end().to_owned()]
         };
         let vertices = Vec::from_iter(self.vertices());
@@ -96,7 +96,7 @@ pub fn claims(allocation: &v1::Allocation) -> String {
 pub struct Summary(pub Vec<(ResourceState, ResourceListRow)>);
 
 fn state_name(state: ResourceState) -> String {
-    optional(state.to_possible_value().as_ref().map(|value| value.get_name()))
+    or_empty(state.to_possible_value().as_ref().map(|value| value.get_name()))
 }
 
 fn node_list(row: &ResourceListRow) -> String {

@@ -11,7 +11,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 }
 
 /// A label and its value on each line, leaving out empty values.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
+pub fn labelled_lines<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
     columns(facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| [format!("{label}:"), value]))
 }
 

@@ -1,8 +1,8 @@
 //! An allocation's options and the history of its booking, in words and in JSON.
 
-use berth_cli_common::allocation::{of, task_name};
-use berth_cli_common::text::time::{length, local, rfc3339, seconds};
-use berth_cli_common::text::{joined, optional, present, word};
+use berth_cli_common::allocation::{job_options, task_name};
+use berth_cli_common::text::time::{duration, local, rfc3339, seconds};
+use berth_cli_common::text::{enum_name, joined, non_empty, or_empty};
 use berth_proto::v1::{self, dependency, r#move};
 use serde_json::{Value, json};
 
@@ -15,14 +15,14 @@ pub fn indices(set: Option<&v1::Runs>) -> String {
 }
 
 fn kind(dependency: &v1::Dependency) -> String {
-    word(dependency.kind().as_str_name()).replace('_', "")
+    enum_name(dependency.kind().as_str_name()).replace('_', "")
 }
 
 /// As the flag would give them.
 pub fn dependencies(terms: &v1::Terms) -> String {
     let one = |dependency: &v1::Dependency| {
-        let index = optional(dependency.array_index.map(|index| format!("_{index}")));
-        let delay = optional(
+        let index = or_empty(dependency.array_index.map(|index| format!("_{index}")));
+        let delay = or_empty(
             dependency.delay.filter(|delay| delay.seconds > 0).map(|delay| format!("+{}", delay.seconds / 60)),
         );
         match dependency.kind() {
@@ -34,29 +34,29 @@ pub fn dependencies(terms: &v1::Terms) -> String {
 }
 
 pub fn facts(allocation: &v1::Allocation) -> [(&'static str, String); 14] {
-    let (terms, progress) = (of(allocation), allocation.progress.clone().unwrap_or_default());
+    let (terms, progress) = (job_options(allocation), allocation.progress.clone().unwrap_or_default());
     let array = |array: &v1::Array| {
-        indices(array.indices.as_ref()) + &optional(array.throttle.map(|most| format!(", {most} at a time")))
+        indices(array.indices.as_ref()) + &or_empty(array.throttle.map(|most| format!(", {most} at a time")))
     };
-    let yes = |is_so: bool| optional(is_so.then_some("yes"));
+    let yes = |is_so: bool| or_empty(is_so.then_some("yes"));
     [
         ("Account", terms.account.clone()),
         ("Comment", terms.comment.clone()),
-        ("Task", optional(task_name(allocation))),
-        ("Tasks", optional(terms.array.as_ref().map(array))),
+        ("Task", or_empty(task_name(allocation))),
+        ("Tasks", or_empty(terms.array.as_ref().map(array))),
         ("Not yet booked", indices(progress.waiting.as_ref())),
         ("Succeeded", indices(progress.succeeded.as_ref())),
         ("Failed", indices(progress.failed.as_ref())),
         ("Depends on", dependencies(&terms)),
-        ("In reservation", optional(terms.within)),
+        ("In reservation", or_empty(terms.within)),
         ("Shared with", terms.shared_with.join(", ")),
         ("Preemptible", yes(terms.preemptible)),
         ("Deadline", local(terms.deadline)),
         (
             "Warning",
-            optional(terms.warning.map(|it| format!("signal {}, {} before its end", it.number, length(it.lead)))),
+            or_empty(terms.warning.map(|it| format!("signal {}, {} before its end", it.number, duration(it.lead)))),
         ),
-        ("Nice", optional(Some(terms.nice).filter(|&nice| nice != 0))),
+        ("Nice", or_empty(Some(terms.nice).filter(|&nice| nice != 0))),
     ]
 }
 
@@ -65,7 +65,7 @@ pub fn describe_move(moved: &v1::Move) -> String {
         r#move::Cause::PulledForward => "devices came free sooner".to_owned(),
         r#move::Cause::MadeRoom => format!("to make room for allocation {}", moved.made_room_for),
         r#move::Cause::ByRequest => "it was updated or held".to_owned(),
-        other => word(other.as_str_name()).replace('_', " "),
+        other => enum_name(other.as_str_name()).replace('_', " "),
     };
     match moved.to {
         None => format!("from {} back to the queue: {cause}", local(moved.from)),
@@ -75,7 +75,7 @@ pub fn describe_move(moved: &v1::Move) -> String {
 }
 
 pub fn describe_exception(exception: &v1::PromiseException) -> String {
-    let cause = word(exception.cause().as_str_name()).replace('_', " ");
+    let cause = enum_name(exception.cause().as_str_name()).replace('_', " ");
     format!("was promised {}; {cause} at {}", local(exception.promised), local(exception.at))
 }
 
@@ -93,7 +93,7 @@ pub fn history(allocation: &v1::Allocation) -> Vec<(&'static str, String)> {
 
 /// The fields that an allocation's JSON has for them.
 pub fn json(allocation: &v1::Allocation) -> Value {
-    let terms = of(allocation);
+    let terms = job_options(allocation);
     let dependency = |dependency: &v1::Dependency| {
         let id = Some(dependency.id).filter(|_| dependency.kind() != dependency::Kind::Singleton);
         json!({"type": kind(dependency), "id": id, "array_index": dependency.array_index, "delay_s": dependency.delay.map(|delay| delay.seconds)})
@@ -110,13 +110,13 @@ pub fn json(allocation: &v1::Allocation) -> Value {
     };
     let moved = |moved: &v1::Move| {
         let (cause, made_room_for) =
-            (word(moved.cause().as_str_name()), Some(moved.made_room_for).filter(|&id| id > 0));
+            (enum_name(moved.cause().as_str_name()), Some(moved.made_room_for).filter(|&id| id > 0));
         json!({"at": rfc3339(moved.at), "cause": cause, "from": rfc3339(moved.from), "to": rfc3339(moved.to), "made_room_for": made_room_for})
     };
     let warning = |it: v1::terms::Signal| json!({"signal": it.number, "before_s": seconds(it.lead), "script_only": it.script_only});
     json!({
-        "account": present(&terms.account),
-        "comment": present(&terms.comment),
+        "account": non_empty(&terms.account),
+        "comment": non_empty(&terms.comment),
         "nice": terms.nice,
         "parent": terms.within,
         "shared_with": terms.shared_with,

@@ -15,5 +15,5 @@ mod report;
 pub mod trust;
 pub mod usage;
 
-pub use self::format::{count, facts, memory, table};
+pub use self::format::{count, labelled_lines, memory, table};
 pub use self::report::{Report, print};

@@ -35,7 +35,9 @@ impl Report for Applied {
         if self.changes.is_empty() {
             return "No change: this policy is in force.\n".into();
         }
-        let row = |PolicyChange { key, from, to }: &PolicyChange| [key.clone(), beside(from, to), beside(to, from)];
+        let row = |PolicyChange { key, from, to }: &PolicyChange| {
+            [key.clone(), describe_difference(from, to), describe_difference(to, from)]
+        };
         let (table, changes) = (table(["KEY", "FROM", "TO"], self.changes.iter().map(row)), self.changes.len() as u64);
         match self.dry_run {
             true => format!("{table}Would make {}. Nothing was applied.\n", count(changes, "change")),
@@ -45,7 +47,7 @@ impl Report for Applied {
 }
 
 /// Of a list of names, only those that the other side lacks are spelled out.
-fn beside(value: &Value, other: &Value) -> String {
+fn describe_difference(value: &Value, other: &Value) -> String {
     fn names(value: &Value) -> BTreeSet<&str> {
         value.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
     }

@@ -3,19 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::trace::Trace;
 use berth_ledger::Span;
 use berth_planner::replay::{Capacity, Job, JobResult, Summary};
 use serde_json::{Value, json};
 
 use super::csv::csv;
-use super::format::{count, facts, table};
+use super::format::{count, labelled_lines, table};
 use super::report::Report;
 
-const ROWS_SHOWN: usize = 10;
+const MAX_ROWS: usize = 10;
 
-pub struct Replayed {
+pub struct ReplayReport {
     pub capacity: Capacity,
     pub trace: Trace,
     /// One for each of the trace's, as are `fates`.
@@ -29,7 +29,7 @@ struct Refusal<'a> {
     first_line: u64,
 }
 
-impl Replayed {
+impl ReplayReport {
     fn summary(&self) -> Summary {
         Summary::of(self.capacity, self.jobs.iter().zip(&self.fates))
     }
@@ -75,10 +75,10 @@ impl Replayed {
                 self.trace.label(&job.user).to_owned(),
                 state.to_owned(),
                 seconds(job.submit).to_string(),
-                optional(ran.map(|ran| seconds(ran.booked))),
-                optional(ran.map(|ran| seconds(ran.start_by))),
-                optional(ran.map(|ran| seconds(ran.start))),
-                optional(ran.map(|ran| seconds(ran.end))),
+                or_empty(ran.map(|ran| seconds(ran.booked))),
+                or_empty(ran.map(|ran| seconds(ran.start_by))),
+                or_empty(ran.map(|ran| seconds(ran.start))),
+                or_empty(ran.map(|ran| seconds(ran.end))),
                 reason.to_owned(),
             ]
         });
@@ -86,7 +86,7 @@ impl Replayed {
     }
 }
 
-impl Report for Replayed {
+impl Report for ReplayReport {
     fn json(&self) -> Value {
         let all = self.summary();
         let refusal = |it: Refusal| json!({"reason": it.reason, "jobs": it.jobs, "first_line": it.first_line});
@@ -131,7 +131,7 @@ impl Report for Replayed {
         let [of_gpus, of_cores, loaded] =
             [all.utilisation.gpus, all.utilisation.cores, all.utilisation_under_load.overall()].map(|it| it * 100.0);
         let of_gpus = if gpus == 0 { String::new() } else { format!("{of_gpus:.1}% of GPUs, ") };
-        let mut text = facts([
+        let mut text = labelled_lines([
             ("Fleet", format!("{}, {}, {}", count(nodes, "node"), count(cores, "core"), count(gpus, "GPU"))),
             ("Jobs", format!("{} of {} ran, in {}", all.waits.len(), all.jobs, length(all.makespan))),
             ("Wait", format!("mean {}, median {median}, 90% {p90}, 99% {p99}, longest {max}", length(all.mean_wait()))),
@@ -156,10 +156,10 @@ impl Report for Replayed {
 fn first_rows<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
     let more = match rows.len() {
         0 => return String::new(),
-        1..=ROWS_SHOWN => String::new(),
-        all => format!("and {} more, which --json lists\n", all - ROWS_SHOWN),
+        1..=MAX_ROWS => String::new(),
+        all => format!("and {} more, which --json lists\n", all - MAX_ROWS),
     };
-    format!("\n{}{more}", table(header, rows.into_iter().take(ROWS_SHOWN)))
+    format!("\n{}{more}", table(header, rows.into_iter().take(MAX_ROWS)))
 }
 
 /// To the second, and from an hour on to the minute.

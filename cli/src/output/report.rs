@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal::{print_json, print_text};
 use serde_json::Value;
 
@@ -14,6 +14,6 @@ pub trait Report {
     fn text(&self) -> String;
 }
 
-pub fn print(global: &Global, report: &impl Report) -> Result<ExitCode> {
+pub fn print(global: &GlobalFlags, report: &impl Report) -> Result<ExitCode> {
     if global.json { print_json(&report.json()) } else { print_text(&report.text()) }
 }

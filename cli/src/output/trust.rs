@@ -1,7 +1,7 @@
 //! CAs, certificate holders, tokens and operators' actions, as tables and as JSON.
 
 use berth_cli_common::text::time::{local, rfc3339};
-use berth_cli_common::text::{escape, present};
+use berth_cli_common::text::{escape, non_empty};
 use berth_formats::hostlist;
 use berth_proto::v1;
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl Report for Tokens {
     fn text(&self) -> String {
         let row = |token: &v1::Token| {
             let names = hostlist::compress(token.names.iter().map(String::as_str));
-            let names = present(&names).unwrap_or("any new").to_owned();
+            let names = non_empty(&names).unwrap_or("any new").to_owned();
             [token_id(token), token.role.clone(), names, local(token.expires), token.creator.clone()]
         };
         table(["ID", "ROLE", "NAMES", "EXPIRES", "CREATOR"], self.0.iter().map(row))
@@ -48,7 +48,7 @@ impl Report for v1::TrustStatus {
             .iter()
             .map(|ca| json!({"subject": ca.subject, "fingerprint": ca.fingerprint, "expires": rfc3339(ca.expires)}));
         let holders = self.holders.iter().map(|v1::Holder { role, name, issuer, expires, release, .. }| {
-            json!({"role": role, "name": name, "issuer": issuer, "expires": rfc3339(*expires), "release": present(release)})
+            json!({"role": role, "name": name, "issuer": issuer, "expires": rfc3339(*expires), "release": non_empty(release)})
         });
         let revocations = self.revocations.iter().map(|v1::Revocation { role, name, at, operator, why, .. }| {
             json!({"role": role, "name": name, "at": rfc3339(*at), "operator": operator, "why": why})
@@ -96,7 +96,7 @@ pub struct Actions(pub Vec<v1::Action>);
 
 impl Report for Actions {
     fn json(&self) -> Value {
-        let action = |v1::Action { number, at, operator, verb, subject, why }: &v1::Action| json!({"number": number, "at": rfc3339(*at), "operator": operator, "verb": verb, "subject": subject, "why": present(why)});
+        let action = |v1::Action { number, at, operator, verb, subject, why }: &v1::Action| json!({"number": number, "at": rfc3339(*at), "operator": operator, "verb": verb, "subject": subject, "why": non_empty(why)});
         self.0.iter().map(action).collect()
     }
 

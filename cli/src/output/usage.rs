@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use berth_cli_common::text::present;
+use berth_cli_common::text::non_empty;
 use berth_cli_common::text::time::{local, rfc3339, window};
 use berth_ledger::Window;
 use berth_proto::convert::timestamp;
@@ -26,20 +26,20 @@ pub struct Usage {
     period: Window,
     by: Grouping,
     /// By user and account. One that is not asked for is empty.
-    rows: BTreeMap<(String, String), Held>,
-    total: Held,
+    rows: BTreeMap<(String, String), Totals>,
+    total: Totals,
     /// Jobs whose earlier attempts the ledger no longer has.
     pub restarted: u64,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Held {
+struct Totals {
     allocations: u64,
     gpu_ms: u128,
     core_ms: u128,
 }
 
-impl Held {
+impl Totals {
     fn hours(self) -> [f64; 2] {
         [self.gpu_ms, self.core_ms].map(|millis| millis as f64 / 3_600_000.0)
     }
@@ -52,7 +52,7 @@ impl Held {
 
 impl Usage {
     pub fn new(period: Window, by: Grouping) -> Self {
-        Self { period, by, rows: BTreeMap::new(), total: Held::default(), restarted: 0 }
+        Self { period, by, rows: BTreeMap::new(), total: Totals::default(), restarted: 0 }
     }
 
     pub fn add(&mut self, allocation: &v1::Allocation) {
@@ -71,7 +71,7 @@ impl Usage {
         self.restarted += u64::from(allocation.attempt > 1);
     }
 
-    fn largest_first(&self) -> impl Iterator<Item = (&str, &str, Held)> {
+    fn largest_first(&self) -> impl Iterator<Item = (&str, &str, Totals)> {
         let mut rows = Vec::from_iter(self.rows.iter().map(|((user, account), &held)| (&**user, &**account, held)));
         rows.sort_by_key(|(.., held)| Reverse((held.gpu_ms, held.core_ms)));
         rows.into_iter()
@@ -85,10 +85,10 @@ impl Usage {
 
 impl Report for Usage {
     fn json(&self) -> Value {
-        let row = |(user, account, held): (&str, &str, Held)| {
+        let row = |(user, account, held): (&str, &str, Totals)| {
             let [gpu_hours, core_hours] = held.hours();
             json!({
-                "user": present(user), "account": present(account), "allocations": held.allocations,
+                "user": non_empty(user), "account": non_empty(account), "allocations": held.allocations,
                 "gpu_hours": gpu_hours, "core_hours": core_hours,
             })
         };

@@ -63,17 +63,17 @@ pub fn parse(text: &str) -> Result<Vec<ExistingAllocation>, String> {
         false => allocation,
     };
     let read = |(position, allocation)| {
-        check_kind(&allocation).and_then(|()| held(own(allocation))).map_err(|cause| at(position, cause))
+        check_kind(&allocation).and_then(|()| convert_allocation(own(allocation))).map_err(|cause| at(position, cause))
     };
     (1..).zip(allocations).map(read).collect()
 }
 
-fn is_called(kind: &str, name: &str) -> bool {
+fn is_kind(kind: &str, name: &str) -> bool {
     kind.trim().eq_ignore_ascii_case(name)
 }
 
 fn check_kind(allocation: &Allocation) -> Result<(), String> {
-    let is_known = |kind: &&String| ["job", "reservation", "maintenance"].iter().any(|name| is_called(kind, name));
+    let is_known = |kind: &&String| ["job", "reservation", "maintenance"].iter().any(|name| is_kind(kind, name));
     match allocation.kind.iter().find(|kind| !is_known(kind)) {
         Some(other) => Err(format!("its \"kind\" is {other:?}; it must be job, reservation or maintenance")),
         None => Ok(()),
@@ -82,10 +82,10 @@ fn check_kind(allocation: &Allocation) -> Result<(), String> {
 
 /// One allocation, as it is printed. A newer controller's may be of any kind.
 pub fn from_json(allocation: serde_json::Value) -> Result<ExistingAllocation, String> {
-    held(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
+    convert_allocation(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
 }
 
-fn held(allocation: Allocation) -> Result<ExistingAllocation, String> {
+fn convert_allocation(allocation: Allocation) -> Result<ExistingAllocation, String> {
     let claim = |Claim { path, amount, exclusive }, usually| {
         let path = path.parse().map_err(|cause| format!("{cause}"))?;
         Ok(ExistingClaim { path, amount, exclusive: exclusive.unwrap_or(usually) })
@@ -97,18 +97,20 @@ fn held(allocation: Allocation) -> Result<ExistingAllocation, String> {
     Ok(ExistingAllocation {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
-        is_job: allocation.kind.as_ref().is_none_or(|kind| is_called(kind, "job")),
+        is_job: allocation.kind.as_ref().is_none_or(|kind| is_kind(kind, "job")),
         shares: allocation
             .nodes
             .into_iter()
             .filter(|share| share.released.is_none())
-            .map(share)
+            .map(convert_share)
             .collect::<Result<_, _>>()?,
         claims: pools.chain(whole).collect::<Result<_, String>>()?,
     })
 }
 
-fn share(Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share) -> Result<ExistingShare, String> {
+fn convert_share(
+    Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share,
+) -> Result<ExistingShare, String> {
     let cores = [cores, specialized_cores].concat();
     let node = name.parse().map_err(|cause| format!("{cause}"))?;
     if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {

@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use berth_cli_common::call;
 use berth_cli_common::connection::session::Session;
-use berth_cli_common::failure::{Context, Failure, Kind, Result};
+use berth_cli_common::failure::{Context, Failure, FailureKind, Result};
 use berth_cli_common::submit::request;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_client::{CallError, Client};
 use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_formats::time::parse_time;
@@ -46,8 +46,8 @@ impl From<CallError> for HttpError {
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let status = match self.0.kind {
-            Kind::Usage => StatusCode::BAD_REQUEST,
-            Kind::Unknown => StatusCode::GATEWAY_TIMEOUT,
+            FailureKind::Usage => StatusCode::BAD_REQUEST,
+            FailureKind::Unknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::CONFLICT,
         };
         (status, self.0.message).into_response()
@@ -100,7 +100,7 @@ fn resolve(flags: &[String]) -> Result<ResolvedJob> {
     request::resolve(&Line::try_parse_from(flags).map_err(first_line)?.flags, &ZonedDateTime::now())
 }
 
-pub fn instant(field: &str, text: &str) -> Result<convert::Timestamp> {
+pub fn parse_timestamp(field: &str, text: &str) -> Result<convert::Timestamp> {
     parse_time(text, &ZonedDateTime::now()).map(convert::timestamp).malformed(field)
 }
 
@@ -109,7 +109,7 @@ pub async fn status(client: &Client) -> Result<v1::ClusterStatus, CallError> {
 }
 
 pub async fn why(State(session): Shared, Json(Why { id }): Json<Why>) -> Answer {
-    Ok(Json(why::answer(&session.client, DependencyTarget { id: AllocationId(id), index: None }).await?.json()))
+    Ok(Json(why::explain(&session.client, DependencyTarget { id: AllocationId(id), index: None }).await?.json()))
 }
 
 pub async fn when(State(session): Shared, Json(When { flags }): Json<When>) -> Answer {
@@ -119,7 +119,7 @@ pub async fn when(State(session): Shared, Json(When { flags }): Json<When>) -> A
 
 pub async fn alloc(State(session): Shared, Json(Alloc { key, flags }): Json<Alloc>) -> Answer {
     let (client, job) = (&session.client, resolve(&flags)?);
-    let (name, request) = (optional(job.name), Some((&job.spec).into()));
+    let (name, request) = (or_empty(job.name), Some((&job.spec).into()));
     Ok(Json(call!(client.allocations.create(v1::CreateRequest { key, name, request, ..Default::default() }))?.json()))
 }
 
@@ -129,7 +129,7 @@ pub async fn cancel(State(session): Shared, Json(Cancel { key, id }): Json<Cance
 }
 
 pub async fn extend(State(session): Shared, Json(Extend { key, id, until }): Json<Extend>) -> Answer {
-    let until = Some(instant("until", &until)?);
+    let until = Some(parse_timestamp("until", &until)?);
     let client = &session.client;
     Ok(Json(call!(client.allocations.extend(v1::ExtendRequest { key, id, until }))?.json()))
 }

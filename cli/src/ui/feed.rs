@@ -12,9 +12,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use berth_cli_common::allocation;
 use berth_cli_common::connection::calls;
-use berth_cli_common::follow::Changes;
+use berth_cli_common::follow::ResumingWatch;
 use berth_cli_common::text::time::{rfc3339, seconds};
-use berth_cli_common::text::{present, word};
+use berth_cli_common::text::{enum_name, non_empty};
 use berth_client::{CallError, Client};
 use berth_proto::v1;
 use futures::{StreamExt, stream};
@@ -31,9 +31,9 @@ use crate::output::fleet::Nodes;
 /// Short lines, so that reading one never costs the page a frame.
 const ALLOCATIONS_PER_LINE: usize = 500;
 const NODES_PER_LINE: usize = 50;
-const PAUSE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Nodes cannot be watched, so they are polled: the more there are, the less often.
-const PAUSE_PER_NODE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL_PER_NODE: Duration = Duration::from_millis(5);
 
 struct Feed {
     client: Client,
@@ -71,7 +71,7 @@ impl Feed {
             if let Ok(status) = status {
                 self.send(json!({"type": "cluster", "status": status.json()})).await;
             }
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -91,7 +91,7 @@ impl Feed {
                 self.send(json!({"type": "nodes_listed", "gone": Vec::from_iter(sent.into_keys())})).await;
                 sent = nodes.into_iter().map(|node| (name(&node), node)).collect();
             }
-            sleep(PAUSE + PAUSE_PER_NODE * sent.len() as u32).await;
+            sleep(POLL_INTERVAL + POLL_INTERVAL_PER_NODE * sent.len() as u32).await;
         }
     }
 
@@ -99,7 +99,7 @@ impl Feed {
         loop {
             let Err(error) = self.list_and_watch().await;
             self.report("allocations", Some(&error)).await;
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -109,42 +109,44 @@ impl Feed {
         self.report("allocations", None).await;
         self.send(json!({"type": "listing"})).await;
         for some in listed.allocations.chunks(ALLOCATIONS_PER_LINE) {
-            self.send_bars(some).await;
+            self.send_allocations(some).await;
         }
         self.send(json!({"type": "listed"})).await;
         drop(listed.allocations);
-        let changes = Changes::new(&self.client, v1::Filter::default(), Some(listed.revision));
+        let changes = ResumingWatch::new(&self.client, v1::Filter::default(), Some(listed.revision));
         let events = stream::unfold(changes, |mut changes| async { Some((changes.next().await, changes)) });
         let mut batches = pin!(events.ready_chunks(ALLOCATIONS_PER_LINE));
         loop {
             let events: Result<Vec<_>, _> = batches.next().await.into_iter().flatten().collect();
             let changed = events.map_err(CallError::Refused)?.into_iter().filter_map(|event| event.allocation);
-            self.send_bars(&Vec::from_iter(changed)).await;
+            self.send_allocations(&Vec::from_iter(changed)).await;
         }
     }
 
-    async fn send_bars(&self, allocations: &[v1::Allocation]) {
+    async fn send_allocations(&self, allocations: &[v1::Allocation]) {
         if !allocations.is_empty() {
-            self.send(json!({"type": "allocations", "allocations": Value::from_iter(allocations.iter().map(bar))}))
-                .await;
+            self.send(
+                json!({"type": "allocations", "allocations": Value::from_iter(allocations.iter().map(brief_json))}),
+            )
+            .await;
         }
     }
 }
 
 /// The little of an allocation that the timeline and the queue need.
-fn bar(allocation: &v1::Allocation) -> Value {
+fn brief_json(allocation: &v1::Allocation) -> Value {
     json!({
         "id": allocation.id,
         "version": allocation.version,
-        "kind": word(allocation.kind().as_str_name()),
-        "state": word(allocation.state().as_str_name()),
+        "kind": enum_name(allocation.kind().as_str_name()),
+        "state": enum_name(allocation.state().as_str_name()),
         "user": allocation.user,
         "name": allocation.name,
         "time_limit_s": seconds(allocation.time_limit),
         "start": rfc3339(allocation.start),
         "end": rfc3339(allocation.end),
-        "reason": present(&allocation.reason),
-        "parent": allocation::of(allocation).within,
+        "reason": non_empty(&allocation.reason),
+        "parent": allocation::job_options(allocation).within,
         "nodes": Vec::from_iter(allocation.nodes.iter().map(|share| &share.name)),
         "gpus": Vec::from_iter(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid)),
     })
@@ -152,16 +154,16 @@ fn bar(allocation: &v1::Allocation) -> Value {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Stretch {
+pub struct TimeRange {
     from: String,
     to: String,
 }
 
 /// The allocations that held devices in it, and have ended.
-pub async fn history(State(session): Shared, Json(Stretch { from, to }): Json<Stretch>) -> Answer {
-    let (from, to) = (Some(actions::instant("from", &from)?), Some(actions::instant("to", &to)?));
+pub async fn history(State(session): Shared, Json(TimeRange { from, to }): Json<TimeRange>) -> Answer {
+    let (from, to) = (Some(actions::parse_timestamp("from", &from)?), Some(actions::parse_timestamp("to", &to)?));
     let states = (v1::State::Completed as i32..=v1::State::NodeFail as i32).collect();
     let filter = Some(v1::Filter { from, to, states, ..Default::default() });
     let ended = calls::list(&session.client, v1::ListRequest { filter, ..Default::default() }).await?;
-    Ok(Json(ended.allocations.iter().map(bar).collect()))
+    Ok(Json(ended.allocations.iter().map(brief_json).collect()))
 }

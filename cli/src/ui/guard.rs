@@ -16,12 +16,12 @@ use uuid::Uuid;
 const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
 /// With no trusted types, the browser refuses to turn any string into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
 const HEADERS: [(&str, &str); 6] = [
-    ("content-security-policy", POLICY),
+    ("content-security-policy", CONTENT_SECURITY_POLICY),
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
@@ -34,7 +34,7 @@ const HEADERS: [(&str, &str); 6] = [
 pub struct Secret(Arc<str>);
 
 impl Secret {
-    pub fn mint() -> Self {
+    pub fn generate() -> Self {
         Self(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into())
     }
 
@@ -48,7 +48,7 @@ fn text(request: &Request, name: HeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-pub async fn only_with_the_secret(State(secret): State<Secret>, request: Request, next: Next) -> Response {
+pub async fn require_secret(State(secret): State<Secret>, request: Request, next: Next) -> Response {
     let given = text(&request, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
     if given.unwrap_or_default().as_bytes().ct_eq(secret.0.as_bytes()).into() {
         next.run(request).await
@@ -57,7 +57,7 @@ pub async fn only_with_the_secret(State(secret): State<Secret>, request: Request
     }
 }
 
-pub async fn only_from_the_page(request: Request, next: Next) -> Response {
+pub async fn require_own_origin(request: Request, next: Next) -> Response {
     let host = text(&request, header::HOST).unwrap_or_default();
     let is_loopback = host.parse::<Authority>().is_ok_and(|authority| HOSTS.contains(&authority.host()));
     let is_own = text(&request, header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host));

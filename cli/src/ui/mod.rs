@@ -14,7 +14,7 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_cli_common::terminal;
 use clap::Args;
@@ -47,13 +47,13 @@ pub struct UiArgs {
     no_open: bool,
 }
 
-pub async fn ui(global: &Global, args: UiArgs) -> Result<ExitCode> {
+pub async fn ui(global: &GlobalFlags, args: UiArgs) -> Result<ExitCode> {
     let session = Arc::new(Session::open(global)?);
     // A cluster that cannot be reached, or that refuses this user, is better explained here than on an empty page.
     actions::status(&session.client).await?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, args.port));
     let listener = TcpListener::bind(address).await.context(format_args!("cannot listen on {address}"))?;
-    let secret = Secret::mint();
+    let secret = Secret::generate();
     let link = Link(secret.link(listener.local_addr().context("cannot find the port")?));
     let interrupts = Interrupts::catch()?;
     output::print(global, &link)?;
@@ -76,10 +76,10 @@ fn router(session: Arc<Session>, secret: Secret) -> Router {
         .route("/api/alloc", post(actions::alloc))
         .route("/api/cancel", post(actions::cancel))
         .route("/api/extend", post(actions::extend))
-        .route_layer(middleware::from_fn_with_state(secret, guard::only_with_the_secret))
+        .route_layer(middleware::from_fn_with_state(secret, guard::require_secret))
         .fallback_service(get(assets::serve))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::from_fn(guard::only_from_the_page))
+        .layer(middleware::from_fn(guard::require_own_origin))
         .with_state(session)
 }
 

@@ -9,8 +9,8 @@ use berth_formats::slurm::{Column, CommandLine, Format};
 use berth_proto::v1;
 
 use crate::environment::{cluster_name, connect};
-use crate::model::selection::Selection;
-use crate::output::account_table::{Head, Style};
+use crate::model::selection::JobSelection;
+use crate::output::account_table::{ColumnHeader, TableStyle};
 
 struct Association {
     user: String,
@@ -31,7 +31,7 @@ const FIELDS: &[Field] = &[
 ];
 
 pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
-    let style = Style::read(&mut options);
+    let style = TableStyle::read(&mut options);
     options.finish(&["associations", "immediate", "quiet", "readonly"])?;
     let words = Vec::from_iter(options.operands.iter().map(String::as_str));
     let begins = |word: &str, known: &str| !word.is_empty() && known.starts_with(&word.to_ascii_lowercase());
@@ -60,10 +60,10 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     let field = |column: &Column| {
         let field = FIELDS.iter().find(|field| begins(&column.field, &field.0.to_ascii_lowercase()));
         let field = field.ok_or_else(|| Failure::usage(format_args!("Unknown field {:?}", column.field)))?;
-        Ok((Head::new(column, field.0, field.1), field.2))
+        Ok((ColumnHeader::new(column, field.0, field.1), field.2))
     };
     let columns = Format::parse_sacct_fields(format).malformed("format")?.columns;
-    let (heads, values): (Vec<Head>, Vec<Value>) = columns.iter().map(field).collect::<Result<_>>()?;
+    let (heads, values): (Vec<ColumnHeader>, Vec<Value>) = columns.iter().map(field).collect::<Result<_>>()?;
 
     let mut rows = associations(users).await?;
     rows.retain(|row| accounts.is_empty() || accounts.contains(&row.account.as_str()));
@@ -76,16 +76,16 @@ async fn associations(users: Vec<String>) -> Result<Vec<Association>> {
     let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
     let mut found = BTreeSet::new();
     if policy.accounts.is_empty() {
-        let jobs = Selection {
+        let jobs = JobSelection {
             users: users.clone(),
             ended_since: Some(0),
             includes_reservations: true,
-            ..Selection::default()
+            ..JobSelection::default()
         }
         .fetch(client)
         .await?;
-        let charged = jobs.iter().filter(|job| !job.terms().account.is_empty());
-        found.extend(charged.map(|job| (job.terms().account.clone(), job.record.user.clone(), 1)));
+        let charged = jobs.iter().filter(|job| !job.options().account.is_empty());
+        found.extend(charged.map(|job| (job.options().account.clone(), job.record.user.clone(), 1)));
     }
     for (account, rules) in &policy.accounts {
         let shares = rules.entitlement.and_then(|entitlement| entitlement.shares).unwrap_or(1);

@@ -10,12 +10,12 @@ use berth_cli_common::allocation::has_ended;
 use berth_cli_common::connection::calls;
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::follow::Tracker;
-use berth_cli_common::foreground::hangup::Attendant;
+use berth_cli_common::foreground::hangup::UserMonitor;
 use berth_cli_common::foreground::wait;
 use berth_cli_common::interrupts::is_hangup_ignored;
 use berth_cli_common::submit::{assignments, job_paths};
 use berth_cli_common::terminal;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_client::Client;
 use berth_formats::options::parse_signal;
 use berth_formats::slurm::CommandLine;
@@ -28,12 +28,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
 
-use crate::environment::{cluster_name, connect, global, variable};
-use crate::output::notation::hosts;
+use crate::environment::{cluster_name, connect, global_flags, variable};
+use crate::output::notation::compress_hosts;
 use crate::signals;
 use crate::submit::submission::{self, GPU_BIND_VARIABLE, Submission};
 
-const SCRIPT: &str = "#!/bin/sh\nread -r status\nexit \"$status\"\n";
+const PLACEHOLDER_SCRIPT: &str = "#!/bin/sh\nread -r status\nexit \"$status\"\n";
 
 pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     let submission = Submission::read(&mut options)?;
@@ -43,46 +43,50 @@ pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
         signal.transpose().malformed("--kill-command")?.and_then(|number| Signal::try_from(i32::from(number)).ok());
     let has_command = !options.take_switch("no-shell");
     options.finish(&["no-bell"])?;
-    assignments::refuse(&options.operands)?;
+    assignments::refuse_as_program(&options.operands)?;
     submission.job.directory.iter().for_each(|directory| _ = job_paths::check_directory(directory));
     let is_shell = options.operands.is_empty();
     let words = if is_shell { vec![variable("SHELL").unwrap_or_else(|| "/bin/sh".into())] } else { options.operands };
 
     let session = connect()?;
     let client = &session.client;
-    let work =
-        v1::Work { script: SCRIPT.into(), directory: "/".into(), readers: Readers::First.into(), ..Default::default() };
+    let work = v1::Work {
+        script: PLACEHOLDER_SCRIPT.into(),
+        directory: "/".into(),
+        readers: Readers::First.into(),
+        ..Default::default()
+    };
     let mut request = submission.request(client, if is_shell { "interactive" } else { &words[0] }, work).await?;
     request.log_files = Some(v1::LogFiles { stdout: "/dev/null".into(), ..Default::default() });
-    let attendant = Attendant::new(&global(), false)?;
-    let created = wait::start(&attendant.interrupts, &request.key, calls::create(client, &request)).await;
+    let attendant = UserMonitor::new(&global_flags(), false)?;
+    let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await;
     let created = created.map_err(|failure| failure.at("Job submit/allocate failed"))?;
-    attendant.guard.arm(created.id, 0);
+    attendant.cancel_guard.arm(created.id, 0);
     let started = attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await?;
     let id = started.id;
-    submission.tell(format_args!("Granted job allocation {id}"));
+    submission.note(format_args!("Granted job allocation {id}"));
     if !has_command {
         return Ok(ExitCode::SUCCESS);
     }
 
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).envs(submission::origin());
-    let gpu_bind = optional(submission.gpu_bind.as_ref().map(|(text, _)| text));
-    for (name, value) in variables(&started).into_iter().chain([(GPU_BIND_VARIABLE, gpu_bind)]) {
+    command.args(&words[1..]).envs(submission::origin_variables());
+    let gpu_bind = or_empty(submission.gpu_bind.as_ref().map(|(text, _)| text));
+    for (name, value) in job_variables(&started).into_iter().chain([(GPU_BIND_VARIABLE, gpu_bind)]) {
         _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
     }
     submission.job.directory.iter().for_each(|directory| _ = command.current_dir(directory));
     let tracker = Tracker::start(client, started);
-    let status = attend_to(command, &tracker, signal.or(is_shell.then_some(Signal::SIGHUP))).await;
+    let status = run_local_command(command, &tracker, signal.or(is_shell.then_some(Signal::SIGHUP))).await;
     if let Some(running) = tracker.latest().filter(|job| job.state() == v1::State::Running) {
-        submission.tell(format_args!("Relinquishing job allocation {id}"));
+        submission.note(format_args!("Relinquishing job allocation {id}"));
         relinquish(client, &running, &tracker, *status.as_ref().unwrap_or(&1)).await?;
     }
     status.map(Into::into).map_err(|failure| failure.at(&words[0]))
 }
 
 /// Runs the command here, and gives its status. It gets `signal` if the allocation ends first.
-async fn attend_to(mut command: Command, tracker: &Tracker, signal: Option<Signal>) -> Result<u8> {
+async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Option<Signal>) -> Result<u8> {
     use tokio::signal::unix::{SignalKind, signal as arrivals};
     let catch = |kind| arrivals(kind).context("cannot catch signals");
     let mut hangup = (!is_hangup_ignored()).then(|| catch(SignalKind::hangup())).transpose()?;
@@ -115,20 +119,20 @@ async fn attend_to(mut command: Command, tracker: &Tracker, signal: Option<Signa
 
 /// If the node cannot be told the status, the job is cancelled.
 async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker, status: u8) -> Result<()> {
-    let node = optional(running.nodes.first().map(|share| &share.name));
+    let node = or_empty(running.nodes.first().map(|share| &share.name));
     let (target, line) = (v1::input::Target { id: running.id, step: 0, node }, format!("{status}\n").into_bytes());
     let ended = async {
         signals::send(client, target, Content::Data(line)).await?;
         tracker.until(|job| job.state() != v1::State::Running).await
     };
-    match tokio::time::timeout(signals::PATIENCE, ended).await {
+    match tokio::time::timeout(signals::NODE_TIMEOUT, ended).await {
         Ok(Ok(_)) => Ok(()),
         _ => submission::cancel(client, running.id).await,
     }
 }
 
 /// An empty one is unset, since it may be left from another job.
-fn variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
+fn job_variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
     let request = job.request.clone().unwrap_or_default();
     let (asked, terms) = (request.resources.unwrap_or_default(), request.terms.unwrap_or_default());
     let each = |count: fn(&v1::Share) -> u32| Vec::from_iter(job.nodes.iter().map(count));
@@ -141,17 +145,17 @@ fn variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
         ("SLURM_JOB_NAME", job.name.clone()),
         ("SLURM_JOB_ACCOUNT", terms.account),
         ("SLURM_JOB_PARTITION", job.partition.clone()),
-        ("SLURM_JOB_NODELIST SLURM_NODELIST", hosts(job.nodes.iter().map(|share| &share.name))),
+        ("SLURM_JOB_NODELIST SLURM_NODELIST", compress_hosts(job.nodes.iter().map(|share| &share.name))),
         ("SLURM_JOB_NUM_NODES SLURM_NNODES", job.nodes.len().to_string()),
         ("SLURM_JOB_CPUS_PER_NODE", format_per_node_counts(&each(|share| share.cpus))),
         ("SLURM_TASKS_PER_NODE", format_per_node_counts(&each(|share| share.tasks))),
-        ("SLURM_NTASKS SLURM_NPROCS", optional(tasks)),
-        ("SLURM_NTASKS_PER_NODE", optional(asked.tasks_per_node)),
-        ("SLURM_CPUS_PER_TASK", optional(asked.cpus_per_task)),
-        ("SLURM_MEM_PER_NODE", optional(memory)),
-        ("SLURM_GPUS", optional(gpus.total)),
-        ("SLURM_GPUS_PER_NODE", optional(gpus.per_node)),
-        ("SLURM_GPUS_PER_TASK", optional(gpus.per_task)),
+        ("SLURM_NTASKS SLURM_NPROCS", or_empty(tasks)),
+        ("SLURM_NTASKS_PER_NODE", or_empty(asked.tasks_per_node)),
+        ("SLURM_CPUS_PER_TASK", or_empty(asked.cpus_per_task)),
+        ("SLURM_MEM_PER_NODE", or_empty(memory)),
+        ("SLURM_GPUS", or_empty(gpus.total)),
+        ("SLURM_GPUS_PER_NODE", or_empty(gpus.per_node)),
+        ("SLURM_GPUS_PER_TASK", or_empty(gpus.per_task)),
     ];
     all.iter().flat_map(|(names, value)| names.split(' ').map(|name| (name, value.clone()))).collect()
 }

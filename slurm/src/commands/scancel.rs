@@ -16,11 +16,11 @@ use futures::{StreamExt, stream};
 use nix::sys::signal::Signal;
 
 use crate::environment::connect;
-use crate::model::job::Job;
-use crate::model::selection::Selection;
+use crate::model::job::SlurmJob;
+use crate::model::selection::JobSelection;
 use crate::signals;
 
-const CALLS_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_CALLS: usize = 32;
 
 pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     // Elsewhere an empty list means any, which here would cancel everything.
@@ -34,7 +34,7 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     let signal = options.take_value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
     let (session, named) = (connect()?, options.operands.join(","));
     let (client, has_filter) = (&session.client, options.has("partition"));
-    let mut selection = Selection::read(&mut options, &session, &named).await?;
+    let mut selection = JobSelection::read(&mut options, &session, &named).await?;
     options.finish(&["ctld", "hurry"])?;
     if selection.jobs.is_empty() && selection.users.is_empty() {
         if !selection.has_conditions() && !has_filter {
@@ -42,7 +42,7 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
         }
         selection.users.extend((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
     }
-    selection.keeps_tasks_apart = true;
+    selection.lists_tasks_separately = true;
     let mut jobs = selection.fetch(client).await?;
     jobs.retain(|job| !asks || is_confirmed(job));
 
@@ -52,10 +52,10 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
             vec![Failure::failed(format_args!("Kill job error on job id {named}: Invalid job id specified"))]
         }
         Some(signal) => {
-            let each = jobs.iter().map(|job| pass_on(client, &selection, job, signal.into(), (only_script, full)));
+            let each = jobs.iter().map(|job| signal_job(client, &selection, job, signal.into(), (only_script, full)));
             Vec::from_iter(
                 stream::iter(each)
-                    .buffered(CALLS_AT_ONCE)
+                    .buffered(MAX_CONCURRENT_CALLS)
                     .collect::<Vec<_>>()
                     .await
                     .into_iter()
@@ -68,7 +68,7 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn is_confirmed(job: &Job) -> bool {
+fn is_confirmed(job: &SlurmJob) -> bool {
     let question = format!("Cancel job_id={} name={} partition={} [y/n]? ", job.id(), job.record.name, job.partition());
     let mut answer = String::new();
     terminal::print_text(&escape(&question)).is_ok()
@@ -77,17 +77,17 @@ fn is_confirmed(job: &Job) -> bool {
 }
 
 /// Those that wait go first, so that none starts on the devices that another gives up.
-async fn cancel(client: &Client, selection: &Selection, jobs: &[Job], was_picked: bool) -> Vec<Failure> {
+async fn cancel(client: &Client, selection: &JobSelection, jobs: &[SlurmJob], was_picked: bool) -> Vec<Failure> {
     let mut rounds = [BTreeSet::new(), BTreeSet::new()];
     for job in jobs {
         let (array, round) = (job.array_id(), &mut rounds[usize::from(!job.is_pending())]);
-        let named = Vec::from_iter(selection.naming(job));
+        let named = Vec::from_iter(selection.references_to(job));
         let names_array =
             named.is_empty() || named.iter().any(|it| it.id == array && it.tasks.is_none() && it.step.is_none());
         match &job.tasks {
             _ if names_array && !was_picked && !selection.has_conditions() => _ = round.insert((array, None, 0)),
             _ if !named.is_empty() && named.iter().all(|it| it.step.is_some()) => {
-                let steps = job.steps().into_iter().filter(|step| selection.wants_step(step));
+                let steps = job.steps().into_iter().filter(|step| selection.matches_step(step));
                 round.extend(steps.map(|step| (job.record.id, None, step.number)));
             }
             Some(tasks) => round.extend(tasks.iter().map(|index| (array, Some(index), 0))),
@@ -100,25 +100,26 @@ async fn cancel(client: &Client, selection: &Selection, jobs: &[Job], was_picked
             let request = v1::CancelRequest { key: fresh_key(), id, step, array_index };
             call!(client.allocations.cancel(request)).context(format_args!("Kill job error on job id {id}")).err()
         });
-        failures.extend(stream::iter(each).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
+        failures
+            .extend(stream::iter(each).buffered(MAX_CONCURRENT_CALLS).collect::<Vec<_>>().await.into_iter().flatten());
     }
     failures
 }
 
 /// As in Slurm, a script gets it only with `--batch`, which leaves out all else, or with `--full`.
-async fn pass_on(
+async fn signal_job(
     client: &Client,
-    selection: &Selection,
-    job: &Job,
+    selection: &JobSelection,
+    job: &SlurmJob,
     signal: u32,
     (only_script, full): (bool, bool),
 ) -> Result<()> {
     let at = |failure: Failure| failure.at(format_args!("Kill job error on job id {}", job.id()));
-    if job.is_pending() && selection.naming(job).any(|named| named.tasks.is_some() || job.indices().is_none()) {
+    if job.is_pending() && selection.references_to(job).any(|named| named.tasks.is_some() || job.indices().is_none()) {
         return Err(at(Failure::failed("Job is pending execution")));
     }
-    let names_script = selection.naming(job).any(|named| named.step == Some(StepRef::Batch));
-    for step in job.steps().iter().filter(|step| job.state() == "RUNNING" && selection.wants_step(step)) {
+    let names_script = selection.references_to(job).any(|named| named.step == Some(StepRef::Batch));
+    for step in job.steps().iter().filter(|step| job.state() == "RUNNING" && selection.matches_step(step)) {
         let content = match step.is_script() {
             _ if full => Content::Signal(signal),
             true if only_script || names_script => Content::TaskSignal(signal),

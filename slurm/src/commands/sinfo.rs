@@ -14,27 +14,27 @@ use berth_proto::convert;
 
 use crate::checks::refuse_operands;
 use crate::environment::{SLURM_VERSION, connect};
-use crate::model::fleet::{self, Fleet, NO_RESERVATIONS, Node, Partition, hundredths};
-use crate::output::listing::{self, Field, Listing, Order, has_key, natural};
-use crate::output::notation::{brief, clock, date, hosts, or};
+use crate::model::fleet::{self, Fleet, NO_RESERVATIONS, Partition, SlurmNode, hundredths};
+use crate::output::listing::{self, Field, Listing, SortOrder, has_key, natural_key};
+use crate::output::notation::{compress_hosts, date, long_duration, or_placeholder, short_duration};
 
 /// Nodes that differ only in these fields share a line.
-const SUMMED: &str = "A nodeai C cpusstate D nodes e freemem F nodeaiot N nodelist O cpusload";
+const SUMMED_FIELDS: &str = "A nodeai C cpusstate D nodes e freemem F nodeaiot N nodelist O cpusload";
 /// And in these, unless `--exact` is given.
-const SIZES: &str = "c cpus m memory X sockets Y cores Z threads z socketcorethread";
-const OF_PARTITION: &str =
+const SIZE_FIELDS: &str = "c cpus m memory X sockets Y cores Z threads z socketcorethread";
+const PARTITION_FIELDS: &str =
     "a available I priorityjobfactor l time L defaulttime p prioritytier P partition R partitionname";
 
 /// Slurm's other states, which no node here is ever in.
-const NEVER: &str = "cloud comp completing fail future futr inval maint npc perfctrs planned power_down powered_down \
+const UNUSED_STATES: &str = "cloud comp completing fail future futr inval maint npc perfctrs planned power_down powered_down \
     powering_down powering_up reboot_issued reboot_requested reserved resv unk unknown";
 
-type Test = fn(&Node) -> bool;
+type NodeTest = fn(&SlurmNode) -> bool;
 
 /// One line.
-struct Group {
+struct NodeGroup {
     partition: Rc<Partition>,
-    nodes: Vec<Rc<Node>>,
+    nodes: Vec<Rc<SlurmNode>>,
 }
 
 pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
@@ -55,34 +55,34 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
         return terminal::print_text(&reservations(client, !options.take_switch("noheader")).await?);
     }
     let listing = Listing::new(&mut options, FIELDS, usual)?;
-    let order = Order::new(&mut options, FIELDS, if by_node { "N" } else { "" })?;
+    let order = SortOrder::new(&mut options, FIELDS, if by_node { "N" } else { "" })?;
     let (partitions, states) = (options.take_list("partition"), states(&mut options)?);
     let names = hostlist::expand(&options.take_joined("nodes")).malformed("--nodes")?;
     let (names, interval) = (BTreeSet::from_iter(convert::to_strings(names)), listing::interval(&mut options)?);
     options.finish(&["all", "hide", "local", "noconvert"])?;
 
-    let is_wanted = |node: &&Rc<Node>| {
+    let is_wanted = |node: &&Rc<SlurmNode>| {
         (names.is_empty() || names.contains(&node.hardware.name))
             && (states.is_empty() || states.iter().any(|test| test(node)))
             && !(reasons && node.is_up() || dead && node.responds() || responding && !node.responds())
     };
     let shown = Vec::from_iter(listing.format.columns.iter().map(|column| column.field.as_str()));
-    let tells_apart = |key: &&&str| !has_key(SUMMED, key) && (exact || !has_key(SIZES, key));
+    let tells_apart = |key: &&&str| !has_key(SUMMED_FIELDS, key) && (exact || !has_key(SIZE_FIELDS, key));
     let telling = Vec::from_iter(shown.iter().filter(tells_apart).filter_map(|key| listing::find(FIELDS, key)));
-    let shows_partitions = shown.iter().any(|key| has_key(OF_PARTITION, key));
+    let shows_partitions = shown.iter().any(|key| has_key(PARTITION_FIELDS, key));
     let report = async || {
         let fleet = Fleet::fetch(client).await?;
         let chosen = fleet.partitions.iter().filter(|it| partitions.is_empty() || partitions.contains(&it.name));
-        let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
+        let (mut groups, mut places) = (Vec::<NodeGroup>::new(), BTreeMap::new());
         for (rank, partition) in chosen.enumerate() {
             let mut nodes = Vec::from_iter(partition.nodes.iter().filter(is_wanted).cloned());
-            nodes.sort_by_key(|node| node.state().rank);
+            nodes.sort_by_key(|node| node.state().sort_order);
             if nodes.is_empty() && shows_partitions && !by_node && !reasons {
-                groups.push(Group { partition: partition.clone(), nodes: Vec::new() });
+                groups.push(NodeGroup { partition: partition.clone(), nodes: Vec::new() });
             }
             for node in nodes {
                 let own = by_node.then(|| (rank, node.hardware.name.clone()));
-                let single = Group { partition: partition.clone(), nodes: vec![node] };
+                let single = NodeGroup { partition: partition.clone(), nodes: vec![node] };
                 let key = (own, Vec::from_iter(telling.iter().map(|field| field.2(&single))));
                 match *places.entry(key).or_insert(groups.len()) {
                     at if at < groups.len() => groups[at].nodes.extend(single.nodes),
@@ -91,7 +91,7 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
             }
         }
         for group in &mut groups {
-            group.nodes.sort_by_cached_key(|node| natural(&node.hardware.name));
+            group.nodes.sort_by_cached_key(|node| natural_key(&node.hardware.name));
             group.nodes.dedup_by(|one, other| Rc::ptr_eq(one, other));
         }
         order.sort(&mut groups);
@@ -100,9 +100,9 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     listing::print(interval, report).await
 }
 
-fn states(options: &mut CommandLine) -> Result<Vec<Test>> {
+fn states(options: &mut CommandLine) -> Result<Vec<NodeTest>> {
     let state = |name: String| {
-        let test: Test = match name.to_ascii_lowercase().as_str() {
+        let test: NodeTest = match name.to_ascii_lowercase().as_str() {
             "all" => |_| true,
             "idle" => |node| node.responds() && node.used().cpus == 0,
             "alloc" | "allocated" => |node| node.used().cpus > 0,
@@ -111,7 +111,7 @@ fn states(options: &mut CommandLine) -> Result<Vec<Test>> {
             "drained" => |node| node.state().long == "drained",
             "drng" | "draining" => |node| node.state().long == "draining",
             "down" | "no_respond" => |node| !node.responds(),
-            other if NEVER.split(' ').any(|known| known == other) => |_| false,
+            other if UNUSED_STATES.split(' ').any(|known| known == other) => |_| false,
             _ => return Err(Failure::usage(format_args!("Invalid node state specified: {name}"))),
         };
         Ok(test)
@@ -127,7 +127,7 @@ async fn reservations(client: &Client, has_header: bool) -> Result<String> {
     let rows = all.iter().map(|it| {
         let (start, end, state) =
             (date(it.start(), "Unknown"), date(it.end(), "Unknown"), fleet::reservation_state(it));
-        [it.id(), state.into(), start, end, clock(it.limit()), hosts(it.node_names())]
+        [it.id(), state.into(), start, end, long_duration(it.limit_seconds()), compress_hosts(it.node_names())]
     });
     let header = ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"].map(String::from);
     Ok(if all.is_empty() {
@@ -137,20 +137,20 @@ async fn reservations(client: &Client, has_header: bool) -> Result<String> {
     })
 }
 
-impl Group {
-    fn first<T: ToString>(&self, value: impl Fn(&Node) -> T) -> String {
+impl NodeGroup {
+    fn first<T: ToString>(&self, value: impl Fn(&SlurmNode) -> T) -> String {
         self.nodes.first().map_or("n/a".into(), |node| value(node).to_string())
     }
 
     /// `8`, or `8+` if some have more.
-    fn least(&self, size: fn(&Node) -> u64) -> String {
+    fn smallest(&self, size: fn(&SlurmNode) -> u64) -> String {
         let sizes = || self.nodes.iter().map(|node| size(node));
         format!("{}{}", sizes().min().unwrap_or(0), if sizes().min() < sizes().max() { "+" } else { "" })
     }
 
-    fn range(&self, reading: fn(&Node) -> Option<u64>, show: fn(u64) -> String) -> String {
+    fn range(&self, reading: fn(&SlurmNode) -> Option<u64>, show: fn(u64) -> String) -> String {
         let readings = || self.nodes.iter().filter_map(|node| reading(node));
-        or(
+        or_placeholder(
             joined(
                 BTreeSet::from_iter(readings().min().into_iter().chain(readings().max())).into_iter().map(show),
                 "-",
@@ -160,7 +160,7 @@ impl Group {
     }
 
     /// Allocated, idle, other and total, from each node's total, what is allocated and what is usable.
-    fn counts(&self, shown: usize, count: fn(&Node) -> [u64; 3]) -> String {
+    fn counts(&self, shown: usize, count: fn(&SlurmNode) -> [u64; 3]) -> String {
         let mut sums = [0; 4];
         for node in &self.nodes {
             let [total, used, usable] = count(node);
@@ -173,37 +173,37 @@ impl Group {
     }
 }
 
-fn as_one(node: &Node) -> [u64; 3] {
+fn count_as_one_node(node: &SlurmNode) -> [u64; 3] {
     [1, (node.used().cpus > 0).into(), 1]
 }
 
 #[rustfmt::skip]
-const FIELDS: &[Field<Group>] = &[
+const FIELDS: &[Field<NodeGroup>] = &[
     ("a available", "AVAIL", |_| "up".into()),
-    ("A nodeai", "NODES(A/I)", |it| it.counts(2, as_one)),
-    ("b features_act", "ACTIVE_FEATURES", |it| it.first(Node::features)),
+    ("A nodeai", "NODES(A/I)", |it| it.counts(2, count_as_one_node)),
+    ("b features_act", "ACTIVE_FEATURES", |it| it.first(SlurmNode::features)),
     ("B maxcpuspernode", "MAX_CPUS_PER_NODE", |_| "UNLIMITED".into()),
-    ("c cpus", "CPUS", |it| it.least(|node| node.total().cpus)),
+    ("c cpus", "CPUS", |it| it.smallest(|node| node.total().cpus)),
     ("C cpusstate", "CPUS(A/I/O/T)", |it| it.counts(4, |node| [node.total().cpus, node.used().cpus, node.usable_cpus()])),
     ("d disk", "TMP_DISK", |_| "0".into()),
     ("D nodes", "NODES", |it| it.nodes.len().to_string()),
-    ("e freemem", "FREE_MEM", |it| it.range(Node::free_memory_mib, |mib| mib.to_string())),
-    ("E reason", "REASON", |it| it.first(|node| or(&node.status.reason, "none"))),
-    ("f features", "AVAIL_FEATURES", |it| it.first(Node::features)),
-    ("F nodeaiot", "NODES(A/I/O/T)", |it| it.counts(4, as_one)),
+    ("e freemem", "FREE_MEM", |it| it.range(SlurmNode::free_memory_mib, |mib| mib.to_string())),
+    ("E reason", "REASON", |it| it.first(|node| or_placeholder(&node.status.reason, "none"))),
+    ("f features", "AVAIL_FEATURES", |it| it.first(SlurmNode::features)),
+    ("F nodeaiot", "NODES(A/I/O/T)", |it| it.counts(4, count_as_one_node)),
     ("g groups", "GROUPS", |_| "all".into()),
-    ("G gres", "GRES", |it| it.first(Node::gres)),
+    ("G gres", "GRES", |it| it.first(SlurmNode::gres)),
     ("h oversubscribe", "OVERSUBSCRIBE", |_| "NO".into()),
     ("H timestamp", "TIMESTAMP", |_| "Unknown".into()),
     ("I priorityjobfactor", "PRIO_JOB_FACTOR", |_| "1".into()),
-    ("l time", "TIMELIMIT", |it| brief(it.partition.max_limit())),
-    ("L defaulttime", "DEFAULTTIME", |it| brief(it.partition.default_limit())),
-    ("m memory", "MEMORY", |it| it.least(|node| node.hardware.memory_mib)),
+    ("l time", "TIMELIMIT", |it| short_duration(it.partition.max_limit())),
+    ("L defaulttime", "DEFAULTTIME", |it| short_duration(it.partition.default_limit())),
+    ("m memory", "MEMORY", |it| it.smallest(|node| node.hardware.memory_mib)),
     ("M preemptmode", "PREEMPT_MODE", |_| "OFF".into()),
     ("n nodehost", "HOSTNAMES", |it| it.first(|node| node.hardware.name.clone())),
-    ("N nodelist", "NODELIST", |it| hosts(it.nodes.iter().map(|node| &node.hardware.name))),
+    ("N nodelist", "NODELIST", |it| compress_hosts(it.nodes.iter().map(|node| &node.hardware.name))),
     ("o nodeaddr", "NODE_ADDR", |it| it.first(|node| node.hardware.name.clone())),
-    ("O cpusload", "CPU_LOAD", |it| it.range(Node::load, hundredths)),
+    ("O cpusload", "CPU_LOAD", |it| it.range(SlurmNode::load, hundredths)),
     ("p prioritytier", "PRIO_TIER", |it| it.partition.rules.priority.saturating_add(1).to_string()),
     ("P partition", "PARTITION", |it| format!("{}{}", it.partition.name, if it.partition.rules.is_default { "*" } else { "" })),
     ("r root", "ROOT", |_| "no".into()),
@@ -217,11 +217,11 @@ const FIELDS: &[Field<Group>] = &[
     ("v version", "VERSION", |_| SLURM_VERSION.into()),
     ("V cluster", "CLUSTER", |_| "N/A".into()),
     ("w weight", "WEIGHT", |_| "1".into()),
-    ("X sockets", "SOCKETS", |it| it.least(Node::sockets)),
-    ("Y cores", "CORES", |it| it.least(Node::cores_per_socket)),
-    ("Z threads", "THREADS", |it| it.least(Node::threads)),
-    ("z socketcorethread", "S:C:T", |it| [Node::sockets, Node::cores_per_socket, Node::threads].map(|size| it.least(size)).join(":")),
+    ("X sockets", "SOCKETS", |it| it.smallest(SlurmNode::sockets)),
+    ("Y cores", "CORES", |it| it.smallest(SlurmNode::cores_per_socket)),
+    ("Z threads", "THREADS", |it| it.smallest(SlurmNode::threads)),
+    ("z socketcorethread", "S:C:T", |it| [SlurmNode::sockets, SlurmNode::cores_per_socket, SlurmNode::threads].map(|size| it.smallest(size)).join(":")),
     ("allocmem", "ALLOCMEM", |it| it.first(|node| node.used().memory_mib)),
-    ("gresused", "GRES_USED", |it| it.first(Node::gres_used)),
+    ("gresused", "GRES_USED", |it| it.first(SlurmNode::gres_used)),
     ("statecomplete", "STATECOMPLETE", |it| it.first(|node| node.state().flags.to_ascii_lowercase())),
 ];

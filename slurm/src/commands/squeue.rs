@@ -4,24 +4,24 @@ use std::process::ExitCode;
 
 use berth_cli_common::connection::calls;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::slurm::CommandLine;
 use berth_ledger::IndexSet;
 use berth_proto::v1;
 
 use crate::checks::refuse_operands;
 use crate::environment::{cluster_name, connect};
-use crate::model::job::Job;
-use crate::model::selection::{MIN_JOB_AGE_S, Selection};
-use crate::model::step::Step;
-use crate::output::listing::{self, Field, Listing, Order};
-use crate::output::notation::{self, Person, Tres, brief, date, hosts, or, or_null};
+use crate::model::job::SlurmJob;
+use crate::model::selection::{JobSelection, MIN_JOB_AGE_S};
+use crate::model::step::SlurmStep;
+use crate::output::listing::{self, Field, Listing, SortOrder};
+use crate::output::notation::{self, Tres, UnixUser, compress_hosts, date, or_null, or_placeholder, short_duration};
 
-const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
-const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
-const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
-const ONLY_STATE: &str = "%.18i %.2t";
-const STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
+const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const STATE_FORMAT: &str = "%.18i %.2t";
+const STEPS_FORMAT: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 
 pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     // The list of `-j` or `-s` may also be the next word.
@@ -33,8 +33,8 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
         ["long", "start", "only-job-state", "array"].map(|it| options.take_switch(it));
     let (names_states, interval) = (options.has("states"), listing::interval(&mut options)?);
     let session = connect()?;
-    let (client, mut selection) = (&session.client, Selection::read(&mut options, &session, &jobs).await?);
-    selection.keeps_tasks_apart = start || each_task;
+    let (client, mut selection) = (&session.client, JobSelection::read(&mut options, &session, &jobs).await?);
+    selection.lists_tasks_separately = start || each_task;
     let is_live = |state: &&str| ["PENDING", "RUNNING", "COMPLETING"].contains(state);
     let lists_ended = names_states && (selection.states.is_empty() || !selection.states.iter().all(is_live));
     if start && !names_states {
@@ -42,7 +42,7 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     }
     let fetch = async || {
         let ended_since = lists_ended.then(|| notation::now() - MIN_JOB_AGE_S);
-        let jobs = Selection { ended_since, ..selection.clone() }.fetch(client).await?;
+        let jobs = JobSelection { ended_since, ..selection.clone() }.fetch(client).await?;
         if let ([named], []) = (&*selection.jobs, &*jobs) {
             let filter = Some(v1::Filter { ids: vec![named.id], ..Default::default() });
             if calls::list(client, v1::ListRequest { filter, ..Default::default() }).await?.allocations.is_empty() {
@@ -54,25 +54,27 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     let (is_dated, always_so) = (long || interval.is_some(), &["all", "hide", "local"]);
 
     if lists_steps {
-        let listing = Listing::new(&mut options, STEP_FIELDS, STEPS)?;
-        let order = Order::new(&mut options, STEP_FIELDS, "P")?;
+        let listing = Listing::new(&mut options, STEP_FIELDS, STEPS_FORMAT)?;
+        let order = SortOrder::new(&mut options, STEP_FIELDS, "P")?;
         options.finish(always_so)?;
         let report = async || {
             let mut steps =
-                Vec::from_iter(fetch().await?.iter().flat_map(Job::steps).filter(|it| selection.wants_step(it)));
+                Vec::from_iter(fetch().await?.iter().flat_map(SlurmJob::steps).filter(|it| selection.matches_step(it)));
             order.sort(&mut steps);
             Ok(listing.dateline(is_dated) + &listing.text(&steps))
         };
         return listing::print(interval, report).await;
     }
-    let usual = [(start, START), (long, LONG), (only_state, ONLY_STATE)].into_iter().find(|(is_asked, _)| *is_asked);
-    let listing = Listing::new(&mut options, FIELDS, usual.map_or(USUAL, |(_, format)| format))?;
-    let order = Order::new(&mut options, FIELDS, if start { "S" } else { "P,t,-p" })?;
+    let usual = [(start, START_FORMAT), (long, LONG_FORMAT), (only_state, STATE_FORMAT)]
+        .into_iter()
+        .find(|(is_asked, _)| *is_asked);
+    let listing = Listing::new(&mut options, FIELDS, usual.map_or(DEFAULT_FORMAT, |(_, format)| format))?;
+    let order = SortOrder::new(&mut options, FIELDS, if start { "S" } else { "P,t,-p" })?;
     options.finish(always_so)?;
     let report = async || {
         let mut jobs = fetch().await?;
         if each_task {
-            jobs = jobs.into_iter().flat_map(one_for_each_task).collect();
+            jobs = jobs.into_iter().flat_map(expand_tasks).collect();
         }
         jobs.sort_by_key(|job| job.is_pending().then(|| job.start().unwrap_or(i64::MAX)));
         order.sort(&mut jobs);
@@ -81,13 +83,13 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     listing::print(interval, report).await
 }
 
-fn one_for_each_task(job: Job) -> Vec<Job> {
+fn expand_tasks(job: SlurmJob) -> Vec<SlurmJob> {
     let Some(tasks) = &job.tasks else { return vec![job] };
-    let one = |index| Job { tasks: Some(IndexSet::from_runs([(index, index)])), ..job.clone() };
+    let one = |index| SlurmJob { tasks: Some(IndexSet::from_runs([(index, index)])), ..job.clone() };
     tasks.iter().map(one).collect()
 }
 
-fn nodes_or_reason(job: &Job) -> String {
+fn nodes_or_reason(job: &SlurmJob) -> String {
     match job.state() {
         "PENDING" | "FAILED" | "TIMEOUT" | "OUT_OF_MEMORY" | "DEADLINE" => format!("({})", job.reason()),
         _ => job.node_list(),
@@ -95,10 +97,10 @@ fn nodes_or_reason(job: &Job) -> String {
 }
 
 #[rustfmt::skip]
-const FIELDS: &[Field<Job>] = &[
-    ("a account", "ACCOUNT", |job| or_null(&job.terms().account)),
+const FIELDS: &[Field<SlurmJob>] = &[
+    ("a account", "ACCOUNT", |job| or_null(&job.options().account)),
     ("A jobid", "JOBID", |job| job.raw_id().to_string()),
-    ("b tres-per-node gres", "TRES_PER_NODE", |job| or(job.gres(|gpus| gpus.per_node), "N/A")),
+    ("b tres-per-node gres", "TRES_PER_NODE", |job| or_placeholder(job.gres(|gpus| gpus.per_node), "N/A")),
     ("B batchhost", "EXEC_HOST", |job| job.first_node().unwrap_or("n/a").into()),
     ("c mincpus", "MIN_CPUS", |job| job.cpus_per_node().to_string()),
     ("C numcpus", "CPUS", |job| job.tres().cpus.to_string()),
@@ -108,26 +110,26 @@ const FIELDS: &[Field<Job>] = &[
     ("E dependency", "DEPENDENCY", |job| or_null(job.dependency())),
     ("f feature", "FEATURES", |job| or_null(job.features())),
     ("F arrayjobid", "ARRAY_JOB_ID", |job| job.array_id().to_string()),
-    ("g groupname", "GROUP", |job| Person::named(&job.record.user).group()),
-    ("G groupid", "GROUP", |job| Person::named(&job.record.user).gid.to_string()),
-    ("h oversubscribe", "OVER_SUBSCRIBE", |job| if job.asked().exclusive { "NO" } else { "OK" }.into()),
+    ("g groupname", "GROUP", |job| UnixUser::named(&job.record.user).group()),
+    ("G groupid", "GROUP", |job| UnixUser::named(&job.record.user).gid.to_string()),
+    ("h oversubscribe", "OVER_SUBSCRIBE", |job| if job.resources().exclusive { "NO" } else { "OK" }.into()),
     ("H sockets", "SOCKETS_PER_NODE", |job| job.layout(|it| it.sockets_per_node)),
-    ("i jobarrayid", "JOBID", Job::id),
+    ("i jobarrayid", "JOBID", SlurmJob::id),
     ("I cores", "CORES_PER_SOCKET", |job| job.layout(|it| it.cores_per_socket)),
     ("j name", "NAME", |job| job.record.name.clone()),
     ("J threads", "THREADS_PER_CORE", |job| job.layout(|it| it.threads_per_core)),
-    ("k comment", "COMMENT", |job| or_null(&job.terms().comment)),
-    ("K arraytaskid", "ARRAY_TASK_ID", |job| or(optional(job.task_text()), "N/A")),
-    ("l timelimit", "TIME_LIMIT", |job| brief(job.limit())),
-    ("L timeleft", "TIME_LEFT", |job| brief(job.limit() - job.elapsed())),
+    ("k comment", "COMMENT", |job| or_null(&job.options().comment)),
+    ("K arraytaskid", "ARRAY_TASK_ID", |job| or_placeholder(or_empty(job.task_text()), "N/A")),
+    ("l timelimit", "TIME_LIMIT", |job| short_duration(job.limit_seconds())),
+    ("L timeleft", "TIME_LEFT", |job| short_duration(job.limit_seconds() - job.elapsed_seconds())),
     ("m minmemory", "MIN_MEMORY", |job| job.memory().1),
-    ("M timeused", "TIME", |job| brief(job.elapsed())),
-    ("n reqnodes", "REQ_NODES", |job| hosts(&job.asked().named_nodes)),
-    ("N nodelist", "NODELIST", Job::node_list),
+    ("M timeused", "TIME", |job| short_duration(job.elapsed_seconds())),
+    ("n reqnodes", "REQ_NODES", |job| compress_hosts(&job.resources().named_nodes)),
+    ("N nodelist", "NODELIST", SlurmJob::node_list),
     ("o command", "COMMAND", |job| or_null(job.command())),
     ("O contiguous", "CONTIGUOUS", |_| "0".into()),
     ("p priority", "PRIORITY", |job| format!("{:.14}", f64::from(!job.record.held))),
-    ("P partition", "PARTITION", Job::partition),
+    ("P partition", "PARTITION", SlurmJob::partition),
     ("q qos", "QOS", |_| "normal".into()),
     ("Q prioritylong", "PRIORITY", |job| u8::from(!job.record.held).to_string()),
     ("r reason", "REASON", |job| job.reason().into()),
@@ -136,14 +138,14 @@ const FIELDS: &[Field<Job>] = &[
     ("t statecompact", "ST", |job| job.state_code().into()),
     ("T state", "STATE", |job| job.state().into()),
     ("u username", "USER", |job| job.record.user.clone()),
-    ("U userid", "UID", |job| Person::named(&job.record.user).uid.to_string()),
-    ("v reservation", "RESERVATION", |job| or_null(optional(job.terms().within))),
+    ("U userid", "UID", |job| UnixUser::named(&job.record.user).uid.to_string()),
+    ("v reservation", "RESERVATION", |job| or_null(or_empty(job.options().within))),
     ("V submittime", "SUBMIT_TIME", |job| date(job.submitted(), "N/A")),
     ("w wckey", "WCKEY", |_| or_null("")),
     ("W licenses", "LICENSES", |_| or_null("")),
-    ("x excnodes", "EXC_NODES", |job| hosts(&job.asked().excluded_nodes)),
+    ("x excnodes", "EXC_NODES", |job| compress_hosts(&job.resources().excluded_nodes)),
     ("X corespec", "CORE_SPEC", |job| job.layout(|it| it.core_spec).replace('*', "N/A")),
-    ("y nice", "NICE", |job| job.terms().nice.to_string()),
+    ("y nice", "NICE", |job| job.options().nice.to_string()),
     ("Y schednodes", "SCHEDNODES", |job| or_null(job.scheduled_nodes())),
     ("z sct", "S:C:T", |job| {
         [job.layout(|it| it.sockets_per_node), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core)].join(":")
@@ -151,37 +153,37 @@ const FIELDS: &[Field<Job>] = &[
     ("Z workdir", "WORK_DIR", |job| job.record.directory.clone()),
     ("batchflag", "BATCH_FLAG", |job| u8::from(job.record.log_files.is_some()).to_string()),
     ("cluster", "CLUSTER", |_| cluster_name()),
-    ("cpus-per-task", "CPUS_PER_TASK", |job| job.asked().cpus_per_task.unwrap_or(1).to_string()),
-    ("deadline", "DEADLINE", |job| date(job.terms().deadline.map(|at| at.seconds), "N/A")),
+    ("cpus-per-task", "CPUS_PER_TASK", |job| job.resources().cpus_per_task.unwrap_or(1).to_string()),
+    ("deadline", "DEADLINE", |job| date(job.options().deadline.map(|at| at.seconds), "N/A")),
     ("eligibletime", "ELIGIBLE_TIME", |job| date(job.eligible(), "N/A")),
     ("exit_code", "EXIT_CODE", |job| ((job.exit().0 << 8) | job.exit().1).to_string()),
-    ("ntpernode", "NTASKS_PER_NODE", |job| job.asked().tasks_per_node.unwrap_or(0).to_string()),
+    ("ntpernode", "NTASKS_PER_NODE", |job| job.resources().tasks_per_node.unwrap_or(0).to_string()),
     ("numtasks", "TASKS", |job| job.task_count().to_string()),
     ("pendingtime", "PENDING_TIME", |job| {
         (job.start().filter(|_| !job.is_pending()).unwrap_or(job.now) - job.submitted().unwrap_or(job.now)).to_string()
     }),
-    ("requeue", "REQUEUE", |job| u8::from(job.terms().requeue).to_string()),
+    ("requeue", "REQUEUE", |job| u8::from(job.options().requeue).to_string()),
     ("restartcnt", "RESTART_COUNT", |job| job.restarts().to_string()),
-    ("stderr", "STDERR", Job::stderr),
+    ("stderr", "STDERR", SlurmJob::stderr),
     ("stdin", "STDIN", |_| "/dev/null".into()),
-    ("stdout", "STDOUT", Job::stdout),
+    ("stdout", "STDOUT", SlurmJob::stdout),
     ("tres-alloc tres", "TRES_ALLOC", |job| job.tres().text(Tres::CONTROLLER, job.units)),
-    ("tres-per-job", "TRES_PER_JOB", |job| or(job.gres(|gpus| gpus.total), "N/A")),
-    ("tres-per-socket", "TRES_PER_SOCKET", |job| or(job.gres(|gpus| gpus.per_socket), "N/A")),
-    ("tres-per-task", "TRES_PER_TASK", |job| or(job.gres(|gpus| gpus.per_task), "N/A")),
+    ("tres-per-job", "TRES_PER_JOB", |job| or_placeholder(job.gres(|gpus| gpus.total), "N/A")),
+    ("tres-per-socket", "TRES_PER_SOCKET", |job| or_placeholder(job.gres(|gpus| gpus.per_socket), "N/A")),
+    ("tres-per-task", "TRES_PER_TASK", |job| or_placeholder(job.gres(|gpus| gpus.per_task), "N/A")),
 ];
 
 #[rustfmt::skip]
-const STEP_FIELDS: &[Field<Step>] = &[
+const STEP_FIELDS: &[Field<SlurmStep>] = &[
     ("A numtasks", "TASKS", |step| step.task_count().to_string()),
-    ("i stepid", "STEPID", Step::id),
-    ("j stepname", "NAME", Step::title),
+    ("i stepid", "STEPID", SlurmStep::id),
+    ("j stepname", "NAME", SlurmStep::name),
     ("l timelimit", "TIME_LIMIT", |_| "UNLIMITED".into()),
-    ("M timeused", "TIME", |step| if step.number == 0 { brief(step.job.elapsed()) } else { "N/A".into() }),
-    ("N nodes", "NODELIST", Step::node_list),
+    ("M timeused", "TIME", |step| if step.number == 0 { short_duration(step.job.elapsed_seconds()) } else { "N/A".into() }),
+    ("N nodes", "NODELIST", SlurmStep::node_list),
     ("P partition", "PARTITION", |step| step.job.partition()),
     ("S starttime", "START_TIME", |step| date(step.job.start().filter(|_| step.number == 0), "N/A")),
     ("u username", "USER", |step| step.job.record.user.clone()),
-    ("U userid", "UID", |step| Person::named(&step.job.record.user).uid.to_string()),
+    ("U userid", "UID", |step| UnixUser::named(&step.job.record.user).uid.to_string()),
     ("jobid", "JOBID", |step| step.job.raw_id().to_string()),
 ];

@@ -8,7 +8,7 @@ use berth_cli_common::connection::calls;
 use berth_cli_common::connection::request_key::{fresh_key, write_failure};
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::follow::Streams;
-use berth_cli_common::foreground::hangup::Attendant;
+use berth_cli_common::foreground::hangup::UserMonitor;
 use berth_cli_common::foreground::{job, step, wait};
 use berth_cli_common::interrupts::Interrupts;
 use berth_cli_common::submit::{assignments, job_paths};
@@ -19,14 +19,14 @@ use berth_ledger::TimeLimit;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 
-use crate::environment::{connect, global, variable};
-use crate::submit::step_request::{StepFlags, step_of};
+use crate::environment::{connect, global_flags, variable};
+use crate::submit::step_request::{StepFlags, step_request};
 use crate::submit::submission::{self, Submission};
 
 /// A step that has just ended may keep its devices for a moment, which is no news.
-const WAIT_IN_SILENCE: Duration = Duration::from_secs(2);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const NOTIFY_AFTER: Duration = Duration::from_secs(2);
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// The job of which this is to be a step.
 pub fn enclosing_job(typed: &mut CommandLine) -> Result<Option<u64>> {
@@ -46,7 +46,7 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     }
     let command = std::mem::take(&mut options.operands);
     let name = command.first().cloned().ok_or_else(|| Failure::failed("No command given to execute."))?;
-    assignments::refuse(&command)?;
+    assignments::refuse_as_program(&command)?;
     let (pty, input) = options.job.take_interactive();
     let submission = Submission::read(&mut options)?;
     let [label_lines, is_test] = ["label", "test-only"].map(|flag| options.take_switch(flag));
@@ -59,7 +59,7 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
     streams.names_failed_tasks = true;
-    let (global, session) = (&global(), connect()?);
+    let (global, session) = (&global_flags(), connect()?);
     let client = &session.client;
     let gpu_binding = submission.gpu_bind.clone().map(|(_, binding)| binding);
     let work = submission.work(&session, Vec::new(), command)?;
@@ -69,34 +69,34 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
         let at = |failure: Failure| failure.at(format_args!("Unable to create step for job {id}"));
         let allocation = calls::get(client, id, false).await.map_err(at)?;
         let inherited = variable("SLURM_JOB_ID").filter(|own| *own == id.to_string()).and(variable("SLURM_NTASKS"));
-        let step =
-            step_of(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok())).map_err(at)?;
+        let step = step_request(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok()))
+            .map_err(at)?;
         job_paths::check_step(&allocation, &submission.job, &work)?;
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
-        let attendant = Attendant::new(global, streams.writes_to_file)?;
-        let room = await_room(client, &request, &submission, &attendant.interrupts);
+        let attendant = UserMonitor::new(global, streams.writes_to_file)?;
+        let room = start_step_when_free(client, &request, &submission, &attendant.interrupts);
         let step = attendant.while_waiting(room).await.map_err(at)?;
-        attendant.guard.arm(id, step.number);
+        attendant.cancel_guard.arm(id, step.number);
         let name = format!("step {id}.{}", step.slurm_number);
         let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
         return tokio::select! {
-            outcome = step::see_through(global, client, allocation, &step, &name, &streams, &attendant) => Ok(outcome?.status),
+            outcome = step::follow_step(global, client, allocation, &step, &name, &streams, &attendant) => Ok(outcome?.status),
             never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
         };
     }
     let request = submission.request(client, &name, work).await?;
     job_paths::check_job(&session, &submission.job, &request)?;
     if is_test {
-        return submission::rehearse(client, request).await;
+        return submission::print_forecast(client, request).await;
     }
-    let attendant = Attendant::new(global, streams.writes_to_file)?;
+    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
     let started = async {
-        let created = wait::start(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
-        attendant.guard.arm(created.id, 0);
+        let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
+        attendant.cancel_guard.arm(created.id, 0);
         attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await
     };
     let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
-    Ok(job::see_through(global, client, started, &streams, &attendant).await?.status)
+    Ok(job::follow_job(global, client, started, &streams, &attendant).await?.status)
 }
 
 /// The cluster keeps only a job's time, so a step's is kept here.
@@ -110,7 +110,7 @@ async fn cancel_after(limit: TimeLimit, client: &Client, request: &v1::CancelReq
 }
 
 /// Starts the step once the job's other steps leave room for it.
-async fn await_room(
+async fn start_step_when_free(
     client: &Client,
     request: &v1::ExecRequest,
     submission: &Submission,
@@ -119,10 +119,10 @@ async fn await_room(
     let (id, began, mut has_told) = (request.id, Instant::now(), false);
     loop {
         let exec = async { Ok(call!(client.allocations.exec(*request))) };
-        match wait::start(interrupts, &request.key, exec).await? {
+        match wait::await_answer(interrupts, &request.key, exec).await? {
             Ok(step) => {
                 if has_told {
-                    submission.tell(format_args!("Step created for job {id}"));
+                    submission.note(format_args!("Step created for job {id}"));
                 }
                 return Ok(step);
             }
@@ -130,16 +130,16 @@ async fn await_room(
             Err(error) => return Err(write_failure(error, &request.key)),
         }
         let waited = began.elapsed();
-        if submission.patience.is_some_and(|patience| waited >= patience) {
+        if submission.start_timeout.is_some_and(|patience| waited >= patience) {
             return Err(Failure::failed("Requested nodes are busy"));
-        } else if waited >= WAIT_IN_SILENCE && !std::mem::replace(&mut has_told, true) {
-            submission.tell(format_args!(
+        } else if waited >= NOTIFY_AFTER && !std::mem::replace(&mut has_told, true) {
+            submission.note(format_args!(
                 "Job {id} step creation temporarily disabled, retrying (its other steps have the CPUs or GPUs; \
                  --exact takes fewer, and --overlap shares them)"
             ));
         }
         tokio::select! {
-            () = tokio::time::sleep((waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) => {}
+            () = tokio::time::sleep((waited / 8).clamp(MIN_PAUSE, MAX_PAUSE)) => {}
             () = interrupts.clone().first() => return Err(Failure::failed("Cancelled pending job step")),
         }
     }

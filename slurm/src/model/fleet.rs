@@ -11,26 +11,26 @@ use berth_client::Client;
 use berth_proto::v1;
 use berth_proto::v1::node::State;
 
-use super::all_partition::EVERY_NODE;
-use super::job::Job;
-use crate::output::listing::natural;
-use crate::output::notation::{Tres, now, or, or_null};
+use super::all_partition::ALL_PARTITION;
+use super::job::SlurmJob;
+use crate::output::listing::natural_key;
+use crate::output::notation::{Tres, now, or_null, or_placeholder};
 
-pub struct Node {
+pub struct SlurmNode {
     pub hardware: v1::Hardware,
     pub status: v1::Node,
 }
 
 pub struct NodeState {
     /// Its place in a listing.
-    pub rank: u8,
+    pub sort_order: u8,
     pub short: &'static str,
     pub long: &'static str,
     /// As `scontrol` has it.
     pub flags: &'static str,
 }
 
-impl Node {
+impl SlurmNode {
     pub fn sockets(&self) -> u64 {
         self.hardware.cores.last().map_or(1, |core| u64::from(core.socket) + 1)
     }
@@ -77,7 +77,7 @@ impl Node {
             State::Up if is_full => (4, "alloc", "allocated", "ALLOCATED"),
             State::Up => (3, "mix", "mixed", "MIXED"),
         };
-        NodeState { rank, short, long, flags }
+        NodeState { sort_order: rank, short, long, flags }
     }
 
     pub fn features(&self) -> String {
@@ -101,7 +101,7 @@ impl Node {
 
     pub fn gres_used(&self) -> String {
         let one = |(kind, (_, used)): (&str, (u32, Vec<u32>))| {
-            format!("gpu:{kind}:{}(IDX:{})", used.len(), or(ranges(&used), "N/A"))
+            format!("gpu:{kind}:{}(IDX:{})", used.len(), or_placeholder(ranges(&used), "N/A"))
         };
         or_null(joined(self.gpus().into_iter().map(one), ","))
     }
@@ -124,7 +124,7 @@ pub struct Partition {
     pub name: String,
     /// With the policy's limits where it has none of its own.
     pub rules: v1::PartitionRules,
-    pub nodes: Vec<Rc<Node>>,
+    pub nodes: Vec<Rc<SlurmNode>>,
 }
 
 impl Partition {
@@ -138,7 +138,7 @@ impl Partition {
 }
 
 pub struct Fleet {
-    pub nodes: Vec<Rc<Node>>,
+    pub nodes: Vec<Rc<SlurmNode>>,
     /// The default comes first.
     pub partitions: Vec<Rc<Partition>>,
 }
@@ -146,9 +146,9 @@ pub struct Fleet {
 impl Fleet {
     pub async fn fetch(client: &Client) -> Result<Self> {
         let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;
-        let node = |mut status: v1::Node| Some(Rc::new(Node { hardware: status.hardware.take()?, status }));
+        let node = |mut status: v1::Node| Some(Rc::new(SlurmNode { hardware: status.hardware.take()?, status }));
         let mut nodes = Vec::from_iter(calls::list_nodes(client, false).await?.into_iter().filter_map(node));
-        nodes.sort_by_cached_key(|node| natural(&node.hardware.name));
+        nodes.sort_by_cached_key(|node| natural_key(&node.hardware.name));
 
         let mut members = BTreeMap::from_iter(policy.partitions.keys().map(|name| (name.clone(), Vec::new())));
         for node in &nodes {
@@ -160,7 +160,7 @@ impl Fleet {
         let mut usual = None;
         if !policy.partitions.values().any(|rules| rules.is_default) {
             let whole = members.iter().find(|(_, members)| members.len() == nodes.len()).map(|(name, _)| name.clone());
-            let name = usual.insert(whole.unwrap_or_else(|| EVERY_NODE.into()));
+            let name = usual.insert(whole.unwrap_or_else(|| ALL_PARTITION.into()));
             members.entry(name.clone()).or_insert_with(|| nodes.clone());
         }
         let partition = |(name, nodes): (String, _)| {
@@ -177,14 +177,14 @@ impl Fleet {
 }
 
 /// Reservations and maintenance windows that have not ended.
-pub async fn reservations(client: &Client) -> Result<Vec<Job>> {
+pub async fn reservations(client: &Client) -> Result<Vec<SlurmJob>> {
     let (all, now) = (calls::list(client, v1::ListRequest::default()).await?.allocations, now());
     let windows = all.into_iter().filter(|it| matches!(it.kind(), v1::Kind::Reservation | v1::Kind::Maintenance));
-    Ok(windows.map(|it| Job { record: Rc::new(it), tasks: None, units: Default::default(), now }).collect())
+    Ok(windows.map(|it| SlurmJob { record: Rc::new(it), tasks: None, units: Default::default(), now }).collect())
 }
 
 pub const NO_RESERVATIONS: &str = "No reservations in the system\n";
 
-pub fn reservation_state(reservation: &Job) -> &'static str {
+pub fn reservation_state(reservation: &SlurmJob) -> &'static str {
     if reservation.has_started() { "ACTIVE" } else { "INACTIVE" }
 }

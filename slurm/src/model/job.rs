@@ -3,17 +3,17 @@
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use berth_cli_common::allocation::{Asked, is_waiting};
-use berth_cli_common::text::{joined, optional, word};
+use berth_cli_common::allocation::{MinimumSize, is_waiting};
+use berth_cli_common::text::{enum_name, joined, or_empty};
 use berth_formats::slurm::STATES;
 use berth_ledger::IndexSet;
 use berth_proto::v1::request::Start;
 use berth_proto::v1::resources::Memory;
 use berth_proto::v1::{self, Obstacle, State, dependency};
 
-use super::all_partition::EVERY_NODE;
+use super::all_partition::ALL_PARTITION;
 use crate::environment::variable;
-use crate::output::notation::{self, Tres, Units, hosts, or};
+use crate::output::notation::{self, Tres, Units, compress_hosts, or_placeholder};
 
 pub const COMMAND_VARIABLE: &str = "BERTH_SBATCH_COMMAND";
 
@@ -21,7 +21,7 @@ static NO_RESOURCES: LazyLock<v1::Resources> = LazyLock::new(Default::default);
 static NO_TERMS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
 
 #[derive(Clone)]
-pub struct Job {
+pub struct SlurmJob {
     pub record: Rc<v1::Allocation>,
     /// The tasks of an array that this stands for, if they have not started. `record` is the array's or the first's.
     pub tasks: Option<IndexSet>,
@@ -29,18 +29,18 @@ pub struct Job {
     pub now: i64,
 }
 
-impl Job {
-    pub fn asked(&self) -> &v1::Resources {
+impl SlurmJob {
+    pub fn resources(&self) -> &v1::Resources {
         self.record.request.as_ref().and_then(|request| request.resources.as_ref()).unwrap_or(&NO_RESOURCES)
     }
 
-    pub fn terms(&self) -> &v1::Terms {
+    pub fn options(&self) -> &v1::Terms {
         self.record.request.as_ref().and_then(|request| request.terms.as_ref()).unwrap_or(&NO_TERMS)
     }
 
     /// Its own, if it has no array.
     pub fn array_id(&self) -> u64 {
-        self.terms().task.map_or(self.record.id, |task| task.array)
+        self.options().task.map_or(self.record.id, |task| task.array)
     }
 
     pub fn raw_id(&self) -> u64 {
@@ -48,18 +48,18 @@ impl Job {
     }
 
     pub fn indices(&self) -> Option<IndexSet> {
-        self.tasks.clone().or_else(|| self.terms().task.map(|task| IndexSet::from_runs([(task.index, task.index)])))
+        self.tasks.clone().or_else(|| self.options().task.map(|task| IndexSet::from_runs([(task.index, task.index)])))
     }
 
     pub fn throttle(&self) -> Option<u32> {
-        self.terms().array.as_ref()?.throttle
+        self.options().array.as_ref()?.throttle
     }
 
     /// `3` or `0-11%3`.
     pub fn task_text(&self) -> Option<String> {
         let indices = self.indices()?;
         let throttle = self.throttle().filter(|_| indices.len() > 1).map(|most| format!("%{most}"));
-        Some(notation::indices(&indices) + &optional(throttle))
+        Some(notation::indices(&indices) + &or_empty(throttle))
     }
 
     /// `7`, `7_3` or `7_[0-11%3]`.
@@ -72,13 +72,13 @@ impl Job {
     }
 
     /// Tasks that were still in an array when it was stopped.
-    fn is_abandoned(&self) -> bool {
+    fn is_cancelled_array(&self) -> bool {
         let waiting = self.record.progress.as_ref().map(|progress| progress.waiting.as_ref());
         waiting.is_some_and(|waiting| waiting.is_none_or(|waiting| waiting.runs.is_empty()))
     }
 
     pub fn is_pending(&self) -> bool {
-        is_waiting(&self.record) && !self.is_abandoned()
+        is_waiting(&self.record) && !self.is_cancelled_array()
     }
 
     pub fn has_started(&self) -> bool {
@@ -87,8 +87,8 @@ impl Job {
 
     pub fn state(&self) -> &'static str {
         match self.record.state() {
-            State::Failed if self.record.attempt == 0 && self.terms().deadline.is_some() => "DEADLINE",
-            _ if self.is_abandoned() => "CANCELLED",
+            State::Failed if self.record.attempt == 0 && self.options().deadline.is_some() => "DEADLINE",
+            _ if self.is_cancelled_array() => "CANCELLED",
             State::Unspecified | State::Queued | State::Booked => "PENDING",
             State::Running => "RUNNING",
             State::Releasing => "COMPLETING",
@@ -137,9 +137,9 @@ impl Job {
     }
 
     pub fn partition(&self) -> String {
-        match self.has_started() || self.asked().partitions.is_empty() {
-            true => or(&self.record.partition, EVERY_NODE),
-            false => self.asked().partitions.join(","),
+        match self.has_started() || self.resources().partitions.is_empty() {
+            true => or_placeholder(&self.record.partition, ALL_PARTITION),
+            false => self.resources().partitions.join(","),
         }
     }
 
@@ -149,12 +149,12 @@ impl Job {
 
     /// Empty until it has started.
     pub fn node_list(&self) -> String {
-        if self.has_started() { hosts(self.node_names()) } else { String::new() }
+        if self.has_started() { compress_hosts(self.node_names()) } else { String::new() }
     }
 
     /// Where it is booked to run.
     pub fn scheduled_nodes(&self) -> String {
-        if self.is_pending() { hosts(self.node_names()) } else { String::new() }
+        if self.is_pending() { compress_hosts(self.node_names()) } else { String::new() }
     }
 
     pub fn first_node(&self) -> Option<&str> {
@@ -186,16 +186,16 @@ impl Job {
     /// As it was, or as it is expected.
     pub fn end(&self) -> Option<i64> {
         match self.is_pending() {
-            true => Some(self.start()? + self.limit()),
+            true => Some(self.start()? + self.limit_seconds()),
             false => self.ended().or(self.record.end.map(|at| at.seconds)),
         }
     }
 
-    pub fn limit(&self) -> i64 {
+    pub fn limit_seconds(&self) -> i64 {
         self.record.time_limit.map_or(0, |limit| limit.seconds)
     }
 
-    pub fn elapsed(&self) -> i64 {
+    pub fn elapsed_seconds(&self) -> i64 {
         self.start().filter(|_| self.has_started()).map_or(0, |start| (self.ended().unwrap_or(self.now) - start).max(0))
     }
 
@@ -217,7 +217,7 @@ impl Job {
 
     pub fn task_count(&self) -> u64 {
         match self.record.nodes.iter().map(|share| u64::from(share.tasks)).sum() {
-            0 => Asked::by(&self.record).tasks,
+            0 => MinimumSize::of_allocation(&self.record).tasks,
             placed => placed,
         }
     }
@@ -227,7 +227,7 @@ impl Job {
         if !self.record.nodes.is_empty() {
             return self.record.nodes.iter().map(share_tres).sum();
         }
-        let (asked, least) = (self.asked(), Asked::by(&self.record));
+        let (asked, least) = (self.resources(), MinimumSize::of_allocation(&self.record));
         let (nodes, tasks, gpus) = (least.nodes, least.tasks, least.gpu_count());
         let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
         let cpus = times(asked.cpus_per_task, tasks).or(times(asked.cpus_per_gpu, gpus)).unwrap_or(tasks);
@@ -241,12 +241,12 @@ impl Job {
     }
 
     pub fn cpus_per_node(&self) -> u32 {
-        self.asked().cpus_per_task.unwrap_or(1).saturating_mul(self.asked().tasks_per_node.unwrap_or(1))
+        self.resources().cpus_per_task.unwrap_or(1).saturating_mul(self.resources().tasks_per_node.unwrap_or(1))
     }
 
     /// What it is counted by, and how much.
     pub fn memory(&self) -> (&'static str, String) {
-        let (each, mib) = match self.asked().memory {
+        let (each, mib) = match self.resources().memory {
             Some(Memory::MemoryPerCpuMib(mib)) => ("CPU", mib),
             Some(Memory::MemoryPerNodeMib(mib)) => ("Node", mib),
             _ => ("Node", self.record.nodes.iter().map(|share| share.memory_mib).min().unwrap_or(0)),
@@ -256,7 +256,7 @@ impl Job {
 
     /// `gres:gpu:h100:2`, or nothing if `count` was not asked for.
     pub fn gres(&self, count: fn(&v1::GpuRequest) -> Option<u32>) -> String {
-        let Some((gpus, count)) = self.asked().gpus.as_ref().and_then(|gpus| Some((gpus, count(gpus)?))) else {
+        let Some((gpus, count)) = self.resources().gpus.as_ref().and_then(|gpus| Some((gpus, count(gpus)?))) else {
             return String::new();
         };
         match gpus.r#type.as_str() {
@@ -267,11 +267,11 @@ impl Job {
     }
 
     pub fn layout(&self, count: fn(&v1::TaskLayout) -> Option<u32>) -> String {
-        or(optional(self.asked().layout.as_ref().and_then(count)), "*")
+        or_placeholder(or_empty(self.resources().layout.as_ref().and_then(count)), "*")
     }
 
     pub fn features(&self) -> String {
-        let (all, choices) = (&self.asked().features, &self.asked().feature_choices);
+        let (all, choices) = (&self.resources().features, &self.resources().feature_choices);
         let any = joined(choices.iter().map(|choice| choice.features.join("&")), "|");
         let any = (!any.is_empty()).then(|| if all.is_empty() { any.clone() } else { format!("({any})") });
         joined(all.iter().chain(&any), "&")
@@ -279,22 +279,25 @@ impl Job {
 
     pub fn dependency(&self) -> String {
         let one = |dependency: &v1::Dependency| {
-            let kind = word(dependency.kind().as_str_name()).replace('_', "");
-            let task = optional(dependency.array_index.map(|index| format!("_{index}")));
+            let kind = enum_name(dependency.kind().as_str_name()).replace('_', "");
+            let task = or_empty(dependency.array_index.map(|index| format!("_{index}")));
             let is_named = dependency.kind() != dependency::Kind::Singleton;
             let is_open = !is_named || self.record.held || self.record.blocked_by.contains(&dependency.id);
-            let target = optional(is_named.then(|| format!(":{}{task}", dependency.id)));
+            let target = or_empty(is_named.then(|| format!(":{}{task}", dependency.id)));
             (is_open && self.record.state() == State::Queued).then(|| format!("{kind}{target}(unfulfilled)"))
         };
-        joined(self.terms().dependencies.iter().filter_map(one), if self.terms().any_dependency { "?" } else { "," })
+        joined(
+            self.options().dependencies.iter().filter_map(one),
+            if self.options().any_dependency { "?" } else { "," },
+        )
     }
 
     pub fn stdout(&self) -> String {
-        optional(self.record.log_files.as_ref().map(|files| &files.stdout))
+        or_empty(self.record.log_files.as_ref().map(|files| &files.stdout))
     }
 
     pub fn stderr(&self) -> String {
-        optional(self.record.log_files.as_ref().map(|files| or(&files.stderr, &files.stdout)))
+        or_empty(self.record.log_files.as_ref().map(|files| or_placeholder(&files.stderr, &files.stdout)))
     }
 
     pub fn restarts(&self) -> u32 {

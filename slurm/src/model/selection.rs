@@ -6,7 +6,7 @@ use std::rc::Rc;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::{CommandLine, JobRef, parse_state};
@@ -15,8 +15,8 @@ use berth_proto::{convert, v1};
 use nix::unistd::User;
 
 use super::all_partition;
-use super::job::Job;
-use super::step::Step;
+use super::job::SlurmJob;
+use super::step::SlurmStep;
 use crate::output::notation::{self, Units};
 
 /// For how long `squeue` and `scontrol` list a job that has ended.
@@ -24,7 +24,7 @@ pub const MIN_JOB_AGE_S: i64 = 300;
 
 /// An empty list leaves the choice open.
 #[derive(Clone, Default)]
-pub struct Selection {
+pub struct JobSelection {
     pub jobs: Vec<JobRef>,
     pub users: Vec<String>,
     pub states: Vec<&'static str>,
@@ -36,13 +36,13 @@ pub struct Selection {
     /// Jobs that ended in this second or later are wanted too.
     pub ended_since: Option<i64>,
     /// An array's booked tasks keep rows of their own.
-    pub keeps_tasks_apart: bool,
+    pub lists_tasks_separately: bool,
     /// To Slurm a reservation is no job, so without this one is chosen only by its id.
     pub includes_reservations: bool,
     pub units: Units,
 }
 
-impl Selection {
+impl JobSelection {
     /// Takes the flags that `squeue`, `sacct` and `scancel` share, under any of their names.
     pub async fn read(options: &mut CommandLine, session: &Session, jobs: &str) -> Result<Self> {
         let mut list = |names: &[&str]| Vec::from_iter(names.iter().flat_map(|name| options.take_list(name)));
@@ -64,7 +64,7 @@ impl Selection {
             ..Self::default()
         };
         selection.users.extend(options.take_switch("me").then(|| session.identity.name.clone()));
-        if all_partition::means_every_node(&session.client, selection.partitions.iter().map(String::as_str)).await? {
+        if all_partition::names_all_partition(&session.client, selection.partitions.iter().map(String::as_str)).await? {
             selection.partitions.clear();
         }
         Ok(selection)
@@ -81,17 +81,17 @@ impl Selection {
     }
 
     /// In order of id.
-    pub async fn fetch(&self, client: &Client) -> Result<Vec<Job>> {
+    pub async fn fetch(&self, client: &Client) -> Result<Vec<SlurmJob>> {
         let rows = self.rows(self.records(client).await?);
-        Ok(rows.into_iter().filter_map(|job| self.narrow(job)).filter(|job| self.wants(job)).collect())
+        Ok(rows.into_iter().filter_map(|job| self.keep_named_tasks(job)).filter(|job| self.matches(job)).collect())
     }
 
-    pub fn wants_step(&self, step: &Step) -> bool {
-        let mut named = self.naming(&step.job).map(|named| named.step).peekable();
+    pub fn matches_step(&self, step: &SlurmStep) -> bool {
+        let mut named = self.references_to(&step.job).map(|named| named.step).peekable();
         named.peek().is_none() || named.any(|named| named.is_none_or(|named| named == step.slurm_id))
     }
 
-    pub fn naming(&self, job: &Job) -> impl Iterator<Item = &JobRef> {
+    pub fn references_to(&self, job: &SlurmJob) -> impl Iterator<Item = &JobRef> {
         let (own, array, indices) = (job.raw_id(), job.array_id(), job.indices());
         self.jobs.iter().filter(move |named| match (&named.tasks, &indices) {
             (None, _) => named.id == own || named.id == array,
@@ -125,18 +125,18 @@ impl Selection {
     }
 
     /// An array's record stands for its tasks that have not started, and has no row if there are none.
-    fn rows(&self, records: BTreeMap<u64, v1::Allocation>) -> Vec<Job> {
-        let (now, mut rows) = (notation::now(), BTreeMap::<u64, Job>::new());
+    fn rows(&self, records: BTreeMap<u64, v1::Allocation>) -> Vec<SlurmJob> {
+        let (now, mut rows) = (notation::now(), BTreeMap::<u64, SlurmJob>::new());
         for (id, record) in records {
-            let job = Job { tasks: unstarted(&record), record: Rc::new(record), units: self.units, now };
-            let array = job.terms().task.and_then(|task| rows.get_mut(&task.array).map(|row| (task.index, row)));
-            if let Some((index, Job { record, tasks: Some(tasks), .. })) = array {
+            let job = SlurmJob { tasks: unstarted_tasks(&record), record: Rc::new(record), units: self.units, now };
+            let array = job.options().task.and_then(|task| rows.get_mut(&task.array).map(|row| (task.index, row)));
+            if let Some((index, SlurmJob { record, tasks: Some(tasks), .. })) = array {
                 // The array may have been read before this task left it.
                 tasks.remove(index);
                 if job.is_pending()
                     && job.record.attempt == 0
                     && job.record.held == record.held
-                    && !self.keeps_tasks_apart
+                    && !self.lists_tasks_separately
                 {
                     tasks.insert(index);
                     if record.kind() == v1::Kind::Array {
@@ -155,31 +155,31 @@ impl Selection {
     }
 
     /// To the tasks that were named.
-    fn narrow(&self, job: Job) -> Option<Job> {
-        let named: Option<Vec<_>> = self.naming(&job).map(|named| named.tasks.as_ref()).collect();
+    fn keep_named_tasks(&self, job: SlurmJob) -> Option<SlurmJob> {
+        let named: Option<Vec<_>> = self.references_to(&job).map(|named| named.tasks.as_ref()).collect();
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
         let named =
             Some(IndexSet::from_runs(named.iter().flat_map(|it| it.runs()).copied())).filter(|it| !it.is_empty())?;
         let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.intersection(&named).map(|index| (index, index)));
-        Some(Job { tasks: job.tasks.as_ref().map(shared), ..job })
+        Some(SlurmJob { tasks: job.tasks.as_ref().map(shared), ..job })
     }
 
-    fn wants(&self, job: &Job) -> bool {
+    fn matches(&self, job: &SlurmJob) -> bool {
         let among = |list: &[String], value: &str| list.is_empty() || list.iter().any(|item| item == value);
         let is_over = job.record.ended.is_some() || job.state() == "CANCELLED";
         (!is_over || self.ended_since.is_some())
             && (self.states.is_empty() || self.states.contains(&job.state()))
             && among(&self.users, &job.record.user)
             && among(&self.names, &job.record.name)
-            && among(&self.accounts, &job.terms().account)
-            && among(&self.reservations, &optional(job.terms().within))
+            && among(&self.accounts, &job.options().account)
+            && among(&self.reservations, &or_empty(job.options().within))
             && job.partition().split(',').any(|partition| among(&self.partitions, partition))
             && (self.nodes.is_empty() || job.has_started() && job.node_names().any(|node| self.nodes.contains(node)))
     }
 }
 
 /// For an array: the tasks that wait in it, or that did when it was stopped.
-fn unstarted(array: &v1::Allocation) -> Option<IndexSet> {
+fn unstarted_tasks(array: &v1::Allocation) -> Option<IndexSet> {
     let v1::ArrayProgress { waiting, succeeded, failed } = array.progress.clone()?;
     if let Some(waiting) = Some(convert::indices(waiting)).filter(|waiting| !waiting.is_empty()) {
         return Some(waiting);

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use berth_formats::slurm::StepRef;
 use berth_proto::v1;
 
-use super::job::{Job, share_tres};
-use crate::output::notation::{Tres, hosts};
+use super::job::{SlurmJob, share_tres};
+use crate::output::notation::{Tres, compress_hosts};
 
 #[derive(Clone)]
-pub struct Step {
-    pub job: Job,
+pub struct SlurmStep {
+    pub job: SlurmJob,
     pub slurm_id: StepRef,
     /// Berth's own.
     pub number: u32,
@@ -18,7 +18,7 @@ pub struct Step {
     portions: Vec<v1::step::Portion>,
 }
 
-impl Step {
+impl SlurmStep {
     pub fn id(&self) -> String {
         format!("{}.{}", self.job.id(), self.slurm_id)
     }
@@ -27,12 +27,12 @@ impl Step {
         self.slurm_id == StepRef::Batch
     }
 
-    pub fn title(&self) -> String {
+    pub fn name(&self) -> String {
         if self.is_script() { self.slurm_id.to_string() } else { self.job.record.name.clone() }
     }
 
     pub fn node_list(&self) -> String {
-        hosts(self.parts.iter().map(|part| &part.node))
+        compress_hosts(self.parts.iter().map(|part| &part.node))
     }
 
     pub fn task_count(&self) -> u32 {
@@ -54,10 +54,10 @@ impl Step {
     }
 }
 
-impl Job {
+impl SlurmJob {
     /// Its script or its own command, then the steps that are running. Those that have ended are not kept.
-    pub fn steps(&self) -> Vec<Step> {
-        let own = |slurm_id, parts| Step { job: self.clone(), slurm_id, number: 0, parts, portions: Vec::new() };
+    pub fn steps(&self) -> Vec<SlurmStep> {
+        let own = |slurm_id, parts| SlurmStep { job: self.clone(), slurm_id, number: 0, parts, portions: Vec::new() };
         let placed =
             self.record.nodes.iter().map(|share| v1::step::Part { node: share.name.clone(), tasks: share.tasks });
         let first = match (self.record.kind(), &self.record.log_files) {
@@ -69,7 +69,7 @@ impl Job {
             (_, None) => Some(own(StepRef::Number(0), placed.filter(|part| part.tasks > 0).collect())),
         };
         let running = self.record.steps.iter().filter(|_| self.record.ended.is_none());
-        let others = running.map(|step| Step {
+        let others = running.map(|step| SlurmStep {
             number: step.number,
             portions: step.portions.clone(),
             ..own(StepRef::Number(step.slurm_number), step.parts.clone())

@@ -3,20 +3,20 @@
 use berth_cli_common::text::{escape_field, joined};
 use berth_formats::slurm::{Column, CommandLine, Width};
 
-use super::listing::fit;
-use super::notation::or;
+use super::listing::pad_or_cut;
+use super::notation::or_placeholder;
 
 /// The columns that hold what a user wrote.
 const FREE_TEXT: [&str; 6] = ["Comment", "Constraints", "JobName", "StdErr", "StdOut", "WorkDir"];
 
 /// One column's header and shape.
-pub struct Head {
+pub struct ColumnHeader {
     name: &'static str,
     width: usize,
     to_right: bool,
 }
 
-impl Head {
+impl ColumnHeader {
     /// A negative `usual` width aligns to the left.
     pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
         match column.width {
@@ -26,13 +26,13 @@ impl Head {
     }
 }
 
-pub struct Style {
+pub struct TableStyle {
     has_header: bool,
     /// What parts the fields, and what follows the last.
     delimiters: Option<(String, String)>,
 }
 
-impl Style {
+impl TableStyle {
     pub fn read(options: &mut CommandLine) -> Self {
         let delimiter = options.take_value("delimiter").unwrap_or_else(|| "|".into());
         let delimiters = match (options.take_switch("parsable"), options.take_switch("parsable2")) {
@@ -44,17 +44,17 @@ impl Style {
     }
 
     /// Characters without which no text can hold the delimiter: its punctuation, or else all of it.
-    fn marks(&self) -> String {
+    fn escaped_characters(&self) -> String {
         let delimiter = self.delimiters.as_ref().map_or("", |(between, _)| between);
-        or(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)
+        or_placeholder(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)
     }
 
-    pub fn text(&self, heads: &[Head], rows: impl Iterator<Item = Vec<String>>) -> String {
-        let padded = |(cell, head): (String, &Head)| match cell.chars().count() > head.width {
-            true => fit(&cell, head.width - 1, false) + "+ ",
-            false => fit(&cell, head.width, head.to_right) + " ",
+    pub fn text(&self, heads: &[ColumnHeader], rows: impl Iterator<Item = Vec<String>>) -> String {
+        let padded = |(cell, head): (String, &ColumnHeader)| match cell.chars().count() > head.width {
+            true => pad_or_cut(&cell, head.width - 1, false) + "+ ",
+            false => pad_or_cut(&cell, head.width, head.to_right) + " ",
         };
-        let marks = self.marks();
+        let marks = self.escaped_characters();
         let line = |cells: Vec<String>| {
             let cells = cells.iter().zip(heads);
             let cells =
@@ -67,7 +67,7 @@ impl Style {
         let (names, rule) = match self.delimiters {
             Some(_) => (heads.iter().map(|head| head.name.into()).collect(), None),
             None => (
-                heads.iter().map(|head| fit(head.name, head.width, head.to_right)).collect(),
+                heads.iter().map(|head| pad_or_cut(head.name, head.width, head.to_right)).collect(),
                 Some(heads.iter().map(|head| "-".repeat(head.width)).collect()),
             ),
         };

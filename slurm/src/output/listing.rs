@@ -77,8 +77,8 @@ impl<T> Listing<T> {
             for (at, (cell, column)) in line.iter().zip(&self.format.columns).enumerate() {
                 let is_whole = !is_header && self.fields[at].is_some_and(|field| NEVER_CUT.contains(&field.1));
                 let least = if is_whole { cell.len() } else { 0 };
-                text +=
-                    &widths[at].map_or_else(|| cell.clone(), |width| fit(cell, width.max(least), column.align_right));
+                text += &widths[at]
+                    .map_or_else(|| cell.clone(), |width| pad_or_cut(cell, width.max(least), column.align_right));
                 text += &column.suffix;
             }
             text.push('\n');
@@ -108,14 +108,14 @@ impl<T> Listing<T> {
     }
 }
 
-pub fn fit(text: &str, width: usize, to_right: bool) -> String {
+pub fn pad_or_cut(text: &str, width: usize, to_right: bool) -> String {
     if to_right { format!("{text:>width$.width$}") } else { format!("{text:<width$.width$}") }
 }
 
 /// By `--sort`, such as `P,-t`. Rows that it does not tell apart keep their order.
-pub struct Order<T: 'static>(Vec<(&'static Field<T>, bool)>);
+pub struct SortOrder<T: 'static>(Vec<(&'static Field<T>, bool)>);
 
-impl<T> Order<T> {
+impl<T> SortOrder<T> {
     pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
         let key = |key: &str| {
             let field = find(fields, key.trim_start_matches(['+', '-', '#']));
@@ -129,15 +129,15 @@ impl<T> Order<T> {
     pub fn sort(&self, rows: &mut [T]) {
         for ((.., value), is_descending) in self.0.iter().rev() {
             match is_descending {
-                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(natural(&value(row)))),
-                false => rows.sort_by_cached_key(|row| natural(&value(row))),
+                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(natural_key(&value(row)))),
+                false => rows.sort_by_cached_key(|row| natural_key(&value(row))),
             }
         }
     }
 }
 
 /// Puts `n9` before `n10`, and `59:59` before `1:00:00`.
-pub fn natural(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
+pub fn natural_key(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
     let is_length = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
     let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
     let runs = Vec::from_iter(runs.map(String::from_utf8_lossy).map(|run| (run.parse().ok(), run.into_owned())));
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn numbers_and_lengths_of_time_sort_by_value() {
         for ascending in [["n9", "n10", "o1"], ["9:00", "59:59", "1:00:00"], ["9", "9_2", "10"]] {
-            assert!(ascending.is_sorted_by_key(|text| natural(text)), "{ascending:?}");
+            assert!(ascending.is_sorted_by_key(|text| natural_key(text)), "{ascending:?}");
         }
     }
 }

@@ -30,16 +30,16 @@ fn local(seconds: i64, format: &str) -> Option<String> {
 }
 
 /// `0:09`, `1:30:00` or `1-02:00:00`.
-pub fn brief(seconds: i64) -> String {
+pub fn short_duration(seconds: i64) -> String {
     match seconds.max(0) {
         left @ ..3600 => format!("{}:{:02}", left / 60, left % 60),
         left @ ..86_400 => format!("{}:{:02}:{:02}", left / 3600, left / 60 % 60, left % 60),
-        left => clock(left),
+        left => long_duration(left),
     }
 }
 
 /// `00:00:09` or `1-02:00:00`.
-pub fn clock(seconds: i64) -> String {
+pub fn long_duration(seconds: i64) -> String {
     let left = seconds.max(0);
     let days = if left < 86_400 { String::new() } else { format!("{}-", left / 86_400) };
     format!("{days}{:02}:{:02}:{:02}", left / 3600 % 24, left / 60 % 60, left % 60)
@@ -49,7 +49,7 @@ pub fn clock(seconds: i64) -> String {
 pub fn cpu_time(millis: u64) -> String {
     match millis {
         1..3_600_000 => format!("{:02}:{:02}.{:03}", millis / 60_000, millis / 1000 % 60, millis % 1000),
-        _ => clock((millis / 1000) as i64),
+        _ => long_duration((millis / 1000) as i64),
     }
 }
 
@@ -122,15 +122,15 @@ impl std::iter::Sum for Tres {
     }
 }
 
-pub fn or(text: impl ToString, none: &str) -> String {
+pub fn or_placeholder(text: impl ToString, none: &str) -> String {
     Some(text.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| none.into())
 }
 
 pub fn or_null(text: impl ToString) -> String {
-    or(text, "(null)")
+    or_placeholder(text, "(null)")
 }
 
-pub fn hosts<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+pub fn compress_hosts<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     hostlist::compress(Vec::from_iter(names).iter().map(AsRef::as_ref))
 }
 
@@ -140,12 +140,12 @@ pub fn indices(set: &IndexSet) -> String {
 }
 
 /// A user as this host knows them. Slurm has the ids of `nobody` for those it does not.
-pub struct Person {
+pub struct UnixUser {
     pub uid: u32,
     pub gid: u32,
 }
 
-impl Person {
+impl UnixUser {
     pub fn named(name: &str) -> Self {
         const NOBODY: u32 = 65_534;
         let known = User::from_name(name).ok().flatten();
@@ -163,8 +163,8 @@ mod tests {
 
     #[test]
     fn lengths_and_sizes_are_written_as_slurm_writes_them() {
-        assert_eq!([-1, 9, 3599, 5400, 93_600].map(brief), ["0:00", "0:09", "59:59", "1:30:00", "1-02:00:00"]);
-        assert_eq!([9, 5400].map(clock), ["00:00:09", "01:30:00"]);
+        assert_eq!([-1, 9, 3599, 5400, 93_600].map(short_duration), ["0:00", "0:09", "59:59", "1:30:00", "1-02:00:00"]);
+        assert_eq!([9, 5400].map(long_duration), ["00:00:09", "01:30:00"]);
         assert_eq!([0, 62_345, 3_600_000].map(cpu_time), ["00:00:00", "01:02.345", "01:00:00"]);
         assert_eq!([0, 1500, 2048, 1 << 20].map(|mib| Units::Exact.size(mib)), ["0", "1500M", "2G", "1T"]);
         assert_eq!(["g", "K"].map(|unit| Units::parse(unit).unwrap().size(1536)), ["1.50G", "1572864K"]);

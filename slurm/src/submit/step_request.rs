@@ -2,15 +2,15 @@
 
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::submit::request;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::options::ResolvedJob;
 use berth_formats::slurm::CommandLine;
 use berth_ledger::{Label, Resources, Start, TimeLimit};
 use berth_proto::v1::exec_request::Gpus;
 use berth_proto::{convert, v1};
 
-use crate::model::all_partition::EVERY_NODE;
-use crate::output::notation::or;
+use crate::model::all_partition::ALL_PARTITION;
+use crate::output::notation::or_placeholder;
 
 /// What matters to a step and not to a job.
 #[derive(Clone, Copy)]
@@ -31,22 +31,22 @@ impl StepFlags {
     }
 }
 
-pub fn step_of(
+pub fn step_request(
     allocation: &v1::Allocation,
     job: &ResolvedJob,
     flags: StepFlags,
     inherited_tasks: Option<u32>,
 ) -> Result<v1::ExecRequest> {
     let asked = &match flags.relative {
-        Some(first) => starting_at(first, &allocation.nodes, &job.spec.resources)?,
+        Some(first) => resolve_relative(first, &allocation.nodes, &job.spec.resources)?,
         None => job.spec.resources.clone(),
     };
     let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
     let v1::Resources { memory, layout, .. } = asked.into();
     let own_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
     let (terms, is_own_partition) =
-        (&job.spec.options, |name: &Label| name.as_str() == or(&allocation.partition, EVERY_NODE));
-    request::ignore(
+        (&job.spec.options, |name: &Label| name.as_str() == or_placeholder(&allocation.partition, ALL_PARTITION));
+    request::warn_ignored(
         [
             ("the amount of memory", memory.is_some() && memory != own.memory),
             ("--gpus-per-socket", asked.gpus.as_ref().is_some_and(|gpus| gpus.per_socket.is_some())),
@@ -66,12 +66,12 @@ pub fn step_of(
         ],
         &format!("a step shares the name, the terms, the memory and the layout of job {}", allocation.id),
     );
-    let spread = spread(&allocation.nodes, asked, &own, inherited_tasks);
+    let spread = spread_over_nodes(&allocation.nodes, asked, &own, inherited_tasks);
     Ok(v1::ExecRequest { id: allocation.id, ..with_devices(spread, &allocation.nodes, asked, &own, flags) })
 }
 
 /// `--relative`, as the nodes that it stands for.
-fn starting_at(first: usize, shares: &[v1::Share], asked: &Resources) -> Result<Resources> {
+fn resolve_relative(first: usize, shares: &[v1::Share], asked: &Resources) -> Result<Resources> {
     if !asked.named_nodes.is_empty() || !asked.excluded_nodes.is_empty() {
         return Err(Failure::usage("--relative cannot go with --nodelist or --exclude"));
     } else if first.saturating_add(asked.nodes.map_or(1, |range| range.min as usize)) > shares.len() {
@@ -83,7 +83,7 @@ fn starting_at(first: usize, shares: &[v1::Share], asked: &Resources) -> Result<
 }
 
 /// A step spreads over all of its job's nodes, with the job's tasks, unless the flags say otherwise.
-fn spread(
+fn spread_over_nodes(
     shares: &[v1::Share],
     asked: &Resources,
     own: &v1::Resources,
@@ -133,7 +133,7 @@ fn with_devices(
             let per_task = gpus.per_task.map(Gpus::GpusPerTask);
             (
                 per_task.or(gpus.per_node.map(Gpus::GpusPerNode)).or(gpus.total.map(Gpus::TotalGpus)),
-                optional(gpus.kind.as_ref()),
+                or_empty(gpus.kind.as_ref()),
             )
         }
         _ if flags.no_gpus => (Some(Gpus::TotalGpus(0)), String::new()),
@@ -167,7 +167,7 @@ mod tests {
     fn step(allocation: &v1::Allocation, line: &str, inherited_tasks: Option<u32>) -> v1::ExecRequest {
         let mut options = CommandLineParser::new(Command::Srun).parse(line.split_whitespace().map(Into::into)).unwrap();
         let (job, flags) = (options.job.resolve(&jiff::ZonedDateTime::now()).unwrap(), StepFlags::take(&mut options));
-        step_of(allocation, &job, flags.unwrap(), inherited_tasks).unwrap()
+        step_request(allocation, &job, flags.unwrap(), inherited_tasks).unwrap()
     }
 
     #[test]

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_cli_common::allocation::{could_never_run, has_ended, is_waiting, progress};
+use berth_cli_common::allocation::{could_never_run, has_ended, is_waiting, status_sentence};
 use berth_cli_common::connection::request_key::fresh_key;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::follow::Tracker;
 use berth_cli_common::interrupts::Interrupts;
 use berth_cli_common::submit::request;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_cli_common::{call, files, terminal};
 use berth_client::Client;
 use berth_formats::options::ResolvedJob;
@@ -22,7 +22,7 @@ use jiff::ZonedDateTime;
 
 use crate::environment::{cluster_name, variable};
 use crate::model::all_partition;
-use crate::output::notation::{self, date, hosts, or};
+use crate::output::notation::{self, compress_hosts, date, or_placeholder};
 
 /// How a job's `--gpu-bind` reaches its steps.
 pub const GPU_BIND_VARIABLE: &str = "SLURM_GPU_BIND";
@@ -32,7 +32,7 @@ pub struct Submission {
     pub key: String,
     pub is_quiet: bool,
     /// `--immediate`
-    pub patience: Option<Duration>,
+    pub start_timeout: Option<Duration>,
     /// As it was written, and what it means.
     pub gpu_bind: Option<(String, v1::GpuBinding)>,
 }
@@ -42,11 +42,11 @@ impl Submission {
         if let Some(path) = options.take_value("nodefile") {
             options
                 .job
-                .set_nodelist_from_file(&files::read_text(Path::new(&path), files::SETTINGS_MIB)?)
+                .set_nodelist_from_file(&files::read_text(Path::new(&path), files::MAX_SETTINGS_MIB)?)
                 .malformed(&path)?;
         }
         let resolved = options.job.resolve(&ZonedDateTime::now());
-        let mut job = resolved.map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+        let mut job = resolved.map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
         job.warnings.iter().for_each(terminal::warn);
         job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
         let key = options.take_value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
@@ -60,18 +60,21 @@ impl Submission {
             gpu_bind: gpu_bind.transpose().malformed("--gpu-bind")?,
             key: key.map_or_else(fresh_key, |key| key.to_string()),
             is_quiet: options.take_switch("quiet"),
-            patience: seconds.transpose().malformed("--immediate")?.map(|seconds| Duration::from_secs(seconds.into())),
+            start_timeout: seconds
+                .transpose()
+                .malformed("--immediate")?
+                .map(|seconds| Duration::from_secs(seconds.into())),
         })
     }
 
-    pub fn tell(&self, news: impl std::fmt::Display) {
+    pub fn note(&self, news: impl std::fmt::Display) {
         if !self.is_quiet {
             terminal::note(news);
         }
     }
 
     pub fn work(&self, session: &Session, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
-        let mut work = request::work(session, &self.job, script, arguments)?;
+        let mut work = request::build_work(session, &self.job, script, arguments)?;
         work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(cluster_name);
         // For its steps, which would otherwise add to their files when the job runs again.
         work.environment.extend(self.job.truncate.then(|| ("SLURM_OPEN_MODE".to_owned(), "t".to_owned())));
@@ -89,11 +92,13 @@ impl Submission {
     /// `usual_name` is a path, of which the last part is taken.
     pub async fn request(&self, client: &Client, usual_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
         let mut wish = self.job.spec.clone();
-        if all_partition::means_every_node(client, wish.resources.partitions.iter().map(|name| name.as_str())).await? {
+        if all_partition::names_all_partition(client, wish.resources.partitions.iter().map(|name| name.as_str()))
+            .await?
+        {
             wish.resources.partitions.clear();
         }
-        work.environment.extend(origin());
-        let name = optional(request::name_after(&self.job, usual_name));
+        work.environment.extend(origin_variables());
+        let name = or_empty(request::job_name(&self.job, usual_name));
         Ok(v1::CreateRequest {
             key: self.key.clone(),
             name,
@@ -112,23 +117,23 @@ impl Submission {
     ) -> Result<v1::Allocation> {
         let id = created.id;
         if could_never_run(&created) {
-            return Err(Failure::failed(progress(&created)));
+            return Err(Failure::failed(status_sentence(&created)));
         } else if !is_waiting(&created) {
             return Ok(created);
         }
-        self.tell(format_args!("job {id} queued and waiting for resources"));
-        self.tell(progress(&created));
+        self.note(format_args!("job {id} queued and waiting for resources"));
+        self.note(status_sentence(&created));
         let tracker = Tracker::start(client, created);
         let cause = tokio::select! {
             started = tracker.until(|job| !is_waiting(job)) => match started? {
-                ended if has_ended(&ended) && ended.nodes.is_empty() => return Err(Failure::failed(progress(&ended))),
+                ended if has_ended(&ended) && ended.nodes.is_empty() => return Err(Failure::failed(status_sentence(&ended))),
                 started => {
-                    self.tell(format_args!("job {id} has been allocated resources"));
+                    self.note(format_args!("job {id} has been allocated resources"));
                     return Ok(started);
                 }
             },
             () = interrupts.clone().first() => format!("Job allocation {id} has been revoked"),
-            () = tokio::time::sleep(self.patience.unwrap_or(Duration::MAX)) => "Requested nodes are busy".to_owned(),
+            () = tokio::time::sleep(self.start_timeout.unwrap_or(Duration::MAX)) => "Requested nodes are busy".to_owned(),
         };
         cancel(client, id).await?;
         Err(Failure::failed(cause))
@@ -141,22 +146,22 @@ pub async fn cancel(client: &Client, id: u64) -> Result<()> {
 }
 
 /// Where a job was submitted.
-pub fn origin() -> impl Iterator<Item = (String, String)> {
+pub fn origin_variables() -> impl Iterator<Item = (String, String)> {
     let directory = std::env::current_dir().ok().map(|directory| directory.into_os_string());
     let known = [("SLURM_SUBMIT_DIR", directory), ("SLURM_SUBMIT_HOST", nix::unistd::gethostname().ok())];
     known.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into_string().ok()?)))
 }
 
 /// `--test-only`
-pub async fn rehearse(client: &Client, request: v1::CreateRequest) -> Result<ExitCode> {
+pub async fn print_forecast(client: &Client, request: v1::CreateRequest) -> Result<ExitCode> {
     request::warn_of_unplanned_dependencies(request.request.as_ref());
     let plan = call!(client.allocations.plan(v1::PlanRequest { request: request.request, reservation: false }))?;
     terminal::note(format_args!(
         "Job 0 to start at {} using {} processors on nodes {} in partition {}",
         date(plan.start.map(|at| at.seconds), "Unknown"),
         plan.nodes.iter().map(|share| u64::from(share.cpus)).sum::<u64>(),
-        notation::or_null(hosts(plan.nodes.iter().map(|share| &share.name))),
-        or(&plan.partition, all_partition::EVERY_NODE),
+        notation::or_null(compress_hosts(plan.nodes.iter().map(|share| &share.name))),
+        or_placeholder(&plan.partition, all_partition::ALL_PARTITION),
     ));
     Ok(ExitCode::SUCCESS)
 }

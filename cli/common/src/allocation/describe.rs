@@ -2,26 +2,26 @@
 
 use berth_proto::v1::{self, State};
 
-use super::state::of;
+use super::state::job_options;
+use crate::text::enum_name;
 use crate::text::time::local;
-use crate::text::word;
 
 /// As `job 7`.
 pub fn title(allocation: &v1::Allocation) -> String {
-    format!("{} {}", word(allocation.kind().as_str_name()), id(allocation))
+    format!("{} {}", enum_name(allocation.kind().as_str_name()), display_id(allocation))
 }
 
 /// A task of an array goes by its index there, which works wherever an id does.
-pub fn id(allocation: &v1::Allocation) -> String {
+pub fn display_id(allocation: &v1::Allocation) -> String {
     task_name(allocation).unwrap_or_else(|| allocation.id.to_string())
 }
 
 /// Where an allocation stands, and until when, as a sentence.
-pub fn progress(allocation: &v1::Allocation) -> String {
-    format!("{} {}", title(allocation), situation(allocation))
+pub fn status_sentence(allocation: &v1::Allocation) -> String {
+    format!("{} {}", title(allocation), describe_state(allocation))
 }
 
-pub fn situation(allocation: &v1::Allocation) -> String {
+pub fn describe_state(allocation: &v1::Allocation) -> String {
     let nodes = node_list(allocation);
     let sentence = match allocation.state() {
         State::Unspecified => "is in a state that this release does not know".to_owned(),
@@ -50,5 +50,5 @@ pub fn node_list(allocation: &v1::Allocation) -> String {
 
 /// Such as `7_3`, for a task of an array.
 pub fn task_name(allocation: &v1::Allocation) -> Option<String> {
-    of(allocation).task.map(|task| format!("{}_{}", task.array, task.index))
+    job_options(allocation).task.map(|task| format!("{}_{}", task.array, task.index))
 }

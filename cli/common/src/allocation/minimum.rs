@@ -6,20 +6,20 @@ use berth_proto::v1;
 use crate::text::joined;
 
 #[derive(Default)]
-pub struct Asked {
+pub struct MinimumSize {
     pub nodes: u64,
     pub tasks: u64,
     /// By type. An empty type is any.
     gpus: Vec<(String, u64)>,
 }
 
-impl Asked {
-    pub fn by(allocation: &v1::Allocation) -> Self {
+impl MinimumSize {
+    pub fn of_allocation(allocation: &v1::Allocation) -> Self {
         let resources = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
-        Resources::try_from(resources).map(|asked| Self::of(&asked)).unwrap_or_default()
+        Resources::try_from(resources).map(|asked| Self::of_resources(&asked)).unwrap_or_default()
     }
 
-    fn of(asked: &Resources) -> Self {
+    fn of_resources(asked: &Resources) -> Self {
         if let Some(nested) = &asked.nested {
             let (nodes, gpus) = (nested.min_held(kinds::NODE).max(1), nested.min_held(kinds::GPU));
             return Self { nodes, tasks: nodes, gpus: vec![(String::new(), gpus)] };

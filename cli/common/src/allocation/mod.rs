@@ -4,6 +4,6 @@ mod describe;
 mod minimum;
 mod state;
 
-pub use self::describe::{id, node_list, progress, situation, task_name, title};
-pub use self::minimum::Asked;
-pub use self::state::{could_never_run, has_ended, is_waiting, of};
+pub use self::describe::{describe_state, display_id, node_list, status_sentence, task_name, title};
+pub use self::minimum::MinimumSize;
+pub use self::state::{could_never_run, has_ended, is_waiting, job_options};

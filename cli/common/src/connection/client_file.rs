@@ -11,11 +11,11 @@ use super::dev_pointer;
 use super::known_members::KnownMembers;
 use crate::failure::{Context, Failure, Result};
 use crate::files;
-use crate::global_flags::Global;
+use crate::global_flags::GlobalFlags;
 
-pub const NAME: &str = "client.toml";
-pub const VARIABLE: &str = "BERTH_CONFIG";
-pub const USUAL_SOCKET: &str = "/run/berth/login.sock";
+pub const FILE_NAME: &str = "client.toml";
+pub const CONFIG_VARIABLE: &str = "BERTH_CONFIG";
+pub const DEFAULT_SOCKET: &str = "/run/berth/login.sock";
 
 /// Paths are relative to the file.
 #[derive(Debug, Deserialize, Serialize)]
@@ -47,68 +47,68 @@ impl ClientFile {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Found {
+pub struct Location {
     pub path: PathBuf,
     /// True for the files in which any client looks, on any node.
-    pub is_usual: bool,
+    pub is_default: bool,
 }
 
 /// The way to a cluster.
-pub struct Access {
+pub struct ClusterAccess {
     pub controllers: Vec<Address>,
     pub credentials: Credentials,
-    pub found: Found,
+    pub location: Location,
 }
 
-impl Access {
+impl ClusterAccess {
     /// None for a socket, which names the members afresh, or for someone with no home.
     pub fn known_members(&self) -> Option<KnownMembers> {
         let is_file = matches!(self.credentials.source(), CredentialSource::Files { .. });
-        KnownMembers::of_client_file(&self.found.path, &self.controllers).ok().filter(|_| is_file)
+        KnownMembers::of_client_file(&self.location.path, &self.controllers).ok().filter(|_| is_file)
     }
 }
 
-pub fn open(global: &Global) -> Result<Access> {
-    let opened = open_found(find(global)?);
+pub fn open(global: &GlobalFlags) -> Result<ClusterAccess> {
+    let opened = open_at(find(global)?);
     // A job inherits its submitter's variable, and that file may be on a laptop.
     let is_inherited = std::env::var_os("BERTH_JOB_ID").is_some() && global.config.is_none() && !global.dev;
     match files::path_variable(socket::SOCKET_VARIABLE).filter(|_| is_inherited && opened.is_err()) {
-        Some(path) => open_found(Found { path, is_usual: true }).or(opened),
+        Some(path) => open_at(Location { path, is_default: true }).or(opened),
         None => opened,
     }
 }
 
-fn open_found(found: Found) -> Result<Access> {
+fn open_at(found: Location) -> Result<ClusterAccess> {
     if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
         let opened = Credentials::open(CredentialSource::Socket { path: found.path.clone(), job });
         let (credentials, controllers) = opened.map_err(Failure::failed)?;
         // A job gets its certificate from its own node.
-        return Ok(Access { controllers, credentials, found: Found { is_usual: true, ..found } });
+        return Ok(ClusterAccess { controllers, credentials, location: Location { is_default: true, ..found } });
     }
     let file = ClientFile::read(&found.path)?;
-    Ok(Access { credentials: file.credentials()?, controllers: file.controllers, found })
+    Ok(ClusterAccess { credentials: file.credentials()?, controllers: file.controllers, location: found })
 }
 
 /// A client file, or else a socket that hands out certificates.
-pub fn find(global: &Global) -> Result<Found> {
-    let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(NAME));
-    let socket = files::path_variable(socket::SOCKET_VARIABLE).unwrap_or_else(|| USUAL_SOCKET.into());
+pub fn find(global: &GlobalFlags) -> Result<Location> {
+    let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(FILE_NAME));
+    let socket = files::path_variable(socket::SOCKET_VARIABLE).unwrap_or_else(|| DEFAULT_SOCKET.into());
     search(
         global,
-        files::path_variable(VARIABLE),
+        files::path_variable(CONFIG_VARIABLE),
         &Vec::from_iter(files.chain([socket])),
         dev_pointer::running_client_file,
     )
 }
 
 fn search(
-    global: &Global,
+    global: &GlobalFlags,
     variable: Option<PathBuf>,
     usual: &[PathBuf],
     running_dev: impl FnOnce() -> Option<PathBuf>,
-) -> Result<Found> {
-    let chosen = |path| Found { path, is_usual: false };
+) -> Result<Location> {
+    let chosen = |path| Location { path, is_default: false };
     if global.dev {
         if global.config.is_some() {
             return Err(Failure::usage("give --dev or --config, not both"));
@@ -120,12 +120,12 @@ fn search(
         return Ok(chosen(path));
     }
     if let Some(path) = usual.iter().find(|path| path.exists()) {
-        return Ok(Found { path: path.clone(), is_usual: true });
+        return Ok(Location { path: path.clone(), is_default: true });
     }
     running_dev().map(chosen).ok_or_else(|| {
         let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
         Failure::failed(format_args!(
-            "no cluster found; start one with `berth dev --demo`, or give a client file by --config, by {VARIABLE} \
+            "no cluster found; start one with `berth dev --demo`, or give a client file by --config, by {CONFIG_VARIABLE} \
              or at {}",
             places.join(" or ")
         ))
@@ -138,15 +138,15 @@ mod tests {
 
     use super::*;
 
-    fn global(config: Option<&str>, dev: bool) -> Global {
-        Global { config: config.map(Into::into), dev, json: false, timeout: Default::default(), why: None }
+    fn global(config: Option<&str>, dev: bool) -> GlobalFlags {
+        GlobalFlags { config: config.map(Into::into), dev, json: false, timeout: Default::default(), why: None }
     }
 
     #[test]
     fn the_search_goes_flag_variable_user_system_dev() {
         let folder = tempfile::tempdir().unwrap();
         let usual = ["user", "system"].map(|name| folder.path().join(name));
-        let found = |global: Global, variable: Option<&str>| {
+        let found = |global: GlobalFlags, variable: Option<&str>| {
             search(&global, variable.map(Into::into), &usual, || Some("dev".into())).unwrap().path
         };
         assert_eq!(found(global(None, false), None), Path::new("dev"));
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn paths_are_relative_to_the_file_and_unknown_keys_are_named() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(NAME);
+        let path = folder.path().join(FILE_NAME);
         let text = "controllers = ['a:1']\nca = '/etc/ca.pem'\ncert = 'ana.pem'\nkey = 'keys/ana.key'\n";
         fs::write(&path, text).unwrap();
         let file = ClientFile::read(&path).unwrap();

@@ -26,11 +26,11 @@ pub fn pointer_folder() -> Result<PathBuf> {
 }
 
 /// Removed when dropped. After a crash it is left unlocked, which tells that it is stale.
-pub struct Pointer {
+pub struct DevPointer {
     _file: NamedTempFile,
 }
 
-impl Pointer {
+impl DevPointer {
     pub fn publish(folder: &Path, client_file: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         // An empty one is another's that is about to be locked.
@@ -79,13 +79,13 @@ mod tests {
         let [folder, first, second] = ["running", "first.toml", "second.toml"].map(|name| home.path().join(name));
         assert!(ready_clusters(&folder).is_empty());
 
-        let _first = Pointer::publish(&folder, &first).unwrap();
+        let _first = DevPointer::publish(&folder, &first).unwrap();
         assert!(ready_clusters(&folder).is_empty(), "it has no client file yet");
         fs::write(&first, "").and(fs::write(&second, "")).unwrap();
         fs::write(folder.join("dev-crashed"), second.as_os_str().as_bytes()).unwrap();
         assert_eq!(ready_clusters(&folder), [first.as_path()]);
 
-        let pointer = Pointer::publish(&folder, &second).unwrap();
+        let pointer = DevPointer::publish(&folder, &second).unwrap();
         assert_eq!(ready_clusters(&folder).len(), 2);
         assert!(!folder.join("dev-crashed").exists());
         drop(pointer);

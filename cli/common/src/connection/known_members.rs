@@ -24,7 +24,7 @@ impl KnownMembers {
     }
 
     pub fn load(&self) -> Vec<Address> {
-        let text = files::read_text(&self.0, files::SETTINGS_MIB).unwrap_or_default();
+        let text = files::read_text(&self.0, files::MAX_SETTINGS_MIB).unwrap_or_default();
         text.lines().filter_map(|line| line.parse().ok()).collect()
     }
 

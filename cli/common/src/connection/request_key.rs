@@ -21,5 +21,5 @@ pub fn write_failure(error: CallError, key: &str) -> Failure {
         }
         CallError::Refused(_) => return error.into(),
     };
-    Failure::from(error).advise(advice)
+    Failure::from(error).with_advice(advice)
 }

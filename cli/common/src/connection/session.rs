@@ -9,24 +9,24 @@ use berth_proto::v1;
 use berth_proto::v1::cluster_client::ClusterClient;
 use tonic::Status;
 
-use super::client_file::{self, Access};
+use super::client_file::{self, ClusterAccess};
 use super::known_members::KnownMembers;
 use crate::failure::Result;
 use crate::files;
-use crate::global_flags::Global;
+use crate::global_flags::GlobalFlags;
 
 pub struct Session {
     pub client: Client,
     pub identity: Identity,
     /// The client file, if commands inside a job would not find it by themselves.
-    pub file_for_jobs: Option<PathBuf>,
+    pub client_file_for_jobs: Option<PathBuf>,
 }
 
 impl Session {
-    pub fn open(global: &Global) -> Result<Self> {
+    pub fn open(global: &GlobalFlags) -> Result<Self> {
         let access = client_file::open(global)?;
         let known = access.known_members();
-        let Access { controllers, credentials, found } = access;
+        let ClusterAccess { controllers, credentials, location: found } = access;
         let client = Client::new(&controllers, &credentials, global.timeout).with_reason(global.why.as_deref());
         let members = known.as_ref().map(KnownMembers::load).unwrap_or_default();
         let is_remembered = !members.is_empty();
@@ -42,7 +42,7 @@ impl Session {
         Ok(Self {
             client,
             identity: credentials.identity().clone(),
-            file_for_jobs: (!found.is_usual).then(|| files::absolute(&found.path)).transpose()?,
+            client_file_for_jobs: (!found.is_default).then(|| files::absolute(&found.path)).transpose()?,
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::failure::{Failure, Result};
 
 pub use berth_formats::options::parse_target as parse;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// For a task that has not left its array, it is the array with that task's index.
 pub async fn get(
@@ -27,7 +27,7 @@ fn is_still_in_array(target: DependencyTarget, found: &v1::Allocation) -> bool {
     target.index.is_some() && found.id == target.id.0
 }
 
-pub async fn id(client: &Client, target: DependencyTarget) -> Result<u64> {
+pub async fn resolve_id(client: &Client, target: DependencyTarget) -> Result<u64> {
     let Some(index) = target.index else { return Ok(target.id.0) };
     match get(client, target, false).await? {
         found if is_still_in_array(target, &found) => Err(Failure::failed(format_args!(
@@ -39,12 +39,12 @@ pub async fn id(client: &Client, target: DependencyTarget) -> Result<u64> {
 }
 
 /// Waits for a task to get an id of its own, or for its array to end without it.
-pub async fn once_apart(client: &Client, target: DependencyTarget) -> Result<v1::Allocation> {
+pub async fn wait_for_own_record(client: &Client, target: DependencyTarget) -> Result<v1::Allocation> {
     loop {
         let found = get(client, target, false).await?;
         if !is_still_in_array(target, &found) || has_ended(&found) {
             return Ok(found);
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

@@ -19,14 +19,14 @@ use nix::unistd::{getpgrp, read, tcgetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
-use super::input::Feed;
+use super::input::InputSender;
 use super::tracker::Tracker;
 use crate::allocation::is_waiting;
 use crate::failure::{Context, Result};
 use crate::terminal::{self, RawMode};
 
 const CHUNK_BYTES: usize = 32 << 10;
-const PASSED_ON: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGQUIT];
+const FORWARDED_SIGNALS: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGQUIT];
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Console<'a> {
@@ -54,7 +54,7 @@ impl Console<'_> {
             Readers::All => nodes,
         };
         let raw = if self.terminal { RawMode::enter()? } else { None };
-        let ((data, data_feeds), (signals, signal_feeds)) = (self.feeds(readers), self.feeds(nodes));
+        let ((data, data_feeds), (signals, signal_feeds)) = (self.input_senders(readers), self.input_senders(nodes));
         // Signals and sizes have feeds of their own, so that input which no task reads cannot hold them up.
         let (detach, detached) = oneshot::channel();
         let detach = raw.is_some().then_some(detach);
@@ -67,13 +67,13 @@ impl Console<'_> {
         };
         tokio::select! {
             Ok(()) = detached => Ok(()),
-            Err(failure) = pass_signals_on(&signals, raw.is_some()) => Err(failure),
+            Err(failure) = forward_signals(&signals, raw.is_some()) => Err(failure),
             never = feeding => never,
         }
     }
 
     /// For the step's first `count` nodes.
-    fn feeds(&self, count: usize) -> (Vec<mpsc::Sender<Content>>, impl Future) {
+    fn input_senders(&self, count: usize) -> (Vec<mpsc::Sender<Content>>, impl Future) {
         let feed = |position: usize| {
             let (sender, contents) = mpsc::channel(2);
             let target = move || {
@@ -82,7 +82,7 @@ impl Console<'_> {
                 Some(v1::input::Target { id: allocation.id, step: self.step, node })
             };
             let run = async move {
-                if let Err(status) = Feed::new(self.client, target).run(contents).await {
+                if let Err(status) = InputSender::new(self.client, target).run(contents).await {
                     terminal::warn(format_args!("cannot send input: {}", describe_status(&status)));
                 }
             };
@@ -93,7 +93,7 @@ impl Console<'_> {
     }
 }
 
-async fn pass_signals_on(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Result<Infallible> {
+async fn forward_signals(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Result<Infallible> {
     let pass_on = async |caught: Signal| {
         let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
         let is_resize = caught == Signal::SIGWINCH;
@@ -106,14 +106,16 @@ async fn pass_signals_on(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Resu
         }
         Result::<()>::Ok(())
     };
-    futures::future::try_join_all(PASSED_ON.into_iter().chain(resizes.then_some(Signal::SIGWINCH)).map(pass_on))
-        .await?;
+    futures::future::try_join_all(
+        FORWARDED_SIGNALS.into_iter().chain(resizes.then_some(Signal::SIGWINCH)).map(pass_on),
+    )
+    .await?;
     pending().await
 }
 
 /// On a thread of its own, since a read from a terminal or a pipe cannot be given up.
 fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
-    let (mut buffer, mut escape) = (vec![0; CHUNK_BYTES], Escape::LineStart);
+    let (mut buffer, mut escape) = (vec![0; CHUNK_BYTES], EscapeState::LineStart);
     while !feeds.is_empty() {
         let Some(count) = read_input(&mut buffer) else {
             return feeds.iter().for_each(|feed| drop(feed.blocking_send(Content::Close(true))));
@@ -140,13 +142,13 @@ fn read_input(buffer: &mut [u8]) -> Option<usize> {
 }
 
 #[derive(Clone, Copy)]
-enum Escape {
+enum EscapeState {
     LineStart,
     AfterTilde,
     InLine,
 }
 
-impl Escape {
+impl EscapeState {
     /// What to send, or `None` to detach. As in SSH, `~~` is one tilde.
     fn filter(&mut self, typed: &[u8]) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
@@ -173,7 +175,7 @@ mod tests {
 
     #[test]
     fn only_a_tilde_and_a_dot_at_the_start_of_a_line_detach() {
-        let mut escape = Escape::LineStart;
+        let mut escape = EscapeState::LineStart;
         assert_eq!(escape.filter(b"~/bin a~.\r~~.\r~").unwrap(), b"~/bin a~.\r~.\r");
         assert_eq!(escape.filter(b"."), None);
     }

@@ -10,37 +10,37 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::retry::{PAUSE, receive};
+use super::retry::{RETRY_PAUSE, receive};
 
 /// Messages without a receipt. Together they must stay well within the connection's window, which other calls share.
-const MOST_IN_FLIGHT: usize = 8;
+const MAX_IN_FLIGHT: usize = 8;
 
-type Link = (mpsc::UnboundedSender<v1::Input>, Streaming<v1::InputReceipt>);
+type Connection = (mpsc::UnboundedSender<v1::Input>, Streaming<v1::InputReceipt>);
 
-pub struct Feed<T> {
+pub struct InputSender<T> {
     client: Client,
     /// Asked at each connection, since a job whose launch failed may have moved. `None` while it has no node.
     target: T,
     writer: u64,
     sent: u64,
     in_flight: VecDeque<v1::Input>,
-    link: Option<Link>,
+    connection: Option<Connection>,
 }
 
-impl<T: Fn() -> Option<v1::input::Target>> Feed<T> {
+impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
     pub fn new(client: &Client, target: T) -> Self {
         let writer = uuid::Uuid::new_v4().as_u64_pair().1;
-        Self { client: client.clone(), target, writer, sent: 0, in_flight: VecDeque::new(), link: None }
+        Self { client: client.clone(), target, writer, sent: 0, in_flight: VecDeque::new(), connection: None }
     }
 
     /// Connects only once there is something to send. Returns when all has been taken, or no more can be.
     pub async fn run(mut self, mut contents: mpsc::Receiver<Content>) -> Result<(), Status> {
         let mut has_more = true;
         while has_more || !self.in_flight.is_empty() {
-            if self.link.is_none() && !self.in_flight.is_empty() {
-                self.link = Some(self.connect().await?);
+            if self.connection.is_none() && !self.in_flight.is_empty() {
+                self.connection = Some(self.connect().await?);
             }
-            let (has_room, is_linked) = (self.in_flight.len() < MOST_IN_FLIGHT, self.link.is_some());
+            let (has_room, is_linked) = (self.in_flight.len() < MAX_IN_FLIGHT, self.connection.is_some());
             tokio::select! {
                 content = contents.recv(), if has_more && has_room => match content {
                     Some(content) => self.send(content),
@@ -50,7 +50,7 @@ impl<T: Fn() -> Option<v1::input::Target>> Feed<T> {
                     Some(receipt) if receipt.ended => break,
                     Some(receipt) if !receipt.reads && self.in_flight.iter().any(is_data) => break,
                     Some(receipt) => self.in_flight.retain(|input| input.sequence > receipt.sequence),
-                    None => self.link = None,
+                    None => self.connection = None,
                 },
             }
         }
@@ -58,9 +58,9 @@ impl<T: Fn() -> Option<v1::input::Target>> Feed<T> {
     }
 
     /// What the step can take. It waits for the step to start.
-    pub async fn greeting(mut self) -> Result<v1::InputReceipt, Status> {
+    pub async fn first_receipt(mut self) -> Result<v1::InputReceipt, Status> {
         loop {
-            self.link = Some(self.connect().await?);
+            self.connection = Some(self.connect().await?);
             if let Some(receipt) = self.next_receipt().await? {
                 return Ok(receipt);
             }
@@ -71,17 +71,17 @@ impl<T: Fn() -> Option<v1::input::Target>> Feed<T> {
         self.sent += 1;
         let input = v1::Input { target: None, writer: self.writer, sequence: self.sent, content: Some(content) };
         // If the call has broken, its receipts will say so.
-        self.link.iter().for_each(|(inputs, _)| drop(inputs.send(input.clone())));
+        self.connection.iter().for_each(|(inputs, _)| drop(inputs.send(input.clone())));
         self.in_flight.push_back(input);
     }
 
     async fn next_receipt(&mut self) -> Result<Option<v1::InputReceipt>, Status> {
-        let Some((_, receipts)) = &mut self.link else { return Ok(None) };
+        let Some((_, receipts)) = &mut self.connection else { return Ok(None) };
         receive(&self.client, receipts).await
     }
 
     /// It says nothing of a long wait, since the reader of the output does.
-    async fn connect(&self) -> Result<Link, Status> {
+    async fn connect(&self) -> Result<Connection, Status> {
         loop {
             if let Some(target) = (self.target)() {
                 let call = self.client.allocations(|mut stub| {
@@ -96,7 +96,7 @@ impl<T: Fn() -> Option<v1::input::Target>> Feed<T> {
                     Err(CallError::Unanswered(_)) => {}
                 }
             }
-            sleep(PAUSE).await;
+            sleep(RETRY_PAUSE).await;
         }
     }
 }

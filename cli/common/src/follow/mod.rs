@@ -10,10 +10,10 @@ mod tracker;
 mod watch;
 
 pub use self::console::Console;
-pub use self::input::Feed;
-pub use self::output::{Relay, StepEnd};
-pub use self::retry::persist;
+pub use self::input::InputSender;
+pub use self::output::{OutputRelay, StepEnd};
+pub use self::retry::retry_until_answered;
 pub use self::sink::Sink;
 pub use self::streams::{Streams, has_no_input};
-pub use self::tracker::{Tracker, settle};
-pub use self::watch::Changes;
+pub use self::tracker::{Tracker, wait_briefly_for_release};
+pub use self::watch::ResumingWatch;

@@ -11,37 +11,37 @@ use futures::future::try_join_all;
 use tokio::time::sleep;
 use tonic::{Status, Streaming};
 
-use super::retry::{persist, receive};
-use super::sink::{Outlet, Sink};
+use super::retry::{receive, retry_until_answered};
+use super::sink::{Sink, StreamWriter};
 use super::tracker::Tracker;
 use crate::allocation::{has_ended, is_waiting};
 use crate::failure::Result;
 use crate::{call, terminal};
 
 /// How long a node may stay quiet once its job has been lost or cancelled.
-const LAST_CHANCE: Duration = Duration::from_secs(5);
+const LOST_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read all of the output on {node}: {cause}")]
-pub struct Incomplete {
+pub struct IncompleteOutputError {
     node: String,
     cause: String,
 }
 
 /// How the step ended on one node, if it has.
-pub type StepEnd = Result<Option<v1::Ending>, Incomplete>;
+pub type StepEnd = Result<Option<v1::Ending>, IncompleteOutputError>;
 
 /// An `Err` from its methods means that the output cannot be written here.
-pub struct Relay {
+pub struct OutputRelay {
     client: Client,
     /// Without a node.
     request: v1::LogsRequest,
     sink: Sink,
     /// Kept from one attempt to the next: a call names no attempt, so it may have reached the later one already.
-    readers: BTreeMap<String, Reader>,
+    readers: BTreeMap<String, NodeReader>,
 }
 
-impl Relay {
+impl OutputRelay {
     pub fn new(client: &Client, request: v1::LogsRequest, sink: Sink) -> Self {
         Self { client: client.clone(), request, sink, readers: BTreeMap::new() }
     }
@@ -53,7 +53,7 @@ impl Relay {
 
     /// Until the step ends on each node.
     pub async fn follow_step(&mut self, nodes: &[String], tracker: &Tracker) -> Result<Vec<StepEnd>> {
-        self.copy_unless(nodes, || hopeless(tracker)).await
+        self.copy_unless(nodes, || wait_to_give_up(tracker)).await
     }
 
     /// From before a job starts until it has ended, through any attempts that fail to launch.
@@ -95,7 +95,7 @@ impl Relay {
         for node in nodes {
             let offset = earlier.remove(node).map_or(0, |reader| reader.request.offset);
             let request = v1::LogsRequest { node: node.clone(), offset, ..self.request.clone() };
-            self.readers.insert(node.clone(), Reader::new(&self.client, request));
+            self.readers.insert(node.clone(), NodeReader::new(&self.client, request));
         }
         let (sink, readers) = (&self.sink, self.readers.values_mut());
         if self.request.follow {
@@ -110,28 +110,28 @@ impl Relay {
 }
 
 /// A job that ran its course has output worth any wait. One that was lost may be on a node that never returns.
-async fn hopeless(tracker: &Tracker) {
+async fn wait_to_give_up(tracker: &Tracker) {
     let verdict = tracker.until(has_ended).await.map(|allocation| allocation.state());
     match verdict {
-        Ok(v1::State::NodeFail | v1::State::Cancelled) | Err(_) => sleep(LAST_CHANCE).await,
+        Ok(v1::State::NodeFail | v1::State::Cancelled) | Err(_) => sleep(LOST_NODE_TIMEOUT).await,
         Ok(_) => pending().await,
     }
 }
 
-struct Reader {
+struct NodeReader {
     client: Client,
     request: v1::LogsRequest,
     stream: Option<Streaming<v1::Output>>,
 }
 
-impl Reader {
+impl NodeReader {
     fn new(client: &Client, request: v1::LogsRequest) -> Self {
         Self { client: client.clone(), request, stream: None }
     }
 
     async fn copy<F: Future>(&mut self, sink: &Sink, give_up: impl Fn() -> F) -> Result<StepEnd> {
         let node = self.request.node.clone();
-        let [mut stdout, mut stderr] = [false, true].map(|is_stderr| Outlet::new(sink.clone(), &node, is_stderr));
+        let [mut stdout, mut stderr] = [false, true].map(|is_stderr| StreamWriter::new(sink.clone(), &node, is_stderr));
         let cause = loop {
             let output = tokio::select! {
                 biased;
@@ -155,7 +155,7 @@ impl Reader {
                 Some(Content::End(_)) | None => {}
             }
         };
-        Ok(Err(Incomplete { node, cause }))
+        Ok(Err(IncompleteOutputError { node, cause }))
     }
 
     async fn next(&mut self) -> Result<v1::Output, Status> {
@@ -164,7 +164,9 @@ impl Reader {
         loop {
             let mut stream = match self.stream.take() {
                 Some(stream) => stream,
-                None => persist(format!("the cluster and node {}, for the output", request.node), open).await?,
+                None => {
+                    retry_until_answered(format!("the cluster and node {}, for the output", request.node), open).await?
+                }
             };
             if let Some(output) = receive(client, &mut stream).await? {
                 self.stream = Some(stream);

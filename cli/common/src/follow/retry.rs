@@ -11,11 +11,11 @@ use tonic::{Status, Streaming};
 use crate::terminal;
 
 /// An election is over by then, so a user who is told has something to know.
-const QUIET_FOR: Duration = Duration::from_secs(3);
-pub const PAUSE: Duration = Duration::from_millis(100);
+const NOTIFY_AFTER: Duration = Duration::from_secs(3);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs `call` until a controller answers, however long that takes, and tells the user if it is long.
-pub async fn persist<T, F>(waiting_for: impl Display, call: impl Fn() -> F) -> Result<T, Status>
+pub async fn retry_until_answered<T, F>(waiting_for: impl Display, call: impl Fn() -> F) -> Result<T, Status>
 where
     F: Future<Output = Result<T, CallError>>,
 {
@@ -24,11 +24,11 @@ where
             match call().await {
                 Ok(answer) => return Ok(answer),
                 Err(CallError::Refused(status)) => return Err(status),
-                Err(CallError::Unanswered(_)) => sleep(PAUSE).await,
+                Err(CallError::Unanswered(_)) => sleep(RETRY_PAUSE).await,
             }
         }
     });
-    if let Ok(answer) = timeout(QUIET_FOR, &mut answer).await {
+    if let Ok(answer) = timeout(NOTIFY_AFTER, &mut answer).await {
         return answer;
     }
     terminal::note(format_args!("waiting for {waiting_for}; still trying"));
@@ -42,7 +42,7 @@ pub async fn receive<T>(client: &Client, stream: &mut Streaming<T>) -> Result<Op
         Err(status) if !is_transient(&status) => Err(status),
         Ok(None) | Err(_) => {
             client.try_next_controller();
-            sleep(PAUSE).await;
+            sleep(RETRY_PAUSE).await;
             Ok(None)
         }
     }

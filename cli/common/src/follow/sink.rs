@@ -22,17 +22,17 @@ impl Sink {
 }
 
 /// One stream of one node.
-pub struct Outlet {
+pub struct StreamWriter {
     sink: Sink,
     node: String,
     is_stderr: bool,
     /// The start of a character that the next piece completes.
-    held_back: Vec<u8>,
+    partial_character: Vec<u8>,
 }
 
-impl Outlet {
+impl StreamWriter {
     pub fn new(sink: Sink, node: &str, is_stderr: bool) -> Self {
-        Self { sink, node: node.to_owned(), is_stderr, held_back: Vec::new() }
+        Self { sink, node: node.to_owned(), is_stderr, partial_character: Vec::new() }
     }
 
     /// On another thread, so that a slow reader delays neither signals nor the connection's pings.
@@ -52,9 +52,9 @@ impl Outlet {
     }
 
     fn json_line(&mut self, piece: Vec<u8>) -> String {
-        let mut bytes = [std::mem::take(&mut self.held_back), piece].concat();
+        let mut bytes = [std::mem::take(&mut self.partial_character), piece].concat();
         let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-        self.held_back = bytes.split_off(bytes.len() - unfinished);
+        self.partial_character = bytes.split_off(bytes.len() - unfinished);
         let stream = if self.is_stderr { "stderr" } else { "stdout" };
         text::json_line(&json!({"node": self.node, "stream": stream, "text": String::from_utf8_lossy(&bytes)}))
     }
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_character_split_between_pieces_reaches_json_whole() {
-        let mut outlet = Outlet::new(Sink::Json, "n1", false);
+        let mut outlet = StreamWriter::new(Sink::Json, "n1", false);
         let lines = [&b"caf\xc3"[..], b"\xa9\n"].map(|piece| outlet.json_line(piece.to_vec()));
         assert_eq!(lines[0], "{\"node\":\"n1\",\"stream\":\"stdout\",\"text\":\"caf\"}\n");
         assert!(lines[1].ends_with("\"text\":\"é\\n\"}\n"), "{}", lines[1]);

@@ -14,7 +14,7 @@ use nix::sys::stat::{SFlag, fstat, makedev};
 
 use super::sink::Sink;
 use crate::failure::{Context, Failure, Result};
-use crate::global_flags::Global;
+use crate::global_flags::GlobalFlags;
 use crate::submit::job_paths;
 use crate::terminal;
 
@@ -74,7 +74,7 @@ impl Streams {
         v1::Work { readers: self.readers.into(), terminal: self.terminal.then(terminal::size), task_files, ..work }
     }
 
-    pub fn sink(&self, global: &Global, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
+    pub fn sink(&self, global: &GlobalFlags, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
         let writer = job_paths::step_writer(allocation, step);
         // A job that runs again keeps what its last run wrote.
         let appends = self.append || allocation.attempt > 1 && !self.truncate;

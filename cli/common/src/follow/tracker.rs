@@ -8,14 +8,14 @@ use berth_proto::v1;
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::retry::persist;
-use super::watch::Changes;
-use crate::allocation::{has_ended, is_waiting, progress};
+use super::retry::retry_until_answered;
+use super::watch::ResumingWatch;
+use crate::allocation::{has_ended, is_waiting, status_sentence};
 use crate::connection::calls;
 use crate::failure::{Failure, Result};
 use crate::terminal;
 
-const SETTLE_FOR: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Latest = Result<v1::Allocation, Status>;
 
@@ -49,9 +49,9 @@ impl Tracker {
     /// Says what it waits for, and again whenever that changes.
     pub async fn until_started(&self) -> Result<v1::Allocation> {
         let mut said = None;
-        let started = self.until_with(|it| !is_waiting(it), |it| say_if_new(it, &mut said)).await?;
+        let started = self.until_with(|it| !is_waiting(it), |it| note_if_changed(it, &mut said)).await?;
         if said.is_some() && !has_ended(&started) {
-            terminal::note(progress(&started));
+            terminal::note(status_sentence(&started));
         }
         Ok(started)
     }
@@ -59,7 +59,7 @@ impl Tracker {
     /// Says where it stands, and again whenever that changes.
     pub async fn until_ended(&self) -> Result<v1::Allocation> {
         let mut said = None;
-        self.until_with(has_ended, |it| say_if_new(it, &mut said)).await
+        self.until_with(has_ended, |it| note_if_changed(it, &mut said)).await
     }
 
     async fn until_with(
@@ -80,7 +80,7 @@ impl Tracker {
 }
 
 /// Gives nodes a moment to confirm a release, so that the user's next command usually finds the devices free.
-pub async fn settle(client: &Client, stopped: &mut [v1::Allocation]) {
+pub async fn wait_briefly_for_release(client: &Client, stopped: &mut [v1::Allocation]) {
     let each = async {
         for allocation in stopped.iter_mut().filter(|allocation| allocation.state() == v1::State::Releasing) {
             let tracker = Tracker::start(client, allocation.clone());
@@ -89,11 +89,11 @@ pub async fn settle(client: &Client, stopped: &mut [v1::Allocation]) {
             }
         }
     };
-    tokio::time::timeout(SETTLE_FOR, each).await.ok();
+    tokio::time::timeout(RELEASE_TIMEOUT, each).await.ok();
 }
 
-fn say_if_new(allocation: &v1::Allocation, said: &mut Option<String>) {
-    let sentence = progress(allocation);
+fn note_if_changed(allocation: &v1::Allocation, said: &mut Option<String>) {
+    let sentence = status_sentence(allocation);
     let is_passing = said.is_some() && allocation.state() == v1::State::Releasing;
     if !is_passing && said.as_ref() != Some(&sentence) {
         terminal::note(said.insert(sentence));
@@ -105,7 +105,7 @@ async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) 
     let is_last = |allocation: v1::Allocation| has_ended(&allocation) | latest.send(Ok(allocation)).is_err();
     loop {
         let (allocation, revision) = look_up(client, &filter).await?;
-        let mut changes = Changes::new(client, filter.clone(), Some(revision));
+        let mut changes = ResumingWatch::new(client, filter.clone(), Some(revision));
         let mut done = is_last(allocation);
         while !done {
             match changes.next().await {
@@ -123,7 +123,7 @@ async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) 
 /// The allocation, and the revision from which to watch it.
 async fn look_up(client: &Client, filter: &v1::Filter) -> Result<(v1::Allocation, u64), Status> {
     let request = v1::ListRequest { filter: Some(filter.clone()), ..Default::default() };
-    let mut found = persist("the cluster", || calls::list(client, request.clone())).await?;
+    let mut found = retry_until_answered("the cluster", || calls::list(client, request.clone())).await?;
     let allocation = found.allocations.pop().ok_or_else(|| Reason::NotFound.status("the cluster has forgotten it"))?;
     Ok((allocation, found.revision))
 }

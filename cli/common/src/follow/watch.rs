@@ -4,16 +4,16 @@ use berth_client::{CallError, Client};
 use berth_proto::v1;
 use tonic::{Status, Streaming};
 
-use super::retry::{persist, receive};
+use super::retry::{receive, retry_until_answered};
 use crate::call;
 
-pub struct Changes {
+pub struct ResumingWatch {
     client: Client,
     request: v1::WatchRequest,
     stream: Option<Streaming<v1::WatchEvent>>,
 }
 
-impl Changes {
+impl ResumingWatch {
     pub fn new(client: &Client, filter: v1::Filter, after: Option<u64>) -> Self {
         Self { client: client.clone(), request: v1::WatchRequest { after, filter: Some(filter) }, stream: None }
     }
@@ -29,7 +29,7 @@ impl Changes {
         loop {
             let mut stream = match self.stream.take() {
                 Some(stream) => stream,
-                None => persist("the cluster", || open(&self.client, &self.request)).await?,
+                None => retry_until_answered("the cluster", || open(&self.client, &self.request)).await?,
             };
             if let Some(event) = receive(&self.client, &mut stream).await? {
                 (self.stream, self.request.after) = (Some(stream), Some(event.revision));

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 
 use crate::failure::{Context, Result};
-use crate::global_flags::Global;
+use crate::global_flags::GlobalFlags;
 
 /// The first line names what to cancel, and a second one calls that off.
 const SCRIPT: &str = r#"read -r id step && [ -n "$id" ] && ! read -r line && exec "$@" cancel "$id" --step "$step""#;
@@ -18,7 +18,7 @@ pub struct CancelGuard {
 }
 
 impl CancelGuard {
-    pub fn spawn(global: &Global) -> Result<Self> {
+    pub fn spawn(global: &GlobalFlags) -> Result<Self> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "sh"]).arg(std::env::current_exe().context("cannot find this program")?);
         shell.arg("--timeout=60").args(global.dev.then_some("--dev"));

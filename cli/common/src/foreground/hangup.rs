@@ -8,30 +8,30 @@ use nix::sys::signal::Signal;
 
 use super::cancel_guard::CancelGuard;
 use crate::failure::Result;
-use crate::global_flags::Global;
+use crate::global_flags::GlobalFlags;
 use crate::interrupts::{Interrupts, is_hangup_ignored};
 use crate::terminal;
 
 const OUTPUT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Notices that the user has gone, however they go, so that no job holds devices for nobody.
-pub struct Attendant {
+pub struct UserMonitor {
     pub interrupts: Interrupts,
-    pub guard: CancelGuard,
+    pub cancel_guard: CancelGuard,
     /// False under `nohup`, and if the output goes to a file.
     watches_output: bool,
     /// Noted at the start, since one that has hung up no longer passes for a terminal.
     has_terminal: bool,
 }
 
-impl Attendant {
-    pub fn new(global: &Global, writes_to_file: bool) -> Result<Self> {
+impl UserMonitor {
+    pub fn new(global: &GlobalFlags, writes_to_file: bool) -> Result<Self> {
         let (guard, interrupts) = (CancelGuard::spawn(global)?, Interrupts::catch()?);
         let hangs_up = !is_hangup_ignored();
-        let interrupts = if hangs_up { interrupts.and(Signal::SIGHUP)? } else { interrupts };
+        let interrupts = if hangs_up { interrupts.also_catch(Signal::SIGHUP)? } else { interrupts };
         Ok(Self {
             interrupts,
-            guard,
+            cancel_guard: guard,
             watches_output: hangs_up && !writes_to_file,
             has_terminal: stdout().is_terminal(),
         })

@@ -2,44 +2,44 @@
 
 use berth_proto::v1::{self, State, ending};
 
-use super::hangup::Attendant;
+use super::hangup::UserMonitor;
 use super::outcome::{self, Outcome};
-use super::wait::{self, Attended};
-use crate::allocation::progress;
+use super::wait::{self, WaitResult};
+use crate::allocation::status_sentence;
 use crate::failure::Result;
-use crate::follow::{Console, Relay, StepEnd, Streams, Tracker};
-use crate::global_flags::Global;
+use crate::follow::{Console, OutputRelay, StepEnd, Streams, Tracker};
+use crate::global_flags::GlobalFlags;
 use crate::terminal;
 
 /// Streams a job's input and output until it ends, and gives its status.
-pub async fn see_through(
-    global: &Global,
+pub async fn follow_job(
+    global: &GlobalFlags,
     client: &berth_client::Client,
     created: v1::Allocation,
     streams: &Streams,
-    attendant: &Attendant,
+    attendant: &UserMonitor,
 ) -> Result<Outcome<v1::Allocation>> {
     let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
     let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
     let nodes = &|job: &v1::Allocation| job.nodes.iter().map(|share| share.name.clone()).collect();
     let follow =
-        async { Relay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
+        async { OutputRelay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
     let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
-    let (ended, ends) = match wait::attend(id, &format!("job {id}"), console, attendant, follow).await? {
-        Attended::Ended(ended) => ended,
-        Attended::Left(status) => return Ok(Outcome { status: status.into(), ended: None }),
+    let (ended, ends) = match wait::wait_or_cancel(id, &format!("job {id}"), console, attendant, follow).await? {
+        WaitResult::Ended(ended) => ended,
+        WaitResult::Left(status) => return Ok(Outcome { status: status.into(), ended: None }),
     };
 
     if streams.names_failed_tasks {
-        outcome::name_failed_tasks(&ends);
+        outcome::report_failed_tasks(&ends);
     }
     let output_is_whole = !outcome::report_missing_output(&ends);
     let first_failure = outcome::first_failure(&ends).map(berth_ledger::Exit::status);
     let stopped_others = ends.iter().flatten().flatten().any(|ending| ending.cause() == ending::Cause::Stopped);
     if let Some(status) = first_failure.filter(|_| stopped_others && ended.reason.is_empty()) {
         terminal::note(format_args!("job {id} was stopped, because one of its tasks failed with status {status}"));
-    } else if !status_says_it_all(&ended, &ends) {
-        terminal::note(progress(&ended));
+    } else if !needs_no_explanation(&ended, &ends) {
+        terminal::note(status_sentence(&ended));
     }
 
     let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
@@ -49,7 +49,7 @@ pub async fn see_through(
     Ok(Outcome { status: status.into(), ended: Some(ended) })
 }
 
-fn status_says_it_all(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {
+fn needs_no_explanation(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {
     let exited = |end: &StepEnd| matches!(end, Ok(Some(ending)) if ending.cause() == ending::Cause::Exited);
     match ended.state() {
         State::Completed => true,

@@ -7,7 +7,7 @@ use berth_ledger::Exit;
 use berth_proto::v1;
 use berth_proto::v1::ending::Cause;
 
-use crate::failure::OWN_FAILURE;
+use crate::failure::OWN_FAILURE_STATUS;
 use crate::follow::StepEnd;
 use crate::terminal;
 
@@ -25,7 +25,7 @@ pub fn report_missing_output(ends: &[StepEnd]) -> bool {
 }
 
 /// In the words of Slurm's `srun`.
-pub fn name_failed_tasks(ends: &[StepEnd]) {
+pub fn report_failed_tasks(ends: &[StepEnd]) {
     for v1::ending::FailedTask { node, rank, exit } in ends.iter().flatten().flatten().flat_map(|it| &it.failed_tasks) {
         let how = match exit.and_then(v1::Exit::decode) {
             Some(Exit::Signal(signal)) => format!("Killed by signal {signal}"),
@@ -46,16 +46,17 @@ pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
 pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) -> u8 {
     match own {
         Some(status) if status != 0 || went_well => status,
-        _ => interrupted.unwrap_or(OWN_FAILURE),
+        _ => interrupted.unwrap_or(OWN_FAILURE_STATUS),
     }
 }
 
 /// Tells of all that went wrong. Gives the step's status, and whether nothing did.
-pub fn sum_up(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
+pub fn summarize_step(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let output_is_whole = !report_missing_output(&ends);
     let first_failure = first_failure(&ends);
     let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
-    let troubles: BTreeSet<_> = endings.iter().filter_map(|it| trouble(it, first_failure.is_some())).collect();
+    let troubles: BTreeSet<_> =
+        endings.iter().filter_map(|it| describe_early_end(it, first_failure.is_some())).collect();
     for trouble in &troubles {
         terminal::note(format_args!("{name} {trouble}"));
     }
@@ -64,7 +65,7 @@ pub fn sum_up(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
 }
 
 /// What cut a step short on one node.
-fn trouble(ending: &v1::Ending, one_failed: bool) -> Option<String> {
+fn describe_early_end(ending: &v1::Ending, one_failed: bool) -> Option<String> {
     Some(match ending.cause() {
         Cause::Exited | Cause::Stopped if one_failed => "was stopped, because one of its tasks failed".to_owned(),
         Cause::Exited => return None,

@@ -7,26 +7,30 @@ use berth_client::{Client, describe_status};
 use berth_proto::v1;
 use nix::sys::signal::Signal;
 
-use super::hangup::Attendant;
+use super::hangup::UserMonitor;
 use crate::allocation::is_waiting;
 use crate::connection::request_key::fresh_key;
-use crate::failure::{Failure, Kind, OWN_FAILURE, Result};
-use crate::follow::{Console, persist};
+use crate::failure::{Failure, FailureKind, OWN_FAILURE_STATUS, Result};
+use crate::follow::{Console, retry_until_answered};
 use crate::interrupts::{Interrupts, status_for};
 use crate::{call, terminal};
 
 /// Longer than a job's grace. After it, the node is not answering, and the cancel stands without us.
-const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(30);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How the wait ended.
-pub enum Attended<T> {
+pub enum WaitResult<T> {
     Ended(T),
     /// The user did not stay for the end. This is the status to exit with.
     Left(u8),
 }
 
 /// A first interrupt waits for the answer, since only that says what to cancel.
-pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn await_answer<T>(
+    interrupts: &Interrupts,
+    key: &str,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
     tokio::select! {
         answer = request => answer,
         () = interrupts.clone().second() => {
@@ -36,13 +40,13 @@ pub async fn start<T>(interrupts: &Interrupts, key: &str, request: impl Future<O
 }
 
 /// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
-pub async fn attend<T>(
+pub async fn wait_or_cancel<T>(
     id: u64,
     what: &str,
     console: Console<'_>,
-    attendant: &Attendant,
+    attendant: &UserMonitor,
     follow: impl Future<Output = Result<T>>,
-) -> Result<Attended<T>> {
+) -> Result<WaitResult<T>> {
     let (Console { client, step, tracker, .. }, interrupts) = (&console, &attendant.interrupts);
     let (client, step, is_cancelled) = (*client, *step, Cell::new(false));
     let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
@@ -51,22 +55,22 @@ pub async fn attend<T>(
         terminal::note(format_args!("cancelling {what}; interrupt again to leave without waiting"));
         cancel(client, &request, what).await;
         is_cancelled.set(true);
-        tokio::time::sleep(PATIENCE_AFTER_CANCEL).await;
+        tokio::time::sleep(CANCEL_TIMEOUT).await;
     };
     let leave = || {
         if !is_cancelled.get() {
-            attendant.guard.trigger();
+            attendant.cancel_guard.trigger();
         }
         terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
-        Attended::Left(interrupts.status().unwrap_or(OWN_FAILURE))
+        WaitResult::Left(interrupts.status().unwrap_or(OWN_FAILURE_STATUS))
     };
     let failure = tokio::select! {
         result = follow => match result {
-            Ok(ended) => return Ok(Attended::Ended(ended)),
+            Ok(ended) => return Ok(WaitResult::Ended(ended)),
             Err(failure) => failure,
         },
         result = console.run() => match result {
-            Ok(()) => return Ok(Attended::Left(detached(id, step))),
+            Ok(()) => return Ok(WaitResult::Left(report_detached(id, step))),
             Err(failure) => failure,
         },
         never = attendant.watch_output(|| tracker.latest().is_some_and(|it| is_waiting(&it))) => match never {},
@@ -78,11 +82,15 @@ pub async fn attend<T>(
         () = cancel(client, &request, what) => {}
         () = interrupts.clone().first() => return Ok(leave()),
     }
-    if failure.kind == Kind::ClosedPipe { Ok(Attended::Left(status_for(Signal::SIGPIPE))) } else { Err(failure) }
+    if failure.kind == FailureKind::ClosedPipe {
+        Ok(WaitResult::Left(status_for(Signal::SIGPIPE)))
+    } else {
+        Err(failure)
+    }
 }
 
 /// Gives the status to exit with.
-pub fn detached(id: u64, step: u32) -> u8 {
+pub fn report_detached(id: u64, step: u32) -> u8 {
     let step = if step == 0 { String::new() } else { format!(" --step {step}") };
     terminal::note(format_args!("detached, and it runs on; `berth attach {id}{step}` goes back to it"));
     0
@@ -90,7 +98,7 @@ pub fn detached(id: u64, step: u32) -> u8 {
 
 pub async fn cancel(client: &Client, request: &v1::CancelRequest, what: &str) {
     let cancel = || async move { call!(client.allocations.cancel(*request)) };
-    if let Err(status) = persist(format!("the cluster, to cancel {what}"), cancel).await {
+    if let Err(status) = retry_until_answered(format!("the cluster, to cancel {what}"), cancel).await {
         terminal::warn(format_args!("cannot cancel {what}: {}", describe_status(&status)));
     }
 }

@@ -32,7 +32,7 @@ fn take(words: &mut Vec<String>, export: &mut Export, is_program: fn(&str) -> bo
 }
 
 /// To Slurm's commands it would be the program, which they would miss only after the wait in the queue.
-pub fn refuse(words: &[String]) -> Result<()> {
+pub fn refuse_as_program(words: &[String]) -> Result<()> {
     match words.first().filter(|word| !is_file(word)).and_then(|word| split_assignment(word)) {
         Some((name, _)) => Err(Failure::failed(format_args!(
             "{name}=... is not a program; put it at the very start of the line, where your shell passes it on"

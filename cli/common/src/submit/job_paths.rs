@@ -12,14 +12,14 @@ use nix::unistd::{AccessFlags, access};
 use crate::connection::session::Session;
 use crate::failure::{Failure, Result};
 use crate::terminal;
-use crate::text::present;
+use crate::text::non_empty;
 
 /// Of an array's tasks, since each may cost a look at a slow file system.
 const MAX_TASKS_CHECKED: usize = 100;
 
 /// For a job that is about to be submitted.
 pub fn check_job(session: &Session, job: &ResolvedJob, request: &v1::CreateRequest) -> Result<()> {
-    let name = present(&request.name).unwrap_or("job");
+    let name = non_empty(&request.name).unwrap_or("job");
     let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
     let usual = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
     let writer = LogPathContext { user, name, step: (!is_batch).then_some(0), ..LogPathContext::default() };
@@ -58,7 +58,7 @@ fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPa
     );
     tasks.extend(tasks.is_empty().then_some(writer.task));
     let fault = |pattern| {
-        tasks.iter().find_map(|&task| fault(directory.as_ref(), pattern, &LogPathContext { task, ..*writer }))
+        tasks.iter().find_map(|&task| find_problem(directory.as_ref(), pattern, &LogPathContext { task, ..*writer }))
     };
     let patterns = [job.stdout.as_deref().or(usual), job.stderr.as_deref()];
     let mut opened_here =
@@ -71,7 +71,7 @@ fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPa
 }
 
 /// `writer` has the id 0 if the job has none yet.
-fn fault(directory: &Path, pattern: &str, writer: &LogPathContext) -> Option<String> {
+fn find_problem(directory: &Path, pattern: &str, writer: &LogPathContext) -> Option<String> {
     let expand = |writer: LogPathContext| directory.join(writer.expand(pattern));
     let path = expand(LogPathContext { node: Some("a"), ..*writer });
     let folder = path.parent()?;

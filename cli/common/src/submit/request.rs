@@ -30,42 +30,45 @@ pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> R
     if let Some(flag) = flags.zero_gpu_flag() {
         return Err(Failure::usage(format_args!("{flag} asks for 0 GPUs; give at least 1, or leave it out for none")));
     }
-    let job = flags.overriding(script).resolve(now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    let job = flags.overriding(script).resolve(now).map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
     job.warnings.iter().for_each(terminal::warn);
     Ok(job)
 }
 
 /// Prints the script's warnings.
 pub fn parse_script(bytes: &[u8], name: impl Display) -> Result<Script> {
-    let script = script::parse(bytes).map_err(|error| Failure::refusal(error.is_malformed(), error).at(&name))?;
+    let script = script::parse(bytes).map_err(|error| Failure::usage_if(error.is_malformed(), error).at(&name))?;
     script.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
     Ok(script)
 }
 
 /// Warns of each flag that was given.
-pub fn ignore<const N: usize>(flags: [(&str, bool); N], why: &str) {
+pub fn warn_ignored<const N: usize>(flags: [(&str, bool); N], why: &str) {
     for (flag, _) in flags.into_iter().filter(|(_, given)| *given) {
         terminal::warn(format_args!("{flag} is ignored: {why}"));
     }
 }
 
-pub fn ignore_log_flags(job: &ResolvedJob, why: &str) {
+pub fn warn_ignored_log_flags(job: &ResolvedJob, why: &str) {
     let has_mode = job.append || job.truncate;
-    ignore([("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)], why);
-    ignore([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
+    warn_ignored(
+        [("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)],
+        why,
+    );
+    warn_ignored([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
 }
 
 /// A job is named after its command or script, unless a flag says otherwise.
 ///
 /// Everybody sees the name. A word that is neither a file nor spelled like a program may be an assignment, a URL or a
 /// whole command line, and so may hold a secret: it gives no name.
-pub fn name_after(job: &ResolvedJob, path: &str) -> Option<JobName> {
+pub fn job_name(job: &ResolvedJob, path: &str) -> Option<JobName> {
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._+-".contains(c));
     let path = Some(Path::new(path)).filter(|path| is_plain || path.is_file());
     job.name.clone().or_else(|| path?.file_name()?.to_str()?.parse().ok())
 }
 
-pub fn work(session: &Session, job: &ResolvedJob, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
+pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
     let directory = match &job.directory {
         Some(directory) => files::absolute(Path::new(directory))?,
         None => std::env::current_dir().context("cannot find the working directory")?,
@@ -73,11 +76,11 @@ pub fn work(session: &Session, job: &ResolvedJob, script: Vec<u8>, arguments: Ve
     let directory = directory.to_str().ok_or("its name is not UTF-8").malformed("the working directory")?.to_owned();
     let mut environment = job.export.apply(stable_variables(std::env::vars_os()));
     // So that `berth` inside the job talks to the same cluster.
-    if let Some(file) = session.file_for_jobs.as_deref().and_then(Path::to_str) {
-        environment.insert(client_file::VARIABLE.into(), file.into());
+    if let Some(file) = session.client_file_for_jobs.as_deref().and_then(Path::to_str) {
+        environment.insert(client_file::CONFIG_VARIABLE.into(), file.into());
     }
     let is_script = !script.is_empty();
-    ignore([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
+    warn_ignored([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
     let stops_on_failure = !is_script && job.kill_on_bad_exit.unwrap_or(true);
     let (umask, truncate_on_rerun) = (Some(own_umask()), job.truncate);
     let work = v1::Work {

@@ -5,4 +5,4 @@ pub mod time;
 mod values;
 
 pub use self::escape::{escape, escape_field, escape_json};
-pub use self::values::{joined, json_line, optional, present, ranges, shell_word, word};
+pub use self::values::{enum_name, joined, json_line, non_empty, or_empty, ranges, shell_quote};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::values::optional;
+use super::values::or_empty;
 
 fn decode(at: Option<convert::Timestamp>) -> Option<Timestamp> {
     at.and_then(|at| Timestamp::new(at.seconds, at.nanos).ok())
@@ -32,8 +32,8 @@ pub fn window(allocation: &v1::Allocation) -> Option<Window> {
 }
 
 /// As `1h30m`.
-pub fn length(length: Option<convert::Duration>) -> String {
-    optional(length.and_then(|length| convert::span("length", length).ok()))
+pub fn duration(length: Option<convert::Duration>) -> String {
+    or_empty(length.and_then(|length| convert::span("length", length).ok()))
 }
 
 /// An integer when it is whole.

@@ -12,17 +12,17 @@ pub fn json_line(json: &Value) -> String {
 }
 
 /// A path for a command that the user may paste.
-pub fn shell_word(path: &Path) -> String {
+pub fn shell_quote(path: &Path) -> String {
     let text = escape(&path.to_string_lossy());
     shlex::try_quote(&text).map_or_else(|_| text.clone(), Into::into)
 }
 
 /// Empty text is the wire's way to say "none".
-pub fn present(text: &str) -> Option<&str> {
+pub fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-pub fn optional(value: Option<impl ToString>) -> String {
+pub fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
@@ -31,7 +31,7 @@ pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -
 }
 
 /// `STATE_NODE_FAIL` as `node_fail`.
-pub fn word(wire_name: &str) -> String {
+pub fn enum_name(wire_name: &str) -> String {
     wire_name.split_once('_').map_or(wire_name, |(_, word)| word).to_ascii_lowercase()
 }
 

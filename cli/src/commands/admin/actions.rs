@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use berth_cli_common::call;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_proto::v1;
 use clap::Args;
 
@@ -23,7 +23,7 @@ pub struct ActionsArgs {
     operator: Option<String>,
 }
 
-pub async fn actions(global: &Global, ActionsArgs { last, operator }: ActionsArgs) -> Result<ExitCode> {
+pub async fn actions(global: &GlobalFlags, ActionsArgs { last, operator }: ActionsArgs) -> Result<ExitCode> {
     let (client, mut request, mut found) =
         (Session::open(global)?.client, v1::ListActionsRequest::default(), Vec::new());
     while found.len() < last {

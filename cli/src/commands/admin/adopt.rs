@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use berth_agent::Adoption;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use clap::{Args, value_parser};
 use nix::unistd::{Pid, User};
@@ -32,7 +32,7 @@ pub struct AdoptArgs {
     pid: Option<i32>,
 }
 
-pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
+pub fn adopt(global: &GlobalFlags, args: AdoptArgs) -> Result<ExitCode> {
     if std::env::var_os("PAM_TYPE").is_some_and(|call| call == "close_session") {
         return Ok(ExitCode::SUCCESS);
     }
@@ -57,7 +57,7 @@ pub fn adopt(global: &Global, args: AdoptArgs) -> Result<ExitCode> {
     }
 }
 
-fn confine(global: &Global, args: &AdoptArgs) -> Result<Adoption> {
+fn confine(global: &GlobalFlags, args: &AdoptArgs) -> Result<Adoption> {
     let (settings, pid) =
         (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
     berth_agent::adopt(&settings.data()?, &settings.own.real_node()?, &args.user, pid).map_err(Failure::failed)

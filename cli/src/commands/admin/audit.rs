@@ -5,24 +5,24 @@ use std::process::ExitCode;
 use berth_cli_common::call;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::joined;
 use berth_proto::v1;
 use berth_proto::v1::audit_report::Breach;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output::{self, Report, count, table};
 
 #[derive(Args)]
 #[command(after_help = "It exits with 1 if a guarantee is breached.\n\nExample:\n  berth audit")]
 pub struct AuditArgs {
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
-pub async fn audit(global: &Global, args: AuditArgs) -> Result<ExitCode> {
+pub async fn audit(global: &GlobalFlags, args: AuditArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let report = call!(client.cluster.audit(v1::AuditRequest { stale: args.freshness.stale }))?;
     output::print(global, &report)?;

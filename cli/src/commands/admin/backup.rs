@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use berth_cli_common::connection::client_file;
 use berth_cli_common::connection::session::Session;
-use berth_cli_common::failure::{Context, Failure, Kind, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::failure::{Context, Failure, FailureKind, Result};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_cli_common::text::escape;
 use berth_cli_common::{call, files, terminal};
@@ -29,13 +29,14 @@ const CHUNK_BYTES: u64 = 256 << 10;
 
 fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
     match is_transient(&status) {
-        true => Failure::new(Kind::Unknown, describe_status(&status)).advise(if_cut_off),
+        true => Failure::new(FailureKind::Unknown, describe_status(&status)).with_advice(if_cut_off),
         false => berth_client::CallError::Refused(status).into(),
     }
 }
 
-fn stalled(global: &Global, advice: &str) -> Failure {
-    Failure::new(Kind::Unknown, format_args!("the copy has stood still for {:?}", global.timeout)).advise(advice)
+fn stalled(global: &GlobalFlags, advice: &str) -> Failure {
+    Failure::new(FailureKind::Unknown, format_args!("the copy has stood still for {:?}", global.timeout))
+        .with_advice(advice)
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -57,18 +58,18 @@ fn progress(template: &str) -> ProgressBar {
 }
 
 /// The file appears only once it is whole and on disk, readable by its owner alone.
-pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitCode> {
+pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<ExitCode> {
     let writing = format!("cannot write {}", path.display());
     if path.exists() {
         return Err(Failure::failed("it exists, and a backup overwrites nothing").at(writing));
     }
     let folder = files::beside(&path, ".");
     let file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
-    let client = &if stale { furthest_along(global).await? } else { Session::open(global)?.client };
+    let client = &if stale { most_up_to_date_controller(global).await? } else { Session::open(global)?.client };
     let mut chunks =
         call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| match Failure::from(error) {
-            failure if failure.kind == Kind::Unknown && !stale => {
-                failure.advise("--stale copies one controller's ledger without a quorum")
+            failure if failure.kind == FailureKind::Unknown && !stale => {
+                failure.with_advice("--stale copies one controller's ledger without a quorum")
             }
             failure => failure,
         })?;
@@ -92,11 +93,11 @@ pub async fn backup(global: &Global, path: PathBuf, stale: bool) -> Result<ExitC
     };
     file.persist_noclobber(&path).context(&writing)?;
     std::fs::File::open(folder).and_then(|folder| folder.sync_all()).context(&writing)?;
-    output::print(global, &Saved { path, bytes })
+    output::print(global, &BackupReport { path, bytes })
 }
 
 /// Without a quorum, the copy that has applied the most has lost the least.
-async fn furthest_along(global: &Global) -> Result<Client> {
+async fn most_up_to_date_controller(global: &GlobalFlags) -> Result<Client> {
     let client = &Session::open(global)?.client;
     let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
     let best =
@@ -109,7 +110,7 @@ async fn furthest_along(global: &Global) -> Result<Client> {
 
 /// It is sent once and not retried. While the controller loads it, only pings show that it lives.
 pub async fn restore(
-    global: &Global,
+    global: &GlobalFlags,
     credentials: &Credentials,
     addresses: &[Address],
     path: &Path,
@@ -166,12 +167,12 @@ pub async fn restore(
     restored.map_err(|failure| failure.at(path.display()))
 }
 
-struct Saved {
+struct BackupReport {
     path: PathBuf,
     bytes: u64,
 }
 
-impl Report for Saved {
+impl Report for BackupReport {
     fn json(&self) -> Value {
         json!({"file": self.path.to_string_lossy(), "bytes": self.bytes})
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use berth_cli_common::connection::client_file;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::{Session, probe};
-use berth_cli_common::failure::{Context, Failure, Kind, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::failure::{Context, Failure, FailureKind, Result};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::time::local;
 use berth_cli_common::{call, terminal};
 use berth_client::{Address, CallError, Client, Credentials};
@@ -22,12 +22,12 @@ use tokio::time::{Instant, sleep};
 
 use super::backup::{backup, restore};
 use super::cert::cluster::warn_of_former_member;
-use crate::flags::{Freshness, Key};
+use crate::flags::{KeyFlag, StaleFlag};
 use crate::output;
-use crate::output::cluster::trouble;
+use crate::output::cluster::member_problem;
 
 /// `status` rides out an election, but says promptly when there is no quorum.
-pub const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
+pub const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -81,7 +81,7 @@ pub enum ClusterCommand {
         /// A file that does not exist yet
         file: PathBuf,
         #[command(flatten)]
-        freshness: Freshness,
+        freshness: StaleFlag,
     },
     /// Form a new group from a backup, on running controllers with empty data folders
     #[command(after_help = "Example:\n  berth cluster restore monday.berth ctl1:7400 ctl2:7400 ctl3:7400")]
@@ -101,32 +101,33 @@ pub enum ClusterCommand {
     )]
     AcceptTime {
         #[command(flatten)]
-        key: Key,
+        key: KeyFlag,
     },
 }
 
-pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCode> {
+pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<ExitCode> {
     let is_status = matches!(command, ClusterCommand::Status);
     let is_restore = matches!(command, ClusterCommand::Restore { .. });
     let is_leaving = matches!(command, ClusterCommand::Remove { .. } | ClusterCommand::Replace { .. });
     let open = || Session::open(global).map(|session| session.client);
     let status = match command {
         ClusterCommand::Init { addresses } => {
-            let (addresses, credentials) = new_group(global, addresses).await?;
+            let (addresses, credentials) = check_new_group(global, addresses).await?;
             let first = Client::new(&addresses[..1], &credentials, global.timeout).with_reason(global.why.as_deref());
             init(&first, &addresses).await?;
             status_with_leader(&first, global.timeout).await?
         }
         ClusterCommand::Restore { file, addresses, other_ca } => {
-            let (addresses, credentials) = new_group(global, addresses).await?;
+            let (addresses, credentials) = check_new_group(global, addresses).await?;
             restore(global, &credentials, &addresses, &file, other_ca).await?;
             terminal::note("jobs that were waiting in the backup are held; `berth release ID` lets one go");
             status_with_leader(&Client::new(&addresses, &credentials, global.timeout), global.timeout).await?
         }
-        ClusterCommand::Status => status_with_leader(&open()?, ELECTION_PATIENCE.min(global.timeout)).await?,
+        ClusterCommand::Status => status_with_leader(&open()?, ELECTION_TIMEOUT.min(global.timeout)).await?,
         ClusterCommand::Add { address } => {
             let client = open()?;
-            call!(client.cluster.add_member(v1::AddMemberRequest { address: address.into() })).map_err(unfinished)?
+            call!(client.cluster.add_member(v1::AddMemberRequest { address: address.into() }))
+                .map_err(membership_failure)?
         }
         ClusterCommand::Remove { member } => {
             let client = open()?;
@@ -134,16 +135,17 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
             if !status_with_leader(&client, global.timeout).await?.members.iter().any(is_named) {
                 terminal::warn(format_args!("{member} is not a member, so there is nothing to remove"));
             }
-            call!(client.cluster.remove_member(v1::RemoveMemberRequest { member })).map_err(unfinished)?
+            call!(client.cluster.remove_member(v1::RemoveMemberRequest { member })).map_err(membership_failure)?
         }
         ClusterCommand::Replace { member, address } => {
             let address = address.map_or_else(|| member.parse(), Ok).malformed("the new controller's address")?;
             let (client, address) = (open()?, String::from(address));
-            call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address })).map_err(unfinished)?
+            call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address }))
+                .map_err(membership_failure)?
         }
         ClusterCommand::Move { member, address } => {
             let (client, address) = (open()?, String::from(address));
-            call!(client.cluster.move_member(v1::MoveMemberRequest { member, address })).map_err(unfinished)?
+            call!(client.cluster.move_member(v1::MoveMemberRequest { member, address })).map_err(membership_failure)?
         }
         ClusterCommand::Transfer { member } => {
             let (client, member) = (open()?, member.unwrap_or_default());
@@ -165,7 +167,7 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
         status
     };
     output::print(global, &status)?;
-    for (found, remedy) in status.members.iter().filter_map(trouble) {
+    for (found, remedy) in status.members.iter().filter_map(member_problem) {
         terminal::warn(format_args!("{found}; {remedy}"));
     }
     if is_restore && status.time_disputed {
@@ -173,7 +175,7 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
             "ledger time is the backup's until the nodes report; `berth cluster status` warns if it stays so",
         );
     } else {
-        warn_of_time(&status);
+        warn_if_time_disputed(&status);
     }
     if is_leaving {
         warn_of_former_member(&open()?).await;
@@ -191,12 +193,12 @@ pub async fn cluster(global: &Global, command: ClusterCommand) -> Result<ExitCod
 
 /// The addresses given, or else those of the client file. None may belong to a group that still runs, since its
 /// agents would go over to the new one.
-async fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
+async fn check_new_group(global: &GlobalFlags, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
     let access = client_file::open(global)?;
     let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
     let learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
     let others = BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|it| !addresses.contains(it)));
-    let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_PATIENCE))).await;
+    let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_TIMEOUT))).await;
     for (other, members) in others.into_iter().zip(answers) {
         if let Some(taken) = members.iter().flatten().find(|member| addresses.contains(member)) {
             return Err(Failure::failed(format_args!(
@@ -208,10 +210,10 @@ async fn new_group(global: &Global, addresses: Vec<Address>) -> Result<(Vec<Addr
     Ok((addresses, access.credentials))
 }
 
-fn unfinished(error: CallError) -> Failure {
+fn membership_failure(error: CallError) -> Failure {
     match Failure::from(error) {
-        failure if failure.kind == Kind::Unknown => {
-            failure.advise("the change may be under way, and repeating the command finishes it")
+        failure if failure.kind == FailureKind::Unknown => {
+            failure.with_advice("the change may be under way, and repeating the command finishes it")
         }
         failure => failure,
     }
@@ -234,8 +236,8 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
         }
     }
     Err(match Failure::from(error) {
-        failure if failure.kind == Kind::Unknown => {
-            failure.advise("`berth cluster status` shows whether it has formed")
+        failure if failure.kind == FailureKind::Unknown => {
+            failure.with_advice("`berth cluster status` shows whether it has formed")
         }
         failure => failure,
     })
@@ -258,7 +260,7 @@ pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v
     }
 }
 
-pub fn warn_of_time(status: &v1::ClusterStatus) {
+pub fn warn_if_time_disputed(status: &v1::ClusterStatus) {
     if status.time_disputed {
         terminal::warn(format_args!(
             "ledger time is {}, far from the clocks, so nothing ends by the time, and bookings may wait; \

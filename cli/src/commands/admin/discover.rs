@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use berth_agent::{Device, Discovery, GpuFault, MemoryKind, Vendor};
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
-use berth_cli_common::text::{joined, optional, present, ranges};
+use berth_cli_common::global_flags::GlobalFlags;
+use berth_cli_common::text::{joined, non_empty, or_empty, ranges};
 use berth_ledger::NodeSpec;
 use berth_proto::v1;
 use clap::Args;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::daemons::agent::NVML_VARIABLE;
 use crate::output::fleet::{cpus, sockets};
-use crate::output::{self, Report, facts, memory, table};
+use crate::output::{self, Report, labelled_lines, memory, table};
 
 #[derive(Args)]
 #[command(after_help = "It exits with 1 if the GPU driver is broken.\n\nExample:\n  berth discover --json")]
@@ -29,7 +29,7 @@ pub struct DiscoverArgs {
     nvml_library: Option<PathBuf>,
 }
 
-pub fn discover(global: &Global, args: DiscoverArgs) -> Result<ExitCode> {
+pub fn discover(global: &GlobalFlags, args: DiscoverArgs) -> Result<ExitCode> {
     let library = args.nvml_library.or_else(|| files::path_variable(NVML_VARIABLE));
     let found =
         berth_agent::discover(args.sysroot.as_deref(), library.as_deref()).context("cannot discover the hardware")?;
@@ -53,7 +53,7 @@ impl Report for Discovery {
                 "memory_mib": gpu.memory_mib,
                 "near_cores": gpu.near_cores,
                 "vendor": if device.vendor == Vendor::Nvidia { "nvidia" } else { "amd" },
-                "parent": present(&gpu.parent),
+                "parent": non_empty(&gpu.parent),
                 "pci": device.pci,
                 "numa": device.numa,
                 "shares_host_memory": device.memory == MemoryKind::Host,
@@ -86,11 +86,11 @@ impl Report for Discovery {
             ("CPUs", cpus(&hardware).to_string()),
             ("Memory", memory(hardware.memory_mib)),
             ("GPUs", if self.driver_fault.is_some() { "unknown".into() } else { hardware.gpus.len().to_string() }),
-            ("Driver", optional(self.driver_version.as_ref())),
-            ("Driver fault", optional(self.driver_fault.as_ref())),
+            ("Driver", or_empty(self.driver_version.as_ref())),
+            ("Driver fault", or_empty(self.driver_fault.as_ref())),
         ];
         let faults = self.gpu_faults.iter().map(|fault| ("Fault", format!("GPU {}: {}", fault.index, fault.reason)));
-        let text = facts(totals.into_iter().chain(faults)) + "\n" + &core_table(&hardware.cores);
+        let text = labelled_lines(totals.into_iter().chain(faults)) + "\n" + &core_table(&hardware.cores);
         if hardware.gpus.is_empty() { text } else { text + "\n" + &gpu_table(&self.spec, &self.devices) }
     }
 }
@@ -104,7 +104,7 @@ fn core_table(cores: &[v1::Core]) -> String {
     }
     let rows = groups.into_iter().map(|((socket, numa), (indices, mut cpus))| {
         cpus.sort_unstable();
-        [socket.to_string(), optional(numa), ranges(&indices), ranges(&cpus)]
+        [socket.to_string(), or_empty(numa), ranges(&indices), ranges(&cpus)]
     });
     table(["SOCKET", "NUMA", "CORES", "CPUS"], rows)
 }
@@ -118,7 +118,7 @@ fn link_matrix(spec: &NodeSpec) -> Vec<Vec<String>> {
 
 fn gpu_table(spec: &NodeSpec, devices: &[Device]) -> String {
     let row = |(Device { gpu, numa, memory: kind, .. }, links): (&Device, Vec<String>)| {
-        let size = if *kind == MemoryKind::Host { "the host's".into() } else { optional(gpu.memory_mib.map(memory)) };
+        let size = if *kind == MemoryKind::Host { "the host's".into() } else { or_empty(gpu.memory_mib.map(memory)) };
         let mut peers = BTreeMap::<_, Vec<_>>::new();
         for (link, peer) in links.iter().zip(&spec.gpus).filter(|(link, _)| !["X", "SYS"].contains(&link.as_str())) {
             peers.entry(link).or_default().push(peer.index);
@@ -127,9 +127,9 @@ fn gpu_table(spec: &NodeSpec, devices: &[Device]) -> String {
             gpu.index.to_string(),
             gpu.uuid.to_string(),
             gpu.kind.to_string(),
-            optional(gpu.minor),
+            or_empty(gpu.minor),
             size,
-            optional(*numa),
+            or_empty(*numa),
             ranges(&Vec::from_iter(gpu.near_cores.iter())),
             joined(peers.iter().map(|(link, peers)| format!("{link} to {}", ranges(peers))), "; "),
         ]

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
-use berth_cli_common::text::shell_word;
+use berth_cli_common::global_flags::GlobalFlags;
+use berth_cli_common::text::shell_quote;
 use berth_formats::slurm::import::{self, Imported, Line, SkippedSetting};
 use clap::Args;
 use serde_json::{Value, json};
 
 use crate::output::{self, Report, count, table};
 
-const CONFIGURATION_MIB: u64 = 16;
+const MAX_CONFIG_MIB: u64 = 16;
 /// Also what ends a file that includes itself.
-const MOST_FILES: usize = 256;
+const MAX_FILES: usize = 256;
 
 const AFTER_HELP: &str = "\
 It writes fleet.toml, which includes the policy, and policy.toml. It overwrites neither.
@@ -36,7 +36,7 @@ pub struct ImportArgs {
     out: PathBuf,
 }
 
-pub fn import(global: &Global, ImportArgs { file, gres, out }: ImportArgs) -> Result<ExitCode> {
+pub fn import(global: &GlobalFlags, ImportArgs { file, gres, out }: ImportArgs) -> Result<ExitCode> {
     let mut reader = Reader::default();
     let slurm = reader.read(&file)?;
     let gres = gres.or_else(|| Some(files::beside(&file, "gres.conf")).filter(|beside| beside.exists()));
@@ -48,9 +48,9 @@ pub fn import(global: &Global, ImportArgs { file, gres, out }: ImportArgs) -> Re
         return Err(Failure::failed(format_args!("{} exists; remove it, or give another --out", taken.display())));
     }
     files::make_folder(&out)?;
-    files::create(&fleet, &imported.fleet, files::PUBLIC)?;
-    files::create(&policy, &imported.policy, files::PUBLIC)?;
-    output::print(global, &Written { imported, fleet, policy })
+    files::create(&fleet, &imported.fleet, files::PUBLIC_MODE)?;
+    files::create(&policy, &imported.policy, files::PUBLIC_MODE)?;
+    output::print(global, &ImportReport { imported, fleet, policy })
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ struct Reader {
 
 impl Reader {
     fn read(&mut self, path: &Path) -> Result<Vec<Line>> {
-        let text = files::read_text(path, CONFIGURATION_MIB)?;
+        let text = files::read_text(path, MAX_CONFIG_MIB)?;
         let mut all = Vec::new();
         for line in import::parse_lines(&text, &path.to_string_lossy()).map_err(Failure::usage)? {
             if let Some(name) = line.leading_value("ClusterName") {
@@ -73,10 +73,12 @@ impl Reader {
                 continue;
             };
             let pattern = files::beside(path, pattern.replace("%c", &self.cluster));
-            for included in matching(&pattern).malformed(format_args!("{}: {}", line.location, pattern.display()))? {
+            for included in
+                expand_pattern(&pattern).malformed(format_args!("{}: {}", line.location, pattern.display()))?
+            {
                 self.files_read += 1;
-                if self.files_read > MOST_FILES {
-                    let cause = format!("more than {MOST_FILES} files are included; does one include itself?");
+                if self.files_read > MAX_FILES {
+                    let cause = format!("more than {MAX_FILES} files are included; does one include itself?");
                     return Err(Failure::usage(cause).at(&line.location));
                 }
                 all.extend(self.read(&included)?);
@@ -87,7 +89,7 @@ impl Reader {
 }
 
 /// The file's own name may have a `*`.
-fn matching(pattern: &Path) -> std::io::Result<Vec<PathBuf>> {
+fn expand_pattern(pattern: &Path) -> std::io::Result<Vec<PathBuf>> {
     let Some((start, end)) = pattern.file_name().and_then(|name| name.to_str()?.split_once('*')) else {
         return pattern.metadata().map(|_| vec![pattern.into()]);
     };
@@ -101,13 +103,13 @@ fn matching(pattern: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-struct Written {
+struct ImportReport {
     imported: Imported,
     fleet: PathBuf,
     policy: PathBuf,
 }
 
-impl Report for Written {
+impl Report for ImportReport {
     fn json(&self) -> Value {
         let one = |note: &SkippedSetting| json!({ "place": note.location, "setting": note.setting, "why": note.why });
         json!({
@@ -120,7 +122,7 @@ impl Report for Written {
 
     fn text(&self) -> String {
         let (nodes, fleet, policy) =
-            (count(self.imported.nodes as u64, "node"), shell_word(&self.fleet), shell_word(&self.policy));
+            (count(self.imported.nodes as u64, "node"), shell_quote(&self.fleet), shell_quote(&self.policy));
         let rows =
             self.imported.skipped.iter().map(|note| [note.location.clone(), note.setting.clone(), note.why.to_owned()]);
         let left_out = match self.imported.skipped.is_empty() {

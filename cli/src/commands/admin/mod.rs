@@ -15,7 +15,7 @@ mod token;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Subcommand;
 
 use crate::runtime::on_one_thread;
@@ -48,7 +48,7 @@ pub enum AdminCommand {
 }
 
 impl AdminCommand {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &GlobalFlags) -> Result<ExitCode> {
         match self {
             Self::Cluster(command) => on_one_thread(cluster::cluster(global, command)),
             Self::Cert(command) => on_one_thread(cert::cert(global, command)),

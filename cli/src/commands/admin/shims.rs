@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
-use berth_cli_common::text::shell_word;
+use berth_cli_common::global_flags::GlobalFlags;
+use berth_cli_common::text::shell_quote;
 use berth_cli_common::{files, terminal};
 use berth_formats::slurm::Command;
 use clap::Args;
@@ -27,7 +27,7 @@ pub struct ShimsArgs {
     folder: PathBuf,
 }
 
-pub fn shims(global: &Global, ShimsArgs { folder }: ShimsArgs) -> Result<ExitCode> {
+pub fn shims(global: &GlobalFlags, ShimsArgs { folder }: ShimsArgs) -> Result<ExitCode> {
     let (binary, folder) = (std::env::current_exe().context("cannot find this binary")?, files::absolute(&folder)?);
     let links = Command::NAMED.map(|(name, _)| folder.join(name));
     let is_ours = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.file_name() == binary.file_name());
@@ -47,5 +47,5 @@ pub fn shims(global: &Global, ShimsArgs { folder }: ShimsArgs) -> Result<ExitCod
         return terminal::print_json(&json!({ "links": links.map(|link| link.to_string_lossy().into_owned()) }));
     }
     let names = Command::NAMED.map(|(name, _)| name).join(", ");
-    terminal::print_text(&format!("Linked {names}. To use them:\n\n  export PATH={}:$PATH\n", shell_word(&folder)))
+    terminal::print_text(&format!("Linked {names}. To use them:\n\n  export PATH={}:$PATH\n", shell_quote(&folder)))
 }

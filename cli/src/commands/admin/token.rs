@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::time::local;
 use berth_cli_common::{call, terminal};
 use berth_client::Role;
@@ -15,7 +15,7 @@ use berth_proto::convert::{duration, to_strings};
 use berth_proto::v1;
 use clap::{Args, Subcommand};
 
-use crate::flags::span;
+use crate::flags::parse_span;
 use crate::output;
 use crate::output::trust::{Tokens, token_id, token_json};
 
@@ -46,7 +46,7 @@ struct CreateArgs {
     #[arg(long, value_name = "NAMES")]
     name: Option<String>,
     /// How long it can be used, up to 7d
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = span)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_span)]
     ttl: Span,
 }
 
@@ -66,7 +66,7 @@ enum TokenCommand {
     },
 }
 
-pub async fn token(global: &Global, args: TokenArgs) -> Result<ExitCode> {
+pub async fn token(global: &GlobalFlags, args: TokenArgs) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
     let status = call!(client.trust.get_trust(v1::GetTrustRequest {}))?;
     let CreateArgs { role, name, ttl } = match args.command {

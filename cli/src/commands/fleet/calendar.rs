@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_formats::hostlist;
 use berth_formats::time::{TimeSpec, parse_time};
@@ -15,11 +15,11 @@ use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output;
 use crate::output::calendar::Calendar;
 
-const USUAL_LENGTH: Span = Span::from_secs(12 * 3600);
+const DEFAULT_LENGTH: Span = Span::from_secs(12 * 3600);
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -45,7 +45,7 @@ pub struct CalendarArgs {
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<GpuType>,
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
 impl CalendarArgs {
@@ -53,12 +53,12 @@ impl CalendarArgs {
         let now = ZonedDateTime::now();
         let start: Time = parse_time(self.from.as_deref().unwrap_or("now"), &now).malformed("--from")?;
         let end = self.to.as_ref().map(|text| text.parse::<TimeSpec>()?.resolve_after(start, &now));
-        let end = end.transpose().malformed("--to")?.unwrap_or(start + USUAL_LENGTH);
+        let end = end.transpose().malformed("--to")?.unwrap_or(start + DEFAULT_LENGTH);
         if start < end { Ok(Window { start, end }) } else { Err(Failure::usage("--to must be after --from")) }
     }
 }
 
-pub async fn calendar(global: &Global, args: CalendarArgs) -> Result<ExitCode> {
+pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCode> {
     let (period, stale) = (args.period()?, args.freshness.stale);
     let named = args.node.as_deref().map(hostlist::expand).transpose().malformed("--node")?.map(BTreeSet::from_iter);
     let client = &Session::open(global)?.client;

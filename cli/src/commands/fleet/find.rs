@@ -3,14 +3,14 @@
 use std::process::ExitCode;
 
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_formats::flux::{FindCriteria, Selection};
 use clap::Args;
 
 use crate::output;
 use crate::output::flux::Format;
-use crate::snapshot::Source;
+use crate::snapshot::SnapshotSource;
 
 const FIND_HELP: &str = "\
 Tests: status=up|down, sched-now=allocated|free, sched-future=reserved|free, names=HOSTLIST, property=NAME, \
@@ -30,10 +30,10 @@ pub struct FindArgs {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
-    source: Source,
+    source: SnapshotSource,
 }
 
-pub async fn find(global: &Global, args: FindArgs) -> Result<ExitCode> {
+pub async fn find(global: &GlobalFlags, args: FindArgs) -> Result<ExitCode> {
     let criteria: FindCriteria = args.query.join(" ").parse().malformed("the query")?;
     let (snapshot, now) = args.source.read(global).await?;
     let found =

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use berth_cli_common::connection::calls::list_nodes;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_formats::time::parse_limit;
 use berth_ledger::{Span, TimeLimit};
 use clap::Args;
 
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output;
 use crate::output::fleet::Gpus;
 
@@ -24,10 +24,10 @@ pub struct GpusArgs {
     #[arg(long, value_name = "TIME", num_args = 0..=1, conflicts_with = "stale")]
     idle: Option<Option<String>>,
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
-pub async fn gpus(global: &Global, args: GpusArgs) -> Result<ExitCode> {
+pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
     let least = |text: Option<String>| match text.as_deref().map(parse_limit).transpose().malformed("--idle")? {
         None => Ok(Span::ZERO),
         Some(TimeLimit::Exactly(span)) => Ok(span),

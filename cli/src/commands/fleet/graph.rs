@@ -7,8 +7,8 @@ use std::sync::Arc;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::files::{self, FLEET_MIB};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::files::{self, MAX_FLEET_MIB};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{call, terminal};
 use berth_client::Client;
 use berth_formats::fleet::{self, FleetError};
@@ -18,7 +18,7 @@ use berth_planner::offline::Snapshot;
 use berth_proto::v1;
 use clap::Subcommand;
 
-use crate::flags::{Freshness, Key};
+use crate::flags::{KeyFlag, StaleFlag};
 use crate::{output, snapshot};
 
 #[derive(Subcommand)]
@@ -27,7 +27,7 @@ pub enum GraphCommand {
     #[command(after_help = "Example:\n  berth graph show")]
     Show {
         #[command(flatten)]
-        freshness: Freshness,
+        freshness: StaleFlag,
     },
     /// Replace the graph; a pool that is booked must stay, and not shrink
     #[command(after_help = "Examples:\n  berth graph set pools.toml\n  berth graph set graph.json")]
@@ -35,11 +35,11 @@ pub enum GraphCommand {
         /// A fleet file (TOML, R or JGF), or a TOML file with only [[pools]]
         file: PathBuf,
         #[command(flatten)]
-        key: Key,
+        key: KeyFlag,
     },
 }
 
-pub async fn graph(global: &Global, command: GraphCommand) -> Result<ExitCode> {
+pub async fn graph(global: &GlobalFlags, command: GraphCommand) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let graph = match command {
         GraphCommand::Show { freshness } => snapshot::graph(client, freshness.stale).await?,
@@ -56,7 +56,7 @@ pub async fn graph(global: &Global, command: GraphCommand) -> Result<ExitCode> {
 }
 
 async fn read(client: &Client, path: &Path) -> Result<Arc<Graph>> {
-    let text = files::read_text(path, FLEET_MIB)?;
+    let text = files::read_text(path, MAX_FLEET_MIB)?;
     match fleet::parse(&text) {
         Err(FleetError::NoNodes) => {
             let nodes = snapshot::nodes(client, false).await?;

@@ -6,9 +6,9 @@ use berth_cli_common::call;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
-use berth_cli_common::out_of_service::warn_of_what_remains;
-use berth_cli_common::text::{escape, present};
+use berth_cli_common::global_flags::GlobalFlags;
+use berth_cli_common::out_of_service::warn_if_still_out_of_service;
+use berth_cli_common::text::{escape, non_empty};
 use berth_formats::time::{TimeSpec, parse_time};
 use berth_ledger::NodeName;
 use berth_proto::convert::timestamp;
@@ -17,7 +17,7 @@ use clap::{Args, Subcommand};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output::{self, Report};
 
 const DRAIN_HELP: &str = "\
@@ -37,18 +37,18 @@ Examples:
   berth resume gpu01 --gpu 3";
 
 #[derive(Args)]
-pub struct Target {
+pub struct NodeArgs {
     /// The node's name
     node: NodeName,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
 }
 
 #[derive(Args)]
 #[command(after_help = DRAIN_HELP)]
 pub struct DrainArgs {
     #[command(flatten)]
-    target: Target,
+    target: NodeArgs,
     /// Only this GPU: its UUID or index
     #[arg(long)]
     gpu: Option<String>,
@@ -67,7 +67,7 @@ pub struct DrainArgs {
 #[command(after_help = RESUME_HELP)]
 pub struct ResumeArgs {
     #[command(flatten)]
-    target: Target,
+    target: NodeArgs,
     /// Only this GPU: its UUID or index [default: the node]
     #[arg(long)]
     gpu: Option<String>,
@@ -77,19 +77,19 @@ pub struct ResumeArgs {
 pub enum NodeCommand {
     /// Stop waiting for a node: its jobs end node_fail and its bookings move; it is up again when its agent returns
     #[command(after_help = "Example:\n  berth node dead gpu01")]
-    Dead(Target),
+    Dead(NodeArgs),
     /// Declare a node dead, forget it and revoke its certificate; stop its agent first
     #[command(after_help = "Example:\n  berth node remove gpu01")]
-    Remove(Target),
+    Remove(NodeArgs),
 }
 
-impl Target {
+impl NodeArgs {
     fn key_and_node(self) -> (String, String) {
         (self.key.or_fresh(), self.node.to_string())
     }
 }
 
-pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
+pub async fn drain(global: &GlobalFlags, args: DrainArgs) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
     let until = args.until.map(|until| until.parse::<TimeSpec>()?.resolve_after(at.unwrap_or_default(), &now));
@@ -101,20 +101,21 @@ pub async fn drain(global: &Global, args: DrainArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let affected = affected(call!(client.fleet.drain(request)), &request.key)?;
     let outcome = if until.is_some() { HAS_A_WINDOW } else { "takes no new work" };
-    output::print(global, &Maintained { node: &request.node, gpu: &request.gpu, outcome, affected })
+    output::print(global, &MaintenanceReport { node: &request.node, gpu: &request.gpu, outcome, affected })
 }
 
-pub async fn resume(global: &Global, args: ResumeArgs) -> Result<ExitCode> {
+pub async fn resume(global: &GlobalFlags, args: ResumeArgs) -> Result<ExitCode> {
     let (client, (key, node)) = (&Session::open(global)?.client, args.target.key_and_node());
     let request = v1::ResumeRequest { key, node, gpu: args.gpu.unwrap_or_default(), ..Default::default() };
     let answer = call!(client.fleet.resume(request)).map_err(|error| write_failure(error, &request.key))?;
     let (affected, outcome) = (answer.affected, "is no longer drained");
-    let status = output::print(global, &Maintained { node: &request.node, gpu: &request.gpu, outcome, affected })?;
-    answer.node.iter().for_each(|node| warn_of_what_remains(node, &request.gpu));
+    let status =
+        output::print(global, &MaintenanceReport { node: &request.node, gpu: &request.gpu, outcome, affected })?;
+    answer.node.iter().for_each(|node| warn_if_still_out_of_service(node, &request.gpu));
     Ok(status)
 }
 
-pub async fn node(global: &Global, command: NodeCommand) -> Result<ExitCode> {
+pub async fn node(global: &GlobalFlags, command: NodeCommand) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let (node, outcome, affected) = match command {
         NodeCommand::Dead(target) => {
@@ -130,7 +131,7 @@ pub async fn node(global: &Global, command: NodeCommand) -> Result<ExitCode> {
             (request.node, "is removed", affected)
         }
     };
-    output::print(global, &Maintained { node: &node, gpu: "", outcome, affected })
+    output::print(global, &MaintenanceReport { node: &node, gpu: "", outcome, affected })
 }
 
 fn affected(
@@ -142,7 +143,7 @@ fn affected(
 
 const HAS_A_WINDOW: &str = "has a maintenance window";
 
-struct Maintained<'a> {
+struct MaintenanceReport<'a> {
     node: &'a str,
     /// Empty for the whole node.
     gpu: &'a str,
@@ -150,9 +151,9 @@ struct Maintained<'a> {
     affected: Vec<v1::Allocation>,
 }
 
-impl Report for Maintained<'_> {
+impl Report for MaintenanceReport<'_> {
     fn json(&self) -> Value {
-        json!({"node": self.node, "gpu": present(self.gpu), "affected": self.affected.json()})
+        json!({"node": self.node, "gpu": non_empty(self.gpu), "affected": self.affected.json()})
     }
 
     fn text(&self) -> String {

@@ -13,7 +13,7 @@ mod usage;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Subcommand;
 
 use crate::runtime::on_one_thread;
@@ -49,7 +49,7 @@ pub enum FleetCommand {
 }
 
 impl FleetCommand {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &GlobalFlags) -> Result<ExitCode> {
         match self {
             Self::Nodes(args) => on_one_thread(nodes::nodes(global, args)),
             Self::Gpus(args) => on_one_thread(gpus::gpus(global, args)),

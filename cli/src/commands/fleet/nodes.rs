@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use berth_cli_common::connection::calls::list_nodes;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Args;
 
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output;
 use crate::output::fleet::Nodes;
 
@@ -16,9 +16,9 @@ use crate::output::fleet::Nodes;
 #[command(after_help = "Cores, memory and GPUs are shown as in use / bookable.\n\nExample:\n  berth nodes")]
 pub struct NodesArgs {
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
-pub async fn nodes(global: &Global, args: NodesArgs) -> Result<ExitCode> {
+pub async fn nodes(global: &GlobalFlags, args: NodesArgs) -> Result<ExitCode> {
     output::print(global, &Nodes(list_nodes(&Session::open(global)?.client, args.freshness.stale).await?))
 }

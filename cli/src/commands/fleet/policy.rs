@@ -8,7 +8,7 @@ use berth_cli_common::connection::calls;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{call, files, terminal};
 use berth_client::Client;
 use berth_formats::fleet::policy_changes;
@@ -17,7 +17,7 @@ use berth_ledger::Policy;
 use berth_proto::v1;
 use clap::Subcommand;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
 use crate::output::policy::Applied;
 
@@ -35,17 +35,17 @@ pub enum PolicyCommand {
         #[arg(short = 'n', long)]
         dry_run: bool,
         #[command(flatten)]
-        key: Key,
+        key: KeyFlag,
     },
 }
 
-pub async fn policy(global: &Global, command: PolicyCommand) -> Result<ExitCode> {
+pub async fn policy(global: &GlobalFlags, command: PolicyCommand) -> Result<ExitCode> {
     let PolicyCommand::Apply { file, dry_run, key } = command else {
-        return output::print(global, &in_force(&Session::open(global)?.client, false).await?);
+        return output::print(global, &fetch_policy(&Session::open(global)?.client, false).await?);
     };
     let policy = files::read_policy(&file)?;
     let client = &Session::open(global)?.client;
-    let changes = policy_changes(&in_force(client, false).await?, &policy);
+    let changes = policy_changes(&fetch_policy(client, false).await?, &policy);
     warn_of_unknown_nodes(client, &policy).await?;
     if !dry_run {
         let request = v1::SetPolicyRequest { key: key.or_fresh(), policy: Some((&policy).into()) };
@@ -54,7 +54,7 @@ pub async fn policy(global: &Global, command: PolicyCommand) -> Result<ExitCode>
     output::print(global, &Applied { changes, dry_run })
 }
 
-pub async fn in_force(client: &Client, stale: bool) -> Result<Policy> {
+pub async fn fetch_policy(client: &Client, stale: bool) -> Result<Policy> {
     Policy::try_from(call!(client.cluster.get_policy(v1::GetPolicyRequest { stale }))?)
         .context("cannot read the policy")
 }

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::files::{self, FLEET_MIB};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::files::{self, MAX_FLEET_MIB};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_formats::flux::{ResourceList, ResourceState};
 use clap::Args;
 
 use crate::output;
 use crate::output::flux::Summary;
-use crate::snapshot::Source;
+use crate::snapshot::SnapshotSource;
 
 const RESOURCES_HELP: &str = "\
 Cores and GPUs are counted one by one, so a node that is partly used is both free and allocated.
@@ -31,15 +31,15 @@ pub struct ResourcesArgs {
     #[arg(long, value_name = "FILE", conflicts_with = "fleet")]
     status: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: SnapshotSource,
 }
 
-pub async fn resources(global: &Global, args: ResourcesArgs) -> Result<ExitCode> {
+pub async fn resources(global: &GlobalFlags, args: ResourcesArgs) -> Result<ExitCode> {
     let census = match &args.status {
         Some(path) => {
             let mut warnings = Vec::new();
-            let census =
-                ResourceList::parse(&files::read_text(path, FLEET_MIB)?, &mut warnings).malformed(path.display())?;
+            let census = ResourceList::parse(&files::read_text(path, MAX_FLEET_MIB)?, &mut warnings)
+                .malformed(path.display())?;
             warnings.iter().for_each(terminal::warn);
             census
         }

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::time::{parse_limit, parse_time};
 use berth_ledger::{Label, Span, Time, TimeLimit, UserName, Window};
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use super::policy::in_force;
-use crate::flags::Freshness;
+use super::policy::fetch_policy;
+use crate::flags::StaleFlag;
 use crate::output::usage::{Grouping, Usage};
 use crate::output::{self, count};
 
@@ -52,7 +52,7 @@ pub struct UsageArgs {
     #[arg(long)]
     csv: bool,
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
 impl UsageArgs {
@@ -73,21 +73,21 @@ impl UsageArgs {
     }
 }
 
-pub async fn usage(global: &Global, args: UsageArgs) -> Result<ExitCode> {
+pub async fn usage(global: &GlobalFlags, args: UsageArgs) -> Result<ExitCode> {
     if args.csv && global.json {
         return Err(Failure::usage("give --csv or --json, not both"));
     }
     let zoned = ZonedDateTime::now();
     let now = Time::from_millis(zoned.timestamp().as_millisecond());
     let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
-    let history = in_force(client, stale).await?.history;
+    let history = fetch_policy(client, stale).await?.history;
     let period = args.period(&zoned, now, history)?;
     if period.start < now - history {
         terminal::warn(format_args!("what ended more than {history} ago is no longer kept, and is not counted"));
     }
     let filter = v1::Filter {
-        user: optional(args.user),
-        account: optional(args.account),
+        user: or_empty(args.user),
+        account: or_empty(args.account),
         from: Some(convert::timestamp(period.start)),
         to: Some(convert::timestamp(period.end)),
         ..Default::default()

@@ -3,21 +3,21 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::{could_never_run, has_ended, progress};
+use berth_cli_common::allocation::{could_never_run, has_ended, status_sentence};
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::files::{self, SCRIPT_MIB};
+use berth_cli_common::files::{self, MAX_SCRIPT_MIB};
 use berth_cli_common::follow::Tracker;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::request;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::options::JobFlags;
 use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::jobspec::{self, MatchFlags};
 use crate::output;
 
@@ -35,7 +35,7 @@ pub struct AllocArgs {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     /// A Flux jobspec whose resources and duration to reserve; its tasks are not run
     jobspec: Option<PathBuf>,
     #[command(flatten)]
@@ -44,33 +44,33 @@ pub struct AllocArgs {
     matching: MatchFlags,
 }
 
-pub async fn alloc(global: &Global, args: AllocArgs) -> Result<ExitCode> {
+pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
     const WHY: &str = "a reservation has no command of its own";
     let now = ZonedDateTime::now();
     let job = match &args.jobspec {
         Some(path) => {
-            let (origin, bytes) = (path.to_string_lossy(), files::read(path, SCRIPT_MIB)?);
+            let (origin, bytes) = (path.to_string_lossy(), files::read(path, MAX_SCRIPT_MIB)?);
             jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
         }
         None => args.matching.check_unused().and_then(|()| request::resolve(&args.flags, &now))?,
     };
     let defaults = request::resolve(&JobFlags::default(), &now)?;
-    request::ignore_log_flags(&job, WHY);
-    request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
+    request::warn_ignored_log_flags(&job, WHY);
+    request::warn_ignored([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
 
     let client = &Session::open(global)?.client;
-    let (key, name, request) = (args.key.or_fresh(), optional(job.name), Some((&job.spec).into()));
+    let (key, name, request) = (args.key.or_fresh(), or_empty(job.name), Some((&job.spec).into()));
     let mut reservation =
         calls::create(client, &v1::CreateRequest { key, name, request, ..Default::default() }).await?;
     if could_never_run(&reservation) {
-        return Err(Failure::failed(progress(&reservation)));
+        return Err(Failure::failed(status_sentence(&reservation)));
     }
     if args.wait {
         reservation = Tracker::start(client, reservation).until_started().await?;
     }
     output::print(global, &reservation)?;
     if args.wait && has_ended(&reservation) {
-        return Err(Failure::failed(progress(&reservation)));
+        return Err(Failure::failed(status_sentence(&reservation)));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::progress;
+use berth_cli_common::allocation::status_sentence;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::follow::{Console, Feed, Relay, Sink, Tracker, has_no_input};
+use berth_cli_common::follow::{Console, InputSender, OutputRelay, Sink, Tracker, has_no_input};
 use berth_cli_common::foreground::{outcome, step, wait};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_client::CallError;
 use berth_ledger::{Exit, NodeName};
@@ -39,18 +39,18 @@ pub struct AttachArgs {
     node: Option<NodeName>,
 }
 
-pub async fn attach(global: &Global, AttachArgs { id, step, node }: AttachArgs) -> Result<ExitCode> {
+pub async fn attach(global: &GlobalFlags, AttachArgs { id, step, node }: AttachArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let tracker = &Tracker::start(client, logs::with_step(calls::get(client, id, false).await?, step)?);
+    let tracker = &Tracker::start(client, logs::check_has_output(calls::get(client, id, false).await?, step)?);
     let allocation = tracker.until_started().await?;
     let names = logs::nodes_with_output(&allocation, step, node.as_ref());
     let first =
-        names.first().ok_or_else(|| Failure::failed(format_args!("it never ran: {}", progress(&allocation))))?;
+        names.first().ok_or_else(|| Failure::failed(format_args!("it never ran: {}", status_sentence(&allocation))))?;
     let mut takes = v1::InputReceipt::default();
     if allocation.state() == v1::State::Running {
         let target = || Some(v1::input::Target { id, step, node: first.clone() });
         tokio::select! {
-            greeting = Feed::new(client, target).greeting() => takes = greeting.map_err(CallError::Refused)?,
+            greeting = InputSender::new(client, target).first_receipt() => takes = greeting.map_err(CallError::Refused)?,
             _ = tracker.until(|it| it.state() != v1::State::Running) => {}
         }
     }
@@ -60,13 +60,13 @@ pub async fn attach(global: &Global, AttachArgs { id, step, node }: AttachArgs) 
         (if takes.reads && has_input { Readers::All } else { Readers::Unspecified }, takes.terminal && has_input);
     let console = Console { client, tracker, step, nodes: &|_| names.clone(), readers, terminal };
     let logs = v1::LogsRequest { id, step, follow: true, ..Default::default() };
-    let mut relay = Relay::new(client, logs, if global.json { Sink::Json } else { Sink::PLAIN });
+    let mut relay = OutputRelay::new(client, logs, if global.json { Sink::Json } else { Sink::PLAIN });
     let interrupts = Interrupts::catch()?;
     let ends = tokio::select! {
         ends = relay.follow_step(&names, tracker) => ends?,
-        left = console.run() => return left.map(|()| wait::detached(id, step).into()),
-        () = interrupts.first() => return Ok(wait::detached(id, step).into()),
+        left = console.run() => return left.map(|()| wait::report_detached(id, step).into()),
+        () = interrupts.first() => return Ok(wait::report_detached(id, step).into()),
     };
-    let (exit, went_well) = outcome::sum_up(&step::step_name(id, step), ends);
+    let (exit, went_well) = outcome::summarize_step(&step::step_name(id, step), ends);
     Ok(outcome::exit_status(exit.map(Exit::status), went_well, None).into())
 }

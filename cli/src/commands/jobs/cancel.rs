@@ -7,9 +7,9 @@ use berth_cli_common::allocation::title;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
-use berth_cli_common::failure::{Failure, Kind, Result};
-use berth_cli_common::follow::settle;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::failure::{Failure, FailureKind, Result};
+use berth_cli_common::follow::wait_briefly_for_release;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{call, terminal};
 use berth_client::Role;
 use berth_proto::{convert, v1};
@@ -17,9 +17,9 @@ use clap::Args;
 use uuid::Uuid;
 
 use super::filter::FilterFlags;
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
-use crate::output::allocation::Sentence;
+use crate::output::allocation::StatusLine;
 
 const AFTER_HELP: &str = "\
 Filters pick among your own allocations, or for an operator among everyone's. They take nothing that does not match, \
@@ -36,12 +36,12 @@ pub struct CancelArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     step: u32,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     #[command(flatten)]
     filter: FilterFlags,
 }
 
-pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
+pub async fn cancel(global: &GlobalFlags, args: CancelArgs) -> Result<ExitCode> {
     let (filter, tasks) = args.filter.resolve()?;
     if !tasks.is_empty() && !has_only_ids(&filter) {
         return Err(Failure::usage("give tasks of arrays, or filters, not both"));
@@ -54,17 +54,17 @@ pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
     }
     let session = Session::open(global)?;
     let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() + tasks.len() == 1);
-    let Chosen { targets, is_partial } = choose(&session, filter).await?;
+    let CancelTargets { targets, is_partial } = select_targets(&session, filter).await?;
     let (mut cancelled, mut status) = (Vec::new(), if is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS });
     let names_one = names_one && targets.len() <= 1;
     for (id, array_index) in targets.into_iter().chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
-        let own_key = if names_one { key.clone() } else { key_for(&key, id, array_index) };
+        let own_key = if names_one { key.clone() } else { derive_key(&key, id, array_index) };
         let request = v1::CancelRequest { key: own_key, id, step: args.step, array_index };
         match call!(client.allocations.cancel(request)) {
             Ok(allocation) => cancelled.push(allocation),
             Err(error) => {
                 let failure = write_failure(error, &key).at(format_args!("cannot cancel {id}"));
-                let cluster_is_gone = failure.kind == Kind::Unknown;
+                let cluster_is_gone = failure.kind == FailureKind::Unknown;
                 status = terminal::report_failure(failure);
                 if cluster_is_gone {
                     break;
@@ -72,8 +72,8 @@ pub async fn cancel(global: &Global, args: CancelArgs) -> Result<ExitCode> {
             }
         }
     }
-    settle(client, &mut cancelled).await;
-    output::print(global, &Vec::from_iter(cancelled.into_iter().map(Sentence)))?;
+    wait_briefly_for_release(client, &mut cancelled).await;
+    output::print(global, &Vec::from_iter(cancelled.into_iter().map(StatusLine)))?;
     Ok(status)
 }
 
@@ -83,7 +83,7 @@ fn has_only_ids(filter: &v1::Filter) -> bool {
 
 /// What to cancel, as an id and perhaps the index of a task.
 #[derive(Default)]
-struct Chosen {
+struct CancelTargets {
     targets: Vec<(u64, Option<u32>)>,
     /// Whether something that matches is left, because more would go with it.
     is_partial: bool,
@@ -91,9 +91,9 @@ struct Chosen {
 
 /// Nothing goes that the filter does not match. Those that wait come first, so that none starts on the devices that
 /// another gives up.
-async fn choose(session: &Session, mut filter: v1::Filter) -> Result<Chosen> {
+async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<CancelTargets> {
     if has_only_ids(&filter) {
-        return Ok(Chosen { targets: filter.ids.iter().map(|&id| (id, None)).collect(), is_partial: false });
+        return Ok(CancelTargets { targets: filter.ids.iter().map(|&id| (id, None)).collect(), is_partial: false });
     }
     if filter.user.is_empty() && session.identity.role != Role::Operator {
         filter.user.clone_from(&session.identity.name);
@@ -107,7 +107,7 @@ async fn choose(session: &Session, mut filter: v1::Filter) -> Result<Chosen> {
         terminal::note("no allocation matches");
     }
     found.sort_by_key(|allocation| allocation.state());
-    let (matched, mut chosen) = (BTreeSet::from_iter(found.iter().map(|it| it.id)), Chosen::default());
+    let (matched, mut chosen) = (BTreeSet::from_iter(found.iter().map(|it| it.id)), CancelTargets::default());
     // Only a state or a time tells an array's tasks from the array.
     let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
     for allocation in &found {
@@ -141,6 +141,6 @@ async fn choose(session: &Session, mut filter: v1::Filter) -> Result<Chosen> {
 }
 
 /// Each write needs a key of its own, and the same one in a retry.
-fn key_for(key: &str, id: u64, index: Option<u32>) -> String {
+fn derive_key(key: &str, id: u64, index: Option<u32>) -> String {
     Uuid::new_v5(&Uuid::from_u64_pair(index.map_or(0, |index| u64::from(index) + 1), id), key.as_bytes()).to_string()
 }

@@ -8,10 +8,10 @@ use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
 use berth_cli_common::follow::Streams;
-use berth_cli_common::foreground::hangup::Attendant;
-use berth_cli_common::foreground::step::{see_through, step_name};
+use berth_cli_common::foreground::hangup::UserMonitor;
+use berth_cli_common::foreground::step::{follow_step, step_name};
 use berth_cli_common::foreground::wait;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::{assignments, request};
 use berth_cli_common::terminal;
 use berth_client::Client;
@@ -23,7 +23,7 @@ use clap::{Args, value_parser};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 
 const AFTER_HELP: &str = "\
 Ctrl-C stops the command and keeps the allocation. With --json its output goes to standard error.
@@ -58,13 +58,13 @@ pub struct ExecArgs {
     #[arg(value_parser = parse_zero_or_one)]
     kill_on_bad_exit: Option<bool>,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
 }
 
-pub async fn exec(global: &Global, mut args: ExecArgs) -> Result<ExitCode> {
+pub async fn exec(global: &GlobalFlags, mut args: ExecArgs) -> Result<ExitCode> {
     let named = args.nodelist.as_deref().map(hostlist::expand).transpose().malformed("--nodelist")?;
     let mut streams = Streams::new(args.pty, args.input.as_deref())?;
     let mut job = request::resolve(&JobFlags::default(), &ZonedDateTime::now())?;
@@ -74,7 +74,7 @@ pub async fn exec(global: &Global, mut args: ExecArgs) -> Result<ExitCode> {
     let request = v1::ExecRequest {
         key: args.key.or_fresh(),
         id: args.id,
-        work: Some(streams.add_to(request::work(&session, &job, Vec::new(), args.command)?)),
+        work: Some(streams.add_to(request::build_work(&session, &job, Vec::new(), args.command)?)),
         named_nodes: convert::to_strings(named.unwrap_or_default()),
         nodes: args.nodes,
         tasks: args.ntasks,
@@ -85,7 +85,7 @@ pub async fn exec(global: &Global, mut args: ExecArgs) -> Result<ExitCode> {
 }
 
 pub async fn run_step(
-    global: &Global,
+    global: &GlobalFlags,
     client: &Client,
     allocation: v1::Allocation,
     mut request: v1::ExecRequest,
@@ -94,12 +94,12 @@ pub async fn run_step(
     // A task on its own has no others to stop, and its status says it all.
     let has_others = request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
     request.work.iter_mut().for_each(|work| work.stops_on_failure &= has_others);
-    let attendant = Attendant::new(global, streams.writes_to_file)?;
+    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
-    let step = wait::start(&attendant.interrupts, &request.key, exec).await?;
-    attendant.guard.arm(request.id, step.number);
+    let step = wait::await_answer(&attendant.interrupts, &request.key, exec).await?;
+    attendant.cancel_guard.arm(request.id, step.number);
     let name = step_name(request.id, step.number);
-    let outcome = see_through(global, client, allocation, &step, &name, streams, &attendant).await?;
+    let outcome = follow_step(global, client, allocation, &step, &name, streams, &attendant).await?;
     if let Some(exit) = outcome.ended.filter(|_| global.json) {
         terminal::print_json(&step_json(request.id, &step, exit))?;
     }

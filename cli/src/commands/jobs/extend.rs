@@ -2,22 +2,22 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::progress;
+use berth_cli_common::allocation::status_sentence;
 use berth_cli_common::call;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_formats::time::{parse_limit, parse_time};
 use berth_ledger::{DependencyTarget, TimeLimit};
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
-use crate::output::allocation::Sentence;
+use crate::output::allocation::StatusLine;
 
 const EXTEND_HELP: &str = "\
 Flexible bookings that are in the way move, if they can within their promises.
@@ -39,10 +39,10 @@ pub struct ExtendArgs {
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
 }
 
-pub async fn extend(global: &Global, args: ExtendArgs) -> Result<ExitCode> {
+pub async fn extend(global: &GlobalFlags, args: ExtendArgs) -> Result<ExitCode> {
     let until = args.until.map(|until| parse_time(&until, &ZonedDateTime::now())).transpose().malformed("--until")?;
     let more = match args.more.map(|more| parse_limit(more.trim_start_matches('+'))).transpose().malformed("+TIME")? {
         Some(TimeLimit::Exactly(more)) => more,
@@ -51,12 +51,12 @@ pub async fn extend(global: &Global, args: ExtendArgs) -> Result<ExitCode> {
     };
     let client = &Session::open(global)?.client;
     let present = target::get(client, args.id, false).await?;
-    let no_end = || Failure::failed(format_args!("there is no end to extend: {}", progress(&present)));
+    let no_end = || Failure::failed(format_args!("there is no end to extend: {}", status_sentence(&present)));
     let end = convert::time("end", present.end.ok_or_else(no_end)?).context("cannot read its end")?;
     let until = until.unwrap_or(end + more);
     let request =
         v1::ExtendRequest { key: args.key.or_fresh(), id: present.id, until: Some(convert::timestamp(until)) };
     let retry = format!("{} --until {until}", request.key);
     let extended = call!(client.allocations.extend(request)).map_err(|error| write_failure(error, &retry))?;
-    output::print(global, &Sentence(extended))
+    output::print(global, &StatusLine(extended))
 }

@@ -2,7 +2,7 @@
 
 use berth_cli_common::connection::target::{self, parse};
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::text::{joined, optional, word};
+use berth_cli_common::text::{enum_name, joined, or_empty};
 use berth_client::Client;
 use berth_formats::time::parse_time;
 use berth_ledger::{DependencyTarget, JobName, Label, NodeName, UserName};
@@ -30,7 +30,7 @@ pub struct FilterFlags {
     #[arg(long = "in", value_name = "ID", value_parser = value_parser!(u64).range(1..))]
     within: Option<u64>,
     /// Only those in any of these states, such as booked,running
-    #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = state)]
+    #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = parse_state)]
     state: Vec<v1::State>,
     /// Only those with this name
     #[arg(long)]
@@ -60,24 +60,24 @@ impl FilterFlags {
         let filter = v1::Filter {
             live_since: None,
             ids: whole.into_iter().map(|target| target.id.0).collect(),
-            account: optional(self.account),
+            account: or_empty(self.account),
             array: self.array.unwrap_or(0),
             within: self.within.unwrap_or(0),
-            user: optional(self.user),
+            user: or_empty(self.user),
             states: self.state.into_iter().map(Into::into).collect(),
-            node: optional(self.node),
+            node: or_empty(self.node),
             gpu: self.gpu.unwrap_or_default(),
             from: time("--from", self.from)?,
             to: time("--to", self.to)?,
-            name: optional(self.name),
+            name: or_empty(self.name),
         };
         Ok((filter, tasks))
     }
 }
 
-fn state(text: &str) -> Result<v1::State, String> {
+fn parse_state(text: &str) -> Result<v1::State, String> {
     let states = || (1..).map_while(|number| v1::State::try_from(number).ok());
-    let name = |state: v1::State| word(state.as_str_name());
+    let name = |state: v1::State| enum_name(state.as_str_name());
     states()
         .find(|&state| name(state).eq_ignore_ascii_case(text))
         .ok_or_else(|| format!("the states are {}", joined(states().map(name), ", ")))
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_state_is_read_in_either_case_and_a_wrong_one_lists_them() {
-        assert_eq!((state("Booked"), state("node_fail")), (Ok(v1::State::Booked), Ok(v1::State::NodeFail)));
-        assert!(state("unspecified").unwrap_err().starts_with("the states are queued, booked, "));
+        assert_eq!((parse_state("Booked"), parse_state("node_fail")), (Ok(v1::State::Booked), Ok(v1::State::NodeFail)));
+        assert!(parse_state("unspecified").unwrap_err().starts_with("the states are queued, booked, "));
     }
 }

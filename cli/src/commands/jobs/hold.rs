@@ -7,14 +7,14 @@ use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_ledger::DependencyTarget;
 use berth_proto::v1;
 use clap::Args;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
-use crate::output::allocation::Sentence;
+use crate::output::allocation::StatusLine;
 
 #[derive(Args)]
 #[command(
@@ -25,12 +25,12 @@ pub struct HoldArgs {
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
 }
 
-pub async fn hold(global: &Global, args: HoldArgs) -> Result<ExitCode> {
+pub async fn hold(global: &GlobalFlags, args: HoldArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let request = v1::HoldRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await? };
+    let request = v1::HoldRequest { key: args.key.or_fresh(), id: target::resolve_id(client, args.id).await? };
     let held = call!(client.allocations.hold(request)).map_err(|error| write_failure(error, &request.key))?;
-    output::print(global, &Sentence(held))
+    output::print(global, &StatusLine(held))
 }

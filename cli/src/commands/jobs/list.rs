@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_proto::v1;
 use clap::Args;
 
 use super::filter::{FilterFlags, with_tasks};
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output;
 
 #[derive(Args)]
@@ -20,12 +20,12 @@ pub struct ListArgs {
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
     #[command(flatten)]
     filter: FilterFlags,
 }
 
-pub async fn list(global: &Global, args: ListArgs) -> Result<ExitCode> {
+pub async fn list(global: &GlobalFlags, args: ListArgs) -> Result<ExitCode> {
     let (filter, tasks) = args.filter.resolve()?;
     let client = &Session::open(global)?.client;
     let (filter, stale) = (Some(with_tasks(client, filter, tasks).await?), args.freshness.stale);

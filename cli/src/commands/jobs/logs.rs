@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::{is_waiting, progress, title};
+use berth_cli_common::allocation::{is_waiting, status_sentence, title};
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::follow::{Relay, Sink, Tracker};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::follow::{OutputRelay, Sink, Tracker};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_ledger::{DependencyTarget, NodeName};
 use berth_proto::v1;
@@ -40,15 +40,15 @@ pub struct LogsArgs {
     stderr: bool,
 }
 
-pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
+pub async fn logs(global: &GlobalFlags, args: LogsArgs) -> Result<ExitCode> {
     let LogsArgs { id, follow, step, node, stderr } = args;
     let client = &Session::open(global)?.client;
     let allocation =
-        if follow { target::once_apart(client, id).await? } else { target::get(client, id, false).await? };
-    let (id, mut allocation) = (allocation.id, with_step(allocation, step)?);
+        if follow { target::wait_for_own_record(client, id).await? } else { target::get(client, id, false).await? };
+    let (id, mut allocation) = (allocation.id, check_has_output(allocation, step)?);
     let nodes = |allocation: &v1::Allocation| nodes_with_output(allocation, step, node.as_ref());
     let request = v1::LogsRequest { id, step, follow, error_file: stderr, ..Default::default() };
-    let mut relay = Relay::new(client, request, if global.json { Sink::Json } else { Sink::PLAIN });
+    let mut relay = OutputRelay::new(client, request, if global.json { Sink::Json } else { Sink::PLAIN });
     let has_started = |allocation: &v1::Allocation| !is_waiting(allocation) && !allocation.nodes.is_empty();
 
     let mut ends = Vec::new();
@@ -60,13 +60,13 @@ pub async fn logs(global: &Global, args: LogsArgs) -> Result<ExitCode> {
         ends = relay.copy(&nodes(&allocation), global.timeout).await?;
     }
     if !has_started(&allocation) {
-        return Err(Failure::failed(format_args!("there is no output: {}", progress(&allocation))));
+        return Err(Failure::failed(format_args!("there is no output: {}", status_sentence(&allocation))));
     }
     let failures = ends.into_iter().filter_map(Result::err).map(Failure::failed);
     Ok(failures.fold(ExitCode::SUCCESS, |_, failure| terminal::report_failure(failure)))
 }
 
-pub fn with_step(allocation: v1::Allocation, step: u32) -> Result<v1::Allocation> {
+pub fn check_has_output(allocation: v1::Allocation, step: u32) -> Result<v1::Allocation> {
     if allocation.kind() == v1::Kind::Array {
         let id = allocation.id;
         return Err(Failure::failed(format_args!("array {id} has no output of its own; name a task, as in {id}_0")));

@@ -7,15 +7,15 @@ use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::Result;
-use berth_cli_common::follow::settle;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::follow::wait_briefly_for_release;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_ledger::DependencyTarget;
 use berth_proto::v1;
 use clap::Args;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
-use crate::output::allocation::Sentence;
+use crate::output::allocation::StatusLine;
 
 #[derive(Args)]
 #[command(
@@ -29,14 +29,17 @@ pub struct RequeueArgs {
     #[arg(long)]
     hold: bool,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
 }
 
-pub async fn requeue(global: &Global, args: RequeueArgs) -> Result<ExitCode> {
+pub async fn requeue(global: &GlobalFlags, args: RequeueArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let request =
-        v1::RequeueRequest { key: args.key.or_fresh(), id: target::id(client, args.id).await?, hold: args.hold };
+    let request = v1::RequeueRequest {
+        key: args.key.or_fresh(),
+        id: target::resolve_id(client, args.id).await?,
+        hold: args.hold,
+    };
     let mut job = call!(client.allocations.requeue(request)).map_err(|error| write_failure(error, &request.key))?;
-    settle(client, std::slice::from_mut(&mut job)).await;
-    output::print(global, &Sentence(job))
+    wait_briefly_for_release(client, std::slice::from_mut(&mut job)).await;
+    output::print(global, &StatusLine(job))
 }

@@ -6,12 +6,12 @@ use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::follow::Streams;
-use berth_cli_common::foreground::hangup::Attendant;
-use berth_cli_common::foreground::job::see_through;
+use berth_cli_common::foreground::hangup::UserMonitor;
+use berth_cli_common::foreground::job::follow_job;
 use berth_cli_common::foreground::wait;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::{assignments, job_paths, request};
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{Start, TimeLimit};
 use berth_proto::v1;
@@ -19,7 +19,7 @@ use clap::Args;
 use jiff::ZonedDateTime;
 
 use super::exec;
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
 
 const AFTER_HELP: &str = "\
@@ -37,7 +37,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct RunArgs {
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
@@ -45,7 +45,7 @@ pub struct RunArgs {
     flags: JobFlags,
 }
 
-pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunArgs) -> Result<ExitCode> {
+pub async fn run(global: &GlobalFlags, RunArgs { key, mut command, mut flags }: RunArgs) -> Result<ExitCode> {
     let (pty, input) = flags.take_interactive();
     let mut job = request::resolve(&flags, &ZonedDateTime::now())?;
     let program_may_be_secret = assignments::end_with_empty_value(&command);
@@ -57,22 +57,22 @@ pub async fn run(global: &Global, RunArgs { key, mut command, mut flags }: RunAr
     let session = Session::open(global)?;
     let (client, key) = (&session.client, key.or_fresh());
     let program = command.first().filter(|_| !program_may_be_secret);
-    let name = optional(request::name_after(&job, program.map_or("", String::as_str)));
-    let work = streams.add_to(request::work(&session, &job, Vec::new(), command)?);
+    let name = or_empty(request::job_name(&job, program.map_or("", String::as_str)));
+    let work = streams.add_to(request::build_work(&session, &job, Vec::new(), command)?);
 
     if let Some(id) = enclosing_job()?.filter(|_| job.spec.options.within.is_none()) {
         let allocation = calls::get(client, id, false).await?;
         job_paths::check_step(&allocation, &job, &work)?;
-        let request = v1::ExecRequest { key, work: Some(work), ..step_of(&allocation, &job) };
+        let request = v1::ExecRequest { key, work: Some(work), ..step_request(&allocation, &job) };
         return exec::run_step(global, client, allocation, request, &streams).await;
     }
 
     let request = v1::CreateRequest { key, name, request: Some((&job.spec).into()), work: Some(work), log_files: None };
     job_paths::check_job(&session, &job, &request)?;
-    let attendant = Attendant::new(global, streams.writes_to_file)?;
-    let created = wait::start(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
-    attendant.guard.arm(created.id, 0);
-    let outcome = see_through(global, client, created, &streams, &attendant).await?;
+    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
+    let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
+    attendant.cancel_guard.arm(created.id, 0);
+    let outcome = follow_job(global, client, created, &streams, &attendant).await?;
     if let Some(ended) = outcome.ended.filter(|_| global.json) {
         output::print(global, &ended)?;
     }
@@ -85,9 +85,9 @@ fn enclosing_job() -> Result<Option<u64>> {
 }
 
 /// A step has all of its job's tasks, unless the flags say how many or where.
-fn step_of(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
+fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
     let asked = &job.spec.resources;
-    request::ignore(
+    request::warn_ignored(
         [
             ("the number of CPUs", asked.cpus_per_task.or(asked.cpus_per_gpu).is_some()),
             ("the amount of memory", asked.memory.is_some()),
@@ -143,7 +143,7 @@ mod tests {
         ] {
             let cli = Cli::parse_from(format!("berth run {flags} true").split_whitespace());
             let Command::Job(JobCommand::Run(args)) = cli.command else { unreachable!() };
-            let step = step_of(&allocation, &args.flags.resolve(&ZonedDateTime::now()).unwrap());
+            let step = step_request(&allocation, &args.flags.resolve(&ZonedDateTime::now()).unwrap());
             assert_eq!((step.nodes, step.tasks), (nodes, tasks), "{flags}");
         }
     }

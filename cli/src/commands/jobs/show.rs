@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_ledger::DependencyTarget;
 use clap::Args;
 
-use crate::flags::Freshness;
+use crate::flags::StaleFlag;
 use crate::output;
 use crate::output::flux::Format;
 use crate::snapshot::of_cluster;
@@ -25,10 +25,10 @@ pub struct ShowArgs {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
-    freshness: Freshness,
+    freshness: StaleFlag,
 }
 
-pub async fn show(global: &Global, args: ShowArgs) -> Result<ExitCode> {
+pub async fn show(global: &GlobalFlags, args: ShowArgs) -> Result<ExitCode> {
     let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
     let allocation = target::get(client, args.id, stale).await?;
     let Some(format) = args.format else { return output::print(global, &allocation) };

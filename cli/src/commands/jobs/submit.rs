@@ -4,16 +4,16 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::{could_never_run, is_waiting, progress};
+use berth_cli_common::allocation::{could_never_run, is_waiting, status_sentence};
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::files::{self, SCRIPT_MIB};
+use berth_cli_common::files::{self, MAX_SCRIPT_MIB};
 use berth_cli_common::follow::Tracker;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::{assignments, job_paths, request};
 use berth_cli_common::terminal;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_formats::flux::jobspec::looks_like_jobspec;
 use berth_formats::options::{Export, JobFlags};
 use berth_proto::v1;
@@ -21,7 +21,7 @@ use clap::Args;
 use jiff::ZonedDateTime;
 
 use super::wait::succeed_if_completed;
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::jobspec::{self, MatchFlags};
 use crate::output;
 
@@ -47,7 +47,7 @@ pub struct SubmitArgs {
     #[arg(short = 'W', long)]
     wait: bool,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     /// A script and its arguments, or a Flux jobspec; with - or nothing, it is read from standard input
     #[arg(value_name = "FILE", trailing_var_arg = true)]
     script: Vec<String>,
@@ -57,7 +57,7 @@ pub struct SubmitArgs {
     matching: MatchFlags,
 }
 
-pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
+pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> {
     let (mut words, mut assigned) = (args.script, Export::default());
     assignments::take_from_script(&mut words, &mut assigned)?;
     let mut words = words.into_iter();
@@ -71,19 +71,19 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
         }
         let (mut job, spec) = jobspec::resolve((&origin, &bytes), &args.flags, &args.matching, &now)?;
         let session = Session::open(global)?;
-        let work = jobspec::work(&session, &mut job, spec).map_err(|failure| failure.at(&origin))?;
+        let work = jobspec::build_work(&session, &mut job, spec).map_err(|failure| failure.at(&origin))?;
         (job, session, work)
     } else {
         args.matching.check_unused()?;
         let script = request::parse_script(&bytes, &origin)?;
         let (job, session) = (request::resolve_over(args.flags, script.flags, &now)?, Session::open(global)?);
-        let work = request::work(&session, &job, script.text, arguments)?;
+        let work = request::build_work(&session, &job, script.text, arguments)?;
         (job, session, work)
     };
     work.environment.extend(assigned.apply([]));
     let request = v1::CreateRequest {
         key: args.key.or_fresh(),
-        name: optional(request::name_after(&job, &origin)),
+        name: or_empty(request::job_name(&job, &origin)),
         request: Some((&job.spec).into()),
         work: Some(work),
         log_files: Some(v1::LogFiles {
@@ -95,7 +95,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     job_paths::check_job(&session, &job, &request)?;
     let mut allocation = calls::create(&session.client, &request).await?;
     if could_never_run(&allocation) {
-        return Err(Failure::failed(progress(&allocation)));
+        return Err(Failure::failed(status_sentence(&allocation)));
     }
     if !global.json {
         let preface = if args.parsable { "" } else { "Submitted batch job " };
@@ -104,7 +104,7 @@ pub async fn submit(global: &Global, args: SubmitArgs) -> Result<ExitCode> {
     if args.wait {
         allocation = Tracker::start(&session.client, allocation).until_ended().await?;
     } else if is_waiting(&allocation) {
-        terminal::note(progress(&allocation));
+        terminal::note(status_sentence(&allocation));
     }
     if global.json {
         output::print(global, &allocation)?;
@@ -118,10 +118,10 @@ fn read_script(wrap: Option<String>, file: Option<String>) -> Result<(String, Ve
         return Ok(("wrap".to_owned(), format!("#!/bin/sh\n{command}\n").into_bytes()));
     }
     if let Some(file) = file.filter(|file| file != "-") {
-        return files::read(Path::new(&file), SCRIPT_MIB).map(|bytes| (file, bytes));
+        return files::read(Path::new(&file), MAX_SCRIPT_MIB).map(|bytes| (file, bytes));
     }
     if stdin().is_terminal() {
         terminal::note("reading the script from the terminal; end it with Ctrl-D");
     }
-    Ok(("stdin".to_owned(), files::read_from(stdin(), "standard input", SCRIPT_MIB)?))
+    Ok(("stdin".to_owned(), files::read_from(stdin(), "standard input", MAX_SCRIPT_MIB)?))
 }

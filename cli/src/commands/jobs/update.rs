@@ -6,9 +6,9 @@ use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::target;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::request;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_cli_common::{call, terminal};
 use berth_formats::options::JobFlags;
 use berth_ledger::DependencyTarget;
@@ -16,9 +16,9 @@ use berth_proto::v1;
 use clap::Args;
 use jiff::ZonedDateTime;
 
-use crate::flags::Key;
+use crate::flags::KeyFlag;
 use crate::output;
-use crate::output::allocation::Sentence;
+use crate::output::allocation::StatusLine;
 
 const UPDATE_HELP: &str = "\
 Each flag replaces what was asked before. A booking keeps its promised start if the new request fits by then; if not, it
@@ -40,19 +40,19 @@ pub struct UpdateArgs {
     #[arg(long, value_name = "N")]
     throttle: Option<u32>,
     #[command(flatten)]
-    key: Key,
+    key: KeyFlag,
     #[command(flatten)]
     flags: JobFlags,
 }
 
-pub async fn update(global: &Global, UpdateArgs { id, throttle, key, flags }: UpdateArgs) -> Result<ExitCode> {
+pub async fn update(global: &GlobalFlags, UpdateArgs { id, throttle, key, flags }: UpdateArgs) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
-    let job = flags.resolve_changes(&now).map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+    let job = flags.resolve_changes(&now).map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
     job.warnings.iter().for_each(terminal::warn);
     let unchanged = request::resolve(&JobFlags::default(), &now)?;
     const WHY: &str = "what a job runs, and where it writes, cannot be updated";
-    request::ignore_log_flags(&job, WHY);
-    request::ignore([("--chdir", job.directory.is_some()), ("--export", job.export != unchanged.export)], WHY);
+    request::warn_ignored_log_flags(&job, WHY);
+    request::warn_ignored([("--chdir", job.directory.is_some()), ("--export", job.export != unchanged.export)], WHY);
     let clear = flags.cleared_options(&job);
     if job.spec.options.hold || job.spec.options.array.is_some() {
         return Err(Failure::usage("use `berth hold` to hold a job, and --throttle to change an array"));
@@ -61,8 +61,8 @@ pub async fn update(global: &Global, UpdateArgs { id, throttle, key, flags }: Up
         return Err(Failure::usage("say what to change, such as -t 30m or --gpus 2"));
     }
     let client = &Session::open(global)?.client;
-    let (key, id, changes) = (key.or_fresh(), target::id(client, id).await?, Some((&job.spec).into()));
-    let request = v1::UpdateRequest { key, id, name: optional(job.name), changes, clear, throttle };
+    let (key, id, changes) = (key.or_fresh(), target::resolve_id(client, id).await?, Some((&job.spec).into()));
+    let request = v1::UpdateRequest { key, id, name: or_empty(job.name), changes, clear, throttle };
     let updated = call!(client.allocations.update(request)).map_err(|error| write_failure(error, &request.key))?;
-    output::print(global, &Sentence(updated))
+    output::print(global, &StatusLine(updated))
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Result};
-use berth_cli_common::follow::Changes;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::follow::ResumingWatch;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_cli_common::text::json_line;
 use berth_client::CallError;
@@ -34,10 +34,10 @@ pub struct WatchArgs {
     filter: FilterFlags,
 }
 
-pub async fn watch(global: &Global, args: WatchArgs) -> Result<ExitCode> {
+pub async fn watch(global: &GlobalFlags, args: WatchArgs) -> Result<ExitCode> {
     let (filter, tasks) = args.filter.resolve()?;
     let client = &Session::open(global)?.client;
-    let mut changes = Changes::new(client, with_tasks(client, filter, tasks).await?, args.after);
+    let mut changes = ResumingWatch::new(client, with_tasks(client, filter, tasks).await?, args.after);
     changes.connect().await?;
     let mut must_say_from_when = args.after.is_none();
     loop {

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::{is_waiting, progress};
+use berth_cli_common::allocation::{is_waiting, status_sentence};
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::connection::{calls, target};
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::escape;
 use berth_cli_common::text::time::local;
 use berth_client::Client;
@@ -25,26 +25,26 @@ pub struct WhyArgs {
     id: DependencyTarget,
 }
 
-pub async fn why(global: &Global, args: WhyArgs) -> Result<ExitCode> {
-    output::print(global, &answer(&Session::open(global)?.client, args.id).await?)
+pub async fn why(global: &GlobalFlags, args: WhyArgs) -> Result<ExitCode> {
+    output::print(global, &explain(&Session::open(global)?.client, args.id).await?)
 }
 
-pub async fn answer(client: &Client, target: DependencyTarget) -> Result<impl Report + use<>> {
+pub async fn explain(client: &Client, target: DependencyTarget) -> Result<impl Report + use<>> {
     let allocation = target::get(client, target, false).await?;
     let mut in_the_way = Vec::new();
     if !allocation.blocked_by.is_empty() {
         let filter = Some(v1::Filter { ids: allocation.blocked_by.clone(), ..Default::default() });
         in_the_way = calls::list(client, v1::ListRequest { filter, ..Default::default() }).await?.allocations;
     }
-    Ok(Answer { allocation, in_the_way })
+    Ok(Explanation { allocation, in_the_way })
 }
 
-struct Answer {
+struct Explanation {
     allocation: v1::Allocation,
     in_the_way: Vec<v1::Allocation>,
 }
 
-impl Report for Answer {
+impl Report for Explanation {
     fn json(&self) -> Value {
         let mut json = self.allocation.json();
         json["in_the_way"] = json!(self.in_the_way.json());
@@ -53,7 +53,7 @@ impl Report for Answer {
 
     fn text(&self) -> String {
         let allocation = &self.allocation;
-        let mut lines = vec![progress(allocation)];
+        let mut lines = vec![status_sentence(allocation)];
         lines.extend(
             allocation
                 .start_by

@@ -6,7 +6,7 @@ mod replay;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use clap::Subcommand;
 
 use crate::runtime::on_one_thread;
@@ -23,7 +23,7 @@ pub enum PlanningCommand {
 }
 
 impl PlanningCommand {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &GlobalFlags) -> Result<ExitCode> {
         match self {
             Self::When(args) => on_one_thread(plan::when(global, args)),
             Self::Plan(args) => plan::plan(global, args),

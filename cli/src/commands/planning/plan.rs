@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{self, SCRIPT_MIB};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::files::{self, MAX_SCRIPT_MIB};
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::request::{self, warn_of_unplanned_dependencies};
 use berth_cli_common::{call, terminal};
 use berth_formats::flux::jobspec::looks_like_jobspec;
@@ -44,18 +44,18 @@ pub struct PlanArgs {
     #[arg(long, value_name = "TIME")]
     now: Option<String>,
     #[command(flatten)]
-    request: Hypothetical,
+    request: RequestArgs,
 }
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  berth when --gpus h100:8 -t 12h")]
 pub struct WhenArgs {
     #[command(flatten)]
-    request: Hypothetical,
+    request: RequestArgs,
 }
 
 #[derive(Args)]
-struct Hypothetical {
+struct RequestArgs {
     /// Ask as `berth alloc` would: a reservation needs no handover margin after its end
     #[arg(long)]
     alloc: bool,
@@ -71,23 +71,23 @@ struct Hypothetical {
     matching: MatchFlags,
 }
 
-impl Hypothetical {
+impl RequestArgs {
     fn resolve(self, now: &ZonedDateTime) -> Result<ResolvedJob> {
         let Some(path) = self.script else {
             return self.matching.check_unused().and_then(|()| request::resolve(&self.flags, now));
         };
-        let (origin, bytes) = (path.to_string_lossy(), files::read(&path, SCRIPT_MIB)?);
+        let (origin, bytes) = (path.to_string_lossy(), files::read(&path, MAX_SCRIPT_MIB)?);
         if looks_like_jobspec(&origin, &bytes) {
             return jobspec::resolve_resources((&origin, &bytes), &self.flags, &self.matching, now);
         }
         self.matching.check_unused()?;
         let script = request::parse_script(&bytes, &origin)?;
         let job = request::resolve_over(self.flags, script.flags, now)?;
-        Ok(ResolvedJob { name: request::name_after(&job, &origin), ..job })
+        Ok(ResolvedJob { name: request::job_name(&job, &origin), ..job })
     }
 }
 
-pub async fn when(global: &Global, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
+pub async fn when(global: &GlobalFlags, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
     let (reservation, format) = (request.alloc, request.format);
     let request = Some((&request.resolve(&ZonedDateTime::now())?.spec).into());
     warn_of_unplanned_dependencies(request.as_ref());
@@ -98,8 +98,8 @@ pub async fn when(global: &Global, WhenArgs { request }: WhenArgs) -> Result<Exi
     terminal::print_json(&format.of_allocation(&allocation, snapshot.ledger.fleet())?)
 }
 
-pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
-    let (now, format) = (snapshot::pretend_now(args.now.as_deref())?, args.request.format);
+pub fn plan(global: &GlobalFlags, args: PlanArgs) -> Result<ExitCode> {
+    let (now, format) = (snapshot::resolve_now(args.now.as_deref())?, args.request.format);
     let (kind, default_name) =
         if args.request.alloc { (Kind::Reservation, "reservation") } else { (Kind::StreamedJob, "job") };
     let job = args.request.resolve(&now)?;
@@ -110,8 +110,8 @@ pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
 
     let draft = SubmissionDraft::new(kind, name, job.spec);
     let OfflinePlan { allocation, ledger, explanation, listed } =
-        offline::plan(fleet.nodes(), fleet.graph.clone(), policy, held, user()?, draft, now)
-            .map_err(|error| Failure::refusal(error.is_malformed(), error))?;
+        offline::plan(fleet.nodes(), fleet.graph.clone(), policy, held, current_user()?, draft, now)
+            .map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
     let forecast = Forecast(v1::Allocation::describe(&allocation, ledger.fleet(), explanation));
     if let Some(format) = format {
         return terminal::print_json(&format.of_allocation(&forecast.0, ledger.fleet())?);
@@ -128,7 +128,7 @@ pub fn plan(global: &Global, args: PlanArgs) -> Result<ExitCode> {
 }
 
 /// Only for show, so an account without a name goes by its number.
-fn user() -> Result<UserName> {
+fn current_user() -> Result<UserName> {
     let uid = Uid::current();
     let named = User::from_uid(uid).ok().flatten().and_then(|user| user.name.parse().ok());
     named.map_or_else(|| uid.to_string().parse(), Ok).context("cannot name this user")

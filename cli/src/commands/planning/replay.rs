@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{files, terminal};
 use berth_formats::trace::{self, TracedJob};
 use berth_ledger::AllocationUnit;
@@ -13,9 +13,9 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output;
-use crate::output::replay::Replayed;
+use crate::output::replay::ReplayReport;
 
-const TRACE_MIB: u64 = 256;
+const MAX_TRACE_MIB: u64 = 256;
 
 const AFTER_HELP: &str = "\
 A CSV trace has the header submit_s,user,nodes,gpus,cpus,requested_s,actual_s.
@@ -41,12 +41,12 @@ pub struct ReplayArgs {
     trace: PathBuf,
 }
 
-pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
+pub fn replay(global: &GlobalFlags, args: ReplayArgs) -> Result<ExitCode> {
     let fleet = files::read_fleet(&args.fleet)?;
     let policy = args.policy.as_deref().map(files::read_policy).transpose()?.or(fleet.policy.clone());
     let policy = policy.unwrap_or_default();
     let name = args.trace.display();
-    let trace = trace::parse(&files::read_text(&args.trace, TRACE_MIB)?).malformed(&name)?;
+    let trace = trace::parse(&files::read_text(&args.trace, MAX_TRACE_MIB)?).malformed(&name)?;
     if !trace.ignored_columns.is_empty() {
         terminal::warn(format_args!("{name}: these columns are ignored: {}", trace.ignored_columns.join(", ")));
     }
@@ -72,7 +72,7 @@ pub fn replay(global: &Global, args: ReplayArgs) -> Result<ExitCode> {
             *reason = reason.replace(job.user.as_str(), trace.label(&job.user));
         }
     }
-    let replayed = Replayed { capacity, trace, jobs, fates };
+    let replayed = ReplayReport { capacity, trace, jobs, fates };
     // First, so that a file that cannot be written does not cost the figures.
     let printed = output::print(global, &replayed)?;
     if let Some(path) = args.per_job {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use berth_agent::{GpuRules, NodeSource, RealNode, Scripts, Settings};
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::interrupts::Interrupts;
 use berth_formats::idset;
 use berth_ledger::{Label, NodeName};
@@ -20,8 +20,8 @@ use nix::unistd::AccessFlags;
 
 use self::flags::ONLY_FOR_REAL;
 pub use self::flags::{Agent, AgentSettings};
-use super::enrolment::missing;
-use super::systemd::pulse;
+use super::enrolment::missing_setting;
+use super::systemd::notify_alive;
 
 pub const NVML_VARIABLE: &str = "BERTH_NVML_LIBRARY";
 /// The first argument that makes this program a job's supervisor.
@@ -118,13 +118,13 @@ impl Agent {
     }
 }
 
-pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
+pub async fn run(global: &GlobalFlags, flags: AgentSettings) -> Result<ExitCode> {
     // Users must be able to read their jobs' cgroups and not to write to them, whoever started the agent.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let given = flags.over_file(global)?;
     let (enrolment, named) = (given.enrolment(), given.own.controllers.clone().unwrap_or_default());
     if named.is_empty() && enrolment.files.iter().any(Option::is_some) {
-        return Err(missing("controllers"));
+        return Err(missing_setting("controllers"));
     }
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
     let controllers = [named, joined].concat();
@@ -142,7 +142,7 @@ pub async fn run(global: &Global, flags: AgentSettings) -> Result<ExitCode> {
     };
     let log = given.log_format.unwrap_or_default();
     log.start()?;
-    log.finish(berth_agent::run(settings, pulse, Interrupts::catch()?.first()).await.map_err(Failure::failed))
+    log.finish(berth_agent::run(settings, notify_alive, Interrupts::catch()?.first()).await.map_err(Failure::failed))
 }
 
 #[cfg(test)]

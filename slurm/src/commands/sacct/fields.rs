@@ -2,25 +2,25 @@
 
 use std::ops::RangeInclusive;
 
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 
 use crate::environment::cluster_name;
-use crate::model::job::Job;
-use crate::model::step::Step;
-use crate::output::notation::{Person, Tres, Units, clock, cpu_time, date, or};
+use crate::model::job::SlurmJob;
+use crate::model::step::SlurmStep;
+use crate::output::notation::{Tres, Units, UnixUser, cpu_time, date, long_duration, or_placeholder};
 
 /// A job, or one of its steps.
 pub struct Row {
-    pub job: Job,
-    pub step: Option<Step>,
+    pub job: SlurmJob,
+    pub step: Option<SlurmStep>,
     /// Times are cut to this.
     pub within: RangeInclusive<i64>,
 }
 
 impl Row {
     /// Blank for a step.
-    fn of_job<T: ToString>(&self, value: impl Fn(&Job) -> T) -> String {
-        optional(self.step.is_none().then(|| value(&self.job)))
+    fn job_only<T: ToString>(&self, value: impl Fn(&SlurmJob) -> T) -> String {
+        or_empty(self.step.is_none().then(|| value(&self.job)))
     }
 
     /// Nothing is kept of a later step but where it runs.
@@ -29,23 +29,23 @@ impl Row {
     }
 
     fn with_step(&self, id: impl ToString) -> String {
-        id.to_string() + &optional(self.step.as_ref().map(|step| format!(".{}", step.slurm_id)))
+        id.to_string() + &or_empty(self.step.as_ref().map(|step| format!(".{}", step.slurm_id)))
     }
 
     fn tres(&self) -> Tres {
-        self.step.as_ref().map_or_else(|| self.job.tres(), Step::tres)
+        self.step.as_ref().map_or_else(|| self.job.tres(), SlurmStep::tres)
     }
 
-    fn cut(&self, time: Option<i64>) -> Option<i64> {
+    fn truncated(&self, time: Option<i64>) -> Option<i64> {
         time.filter(|_| !self.is_later_step()).map(|time| time.clamp(*self.within.start(), *self.within.end()))
     }
 
     fn start(&self) -> Option<i64> {
-        self.cut(self.job.start().filter(|_| !self.job.is_pending()))
+        self.truncated(self.job.start().filter(|_| !self.job.is_pending()))
     }
 
     fn elapsed(&self) -> i64 {
-        let end = self.cut(self.job.ended().or(Some(self.job.now)));
+        let end = self.truncated(self.job.ended().or(Some(self.job.now)));
         self.start().zip(end).map_or(0, |(start, end)| (end - start).max(0))
     }
 
@@ -60,7 +60,7 @@ impl Row {
     fn state(&self) -> String {
         let canceller = self.job.record.reason.strip_prefix("cancelled by ");
         match (self.job.state(), &self.step, canceller) {
-            ("CANCELLED", None, Some(user)) => format!("CANCELLED by {}", Person::named(user).uid),
+            ("CANCELLED", None, Some(user)) => format!("CANCELLED by {}", UnixUser::named(user).uid),
             ("TIMEOUT" | "NODE_FAIL", Some(_), _) => "CANCELLED".into(),
             ("FAILED", Some(_), _) if self.job.record.signal.is_some() => "CANCELLED".into(),
             (state, ..) => state.into(),
@@ -77,12 +77,12 @@ impl Row {
     fn peak_memory(&self) -> String {
         let units = if let Units::Exact = self.job.units { Units::KIBIBYTES } else { self.job.units };
         let usage = self.job.record.usage.filter(|_| self.step.is_some() && !self.is_later_step());
-        optional(usage.map(|usage| units.size(usage.peak_memory_mib)))
+        or_empty(usage.map(|usage| units.size(usage.peak_memory_mib)))
     }
 
     fn allocated(&self) -> String {
         let order = if self.step.is_some() { "cpu gres/gpu mem node" } else { Tres::ACCOUNTS };
-        optional(self.job.has_started().then(|| self.tres().text(order, self.job.units)))
+        or_empty(self.job.has_started().then(|| self.tres().text(order, self.job.units)))
     }
 }
 
@@ -94,68 +94,68 @@ pub fn all() -> Vec<Field> {
     let blank = |(width, names): &(i8, &'static str)| {
         names.split(' ').map(|name| -> Field { (name, *width, |_| String::new()) }).collect::<Vec<_>>()
     };
-    let mut all = Vec::from_iter(FIELDS.iter().copied().chain(NOT_KEPT.iter().flat_map(blank)));
+    let mut all = Vec::from_iter(FIELDS.iter().copied().chain(BLANK_FIELDS.iter().flat_map(blank)));
     all.sort_by_cached_key(|field| field.0.to_ascii_lowercase());
     all
 }
 
 #[rustfmt::skip]
 pub const FIELDS: &[Field] = &[
-    ("Account", 10, |row| row.job.terms().account.clone()),
+    ("Account", 10, |row| row.job.options().account.clone()),
     ("AllocCPUS", 10, |row| row.tres().cpus.to_string()),
     ("AllocNodes", 10, |row| if row.job.has_started() { row.tres().nodes } else { 0 }.to_string()),
     ("AllocTRES", 10, Row::allocated),
     ("Cluster", 10, |_| cluster_name()),
-    ("Comment", 14, |row| row.of_job(|job| job.terms().comment.clone())),
-    ("Constraints", 19, |row| row.of_job(Job::features)),
-    ("CPUTime", 10, |row| clock(row.cpu_seconds())),
+    ("Comment", 14, |row| row.job_only(|job| job.options().comment.clone())),
+    ("Constraints", 19, |row| row.job_only(SlurmJob::features)),
+    ("CPUTime", 10, |row| long_duration(row.cpu_seconds())),
     ("CPUTimeRAW", 10, |row| row.cpu_seconds().to_string()),
-    ("DerivedExitCode", 15, |row| row.of_job(|_| row.exit())),
-    ("Elapsed", 10, |row| clock(row.elapsed())),
+    ("DerivedExitCode", 15, |row| row.job_only(|_| row.exit())),
+    ("Elapsed", 10, |row| long_duration(row.elapsed())),
     ("ElapsedRaw", 10, |row| row.elapsed().to_string()),
     ("Eligible", 19, |row| date(row.job.eligible(), "Unknown")),
-    ("End", 19, |row| date(row.cut(row.job.ended()), "Unknown")),
+    ("End", 19, |row| date(row.truncated(row.job.ended()), "Unknown")),
     ("ExitCode", 8, Row::exit),
-    ("GID", 6, |row| row.of_job(|job| Person::named(&job.record.user).gid)),
-    ("Group", 9, |row| row.of_job(|job| Person::named(&job.record.user).group())),
+    ("GID", 6, |row| row.job_only(|job| UnixUser::named(&job.record.user).gid)),
+    ("Group", 9, |row| row.job_only(|job| UnixUser::named(&job.record.user).group())),
     ("JobID", -12, |row| row.with_step(row.job.id())),
     ("JobIDRaw", -12, |row| row.with_step(row.job.raw_id())),
-    ("JobName", 10, |row| row.step.as_ref().map_or_else(|| row.job.record.name.clone(), Step::title)),
+    ("JobName", 10, |row| row.step.as_ref().map_or_else(|| row.job.record.name.clone(), SlurmStep::name)),
     ("MaxRSS", 10, Row::peak_memory),
     ("NCPUS", 10, |row| row.tres().cpus.to_string()),
     ("NNodes", 8, |row| row.tres().nodes.to_string()),
-    ("NodeList", 15, |row| row.step.as_ref().map_or_else(|| or(row.job.node_list(), "None assigned"), Step::node_list)),
-    ("NTasks", 8, |row| optional(row.step.as_ref().map(Step::task_count))),
-    ("Partition", 10, |row| row.of_job(Job::partition)),
-    ("Planned", 10, |row| row.of_job(|_| clock(row.waited()))),
-    ("Priority", 10, |row| row.of_job(|job| u8::from(!job.record.held))),
-    ("QOS", 10, |row| row.of_job(|_| "normal")),
-    ("Reason", 22, |row| row.of_job(|job| if job.is_pending() { job.reason() } else { "None" })),
+    ("NodeList", 15, |row| row.step.as_ref().map_or_else(|| or_placeholder(row.job.node_list(), "None assigned"), SlurmStep::node_list)),
+    ("NTasks", 8, |row| or_empty(row.step.as_ref().map(SlurmStep::task_count))),
+    ("Partition", 10, |row| row.job_only(SlurmJob::partition)),
+    ("Planned", 10, |row| row.job_only(|_| long_duration(row.waited()))),
+    ("Priority", 10, |row| row.job_only(|job| u8::from(!job.record.held))),
+    ("QOS", 10, |row| row.job_only(|_| "normal")),
+    ("Reason", 22, |row| row.job_only(|job| if job.is_pending() { job.reason() } else { "None" })),
     ("ReqCPUS", 8, |row| row.tres().cpus.to_string()),
-    ("ReqMem", 10, |row| row.of_job(|job| job.units.size(job.tres().memory_mib))),
+    ("ReqMem", 10, |row| row.job_only(|job| job.units.size(job.tres().memory_mib))),
     ("ReqNodes", 8, |row| row.tres().nodes.to_string()),
-    ("ReqTRES", 10, |row| row.of_job(|job| job.tres().text(Tres::ACCOUNTS, job.units))),
-    ("Reservation", 20, |row| row.of_job(|job| optional(job.terms().within))),
-    ("ReservationId", 8, |row| row.of_job(|job| optional(job.terms().within))),
-    ("Reserved", 10, |row| row.of_job(|_| clock(row.waited()))),
-    ("Restarts", 8, |row| row.of_job(Job::restarts)),
+    ("ReqTRES", 10, |row| row.job_only(|job| job.tres().text(Tres::ACCOUNTS, job.units))),
+    ("Reservation", 20, |row| row.job_only(|job| or_empty(job.options().within))),
+    ("ReservationId", 8, |row| row.job_only(|job| or_empty(job.options().within))),
+    ("Reserved", 10, |row| row.job_only(|_| long_duration(row.waited()))),
+    ("Restarts", 8, |row| row.job_only(SlurmJob::restarts)),
     ("Start", 19, |row| date(row.start(), "Unknown")),
     ("State", 10, Row::state),
-    ("StdErr", 20, |row| row.of_job(Job::stderr)),
-    ("StdOut", 20, |row| row.of_job(Job::stdout)),
+    ("StdErr", 20, |row| row.job_only(SlurmJob::stderr)),
+    ("StdOut", 20, |row| row.job_only(SlurmJob::stdout)),
     ("Submit", 19, |row| date(row.job.submitted(), "Unknown")),
-    ("Suspended", 10, |_| clock(0)),
-    ("Timelimit", 10, |row| row.of_job(|job| clock(job.limit()))),
-    ("TimelimitRaw", 10, |row| row.of_job(|job| (job.limit() + 59) / 60)),
+    ("Suspended", 10, |_| long_duration(0)),
+    ("Timelimit", 10, |row| row.job_only(|job| long_duration(job.limit_seconds()))),
+    ("TimelimitRaw", 10, |row| row.job_only(|job| (job.limit_seconds() + 59) / 60)),
     ("TotalCPU", 10, |row| cpu_time(row.job.record.usage.map_or(0, |usage| usage.cpu_ms))),
-    ("UID", 6, |row| row.of_job(|job| Person::named(&job.record.user).uid)),
-    ("User", 9, |row| row.of_job(|job| job.record.user.clone())),
-    ("WorkDir", 20, |row| row.of_job(|job| job.record.directory.clone())),
+    ("UID", 6, |row| row.job_only(|job| UnixUser::named(&job.record.user).uid)),
+    ("User", 9, |row| row.job_only(|job| job.record.user.clone())),
+    ("WorkDir", 20, |row| row.job_only(|job| job.record.directory.clone())),
 ];
 
 /// Always blank, by width.
 #[rustfmt::skip]
-const NOT_KEPT: &[(i8, &str)] = &[
+const BLANK_FIELDS: &[(i8, &str)] = &[
     (-10, "DBIndex"), (6, "QOSRAW"), (7, "AssocID"), (8, "MaxPages"), (9, "Layout"),
     (10, "AveCPU AveCPUFreq AvePages AveRSS AveVMSize MaxRSSNode MaxRSSTask MaxVMSize MinCPU MinCPUNode MinCPUTask \
           ReqCPUFreq ResvCPU ResvCPURAW SystemCPU UserCPU WCKey WCKeyID"),

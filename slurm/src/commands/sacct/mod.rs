@@ -17,15 +17,15 @@ use jiff::ZonedDateTime;
 use self::fields::{FIELDS, Row};
 use crate::checks::refuse_operands;
 use crate::environment::connect;
-use crate::model::job::Job;
-use crate::model::selection::Selection;
-use crate::output::account_table::{Head, Style};
-use crate::output::listing::fit;
+use crate::model::job::SlurmJob;
+use crate::model::selection::JobSelection;
+use crate::output::account_table::{ColumnHeader, TableStyle};
+use crate::output::listing::pad_or_cut;
 use crate::output::notation::Units;
 
-const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
-const BRIEF: &str = "JobID,State,ExitCode";
-const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,\
+const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const BRIEF_FORMAT: &str = "JobID,State,ExitCode";
+const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,\
     MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,\
     Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,\
     MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,\
@@ -37,12 +37,13 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     refuse_operands(&options)?;
     if options.take_switch("helpformat") {
         let all = fields::all();
-        let line = |fields: &[fields::Field]| joined(fields.iter().map(|field| fit(field.0, 20, false)), "") + "\n";
+        let line =
+            |fields: &[fields::Field]| joined(fields.iter().map(|field| pad_or_cut(field.0, 20, false)), "") + "\n";
         return terminal::print_text(&joined(all.chunks(4).map(line), ""));
     }
-    let (columns, style) = (columns(&mut options)?, Style::read(&mut options));
+    let (columns, style) = (columns(&mut options)?, TableStyle::read(&mut options));
     let (session, jobs) = (connect()?, options.take_joined("jobs"));
-    let mut selection = Selection::read(&mut options, &session, &jobs).await?;
+    let mut selection = JobSelection::read(&mut options, &session, &jobs).await?;
     let is_for_all =
         options.take_switch("allusers") || !selection.jobs.is_empty() || session.identity.role == Role::Operator;
     if selection.users.is_empty() && !is_for_all {
@@ -56,7 +57,7 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     let states = std::mem::take(&mut selection.states);
     selection.includes_reservations = true;
     selection.ended_since = Some(*window.start());
-    let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| counts(&mut options, flag));
+    let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| count_range(&mut options, flag));
     let (cpus, nodes) = (cpus?, nodes?);
     let limits =
         limit(&mut options, "timelimit-min")?.unwrap_or(0)..=limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
@@ -65,29 +66,32 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
 
     let mut rows = Vec::new();
     for job in selection.fetch(&session.client).await? {
-        let is_sized =
-            cpus.contains(&job.tres().cpus) && nodes.contains(&job.tres().nodes) && limits.contains(&job.limit());
-        if !is_sized || !was_so(&job, &states, &window) {
+        let is_sized = cpus.contains(&job.tres().cpus)
+            && nodes.contains(&job.tres().nodes)
+            && limits.contains(&job.limit_seconds());
+        if !is_sized || !was_in_state(&job, &states, &window) {
             continue;
         }
-        let steps = job.steps().into_iter().filter(|step| !only_jobs && selection.wants_step(step)).map(Some);
+        let steps = job.steps().into_iter().filter(|step| !only_jobs && selection.matches_step(step)).map(Some);
         let is_named =
-            selection.jobs.is_empty() || only_jobs || selection.naming(&job).any(|named| named.step.is_none());
+            selection.jobs.is_empty() || only_jobs || selection.references_to(&job).any(|named| named.step.is_none());
         let within = if truncates { window.clone() } else { i64::MIN..=i64::MAX };
         let row = |step| Row { job: job.clone(), step, within: within.clone() };
         rows.extend(is_named.then_some(None).into_iter().chain(steps).map(row));
     }
     let cells = |row: &Row| Vec::from_iter(columns.iter().map(|(_, field)| field.2(row)));
-    let heads = Vec::from_iter(columns.iter().map(|(column, field)| Head::new(column, field.0, field.1)));
+    let heads = Vec::from_iter(columns.iter().map(|(column, field)| ColumnHeader::new(column, field.0, field.1)));
     terminal::print_text(&style.text(&heads, rows.iter().map(cells)))
 }
 
 fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
-    let sets = [("brief", BRIEF), ("long", LONG)].into_iter().filter(|(flag, _)| options.take_switch(flag));
+    let sets =
+        [("brief", BRIEF_FORMAT), ("long", LONG_FORMAT)].into_iter().filter(|(flag, _)| options.take_switch(flag));
     let sets = Vec::from_iter(sets.map(|(_, fields)| fields.to_owned()));
     let list = joined(sets.into_iter().chain(options.has("format").then(|| options.take_joined("format"))), ",");
     let (all, mut columns) = (fields::all(), Vec::new());
-    for column in Format::parse_sacct_fields(if list.is_empty() { USUAL } else { &list }).malformed("--format")?.columns
+    for column in
+        Format::parse_sacct_fields(if list.is_empty() { DEFAULT_FORMAT } else { &list }).malformed("--format")?.columns
     {
         let name = column.field.to_ascii_lowercase();
         if name == "all" {
@@ -120,7 +124,7 @@ fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i6
 
 /// Whether the job was in one of `states`, or in any if there are none, at some time in the window. With no end
 /// to the window, only its state now counts.
-fn was_so(job: &Job, states: &[&str], window: &RangeInclusive<i64>) -> bool {
+fn was_in_state(job: &SlurmJob, states: &[&str], window: &RangeInclusive<i64>) -> bool {
     let meets = |from: Option<i64>, to: Option<i64>| {
         from.is_some_and(|from| from <= *window.end()) && to.is_none_or(|to| to >= *window.start())
     };
@@ -134,7 +138,7 @@ fn was_so(job: &Job, states: &[&str], window: &RangeInclusive<i64>) -> bool {
     if states.is_empty() { meets(job.submitted(), job.ended()) } else { states.iter().any(was) }
 }
 
-fn counts(options: &mut CommandLine, flag: &str) -> Result<RangeInclusive<u64>> {
+fn count_range(options: &mut CommandLine, flag: &str) -> Result<RangeInclusive<u64>> {
     let Some(text) = options.take_value(flag) else { return Ok(0..=u64::MAX) };
     let (least, most) = text.split_once('-').unwrap_or((&text, &text));
     let count = |text: &str| text.parse::<u64>().malformed(format_args!("--{flag}"));

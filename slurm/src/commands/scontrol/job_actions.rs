@@ -18,11 +18,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::keyword::keyword;
 use crate::environment::connect;
-use crate::model::job::Job;
-use crate::model::selection::Selection;
+use crate::model::job::SlurmJob;
+use crate::model::selection::JobSelection;
 use crate::signals;
 
-pub async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
+pub async fn run_job_action(verb: &str, words: &[String]) -> Result<ExitCode> {
     let (mut ids, mut names) = (Vec::new(), Vec::new());
     for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
         match word.split_once('=').and_then(|(key, value)| Some((keyword(key, &["jobid", "jobname", "name"])?, value)))
@@ -45,11 +45,11 @@ pub async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
     let session = connect()?;
     let (client, mut status) = (&session.client, ExitCode::SUCCESS);
     for name in names {
-        jobs.extend(named(&session, name).await?);
+        jobs.extend(jobs_named(&session, name).await?);
     }
     for job in jobs {
         let id = job.id;
-        if let Err(failure) = act_on(client, verb, job).await {
+        if let Err(failure) = apply_to_job(client, verb, job).await {
             terminal::report_failure(failure.at(format_args!("cannot {verb} job {id}")));
             status = ExitCode::FAILURE;
         }
@@ -58,20 +58,21 @@ pub async fn act(verb: &str, words: &[String]) -> Result<ExitCode> {
 }
 
 /// The caller's own jobs of that name, or for an operator anyone's.
-async fn named(session: &Session, name: String) -> Result<Vec<JobRef>> {
+async fn jobs_named(session: &Session, name: String) -> Result<Vec<JobRef>> {
     let users = Vec::from_iter((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
-    let found = Selection { users, names: vec![name.clone()], ..Selection::default() }.fetch(&session.client).await?;
+    let found =
+        JobSelection { users, names: vec![name.clone()], ..JobSelection::default() }.fetch(&session.client).await?;
     if found.is_empty() {
         return Err(Failure::failed(format_args!("no job that waits or runs is named {name:?}")));
     }
     Ok(found.iter().map(|job| JobRef { id: job.raw_id(), tasks: None, step: None }).collect())
 }
 
-async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
+async fn apply_to_job(client: &Client, verb: &str, job: JobRef) -> Result<()> {
     if let "suspend" | "resume" = verb {
-        return pause(client, job, if verb == "suspend" { Signal::SIGSTOP } else { Signal::SIGCONT }).await;
+        return suspend_or_resume(client, job, if verb == "suspend" { Signal::SIGSTOP } else { Signal::SIGCONT }).await;
     }
-    for id in ids(client, &job).await? {
+    for id in resolve_ids(client, &job).await? {
         let key = fresh_key();
         match verb {
             "release" => {
@@ -88,21 +89,21 @@ async fn act_on(client: &Client, verb: &str, job: JobRef) -> Result<()> {
     Ok(())
 }
 
-pub async fn ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
+pub async fn resolve_ids(client: &Client, job: &JobRef) -> Result<Vec<u64>> {
     let Some(tasks) = &job.tasks else { return Ok(vec![job.id]) };
     let mut ids = Vec::new();
     for index in tasks.iter() {
-        ids.push(target::id(client, DependencyTarget { id: AllocationId(job.id), index: Some(index) }).await?);
+        ids.push(target::resolve_id(client, DependencyTarget { id: AllocationId(job.id), index: Some(index) }).await?);
     }
     Ok(ids)
 }
 
-async fn pause(client: &Client, job: JobRef, signal: Signal) -> Result<()> {
-    let running = Selection { states: vec!["RUNNING"], ..Selection::of(vec![job]) }.fetch(client).await?;
+async fn suspend_or_resume(client: &Client, job: JobRef, signal: Signal) -> Result<()> {
+    let running = JobSelection { states: vec!["RUNNING"], ..JobSelection::of(vec![job]) }.fetch(client).await?;
     if running.is_empty() {
         return Err(Failure::failed("Job is not running"));
     }
-    for step in running.iter().flat_map(Job::steps) {
+    for step in running.iter().flat_map(SlurmJob::steps) {
         signals::signal(client, &step, Content::Signal(signal as u32)).await?;
     }
     if signal == Signal::SIGSTOP {

@@ -12,7 +12,7 @@ use berth_cli_common::failure::{Failure, Result};
 use berth_cli_common::terminal;
 use berth_formats::slurm::CommandLine;
 
-use self::job_actions::act;
+use self::job_actions::run_job_action;
 use self::keyword::keyword;
 use crate::environment::{connect, version};
 
@@ -43,7 +43,7 @@ pub async fn scontrol(mut options: CommandLine) -> Result<ExitCode> {
         Some("ping") => terminal::print_text(&show::ping(&connect()?.client).await?),
         Some("version") => terminal::print_text(&version()),
         Some("help") => terminal::print_text(&format!("Commands: {}\n", VERBS.join(", "))),
-        Some(verb) => act(verb, words).await,
+        Some(verb) => run_job_action(verb, words).await,
         None => Err(Failure::usage(format_args!("invalid keyword: {verb}; Berth has {}", VERBS.join(", ")))),
     }
 }

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use berth_cli_common::text::{escape_field, joined, optional, ranges};
+use berth_cli_common::text::{escape_field, joined, or_empty, ranges};
 use berth_proto::v1;
 
 use crate::environment::SLURM_VERSION;
 use crate::model::all_partition;
-use crate::model::fleet::{self, Node, Partition, hundredths};
-use crate::model::job::Job;
-use crate::model::step::Step;
-use crate::output::notation::{Person, Tres, Units, clock, date, hosts, or, or_null};
+use crate::model::fleet::{self, Partition, SlurmNode, hundredths};
+use crate::model::job::SlurmJob;
+use crate::model::step::SlurmStep;
+use crate::output::notation::{Tres, Units, UnixUser, compress_hosts, date, long_duration, or_null, or_placeholder};
 
 /// The lines that describe one thing.
 pub type Record = Vec<String>;
 
 /// Free text after a key. No later word of it may pass for another `Key=`, but `lr=0.1` in a path stays as it is.
-fn value(text: &str) -> String {
+fn escape_value(text: &str) -> String {
     let word = |(at, word): (usize, &str)| {
         escape_field(word, if at > 0 && word.starts_with(|c: char| c.is_ascii_uppercase()) { "=" } else { "" })
     };
@@ -24,32 +24,32 @@ fn value(text: &str) -> String {
 }
 
 #[rustfmt::skip]
-pub fn job(job: &Job, details: bool) -> Record {
-    let (record, terms, asked, tres) = (&job.record, job.terms(), job.asked(), job.tres());
-    let (user, person, (memory_of, memory)) = (&record.user, Person::named(&record.user), job.memory());
+pub fn job(job: &SlurmJob, details: bool) -> Record {
+    let (record, terms, asked, tres) = (&job.record, job.options(), job.resources(), job.tres());
+    let (user, person, (memory_of, memory)) = (&record.user, UnixUser::named(&record.user), job.memory());
     let [submitted, eligible, start, end] = [job.submitted(), job.eligible(), job.start(), job.end()].map(|it| date(it, "Unknown"));
-    let (deadline, least) = (date(terms.deadline.map(|at| at.seconds), "N/A"), optional(terms.least_time.map(|it| clock(it.seconds))));
-    let throttle = optional(job.throttle().map(|most| format!(" ArrayTaskThrottle={most}")));
-    let array = optional(job.task_text().map(|tasks| format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())));
-    let scheduled = optional(Some(job.scheduled_nodes()).filter(|it| !it.is_empty()).map(|it| format!(" SchedNodeList={it}")));
+    let (deadline, least) = (date(terms.deadline.map(|at| at.seconds), "N/A"), or_empty(terms.least_time.map(|it| long_duration(it.seconds))));
+    let throttle = or_empty(job.throttle().map(|most| format!(" ArrayTaskThrottle={most}")));
+    let array = or_empty(job.task_text().map(|tasks| format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())));
+    let scheduled = or_empty(Some(job.scheduled_nodes()).filter(|it| !it.is_empty()).map(|it| format!(" SchedNodeList={it}")));
     let is_batch = record.log_files.is_some();
     let if_any = |key: &str, value: String| (!value.is_empty()).then(|| format!("{key}={value}"));
     let lines = [
-        Some(format!("JobId={}{array} JobName={}", job.raw_id(), value(&record.name))),
+        Some(format!("JobId={}{array} JobName={}", job.raw_id(), escape_value(&record.name))),
         Some(format!("UserId={user}({}) GroupId={}({}) MCS_label=N/A", person.uid, person.group(), person.gid)),
         Some(format!("Priority={} Nice={} Account={} QOS=normal", u8::from(!record.held), terms.nice, or_null(&terms.account))),
         Some(format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), or_null(job.dependency()))),
         Some(format!("Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}", u8::from(terms.requeue), job.restarts(), u8::from(is_batch), job.exit_text())),
         details.then(|| format!("DerivedExitCode={}", job.exit_text())),
-        Some(format!("RunTime={} TimeLimit={} TimeMin={}", clock(job.elapsed()), clock(job.limit()), or(least, "N/A"))),
+        Some(format!("RunTime={} TimeLimit={} TimeMin={}", long_duration(job.elapsed_seconds()), long_duration(job.limit_seconds()), or_placeholder(least, "N/A"))),
         Some(format!("SubmitTime={submitted} EligibleTime={eligible}")),
         Some(format!("AccrueTime={eligible}")),
         Some(format!("StartTime={start} EndTime={end} Deadline={deadline}")),
         Some(format!("SuspendTime=None SecsPreSuspend=0 LastSchedEval={submitted} Scheduler=Main")),
         Some(format!("Partition={} AllocNode:Sid=(null):0", job.partition())),
-        Some(format!("ReqNodeList={} ExcNodeList={}", or_null(hosts(&asked.named_nodes)), or_null(hosts(&asked.excluded_nodes)))),
+        Some(format!("ReqNodeList={} ExcNodeList={}", or_null(compress_hosts(&asked.named_nodes)), or_null(compress_hosts(&asked.excluded_nodes)))),
         Some(format!("NodeList={}{scheduled}", or_null(job.node_list()))),
-        if_any("BatchHost", optional(job.first_node())),
+        if_any("BatchHost", or_empty(job.first_node())),
         Some(format!("NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:{}:{}:{}", tres.nodes, tres.cpus, job.task_count(), asked.cpus_per_task.unwrap_or(1),
             job.layout(|it| it.sockets_per_node).replace('*', "0"), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core))),
         Some(format!("TRES={}", tres.text(Tres::CONTROLLER, job.units))),
@@ -60,14 +60,14 @@ pub fn job(job: &Job, details: bool) -> Record {
     let rest = [
         Some(format!("MinCPUsNode={} MinMemory{memory_of}={memory} MinTmpDiskNode=0", job.cpus_per_node())),
         Some(format!("Features={} DelayBoot=00:00:00", or_null(job.features()))),
-        if_any("Reservation", optional(terms.within)),
+        if_any("Reservation", or_empty(terms.within)),
         Some(format!("OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)", if asked.exclusive { "NO" } else { "OK" })),
-        Some(format!("Command={}", or_null(value(&job.command())))),
-        Some(format!("WorkDir={}", or_null(value(&record.directory)))),
-        if_any("Comment", value(&terms.comment)).map(|line| line + " "),
-        if_any("StdErr", value(&job.stderr())),
+        Some(format!("Command={}", or_null(escape_value(&job.command())))),
+        Some(format!("WorkDir={}", or_null(escape_value(&record.directory)))),
+        if_any("Comment", escape_value(&terms.comment)).map(|line| line + " "),
+        if_any("StdErr", escape_value(&job.stderr())),
         is_batch.then(|| "StdIn=/dev/null".into()),
-        if_any("StdOut", value(&job.stdout())),
+        if_any("StdOut", escape_value(&job.stdout())),
         Some("Power=".into()),
         if_any("TresPerJob", job.gres(|gpus| gpus.total)),
         if_any("TresPerNode", job.gres(|gpus| gpus.per_node)),
@@ -97,13 +97,13 @@ fn devices(shares: &[v1::Share]) -> Record {
 }
 
 #[rustfmt::skip]
-pub fn step(step: &Step) -> Record {
+pub fn step(step: &SlurmStep) -> Record {
     let (job, tres) = (&step.job, step.tres());
     let start = date(job.start().filter(|_| step.number == 0), "Unknown");
     vec![
-        format!("StepId={} UserId={} StartTime={start} TimeLimit=UNLIMITED", step.id(), Person::named(&job.record.user).uid),
+        format!("StepId={} UserId={} StartTime={start} TimeLimit=UNLIMITED", step.id(), UnixUser::named(&job.record.user).uid),
         format!("State={} Partition={} NodeList={}", job.state(), job.partition(), step.node_list()),
-        format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", tres.nodes, tres.cpus, step.task_count(), value(&step.title())),
+        format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", tres.nodes, tres.cpus, step.task_count(), escape_value(&step.name())),
         format!("TRES={}", tres.text("cpu gres/gpu mem node", job.units)),
         "ResvPorts=(null)".into(),
         "CPUFreqReq=Default".into(),
@@ -112,9 +112,9 @@ pub fn step(step: &Step) -> Record {
 }
 
 #[rustfmt::skip]
-pub fn node(node: &Node) -> Record {
+pub fn node(node: &SlurmNode) -> Record {
     let (v1::Hardware { name, boards, partitions, .. }, total, used) = (&node.hardware, node.total(), node.used());
-    let (load, free) = (or(optional(node.load().map(hundredths)), "N/A"), or(optional(node.free_memory_mib()), "N/A"));
+    let (load, free) = (or_placeholder(or_empty(node.load().map(hundredths)), "N/A"), or_placeholder(or_empty(node.free_memory_mib()), "N/A"));
     let mut lines = vec![
         format!("NodeName={name} Arch={} CoresPerSocket={} ", std::env::consts::ARCH, node.cores_per_socket()),
         format!("CPUAlloc={} CPUEfctv={} CPUTot={} CPULoad={load}", used.cpus, node.usable_cpus(), total.cpus),
@@ -125,7 +125,7 @@ pub fn node(node: &Node) -> Record {
         "OS=Linux ".into(),
         format!("RealMemory={} AllocMem={} FreeMem={free} Sockets={} Boards={}", total.memory_mib, used.memory_mib, node.sockets(), boards.max(&1)),
         format!("State={} ThreadsPerCore={} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A", node.state().flags, node.threads()),
-        format!("Partitions={} ", or(partitions.join(","), all_partition::EVERY_NODE)),
+        format!("Partitions={} ", or_placeholder(partitions.join(","), all_partition::ALL_PARTITION)),
         "BootTime=None SlurmdStartTime=None".into(),
         "LastBusyTime=Unknown".into(),
         format!("CfgTRES={}", total.text("cpu mem billing gres/gpu", Units::Exact)),
@@ -134,7 +134,7 @@ pub fn node(node: &Node) -> Record {
         "CurrentWatts=0 AveWatts=0".into(),
         "ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s".into(),
     ];
-    lines.extend((!node.is_up()).then(|| format!("Reason={}", value(&node.status.reason))));
+    lines.extend((!node.is_up()).then(|| format!("Reason={}", escape_value(&node.status.reason))));
     lines
 }
 
@@ -143,11 +143,11 @@ pub fn partition(partition: &Partition) -> Record {
     let (rules, total) = (&partition.rules, partition.nodes.iter().map(|node| node.total()).sum::<Tres>());
     vec![
         format!("PartitionName={}", partition.name),
-        format!("AllowGroups=ALL AllowAccounts={} AllowQos=ALL", or(rules.accounts.join(","), "ALL")),
+        format!("AllowGroups=ALL AllowAccounts={} AllowQos=ALL", or_placeholder(rules.accounts.join(","), "ALL")),
         format!("AllocNodes=ALL Default={} QoS=N/A", if rules.is_default { "YES" } else { "NO" }),
-        format!("DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO", clock(partition.default_limit())),
-        format!("MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED", clock(partition.max_limit())),
-        format!("Nodes={}", or_null(hosts(partition.nodes.iter().map(|node| &node.hardware.name)))),
+        format!("DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO", long_duration(partition.default_limit())),
+        format!("MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED", long_duration(partition.max_limit())),
+        format!("Nodes={}", or_null(compress_hosts(partition.nodes.iter().map(|node| &node.hardware.name)))),
         format!("PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO", rules.priority.saturating_add(1)),
         "OverTimeLimit=NONE PreemptMode=OFF".into(),
         format!("State=UP TotalCPUs={} TotalNodes={} SelectTypeParameters=NONE", total.cpus, total.nodes),
@@ -158,13 +158,13 @@ pub fn partition(partition: &Partition) -> Record {
 }
 
 #[rustfmt::skip]
-pub fn reservation(window: &Job) -> Record {
+pub fn reservation(window: &SlurmJob) -> Record {
     let (record, tres) = (&window.record, window.tres());
     let flags = if record.kind() == v1::Kind::Maintenance { "MAINT" } else { "" };
-    let (users, cores) = ([&record.user].into_iter().chain(&window.terms().shared_with), record.nodes.iter().map(|it| it.cores.len()));
+    let (users, cores) = ([&record.user].into_iter().chain(&window.options().shared_with), record.nodes.iter().map(|it| it.cores.len()));
     vec![
-        format!("ReservationName={} StartTime={} EndTime={} Duration={}", record.id, date(window.start(), "Unknown"), date(window.end(), "Unknown"), clock(window.limit())),
-        format!("Nodes={} NodeCnt={} CoreCnt={} Features=(null) PartitionName={} Flags={flags}", hosts(window.node_names()), tres.nodes, cores.sum::<usize>(), or_null(&record.partition)),
+        format!("ReservationName={} StartTime={} EndTime={} Duration={}", record.id, date(window.start(), "Unknown"), date(window.end(), "Unknown"), long_duration(window.limit_seconds())),
+        format!("Nodes={} NodeCnt={} CoreCnt={} Features=(null) PartitionName={} Flags={flags}", compress_hosts(window.node_names()), tres.nodes, cores.sum::<usize>(), or_null(&record.partition)),
         format!("TRES={}", tres.text("cpu gres/gpu", Units::Exact)),
         format!("Users={} Groups=(null) Accounts=(null) Licenses=(null) State={} BurstBuffer=(null) Watts=n/a", joined(users, ","), fleet::reservation_state(window)),
         "MaxStartDelay=(null)".into(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::files::{FLEET_MIB, read_text};
+use berth_cli_common::files::{MAX_FLEET_MIB, read_text};
 use berth_cli_common::text::{escape, joined};
 use berth_cli_common::{call, terminal};
 use berth_client::Client;
@@ -15,10 +15,10 @@ use super::keyword::keyword;
 use super::records::{Record, job, node, partition, reservation, step};
 use crate::environment::{SLURM_VERSION, cluster_name, connect, variable};
 use crate::model::fleet::{self, Fleet, NO_RESERVATIONS};
-use crate::model::job::Job;
-use crate::model::selection::{MIN_JOB_AGE_S, Selection};
-use crate::output::listing::natural;
-use crate::output::notation::{self, clock, date, hosts, or};
+use crate::model::job::SlurmJob;
+use crate::model::selection::{JobSelection, MIN_JOB_AGE_S};
+use crate::output::listing::natural_key;
+use crate::output::notation::{self, compress_hosts, date, long_duration, or_placeholder};
 
 const SUBJECTS: [&str; 13] = [
     "jobs",
@@ -54,9 +54,9 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
         }
         "steps" => {
             let (jobs, selection) = jobs(client, name).await?;
-            let running = jobs.iter().filter(|job| job.record.ended.is_none()).flat_map(Job::steps);
+            let running = jobs.iter().filter(|job| job.record.ended.is_none()).flat_map(SlurmJob::steps);
             (
-                running.filter(|it| selection.wants_step(it)).map(|it| step(&it)).collect(),
+                running.filter(|it| selection.matches_step(it)).map(|it| step(&it)).collect(),
                 "No job steps in the system\n",
             )
         }
@@ -64,17 +64,20 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
             let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::to_strings);
             let fleet = Fleet::fetch(client).await?;
             (
-                pick("Node", &fleet.nodes, names, |it| it.hardware.name.clone(), |it| node(it))?,
+                records_by_name("Node", &fleet.nodes, names, |it| it.hardware.name.clone(), |it| node(it))?,
                 "No nodes in the system\n",
             )
         }
         "partitions" | "partitionname" => {
             let (names, all) = (name.map(|name| vec![name.into()]), Fleet::fetch(client).await?.partitions);
-            (pick("Partition", &all, names, |it| it.name.clone(), |it| partition(it))?, "No partitions in the system\n")
+            (
+                records_by_name("Partition", &all, names, |it| it.name.clone(), |it| partition(it))?,
+                "No partitions in the system\n",
+            )
         }
         "reservations" | "reservationname" => {
             let (names, all) = (name.map(|name| vec![name.into()]), fleet::reservations(client).await?);
-            (pick("Reservation", &all, names, Job::id, reservation)?, NO_RESERVATIONS)
+            (records_by_name("Reservation", &all, names, SlurmJob::id, reservation)?, NO_RESERVATIONS)
         }
         _ => return configuration(client).await,
     };
@@ -82,26 +85,26 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
         true => joined(record.iter().map(|line| escape(line)), " ") + "\n",
         false => joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n",
     };
-    Ok(or(joined(records.iter().map(text), ""), none))
+    Ok(or_placeholder(joined(records.iter().map(text), ""), none))
 }
 
 fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
     let list = list.map(str::to_owned).or_else(|| variable("SLURM_JOB_NODELIST"));
     let mut list = list.ok_or_else(|| Failure::usage("host list is empty"))?;
     if list.starts_with('/') {
-        list = read_text(list.as_ref(), FLEET_MIB)?;
+        list = read_text(list.as_ref(), MAX_FLEET_MIB)?;
     }
     let mut names = convert::to_strings(hostlist::expand(&list).malformed("Invalid hostlist")?);
     if subject == "hostlistsorted" {
-        names.sort_by_cached_key(|name| natural(name));
+        names.sort_by_cached_key(|name| natural_key(name));
     }
-    Ok(if subject == "hostnames" { names.join("\n") } else { hosts(names) } + "\n")
+    Ok(if subject == "hostnames" { names.join("\n") } else { compress_hosts(names) } + "\n")
 }
 
-async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<Job>, Selection)> {
+async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<SlurmJob>, JobSelection)> {
     let jobs = JobRef::parse_list(named.unwrap_or_default()).map_err(Failure::usage)?;
     let ended_since = Some(if jobs.is_empty() { notation::now() - MIN_JOB_AGE_S } else { 0 });
-    let selection = Selection { ended_since, ..Selection::of(jobs) };
+    let selection = JobSelection { ended_since, ..JobSelection::of(jobs) };
     match selection.fetch(client).await? {
         none if none.is_empty() && named.is_some() => {
             Err(Failure::failed("slurm_load_jobs error: Invalid job id specified"))
@@ -110,7 +113,7 @@ async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<Job>, Selecti
     }
 }
 
-fn pick<T>(
+fn records_by_name<T>(
     kind: &str,
     all: &[T],
     names: Option<Vec<String>>,
@@ -159,7 +162,7 @@ async fn configuration(client: &Client) -> Result<String> {
         ("MaxArraySize", (berth_ledger::JobOptions::MAX_ARRAY_TASKS + 1).to_string()),
         ("MinJobAge", format!("{MIN_JOB_AGE_S} sec")),
         ("MpiDefault", "none".into()),
-        ("PriorityDecayHalfLife", clock(policy.half_life.map_or(0, |span| span.seconds))),
+        ("PriorityDecayHalfLife", long_duration(policy.half_life.map_or(0, |span| span.seconds))),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", format!("select/{select}")),
         ("SelectTypeParameters", unit.into()),

@@ -4,9 +4,9 @@ use berth_cli_common::call;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::request_key::fresh_key;
 use berth_cli_common::failure::{Context, Failure, Result};
-use berth_cli_common::out_of_service::warn_of_what_remains;
+use berth_cli_common::out_of_service::warn_if_still_out_of_service;
 use berth_cli_common::terminal::warn;
-use berth_cli_common::text::optional;
+use berth_cli_common::text::or_empty;
 use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::{Command, CommandLineParser, JobRef};
@@ -15,7 +15,7 @@ use berth_ledger::{Span, TimeLimit};
 use berth_proto::{convert, v1};
 use jiff::ZonedDateTime;
 
-use super::job_actions::ids;
+use super::job_actions::resolve_ids;
 use super::keyword::keyword;
 use crate::environment::connect;
 
@@ -40,7 +40,7 @@ pub async fn update(words: &[String]) -> Result<()> {
     if let Some(jobs) = take("jobid") {
         let client = &connect()?.client;
         for job in JobRef::parse_list(jobs).map_err(Failure::usage)? {
-            for id in ids(client, &job).await? {
+            for id in resolve_ids(client, &job).await? {
                 update_job(client, id, &pairs).await.map_err(|failure| failure.at(format_args!("job {id}")))?;
             }
         }
@@ -77,7 +77,7 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     job.warnings.iter().for_each(warn);
     job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
     let (clear, changes) = (flags.cleared_options(&job), Some((&job.spec).into()));
-    let request = v1::UpdateRequest { key: fresh_key(), id, name: optional(job.name), changes, clear, throttle };
+    let request = v1::UpdateRequest { key: fresh_key(), id, name: or_empty(job.name), changes, clear, throttle };
     Ok(call!(client.allocations.update(request)).map(drop)?)
 }
 
@@ -124,7 +124,7 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
             call!(client.fleet.drain(request))?;
         } else {
             let request = v1::ResumeRequest { key, node, reason, ..Default::default() };
-            call!(client.fleet.resume(request))?.node.iter().for_each(|node| warn_of_what_remains(node, ""));
+            call!(client.fleet.resume(request))?.node.iter().for_each(|node| warn_if_still_out_of_service(node, ""));
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::time::{local, rfc3339};
 use berth_cli_common::{call, terminal};
 use berth_client::{Client, Identity, Role};
@@ -15,7 +15,7 @@ use berth_proto::v1;
 use clap::Args;
 
 use crate::certificates::authority::{Authority, DEFAULT_FOLDER};
-use crate::flags::span;
+use crate::flags::parse_span;
 use crate::output;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct EntrustArgs {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
     dir: PathBuf,
     /// How long the certificates that the cluster signs last [default: as it was, or 365d]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     lifetime: Option<Span>,
 }
 
@@ -67,19 +67,24 @@ pub struct RevokeArgs {
     name: String,
 }
 
-async fn hand_over(global: &Global, dir: &Path, lifetime: Option<Span>, rotate: bool) -> Result<v1::TrustStatus> {
+async fn send_ca_key(
+    global: &GlobalFlags,
+    dir: &Path,
+    lifetime: Option<Span>,
+    rotate: bool,
+) -> Result<v1::TrustStatus> {
     let (authority, client) = (Authority::open(dir)?, Session::open(global)?.client);
-    let request = v1::EntrustRequest { lifetime: lifetime.map(duration), rotate, ..authority.entrustment() };
+    let request = v1::EntrustRequest { lifetime: lifetime.map(duration), rotate, ..authority.entrust_request() };
     Ok(call!(client.trust.entrust(request))?)
 }
 
-pub async fn entrust(global: &Global, EntrustArgs { dir, lifetime }: EntrustArgs) -> Result<ExitCode> {
-    let status = hand_over(global, &dir, lifetime, false).await?;
+pub async fn entrust(global: &GlobalFlags, EntrustArgs { dir, lifetime }: EntrustArgs) -> Result<ExitCode> {
+    let status = send_ca_key(global, &dir, lifetime, false).await?;
     terminal::note("certificates now renew themselves, and `berth token` admits a node");
     output::print(global, &status)
 }
 
-pub async fn rotate(global: &Global, RotateArgs { dir, force, .. }: RotateArgs) -> Result<ExitCode> {
+pub async fn rotate(global: &GlobalFlags, RotateArgs { dir, force, .. }: RotateArgs) -> Result<ExitCode> {
     let Some(dir) = dir else {
         let client = Session::open(global)?.client;
         if !call!(client.trust.get_trust(v1::GetTrustRequest {}))?.rotating {
@@ -87,7 +92,7 @@ pub async fn rotate(global: &Global, RotateArgs { dir, force, .. }: RotateArgs) 
         }
         return output::print(global, &call!(client.trust.finish_rotation(v1::FinishRotationRequest { force }))?);
     };
-    let status = hand_over(global, &dir, None, true).await?;
+    let status = send_ca_key(global, &dir, None, true).await?;
     terminal::note(
         "both CAs are trusted now; once everyone with a certificate file of their own has run a command, end with \
          `berth cert rotate --finish`. Back the new CA's folder up: the old one is then of no use",
@@ -95,7 +100,7 @@ pub async fn rotate(global: &Global, RotateArgs { dir, force, .. }: RotateArgs) 
     output::print(global, &status)
 }
 
-pub async fn revoke(global: &Global, RevokeArgs { role, name }: RevokeArgs) -> Result<ExitCode> {
+pub async fn revoke(global: &GlobalFlags, RevokeArgs { role, name }: RevokeArgs) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
     let (who, request) = (Identity { role, name: name.clone() }, v1::RevokeRequest { role: role.to_string(), name });
     let known = call!(client.trust.get_trust(v1::GetTrustRequest {}))?.holders;
@@ -125,12 +130,12 @@ pub async fn warn_of_former_member(client: &Client) {
     }
 }
 
-pub async fn status(global: &Global) -> Result<ExitCode> {
+pub async fn status(global: &GlobalFlags) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
     output::print(global, &call!(client.trust.get_trust(v1::GetTrustRequest {}))?)
 }
 
-pub async fn renew(global: &Global) -> Result<ExitCode> {
+pub async fn renew(global: &GlobalFlags) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
     client.renew(true).await.map_err(|error| match error {
         berth_client::trust::RenewalError::Call(error) => error.into(),

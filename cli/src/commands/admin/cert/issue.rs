@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use berth_cli_common::connection::client_file::ClientFile;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::files::{self, PUBLIC, SETTINGS_MIB};
+use berth_cli_common::files::{self, MAX_SETTINGS_MIB, PUBLIC_MODE};
 use berth_cli_common::terminal;
-use berth_cli_common::text::{optional, shell_word};
+use berth_cli_common::text::{or_empty, shell_quote};
 use berth_client::trust::CaBundle;
 use berth_client::{Address, Identity, Role};
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
-use crate::certificates::authority::{self, Authority, CA_CERT, CA_DAYS, DEFAULT_FOLDER, Pair};
-use crate::output::{Report, facts};
+use crate::certificates::authority::{self, Authority, CA_CERT, CA_DAYS, DEFAULT_FOLDER, KeyPairFiles};
+use crate::output::{Report, labelled_lines};
 
 pub const ISSUE_HELP: &str = "\
 It writes ROLE-NAME.pem and ROLE-NAME.key, and overwrites nothing.
@@ -26,7 +26,7 @@ Examples:
 #[derive(Args)]
 pub struct IssueArgs {
     /// controller, agent, login, operator or user
-    #[arg(long, value_parser = lasting_role)]
+    #[arg(long, value_parser = parse_issuable_role)]
     role: Role,
     /// The controller's or node's name, or the Unix user whose jobs these will be
     #[arg(long)]
@@ -48,14 +48,14 @@ pub struct IssueArgs {
     controllers: Vec<Address>,
 }
 
-pub fn lasting_role(text: &str) -> Result<Role, String> {
+pub fn parse_issuable_role(text: &str) -> Result<Role, String> {
     match text.parse()? {
         Role::Job => Err("a job's certificate comes from its agent".into()),
         role => Ok(role),
     }
 }
 
-pub fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs) -> Result<Issued> {
+pub fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueArgs) -> Result<IssuedCertificate> {
     if role != Role::Controller && !host.is_empty() {
         return Err(Failure::usage("--host is for a controller, since no other role is dialled"));
     }
@@ -66,7 +66,7 @@ pub fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueA
     let ca = out.join(CA_CERT);
     let anchor = authority.signer.ca();
     let has_it = |bundle: CaBundle| bundle.certificates().iter().any(|found| found.public_key == anchor.public_key);
-    if ca.exists() && !CaBundle::from_pem(files::read_text(&ca, SETTINGS_MIB)?.as_bytes()).is_ok_and(has_it) {
+    if ca.exists() && !CaBundle::from_pem(files::read_text(&ca, MAX_SETTINGS_MIB)?.as_bytes()).is_ok_and(has_it) {
         return Err(Failure::failed(format_args!("{} is another CA's certificate; give another --out", ca.display())));
     }
     let client_file = (!controllers.is_empty()).then(|| out.join(authority::file_name(&holder, "toml")));
@@ -80,23 +80,23 @@ pub fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueA
         ));
     }
     if !ca.exists() {
-        files::create(&ca, &anchor.pem(), PUBLIC)?;
+        files::create(&ca, &anchor.pem(), PUBLIC_MODE)?;
     }
     if let Some(path) = &client_file {
-        let Pair { cert, key } = Pair::of(&holder, Path::new(""));
-        files::create(path, &ClientFile { controllers, ca: CA_CERT.into(), cert, key }.to_toml()?, PUBLIC)?;
+        let KeyPairFiles { cert, key } = KeyPairFiles::of(&holder, Path::new(""));
+        files::create(path, &ClientFile { controllers, ca: CA_CERT.into(), cert, key }.to_toml()?, PUBLIC_MODE)?;
     }
-    Ok(Issued { holder, ca, pair, client_file })
+    Ok(IssuedCertificate { holder, ca, pair, client_file })
 }
 
-pub struct Issued {
+pub struct IssuedCertificate {
     holder: Identity,
     ca: PathBuf,
-    pair: Pair,
+    pair: KeyPairFiles,
     client_file: Option<PathBuf>,
 }
 
-impl Report for Issued {
+impl Report for IssuedCertificate {
     fn json(&self) -> Value {
         json!({
             "role": self.holder.role.as_str(),
@@ -109,9 +109,9 @@ impl Report for Issued {
     }
 
     fn text(&self) -> String {
-        let [ca, cert, key] = [&self.ca, &self.pair.cert, &self.pair.key].map(|path| shell_word(path));
+        let [ca, cert, key] = [&self.ca, &self.pair.cert, &self.pair.key].map(|path| shell_quote(path));
         let flags = format!("--ca {ca} --cert {cert} --key {key}");
-        let client_file = self.client_file.as_deref().map(shell_word);
+        let client_file = self.client_file.as_deref().map(shell_quote);
         let next = match (self.holder.role, &client_file) {
             (Role::Controller, _) => format!(
                 "Start the controller with these flags or settings, and have an operator run `berth cluster init`:\n  \
@@ -127,7 +127,8 @@ impl Report for Issued {
                           controllers = [\"HOST:PORT\"]."
                 .to_owned(),
         };
-        let written = facts([("CA", ca), ("Certificate", cert), ("Key", key), ("Client file", optional(client_file))]);
+        let written =
+            labelled_lines([("CA", ca), ("Certificate", cert), ("Key", key), ("Client file", or_empty(client_file))]);
         format!("{written}\n{next}\n")
     }
 }

@@ -9,17 +9,17 @@ use std::process::ExitCode;
 use berth_cli_common::connection::client_file::{self, ClientFile};
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::files;
-use berth_cli_common::global_flags::Global;
-use berth_cli_common::text::{joined, shell_word};
+use berth_cli_common::global_flags::GlobalFlags;
+use berth_cli_common::text::{joined, shell_quote};
 use berth_client::trust::{JoinToken, PrivateKey};
 use berth_client::{Identity, Role};
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use self::issue::{ISSUE_HELP, IssueArgs, issue, lasting_role};
-use crate::certificates::authority::{self, Authority, CA_CERT, DEFAULT_FOLDER, Pair};
+use self::issue::{ISSUE_HELP, IssueArgs, issue, parse_issuable_role};
+use crate::certificates::authority::{self, Authority, CA_CERT, DEFAULT_FOLDER, KeyPairFiles};
 use crate::certificates::join::{self, TOKEN_VARIABLE, join};
-use crate::output::{self, Report, facts};
+use crate::output::{self, Report, labelled_lines};
 
 #[derive(Subcommand)]
 pub enum CertCommand {
@@ -45,7 +45,7 @@ pub enum CertCommand {
     #[command(after_help = "Example:\n  berth cert request --role agent --name gpu01")]
     Request {
         /// controller, agent, login, operator or user
-        #[arg(long, value_parser = lasting_role)]
+        #[arg(long, value_parser = parse_issuable_role)]
         role: Role,
         /// The host's name, or the Unix user's
         #[arg(long)]
@@ -87,29 +87,32 @@ pub enum CertCommand {
     Status,
 }
 
-pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
+pub async fn cert(global: &GlobalFlags, command: CertCommand) -> Result<ExitCode> {
     match command {
         CertCommand::Init { dir, from_cert, from_key } => {
             match from_cert.zip(from_key) {
-                Some((cert, key)) => Authority::import(&Pair { cert, key }, &dir),
+                Some((cert, key)) => Authority::import(&KeyPairFiles { cert, key }, &dir),
                 None => Authority::create(&dir),
             }?;
-            output::print(global, &Founded(dir))
+            output::print(global, &CreatedCa(dir))
         }
         CertCommand::Issue(args) => output::print(global, &issue(args)?),
         CertCommand::Request { role, name, host, out } => {
             let (holder, key) = (Identity { role, name }, PrivateKey::generate());
             let request = key.signing_request(&holder, &host).map_err(Failure::usage)?;
-            let pair = Pair { cert: out.join(authority::file_name(&holder, "csr")), ..Pair::of(&holder, &out) };
+            let pair = KeyPairFiles {
+                cert: out.join(authority::file_name(&holder, "csr")),
+                ..KeyPairFiles::of(&holder, &out)
+            };
             pair.write(&request, &key.pem())?;
-            output::print(global, &Written(vec![("request", pair.cert), ("key", pair.key)]))
+            output::print(global, &WrittenFiles(vec![("request", pair.cert), ("key", pair.key)]))
         }
         CertCommand::Join { token, name, host, out } => {
             let token: JoinToken = token.parse().malformed("the token")?;
             let out = out
                 .or_else(files::config_folder)
                 .ok_or_else(|| Failure::usage("you have no home folder: give --out"))?;
-            let config = out.join(client_file::NAME);
+            let config = out.join(client_file::FILE_NAME);
             if !join::has_expired(&out) {
                 authority::refuse_to_replace(&config)?;
             }
@@ -117,7 +120,7 @@ pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
                 authority::refuse_to_replace(&out.join(CA_CERT))?;
             }
             let ClientFile { ca, cert, key, .. } = join(&token, name, host, &out, global.timeout).await?;
-            output::print(global, &Written(vec![("config", config), ("ca", ca), ("cert", cert), ("key", key)]))
+            output::print(global, &WrittenFiles(vec![("config", config), ("ca", ca), ("cert", cert), ("key", key)]))
         }
         CertCommand::Entrust(args) => cluster::entrust(global, args).await,
         CertCommand::Renew => cluster::renew(global).await,
@@ -127,31 +130,31 @@ pub async fn cert(global: &Global, command: CertCommand) -> Result<ExitCode> {
     }
 }
 
-struct Written(Vec<(&'static str, PathBuf)>);
+struct WrittenFiles(Vec<(&'static str, PathBuf)>);
 
-impl Report for Written {
+impl Report for WrittenFiles {
     fn json(&self) -> Value {
         self.0.iter().map(|(what, path)| (*what, path.to_string_lossy())).collect()
     }
 
     fn text(&self) -> String {
-        facts(self.0.iter().map(|(what, path)| (*what, path.display().to_string())))
+        labelled_lines(self.0.iter().map(|(what, path)| (*what, path.display().to_string())))
     }
 }
 
-struct Founded(PathBuf);
+struct CreatedCa(PathBuf);
 
-impl Report for Founded {
+impl Report for CreatedCa {
     fn json(&self) -> Value {
-        let Pair { cert, key } = Pair::of_authority(&self.0);
+        let KeyPairFiles { cert, key } = KeyPairFiles::of_authority(&self.0);
         json!({"ca": cert.to_string_lossy(), "key": key.to_string_lossy()})
     }
 
     fn text(&self) -> String {
-        let Pair { cert, key } = Pair::of_authority(&self.0);
+        let KeyPairFiles { cert, key } = KeyPairFiles::of_authority(&self.0);
         let holders = ["controller --name ctl1", "operator --name ana --controllers ctl1:7400"];
-        let issue = |holder| format!("  berth cert issue --dir {} --role {holder}\n", shell_word(&self.0));
-        facts([("CA", cert.display().to_string()), ("Key", key.display().to_string())])
+        let issue = |holder| format!("  berth cert issue --dir {} --role {holder}\n", shell_quote(&self.0));
+        labelled_lines([("CA", cert.display().to_string()), ("Key", key.display().to_string())])
             + "\nWhoever has that key can act as anyone in the cluster, so keep it off the nodes.\n"
             + "Next, make a certificate for the first controller and for yourself:\n"
             + &joined(holders.map(issue), "")

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use berth_cli_common::files;
-use berth_cli_common::text::shell_word;
+use berth_cli_common::text::shell_quote;
 use berth_client::Credentials;
 use berth_client::trust::{self, CredentialSource};
 use berth_ledger::Span;
@@ -11,7 +11,7 @@ use nix::unistd::{AccessFlags, eaccess};
 
 use super::findings::Findings;
 
-const CA_NOTICE: Span = Span::from_days(180);
+const CA_EXPIRY_WARNING: Span = Span::from_days(180);
 const REPLACE: &str = "get another with `berth token` or `berth cert issue`";
 
 pub fn check(findings: &mut Findings, credentials: &Credentials) {
@@ -33,7 +33,7 @@ pub fn check(findings: &mut Findings, credentials: &Credentials) {
         let remedy = "unless the certificate's file carries its chain, give `ca` the certificate of the CA that did";
         findings.warn("CA", "none of the trusted CAs has signed this certificate", remedy);
     }
-    for anchor in own.bundle.certificates().iter().filter(|anchor| anchor.expires < now + CA_NOTICE) {
+    for anchor in own.bundle.certificates().iter().filter(|anchor| anchor.expires < now + CA_EXPIRY_WARNING) {
         let (subject, expires) = (&anchor.subject, anchor.expires);
         let remedy = "every certificate ends with it: `berth cert init --dir NEW`, then `berth cert rotate`";
         match expires <= now {
@@ -43,7 +43,11 @@ pub fn check(findings: &mut Findings, credentials: &Credentials) {
     }
     let CredentialSource::Files { ca, cert, key } = credentials.source() else { return };
     if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o007 != 0) {
-        findings.fault("key", format!("any user can read {}", key.display()), format!("chmod 600 {}", shell_word(key)));
+        findings.fault(
+            "key",
+            format!("any user can read {}", key.display()),
+            format!("chmod 600 {}", shell_quote(key)),
+        );
     }
     let mut folders =
         [ca, cert].map(|file| files::beside(&file.canonicalize().unwrap_or_else(|_| file.clone()), "")).to_vec();

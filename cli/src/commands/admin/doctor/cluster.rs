@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_cli_common::call;
 use berth_cli_common::connection::calls::list_nodes;
 use berth_cli_common::connection::session::probe;
-use berth_cli_common::text::word;
+use berth_cli_common::text::enum_name;
 use berth_client::{Address, Client, Role, describe_status, trust};
 use berth_formats::hostlist;
 use berth_proto::convert::time;
@@ -20,13 +20,13 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::findings::Findings;
 use crate::commands::admin::cert::cluster::ROTATE_AFTER_REMOVAL;
-use crate::commands::admin::cluster::{ELECTION_PATIENCE, status_with_leader};
-use crate::output::cluster::trouble;
+use crate::commands::admin::cluster::{ELECTION_TIMEOUT, status_with_leader};
+use crate::output::cluster::member_problem;
 use crate::output::count;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of what makes a leader hand over.
-const MOST_SKEW_MS: i64 = 5000;
+const MAX_SKEW_MS: i64 = 5000;
 const SET_THE_CLOCK: &str = "run chrony or systemd-timesyncd on the host whose clock is wrong";
 
 /// Returns a client of those that answer, if any does. `named` are the ones in the settings; the rest were learnt.
@@ -35,7 +35,7 @@ pub async fn check_reach(findings: &mut Findings, client: &Client, named: &[Addr
     if addresses.is_empty() {
         findings.fault("reach", "it names no controller", "set `controllers`");
     }
-    let answers = join_all(addresses.iter().map(|address| probe(client.credentials(), address, PATIENCE))).await;
+    let answers = join_all(addresses.iter().map(|address| probe(client.credentials(), address, PROBE_TIMEOUT))).await;
     let members = Vec::from_iter(answers.iter().flatten().flatten().cloned());
     let mut answering = Vec::new();
     for (address, answer) in addresses.into_iter().zip(answers) {
@@ -73,9 +73,9 @@ pub async fn check_reach(findings: &mut Findings, client: &Client, named: &[Addr
     (!answering.is_empty()).then(|| client.with_controllers(&answering))
 }
 
-pub async fn check_in_touch(findings: &mut Findings, client: &Client, controller: &Address) {
+pub async fn check_follows_leader(findings: &mut Findings, client: &Client, controller: &Address) {
     let mut stub = HealthClient::new(client.credentials().channel(controller));
-    let answer = tokio::time::timeout(PATIENCE, stub.check(HealthCheckRequest::default())).await;
+    let answer = tokio::time::timeout(PROBE_TIMEOUT, stub.check(HealthCheckRequest::default())).await;
     if answer.ok().and_then(Result::ok).is_some_and(|answer| answer.get_ref().status() != ServingStatus::Serving) {
         let remedy = "if it is new, `berth cluster init` or `berth cluster add`; or else bring back the other members";
         findings.fault("group", "it follows no leader", remedy);
@@ -84,7 +84,7 @@ pub async fn check_in_touch(findings: &mut Findings, client: &Client, controller
 
 pub async fn check_group(findings: &mut Findings, client: &Client) {
     let before = trust::now();
-    let status = match status_with_leader(client, ELECTION_PATIENCE).await {
+    let status = match status_with_leader(client, ELECTION_TIMEOUT).await {
         Ok(status) => status,
         Err(error) => return findings.fault("group", error, "give an operator's or a user's certificate"),
     };
@@ -93,7 +93,7 @@ pub async fn check_group(findings: &mut Findings, client: &Client) {
         return findings.fault("group", "the controllers are in no group", "`berth cluster init`");
     }
     for member in &status.members {
-        if let Some((found, remedy)) = trouble(member) {
+        if let Some((found, remedy)) = member_problem(member) {
             findings.fault("members", found, remedy);
             continue;
         }
@@ -106,7 +106,7 @@ pub async fn check_group(findings: &mut Findings, client: &Client) {
             continue;
         };
         let skew = clock.millis() - clock.clamp(before, after.max(before)).millis();
-        if skew.abs() > MOST_SKEW_MS {
+        if skew.abs() > MAX_SKEW_MS {
             findings.fault("clock", format!("{} is {:+} s from this host", member.address, skew / 1000), SET_THE_CLOCK);
         }
     }
@@ -125,7 +125,7 @@ pub async fn check_group(findings: &mut Findings, client: &Client) {
     check_versions(findings, &status);
     if status.leader.is_empty() {
         let most_answer = client.addresses().len() * 2 > voters;
-        let remedy = match most_answer || status.members.iter().any(|member| trouble(member).is_some()) {
+        let remedy = match most_answer || status.members.iter().any(|member| member_problem(member).is_some()) {
             true => "mend the members above",
             false => "bring back more than half of the members",
         };
@@ -160,7 +160,7 @@ async fn check_nodes(findings: &mut Findings, client: &Client) {
         let Some(hardware) = &node.hardware else { continue };
         let mut add = |trouble: String, remedy| troubles.entry((trouble, remedy)).or_default().push(&hardware.name);
         if matches!(node.state(), State::Silent | State::Dead) {
-            add(word(node.state().as_str_name()), "start its agent, and run `berth doctor` there");
+            add(enum_name(node.state().as_str_name()), "start its agent, and run `berth doctor` there");
         }
         if !node.clash.is_empty() {
             add(
@@ -177,7 +177,7 @@ async fn check_nodes(findings: &mut Findings, client: &Client) {
         if !node.unenforced.is_empty() && !hardware.simulated {
             add(format!("does not enforce {}", node.unenforced.join(", ")), "run `berth doctor` there");
         }
-        if node.load.as_ref().is_some_and(|load| load.clock_offset_ms.abs() > MOST_SKEW_MS) {
+        if node.load.as_ref().is_some_and(|load| load.clock_offset_ms.abs() > MAX_SKEW_MS) {
             add("its clock is wrong".to_owned(), SET_THE_CLOCK);
         }
     }

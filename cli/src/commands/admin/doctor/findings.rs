@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use berth_cli_common::failure::Result;
-use berth_cli_common::text::{escape, present};
+use berth_cli_common::text::{escape, non_empty};
 use serde_json::{Value, json};
 
 use crate::output::Report;
@@ -80,13 +80,13 @@ impl Findings {
 
 impl Report for Findings {
     fn json(&self) -> Value {
-        let finding = |Finding { verdict, part, check, found, remedy }: &Finding| json!({"verdict": verdict.word(), "part": part, "check": check, "found": found, "remedy": present(remedy)});
+        let finding = |Finding { verdict, part, check, found, remedy }: &Finding| json!({"verdict": verdict.word(), "part": part, "check": check, "found": found, "remedy": non_empty(remedy)});
         self.all.iter().map(finding).collect()
     }
 
     fn text(&self) -> String {
         let lines = |Finding { verdict, part, check, found, remedy }: &Finding| {
-            let remedy = present(remedy).map(|remedy| format!("{:9}To mend: {}\n", "", escape(remedy)));
+            let remedy = non_empty(remedy).map(|remedy| format!("{:9}To mend: {}\n", "", escape(remedy)));
             format!("{:9}{part} {check}: {}\n{}", verdict.word(), escape(found), remedy.unwrap_or_default())
         };
         self.all.iter().map(lines).collect()

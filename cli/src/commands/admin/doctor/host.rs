@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use berth_cli_common::failure::Result;
 use berth_cli_common::files;
-use berth_cli_common::text::shell_word;
+use berth_cli_common::text::shell_quote;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, Uid, User, eaccess};
 
@@ -14,10 +14,10 @@ use crate::daemons::agent::AgentSettings;
 use crate::daemons::controller::ControllerSettings;
 use crate::output::count;
 
-const LEAST_FREE_MIB: u64 = 1024;
+const MIN_FREE_MIB: u64 = 1024;
 
 /// The file in `/etc/berth`, unless it is none of this user's business.
-pub fn usual_settings(name: &str, daemons_user: &str) -> Option<PathBuf> {
+pub fn default_settings_file(name: &str, daemons_user: &str) -> Option<PathBuf> {
     let is_daemon = || User::from_name(daemons_user).ok().flatten().is_some_and(|user| user.uid == Uid::effective());
     let path = Path::new("/etc/berth").join(name);
     (eaccess(&path, AccessFlags::R_OK).is_ok() || path.exists() && is_daemon()).then_some(path)
@@ -32,7 +32,7 @@ pub fn check_readable(findings: &mut Findings, path: &Path, daemons_user: &str) 
         _ => 0o004,
     };
     if file.mode() & bit == 0 {
-        let (found, path) = (format!("the user {daemons_user} cannot read {}", path.display()), shell_word(path));
+        let (found, path) = (format!("the user {daemons_user} cannot read {}", path.display()), shell_quote(path));
         findings.fault("settings", found, format!("chgrp {daemons_user} {path} && chmod 640 {path}"));
     }
 }
@@ -46,7 +46,7 @@ pub fn check_controller(findings: &mut Findings, settings: &ControllerSettings) 
     check_data(findings, &data);
     if data.metadata().is_ok_and(|found| found.permissions().mode() & 0o007 != 0) {
         let found = format!("{} is open to other users, and holds scripts and the CA's key", data.display());
-        findings.fault("data", found, format!("chmod 700 {}", shell_word(&data)));
+        findings.fault("data", found, format!("chmod 700 {}", shell_quote(&data)));
     }
 }
 
@@ -72,7 +72,7 @@ pub fn check_agent(findings: &mut Findings, settings: &AgentSettings) -> Result<
         );
     } else if let Some(closed) = data.ancestors().skip(1).find(is_closed) {
         let found = format!("users cannot pass through {} to their scripts", closed.display());
-        findings.fault("data", found, format!("chmod o+x {}", shell_word(closed)));
+        findings.fault("data", found, format!("chmod o+x {}", shell_quote(closed)));
     }
     let node = match settings.own.real_node() {
         Ok(node) => node,
@@ -131,7 +131,7 @@ fn check_data(findings: &mut Findings, data: &Path) {
             format!("cannot write in {}: {cause}", nearest.display()),
             "give it to the daemon's user",
         ),
-        Ok(()) if free_mib < LEAST_FREE_MIB => {
+        Ok(()) if free_mib < MIN_FREE_MIB => {
             findings.warn("data", format!("{} has {free_mib} MiB free", nearest.display()), "make room on that disk");
         }
         Ok(()) => findings.ok("data", data.display()),

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use berth_cli_common::connection::client_file;
 use berth_cli_common::connection::known_members::KnownMembers;
 use berth_cli_common::failure::{Failure, Result};
-use berth_cli_common::global_flags::Global;
+use berth_cli_common::global_flags::GlobalFlags;
 use berth_client::{Address, Client};
 use clap::Args;
 
@@ -46,10 +46,10 @@ pub struct DoctorArgs {
     login_node: Option<PathBuf>,
 }
 
-pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
+pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> {
     let is_directed =
         [&args.agent, &args.controller, &args.login_node, &global.config].iter().any(|path| path.is_some());
-    let usual = |name, user| host::usual_settings(name, user).filter(|_| !is_directed);
+    let usual = |name, user| host::default_settings_file(name, user).filter(|_| !is_directed);
     let mut findings = Findings::default();
 
     let path = usual("controller.toml", CONTROLLER_USER);
@@ -66,7 +66,7 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
         )
         .await;
         if let Some((client, own)) = client.zip(settings.own_address()) {
-            cluster::check_in_touch(&mut findings, &client, &own).await;
+            cluster::check_follows_leader(&mut findings, &client, &own).await;
         }
     }
     if let Some(settings) = findings.settings("agent", args.agent.or(usual("agent.toml", "root")), AgentSettings::read)
@@ -116,7 +116,7 @@ pub async fn doctor(global: &Global, args: DoctorArgs) -> Result<ExitCode> {
 /// `named` are the controllers in its settings, and `learnt` those that it has heard of since.
 async fn check_daemon(
     findings: &mut Findings,
-    global: &Global,
+    global: &GlobalFlags,
     enrolment: &Enrolment,
     named: Vec<Address>,
     learnt: Vec<Address>,
