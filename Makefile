@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
+.PHONY: docs backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
 
 build:
 	$(CARGO) build --locked
@@ -19,6 +19,10 @@ lint:
 	cargo fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	$(WITH_TOOLS) scripts/lint
+
+# Rewrites the generated pages in docs/reference.
+docs:
+	BERTH_UPDATE_DOCS=1 $(TEST) --test cluster -- manual::reference monitoring::the_metrics
 
 # grpcurl and the Python example, against a real cluster.
 interop:
@@ -75,7 +79,7 @@ load:
 	$(LONG) cluster -- --ignored --nocapture faults::measurements::heavy_load
 
 queue-bench:
-	$(LONG) cluster -- --ignored --nocapture scheduling::acceptance_beside_a_long_queue
+	$(LONG) cluster -- --ignored --nocapture workflows::acceptance_beside_a_long_queue
 
 # BERTH_JOBS and BERTH_MEMBERS change its size. It needs 30 GB of disk, and 10 more for each further member.
 backup-bench:
@@ -92,7 +96,7 @@ replay-bench:
 cgroups:
 	for version in v2 v1; do \
 		$(TEST) --config "target.'cfg(all())'.runner = ['$(CURDIR)/scripts/boot', '$$version']" \
-			--test cluster -- node::confinement fence::limits fence::paths --skip streams || exit; \
+			--test cluster -- node::confinement isolation::limits isolation::paths --skip streams || exit; \
 	done
 
 # As root, like the next.
@@ -100,4 +104,4 @@ applications:
 	programs=$$(scripts/applications) && PATH="$$programs:$$PATH" && $(TEST) --test cluster -- --ignored node::applications
 
 node-figures:
-	$(LONG) cluster -- --ignored --nocapture --test-threads 1 node::figures
+	$(LONG) cluster -- --ignored --nocapture --test-threads 1 node::measurements

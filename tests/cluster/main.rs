@@ -1,34 +1,18 @@
-//! Whole-cluster tests, through the real binary.
+//! Tests of whole clusters, through the real binary. Each folder is one subject, and `support` has what they share.
 
 mod api;
-mod backup;
-mod bad_input;
-mod booking;
-mod calendar;
-mod dev;
-mod failover;
 mod faults;
 mod flux;
-mod formats;
-mod interactive;
 mod jobs;
-mod keys;
-mod lost_nodes;
 mod members;
 mod monitoring;
 mod node;
-mod notices;
 mod operations;
-mod oracle;
-mod page;
-mod policy;
-mod replay;
-mod requests;
-mod restore;
+mod recovery;
 mod safety;
 mod scheduling;
 mod slurm;
-mod stock_clients;
+mod support;
 mod trust;
 mod upgrade;
 

@@ -6,11 +6,11 @@ use berth_proto::v1::{self, State};
 use serde_json::Value;
 
 use super::history::Op;
-use super::jobs::Life;
-use super::machine::Machine;
-use super::rig::Rig;
+use super::locking_jobs::Life;
+use super::testbed::Rig;
 use super::workload::{Ask, Workload};
 use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
+use crate::support::host_faults::Machine;
 
 const HOUR: i64 = 3600;
 const DAY: u64 = 86_400;

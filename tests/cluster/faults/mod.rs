@@ -3,19 +3,19 @@
 //! A `rig` is a cluster that can be broken, a `workload` records what its clients saw, and the `nemesis` strikes the
 //! faults. The `judge` reads the histories, and the `jobs` watch each other on the nodes.
 
+mod checker;
 mod clocks;
 mod history;
-mod jobs;
-mod judge;
-pub mod machine;
+mod locking_jobs;
 mod measurements;
+mod membership;
 mod nemesis;
 mod network;
 mod planted;
-mod power;
-mod regroup;
-mod rig;
+mod power_cuts;
 mod runs;
+mod snapshots;
+mod testbed;
 mod workload;
 
 fn number_from(variable: &str, usual: u64) -> u64 {

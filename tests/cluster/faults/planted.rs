@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, State};
 
+use super::checker::Breach;
 use super::history::{Op, Outcome, has_ended};
-use super::jobs::Life;
-use super::judge::Breach;
-use super::machine::Tail;
-use super::network::Proxies;
-use super::rig::Rig;
+use super::locking_jobs::Life;
+use super::snapshots::book_behind_a_snapshot;
+use super::testbed::Rig;
 use super::workload::{Ask, Report, Workload, cancel};
 use crate::harness::eventually;
+use crate::support::host_faults::Tail;
 
 fn all_of_n1() -> Ask {
     Ask::gpus(4).on("n1")
@@ -90,18 +90,6 @@ fn a_reply_before_the_sync_is_caught_by_a_power_cut() {
     }
 }
 
-/// Makes a booking that the first controller then knows only from a snapshot.
-fn book_behind_a_snapshot(planted: &str) -> (Rig, Workload, Ask) {
-    let mut rig = Rig::three(Proxies::new(), planted);
-    let workload = Workload::quiet(&rig);
-    let later = || Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1));
-    let booking = later();
-    workload.done(booking.clone());
-    let write = || drop(workload.done(cancel(workload.done(later()).id)));
-    assert!(rig.leave_behind(0, write), "no snapshot was sent");
-    (rig, workload, booking)
-}
-
 /// Once it leads, that controller books the retry again, which the others refuse.
 #[test]
 fn keys_left_out_of_a_snapshot_are_caught_by_the_digests_and_double_no_write() {
@@ -112,16 +100,4 @@ fn keys_left_out_of_a_snapshot_are_caught_by_the_digests_and_double_no_write() {
         rig.cluster.controllers[0].log().contains("differs from the majority's")
     });
     assert_eq!(rig.ledger().allocations.iter().filter(|it| !has_ended(it)).count(), 1);
-}
-
-#[test]
-fn a_retry_is_known_to_a_leader_that_was_rebuilt_from_a_snapshot() {
-    let (rig, workload, booking) = book_behind_a_snapshot("");
-    eventually("that controller has answered a retry", || {
-        rig.hand_leadership_to(0);
-        let before = rig.settle();
-        workload.done(booking.clone());
-        before.leader == 0 && rig.settle().term == before.term
-    });
-    workload.report(&rig).assert_silent();
 }

@@ -2,7 +2,7 @@
 
 use super::nemesis::{Counts, Fault, Nemesis, Target};
 use super::network::Namespaces;
-use super::rig::Rig;
+use super::testbed::Rig;
 
 fn assert_thorough(counts: Counts) {
     for fault in Fault::ALL {

@@ -1,23 +1,15 @@
-//! One odd member must not stop the group, or pass for a sound one.
+//! The members of the Raft group: changing them, and finding and repairing one that is faulty.
 
-mod diverged;
+mod changes;
 mod moved;
+mod planted_divergence;
 mod rolled_back;
 mod slow_disks;
 mod unreadable;
 
-use std::path::Path;
-use std::process::Command;
-
 use serde_json::Value;
 
 use crate::harness::{Cluster, wait_for};
-
-/// Takes the place of whatever is at `to`.
-pub fn copy_folder(from: &Path, to: &Path) {
-    let _ = std::fs::remove_dir_all(to);
-    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
-}
 
 /// The members as one controller finds them, with a leader or without.
 fn members(cluster: &Cluster, asked: usize) -> Vec<Value> {

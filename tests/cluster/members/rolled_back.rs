@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{await_rebuilt, await_trouble, book, copy_folder, diagnosis, id_of, roles};
+use super::{await_rebuilt, await_trouble, book, diagnosis, id_of, roles};
 use crate::harness::{Cluster, eventually, fleet};
+use crate::support::files::copy_folder;
 
 fn copy_of(cluster: &mut Cluster, member: usize) -> PathBuf {
     let daemon = &mut cluster.controllers[member];

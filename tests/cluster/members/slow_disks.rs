@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use crate::faults::machine::Machine;
 use crate::harness::{Cluster, fleet};
+use crate::support::host_faults::Machine;
 
 use super::{book, members};
 

@@ -7,9 +7,10 @@ use std::process::Command;
 
 use berth_nvml_stand_in::Driver;
 
-use super::confinement::{cgroups_of, remove_guest};
-use super::{Node, can_confine, make_devices, write_under};
 use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually};
+use crate::support::cgroups::{can_confine, cgroups_of, remove_guest};
+use crate::support::files::write_under;
+use crate::support::real_node::{Node, make_devices};
 
 /// Two confining agents on this machine.
 fn two_nodes() -> Cluster {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use berth_nvml_stand_in::Driver;
@@ -10,9 +10,10 @@ use nix::sys::signal::{SIGKILL, SIGSTOP, kill};
 use nix::unistd::{Pid, User};
 use serde_json::json;
 
-use super::gpus::with_amd_gpus;
-use super::{Node, can_confine, cgroup_mounts, make_devices, write_under};
 use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually, is_alive, wait_for};
+use crate::support::cgroups::{can_confine, cgroups_of_process, remove_guest};
+use crate::support::files::write_under;
+use crate::support::real_node::{Node, make_devices, with_amd_gpus};
 
 /// Eight GPUs, of which only those with these indices are in service.
 fn with_gpus(usable: &[u32], settings: &str) -> Node {
@@ -23,28 +24,6 @@ fn with_gpus(usable: &[u32], settings: &str) -> Node {
         node.cluster.cli.ok(&format!("drain n1 --gpu {index} --reason unused"));
     }
     node
-}
-
-fn cgroups_of_process(pid: &str) -> Vec<PathBuf> {
-    cgroups_of(&fs::read_to_string(format!("/proc/{}/cgroup", pid.trim())).unwrap())
-}
-
-/// The folders of Berth's own among a process's list of cgroups.
-pub fn cgroups_of(listed: &str) -> Vec<PathBuf> {
-    let mounts = cgroup_mounts();
-    let paths = listed.lines().filter(|line| line.contains("/berth-")).map(|line| line.split_once(":/").unwrap().1);
-    let folders = paths.flat_map(|path| mounts.iter().map(move |mount| mount.join(path.trim_end_matches("/tasks"))));
-    let folders: Vec<_> = folders.filter(|folder| folder.exists()).collect();
-    assert!(!folders.is_empty(), "{listed}");
-    folders
-}
-
-pub fn remove_guest(folders: &[PathBuf]) {
-    for folder in folders {
-        for folder in [folder.join("tasks"), folder.clone()] {
-            eventually("the guest's cgroup is gone", || fs::remove_dir(&folder).is_ok() || !folder.is_dir());
-        }
-    }
 }
 
 #[test]

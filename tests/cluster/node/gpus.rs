@@ -6,8 +6,9 @@ use std::process::Command;
 use berth_nvml_stand_in::{Driver, Event, code};
 use serde_json::json;
 
-use super::{Node, write_under};
-use crate::harness::{Cluster, Daemon, current_user, eventually, is_alive, wait_for};
+use crate::harness::{Daemon, current_user, eventually, is_alive, wait_for};
+use crate::support::files::write_under;
+use crate::support::real_node::{Node, with_amd_gpus};
 
 fn stranger(node: &Node, name: &str) -> Daemon {
     std::os::unix::fs::symlink("/bin/sleep", node.cluster.path(name)).unwrap();
@@ -212,22 +213,6 @@ fn a_gpu_that_is_held_and_unused_is_named_and_an_ended_job_keeps_what_it_used() 
     let figure = |name: &str| usage[name].as_f64().unwrap();
     assert!((64.0..128.0).contains(&figure("peak_memory_mib")) && figure("cpu_s") > 0.0, "{usage}");
     assert!((39.0..41.0).contains(&figure("mean_gpu_percent")), "{usage}");
-}
-
-/// Two AMD GPUs as KFD shows them, with render minors 128 and 136.
-pub fn with_amd_gpus(settings: &str) -> Node {
-    let cluster = Cluster::start(1, "");
-    for (node, minor) in [(1, 128), (2, 136)] {
-        let folder = format!("root/sys/class/kfd/kfd/topology/nodes/{node}");
-        let own = format!("unique_id {node}\nlocation_id {}\ndrm_render_minor {minor}", node << 8);
-        write_under(
-            &cluster.path(""),
-            &format!("{folder}/properties"),
-            &format!("simd_count 416\ndevice_id 29711\n{own}"),
-        );
-        write_under(&cluster.path(""), &format!("{folder}/gpu_id"), &format!("{node}00"));
-    }
-    Node::prepared(cluster, Driver::with_gpus(0), &format!("sysroot = 'root'\n{settings}"))
 }
 
 #[test]

@@ -10,8 +10,8 @@ use nix::sys::signal::Signal::{SIGHUP, SIGKILL, SIGTERM};
 use serde_json::Value;
 
 use crate::harness::{Cluster, CommandOutput, berth_binary, eventually, fleet, is_alive, wait_for};
-use crate::interactive::Terminal;
-use crate::slurm::Site;
+use crate::support::slurm::Site;
+use crate::support::terminal::Terminal;
 
 fn site(nodes: u32, gpus: u32) -> Site {
     let site = Site::start(1, &fleet(nodes, gpus));

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
-use crate::node::Node;
+use crate::support::real_node::Node;
 
 fn gpus(shown: &Value) -> Vec<usize> {
     let held = shown["nodes"][0]["gpus"].as_array().unwrap();

@@ -2,8 +2,8 @@
 
 mod admission;
 mod commands;
-mod fence;
 mod files;
 mod hardware;
+mod isolation;
 mod preemption;
 mod reasons;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Cli, Cluster, fleet, wait_for};
-use crate::slurm::Site;
+use crate::support::slurm::Site;
 
 #[test]
 fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {

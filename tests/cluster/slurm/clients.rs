@@ -1,7 +1,7 @@
 //! Real clients of Slurm, unchanged. `make clients-test` installs them and runs these.
 
-use super::Site;
 use crate::harness::fleet;
+use crate::support::slurm::Site;
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Site;
 use crate::harness::{eventually, fleet};
+use crate::support::slurm::Site;
 
 #[test]
 fn a_script_gets_its_arguments_its_variables_and_steps_from_its_id_alone() {

@@ -2,8 +2,9 @@
 
 use berth_formats::slurm::{Command, Takes, Treatment};
 
-use super::{FIXTURES, Site};
+use super::FIXTURES;
 use crate::harness::{Cli, fleet};
+use crate::support::slurm::Site;
 
 #[test]
 fn an_imported_site_prints_what_a_real_slurm_printed() {

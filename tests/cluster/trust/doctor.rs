@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::faults::machine::Machine;
 use crate::harness::{Cli, Cluster, current_user, eventually, fleet};
+use crate::support::host_faults::Machine;
 
 /// What is not `ok`, as "verdict part check: found => remedy". Free disk space is the machine's own affair.
 #[track_caller]

@@ -7,7 +7,7 @@ use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::raw;
+use super::raw_grpc;
 use crate::harness::{Cli, Cluster, eventually, fleet, wait_for};
 
 struct Limited {
@@ -75,7 +75,8 @@ fn a_stream_past_the_limit_is_refused_until_another_ends() {
 fn calls_that_never_finish_their_request_use_up_only_their_users_places() {
     let limited = Limited::by("open_calls = 1");
     let channel = limited.connect();
-    let stall = |channel| raw::call(channel, "/berth.v1.Allocations/List", Request::new(futures::stream::pending()));
+    let stall =
+        |channel| raw_grpc::call(channel, "/berth.v1.Allocations/List", Request::new(futures::stream::pending()));
     let calls = [0, 1].map(|_| Box::pin(stall(channel.clone())));
     let (refused, _, stalled) = limited.runtime.block_on(futures::future::select_all(calls));
     limited.is_refused_by("open_calls", &refused.unwrap_err());

@@ -7,7 +7,7 @@ mod expiry;
 mod flood;
 mod joining;
 mod limits;
-mod raw;
+mod raw_grpc;
 mod removal;
 mod renewal;
 mod revocation;

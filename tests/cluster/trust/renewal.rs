@@ -7,7 +7,7 @@ use berth_proto::refusal::Reason;
 use tokio::runtime::Runtime;
 use tonic::Request;
 
-use super::raw;
+use super::raw_grpc;
 use crate::harness::{Cluster, eventually};
 
 #[test]
@@ -46,8 +46,8 @@ fn a_controller_takes_up_replaced_files_and_keeps_the_old_ones_if_the_new_are_ba
     let runtime = Runtime::new().unwrap();
     let serves_the_new_name = || {
         let call = async {
-            let channel = raw::dial_as_nobody(&cluster, 0, "new.example");
-            raw::call(channel, "/berth.v1.Cluster/Status", Request::new(futures::stream::empty())).await
+            let channel = raw_grpc::dial_as_nobody(&cluster, 0, "new.example");
+            raw_grpc::call(channel, "/berth.v1.Cluster/Status", Request::new(futures::stream::empty())).await
         };
         Reason::BadCertificate.matches(&runtime.block_on(call).unwrap_err())
     };

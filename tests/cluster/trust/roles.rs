@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::raw;
+use super::raw_grpc;
 use crate::harness::{Cli, Cluster, current_user, eventually, wait_for};
 
 use Code::{InvalidArgument, NotFound, Unavailable};
@@ -171,7 +171,7 @@ impl Scene {
     fn dial(&self, who: Who, controller: usize) -> Channel {
         let cluster = &self.cluster;
         let credentials = match who {
-            Nobody => return raw::dial_as_nobody(cluster, controller, CONTROLLER_DNS_NAME),
+            Nobody => return raw_grpc::dial_as_nobody(cluster, controller, CONTROLLER_DNS_NAME),
             User => cluster.credentials("user", &current_user()),
             OtherUser => cluster.credentials("user", "bo"),
             Job => {
@@ -232,7 +232,7 @@ async fn ask(channel: Channel, who: Who, method: &str, message: Vec<u8>) -> Resu
         // Only a controller is believed when it says this.
         request.metadata_mut().insert("berth-on-behalf-of", "operator:olga".parse().unwrap());
     }
-    let (mut replies, mut all) = (raw::call(channel, &format!("/{method}"), request).await?, Vec::new());
+    let (mut replies, mut all) = (raw_grpc::call(channel, &format!("/{method}"), request).await?, Vec::new());
     while let Some(reply) = replies.message().await? {
         all.extend(reply);
         if method.ends_with("/Watch") || method.ends_with("/SendInput") {

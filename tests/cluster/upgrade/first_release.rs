@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
+use super::stored_formats::assert_kept;
 use super::{await_waiting, contents};
-use crate::formats::assert_kept;
 use crate::harness::{Cli, Cluster, Daemon, berth_binary, eventually, fleet, is_alive};
 
 const POLICY: &str = "[policy]\nkey_lifetime_s = 7200\n[policy.accounts.lab]\ncaps = { gpus = 6 }\n";

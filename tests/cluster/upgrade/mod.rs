@@ -1,6 +1,7 @@
-//! Upgrades, one process at a time.
+//! Upgrades, one process at a time, and data that earlier releases stored.
 
 mod first_release;
+mod stored_formats;
 
 use std::process::Command;
 

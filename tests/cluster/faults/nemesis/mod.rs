@@ -11,10 +11,10 @@ use berth_proto::v1;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 
-use super::machine::Tail;
-use super::rig::Rig;
+use super::testbed::Rig;
 use super::workload::{Report, Workload};
 use crate::harness::{eventually, wait_for};
+use crate::support::host_faults::Tail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {

@@ -8,7 +8,7 @@ use super::Nemesis;
 use crate::faults::clocks::{Hosts, mend_clocks, restart_with_clocks_off_by};
 use crate::faults::workload::Workload;
 use crate::harness::{Daemon, eventually, wait_for};
-use crate::members::copy_folder;
+use crate::support::files::copy_folder;
 
 impl Nemesis {
     /// To another port, and back.

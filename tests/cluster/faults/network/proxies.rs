@@ -11,8 +11,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use super::Network;
-use crate::faults::machine::preload;
 use crate::harness::Daemon;
+use crate::support::host_faults::preload;
 
 type Link = (Ipv4Addr, Ipv4Addr);
 type Cuts = watch::Receiver<BTreeSet<Link>>;

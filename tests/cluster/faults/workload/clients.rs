@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::recorder::Recorder;
 use super::requests::{Ask, RESIDENT, cancel, release};
 use crate::faults::history::{Op, Outcome};
-use crate::faults::jobs::{Jobs, Life};
+use crate::faults::locking_jobs::{Jobs, Life};
 
 /// With this many live allocations, competitors end some and make no more.
 const BACKLOG: usize = 14;

@@ -18,10 +18,10 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::checker::{Verdict, judge};
 use super::history::{History, Op, Outcome};
-use super::jobs::{Jobs, Life};
-use super::judge::{Verdict, judge};
-use super::rig::Rig;
+use super::locking_jobs::{Jobs, Life};
+use super::testbed::Rig;
 use crate::harness::{CommandOutput, eventually, wait_for};
 
 const COMPETITORS: u64 = 4;

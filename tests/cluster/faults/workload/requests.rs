@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use berth_proto::v1::{self, request::Limit, request::Start};
 
 use crate::faults::history::{CAPPED_ACCOUNT, Op};
-use crate::faults::jobs::{Jobs, Life};
+use crate::faults::locking_jobs::{Jobs, Life};
 
 /// The name of jobs that the competing clients leave alone.
 pub const RESIDENT: &str = "resident";

@@ -4,9 +4,9 @@ use std::fs;
 
 use serde_json::json;
 
-use super::write_program;
-use crate::faults::machine::Machine;
 use crate::harness::{Cluster, eventually, fleet, is_alive, wait_for};
+use crate::support::files::write_program;
+use crate::support::host_faults::Machine;
 
 /// Simulated nodes, of which the first has these further settings.
 fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Cluster {

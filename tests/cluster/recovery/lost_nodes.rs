@@ -1,5 +1,7 @@
 //! Nodes that stay silent. A killed agent stands for a node that is cut off, since its jobs run on.
 
+use nix::sys::signal::Signal;
+
 use crate::harness::{Cluster, eventually, fleet, is_alive};
 
 const TIMERS: &str = "silent_after_s = 3\ndead_after_s = 5";
@@ -75,4 +77,14 @@ fn an_agent_that_said_it_was_stopping_is_waited_for_longer_even_by_the_next_lead
     cluster.agents[1].start();
     cluster.write("job.go", "");
     cluster.cli.await_state(job, "completed");
+}
+
+#[test]
+fn a_silent_nodes_job_fails_when_its_window_has_passed_and_frees_its_other_node() {
+    let cluster = Cluster::start_tuned(1, &format!("[policy]\nhandover_s = 1\n{}", fleet(2, 1)), "silent_after_s = 5");
+    let id = cluster.start_job("-N2 -g1 -t8s", "job", 0);
+    cluster.agents[0].signal(Signal::SIGSTOP);
+    assert!(cluster.cli.await_state(id, "node_fail")["reason"].as_str().unwrap().contains("n1"));
+    assert_eq!(cluster.cli.ok("run -g1 printenv BERTH_NODE"), "n2\n");
+    assert_eq!(cluster.cli.rows("gpus")[0]["state"], "unavailable");
 }

@@ -113,3 +113,14 @@ fn a_job_name_stays_text() {
     assert!(!(cluster.cli.ok("list --all") + &cluster.cli.ok("show 1")).contains('\u{1b}'));
     assert_eq!(cluster.cli.ok("list --all").lines().count(), 2);
 }
+
+#[test]
+fn a_running_job_is_requeued_under_its_id() {
+    let cluster = Cluster::start(1, &fleet(1, 1));
+    let id = cluster.start_job("-g1", "job", 0);
+    cluster.cli.ok(&format!("requeue {id}"));
+    eventually("it runs again", || cluster.read("job.runs").lines().count() == 2);
+    cluster.write("job.go", "");
+    assert_eq!(cluster.cli.json(&format!("wait {id}"))["attempt"], 2);
+    cluster.cli.refuses(&format!("requeue {}", cluster.cli.id("alloc")), 1, "fixed");
+}

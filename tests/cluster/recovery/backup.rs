@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cli, Cluster, CommandOutput, Daemon, fleet};
-use crate::interactive::Terminal;
+use crate::support::terminal::Terminal;
 
 /// Queued jobs, each with 8 KB of environment that does not compress.
 fn fill(cluster: &Cluster, jobs: usize) {

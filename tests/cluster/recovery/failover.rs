@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::harness::{Cluster, Daemon, current_user, eventually, fleet, is_alive};
+use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive};
 
 const QUICK_SILENCE: &str = "silent_after_s = 3";
 
@@ -171,24 +169,4 @@ fn nobody_shares_a_gpu_with_a_job_whose_node_was_removed_and_added_again() {
     cluster.reissue("agent", "n1");
     cluster.agents[0].start();
     assert_eq!(cluster.cli.json(&format!("wait {next}"))["attempt"], 1);
-}
-
-#[test]
-fn the_health_check_fails_when_the_planner_stalls_though_queries_answer() {
-    let mut cluster = Cluster::start(1, &fleet(1, 0));
-    cluster.controllers[0].kill();
-    cluster.controllers[0].command.env("BERTH_PLANTED", "StalledScheduler");
-    cluster.controllers[0].start();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let health = || {
-        runtime.block_on(async {
-            let channel =
-                cluster.credentials("operator", &current_user()).channel(&cluster.address(0).parse().unwrap());
-            Some(HealthClient::new(channel).check(HealthCheckRequest::default()).await.ok()?.get_ref().status())
-        })
-    };
-    eventually("it is healthy", || health() == Some(ServingStatus::Serving));
-    assert_eq!(cluster.cli.run("alloc -J stall --timeout 3").status, Some(3));
-    eventually("it is not", || health() == Some(ServingStatus::NotServing));
-    assert_eq!(cluster.cli.rows("list").len(), 0);
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use berth_proto::v1::{self, State};
 
+use super::checker::devices;
 use super::history::Op;
-use super::jobs::Life;
-use super::judge::devices;
-use super::rig::Rig;
+use super::locking_jobs::Life;
+use super::testbed::Rig;
 use super::workload::{Ask, Report, Workload};
 use crate::harness::eventually;
 

@@ -3,7 +3,7 @@
 mod jobs;
 mod overlaps;
 mod reads;
-mod terms;
+mod scheduling;
 mod tests;
 mod watches;
 mod writes;
@@ -80,7 +80,7 @@ pub fn judge(history: &History, ledger: &v1::ListResponse) -> Verdict {
     writes::check(history, ledger, &mut verdict);
     reads::check(history, &mut verdict);
     watches::check(history, ledger, &mut verdict);
-    terms::check(history, &mut verdict);
+    scheduling::check(history, &mut verdict);
     jobs::check(history, ledger, &mut verdict);
     verdict
 }

@@ -1,20 +1,16 @@
 //! A command's input, terminal, signals and files, and going back to it.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::thread;
 
-use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::libc;
-use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::termios::{LocalFlags, tcgetattr};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::Pid;
 
-use crate::harness::{Cli, Cluster, CommandOutput, eventually, fleet, wait_for};
+use crate::harness::{Cli, Cluster, CommandOutput, eventually, fleet};
+use crate::support::terminal::Terminal;
 
 fn piped(cli: &Cli, line: &str) -> Child {
     cli.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
@@ -25,68 +21,6 @@ fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
     let mut stdin = child.stdin.take().unwrap();
     thread::spawn(move || stdin.write_all(&input));
     CommandOutput::new(child.wait_with_output().unwrap())
-}
-
-/// `berth`, on a terminal at which the test sits.
-pub struct Terminal {
-    master: File,
-    child: Child,
-    screen: String,
-}
-
-impl Terminal {
-    pub fn open(cli: &Cli, line: &str) -> Self {
-        let pty = openpty(&Self::size(30, 100), None).unwrap();
-        [&pty.master, &pty.slave].into_iter().for_each(|end| _ = fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)));
-        fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
-        let mut command = cli.command(line);
-        command.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave);
-        // SAFETY: these are only system calls.
-        unsafe { command.pre_exec(|| Ok(setsid().map(|_| _ = libc::ioctl(0, libc::TIOCSCTTY, 0))?)) };
-        Self { master: pty.master.into(), child: command.spawn().unwrap(), screen: String::new() }
-    }
-
-    fn size(ws_row: u16, ws_col: u16) -> Winsize {
-        Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
-    }
-
-    fn is_raw(&self) -> bool {
-        !tcgetattr(&self.master).unwrap().local_flags.contains(LocalFlags::ICANON)
-    }
-
-    #[track_caller]
-    fn answer(&mut self, typed: &str, expected: &str) {
-        eventually("the terminal is raw", || self.is_raw());
-        self.master.write_all(typed.as_bytes()).unwrap();
-        self.expect(expected);
-    }
-
-    #[track_caller]
-    pub fn expect(&mut self, expected: &str) {
-        eventually(&format!("the screen shows {expected:?}"), || {
-            let _ = self.master.read_to_string(&mut self.screen);
-            self.screen.contains(expected)
-        });
-    }
-
-    /// As when its window is closed. Gives the command's status.
-    pub fn close(mut self) -> Option<i32> {
-        self.master = File::open("/dev/null").unwrap();
-        self.status()
-    }
-
-    fn status(&mut self) -> Option<i32> {
-        wait_for("it exits", || self.child.try_wait().unwrap()).code()
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-        if thread::panicking() {
-            eprintln!("--- screen ---\n{}", self.screen);
-        }
-    }
 }
 
 #[test]

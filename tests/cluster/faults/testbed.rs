@@ -13,10 +13,10 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::history::{CAP, CAPPED_ACCOUNT};
-use super::jobs::Jobs;
-use super::machine::{Machine, Tail};
+use super::locking_jobs::Jobs;
 use super::network::{Network, Proxies};
 use crate::harness::{Cluster, Daemon, WAIT_TIMEOUT, current_user, eventually, fleet, wait_for};
+use crate::support::host_faults::{Machine, Tail};
 
 /// Few enough that snapshots and purges go on all the time.
 const SNAPSHOT_ENTRIES: u64 = 10;

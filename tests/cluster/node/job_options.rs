@@ -2,8 +2,8 @@
 
 use berth_nvml_stand_in::Driver;
 
-use super::Node;
 use crate::harness::{Cluster, eventually, fleet};
+use crate::support::real_node::Node;
 
 #[test]
 fn a_job_is_warned_once_before_its_end_even_with_no_agent() {

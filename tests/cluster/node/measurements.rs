@@ -8,8 +8,9 @@ use berth_nvml_stand_in::Driver;
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
-use super::{Node, can_confine};
 use crate::harness::Cluster;
+use crate::support::cgroups::can_confine;
+use crate::support::real_node::Node;
 
 #[test]
 #[ignore = "a measurement"]

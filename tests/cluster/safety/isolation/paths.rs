@@ -7,7 +7,8 @@ use nix::sys::stat::Mode;
 
 use super::{add_real_node, make_folder, nobody, start_agent};
 use crate::harness::{Cluster, eventually, fleet};
-use crate::node::{can_confine, make_devices};
+use crate::support::cgroups::can_confine;
+use crate::support::real_node::make_devices;
 
 #[test]
 fn a_log_that_is_replaced_by_a_link_shows_nothing_of_the_agents() {

@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, setrlimit};
 
 use super::{add_real_node, start_agent};
 use crate::harness::{Cluster, Daemon, eventually, fleet};
-use crate::node::{can_confine, cgroups_of};
+use crate::support::cgroups::{can_confine, cgroups_of};
 
 fn start(settings: &str) -> Cluster {
     let mut cluster = Cluster::start(1, "");

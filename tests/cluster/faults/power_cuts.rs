@@ -1,8 +1,8 @@
 //! Power cuts: all controllers stop at once, and lose what they had not synced.
 
-use super::machine::Tail;
 use super::nemesis::{Fault, Nemesis, Target};
-use super::rig::Rig;
+use super::testbed::Rig;
+use crate::support::host_faults::Tail;
 
 fn recovers_all_that_was_acknowledged(tail: Tail) {
     let mut nemesis = Nemesis::new(Rig::start(), 3);

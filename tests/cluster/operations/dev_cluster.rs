@@ -113,7 +113,7 @@ fn a_restart_with_a_wrong_clock_fails_no_reservation_and_says_what_is_wrong() {
     let reservation = dev.cli.id("alloc -t1h --at now+1h");
     dev.stop();
 
-    let (control, library) = (home.path().join("control"), crate::faults::machine::preload_library());
+    let (control, library) = (home.path().join("control"), crate::support::host_faults::preload_library());
     fs::create_dir_all(control.join("synced")).unwrap();
     fs::write(control.join("clock-shift-s"), (8 * 3600).to_string()).unwrap();
     let dev = Dev::start(&home, "", &[("LD_PRELOAD", &library), ("BERTH_PRELOAD_CONTROL", &control)]);

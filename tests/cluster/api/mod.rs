@@ -1,0 +1,6 @@
+//! The ways in other than the command line: the gRPC API and the server behind the web page.
+
+mod grpc;
+mod idempotency_keys;
+mod stock_clients;
+mod web_page;

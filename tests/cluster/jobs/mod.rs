@@ -1,0 +1,6 @@
+//! Running jobs from the command line.
+
+mod bad_input;
+mod interactive;
+mod resources;
+mod running;

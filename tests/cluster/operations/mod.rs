@@ -1,0 +1,7 @@
+//! The tasks of an operator, and `berth dev`.
+
+mod dev_cluster;
+mod nodes;
+mod notifications;
+mod planted_stall;
+mod policy;

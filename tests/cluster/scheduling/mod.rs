@@ -1,0 +1,6 @@
+//! When and where requests are booked.
+
+mod booking;
+mod calendar;
+mod replay;
+mod workflows;

@@ -1,0 +1,26 @@
+//! Writes and copies the files that tests set up.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::Cluster;
+
+/// A shell writes it, or a child that another test has just forked could hold it open, and it could not be run.
+pub fn write_program(cluster: &Cluster, name: &str, script: &str) {
+    let text = cluster.write("program.txt", &format!("#!/bin/sh\n{script}\n"));
+    assert!(Command::new("cp").arg(text).arg(cluster.path(name)).status().unwrap().success());
+    fs::set_permissions(cluster.path(name), Permissions::from_mode(0o755)).unwrap();
+}
+
+pub fn write_under(root: &Path, path: &str, text: &str) {
+    fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+    fs::write(root.join(path), format!("{text}\n")).unwrap();
+}
+
+/// Takes the place of whatever is at `to`.
+pub fn copy_folder(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+}

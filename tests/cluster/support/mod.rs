@@ -1,0 +1,8 @@
+//! What the tests of several folders share. `tests/harness` has what the benchmarks use too.
+
+pub mod cgroups;
+pub mod files;
+pub mod host_faults;
+pub mod real_node;
+pub mod slurm;
+pub mod terminal;
