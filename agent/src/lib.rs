@@ -10,7 +10,6 @@ mod discovery;
 mod disk;
 mod error;
 mod files;
-mod footprint;
 mod gate;
 mod health;
 mod host;
@@ -93,9 +92,7 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
-    let shed = footprint::shed_start_up(dialler.connected.subscribe());
     tokio::select! {
-        never = shed => match never {},
         error = dialler.run(stopping) => Err(error),
         error = serve_metrics => Err(error.into()),
         never = pulsing => match never {},
