@@ -3,34 +3,20 @@
 //! The [`keeper`] decides, on a thread of its own. Each attempt that has work gets a supervisor process, which
 //! outlives the agent, and the two meet only in the attempt's folder.
 
-mod account;
-mod clock;
-mod confinement;
-mod discovery;
-mod disk;
+mod devices;
 mod error;
-mod files;
-mod gate;
-mod health;
-mod host;
-mod input;
-mod inventory;
+mod exec;
+mod io;
+mod isolation;
 mod job_socket;
-mod limits;
-mod lock_folder;
-mod log_reader;
 mod login;
 mod metrics;
-mod monitor;
-mod output;
-mod processes;
+mod node;
+mod os;
 pub mod reconciler;
 mod session;
 mod settings;
-mod site_script;
-mod spool;
-mod store;
-mod supervisor;
+mod storage;
 #[cfg(test)]
 mod tests;
 
@@ -42,12 +28,12 @@ use berth_daemon::boot_record::BootRecord;
 use berth_ledger::NodeName;
 use tokio::sync::watch;
 
-pub use discovery::{Device, Discovery, GpuFault, MemoryKind, Vendor, discover};
+pub use devices::discovery::{Device, Discovery, GpuFault, MemoryKind, Vendor, discover};
 pub use error::Error;
+pub use exec::supervisor::supervise;
 pub use login::{Adoption, adopt};
 pub use settings::{GpuRules, NodeSource, RealNode, Scripts, Settings};
-pub use store::{is_running, known_controllers};
-pub use supervisor::supervise;
+pub use storage::{is_running, known_controllers};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an agent that is told to stop tries to tell the leader so.
@@ -74,21 +60,27 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
         settings;
     credentials.require(Role::Agent)?;
     let name: NodeName = credentials.identity().name.parse().map_err(Error::CertificateName)?;
-    let (store, state) = store::DataFolder::open(&data)?;
+    let (store, state) = storage::DataFolder::open(&data)?;
     if controllers.is_empty() && state.controllers.is_empty() {
         return Err(Error::NoController);
     }
-    let health = monitor::check_health(name.to_string(), &scripts).await?;
-    let (spec, gate, hardware) = inventory::watch(name, node, address, &store).await?;
+    let health = devices::monitor::check_health(name.to_string(), &scripts).await?;
+    let (spec, gate, hardware) = node::inventory::watch(name, node, address, &store).await?;
     let (listener, socket) = job_socket::bind(&store.job_socket()).unzip();
-    let site = host::NodeConfig { spec, gate, allowed_users, scripts, health, supervisor, socket };
-    let node = host::start(store, state.clone(), site)?;
+    let site = node::NodeConfig { spec, gate, allowed_users, scripts, health, supervisor, socket };
+    let node = node::start(store, state.clone(), site)?;
     let pulsing = node.feed_watchdog(pulse);
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_TIMEOUT));
     let (inventory, status, gpu_loads) = (hardware.clone(), node.output.status.clone(), node.gpu_loads.clone());
-    let dialler =
-        session::Connector::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
+    let dialler = session::connector::Connector::new(
+        credentials.clone(),
+        controllers,
+        state,
+        hardware,
+        node,
+        BootRecord::open(&data),
+    );
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));
@@ -106,11 +98,11 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
 /// Stop the agent first. When it next starts, it reports them as lost.
 pub fn stop_jobs(data: &Path) -> Result<(), Error> {
     const TIMEOUT: Duration = Duration::from_secs(5);
-    let plans = store::AttemptStore::under(data).plans()?;
+    let plans = storage::AttemptStore::under(data).plans()?;
     let marks: Vec<_> = plans.iter().map(|plan| plan.holder().mark).collect();
     let began = Instant::now();
     loop {
-        let left = processes::marked(&marks).map_err(Error::at("read", Path::new("/proc")))?;
+        let left = os::processes::marked(&marks).map_err(Error::at("read", Path::new("/proc")))?;
         // Supervisors go first, or they would take their tasks' deaths for the tasks' own.
         if left.is_empty() && plans.iter().filter(|plan| !plan.cgroup.destroy()).count() == 0 {
             return Ok(());
@@ -119,7 +111,7 @@ pub fn stop_jobs(data: &Path) -> Result<(), Error> {
             let left = left.into_iter().chain(plans.iter().flat_map(|plan| plan.cgroup.processes()));
             return Err(Error::Unkillable(left.map(|pid| pid.as_raw()).collect()));
         }
-        processes::signal(&left, nix::sys::signal::SIGKILL);
+        os::processes::signal(&left, nix::sys::signal::SIGKILL);
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -15,11 +15,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 use tokio::sync::oneshot;
 
-use crate::account::Account;
-use crate::confinement::{CgroupLimits, Control, Isolation, devices};
-use crate::host::Event;
-use crate::store::{self, AttemptFolder, AttemptStore};
-use crate::{Error, RealNode, files};
+use crate::isolation::{CgroupLimits, Control, Isolation, device_filter};
+use crate::node::Event;
+use crate::os::account::Account;
+use crate::os::files;
+use crate::storage::{self, AttemptFolder, AttemptStore};
+use crate::{Error, RealNode};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For the gate. The prolog's limit is added to it.
@@ -58,7 +59,7 @@ pub fn adopt(data: &Path, node: &RealNode, user: &str, pid: Pid) -> Result<Adopt
 
 /// An allocation with no step here has no cgroup until the agent hears that one is wanted.
 fn ask_agent(data: &Path, user: &str) -> io::Result<String> {
-    let mut agent = files::with_short_path(&store::logins_socket(data), |path| UnixStream::connect(path))?;
+    let mut agent = files::with_short_path(&storage::logins_socket(data), |path| UnixStream::connect(path))?;
     agent.set_read_timeout(Some(AGENT_TIMEOUT))?;
     agent.write_all(user.as_bytes())?;
     agent.shutdown(Shutdown::Write)?;
@@ -85,7 +86,7 @@ fn isolate_as_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
     // Nothing else clears up after a guest. One that still has a process cannot be removed.
     let has_left = |name: &String| name.strip_prefix(GUEST).is_some_and(|pid| !Path::new("/proc").join(pid).exists());
     confinement.names().into_iter().filter(has_left).for_each(|name| _ = confinement.cgroup(&name).remove());
-    let guards = devices::device_rules(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
+    let guards = device_filter::device_rules(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
     confinement
         .create(&format!("{GUEST}{pid}"), &CgroupLimits { device_rules: guards, ..CgroupLimits::default() })?
         .add_process(pid)

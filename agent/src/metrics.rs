@@ -7,7 +7,7 @@ use berth_daemon::metrics::{Labels, Scrape};
 use berth_proto::v1;
 use tokio::sync::watch;
 
-use crate::host::NodeStatus;
+use crate::node::NodeStatus;
 
 /// The latest of what the agent sends in its heartbeats, so a scrape touches neither the driver nor the disk.
 #[derive(Clone)]

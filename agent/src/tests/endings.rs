@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use berth_proto::v1::{self, ending::Cause};
 use nix::sys::signal::{SIGKILL, SIGSTOP, kill};
 
-use super::bench::{Bench, is_alive, outcome};
+use super::test_node::{Bench, is_alive, outcome};
 use super::{ALONE, eventually};
 
 /// Leaves an orphan in a session of its own, with no environment, that ignores SIGTERM.
@@ -68,7 +68,7 @@ fn a_job_whose_supervisor_never_began_is_launched_by_the_next_agent_unless_the_n
         bench.order(Some(&job));
         let stuck = bench.pid("stuck");
         bench.stop_agent();
-        drop(eventually(|| crate::store::DataFolder::open(&bench.path("data")).ok()));
+        drop(eventually(|| crate::storage::DataFolder::open(&bench.path("data")).ok()));
         kill(stuck, SIGKILL).unwrap();
         let fifo = bench.path("data/attempts/1-7-1/instructions");
         let has_reader = || fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(&fifo).is_ok();
@@ -90,7 +90,7 @@ fn killing_the_supervisor_or_shepherd_or_both_is_a_node_fault_that_leaves_nothin
         bench.order(Some(&bench.job(&format!("{ESCAPE}; {NAME_KEEPERS}; sleep 600"))));
         let pids: Vec<_> = victims.iter().map(|victim| bench.pid(victim)).collect();
         for signal in [SIGSTOP, SIGKILL] {
-            pids.iter().for_each(|&pid| crate::processes::signal(&[pid], signal));
+            pids.iter().for_each(|&pid| crate::os::processes::signal(&[pid], signal));
         }
         assert_eq!(bench.released()[0].0, Cause::NodeFault, "{victims:?}");
         assert!(bench.follow(0).end.ending.unwrap().ran && !is_alive(bench.pid("escapee")), "{victims:?}");
@@ -146,7 +146,8 @@ fn a_writer_that_fills_the_spool_waits_and_can_still_be_stopped() {
     let job = bench.job("head -c 100000000 /dev/zero; touch done");
     bench.order(Some(&job));
     let spool = bench.path("data/attempts/1-7-1/0.spool");
-    let size = || crate::files::entries(&spool).unwrap().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>();
+    let size =
+        || crate::os::files::entries(&spool).unwrap().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>();
     eventually(|| (size() >= CAP).then_some(()));
     bench.order(Some(&v1::Assignment { stop: true, ..job }));
     assert_eq!(bench.released(), [(Cause::Stopped, Some(143))]);

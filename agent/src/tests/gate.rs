@@ -10,9 +10,9 @@ use tempfile::TempDir;
 
 use super::{ALONE, eventually};
 use crate::GpuRules;
-use crate::discovery::{self, NvmlThread, ScanTarget};
-use crate::gate::{Gate, LockHolder};
-use crate::processes::ProcessMark;
+use crate::devices::discovery::{self, NvmlThread, ScanTarget};
+use crate::devices::gate::{Gate, LockHolder};
+use crate::os::processes::ProcessMark;
 use crate::reconciler::LockOwner;
 
 fn gpus(names: &[&str]) -> Vec<String> {
@@ -23,7 +23,7 @@ fn real_gate(folder: &Path, library: &StandIn, rules: GpuRules) -> Gate {
     let place =
         ScanTarget { root: folder.into(), node: discovery::without_gpus("here".parse().unwrap(), None).unwrap() };
     let driver = NvmlThread::start(Some(library.library())).unwrap();
-    let gpus = Arc::new(crate::health::GpuHealth::new(place, driver, rules, folder.join("faults.json")));
+    let gpus = Arc::new(crate::devices::health::GpuHealth::new(place, driver, rules, folder.join("faults.json")));
     gpus.rescan();
     Gate::real(folder.join("locks"), gpus, Default::default())
 }
@@ -78,7 +78,7 @@ fn a_lock_is_never_taken_through_a_link_or_outside_its_folder() {
 
 #[test]
 fn a_lock_that_anybody_could_open_still_counts_while_its_supervisor_lives() {
-    let mut bench = super::bench::Bench::new();
+    let mut bench = super::test_node::Bench::new();
     bench.order(Some(&bench.job("echo $$ >pid; sleep 600")));
     bench.pid("pid");
     fs::set_permissions(bench.path("data/locks/GPU-a.lock"), fs::Permissions::from_mode(0o666)).unwrap();

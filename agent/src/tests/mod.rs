@@ -1,12 +1,12 @@
-mod bench;
 mod endings;
 mod gate;
-mod limits;
 mod session;
 mod signals;
 mod spool;
-mod store;
+mod storage;
 mod tasks;
+mod test_node;
+mod user_limits;
 
 use std::time::{Duration, Instant};
 

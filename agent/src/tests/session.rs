@@ -15,7 +15,7 @@ use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::PATIENCE;
-use super::bench::{own_name, supervisor_command};
+use super::test_node::{own_name, supervisor_command};
 use crate::{Error, NodeSource, RealNode, Settings};
 
 struct Site {
@@ -276,7 +276,7 @@ async fn only_an_agent_s_certificate_for_this_very_node_will_do() {
     let address = site.controller().await.address;
     let as_user = Settings { credentials: site.credentials("user"), ..site.settings(&address) };
     assert!(matches!(beside(as_user, std::future::pending()).await, Err(Error::Trust(_))));
-    let other = crate::discovery::without_gpus("gpu02".parse().unwrap(), None).unwrap();
+    let other = crate::devices::discovery::without_gpus("gpu02".parse().unwrap(), None).unwrap();
     let as_other = Settings { node: NodeSource::Simulated(other), ..site.settings(&address) };
     assert!(matches!(beside(as_other, std::future::pending()).await, Err(Error::WrongNode { .. })));
 }

@@ -5,8 +5,8 @@ use std::fs;
 use berth_proto::v1;
 use nix::sys::signal::SIGUSR1;
 
-use super::bench::Bench;
 use super::eventually;
+use super::test_node::Bench;
 
 fn listener(name: &str) -> String {
     format!("trap 'echo {name} >> warned' USR1; echo $$ > {name}; while :; do sleep 0.01; done")

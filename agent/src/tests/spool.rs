@@ -4,7 +4,7 @@ use std::io::Write;
 use berth_proto::v1::output::Content;
 use tempfile::TempDir;
 
-use crate::spool::{Reader, Spool, Stream};
+use crate::storage::spool::{Reader, Spool, Stream};
 
 const WINDOW: u64 = 3200;
 

@@ -6,8 +6,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use berth_proto::v1::{self, ending::Cause};
 use nix::unistd::{Uid, User};
 
-use super::bench::{Bench, outcome, work};
 use super::eventually;
+use super::test_node::{Bench, outcome, work};
 
 #[test]
 fn output_and_ending_stay_readable_after_the_attempt_is_forgotten() {
@@ -52,8 +52,11 @@ fn a_cpu_job_sees_no_gpu_and_is_pinned_to_its_core() {
     job.share.as_mut().unwrap().gpus.clear();
     let stdout = bench.run(&job).stdout;
     let pinned = stdout.strip_prefix("[]\nCpus_allowed_list:\t").unwrap().trim();
-    let spec = crate::discovery::without_gpus("here".parse().unwrap(), None).unwrap();
-    assert_eq!(crate::discovery::cores::list(pinned), Some(spec.topology.cores[0].cpus.iter().copied().collect()));
+    let spec = crate::devices::discovery::without_gpus("here".parse().unwrap(), None).unwrap();
+    assert_eq!(
+        crate::devices::discovery::cores::list(pinned),
+        Some(spec.topology.cores[0].cpus.iter().copied().collect())
+    );
 }
 
 #[test]

@@ -1,0 +1,122 @@
+//! Cores, sockets and NUMA nodes from sysfs, counting only the CPUs that this process may use.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use berth_ledger::{Core, NodeSpec, Topology};
+
+use super::memory;
+use crate::Error;
+use crate::os::files;
+
+/// The kernel's ids of CPUs or NUMA nodes.
+pub type Ids = BTreeSet<u32>;
+
+const MAX_ID: u32 = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
+
+pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Error> {
+    let root = sysroot.unwrap_or(Path::new("/"));
+    let mut cpus = online_cpus(root)?;
+    let affinity = sysroot.is_none().then(affinity).flatten();
+    for limit in [cpuset_limit(root, "cpus")?, affinity].into_iter().flatten() {
+        cpus.retain(|cpu| limit.contains(cpu));
+    }
+    if cpus.is_empty() {
+        return Err(Error::at("read", &cpu_folder(root))(io::Error::other("it lists no usable CPU")));
+    }
+    let nodes = numa_nodes(root)?;
+
+    // Masks are the only sure keys: core ids repeat, and package ids may be sparse, huge or -1.
+    let mut packages = BTreeMap::<Ids, BTreeSet<Ids>>::new();
+    for &cpu in &cpus {
+        let siblings = |name: &str| -> Result<Ids, Error> {
+            let path = cpu_folder(root).join(format!("cpu{cpu}/topology/{name}"));
+            let mask = read(&path, mask)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
+            Ok(mask.intersection(&cpus).copied().chain([cpu]).collect())
+        };
+        packages.entry(siblings("core_siblings")?).or_default().insert(siblings("thread_siblings")?);
+    }
+    let core = |socket, threads: Ids| Core {
+        socket,
+        numa: nodes.iter().find(|(_, cpus)| !cpus.is_disjoint(&threads)).map(|(node, _)| *node),
+        cpus: threads.into_iter().collect(),
+    };
+    let by_socket = (0..).zip(packages.into_values());
+    let cores = by_socket.flat_map(|(socket, cores)| cores.into_iter().map(move |threads| core(socket, threads)));
+    Ok(Topology { boards: 1, cores: cores.collect() })
+}
+
+fn cpu_folder(root: &Path) -> PathBuf {
+    root.join("sys/devices/system/cpu")
+}
+
+fn online_cpus(root: &Path) -> Result<Ids, Error> {
+    let folder = cpu_folder(root);
+    let listed = read(&folder.join("online"), list)?;
+    let online = |path: PathBuf| {
+        let cpu = files::numbered(&path, "cpu")?;
+        let switched_off = fs::read_to_string(path.join("online")).is_ok_and(|text| text.trim() == "0");
+        let is_listed = listed.as_ref().is_none_or(|listed| listed.contains(&cpu));
+        (is_listed && !switched_off && path.join("topology").is_dir()).then_some(cpu)
+    };
+    Ok(files::entries(&folder)?.into_iter().filter_map(online).collect())
+}
+
+fn affinity() -> Option<Ids> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    list(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.trim())
+}
+
+/// This process's folder in each mount that may have cpuset files.
+fn cpusets(root: &Path) -> Vec<PathBuf> {
+    let text = |path: &str| fs::read_to_string(root.join(path)).ok();
+    let unified = || Some(text("proc/self/cgroup")?.lines().find_map(|line| line.strip_prefix("0::"))?.to_owned());
+    let Some(own) = text("proc/self/cpuset").or_else(unified) else { return Vec::new() };
+    let folder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, mount, "cgroup2" | "cgroup" | "cpuset", ..] => {
+            Some(root.join(mount.trim_start_matches('/')).join(own.trim().trim_start_matches('/')))
+        }
+        _ => None,
+    };
+    text("proc/mounts").unwrap_or_default().lines().filter_map(folder).collect()
+}
+
+pub fn cpuset_limit(root: &Path, what: &str) -> Result<Option<Ids>, Error> {
+    let folders = cpusets(root);
+    let names = [format!("cpuset.{what}.effective"), format!("cpuset.{what}"), what.to_owned()];
+    let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    paths.filter_map(|path| read(&path, list).transpose()).next().transpose()
+}
+
+fn numa_nodes(root: &Path) -> Result<BTreeMap<u32, Ids>, Error> {
+    let cpus = |node| Ok((node, read(&memory::node_folder(root, node).join("cpumap"), mask)?.unwrap_or_default()));
+    memory::usable_nodes(root)?.into_iter().map(cpus).collect()
+}
+
+pub fn read(path: &Path, parse: fn(&str) -> Option<Ids>) -> Result<Option<Ids>, Error> {
+    let text = files::if_present(fs::read_to_string(path)).map_err(Error::at("read", path))?;
+    let malformed = || Error::at("read", path)(io::Error::other("it is not a set of CPUs or nodes"));
+    text.map(|text| parse(text.trim_matches(|c: char| c.is_whitespace() || c == '\0')).ok_or_else(malformed))
+        .transpose()
+}
+
+/// Such as `0-3,8`.
+pub fn list(text: &str) -> Option<Ids> {
+    let mut ids = Ids::new();
+    for range in text.split(',').filter(|range| !range.is_empty()) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        ids.extend(first.parse::<u32>().ok()?..=last.parse::<u32>().ok().filter(|&last| last < MAX_ID)?);
+    }
+    Some(ids)
+}
+
+/// Hexadecimal words of 32 bits, highest first.
+fn mask(text: &str) -> Option<Ids> {
+    let mut ids = Ids::new();
+    for (base, word) in (0..MAX_ID).step_by(32).zip(text.rsplit(',')) {
+        let bits = u32::from_str_radix(word, 16).ok()?;
+        ids.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| base + bit));
+    }
+    Some(ids)
+}

@@ -1,0 +1,71 @@
+//! What sysfs says of a PCI device.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use berth_ledger::{BitSet, Core, Topology};
+
+use super::cores::{self, Ids};
+use super::{DeviceNumber, ScanTarget};
+use crate::os::files;
+
+const DEVICES: &str = "sys/bus/pci/devices";
+pub const DRM_MAJOR: u32 = 226;
+
+pub fn folder(root: &Path, address: &str) -> PathBuf {
+    root.join(DEVICES).join(address)
+}
+
+/// NVML pads the domain to eight digits, and sysfs to four.
+pub fn address(bus_id: &str) -> Option<String> {
+    let (domain, rest) = bus_id.split_once(':')?;
+    Some(format!("{:04x}:{}", u32::from_str_radix(domain, 16).ok()?, rest.to_ascii_lowercase()))
+}
+
+/// The first device of this vendor whose class starts with one of `classes`.
+pub fn first(root: &Path, vendor: &str, classes: &[&str]) -> Option<String> {
+    let starts = |path: PathBuf, prefix: &str| fs::read_to_string(path).is_ok_and(|text| text.starts_with(prefix));
+    let suits = |device: &PathBuf| {
+        starts(device.join("vendor"), vendor) && classes.iter().any(|class| starts(device.join("class"), class))
+    };
+    Some(files::entries(&root.join(DEVICES)).ok()?.into_iter().filter(suits).min()?.file_name()?.display().to_string())
+}
+
+/// Its `/dev/dri/cardN` and `/dev/dri/renderDN`.
+pub fn drm_numbers(root: &Path, address: &str) -> Vec<DeviceNumber> {
+    let mut paths = files::entries(&folder(root, address).join("drm")).unwrap_or_default();
+    paths.sort();
+    let minor = |path: &PathBuf| files::numbered(path, "card").or_else(|| files::numbered(path, "renderD"));
+    paths.iter().filter_map(minor).map(|minor| (DRM_MAJOR, minor)).collect()
+}
+
+#[derive(Clone, Default)]
+pub struct Locality {
+    pub numa: Option<u32>,
+    pub cores: BitSet,
+}
+
+impl Locality {
+    pub fn of_device(place: &ScanTarget, address: &str) -> Option<Self> {
+        let (folder, topology) = (folder(&place.root, address), &place.node.topology);
+        let numa = files::number(&folder.join("numa_node"));
+        match cores::read(&folder.join("local_cpulist"), cores::list).ok().flatten() {
+            Some(cpus) => Some(Self::of_cpus(topology, &cpus)).map(|near| Self { numa: numa.or(near.numa), ..near }),
+            None => numa.map(|numa| Self::of_numa(topology, numa)),
+        }
+    }
+
+    pub fn of_cpus(topology: &Topology, cpus: &Ids) -> Self {
+        let cores = cores_where(topology, |core| core.cpus.iter().any(|cpu| cpus.contains(cpu)));
+        let nodes: Vec<_> = cores.iter().map(|core| topology.cores[core as usize].numa).collect();
+        Self { numa: nodes.first().copied().flatten().filter(|_| nodes.iter().all(|it| *it == nodes[0])), cores }
+    }
+
+    pub fn of_numa(topology: &Topology, numa: u32) -> Self {
+        Self { numa: Some(numa), cores: cores_where(topology, |core| core.numa == Some(numa)) }
+    }
+}
+
+fn cores_where(topology: &Topology, wanted: impl Fn(&Core) -> bool) -> BitSet {
+    (0..).zip(&topology.cores).filter(|(_, core)| wanted(core)).map(|(index, _)| index).collect()
+}

@@ -1,0 +1,70 @@
+//! Fatal events. NVML tells of each only once, so they are kept on disk until the GPU is mended or the node reboots.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::HealthFault;
+use crate::os::files::{self, Durability};
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct FaultLatches {
+    #[serde(skip)]
+    path: PathBuf,
+    boot: String,
+    /// By the UUID of the whole GPU.
+    gpus: BTreeMap<String, Latch>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Latch {
+    ailment: HealthFault,
+    /// The driver has asked for a recovery since. When it stops asking, the GPU has been reset.
+    awaits_recovery: bool,
+}
+
+impl FaultLatches {
+    pub fn load(path: PathBuf) -> Self {
+        let boot = crate::os::clock::boot_id();
+        let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
+        Self { gpus: stored.filter(|stored| stored.boot == boot).unwrap_or_default().gpus, path, boot }
+    }
+
+    pub fn get(&self, gpu: &str) -> Option<HealthFault> {
+        self.gpus.get(gpu).map(|latch| latch.ailment.clone())
+    }
+
+    /// The first of the worst events stands, since those after it are usually its effects.
+    pub fn set(&mut self, gpu: &str, ailment: HealthFault) {
+        if self.get(gpu).is_none_or(|known| known.severity < ailment.severity) {
+            self.gpus.insert(gpu.into(), Latch { ailment, awaits_recovery: false });
+            self.save();
+        }
+    }
+
+    pub fn follow_recovery(&mut self, gpu: &str, is_asked_for: bool) {
+        match self.gpus.get_mut(gpu) {
+            Some(latch) if latch.awaits_recovery && !is_asked_for => self.clear(gpu),
+            Some(latch) if !latch.awaits_recovery && is_asked_for => {
+                latch.awaits_recovery = true;
+                self.save();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn clear(&mut self, gpu: &str) {
+        if self.gpus.remove(gpu).is_some() {
+            self.save();
+        }
+    }
+
+    fn save(&self) {
+        let json = serde_json::to_vec_pretty(self).expect("it is plain data");
+        if let Err(error) = files::replace(&self.path, &json, Durability::SurvivesRestart) {
+            tracing::error!("a restart would forget which GPUs have failed: {error}");
+        }
+    }
+}

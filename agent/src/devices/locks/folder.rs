@@ -1,0 +1,52 @@
+//! The folder of the GPUs' locks. Whoever can open a lock can keep its GPU out of service, so only the agent's user can.
+
+use std::fs::{self, Metadata, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use berth_daemon::private_folder::{self, OWNER_ONLY};
+use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
+use nix::unistd::Uid;
+
+use crate::os::files;
+
+const ROOT_LOCK_FOLDER: &str = "/run/lock/berth";
+
+/// Root's is made only when a GPU needs it. Another user gets `fallback` if they cannot have a folder beside it.
+pub fn default(fallback: PathBuf) -> PathBuf {
+    match Uid::effective() {
+        uid if uid.is_root() => ROOT_LOCK_FOLDER.into(),
+        uid => Some(PathBuf::from(format!("{ROOT_LOCK_FOLDER}-{uid}")))
+            .filter(|own| secure(own).is_ok())
+            .unwrap_or(fallback),
+    }
+}
+
+/// Makes it, and keeps all other users out. Any of them may have made something of its name first.
+pub fn secure(folder: &Path) -> io::Result<()> {
+    let is_foreign = |found: &Metadata| !is_ours(found) && found.uid() != 0;
+    match files::if_present(fs::symlink_metadata(folder))?.filter(is_foreign) {
+        Some(found) if found.is_dir() => {
+            let opened = OpenOptions::new().read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW).open(folder)?;
+            fchown(&opened, Some(Uid::effective().as_raw()), None)?;
+        }
+        Some(_) => fs::rename(folder, folder.with_added_extension(uuid::Uuid::new_v4().to_string()))?,
+        None => {}
+    }
+    private_folder::create_if_missing(folder)?;
+    // Once it is ours, the sticky bit of the folder above keeps others from putting a link in its place.
+    if is_foreign(&fs::symlink_metadata(folder)?) {
+        return Err(io::Error::other("another user has just taken its name"));
+    }
+    private_folder::create(folder, OWNER_ONLY)
+}
+
+pub fn is_ours(found: &Metadata) -> bool {
+    found.uid() == Uid::effective().as_raw()
+}
+
+/// Whether no other user can have this file open. Release 0.1.0 let everybody open its locks.
+pub fn is_private(found: &Metadata) -> bool {
+    found.is_file() && found.nlink() == 1 && is_ours(found) && found.mode() & 0o077 == 0
+}

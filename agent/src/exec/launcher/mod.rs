@@ -1,0 +1,4 @@
+//! The agent's side of a launch: the plan that a supervisor is given, and the start of its process.
+
+pub mod plan;
+pub mod spawn;

@@ -1,0 +1,285 @@
+//! The shepherd: the parent of one step's tasks, which ends only when all that they started is dead.
+//!
+//! It shares the supervisor's GPU locks, so they stay held while it clears up after a supervisor that was killed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use berth_ledger::Exit;
+use berth_proto::v1::{self, ending::Cause};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::prctl;
+use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGTERM};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, dup2_stdin};
+
+use super::output::{FULL_INTERVAL, Streams};
+use super::stdio::StepIo;
+use super::tasks;
+use crate::Error;
+use crate::exec::protocol::{self, Notification};
+use crate::exec::supervisor::warning::WARNING_SIGNAL;
+use crate::exec::supervisor::{Job, KILL_INTERVAL, signal_queue};
+use crate::os::{clock, files, processes};
+use crate::reconciler::never_ran;
+
+pub const STOP_SIGNAL: Signal = Signal::SIGUSR1;
+pub const DEADLINE_SIGNAL: Signal = Signal::SIGUSR2;
+
+/// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
+const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a step whose tasks have ended waits for the disk to take the last of their output.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
+
+const MAX_FAILED_TASKS: usize = 8;
+
+/// Success means that the step has an ending on disk, and no process.
+pub fn run_step(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
+    // The agent tells that the supervisor lives by the reader of its instructions.
+    File::open("/dev/null").and_then(|null| Ok(dup2_stdin(null)?)).map_err(Error::system("open /dev/null"))?;
+    let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP_SIGNAL, DEADLINE_SIGNAL, WARNING_SIGNAL])?;
+    prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
+    prctl::set_pdeathsig(SIGHUP).map_err(Error::system("watch the supervisor"))?;
+
+    let path = job.folder.order(number);
+    let order: v1::StepOrder =
+        files::load(&path)?.ok_or_else(|| Error::at("read", &path)(std::io::ErrorKind::NotFound))?;
+    fs::remove_file(&path).map_err(Error::at("remove", &path))?;
+    let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
+    let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
+    let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up, last_words) = Default::default();
+    let mut flock = StepRunner {
+        job,
+        number,
+        is_script,
+        stops_on_failure,
+        supervisor,
+        signals,
+        tasks,
+        exits,
+        failed_tasks,
+        cut_short,
+        kill_at,
+        hangs_up,
+        final_message: last_words,
+        is_stopped: false,
+        spans_nodes: order.spans_nodes(),
+    };
+    let (mut plumbing, memory_kills) = (StepIo::default(), job.plan.cgroup.memory_kills());
+    if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {
+        flock.final_message = failure.for_owner;
+        flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure.ending }, Duration::ZERO);
+    }
+    flock.hangs_up = plumbing.input.has_terminal();
+    let mut ending = flock.watch(&mut plumbing);
+    if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
+        ending.set_cause(Cause::OutOfMemory);
+    }
+    for line in
+        flock.final_message.take().into_iter().chain(slurm_stop_message(job, ending.cause()).filter(|_| is_script))
+    {
+        plumbing.write_error(&line);
+    }
+    if flock.flush(&mut plumbing.streams).is_err() {
+        let _ = File::create(job.folder.cut_output(number));
+    }
+    let _ = fs::remove_file(job.folder.input(number));
+    if is_script {
+        let _ = fs::remove_file(&job.script);
+    }
+    job.folder.store_ending(number, &ending)?;
+    Notification::Ending.send();
+    Ok(())
+}
+
+/// Why a script was stopped, in the words that people search Slurm's output files for.
+fn slurm_stop_message(job: &Job, cause: Cause) -> Option<String> {
+    let (id, node, now) = (job.plan.assignment.id.unwrap_or_default().allocation, job.node(), clock::utc());
+    let gives_way =
+        || fs::read(job.folder.preempted_marker()).map_or(job.plan.assignment.gives_way, |bytes| bytes == [1]);
+    let what = match cause {
+        Cause::Stopped => format!("CANCELLED AT {now}"),
+        Cause::Deadline if gives_way() => format!("CANCELLED AT {now} DUE TO PREEMPTION"),
+        Cause::Deadline => format!("CANCELLED AT {now} DUE TO TIME LIMIT"),
+        Cause::OutOfMemory => "HAD AN oom-kill EVENT: IT RAN OUT OF MEMORY".to_owned(),
+        _ => return None,
+    };
+    Some(format!("*** JOB {id} ON {node} {what} ***"))
+}
+
+struct StepRunner<'a> {
+    job: &'a Job,
+    number: u32,
+    is_script: bool,
+    stops_on_failure: bool,
+    supervisor: Pid,
+    signals: SignalFd,
+    /// With their ranks.
+    tasks: BTreeMap<Pid, u32>,
+    exits: Vec<Exit>,
+    failed_tasks: Vec<v1::ending::FailedTask>,
+    /// Why the tasks did not end by themselves.
+    cut_short: Option<v1::Ending>,
+    kill_at: Option<Duration>,
+    /// It has a terminal, and a shell on one heeds SIGHUP but not SIGTERM.
+    hangs_up: bool,
+    /// For the step's standard error, after all that its tasks wrote.
+    final_message: Option<String>,
+    spans_nodes: bool,
+    /// The supervisor has told it to stop.
+    is_stopped: bool,
+}
+
+impl StepRunner<'_> {
+    fn watch(&mut self, StepIo { streams, input, .. }: &mut StepIo) -> v1::Ending {
+        let ran = !self.tasks.is_empty();
+        loop {
+            // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
+            // that had ended already keeps its own status.
+            let queued: Vec<_> = std::iter::from_fn(|| self.signals.read_signal().ok().flatten()).collect();
+            let reaped = processes::reap();
+            reaped.children.into_iter().for_each(|(pid, status)| self.note_end(pid, exit(status)));
+            self.handle_signals(&queued);
+            self.stop_if_one_failed();
+            input.serve().into_iter().for_each(|(signal, to_groups)| self.forward_signal(signal, to_groups));
+            if reaped.none_left {
+                break;
+            }
+            if self.tasks.is_empty() && self.kill_at.is_none() {
+                self.terminate(LEFTOVER_GRACE.min(self.job.grace()));
+            }
+            let wake = self.kill_if_due();
+            let mut events = input.events();
+            events.push(PollFd::new(self.signals.as_fd(), PollFlags::POLLIN));
+            streams.pump(events, wake);
+        }
+        streams.drain();
+        let ending = self.cut_short.take().unwrap_or_else(|| never_ran(Cause::Exited, ""));
+        v1::Ending {
+            exit: ending.exit.or(Exit::worst(self.exits.drain(..)).map(Into::into)),
+            ran,
+            failed_tasks: std::mem::take(&mut self.failed_tasks),
+            ..ending
+        }
+    }
+
+    /// A step that is told to stop does not wait, since its devices are wanted.
+    fn flush(&self, streams: &mut Streams) -> std::io::Result<()> {
+        let give_up = clock::since_boot() + FLUSH_TIMEOUT;
+        let is_stop =
+            |info: libc::signalfd_siginfo| ![SIGCHLD, WARNING_SIGNAL].map(|it| it as u32).contains(&info.ssi_signo);
+        loop {
+            let is_stopped = self.is_stopped || self.signals.read_signal().ok().flatten().is_some_and(is_stop);
+            match streams.flush() {
+                Err(_) if !is_stopped && clock::since_boot() < give_up => std::thread::sleep(FULL_INTERVAL),
+                flushed => return flushed,
+            }
+        }
+    }
+
+    fn note_end(&mut self, process: Pid, exit: Exit) {
+        let Some(rank) = self.tasks.remove(&process) else { return };
+        self.exits.push(exit);
+        if exit.status() != 0 && self.cut_short.is_none() && self.failed_tasks.len() < MAX_FAILED_TASKS {
+            self.failed_tasks.push(v1::ending::FailedTask {
+                node: self.job.node().into(),
+                rank,
+                exit: Some(exit.into()),
+            });
+        }
+    }
+
+    fn handle_signals(&mut self, signals: &[libc::signalfd_siginfo]) {
+        let lost = |why| never_ran(Cause::NodeFault, why);
+        if Pid::parent() != self.supervisor && !self.tasks.is_empty() {
+            self.cut_short(lost("its supervisor was killed"), Duration::ZERO);
+        }
+        for info in signals {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
+            self.is_stopped |= matches!(signal, STOP_SIGNAL | DEADLINE_SIGNAL);
+            match signal {
+                _ if self.tasks.is_empty() => {}
+                STOP_SIGNAL => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
+                DEADLINE_SIGNAL => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
+                SIGHUP | SIGINT | SIGTERM => self.cut_short(lost("it was told to end by its node"), self.job.grace()),
+                WARNING_SIGNAL => self.warn(protocol::unpack(info.ssi_ptr)),
+                _ => {}
+            }
+        }
+    }
+
+    fn stop_if_one_failed(&mut self) {
+        if self.stops_on_failure
+            && self.cut_short.is_none()
+            && let Some(exit) = Exit::worst(self.exits.iter().copied()).filter(|exit| exit.status() != 0)
+        {
+            let ending = v1::Ending { exit: Some(exit.into()), stops_step: true, ..never_ran(Cause::Exited, "") };
+            let failed = self.failed_tasks.iter().find(|task| task.exit == ending.exit).or(self.failed_tasks.first());
+            self.final_message =
+                failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(describe_failed_task);
+            self.cut_short(ending, self.job.grace());
+        }
+    }
+
+    fn warn(&self, warning: v1::Warning) {
+        let is_meant = if warning.script_only { self.number == 0 } else { !self.is_script };
+        if is_meant {
+            self.forward_signal(warning.signal, !warning.script_only);
+        }
+    }
+
+    /// By number, since users may send real-time signals.
+    fn forward_signal(&self, signal: u32, to_groups: bool) {
+        for task in self.tasks.keys().map(|task| task.as_raw()) {
+            // SAFETY: this takes only numbers. A task that has not been reaped still has its id.
+            unsafe { libc::kill(if to_groups { -task } else { task }, signal as i32) };
+        }
+    }
+
+    fn cut_short(&mut self, ending: v1::Ending, grace: Duration) {
+        self.cut_short.get_or_insert(ending);
+        self.terminate(grace);
+    }
+
+    fn terminate(&mut self, grace: Duration) {
+        if self.kill_at.is_none() && !grace.is_zero() {
+            // A stopped process acts on SIGTERM only once it is continued.
+            signal_all(if self.hangs_up { &[SIGHUP, SIGTERM, SIGCONT] } else { &[SIGTERM, SIGCONT] });
+        }
+        self.kill_at = Some(self.kill_at.unwrap_or(Duration::MAX).min(clock::since_boot() + grace));
+    }
+
+    /// Says when to look again.
+    fn kill_if_due(&self) -> Duration {
+        let (now, kill_at) = (clock::since_boot(), self.kill_at.unwrap_or(Duration::MAX));
+        if now < kill_at {
+            return kill_at;
+        }
+        signal_all(&[SIGKILL]);
+        now + KILL_INTERVAL
+    }
+}
+
+/// Whatever this misses is found on a later round, since the step cannot end before it.
+fn signal_all(signals: &[Signal]) {
+    let all = processes::descendants(Pid::this(), &[]).unwrap_or_default();
+    signals.iter().for_each(|&signal| processes::signal(&all, signal));
+}
+
+fn describe_failed_task(v1::ending::FailedTask { node, rank, exit }: &v1::ending::FailedTask) -> Option<String> {
+    let how = match exit.and_then(v1::Exit::decode)? {
+        Exit::Code(code) => format!("exited with status {code}"),
+        Exit::Signal(signal) => format!("was killed by signal {signal}"),
+    };
+    Some(format!("task {rank} on {node} {how}, so the other tasks were stopped"))
+}
+
+fn exit(status: ExitStatus) -> Exit {
+    status.signal().map_or(Exit::Code(status.code().unwrap_or_default() as u8), |signal| Exit::Signal(signal as u8))
+}

@@ -1,0 +1,205 @@
+//! Starting a step's tasks as their user. A failure is the step's ending.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use berth_ledger::Exit;
+use berth_proto::report;
+use berth_proto::v1::{self, ending::Cause, work::Readers};
+use nix::libc;
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+use nix::unistd::Pid;
+use prost::Message;
+
+use super::as_user;
+use super::environment::Environment;
+use super::output::Streams;
+use super::output_files::{Files, Opener};
+use super::stdio::StepIo;
+use super::task_setup::TaskSetup;
+use crate::exec::protocol::Notification;
+use crate::exec::supervisor::Job;
+use crate::os::account::{Account, AccountError};
+use crate::os::files::{self, Durability};
+use crate::reconciler::never_ran;
+use crate::storage::OutputSource;
+
+type Started<T> = Result<T, v1::Ending>;
+
+/// Why a step's tasks did not all start.
+pub struct StartFailure {
+    /// Its detail may become the job's reason, which every user sees.
+    pub ending: v1::Ending,
+    /// For the job's own output. It may quote the command.
+    pub for_owner: Option<String>,
+}
+
+impl From<v1::Ending> for StartFailure {
+    fn from(ending: v1::Ending) -> Self {
+        Self { ending, for_owner: None }
+    }
+}
+
+/// What is opened for a step, as its user.
+struct Opened {
+    directory: Arc<File>,
+    /// For each task.
+    files: Vec<Files>,
+}
+
+/// Calls `started` with each task and its rank, also when a later one fails.
+pub fn start(
+    job: &Job,
+    order: &v1::StepOrder,
+    plumbing: &mut StepIo,
+    mut started: impl FnMut(Pid, u32),
+) -> Result<(), StartFailure> {
+    let work = order.work.as_ref().ok_or_else(|| fault("it came without its work"))?;
+    // The cause may quote a variable.
+    work.validate().map_err(|_| bad_work("this node's release cannot run its command, script or environment"))?;
+    let account =
+        Account::admit(&job.plan.assignment.user, &job.plan.allowed_users).map_err(|refusal| match refusal {
+            AccountError::LookUp(..) => fault(refusal),
+            _ => bad_work(refusal),
+        })?;
+    let environment = Environment::new(&job.plan, order, work, &account);
+    let commands = command_lines(job, work, &account)?;
+    let entry = Arc::new(TaskSetup::new(&job.plan, work, account.clone()).map_err(fault)?);
+    // Three descriptors for each task can pass the usual limit, which the tasks get back.
+    getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(fault)?;
+    let Opened { directory, files } = open_as_user(job, order, work, &entry)?;
+    if order.log_files.is_none() {
+        let spool = job.folder.spool(order.number).create().map_err(fault)?;
+        plumbing.streams = Streams::spooled(spool, order.tasks.len() as u32);
+    } else if let Some([_, Some(stderr)]) = files.first() {
+        plumbing.error_file = Some((stderr.try_clone().map_err(fault)?, account.clone()));
+    }
+    plumbing
+        .input
+        .listen(&job.folder.input(order.number))
+        .map_err(|cause| fault(format!("cannot take input: {cause}")))?;
+    let source = OutputSource { user: account.name.clone(), files: order.log_files.clone() };
+    files::replace(&job.folder.source(order.number), &source.encode_to_vec(), Durability::SurvivesRestart)
+        .map_err(fault)?;
+    Notification::Output.send();
+
+    for (local_rank, (task, files)) in order.tasks.iter().zip(files).enumerate() {
+        if let Some(limit) = job.plan.cgroup.reached_process_limit() {
+            return Err(bad_work(format!("it has all of the {limit} processes and threads that it may have")).into());
+        }
+        let words = commands.get(task.command as usize).ok_or_else(|| fault("a task has no command"))?;
+        let terminal = work.terminal.filter(|_| task.rank == 0 && order.log_files.is_none());
+        let reads = work.readers() == Readers::All || work.readers() == Readers::First && task.rank == 0;
+        if work.label_lines {
+            let width = order.total_tasks.saturating_sub(1).to_string().len();
+            plumbing.streams.label = format!("{:width$}: ", task.rank);
+        }
+        let connected = match terminal {
+            Some(size) => plumbing.connect_terminal(&account, size),
+            None => plumbing.connect(&account, reads && work.terminal.is_none(), files),
+        };
+        let [stdin, stdout, stderr] = connected.map_err(fault)?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear().envs(environment.of_task(local_rank, task));
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        entry.clone().attach(&mut command, directory.clone(), &job.plan.cpus_of(task), terminal.is_some());
+        require_program(&mut command, &words[0], environment.search_path());
+        let child = command.spawn().map_err(|cause| cannot_run(job, work, &words[0], &cause))?;
+        started(Pid::from_raw(child.id() as i32), task.rank);
+    }
+    Ok(())
+}
+
+fn open_as_user(job: &Job, order: &v1::StepOrder, work: &v1::Work, entry: &TaskSetup) -> Started<Opened> {
+    let open = || {
+        if !work.script.is_empty() {
+            File::open(&job.script).map_err(|cause| {
+                let (user, path) = (&job.plan.assignment.user, job.script.display());
+                fault(format!("{user} cannot read {path}: {cause}; let users pass through the folders above it"))
+            })?;
+        }
+        let here = |()| OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(".");
+        let directory = std::env::set_current_dir(&work.directory).and_then(here);
+        let directory =
+            directory.map_err(|cause| bad_work(format!("cannot enter the directory {:?}: {cause}", work.directory)))?;
+        let (mut opener, mut opened) = (Opener::new(&job.plan.assignment, order, work), vec![Some(directory)]);
+        for task in &order.tasks {
+            opened.extend(opener.open(task).map_err(bad_work)?);
+        }
+        Ok(opened)
+    };
+    let mut opened = as_user::run(|| entry.confine(), None, open)?.into_iter();
+    let directory = opened.next().flatten().ok_or_else(|| fault("its directory was not opened"))?.into();
+    let files = order.tasks.iter().map(|_| [opened.next().flatten(), opened.next().flatten()]).collect();
+    Ok(Opened { directory, files })
+}
+
+fn bad_work(detail: impl Display) -> v1::Ending {
+    never_ran(Cause::BadWork, detail.to_string())
+}
+
+fn fault(detail: impl Display) -> v1::Ending {
+    never_ran(Cause::NodeFault, detail.to_string())
+}
+
+/// With the statuses that a shell gives.
+fn cannot_run(job: &Job, work: &v1::Work, program: &OsStr, cause: &io::Error) -> StartFailure {
+    let what = if work.script.is_empty() { "its command" } else { "its script's interpreter" };
+    let with_status = |status, detail| v1::Ending { exit: Some(Exit::Code(status).into()), ..bad_work(detail) };
+    let failed = format!("{what} could not be run: {cause}");
+    let ending = match cause.raw_os_error() {
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | TaskSetup::FAILED) => fault(failed),
+        Some(libc::ENOENT) => with_status(127, format!("{what} was not found")),
+        _ => with_status(126, failed),
+    };
+    let (mut quoted, node) = (format!("{program:?}"), job.node());
+    report::truncate(&mut quoted);
+    let cause = if cause.kind() == ErrorKind::NotFound { "command not found".into() } else { cause.to_string() };
+    StartFailure { ending, for_owner: Some(format!("on {node}: cannot run {quoted}: {cause}")) }
+}
+
+/// A script's interpreter is started directly, as the kernel would, so the data folder may be mounted `noexec`.
+fn command_lines(job: &Job, work: &v1::Work, account: &Account) -> Started<Vec<Vec<OsString>>> {
+    let arguments = work.arguments.iter().map(OsString::from);
+    let Some(script) = work.script.strip_prefix(b"#!") else {
+        return Ok(work.commands().map(|words| words.iter().map(OsString::from).collect()).collect());
+    };
+    let path = &job.script;
+    write_script(path, &work.script, account)
+        .map_err(|cause| fault(format!("cannot write {}: {cause}", path.display())))?;
+    let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
+    let (interpreter, option) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
+    let option = Some(option.trim_ascii()).filter(|option| !option.is_empty());
+    let start = [interpreter].into_iter().chain(option).map(|word| OsStr::from_bytes(word).into());
+    Ok(vec![start.chain([path.into()]).chain(arguments).collect()])
+}
+
+fn write_script(path: &Path, script: &[u8], account: &Account) -> io::Result<()> {
+    let mut file = files::private().create_new(true).open(path)?;
+    file.write_all(script)?;
+    file.set_permissions(Permissions::from_mode(0o500))?;
+    fchown(file, Some(account.uid.as_raw()), None)
+}
+
+/// `execvp` would report a missing command as "permission denied" if any folder of the path is closed to the user. So
+/// the task looks first, once it is that user and in its directory.
+fn require_program(command: &mut Command, name: &OsStr, search_path: &OsStr) {
+    if name.as_bytes().contains(&b'/') {
+        return;
+    }
+    let candidates: Vec<_> = std::env::split_paths(search_path).map(|folder| folder.join(name)).collect();
+    let look = move || match candidates.iter().any(|path| path.is_file()) {
+        true => Ok(()),
+        false => Err(io::Error::from_raw_os_error(libc::ENOENT)),
+    };
+    // SAFETY: the shepherd has one thread, so its child may do anything.
+    unsafe { command.pre_exec(look) };
+}

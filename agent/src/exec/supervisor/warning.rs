@@ -1,0 +1,49 @@
+//! The signal that a job gets some time before its deadline.
+
+use std::time::Duration;
+
+use berth_proto::v1;
+use nix::libc;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use crate::exec::protocol;
+
+/// Carries the warning from a supervisor to its shepherds.
+pub const WARNING_SIGNAL: Signal = Signal::SIGURG;
+/// A deadline is given anew with each set of orders, a little off. Only a real extension earns another warning.
+const MIN_EXTENSION: Duration = Duration::from_secs(5);
+
+pub struct WarningTimer {
+    warning: v1::Warning,
+    sent: bool,
+}
+
+impl WarningTimer {
+    pub fn new(warning: v1::Warning) -> Self {
+        Self { warning, sent: false }
+    }
+
+    pub fn set(&mut self, warning: v1::Warning) {
+        if warning != self.warning {
+            *self = Self::new(warning);
+        }
+    }
+
+    /// Rings if it is time, and says when to look again.
+    pub fn check(&mut self, deadline: Duration, now: Duration, shepherds: impl Iterator<Item = Pid>) -> Duration {
+        let due = deadline.saturating_sub(Duration::from_millis(self.warning.lead_ms));
+        self.sent &= due < now + MIN_EXTENSION;
+        if self.sent || self.warning.signal == 0 {
+            return Duration::MAX;
+        }
+        if now < due {
+            return due;
+        }
+        self.sent = true;
+        let value = libc::sigval { sival_ptr: (protocol::pack(self.warning) as u16 as usize) as *mut libc::c_void };
+        // SAFETY: the value is only a number.
+        shepherds.for_each(|shepherd| _ = unsafe { libc::sigqueue(shepherd.as_raw(), WARNING_SIGNAL as i32, value) });
+        Duration::MAX
+    }
+}

@@ -1,0 +1,8 @@
+//! Thin wrappers over Linux: clocks, files, users and processes. Nothing here knows of jobs.
+
+pub mod account;
+pub mod clock;
+pub mod disk;
+pub mod files;
+pub mod inheritance;
+pub mod processes;

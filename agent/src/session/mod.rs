@@ -1,0 +1,3 @@
+//! The agent's connection to the leader.
+
+pub mod connector;
