@@ -14,7 +14,7 @@ mod metrics;
 mod node;
 mod os;
 pub mod reconciler;
-mod session;
+pub mod session;
 mod settings;
 mod storage;
 #[cfg(test)]
@@ -73,14 +73,8 @@ async fn serve(settings: Settings, pulse: fn(), stopping: watch::Receiver<bool>)
     let known = [state.controllers.clone(), controllers.clone()].concat();
     let cluster = watch::Sender::new(Client::new(&known, &credentials, CALL_TIMEOUT));
     let (inventory, status, gpu_loads) = (hardware.clone(), node.output.status.clone(), node.gpu_loads.clone());
-    let dialler = session::connector::Connector::new(
-        credentials.clone(),
-        controllers,
-        state,
-        hardware,
-        node,
-        BootRecord::open(&data),
-    );
+    let dialler =
+        session::Connector::new(credentials.clone(), controllers, state, hardware, node, BootRecord::open(&data));
     let sources =
         metrics::Sources { credentials, connected: dialler.connected.subscribe(), inventory, status, gpu_loads };
     let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || std::future::ready(sources.scrape()));

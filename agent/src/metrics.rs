@@ -7,7 +7,7 @@ use berth_daemon::metrics::{Labels, Scrape};
 use berth_proto::v1;
 use tokio::sync::watch;
 
-use crate::node::NodeStatus;
+use crate::reconciler::NodeStatus;
 
 /// The latest of what the agent sends in its heartbeats, so a scrape touches neither the driver nor the disk.
 #[derive(Clone)]

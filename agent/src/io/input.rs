@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::access::OutputAccess;
 use crate::exec::protocol;
-use crate::node::OutputAccess;
 use crate::os::files;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,5 +1,10 @@
-//! Moving a step's input and output between this node and a controller.
+//! Moving a step's input and output between this node and a controller, each transfer on a connection of its own.
 
-pub mod input;
+mod access;
+mod input;
 pub mod log_reader;
 pub mod output;
+mod transfers;
+
+pub use access::OutputAccess;
+pub use transfers::Transfers;

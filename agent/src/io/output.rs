@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::access::OutputAccess;
 use super::log_reader::LogReader;
-use crate::node::OutputAccess;
 use crate::os::files;
 use crate::reconciler::AttemptKey;
 use crate::storage::spool;

@@ -20,11 +20,12 @@ use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::devices::gate::Gate;
+use crate::io::OutputAccess;
 use crate::io::log_reader;
 use crate::isolation::Control;
 use crate::os::clock;
-use crate::reconciler::{AttemptKey, GpuFaults, Reconciler};
-use crate::storage::{AgentState, AttemptStore, DataFolder};
+use crate::reconciler::{AttemptKey, NodeStatus, Reconciler};
+use crate::storage::{AgentState, DataFolder};
 use crate::{Error, Scripts, login};
 use machine::LocalMachine;
 use usage::UsageMeter;
@@ -59,26 +60,6 @@ pub enum Event {
     /// The answer proves that the keeper comes round.
     Ping(oneshot::Sender<()>),
     Quit,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct NodeStatus {
-    pub report: v1::Report,
-    pub quarantined: GpuFaults,
-    /// Why the whole node takes no new work.
-    pub fault: Option<String>,
-}
-
-/// All that it takes to read the output of this node's steps.
-#[derive(Clone)]
-pub struct OutputAccess {
-    pub attempts: AttemptStore,
-    pub status: watch::Receiver<NodeStatus>,
-    /// Names each attempt that has new output or a new ending.
-    pub activity: broadcast::Sender<AttemptKey>,
-    /// The supervisor's command, which also starts a reader of a batch job's file.
-    pub supervisor: Vec<OsString>,
-    pub log_readers: PerUserLimit,
 }
 
 /// The running keeper. Dropping it ends the keeper, and no job.
@@ -193,7 +174,7 @@ fn run_loop(
 
 /// A fault travels with the ending that it caused, so the job is not sent straight back.
 fn status(keeper: &Reconciler, host: &mut LocalMachine, meter: &mut UsageMeter) -> NodeStatus {
-    let (mut report, mut quarantined) = (keeper.report(), keeper.quarantined());
+    let NodeStatus { mut report, mut quarantined, .. } = keeper.status();
     meter.measure(&mut report);
     quarantined.extend(host.config.gate.gpus.iter().flat_map(|gpus| gpus.faults()));
     NodeStatus { report, quarantined, fault: host.spool_fault().or_else(|| host.config.health.borrow().clone()) }

@@ -7,8 +7,8 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::NodeStatus;
 use crate::os::disk;
+use crate::reconciler::NodeStatus;
 use crate::storage::{AttemptStore, DEFAULT_RETENTION};
 
 const INTERVAL: Duration = Duration::from_secs(60);

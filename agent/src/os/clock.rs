@@ -5,9 +5,13 @@ use std::time::Duration;
 pub use berth_daemon::boot_record::{boot_id, since_boot};
 use nix::poll::PollTimeout;
 
+pub fn time_until(moment: Duration) -> Duration {
+    moment.saturating_sub(since_boot())
+}
+
 /// At most a second, because `poll` does not count time suspended.
 pub fn timeout_until(moment: Duration) -> PollTimeout {
-    let wait = moment.saturating_sub(since_boot()).min(Duration::from_secs(1));
+    let wait = time_until(moment).min(Duration::from_secs(1));
     PollTimeout::from(wait.as_micros().div_ceil(1000) as u16)
 }
 

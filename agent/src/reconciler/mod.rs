@@ -29,6 +29,15 @@ pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 pub const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_IDLE: Duration = Duration::from_secs(1);
 
+/// What the agent tells the leader about its jobs and its faults.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeStatus {
+    pub report: v1::Report,
+    pub quarantined: GpuFaults,
+    /// Why the whole node takes no new work.
+    pub fault: Option<String>,
+}
+
 pub struct Reconciler {
     latest_orders: OrdersVersion,
     stored_orders: OrdersVersion,
@@ -129,6 +138,11 @@ impl Reconciler {
         let in_use = |gpu: &String| self.attempts.values().any(|attempt| attempt.runs_on(gpu));
         self.quarantine.probe(now, in_use, machine);
         rest_until
+    }
+
+    /// The caller adds the faults that only the machine knows of.
+    pub fn status(&self) -> NodeStatus {
+        NodeStatus { report: self.report(), quarantined: self.quarantined(), fault: None }
     }
 
     pub fn report(&self) -> v1::Report {

@@ -1,53 +1,45 @@
-//! Finding the leader, and the session of heartbeats with it.
+//! Runs the heartbeat protocol over gRPC: it dials controllers, keeps the timers, and performs what replies ask for.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_client::allowance::PerUserLimit;
-use berth_client::heartbeat::{HeartbeatTimer, LeaderSearch};
 use berth_client::{Address, Credentials};
 use berth_daemon::boot_record::BootRecord;
-use berth_ledger::ClockCount;
 use berth_proto::MAX_REPLY_BYTES;
-use berth_proto::refusal::Reason;
-use berth_proto::report::MAX_HEARTBEAT_BYTES;
 use berth_proto::v1::{self, agents_client::AgentsClient};
-use nix::sys::resource::{Resource, getrlimit};
-use prost::Message;
 use sysinfo::System;
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Status};
+use tonic::Status;
 
+use super::protocol::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Recovery, Session};
 use crate::Error;
 use crate::devices::discovery;
-use crate::io::{input, output};
+use crate::io::Transfers;
 use crate::node::ReconcilerHandle;
 use crate::os::clock;
 use crate::storage::AgentState;
 
-/// An election is over by then, and is not worth a warning.
+/// A search that is over within this time was only an election, which is not worth a warning.
 const QUIET_SEARCH: Duration = Duration::from_secs(5);
-/// What a heartbeat has besides its inventory and report: a few numbers, and each GPU's load.
-const OTHER_FIELDS_BYTES: usize = 64 << 10;
-/// A transfer takes up to three descriptors. One user may have one transfer for this many that the agent may open.
-const DESCRIPTORS_PER_TRANSFER: u64 = 4;
-const MAX_TRANSFERS_PER_USER: u64 = 2048;
+const MAX_QUEUED_HEARTBEATS: usize = 1024;
 
 pub struct Connector {
     credentials: Credentials,
+    /// The controllers that the settings name. They are tried after those that the agent has learnt of.
     configured: Vec<Address>,
-    /// Its controllers are the last membership learnt, and its epoch the latest heard of.
+    cluster: KnownCluster,
+    /// The data folder's state as it was at the start. Only the agent's identity is read from it.
     state: AgentState,
     inventory: watch::Receiver<v1::Inventory>,
+    /// Measured only for periodic heartbeats. Those that a change prompts repeat it.
+    host_load: Option<v1::Load>,
     node: ReconcilerHandle,
-    transfers: JoinSet<()>,
-    transfer_allowance: PerUserLimit,
+    transfers: Transfers,
     boot_record: BootRecord,
-    clock_is_off: bool,
     /// Turns true when the agent is told to stop. It is dropped once the leader has heard that.
     stopping: Option<watch::Receiver<bool>>,
     pub connected: watch::Sender<bool>,
@@ -58,23 +50,10 @@ enum SessionEnd {
     ReconcilerFailed,
 }
 
-impl From<Status> for SessionEnd {
-    fn from(status: Status) -> Self {
-        Self::Status(status)
+impl<E: Into<Status>> From<E> for SessionEnd {
+    fn from(cause: E) -> Self {
+        Self::Status(cause.into())
     }
-}
-
-/// What one session has sent.
-struct Heartbeats {
-    queue: mpsc::Sender<v1::Heartbeat>,
-    sequence: u64,
-    /// When each was sent, from the last one answered on.
-    times: VecDeque<(u64, Duration)>,
-    /// The first that said that the agent is stopping.
-    said_stopping: Option<u64>,
-    inventory: Option<v1::Inventory>,
-    report: Option<v1::Report>,
-    load: Option<v1::Load>,
 }
 
 impl Connector {
@@ -86,199 +65,166 @@ impl Connector {
         node: ReconcilerHandle,
         boot_record: BootRecord,
     ) -> Self {
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-        let transfers_per_user = MAX_TRANSFERS_PER_USER.min(descriptors / DESCRIPTORS_PER_TRANSFER);
         Self {
+            cluster: KnownCluster::new(state.stamp.epoch, state.controllers.clone()),
+            transfers: Transfers::new(credentials.clone(), node.output.clone()),
             credentials,
             configured,
             state,
             inventory,
+            host_load: None,
             node,
-            transfers: JoinSet::new(),
-            transfer_allowance: PerUserLimit::new(transfers_per_user as usize),
             boot_record,
-            clock_is_off: false,
             stopping: None,
             connected: watch::Sender::new(false),
         }
     }
 
-    /// Returns only what no retry can mend.
+    /// Keeps a session with the leader, whichever controller that is. Returns only an error that no retry can mend.
     pub async fn run(mut self, stopping: watch::Receiver<bool>) -> Error {
         self.stopping = Some(stopping);
-        let (mut search, mut failures) = (LeaderSearch::default(), BTreeMap::new());
-        let mut warn_at = Some(Instant::now() + QUIET_SEARCH);
+        let mut search = LeaderSearch::default();
+        let mut failures = FailedTries::new();
         loop {
-            let controller = search.next(self.state.controllers.iter().chain(&self.configured)).await;
-            let mut pace = HeartbeatTimer::default();
-            let Err(SessionEnd::Status(status)) = self.session(&controller, &mut pace).await else {
+            let Some((controller, delay)) = search.next(self.cluster.controllers.iter().chain(&self.configured)) else {
+                return Error::NoController;
+            };
+            sleep(delay).await;
+            let mut session = Session::new(clock::since_boot());
+            let Err(SessionEnd::Status(status)) = self.run_session(&controller, &mut session).await else {
                 return Error::ReconcilerFailed;
             };
             self.connected.send_replace(false);
-            let cause = blame_clock(berth_client::describe_status(&status));
-            if Reason::ClonedAgent.matches(&status) {
-                // Or it would pass for the other's successor as soon as that one restarts.
+            let cause = explain_certificate_dates(berth_client::describe_status(&status));
+            let recovery = Recovery::after(&status);
+            if recovery == Recovery::ExitWithNewIdentity {
                 self.node.new_identity().await;
             }
-            if is_final(&status) {
+            if recovery != Recovery::SearchAgain {
                 return Error::Refused { controller, cause };
             }
-            if pace.was_answered() {
+            if session.was_answered() {
                 tracing::info!("left the controller at {controller}: {cause}");
-                warn_at = Some(Instant::now() + QUIET_SEARCH);
-                failures.clear();
+                failures = FailedTries::new();
             }
-            let has_tried_all = failures.insert(controller.clone(), cause).is_some();
-            if warn_at.take_if(|due| has_tried_all && Instant::now() >= *due).is_some() {
-                let causes: Vec<_> = failures.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
-                tracing::warn!("no leader answers ({}); jobs run on, and the agent keeps trying", causes.join("; "));
-            }
-            search.on_session_end(controller, &status, &pace);
+            failures.add(controller.clone(), cause);
+            search.on_session_end(clock::since_boot(), controller, &session, &status, fastrand::f64());
         }
     }
 
-    async fn session(&mut self, controller: &Address, pace: &mut HeartbeatTimer) -> Result<Infallible, SessionEnd> {
-        let (queue, queued) = mpsc::channel(1024);
-        let mut sent = Heartbeats {
-            queue,
-            sequence: 0,
-            times: VecDeque::new(),
-            said_stopping: None,
-            inventory: None,
-            report: None,
-            load: load(),
-        };
-        self.beat(&mut sent)?;
+    async fn run_session(&mut self, controller: &Address, session: &mut Session) -> Result<Infallible, SessionEnd> {
+        let (queue, queued) = mpsc::channel(MAX_QUEUED_HEARTBEATS);
+        self.host_load = measure_host_load();
+        self.send_heartbeat(session, &queue)?;
         let mut client = AgentsClient::new(self.credentials.channel_without_pings(controller))
             .max_decoding_message_size(MAX_REPLY_BYTES);
-        let mut replies = pace.with_deadline(client.session(ReceiverStream::new(queued))).await?.into_inner();
+        let (deadline, timed_out) = session.connect_deadline();
+        let opened = timeout(clock::time_until(deadline), client.session(ReceiverStream::new(queued))).await;
+        let mut replies = opened.map_err(|_| timed_out)??.into_inner();
         loop {
             tokio::select! {
                 biased;
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
-                    let is_first = pace.on_reply(&reply);
-                    self.stopping.take_if(|_| sent.said_stopping.is_some_and(|sequence| sequence <= reply.answers));
-                    self.take(reply, &mut sent)?;
-                    if is_first {
-                        self.connected.send_replace(true);
-                        tracing::info!("following the leader at {controller}");
+                    self.transfers.reap();
+                    for action in session.on_reply(clock::since_boot(), &mut self.cluster, reply)? {
+                        self.perform(action, controller);
                     }
                 }
-                due = pace.wait_until_due() => {
-                    due?;
-                    sent.load = load();
-                    self.beat(&mut sent)?;
+                () = sleep(clock::time_until(session.next_wakeup())) => {
+                    if session.poll(clock::since_boot())? {
+                        self.host_load = measure_host_load();
+                        self.send_heartbeat(session, &queue)?;
+                    }
                 }
-                Some(Ok(())) = async { Some(self.stopping.as_mut()?.changed().await) } => self.beat(&mut sent)?,
+                Some(Ok(())) = async { Some(self.stopping.as_mut()?.changed().await) } => {
+                    self.send_heartbeat(session, &queue)?;
+                }
                 changed = self.node.output.status.changed() => {
                     changed.map_err(|_| SessionEnd::ReconcilerFailed)?;
-                    self.beat(&mut sent)?;
+                    self.send_heartbeat(session, &queue)?;
                 }
             }
         }
     }
 
-    fn beat(&mut self, sent: &mut Heartbeats) -> Result<(), Status> {
-        let mut status = self.node.output.status.borrow_and_update().clone();
-        let mut inventory = self.inventory.borrow().clone();
-        (inventory.machine, inventory.incarnation) = (self.state.machine.clone(), self.state.incarnation);
-        inventory.instance.clone_from(&self.state.instance.id);
-        inventory.earlier_instances.clone_from(&self.state.instance.earlier);
-        for (gpu, reason) in status.quarantined {
-            if inventory.hardware.iter().flat_map(|hardware| &hardware.gpus).any(|listed| listed.uuid == gpu) {
-                inventory.gpu_faults.entry(gpu).or_insert(reason);
-            }
-        }
-        inventory.fault = status.fault.unwrap_or_default();
-        inventory.stopping = self.stopping.as_ref().is_none_or(|stopping| *stopping.borrow());
-        inventory.truncate_texts();
-        status.report.shrink_to(MAX_HEARTBEAT_BYTES.saturating_sub(inventory.encoded_len() + OTHER_FIELDS_BYTES));
-        sent.sequence += 1;
-        sent.said_stopping = sent.said_stopping.or(inventory.stopping.then_some(sent.sequence));
-        sent.times.push_back((sent.sequence, clock::since_boot()));
-        let heartbeat = v1::Heartbeat {
-            sequence: sent.sequence,
-            inventory: if_changed(&mut sent.inventory, inventory),
-            report: if_changed(&mut sent.report, status.report),
-            load: sent.load.clone().map(|load| v1::Load { gpus: self.node.gpu_loads.borrow().clone(), ..load }),
-            utc_ms: clock::utc().millis(),
-            clock_count: self.boot_record.count().filter(|_| sent.sequence == 1).map(Into::into),
-            epoch: self.state.stamp.epoch,
-        };
-        match sent.queue.try_send(heartbeat) {
-            Err(mpsc::error::TrySendError::Full(_)) => Err(Status::unavailable("it has stopped reading heartbeats")),
+    fn send_heartbeat(&mut self, session: &mut Session, queue: &mpsc::Sender<v1::Heartbeat>) -> Result<(), Status> {
+        let snapshot = self.snapshot();
+        match queue.try_send(session.heartbeat(clock::since_boot(), &self.cluster, snapshot)) {
+            Err(TrySendError::Full(_)) => Err(Status::unavailable("it has stopped reading heartbeats")),
             // If the stream has closed, the replies will say why.
-            _ => Ok(()),
+            Ok(()) | Err(TrySendError::Closed(_)) => Ok(()),
         }
     }
 
-    fn take(&mut self, reply: v1::Reply, sent: &mut Heartbeats) -> Result<(), Status> {
-        let at = sent.times.iter().position(|(sequence, _)| *sequence == reply.answers);
-        sent.times.drain(..at.ok_or_else(|| Status::internal("it answered a heartbeat out of turn"))?);
-        if let Some(count) = reply.clock_count.map(ClockCount::from) {
-            self.boot_record.set(count.epoch, count.now());
+    fn snapshot(&mut self) -> NodeSnapshot {
+        NodeSnapshot {
+            status: self.node.output.status.borrow_and_update().clone(),
+            inventory: v1::Inventory {
+                machine: self.state.machine.clone(),
+                incarnation: self.state.incarnation,
+                instance: self.state.instance.id.clone(),
+                earlier_instances: self.state.instance.earlier.clone(),
+                ..self.inventory.borrow().clone()
+            },
+            stopping: self.stopping.as_ref().is_none_or(|stopping| *stopping.borrow()),
+            load: self.host_load.clone().map(|host| v1::Load { gpus: self.node.gpu_loads.borrow().clone(), ..host }),
+            utc_ms: clock::utc().millis(),
+            clock_count: self.boot_record.count(),
         }
-        if let Some(orders) = reply.orders {
-            self.state.stamp.epoch = self.state.stamp.epoch.max(orders.epoch);
-            self.node.apply_orders(orders, sent.times[0].1);
+    }
+
+    fn perform(&mut self, action: Action, controller: &Address) {
+        match action {
+            Action::ConfirmShutdown => self.stopping = None,
+            Action::RecordClock(count) => self.boot_record.set(count.epoch, count.now()),
+            Action::ApplyOrders { orders, asked } => self.node.apply_orders(orders, asked),
+            Action::SaveControllers(members) => self.node.save_controllers(members),
+            Action::StartTransfer(request) => self.transfers.start(request),
+            Action::ClearGpuFault(gpu) => self.node.clear_gpu_fault(gpu),
+            Action::Warn(warning) => tracing::warn!("{warning}"),
+            Action::MarkConnected => {
+                self.connected.send_replace(true);
+                tracing::info!("following the leader at {controller}");
+            }
         }
-        let members: Vec<Address> = reply.controllers.iter().filter_map(|address| address.parse().ok()).collect();
-        if !members.is_empty() && members != self.state.controllers {
-            self.state.controllers = members.clone();
-            self.node.save_controllers(members);
-        }
-        while self.transfers.try_join_next().is_some() {}
-        for request in reply.output_requests {
-            // A client that gets no answer asks again.
-            let Ok(permit) = self.transfer_allowance.for_user(&request.user).try_acquire_owned() else { continue };
-            let (credentials, view) = (self.credentials.clone(), self.node.output.clone());
-            self.transfers.spawn(async move {
-                match request.input {
-                    true => input::receive(request, credentials, view).await,
-                    false => output::send(request, credentials, view).await,
-                }
-                drop(permit);
-            });
-        }
-        reply.mended_gpus.into_iter().for_each(|gpu| self.node.clear_gpu_fault(gpu));
-        if !reply.clash.is_empty() {
-            tracing::warn!("two agents claim this node, and this one has it: {:?}", reply.clash);
-        }
-        let trouble = berth_proto::convert::clock_skew_warning(reply.clock_offset_ms);
-        if !std::mem::replace(&mut self.clock_is_off, trouble.is_some())
-            && let Some(trouble) = trouble
-        {
-            tracing::warn!("this node's {trouble}; limits are kept all the same, but jobs will see the wrong time");
-        }
-        Ok(())
     }
 }
 
-/// A certificate that seems not yet valid, or no longer, is far more often the sign of a wrong clock.
-fn blame_clock(cause: String) -> String {
-    match cause.contains("certificate not valid yet") || cause.contains("certificate expired") {
-        true => format!(
-            "this node's clock reads {}, which is outside the dates of the controller's certificate; \
-             set the clock, or if it is right, renew that certificate",
-            clock::utc()
-        ),
-        false => cause,
+/// Why each controller has failed during one search for the leader. A search that lasts is logged once.
+struct FailedTries {
+    causes: BTreeMap<Address, String>,
+    /// `None` once the warning has been logged.
+    warn_at: Option<Instant>,
+}
+
+impl FailedTries {
+    fn new() -> Self {
+        Self { causes: BTreeMap::new(), warn_at: Some(Instant::now() + QUIET_SEARCH) }
+    }
+
+    fn add(&mut self, controller: Address, cause: String) {
+        let has_tried_all = self.causes.insert(controller, cause).is_some();
+        if has_tried_all && self.warn_at.take_if(|due| Instant::now() >= *due).is_some() {
+            let causes: Vec<_> = self.causes.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
+            tracing::warn!("no leader answers ({}); jobs run on, and the agent keeps trying", causes.join("; "));
+        }
     }
 }
 
-fn is_final(status: &Status) -> bool {
-    Reason::NameTaken.matches(status)
-        || Reason::ClonedAgent.matches(status)
-        || Reason::SessionReplaced.matches(status)
-        || status.code() == Code::InvalidArgument && !berth_client::is_transient(status)
+/// A certificate that seems not yet valid, or expired, is far more often the sign of a wrong clock.
+fn explain_certificate_dates(cause: String) -> String {
+    if !cause.contains("certificate not valid yet") && !cause.contains("certificate expired") {
+        return cause;
+    }
+    format!(
+        "this node's clock reads {}, which is outside the dates of the controller's certificate; \
+         set the clock, or if it is right, renew that certificate",
+        clock::utc()
+    )
 }
 
-fn if_changed<T: Clone + PartialEq>(last: &mut Option<T>, now: T) -> Option<T> {
-    (last.as_ref() != Some(&now)).then(|| last.insert(now).clone())
-}
-
-fn load() -> Option<v1::Load> {
+fn measure_host_load() -> Option<v1::Load> {
     let memory_used_mib = discovery::memory::of_this_machine().ok()?.used_memory() >> 20;
     Some(v1::Load { average: System::load_average().ok()?.one, memory_used_mib, ..Default::default() })
 }

@@ -1,3 +1,9 @@
-//! The agent's connection to the leader.
+//! The agent's connection to the leader: heartbeats go out, and orders come back.
+//!
+//! `protocol` makes every decision and does no I/O. `connector` runs it over gRPC.
 
-pub mod connector;
+mod connector;
+mod protocol;
+
+pub(crate) use connector::Connector;
+pub use protocol::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Recovery, Session, SessionError};
