@@ -7,4 +7,4 @@ pub mod heartbeat;
 pub mod trust;
 pub use client::{CallError, Client, describe_status, is_transient};
 pub use controllers::{MEMBERS_HEADER, members_from_metadata};
-pub use trust::{Address, CONTROLLER_DNS_NAME, Credentials, Identity, InvalidAddress, Role, TrustError};
+pub use trust::{Address, CONTROLLER_DNS_NAME, Credentials, Identity, InvalidAddress, InvalidRole, Role, TrustError};

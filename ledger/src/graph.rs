@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::names::check_lengths;
+use crate::names::{InvalidName, NameLengthError, check_lengths};
 use crate::{Label, Name, NodeCondition, NodeName, NodeSpec, VertexPath, kinds};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,7 @@ pub struct Vertex {
 
 impl Vertex {
     pub const MAX_SIZE: u64 = 1 << 53;
+    const MAX_TEXT_BYTES: usize = 256;
 
     /// Of size 1, in service, and named after its path.
     ///
@@ -69,7 +70,42 @@ pub struct GraphVertex {
 #[error("vertex {path:.1024}: {cause}")]
 pub struct InvalidGraph {
     pub path: VertexPath,
-    pub cause: String,
+    pub cause: InvalidVertex,
+}
+
+/// What is wrong with one vertex of a graph.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidVertex {
+    #[error("it is a second root")]
+    SecondRoot,
+    #[error("the graph has no vertex at its parent's path")]
+    NoParent,
+    #[error("two vertices have this path")]
+    RepeatedPath,
+    #[error("another node is named {0}")]
+    RepeatedNode(NodeName),
+    #[error("a graph has at most {} vertices", Graph::MAX_VERTICES)]
+    TooManyVertices,
+    #[error("a name or a unit has at most {} bytes", Vertex::MAX_TEXT_BYTES)]
+    TextTooLong,
+    #[error("its size must be between 1 and {max}, not {size}", max = Vertex::MAX_SIZE)]
+    Size { size: u64 },
+    #[error("{0:?} is not a unit of memory; use KB, MB, GB or TB")]
+    UnknownMemoryUnit(String),
+    #[error("a slot is part of a request, not of a fleet")]
+    Slot,
+    #[error("a {kind} must be inside a node")]
+    DeviceOutsideNode { kind: Label },
+    #[error("a {kind} must have size 1, and nothing below it")]
+    DeviceNotSingle { kind: Label },
+    #[error("a node cannot be inside another")]
+    NodeInsideNode,
+    #[error("the root cannot be a node; put it below a cluster")]
+    NodeAsRoot,
+    #[error(transparent)]
+    NodeName(#[from] InvalidName),
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -102,19 +138,19 @@ impl Graph {
 
     /// Checks only that the vertices make a tree that has a meaning.
     pub fn from_stored(vertices: Vec<Vertex>) -> Result<Self, InvalidGraph> {
-        let refuse = |vertex: &Vertex, cause: &str| InvalidGraph { path: vertex.path.clone(), cause: cause.into() };
+        let refuse = |vertex: &Vertex, cause| InvalidGraph { path: vertex.path.clone(), cause };
         let mut below: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
         vertices.into_iter().for_each(|vertex| below.entry(vertex.path.parent()).or_default().push(vertex));
         let roots = below.remove(&None).unwrap_or_default();
         if let Some(second) = roots.get(1) {
-            return Err(refuse(second, "it is a second root"));
+            return Err(refuse(second, InvalidVertex::SecondRoot));
         }
         let mut graph = Self::default();
         for root in roots {
             graph.add(root, None, None, &mut below)?;
         }
         match below.values().flatten().next() {
-            Some(orphan) => Err(refuse(orphan, "the graph has no vertex at its parent's path")),
+            Some(orphan) => Err(refuse(orphan, InvalidVertex::NoParent)),
             None => Ok(graph),
         }
     }
@@ -128,9 +164,9 @@ impl Graph {
         below: &mut BTreeMap<Option<VertexPath>, Vec<Vertex>>,
     ) -> Result<usize, InvalidGraph> {
         let (at, path) = (self.vertices.len(), vertex.path.clone());
-        let refuse = |cause: String| InvalidGraph { path: path.clone(), cause };
+        let refuse = |cause| InvalidGraph { path: path.clone(), cause };
         if self.by_path.insert(path.clone(), at).is_some() {
-            return Err(refuse("two vertices have this path".into()));
+            return Err(refuse(InvalidVertex::RepeatedPath));
         }
         let children = below.remove(&Some(path.clone())).unwrap_or_default();
         let is_leaf = children.is_empty() && parent.is_some();
@@ -139,7 +175,7 @@ impl Graph {
         let mut devices = if matches!(role, GraphRole::Node(_)) { Some(&mut own_devices) } else { devices };
         match &role {
             GraphRole::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
-                return Err(refuse(format!("another node is named {name}")));
+                return Err(refuse(InvalidVertex::RepeatedNode(name.clone())));
             }
             GraphRole::Group | GraphRole::Pool => drop(self.claimable.insert(vertex.kind.clone())),
             GraphRole::Node(_) | GraphRole::Part | GraphRole::Core(_) | GraphRole::Gpu(_) => {}
@@ -224,50 +260,44 @@ impl Graph {
     }
 }
 
-fn check_limits(at: usize, GraphVertex { vertex, role, .. }: &GraphVertex) -> Result<(), String> {
-    const MAX_TEXT_BYTES: usize = 256;
-    if at >= Graph::MAX_VERTICES {
-        return Err(format!("a graph has at most {} vertices", Graph::MAX_VERTICES));
+fn check_limits(position: usize, GraphVertex { vertex, role, .. }: &GraphVertex) -> Result<(), InvalidVertex> {
+    if position >= Graph::MAX_VERTICES {
+        return Err(InvalidVertex::TooManyVertices);
     }
-    if vertex.name.len().max(vertex.unit.len()) > MAX_TEXT_BYTES {
-        return Err(format!("a name or a unit has at most {MAX_TEXT_BYTES} bytes"));
+    if vertex.name.len().max(vertex.unit.len()) > Vertex::MAX_TEXT_BYTES {
+        return Err(InvalidVertex::TextTooLong);
     }
     if vertex.size > Vertex::MAX_SIZE {
-        return Err(bad_size(vertex));
+        return Err(InvalidVertex::Size { size: vertex.size });
     }
     check_lengths("path", [&vertex.path])?;
     check_lengths("type", [&vertex.kind])?;
-    check_lengths("name", if let GraphRole::Node(name) = role { Some(name) } else { None })
+    if let GraphRole::Node(name) = role {
+        check_lengths("name", [name])?;
+    }
+    Ok(())
 }
 
-fn bad_size(vertex: &Vertex) -> String {
-    format!("its size must be between 1 and {}, not {}", Vertex::MAX_SIZE, vertex.size)
-}
-
-fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<GraphRole, String> {
+fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<GraphRole, InvalidVertex> {
     let kind = vertex.kind.as_str();
     if vertex.size == 0 {
-        return Err(bad_size(vertex));
+        return Err(InvalidVertex::Size { size: vertex.size });
     }
     if kind == kinds::MEMORY && memory_mib(1, &vertex.unit).is_none() {
-        return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", vertex.unit));
+        return Err(InvalidVertex::UnknownMemoryUnit(vertex.unit.clone()));
     }
     let next = |count: &mut u32| std::mem::replace(count, *count + 1);
     match (kind, devices) {
-        (kinds::SLOT, _) => Err("a slot is part of a request, not of a fleet".into()),
-        (kinds::CORE | kinds::GPU, None) => Err(format!("a {kind} must be inside a node")),
+        (kinds::SLOT, _) => Err(InvalidVertex::Slot),
+        (kinds::CORE | kinds::GPU, None) => Err(InvalidVertex::DeviceOutsideNode { kind: vertex.kind.clone() }),
         (kinds::CORE | kinds::GPU, _) if !is_leaf || vertex.size != 1 => {
-            Err(format!("a {kind} must have size 1, and nothing below it"))
+            Err(InvalidVertex::DeviceNotSingle { kind: vertex.kind.clone() })
         }
         (kinds::CORE, Some((cores, _))) => Ok(GraphRole::Core(next(cores))),
         (kinds::GPU, Some((_, gpus))) => Ok(GraphRole::Gpu(next(gpus))),
-        (_, Some(_)) if kinds::is_node(kind) => Err("a node cannot be inside another".into()),
-        (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => {
-            Err("the root cannot be a node; put it below a cluster".into())
-        }
-        (_, None) if kinds::is_node(kind) => {
-            NodeName::from_stored(&vertex.name).map(GraphRole::Node).map_err(|cause| format!("{cause}"))
-        }
+        (_, Some(_)) if kinds::is_node(kind) => Err(InvalidVertex::NodeInsideNode),
+        (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => Err(InvalidVertex::NodeAsRoot),
+        (_, None) if kinds::is_node(kind) => Ok(GraphRole::Node(NodeName::from_stored(&vertex.name)?)),
         (kinds::RACK, None) => Ok(GraphRole::Group),
         (kinds::SOCKET, Some(_)) => Ok(GraphRole::Part),
         _ if is_leaf => Ok(GraphRole::Pool),

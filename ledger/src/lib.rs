@@ -60,22 +60,25 @@ pub use change::{Action, Change, Entry};
 pub use clock::{ClockCount, ClockOffset, SLEW_RATIO};
 pub use explanation::{Explanation, Obstacle, WaitFacts};
 pub use fleet::{ClassId, FitError, Fleet, NodeClass};
-pub use graph::{Graph, GraphRole, GraphVertex, InvalidGraph, Vertex, memory_mib};
+pub use graph::{Graph, GraphRole, GraphVertex, InvalidGraph, InvalidVertex, Vertex, memory_mib};
 pub use index_set::IndexSet;
 pub use kept_gpus::{MILLI_PER_GPU, gpu_ms, max_milli_gpus_under_cap};
 pub use ledger::{ClockState, Ledger, LedgerHeader, StoredLedger};
 pub use links::{GpuLink, GpuLinks, InvalidGpuLink};
 pub use log_paths::{LogPathContext, LogPaths};
 pub use names::{
-    AllocationId, Epoch, GpuType, GpuUuid, InvalidName, JobName, Label, Name, NodeName, RequestKey, UserName,
-    VertexPath,
+    AllocationId, Epoch, GpuType, GpuUuid, InvalidName, JobName, Label, Name, NameLengthError, NodeName, RequestKey,
+    UserName, VertexPath,
 };
-pub use nested::{Branch, Constraint, Count, CountStep, NestedRequest, TaskCount, TaskSpec, UseMode, kinds};
+pub use nested::{
+    Branch, Constraint, Count, CountStep, InvalidConstraint, InvalidCount, InvalidNestedRequest, NestedRequest,
+    TaskCount, TaskSpec, UseMode, kinds,
+};
 pub use node::{Core, Gpu, InvalidNode, Node, NodeCondition, NodeSpec, Strays, Topology};
 pub use placement::{Binding, Claim, Claims, HeldGpu, Placement, Share, TaskGroup, Thread};
 pub use policy::{
-    Account, AllocationUnit, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, InvalidPolicy, MatchPolicy,
-    Partition, Policy, SharingPolicy, UserRules,
+    Account, AllocationUnit, Bounds, Caps, CoreOrder, DefaultMemory, Entitlement, InvalidPolicy, InvalidPolicyValue,
+    MatchPolicy, Partition, Policy, SharingPolicy, TooManyPartitions, UserRules,
 };
 pub use preemption::Victims;
 pub use promise::{ExceptionCause, Move, MoveCause, Promise, PromiseException};
@@ -85,12 +88,17 @@ pub use refusal::ApplyError;
 pub use refused_keys::RefusedKey;
 pub use renewal::{GpuSwap, Renewal};
 pub use request::{InvalidRequest, Request, RequestSpec, Start, TimeLimit};
-pub use resources::{Distribution, Gpus, Memory, NodeRange, Resources, SocketOrder, TaskCapacity, TaskLayout};
+pub use resources::{
+    Distribution, Gpus, InvalidResources, Memory, NodeCountSource, NodeRange, Resources, SocketOrder, TaskCapacity,
+    TaskLayout,
+};
 pub use scope::Scope;
 pub use standing::{Charge, Payer, QuotaUsage};
 pub use step::{Step, StepShare};
 pub use tasks::{Task, placed_tasks};
-pub use terms::{Array, ArrayTask, Dependencies, Dependency, DependencyTarget, JobOptions, WarningSignal};
+pub use terms::{
+    Array, ArrayTask, Dependencies, Dependency, DependencyTarget, InvalidOptions, JobOptions, WarningSignal,
+};
 pub use time::{START_TOLERANCE, Span, Time, Window};
 pub use transaction::{AllocationDiff, Applied, Transaction};
 pub use usage::Usage;

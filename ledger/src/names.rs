@@ -70,12 +70,19 @@ pub trait Name: FromStr<Err = InvalidName> {
     fn check_length(&self) -> Result<(), InvalidName>;
 }
 
-/// The error begins with `field`.
+/// A name in one field of a message is longer than this release admits.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct NameLengthError {
+    pub field: &'static str,
+    pub cause: InvalidName,
+}
+
 pub(crate) fn check_lengths<'a, N: Name + 'a>(
-    field: &str,
+    field: &'static str,
     names: impl IntoIterator<Item = &'a N>,
-) -> Result<(), String> {
-    names.into_iter().try_for_each(N::check_length).map_err(|cause| format!("{field}: {cause}"))
+) -> Result<(), NameLengthError> {
+    names.into_iter().try_for_each(N::check_length).map_err(|cause| NameLengthError { field, cause })
 }
 
 const WORD: &str = "letters, digits, '.', '_' or '-', not starting with '.' or '-'";

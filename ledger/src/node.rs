@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::names::check_lengths;
+use crate::names::{NameLengthError, check_lengths};
 use crate::{BitSet, GpuLinks, GpuType, GpuUuid, Label, NodeName, Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,8 +99,8 @@ pub enum InvalidNode {
     RepeatedGpu(GpuUuid),
     #[error("a link names GPU number {slot}, counting from 0, but the node has {gpus} GPUs")]
     NoSuchGpu { slot: u32, gpus: usize },
-    #[error("{0}")]
-    LongName(String),
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
 }
 
 fn check_range(what: &'static str, found: u64, least: u64, most: u64) -> Result<(), InvalidNode> {
@@ -124,11 +124,11 @@ impl NodeSpec {
         check_range("GPUs", self.gpus.len() as u64, 0, Self::MAX_GPUS.into())?;
         check_range("partitions", self.partitions.len() as u64, 0, Self::MAX_LABELS.into())?;
         check_range("features", self.features.len() as u64, 0, Self::MAX_LABELS.into())?;
-        self.check_names().map_err(InvalidNode::LongName)?;
+        self.check_names()?;
         self.check_structure()
     }
 
-    fn check_names(&self) -> Result<(), String> {
+    fn check_names(&self) -> Result<(), NameLengthError> {
         check_lengths("name", [&self.name])?;
         check_lengths("gpus.uuid", self.gpus.iter().flat_map(|gpu| gpu.parent.iter().chain([&gpu.uuid])))?;
         check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))?;

@@ -1,6 +1,6 @@
 //! Named devices for a window.
 
-use crate::names::check_lengths;
+use crate::names::{NameLengthError, check_lengths};
 use crate::{BitSet, GpuType, GpuUuid, Label, NodeName, NodeSpec, Span, Time, VertexPath, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,11 +27,16 @@ pub struct Share {
 }
 
 impl Share {
-    /// For admission, where an agent reports one.
-    pub fn validate(&self) -> Result<(), String> {
+    /// Checks the lengths of its names. It is for admission, when an agent reports a share.
+    pub fn check_names(&self) -> Result<(), NameLengthError> {
         check_lengths("name", [&self.node])?;
         check_lengths("gpus.uuid", self.gpus.iter().map(|gpu| &gpu.uuid))?;
         check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))
+    }
+
+    // BRIDGE
+    pub fn validate(&self) -> Result<(), String> {
+        self.check_names().map_err(|cause| cause.to_string())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a user asks for: resources, for how long, and from when.
 
-use crate::{JobOptions, Policy, Resources, START_TOLERANCE, Span, Time};
+use crate::{InvalidOptions, InvalidResources, JobOptions, Policy, Resources, START_TOLERANCE, Span, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TimeLimit {
@@ -43,8 +43,14 @@ pub enum InvalidRequest {
     Count { what: &'static str, found: u64, most: u64 },
     #[error("the node range {min}-{max} runs backwards")]
     BackwardsRange { min: u32, max: u32 },
+    // BRIDGE: it will hold an `InvalidResources`.
     #[error("{0}")]
     Contradiction(String),
+    #[error(transparent)]
+    Options(#[from] InvalidOptions),
+    /// A field of an update could not be decoded, or does not apply to the request that it changes.
+    #[error("{field}: {cause}")]
+    Field { field: String, cause: String },
     #[error("the time limit must be longer than zero")]
     ZeroLimit,
     #[error("the end, {end}, is not after the start, {start}")]
@@ -55,6 +61,13 @@ pub enum InvalidRequest {
     InThePast { asked: Time, now: Time },
     #[error("{asked} is too far ahead: bookings may start up to {} from now", RequestSpec::HORIZON)]
     TooFarAhead { asked: Time },
+}
+
+// BRIDGE: it will be derived.
+impl From<InvalidResources> for InvalidRequest {
+    fn from(cause: InvalidResources) -> Self {
+        Self::Contradiction(cause.to_string())
+    }
 }
 
 impl InvalidRequest {
@@ -70,16 +83,11 @@ impl RequestSpec {
     /// Refuses what no cluster would take.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
         self.resources.validate()?;
-        self.options.validate().map_err(InvalidRequest::Contradiction)?;
-        let JobOptions { preemptible, array, dependencies, hold, .. } = &self.options;
-        let is_exact = matches!(self.start, Start::At(_)) || matches!(self.limit, TimeLimit::Until(_));
-        let loose = [(*preemptible, "be preemptible"), (array.is_some(), "be an array"), (*hold, "be held")];
-        match loose.into_iter().chain([(!dependencies.items.is_empty(), "depend on another")]).find(|it| it.0) {
-            Some((_, what)) if is_exact => {
-                Err(InvalidRequest::Contradiction(format!("a job with an exact start cannot {what}")))
-            }
-            _ => Ok(()),
+        self.options.check_limits()?;
+        if matches!(self.start, Start::At(_)) || matches!(self.limit, TimeLimit::Until(_)) {
+            self.options.check_for_exact_start()?;
         }
+        Ok(())
     }
 
     /// Admission judges its limit.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::names::check_lengths;
+use crate::names::{NameLengthError, check_lengths};
 use crate::{AllocationId, IndexSet, Label, Span, Time, UserName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +112,27 @@ pub struct ArrayTask {
     pub count: u32,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidOptions {
+    #[error("{what} must be between {min} and {max}, not {found}")]
+    OutOfRange { what: &'static str, found: u64, min: u64, max: u64 },
+    #[error("a job inside a reservation cannot be preemptible")]
+    PreemptibleInReservation,
+    #[error("a job with an exact start cannot {what}")]
+    NotWithExactStart { what: &'static str },
+    #[error("a reservation cannot {what}")]
+    NotForReservation { what: &'static str },
+    #[error("only a reservation can be shared")]
+    SharedJob,
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
+}
+
+/// The description of the first option in `options` that is set.
+fn first_set<const N: usize>(options: [(bool, &'static str); N]) -> Option<&'static str> {
+    options.into_iter().find_map(|(is_set, what)| is_set.then_some(what))
+}
+
 impl JobOptions {
     pub const MAX_DEPENDENCIES: usize = 1000;
     pub const MAX_ARRAY_TASKS: u64 = 1_000_000;
@@ -123,11 +144,17 @@ impl JobOptions {
     /// However early a preemptible job asks to be warned, no other waits longer than this for that.
     pub const MAX_NOTICE: Span = Span::from_secs(600);
 
+    // BRIDGE
     pub fn validate(&self) -> Result<(), String> {
+        self.check_limits().map_err(|cause| cause.to_string())
+    }
+
+    /// Checks the options against this release's limits, and against each other. It is for admission.
+    pub fn check_limits(&self) -> Result<(), InvalidOptions> {
         let (tasks, runs, last) = self.array.as_ref().map_or((1, 1, 0), |array| {
             (array.indices.len(), array.indices.runs().len(), array.indices.last().unwrap_or(0))
         });
-        for (what, found, least, most) in [
+        for (what, found, min, max) in [
             ("the number of dependencies", self.dependencies.items.len() as u64, 0, Self::MAX_DEPENDENCIES as u64),
             ("the number of tasks in an array", tasks, 1, Self::MAX_ARRAY_TASKS),
             ("the number of separate runs of an array's indices", runs as u64, 1, Self::MAX_ARRAY_RUNS as u64),
@@ -138,16 +165,41 @@ impl JobOptions {
             ("the size of a nice value", self.nice.unsigned_abs().into(), 0, Self::MAX_NICE as u64),
             ("a signal's number", self.warning.map_or(1, |warning| warning.signal).into(), 1, 64),
         ] {
-            if !(least..=most).contains(&found) {
-                return Err(format!("{what} must be between {least} and {most}, not {found}"));
+            if !(min..=max).contains(&found) {
+                return Err(InvalidOptions::OutOfRange { what, found, min, max });
             }
         }
         check_lengths("account", &self.account)?;
         check_lengths("shared_with", &self.shared_with)?;
-        match self.preemptible && self.within.is_some() {
-            true => Err("a job inside a reservation cannot be preemptible".into()),
-            false => Ok(()),
+        if self.preemptible && self.within.is_some() {
+            return Err(InvalidOptions::PreemptibleInReservation);
         }
+        Ok(())
+    }
+
+    /// Refuses the options that could make a job wait or move, which a job with an exact start must never do.
+    pub(crate) fn check_for_exact_start(&self) -> Result<(), InvalidOptions> {
+        let conflict = first_set([
+            (self.preemptible, "be preemptible"),
+            (self.array.is_some(), "be an array"),
+            (self.hold, "be held"),
+            (!self.dependencies.items.is_empty(), "depend on another"),
+        ]);
+        conflict.map_or(Ok(()), |what| Err(InvalidOptions::NotWithExactStart { what }))
+    }
+
+    /// Refuses a job's options on a reservation, and a reservation's options on a job.
+    pub fn check_for_kind(&self, is_job: bool) -> Result<(), InvalidOptions> {
+        if is_job {
+            return if self.shared_with.is_empty() { Ok(()) } else { Err(InvalidOptions::SharedJob) };
+        }
+        let conflict = first_set([
+            (self.within.is_some(), "lie inside another"),
+            (self.preemptible, "be preemptible"),
+            (self.array.is_some(), "be an array"),
+            (self.hold, "be held"),
+        ]);
+        conflict.map_or(Ok(()), |what| Err(InvalidOptions::NotForReservation { what }))
     }
 
     pub fn throttle(&self) -> Option<u32> {

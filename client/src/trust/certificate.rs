@@ -7,7 +7,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use super::Identity;
+use super::{CertificateError, Identity};
 
 /// A machine whose clock is a little behind must accept a new certificate too.
 pub(super) const BACKDATING: Span = Span::from_days(1);
@@ -19,14 +19,15 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, String> {
-    X509Certificate::from_der(der).map(|(_, certificate)| certificate).map_err(|error| error.to_string())
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
+    let (_rest, certificate) = X509Certificate::from_der(der)?;
+    Ok(certificate)
 }
 
 /// At least one.
-pub(super) fn from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
-    if all.is_empty() { Err("it has no PEM certificate".into()) } else { Ok(all) }
+pub(super) fn from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
+    if all.is_empty() { Err(CertificateError::NoCertificate) } else { Ok(all) }
 }
 
 fn time(at: x509_parser::time::ASN1Time) -> Time {
@@ -73,13 +74,13 @@ pub struct LeafCertificate {
 }
 
 impl LeafCertificate {
-    pub fn from_der(der: &[u8]) -> Result<Self, String> {
+    pub fn from_der(der: &[u8]) -> Result<Self, CertificateError> {
         let certificate = parse(der)?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().find_map(|name| name.as_str().ok());
         let role = subject.iter_organizational_unit().find_map(|unit| unit.as_str().ok()?.parse().ok());
         let Some((role, name)) = role.zip(name) else {
-            return Err("its subject needs a name (CN) and a role (OU), such as user or agent".into());
+            return Err(CertificateError::NoIdentity);
         };
         let begins = time(certificate.validity().not_before);
         let stamp = certificate.raw_serial().strip_prefix(SERIAL_MARK).and_then(<[u8]>::first_chunk);
@@ -151,7 +152,7 @@ pub struct CaBundle {
 }
 
 impl CaBundle {
-    pub fn from_pem(pem: &[u8]) -> Result<Self, String> {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, CertificateError> {
         let anchor = |der: CertificateDer<'static>| {
             let certificate = parse(&der)?;
             Ok(CaCertificate {
@@ -162,7 +163,7 @@ impl CaBundle {
                 der: der.clone(),
             })
         };
-        let anchors = from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, String>>()?;
+        let anchors = from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, CertificateError>>()?;
         let all: Vec<u8> = anchors.iter().flat_map(|anchor| anchor.der.iter().copied()).collect();
         Ok(Self { digest: digest(&all), certificates: anchors })
     }

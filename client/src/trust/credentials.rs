@@ -14,7 +14,11 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig};
 
-use super::{Address, CaBundle, Identity, LeafCertificate, Role, certificate, controllers_of, crypto_provider, socket};
+use super::socket::SocketError;
+use super::{
+    Address, CaBundle, CertificateError, Identity, LeafCertificate, Role, certificate, controllers_of, crypto_provider,
+    socket,
+};
 use berth_proto::v1;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,13 +28,13 @@ pub enum TrustError {
     #[error("cannot write {}: {cause}", path.display())]
     Unwritable { path: PathBuf, cause: io::Error },
     #[error("{} is not a usable certificate: {cause}", path.display())]
-    BadCertificate { path: PathBuf, cause: String },
+    BadCertificate { path: PathBuf, cause: CertificateError },
     #[error("the key {} cannot be used with the certificate {}: {cause}", key.display(), cert.display())]
-    BadKey { key: PathBuf, cert: PathBuf, cause: String },
+    BadKey { key: PathBuf, cert: PathBuf, cause: CertificateError },
     #[error("this needs a certificate with the role {needed}, but that of {:?} has the role {}", found.name, found.role)]
     WrongRole { needed: Role, found: Identity },
     #[error("{} gave no certificate: {cause}", path.display())]
-    Socket { path: PathBuf, cause: String },
+    Socket { path: PathBuf, cause: SocketError },
 }
 
 #[derive(Clone)]
@@ -68,18 +72,18 @@ impl LoadedCredentials {
             CredentialSource::Socket { path, .. } => (path, path, path),
         };
         let bad = |path: &Path, cause| TrustError::BadCertificate { path: path.into(), cause };
-        let bad_key = |cause: String| TrustError::BadKey { key: key.clone(), cert: cert.clone(), cause };
+        let bad_key = |cause| TrustError::BadKey { key: key.clone(), cert: cert.clone(), cause };
         let bundle = CaBundle::from_pem(&pems[0]).map_err(|cause| bad(ca, cause))?;
         let chain = certificate::from_pem(&pems[1]).map_err(|cause| bad(cert, cause))?;
         let leaf = LeafCertificate::from_der(&chain[0]).map_err(|cause| bad(cert, cause))?;
-        let private = PrivateKeyDer::from_pem_slice(&pems[2]).map_err(|error| bad_key(error.to_string()))?;
+        let private = PrivateKeyDer::from_pem_slice(&pems[2]).map_err(|error| bad_key(error.into()))?;
         let provider = Arc::new(crypto_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(bundle.roots().into(), provider.clone());
-        let verifier = verifier.allow_unauthenticated().build().map_err(|error| bad(ca, error.to_string()))?;
+        let verifier = verifier.allow_unauthenticated().build().map_err(|error| bad(ca, error.into()))?;
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_client_cert_verifier(verifier).with_single_cert(chain, private))
-            .map_err(|error| bad_key(error.to_string()))?;
+            .map_err(|error| bad_key(error.into()))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A resumed session would skip the check of the certificate's dates.
         config.session_storage = Arc::new(tokio_rustls::rustls::server::NoServerSessionStorage {});
@@ -198,7 +202,8 @@ impl Credentials {
         let material = LoadedCredentials::parse(pems, source)?;
         let (CredentialSource::Files { cert: path, .. } | CredentialSource::Socket { path, .. }) = source;
         if material.leaf.holder != *self.identity() {
-            let cause = format!("it is for {}, and this process is {}", material.leaf.holder, self.identity());
+            let cause =
+                CertificateError::WrongHolder { found: material.leaf.holder, expected: self.identity().clone() };
             return Err(TrustError::BadCertificate { path: path.clone(), cause });
         }
         if let CredentialSource::Files { ca, cert, .. } = source {

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod credentials;
+mod error;
 mod renewal;
 mod signer;
 pub mod socket;
@@ -14,9 +15,10 @@ use std::time::{Duration, SystemTime};
 use berth_ledger::Time;
 pub use certificate::{CaBundle, CaCertificate, LeafCertificate, Voucher, digest};
 pub use credentials::{ControllerConnection, CredentialSource, Credentials, LoadedCredentials, TrustError};
+pub use error::CertificateError;
 pub use renewal::{RenewalError, controllers_of, keep_current};
 pub use signer::{CertificateSigner, CertificateSpec, PrivateKey, check_name};
-pub use token::JoinToken;
+pub use token::{InvalidJoinToken, JoinToken};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
 
@@ -85,12 +87,18 @@ impl fmt::Display for Role {
     }
 }
 
-impl FromStr for Role {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is not a role: use controller, agent, login, operator or user")]
+pub struct InvalidRole {
+    text: String,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Role {
+    type Err = InvalidRole;
+
+    fn from_str(text: &str) -> Result<Self, InvalidRole> {
         let known = Self::ALL.into_iter().find(|role| role.as_str().eq_ignore_ascii_case(text));
-        known.ok_or_else(|| format!("{text:?} is not a role: use controller, agent, login, operator or user"))
+        known.ok_or_else(|| InvalidRole { text: text.to_owned() })
     }
 }
 
@@ -176,4 +184,11 @@ pub fn now() -> Time {
 
 pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+// BRIDGE
+impl From<InvalidRole> for String {
+    fn from(error: InvalidRole) -> Self {
+        error.to_string()
+    }
 }

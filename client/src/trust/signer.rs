@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use berth_ledger::{NodeName, Span, Time, UserName};
+use berth_ledger::{InvalidName, NodeName, Span, Time, UserName};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
@@ -10,7 +10,9 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::certificate::{BACKDATING, SERIAL_MARK};
-use super::{CONTROLLER_DNS_NAME, CaBundle, CaCertificate, Identity, LeafCertificate, Role, Voucher, now};
+use super::{
+    CONTROLLER_DNS_NAME, CaBundle, CaCertificate, CertificateError, Identity, LeafCertificate, Role, Voucher, now,
+};
 
 const MAX_HOSTS: usize = 64;
 
@@ -23,9 +25,8 @@ impl PrivateKey {
         Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the kernel gives random bytes"))
     }
 
-    pub fn from_pem(pem: &str) -> Result<Self, String> {
-        let advice = "it is not an unencrypted PKCS#8 key; `openssl pkcs8 -topk8 -nocrypt` converts one";
-        KeyPair::from_pem(pem).map(Self).map_err(|_| advice.to_owned())
+    pub fn from_pem(pem: &str) -> Result<Self, CertificateError> {
+        KeyPair::from_pem(pem).map(Self).map_err(|_| CertificateError::NotPkcs8)
     }
 
     pub fn pem(&self) -> String {
@@ -37,9 +38,8 @@ impl PrivateKey {
     }
 
     /// A certificate signing request, for a CA that keeps its own key.
-    pub fn signing_request(&self, holder: &Identity, hosts: &[String]) -> Result<String, String> {
-        let request = holder_params(holder, hosts)?.serialize_request(&self.0);
-        request.and_then(|request| request.pem()).map_err(|error| error.to_string())
+    pub fn signing_request(&self, holder: &Identity, hosts: &[String]) -> Result<String, CertificateError> {
+        Ok(holder_params(holder, hosts)?.serialize_request(&self.0)?.pem()?)
     }
 }
 
@@ -67,7 +67,7 @@ pub struct CertificateSigner {
 }
 
 impl CertificateSigner {
-    pub fn generate(lifetime: Span) -> Result<Self, String> {
+    pub fn generate(lifetime: Span) -> Result<Self, CertificateError> {
         let mut params = CertificateParams::default();
         set_dates(&mut params, now() + lifetime)?;
         params.distinguished_name = DistinguishedName::new();
@@ -76,30 +76,27 @@ impl CertificateSigner {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = PrivateKey::generate();
-        Self::new(&params.self_signed(&key.0).map_err(|error| error.to_string())?.pem(), key)
+        Self::new(&params.self_signed(&key.0)?.pem(), key)
     }
 
     /// `certificates` may be a chain or a bundle. The one that goes with the key is taken.
-    pub fn new(certificates: &str, key: PrivateKey) -> Result<Self, String> {
+    pub fn new(certificates: &str, key: PrivateKey) -> Result<Self, CertificateError> {
         let bundle = CaBundle::from_pem(certificates.as_bytes())?;
         let anchor = bundle.certificates().iter().find(|anchor| anchor.public_key == key.public_key());
-        let anchor = anchor.ok_or("the key is not the key of this certificate")?.clone();
+        let anchor = anchor.ok_or(CertificateError::WrongKey)?.clone();
         if !anchor.is_ca {
-            return Err("it is not a CA's certificate: it lacks the basic constraint CA:TRUE".into());
+            return Err(CertificateError::NotCa);
         }
-        let issuer = Issuer::from_ca_cert_der(&anchor.der, key.0).map_err(|error| error.to_string())?;
+        let issuer = Issuer::from_ca_cert_der(&anchor.der, key.0)?;
         Ok(Self { issuer, ca: anchor })
     }
 
     /// Finds now what would make its certificates fail later.
-    pub fn self_test(&self) -> Result<(), String> {
+    pub fn self_test(&self) -> Result<(), CertificateError> {
         let holder = Identity { role: Role::User, name: "trial".into() };
         let pem = self.sign(CertificateSpec::new(holder, PrivateKey::generate().public_key(), Span::from_secs(60)))?;
         let leaf = LeafCertificate::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
-        match self.ca.has_signed(&leaf) {
-            true => Ok(()),
-            false => Err("its subject cannot be copied exactly; use a CA whose subject repeats no attribute".into()),
-        }
+        if self.ca.has_signed(&leaf) { Ok(()) } else { Err(CertificateError::UnusableCaSubject) }
     }
 
     pub fn ca(&self) -> &CaCertificate {
@@ -111,9 +108,9 @@ impl CertificateSigner {
     }
 
     /// The certificate ends with the CA at the latest.
-    pub fn sign(&self, order: CertificateSpec) -> Result<String, String> {
+    pub fn sign(&self, order: CertificateSpec) -> Result<String, CertificateError> {
         if self.ca.expires <= now() {
-            return Err(format!("the CA expired at {}; `berth cert init` makes another", self.ca.expires));
+            return Err(CertificateError::CaExpired { at: self.ca.expires });
         }
         let mut params = holder_params(&order.holder, &order.hosts)?;
         set_dates(&mut params, (now() + order.lifetime).min(self.ca.expires))?;
@@ -124,23 +121,23 @@ impl CertificateSigner {
         params.serial_number = Some(SerialNumber::from_slice(&[&SERIAL_MARK[..], &enrolled, &random[8..]].concat()));
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        let key = SubjectPublicKeyInfo::from_der(&order.public_key).map_err(|error| format!("the key: {error}"))?;
-        Ok(params.signed_by(&key, &self.issuer).map_err(|error| error.to_string())?.pem())
+        let key = SubjectPublicKeyInfo::from_der(&order.public_key).map_err(CertificateError::PublicKey)?;
+        Ok(params.signed_by(&key, &self.issuer)?.pem())
     }
 }
 
-fn set_dates(params: &mut CertificateParams, expires: Time) -> Result<(), String> {
-    let date = |millis: i64| OffsetDateTime::from_unix_timestamp(millis / 1000).map_err(|error| error.to_string());
+fn set_dates(params: &mut CertificateParams, expires: Time) -> Result<(), CertificateError> {
+    let date = |millis: i64| OffsetDateTime::from_unix_timestamp(millis / 1000);
     params.not_before = date(now().millis() - BACKDATING.millis() as i64)?;
     params.not_after = date(expires.millis())?;
     Ok(())
 }
 
-fn holder_params(holder: &Identity, hosts: &[String]) -> Result<CertificateParams, String> {
+fn holder_params(holder: &Identity, hosts: &[String]) -> Result<CertificateParams, CertificateError> {
     check_name(holder.role, &holder.name)?;
     let is_server = holder.role == Role::Controller;
     let names = if is_server { server_names(&holder.name, hosts)? } else { Vec::new() };
-    let mut params = CertificateParams::new(names).map_err(|error| error.to_string())?;
+    let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationalUnitName, holder.role.as_str());
     params.distinguished_name.push(DnType::CommonName, &holder.name);
@@ -150,25 +147,24 @@ fn holder_params(holder: &Identity, hosts: &[String]) -> Result<CertificateParam
     Ok(params)
 }
 
-pub fn check_name(role: Role, name: &str) -> Result<(), String> {
-    let checked =
-        if role.is_machine() { name.parse::<NodeName>().map(drop) } else { name.parse::<UserName>().map(drop) };
-    checked.map_err(|bad| bad.to_string())
+/// Checks that `name` is spelled as a holder with this role must be: as a node's name, or as a user's.
+pub fn check_name(role: Role, name: &str) -> Result<(), InvalidName> {
+    if role.is_machine() { name.parse::<NodeName>().map(drop) } else { name.parse::<UserName>().map(drop) }
 }
 
-fn server_names(name: &str, hosts: &[String]) -> Result<Vec<String>, String> {
+fn server_names(name: &str, hosts: &[String]) -> Result<Vec<String>, CertificateError> {
     let mut names = Vec::new();
     for host in
         [CONTROLLER_DNS_NAME, name, "localhost", "127.0.0.1"].into_iter().chain(hosts.iter().map(String::as_str))
     {
         if host.parse::<IpAddr>().is_err() && host.parse::<NodeName>().is_err() {
-            return Err(format!("--host: {host:?} is not a host name or an IP address, without a port"));
+            return Err(CertificateError::InvalidHost(host.to_owned()));
         }
         if !names.iter().any(|known| known == host) {
             names.push(host.to_owned());
         }
         if names.len() > MAX_HOSTS {
-            return Err(format!("--host: the limit is {MAX_HOSTS} names"));
+            return Err(CertificateError::TooManyHosts { max: MAX_HOSTS });
         }
     }
     Ok(names)

@@ -18,8 +18,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::PrivateKey;
-use crate::Client;
 use crate::allowance::PerUserLimit;
+use crate::{CallError, Client};
 use berth_proto::v1;
 
 /// In a job's environment, and wherever the socket is not at its usual place.
@@ -34,7 +34,40 @@ const CALLS_PER_USER: usize = 4;
 const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) fn request_certificate(path: &Path, job: u64) -> Result<(v1::Grant, PrivateKey), String> {
+/// Why a socket gave no certificate.
+#[derive(Debug, thiserror::Error)]
+pub enum SocketError {
+    /// The daemon refused, with this message.
+    #[error("{message}")]
+    Refused { message: String },
+    #[error("it closed without an answer")]
+    NoAnswer,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Decode(#[from] prost::DecodeError),
+}
+
+/// Why the daemon refuses a caller. The caller receives the text.
+#[derive(Debug, thiserror::Error)]
+enum VouchError {
+    #[error("a user may have {CALLERS_PER_USER} requests open at once")]
+    TooManyRequests,
+    #[error("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_TIMEOUT:?}")]
+    RequestTooLargeOrSlow,
+    #[error("cannot look up uid {uid}: {cause}")]
+    UserLookup { uid: u32, cause: nix::Error },
+    #[error("uid {uid} has no user name here")]
+    UnknownUser { uid: u32 },
+    #[error(transparent)]
+    Decode(#[from] prost::DecodeError),
+    #[error(transparent)]
+    LookupThread(#[from] tokio::task::JoinError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+}
+
+pub(super) fn request_certificate(path: &Path, job: u64) -> Result<(v1::Grant, PrivateKey), SocketError> {
     let key = PrivateKey::generate();
     let exchange = || {
         let mut stream = net::UnixStream::connect(path)?;
@@ -55,10 +88,10 @@ pub(super) fn request_certificate(path: &Path, job: u64) -> Result<(v1::Grant, P
         std::thread::sleep(Duration::from_millis(50));
         reply = exchange();
     }
-    match reply.map_err(|error| error.to_string())?.split_first() {
-        Some((&GRANTED, grant)) => Ok((v1::Grant::decode(grant).map_err(|error| error.to_string())?, key)),
-        Some((_, cause)) => Err(String::from_utf8_lossy(cause).into_owned()),
-        None => Err("it closed without an answer".into()),
+    match reply?.split_first() {
+        Some((&GRANTED, grant)) => Ok((v1::Grant::decode(grant)?, key)),
+        Some((_, message)) => Err(SocketError::Refused { message: String::from_utf8_lossy(message).into_owned() }),
+        None => Err(SocketError::NoAnswer),
     }
 }
 
@@ -93,28 +126,27 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
         tokio::spawn(async move {
             let answer = match &place {
                 Ok(_) => vouch(&mut stream, uid, &calls, &client).await,
-                Err(_) => Err(format!("a user may have {CALLERS_PER_USER} requests open at once")),
+                Err(_) => Err(VouchError::TooManyRequests),
             };
             let reply = match answer {
                 Ok(grant) => [vec![GRANTED], grant.encode_to_vec()],
-                Err(cause) => [vec![REFUSED], cause.into_bytes()],
+                Err(cause) => [vec![REFUSED], cause.to_string().into_bytes()],
             };
             let _ = timeout(REQUEST_TIMEOUT, stream.write_all(&reply.concat())).await;
         });
     }
 }
 
-async fn vouch(stream: &mut UnixStream, uid: u32, calls: &Semaphore, client: &Client) -> Result<v1::Grant, String> {
+async fn vouch(stream: &mut UnixStream, uid: u32, calls: &Semaphore, client: &Client) -> Result<v1::Grant, VouchError> {
     let mut bytes = Vec::new();
     let read = timeout(REQUEST_TIMEOUT, stream.take(MAX_REQUEST_BYTES + 1).read_to_end(&mut bytes)).await;
     if !matches!(read, Ok(Ok(count)) if count as u64 <= MAX_REQUEST_BYTES) {
-        return Err(format!("a request has up to {MAX_REQUEST_BYTES} bytes, and comes within {REQUEST_TIMEOUT:?}"));
+        return Err(VouchError::RequestTooLargeOrSlow);
     }
-    let asked = v1::VouchRequest::decode(&*bytes).map_err(|error| error.to_string())?;
+    let asked = v1::VouchRequest::decode(&*bytes)?;
     let _turn = calls.acquire().await;
-    let found =
-        tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await.map_err(|error| error.to_string())?;
-    let user = found.map_err(|error| format!("cannot look up uid {uid}: {error}"))?;
-    let request = &v1::VouchRequest { user: user.ok_or(format!("uid {uid} has no user name here"))?.name, ..asked };
-    client.trust(|mut stub| async move { stub.vouch(request.clone()).await }).await.map_err(|error| error.to_string())
+    let found = tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await?;
+    let user = found.map_err(|cause| VouchError::UserLookup { uid, cause })?.ok_or(VouchError::UnknownUser { uid })?;
+    let request = &v1::VouchRequest { user: user.name, ..asked };
+    Ok(client.trust(|mut stub| async move { stub.vouch(request.clone()).await }).await?)
 }

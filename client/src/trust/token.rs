@@ -105,13 +105,21 @@ impl fmt::Display for JoinToken {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidJoinToken {
+    #[error("it is not a join token; `berth token` makes one")]
+    NotAToken,
+    #[error("the token is damaged or cut short; copy all of it")]
+    Damaged,
+}
+
 impl FromStr for JoinToken {
-    type Err = &'static str;
+    type Err = InvalidJoinToken;
 
     /// Line breaks that a terminal or a mail added do no harm.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text: String = text.split_whitespace().collect();
-        let rest = text.strip_prefix(PREFIX).ok_or("it is not a join token; `berth token` makes one")?;
+        let rest = text.strip_prefix(PREFIX).ok_or(InvalidJoinToken::NotAToken)?;
         let unpack = || {
             let (body, check) = rest.split_once('.')?;
             let bytes = URL_SAFE_NO_PAD.decode(body).ok().filter(|bytes| digest(bytes)[..CHECK_DIGITS] == *check)?;
@@ -125,6 +133,6 @@ impl FromStr for JoinToken {
                 pins,
             })
         };
-        unpack().ok_or("the token is damaged or cut short; copy all of it")
+        unpack().ok_or(InvalidJoinToken::Damaged)
     }
 }

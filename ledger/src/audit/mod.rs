@@ -101,7 +101,7 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
 }
 
 fn check_completeness(allocation: &AllocationRecord, fleet: &Fleet) -> Option<Violation> {
-    let detail = whole::check(allocation, fleet).err()?;
+    let detail = whole::check(allocation, fleet).err()?.to_string();
     Some(Violation { guarantee: "G2", allocations: vec![allocation.id], detail })
 }
 

@@ -6,15 +6,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    AllocationRecord, Branch, Count, Distribution, Fleet, Gpus, Kind, Memory, NestedRequest, Placement, Resources,
-    Share, TaskCount, kinds,
+    AllocationRecord, Branch, Count, Distribution, Fleet, Gpus, Kind, Memory, NestedRequest, NodeName, Placement,
+    Resources, Share, Span, TaskCount, kinds,
 };
 
-type Finding = Result<(), String>;
+/// What a placement lacks of its request.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Shortfall {
+    #[error("it holds {held} {what}, and asked for {asked}")]
+    TooFew { what: String, asked: u64, held: u64 },
+    #[error("on {node} {cause}")]
+    OnNode { node: NodeName, cause: Box<Self> },
+    #[error("it is an array, and holds devices itself")]
+    ArrayWithDevices,
+    #[error("its window gives it {length}, and it asked for {asked}")]
+    ShortWindow { length: Span, asked: Span },
+    #[error("it names a node or a GPU twice")]
+    RepeatedDevice,
+    #[error("it is on {0}, which it ruled out")]
+    UnwantedNode(NodeName),
+    #[error("it lacks {0}, which it asked for")]
+    MissingNode(NodeName),
+}
+
+type Finding = Result<(), Shortfall>;
 
 fn at_least(what: &str, asked: impl Into<u64>, held: u64) -> Finding {
     let asked = asked.into();
-    if held < asked { Err(format!("it holds {held} {what}, and asked for {asked}")) } else { Ok(()) }
+    if held < asked { Err(Shortfall::TooFew { what: what.into(), asked, held }) } else { Ok(()) }
 }
 
 fn total(placement: &Placement, amount: impl Fn(&Share) -> u64) -> u64 {
@@ -25,14 +44,14 @@ pub(super) fn check(allocation: &AllocationRecord, fleet: &Fleet) -> Finding {
     let Some(placement) = allocation.placement() else { return Ok(()) };
     let (kind, request) = (&allocation.submission.kind, &allocation.submission.request);
     if request.options.array.is_some() {
-        return Err("it is an array, and holds devices itself".into());
+        return Err(Shortfall::ArrayWithDevices);
     }
     // A reservation's margin lies inside its limit.
     let is_job = matches!(kind, Kind::StreamedJob | Kind::BatchJob(_));
     let length = (if is_job { placement.window.end - placement.margin } else { placement.window.end })
         .since(placement.window.start);
     if length < request.limit && !request.options.preemptible && request.options.within.is_none() {
-        return Err(format!("its window gives it {length}, and it asked for {}", request.limit));
+        return Err(Shortfall::ShortWindow { length, asked: request.limit });
     }
     check_names(placement, &request.resources)?;
     if *kind == Kind::Maintenance {
@@ -41,7 +60,7 @@ pub(super) fn check(allocation: &AllocationRecord, fleet: &Fleet) -> Finding {
     for share in &placement.shares {
         let flat = || if request.resources.nested.is_none() { check_share(share, &request.resources) } else { Ok(()) };
         let finding = at_least("cores", 1_u32, share.cores.len().into()).and_then(|()| flat());
-        finding.map_err(|cause| format!("on {} {cause}", share.node))?;
+        finding.map_err(|cause| Shortfall::OnNode { node: share.node.clone(), cause: cause.into() })?;
     }
     match &request.resources.nested {
         // The graph in the past is not kept.
@@ -55,7 +74,7 @@ fn check_names(placement: &Placement, resources: &Resources) -> Finding {
     let nodes = BTreeSet::from_iter(placement.shares.iter().map(|share| &share.node));
     let gpus = BTreeSet::from_iter(placement.shares.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid));
     if nodes.len() < placement.shares.len() || (gpus.len() as u64) < total(placement, |share| share.gpus.len() as u64) {
-        return Err("it names a node or a GPU twice".into());
+        return Err(Shortfall::RepeatedDevice);
     }
     at_least("nodes", resources.nodes.map_or(1, |range| range.min), nodes.len() as u64)?;
     let named = &resources.named_nodes;
@@ -65,10 +84,10 @@ fn check_names(placement: &Placement, resources: &Resources) -> Finding {
     };
     let is_ruled_out = |node: &&&_| resources.excluded_nodes.contains(**node) || is_choice && !named.contains(**node);
     if let Some(node) = nodes.iter().find(is_ruled_out) {
-        return Err(format!("it is on {node}, which it ruled out"));
+        return Err(Shortfall::UnwantedNode(NodeName::clone(node)));
     }
     match named.iter().find(|node| !is_choice && !nodes.contains(node)) {
-        Some(node) => Err(format!("it lacks {node}, which it asked for")),
+        Some(node) => Err(Shortfall::MissingNode(node.clone())),
         None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::names::check_lengths;
+use crate::names::{NameLengthError, check_lengths};
 use crate::{Label, NodeName, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,18 +19,25 @@ pub enum Constraint {
     Not(Box<Self>),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidConstraint {
+    #[error("constraints may have up to {} terms, nested up to {} deep", Constraint::MAX_TERMS, Constraint::MAX_DEPTH)]
+    TooLarge,
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
+}
+
 impl Constraint {
     pub const MAX_DEPTH: usize = 24;
     /// Operators, properties and runs of ranks.
     pub const MAX_TERMS: usize = 1024;
 
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), InvalidConstraint> {
         let (mut terms, mut pending) = (0, vec![(self, 1)]);
         while let Some((term, depth)) = pending.pop() {
             terms += if let Self::Ranks(runs) = term { runs.len().max(1) } else { 1 };
             if depth > Self::MAX_DEPTH || terms > Self::MAX_TERMS {
-                let (terms, depth) = (Self::MAX_TERMS, Self::MAX_DEPTH);
-                return Err(format!("constraints may have up to {terms} terms, nested up to {depth} deep"));
+                return Err(InvalidConstraint::TooLarge);
             }
             match term {
                 Self::Property(name) => check_lengths("constraint.property", [name])?,

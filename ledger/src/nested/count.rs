@@ -16,6 +16,24 @@ pub enum CountStep {
     Power(u32),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidCount {
+    #[error("a count may list up to {} values or runs", Count::MAX_RUNS)]
+    TooManyRuns,
+    #[error("a count must be at least 1")]
+    Zero,
+    #[error("a count's max is below its min")]
+    MaxBelowMin,
+    #[error("a count's operand must be at least 1")]
+    AddsZero,
+    #[error("a count's operand must be at least 2 for * and ^")]
+    OperandBelowTwo,
+    #[error("a count's min must be at least 2 for ^")]
+    PowerOfOne,
+    #[error("a count's values must ascend")]
+    NotAscending,
+}
+
 impl Count {
     const MAX_RUNS: usize = 1024;
 
@@ -23,32 +41,28 @@ impl Count {
         Self::Series { min: count, max: Some(count), step: CountStep::Plus(1) }
     }
 
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), InvalidCount> {
         match self {
-            Self::OneOf(runs) if runs.len() > Self::MAX_RUNS => {
-                Err(format!("a count may list up to {} values or runs", Self::MAX_RUNS))
-            }
+            Self::OneOf(runs) if runs.len() > Self::MAX_RUNS => Err(InvalidCount::TooManyRuns),
             _ => self.check_structure(),
         }
     }
 
-    pub(super) fn check_structure(&self) -> Result<(), String> {
-        let cause = match *self {
-            _ if self.min_value() == 0 => "a count must be at least 1",
-            Self::Series { min, max: Some(max), .. } if max < min => "a count's max is below its min",
-            Self::Series { step: CountStep::Plus(0), .. } => "a count's operand must be at least 1",
-            Self::Series { step: CountStep::Times(0 | 1) | CountStep::Power(0 | 1), .. } => {
-                "a count's operand must be at least 2 for * and ^"
-            }
-            Self::Series { min: 1, step: CountStep::Power(_), .. } => "a count's min must be at least 2 for ^",
-            Self::OneOf(ref runs)
-                if runs.iter().any(|(first, last)| last < first) || !runs.is_sorted_by(|a, b| a.1 < b.0) =>
-            {
-                "a count's values must ascend"
-            }
-            _ => return Ok(()),
+    pub(super) fn check_structure(&self) -> Result<(), InvalidCount> {
+        let ascends = |runs: &[(u64, u64)]| {
+            runs.iter().all(|(first, last)| first <= last) && runs.is_sorted_by(|(_, last), (next, _)| last < next)
         };
-        Err(cause.into())
+        match *self {
+            _ if self.min_value() == 0 => Err(InvalidCount::Zero),
+            Self::Series { min, max: Some(max), .. } if max < min => Err(InvalidCount::MaxBelowMin),
+            Self::Series { step: CountStep::Plus(0), .. } => Err(InvalidCount::AddsZero),
+            Self::Series { step: CountStep::Times(0 | 1) | CountStep::Power(0 | 1), .. } => {
+                Err(InvalidCount::OperandBelowTwo)
+            }
+            Self::Series { min: 1, step: CountStep::Power(_), .. } => Err(InvalidCount::PowerOfOne),
+            Self::OneOf(ref runs) if !ascends(runs) => Err(InvalidCount::NotAscending),
+            _ => Ok(()),
+        }
     }
 
     pub fn min_value(&self) -> u64 {

@@ -5,11 +5,11 @@ mod count;
 
 use std::collections::BTreeSet;
 
-pub use constraint::Constraint;
-pub use count::{Count, CountStep};
+pub use constraint::{Constraint, InvalidConstraint};
+pub use count::{Count, CountStep, InvalidCount};
 
 use crate::graph::memory_mib;
-use crate::names::check_lengths;
+use crate::names::{NameLengthError, check_lengths};
 use crate::{AllocationUnit, Label, MatchPolicy, Policy, Resources};
 
 /// The types of resource that mean something to Berth. Any other is a group or a pool of the fleet's graph.
@@ -79,6 +79,45 @@ pub enum UseMode {
     Exclusive,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidNestedRequest {
+    #[error("a nested request must name a resource")]
+    Empty,
+    #[error(
+        "a request may name up to {} resources, nested up to {} deep",
+        NestedRequest::MAX_BRANCHES,
+        NestedRequest::MAX_DEPTH
+    )]
+    TooLarge,
+    #[error("{kind}: {cause}")]
+    Count { kind: Label, cause: InvalidCount },
+    #[error("{kind}: a label or a unit has at most {} bytes", NestedRequest::MAX_TEXT_BYTES)]
+    TextTooLong { kind: Label },
+    #[error("the label {0:?} is used twice")]
+    RepeatedLabel(String),
+    #[error("a slot must contain something")]
+    EmptySlot,
+    #[error("{0:?} is not a unit of memory; use KB, MB, GB or TB")]
+    UnknownMemoryUnit(String),
+    #[error("a request may have up to {} kinds of task", NestedRequest::MAX_TASK_SPECS)]
+    TooManyTaskSpecs,
+    #[error("a count of tasks must be between 1 and {max}, not {found}")]
+    TaskCount { found: u32, max: u32 },
+    #[error("a label has at most {} bytes", NestedRequest::MAX_TEXT_BYTES)]
+    SlotLabelTooLong,
+    #[error(transparent)]
+    Constraint(#[from] InvalidConstraint),
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
+}
+
+/// What validation has seen of a tree so far.
+#[derive(Default)]
+struct Visited<'a> {
+    branches: usize,
+    labels: BTreeSet<&'a str>,
+}
+
 impl Branch {
     pub fn is_slot(&self) -> bool {
         self.kind.as_str() == kinds::SLOT
@@ -106,29 +145,27 @@ impl Branch {
         self.with.iter().for_each(|branch| branch.walk(tenure, least, visit));
     }
 
-    fn validate<'a>(&'a self, depth: usize, seen: &mut (usize, BTreeSet<&'a str>)) -> Result<(), String> {
-        let (branches, labels) = seen;
-        *branches += 1;
-        if depth > NestedRequest::MAX_DEPTH || *branches > NestedRequest::MAX_BRANCHES {
-            let (most, deepest) = (NestedRequest::MAX_BRANCHES, NestedRequest::MAX_DEPTH);
-            return Err(format!("a request may name up to {most} resources, nested up to {deepest} deep"));
+    fn validate<'a>(&'a self, depth: usize, visited: &mut Visited<'a>) -> Result<(), InvalidNestedRequest> {
+        visited.branches += 1;
+        if depth > NestedRequest::MAX_DEPTH || visited.branches > NestedRequest::MAX_BRANCHES {
+            return Err(InvalidNestedRequest::TooLarge);
         }
         let kind = &self.kind;
         check_lengths("branches.type", [kind])?;
-        self.count.validate().map_err(|cause| format!("{kind}: {cause}"))?;
+        self.count.validate().map_err(|cause| InvalidNestedRequest::Count { kind: kind.clone(), cause })?;
         if self.label.len().max(self.unit.len()) > NestedRequest::MAX_TEXT_BYTES {
-            return Err(format!("{kind}: a label or a unit has at most {} bytes", NestedRequest::MAX_TEXT_BYTES));
+            return Err(InvalidNestedRequest::TextTooLong { kind: kind.clone() });
         }
-        if !self.label.is_empty() && !labels.insert(&self.label) {
-            return Err(format!("the label {:?} is used twice", self.label));
+        if !self.label.is_empty() && !visited.labels.insert(&self.label) {
+            return Err(InvalidNestedRequest::RepeatedLabel(self.label.clone()));
         }
         if self.is_slot() && self.with.is_empty() {
-            return Err("a slot must contain something".into());
+            return Err(InvalidNestedRequest::EmptySlot);
         }
         if kind.as_str() == kinds::MEMORY && memory_mib(1, &self.unit).is_none() {
-            return Err(format!("{:?} is not a unit of memory; use KB, MB, GB or TB", self.unit));
+            return Err(InvalidNestedRequest::UnknownMemoryUnit(self.unit.clone()));
         }
-        self.with.iter().try_for_each(|branch| branch.validate(depth + 1, seen))
+        self.with.iter().try_for_each(|branch| branch.validate(depth + 1, visited))
     }
 }
 
@@ -158,31 +195,35 @@ impl NestedRequest {
     pub const MAX_TASK_SPECS: usize = 64;
     pub const MAX_TEXT_BYTES: usize = 256;
 
-    pub fn validate(&self) -> Result<(), String> {
+    /// Checks the tree against this release's limits. It is for admission.
+    pub fn validate(&self) -> Result<(), InvalidNestedRequest> {
         if self.branches.is_empty() {
-            return Err("a nested request must name a resource".into());
+            return Err(InvalidNestedRequest::Empty);
         }
-        let mut seen = Default::default();
-        self.branches.iter().try_for_each(|branch| branch.validate(1, &mut seen))?;
+        let mut visited = Visited::default();
+        self.branches.iter().try_for_each(|branch| branch.validate(1, &mut visited))?;
         if self.tasks.len() > Self::MAX_TASK_SPECS {
-            return Err(format!("a request may have up to {} kinds of task", Self::MAX_TASK_SPECS));
+            return Err(InvalidNestedRequest::TooManyTaskSpecs);
         }
         for TaskSpec { slot, count } in &self.tasks {
             if let TaskCount::PerResource(kind, _) = count {
                 check_lengths("per_resource.type", [kind])?;
             }
-            let (TaskCount::PerSlot(count) | TaskCount::Total(count) | TaskCount::PerResource(_, count)) = *count;
-            if !(1..=Resources::MAX_TASKS).contains(&count) {
-                return Err(format!("a count of tasks must be between 1 and {}, not {count}", Resources::MAX_TASKS));
+            let (TaskCount::PerSlot(found) | TaskCount::Total(found) | TaskCount::PerResource(_, found)) = *count;
+            if !(1..=Resources::MAX_TASKS).contains(&found) {
+                return Err(InvalidNestedRequest::TaskCount { found, max: Resources::MAX_TASKS });
             }
             if slot.len() > Self::MAX_TEXT_BYTES {
-                return Err(format!("a label has at most {} bytes", Self::MAX_TEXT_BYTES));
+                return Err(InvalidNestedRequest::SlotLabelTooLong);
             }
         }
-        self.constraint.as_ref().map_or(Ok(()), Constraint::validate)
+        if let Some(constraint) = &self.constraint {
+            constraint.validate()?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn check_structure(&self) -> Result<(), String> {
+    pub(crate) fn check_structure(&self) -> Result<(), InvalidCount> {
         self.flattened().iter().try_for_each(|(branch, ..)| branch.count.check_structure())
     }
 

@@ -1,10 +1,12 @@
 //! The site's rules. They live in the ledger, so a failover cannot change them.
 
+mod error;
 mod sharing;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use error::{InvalidPolicy, InvalidPolicyValue, TooManyPartitions};
 pub use sharing::{Account, Bounds, Caps, Entitlement, Partition, SharingPolicy, UserRules};
 
 use crate::{Label, Span};
@@ -119,14 +121,6 @@ impl Default for Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{key}: {cause}")]
-pub struct InvalidPolicy {
-    /// As a policy file spells it, with dots between its tables.
-    pub key: String,
-    pub cause: String,
-}
-
 /// Whether two policies agree on one key.
 type KeyEquals = fn(&Policy, &Policy) -> bool;
 
@@ -195,7 +189,7 @@ impl Policy {
         let is_max_set = self.set_keys.contains("max_limit_s") || self.max_limit != Self::default().max_limit;
         let ceiling = if is_max_set { self.max_limit } else { Self::MAX_TIME_LIMIT };
         let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
-        for (key, found, least, most) in [
+        for (key, found, min, max) in [
             ("handover_s", self.handover, Span::ZERO, Span::from_secs(3600)),
             ("max_limit_s", self.max_limit, second, Self::MAX_TIME_LIMIT),
             ("default_limit_s", self.default_limit, second, ceiling),
@@ -212,13 +206,8 @@ impl Policy {
                 Span::from_days(3650),
             ),
         ] {
-            if !(least..=most).contains(&found) {
-                return Err(InvalidPolicy {
-                    key: key.into(),
-                    cause: format!("it is {found}; it must be between {least} and {most}"),
-                });
-            }
+            InvalidPolicy::check_range(|| key.into(), found, min, max)?;
         }
-        self.sharing.validate(ceiling).map_err(|(key, cause)| InvalidPolicy { key, cause })
+        self.sharing.validate(ceiling)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{InvalidPolicy, InvalidPolicyValue, TooManyPartitions};
 use crate::{Label, Name, NodeName, NodeSpec, Payer, Span, UserName};
 
 /// How much of the future may be booked. What does not fit waits in the queue.
@@ -146,50 +147,79 @@ impl SharingPolicy {
         self.partitions.iter().filter(|(_, rules)| rules.nodes.contains(node)).map(|(name, _)| name.clone())
     }
 
-    /// The error has the key at fault, and the cause.
-    pub(super) fn validate(&self, max_limit: Span) -> Result<(), (String, String)> {
+    /// The partitions that a node names in its `own` settings, together with those that list the node.
+    pub fn all_partitions_of(
+        &self,
+        node: &NodeName,
+        own: BTreeSet<Label>,
+    ) -> Result<BTreeSet<Label>, TooManyPartitions> {
+        let own_count = own.len();
+        let mut all = own;
+        all.extend(self.partitions_of(node));
+        // If the node's own are already too many, the policy is at fault only if it adds to them.
+        if all.len() > own_count.max(NodeSpec::MAX_LABELS as usize) {
+            return Err(TooManyPartitions { node: node.clone(), own: own_count, count: all.len() });
+        }
+        Ok(all)
+    }
+
+    /// `max_limit` is the longest time limit that a partition may have.
+    pub(super) fn validate(&self, max_limit: Span) -> Result<(), InvalidPolicy> {
         self.check_names()?;
         self.check_partitions_per_node()?;
-        let known = |key: String, account: &Label| match self.accounts.contains_key(account) {
-            true => Ok(()),
-            false => Err((key, format!("there is no account {account}"))),
-        };
-        let has_shares = |key: String, entitlement: &Entitlement| match entitlement.shares {
-            0 => Err((key, "it must be at least 1".to_owned())),
-            _ => Ok(()),
-        };
         for (name, partition) in &self.partitions {
-            partition.accounts.iter().try_for_each(|account| known(format!("partitions.{name}.accounts"), account))?;
-            let longest = partition.max_limit.unwrap_or(max_limit);
-            for (key, limit, most) in
-                [("max_limit_s", partition.max_limit, max_limit), ("default_limit_s", partition.default_limit, longest)]
-            {
-                if let Some(limit) = limit.filter(|&limit| limit < Span::from_secs(1) || limit > most) {
-                    return Err((
-                        format!("partitions.{name}.{key}"),
-                        format!("it is {limit}; it must be between 1s and {most}"),
-                    ));
-                }
-            }
+            self.check_partition(name, partition, max_limit)?;
         }
         for (name, account) in &self.accounts {
-            has_shares(format!("accounts.{name}.shares"), &account.entitlement)?;
-        }
-        for (name, user) in &self.users {
-            has_shares(format!("users.{name}.shares"), &user.entitlement)?;
-            let Some(account) = &user.account else { continue };
-            known(format!("users.{name}.account"), account)?;
-            if self.accounts.get(account).is_some_and(|it| !it.users.is_empty() && !it.users.contains(name)) {
-                return Err((format!("users.{name}.account"), format!("account {account} does not list this user")));
+            if account.entitlement.shares == 0 {
+                return Err(InvalidPolicy::new(format!("accounts.{name}.shares"), InvalidPolicyValue::ZeroShares));
             }
+        }
+        self.users.iter().try_for_each(|(name, user)| self.check_user(name, user))
+    }
+
+    fn check_partition(&self, name: &Label, partition: &Partition, max_limit: Span) -> Result<(), InvalidPolicy> {
+        let key = |field| format!("partitions.{name}.{field}");
+        if let Some(unknown) = partition.accounts.iter().find(|account| !self.accounts.contains_key(*account)) {
+            return Err(InvalidPolicy::new(key("accounts"), InvalidPolicyValue::UnknownAccount(unknown.clone())));
+        }
+        let second = Span::from_secs(1);
+        if let Some(limit) = partition.max_limit {
+            InvalidPolicy::check_range(|| key("max_limit_s"), limit, second, max_limit)?;
+        }
+        if let Some(limit) = partition.default_limit {
+            InvalidPolicy::check_range(
+                || key("default_limit_s"),
+                limit,
+                second,
+                partition.max_limit.unwrap_or(max_limit),
+            )?;
         }
         Ok(())
     }
 
+    fn check_user(&self, name: &UserName, user: &UserRules) -> Result<(), InvalidPolicy> {
+        let refuse = |field, cause| Err(InvalidPolicy::new(format!("users.{name}.{field}"), cause));
+        if user.entitlement.shares == 0 {
+            return refuse("shares", InvalidPolicyValue::ZeroShares);
+        }
+        let Some(account) = &user.account else { return Ok(()) };
+        match self.accounts.get(account) {
+            None => refuse("account", InvalidPolicyValue::UnknownAccount(account.clone())),
+            Some(rules) if !rules.is_open_to(name) => {
+                refuse("account", InvalidPolicyValue::UserNotInAccount(account.clone()))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
     /// A name of an account that is not defined is refused as such.
-    fn check_names(&self) -> Result<(), (String, String)> {
-        fn check<'a, N: Name + 'a>(key: &str, names: impl IntoIterator<Item = &'a N>) -> Result<(), (String, String)> {
-            names.into_iter().try_for_each(N::check_length).map_err(|cause| (key.to_owned(), cause.to_string()))
+    fn check_names(&self) -> Result<(), InvalidPolicy> {
+        fn check<'a, N: Name + 'a>(key: &str, names: impl IntoIterator<Item = &'a N>) -> Result<(), InvalidPolicy> {
+            names
+                .into_iter()
+                .try_for_each(N::check_length)
+                .map_err(|cause| InvalidPolicy::new(key, InvalidPolicyValue::LongName(cause)))
         }
         check("partitions", self.partitions.keys())?;
         check("partitions.nodes", self.partitions.values().flat_map(|partition| &partition.nodes))?;
@@ -199,15 +229,15 @@ impl SharingPolicy {
         check("users", self.users.keys())
     }
 
-    fn check_partitions_per_node(&self) -> Result<(), (String, String)> {
-        let (mut counts, most) = (BTreeMap::<&NodeName, u32>::new(), NodeSpec::MAX_LABELS);
+    fn check_partitions_per_node(&self) -> Result<(), InvalidPolicy> {
+        let mut counts = BTreeMap::<&NodeName, u32>::new();
         for (name, partition) in &self.partitions {
             for node in &partition.nodes {
                 let count = counts.entry(node).or_default();
                 *count += 1;
-                if *count > most {
-                    let cause = format!("it puts node {node} in {count} partitions; a node may be in up to {most}");
-                    return Err((format!("partitions.{name}.nodes"), cause));
+                if *count > NodeSpec::MAX_LABELS {
+                    let cause = InvalidPolicyValue::NodeInTooManyPartitions { node: node.clone(), count: *count };
+                    return Err(InvalidPolicy::new(format!("partitions.{name}.nodes"), cause));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! What a request asks for, and what follows from its counts.
 
+mod error;
 mod layout;
 mod seats;
 mod validate;
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use error::{InvalidResources, NodeCountSource};
 pub use layout::{Distribution, SocketOrder, TaskLayout};
 pub use seats::TaskCapacity;
 
@@ -113,6 +115,26 @@ impl Resources {
         tasks.saturating_mul(self.cpus_per_task.unwrap_or(1)).max(gpus.saturating_mul(self.cpus_per_gpu.unwrap_or(0)))
     }
 
+    /// True if the request gives a number of CPUs, and so does not leave that to the policy.
+    pub fn names_cpu_count(&self) -> bool {
+        self.cpus_per_task.or(self.cpus_per_gpu).is_some()
+    }
+
+    /// The CPUs that the request asks for in all, if it gets this many tasks and GPUs.
+    pub fn total_cpus(&self, tasks: u64, gpus: u64) -> u64 {
+        match (self.cpus_per_task, self.cpus_per_gpu) {
+            (Some(per_task), _) => tasks.saturating_mul(per_task.into()),
+            (None, Some(per_gpu)) => gpus.saturating_mul(per_gpu.into()),
+            (None, None) => tasks,
+        }
+    }
+
+    /// The CPUs of each task, if `tasks` tasks share `gpus` GPUs. `None` if the request gives no number of CPUs.
+    pub fn cpus_of_each_task(&self, tasks: u32, gpus: u32) -> Option<u32> {
+        let share_of_gpus = |per_gpu: u32| (per_gpu.saturating_mul(gpus) / tasks.max(1)).max(1);
+        self.cpus_per_task.or(self.cpus_per_gpu.map(share_of_gpus))
+    }
+
     /// A task's own GPUs, as positions among its node's of the right type. `None` if it sees all of them.
     pub fn gpus_of_task(&self, local_rank: u32) -> Option<Range<usize>> {
         let (first, count) = match (self.gpus.as_ref()?.per_task, self.layout.tasks_per_gpu) {
@@ -128,52 +150,60 @@ impl Resources {
         most.is_some_and(|most| self.named_nodes.len() > most as usize)
     }
 
-    /// How many nodes the counts allow, or the two counts that disagree.
-    pub fn node_bounds(&self) -> Result<NodeRange, String> {
-        self.node_bounds_up_to(Self::MAX_NODES)
+    /// How many nodes the counts allow. The error names the two counts that disagree.
+    pub fn node_range(&self) -> Result<NodeRange, InvalidResources> {
+        self.node_range_up_to(Self::MAX_NODES)
     }
 
-    pub(crate) fn node_bounds_up_to(&self, limit: u32) -> Result<NodeRange, String> {
-        let gpus = self.gpus.clone().unwrap_or_default();
-        let mut least = vec![(1, "a request".to_owned())];
-        let mut most = vec![(limit, "the limit on a request".to_owned())];
-        let mut bound = |min: u32, max: u32, cause: String| {
-            least.push((min, cause.clone()));
-            most.push((max, cause));
+    // BRIDGE
+    pub fn node_bounds(&self) -> Result<NodeRange, String> {
+        self.node_range().map_err(|cause| cause.to_string())
+    }
+
+    pub(crate) fn node_range_up_to(&self, limit: u32) -> Result<NodeRange, InvalidResources> {
+        let (mut min, mut needed_by) = (1, NodeCountSource::AnyRequest);
+        let (mut max, mut allowed_by) = (limit, NodeCountSource::RequestLimit);
+        let mut narrow = |at_least: u32, at_most: u32, source| {
+            if at_least >= min {
+                (min, needed_by) = (at_least, source);
+            }
+            if at_most < max {
+                (max, allowed_by) = (at_most, source);
+            }
         };
-        if let Some(NodeRange { min, max }) = self.nodes {
-            bound(min, max, "the node count".into());
+        if let Some(range) = self.nodes {
+            narrow(range.min, range.max, NodeCountSource::NodeCount);
         }
         if !self.chooses_among_named() {
-            bound(self.named_nodes.len() as u32, u32::MAX, "the node list".into());
+            narrow(self.named_nodes.len() as u32, u32::MAX, NodeCountSource::NodeList);
         }
         if matches!(self.layout.distribution, Distribution::Arbitrary(_)) {
-            bound(1, self.named_nodes.len() as u32, "the node list".into());
+            narrow(1, self.named_nodes.len() as u32, NodeCountSource::NodeList);
         }
         if let Some(tasks) = self.task_count() {
-            bound(1, tasks, format!("a task count of {tasks}"));
+            narrow(1, tasks, NodeCountSource::Tasks(tasks));
             if let Some(each) = self.tasks_on_each_node() {
-                bound(tasks.div_ceil(each), tasks / each, format!("placing {tasks} tasks {each} to a node"));
+                narrow(tasks.div_ceil(each), tasks / each, NodeCountSource::TasksPerNode { tasks, each });
             }
             if let Some(each) = self.tasks_per_node {
-                bound(tasks.div_ceil(each), u32::MAX, format!("placing {tasks} tasks at most {each} to a node"));
+                narrow(tasks.div_ceil(each), u32::MAX, NodeCountSource::MaxTasksPerNode { tasks, each });
             }
         }
-        if let Some(total) = gpus.total {
-            bound(1, total, format!("a GPU count of {total}"));
-            if let Some(each) = gpus.per_node {
-                bound(total / each, total / each, format!("placing {total} GPUs {each} to a node"));
+        if let Some(Gpus { total: Some(gpus), per_node, .. }) = self.gpus {
+            narrow(1, gpus, NodeCountSource::Gpus(gpus));
+            if let Some(each) = per_node {
+                narrow(gpus / each, gpus / each, NodeCountSource::GpusPerNode { gpus, each });
             }
         }
-        if let (Some(each), Some(asked)) = (self.tasks_on_each_node(), self.tasks_per_node)
-            && (each > asked || each < asked && self.task_count().is_none())
-        {
-            return Err(format!("the GPU counts make {each} tasks per node, not {asked}"));
+        if let (Some(implied), Some(asked)) = (self.tasks_on_each_node(), self.tasks_per_node) {
+            // With a total number of tasks, `tasks_per_node` is only a maximum.
+            let is_exact = self.task_count().is_none();
+            if implied > asked || is_exact && implied < asked {
+                return Err(InvalidResources::TasksPerNodeMismatch { implied, asked });
+            }
         }
-        let (min, needs) = least.into_iter().max_by_key(|bound| bound.0).unwrap_or_default();
-        let (max, allows) = most.into_iter().min_by_key(|bound| bound.0).unwrap_or_default();
         if min > max {
-            return Err(format!("{needs} needs at least {min} nodes, but {allows} allows at most {max}"));
+            return Err(InvalidResources::NoNodeCount { min, needed_by, max, allowed_by });
         }
         Ok(NodeRange { min, max })
     }

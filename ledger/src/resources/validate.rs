@@ -1,26 +1,27 @@
 //! Refuses counts that are out of range, or that no fleet could meet together.
 
-use super::{Distribution, Gpus, Memory, NodeRange, Resources};
-use crate::names::check_lengths;
+use super::{Distribution, Gpus, InvalidResources, Memory, NodeRange, Resources};
+use crate::names::{NameLengthError, check_lengths};
 use crate::{InvalidRequest, NodeSpec};
 
 impl Resources {
     /// For admission: refuses what is past a limit, and what no fleet could satisfy.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
         self.check_counts(|count, most| (1..=most).contains(&count))?;
-        match self.check_names().err().or_else(|| self.contradiction()) {
-            Some(cause) => Err(InvalidRequest::Contradiction(cause)),
-            None => Ok(()),
-        }
+        self.check_names().map_err(InvalidResources::from)?;
+        Ok(self.check_consistent()?)
     }
 
     /// What holds for ever: other code divides by these counts, and steps through them.
     pub(crate) fn check_structure(&self) -> Result<(), InvalidRequest> {
         self.check_counts(|count, _| count > 0)?;
-        self.nested.as_ref().map_or(Ok(()), |nested| nested.check_structure()).map_err(InvalidRequest::Contradiction)
+        if let Some(nested) = &self.nested {
+            nested.check_structure().map_err(InvalidResources::from)?;
+        }
+        Ok(())
     }
 
-    fn check_names(&self) -> Result<(), String> {
+    fn check_names(&self) -> Result<(), NameLengthError> {
         check_lengths("partitions", &self.partitions)?;
         check_lengths("features", self.features.iter().chain(self.feature_choices.iter().flatten()))?;
         check_lengths("named_nodes", &self.named_nodes)?;
@@ -83,101 +84,126 @@ impl Resources {
         }
     }
 
-    fn contradiction(&self) -> Option<String> {
+    /// Refuses fields that contradict each other.
+    fn check_consistent(&self) -> Result<(), InvalidResources> {
         if let Some(node) = self.named_nodes.intersection(&self.excluded_nodes).next() {
-            return Some(format!("node {node} is both named and excluded"));
+            return Err(InvalidResources::NamedAndExcluded(node.clone()));
         }
         if let Some(nested) = &self.nested {
-            return self.counts_beside_nested().or_else(|| nested.validate().err());
+            self.check_no_flat_counts()?;
+            return Ok(nested.validate()?);
         }
-        if self.cpus_per_task.is_some() && self.cpus_per_gpu.is_some() {
-            return Some("give CPUs per task or CPUs per GPU, not both".into());
-        }
-        let per_gpu =
-            self.cpus_per_gpu.or(self.layout.tasks_per_gpu).is_some() || matches!(self.memory, Some(Memory::PerGpu(_)));
-        if self.gpus.is_none() && per_gpu {
-            return Some("tasks, CPUs or memory are given per GPU, but no GPU is asked for".into());
-        }
+        self.check_per_gpu_fields()?;
         if self.layout.core_spec.is_some() && !self.exclusive {
-            return Some("specialized cores need whole nodes".into());
+            return Err(InvalidResources::CoreSpecNotExclusive);
         }
-        let of_gpus =
-            self.gpus.as_ref().and_then(|gpus| self.gpu_forms_clash(gpus).or_else(|| self.gpu_counts_clash(gpus)));
-        of_gpus.or_else(|| self.distribution_clashes()).or_else(|| self.node_bounds().err())
+        if let Some(gpus) = &self.gpus {
+            self.check_gpu_fields(gpus)?;
+            self.check_gpu_arithmetic(gpus)?;
+        }
+        self.check_distribution()?;
+        self.node_range().map(drop)
     }
 
-    fn gpu_forms_clash(&self, gpus: &Gpus) -> Option<String> {
-        let counted = gpus.total.or(gpus.per_node).or(gpus.per_task).is_some();
+    /// Checks the fields that give an amount for each GPU.
+    fn check_per_gpu_fields(&self) -> Result<(), InvalidResources> {
+        if self.cpus_per_task.is_some() && self.cpus_per_gpu.is_some() {
+            return Err(InvalidResources::CpusPerTaskAndPerGpu);
+        }
+        let counts_per_gpu = self.cpus_per_gpu.is_some()
+            || self.layout.tasks_per_gpu.is_some()
+            || matches!(self.memory, Some(Memory::PerGpu(_)));
+        if counts_per_gpu && self.gpus.is_none() {
+            return Err(InvalidResources::PerGpuWithoutGpus);
+        }
+        Ok(())
+    }
+
+    /// Checks that the ways in which GPUs are counted may be combined.
+    fn check_gpu_fields(&self, gpus: &Gpus) -> Result<(), InvalidResources> {
+        let has_other_count = gpus.total.or(gpus.per_node).or(gpus.per_task).is_some();
+        match gpus.per_socket {
+            None if !has_other_count => return Err(InvalidResources::NoGpuCount),
+            Some(_) if has_other_count => return Err(InvalidResources::GpusPerSocketNotAlone),
+            Some(_) if self.layout.sockets_per_node.is_none() => {
+                return Err(InvalidResources::GpusPerSocketWithoutSockets);
+            }
+            _ => {}
+        }
+        if self.layout.tasks_per_gpu.is_some() && gpus.per_socket.or(gpus.per_task).or(self.tasks_per_node).is_some() {
+            return Err(InvalidResources::TasksPerGpuNotAlone);
+        }
         let mixed: u64 = gpus.mix.values().map(|&count| u64::from(count)).sum();
-        let cause = match (gpus.per_socket, self.layout.tasks_per_gpu) {
-            (None, _) if !counted => "GPUs are asked for without a count",
-            (Some(_), _) if counted => "give GPUs per socket alone, with no other count of GPUs",
-            (Some(_), _) if self.layout.sockets_per_node.is_none() => "GPUs per socket need the sockets per node",
-            (per_socket, Some(_)) if per_socket.or(gpus.per_task).or(self.tasks_per_node).is_some() => {
-                "tasks per GPU do not go with GPUs per task, GPUs per socket or tasks per node"
-            }
-            _ if mixed > 0 && (gpus.kind.is_some() || gpus.per_node.map(u64::from) != Some(mixed)) => {
-                "GPUs of several types must add up to the GPUs per node, and go with no single type"
-            }
-            _ => return None,
-        };
-        Some(cause.to_owned())
+        if mixed > 0 && (gpus.kind.is_some() || gpus.per_node.map(u64::from) != Some(mixed)) {
+            return Err(InvalidResources::WrongGpuMix);
+        }
+        Ok(())
     }
 
-    fn gpu_counts_clash(&self, gpus: &Gpus) -> Option<String> {
-        for (whole, part, what) in [
-            (gpus.total, gpus.per_node, "node"),
-            (gpus.total, gpus.per_task, "task"),
-            (gpus.per_node, gpus.per_task, "task"),
+    /// Checks that the counts of GPUs agree with each other and with the number of tasks.
+    fn check_gpu_arithmetic(&self, asked: &Gpus) -> Result<(), InvalidResources> {
+        for (gpus, each, what) in [
+            (asked.total, asked.per_node, "node"),
+            (asked.total, asked.per_task, "task"),
+            (asked.per_node, asked.per_task, "task"),
         ] {
-            if let (Some(whole), Some(part)) = (whole, part)
-                && !whole.is_multiple_of(part)
+            if let (Some(gpus), Some(each)) = (gpus, each)
+                && !gpus.is_multiple_of(each)
             {
-                return Some(format!("{whole} GPUs cannot be split into {part} per {what}"));
+                return Err(InvalidResources::GpusNotDivisible { gpus, each, what });
             }
         }
-        let (total, tasks) = (gpus.total?, self.task_count()?);
-        match (gpus.per_task, self.layout.tasks_per_gpu) {
-            _ if tasks > Self::MAX_TASKS => Some(format!("the GPU counts make more than {} tasks", Self::MAX_TASKS)),
-            _ if self.tasks_with(total) == Some(tasks) => None,
-            (Some(each), _) => Some(format!("{tasks} tasks with {each} GPUs each do not make {total} GPUs")),
-            (None, each) => Some(format!("{total} GPUs with {} tasks each do not make {tasks} tasks", each?)),
+        let (Some(gpus), Some(tasks)) = (asked.total, self.task_count()) else { return Ok(()) };
+        match (asked.per_task, self.layout.tasks_per_gpu) {
+            _ if tasks > Self::MAX_TASKS => Err(InvalidResources::TooManyImpliedTasks { max: Self::MAX_TASKS }),
+            _ if self.tasks_with(gpus) == Some(tasks) => Ok(()),
+            (Some(each), _) => Err(InvalidResources::GpusPerTaskMismatch { tasks, each, gpus }),
+            (None, Some(each)) => Err(InvalidResources::TasksPerGpuMismatch { gpus, each, tasks }),
+            (None, None) => Ok(()),
         }
     }
 
-    fn distribution_clashes(&self) -> Option<String> {
+    fn check_distribution(&self) -> Result<(), InvalidResources> {
         match &self.layout.distribution {
-            Distribution::Block | Distribution::Cyclic => None,
-            Distribution::Plane(size) => {
-                let nodes = self.nodes?.min;
-                let tasks = self.task_count().or(self.tasks_on_each_node().map(|each| each.saturating_mul(nodes)))?;
-                (tasks.div_ceil(*size) < nodes)
-                    .then(|| format!("{tasks} tasks in planes of {size} do not reach {nodes} nodes"))
-            }
-            Distribution::Arbitrary(list) => {
-                let listed = self.layout.distribution.listed_tasks();
-                let is_wrong = |&count: &u32| {
-                    self.tasks_on_each_node().is_some_and(|each| count != each)
-                        || self.tasks_per_node.is_some_and(|most| count > most)
-                };
-                if self.nodes.is_some() || self.layout.tasks_per_gpu.is_some() {
-                    Some("an arbitrary distribution lists each task's node: give no node count or tasks per GPU".into())
-                } else if !listed.keys().copied().eq(&self.named_nodes) {
-                    Some("an arbitrary distribution must list the named nodes, and no others".into())
-                } else if let Some(tasks) = self.tasks.filter(|&tasks| tasks as usize != list.len()) {
-                    Some(format!(
-                        "an arbitrary distribution of {tasks} tasks must list {tasks} nodes, not {}",
-                        list.len()
-                    ))
-                } else {
-                    let (node, count) = listed.into_iter().find(|(_, count)| is_wrong(count))?;
-                    Some(format!("{node} is listed for {count} tasks, which the counts per node do not allow"))
-                }
-            }
+            Distribution::Block | Distribution::Cyclic => Ok(()),
+            Distribution::Plane(size) => self.check_planes(*size),
+            Distribution::Arbitrary(list) => self.check_arbitrary(list.len()),
         }
     }
 
-    fn counts_beside_nested(&self) -> Option<String> {
+    /// There must be at least one plane for each node.
+    fn check_planes(&self, size: u32) -> Result<(), InvalidResources> {
+        let Some(NodeRange { min: nodes, .. }) = self.nodes else { return Ok(()) };
+        let tasks = self.task_count().or(self.tasks_on_each_node().map(|each| each.saturating_mul(nodes)));
+        match tasks {
+            Some(tasks) if tasks.div_ceil(size) < nodes => Err(InvalidResources::TooFewPlanes { tasks, size, nodes }),
+            _ => Ok(()),
+        }
+    }
+
+    /// `listed` is the length of the distribution's list, which has one node for each task.
+    fn check_arbitrary(&self, listed: usize) -> Result<(), InvalidResources> {
+        if self.nodes.is_some() || self.layout.tasks_per_gpu.is_some() {
+            return Err(InvalidResources::ArbitraryWithCounts);
+        }
+        let tasks_by_node = self.layout.distribution.listed_tasks();
+        if !tasks_by_node.keys().copied().eq(&self.named_nodes) {
+            return Err(InvalidResources::ArbitraryWithOtherNodes);
+        }
+        if let Some(tasks) = self.tasks.filter(|&tasks| tasks as usize != listed) {
+            return Err(InvalidResources::ArbitraryLength { tasks, listed });
+        }
+        for (node, tasks) in tasks_by_node {
+            let differs_from_exact = self.tasks_on_each_node().is_some_and(|each| tasks != each);
+            if differs_from_exact || self.tasks_per_node.is_some_and(|max| tasks > max) {
+                return Err(InvalidResources::ArbitraryTasksOnNode { node: node.clone(), tasks });
+            }
+        }
+        Ok(())
+    }
+
+    /// Beside a nested request, only `exclusive` and the fields that narrow the choice of nodes may be set.
+    fn check_no_flat_counts(&self) -> Result<(), InvalidResources> {
         let Self { exclusive, partitions, features, feature_choices, named_nodes, excluded_nodes, nested, .. } =
             self.clone();
         let allowed = Self {
@@ -190,7 +216,6 @@ impl Resources {
             nested,
             ..Self::default()
         };
-        (*self != allowed)
-            .then(|| "a nested request gives its own counts of nodes, tasks, CPUs, GPUs and memory".into())
+        if *self == allowed { Ok(()) } else { Err(InvalidResources::CountsWithNested) }
     }
 }

@@ -6,8 +6,7 @@ use super::InvalidPlacement;
 use crate::{Binding, InvalidRequest, Memory, NodeSpec, Placement, Resources, Share, TaskCapacity};
 
 pub(super) fn check(placement: &Placement, resources: &Resources) -> Result<(), InvalidPlacement> {
-    let (bounds, shares) =
-        (resources.node_bounds_up_to(u32::MAX).map_err(InvalidRequest::Contradiction)?, &placement.shares);
+    let (bounds, shares) = (resources.node_range_up_to(u32::MAX).map_err(InvalidRequest::from)?, &placement.shares);
     let offered = shares.len() as u64;
     let asked = offered.clamp(bounds.min.into(), bounds.max.into());
     if asked != offered {

@@ -35,6 +35,33 @@ impl InvalidMessage {
     }
 }
 
+// BRIDGE: these three will be variants.
+impl InvalidMessage {
+    /// An agent described a node other than the one that its certificate names.
+    pub fn wrong_node(certified: &berth_ledger::NodeName, described: &berth_ledger::NodeName) -> Self {
+        Self(format!("this agent's certificate is for node {certified}, so it cannot describe {described}"))
+    }
+}
+
+impl From<berth_ledger::InvalidRequest> for InvalidMessage {
+    fn from(cause: berth_ledger::InvalidRequest) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<berth_ledger::NameLengthError> for InvalidMessage {
+    fn from(cause: berth_ledger::NameLengthError) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+// BRIDGE
+impl From<InvalidMessage> for berth_ledger::InvalidRequest {
+    fn from(cause: InvalidMessage) -> Self {
+        Self::Contradiction(cause.0)
+    }
+}
+
 impl From<InvalidMessage> for tonic::Status {
     fn from(malformed: InvalidMessage) -> Self {
         Reason::Malformed.status(malformed)
