@@ -4,7 +4,7 @@ TEST := $(CARGO) test --locked --workspace
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: docs backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
+.PHONY: prerequisite-test docs backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
 
 build:
 	$(CARGO) build --locked
@@ -12,8 +12,14 @@ build:
 demo: build
 	@scripts/demo
 
+# Any user can run these. Tests that need more are shown as ignored, with what they need.
 test:
 	$(TEST) --no-fail-fast
+
+# The tests that need root, writable cgroups or the corpus in $BERTH_CORPUS. Each fails if what it needs is missing.
+# NEEDS=root, NEEDS=cgroups or NEEDS=corpus runs one kind.
+prerequisite-test:
+	$(TEST) --no-fail-fast --tests -- --ignored needs_$(NEEDS)
 
 lint:
 	cargo fmt --all --check
@@ -96,7 +102,7 @@ replay-bench:
 cgroups:
 	for version in v2 v1; do \
 		$(TEST) --config "target.'cfg(all())'.runner = ['$(CURDIR)/scripts/boot', '$$version']" \
-			--test cluster -- node::confinement isolation::limits isolation::paths --skip streams || exit; \
+			--test cluster -- --include-ignored node::confinement isolation::limits isolation::paths --skip streams || exit; \
 	done
 
 # As root, like the next.

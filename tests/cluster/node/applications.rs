@@ -8,8 +8,9 @@ use std::process::Command;
 use berth_nvml_stand_in::Driver;
 
 use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually};
-use crate::support::cgroups::{can_confine, cgroups_of, remove_guest};
+use crate::support::cgroups::{cgroups_of, remove_guest};
 use crate::support::files::write_under;
+use crate::support::prerequisites::require_cgroups;
 use crate::support::real_node::{Node, make_devices};
 
 /// Two confining agents on this machine.
@@ -85,7 +86,7 @@ fn mpirun_reduces_over_two_nodes_inside_the_job() {
 #[test]
 #[ignore = "needs Apptainer"]
 fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
-    assert!(can_confine());
+    require_cgroups();
     let (node, devices) = (Node::start(Driver::with_gpus(4), ""), tempfile::tempdir_in("/dev").unwrap());
     make_devices(&node.cluster, devices.path(), (0..4).map(|minor| (195, minor)));
     let build = "mkdir -p image/bin image/etc; cp $(command -v busybox) probe image/bin; echo inside >image/etc/where
@@ -103,7 +104,7 @@ fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
 #[test]
 #[ignore = "needs OpenSSH's server"]
 fn a_login_by_ssh_has_no_gpu_and_then_that_of_its_users_reservation() {
-    assert!(can_confine());
+    require_cgroups();
     let node = Node::start(Driver::with_gpus(4), "");
     let cluster = &node.cluster;
     make_devices(cluster, &cluster.path("dev"), (0..4).map(|minor| (195, minor)));

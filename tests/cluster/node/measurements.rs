@@ -9,13 +9,13 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use crate::harness::Cluster;
-use crate::support::cgroups::can_confine;
+use crate::support::prerequisites::require_cgroups;
 use crate::support::real_node::Node;
 
 #[test]
 #[ignore = "a measurement"]
 fn idle_agent() {
-    assert!(can_confine());
+    require_cgroups();
     let node = Node::start(Driver::with_gpus(8), "");
     node.cluster.cli.ok("run --gpus 8 true");
     let pid = node.cluster.agents[0].pid();
@@ -38,7 +38,7 @@ fn idle_agent() {
 #[ignore = "a measurement"]
 fn handover() {
     const JOBS: usize = 201;
-    assert!(can_confine());
+    require_cgroups();
     let node = Node::prepared(Cluster::start(3, ""), Driver::with_gpus(1), "");
     let cluster = &node.cluster;
     cluster.start_job("-g1 -t10", "first", 0);

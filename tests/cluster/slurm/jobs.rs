@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::{eventually, fleet};
+use crate::support::prerequisites::require_corpus;
 use crate::support::slurm::Site;
 
 #[test]
@@ -168,42 +169,6 @@ fn signals_reach_steps_or_the_script_and_scontrol_changes_a_job() {
     assert_eq!(site.ok("scontrol update nodename=n1 state=drain reason=fan; sinfo -hRo '%t %E'"), "drng fan\n");
 }
 
-/// The parser's own test has every key; this shows that `sbatch` carries them to the cluster.
-#[test]
-fn real_scripts_are_submitted_with_their_meanings() {
-    let Some(root) = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty()) else { return };
-    let folder = std::path::Path::new(&root).join("sbatch");
-    let scripts: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    let scripts = scripts.as_object().unwrap();
-    let of_each = |key| Vec::from_iter(scripts.values().filter_map(|expected| expected[key].as_str()));
-    let kinds = std::collections::BTreeSet::from_iter(of_each("gpu_type"));
-    let gpus = Vec::from_iter(kinds.iter().map(|kind| format!("{{ type = '{kind}', count = 8 }}"))).join(",");
-    let node =
-        format!("sockets = 2\ncores_per_socket = 64\nmemory_mib = 2000000\npartitions = {:?}", of_each("partition"));
-    let site = Site::start(1, &format!("[[nodes]]\nnames = 'n[1-4]'\n{node}\ngpus = [{gpus}]"));
-    site.ok("for id in $(seq 102); do sbatch -H --wrap true & [ $((id % 8)) != 0 ] || wait; done; wait");
-    for (file, expected) in scripts {
-        let line = format!("sbatch -H --parsable {}", folder.join(file).display());
-        if !expected["reject"].is_null() && file != "crlf.sh" {
-            site.fails(&line, 255, "exclude each other");
-            continue;
-        }
-        let id = site.ok(&line);
-        let fields = "name:|,numnodes:|,numtasks:|,cpus-per-task:|,partition:|,tres-alloc:";
-        let shown = site.ok(&format!("squeue -hj {} -O '{fields}'", id.trim()));
-        let shown = Vec::from_iter(shown.trim_end().split('|'));
-        let gpus = shown[5].split_once("gres/gpu=").map_or("0", |(_, count)| count);
-        let limit = site.0.cli.show(id.trim().parse().unwrap())["time_limit_s"].to_string();
-        let keys = ["name", "nodes", "ntasks", "cpus_per_task", "partition", "gpus_total", "time_s"];
-        for (key, found) in keys.into_iter().zip(shown[..5].iter().copied().chain([gpus, limit.as_str()])) {
-            assert!(
-                expected[key].is_null() || expected[key].to_string().trim_matches('"') == found,
-                "{file}: {key} is {found}"
-            );
-        }
-    }
-}
-
 #[test]
 fn an_unset_variable_cancels_nothing_and_a_held_job_is_in_the_default_partition() {
     let site = Site::start(1, &(fleet(1, 0) + "partitions = ['main']\n"));
@@ -226,4 +191,46 @@ fn a_killed_srun_takes_its_work_with_it_and_every_ending_is_explained() {
     site.ok("scancel 2");
     site.awaits("grep -c 'JOB 2 ON n1 CANCELLED AT' out", "1\n");
     site.fails("srun -n2 sh -c 'exit $((3 * SLURM_PROCID))'", 3, "srun: error: n1: task 1: Exited with exit code 3\n");
+}
+
+mod needs_corpus {
+    use super::*;
+
+    /// The parser's own test has every key; this shows that `sbatch` carries them to the cluster.
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn real_scripts_are_submitted_with_their_meanings() {
+        let folder = require_corpus("sbatch");
+        let scripts: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+        let scripts = scripts.as_object().unwrap();
+        let of_each = |key| Vec::from_iter(scripts.values().filter_map(|expected| expected[key].as_str()));
+        let kinds = std::collections::BTreeSet::from_iter(of_each("gpu_type"));
+        let gpus = Vec::from_iter(kinds.iter().map(|kind| format!("{{ type = '{kind}', count = 8 }}"))).join(",");
+        let node = format!(
+            "sockets = 2\ncores_per_socket = 64\nmemory_mib = 2000000\npartitions = {:?}",
+            of_each("partition")
+        );
+        let site = Site::start(1, &format!("[[nodes]]\nnames = 'n[1-4]'\n{node}\ngpus = [{gpus}]"));
+        site.ok("for id in $(seq 102); do sbatch -H --wrap true & [ $((id % 8)) != 0 ] || wait; done; wait");
+        for (file, expected) in scripts {
+            let line = format!("sbatch -H --parsable {}", folder.join(file).display());
+            if !expected["reject"].is_null() && file != "crlf.sh" {
+                site.fails(&line, 255, "exclude each other");
+                continue;
+            }
+            let id = site.ok(&line);
+            let fields = "name:|,numnodes:|,numtasks:|,cpus-per-task:|,partition:|,tres-alloc:";
+            let shown = site.ok(&format!("squeue -hj {} -O '{fields}'", id.trim()));
+            let shown = Vec::from_iter(shown.trim_end().split('|'));
+            let gpus = shown[5].split_once("gres/gpu=").map_or("0", |(_, count)| count);
+            let limit = site.0.cli.show(id.trim().parse().unwrap())["time_limit_s"].to_string();
+            let keys = ["name", "nodes", "ntasks", "cpus_per_task", "partition", "gpus_total", "time_s"];
+            for (key, found) in keys.into_iter().zip(shown[..5].iter().copied().chain([gpus, limit.as_str()])) {
+                assert!(
+                    expected[key].is_null() || expected[key].to_string().trim_matches('"') == found,
+                    "{file}: {key} is {found}"
+                );
+            }
+        }
+    }
 }

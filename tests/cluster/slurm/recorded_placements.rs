@@ -1,13 +1,13 @@
 //! `berth plan` against a real Slurm's recorded answers, from the folder that `BERTH_CORPUS` names.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use berth_formats::idset;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::harness::Cli;
+use crate::support::prerequisites::require_corpus;
 
 const PLANE_TOO_EARLY: &str = "salloc checks the plane against one task a node, before other flags have implied more";
 const OTHER_VERDICT: &[(&str, &str)] =
@@ -62,20 +62,13 @@ fn fleet(cluster: &Value) -> String {
 }
 
 impl Oracle {
-    fn open() -> Option<Self> {
-        let Some(root) = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty()).map(PathBuf::from) else {
-            eprintln!("skipped: BERTH_CORPUS is not set");
-            return None;
-        };
-        let read = |file: &str| std::fs::read_to_string(root.join("slurm-oracle").join(file)).unwrap();
+    fn open() -> Self {
+        let corpus = require_corpus("slurm-oracle");
+        let read = |file: &str| std::fs::read_to_string(corpus.join(file)).unwrap();
         let mut cases: Vec<Value> =
             read("cases.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         cases.retain(|case| case["quirk"].is_null() && case["version_sensitive"].is_null());
-        Some(Self {
-            clusters: serde_json::from_str(&read("clusters.json")).unwrap(),
-            cases,
-            folder: TempDir::new().unwrap(),
-        })
+        Self { clusters: serde_json::from_str(&read("clusters.json")).unwrap(), cases, folder: TempDir::new().unwrap() }
     }
 
     /// `None` if it is refused.
@@ -111,24 +104,31 @@ impl Oracle {
     }
 }
 
-#[test]
-fn a_request_runs_waits_or_is_refused_as_under_slurm() {
-    let Some(oracle) = Oracle::open() else { return };
-    oracle.compare("verdicts", 98, OTHER_VERDICT, |case| {
-        let verdict =
-            oracle.plan(case, "").map_or("error", |plan| if plan["state"] == "running" { "nodes" } else { "pending" });
-        Some(!case["result"][verdict].is_null())
-    });
-}
+mod needs_corpus {
+    use super::*;
 
-#[test]
-fn on_slurms_node_a_job_gets_the_very_same_cores_and_gpus() {
-    let Some(oracle) = Oracle::open() else { return };
-    oracle.compare("cores and GPUs", 95, OTHER_DEVICES, |case| {
-        let [theirs] = rows(&case["result"]["nodes"]) else { return None };
-        let plan = oracle.plan(case, &format!("-w {}", theirs["name"])).unwrap_or_default();
-        let [ours] = rows(&plan["nodes"]) else { return Some(false) };
-        let gpus = Value::from_iter(rows(&ours["gpus"]).iter().map(|gpu| gpu["index"].clone()));
-        Some((&ours["cores"], &gpus) == (&theirs["cores"], &theirs["gpus"]))
-    });
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn a_request_runs_waits_or_is_refused_as_under_slurm() {
+        let oracle = Oracle::open();
+        oracle.compare("verdicts", 98, OTHER_VERDICT, |case| {
+            let verdict = oracle
+                .plan(case, "")
+                .map_or("error", |plan| if plan["state"] == "running" { "nodes" } else { "pending" });
+            Some(!case["result"][verdict].is_null())
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn on_slurms_node_a_job_gets_the_very_same_cores_and_gpus() {
+        let oracle = Oracle::open();
+        oracle.compare("cores and GPUs", 95, OTHER_DEVICES, |case| {
+            let [theirs] = rows(&case["result"]["nodes"]) else { return None };
+            let plan = oracle.plan(case, &format!("-w {}", theirs["name"])).unwrap_or_default();
+            let [ours] = rows(&plan["nodes"]) else { return Some(false) };
+            let gpus = Value::from_iter(rows(&ours["gpus"]).iter().map(|gpu| gpu["index"].clone()));
+            Some((&ours["cores"], &gpus) == (&theirs["cores"], &theirs["gpus"]))
+        });
+    }
 }

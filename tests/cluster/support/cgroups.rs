@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nix::unistd::{AccessFlags, Uid, access};
-
 use crate::harness::eventually;
 
 pub fn cgroup_mounts() -> Vec<PathBuf> {
@@ -14,15 +12,6 @@ pub fn cgroup_mounts() -> Vec<PathBuf> {
         .filter(|line| line.split(' ').nth(2).unwrap().starts_with("cgroup"))
         .map(|line| line.split(' ').nth(1).unwrap().into())
         .collect()
-}
-
-/// A container's hierarchies may be read-only inside a folder that is not.
-pub fn can_confine() -> bool {
-    let can = Uid::effective().is_root() && cgroup_mounts().iter().any(|it| access(it, AccessFlags::W_OK).is_ok());
-    if !can {
-        eprintln!("skipped: this needs root, and cgroups that can be written");
-    }
-    can
 }
 
 pub fn cgroups_of_process(pid: &str) -> Vec<PathBuf> {

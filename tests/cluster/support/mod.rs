@@ -3,6 +3,7 @@
 pub mod cgroups;
 pub mod files;
 pub mod host_faults;
+pub mod prerequisites;
 pub mod real_node;
 pub mod slurm;
 pub mod terminal;

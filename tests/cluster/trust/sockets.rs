@@ -10,12 +10,13 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use nix::libc;
-use nix::unistd::{Uid, User};
+use nix::unistd::User;
 use prost::Message;
 use tokio::runtime::Runtime;
 
 use crate::harness::LOGIN_SOCKET;
 use crate::harness::{Cli, Cluster, CommandOutput, berth_binary, current_user, eventually};
+use crate::support::prerequisites::require_root;
 
 #[test]
 fn a_user_of_a_login_node_runs_a_job_with_no_file_of_their_own() {
@@ -50,37 +51,31 @@ fn a_client_waits_for_a_socket_whose_daemon_is_restarting() {
     });
 }
 
+/// Sends raw bytes to the login node's socket, and returns its reply.
+fn exchange(cluster: &Cluster, request: &[u8]) -> Vec<u8> {
+    let (mut socket, mut reply) = (UnixStream::connect(cluster.path(LOGIN_SOCKET)).unwrap(), Vec::new());
+    socket.write_all(request).unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    // A refusal may leave some of the request unread, which resets the connection after the reply.
+    let _ = socket.read_to_end(&mut reply);
+    reply
+}
+
+/// Asks for a certificate in the name of `ana`, and returns the holder of the one that is granted.
+fn holder_when_claiming_to_be_ana(cluster: &Cluster) -> String {
+    let request = v1::VouchRequest { user: "ana".into(), public_key: PrivateKey::generate().public_key(), job: 0 };
+    let grant = v1::Grant::decode(&exchange(cluster, &request.encode_to_vec())[1..]).unwrap();
+    let (_, pem) = x509_parser::pem::parse_x509_pem(grant.certificate.as_bytes()).unwrap();
+    berth_client::trust::LeafCertificate::from_der(&pem.contents).unwrap().holder.to_string()
+}
+
 #[test]
 fn the_kernel_names_the_user_whatever_the_request_says() {
     let cluster = Cluster::start_entrusted(1);
     let _login = cluster.login_node();
-    let ask = |request: &[u8]| {
-        let (mut socket, mut reply) = (UnixStream::connect(cluster.path(LOGIN_SOCKET)).unwrap(), Vec::new());
-        socket.write_all(request).unwrap();
-        socket.shutdown(Shutdown::Write).unwrap();
-        // A refusal may leave some of the request unread, which resets the connection after the reply.
-        let _ = socket.read_to_end(&mut reply);
-        reply
-    };
-    let certified = || {
-        let request = v1::VouchRequest { user: "ana".into(), public_key: PrivateKey::generate().public_key(), job: 0 };
-        let grant = v1::Grant::decode(&ask(&request.encode_to_vec())[1..]).unwrap();
-        let (_, pem) = x509_parser::pem::parse_x509_pem(grant.certificate.as_bytes()).unwrap();
-        berth_client::trust::LeafCertificate::from_der(&pem.contents).unwrap().holder.to_string()
-    };
-    assert_eq!(certified(), format!("user {}", current_user()));
-    assert!(String::from_utf8_lossy(&ask(&[0; 5000])).contains("4096 bytes"));
-    assert!(String::from_utf8_lossy(&ask(&[])).contains("the key"));
-
-    if Uid::effective().is_root() {
-        let nobody = User::from_name("nobody").unwrap().unwrap().uid.as_raw();
-        let as_nobody = || {
-            // SAFETY: it takes no pointer. Unlike libc's wrapper it changes this thread alone, which then ends.
-            assert_eq!(unsafe { libc::syscall(libc::SYS_setresuid, nobody, nobody, nobody) }, 0);
-            certified()
-        };
-        assert_eq!(std::thread::scope(|scope| scope.spawn(as_nobody).join().unwrap()), "user nobody");
-    }
+    assert_eq!(holder_when_claiming_to_be_ana(&cluster), format!("user {}", current_user()));
+    assert!(String::from_utf8_lossy(&exchange(&cluster, &[0; 5000])).contains("4096 bytes"));
+    assert!(String::from_utf8_lossy(&exchange(&cluster, &[])).contains("the key"));
 }
 
 #[test]
@@ -107,4 +102,23 @@ fn a_job_calls_as_its_user_on_its_own_node_and_only_while_it_runs() {
     eventually("its certificate has ended", || {
         runtime.block_on(stub.list(v1::ListRequest::default())).is_err_and(|it| Reason::BadCertificate.matches(&it))
     });
+}
+
+mod needs_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_kernel_names_a_caller_who_is_not_the_daemons_user() {
+        require_root();
+        let cluster = Cluster::start_entrusted(1);
+        let _login = cluster.login_node();
+        let nobody = User::from_name("nobody").unwrap().unwrap().uid.as_raw();
+        let as_nobody = || {
+            // SAFETY: it takes no pointer. Unlike libc's wrapper it changes this thread alone, which then ends.
+            assert_eq!(unsafe { libc::syscall(libc::SYS_setresuid, nobody, nobody, nobody) }, 0);
+            holder_when_claiming_to_be_ana(&cluster)
+        };
+        assert_eq!(std::thread::scope(|scope| scope.spawn(as_nobody).join().unwrap()), "user nobody");
+    }
 }

@@ -8,16 +8,14 @@ use nix::unistd::{Uid, User};
 
 use super::{add_real_node, make_folder, mode, start_agent, with_umask};
 use crate::harness::{Cluster, eventually, fleet};
+use crate::support::prerequisites::require_root;
 
-#[test]
-fn a_lock_that_anybody_could_open_is_replaced_so_that_holding_it_keeps_no_gpu_out_of_service() {
+fn assert_an_open_lock_is_replaced(folder_owner: Uid) {
     let mut cluster = Cluster::start(1, "");
     let uuid = add_real_node(&mut cluster, "").gpus[0].uuid.clone();
     let (folder, lock) = (cluster.path("locks"), cluster.path(format!("locks/{uuid}.lock")));
     make_folder(&folder, 0o1777);
-    if Uid::effective().is_root() {
-        chown(&folder, User::from_name("nobody").unwrap().map(|user| user.uid.as_raw()), None).unwrap();
-    }
+    chown(&folder, Some(folder_owner.as_raw()), None).unwrap();
     let held = File::create(&lock).unwrap();
     held.set_permissions(Permissions::from_mode(0o666)).and_then(|()| held.lock()).unwrap();
     fs::create_dir_all(lock.with_extension("inner").join("planted")).unwrap();
@@ -28,19 +26,8 @@ fn a_lock_that_anybody_could_open_is_replaced_so_that_holding_it_keeps_no_gpu_ou
 }
 
 #[test]
-fn another_users_link_in_the_place_of_the_lock_folder_is_not_followed() {
-    if !Uid::effective().is_root() {
-        return eprintln!("skipped: this needs root");
-    }
-    let mut cluster = Cluster::start(1, "");
-    add_real_node(&mut cluster, "");
-    make_folder(&cluster.path("elsewhere"), 0o755);
-    symlink("elsewhere", cluster.path("locks")).unwrap();
-    let nobody = User::from_name("nobody").unwrap().map(|user| user.uid.as_raw());
-    std::os::unix::fs::lchown(cluster.path("locks"), nobody, None).unwrap();
-    start_agent(&mut cluster);
-    cluster.cli.ok("run -g1 true");
-    assert_eq!((mode(&cluster.path("elsewhere")), cluster.path("elsewhere").read_dir().unwrap().count()), (0o755, 0));
+fn a_lock_that_anybody_could_open_is_replaced_so_that_holding_it_keeps_no_gpu_out_of_service() {
+    assert_an_open_lock_is_replaced(Uid::effective());
 }
 
 #[test]
@@ -109,4 +96,33 @@ async fn a_caller_who_gives_no_umask_gets_private_files_and_a_bad_one_is_refused
     create(None).await.unwrap();
     cluster.cli.await_state(1, "completed");
     assert_eq!(mode(&cluster.path("slurm-1.out")), 0o600);
+}
+
+mod needs_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_lock_folder_that_another_user_owns_is_taken_over() {
+        require_root();
+        assert_an_open_lock_is_replaced(User::from_name("nobody").unwrap().unwrap().uid);
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn another_users_link_in_the_place_of_the_lock_folder_is_not_followed() {
+        require_root();
+        let mut cluster = Cluster::start(1, "");
+        add_real_node(&mut cluster, "");
+        make_folder(&cluster.path("elsewhere"), 0o755);
+        symlink("elsewhere", cluster.path("locks")).unwrap();
+        let nobody = User::from_name("nobody").unwrap().map(|user| user.uid.as_raw());
+        std::os::unix::fs::lchown(cluster.path("locks"), nobody, None).unwrap();
+        start_agent(&mut cluster);
+        cluster.cli.ok("run -g1 true");
+        assert_eq!(
+            (mode(&cluster.path("elsewhere")), cluster.path("elsewhere").read_dir().unwrap().count()),
+            (0o755, 0)
+        );
+    }
 }
