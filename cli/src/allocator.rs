@@ -6,10 +6,11 @@ use libmimalloc_sys::{mi_option_set, mi_option_t};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// `mi_option_purge_delay`, which the bindings lack.
+/// The number of `mi_option_purge_delay`, for which the bindings have no constant.
 const PURGE_DELAY_MS: mi_option_t = 15;
 
-/// The default is a second, in which a busy leader leaves a hundred MiB unused. Call it before any thread starts.
+/// Makes mimalloc return freed memory after 50 ms. With its default of a second, a busy leader holds about 100 MiB that
+/// it does not use. Call this before any thread starts.
 pub fn return_memory_promptly() {
     // SAFETY: no other thread reads the options yet.
     unsafe { mi_option_set(PURGE_DELAY_MS, 50) };

@@ -4,15 +4,16 @@ use berth_cli_common::connection::request_key::fresh_key;
 use berth_ledger::RequestKey;
 use clap::Args;
 
-// Lets a read go without a quorum. A doc comment would replace the description of each command that takes it.
+// The flag that lets a read go without a quorum. This is not a doc comment, because clap would use one as the
+// description of every command that has the flag.
 #[derive(Args, Clone, Copy)]
 pub struct StaleFlag {
-    /// Take one controller's own copy, which may be behind, even without a quorum
+    /// Read one controller's own copy of the data; this works without a quorum, but may be out of date
     #[arg(long, help_heading = None)]
     pub stale: bool,
 }
 
-/// A length of time, written as a job's limit is.
+/// Parses a length of time, in the same forms as a job's time limit.
 pub fn parse_span(text: &str) -> Result<berth_ledger::Span, String> {
     match berth_formats::time::parse_limit(text).map_err(|error| error.to_string())? {
         berth_ledger::TimeLimit::Exactly(span) => Ok(span),

@@ -34,7 +34,7 @@ fn parse_match_policy(text: String) -> Result<MatchPolicy, &'static str> {
 }
 
 impl MatchFlags {
-    /// For a request that is no jobspec.
+    /// Warns of these flags, or refuses them, when the request is not a jobspec.
     pub fn check_unused(&self) -> Result<()> {
         request::warn_ignored([("--match", self.match_policy.is_some())], "it applies to a jobspec only");
         match self.requires.is_empty() {
@@ -44,7 +44,7 @@ impl MatchFlags {
     }
 }
 
-/// Flags win over what the jobspec says. Prints the warnings of both.
+/// Combines a jobspec with the flags, which override it. Prints the warnings of both.
 pub fn resolve(
     (origin, bytes): (&str, &[u8]),
     flags: &JobFlags,
@@ -74,7 +74,7 @@ pub fn resolve(
     Ok((job, spec))
 }
 
-/// For a command that runs none of its tasks.
+/// Like [`resolve`], for a command that only wants the jobspec's resources and does not run its tasks.
 pub fn resolve_resources(
     file: (&str, &[u8]),
     flags: &JobFlags,
@@ -86,7 +86,8 @@ pub fn resolve_resources(
     Ok(job)
 }
 
-/// Also gives the job the jobspec's folder and files, where no flag names others.
+/// Builds the work for a jobspec's tasks. The job also gets the jobspec's folder and output files, unless flags name
+/// others.
 pub fn build_work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v1::Work> {
     let Jobspec { commands, directory, environment, stdout, stderr, cannot_run_because: obstacles, .. } = spec;
     if !obstacles.is_empty() {

@@ -31,7 +31,7 @@ fn main() -> ExitCode {
     if let Some(command) = berth_slurm::invoked() {
         return on_one_thread(berth_slurm::run(command)).unwrap_or_else(terminal::report_failure);
     }
-    // Each job starts a supervisor, which should not pay for building every command's flags.
+    // Every job starts a supervisor, so handle that before clap spends time building the other commands' flags.
     if std::env::args_os().nth(1).is_some_and(|word| word == agent::SUPERVISE) {
         return berth_agent::supervise(std::env::args_os().skip(2).collect());
     }

@@ -16,7 +16,7 @@ pub fn on_many_threads(command: impl Future<Output = Result<ExitCode>>) -> Resul
 fn block_on(mut builder: Builder, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = builder.enable_all().build().context("cannot start")?;
     let result = runtime.block_on(command);
-    // A write to a pipe that nobody reads, or a slow name lookup, must not delay the exit.
+    // Do not wait for blocking tasks: a write to a full pipe, or a slow name lookup, would delay the exit.
     runtime.shutdown_background();
     result
 }

@@ -6,7 +6,7 @@ use berth_formats::slurm::CommandLine;
 
 use crate::environment::cluster_name;
 
-/// Prints the options' warnings, and checks that they mean this cluster.
+/// Prints the command line's warnings, and checks that `--clusters`, if it is given, names this cluster.
 pub fn check_cluster_and_warn(options: &mut CommandLine) -> Result<()> {
     options.warnings.drain(..).for_each(terminal::warn);
     let (named, own) = (options.take_list("clusters"), cluster_name());

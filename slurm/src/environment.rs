@@ -16,7 +16,7 @@ pub fn cluster_name() -> String {
     variable("SLURM_CLUSTER_NAME").filter(|name| !name.is_empty()).unwrap_or_else(|| "berth".into())
 }
 
-/// Tools that call these commands seldom try again, so they are more patient than Berth's own.
+/// The timeout is longer than that of Berth's own commands, because tools that call Slurm's commands seldom retry.
 pub fn global_flags() -> GlobalFlags {
     #[derive(Parser)]
     struct Bare {

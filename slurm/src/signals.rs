@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::model::step::SlurmStep;
 
-/// For a node's answer.
+/// How long to wait for a node's answer.
 pub const NODE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn signal(client: &Client, step: &SlurmStep, signal: Content) -> Result<()> {

@@ -8,23 +8,26 @@ use tonic::Code;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// What `run` and `exec` exit with when they have no status of their command's to give.
+/// The exit status of `run` and `exec` when Berth itself fails, so that there is no status of the user's command.
 pub const OWN_FAILURE_STATUS: u8 = 125;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
-    /// It failed, or this fleet or policy refuses it.
+    /// The command failed, or this fleet or policy refuses the request.
     Failed,
-    /// Bad usage, or malformed on any fleet.
+    /// The usage is wrong, or the request would be malformed on any fleet.
     Usage,
-    /// No controller answered in time.
+    /// No controller answered in time, so the outcome is unknown.
     Unknown,
-    /// A failure of Berth's own under `run` or `exec`, whose other statuses belong to the user's command.
+    /// Berth itself failed under `run` or `exec`, where the usual statuses belong to the user's command.
     OwnFailure,
     /// Nobody reads the output any more.
     ClosedPipe,
 }
 
+/// How a command ends when it does not succeed: the message for the user, and the kind that picks the exit status.
+///
+/// This is the last stop for errors. Code that must tell causes apart matches the typed error before converting it.
 #[derive(Debug)]
 pub struct Failure {
     pub kind: FailureKind,
@@ -44,11 +47,12 @@ impl Failure {
         Self::new(FailureKind::Usage, message)
     }
 
+    /// Bad usage if the request is `malformed`, and otherwise a plain failure.
     pub fn usage_if(malformed: bool, message: impl Display) -> Self {
         Self::new(if malformed { FailureKind::Usage } else { FailureKind::Failed }, message)
     }
 
-    /// Names the file or flag at fault.
+    /// Prefixes the message with the file, flag or action that it concerns.
     pub fn at(self, place: impl Display) -> Self {
         Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
@@ -85,9 +89,9 @@ impl From<CallError> for Failure {
 }
 
 pub trait Context<T> {
-    /// A plain failure, as "`doing`: its cause".
+    /// Turns an error into a plain failure that reads "`doing`: cause".
     fn context(self, doing: impl Display) -> Result<T>;
-    /// Bad usage, as "`place`: its cause".
+    /// Turns an error into bad usage that reads "`place`: cause".
     fn malformed(self, place: impl Display) -> Result<T>;
 }
 

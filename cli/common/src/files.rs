@@ -19,7 +19,7 @@ pub const MAX_SCRIPT_MIB: u64 = 1;
 const MAX_POLICY_MIB: u64 = 8;
 pub const MAX_FLEET_MIB: u64 = 64;
 
-/// File modes.
+/// The modes of files that only their owner may read, and that anyone may.
 pub const PRIVATE_MODE: u32 = 0o600;
 pub const PUBLIC_MODE: u32 = 0o644;
 
@@ -46,7 +46,7 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path) -> Result<T> {
     berth_formats::settings::parse(&read_text(path, MAX_SETTINGS_MIB)?).malformed(path.display())
 }
 
-/// Prints the file's warnings.
+/// Parses a fleet file, and prints its warnings.
 pub fn parse_fleet(text: &str, name: impl Display) -> Result<FleetFile> {
     let fleet = fleet::parse(text).malformed(&name)?;
     fleet.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
@@ -61,7 +61,7 @@ pub fn read_policy(path: &Path) -> Result<berth_ledger::Policy> {
     fleet::parse_policy(&read_text(path, MAX_POLICY_MIB)?).malformed(path.display())
 }
 
-/// Resolves a path that was written in `file`.
+/// Resolves `path` relative to the folder that holds `file`.
 pub fn beside(file: &Path, path: impl AsRef<Path>) -> PathBuf {
     file.parent().unwrap_or(file).join(path)
 }
@@ -70,7 +70,7 @@ pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).context(format_args!("cannot resolve the path {:?}", path.display().to_string()))
 }
 
-/// Other users cannot write to it, whatever the umask.
+/// Makes a folder that other users cannot write to, whatever the umask is.
 pub fn make_folder(path: &Path) -> Result<()> {
     fs::DirBuilder::new()
         .recursive(true)
@@ -79,13 +79,13 @@ pub fn make_folder(path: &Path) -> Result<()> {
         .context(format_args!("cannot make the folder {}", path.display()))
 }
 
-/// A reader sees the old contents or the new, never a part.
+/// Replaces a file atomically, so that a reader sees either the old contents or the new.
 pub fn replace(path: &Path, contents: &str) -> Result<()> {
     let written = write_temporary(path, contents, PUBLIC_MODE).and_then(|file| Ok(file.persist(path)?));
     written.map(drop).context(format_args!("cannot write {}", path.display()))
 }
 
-/// Fails if the file exists.
+/// Writes a new file atomically, and fails if the file exists.
 pub fn create(path: &Path, contents: &str, mode: u32) -> Result<()> {
     let written = write_temporary(path, contents, mode).and_then(|file| Ok(file.persist_noclobber(path)?));
     written.map(drop).context(format_args!("cannot write {}", path.display()))
@@ -111,7 +111,7 @@ fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     Some(named.or_else(|| Some(std::env::home_dir()?.join(under_home)))?.join("berth"))
 }
 
-/// An empty variable counts as unset.
+/// The path in an environment variable. An empty variable counts as unset.
 pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

@@ -19,10 +19,10 @@ pub struct GlobalFlags {
     /// Print JSON, and nothing else, on standard output
     #[arg(long, global = true)]
     pub json: bool,
-    /// How long to try for a controller's answer, such as 30 or 2m; it does not limit the wait for a job
+    /// How long to wait for a controller's answer, such as 30 or 2m; it does not limit the wait for a job
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = parse_timeout)]
     pub timeout: Duration,
-    /// An operator's reason, which `berth actions` keeps
+    /// An operator's reason for this action, which is recorded for `berth actions`
     #[arg(long, global = true, value_name = "TEXT", value_parser = parse_why)]
     pub why: Option<String>,
 }

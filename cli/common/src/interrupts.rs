@@ -1,4 +1,4 @@
-//! Ctrl-C, SIGTERM and a hang-up, counted so that none is missed between two waits.
+//! Records Ctrl-C, SIGTERM and hang-ups, so that a signal that arrives between two waits is not missed.
 
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -11,7 +11,7 @@ use crate::failure::{Context, Result};
 pub struct Interrupts(watch::Sender<Vec<Signal>>);
 
 impl Interrupts {
-    /// From now on SIGINT and SIGTERM no longer end the process.
+    /// Starts catching SIGINT and SIGTERM, which then no longer end the process.
     pub fn catch() -> Result<Self> {
         Self(watch::Sender::default()).also_catch(Signal::SIGINT)?.also_catch(Signal::SIGTERM)
     }
@@ -28,7 +28,8 @@ impl Interrupts {
         Ok(self)
     }
 
-    /// A hang-up counts only as the first, since the kernel and the shell may both tell of it.
+    /// Records a signal. A hang-up counts only if it is the first signal, because the kernel and the shell may each
+    /// send one.
     pub fn add(&self, signal: Signal) {
         self.0.send_modify(|all| all.extend((signal != Signal::SIGHUP || all.is_empty()).then_some(signal)));
     }
@@ -41,7 +42,7 @@ impl Interrupts {
         self.wait_for_count(2).await;
     }
 
-    /// What a shell would report had the first signal ended the process.
+    /// The exit status that a shell would report if the first signal had ended the process.
     pub fn status(&self) -> Option<u8> {
         self.0.borrow().first().copied().map(status_for)
     }
@@ -51,7 +52,7 @@ impl Interrupts {
     }
 }
 
-/// As it is under `nohup`.
+/// Whether SIGHUP is ignored, as it is under `nohup`.
 pub fn is_hangup_ignored() -> bool {
     // SAFETY: all zeros are a valid `sigaction`. Given no new action, the call only writes the present one.
     unsafe {

@@ -4,7 +4,8 @@ use berth_proto::v1;
 
 use crate::terminal;
 
-/// `resumed` is the GPU that was named, if one was. Its agent may not yet have cleared its fault.
+/// `resumed` is the GPU that was resumed, or empty. It gets no warning, because its agent may not have cleared its
+/// fault yet.
 pub fn warn_if_still_out_of_service(node: &v1::Node, resumed: &str) {
     let Some(v1::Hardware { name, gpus, .. }) = &node.hardware else { return };
     if node.state() != v1::node::State::Up {

@@ -1,4 +1,4 @@
-//! Standard output and error, and the terminal. Nothing here panics on a closed pipe.
+//! Writes to standard output and error, and controls the terminal. Nothing here panics on a closed pipe.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -18,7 +18,7 @@ use crate::text::{escape, escape_json};
 static IS_RAW: AtomicBool = AtomicBool::new(false);
 static PROGRAM: OnceLock<&str> = OnceLock::new();
 
-/// Puts this name in place of `berth` at the start of each note.
+/// Sets the name that starts each note, in place of `berth`.
 pub fn set_program_name(program: &'static str) {
     PROGRAM.get_or_init(|| program);
 }
@@ -42,13 +42,13 @@ pub fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
     }
 }
 
-/// Whether the terminal has hung up, or nobody has the other end of the pipe or the socket.
+/// Whether the terminal has hung up, or the other end of the pipe or socket has been closed.
 pub fn is_closed(stream: impl AsFd) -> bool {
     let mut asked = [PollFd::new(stream.as_fd(), PollFlags::empty())];
     poll(&mut asked, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
 }
 
-/// One line on standard error.
+/// Prints one line on standard error, after the program's name.
 pub fn note(message: impl Display) {
     let end = if IS_RAW.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
     write(
@@ -70,7 +70,8 @@ pub fn report_failure(failure: Failure) -> ExitCode {
     failure.status().into()
 }
 
-/// Prints the help that was asked for, or what is wrong with the arguments, which clap quotes as they are.
+/// Prints the help that was asked for, or what is wrong with the arguments. An error is escaped, because clap quotes
+/// the arguments unchanged.
 pub fn reject_arguments(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
         error.print().ok();
@@ -81,11 +82,11 @@ pub fn reject_arguments(error: &clap::Error) -> ExitCode {
     ExitCode::from(2)
 }
 
-/// While it lasts, every key reaches this process as it is typed, Ctrl-C too.
+/// Keeps the terminal in raw mode until it is dropped. Every key then reaches this process as it is typed, even Ctrl-C.
 pub struct RawMode(Termios);
 
 impl RawMode {
-    /// `None` if standard input is no terminal.
+    /// Returns `None` if standard input is not a terminal.
     pub fn enter() -> Result<Option<Self>> {
         if !io::stdin().is_terminal() {
             return Ok(None);
@@ -106,7 +107,7 @@ impl Drop for RawMode {
     }
 }
 
-/// That of standard input, or the traditional one.
+/// The size of the terminal on standard input, or 24 by 80 if there is none.
 pub fn size() -> v1::TerminalSize {
     let mut size = libc::winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request writes a `winsize`, or fails and leaves it.

@@ -37,12 +37,13 @@ impl KeyPairFiles {
     }
 }
 
-/// One that exists may be in use for other things, so it keeps its mode. The key itself is private.
+/// Makes a private folder for keys. An existing folder keeps its mode, since it may hold other things, and the key file
+/// is private anyway.
 pub fn make_key_folder(path: &Path) -> Result<()> {
     private_folder::create_if_missing(path).context(format_args!("cannot make the folder {}", path.display()))
 }
 
-/// With the role, since one machine may be both a controller and a node.
+/// The name includes the role, because one machine may be both a controller and a node.
 pub fn file_name(holder: &Identity, extension: &str) -> String {
     format!("{}-{}.{extension}", holder.role, holder.name)
 }
@@ -66,7 +67,8 @@ impl Authority {
         Self::save(CertificateSigner::generate(Span::from_days(CA_DAYS.into())).context("cannot make the CA")?, folder)
     }
 
-    /// Takes a CA that the site's own has signed. Berth trusts that one alone, and not its parent.
+    /// Imports an intermediate CA that the site's own CA has signed. Berth trusts only the intermediate, and not its
+    /// parent.
     pub fn import(from: &KeyPairFiles, folder: &Path) -> Result<Self> {
         let signer = read(from)?;
         signer.self_test().malformed(from.cert.display())?;

@@ -17,7 +17,7 @@ const CERT: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
 const USED_TOKEN: &str = "token.sha256";
 
-/// Whether this token gave the credentials in the folder.
+/// Whether the credentials in the folder came from this token.
 pub fn has_used(token: &JoinToken, folder: &Path) -> bool {
     files::read_text(&folder.join(USED_TOKEN), MAX_SETTINGS_MIB).is_ok_and(|digest| digest == token.digest())
 }
@@ -29,7 +29,7 @@ pub fn has_expired(folder: &Path) -> bool {
     file.and_then(|file| file.credentials().ok()).is_some_and(|own| own.current().leaf.expires <= trust::now())
 }
 
-/// The client file comes last, so a folder that has one has all the rest.
+/// Joins the cluster. The client file is written after the credentials, so a folder that has one is complete.
 pub async fn join(
     token: &JoinToken,
     name: Option<String>,
@@ -46,7 +46,7 @@ pub async fn join(
         return Err(Failure::usage("--host is for a controller, since no other role is dialled"));
     }
     make_key_folder(folder)?;
-    // The key of an interrupted try is kept: by it the cluster knows a repeat from a second use of the token.
+    // Reuse the key of an interrupted try. That is how the cluster tells a retry from a second use of the token.
     let key_path = folder.join(KEY);
     if !key_path.exists() {
         files::create(&key_path, &PrivateKey::generate().pem(), PRIVATE_MODE)?;

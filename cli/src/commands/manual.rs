@@ -17,7 +17,7 @@ pub struct CompletionsArgs {
 #[derive(Args)]
 #[command(after_help = "Example:\n  berth man ~/.local/share/man/man1")]
 pub struct ManArgs {
-    /// The folder for them
+    /// The folder to write the pages to
     dir: PathBuf,
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
 
-/// Of `arg_start` in `/proc/self/stat`, counted from the field after the program's name.
+/// The position of `arg_start` in `/proc/self/stat`, counted from the field after the program's name.
 const START_FIELD: usize = 45;
 
 /// Overwrites `secret` wherever the command line has it.

@@ -65,7 +65,7 @@ impl ControllerSettings {
         self.own.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into())
     }
 
-    /// Where this host reaches it.
+    /// The address at which this host can reach the controller.
     pub fn own_address(&self) -> Option<Address> {
         let mut listen = self.listen();
         if listen.ip().is_unspecified() {
@@ -95,7 +95,8 @@ pub async fn run(global: &GlobalFlags, flags: ControllerSettings) -> Result<Exit
     log.finish(served.and_then(|exit| if exit == Exit::Restart { Err(restart()) } else { Ok(()) }))
 }
 
-/// In the same process id, so that a service manager sees no stop. Returns only if it fails.
+/// Restarts the controller with `exec`. The process id stays the same, so a service manager sees no stop. It returns
+/// only if it fails.
 fn restart() -> Failure {
     let mut arguments = std::env::args_os();
     let error = Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();

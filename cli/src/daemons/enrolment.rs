@@ -23,19 +23,20 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Enrolment {
     pub role: Role,
     pub data: PathBuf,
-    /// `ca`, `cert` and `key`.
+    /// The settings `ca`, `cert` and `key`, in that order.
     pub files: [Option<PathBuf>; 3],
     pub token: Option<String>,
     pub name: Option<String>,
 }
 
 impl Enrolment {
-    /// What a join leaves in the data folder.
+    /// The client file that a join writes in the data folder.
     fn joined_file(&self) -> PathBuf {
         self.data.join(FOLDER).join(client_file::FILE_NAME)
     }
 
-    /// What `berth cert issue --out` leaves there, if it is for one holder in this role.
+    /// The files that `berth cert issue --out` wrote in the data folder, if they are for exactly one holder in this
+    /// role.
     fn issued_files(&self) -> Option<KeyPairFiles> {
         let (folder, prefix) = (self.data.join(FOLDER), format!("{}-", self.role));
         let files = folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
@@ -44,7 +45,7 @@ impl Enrolment {
         Some(KeyPairFiles::of(&Identity { role: self.role, name }, &folder))
     }
 
-    /// The credentials that are here already, and the controllers that a join named.
+    /// Loads the credentials that are already on this host. Also returns the controllers that a join named.
     pub fn find(&self) -> Result<(Credentials, Vec<Address>)> {
         let (credentials, controllers) = match &self.files {
             [Some(ca), Some(cert), Some(key)] => {
@@ -72,7 +73,8 @@ impl Enrolment {
         Ok((credentials, controllers))
     }
 
-    /// A token is used once, so it can stay in a unit or a settings file.
+    /// The join token, unless the daemon already has credentials. A token can therefore be left in a unit or a settings
+    /// file.
     pub fn unused_token(&self) -> Result<Option<JoinToken>> {
         let has_credentials = self.joined_file().exists() || self.issued_files().is_some();
         self.token_text()?.filter(|_| !has_credentials).map(|text| self.parse_token(&text)).transpose()
@@ -100,7 +102,7 @@ impl Enrolment {
 
     pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
         let token = self.unused_token()?;
-        // A token may admit any number of hosts, and stays good after this one has joined.
+        // Hide the token from `ps`. It may admit any number of hosts, so it is still valid after this one has joined.
         if let Some(text) = self.token.as_deref().filter(|text| self.parse_token(text).is_ok())
             && let Err(cause) = command_line::hide(text)
         {
@@ -130,7 +132,7 @@ impl Enrolment {
     }
 }
 
-/// Whether the cluster has revoked the certificate, or has left its CA behind.
+/// Whether the cluster has revoked the certificate, or no longer trusts its CA.
 async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool {
     let answers = join_all(controllers.iter().map(|address| probe(credentials, address, PROBE_TIMEOUT))).await;
     let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
@@ -139,7 +141,8 @@ async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool 
             && refusals.any(|status| describe_status(status).contains("UnknownIssuer"))
 }
 
-/// With the mode that the daemon itself would give it: jobs' users must pass through an agent's.
+/// Makes the folder with the mode that the daemon itself would give it. Jobs' users must be able to pass through an
+/// agent's.
 fn make_data_folder(data: &Path, role: Role) -> Result<()> {
     let made = private_folder::create(data, if role == Role::Agent { OTHERS_TRAVERSE } else { OWNER_ONLY });
     made.context(format_args!("cannot use the data folder {}", data.display()))

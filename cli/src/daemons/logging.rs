@@ -43,7 +43,8 @@ impl LogFormat {
         .context("cannot start logging")
     }
 
-    /// The daemon's exit status. Its last words are the line that a collector of JSON can least afford to drop.
+    /// Returns the daemon's exit status. With a JSON log, a fatal error is logged as JSON too, since a log collector
+    /// might drop a plain line, and this one matters most.
     pub fn finish(self, served: Result<(), Failure>) -> Result<ExitCode> {
         match (self, served) {
             (Self::Json, Err(failure)) => {
@@ -55,7 +56,7 @@ impl LogFormat {
     }
 }
 
-/// Standard error, which is given a whole event at a time.
+/// Escapes JSON on its way to standard error. It relies on being given one whole event in each write.
 struct JsonLog;
 
 impl Write for JsonLog {

@@ -37,10 +37,10 @@ pub type LoginSettings = DaemonSettings<Login>;
 #[derive(Args, Default, Deserialize, Serialize)]
 #[command(after_help = AFTER_HELP)]
 pub struct Login {
-    /// Where to serve; for any other place, clients need $BERTH_SOCKET [default: /run/berth/login.sock]
+    /// The socket to listen on; clients find any but the default through $BERTH_SOCKET [default: /run/berth/login.sock]
     #[arg(long, value_name = "FILE")]
     pub socket: Option<PathBuf>,
-    /// The controllers [default: those that the join named]
+    /// The controllers' addresses [default: those learnt when it joined]
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub controllers: Option<Vec<Address>>,
 }
@@ -83,7 +83,8 @@ pub async fn run(global: &GlobalFlags, flags: LoginSettings) -> Result<ExitCode>
 
     let cluster = watch::Sender::new(Client::new(&controllers, &credentials, CALL_TIMEOUT));
     let mut aimed = cluster.subscribe();
-    // So that it finds the group after a restart, even once every first member has been replaced.
+    // Save the members' addresses, so that a restart finds the group even after all the original members have been
+    // replaced.
     let keep_members = async {
         while aimed.changed().await.is_ok() {
             let controllers = aimed.borrow_and_update().addresses();

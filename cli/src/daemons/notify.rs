@@ -18,7 +18,7 @@ use crate::output::Report;
 
 const DEFAULT_TIMEOUT_S: u64 = 10;
 
-/// Checks the program now, so that a slip in the settings shows before the first notice is lost to it.
+/// Checks the program at start-up, so that a mistake in the settings is found before any notice is lost.
 pub fn command(program: &Path, limit_s: Option<u64>) -> Result<NoticeHandler> {
     let limit = match limit_s.unwrap_or(DEFAULT_TIMEOUT_S) {
         seconds @ 1..=3600 => Duration::from_secs(seconds),
@@ -47,7 +47,7 @@ async fn run(program: PathBuf, limit: Duration, notice: Notice) -> Result<(), St
     let (input, group) = (child.stdin.take(), child.id());
     let ended = async {
         if let Some(mut input) = input {
-            // A command need not read it.
+            // The program need not read its input, so a failed write is no error.
             let _ = input.write_all(line.as_bytes()).await;
         }
         child.wait().await

@@ -22,7 +22,7 @@ pub trait OwnSettings: Args + Default + DeserializeOwned + Serialize {
     /// What its data folder is for.
     const DATA: &str;
 
-    /// Those that a file gives relative to itself.
+    /// The paths that are relative to the settings file, when they come from one.
     fn paths(&mut self) -> Vec<&mut Option<PathBuf>>;
 }
 
@@ -41,7 +41,7 @@ pub struct DaemonSettings<Own: OwnSettings> {
     /// Its name, which must be the certificate's [default for a join: the token's, or this host's]
     #[arg(long)]
     pub name: Option<String>,
-    /// In place of a join: the cluster's CA certificate
+    /// The cluster's CA certificate; give it with --cert and --key in place of --join
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
     #[arg(long, value_name = "FILE", help = format!("Its own certificate, with the role {}", Own::ROLE))]
@@ -60,7 +60,7 @@ pub struct DaemonSettings<Own: OwnSettings> {
 impl<Own: OwnSettings> DaemonSettings<Own> {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, files::MAX_SETTINGS_MIB)?;
-        // Unlike TOML, JSON lists what is not set.
+        // List the keys by way of JSON, because TOML leaves out those that are not set.
         let keys = serde_json::to_value(Self::default()).context("cannot list the settings")?;
         let keys = Vec::from_iter(keys.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
         let mut file: Self = settings::parse_flattened::<_, Own>(&text, &keys).malformed(path.display())?;
@@ -69,7 +69,7 @@ impl<Own: OwnSettings> DaemonSettings<Own> {
         Ok(file)
     }
 
-    /// Those that are set, by key.
+    /// The settings that are set, by key.
     pub fn table(&self) -> Result<toml::Table> {
         toml::Table::try_from(self).malformed("the settings")
     }

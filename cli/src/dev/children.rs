@@ -19,11 +19,11 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, timeout_at};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
-/// Short, since a leader would spend longer on handing over to members that are stopping too.
+/// This is short, because a leader would otherwise keep trying to hand over to members that are stopping too.
 const TERM_TIMEOUT: Duration = Duration::from_millis(500);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// `berth ROLE --config SETTINGS`
+/// A daemon, which is started as `berth ROLE --config SETTINGS`.
 pub struct Daemon {
     pub role: Role,
     pub name: String,
@@ -65,7 +65,7 @@ impl Children {
         self.write_listing()
     }
 
-    /// Runs `step`, unless a child dies first: then it fails with that child's own last words.
+    /// Runs `step`. If a child dies first, this fails with the error that the child logged.
     pub async fn all_alive_during<T>(&mut self, step: impl Future<Output = Result<T>>) -> Result<T> {
         let first_death = async {
             loop {
@@ -123,7 +123,7 @@ impl Children {
 
     async fn stop_all(&mut self, role: Role) {
         let mut chosen: Vec<_> = self.all.iter_mut().filter(|child| child.daemon.role == role).collect();
-        // SIGCONT wakes one that was frozen by hand to see a failover.
+        // SIGCONT wakes a daemon that the user has stopped to try out a failover.
         let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_TIMEOUT), (&[Signal::SIGKILL], KILL_TIMEOUT)];
         for (signals, patience) in rounds {
             for pid in chosen.iter().filter_map(|child| child.pid()) {
@@ -151,7 +151,7 @@ impl Children {
         let log = File::options().create(true).append(true).open(&daemon.log)?;
         let mut command = Command::new(&self.program);
         command.args([daemon.role.as_str(), "--config"]).arg(&daemon.settings);
-        // A process group of its own keeps the terminal's Ctrl-C from it.
+        // Its own process group keeps the terminal's Ctrl-C from reaching it.
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
         let parent = getpid();
         let die_with_parent = move || {
@@ -186,7 +186,7 @@ impl Child {
         if let ChildState::Dead { restart_at } = self.state { Some(restart_at) } else { None }
     }
 
-    /// How it ended, if it has since the last call.
+    /// Returns the exit status, if the process has exited since the last call.
     fn reap(&mut self) -> Option<ExitStatus> {
         let ChildState::Running(process) = &mut self.state else { return None };
         let exit = process.try_wait().ok()??;

@@ -21,7 +21,8 @@ use crate::daemons::agent::{Agent, AgentSettings};
 use crate::daemons::controller::{Controller, ControllerSettings};
 
 const DEFAULT_REPLICAS: u16 = 3;
-/// Below the ports that the kernel gives to outgoing connections, so a controller that restarts finds its own free.
+/// These are below the ports that the kernel picks for outgoing connections, so a controller that restarts finds its
+/// port still free.
 const PORTS: Range<u16> = 10_000..32_000;
 
 const CERTS: &str = "certs";
@@ -68,7 +69,7 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-/// Locked for as long as this lives.
+/// A dev cluster's data folder, which stays locked until this is dropped.
 pub struct DataFolder {
     pub path: PathBuf,
     _lock: File,
@@ -91,7 +92,7 @@ impl DataFolder {
             other => other.map_err(|cause| cause.to_string()),
         }
         .context(&cannot_use)?;
-        // That file says "ready".
+        // Clients take the client file as a sign that the cluster is ready, so remove one that an earlier run left.
         match fs::remove_file(path.join(client_file::FILE_NAME)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
             removed => removed.context(&cannot_use)?,
@@ -159,7 +160,7 @@ impl DataFolder {
         files::replace(&self.setting(FLEET), text)
     }
 
-    /// Paths are relative to the data folder.
+    /// The operator's client file, with paths relative to the data folder.
     pub fn operator(&self, user: &str, layout: PortLayout) -> Result<ClientFile> {
         let KeyPairFiles { cert, key } = self.certificate(Role::Operator, user, Path::new(CERTS))?;
         Ok(ClientFile { controllers: layout.addresses()?, ca: Path::new(CERTS).join(CA_CERT), cert, key })
@@ -191,14 +192,16 @@ impl DataFolder {
         Daemon { role, name: name.to_owned(), address, settings, data: self.path.join(stem), log }
     }
 
-    /// Its data, CA, certificate and key, relative to its settings so that the folder can be moved.
+    /// The daemon's data folder, CA, certificate and key. They are relative to its settings file, so that the whole
+    /// folder can be moved.
     fn paths_for(&self, daemon: &Daemon) -> Result<[Option<PathBuf>; 4]> {
         let (top, certs) = (Path::new(".."), Path::new("..").join(CERTS));
         let KeyPairFiles { cert, key } = self.certificate(daemon.role, &daemon.name, &certs)?;
         Ok([top.join(daemon.data.file_name().unwrap_or_default()), certs.join(CA_CERT), cert, key].map(Some))
     }
 
-    /// Issues it if need be, and gives its paths under `seen_as`.
+    /// Issues the certificate unless it exists. Returns its paths as they appear when the folder of certificates is
+    /// `seen_as`.
     fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<KeyPairFiles> {
         let (holder, certs) = (Identity { role, name: name.to_owned() }, self.path.join(CERTS));
         if !KeyPairFiles::of(&holder, &certs).cert.exists() {

@@ -35,9 +35,9 @@ use crate::commands::admin::cluster;
 use crate::commands::fleet::graph;
 use crate::{output, snapshot};
 
-/// Each node is a process.
+/// The limit is low because each node is a process.
 const MAX_NODES: usize = 256;
-/// For each step of starting, on a machine that may be busy.
+/// The timeout for each stage of start-up. It allows for a busy machine.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 const AFTER_HELP: &str = "\
@@ -51,7 +51,8 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct DevArgs {
-    /// The folder for everything, client.toml and processes.json among it [default: ~/.local/state/berth/dev]
+    /// The folder for all of the cluster's files, including client.toml and processes.json [default:
+    /// ~/.local/state/berth/dev]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// Simulate the nodes of this file (TOML, R or JGF), 256 at most
@@ -87,7 +88,7 @@ pub async fn dev(global: &GlobalFlags, args: DevArgs) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
     };
-    // The file says that the cluster is ready, to whoever waits for the next start.
+    // Remove the client file, so that nobody who waits for the next start takes it as a sign of readiness.
     std::fs::remove_file(cluster.folder.client_file()).ok();
     let stopped = children.stop().await;
     result.and_then(|status| stopped.map(|()| status))
@@ -190,7 +191,7 @@ fn this_machine() -> Result<NodeName> {
     gethostname().context(DOING)?.to_string_lossy().parse().context(DOING)
 }
 
-/// Every node in the ledger, once the leader has had a heartbeat from each of `names`.
+/// Waits until the leader has had a heartbeat from each of `names`, and then returns every node in the ledger.
 async fn wait_for_heartbeats(client: &Client, names: &BTreeSet<String>) -> Result<Vec<v1::Node>> {
     let deadline = Instant::now() + STARTUP_TIMEOUT;
     loop {

@@ -22,7 +22,7 @@ pub struct Ready {
 }
 
 impl Ready {
-    /// Warns of nodes that will not serve as the user may expect.
+    /// Also warns of nodes whose GPUs are unknown, and of nodes left over from an earlier fleet.
     pub fn new(
         folder: &DataFolder,
         controllers: Vec<Address>,

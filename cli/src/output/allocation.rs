@@ -150,7 +150,7 @@ fn state(allocation: &v1::Allocation) -> String {
     enum_name(allocation.state().as_str_name())
 }
 
-/// Those that it has, or else those that it asks for.
+/// The GPUs that it holds, or those that it asks for if it holds none.
 fn gpus(allocation: &v1::Allocation) -> String {
     match allocation.nodes.is_empty() {
         true => MinimumSize::of_allocation(allocation).gpus(),

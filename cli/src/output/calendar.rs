@@ -13,7 +13,7 @@ use super::fleet::{Gpu, gpus_of, with_hardware};
 use super::format::table;
 use super::report::Report;
 
-/// Lengths of a column, in minutes. Past these, it is whole days.
+/// The lengths of time that a column may cover, in minutes. Anything longer is a whole number of days.
 const COLUMN_MINUTES: [u64; 13] = [1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720];
 const COLUMNS_PER_LABEL: usize = 12;
 const MIN_COLUMNS: usize = 24;
@@ -22,14 +22,14 @@ const LEGEND: &str = "|7 allocation 7 begins  = started  - booked  x maintenance
 
 pub struct Calendar<'a> {
     period: Window,
-    /// Of the terminal.
+    /// The terminal's width.
     width: usize,
     lines: Vec<Line<'a>>,
 }
 
 struct Line<'a> {
     gpu: Gpu<'a>,
-    /// In order of time.
+    /// The allocations that hold the GPU, in order of time.
     holders: Vec<(Window, &'a v1::Allocation)>,
 }
 
@@ -121,7 +121,8 @@ impl Line<'_> {
             && self.holders.iter().map(|(_, it)| it.id).eq(other.holders.iter().map(|(_, it)| it.id))
     }
 
-    /// A column is free only if all of it is. Where holders meet in one, it shows the later.
+    /// Draws the GPU's bar. A column is shown as free only if it is free throughout. If two holders share a column, the
+    /// later one is shown.
     fn draw(&self, axis: &Axis) -> String {
         let mut bar = String::new();
         let free = if self.gpu.unavailable_reason().is_some() { "!" } else { "." };
@@ -134,7 +135,7 @@ impl Line<'_> {
                 (_, v1::State::Booked) => "-",
                 _ => "=",
             };
-            // Part of an id would be another's.
+            // Leave out an id that does not fit, since a part of it would read as another id.
             let id = format!("|{}", allocation.id);
             let head = [&*id, "|", ""].into_iter().find(|head| head.len() <= length).unwrap_or_default();
             bar.extend([&*free.repeat(first.saturating_sub(bar.len())), head, &*fill.repeat(length - head.len())]);
@@ -152,7 +153,7 @@ struct Axis {
 
 impl Axis {
     fn new(period: Window, room: usize) -> Self {
-        // One column is kept for starting on a round time.
+        // One column is kept spare, so that the axis can start at a round time.
         let minutes = period.length().millis().div_ceil(60_000 * (room.max(MIN_COLUMNS) as u64 - 1));
         let step =
             60_000 * COLUMN_MINUTES.into_iter().find(|&step| step >= minutes).unwrap_or(minutes.next_multiple_of(1440));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::format::table;
 use super::report::Report;
 
-/// What is wrong with a member, and what mends it.
+/// Says what is wrong with a member, if anything is, and how to fix it.
 pub fn member_problem(member: &v1::Member) -> Option<(String, String)> {
     let address = &member.address;
     let rebuild = format!(

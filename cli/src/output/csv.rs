@@ -10,7 +10,7 @@ pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [St
     String::from_utf8(writer.into_inner().expect("memory takes every write")).expect("the cells are text")
 }
 
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+/// A spreadsheet evaluates a cell that begins like a formula, so such a cell gets a leading apostrophe.
 fn as_text(cell: &str) -> String {
     let mark = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{mark}{}", escape(cell))

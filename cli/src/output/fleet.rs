@@ -14,7 +14,7 @@ pub struct Nodes(pub Vec<v1::Node>);
 
 pub struct Gpus {
     pub nodes: Vec<v1::Node>,
-    /// Leaves only those that have been held and unused for this long.
+    /// Shows only the GPUs that have been held but unused for at least this long.
     pub idle_for: Option<Span>,
 }
 
@@ -101,7 +101,7 @@ pub struct Gpu<'a> {
 }
 
 impl Gpu<'_> {
-    /// Why it takes no new work.
+    /// Why the GPU takes no new work, or `None` if it does.
     pub fn unavailable_reason(&self) -> Option<String> {
         let state = self.node.state();
         let fault = non_empty(&self.status.fault).or(non_empty(&self.node.driver_fault)).map(str::to_owned);
@@ -113,7 +113,7 @@ impl Gpu<'_> {
         all.find(|load| load.uuid == self.device.uuid).cloned().unwrap_or_default()
     }
 
-    /// For how long its holder has not used it.
+    /// How long the GPU has been idle under its present holder.
     fn idle_time(&self) -> Option<Span> {
         let held_s = jiff::Timestamp::now().as_second().saturating_sub(self.status.current.as_ref()?.start?.seconds);
         Some(Span::from_secs((self.load().idle_ms? / 1000).min(held_s.max(0) as u64)))

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::format::table;
 use super::report::Report;
 
-/// Each is JSON.
+/// Flux's formats for a set of resources. Both are JSON.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
     /// Flux's resource set, version 1
@@ -62,7 +62,7 @@ impl Report for Selection<'_> {
         json!({"vertices": vertices_json(self)})
     }
 
-    /// Like siblings share a line.
+    /// Neighbouring vertices of the same parent, type and size share a line.
     fn text(&self) -> String {
         let likeness =
             |SelectedVertex { vertex, count, .. }: &SelectedVertex| (vertex.path.parent(), vertex.kind.clone(), *count);
@@ -118,7 +118,7 @@ impl Report for Summary {
         self.0.iter().map(row).collect()
     }
 
-    /// In Flux's layout, since scripts cut it by its columns. Properties are never cut short.
+    /// This keeps Flux's layout, because scripts split it by column. Properties are never truncated.
     fn text(&self) -> String {
         let cells = |(state, row): &(ResourceState, ResourceListRow)| {
             let [nodes, cores, gpus] = [row.nodes.len() as u64, row.cores, row.gpus].map(|count| count.to_string());

@@ -46,7 +46,7 @@ impl Report for Applied {
     }
 }
 
-/// Of a list of names, only those that the other side lacks are spelled out.
+/// Formats one side of a change. For a list, it names only the items that the other side lacks, and counts the rest.
 fn describe_difference(value: &Value, other: &Value) -> String {
     fn names(value: &Value) -> BTreeSet<&str> {
         value.as_array().into_iter().flatten().filter_map(Value::as_str).collect()

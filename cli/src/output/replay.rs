@@ -18,7 +18,7 @@ const MAX_ROWS: usize = 10;
 pub struct ReplayReport {
     pub capacity: Capacity,
     pub trace: Trace,
-    /// One for each of the trace's, as are `fates`.
+    /// One for each job in the trace, in the same order. The same holds for the results.
     pub jobs: Vec<Job>,
     pub fates: Vec<JobResult>,
 }
@@ -38,7 +38,7 @@ impl ReplayReport {
         self.trace.jobs.iter().filter(|job| job.requested.is_none()).count()
     }
 
-    /// Those with the most jobs first.
+    /// A summary for each user, starting with those who have the most jobs.
     fn users(&self) -> Vec<(&str, Summary)> {
         let mut own: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for outcome in self.jobs.iter().zip(&self.fates) {
@@ -49,7 +49,7 @@ impl ReplayReport {
         users
     }
 
-    /// The commonest first.
+    /// The reasons for refusals, starting with the commonest.
     fn refusals(&self) -> Vec<Refusal<'_>> {
         let mut by_reason = BTreeMap::new();
         for (job, fate) in self.trace.jobs.iter().zip(&self.fates) {
@@ -162,7 +162,7 @@ fn first_rows<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Stri
     format!("\n{}{more}", table(header, rows.into_iter().take(MAX_ROWS)))
 }
 
-/// To the second, and from an hour on to the minute.
+/// Formats a duration to the second, or to the minute if it is an hour or more.
 fn length(seconds: f64) -> String {
     let step = if seconds < 3600.0 { 1.0 } else { 60.0 };
     Span::from_secs(((seconds / step).round() * step) as u64).to_string()

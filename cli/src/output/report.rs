@@ -10,7 +10,7 @@ use serde_json::Value;
 /// A command's result.
 pub trait Report {
     fn json(&self) -> Value;
-    /// Whole lines, with all that came from users or servers [escaped](escape).
+    /// The result as complete lines. All text that came from users or servers must be escaped.
     fn text(&self) -> String;
 }
 

@@ -25,10 +25,10 @@ pub enum Grouping {
 pub struct Usage {
     period: Window,
     by: Grouping,
-    /// By user and account. One that is not asked for is empty.
+    /// The totals by user and account. Whichever of the two is not grouped by is left empty.
     rows: BTreeMap<(String, String), Totals>,
     total: Totals,
-    /// Jobs whose earlier attempts the ledger no longer has.
+    /// How many jobs ran more than once. The ledger has only their last attempts.
     pub restarted: u64,
 }
 

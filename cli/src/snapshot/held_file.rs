@@ -7,7 +7,8 @@ use berth_planner::offline::{ExistingAllocation, ExistingClaim, ExistingShare, G
 use jiff::Timestamp;
 use serde::Deserialize;
 
-/// Other fields are passed over, so that what `plan`, `show` and `list` print can be given as it is.
+/// An allocation in the file. Unknown fields are ignored, so that the JSON of `plan`, `show` and `list` can be used
+/// unchanged.
 #[derive(Deserialize)]
 struct Allocation {
     id: Option<u64>,
@@ -58,7 +59,8 @@ pub fn parse(text: &str) -> Result<Vec<ExistingAllocation>, String> {
     let at = |position, cause| format!("held allocation number {position}: {cause}");
     let ids: BTreeSet<u64> = allocations.iter().filter_map(|allocation| allocation.id).collect();
     let own = |allocation: Allocation| match allocation.parent.is_some_and(|parent| ids.contains(&parent)) {
-        // Its reservation holds it all already. The entry stays, so that the others keep their numbers.
+        // Its reservation already holds these devices. An empty entry stays, so that later entries keep their
+        // positions.
         true => Allocation { nodes: Vec::new(), pools: None, groups: None, vertices: None, ..allocation },
         false => allocation,
     };
@@ -80,7 +82,7 @@ fn check_kind(allocation: &Allocation) -> Result<(), String> {
     }
 }
 
-/// One allocation, as it is printed. A newer controller's may be of any kind.
+/// Converts one allocation as `--json` prints it. Any kind is accepted, since a newer controller may have more kinds.
 pub fn from_json(allocation: serde_json::Value) -> Result<ExistingAllocation, String> {
     convert_allocation(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
 }

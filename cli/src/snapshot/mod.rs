@@ -28,13 +28,13 @@ const OFFLINE_HEADING: &str = "With no cluster";
 
 #[derive(Args)]
 pub struct SnapshotSource {
-    /// Look at this fleet file: TOML, R or JGF
+    /// Read the fleet from this file: TOML, R or JGF
     #[arg(long, value_name = "FILE", help_heading = OFFLINE_HEADING)]
     fleet: Option<PathBuf>,
     /// A JSON array of the allocations on it, as for `berth plan`
     #[arg(long, value_name = "FILE", requires = "fleet", help_heading = OFFLINE_HEADING)]
     held: Option<PathBuf>,
-    /// Look as if it were this time
+    /// Show the fleet as it is at this time
     #[arg(long, value_name = "TIME", requires = "fleet", help_heading = OFFLINE_HEADING)]
     now: Option<String>,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub struct SnapshotSource {
 }
 
 impl SnapshotSource {
-    /// With the present time.
+    /// Returns the snapshot, and the time that it is for.
     pub async fn read(&self, global: &GlobalFlags) -> Result<(Snapshot, Time)> {
         let now = Time::from_millis(resolve_now(self.now.as_deref())?.timestamp().as_millisecond());
         let Some(path) = &self.fleet else {
@@ -68,7 +68,8 @@ pub fn read_held(path: Option<&Path>) -> Result<Vec<ExistingAllocation>> {
     held_file::parse(&files::read_text(path, MAX_FLEET_MIB)?).malformed(path.display())
 }
 
-/// An allocation's state says whether it holds its devices now, whatever this machine's clock says.
+/// Lists the cluster's live allocations. Whether one holds its devices now is taken from its state and not from its
+/// window, because this machine's clock may be wrong.
 async fn live_allocations(client: &Client, stale: bool, now: Time) -> Result<Vec<ExistingAllocation>> {
     let later = Window { start: now + Span::from_secs(1), end: Time::MAX };
     let hold = |allocation: &v1::Allocation| {
@@ -76,7 +77,8 @@ async fn live_allocations(client: &Client, stale: bool, now: Time) -> Result<Vec
         let json = allocation.json();
         let is_inside_reservation = !json["parent"].is_null();
         let mut held = held_file::from_json(json).context(ANSWER_CONTEXT)?;
-        // A rack held whole there is only the reservation's part of it, and its pools are the reservation's.
+        // A job inside a reservation claims only what the reservation has of a rack or a pool, so its claims add
+        // nothing.
         held.claims.retain(|_| !is_inside_reservation);
         Ok(ExistingAllocation { window, is_job: false, ..held })
     };
@@ -96,7 +98,7 @@ pub async fn graph(client: &Client, stale: bool) -> Result<Arc<Graph>> {
         .context(ANSWER_CONTEXT)
 }
 
-/// Whatever keeps a node or a GPU from taking work is given as a drain.
+/// Lists the cluster's nodes. Anything that keeps a node or a GPU from taking work is represented as a drain.
 pub async fn nodes(client: &Client, stale: bool) -> Result<Vec<Node>> {
     let node = |node: v1::Node| {
         let drain = (node.state() != v1::node::State::Up).then_some(node.reason);

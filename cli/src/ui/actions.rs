@@ -1,4 +1,4 @@
-//! What the page can ask and do. Each call answers with the JSON of the command of its name.
+//! The page's API calls. Each answers with the same JSON as the command of the same name.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The page's files, as they are written. They hold nothing of the cluster's, so they need no secret.
+//! Serves the page's files, which are embedded unchanged. They hold no data from the cluster, so they need no secret.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};

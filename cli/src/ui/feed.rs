@@ -28,11 +28,11 @@ use super::actions::{self, Answer, Shared};
 use crate::output::Report;
 use crate::output::fleet::Nodes;
 
-/// Short lines, so that reading one never costs the page a frame.
+/// Lines are kept short, so that the page never drops a frame while it parses one.
 const ALLOCATIONS_PER_LINE: usize = 500;
 const NODES_PER_LINE: usize = 50;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// Nodes cannot be watched, so they are polled: the more there are, the less often.
+/// Nodes cannot be watched, so they are polled. A larger fleet is polled less often.
 const POLL_INTERVAL_PER_NODE: Duration = Duration::from_millis(5);
 
 struct Feed {
@@ -133,7 +133,7 @@ impl Feed {
     }
 }
 
-/// The little of an allocation that the timeline and the queue need.
+/// The few fields of an allocation that the timeline and the queue need.
 fn brief_json(allocation: &v1::Allocation) -> Value {
     json!({
         "id": allocation.id,
@@ -159,7 +159,7 @@ pub struct TimeRange {
     to: String,
 }
 
-/// The allocations that held devices in it, and have ended.
+/// The ended allocations that held devices during a range of time.
 pub async fn history(State(session): Shared, Json(TimeRange { from, to }): Json<TimeRange>) -> Answer {
     let (from, to) = (Some(actions::parse_timestamp("from", &from)?), Some(actions::parse_timestamp("to", &to)?));
     let states = (v1::State::Completed as i32..=v1::State::NodeFail as i32).collect();

@@ -12,10 +12,11 @@ use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
-/// Any port will do, since SSH may forward another. A site that points its own name at 127.0.0.1 will not.
+/// The hosts that a request may name. Any port is accepted, because SSH may forward a different one. Other names are
+/// refused, because a hostile site could point its own name at 127.0.0.1.
 const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
-/// With no trusted types, the browser refuses to turn any string into markup.
+/// No trusted types are allowed, so the browser refuses to turn any string into markup.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
@@ -29,7 +30,8 @@ const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-/// The page sends it in a header. A cookie would also go to every other port of 127.0.0.1, and so to other users.
+/// The secret that authorises API calls. The page sends it in a header, because a cookie would also be sent to every
+/// other port of 127.0.0.1, where other users may listen.
 #[derive(Clone)]
 pub struct Secret(Arc<str>);
 
@@ -38,7 +40,7 @@ impl Secret {
         Self(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into())
     }
 
-    /// A browser never sends a link's fragment.
+    /// The secret goes in the link's fragment, which a browser never sends to a server.
     pub fn link(&self, address: SocketAddr) -> String {
         format!("http://{address}/#secret={}", self.0)
     }

@@ -86,13 +86,14 @@ fn router(session: Arc<Session>, secret: Secret) -> Router {
 struct Link(String);
 
 impl Link {
-    /// Any user can read a process's arguments, so the browser is given a private file that leads to the link.
+    /// Opens the page. Any user can read a process's arguments, so the browser is not given the link, but a private
+    /// file that redirects to it.
     fn open(&self) -> Result<NamedTempFile> {
         let signpost = NamedTempFile::with_suffix("-berth.html").context("cannot open the page")?;
         let html = format!("<!doctype html><meta http-equiv=refresh content=\"0;url={}\"><title>Berth</title>", self.0);
         std::fs::write(&signpost, html).context("cannot open the page")?;
         let mut opener = tokio::process::Command::new("xdg-open");
-        // In a group of its own, so that Ctrl-C here does not close the browser.
+        // Give it its own process group, so that Ctrl-C here does not close the browser.
         opener.arg(signpost.path()).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
         opener.spawn().context("cannot run xdg-open, so open the link yourself")?;
         Ok(signpost)

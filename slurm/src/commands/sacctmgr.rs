@@ -70,7 +70,7 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     terminal::print_text(&style.text(&heads, rows.iter().map(|row| values.iter().map(|value| value(row)).collect())))
 }
 
-/// A policy with no accounts lets a user name any, so those of their jobs are listed.
+/// If the policy defines no accounts, users may name any account, so this lists those that their jobs have named.
 async fn associations(users: Vec<String>) -> Result<Vec<Association>> {
     let client = &connect()?.client;
     let policy = call!(client.cluster.get_policy(v1::GetPolicyRequest::default()))?;

@@ -85,7 +85,7 @@ pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     status.map(Into::into).map_err(|failure| failure.at(&words[0]))
 }
 
-/// Runs the command here, and gives its status. It gets `signal` if the allocation ends first.
+/// Runs the command on this host, and returns its status. It is sent `signal` if the allocation ends first.
 async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Option<Signal>) -> Result<u8> {
     use tokio::signal::unix::{SignalKind, signal as arrivals};
     let catch = |kind| arrivals(kind).context("cannot catch signals");
@@ -117,7 +117,7 @@ async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Opti
     }
 }
 
-/// If the node cannot be told the status, the job is cancelled.
+/// Ends the job with `status`. If its node cannot be reached to pass that on, the job is cancelled instead.
 async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker, status: u8) -> Result<()> {
     let node = or_empty(running.nodes.first().map(|share| &share.name));
     let (target, line) = (v1::input::Target { id: running.id, step: 0, node }, format!("{status}\n").into_bytes());
@@ -131,7 +131,8 @@ async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker
     }
 }
 
-/// An empty one is unset, since it may be left from another job.
+/// The variables for the command. An empty value means that the variable must be unset, since it may have been
+/// inherited from another job.
 fn job_variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
     let request = job.request.clone().unwrap_or_default();
     let (asked, terms) = (request.resources.unwrap_or_default(), request.terms.unwrap_or_default());

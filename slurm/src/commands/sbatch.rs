@@ -46,7 +46,7 @@ pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> R
     let session = connect()?;
     let (client, job) = (&session.client, submission.job.clone());
     let mut work = submission.work(&session, script, words.collect())?;
-    // For its steps, which would otherwise empty their files when the job runs again.
+    // Pass the mode on to its steps, which would otherwise empty their files when the job runs again.
     work.environment.extend(job.append.then(|| ("SLURM_OPEN_MODE".to_owned(), "a".to_owned())));
     work.environment.insert(COMMAND_VARIABLE.into(), or_empty(path.as_deref().map(Path::display)));
     let mut request = submission.request(client, &name, work).await?;
@@ -57,7 +57,8 @@ pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> R
         return submission::print_forecast(client, request).await;
     }
     let created = calls::create(client, &request).await.map_err(|failure| failure.at("Batch job submission failed"))?;
-    // Slurm accepts it, so a script whose first job was quick must go on.
+    // Slurm accepts a job whose dependency has already failed, so only warn. Otherwise a script that submits a chain
+    // would stop whenever its first job ended quickly.
     if could_never_run(&created) {
         terminal::warn(status_sentence(&created));
     }
@@ -81,7 +82,8 @@ fn read_script(file: Option<String>, parser: &mut CommandLineParser) -> Result<(
     Ok((text, options))
 }
 
-/// The script's own, or the highest among an array's tasks. It is 1 for a job that did not end by itself.
+/// Waits for the job, and returns the script's exit status, or the highest among an array's tasks. It is 1 for a job
+/// that did not end by itself.
 async fn wait_for_status(client: &Client, created: v1::Allocation) -> Result<u8> {
     let id = Tracker::start(client, created).until(has_ended).await?.id;
     let whole = JobSelection { ended_since: Some(0), ..JobSelection::of(vec![JobRef { id, tasks: None, step: None }]) };

@@ -23,7 +23,7 @@ use crate::signals;
 const MAX_CONCURRENT_CALLS: usize = 32;
 
 pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
-    // Elsewhere an empty list means any, which here would cancel everything.
+    // In other commands an empty list matches anything, but here that would cancel everything.
     if let Some(flag) = options.first_blank_flag() {
         return Err(Failure::usage(format_args!("--{flag} is empty, so nothing is cancelled")));
     } else if options.has_blank_operand() {
@@ -76,7 +76,7 @@ fn is_confirmed(job: &SlurmJob) -> bool {
         && answer.trim_start().starts_with(['y', 'Y'])
 }
 
-/// Those that wait go first, so that none starts on the devices that another gives up.
+/// Cancels the jobs. Pending ones go first, so that none of them starts on the devices that a running one frees.
 async fn cancel(client: &Client, selection: &JobSelection, jobs: &[SlurmJob], was_picked: bool) -> Vec<Failure> {
     let mut rounds = [BTreeSet::new(), BTreeSet::new()];
     for job in jobs {
@@ -106,7 +106,8 @@ async fn cancel(client: &Client, selection: &JobSelection, jobs: &[SlurmJob], wa
     failures
 }
 
-/// As in Slurm, a script gets it only with `--batch`, which leaves out all else, or with `--full`.
+/// Sends a signal to a job's steps. As in Slurm, the batch script gets it only with `--batch`, which signals nothing
+/// else, or with `--full`.
 async fn signal_job(
     client: &Client,
     selection: &JobSelection,

@@ -20,18 +20,18 @@ use crate::output::notation::{compress_hosts, date, long_duration, or_placeholde
 
 /// Nodes that differ only in these fields share a line.
 const SUMMED_FIELDS: &str = "A nodeai C cpusstate D nodes e freemem F nodeaiot N nodelist O cpusload";
-/// And in these, unless `--exact` is given.
+/// Nodes that differ in these fields share a line too, unless `--exact` is given.
 const SIZE_FIELDS: &str = "c cpus m memory X sockets Y cores Z threads z socketcorethread";
 const PARTITION_FIELDS: &str =
     "a available I priorityjobfactor l time L defaulttime p prioritytier P partition R partitionname";
 
-/// Slurm's other states, which no node here is ever in.
+/// Slurm's other node states. They are accepted, but no node in Berth is ever in one.
 const UNUSED_STATES: &str = "cloud comp completing fail future futr inval maint npc perfctrs planned power_down powered_down \
     powering_down powering_up reboot_issued reboot_requested reserved resv unk unknown";
 
 type NodeTest = fn(&SlurmNode) -> bool;
 
-/// One line.
+/// The nodes that share one line.
 struct NodeGroup {
     partition: Rc<Partition>,
     nodes: Vec<Rc<SlurmNode>>,
@@ -142,7 +142,7 @@ impl NodeGroup {
         self.nodes.first().map_or("n/a".into(), |node| value(node).to_string())
     }
 
-    /// `8`, or `8+` if some have more.
+    /// The smallest size among the nodes, such as `8`, or `8+` if some have more.
     fn smallest(&self, size: fn(&SlurmNode) -> u64) -> String {
         let sizes = || self.nodes.iter().map(|node| size(node));
         format!("{}{}", sizes().min().unwrap_or(0), if sizes().min() < sizes().max() { "+" } else { "" })
@@ -159,7 +159,8 @@ impl NodeGroup {
         )
     }
 
-    /// Allocated, idle, other and total, from each node's total, what is allocated and what is usable.
+    /// Sums the nodes as allocated/idle/other/total, and prints the first `shown` of those. `count` gives a node's
+    /// total, allocated and usable amounts.
     fn counts(&self, shown: usize, count: fn(&SlurmNode) -> [u64; 3]) -> String {
         let mut sums = [0; 4];
         for node in &self.nodes {

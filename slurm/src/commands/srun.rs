@@ -23,12 +23,13 @@ use crate::environment::{connect, global_flags, variable};
 use crate::submit::step_request::{StepFlags, step_request};
 use crate::submit::submission::{self, Submission};
 
-/// A step that has just ended may keep its devices for a moment, which is no news.
+/// How long to wait before telling the user. A step that has just ended may keep its devices for a moment, which is not
+/// worth a message.
 const NOTIFY_AFTER: Duration = Duration::from_secs(2);
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-/// The job of which this is to be a step.
+/// The job in which this `srun` should run as a step, if there is one.
 pub fn enclosing_job(typed: &mut CommandLine) -> Result<Option<u64>> {
     let inherited = || ["SLURM_JOB_ID", "SLURM_JOBID"].into_iter().filter_map(variable).find(|id| !id.is_empty());
     typed
@@ -99,7 +100,7 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     Ok(job::follow_job(global, client, started, &streams, &attendant).await?.status)
 }
 
-/// The cluster keeps only a job's time, so a step's is kept here.
+/// Cancels the step at its time limit. The cluster enforces only a job's limit, so this process enforces a step's.
 async fn cancel_after(limit: TimeLimit, client: &Client, request: &v1::CancelRequest, name: &str) -> Infallible {
     if let TimeLimit::Exactly(span) = limit {
         tokio::time::sleep(Duration::from_millis(span.millis())).await;

@@ -4,9 +4,11 @@ use berth_cli_common::connection::calls;
 use berth_cli_common::failure::Result;
 use berth_client::Client;
 
-/// Slurm has no job outside a partition, so "any node" goes by this name, unless a real partition has it.
+/// In Slurm every job has a partition, so a job that may use any node is shown in this one, unless a real partition has
+/// the name.
 pub const ALL_PARTITION: &str = "all";
 
+/// Whether `names` includes `all`, and no real partition has that name.
 pub async fn names_all_partition(client: &Client, mut names: impl Iterator<Item = &str>) -> Result<bool> {
     if !names.any(|name| name == ALL_PARTITION) {
         return Ok(false);

@@ -22,11 +22,11 @@ pub struct SlurmNode {
 }
 
 pub struct NodeState {
-    /// Its place in a listing.
+    /// Where nodes in this state come in a listing.
     pub sort_order: u8,
     pub short: &'static str,
     pub long: &'static str,
-    /// As `scontrol` has it.
+    /// The state as `scontrol` prints it.
     pub flags: &'static str,
 }
 
@@ -106,7 +106,7 @@ impl SlurmNode {
         or_null(joined(self.gpus().into_iter().map(one), ","))
     }
 
-    /// In hundredths.
+    /// The load average, in hundredths.
     pub fn load(&self) -> Option<u64> {
         self.status.load.as_ref().map(|load| (load.average * 100.0).round() as u64)
     }
@@ -122,7 +122,7 @@ pub fn hundredths(count: u64) -> String {
 
 pub struct Partition {
     pub name: String,
-    /// With the policy's limits where it has none of its own.
+    /// The partition's rules, with the policy's limits filled in where it has none.
     pub rules: v1::PartitionRules,
     pub nodes: Vec<Rc<SlurmNode>>,
 }
@@ -139,7 +139,7 @@ impl Partition {
 
 pub struct Fleet {
     pub nodes: Vec<Rc<SlurmNode>>,
-    /// The default comes first.
+    /// The default partition comes first.
     pub partitions: Vec<Rc<Partition>>,
 }
 

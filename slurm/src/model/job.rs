@@ -23,7 +23,7 @@ static NO_TERMS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
 #[derive(Clone)]
 pub struct SlurmJob {
     pub record: Rc<v1::Allocation>,
-    /// The tasks of an array that this stands for, if they have not started. `record` is the array's or the first's.
+    /// The unstarted tasks of an array that this row stands for. `record` is then the array's, or the first task's.
     pub tasks: Option<IndexSet>,
     pub units: Units,
     pub now: i64,
@@ -38,7 +38,7 @@ impl SlurmJob {
         self.record.request.as_ref().and_then(|request| request.terms.as_ref()).unwrap_or(&NO_TERMS)
     }
 
-    /// Its own, if it has no array.
+    /// The id of its array, or its own id if it is not in one.
     pub fn array_id(&self) -> u64 {
         self.options().task.map_or(self.record.id, |task| task.array)
     }
@@ -55,14 +55,14 @@ impl SlurmJob {
         self.options().array.as_ref()?.throttle
     }
 
-    /// `3` or `0-11%3`.
+    /// Its task indices, such as `3` or `0-11%3`.
     pub fn task_text(&self) -> Option<String> {
         let indices = self.indices()?;
         let throttle = self.throttle().filter(|_| indices.len() > 1).map(|most| format!("%{most}"));
         Some(notation::indices(&indices) + &or_empty(throttle))
     }
 
-    /// `7`, `7_3` or `7_[0-11%3]`.
+    /// Its id as Slurm prints it, such as `7`, `7_3` or `7_[0-11%3]`.
     pub fn id(&self) -> String {
         match self.task_text() {
             None => self.record.id.to_string(),
@@ -71,7 +71,7 @@ impl SlurmJob {
         }
     }
 
-    /// Tasks that were still in an array when it was stopped.
+    /// Whether this row stands for the tasks that were still in an array when the array was stopped.
     fn is_cancelled_array(&self) -> bool {
         let waiting = self.record.progress.as_ref().map(|progress| progress.waiting.as_ref());
         waiting.is_some_and(|waiting| waiting.is_none_or(|waiting| waiting.runs.is_empty()))
@@ -105,7 +105,7 @@ impl SlurmJob {
         STATES.iter().find(|(name, _)| *name == self.state()).map_or("", |(_, code)| code)
     }
 
-    /// The nearest of Slurm's. `berth why` has the whole story.
+    /// The Slurm reason that comes closest. `berth why` gives the full explanation.
     pub fn reason(&self) -> &'static str {
         let record = &self.record;
         match self.state() {
@@ -147,12 +147,12 @@ impl SlurmJob {
         self.record.nodes.iter().map(|share| share.name.as_str())
     }
 
-    /// Empty until it has started.
+    /// Its nodes as a hostlist, which is empty until it has started.
     pub fn node_list(&self) -> String {
         if self.has_started() { compress_hosts(self.node_names()) } else { String::new() }
     }
 
-    /// Where it is booked to run.
+    /// The nodes that a pending job is booked on.
     pub fn scheduled_nodes(&self) -> String {
         if self.is_pending() { compress_hosts(self.node_names()) } else { String::new() }
     }
@@ -173,7 +173,7 @@ impl SlurmJob {
         self.begin().max(self.submitted()).filter(|_| !self.record.held && self.reason() != "Dependency")
     }
 
-    /// While it waits, this is the promise.
+    /// Its start. For a booked job, this is the promised start.
     pub fn start(&self) -> Option<i64> {
         let promise = self.record.start_by.filter(|_| self.record.state() == State::Booked);
         promise.or(self.record.start).or(self.record.ended).map(|at| at.seconds)
@@ -183,7 +183,7 @@ impl SlurmJob {
         self.record.ended.map(|ended| self.record.end.unwrap_or(ended).seconds)
     }
 
-    /// As it was, or as it is expected.
+    /// When it ended, or when it is expected to end.
     pub fn end(&self) -> Option<i64> {
         match self.is_pending() {
             true => Some(self.start()? + self.limit_seconds()),
@@ -199,13 +199,14 @@ impl SlurmJob {
         self.start().filter(|_| self.has_started()).map_or(0, |start| (self.ended().unwrap_or(self.now) - start).max(0))
     }
 
-    /// The status, and the signal. A job that could not be launched has neither, and must not look like a success.
+    /// Its exit code and signal. A job that could not be launched has neither, and gets the code 1 so that it does not
+    /// look successful.
     pub fn exit(&self) -> (u32, u32) {
         let status = self.record.exit_code.unwrap_or((self.state() == "FAILED").into());
         self.record.signal.map_or((status, 0), |signal| (0, signal))
     }
 
-    /// The cluster does not keep a script's path, so only the job itself knows it.
+    /// The script's path. The cluster does not store it, so it is known only inside the job itself.
     pub fn command(&self) -> String {
         let is_own = variable("SLURM_JOB_ID") == Some(self.record.id.to_string());
         variable(COMMAND_VARIABLE).filter(|_| is_own).unwrap_or_default()
@@ -222,7 +223,7 @@ impl SlurmJob {
         }
     }
 
-    /// What it holds or is booked on; before that, the least that it could get.
+    /// The resources that it holds or is booked on. Before it is booked, these are the least that it could get.
     pub fn tres(&self) -> Tres {
         if !self.record.nodes.is_empty() {
             return self.record.nodes.iter().map(share_tres).sum();
@@ -244,7 +245,7 @@ impl SlurmJob {
         self.resources().cpus_per_task.unwrap_or(1).saturating_mul(self.resources().tasks_per_node.unwrap_or(1))
     }
 
-    /// What it is counted by, and how much.
+    /// Whether its memory is counted per `CPU` or per `Node`, and the amount.
     pub fn memory(&self) -> (&'static str, String) {
         let (each, mib) = match self.resources().memory {
             Some(Memory::MemoryPerCpuMib(mib)) => ("CPU", mib),
@@ -254,7 +255,7 @@ impl SlurmJob {
         (each, self.units.size(mib))
     }
 
-    /// `gres:gpu:h100:2`, or nothing if `count` was not asked for.
+    /// Its GPUs as `gres:gpu:h100:2`, or empty if the request does not have the count that `count` picks.
     pub fn gres(&self, count: fn(&v1::GpuRequest) -> Option<u32>) -> String {
         let Some((gpus, count)) = self.resources().gpus.as_ref().and_then(|gpus| Some((gpus, count(gpus)?))) else {
             return String::new();

@@ -22,7 +22,7 @@ use crate::output::notation::{self, Units};
 /// For how long `squeue` and `scontrol` list a job that has ended.
 pub const MIN_JOB_AGE_S: i64 = 300;
 
-/// An empty list leaves the choice open.
+/// Conditions on jobs. An empty list matches anything.
 #[derive(Clone, Default)]
 pub struct JobSelection {
     pub jobs: Vec<JobRef>,
@@ -33,11 +33,11 @@ pub struct JobSelection {
     pub partitions: Vec<String>,
     pub reservations: Vec<String>,
     pub nodes: BTreeSet<String>,
-    /// Jobs that ended in this second or later are wanted too.
+    /// Also selects the jobs that ended at or after this Unix time.
     pub ended_since: Option<i64>,
-    /// An array's booked tasks keep rows of their own.
+    /// Gives each of an array's booked tasks its own row, and does not merge it into the array's.
     pub lists_tasks_separately: bool,
-    /// To Slurm a reservation is no job, so without this one is chosen only by its id.
+    /// Slurm does not count a reservation as a job, so unless this is set, one is selected only by its id.
     pub includes_reservations: bool,
     pub units: Units,
 }
@@ -74,13 +74,13 @@ impl JobSelection {
         Self { jobs, ..Self::default() }
     }
 
-    /// True if it could take some of an array's tasks and leave others.
+    /// Whether the selection could match some of an array's tasks and not others.
     pub fn has_conditions(&self) -> bool {
         let lists = [&self.names, &self.accounts, &self.partitions, &self.reservations];
         !self.states.is_empty() || !self.nodes.is_empty() || lists.iter().any(|list| !list.is_empty())
     }
 
-    /// In order of id.
+    /// Fetches the rows that match, in order of id.
     pub async fn fetch(&self, client: &Client) -> Result<Vec<SlurmJob>> {
         let rows = self.rows(self.records(client).await?);
         Ok(rows.into_iter().filter_map(|job| self.keep_named_tasks(job)).filter(|job| self.matches(job)).collect())
@@ -124,7 +124,8 @@ impl JobSelection {
         Ok(records.into_iter().map(|record| (record.id, record)).collect())
     }
 
-    /// An array's record stands for its tasks that have not started, and has no row if there are none.
+    /// Turns records into rows. An array's row stands for its tasks that have not started, and is dropped if there are
+    /// none.
     fn rows(&self, records: BTreeMap<u64, v1::Allocation>) -> Vec<SlurmJob> {
         let (now, mut rows) = (notation::now(), BTreeMap::<u64, SlurmJob>::new());
         for (id, record) in records {
@@ -154,7 +155,7 @@ impl JobSelection {
         rows.into_values().filter(|job| job.tasks.as_ref().is_none_or(|tasks| !tasks.is_empty())).collect()
     }
 
-    /// To the tasks that were named.
+    /// Reduces an array's row to the tasks that were named.
     fn keep_named_tasks(&self, job: SlurmJob) -> Option<SlurmJob> {
         let named: Option<Vec<_>> = self.references_to(&job).map(|named| named.tasks.as_ref()).collect();
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
@@ -178,7 +179,7 @@ impl JobSelection {
     }
 }
 
-/// For an array: the tasks that wait in it, or that did when it was stopped.
+/// The tasks that are waiting in an array, or that were when it was stopped. It is `None` for any other allocation.
 fn unstarted_tasks(array: &v1::Allocation) -> Option<IndexSet> {
     let v1::ArrayProgress { waiting, succeeded, failed } = array.progress.clone()?;
     if let Some(waiting) = Some(convert::indices(waiting)).filter(|waiting| !waiting.is_empty()) {
@@ -190,7 +191,7 @@ fn unstarted_tasks(array: &v1::Allocation) -> Option<IndexSet> {
     Some(IndexSet::from_runs(left.map(|index| (index, index))))
 }
 
-/// Slurm takes a user's number too.
+/// Like Slurm, this accepts a uid in place of a name.
 fn user_name(given: String) -> String {
     let by_number = given.parse::<u32>().ok().and_then(|uid| User::from_uid(uid.into()).ok().flatten());
     by_number.map_or(given, |user| user.name)

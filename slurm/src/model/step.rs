@@ -12,7 +12,7 @@ use crate::output::notation::{Tres, compress_hosts};
 pub struct SlurmStep {
     pub job: SlurmJob,
     pub slurm_id: StepRef,
-    /// Berth's own.
+    /// The step's number in Berth, where 0 is the job's own command.
     pub number: u32,
     pub parts: Vec<v1::step::Part>,
     portions: Vec<v1::step::Portion>,
@@ -39,7 +39,7 @@ impl SlurmStep {
         self.parts.iter().map(|part| part.tasks).sum()
     }
 
-    /// Its memory is the job's on its nodes.
+    /// The step's resources. Its memory is all that the job has on the step's nodes.
     pub fn tres(&self) -> Tres {
         let shares = BTreeMap::from_iter(self.job.record.nodes.iter().map(|share| (&share.name, share_tres(share))));
         let of_part = |(at, part): (usize, &v1::step::Part)| {
@@ -55,7 +55,8 @@ impl SlurmStep {
 }
 
 impl SlurmJob {
-    /// Its script or its own command, then the steps that are running. Those that have ended are not kept.
+    /// The job's script or own command, followed by its running steps. The cluster does not store steps that have
+    /// ended.
     pub fn steps(&self) -> Vec<SlurmStep> {
         let own = |slurm_id, parts| SlurmStep { job: self.clone(), slurm_id, number: 0, parts, portions: Vec::new() };
         let placed =

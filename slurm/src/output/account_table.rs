@@ -17,7 +17,7 @@ pub struct ColumnHeader {
 }
 
 impl ColumnHeader {
-    /// A negative `usual` width aligns to the left.
+    /// `default_width` applies unless the column gives a width. A negative one aligns to the left.
     pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
         match column.width {
             Width::Fixed(width) => Self { name, width, to_right: column.align_right },
@@ -28,7 +28,7 @@ impl ColumnHeader {
 
 pub struct TableStyle {
     has_header: bool,
-    /// What parts the fields, and what follows the last.
+    /// For parsable output: the text between fields, and the text after the last one.
     delimiters: Option<(String, String)>,
 }
 
@@ -43,7 +43,8 @@ impl TableStyle {
         Self { has_header: !options.take_switch("noheader"), delimiters }
     }
 
-    /// Characters without which no text can hold the delimiter: its punctuation, or else all of it.
+    /// The characters to escape so that no field can contain the delimiter: its punctuation, or all of it if it has
+    /// none.
     fn escaped_characters(&self) -> String {
         let delimiter = self.delimiters.as_ref().map_or("", |(between, _)| between);
         or_placeholder(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)

@@ -10,20 +10,20 @@ use berth_formats::slurm::{Column, CommandLine, Format, Width};
 
 use super::notation;
 
-/// Lengths of time, by their headers.
+/// The headers of the columns that hold durations, which are never cut to fit.
 const NEVER_CUT: [&str; 5] = ["TIME", "TIME_LEFT", "TIME_LIMIT", "TIMELIMIT", "DEFAULTTIME"];
 
 /// The columns that hold what a user or an operator wrote.
 const FREE_TEXT: [&str; 8] = ["COMMAND", "COMMENT", "FEATURES", "NAME", "REASON", "STDERR", "STDOUT", "WORK_DIR"];
 
-/// Its letter and names with spaces between them, its header, and its value.
+/// A column: its letter and names separated by spaces, its header, and the function that gives its value.
 pub type Field<T> = (&'static str, &'static str, fn(&T) -> String);
 
 pub fn find<T>(fields: &'static [Field<T>], key: &str) -> Option<&'static Field<T>> {
     fields.iter().find(|(keys, ..)| has_key(keys, key))
 }
 
-/// Letters differ by case, and names do not.
+/// Whether `key` is one of `keys`. Case matters for a letter, but not for a name.
 pub fn has_key(keys: &str, key: &str) -> bool {
     keys.split(' ').any(|known| known == key || key.len() > 1 && known.eq_ignore_ascii_case(key))
 }
@@ -35,7 +35,8 @@ pub struct Listing<T: 'static> {
 }
 
 impl<T> Listing<T> {
-    /// `usual` is the format unless `-o` or `-O` gives one. As in Slurm, an unknown field is reported and left blank.
+    /// The format is `default_format` unless `-o` or `-O` gives one. As in Slurm, an unknown field is reported and left
+    /// blank.
     pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
         let format = match (options.take_value("format"), options.take_value("Format")) {
             (Some(all), _) if all.eq_ignore_ascii_case("%all") => {
@@ -86,13 +87,14 @@ impl<T> Listing<T> {
         text
     }
 
-    /// What a program may split the line at, and so this column's text must not hold.
+    /// The characters at which a program may split the line, and which must therefore be escaped in this column.
     fn separators(&self, at: usize) -> String {
         let columns = self.format.columns.split_last();
         let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|it| FREE_TEXT.contains(&it.1))) else {
             return String::new();
         };
-        // A format such as `%Z/%j-%i.out` makes a path. A column that has a width, or is the last, may have spaces.
+        // The characters of a path are not separators, since a format such as `%Z/%j-%i.out` builds one. A space is not
+        // a separator in a column that has a width, or in the last column.
         let is_split_at_space = others
             .get(at)
             .is_some_and(|it| it.width == Width::Natural && it.suffix.trim().is_empty() && it.suffix.contains(' '));
@@ -112,7 +114,7 @@ pub fn pad_or_cut(text: &str, width: usize, to_right: bool) -> String {
     if to_right { format!("{text:>width$.width$}") } else { format!("{text:<width$.width$}") }
 }
 
-/// By `--sort`, such as `P,-t`. Rows that it does not tell apart keep their order.
+/// The order that `--sort` gives, such as `P,-t`. Rows that compare equal keep their order.
 pub struct SortOrder<T: 'static>(Vec<(&'static Field<T>, bool)>);
 
 impl<T> SortOrder<T> {
@@ -136,7 +138,7 @@ impl<T> SortOrder<T> {
     }
 }
 
-/// Puts `n9` before `n10`, and `59:59` before `1:00:00`.
+/// A sort key that puts `n9` before `n10`, and `59:59` before `1:00:00`.
 pub fn natural_key(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
     let is_length = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
     let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
@@ -149,7 +151,7 @@ pub fn interval(options: &mut CommandLine) -> Result<Option<Duration>> {
     Ok(seconds.malformed("--iterate")?.map(|seconds| Duration::from_secs(seconds.get().into())))
 }
 
-/// Once, or at each interval for as long as anyone reads it.
+/// Prints the report once, or at each interval until the output is closed.
 pub async fn print(interval: Option<Duration>, report: impl AsyncFn() -> Result<String>) -> Result<ExitCode> {
     let Some(interval) = interval else { return terminal::print_text(&report().await?) };
     loop {

@@ -13,7 +13,7 @@ pub fn now() -> i64 {
     Timestamp::now().as_second()
 }
 
-/// `none` stands for a time that is not known.
+/// Formats a time as Slurm does, or gives `none` if the time is not known.
 pub fn date(seconds: Option<i64>, none: &str) -> String {
     let own = variable("SLURM_TIME_FORMAT").filter(|format| format.contains('%'));
     seconds.and_then(|seconds| local(seconds, own.as_deref().unwrap_or("%FT%T"))).unwrap_or_else(|| none.into())
@@ -29,7 +29,7 @@ fn local(seconds: i64, format: &str) -> Option<String> {
         .ok()
 }
 
-/// `0:09`, `1:30:00` or `1-02:00:00`.
+/// Formats a duration as `0:09`, `1:30:00` or `1-02:00:00`.
 pub fn short_duration(seconds: i64) -> String {
     match seconds.max(0) {
         left @ ..3600 => format!("{}:{:02}", left / 60, left % 60),
@@ -38,14 +38,14 @@ pub fn short_duration(seconds: i64) -> String {
     }
 }
 
-/// `00:00:09` or `1-02:00:00`.
+/// Formats a duration as `00:00:09` or `1-02:00:00`.
 pub fn long_duration(seconds: i64) -> String {
     let left = seconds.max(0);
     let days = if left < 86_400 { String::new() } else { format!("{}-", left / 86_400) };
     format!("{days}{:02}:{:02}:{:02}", left / 3600 % 24, left / 60 % 60, left % 60)
 }
 
-/// Under an hour it has milliseconds: `01:02.345`.
+/// Formats CPU time, with milliseconds if it is under an hour: `01:02.345`.
 pub fn cpu_time(millis: u64) -> String {
     match millis {
         1..3_600_000 => format!("{:02}:{:02}.{:03}", millis / 60_000, millis / 1000 % 60, millis % 1000),
@@ -55,10 +55,10 @@ pub fn cpu_time(millis: u64) -> String {
 
 #[derive(Clone, Copy, Default)]
 pub enum Units {
-    /// The largest that leaves a whole number.
+    /// The largest unit in which the size is a whole number.
     #[default]
     Exact,
-    /// Of so many KiB, with its letter.
+    /// One fixed unit: its size in KiB, and its letter.
     Fixed(u64, char),
 }
 
@@ -98,7 +98,7 @@ impl Tres {
     pub const CONTROLLER: &str = "cpu mem node billing gres/gpu";
     pub const ACCOUNTS: &str = "billing cpu gres/gpu mem node";
 
-    /// Those of `order` that are not zero.
+    /// Lists the resources that `order` names, in that order, and leaves out those that are zero.
     pub fn text(self, order: &str, units: Units) -> String {
         let one = |name| match name {
             "mem" => (name, units.size(self.memory_mib)),
@@ -139,7 +139,7 @@ pub fn indices(set: &IndexSet) -> String {
     joined(set.runs().iter().map(run), ",")
 }
 
-/// A user as this host knows them. Slurm has the ids of `nobody` for those it does not.
+/// A user's ids on this host. As in Slurm, an unknown user gets the ids of `nobody`.
 pub struct UnixUser {
     pub uid: u32,
     pub gid: u32,

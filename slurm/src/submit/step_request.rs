@@ -12,14 +12,14 @@ use berth_proto::{convert, v1};
 use crate::model::all_partition::ALL_PARTITION;
 use crate::output::notation::or_placeholder;
 
-/// What matters to a step and not to a job.
+/// The flags that apply to a step and not to a job.
 #[derive(Clone, Copy)]
 pub struct StepFlags {
     exact: bool,
     overlap: bool,
-    /// As `--gres=none` says.
+    /// Set by `--gres=none`.
     no_gpus: bool,
-    /// The place of its first node among the job's.
+    /// The position of the step's first node among the job's nodes.
     relative: Option<usize>,
 }
 
@@ -70,7 +70,7 @@ pub fn step_request(
     Ok(v1::ExecRequest { id: allocation.id, ..with_devices(spread, &allocation.nodes, asked, &own, flags) })
 }
 
-/// `--relative`, as the nodes that it stands for.
+/// Turns `--relative` into a list of named nodes.
 fn resolve_relative(first: usize, shares: &[v1::Share], asked: &Resources) -> Result<Resources> {
     if !asked.named_nodes.is_empty() || !asked.excluded_nodes.is_empty() {
         return Err(Failure::usage("--relative cannot go with --nodelist or --exclude"));
@@ -102,7 +102,7 @@ fn spread_over_nodes(
     }
     let used = shares.iter().filter(|share| named_nodes.is_empty() || named_nodes.contains(&share.name));
     let (placed, cpus) = used.take(nodes as usize).fold((0, 0), |(tasks, cpus), it| (tasks + it.tasks, cpus + it.cpus));
-    // A count that the job's own command changed outweighs the job's tasks per node.
+    // If the job's script has changed SLURM_NTASKS, that count overrides the job's tasks per node.
     let is_changed = inherited_tasks.is_some_and(|tasks| tasks != shares.iter().map(|share| share.tasks).sum::<u32>());
     let tasks = match (asked.task_count(), asked.tasks_per_node, inherited_tasks.or(own.tasks)) {
         (Some(tasks), ..) => tasks,
@@ -124,7 +124,7 @@ fn with_devices(
     flags: StepFlags,
 ) -> v1::ExecRequest {
     let (nodes, tasks) = (step.nodes(), step.tasks().max(1));
-    // What each of the job's tasks has holds for the step's too, unless they are too many for that.
+    // The step's tasks inherit the job's amount per task, unless there are too many of them for each to have it.
     let each_can_have = |each: u32, held: fn(&v1::Share) -> u32| {
         shares.iter().map(|share| held(share) / each.max(1)).sum::<u32>() >= tasks
     };

@@ -24,16 +24,16 @@ use crate::environment::{cluster_name, variable};
 use crate::model::all_partition;
 use crate::output::notation::{self, compress_hosts, date, or_placeholder};
 
-/// How a job's `--gpu-bind` reaches its steps.
+/// The variable that passes a job's `--gpu-bind` on to its steps.
 pub const GPU_BIND_VARIABLE: &str = "SLURM_GPU_BIND";
 
 pub struct Submission {
     pub job: ResolvedJob,
     pub key: String,
     pub is_quiet: bool,
-    /// `--immediate`
+    /// How long `--immediate` lets it wait for a start.
     pub start_timeout: Option<Duration>,
-    /// As it was written, and what it means.
+    /// `--gpu-bind` as it was written, and as it was parsed.
     pub gpu_bind: Option<(String, v1::GpuBinding)>,
 }
 
@@ -76,7 +76,7 @@ impl Submission {
     pub fn work(&self, session: &Session, script: Vec<u8>, arguments: Vec<String>) -> Result<v1::Work> {
         let mut work = request::build_work(session, &self.job, script, arguments)?;
         work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(cluster_name);
-        // For its steps, which would otherwise add to their files when the job runs again.
+        // Pass the mode on to its steps, which would otherwise append to their files when the job runs again.
         work.environment.extend(self.job.truncate.then(|| ("SLURM_OPEN_MODE".to_owned(), "t".to_owned())));
         work.environment.remove(GPU_BIND_VARIABLE);
         work.environment.extend(self.gpu_bind.clone().map(|(text, _)| (GPU_BIND_VARIABLE.to_owned(), text)));
@@ -89,7 +89,7 @@ impl Submission {
         Ok(work)
     }
 
-    /// `usual_name` is a path, of which the last part is taken.
+    /// Builds the request. Unless a flag names the job, it is named after the last part of the path `default_name`.
     pub async fn request(&self, client: &Client, usual_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
         let mut wish = self.job.spec.clone();
         if all_partition::names_all_partition(client, wish.resources.partitions.iter().map(|name| name.as_str()))
@@ -108,7 +108,7 @@ impl Submission {
         })
     }
 
-    /// Cancels the job if it is interrupted, or runs out of patience.
+    /// Waits for the job to start. It cancels the job at an interrupt, or when the time of `--immediate` is up.
     pub async fn await_start(
         &self,
         client: &Client,
@@ -145,14 +145,14 @@ pub async fn cancel(client: &Client, id: u64) -> Result<()> {
     call!(client.allocations.cancel(request)).map(drop).context(format_args!("cannot cancel job {id}"))
 }
 
-/// Where a job was submitted.
+/// The variables that say where a job was submitted.
 pub fn origin_variables() -> impl Iterator<Item = (String, String)> {
     let directory = std::env::current_dir().ok().map(|directory| directory.into_os_string());
     let known = [("SLURM_SUBMIT_DIR", directory), ("SLURM_SUBMIT_HOST", nix::unistd::gethostname().ok())];
     known.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into_string().ok()?)))
 }
 
-/// `--test-only`
+/// Prints when and where the job would start, for `--test-only`.
 pub async fn print_forecast(client: &Client, request: v1::CreateRequest) -> Result<ExitCode> {
     request::warn_of_unplanned_dependencies(request.request.as_ref());
     let plan = call!(client.allocations.plan(v1::PlanRequest { request: request.request, reservation: false }))?;

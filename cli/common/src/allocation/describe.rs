@@ -6,17 +6,17 @@ use super::state::job_options;
 use crate::text::enum_name;
 use crate::text::time::local;
 
-/// As `job 7`.
+/// The allocation's kind and id, such as `job 7`.
 pub fn title(allocation: &v1::Allocation) -> String {
     format!("{} {}", enum_name(allocation.kind().as_str_name()), display_id(allocation))
 }
 
-/// A task of an array goes by its index there, which works wherever an id does.
+/// A task of an array is shown as `7_3`, which every command accepts as an id.
 pub fn display_id(allocation: &v1::Allocation) -> String {
     task_name(allocation).unwrap_or_else(|| allocation.id.to_string())
 }
 
-/// Where an allocation stands, and until when, as a sentence.
+/// The allocation's state as a sentence, with its nodes and times.
 pub fn status_sentence(allocation: &v1::Allocation) -> String {
     format!("{} {}", title(allocation), describe_state(allocation))
 }
@@ -48,7 +48,7 @@ pub fn node_list(allocation: &v1::Allocation) -> String {
     berth_formats::hostlist::compress(allocation.nodes.iter().map(|share| share.name.as_str()))
 }
 
-/// Such as `7_3`, for a task of an array.
+/// The name of an array's task, such as `7_3`.
 pub fn task_name(allocation: &v1::Allocation) -> Option<String> {
     job_options(allocation).task.map(|task| format!("{}_{}", task.array, task.index))
 }

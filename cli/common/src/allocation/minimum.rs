@@ -9,7 +9,7 @@ use crate::text::joined;
 pub struct MinimumSize {
     pub nodes: u64,
     pub tasks: u64,
-    /// By type. An empty type is any.
+    /// GPU counts by type. An empty type means any type.
     gpus: Vec<(String, u64)>,
 }
 
@@ -47,7 +47,7 @@ impl MinimumSize {
         self.gpus.iter().map(|(_, count)| count).sum()
     }
 
-    /// As `--gpus` takes them, such as `4` or `h100:4`. Empty if there are none.
+    /// The GPUs as `--gpus` takes them, such as `4` or `h100:4`. It is empty if there are none.
     pub fn gpus(&self) -> String {
         let some = self.gpus.iter().filter(|(_, count)| *count > 0);
         joined(

@@ -25,7 +25,7 @@ pub async fn create(client: &Client, create: &v1::CreateRequest) -> Result<v1::A
     })
 }
 
-/// The request's times as flags, since `now+2h` would mean something else in a retry.
+/// Writes the request's times as flags with absolute values, because `now+2h` would mean another time in a retry.
 fn time_flags(request: &v1::Request) -> String {
     let start = request.start.map(|start| match start {
         v1::request::Start::NotBefore(at) => ("begin", at),
@@ -43,7 +43,7 @@ pub async fn get(client: &Client, id: u64, stale: bool) -> Result<v1::Allocation
     Ok(call!(client.allocations.get(v1::GetRequest { id, stale, array_index: None }))?)
 }
 
-/// Every page, under the first page's revision.
+/// Lists the allocations of every page. The result has the first page's revision, from which a watch misses nothing.
 pub async fn list(client: &Client, request: v1::ListRequest) -> Result<v1::ListResponse, CallError> {
     let mut all: Option<v1::ListResponse> = None;
     let append = |page: v1::ListResponse| {

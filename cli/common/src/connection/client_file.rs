@@ -17,7 +17,7 @@ pub const FILE_NAME: &str = "client.toml";
 pub const CONFIG_VARIABLE: &str = "BERTH_CONFIG";
 pub const DEFAULT_SOCKET: &str = "/run/berth/login.sock";
 
-/// Paths are relative to the file.
+/// The contents of a client file. Its paths are relative to the file itself.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClientFile {
@@ -46,14 +46,15 @@ impl ClientFile {
     }
 }
 
+/// Where the client file or the socket was found.
 #[derive(Debug, PartialEq)]
 pub struct Location {
     pub path: PathBuf,
-    /// True for the files in which any client looks, on any node.
+    /// Whether any client on any node would look here by default.
     pub is_default: bool,
 }
 
-/// The way to a cluster.
+/// Everything that a client needs to connect to a cluster.
 pub struct ClusterAccess {
     pub controllers: Vec<Address>,
     pub credentials: Credentials,
@@ -61,7 +62,8 @@ pub struct ClusterAccess {
 }
 
 impl ClusterAccess {
-    /// None for a socket, which names the members afresh, or for someone with no home.
+    /// The file that remembers this cluster's members. There is none for a socket, which gives the current members each
+    /// time, or for a user with no home folder.
     pub fn known_members(&self) -> Option<KnownMembers> {
         let is_file = matches!(self.credentials.source(), CredentialSource::Files { .. });
         KnownMembers::of_client_file(&self.location.path, &self.controllers).ok().filter(|_| is_file)
@@ -70,7 +72,8 @@ impl ClusterAccess {
 
 pub fn open(global: &GlobalFlags) -> Result<ClusterAccess> {
     let opened = open_at(find(global)?);
-    // A job inherits its submitter's variable, and that file may be on a laptop.
+    // A job inherits `BERTH_CONFIG` from its submitter, and that file may exist only on the submitter's machine. So
+    // inside a job, fall back to the node's socket.
     let is_inherited = std::env::var_os("BERTH_JOB_ID").is_some() && global.config.is_none() && !global.dev;
     match files::path_variable(socket::SOCKET_VARIABLE).filter(|_| is_inherited && opened.is_err()) {
         Some(path) => open_at(Location { path, is_default: true }).or(opened),
@@ -83,14 +86,14 @@ fn open_at(found: Location) -> Result<ClusterAccess> {
         let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
         let opened = Credentials::open(CredentialSource::Socket { path: found.path.clone(), job });
         let (credentials, controllers) = opened.map_err(Failure::failed)?;
-        // A job gets its certificate from its own node.
+        // Jobs need not be told of this socket, because each gets its certificate from its own node.
         return Ok(ClusterAccess { controllers, credentials, location: Location { is_default: true, ..found } });
     }
     let file = ClientFile::read(&found.path)?;
     Ok(ClusterAccess { credentials: file.credentials()?, controllers: file.controllers, location: found })
 }
 
-/// A client file, or else a socket that hands out certificates.
+/// Finds a client file, or else a socket that hands out certificates.
 pub fn find(global: &GlobalFlags) -> Result<Location> {
     let files = files::config_folder().into_iter().chain(["/etc/berth".into()]).map(|at| at.join(FILE_NAME));
     let socket = files::path_variable(socket::SOCKET_VARIABLE).unwrap_or_else(|| DEFAULT_SOCKET.into());

@@ -25,7 +25,7 @@ pub fn pointer_folder() -> Result<PathBuf> {
     Ok(files::state_folder()?.join("running"))
 }
 
-/// Removed when dropped. After a crash it is left unlocked, which tells that it is stale.
+/// The file is removed when this is dropped. After a crash it remains but is unlocked, which marks it as stale.
 pub struct DevPointer {
     _file: NamedTempFile,
 }
@@ -33,7 +33,7 @@ pub struct DevPointer {
 impl DevPointer {
     pub fn publish(folder: &Path, client_file: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        // An empty one is another's that is about to be locked.
+        // Keep empty files: another cluster has just created one, and is about to lock it.
         for stale in entries(folder).filter(|entry| !entry.is_live && !entry.target.as_os_str().is_empty()) {
             fs::remove_file(stale.path).ok();
         }
@@ -44,7 +44,7 @@ impl DevPointer {
     }
 }
 
-/// The client files of the clusters that are running and ready, the one started last at the end.
+/// The client files of the clusters that are running and ready, from the oldest to the newest.
 pub fn ready_clusters(folder: &Path) -> Vec<PathBuf> {
     let mut ready: Vec<_> = entries(folder).filter(|entry| entry.is_live && entry.target.is_file()).collect();
     ready.sort_by_key(|entry| entry.written);
@@ -61,7 +61,8 @@ struct Entry {
 fn entries(folder: &Path) -> impl Iterator<Item = Entry> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| {
         let path = entry.ok()?.path();
-        // Read first: a pointer is locked before it is written.
+        // Read before testing the lock. A pointer is locked before it is written, so one with contents and no lock is
+        // certainly stale.
         let target = OsString::from_vec(fs::read(&path).ok()?).into();
         let file = File::open(&path).ok()?;
         let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));

@@ -13,7 +13,8 @@ use crate::files;
 pub struct KnownMembers(PathBuf);
 
 impl KnownMembers {
-    /// The client file itself may be shared, read-only or managed by a tool. Editing its list starts afresh.
+    /// The members are kept in the user's state folder, because the client file may be shared, read-only or managed by
+    /// a tool. The name depends on the file's list of controllers, so editing that list discards what was remembered.
     pub fn of_client_file(path: &Path, named: &[Address]) -> Result<Self> {
         let key = format!("{}\n{}", files::absolute(path)?.display(), convert::to_strings(named).join(","));
         Ok(Self(files::state_folder()?.join("members").join(&trust::digest(key.as_bytes())[..32])))

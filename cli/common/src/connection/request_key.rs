@@ -9,7 +9,7 @@ pub fn fresh_key() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-/// Says how to retry a write whose outcome is unknown.
+/// Turns a failed write into a failure. If the outcome is unknown, the message says how to retry safely.
 pub fn write_failure(error: CallError, key: &str) -> Failure {
     let advice = match &error {
         CallError::Unanswered(_) => {

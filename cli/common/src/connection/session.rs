@@ -18,7 +18,7 @@ use crate::global_flags::GlobalFlags;
 pub struct Session {
     pub client: Client,
     pub identity: Identity,
-    /// The client file, if commands inside a job would not find it by themselves.
+    /// The client file's path, if commands inside a job would not find it without being told.
     pub client_file_for_jobs: Option<PathBuf>,
 }
 
@@ -34,7 +34,7 @@ impl Session {
             let mut named = controllers.iter();
             let is_as_named = members.len() == named.len() && named.all(|address| members.contains(address));
             if let Some(known) = known.as_ref().filter(|_| is_remembered || !is_as_named) {
-                // A home that cannot be written must not fail the command.
+                // A home folder that cannot be written to must not fail the command.
                 let _ = known.save(members);
             }
         });
@@ -47,9 +47,10 @@ impl Session {
     }
 }
 
-/// Asks once, with no retry. A daemon may not ask for the status, but being told so proves the way, TLS and its standing.
+/// Checks once, with no retry, that a controller can be reached. A daemon is not allowed to ask for the status, but
+/// that refusal still proves that the network, TLS and its certificate all work.
 ///
-/// Returns the group's addresses, if that controller is sure of them.
+/// Returns the members' addresses, if that controller is sure of them.
 pub async fn probe(credentials: &Credentials, controller: &Address, timeout: Duration) -> Result<Vec<Address>, Status> {
     let mut stub = ClusterClient::new(credentials.channel(controller));
     match tokio::time::timeout(timeout, stub.status(v1::StatusRequest {})).await {

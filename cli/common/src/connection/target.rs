@@ -14,7 +14,7 @@ pub use berth_formats::options::parse_target as parse;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// For a task that has not left its array, it is the array with that task's index.
+/// Gets the allocation. For a task that is still part of its array, the answer is the array, with that task's index.
 pub async fn get(
     client: &Client,
     DependencyTarget { id, index }: DependencyTarget,
@@ -27,6 +27,7 @@ fn is_still_in_array(target: DependencyTarget, found: &v1::Allocation) -> bool {
     target.index.is_some() && found.id == target.id.0
 }
 
+/// The id to use in a call that changes the allocation. A task that is still part of its array has none.
 pub async fn resolve_id(client: &Client, target: DependencyTarget) -> Result<u64> {
     let Some(index) = target.index else { return Ok(target.id.0) };
     match get(client, target, false).await? {

@@ -33,7 +33,7 @@ pub struct Console<'a> {
     pub client: &'a Client,
     pub tracker: &'a Tracker,
     pub step: u32,
-    /// In order of rank.
+    /// Gives the step's nodes, in order of rank.
     pub nodes: &'a dyn Fn(&v1::Allocation) -> Vec<String>,
     pub readers: Readers,
     pub terminal: bool,
@@ -55,7 +55,7 @@ impl Console<'_> {
         };
         let raw = if self.terminal { RawMode::enter()? } else { None };
         let ((data, data_feeds), (signals, signal_feeds)) = (self.input_senders(readers), self.input_senders(nodes));
-        // Signals and sizes have feeds of their own, so that input which no task reads cannot hold them up.
+        // Signals and resizes have their own senders, so that input which no task is reading cannot delay them.
         let (detach, detached) = oneshot::channel();
         let detach = raw.is_some().then_some(detach);
         if readers > 0 {
@@ -72,7 +72,7 @@ impl Console<'_> {
         }
     }
 
-    /// For the step's first `count` nodes.
+    /// Makes a channel for each of the step's first `count` nodes, and a future that sends what they receive.
     fn input_senders(&self, count: usize) -> (Vec<mpsc::Sender<Content>>, impl Future) {
         let feed = |position: usize| {
             let (sender, contents) = mpsc::channel(2);
@@ -97,7 +97,7 @@ async fn forward_signals(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Resu
     let pass_on = async |caught: Signal| {
         let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
         let is_resize = caught == Signal::SIGWINCH;
-        // The size may have changed while the job waited, or be another terminal's.
+        // Send the size once at the start. It may have changed while the job waited, or this may be another terminal.
         let mut is_due = is_resize;
         while std::mem::take(&mut is_due) || arrivals.recv().await.is_some() {
             let content = if is_resize { Content::Resize(terminal::size()) } else { Content::Signal(caught as u32) };
@@ -113,7 +113,8 @@ async fn forward_signals(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Resu
     pending().await
 }
 
-/// On a thread of its own, since a read from a terminal or a pipe cannot be given up.
+/// Copies standard input to the nodes. It needs its own thread, because a read from a terminal or a pipe cannot be
+/// cancelled.
 fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
     let (mut buffer, mut escape) = (vec![0; CHUNK_BYTES], EscapeState::LineStart);
     while !feeds.is_empty() {
@@ -126,7 +127,8 @@ fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sen
     }
 }
 
-/// `None` at its end. A command in the background would be stopped if it read its terminal, so it waits.
+/// Returns `None` at the end of the input. While the process is in the background it waits, because reading the
+/// terminal would make the kernel stop it.
 fn read_input(buffer: &mut [u8]) -> Option<usize> {
     loop {
         let _ = poll(&mut [PollFd::new(stdin().as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
@@ -149,7 +151,7 @@ enum EscapeState {
 }
 
 impl EscapeState {
-    /// What to send, or `None` to detach. As in SSH, `~~` is one tilde.
+    /// Returns the bytes to send, or `None` to detach. As in SSH, `~~` sends one tilde.
     fn filter(&mut self, typed: &[u8]) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         for &byte in typed {

@@ -12,14 +12,16 @@ use tonic::{Status, Streaming};
 
 use super::retry::{RETRY_PAUSE, receive};
 
-/// Messages without a receipt. Together they must stay well within the connection's window, which other calls share.
+/// The most messages that may be waiting for a receipt. Together they must stay well within the connection's
+/// flow-control window, which other calls share.
 const MAX_IN_FLIGHT: usize = 8;
 
 type Connection = (mpsc::UnboundedSender<v1::Input>, Streaming<v1::InputReceipt>);
 
 pub struct InputSender<T> {
     client: Client,
-    /// Asked at each connection, since a job whose launch failed may have moved. `None` while it has no node.
+    /// Gives the node to send to, or `None` while the job has no node. It is called for each connection, because a job
+    /// whose launch failed may have moved.
     target: T,
     writer: u64,
     sent: u64,
@@ -33,7 +35,8 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
         Self { client: client.clone(), target, writer, sent: 0, in_flight: VecDeque::new(), connection: None }
     }
 
-    /// Connects only once there is something to send. Returns when all has been taken, or no more can be.
+    /// Sends all of `contents`, and connects only once there is something to send. Returns when the step has taken
+    /// everything, or can take no more.
     pub async fn run(mut self, mut contents: mpsc::Receiver<Content>) -> Result<(), Status> {
         let mut has_more = true;
         while has_more || !self.in_flight.is_empty() {
@@ -57,7 +60,7 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
         Ok(())
     }
 
-    /// What the step can take. It waits for the step to start.
+    /// Waits for the step to start, and returns its first receipt, which says what input it accepts.
     pub async fn first_receipt(mut self) -> Result<v1::InputReceipt, Status> {
         loop {
             self.connection = Some(self.connect().await?);
@@ -70,7 +73,7 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
     fn send(&mut self, content: Content) {
         self.sent += 1;
         let input = v1::Input { target: None, writer: self.writer, sequence: self.sent, content: Some(content) };
-        // If the call has broken, its receipts will say so.
+        // A failed send can be ignored, because the stream of receipts also shows that the call has broken.
         self.connection.iter().for_each(|(inputs, _)| drop(inputs.send(input.clone())));
         self.in_flight.push_back(input);
     }
@@ -80,7 +83,8 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
         receive(&self.client, receipts).await
     }
 
-    /// It says nothing of a long wait, since the reader of the output does.
+    /// Keeps trying until it connects. It does not report a long wait, because the code that reads the output already
+    /// does.
     async fn connect(&self) -> Result<Connection, Status> {
         loop {
             if let Some(target) = (self.target)() {

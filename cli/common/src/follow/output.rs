@@ -18,7 +18,7 @@ use crate::allocation::{has_ended, is_waiting};
 use crate::failure::Result;
 use crate::{call, terminal};
 
-/// How long a node may stay quiet once its job has been lost or cancelled.
+/// How long to wait for more output from a node once its job has been lost or cancelled.
 const LOST_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -31,13 +31,15 @@ pub struct IncompleteOutputError {
 /// How the step ended on one node, if it has.
 pub type StepEnd = Result<Option<v1::Ending>, IncompleteOutputError>;
 
-/// An `Err` from its methods means that the output cannot be written here.
+/// Copies output from nodes to a sink. Its methods return `Err` if the output cannot be written here. A node that
+/// cannot be read is reported in its [`StepEnd`] instead.
 pub struct OutputRelay {
     client: Client,
-    /// Without a node.
+    /// The request to send to each node, with `node` left empty.
     request: v1::LogsRequest,
     sink: Sink,
-    /// Kept from one attempt to the next: a call names no attempt, so it may have reached the later one already.
+    /// The readers keep their offsets from one attempt to the next. A call does not name an attempt, so it may already
+    /// have read from the later one.
     readers: BTreeMap<String, NodeReader>,
 }
 
@@ -46,17 +48,18 @@ impl OutputRelay {
         Self { client: client.clone(), request, sink, readers: BTreeMap::new() }
     }
 
-    /// What there is now.
+    /// Copies the output that exists now.
     pub async fn copy(&mut self, nodes: &[String], timeout: Duration) -> Result<Vec<StepEnd>> {
         self.copy_unless(nodes, || sleep(timeout)).await
     }
 
-    /// Until the step ends on each node.
+    /// Copies the output until the step has ended on every node.
     pub async fn follow_step(&mut self, nodes: &[String], tracker: &Tracker) -> Result<Vec<StepEnd>> {
         self.copy_unless(nodes, || wait_to_give_up(tracker)).await
     }
 
-    /// From before a job starts until it has ended, through any attempts that fail to launch.
+    /// Waits for a job to start and copies its output until it ends. If an attempt fails to launch, it follows the
+    /// next.
     pub async fn follow_job(
         &mut self,
         nodes: impl Fn(&v1::Allocation) -> Vec<String>,
@@ -89,7 +92,7 @@ impl OutputRelay {
         }
     }
 
-    /// Leaves a node if `give_up` comes before its next piece.
+    /// Copies from each node, and abandons one if `give_up` completes before that node's next piece arrives.
     async fn copy_unless<F: Future>(&mut self, nodes: &[String], give_up: impl Fn() -> F) -> Result<Vec<StepEnd>> {
         let mut earlier = std::mem::take(&mut self.readers);
         for node in nodes {
@@ -109,7 +112,8 @@ impl OutputRelay {
     }
 }
 
-/// A job that ran its course has output worth any wait. One that was lost may be on a node that never returns.
+/// Completes when it is no longer worth waiting for a node's output. That is never for a job that ran to its end. One
+/// that was lost or cancelled may be on a node that never comes back.
 async fn wait_to_give_up(tracker: &Tracker) {
     let verdict = tracker.until(has_ended).await.map(|allocation| allocation.state());
     match verdict {
@@ -151,7 +155,7 @@ impl NodeReader {
                 Some(Content::Dropped(bytes)) => terminal::warn(format_args!("{node} no longer keeps {bytes} bytes")),
                 Some(Content::End(end)) if !end.error.is_empty() => break end.error,
                 Some(Content::End(end)) if end.ending.is_some() || !self.request.follow => return Ok(Ok(end.ending)),
-                // After an end that is only for now, the stream closes and is opened again.
+                // The step has not ended, so the stream closes and is opened again.
                 Some(Content::End(_)) | None => {}
             }
         };

@@ -10,7 +10,7 @@ use tonic::{Status, Streaming};
 
 use crate::terminal;
 
-/// An election is over by then, so a user who is told has something to know.
+/// How long to wait before telling the user. An election takes less, so it causes no message.
 const NOTIFY_AFTER: Duration = Duration::from_secs(3);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -35,7 +35,7 @@ where
     answer.await.inspect(|_| terminal::note(format_args!("no longer waiting for {waiting_for}")))
 }
 
-/// The next message, or `None` if the stream has broken off and must be opened again.
+/// Returns the next message, or `None` if the stream has broken and must be opened again.
 pub async fn receive<T>(client: &Client, stream: &mut Streaming<T>) -> Result<Option<T>, Status> {
     match stream.message().await {
         Ok(Some(message)) => Ok(Some(message)),

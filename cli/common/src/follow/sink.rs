@@ -11,9 +11,10 @@ use crate::{terminal, text};
 
 #[derive(Clone)]
 pub enum Sink {
-    /// Each stream to its file, or else to its own. `spare_stdout` keeps that for the command's own JSON.
+    /// Output and errors each go to their file, or else to the same stream of this process. With `spare_stdout`, output
+    /// goes to standard error, which leaves standard output for the command's own JSON.
     Plain { files: [Option<Arc<File>>; 2], spare_stdout: bool },
-    /// An object on a line for each piece.
+    /// Each piece becomes one line of JSON.
     Json,
 }
 
@@ -21,12 +22,12 @@ impl Sink {
     pub const PLAIN: Self = Self::Plain { files: [None, None], spare_stdout: false };
 }
 
-/// One stream of one node.
+/// Writes one node's output, or its errors, to the sink.
 pub struct StreamWriter {
     sink: Sink,
     node: String,
     is_stderr: bool,
-    /// The start of a character that the next piece completes.
+    /// The first bytes of a UTF-8 character that the next piece will complete.
     partial_character: Vec<u8>,
 }
 
@@ -35,7 +36,7 @@ impl StreamWriter {
         Self { sink, node: node.to_owned(), is_stderr, partial_character: Vec::new() }
     }
 
-    /// On another thread, so that a slow reader delays neither signals nor the connection's pings.
+    /// Writes on another thread, so that a slow reader delays neither signals nor the connection's pings.
     pub async fn write(&mut self, piece: Vec<u8>) -> Result<()> {
         let (bytes, file, to_stderr) = match &self.sink {
             Sink::Plain { files, spare_stdout } => {

@@ -24,7 +24,7 @@ pub struct Streams {
     pub terminal: bool,
     pub names_failed_tasks: bool,
     pub writes_to_file: bool,
-    /// For output and errors. Empty is no file.
+    /// The file patterns for output and for errors. An empty one means no file.
     patterns: [String; 2],
     append: bool,
     truncate: bool,
@@ -61,7 +61,8 @@ impl Streams {
         })
     }
 
-    /// As in Slurm, a file for each task or node is written there, and one for all of them is written here.
+    /// Adds the streams to the work. As in Slurm, a file for each task or node is written on that node, and a single
+    /// file for all of them is written by this process.
     pub fn add_to(&mut self, work: v1::Work) -> v1::Work {
         self.directory.clone_from(&work.directory);
         let [stdout, stderr] =
@@ -89,7 +90,7 @@ impl Streams {
     }
 }
 
-/// True for `/dev/null`, of whose end no node need be told.
+/// Whether standard input is `/dev/null` or closed, in which case nothing needs to be sent to any node.
 pub fn has_no_input() -> bool {
     let is_null = |found: nix::libc::stat| {
         found.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && found.st_rdev == makedev(1, 3)

@@ -41,12 +41,12 @@ impl Tracker {
         self.0.borrow().clone().ok()
     }
 
-    /// Also returns once it has ended, since nothing changes after that.
+    /// Waits until `reached` is true. It also returns once the allocation has ended, since nothing changes after that.
     pub async fn until(&self, reached: impl Fn(&v1::Allocation) -> bool) -> Result<v1::Allocation> {
         self.until_with(reached, |_| ()).await
     }
 
-    /// Says what it waits for, and again whenever that changes.
+    /// Waits for the start. Meanwhile it prints what the allocation is waiting for, each time that changes.
     pub async fn until_started(&self) -> Result<v1::Allocation> {
         let mut said = None;
         let started = self.until_with(|it| !is_waiting(it), |it| note_if_changed(it, &mut said)).await?;
@@ -56,7 +56,7 @@ impl Tracker {
         Ok(started)
     }
 
-    /// Says where it stands, and again whenever that changes.
+    /// Waits for the end. Meanwhile it prints the allocation's state, each time that changes.
     pub async fn until_ended(&self) -> Result<v1::Allocation> {
         let mut said = None;
         self.until_with(has_ended, |it| note_if_changed(it, &mut said)).await
@@ -120,7 +120,7 @@ async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) 
     }
 }
 
-/// The allocation, and the revision from which to watch it.
+/// Returns the allocation, and the revision from which to watch it.
 async fn look_up(client: &Client, filter: &v1::Filter) -> Result<(v1::Allocation, u64), Status> {
     let request = v1::ListRequest { filter: Some(filter.clone()), ..Default::default() };
     let mut found = retry_until_answered("the cluster", || calls::list(client, request.clone())).await?;

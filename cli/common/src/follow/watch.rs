@@ -18,13 +18,13 @@ impl ResumingWatch {
         Self { client: client.clone(), request: v1::WatchRequest { after, filter: Some(filter) }, stream: None }
     }
 
-    /// Unlike [`next`](Self::next), which connects as needed, it gives up at the client's time-out.
+    /// Opens the watch, and gives up at the client's timeout. In contrast, [`next`](Self::next) keeps trying for ever.
     pub async fn connect(&mut self) -> Result<(), CallError> {
         self.stream = Some(open(&self.client, &self.request).await?);
         Ok(())
     }
 
-    /// A change, or a mark of progress.
+    /// The next event: a change, or only a newer revision to resume from.
     pub async fn next(&mut self) -> Result<v1::WatchEvent, Status> {
         loop {
             let mut stream = match self.stream.take() {

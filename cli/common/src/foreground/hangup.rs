@@ -14,13 +14,13 @@ use crate::terminal;
 
 const OUTPUT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Notices that the user has gone, however they go, so that no job holds devices for nobody.
+/// Notices when the user goes away, by whatever means, so that no job keeps its devices with nobody waiting for it.
 pub struct UserMonitor {
     pub interrupts: Interrupts,
     pub cancel_guard: CancelGuard,
-    /// False under `nohup`, and if the output goes to a file.
+    /// Whether closed output counts as a hang-up. It does not under `nohup`, or if the output goes to a file.
     watches_output: bool,
-    /// Noted at the start, since one that has hung up no longer passes for a terminal.
+    /// This is recorded at the start, because `isatty` is false for a terminal that has hung up.
     has_terminal: bool,
 }
 
@@ -37,7 +37,8 @@ impl UserMonitor {
         })
     }
 
-    /// For a wait in the queue that an interrupt ends.
+    /// Runs `wait` while the job is queued, and raises a hang-up if the output closes. `wait` must return at an
+    /// interrupt.
     pub async fn while_waiting<T>(&self, wait: impl Future<Output = T>) -> T {
         tokio::select! {
             result = wait => result,
@@ -45,8 +46,9 @@ impl UserMonitor {
         }
     }
 
-    /// No SIGHUP comes to a command that has lost its shell, or that `ssh` ran without a terminal. Once a job runs, a
-    /// closed pipe matters only when the job writes to it, as for any command.
+    /// Raises a hang-up when the output closes. The kernel sends no SIGHUP to a command whose shell has gone, or that
+    /// `ssh` ran without a terminal. Once a job is running, a closed pipe matters only when the job writes to it, as
+    /// with any other command.
     pub(super) async fn watch_output(&self, is_waiting: impl Fn() -> bool) -> Infallible {
         loop {
             tokio::time::sleep(OUTPUT_CHECK_INTERVAL).await;

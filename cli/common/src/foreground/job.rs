@@ -11,7 +11,7 @@ use crate::follow::{Console, OutputRelay, StepEnd, Streams, Tracker};
 use crate::global_flags::GlobalFlags;
 use crate::terminal;
 
-/// Streams a job's input and output until it ends, and gives its status.
+/// Streams a job's input and output until it ends. The outcome has the job as it ended.
 pub async fn follow_job(
     global: &GlobalFlags,
     client: &berth_client::Client,

@@ -24,7 +24,7 @@ pub fn report_missing_output(ends: &[StepEnd]) -> bool {
     ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
 }
 
-/// In the words of Slurm's `srun`.
+/// Reports each task that failed, in the same words as Slurm's `srun`.
 pub fn report_failed_tasks(ends: &[StepEnd]) {
     for v1::ending::FailedTask { node, rank, exit } in ends.iter().flatten().flatten().flat_map(|it| &it.failed_tasks) {
         let how = match exit.and_then(v1::Exit::decode) {
@@ -36,13 +36,14 @@ pub fn report_failed_tasks(ends: &[StepEnd]) {
     }
 }
 
-/// The status of the task whose failure stopped the others, which says more than theirs.
+/// The status of the task whose failure stopped the others. Their own statuses only show that they were stopped.
 pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
     let endings = ends.iter().flatten().flatten();
     Exit::worst(endings.filter(|ending| ending.stops_step).filter_map(|ending| ending.exit?.decode()))
 }
 
-/// The command's own status, except that it is 0 only if all went well.
+/// The command's own exit status. If that is 0 or unknown although something went wrong, it is the interrupt's status
+/// or 125.
 pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) -> u8 {
     match own {
         Some(status) if status != 0 || went_well => status,
@@ -50,7 +51,7 @@ pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) ->
     }
 }
 
-/// Tells of all that went wrong. Gives the step's status, and whether nothing did.
+/// Reports everything that went wrong. Returns the step's exit status, and whether all went well.
 pub fn summarize_step(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let output_is_whole = !report_missing_output(&ends);
     let first_failure = first_failure(&ends);
@@ -64,7 +65,7 @@ pub fn summarize_step(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     (exit, output_is_whole && troubles.is_empty())
 }
 
-/// What cut a step short on one node.
+/// Says why a step ended early on one node, if it did.
 fn describe_early_end(ending: &v1::Ending, one_failed: bool) -> Option<String> {
     Some(match ending.cause() {
         Cause::Exited | Cause::Stopped if one_failed => "was stopped, because one of its tasks failed".to_owned(),

@@ -15,7 +15,7 @@ pub fn step_name(id: u64, step: u32) -> String {
     format!("step {step} of allocation {id}")
 }
 
-/// Streams a step's input and output until it ends, and gives its status.
+/// Streams a step's input and output until it ends. The outcome has its tasks' exit status, if that is known.
 pub async fn follow_step(
     global: &GlobalFlags,
     client: &Client,

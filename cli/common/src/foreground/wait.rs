@@ -15,17 +15,19 @@ use crate::follow::{Console, retry_until_answered};
 use crate::interrupts::{Interrupts, status_for};
 use crate::{call, terminal};
 
-/// Longer than a job's grace. After it, the node is not answering, and the cancel stands without us.
+/// How long to wait for cancelled work to end. It is longer than a job's grace period, so after it the node must be
+/// unreachable. The cancel still takes effect if this process exits.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How the wait ended.
 pub enum WaitResult<T> {
     Ended(T),
-    /// The user did not stay for the end. This is the status to exit with.
+    /// The user left before the end. This is the status to exit with.
     Left(u8),
 }
 
-/// A first interrupt waits for the answer, since only that says what to cancel.
+/// Waits for the answer to a request that starts work. The first interrupt does not stop the wait, because the answer
+/// has the id that is needed to cancel the work. A second one does.
 pub async fn await_answer<T>(
     interrupts: &Interrupts,
     key: &str,
@@ -39,7 +41,8 @@ pub async fn await_answer<T>(
     }
 }
 
-/// Runs `follow` to its end. An interrupt cancels the step, or for step 0 the job; a second one leaves.
+/// Runs `follow` to its end. An interrupt cancels the step, or the whole job for step 0. A second interrupt stops
+/// waiting for the cancel.
 pub async fn wait_or_cancel<T>(
     id: u64,
     what: &str,
@@ -77,7 +80,7 @@ pub async fn wait_or_cancel<T>(
         () = cancel_if_interrupted => return Ok(leave()),
         () = interrupts.clone().second() => return Ok(leave()),
     };
-    // With nobody reading its output, it would hold its devices for nothing.
+    // Nobody is reading the output any more, so cancel the work and free its devices.
     tokio::select! {
         () = cancel(client, &request, what) => {}
         () = interrupts.clone().first() => return Ok(leave()),
@@ -89,7 +92,7 @@ pub async fn wait_or_cancel<T>(
     }
 }
 
-/// Gives the status to exit with.
+/// Tells the user how to attach again, and returns the status to exit with.
 pub fn report_detached(id: u64, step: u32) -> u8 {
     let step = if step == 0 { String::new() } else { format!(" --step {step}") };
     terminal::note(format_args!("detached, and it runs on; `berth attach {id}{step}` goes back to it"));

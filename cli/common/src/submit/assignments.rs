@@ -6,18 +6,19 @@ use berth_formats::options::{Export, split_assignment};
 
 use crate::failure::{Failure, Result};
 
-/// Moves them from the command to its environment, as a shell does.
+/// Moves the leading assignments from the command to its environment, as a shell does.
 pub fn take_from_command(command: &mut Vec<String>, export: &mut Export) -> Result<()> {
     take(command, export, |_| false)?;
     if command.is_empty() { Err(Failure::usage("give a command after NAME=value")) } else { Ok(()) }
 }
 
-/// True of `TOKEN= secret`, where what looks like the program may be a value behind a stray space.
+/// Whether the last assignment has no value, as in `TOKEN= secret`. The word that looks like the program may then be a
+/// secret after a stray space.
 pub fn end_with_empty_value(command: &[String]) -> bool {
     command.iter().map_while(|word| split_assignment(word)).last().is_some_and(|(_, value)| value.is_empty())
 }
 
-/// A script may have a name such as `lr=0.1.sh`.
+/// Like [`take_from_command`], but a word that names a file is the script, even if it is called `lr=0.1.sh`.
 pub fn take_from_script(words: &mut Vec<String>, export: &mut Export) -> Result<()> {
     take(words, export, is_file)
 }
@@ -31,7 +32,8 @@ fn take(words: &mut Vec<String>, export: &mut Export, is_program: fn(&str) -> bo
     }
 }
 
-/// To Slurm's commands it would be the program, which they would miss only after the wait in the queue.
+/// Refuses a leading assignment. Slurm's commands would take it for the program, and would find that program missing
+/// only after the job had waited in the queue.
 pub fn refuse_as_program(words: &[String]) -> Result<()> {
     match words.first().filter(|word| !is_file(word)).and_then(|word| split_assignment(word)) {
         Some((name, _)) => Err(Failure::failed(format_args!(

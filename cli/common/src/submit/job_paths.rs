@@ -14,10 +14,10 @@ use crate::failure::{Failure, Result};
 use crate::terminal;
 use crate::text::non_empty;
 
-/// Of an array's tasks, since each may cost a look at a slow file system.
+/// How many of an array's tasks are checked. Each check may have to wait for a slow file system.
 const MAX_TASKS_CHECKED: usize = 100;
 
-/// For a job that is about to be submitted.
+/// Checks the paths of a job that is about to be submitted.
 pub fn check_job(session: &Session, job: &ResolvedJob, request: &v1::CreateRequest) -> Result<()> {
     let name = non_empty(&request.name).unwrap_or("job");
     let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
@@ -26,7 +26,7 @@ pub fn check_job(session: &Session, job: &ResolvedJob, request: &v1::CreateReque
     check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer)
 }
 
-/// For a step that is about to start in `allocation`.
+/// Checks the paths of a step that is about to start in `allocation`.
 pub fn check_step(allocation: &v1::Allocation, job: &ResolvedJob, work: &v1::Work) -> Result<()> {
     check(job, &work.directory, None, &step_writer(allocation, 0))
 }
@@ -37,7 +37,7 @@ pub fn step_writer(allocation: &v1::Allocation, step: u32) -> LogPathContext<'_>
     LogPathContext { id, user, name, task, step: Some(step), ..LogPathContext::default() }
 }
 
-/// False after a warning.
+/// Returns whether the folder exists, and warns if it does not.
 pub fn check_directory(directory: &str) -> bool {
     let exists = Path::new(directory).is_dir();
     if !exists {
@@ -46,8 +46,8 @@ pub fn check_directory(directory: &str) -> bool {
     exists
 }
 
-/// A node may see other folders than this host, so most faults earn a warning. One in a file of streamed output is an
-/// error, since this command is what opens that file.
+/// Most problems are only warnings, because a node may see other folders than this host does. A problem with a file for
+/// streamed output is an error, because this process is the one that opens that file.
 fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPathContext) -> Result<()> {
     if !check_directory(directory) {
         return Ok(());
@@ -70,7 +70,8 @@ fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPa
     Ok(())
 }
 
-/// `writer` has the id 0 if the job has none yet.
+/// Says what would keep the job from writing to `pattern`, if anything would. `writer` has the id 0 if the job has not
+/// been submitted yet.
 fn find_problem(directory: &Path, pattern: &str, writer: &LogPathContext) -> Option<String> {
     let expand = |writer: LogPathContext| directory.join(writer.expand(pattern));
     let path = expand(LogPathContext { node: Some("a"), ..*writer });
@@ -81,7 +82,7 @@ fn find_problem(directory: &Path, pattern: &str, writer: &LogPathContext) -> Opt
             "there is no folder for {pattern}, which needs the job's id; without it, the job cannot start"
         ));
     }
-    // What depends on the node or on the step's number is not known yet.
+    // The node and the step's number are not known yet, so check only the part of the path that depends on neither.
     let other = expand(LogPathContext { node: Some("b"), step: writer.step.map(|step| step + 1), ..*writer });
     let known = PathBuf::from_iter(folder.iter().zip(&other).map_while(|(one, other)| (one == other).then_some(one)));
     let written = if path == other && path.exists() { path.as_path() } else { folder };

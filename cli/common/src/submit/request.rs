@@ -20,12 +20,13 @@ use crate::terminal::{self, warn};
 /// A shell changes these from one command to the next, which would make a retry a different request.
 const VOLATILE_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
 
-/// Prints the flags' warnings.
+/// Resolves the flags into a job, and prints their warnings.
 pub fn resolve(flags: &JobFlags, now: &ZonedDateTime) -> Result<ResolvedJob> {
     resolve_over(flags.clone(), JobFlags::default(), now)
 }
 
-/// The command line's flags over a script's. Generated scripts ask for 0 GPUs; typed, that is a slip.
+/// Resolves the command line's flags, which override a script's. Asking for 0 GPUs is allowed in a script, since
+/// generated scripts do so, but on the command line it is refused as a likely mistake.
 pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> Result<ResolvedJob> {
     if let Some(flag) = flags.zero_gpu_flag() {
         return Err(Failure::usage(format_args!("{flag} asks for 0 GPUs; give at least 1, or leave it out for none")));
@@ -35,14 +36,14 @@ pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> R
     Ok(job)
 }
 
-/// Prints the script's warnings.
+/// Parses a batch script, and prints its warnings.
 pub fn parse_script(bytes: &[u8], name: impl Display) -> Result<Script> {
     let script = script::parse(bytes).map_err(|error| Failure::usage_if(error.is_malformed(), error).at(&name))?;
     script.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
     Ok(script)
 }
 
-/// Warns of each flag that was given.
+/// Warns that each flag marked `true` is ignored, and says why.
 pub fn warn_ignored<const N: usize>(flags: [(&str, bool); N], why: &str) {
     for (flag, _) in flags.into_iter().filter(|(_, given)| *given) {
         terminal::warn(format_args!("{flag} is ignored: {why}"));
@@ -58,10 +59,10 @@ pub fn warn_ignored_log_flags(job: &ResolvedJob, why: &str) {
     warn_ignored([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
 }
 
-/// A job is named after its command or script, unless a flag says otherwise.
+/// A job is named after its command or script, unless a flag names it.
 ///
-/// Everybody sees the name. A word that is neither a file nor spelled like a program may be an assignment, a URL or a
-/// whole command line, and so may hold a secret: it gives no name.
+/// Every user can see the name. A word that is neither a file nor spelled like a program may be an assignment, a URL or
+/// a whole command line. Those may hold secrets, so such a word is not used as a name.
 pub fn job_name(job: &ResolvedJob, path: &str) -> Option<JobName> {
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._+-".contains(c));
     let path = Some(Path::new(path)).filter(|path| is_plain || path.is_file());
@@ -75,7 +76,7 @@ pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, argumen
     };
     let directory = directory.to_str().ok_or("its name is not UTF-8").malformed("the working directory")?.to_owned();
     let mut environment = job.export.apply(stable_variables(std::env::vars_os()));
-    // So that `berth` inside the job talks to the same cluster.
+    // Pass the client file on, so that `berth` inside the job talks to the same cluster.
     if let Some(file) = session.client_file_for_jobs.as_deref().and_then(Path::to_str) {
         environment.insert(client_file::CONFIG_VARIABLE.into(), file.into());
     }
@@ -97,7 +98,7 @@ pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, argumen
     Ok(work)
 }
 
-/// It can be read only by setting it.
+/// The only way to read the umask is to set it, so this sets it and then puts it back.
 fn own_umask() -> u32 {
     let own = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(own);
@@ -115,7 +116,7 @@ fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
     all.into_iter().filter_map(text).filter(|(name, _)| !VOLATILE_VARIABLES.contains(&name.as_str())).collect()
 }
 
-/// A forecast cannot know when other jobs will end, or how.
+/// Warns that a forecast ignores dependencies, since it cannot know when or how other jobs will end.
 pub fn warn_of_unplanned_dependencies(request: Option<&v1::Request>) {
     if request.and_then(|request| request.terms.as_ref()).is_some_and(|terms| !terms.dependencies.is_empty()) {
         warn("this is when it would start if its dependencies were met now");

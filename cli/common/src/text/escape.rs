@@ -2,7 +2,7 @@
 
 use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 
-/// Whether a terminal would act on it, or show nothing for it.
+/// Whether a terminal would treat the character as a command, or show nothing for it.
 fn is_unprintable(c: char) -> bool {
     use GeneralCategory::{Format, LineSeparator, ParagraphSeparator};
     c.is_control() || !c.is_ascii() && matches!(c.general_category(), Format | LineSeparator | ParagraphSeparator)
@@ -13,7 +13,7 @@ pub fn escape(text: &str) -> String {
     escape_field(text, "")
 }
 
-/// For a field of a line: it cannot end at any of `separators` either.
+/// Like [`escape`], but also escapes `separators`, so that the text cannot end its field early.
 pub fn escape_field(text: &str, separators: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
@@ -30,7 +30,8 @@ pub fn escape_field(text: &str, separators: &str) -> String {
 pub fn escape_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
-        // Inside a string those below a space are escaped already, and outside one they are its layout.
+        // Characters below a space are already escaped inside JSON strings, and outside strings they are only
+        // whitespace.
         match c > ' ' && is_unprintable(c) {
             true => safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
             false => safe.push(c),

@@ -16,7 +16,7 @@ pub fn rfc3339(at: Option<convert::Timestamp>) -> Option<String> {
     decode(at).map(|at| at.to_string())
 }
 
-/// Empty if there is no time.
+/// Formats a time in the local zone. It is empty if there is no time.
 pub fn local(at: Option<convert::Timestamp>) -> String {
     local_as(at, "%F %T %Z")
 }
@@ -25,18 +25,18 @@ pub fn local_as(at: Option<convert::Timestamp>, format: &str) -> String {
     decode(at).map(|at| at.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()).unwrap_or_default()
 }
 
-/// When it holds or held its devices.
+/// The window in which the allocation holds, or held, its devices.
 pub fn window(allocation: &v1::Allocation) -> Option<Window> {
     let time = |at: Option<convert::Timestamp>| convert::time("window", at?).ok();
     Some(Window { start: time(allocation.start)?, end: time(allocation.end)? })
 }
 
-/// As `1h30m`.
+/// Formats a duration, such as `1h30m`.
 pub fn duration(length: Option<convert::Duration>) -> String {
     or_empty(length.and_then(|length| convert::span("length", length).ok()))
 }
 
-/// An integer when it is whole.
+/// A duration as a JSON number of seconds, which is an integer if there is no fraction.
 pub fn seconds(length: Option<convert::Duration>) -> Value {
     match length {
         None => Value::Null,

@@ -6,18 +6,18 @@ use serde_json::Value;
 
 use super::escape::{escape, escape_json};
 
-/// One value on one line, as streams of JSON have them.
+/// Formats one JSON value as one line, for a stream of JSON lines.
 pub fn json_line(json: &Value) -> String {
     escape_json(&format!("{json}\n"))
 }
 
-/// A path for a command that the user may paste.
+/// Quotes a path, for a command that the user may paste into a shell.
 pub fn shell_quote(path: &Path) -> String {
     let text = escape(&path.to_string_lossy());
     shlex::try_quote(&text).map_or_else(|_| text.clone(), Into::into)
 }
 
-/// Empty text is the wire's way to say "none".
+/// The API uses an empty string for "none". This turns that into `None`.
 pub fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
@@ -30,7 +30,7 @@ pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// `STATE_NODE_FAIL` as `node_fail`.
+/// Turns the API's name for an enum value into the user's, such as `STATE_NODE_FAIL` into `node_fail`.
 pub fn enum_name(wire_name: &str) -> String {
     wire_name.split_once('_').map_or(wire_name, |(_, word)| word).to_ascii_lowercase()
 }

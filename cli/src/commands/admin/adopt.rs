@@ -24,7 +24,7 @@ Example:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct AdoptArgs {
-    /// Who logs in
+    /// The user who is logging in
     #[arg(long, env = "PAM_USER")]
     user: String,
     /// The process to confine, with all that it starts later [default: this command's parent]
@@ -37,7 +37,7 @@ pub fn adopt(global: &GlobalFlags, args: AdoptArgs) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let adoption = match confine(global, &args) {
-        // A failure refuses the login, and it takes root to mend the cause.
+        // A failure refuses the login. Root must still get in, since only root can fix the cause.
         Err(failure) if User::from_name(&args.user).ok().flatten().is_some_and(|user| user.uid.is_root()) => {
             terminal::warn(&failure.message);
             Adoption::Exempt

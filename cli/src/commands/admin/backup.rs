@@ -43,9 +43,9 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is valid")
 }
 
-/// On standard error, if that is a terminal. It is wiped when it is dropped.
+/// A progress bar on standard error, shown only on a terminal. It is erased when it is dropped.
 fn progress(template: &str) -> ProgressBar {
-    // The library's own choice would hide it wherever TERM is unset.
+    // Choose the target here, because indicatif's default hides the bar whenever TERM is unset.
     let terminal = console::Term::stderr();
     let target = match terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
         true => ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 4),
@@ -57,7 +57,7 @@ fn progress(template: &str) -> ProgressBar {
     bar
 }
 
-/// The file appears only once it is whole and on disk, readable by its owner alone.
+/// Writes a backup. The file appears only once it is complete and synced, and only its owner can read it.
 pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<ExitCode> {
     let writing = format!("cannot write {}", path.display());
     if path.exists() {
@@ -85,7 +85,7 @@ pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<
         out.flush().await.context(&writing)?;
         out.sync_all().await.context(&writing).map(|()| bar.position())
     };
-    // So that no part of a backup is left behind.
+    // Catch interrupts, so that the partial file is removed.
     let interrupts = Interrupts::catch()?;
     let bytes = tokio::select! {
         copied = copy => copied?,
@@ -96,7 +96,7 @@ pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<
     output::print(global, &BackupReport { path, bytes })
 }
 
-/// Without a quorum, the copy that has applied the most has lost the least.
+/// Connects to the controller that has applied the most entries. Without a quorum, its copy is missing the least.
 async fn most_up_to_date_controller(global: &GlobalFlags) -> Result<Client> {
     let client = &Session::open(global)?.client;
     let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
@@ -108,7 +108,8 @@ async fn most_up_to_date_controller(global: &GlobalFlags) -> Result<Client> {
     Ok(Client::new(&[address], &credentials, global.timeout))
 }
 
-/// It is sent once and not retried. While the controller loads it, only pings show that it lives.
+/// Sends a backup to a new group, once and with no retry. While the controller loads it there is no timeout, and only
+/// the connection's pings would show that it has died.
 pub async fn restore(
     global: &GlobalFlags,
     credentials: &Credentials,
@@ -128,7 +129,7 @@ pub async fn restore(
         data: next_chunk().malformed(&reading)?,
         other_ca,
     };
-    // A later error cuts the file short, which the controller finds from its checksum.
+    // A read error after the first chunk ends the stream early, which the controller detects from the checksum.
     let rest = std::iter::from_fn(move || next_chunk().ok().filter(|data| !data.is_empty()));
     let chunks = std::iter::once(first).chain(rest.map(|data| v1::RestoreChunk { data, ..Default::default() }));
 
@@ -140,13 +141,13 @@ pub async fn restore(
     let (sender, queue) = mpsc::channel(1);
     let bar = progress("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
     bar.set_length(size);
-    // The controller acts only on a whole file, so a stall changes nothing.
+    // The controller acts only on a complete file, so giving up at a stall changes nothing.
     let send = async {
         for chunk in chunks {
             let bytes = chunk.data.len() as u64;
             match timeout(global.timeout, sender.send(chunk)).await {
                 Ok(Ok(())) => bar.inc(bytes),
-                // The answer says why.
+                // The call has ended, and its answer says why.
                 Ok(Err(_)) => break,
                 Err(_) => return stalled(global, "nothing was restored"),
             }

@@ -26,7 +26,8 @@ use crate::flags::{KeyFlag, StaleFlag};
 use crate::output;
 use crate::output::cluster::member_problem;
 
-/// `status` rides out an election, but says promptly when there is no quorum.
+/// How long `status` waits for a leader: long enough for an election, yet short enough to report a lost quorum
+/// promptly.
 pub const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
@@ -44,13 +45,13 @@ pub enum ClusterCommand {
     /// Add a controller that runs on an empty data folder; it votes once it has caught up
     #[command(after_help = "Example:\n  berth cluster add ctl4:7400")]
     Add {
-        /// As agents and the other controllers reach it
+        /// The new controller's address, as agents and the other controllers reach it
         address: Address,
     },
     /// Remove a member for good; refused if those left would have no quorum
     #[command(after_help = "Example:\n  berth cluster remove ctl2:7400")]
     Remove {
-        /// Its address or id
+        /// The member's address or id
         member: String,
     },
     /// Swap a member for a controller on an empty data folder, as after a lost disk, or rebuild one that has withdrawn
@@ -66,13 +67,13 @@ pub enum ClusterCommand {
     Move {
         /// Its id, or the address that the group has for it
         member: String,
-        /// Where it answers now
+        /// Its new address
         address: Address,
     },
     /// Hand the leadership to another member
     #[command(after_help = "Example:\n  berth cluster transfer ctl2:7400")]
     Transfer {
-        /// Its address or id [default: any that has caught up]
+        /// The new leader's address or id [default: any member that has caught up]
         member: Option<String>,
     },
     /// Write the whole ledger to a checksummed file, while the cluster runs
@@ -86,16 +87,16 @@ pub enum ClusterCommand {
     /// Form a new group from a backup, on running controllers with empty data folders
     #[command(after_help = "Example:\n  berth cluster restore monday.berth ctl1:7400 ctl2:7400 ctl3:7400")]
     Restore {
-        /// What `berth cluster backup` wrote
+        /// A file that `berth cluster backup` wrote
         file: PathBuf,
         /// 1, 3 or 5 controllers [default: those of the client file]
         #[arg(value_name = "ADDRESS", value_delimiter = ',')]
         addresses: Vec<Address>,
-        /// Take a backup that was made under another CA
+        /// Accept a backup that was made under another CA
         #[arg(long)]
         other_ca: bool,
     },
-    /// Accept the controllers' clocks after a jump or a long outage, and resume what the time drives
+    /// Accept the controllers' clocks after a jump or a long outage, so that bookings start and time limits apply again
     #[command(
         after_help = "Check the clocks in `berth cluster status` first.\n\nExample:\n  berth cluster accept-time"
     )]
@@ -160,7 +161,7 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
             call!(client.cluster.accept_time(request)).map_err(|error| write_failure(error, &request.key))?
         }
     };
-    // A change may have been answered in the instant between two leaders.
+    // The answer to a change may come from the moment between two leaders, so ask again.
     let status = if status.leader.is_empty() && !is_status {
         status_with_leader(&open()?, global.timeout).await?
     } else {
@@ -191,8 +192,8 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
-/// The addresses given, or else those of the client file. None may belong to a group that still runs, since its
-/// agents would go over to the new one.
+/// Returns the new group's addresses: those given, or else those in the client file. It refuses an address that belongs
+/// to a group which is still running, because that group's agents would switch to the new one.
 async fn check_new_group(global: &GlobalFlags, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
     let access = client_file::open(global)?;
     let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
@@ -219,7 +220,7 @@ fn membership_failure(error: CallError) -> Failure {
     }
 }
 
-/// `member` must be a client of one of `addresses`.
+/// Forms a group from `addresses`. `member` must be a client of one of them.
 pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
     let request = &v1::InitRequest { addresses: convert::to_strings(addresses) };
     let tries = Cell::new(0);
@@ -228,7 +229,7 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
         async move { stub.init(member.request(request.clone())).await }
     });
     let Err(error) = init.await else { return Ok(()) };
-    // A try of ours whose answer was lost may be what formed it.
+    // An earlier try may have formed the group, and only its answer was lost.
     if tries.get() > 1 && matches!(&error, CallError::Refused(status) if Reason::AlreadyInitialised.matches(status)) {
         let members = call!(member.cluster.status(v1::StatusRequest {}))?.members;
         if BTreeSet::from_iter(members.iter().map(|it| &it.address)) == BTreeSet::from_iter(&request.addresses) {
@@ -243,7 +244,8 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
     })
 }
 
-/// Asks each controller in turn, since one that is cut off knows of no leader.
+/// Gets a status that names a leader, if there is one before the timeout. It asks each controller in turn, because one
+/// that is cut off from the others knows of no leader.
 pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::ClusterStatus, CallError> {
     let deadline = Instant::now() + patience;
     let mut best = v1::ClusterStatus::default();

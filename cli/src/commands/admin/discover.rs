@@ -109,7 +109,7 @@ fn core_table(cores: &[v1::Core]) -> String {
     table(["SOCKET", "NUMA", "CORES", "CPUS"], rows)
 }
 
-/// By position in the list of GPUs, in the words of `nvidia-smi topo -m`.
+/// The link between each pair of GPUs, by their positions in the list, named as `nvidia-smi topo -m` names them.
 fn link_matrix(spec: &NodeSpec) -> Vec<Vec<String>> {
     let slots = 0..spec.gpus.len() as u32;
     let link = |one, other| if one == other { "X".into() } else { spec.links.between(one, other).to_string() };

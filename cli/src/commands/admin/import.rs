@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::output::{self, Report, count, table};
 
 const MAX_CONFIG_MIB: u64 = 16;
-/// Also what ends a file that includes itself.
+/// This limit also stops a file that includes itself.
 const MAX_FILES: usize = 256;
 
 const AFTER_HELP: &str = "\
@@ -56,7 +56,7 @@ pub fn import(global: &GlobalFlags, ImportArgs { file, gres, out }: ImportArgs) 
 #[derive(Default)]
 struct Reader {
     files_read: usize,
-    /// For `%c` in an include.
+    /// The cluster's name, which replaces `%c` in an include.
     cluster: String,
 }
 
@@ -88,7 +88,7 @@ impl Reader {
     }
 }
 
-/// The file's own name may have a `*`.
+/// Lists the files that match `pattern`, whose last part may contain one `*`.
 fn expand_pattern(pattern: &Path) -> std::io::Result<Vec<PathBuf>> {
     let Some((start, end)) = pattern.file_name().and_then(|name| name.to_str()?.split_once('*')) else {
         return pattern.metadata().map(|_| vec![pattern.into()]);

@@ -35,7 +35,7 @@ pub enum AdminCommand {
     Actions(actions::ActionsArgs),
     /// Check the ledger and its history against the guarantees
     Audit(audit::AuditArgs),
-    /// Check this host and its cluster for the usual mistakes
+    /// Check this host and its cluster for common mistakes
     Doctor(doctor::DoctorArgs),
     /// Show this machine's hardware, as its agent would report it
     Discover(discover::DiscoverArgs),

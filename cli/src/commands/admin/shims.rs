@@ -22,7 +22,7 @@ Example:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct ShimsArgs {
-    /// Where to put them; it is made if it is missing
+    /// The folder for the links, which is made if it is missing
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
@@ -39,7 +39,7 @@ pub fn shims(global: &GlobalFlags, ShimsArgs { folder }: ShimsArgs) -> Result<Ex
     }
     files::make_folder(&folder)?;
     for link in &links {
-        // By a rename, so that a running job never finds the command missing.
+        // Replace each link by a rename, so that a running job never finds the command missing.
         let staged = tempfile::Builder::new().make_in(&folder, |path| symlink(&binary, path));
         staged.and_then(|staged| Ok(staged.persist(link)?)).context(format_args!("cannot make {}", link.display()))?;
     }

@@ -42,7 +42,7 @@ struct CreateArgs {
     /// agent, login, controller, operator or user
     #[arg(long, default_value = "agent")]
     role: Role,
-    /// Who may use it, once each [default: any agent or login node whose name is new]
+    /// The names that may join with it, once each [default: any agent or login node whose name is new]
     #[arg(long, value_name = "NAMES")]
     name: Option<String>,
     /// How long it can be used, up to 7d
@@ -61,7 +61,7 @@ enum TokenCommand {
     /// End a token early
     #[command(after_help = "Example:\n  berth token revoke 1f2e3d4c")]
     Revoke {
-        /// As in `berth token list`
+        /// The token's id, as `berth token list` shows it
         id: String,
     },
 }
@@ -88,7 +88,8 @@ pub async fn token(global: &GlobalFlags, args: TokenArgs) -> Result<ExitCode> {
         Some(names) if role.is_machine() => to_strings(hostlist::expand(&names).malformed("--name")?),
         Some(names) => to_strings(names.split(',')),
     };
-    // The call above has brought this client's CAs up to date. Members are named as other machines reach them.
+    // The call above has brought this client's CAs up to date. The token uses the members' own addresses, and not the
+    // client file's, because those are the ones that other machines can reach.
     let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
     let controllers = members.iter().filter_map(|member| member.address.parse().ok()).collect();
     let only = names.first().filter(|_| names.len() == 1).cloned();

@@ -73,7 +73,7 @@ pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCo
             && args.kind.as_ref().is_none_or(|kind| kind.as_str() == gpu.r#type)
     };
     let [from, to] = [period.start, period.end].map(|time| Some(convert::timestamp(time)));
-    // Reading the history takes a while, and none of it lies ahead.
+    // Ended allocations are slow to list and all lie in the past, so ask for them only with --from.
     let (filter, include_ended) = (Some(v1::Filter { from, to, ..Default::default() }), args.from.is_some());
     let listed = calls::list(client, v1::ListRequest { filter, include_ended, stale, ..Default::default() }).await?;
     let width = terminal::size().columns as usize;

@@ -26,7 +26,7 @@ Examples:
 pub struct FindArgs {
     /// What to look for [default: everything]
     query: Vec<String>,
-    /// Print what is found as a document that loads as a fleet
+    /// Print the matches in one of Flux's formats, which can be loaded as a fleet file
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]

@@ -20,7 +20,7 @@ use crate::output::fleet::Gpus;
     after_help = "A GPU is free, held or unavailable.\n\nExamples:\n  berth gpus --json\n  berth gpus --idle=30m"
 )]
 pub struct GpusArgs {
-    /// Only those that are held and unused, for at least this long if it is given
+    /// Only GPUs that are held but unused; with a time, only those that have been idle for that long
     #[arg(long, value_name = "TIME", num_args = 0..=1, conflicts_with = "stale")]
     idle: Option<Option<String>>,
     #[command(flatten)]

@@ -52,7 +52,7 @@ pub struct DrainArgs {
     /// Only this GPU: its UUID or index
     #[arg(long)]
     gpu: Option<String>,
-    /// Why, for `berth nodes` and `berth gpus` to show [default: that of --why]
+    /// The reason, which `berth nodes` and `berth gpus` show [default: the text of --why]
     #[arg(long)]
     reason: Option<String>,
     /// With --until: only from this time [default: now]

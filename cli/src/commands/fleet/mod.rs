@@ -31,7 +31,7 @@ pub enum FleetCommand {
     Usage(usage::UsageArgs),
     /// Count the nodes, cores and GPUs that are free, allocated and down
     Resources(resources::ResourcesArgs),
-    /// List the parts of the fleet that meet a query
+    /// List the parts of the fleet that match a query
     Find(find::FindArgs),
     /// Show or set the cluster's pools and resource graph
     #[command(subcommand, after_help = "Example:\n  berth graph show")]
@@ -41,9 +41,9 @@ pub enum FleetCommand {
     Policy(policy::PolicyCommand),
     /// Send no new work to a node or GPU
     Drain(maintenance::DrainArgs),
-    /// Undo a drain
+    /// Put a drained node or GPU back in service
     Resume(maintenance::ResumeArgs),
-    /// Give up on a node, or forget it
+    /// Declare a node dead, or remove it from the cluster
     #[command(subcommand, after_help = "Example:\n  berth node dead gpu01")]
     Node(maintenance::NodeCommand),
 }

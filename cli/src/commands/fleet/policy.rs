@@ -59,7 +59,7 @@ pub async fn fetch_policy(client: &Client, stale: bool) -> Result<Policy> {
         .context("cannot read the policy")
 }
 
-/// No error, since a policy may be written before its nodes arrive.
+/// This is only a warning, because a policy may be applied before its nodes join.
 async fn warn_of_unknown_nodes(client: &Client, policy: &Policy) -> Result<()> {
     if policy.sharing.partitions.values().all(|partition| partition.nodes.is_empty()) {
         return Ok(());

@@ -45,7 +45,7 @@ pub struct UsageArgs {
     /// Only what was charged to this account
     #[arg(short = 'A', long)]
     account: Option<Label>,
-    /// What each row adds up
+    /// Whether each row is a user, an account, or both
     #[arg(long, ignore_case = true, default_value = "both")]
     by: Grouping,
     /// Print CSV, for a spreadsheet
@@ -56,7 +56,7 @@ pub struct UsageArgs {
 }
 
 impl UsageArgs {
-    /// What lies ahead has not been used.
+    /// The period to add up. It never extends past now, since nothing has been used in the future.
     fn period(&self, zoned: &ZonedDateTime, now: Time, history: Span) -> Result<Window> {
         let time =
             |flag, text: &Option<String>| text.as_ref().map(|text| parse_time(text, zoned)).transpose().malformed(flag);

@@ -29,9 +29,9 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct AttachArgs {
-    /// A job of yours, or with --step any allocation of yours
+    /// One of your jobs; with --step, it may also be a reservation
     id: u64,
-    /// A command started inside it by `exec` or `run`, counting from 1; 0 is the job's own
+    /// Which step: those that `exec` or `run` started inside it count from 1, and 0 is the job's own command
     #[arg(long, value_name = "N", default_value_t = 0)]
     step: u32,
     /// Only this node [default: every node for a job of `berth run`, otherwise the first]
@@ -54,7 +54,7 @@ pub async fn attach(global: &GlobalFlags, AttachArgs { id, step, node }: AttachA
             _ = tracker.until(|it| it.state() != v1::State::Running) => {}
         }
     }
-    // Its input would end at once, and so end the command's too.
+    // Do not forward /dev/null: it ends at once, and that would close the running command's input.
     let has_input = !has_no_input();
     let (readers, terminal) =
         (if takes.reads && has_input { Readers::All } else { Readers::Unspecified }, takes.terminal && has_input);

@@ -81,16 +81,16 @@ fn has_only_ids(filter: &v1::Filter) -> bool {
     *filter == v1::Filter { ids: filter.ids.clone(), ..Default::default() }
 }
 
-/// What to cancel, as an id and perhaps the index of a task.
+/// What to cancel. Each target is an id, with an index if it is one task of an array.
 #[derive(Default)]
 struct CancelTargets {
     targets: Vec<(u64, Option<u32>)>,
-    /// Whether something that matches is left, because more would go with it.
+    /// Whether a reservation that matches is kept, because cancelling it would also cancel a job that does not match.
     is_partial: bool,
 }
 
-/// Nothing goes that the filter does not match. Those that wait come first, so that none starts on the devices that
-/// another gives up.
+/// Selects what to cancel, so that nothing ends that the filter does not match. Waiting jobs come first, so that none
+/// of them starts on the devices that a running one frees.
 async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<CancelTargets> {
     if has_only_ids(&filter) {
         return Ok(CancelTargets { targets: filter.ids.iter().map(|&id| (id, None)).collect(), is_partial: false });
@@ -108,7 +108,7 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
     }
     found.sort_by_key(|allocation| allocation.state());
     let (matched, mut chosen) = (BTreeSet::from_iter(found.iter().map(|it| it.id)), CancelTargets::default());
-    // Only a state or a time tells an array's tasks from the array.
+    // Only a filter on state or time can match an array without matching all of its tasks.
     let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
     for allocation in &found {
         let (id, kind) = (allocation.id, allocation.kind());
@@ -140,7 +140,7 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
     Ok(chosen)
 }
 
-/// Each write needs a key of its own, and the same one in a retry.
+/// Derives one target's key from the command's. Each write needs its own key, and must get the same one in a retry.
 fn derive_key(key: &str, id: u64, index: Option<u32>) -> String {
     Uuid::new_v5(&Uuid::from_u64_pair(index.map_or(0, |index| u64::from(index) + 1), id), key.as_bytes()).to_string()
 }

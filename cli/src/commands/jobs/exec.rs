@@ -91,7 +91,7 @@ pub async fn run_step(
     mut request: v1::ExecRequest,
     streams: &Streams,
 ) -> Result<ExitCode> {
-    // A task on its own has no others to stop, and its status says it all.
+    // A lone task has no others to stop, and its exit status needs no further explanation.
     let has_others = request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
     request.work.iter_mut().for_each(|work| work.stops_on_failure &= has_others);
     let attendant = UserMonitor::new(global, streams.writes_to_file)?;

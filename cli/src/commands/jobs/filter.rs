@@ -50,7 +50,7 @@ pub struct FilterFlags {
 }
 
 impl FilterFlags {
-    /// Tasks of arrays are given apart, since only the cluster knows their ids.
+    /// Returns the filter, and separately any array tasks such as `7_3`, whose ids only the cluster knows.
     pub fn resolve(self) -> Result<(v1::Filter, Vec<DependencyTarget>)> {
         let now = ZonedDateTime::now();
         let time = |flag, text: Option<String>| {

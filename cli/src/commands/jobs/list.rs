@@ -16,7 +16,7 @@ use crate::output;
 #[derive(Args)]
 #[command(after_help = "Examples:\n  berth list\n  berth list --all --gpu gpu01:0 --from '2027-01-04 09:00'")]
 pub struct ListArgs {
-    /// Also those that have ended
+    /// Also list allocations that have ended
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]

@@ -23,13 +23,13 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct LogsArgs {
-    /// A job, or with --step any allocation
+    /// A job; with --step, it may also be a reservation
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
     /// Wait for it to start, and print what it writes until it ends
     #[arg(short, long)]
     follow: bool,
-    /// A command started inside it by `exec` or `run`, counting from 1; 0 is the job's own
+    /// Which step: those that `exec` or `run` started inside it count from 1, and 0 is the job's own command
     #[arg(long, value_name = "N", default_value_t = 0)]
     step: u32,
     /// Only this node's output [default: every node for a job of `berth run`, otherwise the first]

@@ -36,7 +36,7 @@ pub enum JobCommand {
     Submit(submit::SubmitArgs),
     /// Reserve devices for a window of time, with no command
     Alloc(alloc::AllocArgs),
-    /// Run a command on a running allocation's own devices
+    /// Run a command inside a running allocation, on its devices
     Exec(exec::ExecArgs),
     /// Cancel allocations, by id or by filter
     Cancel(cancel::CancelArgs),
@@ -46,7 +46,7 @@ pub enum JobCommand {
     Extend(extend::ExtendArgs),
     /// Keep a waiting job from starting
     Hold(hold::HoldArgs),
-    /// End a reservation and free the rest of its window, or let a held job go
+    /// End a reservation and free the rest of its window, or let a held job start
     Release(release::ReleaseArgs),
     /// Run a job again, stopping it first if it is running
     Requeue(requeue::RequeueArgs),
@@ -54,7 +54,7 @@ pub enum JobCommand {
     List(list::ListArgs),
     /// Show one allocation in full
     Show(show::ShowArgs),
-    /// Say what an allocation waits for, and until when
+    /// Explain what an allocation is waiting for, and when it will start
     Why(why::WhyArgs),
     /// Print each change to an allocation as it happens
     Watch(watch::WatchArgs),
@@ -62,7 +62,7 @@ pub enum JobCommand {
     Wait(wait::WaitArgs),
     /// Print a job's output
     Logs(logs::LogsArgs),
-    /// Go back to a running command's input and output
+    /// Reconnect to a running command's input and output
     Attach(attach::AttachArgs),
 }
 

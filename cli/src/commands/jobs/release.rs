@@ -20,7 +20,7 @@ use crate::output::allocation::StatusLine;
 #[derive(Args)]
 #[command(after_help = "Example:\n  berth release 7")]
 pub struct ReleaseArgs {
-    /// A reservation, or a held job to let go
+    /// A reservation to end, or a held job to release
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
     #[command(flatten)]

@@ -25,7 +25,7 @@ pub struct RequeueArgs {
     /// A job that is running or has ended, or an array
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
-    /// Keep it from starting again until `berth release` lets it go
+    /// Hold it, so that it does not start again until `berth release`
     #[arg(long)]
     hold: bool,
     #[command(flatten)]

@@ -21,7 +21,7 @@ pub struct ShowArgs {
     /// A job or reservation
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
-    /// Print what it holds as a document of Flux's
+    /// Print the resources that it holds, in one of Flux's formats
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]

@@ -112,7 +112,7 @@ pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> 
     if args.wait { succeed_if_completed(&allocation) } else { Ok(ExitCode::SUCCESS) }
 }
 
-/// What to call the script, and its text.
+/// Returns a name for the script, and its text.
 fn read_script(wrap: Option<String>, file: Option<String>) -> Result<(String, Vec<u8>)> {
     if let Some(command) = wrap {
         return Ok(("wrap".to_owned(), format!("#!/bin/sh\n{command}\n").into_bytes()));

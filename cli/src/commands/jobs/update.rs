@@ -36,7 +36,7 @@ pub struct UpdateArgs {
     /// A job, an array or a reservation
     #[arg(value_parser = target::parse)]
     id: DependencyTarget,
-    /// For an array: the most tasks at once; 0 lifts the throttle
+    /// For an array: how many tasks may run at once; 0 removes the limit
     #[arg(long, value_name = "N")]
     throttle: Option<u32>,
     #[command(flatten)]

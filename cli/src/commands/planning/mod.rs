@@ -16,7 +16,7 @@ use crate::runtime::on_one_thread;
 pub enum PlanningCommand {
     /// Show the earliest window for a request, booking nothing
     When(plan::WhenArgs),
-    /// Show where and when a request would land on a fleet file, with no cluster
+    /// Show where and when a request would run on the nodes of a fleet file, with no cluster
     Plan(plan::PlanArgs),
     /// Run a job trace through the planner, with no cluster, to try a policy or a purchase
     Replay(replay::ReplayArgs),

@@ -56,10 +56,10 @@ pub struct WhenArgs {
 
 #[derive(Args)]
 struct RequestArgs {
-    /// Ask as `berth alloc` would: a reservation needs no handover margin after its end
+    /// Plan a reservation, as `berth alloc` would make; unlike a job, it needs no handover margin after its end
     #[arg(long)]
     alloc: bool,
-    /// Print what it would hold as a document of Flux's
+    /// Print the resources that it would hold, in one of Flux's formats
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// A batch script whose #SBATCH lines give the request, or a Flux jobspec
@@ -127,7 +127,7 @@ pub fn plan(global: &GlobalFlags, args: PlanArgs) -> Result<ExitCode> {
     terminal::print_json(&json)
 }
 
-/// Only for show, so an account without a name goes by its number.
+/// The name is only displayed, so an account that has no name is shown by its uid.
 fn current_user() -> Result<UserName> {
     let uid = Uid::current();
     let named = User::from_uid(uid).ok().flatten().and_then(|user| user.name.parse().ok());

@@ -73,7 +73,7 @@ pub fn replay(global: &GlobalFlags, args: ReplayArgs) -> Result<ExitCode> {
         }
     }
     let replayed = ReplayReport { capacity, trace, jobs, fates };
-    // First, so that a file that cannot be written does not cost the figures.
+    // Print first, so that the results are not lost if the file cannot be written.
     let printed = output::print(global, &replayed)?;
     if let Some(path) = args.per_job {
         files::replace(&path, &replayed.per_job())?;

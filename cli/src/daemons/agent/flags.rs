@@ -29,7 +29,7 @@ pub type AgentSettings = DaemonSettings<Agent>;
 #[derive(Args, Default, Deserialize, Serialize)]
 #[command(after_help = AFTER_HELP)]
 pub struct Agent {
-    /// The controllers [default: those that the join named]
+    /// The controllers' addresses [default: those learnt when it joined]
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub controllers: Option<Vec<Address>>,
     /// Serve /metrics to Prometheus here, over plain HTTP, such as 0.0.0.0:7402 [default: open no port]
@@ -55,11 +55,11 @@ pub struct Agent {
     /// Seconds between health checks [default: 60]
     #[arg(long, value_name = "N", help_heading = SCRIPTS)]
     pub health_interval_s: Option<u64>,
-    /// Seconds after which any of them is killed, and has failed [default: 60]
+    /// Seconds after which the prolog, the epilog or the health check is killed and counts as failed [default: 60]
     #[arg(long, value_name = "N", help_heading = SCRIPTS)]
     pub script_limit_s: Option<u64>,
 
-    /// Be a node of this fleet file; its jobs really run, on this machine
+    /// Simulate the node of the same name in this fleet file; its jobs really run, on this machine
     #[arg(long, value_name = "FILE", help_heading = SIMULATED)]
     pub fleet: Option<PathBuf>,
 
@@ -111,11 +111,11 @@ pub struct Agent {
     #[arg(long = "fatal-xid", alias = "fatal-xids", value_delimiter = ',')]
     #[arg(value_name = "N,...", help_heading = GPUS)]
     pub fatal_xids: Option<Vec<u64>>,
-    /// Xid errors that never do
+    /// Xid errors that never take a GPU out of service
     #[arg(long = "harmless-xid", alias = "harmless-xids", value_delimiter = ',')]
     #[arg(value_name = "N,...", help_heading = GPUS)]
     pub harmless_xids: Option<Vec<u64>>,
-    /// Put UUIDs in CUDA_VISIBLE_DEVICES even where numbers from 0 would do
+    /// Always put UUIDs in CUDA_VISIBLE_DEVICES, even where indices from 0 would work
     #[arg(long, num_args = 0, default_missing_value = "true", help_heading = GPUS)]
     pub gpus_by_uuid: Option<bool>,
 }
@@ -130,7 +130,7 @@ impl OwnSettings for Agent {
     }
 }
 
-/// The keys that a simulated node has no use for.
+/// The settings that do not apply to a simulated node.
 pub const ONLY_FOR_REAL: [&str; 16] = [
     "nvml_library",
     "lock_directory",

@@ -119,7 +119,7 @@ impl Agent {
 }
 
 pub async fn run(global: &GlobalFlags, flags: AgentSettings) -> Result<ExitCode> {
-    // Users must be able to read their jobs' cgroups and not to write to them, whoever started the agent.
+    // Users must be able to read their jobs' cgroups but not write to them, whatever umask the agent inherited.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let given = flags.over_file(global)?;
     let (enrolment, named) = (given.enrolment(), given.own.controllers.clone().unwrap_or_default());

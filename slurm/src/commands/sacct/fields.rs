@@ -13,17 +13,18 @@ use crate::output::notation::{Tres, Units, UnixUser, cpu_time, date, long_durati
 pub struct Row {
     pub job: SlurmJob,
     pub step: Option<SlurmStep>,
-    /// Times are cut to this.
+    /// Times are truncated to this range.
     pub within: RangeInclusive<i64>,
 }
 
 impl Row {
-    /// Blank for a step.
+    /// A value that only a job has. It is blank on a step's row.
     fn job_only<T: ToString>(&self, value: impl Fn(&SlurmJob) -> T) -> String {
         or_empty(self.step.is_none().then(|| value(&self.job)))
     }
 
-    /// Nothing is kept of a later step but where it runs.
+    /// Whether this is a step after the job's first. The cluster stores only where such a step runs, and no times or
+    /// status.
     fn is_later_step(&self) -> bool {
         self.step.as_ref().is_some_and(|step| step.number > 0)
     }
@@ -67,13 +68,13 @@ impl Row {
         }
     }
 
-    /// The signal that stopped a job shows on its step alone.
+    /// As in Slurm, the signal that stopped a job is shown only on its step's row.
     fn exit(&self) -> String {
         let was_stopped = self.step.is_none() && matches!(self.job.state(), "CANCELLED" | "TIMEOUT");
         if was_stopped || self.is_later_step() { "0:0".into() } else { self.job.exit_text() }
     }
 
-    /// The whole job's, on the row of its first step, where programs look for it.
+    /// The whole job's peak memory. It goes on the first step's row, because programs look for it there.
     fn peak_memory(&self) -> String {
         let units = if let Units::Exact = self.job.units { Units::KIBIBYTES } else { self.job.units };
         let usage = self.job.record.usage.filter(|_| self.step.is_some() && !self.is_later_step());
@@ -86,10 +87,10 @@ impl Row {
     }
 }
 
-/// Its name, its width, which is negative if it aligns to the left, and its value.
+/// A column: its name, its width (negative to align it left), and the function that gives its value.
 pub type Field = (&'static str, i8, fn(&Row) -> String);
 
-/// In order of name.
+/// Every field, in order of name.
 pub fn all() -> Vec<Field> {
     let blank = |(width, names): &(i8, &'static str)| {
         names.split(' ').map(|name| -> Field { (name, *width, |_| String::new()) }).collect::<Vec<_>>()
@@ -153,7 +154,7 @@ pub const FIELDS: &[Field] = &[
     ("WorkDir", 20, |row| row.job_only(|job| job.record.directory.clone())),
 ];
 
-/// Always blank, by width.
+/// The fields that Berth does not record and always leaves blank, grouped by width.
 #[rustfmt::skip]
 const BLANK_FIELDS: &[(i8, &str)] = &[
     (-10, "DBIndex"), (6, "QOSRAW"), (7, "AssocID"), (8, "MaxPages"), (9, "Layout"),

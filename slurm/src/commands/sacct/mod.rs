@@ -53,7 +53,8 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
         selection.units = Units::parse(&units).ok_or("give K, M, G, T or P").malformed("--units")?;
     }
     let window = window(&mut options, selection.jobs.is_empty())?;
-    // A job that has ended was once pending and running, so states are matched with the window.
+    // A job that has ended was pending and running earlier, so states are matched against the time window below, and
+    // not by the selection.
     let states = std::mem::take(&mut selection.states);
     selection.includes_reservations = true;
     selection.ended_since = Some(*window.start());
@@ -98,7 +99,7 @@ fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
             columns.extend(all.iter().map(|field| (column.clone(), *field)));
             continue;
         }
-        // A field that Berth fills goes before a blank one that starts alike.
+        // When a prefix matches several fields, prefer one that Berth fills to a blank one.
         let begun = FIELDS.iter().chain(&all).find(|field| field.0.to_ascii_lowercase().starts_with(&name));
         let field = all.iter().find(|field| field.0.eq_ignore_ascii_case(&name)).or(begun);
         let unknown = || Failure::usage(format_args!("Invalid field requested: {:?}", column.field));
@@ -108,7 +109,7 @@ fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
     Ok(columns)
 }
 
-/// In seconds. It begins at midnight unless jobs are named.
+/// The time window, in seconds. By default it begins at midnight, unless jobs are named.
 fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i64>> {
     let now = ZonedDateTime::now();
     let mut read = |flag: &str| {

@@ -36,7 +36,8 @@ pub async fn run_job_action(verb: &str, words: &[String]) -> Result<ExitCode> {
     if jobs.is_empty() && names.is_empty() {
         return Err(Failure::usage(format_args!("too few arguments for keyword: {verb}")));
     }
-    // A job that requeues itself is sent SIGTERM at once, and its tools take a killed `scontrol` for a failure.
+    // Catch SIGTERM. A job that requeues itself is sent it at once, and its tools would treat a killed `scontrol` as a
+    // failure.
     let _caught = verb
         .starts_with("requeue")
         .then(|| signal(SignalKind::terminate()))
@@ -76,7 +77,7 @@ async fn apply_to_job(client: &Client, verb: &str, job: JobRef) -> Result<()> {
         let key = fresh_key();
         match verb {
             "release" => {
-                // Release would also end a reservation, and is refused for a job that is not held.
+                // Check first, because Release would also end a reservation, and is refused for a job that is not held.
                 let found = get(client, id, false).await?;
                 if found.held { call!(client.allocations.release(v1::ReleaseRequest { key, id }))? } else { found }
             }

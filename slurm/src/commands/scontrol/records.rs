@@ -15,7 +15,8 @@ use crate::output::notation::{Tres, Units, UnixUser, compress_hosts, date, long_
 /// The lines that describe one thing.
 pub type Record = Vec<String>;
 
-/// Free text after a key. No later word of it may pass for another `Key=`, but `lr=0.1` in a path stays as it is.
+/// Escapes the free text after a key, so that no later word in it looks like another `Key=`. Lower-case text, such as
+/// `lr=0.1` in a path, is left alone.
 fn escape_value(text: &str) -> String {
     let word = |(at, word): (usize, &str)| {
         escape_field(word, if at > 0 && word.starts_with(|c: char| c.is_ascii_uppercase()) { "=" } else { "" })
@@ -78,7 +79,7 @@ pub fn job(job: &SlurmJob, details: bool) -> Record {
     lines.into_iter().flatten().chain(devices).chain(rest.into_iter().flatten()).collect()
 }
 
-/// What `--details` adds: the very CPUs and GPUs.
+/// The lines that `--details` adds, which name the exact CPUs and GPUs.
 fn devices(shares: &[v1::Share]) -> Record {
     fn by_type(shares: &[v1::Share]) -> BTreeMap<&str, Vec<u32>> {
         let mut types = BTreeMap::<_, Vec<_>>::new();

@@ -19,7 +19,7 @@ use super::job_actions::resolve_ids;
 use super::keyword::keyword;
 use crate::environment::connect;
 
-/// Each key of a job, with the flag that says the same.
+/// Each of a job's keys, with the `sbatch` flag that means the same.
 #[rustfmt::skip]
 const FLAGS: [(&str, &str); 22] = [
     ("account", "account"), ("comment", "comment"), ("cpuspertask", "cpus-per-task"), ("deadline", "deadline"),
@@ -81,7 +81,8 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     Ok(call!(client.allocations.update(request)).map(drop)?)
 }
 
-/// A running job is extended at once. For one that waits, it gives the flag to update it with.
+/// Changes a job's time limit. A running job is extended at once. For a waiting job, this returns the flag to update it
+/// with.
 async fn change_limit(client: &Client, id: u64, text: &str) -> Result<Option<String>> {
     let job = calls::get(client, id, false).await?;
     let old = convert::span("its limit", job.time_limit.unwrap_or_default()).map_err(Failure::failed)?.millis();

@@ -41,7 +41,7 @@ Examples:
   berth cert rotate --dir certs-2027
   berth cert rotate --finish")]
 pub struct RotateArgs {
-    /// Begin: the folder of the new CA, from `berth cert init`
+    /// Start a rotation to the CA in this folder, which `berth cert init` made
     #[arg(long, value_name = "DIR", required_unless_present = "finish", conflicts_with = "finish")]
     dir: Option<PathBuf>,
     /// Move the controllers too, and stop trusting the old CA
@@ -62,7 +62,7 @@ pub struct RevokeArgs {
     /// controller, agent, login, operator or user
     #[arg(long)]
     role: Role,
-    /// As in the certificate
+    /// The holder's name, as it is in the certificate
     #[arg(long)]
     name: String,
 }
@@ -121,7 +121,8 @@ pub async fn revoke(global: &GlobalFlags, RevokeArgs { role, name }: RevokeArgs)
 pub const ROTATE_AFTER_REMOVAL: &str = "whoever reads that disk can act as anyone, so move to a new CA: \
     `berth cert init --dir NEW`, `berth cert rotate --dir NEW`, and then `berth cert rotate --finish`";
 
-/// After a member has left. The change is made, so a failure here is none of the command's.
+/// Warns that a removed member's disk still holds the CA's key. The removal has succeeded by now, so a failure here is
+/// ignored.
 pub async fn warn_of_former_member(client: &Client) {
     if call!(client.trust.get_trust(v1::GetTrustRequest {})).is_ok_and(|trust| trust.entrusted) {
         terminal::warn(format_args!(

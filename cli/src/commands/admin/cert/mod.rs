@@ -23,7 +23,7 @@ use crate::output::{self, Report, labelled_lines};
 
 #[derive(Subcommand)]
 pub enum CertCommand {
-    /// Make the cluster's certificate authority, which lasts ten years, or take one from the site's
+    /// Make the cluster's certificate authority, which lasts ten years, or import one that the site's CA has signed
     #[command(
         after_help = "Examples:\n  berth cert init --dir certs\n  berth cert init --from-cert sub-ca.pem --from-key sub-ca.key"
     )]
@@ -59,10 +59,10 @@ pub enum CertCommand {
     },
     /// Give the controllers the CA's key, so that tokens, renewals and login nodes work
     Entrust(cluster::EntrustArgs),
-    /// Trade a token for a certificate, a key and a client file
+    /// Exchange a join token for a certificate, a key and a client file
     #[command(after_help = "Example:\n  berth cert join TOKEN")]
     Join {
-        /// From `berth token`
+        /// A token from `berth token`
         #[arg(env = TOKEN_VARIABLE, hide_env_values = true)]
         token: String,
         /// The name to join under [default: the token's, or this host's]
@@ -78,7 +78,7 @@ pub enum CertCommand {
     /// Renew your own certificate now; it also happens by itself, at half of its life
     #[command(after_help = "Example:\n  berth cert renew")]
     Renew,
-    /// Void a holder's certificates
+    /// Revoke all of a holder's certificates
     Revoke(cluster::RevokeArgs),
     /// Move the cluster to a new CA, with no outage
     Rotate(cluster::RotateArgs),

@@ -25,11 +25,12 @@ use crate::output::cluster::member_problem;
 use crate::output::count;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Half of what makes a leader hand over.
+/// This is half of the skew at which a leader hands over.
 const MAX_SKEW_MS: i64 = 5000;
 const SET_THE_CLOCK: &str = "run chrony or systemd-timesyncd on the host whose clock is wrong";
 
-/// Returns a client of those that answer, if any does. `named` are the ones in the settings; the rest were learnt.
+/// Probes each controller, and returns a client of those that answer, if any does. `named` are the controllers in the
+/// settings. The client's other addresses were learnt from the cluster.
 pub async fn check_reach(findings: &mut Findings, client: &Client, named: &[Address]) -> Option<Client> {
     let addresses = client.addresses();
     if addresses.is_empty() {

@@ -63,7 +63,7 @@ impl Findings {
         self.add(Verdict::Fault, check, found, remedy);
     }
 
-    /// Turns to a daemon, if it has settings that can be read.
+    /// Starts on the checks of one daemon, and returns its settings if it has any that can be read.
     pub fn settings<T>(
         &mut self,
         part: &'static str,

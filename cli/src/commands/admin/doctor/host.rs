@@ -16,14 +16,15 @@ use crate::output::count;
 
 const MIN_FREE_MIB: u64 = 1024;
 
-/// The file in `/etc/berth`, unless it is none of this user's business.
+/// The daemon's settings file in `/etc/berth`. It is skipped if this user cannot read it and is not the daemon's user.
 pub fn default_settings_file(name: &str, daemons_user: &str) -> Option<PathBuf> {
     let is_daemon = || User::from_name(daemons_user).ok().flatten().is_some_and(|user| user.uid == Uid::effective());
     let path = Path::new("/etc/berth").join(name);
     (eaccess(&path, AccessFlags::R_OK).is_ok() || path.exists() && is_daemon()).then_some(path)
 }
 
-/// Root reads any file, which says nothing of the unit's user.
+/// Checks from its mode that the daemon's user can read the file. Opening it would prove nothing, since root can read
+/// any file.
 pub fn check_readable(findings: &mut Findings, path: &Path, daemons_user: &str) {
     let (Ok(Some(user)), Ok(file)) = (User::from_name(daemons_user), path.metadata()) else { return };
     let bit = match file {

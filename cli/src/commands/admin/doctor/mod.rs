@@ -22,7 +22,7 @@ use crate::daemons::enrolment::Enrolment;
 use crate::daemons::login::LoginSettings;
 use crate::output::{self, count};
 
-// As in the packaged units.
+// These are the users in the packaged systemd units.
 const CONTROLLER_USER: &str = "berth";
 const LOGIN_USER: &str = "berth-login";
 
