@@ -1,7 +1,8 @@
 //! Flags and value parsers that several commands share.
 
 use berth_cli_common::connection::request_key::fresh_key;
-use berth_ledger::RequestKey;
+use berth_formats::time::{TimeError, parse_limit};
+use berth_ledger::{RequestKey, Span, TimeLimit};
 use clap::Args;
 
 // The flag that lets a read go without a quorum. This is not a doc comment, because clap would use one as the
@@ -13,11 +14,19 @@ pub struct StaleFlag {
     pub stale: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidSpan {
+    #[error(transparent)]
+    Syntax(#[from] TimeError),
+    #[error("give a length of time, such as 30m or 90d")]
+    Unlimited,
+}
+
 /// Parses a length of time, in the same forms as a job's time limit.
-pub fn parse_span(text: &str) -> Result<berth_ledger::Span, String> {
-    match berth_formats::time::parse_limit(text).map_err(|error| error.to_string())? {
-        berth_ledger::TimeLimit::Exactly(span) => Ok(span),
-        _ => Err("give a length of time, such as 30m or 90d".into()),
+pub fn parse_span(text: &str) -> Result<Span, InvalidSpan> {
+    match parse_limit(text)? {
+        TimeLimit::Exactly(span) => Ok(span),
+        _ => Err(InvalidSpan::Unlimited),
     }
 }
 

@@ -28,18 +28,23 @@ pub struct MatchFlags {
     requires: Vec<String>,
 }
 
-fn parse_match_policy(text: String) -> Result<MatchPolicy, &'static str> {
+#[derive(Debug, thiserror::Error)]
+#[error("no policy has this name")]
+struct InvalidMatchPolicy;
+
+fn parse_match_policy(text: String) -> Result<MatchPolicy, InvalidMatchPolicy> {
     let named = MatchPolicy::NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
-    named.map(|(_, policy)| policy).ok_or("no policy has this name")
+    named.map(|(_, policy)| policy).ok_or(InvalidMatchPolicy)
 }
 
 impl MatchFlags {
     /// Warns of these flags, or refuses them, when the request is not a jobspec.
     pub fn check_unused(&self) -> Result<()> {
         request::warn_ignored([("--match", self.match_policy.is_some())], "it applies to a jobspec only");
-        match self.requires.is_empty() {
-            true => Ok(()),
-            false => Err(Failure::usage("--requires needs a jobspec; otherwise choose nodes with -p, -C, -w and -x")),
+        if self.requires.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::usage("--requires needs a jobspec; otherwise choose nodes with -p, -C, -w and -x"))
         }
     }
 }
@@ -55,7 +60,8 @@ pub fn resolve(
     spec.warnings.iter().for_each(|warning| terminal::warn(format_args!("{origin}: {warning}")));
     let mut nested = spec.nested.clone();
     let required = matching.requires.iter().map(|text| query::parse_requires(text).malformed("--requires"));
-    let mut constraints = required.chain(nested.constraint.take().map(Ok)).collect::<Result<Vec<_>>>()?;
+    let mut constraints = required.collect::<Result<Vec<_>>>()?;
+    constraints.extend(nested.constraint.take());
     nested.constraint = if constraints.len() > 1 { Some(Constraint::All(constraints)) } else { constraints.pop() };
     nested.match_policy = matching.match_policy;
 

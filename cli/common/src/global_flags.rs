@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_client::trust::MAX_REASON_BYTES;
 use clap::Args;
 use jiff::SignedDuration;
 
@@ -27,19 +28,26 @@ pub struct GlobalFlags {
     pub why: Option<String>,
 }
 
-fn parse_why(text: &str) -> Result<String, String> {
-    let most = berth_client::trust::MAX_REASON_BYTES;
-    if text.len() > most { Err(format!("the limit is {most} bytes")) } else { Ok(text.to_owned()) }
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum InvalidFlag {
+    #[error("the limit is {MAX_REASON_BYTES} bytes")]
+    ReasonTooLong,
+    #[error("give a time from 1 ms to a day, such as 30, 500ms or 2m")]
+    Timeout,
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+fn parse_why(text: &str) -> Result<String, InvalidFlag> {
+    if text.len() > MAX_REASON_BYTES { Err(InvalidFlag::ReasonTooLong) } else { Ok(text.to_owned()) }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, InvalidFlag> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok()),
     };
     duration
         .filter(|duration| (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(duration))
-        .ok_or("give a time from 1 ms to a day, such as 30, 500ms or 2m")
+        .ok_or(InvalidFlag::Timeout)
 }
 
 #[cfg(test)]

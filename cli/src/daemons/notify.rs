@@ -1,7 +1,8 @@
 //! Runs the site's notification command.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use berth_cli_common::failure::{Context, Failure, Result};
@@ -29,22 +30,56 @@ pub fn command(program: &Path, limit_s: Option<u64>) -> Result<NoticeHandler> {
     let program = files::absolute(program)?;
     let place = format!("notify: cannot run {} (it is one program's path, without arguments)", program.display());
     access(&program, AccessFlags::X_OK).malformed(&place)?;
-    program.is_file().then_some(()).ok_or("it is not a file").malformed(&place)?;
-    Ok(Box::new(move |notice| Box::pin(run(program.clone(), limit, notice))))
+    if !program.is_file() {
+        return Err(Failure::usage("it is not a file").at(place));
+    }
+    Ok(Box::new(move |notice| {
+        let program = program.clone();
+        Box::pin(
+            async move { run(&program, limit, notice).await.map_err(|cause| NotifyError { program, cause }.into()) },
+        )
+    }))
 }
 
-async fn run(program: PathBuf, limit: Duration, notice: Notice) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+#[error("{} {cause}", program.display())]
+struct NotifyError {
+    program: PathBuf,
+    cause: RunError,
+}
+
+// BRIDGE
+impl From<NotifyError> for String {
+    fn from(error: NotifyError) -> Self {
+        error.to_string()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum RunError {
+    #[error("cannot be run: {0}")]
+    Spawn(io::Error),
+    #[error("failed ({0})")]
+    Failed(ExitStatus),
+    #[error("was lost: {0}")]
+    Wait(io::Error),
+    #[error("did not end within {0:?}, and was killed")]
+    TimedOut(Duration),
+}
+
+async fn run(program: &Path, limit: Duration, notice: Notice) -> Result<(), RunError> {
     let Notice { event, revision, allocation } = notice;
     let mut json = allocation.json();
-    (json["event"], json["revision"]) = (event.word().into(), revision.into());
+    json["event"] = event.word().into();
+    json["revision"] = revision.into();
     let line = json_line(&json);
 
-    let failed = |cause: String| format!("{} {cause}", program.display());
-    let mut command = Command::new(&program);
+    let mut command = Command::new(program);
     command.env("BERTH_EVENT", event.word()).env("BERTH_JOB_ID", allocation.id.to_string());
     command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
-    let mut child = command.spawn().map_err(|cause| failed(format!("cannot be run: {cause}")))?;
-    let (input, group) = (child.stdin.take(), child.id());
+    let mut child = command.spawn().map_err(RunError::Spawn)?;
+    let input = child.stdin.take();
+    let group = child.id();
     let ended = async {
         if let Some(mut input) = input {
             // The program need not read its input, so a failed write is no error.
@@ -54,11 +89,13 @@ async fn run(program: PathBuf, limit: Duration, notice: Notice) -> Result<(), St
     };
     match timeout(limit, ended).await {
         Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(failed(format!("failed ({status})"))),
-        Ok(Err(cause)) => Err(failed(format!("was lost: {cause}"))),
+        Ok(Ok(status)) => Err(RunError::Failed(status)),
+        Ok(Err(cause)) => Err(RunError::Wait(cause)),
         Err(_) => {
-            let _ = group.map(|group| killpg(Pid::from_raw(group as i32), SIGKILL));
-            Err(failed(format!("did not end within {limit:?}, and was killed")))
+            if let Some(group) = group {
+                let _ = killpg(Pid::from_raw(group as i32), SIGKILL);
+            }
+            Err(RunError::TimedOut(limit))
         }
     }
 }

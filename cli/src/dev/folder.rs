@@ -77,7 +77,8 @@ pub struct DataFolder {
 
 impl DataFolder {
     pub fn open(path: &Path) -> Result<Self> {
-        let (path, cannot_use) = (files::absolute(path)?, format!("cannot use the data folder {}", path.display()));
+        let cannot_use = format!("cannot use the data folder {}", path.display());
+        let path = files::absolute(path)?;
         // Under root, other users' jobs must reach their scripts in the agents' folders.
         let mode = if Uid::effective().is_root() { OTHERS_TRAVERSE } else { OWNER_ONLY };
         let open_lock = |()| {
@@ -87,11 +88,11 @@ impl DataFolder {
         let lock = private_folder::create(&path, mode).and_then(open_lock).context(&cannot_use)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                Err("it is locked by another `berth dev`; stop that, or give another --data".into())
+                let cause = "it is locked by another `berth dev`; stop that, or give another --data";
+                return Err(Failure::failed(cause).at(cannot_use));
             }
-            other => other.map_err(|cause| cause.to_string()),
+            locked => locked.context(&cannot_use)?,
         }
-        .context(&cannot_use)?;
         // Clients take the client file as a sign that the cluster is ready, so remove one that an earlier run left.
         match fs::remove_file(path.join(client_file::FILE_NAME)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -153,7 +154,11 @@ impl DataFolder {
 
     pub fn saved_fleet(&self) -> Result<Option<(PathBuf, String)>> {
         let file = self.setting(FLEET);
-        file.exists().then(|| Ok((file.clone(), files::read_text(&file, MAX_FLEET_MIB)?))).transpose()
+        if !file.exists() {
+            return Ok(None);
+        }
+        let text = files::read_text(&file, MAX_FLEET_MIB)?;
+        Ok(Some((file, text)))
     }
 
     pub fn save_fleet(&self, text: &str) -> Result<()> {
@@ -180,7 +185,8 @@ impl DataFolder {
     pub fn agent(&self, node: &str, simulated: bool, user: &str, layout: PortLayout) -> Result<Daemon> {
         let daemon = self.daemon(Role::Agent, node, None);
         let [data, ca, cert, key] = self.paths_for(&daemon)?;
-        let (controllers, allow_users) = (Some(layout.addresses()?), Some(vec![user.to_owned()]));
+        let controllers = Some(layout.addresses()?);
+        let allow_users = Some(vec![user.to_owned()]);
         let own = Agent { controllers, allow_users, fleet: simulated.then(|| FLEET.into()), ..Default::default() };
         write_toml(&daemon.settings, &AgentSettings { data, ca, cert, key, own, ..Default::default() })?;
         Ok(daemon)
@@ -188,14 +194,16 @@ impl DataFolder {
 
     fn daemon(&self, role: Role, name: &str, address: Option<Address>) -> Daemon {
         let stem = format!("{role}-{name}");
-        let (settings, log) = (self.setting(&format!("{stem}.toml")), self.logs().join(format!("{stem}.log")));
+        let settings = self.setting(&format!("{stem}.toml"));
+        let log = self.logs().join(format!("{stem}.log"));
         Daemon { role, name: name.to_owned(), address, settings, data: self.path.join(stem), log }
     }
 
     /// The daemon's data folder, CA, certificate and key. They are relative to its settings file, so that the whole
     /// folder can be moved.
     fn paths_for(&self, daemon: &Daemon) -> Result<[Option<PathBuf>; 4]> {
-        let (top, certs) = (Path::new(".."), Path::new("..").join(CERTS));
+        let top = Path::new("..");
+        let certs = Path::new("..").join(CERTS);
         let KeyPairFiles { cert, key } = self.certificate(daemon.role, &daemon.name, &certs)?;
         Ok([top.join(daemon.data.file_name().unwrap_or_default()), certs.join(CA_CERT), cert, key].map(Some))
     }
@@ -203,7 +211,8 @@ impl DataFolder {
     /// Issues the certificate unless it exists. Returns its paths as they appear when the folder of certificates is
     /// `seen_as`.
     fn certificate(&self, role: Role, name: &str, seen_as: &Path) -> Result<KeyPairFiles> {
-        let (holder, certs) = (Identity { role, name: name.to_owned() }, self.path.join(CERTS));
+        let holder = Identity { role, name: name.to_owned() };
+        let certs = self.path.join(CERTS);
         if !KeyPairFiles::of(&holder, &certs).cert.exists() {
             self.authority()?.issue(&holder, &[], CA_DAYS, &certs)?;
         }
@@ -236,7 +245,8 @@ mod tests {
     #[test]
     fn a_folder_keeps_its_layout_and_a_taken_port_is_named() {
         let data = tempfile::tempdir().unwrap();
-        let (folder, taken) = (DataFolder::open(data.path()).unwrap(), TcpListener::bind(loopback(0)).unwrap());
+        let folder = DataFolder::open(data.path()).unwrap();
+        let taken = TcpListener::bind(loopback(0)).unwrap();
         let port = taken.local_addr().unwrap().port();
         folder.save_layout(PortLayout { port, replicas: 1 }).unwrap();
         let refusal = |port, replicas| folder.layout(port, replicas).unwrap_err().message;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{AllocationId, NodeSpec, Time, Window};
+use berth_ledger::{AllocationId, InvalidName, NodeName, NodeSpec, Time, Window};
 use berth_planner::offline::{ExistingAllocation, ExistingClaim, ExistingShare, GpuRef};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -50,84 +50,108 @@ struct Gpu {
     index: Option<u32>,
 }
 
-pub fn parse(text: &str) -> Result<Vec<ExistingAllocation>, String> {
-    let allocations = match text.trim_start().starts_with('{') {
-        true => serde_json::from_str(text).map(|one| vec![one]),
-        false => serde_json::from_str(text),
-    };
-    let allocations: Vec<Allocation> = allocations.map_err(|error| error.to_string())?;
-    let at = |position, cause| format!("held allocation number {position}: {cause}");
+#[derive(Debug, thiserror::Error)]
+pub enum HeldFileError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    /// `position` counts from 1.
+    #[error("held allocation number {position}: {cause}")]
+    Allocation { position: usize, cause: InvalidAllocation },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidAllocation {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    #[error("its \"kind\" is {kind:?}; it must be job, reservation or maintenance")]
+    UnknownKind { kind: String },
+    #[error("{node} has no core {core}")]
+    NoSuchCore { node: NodeName, core: u32 },
+    #[error("{node} has \"cpus\" without \"cores\": list the cores that it holds")]
+    CpusWithoutCores { node: NodeName },
+    #[error("a GPU of {node} has neither \"uuid\" nor \"index\"")]
+    UnnamedGpu { node: NodeName },
+}
+
+/// Parses an array of allocations, or a single one.
+pub fn parse(text: &str) -> Result<Vec<ExistingAllocation>, HeldFileError> {
+    let is_single = text.trim_start().starts_with('{');
+    let allocations: Vec<Allocation> =
+        if is_single { vec![serde_json::from_str(text)?] } else { serde_json::from_str(text)? };
     let ids: BTreeSet<u64> = allocations.iter().filter_map(|allocation| allocation.id).collect();
-    let own = |allocation: Allocation| match allocation.parent.is_some_and(|parent| ids.contains(&parent)) {
-        // Its reservation already holds these devices. An empty entry stays, so that later entries keep their
-        // positions.
-        true => Allocation { nodes: Vec::new(), pools: None, groups: None, vertices: None, ..allocation },
-        false => allocation,
+    let read = |mut allocation: Allocation| {
+        check_kind(&allocation)?;
+        if allocation.parent.is_some_and(|parent| ids.contains(&parent)) {
+            // Its reservation already holds these devices. An empty entry stays, so that later entries keep their
+            // positions.
+            allocation = Allocation { nodes: Vec::new(), pools: None, groups: None, vertices: None, ..allocation };
+        }
+        convert_allocation(allocation)
     };
-    let read = |(position, allocation)| {
-        check_kind(&allocation).and_then(|()| convert_allocation(own(allocation))).map_err(|cause| at(position, cause))
-    };
-    (1..).zip(allocations).map(read).collect()
+    (1..)
+        .zip(allocations)
+        .map(|(position, allocation)| read(allocation).map_err(|cause| HeldFileError::Allocation { position, cause }))
+        .collect()
+}
+
+/// Converts one allocation as `--json` prints it. Any kind is accepted, since a newer controller may have more kinds.
+pub fn from_json(allocation: serde_json::Value) -> Result<ExistingAllocation, InvalidAllocation> {
+    convert_allocation(serde_json::from_value(allocation)?)
 }
 
 fn is_kind(kind: &str, name: &str) -> bool {
     kind.trim().eq_ignore_ascii_case(name)
 }
 
-fn check_kind(allocation: &Allocation) -> Result<(), String> {
-    let is_known = |kind: &&String| ["job", "reservation", "maintenance"].iter().any(|name| is_kind(kind, name));
-    match allocation.kind.iter().find(|kind| !is_known(kind)) {
-        Some(other) => Err(format!("its \"kind\" is {other:?}; it must be job, reservation or maintenance")),
-        None => Ok(()),
+fn check_kind(allocation: &Allocation) -> Result<(), InvalidAllocation> {
+    match &allocation.kind {
+        Some(kind) if !["job", "reservation", "maintenance"].iter().any(|name| is_kind(kind, name)) => {
+            Err(InvalidAllocation::UnknownKind { kind: kind.clone() })
+        }
+        _ => Ok(()),
     }
 }
 
-/// Converts one allocation as `--json` prints it. Any kind is accepted, since a newer controller may have more kinds.
-pub fn from_json(allocation: serde_json::Value) -> Result<ExistingAllocation, String> {
-    convert_allocation(serde_json::from_value(allocation).map_err(|error| error.to_string())?)
-}
-
-fn convert_allocation(allocation: Allocation) -> Result<ExistingAllocation, String> {
-    let claim = |Claim { path, amount, exclusive }, usually| {
-        let path = path.parse().map_err(|cause| format!("{cause}"))?;
-        Ok(ExistingClaim { path, amount, exclusive: exclusive.unwrap_or(usually) })
-    };
-    let pools = allocation.pools.into_iter().flatten().map(|pool| claim(pool, false));
-    let whole = [allocation.groups, allocation.vertices].into_iter().flatten().flatten().map(|it| claim(it, true));
-    let time = |at: Option<Timestamp>, open| at.map_or(open, |at| Time::from_millis(at.as_millisecond()));
-    let window = Window { start: time(allocation.start, Time::MIN), end: time(allocation.end, Time::MAX) };
+fn convert_allocation(allocation: Allocation) -> Result<ExistingAllocation, InvalidAllocation> {
+    let time = |at: Timestamp| Time::from_millis(at.as_millisecond());
+    let window =
+        Window { start: allocation.start.map_or(Time::MIN, time), end: allocation.end.map_or(Time::MAX, time) };
+    let shares = allocation.nodes.into_iter().filter(|share| share.released.is_none());
+    let pools = allocation.pools.into_iter().flatten().map(|pool| convert_claim(pool, false));
+    let groups = allocation.groups.into_iter().chain(allocation.vertices).flatten();
+    let claims = pools.chain(groups.map(|group| convert_claim(group, true)));
     Ok(ExistingAllocation {
         id: allocation.id.map(AllocationId),
         window: (window != Window::ALWAYS).then_some(window),
         is_job: allocation.kind.as_ref().is_none_or(|kind| is_kind(kind, "job")),
-        shares: allocation
-            .nodes
-            .into_iter()
-            .filter(|share| share.released.is_none())
-            .map(convert_share)
-            .collect::<Result<_, _>>()?,
-        claims: pools.chain(whole).collect::<Result<_, String>>()?,
+        shares: shares.map(convert_share).collect::<Result<_, _>>()?,
+        claims: claims.collect::<Result<_, _>>()?,
     })
 }
 
-fn convert_share(
-    Share { name, cpus, cores, specialized_cores, gpus, memory_mib, .. }: Share,
-) -> Result<ExistingShare, String> {
-    let cores = [cores, specialized_cores].concat();
-    let node = name.parse().map_err(|cause| format!("{cause}"))?;
-    if let Some(core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {
-        return Err(format!("{node} has no core {core}"));
+fn convert_claim(claim: Claim, exclusive_by_default: bool) -> Result<ExistingClaim, InvalidAllocation> {
+    let exclusive = claim.exclusive.unwrap_or(exclusive_by_default);
+    Ok(ExistingClaim { path: claim.path.parse()?, amount: claim.amount, exclusive })
+}
+
+fn convert_share(share: Share) -> Result<ExistingShare, InvalidAllocation> {
+    let node: NodeName = share.name.parse()?;
+    let cores = [share.cores, share.specialized_cores].concat();
+    if let Some(&core) = cores.iter().find(|&&core| core >= NodeSpec::MAX_CORES) {
+        return Err(InvalidAllocation::NoSuchCore { node, core });
     }
-    if cores.is_empty() && cpus.is_some_and(|cpus| cpus > 0) {
-        return Err(format!("{node} has \"cpus\" without \"cores\": list the cores that it holds"));
+    if cores.is_empty() && share.cpus.is_some_and(|cpus| cpus > 0) {
+        return Err(InvalidAllocation::CpusWithoutCores { node });
     }
     let gpu = |gpu: Gpu| match (gpu.uuid, gpu.index) {
-        (Some(uuid), _) => uuid.parse().map(GpuRef::Uuid).map_err(|cause| format!("{cause}")),
+        (Some(uuid), _) => Ok(GpuRef::Uuid(uuid.parse()?)),
         (None, Some(index)) => Ok(GpuRef::Index(index)),
-        (None, None) => Err(format!("a GPU of {node} has neither \"uuid\" nor \"index\"")),
+        (None, None) => Err(InvalidAllocation::UnnamedGpu { node: node.clone() }),
     };
-    let gpus = gpus.into_iter().map(gpu).collect::<Result<_, _>>()?;
-    Ok(ExistingShare { node, cores: cores.into_iter().collect(), gpus, memory_mib: memory_mib.unwrap_or(0) })
+    let gpus = share.gpus.into_iter().map(gpu).collect::<Result<_, _>>()?;
+    Ok(ExistingShare { node, cores: cores.into_iter().collect(), gpus, memory_mib: share.memory_mib.unwrap_or(0) })
 }
 
 #[cfg(test)]
@@ -173,7 +197,7 @@ mod tests {
             (r#"{"nodes": [{"name": "n1", "cpus": 2}]}"#, "without \"cores\""),
             (r#"{"nodes": [{"name": "n1", "gpus": [{}]}]}"#, "neither \"uuid\" nor \"index\""),
         ] {
-            let error = parse(&format!("[{entry}]")).err().unwrap();
+            let error = parse(&format!("[{entry}]")).err().unwrap().to_string();
             assert!(error.contains(cause), "{entry}: {error}");
         }
     }

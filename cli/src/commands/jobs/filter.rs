@@ -75,12 +75,21 @@ impl FilterFlags {
     }
 }
 
-fn parse_state(text: &str) -> Result<v1::State, String> {
-    let states = || (1..).map_while(|number| v1::State::try_from(number).ok());
-    let name = |state: v1::State| enum_name(state.as_str_name());
-    states()
-        .find(|&state| name(state).eq_ignore_ascii_case(text))
-        .ok_or_else(|| format!("the states are {}", joined(states().map(name), ", ")))
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the states are {}", joined(all_states().map(state_name), ", "))]
+struct InvalidState;
+
+fn all_states() -> impl Iterator<Item = v1::State> {
+    // The number 0 is the unspecified state.
+    (1..).map_while(|number| v1::State::try_from(number).ok())
+}
+
+fn state_name(state: v1::State) -> String {
+    enum_name(state.as_str_name())
+}
+
+fn parse_state(text: &str) -> Result<v1::State, InvalidState> {
+    all_states().find(|&state| state_name(state).eq_ignore_ascii_case(text)).ok_or(InvalidState)
 }
 
 pub async fn with_tasks(client: &Client, mut filter: v1::Filter, tasks: Vec<DependencyTarget>) -> Result<v1::Filter> {
@@ -97,6 +106,6 @@ mod tests {
     #[test]
     fn a_state_is_read_in_either_case_and_a_wrong_one_lists_them() {
         assert_eq!((parse_state("Booked"), parse_state("node_fail")), (Ok(v1::State::Booked), Ok(v1::State::NodeFail)));
-        assert!(parse_state("unspecified").unwrap_err().starts_with("the states are queued, booked, "));
+        assert!(parse_state("unspecified").unwrap_err().to_string().starts_with("the states are queued, booked, "));
     }
 }

@@ -1,6 +1,7 @@
 //! `berth cert issue` signs a certificate with the CA's key on this host.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use berth_cli_common::connection::client_file::ClientFile;
 use berth_cli_common::failure::{Failure, Result};
@@ -48,9 +49,18 @@ pub struct IssueArgs {
     controllers: Vec<Address>,
 }
 
-pub fn parse_issuable_role(text: &str) -> Result<Role, String> {
-    match text.parse()? {
-        Role::Job => Err("a job's certificate comes from its agent".into()),
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidRole {
+    #[error("{0}")]
+    Unknown(<Role as FromStr>::Err),
+    #[error("a job's certificate comes from its agent")]
+    Job,
+}
+
+/// Parses a role for which a certificate can be made by hand.
+pub fn parse_issuable_role(text: &str) -> Result<Role, InvalidRole> {
+    match text.parse().map_err(InvalidRole::Unknown)? {
+        Role::Job => Err(InvalidRole::Job),
         role => Ok(role),
     }
 }
@@ -62,7 +72,9 @@ pub fn issue(IssueArgs { role, name, dir, out, host, days, controllers }: IssueA
     if role.is_machine() && !controllers.is_empty() {
         return Err(Failure::usage("--controllers writes a client file, which is for a user or an operator"));
     }
-    let (authority, holder, out) = (Authority::open(&dir)?, Identity { role, name }, out.unwrap_or(dir));
+    let authority = Authority::open(&dir)?;
+    let holder = Identity { role, name };
+    let out = out.unwrap_or(dir);
     let ca = out.join(CA_CERT);
     let anchor = authority.signer.ca();
     let has_it = |bundle: CaBundle| bundle.certificates().iter().any(|found| found.public_key == anchor.public_key);
@@ -142,7 +154,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [dir, out, moved] = ["ca", "out", "moved"].map(|name| folder.path().join(name));
         Authority::create(&dir).unwrap();
-        let (name, controllers) = ("ana".to_owned(), vec!["ctl1:7400".parse().unwrap()]);
+        let name = "ana".to_owned();
+        let controllers = vec!["ctl1:7400".parse().unwrap()];
         issue(IssueArgs { role: Role::User, name, dir, out: Some(out.clone()), host: vec![], days: 1, controllers })
             .unwrap();
 
