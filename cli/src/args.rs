@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn no_shared_flags_replace_a_commands_description() {
         let descriptions =
-            |all: &clap::Command| Vec::from_iter(all.get_subcommands().map(|it| it.get_about().cloned()));
+            |all: &clap::Command| Vec::from_iter(all.get_subcommands().map(|command| command.get_about().cloned()));
         let mut whole = Cli::command().disable_help_subcommand(true);
         let before = descriptions(&whole);
         whole.build();

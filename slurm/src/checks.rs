@@ -9,7 +9,8 @@ use crate::environment::cluster_name;
 /// Prints the command line's warnings, and checks that `--clusters`, if it is given, names this cluster.
 pub fn check_cluster_and_warn(options: &mut CommandLine) -> Result<()> {
     options.warnings.drain(..).for_each(terminal::warn);
-    let (named, own) = (options.take_list("clusters"), cluster_name());
+    let named = options.take_list("clusters");
+    let own = cluster_name();
     if named.is_empty() || named.iter().any(|name| *name == own || name == "all" || name == "-1") {
         return Ok(());
     }

@@ -91,12 +91,12 @@ impl RawMode {
         if !io::stdin().is_terminal() {
             return Ok(None);
         }
-        let usual = tcgetattr(io::stdin()).context("cannot set up the terminal")?;
-        let mut raw = usual.clone();
+        let original = tcgetattr(io::stdin()).context("cannot set up the terminal")?;
+        let mut raw = original.clone();
         cfmakeraw(&mut raw);
         tcsetattr(io::stdin(), SetArg::TCSANOW, &raw).context("cannot set up the terminal")?;
         IS_RAW.store(true, Ordering::Relaxed);
-        Ok(Some(Self(usual)))
+        Ok(Some(Self(original)))
     }
 }
 

@@ -97,7 +97,8 @@ impl Authority {
 
     /// `hosts` are the further names and addresses at which stock gRPC clients dial a controller.
     pub fn issue(&self, holder: &Identity, hosts: &[String], days: u16, folder: &Path) -> Result<KeyPairFiles> {
-        let (key, pair) = (PrivateKey::generate(), KeyPairFiles::of(holder, folder));
+        let key = PrivateKey::generate();
+        let pair = KeyPairFiles::of(holder, folder);
         let order = CertificateSpec::new(holder.clone(), key.public_key(), Span::from_days(days.into()));
         pair.write(
             &self.signer.sign(CertificateSpec { hosts: hosts.into(), ..order }).map_err(Failure::usage)?,
@@ -166,7 +167,8 @@ mod tests {
     #[test]
     fn a_bad_name_or_host_writes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let (authority, out) = (Authority::create(folder.path()).unwrap(), folder.path().join("out"));
+        let authority = Authority::create(folder.path()).unwrap();
+        let out = folder.path().join("out");
         for (role, name, host) in
             [(Role::User, "../ana", "a"), (Role::Agent, "a@b", "a"), (Role::Controller, "c", "c:1")]
         {

@@ -35,7 +35,7 @@ pub async fn join(
     name: Option<String>,
     hosts: Vec<String>,
     folder: &Path,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<ClientFile> {
     let name = match name.or_else(|| token.name.clone()) {
         Some(name) => name,
@@ -53,7 +53,7 @@ pub async fn join(
     }
     let key = PrivateKey::from_pem(&files::read_text(&key_path, MAX_SETTINGS_MIB)?).malformed(key_path.display())?;
     let request = v1::JoinRequest { name, public_key: key.public_key(), hosts, ..Default::default() };
-    let grant = token.join(request, patience).await.map_err(|error| Failure::from(error).at("cannot join"))?;
+    let grant = token.join(request, timeout).await.map_err(|error| Failure::from(error).at("cannot join"))?;
 
     files::replace(&folder.join(CA_CERT), &grant.authorities)?;
     files::replace(&folder.join(CERT), &grant.certificate)?;

@@ -9,7 +9,8 @@ const START_FIELD: usize = 45;
 
 /// Overwrites `secret` wherever the command line has it.
 pub fn hide(secret: &str) -> io::Result<()> {
-    let (line, stat) = (fs::read("/proc/self/cmdline")?, fs::read_to_string("/proc/self/stat")?);
+    let line = fs::read("/proc/self/cmdline")?;
+    let stat = fs::read_to_string("/proc/self/stat")?;
     let start = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(START_FIELD)?.parse::<u64>().ok());
     let start = start.ok_or(io::ErrorKind::InvalidData)?;
     for at in (0..line.len()).filter(|&at| line[at..].starts_with(secret.as_bytes())) {

@@ -78,7 +78,8 @@ impl ControllerSettings {
 pub async fn run(global: &GlobalFlags, flags: ControllerSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
     let notify = given.own.notify.as_ref().map(|program| command(program, given.own.notify_timeout_s));
-    let (notify, enrolment) = (notify.transpose()?, given.enrolment());
+    let notify = notify.transpose()?;
+    let enrolment = given.enrolment();
     let settings = Settings {
         credentials: enrolment.find_or_join(global.timeout).await?.0,
         data: enrolment.data,

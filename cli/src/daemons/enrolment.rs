@@ -38,7 +38,8 @@ impl Enrolment {
     /// The files that `berth cert issue --out` wrote in the data folder, if they are for exactly one holder in this
     /// role.
     fn issued_files(&self) -> Option<KeyPairFiles> {
-        let (folder, prefix) = (self.data.join(FOLDER), format!("{}-", self.role));
+        let folder = self.data.join(FOLDER);
+        let prefix = format!("{}-", self.role);
         let files = folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         let mut names = files.filter_map(|file| Some(file.strip_prefix(&prefix)?.strip_suffix(".pem")?.to_owned()));
         let name = names.next().filter(|_| names.next().is_none())?;
@@ -57,8 +58,8 @@ impl Enrolment {
             }
             [None, None, None] => {
                 let none = || missing_setting("ca").with_advice("or give --join with a token from `berth token`");
-                let (KeyPairFiles { cert, key }, ca) =
-                    (self.issued_files().ok_or_else(none)?, self.data.join(FOLDER).join(CA_CERT));
+                let KeyPairFiles { cert, key } = self.issued_files().ok_or_else(none)?;
+                let ca = self.data.join(FOLDER).join(CA_CERT);
                 (Credentials::load(&ca, &cert, &key).map_err(Failure::failed)?, Vec::new())
             }
             [None, ..] => return Err(missing_setting("ca")),
@@ -92,7 +93,8 @@ impl Enrolment {
     fn parse_token(&self, text: &str) -> Result<JoinToken> {
         let token: JoinToken = text.parse().malformed("--join")?;
         if token.role != self.role {
-            let (given, needed) = (token.role, self.role);
+            let given = token.role;
+            let needed = self.role;
             return Err(Failure::usage(format_args!(
                 "--join: this token is for the role {given}; make one with `berth token --role {needed}`"
             )));
@@ -100,7 +102,7 @@ impl Enrolment {
         Ok(token)
     }
 
-    pub async fn find_or_join(&self, patience: Duration) -> Result<(Credentials, Vec<Address>)> {
+    pub async fn find_or_join(&self, timeout: Duration) -> Result<(Credentials, Vec<Address>)> {
         let token = self.unused_token()?;
         // Hide the token from `ps`. It may admit any number of hosts, so it is still valid after this one has joined.
         if let Some(text) = self.token.as_deref().filter(|text| self.parse_token(text).is_ok())
@@ -112,12 +114,14 @@ impl Enrolment {
             make_data_folder(&self.data, self.role)?;
         }
         if let Some(token) = token {
-            join(&token, self.name.clone(), Vec::new(), &self.data.join(FOLDER), patience).await?;
+            join(&token, self.name.clone(), Vec::new(), &self.data.join(FOLDER), timeout).await?;
             return self.find();
         }
-        let (found, folder) = (self.find()?, self.data.join(FOLDER));
+        let found = self.find()?;
+        let folder = self.data.join(FOLDER);
         let Some(token) = self.token_text()?.map(|text| self.parse_token(&text)) else { return Ok(found) };
-        let (credentials, own) = (&found.0, found.0.current());
+        let credentials = &found.0;
+        let own = found.0.current();
         let token = match token {
             Ok(token) if has_used(&token, &folder) => return Ok(found),
             token if own.leaf.expires <= trust::now() => token?,
@@ -125,7 +129,7 @@ impl Enrolment {
             _ => return Ok(found),
         };
         let name = self.name.clone().or(token.name.clone()).unwrap_or_else(|| own.leaf.holder.name.clone());
-        let joined = join(&token, Some(name), Vec::new(), &folder, patience).await;
+        let joined = join(&token, Some(name), Vec::new(), &folder, timeout).await;
         joined
             .map_err(|failure| failure.at(format_args!("the certificate in {} no longer counts", folder.display())))?;
         self.find()

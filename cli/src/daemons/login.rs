@@ -66,7 +66,8 @@ impl LoginSettings {
 
 pub async fn run(global: &GlobalFlags, flags: LoginSettings) -> Result<ExitCode> {
     let given = flags.over_file(global)?;
-    let (enrolment, path) = (given.enrolment(), given.socket());
+    let enrolment = given.enrolment();
+    let path = given.socket();
     let (credentials, joined) = enrolment.find_or_join(global.timeout).await?;
     let known = KnownMembers::in_data_folder(&enrolment.data);
     let mut controllers = [known.load(), given.controllers(), joined].concat();

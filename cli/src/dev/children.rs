@@ -125,11 +125,11 @@ impl Children {
         let mut chosen: Vec<_> = self.all.iter_mut().filter(|child| child.daemon.role == role).collect();
         // SIGCONT wakes a daemon that the user has stopped to try out a failover.
         let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_TIMEOUT), (&[Signal::SIGKILL], KILL_TIMEOUT)];
-        for (signals, patience) in rounds {
+        for (signals, timeout) in rounds {
             for pid in chosen.iter().filter_map(|child| child.pid()) {
                 signals.iter().for_each(|&signal| _ = kill(Pid::from_raw(pid.cast_signed()), signal));
             }
-            let deadline = Instant::now() + patience;
+            let deadline = Instant::now() + timeout;
             loop {
                 chosen.retain_mut(|child| child.reap().is_none() && child.pid().is_some());
                 if chosen.is_empty() || timeout_at(deadline, self.exits.recv()).await.is_err() {

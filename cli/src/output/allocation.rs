@@ -111,7 +111,7 @@ impl Report for Forecast {
         let mut json = self.0.json();
         if let Some(fields) = json.as_object_mut() {
             fields.retain(|name, _| !["id", "key", "version", "stdout", "stderr"].contains(&name.as_str()));
-            let sooner = |it: &v1::Alternative| serde_json::json!({"flags": it.flags, "start": rfc3339(it.start)});
+            let sooner = |alternative: &v1::Alternative| serde_json::json!({"flags": alternative.flags, "start": rfc3339(alternative.start)});
             fields.insert("sooner".into(), self.0.alternatives.iter().map(sooner).collect());
         }
         json
@@ -124,15 +124,19 @@ impl Report for Forecast {
             _ => "would be queued, with no window yet",
         };
         let own = [("Request", verdict.to_owned()), ("Reason", self.0.reason.clone())];
-        let sooner =
-            self.0.alternatives.iter().map(|it| ("Sooner", format!("with {}, at {}", it.flags, local(it.start))));
+        let sooner = self
+            .0
+            .alternatives
+            .iter()
+            .map(|alternative| ("Sooner", format!("with {}, at {}", alternative.flags, local(alternative.start))));
         labelled_lines(own.into_iter().chain(window_facts(&self.0)).chain(sooner)) + &shares(&self.0)
     }
 }
 
 /// One line of `berth watch`.
 pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
-    let (name, user) = (shortened(&allocation.name, 24), &allocation.user);
+    let name = shortened(&allocation.name, 24);
+    let user = &allocation.user;
     let is_where_it_moved = |moved: &&v1::Move| is_waiting(allocation) && moved.to == allocation.start;
     let moved = allocation.moves.last().filter(is_where_it_moved);
     let moved = moved.map(|moved| format!("; it moved {}", job_options::describe_move(moved)));
@@ -152,9 +156,10 @@ fn state(allocation: &v1::Allocation) -> String {
 
 /// The GPUs that it holds, or those that it asks for if it holds none.
 fn gpus(allocation: &v1::Allocation) -> String {
-    match allocation.nodes.is_empty() {
-        true => MinimumSize::of_allocation(allocation).gpus(),
-        false => gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str())),
+    if allocation.nodes.is_empty() {
+        MinimumSize::of_allocation(allocation).gpus()
+    } else {
+        gpu_types(allocation.nodes.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.r#type.as_str()))
     }
 }
 
@@ -177,10 +182,13 @@ fn window_facts(allocation: &v1::Allocation) -> [(&'static str, String); 4] {
 /// A table of the nodes, then one of the GPUs.
 fn shares(allocation: &v1::Allocation) -> String {
     let mut text = String::new();
-    let (mut nodes, mut gpus) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut gpus = Vec::new();
     for share in &allocation.nodes {
-        let (name, indices) = (&share.name, joined(share.gpus.iter().map(|gpu| gpu.index), ","));
-        let (tasks, cpus) = (share.tasks.to_string(), share.cpus.to_string());
+        let name = &share.name;
+        let indices = joined(share.gpus.iter().map(|gpu| gpu.index), ",");
+        let tasks = share.tasks.to_string();
+        let cpus = share.cpus.to_string();
         nodes.push([name.clone(), tasks, cpus, ranges(&share.cores), memory(share.memory_mib), indices]);
         gpus.extend(
             share.gpus.iter().map(|gpu| [format!("{name}:{}", gpu.index), gpu.r#type.clone(), gpu.uuid.clone()]),
@@ -224,8 +232,10 @@ mod tests {
 
     #[test]
     fn a_name_cannot_drive_the_terminal_or_forge_a_line() {
-        let (plain, hostile) = (booked("train"), booked("\x1b[2J\r\n8 job running"));
-        let views = |it: v1::Allocation| [it.text(), change_line(1, &it), vec![it].text()];
+        let plain = booked("train");
+        let hostile = booked("\x1b[2J\r\n8 job running");
+        let views =
+            |allocation: v1::Allocation| [allocation.text(), change_line(1, &allocation), vec![allocation].text()];
         for (plain, hostile) in views(plain).into_iter().zip(views(hostile)) {
             assert!(!hostile.contains(['\x1b', '\r']), "{hostile}");
             assert_eq!(hostile.lines().count(), plain.lines().count());

@@ -95,7 +95,8 @@ fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Valu
             0 => share.cpus * task.cores.len() / share.cores.len().max(1) as u32,
             threads => threads,
         };
-        let (cores, gpus) = (Vec::from_iter(task.cores.iter()), Vec::from_iter(gpus.map(|gpu| gpu.index)));
+        let cores = Vec::from_iter(task.cores.iter());
+        let gpus = Vec::from_iter(gpus.map(|gpu| gpu.index));
         json!({"rank": task.rank, "cpus": cpus, "cores": cores, "gpus": gpus})
     };
     json!({

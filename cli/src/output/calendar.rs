@@ -64,9 +64,16 @@ impl<'a> Calendar<'a> {
         let holders = self.lines.iter().flat_map(|line| &line.holders);
         let by_start =
             BTreeMap::from_iter(holders.map(|&(held, allocation)| ((held.start, allocation.id), allocation)));
-        let row = |it: &&v1::Allocation| {
-            let state = enum_name(it.state().as_str_name());
-            [it.id.to_string(), it.user.clone(), format!("{:.24}", it.name), state, local(it.start), local(it.end)]
+        let row = |allocation: &&v1::Allocation| {
+            let state = enum_name(allocation.state().as_str_name());
+            [
+                allocation.id.to_string(),
+                allocation.user.clone(),
+                format!("{:.24}", allocation.name),
+                state,
+                local(allocation.start),
+                local(allocation.end),
+            ]
         };
         let more = match by_start.len() {
             0 => return String::new(),
@@ -80,10 +87,10 @@ impl<'a> Calendar<'a> {
 
 impl Report for Calendar<'_> {
     fn json(&self) -> Value {
-        let holder = |(held, it): &(Window, &v1::Allocation)| {
+        let holder = |(held, allocation): &(Window, &v1::Allocation)| {
             json!({
-                "id": it.id, "kind": enum_name(it.kind().as_str_name()), "state": enum_name(it.state().as_str_name()),
-                "user": it.user, "name": it.name, "start": rfc3339(it.start), "end": rfc3339(Some(timestamp(held.end))),
+                "id": allocation.id, "kind": enum_name(allocation.kind().as_str_name()), "state": enum_name(allocation.state().as_str_name()),
+                "user": allocation.user, "name": allocation.name, "start": rfc3339(allocation.start), "end": rfc3339(Some(timestamp(held.end))),
             })
         };
         let line = |Line { gpu, holders }: &Line| {
@@ -118,7 +125,11 @@ impl Line<'_> {
     fn draws_same_as(&self, other: &Self) -> bool {
         self.gpu.hardware.name == other.gpu.hardware.name
             && self.gpu.unavailable_reason().is_some() == other.gpu.unavailable_reason().is_some()
-            && self.holders.iter().map(|(_, it)| it.id).eq(other.holders.iter().map(|(_, it)| it.id))
+            && self
+                .holders
+                .iter()
+                .map(|(_, allocation)| allocation.id)
+                .eq(other.holders.iter().map(|(_, allocation)| allocation.id))
     }
 
     /// Draws the GPU's bar. A column is shown as free only if it is free throughout. If two holders share a column, the
@@ -128,7 +139,8 @@ impl Line<'_> {
         let free = if self.gpu.unavailable_reason().is_some() { "!" } else { "." };
         for (position, (held, allocation)) in self.holders.iter().enumerate() {
             let next = self.holders.get(position + 1).map_or(axis.columns, |(next, _)| axis.column(next.start));
-            let (first, end) = (axis.column(held.start), (axis.column(held.end - Span::from_millis(1)) + 1).min(next));
+            let first = axis.column(held.start);
+            let end = (axis.column(held.end - Span::from_millis(1)) + 1).min(next);
             let length = end.saturating_sub(first);
             let fill = match (allocation.kind(), allocation.state()) {
                 (v1::Kind::Maintenance, _) => "x",
@@ -188,7 +200,8 @@ mod tests {
 
     fn holding(id: u64, state: v1::State, gpus: &[u32], start: i64, end: i64) -> v1::Allocation {
         let gpus = gpus.iter().map(|index| v1::HeldGpu { uuid: index.to_string(), ..Default::default() }).collect();
-        let (start, end) = (Some(timestamp(minute(start))), Some(timestamp(minute(end))));
+        let start = Some(timestamp(minute(start)));
+        let end = Some(timestamp(minute(end)));
         let nodes = vec![v1::Share { gpus, ..Default::default() }];
         v1::Allocation { id, state: state.into(), name: "a\x1b[2J".into(), start, end, nodes, ..Default::default() }
     }

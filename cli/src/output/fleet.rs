@@ -128,10 +128,12 @@ impl Gpu<'_> {
     }
 
     fn json(&self) -> Value {
-        let (current, load) = (self.status.current.as_ref(), self.load());
-        let booking = |it: &v1::Booking| {
-            let (start, end) = (rfc3339(it.start), rfc3339(it.end));
-            json!({"id": it.allocation, "user": it.user, "start": start, "end": end})
+        let current = self.status.current.as_ref();
+        let load = self.load();
+        let booking = |booking: &v1::Booking| {
+            let start = rfc3339(booking.start);
+            let end = rfc3339(booking.end);
+            json!({"id": booking.allocation, "user": booking.user, "start": start, "end": end})
         };
         json!({
             "node": self.hardware.name,
@@ -154,9 +156,11 @@ impl Gpu<'_> {
     }
 
     fn row(&self) -> [String; 12] {
-        let (current, next) = (self.status.current.as_ref(), self.status.next.as_ref());
+        let current = self.status.current.as_ref();
+        let next = self.status.next.as_ref();
         let holder = |booking: &v1::Booking| format!("{} ({})", booking.allocation, booking.user);
-        let (load, simulated) = (self.load(), self.hardware.simulated.then(|| "simulated".to_owned()));
+        let load = self.load();
+        let simulated = self.hardware.simulated.then(|| "simulated".to_owned());
         let notes = [simulated, self.idle_time().map(|idle| format!("idle for {idle}")), self.unavailable_reason()];
         [
             self.hardware.name.clone(),

@@ -44,7 +44,8 @@ impl Format {
 pub fn held_by<'a>(allocation: &v1::Allocation, fleet: &'a Fleet) -> Result<Selection<'a>> {
     const DOING: &str = "cannot print the allocation";
     let shares: Vec<Share> = decode_each(allocation.nodes.clone()).context(DOING)?;
-    let (pools, groups) = (decode_each(allocation.pools.clone()), decode_each(allocation.groups.clone()));
+    let pools = decode_each(allocation.pools.clone());
+    let groups = decode_each(allocation.groups.clone());
     let claims = Claims { pools: pools.context(DOING)?, groups: groups.context(DOING)? };
     Selection::from_allocation(fleet, &shares, &claims).context(DOING)
 }
@@ -54,7 +55,10 @@ pub fn vertex_json(path: &str, count: u64, exclusive: bool) -> Value {
 }
 
 pub fn vertices_json(selection: &Selection) -> Value {
-    selection.vertices().map(|it| vertex_json(it.vertex.path.as_str(), it.count, it.exclusive)).collect()
+    selection
+        .vertices()
+        .map(|selected| vertex_json(selected.vertex.path.as_str(), selected.count, selected.exclusive))
+        .collect()
 }
 
 impl Report for Selection<'_> {
@@ -68,7 +72,8 @@ impl Report for Selection<'_> {
             |SelectedVertex { vertex, count, .. }: &SelectedVertex| (vertex.path.parent(), vertex.kind.clone(), *count);
         let row = |run: &[SelectedVertex]| {
             let SelectedVertex { vertex, count, .. } = run[0];
-            let names = hostlist::compress(run.iter().filter_map(|it| it.vertex.path.as_str().rsplit('/').next()));
+            let names =
+                hostlist::compress(run.iter().filter_map(|selected| selected.vertex.path.as_str().rsplit('/').next()));
             let path = format!("{}/{names}", or_empty(vertex.path.parent()));
             [path, vertex.kind.to_string(), format!("{count} {}", vertex.unit).trim_end().to_owned()]
         };
@@ -127,8 +132,8 @@ impl Report for Summary {
         let header = ["STATE", "PROPERTIES", "NNODES", "NCORES", "NGPUS", "NODELIST"].map(String::from);
         let rows = Vec::from_iter([header].into_iter().chain(self.0.iter().map(cells)));
         let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-        let (has_properties, has_gpus) =
-            (self.0.iter().any(|(_, row)| !row.properties.is_empty()), self.0.iter().any(|(_, row)| row.gpus > 0));
+        let has_properties = self.0.iter().any(|(_, row)| !row.properties.is_empty());
+        let has_gpus = self.0.iter().any(|(_, row)| row.gpus > 0);
         let line = |[state, properties, nodes, cores, gpus, names]: &[String; 6]| {
             let cells = [
                 Some(format!("{state:>10}")),

@@ -34,7 +34,8 @@ pub fn dependencies(terms: &v1::Terms) -> String {
 }
 
 pub fn facts(allocation: &v1::Allocation) -> [(&'static str, String); 14] {
-    let (terms, progress) = (job_options(allocation), allocation.progress.clone().unwrap_or_default());
+    let terms = job_options(allocation);
+    let progress = allocation.progress.clone().unwrap_or_default();
     let array = |array: &v1::Array| {
         indices(array.indices.as_ref()) + &or_empty(array.throttle.map(|most| format!(", {most} at a time")))
     };
@@ -54,7 +55,11 @@ pub fn facts(allocation: &v1::Allocation) -> [(&'static str, String); 14] {
         ("Deadline", local(terms.deadline)),
         (
             "Warning",
-            or_empty(terms.warning.map(|it| format!("signal {}, {} before its end", it.number, duration(it.lead)))),
+            or_empty(
+                terms
+                    .warning
+                    .map(|warning| format!("signal {}, {} before its end", warning.number, duration(warning.lead))),
+            ),
         ),
         ("Nice", or_empty(Some(terms.nice).filter(|&nice| nice != 0))),
     ]
@@ -85,7 +90,8 @@ pub fn history(allocation: &v1::Allocation) -> Vec<(&'static str, String)> {
         .moves
         .iter()
         .map(|moved| (moved.at, "Moved", format!("{} (at {})", describe_move(moved), local(moved.at))));
-    let exceptions = allocation.exceptions.iter().map(|it| (it.at, "Exception", describe_exception(it)));
+    let exceptions =
+        allocation.exceptions.iter().map(|exception| (exception.at, "Exception", describe_exception(exception)));
     let mut events: Vec<_> = moves.chain(exceptions).collect();
     events.sort_by_key(|(at, ..)| at.map(|at| (at.seconds, at.nanos)));
     events.into_iter().map(|(_, what, event)| (what, event)).collect()
@@ -109,11 +115,11 @@ pub fn json(allocation: &v1::Allocation) -> Value {
         })
     };
     let moved = |moved: &v1::Move| {
-        let (cause, made_room_for) =
-            (enum_name(moved.cause().as_str_name()), Some(moved.made_room_for).filter(|&id| id > 0));
+        let cause = enum_name(moved.cause().as_str_name());
+        let made_room_for = Some(moved.made_room_for).filter(|&id| id > 0);
         json!({"at": rfc3339(moved.at), "cause": cause, "from": rfc3339(moved.from), "to": rfc3339(moved.to), "made_room_for": made_room_for})
     };
-    let warning = |it: v1::terms::Signal| json!({"signal": it.number, "before_s": seconds(it.lead), "script_only": it.script_only});
+    let warning = |warning: v1::terms::Signal| json!({"signal": warning.number, "before_s": seconds(warning.lead), "script_only": warning.script_only});
     json!({
         "account": non_empty(&terms.account),
         "comment": non_empty(&terms.comment),

@@ -38,10 +38,12 @@ impl Report for Applied {
         let row = |PolicyChange { key, from, to }: &PolicyChange| {
             [key.clone(), describe_difference(from, to), describe_difference(to, from)]
         };
-        let (table, changes) = (table(["KEY", "FROM", "TO"], self.changes.iter().map(row)), self.changes.len() as u64);
-        match self.dry_run {
-            true => format!("{table}Would make {}. Nothing was applied.\n", count(changes, "change")),
-            false => format!("{table}Made {}.\n", count(changes, "change")),
+        let table = table(["KEY", "FROM", "TO"], self.changes.iter().map(row));
+        let changes = self.changes.len() as u64;
+        if self.dry_run {
+            format!("{table}Would make {}. Nothing was applied.\n", count(changes, "change"))
+        } else {
+            format!("{table}Made {}.\n", count(changes, "change"))
         }
     }
 }
@@ -55,7 +57,8 @@ fn describe_difference(value: &Value, other: &Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(_) => {
-            let (own, others) = (names(value), names(other));
+            let own = names(value);
+            let others = names(other);
             let kept = own.intersection(&others).count();
             let kept = (kept > 0).then(|| format!("({kept} kept)"));
             joined(own.difference(&others).copied().chain(kept.as_deref()), " ")

@@ -20,7 +20,7 @@ pub struct ReplayReport {
     pub trace: Trace,
     /// One for each job in the trace, in the same order. The same holds for the results.
     pub jobs: Vec<Job>,
-    pub fates: Vec<JobResult>,
+    pub results: Vec<JobResult>,
 }
 
 struct Refusal<'a> {
@@ -31,7 +31,7 @@ struct Refusal<'a> {
 
 impl ReplayReport {
     fn summary(&self) -> Summary {
-        Summary::of(self.capacity, self.jobs.iter().zip(&self.fates))
+        Summary::of(self.capacity, self.jobs.iter().zip(&self.results))
     }
 
     fn assumed_limits(&self) -> usize {
@@ -41,7 +41,7 @@ impl ReplayReport {
     /// A summary for each user, starting with those who have the most jobs.
     fn users(&self) -> Vec<(&str, Summary)> {
         let mut own: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for outcome in self.jobs.iter().zip(&self.fates) {
+        for outcome in self.jobs.iter().zip(&self.results) {
             own.entry(self.trace.label(&outcome.0.user)).or_default().push(outcome);
         }
         let mut users = Vec::from_iter(own.into_iter().map(|(user, own)| (user, Summary::of(self.capacity, own))));
@@ -52,8 +52,8 @@ impl ReplayReport {
     /// The reasons for refusals, starting with the commonest.
     fn refusals(&self) -> Vec<Refusal<'_>> {
         let mut by_reason = BTreeMap::new();
-        for (job, fate) in self.trace.jobs.iter().zip(&self.fates) {
-            if let JobResult::Refused(reason) = fate {
+        for (job, result) in self.trace.jobs.iter().zip(&self.results) {
+            if let JobResult::Refused(reason) = result {
                 by_reason.entry(reason).or_insert(Refusal { reason, jobs: 0, first_line: job.line }).jobs += 1;
             }
         }
@@ -64,8 +64,8 @@ impl ReplayReport {
 
     pub fn per_job(&self) -> String {
         let seconds = |span: Span| span.millis() as f64 / 1000.0;
-        let rows = self.trace.jobs.iter().zip(&self.fates).map(|(job, fate)| {
-            let (state, ran, reason) = match fate {
+        let rows = self.trace.jobs.iter().zip(&self.results).map(|(job, result)| {
+            let (state, ran, reason) = match result {
                 JobResult::Refused(reason) => ("refused", None, reason.as_str()),
                 JobResult::NeverStarted => ("never_started", None, ""),
                 JobResult::Ran(ran) => (if ran.timed_out { "timeout" } else { "completed" }, Some(ran), ""),
@@ -89,9 +89,10 @@ impl ReplayReport {
 impl Report for ReplayReport {
     fn json(&self) -> Value {
         let all = self.summary();
-        let refusal = |it: Refusal| json!({"reason": it.reason, "jobs": it.jobs, "first_line": it.first_line});
+        let refusal = |refusal: Refusal| json!({"reason": refusal.reason, "jobs": refusal.jobs, "first_line": refusal.first_line});
         let user = |(user, own): (&str, Summary)| {
-            let (mean, max) = (own.mean_wait(), own.wait_percentile(100));
+            let mean = own.mean_wait();
+            let max = own.wait_percentile(100);
             json!({"user": user, "jobs": own.jobs, "mean_wait_s": mean, "max_wait_s": max})
         };
         json!({
@@ -122,14 +123,16 @@ impl Report for ReplayReport {
     }
 
     fn text(&self) -> String {
-        let (all, Capacity { nodes, cores, gpus }) = (self.summary(), self.capacity);
+        let all = self.summary();
+        let Capacity { nodes, cores, gpus } = self.capacity;
         let some = |number: usize, noun, remark| match number {
             0 => String::new(),
             _ => format!("{}{remark}", count(number as u64, noun)),
         };
         let [median, p90, p99, max] = [50, 90, 99, 100].map(|percent| length(all.wait_percentile(percent)));
         let [of_gpus, of_cores, loaded] =
-            [all.utilisation.gpus, all.utilisation.cores, all.utilisation_under_load.overall()].map(|it| it * 100.0);
+            [all.utilisation.gpus, all.utilisation.cores, all.utilisation_under_load.overall()]
+                .map(|fraction| fraction * 100.0);
         let of_gpus = if gpus == 0 { String::new() } else { format!("{of_gpus:.1}% of GPUs, ") };
         let mut text = labelled_lines([
             ("Fleet", format!("{}, {}, {}", count(nodes, "node"), count(cores, "core"), count(gpus, "GPU"))),
@@ -148,7 +151,8 @@ impl Report for ReplayReport {
             [user.to_string(), own.jobs.to_string(), length(own.mean_wait()), length(own.wait_percentile(100))]
         });
         text += &first_rows(["USER", "JOBS", "MEAN WAIT", "LONGEST"], users.collect());
-        let refusal = |it: Refusal| [it.jobs.to_string(), it.first_line.to_string(), it.reason.to_owned()];
+        let refusal =
+            |refusal: Refusal| [refusal.jobs.to_string(), refusal.first_line.to_string(), refusal.reason.to_owned()];
         text + &first_rows(["REFUSED", "FIRST LINE", "REASON"], self.refusals().into_iter().map(refusal).collect())
     }
 }

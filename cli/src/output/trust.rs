@@ -77,7 +77,11 @@ impl Report for v1::TrustStatus {
             parts.push(table(["ROLE", "NAME", "CA", "EXPIRES", "RELEASE"], rows));
         }
         if !self.revocations.is_empty() {
-            let rows = self.revocations.iter().cloned().map(|it| [it.role, it.name, local(it.at), it.operator, it.why]);
+            let rows = self
+                .revocations
+                .iter()
+                .cloned()
+                .map(|revoked| [revoked.role, revoked.name, local(revoked.at), revoked.operator, revoked.why]);
             parts.push(table(["ROLE", "NAME", "REVOKED", "BY", "WHY"], rows));
         }
         parts.extend(match self.behind.join(", ") {
@@ -101,8 +105,9 @@ impl Report for Actions {
     }
 
     fn text(&self) -> String {
-        let rows =
-            self.0.iter().cloned().map(|it| [local(it.at), it.operator, format!("{} {}", it.verb, it.subject), it.why]);
+        let rows = self.0.iter().cloned().map(|action| {
+            [local(action.at), action.operator, format!("{} {}", action.verb, action.subject), action.why]
+        });
         table(["WHEN", "WHO", "WHAT", "WHY"], rows)
     }
 }

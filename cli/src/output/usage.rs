@@ -93,7 +93,8 @@ impl Report for Usage {
             })
         };
         let [from, to] = [self.period.start, self.period.end].map(|time| rfc3339(Some(timestamp(time))));
-        let ([gpu_hours, core_hours], rows) = (self.total.hours(), Value::from_iter(self.largest_first().map(row)));
+        let [gpu_hours, core_hours] = self.total.hours();
+        let rows = Value::from_iter(self.largest_first().map(row));
         json!({"from": from, "to": to, "gpu_hours": gpu_hours, "core_hours": core_hours, "rows": rows})
     }
 

@@ -38,7 +38,7 @@ pub struct SnapshotSource {
     #[arg(long, value_name = "TIME", requires = "fleet", help_heading = OFFLINE_HEADING)]
     now: Option<String>,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 impl SnapshotSource {
@@ -46,10 +46,12 @@ impl SnapshotSource {
     pub async fn read(&self, global: &GlobalFlags) -> Result<(Snapshot, Time)> {
         let now = Time::from_millis(resolve_now(self.now.as_deref())?.timestamp().as_millisecond());
         let Some(path) = &self.fleet else {
-            let (client, stale) = (&Session::open(global)?.client, self.freshness.stale);
+            let client = &Session::open(global)?.client;
+            let stale = self.staleness.stale;
             return Ok((of_cluster(client, live_allocations(client, stale, now).await?, stale).await?, now));
         };
-        let (fleet, held) = (files::read_fleet(path)?, read_held(self.held.as_deref())?);
+        let fleet = files::read_fleet(path)?;
+        let held = read_held(self.held.as_deref())?;
         let nodes = offline::as_newly_joined(fleet.nodes(), &fleet.graph);
         let snapshot = Snapshot::new(nodes, fleet.graph.clone(), fleet.offline_policy(), held);
         Ok((snapshot.map_err(|error| Failure::usage_if(error.is_malformed(), error))?, now))
@@ -86,7 +88,8 @@ async fn live_allocations(client: &Client, stale: bool, now: Time) -> Result<Vec
 }
 
 pub async fn of_cluster(client: &Client, mut held: Vec<ExistingAllocation>, stale: bool) -> Result<Snapshot> {
-    let (graph, nodes) = (graph(client, stale).await?, nodes(client, stale).await?);
+    let graph = graph(client, stale).await?;
+    let nodes = nodes(client, stale).await?;
     let names = std::collections::BTreeSet::from_iter(nodes.iter().map(|node| &node.spec.name));
     held.iter_mut().for_each(|held| held.shares.retain(|share| names.contains(&share.node)));
     Snapshot::new(nodes, graph, Policy::default(), held).context(ANSWER_CONTEXT)

@@ -113,13 +113,16 @@ pub async fn why(State(session): Shared, Json(Why { id }): Json<Why>) -> Answer 
 }
 
 pub async fn when(State(session): Shared, Json(When { flags }): Json<When>) -> Answer {
-    let (client, request) = (&session.client, Some((&resolve(&flags)?.spec).into()));
+    let client = &session.client;
+    let request = Some((&resolve(&flags)?.spec).into());
     Ok(Json(Forecast(call!(client.allocations.plan(v1::PlanRequest { request, reservation: true }))?).json()))
 }
 
 pub async fn alloc(State(session): Shared, Json(Alloc { key, flags }): Json<Alloc>) -> Answer {
-    let (client, job) = (&session.client, resolve(&flags)?);
-    let (name, request) = (or_empty(job.name), Some((&job.spec).into()));
+    let client = &session.client;
+    let job = resolve(&flags)?;
+    let name = or_empty(job.name);
+    let request = Some((&job.spec).into());
     Ok(Json(call!(client.allocations.create(v1::CreateRequest { key, name, request, ..Default::default() }))?.json()))
 }
 

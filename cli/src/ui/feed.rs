@@ -161,7 +161,8 @@ pub struct TimeRange {
 
 /// The ended allocations that held devices during a range of time.
 pub async fn history(State(session): Shared, Json(TimeRange { from, to }): Json<TimeRange>) -> Answer {
-    let (from, to) = (Some(actions::parse_timestamp("from", &from)?), Some(actions::parse_timestamp("to", &to)?));
+    let from = Some(actions::parse_timestamp("from", &from)?);
+    let to = Some(actions::parse_timestamp("to", &to)?);
     let states = (v1::State::Completed as i32..=v1::State::NodeFail as i32).collect();
     let filter = Some(v1::Filter { from, to, states, ..Default::default() });
     let ended = calls::list(&session.client, v1::ListRequest { filter, ..Default::default() }).await?;

@@ -22,12 +22,12 @@ type Value = fn(&Association) -> String;
 type Field = (&'static str, i8, Value);
 
 const FIELDS: &[Field] = &[
-    ("Account", 10, |it| it.account.clone()),
+    ("Account", 10, |row| row.account.clone()),
     ("Cluster", 10, |_| cluster_name()),
     ("Partition", 10, |_| String::new()),
     ("QOS", 20, |_| "normal".into()),
-    ("Share", 9, |it| it.shares.to_string()),
-    ("User", 10, |it| it.user.clone()),
+    ("Share", 9, |row| row.shares.to_string()),
+    ("User", 10, |row| row.user.clone()),
 ];
 
 pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
@@ -44,8 +44,9 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     let subject = subject.ok_or_else(|| {
         Failure::failed("it only lists users, accounts and associations; `berth policy` shows and sets the rest")
     })?;
-    let (mut users, mut accounts, mut format) =
-        (Vec::<String>::new(), Vec::<&str>::new(), "Cluster,Account,User,Share");
+    let mut users = Vec::<String>::new();
+    let mut accounts = Vec::<&str>::new();
+    let mut format = "Cluster,Account,User,Share";
     for word in conditions.iter().filter(|word| !["where", "withassoc"].contains(&&*word.to_ascii_lowercase())) {
         let (key, value) = word.split_once('=').unwrap_or(("names", word));
         let key = if begins(key, "names") { subject } else { key };

@@ -58,11 +58,11 @@ pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     };
     let mut request = submission.request(client, if is_shell { "interactive" } else { &words[0] }, work).await?;
     request.log_files = Some(v1::LogFiles { stdout: "/dev/null".into(), ..Default::default() });
-    let attendant = UserMonitor::new(&global_flags(), false)?;
-    let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await;
+    let monitor = UserMonitor::new(&global_flags(), false)?;
+    let created = wait::await_answer(&monitor.interrupts, &request.key, calls::create(client, &request)).await;
     let created = created.map_err(|failure| failure.at("Job submit/allocate failed"))?;
-    attendant.cancel_guard.arm(created.id, 0);
-    let started = attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await?;
+    monitor.cancel_guard.arm(created.id, 0);
+    let started = monitor.while_waiting(submission.await_start(client, created, &monitor.interrupts)).await?;
     let id = started.id;
     submission.note(format_args!("Granted job allocation {id}"));
     if !has_command {
@@ -120,7 +120,8 @@ async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Opti
 /// Ends the job with `status`. If its node cannot be reached to pass that on, the job is cancelled instead.
 async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker, status: u8) -> Result<()> {
     let node = or_empty(running.nodes.first().map(|share| &share.name));
-    let (target, line) = (v1::input::Target { id: running.id, step: 0, node }, format!("{status}\n").into_bytes());
+    let target = v1::input::Target { id: running.id, step: 0, node };
+    let line = format!("{status}\n").into_bytes();
     let ended = async {
         signals::send(client, target, Content::Data(line)).await?;
         tracker.until(|job| job.state() != v1::State::Running).await
@@ -135,7 +136,8 @@ async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker
 /// inherited from another job.
 fn job_variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
     let request = job.request.clone().unwrap_or_default();
-    let (asked, terms) = (request.resources.unwrap_or_default(), request.terms.unwrap_or_default());
+    let asked = request.resources.unwrap_or_default();
+    let terms = request.terms.unwrap_or_default();
     let each = |count: fn(&v1::Share) -> u32| Vec::from_iter(job.nodes.iter().map(count));
     let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| each(|share| share.tasks).iter().sum::<u32>());
     let gpus = asked.gpus.unwrap_or_default();

@@ -44,13 +44,15 @@ pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> R
     options.finish(&[])?;
 
     let session = connect()?;
-    let (client, job) = (&session.client, submission.job.clone());
+    let client = &session.client;
+    let job = submission.job.clone();
     let mut work = submission.work(&session, script, words.collect())?;
     // Pass the mode on to its steps, which would otherwise empty their files when the job runs again.
     work.environment.extend(job.append.then(|| ("SLURM_OPEN_MODE".to_owned(), "a".to_owned())));
     work.environment.insert(COMMAND_VARIABLE.into(), or_empty(path.as_deref().map(Path::display)));
     let mut request = submission.request(client, &name, work).await?;
-    let (stdout, stderr) = (job.stdout.unwrap_or_default(), job.stderr.unwrap_or_default());
+    let stdout = job.stdout.unwrap_or_default();
+    let stderr = job.stderr.unwrap_or_default();
     request.log_files = Some(v1::LogFiles { stdout, stderr, append: job.append });
     job_paths::check_job(&session, &submission.job, &request)?;
     if is_test {

@@ -32,8 +32,10 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     let [only_script, full, asks, is_quiet] =
         ["batch", "full", "interactive", "quiet"].map(|flag| options.take_switch(flag));
     let signal = options.take_value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
-    let (session, named) = (connect()?, options.operands.join(","));
-    let (client, has_filter) = (&session.client, options.has("partition"));
+    let session = connect()?;
+    let named = options.operands.join(",");
+    let client = &session.client;
+    let has_filter = options.has("partition");
     let mut selection = JobSelection::read(&mut options, &session, &named).await?;
     options.finish(&["ctld", "hurry"])?;
     if selection.jobs.is_empty() && selection.users.is_empty() {
@@ -80,13 +82,14 @@ fn is_confirmed(job: &SlurmJob) -> bool {
 async fn cancel(client: &Client, selection: &JobSelection, jobs: &[SlurmJob], was_picked: bool) -> Vec<Failure> {
     let mut rounds = [BTreeSet::new(), BTreeSet::new()];
     for job in jobs {
-        let (array, round) = (job.array_id(), &mut rounds[usize::from(!job.is_pending())]);
+        let array = job.array_id();
+        let round = &mut rounds[usize::from(!job.is_pending())];
         let named = Vec::from_iter(selection.references_to(job));
-        let names_array =
-            named.is_empty() || named.iter().any(|it| it.id == array && it.tasks.is_none() && it.step.is_none());
+        let names_array = named.is_empty()
+            || named.iter().any(|named| named.id == array && named.tasks.is_none() && named.step.is_none());
         match &job.tasks {
             _ if names_array && !was_picked && !selection.has_conditions() => _ = round.insert((array, None, 0)),
-            _ if !named.is_empty() && named.iter().all(|it| it.step.is_some()) => {
+            _ if !named.is_empty() && named.iter().all(|named| named.step.is_some()) => {
                 let steps = job.steps().into_iter().filter(|step| selection.matches_step(step));
                 round.extend(steps.map(|step| (job.record.id, None, step.number)));
             }

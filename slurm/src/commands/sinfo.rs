@@ -40,8 +40,9 @@ struct NodeGroup {
 pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     refuse_operands(&options)?;
     let [long, by_node, reasons, summary, exact, dead, responding] =
-        ["long", "Node", "list-reasons", "summarize", "exact", "dead", "responding"].map(|it| options.take_switch(it));
-    let usual = match (reasons, by_node, long) {
+        ["long", "Node", "list-reasons", "summarize", "exact", "dead", "responding"]
+            .map(|flag| options.take_switch(flag));
+    let default_format = match (reasons, by_node, long) {
         _ if summary => "%#P %.5a %.10l %.16F %N",
         (true, _, false) => "%20E %9u %19H %N",
         (true, _, true) => "%20E %12U %19H %6t %N",
@@ -54,11 +55,13 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     if options.take_switch("reservation") {
         return terminal::print_text(&reservations(client, !options.take_switch("noheader")).await?);
     }
-    let listing = Listing::new(&mut options, FIELDS, usual)?;
+    let listing = Listing::new(&mut options, FIELDS, default_format)?;
     let order = SortOrder::new(&mut options, FIELDS, if by_node { "N" } else { "" })?;
-    let (partitions, states) = (options.take_list("partition"), states(&mut options)?);
+    let partitions = options.take_list("partition");
+    let states = states(&mut options)?;
     let names = hostlist::expand(&options.take_joined("nodes")).malformed("--nodes")?;
-    let (names, interval) = (BTreeSet::from_iter(convert::to_strings(names)), listing::interval(&mut options)?);
+    let names = BTreeSet::from_iter(convert::to_strings(names));
+    let interval = listing::interval(&mut options)?;
     options.finish(&["all", "hide", "local", "noconvert"])?;
 
     let is_wanted = |node: &&Rc<SlurmNode>| {
@@ -72,8 +75,10 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     let shows_partitions = shown.iter().any(|key| has_key(PARTITION_FIELDS, key));
     let report = async || {
         let fleet = Fleet::fetch(client).await?;
-        let chosen = fleet.partitions.iter().filter(|it| partitions.is_empty() || partitions.contains(&it.name));
-        let (mut groups, mut places) = (Vec::<NodeGroup>::new(), BTreeMap::new());
+        let chosen =
+            fleet.partitions.iter().filter(|partition| partitions.is_empty() || partitions.contains(&partition.name));
+        let mut groups = Vec::<NodeGroup>::new();
+        let mut places = BTreeMap::new();
         for (rank, partition) in chosen.enumerate() {
             let mut nodes = Vec::from_iter(partition.nodes.iter().filter(is_wanted).cloned());
             nodes.sort_by_key(|node| node.state().sort_order);
@@ -124,10 +129,18 @@ async fn reservations(client: &Client, has_header: bool) -> Result<String> {
         format!("{name:<9}  {state:>8}  {start:>19}  {end:>19}  {length:>11}  {nodes}\n")
     };
     let all = fleet::reservations(client).await?;
-    let rows = all.iter().map(|it| {
-        let (start, end, state) =
-            (date(it.start(), "Unknown"), date(it.end(), "Unknown"), fleet::reservation_state(it));
-        [it.id(), state.into(), start, end, long_duration(it.limit_seconds()), compress_hosts(it.node_names())]
+    let rows = all.iter().map(|window| {
+        let start = date(window.start(), "Unknown");
+        let end = date(window.end(), "Unknown");
+        let state = fleet::reservation_state(window);
+        [
+            window.id(),
+            state.into(),
+            start,
+            end,
+            long_duration(window.limit_seconds()),
+            compress_hosts(window.node_names()),
+        ]
     });
     let header = ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"].map(String::from);
     Ok(if all.is_empty() {
@@ -181,48 +194,48 @@ fn count_as_one_node(node: &SlurmNode) -> [u64; 3] {
 #[rustfmt::skip]
 const FIELDS: &[Field<NodeGroup>] = &[
     ("a available", "AVAIL", |_| "up".into()),
-    ("A nodeai", "NODES(A/I)", |it| it.counts(2, count_as_one_node)),
-    ("b features_act", "ACTIVE_FEATURES", |it| it.first(SlurmNode::features)),
+    ("A nodeai", "NODES(A/I)", |group| group.counts(2, count_as_one_node)),
+    ("b features_act", "ACTIVE_FEATURES", |group| group.first(SlurmNode::features)),
     ("B maxcpuspernode", "MAX_CPUS_PER_NODE", |_| "UNLIMITED".into()),
-    ("c cpus", "CPUS", |it| it.smallest(|node| node.total().cpus)),
-    ("C cpusstate", "CPUS(A/I/O/T)", |it| it.counts(4, |node| [node.total().cpus, node.used().cpus, node.usable_cpus()])),
+    ("c cpus", "CPUS", |group| group.smallest(|node| node.total().cpus)),
+    ("C cpusstate", "CPUS(A/I/O/T)", |group| group.counts(4, |node| [node.total().cpus, node.used().cpus, node.usable_cpus()])),
     ("d disk", "TMP_DISK", |_| "0".into()),
-    ("D nodes", "NODES", |it| it.nodes.len().to_string()),
-    ("e freemem", "FREE_MEM", |it| it.range(SlurmNode::free_memory_mib, |mib| mib.to_string())),
-    ("E reason", "REASON", |it| it.first(|node| or_placeholder(&node.status.reason, "none"))),
-    ("f features", "AVAIL_FEATURES", |it| it.first(SlurmNode::features)),
-    ("F nodeaiot", "NODES(A/I/O/T)", |it| it.counts(4, count_as_one_node)),
+    ("D nodes", "NODES", |group| group.nodes.len().to_string()),
+    ("e freemem", "FREE_MEM", |group| group.range(SlurmNode::free_memory_mib, |mib| mib.to_string())),
+    ("E reason", "REASON", |group| group.first(|node| or_placeholder(&node.status.reason, "none"))),
+    ("f features", "AVAIL_FEATURES", |group| group.first(SlurmNode::features)),
+    ("F nodeaiot", "NODES(A/I/O/T)", |group| group.counts(4, count_as_one_node)),
     ("g groups", "GROUPS", |_| "all".into()),
-    ("G gres", "GRES", |it| it.first(SlurmNode::gres)),
+    ("G gres", "GRES", |group| group.first(SlurmNode::gres)),
     ("h oversubscribe", "OVERSUBSCRIBE", |_| "NO".into()),
     ("H timestamp", "TIMESTAMP", |_| "Unknown".into()),
     ("I priorityjobfactor", "PRIO_JOB_FACTOR", |_| "1".into()),
-    ("l time", "TIMELIMIT", |it| short_duration(it.partition.max_limit())),
-    ("L defaulttime", "DEFAULTTIME", |it| short_duration(it.partition.default_limit())),
-    ("m memory", "MEMORY", |it| it.smallest(|node| node.hardware.memory_mib)),
+    ("l time", "TIMELIMIT", |group| short_duration(group.partition.max_limit())),
+    ("L defaulttime", "DEFAULTTIME", |group| short_duration(group.partition.default_limit())),
+    ("m memory", "MEMORY", |group| group.smallest(|node| node.hardware.memory_mib)),
     ("M preemptmode", "PREEMPT_MODE", |_| "OFF".into()),
-    ("n nodehost", "HOSTNAMES", |it| it.first(|node| node.hardware.name.clone())),
-    ("N nodelist", "NODELIST", |it| compress_hosts(it.nodes.iter().map(|node| &node.hardware.name))),
-    ("o nodeaddr", "NODE_ADDR", |it| it.first(|node| node.hardware.name.clone())),
-    ("O cpusload", "CPU_LOAD", |it| it.range(SlurmNode::load, hundredths)),
-    ("p prioritytier", "PRIO_TIER", |it| it.partition.rules.priority.saturating_add(1).to_string()),
-    ("P partition", "PARTITION", |it| format!("{}{}", it.partition.name, if it.partition.rules.is_default { "*" } else { "" })),
+    ("n nodehost", "HOSTNAMES", |group| group.first(|node| node.hardware.name.clone())),
+    ("N nodelist", "NODELIST", |group| compress_hosts(group.nodes.iter().map(|node| &node.hardware.name))),
+    ("o nodeaddr", "NODE_ADDR", |group| group.first(|node| node.hardware.name.clone())),
+    ("O cpusload", "CPU_LOAD", |group| group.range(SlurmNode::load, hundredths)),
+    ("p prioritytier", "PRIO_TIER", |group| group.partition.rules.priority.saturating_add(1).to_string()),
+    ("P partition", "PARTITION", |group| format!("{}{}", group.partition.name, if group.partition.rules.is_default { "*" } else { "" })),
     ("r root", "ROOT", |_| "no".into()),
-    ("R partitionname", "PARTITION", |it| it.partition.name.clone()),
+    ("R partitionname", "PARTITION", |group| group.partition.name.clone()),
     ("s size", "JOB_SIZE", |_| "1-infinite".into()),
     ("S allocnodes", "ALLOCNODES", |_| "all".into()),
-    ("t statecompact", "STATE", |it| it.first(|node| node.state().short)),
-    ("T statelong", "STATE", |it| it.first(|node| node.state().long)),
+    ("t statecompact", "STATE", |group| group.first(|node| node.state().short)),
+    ("T statelong", "STATE", |group| group.first(|node| node.state().long)),
     ("u user", "USER", |_| "Unknown".into()),
     ("U userlong", "USER", |_| "Unknown".into()),
     ("v version", "VERSION", |_| SLURM_VERSION.into()),
     ("V cluster", "CLUSTER", |_| "N/A".into()),
     ("w weight", "WEIGHT", |_| "1".into()),
-    ("X sockets", "SOCKETS", |it| it.smallest(SlurmNode::sockets)),
-    ("Y cores", "CORES", |it| it.smallest(SlurmNode::cores_per_socket)),
-    ("Z threads", "THREADS", |it| it.smallest(SlurmNode::threads)),
-    ("z socketcorethread", "S:C:T", |it| [SlurmNode::sockets, SlurmNode::cores_per_socket, SlurmNode::threads].map(|size| it.smallest(size)).join(":")),
-    ("allocmem", "ALLOCMEM", |it| it.first(|node| node.used().memory_mib)),
-    ("gresused", "GRES_USED", |it| it.first(SlurmNode::gres_used)),
-    ("statecomplete", "STATECOMPLETE", |it| it.first(|node| node.state().flags.to_ascii_lowercase())),
+    ("X sockets", "SOCKETS", |group| group.smallest(SlurmNode::sockets)),
+    ("Y cores", "CORES", |group| group.smallest(SlurmNode::cores_per_socket)),
+    ("Z threads", "THREADS", |group| group.smallest(SlurmNode::threads)),
+    ("z socketcorethread", "S:C:T", |group| [SlurmNode::sockets, SlurmNode::cores_per_socket, SlurmNode::threads].map(|size| group.smallest(size)).join(":")),
+    ("allocmem", "ALLOCMEM", |group| group.first(|node| node.used().memory_mib)),
+    ("gresused", "GRES_USED", |group| group.first(SlurmNode::gres_used)),
+    ("statecomplete", "STATECOMPLETE", |group| group.first(|node| node.state().flags.to_ascii_lowercase())),
 ];

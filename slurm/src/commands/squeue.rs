@@ -30,10 +30,12 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
     refuse_operands(&options)?;
     let jobs = [options.take_joined("jobs"), options.take_joined("steps"), operands.join(",")].join(",");
     let [long, start, only_state, each_task] =
-        ["long", "start", "only-job-state", "array"].map(|it| options.take_switch(it));
-    let (names_states, interval) = (options.has("states"), listing::interval(&mut options)?);
+        ["long", "start", "only-job-state", "array"].map(|flag| options.take_switch(flag));
+    let names_states = options.has("states");
+    let interval = listing::interval(&mut options)?;
     let session = connect()?;
-    let (client, mut selection) = (&session.client, JobSelection::read(&mut options, &session, &jobs).await?);
+    let client = &session.client;
+    let mut selection = JobSelection::read(&mut options, &session, &jobs).await?;
     selection.lists_tasks_separately = start || each_task;
     let is_live = |state: &&str| ["PENDING", "RUNNING", "COMPLETING"].contains(state);
     let lists_ended = names_states && (selection.states.is_empty() || !selection.states.iter().all(is_live));
@@ -51,24 +53,26 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
         }
         Ok(jobs)
     };
-    let (is_dated, always_so) = (long || interval.is_some(), &["all", "hide", "local"]);
+    let is_dated = long || interval.is_some();
+    let always_so = &["all", "hide", "local"];
 
     if lists_steps {
         let listing = Listing::new(&mut options, STEP_FIELDS, STEPS_FORMAT)?;
         let order = SortOrder::new(&mut options, STEP_FIELDS, "P")?;
         options.finish(always_so)?;
         let report = async || {
-            let mut steps =
-                Vec::from_iter(fetch().await?.iter().flat_map(SlurmJob::steps).filter(|it| selection.matches_step(it)));
+            let mut steps = Vec::from_iter(
+                fetch().await?.iter().flat_map(SlurmJob::steps).filter(|step| selection.matches_step(step)),
+            );
             order.sort(&mut steps);
             Ok(listing.dateline(is_dated) + &listing.text(&steps))
         };
         return listing::print(interval, report).await;
     }
-    let usual = [(start, START_FORMAT), (long, LONG_FORMAT), (only_state, STATE_FORMAT)]
+    let default_format = [(start, START_FORMAT), (long, LONG_FORMAT), (only_state, STATE_FORMAT)]
         .into_iter()
         .find(|(is_asked, _)| *is_asked);
-    let listing = Listing::new(&mut options, FIELDS, usual.map_or(DEFAULT_FORMAT, |(_, format)| format))?;
+    let listing = Listing::new(&mut options, FIELDS, default_format.map_or(DEFAULT_FORMAT, |(_, format)| format))?;
     let order = SortOrder::new(&mut options, FIELDS, if start { "S" } else { "P,t,-p" })?;
     options.finish(always_so)?;
     let report = async || {
@@ -113,11 +117,11 @@ const FIELDS: &[Field<SlurmJob>] = &[
     ("g groupname", "GROUP", |job| UnixUser::named(&job.record.user).group()),
     ("G groupid", "GROUP", |job| UnixUser::named(&job.record.user).gid.to_string()),
     ("h oversubscribe", "OVER_SUBSCRIBE", |job| if job.resources().exclusive { "NO" } else { "OK" }.into()),
-    ("H sockets", "SOCKETS_PER_NODE", |job| job.layout(|it| it.sockets_per_node)),
+    ("H sockets", "SOCKETS_PER_NODE", |job| job.layout(|layout| layout.sockets_per_node)),
     ("i jobarrayid", "JOBID", SlurmJob::id),
-    ("I cores", "CORES_PER_SOCKET", |job| job.layout(|it| it.cores_per_socket)),
+    ("I cores", "CORES_PER_SOCKET", |job| job.layout(|layout| layout.cores_per_socket)),
     ("j name", "NAME", |job| job.record.name.clone()),
-    ("J threads", "THREADS_PER_CORE", |job| job.layout(|it| it.threads_per_core)),
+    ("J threads", "THREADS_PER_CORE", |job| job.layout(|layout| layout.threads_per_core)),
     ("k comment", "COMMENT", |job| or_null(&job.options().comment)),
     ("K arraytaskid", "ARRAY_TASK_ID", |job| or_placeholder(or_empty(job.task_text()), "N/A")),
     ("l timelimit", "TIME_LIMIT", |job| short_duration(job.limit_seconds())),
@@ -144,11 +148,11 @@ const FIELDS: &[Field<SlurmJob>] = &[
     ("w wckey", "WCKEY", |_| or_null("")),
     ("W licenses", "LICENSES", |_| or_null("")),
     ("x excnodes", "EXC_NODES", |job| compress_hosts(&job.resources().excluded_nodes)),
-    ("X corespec", "CORE_SPEC", |job| job.layout(|it| it.core_spec).replace('*', "N/A")),
+    ("X corespec", "CORE_SPEC", |job| job.layout(|layout| layout.core_spec).replace('*', "N/A")),
     ("y nice", "NICE", |job| job.options().nice.to_string()),
     ("Y schednodes", "SCHEDNODES", |job| or_null(job.scheduled_nodes())),
     ("z sct", "S:C:T", |job| {
-        [job.layout(|it| it.sockets_per_node), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core)].join(":")
+        [job.layout(|layout| layout.sockets_per_node), job.layout(|layout| layout.cores_per_socket), job.layout(|layout| layout.threads_per_core)].join(":")
     }),
     ("Z workdir", "WORK_DIR", |job| job.record.directory.clone()),
     ("batchflag", "BATCH_FLAG", |job| u8::from(job.record.log_files.is_some()).to_string()),

@@ -60,7 +60,8 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     options.finish(&["unbuffered", "disable-status", "quit-on-interrupt"])?;
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&submission.job)?;
     streams.names_failed_tasks = true;
-    let (global, session) = (&global_flags(), connect()?);
+    let global = &global_flags();
+    let session = connect()?;
     let client = &session.client;
     let gpu_binding = submission.gpu_bind.clone().map(|(_, binding)| binding);
     let work = submission.work(&session, Vec::new(), command)?;
@@ -74,14 +75,14 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
             .map_err(at)?;
         job_paths::check_step(&allocation, &submission.job, &work)?;
         let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
-        let attendant = UserMonitor::new(global, streams.writes_to_file)?;
-        let room = start_step_when_free(client, &request, &submission, &attendant.interrupts);
-        let step = attendant.while_waiting(room).await.map_err(at)?;
-        attendant.cancel_guard.arm(id, step.number);
+        let monitor = UserMonitor::new(global, streams.writes_to_file)?;
+        let room = start_step_when_free(client, &request, &submission, &monitor.interrupts);
+        let step = monitor.while_waiting(room).await.map_err(at)?;
+        monitor.cancel_guard.arm(id, step.number);
         let name = format!("step {id}.{}", step.slurm_number);
         let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
         return tokio::select! {
-            outcome = step::follow_step(global, client, allocation, &step, &name, &streams, &attendant) => Ok(outcome?.status),
+            outcome = step::follow_step(global, client, allocation, &step, &name, &streams, &monitor) => Ok(outcome?.status),
             never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
         };
     }
@@ -90,14 +91,14 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     if is_test {
         return submission::print_forecast(client, request).await;
     }
-    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
+    let monitor = UserMonitor::new(global, streams.writes_to_file)?;
     let started = async {
-        let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
-        attendant.cancel_guard.arm(created.id, 0);
-        attendant.while_waiting(submission.await_start(client, created, &attendant.interrupts)).await
+        let created = wait::await_answer(&monitor.interrupts, &request.key, calls::create(client, &request)).await?;
+        monitor.cancel_guard.arm(created.id, 0);
+        monitor.while_waiting(submission.await_start(client, created, &monitor.interrupts)).await
     };
     let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
-    Ok(job::follow_job(global, client, started, &streams, &attendant).await?.status)
+    Ok(job::follow_job(global, client, started, &streams, &monitor).await?.status)
 }
 
 /// Cancels the step at its time limit. The cluster enforces only a job's limit, so this process enforces a step's.
@@ -117,7 +118,9 @@ async fn start_step_when_free(
     submission: &Submission,
     interrupts: &Interrupts,
 ) -> Result<v1::Step> {
-    let (id, began, mut has_told) = (request.id, Instant::now(), false);
+    let id = request.id;
+    let began = Instant::now();
+    let mut has_told = false;
     loop {
         let exec = async { Ok(call!(client.allocations.exec(*request))) };
         match wait::await_answer(interrupts, &request.key, exec).await? {
@@ -131,7 +134,7 @@ async fn start_step_when_free(
             Err(error) => return Err(write_failure(error, &request.key)),
         }
         let waited = began.elapsed();
-        if submission.start_timeout.is_some_and(|patience| waited >= patience) {
+        if submission.start_timeout.is_some_and(|start_timeout| waited >= start_timeout) {
             return Err(Failure::failed("Requested nodes are busy"));
         } else if waited >= NOTIFY_AFTER && !std::mem::replace(&mut has_told, true) {
             submission.note(format_args!(

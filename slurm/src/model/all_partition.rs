@@ -14,5 +14,8 @@ pub async fn names_all_partition(client: &Client, mut names: impl Iterator<Item 
         return Ok(false);
     }
     let nodes = calls::list_nodes(client, false).await?;
-    Ok(!nodes.iter().flat_map(|node| &node.hardware).any(|it| it.partitions.iter().any(|name| name == ALL_PARTITION)))
+    Ok(!nodes
+        .iter()
+        .flat_map(|node| &node.hardware)
+        .any(|hardware| hardware.partitions.iter().any(|name| name == ALL_PARTITION)))
 }

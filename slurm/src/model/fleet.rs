@@ -157,17 +157,17 @@ impl Fleet {
                 .iter()
                 .for_each(|name| members.entry(name.clone()).or_default().push(node.clone()));
         }
-        let mut usual = None;
+        let mut default_partition = None;
         if !policy.partitions.values().any(|rules| rules.is_default) {
             let whole = members.iter().find(|(_, members)| members.len() == nodes.len()).map(|(name, _)| name.clone());
-            let name = usual.insert(whole.unwrap_or_else(|| ALL_PARTITION.into()));
+            let name = default_partition.insert(whole.unwrap_or_else(|| ALL_PARTITION.into()));
             members.entry(name.clone()).or_insert_with(|| nodes.clone());
         }
         let partition = |(name, nodes): (String, _)| {
             let mut rules = policy.partitions.get(&name).cloned().unwrap_or_default();
             rules.max_limit = rules.max_limit.or(policy.max_limit);
             rules.default_limit = rules.default_limit.or(policy.default_limit);
-            rules.is_default |= usual.as_ref() == Some(&name);
+            rules.is_default |= default_partition.as_ref() == Some(&name);
             Rc::new(Partition { name, rules, nodes })
         };
         let mut partitions = Vec::from_iter(members.into_iter().map(partition));
@@ -178,9 +178,13 @@ impl Fleet {
 
 /// Reservations and maintenance windows that have not ended.
 pub async fn reservations(client: &Client) -> Result<Vec<SlurmJob>> {
-    let (all, now) = (calls::list(client, v1::ListRequest::default()).await?.allocations, now());
-    let windows = all.into_iter().filter(|it| matches!(it.kind(), v1::Kind::Reservation | v1::Kind::Maintenance));
-    Ok(windows.map(|it| SlurmJob { record: Rc::new(it), tasks: None, units: Default::default(), now }).collect())
+    let all = calls::list(client, v1::ListRequest::default()).await?.allocations;
+    let now = now();
+    let windows =
+        all.into_iter().filter(|record| matches!(record.kind(), v1::Kind::Reservation | v1::Kind::Maintenance));
+    Ok(windows
+        .map(|record| SlurmJob { record: Rc::new(record), tasks: None, units: Default::default(), now })
+        .collect())
 }
 
 pub const NO_RESERVATIONS: &str = "No reservations in the system\n";

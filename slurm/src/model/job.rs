@@ -18,7 +18,7 @@ use crate::output::notation::{self, Tres, Units, compress_hosts, or_placeholder}
 pub const COMMAND_VARIABLE: &str = "BERTH_SBATCH_COMMAND";
 
 static NO_RESOURCES: LazyLock<v1::Resources> = LazyLock::new(Default::default);
-static NO_TERMS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
+static NO_OPTIONS: LazyLock<v1::Terms> = LazyLock::new(Default::default);
 
 #[derive(Clone)]
 pub struct SlurmJob {
@@ -35,7 +35,7 @@ impl SlurmJob {
     }
 
     pub fn options(&self) -> &v1::Terms {
-        self.record.request.as_ref().and_then(|request| request.terms.as_ref()).unwrap_or(&NO_TERMS)
+        self.record.request.as_ref().and_then(|request| request.terms.as_ref()).unwrap_or(&NO_OPTIONS)
     }
 
     /// The id of its array, or its own id if it is not in one.
@@ -137,9 +137,10 @@ impl SlurmJob {
     }
 
     pub fn partition(&self) -> String {
-        match self.has_started() || self.resources().partitions.is_empty() {
-            true => or_placeholder(&self.record.partition, ALL_PARTITION),
-            false => self.resources().partitions.join(","),
+        if self.has_started() || self.resources().partitions.is_empty() {
+            or_placeholder(&self.record.partition, ALL_PARTITION)
+        } else {
+            self.resources().partitions.join(",")
         }
     }
 
@@ -185,9 +186,10 @@ impl SlurmJob {
 
     /// When it ended, or when it is expected to end.
     pub fn end(&self) -> Option<i64> {
-        match self.is_pending() {
-            true => Some(self.start()? + self.limit_seconds()),
-            false => self.ended().or(self.record.end.map(|at| at.seconds)),
+        if self.is_pending() {
+            Some(self.start()? + self.limit_seconds())
+        } else {
+            self.ended().or(self.record.end.map(|at| at.seconds))
         }
     }
 
@@ -228,8 +230,11 @@ impl SlurmJob {
         if !self.record.nodes.is_empty() {
             return self.record.nodes.iter().map(share_tres).sum();
         }
-        let (asked, least) = (self.resources(), MinimumSize::of_allocation(&self.record));
-        let (nodes, tasks, gpus) = (least.nodes, least.tasks, least.gpu_count());
+        let asked = self.resources();
+        let least = MinimumSize::of_allocation(&self.record);
+        let nodes = least.nodes;
+        let tasks = least.tasks;
+        let gpus = least.gpu_count();
         let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
         let cpus = times(asked.cpus_per_task, tasks).or(times(asked.cpus_per_gpu, gpus)).unwrap_or(tasks);
         let memory_mib = match asked.memory {
@@ -272,7 +277,8 @@ impl SlurmJob {
     }
 
     pub fn features(&self) -> String {
-        let (all, choices) = (&self.resources().features, &self.resources().feature_choices);
+        let all = &self.resources().features;
+        let choices = &self.resources().feature_choices;
         let any = joined(choices.iter().map(|choice| choice.features.join("&")), "|");
         let any = (!any.is_empty()).then(|| if all.is_empty() { any.clone() } else { format!("({any})") });
         joined(all.iter().chain(&any), "&")

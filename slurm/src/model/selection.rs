@@ -46,7 +46,8 @@ impl JobSelection {
     /// Takes the flags that `squeue`, `sacct` and `scancel` share, under any of their names.
     pub async fn read(options: &mut CommandLine, session: &Session, jobs: &str) -> Result<Self> {
         let mut list = |names: &[&str]| Vec::from_iter(names.iter().flat_map(|name| options.take_list(name)));
-        let (states, users) = (list(&["state", "states"]), list(&["user"]));
+        let states = list(&["state", "states"]);
+        let users = list(&["user"]);
         let is_any_state = states.iter().any(|state| state.eq_ignore_ascii_case("all"));
         let states = states.iter().filter(|_| !is_any_state).map(|state| parse_state(state).map_err(Failure::usage));
         let mut selection = Self {
@@ -92,7 +93,9 @@ impl JobSelection {
     }
 
     pub fn references_to(&self, job: &SlurmJob) -> impl Iterator<Item = &JobRef> {
-        let (own, array, indices) = (job.raw_id(), job.array_id(), job.indices());
+        let own = job.raw_id();
+        let array = job.array_id();
+        let indices = job.indices();
         self.jobs.iter().filter(move |named| match (&named.tasks, &indices) {
             (None, _) => named.id == own || named.id == array,
             (Some(named_tasks), Some(tasks)) => named.id == array && tasks.intersection(named_tasks).next().is_some(),
@@ -105,7 +108,8 @@ impl JobSelection {
         let live_since =
             self.ended_since.map(|since| convert::timestamp(Time::from_millis(since.saturating_mul(1000))));
         let list = async |filter: v1::Filter| {
-            let (filter, include_ended) = (Some(v1::Filter { live_since, ..filter }), live_since.is_some());
+            let filter = Some(v1::Filter { live_since, ..filter });
+            let include_ended = live_since.is_some();
             calls::list(client, v1::ListRequest { filter, include_ended, ..Default::default() }).await
         };
         let ids = self.jobs.iter().map(|named| named.id).collect();
@@ -127,7 +131,8 @@ impl JobSelection {
     /// Turns records into rows. An array's row stands for its tasks that have not started, and is dropped if there are
     /// none.
     fn rows(&self, records: BTreeMap<u64, v1::Allocation>) -> Vec<SlurmJob> {
-        let (now, mut rows) = (notation::now(), BTreeMap::<u64, SlurmJob>::new());
+        let now = notation::now();
+        let mut rows = BTreeMap::<u64, SlurmJob>::new();
         for (id, record) in records {
             let job = SlurmJob { tasks: unstarted_tasks(&record), record: Rc::new(record), units: self.units, now };
             let array = job.options().task.and_then(|task| rows.get_mut(&task.array).map(|row| (task.index, row)));
@@ -159,8 +164,8 @@ impl JobSelection {
     fn keep_named_tasks(&self, job: SlurmJob) -> Option<SlurmJob> {
         let named: Option<Vec<_>> = self.references_to(&job).map(|named| named.tasks.as_ref()).collect();
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
-        let named =
-            Some(IndexSet::from_runs(named.iter().flat_map(|it| it.runs()).copied())).filter(|it| !it.is_empty())?;
+        let named = Some(IndexSet::from_runs(named.iter().flat_map(|tasks| tasks.runs()).copied()))
+            .filter(|tasks| !tasks.is_empty())?;
         let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.intersection(&named).map(|index| (index, index)));
         Some(SlurmJob { tasks: job.tasks.as_ref().map(shared), ..job })
     }
@@ -187,7 +192,7 @@ fn unstarted_tasks(array: &v1::Allocation) -> Option<IndexSet> {
     }
     let all = convert::indices(array.request.as_ref()?.terms.as_ref()?.array.as_ref()?.indices.clone());
     let ended = [succeeded, failed].map(convert::indices);
-    let left = all.iter().filter(|&index| array.ended.is_some() && !ended.iter().any(|it| it.contains(index)));
+    let left = all.iter().filter(|&index| array.ended.is_some() && !ended.iter().any(|tasks| tasks.contains(index)));
     Some(IndexSet::from_runs(left.map(|index| (index, index))))
 }
 

@@ -18,10 +18,12 @@ pub struct ColumnHeader {
 
 impl ColumnHeader {
     /// `default_width` applies unless the column gives a width. A negative one aligns to the left.
-    pub fn new(column: &Column, name: &'static str, usual: i8) -> Self {
+    pub fn new(column: &Column, name: &'static str, default_width: i8) -> Self {
         match column.width {
             Width::Fixed(width) => Self { name, width, to_right: column.align_right },
-            Width::Natural | Width::Widest => Self { name, width: usual.unsigned_abs().into(), to_right: usual > 0 },
+            Width::Natural | Width::Widest => {
+                Self { name, width: default_width.unsigned_abs().into(), to_right: default_width > 0 }
+            }
         }
     }
 }
@@ -51,9 +53,12 @@ impl TableStyle {
     }
 
     pub fn text(&self, heads: &[ColumnHeader], rows: impl Iterator<Item = Vec<String>>) -> String {
-        let padded = |(cell, head): (String, &ColumnHeader)| match cell.chars().count() > head.width {
-            true => pad_or_cut(&cell, head.width - 1, false) + "+ ",
-            false => pad_or_cut(&cell, head.width, head.to_right) + " ",
+        let padded = |(cell, head): (String, &ColumnHeader)| {
+            if cell.chars().count() > head.width {
+                pad_or_cut(&cell, head.width - 1, false) + "+ "
+            } else {
+                pad_or_cut(&cell, head.width, head.to_right) + " "
+            }
         };
         let marks = self.escaped_characters();
         let line = |cells: Vec<String>| {

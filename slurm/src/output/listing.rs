@@ -37,14 +37,16 @@ pub struct Listing<T: 'static> {
 impl<T> Listing<T> {
     /// The format is `default_format` unless `-o` or `-O` gives one. As in Slurm, an unknown field is reported and left
     /// blank.
-    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], default_format: &str) -> Result<Self> {
         let format = match (options.take_value("format"), options.take_value("Format")) {
             (Some(all), _) if all.eq_ignore_ascii_case("%all") => {
                 let keys = fields.iter().filter_map(|(keys, ..)| keys.split(' ').find(|key| key.len() == 1));
                 Format::parse_letters(&joined(keys.map(|letter| format!("%{letter}")), "|")).malformed("--format")?
             }
             (None, Some(names)) => Format::parse_names(&names).malformed("--Format")?,
-            (letters, _) => Format::parse_letters(letters.as_deref().unwrap_or(usual)).malformed("--format")?,
+            (letters, _) => {
+                Format::parse_letters(letters.as_deref().unwrap_or(default_format)).malformed("--format")?
+            }
         };
         let field = |column: &Column| {
             find(fields, &column.field).or_else(|| {
@@ -60,9 +62,9 @@ impl<T> Listing<T> {
     }
 
     pub fn text(&self, rows: &[T]) -> String {
-        let header = Vec::from_iter(self.fields.iter().map(|field| field.map_or("", |it| it.1).to_owned()));
+        let header = Vec::from_iter(self.fields.iter().map(|field| field.map_or("", |field| field.1).to_owned()));
         let separators = Vec::from_iter((0..self.fields.len()).map(|at| self.separators(at)));
-        let cell = |row, at: usize| self.fields[at].map(|it| escape_field(&it.2(row), &separators[at]));
+        let cell = |row, at: usize| self.fields[at].map(|field| escape_field(&field.2(row), &separators[at]));
         let rows = rows.iter().map(|row| (0..self.fields.len()).map(|at| cell(row, at).unwrap_or_default()).collect());
         let lines = Vec::from_iter(self.has_header.then_some(header).into_iter().chain(rows));
         let width = |(at, column): (usize, &Column)| match column.width {
@@ -90,14 +92,15 @@ impl<T> Listing<T> {
     /// The characters at which a program may split the line, and which must therefore be escaped in this column.
     fn separators(&self, at: usize) -> String {
         let columns = self.format.columns.split_last();
-        let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|it| FREE_TEXT.contains(&it.1))) else {
+        let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|field| FREE_TEXT.contains(&field.1)))
+        else {
             return String::new();
         };
         // The characters of a path are not separators, since a format such as `%Z/%j-%i.out` builds one. A space is not
         // a separator in a column that has a width, or in the last column.
-        let is_split_at_space = others
-            .get(at)
-            .is_some_and(|it| it.width == Width::Natural && it.suffix.trim().is_empty() && it.suffix.contains(' '));
+        let is_split_at_space = others.get(at).is_some_and(|column| {
+            column.width == Width::Natural && column.suffix.trim().is_empty() && column.suffix.contains(' ')
+        });
         let marks = others.iter().flat_map(|column| column.suffix.chars());
         marks
             .filter(|&c| !c.is_alphanumeric() && !"/._- ".contains(c))
@@ -118,21 +121,22 @@ pub fn pad_or_cut(text: &str, width: usize, to_right: bool) -> String {
 pub struct SortOrder<T: 'static>(Vec<(&'static Field<T>, bool)>);
 
 impl<T> SortOrder<T> {
-    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], usual: &str) -> Result<Self> {
+    pub fn new(options: &mut CommandLine, fields: &'static [Field<T>], default_format: &str) -> Result<Self> {
         let key = |key: &str| {
             let field = find(fields, key.trim_start_matches(['+', '-', '#']));
             let field = field.ok_or_else(|| Failure::usage(format_args!("Invalid sort specification: {key}")))?;
             Ok((field, key.starts_with('-')))
         };
-        let keys = options.take_value("sort").unwrap_or_else(|| usual.into());
+        let keys = options.take_value("sort").unwrap_or_else(|| default_format.into());
         keys.split(',').filter(|key| !key.is_empty()).map(key).collect::<Result<_>>().map(Self)
     }
 
     pub fn sort(&self, rows: &mut [T]) {
         for ((.., value), is_descending) in self.0.iter().rev() {
-            match is_descending {
-                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(natural_key(&value(row)))),
-                false => rows.sort_by_cached_key(|row| natural_key(&value(row))),
+            if *is_descending {
+                rows.sort_by_cached_key(|row| std::cmp::Reverse(natural_key(&value(row))))
+            } else {
+                rows.sort_by_cached_key(|row| natural_key(&value(row)))
             }
         }
     }

@@ -44,8 +44,8 @@ pub fn step_request(
     let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
     let v1::Resources { memory, layout, .. } = asked.into();
     let own_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
-    let (terms, is_own_partition) =
-        (&job.spec.options, |name: &Label| name.as_str() == or_placeholder(&allocation.partition, ALL_PARTITION));
+    let terms = &job.spec.options;
+    let is_own_partition = |name: &Label| name.as_str() == or_placeholder(&allocation.partition, ALL_PARTITION);
     request::warn_ignored(
         [
             ("the amount of memory", memory.is_some() && memory != own.memory),
@@ -101,7 +101,8 @@ fn spread_over_nodes(
         named_nodes = allowed.iter().map(|share| share.name.clone()).collect();
     }
     let used = shares.iter().filter(|share| named_nodes.is_empty() || named_nodes.contains(&share.name));
-    let (placed, cpus) = used.take(nodes as usize).fold((0, 0), |(tasks, cpus), it| (tasks + it.tasks, cpus + it.cpus));
+    let (placed, cpus) =
+        used.take(nodes as usize).fold((0, 0), |(tasks, cpus), share| (tasks + share.tasks, cpus + share.cpus));
     // If the job's script has changed SLURM_NTASKS, that count overrides the job's tasks per node.
     let is_changed = inherited_tasks.is_some_and(|tasks| tasks != shares.iter().map(|share| share.tasks).sum::<u32>());
     let tasks = match (asked.task_count(), asked.tasks_per_node, inherited_tasks.or(own.tasks)) {
@@ -123,7 +124,8 @@ fn with_devices(
     own: &v1::Resources,
     flags: StepFlags,
 ) -> v1::ExecRequest {
-    let (nodes, tasks) = (step.nodes(), step.tasks().max(1));
+    let nodes = step.nodes();
+    let tasks = step.tasks().max(1);
     // The step's tasks inherit the job's amount per task, unless there are too many of them for each to have it.
     let each_can_have = |each: u32, held: fn(&v1::Share) -> u32| {
         shares.iter().map(|share| held(share) / each.max(1)).sum::<u32>() >= tasks
@@ -166,7 +168,8 @@ mod tests {
 
     fn step(allocation: &v1::Allocation, line: &str, inherited_tasks: Option<u32>) -> v1::ExecRequest {
         let mut options = CommandLineParser::new(Command::Srun).parse(line.split_whitespace().map(Into::into)).unwrap();
-        let (job, flags) = (options.job.resolve(&jiff::ZonedDateTime::now()).unwrap(), StepFlags::take(&mut options));
+        let job = options.job.resolve(&jiff::ZonedDateTime::now()).unwrap();
+        let flags = StepFlags::take(&mut options);
         step_request(allocation, &job, flags.unwrap(), inherited_tasks).unwrap()
     }
 

@@ -90,19 +90,19 @@ impl Submission {
     }
 
     /// Builds the request. Unless a flag names the job, it is named after the last part of the path `default_name`.
-    pub async fn request(&self, client: &Client, usual_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
-        let mut wish = self.job.spec.clone();
-        if all_partition::names_all_partition(client, wish.resources.partitions.iter().map(|name| name.as_str()))
+    pub async fn request(&self, client: &Client, default_name: &str, mut work: v1::Work) -> Result<v1::CreateRequest> {
+        let mut spec = self.job.spec.clone();
+        if all_partition::names_all_partition(client, spec.resources.partitions.iter().map(|name| name.as_str()))
             .await?
         {
-            wish.resources.partitions.clear();
+            spec.resources.partitions.clear();
         }
         work.environment.extend(origin_variables());
-        let name = or_empty(request::job_name(&self.job, usual_name));
+        let name = or_empty(request::job_name(&self.job, default_name));
         Ok(v1::CreateRequest {
             key: self.key.clone(),
             name,
-            request: Some((&wish).into()),
+            request: Some((&spec).into()),
             work: Some(work),
             log_files: None,
         })

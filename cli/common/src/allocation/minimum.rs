@@ -21,7 +21,8 @@ impl MinimumSize {
 
     fn of_resources(asked: &Resources) -> Self {
         if let Some(nested) = &asked.nested {
-            let (nodes, gpus) = (nested.min_held(kinds::NODE).max(1), nested.min_held(kinds::GPU));
+            let nodes = nested.min_held(kinds::NODE).max(1);
+            let gpus = nested.min_held(kinds::GPU);
             return Self { nodes, tasks: nodes, gpus: vec![(String::new(), gpus)] };
         }
         let nodes = asked.node_bounds().map_or(1, |range| range.min.into());

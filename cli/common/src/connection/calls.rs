@@ -11,7 +11,8 @@ use crate::text::time;
 #[macro_export]
 macro_rules! call {
     ($client:ident.$service:ident.$method:ident($request:expr)) => {{
-        let (request, caller) = (&$request, &$client);
+        let request = &$request;
+        let caller = &$client;
         $client.$service(move |mut stub| async move { stub.$method(caller.request(Clone::clone(request))).await }).await
     }};
 }
@@ -91,7 +92,8 @@ mod tests {
 
     #[test]
     fn an_unknown_outcome_gives_the_key_and_the_times_to_retry_with() {
-        let (start, limit) = (Start::At(Time::from_millis(1500)), TimeLimit::Until(Time::from_millis(60_000)));
+        let start = Start::At(Time::from_millis(1500));
+        let limit = TimeLimit::Until(Time::from_millis(60_000));
         let flags = time_flags(&(&RequestSpec { start, limit, ..RequestSpec::default() }).into());
         assert_eq!(flags, " --at 1970-01-01T00:00:01.5Z --until 1970-01-01T00:01:00Z");
 

@@ -108,7 +108,7 @@ pub fn find(global: &GlobalFlags) -> Result<Location> {
 fn search(
     global: &GlobalFlags,
     variable: Option<PathBuf>,
-    usual: &[PathBuf],
+    default_paths: &[PathBuf],
     running_dev: impl FnOnce() -> Option<PathBuf>,
 ) -> Result<Location> {
     let chosen = |path| Location { path, is_default: false };
@@ -122,11 +122,11 @@ fn search(
     if let Some(path) = global.config.clone().or(variable) {
         return Ok(chosen(path));
     }
-    if let Some(path) = usual.iter().find(|path| path.exists()) {
+    if let Some(path) = default_paths.iter().find(|path| path.exists()) {
         return Ok(Location { path: path.clone(), is_default: true });
     }
     running_dev().map(chosen).ok_or_else(|| {
-        let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
+        let places: Vec<_> = default_paths.iter().map(|path| path.display().to_string()).collect();
         Failure::failed(format_args!(
             "no cluster found; start one with `berth dev --demo`, or give a client file by --config, by {CONFIG_VARIABLE} \
              or at {}",
@@ -148,15 +148,15 @@ mod tests {
     #[test]
     fn the_search_goes_flag_variable_user_system_dev() {
         let folder = tempfile::tempdir().unwrap();
-        let usual = ["user", "system"].map(|name| folder.path().join(name));
+        let default_paths = ["user", "system"].map(|name| folder.path().join(name));
         let found = |global: GlobalFlags, variable: Option<&str>| {
-            search(&global, variable.map(Into::into), &usual, || Some("dev".into())).unwrap().path
+            search(&global, variable.map(Into::into), &default_paths, || Some("dev".into())).unwrap().path
         };
         assert_eq!(found(global(None, false), None), Path::new("dev"));
-        fs::write(&usual[1], "").unwrap();
-        assert_eq!(found(global(None, false), None), usual[1]);
-        fs::write(&usual[0], "").unwrap();
-        assert_eq!(found(global(None, false), None), usual[0]);
+        fs::write(&default_paths[1], "").unwrap();
+        assert_eq!(found(global(None, false), None), default_paths[1]);
+        fs::write(&default_paths[0], "").unwrap();
+        assert_eq!(found(global(None, false), None), default_paths[0]);
         assert_eq!(found(global(None, false), Some("variable")), Path::new("variable"));
         assert_eq!(found(global(Some("flag"), false), Some("variable")), Path::new("flag"));
         assert_eq!(found(global(None, true), Some("variable")), Path::new("dev"));

@@ -14,7 +14,8 @@ use crate::{files, terminal};
 /// The client file of the dev cluster that this user has running.
 pub fn running_client_file() -> Option<PathBuf> {
     let mut ready = ready_clusters(&pointer_folder().ok()?);
-    let (count, latest) = (ready.len(), ready.pop()?);
+    let count = ready.len();
+    let latest = ready.pop()?;
     if count > 1 {
         terminal::warn(format_args!("you have {count} dev clusters running; using the latest, {}", latest.display()));
     }

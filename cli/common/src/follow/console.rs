@@ -54,7 +54,8 @@ impl Console<'_> {
             Readers::All => nodes,
         };
         let raw = if self.terminal { RawMode::enter()? } else { None };
-        let ((data, data_feeds), (signals, signal_feeds)) = (self.input_senders(readers), self.input_senders(nodes));
+        let (data, data_feeds) = self.input_senders(readers);
+        let (signals, signal_feeds) = self.input_senders(nodes);
         // Signals and resizes have their own senders, so that input which no task is reading cannot delay them.
         let (detach, detached) = oneshot::channel();
         let detach = raw.is_some().then_some(detach);
@@ -77,7 +78,7 @@ impl Console<'_> {
         let feed = |position: usize| {
             let (sender, contents) = mpsc::channel(2);
             let target = move || {
-                let allocation = self.tracker.latest().filter(|it| it.state() == v1::State::Running)?;
+                let allocation = self.tracker.latest().filter(|allocation| allocation.state() == v1::State::Running)?;
                 let node = (self.nodes)(&allocation).into_iter().nth(position)?;
                 Some(v1::input::Target { id: allocation.id, step: self.step, node })
             };
@@ -116,7 +117,8 @@ async fn forward_signals(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Resu
 /// Copies standard input to the nodes. It needs its own thread, because a read from a terminal or a pipe cannot be
 /// cancelled.
 fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
-    let (mut buffer, mut escape) = (vec![0; CHUNK_BYTES], EscapeState::LineStart);
+    let mut buffer = vec![0; CHUNK_BYTES];
+    let mut escape = EscapeState::LineStart;
     while !feeds.is_empty() {
         let Some(count) = read_input(&mut buffer) else {
             return feeds.iter().for_each(|feed| drop(feed.blocking_send(Content::Close(true))));

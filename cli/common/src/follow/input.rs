@@ -43,7 +43,8 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
             if self.connection.is_none() && !self.in_flight.is_empty() {
                 self.connection = Some(self.connect().await?);
             }
-            let (has_room, is_linked) = (self.in_flight.len() < MAX_IN_FLIGHT, self.connection.is_some());
+            let has_room = self.in_flight.len() < MAX_IN_FLIGHT;
+            let is_linked = self.connection.is_some();
             tokio::select! {
                 content = contents.recv(), if has_more && has_room => match content {
                     Some(content) => self.send(content),
@@ -92,7 +93,12 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
                     let (inputs, queue) = mpsc::unbounded_channel();
                     let first = v1::Input { target: Some(target.clone()), ..Default::default() };
                     [first].into_iter().chain(self.in_flight.clone()).for_each(|input| drop(inputs.send(input)));
-                    async move { Ok(stub.send_input(UnboundedReceiverStream::new(queue)).await?.map(|it| (inputs, it))) }
+                    async move {
+                        Ok(stub
+                            .send_input(UnboundedReceiverStream::new(queue))
+                            .await?
+                            .map(|receipts| (inputs, receipts)))
+                    }
                 });
                 match call.await {
                     Ok(link) => return Ok(link),

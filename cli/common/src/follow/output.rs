@@ -70,7 +70,8 @@ impl OutputRelay {
             if started.nodes.is_empty() {
                 return Ok((started, Vec::new()));
             }
-            let moved_on = |it: &v1::Allocation| it.attempt > started.attempt || it.nodes.is_empty() || is_waiting(it);
+            let moved_on =
+                |job: &v1::Allocation| job.attempt > started.attempt || job.nodes.is_empty() || is_waiting(job);
             let given_up = async {
                 if !moved_on(&tracker.until(moved_on).await?) {
                     pending::<()>().await;
@@ -100,7 +101,8 @@ impl OutputRelay {
             let request = v1::LogsRequest { node: node.clone(), offset, ..self.request.clone() };
             self.readers.insert(node.clone(), NodeReader::new(&self.client, request));
         }
-        let (sink, readers) = (&self.sink, self.readers.values_mut());
+        let sink = &self.sink;
+        let readers = self.readers.values_mut();
         if self.request.follow {
             return try_join_all(readers.map(|reader| reader.copy(sink, &give_up))).await;
         }
@@ -163,7 +165,8 @@ impl NodeReader {
     }
 
     async fn next(&mut self) -> Result<v1::Output, Status> {
-        let (client, request) = (&self.client, &self.request);
+        let client = &self.client;
+        let request = &self.request;
         let open = || async move { call!(client.allocations.logs(*request)) };
         loop {
             let mut stream = match self.stream.take() {

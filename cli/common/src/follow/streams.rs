@@ -65,11 +65,9 @@ impl Streams {
     /// file for all of them is written by this process.
     pub fn add_to(&mut self, work: v1::Work) -> v1::Work {
         self.directory.clone_from(&work.directory);
-        let [stdout, stderr] =
-            self.patterns.each_mut().map(|pattern| match LogPathContext::differs_per_task(pattern) {
-                true => std::mem::take(pattern),
-                false => String::new(),
-            });
+        let [stdout, stderr] = self.patterns.each_mut().map(|pattern| {
+            if LogPathContext::differs_per_task(pattern) { std::mem::take(pattern) } else { String::new() }
+        });
         let task_files = Some(v1::LogFiles { stdout, stderr, append: self.append });
         let task_files = task_files.filter(|files| !files.stdout.is_empty() || !files.stderr.is_empty());
         v1::Work { readers: self.readers.into(), terminal: self.terminal.then(terminal::size), task_files, ..work }
@@ -85,7 +83,8 @@ impl Streams {
             let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(&path);
             file.map(Arc::new).context(format_args!("cannot write to {}", path.display()))
         };
-        let [stdout, stderr] = self.patterns.each_ref().map(|it| (!it.is_empty()).then(|| open(it)).transpose());
+        let [stdout, stderr] =
+            self.patterns.each_ref().map(|pattern| (!pattern.is_empty()).then(|| open(pattern)).transpose());
         Ok(Sink::Plain { files: [stdout?, stderr?], spare_stdout: global.json })
     }
 }

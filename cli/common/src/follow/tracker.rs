@@ -24,7 +24,8 @@ pub struct Tracker(watch::Receiver<Latest>);
 
 impl Tracker {
     pub fn start(client: &Client, known: v1::Allocation) -> Self {
-        let (id, ended) = (known.id, has_ended(&known));
+        let id = known.id;
+        let ended = has_ended(&known);
         let (latest, receiver) = watch::channel(Ok(known));
         let client = client.clone();
         if !ended {
@@ -48,9 +49,11 @@ impl Tracker {
 
     /// Waits for the start. Meanwhile it prints what the allocation is waiting for, each time that changes.
     pub async fn until_started(&self) -> Result<v1::Allocation> {
-        let mut said = None;
-        let started = self.until_with(|it| !is_waiting(it), |it| note_if_changed(it, &mut said)).await?;
-        if said.is_some() && !has_ended(&started) {
+        let mut last_note = None;
+        let started = self
+            .until_with(|allocation| !is_waiting(allocation), |allocation| note_if_changed(allocation, &mut last_note))
+            .await?;
+        if last_note.is_some() && !has_ended(&started) {
             terminal::note(status_sentence(&started));
         }
         Ok(started)
@@ -58,8 +61,8 @@ impl Tracker {
 
     /// Waits for the end. Meanwhile it prints the allocation's state, each time that changes.
     pub async fn until_ended(&self) -> Result<v1::Allocation> {
-        let mut said = None;
-        self.until_with(has_ended, |it| note_if_changed(it, &mut said)).await
+        let mut last_note = None;
+        self.until_with(has_ended, |allocation| note_if_changed(allocation, &mut last_note)).await
     }
 
     async fn until_with(
@@ -92,11 +95,11 @@ pub async fn wait_briefly_for_release(client: &Client, stopped: &mut [v1::Alloca
     tokio::time::timeout(RELEASE_TIMEOUT, each).await.ok();
 }
 
-fn note_if_changed(allocation: &v1::Allocation, said: &mut Option<String>) {
+fn note_if_changed(allocation: &v1::Allocation, last_note: &mut Option<String>) {
     let sentence = status_sentence(allocation);
-    let is_passing = said.is_some() && allocation.state() == v1::State::Releasing;
-    if !is_passing && said.as_ref() != Some(&sentence) {
-        terminal::note(said.insert(sentence));
+    let is_passing = last_note.is_some() && allocation.state() == v1::State::Releasing;
+    if !is_passing && last_note.as_ref() != Some(&sentence) {
+        terminal::note(last_note.insert(sentence));
     }
 }
 

@@ -26,7 +26,8 @@ pub struct UserMonitor {
 
 impl UserMonitor {
     pub fn new(global: &GlobalFlags, writes_to_file: bool) -> Result<Self> {
-        let (guard, interrupts) = (CancelGuard::spawn(global)?, Interrupts::catch()?);
+        let guard = CancelGuard::spawn(global)?;
+        let interrupts = Interrupts::catch()?;
         let hangs_up = !is_hangup_ignored();
         let interrupts = if hangs_up { interrupts.also_catch(Signal::SIGHUP)? } else { interrupts };
         Ok(Self {

@@ -17,15 +17,16 @@ pub async fn follow_job(
     client: &berth_client::Client,
     created: v1::Allocation,
     streams: &Streams,
-    attendant: &UserMonitor,
+    monitor: &UserMonitor,
 ) -> Result<Outcome<v1::Allocation>> {
-    let (id, tracker) = (created.id, &Tracker::start(client, created.clone()));
+    let id = created.id;
+    let tracker = &Tracker::start(client, created.clone());
     let logs = v1::LogsRequest { id, follow: true, ..Default::default() };
     let nodes = &|job: &v1::Allocation| job.nodes.iter().map(|share| share.name.clone()).collect();
     let follow =
         async { OutputRelay::new(client, logs, streams.sink(global, &created, 0)?).follow_job(nodes, tracker).await };
     let console = Console { client, tracker, step: 0, nodes, readers: streams.readers, terminal: streams.terminal };
-    let (ended, ends) = match wait::wait_or_cancel(id, &format!("job {id}"), console, attendant, follow).await? {
+    let (ended, ends) = match wait::wait_or_cancel(id, &format!("job {id}"), console, monitor, follow).await? {
         WaitResult::Ended(ended) => ended,
         WaitResult::Left(status) => return Ok(Outcome { status: status.into(), ended: None }),
     };
@@ -45,7 +46,7 @@ pub async fn follow_job(
     let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
     let own = first_failure.or(own);
     let went_well = ended.state() == State::Completed && output_is_whole;
-    let status = outcome::exit_status(own, went_well, attendant.interrupts.status());
+    let status = outcome::exit_status(own, went_well, monitor.interrupts.status());
     Ok(Outcome { status: status.into(), ended: Some(ended) })
 }
 

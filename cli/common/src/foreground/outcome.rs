@@ -26,7 +26,9 @@ pub fn report_missing_output(ends: &[StepEnd]) -> bool {
 
 /// Reports each task that failed, in the same words as Slurm's `srun`.
 pub fn report_failed_tasks(ends: &[StepEnd]) {
-    for v1::ending::FailedTask { node, rank, exit } in ends.iter().flatten().flatten().flat_map(|it| &it.failed_tasks) {
+    for v1::ending::FailedTask { node, rank, exit } in
+        ends.iter().flatten().flatten().flat_map(|ending| &ending.failed_tasks)
+    {
         let how = match exit.and_then(v1::Exit::decode) {
             Some(Exit::Signal(signal)) => format!("Killed by signal {signal}"),
             Some(Exit::Code(code)) => format!("Exited with exit code {code}"),
@@ -57,7 +59,7 @@ pub fn summarize_step(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let first_failure = first_failure(&ends);
     let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
     let troubles: BTreeSet<_> =
-        endings.iter().filter_map(|it| describe_early_end(it, first_failure.is_some())).collect();
+        endings.iter().filter_map(|ending| describe_early_end(ending, first_failure.is_some())).collect();
     for trouble in &troubles {
         terminal::note(format_args!("{name} {trouble}"));
     }

@@ -23,9 +23,10 @@ pub async fn follow_step(
     step: &v1::Step,
     name: &str,
     streams: &Streams,
-    attendant: &UserMonitor,
+    monitor: &UserMonitor,
 ) -> Result<Outcome<Option<Exit>>> {
-    let (id, tracker) = (allocation.id, &Tracker::start(client, allocation.clone()));
+    let id = allocation.id;
+    let tracker = &Tracker::start(client, allocation.clone());
     let names: Vec<_> = step.parts.iter().map(|part| part.node.clone()).collect();
     let logs = v1::LogsRequest { id, step: step.number, follow: true, ..Default::default() };
     let follow = async {
@@ -33,9 +34,11 @@ pub async fn follow_step(
             .follow_step(&names, tracker)
             .await
     };
-    let (nodes, readers, terminal) = (&|_: &_| names.clone(), streams.readers, streams.terminal);
+    let nodes = &|_: &_| names.clone();
+    let readers = streams.readers;
+    let terminal = streams.terminal;
     let console = Console { client, tracker, step: step.number, nodes, readers, terminal };
-    let ends = match wait::wait_or_cancel(id, name, console, attendant, follow).await? {
+    let ends = match wait::wait_or_cancel(id, name, console, monitor, follow).await? {
         WaitResult::Ended(ends) => ends,
         WaitResult::Left(status) => return Ok(Outcome { status: status.into(), ended: None }),
     };
@@ -44,6 +47,6 @@ pub async fn follow_step(
         outcome::report_failed_tasks(&ends);
     }
     let (exit, went_well) = summarize_step(name, ends);
-    let status = outcome::exit_status(exit.map(Exit::status), went_well, attendant.interrupts.status());
+    let status = outcome::exit_status(exit.map(Exit::status), went_well, monitor.interrupts.status());
     Ok(Outcome { status: status.into(), ended: Some(exit) })
 }

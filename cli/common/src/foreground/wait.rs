@@ -47,11 +47,14 @@ pub async fn wait_or_cancel<T>(
     id: u64,
     what: &str,
     console: Console<'_>,
-    attendant: &UserMonitor,
+    monitor: &UserMonitor,
     follow: impl Future<Output = Result<T>>,
 ) -> Result<WaitResult<T>> {
-    let (Console { client, step, tracker, .. }, interrupts) = (&console, &attendant.interrupts);
-    let (client, step, is_cancelled) = (*client, *step, Cell::new(false));
+    let Console { client, step, tracker, .. } = &console;
+    let interrupts = &monitor.interrupts;
+    let client = *client;
+    let step = *step;
+    let is_cancelled = Cell::new(false);
     let request = v1::CancelRequest { key: fresh_key(), id, step, array_index: None };
     let cancel_if_interrupted = async {
         interrupts.clone().first().await;
@@ -62,7 +65,7 @@ pub async fn wait_or_cancel<T>(
     };
     let leave = || {
         if !is_cancelled.get() {
-            attendant.cancel_guard.trigger();
+            monitor.cancel_guard.trigger();
         }
         terminal::note(format_args!("left before {what} had ended; see `berth show {id}`"));
         WaitResult::Left(interrupts.status().unwrap_or(OWN_FAILURE_STATUS))
@@ -76,7 +79,7 @@ pub async fn wait_or_cancel<T>(
             Ok(()) => return Ok(WaitResult::Left(report_detached(id, step))),
             Err(failure) => failure,
         },
-        never = attendant.watch_output(|| tracker.latest().is_some_and(|it| is_waiting(&it))) => match never {},
+        never = monitor.watch_output(|| tracker.latest().is_some_and(|job| is_waiting(&job))) => match never {},
         () = cancel_if_interrupted => return Ok(leave()),
         () = interrupts.clone().second() => return Ok(leave()),
     };

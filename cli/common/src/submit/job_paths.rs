@@ -20,10 +20,11 @@ const MAX_TASKS_CHECKED: usize = 100;
 /// Checks the paths of a job that is about to be submitted.
 pub fn check_job(session: &Session, job: &ResolvedJob, request: &v1::CreateRequest) -> Result<()> {
     let name = non_empty(&request.name).unwrap_or("job");
-    let (is_batch, user) = (request.log_files.is_some(), &session.identity.name);
-    let usual = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
+    let is_batch = request.log_files.is_some();
+    let user = &session.identity.name;
+    let default_stdout = (is_batch && job.stdout.is_none()).then_some("slurm-%j.out");
     let writer = LogPathContext { user, name, step: (!is_batch).then_some(0), ..LogPathContext::default() };
-    check(job, request.work.as_ref().map_or("", |work| &work.directory), usual, &writer)
+    check(job, request.work.as_ref().map_or("", |work| &work.directory), default_stdout, &writer)
 }
 
 /// Checks the paths of a step that is about to start in `allocation`.
@@ -32,7 +33,9 @@ pub fn check_step(allocation: &v1::Allocation, job: &ResolvedJob, work: &v1::Wor
 }
 
 pub fn step_writer(allocation: &v1::Allocation, step: u32) -> LogPathContext<'_> {
-    let (id, user, name) = (allocation.id, &allocation.user, &allocation.name);
+    let id = allocation.id;
+    let user = &allocation.user;
+    let name = &allocation.name;
     let task = allocation.request.as_ref().and_then(|request| request.terms.as_ref()?.task).map(Into::into);
     LogPathContext { id, user, name, task, step: Some(step), ..LogPathContext::default() }
 }
@@ -48,7 +51,7 @@ pub fn check_directory(directory: &str) -> bool {
 
 /// Most problems are only warnings, because a node may see other folders than this host does. A problem with a file for
 /// streamed output is an error, because this process is the one that opens that file.
-fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPathContext) -> Result<()> {
+fn check(job: &ResolvedJob, directory: &str, default_stdout: Option<&str>, writer: &LogPathContext) -> Result<()> {
     if !check_directory(directory) {
         return Ok(());
     }
@@ -60,9 +63,11 @@ fn check(job: &ResolvedJob, directory: &str, usual: Option<&str>, writer: &LogPa
     let fault = |pattern| {
         tasks.iter().find_map(|&task| find_problem(directory.as_ref(), pattern, &LogPathContext { task, ..*writer }))
     };
-    let patterns = [job.stdout.as_deref().or(usual), job.stderr.as_deref()];
-    let mut opened_here =
-        patterns.into_iter().flatten().filter(|it| writer.step.is_some() && !LogPathContext::differs_per_task(it));
+    let patterns = [job.stdout.as_deref().or(default_stdout), job.stderr.as_deref()];
+    let mut opened_here = patterns
+        .into_iter()
+        .flatten()
+        .filter(|pattern| writer.step.is_some() && !LogPathContext::differs_per_task(pattern));
     if let Some((pattern, fault)) = opened_here.find_map(|pattern| Some((pattern, fault(pattern)?))) {
         return Err(Failure::failed(format!("cannot write to {pattern}: {fault}")));
     }

@@ -83,7 +83,8 @@ pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, argumen
     let is_script = !script.is_empty();
     warn_ignored([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
     let stops_on_failure = !is_script && job.kill_on_bad_exit.unwrap_or(true);
-    let (umask, truncate_on_rerun) = (Some(own_umask()), job.truncate);
+    let umask = Some(own_umask());
+    let truncate_on_rerun = job.truncate;
     let work = v1::Work {
         script,
         arguments,

@@ -32,9 +32,10 @@ pub fn escape_json(json: &str) -> String {
     for c in json.chars() {
         // Characters below a space are already escaped inside JSON strings, and outside strings they are only
         // whitespace.
-        match c > ' ' && is_unprintable(c) {
-            true => safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
-            false => safe.push(c),
+        if c > ' ' && is_unprintable(c) {
+            safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+        } else {
+            safe.push(c)
         }
     }
     safe

@@ -24,8 +24,9 @@ pub struct ActionsArgs {
 }
 
 pub async fn actions(global: &GlobalFlags, ActionsArgs { last, operator }: ActionsArgs) -> Result<ExitCode> {
-    let (client, mut request, mut found) =
-        (Session::open(global)?.client, v1::ListActionsRequest::default(), Vec::new());
+    let client = Session::open(global)?.client;
+    let mut request = v1::ListActionsRequest::default();
+    let mut found = Vec::new();
     while found.len() < last {
         let page = call!(client.trust.list_actions(request))?.actions;
         let Some(oldest) = page.last() else { break };

@@ -51,14 +51,15 @@ pub fn adopt(global: &GlobalFlags, args: AdoptArgs) -> Result<ExitCode> {
         Adoption::Guest => (None, "You have no allocation on this node, so this login can use no GPU.".into()),
         Adoption::Exempt => (None, "This login is root's, and is not confined.".into()),
     };
-    match global.json {
-        true => terminal::print_json(&json!({"allocation": allocation, "confined": adoption != Adoption::Exempt})),
-        false => terminal::print_text(&(sentence + "\n")),
+    if global.json {
+        terminal::print_json(&json!({"allocation": allocation, "confined": adoption != Adoption::Exempt}))
+    } else {
+        terminal::print_text(&(sentence + "\n"))
     }
 }
 
 fn confine(global: &GlobalFlags, args: &AdoptArgs) -> Result<Adoption> {
-    let (settings, pid) =
-        (AgentSettings::default().over_file(global)?, args.pid.map_or_else(Pid::parent, Pid::from_raw));
+    let settings = AgentSettings::default().over_file(global)?;
+    let pid = args.pid.map_or_else(Pid::parent, Pid::from_raw);
     berth_agent::adopt(&settings.data()?, &settings.own.real_node()?, &args.user, pid).map_err(Failure::failed)
 }

@@ -19,12 +19,12 @@ use crate::output::{self, Report, count, table};
 #[command(after_help = "It exits with 1 if a guarantee is breached.\n\nExample:\n  berth audit")]
 pub struct AuditArgs {
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 pub async fn audit(global: &GlobalFlags, args: AuditArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
-    let report = call!(client.cluster.audit(v1::AuditRequest { stale: args.freshness.stale }))?;
+    let report = call!(client.cluster.audit(v1::AuditRequest { stale: args.staleness.stale }))?;
     output::print(global, &report)?;
     if report.breaches.is_empty() {
         Ok(ExitCode::SUCCESS)
@@ -35,8 +35,7 @@ pub async fn audit(global: &GlobalFlags, args: AuditArgs) -> Result<ExitCode> {
 
 impl Report for v1::AuditReport {
     fn json(&self) -> Value {
-        let breach =
-            |it: &Breach| json!({"guarantee": it.guarantee, "allocations": it.allocations, "detail": it.detail});
+        let breach = |breach: &Breach| json!({"guarantee": breach.guarantee, "allocations": breach.allocations, "detail": breach.detail});
         json!({
             "revision": self.revision,
             "allocations": self.allocations,
@@ -58,7 +57,7 @@ impl Report for v1::AuditReport {
             return checked
                 + "No breach: nothing overlaps, every booking is whole, and no promise was broken without cause.\n";
         }
-        let row = |it: &Breach| [it.guarantee.clone(), joined(&it.allocations, ","), it.detail.clone()];
+        let row = |breach: &Breach| [breach.guarantee.clone(), joined(&breach.allocations, ","), breach.detail.clone()];
         checked + "\n" + &table(["GUARANTEE", "ALLOCATIONS", "BREACH"], self.breaches.iter().map(row))
     }
 }

@@ -28,9 +28,10 @@ use crate::output::{self, Report};
 const CHUNK_BYTES: u64 = 256 << 10;
 
 fn stream_failure(status: tonic::Status, if_cut_off: &str) -> Failure {
-    match is_transient(&status) {
-        true => Failure::new(FailureKind::Unknown, describe_status(&status)).with_advice(if_cut_off),
-        false => berth_client::CallError::Refused(status).into(),
+    if is_transient(&status) {
+        Failure::new(FailureKind::Unknown, describe_status(&status)).with_advice(if_cut_off)
+    } else {
+        berth_client::CallError::Refused(status).into()
     }
 }
 
@@ -47,9 +48,10 @@ fn style(template: &str) -> ProgressStyle {
 fn progress(template: &str) -> ProgressBar {
     // Choose the target here, because indicatif's default hides the bar whenever TERM is unset.
     let terminal = console::Term::stderr();
-    let target = match terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
-        true => ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 4),
-        false => ProgressDrawTarget::hidden(),
+    let target = if terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
+        ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 4)
+    } else {
+        ProgressDrawTarget::hidden()
     };
     let bar =
         ProgressBar::with_draw_target(None, target).with_style(style(template)).with_finish(ProgressFinish::AndClear);
@@ -75,7 +77,8 @@ pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<
         })?;
     let copy = async {
         let bar = progress("{binary_bytes} copied in {elapsed}, at {binary_bytes_per_sec}");
-        let (mut out, advice) = (tokio::fs::File::from_std(file.reopen().context(&writing)?), "no file was written");
+        let mut out = tokio::fs::File::from_std(file.reopen().context(&writing)?);
+        let advice = "no file was written";
         loop {
             let next = timeout(global.timeout, chunks.message()).await.map_err(|_| stalled(global, advice))?;
             let Some(chunk) = next.map_err(|status| stream_failure(status, advice))? else { break };

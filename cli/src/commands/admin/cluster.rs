@@ -82,7 +82,7 @@ pub enum ClusterCommand {
         /// A file that does not exist yet
         file: PathBuf,
         #[command(flatten)]
-        freshness: StaleFlag,
+        staleness: StaleFlag,
     },
     /// Form a new group from a backup, on running controllers with empty data folders
     #[command(after_help = "Example:\n  berth cluster restore monday.berth ctl1:7400 ctl2:7400 ctl3:7400")]
@@ -140,24 +140,28 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
         }
         ClusterCommand::Replace { member, address } => {
             let address = address.map_or_else(|| member.parse(), Ok).malformed("the new controller's address")?;
-            let (client, address) = (open()?, String::from(address));
+            let client = open()?;
+            let address = String::from(address);
             call!(client.cluster.replace_member(v1::ReplaceMemberRequest { member, address }))
                 .map_err(membership_failure)?
         }
         ClusterCommand::Move { member, address } => {
-            let (client, address) = (open()?, String::from(address));
+            let client = open()?;
+            let address = String::from(address);
             call!(client.cluster.move_member(v1::MoveMemberRequest { member, address })).map_err(membership_failure)?
         }
         ClusterCommand::Transfer { member } => {
-            let (client, member) = (open()?, member.unwrap_or_default());
+            let client = open()?;
+            let member = member.unwrap_or_default();
             let members = status_with_leader(&client, global.timeout).await?.members;
-            let leader = members.iter().find(|it| it.role() == v1::member::Role::Leader);
+            let leader = members.iter().find(|member| member.role() == v1::member::Role::Leader);
             let from_member = leader.filter(|_| member.is_empty()).map(|leader| leader.id);
             call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member, from_member }))?
         }
-        ClusterCommand::Backup { file, freshness } => return backup(global, file, freshness.stale).await,
+        ClusterCommand::Backup { file, staleness } => return backup(global, file, staleness.stale).await,
         ClusterCommand::AcceptTime { key } => {
-            let (client, request) = (open()?, v1::AcceptTimeRequest { key: key.or_fresh() });
+            let client = open()?;
+            let request = v1::AcceptTimeRequest { key: key.or_fresh() };
             call!(client.cluster.accept_time(request)).map_err(|error| write_failure(error, &request.key))?
         }
     };
@@ -198,7 +202,8 @@ async fn check_new_group(global: &GlobalFlags, addresses: Vec<Address>) -> Resul
     let access = client_file::open(global)?;
     let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
     let learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
-    let others = BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|it| !addresses.contains(it)));
+    let others =
+        BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|address| !addresses.contains(address)));
     let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_TIMEOUT))).await;
     for (other, members) in others.into_iter().zip(answers) {
         if let Some(taken) = members.iter().flatten().find(|member| addresses.contains(member)) {
@@ -232,7 +237,8 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
     // An earlier try may have formed the group, and only its answer was lost.
     if tries.get() > 1 && matches!(&error, CallError::Refused(status) if Reason::AlreadyInitialised.matches(status)) {
         let members = call!(member.cluster.status(v1::StatusRequest {}))?.members;
-        if BTreeSet::from_iter(members.iter().map(|it| &it.address)) == BTreeSet::from_iter(&request.addresses) {
+        if BTreeSet::from_iter(members.iter().map(|member| &member.address)) == BTreeSet::from_iter(&request.addresses)
+        {
             return Ok(());
         }
     }
@@ -246,8 +252,8 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
 
 /// Gets a status that names a leader, if there is one before the timeout. It asks each controller in turn, because one
 /// that is cut off from the others knows of no leader.
-pub async fn status_with_leader(client: &Client, patience: Duration) -> Result<v1::ClusterStatus, CallError> {
-    let deadline = Instant::now() + patience;
+pub async fn status_with_leader(client: &Client, timeout: Duration) -> Result<v1::ClusterStatus, CallError> {
+    let deadline = Instant::now() + timeout;
     let mut best = v1::ClusterStatus::default();
     loop {
         let status = call!(client.cluster.status(v1::StatusRequest {}))?;

@@ -121,13 +121,15 @@ impl Report for ImportReport {
     }
 
     fn text(&self) -> String {
-        let (nodes, fleet, policy) =
-            (count(self.imported.nodes as u64, "node"), shell_quote(&self.fleet), shell_quote(&self.policy));
+        let nodes = count(self.imported.nodes as u64, "node");
+        let fleet = shell_quote(&self.fleet);
+        let policy = shell_quote(&self.policy);
         let rows =
             self.imported.skipped.iter().map(|note| [note.location.clone(), note.setting.clone(), note.why.to_owned()]);
-        let left_out = match self.imported.skipped.is_empty() {
-            true => "Every setting was carried over.\n".to_owned(),
-            false => format!("These were not carried over:\n\n{}", table(["PLACE", "SETTING", "WHY"], rows)),
+        let left_out = if self.imported.skipped.is_empty() {
+            "Every setting was carried over.\n".to_owned()
+        } else {
+            format!("These were not carried over:\n\n{}", table(["PLACE", "SETTING", "WHY"], rows))
         };
         format!("Wrote {fleet}, with {nodes}, and {policy}. {left_out}")
     }

@@ -28,7 +28,8 @@ pub struct ShimsArgs {
 }
 
 pub fn shims(global: &GlobalFlags, ShimsArgs { folder }: ShimsArgs) -> Result<ExitCode> {
-    let (binary, folder) = (std::env::current_exe().context("cannot find this binary")?, files::absolute(&folder)?);
+    let binary = std::env::current_exe().context("cannot find this binary")?;
+    let folder = files::absolute(&folder)?;
     let links = Command::NAMED.map(|(name, _)| folder.join(name));
     let is_ours = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.file_name() == binary.file_name());
     if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link)) {

@@ -45,7 +45,7 @@ pub struct CalendarArgs {
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<GpuType>,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 impl CalendarArgs {
@@ -59,7 +59,8 @@ impl CalendarArgs {
 }
 
 pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCode> {
-    let (period, stale) = (args.period()?, args.freshness.stale);
+    let period = args.period()?;
+    let stale = args.staleness.stale;
     let named = args.node.as_deref().map(hostlist::expand).transpose().malformed("--node")?.map(BTreeSet::from_iter);
     let client = &Session::open(global)?.client;
     let nodes = calls::list_nodes(client, stale).await?;
@@ -74,7 +75,8 @@ pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCo
     };
     let [from, to] = [period.start, period.end].map(|time| Some(convert::timestamp(time)));
     // Ended allocations are slow to list and all lie in the past, so ask for them only with --from.
-    let (filter, include_ended) = (Some(v1::Filter { from, to, ..Default::default() }), args.from.is_some());
+    let filter = Some(v1::Filter { from, to, ..Default::default() });
+    let include_ended = args.from.is_some();
     let listed = calls::list(client, v1::ListRequest { filter, include_ended, stale, ..Default::default() }).await?;
     let width = terminal::size().columns as usize;
     output::print(global, &Calendar::new(period, width, &nodes, is_wanted, &listed.allocations))

@@ -24,7 +24,7 @@ pub struct GpusArgs {
     #[arg(long, value_name = "TIME", num_args = 0..=1, conflicts_with = "stale")]
     idle: Option<Option<String>>,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
@@ -34,7 +34,7 @@ pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
         Some(_) => Err(Failure::usage("--idle: give a length of time, such as 30m")),
     };
     let idle_for = args.idle.map(least).transpose()?;
-    let gpus = Gpus { nodes: list_nodes(&Session::open(global)?.client, args.freshness.stale).await?, idle_for };
+    let gpus = Gpus { nodes: list_nodes(&Session::open(global)?.client, args.staleness.stale).await?, idle_for };
     for (node, fault) in gpus.driver_faults() {
         terminal::warn(format_args!("{node} cannot tell what GPUs it has: {fault}"));
     }

@@ -27,7 +27,7 @@ pub enum GraphCommand {
     #[command(after_help = "Example:\n  berth graph show")]
     Show {
         #[command(flatten)]
-        freshness: StaleFlag,
+        staleness: StaleFlag,
     },
     /// Replace the graph; a pool that is booked must stay, and not shrink
     #[command(after_help = "Examples:\n  berth graph set pools.toml\n  berth graph set graph.json")]
@@ -42,7 +42,7 @@ pub enum GraphCommand {
 pub async fn graph(global: &GlobalFlags, command: GraphCommand) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let graph = match command {
-        GraphCommand::Show { freshness } => snapshot::graph(client, freshness.stale).await?,
+        GraphCommand::Show { staleness } => snapshot::graph(client, staleness.stale).await?,
         GraphCommand::Set { file, key } => {
             let graph = read(client, &file).await?;
             set(client, &graph, key.or_fresh()).await?;

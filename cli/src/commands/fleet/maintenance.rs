@@ -93,7 +93,8 @@ pub async fn drain(global: &GlobalFlags, args: DrainArgs) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let at = args.at.map(|at| parse_time(&at, &now)).transpose().malformed("--at")?;
     let until = args.until.map(|until| until.parse::<TimeSpec>()?.resolve_after(at.unwrap_or_default(), &now));
-    let (at, until) = (at.map(timestamp), until.transpose().malformed("--until")?.map(timestamp));
+    let at = at.map(timestamp);
+    let until = until.transpose().malformed("--until")?.map(timestamp);
     let reason = args.reason.or_else(|| global.why.clone());
     let reason = reason.ok_or_else(|| Failure::usage("a drain needs a --reason"))?;
     let (key, node) = args.target.key_and_node();
@@ -105,10 +106,12 @@ pub async fn drain(global: &GlobalFlags, args: DrainArgs) -> Result<ExitCode> {
 }
 
 pub async fn resume(global: &GlobalFlags, args: ResumeArgs) -> Result<ExitCode> {
-    let (client, (key, node)) = (&Session::open(global)?.client, args.target.key_and_node());
+    let client = &Session::open(global)?.client;
+    let (key, node) = args.target.key_and_node();
     let request = v1::ResumeRequest { key, node, gpu: args.gpu.unwrap_or_default(), ..Default::default() };
     let answer = call!(client.fleet.resume(request)).map_err(|error| write_failure(error, &request.key))?;
-    let (affected, outcome) = (answer.affected, "is no longer drained");
+    let affected = answer.affected;
+    let outcome = "is no longer drained";
     let status =
         output::print(global, &MaintenanceReport { node: &request.node, gpu: &request.gpu, outcome, affected })?;
     answer.node.iter().for_each(|node| warn_if_still_out_of_service(node, &request.gpu));

@@ -16,9 +16,9 @@ use crate::output::fleet::Nodes;
 #[command(after_help = "Cores, memory and GPUs are shown as in use / bookable.\n\nExample:\n  berth nodes")]
 pub struct NodesArgs {
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 pub async fn nodes(global: &GlobalFlags, args: NodesArgs) -> Result<ExitCode> {
-    output::print(global, &Nodes(list_nodes(&Session::open(global)?.client, args.freshness.stale).await?))
+    output::print(global, &Nodes(list_nodes(&Session::open(global)?.client, args.staleness.stale).await?))
 }

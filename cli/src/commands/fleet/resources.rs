@@ -35,19 +35,19 @@ pub struct ResourcesArgs {
 }
 
 pub async fn resources(global: &GlobalFlags, args: ResourcesArgs) -> Result<ExitCode> {
-    let census = match &args.status {
+    let resources = match &args.status {
         Some(path) => {
             let mut warnings = Vec::new();
-            let census = ResourceList::parse(&files::read_text(path, MAX_FLEET_MIB)?, &mut warnings)
+            let resources = ResourceList::parse(&files::read_text(path, MAX_FLEET_MIB)?, &mut warnings)
                 .malformed(path.display())?;
             warnings.iter().for_each(terminal::warn);
-            census
+            resources
         }
         None => {
             let (snapshot, now) = args.source.read(global).await?;
             ResourceList::from_fleet(snapshot.ledger.fleet(), &snapshot.calendar, now)
         }
     };
-    let rows = args.states.iter().flat_map(|&state| census.rows(state).into_iter().map(move |row| (state, row)));
+    let rows = args.states.iter().flat_map(|&state| resources.rows(state).into_iter().map(move |row| (state, row)));
     output::print(global, &Summary(rows.collect()))
 }

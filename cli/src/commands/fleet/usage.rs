@@ -52,7 +52,7 @@ pub struct UsageArgs {
     #[arg(long)]
     csv: bool,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 impl UsageArgs {
@@ -66,9 +66,10 @@ impl UsageArgs {
             Some(TimeLimit::Exactly(length)) => end - length.min(Span::from_days(3650)),
             Some(_) => return Err(Failure::usage("--last: give a length of time, such as 7d")),
         };
-        match start < end {
-            true => Ok(Window { start, end }),
-            false => Err(Failure::usage("--from must be in the past, and before --to; for today, write 'today 09:00'")),
+        if start < end {
+            Ok(Window { start, end })
+        } else {
+            Err(Failure::usage("--from must be in the past, and before --to; for today, write 'today 09:00'"))
         }
     }
 }
@@ -79,7 +80,8 @@ pub async fn usage(global: &GlobalFlags, args: UsageArgs) -> Result<ExitCode> {
     }
     let zoned = ZonedDateTime::now();
     let now = Time::from_millis(zoned.timestamp().as_millisecond());
-    let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
+    let client = &Session::open(global)?.client;
+    let stale = args.staleness.stale;
     let history = fetch_policy(client, stale).await?.history;
     let period = args.period(&zoned, now, history)?;
     if period.start < now - history {

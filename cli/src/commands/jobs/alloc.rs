@@ -49,7 +49,8 @@ pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let job = match &args.jobspec {
         Some(path) => {
-            let (origin, bytes) = (path.to_string_lossy(), files::read(path, MAX_SCRIPT_MIB)?);
+            let origin = path.to_string_lossy();
+            let bytes = files::read(path, MAX_SCRIPT_MIB)?;
             jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
         }
         None => args.matching.check_unused().and_then(|()| request::resolve(&args.flags, &now))?,
@@ -59,7 +60,9 @@ pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
     request::warn_ignored([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
 
     let client = &Session::open(global)?.client;
-    let (key, name, request) = (args.key.or_fresh(), or_empty(job.name), Some((&job.spec).into()));
+    let key = args.key.or_fresh();
+    let name = or_empty(job.name);
+    let request = Some((&job.spec).into());
     let mut reservation =
         calls::create(client, &v1::CreateRequest { key, name, request, ..Default::default() }).await?;
     if could_never_run(&reservation) {

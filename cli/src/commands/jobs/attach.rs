@@ -51,13 +51,13 @@ pub async fn attach(global: &GlobalFlags, AttachArgs { id, step, node }: AttachA
         let target = || Some(v1::input::Target { id, step, node: first.clone() });
         tokio::select! {
             greeting = InputSender::new(client, target).first_receipt() => takes = greeting.map_err(CallError::Refused)?,
-            _ = tracker.until(|it| it.state() != v1::State::Running) => {}
+            _ = tracker.until(|current| current.state() != v1::State::Running) => {}
         }
     }
     // Do not forward /dev/null: it ends at once, and that would close the running command's input.
     let has_input = !has_no_input();
-    let (readers, terminal) =
-        (if takes.reads && has_input { Readers::All } else { Readers::Unspecified }, takes.terminal && has_input);
+    let readers = if takes.reads && has_input { Readers::All } else { Readers::Unspecified };
+    let terminal = takes.terminal && has_input;
     let console = Console { client, tracker, step, nodes: &|_| names.clone(), readers, terminal };
     let logs = v1::LogsRequest { id, step, follow: true, ..Default::default() };
     let mut relay = OutputRelay::new(client, logs, if global.json { Sink::Json } else { Sink::PLAIN });

@@ -53,9 +53,12 @@ pub async fn cancel(global: &GlobalFlags, args: CancelArgs) -> Result<ExitCode> 
         return Err(Failure::usage("--step: give the id of one allocation"));
     }
     let session = Session::open(global)?;
-    let (client, key, names_one) = (&session.client, args.key.or_fresh(), filter.ids.len() + tasks.len() == 1);
+    let client = &session.client;
+    let key = args.key.or_fresh();
+    let names_one = filter.ids.len() + tasks.len() == 1;
     let CancelTargets { targets, is_partial } = select_targets(&session, filter).await?;
-    let (mut cancelled, mut status) = (Vec::new(), if is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+    let mut cancelled = Vec::new();
+    let mut status = if is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS };
     let names_one = names_one && targets.len() <= 1;
     for (id, array_index) in targets.into_iter().chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
         let own_key = if names_one { key.clone() } else { derive_key(&key, id, array_index) };
@@ -107,11 +110,13 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
         terminal::note("no allocation matches");
     }
     found.sort_by_key(|allocation| allocation.state());
-    let (matched, mut chosen) = (BTreeSet::from_iter(found.iter().map(|it| it.id)), CancelTargets::default());
+    let matched = BTreeSet::from_iter(found.iter().map(|found| found.id));
+    let mut chosen = CancelTargets::default();
     // Only a filter on state or time can match an array without matching all of its tasks.
     let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
     for allocation in &found {
-        let (id, kind) = (allocation.id, allocation.kind());
+        let id = allocation.id;
+        let kind = allocation.kind();
         let inside = match kind {
             v1::Kind::Maintenance if !filter.ids.contains(&id) => {
                 terminal::note(format_args!("maintenance {id} is kept; `berth cancel {id}` ends it"));
@@ -121,7 +126,7 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
             v1::Kind::Reservation => list(v1::Filter { within: id, ..Default::default() }).await?,
             _ => Vec::new(),
         };
-        match inside.iter().find(|it| !matched.contains(&it.id) && it.state() != v1::State::Releasing) {
+        match inside.iter().find(|found| !matched.contains(&found.id) && found.state() != v1::State::Releasing) {
             None => chosen.targets.push((id, None)),
             Some(_) if kind == v1::Kind::Array => {
                 let waiting = convert::indices(allocation.progress.clone().and_then(|progress| progress.waiting));

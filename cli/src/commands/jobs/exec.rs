@@ -94,12 +94,12 @@ pub async fn run_step(
     // A lone task has no others to stop, and its exit status needs no further explanation.
     let has_others = request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
     request.work.iter_mut().for_each(|work| work.stops_on_failure &= has_others);
-    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
+    let monitor = UserMonitor::new(global, streams.writes_to_file)?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
-    let step = wait::await_answer(&attendant.interrupts, &request.key, exec).await?;
-    attendant.cancel_guard.arm(request.id, step.number);
+    let step = wait::await_answer(&monitor.interrupts, &request.key, exec).await?;
+    monitor.cancel_guard.arm(request.id, step.number);
     let name = step_name(request.id, step.number);
-    let outcome = follow_step(global, client, allocation, &step, &name, streams, &attendant).await?;
+    let outcome = follow_step(global, client, allocation, &step, &name, streams, &monitor).await?;
     if let Some(exit) = outcome.ended.filter(|_| global.json) {
         terminal::print_json(&step_json(request.id, &step, exit))?;
     }

@@ -20,7 +20,7 @@ pub struct ListArgs {
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -28,7 +28,8 @@ pub struct ListArgs {
 pub async fn list(global: &GlobalFlags, args: ListArgs) -> Result<ExitCode> {
     let (filter, tasks) = args.filter.resolve()?;
     let client = &Session::open(global)?.client;
-    let (filter, stale) = (Some(with_tasks(client, filter, tasks).await?), args.freshness.stale);
+    let filter = Some(with_tasks(client, filter, tasks).await?);
+    let stale = args.staleness.stale;
     let request = v1::ListRequest { filter, include_ended: args.all, stale, ..Default::default() };
     output::print(global, &calls::list(client, request).await?.allocations)
 }

@@ -45,7 +45,8 @@ pub async fn logs(global: &GlobalFlags, args: LogsArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let allocation =
         if follow { target::wait_for_own_record(client, id).await? } else { target::get(client, id, false).await? };
-    let (id, mut allocation) = (allocation.id, check_has_output(allocation, step)?);
+    let id = allocation.id;
+    let mut allocation = check_has_output(allocation, step)?;
     let nodes = |allocation: &v1::Allocation| nodes_with_output(allocation, step, node.as_ref());
     let request = v1::LogsRequest { id, step, follow, error_file: stderr, ..Default::default() };
     let mut relay = OutputRelay::new(client, request, if global.json { Sink::Json } else { Sink::PLAIN });

@@ -55,7 +55,8 @@ pub async fn run(global: &GlobalFlags, RunArgs { key, mut command, mut flags }: 
     }
     let mut streams = Streams::new(pty, input.as_deref())?.with_files(&job)?;
     let session = Session::open(global)?;
-    let (client, key) = (&session.client, key.or_fresh());
+    let client = &session.client;
+    let key = key.or_fresh();
     let program = command.first().filter(|_| !program_may_be_secret);
     let name = or_empty(request::job_name(&job, program.map_or("", String::as_str)));
     let work = streams.add_to(request::build_work(&session, &job, Vec::new(), command)?);
@@ -69,10 +70,10 @@ pub async fn run(global: &GlobalFlags, RunArgs { key, mut command, mut flags }: 
 
     let request = v1::CreateRequest { key, name, request: Some((&job.spec).into()), work: Some(work), log_files: None };
     job_paths::check_job(&session, &job, &request)?;
-    let attendant = UserMonitor::new(global, streams.writes_to_file)?;
-    let created = wait::await_answer(&attendant.interrupts, &request.key, calls::create(client, &request)).await?;
-    attendant.cancel_guard.arm(created.id, 0);
-    let outcome = follow_job(global, client, created, &streams, &attendant).await?;
+    let monitor = UserMonitor::new(global, streams.writes_to_file)?;
+    let created = wait::await_answer(&monitor.interrupts, &request.key, calls::create(client, &request)).await?;
+    monitor.cancel_guard.arm(created.id, 0);
+    let outcome = follow_job(global, client, created, &streams, &monitor).await?;
     if let Some(ended) = outcome.ended.filter(|_| global.json) {
         output::print(global, &ended)?;
     }

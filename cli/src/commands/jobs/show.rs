@@ -25,11 +25,12 @@ pub struct ShowArgs {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
-    freshness: StaleFlag,
+    staleness: StaleFlag,
 }
 
 pub async fn show(global: &GlobalFlags, args: ShowArgs) -> Result<ExitCode> {
-    let (client, stale) = (&Session::open(global)?.client, args.freshness.stale);
+    let client = &Session::open(global)?.client;
+    let stale = args.staleness.stale;
     let allocation = target::get(client, args.id, stale).await?;
     let Some(format) = args.format else { return output::print(global, &allocation) };
     let snapshot = of_cluster(client, Vec::new(), stale).await?;

@@ -58,11 +58,13 @@ pub struct SubmitArgs {
 }
 
 pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> {
-    let (mut words, mut assigned) = (args.script, Export::default());
+    let mut words = args.script;
+    let mut assigned = Export::default();
     assignments::take_from_script(&mut words, &mut assigned)?;
     let mut words = words.into_iter();
     let (origin, bytes) = read_script(args.wrap, words.next())?;
-    let (now, arguments) = (ZonedDateTime::now(), Vec::from_iter(words));
+    let now = ZonedDateTime::now();
+    let arguments = Vec::from_iter(words);
     let (job, session, mut work) = if looks_like_jobspec(&origin, &bytes) {
         if let Some(word) = arguments.first() {
             return Err(Failure::usage(format_args!(
@@ -76,7 +78,8 @@ pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> 
     } else {
         args.matching.check_unused()?;
         let script = request::parse_script(&bytes, &origin)?;
-        let (job, session) = (request::resolve_over(args.flags, script.flags, &now)?, Session::open(global)?);
+        let job = request::resolve_over(args.flags, script.flags, &now)?;
+        let session = Session::open(global)?;
         let work = request::build_work(&session, &job, script.text, arguments)?;
         (job, session, work)
     };

@@ -61,7 +61,9 @@ pub async fn update(global: &GlobalFlags, UpdateArgs { id, throttle, key, flags 
         return Err(Failure::usage("say what to change, such as -t 30m or --gpus 2"));
     }
     let client = &Session::open(global)?.client;
-    let (key, id, changes) = (key.or_fresh(), target::resolve_id(client, id).await?, Some((&job.spec).into()));
+    let key = key.or_fresh();
+    let id = target::resolve_id(client, id).await?;
+    let changes = Some((&job.spec).into());
     let request = v1::UpdateRequest { key, id, name: or_empty(job.name), changes, clear, throttle };
     let updated = call!(client.allocations.update(request)).map_err(|error| write_failure(error, &request.key))?;
     output::print(global, &StatusLine(updated))

@@ -76,7 +76,8 @@ impl RequestArgs {
         let Some(path) = self.script else {
             return self.matching.check_unused().and_then(|()| request::resolve(&self.flags, now));
         };
-        let (origin, bytes) = (path.to_string_lossy(), files::read(&path, MAX_SCRIPT_MIB)?);
+        let origin = path.to_string_lossy();
+        let bytes = files::read(&path, MAX_SCRIPT_MIB)?;
         if looks_like_jobspec(&origin, &bytes) {
             return jobspec::resolve_resources((&origin, &bytes), &self.flags, &self.matching, now);
         }
@@ -88,7 +89,8 @@ impl RequestArgs {
 }
 
 pub async fn when(global: &GlobalFlags, WhenArgs { request }: WhenArgs) -> Result<ExitCode> {
-    let (reservation, format) = (request.alloc, request.format);
+    let reservation = request.alloc;
+    let format = request.format;
     let request = Some((&request.resolve(&ZonedDateTime::now())?.spec).into());
     warn_of_unplanned_dependencies(request.as_ref());
     let client = &Session::open(global)?.client;
@@ -99,14 +101,16 @@ pub async fn when(global: &GlobalFlags, WhenArgs { request }: WhenArgs) -> Resul
 }
 
 pub fn plan(global: &GlobalFlags, args: PlanArgs) -> Result<ExitCode> {
-    let (now, format) = (snapshot::resolve_now(args.now.as_deref())?, args.request.format);
+    let now = snapshot::resolve_now(args.now.as_deref())?;
+    let format = args.request.format;
     let (kind, default_name) =
         if args.request.alloc { (Kind::Reservation, "reservation") } else { (Kind::StreamedJob, "job") };
     let job = args.request.resolve(&now)?;
     let name: JobName = job.name.map_or_else(|| default_name.parse(), Ok).malformed("--job-name")?;
     let fleet = files::read_fleet(&args.fleet)?;
     let held = snapshot::read_held(args.held.as_deref())?;
-    let (policy, now) = (fleet.offline_policy(), Time::from_millis(now.timestamp().as_millisecond()));
+    let policy = fleet.offline_policy();
+    let now = Time::from_millis(now.timestamp().as_millisecond());
 
     let draft = SubmissionDraft::new(kind, name, job.spec);
     let OfflinePlan { allocation, ledger, explanation, listed } =
@@ -121,7 +125,10 @@ pub fn plan(global: &GlobalFlags, args: PlanArgs) -> Result<ExitCode> {
     }
     let mut json = forecast.json();
     json["vertices"] = match listed {
-        Some(listed) => listed.iter().map(|it| flux::vertex_json(it.path.as_str(), it.count, it.exclusive)).collect(),
+        Some(listed) => listed
+            .iter()
+            .map(|vertex| flux::vertex_json(vertex.path.as_str(), vertex.count, vertex.exclusive))
+            .collect(),
         None => flux::vertices_json(&flux::held_by(&forecast.0, ledger.fleet())?),
     };
     terminal::print_json(&json)

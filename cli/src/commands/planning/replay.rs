@@ -63,16 +63,16 @@ pub fn replay(global: &GlobalFlags, args: ReplayArgs) -> Result<ExitCode> {
     let capacity = replay.capacity();
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} jobs, {eta} left");
     let bar = ProgressBar::new(jobs.len() as u64).with_style(style.expect("the template is valid"));
-    let fates = replay.run(&jobs, |done| bar.set_position(done as u64));
+    let results = replay.run(&jobs, |done| bar.set_position(done as u64));
     bar.finish_and_clear();
 
-    let mut fates = fates.map_err(Failure::failed)?;
-    for (job, fate) in jobs.iter().zip(&mut fates) {
-        if let JobResult::Refused(reason) = fate {
+    let mut results = results.map_err(Failure::failed)?;
+    for (job, result) in jobs.iter().zip(&mut results) {
+        if let JobResult::Refused(reason) = result {
             *reason = reason.replace(job.user.as_str(), trace.label(&job.user));
         }
     }
-    let replayed = ReplayReport { capacity, trace, jobs, fates };
+    let replayed = ReplayReport { capacity, trace, jobs, results };
     // Print first, so that the results are not lost if the file cannot be written.
     let printed = output::print(global, &replayed)?;
     if let Some(path) = args.per_job {

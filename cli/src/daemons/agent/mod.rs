@@ -122,7 +122,8 @@ pub async fn run(global: &GlobalFlags, flags: AgentSettings) -> Result<ExitCode>
     // Users must be able to read their jobs' cgroups but not write to them, whatever umask the agent inherited.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let given = flags.over_file(global)?;
-    let (enrolment, named) = (given.enrolment(), given.own.controllers.clone().unwrap_or_default());
+    let enrolment = given.enrolment();
+    let named = given.own.controllers.clone().unwrap_or_default();
     if named.is_empty() && enrolment.files.iter().any(Option::is_some) {
         return Err(missing_setting("controllers"));
     }

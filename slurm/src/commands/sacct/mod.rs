@@ -41,8 +41,10 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
             |fields: &[fields::Field]| joined(fields.iter().map(|field| pad_or_cut(field.0, 20, false)), "") + "\n";
         return terminal::print_text(&joined(all.chunks(4).map(line), ""));
     }
-    let (columns, style) = (columns(&mut options)?, TableStyle::read(&mut options));
-    let (session, jobs) = (connect()?, options.take_joined("jobs"));
+    let columns = columns(&mut options)?;
+    let style = TableStyle::read(&mut options);
+    let session = connect()?;
+    let jobs = options.take_joined("jobs");
     let mut selection = JobSelection::read(&mut options, &session, &jobs).await?;
     let is_for_all =
         options.take_switch("allusers") || !selection.jobs.is_empty() || session.identity.role == Role::Operator;
@@ -59,10 +61,12 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     selection.includes_reservations = true;
     selection.ended_since = Some(*window.start());
     let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| count_range(&mut options, flag));
-    let (cpus, nodes) = (cpus?, nodes?);
+    let cpus = cpus?;
+    let nodes = nodes?;
     let limits =
         limit(&mut options, "timelimit-min")?.unwrap_or(0)..=limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
-    let (only_jobs, truncates) = (options.take_switch("allocations"), options.take_switch("truncate"));
+    let only_jobs = options.take_switch("allocations");
+    let truncates = options.take_switch("truncate");
     options.finish(&["allclusters", "local"])?;
 
     let mut rows = Vec::new();
@@ -90,7 +94,8 @@ fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
         [("brief", BRIEF_FORMAT), ("long", LONG_FORMAT)].into_iter().filter(|(flag, _)| options.take_switch(flag));
     let sets = Vec::from_iter(sets.map(|(_, fields)| fields.to_owned()));
     let list = joined(sets.into_iter().chain(options.has("format").then(|| options.take_joined("format"))), ",");
-    let (all, mut columns) = (fields::all(), Vec::new());
+    let all = fields::all();
+    let mut columns = Vec::new();
     for column in
         Format::parse_sacct_fields(if list.is_empty() { DEFAULT_FORMAT } else { &list }).malformed("--format")?.columns
     {
@@ -117,7 +122,8 @@ fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i6
         let time = text.map(|text| parse_past_time(&text, &now)).transpose().malformed(format_args!("--{flag}"))?;
         Result::<_>::Ok(time.map(|time| time.millis().div_euclid(1000)))
     };
-    let (start, end) = (read("starttime")?, read("endtime")?.unwrap_or(i64::MAX));
+    let start = read("starttime")?;
+    let end = read("endtime")?.unwrap_or(i64::MAX);
     let midnight = now.start_of_day().map_or(0, |midnight| midnight.timestamp().as_second());
     let start = start.unwrap_or(if is_today { midnight } else { 0 });
     if start > end { Err(Failure::usage("the start time is after the end time")) } else { Ok(start..=end) }

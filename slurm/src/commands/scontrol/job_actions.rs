@@ -23,7 +23,8 @@ use crate::model::selection::JobSelection;
 use crate::signals;
 
 pub async fn run_job_action(verb: &str, words: &[String]) -> Result<ExitCode> {
-    let (mut ids, mut names) = (Vec::new(), Vec::new());
+    let mut ids = Vec::new();
+    let mut names = Vec::new();
     for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
         match word.split_once('=').and_then(|(key, value)| Some((keyword(key, &["jobid", "jobname", "name"])?, value)))
         {
@@ -44,7 +45,8 @@ pub async fn run_job_action(verb: &str, words: &[String]) -> Result<ExitCode> {
         .transpose()
         .context("cannot catch signals")?;
     let session = connect()?;
-    let (client, mut status) = (&session.client, ExitCode::SUCCESS);
+    let client = &session.client;
+    let mut status = ExitCode::SUCCESS;
     for name in names {
         jobs.extend(jobs_named(&session, name).await?);
     }

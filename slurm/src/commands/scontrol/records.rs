@@ -26,13 +26,19 @@ fn escape_value(text: &str) -> String {
 
 #[rustfmt::skip]
 pub fn job(job: &SlurmJob, details: bool) -> Record {
-    let (record, terms, asked, tres) = (&job.record, job.options(), job.resources(), job.tres());
-    let (user, person, (memory_of, memory)) = (&record.user, UnixUser::named(&record.user), job.memory());
-    let [submitted, eligible, start, end] = [job.submitted(), job.eligible(), job.start(), job.end()].map(|it| date(it, "Unknown"));
-    let (deadline, least) = (date(terms.deadline.map(|at| at.seconds), "N/A"), or_empty(terms.least_time.map(|it| long_duration(it.seconds))));
+    let record = &job.record;
+let terms = job.options();
+let asked = job.resources();
+let tres = job.tres();
+    let user = &record.user;
+let person = UnixUser::named(&record.user);
+let (memory_of, memory) = job.memory();
+    let [submitted, eligible, start, end] = [job.submitted(), job.eligible(), job.start(), job.end()].map(|time| date(time, "Unknown"));
+    let deadline = date(terms.deadline.map(|at| at.seconds), "N/A");
+let least = or_empty(terms.least_time.map(|least| long_duration(least.seconds)));
     let throttle = or_empty(job.throttle().map(|most| format!(" ArrayTaskThrottle={most}")));
     let array = or_empty(job.task_text().map(|tasks| format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())));
-    let scheduled = or_empty(Some(job.scheduled_nodes()).filter(|it| !it.is_empty()).map(|it| format!(" SchedNodeList={it}")));
+    let scheduled = or_empty(Some(job.scheduled_nodes()).filter(|nodes| !nodes.is_empty()).map(|nodes| format!(" SchedNodeList={nodes}")));
     let is_batch = record.log_files.is_some();
     let if_any = |key: &str, value: String| (!value.is_empty()).then(|| format!("{key}={value}"));
     let lines = [
@@ -52,10 +58,10 @@ pub fn job(job: &SlurmJob, details: bool) -> Record {
         Some(format!("NodeList={}{scheduled}", or_null(job.node_list()))),
         if_any("BatchHost", or_empty(job.first_node())),
         Some(format!("NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:{}:{}:{}", tres.nodes, tres.cpus, job.task_count(), asked.cpus_per_task.unwrap_or(1),
-            job.layout(|it| it.sockets_per_node).replace('*', "0"), job.layout(|it| it.cores_per_socket), job.layout(|it| it.threads_per_core))),
+            job.layout(|layout| layout.sockets_per_node).replace('*', "0"), job.layout(|layout| layout.cores_per_socket), job.layout(|layout| layout.threads_per_core))),
         Some(format!("TRES={}", tres.text(Tres::CONTROLLER, job.units))),
-        Some(format!("Socks/Node={} NtasksPerN:B:S:C={}:0:{}:{} CoreSpec={}", job.layout(|it| it.sockets_per_node), asked.tasks_per_node.unwrap_or(0),
-            job.layout(|it| it.tasks_per_socket), job.layout(|it| it.tasks_per_core), job.layout(|it| it.core_spec))),
+        Some(format!("Socks/Node={} NtasksPerN:B:S:C={}:0:{}:{} CoreSpec={}", job.layout(|layout| layout.sockets_per_node), asked.tasks_per_node.unwrap_or(0),
+            job.layout(|layout| layout.tasks_per_socket), job.layout(|layout| layout.tasks_per_core), job.layout(|layout| layout.core_spec))),
     ];
     let devices = if details && job.has_started() { devices(&record.nodes) } else { Vec::new() };
     let rest = [
@@ -83,7 +89,10 @@ pub fn job(job: &SlurmJob, details: bool) -> Record {
 fn devices(shares: &[v1::Share]) -> Record {
     fn by_type(shares: &[v1::Share]) -> BTreeMap<&str, Vec<u32>> {
         let mut types = BTreeMap::<_, Vec<_>>::new();
-        shares.iter().flat_map(|it| &it.gpus).for_each(|gpu| types.entry(&*gpu.r#type).or_default().push(gpu.index));
+        shares
+            .iter()
+            .flat_map(|share| &share.gpus)
+            .for_each(|gpu| types.entry(&*gpu.r#type).or_default().push(gpu.index));
         types
     }
     let of_node = |share: &v1::Share| {
@@ -99,7 +108,8 @@ fn devices(shares: &[v1::Share]) -> Record {
 
 #[rustfmt::skip]
 pub fn step(step: &SlurmStep) -> Record {
-    let (job, tres) = (&step.job, step.tres());
+    let job = &step.job;
+let tres = step.tres();
     let start = date(job.start().filter(|_| step.number == 0), "Unknown");
     vec![
         format!("StepId={} UserId={} StartTime={start} TimeLimit=UNLIMITED", step.id(), UnixUser::named(&job.record.user).uid),
@@ -114,8 +124,11 @@ pub fn step(step: &SlurmStep) -> Record {
 
 #[rustfmt::skip]
 pub fn node(node: &SlurmNode) -> Record {
-    let (v1::Hardware { name, boards, partitions, .. }, total, used) = (&node.hardware, node.total(), node.used());
-    let (load, free) = (or_placeholder(or_empty(node.load().map(hundredths)), "N/A"), or_placeholder(or_empty(node.free_memory_mib()), "N/A"));
+    let v1::Hardware { name, boards, partitions, .. } = &node.hardware;
+let total = node.total();
+let used = node.used();
+    let load = or_placeholder(or_empty(node.load().map(hundredths)), "N/A");
+let free = or_placeholder(or_empty(node.free_memory_mib()), "N/A");
     let mut lines = vec![
         format!("NodeName={name} Arch={} CoresPerSocket={} ", std::env::consts::ARCH, node.cores_per_socket()),
         format!("CPUAlloc={} CPUEfctv={} CPUTot={} CPULoad={load}", used.cpus, node.usable_cpus(), total.cpus),
@@ -141,7 +154,8 @@ pub fn node(node: &SlurmNode) -> Record {
 
 #[rustfmt::skip]
 pub fn partition(partition: &Partition) -> Record {
-    let (rules, total) = (&partition.rules, partition.nodes.iter().map(|node| node.total()).sum::<Tres>());
+    let rules = &partition.rules;
+let total = partition.nodes.iter().map(|node| node.total()).sum::<Tres>();
     vec![
         format!("PartitionName={}", partition.name),
         format!("AllowGroups=ALL AllowAccounts={} AllowQos=ALL", or_placeholder(rules.accounts.join(","), "ALL")),
@@ -160,9 +174,11 @@ pub fn partition(partition: &Partition) -> Record {
 
 #[rustfmt::skip]
 pub fn reservation(window: &SlurmJob) -> Record {
-    let (record, tres) = (&window.record, window.tres());
+    let record = &window.record;
+let tres = window.tres();
     let flags = if record.kind() == v1::Kind::Maintenance { "MAINT" } else { "" };
-    let (users, cores) = ([&record.user].into_iter().chain(&window.options().shared_with), record.nodes.iter().map(|it| it.cores.len()));
+    let users = [&record.user].into_iter().chain(&window.options().shared_with);
+let cores = record.nodes.iter().map(|share| share.cores.len());
     vec![
         format!("ReservationName={} StartTime={} EndTime={} Duration={}", record.id, date(window.start(), "Unknown"), date(window.end(), "Unknown"), long_duration(window.limit_seconds())),
         format!("Nodes={} NodeCnt={} CoreCnt={} Features=(null) PartitionName={} Flags={flags}", compress_hosts(window.node_names()), tres.nodes, cores.sum::<usize>(), or_null(&record.partition)),

@@ -38,7 +38,8 @@ const SUBJECTS: [&str; 13] = [
 
 pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<String> {
     let mut words = words.iter().flat_map(|word| word.splitn(2, '='));
-    let (subject, name) = (words.next().unwrap_or_default(), words.next());
+    let subject = words.next().unwrap_or_default();
+    let name = words.next();
     let known = keyword(subject, &SUBJECTS).ok_or_else(|| {
         Failure::usage(format_args!(
             "invalid entity: {subject}; show job, step, node, partition, reservation, config or hostnames"
@@ -50,13 +51,13 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
     let client = &connect()?.client;
     let (records, none) = match known {
         "jobs" | "jobid" => {
-            (jobs(client, name).await?.0.iter().map(|it| job(it, details)).collect(), "No jobs in the system\n")
+            (jobs(client, name).await?.0.iter().map(|item| job(item, details)).collect(), "No jobs in the system\n")
         }
         "steps" => {
             let (jobs, selection) = jobs(client, name).await?;
             let running = jobs.iter().filter(|job| job.record.ended.is_none()).flat_map(SlurmJob::steps);
             (
-                running.filter(|it| selection.matches_step(it)).map(|it| step(&it)).collect(),
+                running.filter(|item| selection.matches_step(item)).map(|item| step(&item)).collect(),
                 "No job steps in the system\n",
             )
         }
@@ -64,26 +65,31 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
             let names = name.map(hostlist::expand).transpose().malformed("the nodes")?.map(convert::to_strings);
             let fleet = Fleet::fetch(client).await?;
             (
-                records_by_name("Node", &fleet.nodes, names, |it| it.hardware.name.clone(), |it| node(it))?,
+                records_by_name("Node", &fleet.nodes, names, |item| item.hardware.name.clone(), |item| node(item))?,
                 "No nodes in the system\n",
             )
         }
         "partitions" | "partitionname" => {
-            let (names, all) = (name.map(|name| vec![name.into()]), Fleet::fetch(client).await?.partitions);
+            let names = name.map(|name| vec![name.into()]);
+            let all = Fleet::fetch(client).await?.partitions;
             (
-                records_by_name("Partition", &all, names, |it| it.name.clone(), |it| partition(it))?,
+                records_by_name("Partition", &all, names, |item| item.name.clone(), |item| partition(item))?,
                 "No partitions in the system\n",
             )
         }
         "reservations" | "reservationname" => {
-            let (names, all) = (name.map(|name| vec![name.into()]), fleet::reservations(client).await?);
+            let names = name.map(|name| vec![name.into()]);
+            let all = fleet::reservations(client).await?;
             (records_by_name("Reservation", &all, names, SlurmJob::id, reservation)?, NO_RESERVATIONS)
         }
         _ => return configuration(client).await,
     };
-    let text = |record: &Record| match on_one_line {
-        true => joined(record.iter().map(|line| escape(line)), " ") + "\n",
-        false => joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n",
+    let text = |record: &Record| {
+        if on_one_line {
+            joined(record.iter().map(|line| escape(line)), " ") + "\n"
+        } else {
+            joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n"
+        }
     };
     Ok(or_placeholder(joined(records.iter().map(text), ""), none))
 }
@@ -121,9 +127,9 @@ fn records_by_name<T>(
     record: impl Fn(&T) -> Record,
 ) -> Result<Vec<Record>> {
     let Some(names) = names else { return Ok(all.iter().map(record).collect()) };
-    let known = BTreeMap::from_iter(all.iter().map(|it| (name(it), it)));
+    let known = BTreeMap::from_iter(all.iter().map(|item| (name(item), item)));
     let one = |name: &String| {
-        known.get(name).map(|it| record(it)).ok_or_else(|| Failure::failed(format_args!("{kind} {name} not found")))
+        known.get(name).map(|item| record(item)).ok_or_else(|| Failure::failed(format_args!("{kind} {name} not found")))
     };
     names.iter().map(one).collect()
 }

@@ -31,7 +31,8 @@ const FLAGS: [(&str, &str); 22] = [
 ];
 
 pub async fn update(words: &[String]) -> Result<()> {
-    let (mut pairs, mut words) = (Vec::new(), words.iter());
+    let mut pairs = Vec::new();
+    let mut words = words.iter();
     while let Some(word) = words.next() {
         let pair = word.split_once('=').or_else(|| Some((word.as_str(), words.next()?.as_str())));
         pairs.push(pair.ok_or_else(|| Failure::usage(format_args!("{word} needs a value, as in {word}=VALUE")))?);
@@ -46,7 +47,9 @@ pub async fn update(words: &[String]) -> Result<()> {
         }
         return Ok(());
     }
-    let (nodes, state, reason) = (take("nodename"), take("state"), take("reason"));
+    let nodes = take("nodename");
+    let state = take("state");
+    let reason = take("reason");
     match (nodes.zip(state), pairs.first()) {
         (Some((nodes, state)), None) => update_nodes(nodes, state, reason.unwrap_or_default()).await,
         _ => Err(Failure::failed(
@@ -56,7 +59,8 @@ pub async fn update(words: &[String]) -> Result<()> {
 }
 
 async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<()> {
-    let (mut flags, mut throttle) = (Vec::new(), None);
+    let mut flags = Vec::new();
+    let mut throttle = None;
     for &(key, value) in pairs {
         let lower = key.to_ascii_lowercase();
         match (lower.as_str(), FLAGS.iter().find(|(known, _)| *known == lower)) {
@@ -76,7 +80,8 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     let mut job = flags.resolve_changes(&ZonedDateTime::now()).map_err(Failure::usage)?;
     job.warnings.iter().for_each(warn);
     job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
-    let (clear, changes) = (flags.cleared_options(&job), Some((&job.spec).into()));
+    let clear = flags.cleared_options(&job);
+    let changes = Some((&job.spec).into());
     let request = v1::UpdateRequest { key: fresh_key(), id, name: or_empty(job.name), changes, clear, throttle };
     Ok(call!(client.allocations.update(request)).map(drop)?)
 }
@@ -119,7 +124,8 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
     }
     let client = &connect()?.client;
     for node in convert::to_strings(hostlist::expand(nodes).malformed("NodeName")?) {
-        let (key, reason) = (fresh_key(), reason.to_owned());
+        let key = fresh_key();
+        let reason = reason.to_owned();
         if drains {
             let request = v1::DrainRequest { key, node, reason, ..Default::default() };
             call!(client.fleet.drain(request))?;

@@ -73,7 +73,8 @@ async fn send_ca_key(
     lifetime: Option<Span>,
     rotate: bool,
 ) -> Result<v1::TrustStatus> {
-    let (authority, client) = (Authority::open(dir)?, Session::open(global)?.client);
+    let authority = Authority::open(dir)?;
+    let client = Session::open(global)?.client;
     let request = v1::EntrustRequest { lifetime: lifetime.map(duration), rotate, ..authority.entrust_request() };
     Ok(call!(client.trust.entrust(request))?)
 }
@@ -102,7 +103,8 @@ pub async fn rotate(global: &GlobalFlags, RotateArgs { dir, force, .. }: RotateA
 
 pub async fn revoke(global: &GlobalFlags, RevokeArgs { role, name }: RevokeArgs) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
-    let (who, request) = (Identity { role, name: name.clone() }, v1::RevokeRequest { role: role.to_string(), name });
+    let who = Identity { role, name: name.clone() };
+    let request = v1::RevokeRequest { role: role.to_string(), name };
     let known = call!(client.trust.get_trust(v1::GetTrustRequest {}))?.holders;
     let status = call!(client.trust.revoke(request))?;
     if who == *client.credentials().identity() {
@@ -144,8 +146,9 @@ pub async fn renew(global: &GlobalFlags) -> Result<ExitCode> {
     })?;
     let leaf = &client.credentials().current().leaf;
     let expires = Some(timestamp(leaf.expires));
-    match global.json {
-        true => terminal::print_json(&serde_json::json!({"expires": rfc3339(expires)})),
-        false => terminal::print_text(&format!("The certificate of {} lasts until {}\n", leaf.holder, local(expires))),
+    if global.json {
+        terminal::print_json(&serde_json::json!({"expires": rfc3339(expires)}))
+    } else {
+        terminal::print_text(&format!("The certificate of {} lasts until {}\n", leaf.holder, local(expires)))
     }
 }

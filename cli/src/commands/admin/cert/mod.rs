@@ -98,7 +98,8 @@ pub async fn cert(global: &GlobalFlags, command: CertCommand) -> Result<ExitCode
         }
         CertCommand::Issue(args) => output::print(global, &issue(args)?),
         CertCommand::Request { role, name, host, out } => {
-            let (holder, key) = (Identity { role, name }, PrivateKey::generate());
+            let holder = Identity { role, name };
+            let key = PrivateKey::generate();
             let request = key.signing_request(&holder, &host).map_err(Failure::usage)?;
             let pair = KeyPairFiles {
                 cert: out.join(authority::file_name(&holder, "csr")),

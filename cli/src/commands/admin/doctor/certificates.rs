@@ -15,8 +15,10 @@ const CA_EXPIRY_WARNING: Span = Span::from_days(180);
 const REPLACE: &str = "get another with `berth token` or `berth cert issue`";
 
 pub fn check(findings: &mut Findings, credentials: &Credentials) {
-    let (own, now) = (credentials.current(), trust::now());
-    let (leaf, expires) = (&own.leaf, own.leaf.expires);
+    let own = credentials.current();
+    let now = trust::now();
+    let leaf = &own.leaf;
+    let expires = own.leaf.expires;
     if expires <= now {
         findings.fault(
             "certificate",
@@ -34,11 +36,13 @@ pub fn check(findings: &mut Findings, credentials: &Credentials) {
         findings.warn("CA", "none of the trusted CAs has signed this certificate", remedy);
     }
     for anchor in own.bundle.certificates().iter().filter(|anchor| anchor.expires < now + CA_EXPIRY_WARNING) {
-        let (subject, expires) = (&anchor.subject, anchor.expires);
+        let subject = &anchor.subject;
+        let expires = anchor.expires;
         let remedy = "every certificate ends with it: `berth cert init --dir NEW`, then `berth cert rotate`";
-        match expires <= now {
-            true => findings.fault("CA", format!("{subject} expired at {expires}"), remedy),
-            false => findings.warn("CA", format!("{subject} expires at {expires}"), remedy),
+        if expires <= now {
+            findings.fault("CA", format!("{subject} expired at {expires}"), remedy)
+        } else {
+            findings.warn("CA", format!("{subject} expires at {expires}"), remedy)
         }
     }
     let CredentialSource::Files { ca, cert, key } = credentials.source() else { return };

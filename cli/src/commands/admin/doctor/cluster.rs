@@ -126,9 +126,10 @@ pub async fn check_group(findings: &mut Findings, client: &Client) {
     check_versions(findings, &status);
     if status.leader.is_empty() {
         let most_answer = client.addresses().len() * 2 > voters;
-        let remedy = match most_answer || status.members.iter().any(|member| member_problem(member).is_some()) {
-            true => "mend the members above",
-            false => "bring back more than half of the members",
+        let remedy = if most_answer || status.members.iter().any(|member| member_problem(member).is_some()) {
+            "mend the members above"
+        } else {
+            "bring back more than half of the members"
         };
         return findings.fault("quorum", "there is no leader", remedy);
     }

@@ -33,13 +33,15 @@ pub fn check_readable(findings: &mut Findings, path: &Path, daemons_user: &str) 
         _ => 0o004,
     };
     if file.mode() & bit == 0 {
-        let (found, path) = (format!("the user {daemons_user} cannot read {}", path.display()), shell_quote(path));
+        let found = format!("the user {daemons_user} cannot read {}", path.display());
+        let path = shell_quote(path);
         findings.fault("settings", found, format!("chgrp {daemons_user} {path} && chmod 640 {path}"));
     }
 }
 
 pub fn check_controller(findings: &mut Findings, settings: &ControllerSettings) {
-    let (tuning, limits) = (settings.own.tuning.clone().unwrap_or_default(), settings.own.limits.unwrap_or_default());
+    let tuning = settings.own.tuning.clone().unwrap_or_default();
+    let limits = settings.own.limits.unwrap_or_default();
     if let Err(cause) = tuning.validate().and(limits.validate()) {
         findings.fault("settings", cause, "mend that file");
     }
@@ -86,7 +88,8 @@ pub fn check_agent(findings: &mut Findings, settings: &AgentSettings) -> Result<
     match berth_agent::discover(node.sysroot.as_deref(), node.nvml_library.as_deref()) {
         Err(error) => findings.fault("hardware", error, "see that /sys and /proc are mounted"),
         Ok(found) => {
-            let (cores, gpus) = (found.spec.topology.cores.len() as u64, found.spec.gpus.len() as u64);
+            let cores = found.spec.topology.cores.len() as u64;
+            let gpus = found.spec.gpus.len() as u64;
             findings.ok("hardware", format!("{}, {}", count(cores, "core"), count(gpus, "GPU")));
             if let Some(fault) = found.driver_fault {
                 findings.fault(

@@ -49,10 +49,10 @@ pub struct DoctorArgs {
 pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> {
     let is_directed =
         [&args.agent, &args.controller, &args.login_node, &global.config].iter().any(|path| path.is_some());
-    let usual = |name, user| host::default_settings_file(name, user).filter(|_| !is_directed);
+    let default_file = |name, user| host::default_settings_file(name, user).filter(|_| !is_directed);
     let mut findings = Findings::default();
 
-    let path = usual("controller.toml", CONTROLLER_USER);
+    let path = default_file("controller.toml", CONTROLLER_USER);
     if let Some(settings) = findings.settings("controller", args.controller.or(path.clone()), ControllerSettings::read)
     {
         path.inspect(|path| host::check_readable(&mut findings, path, CONTROLLER_USER));
@@ -69,13 +69,15 @@ pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> 
             cluster::check_follows_leader(&mut findings, &client, &own).await;
         }
     }
-    if let Some(settings) = findings.settings("agent", args.agent.or(usual("agent.toml", "root")), AgentSettings::read)
+    if let Some(settings) =
+        findings.settings("agent", args.agent.or(default_file("agent.toml", "root")), AgentSettings::read)
     {
         host::check_agent(&mut findings, &settings)?;
-        let (enrolment, named) = (settings.enrolment(), settings.own.controllers.clone().unwrap_or_default());
+        let enrolment = settings.enrolment();
+        let named = settings.own.controllers.clone().unwrap_or_default();
         check_daemon(&mut findings, global, &enrolment, named, berth_agent::known_controllers(&enrolment.data)).await;
     }
-    let path = usual("login.toml", LOGIN_USER);
+    let path = default_file("login.toml", LOGIN_USER);
     if let Some(settings) = findings.settings("login", args.login_node.or(path.clone()), LoginSettings::read) {
         path.inspect(|path| host::check_readable(&mut findings, path, LOGIN_USER));
         host::check_socket(&mut findings, &settings.socket());
@@ -89,8 +91,8 @@ pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> 
     match client_file::open(global) {
         Ok(access) => {
             certificates::check(&mut findings, &access.credentials);
-            let (named, mut learnt) =
-                (&access.controllers, access.known_members().map(|it| it.load()).unwrap_or_default());
+            let named = &access.controllers;
+            let mut learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
             learnt.retain(|address| !named.contains(address));
             let client = Client::new(&[named.clone(), learnt].concat(), &access.credentials, global.timeout);
             if let Some(client) = cluster::check_reach(&mut findings, &client, named).await {
