@@ -1,20 +1,22 @@
 //! Stand-ins for many agents, in one thread. Each has its own certificate and connection, and heartbeats and looks for
 //! the leader as the real one does. They run nothing.
 
+use std::convert::Infallible;
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
+use berth_agent::session::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Session};
 use berth_client::trust::{CertificateSigner, CertificateSpec, PrivateKey};
-use berth_client::{Address, Credentials, Identity, Role, heartbeat};
+use berth_client::{Address, Credentials, Identity, Role};
 use berth_harness::{Cluster, eventually};
 use berth_ledger::{NodeSpec, Span};
 use berth_proto::v1;
 use berth_proto::v1::agents_client::AgentsClient;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -54,7 +56,8 @@ impl Fleet {
                 .unwrap();
             fs::write(&key, own.pem()).unwrap();
             let credentials = Credentials::load(&ca, &cert, &key).unwrap();
-            Agent { spec, credentials, controllers: controllers.clone(), tally: tally.clone() }
+            let known = KnownCluster::new(0, controllers.clone());
+            Agent { spec, credentials, cluster: known, tally: tally.clone(), booted: Instant::now() }
         };
         let agents: Vec<_> = berth_formats::fleet::parse(&file(size)).unwrap().nodes().map(agent).collect();
         let (stop, stopped) = oneshot::channel();
@@ -96,54 +99,62 @@ impl Drop for Fleet {
 struct Agent {
     spec: NodeSpec,
     credentials: Credentials,
-    controllers: Vec<Address>,
+    cluster: KnownCluster,
     tally: Arc<Tally>,
+    /// The protocol's times count from here.
+    booted: Instant,
 }
 
 impl Agent {
     async fn run(mut self) {
-        let mut search = heartbeat::LeaderSearch::default();
-        loop {
-            let (controller, mut pace) = (search.next(&self.controllers).await, heartbeat::HeartbeatTimer::default());
-            let Err(status) = self.session(&controller, &mut pace).await;
-            self.tally.connected.fetch_sub(pace.was_answered().into(), Ordering::Relaxed);
-            search.on_session_end(controller, &status, &pace);
+        let mut search = LeaderSearch::default();
+        while let Some((controller, delay)) = search.next(&self.cluster.controllers) {
+            sleep(delay).await;
+            let mut session = Session::new(self.now());
+            let Err(status) = self.run_session(&controller, &mut session).await;
+            self.tally.connected.fetch_sub(session.was_answered().into(), Ordering::Relaxed);
+            search.on_session_end(self.now(), controller, &session, &status, fastrand::f64());
         }
     }
 
-    async fn session(
-        &mut self,
-        controller: &Address,
-        pace: &mut heartbeat::HeartbeatTimer,
-    ) -> Result<std::convert::Infallible, Status> {
+    async fn run_session(&mut self, controller: &Address, session: &mut Session) -> Result<Infallible, Status> {
         let (queue, queued) = mpsc::channel(1024);
-        let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
-        let inventory = Some(v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() });
-        let _ = queue.try_send(v1::Heartbeat { inventory, report: Some(v1::Report::default()), ..self.heartbeat(1) });
+        let _ = queue.try_send(session.heartbeat(self.now(), &self.cluster, self.snapshot()));
         let mut client = AgentsClient::new(self.credentials.channel_without_pings(controller));
-        let mut replies = pace.with_deadline(client.session(ReceiverStream::new(queued))).await?.into_inner();
-        let mut sequence = 1;
+        let (deadline, timed_out) = session.connect_deadline();
+        let opened = timeout_at(self.booted + deadline, client.session(ReceiverStream::new(queued))).await;
+        let mut replies = opened.map_err(|_| timed_out)??.into_inner();
         loop {
             tokio::select! {
                 biased;
                 reply = replies.message() => {
-                    let reply = reply?.ok_or_else(|| Status::unavailable("ended"))?;
-                    if pace.on_reply(&reply) {
-                        self.controllers = reply.controllers.iter().map(|address| address.parse().unwrap()).collect();
+                    let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
+                    if session.on_reply(self.now(), &mut self.cluster, reply)?.contains(&Action::MarkConnected) {
                         self.tally.connected.fetch_add(1, Ordering::Relaxed);
                         self.tally.sessions.fetch_add(1, Ordering::Relaxed);
                     }
                 }
-                due = pace.wait_until_due() => {
-                    due?;
-                    sequence += 1;
-                    let _ = queue.try_send(self.heartbeat(sequence));
+                () = sleep_until(self.booted + session.next_wakeup()) => {
+                    if session.poll(self.now())? {
+                        let load = Some(self.random_load());
+                        let _ = queue.try_send(session.unchanged_heartbeat(self.now(), &self.cluster, load, utc_ms()));
+                    }
                 }
             }
         }
     }
 
-    fn heartbeat(&self, sequence: u64) -> v1::Heartbeat {
+    fn now(&self) -> Duration {
+        self.booted.elapsed()
+    }
+
+    fn snapshot(&self) -> NodeSnapshot {
+        let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
+        let inventory = v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() };
+        NodeSnapshot { inventory, load: Some(self.random_load()), utc_ms: utc_ms(), ..Default::default() }
+    }
+
+    fn random_load(&self) -> v1::Load {
         let reading = |gpu: &berth_ledger::Gpu| v1::GpuLoad {
             uuid: gpu.uuid.to_string(),
             busy_percent: Some(fastrand::u32(5..100)),
@@ -152,8 +163,10 @@ impl Agent {
             idle_ms: None,
         };
         let gpus = self.spec.gpus.iter().map(reading).collect();
-        let load = Some(v1::Load { average: 8.0, memory_used_mib: 4096, gpus, ..Default::default() });
-        let utc_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-        v1::Heartbeat { sequence, load, utc_ms, ..Default::default() }
+        v1::Load { average: 8.0, memory_used_mib: 4096, gpus, ..Default::default() }
     }
+}
+
+fn utc_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
