@@ -1,4 +1,4 @@
-//! A million waiting jobs, each submitted on its own account: with its own key, name and script.
+//! A million waiting jobs, each with its own key, name and script.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use berth_harness::{Cluster, eventually};
 use berth_proto::v1;
 
-use crate::figures::{Samples, Target, judge, report};
-use crate::fleet::Fleet;
+use crate::figures::{Samples, Target, report, report_against};
+use crate::fleet::StandInFleet;
 use crate::load::{block_on, rate, timed};
 use crate::process;
 use crate::requests::{self, Stub, create_all};
@@ -15,10 +15,11 @@ use crate::requests::{self, Stub, create_all};
 const JOBS: usize = 1_000_000;
 const BATCH: usize = 1000;
 const USERS: usize = 20;
+const MEMORY: Target = Target::AtMost(1024.0);
 
 fn job(number: usize) -> v1::CreateRequest {
-    let ask = requests::gpus(1 << fastrand::u32(0..4), Duration::from_hours(fastrand::u64(1..=12)));
-    let job = requests::running(&format!("python train.py --seed {number}"), "/home/lab/sweeps", ask);
+    let request = requests::gpus(1 << fastrand::u32(0..4), Duration::from_hours(fastrand::u64(1..=12)));
+    let job = requests::running(&format!("python train.py --seed {number}"), "/home/lab/sweeps", request);
     v1::CreateRequest { name: format!("sweep-{number}"), ..job }
 }
 
@@ -39,7 +40,7 @@ fn await_reads(cluster: &Cluster, controller: usize) {
 pub fn measure() {
     // A log this short makes a controller that has been away need a snapshot.
     let mut cluster = Cluster::start_tuned(3, "", "snapshot_entries = 10");
-    let (_fleet, leader) = (Fleet::join(&cluster, 16), cluster.leader());
+    let (_fleet, leader) = (StandInFleet::join(&cluster, 16), cluster.leader());
     let (term, follower) = (requests::term(&cluster), (leader + 1) % 3);
     let as_user = |number| {
         let name = format!("user{number}");
@@ -50,15 +51,20 @@ pub fn measure() {
     report("Submitted by batch create", submit(&mut stubs, 0..JOBS - 50_000), "a second");
     cluster.controllers[follower].kill();
     submit(&mut stubs, JOBS - 50_000..JOBS);
-    judge("The leader at its largest", process::peak_resident_mib(&cluster.controllers[leader]), "MiB", MEMORY);
-    judge("A follower", process::peak_resident_mib(&cluster.controllers[(leader + 2) % 3]), "MiB", MEMORY);
+    report_against(
+        "The leader at its largest",
+        process::peak_resident_mib(&cluster.controllers[leader]),
+        "MiB",
+        MEMORY,
+    );
+    report_against("A follower", process::peak_resident_mib(&cluster.controllers[(leader + 2) % 3]), "MiB", MEMORY);
 
     let mut page = |_| {
         let request = v1::ListRequest { page_token: fastrand::usize(1..JOBS - 500).to_string(), ..Default::default() };
         timed(|| assert_eq!(block_on(stubs[0].list(request)).unwrap().get_ref().allocations.len(), 500))
     };
     let page = Samples::from_iter((0..101).map(&mut page)).report("A page of 500 from List", "ms");
-    judge("  median", page, "ms", Target::AtMost(20.0));
+    report_against("  median", page, "ms", Target::AtMost(20.0));
 
     std::thread::sleep(Duration::from_secs(5));
     let catch_up = timed(|| {
@@ -67,8 +73,8 @@ pub fn measure() {
     });
     assert!(cluster.controllers[follower].log().contains("installing the leader's snapshot"));
     report("A follower starts, and takes a snapshot", catch_up.as_secs_f64(), "s");
-    judge("  at its largest", process::peak_resident_mib(&cluster.controllers[follower]), "MiB", MEMORY);
-    judge("  elections so far", (requests::term(&cluster) - term) as f64, "", Target::AtMost(0.0));
+    report_against("  at its largest", process::peak_resident_mib(&cluster.controllers[follower]), "MiB", MEMORY);
+    report_against("  elections so far", (requests::term(&cluster) - term) as f64, "", Target::AtMost(0.0));
 
     let mut restart = |_| {
         cluster.controllers[follower].kill();
@@ -79,12 +85,10 @@ pub fn measure() {
         time.as_secs_f64()
     };
     let restart = Samples::from_iter((0..3).map(&mut restart)).report("From a restart to a current read", "s");
-    judge("  median", restart, "s", Target::AtMost(10.0));
+    report_against("  median", restart, "s", Target::AtMost(10.0));
     let failover = timed(|| {
         cluster.controllers[leader].kill();
         cluster.cli.ok("submit --timeout 60 --wrap true");
     });
     report("From a killed leader to the next write", failover.as_secs_f64(), "s");
 }
-
-const MEMORY: Target = Target::AtMost(1024.0);

@@ -1,4 +1,4 @@
-//! Half an hour of bookings that come and go, under the eyes of 1,000 watchers.
+//! Half an hour of bookings that come and go, while 1,000 watchers follow them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,14 +10,14 @@ use futures::future::{join, join_all};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tonic::Streaming;
 
-use crate::figures::{Target, judge, report};
+use crate::figures::{Target, report, report_against};
 use crate::fleet;
 use crate::load::{block_on, new_key};
 use crate::process;
 use crate::requests::{self, BOOK_EVERYTHING, Stub};
 
 const WATCHERS: usize = 1000;
-/// These see everything. Each of the others follows the allocations of one name, as a workflow tool does.
+/// This many watchers see every change. Each of the others follows the allocations of one name, as a workflow tool does.
 const UNFILTERED: usize = 10;
 const CLIENTS: usize = 10;
 const EACH_CLIENT_EVERY: Duration = Duration::from_millis(50);
@@ -32,11 +32,15 @@ const GAUGES: [(&str, &str, Gauge); 3] = [
 
 /// How many allocations were seen to be cancelled, and the sum of their ids.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Seen(u64, u64);
+struct Cancelled {
+    count: u64,
+    id_sum: u64,
+}
 
-impl Seen {
+impl Cancelled {
     fn add(&mut self, id: u64) {
-        *self = Self(self.0 + 1, self.1 + id);
+        self.count += 1;
+        self.id_sum += id;
     }
 }
 
@@ -46,9 +50,10 @@ async fn book_and_cancel(stub: &mut Stub, name: String) -> u64 {
     id
 }
 
-/// Until the stream has passed the revision that `last` comes to hold. Each must be seen booked before it is cancelled.
-async fn watch(mut events: Streaming<v1::WatchEvent>, last: &RefCell<u64>) -> Seen {
-    let (mut seen, mut booked, mut revision) = (Seen::default(), Vec::new(), 0);
+/// Reads events up to the revision in `last`, which is set when the churn ends. An allocation counts only if it was
+/// seen booked before it was cancelled.
+async fn watch(mut events: Streaming<v1::WatchEvent>, last: &RefCell<u64>) -> Cancelled {
+    let (mut seen, mut booked, mut revision) = (Cancelled::default(), Vec::new(), 0);
     while revision < *last.borrow() {
         let Ok(event) = timeout(Duration::from_secs(5), events.message()).await else { continue };
         let event = event.unwrap().unwrap();
@@ -76,7 +81,7 @@ pub fn measure() {
     };
     let (streams, last) = (Vec::from_iter((0..WATCHERS).map(open)), RefCell::new(u64::MAX));
     let (stub, began) = (requests::connect(&cluster, leader, &credentials), Instant::now());
-    let made = RefCell::new(BTreeMap::<String, Seen>::new());
+    let made = RefCell::new(BTreeMap::<String, Cancelled>::new());
     let note = |name: String, id| [String::new(), name].map(|it| made.borrow_mut().entry(it).or_default().add(id));
     let keep_churning = async |_| {
         let (mut stub, mut ticks) = (stub.clone(), interval(EACH_CLIENT_EVERY));
@@ -105,14 +110,20 @@ pub fn measure() {
     let (readings, seen) = block_on(tokio::task::unconstrained(join(churn, join_all(watchers))));
 
     let made = made.into_inner();
-    report(&format!("Booked and cancelled in {minutes} minutes"), made[""].0 as f64, "");
-    let missed = |&(watcher, seen): &(usize, &Seen)| *seen != made.get(&name(watcher)).copied().unwrap_or_default();
-    judge("Watchers that missed any", seen.iter().enumerate().filter(missed).count() as f64, "", Target::AtMost(0.0));
+    report(&format!("Booked and cancelled in {minutes} minutes"), made[""].count as f64, "");
+    let missed =
+        |&(watcher, seen): &(usize, &Cancelled)| *seen != made.get(&name(watcher)).copied().unwrap_or_default();
+    report_against(
+        "Watchers that missed any",
+        seen.iter().enumerate().filter(missed).count() as f64,
+        "",
+        Target::AtMost(0.0),
+    );
     report("Elections", (requests::term(&cluster) - term) as f64, "");
     for (at, (what, unit, _)) in GAUGES.into_iter().enumerate() {
         let thirds = readings.chunks(readings.len().div_ceil(3));
         let peaks = Vec::from_iter(thirds.map(|third| third.iter().map(|reading| reading[at]).fold(0.0, f64::max)));
         println!("  {what}, the most in each third of the run: {peaks:.0?} {unit}");
-        judge("  the last to the second", peaks[2] / peaks[1], "times", Target::AtMost(1.1));
+        report_against("  the last to the second", peaks[2] / peaks[1], "times", Target::AtMost(1.1));
     }
 }

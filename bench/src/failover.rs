@@ -1,4 +1,4 @@
-//! From the loss of a leader to the next acknowledged write.
+//! The time from the loss of a leader to the next acknowledged write.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use berth_proto::v1;
 use futures::future::join;
 use nix::sys::signal::Signal;
 
-use crate::figures::{Samples, Target, judge, report};
+use crate::figures::{Samples, Target, report, report_against};
 use crate::fleet;
 use crate::load::{block_on, timed};
 use crate::peers::etcd::Etcd;
@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_millis(25);
 const ETCD_TIMERS: [(&str, &[&str]); 2] =
     [("stock etcd", &[]), ("etcd at 50 and 260 ms", &["--heartbeat-interval", "50", "--election-timeout", "260"])];
 
-/// So that the leader goes at any point between two heartbeats.
+/// Sleeps for a random time, so that the leader is lost at any point between two heartbeats.
 fn pause() {
     sleep(Duration::from_millis(fastrand::u64(300..500)));
 }
@@ -30,14 +30,14 @@ fn pause() {
 enum Fault {
     /// Its host refuses connections at once.
     Killed,
-    /// It only falls silent, as when its host loses power.
+    /// It stops answering, as when its host loses power.
     Frozen,
 }
 
 impl Fault {
     const ALL: [Self; 2] = [Self::Killed, Self::Frozen];
 
-    /// Strikes the leader, and brings it back once `write` has been acknowledged.
+    /// Times `write` from the moment at which the leader fails, and then brings the leader back.
     fn time(self, leader: &mut Daemon, write: impl Future<Output = ()>) -> Duration {
         pause();
         let time = timed(|| {
@@ -54,13 +54,13 @@ impl Fault {
         time
     }
 
-    /// Returns the median.
+    /// Prints the times of several failovers, and returns their median.
     fn report(self, system: &str, mut time: impl FnMut() -> Duration) -> f64 {
-        let fate = match self {
+        let fault = match self {
             Self::Killed => "killed",
             Self::Frozen => "frozen",
         };
-        Samples::from_iter((0..TIMES).map(|_| time())).report(&format!("{system}: leader {fate}"), "ms")
+        Samples::from_iter((0..TIMES).map(|_| time())).report(&format!("{system}: leader {fault}"), "ms")
     }
 }
 
@@ -90,7 +90,7 @@ pub fn measure() {
     for (at, fault) in Fault::ALL.into_iter().enumerate() {
         let by_berth = fault.report("Berth", || {
             let leader = cluster.leader();
-            // Like etcd's, it talks to a follower.
+            // Like etcd's client above, this one talks to a follower.
             let client = client.with_controllers(&[cluster.address((leader + 1) % 3).parse().unwrap()]);
             block_on(book(&client));
             let time = fault.time(&mut cluster.controllers[leader], book(&client));
@@ -125,5 +125,5 @@ pub fn measure() {
         slowest
     };
     let gap = Samples::from_iter((0..TIMES).map(handed_over)).report("Berth: slowest booking across a handover", "ms");
-    judge("  median", gap, "ms", Target::AtMost(50.0));
+    report_against("  median", gap, "ms", Target::AtMost(50.0));
 }

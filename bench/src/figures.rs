@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Sorted, and never empty.
+/// Measurements of one thing. They are sorted, and there is at least one.
 pub struct Samples(Vec<f64>);
 
 impl FromIterator<f64> for Samples {
@@ -14,7 +14,7 @@ impl FromIterator<f64> for Samples {
     }
 }
 
-/// In milliseconds.
+/// Times are kept in milliseconds.
 impl FromIterator<Duration> for Samples {
     fn from_iter<I: IntoIterator<Item = Duration>>(times: I) -> Self {
         times.into_iter().map(|time| time.as_secs_f64() * 1000.0).collect()
@@ -43,7 +43,8 @@ pub enum Target {
     AtMost(f64),
 }
 
-pub fn judge(what: &str, value: f64, unit: &str, target: Target) {
+/// Prints a figure, and whether it meets its target.
+pub fn report_against(what: &str, value: f64, unit: &str, target: Target) {
     let (is_met, bound, side) = match target {
         Target::AtLeast(least) => (value >= least, least, "least"),
         Target::AtMost(most) => (value <= most, most, "most"),
@@ -56,7 +57,7 @@ pub fn report(what: &str, value: f64, unit: &str) {
     println!("  {what:<62} {:>8} {unit}", rounded(value));
 }
 
-/// To three digits, or to a whole number.
+/// Formats a value with three significant digits, or with none after the point if it is whole or large.
 fn rounded(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).max(0.0) };
     format!("{value:.*}", decimals as usize)

@@ -28,36 +28,35 @@ pub fn file(nodes: usize) -> String {
     format!("[[nodes]]\nnames = 'n[00001-{nodes:05}]'\n{hardware}\n")
 }
 
-pub struct Fleet {
+pub struct StandInFleet {
     size: usize,
-    tally: Arc<Tally>,
+    counts: Arc<SessionCounts>,
     stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct SessionCounts {
     connected: AtomicUsize,
     sessions: AtomicUsize,
 }
 
-impl Fleet {
-    /// Returns once all are connected.
+impl StandInFleet {
+    /// Starts `size` agents, and returns once all are connected.
     pub fn join(cluster: &Cluster, size: usize) -> Self {
-        let signer = CertificateSigner::new(
-            &cluster.read("certs/ca.pem"),
-            PrivateKey::from_pem(&cluster.read("certs/ca.key")).unwrap(),
-        );
-        let (signer, tally) = (signer.unwrap(), Arc::<Tally>::default());
+        let ca_key = PrivateKey::from_pem(&cluster.read("certs/ca.key")).unwrap();
+        let signer = CertificateSigner::new(&cluster.read("certs/ca.pem"), ca_key).unwrap();
+        let counts = Arc::<SessionCounts>::default();
         let controllers: Vec<Address> = cluster.addresses().iter().map(|address| address.parse().unwrap()).collect();
         let [ca, cert, key] = ["certs/ca.pem", "stand-in.pem", "stand-in.key"].map(|name| cluster.path(name));
         let agent = |spec: NodeSpec| {
-            let (own, holder) = (PrivateKey::generate(), Identity { role: Role::Agent, name: spec.name.to_string() });
-            fs::write(&cert, signer.sign(CertificateSpec::new(holder, own.public_key(), Span::from_days(1))).unwrap())
-                .unwrap();
-            fs::write(&key, own.pem()).unwrap();
+            let private_key = PrivateKey::generate();
+            let holder = Identity { role: Role::Agent, name: spec.name.to_string() };
+            let certificate = CertificateSpec::new(holder, private_key.public_key(), Span::from_days(1));
+            fs::write(&cert, signer.sign(certificate).unwrap()).unwrap();
+            fs::write(&key, private_key.pem()).unwrap();
             let credentials = Credentials::load(&ca, &cert, &key).unwrap();
             let known = KnownCluster::new(0, controllers.clone());
-            Agent { spec, credentials, cluster: known, tally: tally.clone(), booted: Instant::now() }
+            Agent { spec, credentials, cluster: known, counts: counts.clone(), booted: Instant::now() }
         };
         let agents: Vec<_> = berth_formats::fleet::parse(&file(size)).unwrap().nodes().map(agent).collect();
         let (stop, stopped) = oneshot::channel();
@@ -71,24 +70,24 @@ impl Fleet {
                 let _ = stopped.await;
             });
         });
-        let fleet = Self { size, tally, stop: Some((stop, thread)) };
+        let fleet = Self { size, counts, stop: Some((stop, thread)) };
         fleet.await_sessions(size);
         fleet
     }
 
-    /// How many have been opened so far.
+    /// How many sessions the agents have opened so far.
     pub fn sessions(&self) -> usize {
-        self.tally.sessions.load(Ordering::Relaxed)
+        self.counts.sessions.load(Ordering::Relaxed)
     }
 
-    /// Until that many have been opened, and all agents are connected.
+    /// Waits until `count` sessions have been opened, and all agents are connected.
     pub fn await_sessions(&self, count: usize) {
-        let connected = || self.tally.connected.load(Ordering::Relaxed);
+        let connected = || self.counts.connected.load(Ordering::Relaxed);
         eventually("all agents are connected", || self.sessions() >= count && connected() == self.size);
     }
 }
 
-impl Drop for Fleet {
+impl Drop for StandInFleet {
     fn drop(&mut self) {
         let (stop, thread) = self.stop.take().unwrap();
         drop(stop);
@@ -100,7 +99,7 @@ struct Agent {
     spec: NodeSpec,
     credentials: Credentials,
     cluster: KnownCluster,
-    tally: Arc<Tally>,
+    counts: Arc<SessionCounts>,
     /// The protocol's times count from here.
     booted: Instant,
 }
@@ -112,7 +111,7 @@ impl Agent {
             sleep(delay).await;
             let mut session = Session::new(self.now());
             let Err(status) = self.run_session(&controller, &mut session).await;
-            self.tally.connected.fetch_sub(session.was_answered().into(), Ordering::Relaxed);
+            self.counts.connected.fetch_sub(session.was_answered().into(), Ordering::Relaxed);
             search.on_session_end(self.now(), controller, &session, &status, fastrand::f64());
         }
     }
@@ -130,8 +129,8 @@ impl Agent {
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
                     if session.on_reply(self.now(), &mut self.cluster, reply)?.contains(&Action::MarkConnected) {
-                        self.tally.connected.fetch_add(1, Ordering::Relaxed);
-                        self.tally.sessions.fetch_add(1, Ordering::Relaxed);
+                        self.counts.connected.fetch_add(1, Ordering::Relaxed);
+                        self.counts.sessions.fetch_add(1, Ordering::Relaxed);
                     }
                 }
                 () = sleep_until(self.booted + session.next_wakeup()) => {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use berth_harness::Cluster;
 
-use crate::figures::{Samples, Target, judge, report};
-use crate::fleet::Fleet;
+use crate::figures::{Samples, Target, report, report_against};
+use crate::fleet::StandInFleet;
 use crate::load::timed;
 use crate::{process, requests};
 
@@ -14,7 +14,7 @@ const AGENTS: usize = 10_000;
 
 pub fn measure() {
     let mut cluster = Cluster::start(3, "");
-    let fleet = Fleet::join(&cluster, AGENTS);
+    let fleet = StandInFleet::join(&cluster, AGENTS);
     let (term, leader) = (requests::term(&cluster), cluster.leader());
     sleep(Duration::from_secs(10));
     let cores = |_| {
@@ -23,7 +23,7 @@ pub fn measure() {
         (process::cpu_time(&cluster.controllers[leader]) - before).div_duration_f64(began.elapsed())
     };
     let cores = Samples::from_iter((0..3).map(cores)).report("The leader of 10,000 agents", "of a core");
-    judge("  median", cores, "of a core", Target::AtMost(0.5));
+    report_against("  median", cores, "of a core", Target::AtMost(0.5));
     report("  resident", process::resident_mib(&cluster.controllers[leader]), "MiB");
 
     let sessions = fleet.sessions();
@@ -32,10 +32,10 @@ pub fn measure() {
         fleet.await_sessions(sessions + AGENTS);
     });
     report("From its death until all follow the next", time.as_secs_f64(), "s");
-    // Until a node that the new leader had missed would have been called silent.
+    // Wait long enough for the new leader to mark a node silent, if it has missed one.
     sleep(Duration::from_secs(20));
     cluster.controllers[leader].start();
     report("  elections", (requests::term(&cluster) - term) as f64, "");
     let silent: usize = cluster.controllers.iter().map(|it| it.log().matches(" is silent").count()).sum();
-    judge("  nodes called silent", silent as f64, "", Target::AtMost(0.0));
+    report_against("  nodes called silent", silent as f64, "", Target::AtMost(0.0));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_harness::{Cluster, eventually};
 use berth_proto::v1;
 
-use crate::figures::{Samples, Target, judge};
+use crate::figures::{Samples, Target, report_against};
 use crate::load::{block_on, timed};
 use crate::peers::slurm::Slurm;
 use crate::requests::{self, create_all};
@@ -22,8 +22,8 @@ fn round_trips(mut command: Command) -> Samples {
     (0..50).map(once).collect()
 }
 
-/// From the first submit until all have completed.
-fn by_berth(cluster: &Cluster) -> f64 {
+/// Returns the jobs a second, from the first submit until all have completed.
+fn berth_throughput(cluster: &Cluster) -> f64 {
     const JOBS: usize = 1000;
     let mut stub = requests::connect(cluster, cluster.leader(), &requests::operator(cluster));
     let job = |_| {
@@ -46,7 +46,7 @@ fn by_berth(cluster: &Cluster) -> f64 {
     JOBS as f64 / timed(|| block_on(run_all)).as_secs_f64()
 }
 
-fn by_slurm(slurm: &Slurm) -> f64 {
+fn slurm_throughput(slurm: &Slurm) -> f64 {
     const JOBS: usize = 40;
     let time = timed(|| {
         assert!(!slurm.output(&format!("sbatch --array=1-{JOBS} -o /dev/null --wrap true")).is_empty());
@@ -58,14 +58,15 @@ fn by_slurm(slurm: &Slurm) -> f64 {
 pub fn measure() {
     let slurm = Slurm::start(std::thread::available_parallelism().unwrap().get() as u32);
     let srun = round_trips(slurm.command("srun true")).report("Slurm: srun true", "ms");
-    Samples::from_iter((0..ROUNDS).map(|_| by_slurm(&slurm))).report("Slurm: short jobs", "a second");
+    Samples::from_iter((0..ROUNDS).map(|_| slurm_throughput(&slurm))).report("Slurm: short jobs", "a second");
     drop(slurm);
 
     let mut cluster = Cluster::start(3, "");
     cluster.add_agent("n1", "").start();
     cluster.await_agents();
     let run = round_trips(cluster.cli.command("run true")).report("Berth: berth run true", "ms");
-    judge("  to Slurm", run / srun, "times", Target::AtMost(0.5));
-    let jobs = Samples::from_iter((0..ROUNDS).map(|_| by_berth(&cluster))).report("Berth: short jobs", "a second");
-    judge("  median", jobs, "a second", Target::AtLeast(100.0));
+    report_against("  to Slurm", run / srun, "times", Target::AtMost(0.5));
+    let jobs =
+        Samples::from_iter((0..ROUNDS).map(|_| berth_throughput(&cluster))).report("Berth: short jobs", "a second");
+    report_against("  median", jobs, "a second", Target::AtLeast(100.0));
 }

@@ -38,7 +38,7 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     began.elapsed()
 }
 
-/// Like the keys of Berth's own client.
+/// A random idempotency key, as long as those of Berth's own client.
 pub fn new_key() -> String {
     format!("{:036x}", fastrand::u128(..))
 }

@@ -38,8 +38,8 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     berth_client::trust::install_crypto_provider();
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
     println!("Figures are medians, with the least and the most in brackets.");
     for (name, measure) in PARTS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
         println!("\n{name}");

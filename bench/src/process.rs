@@ -32,7 +32,7 @@ pub fn open_files(process: &Daemon) -> f64 {
     fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count() as f64
 }
 
-/// A file that goes while it is counted has no size.
+/// The size of a folder and all in it. A file that is deleted during the count adds nothing.
 pub fn disk_mib(path: &Path) -> f64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| disk_mib(&entry.path())).sum(),

@@ -22,7 +22,7 @@ pub fn operator(cluster: &Cluster) -> Credentials {
     cluster.credentials("operator", &current_user())
 }
 
-/// An open connection of its own.
+/// Opens a new connection, and makes one call so that the handshake is not measured.
 pub fn connect(cluster: &Cluster, controller: usize, credentials: &Credentials) -> Stub {
     block_on(async {
         let channel = cluster.dial(controller, credentials);
@@ -32,7 +32,7 @@ pub fn connect(cluster: &Cluster, controller: usize, credentials: &Credentials) 
     })
 }
 
-/// A reservation on one node, as soon as may be.
+/// A request for a reservation on one node, at the earliest time.
 pub fn gpus(count: u32, limit: Duration) -> v1::CreateRequest {
     let gpus = Some(v1::GpuRequest { per_node: Some(count), ..Default::default() });
     let resources = Some(v1::Resources { gpus, ..Default::default() });
@@ -68,7 +68,7 @@ pub async fn book(stub: &mut Stub) {
     check_booked(stub.create(booking()).await.unwrap().get_ref());
 }
 
-/// None may be refused.
+/// Sends one batch, and panics if any of its requests is refused.
 pub async fn create_all(stub: &mut Stub, requests: Vec<v1::CreateRequest>) -> Vec<v1::Allocation> {
     let count = requests.len();
     let results = stub.batch_create(v1::BatchCreateRequest { requests }).await.unwrap().into_inner().results;
@@ -80,7 +80,7 @@ pub async fn create_all(stub: &mut Stub, requests: Vec<v1::CreateRequest>) -> Ve
     results.into_iter().map(accepted).collect()
 }
 
-/// The highest term, once every member answers.
+/// Waits until every member answers, and returns the highest Raft term.
 pub fn term(cluster: &Cluster) -> u64 {
     wait_for("every member answers", || {
         let members = cluster.cli.json("cluster status --timeout 60")["members"].as_array()?.clone();

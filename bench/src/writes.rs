@@ -1,12 +1,12 @@
-//! Acknowledged writes: how many a second, and how soon one on its own. Each round has fresh clusters.
+//! Acknowledged writes: how many a second, and how long one takes on an idle cluster. Each round has fresh clusters.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use berth_harness::Cluster;
 
-use crate::figures::{Samples, Target, judge};
-use crate::fleet::Fleet;
+use crate::figures::{Samples, Target, report_against};
+use crate::fleet::StandInFleet;
 use crate::load::{block_on, rate, timed};
 use crate::peers::etcd::Etcd;
 use crate::peers::nomad::{self, Nomad};
@@ -21,20 +21,22 @@ const CALLS: usize = 40_000;
 const BATCH: usize = 1000;
 const BATCHES: usize = 100;
 
-/// The stand-ins must stop before their controllers do.
+/// Gives `measure` a way to connect to a new cluster. The stand-in agents are dropped before their controllers.
 fn on_fresh_cluster<T>(measure: impl FnOnce(&dyn Fn() -> Stub) -> T) -> T {
     let cluster = Cluster::start(3, "");
     cluster.set_policy(BOOK_EVERYTHING);
-    let (_fleet, leader, credentials) = (Fleet::join(&cluster, NODES), cluster.leader(), requests::operator(&cluster));
+    let (_fleet, leader, credentials) =
+        (StandInFleet::join(&cluster, NODES), cluster.leader(), requests::operator(&cluster));
     measure(&|| requests::connect(&cluster, leader, &credentials))
 }
 
-fn many<C: Clone>(connect: impl Fn() -> C) -> Vec<C> {
+/// Many clients, which share a few connections.
+fn many_clients<C: Clone>(connect: impl Fn() -> C) -> Vec<C> {
     let connections: Vec<_> = (0..CONNECTIONS).map(|_| connect()).collect();
     connections.into_iter().cycle().take(CLIENTS).collect()
 }
 
-/// With a pause before each, in which the cluster falls idle.
+/// Times 300 calls, with a pause before each in which the cluster falls idle.
 fn one_at_a_time(mut call: impl AsyncFnMut()) -> Vec<Duration> {
     let time = |_| {
         sleep(Duration::from_millis(5));
@@ -44,7 +46,7 @@ fn one_at_a_time(mut call: impl AsyncFnMut()) -> Vec<Duration> {
 }
 
 fn single_bookings(connect: &dyn Fn() -> Stub) -> f64 {
-    rate(&mut many(connect), CALLS, async |stub| book(stub).await)
+    rate(&mut many_clients(connect), CALLS, async |stub| book(stub).await)
 }
 
 pub fn bookings() {
@@ -55,7 +57,7 @@ pub fn bookings() {
         let leader = etcd.leader();
         let mut client = etcd.connect(leader);
         put_times.extend(one_at_a_time(async || client.put().await.unwrap()));
-        puts.push(rate(&mut many(|| etcd.connect(leader)), CALLS, async |client| client.put().await.unwrap()));
+        puts.push(rate(&mut many_clients(|| etcd.connect(leader)), CALLS, async |client| client.put().await.unwrap()));
         drop(etcd);
         on_fresh_cluster(|connect| {
             let mut stub = connect();
@@ -71,12 +73,12 @@ pub fn bookings() {
     }
     let puts = Samples::from_iter(puts).report("etcd: puts", "a second");
     let singles = Samples::from_iter(singles).report("Berth: bookings, one to a request", "a second");
-    judge("  to etcd", singles / puts, "times", Target::AtLeast(2.0));
+    report_against("  to etcd", singles / puts, "times", Target::AtLeast(2.0));
     let batched = Samples::from_iter(batched).report("Berth: bookings, by batch create", "a second");
-    judge("  to etcd", batched / puts, "times", Target::AtLeast(12.0));
+    report_against("  to etcd", batched / puts, "times", Target::AtLeast(12.0));
     let put = Samples::from_iter(put_times).report("etcd: one put, idle", "ms");
     let one = Samples::from_iter(booking_times).report("Berth: one booking, idle", "ms");
-    judge("  to etcd", one / put, "times", Target::AtMost(1.0));
+    report_against("  to etcd", one / put, "times", Target::AtMost(1.0));
 }
 
 pub fn submits() {
@@ -99,6 +101,6 @@ pub fn submits() {
     let rest = Samples::from_iter(by_rest).report("Slurm: submits through slurmrestd", "a second");
     let sbatch = Samples::from_iter(by_sbatch).report("Slurm: submits through sbatch", "a second");
     let berth = Samples::from_iter(by_berth).report("Berth: bookings, one to a request", "a second");
-    judge("  to Nomad", berth / nomad, "times", Target::AtLeast(20.0));
-    judge("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(20.0));
+    report_against("  to Nomad", berth / nomad, "times", Target::AtLeast(20.0));
+    report_against("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(20.0));
 }

@@ -72,7 +72,7 @@ fn url(member: usize, port: u16) -> String {
 }
 
 impl Etcd {
-    /// With its default timers.
+    /// Starts etcd with its default timers.
     pub fn start() -> Self {
         Self::with_flags(&[])
     }
@@ -92,18 +92,21 @@ impl Etcd {
         Self { members: (0..3).map(start).collect(), _folder: folder }
     }
 
-    /// An open connection of its own.
+    /// Opens a new connection to one member.
     pub fn connect(&self, member: usize) -> Client {
         let endpoint = Endpoint::from_shared(url(member, 2379)).unwrap();
         Client(Grpc::new(wait_for("etcd listens", || block_on(endpoint.connect()).ok())))
     }
 
-    /// Once all three agree.
+    /// Waits until all three members name the same leader, and returns its index.
     pub fn leader(&self) -> usize {
         wait_for("etcd has a leader", || {
             let statuses: Vec<_> =
                 (0..3).map(|member| block_on(self.connect(member).status())).collect::<Option<_>>()?;
-            let leader = statuses.iter().map(|it| Some(it.leader)).reduce(|a, b| a.filter(|_| a == b))??;
+            let leader = statuses[0].leader;
+            if statuses.iter().any(|status| status.leader != leader) {
+                return None;
+            }
             statuses.iter().position(|it| it.header.as_ref().is_some_and(|header| header.member_id == leader))
         })
     }

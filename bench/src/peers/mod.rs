@@ -1,7 +1,7 @@
 //! The systems that Berth is measured beside, each in its fastest set-up that loses nothing it has acknowledged.
 
 pub mod etcd;
-mod http;
+pub mod http;
 pub mod nomad;
 pub mod slurm;
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::http::Connection;
+use super::http::{CallError, Connection, require_number};
 use crate::load::{block_on, new_key};
 
 pub struct Nomad {
@@ -58,9 +58,9 @@ async fn open(host: &str) -> Option<Connection> {
     Some(Connection::over(stream).await)
 }
 
-pub async fn submit(connection: &mut Connection) -> Result<(), String> {
+pub async fn submit(connection: &mut Connection) -> Result<(), CallError> {
     let task = json!({ "Name": "t", "Driver": "raw_exec", "Config": { "command": "/bin/true" } });
     let job = json!({ "ID": new_key(), "Type": "batch", "TaskGroups": [{ "Name": "g", "Tasks": [task] }] });
     let answer = connection.call("PUT", "/v1/jobs", json!({ "Job": job }).to_string()).await?;
-    answer["JobModifyIndex"].as_u64().map(drop).ok_or_else(|| answer.to_string())
+    require_number(answer, "JobModifyIndex")
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
-use super::http::Connection;
+use super::http::{CallError, Connection, require_number};
 use crate::load::block_on;
 
 /// `slurmrestd` will not run as root.
@@ -25,7 +25,7 @@ pub struct Slurm {
 }
 
 impl Slurm {
-    /// Its node claims `cpus`, whatever the machine has.
+    /// Starts Slurm with one node that claims `cpus` CPUs, however many the machine has.
     pub fn start(cpus: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
@@ -73,10 +73,10 @@ impl Slurm {
     }
 }
 
-/// For later, so that Slurm spends nothing on running it.
-pub async fn submit(connection: &mut Connection) -> Result<(), String> {
+/// Submits a job that begins tomorrow, so that Slurm spends nothing on running it.
+pub async fn submit(connection: &mut Connection) -> Result<(), CallError> {
     let job = json!({ "environment": { "PATH": "/bin" }, "current_working_directory": "/", "begin_time": "now+1day" });
     let body = json!({ "script": "#!/bin/sh\ntrue", "job": job }).to_string();
     let answer = connection.call("POST", "/slurm/v0.0.38/job/submit", body).await?;
-    answer["job_id"].as_u64().map(drop).ok_or_else(|| answer.to_string())
+    require_number(answer, "job_id")
 }
