@@ -5,17 +5,17 @@ use std::str::FromStr;
 
 use berth_ledger::{InvalidName, NodeName};
 
-use crate::text::{number, quoted};
+use crate::text::{number, quoted, split_outside_brackets};
 
 pub const MAX_NAMES: usize = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostlistError {
-    #[error("the brackets in {0} do not pair up")]
+    #[error("the brackets in {} do not pair up", quoted(.0))]
     Brackets(String),
-    #[error("{0} is not a number or a range such as 01-04")]
+    #[error("{} is not a number or a range such as 01-04", quoted(.0))]
     NotARange(String),
-    #[error("the range {0} runs backwards")]
+    #[error("the range {} runs backwards", quoted(.0))]
     Backwards(String),
     #[error("the list has more than {MAX_NAMES} names")]
     TooMany,
@@ -28,11 +28,11 @@ pub fn expand(text: &str) -> Result<Vec<NodeName>, HostlistError> {
     Ok(text.parse::<Hostlist>()?.names().collect())
 }
 
-/// A list that has been checked and counted, at a cost that follows its text rather than its names.
+/// A list that has been checked and counted, but not expanded. Its cost depends on its text, not on how many names it has.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hostlist(Vec<Pattern>);
 
-/// Each bracket with the text before it, then the text after the last.
+/// One item of a list, such as `rack[1-2]n[01-04]`: each bracket with the text before it, then the text after the last.
 #[derive(Clone, Debug)]
 struct Pattern {
     brackets: Vec<(String, Vec<Range>)>,
@@ -60,12 +60,7 @@ impl FromStr for Hostlist {
     type Err = HostlistError;
 
     fn from_str(text: &str) -> Result<Self, HostlistError> {
-        let mut in_brackets = false;
-        let ends_pattern = |c: char| {
-            in_brackets = c == '[' || in_brackets && c != ']';
-            !in_brackets && (c == ',' || c.is_whitespace())
-        };
-        let patterns = text.split(ends_pattern).filter(|pattern| !pattern.is_empty()).map(Pattern::parse);
+        let patterns = split_outside_brackets(text).map(Pattern::parse);
         let list = Self(patterns.take(MAX_NAMES + 1).collect::<Result<_, _>>()?);
         if list.len() > MAX_NAMES { Err(HostlistError::TooMany) } else { Ok(list) }
     }
@@ -73,7 +68,7 @@ impl FromStr for Hostlist {
 
 impl Pattern {
     fn parse(text: &str) -> Result<Self, HostlistError> {
-        let unpaired = || HostlistError::Brackets(quoted(text));
+        let unpaired = || HostlistError::Brackets(text.to_owned());
         let (mut brackets, mut longest_name, mut rest) = (Vec::new(), String::new(), text);
         while let Some((before, after)) = rest.split_once('[') {
             let (inside, after) = after.split_once(']').filter(|split| !split.0.contains('[')).ok_or_else(unpaired)?;
@@ -98,14 +93,16 @@ impl Pattern {
     }
 
     fn names(&self) -> impl Iterator<Item = String> {
-        let mut stems = vec![String::new()];
+        let mut prefixes = vec![String::new()];
         for (before, ranges) in &self.brackets {
             let numbers =
                 || ranges.iter().flat_map(|range| range.numbers.clone().map(|number| range.format_number(number)));
-            stems =
-                stems.iter().flat_map(|stem| numbers().map(move |digits| format!("{stem}{before}{digits}"))).collect();
+            prefixes = prefixes
+                .iter()
+                .flat_map(|prefix| numbers().map(move |digits| format!("{prefix}{before}{digits}")))
+                .collect();
         }
-        stems.into_iter().map(|stem| stem + &self.suffix)
+        prefixes.into_iter().map(|prefix| prefix + &self.suffix)
     }
 }
 
@@ -114,8 +111,8 @@ impl Range {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
         match number(low).zip(number(high)) {
             Some((first, last)) if first <= last => Ok(Self { numbers: first..=last, width: low.len() }),
-            Some(_) => Err(HostlistError::Backwards(quoted(text))),
-            None => Err(HostlistError::NotARange(quoted(text))),
+            Some(_) => Err(HostlistError::Backwards(text.to_owned())),
+            None => Err(HostlistError::NotARange(text.to_owned())),
         }
     }
 
@@ -124,20 +121,20 @@ impl Range {
     }
 
     fn format_number(&self, number: u64) -> String {
-        // Not `{:0width$}`, which panics on a width past 65,535.
+        // `{:0width$}` would panic on a width past 65,535.
         let digits = number.to_string();
         "0".repeat(self.width.saturating_sub(digits.len())) + &digits
     }
 }
 
-/// Keeps the order, which for a job's nodes is the order of its ranks.
+/// Writes names as a hostlist. It keeps their order, which for a job's nodes is the order of its ranks.
 pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let names: Vec<Numbered> = names.into_iter().map(Numbered::new).collect();
-    let family = |names: &[Numbered]| match names {
+    let pattern = |names: &[Numbered]| match names {
         [Numbered { prefix, digits, suffix, .. }] => format!("{prefix}{digits}{suffix}"),
         _ => format!("{}[{}]{}", names[0].prefix, ranges(names), names[0].suffix),
     };
-    names.chunk_by(Numbered::shares_brackets_with).map(family).collect::<Vec<_>>().join(",")
+    names.chunk_by(Numbered::shares_brackets_with).map(pattern).collect::<Vec<_>>().join(",")
 }
 
 /// A name split around its last run of digits.
@@ -162,9 +159,9 @@ impl<'a> Numbered<'a> {
 
     /// `10` follows `9` and `09`, but `010` follows only `009`.
     fn is_followed_by(&self, next: &Self) -> bool {
-        let grows = self.digits.bytes().all(|digit| digit == b'9');
+        let gains_a_digit = self.digits.bytes().all(|digit| digit == b'9');
         self.number.and_then(|number| number.checked_add(1)) == next.number
-            && next.digits.len() == self.digits.len() + usize::from(grows)
+            && next.digits.len() == self.digits.len() + usize::from(gains_a_digit)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Sets of indices, written `0-3,8,10-11`, as in Flux's RFC 22.
 
+use std::fmt::Display;
+
 use berth_ledger::BitSet;
 
 use crate::text::{number, quoted};
@@ -8,9 +10,9 @@ pub const MAX_ID: u32 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IdsetError {
-    #[error("{0} is not an index from 0 to {MAX_ID} or a range of them; write a list such as 0-3,8")]
+    #[error("{} is not an index from 0 to {MAX_ID} or a range of them; write a list such as 0-3,8", quoted(.0))]
     NotARange(String),
-    #[error("{0} is out of order; list each index once, from low to high")]
+    #[error("{} is out of order; list each index once, from low to high", quoted(.0))]
     OutOfOrder(String),
 }
 
@@ -18,16 +20,16 @@ pub fn parse(text: &str) -> Result<BitSet, IdsetError> {
     Ok(runs(text)?.into_iter().flat_map(|(first, last)| first..=last).collect())
 }
 
-/// Each includes both of its ends.
+/// The ranges as they were written. Each includes both of its ends.
 pub(crate) fn runs(text: &str) -> Result<Vec<(u32, u32)>, IdsetError> {
     let text = text.trim();
     let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let mut runs: Vec<(u32, u32)> = Vec::new();
     for item in list.split(',').map(str::trim).filter(|_| !list.is_empty()) {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        let (first, last) = index(first).zip(index(last)).ok_or_else(|| IdsetError::NotARange(quoted(item)))?;
+        let (first, last) = index(first).zip(index(last)).ok_or_else(|| IdsetError::NotARange(item.to_owned()))?;
         if runs.last().is_some_and(|run| first <= run.1) || last < first {
-            return Err(IdsetError::OutOfOrder(quoted(item)));
+            return Err(IdsetError::OutOfOrder(item.to_owned()));
         }
         runs.push((first, last));
     }
@@ -43,9 +45,12 @@ pub fn format(ids: impl IntoIterator<Item = u32>) -> String {
     let mut ids: Vec<u32> = ids.into_iter().collect();
     ids.sort_unstable();
     ids.dedup();
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    ids.chunk_by(|low, high| low + 1 == *high).map(range).collect::<Vec<_>>().join(",")
+    let runs = ids.chunk_by(|low, high| low + 1 == *high).map(|run| (run[0], run[run.len() - 1]));
+    format_runs(&Vec::from_iter(runs))
+}
+
+/// Each run is its first id and its last.
+pub fn format_runs<T: Display + PartialEq>(runs: &[(T, T)]) -> String {
+    let range = |(first, last): &(T, T)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    Vec::from_iter(runs.iter().map(range)).join(",")
 }

@@ -1,4 +1,5 @@
-//! What people write: Slurm's flags and batch scripts, Flux's formats, times, hostlists and fleet files.
+//! Parsers for what people write: Slurm's flags and batch scripts, Flux's formats, times, hostlists,
+//! fleet files and job traces.
 //!
 //! This crate reads no clock and does no I/O. Every error is one line that names the cause and the place.
 
@@ -14,6 +15,8 @@ pub mod slurm;
 mod text;
 pub mod time;
 pub mod trace;
+
+pub use text::InvalidValue;
 
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,11 @@
-//! One `#SBATCH` line.
+//! Reads one `#SBATCH` line, as `berth submit` does or as `sbatch` does.
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches};
 
-use super::DirectiveError;
+use super::error::DirectiveError;
 use crate::options::JobFlags;
 use crate::slurm::{CommandLine, CommandLineParser};
-use crate::text::{one_line, quoted};
 
 #[derive(clap::Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, args_override_self = true, infer_long_args = true)]
@@ -36,9 +35,9 @@ impl DirectiveParser {
         warn: &mut dyn FnMut(&str),
     ) -> Result<JobFlags, DirectiveError> {
         let parsed = self.0.try_get_matches_from_mut(words).and_then(|matches| Directive::from_arg_matches(&matches));
-        let Directive { flags, parsable, wait, wrap } = parsed.map_err(|error| self.explain(&error))?;
-        for (flag, _) in [("parsable", parsable), ("wait", wait), ("wrap", wrap.is_some())].iter().filter(|flag| flag.1)
-        {
+        let Directive { flags, parsable, wait, wrap } = parsed.map_err(|error| self.translate(&error))?;
+        let command_line_only = [("parsable", parsable), ("wait", wait), ("wrap", wrap.is_some())];
+        for (flag, _) in command_line_only.into_iter().filter(|(_, is_given)| *is_given) {
             warn(&format!("--{flag} is ignored: it works only on the command line"));
         }
         flags.check_values()?;
@@ -47,37 +46,38 @@ impl DirectiveParser {
         Ok(flags)
     }
 
-    fn explain(&self, error: &clap::Error) -> DirectiveError {
+    fn translate(&self, error: &clap::Error) -> DirectiveError {
         let context = |kind| error.get(kind).map(ToString::to_string);
         let word = context(ContextKind::InvalidArg).unwrap_or_default();
-        let flag = word.split([' ', '=', '[']).next().unwrap_or_default();
+        let flag = word.split([' ', '=', '[']).next().unwrap_or_default().to_owned();
         let longs = self.0.get_arguments().filter_map(|arg| arg.get_long()).map(|long| format!("--{long}"));
         let completions: Vec<String> = longs.filter(|long| long.starts_with(&word)).collect();
-        DirectiveError::Usage(match error.kind() {
-            ErrorKind::UnknownArgument if !word.starts_with('-') => not_a_flag(&word),
+        match error.kind() {
+            ErrorKind::UnknownArgument if !word.starts_with('-') => DirectiveError::NotAFlag { word },
             ErrorKind::UnknownArgument if word.len() > 2 && completions.len() > 1 => {
-                format!("{word} could be any of {}", completions.join(", "))
+                DirectiveError::Ambiguous { written: word, candidates: completions }
             }
             ErrorKind::UnknownArgument => match context(ContextKind::SuggestedArg) {
-                Some(similar) => format!("unknown flag {}; did you mean {similar}?", quoted(&word)),
-                None => format!("unknown flag {}", quoted(&word)),
+                Some(similar) => DirectiveError::Misspelled { written: word, similar },
+                None => DirectiveError::Unknown { written: word },
             },
-            ErrorKind::InvalidValue => format!("{flag} needs a value"),
-            ErrorKind::TooManyValues => format!("{flag} takes no value"),
-            kind => one_line(&format!("{word}: {kind}")),
-        })
+            ErrorKind::InvalidValue => DirectiveError::NeedsValue { flag },
+            ErrorKind::TooManyValues => DirectiveError::TakesNoValue { flag },
+            kind => DirectiveError::Usage { word, kind },
+        }
     }
 }
 
+/// Adds one line to what the lines before it say, with the flags that `sbatch` has.
 pub(super) fn add_for_sbatch(
-    parser: &mut CommandLineParser,
+    parser: &CommandLineParser,
     words: Vec<String>,
     earlier: &mut CommandLine,
     warn: &mut dyn FnMut(&str),
 ) -> Result<(), DirectiveError> {
-    let mut line = parser.parse(words).map_err(|error| DirectiveError::Usage(error.to_string()))?;
+    let mut line = parser.parse(words)?;
     if let Some(word) = line.operands.first() {
-        return Err(DirectiveError::Usage(not_a_flag(word)));
+        return Err(DirectiveError::NotAFlag { word: word.clone() });
     }
     line.warnings.iter().for_each(|warning| warn(warning));
     if line.take_value("wrap").is_some() {
@@ -88,13 +88,9 @@ pub(super) fn add_for_sbatch(
     Ok(earlier.job.check_exclusions()?)
 }
 
-fn not_a_flag(word: &str) -> String {
-    format!("{} is not a flag; quote a value that has spaces, and start a comment with #", quoted(word))
-}
-
-/// Slurm's rules, not a shell's: nothing is expanded, a backslash works inside any quotes, and `#` starts a comment
-/// even in the middle of a word.
-pub(super) fn words(line: &[u8]) -> Result<Vec<String>, DirectiveError> {
+/// Splits by Slurm's rules, which are not a shell's: nothing is expanded, a backslash works inside any quotes, and `#`
+/// starts a comment even in the middle of a word.
+pub(super) fn split_words(line: &[u8]) -> Result<Vec<String>, DirectiveError> {
     let (mut words, mut word, mut quote) = (Vec::<Vec<u8>>::new(), None::<Vec<u8>>, None);
     let mut bytes = line.iter().copied();
     while let Some(byte) = bytes.next() {

@@ -1,13 +1,14 @@
 //! Batch scripts: `#SBATCH` lines start in column one, and stop at the first command.
 
 mod directive;
+mod error;
+mod source;
 
-use crate::encoding::{EncodingError, decode};
-use crate::options::{FlagError, JobFlags};
+use crate::options::JobFlags;
 use crate::slurm::{CommandLine, CommandLineParser};
 use directive::DirectiveParser;
-
-pub const MAX_BYTES: usize = 1 << 20;
+pub use error::{DirectiveError, ScriptError};
+pub use source::MAX_BYTES;
 
 const DIRECTIVE: &[u8] = b"#SBATCH";
 const OTHER_DIRECTIVES: [&str; 3] = ["#PBS", "#BSUB", "#FLUX:"];
@@ -17,55 +18,8 @@ pub struct Script {
     /// What will run: the file with LF line ends, and in UTF-8 if it had a byte-order mark.
     pub text: Vec<u8>,
     pub flags: JobFlags,
-    /// About the script itself. Those about its flags come from [`JobFlags::resolve`].
+    /// The warnings about the script itself. Those about its flags come from [`JobFlags::resolve`].
     pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ScriptError {
-    #[error("the script is larger than {} MiB; keep its data in another file", MAX_BYTES >> 20)]
-    TooLarge,
-    #[error("the script is empty")]
-    Empty,
-    #[error(
-        "line {line}: a NUL byte; a batch script is text (save it as UTF-8), and a program needs a script to call it"
-    )]
-    Binary { line: usize },
-    #[error("{0}, or if it is a program, call it from a script")]
-    NotText(#[from] EncodingError),
-    #[error("line 1: a batch script starts with #! and its interpreter, such as #!/bin/bash")]
-    NoInterpreter,
-    #[error("line 1: its lines end in CR alone, so it would run as one line; save it with LF or CRLF")]
-    BareCarriageReturn,
-    #[error("this looks like a Flux jobspec, which `berth submit` takes; a batch script starts with #!")]
-    Jobspec,
-    #[error("line {line}: {cause}")]
-    Directive { line: usize, cause: DirectiveError },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DirectiveError {
-    #[error("a quote is not closed")]
-    OpenQuote,
-    #[error("the directive is not UTF-8; save the file as UTF-8")]
-    NotUtf8,
-    #[error("hetjob is refused: this release has no heterogeneous jobs")]
-    Heterogeneous,
-    #[error("{0}")]
-    Usage(String),
-    #[error(transparent)]
-    Flag(#[from] FlagError),
-}
-
-impl ScriptError {
-    /// False only for well-formed input that this release refuses.
-    pub fn is_malformed(&self) -> bool {
-        match self {
-            Self::Jobspec | Self::Directive { cause: DirectiveError::Heterogeneous, .. } => false,
-            Self::Directive { cause: DirectiveError::Flag(error), .. } => error.is_malformed(),
-            _ => true,
-        }
-    }
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
@@ -77,26 +31,26 @@ pub fn parse(bytes: &[u8]) -> Result<Script, ScriptError> {
     Ok(Script { text, flags, warnings })
 }
 
-/// What will run, and all that its directives say, as `sbatch` reads them.
-pub fn parse_for_sbatch(bytes: &[u8], parser: &mut CommandLineParser) -> Result<(Vec<u8>, CommandLine), ScriptError> {
-    let mut options = CommandLine::default();
-    let (text, warnings) = scan(bytes, |words, warn| directive::add_for_sbatch(parser, words, &mut options, warn))?;
-    options.warnings = warnings;
-    Ok((text, options))
+/// Reads the directives as `sbatch` does. Gives the text that will run, and all that the directives say.
+pub fn parse_for_sbatch(bytes: &[u8], parser: &CommandLineParser) -> Result<(Vec<u8>, CommandLine), ScriptError> {
+    let mut directives = CommandLine::default();
+    let (text, warnings) = scan(bytes, |words, warn| directive::add_for_sbatch(parser, words, &mut directives, warn))?;
+    directives.warnings = warnings;
+    Ok((text, directives))
 }
 
-/// Hands each directive's words to `add`. Gives what will run, and the warnings.
+/// Hands each directive's words to `add`. Gives the text that will run, and the warnings.
 fn scan(
     bytes: &[u8],
     mut add: impl FnMut(Vec<String>, &mut dyn FnMut(&str)) -> Result<(), DirectiveError>,
 ) -> Result<(Vec<u8>, Vec<String>), ScriptError> {
-    let (text, mut warnings) = (runnable(bytes)?, Vec::new());
+    let (text, mut warnings) = (source::runnable(bytes)?, Vec::new());
     let mut lines = (1..).zip(text.split(|byte| *byte == b'\n'));
     while let Some((line, content)) = lines.next() {
         let start = content.trim_ascii_start();
         let mut warn = |warning: &str| warnings.push(format!("line {line}: {warning}"));
         if let Some(arguments) = content.strip_prefix(DIRECTIVE) {
-            let added = directive::words(arguments).and_then(|words| add(words, &mut warn));
+            let added = directive::split_words(arguments).and_then(|words| add(words, &mut warn));
             added.map_err(|cause| ScriptError::Directive { line, cause })?;
         } else if start.starts_with(DIRECTIVE) {
             warn("#SBATCH is ignored unless it starts in column one");
@@ -114,6 +68,7 @@ fn starts_with_word(line: &[u8], word: &str) -> bool {
         && line[word.len()..].trim_ascii_start().starts_with(b"-")
 }
 
+/// Warns of directives that come after the first command, where Slurm no longer reads them.
 fn late_warning<'a>(first_command: usize, rest: impl Iterator<Item = (usize, &'a [u8])>) -> Option<String> {
     let mut late = rest.filter(|(_, content)| content.starts_with(DIRECTIVE));
     let (line, _) = late.next()?;
@@ -124,38 +79,4 @@ fn late_warning<'a>(first_command: usize, rest: impl Iterator<Item = (usize, &'a
     Some(format!(
         "line {line}: #SBATCH is ignored{others}: directives stop at the first command, on line {first_command}"
     ))
-}
-
-fn runnable(bytes: &[u8]) -> Result<Vec<u8>, ScriptError> {
-    if bytes.len() > MAX_BYTES {
-        return Err(ScriptError::TooLarge);
-    }
-    // A script that could run as it stands keeps its bytes: only its interpreter knows what those in its body mean.
-    let decoded = (!bytes.starts_with(b"#!")).then(|| decode(bytes)).transpose()?;
-    let bytes = decoded.as_deref().map_or(bytes, str::as_bytes);
-    if bytes.trim_ascii().is_empty() {
-        return Err(ScriptError::Empty);
-    }
-    let mut text = Vec::with_capacity(bytes.len());
-    for (line, content) in (1..).zip(bytes.split_inclusive(|byte| *byte == b'\n')) {
-        if content.contains(&0) {
-            return Err(ScriptError::Binary { line });
-        }
-        match content.strip_suffix(b"\r\n") {
-            Some(content) => text.extend(content.iter().chain(b"\n")),
-            None => text.extend(content),
-        }
-    }
-    let interpreter = text.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
-    match interpreter {
-        Some(interpreter) if interpreter.trim_ascii().contains(&b'\r') => Err(ScriptError::BareCarriageReturn),
-        Some(interpreter) if !interpreter.trim_ascii().is_empty() => Ok(text),
-        None if is_jobspec(&String::from_utf8_lossy(&text)) => Err(ScriptError::Jobspec),
-        _ => Err(ScriptError::NoInterpreter),
-    }
-}
-
-/// By two keys that every jobspec has, in YAML or JSON.
-fn is_jobspec(text: &str) -> bool {
-    ["version", "resources"].iter().all(|key| text.contains(&format!("{key}:")) || text.contains(&format!("\"{key}\"")))
 }

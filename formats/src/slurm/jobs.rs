@@ -1,15 +1,15 @@
-//! How Slurm's commands name jobs, states and times past.
+//! How Slurm's commands name jobs, states and times in the past.
 
 use std::fmt;
 
 use berth_ledger::{IndexSet, Time};
 use jiff::ZonedDateTime;
 
-use crate::options::parse_array;
-use crate::text::{number, quoted};
+use crate::options::values::scheduling;
+use crate::text::{number, quoted, split_outside_brackets};
 use crate::time::{TimeError, parse_time};
 
-/// Each of Slurm's states with its code, also those that no job here is ever in.
+/// Each of Slurm's states with its code, including those that no job in Berth is ever in.
 #[rustfmt::skip]
 pub const STATES: [(&str, &str); 24] = [
     ("PENDING", "PD"), ("RUNNING", "R"), ("SUSPENDED", "S"), ("COMPLETED", "CD"), ("CANCELLED", "CA"), ("FAILED", "F"),
@@ -19,10 +19,22 @@ pub const STATES: [(&str, &str); 24] = [
     ("SPECIAL_EXIT", "SE"), ("STAGE_OUT", "SO"), ("STOPPED", "ST"),
 ];
 
-/// Gives the full name.
-pub fn parse_state(text: &str) -> Result<&'static str, String> {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Invalid job state specified: {}", quoted(.text))]
+pub struct InvalidJobState {
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Invalid job id {}", quoted(.text))]
+pub struct InvalidJobId {
+    pub text: String,
+}
+
+/// Takes a state's name or code, and gives its full name.
+pub fn parse_state(text: &str) -> Result<&'static str, InvalidJobState> {
     let known = STATES.iter().find(|(name, code)| name.eq_ignore_ascii_case(text) || code.eq_ignore_ascii_case(text));
-    known.map(|(name, _)| *name).ok_or_else(|| format!("Invalid job state specified: {}", quoted(text)))
+    known.map(|(name, _)| *name).ok_or_else(|| InvalidJobState { text: text.to_owned() })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,15 +63,10 @@ pub struct JobRef {
 }
 
 impl JobRef {
-    /// Commas or spaces part them.
-    pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
-        let mut in_brackets = false;
-        let parts = |c: char| {
-            in_brackets = c == '[' || in_brackets && c != ']';
-            !in_brackets && (c == ',' || c.is_whitespace())
-        };
-        let one = |item| Self::parse(item).ok_or_else(|| format!("Invalid job id {}", quoted(item)));
-        text.split(parts).filter(|item| !item.is_empty()).map(one).collect()
+    /// The items are separated by commas or spaces.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, InvalidJobId> {
+        let parse = |item: &str| Self::parse(item).ok_or_else(|| InvalidJobId { text: item.to_owned() });
+        split_outside_brackets(text).map(parse).collect()
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -72,26 +79,29 @@ impl JobRef {
         let (id, tasks) = match job.split_once('_') {
             None => (job, None),
             Some((id, "*")) => (id, None),
-            Some((id, tasks)) => (id, Some(parse_array(tasks.trim_end_matches(']')).ok()?.indices)),
+            Some((id, tasks)) => (id, Some(scheduling::array(tasks.trim_end_matches(']')).ok()?.indices)),
         };
         Some(Self { id: number(id).filter(|&id| id > 0)?, tasks, step })
     }
 }
 
-/// As [`parse_time`], and also `now-2days`, `MMDD[YY]` and `MM/DD[/YY][-HH:MM]`. A time of day alone is today's.
+/// Takes what [`parse_time`] takes, and also `now-2days`, `MMDD[YY]` and `MM/DD[/YY][-HH:MM]`. A time of day alone
+/// is today's.
 pub fn parse_past_time(text: &str, now: &ZonedDateTime) -> Result<Time, TimeError> {
     let lower = text.trim().to_ascii_lowercase();
-    let not_a_time = |_| TimeError::NotATime(quoted(text));
+    let not_a_time = |_| TimeError::NotATime(text.to_owned());
     if let Some(ago) = lower.strip_prefix("now-") {
-        let (present, ahead) = (parse_time("now", now)?, parse_time(&format!("now+{ago}"), now).map_err(not_a_time)?);
-        return Ok(Time::from_millis(present.millis().saturating_sub(ahead.millis() - present.millis())));
+        let present = parse_time("now", now)?;
+        let as_far_ahead = parse_time(&format!("now+{ago}"), now).map_err(not_a_time)?;
+        let distance_ms = as_far_ahead.millis() - present.millis();
+        return Ok(Time::from_millis(present.millis().saturating_sub(distance_ms)));
     }
     let (date, clock) = lower.split_once('-').unwrap_or((&lower, ""));
     let digits = date.replace(['/', '.'], "");
-    let is_american = number::<u32>(&digits).is_some() && !lower.contains(['t', ' ']) && !clock.contains('-');
+    let is_month_first = number::<u32>(&digits).is_some() && !lower.contains(['t', ' ']) && !clock.contains('-');
     let full = match digits.len() {
-        4 if is_american => format!("{}-{}-{} {clock}", now.year(), &digits[..2], &digits[2..]),
-        6 if is_american => format!("20{}-{}-{} {clock}", &digits[4..], &digits[..2], &digits[2..4]),
+        4 if is_month_first => format!("{}-{}-{} {clock}", now.year(), &digits[..2], &digits[2..]),
+        6 if is_month_first => format!("20{}-{}-{} {clock}", &digits[4..], &digits[..2], &digits[2..4]),
         _ => return parse_time(&format!("today {lower}"), now).or_else(|_| parse_time(text, now)),
     };
     parse_time(&full, now).map_err(not_a_time)

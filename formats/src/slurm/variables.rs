@@ -1,43 +1,50 @@
-//! The variables that stand for flags. `NAME` is the flag of that name, and `NAME=flag` another.
+//! The environment variables that stand for flags.
+//!
+//! A job flag's variables are in its row of the options table. The lists here have those of all other flags, without
+//! their prefix: `NAME` stands for the flag of that name, and `NAME=flag` for another.
 
-use super::Command;
+use super::flags::job_rows;
+use crate::options::commands::Command;
 
-const ANY_JOB: &str = "ACCOUNT ACCTG_FREQ BURST_BUFFER=bb CONSTRAINT CORE_SPEC CPUS_PER_GPU EXCLUSIVE GPUS GPUS_PER_NODE \
-    GPUS_PER_TASK GPU_BIND GPU_FREQ GRES GRES_FLAGS HINT MEM_BIND MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE=mem NETWORK \
-    NO_KILL OVERCOMMIT PARTITION PROFILE QOS RESERVATION SIGNAL SPREAD_JOB THREAD_SPEC THREADS_PER_CORE \
-    TIMELIMIT=time USE_MIN_NODES WCKEY CLUSTERS";
-const SBATCH: &str = "ARRAY_INX=array BATCH CONTAINER DISTRIBUTION ERROR EXPORT GET_USER_ENV INPUT JOB_NAME NO_REQUEUE \
-    OPEN_MODE OUTPUT REQUEUE WAIT WAIT_ALL_NODES";
+const ANY_JOB: &str = "ACCTG_FREQ BURST_BUFFER=bb GPU_BIND GPU_FREQ MEM_BIND NETWORK NO_KILL PROFILE QOS SPREAD_JOB \
+    THREAD_SPEC USE_MIN_NODES WCKEY CLUSTERS";
+const SBATCH: &str = "BATCH CONTAINER GET_USER_ENV INPUT WAIT WAIT_ALL_NODES";
 const SALLOC: &str = "CONTAINER IMMEDIATE KILL_CMD=kill-command WAIT_ALL_NODES";
-const SRUN_JOB: &str = "DEPENDENCY DISTRIBUTION IMMEDIATE JOB_NAME NNODES=nodes JOB_NUM_NODES=nodes NPROCS=ntasks NTASKS \
-    NTASKS_PER_CORE NTASKS_PER_GPU NTASKS_PER_NODE NTASKS_PER_SOCKET";
-const SRUN_STEP: &str = "EXACT EXPORT_ENV=export GPU_BIND KILL_BAD_EXIT=kill-on-bad-exit LABELIO=label MPI_TYPE=mpi \
-    OPEN_MODE OVERLAP STDERRMODE=error STDINMODE=input STDOUTMODE=output WORKING_DIR=chdir";
+const SRUN_JOB: &str = "IMMEDIATE";
+const SRUN_STEP: &str = "EXACT GPU_BIND KILL_BAD_EXIT=kill-on-bad-exit LABELIO=label MPI_TYPE=mpi OVERLAP";
+const SQUEUE: &str = "ACCOUNT ARRAY FORMAT FORMAT2=Format NAMES=name PARTITION SORT STATES USERS=user";
+const SCANCEL: &str = "ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION STATE USER";
 
-/// Each variable with its flag. Of two for one flag, the later wins.
-pub(super) fn of(command: Command, in_job: bool) -> impl Iterator<Item = (String, String)> {
-    let groups: &[(&str, &str)] = match command {
-        Command::Sbatch => &[("SLURM", "HINT"), ("SBATCH", ANY_JOB), ("SBATCH", SBATCH)],
-        Command::Salloc => &[("SLURM", "HINT"), ("SALLOC", ANY_JOB), ("SALLOC", SALLOC)],
-        Command::Srun if in_job => &[("SLURM", SRUN_STEP), ("SRUN", "CPUS_PER_TASK EXPORT_ENV=export")],
-        Command::Srun => &[
-            ("SLURM", ANY_JOB),
-            ("SLURM", SRUN_JOB),
-            ("SLURM", SRUN_STEP),
-            ("SRUN", "CPUS_PER_TASK EXPORT_ENV=export"),
-        ],
-        Command::Squeue => {
-            &[("SQUEUE", "ACCOUNT ARRAY FORMAT FORMAT2=Format NAMES=name PARTITION SORT STATES USERS=user")]
-        }
-        Command::Sacct => &[("SACCT", "FORMAT")],
-        Command::Scancel => &[("SCANCEL", "ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION STATE USER")],
-        Command::Sinfo => &[("SINFO", "FORMAT PARTITION SORT")],
-        Command::Scontrol | Command::Sacctmgr => &[],
-    };
-    groups.iter().flat_map(|(prefix, entries)| {
-        entries.split_whitespace().map(move |entry| match entry.split_once('=') {
+/// Each variable that a command reads, with its flag's long name. Of two for one flag, the later one wins.
+///
+/// Inside a job, `srun` starts a step. It then leaves out the variables that describe a job.
+pub(super) fn read_by(command: Command, in_job: bool) -> Vec<(String, String)> {
+    let is_step = command == Command::Srun && in_job;
+    let mut variables = Vec::new();
+    for row in job_rows(command) {
+        let read = row.variables.iter().filter(|it| command.is_in(it.commands) && (it.applies_to_steps || !is_step));
+        variables.extend(read.map(|variable| (variable.name.clone(), row.slurm_long.to_owned())));
+    }
+    for (prefix, list) in other_lists(command, is_step) {
+        variables.extend(list.split_whitespace().map(|entry| match entry.split_once('=') {
             Some((name, flag)) => (format!("{prefix}_{name}"), flag.to_owned()),
             None => (format!("{prefix}_{entry}"), entry.to_ascii_lowercase().replace('_', "-")),
-        })
-    })
+        }));
+    }
+    variables
+}
+
+/// Each list with its prefix.
+fn other_lists(command: Command, is_step: bool) -> &'static [(&'static str, &'static str)] {
+    match command {
+        Command::Sbatch => &[("SBATCH", ANY_JOB), ("SBATCH", SBATCH)],
+        Command::Salloc => &[("SALLOC", ANY_JOB), ("SALLOC", SALLOC)],
+        Command::Srun if is_step => &[("SLURM", SRUN_STEP)],
+        Command::Srun => &[("SLURM", ANY_JOB), ("SLURM", SRUN_JOB), ("SLURM", SRUN_STEP)],
+        Command::Squeue => &[("SQUEUE", SQUEUE)],
+        Command::Sacct => &[("SACCT", "FORMAT")],
+        Command::Scancel => &[("SCANCEL", SCANCEL)],
+        Command::Sinfo => &[("SINFO", "FORMAT PARTITION SORT")],
+        Command::Scontrol | Command::Sacctmgr => &[],
+    }
 }

@@ -85,7 +85,7 @@ fn options_are_read_as_getopt_reads_them() {
 
 #[test]
 fn the_command_line_outweighs_the_environment_which_outweighs_the_script() {
-    let parser = &mut CommandLineParser::new(Command::Sbatch);
+    let parser = &CommandLineParser::new(Command::Sbatch);
     let text = "#!/bin/sh\r\n#SBATCH -J script -p script -A script --mem-per-cpu=1G\r\n#SBATCH --wait\r\ntrue\r\n";
     let (_, directives) = script::parse_for_sbatch(text.as_bytes(), parser).unwrap();
     let variables = [("SBATCH_JOB_NAME", "variable"), ("SBATCH_PARTITION", "variable"), ("SBATCH_MEM_PER_NODE", "2G")];

@@ -6,8 +6,9 @@ use berth_ledger::{Span, Time};
 use jiff::tz::{AmbiguousOffset, Offset};
 use jiff::{Timestamp, ZonedDateTime, civil};
 
-use super::{TimeError, duration};
-use crate::text::{number, quoted, split_while};
+use super::duration;
+use super::error::TimeError;
+use crate::text::{number, split_while};
 
 #[derive(Clone, Copy, Debug)]
 pub enum TimeSpec {
@@ -16,6 +17,7 @@ pub enum TimeSpec {
     Local(civil::DateTime),
     Today(civil::Time),
     Tomorrow(civil::Time),
+    /// A time of day alone, which means the next one to come.
     Next(civil::Time),
 }
 
@@ -23,7 +25,7 @@ impl FromStr for TimeSpec {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
-        let not_a_time = || TimeError::NotATime(quoted(text));
+        let not_a_time = || TimeError::NotATime(text.to_owned());
         let lower = text.split_whitespace().collect::<Vec<_>>().join(" ").to_ascii_lowercase();
         if let Some(rest) = lower.strip_prefix("now") {
             return delay(rest.trim_start()).map(Self::FromNow).ok_or_else(not_a_time);
@@ -35,14 +37,15 @@ impl FromStr for TimeSpec {
             "" => Ok(civil::Time::midnight()),
             rest => time_of_day(rest).ok_or_else(not_a_time),
         };
-        let beside = |day: &str| lower.strip_prefix(day).or_else(|| lower.strip_suffix(day));
+        // The day may come before or after the time of day.
+        let without_day = |day: &str| lower.strip_prefix(day).or_else(|| lower.strip_suffix(day));
         let (date, after_date) = split_while(&lower, |c| c.is_ascii_digit() || c == '-');
-        if let Some(rest) = beside("today") {
+        if let Some(rest) = without_day("today") {
             or_midnight(rest).map(Self::Today)
-        } else if let Some(rest) = beside("tomorrow") {
+        } else if let Some(rest) = without_day("tomorrow") {
             or_midnight(rest).map(Self::Tomorrow)
         } else if date.split('-').map(str::len).eq([4, 2, 2]) {
-            let date: civil::Date = date.parse().map_err(|_| TimeError::NoSuchDate(quoted(date)))?;
+            let date: civil::Date = date.parse().map_err(|_| TimeError::NoSuchDate(date.to_owned()))?;
             let rest = after_date.strip_prefix('t').filter(|rest| !rest.is_empty()).unwrap_or(after_date);
             Ok(Self::Local(date.to_datetime(or_midnight(rest)?)))
         } else {
@@ -51,13 +54,13 @@ impl FromStr for TimeSpec {
     }
 }
 
-/// What follows `now`. A bare number is seconds.
+/// Reads what follows `now`. A number with no unit is seconds.
 fn delay(text: &str) -> Option<Span> {
     if text.is_empty() {
         return Some(Span::ZERO);
     }
     let amount = text.strip_prefix('+')?.trim_start();
-    number(amount).map(Span::from_secs).or_else(|| duration::with_units(amount, duration::symbol_or_word))
+    number(amount).map(Span::from_secs).or_else(|| duration::parse_with_units(amount, duration::unit_symbol_or_word))
 }
 
 fn time_of_day(text: &str) -> Option<civil::Time> {
@@ -65,9 +68,9 @@ fn time_of_day(text: &str) -> Option<civil::Time> {
     if let Some((_, hour)) = named.into_iter().find(|(name, _)| *name == text) {
         return Some(civil::time(hour, 0, 0, 0));
     }
-    let (clock, half) = split_while(text, |c| c.is_ascii_digit() || c == ':' || c == '.');
+    let (clock, am_or_pm) = split_while(text, |c| c.is_ascii_digit() || c == ':' || c == '.');
     let (hour, rest) = split_while(clock, |c| c.is_ascii_digit());
-    let hour = match (number::<u8>(hour)?, half.trim_start()) {
+    let hour = match (number::<u8>(hour)?, am_or_pm.trim_start()) {
         (hour, "") if !rest.is_empty() => hour,
         (hour @ 1..=12, "am") => hour % 12,
         (hour @ 1..=12, "pm") => hour % 12 + 12,
@@ -86,12 +89,12 @@ impl TimeSpec {
                 .ok_or(TimeError::OutOfRange),
             Self::Local(local) => in_zone_of(now, local),
             Self::Today(time) => in_zone_of(now, now.date().to_datetime(time)),
-            Self::Next(time) if is_to_come(now, time) => in_zone_of(now, now.date().to_datetime(time)),
+            Self::Next(time) if is_still_ahead_today(now, time) => in_zone_of(now, now.date().to_datetime(time)),
             Self::Tomorrow(time) | Self::Next(time) => in_zone_of(now, tomorrow()?.to_datetime(time)),
         }
     }
 
-    /// As the end of a window: a time of day alone is the first one after `start`.
+    /// Resolves the end of a window. A time of day alone then means the first one after `start`.
     pub fn resolve_after(self, start: Time, now: &ZonedDateTime) -> Result<Time, TimeError> {
         match (self, Timestamp::from_millisecond(start.millis())) {
             (Self::Next(_), Ok(start)) if start > now.timestamp() => {
@@ -103,7 +106,7 @@ impl TimeSpec {
 }
 
 /// In an hour that a clock change repeats, a time that the clock has passed can still lie ahead.
-fn is_to_come(now: &ZonedDateTime, time: civil::Time) -> bool {
+fn is_still_ahead_today(now: &ZonedDateTime, time: civil::Time) -> bool {
     let last = now.time_zone().to_ambiguous_timestamp(now.date().to_datetime(time)).later();
     last.is_ok_and(|last| last >= now.timestamp())
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use berth_ledger::{Caps, Entitlement, MatchPolicy, NodeName, Partition, Policy, Span};
+use berth_ledger::{Caps, Entitlement, MatchPolicy, NodeName, Partition, Policy};
 use serde_json::{Map, Value, json};
 
 use super::{CORE_ORDERS, MEMORIES, UNITS};
 use crate::hostlist;
+use crate::time::seconds_json;
 
 /// A file that [`parse_policy`](super::parse_policy) reads back as the same policy. Defaults are comments.
 pub fn policy_text(policy: &Policy) -> String {
@@ -34,20 +35,20 @@ pub fn policy_tree(policy: &Policy) -> Value {
         "gpu_share": policy.gpu_share,
         "default_memory": word(MEMORIES, policy.default_memory),
         "match_policy": word(&MatchPolicy::NAMED, policy.match_policy),
-        "handover_s": seconds(policy.handover),
-        "default_limit_s": seconds(policy.default_limit),
-        "max_limit_s": seconds(policy.max_limit),
-        "half_life_s": seconds(policy.half_life),
-        "unused_reservation_grace_s": policy.unused_reservation_grace.map(seconds),
-        "history_s": seconds(policy.history),
-        "key_lifetime_s": seconds(policy.key_lifetime),
+        "handover_s": seconds_json(policy.handover),
+        "default_limit_s": seconds_json(policy.default_limit),
+        "max_limit_s": seconds_json(policy.max_limit),
+        "half_life_s": seconds_json(policy.half_life),
+        "unused_reservation_grace_s": policy.unused_reservation_grace.map(seconds_json),
+        "history_s": seconds_json(policy.history),
+        "key_lifetime_s": seconds_json(policy.key_lifetime),
         "bounds": {
             "bookings_per_user": count(bounds.bookings_per_user),
             "gpu_hours_per_user": count(bounds.gpu_hours_per_user),
             "exact_windows_per_user": count(bounds.exact_windows_per_user),
             "bookings": count(bounds.bookings),
-            "horizon_s": seconds(bounds.horizon),
-            "reserved_per_user_s": seconds(bounds.reserved_per_user),
+            "horizon_s": seconds_json(bounds.horizon),
+            "reserved_per_user_s": seconds_json(bounds.reserved_per_user),
             "script_mib_per_user": count(bounds.script_mib_per_user),
         },
         "user_caps": caps(sharing.user_caps),
@@ -90,8 +91,8 @@ fn compare(key: &str, from: &Value, to: &Value, changes: &mut Vec<PolicyChange>)
 fn partition(rules: &Partition) -> Value {
     json!({
         "nodes": (!rules.nodes.is_empty()).then(|| node_list(&rules.nodes)),
-        "default_limit_s": rules.default_limit.map(seconds),
-        "max_limit_s": rules.max_limit.map(seconds),
+        "default_limit_s": rules.default_limit.map(seconds_json),
+        "max_limit_s": rules.max_limit.map(seconds_json),
         "priority": rules.priority,
         "default": rules.is_default.then_some(true),
         "users": names(&rules.users),
@@ -128,13 +129,6 @@ fn names<N: Display>(names: &BTreeSet<N>) -> Value {
 
 fn word<T: PartialEq>(choices: &[(&'static str, T)], chosen: T) -> &'static str {
     choices.iter().find(|(_, choice)| *choice == chosen).expect("every choice has its word").0
-}
-
-fn seconds(span: Span) -> Value {
-    match span.millis() {
-        millis if millis % 1000 == 0 => (millis / 1000).into(),
-        millis => (millis as f64 / 1000.0).into(),
-    }
 }
 
 /// TOML's integers end earlier than the API's, at a number that no count reaches.

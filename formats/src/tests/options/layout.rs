@@ -98,7 +98,7 @@ proptest! {
     #[test]
     fn any_mix_of_flags_is_a_valid_request_or_one_plain_line(words in prop::collection::vec(prop_oneof![3 => COUNTED, 1 => WORDED], 1..6)) {
         match resolve(&words.join(" ")) {
-            Ok(job) => prop_assert!(job.spec.resources.validate().is_ok() && job.spec.resources.node_bounds().is_ok()),
+            Ok(job) => prop_assert!(job.spec.resources.validate().is_ok() && job.spec.resources.node_range().is_ok()),
             Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{error}"),
         }
     }

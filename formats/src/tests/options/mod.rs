@@ -3,3 +3,4 @@
 mod flags;
 mod layout;
 mod scheduling;
+mod table;

@@ -1,18 +1,20 @@
-//! Every flag of Slurm's commands, and what Berth does with it.
+//! The flags of Slurm's commands that do not describe a job, or that Berth does not support, and what it does with each.
 
-use std::fmt::Write;
+use Treatment::{Honoured, Ignored, Refused};
 
-use Treatment::{Honoured, Ignored, Refused, Shared};
-
-use super::Command;
+use super::commands::{
+    ALL, BERTH, CommandSet, JOB_COMMANDS, SACCT, SACCTMGR, SALLOC, SBATCH, SCANCEL, SCONTROL, SINFO, SQUEUE, SRUN,
+};
+use super::row::{FlagValue, OptionRow};
+use crate::text::split_optional;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
-    /// Honoured by the parser that Berth's own commands use.
+    /// Honoured through its row of the options table, which Berth's own commands share.
     Shared,
     /// Honoured by the command itself.
     Honoured,
-    /// With this warning: the flag cannot change what a job computes or holds.
+    /// Ignored with this warning. Only a flag that cannot change what a job computes or holds is ignored.
     Ignored(&'static str),
     Refused(&'static str),
 }
@@ -21,79 +23,70 @@ pub enum Treatment {
 pub enum Takes {
     Nothing,
     Value,
-    /// Only when it is attached, so that the next word is never mistaken for it.
+    /// It takes a value only if that is attached, so that the next word is never mistaken for one.
     OptionalValue,
 }
 
+/// A flag as one of Slurm's commands sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Flag {
-    /// Its long name, then any aliases, with `|` between them.
-    names: &'static str,
+    long: &'static str,
+    alias: Option<&'static str>,
     pub short: Option<char>,
     pub takes: Takes,
     pub treatment: Treatment,
 }
 
 impl Flag {
-    /// `n,ntasks=` takes a value, `nice?` may take one, and `H,hold` takes none.
-    fn read(entry: &'static str, treatment: Treatment) -> Self {
-        let (short, names) = entry.split_once(',').map_or((None, entry), |(short, rest)| (short.chars().next(), rest));
+    /// Reads one entry of [`TABLE`].
+    fn parse(entry: &'static str, treatment: Treatment) -> Self {
+        let (short, names) = match entry.split_once(',') {
+            Some((short, names)) => (short.chars().next(), names),
+            None => (None, entry),
+        };
         let takes = match names.chars().next_back() {
             Some('=') => Takes::Value,
             Some('?') => Takes::OptionalValue,
             _ => Takes::Nothing,
         };
-        Self { names: names.trim_end_matches(['=', '?']), short, takes, treatment }
+        let (long, alias) = split_optional(names.trim_end_matches(['=', '?']), '|');
+        Self { long, alias, short, takes, treatment }
     }
 
     pub fn long(&self) -> &'static str {
-        self.names.split_once('|').map_or(self.names, |(long, _)| long)
+        self.long
     }
 
+    /// Its long name, and then its alias if it has one.
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.names.split('|')
+        [self.long].into_iter().chain(self.alias)
     }
 }
 
-pub(crate) fn flags(commands: u16) -> impl Iterator<Item = Flag> {
-    let rows = TABLE.iter().filter(move |(of, ..)| of & commands != 0);
-    rows.flat_map(|&(_, treatment, entries)| entries.split_whitespace().map(move |it| Flag::read(it, treatment)))
-}
-
-/// The table as the manual has it.
-pub fn flag_reference() -> String {
-    let mut text = "| Commands | Flags | Treatment |\n|---|---|---|\n".to_owned();
-    for &(of, treatment, entries) in TABLE.iter().filter(|(of, ..)| *of != BERTH) {
-        let commands = Command::NAMED.iter().filter(|(_, command)| of & (1 << *command as u16) != 0);
-        let commands = if of & ALL == ALL { "all".into() } else { Vec::from_iter(commands.map(|it| it.0)).join(", ") };
-        let spelt = |entry| {
-            let flag = Flag::read(entry, treatment);
-            format!("`{}--{}`", flag.short.map(|short| format!("-{short} ")).unwrap_or_default(), flag.long())
+impl From<&OptionRow> for Flag {
+    fn from(row: &OptionRow) -> Self {
+        let takes = match row.value {
+            FlagValue::None => Takes::Nothing,
+            FlagValue::Required { .. } => Takes::Value,
+            FlagValue::Optional { .. } => Takes::OptionalValue,
         };
-        let flags = Vec::from_iter(entries.split_whitespace().map(spelt)).join(", ");
-        _ = match treatment {
-            Shared | Honoured => writeln!(text, "| {commands} | {flags} | Honoured |"),
-            Ignored(reason) => writeln!(text, "| {commands} | {flags} | Ignored: {reason} |"),
-            Refused(reason) => writeln!(text, "| {commands} | {flags} | Refused: {reason} |"),
-        };
+        Self { long: row.slurm_long, alias: row.slurm_alias, short: row.short, takes, treatment: Treatment::Shared }
     }
-    text
 }
 
-const SBATCH: u16 = 1 << Command::Sbatch as u16;
-const SRUN: u16 = 1 << Command::Srun as u16;
-const SALLOC: u16 = 1 << Command::Salloc as u16;
-const SQUEUE: u16 = 1 << Command::Squeue as u16;
-const SACCT: u16 = 1 << Command::Sacct as u16;
-const SCANCEL: u16 = 1 << Command::Scancel as u16;
-const SINFO: u16 = 1 << Command::Sinfo as u16;
-const SCONTROL: u16 = 1 << Command::Scontrol as u16;
-const SACCTMGR: u16 = 1 << Command::Sacctmgr as u16;
-const ALL: u16 = (1 << Command::NAMED.len()) - 1;
-/// Berth's own commands. What they honour is not listed: `JobFlags` has it.
-pub(crate) const BERTH: u16 = 1 << 15;
-const JOBS: u16 = SBATCH | SRUN | SALLOC;
-const ANY_JOB: u16 = JOBS | BERTH;
+/// Each line of [`TABLE`]: some commands, a treatment, and the flags that get it.
+pub(crate) fn groups() -> impl Iterator<Item = (CommandSet, Treatment, impl Iterator<Item = Flag>)> {
+    TABLE.iter().map(|&(commands, treatment, entries)| {
+        (commands, treatment, entries.split_whitespace().map(move |entry| Flag::parse(entry, treatment)))
+    })
+}
+
+/// The flags here that any of these commands takes.
+pub(crate) fn flags_of(wanted: CommandSet) -> impl Iterator<Item = Flag> {
+    groups().filter(move |(commands, ..)| commands & wanted != 0).flat_map(|(_, _, flags)| flags)
+}
+
+const ANY_JOB: CommandSet = JOB_COMMANDS | BERTH;
 
 const NO_FAILURE_SETTING: Treatment = Ignored("this release has no setting for what follows a failure");
 const NO_LAUNCH_SETTING: Treatment = Ignored("this release has no setting for how a job is launched");
@@ -101,25 +94,16 @@ const NO_REPORT_SETTING: Treatment = Ignored("this release has no setting for ho
 const ONE_COMMAND: Treatment = Refused("this release starts one command for a job, and nothing around it");
 const NOT_KEPT: Treatment = Refused("Berth keeps no such thing to select by");
 
+/// An entry is `[LETTER,]NAME[|ALIAS]`, followed by `=` if the flag needs a value, or by `?` if it may have one.
 #[rustfmt::skip]
-const TABLE: &[(u16, Treatment, &str)] = &[
+const TABLE: &[(CommandSet, Treatment, &str)] = &[
     (ALL, Honoured, "usage V,version"),
-    (JOBS | SACCT | SCONTROL | SACCTMGR, Honoured, "h,help"),
+    (JOB_COMMANDS | SACCT | SCONTROL | SACCTMGR, Honoured, "h,help"),
     (SQUEUE | SCANCEL | SINFO, Honoured, "help"),
     (ALL & !SACCTMGR, Honoured, "M,clusters|cluster="),
-    (JOBS, Shared,
-        "A,account= b,begin= D,chdir|workdir= comment= C,constraint= S,core-spec= cores-per-socket= cpus-per-gpu= \
-         c,cpus-per-task= deadline= d,dependency= m,distribution= x,exclude= exclusive? G,gpus= gpus-per-node= \
-         gpus-per-socket= g,gpus-per-task= gres= gres-flags= hint= H,hold J,job-name= mem= mem-per-cpu= mem-per-gpu= \
-         nice? w,nodelist= N,nodes= n,ntasks= ntasks-per-core= ntasks-per-gpu= ntasks-per-node|tasks-per-node= \
-         ntasks-per-socket= O,overcommit p,partition= reservation|in= signal= sockets-per-node= threads-per-core= \
-         t,time= time-min= at= until= preemptible"),
-    (JOBS, Honoured, "F,nodefile= gpu-bind= Q,quiet key="),
-    (SBATCH | SRUN, Shared, "e,error= export= open-mode= o,output="),
+    (JOB_COMMANDS, Honoured, "F,nodefile= gpu-bind= Q,quiet key="),
     (SBATCH | SRUN, Honoured, "test-only"),
-    (SBATCH, Shared, "a,array= requeue no-requeue"),
     (SBATCH, Honoured, "parsable W,wait wrap="),
-    (SRUN, Shared, "i,input= pty"),
     (SRUN, Honoured, "jobid= K,kill-on-bad-exit? l,label mpi= exact overlap r,relative= u,unbuffered \
          X,disable-status quit-on-interrupt"),
     (SRUN | SALLOC, Honoured, "I,immediate?"),
@@ -188,7 +172,7 @@ const TABLE: &[(u16, Treatment, &str)] = &[
         "B,extra-node-info= mincpus= thread-spec="),
     (BERTH, Refused("--gpus-per-task and --ntasks-per-gpu tie GPUs to tasks; otherwise each task sees all of its node's"),
         "gpu-bind= accel-bind= tres-bind="),
-    (JOBS, Refused("give --gpu-bind instead"), "accel-bind= tres-bind="),
+    (JOB_COMMANDS, Refused("give --gpu-bind instead"), "accel-bind= tres-bind="),
     (ANY_JOB, Refused("give --cpus-per-task and --gpus-per-task instead"), "tres-per-task="),
     (ANY_JOB, Refused("this release books only CPUs, memory and GPUs"),
         "L,licenses= bb= bbf= network= resv-ports? power="),
