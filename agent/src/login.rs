@@ -1,22 +1,15 @@
 //! Logins, such as by SSH. Each joins its user's allocation on this node, or a cgroup that has no GPU.
 
-use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixListener;
-use tokio::sync::oneshot;
 
 use crate::isolation::{CgroupLimits, Control, Isolation, device_filter};
-use crate::node::Event;
 use crate::os::account::Account;
 use crate::os::files;
 use crate::storage::{self, AttemptFolder, AttemptStore};
@@ -90,30 +83,4 @@ fn isolate_as_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
     confinement
         .create(&format!("{GUEST}{pid}"), &CgroupLimits { device_rules: guards, ..CgroupLimits::default() })?
         .add_process(pid)
-}
-
-/// Only the agent's own user can connect.
-pub fn listen(path: &Path) -> Result<UnixListener, Error> {
-    let listen = || {
-        files::if_present(fs::remove_file(path))?;
-        let listener = files::with_short_path(path, |short| UnixListener::bind(short))?;
-        fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
-    };
-    listen().map_err(Error::at("listen on", path))
-}
-
-pub async fn serve(listener: UnixListener, events: Sender<Event>) {
-    loop {
-        let Ok((mut login, _)) = listener.accept().await else {
-            tokio::time::sleep(AGENT_TIMEOUT).await;
-            continue;
-        };
-        let answer = async {
-            let (mut user, (reply, attempt)) = (String::new(), oneshot::channel());
-            (&mut login).take(256).read_to_string(&mut user).await.ok()?;
-            events.send(Event::Login(user, reply)).ok()?;
-            login.write_all(attempt.await.ok()??.to_string().as_bytes()).await.ok()
-        };
-        let _ = tokio::time::timeout(AGENT_TIMEOUT, answer).await;
-    }
 }

@@ -3,9 +3,9 @@
 //! A GPU has two locks: one for a job inside a reservation, and one for anyone else. Whoever takes one looks at the
 //! other, which must be free or held by the other half of such a pair.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,9 +16,10 @@ use nix::unistd::Pid;
 use super::discovery::Device;
 use super::health::{GpuHealth, occupants};
 use super::locks::folder::{self, is_ours};
+use super::locks::lock_file::signature;
+use super::locks::{GpuLock, LockHolder};
 use crate::isolation::Isolation;
-use crate::os::files;
-use crate::os::processes::{self, ProcessMark};
+use crate::os::{files, processes};
 use crate::reconciler::{GpuFaults, LockOwner};
 
 #[derive(Clone)]
@@ -27,50 +28,6 @@ pub struct Gate {
     /// `None` on a simulated node.
     pub gpus: Option<Arc<GpuHealth>>,
     pub isolation: Isolation,
-}
-
-/// An attempt, as the machine knows it.
-#[derive(Clone, Copy, Debug)]
-pub struct LockHolder {
-    pub mark: ProcessMark,
-    pub owner: LockOwner,
-}
-
-impl LockHolder {
-    pub fn cgroup_name(self) -> String {
-        format!("berth-{}-{:x}", self.owner.allocation, self.mark.0)
-    }
-
-    /// A login has the cgroup and not the mark.
-    pub fn owns(self, pid: Pid) -> bool {
-        let cgroups = || fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-        ProcessMark::of(pid) == Some(self.mark) || cgroups().contains(&self.cgroup_name())
-    }
-}
-
-/// Held for as long as any process has it open. It names its last holder's processes, unless they left cleanly.
-#[derive(Debug)]
-pub struct GpuLock(pub File);
-
-impl GpuLock {
-    pub fn write_holder(&self, holder: LockHolder) -> io::Result<()> {
-        let LockOwner { allocation, within } = holder.owner;
-        self.0.write_all_at([holder.mark.0, allocation, within].map(u64::to_le_bytes).as_flattened(), 0)
-    }
-
-    /// Spares the next holder a search for this one's processes.
-    pub fn release_clean(self) {
-        let _ = self.0.set_len(0);
-    }
-
-    fn signature(&self) -> Option<LockHolder> {
-        let word = |offset| {
-            let mut bytes = [0; 8];
-            self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
-        };
-        let standing = LockOwner { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
-        Some(LockHolder { mark: ProcessMark(word(0)?), owner: standing })
-    }
 }
 
 impl Gate {
@@ -177,8 +134,4 @@ impl Gate {
 fn has_living_supervisor(lock: &Path) -> bool {
     let is_ours = |pid: &Pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|found| is_ours(&found));
     signature(lock).is_some_and(|holder| processes::marked(&[holder.mark]).is_ok_and(|all| all.iter().any(is_ours)))
-}
-
-fn signature(path: &Path) -> Option<LockHolder> {
-    GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).signature()
 }

@@ -2,27 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::SIGKILL;
 use nix::unistd::Pid;
-use tokio::sync::watch;
 
 use super::discovery::{GpuFault, GpuScan};
 use super::gate::Gate;
 use super::health::GpuHealth;
 use super::health::occupants::{Occupant, unexpected_occupants};
-use crate::exec::site_script;
 use crate::os::processes::{self, ProcessMark};
 use crate::reconciler::GpuFaults;
-use crate::{Error, Scripts};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
 /// Links and device numbers can change while the same GPUs answer the roll call.
 const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
-/// How long a starting agent waits for its first health check before it goes on without.
-const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct GpuMonitor {
     gpus: Arc<GpuHealth>,
@@ -100,23 +94,4 @@ fn log_changes(before: &GpuScan, now: &GpuScan) {
     for GpuFault { index, reason, .. } in now.faults.iter().filter(|fault| !before.faults.contains(fault)) {
         tracing::warn!("GPU {index} takes no work: {reason}");
     }
-}
-
-/// Gives why the site's health check last failed, if it did.
-pub async fn check_health(node: String, scripts: &Scripts) -> Result<watch::Receiver<Option<String>>, Error> {
-    let (verdict, mut receiver) = watch::channel(None);
-    if let Some(program) = scripts.health_check.clone() {
-        let (interval, limit) = (scripts.health_interval, scripts.limit);
-        let check = move || {
-            while verdict
-                .send(site_script::run("health check", &program, &[("BERTH_NODE", node.clone())], limit).err())
-                .is_ok()
-            {
-                thread::sleep(interval);
-            }
-        };
-        thread::Builder::new().name("health".into()).spawn(check).map_err(Error::system("start a thread"))?;
-        let _ = tokio::time::timeout(FIRST_CHECK_TIMEOUT, receiver.changed()).await;
-    }
-    Ok(receiver)
 }

@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use berth_proto::v1;
 use nix::unistd::{read, write};
-use tokio::io::AsyncReadExt;
 
 use crate::reconciler::Instruction;
 
 /// Far below `PIPE_BUF`, so each is written whole or not at all.
 const INSTRUCTION_BYTES: usize = 9;
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// One byte from the supervisor. It only says where to look, so none is missed when the FIFO is full.
 #[derive(Clone, Copy)]
@@ -69,19 +67,4 @@ pub fn pack(warning: v1::Warning) -> u64 {
 
 pub fn unpack(bits: u64) -> v1::Warning {
     v1::Warning { signal: (bits & 255) as u32, script_only: bits >> 8 & 1 == 1, lead_ms: bits >> 16 }
-}
-
-/// A message on a step's input socket, or from a log reader.
-pub fn frame(message: &impl prost::Message) -> Vec<u8> {
-    [&(message.encoded_len() as u32).to_le_bytes(), &message.encode_to_vec()[..]].concat()
-}
-
-pub async fn read_frame<M: prost::Message + Default>(from: &mut (impl AsyncReadExt + Unpin)) -> io::Result<M> {
-    let length = from.read_u32_le().await? as usize;
-    if length > MAX_MESSAGE_BYTES {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    let mut bytes = vec![0; length];
-    from.read_exact(&mut bytes).await?;
-    Ok(M::decode(bytes.as_slice())?)
 }

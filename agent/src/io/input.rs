@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use berth_client::{Address, Credentials};
-use berth_proto::v1::{self, agents_client::AgentsClient};
+use berth_proto::v1;
+use berth_proto::v1::agents_client::AgentsClient;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -11,8 +12,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::access::OutputAccess;
-use crate::exec::protocol;
-use crate::os::files;
+use crate::os::{files, frames};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -41,11 +41,11 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
         let forward = async {
             while let Ok(Some(input)) = inputs.message().await {
                 // A step that has gone is noticed on the way back.
-                let _ = to_step.write_all(&protocol::frame(&input)).await;
+                let _ = to_step.write_all(&frames::frame(&input)).await;
             }
         };
         let back = async {
-            while let Ok(receipt) = protocol::read_frame(&mut from_step).await
+            while let Ok(receipt) = frames::read_frame(&mut from_step).await
                 && receipts.send(receipt).await.is_ok()
             {}
         };

@@ -9,7 +9,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use berth_proto::v1::{self, output::Content};
+use berth_proto::v1;
+use berth_proto::v1::output::Content;
 use nix::libc::{O_NONBLOCK, O_PATH};
 use nix::sys::prctl;
 use tokio::io::AsyncWriteExt;
@@ -17,9 +18,8 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use crate::exec::protocol;
 use crate::os::account::Account;
-use crate::os::inheritance;
+use crate::os::{frames, inheritance};
 use crate::storage::spool::MAX_FRAME_BYTES;
 
 /// The first argument that makes the supervisor's command a reader.
@@ -49,7 +49,7 @@ impl LogReader {
     /// Empty at the end of the file.
     pub async fn read_at(&mut self, offset: u64) -> io::Result<Vec<u8>> {
         self.socket.write_u64_le(offset).await?;
-        match protocol::read_frame::<v1::Output>(&mut self.socket).await?.content {
+        match frames::read_frame::<v1::Output>(&mut self.socket).await?.content {
             Some(Content::Stdout(bytes)) => Ok(bytes),
             Some(Content::End(end)) => Err(io::Error::other(end.error)),
             _ => Err(io::ErrorKind::InvalidData.into()),
@@ -74,7 +74,7 @@ pub fn serve(user: &str, path: &Path) -> io::Result<()> {
             Ok(count) => Content::Stdout(bytes[..count].into()),
             Err(cause) => Content::End(v1::OutputEnd { error: format!("cannot read {path:?}: {cause}"), ending: None }),
         };
-        socket.write_all(&protocol::frame(&v1::Output { offset: 0, content: Some(content) }))?;
+        socket.write_all(&frames::frame(&v1::Output { offset: 0, content: Some(content) }))?;
         socket.flush()?;
     }
 }

@@ -4,9 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use berth_client::{Address, Credentials};
-use berth_proto::v1::{self, agents_client::AgentsClient, output::Content};
-use tokio::sync::broadcast;
-use tokio::sync::mpsc;
+use berth_proto::v1;
+use berth_proto::v1::agents_client::AgentsClient;
+use berth_proto::v1::output::Content;
+use tokio::sync::{broadcast, mpsc};
 use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -15,8 +16,7 @@ use super::access::OutputAccess;
 use super::log_reader::LogReader;
 use crate::os::files;
 use crate::reconciler::AttemptKey;
-use crate::storage::spool;
-use crate::storage::{AttemptFolder, OutputSource};
+use crate::storage::{AttemptFolder, OutputSource, spool};
 
 /// A reader can learn of a start a moment before the node does.
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(5);

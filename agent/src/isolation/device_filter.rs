@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::libc;
 
 use crate::Error;
-use crate::devices::discovery::{DeviceNumber, nvidia, pci};
+use crate::os::device_numbers::{DRM_MAJOR, DeviceNumber, NVIDIA_MAJOR, NVIDIA_SHARED_MINORS, capability_major};
 
 /// All character devices of one major number are denied, except some.
 pub struct DeviceRule {
@@ -24,7 +24,7 @@ pub struct DeviceRule {
 pub fn device_rules(own: &[DeviceNumber], known: &[DeviceNumber], root: &Path) -> Vec<DeviceRule> {
     let guard = |major: u32| {
         let minors = |all: &[DeviceNumber]| Vec::from_iter(all.iter().filter(|it| it.0 == major).map(|it| it.1));
-        let shared = nvidia::SHARED_MINORS.into_iter().filter(|_| major == nvidia::MAJOR);
+        let shared = NVIDIA_SHARED_MINORS.into_iter().filter(|_| major == NVIDIA_MAJOR);
         let allowed: BTreeSet<_> = minors(own).into_iter().chain(shared).collect();
         DeviceRule {
             major,
@@ -32,7 +32,7 @@ pub fn device_rules(own: &[DeviceNumber], known: &[DeviceNumber], root: &Path) -
             allowed,
         }
     };
-    [nvidia::MAJOR, pci::DRM_MAJOR].into_iter().chain(nvidia::mig::capability_major(root)).map(guard).collect()
+    [NVIDIA_MAJOR, DRM_MAJOR].into_iter().chain(capability_major(root)).map(guard).collect()
 }
 
 pub fn deny_by_number(cgroup: &Path, guards: &[DeviceRule]) -> Result<(), Error> {

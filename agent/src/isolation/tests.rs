@@ -1,11 +1,15 @@
+use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use nix::unistd::{AccessFlags, Uid, access};
 use tempfile::TempDir;
 
+use super::mounts::Hierarchy;
 use super::*;
+use crate::os::processes::ProcessMark;
 use crate::tests::eventually;
 
 #[test]
@@ -39,8 +43,10 @@ fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_
     let own = [(195, 2), (226, 200), (4000, 282)];
     let allowed = [&own[..], &[(195, 255), (1, 3)]].concat();
     let denied = [(195, 0), (195, 3), (226, 2), (226, 201), (4000, 417)];
-    let limits =
-        CgroupLimits { device_rules: device_filter::device_rules(&own, &denied, folder.path()), ..CgroupLimits::default() };
+    let limits = CgroupLimits {
+        device_rules: device_filter::device_rules(&own, &denied, folder.path()),
+        ..CgroupLimits::default()
+    };
     for (major, minor) in allowed.iter().chain(&denied) {
         let path = folder.path().join(format!("{major}:{minor}"));
         mknod(&path, SFlag::S_IFCHR, Mode::S_IRUSR, makedev((*major).into(), (*minor).into())).unwrap();

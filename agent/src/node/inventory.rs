@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::thread;
 
 use berth_ledger::{NodeName, NodeSpec};
-use berth_proto::{convert::to_strings, v1};
+use berth_proto::convert::to_strings;
+use berth_proto::v1;
 use tokio::sync::{oneshot, watch};
 
 use crate::devices::discovery::{self, GpuFault, GpuScan, NvmlThread, ScanTarget};

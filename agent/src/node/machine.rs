@@ -10,7 +10,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use berth_client::Address;
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 use nix::libc::{ENOENT, ENXIO};
 use nix::sys::signal::SIGKILL;
 use prost::Message;
@@ -18,11 +19,12 @@ use tokio::net::unix::pipe;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::{Event, NodeConfig};
+use super::event::Event;
 use crate::Error;
-use crate::devices::gate::GpuLock;
 use crate::devices::health::Severity;
-use crate::exec::launcher::{plan, spawn};
+use crate::devices::locks::GpuLock;
+use crate::exec::hooks;
+use crate::exec::launcher::{NodeConfig, plan, spawn};
 use crate::exec::protocol::{self, Notification};
 use crate::os::files::{self, Durability};
 use crate::os::{clock, processes};
@@ -179,8 +181,7 @@ impl LocalMachine {
             return Ok(true);
         }
         let (plan, (ended, running)) = (plan.clone(), std::sync::mpsc::channel());
-        self.runtime
-            .spawn_blocking(move || ended.send(crate::exec::hooks::epilog_and_report(&plan, &folder, None, None)));
+        self.runtime.spawn_blocking(move || ended.send(hooks::epilog_and_report(&plan, &folder, None, None)));
         self.epilogs.insert(attempt, running);
         Ok(false)
     }

@@ -1,6 +1,7 @@
 //! Whatever started the agent may have left descriptors open and signals ignored. Jobs get none of that.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
@@ -9,10 +10,9 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::files;
 use crate::Error;
-use crate::devices::gate::GpuLock;
 
 /// Takes over the locks, whose descriptors are given by number, and drops all else but the standard streams.
-pub fn keep_only(locks: &[OsString]) -> Result<Vec<GpuLock>, Error> {
+pub fn keep_only(locks: &[OsString]) -> Result<Vec<File>, Error> {
     for each in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
         // A task may close its input, and a writer its socket, at any time. `Command` gives tasks the default back.
         let action = if each == Signal::SIGPIPE { SigHandler::SigIgn } else { SigHandler::SigDfl };
@@ -28,7 +28,7 @@ pub fn keep_only(locks: &[OsString]) -> Result<Vec<GpuLock>, Error> {
         let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
         if locks.contains(&number.to_string().into()) {
             fcntl(&descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(Error::system("take over a GPU lock"))?;
-            kept.push(GpuLock(descriptor.into()));
+            kept.push(descriptor.into());
         }
     }
     Ok(kept)

@@ -2,7 +2,9 @@
 
 pub mod account;
 pub mod clock;
+pub mod device_numbers;
 pub mod disk;
 pub mod files;
+pub mod frames;
 pub mod inheritance;
 pub mod processes;

@@ -5,7 +5,10 @@ use std::slice;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Claimant, GpuFaults, LockOwner, Machine, PROBE_INTERVAL};
+use super::machine::{Claimant, GpuFaults, LockOwner, Machine};
+
+/// The time between tries of a quarantined GPU.
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Quarantine(BTreeMap<String, QuarantinedGpu>);

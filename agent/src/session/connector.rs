@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use berth_client::{Address, Credentials};
 use berth_daemon::boot_record::BootRecord;
-use berth_proto::MAX_REPLY_BYTES;
-use berth_proto::v1::{self, agents_client::AgentsClient};
+use berth_proto::v1::agents_client::AgentsClient;
+use berth_proto::{MAX_REPLY_BYTES, v1};
 use sysinfo::System;
-use tokio::sync::mpsc::{self, error::TrySendError};
-use tokio::sync::watch;
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;

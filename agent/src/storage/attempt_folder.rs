@@ -3,86 +3,13 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use berth_ledger::Thread;
 use berth_proto::v1;
 use prost::Message;
 
+use super::launch_plan::LaunchPlan;
 use super::spool::Spool;
 use crate::Error;
-use crate::devices::gate::LockHolder;
-use crate::isolation::Cgroup;
 use crate::os::files::{self, Durability};
-use crate::os::processes::ProcessMark;
-use crate::reconciler::LockOwner;
-
-/// All that a supervisor needs to know, but its steps.
-#[derive(Clone, PartialEq, Message)]
-pub struct LaunchPlan {
-    #[prost(message, required, tag = "1")]
-    pub assignment: v1::Assignment,
-    /// Since boot.
-    #[prost(uint64, tag = "2")]
-    pub deadline_ms: u64,
-    #[prost(fixed64, tag = "3")]
-    pub mark: u64,
-    /// The kernel's ids of the CPUs to pin tasks to. Empty on a simulated node.
-    #[prost(uint32, repeated, tag = "4")]
-    pub cpus: Vec<u32>,
-    #[prost(string, repeated, tag = "5")]
-    pub allowed_users: Vec<String>,
-    /// The core of each of `cpus`.
-    #[prost(uint32, repeated, tag = "6")]
-    pub core_of_cpu: Vec<u32>,
-    #[prost(message, required, tag = "13")]
-    pub cgroup: Cgroup,
-    /// The share's, in the order in which their runtimes count them.
-    #[prost(message, repeated, tag = "7")]
-    pub gpus: Vec<NamedGpu>,
-    #[prost(bool, tag = "8")]
-    pub node_has_amd: bool,
-    /// The folder that has `limits.conf`.
-    #[prost(string, tag = "9")]
-    pub limits_folder: String,
-    #[prost(string, optional, tag = "10")]
-    pub prolog: Option<String>,
-    #[prost(string, optional, tag = "11")]
-    pub epilog: Option<String>,
-    #[prost(uint64, tag = "12")]
-    pub script_limit_ms: u64,
-    /// Where the job gets its certificate.
-    #[prost(string, optional, tag = "30")]
-    pub socket: Option<String>,
-}
-
-impl LaunchPlan {
-    pub fn cpus_of(&self, task: &v1::Task) -> Vec<u32> {
-        let is_own = |&at: &usize| {
-            let core = self.core_of_cpu[at];
-            let thread = Thread::new(core, (at - self.core_of_cpu.partition_point(|&other| other < core)) as u32);
-            (task.cores.is_empty() || task.cores.contains(&core))
-                && (task.threads.is_empty() || task.threads.contains(&thread.0))
-        };
-        match task.cores.is_empty() && task.threads.is_empty() {
-            true => self.cpus.clone(),
-            false => (0..self.core_of_cpu.len()).filter(is_own).map(|at| self.cpus[at]).collect(),
-        }
-    }
-
-    pub fn holder(&self) -> LockHolder {
-        LockHolder { mark: ProcessMark(self.mark), owner: LockOwner::of(&self.assignment) }
-    }
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct NamedGpu {
-    #[prost(string, tag = "1")]
-    pub uuid: String,
-    /// What the job must call it in `CUDA_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES`.
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(bool, tag = "3")]
-    pub is_amd: bool,
-}
 
 /// Where a step's output is. It is written once the step's files are open, so readers never see an older job's text.
 #[derive(Clone, PartialEq, Message)]

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::os::clock;
+
 /// A restored ledger can name an instance from this many reboots ago.
 const MAX_EARLIER: usize = 64;
 
@@ -25,8 +27,7 @@ impl Instance {
     pub fn refresh(&mut self, lock: &File) -> io::Result<bool> {
         let file = lock.metadata()?;
         let born = file.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-        let (boot, folder) =
-            (crate::os::clock::boot_id(), format!("{}:{}", file.ino(), born.unwrap_or_default().as_nanos()));
+        let (boot, folder) = (clock::boot_id(), format!("{}:{}", file.ino(), born.unwrap_or_default().as_nanos()));
         let is_same_boot = !self.id.is_empty() && boot == self.boot;
         if is_same_boot && folder == self.folder {
             return Ok(false);

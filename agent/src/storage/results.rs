@@ -5,10 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use berth_proto::v1::{self, attempt_report::StepReport};
+use berth_proto::v1;
+use berth_proto::v1::attempt_report::StepReport;
 use prost::Message;
 
-use super::AttemptStore;
+use super::attempt_store::AttemptStore;
 use crate::Error;
 use crate::os::files::{self, Durability};
 use crate::reconciler::AttemptKey;

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::{AttemptFolder, AttemptStore, OutputSource};
+use super::attempt_folder::{AttemptFolder, OutputSource};
+use super::attempt_store::AttemptStore;
 use crate::Error;
 use crate::os::disk;
 use crate::os::files::{self, Durability};

@@ -9,7 +9,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use berth_proto::v1::{self, output::Content};
+use berth_proto::v1;
+use berth_proto::v1::output::Content;
 
 use crate::Error;
 use crate::os::disk;

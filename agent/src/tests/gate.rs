@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use super::{ALONE, eventually};
 use crate::GpuRules;
 use crate::devices::discovery::{self, NvmlThread, ScanTarget};
-use crate::devices::gate::{Gate, LockHolder};
+use crate::devices::gate::Gate;
+use crate::devices::locks::LockHolder;
 use crate::os::processes::ProcessMark;
 use crate::reconciler::LockOwner;
 

@@ -54,7 +54,7 @@ fn a_cpu_job_sees_no_gpu_and_is_pinned_to_its_core() {
     let pinned = stdout.strip_prefix("[]\nCpus_allowed_list:\t").unwrap().trim();
     let spec = crate::devices::discovery::without_gpus("here".parse().unwrap(), None).unwrap();
     assert_eq!(
-        crate::devices::discovery::cores::list(pinned),
+        crate::devices::discovery::id_sets::list(pinned),
         Some(spec.topology.cores[0].cpus.iter().copied().collect())
     );
 }

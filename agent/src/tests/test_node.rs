@@ -16,8 +16,9 @@ use tokio::sync::mpsc;
 use super::{PATIENCE, eventually};
 use crate::devices::discovery;
 use crate::devices::gate::Gate;
+use crate::exec::launcher::NodeConfig;
 use crate::io::output;
-use crate::node::{self, NodeConfig, ReconcilerHandle};
+use crate::node::{self, ReconcilerHandle};
 use crate::os::clock;
 use crate::storage::DataFolder;
 

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use berth_ledger::{Gpu, GpuLink, GpuUuid, InvalidName};
 use uuid::Uuid;
 
-use super::pci::{self, DRM_MAJOR, Locality};
-use super::{Device, GpuFault, GpuScan, MemoryKind, ScanTarget, Vendor};
+use super::device::{Device, GpuFault, MemoryKind, ScanTarget, Vendor};
+use super::gpu_scan::GpuScan;
+use super::memory;
+use super::pci::{self, Locality};
+use crate::os::device_numbers::DRM_MAJOR;
 use crate::os::files;
 
 pub const FOLDER: &str = "sys/class/kfd/kfd";
@@ -149,6 +152,6 @@ fn describe(
 fn nearest_cpus(links: &[Entry], nodes: &BTreeMap<u64, Entry>, place: &ScanTarget) -> Option<Locality> {
     let to_cpus = |link: &&Entry| nodes.get(&link.get("node_to")).is_some_and(|node| node.get("cpu_cores_count") > 0);
     let position = links.iter().filter(to_cpus).min_by_key(|link| link.get("weight"))?.get("node_to");
-    let ids = super::memory::numa_ids(&place.root).ok()?;
+    let ids = memory::numa_ids(&place.root).ok()?;
     Some(Locality::of_numa(&place.node.topology, ids.into_iter().nth(position as usize).unwrap_or(position as u32)))
 }

@@ -4,16 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use berth_ledger::{Core, NodeSpec, Topology};
+use berth_ledger::{Core, Topology};
 
+use super::id_sets::{Ids, cpuset_limit, list, mask, read};
 use super::memory;
 use crate::Error;
 use crate::os::files;
-
-/// The kernel's ids of CPUs or NUMA nodes.
-pub type Ids = BTreeSet<u32>;
-
-const MAX_ID: u32 = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
 
 pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Error> {
     let root = sysroot.unwrap_or(Path::new("/"));
@@ -68,55 +64,7 @@ fn affinity() -> Option<Ids> {
     list(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.trim())
 }
 
-/// This process's folder in each mount that may have cpuset files.
-fn cpusets(root: &Path) -> Vec<PathBuf> {
-    let text = |path: &str| fs::read_to_string(root.join(path)).ok();
-    let unified = || Some(text("proc/self/cgroup")?.lines().find_map(|line| line.strip_prefix("0::"))?.to_owned());
-    let Some(own) = text("proc/self/cpuset").or_else(unified) else { return Vec::new() };
-    let folder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, mount, "cgroup2" | "cgroup" | "cpuset", ..] => {
-            Some(root.join(mount.trim_start_matches('/')).join(own.trim().trim_start_matches('/')))
-        }
-        _ => None,
-    };
-    text("proc/mounts").unwrap_or_default().lines().filter_map(folder).collect()
-}
-
-pub fn cpuset_limit(root: &Path, what: &str) -> Result<Option<Ids>, Error> {
-    let folders = cpusets(root);
-    let names = [format!("cpuset.{what}.effective"), format!("cpuset.{what}"), what.to_owned()];
-    let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
-    paths.filter_map(|path| read(&path, list).transpose()).next().transpose()
-}
-
 fn numa_nodes(root: &Path) -> Result<BTreeMap<u32, Ids>, Error> {
     let cpus = |node| Ok((node, read(&memory::node_folder(root, node).join("cpumap"), mask)?.unwrap_or_default()));
     memory::usable_nodes(root)?.into_iter().map(cpus).collect()
-}
-
-pub fn read(path: &Path, parse: fn(&str) -> Option<Ids>) -> Result<Option<Ids>, Error> {
-    let text = files::if_present(fs::read_to_string(path)).map_err(Error::at("read", path))?;
-    let malformed = || Error::at("read", path)(io::Error::other("it is not a set of CPUs or nodes"));
-    text.map(|text| parse(text.trim_matches(|c: char| c.is_whitespace() || c == '\0')).ok_or_else(malformed))
-        .transpose()
-}
-
-/// Such as `0-3,8`.
-pub fn list(text: &str) -> Option<Ids> {
-    let mut ids = Ids::new();
-    for range in text.split(',').filter(|range| !range.is_empty()) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        ids.extend(first.parse::<u32>().ok()?..=last.parse::<u32>().ok().filter(|&last| last < MAX_ID)?);
-    }
-    Some(ids)
-}
-
-/// Hexadecimal words of 32 bits, highest first.
-fn mask(text: &str) -> Option<Ids> {
-    let mut ids = Ids::new();
-    for (base, word) in (0..MAX_ID).step_by(32).zip(text.rsplit(',')) {
-        let bits = u32::from_str_radix(word, 16).ok()?;
-        ids.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| base + bit));
-    }
-    Some(ids)
 }

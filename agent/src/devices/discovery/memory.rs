@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::cores::{self, Ids};
+use super::id_sets::{self, Ids};
 use crate::Error;
 use crate::os::files;
 
@@ -26,7 +26,7 @@ pub fn usable_nodes(root: &Path) -> Result<Ids, Error> {
         files::keyed(&status, "Node:")?.try_into().ok()
     };
     let of_gpus: Ids = files::entries(&root.join("proc/driver/nvidia/gpus"))?.iter().filter_map(of_gpu).collect();
-    let allowed = cores::cpuset_limit(root, "mems")?;
+    let allowed = id_sets::cpuset_limit(root, "mems")?;
     let mut nodes = numa_ids(root)?;
     nodes.retain(|node| !of_gpus.contains(node) && allowed.as_ref().is_none_or(|allowed| allowed.contains(node)));
     Ok(nodes)

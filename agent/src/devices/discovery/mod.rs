@@ -1,79 +1,20 @@
-//! What this machine has.
+//! Finding what this machine has: cores and memory from sysfs, and GPUs from NVML or AMD's kernel driver.
 
+mod all_vendors;
 pub mod amd;
-pub mod cores;
+mod cores;
+mod device;
 mod gpu_scan;
+pub mod id_sets;
 pub mod memory;
-pub mod nvidia;
+mod nvidia;
 mod nvml_thread;
 pub mod pci;
 #[cfg(test)]
 mod tests;
+mod whole_node;
 
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::sync::Arc;
-
-use berth_ledger::{BitSet, GpuUuid, NodeName, NodeSpec};
-use sysinfo::System;
-
-use crate::Error;
-pub use gpu_scan::{Device, DeviceNumber, GpuScan, MemoryKind, ScanTarget, Vendor};
+pub use device::{Device, GpuFault, MemoryKind, ScanTarget, Vendor};
+pub use gpu_scan::GpuScan;
 pub use nvml_thread::{Library, NvmlThread, optional};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Discovery {
-    /// Named after the host.
-    pub spec: NodeSpec,
-    /// Those whose memory jobs may use.
-    pub numa_nodes: BTreeSet<u32>,
-    /// More about each of the spec's GPUs, in the same order.
-    pub devices: Vec<Device>,
-    pub driver_version: Option<String>,
-    /// Why the GPUs cannot be listed.
-    pub driver_fault: Option<String>,
-    pub gpu_faults: Vec<GpuFault>,
-}
-
-/// A GPU that cannot take work. Without a UUID it is not in the spec either.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GpuFault {
-    pub index: u32,
-    pub uuid: Option<GpuUuid>,
-    pub reason: String,
-}
-
-/// With a `sysroot`, cores and memory come from that tree, and NVML is loaded only if a library is named.
-pub fn discover(sysroot: Option<&Path>, nvml_library: Option<&Path>) -> Result<Discovery, Error> {
-    let name = System::host_name().map_err(Error::system("read the host's name"))?.parse().map_err(Error::HostName)?;
-    let place = ScanTarget { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
-    let driver = (sysroot.is_none() || nvml_library.is_some()).then(|| NvmlThread::start(nvml_library)).transpose()?;
-    let survey = GpuScan::run(driver.as_ref(), &place);
-    let (spec, numa_nodes) = (validated(survey.node_with_gpus(&place.node))?, memory::usable_nodes(&place.root)?);
-    let GpuScan { devices, faults: gpu_faults, driver_version, driver_fault, .. } = survey;
-    Ok(Discovery { spec, numa_nodes, devices, driver_version, driver_fault, gpu_faults })
-}
-
-pub fn without_gpus(name: NodeName, sysroot: Option<&Path>) -> Result<NodeSpec, Error> {
-    let topology = Arc::new(cores::topology(sysroot)?);
-    let memory_mib = memory::usable_mib(sysroot)?;
-    Ok(NodeSpec {
-        name,
-        topology,
-        reserved_cores: BitSet::default(),
-        memory_mib,
-        gpus: Vec::new(),
-        links: Default::default(),
-        partitions: BTreeSet::new(),
-        features: BTreeSet::new(),
-        rack: None,
-        simulated: false,
-    })
-}
-
-pub fn validated(spec: NodeSpec) -> Result<NodeSpec, Error> {
-    match spec.validate() {
-        Ok(()) => Ok(spec),
-        Err(cause) => Err(Error::BadNode { name: spec.name, cause }),
-    }
-}
+pub use whole_node::{Discovery, discover, validated, without_gpus};

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use berth_ledger::{BitSet, Core, Topology};
 
-use super::cores::{self, Ids};
-use super::{DeviceNumber, ScanTarget};
+use super::device::ScanTarget;
+use super::id_sets::{self, Ids};
+use crate::os::device_numbers::{DRM_MAJOR, DeviceNumber};
 use crate::os::files;
 
 const DEVICES: &str = "sys/bus/pci/devices";
-pub const DRM_MAJOR: u32 = 226;
 
 pub fn folder(root: &Path, address: &str) -> PathBuf {
     root.join(DEVICES).join(address)
@@ -49,7 +49,7 @@ impl Locality {
     pub fn of_device(place: &ScanTarget, address: &str) -> Option<Self> {
         let (folder, topology) = (folder(&place.root, address), &place.node.topology);
         let numa = files::number(&folder.join("numa_node"));
-        match cores::read(&folder.join("local_cpulist"), cores::list).ok().flatten() {
+        match id_sets::read(&folder.join("local_cpulist"), id_sets::list).ok().flatten() {
             Some(cpus) => Some(Self::of_cpus(topology, &cpus)).map(|near| Self { numa: numa.or(near.numa), ..near }),
             None => numa.map(|numa| Self::of_numa(topology, numa)),
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{GpuReading, HealthFault, Severity};
+use super::reading::{GpuReading, HealthFault, Severity};
 use crate::devices::discovery::{Device, amd, pci};
 use crate::os::files::{self, number};
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
-use super::HealthFault;
+use super::reading::HealthFault;
+use crate::os::clock;
 use crate::os::files::{self, Durability};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -27,7 +29,7 @@ struct Latch {
 
 impl FaultLatches {
     pub fn load(path: PathBuf) -> Self {
-        let boot = crate::os::clock::boot_id();
+        let boot = clock::boot_id();
         let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         Self { gpus: stored.filter(|stored| stored.boot == boot).unwrap_or_default().gpus, path, boot }
     }
@@ -67,4 +69,8 @@ impl FaultLatches {
             tracing::error!("a restart would forget which GPUs have failed: {error}");
         }
     }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic under this lock")
 }

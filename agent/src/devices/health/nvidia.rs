@@ -12,8 +12,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::event::EventData;
 use nvml_wrapper::structs::device::FieldId;
 
-use super::latches::FaultLatches;
-use super::{GpuReading, HealthFault, Severity, lock};
+use super::latches::{FaultLatches, lock};
+use super::reading::{GpuReading, HealthFault, Severity};
 use crate::GpuRules;
 use crate::devices::discovery::{Device, Library, optional};
 

@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, Uid, User};
 
-use super::GpuReading;
+use super::reading::GpuReading;
 use crate::GpuRules;
 use crate::devices::discovery::{Device, MemoryKind};
-use crate::devices::gate::LockHolder;
+use crate::devices::locks::LockHolder;
 
 /// Display servers and NVIDIA's own daemons.
 const HARMLESS: [&str; 11] = [

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use berth_ledger::BitSet;
 
+use super::config::NodeConfig;
 use crate::Error;
 use crate::devices::discovery::{Device, Vendor};
 use crate::devices::health::GpuHealth;
 use crate::isolation::{CgroupLimits, Control, device_filter};
-use crate::node::NodeConfig;
 use crate::os::processes::ProcessMark;
 use crate::reconciler::AttemptRecord;
 use crate::storage::{LaunchPlan, NamedGpu};

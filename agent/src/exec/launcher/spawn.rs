@@ -14,7 +14,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{mkfifo, setsid};
 
 use crate::Error;
-use crate::devices::gate::{GpuLock, LockHolder};
+use crate::devices::locks::{GpuLock, LockHolder};
 use crate::os::files;
 use crate::storage::AttemptFolder;
 

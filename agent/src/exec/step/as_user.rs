@@ -7,7 +7,8 @@ use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::socket::{

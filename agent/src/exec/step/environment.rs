@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use berth_proto::convert::format_per_node_counts;
-use berth_proto::v1::{self, resources::Memory};
+use berth_proto::v1;
+use berth_proto::v1::resources::Memory;
 
 use super::gpu_binding;
 use crate::os::account::Account;

@@ -7,15 +7,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use berth_proto::v1::{self, input::Content};
+use berth_proto::v1;
+use berth_proto::v1::input::Content;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags};
 use nix::pty::Winsize;
 use prost::Message;
 
-use crate::exec::protocol;
-use crate::os::files;
+use crate::os::{files, frames};
 
 /// Past this much that a task has not read, writers of more are made to wait.
 const MAX_PENDING_BYTES: usize = 256 << 10;
@@ -108,7 +108,7 @@ impl Input {
 
     fn receipt(&self, sequence: u64) -> Vec<u8> {
         let (terminal, reads) = (self.has_terminal(), !self.readers.is_empty());
-        protocol::frame(&v1::InputReceipt { sequence, terminal, reads, ended: false })
+        frames::frame(&v1::InputReceipt { sequence, terminal, reads, ended: false })
     }
 
     fn read_from(&mut self, writer: &mut Writer, signals: &mut Vec<(u32, bool)>) -> io::Result<()> {

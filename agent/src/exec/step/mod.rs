@@ -1,12 +1,14 @@
 //! One step's tasks: starting them as their user, serving their input and output, and ending them.
 
-pub mod as_user;
-pub mod environment;
-pub mod gpu_binding;
-pub mod input;
-pub mod output;
-pub mod output_files;
-pub mod stdio;
-pub mod step_runner;
-pub mod task_setup;
-pub mod tasks;
+mod as_user;
+mod environment;
+mod gpu_binding;
+mod input;
+mod output;
+mod output_files;
+mod stdio;
+mod step_runner;
+mod task_setup;
+mod tasks;
+
+pub use step_runner::run_step;

@@ -10,7 +10,8 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use berth_ledger::Exit;
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
@@ -22,14 +23,11 @@ use super::output::{FULL_INTERVAL, Streams};
 use super::stdio::StepIo;
 use super::tasks;
 use crate::Error;
+use crate::exec::job::Job;
 use crate::exec::protocol::{self, Notification};
-use crate::exec::supervisor::warning::WARNING_SIGNAL;
-use crate::exec::supervisor::{Job, KILL_INTERVAL, signal_queue};
+use crate::exec::signals::{DEADLINE_SIGNAL, KILL_INTERVAL, STOP_SIGNAL, WARNING_SIGNAL, signal_queue};
 use crate::os::{clock, files, processes};
 use crate::reconciler::never_ran;
-
-pub const STOP_SIGNAL: Signal = Signal::SIGUSR1;
-pub const DEADLINE_SIGNAL: Signal = Signal::SIGUSR2;
 
 /// The time from SIGTERM to SIGKILL for what tasks leave behind when they end by themselves.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);

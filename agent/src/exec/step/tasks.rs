@@ -12,10 +12,12 @@ use std::process::Command;
 use std::sync::Arc;
 
 use berth_ledger::Exit;
-use berth_proto::report;
-use berth_proto::v1::{self, ending::Cause, work::Readers};
+use berth_proto::v1::ending::Cause;
+use berth_proto::v1::work::Readers;
+use berth_proto::{report, v1};
 use nix::libc;
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
 use nix::unistd::Pid;
 use prost::Message;
 
@@ -25,8 +27,8 @@ use super::output::Streams;
 use super::output_files::{Files, Opener};
 use super::stdio::StepIo;
 use super::task_setup::TaskSetup;
+use crate::exec::job::Job;
 use crate::exec::protocol::Notification;
-use crate::exec::supervisor::Job;
 use crate::os::account::{Account, AccountError};
 use crate::os::files::{self, Durability};
 use crate::reconciler::never_ran;

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use berth_proto::v1;
 use nix::libc;
-use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::exec::protocol;
+use crate::exec::signals::WARNING_SIGNAL;
 
-/// Carries the warning from a supervisor to its shepherds.
-pub const WARNING_SIGNAL: Signal = Signal::SIGURG;
 /// A deadline is given anew with each set of orders, a little off. Only a real extension earns another warning.
 const MIN_EXTENSION: Duration = Duration::from_secs(5);
 

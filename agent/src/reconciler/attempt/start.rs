@@ -4,33 +4,18 @@ use std::task::Poll;
 use std::time::Duration;
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1::ending::Cause;
 
-use super::{Attempt, Phase, Step, StepState};
+use super::conflict::DeviceConflict;
+use super::state::{Attempt, GateWait, Phase, Step, StepState};
+use crate::reconciler::machine::{Claimant, Instruction, Machine};
 use crate::reconciler::quarantine::Quarantine;
-use crate::reconciler::{Claimant, GATE_TIMEOUT, GpuFaults, Instruction, LockOwner, Machine, never_ran};
+use crate::reconciler::record::never_ran;
+
+/// How long an attempt waits for devices that are not free.
+pub const GATE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy)]
-pub struct GateWait {
-    give_up_at: Duration,
-    next_try: Duration,
-}
-
-impl GateWait {
-    pub fn next_wakeup(self, now: Duration) -> Option<Duration> {
-        [self.next_try, self.give_up_at].into_iter().filter(|&time| time > now).min()
-    }
-}
-
-/// Why an attempt cannot have its devices.
-pub struct DeviceConflict {
-    reason: String,
-    gpus: GpuFaults,
-    /// The time that a holder which is being stopped may rightly take.
-    grace: Duration,
-}
 
 impl Attempt {
     pub fn can_start(&self, now: Duration) -> bool {
@@ -140,49 +125,5 @@ impl Attempt {
         }
         self.unsaved = true;
         self.save(machine)
-    }
-
-    /// What this attempt holds that `other` needs for its launch.
-    pub fn conflict_with(&self, other: &Self) -> Option<DeviceConflict> {
-        let has_first_right = match self.phase {
-            Phase::Unlaunched(_) => self.arrival < other.arrival,
-            Phase::Supervised { .. } | Phase::KillingLeftovers => self.key() != other.key(),
-            Phase::Released { .. } => false,
-        };
-        if !has_first_right || self.lock_owner().shares_with(other.lock_owner()) {
-            return None;
-        }
-        let held = format!("allocation {} has not released it", self.key().allocation);
-        let shared = self.gpus().filter(|gpu| other.gpus().any(|theirs| theirs == *gpu));
-        let gpus: GpuFaults = shared.map(|gpu| (gpu.clone(), held.clone())).collect();
-        let device = match gpus.keys().next() {
-            Some(gpu) => gpu.clone(),
-            None => format!("core {}", self.cores().iter().find(|core| other.cores().contains(core))?),
-        };
-        let stopping = matches!(self.phase, Phase::Supervised { ending_since: Some(_) });
-        let grace = if stopping { self.grace() } else { Duration::ZERO };
-        Some(DeviceConflict { reason: format!("{device} is not free: {held}"), gpus, grace })
-    }
-
-    fn lock_owner(&self) -> LockOwner {
-        LockOwner::of(&self.assignment)
-    }
-
-    pub fn runs_on(&self, gpu: &String) -> bool {
-        matches!(self.phase, Phase::Supervised { .. } | Phase::KillingLeftovers) && self.gpus().any(|held| held == gpu)
-    }
-
-    pub(super) fn gpus(&self) -> impl Iterator<Item = &String> {
-        self.assignment.share.iter().flat_map(|share| &share.gpus).map(|gpu| &gpu.uuid)
-    }
-
-    fn cores(&self) -> &[u32] {
-        self.assignment.share.as_ref().map_or(&[], |share: &v1::Share| &share.cores)
-    }
-}
-
-impl Step {
-    fn is_ready(&self) -> bool {
-        self.state == StepState::Waiting && self.order.work.is_some()
     }
 }

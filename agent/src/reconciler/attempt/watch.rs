@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 
-use super::{Attempt, Phase, StepState};
-use crate::reconciler::{Instruction, Machine, SUPERVISOR_TIMEOUT, SupervisorState, never_ran};
+use super::state::{Attempt, Phase, StepState};
+use crate::reconciler::machine::{Instruction, Machine, SupervisorState};
+use crate::reconciler::record::never_ran;
+
+/// A supervisor that has not finished this long after its grace is killed.
+pub const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Attempt {
     /// One that is ending already keeps the cause that it has.

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use berth_ledger::{GpuLink, GpuUuid};
 use nvml_wrapper::enum_wrappers::device::TopologyLevel;
 
-use super::Handle;
-use crate::devices::discovery::{Device, pci};
+use super::query::Handle;
+use crate::devices::discovery::device::Device;
+use crate::devices::discovery::pci;
 
 const MAX_LINKS: u32 = 36;
 const FAR_END_GPU: u32 = 0;

@@ -6,8 +6,10 @@ use std::path::Path;
 use berth_ledger::Gpu;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
-use super::{Handle, QueryError};
-use crate::devices::discovery::{Device, DeviceNumber, optional};
+use super::query::{Handle, QueryError};
+use crate::devices::discovery::device::Device;
+use crate::devices::discovery::nvml_thread::optional;
+use crate::os::device_numbers::{DeviceNumber, capability_major};
 use crate::os::files;
 
 /// `None` if MIG is off.
@@ -52,12 +54,6 @@ fn ids(instance: &Handle) -> Result<[u32; 2], NvmlError> {
         nvml_try(unsafe { nvml_sym(call.as_ref())?(instance.handle(), id) })?;
     }
     Ok(ids)
-}
-
-/// The major number of `/dev/nvidia-caps/*`, which the kernel picks.
-pub fn capability_major(root: &Path) -> Option<u32> {
-    let devices = fs::read_to_string(root.join("proc/devices")).ok()?;
-    devices.lines().find_map(|line| line.strip_suffix(" nvidia-caps")?.trim().parse().ok())
 }
 
 fn capabilities(root: &Path, gpu: u32, [instance, compute]: [u32; 2]) -> Option<[DeviceNumber; 2]> {

@@ -66,15 +66,15 @@ fn dumps_of_real_machines_agree_with_hwloc() {
 }
 
 /// The nearest CPUs of one of a node's GPUs. Where they are not given, its NUMA node has just one.
-fn near_cpus(gpu: &Value) -> cores::Ids {
-    gpu["cpus"].as_str().map_or([number(&gpu["numa"])].into(), |list| cores::list(list).unwrap())
+fn near_cpus(gpu: &Value) -> id_sets::Ids {
+    gpu["cpus"].as_str().map_or([number(&gpu["numa"])].into(), |list| id_sets::list(list).unwrap())
 }
 
 impl Tree {
     /// The CPUs that the GPUs are near, each a core of its own.
     fn around(gpus: &[Value]) -> Self {
         let tree = Self(TempDir::new().unwrap());
-        let mask = |cpus: &cores::Ids| {
+        let mask = |cpus: &id_sets::Ids| {
             let word =
                 |at: u32| cpus.iter().filter(|&cpu| cpu / 32 == at).fold(0_u32, |word, cpu| word | 1 << (cpu % 32));
             Vec::from_iter((0..8).rev().map(|at| format!("{:08x}", word(at)))).join(",")

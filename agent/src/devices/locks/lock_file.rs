@@ -1,0 +1,41 @@
+//! One open lock file, and the record of its holder that is written in it.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+
+use super::holder::LockHolder;
+use crate::os::processes::ProcessMark;
+use crate::reconciler::LockOwner;
+
+/// Held for as long as any process has it open. It names its last holder's processes, unless they left cleanly.
+#[derive(Debug)]
+pub struct GpuLock(pub File);
+
+impl GpuLock {
+    pub fn write_holder(&self, holder: LockHolder) -> io::Result<()> {
+        let LockOwner { allocation, within } = holder.owner;
+        self.0.write_all_at([holder.mark.0, allocation, within].map(u64::to_le_bytes).as_flattened(), 0)
+    }
+
+    /// Spares the next holder a search for this one's processes.
+    pub fn release_clean(self) {
+        let _ = self.0.set_len(0);
+    }
+
+    pub fn signature(&self) -> Option<LockHolder> {
+        let word = |offset| {
+            let mut bytes = [0; 8];
+            self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
+        };
+        let standing = LockOwner { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
+        Some(LockHolder { mark: ProcessMark(word(0)?), owner: standing })
+    }
+}
+
+pub fn signature(path: &Path) -> Option<LockHolder> {
+    GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).signature()
+}
