@@ -1,21 +1,13 @@
 //! Holds on what is not part of one node: amounts of pools, and whole groups such as a rack.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Included, Unbounded};
+use std::ops::Bound;
 
+use super::fleet_calendar::Calendar;
+use super::hold::{ClaimHold, ClaimsByPath, DeviceHold, fence};
 use super::timeline::peak;
-use super::{Calendar, DeviceHold, Devices};
-use crate::{AllocationId, Claim, Claims, Fleet, NodeSpec, Time, VertexPath, Window};
-
-#[derive(Clone, Debug)]
-pub struct ClaimHold {
-    /// It names no devices.
-    pub hold: DeviceHold,
-    pub amount: u64,
-    pub exclusive: bool,
-}
-
-pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<ClaimHold>>;
+use crate::base::{AllocationId, Time, VertexPath, Window};
+use crate::model::fleet::{Fleet, NodeSpec};
+use crate::model::placement::{Claim, Claims};
 
 impl Calendar {
     /// The claims on exactly this pool or group, at any time.
@@ -95,16 +87,6 @@ impl Calendar {
             self.edit(&node.name, |timeline| timeline.remove(holder, true));
         }
     }
-
-    /// The fences of a node that joins, or moves to, `group`.
-    pub(super) fn fences_around(&self, node: &NodeSpec, group: &VertexPath) -> impl Iterator<Item = DeviceHold> {
-        let claimed = self.groups.iter().filter(|(claimed, _)| claimed.contains(group)).flat_map(|(_, claims)| claims);
-        claimed.map(|claimed| fence(&claimed.hold, node))
-    }
-}
-
-fn fence(claim: &DeviceHold, node: &NodeSpec) -> DeviceHold {
-    DeviceHold { fence: true, devices: Devices { memory_mib: 0, ..Devices::all_of(node) }, ..claim.clone() }
 }
 
 fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<Item = &'a NodeSpec> {
@@ -112,6 +94,6 @@ fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<It
 }
 
 fn paths_within<'a>(claims: &'a ClaimsByPath, group: &'a VertexPath) -> impl Iterator<Item = &'a VertexPath> {
-    let from_group = claims.range::<str, _>((Included(group.as_str()), Unbounded)).map(|(path, _)| path);
+    let from_group = claims.range::<str, _>((Bound::Included(group.as_str()), Bound::Unbounded)).map(|(path, _)| path);
     from_group.take_while(|path| path.as_str().starts_with(group.as_str())).filter(|path| group.contains(path))
 }

@@ -1,81 +1,14 @@
-//! Who holds what and when. It knows windows and devices, and nothing of jobs or policy.
+//! Who holds which devices, and when. The calendar knows windows and devices, and nothing of jobs or policy.
 
 mod claims;
+mod fleet_calendar;
+mod hold;
+mod opening;
+mod opening_index;
 mod opening_list;
-mod openings;
 mod timeline;
 
-use std::collections::BTreeMap;
-
-pub use claims::ClaimHold;
-use claims::ClaimsByPath;
-use openings::OpeningIndex;
-pub use openings::{Need, Opening};
-pub use timeline::{DeviceHold, Devices, IsSpared, Timeline};
-
-use crate::{AllocationId, ClassId, Graph, NodeName, NodeSpec, Span, Time};
-
-#[derive(Clone, Debug, Default)]
-pub struct Calendar {
-    timelines: BTreeMap<NodeName, Timeline>,
-    index: OpeningIndex,
-    pools: ClaimsByPath,
-    groups: ClaimsByPath,
-}
-
-impl Calendar {
-    pub fn timeline(&self, node: &NodeName) -> Option<&Timeline> {
-        self.timelines.get(node)
-    }
-
-    /// The stretches in which a node of these classes may meet `need` for `length`, from `from` on.
-    ///
-    /// They come earliest first, and among equals tightest first. Every window that fits lies within one of
-    /// them. The reverse is not so, since they count devices without naming them: ask the [`Timeline`].
-    pub fn openings<'a>(
-        &'a self,
-        classes: &[(ClassId, Need)],
-        from: Time,
-        length: Span,
-    ) -> impl Iterator<Item = &'a Opening> + use<'a> {
-        self.index.search(classes, from, length)
-    }
-
-    /// Adds a hold without checking it.
-    ///
-    /// # Panics
-    /// If the node is not in the calendar.
-    pub fn add(&mut self, node: &NodeName, hold: DeviceHold) {
-        self.edit(node, |timeline| timeline.add(hold));
-    }
-
-    pub fn remove(&mut self, node: &NodeName, holder: AllocationId) {
-        self.edit(node, |timeline| timeline.remove(holder, false));
-    }
-
-    fn edit(&mut self, node: &NodeName, edit: impl FnOnce(&mut Timeline)) {
-        let timeline = self.timelines.get_mut(node).expect("holds are on known nodes");
-        edit(timeline);
-        self.index.refresh(node, Some(timeline));
-    }
-
-    /// Holds carry over from the node's `old` description. All GPUs that they name must be in the new one.
-    pub(crate) fn put_node(&mut self, old: Option<&NodeSpec>, new: &NodeSpec, class: ClassId, graph: &Graph) {
-        let mut timeline = Timeline::new(new, class);
-        self.fences_around(new, &graph.group_of(new)).for_each(|fence| timeline.add(fence));
-        if let (Some(old), Some(earlier)) = (old, self.timelines.get(&new.name)) {
-            for mut hold in earlier.holds().iter().filter(|hold| !hold.fence).cloned() {
-                let slot = |slot: u32| new.gpu_slot(&old.gpus[slot as usize].uuid).expect("held GPUs stay listed");
-                hold.devices.gpus = hold.devices.gpus.iter().map(slot).collect();
-                timeline.add(hold);
-            }
-        }
-        self.index.refresh(&new.name, Some(&timeline));
-        self.timelines.insert(new.name.clone(), timeline);
-    }
-
-    pub(crate) fn remove_node(&mut self, node: &NodeName) {
-        self.timelines.remove(node);
-        self.index.refresh(node, None);
-    }
-}
+pub use fleet_calendar::Calendar;
+pub use hold::{ClaimHold, DeviceHold, Devices, IsSpared};
+pub use opening::{Need, Opening};
+pub use timeline::Timeline;

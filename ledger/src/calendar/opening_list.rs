@@ -1,7 +1,7 @@
 //! Openings in order of search, in blocks. A search passes over a block whose openings are all too early or too short.
 
-use super::Opening;
-use crate::{Span, Time};
+use super::opening::Opening;
+use crate::base::{Span, Time};
 
 const MAX_BLOCK_LEN: usize = 64;
 

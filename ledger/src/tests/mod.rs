@@ -3,14 +3,14 @@
 mod audit;
 mod calendar;
 mod claims;
-mod exclusive;
-mod giving_way;
+mod completeness;
+mod exclusivity;
 mod layout;
-mod promised;
+mod preemption;
+mod promises;
 mod recovery;
 mod requests;
 mod transitions;
-mod whole;
 
 use std::sync::Arc;
 

@@ -1,0 +1,64 @@
+//! Loads a stored ledger, checking G1 again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::claims::check_stored_claims;
+use super::exclusivity::check_no_overlap;
+use crate::base::{AllocationId, Time};
+use crate::error::ApplyError;
+use crate::model::allocation::{Allocation, DependencyResult};
+use crate::model::fleet::{Graph, Node};
+use crate::model::header::LedgerHeader;
+use crate::model::keys::{IdempotencyRecord, KeyDigest, RefusedKey};
+use crate::model::policy::{Charge, Payer};
+use crate::state::{Ledger, held_claims_on_cluster, holdings_on_cluster};
+
+/// A ledger as it is stored, but for its allocations and receipts, which are too many to read at once.
+#[derive(Default)]
+pub struct StoredLedger {
+    pub header: LedgerHeader,
+    pub graph: Graph,
+    pub nodes: Vec<Node>,
+    pub dependency_results: BTreeMap<AllocationId, DependencyResult>,
+    pub charges: BTreeMap<Payer, Charge>,
+}
+
+impl Ledger {
+    pub fn restore(
+        StoredLedger { header, graph, nodes, dependency_results: fates, charges }: StoredLedger,
+    ) -> Result<Self, ApplyError> {
+        let mut ledger = Self { header, dependency_results: fates, charges, ..Self::default() };
+        ledger.put_graph(Arc::new(graph));
+        for node in nodes {
+            let name = node.spec.name.clone();
+            node.spec.check_structure().map_err(|cause| ApplyError::InvalidNode { node: name.clone(), cause })?;
+            ledger.put_node(&name, Some(Arc::new(node)));
+        }
+        Ok(ledger)
+    }
+
+    /// Checks again that no device is held twice.
+    pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), ApplyError> {
+        for (share, window, _) in holdings_on_cluster(&allocation).flatten() {
+            let (node, devices, timeline) = self.locate(share)?;
+            let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
+            rivals.try_for_each(|hold| check_no_overlap(node, &devices, hold))?;
+        }
+        if let Some((claims, window, _)) = held_claims_on_cluster(&allocation) {
+            check_stored_claims(self, claims, window)?;
+        }
+        allocation.share_submission(self.interner.intern(&allocation.submission));
+        self.put_allocation(allocation.id, Some(Arc::new(allocation)));
+        Ok(())
+    }
+
+    /// The oldest must come first.
+    pub fn restore_idempotency_record(&mut self, at: Time, receipt: IdempotencyRecord) {
+        self.idempotency_records.push_newest(at, receipt);
+    }
+
+    pub fn restore_refused_key(&mut self, digest: KeyDigest, refused: RefusedKey) {
+        self.put_refused_key(digest, Some(refused));
+    }
+}

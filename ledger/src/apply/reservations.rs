@@ -1,0 +1,85 @@
+//! How a running reservation outlasts a fault: it swaps a GPU for another, or one of its nodes starts afresh.
+//!
+//! A node's attempt has a fixed set of GPUs, and runs nothing once it is released. So a reservation numbers its attempts
+//! on each node apart, and a *renewal* replaces one of them.
+
+use std::sync::Arc;
+
+use super::completeness::checked_allocation;
+use super::exclusivity::check_no_overlap;
+use crate::base::{GpuUuid, NodeName};
+use crate::calendar::Devices;
+use crate::error::ApplyError;
+use crate::model::allocation::{Allocation, AllocationRecord, Phase};
+use crate::model::completeness::{FitError, layout_fits_node};
+use crate::model::placement::{HeldGpu, Share};
+use crate::model::request::Kind;
+use crate::model::run::{GpuSwap, Renewal, Run};
+use crate::state::Ledger;
+
+/// For each node. The earlier ones only say where the output of past steps lies.
+const MAX_RENEWALS: usize = 8;
+
+/// The run of a reservation that has no step on `node`, and the position of its share there.
+fn idle_reservation_run<'a>(
+    record: &'a mut AllocationRecord,
+    node: &NodeName,
+) -> Result<(&'a mut Run, usize), ApplyError> {
+    let illegal = illegal(record);
+    match (&mut record.phase, &record.submission.kind) {
+        (Phase::Running(run), Kind::Reservation) if !run.has_step_on(node) => {
+            let at = run.placement.share_index(node).ok_or(illegal)?;
+            Ok((run, at))
+        }
+        _ => Err(illegal),
+    }
+}
+
+fn illegal(record: &AllocationRecord) -> ApplyError {
+    ApplyError::IllegalTransition { id: record.id, state: record.state(), action: "change on that node" }
+}
+
+pub(super) fn renew(mut record: AllocationRecord, renewal: &Renewal) -> Result<Allocation, ApplyError> {
+    if renewal.number <= record.attempt_on(&renewal.node) {
+        return Err(illegal(&record));
+    }
+    let (run, _) = idle_reservation_run(&mut record, &renewal.node)?;
+    run.renewals.retain(|earlier| earlier.node != renewal.node || earlier.after_step < renewal.after_step);
+    let on_node = Vec::from_iter((0..run.renewals.len()).filter(|&at| run.renewals[at].node == renewal.node));
+    if on_node.len() >= MAX_RENEWALS {
+        run.renewals.remove(on_node[0]);
+    }
+    run.renewals.push(renewal.clone());
+    checked_allocation(record)
+}
+
+/// The new GPU is of the same type, and nobody has it now or during the window. No job inside has the old one.
+pub(super) fn swap_gpu(
+    ledger: &Ledger,
+    mut record: AllocationRecord,
+    (name, old, new): (&NodeName, &GpuUuid, &GpuUuid),
+) -> Result<Allocation, ApplyError> {
+    let (id, now, submission) = (record.id, ledger.header.time, record.submission.clone());
+    let has_old = |share: &Share| share.node == *name && share.gpus.iter().any(|gpu| gpu.uuid == *old);
+    if let Some(job) = ledger.jobs_inside(id).find(|job| job.held_shares().any(has_old)) {
+        return Err(ApplyError::ReservationInUse { id, job: job.id });
+    }
+    let (run, at) = idle_reservation_run(&mut record, name)?;
+    let (window, share) = (run.placement.window, &mut Arc::make_mut(&mut run.placement).shares[at]);
+    let (node, _, timeline) = ledger.locate(share)?;
+    let unknown = |gpu: &GpuUuid| FitError::UnknownGpu { node: name.clone(), gpu: gpu.clone() };
+    let held = share.gpus.iter_mut().find(|gpu| gpu.uuid == *old).ok_or_else(|| unknown(old))?;
+    let like = (0..).zip(&node.spec.gpus).find(|(_, gpu)| gpu.uuid == *new && gpu.kind == held.kind && new != old);
+    let (slot, gpu) = like.ok_or_else(|| unknown(new))?;
+    *held = HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index };
+
+    let resources = &submission.request.resources;
+    if resources.nested.is_none() && !layout_fits_node(share, resources, &node.spec) {
+        return Err(FitError::WrongLayout(name.clone()).into());
+    }
+    let taken = Devices { gpus: [slot].into_iter().collect(), ..Devices::default() };
+    let mut others = timeline.started().chain(timeline.holds_during(window, now)).filter(|hold| hold.holder != id);
+    others.try_for_each(|hold| check_no_overlap(node, &taken, hold))?;
+    run.swaps.push(GpuSwap { at: now, node: name.clone(), old: old.clone(), new: new.clone() });
+    checked_allocation(record)
+}

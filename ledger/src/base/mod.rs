@@ -1,0 +1,17 @@
+//! Building blocks that know nothing of allocations: names, times, clocks and sets of numbers.
+
+mod bitset;
+mod clock;
+mod index_set;
+mod names;
+mod time;
+
+pub use bitset::BitSet;
+pub use clock::{ClockCount, ClockOffset, ClockState, SLEW_RATIO};
+pub use index_set::IndexSet;
+pub(crate) use names::check_lengths;
+pub use names::{
+    AllocationId, Epoch, GpuType, GpuUuid, InvalidName, JobName, Label, Name, NameLengthError, NodeName, RequestKey,
+    UserName, VertexPath,
+};
+pub use time::{START_TOLERANCE, Span, Time, Window};

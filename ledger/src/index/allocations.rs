@@ -1,0 +1,91 @@
+//! The indexes over live allocations. All of them follow from the records, and none is stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use super::quota_usage::{QuotaUsage, set_membership};
+use crate::base::{AllocationId, NodeName, Time};
+use crate::model::allocation::{Allocation, Phase};
+use crate::model::policy::Payer;
+use crate::model::request::Submission;
+
+pub(crate) const FIRST: AllocationId = AllocationId(0);
+pub(crate) const LAST: AllocationId = AllocationId(u64::MAX);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Indexes {
+    pub queued: BTreeSet<AllocationId>,
+    pub booked_by_start: BTreeSet<(Time, AllocationId)>,
+    pub started_by_end: BTreeSet<(Time, AllocationId)>,
+    pub quota_usage: BTreeMap<Payer, QuotaUsage>,
+    /// The target, then the one that waits for it.
+    pub dependents: BTreeSet<(AllocationId, AllocationId)>,
+    /// By a hash of the user and the name, which is a third of their size.
+    pub by_job_name: BTreeSet<(u64, AllocationId)>,
+    /// The array, the index and the task.
+    pub tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
+    pub task_counts: BTreeMap<AllocationId, TaskCounts>,
+    /// The reservation, then the job.
+    pub inside: BTreeSet<(AllocationId, AllocationId)>,
+    /// Jobs inside reservations, which the calendar does not show: the node, whether it has yet to start, and the job.
+    pub inside_by_node: BTreeSet<(NodeName, bool, AllocationId)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct TaskCounts {
+    pub live: u32,
+    /// Booked, or started.
+    pub placed: u32,
+}
+
+pub(crate) fn name_hash(Submission { user, name, .. }: &Submission) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((user, name))
+}
+
+impl Indexes {
+    pub fn update(&mut self, allocation: &Allocation, present: bool) {
+        let (id, submission, terms) = (allocation.id, &allocation.submission, &allocation.request().options);
+        match &allocation.phase {
+            Phase::Queued => set_membership(&mut self.queued, id, present),
+            Phase::Booked(placement) => {
+                set_membership(&mut self.booked_by_start, (placement.window.start, id), present)
+            }
+            Phase::Running(run) | Phase::Releasing(run, _) => {
+                set_membership(&mut self.started_by_end, (run.placement.window.end, id), present);
+            }
+            Phase::Ended { .. } => return,
+        }
+        for payer in submission.payers() {
+            let standing = self.quota_usage.entry(payer.clone()).or_default();
+            standing.update(allocation, present);
+            if standing == QuotaUsage::NONE {
+                self.quota_usage.remove(&payer);
+            }
+        }
+        for target in allocation.dependency_targets() {
+            set_membership(&mut self.dependents, (target, id), present);
+        }
+        if let Some(task) = terms.task {
+            set_membership(&mut self.tasks, (task.array, task.index, id), present);
+            let (counts, step) = (self.task_counts.entry(task.array).or_default(), if present { 1 } else { -1 });
+            counts.live = counts.live.wrapping_add_signed(step);
+            counts.placed = counts.placed.wrapping_add_signed(step * i32::from(allocation.placement().is_some()));
+            if counts.live == 0 {
+                self.task_counts.remove(&task.array);
+            }
+        } else if submission.kind.is_job() {
+            set_membership(&mut self.by_job_name, (name_hash(submission), id), present);
+        }
+        if let Some(reservation) = terms.within {
+            set_membership(&mut self.inside, (reservation, id), present);
+            for share in allocation.held_shares() {
+                set_membership(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
+            }
+        }
+    }
+
+    pub fn inside_on(&self, node: &NodeName, started: bool) -> impl Iterator<Item = AllocationId> + use<'_> {
+        let range = (node.clone(), !started, FIRST)..=(node.clone(), !started, LAST);
+        self.inside_by_node.range(range).map(|(.., id)| *id)
+    }
+}

@@ -1,0 +1,13 @@
+//! Tables that make lookups fast: of live allocations, of usage against quotas, and of request keys.
+
+mod allocations;
+mod idempotency;
+mod interner;
+mod quota_usage;
+mod refused_keys;
+
+pub(crate) use allocations::{FIRST, Indexes, LAST, name_hash};
+pub(crate) use idempotency::IdempotencyRecords;
+pub(crate) use interner::Interner;
+pub use quota_usage::QuotaUsage;
+pub(crate) use refused_keys::RefusedKeys;

@@ -1,0 +1,230 @@
+//! An allocation: a request, and how far it has come.
+
+use std::sync::Arc;
+
+use thin_vec::ThinVec;
+
+use super::array::ArrayProgress;
+use super::phase::{Phase, State};
+use super::promise::{Move, Promise, PromiseException};
+use crate::base::{AllocationId, Epoch, Label, NodeName, Time, Window};
+use crate::model::fleet::Fleet;
+use crate::model::placement::{Placement, Share};
+use crate::model::request::{Kind, Request, Submission};
+use crate::model::run::{EndState, Outcome, Run, Step};
+
+/// The fields of an [`Allocation`], unchecked. A million may be in memory, so what most of them lack is boxed or thin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AllocationRecord {
+    pub id: AllocationId,
+    /// Rises with every change, so a change planned against an older one is refused.
+    pub version: u64,
+    pub submission: Arc<Submission>,
+    pub submitted: Time,
+    pub phase: Phase,
+    pub promise: Option<Promise>,
+    /// The latest few, oldest first.
+    pub exceptions: ThinVec<PromiseException>,
+    /// How many times it has started.
+    pub attempt: u32,
+    pub held: Option<Box<JobHold>>,
+    /// The latest few, oldest first.
+    pub moves: ThinVec<Move>,
+    /// Set for an array, which stays queued until its last task has ended.
+    pub progress: Option<Box<ArrayProgress>>,
+    /// An attempt was given up on a silent node, where it may still be writing to its files.
+    pub abandoned: bool,
+    /// It is known only from its nodes, since a restore forgot it. With no command stored, it cannot run again.
+    pub work_lost: bool,
+}
+
+/// Why it may not start until someone lets it go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobHold {
+    pub reason: String,
+    /// Then only an operator may let it go.
+    pub by_operator: bool,
+}
+
+impl JobHold {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), by_operator: false }
+    }
+}
+
+impl AllocationRecord {
+    pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
+        let terms = &submission.request.options;
+        let held = terms.hold.then(|| JobHold::new("it was submitted with a hold").into());
+        let progress = terms
+            .array
+            .as_ref()
+            .map(|array| Box::new(ArrayProgress { waiting: array.indices.clone(), ..ArrayProgress::default() }));
+        let (phase, promise, exceptions, moves) = (Phase::Queued, None, ThinVec::new(), ThinVec::new());
+        let (version, attempt, abandoned, work_lost) = (1, 0, false, false);
+        Self {
+            id,
+            version,
+            submission,
+            submitted,
+            phase,
+            promise,
+            exceptions,
+            attempt,
+            held,
+            moves,
+            progress,
+            abandoned,
+            work_lost,
+        }
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.submission.request
+    }
+
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Queued => State::Queued,
+            Phase::Booked(_) => State::Booked,
+            Phase::Running(_) => State::Running,
+            Phase::Releasing(..) => State::Releasing,
+            Phase::Ended { outcome, .. } => State::Ended(outcome.end_state),
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Running(run) | Phase::Releasing(run, _) => Some(run),
+            Phase::Ended { run, .. } => run.as_deref(),
+            Phase::Queued | Phase::Booked(_) => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.phase {
+            Phase::Releasing(_, outcome) | Phase::Ended { outcome, .. } => Some(outcome),
+            Phase::Queued | Phase::Booked(_) | Phase::Running(_) => None,
+        }
+    }
+
+    pub fn placement(&self) -> Option<&Arc<Placement>> {
+        match &self.phase {
+            Phase::Booked(placement) => Some(placement),
+            _ => self.run().map(|run| &run.placement),
+        }
+    }
+
+    /// Booked, or in use and not yet released.
+    pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
+        let shares = self.placement().into_iter().flat_map(|placement| &placement.shares).enumerate();
+        shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released[at].is_none())).map(|(_, share)| share)
+    }
+
+    /// The allocations that it still depends on.
+    pub fn dependency_targets(&self) -> impl Iterator<Item = AllocationId> {
+        let waits = self.attempt == 0 && self.is_live();
+        let dependencies = self.request().options.dependencies.items.iter().filter(move |_| waits);
+        dependencies.filter_map(|dependency| Some(dependency.target()?.id))
+    }
+
+    /// Whether its window ends before its limit would.
+    pub fn is_cut_short(&self) -> bool {
+        let is_short = |placement: &Arc<Placement>| placement.window.length() < self.request().limit + placement.margin;
+        self.request().options.may_be_cut_short() && self.placement().is_some_and(is_short)
+    }
+
+    /// Whether its time may still change: it has not started, and has been told no fixed window.
+    pub fn is_movable(&self) -> bool {
+        matches!(self.phase, Phase::Queued | Phase::Booked(_)) && !matches!(self.promise, Some(Promise::Fixed(_)))
+    }
+
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase, Phase::Ended { .. })
+    }
+
+    /// When its work is stopped. A flexible job that started a moment late still gets its whole limit.
+    pub fn deadline(&self) -> Option<Time> {
+        let placement = self.placement()?;
+        Some(match self.run() {
+            Some(run) if !self.submission.is_fixed() && !self.request().options.may_be_cut_short() => {
+                (run.started + self.request().limit).min(placement.window.end)
+            }
+            _ => placement.work_end(),
+        })
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        if let Phase::Ended { at, .. } = self.phase { Some(at) } else { None }
+    }
+
+    /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.
+    pub fn visible_window(&self) -> Option<Window> {
+        let booked = self.placement()?.window;
+        let start = self.run().map_or(booked.start, |run| run.started + run.clock_step);
+        let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
+        let end = match self.phase {
+            // From its first release on, another may have that node.
+            Phase::Ended { .. } => {
+                let run = self.run()?;
+                run.released.iter().flatten().copied().chain(run.confirmed_until).fold(limit, Time::min)
+            }
+            _ => limit,
+        };
+        Some(Window { start, end: end.max(start) })
+    }
+
+    /// The partition that its first node is in, preferring one that was asked for, and then one that has every node.
+    pub fn partition<'a>(&'a self, fleet: &'a Fleet) -> Option<&'a Label> {
+        let asked = &self.request().resources.partitions;
+        let node = self.placement().and_then(|placement| fleet.node(placement.shares.first()?.node.as_str()));
+        let offered = || node.into_iter().flat_map(|node| &node.spec.partitions);
+        let chosen = asked.iter().find(|&partition| offered().any(|it| it == partition)).or(asked.first());
+        chosen.or_else(|| fleet.common_partition()).or_else(|| offered().next())
+    }
+
+    /// A job's own command, and where it runs.
+    pub fn main_step(&self) -> Option<Step> {
+        let shares = self.placement()?.shares.iter();
+        let tasks = match self.submission.kind {
+            Kind::Reservation | Kind::Maintenance => return None,
+            _ if self.submission.runs_script() => shares.take(1).map(|share| (share.node.clone(), 1)).collect(),
+            _ => shares.filter(|share| share.tasks > 0).map(|share| (share.node.clone(), share.tasks)).collect(),
+        };
+        Some(Step { tasks, ..Step::default() })
+    }
+
+    /// Whether it is an array that this task has not left.
+    pub fn has_waiting_task(&self, index: u32) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index))
+    }
+
+    /// The number of its present attempt on a node.
+    pub fn attempt_on(&self, node: &NodeName) -> u32 {
+        self.run().and_then(|run| run.renewal_on(node)).map_or(self.attempt, |renewal| renewal.number)
+    }
+
+    /// The number of the attempt on a node in which a step ran.
+    pub fn attempt_of_step(&self, node: &NodeName, step: u32) -> u32 {
+        let mut renewals = self.run().into_iter().flat_map(|run| &run.renewals);
+        renewals.rfind(|it| it.node == *node && it.after_step < step).map_or(self.attempt, |renewal| renewal.number)
+    }
+
+    /// Whether an attempt that a node reports came after all that this record knows, and nobody has ended it since.
+    pub fn is_older_than(&self, epoch: Epoch, attempt: u32) -> bool {
+        match self.run() {
+            _ if self.outcome().is_some_and(|outcome| outcome.ordered_in > epoch) => false,
+            Some(run) if run.epoch != epoch => run.epoch < epoch,
+            // A later number is only a renewal on one node.
+            Some(_) if self.submission.kind == Kind::Reservation => false,
+            _ => self.attempt < attempt,
+        }
+    }
+
+    /// Whether a run that ends so can be followed by another: by its user's wish, or since nothing is known to have run.
+    pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
+        !self.submission.is_fixed()
+            && !self.work_lost
+            && (outcome.requeue || outcome.end_state == EndState::NodeFail && !run.ran)
+    }
+}

@@ -1,0 +1,147 @@
+//! All nodes, grouped into classes of like hardware so that a planner need not visit each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::graph::Graph;
+use super::node::{Node, NodeSpec, Topology};
+use crate::base::{BitSet, GpuType, GpuUuid, Label, NodeName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassId(u64);
+
+/// Nodes that, when idle and healthy, can hold the same requests.
+#[derive(Clone, Debug)]
+pub struct NodeClass {
+    pub id: ClassId,
+    /// Any member's description, for everything but its names.
+    pub sample: NodeSpec,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ClassKey {
+    memory_mib: u64,
+    /// Each with the cores near it.
+    gpus: Vec<(GpuType, BitSet)>,
+    partitions: BTreeSet<Label>,
+    features: BTreeSet<Label>,
+    reserved_cores: BitSet,
+    topology: Arc<Topology>,
+}
+
+impl ClassKey {
+    fn of(spec: &NodeSpec) -> Self {
+        Self {
+            memory_mib: spec.memory_mib,
+            gpus: spec.gpus.iter().map(|gpu| (gpu.kind.clone(), gpu.near_cores.clone())).collect(),
+            partitions: spec.partitions.clone(),
+            features: spec.features.clone(),
+            reserved_cores: spec.reserved_cores.clone(),
+            topology: spec.topology.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    nodes: BTreeMap<NodeName, (Arc<Node>, ClassId)>,
+    classes: BTreeMap<ClassKey, NodeClass>,
+    nodes_by_gpu: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
+    /// GPUs with several claims: nearly always none, so asking is cheap.
+    duplicate_gpus: BTreeSet<GpuUuid>,
+    classes_made: u64,
+    pub(crate) graph: Arc<Graph>,
+}
+
+impl Fleet {
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(name).map(|(node, _)| node)
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    pub fn class_of(&self, name: &NodeName) -> Option<ClassId> {
+        self.nodes.get(name).map(|(_, class)| *class)
+    }
+
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Arc<Node>> {
+        self.nodes.values().map(|(node, _)| node)
+    }
+
+    /// Nodes in name order, from the first after `name`.
+    pub fn nodes_after(&self, name: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        self.nodes.range::<str, _>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
+    }
+
+    /// The first that every node is in.
+    pub fn common_partition(&self) -> Option<&Label> {
+        let has_all = |name: &&_| self.classes().all(|class| class.sample.partitions.contains(*name));
+        self.classes().next()?.sample.partitions.iter().find(has_all)
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &NodeClass> {
+        self.classes.values()
+    }
+
+    /// The nodes that say they have this GPU.
+    pub fn nodes_with_gpu(&self, gpu: &GpuUuid) -> &[NodeName] {
+        self.nodes_by_gpu.get(gpu).map_or(&[], |nodes| nodes)
+    }
+
+    /// Why one of `node`'s GPUs takes no work.
+    pub fn gpu_fault(&self, node: &Node, gpu: &GpuUuid) -> Option<String> {
+        if self.duplicate_gpus.contains(gpu) {
+            return Some(format!("claimed by several nodes: {}", self.nodes_with_gpu(gpu).join(", ")));
+        }
+        let condition = &node.condition;
+        let drained = || condition.gpu_drains.get(gpu).map(|reason| format!("drained: {reason}"));
+        condition.gpu_faults.get(gpu).or(condition.driver_fault.as_ref()).cloned().or_else(drained)
+    }
+
+    pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
+        let fresh = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
+        self.classes_made += 1;
+        let class = self.classes.entry(ClassKey::of(&node.spec)).or_insert(fresh);
+        class.size += 1;
+        // One copy of the core list serves the whole class.
+        if !Arc::ptr_eq(&node.spec.topology, &class.sample.topology) {
+            Arc::make_mut(&mut node).spec.topology = class.sample.topology.clone();
+        }
+        for gpu in &node.spec.gpus {
+            let claimants = self.nodes_by_gpu.entry(gpu.uuid.clone()).or_default();
+            claimants.push(node.spec.name.clone());
+            if claimants.len() > 1 {
+                claimants.sort();
+                self.duplicate_gpus.insert(gpu.uuid.clone());
+            }
+        }
+        self.nodes.insert(node.spec.name.clone(), (node, class.id));
+        class.id
+    }
+
+    pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
+        let (node, _) = self.nodes.remove(name)?;
+        let shape = ClassKey::of(&node.spec);
+        let class = self.classes.get_mut(&shape).expect("every node has a class");
+        class.size -= 1;
+        if class.size == 0 {
+            self.classes.remove(&shape);
+        }
+        for gpu in &node.spec.gpus {
+            let claimants = self.nodes_by_gpu.get_mut(&gpu.uuid).expect("every GPU is claimed");
+            claimants.retain(|claimant| claimant != name);
+            match claimants.len() {
+                0 => drop(self.nodes_by_gpu.remove(&gpu.uuid)),
+                1 => drop(self.duplicate_gpus.remove(&gpu.uuid)),
+                _ => {}
+            }
+        }
+        Some(node)
+    }
+}

@@ -1,0 +1,136 @@
+//! Named devices for a window.
+
+use crate::base::{
+    BitSet, GpuType, GpuUuid, Label, NameLengthError, NodeName, Span, Time, VertexPath, Window, check_lengths,
+};
+use crate::model::fleet::NodeSpec;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HeldGpu {
+    pub uuid: GpuUuid,
+    pub kind: GpuType,
+    /// As it was when booked.
+    pub index: u32,
+}
+
+/// An allocation's part of one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub node: NodeName,
+    pub tasks: u32,
+    /// Hardware threads.
+    pub cpus: u32,
+    pub cores: BitSet,
+    pub memory_mib: u64,
+    pub gpus: Vec<HeldGpu>,
+    /// Where a nested request's tasks run, in order of rank. Empty for a flat one.
+    pub task_groups: Vec<TaskGroup>,
+    pub binding: Binding,
+}
+
+impl Share {
+    /// Checks the lengths of its names. It is for admission, when an agent reports a share.
+    pub fn check_names(&self) -> Result<(), NameLengthError> {
+        check_lengths("name", [&self.node])?;
+        check_lengths("gpus.uuid", self.gpus.iter().map(|gpu| &gpu.uuid))?;
+        check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))
+    }
+
+    // BRIDGE
+    pub fn validate(&self) -> Result<(), String> {
+        self.check_names().map_err(|cause| cause.to_string())
+    }
+}
+
+/// A hardware thread, by a number that a reboot cannot change: 16 for each core before its own, plus its place there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread(pub u32);
+
+impl Thread {
+    pub fn new(core: u32, place: u32) -> Self {
+        Self(core * NodeSpec::MAX_THREADS_PER_CORE + place)
+    }
+
+    pub fn core(self) -> u32 {
+        self.0 / NodeSpec::MAX_THREADS_PER_CORE
+    }
+
+    pub fn place(self) -> u32 {
+        self.0 % NodeSpec::MAX_THREADS_PER_CORE
+    }
+}
+
+/// Where a flat request's tasks run inside a share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    /// All that its work may use, beginning with each task's own in order. Empty means every thread of its cores.
+    pub threads: Vec<Thread>,
+    /// 0 if every task may use them all.
+    pub threads_per_task: u32,
+    /// Held, so that no other work comes there, and not used.
+    pub specialized_cores: BitSet,
+}
+
+impl Binding {
+    pub(crate) fn threads_of(&self, local_rank: u32) -> &[Thread] {
+        match self.threads_per_task as usize {
+            0 => &self.threads,
+            each => self.threads.chunks(each).nth(local_rank as usize).unwrap_or(&self.threads),
+        }
+    }
+}
+
+/// Tasks of one command that share some of a node's devices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskGroup {
+    pub command: u32,
+    pub tasks: u32,
+    pub cores: BitSet,
+    /// Positions in the share's GPUs.
+    pub gpus: BitSet,
+}
+
+/// An amount of a pool, or a group such as a rack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub path: VertexPath,
+    pub kind: Label,
+    pub amount: u64,
+    /// Nobody else has any of it, whatever the amount. A group's always is.
+    pub exclusive: bool,
+}
+
+/// What an allocation holds besides its shares. It keeps them until its last node is released.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub pools: Vec<Claim>,
+    pub groups: Vec<Claim>,
+}
+
+/// A planner's proposal. It becomes a booking only inside an [`Allocation`](crate::Allocation), which checks it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    /// Includes the margin.
+    pub window: Window,
+    /// The last part of the window, kept for stopping the work and releasing the devices.
+    pub margin: Span,
+    pub shares: Vec<Share>,
+    pub claims: Claims,
+    /// The GPUs that it does not hold and leaves unusable, in thousandths, as the nodes were when it was placed.
+    pub idled_milli_gpus: u64,
+}
+
+impl Placement {
+    /// When the work is told to stop.
+    pub fn work_end(&self) -> Time {
+        self.window.end - self.margin
+    }
+
+    pub fn gpu_count(&self) -> u64 {
+        self.shares.iter().map(|share| share.gpus.len() as u64).sum()
+    }
+
+    pub fn share_index(&self, node: &NodeName) -> Option<usize> {
+        self.shares.iter().position(|share| share.node == *node)
+    }
+}

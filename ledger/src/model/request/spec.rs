@@ -1,0 +1,84 @@
+//! What a user asks for: resources, for how long, and from when.
+
+use super::error::{InvalidRequest, MAX_START_AHEAD};
+use super::options::JobOptions;
+use super::resources::Resources;
+use crate::base::{START_TOLERANCE, Span, Time};
+use crate::model::policy::Policy;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TimeLimit {
+    #[default]
+    Default,
+    Longest,
+    Exactly(Span),
+    /// Fixes both ends of the window.
+    Until(Time),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Start {
+    #[default]
+    Earliest,
+    NotBefore(Time),
+    At(Time),
+}
+
+/// A request as the user put it, before the policy and the time of day fill it in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RequestSpec {
+    pub resources: Resources,
+    pub limit: TimeLimit,
+    pub start: Start,
+    pub options: JobOptions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub resources: Resources,
+    pub limit: Span,
+    pub start: Start,
+    pub options: JobOptions,
+}
+
+impl RequestSpec {
+    /// Refuses what no cluster would take.
+    pub fn validate(&self) -> Result<(), InvalidRequest> {
+        self.resources.validate()?;
+        self.options.check_limits()?;
+        if matches!(self.start, Start::At(_)) || matches!(self.limit, TimeLimit::Until(_)) {
+            self.options.check_for_exact_start()?;
+        }
+        Ok(())
+    }
+
+    /// Admission judges its limit.
+    pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, InvalidRequest> {
+        self.validate()?;
+        let (start, limit) = match (self.limit, self.start) {
+            (TimeLimit::Default, start) => (start, policy.default_limit),
+            (TimeLimit::Longest, start) => (start, policy.max_limit),
+            (TimeLimit::Exactly(limit), start) => (start, limit),
+            (TimeLimit::Until(end), Start::At(start) | Start::NotBefore(start)) if end <= start => {
+                return Err(InvalidRequest::EndsBeforeStart { start, end });
+            }
+            (TimeLimit::Until(end), _) if end <= now => return Err(InvalidRequest::InThePast { asked: end, now }),
+            (TimeLimit::Until(end), Start::At(start)) => (Start::At(start), end.since(start)),
+            (TimeLimit::Until(end), Start::NotBefore(start)) => (Start::At(start.max(now)), end.since(start.max(now))),
+            (TimeLimit::Until(end), Start::Earliest) => (Start::At(now), end.since(now)),
+        };
+        match start {
+            _ if limit == Span::ZERO => Err(InvalidRequest::ZeroLimit),
+            _ if limit > Policy::MAX_TIME_LIMIT => {
+                Err(InvalidRequest::LimitTooLong { asked: limit, most: Policy::MAX_TIME_LIMIT })
+            }
+            Start::At(asked) if asked + START_TOLERANCE.min(limit) <= now => {
+                Err(InvalidRequest::InThePast { asked, now })
+            }
+            Start::At(asked) | Start::NotBefore(asked) if asked > now + MAX_START_AHEAD => {
+                Err(InvalidRequest::TooFarAhead { asked })
+            }
+            _ => Ok(Request { resources: self.resources, limit, start, options: self.options }),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! How an allocation or a process ended.
+
+use crate::base::Epoch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+
+    /// A job of many tasks has the highest status of any.
+    pub fn worst(exits: impl IntoIterator<Item = Self>) -> Option<Self> {
+        exits.into_iter().max_by_key(|exit| exit.status())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndState {
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    OutOfMemory,
+    NodeFail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub end_state: EndState,
+    /// Empty where the verdict and the exit status say it all.
+    pub reason: String,
+    /// Its user asked for it to run again once it has stopped.
+    pub requeue: bool,
+    /// The epoch in which a person ordered it, if one did. It then stands against what nodes tell of earlier epochs.
+    pub ordered_in: Epoch,
+}
+
+impl Outcome {
+    pub fn new(verdict: EndState, reason: impl Into<String>) -> Self {
+        Self { end_state: verdict, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
+    }
+}

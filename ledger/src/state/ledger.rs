@@ -1,0 +1,188 @@
+//! The ledger's state, and the calendar that follows from it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::holdings::{Holding, held_claims_on_cluster, holdings_on_cluster, locate};
+use crate::base::{AllocationId, NodeName, Time};
+use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
+use crate::error::ApplyError;
+use crate::index::{IdempotencyRecords, Indexes, Interner, RefusedKeys};
+use crate::model::allocation::{Allocation, DependencyResult};
+use crate::model::completeness::FitError;
+use crate::model::fleet::{Fleet, Graph, Node};
+use crate::model::header::LedgerHeader;
+use crate::model::keys::{IdempotencyRecord, KeyDigest, RefusedKey};
+use crate::model::placement::Share;
+use crate::model::policy::{Charge, Payer, Policy};
+
+/// Keeps live allocations only: `apply` hands ended ones to its caller to store.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub(crate) header: LedgerHeader,
+    pub(crate) idempotency_records: IdempotencyRecords,
+    pub(crate) refused_keys: RefusedKeys,
+    pub(crate) interner: Interner,
+    pub(crate) fleet: Fleet,
+    pub(crate) calendar: Calendar,
+    pub(crate) allocations: BTreeMap<AllocationId, Arc<Allocation>>,
+    pub(crate) indexes: Indexes,
+    pub(crate) dependency_results: BTreeMap<AllocationId, DependencyResult>,
+    pub(crate) charges: BTreeMap<Payer, Charge>,
+}
+
+impl Ledger {
+    /// The allocation, which must be live.
+    pub fn live(&self, id: AllocationId) -> Result<&Arc<Allocation>, ApplyError> {
+        self.allocation(id).ok_or(ApplyError::UnknownAllocation(id))
+    }
+
+    /// Keeps `twin` in place of its equal, so that two ledgers in one process hold one copy.
+    pub fn share_allocation(&mut self, twin: &Arc<Allocation>) {
+        if let Some(own) = self.allocations.get_mut(&twin.id).filter(|own| *own == twin) {
+            own.clone_from(twin);
+        }
+    }
+
+    pub fn header(&self) -> &LedgerHeader {
+        &self.header
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.header.policy
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    pub fn calendar(&self) -> &Calendar {
+        &self.calendar
+    }
+
+    pub fn allocation(&self, id: AllocationId) -> Option<&Arc<Allocation>> {
+        self.allocations.get(&id)
+    }
+
+    /// Live allocations in order of id, starting at `first`.
+    pub fn allocations_from(&self, first: AllocationId) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.allocations.range(first..).map(|(_, allocation)| allocation)
+    }
+
+    /// The allocations that hold part of a node, now or later, started ones first. Jobs inside reservations count.
+    pub fn holders(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
+        let holds = self.calendar.timeline(node).map_or(&[][..], |timeline| timeline.holds());
+        let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+        let [started, booked] = [(started, true), (booked, false)].map(|(holds, started)| {
+            let outer = holds.iter().filter(|hold| !hold.fence).map(|hold| hold.holder);
+            outer.chain(self.indexes.inside_on(node, started))
+        });
+        started.chain(booked).map(|id| &self.allocations[&id])
+    }
+
+    /// Of an allocation that has ended, if a live one depends on it.
+    pub fn dependency_result(&self, id: AllocationId) -> Option<&DependencyResult> {
+        self.dependency_results.get(&id)
+    }
+
+    /// As last stored: fade it to the present before comparing.
+    pub fn charges(&self) -> &BTreeMap<Payer, Charge> {
+        &self.charges
+    }
+
+    /// The GPU time that a payer has used, faded to `now`.
+    pub fn charge(&self, payer: &Payer, now: Time) -> u64 {
+        self.charges.get(payer).map_or(0, |charge| charge.decayed_to(now, self.policy().half_life).gpu_ms)
+    }
+
+    pub fn idempotency_record(&self, key: KeyDigest) -> Option<IdempotencyRecord> {
+        self.idempotency_records.get(key)
+    }
+
+    /// A share's node, its devices there, and that node's timeline.
+    pub fn locate(&self, share: &Share) -> Result<(&Node, Devices, &Timeline), FitError> {
+        locate(&self.fleet, &self.calendar, share)
+    }
+
+    /// Sets or removes a node, unchecked, and returns what was there.
+    pub(crate) fn put_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> Option<Arc<Node>> {
+        let old = self.fleet.remove(name);
+        match node {
+            Some(node) => {
+                let class = self.fleet.insert(node.clone());
+                self.calendar.put_node(old.as_ref().map(|old| &old.spec), &node.spec, class, &self.fleet.graph);
+            }
+            None => self.calendar.remove_node(name),
+        }
+        old
+    }
+
+    /// Sets the graph, unchecked, and returns what was there.
+    pub(crate) fn put_graph(&mut self, graph: Arc<Graph>) -> Arc<Graph> {
+        std::mem::replace(&mut self.fleet.graph, graph)
+    }
+
+    /// Sets or removes an allocation, unchecked, and returns what was there.
+    pub(crate) fn put_allocation(&mut self, id: AllocationId, new: Option<Arc<Allocation>>) -> Option<Arc<Allocation>> {
+        let old = match &new {
+            Some(new) => self.allocations.insert(id, new.clone()),
+            None => self.allocations.remove(&id),
+        };
+        if let Some(old) = &old {
+            self.indexes.update(old, false);
+        }
+        if let Some(new) = &new {
+            self.indexes.update(new, true);
+        }
+        self.move_holds(id, old.as_deref(), new.as_deref());
+        self.move_claims(id, old.as_deref(), new.as_deref());
+        old
+    }
+
+    /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
+    fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
+        let notice = new.and_then(|new| new.preemption_delay());
+        let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
+        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster).collect::<Vec<_>>());
+        for (share, ..) in differing(&old, &new) {
+            self.calendar.remove(&share.node, holder);
+        }
+        for (share, window, started) in differing(&new, &old) {
+            let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
+            let hold = DeviceHold::without_devices(holder, window, started);
+            self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay: notice, ..hold });
+        }
+    }
+
+    fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
+        let (old, new) = (old.and_then(held_claims_on_cluster), new.and_then(held_claims_on_cluster));
+        if let Some((claims, ..)) = old.filter(|_| old != new) {
+            self.calendar.remove_claims(&self.fleet, holder, claims);
+        }
+        if let Some((claims, window, started)) = new.filter(|_| old != new) {
+            self.calendar.add_claims(&self.fleet, holder, window, started, claims);
+        }
+    }
+
+    /// Sets or removes one, unchecked, and returns what was there.
+    pub(crate) fn put_refused_key(&mut self, digest: KeyDigest, new: Option<RefusedKey>) -> Option<RefusedKey> {
+        let RefusedKeys { by_digest, by_user } = &mut self.refused_keys;
+        let old = by_digest.remove(&digest);
+        if let Some(old) = &old
+            && let Some(own) = by_user.get_mut(&old.user)
+            && own.remove(&(old.at, digest))
+            && own.is_empty()
+        {
+            by_user.remove(&old.user);
+        }
+        if let Some(new) = new {
+            by_user.entry(new.user.clone()).or_default().insert((new.at, digest));
+            by_digest.insert(digest, new);
+        }
+        old
+    }
+}
+
+fn differing<'a>(ours: &[Option<Holding<'a>>], theirs: &[Option<Holding<'a>>]) -> impl Iterator<Item = Holding<'a>> {
+    ours.iter().enumerate().filter(|&(at, holding)| theirs.get(at) != Some(holding)).filter_map(|(_, holding)| *holding)
+}

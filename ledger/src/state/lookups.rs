@@ -1,0 +1,77 @@
+//! Questions about live allocations that the indexes answer.
+
+use std::collections::BTreeSet;
+
+use super::ledger::Ledger;
+use crate::base::{AllocationId, Time};
+use crate::index::{FIRST, LAST, QuotaUsage, name_hash};
+use crate::model::allocation::{Allocation, AllocationRecord};
+use crate::model::keys::{KeyDigest, RefusedKey};
+use crate::model::policy::Payer;
+use crate::model::request::Submission;
+
+impl Ledger {
+    pub fn queued(&self) -> &BTreeSet<AllocationId> {
+        &self.indexes.queued
+    }
+
+    pub fn booked_by_start(&self) -> &BTreeSet<(Time, AllocationId)> {
+        &self.indexes.booked_by_start
+    }
+
+    /// Running and releasing allocations, by the end of their window.
+    pub fn started_by_end(&self) -> &BTreeSet<(Time, AllocationId)> {
+        &self.indexes.started_by_end
+    }
+
+    pub fn quota_usage(&self, payer: &Payer) -> &QuotaUsage {
+        self.indexes.quota_usage.get(payer).unwrap_or(QuotaUsage::NONE)
+    }
+
+    pub fn quota_usages(&self) -> impl Iterator<Item = (&Payer, &QuotaUsage)> {
+        self.indexes.quota_usage.iter()
+    }
+
+    /// Those that depend on `target`, and have never started.
+    pub fn dependents(&self, target: AllocationId) -> impl Iterator<Item = AllocationId> {
+        self.indexes.dependents.range((target, FIRST)..=(target, LAST)).map(|(_, id)| *id)
+    }
+
+    /// The live jobs of this one's user and name, oldest first. An array stands for its tasks.
+    pub fn jobs_with_same_name<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
+        let is_namesake = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
+        let hash = name_hash(of);
+        let candidates = self.indexes.by_job_name.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
+        candidates.filter(move |&id| self.allocation(id).is_some_and(|it| is_namesake(it)))
+    }
+
+    /// The live tasks that have left an array, with their indices.
+    pub fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = (u32, AllocationId)> {
+        self.indexes.tasks.range((array, 0, FIRST)..=(array, u32::MAX, LAST)).map(|&(_, index, id)| (index, id))
+    }
+
+    pub fn live_task_count(&self, array: AllocationId) -> u32 {
+        self.indexes.task_counts.get(&array).map_or(0, |counts| counts.live)
+    }
+
+    /// Whether it is a task that its array's throttle leaves no room for.
+    pub fn is_throttled(&self, queued: &AllocationRecord) -> bool {
+        let array = queued.request().options.task.and_then(|task| self.allocation(task.array));
+        let placed = |array: AllocationId| self.indexes.task_counts.get(&array).map_or(0, |counts| counts.placed);
+        array.is_some_and(|array| array.request().options.throttle().is_some_and(|most| placed(array.id) >= most))
+    }
+
+    pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {
+        self.indexes.tasks.range((array, index, FIRST)..=(array, index, LAST)).next().map(|(.., id)| *id)
+    }
+
+    /// The live jobs that were submitted into a reservation.
+    pub fn jobs_inside(&self, reservation: AllocationId) -> impl Iterator<Item = &std::sync::Arc<Allocation>> {
+        let ids = self.indexes.inside.range((reservation, FIRST)..=(reservation, LAST));
+        ids.filter_map(|(_, id)| self.allocation(*id))
+    }
+
+    pub fn refused_key(&self, digest: KeyDigest) -> Option<&RefusedKey> {
+        self.refused_keys.by_digest.get(&digest)
+    }
+}

@@ -1,0 +1,12 @@
+//! The [`Ledger`] itself, and the questions that can be asked of it. Only `apply` changes it.
+
+mod dependencies;
+mod holdings;
+mod ledger;
+mod lookups;
+mod scope;
+
+pub use dependencies::Readiness;
+pub(crate) use holdings::{held_claims_on_cluster, holdings_on_cluster};
+pub use ledger::Ledger;
+pub use scope::Scope;
