@@ -164,8 +164,8 @@ fn a_certificate_from_another_ca_is_turned_away() {
     );
     for (ca, cause) in [(format!("{theirs}/ca.pem"), "certificate"), ("certs/ca.pem".to_owned(), "")] {
         cluster.write("stranger.toml", &format!("{own}\nca = '{ca}'\n"));
-        let ran = cluster.cli.run("list --config stranger.toml --timeout 3");
-        assert!(ran.status > Some(0) && ran.stdout.is_empty() && ran.stderr.contains(cause), "{ran:?}");
+        let output = cluster.cli.run("list --config stranger.toml --timeout 3");
+        assert!(output.status > Some(0) && output.stdout.is_empty() && output.stderr.contains(cause), "{output:?}");
     }
 }
 

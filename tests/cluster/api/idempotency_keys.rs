@@ -8,7 +8,7 @@ use tonic::{Response, Status};
 
 use crate::harness::{Cluster, Daemon, fleet};
 
-const STANDS: &str = "use a new key";
+const STILL_REFUSED: &str = "use a new key";
 
 #[test]
 fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_restarted() {
@@ -40,7 +40,7 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
     cluster.controllers.iter_mut().for_each(Daemon::start);
     let before = cli.ok("list --all --json --timeout 60").matches("\"id\"").count();
     for line in refused.iter().map(|(line, _)| line).chain([&too_late]) {
-        cli.refuses(line, 1, STANDS);
+        cli.refuses(line, 1, STILL_REFUSED);
     }
     assert_eq!(cli.ok("list --all --json").matches("\"id\"").count(), before);
     assert_eq!((&cli.show(next)["state"], cli.rows("nodes").len()), (&"running".into(), 1));

@@ -6,7 +6,7 @@ use crate::harness::{Cluster, CommandOutput, Daemon, current_user, eventually, f
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
-fn beside(cluster: &Cluster, name: &str, command: Command) -> Daemon {
+fn spawn(cluster: &Cluster, name: &str, command: Command) -> Daemon {
     let mut process = Daemon::new(name, cluster.path(name), command);
     process.start();
     process
@@ -43,7 +43,7 @@ fn grpcurl_lists_and_watches_through_every_controller_by_reflection() {
             "{refused:?}"
         );
 
-        let watch = beside(&cluster, &format!("watch{controller}"), grpcurl("{}", "berth.v1.Allocations/Watch"));
+        let watch = spawn(&cluster, &format!("watch{controller}"), grpcurl("{}", "berth.v1.Allocations/Watch"));
         eventually("the watch has begun", || watch.log().contains("revision"));
         cluster.cli.ok(&format!("alloc -g1 -J news{controller}"));
         eventually("it shows the change", || watch.log().contains(&format!("news{controller}")));
@@ -64,7 +64,7 @@ fn the_python_example_lists_and_watches_through_every_controller_and_a_failover(
         let mut command = Command::new("python3");
         command.arg(format!("{REPOSITORY}/examples/python/list_and_watch.py")).arg(cli.config.unwrap());
         command.env("PYTHONPATH", cluster.path(""));
-        beside(&cluster, name, command)
+        spawn(&cluster, name, command)
     };
     let mut watchers = Vec::from_iter(
         (0..3).map(|controller| example(&format!("python{controller}"), cluster.cli_through(controller))),

@@ -6,287 +6,297 @@ use berth_proto::v1::{self, State};
 use serde_json::Value;
 
 use super::history::Op;
-use super::locking_jobs::Life;
-use super::testbed::Rig;
-use super::workload::{Ask, Workload};
+use super::locking_jobs::JobLength;
+use super::testbed::Testbed;
+use super::workload::{RequestBuilder, Workload};
 use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
-use crate::support::host_faults::Machine;
+use crate::support::host_faults::HostFaults;
 
 const HOUR: i64 = 3600;
 const DAY: u64 = 86_400;
 
-fn shift_all_clocks(rig: &Rig, seconds: u64) {
-    rig.machines.iter().for_each(|machine| machine.shift_clock(seconds as i64));
+fn shift_all_clocks(testbed: &Testbed, seconds: u64) {
+    testbed.machines.iter().for_each(|machine| machine.shift_clock(seconds as i64));
 }
 
-fn status(rig: &Rig) -> v1::ClusterStatus {
-    wait_for("a leader gives its time", || rig.status(rig.group[0]).filter(|status| status.ledger_time.is_some()))
+fn status(testbed: &Testbed) -> v1::ClusterStatus {
+    wait_for("a leader gives its time", || {
+        testbed.status(testbed.group[0]).filter(|status| status.ledger_time.is_some())
+    })
 }
 
 /// How far ledger time is ahead of the true time, to the nearest hour.
-fn hours_ahead(rig: &Rig) -> i64 {
-    (status(rig).ledger_time.unwrap().seconds - jiff::Timestamp::now().as_second() + HOUR / 2).div_euclid(HOUR)
+fn hours_ahead(testbed: &Testbed) -> i64 {
+    (status(testbed).ledger_time.unwrap().seconds - jiff::Timestamp::now().as_second() + HOUR / 2).div_euclid(HOUR)
 }
 
-fn days_ahead(rig: &Rig) -> u64 {
-    u64::try_from(hours_ahead(rig)).unwrap() / 24
+fn days_ahead(testbed: &Testbed) -> u64 {
+    u64::try_from(hours_ahead(testbed)).unwrap() / 24
 }
 
 /// A reservation that is under way, and ends in an hour.
 fn reserve(workload: &Workload) -> u64 {
-    workload.await_state(workload.done(Ask::gpus(1)).id, State::Running).id
+    workload.await_state(workload.call_ok(RequestBuilder::gpus(1)).id, State::Running).id
 }
 
 #[track_caller]
-fn assert_waits_until_the_time_is_accepted(rig: &Rig, workload: Workload, reservation: u64, days: u64) {
-    eventually("the time is disputed", || status(rig).time_disputed);
-    assert_eq!((days_ahead(rig), workload.done(Op::Get(reservation)).state()), (0, State::Running));
-    rig.cluster.cli.ok("cluster accept-time --timeout 60");
+fn assert_waits_until_the_time_is_accepted(testbed: &Testbed, workload: Workload, reservation: u64, days: u64) {
+    eventually("the time is disputed", || status(testbed).time_disputed);
+    assert_eq!((days_ahead(testbed), workload.call_ok(Op::Get(reservation)).state()), (0, State::Running));
+    testbed.cluster.cli.ok("cluster accept-time --timeout 60");
     workload.await_state(reservation, State::Completed);
-    assert_eq!((days_ahead(rig), status(rig).time_disputed), (days, false));
-    workload.report(rig).assert_silent();
+    assert_eq!((days_ahead(testbed), status(testbed).time_disputed), (days, false));
+    workload.report(testbed).assert_no_violations();
 }
 
 #[test]
 fn a_leader_whose_clock_is_a_year_ahead_hands_over_and_nothing_expires() {
-    let rig = Rig::start();
-    let workload = Workload::quiet(&rig);
-    let booking = Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1));
-    let job = workload.launch(Ask::gpus(1).running(&rig.jobs, Life::Resident, 3));
-    let (reservation, booked) = (reserve(&workload), workload.done(booking.clone()));
-    let wrong = rig.settle().leader;
+    let testbed = Testbed::start();
+    let workload = Workload::watchers_only(&testbed);
+    let booking = RequestBuilder::gpus(1).not_before_in(Duration::from_hours(1));
+    let job = workload.launch(RequestBuilder::gpus(1).running(&testbed.jobs, JobLength::UntilStopped, 3));
+    let (reservation, booked) = (reserve(&workload), workload.call_ok(booking.clone()));
+    let wrong = testbed.await_settled().leader;
     // One day short, or it would take the other controllers' certificates to have expired.
-    rig.machines[wrong].shift_clock(364 * DAY as i64);
-    eventually("another controller leads", || rig.settle().leader != wrong);
+    testbed.machines[wrong].shift_clock(364 * DAY as i64);
+    eventually("another controller leads", || testbed.await_settled().leader != wrong);
 
-    assert_eq!((days_ahead(&rig), status(&rig).time_disputed), (0, false));
-    let states = [job.id, reservation, booked.id].map(|id| workload.done(Op::Get(id)).state());
+    assert_eq!((days_ahead(&testbed), status(&testbed).time_disputed), (0, false));
+    let states = [job.id, reservation, booked.id].map(|id| workload.call_ok(Op::Get(id)).state());
     assert_eq!(states, [State::Running, State::Running, State::Booked]);
-    assert_eq!(workload.done(booking).id, booked.id, "its key has expired");
-    workload.finish(&rig);
+    assert_eq!(workload.call_ok(booking).id, booked.id, "its key has expired");
+    workload.finish(&testbed);
 }
 
 #[test]
 fn a_step_of_all_clocks_pauses_what_the_time_drives_until_it_is_accepted() {
-    let mut rig = Rig::start();
-    let workload = Workload::quiet(&rig);
+    let mut testbed = Testbed::start();
+    let workload = Workload::watchers_only(&testbed);
     let reservation = reserve(&workload);
-    shift_all_clocks(&rig, 2 * DAY);
-    eventually("the time is disputed", || status(&rig).time_disputed);
+    shift_all_clocks(&testbed, 2 * DAY);
+    eventually("the time is disputed", || status(&testbed).time_disputed);
 
-    let brief = workload.done(Ask::gpus(1).lasting(Duration::from_secs(1)));
-    let leader = rig.settle().leader;
-    rig.controller(leader).kill();
-    eventually("another controller leads", || rig.has_quorum(rig.others(leader)[0]));
-    rig.controller(leader).start();
+    let brief = workload.call_ok(RequestBuilder::gpus(1).lasting(Duration::from_secs(1)));
+    let leader = testbed.await_settled().leader;
+    testbed.controller(leader).kill();
+    eventually("another controller leads", || testbed.has_quorum(testbed.others(leader)[0]));
+    testbed.controller(leader).start();
     let overdue = SystemTime::try_from(brief.end.unwrap()).unwrap() + Duration::from_secs(1);
-    eventually("its end has passed", || SystemTime::try_from(status(&rig).ledger_time.unwrap()).unwrap() > overdue);
-    assert_eq!(workload.done(Op::Get(brief.id)).state(), brief.state());
-    assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 2);
+    eventually("its end has passed", || SystemTime::try_from(status(&testbed).ledger_time.unwrap()).unwrap() > overdue);
+    assert_eq!(workload.call_ok(Op::Get(brief.id)).state(), brief.state());
+    assert_waits_until_the_time_is_accepted(&testbed, workload, reservation, 2);
 }
 
 #[test]
 fn a_step_of_all_clocks_during_an_election_is_not_taken_for_an_outage() {
-    let mut rig = Rig::start();
-    let workload = Workload::quiet(&rig);
+    let mut testbed = Testbed::start();
+    let workload = Workload::watchers_only(&testbed);
     let reservation = reserve(&workload);
-    let leader = rig.settle().leader;
-    let others = rig.others(leader);
+    let leader = testbed.await_settled().leader;
+    let others = testbed.others(leader);
     eventually("the others have known a leader's time", || {
-        others.iter().all(|&other| rig.status(other).is_some_and(|status| status.ledger_time.is_some()))
+        others.iter().all(|&other| testbed.status(other).is_some_and(|status| status.ledger_time.is_some()))
     });
-    rig.controller(leader).kill();
-    shift_all_clocks(&rig, 2 * DAY);
-    eventually("a new leader disputes the time", || rig.status(others[0]).is_some_and(|status| status.time_disputed));
-    rig.controller(leader).start();
-    assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 2);
+    testbed.controller(leader).kill();
+    shift_all_clocks(&testbed, 2 * DAY);
+    eventually("a new leader disputes the time", || {
+        testbed.status(others[0]).is_some_and(|status| status.time_disputed)
+    });
+    testbed.controller(leader).start();
+    assert_waits_until_the_time_is_accepted(&testbed, workload, reservation, 2);
 }
 
 /// Until every controller has stored a boot record, which it does when it first hears a leader's time.
-fn await_boot_records(rig: &Rig) {
-    let has_one = |&member: &usize| rig.cluster.controllers[member].data.join("clock").exists();
-    eventually("every controller has a boot record", || rig.group.iter().all(has_one));
+fn await_boot_records(testbed: &Testbed) {
+    let has_one = |&member: &usize| testbed.cluster.controllers[member].data.join("clock").exists();
+    eventually("every controller has a boot record", || testbed.group.iter().all(has_one));
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Hosts {
+pub enum HostHistory {
     StayedUp,
     Rebooted,
 }
 
 /// Kills all controllers, and starts them with their clocks `seconds` from the true time. 0 mends the clocks.
-pub fn restart_with_clocks_off_by(rig: &mut Rig, seconds: i64, hosts: Hosts) {
-    rig.kill_all();
-    for machine in &rig.machines {
+pub fn restart_with_clocks_off_by(testbed: &mut Testbed, seconds: i64, hosts: HostHistory) {
+    testbed.kill_all();
+    for machine in &testbed.machines {
         machine.shift_clock(seconds);
-        if hosts == Hosts::Rebooted {
+        if hosts == HostHistory::Rebooted {
             machine.reboot();
         }
     }
-    rig.start_all();
+    testbed.start_all();
 }
 
 /// Sets all controllers' clocks right while they run, and waits until that has ended the dispute.
-pub fn mend_clocks(rig: &Rig) {
-    shift_all_clocks(rig, 0);
-    eventually("the dispute is over", || !status(rig).time_disputed);
+pub fn correct_clocks(testbed: &Testbed) {
+    shift_all_clocks(testbed, 0);
+    eventually("the dispute is over", || !status(testbed).time_disputed);
 }
 
 /// The agents are restarted, since their clocks must not jump while they run.
-fn take_agents_down(rig: &mut Rig) -> Vec<Machine> {
-    rig.cluster.agents.iter_mut().for_each(Daemon::kill);
-    rig.cluster.agents.iter_mut().map(Machine::under).collect()
+fn take_agents_down(testbed: &mut Testbed) -> Vec<HostFaults> {
+    testbed.cluster.agents.iter_mut().for_each(Daemon::kill);
+    testbed.cluster.agents.iter_mut().map(HostFaults::attach).collect()
 }
 
-fn assert_wrong_clocks_harm_nothing(mut rig: Rig, hosts: Hosts) {
-    let workload = Workload::quiet(&rig);
-    let job = workload.launch(Ask::gpus(1).running(&rig.jobs, Life::Resident, 3).lasting(Duration::from_hours(2)));
-    let (reservation, booked) = (reserve(&workload), workload.done(Ask::gpus(1).exactly_in(Duration::from_hours(1))));
+fn assert_wrong_clocks_harm_nothing(mut testbed: Testbed, hosts: HostHistory) {
+    let workload = Workload::watchers_only(&testbed);
+    let job = workload.launch(
+        RequestBuilder::gpus(1).running(&testbed.jobs, JobLength::UntilStopped, 3).lasting(Duration::from_hours(2)),
+    );
+    let (reservation, booked) =
+        (reserve(&workload), workload.call_ok(RequestBuilder::gpus(1).exactly_in(Duration::from_hours(1))));
     for hours in [8, -8] {
-        await_boot_records(&rig);
-        restart_with_clocks_off_by(&mut rig, hours * HOUR, hosts);
-        rig.cluster.await_agents();
-        assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
-        mend_clocks(&rig);
-        let states = [job.id, reservation, booked.id].map(|id| workload.done(Op::Get(id)).state());
-        assert_eq!((states, hours_ahead(&rig)), ([State::Running, State::Running, State::Booked], 0));
+        await_boot_records(&testbed);
+        restart_with_clocks_off_by(&mut testbed, hours * HOUR, hosts);
+        testbed.cluster.await_agents();
+        assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, true));
+        correct_clocks(&testbed);
+        let states = [job.id, reservation, booked.id].map(|id| workload.call_ok(Op::Get(id)).state());
+        assert_eq!((states, hours_ahead(&testbed)), ([State::Running, State::Running, State::Booked], 0));
     }
-    workload.finish(&rig);
+    workload.finish(&testbed);
 }
 
 #[test]
 fn a_restart_with_clocks_hours_ahead_or_behind_harms_nothing() {
-    assert_wrong_clocks_harm_nothing(Rig::start(), Hosts::StayedUp);
+    assert_wrong_clocks_harm_nothing(Testbed::start(), HostHistory::StayedUp);
 }
 
 #[test]
 fn a_reboot_with_clocks_hours_ahead_or_behind_harms_nothing() {
-    assert_wrong_clocks_harm_nothing(Rig::start(), Hosts::Rebooted);
+    assert_wrong_clocks_harm_nothing(Testbed::start(), HostHistory::Rebooted);
 }
 
 #[test]
 fn a_reservation_starts_while_the_clocks_are_wrong_if_a_boot_clock_vouches_for_the_time() {
-    for (hosts, is_vouched_for) in [(Hosts::StayedUp, true), (Hosts::Rebooted, false)] {
-        let mut rig = Rig::lone("");
-        await_boot_records(&rig);
-        take_agents_down(&mut rig).iter().for_each(Machine::reboot);
-        restart_with_clocks_off_by(&mut rig, 8 * HOUR, hosts);
-        rig.cluster.agents.iter_mut().for_each(Daemon::start);
-        rig.cluster.await_agents();
-        let start = status(&rig).ledger_time.unwrap().seconds + 3;
-        let id = rig.cluster.cli.id(&format!("alloc -g1 -t1h --at {}", jiff::Timestamp::from_second(start).unwrap()));
+    for (hosts, is_vouched_for) in [(HostHistory::StayedUp, true), (HostHistory::Rebooted, false)] {
+        let mut testbed = Testbed::one_controller("");
+        await_boot_records(&testbed);
+        take_agents_down(&mut testbed).iter().for_each(HostFaults::reboot);
+        restart_with_clocks_off_by(&mut testbed, 8 * HOUR, hosts);
+        testbed.cluster.agents.iter_mut().for_each(Daemon::start);
+        testbed.cluster.await_agents();
+        let start = status(&testbed).ledger_time.unwrap().seconds + 3;
+        let id =
+            testbed.cluster.cli.id(&format!("alloc -g1 -t1h --at {}", jiff::Timestamp::from_second(start).unwrap()));
         if is_vouched_for {
-            rig.cluster.cli.await_state(id, "running");
+            testbed.cluster.cli.await_state(id, "running");
         } else {
-            eventually("its start has passed", || status(&rig).ledger_time.unwrap().seconds > start + 1);
-            assert_eq!(rig.cluster.cli.show(id)["state"], "booked");
+            eventually("its start has passed", || status(&testbed).ledger_time.unwrap().seconds > start + 1);
+            assert_eq!(testbed.cluster.cli.show(id)["state"], "booked");
         }
-        assert!(status(&rig).time_disputed);
+        assert!(status(&testbed).time_disputed);
     }
 }
 
 #[test]
 fn wrong_clocks_harm_nothing_in_a_group_of_one() {
-    assert_wrong_clocks_harm_nothing(Rig::lone(""), Hosts::Rebooted);
+    assert_wrong_clocks_harm_nothing(Testbed::one_controller(""), HostHistory::Rebooted);
 }
 
 #[test]
 fn a_boot_clock_counts_for_more_than_the_kernels_word() {
-    let rig = Rig::lone("");
-    rig.machines[0].call_clock_synchronised(true);
-    assert_wrong_clocks_harm_nothing(rig, Hosts::StayedUp);
+    let testbed = Testbed::one_controller("");
+    testbed.machines[0].set_clock_synchronised(true);
+    assert_wrong_clocks_harm_nothing(testbed, HostHistory::StayedUp);
 }
 
 #[test]
 fn the_agents_counts_count_for_more_than_the_kernels_word() {
-    let rig = Rig::lone("");
-    rig.machines[0].call_clock_synchronised(true);
-    assert_wrong_clocks_harm_nothing(rig, Hosts::Rebooted);
+    let testbed = Testbed::one_controller("");
+    testbed.machines[0].set_clock_synchronised(true);
+    assert_wrong_clocks_harm_nothing(testbed, HostHistory::Rebooted);
 }
 
 /// All but the first controller's host have rebooted meanwhile.
-fn restart_after(days: u64) -> (Rig, Workload, u64) {
-    let mut rig = Rig::start();
-    let workload = Workload::quiet(&rig);
+fn restart_after(days: u64) -> (Testbed, Workload, u64) {
+    let mut testbed = Testbed::start();
+    let workload = Workload::watchers_only(&testbed);
     let reservation = reserve(&workload);
-    await_boot_records(&rig);
-    rig.kill_all();
-    shift_all_clocks(&rig, days * DAY);
-    rig.machines[0].shift_boot_clock((days * DAY) as i64);
-    rig.machines[1..].iter().for_each(Machine::reboot);
-    rig.start_all();
-    (rig, workload, reservation)
+    await_boot_records(&testbed);
+    testbed.kill_all();
+    shift_all_clocks(&testbed, days * DAY);
+    testbed.machines[0].shift_boot_clock((days * DAY) as i64);
+    testbed.machines[1..].iter().for_each(HostFaults::reboot);
+    testbed.start_all();
+    (testbed, workload, reservation)
 }
 
 #[test]
 fn a_restart_after_a_weekend_needs_nobody() {
-    let (rig, workload, reservation) = restart_after(3);
+    let (testbed, workload, reservation) = restart_after(3);
     workload.await_state(reservation, State::Completed);
-    assert_eq!((days_ahead(&rig), status(&rig).time_disputed), (3, false));
-    workload.launch(Ask::gpus(4).running(&rig.jobs, Life::Millis(0), 3));
-    workload.finish(&rig);
+    assert_eq!((days_ahead(&testbed), status(&testbed).time_disputed), (3, false));
+    workload.launch(RequestBuilder::gpus(4).running(&testbed.jobs, JobLength::Millis(0), 3));
+    workload.finish(&testbed);
 }
 
 #[test]
 fn a_restart_after_a_month_waits_until_the_time_is_accepted() {
-    let (rig, workload, reservation) = restart_after(28);
-    assert_waits_until_the_time_is_accepted(&rig, workload, reservation, 28);
+    let (testbed, workload, reservation) = restart_after(28);
+    assert_waits_until_the_time_is_accepted(&testbed, workload, reservation, 28);
 }
 
 #[test]
 fn restarted_agents_vouch_for_the_outage_of_rebooted_controllers() {
-    let mut rig = Rig::lone("");
-    let reservation = rig.cluster.cli.id("alloc -g1 -t1h");
-    eventually("every agent has a boot record", || rig.cluster.agents.iter().all(|it| it.data.join("clock").exists()));
-    take_agents_down(&mut rig).iter().for_each(|node| node.shift_boot_clock(3 * HOUR));
-    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::Rebooted);
-    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
+    let mut testbed = Testbed::one_controller("");
+    let reservation = testbed.cluster.cli.id("alloc -g1 -t1h");
+    eventually("every agent has a boot record", || {
+        testbed.cluster.agents.iter().all(|it| it.data.join("clock").exists())
+    });
+    take_agents_down(&mut testbed).iter().for_each(|node| node.shift_boot_clock(3 * HOUR));
+    restart_with_clocks_off_by(&mut testbed, 3 * HOUR, HostHistory::Rebooted);
+    assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, true));
 
-    rig.cluster.agents.iter_mut().for_each(Daemon::start);
-    rig.cluster.cli.await_state(reservation, "completed");
-    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (3, false));
+    testbed.cluster.agents.iter_mut().for_each(Daemon::start);
+    testbed.cluster.cli.await_state(reservation, "completed");
+    assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (3, false));
 }
 
 #[test]
 fn after_a_power_cut_the_kernel_vouches_and_a_job_that_began_meanwhile_keeps_its_time() {
-    let mut rig = Rig::lone("");
-    let reservation = rig.cluster.cli.id("alloc -g1 -t1h");
-    take_agents_down(&mut rig).iter().for_each(Machine::reboot);
-    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::Rebooted);
-    rig.cluster.agents.iter_mut().for_each(Daemon::start);
-    rig.cluster.await_agents();
-    let job = rig.cluster.start_job("-g1 -t1h", "job", 0);
-    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, true));
+    let mut testbed = Testbed::one_controller("");
+    let reservation = testbed.cluster.cli.id("alloc -g1 -t1h");
+    take_agents_down(&mut testbed).iter().for_each(HostFaults::reboot);
+    restart_with_clocks_off_by(&mut testbed, 3 * HOUR, HostHistory::Rebooted);
+    testbed.cluster.agents.iter_mut().for_each(Daemon::start);
+    testbed.cluster.await_agents();
+    let job = testbed.cluster.start_job("-g1 -t1h", "job", 0);
+    assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, true));
 
-    rig.machines[0].call_clock_synchronised(true);
-    rig.cluster.cli.await_state(reservation, "completed");
-    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (3, false));
+    testbed.machines[0].set_clock_synchronised(true);
+    testbed.cluster.cli.await_state(reservation, "completed");
+    assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (3, false));
     // A new session brings the job's remaining time afresh.
-    restart_with_clocks_off_by(&mut rig, 3 * HOUR, Hosts::StayedUp);
-    rig.cluster.await_agents();
-    rig.cluster.cli.ok("run -N2 true");
-    rig.cluster.write("job.go", "");
+    restart_with_clocks_off_by(&mut testbed, 3 * HOUR, HostHistory::StayedUp);
+    testbed.cluster.await_agents();
+    testbed.cluster.cli.ok("run -N2 true");
+    testbed.cluster.write("job.go", "");
     let seconds = |job: &Value, key: &str| job[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
-    let ended = rig.cluster.cli.await_state(job, "completed");
+    let ended = testbed.cluster.cli.await_state(job, "completed");
     assert!(seconds(&ended, "end") - seconds(&ended, "start") < HOUR, "it is charged for the step: {ended}");
-    std::fs::remove_file(rig.cluster.path("job.go")).unwrap();
-    rig.cluster.cli.ok(&format!("requeue {job}"));
-    let again = rig.cluster.cli.await_state(job, "running");
+    std::fs::remove_file(testbed.cluster.path("job.go")).unwrap();
+    testbed.cluster.cli.ok(&format!("requeue {job}"));
+    let again = testbed.cluster.cli.await_state(job, "running");
     assert_eq!(seconds(&again, "end") - seconds(&again, "start"), HOUR);
-    rig.cluster.cli.ok("audit");
+    testbed.cluster.cli.ok("audit");
 }
 
 #[test]
 fn a_folder_with_no_boot_record_is_believed_for_the_pause_of_an_upgrade_and_no_longer() {
     for (seconds, is_disputed) in [(300, false), (8 * HOUR, true)] {
-        let mut rig = Rig::lone("");
-        await_boot_records(&rig);
-        take_agents_down(&mut rig);
-        rig.kill_all();
-        std::fs::remove_file(rig.cluster.controllers[0].data.join("clock")).unwrap();
-        rig.machines[0].shift_clock(seconds);
-        rig.start_all();
-        assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (0, is_disputed));
+        let mut testbed = Testbed::one_controller("");
+        await_boot_records(&testbed);
+        take_agents_down(&mut testbed);
+        testbed.kill_all();
+        std::fs::remove_file(testbed.cluster.controllers[0].data.join("clock")).unwrap();
+        testbed.machines[0].shift_clock(seconds);
+        testbed.start_all();
+        assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, is_disputed));
     }
 }
 
@@ -297,7 +307,7 @@ fn a_restore_onto_a_wrong_clock_harms_nothing() {
     cluster.cli.ok("cluster backup backup");
     cluster.controllers[0].kill();
     std::fs::remove_dir_all(&cluster.controllers[0].data).unwrap();
-    let machine = Machine::under(&mut cluster.controllers[0]);
+    let machine = HostFaults::attach(&mut cluster.controllers[0]);
     machine.shift_clock(8 * HOUR);
     cluster.controllers[0].start();
     cluster.cli.ok("cluster restore backup --timeout 60");
@@ -313,21 +323,21 @@ fn a_restore_onto_a_wrong_clock_harms_nothing() {
 
 #[test]
 fn times_mean_what_the_user_wrote_while_ledger_time_is_ahead() {
-    let mut rig = Rig::lone("");
-    let cli = &rig.cluster.cli.clone();
+    let mut testbed = Testbed::one_controller("");
+    let cli = &testbed.cluster.cli.clone();
     for seconds in [8 * HOUR, 0] {
-        restart_with_clocks_off_by(&mut rig, seconds, Hosts::StayedUp);
-        rig.cluster.await_agents();
-        eventually("the time is disputed", || status(&rig).time_disputed);
+        restart_with_clocks_off_by(&mut testbed, seconds, HostHistory::StayedUp);
+        testbed.cluster.await_agents();
+        eventually("the time is disputed", || status(&testbed).time_disputed);
         if seconds == 0 {
-            assert_eq!(cli.show(rig.cluster.submit("--begin now+1h", "true"))["state"], "booked");
+            assert_eq!(cli.show(testbed.cluster.submit("--begin now+1h", "true"))["state"], "booked");
         }
         cli.ok("cluster accept-time");
     }
-    restart_with_clocks_off_by(&mut rig, 0, Hosts::StayedUp);
-    rig.cluster.await_agents();
-    assert_eq!((hours_ahead(&rig), status(&rig).time_disputed), (8, false));
-    assert_eq!(status(&rig).ledger_ahead_ms.div_ceil(3_600_000), 8);
+    restart_with_clocks_off_by(&mut testbed, 0, HostHistory::StayedUp);
+    testbed.cluster.await_agents();
+    assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (8, false));
+    assert_eq!(status(&testbed).ledger_ahead_ms.div_ceil(3_600_000), 8);
 
     let now = jiff::Timestamp::now().as_second();
     let in_hours = |hours: i64| jiff::Timestamp::from_second(now + hours * HOUR).unwrap().to_string();
@@ -335,7 +345,7 @@ fn times_mean_what_the_user_wrote_while_ledger_time_is_ahead() {
         (time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() - now + HOUR / 2) / HOUR
     };
     assert_eq!(hours_until(&cli.json("alloc -g1 -t1h --at now+1h")["start"]), 1);
-    let later = cli.show(rig.cluster.submit("--begin now+1h", "true"));
+    let later = cli.show(testbed.cluster.submit("--begin now+1h", "true"));
     assert_eq!((later["state"].as_str(), hours_until(&later["start"])), (Some("booked"), 1));
     let updated = cli.json(&format!("update {} --begin {}", later["id"], in_hours(5)));
     assert_eq!(updated["start"], in_hours(5));
@@ -351,5 +361,5 @@ fn times_mean_what_the_user_wrote_while_ledger_time_is_ahead() {
     assert_eq!(Vec::from_iter(listed.iter().map(|row| &row["id"])), [&booked["id"]]);
     cli.ok(&format!("drain n1 --reason fans --at {} --until {}", in_hours(20), in_hours(21)));
     assert!(cli.ok("nodes --json").contains(&format!("from {} until {}", in_hours(20), in_hours(21))));
-    cli.await_state(rig.cluster.submit("--begin now+2", "true"), "completed");
+    cli.await_state(testbed.cluster.submit("--begin now+2", "true"), "completed");
 }

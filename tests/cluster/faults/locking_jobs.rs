@@ -23,33 +23,33 @@ echo "$KEY $BERTH_RANK" >> launches
 "#;
 
 #[derive(Clone, Copy)]
-pub enum Life {
+pub enum JobLength {
     Millis(u32),
-    /// Until [`Jobs::dismiss_residents`].
-    Resident,
+    /// Until [`LockingJobs::stop_long_jobs`].
+    UntilStopped,
     /// A resident that ignores SIGTERM, and so keeps its GPUs through its whole grace.
     SlowToDie,
 }
 
-pub struct Jobs {
+pub struct LockingJobs {
     folder: PathBuf,
     /// Residents wait for this lock, so they also end if the test does.
-    leash: File,
+    stop_lock: File,
 }
 
-impl Jobs {
+impl LockingJobs {
     pub fn in_folder(folder: PathBuf) -> Self {
         fs::create_dir(&folder).unwrap();
-        let leash = File::create(folder.join("leash")).unwrap();
-        leash.lock().unwrap();
-        Self { folder, leash }
+        let stop_lock = File::create(folder.join("stop_lock")).unwrap();
+        stop_lock.lock().unwrap();
+        Self { folder, stop_lock }
     }
 
-    pub fn work(&self, key: &str, life: Life, status: u8) -> v1::Work {
-        let script = match life {
-            Life::Millis(millis) => format!("{PROLOGUE}sleep {}", f64::from(millis) / 1000.0),
-            Life::Resident => format!("{PROLOGUE}flock -s leash true"),
-            Life::SlowToDie => format!("trap '' TERM{PROLOGUE}flock -s leash true"),
+    pub fn work(&self, key: &str, length: JobLength, status: u8) -> v1::Work {
+        let script = match length {
+            JobLength::Millis(millis) => format!("{PROLOGUE}sleep {}", f64::from(millis) / 1000.0),
+            JobLength::UntilStopped => format!("{PROLOGUE}flock -s stop_lock true"),
+            JobLength::SlowToDie => format!("trap '' TERM{PROLOGUE}flock -s stop_lock true"),
         };
         v1::Work {
             arguments: vec!["sh".into(), "-c".into(), format!("{script}\nexit ${STATUS_VARIABLE}")],
@@ -59,8 +59,8 @@ impl Jobs {
         }
     }
 
-    pub fn dismiss_residents(&self) {
-        self.leash.unlock().unwrap();
+    pub fn stop_long_jobs(&self) {
+        self.stop_lock.unlock().unwrap();
     }
 
     fn lines(&self, name: &str) -> Vec<String> {

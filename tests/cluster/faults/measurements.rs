@@ -8,11 +8,11 @@ use tokio::runtime::Runtime;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use super::workload::Ask;
+use super::workload::RequestBuilder;
 use crate::harness::{Cluster, current_user, fleet, wait_for};
 
 fn later() -> v1::CreateRequest {
-    Ask::gpus(1).no_sooner_than_in(Duration::from_hours(1)).0
+    RequestBuilder::gpus(1).not_before_in(Duration::from_hours(1)).0
 }
 
 fn cancel_of(booked: &v1::Allocation) -> v1::CancelRequest {
@@ -41,7 +41,8 @@ async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Resul
     while Instant::now() < end {
         let began = Instant::now();
         // Every other one is for now, so that the agents are kept busy too.
-        let booked = stub.create(if times.len() % 2 == 0 { later() } else { Ask::gpus(1).0 }).await?.into_inner();
+        let booked =
+            stub.create(if times.len() % 2 == 0 { later() } else { RequestBuilder::gpus(1).0 }).await?.into_inner();
         times.push(began.elapsed());
         stub.get(v1::GetRequest { id: booked.id, stale: false, array_index: None }).await?;
         stub.cancel(cancel_of(&booked)).await?;
@@ -53,7 +54,7 @@ async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Resul
 #[ignore = "a measurement, of ten minutes"]
 fn heavy_load() {
     const CLIENTS: usize = 64;
-    let length = Duration::from_secs(super::number_from("BERTH_LOAD_SECONDS", 600));
+    let length = Duration::from_secs(super::number_from_env("BERTH_LOAD_SECONDS", 600));
     let (cluster, runtime) = (Cluster::start(3, &fleet(4, 8)), Runtime::new().unwrap());
     let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &current_user()));
     let connect = async |number| {

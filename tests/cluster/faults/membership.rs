@@ -8,84 +8,85 @@ use berth_proto::v1::{self, State};
 
 use super::checker::devices;
 use super::history::Op;
-use super::locking_jobs::Life;
-use super::testbed::Rig;
-use super::workload::{Ask, Report, Workload};
+use super::locking_jobs::JobLength;
+use super::testbed::Testbed;
+use super::workload::{Report, RequestBuilder, Workload};
 use crate::harness::eventually;
 
 #[test]
 fn a_group_grows_loses_its_leader_shrinks_and_is_restored_while_jobs_run() {
-    let mut rig = Rig::start();
-    let mut workload = Workload::busy(&rig, 4);
+    let mut testbed = Testbed::start();
+    let mut workload = Workload::with_clients(&testbed, 4);
     for _ in 0..2 {
-        let joiner = rig.start_new_controller();
-        rig.cluster.cli.ok(&format!("cluster add {} --timeout 60", rig.cluster.address(joiner)));
-        rig.group.push(joiner);
-        workload.follow(&rig);
+        let joiner = testbed.start_new_controller();
+        testbed.cluster.cli.ok(&format!("cluster add {} --timeout 60", testbed.cluster.address(joiner)));
+        testbed.group.push(joiner);
+        workload.use_current_group(&testbed);
         workload.await_writes(5);
     }
-    let lost = rig.settle().leader;
-    assert_eq!(rig.group.len(), 5);
-    rig.controller(lost).kill();
+    let lost = testbed.await_settled().leader;
+    assert_eq!(testbed.group.len(), 5);
+    testbed.controller(lost).kill();
     workload.await_writes(10);
-    remove(&mut rig, lost);
-    let leader = rig.settle().leader;
-    remove(&mut rig, leader);
-    workload.follow(&rig);
-    rig.settle();
+    remove(&mut testbed, lost);
+    let leader = testbed.await_settled().leader;
+    remove(&mut testbed, leader);
+    workload.use_current_group(&testbed);
+    testbed.await_settled();
     workload.await_writes(10);
 
     let backing_up = workload.now();
-    rig.cluster.cli.ok("cluster backup ledger.berth --timeout 60");
+    testbed.cluster.cli.ok("cluster backup ledger.berth --timeout 60");
     let backing_up = backing_up..workload.now();
     workload.await_writes(10);
-    workload.stop_competing();
-    workload.cancel_all_but_residents();
-    let forgotten = workload.launch(Ask::gpus(2).on("n1").running(&rig.jobs, Life::Resident, 0));
-    let first_life = workload.report(&rig);
-    first_life.assert_silent();
+    workload.stop_clients();
+    workload.cancel_all_but_long_jobs();
+    let forgotten =
+        workload.launch(RequestBuilder::gpus(2).on("n1").running(&testbed.jobs, JobLength::UntilStopped, 0));
+    let before_restore = workload.report(&testbed);
+    before_restore.assert_no_violations();
 
-    restore_onto_other_addresses(&mut rig);
-    let mut workload = Workload::quiet(&rig);
-    workload.cancel_all_but_residents();
-    workload.compete(5);
-    let launches = rig.jobs.launches().len();
-    eventually("more jobs have run", || rig.jobs.launches().len() >= launches + 5);
-    workload.stop_competing();
+    restore_onto_other_addresses(&mut testbed);
+    let mut workload = Workload::watchers_only(&testbed);
+    workload.cancel_all_but_long_jobs();
+    workload.start_clients(5);
+    let launches = testbed.jobs.launches().len();
+    eventually("more jobs have run", || testbed.jobs.launches().len() >= launches + 5);
+    workload.stop_clients();
     // With the forgotten job still running, nothing that has started may have had its devices.
-    let since = rig.ledger().allocations.into_iter().filter(|allocation| allocation.id > forgotten.id);
+    let since = testbed.ledger().allocations.into_iter().filter(|allocation| allocation.id > forgotten.id);
     for started in since.filter(|allocation| allocation.attempt > 0) {
         let shares = devices(&started).any(|device| devices(&forgotten).any(|held| held == device));
         assert!(!shares, "{started:?} shares with {forgotten:?}");
     }
-    workload.drain();
-    for resident in &first_life.ledger.allocations[..2] {
-        let ended = workload.done(Op::Get(resident.id));
+    workload.end_all_work();
+    for long_job in &before_restore.ledger.allocations[..2] {
+        let ended = workload.call_ok(Op::Get(long_job.id));
         let status = if ended.nodes[0].name == "n1" { (State::Completed, 0) } else { (State::Failed, 7) };
         assert_eq!((ended.state(), ended.exit_code, ended.attempt), (status.0, Some(status.1), 1), "{ended:?}");
     }
     // Once it has ended, its GPUs are offered again.
-    workload.launch(Ask::gpus(4).on("n1").running(&rig.jobs, Life::Millis(0), 0));
-    assert_lost_only_what_followed_the_backup(&first_life, backing_up, forgotten.id, &workload.finish(&rig));
+    workload.launch(RequestBuilder::gpus(4).on("n1").running(&testbed.jobs, JobLength::Millis(0), 0));
+    assert_lost_only_what_followed_the_backup(&before_restore, backing_up, forgotten.id, &workload.finish(&testbed));
 }
 
-fn remove(rig: &mut Rig, member: usize) {
-    rig.cluster.cli.ok(&format!("cluster remove {} --timeout 60", rig.cluster.address(member)));
-    rig.group = rig.others(member);
-    rig.controller(member).kill();
+fn remove(testbed: &mut Testbed, member: usize) {
+    testbed.cluster.cli.ok(&format!("cluster remove {} --timeout 60", testbed.cluster.address(member)));
+    testbed.group = testbed.others(member);
+    testbed.controller(member).kill();
 }
 
-fn restore_onto_other_addresses(rig: &mut Rig) {
-    rig.kill_all();
-    rig.group = (0..3).map(|_| rig.start_new_controller()).collect();
-    let addresses = Vec::from_iter(rig.group.iter().map(|&member| rig.cluster.address(member))).join(",");
-    rig.cluster.cli_through(rig.group[0]).ok(&format!("cluster restore ledger.berth {addresses} --timeout 60"));
-    for agent in &mut rig.cluster.agents {
+fn restore_onto_other_addresses(testbed: &mut Testbed) {
+    testbed.kill_all();
+    testbed.group = (0..3).map(|_| testbed.start_new_controller()).collect();
+    let addresses = Vec::from_iter(testbed.group.iter().map(|&member| testbed.cluster.address(member))).join(",");
+    testbed.cluster.cli_through(testbed.group[0]).ok(&format!("cluster restore ledger.berth {addresses} --timeout 60"));
+    for agent in &mut testbed.cluster.agents {
         agent.kill();
         agent.command.args(["--controllers", &addresses]);
         agent.start();
     }
-    rig.await_recovery();
+    testbed.await_recovery();
 }
 
 /// `recovered` was running, so its node brings it back.

@@ -1,6 +1,6 @@
 //! Fault runs on real processes.
 //!
-//! A `rig` is a cluster that can be broken, a `workload` records what its clients saw, and the `nemesis` strikes the
+//! A `testbed` is a cluster that can be broken, a `workload` records what its clients saw, and the `nemesis` strikes the
 //! faults. The `judge` reads the histories, and the `jobs` watch each other on the nodes.
 
 mod checker;
@@ -18,6 +18,7 @@ mod snapshots;
 mod testbed;
 mod workload;
 
-fn number_from(variable: &str, usual: u64) -> u64 {
-    std::env::var(variable).map_or(usual, |text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+fn number_from_env(variable: &str, default: u64) -> u64 {
+    std::env::var(variable)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }

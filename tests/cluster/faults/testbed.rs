@@ -13,10 +13,10 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::history::{CAP, CAPPED_ACCOUNT};
-use super::locking_jobs::Jobs;
+use super::locking_jobs::LockingJobs;
 use super::network::{Network, Proxies};
 use crate::harness::{Cluster, Daemon, WAIT_TIMEOUT, current_user, eventually, fleet, wait_for};
-use crate::support::host_faults::{Machine, Tail};
+use crate::support::host_faults::{HostFaults, UnsyncedTail};
 
 /// Few enough that snapshots and purges go on all the time.
 const SNAPSHOT_ENTRIES: u64 = 10;
@@ -24,60 +24,61 @@ const SNAPSHOT_ENTRIES: u64 = 10;
 const OTHER_PORT: u16 = 7500;
 const FIRST_AGENT_HOST: u8 = 101;
 
-pub struct Rig {
+pub struct Testbed {
     pub cluster: Cluster,
     /// One for each of the cluster's controllers.
-    pub machines: Vec<Machine>,
+    pub machines: Vec<HostFaults>,
     /// The controllers that should be members.
     pub group: Vec<usize>,
     pub network: Box<dyn Network>,
-    pub jobs: Arc<Jobs>,
+    pub jobs: Arc<LockingJobs>,
     planted: String,
     channels: Vec<Channel>,
     runtime: Runtime,
 }
 
 /// A group in which every member answers, votes and has caught up.
-pub struct Settled {
+pub struct SettledGroup {
     pub leader: usize,
     pub term: u64,
 }
 
-impl Rig {
+impl Testbed {
     pub fn start() -> Self {
-        Self::three(Proxies::new(), "")
+        Self::three_controllers(Proxies::new(), "")
     }
 
     /// `planted` is `BERTH_PLANTED` for every daemon.
-    pub fn three(network: impl Network + 'static, planted: &str) -> Self {
+    pub fn three_controllers(network: impl Network + 'static, planted: &str) -> Self {
         Self::new(Box::new(network), 3, format!("snapshot_entries = {SNAPSHOT_ENTRIES}"), planted)
     }
 
     /// One controller, so no election or snapshot comes between the steps of a test.
-    pub fn lone(planted: &str) -> Self {
+    pub fn one_controller(planted: &str) -> Self {
         Self::new(Box::new(Proxies::new()), 1, String::new(), planted)
     }
 
     fn new(network: Box<dyn Network>, controllers: usize, tuning: String, planted: &str) -> Self {
         let mut cluster = Cluster::empty();
         cluster.tuning = tuning;
-        let jobs = Arc::new(Jobs::in_folder(cluster.path("jobs")));
+        let jobs = Arc::new(LockingJobs::in_folder(cluster.path("jobs")));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (machines, group, channels) = Default::default();
-        let mut rig = Self { cluster, machines, group, network, jobs, planted: planted.into(), channels, runtime };
-        rig.group = (0..controllers).map(|_| rig.start_new_controller()).collect();
-        rig.cluster.cli.ok("cluster init --timeout 60");
-        rig.cluster
+        let mut testbed = Self { cluster, machines, group, network, jobs, planted: planted.into(), channels, runtime };
+        testbed.group = (0..controllers).map(|_| testbed.start_new_controller()).collect();
+        testbed.cluster.cli.ok("cluster init --timeout 60");
+        testbed
+            .cluster
             .add_fleet(&format!("{}[policy.accounts.{CAPPED_ACCOUNT}]\ncaps = {{ gpus = {CAP} }}\n", fleet(2, 4)));
-        for agent in 0..rig.cluster.agents.len() {
-            let address = SocketAddrV4::new(rig.agent_host(agent), rig.address(0).port());
-            let daemon = &mut rig.cluster.agents[agent];
-            rig.network.attach(daemon, address);
+        for agent in 0..testbed.cluster.agents.len() {
+            let address = SocketAddrV4::new(testbed.agent_host(agent), testbed.address(0).port());
+            let daemon = &mut testbed.cluster.agents[agent];
+            testbed.network.attach(daemon, address);
             daemon.command.env("BERTH_PLANTED", planted);
             daemon.start();
         }
-        rig.cluster.await_agents();
-        rig
+        testbed.cluster.await_agents();
+        testbed
     }
 
     /// It is in no group yet.
@@ -85,7 +86,7 @@ impl Rig {
         let index = self.cluster.controllers.len();
         let address = self.address(index);
         let daemon = self.cluster.add_controller();
-        self.machines.push(Machine::under(daemon));
+        self.machines.push(HostFaults::attach(daemon));
         self.network.attach(daemon, address);
         self.network.open_port(SocketAddrV4::new(*address.ip(), OTHER_PORT));
         daemon.command.env("BERTH_PLANTED", &self.planted);
@@ -132,7 +133,7 @@ impl Rig {
 
     /// An operator's call to the group, retried until it is answered. It must not be refused.
     #[track_caller]
-    pub fn operate<T, F>(&self, call: impl Fn(ClusterClient<Channel>) -> F) -> T
+    pub fn call_leader<T, F>(&self, call: impl Fn(ClusterClient<Channel>) -> F) -> T
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -140,7 +141,7 @@ impl Rig {
     }
 
     /// One try at one controller.
-    pub fn ask<T, F>(&self, controller: usize, call: impl FnOnce(ClusterClient<Channel>) -> F) -> Option<T>
+    pub fn call_once<T, F>(&self, controller: usize, call: impl FnOnce(ClusterClient<Channel>) -> F) -> Option<T>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -150,7 +151,7 @@ impl Rig {
     }
 
     pub fn status(&self, controller: usize) -> Option<v1::ClusterStatus> {
-        self.ask(controller, |mut stub| async move { stub.status(v1::StatusRequest {}).await })
+        self.call_once(controller, |mut stub| async move { stub.status(v1::StatusRequest {}).await })
     }
 
     /// How one member stands, in the view of another.
@@ -160,11 +161,12 @@ impl Rig {
 
     /// True if the controller can serve a linearizable read, which takes a leader with a quorum.
     pub fn has_quorum(&self, controller: usize) -> bool {
-        self.ask(controller, |mut stub| async move { stub.get_policy(v1::GetPolicyRequest::default()).await }).is_some()
+        self.call_once(controller, |mut stub| async move { stub.get_policy(v1::GetPolicyRequest::default()).await })
+            .is_some()
     }
 
     #[track_caller]
-    pub fn settle(&self) -> Settled {
+    pub fn await_settled(&self) -> SettledGroup {
         wait_for("the group has settled", || {
             self.group.iter().all(|&member| self.has_quorum(member)).then_some(())?;
             let status = self.status(self.group[0])?;
@@ -172,7 +174,7 @@ impl Rig {
             let term = status.members[0].term?;
             let votes = |member: &v1::Member| member.term == Some(term) && member.role() != v1::member::Role::Learner;
             (status.members.len() == self.group.len() && status.members.iter().all(votes))
-                .then_some(Settled { leader, term })
+                .then_some(SettledGroup { leader, term })
         })
     }
 
@@ -187,8 +189,8 @@ impl Rig {
     pub fn hand_leadership_to(&self, successor: usize) {
         eventually("the chosen controller leads", || {
             let request = v1::TransferLeadershipRequest { member: self.cluster.address(successor), from_member: None };
-            self.ask(successor, |mut stub| async move { stub.transfer_leadership(request).await });
-            self.settle().leader == successor
+            self.call_once(successor, |mut stub| async move { stub.transfer_leadership(request).await });
+            self.await_settled().leader == successor
         });
     }
 
@@ -226,7 +228,7 @@ impl Rig {
     }
 
     /// Cuts the power of all controllers and brings it back. Returns how many bytes of their logs were lost.
-    pub fn cut_power(&mut self, tail: Tail) -> u64 {
+    pub fn cut_power(&mut self, tail: UnsyncedTail) -> u64 {
         self.kill_all();
         let lost = self.group.iter().map(|&member| self.machines[member].lose_unsynced(tail)).sum();
         self.start_all();
@@ -234,9 +236,10 @@ impl Rig {
     }
 
     /// Keeps a controller down until no other has the log that it needs. True if it then installed a snapshot.
-    pub fn leave_behind(&mut self, victim: usize, mut write: impl FnMut()) -> bool {
-        let installs =
-            |rig: &Self| rig.cluster.controllers[victim].log().matches("installing the leader's snapshot").count();
+    pub fn force_snapshot_transfer(&mut self, victim: usize, mut write: impl FnMut()) -> bool {
+        let installs = |testbed: &Self| {
+            testbed.cluster.controllers[victim].log().matches("installing the leader's snapshot").count()
+        };
         self.controller(victim).kill();
         let (before, others) = (installs(self), self.others(victim));
         eventually("the others have a leader", || self.has_quorum(others[0]));
@@ -246,7 +249,7 @@ impl Rig {
             others.iter().all(|&other| self.member(other, other).and_then(|member| member.purged) > Some(applied + 5))
         });
         self.controller(victim).start();
-        self.settle();
+        self.await_settled();
         installs(self) > before
     }
 }

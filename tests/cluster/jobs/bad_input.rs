@@ -51,8 +51,8 @@ fn a_local_time_that_a_clock_change_skips_or_repeats_is_refused() {
     std::fs::write(folder.path().join("fleet.toml"), fleet(1, 1)).unwrap();
     for time in ["2027-03-14 02:30", "2027-11-07 01:30"] {
         let mut plan = Cli::in_folder(folder.path()).command(&format!("plan --fleet fleet.toml --at '{time}'"));
-        let ran = crate::harness::CommandOutput::new(plan.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
-        assert!(ran.status == Some(2) && ran.stderr.contains("offset"), "{ran:?}");
+        let output = crate::harness::CommandOutput::new(plan.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
+        assert!(output.status == Some(2) && output.stderr.contains("offset"), "{output:?}");
     }
 }
 

@@ -12,12 +12,17 @@ use nix::unistd::Pid;
 use crate::harness::{Cli, Cluster, CommandOutput, eventually, fleet};
 use crate::support::terminal::Terminal;
 
-fn piped(cli: &Cli, line: &str) -> Child {
-    cli.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+fn spawn_piped(cli: &Cli, line: &str) -> Child {
+    cli.command(line)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
-fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
-    let mut child = piped(cli, line);
+fn run_with_input(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
+    let mut child = spawn_piped(cli, line);
     let mut stdin = child.stdin.take().unwrap();
     thread::spawn(move || stdin.write_all(&input));
     CommandOutput::new(child.wait_with_output().unwrap())
@@ -27,21 +32,31 @@ fn fed(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
 fn input_reaches_every_task_or_the_first_or_none_and_a_task_need_not_read_it() {
     let cluster = Cluster::start(1, &fleet(2, 0));
     let count = |flags: &str| {
-        let ran =
-            fed(&cluster.cli, &format!("run -N2 -n3 {flags} sh -c 'echo $BERTH_RANK:$(wc -c)'"), vec![b'x'; 3_000_000]);
-        let mut lines: Vec<_> = ran.stdout.lines().collect();
+        let output = run_with_input(
+            &cluster.cli,
+            &format!("run -N2 -n3 {flags} sh -c 'echo $BERTH_RANK:$(wc -c)'"),
+            vec![b'x'; 3_000_000],
+        );
+        let mut lines: Vec<_> = output.stdout.lines().collect();
         lines.sort();
-        lines.join(" ") + &ran.stderr
+        lines.join(" ") + &output.stderr
     };
     assert_eq!(count(""), "0:3000000 1:3000000 2:3000000");
     assert_eq!(count("-i 0"), "0:3000000 1:0 2:0");
     assert_eq!(count("--input none"), "0:0 1:0 2:0");
-    let unread = fed(&cluster.cli, "run head -c 2", vec![b'x'; 30_000_000]);
+    let unread = run_with_input(&cluster.cli, "run head -c 2", vec![b'x'; 30_000_000]);
     assert_eq!((unread.status, unread.stdout + &unread.stderr), (Some(0), "xx".into()));
     // It closes its input and stays, so the next write is sure to meet a broken pipe. Its own pipes still break.
-    let closed = fed(&cluster.cli, "run sh -c 'head -c 1; exec <&-; sleep 1; yes | head -c 1'", vec![b'x'; 3_000_000]);
+    let closed = run_with_input(
+        &cluster.cli,
+        "run sh -c 'head -c 1; exec <&-; sleep 1; yes | head -c 1'",
+        vec![b'x'; 3_000_000],
+    );
     assert_eq!((closed.status, closed.stdout + &closed.stderr), (Some(0), "xy".into()));
-    assert_eq!(fed(&cluster.cli, "run --pty wc -c", b"ab\nc".into()).stdout.trim().chars().last(), Some('4'));
+    assert_eq!(
+        run_with_input(&cluster.cli, "run --pty wc -c", b"ab\nc".into()).stdout.trim().chars().last(),
+        Some('4')
+    );
     cluster.cli.refuses("run -i 3 true", 2, "all, 0 or none");
     cluster.cli.refuses("submit --pty --wrap true", 1, "--pty is refused");
 }
@@ -49,7 +64,7 @@ fn input_reaches_every_task_or_the_first_or_none_and_a_task_need_not_read_it() {
 #[test]
 fn input_and_output_lose_and_repeat_nothing_when_the_agent_and_the_leader_are_killed() {
     let mut cluster = Cluster::start(3, &fleet(1, 0));
-    let mut run = piped(&cluster.cli, "run tee copy");
+    let mut run = spawn_piped(&cluster.cli, "run tee copy");
     let (mut stdin, mut expected) = (run.stdin.take().unwrap(), String::new());
     let mut follower = None;
     for round in 0..3 {
@@ -57,7 +72,7 @@ fn input_and_output_lose_and_repeat_nothing_when_the_agent_and_the_leader_are_ki
         lines.as_bytes().chunks(100).for_each(|piece| stdin.write_all(piece).unwrap());
         expected += &lines;
         eventually("some of it has arrived", || cluster.read("copy").contains(&format!("\n{round} 1\n")));
-        follower.get_or_insert_with(|| piped(&cluster.cli, "logs -f 1"));
+        follower.get_or_insert_with(|| spawn_piped(&cluster.cli, "logs -f 1"));
         let leader = cluster.leader();
         let victim = if round == 1 { &mut cluster.controllers[leader] } else { &mut cluster.agents[0] };
         victim.kill();
@@ -67,8 +82,8 @@ fn input_and_output_lose_and_repeat_nothing_when_the_agent_and_the_leader_are_ki
     }
     drop(stdin);
     for child in [run, follower.unwrap()] {
-        let ran = CommandOutput::new(child.wait_with_output().unwrap());
-        assert!(ran.status == Some(0) && ran.stdout == expected, "{ran:?}");
+        let output = CommandOutput::new(child.wait_with_output().unwrap());
+        assert!(output.status == Some(0) && output.stdout == expected, "{output:?}");
     }
 }
 
@@ -76,19 +91,19 @@ fn input_and_output_lose_and_repeat_nothing_when_the_agent_and_the_leader_are_ki
 fn a_terminal_has_its_size_its_signals_and_its_status_and_can_be_left_and_taken_up_again() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     let mut terminal = Terminal::open(&cluster.cli, "run -g1 --pty bash --norc");
-    terminal.answer("stty size\r", "30 100");
-    terminal.answer("sh -c 'trap \"stty size\" WINCH; echo $((6*7)); while :; do sleep 0.1; done'\r", "42\r");
+    terminal.type_and_expect("stty size\r", "30 100");
+    terminal.type_and_expect("sh -c 'trap \"stty size\" WINCH; echo $((6*7)); while :; do sleep 0.1; done'\r", "42\r");
     // SAFETY: this request reads a `Winsize`.
     unsafe { libc::ioctl(terminal.master.as_raw_fd(), libc::TIOCSWINSZ, &Terminal::size(50, 132)) };
-    terminal.answer("", "50 132");
-    terminal.answer("\x03", "^C");
-    terminal.answer("echo status $?; kept=$((5*5))\r", "status 130");
-    terminal.answer("~.", "`berth attach 1` goes back");
+    terminal.type_and_expect("", "50 132");
+    terminal.type_and_expect("\x03", "^C");
+    terminal.type_and_expect("echo status $?; kept=$((5*5))\r", "status 130");
+    terminal.type_and_expect("~.", "`berth attach 1` goes back");
     assert_eq!((terminal.status(), terminal.is_raw()), (Some(0), false));
 
     cluster.cli_as("operator", "someone-else").refuses("attach 1", 125, "belongs to");
     let mut again = Terminal::open(&cluster.cli, "attach 1");
-    again.answer("echo kept $kept; exit 7\r", "kept 25");
+    again.type_and_expect("echo kept $kept; exit 7\r", "kept 25");
     assert!(again.screen.contains("status 130") && again.status() == Some(7));
 }
 
@@ -97,7 +112,7 @@ fn signals_reach_every_task_past_input_that_none_reads() {
     let cluster = Cluster::start(1, &fleet(2, 0));
     let id = cluster.cli.id("alloc -N2 --wait");
     let script = "trap \"echo got; exit 0\" USR1; touch $BERTH_NODE.ready; while :; do sleep 0.1; done";
-    let mut exec = piped(&cluster.cli, &format!("exec {id} -N2 sh -c '{script}'"));
+    let mut exec = spawn_piped(&cluster.cli, &format!("exec {id} -N2 sh -c '{script}'"));
     let mut stdin = exec.stdin.take().unwrap();
     // More than the pipes on the way hold, so by its end the command is passing signals on.
     stdin.write_all(&[0; 200_000]).unwrap();
@@ -142,7 +157,7 @@ fn tasks_meet_at_their_first_node_on_a_port_that_no_other_job_there_has() {
 #[test]
 fn a_flood_that_nobody_reads_holds_up_no_other_job() {
     let cluster = Cluster::start(1, &fleet(1, 1));
-    let mut flood = piped(&cluster.cli, "run -c1 yes");
+    let mut flood = spawn_piped(&cluster.cli, "run -c1 yes");
     let spooled = || {
         std::process::Command::new("du").arg("-sm").arg(cluster.path("n1")).output().map(CommandOutput::new).unwrap()
     };

@@ -14,8 +14,8 @@ fn sorted_lines(text: &str) -> Vec<&str> {
 #[test]
 fn run_returns_its_commands_output_and_status() {
     let cluster = Cluster::start(1, &fleet(1, 1));
-    let ran = cluster.cli.run("run sh -c 'echo out; echo err >&2; exit 7'");
-    assert_eq!((ran.status, ran.stdout.as_str(), ran.stderr.lines().next()), (Some(7), "out\n", Some("err")));
+    let output = cluster.cli.run("run sh -c 'echo out; echo err >&2; exit 7'");
+    assert_eq!((output.status, output.stdout.as_str(), output.stderr.lines().next()), (Some(7), "out\n", Some("err")));
     let job = cluster.cli.show(1);
     assert_eq!((&job["state"], &job["exit_code"]), (&json!("failed"), &json!(7)));
     assert_eq!(cluster.cli.ok("logs 1"), "out\n");
@@ -46,9 +46,9 @@ fn a_batch_script_runs_as_its_directives_say_however_it_was_saved() {
                   #SBATCH --mail-type=END\necho $SLURM_JOB_ID $SLURM_JOB_NAME $1\n";
     for (id, text) in [(1, script.to_owned()), (2, format!("\u{feff}{}", script.replace('\n', "\r\n")))] {
         cluster.write("fit.sh", &text);
-        let ran = cluster.cli.run("submit -t 20 fit.sh argument");
-        assert_eq!(ran.stdout, format!("Submitted batch job {id}\n"));
-        assert!(ran.stderr.contains("--mail-type"), "{ran:?}");
+        let output = cluster.cli.run("submit -t 20 fit.sh argument");
+        assert_eq!(output.stdout, format!("Submitted batch job {id}\n"));
+        assert!(output.stderr.contains("--mail-type"), "{output:?}");
         let job = cluster.cli.json(&format!("wait {id}"));
         let share = &job["nodes"][0];
         assert_eq!(

@@ -83,8 +83,8 @@ fn a_wiped_controller_that_is_asked_first_misleads_no_doctor_and_forms_no_group_
     cluster.controllers[0].start();
     eventually("it listens again", || cluster.controllers[0].log().matches("listens").count() == 2);
 
-    let (remedy, said) = (format!("berth cluster replace {address}"), cluster.cli.run("doctor").stdout);
-    assert!(said.contains(&remedy) && !said.contains("cluster init"), "{said}");
+    let (remedy, message) = (format!("berth cluster replace {address}"), cluster.cli.run("doctor").stdout);
+    assert!(message.contains(&remedy) && !message.contains("cluster init"), "{message}");
     for command in ["init", "restore backup"] {
         cluster.cli.refuses(&format!("cluster {command} {address}"), 1, &remedy);
     }

@@ -19,9 +19,9 @@ fn members(cluster: &Cluster, asked: usize) -> Vec<Value> {
 }
 
 #[track_caller]
-fn await_member(cluster: &Cluster, member: usize, asked: usize, what: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+fn await_member(cluster: &Cluster, member: usize, asked: usize, what: &str, matches: impl Fn(&Value) -> bool) -> Value {
     wait_for(what, || {
-        members(cluster, asked).into_iter().find(|it| it["address"] == cluster.address(member) && is_so(it))
+        members(cluster, asked).into_iter().find(|it| it["address"] == cluster.address(member) && matches(it))
     })
 }
 
@@ -46,10 +46,10 @@ fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
 
 /// What `berth doctor` says, which must be a fault.
 #[track_caller]
-fn diagnosis(cluster: &Cluster) -> String {
-    let ran = cluster.cli.run("doctor --config client.toml");
-    assert_eq!(ran.status, Some(1), "{ran:?}");
-    ran.stdout
+fn doctor_output(cluster: &Cluster) -> String {
+    let output = cluster.cli.run("doctor --config client.toml");
+    assert_eq!(output.status, Some(1), "{output:?}");
+    output.stdout
 }
 
 fn book(cluster: &Cluster, name: &str) -> u64 {
@@ -62,7 +62,7 @@ fn restart(cluster: &mut Cluster, member: usize) {
 }
 
 /// The leader, and the two others.
-fn roles(cluster: &Cluster) -> [usize; 3] {
+fn leader_and_followers(cluster: &Cluster) -> [usize; 3] {
     let leader = cluster.leader();
     [leader, (leader + 1) % 3, (leader + 2) % 3]
 }

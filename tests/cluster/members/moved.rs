@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{await_member, await_trouble, book, diagnosis, id_of, members, roles};
+use super::{await_member, await_trouble, book, doctor_output, id_of, leader_and_followers, members};
 use crate::harness::{Cluster, eventually, fleet};
 
 /// Returns its new address.
@@ -17,7 +17,7 @@ fn start_at_another_port(cluster: &mut Cluster, member: usize) -> String {
 #[test]
 fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
-    let [leader, moved, third] = roles(&cluster);
+    let [leader, moved, third] = leader_and_followers(&cluster);
     let (id, old) = (id_of(&cluster, moved), cluster.address(moved));
     // The third misses an entry, so only the one that has moved can win the next election.
     cluster.controllers[third].kill();
@@ -32,8 +32,11 @@ fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
     book(&cluster, "served");
     assert_ne!(cluster.leader(), moved);
     await_trouble(&cluster, moved, third, "moved");
-    let said = diagnosis(&cluster);
-    assert!(said.contains(&format!("berth cluster move {old} NEW")) && !said.contains("more than half"), "{said}");
+    let message = doctor_output(&cluster);
+    assert!(
+        message.contains(&format!("berth cluster move {old} NEW")) && !message.contains("more than half"),
+        "{message}"
+    );
 
     cluster.cli.refuses(&format!("cluster add {new}"), 1, &format!("berth cluster move {old} {new}"));
     cluster.cli.refuses(&format!("cluster move {old} {}", cluster.address(third)), 1, "is another member");
@@ -46,8 +49,8 @@ fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
         "does not have the data folder",
     );
     for _repeat in 0..2 {
-        let ran = cluster.cli.run(&format!("cluster move {old} {new} --timeout 60"));
-        assert!(ran.status == Some(0) && !ran.stderr.contains("cannot dial"), "{ran:?}");
+        let output = cluster.cli.run(&format!("cluster move {old} {new} --timeout 60"));
+        assert!(output.status == Some(0) && !output.stderr.contains("cannot dial"), "{output:?}");
     }
     assert_eq!(cluster.cli.ok("actions").matches("move member").count(), 1);
 
@@ -71,8 +74,8 @@ fn a_group_whose_members_have_all_moved_is_told_their_addresses_one_by_one() {
             cluster.cli.run("doctor --config client.toml").stdout.contains(&format!("{at} answers"))
         })
     });
-    let said = diagnosis(&cluster);
-    assert!(said.contains("berth cluster move") && !said.contains("more than half"), "{said}");
+    let message = doctor_output(&cluster);
+    assert!(message.contains("berth cluster move") && !message.contains("more than half"), "{message}");
     for (member, address) in new.iter().enumerate() {
         cluster.cli.ok(&format!("cluster move {} {address} --timeout 60", cluster.address(member)));
     }
@@ -87,7 +90,7 @@ fn a_group_whose_members_have_all_moved_is_told_their_addresses_one_by_one() {
 #[test]
 fn a_member_that_moves_and_moves_back_is_dialled_by_one_that_heard_only_of_the_first_move() {
     let mut cluster = Cluster::start(3, &fleet(1, 1));
-    let [leader, moved, third] = roles(&cluster);
+    let [leader, moved, third] = leader_and_followers(&cluster);
     let (home, away) = (cluster.address(moved), start_at_another_port(&mut cluster, moved));
     cluster.cli_through(third).ok(&format!("cluster move {home} {away} --timeout 60"));
     cluster.controllers[third].signal(Signal::SIGSTOP);

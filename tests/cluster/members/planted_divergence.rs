@@ -1,6 +1,6 @@
 //! A replica with other rules: it refuses an allocation named `odd`, which the others accept.
 
-use super::{await_rebuilt, await_trouble, book, diagnosis, id_of, members, restart, roles};
+use super::{await_rebuilt, await_trouble, book, doctor_output, id_of, leader_and_followers, members, restart};
 use crate::harness::{Cluster, eventually, fleet};
 
 fn plant(cluster: &mut Cluster, member: usize, faults: &str) {
@@ -9,7 +9,7 @@ fn plant(cluster: &mut Cluster, member: usize, faults: &str) {
     cluster.cli_through(member).ok("list --timeout 60");
 }
 
-fn lead(cluster: &Cluster, member: usize) {
+fn make_leader(cluster: &Cluster, member: usize) {
     eventually("the chosen member leads", || {
         cluster.cli.run(&format!("cluster transfer {}", cluster.address(member)));
         cluster.leader() == member
@@ -19,9 +19,9 @@ fn lead(cluster: &Cluster, member: usize) {
 #[test]
 fn a_follower_that_differs_answers_no_current_read_and_is_rebuilt_by_itself_once() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
-    let [leader, odd, _] = roles(&cluster);
+    let [leader, odd, _] = leader_and_followers(&cluster);
     plant(&mut cluster, odd, "OtherRules");
-    lead(&cluster, leader);
+    make_leader(&cluster, leader);
     let (former, through_odd) = (id_of(&cluster, odd), cluster.cli_through(odd));
 
     let first = book(&cluster, "odd");
@@ -32,11 +32,11 @@ fn a_follower_that_differs_answers_no_current_read_and_is_rebuilt_by_itself_once
     assert!(cluster.path(format!("ctl{}/db.withdrawn-{former}", odd + 1)).is_dir());
     eventually("the rebuild is on record", || cluster.cli.ok("actions").contains("rebuild member"));
 
-    lead(&cluster, leader);
+    make_leader(&cluster, leader);
     let (former, second) = (id_of(&cluster, odd), book(&cluster, "odd"));
     through_odd.refuses(&format!("show {second} --timeout 2"), 3, "ledger differs");
     await_trouble(&cluster, odd, leader, "diverged");
-    assert!(diagnosis(&cluster).contains(&format!("berth cluster replace {}", cluster.address(odd))));
+    assert!(doctor_output(&cluster).contains(&format!("berth cluster replace {}", cluster.address(odd))));
     assert_eq!(through_odd.rows("list --stale").len(), 1);
     through_odd.ok("cluster backup --stale evidence");
 
@@ -58,7 +58,7 @@ fn a_follower_that_differs_answers_no_current_read_and_is_rebuilt_by_itself_once
 fn a_leader_that_differs_withdraws_and_the_gpu_that_it_forgot_is_not_booked_again() {
     let mut cluster = Cluster::start(3, &fleet(1, 1));
     plant(&mut cluster, 0, "OtherRules");
-    lead(&cluster, 0);
+    make_leader(&cluster, 0);
     let former = id_of(&cluster, 0);
     let id = cluster.cli.id("alloc -J odd -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 60");
     assert!(cluster.controllers[0].log().contains("differs from the majority's"));
@@ -74,9 +74,9 @@ fn a_leader_that_differs_withdraws_and_the_gpu_that_it_forgot_is_not_booked_agai
 #[test]
 fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
-    let [leader, odd, third] = roles(&cluster);
+    let [leader, odd, third] = leader_and_followers(&cluster);
     plant(&mut cluster, odd, "OtherRules");
-    lead(&cluster, leader);
+    make_leader(&cluster, leader);
     let former = id_of(&cluster, odd);
     cluster.controllers[third].kill();
     // The leader may answer before it hears of the difference, or not.
@@ -88,7 +88,7 @@ fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns()
         cluster.cli_through(member).ok("list --stale");
     }
     cluster.cli.refuses("alloc -g1 --at now+2d --timeout 2", 3, "no majority says which is right");
-    assert_eq!(diagnosis(&cluster).matches("have different ledgers").count(), 2);
+    assert_eq!(doctor_output(&cluster).matches("have different ledgers").count(), 2);
     assert_eq!(id_of(&cluster, odd), former);
 
     cluster.controllers[third].start();
@@ -101,7 +101,7 @@ fn with_one_against_one_writes_stop_and_both_are_named_until_the_third_returns()
 fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
     let mut cluster = Cluster::start_tuned(3, &fleet(1, 4), "snapshot_entries = 5");
     plant(&mut cluster, 0, "OtherRules");
-    lead(&cluster, 0);
+    make_leader(&cluster, 0);
     let sound = id_of(&cluster, 1);
     cluster.controllers[2].kill();
     let purged = || members(&cluster, 0).iter().find(|it| it["role"] == "leader").and_then(|it| it["purged"].as_u64());

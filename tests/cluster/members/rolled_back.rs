@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{await_rebuilt, await_trouble, book, diagnosis, id_of, roles};
+use super::{await_rebuilt, await_trouble, book, doctor_output, id_of, leader_and_followers};
 use crate::harness::{Cluster, eventually, fleet};
 use crate::support::files::copy_folder;
 
@@ -35,7 +35,7 @@ fn put_back(cluster: &mut Cluster, member: usize, copy: &std::path::Path) {
 #[test]
 fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
-    let [_, victim, third] = roles(&cluster);
+    let [_, victim, third] = leader_and_followers(&cluster);
     let (former, copy) = (id_of(&cluster, victim), copy_of(&mut cluster, victim));
     book_everywhere(&cluster, "forgotten");
     put_back(&mut cluster, victim, &copy);
@@ -47,7 +47,7 @@ fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
     let rebuilt = id_of(&cluster, victim);
     put_back(&mut cluster, victim, &copy);
     await_trouble(&cluster, victim, third, "displaced");
-    assert!(diagnosis(&cluster).contains(&format!("berth cluster replace {}", cluster.address(victim))));
+    assert!(doctor_output(&cluster).contains(&format!("berth cluster replace {}", cluster.address(victim))));
     cluster.cli.ok(&format!("cluster replace {} --timeout 60", cluster.address(victim)));
     await_rebuilt(&cluster, victim, &rebuilt);
 
@@ -59,7 +59,7 @@ fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
 #[test]
 fn a_rolled_back_member_makes_no_majority_with_a_peer_that_remembers_it_and_keeps_its_data_meanwhile() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
-    let [victim, witness, third] = roles(&cluster);
+    let [victim, witness, third] = leader_and_followers(&cluster);
     let (former, copy) = (id_of(&cluster, victim), copy_of(&mut cluster, victim));
     book_everywhere(&cluster, "forgotten");
     [victim, third].into_iter().for_each(|member| cluster.controllers[member].kill());
@@ -69,7 +69,7 @@ fn a_rolled_back_member_makes_no_majority_with_a_peer_that_remembers_it_and_keep
 
     await_trouble(&cluster, victim, witness, "rolled_back");
     cluster.cli.refuses("alloc --at now+2d --timeout 3", 3, "older than another member remembers");
-    assert!(diagnosis(&cluster).contains("its data folder is older"));
+    assert!(doctor_output(&cluster).contains("its data folder is older"));
     assert_eq!(id_of(&cluster, victim), former);
 
     cluster.controllers[third].start();

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use crate::harness::{Cluster, fleet};
-use crate::support::host_faults::Machine;
+use crate::support::host_faults::HostFaults;
 
 use super::{book, members};
 
-fn replaces_a_dead_leader(sync_ms: &[i64]) {
+fn assert_a_dead_leader_is_replaced(sync_ms: &[i64]) {
     let mut cluster = Cluster::empty();
-    let machines = Vec::from_iter((0..=sync_ms.len()).map(|_| Machine::under(cluster.add_controller())));
+    let machines = Vec::from_iter((0..=sync_ms.len()).map(|_| HostFaults::attach(cluster.add_controller())));
     for (at, daemon) in (1..).zip(&mut cluster.controllers) {
         // With no `[tuning]`, for the default timers.
         let file = daemon.data.with_file_name(format!("ctl{at}.toml"));
@@ -38,20 +38,20 @@ fn replaces_a_dead_leader(sync_ms: &[i64]) {
 
 #[test]
 fn a_dead_leader_is_replaced_with_syncs_of_300_ms() {
-    replaces_a_dead_leader(&[300, 300]);
+    assert_a_dead_leader_is_replaced(&[300, 300]);
 }
 
 #[test]
 fn a_dead_leader_is_replaced_with_syncs_of_2_s() {
-    replaces_a_dead_leader(&[2000, 2000]);
+    assert_a_dead_leader_is_replaced(&[2000, 2000]);
 }
 
 #[test]
 fn a_dead_leader_is_replaced_when_one_survivor_is_slow_and_the_other_is_not() {
-    replaces_a_dead_leader(&[2000, 0]);
+    assert_a_dead_leader_is_replaced(&[2000, 0]);
 }
 
 #[test]
 fn a_dead_leader_is_replaced_when_two_fast_survivors_need_a_slow_one() {
-    replaces_a_dead_leader(&[2000, 2000, 0, 0]);
+    assert_a_dead_leader_is_replaced(&[2000, 2000, 0, 0]);
 }

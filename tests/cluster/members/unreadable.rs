@@ -23,10 +23,10 @@ fn too_few_file_descriptors_are_not_called_damage_but_a_missing_table_is() {
         let mut daemon = cluster.cli.command("controller --config ctl1.toml");
         // SAFETY: `setrlimit` is one system call, which is safe between fork and exec.
         unsafe { daemon.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?)) };
-        let said = CommandOutput::new(daemon.output().unwrap()).stderr;
-        assert!(said.contains("Too many open files") && !said.contains("damaged"), "{limit}: {said}");
-        refusals.push(said);
-        if refusals.iter().filter(|said| said.contains(".sst")).count() == 2 {
+        let message = CommandOutput::new(daemon.output().unwrap()).stderr;
+        assert!(message.contains("Too many open files") && !message.contains("damaged"), "{limit}: {message}");
+        refusals.push(message);
+        if refusals.iter().filter(|message| message.contains(".sst")).count() == 2 {
             break;
         }
     }

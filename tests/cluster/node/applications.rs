@@ -11,7 +11,7 @@ use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually};
 use crate::support::cgroups::{cgroups_of, remove_guest};
 use crate::support::files::write_under;
 use crate::support::prerequisites::require_cgroups;
-use crate::support::real_node::{Node, make_devices};
+use crate::support::real_node::{RealNode, make_devices};
 
 /// Two confining agents on this machine.
 fn two_nodes() -> Cluster {
@@ -36,10 +36,10 @@ fn submit(cluster: &Cluster, flags: &str, example: &str, variables: &[(&str, &st
 }
 
 fn shell(cluster: &Cluster, script: &str) -> String {
-    let ran =
+    let output =
         CommandOutput::new(Command::new("sh").args(["-ec", script]).current_dir(cluster.path("")).output().unwrap());
-    assert_eq!(ran.status, Some(0), "{ran:?}");
-    ran.stdout
+    assert_eq!(output.status, Some(0), "{output:?}");
+    output.stdout
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn mpirun_reduces_over_two_nodes_inside_the_job() {
 #[ignore = "needs Apptainer"]
 fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
     require_cgroups();
-    let (node, devices) = (Node::start(Driver::with_gpus(4), ""), tempfile::tempdir_in("/dev").unwrap());
+    let (node, devices) = (RealNode::start(Driver::with_gpus(4), ""), tempfile::tempdir_in("/dev").unwrap());
     make_devices(&node.cluster, devices.path(), (0..4).map(|minor| (195, minor)));
     let build = "mkdir -p image/bin image/etc; cp $(command -v busybox) probe image/bin; echo inside >image/etc/where
         for applet in $(busybox --list); do ln -s busybox image/bin/$applet 2>/dev/null || true; done";
@@ -105,7 +105,7 @@ fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
 #[ignore = "needs OpenSSH's server"]
 fn a_login_by_ssh_has_no_gpu_and_then_that_of_its_users_reservation() {
     require_cgroups();
-    let node = Node::start(Driver::with_gpus(4), "");
+    let node = RealNode::start(Driver::with_gpus(4), "");
     let cluster = &node.cluster;
     make_devices(cluster, &cluster.path("dev"), (0..4).map(|minor| (195, minor)));
     let (folder, host) = (cluster.path("").display().to_string(), format!("{}.99", cluster.network));

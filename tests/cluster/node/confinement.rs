@@ -14,14 +14,14 @@ use crate::harness::{Cluster, CommandOutput, Daemon, berth_binary, eventually, i
 use crate::support::cgroups::{cgroups_of_process, remove_guest};
 use crate::support::files::write_under;
 use crate::support::prerequisites::require_cgroups;
-use crate::support::real_node::{Node, make_devices, with_amd_gpus};
+use crate::support::real_node::{RealNode, make_devices, with_amd_gpus};
 
 /// Prints the GPUs that a task is told of, and then those that it can open when it asks for another.
 const SHOW_GPUS: &str = "sh -c 'echo [$CUDA_VISIBLE_DEVICES] $(CUDA_VISIBLE_DEVICES=2 ./probe)'";
 
 /// Eight GPUs, of which only those with these indices are in service.
-fn with_gpus(usable: &[u32], settings: &str) -> Node {
-    let node = Node::start(Driver::with_gpus(8), settings);
+fn with_gpus(usable: &[u32], settings: &str) -> RealNode {
+    let node = RealNode::start(Driver::with_gpus(8), settings);
     make_devices(&node.cluster, &node.cluster.path("dev"), (0..8).map(|minor| (195, minor)));
     assert_eq!(node.cluster.cli.rows("nodes")[0]["unenforced"], json!([]));
     for index in (0..8).filter(|index| !usable.contains(index)) {
@@ -31,7 +31,7 @@ fn with_gpus(usable: &[u32], settings: &str) -> Node {
 }
 
 /// A shell that is adopted as PAM would have it, looks at the GPUs, and stays.
-fn log_in(node: &Node, name: &str, user: &str) -> (Daemon, String) {
+fn log_in(node: &RealNode, name: &str, user: &str) -> (Daemon, String) {
     let mut shell = Command::new("sh");
     shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", &berth_binary()]);
     shell.env("PAM_USER", user).env("PAM_TYPE", "open_session").current_dir(node.cluster.path(""));
@@ -43,7 +43,7 @@ fn log_in(node: &Node, name: &str, user: &str) -> (Daemon, String) {
 }
 
 /// A copy of `berth` and its libraries, since the build may lie in a home that is closed to others.
-fn for_any_user(folder: &Path) -> Command {
+fn copy_for_any_user(folder: &Path) -> Command {
     let listed =
         CommandOutput::new(Command::new(berth_binary()).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;
     let libraries = listed.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
@@ -118,7 +118,7 @@ mod needs_cgroups {
     #[ignore = "needs cgroups"]
     fn a_job_cannot_leave_its_cpus_and_is_out_of_memory_even_if_its_shell_exits_well() {
         require_cgroups();
-        let node = Node::start(Driver::with_gpus(0), "");
+        let node = RealNode::start(Driver::with_gpus(0), "");
         let cli = &node.cluster.cli;
         let stray = "run -c1 sh -c 'taskset -p ffffffff $$ >&2; nproc'";
         let reached: usize = cli.ok(stray).trim().parse().unwrap();
@@ -139,13 +139,13 @@ mod needs_cgroups {
         require_cgroups();
         let node = with_gpus(&[0], "");
         let escape = r#"(setsid bash -c 'ulimit -Sx unlimited; trap "" TERM; echo $$ >escapee; exec sleep 600' &)"#;
-        let keepers = "echo $PPID $(cut -d' ' -f4 /proc/$PPID/stat) >keepers";
+        let supervisors = "echo $PPID $(cut -d' ' -f4 /proc/$PPID/stat) >supervisors";
         let id = node
             .cluster
-            .submit("-g1", &format!("{escape}; until [ -s escapee ]; do sleep 0.1; done; {keepers}; sleep 600"));
+            .submit("-g1", &format!("{escape}; until [ -s escapee ]; do sleep 0.1; done; {supervisors}; sleep 600"));
         let next = node.cluster.submit("-g1", "! grep -qs '[RS] (' /proc/$(cat escapee)/status");
-        let keepers =
-            wait_for("it has escaped", || Some(node.cluster.read("keepers")).filter(|pids| pids.ends_with('\n')));
+        let supervisors =
+            wait_for("it has escaped", || Some(node.cluster.read("supervisors")).filter(|pids| pids.ends_with('\n')));
         let cgroups = cgroups_of_process(&node.cluster.read("escapee"));
         // Only cgroup v2 lets a parent take a controller away. `make cgroups` runs this on such a kernel.
         if let Some(own) = cgroups.iter().find(|folder| folder.join("cpuset.cpus.effective").exists()) {
@@ -153,7 +153,7 @@ mod needs_cgroups {
             assert!(taken_away.is_err(), "a running job has lost its cpuset");
         }
         for signal in [SIGSTOP, SIGKILL] {
-            keepers.split_whitespace().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
+            supervisors.split_whitespace().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
         }
         node.cluster.cli.await_state(id, "node_fail");
         node.cluster.cli.ok(&format!("wait {next}"));
@@ -174,7 +174,7 @@ mod needs_cgroups {
             &cluster.path("dev"),
             [(195, 2), (195, 3), (4000, 282), (4000, 283), (4000, 291), (4000, 292)],
         );
-        let mig = Node::prepared(cluster, driver, "sysroot = 'root'");
+        let mig = RealNode::start_in(cluster, driver, "sysroot = 'root'");
         assert_eq!(mig.cluster.cli.ok("run -g h100_2g.20gb:1 ./probe"), "195:2 4000:291 4000:292\n");
 
         let amd = with_amd_gpus("");
@@ -220,7 +220,7 @@ mod needs_cgroups {
         for own in ["n2", "certs", "certs/agent-n2.key"] {
             std::os::unix::fs::chown(cluster.path(own), Some(nobody.uid.as_raw()), None).unwrap();
         }
-        cluster.agents[1].command = for_any_user(&cluster.path("program"));
+        cluster.agents[1].command = copy_for_any_user(&cluster.path("program"));
         let settings = cluster.path("n2.toml");
         cluster.agents[1]
             .command

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::{Cluster, eventually, fleet, is_alive, wait_for};
 use crate::support::files::write_program;
-use crate::support::host_faults::Machine;
+use crate::support::host_faults::HostFaults;
 
 /// Simulated nodes, of which the first has these further settings.
 fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Cluster {
@@ -22,7 +22,7 @@ fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Clust
     cluster
 }
 
-fn reason(cluster: &Cluster) -> String {
+fn await_drain_reason(cluster: &Cluster) -> String {
     cluster.await_node("n1", "drained");
     cluster.cli.rows("nodes")[0]["reason"].as_str().unwrap().to_owned()
 }
@@ -66,7 +66,7 @@ fn a_node_that_cannot_write_its_spool_is_drained_with_the_reason_and_the_job_run
     let attempts = cluster.path("n1/attempts");
     wait_for("the folder is replaced", || fs::remove_dir(&attempts).and_then(|()| fs::write(&attempts, "")).ok());
     assert_eq!(cluster.cli.ok("run -g1 printenv BERTH_NODE"), "n2\n");
-    assert!(reason(&cluster).starts_with("its spool is unusable"));
+    assert!(await_drain_reason(&cluster).starts_with("its spool is unusable"));
     fs::remove_file(&attempts).and_then(|()| fs::create_dir(&attempts)).unwrap();
     cluster.await_node("n1", "up");
     cluster.cli.ok("run -w n1 true");
@@ -76,7 +76,7 @@ fn a_node_that_cannot_write_its_spool_is_drained_with_the_reason_and_the_job_run
 fn a_wrong_clock_is_named_as_such_and_changes_no_limit() {
     let mut cluster = Cluster::start(1, "");
     cluster.add_fleet(&fleet(1, 0));
-    let machine = Machine::under(&mut cluster.agents[0]);
+    let machine = HostFaults::attach(&mut cluster.agents[0]);
     machine.shift_clock(-3 * 86_400);
     cluster.agents[0].start();
     eventually("the agent blames its clock", || cluster.agents[0].log().contains("this node's clock reads"));
@@ -104,7 +104,10 @@ fn a_prolog_past_its_limit_drains_the_node_and_the_job_runs_on_another() {
     let hang = "echo mounting; echo $$ >$(dirname $0)/hung; sleep 600";
     let cluster = with_settings(2, "prolog = 'before'\nscript_limit_s = 2", &[("before", hang)]);
     assert_eq!(cluster.cli.ok("run -g1 printenv BERTH_NODE"), "n2\n");
-    assert!(reason(&cluster).ends_with("before did not end within 2s: mounting") && !is_alive(&cluster.read("hung")));
+    assert!(
+        await_drain_reason(&cluster).ends_with("before did not end within 2s: mounting")
+            && !is_alive(&cluster.read("hung"))
+    );
 }
 
 #[test]
@@ -115,7 +118,7 @@ fn a_failed_epilog_leaves_the_job_its_result_and_drains_the_node_until_it_is_res
         &[("after", "[ $BERTH_JOB_ID != 1 ] || { echo scratch is full; exit 3; }")],
     );
     cluster.cli.ok("run true");
-    assert!(reason(&cluster).ends_with("failed (exit status: 3): scratch is full"));
+    assert!(await_drain_reason(&cluster).ends_with("failed (exit status: 3): scratch is full"));
     let next = cluster.submit("", "true");
     assert_eq!(cluster.cli.show(next)["state"], "queued");
     cluster.cli.ok("resume n1");

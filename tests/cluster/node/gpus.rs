@@ -8,9 +8,9 @@ use serde_json::json;
 
 use crate::harness::{Daemon, current_user, eventually, is_alive, wait_for};
 use crate::support::files::write_under;
-use crate::support::real_node::{Node, with_amd_gpus};
+use crate::support::real_node::{RealNode, with_amd_gpus};
 
-fn stranger(node: &Node, name: &str) -> Daemon {
+fn spawn_foreign_process(node: &RealNode, name: &str) -> Daemon {
     std::os::unix::fs::symlink("/bin/sleep", node.cluster.path(name)).unwrap();
     let mut command = Command::new(node.cluster.path(name));
     command.arg("600");
@@ -21,44 +21,47 @@ fn stranger(node: &Node, name: &str) -> Daemon {
 
 #[test]
 fn a_broken_driver_is_a_reported_fault_and_never_zero_gpus() {
-    let mut node = Node::start(Driver { failure: Some(code::DRIVER_NOT_LOADED), ..Driver::with_gpus(2) }, "");
+    let mut node = RealNode::start(Driver { failure: Some(code::DRIVER_NOT_LOADED), ..Driver::with_gpus(2) }, "");
     let cli = node.cluster.cli.clone();
     assert!(cli.rows("nodes")[0]["driver_fault"].as_str().unwrap().contains("driver"));
     assert!(cli.run("gpus").stderr.contains("cannot tell what GPUs it has"));
     assert_eq!(cli.run(&format!("discover --nvml-library {:?}", node.library.library())).status, Some(1));
     cli.ok("run true");
 
-    node.change(|driver| driver.failure = None);
+    node.change_driver(|driver| driver.failure = None);
     eventually("the GPUs appear", || cli.rows("gpus").len() == 2);
     cli.ok("run -g1 true");
 }
 
 #[test]
 fn a_stranger_is_shown_keeps_its_gpu_out_of_service_and_is_left_alive() {
-    let mut node = Node::start(Driver::with_gpus(2), "allow_processes = ['site-gpu-exporter']");
-    let (mut miner, exporter) = (stranger(&node, "miner"), stranger(&node, "site-gpu-exporter"));
-    node.change(|driver| (driver.gpus[0].compute, driver.gpus[1].compute) = (vec![miner.pid()], vec![exporter.pid()]));
+    let mut node = RealNode::start(Driver::with_gpus(2), "allow_processes = ['site-gpu-exporter']");
+    let (mut miner, exporter) =
+        (spawn_foreign_process(&node, "miner"), spawn_foreign_process(&node, "site-gpu-exporter"));
+    node.change_driver(|driver| {
+        (driver.gpus[0].compute, driver.gpus[1].compute) = (vec![miner.pid()], vec![exporter.pid()])
+    });
     // It comes before the monitor has seen the stranger, so it is the gate that stops it.
     let id = node.cluster.submit("--gpus 2", "touch ran");
     let expected = format!("process {} (\"miner\") of user {} is using it", miner.pid(), current_user());
     assert_eq!(node.await_withdrawal(0), expected);
     node.cluster.cli.await_state(id, "queued");
     assert!(!node.cluster.path("ran").exists() && is_alive(&miner.pid().to_string()));
-    assert_eq!(node.states(), ["unavailable", "free"]);
+    assert_eq!(node.gpu_states(), ["unavailable", "free"]);
 
     miner.kill();
-    node.change(|driver| driver.gpus[0].compute.clear());
+    node.change_driver(|driver| driver.gpus[0].compute.clear());
     node.cluster.cli.await_state(id, "completed");
 }
 
 #[test]
 fn a_stranger_is_killed_if_the_settings_say_so_and_a_job_is_not() {
-    let mut node = Node::start(Driver::with_gpus(1), "kill_strangers = true");
-    let (id, mut miner) = (node.cluster.start_job("-g1", "job", 0), stranger(&node, "miner"));
+    let mut node = RealNode::start(Driver::with_gpus(1), "kill_strangers = true");
+    let (id, mut miner) = (node.cluster.start_job("-g1", "job", 0), spawn_foreign_process(&node, "miner"));
     let own = node.cluster.read("job.runs").trim().parse().unwrap();
-    node.change(|driver| driver.gpus[0].compute = vec![own, miner.pid()]);
+    node.change_driver(|driver| driver.gpus[0].compute = vec![own, miner.pid()]);
     assert!(!miner.await_exit().success());
-    node.change(|driver| driver.gpus[0].compute = vec![own]);
+    node.change_driver(|driver| driver.gpus[0].compute = vec![own]);
     node.await_gpu(0, |gpu| gpu["reason"].is_null());
     node.cluster.write("job.go", "");
     node.cluster.cli.await_state(id, "completed");
@@ -66,62 +69,62 @@ fn a_stranger_is_killed_if_the_settings_say_so_and_a_job_is_not() {
 
 #[test]
 fn one_failing_gpu_of_eight_is_withdrawn_and_an_applications_xid_withdraws_nothing() {
-    let mut node = Node::start(Driver::with_gpus(8), "");
-    node.change(|driver| {
+    let mut node = RealNode::start(Driver::with_gpus(8), "");
+    node.change_driver(|driver| {
         (driver.gpus[2].events, driver.gpus[5].query_failure) = (vec![Event::Xid(31)], Some(code::UNKNOWN))
     });
     assert!(node.await_withdrawal(5).starts_with("NVML cannot read it"));
     eventually("the Xid has been seen", || node.cluster.agents[0].log().contains("Xid 31"));
-    assert_eq!(node.states().iter().filter(|state| *state == "free").count(), 7);
+    assert_eq!(node.gpu_states().iter().filter(|state| *state == "free").count(), 7);
     node.cluster.cli.ok("run --gpus 7 -c1 true");
 }
 
 #[test]
 fn a_fatal_xid_moves_the_gpus_bookings_and_an_operator_can_return_it() {
-    let mut node = Node::start(Driver::with_gpus(2), "");
+    let mut node = RealNode::start(Driver::with_gpus(2), "");
     let gpu = |shown: serde_json::Value| shown["nodes"][0]["gpus"][0]["index"].as_u64().unwrap() as usize;
     let booked = node.cluster.submit("-g1 --begin now+1h", "true");
-    let ill = gpu(node.cluster.cli.show(booked));
-    node.change(|driver| driver.gpus[ill].events = vec![Event::Xid(119)]);
-    assert!(node.await_withdrawal(ill).starts_with("Xid 119"));
-    eventually("the booking moves", || gpu(node.cluster.cli.show(booked)) != ill);
-    node.cluster.cli.ok(&format!("resume n1 --gpu {ill}"));
-    node.await_gpu(ill, |gpu| gpu["state"] == "free");
+    let faulty = gpu(node.cluster.cli.show(booked));
+    node.change_driver(|driver| driver.gpus[faulty].events = vec![Event::Xid(119)]);
+    assert!(node.await_withdrawal(faulty).starts_with("Xid 119"));
+    eventually("the booking moves", || gpu(node.cluster.cli.show(booked)) != faulty);
+    node.cluster.cli.ok(&format!("resume n1 --gpu {faulty}"));
+    node.await_gpu(faulty, |gpu| gpu["state"] == "free");
 }
 
 #[test]
 fn a_resume_outlives_the_leader_and_excuses_no_later_failure() {
-    let mut node = Node::start(Driver::with_gpus(2), "");
-    let restart_controller = |node: &mut Node| {
+    let mut node = RealNode::start(Driver::with_gpus(2), "");
+    let restart_controller = |node: &mut RealNode| {
         node.cluster.controllers[0].kill();
         node.cluster.controllers[0].start();
     };
-    node.change(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events = vec![Event::Xid(119)]));
+    node.change_driver(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events = vec![Event::Xid(119)]));
     (0..2).for_each(|gpu| drop(node.await_withdrawal(gpu)));
     node.cluster.agents[0].terminate();
-    node.change(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events.clear()));
+    node.change_driver(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events.clear()));
     node.cluster.cli.ok("resume n1 --gpu 0");
     restart_controller(&mut node);
     node.cluster.agents[0].start();
     node.cluster.await_agents();
     node.cluster.cli.ok("run -g1 true");
 
-    node.change(|driver| driver.gpus[0].events = vec![Event::Xid(119)]);
+    node.change_driver(|driver| driver.gpus[0].events = vec![Event::Xid(119)]);
     node.await_withdrawal(0);
     restart_controller(&mut node);
     node.cluster.await_agents();
     // Once this has taken effect, so has all that the new leader sent before it.
     node.cluster.cli.ok("resume n1 --gpu 1");
     node.await_gpu(1, |gpu| gpu["state"] == "free");
-    assert_eq!(node.states(), ["unavailable", "free"]);
+    assert_eq!(node.gpu_states(), ["unavailable", "free"]);
 }
 
 #[test]
 fn ecc_errors_recovery_fields_and_leftovers_each_withdraw_just_their_gpu() {
     const RECOVERY_ACTION: u32 = 230;
-    let (mut node, own) = (Node::start(Driver::with_gpus(6), ""), std::process::id());
-    let well = node.driver.gpus.clone();
-    node.change(|driver| {
+    let (mut node, own) = (RealNode::start(Driver::with_gpus(6), ""), std::process::id());
+    let healthy = node.driver.gpus.clone();
+    node.change_driver(|driver| {
         driver.gpus[0].events = vec![Event::DoubleBitError];
         driver.gpus[1].fields = vec![(RECOVERY_ACTION, 1)];
         driver.gpus[2].used_mib = 30_000;
@@ -132,21 +135,23 @@ fn ecc_errors_recovery_fields_and_leftovers_each_withdraw_just_their_gpu() {
     for (gpu, words) in ["double-bit ECC", "asks for a reset", "still in use", &process, &process].iter().enumerate() {
         assert!(node.await_withdrawal(gpu).contains(words), "{words}");
     }
-    assert_eq!(node.cluster.cli.ok("run -g1 printenv BERTH_GPUS").trim(), well[5].uuid.as_str());
+    assert_eq!(node.cluster.cli.ok("run -g1 printenv BERTH_GPUS").trim(), healthy[5].uuid.as_str());
 
-    node.change(|driver| driver.gpus[1..].clone_from_slice(&well[1..]));
-    eventually("all return but the one that needs a reset", || node.states()[1..] == ["free"; 5]);
-    assert_eq!(node.states()[0], "unavailable");
+    node.change_driver(|driver| driver.gpus[1..].clone_from_slice(&healthy[1..]));
+    eventually("all return but the one that needs a reset", || node.gpu_states()[1..] == ["free"; 5]);
+    assert_eq!(node.gpu_states()[0], "unavailable");
 }
 
 #[test]
 fn a_job_whose_gpu_drops_off_the_bus_ends_naming_it_whether_it_hangs_or_crashes() {
     for crashes in [false, true] {
-        let mut node = Node::start(Driver::with_gpus(2), "");
+        let mut node = RealNode::start(Driver::with_gpus(2), "");
         let id = node.cluster.start_job("-g1", "job", 1);
         let later = node.cluster.submit("--gpus 2 --begin now+2h", "true");
         let held = node.cluster.cli.show(id)["nodes"][0]["gpus"][0].clone();
-        node.change(|driver| driver.gpus[held["index"].as_u64().unwrap() as usize].failure = Some(code::GPU_IS_LOST));
+        node.change_driver(|driver| {
+            driver.gpus[held["index"].as_u64().unwrap() as usize].failure = Some(code::GPU_IS_LOST)
+        });
         if crashes {
             node.cluster.write("job.go", "");
         }
@@ -159,9 +164,9 @@ fn a_job_whose_gpu_drops_off_the_bus_ends_naming_it_whether_it_hangs_or_crashes(
 
 #[test]
 fn a_hung_driver_stops_no_heartbeat_and_no_job() {
-    let mut node = Node::start(Driver::with_gpus(1), "");
+    let mut node = RealNode::start(Driver::with_gpus(1), "");
     let id = node.cluster.start_job("-g1", "job", 3);
-    node.change(|driver| driver.hung = true);
+    node.change_driver(|driver| driver.hung = true);
     assert!(node.await_withdrawal(0).contains("did not answer"));
     assert_eq!(
         (&node.cluster.cli.rows("nodes")[0]["state"], &node.cluster.cli.show(id)["state"]),
@@ -170,16 +175,16 @@ fn a_hung_driver_stops_no_heartbeat_and_no_job() {
     node.cluster.write("job.go", "");
     assert_eq!(node.cluster.cli.await_state(id, "failed")["exit_code"], 3);
     node.cluster.cli.ok("run true");
-    node.change(|driver| driver.hung = false);
+    node.change_driver(|driver| driver.hung = false);
     node.cluster.cli.ok("run -g1 true");
 }
 
 #[test]
 fn after_a_reboot_the_ledger_follows_uuids_through_renumbering_replacement_and_mig() {
-    let mut node = Node::start(Driver::with_gpus(3), "");
+    let mut node = RealNode::start(Driver::with_gpus(3), "");
     let held = node.cluster.cli.json("alloc -g1 -c1 --begin now+1h")["nodes"][0]["gpus"][0].clone();
     node.cluster.agents[0].kill();
-    node.change(|driver| {
+    node.change_driver(|driver| {
         let kept = driver.gpus.remove(held["index"].as_u64().unwrap() as usize);
         driver.gpus[0].uuid = "GPU-new".into();
         driver.gpus[1].split(&["3g.40gb", "3g.40gb"]);
@@ -194,9 +199,9 @@ fn after_a_reboot_the_ledger_follows_uuids_through_renumbering_replacement_and_m
 
 #[test]
 fn a_gpu_that_is_held_and_unused_is_named_and_an_ended_job_keeps_what_it_used() {
-    let mut node = Node::start(Driver::with_gpus(3), "");
+    let mut node = RealNode::start(Driver::with_gpus(3), "");
     let cli = node.cluster.cli.clone();
-    node.change(|driver| {
+    node.change_driver(|driver| {
         (driver.gpus[0].busy_percent, driver.gpus[0].power_w, driver.gpus[0].used_mib) = (80, 650, 900)
     });
     let busy = node.await_gpu(0, |gpu| gpu["busy_percent"] == 80);

@@ -3,7 +3,7 @@
 use berth_nvml_stand_in::Driver;
 
 use crate::harness::{Cluster, eventually, fleet};
-use crate::support::real_node::Node;
+use crate::support::real_node::RealNode;
 
 #[test]
 fn a_job_is_warned_once_before_its_end_even_with_no_agent() {
@@ -33,14 +33,14 @@ fn each_task_of_an_array_knows_its_index_and_has_its_own_file() {
 
 #[test]
 fn jobs_inside_a_reservation_share_its_gpu_with_its_own_command_but_not_with_each_other_or_an_outsider() {
-    let mut node = Node::start(Driver::with_gpus(1), "");
+    let mut node = RealNode::start(Driver::with_gpus(1), "");
     let cli = node.cluster.cli.clone();
     let reservation = cli.id("alloc -g1 -t1h --wait");
     let own = "echo $MASTER_PORT >port; echo $$ >own; exec sleep 600";
     let _command = cli.spawn("exec", &format!("exec {reservation} sh -c '{own}'"));
     eventually("the reservation's command runs", || node.cluster.read("own").ends_with('\n'));
     let own = node.cluster.read("own").trim().parse().unwrap();
-    node.change(|driver| driver.gpus[0].compute = vec![own]);
+    node.change_driver(|driver| driver.gpus[0].compute = vec![own]);
 
     let (cluster, inside) = (&node.cluster, format!("--in {reservation} -g1 -t5"));
     assert_ne!(cli.ok(&format!("run {inside} printenv MASTER_PORT")), cluster.read("port"));
@@ -52,7 +52,7 @@ fn jobs_inside_a_reservation_share_its_gpu_with_its_own_command_but_not_with_eac
         assert_eq!(cli.await_state(id, "completed")["attempt"], 1);
     }
     assert_eq!(cli.show(outsider)["state"], "booked");
-    node.change(|driver| driver.gpus[0].compute.clear());
+    node.change_driver(|driver| driver.gpus[0].compute.clear());
     cli.ok(&format!("release {reservation}"));
     cli.await_state(outsider, "completed");
 }

@@ -10,13 +10,13 @@ use nix::unistd::Pid;
 
 use crate::harness::Cluster;
 use crate::support::prerequisites::require_cgroups;
-use crate::support::real_node::Node;
+use crate::support::real_node::RealNode;
 
 #[test]
 #[ignore = "a measurement"]
 fn idle_agent() {
     require_cgroups();
-    let node = Node::start(Driver::with_gpus(8), "");
+    let node = RealNode::start(Driver::with_gpus(8), "");
     node.cluster.cli.ok("run --gpus 8 true");
     let pid = node.cluster.agents[0].pid();
     let cpu_time = || Duration::from(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).unwrap().now().unwrap());
@@ -31,7 +31,7 @@ fn idle_agent() {
         mib("VmRSS:"),
         mib("RssAnon:")
     );
-    assert_eq!(node.states(), ["free"; 8]);
+    assert_eq!(node.gpu_states(), ["free"; 8]);
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn idle_agent() {
 fn handover() {
     const JOBS: usize = 201;
     require_cgroups();
-    let node = Node::prepared(Cluster::start(3, ""), Driver::with_gpus(1), "");
+    let node = RealNode::start_in(Cluster::start(3, ""), Driver::with_gpus(1), "");
     let cluster = &node.cluster;
     cluster.start_job("-g1 -t10", "first", 0);
     // Each notes the time once and exits, so a gap also holds one shell's start and end.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive, wait_for};
 
-fn notifying(controllers: usize, script: &str, limit_s: &str) -> Cluster {
+fn start_with_notify_command(controllers: usize, script: &str, limit_s: &str) -> Cluster {
     let mut cluster = Cluster::empty();
     let program = cluster.write("the site's; command", &format!("#!/bin/sh\n{script}\n"));
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
@@ -34,14 +34,14 @@ fn notices(cluster: &Cluster, id: u64) -> Vec<Value> {
 }
 
 #[track_caller]
-fn events_to_the_end(cluster: &Cluster, id: u64) -> Vec<String> {
+fn await_events_until_ended(cluster: &Cluster, id: u64) -> Vec<String> {
     let events = || Vec::from_iter(notices(cluster, id).iter().map(|it| it["event"].as_str().unwrap().to_owned()));
     wait_for("the end is told", || Some(events()).filter(|events| events.last().is_some_and(|last| last == "ended")))
 }
 
 #[test]
 fn each_start_move_and_end_reaches_the_command_as_data() {
-    let cluster = notifying(1, "echo \"$BERTH_EVENT $BERTH_JOB_ID\" >>variables; cat >>notices", "60");
+    let cluster = start_with_notify_command(1, "echo \"$BERTH_EVENT $BERTH_JOB_ID\" >>variables; cat >>notices", "60");
     let (cli, name) = (&cluster.cli, "$(touch ran); `touch ran`");
     let first = cli.id("alloc --gpus 1 -t 1h");
     let second = cli.id("alloc --gpus 1 -t 1h");
@@ -52,11 +52,11 @@ fn each_start_move_and_end_reaches_the_command_as_data() {
     cli.await_state(job, "running");
     cluster.write("go", "");
 
-    let mut events = events_to_the_end(&cluster, job);
+    let mut events = await_events_until_ended(&cluster, job);
     events.dedup_by(|one, other| one == "moved" && other == "moved");
     assert_eq!(events, ["moved", "started", "ended"]);
-    assert_eq!(events_to_the_end(&cluster, first), ["started", "ended"]);
-    assert_eq!(events_to_the_end(&cluster, second), ["ended"]);
+    assert_eq!(await_events_until_ended(&cluster, first), ["started", "ended"]);
+    assert_eq!(await_events_until_ended(&cluster, second), ["ended"]);
     let last = notices(&cluster, job).pop().unwrap();
     assert_eq!((last["name"].as_str(), last["state"].as_str()), (Some(name), Some("completed")));
     assert!(cluster.read("variables").ends_with(&format!("ended {job}\n")) && !cluster.path("ran").exists());
@@ -67,17 +67,18 @@ fn a_command_that_hangs_delays_no_job_and_the_next_leader_gives_its_notices() {
     // It is stuck for as long as the first controller to call it lives.
     let script = "set -C; echo $PPID >stuck; [ $(cat stuck) = $PPID ] || exec cat >>notices\n\
         while kill -0 $PPID; do sleep 0.1; done";
-    let mut cluster = notifying(3, script, "3600");
+    let mut cluster = start_with_notify_command(3, script, "3600");
     let job = cluster.submit("--gpus 1", "true");
     cluster.cli.await_state(job, "completed");
     let stuck: u32 = wait_for("the command is stuck", || cluster.read("stuck").trim().parse().ok());
     cluster.controllers.iter_mut().find(|controller| controller.pid() == stuck).unwrap().kill();
-    assert_eq!(events_to_the_end(&cluster, job), ["started", "ended"]);
+    assert_eq!(await_events_until_ended(&cluster, job), ["started", "ended"]);
 }
 
 #[test]
 fn a_command_is_killed_with_its_children_at_the_deadline_and_a_failure_is_logged() {
-    let mut cluster = notifying(1, "[ $BERTH_EVENT = ended ] && exit 3; sleep 600 & echo $! >child; wait", "5");
+    let mut cluster =
+        start_with_notify_command(1, "[ $BERTH_EVENT = ended ] && exit 3; sleep 600 & echo $! >child; wait", "5");
     let id = cluster.cli.id("alloc --gpus 1");
     cluster.cli.await_state(id, "running");
     cluster.cli.ok(&format!("release {id}"));
@@ -92,13 +93,13 @@ fn a_command_is_killed_with_its_children_at_the_deadline_and_a_failure_is_logged
 #[test]
 fn notices_that_wait_are_given_after_every_controller_has_stopped() {
     let script = "[ -e open ] && exec cat >>notices; while kill -0 $PPID; do sleep 0.1; done";
-    let mut cluster = notifying(3, script, "3600");
+    let mut cluster = start_with_notify_command(3, script, "3600");
     let job = cluster.submit("--gpus 1", "true");
     cluster.cli.await_state(job, "completed");
     cluster.controllers.iter_mut().for_each(Daemon::kill);
     cluster.write("open", "");
     cluster.controllers.iter_mut().for_each(Daemon::start);
-    assert_eq!(events_to_the_end(&cluster, job), ["started", "ended"]);
+    assert_eq!(await_events_until_ended(&cluster, job), ["started", "ended"]);
 }
 
 #[test]
@@ -111,6 +112,6 @@ fn a_command_that_is_set_up_later_is_not_told_of_the_past() {
     cluster.controllers[0].terminate();
     cluster.controllers[0].command.arg("--notify").arg(&program);
     cluster.controllers[0].start();
-    assert_eq!(events_to_the_end(&cluster, cluster.submit("--timeout 60", "true")), ["started", "ended"]);
+    assert_eq!(await_events_until_ended(&cluster, cluster.submit("--timeout 60", "true")), ["started", "ended"]);
     assert_eq!(notices(&cluster, 1), [Value::Null; 0]);
 }

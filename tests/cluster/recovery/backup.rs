@@ -15,13 +15,13 @@ use crate::harness::{Cli, Cluster, CommandOutput, Daemon, fleet};
 use crate::support::terminal::Terminal;
 
 /// Queued jobs, each with 8 KB of environment that does not compress.
-fn fill(cluster: &Cluster, jobs: usize) {
+fn fill_queue(cluster: &Cluster, jobs: usize) {
     const AT_ONCE: usize = 250;
     cluster.cli.ok("drain n1 --reason queue");
     cluster.set_policy("[policy.bounds]\nscript_mib_per_user = 1000000\n");
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut job = |number: usize| {
-        let environment = [("NOISE".into(), String::from_iter((0..8192).map(|_| dice.alphanumeric())))].into();
+        let environment = [("NOISE".into(), String::from_iter((0..8192).map(|_| rng.alphanumeric())))].into();
         let work =
             v1::Work { arguments: vec!["true".into()], directory: "/".into(), environment, ..Default::default() };
         v1::CreateRequest { key: number.to_string(), work: Some(work), ..Default::default() }
@@ -36,8 +36,8 @@ fn fill(cluster: &Cluster, jobs: usize) {
     });
 }
 
-/// The operator, on a link to the first controller that carries 1 MB a second, and nothing after `most` bytes.
-fn on_slow_link(cluster: &Cluster, most: usize) -> Cli {
+/// The operator, on a link to the first controller that carries 1 MB a second, and nothing after `max_bytes` bytes.
+fn on_slow_link(cluster: &Cluster, max_bytes: usize) -> Cli {
     fn carry(mut from: TcpStream, mut to: TcpStream, mut left: usize) -> io::Result<()> {
         let mut bytes = [0; 16 << 10];
         while let count @ 1.. = from.read(&mut bytes)? {
@@ -53,11 +53,11 @@ fn on_slow_link(cluster: &Cluster, most: usize) -> Cli {
         for near in listener.incoming().flatten() {
             let far = TcpStream::connect(&target).unwrap();
             for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                thread::spawn(move || carry(from, to, most));
+                thread::spawn(move || carry(from, to, max_bytes));
             }
         }
     });
-    Cli { config: Some(cluster.write(&format!("slow-{most}.toml"), &settings)), ..cluster.cli.clone() }
+    Cli { config: Some(cluster.write(&format!("slow-{max_bytes}.toml"), &settings)), ..cluster.cli.clone() }
 }
 
 /// Files with no name in a controller's folder.
@@ -70,7 +70,7 @@ fn spooled_files(controller: &Daemon) -> usize {
 #[test]
 fn a_backup_starts_at_once_shows_its_progress_and_fails_only_if_it_stalls() {
     let cluster = Cluster::start(1, &fleet(1, 1));
-    fill(&cluster, 1000);
+    fill_queue(&cluster, 1000);
 
     // It takes over 8 s.
     let mut terminal = Terminal::open(&on_slow_link(&cluster, usize::MAX), "cluster backup whole --timeout 5");
@@ -101,14 +101,14 @@ fn peak_mib(controller: &Daemon) -> u64 {
 #[test]
 #[ignore = "a long run: make backup-bench"]
 fn a_million_jobs_are_backed_up_and_restored() {
-    let setting = |name, usual| std::env::var(name).map_or(usual, |count| count.parse().unwrap());
+    let setting = |name, default| std::env::var(name).map_or(default, |count| count.parse().unwrap());
     let (jobs, members) = (setting("BERTH_JOBS", 1_000_000), setting("BERTH_MEMBERS", 1));
     let mut cluster = Cluster::start(1, &fleet(1, 1));
-    fill(&cluster, jobs);
+    fill_queue(&cluster, jobs);
     // With the default timeout, and without the harness's own.
     let timed = |cli: &Cli, line: &str| {
-        let (began, ran) = (Instant::now(), CommandOutput::new(cli.command(line).output().unwrap()));
-        assert_eq!(ran.status, Some(0), "{ran:?}");
+        let (began, output) = (Instant::now(), CommandOutput::new(cli.command(line).output().unwrap()));
+        assert_eq!(output.status, Some(0), "{output:?}");
         began.elapsed()
     };
     let took = timed(&cluster.cli, "cluster backup large");

@@ -113,10 +113,10 @@ fn a_controller_with_a_damaged_record_refuses_to_start_and_is_replaced() {
 
     damaged.start();
     assert_eq!(damaged.await_exit().code(), Some(1));
-    let said = damaged.log();
+    let message = damaged.log();
     assert!(
-        said.contains(log.file_name().unwrap().to_str().unwrap()) && said.contains("berth cluster replace"),
-        "{said}"
+        message.contains(log.file_name().unwrap().to_str().unwrap()) && message.contains("berth cluster replace"),
+        "{message}"
     );
 
     std::fs::rename(&damaged.data, damaged.data.with_extension("damaged")).unwrap();

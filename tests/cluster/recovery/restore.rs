@@ -11,7 +11,7 @@ fn restore(cluster: &mut Cluster) {
     cluster.cli.ok(&format!("cluster restore backup {} --timeout 60", cluster.address(1)));
 }
 
-fn redirect(cluster: &mut Cluster, agent: usize) {
+fn point_agent_at_new_controller(cluster: &mut Cluster, agent: usize) {
     let address = cluster.address(1);
     let agent = &mut cluster.agents[agent];
     agent.kill();
@@ -57,7 +57,7 @@ fn a_job_that_has_ended_since_the_backup_gets_its_true_result_and_does_not_run_a
     restore(&mut cluster);
     let shown = cluster.cli.show(completed);
     assert!(shown["reason"].as_str().unwrap().contains("waits for its node n1"), "{shown}");
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     for (id, state, status) in
         [(completed, "completed", 0), (failed, "failed", 7), (inside, "failed", 3), (waited, "failed", 4)]
     {
@@ -88,9 +88,9 @@ fn a_later_attempt_on_another_node_wins_even_if_that_node_is_the_last_to_return(
     eventually("both run again", || runs(&cluster, "moved") + runs(&cluster, "revived") == 4);
 
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     assert_eq!(cluster.cli.await_state(moved, "queued")["held"], true);
-    redirect(&mut cluster, 1);
+    point_agent_at_new_controller(&mut cluster, 1);
     for (id, name, state) in [(moved, "moved", "failed"), (revived, "revived", "completed")] {
         let shown = cluster.cli.await_state(id, "running");
         assert_eq!((&shown["attempt"], &shown["nodes"][0]["name"]), (&2.into(), &"n2".into()));
@@ -123,11 +123,11 @@ fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_
     eventually("both first attempts fail", || jobs.iter().all(|id| cluster.path(format!("{id}.failed")).exists()));
 
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     // Nothing says that this one could have run again.
     cluster.cli.await_state(jobs[1], "failed");
     assert_eq!(cluster.cli.show(jobs[0])["state"], "running");
-    redirect(&mut cluster, 1);
+    point_agent_at_new_controller(&mut cluster, 1);
     for (job, dependent) in jobs.into_iter().zip(dependents) {
         eventually("the second attempt is known", || cluster.cli.show(job)["attempt"] == 2);
         assert_eq!(cluster.cli.show(job)["state"], "running");
@@ -147,9 +147,9 @@ fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_i
     finish(&cluster, first, "first", "failed");
 
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     cluster.cli.await_state(first, "failed");
-    redirect(&mut cluster, 1);
+    point_agent_at_new_controller(&mut cluster, 1);
     cluster.await_agents();
     cluster.cli.ok(&format!("release {array}"));
     cluster.cli.await_state(array, "cancelled");
@@ -168,7 +168,7 @@ fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report(
     eventually("both run on n2", || runs(&cluster, "job") + runs(&cluster, "task") == 2);
 
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     cluster.await_node("n1", "up");
     for id in [job, array, never_ran] {
         cluster.cli.refuses(&format!("release {id} --key k{id} --timeout 1"), 3, "node n2 has yet to say");
@@ -177,7 +177,7 @@ fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report(
     cluster.cli.ok(&format!("release {new}"));
     cluster.cli.await_state(new, "completed");
 
-    redirect(&mut cluster, 1);
+    point_agent_at_new_controller(&mut cluster, 1);
     finish(&cluster, job, "job", "completed");
     finish(&cluster, array, "task", "completed");
     cluster.cli.refuses(&format!("release {never_ran} --timeout 1"), 3, "berth node dead n3");
@@ -198,7 +198,7 @@ fn a_requeue_waits_for_the_nodes_that_may_know_of_a_later_run() {
 
     restore(&mut cluster);
     cluster.cli.refuses(&format!("requeue {job} --timeout 1"), 3, "node n1 has yet to say");
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     cluster.cli.ok(&format!("requeue {job} --timeout 60"));
     assert_eq!(finish(&cluster, job, "job", "completed")["attempt"], 3);
 }
@@ -230,7 +230,7 @@ fn a_release_waits_for_the_nodes_in_a_reservation_after_a_requeue_for_a_user_and
     for (cli, id) in [(&cluster.cli, inside), (&cluster.cli, requeued), (&user, users_job)] {
         cli.refuses(&format!("release {id} --timeout 1"), 3, "node n1 has yet to say");
     }
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     finish(&cluster, inside, "inside", "completed");
     assert_eq!(finish(&cluster, requeued, "requeued", "completed")["attempt"], 2);
     assert_eq!([runs(&cluster, "inside"), runs(&cluster, "requeued")], [1, 2]);
@@ -242,7 +242,7 @@ fn an_idle_agent_that_has_followed_a_restored_group_stays_away_from_the_old_one_
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     cluster.cli.ok("cluster backup backup");
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     let epoch = cluster.cli_through(1).json("cluster status")["epoch"].to_string().replace('"', "");
     eventually("the agent has stored the epoch", || cluster.read("n1/state.json").contains(&epoch));
     cluster.controllers[1].kill();
@@ -265,7 +265,7 @@ fn an_end_that_was_extended_since_the_backup_stands_and_takes_the_place_of_a_boo
     let extended = [job, reservation].map(|id| cluster.cli.json(&format!("extend {id} --until now+2h")));
 
     restore(&mut cluster);
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     for (id, extended) in [job, reservation].into_iter().zip(extended) {
         eventually("its later end is back", || cluster.cli.show(id)["end"] == extended["end"]);
         assert_eq!(cluster.cli.show(id)["state"], "running");
@@ -286,7 +286,7 @@ fn work_that_the_backup_lacks_is_listed_and_can_be_cancelled() {
     let before = [wide, reservation, inside].map(|id| cluster.cli.show(id));
 
     restore(&mut cluster);
-    (0..2).for_each(|agent| redirect(&mut cluster, agent));
+    (0..2).for_each(|agent| point_agent_at_new_controller(&mut cluster, agent));
     eventually("all of it is listed", || cluster.cli.rows("list --state running").len() == 4);
     for before in before {
         let after = cluster.cli.show(before["id"].as_u64().unwrap());
@@ -298,10 +298,10 @@ fn work_that_the_backup_lacks_is_listed_and_can_be_cancelled() {
     cluster.cli.await_state(wide, "cancelled");
     cluster.cli.ok("shims bin");
     let mut scancel = std::process::Command::new(cluster.path("bin/scancel"));
-    let ran = CommandOutput::new(
+    let output = CommandOutput::new(
         scancel.arg(array.to_string()).env("BERTH_CONFIG", cluster.path("client.toml")).output().unwrap(),
     );
-    assert_eq!(ran.status, Some(0), "{ran:?}");
+    assert_eq!(output.status, Some(0), "{output:?}");
     cluster.cli.await_state(array, "cancelled");
     assert!(!is_alive(&cluster.read("wide.runs")) && !is_alive(&cluster.read("task.runs")));
     assert_eq!(finish(&cluster, inside, "inside", "failed")["exit_code"], 9);
@@ -325,7 +325,7 @@ fn a_client_of_work_that_the_backup_lacks_waits_for_the_nodes_and_loses_nothing(
     for line in ["show 1", "cancel 1", "submit --reservation 1 --wrap true", hold, follow] {
         cluster.cli.refuses(&format!("{line} --timeout 1"), 3, "n1 has yet to say");
     }
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     cluster.cli.await_state(1, "running");
     cluster.cli.refuses(hold, 1, "it has started");
     cluster.cli.ok(follow);
@@ -345,7 +345,7 @@ fn a_job_that_is_cancelled_before_its_node_returns_is_stopped_there() {
 
     restore(&mut cluster);
     cluster.cli.ok(&format!("cancel {job}"));
-    redirect(&mut cluster, 0);
+    point_agent_at_new_controller(&mut cluster, 0);
     eventually("it is stopped", || !is_alive(&cluster.read("job.runs")));
     cluster.cli.ok("run -g1 -t1 true");
     assert_eq!(cluster.cli.show(job)["state"], "cancelled");

@@ -39,7 +39,7 @@ fn a_user_cannot_take_the_calendar_at_once_or_in_pieces_across_a_failover() {
     cluster.cli.ok("alloc --gpus 8 -t 14d --at now+100d");
 
     let window = |at| cy.run(&format!("alloc -N2 -t 1s --at now+{}m", 30 * 1440 + 170 * at));
-    let refused = (0..240).map(window).position(|ran| ran.stderr.contains(RESERVED));
+    let refused = (0..240).map(window).position(|output| output.stderr.contains(RESERVED));
     assert_eq!(refused, Some(60), "59 gaps of 170 minutes are just under a week");
 
     apply(&cluster, "max_limit_s = 2592000\nbounds.reserved_per_user_s = 5184000");

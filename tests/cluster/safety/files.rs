@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::harness::{Cli, Cluster, fleet};
-use crate::support::slurm::Site;
+use crate::support::slurm::SlurmShell;
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/files");
 
@@ -53,8 +53,8 @@ fn a_file_in_another_encoding_is_refused_with_its_line_and_what_to_do() {
 
 #[test]
 fn every_kind_of_file_reads_the_same_when_it_is_saved_on_windows() {
-    let site = Site::start(1, &fleet(2, 1));
-    let Site(cluster) = &site;
+    let slurm = SlurmShell::start(1, &fleet(2, 1));
+    let cluster = &slurm.cluster;
     cluster.write("fleet.toml", &fleet(2, 1));
     cluster.write("trace.csv", "submit_s,gpus,actual_s\n0,1,9\n0,1,9\n");
     let plan = "plan --now 2027-01-04T09:00Z -g1 --fleet";
@@ -76,7 +76,7 @@ fn every_kind_of_file_reads_the_same_when_it_is_saved_on_windows() {
         let output = |bytes: &[u8]| {
             fs::write(&beside_client, bytes).unwrap();
             let (file, berth) = (beside_client.display(), crate::harness::berth_binary());
-            site.ok(&format!("FILE={file}; berth() {{ {berth} \"$@\"; }}; rm -f out; {command}"))
+            slurm.ok(&format!("FILE={file}; berth() {{ {berth} \"$@\"; }}; rm -f out; {command}"))
         };
         let clean = output(text.as_bytes());
         assert!(!clean.is_empty(), "{command}");
@@ -111,8 +111,8 @@ fn a_scripts_body_reaches_its_node_byte_for_byte() {
 
 #[test]
 fn a_file_of_nodes_may_have_comments_but_must_name_one() {
-    let site = Site::start(1, &fleet(2, 0));
-    site.0.write("nodes", "# n1 is slow\nn2 # new\n");
-    assert_eq!(site.ok("srun -F nodes printenv BERTH_NODES"), "n2\n");
-    site.fails(": >nodes; srun -F nodes true", 255, "nodes: it names no node");
+    let slurm = SlurmShell::start(1, &fleet(2, 0));
+    slurm.cluster.write("nodes", "# n1 is slow\nn2 # new\n");
+    assert_eq!(slurm.ok("srun -F nodes printenv BERTH_NODES"), "n2\n");
+    slurm.fails(": >nodes; srun -F nodes true", 255, "nodes: it names no node");
 }

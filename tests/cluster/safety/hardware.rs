@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
-use crate::support::real_node::Node;
+use crate::support::real_node::RealNode;
 
 fn gpus(shown: &Value) -> Vec<usize> {
     let held = shown["nodes"][0]["gpus"].as_array().unwrap();
@@ -27,24 +27,27 @@ fn start_command(cluster: &Cluster, name: &str, command: &str) -> Daemon {
 #[test]
 fn a_reservation_and_its_work_outlast_a_fatal_xid_on_an_idle_gpu() {
     for xid in [79, 119] {
-        let mut node = Node::start(Driver::with_gpus(2), "");
+        let mut node = RealNode::start(Driver::with_gpus(2), "");
         let cli = node.cluster.cli.clone();
         let id = cli.id("alloc --gpus 2 -t1h");
         let job = node.cluster.start_job(&format!("--in {id} -g1 -t10"), "job", 0);
-        let sound = gpus(&cli.show(job))[0];
+        let healthy = gpus(&cli.show(job))[0];
         let mut shell = (xid == 79).then(|| start_command(&node.cluster, "shell", &format!("exec {id}")));
-        node.change(|driver| driver.gpus[1 - sound].events = vec![Event::Xid(xid)]);
-        node.await_withdrawal(1 - sound);
-        let said = reason(&node.cluster, id);
-        assert!(said.contains(&format!("without GPU {} of n1", 1 - sound)) && said.contains("Xid"), "{said}");
+        node.change_driver(|driver| driver.gpus[1 - healthy].events = vec![Event::Xid(xid)]);
+        node.await_withdrawal(1 - healthy);
+        let message = reason(&node.cluster, id);
+        assert!(
+            message.contains(&format!("without GPU {} of n1", 1 - healthy)) && message.contains("Xid"),
+            "{message}"
+        );
         let count = format!("exec {id} printenv SLURM_GPUS_ON_NODE");
         assert_eq!(cli.ok(&count), "1\n");
 
         ["job.go", "shell.go"].into_iter().for_each(|file| drop(node.cluster.write(file, "")));
         cli.await_state(job, "completed");
         assert!(shell.as_mut().is_none_or(|shell| shell.await_exit().success()));
-        node.change(|driver| driver.gpus[1 - sound].events.clear());
-        cli.ok(&format!("resume n1 --gpu {}", 1 - sound));
+        node.change_driver(|driver| driver.gpus[1 - healthy].events.clear());
+        cli.ok(&format!("resume n1 --gpu {}", 1 - healthy));
         eventually("commands have both GPUs again", || cli.ok(&count) == "2\n");
         assert_eq!(cli.show(id)["state"], "running");
     }
@@ -52,27 +55,27 @@ fn a_reservation_and_its_work_outlast_a_fatal_xid_on_an_idle_gpu() {
 
 #[test]
 fn a_reservation_takes_another_gpu_and_only_the_job_on_the_lost_one_is_run_again() {
-    let mut node = Node::start(Driver::with_gpus(3), "");
+    let mut node = RealNode::start(Driver::with_gpus(3), "");
     let cli = node.cluster.cli.clone();
     cli.ok("run --gpus 3 true");
     let id = cli.id("alloc --gpus 2 -c2 -t1h");
     cli.ok(&format!("exec {id} true"));
-    let [sound, struck] =
-        ["sound", "struck"].map(|name| node.cluster.start_job(&format!("--in {id} -g1 -c1 -t10 --requeue"), name, 0));
-    let ill = gpus(&cli.show(struck))[0];
-    node.change(|driver| driver.gpus[ill].events = vec![Event::Xid(79)]);
-    eventually("the job runs again", || node.cluster.read("struck.runs").lines().count() == 2);
+    let [healthy, affected] = ["healthy", "affected"]
+        .map(|name| node.cluster.start_job(&format!("--in {id} -g1 -c1 -t10 --requeue"), name, 0));
+    let faulty = gpus(&cli.show(affected))[0];
+    node.change_driver(|driver| driver.gpus[faulty].events = vec![Event::Xid(79)]);
+    eventually("the job runs again", || node.cluster.read("affected.runs").lines().count() == 2);
     let held = gpus(&cli.show(id));
-    assert!(held.len() == 2 && !held.contains(&ill) && reason(&node.cluster, id).contains("in place of GPU"));
+    assert!(held.len() == 2 && !held.contains(&faulty) && reason(&node.cluster, id).contains("in place of GPU"));
     assert_eq!(cli.ok(&format!("exec {id} printenv SLURM_GPUS_ON_NODE")), "2\n");
-    node.cluster.write("sound.go", "");
-    assert_eq!(cli.await_state(sound, "completed")["attempt"], 1);
+    node.cluster.write("healthy.go", "");
+    assert_eq!(cli.await_state(healthy, "completed")["attempt"], 1);
     cli.ok("audit");
 }
 
 #[test]
 fn a_step_is_stopped_only_if_it_was_given_the_lost_gpu() {
-    let mut node = Node::start(Driver::with_gpus(2), "");
+    let mut node = RealNode::start(Driver::with_gpus(2), "");
     node.cluster.cli.ok("shims bin");
     let id = node.cluster.cli.id("alloc --gpus 2 -n2 -c1 -t1h");
     let mut srun = node.cluster.cli.clone();
@@ -83,8 +86,8 @@ fn a_step_is_stopped_only_if_it_was_given_the_lost_gpu() {
         eventually("the step runs", || node.cluster.path(format!("{name}.began")).exists());
         step
     });
-    let ill = gpus(&node.cluster.cli.show(id))[0];
-    node.change(|driver| driver.gpus[ill].events = vec![Event::Xid(79)]);
+    let faulty = gpus(&node.cluster.cli.show(id))[0];
+    node.change_driver(|driver| driver.gpus[faulty].events = vec![Event::Xid(79)]);
     assert!(!first.await_exit().success());
     node.cluster.write("go", "");
     assert!(second.await_exit().success());
@@ -99,7 +102,7 @@ fn a_reservation_outlasts_a_node_that_has_lost_it() {
     let supervisor = cluster.cli.ok(&format!("exec {id} -w n2 sh -c 'cut -d\" \" -f4 /proc/$PPID/stat'"));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
     let again = wait_for("commands run there again", || {
-        Some(cluster.cli.run(&format!("exec {id} -w n2 echo again"))).filter(|ran| ran.status == Some(0))
+        Some(cluster.cli.run(&format!("exec {id} -w n2 echo again"))).filter(|output| output.status == Some(0))
     });
     cluster.write("shell.go", "");
     assert!(again.stdout == "again\n" && shell.await_exit().success());
@@ -116,8 +119,8 @@ fn resuming_a_node_leaves_out_a_drained_gpu_and_says_how_to_return_it() {
     cluster.cli.ok("drain n1 --gpu 1 --reason 'gives wrong sums'");
     for (cli, resume) in [(&cluster.cli, "resume n1"), (&scontrol, "update NodeName=n1 State=RESUME")] {
         scontrol.ok("update NodeName=n1 State=DRAIN Reason=patching");
-        let said = cli.run(resume).stderr;
-        assert!(said.contains("gives wrong sums") && said.contains("`berth resume n1 --gpu 1`"), "{said}");
+        let message = cli.run(resume).stderr;
+        assert!(message.contains("gives wrong sums") && message.contains("`berth resume n1 --gpu 1`"), "{message}");
         let states = Vec::from_iter(cluster.cli.rows("gpus").into_iter().map(|gpu| gpu["state"].clone()));
         assert_eq!(states, ["free", "unavailable"]);
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Cli, Cluster, fleet, wait_for};
-use crate::support::slurm::Site;
+use crate::support::slurm::SlurmShell;
 
 #[test]
 fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {
@@ -60,8 +60,8 @@ fn list_and_show_give_the_gpus_that_a_queued_job_asks_for() {
 
 #[test]
 fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
-    let site = Site::start(1, &fleet(1, 1));
-    let cluster = &site.0;
+    let slurm = SlurmShell::start(1, &fleet(1, 1));
+    let cluster = &slurm.cluster;
     let failed = cluster.submit("", "false");
     cluster.cli.await_state(failed, "failed");
     let held = cluster.submit("--hold", "true");
@@ -77,7 +77,7 @@ fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
         cluster.cli.refuses(&line, status, never);
     }
     assert_eq!(cluster.cli.show(held)["state"], "queued");
-    let accepted = site.run(&format!("sbatch --parsable {flag} --wrap true"));
+    let accepted = slurm.run(&format!("sbatch --parsable {flag} --wrap true"));
     assert!(accepted.status == Some(0) && accepted.stderr.contains(never), "{accepted:?}");
 }
 

@@ -28,10 +28,13 @@ fn a_trace_is_replayed_with_its_waits_refusals_and_assumptions() {
     let per_job = std::fs::read_to_string(folder.path().join("jobs.csv")).unwrap();
     assert_eq!(per_job.lines().nth(2), Some("3,'@bo,completed,600,600,7230,3600,5400,"));
 
-    let ran = cli.run("replay --fleet fleet.toml trace.csv");
-    assert!(ran.stdout.contains("mean 33m20s") && ran.stdout.contains("1 job had no requested time"), "{ran:?}");
-    assert!(ran.stdout.contains("5 GPUs"), "{ran:?}");
-    assert_eq!(ran.stderr, "", "the progress bar is for terminals");
+    let output = cli.run("replay --fleet fleet.toml trace.csv");
+    assert!(
+        output.stdout.contains("mean 33m20s") && output.stdout.contains("1 job had no requested time"),
+        "{output:?}"
+    );
+    assert!(output.stdout.contains("5 GPUs"), "{output:?}");
+    assert_eq!(output.stderr, "", "the progress bar is for terminals");
 }
 
 #[test]

@@ -50,8 +50,8 @@ fn a_time_that_a_clock_change_skips_or_repeats_or_that_has_passed_is_refused() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     for (time, cause) in [("2037-03-08 02:30", "skip"), ("2037-11-01 01:30", "repeats"), ("2020-01-01 09:00", "past")] {
         let mut command = cluster.cli.command(&format!("alloc -g1 --at '{time}'"));
-        let ran = crate::harness::CommandOutput::new(command.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
-        assert!(ran.status != Some(0) && ran.stderr.contains(cause), "{time}: {ran:?}");
+        let output = crate::harness::CommandOutput::new(command.env("TZ", "EST5EDT,M3.2.0,M11.1.0").output().unwrap());
+        assert!(output.status != Some(0) && output.stderr.contains(cause), "{time}: {output:?}");
     }
     assert_eq!(cluster.cli.rows("list --all").len(), 0);
 }

@@ -87,9 +87,9 @@ impl Oracle {
         let is_only_memory = words.iter().filter(|word| word.starts_with("--mem")).count() == 1;
         words.retain(|word| has(cluster, "CR_Core_Memory") || !is_only_memory || !word.starts_with("--mem-per-"));
         let line = format!("plan --json --fleet fleet.toml --held held.json {} {more_flags}", words.join(" "));
-        let ran = Cli::in_folder(self.folder.path()).run(&line);
-        assert!(matches!(ran.status, Some(0..=2)), "{line}: {ran:?}");
-        (ran.status == Some(0)).then(|| serde_json::from_str(&ran.stdout).unwrap())
+        let output = Cli::in_folder(self.folder.path()).run(&line);
+        assert!(matches!(output.status, Some(0..=2)), "{line}: {output:?}");
+        (output.status == Some(0)).then(|| serde_json::from_str(&output.stdout).unwrap())
     }
 
     /// `agrees` gives `None` for a case that it does not cover.

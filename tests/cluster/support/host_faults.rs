@@ -9,13 +9,13 @@ use crate::harness::Daemon;
 
 /// What a power cut leaves where unsynced bytes were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tail {
+pub enum UnsyncedTail {
     Cut,
     /// The file's length reached the disk, and its contents did not.
     Zeroed,
 }
 
-pub struct Machine {
+pub struct HostFaults {
     control: PathBuf,
     data: PathBuf,
 }
@@ -30,9 +30,9 @@ pub fn preload(command: &mut Command) -> &mut Command {
     command.env("LD_PRELOAD", preload_library())
 }
 
-impl Machine {
+impl HostFaults {
     /// Call it before the daemon's first start.
-    pub fn under(daemon: &mut Daemon) -> Self {
+    pub fn attach(daemon: &mut Daemon) -> Self {
         let control = daemon.data.with_extension("control");
         fs::create_dir_all(control.join("synced")).unwrap();
         preload(&mut daemon.command).env("BERTH_PRELOAD_CONTROL", &control);
@@ -58,8 +58,8 @@ impl Machine {
         self.set("boot-id", fastrand::i64(..));
     }
 
-    pub fn call_clock_synchronised(&self, is_so: bool) {
-        self.set("clock-synchronised", is_so.into());
+    pub fn set_clock_synchronised(&self, synchronised: bool) {
+        self.set("clock-synchronised", synchronised.into());
     }
 
     pub fn delay_syncs(&self, milliseconds: i64) {
@@ -75,7 +75,7 @@ impl Machine {
     }
 
     /// Drops what the dead daemon had not synced, and returns how many bytes of write-ahead log that was.
-    pub fn lose_unsynced(&self, tail: Tail) -> u64 {
+    pub fn lose_unsynced(&self, tail: UnsyncedTail) -> u64 {
         let mut dropped = 0;
         for path in files_under(&self.data) {
             let file = File::options().write(true).open(&path).unwrap();
@@ -84,7 +84,7 @@ impl Machine {
             let synced = record.as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes)).max();
             let kept = synced.unwrap_or(0).min(length);
             file.set_len(kept).unwrap();
-            if let Tail::Zeroed = tail {
+            if let UnsyncedTail::Zeroed = tail {
                 file.set_len(length).unwrap();
             }
             if path.extension().is_some_and(|extension| extension == "log") {

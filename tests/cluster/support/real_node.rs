@@ -12,18 +12,18 @@ use super::files::{write_program, write_under};
 use crate::harness::{Cluster, wait_for};
 
 /// A cluster whose one node, `n1`, is this machine.
-pub struct Node {
+pub struct RealNode {
     pub cluster: Cluster,
     pub driver: Driver,
     pub library: StandIn,
 }
 
-impl Node {
+impl RealNode {
     pub fn start(driver: Driver, settings: &str) -> Self {
-        Self::prepared(Cluster::start(1, ""), driver, settings)
+        Self::start_in(Cluster::start(1, ""), driver, settings)
     }
 
-    pub fn prepared(mut cluster: Cluster, driver: Driver, settings: &str) -> Self {
+    pub fn start_in(mut cluster: Cluster, driver: Driver, settings: &str) -> Self {
         let library = StandIn::install(&cluster.path("nvml"), &driver).unwrap();
         let own = format!("nvml_library = {:?}\nlock_directory = 'locks'\n", library.library());
         cluster.add_agent("n1", &(own + settings)).start();
@@ -31,18 +31,18 @@ impl Node {
         Self { cluster, driver, library }
     }
 
-    pub fn change(&mut self, edit: impl FnOnce(&mut Driver)) {
+    pub fn change_driver(&mut self, edit: impl FnOnce(&mut Driver)) {
         edit(&mut self.driver);
         self.library.set(&self.driver).unwrap();
     }
 
-    pub fn states(&self) -> Vec<String> {
+    pub fn gpu_states(&self) -> Vec<String> {
         self.cluster.cli.rows("gpus").iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
     }
 
     #[track_caller]
-    pub fn await_gpu(&self, index: usize, is_so: impl Fn(&Value) -> bool) -> Value {
-        wait_for("the GPU changes", || self.cluster.cli.rows("gpus").into_iter().nth(index).filter(&is_so))
+    pub fn await_gpu(&self, index: usize, matches: impl Fn(&Value) -> bool) -> Value {
+        wait_for("the GPU changes", || self.cluster.cli.rows("gpus").into_iter().nth(index).filter(&matches))
     }
 
     /// Gives the reason.
@@ -53,7 +53,7 @@ impl Node {
 }
 
 /// Two AMD GPUs as KFD shows them, with render minors 128 and 136.
-pub fn with_amd_gpus(settings: &str) -> Node {
+pub fn with_amd_gpus(settings: &str) -> RealNode {
     let cluster = Cluster::start(1, "");
     for (node, minor) in [(1, 128), (2, 136)] {
         let folder = format!("root/sys/class/kfd/kfd/topology/nodes/{node}");
@@ -65,7 +65,7 @@ pub fn with_amd_gpus(settings: &str) -> Node {
         );
         write_under(&cluster.path(""), &format!("{folder}/gpu_id"), &format!("{node}00"));
     }
-    Node::prepared(cluster, Driver::with_gpus(0), &format!("sysroot = 'root'\n{settings}"))
+    RealNode::start_in(cluster, Driver::with_gpus(0), &format!("sysroot = 'root'\n{settings}"))
 }
 
 /// Makes the device files in `folder`, and a program `probe` that prints those which the kernel lets it at.

@@ -42,7 +42,7 @@ impl Terminal {
     }
 
     #[track_caller]
-    pub fn answer(&mut self, typed: &str, expected: &str) {
+    pub fn type_and_expect(&mut self, typed: &str, expected: &str) {
         eventually("the terminal is raw", || self.is_raw());
         self.master.write_all(typed.as_bytes()).unwrap();
         self.expect(expected);

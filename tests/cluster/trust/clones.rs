@@ -25,19 +25,19 @@ fn reboot(cluster: &Cluster, folder: &str) {
 }
 
 #[track_caller]
-fn is_refused(agent: &mut Daemon, cause: &str) {
+fn assert_refused(agent: &mut Daemon, cause: &str) {
     assert_eq!(agent.await_exit().code(), Some(1));
     assert!(agent.log().contains(cause), "{}", agent.log());
 }
 
 #[track_caller]
-fn finishes_once(cluster: &Cluster, job: u64, name: &str) {
+fn assert_finishes_once(cluster: &Cluster, job: u64, name: &str) {
     cluster.write(&format!("{name}.go"), "");
     assert_eq!(cluster.cli.await_state(job, "completed")["attempt"], 1);
     assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1);
 }
 
-fn sessions(agent: &Daemon) -> usize {
+fn session_count(agent: &Daemon) -> usize {
     agent.log().matches("following the leader").count()
 }
 
@@ -48,10 +48,10 @@ fn a_clone_of_a_running_agent_is_refused_and_named_and_harms_no_job() {
     let mut cluster = Cluster::start(1, &fleet(1, 2));
     let before = cluster.start_job("-g1", "before", 0);
     let clone = clone_n1(&mut cluster, "clone");
-    let (after, held) = (cluster.start_job("-g1", "after", 0), sessions(&cluster.agents[0]));
+    let (after, held) = (cluster.start_job("-g1", "after", 0), session_count(&cluster.agents[0]));
     cluster.agents[clone].start();
-    is_refused(&mut cluster.agents[clone], CLONED);
-    assert_eq!([0, clone].map(|agent| sessions(&cluster.agents[agent])), [held, 0]);
+    assert_refused(&mut cluster.agents[clone], CLONED);
+    assert_eq!([0, clone].map(|agent| session_count(&cluster.agents[agent])), [held, 0]);
     eventually("the original says so", || cluster.agents[0].log().contains("cloned data folder"));
     assert!(cluster.controllers[0].log().contains("two agents claim node n1"));
     for command in ["nodes", "doctor --config client.toml"] {
@@ -61,10 +61,10 @@ fn a_clone_of_a_running_agent_is_refused_and_named_and_harms_no_job() {
     // Its unit starts it again and again, also while the original restarts.
     cluster.agents[0].terminate();
     cluster.agents[clone].start();
-    is_refused(&mut cluster.agents[clone], "another machine is node n1");
+    assert_refused(&mut cluster.agents[clone], "another machine is node n1");
     cluster.agents[0].start();
-    finishes_once(&cluster, before, "before");
-    finishes_once(&cluster, after, "after");
+    assert_finishes_once(&cluster, before, "before");
+    assert_finishes_once(&cluster, after, "after");
     cluster.cli.ok("resume n1");
     assert!(cluster.cli.rows("nodes")[0]["clash"].is_null());
 }
@@ -80,7 +80,7 @@ fn of_two_clones_that_start_together_one_gets_the_node_and_the_next_leader_agree
     let loser = crate::harness::wait_for("one is refused", || {
         [one, other].into_iter().find(|&agent| cluster.agents[agent].log().contains(CLONED))
     });
-    assert_eq!(sessions(&cluster.agents[loser]), 0);
+    assert_eq!(session_count(&cluster.agents[loser]), 0);
 
     // The next leader hears from the others first.
     let (winner, leader) = (one + other - loser, cluster.leader());
@@ -88,10 +88,10 @@ fn of_two_clones_that_start_together_one_gets_the_node_and_the_next_leader_agree
     cluster.controllers[leader].kill();
     for agent in [0, late] {
         cluster.agents[agent].start();
-        is_refused(&mut cluster.agents[agent], CLONED);
+        assert_refused(&mut cluster.agents[agent], CLONED);
     }
     cluster.agents[winner].signal(Signal::SIGCONT);
-    finishes_once(&cluster, job, "job");
+    assert_finishes_once(&cluster, job, "job");
     assert!(cluster.cli.rows("nodes")[0]["clash"].is_string());
 }
 
@@ -106,8 +106,8 @@ fn a_clone_that_waits_for_an_election_does_not_get_the_node() {
     cluster.controllers[0].start();
     cluster.leader();
     cluster.agents[0].signal(Signal::SIGCONT);
-    is_refused(&mut cluster.agents[clone], CLONED);
-    finishes_once(&cluster, job, "job");
+    assert_refused(&mut cluster.agents[clone], CLONED);
+    assert_finishes_once(&cluster, job, "job");
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn an_old_copy_that_takes_a_dead_agents_place_starts_nothing_a_second_time() {
     assert_eq!(["job.runs", "step.runs"].map(|runs| cluster.read(runs).lines().count()), [1, 1]);
     assert!(is_alive(&cluster.read("job.runs")));
     cluster.agents[0].start();
-    is_refused(&mut cluster.agents[0], CLONED);
+    assert_refused(&mut cluster.agents[0], CLONED);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn restarts_and_reboots_are_no_clash() {
             );
         }
         cluster.agents[0].start();
-        eventually("it has a session", || sessions(&cluster.agents[0]) > reboots + 1);
+        eventually("it has a session", || session_count(&cluster.agents[0]) > reboots + 1);
         assert_eq!(cluster.cli.ok("run -g1 echo ran"), "ran\n");
     }
     assert!(cluster.cli.rows("nodes")[0]["clash"].is_null());

@@ -10,15 +10,15 @@ use tonic::{Code, Request, Status};
 use super::raw_grpc;
 use crate::harness::{Cli, Cluster, eventually, fleet, wait_for};
 
-struct Limited {
+struct LimitedCluster {
     cluster: Cluster,
     runtime: Runtime,
     ana: Cli,
     bo: Cli,
 }
 
-impl Limited {
-    fn by(limit: &str) -> Self {
+impl LimitedCluster {
+    fn start(limit: &str) -> Self {
         let mut cluster = Cluster::start(1, "");
         cluster.controllers[0].kill();
         cluster.write("ctl1.toml", &format!("{}[limits]\n{limit}", cluster.read("ctl1.toml")));
@@ -38,7 +38,7 @@ impl Limited {
     }
 
     #[track_caller]
-    fn is_refused_by(&self, key: &str, status: &Status) {
+    fn assert_refused_by(&self, key: &str, status: &Status) {
         assert!(status.code() == Code::ResourceExhausted && Reason::OverLimit.matches(status), "{status:?}");
         assert_eq!(refusal::details(status).1["limit"], key);
         assert!(status.message().starts_with("ana may have"), "{status:?}");
@@ -48,23 +48,23 @@ impl Limited {
 
 #[test]
 fn requests_past_the_rate_are_refused_and_a_new_connection_refills_nothing() {
-    let limited = Limited::by("requests_per_s = 3");
+    let limited = LimitedCluster::start("requests_per_s = 3");
     let list = |mut stub: AllocationsClient<Channel>| async move { stub.list(v1::ListRequest::default()).await };
     let refusal = wait_for("she is refused", || {
         let lists = (0..6).map(|_| list(AllocationsClient::new(limited.connect())));
         limited.runtime.block_on(futures::future::try_join_all(Vec::from_iter(lists))).err()
     });
-    limited.is_refused_by("requests_per_s", &refusal);
+    limited.assert_refused_by("requests_per_s", &refusal);
     eventually("she is served again", || limited.list(&limited.connect()).is_ok());
 }
 
 #[test]
 fn a_stream_past_the_limit_is_refused_until_another_ends() {
-    let limited = Limited::by("open_streams = 2");
+    let limited = LimitedCluster::start("open_streams = 2");
     let watch =
         || limited.runtime.block_on(AllocationsClient::new(limited.connect()).watch(v1::WatchRequest::default()));
     let mut open = vec![watch().unwrap(), watch().unwrap()];
-    limited.is_refused_by("open_streams", &watch().unwrap_err());
+    limited.assert_refused_by("open_streams", &watch().unwrap_err());
     limited.ana.refuses("watch", 1, "limits.open_streams");
     limited.ana.ok("list");
     open.pop();
@@ -73,30 +73,30 @@ fn a_stream_past_the_limit_is_refused_until_another_ends() {
 
 #[test]
 fn calls_that_never_finish_their_request_use_up_only_their_users_places() {
-    let limited = Limited::by("open_calls = 1");
+    let limited = LimitedCluster::start("open_calls = 1");
     let channel = limited.connect();
     let stall =
         |channel| raw_grpc::call(channel, "/berth.v1.Allocations/List", Request::new(futures::stream::pending()));
     let calls = [0, 1].map(|_| Box::pin(stall(channel.clone())));
     let (refused, _, stalled) = limited.runtime.block_on(futures::future::select_all(calls));
-    limited.is_refused_by("open_calls", &refused.unwrap_err());
+    limited.assert_refused_by("open_calls", &refused.unwrap_err());
     drop((stalled, channel));
     eventually("there is room again", || limited.list(&limited.connect()).is_ok());
 }
 
 #[test]
 fn a_connection_past_the_limit_is_told_so() {
-    let limited = Limited::by("connections = 1");
+    let limited = LimitedCluster::start("connections = 1");
     let first = limited.connect();
     limited.list(&first).unwrap();
-    limited.is_refused_by("connections", &limited.list(&limited.connect()).unwrap_err());
+    limited.assert_refused_by("connections", &limited.list(&limited.connect()).unwrap_err());
     drop(first);
     eventually("there is room again", || limited.list(&limited.connect()).is_ok());
 }
 
 #[test]
 fn a_request_past_the_size_is_refused_with_both_sizes() {
-    let limited = Limited::by("request_mib = 2");
+    let limited = LimitedCluster::start("request_mib = 2");
     let request = v1::ListRequest { page_token: "x".repeat(3 << 20), ..Default::default() };
     let status = limited.runtime.block_on(AllocationsClient::new(limited.connect()).list(request)).unwrap_err();
     assert!(status.code() == Code::OutOfRange && status.message().contains("2097152"), "{status:?}");

@@ -55,7 +55,7 @@ pub async fn call(
 }
 
 /// With no client certificate, to a controller whose own must be valid for `host`.
-pub fn dial_as_nobody(cluster: &Cluster, controller: usize, host: &str) -> Channel {
+pub fn dial_without_certificate(cluster: &Cluster, controller: usize, host: &str) -> Channel {
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(cluster.read("certs/ca.pem")));
     let endpoint = Endpoint::from_shared(format!("https://{}", cluster.address(controller))).unwrap();
     endpoint.tls_config(tls.domain_name(host)).unwrap().connect_lazy()

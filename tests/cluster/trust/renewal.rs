@@ -46,7 +46,7 @@ fn a_controller_takes_up_replaced_files_and_keeps_the_old_ones_if_the_new_are_ba
     let runtime = Runtime::new().unwrap();
     let serves_the_new_name = || {
         let call = async {
-            let channel = raw_grpc::dial_as_nobody(&cluster, 0, "new.example");
+            let channel = raw_grpc::dial_without_certificate(&cluster, 0, "new.example");
             raw_grpc::call(channel, "/berth.v1.Cluster/Status", Request::new(futures::stream::empty())).await
         };
         Reason::BadCertificate.matches(&runtime.block_on(call).unwrap_err())

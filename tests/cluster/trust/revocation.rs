@@ -49,8 +49,12 @@ fn a_revoked_agent_loses_its_session_and_returns_only_by_a_token_in_its_name() {
     let open = cluster.token("");
     cluster.join_agent(&open, "n1");
     for (name, is_known) in [("n01", false), ("n1", true)] {
-        let ran = cluster.cli.run(&format!("cert revoke --role agent --name {name} --why stolen"));
-        assert_eq!((ran.status, ran.stderr.contains("has joined or renewed")), (Some(0), !is_known), "{ran:?}");
+        let output = cluster.cli.run(&format!("cert revoke --role agent --name {name} --why stolen"));
+        assert_eq!(
+            (output.status, output.stderr.contains("has joined or renewed")),
+            (Some(0), !is_known),
+            "{output:?}"
+        );
     }
     eventually("its session has ended", || cluster.cli.rows("nodes")[0]["load"].is_null());
     eventually("it says why", || cluster.agents[0].log().contains("were revoked"));

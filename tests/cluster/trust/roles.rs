@@ -17,12 +17,12 @@ use tonic::{Code, Request, Status};
 use super::raw_grpc;
 use crate::harness::{Cli, Cluster, current_user, eventually, wait_for};
 
+use Caller::*;
 use Code::{InvalidArgument, NotFound, Unavailable};
-use Who::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Who {
-    Nobody,
+enum Caller {
+    Anonymous,
     /// Owns every allocation here.
     User,
     OtherUser,
@@ -36,15 +36,15 @@ enum Who {
     Controller,
 }
 
-const EVERYONE: &[Who] = &[Nobody, User, OtherUser, Job, Agent, OtherAgent, Login, Operator, Controller];
-const CERTIFIED: &[Who] = &[User, OtherUser, Job, Agent, OtherAgent, Login, Operator, Controller];
-const LASTING: &[Who] = &[User, OtherUser, Agent, OtherAgent, Login, Operator, Controller];
-const PEOPLE: &[Who] = &[User, OtherUser, Job, Operator];
-const OWNER_OR_OPERATOR: &[Who] = &[User, Job, Operator];
-const OWNER: &[Who] = &[User, Job];
-const OPERATOR: &[Who] = &[Operator];
-const AGENTS: &[Who] = &[Agent, OtherAgent];
-const CONTROLLER: &[Who] = &[Controller];
+const EVERYONE: &[Caller] = &[Anonymous, User, OtherUser, Job, Agent, OtherAgent, Login, Operator, Controller];
+const CERTIFIED: &[Caller] = &[User, OtherUser, Job, Agent, OtherAgent, Login, Operator, Controller];
+const RENEWABLE: &[Caller] = &[User, OtherUser, Agent, OtherAgent, Login, Operator, Controller];
+const PEOPLE: &[Caller] = &[User, OtherUser, Job, Operator];
+const OWNER_OR_OPERATOR: &[Caller] = &[User, Job, Operator];
+const OWNER: &[Caller] = &[User, Job];
+const OPERATOR: &[Caller] = &[Operator];
+const AGENTS: &[Caller] = &[Agent, OtherAgent];
+const CONTROLLER: &[Caller] = &[Controller];
 
 const DONE: &[Code] = &[Code::Ok];
 const TOKEN: &[u8] = b"a token's secret";
@@ -57,31 +57,31 @@ const SECRETS: [(&str, &str); 3] = [
 
 /// The method, who may call it, what they get, and the request. All others must be turned away.
 /// A request that would harm the cluster is one that fails just after the check of who is calling.
-type Row = (&'static str, &'static [Who], &'static [Code], fn(&Scene) -> Vec<u8>);
+type Row = (&'static str, &'static [Caller], &'static [Code], fn(&Fixture) -> Vec<u8>);
 
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
-    ("berth.v1.Allocations/Create", PEOPLE, DONE, |s| s.reservation().encode_to_vec()),
-    ("berth.v1.Allocations/BatchCreate", PEOPLE, DONE, |s| v1::BatchCreateRequest { requests: vec![s.reservation()] }.encode_to_vec()),
-    ("berth.v1.Allocations/Get", PEOPLE, DONE, |s| v1::GetRequest { id: s.job, ..Default::default() }.encode_to_vec()),
+    ("berth.v1.Allocations/Create", PEOPLE, DONE, |f| f.reservation().encode_to_vec()),
+    ("berth.v1.Allocations/BatchCreate", PEOPLE, DONE, |f| v1::BatchCreateRequest { requests: vec![f.reservation()] }.encode_to_vec()),
+    ("berth.v1.Allocations/Get", PEOPLE, DONE, |f| v1::GetRequest { id: f.job, ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/List", PEOPLE, DONE, empty),
     ("berth.v1.Allocations/Watch", PEOPLE, DONE, |_| v1::WatchRequest { after: Some(0), filter: None }.encode_to_vec()),
     ("berth.v1.Allocations/Plan", PEOPLE, DONE, empty),
-    ("berth.v1.Allocations/Cancel", OWNER_OR_OPERATOR, DONE, |s| v1::CancelRequest { key: s.fresh(), id: s.waiting(""), ..Default::default() }.encode_to_vec()),
-    ("berth.v1.Allocations/Hold", OWNER_OR_OPERATOR, DONE, |s| v1::HoldRequest { key: s.fresh(), id: s.waiting("") }.encode_to_vec()),
-    ("berth.v1.Allocations/Release", OWNER_OR_OPERATOR, DONE, |s| v1::ReleaseRequest { key: s.fresh(), id: s.waiting("--hold") }.encode_to_vec()),
-    ("berth.v1.Allocations/Update", OWNER_OR_OPERATOR, DONE, |s| v1::UpdateRequest { key: s.fresh(), id: s.job, name: s.fresh(), ..Default::default() }.encode_to_vec()),
-    ("berth.v1.Allocations/Extend", OWNER_OR_OPERATOR, DONE, Scene::extend),
-    ("berth.v1.Allocations/Requeue", OWNER_OR_OPERATOR, DONE, |s| v1::RequeueRequest { key: s.fresh(), id: s.cancelled(), hold: false }.encode_to_vec()),
-    ("berth.v1.Allocations/Exec", OWNER, DONE, Scene::exec),
-    ("berth.v1.Allocations/Logs", OWNER, DONE, |s| v1::LogsRequest { id: s.job, ..Default::default() }.encode_to_vec()),
-    ("berth.v1.Allocations/SendInput", OWNER, DONE, |s| v1::Input { target: Some(v1::input::Target { id: s.job, ..Default::default() }), ..Default::default() }.encode_to_vec()),
+    ("berth.v1.Allocations/Cancel", OWNER_OR_OPERATOR, DONE, |f| v1::CancelRequest { key: f.unique_name(), id: f.waiting_job(""), ..Default::default() }.encode_to_vec()),
+    ("berth.v1.Allocations/Hold", OWNER_OR_OPERATOR, DONE, |f| v1::HoldRequest { key: f.unique_name(), id: f.waiting_job("") }.encode_to_vec()),
+    ("berth.v1.Allocations/Release", OWNER_OR_OPERATOR, DONE, |f| v1::ReleaseRequest { key: f.unique_name(), id: f.waiting_job("--hold") }.encode_to_vec()),
+    ("berth.v1.Allocations/Update", OWNER_OR_OPERATOR, DONE, |f| v1::UpdateRequest { key: f.unique_name(), id: f.job, name: f.unique_name(), ..Default::default() }.encode_to_vec()),
+    ("berth.v1.Allocations/Extend", OWNER_OR_OPERATOR, DONE, Fixture::extend),
+    ("berth.v1.Allocations/Requeue", OWNER_OR_OPERATOR, DONE, |f| v1::RequeueRequest { key: f.unique_name(), id: f.cancelled_job(), hold: false }.encode_to_vec()),
+    ("berth.v1.Allocations/Exec", OWNER, DONE, Fixture::exec),
+    ("berth.v1.Allocations/Logs", OWNER, DONE, |f| v1::LogsRequest { id: f.job, ..Default::default() }.encode_to_vec()),
+    ("berth.v1.Allocations/SendInput", OWNER, DONE, |f| v1::Input { target: Some(v1::input::Target { id: f.job, ..Default::default() }), ..Default::default() }.encode_to_vec()),
 
     ("berth.v1.Fleet/ListNodes", PEOPLE, DONE, empty),
-    ("berth.v1.Fleet/Drain", OPERATOR, DONE, |s| s.maintain("n2")),
-    ("berth.v1.Fleet/Resume", OPERATOR, DONE, |s| s.maintain("n2")),
-    ("berth.v1.Fleet/DeclareDead", OPERATOR, &[NotFound], |s| s.maintain("n9")),
-    ("berth.v1.Fleet/RemoveNode", OPERATOR, &[NotFound], |s| s.maintain("n9")),
+    ("berth.v1.Fleet/Drain", OPERATOR, DONE, |f| f.drain_request("n2")),
+    ("berth.v1.Fleet/Resume", OPERATOR, DONE, |f| f.drain_request("n2")),
+    ("berth.v1.Fleet/DeclareDead", OPERATOR, &[NotFound], |f| f.drain_request("n9")),
+    ("berth.v1.Fleet/RemoveNode", OPERATOR, &[NotFound], |f| f.drain_request("n9")),
 
     ("berth.v1.Cluster/Status", PEOPLE, DONE, empty),
     ("berth.v1.Cluster/Audit", PEOPLE, DONE, empty),
@@ -99,9 +99,9 @@ const TABLE: &[Row] = &[
     ("berth.v1.Cluster/TransferLeadership", OPERATOR, &[NotFound], |_| v1::TransferLeadershipRequest { member: "1".into(), from_member: None }.encode_to_vec()),
     ("berth.v1.Cluster/AcceptTime", OPERATOR, &[InvalidArgument], empty),
 
-    ("berth.v1.Trust/Join", EVERYONE, DONE, |s| v1::JoinRequest { secret: TOKEN.into(), name: s.fresh(), public_key: PrivateKey::generate().public_key(), hosts: vec![] }.encode_to_vec()),
-    ("berth.v1.Trust/Renew", LASTING, DONE, empty),
-    ("berth.v1.Trust/Vouch", &[Agent, Login], DONE, |s| v1::VouchRequest { user: current_user(), public_key: PrivateKey::generate().public_key(), job: s.job }.encode_to_vec()),
+    ("berth.v1.Trust/Join", EVERYONE, DONE, |f| v1::JoinRequest { secret: TOKEN.into(), name: f.unique_name(), public_key: PrivateKey::generate().public_key(), hosts: vec![] }.encode_to_vec()),
+    ("berth.v1.Trust/Renew", RENEWABLE, DONE, empty),
+    ("berth.v1.Trust/Vouch", &[Agent, Login], DONE, |f| v1::VouchRequest { user: current_user(), public_key: PrivateKey::generate().public_key(), job: f.job }.encode_to_vec()),
     ("berth.v1.Trust/CreateToken", OPERATOR, DONE, |_| token().encode_to_vec()),
     ("berth.v1.Trust/RevokeToken", OPERATOR, DONE, |_| v1::RevokeTokenRequest { id: "00000000".into() }.encode_to_vec()),
     ("berth.v1.Trust/Revoke", OPERATOR, &[InvalidArgument], empty),
@@ -134,7 +134,7 @@ const TABLE: &[Row] = &[
     ("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", CERTIFIED, &[InvalidArgument], empty),
 ];
 
-fn empty(_: &Scene) -> Vec<u8> {
+fn empty(_: &Fixture) -> Vec<u8> {
     Vec::new()
 }
 
@@ -143,14 +143,14 @@ fn token() -> v1::CreateTokenRequest {
     v1::CreateTokenRequest { digest: trust::digest(TOKEN), role: "agent".into(), names: vec![], ttl }
 }
 
-struct Scene {
+struct Fixture {
     cluster: Cluster,
     user: Cli,
     job: u64,
     count: Cell<u64>,
 }
 
-impl Scene {
+impl Fixture {
     const JOB: &str = "submit --export ALL,A=environment-secret job.sh";
 
     fn new() -> Self {
@@ -168,10 +168,10 @@ impl Scene {
         Self { cluster, user, job, count: Cell::new(0) }
     }
 
-    fn dial(&self, who: Who, controller: usize) -> Channel {
+    fn dial(&self, caller: Caller, controller: usize) -> Channel {
         let cluster = &self.cluster;
-        let credentials = match who {
-            Nobody => return raw_grpc::dial_as_nobody(cluster, controller, CONTROLLER_DNS_NAME),
+        let credentials = match caller {
+            Anonymous => return raw_grpc::dial_without_certificate(cluster, controller, CONTROLLER_DNS_NAME),
             User => cluster.credentials("user", &current_user()),
             OtherUser => cluster.credentials("user", "bo"),
             Job => {
@@ -188,47 +188,47 @@ impl Scene {
         cluster.dial(controller, &credentials)
     }
 
-    fn fresh(&self) -> String {
+    fn unique_name(&self) -> String {
         format!("fresh{}", self.count.replace(self.count.get() + 1))
     }
 
     fn reservation(&self) -> v1::CreateRequest {
         let start = Some(v1::request::Start::NotBefore(timestamp(trust::now() + Span::from_days(2))));
         let request = Some(v1::Request { start, ..Default::default() });
-        v1::CreateRequest { key: self.fresh(), request, ..Default::default() }
+        v1::CreateRequest { key: self.unique_name(), request, ..Default::default() }
     }
 
-    fn waiting(&self, flags: &str) -> u64 {
+    fn waiting_job(&self, flags: &str) -> u64 {
         self.user.id(&Self::JOB.replace("job.sh", &format!("--timeout 60 --begin now+24h {flags} job.sh")))
     }
 
-    fn cancelled(&self) -> u64 {
-        let id = self.waiting("");
+    fn cancelled_job(&self) -> u64 {
+        let id = self.waiting_job("");
         self.user.ok(&format!("cancel {id} --timeout 60"));
         id
     }
 
     fn extend(&self) -> Vec<u8> {
         let until = Some(timestamp(trust::now() + Span::from_secs(7200 + self.count.get())));
-        v1::ExtendRequest { key: self.fresh(), id: self.job, until }.encode_to_vec()
+        v1::ExtendRequest { key: self.unique_name(), id: self.job, until }.encode_to_vec()
     }
 
     fn exec(&self) -> Vec<u8> {
         let work = Some(v1::Work { arguments: vec!["true".into()], directory: "/".into(), ..Default::default() });
-        v1::ExecRequest { key: self.fresh(), id: self.job, work, ..Default::default() }.encode_to_vec()
+        v1::ExecRequest { key: self.unique_name(), id: self.job, work, ..Default::default() }.encode_to_vec()
     }
 
     /// The other calls of maintenance have the same numbers for these fields.
-    fn maintain(&self, node: &str) -> Vec<u8> {
-        let (key, node, reason) = (self.fresh(), node.into(), "a trial".into());
+    fn drain_request(&self, node: &str) -> Vec<u8> {
+        let (key, node, reason) = (self.unique_name(), node.into(), "a trial".into());
         v1::DrainRequest { key, node, reason, ..Default::default() }.encode_to_vec()
     }
 }
 
 /// All the replies, or the first of a stream that has no end.
-async fn ask(channel: Channel, who: Who, method: &str, message: Vec<u8>) -> Result<Vec<u8>, Status> {
+async fn call(channel: Channel, caller: Caller, method: &str, message: Vec<u8>) -> Result<Vec<u8>, Status> {
     let mut request = Request::new(futures::stream::iter([message]));
-    if who != Controller {
+    if caller != Controller {
         // Only a controller is believed when it says this.
         request.metadata_mut().insert("berth-on-behalf-of", "operator:olga".parse().unwrap());
     }
@@ -254,51 +254,51 @@ fn the_table_has_every_rpc() {
     let served = descriptors.into_iter().flat_map(|set| berth_proto::methods(set).unwrap());
     let served = BTreeSet::from_iter(served.map(|(path, _)| path));
     let listed = BTreeSet::from_iter(TABLE.iter().map(|(method, ..)| format!("/{method}")));
-    let odd = Vec::from_iter(served.symmetric_difference(&listed));
-    assert!(odd.is_empty(), "say in the table who may call {odd:?}");
+    let mismatched = Vec::from_iter(served.symmetric_difference(&listed));
+    assert!(mismatched.is_empty(), "say in the table who may call {mismatched:?}");
 }
 
 #[test]
 fn each_rpc_answers_its_roles_and_no_other_and_shows_no_secret() {
-    let (scene, runtime) = (Scene::new(), Runtime::new().unwrap());
+    let (fixture, runtime) = (Fixture::new(), Runtime::new().unwrap());
     let _inside = runtime.enter();
-    let client = scene.cluster.client();
+    let client = fixture.cluster.client();
     runtime.block_on(client.trust(|mut stub| async move { stub.create_token(token()).await })).unwrap();
-    let (leader, mut wrong) = (scene.cluster.leader(), Vec::new());
+    let (leader, mut wrong) = (fixture.cluster.leader(), Vec::new());
     for controller in [leader, (leader + 1) % 3] {
-        for &who in EVERYONE {
-            let channel = scene.dial(who, controller);
+        for &caller in EVERYONE {
+            let channel = fixture.dial(caller, controller);
             for &(method, allowed, codes, request) in TABLE {
-                let (message, may) = (request(&scene), allowed.contains(&who));
-                let answer = wait_for(&format!("{method} is answered for {who:?}"), || {
-                    let answer = runtime.block_on(ask(channel.clone(), who, method, message.clone()));
-                    let is_passing = |status: &Status| {
+                let (message, is_allowed) = (request(&fixture), allowed.contains(&caller));
+                let answer = wait_for(&format!("{method} is answered for {caller:?}"), || {
+                    let answer = runtime.block_on(call(channel.clone(), caller, method, message.clone()));
+                    let is_transient = |status: &Status| {
                         std::error::Error::source(status).is_some()
                             || status.code() == Unavailable && !codes.contains(&Unavailable)
                     };
-                    (!answer.as_ref().is_err_and(is_passing)).then_some(answer)
+                    (!answer.as_ref().is_err_and(is_transient)).then_some(answer)
                 });
                 let is_right = match &answer {
-                    Ok(_) => may && codes == DONE,
-                    Err(status) if may => codes.contains(&status.code()),
-                    Err(status) if who == Nobody => Reason::BadCertificate.matches(status),
+                    Ok(_) => is_allowed && codes == DONE,
+                    Err(status) if is_allowed => codes.contains(&status.code()),
+                    Err(status) if caller == Anonymous => Reason::BadCertificate.matches(status),
                     Err(status) => Reason::NotAllowed.matches(status),
                 };
                 if !is_right {
                     let answer = answer.as_ref().map(Vec::len).map_err(|status| (status.code(), status.message()));
-                    wrong.push(format!("{method} as {who:?} at {controller}: {answer:?}"));
+                    wrong.push(format!("{method} as {caller:?} at {controller}: {answer:?}"));
                 }
                 let shown =
                     answer.map_or_else(|it| it.message().into(), |it| String::from_utf8_lossy(&it).into_owned());
                 for (secret, only_by) in SECRETS {
-                    if shown.contains(secret) != (may && method == only_by) {
-                        wrong.push(format!("{method} as {who:?} at {controller}: wrong about {secret}"));
+                    if shown.contains(secret) != (is_allowed && method == only_by) {
+                        wrong.push(format!("{method} as {caller:?} at {controller}: wrong about {secret}"));
                     }
                 }
             }
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    let owners = scene.cluster.cli.rows("list --all").into_iter().map(|it| it["user"].as_str().unwrap().to_owned());
+    let owners = fixture.cluster.cli.rows("list --all").into_iter().map(|it| it["user"].as_str().unwrap().to_owned());
     assert_eq!(BTreeSet::from_iter(owners), [current_user(), "bo".into(), "olga".into()].into());
 }

@@ -65,7 +65,7 @@ struct Running {
 }
 
 /// One of every kind of state.
-fn fill(cluster: &Cluster) -> Running {
+fn create_every_kind_of_state(cluster: &Cluster) -> Running {
     let cli = &cluster.cli;
     cluster.write("policy.toml", POLICY);
     cli.ok("policy apply policy.toml");
@@ -128,7 +128,7 @@ impl Drop for StopOnDrop<'_> {
 fn a_full_cluster_is_upgraded_one_process_at_a_time_under_running_jobs() {
     let (mut cluster, new) = (old_cluster(""), PathBuf::from(berth_binary()));
     let (old_cli, new_cli) = (cluster.cli.clone(), Cli { program: new.clone(), ..cluster.cli.clone() });
-    let running = fill(&cluster);
+    let running = create_every_kind_of_state(&cluster);
     old_cli.ok("cluster backup old.berth --timeout 60");
     let mut before = listings(&old_cli);
     // The operator did not set it, so it follows the default.
@@ -226,7 +226,7 @@ fn a_member_that_applies_the_old_log_under_this_release_agrees_with_one_that_did
     let (mut cluster, new) = (old_cluster("silent_after_s = 3"), PathBuf::from(berth_binary()));
     assert!(cluster.controllers[0].terminate().success());
     cluster.cli.ok("list --timeout 60");
-    fill(&cluster);
+    create_every_kind_of_state(&cluster);
     let given_up = cluster.start_job("-w n4 -t 1h --requeue", "given_up", 0);
     let half_released = cluster.start_job("-w n1,n3 -N2 -t 1h", "half_released", 0);
     ["n3", "n4"].into_iter().for_each(|name| daemon(&mut cluster, name).kill());

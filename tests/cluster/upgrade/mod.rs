@@ -55,7 +55,7 @@ fn a_controller_that_is_held_at_an_older_cluster_version_says_why_it_will_not_st
     let mut cluster = Cluster::empty();
     cluster.tuning = "highest_cluster_version = 2".into();
     cluster.add_controller();
-    let said =
+    let message =
         cluster.cli.refuses("controller --config ctl1.toml", 2, "tuning.highest_cluster_version holds the cluster");
-    assert!(said.contains("remove that key") && !cluster.path("ctl1").exists(), "{said}");
+    assert!(message.contains("remove that key") && !cluster.path("ctl1").exists(), "{message}");
 }

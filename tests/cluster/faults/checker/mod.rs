@@ -17,7 +17,7 @@ pub use overlaps::devices;
 use super::history::{History, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Breach {
+pub enum Violation {
     Overlap,
     LostWrite,
     DoubledWrite,
@@ -31,56 +31,59 @@ pub enum Breach {
     RanTwice,
     WrongEnding,
     BrokenPromise,
-    PastCap,
+    CapExceeded,
     UnmetDependency,
 }
 
 #[derive(Debug, Default)]
-pub struct Verdict {
-    pub findings: Vec<(Breach, String)>,
+pub struct CheckResult {
+    pub violations: Vec<(Violation, String)>,
     /// How many of each thing were looked at, so that silence can be told from idleness.
     pub checked: BTreeMap<&'static str, usize>,
 }
 
-impl Verdict {
-    fn find(&mut self, breach: Breach, detail: String) {
-        self.findings.push((breach, detail));
+impl CheckResult {
+    fn add_violation(&mut self, violation: Violation, detail: String) {
+        self.violations.push((violation, detail));
     }
 
     fn count(&mut self, what: &'static str, count: usize) {
         *self.checked.entry(what).or_default() += count;
     }
 
-    pub fn found(&self, breach: Breach) -> bool {
-        self.findings.iter().any(|(found, _)| *found == breach)
+    pub fn has(&self, violation: Violation) -> bool {
+        self.violations.iter().any(|(found, _)| *found == violation)
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for CheckResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_SHOWN: usize = 20;
+        const MAX_SHOWN: usize = 20;
         self.checked.iter().try_for_each(|(what, count)| writeln!(f, "{count:>9} {what}"))?;
-        writeln!(f, "{:>9} findings", self.findings.len())?;
-        self.findings.iter().take(MOST_SHOWN).try_for_each(|(breach, detail)| writeln!(f, "{breach:?}: {detail}"))
+        writeln!(f, "{:>9} findings", self.violations.len())?;
+        self.violations
+            .iter()
+            .take(MAX_SHOWN)
+            .try_for_each(|(violation, detail)| writeln!(f, "{violation:?}: {detail}"))
     }
 }
 
 /// `ledger` lists every allocation, ended ones too, after the last call returned.
-pub fn judge(history: &History, ledger: &v1::ListResponse) -> Verdict {
-    let mut verdict = Verdict::default();
+pub fn check_history(history: &History, ledger: &v1::ListResponse) -> CheckResult {
+    let mut result = CheckResult::default();
     for call in &history.calls {
         let kind = match call.outcome {
             Outcome::Done(_) | Outcome::Listed(_) => "calls done",
             Outcome::Refused(_) => "calls refused",
             Outcome::Unknown => "calls unknown",
         };
-        verdict.count(kind, 1);
+        result.count(kind, 1);
     }
-    overlaps::check(history, ledger, &mut verdict);
-    writes::check(history, ledger, &mut verdict);
-    reads::check(history, &mut verdict);
-    watches::check(history, ledger, &mut verdict);
-    scheduling::check(history, &mut verdict);
-    jobs::check(history, ledger, &mut verdict);
-    verdict
+    overlaps::check(history, ledger, &mut result);
+    writes::check(history, ledger, &mut result);
+    reads::check(history, &mut result);
+    watches::check(history, ledger, &mut result);
+    scheduling::check(history, &mut result);
+    jobs::check(history, ledger, &mut result);
+    result
 }

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::v1::{self, State};
 
-use super::{Breach, Verdict};
+use super::{CheckResult, Violation};
 use crate::faults::history::{History, Outcome, has_ended};
 
 /// Seconds and nanoseconds.
 type Instant = (i64, i32);
-const FOR_EVER: Instant = (i64::MAX, 0);
+const NEVER: Instant = (i64::MAX, 0);
 
-pub(super) fn check(history: &History, ledger: &v1::ListResponse, verdict: &mut Verdict) {
+pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {
     // A booking that is overdue may overlap the holder that kept it waiting, so the two kinds are checked apart.
     let held = ledger.allocations.iter().filter(|allocation| allocation.state() != State::Booked);
-    let windows = find_overlaps(held, window, ledger.revision, verdict);
-    verdict.count("device windows in the ledger", windows);
+    let windows = find_overlaps(held, window, ledger.revision, result);
+    result.count("device windows in the ledger", windows);
 
     // Each list is one instant, and shows bookings that were gone by the end.
     let lists = history
@@ -25,13 +25,13 @@ pub(super) fn check(history: &History, ledger: &v1::ListResponse, verdict: &mut 
     for page in lists.chain([ledger]) {
         let live = page.allocations.iter().filter(|allocation| !has_ended(allocation));
         let promised = live.clone().filter(|allocation| allocation.state() != State::Releasing);
-        let windows = find_overlaps(promised, window, page.revision, verdict);
-        verdict.count("device windows in lists", windows);
+        let windows = find_overlaps(promised, window, page.revision, result);
+        result.count("device windows in lists", windows);
         let holders = live.filter(|allocation| matches!(allocation.state(), State::Running | State::Releasing));
-        find_overlaps(holders, |holder| Some((window(holder)?.0, FOR_EVER)), page.revision, verdict);
+        find_overlaps(holders, |holder| Some((window(holder)?.0, NEVER)), page.revision, result);
     }
     for events in &history.watches {
-        check_starts(events, verdict);
+        check_starts(events, result);
     }
 }
 
@@ -48,7 +48,7 @@ fn find_overlaps<'a>(
     allocations: impl Iterator<Item = &'a v1::Allocation>,
     window: impl Fn(&v1::Allocation) -> Option<(Instant, Instant)>,
     revision: u64,
-    verdict: &mut Verdict,
+    result: &mut CheckResult,
 ) -> usize {
     let mut by_device = BTreeMap::<String, Vec<_>>::new();
     for allocation in allocations {
@@ -66,7 +66,10 @@ fn find_overlaps<'a>(
                 taken.insert(node);
                 if taken.len() == one.nodes.len() || matches!(one.state(), State::Booked | State::Running) {
                     let (one, other) = (one.id, other.id);
-                    verdict.find(Breach::Overlap, format!("{one} and {other} share {device}, at revision {revision}"));
+                    result.add_violation(
+                        Violation::Overlap,
+                        format!("{one} and {other} share {device}, at revision {revision}"),
+                    );
                 }
             }
         }
@@ -75,7 +78,7 @@ fn find_overlaps<'a>(
 }
 
 /// Nothing starts on a device of an allocation that is still running, on however many nodes.
-fn check_starts(events: &[v1::WatchEvent], verdict: &mut Verdict) {
+fn check_starts(events: &[v1::WatchEvent], result: &mut CheckResult) {
     let mut holders = BTreeMap::<String, u64>::new();
     for v1::WatchEvent { revision, allocation } in events {
         let Some(changed) = allocation else { continue };
@@ -83,7 +86,10 @@ fn check_starts(events: &[v1::WatchEvent], verdict: &mut Verdict) {
         for (_, device) in devices(changed).filter(|_| changed.state() == State::Running) {
             if let Some(holder) = holders.insert(device.clone(), changed.id) {
                 let id = changed.id;
-                verdict.find(Breach::Overlap, format!("{id} started on {device} at {revision}, while {holder} ran"));
+                result.add_violation(
+                    Violation::Overlap,
+                    format!("{id} started on {device} at {revision}, while {holder} ran"),
+                );
             }
         }
     }

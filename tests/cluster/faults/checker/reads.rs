@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Breach, Verdict};
+use super::{CheckResult, Violation};
 use crate::faults::history::{Call, History, Op, Outcome};
 
 /// The revision at which each (id, version) came to be.
@@ -38,7 +38,7 @@ fn versions(call: &Call) -> impl Iterator<Item = (u64, u64)> {
     call.seen().iter().map(|seen| (seen.id, seen.version)).chain(missing.map(|id| (id, 0)))
 }
 
-pub(super) fn check(history: &History, verdict: &mut Verdict) {
+pub(super) fn check(history: &History, result: &mut CheckResult) {
     let events = history.watches.iter().flatten();
     let changes =
         events.filter_map(|event| event.allocation.as_ref().map(|seen| ((seen.id, seen.version), event.revision)));
@@ -57,14 +57,20 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
             }
         }
         let Some((_, last)) = revisions.span_of(call) else { continue };
-        verdict.count("replies checked for staleness", 1);
+        result.count("replies checked for staleness", 1);
         let older = versions(call).find(|(id, version)| known_versions.get(id).is_some_and(|known| version < known));
         let (op, at) = (&call.op, call.invoked);
         if let Some((id, version)) = older {
             let known = known_versions[&id];
-            verdict.find(Breach::StaleRead, format!("{op:?} at {at:?} saw version {version} of {id}, after {known}"));
+            result.add_violation(
+                Violation::StaleRead,
+                format!("{op:?} at {at:?} saw version {version} of {id}, after {known}"),
+            );
         } else if last < known_revision {
-            verdict.find(Breach::StaleRead, format!("{op:?} at {at:?} saw revision {last}, after {known_revision}"));
+            result.add_violation(
+                Violation::StaleRead,
+                format!("{op:?} at {at:?} saw revision {last}, after {known_revision}"),
+            );
         }
     }
 }

@@ -7,8 +7,8 @@ use berth_ledger::Time;
 use berth_proto::convert::timestamp;
 use berth_proto::v1::{self, State};
 
-use super::Breach::{self, *};
-use super::judge;
+use super::Violation::{self, *};
+use super::check_history;
 use crate::faults::history::{CAP, CAPPED_ACCOUNT, Call, History, Launch, Op, Outcome, STATUS_VARIABLE};
 
 /// Allocation `id` has the key `k{id}`, and GPU 0 and core 0 from `10 * id` for 10 ms.
@@ -43,12 +43,12 @@ fn page(revision: u64, allocations: Vec<v1::Allocation>) -> v1::ListResponse {
     v1::ListResponse { revision, allocations, ..Default::default() }
 }
 
-struct Story {
+struct Example {
     history: History,
     ledger: v1::ListResponse,
 }
 
-impl Story {
+impl Example {
     /// Job 1 runs and exits 3. Reservation 2 follows it back to back, and is cancelled while it runs.
     fn sound() -> Self {
         use State::{Booked, Cancelled, Failed, Running};
@@ -83,10 +83,10 @@ impl Story {
     }
 
     #[track_caller]
-    fn shows(self, expected: &[Breach]) {
-        let verdict = judge(&self.history, &self.ledger);
-        let found: BTreeSet<_> = verdict.findings.iter().map(|(breach, _)| breach).collect();
-        assert_eq!(found, expected.iter().collect(), "{verdict}");
+    fn shows(self, expected: &[Violation]) {
+        let result = check_history(&self.history, &self.ledger);
+        let found: BTreeSet<_> = result.violations.iter().map(|(violation, _)| violation).collect();
+        assert_eq!(found, expected.iter().collect(), "{result}");
     }
 }
 
@@ -96,13 +96,13 @@ fn start_a_millisecond_early(allocation: &mut v1::Allocation) {
 
 #[test]
 fn a_sound_history_has_no_finding() {
-    Story::sound().shows(&[]);
+    Example::sound().shows(&[]);
 }
 
 #[test]
 fn one_millisecond_on_one_gpu_or_one_core_is_an_overlap() {
     let early_on = |core, gpu: &str| {
-        Story::sound().with(|_, ledger| {
+        Example::sound().with(|_, ledger| {
             start_a_millisecond_early(&mut ledger[1]);
             (ledger[1].nodes[0].cores[0], ledger[1].nodes[0].gpus[0].uuid) = (core, gpu.into());
         })
@@ -115,7 +115,7 @@ fn one_millisecond_on_one_gpu_or_one_core_is_an_overlap() {
 #[test]
 fn an_overlap_that_only_a_list_saw_is_found() {
     let listed = |change: fn(&mut v1::Allocation)| {
-        Story::sound().with(|history, _| {
+        Example::sound().with(|history, _| {
             history.watches.clear();
             let Outcome::Listed(page) = &mut history.calls[3].outcome else { unreachable!() };
             change(&mut page.allocations[1]);
@@ -128,7 +128,7 @@ fn an_overlap_that_only_a_list_saw_is_found() {
 #[test]
 fn a_gang_may_hand_over_one_node_before_its_end_but_not_all() {
     let gang_overlapped_on = |nodes: usize| {
-        Story::sound().with(|_, ledger| {
+        Example::sound().with(|_, ledger| {
             ledger[0].nodes.push(v1::Share { name: "n2".into(), cores: vec![0], ..Default::default() });
             ledger[1].nodes = ledger[0].nodes[..nodes].to_vec();
             start_a_millisecond_early(&mut ledger[1]);
@@ -144,78 +144,78 @@ fn a_start_beside_a_running_holder_is_an_overlap() {
         let [ended, started] = history.watches[0].get_disjoint_mut([2, 3]).unwrap();
         std::mem::swap(&mut ended.allocation, &mut started.allocation);
     };
-    Story::sound().with(started_first).shows(&[Overlap]);
+    Example::sound().with(started_first).shows(&[Overlap]);
 }
 
 #[test]
 fn an_acknowledged_write_that_is_gone_is_lost() {
-    Story::sound().with(|_, ledger| drop(ledger.pop())).shows(&[LostWrite]);
-    Story::sound().with(|_, ledger| ledger[1].version = 2).shows(&[LostWrite]);
-    Story::sound().with(|_, ledger| ledger[1].set_state(State::Completed)).shows(&[LostWrite]);
-    Story::sound().with(|history, _| history.calls[4].outcome = done(2, 2, State::Running)).shows(&[LostWrite]);
-    Story::sound().then(create("k2", None), Outcome::Refused("WINDOW_TAKEN".into())).shows(&[LostWrite]);
+    Example::sound().with(|_, ledger| drop(ledger.pop())).shows(&[LostWrite]);
+    Example::sound().with(|_, ledger| ledger[1].version = 2).shows(&[LostWrite]);
+    Example::sound().with(|_, ledger| ledger[1].set_state(State::Completed)).shows(&[LostWrite]);
+    Example::sound().with(|history, _| history.calls[4].outcome = done(2, 2, State::Running)).shows(&[LostWrite]);
+    Example::sound().then(create("k2", None), Outcome::Refused("WINDOW_TAKEN".into())).shows(&[LostWrite]);
 }
 
 #[test]
 fn two_allocations_of_one_key_are_a_doubled_write() {
     let twin = v1::Allocation { key: "k2".into(), ..allocation(3, 1, State::Completed) };
-    Story::sound().with(|_, ledger| ledger.push(twin)).shows(&[DoubledWrite]);
+    Example::sound().with(|_, ledger| ledger.push(twin)).shows(&[DoubledWrite]);
 }
 
 #[test]
 fn an_unknown_write_may_take_effect_or_not_and_a_refused_one_may_not() {
-    let took_effect = |story: Story| story.with(|_, ledger| ledger.push(allocation(3, 1, State::Completed)));
-    Story::sound().then(create("k3", None), Outcome::Unknown).shows(&[]);
-    took_effect(Story::sound().then(create("k3", None), Outcome::Unknown)).shows(&[]);
-    took_effect(Story::sound().then(create("k3", None), Outcome::Refused("WINDOW_TAKEN".into())))
+    let took_effect = |example: Example| example.with(|_, ledger| ledger.push(allocation(3, 1, State::Completed)));
+    Example::sound().then(create("k3", None), Outcome::Unknown).shows(&[]);
+    took_effect(Example::sound().then(create("k3", None), Outcome::Unknown)).shows(&[]);
+    took_effect(Example::sound().then(create("k3", None), Outcome::Refused("WINDOW_TAKEN".into())))
         .shows(&[PhantomWrite]);
-    took_effect(Story::sound()).shows(&[PhantomWrite]);
-    Story::sound().with(|history, _| drop(history.calls.pop())).shows(&[PhantomWrite]);
+    took_effect(Example::sound()).shows(&[PhantomWrite]);
+    Example::sound().with(|history, _| drop(history.calls.pop())).shows(&[PhantomWrite]);
 }
 
 #[test]
 fn a_reply_older_than_an_earlier_one_is_stale() {
-    Story::sound().then(Op::Get(2), done(2, 2, State::Running)).shows(&[StaleRead]);
-    Story::sound().then(Op::Get(2), Outcome::Refused("NOT_FOUND".into())).shows(&[StaleRead]);
+    Example::sound().then(Op::Get(2), done(2, 2, State::Running)).shows(&[StaleRead]);
+    Example::sound().then(Op::Get(2), Outcome::Refused("NOT_FOUND".into())).shows(&[StaleRead]);
     // Nobody had seen job 1 end, but it did so before the cancel of 2.
-    Story::sound().then(Op::Get(1), done(1, 1, State::Running)).shows(&[StaleRead]);
-    Story::sound().then(Op::List, Outcome::Listed(page(0, Vec::new()))).shows(&[StaleRead]);
+    Example::sound().then(Op::Get(1), done(1, 1, State::Running)).shows(&[StaleRead]);
+    Example::sound().then(Op::List, Outcome::Listed(page(0, Vec::new()))).shows(&[StaleRead]);
 }
 
 #[test]
 fn a_read_during_a_write_may_miss_it() {
-    let read = Story::sound().then(Op::Get(2), done(2, 2, State::Running));
+    let read = Example::sound().then(Op::Get(2), done(2, 2, State::Running));
     read.with(|history, _| history.calls[5].invoked = history.calls[4].invoked).shows(&[]);
 }
 
 #[test]
 fn a_watch_must_have_each_change_once() {
-    Story::sound().with(|history, _| drop(history.watches[0].remove(3))).shows(&[WatchGap]);
-    Story::sound().with(|history, _| history.watches[0][3].allocation = None).shows(&[WatchGap]);
-    Story::sound().with(|history, _| drop(history.watches[0].pop())).shows(&[WatchGap, Contradiction]);
-    Story::sound().with(|history, _| history.watches[0].extend_from_within(4..)).shows(&[WatchRepeat]);
+    Example::sound().with(|history, _| drop(history.watches[0].remove(3))).shows(&[WatchGap]);
+    Example::sound().with(|history, _| history.watches[0][3].allocation = None).shows(&[WatchGap]);
+    Example::sound().with(|history, _| drop(history.watches[0].pop())).shows(&[WatchGap, Contradiction]);
+    Example::sound().with(|history, _| history.watches[0].extend_from_within(4..)).shows(&[WatchRepeat]);
 }
 
 #[test]
 fn a_list_must_show_what_the_watch_adds_up_to() {
     let without_the_booking = Outcome::Listed(page(2, vec![allocation(1, 1, State::Running)]));
-    Story::sound().with(|history, _| history.calls[3].outcome = without_the_booking).shows(&[Contradiction]);
+    Example::sound().with(|history, _| history.calls[3].outcome = without_the_booking).shows(&[Contradiction]);
 }
 
 #[test]
 fn a_job_runs_once_and_ends_with_its_own_status() {
-    Story::sound().with(|history, _| history.launches.extend_from_within(..)).shows(&[RanTwice]);
-    Story::sound().with(|history, _| history.launches.clear()).shows(&[WrongEnding]);
-    Story::sound().with(|_, ledger| ledger[0].exit_code = Some(4)).shows(&[WrongEnding]);
-    Story::sound().with(|_, ledger| ledger[0].set_state(State::NodeFail)).shows(&[WrongEnding]);
+    Example::sound().with(|history, _| history.launches.extend_from_within(..)).shows(&[RanTwice]);
+    Example::sound().with(|history, _| history.launches.clear()).shows(&[WrongEnding]);
+    Example::sound().with(|_, ledger| ledger[0].exit_code = Some(4)).shows(&[WrongEnding]);
+    Example::sound().with(|_, ledger| ledger[0].set_state(State::NodeFail)).shows(&[WrongEnding]);
 }
 
 #[test]
 fn a_later_promise_a_passed_cap_and_an_early_dependent_are_found() {
-    let finds = |breach, allocations: Vec<v1::Allocation>| {
+    let finds = |violation, allocations: Vec<v1::Allocation>| {
         let event = |(revision, allocation)| v1::WatchEvent { revision, allocation: Some(allocation) };
         let history = History { watches: vec![(1..).zip(allocations).map(event).collect()], ..Default::default() };
-        judge(&history, &page(0, Vec::new())).found(breach)
+        check_history(&history, &page(0, Vec::new())).has(violation)
     };
     let promised = |version, by, exceptions| v1::Allocation {
         start_by: Some(timestamp(Time::from_millis(by))),
@@ -232,7 +232,7 @@ fn a_later_promise_a_passed_cap_and_an_early_dependent_are_found() {
     };
     let capped = v1::Terms { account: CAPPED_ACCOUNT.into(), ..Default::default() };
     let at_once = |count: usize| (1..=count as u64).map(|id| running(id, &capped)).collect();
-    assert!(finds(PastCap, at_once(CAP + 1)) && !finds(PastCap, at_once(CAP)));
+    assert!(finds(CapExceeded, at_once(CAP + 1)) && !finds(CapExceeded, at_once(CAP)));
 
     let dependencies = vec![v1::Dependency { id: 1, ..Default::default() }];
     let after = |state| {

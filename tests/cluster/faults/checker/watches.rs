@@ -4,24 +4,27 @@ use std::collections::BTreeMap;
 
 use berth_proto::v1;
 
-use super::{Breach, Verdict};
+use super::{CheckResult, Violation};
 use crate::faults::history::{History, Outcome, has_ended};
 
-pub(super) fn check(history: &History, ledger: &v1::ListResponse, verdict: &mut Verdict) {
+pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {
     for (watcher, events) in history.watches.iter().enumerate() {
         let mut last = history.start.revision;
         for &v1::WatchEvent { revision, .. } in events {
             if revision != last + 1 {
-                let breach = if revision <= last { Breach::WatchRepeat } else { Breach::WatchGap };
-                verdict.find(breach, format!("watcher {watcher} got revision {revision} after {last}"));
+                let violation = if revision <= last { Violation::WatchRepeat } else { Violation::WatchGap };
+                result.add_violation(violation, format!("watcher {watcher} got revision {revision} after {last}"));
             }
             last = last.max(revision);
         }
         if last < ledger.revision {
-            verdict.find(Breach::WatchGap, format!("watcher {watcher} ended at {last} of {}", ledger.revision));
+            result.add_violation(
+                Violation::WatchGap,
+                format!("watcher {watcher} ended at {last} of {}", ledger.revision),
+            );
         }
-        verdict.count("watch events", events.len());
-        replay(watcher, events, history, ledger, verdict);
+        result.count("watch events", events.len());
+        replay(watcher, events, history, ledger, result);
     }
 }
 
@@ -35,7 +38,7 @@ fn replay(
     events: &[v1::WatchEvent],
     history: &History,
     ledger: &v1::ListResponse,
-    verdict: &mut Verdict,
+    result: &mut CheckResult,
 ) {
     let lists = history
         .calls
@@ -51,16 +54,20 @@ fn replay(
             match &event.allocation {
                 Some(changed) if has_ended(changed) => drop(live.remove(&changed.id)),
                 Some(changed) => drop(live.insert(changed.id, visible(changed))),
-                None => {
-                    verdict.find(Breach::WatchGap, format!("watcher {watcher} got no change at {}", event.revision))
-                }
+                None => result.add_violation(
+                    Violation::WatchGap,
+                    format!("watcher {watcher} got no change at {}", event.revision),
+                ),
             }
         }
         let listed = page.allocations.iter().filter(|allocation| !has_ended(allocation));
         let listed: BTreeMap<_, _> = listed.map(|allocation| (allocation.id, visible(allocation))).collect();
         if let Some(id) = listed.keys().chain(live.keys()).find(|id| listed.get(id) != live.get(id)) {
             let revision = page.revision;
-            verdict.find(Breach::Contradiction, format!("watcher {watcher} and a list differ on {id} at {revision}"));
+            result.add_violation(
+                Violation::Contradiction,
+                format!("watcher {watcher} and a list differ on {id} at {revision}"),
+            );
         }
     }
 }

@@ -11,10 +11,10 @@ use berth_proto::v1;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 
-use super::testbed::Rig;
+use super::testbed::Testbed;
 use super::workload::{Report, Workload};
 use crate::harness::{eventually, wait_for};
-use crate::support::host_faults::Tail;
+use crate::support::host_faults::UnsyncedTail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -32,7 +32,7 @@ pub enum Fault {
     AgentKill,
     AgentPartition,
     KillAll,
-    PowerLoss(Tail),
+    PowerLoss(UnsyncedTail),
     /// The leader dies while every disk is slow.
     SlowElection,
     Moved,
@@ -47,7 +47,7 @@ impl Fault {
     pub const ALL: [Self; 20] = [
         Self::Kill, Self::Freeze, Self::TwoWayPartition, Self::CannotSend, Self::CannotHear, Self::SlowDisk,
         Self::FullDisk, Self::SnapshotTransfer, Self::MembershipChange, Self::AgentKill, Self::AgentPartition,
-        Self::KillAll, Self::PowerLoss(Tail::Cut), Self::PowerLoss(Tail::Zeroed), Self::SlowElection, Self::Moved,
+        Self::KillAll, Self::PowerLoss(UnsyncedTail::Cut), Self::PowerLoss(UnsyncedTail::Zeroed), Self::SlowElection, Self::Moved,
         Self::RolledBack, Self::ClonedAgent, Self::WrongClocksAtBoot, Self::Restore,
     ];
 }
@@ -68,8 +68,8 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn add_life(&mut self, report: &Report) {
-        report.verdict.checked.iter().for_each(|(what, count)| *self.checked.entry(what).or_default() += count);
+    fn add_report(&mut self, report: &Report) {
+        report.history_check.checked.iter().for_each(|(what, count)| *self.checked.entry(what).or_default() += count);
     }
 }
 
@@ -82,28 +82,28 @@ impl fmt::Display for Counts {
 
 pub struct Nemesis {
     workload: Workload,
-    rig: Rig,
+    testbed: Testbed,
     pub rng: Rng,
     pub counts: Counts,
 }
 
 impl Nemesis {
     /// The seed fixes the faults and the clients' dice, though not how the processes interleave.
-    pub fn new(rig: Rig, usual_seed: u64) -> Self {
-        let seed = super::number_from("BERTH_FAULT_SEED", usual_seed);
+    pub fn new(testbed: Testbed, default_seed: u64) -> Self {
+        let seed = super::number_from_env("BERTH_FAULT_SEED", default_seed);
         println!("BERTH_FAULT_SEED={seed}");
         let mut rng = Rng::with_seed(seed);
-        Self { workload: Workload::busy(&rig, rng.u64(..)), rig, rng, counts: Counts::default() }
+        Self { workload: Workload::with_clients(&testbed, rng.u64(..)), testbed, rng, counts: Counts::default() }
     }
 
     /// Returns when the fault is healed, the group is whole and the clients are getting on again.
-    pub fn strike(&mut self, fault: Fault, target: Target) {
-        let before = self.rig.settle();
-        let follower = self.rng.choice(self.rig.others(before.leader)).unwrap();
+    pub fn inject(&mut self, fault: Fault, target: Target) {
+        let before = self.testbed.await_settled();
+        let follower = self.rng.choice(self.testbed.others(before.leader)).unwrap();
         let victim = if target == Target::Leader { before.leader } else { follower };
         println!("{:>8.2?} {fault:?}, {target:?} ctl{}, term {}", self.workload.now(), victim + 1, before.term);
-        let fired = self.inflict(fault, victim, target);
-        let after = self.rig.settle();
+        let fired = self.inject_and_heal(fault, victim, target);
+        let after = self.testbed.await_settled();
         self.workload.await_writes(3);
         *self.counts.fired.entry(fault).or_default() += u32::from(fired);
         let at_the_leader =
@@ -112,42 +112,42 @@ impl Nemesis {
     }
 
     pub fn finish(mut self) -> Counts {
-        let report = self.workload.finish(&self.rig);
-        self.counts.add_life(&report);
+        let report = self.workload.finish(&self.testbed);
+        self.counts.add_report(&report);
         println!("{}In all lives: {:?}\nIn the last:\n{report}", self.counts, self.counts.checked);
         self.counts
     }
 
     /// True if the fault was seen to take hold.
-    fn inflict(&mut self, fault: Fault, victim: usize, target: Target) -> bool {
-        let agent = self.rng.usize(..self.rig.cluster.agents.len());
+    fn inject_and_heal(&mut self, fault: Fault, victim: usize, target: Target) -> bool {
+        let agent = self.rng.usize(..self.testbed.cluster.agents.len());
         match fault {
             Fault::Kill => {
-                self.rig.controller(victim).kill();
-                self.go_on_without(victim, target);
-                self.rig.controller(victim).start();
+                self.testbed.controller(victim).kill();
+                self.await_progress_without(victim, target);
+                self.testbed.controller(victim).start();
             }
             Fault::Freeze => {
-                self.rig.controller(victim).signal(Signal::SIGSTOP);
-                self.go_on_without(victim, target);
-                self.rig.controller(victim).signal(Signal::SIGCONT);
+                self.testbed.controller(victim).signal(Signal::SIGSTOP);
+                self.await_progress_without(victim, target);
+                self.testbed.controller(victim).signal(Signal::SIGCONT);
             }
             Fault::TwoWayPartition | Fault::CannotSend | Fault::CannotHear => {
-                let mut others = self.hosts(&self.rig.others(victim));
+                let mut others = self.hosts(&self.testbed.others(victim));
                 // Half of the time the agents can still reach a leader that has been deposed.
                 if self.rng.bool() {
-                    others.extend((0..self.rig.cluster.agents.len()).map(|agent| self.rig.agent_host(agent)));
+                    others.extend((0..self.testbed.cluster.agents.len()).map(|agent| self.testbed.agent_host(agent)));
                 }
-                self.partition(fault, *self.rig.address(victim).ip(), &others);
-                self.go_on_without(victim, target);
-                self.rig.network.heal();
+                self.partition(fault, *self.testbed.address(victim).ip(), &others);
+                self.await_progress_without(victim, target);
+                self.testbed.network.heal();
             }
             Fault::SlowDisk => self.slow_disk(victim),
             Fault::FullDisk => self.full_disk(victim, target),
-            Fault::SnapshotTransfer => return self.rig.leave_behind(victim, || ()),
+            Fault::SnapshotTransfer => return self.testbed.force_snapshot_transfer(victim, || ()),
             Fault::MembershipChange => return self.change_member(victim),
             Fault::AgentKill => {
-                let daemon = &mut self.rig.cluster.agents[agent];
+                let daemon = &mut self.testbed.cluster.agents[agent];
                 daemon.kill();
                 let logged = daemon.log().len();
                 self.workload.await_writes(self.rng.u64(1..20));
@@ -155,14 +155,18 @@ impl Nemesis {
                 eventually("the agent is back", || daemon.log()[logged..].contains("following the leader"));
             }
             Fault::AgentPartition => {
-                let follows = |rig: &Rig| {
-                    let log = rig.cluster.agents[agent].log();
+                let follows = |testbed: &Testbed| {
+                    let log = testbed.cluster.agents[agent].log();
                     log.rfind("following the leader") > log.rfind("left the controller")
                 };
-                eventually("the agent has a leader", || follows(&self.rig));
-                self.partition(Fault::TwoWayPartition, self.rig.agent_host(agent), &self.hosts(&self.rig.group));
-                eventually("the agent has no leader", || !follows(&self.rig));
-                self.rig.network.heal();
+                eventually("the agent has a leader", || follows(&self.testbed));
+                self.partition(
+                    Fault::TwoWayPartition,
+                    self.testbed.agent_host(agent),
+                    &self.hosts(&self.testbed.group),
+                );
+                eventually("the agent has no leader", || !follows(&self.testbed));
+                self.testbed.network.heal();
             }
             Fault::SlowElection => self.slow_election(victim, target),
             Fault::Moved => self.move_member(victim),
@@ -171,13 +175,13 @@ impl Nemesis {
             Fault::WrongClocksAtBoot => self.boot_with_wrong_clocks(),
             Fault::Restore => self.restore(),
             Fault::KillAll => {
-                self.rig.kill_all();
-                self.rig.start_all();
+                self.testbed.kill_all();
+                self.testbed.start_all();
             }
             Fault::PowerLoss(tail) => {
                 eventually("a power cut has dropped unsynced bytes", || {
                     self.workload.await_writes(1);
-                    self.rig.cut_power(tail) > 0
+                    self.testbed.cut_power(tail) > 0
                 });
             }
         }
@@ -185,29 +189,31 @@ impl Nemesis {
     }
 
     fn hosts(&self, controllers: &[usize]) -> Vec<Ipv4Addr> {
-        controllers.iter().map(|&controller| *self.rig.address(controller).ip()).collect()
+        controllers.iter().map(|&controller| *self.testbed.address(controller).ip()).collect()
     }
 
     fn partition(&mut self, kind: Fault, host: Ipv4Addr, others: &[Ipv4Addr]) {
         let outward = others.iter().map(|&other| (host, other)).filter(|_| kind != Fault::CannotHear);
         let inward = others.iter().map(|&other| (other, host)).filter(|_| kind != Fault::CannotSend);
-        self.rig.network.cut(&Vec::from_iter(outward.chain(inward)));
+        self.testbed.network.cut(&Vec::from_iter(outward.chain(inward)));
     }
 
     /// Waits until the others have lost the victim and have a quorum of their own, and then a little longer.
-    fn go_on_without(&mut self, victim: usize, target: Target) {
-        let other = self.rig.others(victim)[0];
+    fn await_progress_without(&mut self, victim: usize, target: Target) {
+        let other = self.testbed.others(victim)[0];
         if target == Target::Follower {
-            eventually("the victim is out of reach", || self.rig.member(victim, other).is_some_and(|it| !it.reachable));
+            eventually("the victim is out of reach", || {
+                self.testbed.member(victim, other).is_some_and(|it| !it.reachable)
+            });
         }
-        eventually("the others have a quorum", || self.rig.has_quorum(other));
+        eventually("the others have a quorum", || self.testbed.has_quorum(other));
         self.workload.await_writes(1);
         std::thread::sleep(Duration::from_millis(self.rng.u64(..100)));
     }
 
     /// From slower than a heartbeat to slower than an election.
     fn slow_disk(&mut self, victim: usize) {
-        let machine = &self.rig.machines[victim];
+        let machine = &self.testbed.machines[victim];
         let before = machine.delayed_syncs();
         machine.delay_syncs(self.rng.i64(80..700));
         eventually("syncs have been delayed", || machine.delayed_syncs() >= before + 3);
@@ -216,59 +222,59 @@ impl Nemesis {
     }
 
     fn slow_election(&mut self, victim: usize, target: Target) {
-        self.rig.machines.iter().for_each(|machine| machine.delay_syncs(self.rng.i64(100..700)));
-        self.rig.controller(victim).kill();
-        self.go_on_without(victim, target);
-        self.rig.machines.iter().for_each(|machine| machine.delay_syncs(0));
-        self.rig.controller(victim).start();
+        self.testbed.machines.iter().for_each(|machine| machine.delay_syncs(self.rng.i64(100..700)));
+        self.testbed.controller(victim).kill();
+        self.await_progress_without(victim, target);
+        self.testbed.machines.iter().for_each(|machine| machine.delay_syncs(0));
+        self.testbed.controller(victim).start();
     }
 
     /// It must stop with the cause, refuse to start with the cause, and be whole once there is room.
     fn full_disk(&mut self, victim: usize, target: Target) {
-        self.rig.machines[victim].fill_disk(true);
-        let daemon = self.rig.controller(victim);
+        self.testbed.machines[victim].fill_disk(true);
+        let daemon = self.testbed.controller(victim);
         for starting in [false, true] {
             let logged = if starting { daemon.log().len() } else { 0 };
             if starting {
                 daemon.start();
             }
             let (status, log) = (daemon.await_exit(), daemon.log());
-            let last_words = log[logged..].lines().last().unwrap_or_default();
-            let names_the_cause = last_words.contains("No space left on device") && !last_words.contains("damaged");
-            assert!(status.code() == Some(1) && names_the_cause, "{status}: {last_words}");
+            let last_line = log[logged..].lines().last().unwrap_or_default();
+            let names_the_cause = last_line.contains("No space left on device") && !last_line.contains("damaged");
+            assert!(status.code() == Some(1) && names_the_cause, "{status}: {last_line}");
         }
-        self.go_on_without(victim, target);
-        self.rig.machines[victim].fill_disk(false);
-        self.rig.controller(victim).start();
+        self.await_progress_without(victim, target);
+        self.testbed.machines[victim].fill_disk(false);
+        self.testbed.controller(victim).start();
     }
 
     /// The victim comes back empty, under a new id: by `remove` and `add`, or by `replace` after losing its disk.
     fn change_member(&mut self, victim: usize) -> bool {
-        let id = |rig: &Rig| wait_for("the member answers", || rig.member(victim, victim)).id;
-        let (old, planned) = (id(&self.rig), self.rng.bool());
-        let (member, address) = (&old.to_string(), &self.rig.cluster.address(victim));
+        let id = |testbed: &Testbed| wait_for("the member answers", || testbed.member(victim, victim)).id;
+        let (old, planned) = (id(&self.testbed), self.rng.bool());
+        let (member, address) = (&old.to_string(), &self.testbed.cluster.address(victim));
         if planned {
             let request = &v1::RemoveMemberRequest { member: member.clone() };
             eventually("the member is removed", || {
                 let remove =
                     async |mut stub: v1::cluster_client::ClusterClient<_>| stub.remove_member(request.clone()).await;
-                self.rig.ask(self.rig.others(victim)[0], remove).is_some()
+                self.testbed.call_once(self.testbed.others(victim)[0], remove).is_some()
             });
-            self.rig.cluster.reissue("controller", &self.rig.cluster.controllers[victim].name);
+            self.testbed.cluster.reissue("controller", &self.testbed.cluster.controllers[victim].name);
         }
-        let daemon = self.rig.controller(victim);
+        let daemon = self.testbed.controller(victim);
         daemon.kill();
         std::fs::remove_dir_all(&daemon.data).unwrap();
         daemon.start();
         if planned {
-            self.rig.operate(|mut stub| async move {
+            self.testbed.call_leader(|mut stub| async move {
                 stub.add_member(v1::AddMemberRequest { address: address.clone() }).await
             });
         } else {
             let request = &v1::ReplaceMemberRequest { member: member.clone(), address: address.clone() };
-            self.rig.operate(|mut stub| async move { stub.replace_member(request.clone()).await });
+            self.testbed.call_leader(|mut stub| async move { stub.replace_member(request.clone()).await });
         }
-        self.rig.settle();
-        id(&self.rig) != old
+        self.testbed.await_settled();
+        id(&self.testbed) != old
     }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use berth_proto::v1;
 
 use super::Nemesis;
-use crate::faults::clocks::{Hosts, mend_clocks, restart_with_clocks_off_by};
+use crate::faults::clocks::{HostHistory, correct_clocks, restart_with_clocks_off_by};
 use crate::faults::workload::Workload;
 use crate::harness::{Daemon, eventually, wait_for};
 use crate::support::files::copy_folder;
@@ -13,50 +13,50 @@ use crate::support::files::copy_folder;
 impl Nemesis {
     /// To another port, and back.
     pub(super) fn move_member(&mut self, victim: usize) {
-        let (home, away) = (self.rig.address(victim).to_string(), self.rig.other_address(victim).to_string());
+        let (home, away) = (self.testbed.address(victim).to_string(), self.testbed.other_address(victim).to_string());
         for (from, to) in [(&home, &away), (&away, &home)] {
-            self.rig.controller(victim).kill();
-            self.rig.cluster.edit(&format!("ctl{}.toml", victim + 1), from, to);
-            self.rig.controller(victim).start();
+            self.testbed.controller(victim).kill();
+            self.testbed.cluster.edit(&format!("ctl{}.toml", victim + 1), from, to);
+            self.testbed.controller(victim).start();
             self.workload.await_writes(3);
             let request = &v1::MoveMemberRequest { member: from.clone(), address: to.clone() };
-            self.rig.operate(|mut stub| async move { stub.move_member(request.clone()).await });
+            self.testbed.call_leader(|mut stub| async move { stub.move_member(request.clone()).await });
             self.workload.await_writes(3);
         }
     }
 
     pub(super) fn roll_back(&mut self, victim: usize) {
-        let id = wait_for("the member answers", || self.rig.member(victim, victim)).id;
-        let daemon = self.rig.controller(victim);
+        let id = wait_for("the member answers", || self.testbed.member(victim, victim)).id;
+        let daemon = self.testbed.controller(victim);
         let (data, copy) = (daemon.data.clone(), daemon.data.with_extension("copy"));
         daemon.kill();
         copy_folder(&data, &copy);
         daemon.start();
         let needs_operator = std::fs::read_to_string(copy.join("identity")).unwrap().contains("automatic");
-        self.rig.settle();
+        self.testbed.await_settled();
         self.workload.await_writes(3);
         // Each of the others now hears that it has synced more than the copy has.
-        self.rig.settle();
-        self.rig.others(victim).into_iter().for_each(|other| {
-            eventually("a peer hears it", || self.rig.member(victim, other).is_some_and(|it| it.reachable));
+        self.testbed.await_settled();
+        self.testbed.others(victim).into_iter().for_each(|other| {
+            eventually("a peer hears it", || self.testbed.member(victim, other).is_some_and(|it| it.reachable));
         });
 
-        self.rig.controller(victim).kill();
+        self.testbed.controller(victim).kill();
         copy_folder(&copy, &data);
-        self.rig.controller(victim).start();
+        self.testbed.controller(victim).start();
         if needs_operator {
             let is_named = |it: v1::Member| it.trouble() == v1::member::Trouble::RolledBack;
-            eventually("it is named", || self.rig.member(victim, victim).is_some_and(is_named));
+            eventually("it is named", || self.testbed.member(victim, victim).is_some_and(is_named));
             let request =
-                &v1::ReplaceMemberRequest { member: id.to_string(), address: self.rig.cluster.address(victim) };
-            self.rig.operate(|mut stub| async move { stub.replace_member(request.clone()).await });
+                &v1::ReplaceMemberRequest { member: id.to_string(), address: self.testbed.cluster.address(victim) };
+            self.testbed.call_leader(|mut stub| async move { stub.replace_member(request.clone()).await });
         }
-        eventually("it has another id", || self.rig.member(victim, victim).is_some_and(|it| it.id != id));
+        eventually("it has another id", || self.testbed.member(victim, victim).is_some_and(|it| it.id != id));
     }
 
     /// From a copy of a running agent's folder. It is outside the partitions, as the clients are.
     pub(super) fn clone_agent(&mut self, agent: usize) {
-        let (cluster, copy) = (&self.rig.cluster, self.rig.cluster.path("clone"));
+        let (cluster, copy) = (&self.testbed.cluster, self.testbed.cluster.path("clone"));
         // Files that come and go while the original runs are no reason to fail.
         Command::new("cp").arg("-a").args([&cluster.agents[agent].data, &copy]).output().unwrap();
         let line = format!("agent --config {}.toml --data clone", cluster.agents[agent].name);
@@ -69,33 +69,34 @@ impl Nemesis {
 
     pub(super) fn boot_with_wrong_clocks(&mut self) {
         let seconds = self.rng.choice([8 * 3600, 30 * 3600, -120]).unwrap();
-        let hosts = self.rng.choice([Hosts::StayedUp, Hosts::Rebooted]).unwrap();
-        restart_with_clocks_off_by(&mut self.rig, seconds, hosts);
+        let hosts = self.rng.choice([HostHistory::StayedUp, HostHistory::Rebooted]).unwrap();
+        restart_with_clocks_off_by(&mut self.testbed, seconds, hosts);
         self.workload.await_writes(10);
-        mend_clocks(&self.rig);
+        correct_clocks(&self.testbed);
     }
 
     /// Ends one life of the cluster, which is judged, and begins the next from a backup that lacks its last work.
     pub(super) fn restore(&mut self) {
-        let cli = self.rig.cluster.cli.clone();
+        let cli = self.testbed.cluster.cli.clone();
         cli.ok("cluster backup ledger.berth --timeout 60");
         self.workload.await_writes(self.rng.u64(1..30));
-        self.workload.stop_competing();
-        let report = std::mem::replace(&mut self.workload, Workload::quiet(&self.rig)).report(&self.rig);
-        report.assert_silent();
-        self.counts.add_life(&report);
+        self.workload.stop_clients();
+        let report =
+            std::mem::replace(&mut self.workload, Workload::watchers_only(&self.testbed)).report(&self.testbed);
+        report.assert_no_violations();
+        self.counts.add_report(&report);
 
-        self.rig.kill_all();
-        self.rig.cluster.controllers.iter().for_each(|daemon| std::fs::remove_dir_all(&daemon.data).unwrap());
-        self.rig.start_all();
+        self.testbed.kill_all();
+        self.testbed.cluster.controllers.iter().for_each(|daemon| std::fs::remove_dir_all(&daemon.data).unwrap());
+        self.testbed.start_all();
         cli.ok("cluster restore ledger.berth --timeout 60");
-        std::fs::remove_file(self.rig.cluster.path("ledger.berth")).unwrap();
-        self.rig.await_recovery();
+        std::fs::remove_file(self.testbed.cluster.path("ledger.berth")).unwrap();
+        self.testbed.await_recovery();
 
-        self.workload = Workload::quiet(&self.rig);
-        self.workload.cancel_all_but_residents();
-        self.workload.compete(self.rng.u64(..));
-        let launches = self.rig.jobs.launches().len();
-        eventually("more jobs have run", || self.rig.jobs.launches().len() >= launches + 5);
+        self.workload = Workload::watchers_only(&self.testbed);
+        self.workload.cancel_all_but_long_jobs();
+        self.workload.start_clients(self.rng.u64(..));
+        let launches = self.testbed.jobs.launches().len();
+        eventually("more jobs have run", || self.testbed.jobs.launches().len() >= launches + 5);
     }
 }

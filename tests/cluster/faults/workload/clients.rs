@@ -1,4 +1,4 @@
-//! The clients: competitors that fight over the GPUs, and watchers.
+//! The clients: clients that fight over the GPUs, and watchers.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,21 +10,21 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::recorder::Recorder;
-use super::requests::{Ask, RESIDENT, cancel, release};
+use super::requests::{LONG_JOB_NAME, RequestBuilder, cancel, release};
 use crate::faults::history::{Op, Outcome};
-use crate::faults::locking_jobs::{Jobs, Life};
+use crate::faults::locking_jobs::{JobLength, LockingJobs};
 
-/// With this many live allocations, competitors end some and make no more.
-const BACKLOG: usize = 14;
+/// With this many live allocations, clients end some and make no more.
+const MAX_LIVE: usize = 14;
 const CALLS_PER_LIST: usize = 5;
 
-pub struct Competitor {
+pub struct RandomClient {
     pub recorder: Arc<Recorder>,
-    pub jobs: Arc<Jobs>,
+    pub jobs: Arc<LockingJobs>,
     pub rng: Rng,
 }
 
-impl Competitor {
+impl RandomClient {
     pub async fn run(mut self, stop: watch::Receiver<bool>) {
         let mut sent = Vec::new();
         while !*stop.borrow() {
@@ -34,12 +34,12 @@ impl Competitor {
                 // Some callers leave at about the time that the write commits, and never learn whether it did.
                 let outcome = match self.rng.u8(..8) {
                     0 => self.recorder.try_once(&op, Duration::from_millis(self.rng.u64(..10))).await,
-                    _ => self.recorder.persist(&op).await,
+                    _ => self.recorder.call_until_known(&op).await,
                 };
                 if let Outcome::Done(written) = outcome
                     && let Op::Create(_) = op
                 {
-                    self.recorder.persist(&Op::Get(written.id)).await;
+                    self.recorder.call_until_known(&Op::Get(written.id)).await;
                     sent.push(op);
                 }
                 sleep(Duration::from_millis(self.rng.u64(20..120))).await;
@@ -54,15 +54,17 @@ impl Competitor {
             booked.fixed && booked.start.is_some_and(|start| SystemTime::try_from(start).unwrap() > soon)
         };
         let far_off = self.rng.choice(Vec::from_iter(live.iter().filter(is_far_off)));
-        let any = self.rng.choice(Vec::from_iter(live.iter().filter(|allocation| allocation.name != RESIDENT)));
+        let any = self.rng.choice(Vec::from_iter(live.iter().filter(|allocation| allocation.name != LONG_JOB_NAME)));
         match (self.rng.u8(..12), far_off, any) {
             (0, ..) if !sent.is_empty() => self.rng.choice(sent).unwrap().clone(),
             (1, _, Some(allocation)) => Op::Get(allocation.id),
             (2..=4, Some(allocation), _) | (5, _, Some(allocation)) => self.end(allocation),
-            (_, far_off, Some(allocation)) if live.len() >= BACKLOG => self.end(far_off.unwrap_or(allocation)),
-            (6, _, Some(allocation)) if !allocation.fixed => self.job(Ask::gpus(1).after(allocation.id)).into(),
-            (7 | 8, ..) => self.job(Ask::gpus(1).under_the_cap()).into(),
-            _ => self.ask().into(),
+            (_, far_off, Some(allocation)) if live.len() >= MAX_LIVE => self.end(far_off.unwrap_or(allocation)),
+            (6, _, Some(allocation)) if !allocation.fixed => {
+                self.job(RequestBuilder::gpus(1).after(allocation.id)).into()
+            }
+            (7 | 8, ..) => self.job(RequestBuilder::gpus(1).in_capped_account()).into(),
+            _ => self.random_request().into(),
         }
     }
 
@@ -71,25 +73,25 @@ impl Competitor {
         if releasable && self.rng.bool() { release(allocation.id) } else { cancel(allocation.id) }
     }
 
-    fn ask(&mut self) -> Ask {
+    fn random_request(&mut self) -> RequestBuilder {
         let rng = &mut self.rng;
-        let ask = Ask::gpus(rng.u32(1..=3)).spread(if rng.u8(..4) == 0 { 2 } else { 1 }, rng.u32(1..=3));
+        let request = RequestBuilder::gpus(rng.u32(1..=3)).spread(if rng.u8(..4) == 0 { 2 } else { 1 }, rng.u32(1..=3));
         let (length, delay) = (Duration::from_millis(rng.u64(1000..1500)), Duration::from_millis(rng.u64(200..1500)));
         match rng.u8(..7) {
-            0 => ask.lasting(length),
-            1 => ask.lasting(length).no_sooner_than_in(delay),
-            2 => ask.lasting(length).exactly_in(delay),
-            _ => self.job(ask),
+            0 => request.lasting(length),
+            1 => request.lasting(length).not_before_in(delay),
+            2 => request.lasting(length).exactly_in(delay),
+            _ => self.job(request),
         }
     }
 
-    fn job(&mut self, ask: Ask) -> Ask {
-        ask.running(&self.jobs, Life::Millis(self.rng.u32(..400)), self.rng.u8(..5))
+    fn job(&mut self, request: RequestBuilder) -> RequestBuilder {
+        request.running(&self.jobs, JobLength::Millis(self.rng.u32(..400)), self.rng.u8(..5))
     }
 }
 
 /// Follows every change, moving to any controller at least once a second. Returns if it is told that it cannot resume.
-pub async fn keep_watching(recorder: Arc<Recorder>, mut after: u64, events: watch::Sender<Vec<v1::WatchEvent>>) {
+pub async fn watch_all_changes(recorder: Arc<Recorder>, mut after: u64, events: watch::Sender<Vec<v1::WatchEvent>>) {
     loop {
         let follow = async {
             let request = v1::WatchRequest { after: Some(after), filter: None };

@@ -10,76 +10,77 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use berth_proto::v1;
-use clients::{Competitor, keep_watching};
+use clients::{RandomClient, watch_all_changes};
 use recorder::Recorder;
-use requests::RESIDENT;
-pub use requests::{Ask, cancel};
+use requests::LONG_JOB_NAME;
+pub use requests::{RequestBuilder, cancel};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::checker::{Verdict, judge};
+use super::checker::{CheckResult, check_history};
 use super::history::{History, Op, Outcome};
-use super::locking_jobs::{Jobs, Life};
-use super::testbed::Rig;
+use super::locking_jobs::{JobLength, LockingJobs};
+use super::testbed::Testbed;
 use crate::harness::{CommandOutput, eventually, wait_for};
 
-const COMPETITORS: u64 = 4;
+const CLIENTS: u64 = 4;
 const WATCHERS: usize = 2;
 
 pub struct Workload {
     recorder: Arc<Recorder>,
-    jobs: Arc<Jobs>,
+    jobs: Arc<LockingJobs>,
     runtime: Handle,
     start: v1::ListResponse,
     stop: watch::Sender<bool>,
-    competitors: JoinSet<()>,
+    clients: JoinSet<()>,
     watches: Vec<watch::Receiver<Vec<v1::WatchEvent>>>,
     _watchers: JoinSet<()>,
 }
 
 impl Workload {
     /// Only the watchers run, and the test makes the calls.
-    pub fn quiet(rig: &Rig) -> Self {
-        let (recorder, runtime, start) = (Arc::new(Recorder::new(rig.channels())), rig.runtime(), rig.ledger());
+    pub fn watchers_only(testbed: &Testbed) -> Self {
+        let (recorder, runtime, start) =
+            (Arc::new(Recorder::new(testbed.channels())), testbed.runtime(), testbed.ledger());
         let mut watchers = JoinSet::new();
         let watch = |_| {
             let (events, watch) = watch::channel(Vec::new());
-            watchers.spawn_on(keep_watching(recorder.clone(), start.revision, events), &runtime);
+            watchers.spawn_on(watch_all_changes(recorder.clone(), start.revision, events), &runtime);
             watch
         };
         let watches = (0..WATCHERS).map(watch).collect();
-        let (jobs, stop, competitors) = (rig.jobs.clone(), watch::Sender::new(false), JoinSet::new());
-        Self { recorder, jobs, runtime, start, stop, competitors, watches, _watchers: watchers }
+        let (jobs, stop, clients) = (testbed.jobs.clone(), watch::Sender::new(false), JoinSet::new());
+        Self { recorder, jobs, runtime, start, stop, clients, watches, _watchers: watchers }
     }
 
     /// A job on each node that lasts through every fault, and clients that fight over the other GPUs.
-    pub fn busy(rig: &Rig, seed: u64) -> Self {
-        let mut workload = Self::quiet(rig);
+    pub fn with_clients(testbed: &Testbed, seed: u64) -> Self {
+        let mut workload = Self::watchers_only(testbed);
         for (node, status) in [("n1", 0), ("n2", 7)] {
-            workload.launch(Ask::gpus(1).on(node).running(&rig.jobs, Life::Resident, status));
+            workload.launch(RequestBuilder::gpus(1).on(node).running(&testbed.jobs, JobLength::UntilStopped, status));
         }
-        workload.compete(seed);
+        workload.start_clients(seed);
         workload
     }
 
-    pub fn compete(&mut self, seed: u64) {
+    pub fn start_clients(&mut self, seed: u64) {
         self.stop.send_replace(false);
         let mut seeds = fastrand::Rng::with_seed(seed);
-        for _ in 0..COMPETITORS {
-            let competitor = Competitor { recorder: self.recorder.clone(), jobs: self.jobs.clone(), rng: seeds.fork() };
-            self.competitors.spawn_on(competitor.run(self.stop.subscribe()), &self.runtime);
+        for _ in 0..CLIENTS {
+            let client = RandomClient { recorder: self.recorder.clone(), jobs: self.jobs.clone(), rng: seeds.fork() };
+            self.clients.spawn_on(client.run(self.stop.subscribe()), &self.runtime);
         }
     }
 
-    pub fn stop_competing(&mut self) {
+    pub fn stop_clients(&mut self) {
         self.stop.send_replace(true);
-        self.runtime.block_on(std::mem::take(&mut self.competitors).join_all());
+        self.runtime.block_on(std::mem::take(&mut self.clients).join_all());
     }
 
-    /// From now on, call the controllers that are in the rig's group now.
-    pub fn follow(&self, rig: &Rig) {
-        *self.recorder.controllers.lock().unwrap() = rig.channels();
+    /// From now on, call the controllers that are in the testbed's group now.
+    pub fn use_current_group(&self, testbed: &Testbed) {
+        *self.recorder.controllers.lock().unwrap() = testbed.channels();
     }
 
     /// The time, as the history has it.
@@ -88,11 +89,11 @@ impl Workload {
     }
 
     pub fn call(&self, op: impl Into<Op>) -> Outcome {
-        self.runtime.block_on(self.recorder.persist(&op.into()))
+        self.runtime.block_on(self.recorder.call_until_known(&op.into()))
     }
 
     #[track_caller]
-    pub fn done(&self, op: impl Into<Op>) -> v1::Allocation {
+    pub fn call_ok(&self, op: impl Into<Op>) -> v1::Allocation {
         match self.call(op) {
             Outcome::Done(allocation) => *allocation,
             other => panic!("{other:?}"),
@@ -101,37 +102,39 @@ impl Workload {
 
     /// Submits a job, and waits until it has tried its locks.
     #[track_caller]
-    pub fn launch(&self, job: Ask) -> v1::Allocation {
-        let job = self.done(job);
+    pub fn launch(&self, job: RequestBuilder) -> v1::Allocation {
+        let job = self.call_ok(job);
         eventually("the job has begun", || self.jobs.launches().iter().any(|launch| launch.key == job.key));
-        self.done(Op::Get(job.id))
+        self.call_ok(Op::Get(job.id))
     }
 
     #[track_caller]
     pub fn await_state(&self, id: u64, state: v1::State) -> v1::Allocation {
-        wait_for(&format!("{id} is {state:?}"), || Some(self.done(Op::Get(id))).filter(|found| found.state() == state))
+        wait_for(&format!("{id} is {state:?}"), || {
+            Some(self.call_ok(Op::Get(id))).filter(|found| found.state() == state)
+        })
     }
 
-    /// Until the competitors have had this many more writes acknowledged.
+    /// Until the clients have had this many more writes acknowledged.
     #[track_caller]
     pub fn await_writes(&mut self, count: u64) {
         let goal = self.recorder.writes.load(Ordering::Relaxed) + count;
         eventually("more writes are acknowledged", || {
-            self.competitors.try_join_next().transpose().expect("a competitor failed");
+            self.clients.try_join_next().transpose().expect("a client failed");
             self.recorder.writes.load(Ordering::Relaxed) >= goal
         });
     }
 
-    pub fn cancel_all_but_residents(&self) {
-        for allocation in self.runtime.block_on(self.recorder.live()).iter().filter(|live| live.name != RESIDENT) {
-            self.done(cancel(allocation.id));
+    pub fn cancel_all_but_long_jobs(&self) {
+        for allocation in self.runtime.block_on(self.recorder.live()).iter().filter(|live| live.name != LONG_JOB_NAME) {
+            self.call_ok(cancel(allocation.id));
         }
     }
 
     /// Ends all reservations, and lets every job run to its end.
-    pub fn drain(&mut self) {
-        self.stop_competing();
-        self.jobs.dismiss_residents();
+    pub fn end_all_work(&mut self) {
+        self.stop_clients();
+        self.jobs.stop_long_jobs();
         eventually("every allocation has ended", || {
             let live = self.runtime.block_on(self.recorder.live());
             for allocation in live.iter().filter(|live| live.kind() == v1::Kind::Reservation) {
@@ -141,9 +144,9 @@ impl Workload {
         });
     }
 
-    pub fn report(mut self, rig: &Rig) -> Report {
-        self.stop_competing();
-        let ledger = rig.ledger();
+    pub fn report(mut self, testbed: &Testbed) -> Report {
+        self.stop_clients();
+        let ledger = testbed.ledger();
         let watched = |watch: &watch::Receiver<Vec<v1::WatchEvent>>| {
             let last = || watch.borrow().last().map_or(self.start.revision, |event| event.revision);
             eventually("a watcher has caught up or given up", || {
@@ -155,10 +158,10 @@ impl Workload {
         let calls = std::mem::take(&mut *self.recorder.calls.lock().unwrap());
         let history = History { start: self.start, calls, watches, launches: self.jobs.launches() };
         Report {
-            verdict: judge(&history, &ledger),
+            history_check: check_history(&history, &ledger),
             clashes: self.jobs.clashes(),
             locks_taken: self.jobs.locks_taken(),
-            audit: rig.cluster.cli.run("audit --timeout 60"),
+            audit: testbed.cluster.cli.run("audit --timeout 60"),
             history,
             ledger,
         }
@@ -166,12 +169,12 @@ impl Workload {
 
     /// Drains the workload, and fails unless the judges looked at every kind of thing and found nothing.
     #[track_caller]
-    pub fn finish(mut self, rig: &Rig) -> Report {
-        self.drain();
-        let report = self.report(rig);
-        report.assert_silent();
+    pub fn finish(mut self, testbed: &Testbed) -> Report {
+        self.end_all_work();
+        let report = self.report(testbed);
+        report.assert_no_violations();
         for what in ["device windows in the ledger", "replies checked for staleness", "watch events", "exit statuses"] {
-            assert!(report.verdict.checked.get(what) > Some(&0), "no {what}:\n{report}");
+            assert!(report.history_check.checked.get(what) > Some(&0), "no {what}:\n{report}");
         }
         assert!(report.locks_taken > 0, "{report}");
         report
@@ -181,7 +184,7 @@ impl Workload {
 pub struct Report {
     pub history: History,
     pub ledger: v1::ListResponse,
-    pub verdict: Verdict,
+    pub history_check: CheckResult,
     pub clashes: Vec<String>,
     pub locks_taken: usize,
     pub audit: CommandOutput,
@@ -189,14 +192,17 @@ pub struct Report {
 
 impl Report {
     #[track_caller]
-    pub fn assert_silent(&self) {
-        assert!(self.verdict.findings.is_empty() && self.clashes.is_empty() && self.audit.status == Some(0), "{self}");
+    pub fn assert_no_violations(&self) {
+        assert!(
+            self.history_check.violations.is_empty() && self.clashes.is_empty() && self.audit.status == Some(0),
+            "{self}"
+        );
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "The judge of histories:\n{}", self.verdict)?;
+        write!(f, "The judge of histories:\n{}", self.history_check)?;
         writeln!(
             f,
             "The judge on the nodes:\n{:>9} GPU locks taken\n{:>9} clashes",

@@ -35,9 +35,9 @@ impl Recorder {
         AllocationsClient::new(fastrand::choice(&*self.controllers.lock().unwrap()).unwrap().clone())
     }
 
-    pub async fn try_once(&self, op: &Op, patience: Duration) -> Outcome {
+    pub async fn try_once(&self, op: &Op, limit: Duration) -> Outcome {
         let invoked = self.now();
-        let outcome = match timeout(patience, send(self.any_controller(), op.clone())).await {
+        let outcome = match timeout(limit, send(self.any_controller(), op.clone())).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(status)) if !is_transient(&status) => match refusal::details(&status) {
                 (reason, _) if reason.is_empty() => {
@@ -56,7 +56,7 @@ impl Recorder {
     }
 
     /// Retries, at any controller and under the same key, until the outcome is known.
-    pub async fn persist(&self, op: &Op) -> Outcome {
+    pub async fn call_until_known(&self, op: &Op) -> Outcome {
         let began = Instant::now();
         loop {
             match self.try_once(op, Duration::from_millis(400) + began.elapsed() / 2).await {
@@ -68,7 +68,7 @@ impl Recorder {
     }
 
     pub async fn live(&self) -> Vec<v1::Allocation> {
-        match self.persist(&Op::List).await {
+        match self.call_until_known(&Op::List).await {
             Outcome::Listed(page) if page.next_page_token.is_empty() => page.allocations,
             other => panic!("the backlog should fit one page: {other:?}"),
         }

@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use berth_proto::v1::{self, request::Limit, request::Start};
 
 use crate::faults::history::{CAPPED_ACCOUNT, Op};
-use crate::faults::locking_jobs::{Jobs, Life};
+use crate::faults::locking_jobs::{JobLength, LockingJobs};
 
 /// The name of jobs that the competing clients leave alone.
-pub const RESIDENT: &str = "resident";
+pub const LONG_JOB_NAME: &str = "resident";
 
 fn new_key() -> String {
     static COUNT: AtomicU64 = AtomicU64::new(0);
@@ -18,9 +18,9 @@ fn new_key() -> String {
 
 /// A request, which is a reservation until it is given work.
 #[derive(Clone)]
-pub struct Ask(pub v1::CreateRequest);
+pub struct RequestBuilder(pub v1::CreateRequest);
 
-impl Ask {
+impl RequestBuilder {
     /// For an hour, on one node, with one core.
     pub fn gpus(count: u32) -> Self {
         let gpus = Some(v1::GpuRequest { per_node: Some(count), ..Default::default() });
@@ -52,7 +52,7 @@ impl Ask {
         self
     }
 
-    pub fn no_sooner_than_in(mut self, delay: Duration) -> Self {
+    pub fn not_before_in(mut self, delay: Duration) -> Self {
         self.request().start = Some(Start::NotBefore((SystemTime::now() + delay).into()));
         self
     }
@@ -62,7 +62,7 @@ impl Ask {
         self
     }
 
-    pub fn under_the_cap(mut self) -> Self {
+    pub fn in_capped_account(mut self) -> Self {
         self.request().terms.get_or_insert_default().account = CAPPED_ACCOUNT.into();
         self
     }
@@ -73,19 +73,19 @@ impl Ask {
         self
     }
 
-    pub fn running(mut self, jobs: &Jobs, life: Life, status: u8) -> Self {
-        self.0.work = Some(jobs.work(&self.0.key, life, status));
-        if let Life::Millis(_) = life {
+    pub fn running(mut self, jobs: &LockingJobs, length: JobLength, status: u8) -> Self {
+        self.0.work = Some(jobs.work(&self.0.key, length, status));
+        if let JobLength::Millis(_) = length {
             return self.lasting(Duration::from_secs(120));
         }
-        self.0.name = RESIDENT.into();
+        self.0.name = LONG_JOB_NAME.into();
         self.lasting(Duration::from_hours(12))
     }
 }
 
-impl From<Ask> for Op {
-    fn from(ask: Ask) -> Self {
-        Self::Create(Box::new(ask.0))
+impl From<RequestBuilder> for Op {
+    fn from(request: RequestBuilder) -> Self {
+        Self::Create(Box::new(request.0))
     }
 }
 
