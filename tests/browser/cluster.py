@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 BERTH = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[2] / "target")).resolve() / "debug/berth"
-# Only a bound on a hang. No test passes by being quick.
-PATIENCE_S = 120
+# This only bounds a hang. No test depends on being quicker than some time.
+TIMEOUT_S = 120
 
 T = TypeVar("T")
 
 
-def until(what: str, look: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE_S
-    while not (found := look()):
+def wait_for(what: str, poll: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + TIMEOUT_S
+    while not (found := poll()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.1)
     return found
 
 
 def fleet(nodes: int, gpus: int) -> str:
-    """Like nodes, n1 and up, with two cores for each GPU."""
+    """A fleet file of identical nodes, named from n1 up, with two cores for each GPU."""
     return f"""
         [[nodes]]
         names = "n[1-{nodes}]"
@@ -43,7 +43,7 @@ class Person:
     def __init__(self, config: Path, cleanup: ExitStack) -> None:
         self.config = config
         self.cleanup = cleanup
-        self.timeout_s = PATIENCE_S
+        self.timeout_s = TIMEOUT_S
 
     def spawn(self, line: str) -> subprocess.Popen[str]:
         """`line` is split as a shell would split it. The process is stopped when the test ends."""
@@ -82,7 +82,7 @@ class Cluster:
         self.operator = Person(folder / "client.toml", cleanup)
         (folder / "fleet.toml").write_text(fleet_file)
         dev = self.operator.spawn(f"dev --data . --fleet fleet.toml --replicas {replicas}")
-        until("the cluster is ready", lambda: self.operator.config.exists() or dev.poll() is not None)
+        wait_for("the cluster is ready", lambda: self.operator.config.exists() or dev.poll() is not None)
         assert dev.poll() is None
 
     def user(self, name: str) -> Person:
@@ -101,7 +101,7 @@ class Cluster:
         return list(json.loads((self.folder / "processes.json").read_text()))
 
     def leader(self) -> dict[str, Any]:
-        address = until("there is a leader", lambda: self.operator.book("cluster status")["leader"])
+        address = wait_for("there is a leader", lambda: self.operator.book("cluster status")["leader"])
         return next(process for process in self.processes() if process["address"] == address)
 
     def signal(self, process: dict[str, Any], number: int) -> None:

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from cluster import PATIENCE_S, Cluster, Person, fleet
+from cluster import TIMEOUT_S, Cluster, Person, fleet
 from playwright.sync_api import Browser, expect, sync_playwright
 from screen import Screen
 
-expect.set_options(timeout=PATIENCE_S * 1000)
+expect.set_options(timeout=TIMEOUT_S * 1000)
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +38,7 @@ def look(browser: Browser, start: object) -> Iterator[Callable[[Person], Screen]
     screens: list[Screen] = []
     # Half an hour off UTC's hours, and not the zone of `berth ui`, so that a time in the wrong zone shows.
     with browser.new_context(viewport={"width": 1360, "height": 760}, timezone_id="Asia/Kolkata") as context:
-        context.set_default_timeout(PATIENCE_S * 1000)
+        context.set_default_timeout(TIMEOUT_S * 1000)
 
         def open_page(person: Person) -> Screen:
             screens.append(Screen(context.new_page(), person))

@@ -1,8 +1,8 @@
-"""The page in a browser's tab, as someone who looks at it finds things."""
+"""The page in a browser's tab, with ways to find things on it as a user would."""
 
 from pathlib import Path
 
-from cluster import Person, until
+from cluster import Person, wait_for
 from playwright.sync_api import Locator, Page, expect
 
 Point = tuple[float, float]
@@ -46,10 +46,10 @@ class Screen:
         return text in dict(self.labels())
 
     def place_of(self, text: str) -> Point:
-        return until(f"the timeline shows {text}", lambda: dict(self.labels()).get(text))
+        return wait_for(f"the timeline shows {text}", lambda: dict(self.labels()).get(text))
 
     def height_of(self, index: int) -> float:
-        """Of the row of the first node's GPU."""
+        """The height in the window of the row for this GPU of the first node."""
         return next(y for text, (_, y) in self.labels() if text == str(index))
 
     def click(self, text: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from cluster import Cluster, Person, until
+from cluster import Cluster, Person, wait_for
 from playwright.sync_api import expect
 from screen import Screen
 
@@ -76,7 +76,7 @@ def test_the_keyboard_alone_reserves_inspects_and_cancels(cluster: Cluster, look
     screen.press("?")
     expect(screen["keys"]).to_be_visible()
     screen.press("Escape", "/", "n", "2")
-    until("only n2 is left", lambda: screen.shows("n2") and not screen.shows("n1"))
+    wait_for("only n2 is left", lambda: screen.shows("n2") and not screen.shows("n1"))
     screen.press("Enter", *["ArrowRight"] * 5, *["Shift+ArrowRight"] * 7, "Shift+ArrowDown")
     expect(screen["spoken"]).to_contain_text("2 GPUs for 2h")
     screen.press("Enter")

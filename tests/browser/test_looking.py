@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from itertools import pairwise
 
-from cluster import Cluster, Person, fleet, until
+from cluster import Cluster, Person, fleet, wait_for
 from playwright.sync_api import expect
 from screen import Screen
 
@@ -27,12 +27,12 @@ def test_a_bar_lies_on_its_gpus_and_its_time_and_comes_and_goes_live(cluster: Cl
 
     ana.book(f"release {first['id']}")
     expect(screen["summary"]).to_contain_text("0 of 8 GPUs held")
-    until("its bar has gone", lambda: not screen.shows("first"))
+    wait_for("its bar has gone", lambda: not screen.shows("first"))
 
 
 def test_what_ended_before_the_page_was_opened_is_there_too(cluster: Cluster, look: Look) -> None:
     past = cluster.operator.book("submit -J past --gpus 8 --wrap 'exit 3'")
-    until("it has failed", lambda: cluster.operator.show(past)["state"] == "failed")
+    wait_for("it has failed", lambda: cluster.operator.show(past)["state"] == "failed")
     screen = look(cluster.operator)
     screen["timeline"].focus()
 
@@ -40,7 +40,7 @@ def test_what_ended_before_the_page_was_opened_is_there_too(cluster: Cluster, lo
         screen.press("p")
         return "past" in screen["spoken"].inner_text()
 
-    until("the past has been fetched", previous_is_spoken)
+    wait_for("the past has been fetched", previous_is_spoken)
     screen.press("Enter")
     expect(screen["facts"]).to_contain_text(re.compile("Failed job.*Exit code3"))
 
@@ -106,7 +106,7 @@ def test_the_filter_leaves_the_nodes_and_the_queue_that_match(cluster: Cluster, 
 
     def leaves(*names: str) -> None:
         among = ["n1", "n2", "vision", "speech"]
-        until(f"it shows {names}", lambda: tuple(name for name in among if screen.shows(name)) == names)
+        wait_for(f"it shows {names}", lambda: tuple(name for name in among if screen.shows(name)) == names)
         expect(screen["panel"].locator("strong")).to_have_text([name for name in names if name in among[2:]])
 
     for words, left in [("BEN", ["n2", "speech"]), ("n1 h100", ["n1", "vision"]), ("#2", ["n2", "speech"])]:
@@ -140,7 +140,7 @@ def test_zooming_and_panning_bring_a_later_booking_into_sight(cluster: Cluster, 
     ]
     for way in ways:
         screen.button("12h").click()
-        until("it is out of sight", lambda: not screen.shows("later"))
+        wait_for("it is out of sight", lambda: not screen.shows("later"))
         screen.page.mouse.move(x + 300, y)
         way()
         screen.place_of("later")
@@ -166,7 +166,7 @@ def test_it_follows_the_systems_theme_until_one_is_chosen(cluster: Cluster, look
     }"""
 
     def turns(is_dark: bool) -> None:
-        until("the theme changes", lambda: all((red < 128) == is_dark for red in screen.page.evaluate(shades)))
+        wait_for("the theme changes", lambda: all((red < 128) == is_dark for red in screen.page.evaluate(shades)))
 
     turns(is_dark=False)
     screen.page.emulate_media(color_scheme="dark")

@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Callable
 
-from cluster import Cluster, Person, fleet, until
+from cluster import Cluster, Person, fleet, wait_for
 from playwright.sync_api import Route, expect
 from screen import Screen
 
@@ -98,12 +98,12 @@ def test_a_job_that_waits_for_a_stopped_node_is_not_drawn_on_the_one_that_it_has
     def bars() -> list[float]:
         return [y for text, (_, y) in screen.labels() if text == "wide"]
 
-    until("it is drawn on both nodes", lambda: len(bars()) == 2)
+    wait_for("it is drawn on both nodes", lambda: len(bars()) == 2)
     agent = next(process for process in cluster.processes() if process["name"] == "n2")
     cluster.signal(agent, signal.SIGSTOP)
     try:
         cluster.operator.output(f"cancel {wide['id']}")
-        until("it is drawn on one node", lambda: len(bars()) == 1)
+        wait_for("it is drawn on one node", lambda: len(bars()) == 1)
         assert abs(bars()[0] - screen.place_of("n2")[1]) < 5
     finally:
         cluster.signal(agent, signal.SIGCONT)

@@ -69,8 +69,7 @@ fn a_shared_slot_leaves_its_node_free_and_its_drive_stays_held_across_a_restart(
     assert_eq!(counts(&cluster.cli, ""), ["1 7 2", "1 1 0", "0 0 0"]);
     assert_eq!(cluster.cli.ok("run -c7 --gpus 2 echo beside"), "beside\n");
 
-    cluster.controllers[0].kill();
-    cluster.controllers[0].start();
+    cluster.controllers[0].restart();
     cluster.await_agents();
     assert_eq!(paths(&cluster.cli.json("graph show")), ["/cluster0", "/cluster0/r0", SSD]);
     assert_eq!(cluster.cli.json("when job.yaml")["blocked_by"], json!([job]));
@@ -136,8 +135,7 @@ fn jobspecs_inside_a_reservation_take_turns_on_its_drive_and_claim_nothing_outsi
     cluster.write("rack.yaml", &format!("version: 999\n{rack}\n{tasks}"));
     let whole = cluster.cli.id(&format!("submit --in {outer} rack.yaml"));
     assert_eq!(cluster.cli.await_state(whole, "running")["nodes"][0]["cores"], json!([0, 1, 2, 3]));
-    cluster.controllers[0].kill();
-    cluster.controllers[0].start();
+    cluster.controllers[0].restart();
     cluster.await_agents();
     assert_eq!(cluster.cli.json("when -N2 -c4")["state"], "running");
     assert_eq!(counts(&cluster.cli, "-s allocated"), ["1 4 0"]);

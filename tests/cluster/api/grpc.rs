@@ -13,7 +13,7 @@ use tonic::transport::Channel;
 use crate::harness::{Cluster, current_user, eventually, fleet};
 
 fn channel(cluster: &Cluster, controller: usize, role: &str, name: &str) -> Channel {
-    cluster.credentials(role, name).channel(&cluster.address(controller).parse().unwrap())
+    cluster.dial(controller, &cluster.credentials(role, name))
 }
 
 fn one_gpu(key: impl ToString) -> v1::CreateRequest {

@@ -1,4 +1,4 @@
-//! A write that was refused stays refused. Repeating a command stands for a try that was delayed on its way.
+//! A write that was refused stays refused under its key. A repeated command plays a try that was delayed on its way.
 
 use std::cell::RefCell;
 
@@ -24,11 +24,11 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
         (format!("requeue {next} --key requeue"), "allocation 3"),
         ("node remove n1 --key remove".to_owned(), "is connected"),
     ];
-    // A retry is told the cause for as long as there is one.
+    // A retry is told the cause for as long as that cause holds.
     for (line, cause) in refused.iter().chain(&refused) {
         cli.refuses(line, 1, cause);
     }
-    // This is no error, but neither may it reach the job's next run.
+    // Cancelling an ended job is not an error, but a retry of it must not cancel the job's next run.
     let too_late = format!("cancel {ended} --key late");
     cli.ok(&too_late);
 
@@ -46,7 +46,7 @@ fn a_refusal_stands_under_its_key_when_its_cause_is_gone_and_the_controller_has_
     assert_eq!((&cli.show(next)["state"], cli.rows("nodes").len()), (&"running".into(), 1));
     assert!(!cli.ok("actions").contains("remove"));
 
-    // The key itself is free for a request that was mended.
+    // The key can still be used for a corrected request.
     cli.ok("alloc -g1 -t2h --at 2035-01-01T09:00:00Z --key window");
 }
 

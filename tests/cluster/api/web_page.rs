@@ -40,7 +40,7 @@ impl Page {
         Self { process, address, secret }
     }
 
-    /// As the page would send it, but for the headers in `changes`. An empty one is left out.
+    /// Sends a request as the page would, except for the headers in `changes`. One with an empty value is left out.
     fn send(&self, request: &str, changes: &[(&str, &str)], body: &Value) -> Response {
         let (origin, bearer) = (format!("http://{}", self.address), format!("Bearer {}", self.secret));
         let mut headers = vec![
@@ -109,7 +109,8 @@ fn only_the_page_with_its_own_secret_is_answered() {
 #[test]
 fn the_browser_is_given_a_private_file_and_not_the_secret() {
     let cluster = Cluster::start(1, "");
-    // A shell writes it, or a child that another test has just forked could hold it open, and it could not be run.
+    // A shell writes the program. If this process did, a child that another test has just forked could inherit the open
+    // file, and running it would fail with "text file busy".
     let install = r#"mkdir bin && printf '#!/bin/sh\necho "$@" >opened\n' >bin/xdg-open && chmod +x bin/xdg-open"#;
     assert!(Command::new("sh").args(["-c", install]).current_dir(cluster.path("")).status().unwrap().success());
     let mut command = cluster.cli.command("ui --timeout 60");

@@ -16,7 +16,7 @@ const HOUR: i64 = 3600;
 const DAY: u64 = 86_400;
 
 fn shift_all_clocks(testbed: &Testbed, seconds: u64) {
-    testbed.machines.iter().for_each(|machine| machine.shift_clock(seconds as i64));
+    testbed.hosts.iter().for_each(|host| host.shift_clock(seconds as i64));
 }
 
 fn status(testbed: &Testbed) -> v1::ClusterStatus {
@@ -34,7 +34,7 @@ fn days_ahead(testbed: &Testbed) -> u64 {
     u64::try_from(hours_ahead(testbed)).unwrap() / 24
 }
 
-/// A reservation that is under way, and ends in an hour.
+/// Makes a reservation that is running and ends in an hour.
 fn reserve(workload: &Workload) -> u64 {
     workload.await_state(workload.call_ok(RequestBuilder::gpus(1)).id, State::Running).id
 }
@@ -57,8 +57,8 @@ fn a_leader_whose_clock_is_a_year_ahead_hands_over_and_nothing_expires() {
     let job = workload.launch(RequestBuilder::gpus(1).running(&testbed.jobs, JobLength::UntilStopped, 3));
     let (reservation, booked) = (reserve(&workload), workload.call_ok(booking.clone()));
     let wrong = testbed.await_settled().leader;
-    // One day short, or it would take the other controllers' certificates to have expired.
-    testbed.machines[wrong].shift_clock(364 * DAY as i64);
+    // This is a day short of a year, or that controller would think that the others' certificates have expired.
+    testbed.hosts[wrong].shift_clock(364 * DAY as i64);
     eventually("another controller leads", || testbed.await_settled().leader != wrong);
 
     assert_eq!((days_ahead(&testbed), status(&testbed).time_disputed), (0, false));
@@ -106,7 +106,7 @@ fn a_step_of_all_clocks_during_an_election_is_not_taken_for_an_outage() {
     assert_waits_until_the_time_is_accepted(&testbed, workload, reservation, 2);
 }
 
-/// Until every controller has stored a boot record, which it does when it first hears a leader's time.
+/// Waits until every controller has stored a boot record, which it does when it first hears a leader's time.
 fn await_boot_records(testbed: &Testbed) {
     let has_one = |&member: &usize| testbed.cluster.controllers[member].data.join("clock").exists();
     eventually("every controller has a boot record", || testbed.group.iter().all(has_one));
@@ -118,13 +118,13 @@ pub enum HostHistory {
     Rebooted,
 }
 
-/// Kills all controllers, and starts them with their clocks `seconds` from the true time. 0 mends the clocks.
+/// Kills all controllers, and starts them with their clocks `seconds` away from the true time.
 pub fn restart_with_clocks_off_by(testbed: &mut Testbed, seconds: i64, hosts: HostHistory) {
     testbed.kill_all();
-    for machine in &testbed.machines {
-        machine.shift_clock(seconds);
+    for host in &testbed.hosts {
+        host.shift_clock(seconds);
         if hosts == HostHistory::Rebooted {
-            machine.reboot();
+            host.reboot();
         }
     }
     testbed.start_all();
@@ -136,7 +136,7 @@ pub fn correct_clocks(testbed: &Testbed) {
     eventually("the dispute is over", || !status(testbed).time_disputed);
 }
 
-/// The agents are restarted, since their clocks must not jump while they run.
+/// Kills the agents and returns control of their clocks, which must not jump while an agent runs.
 fn take_agents_down(testbed: &mut Testbed) -> Vec<HostFaults> {
     testbed.cluster.agents.iter_mut().for_each(Daemon::kill);
     testbed.cluster.agents.iter_mut().map(HostFaults::attach).collect()
@@ -201,18 +201,18 @@ fn wrong_clocks_harm_nothing_in_a_group_of_one() {
 #[test]
 fn a_boot_clock_counts_for_more_than_the_kernels_word() {
     let testbed = Testbed::one_controller("");
-    testbed.machines[0].set_clock_synchronised(true);
+    testbed.hosts[0].set_clock_synchronised(true);
     assert_wrong_clocks_harm_nothing(testbed, HostHistory::StayedUp);
 }
 
 #[test]
 fn the_agents_counts_count_for_more_than_the_kernels_word() {
     let testbed = Testbed::one_controller("");
-    testbed.machines[0].set_clock_synchronised(true);
+    testbed.hosts[0].set_clock_synchronised(true);
     assert_wrong_clocks_harm_nothing(testbed, HostHistory::Rebooted);
 }
 
-/// All but the first controller's host have rebooted meanwhile.
+/// Restarts the group after an outage of `days`, during which every host but the first controller's has rebooted.
 fn restart_after(days: u64) -> (Testbed, Workload, u64) {
     let mut testbed = Testbed::start();
     let workload = Workload::watchers_only(&testbed);
@@ -220,8 +220,8 @@ fn restart_after(days: u64) -> (Testbed, Workload, u64) {
     await_boot_records(&testbed);
     testbed.kill_all();
     shift_all_clocks(&testbed, days * DAY);
-    testbed.machines[0].shift_boot_clock((days * DAY) as i64);
-    testbed.machines[1..].iter().for_each(HostFaults::reboot);
+    testbed.hosts[0].shift_boot_clock((days * DAY) as i64);
+    testbed.hosts[1..].iter().for_each(HostFaults::reboot);
     testbed.start_all();
     (testbed, workload, reservation)
 }
@@ -268,10 +268,10 @@ fn after_a_power_cut_the_kernel_vouches_and_a_job_that_began_meanwhile_keeps_its
     let job = testbed.cluster.start_job("-g1 -t1h", "job", 0);
     assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, true));
 
-    testbed.machines[0].set_clock_synchronised(true);
+    testbed.hosts[0].set_clock_synchronised(true);
     testbed.cluster.cli.await_state(reservation, "completed");
     assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (3, false));
-    // A new session brings the job's remaining time afresh.
+    // In a new session, the agent is told the job's remaining time again.
     restart_with_clocks_off_by(&mut testbed, 3 * HOUR, HostHistory::StayedUp);
     testbed.cluster.await_agents();
     testbed.cluster.cli.ok("run -N2 true");
@@ -294,7 +294,7 @@ fn a_folder_with_no_boot_record_is_believed_for_the_pause_of_an_upgrade_and_no_l
         take_agents_down(&mut testbed);
         testbed.kill_all();
         std::fs::remove_file(testbed.cluster.controllers[0].data.join("clock")).unwrap();
-        testbed.machines[0].shift_clock(seconds);
+        testbed.hosts[0].shift_clock(seconds);
         testbed.start_all();
         assert_eq!((hours_ahead(&testbed), status(&testbed).time_disputed), (0, is_disputed));
     }
@@ -307,14 +307,14 @@ fn a_restore_onto_a_wrong_clock_harms_nothing() {
     cluster.cli.ok("cluster backup backup");
     cluster.controllers[0].kill();
     std::fs::remove_dir_all(&cluster.controllers[0].data).unwrap();
-    let machine = HostFaults::attach(&mut cluster.controllers[0]);
-    machine.shift_clock(8 * HOUR);
+    let host = HostFaults::attach(&mut cluster.controllers[0]);
+    host.shift_clock(8 * HOUR);
     cluster.controllers[0].start();
     cluster.cli.ok("cluster restore backup --timeout 60");
     cluster.await_agents();
     assert_eq!(cluster.cli.json("cluster status")["time_disputed"], true);
 
-    machine.shift_clock(0);
+    host.shift_clock(0);
     eventually("the dispute is over", || cluster.cli.json("cluster status")["time_disputed"] == false);
     cluster.write("job.go", "");
     cluster.cli.await_state(job, "completed");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_proto::v1;
 
-/// In a job's environment: the status with which it will exit.
+/// The environment variable that holds the status with which a job will exit.
 pub const STATUS_VARIABLE: &str = "STATUS";
 /// An account, and how many GPUs it may hold at once.
 pub const CAPPED_ACCOUNT: &str = "lab";
@@ -16,7 +16,7 @@ pub enum Op {
     Cancel(v1::CancelRequest),
     Release(v1::ReleaseRequest),
     Get(u64),
-    /// Of the live allocations, which fit one page.
+    /// Lists the live allocations, which must fit one page.
     List,
 }
 
@@ -24,9 +24,9 @@ pub enum Op {
 pub enum Outcome {
     Done(Box<v1::Allocation>),
     Listed(v1::ListResponse),
-    /// With the reason from its `ErrorInfo`. Nothing has changed.
+    /// The call changed nothing. This is the reason from its `ErrorInfo`.
     Refused(String),
-    /// It may have taken effect, or may yet.
+    /// The call may have taken effect, or may still do so.
     Unknown,
 }
 
@@ -34,7 +34,7 @@ pub enum Outcome {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub op: Op,
-    /// On the one clock that all clients share.
+    /// When the call was sent, on a clock that all clients share.
     pub invoked: Duration,
     pub returned: Duration,
     pub outcome: Outcome,
@@ -51,7 +51,7 @@ impl Call {
     }
 }
 
-/// A job's own note that one of its tasks began.
+/// A task's own record that it began.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Launch {
     pub key: String,
@@ -63,12 +63,16 @@ pub struct History {
     /// The whole ledger before the first call.
     pub start: v1::ListResponse,
     pub calls: Vec<Call>,
-    /// What each watcher received, from the start's revision on, over however many connections.
+    /// The events that each watcher received after the revision of `start`, over all of its connections.
     pub watches: Vec<Vec<v1::WatchEvent>>,
     pub launches: Vec<Launch>,
 }
 
 impl History {
+    pub fn lists(&self) -> impl Iterator<Item = &v1::ListResponse> {
+        self.calls.iter().filter_map(|call| if let Outcome::Listed(page) = &call.outcome { Some(page) } else { None })
+    }
+
     pub fn creates(&self) -> impl Iterator<Item = (&v1::CreateRequest, &Call)> {
         self.calls
             .iter()

@@ -1,6 +1,7 @@
-//! The test jobs, which are also the judge on the node: each locks every GPU that it is given, or leaves evidence.
+//! Test jobs that check on the node that no GPU is shared. Each locks a file for every GPU that it is given, and
+//! records a clash if another job holds that lock.
 //!
-//! These locks are the jobs' own. The agent knows nothing of them.
+//! The locks belong to the jobs, so the check does not depend on the agent's own locks.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -25,15 +26,15 @@ echo "$KEY $BERTH_RANK" >> launches
 #[derive(Clone, Copy)]
 pub enum JobLength {
     Millis(u32),
-    /// Until [`LockingJobs::stop_long_jobs`].
+    /// A long job, which runs until [`LockingJobs::stop_long_jobs`].
     UntilStopped,
-    /// A resident that ignores SIGTERM, and so keeps its GPUs through its whole grace.
+    /// A long job that ignores SIGTERM, and so keeps its GPUs until its grace period ends.
     SlowToDie,
 }
 
 pub struct LockingJobs {
     folder: PathBuf,
-    /// Residents wait for this lock, so they also end if the test does.
+    /// Long jobs wait for this lock, so they also end if the test's process dies.
     stop_lock: File,
 }
 

@@ -25,7 +25,7 @@ fn spread(mut times: Vec<Duration>) -> String {
     shares.map(|(name, share)| format!("{name} {:.1?}", times[((times.len() - 1) * share).div_ceil(100)])).join(", ")
 }
 
-/// The highest term, once every member answers.
+/// Waits until every member answers, and returns the highest Raft term.
 fn term(cluster: &Cluster, runtime: &Runtime) -> u64 {
     let status =
         async || cluster.client().cluster(|mut stub| async move { stub.status(v1::StatusRequest {}).await }).await;
@@ -40,7 +40,7 @@ async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Resul
     let mut times = Vec::new();
     while Instant::now() < end {
         let began = Instant::now();
-        // Every other one is for now, so that the agents are kept busy too.
+        // Every second booking starts at once, so that the agents are kept busy too.
         let booked =
             stub.create(if times.len() % 2 == 0 { later() } else { RequestBuilder::gpus(1).0 }).await?.into_inner();
         times.push(began.elapsed());

@@ -1,4 +1,4 @@
-//! The life of a group: it grows, loses its leader, shrinks, and is lost and restored, while jobs run.
+//! While jobs run, a group grows, loses its leader, shrinks, and is lost and restored.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -53,7 +53,7 @@ fn a_group_grows_loses_its_leader_shrinks_and_is_restored_while_jobs_run() {
     let launches = testbed.jobs.launches().len();
     eventually("more jobs have run", || testbed.jobs.launches().len() >= launches + 5);
     workload.stop_clients();
-    // With the forgotten job still running, nothing that has started may have had its devices.
+    // The job that the backup lacks is still running, so nothing that has started since may have had its devices.
     let since = testbed.ledger().allocations.into_iter().filter(|allocation| allocation.id > forgotten.id);
     for started in since.filter(|allocation| allocation.attempt > 0) {
         let shares = devices(&started).any(|device| devices(&forgotten).any(|held| held == device));
@@ -89,7 +89,7 @@ fn restore_onto_other_addresses(testbed: &mut Testbed) {
     testbed.await_recovery();
 }
 
-/// `recovered` was running, so its node brings it back.
+/// `recovered` is a job that the backup lacks. It was running, so its node reports it and it comes back.
 fn assert_lost_only_what_followed_the_backup(
     first: &Report,
     backing_up: Range<Duration>,

@@ -1,7 +1,8 @@
-//! Fault runs on real processes.
+//! Fault injection into real processes, in the style of Jepsen.
 //!
-//! A `testbed` is a cluster that can be broken, a `workload` records what its clients saw, and the `nemesis` strikes the
-//! faults. The `judge` reads the histories, and the `jobs` watch each other on the nodes.
+//! The `testbed` is a cluster that can be broken, and the `nemesis` injects faults into it. The `workload` makes calls
+//! and records them as a `history`, which the `checker` then reads. The `locking_jobs` check on the nodes that no GPU
+//! is shared. The other files are tests.
 
 mod checker;
 mod clocks;

@@ -1,4 +1,5 @@
-//! Each judge catches the fault that it is there for, and each guard alone makes its fault harmless.
+//! Each checker catches the planted fault that it exists for. With one of two safeguards still in place, no harm is
+//! done.
 
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ fn a_bad_plan_with_no_overlap_check_is_caught_by_the_histories_and_the_audit() {
 #[test]
 fn a_bad_plan_alone_does_no_harm() {
     let (second, report) = book_the_same_gpus_twice("BadPlan");
-    // A sound planner would have booked it for later.
+    // A correct planner would have booked it for later. The ledger refused the bad plan, so it is left queued.
     assert!(matches!(&second, Outcome::Done(second) if second.state() == State::Queued), "{second:?}");
     report.assert_no_violations();
 }
@@ -72,10 +73,10 @@ fn a_false_release_alone_does_no_harm() {
     assert_eq!(report.audit.status, Some(0), "{report}");
 }
 
-/// With one controller, since an election or a snapshot would sync the log.
+/// This uses one controller, since an election or a snapshot would sync the log.
 fn cut_the_power_after_a_booking(planted: &str, tail: UnsyncedTail) -> Report {
     let mut testbed = Testbed::one_controller(planted);
-    // A restart puts the set-up on disk.
+    // A restart syncs what was written so far, so that only the booking can be lost.
     testbed.kill_all();
     testbed.start_all();
     let workload = Workload::watchers_only(&testbed);
@@ -93,7 +94,7 @@ fn a_reply_before_the_sync_is_caught_by_a_power_cut() {
     }
 }
 
-/// Once it leads, that controller books the retry again, which the others refuse.
+/// Once it leads, the controller that lacks the key books the retry a second time, and the others refuse that entry.
 #[test]
 fn keys_left_out_of_a_snapshot_are_caught_by_the_digests_and_double_no_write() {
     let (testbed, workload, booking) = book_behind_a_snapshot("KeysLeftOut");

@@ -1,4 +1,4 @@
-//! Faults under competing clients and running jobs.
+//! Runs that inject faults while clients compete for GPUs and jobs run.
 
 use super::nemesis::{Counts, Fault, Nemesis, Target};
 use super::network::Namespaces;
@@ -46,7 +46,7 @@ fn chaos() {
     inject_one_of_each(&mut nemesis);
     while u64::from(nemesis.counts.leader_faults) < leader_faults {
         let rng = &mut nemesis.rng;
-        // Mostly the faults that are quick to strike and heal.
+        // Most choices go to the faults that are quick to inject and heal.
         let (fault, target) = match rng.u8(..20) {
             0 => (rng.choice(Fault::ALL), Target::Follower),
             1..=3 => (rng.choice(Fault::ALL), Target::Leader),

@@ -1,4 +1,4 @@
-//! A cluster of 8 GPUs on 2 nodes, with a hand on each daemon's disk, clock and network.
+//! A cluster of 8 GPUs on 2 nodes, in which a test controls each daemon's disk, clock and network.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
@@ -18,16 +18,16 @@ use super::network::{Network, Proxies};
 use crate::harness::{Cluster, Daemon, WAIT_TIMEOUT, current_user, eventually, fleet, wait_for};
 use crate::support::host_faults::{HostFaults, UnsyncedTail};
 
-/// Few enough that snapshots and purges go on all the time.
+/// This is so low that snapshots and log purges happen all through a test.
 const SNAPSHOT_ENTRIES: u64 = 10;
-/// Where a controller listens while it has moved.
+/// The port to which the `Moved` fault moves a controller.
 const OTHER_PORT: u16 = 7500;
 const FIRST_AGENT_HOST: u8 = 101;
 
 pub struct Testbed {
     pub cluster: Cluster,
-    /// One for each of the cluster's controllers.
-    pub machines: Vec<HostFaults>,
+    /// The disk and clock of each of the cluster's controllers.
+    pub hosts: Vec<HostFaults>,
     /// The controllers that should be members.
     pub group: Vec<usize>,
     pub network: Box<dyn Network>,
@@ -48,12 +48,12 @@ impl Testbed {
         Self::three_controllers(Proxies::new(), "")
     }
 
-    /// `planted` is `BERTH_PLANTED` for every daemon.
+    /// Starts a group of three. Every daemon gets `planted` as its `BERTH_PLANTED`.
     pub fn three_controllers(network: impl Network + 'static, planted: &str) -> Self {
         Self::new(Box::new(network), 3, format!("snapshot_entries = {SNAPSHOT_ENTRIES}"), planted)
     }
 
-    /// One controller, so no election or snapshot comes between the steps of a test.
+    /// Starts a group of one, in which no election or snapshot comes between the steps of a test.
     pub fn one_controller(planted: &str) -> Self {
         Self::new(Box::new(Proxies::new()), 1, String::new(), planted)
     }
@@ -63,8 +63,8 @@ impl Testbed {
         cluster.tuning = tuning;
         let jobs = Arc::new(LockingJobs::in_folder(cluster.path("jobs")));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (machines, group, channels) = Default::default();
-        let mut testbed = Self { cluster, machines, group, network, jobs, planted: planted.into(), channels, runtime };
+        let (hosts, group, channels) = Default::default();
+        let mut testbed = Self { cluster, hosts, group, network, jobs, planted: planted.into(), channels, runtime };
         testbed.group = (0..controllers).map(|_| testbed.start_new_controller()).collect();
         testbed.cluster.cli.ok("cluster init --timeout 60");
         testbed
@@ -81,12 +81,12 @@ impl Testbed {
         testbed
     }
 
-    /// It is in no group yet.
+    /// Starts a controller that is in no group yet, and returns its index.
     pub fn start_new_controller(&mut self) -> usize {
         let index = self.cluster.controllers.len();
         let address = self.address(index);
         let daemon = self.cluster.add_controller();
-        self.machines.push(HostFaults::attach(daemon));
+        self.hosts.push(HostFaults::attach(daemon));
         self.network.attach(daemon, address);
         self.network.open_port(SocketAddrV4::new(*address.ip(), OTHER_PORT));
         daemon.command.env("BERTH_PLANTED", &self.planted);
@@ -131,7 +131,7 @@ impl Testbed {
         Client::new(&addresses, &self.cluster.credentials("operator", &current_user()), WAIT_TIMEOUT)
     }
 
-    /// An operator's call to the group, retried until it is answered. It must not be refused.
+    /// Makes an operator's call, and retries until it is answered. Panics if it is refused.
     #[track_caller]
     pub fn call_leader<T, F>(&self, call: impl Fn(ClusterClient<Channel>) -> F) -> T
     where
@@ -140,7 +140,7 @@ impl Testbed {
         self.runtime.block_on(async { self.client().cluster(call).await }).unwrap()
     }
 
-    /// One try at one controller.
+    /// Makes one call to one controller. `None` if it fails or times out.
     pub fn call_once<T, F>(&self, controller: usize, call: impl FnOnce(ClusterClient<Channel>) -> F) -> Option<T>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -154,7 +154,7 @@ impl Testbed {
         self.call_once(controller, |mut stub| async move { stub.status(v1::StatusRequest {}).await })
     }
 
-    /// How one member stands, in the view of another.
+    /// The status of `member`, as the controller `asked` reports it.
     pub fn member(&self, member: usize, asked: usize) -> Option<v1::Member> {
         self.status(asked)?.members.into_iter().find(|found| found.address == self.cluster.address(member))
     }
@@ -178,7 +178,7 @@ impl Testbed {
         })
     }
 
-    /// Until a restored ledger has all that the nodes know, and so can say that an id is unknown.
+    /// Waits until every node has reported to a restored ledger. Only then does the ledger call an id unknown.
     #[track_caller]
     pub fn await_recovery(&self) {
         self.cluster.await_agents();
@@ -194,7 +194,7 @@ impl Testbed {
         });
     }
 
-    /// Every allocation, ended ones too. If it takes several pages, they are all of one revision.
+    /// Lists every allocation, ended ones too. It starts over unless all pages have the same revision.
     pub fn ledger(&self) -> v1::ListResponse {
         let read = async || {
             let (client, mut ledger) = (self.client(), None::<v1::ListResponse>);
@@ -217,7 +217,7 @@ impl Testbed {
         wait_for("the ledger stands still", || self.runtime.block_on(read()))
     }
 
-    /// All are stopped before any is killed, so that none sees another go.
+    /// Freezes all controllers before it kills any, so that none can react to the death of another.
     pub fn kill_all(&mut self) {
         self.group.iter().for_each(|&member| self.cluster.controllers[member].signal(Signal::SIGSTOP));
         self.group.iter().for_each(|&member| self.cluster.controllers[member].kill());
@@ -230,12 +230,13 @@ impl Testbed {
     /// Cuts the power of all controllers and brings it back. Returns how many bytes of their logs were lost.
     pub fn cut_power(&mut self, tail: UnsyncedTail) -> u64 {
         self.kill_all();
-        let lost = self.group.iter().map(|&member| self.machines[member].lose_unsynced(tail)).sum();
+        let lost = self.group.iter().map(|&member| self.hosts[member].lose_unsynced(tail)).sum();
         self.start_all();
         lost
     }
 
-    /// Keeps a controller down until no other has the log that it needs. True if it then installed a snapshot.
+    /// Keeps a controller down until the others have purged the log entries that it needs, and restarts it. Returns
+    /// true if it then installed a snapshot.
     pub fn force_snapshot_transfer(&mut self, victim: usize, mut write: impl FnMut()) -> bool {
         let installs = |testbed: &Self| {
             testbed.cluster.controllers[victim].log().matches("installing the leader's snapshot").count()

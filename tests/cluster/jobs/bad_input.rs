@@ -1,4 +1,4 @@
-//! Each mistake gets its cause and its exit status, and changes nothing.
+//! Each mistake is refused with its cause and its exit status, and changes nothing.
 
 use std::net::TcpListener;
 

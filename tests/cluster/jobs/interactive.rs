@@ -1,4 +1,4 @@
-//! A command's input, terminal, signals and files, and going back to it.
+//! A running command's input, terminal, signals and output files, and attaching to it again.
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -13,12 +13,7 @@ use crate::harness::{Cli, Cluster, CommandOutput, eventually, fleet};
 use crate::support::terminal::Terminal;
 
 fn spawn_piped(cli: &Cli, line: &str) -> Child {
-    cli.command(line)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap()
+    cli.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 fn run_with_input(cli: &Cli, line: &str, input: Vec<u8>) -> CommandOutput {
@@ -46,7 +41,8 @@ fn input_reaches_every_task_or_the_first_or_none_and_a_task_need_not_read_it() {
     assert_eq!(count("--input none"), "0:0 1:0 2:0");
     let unread = run_with_input(&cluster.cli, "run head -c 2", vec![b'x'; 30_000_000]);
     assert_eq!((unread.status, unread.stdout + &unread.stderr), (Some(0), "xx".into()));
-    // It closes its input and stays, so the next write is sure to meet a broken pipe. Its own pipes still break.
+    // The task closes its input and keeps running, so the next write to it is sure to meet a broken pipe. The task's
+    // own pipeline must still end by SIGPIPE.
     let closed = run_with_input(
         &cluster.cli,
         "run sh -c 'head -c 1; exec <&-; sleep 1; yes | head -c 1'",
@@ -114,7 +110,7 @@ fn signals_reach_every_task_past_input_that_none_reads() {
     let script = "trap \"echo got; exit 0\" USR1; touch $BERTH_NODE.ready; while :; do sleep 0.1; done";
     let mut exec = spawn_piped(&cluster.cli, &format!("exec {id} -N2 sh -c '{script}'"));
     let mut stdin = exec.stdin.take().unwrap();
-    // More than the pipes on the way hold, so by its end the command is passing signals on.
+    // This is more than the pipes on the way hold, so once it is written, `exec` is ready to forward signals.
     stdin.write_all(&[0; 200_000]).unwrap();
     thread::spawn(move || stdin.write_all(&vec![0; 30_000_000]));
     eventually("both listen", || ["n1.ready", "n2.ready"].iter().all(|file| cluster.path(file).exists()));

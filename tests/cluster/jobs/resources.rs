@@ -126,8 +126,7 @@ fn a_layout_given_over_grpc_is_booked_for_later_and_survives_a_restart() {
     let booked = cluster.cli.show(2);
     assert_eq!((&booked["state"], each(&booked["nodes"], "tasks")), (&json!("booked"), json!([1, 2])));
     assert_eq!((&booked["nodes"][1]["cpus"], &booked["nodes"][1]["specialized_cores"]), (&json!(18), &json!([9, 19])));
-    cluster.controllers[0].kill();
-    cluster.controllers[0].start();
+    cluster.controllers[0].restart();
     let restored = cluster.cli.json("show 2 --timeout 60");
     assert_eq!((&restored["nodes"], &restored["request"]), (&booked["nodes"], &booked["request"]));
 }

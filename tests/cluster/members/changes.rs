@@ -102,8 +102,7 @@ fn a_change_cut_short_by_the_leaders_death_is_finished_by_repeating_it() {
         let mut first_try = cluster.cli.spawn("add", &add);
         std::thread::sleep(std::time::Duration::from_millis(pause_ms));
         first_try.kill();
-        cluster.controllers[leader].kill();
-        cluster.controllers[leader].start();
+        cluster.controllers[leader].restart();
 
         let roles = members(&cluster.cli.json(&add), "role");
         assert!(roles.len() == 4 && !roles.contains(&json!("learner")), "{roles:?}");

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, wait_for};
 
-/// The members as one controller finds them, with a leader or without.
+/// The members as the controller `asked` reports them, whether or not there is a leader.
 fn members(cluster: &Cluster, asked: usize) -> Vec<Value> {
     let status: Value =
         serde_json::from_str(&cluster.cli_through(asked).run("cluster status --json").stdout).unwrap_or_default();
@@ -35,7 +35,7 @@ fn await_trouble(cluster: &Cluster, member: usize, asked: usize, trouble: &str) 
     await_member(cluster, member, asked, &format!("the member's trouble is {trouble}"), |it| it["trouble"] == trouble);
 }
 
-/// Until it votes under another id, and its former self has left.
+/// Waits until the member votes under a new id, and its former id has left the group.
 #[track_caller]
 fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
     let is_sound = |it: &Value| it["id"] != *former && it["role"] != "learner" && it["reachable"] == true;
@@ -44,7 +44,7 @@ fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
     });
 }
 
-/// What `berth doctor` says, which must be a fault.
+/// Runs `berth doctor`, which must find a fault, and returns its report.
 #[track_caller]
 fn doctor_output(cluster: &Cluster) -> String {
     let output = cluster.cli.run("doctor --config client.toml");
@@ -54,11 +54,6 @@ fn doctor_output(cluster: &Cluster) -> String {
 
 fn book(cluster: &Cluster, name: &str) -> u64 {
     cluster.cli.id(&format!("alloc -J {name} -g1 -t1h --at now+1d --timeout 60"))
-}
-
-fn restart(cluster: &mut Cluster, member: usize) {
-    cluster.controllers[member].kill();
-    cluster.controllers[member].start();
 }
 
 /// The leader, and the two others.

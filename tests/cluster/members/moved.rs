@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::{await_member, await_trouble, book, doctor_output, id_of, leader_and_followers, members};
 use crate::harness::{Cluster, eventually, fleet};
 
-/// Returns its new address.
+/// Restarts a member on another port, and returns its new address.
 fn start_at_another_port(cluster: &mut Cluster, member: usize) -> String {
     let address = cluster.address(member).replace(":7400", ":7500");
     cluster.controllers[member].kill();
@@ -54,7 +54,7 @@ fn a_member_that_nobody_can_dial_does_not_stay_leader_and_is_named_and_moved() {
     }
     assert_eq!(cluster.cli.ok("actions").matches("move member").count(), 1);
 
-    // It has its vote again, under its own id.
+    // The moved member votes again, under its old id.
     cluster.controllers[third].kill();
     book(&cluster, "after");
     assert!(

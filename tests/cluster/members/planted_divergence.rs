@@ -1,11 +1,12 @@
-//! A replica with other rules: it refuses an allocation named `odd`, which the others accept.
+//! A replica whose ledger diverges. With the planted fault `OtherRules`, it refuses an allocation named `odd`, which
+//! the others accept.
 
-use super::{await_rebuilt, await_trouble, book, doctor_output, id_of, leader_and_followers, members, restart};
+use super::{await_rebuilt, await_trouble, book, doctor_output, id_of, leader_and_followers, members};
 use crate::harness::{Cluster, eventually, fleet};
 
 fn plant(cluster: &mut Cluster, member: usize, faults: &str) {
     cluster.controllers[member].command.env("BERTH_PLANTED", faults);
-    restart(cluster, member);
+    cluster.controllers[member].restart();
     cluster.cli_through(member).ok("list --timeout 60");
 }
 
@@ -40,7 +41,7 @@ fn a_follower_that_differs_answers_no_current_read_and_is_rebuilt_by_itself_once
     assert_eq!(through_odd.rows("list --stale").len(), 1);
     through_odd.ok("cluster backup --stale evidence");
 
-    // With nobody to compare with, only its own folder can tell it.
+    // With no other member to compare with, it must know from its own folder that it has diverged.
     (0..3).for_each(|member| cluster.controllers[member].kill());
     cluster.controllers[odd].start();
     await_trouble(&cluster, odd, odd, "diverged");

@@ -15,7 +15,7 @@ fn copy_of(cluster: &mut Cluster, member: usize) -> PathBuf {
     copy
 }
 
-/// Every member then has synced it, and has been heard to by the one that is asked.
+/// Makes a booking. On return every member has synced it, and has heard that the others have.
 fn book_everywhere(cluster: &Cluster, name: &str) {
     let id = book(cluster, name);
     for member in 0..3 {
@@ -42,7 +42,8 @@ fn a_rolled_back_follower_is_rebuilt_by_itself_once_and_then_by_an_operator() {
     await_rebuilt(&cluster, victim, &former);
     assert!(cluster.controllers[victim].log().contains("older than another member remembers"));
 
-    // The copy's id is no member's now. A copy that is put over the folder leaves what the first rebuild set aside.
+    // No member has the copy's id any longer. Copying over a folder would leave in place what the first rebuild set
+    // aside, so the copy gets that too.
     std::fs::create_dir(copy.join(format!("db.withdrawn-{former}"))).unwrap();
     let rebuilt = id_of(&cluster, victim);
     put_back(&mut cluster, victim, &copy);

@@ -11,7 +11,7 @@ fn assert_a_dead_leader_is_replaced(sync_ms: &[i64]) {
     let mut cluster = Cluster::empty();
     let machines = Vec::from_iter((0..=sync_ms.len()).map(|_| HostFaults::attach(cluster.add_controller())));
     for (at, daemon) in (1..).zip(&mut cluster.controllers) {
-        // With no `[tuning]`, for the default timers.
+        // Remove the harness's `[tuning]`, so that the default timers apply.
         let file = daemon.data.with_file_name(format!("ctl{at}.toml"));
         let settings = std::fs::read_to_string(&file).unwrap();
         std::fs::write(file, settings.split("[tuning]").next().unwrap()).unwrap();

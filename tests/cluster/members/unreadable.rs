@@ -13,7 +13,7 @@ fn too_few_file_descriptors_are_not_called_damage_but_a_missing_table_is() {
     // Each start flushes what it recovers to tables of its own.
     for name in ["a", "b", "c"] {
         book(&cluster, name);
-        super::restart(&mut cluster, 0);
+        cluster.controllers[0].restart();
     }
     cluster.cli.ok("list --timeout 60");
     cluster.controllers[0].kill();

@@ -13,7 +13,7 @@ use crate::support::files::write_under;
 use crate::support::prerequisites::require_cgroups;
 use crate::support::real_node::{RealNode, make_devices};
 
-/// Two confining agents on this machine.
+/// Starts two agents on this machine, both of which confine their jobs.
 fn two_nodes() -> Cluster {
     let mut cluster = Cluster::start(1, "");
     ["n1", "n2"].into_iter().for_each(|name| cluster.add_agent(name, "address = '127.0.0.1'").start());
@@ -21,7 +21,7 @@ fn two_nodes() -> Cluster {
     cluster
 }
 
-/// Gives the lines of its output, sorted.
+/// Submits an example script, and returns the lines of its output, sorted.
 fn submit(cluster: &Cluster, flags: &str, example: &str, variables: &[(&str, &str)], state: &str) -> Vec<String> {
     let mut submit = cluster
         .cli
@@ -94,7 +94,7 @@ fn a_container_keeps_its_jobs_gpu_cpus_and_memory_limit() {
     shell(&node.cluster, build);
     let look = "echo 1 $(cat /etc/where); echo 2 $(probe); taskset -p ffffffff $$ >&2; echo 3 $(nproc); \
                 dd if=/dev/zero of=/dev/null bs=600M count=1; echo 4 $?";
-    // The test is root. An ordinary user's container is in a user namespace without asking.
+    // The test runs as root, so it must ask for the user namespace that an ordinary user's container gets by default.
     let script = format!("container.sh --userns image sh -c '{look}'");
     let lines = submit(&node.cluster, "-c1 --mem 300", &script, &[], "out_of_memory");
     let threads = node.cluster.cli.json("discover")["cores"][0]["cpus"].as_array().unwrap().len();
@@ -120,7 +120,7 @@ fn a_login_by_ssh_has_no_gpu_and_then_that_of_its_users_reservation() {
     let keys = format!("HostKey {folder}key\nAuthorizedKeysFile {folder}key.pub\nStrictModes no");
     cluster.write("sshd.conf", &format!("ListenAddress {host}:2222\nUsePAM yes\nPidFile none\n{keys}\n"));
     shell(cluster, "ssh-keygen -q -t ed25519 -N '' -f key");
-    // The server has a view of its own of the users, of PAM and of /run.
+    // The server runs in a mount namespace, with its own users, PAM settings and /run.
     let serve = "mount --bind pam /etc/pam.d; mount --bind passwd /etc/passwd; mount -t tmpfs -o mode=755 run /run
         mkdir /run/sshd; exec /usr/sbin/sshd -De -f $PWD/sshd.conf";
     let mut command = Command::new("unshare");

@@ -19,7 +19,7 @@ use crate::support::real_node::{RealNode, make_devices, with_amd_gpus};
 /// Prints the GPUs that a task is told of, and then those that it can open when it asks for another.
 const SHOW_GPUS: &str = "sh -c 'echo [$CUDA_VISIBLE_DEVICES] $(CUDA_VISIBLE_DEVICES=2 ./probe)'";
 
-/// Eight GPUs, of which only those with these indices are in service.
+/// Starts a node with eight GPUs, of which only those in `usable` are in service.
 fn with_gpus(usable: &[u32], settings: &str) -> RealNode {
     let node = RealNode::start(Driver::with_gpus(8), settings);
     make_devices(&node.cluster, &node.cluster.path("dev"), (0..8).map(|minor| (195, minor)));
@@ -30,7 +30,8 @@ fn with_gpus(usable: &[u32], settings: &str) -> RealNode {
     node
 }
 
-/// A shell that is adopted as PAM would have it, looks at the GPUs, and stays.
+/// Starts a shell that is adopted as PAM would adopt a login, and that keeps running. Returns it, and the GPUs that it
+/// can open.
 fn log_in(node: &RealNode, name: &str, user: &str) -> (Daemon, String) {
     let mut shell = Command::new("sh");
     shell.args(["-c", "$0 adopt --config n1.toml && ./probe && echo done && exec sleep 600", &berth_binary()]);
@@ -42,7 +43,7 @@ fn log_in(node: &RealNode, name: &str, user: &str) -> (Daemon, String) {
     (login, seen)
 }
 
-/// A copy of `berth` and its libraries, since the build may lie in a home that is closed to others.
+/// Copies `berth` and its libraries, since the build may be in a home folder that other users cannot read.
 fn copy_for_any_user(folder: &Path) -> Command {
     let listed =
         CommandOutput::new(Command::new(berth_binary()).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap()).stdout;

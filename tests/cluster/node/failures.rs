@@ -1,4 +1,4 @@
-//! What a job and a node come through: a lost agent, a full disk, a wrong clock, the site's failing scripts.
+//! What jobs and nodes survive: a lost agent, an unusable spool, a wrong clock, and the site's failing scripts.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use crate::harness::{Cluster, eventually, fleet, is_alive, wait_for};
 use crate::support::files::write_program;
 use crate::support::host_faults::HostFaults;
 
-/// Simulated nodes, of which the first has these further settings.
+/// Starts simulated nodes. The first gets `settings`, which may name the `programs`.
 fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::start(1, "");
     programs.iter().for_each(|(name, script)| write_program(&cluster, name, script));

@@ -41,7 +41,7 @@ fn a_stranger_is_shown_keeps_its_gpu_out_of_service_and_is_left_alive() {
     node.change_driver(|driver| {
         (driver.gpus[0].compute, driver.gpus[1].compute) = (vec![miner.pid()], vec![exporter.pid()])
     });
-    // It comes before the monitor has seen the stranger, so it is the gate that stops it.
+    // The job arrives before the monitor has seen the foreign process, so it is the gate that stops the job.
     let id = node.cluster.submit("--gpus 2", "touch ran");
     let expected = format!("process {} (\"miner\") of user {} is using it", miner.pid(), current_user());
     assert_eq!(node.await_withdrawal(0), expected);
@@ -96,8 +96,7 @@ fn a_fatal_xid_moves_the_gpus_bookings_and_an_operator_can_return_it() {
 fn a_resume_outlives_the_leader_and_excuses_no_later_failure() {
     let mut node = RealNode::start(Driver::with_gpus(2), "");
     let restart_controller = |node: &mut RealNode| {
-        node.cluster.controllers[0].kill();
-        node.cluster.controllers[0].start();
+        node.cluster.controllers[0].restart();
     };
     node.change_driver(|driver| driver.gpus.iter_mut().for_each(|gpu| gpu.events = vec![Event::Xid(119)]));
     (0..2).for_each(|gpu| drop(node.await_withdrawal(gpu)));

@@ -1,4 +1,4 @@
-//! What a job's terms mean on its node: warnings, arrays, and running inside a reservation.
+//! What a job's options mean on its node: warning signals, arrays, and running inside a reservation.
 
 use berth_nvml_stand_in::Driver;
 

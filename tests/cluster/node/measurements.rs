@@ -1,4 +1,4 @@
-//! What an idle agent costs, and how long a GPU stands between two jobs. `make node-figures` prints them.
+//! What an idle agent costs, and how long a GPU is idle between two jobs. `make node-figures` prints both.
 
 use std::fs;
 use std::thread::sleep;
@@ -42,7 +42,7 @@ fn handover() {
     let node = RealNode::start_in(Cluster::start(3, ""), Driver::with_gpus(1), "");
     let cluster = &node.cluster;
     cluster.start_job("-g1 -t10", "first", 0);
-    // Each notes the time once and exits, so a gap also holds one shell's start and end.
+    // Each job records the time once and exits, so a gap includes the start and the exit of one shell.
     let ids: Vec<_> = (0..JOBS).map(|_| cluster.submit("-g1 -t1", "exec date +%s%N >>times")).collect();
     cluster.write("first.go", "");
     ids.iter().rev().for_each(|id| drop(cluster.cli.ok(&format!("wait {id}"))));

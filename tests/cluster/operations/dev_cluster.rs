@@ -70,7 +70,8 @@ fn with_a_driver_the_same_agent_lists_its_gpus_and_a_job_gets_one() {
     let listed: Vec<_> =
         dev.cli.rows("gpus").iter().map(|gpu| json!([gpu["uuid"], gpu["type"], gpu["state"]])).collect();
     assert_eq!(listed, Vec::from_iter(driver.gpus.iter().map(|gpu| json!([gpu.uuid, "h100", "free"]))));
-    // Behind a device filter, which takes root, CUDA sees only the job's GPU and counts from 0.
+    // With a device filter, which needs root, CUDA sees only the job's GPU and numbers it 0. Without one, the GPU is
+    // named by its UUID.
     let is_filtered = !dev.cli.rows("nodes")[0]["unenforced"].as_array().unwrap().contains(&json!("devices"));
     let uuid = driver.gpus[0].uuid.as_str();
     let shown = dev.cli.ok("run --gpus h100:1 printenv BERTH_GPUS CUDA_VISIBLE_DEVICES");

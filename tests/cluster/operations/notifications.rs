@@ -16,14 +16,11 @@ fn start_with_notify_command(controllers: usize, script: &str, limit_s: &str) ->
         controller.command.arg("--notify").arg(&program).args(["--notify-timeout-s", limit_s]);
         controller.start();
     }
-    cluster.cli.ok("cluster init --timeout 60");
-    cluster.add_fleet(&fleet(1, 1));
-    cluster.agents.iter_mut().for_each(Daemon::start);
-    cluster.await_agents();
+    cluster.init_with_fleet(&fleet(1, 1));
     cluster
 }
 
-/// Without repeats.
+/// The notices about one allocation, in order. A notice may be delivered twice, so repeats are dropped.
 fn notices(cluster: &Cluster, id: u64) -> Vec<Value> {
     let all = cluster.read("notices");
     let whole = all.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -64,7 +61,7 @@ fn each_start_move_and_end_reaches_the_command_as_data() {
 
 #[test]
 fn a_command_that_hangs_delays_no_job_and_the_next_leader_gives_its_notices() {
-    // It is stuck for as long as the first controller to call it lives.
+    // The command hangs for as long as the first controller to call it lives.
     let script = "set -C; echo $PPID >stuck; [ $(cat stuck) = $PPID ] || exec cat >>notices\n\
         while kill -0 $PPID; do sleep 0.1; done";
     let mut cluster = start_with_notify_command(3, script, "3600");

@@ -14,8 +14,7 @@ fn the_health_check_fails_when_the_planner_stalls_though_queries_answer() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let health = || {
         runtime.block_on(async {
-            let channel =
-                cluster.credentials("operator", &current_user()).channel(&cluster.address(0).parse().unwrap());
+            let channel = cluster.dial(0, &cluster.credentials("operator", &current_user()));
             Some(HealthClient::new(channel).check(HealthCheckRequest::default()).await.ok()?.get_ref().status())
         })
     };

@@ -1,4 +1,4 @@
-//! `berth policy`
+//! `berth policy`: trying, applying and showing a policy.
 
 use std::fs;
 
@@ -55,8 +55,7 @@ fn only_what_was_set_is_stored_and_the_defaults_are_shown_as_comments() {
     // A value that is the default today is kept all the same, if it was set.
     cluster.write("rules.toml", "[policy]\nhandover_s = 30\nmax_limit_s = 600\n[policy.accounts.lab]\n");
     cluster.cli.ok("policy apply rules.toml");
-    cluster.controllers[0].kill();
-    cluster.controllers[0].start();
+    cluster.controllers[0].restart();
     assert_eq!(in_force(&cluster), ["handover_s = 30", "max_limit_s = 600"]);
     let shown = cluster.cli.json("policy show");
     assert_eq!([&shown["default_limit_s"], &shown["accounts"]["lab"]["shares"]], [600, 1]);

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use crate::harness::{Cli, Cluster, CommandOutput, Daemon, fleet};
 use crate::support::terminal::Terminal;
 
-/// Queued jobs, each with 8 KB of environment that does not compress.
+/// Submits jobs that stay queued, each with 8 KB of environment that does not compress.
 fn fill_queue(cluster: &Cluster, jobs: usize) {
     const AT_ONCE: usize = 250;
     cluster.cli.ok("drain n1 --reason queue");
@@ -36,7 +36,7 @@ fn fill_queue(cluster: &Cluster, jobs: usize) {
     });
 }
 
-/// The operator, on a link to the first controller that carries 1 MB a second, and nothing after `max_bytes` bytes.
+/// The operator's CLI, on a link to the first controller that carries 1 MB a second and stalls after `max_bytes`.
 fn on_slow_link(cluster: &Cluster, max_bytes: usize) -> Cli {
     fn carry(mut from: TcpStream, mut to: TcpStream, mut left: usize) -> io::Result<()> {
         let mut bytes = [0; 16 << 10];
@@ -60,7 +60,7 @@ fn on_slow_link(cluster: &Cluster, max_bytes: usize) -> Cli {
     Cli { config: Some(cluster.write(&format!("slow-{max_bytes}.toml"), &settings)), ..cluster.cli.clone() }
 }
 
-/// Files with no name in a controller's folder.
+/// Counts the deleted files that a controller holds open in its folder.
 fn spooled_files(controller: &Daemon) -> usize {
     let open = fs::read_dir(format!("/proc/{}/fd", controller.pid())).unwrap().flatten();
     let paths = open.filter_map(|file| fs::read_link(file.path()).ok());
@@ -72,7 +72,7 @@ fn a_backup_starts_at_once_shows_its_progress_and_fails_only_if_it_stalls() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     fill_queue(&cluster, 1000);
 
-    // It takes over 8 s.
+    // The copy takes over 8 s, which is longer than its timeout.
     let mut terminal = Terminal::open(&on_slow_link(&cluster, usize::MAX), "cluster backup whole --timeout 5");
     terminal.expect("MiB copied");
     assert_eq!(spooled_files(&cluster.controllers[0]), 0);
@@ -105,7 +105,7 @@ fn a_million_jobs_are_backed_up_and_restored() {
     let (jobs, members) = (setting("BERTH_JOBS", 1_000_000), setting("BERTH_MEMBERS", 1));
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     fill_queue(&cluster, jobs);
-    // With the default timeout, and without the harness's own.
+    // This uses the command's default timeout, and avoids the harness's limit on a command's time.
     let timed = |cli: &Cli, line: &str| {
         let (began, output) = (Instant::now(), CommandOutput::new(cli.command(line).output().unwrap()));
         assert_eq!(output.status, Some(0), "{output:?}");
@@ -125,7 +125,7 @@ fn a_million_jobs_are_backed_up_and_restored() {
     assert!(peak_mib < 200 + size_mib / 2, "it holds the environments in memory");
 }
 
-/// Replaces the last `old` in the row of an ended allocation, and mends the checksum.
+/// Replaces the last `old` in the row of an ended allocation, and corrects the backup's checksum.
 fn rewrite_ended(backup: &mut Vec<u8>, id: u64, old: &[u8], new: &[u8]) {
     let key = [&9_u32.to_be_bytes()[..], b"e", &id.to_be_bytes()].concat();
     let value = backup.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() + 4;

@@ -131,7 +131,7 @@ fn when_the_leader_freezes_agents_and_clients_move_on_and_no_node_is_silent() {
     let leader = cluster.leader();
     cluster.controllers[leader].signal(Signal::SIGSTOP);
     assert_eq!(cluster.cli.ok("run --timeout 60 -N2 echo ran"), "ran\nran\n");
-    // Longer than a node may go unheard, on either leader's clock.
+    // This is longer than a node may go unheard, on either leader's clock.
     std::thread::sleep(Duration::from_secs(11));
     cluster.controllers[leader].signal(Signal::SIGCONT);
     assert!(cluster.cli_through(leader).rows("nodes").iter().all(|node| node["state"] == "up"));

@@ -1,4 +1,4 @@
-//! Nodes that stay silent. A killed agent stands for a node that is cut off, since its jobs run on.
+//! Nodes that stay silent. A killed agent plays a node that is cut off, since its jobs keep running.
 
 use nix::sys::signal::Signal;
 
@@ -68,9 +68,8 @@ fn an_agent_that_said_it_was_stopping_is_waited_for_longer_even_by_the_next_lead
     let job = cluster.start_job("-w n1,n2 --nodes 2", "job", 0);
     assert!(cluster.agents[1].terminate().success());
     cluster.await_node("n2", "silent");
-    cluster.controllers[0].kill();
-    cluster.controllers[0].start();
-    // This one falls silent later, and is lost first.
+    cluster.controllers[0].restart();
+    // Node n3 falls silent after n2, yet is declared lost first.
     cluster.agents[2].kill();
     await_lost(&cluster, "n3");
     assert_eq!(cluster.cli.show(job)["state"], "running");

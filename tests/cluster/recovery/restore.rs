@@ -28,7 +28,8 @@ fn finish(cluster: &Cluster, id: u64, name: &str, state: &str) -> Value {
     cluster.cli.await_state(id, state)
 }
 
-/// So that each node has heard that the ledger has its results, and has forgotten their attempts.
+/// Runs a job on every node. By then each has heard that the ledger has its earlier results, and has forgotten those
+/// attempts.
 fn let_nodes_forget(cluster: &Cluster) {
     cluster.cli.ok(&format!("run --nodes {} -c1 -t1 true", cluster.agents.len()));
 }
@@ -124,7 +125,7 @@ fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_
 
     restore(&mut cluster);
     point_agent_at_new_controller(&mut cluster, 0);
-    // Nothing says that this one could have run again.
+    // This job did not ask to be requeued, so the ledger has no reason to expect a second attempt.
     cluster.cli.await_state(jobs[1], "failed");
     assert_eq!(cluster.cli.show(jobs[0])["state"], "running");
     point_agent_at_new_controller(&mut cluster, 1);
@@ -221,8 +222,7 @@ fn a_release_waits_for_the_nodes_in_a_reservation_after_a_requeue_for_a_user_and
     eventually("both run", || [runs(&cluster, "inside"), runs(&cluster, "requeued")] == [1, 2]);
 
     restore(&mut cluster);
-    cluster.controllers[1].kill();
-    cluster.controllers[1].start();
+    cluster.controllers[1].restart();
     let file = user.config.as_ref().unwrap();
     let settings = std::fs::read_to_string(file).unwrap().replace(&cluster.address(0), &cluster.address(1));
     std::fs::write(file, settings).unwrap();

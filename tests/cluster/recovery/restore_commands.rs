@@ -19,7 +19,7 @@ fn a_restore_keeps_reservations_holds_waiting_jobs_and_respects_forgotten_work()
     let forgotten = cluster.start_job("-g1 -t30", "forgotten", 0);
     cluster.write("finished.go", "");
     cluster.cli.await_state(finished, "completed");
-    // So that the node has heard that the ledger knows, and has forgotten it.
+    // By the end of this run, the node has heard that the ledger has that result, and has forgotten it.
     cluster.cli.ok("run -c1 -t1 true");
 
     cluster.controllers[0].kill();
@@ -89,8 +89,7 @@ fn after_a_lost_quorum_a_survivors_ledger_is_restored_and_the_old_group_gets_no_
     let reservation = cluster.cli.id("alloc -g1 --at now+1h --timeout 60");
     assert_eq!(cluster.cli_through(2).rows("list").len(), 1);
     cluster.controllers[1].kill();
-    cluster.controllers[2].kill();
-    cluster.controllers[2].start();
+    cluster.controllers[2].restart();
     let saved = cluster.cli.run("cluster backup --stale saved --timeout 60");
     assert!(saved.status == Some(0) && saved.stderr.contains(&cluster.address(2)), "{saved:?}");
     cluster.controllers[2].kill();

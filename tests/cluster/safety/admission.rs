@@ -1,4 +1,4 @@
-//! What one user may keep from the others, on each way in.
+//! Limits on what one user may keep from the others, whichever command is used.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::harness::{Cli, Cluster, current_user, eventually, fleet, wait_for};
 
 const RESERVED: &str = "may come to 7d of the whole fleet";
 
-/// The tester's own account, so that its jobs can run, without an operator's rights.
+/// A user without an operator's rights, who has this process's account so that its jobs can run.
 fn user(cluster: &Cluster) -> Cli {
     cluster.cli_as("user", &current_user())
 }
@@ -18,8 +18,7 @@ fn apply(cluster: &Cluster, policy: &str) {
 
 fn fail_over(cluster: &mut Cluster) {
     let leader = cluster.leader();
-    cluster.controllers[leader].kill();
-    cluster.controllers[leader].start();
+    cluster.controllers[leader].restart();
     cluster.await_agents();
 }
 
@@ -100,7 +99,7 @@ fn a_requeue_is_admitted_anew_and_a_closed_partition_holds_waiting_jobs() {
 fn requeue_of_an_array_runs_its_failed_tasks_under_its_throttle_and_completes_it() {
     let mut cluster = Cluster::start(3, &fleet(1, 4));
     let user = user(&cluster);
-    // Its indices lie in three stretches, and `mkdir` fails if two tasks run at once.
+    // The indices are in three ranges, and `mkdir` fails if two tasks run at once.
     let script = "echo run >>runs.$SLURM_ARRAY_TASK_ID; mkdir alone || touch together; sleep 0.2; rmdir alone; \
                   [ -e mended -o $SLURM_ARRAY_TASK_ID = 1 ]";
     let array = user.id(&format!("submit -g1 --array 0-2,700,90000%1 --wrap '{script}'"));

@@ -1,4 +1,4 @@
-//! The commands' defaults take nothing, lose nothing and show no secret.
+//! With their default flags, commands cancel no more than was asked, lose no work and show no secret.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -283,7 +283,7 @@ fn the_other_tasks_go_on_if_the_user_asks_and_under_srun() {
     let slurm = start_shell(2, 0);
     slurm.cluster.write("ranks.sh", RANKS);
     slurm.ok("berth alloc -n2 --wait");
-    // On one node, since there the others are signalled as the failed task is reaped.
+    // The tasks share a node, where any signal to the others would be sent at once when the failed task is reaped.
     for way in ["berth run --kill-on-bad-exit=0", "berth exec 1 --kill-on-bad-exit=0", "srun"] {
         slurm.ok("rm -f up go failed finished");
         let mut client = slurm.spawn("client", &format!("{way} -N1 -n2 sh ranks.sh"));

@@ -1,4 +1,4 @@
-//! Ordinary files, as people save them.
+//! Input files are read correctly, whatever editor or encoding saved them.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ fn replay(trace: &str) -> Value {
     Cli::in_folder(FILES.as_ref()).json(&format!("replay --fleet fleet.toml {trace}"))
 }
 
-/// As Notepad and PowerShell save it: in UTF-8 and in UTF-16, each with a byte-order mark.
+/// Encodes text as Notepad and PowerShell do: in UTF-8 and in UTF-16, each with a byte-order mark.
 fn from_windows(text: &str) -> [Vec<u8>; 2] {
     let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [text.clone().into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]

@@ -1,4 +1,4 @@
-//! A fault or a drain takes no more than it must, and is not forgotten.
+//! A GPU fault or a drain stops no more work than it must, and is not forgotten.
 
 use berth_nvml_stand_in::{Driver, Event};
 use nix::sys::signal::Signal;
@@ -16,7 +16,7 @@ fn reason(cluster: &Cluster, id: u64) -> String {
     cluster.cli.show(id)["reason"].as_str().unwrap_or_default().to_owned()
 }
 
-/// It runs until the file `NAME.go` is there.
+/// Starts a command that runs until the file `NAME.go` exists.
 fn start_command(cluster: &Cluster, name: &str, command: &str) -> Daemon {
     let script = format!("touch {name}.began; until [ -e {name}.go ]; do sleep 0.1; done; echo survived");
     let process = cluster.cli.spawn(name, &format!("{command} sh -c '{script}'"));

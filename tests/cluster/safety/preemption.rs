@@ -17,7 +17,7 @@ fn a_victim_whose_cause_is_cancelled_under_a_new_leader_runs_past_its_earlier_en
     let limit = cluster.cli.show(victim)["end"].clone();
     let cause = cluster.cli.json("alloc -w n1 -g1 --at now+50s -t10m");
     assert_ne!(cluster.cli.show(victim)["end"], limit);
-    // It starts once the victim would have gone.
+    // This job starts at the time at which the victim would have been stopped.
     cluster.submit(&format!("-w n2 --begin {}", cause["start"].as_str().unwrap()), "touch passed");
     let leader = cluster.leader();
     cluster.controllers[leader].kill();

@@ -1,4 +1,4 @@
-//! What Berth says of a job is true.
+//! The reasons that Berth gives for a job's state are true.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Windows, live and offline.
+//! Booking windows of time, on a live cluster and offline with `berth plan`.
 
 use serde_json::{Value, json};
 use tempfile::TempDir;

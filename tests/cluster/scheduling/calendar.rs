@@ -1,4 +1,4 @@
-//! `berth calendar` and `berth usage`
+//! `berth calendar` and `berth usage`: who holds each GPU when, and how much each user has used.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

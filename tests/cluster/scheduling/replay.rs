@@ -1,4 +1,4 @@
-//! `berth replay`
+//! `berth replay`: running a recorded trace of jobs through the scheduler.
 
 use serde_json::json;
 

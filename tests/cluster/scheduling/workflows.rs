@@ -170,7 +170,7 @@ fn acceptance_beside_a_long_queue() {
     };
     cluster.cli_as("user", "ben");
     let (mut hog, mut ben) = (stub("operator", &current_user()), stub("user", "ben"));
-    // As reservations, since the nodes have no such user.
+    // These are reservations, since the nodes have no such user to run a job as.
     let mut measure = |phase: &str| {
         let (mut times, mut start) = (Vec::new(), None);
         for number in 0..200 {

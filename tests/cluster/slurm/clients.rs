@@ -5,7 +5,7 @@ use crate::support::slurm::SlurmShell;
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 
-/// The links go before the clients' programs, and those before the system's.
+/// Prefixes a script so that its PATH has Berth's links first, then the clients' programs, and then the system's.
 fn with_clients(script: &str) -> String {
     let programs = std::env::var("BERTH_CLIENTS").expect("BERTH_CLIENTS names the folder of the clients' programs");
     format!("PATH=$PWD/bin:{programs}:$PATH; export PYTHONDONTWRITEBYTECODE=1; {script}")

@@ -22,7 +22,7 @@ const OTHER_DEVICES: &[(&str, &str)] = &[
 
 struct Oracle {
     clusters: Value,
-    /// Those that are marked neither as quirks nor as sensitive to Slurm's version.
+    /// The cases that are marked neither as quirks nor as sensitive to Slurm's version.
     cases: Vec<Value>,
     folder: TempDir,
 }
@@ -71,7 +71,7 @@ impl Oracle {
         Self { clusters: serde_json::from_str(&read("clusters.json")).unwrap(), cases, folder: TempDir::new().unwrap() }
     }
 
-    /// `None` if it is refused.
+    /// Runs `berth plan` on a case. `None` if the request is refused.
     fn plan(&self, case: &Value, more_flags: &str) -> Option<Value> {
         let cluster = &self.clusters[case["cluster"].as_str().unwrap()];
         let held = |(name, held): (&String, &Value)| {
@@ -92,7 +92,7 @@ impl Oracle {
         (output.status == Some(0)).then(|| serde_json::from_str(&output.stdout).unwrap())
     }
 
-    /// `agrees` gives `None` for a case that it does not cover.
+    /// Asserts that exactly the `known` cases differ. `agrees` returns `None` for a case that it does not cover.
     #[track_caller]
     fn compare(&self, what: &str, percent: usize, known: &[(&str, &str)], agrees: impl Fn(&Value) -> Option<bool>) {
         let results = Vec::from_iter(self.cases.iter().filter_map(|case| Some((case["id"].as_str()?, agrees(case)?))));

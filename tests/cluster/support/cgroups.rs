@@ -18,7 +18,7 @@ pub fn cgroups_of_process(pid: &str) -> Vec<PathBuf> {
     cgroups_of(&fs::read_to_string(format!("/proc/{}/cgroup", pid.trim())).unwrap())
 }
 
-/// The folders of Berth's own among a process's list of cgroups.
+/// The folders of the cgroups that Berth made, among those that a `/proc/PID/cgroup` file lists.
 pub fn cgroups_of(listed: &str) -> Vec<PathBuf> {
     let mounts = cgroup_mounts();
     let paths = listed.lines().filter(|line| line.contains("/berth-")).map(|line| line.split_once(":/").unwrap().1);

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use crate::harness::Cluster;
 
-/// A shell writes it, or a child that another test has just forked could hold it open, and it could not be run.
+/// Writes an executable script. `cp` makes the file, because if this process opened it for writing, a child that
+/// another test has just forked could inherit it, and running it would then fail with "text file busy".
 pub fn write_program(cluster: &Cluster, name: &str, script: &str) {
     let text = cluster.write("program.txt", &format!("#!/bin/sh\n{script}\n"));
     assert!(Command::new("cp").arg(text).arg(cluster.path(name)).status().unwrap().success());
@@ -19,7 +20,7 @@ pub fn write_under(root: &Path, path: &str, text: &str) {
     fs::write(root.join(path), format!("{text}\n")).unwrap();
 }
 
-/// Takes the place of whatever is at `to`.
+/// Copies a folder, and replaces whatever is at `to`.
 pub fn copy_folder(from: &Path, to: &Path) {
     let _ = fs::remove_dir_all(to);
     assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());

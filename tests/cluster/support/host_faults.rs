@@ -1,4 +1,4 @@
-//! One controller's disk and clock, as the preload library in `tests/preload` lets a test fail them.
+//! Makes one daemon's disk and clock fail, through the preload library in `tests/preload`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -31,7 +31,7 @@ pub fn preload(command: &mut Command) -> &mut Command {
 }
 
 impl HostFaults {
-    /// Call it before the daemon's first start.
+    /// Takes control of a daemon's disk and clock. Call it before the daemon's first start.
     pub fn attach(daemon: &mut Daemon) -> Self {
         let control = daemon.data.with_extension("control");
         fs::create_dir_all(control.join("synced")).unwrap();
@@ -53,7 +53,7 @@ impl HostFaults {
         self.set("boot-clock-shift-s", seconds);
     }
 
-    /// The daemon's next start is in another boot.
+    /// Makes the daemon see another boot id at its next start.
     pub fn reboot(&self) {
         self.set("boot-id", fastrand::i64(..));
     }

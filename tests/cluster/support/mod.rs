@@ -6,4 +6,5 @@ pub mod host_faults;
 pub mod prerequisites;
 pub mod real_node;
 pub mod slurm;
+pub mod stop_flag;
 pub mod terminal;

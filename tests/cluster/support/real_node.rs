@@ -45,14 +45,14 @@ impl RealNode {
         wait_for("the GPU changes", || self.cluster.cli.rows("gpus").into_iter().nth(index).filter(&matches))
     }
 
-    /// Gives the reason.
+    /// Waits until a GPU is out of service, and returns the reason.
     #[track_caller]
     pub fn await_withdrawal(&self, index: usize) -> String {
         self.await_gpu(index, |gpu| gpu["reason"].is_string())["reason"].as_str().unwrap().to_owned()
     }
 }
 
-/// Two AMD GPUs as KFD shows them, with render minors 128 and 136.
+/// Starts a node with two AMD GPUs as KFD shows them, with render minors 128 and 136.
 pub fn with_amd_gpus(settings: &str) -> RealNode {
     let cluster = Cluster::start(1, "");
     for (node, minor) in [(1, 128), (2, 136)] {
@@ -68,7 +68,7 @@ pub fn with_amd_gpus(settings: &str) -> RealNode {
     RealNode::start_in(cluster, Driver::with_gpus(0), &format!("sysroot = 'root'\n{settings}"))
 }
 
-/// Makes the device files in `folder`, and a program `probe` that prints those which the kernel lets it at.
+/// Makes the device files in `folder`, and a program `probe` that prints those that the kernel lets it open.
 pub fn make_devices(cluster: &Cluster, folder: &Path, numbers: impl IntoIterator<Item = (u64, u64)>) {
     fs::create_dir_all(folder).unwrap();
     for (major, minor) in numbers {

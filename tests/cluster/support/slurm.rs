@@ -15,7 +15,7 @@ impl SlurmShell {
         Self { cluster }
     }
 
-    /// A shell in the cluster's folder. It is ended if it hangs.
+    /// A command that runs `script` with bash in the cluster's folder. It is killed if it hangs.
     pub fn command(&self, script: &str) -> Command {
         let (usual, mut command) = (self.cluster.cli.command(""), Command::new("timeout"));
         command

@@ -14,7 +14,7 @@ use nix::unistd::setsid;
 
 use crate::harness::{Cli, eventually, wait_for};
 
-/// `berth`, on a terminal at which the test sits.
+/// A running `berth`, and the other end of its terminal.
 pub struct Terminal {
     pub master: File,
     child: Child,
@@ -56,7 +56,7 @@ impl Terminal {
         });
     }
 
-    /// As when its window is closed. Gives the command's status.
+    /// Hangs up, as closing the terminal's window does, and returns the command's exit status.
     pub fn close(mut self) -> Option<i32> {
         self.master = File::open("/dev/null").unwrap();
         self.status()

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive};
 
-/// Copies the folder of `n1`, and returns the place in `agents` of an agent that is ready to start on the copy.
+/// Copies the data folder of `n1`, and adds an agent that is ready to start on the copy. Returns its index.
 fn clone_n1(cluster: &mut Cluster, name: &str) -> usize {
-    // Files that come and go while the original runs are no reason to fail.
+    // The status of `cp` is ignored, because the running agent makes and deletes files during the copy.
     Command::new("cp").arg("-a").args([cluster.path("n1"), cluster.path(name)]).output().unwrap();
     assert!(cluster.path(name).join("state.json").exists());
     let command = cluster.cli.command(&format!("agent --config n1.toml --data {name}"));
@@ -17,7 +17,7 @@ fn clone_n1(cluster: &mut Cluster, name: &str) -> usize {
     cluster.agents.len() - 1
 }
 
-/// As if the folder had last been used in another boot.
+/// Makes it look as if the folder had last been used in another boot.
 fn reboot(cluster: &Cluster, folder: &str) {
     let mut state: Value = serde_json::from_str(&cluster.read(&format!("{folder}/state.json"))).unwrap();
     state["instance"]["boot"] = "another".into();
@@ -58,7 +58,7 @@ fn a_clone_of_a_running_agent_is_refused_and_named_and_harms_no_job() {
         assert!(cluster.cli.ok(command).contains("a second agent with a cloned data folder, at 127."), "{command}");
     }
 
-    // Its unit starts it again and again, also while the original restarts.
+    // systemd would restart the clone again and again, also while the original restarts.
     cluster.agents[0].terminate();
     cluster.agents[clone].start();
     assert_refused(&mut cluster.agents[clone], "another machine is node n1");
@@ -140,7 +140,7 @@ fn restarts_and_reboots_are_no_clash() {
         cluster.agents[0].kill();
         for _ in 0..reboots {
             reboot(&cluster, "n1");
-            // A boot in which it stops before it reaches a controller.
+            // In this boot, the agent exits before it reaches a controller.
             cluster.cli.refuses(
                 &format!("agent --config n1.toml --metrics-listen {}", cluster.address(0)),
                 1,

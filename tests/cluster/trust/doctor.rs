@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::harness::{Cli, Cluster, current_user, eventually, fleet};
 use crate::support::host_faults::HostFaults;
 
-/// What is not `ok`, as "verdict part check: found => remedy". Free disk space is the machine's own affair.
+/// The findings that are not `ok`, as "verdict part check: found => remedy". Free disk space depends on the machine,
+/// and is left out.
 #[track_caller]
 fn problems(cli: &Cli, flags: &str) -> Vec<String> {
     let output = cli.run(&format!("doctor --json --config client.toml {flags}"));

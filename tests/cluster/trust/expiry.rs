@@ -1,4 +1,4 @@
-//! Certificates and CAs that reach their ends.
+//! Certificates and CAs that expire.
 
 use berth_client::Credentials;
 use berth_client::trust::{self, CertificateSigner, CertificateSpec, LeafCertificate, PrivateKey};
@@ -11,7 +11,7 @@ fn signer(cluster: &Cluster) -> CertificateSigner {
         .unwrap()
 }
 
-/// Leaves what a join wrote as it would be after too long an absence.
+/// Replaces the certificate that a join wrote with one that has expired.
 fn expire(cluster: &Cluster, folder: &str) {
     let LeafCertificate { holder, public_key, .. } = cluster.joined_credentials(folder).current().leaf.clone();
     let certificate = signer(cluster).sign(CertificateSpec::new(holder, public_key, Span::ZERO)).unwrap();

@@ -21,7 +21,7 @@ use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
 const CALLERS_PER_CONTROLLER: u64 = 150;
 const CALLS_EACH: u64 = 10_000;
 
-/// It ends when this is dropped.
+/// The flood ends when this is dropped.
 struct Flood {
     answered: Arc<AtomicU64>,
     _stalled: Vec<Streaming<v1::WatchEvent>>,
@@ -29,7 +29,7 @@ struct Flood {
 }
 
 impl Flood {
-    /// Writes, listings, reads and audits at every controller, each caller sending as soon as it is answered.
+    /// Sends writes, listings, reads and audits to every controller. Each caller sends again as soon as it is answered.
     fn start(cluster: &Cluster) -> Self {
         cluster.cli_as("user", "ana");
         let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -55,7 +55,7 @@ impl Flood {
     }
 }
 
-/// A few events fill its window, so that the controller can send no more.
+/// A connection whose window a few events fill, so that the controller can send no more.
 fn narrow_connection(cluster: &Cluster, controller: usize) -> Channel {
     let own = Identity::from_pem(cluster.read("certs/user-ana.pem"), cluster.read("certs/user-ana.key"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(cluster.read("certs/ca.pem"))).identity(own);
@@ -92,17 +92,15 @@ fn terms(cluster: &Cluster) -> Vec<Value> {
 fn a_flood_and_stalled_watchers_start_no_election_and_cost_no_agent_its_session() {
     let mut cluster = Cluster::empty();
     for _ in 0..3 {
-        // Tests beside this one must not be what starts an election. An agent leaves after 3 s too.
+        // The timers are long, so that load from other tests starts no election. An agent also leaves a leader after 3
+        // s.
         let file = format!("{}.toml", cluster.add_controller().name);
         let settings = cluster.read(&file);
         let timers = "heartbeat_ms = 500\nelection_min_ms = 1400\nelection_max_ms = 1600\n";
         cluster.write(&file, &format!("{}[tuning]\n{timers}", settings.split("[tuning]").next().unwrap()));
     }
     cluster.controllers.iter_mut().for_each(Daemon::start);
-    cluster.cli.ok("cluster init --timeout 60");
-    cluster.add_fleet(&fleet(2, 0));
-    cluster.agents.iter_mut().for_each(Daemon::start);
-    cluster.await_agents();
+    cluster.init_with_fleet(&fleet(2, 0));
     let sessions = || Vec::from_iter(cluster.agents.iter().map(|agent| agent.log().matches("left the").count()));
     let before = (terms(&cluster), sessions());
 
@@ -115,7 +113,7 @@ fn a_flood_and_stalled_watchers_start_no_election_and_cost_no_agent_its_session(
     assert_eq!((terms(&cluster), sessions()), before);
 }
 
-/// The median and the longest of the times in which the leader answers a node's heartbeats, over 10 s.
+/// The median and the longest time that the leader takes to answer a heartbeat, over 10 s.
 async fn heartbeat_times(cluster: &Cluster, agent: &Credentials, incarnation: u64) -> [Duration; 2] {
     let cores = vec![v1::Core { socket: 0, numa: None, cpus: vec![0] }];
     let hardware = Some(v1::Hardware { name: "probe".into(), cores, boards: 1, memory_mib: 1, ..Default::default() });

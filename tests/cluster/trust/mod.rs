@@ -1,4 +1,4 @@
-//! Who may call, how they come and cease to, and how much they may ask.
+//! Certificates and roles: who may call, how callers join and are revoked, and how much they may ask.
 
 mod actions;
 mod clones;

@@ -54,7 +54,7 @@ pub async fn call(
     Ok(client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner())
 }
 
-/// With no client certificate, to a controller whose own must be valid for `host`.
+/// Dials a controller with no client certificate. The controller's own must be valid for `host`.
 pub fn dial_without_certificate(cluster: &Cluster, controller: usize, host: &str) -> Channel {
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(cluster.read("certs/ca.pem")));
     let endpoint = Endpoint::from_shared(format!("https://{}", cluster.address(controller))).unwrap();

@@ -39,7 +39,7 @@ fn a_removed_node_stays_out_holds_no_rotation_up_and_returns_by_a_fresh_token() 
     let fresh = cluster.token("");
     cluster.join_agent(&fresh, "n1");
     cluster.cli.refuses(&Cluster::agent_command(&cluster.token(""), "n1", "twin"), 1, "knows agent n1 already");
-    // A late retry of the removal is not about this node.
+    // A late retry of the removal must not remove the node that has joined since.
     cluster.cli.ok("node remove n1 --key gone");
     assert_eq!(cluster.cli.ok("run echo back"), "back\n");
 }
@@ -73,7 +73,7 @@ fn a_replaced_controller_is_revoked_and_its_disk_is_warned_of_until_a_rotation()
     assert!(found.contains(&format!("{old} is not a member's")) && !found.contains("start "), "{found}");
     assert!(found.contains(&format!("{old} left the group with the CA's key")), "{found}");
 
-    // It was down when it was replaced, and comes back.
+    // The old controller was down when it was replaced, and now comes back.
     cluster.controllers[2].start();
     eventually("it knows that it is out", || cluster.controllers[2].log().contains("has been removed"));
     cluster.controllers[2].kill();
@@ -129,7 +129,7 @@ fn clients_and_daemons_find_a_group_whose_every_member_was_replaced() {
             ["login1/members", "n1/state.json"].iter().all(|file| cluster.read(file).contains(&new))
         });
         cluster.cli.ok(&format!("cluster remove {} --timeout 60", cluster.address(old)));
-        // The first is left running.
+        // The first removed controller is left running.
         ana.ok("list --timeout 60");
         if old == 1 {
             cluster.controllers[old].kill();

@@ -28,7 +28,7 @@ enum Caller {
     OtherUser,
     /// The user's running job.
     Job,
-    /// Of the node on which that runs.
+    /// The agent of the node on which that job runs.
     Agent,
     OtherAgent,
     Login,
@@ -48,7 +48,7 @@ const CONTROLLER: &[Caller] = &[Controller];
 
 const DONE: &[Code] = &[Code::Ok];
 const TOKEN: &[u8] = b"a token's secret";
-/// In each job's script, environment and output, with the only call that may show it.
+/// The secrets in each job's script, environment and output, each with the only call that may show it.
 const SECRETS: [(&str, &str); 3] = [
     ("script-secret", "berth.v1.Cluster/Backup"),
     ("environment-secret", "berth.v1.Cluster/Backup"),
@@ -218,14 +218,14 @@ impl Fixture {
         v1::ExecRequest { key: self.unique_name(), id: self.job, work, ..Default::default() }.encode_to_vec()
     }
 
-    /// The other calls of maintenance have the same numbers for these fields.
+    /// The other maintenance requests use the same field numbers, so this message serves for them too.
     fn drain_request(&self, node: &str) -> Vec<u8> {
         let (key, node, reason) = (self.unique_name(), node.into(), "a trial".into());
         v1::DrainRequest { key, node, reason, ..Default::default() }.encode_to_vec()
     }
 }
 
-/// All the replies, or the first of a stream that has no end.
+/// Returns all replies, or only the first if the stream has no end.
 async fn call(channel: Channel, caller: Caller, method: &str, message: Vec<u8>) -> Result<Vec<u8>, Status> {
     let mut request = Request::new(futures::stream::iter([message]));
     if caller != Controller {

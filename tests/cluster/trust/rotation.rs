@@ -6,15 +6,7 @@ use std::thread;
 use serde_json::json;
 
 use crate::harness::{Cli, Cluster, Daemon, current_user, eventually};
-
-/// Also when the test fails, so that the load ends.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
+use crate::support::stop_flag::StopOnDrop;
 
 fn finish(cluster: &Cluster) {
     eventually("every holder has moved", || cluster.cli.json("cert status --timeout 60")["behind"] == json!([]));
@@ -66,7 +58,7 @@ fn the_ca_is_rotated_under_load_and_no_request_or_job_fails() {
     assert_eq!(long.log().matches("before\n").count(), 1);
     assert!(cluster.cli.rows("list --all").iter().all(|job| job["state"] == "completed" && job["attempt"] == 1));
 
-    // Trusting the new CA does not help one whom only the old has signed for.
+    // A user whose certificate the old CA signed is refused, even once that user trusts the new CA.
     cluster.write("old/ca.pem", &cluster.read("new/ca.pem"));
     assert!(old.run("list --timeout 2").status > Some(0));
     let mut daemons = Vec::from_iter(cluster.controllers.iter_mut().chain(&mut cluster.agents).chain([&mut login]));

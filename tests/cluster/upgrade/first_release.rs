@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::stored_formats::assert_kept;
 use super::{await_waiting, contents};
 use crate::harness::{Cli, Cluster, Daemon, berth_binary, eventually, fleet, is_alive};
+use crate::support::stop_flag::StopOnDrop;
 
 const POLICY: &str = "[policy]\nkey_lifetime_s = 7200\n[policy.accounts.lab]\ncaps = { gpus = 6 }\n";
 const FAR: &str = "--at 2035-01-01T09:00:00Z";
@@ -36,7 +37,7 @@ fn restart_on(cluster: &mut Cluster, name: &str, release: &Path) {
     daemon(cluster, name).start();
 }
 
-/// Its `cli` is the first release's too.
+/// Starts a cluster of the first release. Its `cli` is the first release's too.
 fn old_cluster(tuning: &str) -> Cluster {
     let (mut cluster, fleet) = (Cluster::empty(), fleet(4, 4));
     cluster.tuning = tuning.into();
@@ -55,7 +56,7 @@ fn old_cluster(tuning: &str) -> Cluster {
     cluster
 }
 
-/// What must end well once it is told to.
+/// The ids of the work that is live during the upgrade, and must end correctly after it.
 struct Running {
     job: u64,
     inside: u64,
@@ -64,7 +65,7 @@ struct Running {
     held: u64,
 }
 
-/// One of every kind of state.
+/// Gives the cluster one of every kind of stored state.
 fn create_every_kind_of_state(cluster: &Cluster) -> Running {
     let cli = &cluster.cli;
     cluster.write("policy.toml", POLICY);
@@ -96,7 +97,7 @@ fn create_every_kind_of_state(cluster: &Cluster) -> Running {
     Running { job, inside, array, dependent, held: cluster.submit("--hold", "true") }
 }
 
-/// What does not change by itself while the jobs run.
+/// The listings that do not change by themselves while the jobs run.
 fn listings(cli: &Cli) -> Value {
     let json = |line| cli.json(&format!("{line} --timeout 60"));
     let mut allocations = cli.rows("list --all --timeout 60");
@@ -113,14 +114,6 @@ fn load(cli: &Cli, stop: &AtomicBool) -> Vec<u64> {
         id
     };
     (0..100_000).take_while(|_| !stop.load(Ordering::Relaxed)).map(book).collect()
-}
-
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::harness::{Cluster, eventually, fleet};
 
-/// Every file's name and bytes.
+/// An archive of a folder, for comparing every file's name and bytes.
 fn contents(cluster: &Cluster, folder: &str) -> Vec<u8> {
     let mut tar = Command::new("tar");
     let archive =

@@ -13,12 +13,12 @@ use super::{Daemon, berth_binary, wait_for};
 
 #[derive(Clone)]
 pub struct Cli {
-    /// The working directory, and the home.
+    /// The command's working directory, which is also its home.
     pub folder: PathBuf,
     pub config: Option<PathBuf>,
     /// This build's `berth`, unless a test is about another release.
     pub program: PathBuf,
-    /// If false, it asks only the controllers that its file names.
+    /// If false, it asks only the controllers that its client file names, and not members that it has learnt of.
     pub remembers_members: bool,
 }
 
@@ -41,7 +41,8 @@ impl Cli {
         Self { folder: folder.into(), config: None, program: berth_binary().into(), remembers_members: true }
     }
 
-    /// `line` is split as a shell would split it. Nothing of the tester's own set-up reaches the command.
+    /// Builds a command. `line` is split as a shell would split it, and none of this process's environment is passed
+    /// on.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.args(shlex::split(line).expect("quotes are balanced")).current_dir(&self.folder).stdin(Stdio::null());
@@ -51,14 +52,14 @@ impl Cli {
         command
     }
 
-    /// A command that runs beside the test, with both of its streams in `NAME.log`.
+    /// Starts a command in the background, with its output and its errors in `NAME.log`.
     pub fn spawn(&self, name: &str, line: &str) -> Daemon {
         let mut process = Daemon::new(name, self.folder.join(name), self.command(line));
         process.start();
         process
     }
 
-    /// A command that hangs is killed, so that its test fails and the others go on.
+    /// Runs a command to its end. One that hangs is killed, so that its test fails and the others go on.
     pub fn run(&self, line: &str) -> CommandOutput {
         const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
         let child = self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -74,9 +75,9 @@ impl Cli {
 
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
-        let ran = self.run(line);
-        assert_eq!(ran.status, Some(0), "berth {line}: {ran:?}");
-        ran.stdout
+        let output = self.run(line);
+        assert_eq!(output.status, Some(0), "berth {line}: {output:?}");
+        output.stdout
     }
 
     #[track_caller]
@@ -89,7 +90,7 @@ impl Cli {
         serde_json::from_value(self.json(line)).unwrap()
     }
 
-    /// Runs a command that makes an allocation.
+    /// Runs a command that makes an allocation, and returns the allocation's id.
     #[track_caller]
     pub fn id(&self, line: &str) -> u64 {
         self.json(line)["id"].as_u64().unwrap()
@@ -108,9 +109,9 @@ impl Cli {
     /// Checks the exit status, that the message names `cause`, and that nothing went to standard output.
     #[track_caller]
     pub fn refuses(&self, line: &str, status: i32, cause: &str) -> String {
-        let ran = self.run(line);
-        assert!(ran.status == Some(status) && ran.stderr.contains(cause), "berth {line}: {ran:?}");
-        assert_eq!(ran.stdout, "", "berth {line}");
-        ran.stderr
+        let output = self.run(line);
+        assert!(output.status == Some(status) && output.stderr.contains(cause), "berth {line}: {output:?}");
+        assert_eq!(output.stdout, "", "berth {line}");
+        output.stderr
     }
 }

@@ -28,23 +28,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Running, with an agent for each node of `fleet`, and under that file's policy.
+    /// Starts a cluster with an agent for each node of the fleet file `fleet`, under that file's policy.
     pub fn start(controllers: usize, fleet: &str) -> Self {
         Self::start_tuned(controllers, fleet, "")
     }
 
+    /// Like [`Self::start`], with `tuning` added to each controller's `[tuning]` table.
     pub fn start_tuned(controllers: usize, fleet: &str, tuning: &str) -> Self {
         let mut cluster = Self::empty();
         cluster.tuning = tuning.into();
         (0..controllers).for_each(|_| cluster.add_controller().start());
-        cluster.cli.ok("cluster init --timeout 60");
-        cluster.add_fleet(fleet);
-        cluster.agents.iter_mut().for_each(Daemon::start);
-        cluster.await_agents();
+        cluster.init_with_fleet(fleet);
         cluster
     }
 
-    /// A CA and an operator, and no daemon yet.
+    /// Forms a group of the controllers, which must be running, and starts an agent for each node of `fleet`.
+    pub fn init_with_fleet(&mut self, fleet: &str) {
+        self.cli.ok("cluster init --timeout 60");
+        self.add_fleet(fleet);
+        self.agents.iter_mut().for_each(Daemon::start);
+        self.await_agents();
+    }
+
+    /// Makes a CA and an operator's certificate, and no daemon yet.
     pub fn empty() -> Self {
         let folder = tempfile::Builder::new().prefix("berth-test-").tempdir().unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
@@ -89,8 +95,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_node(&self, name: &str, state: &str) {
-        let is_so = |node: &serde_json::Value| node["name"] == name && node["state"] == state;
-        eventually(&format!("node {name} is {state}"), || self.cli.rows("nodes").iter().any(is_so));
+        let matches = |node: &serde_json::Value| node["name"] == name && node["state"] == state;
+        eventually(&format!("node {name} is {state}"), || self.cli.rows("nodes").iter().any(matches));
     }
 
     pub fn address(&self, controller: usize) -> String {
@@ -105,7 +111,7 @@ impl Cluster {
         format!("ca = 'certs/ca.pem'\ncert = 'certs/{role}-{name}.pem'\nkey = 'certs/{role}-{name}.key'\n")
     }
 
-    /// Ready to start, on an empty data folder.
+    /// Adds a controller with an empty data folder, but does not start it.
     pub fn add_controller(&mut self) -> &mut Daemon {
         let index = self.controllers.len();
         assert!(index < MAX_CONTROLLERS);
@@ -122,7 +128,7 @@ impl Cluster {
         &mut self.controllers[index]
     }
 
-    /// Ready to start. `settings` are further lines of its settings file.
+    /// Adds an agent, but does not start it. `settings` are further lines for its settings file.
     pub fn add_agent(&mut self, name: &str, settings: &str) -> &mut Daemon {
         self.cli.ok(&format!("cert issue --role agent --name {name}"));
         let (controllers, certificates, user) =
@@ -158,7 +164,7 @@ impl Cluster {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(set).unwrap();
     }
 
-    /// Until every agent has a session with the leader.
+    /// Waits until every agent has a session with the leader.
     #[track_caller]
     pub fn await_agents(&self) {
         eventually("every agent is connected", || {
@@ -168,7 +174,7 @@ impl Cluster {
         });
     }
 
-    /// The leader's position in `controllers`.
+    /// Waits for a leader, and returns its index in `controllers`.
     #[track_caller]
     pub fn leader(&self) -> usize {
         wait_for("there is a leader", || {
@@ -182,13 +188,13 @@ impl Cluster {
         Cli { config: Some(self.write(file, &settings)), ..self.cli.clone() }
     }
 
-    /// The operator, knowing of one controller only.
+    /// The operator's CLI, set up to call only this controller.
     pub fn cli_through(&self, controller: usize) -> Cli {
         let (file, address) = (format!("through-{controller}.toml"), self.address(controller));
         Cli { remembers_members: false, ..self.client_file(&file, "operator", &current_user(), &[address]) }
     }
 
-    /// Someone else, with a new certificate.
+    /// Issues a certificate to another person, and returns that person's CLI.
     pub fn cli_as(&self, role: &str, name: &str) -> Cli {
         self.cli.ok(&format!("cert issue --role {role} --name {name}"));
         self.client_file(&format!("{role}-{name}.toml"), role, name, &self.addresses())
@@ -207,11 +213,17 @@ impl Cluster {
 }
 
 impl Drop for Cluster {
-    /// Jobs outlive their agent by design, so they are stopped by name.
+    /// Jobs outlive their agent by design, so they must be stopped separately.
     fn drop(&mut self) {
         for agent in &mut self.agents {
             agent.kill();
             let _ = berth_agent::stop_jobs(&agent.data);
         }
     }
+}
+
+/// A fleet file of identical nodes, named from `n1` up, with 8 cores each.
+pub fn fleet(nodes: u32, gpus: u32) -> String {
+    let gpus = if gpus == 0 { String::new() } else { format!("gpus = [{{ type = \"h100\", count = {gpus} }}]\n") };
+    format!("[[nodes]]\nnames = \"n[1-{nodes}]\"\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8192\n{gpus}")
 }

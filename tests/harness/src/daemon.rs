@@ -19,7 +19,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Its log is kept beside its data folder.
+    /// Does not start it yet. Its log is kept beside its data folder.
     pub fn new(name: &str, data: PathBuf, command: Command) -> Self {
         Self { name: name.into(), log: data.with_extension("log"), data, command, child: None }
     }
@@ -43,6 +43,12 @@ impl Daemon {
             child.kill().unwrap();
             child.wait().unwrap();
         }
+    }
+
+    /// Kills it, and starts it again.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start();
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ use super::WAIT_TIMEOUT;
 
 pub struct Response {
     pub status: u16,
-    /// In lower case.
+    /// The status line and all headers, in lower case.
     pub headers: String,
     pub body: BufReader<TcpStream>,
 }
@@ -20,7 +20,7 @@ impl Response {
     }
 }
 
-/// `request` is such as `GET /`. It speaks HTTP/1.0, so that the body comes as it is, until the connection closes.
+/// Sends a request such as `GET /`. It uses HTTP/1.0, so the body is not chunked and ends when the connection closes.
 pub fn send(address: &str, request: &str, headers: &[(&str, &str)], body: &str) -> io::Result<Response> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(WAIT_TIMEOUT))?;

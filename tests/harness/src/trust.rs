@@ -1,4 +1,4 @@
-//! A cluster that signs its own certificates, and those who join it.
+//! Clusters that sign their own certificates, and the nodes and people that join them with tokens.
 
 use std::fs;
 
@@ -10,7 +10,8 @@ use crate::{Cli, Cluster, Daemon, current_user, eventually, fleet};
 pub const LOGIN_SOCKET: &str = "login.sock";
 
 impl Cluster {
-    /// A group that can sign, and a fleet file for `n1` to `n3`. Each controller has its own CA file, as on its own host.
+    /// Starts a group that can sign, and writes a fleet file for `n1` to `n3`. Each controller has its own CA file, as
+    /// it would on its own host.
     pub fn start_entrusted(controllers: usize) -> Self {
         let mut cluster = Self::empty();
         for _ in 0..controllers {
@@ -31,7 +32,7 @@ impl Cluster {
         self.write(file, &self.read(file).replace(from, to));
     }
 
-    /// A new certificate in place of one that a removal has revoked.
+    /// Issues a new certificate in place of one that a removal has revoked.
     pub fn reissue(&self, role: &str, name: &str) {
         for extension in ["pem", "key"] {
             fs::remove_file(self.path(format!("certs/{role}-{name}.{extension}"))).unwrap();
@@ -55,7 +56,7 @@ impl Cluster {
         self.await_agents();
     }
 
-    /// Someone with a folder of their own.
+    /// Joins a person by token, into a folder of their own, and returns their CLI.
     #[track_caller]
     pub fn join_person(&self, role: &str, name: &str) -> Cli {
         let token = self.token(&format!("--role {role} --name {name}"));
@@ -63,13 +64,13 @@ impl Cluster {
         Cli { config: Some(self.path(format!("{role}-{name}/client.toml"))), ..self.cli.clone() }
     }
 
-    /// What a join has left in a folder.
+    /// Loads the credentials that a join has written to `folder`.
     pub fn joined_credentials(&self, folder: &str) -> Credentials {
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|file| self.path(folder).join(file));
         Credentials::load(&ca, &cert, &key).unwrap()
     }
 
-    /// Its daemon, and a user there who has no file of their own.
+    /// Starts a login node. Returns its daemon, and the CLI of a user there who has no certificate files.
     #[track_caller]
     pub fn login_node(&self) -> (Daemon, Cli) {
         let token = self.token("--role login");
@@ -81,7 +82,7 @@ impl Cluster {
         (daemon, Cli { config: Some(self.path(LOGIN_SOCKET)), ..Cli::in_folder(&self.path("home")) })
     }
 
-    /// A connection of its own. Call it inside a tokio runtime.
+    /// Opens a new connection to one controller. Call it inside a tokio runtime.
     pub fn dial(&self, controller: usize, credentials: &Credentials) -> Channel {
         credentials.channel(&self.address(controller).parse().unwrap())
     }

@@ -1,4 +1,4 @@
-//! The time of day, the boot, and what the kernel says of its clock.
+//! Fakes the time of day, the boot clock, the boot id, and whether the kernel calls its clock synchronised.
 
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStringExt;
@@ -8,7 +8,7 @@ use nix::libc::{self, c_char, c_int, clockid_t, mode_t, timespec, timex};
 
 type ClockGettime = unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int;
 
-/// The C library's, which needs no system call.
+/// The C library's own `clock_gettime`, which is used because it needs no system call.
 static REAL: LazyLock<ClockGettime> = LazyLock::new(|| {
     // SAFETY: the C library has this function, with this signature.
     unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr())) }
@@ -28,7 +28,7 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
     }
 }
 
-/// It never reaches the kernel, so tests do not depend on this machine's time service.
+/// This never calls the kernel, so tests do not depend on the machine's time service.
 #[unsafe(no_mangle)]
 extern "C" fn adjtimex(_: *mut timex) -> c_int {
     if crate::setting("clock-synchronised") == 0 { libc::TIME_ERROR } else { libc::TIME_OK }

@@ -1,4 +1,4 @@
-//! Writes and syncs.
+//! Fails writes, delays syncs, and records how much of each file has been synced.
 //!
 //! A file's length at its last sync is all that a power cut leaves of it, provided that synced bytes are never
 //! overwritten. RocksDB only appends.
@@ -18,7 +18,7 @@ struct DataFile {
     record: PathBuf,
 }
 
-/// `None` for the daemon's log, and for sockets and pipes, which signal handlers write to.
+/// Returns `None` for the daemon's log, and for sockets and pipes, which signal handlers write to.
 fn data_file(descriptor: c_int) -> Option<DataFile> {
     // SAFETY: `stat` is plain data, which `fstat` fills in.
     let status = unsafe {
@@ -32,7 +32,7 @@ fn data_file(descriptor: c_int) -> Option<DataFile> {
     Some(DataFile { length: status.st_size as u64, record })
 }
 
-/// Goes straight to the kernel, since `write` would come back here.
+/// Appends with a raw system call, since libc's `write` would call this library again.
 fn append(path: &Path, number: u64) {
     let file = File::options().create(true).append(true).open(path).expect("the control folder is writable");
     // SAFETY: it writes the eight bytes of `number`.
@@ -55,7 +55,7 @@ fn write_with(descriptor: c_int, real: impl FnOnce() -> c_long) -> ssize_t {
 }
 
 fn sync_with(call: c_long, descriptor: c_int) -> c_int {
-    // Measured first: what another thread adds during the sync is not covered by it.
+    // The length is read first, because the sync does not cover what another thread appends during it.
     let file = data_file(descriptor);
     if let (Some(control), delay @ 1..) = (&*CONTROL, setting("sync-delay-ms")) {
         std::thread::sleep(Duration::from_millis(delay as u64));

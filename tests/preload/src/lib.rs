@@ -23,7 +23,7 @@ use std::sync::LazyLock;
 
 static CONTROL: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os("BERTH_PRELOAD_CONTROL").map(Into::into));
 
-/// 0 if it has never been set.
+/// Reads a number from the control folder. It is 0 if it has never been set.
 fn setting(name: &str) -> i64 {
     let read = || std::fs::read_to_string(CONTROL.as_ref()?.join(name)).ok()?.parse().ok();
     read().unwrap_or(0)

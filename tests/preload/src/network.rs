@@ -1,4 +1,4 @@
-//! Sends connections through the test's proxies, from an address that says whose they are.
+//! Sends a daemon's connections through the test's proxies, from a source address that identifies the daemon.
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;

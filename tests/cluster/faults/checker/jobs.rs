@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_proto::v1::{self, State};
 
-use super::{CheckResult, Violation};
+use super::result::{CheckResult, Violation};
 use crate::faults::history::{History, Launch, STATUS_VARIABLE, has_ended};
 
 pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {

@@ -4,25 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::v1::{self, State};
 
-use super::{CheckResult, Violation};
-use crate::faults::history::{History, Outcome, has_ended};
+use super::result::{CheckResult, Violation};
+use crate::faults::history::{History, has_ended};
 
 /// Seconds and nanoseconds.
 type Instant = (i64, i32);
 const NEVER: Instant = (i64::MAX, 0);
 
 pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {
-    // A booking that is overdue may overlap the holder that kept it waiting, so the two kinds are checked apart.
+    // An overdue booking may overlap the allocation that kept it waiting, so bookings and holders are checked apart.
     let held = ledger.allocations.iter().filter(|allocation| allocation.state() != State::Booked);
     let windows = find_overlaps(held, window, ledger.revision, result);
     result.count("device windows in the ledger", windows);
 
-    // Each list is one instant, and shows bookings that were gone by the end.
-    let lists = history
-        .calls
-        .iter()
-        .filter_map(|call| if let Outcome::Listed(page) = &call.outcome { Some(page) } else { None });
-    for page in lists.chain([ledger]) {
+    // Each list shows one instant, and may include bookings that the final ledger no longer has.
+    for page in history.lists().chain([ledger]) {
         let live = page.allocations.iter().filter(|allocation| !has_ended(allocation));
         let promised = live.clone().filter(|allocation| allocation.state() != State::Releasing);
         let windows = find_overlaps(promised, window, page.revision, result);
@@ -42,8 +38,8 @@ fn window(allocation: &v1::Allocation) -> Option<(Instant, Instant)> {
 
 /// Returns how many windows it compared.
 ///
-/// Each node is released by itself, and an allocation shows only when its last one was. So once it has stopped
-/// running, it is overlapped only if it is on all of its nodes.
+/// Nodes are released one by one, and an allocation's end is the time at which its last node was. So an allocation that
+/// has stopped running counts as overlapped only if it is overlapped on all of its nodes.
 fn find_overlaps<'a>(
     allocations: impl Iterator<Item = &'a v1::Allocation>,
     window: impl Fn(&v1::Allocation) -> Option<(Instant, Instant)>,
@@ -77,7 +73,7 @@ fn find_overlaps<'a>(
     by_device.values().map(Vec::len).sum()
 }
 
-/// Nothing starts on a device of an allocation that is still running, on however many nodes.
+/// Checks that nothing starts on a device of an allocation that is still running.
 fn check_starts(events: &[v1::WatchEvent], result: &mut CheckResult) {
     let mut holders = BTreeMap::<String, u64>::new();
     for v1::WatchEvent { revision, allocation } in events {

@@ -1,17 +1,18 @@
 //! A reply is at least as new as every reply that any client had before the call.
 //!
-//! The watch places each version of an allocation among the cluster's revisions, so this holds across allocations.
+//! The watch gives the revision of each version of an allocation, so replies about different allocations can be
+//! compared.
 
 use std::collections::BTreeMap;
 
-use super::{CheckResult, Violation};
+use super::result::{CheckResult, Violation};
 use crate::faults::history::{Call, History, Op, Outcome};
 
-/// The revision at which each (id, version) came to be.
+/// The revision at which each (id, version) was written.
 struct Revisions(BTreeMap<(u64, u64), u64>);
 
 impl Revisions {
-    /// The first and last revisions at which this could be read.
+    /// The first and last revisions at which a read could return this version.
     fn span(&self, id: u64, version: u64) -> (u64, u64) {
         let began = self.0.range((id, 0)..=(id, version)).next_back().map_or(0, |(_, &revision)| revision);
         let next = self.0.range((id, version + 1)..=(id, u64::MAX)).next();
@@ -26,7 +27,7 @@ impl Revisions {
     }
 }
 
-/// Version 0 is "not found".
+/// The (id, version) of each allocation in the reply. A "not found" reply counts as version 0.
 fn versions(call: &Call) -> impl Iterator<Item = (u64, u64)> {
     let asked = match &call.op {
         Op::Get(id) => Some(*id),

@@ -1,10 +1,11 @@
-//! No change of leader moves a promise, passes a cap or starts a job before the one that it waits for.
+//! Even when the leader changes, no promise is broken, no cap is exceeded, and no job starts before its dependency
+//! ends.
 
 use std::collections::BTreeMap;
 
 use berth_proto::v1::{self, State};
 
-use super::{CheckResult, Violation};
+use super::result::{CheckResult, Violation};
 use crate::faults::history::{CAP, CAPPED_ACCOUNT, History, has_ended};
 
 pub(super) fn check(history: &History, result: &mut CheckResult) {
@@ -37,12 +38,12 @@ fn check_promise(before: Option<&v1::Allocation>, booked: &v1::Allocation, resul
     }
 }
 
-fn terms(allocation: &v1::Allocation) -> Option<&v1::Terms> {
+fn options(allocation: &v1::Allocation) -> Option<&v1::Terms> {
     allocation.request.as_ref()?.terms.as_ref()
 }
 
 fn check_start(live: &BTreeMap<u64, &v1::Allocation>, started: &v1::Allocation, result: &mut CheckResult) {
-    for target in terms(started).iter().flat_map(|terms| &terms.dependencies) {
+    for target in options(started).iter().flat_map(|options| &options.dependencies) {
         result.count("dependencies", 1);
         if live.contains_key(&target.id) {
             result.add_violation(
@@ -51,7 +52,7 @@ fn check_start(live: &BTreeMap<u64, &v1::Allocation>, started: &v1::Allocation, 
             );
         }
     }
-    let is_capped = |it: &v1::Allocation| terms(it).is_some_and(|terms| terms.account == CAPPED_ACCOUNT);
+    let is_capped = |it: &v1::Allocation| options(it).is_some_and(|options| options.account == CAPPED_ACCOUNT);
     let running = live.values().filter(|it| it.state() == State::Running && is_capped(it));
     let gpus: usize = running.flat_map(|it| &it.nodes).map(|share| share.gpus.len()).sum();
     result.count("starts at the cap", usize::from(gpus == CAP && is_capped(started)));

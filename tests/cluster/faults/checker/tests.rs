@@ -1,4 +1,4 @@
-//! Small made-up histories: a sound one, and one change to it for each finding.
+//! Shows that the checker can fail: it passes a small valid history, and finds each violation that is edited into it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use berth_ledger::Time;
 use berth_proto::convert::timestamp;
 use berth_proto::v1::{self, State};
 
-use super::Violation::{self, *};
 use super::check_history;
+use super::result::Violation::{self, *};
 use crate::faults::history::{CAP, CAPPED_ACCOUNT, Call, History, Launch, Op, Outcome, STATUS_VARIABLE};
 
 /// Allocation `id` has the key `k{id}`, and GPU 0 and core 0 from `10 * id` for 10 ms.
@@ -50,7 +50,7 @@ struct Example {
 
 impl Example {
     /// Job 1 runs and exits 3. Reservation 2 follows it back to back, and is cancelled while it runs.
-    fn sound() -> Self {
+    fn valid() -> Self {
         use State::{Booked, Cancelled, Failed, Running};
         let changes = [(1, 1, Running), (2, 1, Booked), (1, 2, Failed), (2, 2, Running), (2, 3, Cancelled)];
         let event = |(revision, (id, version, state))| v1::WatchEvent {
@@ -95,14 +95,14 @@ fn start_a_millisecond_early(allocation: &mut v1::Allocation) {
 }
 
 #[test]
-fn a_sound_history_has_no_finding() {
-    Example::sound().shows(&[]);
+fn a_valid_history_has_no_violation() {
+    Example::valid().shows(&[]);
 }
 
 #[test]
 fn one_millisecond_on_one_gpu_or_one_core_is_an_overlap() {
     let early_on = |core, gpu: &str| {
-        Example::sound().with(|_, ledger| {
+        Example::valid().with(|_, ledger| {
             start_a_millisecond_early(&mut ledger[1]);
             (ledger[1].nodes[0].cores[0], ledger[1].nodes[0].gpus[0].uuid) = (core, gpu.into());
         })
@@ -115,7 +115,7 @@ fn one_millisecond_on_one_gpu_or_one_core_is_an_overlap() {
 #[test]
 fn an_overlap_that_only_a_list_saw_is_found() {
     let listed = |change: fn(&mut v1::Allocation)| {
-        Example::sound().with(|history, _| {
+        Example::valid().with(|history, _| {
             history.watches.clear();
             let Outcome::Listed(page) = &mut history.calls[3].outcome else { unreachable!() };
             change(&mut page.allocations[1]);
@@ -128,7 +128,7 @@ fn an_overlap_that_only_a_list_saw_is_found() {
 #[test]
 fn a_gang_may_hand_over_one_node_before_its_end_but_not_all() {
     let gang_overlapped_on = |nodes: usize| {
-        Example::sound().with(|_, ledger| {
+        Example::valid().with(|_, ledger| {
             ledger[0].nodes.push(v1::Share { name: "n2".into(), cores: vec![0], ..Default::default() });
             ledger[1].nodes = ledger[0].nodes[..nodes].to_vec();
             start_a_millisecond_early(&mut ledger[1]);
@@ -144,70 +144,70 @@ fn a_start_beside_a_running_holder_is_an_overlap() {
         let [ended, started] = history.watches[0].get_disjoint_mut([2, 3]).unwrap();
         std::mem::swap(&mut ended.allocation, &mut started.allocation);
     };
-    Example::sound().with(started_first).shows(&[Overlap]);
+    Example::valid().with(started_first).shows(&[Overlap]);
 }
 
 #[test]
 fn an_acknowledged_write_that_is_gone_is_lost() {
-    Example::sound().with(|_, ledger| drop(ledger.pop())).shows(&[LostWrite]);
-    Example::sound().with(|_, ledger| ledger[1].version = 2).shows(&[LostWrite]);
-    Example::sound().with(|_, ledger| ledger[1].set_state(State::Completed)).shows(&[LostWrite]);
-    Example::sound().with(|history, _| history.calls[4].outcome = done(2, 2, State::Running)).shows(&[LostWrite]);
-    Example::sound().then(create("k2", None), Outcome::Refused("WINDOW_TAKEN".into())).shows(&[LostWrite]);
+    Example::valid().with(|_, ledger| drop(ledger.pop())).shows(&[LostWrite]);
+    Example::valid().with(|_, ledger| ledger[1].version = 2).shows(&[LostWrite]);
+    Example::valid().with(|_, ledger| ledger[1].set_state(State::Completed)).shows(&[LostWrite]);
+    Example::valid().with(|history, _| history.calls[4].outcome = done(2, 2, State::Running)).shows(&[LostWrite]);
+    Example::valid().then(create("k2", None), Outcome::Refused("WINDOW_TAKEN".into())).shows(&[LostWrite]);
 }
 
 #[test]
 fn two_allocations_of_one_key_are_a_doubled_write() {
     let twin = v1::Allocation { key: "k2".into(), ..allocation(3, 1, State::Completed) };
-    Example::sound().with(|_, ledger| ledger.push(twin)).shows(&[DoubledWrite]);
+    Example::valid().with(|_, ledger| ledger.push(twin)).shows(&[DoubledWrite]);
 }
 
 #[test]
 fn an_unknown_write_may_take_effect_or_not_and_a_refused_one_may_not() {
     let took_effect = |example: Example| example.with(|_, ledger| ledger.push(allocation(3, 1, State::Completed)));
-    Example::sound().then(create("k3", None), Outcome::Unknown).shows(&[]);
-    took_effect(Example::sound().then(create("k3", None), Outcome::Unknown)).shows(&[]);
-    took_effect(Example::sound().then(create("k3", None), Outcome::Refused("WINDOW_TAKEN".into())))
+    Example::valid().then(create("k3", None), Outcome::Unknown).shows(&[]);
+    took_effect(Example::valid().then(create("k3", None), Outcome::Unknown)).shows(&[]);
+    took_effect(Example::valid().then(create("k3", None), Outcome::Refused("WINDOW_TAKEN".into())))
         .shows(&[PhantomWrite]);
-    took_effect(Example::sound()).shows(&[PhantomWrite]);
-    Example::sound().with(|history, _| drop(history.calls.pop())).shows(&[PhantomWrite]);
+    took_effect(Example::valid()).shows(&[PhantomWrite]);
+    Example::valid().with(|history, _| drop(history.calls.pop())).shows(&[PhantomWrite]);
 }
 
 #[test]
 fn a_reply_older_than_an_earlier_one_is_stale() {
-    Example::sound().then(Op::Get(2), done(2, 2, State::Running)).shows(&[StaleRead]);
-    Example::sound().then(Op::Get(2), Outcome::Refused("NOT_FOUND".into())).shows(&[StaleRead]);
+    Example::valid().then(Op::Get(2), done(2, 2, State::Running)).shows(&[StaleRead]);
+    Example::valid().then(Op::Get(2), Outcome::Refused("NOT_FOUND".into())).shows(&[StaleRead]);
     // Nobody had seen job 1 end, but it did so before the cancel of 2.
-    Example::sound().then(Op::Get(1), done(1, 1, State::Running)).shows(&[StaleRead]);
-    Example::sound().then(Op::List, Outcome::Listed(page(0, Vec::new()))).shows(&[StaleRead]);
+    Example::valid().then(Op::Get(1), done(1, 1, State::Running)).shows(&[StaleRead]);
+    Example::valid().then(Op::List, Outcome::Listed(page(0, Vec::new()))).shows(&[StaleRead]);
 }
 
 #[test]
 fn a_read_during_a_write_may_miss_it() {
-    let read = Example::sound().then(Op::Get(2), done(2, 2, State::Running));
+    let read = Example::valid().then(Op::Get(2), done(2, 2, State::Running));
     read.with(|history, _| history.calls[5].invoked = history.calls[4].invoked).shows(&[]);
 }
 
 #[test]
 fn a_watch_must_have_each_change_once() {
-    Example::sound().with(|history, _| drop(history.watches[0].remove(3))).shows(&[WatchGap]);
-    Example::sound().with(|history, _| history.watches[0][3].allocation = None).shows(&[WatchGap]);
-    Example::sound().with(|history, _| drop(history.watches[0].pop())).shows(&[WatchGap, Contradiction]);
-    Example::sound().with(|history, _| history.watches[0].extend_from_within(4..)).shows(&[WatchRepeat]);
+    Example::valid().with(|history, _| drop(history.watches[0].remove(3))).shows(&[WatchGap]);
+    Example::valid().with(|history, _| history.watches[0][3].allocation = None).shows(&[WatchGap]);
+    Example::valid().with(|history, _| drop(history.watches[0].pop())).shows(&[WatchGap, Contradiction]);
+    Example::valid().with(|history, _| history.watches[0].extend_from_within(4..)).shows(&[WatchRepeat]);
 }
 
 #[test]
 fn a_list_must_show_what_the_watch_adds_up_to() {
     let without_the_booking = Outcome::Listed(page(2, vec![allocation(1, 1, State::Running)]));
-    Example::sound().with(|history, _| history.calls[3].outcome = without_the_booking).shows(&[Contradiction]);
+    Example::valid().with(|history, _| history.calls[3].outcome = without_the_booking).shows(&[Contradiction]);
 }
 
 #[test]
 fn a_job_runs_once_and_ends_with_its_own_status() {
-    Example::sound().with(|history, _| history.launches.extend_from_within(..)).shows(&[RanTwice]);
-    Example::sound().with(|history, _| history.launches.clear()).shows(&[WrongEnding]);
-    Example::sound().with(|_, ledger| ledger[0].exit_code = Some(4)).shows(&[WrongEnding]);
-    Example::sound().with(|_, ledger| ledger[0].set_state(State::NodeFail)).shows(&[WrongEnding]);
+    Example::valid().with(|history, _| history.launches.extend_from_within(..)).shows(&[RanTwice]);
+    Example::valid().with(|history, _| history.launches.clear()).shows(&[WrongEnding]);
+    Example::valid().with(|_, ledger| ledger[0].exit_code = Some(4)).shows(&[WrongEnding]);
+    Example::valid().with(|_, ledger| ledger[0].set_state(State::NodeFail)).shows(&[WrongEnding]);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use berth_proto::v1;
 
-use super::{CheckResult, Violation};
-use crate::faults::history::{History, Outcome, has_ended};
+use super::result::{CheckResult, Violation};
+use crate::faults::history::{History, has_ended};
 
 pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {
     for (watcher, events) in history.watches.iter().enumerate() {
@@ -28,7 +28,8 @@ pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut C
     }
 }
 
-/// What a watcher is told of. Some changes, such as one node's release, raise the version and make no event.
+/// The fields that a watcher is kept informed of. The version is not one of them, because some changes, such as the
+/// release of one node, raise it without an event.
 fn visible(allocation: &v1::Allocation) -> (&str, i32, u32, Vec<&v1::Share>) {
     (&allocation.key, allocation.state, allocation.attempt, allocation.nodes.iter().collect())
 }
@@ -40,11 +41,7 @@ fn replay(
     ledger: &v1::ListResponse,
     result: &mut CheckResult,
 ) {
-    let lists = history
-        .calls
-        .iter()
-        .filter_map(|call| if let Outcome::Listed(page) = &call.outcome { Some(page) } else { None });
-    let mut lists: Vec<_> = lists.chain([ledger]).collect();
+    let mut lists: Vec<_> = history.lists().chain([ledger]).collect();
     lists.sort_by_key(|page| page.revision);
     let mut events = events.iter().peekable();
     let start = history.start.allocations.iter().filter(|allocation| !has_ended(allocation));

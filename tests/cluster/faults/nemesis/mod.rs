@@ -1,4 +1,4 @@
-//! Strikes faults at a running cluster, one at a time, and counts those that took hold.
+//! Injects faults into a running cluster, one at a time, and counts those that took effect.
 
 mod operators;
 
@@ -21,9 +21,9 @@ pub enum Fault {
     Kill,
     Freeze,
     TwoWayPartition,
-    /// One way: nothing that it sends arrives.
+    /// A one-way partition: nothing that the victim sends arrives.
     CannotSend,
-    /// One way: nothing reaches it.
+    /// A one-way partition: nothing reaches the victim.
     CannotHear,
     SlowDisk,
     FullDisk,
@@ -61,9 +61,9 @@ pub enum Target {
 #[derive(Default)]
 pub struct Counts {
     pub fired: BTreeMap<Fault, u32>,
-    /// Faults that were struck at the leader, and ended its term.
+    /// How many faults were injected at the leader and ended its term.
     pub leader_faults: u32,
-    /// What the judge of histories looked at, in all of the cluster's lives.
+    /// What the history checker looked at, added up across restores.
     pub checked: BTreeMap<&'static str, usize>,
 }
 
@@ -88,7 +88,7 @@ pub struct Nemesis {
 }
 
 impl Nemesis {
-    /// The seed fixes the faults and the clients' dice, though not how the processes interleave.
+    /// The seed fixes the faults and the clients' choices, but not how the processes interleave.
     pub fn new(testbed: Testbed, default_seed: u64) -> Self {
         let seed = super::number_from_env("BERTH_FAULT_SEED", default_seed);
         println!("BERTH_FAULT_SEED={seed}");
@@ -96,7 +96,7 @@ impl Nemesis {
         Self { workload: Workload::with_clients(&testbed, rng.u64(..)), testbed, rng, counts: Counts::default() }
     }
 
-    /// Returns when the fault is healed, the group is whole and the clients are getting on again.
+    /// Returns when the fault is healed, every member is back, and the clients' writes succeed again.
     pub fn inject(&mut self, fault: Fault, target: Target) {
         let before = self.testbed.await_settled();
         let follower = self.rng.choice(self.testbed.others(before.leader)).unwrap();
@@ -114,11 +114,11 @@ impl Nemesis {
     pub fn finish(mut self) -> Counts {
         let report = self.workload.finish(&self.testbed);
         self.counts.add_report(&report);
-        println!("{}In all lives: {:?}\nIn the last:\n{report}", self.counts, self.counts.checked);
+        println!("{}Checked in all: {:?}\nSince the last restore:\n{report}", self.counts, self.counts.checked);
         self.counts
     }
 
-    /// True if the fault was seen to take hold.
+    /// Returns true if the fault was seen to take effect.
     fn inject_and_heal(&mut self, fault: Fault, victim: usize, target: Target) -> bool {
         let agent = self.rng.usize(..self.testbed.cluster.agents.len());
         match fault {
@@ -133,7 +133,7 @@ impl Nemesis {
                 self.testbed.controller(victim).signal(Signal::SIGCONT);
             }
             Fault::TwoWayPartition | Fault::CannotSend | Fault::CannotHear => {
-                let mut others = self.hosts(&self.testbed.others(victim));
+                let mut others = self.ip_addresses(&self.testbed.others(victim));
                 // Half of the time the agents can still reach a leader that has been deposed.
                 if self.rng.bool() {
                     others.extend((0..self.testbed.cluster.agents.len()).map(|agent| self.testbed.agent_host(agent)));
@@ -163,7 +163,7 @@ impl Nemesis {
                 self.partition(
                     Fault::TwoWayPartition,
                     self.testbed.agent_host(agent),
-                    &self.hosts(&self.testbed.group),
+                    &self.ip_addresses(&self.testbed.group),
                 );
                 eventually("the agent has no leader", || !follows(&self.testbed));
                 self.testbed.network.heal();
@@ -188,7 +188,7 @@ impl Nemesis {
         true
     }
 
-    fn hosts(&self, controllers: &[usize]) -> Vec<Ipv4Addr> {
+    fn ip_addresses(&self, controllers: &[usize]) -> Vec<Ipv4Addr> {
         controllers.iter().map(|&controller| *self.testbed.address(controller).ip()).collect()
     }
 
@@ -211,27 +211,27 @@ impl Nemesis {
         std::thread::sleep(Duration::from_millis(self.rng.u64(..100)));
     }
 
-    /// From slower than a heartbeat to slower than an election.
+    /// The delay ranges from longer than a heartbeat to longer than an election.
     fn slow_disk(&mut self, victim: usize) {
-        let machine = &self.testbed.machines[victim];
-        let before = machine.delayed_syncs();
-        machine.delay_syncs(self.rng.i64(80..700));
-        eventually("syncs have been delayed", || machine.delayed_syncs() >= before + 3);
+        let host = &self.testbed.hosts[victim];
+        let before = host.delayed_syncs();
+        host.delay_syncs(self.rng.i64(80..700));
+        eventually("syncs have been delayed", || host.delayed_syncs() >= before + 3);
         self.workload.await_writes(1);
-        machine.delay_syncs(0);
+        host.delay_syncs(0);
     }
 
     fn slow_election(&mut self, victim: usize, target: Target) {
-        self.testbed.machines.iter().for_each(|machine| machine.delay_syncs(self.rng.i64(100..700)));
+        self.testbed.hosts.iter().for_each(|host| host.delay_syncs(self.rng.i64(100..700)));
         self.testbed.controller(victim).kill();
         self.await_progress_without(victim, target);
-        self.testbed.machines.iter().for_each(|machine| machine.delay_syncs(0));
+        self.testbed.hosts.iter().for_each(|host| host.delay_syncs(0));
         self.testbed.controller(victim).start();
     }
 
-    /// It must stop with the cause, refuse to start with the cause, and be whole once there is room.
+    /// The victim must exit and then refuse to start, each time naming the cause, and must recover once there is room.
     fn full_disk(&mut self, victim: usize, target: Target) {
-        self.testbed.machines[victim].fill_disk(true);
+        self.testbed.hosts[victim].fill_disk(true);
         let daemon = self.testbed.controller(victim);
         for starting in [false, true] {
             let logged = if starting { daemon.log().len() } else { 0 };
@@ -244,7 +244,7 @@ impl Nemesis {
             assert!(status.code() == Some(1) && names_the_cause, "{status}: {last_line}");
         }
         self.await_progress_without(victim, target);
-        self.testbed.machines[victim].fill_disk(false);
+        self.testbed.hosts[victim].fill_disk(false);
         self.testbed.controller(victim).start();
     }
 

@@ -11,7 +11,7 @@ use crate::harness::{Daemon, eventually, wait_for};
 use crate::support::files::copy_folder;
 
 impl Nemesis {
-    /// To another port, and back.
+    /// Moves a member to another port, and back.
     pub(super) fn move_member(&mut self, victim: usize) {
         let (home, away) = (self.testbed.address(victim).to_string(), self.testbed.other_address(victim).to_string());
         for (from, to) in [(&home, &away), (&away, &home)] {
@@ -35,7 +35,7 @@ impl Nemesis {
         let needs_operator = std::fs::read_to_string(copy.join("identity")).unwrap().contains("automatic");
         self.testbed.await_settled();
         self.workload.await_writes(3);
-        // Each of the others now hears that it has synced more than the copy has.
+        // Each of the others now learns that the victim has synced more than the copy holds.
         self.testbed.await_settled();
         self.testbed.others(victim).into_iter().for_each(|other| {
             eventually("a peer hears it", || self.testbed.member(victim, other).is_some_and(|it| it.reachable));
@@ -54,10 +54,10 @@ impl Nemesis {
         eventually("it has another id", || self.testbed.member(victim, victim).is_some_and(|it| it.id != id));
     }
 
-    /// From a copy of a running agent's folder. It is outside the partitions, as the clients are.
+    /// Starts a second agent from a copy of a running agent's folder. Like the clients, it is never partitioned.
     pub(super) fn clone_agent(&mut self, agent: usize) {
         let (cluster, copy) = (&self.testbed.cluster, self.testbed.cluster.path("clone"));
-        // Files that come and go while the original runs are no reason to fail.
+        // The status of `cp` is ignored, because the running agent makes and deletes files during the copy.
         Command::new("cp").arg("-a").args([&cluster.agents[agent].data, &copy]).output().unwrap();
         let line = format!("agent --config {}.toml --data clone", cluster.agents[agent].name);
         let mut clone = Daemon::new("clone", copy.clone(), cluster.cli.command(&line));
@@ -75,7 +75,7 @@ impl Nemesis {
         correct_clocks(&self.testbed);
     }
 
-    /// Ends one life of the cluster, which is judged, and begins the next from a backup that lacks its last work.
+    /// Checks the history so far, and then restores the cluster from a backup that lacks the latest work.
     pub(super) fn restore(&mut self) {
         let cli = self.testbed.cluster.cli.clone();
         cli.ok("cluster backup ledger.berth --timeout 60");

@@ -11,13 +11,13 @@ pub use proxies::Proxies;
 use crate::harness::Daemon;
 
 pub trait Network {
-    /// Puts a daemon that has not started at this address. An agent's port is unused.
+    /// Gives a daemon this address. Call it before the daemon starts. An agent does not listen, so its port is unused.
     fn attach(&mut self, daemon: &mut Daemon, address: SocketAddrV4);
 
-    /// Lets the daemons reach a further port of one that is attached.
+    /// Lets the daemons reach another port of an attached daemon.
     fn open_port(&mut self, _address: SocketAddrV4) {}
 
-    /// Nothing gets from the first host of a pair to the second, until the next `heal`.
+    /// Blocks all traffic from the first host of each pair to the second, until the next `heal`.
     fn cut(&mut self, links: &[(Ipv4Addr, Ipv4Addr)]);
 
     fn heal(&mut self);

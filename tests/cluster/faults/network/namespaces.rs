@@ -1,6 +1,6 @@
-//! Real partitions, for root: a network namespace for each daemon, joined by a bridge, and nftables to drop packets.
+//! Real partitions, which need root. Each daemon has a network namespace on one bridge, and nftables drops packets.
 //!
-//! The namespaces have no names, so the kernel removes them with the test however that ends. None has a way out.
+//! The namespaces have no names, so the kernel removes them however the test ends. None has a route to the outside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;

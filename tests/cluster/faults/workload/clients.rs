@@ -1,4 +1,4 @@
-//! The clients: clients that fight over the GPUs, and watchers.
+//! The workload's clients: some compete for the GPUs with random requests, and some watch.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,7 +14,7 @@ use super::requests::{LONG_JOB_NAME, RequestBuilder, cancel, release};
 use crate::faults::history::{Op, Outcome};
 use crate::faults::locking_jobs::{JobLength, LockingJobs};
 
-/// With this many live allocations, clients end some and make no more.
+/// With this many live allocations, clients end some and make no new ones.
 const MAX_LIVE: usize = 14;
 const CALLS_PER_LIST: usize = 5;
 
@@ -31,7 +31,7 @@ impl RandomClient {
             let live = self.recorder.live().await;
             for _ in 0..CALLS_PER_LIST {
                 let op = self.choose(&live, &sent);
-                // Some callers leave at about the time that the write commits, and never learn whether it did.
+                // Some calls time out at about the time that the write commits, so their outcome stays unknown.
                 let outcome = match self.rng.u8(..8) {
                     0 => self.recorder.try_once(&op, Duration::from_millis(self.rng.u64(..10))).await,
                     _ => self.recorder.call_until_known(&op).await,
@@ -48,7 +48,7 @@ impl RandomClient {
     }
 
     fn choose(&mut self, live: &[v1::Allocation], sent: &[Op]) -> Op {
-        // A reservation never moves up, so one that was booked behind a job's limit would idle its GPUs.
+        // A reservation is never moved earlier, so one that was booked after a job's limit would leave its GPUs idle.
         let soon = SystemTime::now() + Duration::from_secs(5);
         let is_far_off = |booked: &&v1::Allocation| {
             booked.fixed && booked.start.is_some_and(|start| SystemTime::try_from(start).unwrap() > soon)
@@ -90,7 +90,8 @@ impl RandomClient {
     }
 }
 
-/// Follows every change, moving to any controller at least once a second. Returns if it is told that it cannot resume.
+/// Follows every change, and moves to a random controller at least once a second. Returns if it is told that it cannot
+/// resume.
 pub async fn watch_all_changes(recorder: Arc<Recorder>, mut after: u64, events: watch::Sender<Vec<v1::WatchEvent>>) {
     loop {
         let follow = async {

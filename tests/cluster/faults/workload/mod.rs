@@ -1,4 +1,4 @@
-//! Clients whose every call is recorded, and the judges' report on them.
+//! Clients whose every call is recorded, and the checkers' report on what they saw.
 
 mod clients;
 mod recorder;
@@ -39,7 +39,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Only the watchers run, and the test makes the calls.
+    /// Starts only the watchers. The test makes the calls.
     pub fn watchers_only(testbed: &Testbed) -> Self {
         let (recorder, runtime, start) =
             (Arc::new(Recorder::new(testbed.channels())), testbed.runtime(), testbed.ledger());
@@ -54,7 +54,7 @@ impl Workload {
         Self { recorder, jobs, runtime, start, stop, clients, watches, _watchers: watchers }
     }
 
-    /// A job on each node that lasts through every fault, and clients that fight over the other GPUs.
+    /// Starts a job on each node that lasts through every fault, and clients that compete for the other GPUs.
     pub fn with_clients(testbed: &Testbed, seed: u64) -> Self {
         let mut workload = Self::watchers_only(testbed);
         for (node, status) in [("n1", 0), ("n2", 7)] {
@@ -78,12 +78,12 @@ impl Workload {
         self.runtime.block_on(std::mem::take(&mut self.clients).join_all());
     }
 
-    /// From now on, call the controllers that are in the testbed's group now.
+    /// Makes the clients call the controllers that are now in the testbed's group.
     pub fn use_current_group(&self, testbed: &Testbed) {
         *self.recorder.controllers.lock().unwrap() = testbed.channels();
     }
 
-    /// The time, as the history has it.
+    /// The present time on the history's clock.
     pub fn now(&self) -> Duration {
         self.recorder.now()
     }
@@ -115,7 +115,7 @@ impl Workload {
         })
     }
 
-    /// Until the clients have had this many more writes acknowledged.
+    /// Waits until `count` more writes have been acknowledged.
     #[track_caller]
     pub fn await_writes(&mut self, count: u64) {
         let goal = self.recorder.writes.load(Ordering::Relaxed) + count;
@@ -167,7 +167,7 @@ impl Workload {
         }
     }
 
-    /// Drains the workload, and fails unless the judges looked at every kind of thing and found nothing.
+    /// Ends all work, and fails unless the checkers looked at every kind of thing and found no violation.
     #[track_caller]
     pub fn finish(mut self, testbed: &Testbed) -> Report {
         self.end_all_work();
@@ -202,10 +202,10 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "The judge of histories:\n{}", self.history_check)?;
+        write!(f, "The history checker:\n{}", self.history_check)?;
         writeln!(
             f,
-            "The judge on the nodes:\n{:>9} GPU locks taken\n{:>9} clashes",
+            "The jobs' own locks:\n{:>9} GPU locks taken\n{:>9} clashes",
             self.locks_taken,
             self.clashes.len()
         )?;

@@ -16,12 +16,12 @@ fn new_key() -> String {
     format!("k{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A request, which is a reservation until it is given work.
+/// Builds a request. It asks for a reservation, unless `running` gives it work.
 #[derive(Clone)]
 pub struct RequestBuilder(pub v1::CreateRequest);
 
 impl RequestBuilder {
-    /// For an hour, on one node, with one core.
+    /// Asks for `count` GPUs and one core on one node, for an hour.
     pub fn gpus(count: u32) -> Self {
         let gpus = Some(v1::GpuRequest { per_node: Some(count), ..Default::default() });
         let resources = Some(v1::Resources { gpus, cpus_per_task: Some(1), ..Default::default() });

@@ -61,7 +61,7 @@ fn a_huge_reason_that_an_older_agent_stored_is_delivered() {
     assert_eq!(cluster.cli.await_state(id, "failed")["reason"], "on n1: its command could not be run");
 }
 
-/// The test in the place of the agent of node `n1`.
+/// Lets the test play the agent of node `n1`.
 struct StandInAgent {
     report: watch::Sender<v1::Report>,
     orders: watch::Receiver<v1::Orders>,

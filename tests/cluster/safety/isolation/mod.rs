@@ -31,7 +31,7 @@ fn start_agent(cluster: &mut Cluster) {
     cluster.await_agents();
 }
 
-/// An ordinary user, who works in the folder `work`.
+/// The CLI of the ordinary user `nobody`, who works in the folder `work`.
 fn nobody(cluster: &Cluster) -> Cli {
     make_folder(&cluster.path("work"), 0o777);
     Cli { folder: cluster.path("work"), ..cluster.cli_as("user", "nobody") }

@@ -56,7 +56,7 @@ mod needs_cgroups {
             assert!(reason(&format!("{flag} {gpu}")).contains("Operation not permitted"));
         }
         user.refuses("run -o rank%t true", 125, "Operation not permitted");
-        // Its holder gets as far as the driver, which is missing.
+        // A job that holds the GPU gets past the device filter, and fails only because there is no driver.
         assert!(reason(&format!("-g1 -o {gpu}")).contains("No such device"));
     }
 
