@@ -1,10 +1,11 @@
 # scripts/cargo installs what the build needs, and says what it installs.
 CARGO := scripts/cargo
 TEST := $(CARGO) test --locked --workspace
+TARGET := $${CARGO_TARGET_DIR:-target}
 WITH_TOOLS := tools=$$(scripts/tools) && PATH="$$tools:$$PATH" &&
 
 .PHONY: build demo test lint interop simulate chaos bench load flood cgroups applications node-figures replay-bench queue-bench
-.PHONY: prerequisite-test docs backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
+.PHONY: prerequisite-test planted-faults-test docs backup-bench package deploy-test ui-test ui-bench metrics-test clients-test upgrade-test
 
 build:
 	$(CARGO) build --locked
@@ -21,9 +22,16 @@ test:
 prerequisite-test:
 	$(TEST) --no-fail-fast --tests -- --ignored needs_$(NEEDS)
 
+# The tests that plant a fault in Berth, to show that a check catches it. Their binary goes to target/planted, so that
+# it never takes the place of the ordinary one. The build folder is shared, so no dependency is compiled again.
+planted-faults-test:
+	CARGO_BUILD_BUILD_DIR=$${CARGO_BUILD_BUILD_DIR:-$(TARGET)} CARGO_TARGET_DIR=$(TARGET)/planted \
+		$(TEST) --no-fail-fast --features planted-faults --test cluster --test simulation -- planted
+
 lint:
 	cargo fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(CARGO) clippy --locked --workspace --all-targets --features planted-faults -- --deny warnings
 	$(WITH_TOOLS) scripts/lint
 
 # Rewrites the generated pages in docs/reference.

@@ -29,6 +29,7 @@ pub enum JobLength {
     /// A long job, which runs until [`LockingJobs::stop_long_jobs`].
     UntilStopped,
     /// A long job that ignores SIGTERM, and so keeps its GPUs until its grace period ends.
+    #[cfg(feature = "planted-faults")]
     SlowToDie,
 }
 
@@ -50,6 +51,7 @@ impl LockingJobs {
         let script = match length {
             JobLength::Millis(millis) => format!("{PROLOGUE}sleep {}", f64::from(millis) / 1000.0),
             JobLength::UntilStopped => format!("{PROLOGUE}flock -s stop_lock true"),
+            #[cfg(feature = "planted-faults")]
             JobLength::SlowToDie => format!("trap '' TERM{PROLOGUE}flock -s stop_lock true"),
         };
         v1::Work {

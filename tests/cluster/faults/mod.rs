@@ -12,6 +12,7 @@ mod measurements;
 mod membership;
 mod nemesis;
 mod network;
+#[cfg(feature = "planted-faults")]
 mod planted;
 mod power_cuts;
 mod runs;

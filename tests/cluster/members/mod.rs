@@ -2,6 +2,7 @@
 
 mod changes;
 mod moved;
+#[cfg(feature = "planted-faults")]
 mod planted_divergence;
 mod rolled_back;
 mod slow_disks;

@@ -3,5 +3,6 @@
 mod dev_cluster;
 mod nodes;
 mod notifications;
+#[cfg(feature = "planted-faults")]
 mod planted_stall;
 mod policy;

@@ -2,6 +2,10 @@
 
 /// The binary of the build that this test or benchmark belongs to.
 pub fn berth_binary() -> String {
+    // Cargo sets this for a test. `make planted-faults-test` relies on it, since its binary is not beside the tests.
+    if let Ok(path) = std::env::var("CARGO_BIN_EXE_berth") {
+        return path;
+    }
     let executable = std::env::current_exe().unwrap();
     let found = executable.ancestors().skip(1).take(2).map(|folder| folder.join("berth")).find(|path| path.is_file());
     found.expect("`berth` is built too").to_str().unwrap().to_owned()

@@ -12,6 +12,7 @@ mod writes;
 use berth_proto::v1;
 pub use overlaps::devices;
 pub use result::CheckResult;
+#[cfg(feature = "planted-faults")]
 pub use result::Violation;
 
 use super::history::{History, Outcome};
