@@ -1,10 +1,11 @@
-//! What stops an agent.
+//! The errors that stop an agent, a supervisor or a launch.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use berth_client::{Address, TrustError};
 use berth_ledger::{InvalidName, InvalidNode, NodeName};
+use nix::sys::wait::WaitStatus;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,7 +26,15 @@ pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot {action}: {cause}")]
-    System { action: &'static str, cause: String },
+    System { action: &'static str, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("cannot give the job its cores: this node has no core {0}")]
+    NoSuchCore(u32),
+    #[error("cannot start a supervisor: no command is set")]
+    NoSupervisorCommand,
+    #[error("cannot enter a cgroup: {0:?}")]
+    CgroupProbeDied(WaitStatus),
+    #[error("cannot keep the login off the GPUs: that takes root, and cgroups that can be written")]
+    CannotIsolateLogin,
     #[error("the data folder {} is locked: another agent is using it", .0.display())]
     Locked(PathBuf),
     #[error("{} has format {found}, and this release reads only format {known}: run a newer release", path.display())]
@@ -39,11 +48,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// For `map_err`: the error reads "cannot ACTION PATH: CAUSE".
     pub(crate) fn at<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
 
-    pub(crate) fn system<E: ToString>(action: &'static str) -> impl FnOnce(E) -> Self {
-        move |cause| Self::System { action, cause: cause.to_string() }
+    /// For `map_err`: the error reads "cannot ACTION: CAUSE".
+    pub(crate) fn system<E>(action: &'static str) -> impl FnOnce(E) -> Self
+    where
+        E: std::error::Error + Send + Sync + 'static,
+    {
+        move |cause| Self::System { action, cause: cause.into() }
     }
 }

@@ -74,7 +74,7 @@ fn await_launch(folder: &AttemptFolder) {
 fn isolate_as_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
     let confinement = Isolation::detect(&[Control::Devices], node.cgroup.as_deref(), 0);
     if !confinement.enforces(Control::Devices) {
-        return Err(Error::system("keep the login off the GPUs")("that takes root, and cgroups that can be written"));
+        return Err(Error::CannotIsolateLogin);
     }
     // Nothing else clears up after a guest. One that still has a process cannot be removed.
     let has_left = |name: &String| name.strip_prefix(GUEST).is_some_and(|pid| !Path::new("/proc").join(pid).exists());

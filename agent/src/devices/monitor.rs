@@ -52,7 +52,7 @@ impl GpuMonitor {
         let (mut seen, mut occupied) = (BTreeMap::new(), GpuFaults::new());
         for (device, reading) in devices.iter().zip(self.gpus.read(&devices, self.gpus.driver.timeout)) {
             let gpu = device.gpu.uuid.to_string();
-            let holders = self.gate.holders(&device.gpu.uuid);
+            let holders = self.gate.locks.holders(&device.gpu.uuid);
             let mut found = unexpected_occupants(device, &reading, &holders, &self.gpus.rules);
             found.retain(|obstacle| holders.is_empty() || obstacle.is_foreign());
             let earlier = self.seen.as_ref().map_or(Some(&found), |seen| seen.get(&gpu)).map_or(&[][..], Vec::as_slice);

@@ -11,7 +11,7 @@ use nix::sys::signal::{SIGCONT, SIGHUP, SIGTERM};
 use nix::sys::time::TimeValLike;
 use prost::Message;
 
-use super::site_script;
+use super::site_script::{self, ScriptError};
 use crate::Error;
 use crate::os::files::{self, Durability};
 use crate::os::{clock, processes};
@@ -20,7 +20,15 @@ use crate::storage::{AttemptFolder, LaunchPlan};
 /// The time from SIGTERM to SIGKILL for logins.
 const LOGIN_GRACE: Duration = Duration::from_secs(1);
 
-pub fn prolog(plan: &LaunchPlan) -> Result<(), String> {
+/// A prolog or an epilog has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("for allocation {allocation}, {cause}")]
+pub struct HookError {
+    allocation: u64,
+    cause: ScriptError,
+}
+
+pub fn prolog(plan: &LaunchPlan) -> Result<(), HookError> {
     run("prolog", plan.prolog.as_deref(), plan)
 }
 
@@ -29,15 +37,15 @@ pub fn epilog_and_report(
     plan: &LaunchPlan,
     folder: &AttemptFolder,
     usage: Option<v1::Usage>,
-    prologs_failure: Option<String>,
+    prolog_error: Option<HookError>,
 ) -> Result<(), Error> {
     let epilog = run("epilog", plan.epilog.as_deref(), plan);
-    let drain = prologs_failure.or(epilog.err()).unwrap_or_default();
-    let aftermath = v1::Aftermath { usage, drain, ..Default::default() };
-    files::replace(&folder.exit_report(), &aftermath.encode_to_vec(), Durability::SurvivesRestart)
+    let drain = prolog_error.or(epilog.err()).map(|error| error.to_string()).unwrap_or_default();
+    let report = v1::Aftermath { usage, drain, ..Default::default() };
+    files::replace(&folder.exit_report(), &report.encode_to_vec(), Durability::SurvivesRestart)
 }
 
-fn run(what: &str, program: Option<&str>, plan: &LaunchPlan) -> Result<(), String> {
+fn run(role: &'static str, program: Option<&str>, plan: &LaunchPlan) -> Result<(), HookError> {
     let Some(program) = program else { return Ok(()) };
     let (assignment, share) = (&plan.assignment, plan.assignment.share.clone().unwrap_or_default());
     let id = assignment.id.unwrap_or_default();
@@ -49,8 +57,8 @@ fn run(what: &str, program: Option<&str>, plan: &LaunchPlan) -> Result<(), Strin
         ("BERTH_CORES", to_strings(&share.cores).join(",")),
         ("BERTH_GPUS", to_strings(share.gpus.iter().map(|gpu| &gpu.uuid)).join(",")),
     ];
-    let ran = site_script::run(what, Path::new(program), &variables, Duration::from_millis(plan.script_limit_ms));
-    ran.map_err(|failure| format!("for allocation {}, {failure}", id.allocation))
+    let ran = site_script::run(role, Path::new(program), &variables, Duration::from_millis(plan.script_limit_ms));
+    ran.map_err(|cause| HookError { allocation: id.allocation, cause })
 }
 
 /// Ends the logins, the only processes that no shepherd has, and returns once the cgroup is gone.

@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -19,26 +19,55 @@ const KEPT_BYTES: usize = 400;
 /// One that is stuck in a driver outlives even SIGKILL, and is left behind.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Runs it as the agent's user. The error says what went wrong, with the last line that it printed.
-pub fn run(what: &str, program: &Path, variables: &[(&str, String)], limit: Duration) -> Result<(), String> {
-    let mut said = Vec::new();
-    let failure = match watch(program, variables, limit, &mut said) {
-        Ok(Some(status)) if status.success() => return Ok(()),
-        Ok(Some(status)) => format!("failed ({status})"),
-        Ok(None) => format!("did not end within {limit:?}"),
-        Err(cause) => format!("cannot be run: {cause}"),
-    };
-    let said = String::from_utf8_lossy(&said);
-    let last = said.trim_end().lines().last().map(|line| format!(": {line}")).unwrap_or_default();
-    Err(format!("the {what} {} {failure}{last}", program.display()))
+#[derive(Debug, thiserror::Error)]
+#[error("the {role} {} {failure}{}", program.display(), after_colon(last_line.as_deref()))]
+pub struct ScriptError {
+    role: &'static str,
+    program: PathBuf,
+    failure: ScriptFailure,
+    /// The last line that it printed.
+    last_line: Option<String>,
 }
 
-fn watch(
+fn after_colon(line: Option<&str>) -> String {
+    line.map(|line| format!(": {line}")).unwrap_or_default()
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ScriptFailure {
+    #[error("failed ({0})")]
+    Exited(ExitStatus),
+    #[error("did not end within {0:?}")]
+    TimedOut(Duration),
+    #[error("cannot be run: {0}")]
+    CannotRun(io::Error),
+}
+
+/// Runs a program as the agent's user. `role`, such as "prolog", names it in the error.
+pub fn run(
+    role: &'static str,
     program: &Path,
     variables: &[(&str, String)],
     limit: Duration,
-    said: &mut Vec<u8>,
-) -> io::Result<Option<std::process::ExitStatus>> {
+) -> Result<(), ScriptError> {
+    let mut printed = Vec::new();
+    let failure = match run_with_limit(program, variables, limit, &mut printed) {
+        Ok(Some(status)) if status.success() => return Ok(()),
+        Ok(Some(status)) => ScriptFailure::Exited(status),
+        Ok(None) => ScriptFailure::TimedOut(limit),
+        Err(cause) => ScriptFailure::CannotRun(cause),
+    };
+    let last_line = String::from_utf8_lossy(&printed).trim_end().lines().last().map(str::to_owned);
+    Err(ScriptError { role, program: program.into(), failure, last_line })
+}
+
+/// Returns `None` if it had to be killed. The end of its output is left in `printed`.
+fn run_with_limit(
+    program: &Path,
+    variables: &[(&str, String)],
+    limit: Duration,
+    printed: &mut Vec<u8>,
+) -> io::Result<Option<ExitStatus>> {
     let (mut output, writer) = io::pipe()?;
     fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     let mut command = Command::new(program);
@@ -51,8 +80,8 @@ fn watch(
     loop {
         let status = child.try_wait()?;
         if let Ok(count) = output.read(&mut buffer) {
-            said.extend_from_slice(&buffer[..count]);
-            said.drain(..said.len().saturating_sub(KEPT_BYTES));
+            printed.extend_from_slice(&buffer[..count]);
+            printed.drain(..printed.len().saturating_sub(KEPT_BYTES));
         }
         if status.is_some() || clock::since_boot() > due + KILL_TIMEOUT {
             return Ok(status.filter(|_| !killed));

@@ -69,10 +69,13 @@ pub fn serve(user: &str, path: &Path) -> io::Result<()> {
     loop {
         let (mut offset, mut bytes) = ([0; 8], vec![0; MAX_FRAME_BYTES]);
         io::stdin().read_exact(&mut offset)?;
-        let read = |file: &File| file.read_at(&mut bytes, u64::from_le_bytes(offset)).map_err(|it| it.to_string());
-        let content = match file.as_ref().map_err(ToString::to_string).and_then(read) {
-            Ok(count) => Content::Stdout(bytes[..count].into()),
-            Err(cause) => Content::End(v1::OutputEnd { error: format!("cannot read {path:?}: {cause}"), ending: None }),
+        let failed = |cause: &io::Error| {
+            Content::End(v1::OutputEnd { error: format!("cannot read {path:?}: {cause}"), ending: None })
+        };
+        let content = match file.as_ref().map(|file| file.read_at(&mut bytes, u64::from_le_bytes(offset))) {
+            Ok(Ok(count)) => Content::Stdout(bytes[..count].into()),
+            Ok(Err(cause)) => failed(&cause),
+            Err(cause) => failed(cause),
         };
         socket.write_all(&frames::frame(&v1::Output { offset: 0, content: Some(content) }))?;
         socket.flush()?;

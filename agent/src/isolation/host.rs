@@ -112,6 +112,6 @@ fn enter_with_a_child(cgroup: &Cgroup) -> Result<(), Error> {
     match status {
         WaitStatus::Exited(_, 0) => Ok(()),
         WaitStatus::Exited(_, code) => Err(Error::system("enter a cgroup")(io::Error::from_raw_os_error(code))),
-        other => Err(Error::system("enter a cgroup")(format!("{other:?}"))),
+        other => Err(Error::CgroupProbeDied(other)),
     }
 }

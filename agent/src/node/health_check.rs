@@ -11,21 +11,21 @@ use crate::{Error, Scripts};
 /// How long a starting agent waits for its first health check before it goes on without.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Gives why the site's health check last failed, if it did.
+/// Returns a channel that holds why the check last failed, or `None` while it passes.
 pub async fn check_health(node: String, scripts: &Scripts) -> Result<watch::Receiver<Option<String>>, Error> {
     let (verdict, mut receiver) = watch::channel(None);
-    if let Some(program) = scripts.health_check.clone() {
-        let (interval, limit) = (scripts.health_interval, scripts.limit);
-        let check = move || {
-            while verdict
-                .send(site_script::run("health check", &program, &[("BERTH_NODE", node.clone())], limit).err())
-                .is_ok()
-            {
-                thread::sleep(interval);
+    let Some(program) = scripts.health_check.clone() else { return Ok(receiver) };
+    let (interval, limit) = (scripts.health_interval, scripts.limit);
+    let check_periodically = move || {
+        loop {
+            let outcome = site_script::run("health check", &program, &[("BERTH_NODE", node.clone())], limit);
+            if verdict.send(outcome.err().map(|error| error.to_string())).is_err() {
+                return;
             }
-        };
-        thread::Builder::new().name("health".into()).spawn(check).map_err(Error::system("start a thread"))?;
-        let _ = tokio::time::timeout(FIRST_CHECK_TIMEOUT, receiver.changed()).await;
-    }
+            thread::sleep(interval);
+        }
+    };
+    thread::Builder::new().name("health".into()).spawn(check_periodically).map_err(Error::system("start a thread"))?;
+    let _ = tokio::time::timeout(FIRST_CHECK_TIMEOUT, receiver.changed()).await;
     Ok(receiver)
 }

@@ -126,13 +126,16 @@ impl LocalMachine {
         files::make_folder(&folder.0, Durability::SurvivesPowerCut).map(|()| folder)
     }
 
-    fn logged<T>(&mut self, result: Result<T, Error>) -> Result<T, String> {
-        result.map_err(|error| error.to_string()).inspect_err(|failure| {
+    fn logged<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        if let Err(error) = &result {
             self.next_spool_check = Duration::ZERO;
-            if std::mem::replace(&mut self.last_failure, failure.clone()) != *failure {
+            let failure = error.to_string();
+            if failure != self.last_failure {
                 tracing::error!("{failure}");
+                self.last_failure = failure;
             }
-        })
+        }
+        result
     }
 
     /// The plan goes to disk before the cgroup is made, so that whoever finds it can clear up.
@@ -166,7 +169,10 @@ impl LocalMachine {
         let left = processes::marked(&[plan.holder().mark]).map_err(Error::system("list processes"))?;
         processes::signal(&left, SIGKILL);
         let is_clear = plan.cgroup.destroy() && left.is_empty() && self.run_missing_epilog(attempt, plan)?;
-        plan.gpus.iter().filter(|_| is_clear).for_each(|gpu| self.config.gate.clear_holder(&gpu.uuid, plan.holder()));
+        plan.gpus
+            .iter()
+            .filter(|_| is_clear)
+            .for_each(|gpu| self.config.gate.locks.clear_holder(&gpu.uuid, plan.holder()));
         Ok(is_clear)
     }
 
@@ -205,23 +211,25 @@ async fn relay_news(
 }
 
 impl Machine for LocalMachine {
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
+    type Error = Error;
+
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), Self::Error> {
         self.state.stamp = stamp;
         self.logged(self.store.save_state(&self.state))
     }
 
-    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         let write = |folder: AttemptFolder| {
             files::replace(&folder.record(), &record.encode_to_vec(), Durability::SurvivesPowerCut)
         };
         self.logged(self.made_folder(record.key()).and_then(write))
     }
 
-    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), Self::Error> {
         self.logged(self.folder(attempt).store_ending(step, ending))
     }
 
-    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, Self::Error> {
         let mut ending = self.logged(self.folder(attempt).ending(step))?;
         if let Some(blamed) =
             ending.as_ref().filter(|_| step == 0).and_then(|ending| self.blame_failed_gpu(attempt, ending))
@@ -285,7 +293,7 @@ impl Machine for LocalMachine {
         self.locks.remove(claimant);
     }
 
-    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
         let write = |folder: AttemptFolder| {
             files::reserve(&folder.ending_file(step.number))?;
             files::replace(&folder.order(step.number), &step.encode_to_vec(), Durability::SurvivesRestart)
@@ -293,7 +301,7 @@ impl Machine for LocalMachine {
         self.logged(self.made_folder(attempt).and_then(write))
     }
 
-    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), Self::Error> {
         let write = |folder: AttemptFolder| {
             files::replace(&folder.unspawned_marker(), clock::boot_id().as_bytes(), Durability::SurvivesRestart)
         };
@@ -310,7 +318,7 @@ impl Machine for LocalMachine {
             && self.logged(folder.forget_launch()).is_ok()
     }
 
-    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         let attempt = record.key();
         let locks = self.locks.remove(&Claimant::Attempt(attempt)).unwrap_or_default();
         let child = self.logged(self.spawn(record, locks))?;
@@ -320,10 +328,11 @@ impl Machine for LocalMachine {
         Ok(())
     }
 
-    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), Self::Error> {
         // Opened for reading too, so that a supervisor's death just now raises no SIGPIPE.
         let fifo = spawn::fifo().read(true).open(self.folder(attempt).instructions());
-        fifo.and_then(|mut fifo| fifo.write_all(&protocol::encode(instruction))).map_err(|error| error.to_string())
+        fifo.and_then(|mut fifo| fifo.write_all(&protocol::encode(instruction)))
+            .map_err(Error::system("instruct a supervisor"))
     }
 
     fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState {

@@ -1,6 +1,7 @@
 //! What the keeper asks of the machine that it runs on, and what it stores there.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -65,11 +66,14 @@ pub type GpuFaults = BTreeMap<String, String>;
 
 /// The keeper's only way to the world. An error is a cause in words, and what is stored survives a power cut.
 pub trait Machine {
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String>;
-    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String>;
-    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String>;
+    /// Why an effect failed. Its text becomes the detail of the endings that it causes.
+    type Error: fmt::Display;
+
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), Self::Error>;
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), Self::Error>;
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), Self::Error>;
     /// The ending that the keeper or the supervisor has stored.
-    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String>;
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, Self::Error>;
     /// Drops the record, if there is one. Output and endings stay, and so does `result`, which is its last report.
     fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport);
     /// Those of forgotten attempts from before `epoch`: `wanted` first, then as many of the newest as a report holds.
@@ -82,15 +86,15 @@ pub trait Machine {
     fn release_claim(&mut self, claimant: &Claimant);
 
     /// Leaves a step and its work where the supervisor will look when told to start it.
-    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String>;
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error>;
     /// Notes that no supervisor has run yet. The note lasts until one does, or until the node restarts.
-    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String>;
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), Self::Error>;
     /// True if that note proves that nothing ran, and all traces of the launch are gone, so that it can be made again.
     fn undo_launch(&mut self, attempt: AttemptKey) -> bool;
     /// Spawns the supervisor, and hands it the attempt's locks. After an error there is none.
-    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String>;
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error>;
     /// After an error the keeper tells it again.
-    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String>;
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), Self::Error>;
     fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState;
     /// Kills whatever is left of an attempt. True once there is nothing.
     fn kill_leftovers(&mut self, attempt: AttemptKey) -> bool;

@@ -121,6 +121,8 @@ impl SimulatedHost {
 }
 
 impl Machine for SimulatedHost {
+    type Error = String; // BRIDGE
+
     fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
         self.write().map(|()| self.stamp = stamp)
     }

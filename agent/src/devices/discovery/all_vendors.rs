@@ -11,8 +11,8 @@ impl GpuScan {
     /// Blocks until the driver's deadline at most.
     pub fn run(driver: Option<&NvmlThread>, place: &ScanTarget) -> Self {
         let mut survey = Self::of_nvidia(driver, place);
-        if let Err(fault) = amd::add_to(&mut survey, place) {
-            survey.driver_fault.get_or_insert(fault);
+        if let Err(error) = amd::add_to(&mut survey, place) {
+            survey.driver_fault.get_or_insert(error.to_string());
         }
         survey.devices.truncate(NodeSpec::MAX_GPUS as usize);
         survey

@@ -29,6 +29,15 @@ const MODELS: [(u64, &str); 9] = [
     (0x74b5, "mi300x"),
 ];
 
+/// Why AMD's GPUs cannot be listed.
+#[derive(Debug, thiserror::Error)]
+pub enum AmdError {
+    #[error("there is an AMD GPU at PCI address {address}, but KFD lists no GPU")]
+    NotListed { address: String },
+    #[error(transparent)]
+    InvalidName(#[from] InvalidName),
+}
+
 /// A folder with a `properties` file: a node, a link or a bank of memory.
 struct Entry {
     folder: PathBuf,
@@ -77,22 +86,20 @@ pub fn fingerprint(root: &Path) -> Vec<String> {
         .collect()
 }
 
-pub fn add_to(survey: &mut GpuScan, place: &ScanTarget) -> Result<(), String> {
+pub fn add_to(survey: &mut GpuScan, place: &ScanTarget) -> Result<(), AmdError> {
     let nodes = Entry::all_in(&place.root.join(FOLDER).join("topology/nodes"));
     let gpus: Vec<_> = nodes.iter().filter(|(_, node)| node.get("simd_count") > 0).collect();
     if gpus.is_empty() {
         // Accelerators, and display controllers with no display: not a desktop's graphics card.
         let found = pci::first(&place.root, "0x1002", &["0x12", "0x0380"]);
-        return found
-            .map_or(Ok(()), |at| Err(format!("there is an AMD GPU at PCI address {at}, but KFD lists no GPU")));
+        return found.map_or(Ok(()), |address| Err(AmdError::NotListed { address }));
     }
     let mut cards = BTreeMap::<_, Vec<_>>::new();
     gpus.iter().for_each(|(_, node)| cards.entry(node.card()).or_default().push(*node));
     let (mut listed, mut xgmi) = (BTreeMap::new(), Vec::new());
     for (ordinal, (&number, node)) in gpus.into_iter().enumerate() {
         let (index, links) = (survey.next_index(), node.below("io_links"));
-        let mut device =
-            describe(node, &cards[&node.card()], (index, ordinal), place).map_err(|bad| bad.to_string())?;
+        let mut device = describe(node, &cards[&node.card()], (index, ordinal), place)?;
         if survey.device(device.gpu.uuid.as_str()).is_some() {
             let reason = format!("it has the UUID of another GPU, {}", device.gpu.uuid);
             survey.faults.push(GpuFault { index, uuid: None, reason });

@@ -92,8 +92,8 @@ fn check_faults(
     // Events come first, since a GPU that has just failed may answer nothing else.
     for event in events(library, gpu) {
         match classify_event(&event, rules) {
-            Ok(ailment) => lock(latches).set(gpu, ailment),
-            Err(what) => tracing::info!("{gpu} reported {what}, which does not take it out of service"),
+            Some(fault) => lock(latches).set(gpu, fault),
+            None => tracing::info!("{gpu} reported {}, which does not take it out of service", xid_name(&event)),
         }
     }
     let handle = library.nvml.device_by_uuid(gpu)?;
@@ -150,21 +150,29 @@ fn events<'a>(library: &mut Library<'a>, gpu: &str) -> Vec<EventData<'a>> {
     events
 }
 
-/// The error names an event that is not the GPU's fault.
-fn classify_event(event: &EventData, rules: &GpuRules) -> Result<HealthFault, String> {
+/// `None` for an event that is not the GPU's fault, such as an application's own error.
+fn classify_event(event: &EventData, rules: &GpuRules) -> Option<HealthFault> {
     let xid = match event.event_data {
         Some(XidError::Value(xid)) => xid,
-        Some(XidError::Unknown) => return Err("an unknown Xid".into()),
-        None => return Ok(HealthFault { reason: "a double-bit ECC error".into(), severity: Severity::Damaged }),
+        Some(XidError::Unknown) => return None,
+        // Only one kind of event without an Xid is registered for.
+        None => return Some(HealthFault { reason: "a double-bit ECC error".into(), severity: Severity::Damaged }),
     };
     let (severity, what) = match xid {
-        _ if rules.harmless_xids.contains(&xid) => return Err(format!("Xid {xid}")),
+        _ if rules.harmless_xids.contains(&xid) => return None,
         79 => (Severity::Lost, "it has fallen off the bus"),
         48 | 64 | 95 | 140 => (Severity::Damaged, "an uncorrectable memory error"),
         46 | 62 | 110 | 119 | 120 | 136 | 143 | 155 | 156 | 158 => (Severity::Damaged, "it or its firmware has failed"),
         74 | 144..=150 => (Severity::Damaged, "an NVLink error"),
         _ if rules.fatal_xids.contains(&xid) => (Severity::Damaged, "this site counts it as fatal"),
-        _ => return Err(format!("Xid {xid}")),
+        _ => return None,
     };
-    Ok(HealthFault { reason: format!("Xid {xid}: {what}"), severity })
+    Some(HealthFault { reason: format!("Xid {xid}: {what}"), severity })
+}
+
+fn xid_name(event: &EventData) -> String {
+    match event.event_data {
+        Some(XidError::Value(xid)) => format!("Xid {xid}"),
+        _ => "an unknown Xid".into(),
+    }
 }

@@ -26,7 +26,7 @@ impl GpuLock {
         let _ = self.0.set_len(0);
     }
 
-    pub fn signature(&self) -> Option<LockHolder> {
+    pub fn read_holder(&self) -> Option<LockHolder> {
         let word = |offset| {
             let mut bytes = [0; 8];
             self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
@@ -36,6 +36,7 @@ impl GpuLock {
     }
 }
 
-pub fn signature(path: &Path) -> Option<LockHolder> {
-    GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).signature()
+/// Reads who holds a lock, without taking it.
+pub fn read_holder_at(path: &Path) -> Option<LockHolder> {
+    GpuLock(OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?).read_holder()
 }

@@ -16,7 +16,7 @@ use crate::storage::{LaunchPlan, NamedGpu};
 pub fn plan(site: &NodeConfig, record: &AttemptRecord) -> Result<(LaunchPlan, CgroupLimits), Error> {
     let (spec, share) = (&site.spec, record.assignment.share.clone().unwrap_or_default());
     if let Some(core) = share.cores.iter().find(|&&core| core as usize >= spec.topology.cores.len()) {
-        return Err(Error::system("give the job its cores")(format!("this node has no core {core}")));
+        return Err(Error::NoSuchCore(*core));
     }
     let pinned: BitSet = share.cores.iter().copied().filter(|_| !spec.simulated).collect();
     let root = site.gate.gpus.as_ref().map_or(Path::new("/"), |gpus| &gpus.target.root);

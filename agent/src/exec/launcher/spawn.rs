@@ -32,8 +32,7 @@ pub fn supervisor(
     holder: LockHolder,
     locks: &[GpuLock],
 ) -> Result<Child, Error> {
-    let (program, arguments) =
-        prefix.split_first().ok_or("no command is set").map_err(Error::system("start a supervisor"))?;
+    let (program, arguments) = prefix.split_first().ok_or(Error::NoSupervisorCommand)?;
     locks.iter().try_for_each(|lock| lock.write_holder(holder)).map_err(Error::system("write to a GPU's lock"))?;
     let descriptors: Vec<_> = locks.iter().map(|lock| lock.0.as_raw_fd()).collect();
     let log = folder.log();

@@ -14,6 +14,13 @@ use tempfile::NamedTempFile;
 /// Standard output and error, where they go to files.
 pub type Files = [Option<File>; 2];
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to {path:?}: {cause}")]
+pub struct OpenError {
+    path: String,
+    cause: io::Error,
+}
+
 /// Opens each path once, however many streams name it.
 pub struct Opener<'a> {
     assignment: &'a v1::Assignment,
@@ -39,11 +46,11 @@ impl<'a> Opener<'a> {
         Self { assignment, order, names, keeps, replaces, opened: BTreeMap::new() }
     }
 
-    pub fn open(&mut self, task: &v1::Task) -> Result<Files, String> {
+    pub fn open(&mut self, task: &v1::Task) -> Result<Files, OpenError> {
         let [stdout, stderr] = self.paths(task);
         let mut open = |path: &str| {
             let opened = (!path.is_empty()).then(|| self.open_once(path)).transpose();
-            opened.map_err(|cause| format!("cannot write to {path:?}: {cause}"))
+            opened.map_err(|cause| OpenError { path: path.into(), cause })
         };
         Ok([open(&stdout)?, open(&stderr)?])
     }

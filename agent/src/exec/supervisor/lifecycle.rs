@@ -29,7 +29,7 @@ pub fn run(folder: AttemptFolder, script: PathBuf, locks: &[OsString]) -> Result
     let prolog = hooks::prolog(&job.plan);
     let closure = match &prolog {
         Ok(()) => never_ran(Supervisor::new(&job).run()?, ""),
-        Err(failure) => never_ran(Cause::NodeFault, failure),
+        Err(error) => never_ran(Cause::NodeFault, error.to_string()),
     };
     let usage = Some(hooks::empty_cgroup(&job.plan));
     hooks::epilog_and_report(&job.plan, &job.folder, usage, prolog.err())?;

@@ -41,7 +41,7 @@ impl Attempt {
         attempt
     }
 
-    pub(super) fn save(&mut self, machine: &mut impl Machine) -> Result<(), String> {
+    pub(super) fn save<M: Machine>(&mut self, machine: &mut M) -> Result<(), M::Error> {
         if self.unsaved {
             let record = self.record();
             if record.launched || !record.assignment.steps.is_empty() {

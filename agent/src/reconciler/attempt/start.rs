@@ -97,7 +97,7 @@ impl Attempt {
             Err(cause) => {
                 machine.release_claim(&Claimant::Attempt(self.key()));
                 self.phase = Phase::Unlaunched(None);
-                let ending = never_ran(Cause::NodeFault, cause);
+                let ending = never_ran(Cause::NodeFault, cause.to_string());
                 self.close(ending.clone());
                 self.end_steps(&ready, &ending, machine);
             }
@@ -112,12 +112,12 @@ impl Attempt {
                 if ready.contains(&0) {
                     self.close(never_ran(Cause::Stopped, ""));
                 }
-                self.end_steps(&ready, &never_ran(Cause::NodeFault, cause), machine);
+                self.end_steps(&ready, &never_ran(Cause::NodeFault, cause.to_string()), machine);
             }
         }
     }
 
-    fn record_steps(&mut self, machine: &mut impl Machine) -> Result<(), String> {
+    fn record_steps<M: Machine>(&mut self, machine: &mut M) -> Result<(), M::Error> {
         let key = self.key();
         for step in self.steps.values_mut().filter(|step| step.is_ready()) {
             machine.stage_step(key, &step.order)?;

@@ -81,7 +81,7 @@ impl Attempt {
                     let _ = machine.store_ending(key, number, missing);
                     missing.clone()
                 }
-                (Err(cause), Some(_)) => v1::Ending { ran: true, ..never_ran(Cause::NodeFault, cause) },
+                (Err(cause), Some(_)) => v1::Ending { ran: true, ..never_ran(Cause::NodeFault, cause.to_string()) },
             });
         }
     }

@@ -24,27 +24,33 @@ pub struct Fake {
     pub unkillable: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the disk is full")]
+pub struct DiskFullError;
+
 impl Fake {
-    fn write(&self) -> Result<(), String> {
-        if self.disk_full { Err("the disk is full".into()) } else { Ok(()) }
+    fn write(&self) -> Result<(), DiskFullError> {
+        if self.disk_full { Err(DiskFullError) } else { Ok(()) }
     }
 }
 
 impl Machine for Fake {
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
+    type Error = DiskFullError;
+
+    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), Self::Error> {
         self.write().map(|()| self.stamp = stamp)
     }
 
-    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         assert!(record.assignment.steps.iter().all(|step| step.work.is_none()), "work is kept out of records");
         self.write().map(|()| self.records.extend([(record.key(), record.clone())]))
     }
 
-    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), Self::Error> {
         self.write().map(|()| self.endings.extend([((attempt, step), ending.clone())]))
     }
 
-    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, Self::Error> {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
@@ -68,12 +74,12 @@ impl Machine for Fake {
         self.claims.remove(claimant);
     }
 
-    fn stage_step(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
         assert!(step.work.is_some());
         self.write()
     }
 
-    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), Self::Error> {
         assert!(self.records.get(&attempt).is_none_or(|record| !record.launched) || self.unspawned.contains(&attempt));
         self.write().map(|()| self.unspawned.extend([attempt]))
     }
@@ -82,7 +88,7 @@ impl Machine for Fake {
         self.unspawned.contains(&attempt)
     }
 
-    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
         let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
         assert_eq!(self.claims.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
@@ -92,7 +98,7 @@ impl Machine for Fake {
         Ok(())
     }
 
-    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), Self::Error> {
         if let Instruction::Start(number) = instruction {
             let recorded = &self.records[&attempt].assignment.steps;
             assert!(recorded.iter().any(|step| step.number == number), "a step is on disk before it starts");
