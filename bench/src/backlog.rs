@@ -41,7 +41,7 @@ pub fn measure() {
     // A log this short makes a controller that has been away need a snapshot.
     let mut cluster = Cluster::start_tuned(3, "", "snapshot_entries = 10");
     let (_fleet, leader) = (StandInFleet::join(&cluster, 16), cluster.leader());
-    let (term, follower) = (requests::term(&cluster), (leader + 1) % 3);
+    let (term, follower) = (cluster.term(), (leader + 1) % 3);
     let as_user = |number| {
         let name = format!("user{number}");
         cluster.cli_as("user", &name);
@@ -74,7 +74,7 @@ pub fn measure() {
     assert!(cluster.controllers[follower].log().contains("installing the leader's snapshot"));
     report("A follower starts, and takes a snapshot", catch_up.as_secs_f64(), "s");
     report_against("  at its largest", process::peak_resident_mib(&cluster.controllers[follower]), "MiB", MEMORY);
-    report_against("  elections so far", (requests::term(&cluster) - term) as f64, "", Target::AtMost(0.0));
+    report_against("  elections so far", (cluster.term() - term) as f64, "", Target::AtMost(0.0));
 
     let mut restart = |_| {
         cluster.controllers[follower].kill();

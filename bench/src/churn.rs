@@ -72,7 +72,7 @@ pub fn measure() {
     let minutes = std::env::var("BERTH_CHURN_MINUTES").map_or(30, |minutes| minutes.parse().unwrap());
     let length = Duration::from_mins(minutes);
     let cluster = Cluster::start(3, &(fleet::file(4) + "[policy]\nhistory_s = 60\n" + BOOK_EVERYTHING));
-    let (credentials, leader, term) = (requests::operator(&cluster), cluster.leader(), requests::term(&cluster));
+    let (credentials, leader, term) = (requests::operator(&cluster), cluster.leader(), cluster.term());
     let name = |watcher: usize| if watcher < UNFILTERED { String::new() } else { format!("flow-{watcher}") };
     let open = |watcher| {
         let filter = Some(v1::Filter { name: name(watcher), ..Default::default() });
@@ -119,7 +119,7 @@ pub fn measure() {
         "",
         Target::AtMost(0.0),
     );
-    report("Elections", (requests::term(&cluster) - term) as f64, "");
+    report("Elections", (cluster.term() - term) as f64, "");
     for (at, (what, unit, _)) in GAUGES.into_iter().enumerate() {
         let thirds = readings.chunks(readings.len().div_ceil(3));
         let peaks = Vec::from_iter(thirds.map(|third| third.iter().map(|reading| reading[at]).fold(0.0, f64::max)));

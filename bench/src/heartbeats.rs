@@ -8,19 +8,19 @@ use berth_harness::Cluster;
 use crate::figures::{Samples, Target, report, report_against};
 use crate::fleet::StandInFleet;
 use crate::load::timed;
-use crate::{process, requests};
+use crate::process;
 
 const AGENTS: usize = 10_000;
 
 pub fn measure() {
     let mut cluster = Cluster::start(3, "");
     let fleet = StandInFleet::join(&cluster, AGENTS);
-    let (term, leader) = (requests::term(&cluster), cluster.leader());
+    let (term, leader) = (cluster.term(), cluster.leader());
     sleep(Duration::from_secs(10));
     let cores = |_| {
-        let (before, began) = (process::cpu_time(&cluster.controllers[leader]), Instant::now());
+        let (before, began) = (cluster.controllers[leader].cpu_time(), Instant::now());
         sleep(Duration::from_secs(10));
-        (process::cpu_time(&cluster.controllers[leader]) - before).div_duration_f64(began.elapsed())
+        (cluster.controllers[leader].cpu_time() - before).div_duration_f64(began.elapsed())
     };
     let cores = Samples::from_iter((0..3).map(cores)).report("The leader of 10,000 agents", "of a core");
     report_against("  median", cores, "of a core", Target::AtMost(0.5));
@@ -35,7 +35,7 @@ pub fn measure() {
     // Wait long enough for the new leader to mark a node silent, if it has missed one.
     sleep(Duration::from_secs(20));
     cluster.controllers[leader].start();
-    report("  elections", (requests::term(&cluster) - term) as f64, "");
+    report("  elections", (cluster.term() - term) as f64, "");
     let silent: usize = cluster.controllers.iter().map(|it| it.log().matches(" is silent").count()).sum();
     report_against("  nodes called silent", silent as f64, "", Target::AtMost(0.0));
 }

@@ -2,30 +2,17 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use berth_harness::Daemon;
-use nix::time::ClockId;
-use nix::unistd::Pid;
 
 const MIB: f64 = (1 << 20) as f64;
 
-pub fn cpu_time(process: &Daemon) -> Duration {
-    ClockId::pid_cpu_clock_id(Pid::from_raw(process.pid() as i32)).unwrap().now().unwrap().into()
-}
-
-fn status_mib(process: &Daemon, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let kib = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
-    kib.parse::<f64>().unwrap() / 1024.0
-}
-
 pub fn resident_mib(process: &Daemon) -> f64 {
-    status_mib(process, "VmRSS:")
+    process.memory_mib("VmRSS")
 }
 
 pub fn peak_resident_mib(process: &Daemon) -> f64 {
-    status_mib(process, "VmHWM:")
+    process.memory_mib("VmHWM")
 }
 
 pub fn open_files(process: &Daemon) -> f64 {

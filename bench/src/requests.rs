@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use berth_client::Credentials;
-use berth_harness::{Cluster, current_user, wait_for};
+use berth_harness::{Cluster, current_user};
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::batch_create_response::result::Outcome;
 use berth_proto::v1::request::{Limit, Start};
@@ -78,12 +78,4 @@ pub async fn create_all(stub: &mut Stub, requests: Vec<v1::CreateRequest>) -> Ve
         refused => panic!("{refused:?}"),
     };
     results.into_iter().map(accepted).collect()
-}
-
-/// Waits until every member answers, and returns the highest Raft term.
-pub fn term(cluster: &Cluster) -> u64 {
-    wait_for("every member answers", || {
-        let members = cluster.cli.json("cluster status --timeout 60")["members"].as_array()?.clone();
-        members.iter().map(|member| member["term"].as_u64()).collect::<Option<Vec<_>>>()?.into_iter().max()
-    })
 }

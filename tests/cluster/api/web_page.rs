@@ -3,12 +3,12 @@
 use std::fs;
 use std::io::BufRead;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::harness::http::{self, Response};
 use crate::harness::{Cli, Cluster, Daemon, fleet, wait_for};
+use crate::support::files::write_program;
 
 const CALLS: [&str; 7] = [
     "GET /api/feed",
@@ -109,10 +109,8 @@ fn only_the_page_with_its_own_secret_is_answered() {
 #[test]
 fn the_browser_is_given_a_private_file_and_not_the_secret() {
     let cluster = Cluster::start(1, "");
-    // A shell writes the program. If this process did, a child that another test has just forked could inherit the open
-    // file, and running it would fail with "text file busy".
-    let install = r#"mkdir bin && printf '#!/bin/sh\necho "$@" >opened\n' >bin/xdg-open && chmod +x bin/xdg-open"#;
-    assert!(Command::new("sh").args(["-c", install]).current_dir(cluster.path("")).status().unwrap().success());
+    fs::create_dir(cluster.path("bin")).unwrap();
+    write_program(&cluster, "bin/xdg-open", r#"echo "$@" >opened"#);
     let mut command = cluster.cli.command("ui --timeout 60");
     command.env("DISPLAY", "none").env("PATH", cluster.path("bin")).env("TMPDIR", cluster.path(""));
     let mut process = Daemon::new("ui", cluster.path("ui"), command);

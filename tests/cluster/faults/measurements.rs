@@ -9,7 +9,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::workload::RequestBuilder;
-use crate::harness::{Cluster, current_user, fleet, wait_for};
+use crate::harness::{Cluster, current_user, fleet};
 
 fn later() -> v1::CreateRequest {
     RequestBuilder::gpus(1).not_before_in(Duration::from_hours(1)).0
@@ -19,20 +19,10 @@ fn cancel_of(booked: &v1::Allocation) -> v1::CancelRequest {
     v1::CancelRequest { key: format!("cancel-{}", booked.id), id: booked.id, step: 0, array_index: None }
 }
 
-fn spread(mut times: Vec<Duration>) -> String {
+fn percentiles(mut times: Vec<Duration>) -> String {
     times.sort();
     let shares = [("least", 0), ("median", 50), ("90th percentile", 90), ("99th", 99), ("most", 100)];
     shares.map(|(name, share)| format!("{name} {:.1?}", times[((times.len() - 1) * share).div_ceil(100)])).join(", ")
-}
-
-/// Waits until every member answers, and returns the highest Raft term.
-fn term(cluster: &Cluster, runtime: &Runtime) -> u64 {
-    let status =
-        async || cluster.client().cluster(|mut stub| async move { stub.status(v1::StatusRequest {}).await }).await;
-    wait_for("every member answers", || {
-        let terms = runtime.block_on(status()).ok()?.members.into_iter().map(|member| member.term);
-        terms.collect::<Option<Vec<_>>>()?.into_iter().max()
-    })
 }
 
 /// Books, reads back and cancels, with no retry. Returns how long each booking took.
@@ -56,7 +46,7 @@ fn heavy_load() {
     const CLIENTS: usize = 64;
     let length = Duration::from_secs(super::number_from_env("BERTH_LOAD_SECONDS", 600));
     let (cluster, runtime) = (Cluster::start(3, &fleet(4, 8)), Runtime::new().unwrap());
-    let (first_term, credentials) = (term(&cluster, &runtime), cluster.credentials("operator", &current_user()));
+    let (first_term, credentials) = (cluster.term(), cluster.credentials("operator", &current_user()));
     let connect = async |number| {
         let mut stub = AllocationsClient::new(credentials.channel(&cluster.address(number % 3).parse().unwrap()));
         stub.list(v1::ListRequest::default()).await.unwrap();
@@ -71,12 +61,12 @@ fn heavy_load() {
             Err(status) => failures.push(format!("{}: {}", status.code(), berth_client::describe_status(&status))),
         }
     }
-    let (elapsed, last_term) = (began.elapsed(), term(&cluster, &runtime));
+    let (elapsed, last_term) = (began.elapsed(), cluster.term());
     assert!(failures.is_empty() && last_term == first_term, "terms {first_term} to {last_term}; {failures:#?}");
     let rate = times.len() as f64 / elapsed.as_secs_f64();
     println!(
         "{CLIENTS} clients made, read and cancelled {} bookings in {elapsed:.0?}: {rate:.0} a second",
         times.len()
     );
-    println!("No call failed, and there was no election. Time to book: {}", spread(times));
+    println!("No call failed, and there was no election. Time to book: {}", percentiles(times));
 }

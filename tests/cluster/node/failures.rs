@@ -11,7 +11,9 @@ use crate::support::host_faults::HostFaults;
 /// Starts simulated nodes. The first gets `settings`, which may name the `programs`.
 fn with_settings(nodes: u32, settings: &str, programs: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::start(1, "");
-    programs.iter().for_each(|(name, script)| write_program(&cluster, name, script));
+    for (name, script) in programs {
+        write_program(&cluster, name, script);
+    }
     cluster.write("fleet.toml", &fleet(nodes, 1));
     for node in 1..=nodes {
         cluster

@@ -1,12 +1,9 @@
 //! What an idle agent costs, and how long a GPU is idle between two jobs. `make node-figures` prints both.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use berth_nvml_stand_in::Driver;
-use nix::time::ClockId;
-use nix::unistd::Pid;
 
 use crate::harness::Cluster;
 use crate::support::prerequisites::require_cgroups;
@@ -18,18 +15,14 @@ fn idle_agent() {
     require_cgroups();
     let node = RealNode::start(Driver::with_gpus(8), "");
     node.cluster.cli.ok("run --gpus 8 true");
-    let pid = node.cluster.agents[0].pid();
-    let cpu_time = || Duration::from(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).unwrap().now().unwrap());
-    let (before, began) = (cpu_time(), Instant::now());
+    let agent = &node.cluster.agents[0];
+    let (before, began) = (agent.cpu_time(), Instant::now());
     sleep(Duration::from_secs(120));
-    let percent = (cpu_time() - before).div_duration_f64(began.elapsed()) * 100.0;
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let mib =
-        |key| status.split_once(key).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0;
+    let percent = (agent.cpu_time() - before).div_duration_f64(began.elapsed()) * 100.0;
     println!(
         "idle agent: {:.1} MiB resident, {:.1} of it its own; {percent:.3}% of a core",
-        mib("VmRSS:"),
-        mib("RssAnon:")
+        agent.memory_mib("VmRSS"),
+        agent.memory_mib("RssAnon")
     );
     assert_eq!(node.gpu_states(), ["free"; 8]);
 }

@@ -1,16 +1,13 @@
 //! The site's notification command.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::Value;
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, is_alive, wait_for};
+use crate::support::files::write_program;
 
 fn start_with_notify_command(controllers: usize, script: &str, limit_s: &str) -> Cluster {
     let mut cluster = Cluster::empty();
-    let program = cluster.write("the site's; command", &format!("#!/bin/sh\n{script}\n"));
-    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    let program = write_program(&cluster, "the site's; command", script);
     for _ in 0..controllers {
         let controller = cluster.add_controller();
         controller.command.arg("--notify").arg(&program).args(["--notify-timeout-s", limit_s]);
@@ -104,8 +101,7 @@ fn a_command_that_is_set_up_later_is_not_told_of_the_past() {
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     cluster.cli.ok("run true");
     cluster.cli.await_state(1, "completed");
-    let program = cluster.write("notify", "#!/bin/sh\ncat >>notices\n");
-    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    let program = write_program(&cluster, "notify", "cat >>notices");
     cluster.controllers[0].terminate();
     cluster.controllers[0].command.arg("--notify").arg(&program);
     cluster.controllers[0].start();

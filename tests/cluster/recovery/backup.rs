@@ -92,12 +92,6 @@ fn a_backup_starts_at_once_shows_its_progress_and_fails_only_if_it_stalls() {
     assert_eq!(target.cli.show(1000)["held"], true);
 }
 
-fn peak_mib(controller: &Daemon) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    peak.unwrap().parse::<u64>().unwrap() >> 10
-}
-
 #[test]
 #[ignore = "a long run: make backup-bench"]
 fn a_million_jobs_are_backed_up_and_restored() {
@@ -119,7 +113,8 @@ fn a_million_jobs_are_backed_up_and_restored() {
 
     (0..members).for_each(|_| cluster.add_controller().start());
     let took = timed(&cluster.cli, &format!("cluster restore large {}", cluster.addresses()[1..].join(",")));
-    let peak_mib = cluster.controllers[1..].iter().map(peak_mib).max().unwrap();
+    let peak_mib =
+        cluster.controllers[1..].iter().map(|controller| controller.memory_mib("VmHWM") as u64).max().unwrap();
     println!("restore onto {members} controllers: {took:.1?}, with up to {peak_mib} MiB resident in one");
     assert_eq!(cluster.cli.json(&format!("show {jobs} --timeout 60"))["held"], true);
     assert!(peak_mib < 200 + size_mib / 2, "it holds the environments in memory");
@@ -128,10 +123,12 @@ fn a_million_jobs_are_backed_up_and_restored() {
 /// Replaces the last `old` in the row of an ended allocation, and corrects the backup's checksum.
 fn rewrite_ended(backup: &mut Vec<u8>, id: u64, old: &[u8], new: &[u8]) {
     let key = [&9_u32.to_be_bytes()[..], b"e", &id.to_be_bytes()].concat();
-    let value = backup.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() + 4;
-    let length = u32::from_be_bytes(backup[value - 4..value].try_into().unwrap()) as usize;
-    let at = value + backup[value..][..length].windows(old.len()).rposition(|bytes| bytes == old).unwrap();
-    backup[at..at + new.len()].copy_from_slice(new);
+    // A row is its key and then its value, each after its length in 4 bytes.
+    let length_at = backup.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len();
+    let value_at = length_at + 4;
+    let length = u32::from_be_bytes(backup[length_at..value_at].try_into().unwrap()) as usize;
+    let offset = backup[value_at..][..length].windows(old.len()).rposition(|bytes| bytes == old).unwrap();
+    backup[value_at + offset..][..new.len()].copy_from_slice(new);
     backup.truncate(backup.len() - 32);
     backup.extend(Sha256::digest(&backup));
 }

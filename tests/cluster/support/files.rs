@@ -2,17 +2,18 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::harness::Cluster;
 
 /// Writes an executable script. `cp` makes the file, because if this process opened it for writing, a child that
 /// another test has just forked could inherit it, and running it would then fail with "text file busy".
-pub fn write_program(cluster: &Cluster, name: &str, script: &str) {
+pub fn write_program(cluster: &Cluster, name: &str, script: &str) -> PathBuf {
     let text = cluster.write("program.txt", &format!("#!/bin/sh\n{script}\n"));
     assert!(Command::new("cp").arg(text).arg(cluster.path(name)).status().unwrap().success());
     fs::set_permissions(cluster.path(name), Permissions::from_mode(0o755)).unwrap();
+    cluster.path(name)
 }
 
 pub fn write_under(root: &Path, path: &str, text: &str) {

@@ -183,6 +183,16 @@ impl Cluster {
         })
     }
 
+    /// Waits until every member answers, and returns the highest Raft term.
+    #[track_caller]
+    pub fn term(&self) -> u64 {
+        wait_for("every member answers", || {
+            let status = self.cli.json("cluster status --timeout 60");
+            let terms = status["members"].as_array()?.iter().map(|member| member["term"].as_u64());
+            terms.collect::<Option<Vec<_>>>()?.into_iter().max()
+        })
+    }
+
     fn client_file(&self, file: &str, role: &str, name: &str, controllers: &[String]) -> Cli {
         let settings = format!("controllers = {controllers:?}\n{}", Self::certificate_settings(role, name));
         Cli { config: Some(self.write(file, &settings)), ..self.cli.clone() }

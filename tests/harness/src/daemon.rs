@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::wait_for;
@@ -63,6 +65,18 @@ impl Daemon {
     pub fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::SIGTERM);
         self.await_exit()
+    }
+
+    /// One of the memory figures in its `/proc/PID/status`, such as `VmRSS`.
+    pub fn memory_mib(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+        let kib: f64 = value.trim().trim_end_matches(" kB").parse().unwrap();
+        kib / 1024.0
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid() as i32)).unwrap().now().unwrap().into()
     }
 
     pub fn log(&self) -> String {

@@ -28,9 +28,9 @@ fn check_promise(before: Option<&v1::Allocation>, booked: &v1::Allocation, resul
     let Some(promised) = promise(booked) else { return };
     let told = before.filter(|before| before.exceptions == booked.exceptions).and_then(promise);
     result.count("promises", 1);
-    if booked.start.is_some_and(|start| (start.seconds, start.nanos) > promised)
-        || told.is_some_and(|told| told < promised)
-    {
+    let starts_too_late = booked.start.is_some_and(|start| (start.seconds, start.nanos) > promised);
+    let promise_moved_later = told.is_some_and(|told| told < promised);
+    if starts_too_late || promise_moved_later {
         result.add_violation(
             Violation::BrokenPromise,
             format!("{} is booked later than it was told, with no cause", booked.id),

@@ -10,10 +10,11 @@ use crate::faults::history::{Call, History, Op, Outcome, has_ended};
 pub(super) fn check(history: &History, ledger: &v1::ListResponse, result: &mut CheckResult) {
     let last: BTreeMap<_, _> = ledger.allocations.iter().map(|allocation| (allocation.id, allocation)).collect();
     for seen in history.calls.iter().flat_map(Call::seen).chain(&history.start.allocations) {
-        let kept = |last: &&v1::Allocation| {
-            last.key == seen.key && last.version >= seen.version && (!has_ended(seen) || last.state == seen.state)
+        let still_holds = |last: &&v1::Allocation| {
+            let kept_its_ending = !has_ended(seen) || last.state == seen.state;
+            last.key == seen.key && last.version >= seen.version && kept_its_ending
         };
-        if !last.get(&seen.id).is_some_and(kept) {
+        if !last.get(&seen.id).is_some_and(still_holds) {
             let (id, key, state, version) = (seen.id, &seen.key, seen.state(), seen.version);
             result.add_violation(
                 Violation::LostWrite,

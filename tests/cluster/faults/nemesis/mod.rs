@@ -106,9 +106,12 @@ impl Nemesis {
         let after = self.testbed.await_settled();
         self.workload.await_writes(3);
         *self.counts.fired.entry(fault).or_default() += u32::from(fired);
-        let at_the_leader =
-            target == Target::Leader && !matches!(fault, Fault::AgentKill | Fault::AgentPartition | Fault::ClonedAgent);
-        self.counts.leader_faults += u32::from(at_the_leader && (after.term > before.term || fault == Fault::Restore));
+        let hit_an_agent = matches!(fault, Fault::AgentKill | Fault::AgentPartition | Fault::ClonedAgent);
+        // A restored group counts its terms from the beginning.
+        let ended_the_term = after.term > before.term || fault == Fault::Restore;
+        if target == Target::Leader && !hit_an_agent && ended_the_term {
+            self.counts.leader_faults += 1;
+        }
     }
 
     pub fn finish(mut self) -> Counts {

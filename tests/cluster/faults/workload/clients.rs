@@ -55,6 +55,7 @@ impl RandomClient {
         };
         let far_off = self.rng.choice(Vec::from_iter(live.iter().filter(is_far_off)));
         let any = self.rng.choice(Vec::from_iter(live.iter().filter(|allocation| allocation.name != LONG_JOB_NAME)));
+        // The roll chooses among: a retry, a read, ending an allocation, a dependent job, a capped job, any request.
         match (self.rng.u8(..12), far_off, any) {
             (0, ..) if !sent.is_empty() => self.rng.choice(sent).unwrap().clone(),
             (1, _, Some(allocation)) => Op::Get(allocation.id),
@@ -75,7 +76,9 @@ impl RandomClient {
 
     fn random_request(&mut self) -> RequestBuilder {
         let rng = &mut self.rng;
-        let request = RequestBuilder::gpus(rng.u32(1..=3)).spread(if rng.u8(..4) == 0 { 2 } else { 1 }, rng.u32(1..=3));
+        let gpus = rng.u32(1..=3);
+        let nodes = if rng.u8(..4) == 0 { 2 } else { 1 };
+        let request = RequestBuilder::gpus(gpus).spread(nodes, rng.u32(1..=3));
         let (length, delay) = (Duration::from_millis(rng.u64(1000..1500)), Duration::from_millis(rng.u64(200..1500)));
         match rng.u8(..7) {
             0 => request.lasting(length),

@@ -9,7 +9,7 @@ use crate::faults::history::{CAPPED_ACCOUNT, Op};
 use crate::faults::locking_jobs::{JobLength, LockingJobs};
 
 /// The name of jobs that the competing clients leave alone.
-pub const LONG_JOB_NAME: &str = "resident";
+pub const LONG_JOB_NAME: &str = "long";
 
 fn new_key() -> String {
     static COUNT: AtomicU64 = AtomicU64::new(0);
