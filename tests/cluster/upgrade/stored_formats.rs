@@ -49,7 +49,8 @@ fn a_data_folder_an_agents_state_and_a_backup_of_format_1_open_whole() {
     // Only the agent's state knows how the last job ended.
     cluster.agents[0].start();
     assert_eq!(cluster.cli.await_state(4, "failed")["exit_code"], 3);
-    assert_eq!(cluster.cli.ok("logs 1"), "from format 1\n");
+    // The fixture's jobs belong to root, whoever runs this test, and only a job's owner may read its output.
+    assert_eq!(cluster.cli_as("user", "root").ok("logs 1"), "from format 1\n");
     cluster.cli.ok("audit");
 
     let mut restored = Cluster::empty();
