@@ -4,6 +4,7 @@ mod api;
 mod faults;
 mod flux;
 mod jobs;
+mod manual;
 mod members;
 mod monitoring;
 mod node;
