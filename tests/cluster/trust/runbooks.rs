@@ -1,4 +1,6 @@
-//! The manual's own commands, run as they are written. A folder stands in for each host, and the test for systemd.
+//! Runs the manual's commands for deploying, replacing a disk and restoring, exactly as they are written.
+//!
+//! A folder stands in for each host, and the test itself stands in for systemd.
 
 use std::fs;
 use std::process::Command;
@@ -20,18 +22,18 @@ fn blocks(page: &'static str, heading: &str) -> impl Iterator<Item = &'static st
 
 struct Site {
     cluster: Cluster,
-    /// The last one that `berth token` printed.
+    /// The last token that `berth token` printed.
     token: String,
 }
 
 impl Site {
-    /// `ctl1` and `ctl2` as under "By hand", and `ctl3` as the Ansible role joins a controller. One node runs.
+    /// Sets up `ctl1` and `ctl2` as "By hand" says, `ctl3` as the Ansible role would, and one node.
     fn deploy() -> Self {
         let mut cluster = Cluster::empty();
         for (index, host) in HOSTS.into_iter().enumerate() {
-            ["etc/berth", "var/lib", "root"]
-                .iter()
-                .for_each(|it| fs::create_dir_all(cluster.path(host).join(it)).unwrap());
+            for folder in ["etc/berth", "var/lib", "root"] {
+                fs::create_dir_all(cluster.path(host).join(folder)).unwrap();
+            }
             let (data, address) = (format!("{host}/var/lib/berth/controller"), cluster.address(index));
             let line = format!("controller --config {host}/etc/berth/controller.toml --data {data} --listen {address}");
             cluster.controllers.push(Daemon::new(host, cluster.path(host), cluster.cli.command(&line)));
@@ -39,17 +41,20 @@ impl Site {
         cluster.cli.config = Some(cluster.path("ctl1/root/.config/berth/client.toml"));
         let mut site = Self { cluster, token: String::new() };
         let by_hand = Vec::from_iter(blocks(DEPLOY, "By hand"));
-        site.on("ctl1", by_hand[0]);
-        site.on("ctl1", "berth token --role controller --name ctl2");
+        site.run_on("ctl1", by_hand[0]);
+        site.run_on("ctl1", "berth token --role controller --name ctl2");
         let group = nix::unistd::getgid().to_string();
-        site.on(
+        site.run_on(
             "ctl2",
             &by_hand[1].replace("ROLE", "controller").replace("UNIT", "berth-controller").replace("GROUP", &group),
         );
-        site.on("ctl1", "berth cluster add ctl2:7400\nberth token --role controller --name ctl3");
-        site.on("ctl3", "berth cert join --out /var/lib/berth/controller/tls TOKEN\ntouch /etc/berth/controller.toml");
-        site.on("ctl3", "systemctl start berth-controller");
-        site.on("ctl1", "berth cluster add ctl3:7400");
+        site.run_on("ctl1", "berth cluster add ctl2:7400\nberth token --role controller --name ctl3");
+        site.run_on(
+            "ctl3",
+            "berth cert join --out /var/lib/berth/controller/tls TOKEN\ntouch /etc/berth/controller.toml",
+        );
+        site.run_on("ctl3", "systemctl start berth-controller");
+        site.run_on("ctl1", "berth cluster add ctl3:7400");
         // Jobs run as the operator's name.
         site.cluster.cli = site.cluster.join_person("operator", &current_user());
         site.cluster.write("fleet.toml", &fleet(1, 2));
@@ -57,17 +62,18 @@ impl Site {
         site
     }
 
+    /// Runs commands on a host. A `systemctl` line starts or stops its controller, and the other lines go to a shell.
     #[track_caller]
-    fn on(&mut self, host: &str, commands: &str) {
+    fn run_on(&mut self, host: &str, commands: &str) {
         let mut script = String::new();
         for line in commands.lines() {
-            let Some(order) = line.strip_prefix("systemctl ") else {
+            let Some(action) = line.strip_prefix("systemctl ") else {
                 script = script + line + "\n";
                 continue;
             };
             self.shell(host, &std::mem::take(&mut script));
             let daemon = self.cluster.controllers.iter_mut().find(|daemon| daemon.name == host).unwrap();
-            match order {
+            match action {
                 "stop berth-controller" => daemon.kill(),
                 "start berth-controller" | "enable --now berth-controller" => daemon.start(),
                 other => panic!("no stand-in for systemctl {other}"),
@@ -76,6 +82,7 @@ impl Site {
         self.shell(host, &script);
     }
 
+    /// Runs a script, with the host's folder as its root directory and the test's addresses in place of the names.
     #[track_caller]
     fn shell(&mut self, host: &str, script: &str) {
         let root = self.cluster.path(host);
@@ -89,20 +96,20 @@ impl Site {
         let mut bash = Command::new("bash");
         bash.args(["-ec", &format!("berth() {{ '{}' --timeout 60 \"$@\"; }}\n{script}", berth_binary())]);
         bash.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", root.join("root")).current_dir(root.join("root"));
-        let ran = CommandOutput::new(bash.output().unwrap());
-        assert_eq!(ran.status, Some(0), "on {host}: {script}{ran:?}");
-        if let Some(token) = ran.stdout.lines().find(|line| line.starts_with("berth1.")) {
+        let output = CommandOutput::new(bash.output().unwrap());
+        assert_eq!(output.status, Some(0), "on {host}: {script}{output:?}");
+        if let Some(token) = output.stdout.lines().find(|line| line.starts_with("berth1.")) {
             self.token = token.to_owned();
         }
     }
 
-    /// Each part of a block begins with a comment that names its host. `ctl2` stands for `subject`.
+    /// Runs a runbook's block, with `subject` in place of `ctl2`. Each part begins with a comment that names its host.
     #[track_caller]
     fn follow(&mut self, block: &str, subject: &str) {
         for part in block.replace("ctl2", subject).split("# On ").skip(1) {
             let (place, commands) = part.split_once(":\n").unwrap();
             let hosts = if place == "every controller" { &HOSTS[..] } else { &[place][..] };
-            hosts.iter().for_each(|host| self.on(host, commands));
+            hosts.iter().for_each(|host| self.run_on(host, commands));
         }
     }
 
@@ -122,9 +129,9 @@ impl Site {
         HOSTS[1..].iter().for_each(|host| self.follow(each_other, host));
     }
 
-    /// Three voters, each of which the leader accepts, and a cluster that can sign.
+    /// Checks that there are three voters, that each answers an up-to-date read, and that the cluster can sign.
     #[track_caller]
-    fn assert_whole(&self) {
+    fn assert_healthy(&self) {
         let cli = &self.cluster.cli;
         let status = cli.json("cluster status --timeout 60");
         let is_sound = |member: &serde_json::Value| member["reachable"] == true && member["role"] != "learner";
@@ -145,12 +152,12 @@ fn the_runbook_for_a_lost_disk_works_on_each_kind_of_controller() {
     let mut site = Site::deploy();
     let job = site.cluster.start_job("-g1", "job", 0);
     for host in 0..3 {
-        // The second is only damaged, so its folder is still there.
+        // The second controller's folder is left in place, as it would be if it were only damaged.
         if host != 1 {
             site.lose_disk(host);
         }
         site.replace_disk(host);
-        site.assert_whole();
+        site.assert_healthy();
     }
     let status = site.cluster.cli.json("cert status");
     assert_eq!(status["revocations"].as_array().unwrap().len(), 3, "{status}");
@@ -164,15 +171,15 @@ fn the_runbook_for_a_lost_disk_works_on_each_kind_of_controller() {
 fn the_runbook_for_a_restore_works_with_the_disks_and_without() {
     let mut site = Site::deploy();
     let job = site.cluster.start_job("-g1", "job", 0);
-    site.on("ctl1", "berth cluster backup monday.berth");
+    site.run_on("ctl1", "berth cluster backup monday.berth");
     site.restore();
-    site.assert_whole();
+    site.assert_healthy();
 
-    // The first controller's settings then name no files.
+    // After this replacement, the first controller's settings name no certificate files. A restore must work then too.
     site.replace_disk(0);
     (0..3).for_each(|host| site.lose_disk(host));
     site.restore();
-    site.assert_whole();
+    site.assert_healthy();
     site.cluster.write("job.go", "");
     assert_eq!(site.cluster.cli.await_state(job, "completed")["attempt"], 1);
     assert_eq!(site.cluster.cli.ok("run -g1 --timeout 60 echo ran"), "ran\n");
