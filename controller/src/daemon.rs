@@ -1,23 +1,28 @@
 //! Starts a controller's parts, and stops all of them when any fails.
 
+use std::fmt::Debug;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_client::{Credentials, Role, TrustError};
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
 use openraft::async_runtime::WatchReceiver;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::api::auth::allowances::MAX_COSTLY_CALLS;
-use crate::group::controller::Controller;
-use crate::group::{leader_probe, renewal, upgrade};
+use crate::api::{self, MAX_COSTLY_CALLS};
+use crate::clocks::PeerClocks;
+use crate::group::{Controller, leader_probe, renewal, upgrade};
+use crate::leader::runtime::keep_leading;
+use crate::metrics;
+use crate::notices::{self, NoticeHandler};
 use crate::raft::integrity::Integrity;
-use crate::raft::{CheckQuorum, Network, Peers, Raft, purge};
+use crate::raft::{CheckQuorum, ElectionPause, Network, Peers, Raft, purge};
+use crate::settings::{InvalidSetting, Limits, Tuning};
 use crate::storage::{CheckedFolder, FORMAT, OpenError};
-use crate::{Limits, NoticeHandler, Tuning, api, leader, metrics, notices};
 
 pub struct Settings {
     pub data: PathBuf,
@@ -33,8 +38,8 @@ pub struct Settings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControllerError {
-    #[error("{0}")]
-    BadTuning(String),
+    #[error(transparent)]
+    BadTuning(#[from] InvalidSetting),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error("cannot listen on {address}: {cause}")]
@@ -44,7 +49,7 @@ pub enum ControllerError {
     #[error(transparent)]
     Metrics(berth_daemon::metrics::MetricsError),
     #[error("{part} stopped: {cause}")]
-    Stopped { part: &'static str, cause: String },
+    Stopped { part: &'static str, cause: Box<dyn std::error::Error + Send + Sync> },
 }
 
 /// Why a controller has stopped without a fault.
@@ -55,8 +60,8 @@ pub enum Exit {
     Restart,
 }
 
-fn stopped(part: &'static str, cause: impl ToString) -> ControllerError {
-    ControllerError::Stopped { part, cause: cause.to_string() }
+fn stopped(part: &'static str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ControllerError {
+    ControllerError::Stopped { part, cause: cause.into() }
 }
 
 /// Serves until `shutdown`, then hands the leadership over if it has it. The data folder stays locked until exit.
@@ -65,13 +70,12 @@ fn stopped(part: &'static str, cause: impl ToString) -> ControllerError {
 pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output = ()>) -> Result<Exit, ControllerError> {
     let Settings { data, listen, metrics_listen, credentials, tuning, notify, limits } = settings;
     credentials.require(Role::Controller)?;
-    tuning.validate().and(limits.validate()).map_err(ControllerError::BadTuning)?;
-    let config = tuning.raft_config().validate().map_err(|error| ControllerError::BadTuning(error.to_string()))?;
-    // Every agent has a connection.
-    let files = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
-    files.map_err(|cause| ControllerError::Listen { address: listen, cause: cause.into() })?;
+    tuning.validate()?;
+    limits.validate()?;
+    let raft_config = tuning.raft_config().validate().map_err(InvalidSetting::from)?;
     let listener = bind(listen).map_err(|cause| ControllerError::Listen { address: listen, cause })?;
-    let (folder, peers) = (CheckedFolder::new(&data)?, Arc::new(Peers::new(credentials)));
+    let folder = CheckedFolder::new(&data)?;
+    let peers = Arc::new(Peers::new(credentials));
     let (id, mut shutdown) = (folder.identity().member, std::pin::pin!(shutdown));
     if folder.identity().format < FORMAT {
         tokio::select! {
@@ -82,64 +86,38 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
             () = &mut shutdown => return Ok(Exit::Shutdown),
         }
     }
-    let (log, machine) = folder.open()?;
+    let check_quorum = CheckQuorum::default();
 
-    let (replica, hush, election_pause) = (machine.0.clone(), CheckQuorum::default(), log.election_pause.clone());
-    let integrity = Arc::new(Integrity::new(replica.clone()).map_err(|cause| stopped("the store", cause))?);
-    let network = Network { peers: peers.clone(), integrity: integrity.clone(), check_quorum: hush.clone() };
-    let raft = Raft::new(id, Arc::new(config), network, log, machine).await;
-    let raft = raft.map_err(|cause| stopped("Raft", cause))?;
-    // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
-    raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
-    let (leadership, in_touch) = (watch::Sender::new(None), watch::Sender::new(true));
-    let controller = Arc::new(Controller {
-        id,
-        raft,
-        election_pause,
-        replica,
-        peers,
-        integrity,
-        clocks: crate::clocks::PeerClocks::open(&data),
-        tuning,
-        leadership,
-        in_touch,
-        removed: false.into(),
-        registry_lock: Default::default(),
-        read_batcher: Default::default(),
-        restart: Default::default(),
-    });
+    let controller = Arc::new(start_raft(folder, raft_config, peers, check_quorum.clone(), &data, tuning).await?);
     match controller.address_of(id) {
         Some(address) => tracing::info!("controller {id} listens on {listen}, as the member at {address}"),
         None => tracing::info!("controller {id} listens on {listen}, and waits for `berth cluster init` or `add`"),
     }
 
-    let people = client_runtime().map_err(|cause| stopped("the gRPC server", cause))?;
+    let client_runtime = client_runtime().map_err(|cause| stopped("the gRPC server", cause))?;
+    let (current_leadership, leaderships) = watch::channel(None);
     let mut tasks = JoinSet::new();
-    tasks.spawn(notices::follow(controller.clone(), notify));
-    tasks.spawn(controller.clone().keep_fetching_read_indexes());
-    tasks.spawn(controller.clone().keep_comparing());
-    tasks.spawn(renewal::keep_renewing(controller.clone()));
-    tasks.spawn(leader::keep_leading(controller.clone()));
-    tasks.spawn(controller.clone().keep_polling_members());
-    tasks.spawn(leader_probe::keep_probing_leader(controller.clone()));
-    tasks.spawn(controller.election_pause.clone().keep_applying(controller.raft.clone()));
-    tasks.spawn(hush.keep_checking(controller.raft.clone(), controller.tuning.quorum_timeout()));
-    tasks.spawn(purge::keep_purging(controller.raft.clone(), controller.tuning.snapshot_entries));
+    tasks.spawn(notices::follow(controller.clone(), leaderships.clone(), notify));
+    tasks.spawn(keep_leading(controller.clone(), current_leadership));
+    spawn_group_tasks(&mut tasks, &controller, check_quorum);
+    let serve_api =
+        api::serve(controller.clone(), leaderships.clone(), listener, limits, client_runtime.handle().clone());
     let serve_until_told = async {
         shutdown.await;
         let has_peers = controller.membership().voter_ids().count() > 1;
-        if has_peers && controller.leads_a_majority() && leader::hand_over(&controller, None).await.is_ok() {
+        if has_peers && controller.leads_a_majority() && controller.hand_over(None).await.is_ok() {
             tracing::info!("handed the leadership over");
         }
     };
     let scraped = controller.clone();
-    let serve_metrics = berth_daemon::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone()));
+    let serve_metrics =
+        berth_daemon::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone(), leaderships.clone()));
     // A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
     let is_sound = || async { controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() };
     let result = tokio::select! {
         biased;
         cause = raft_failure(&controller.raft) => Err(stopped("Raft", cause)),
-        error = api::serve(controller.clone(), listener, limits, people.handle().clone()) => Err(stopped("the gRPC server", error)),
+        error = serve_api => Err(stopped("the gRPC server", error)),
         error = serve_metrics => Err(ControllerError::Metrics(error)),
         Some(Err(panic)) = tasks.join_next() => Err(stopped("a background task", panic)),
         never = controller.peers.credentials().keep_reloading() => match never {},
@@ -147,7 +125,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
         () = serve_until_told => Ok(Exit::Shutdown),
         () = controller.restart.notified() => Ok(Exit::Restart),
     };
-    people.shutdown_background();
+    client_runtime.shutdown_background();
     tasks.shutdown().await;
     let _ = controller.raft.shutdown().await;
     let _ = controller.integrity.save_peer_marks();
@@ -155,27 +133,62 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     result
 }
 
-/// Few of them read the store at once, or they would take the cores from Raft's.
+async fn start_raft(
+    folder: CheckedFolder,
+    config: openraft::Config,
+    peers: Arc<Peers>,
+    check_quorum: CheckQuorum,
+    data: &Path,
+    tuning: Tuning,
+) -> Result<Controller, ControllerError> {
+    let (log, state_machine) = folder.open()?;
+    let replica = state_machine.0.clone();
+    let election_pause = ElectionPause::new(log.vote_syncs());
+    let integrity = Arc::new(Integrity::new(replica.clone()).map_err(|cause| stopped("the store", cause))?);
+    let network = Network { peers, integrity, check_quorum };
+    let raft = Raft::new(replica.store.member(), Arc::new(config), network.clone(), log, state_machine).await;
+    let raft = raft.map_err(|cause| stopped("Raft", cause))?;
+    // Until Raft has answered once, its metrics are blank, and a member would pass for an empty controller.
+    raft.is_initialized().await.map_err(|cause| stopped("Raft", cause))?;
+    Ok(Controller::new(raft, election_pause, replica, network, PeerClocks::open(data), tuning))
+}
+
+/// The work that every member does, whether it leads or not.
+fn spawn_group_tasks(tasks: &mut JoinSet<()>, controller: &Arc<Controller>, check_quorum: CheckQuorum) {
+    let Controller { raft, tuning, .. } = &**controller;
+    tasks.spawn(controller.clone().keep_fetching_read_indexes());
+    tasks.spawn(controller.clone().keep_comparing());
+    tasks.spawn(controller.clone().keep_polling_members());
+    tasks.spawn(renewal::keep_renewing(controller.clone()));
+    tasks.spawn(leader_probe::keep_probing_leader(controller.clone()));
+    tasks.spawn(controller.election_pause.clone().keep_applying(raft.clone()));
+    tasks.spawn(check_quorum.keep_checking(raft.clone(), tuning.quorum_timeout()));
+    tasks.spawn(purge::keep_purging(raft.clone(), tuning.snapshot_entries));
+}
+
+/// Serves users' calls. Few of its threads read the store at once, or they would take the cores from Raft's.
 fn client_runtime() -> std::io::Result<tokio::runtime::Runtime> {
     let readers = 2 * std::thread::available_parallelism()?.get() + MAX_COSTLY_CALLS;
     tokio::runtime::Builder::new_multi_thread().thread_name("people").max_blocking_threads(readers).enable_all().build()
 }
 
-/// With a backlog for all of a fleet's agents, which dial a new leader at the same moment.
+/// Makes room for all of a fleet's agents: each has a connection, and they dial a new leader at the same moment.
 fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let (_, max_files) = getrlimit(RLIMIT_NOFILE)?;
+    setrlimit(RLIMIT_NOFILE, max_files, max_files)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(4096)
 }
 
-async fn raft_failure(raft: &Raft) -> String {
+async fn raft_failure(raft: &Raft) -> Box<dyn std::error::Error + Send + Sync> {
     let mut metrics = raft.metrics();
     loop {
         let closed = metrics.changed().await.is_err();
         match &metrics.borrow_watched().running_state {
-            Err(fatal) => return fatal.to_string(),
-            Ok(()) if closed => return "it panicked".to_owned(),
+            Err(fatal) => return fatal.clone().into(),
+            Ok(()) if closed => return "it panicked".into(),
             Ok(()) => {}
         }
     }

@@ -1,10 +1,16 @@
 //! Berth's controller: one replica of the ledger, kept by openraft over RocksDB and served over gRPC.
+//!
+//! A write comes in through `api`, which checks the caller and hands a command to [`leader`]. Its proposal is replicated
+//! by `raft` and kept by `storage`, and each replica applies it to its [`state`]. From there [`sessions`] sends each node
+//! its orders, and `query` answers reads. `group` is this controller as a member among the others.
+//!
+//! [`leader::core`], [`sessions::core`] and [`state`] are pure, and are public so that the simulator can drive them.
 
 mod api;
 mod clocks;
 mod daemon;
 mod group;
-mod leader;
+pub mod leader;
 mod meters;
 mod metrics;
 mod notices;
@@ -15,11 +21,11 @@ mod settings;
 pub mod state;
 mod storage;
 
-pub use api::auth::allowances::Limits;
+pub use clocks::LeaderClock;
 pub use daemon::{ControllerError, Exit, Settings, run};
 pub use notices::{Notice, NoticeEvent, NoticeHandler};
-pub use settings::tuning::Tuning;
-pub use storage::OpenError;
+pub use settings::{InvalidSetting, Limits, Tuning};
+pub use storage::{Damage, OpenError};
 
 /// The compiled `.proto` files of the protocol between controllers, with those of `berth.v1` that they import.
 pub const PEER_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

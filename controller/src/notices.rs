@@ -4,6 +4,7 @@
 //! come, and the next leader goes on from there.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,11 +16,12 @@ use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use crate::api::describe;
-use crate::group::controller::Controller;
-use crate::leader::Leadership;
-use crate::raft::Proposal;
+use crate::group::Controller;
+use crate::leader::runtime::{Leadership, Leaderships};
+use crate::query::describe_allocation;
 use crate::state::notices;
+use crate::storage::types::Proposal;
+
 pub use crate::state::notices::NoticeEvent;
 
 const CHANGES_PER_READ: usize = 256;
@@ -35,11 +37,16 @@ pub struct Notice {
 }
 
 /// Called for one notice at a time, in order. The error is for the log.
-pub type NoticeHandler = Box<dyn Fn(Notice) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+pub type NoticeHandler =
+    Box<dyn Fn(Notice) -> BoxFuture<'static, Result<(), Box<dyn Error + Send + Sync>>> + Send + Sync>;
 
 /// Takes its starting point before it returns, so call it before this controller can lead.
-pub fn follow(controller: Arc<Controller>, deliver: Option<NoticeHandler>) -> impl Future<Output = ()> {
-    let (revisions, mut leaderships) = (controller.replica.revisions(), controller.leadership.subscribe());
+pub fn follow(
+    controller: Arc<Controller>,
+    mut leaderships: Leaderships,
+    deliver: Option<NoticeHandler>,
+) -> impl Future<Output = ()> {
+    let revisions = controller.replica.revisions();
     // Where the first leader with a command begins: it owes nothing for what happened before it led.
     let mut before_leading = *revisions.borrow();
     async move {
@@ -131,7 +138,8 @@ async fn keep_delivering(
                     return Ok(());
                 }
                 let id = allocation.id;
-                let allocation = controller.read(move |it, _| Ok(describe(&it.state.ledger, &allocation))).await?;
+                let allocation =
+                    controller.read(move |it, _| Ok(describe_allocation(&it.state.ledger, &allocation))).await?;
                 if let Err(cause) = deliver(Notice { event, revision, allocation }).await {
                     tracing::warn!("no notice was given that allocation {id} {}: {cause}", event.word());
                 }

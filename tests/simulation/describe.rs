@@ -3,8 +3,8 @@
 use berth_ledger::{Action, Change, Entry, Share};
 use berth_proto::v1;
 
+use crate::call::Op;
 use crate::node::NodeEvent;
-use crate::workload::clients::Op;
 
 fn list<T>(items: impl IntoIterator<Item = T>, words: impl Fn(T) -> String) -> String {
     format!("[{}]", Vec::from_iter(items.into_iter().map(words)).join(", "))
@@ -87,8 +87,8 @@ pub fn report(report: &v1::Report) -> String {
     })
 }
 
-pub fn happening(happening: &NodeEvent) -> String {
-    match happening {
+pub fn node_event(node_event: &NodeEvent) -> String {
+    match node_event {
         NodeEvent::Launched { attempt, step, gpus } => {
             format!("step {step} of {}#{} is launched on {gpus:?}", attempt.allocation, attempt.number)
         }

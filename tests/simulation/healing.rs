@@ -9,32 +9,15 @@ use berth_ledger::{
 };
 use berth_planner::{NodeOperation, PlanContext, SchedulerError, SubmissionDraft, explain, preview};
 
+use crate::call::{Op, create};
 use crate::checks::Violation;
 use crate::faults::{Fault, Repair};
 use crate::node::Program;
-use crate::workload::clients::{Op, create};
-use crate::world::{Event, MIN_STEPS, Millis, World, trace};
+use crate::time::Millis;
+use crate::world::{Event, MIN_STEPS, Stage, World, trace};
 
 /// Longer than all of a run's work would take, one allocation after another.
 const DRAIN_TIMEOUT: Millis = 3_600_000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// A test makes every call and fault.
-    Scripted,
-    Faulting {
-        until: Millis,
-    },
-    Draining {
-        since: Millis,
-    },
-    /// The calls from `first_call` on ask for every GPU.
-    Proving {
-        since: Millis,
-        first_call: usize,
-    },
-    Over,
-}
 
 impl World {
     pub fn check_progress(&mut self) {
@@ -91,8 +74,8 @@ impl World {
         let is_outgrown = |queued: &&Arc<Allocation>| {
             let (Submission { kind, name, user, request, .. }, site) =
                 (&*queued.submission, PlanContext::of(ledger, ledger.header().time));
-            let wish = RequestSpec { resources: request.resources.clone(), ..RequestSpec::default() };
-            let anew = || preview(site, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), wish));
+            let spec = RequestSpec { resources: request.resources.clone(), ..RequestSpec::default() };
+            let anew = || preview(site, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), spec));
             (request.resources.exclusive || has_regained_gpus || self.checker.booked_before_the_policy)
                 && matches!(anew(), Err(SchedulerError::AgainstPolicy(_)))
         };
@@ -145,9 +128,9 @@ impl World {
                 named_nodes: BTreeSet::from([spec.name.clone()]),
                 ..Resources::default()
             };
-            let wish =
+            let spec =
                 RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_secs(600)), ..RequestSpec::default() };
-            self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 100, code: 0 }));
+            self.call(create(Kind::StreamedJob, spec, Program::Exits { after: 100, code: 0 }));
         }
     }
 

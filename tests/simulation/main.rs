@@ -1,21 +1,30 @@
-//! The deterministic simulator. It drives the product's scheduler, replicated state, exchange and keeper through
-//! random faults, judges every change, then heals everything and demands progress.
+//! The deterministic simulator. It drives the product's leader, sessions, replicated state and reconciler through random
+//! faults and checks every change. Then it repairs everything and demands progress.
+//!
+//! `world` holds one run. `workload` and `injection` make things happen in it, `drivers` carry them through the product,
+//! and `checks` says whether a guarantee was broken.
 //!
 //! `BERTH_SEEDS=N` and `BERTH_FIRST_SEED=N` choose the seeds, and `BERTH_SEED=N` replays one with its trace.
 
+mod call;
 mod checks;
-mod clocks;
 mod describe;
+mod drivers;
 mod faults;
 mod group;
 mod healing;
+mod injection;
+mod listed;
 mod node;
+#[cfg(feature = "planted-faults")]
 mod planted;
 mod recovery;
 mod regressions;
-mod sessions;
+mod self_checks;
+mod session;
 mod stats;
 mod sweep;
+mod time;
 mod workload;
 mod world;
 
@@ -39,19 +48,19 @@ fn the_guarantees_hold_for_every_seed() {
     }
     let (first, count) = (setting("BERTH_FIRST_SEED").unwrap_or(0), setting("BERTH_SEEDS").unwrap_or(QUICK_SEEDS));
     let swept = sweep::sweep(first..first + count, Setup::default());
-    let (tally, fewest_steps) = (&swept.stats, swept.fewest_steps.unwrap_or(0));
-    println!("{count} seeds from {first}: {} steps, at least {fewest_steps} in each\n{tally}", swept.steps);
+    let (stats, fewest_steps) = (&swept.stats, swept.fewest_steps.unwrap_or(0));
+    println!("{count} seeds from {first}: {} steps, at least {fewest_steps} in each\n{stats}", swept.steps);
     for (seed, run) in &swept.failures {
         println!("BERTH_SEED={seed}: {:?}", run.violations);
     }
     assert!(swept.failures.is_empty(), "{} of {count} seeds failed", swept.failures.len());
     assert!(fewest_steps >= MIN_STEPS);
     if count >= QUICK_SEEDS {
-        Fault::ALL.iter().for_each(|&fault| assert!(tally.fired(fault) > 0, "{fault:?} never fired"));
-        Seen::ALL.iter().for_each(|&what| assert!(tally.seen(what) > 0, "{what:?} was never seen"));
+        Fault::ALL.iter().for_each(|&fault| assert!(stats.fired(fault) > 0, "{fault:?} never fired"));
+        Seen::ALL.iter().for_each(|&what| assert!(stats.seen(what) > 0, "{what:?} was never seen"));
         for (what, each_run) in [(Seen::WritesAcknowledged, 20), (Seen::JobTasksLaunched, 10), (Seen::ExitsChecked, 4)]
         {
-            assert!(tally.seen(what) >= each_run * count, "the runs do too little work: {what:?}");
+            assert!(stats.seen(what) >= each_run * count, "the runs do too little work: {what:?}");
         }
     }
 }

@@ -6,37 +6,18 @@ use berth_ledger::planted::Fault::{
 };
 
 use crate::checks::Violation;
+use crate::self_checks::{assert_caught, first_seed};
 use crate::stats::Seen;
 use crate::sweep::sweep;
-use crate::world::{Run, Setup, run};
+use crate::world::Setup;
 
 fn planted(planted: &'static [Fault]) -> Setup {
     Setup { planted, ..Setup::default() }
 }
 
-/// Seeds are searched for, since a change to the scheduler gives each of them another run.
-fn first_seed(setup: Setup, shows_it: impl Fn(&Run) -> bool) -> u64 {
-    (0..500).find(|&seed| shows_it(&run(seed, setup))).expect("no seed shows it")
-}
-
-/// The seed that shows it must pass once the fault is taken out again.
-fn assert_caught(setup: Setup, kind: Violation) {
-    assert_eq!(run(first_seed(setup, |run| run.has(kind)), Setup::default()).violations, []);
-}
-
 #[test]
 fn a_bad_plan_with_no_overlap_check_is_caught() {
     assert_caught(planted(&[BadPlan, NoOverlapCheck]), Violation::Overlap);
-}
-
-#[test]
-fn a_restore_that_misses_what_the_nodes_knew_is_caught() {
-    assert_caught(Setup { results_lost_at_restore: true, ..Setup::default() }, Violation::NotRecovered);
-}
-
-#[test]
-fn a_start_sent_before_its_commit_is_caught() {
-    assert_caught(Setup { start_before_commit: true, ..Setup::default() }, Violation::UncommittedLaunch);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Restores that the seeds seldom or never bring about, played between two schedulers.
 
-use berth_controller::sessions::core::{self, Assignments};
+use berth_controller::sessions::core::{Assignments, parse_attempts};
 use berth_controller::state::MemoryTables;
 use berth_ledger::{
     Allocation, AllocationId, JobOptions, Kind, Ledger, LedgerHeader, NodeRange, NodeSpec, RequestSpec, Resources,
@@ -11,8 +11,8 @@ use berth_planner::{
 };
 use berth_proto::v1;
 
-use crate::clocks::FIRST_UTC;
 use crate::node::Node;
+use crate::time::FIRST_UTC;
 
 fn second(count: u64) -> Time {
     Time::from_millis(FIRST_UTC) + Span::from_secs(count)
@@ -23,15 +23,15 @@ fn lead(ledger: Ledger, now: Time) -> Scheduler {
 }
 
 fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
-    let mut dice = fastrand::Rng::with_seed(0);
-    let specs = Vec::from_iter((0..nodes).map(|number| Node::new(number, &mut dice).spec));
+    let mut rng = fastrand::Rng::with_seed(0);
+    let specs = Vec::from_iter((0..nodes).map(|number| Node::new(number, &mut rng).spec));
     let mut scheduler = lead(Ledger::default(), second(0));
     specs.iter().for_each(|spec| scheduler.connect(Inventory::of(spec.clone()), Vec::new()).unwrap());
     (scheduler, specs)
 }
 
-fn submit(scheduler: &mut Scheduler, wish: RequestSpec) -> AllocationId {
-    let draft = SubmissionDraft::new(Kind::StreamedJob, "job".parse().unwrap(), wish);
+fn submit(scheduler: &mut Scheduler, spec: RequestSpec) -> AllocationId {
+    let draft = SubmissionDraft::new(Kind::StreamedJob, "job".parse().unwrap(), spec);
     let write =
         WriteContext { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
     scheduler.submit(&write, draft).unwrap().allocation.unwrap()
@@ -53,7 +53,7 @@ fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
     let order = assignments.unwrap().orders(lost.ledger().header().epoch, 1, lost.now()).assignments.remove(0);
     let v1::Assignment { id, share, end_ms, record, .. } = order;
     let attempts = vec![v1::AttemptReport { id, share, end_ms, record, ..Default::default() }];
-    core::parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
+    parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
 }
 
 /// Each node then stores only its own share.
@@ -81,11 +81,11 @@ fn a_forgotten_wide_job_is_put_together_from_all_of_its_nodes() {
 }
 
 /// The job lasts 2 s, and starts at 1 s, after the backup. Returns what is left of it at 8 s, before its node reports.
-fn restore_after_its_end(start: Start, terms: JobOptions) -> Option<State> {
+fn restore_after_its_end(start: Start, options: JobOptions) -> Option<State> {
     let (mut lost, specs) = cluster(1);
     let id = submit(
         &mut lost,
-        RequestSpec { start, options: terms, limit: TimeLimit::Exactly(Span::from_secs(2)), ..RequestSpec::default() },
+        RequestSpec { start, options, limit: TimeLimit::Exactly(Span::from_secs(2)), ..RequestSpec::default() },
     );
     let backup = back_up(lost.ledger());
     lost.advance(ClockSample::exact(second(1)));
@@ -112,6 +112,6 @@ fn a_fixed_window_that_has_passed_since_the_backup_is_not_failed_before_its_node
 
 #[test]
 fn a_run_is_recovered_though_its_report_was_looked_up_before_the_ledger_ended_the_job() {
-    let terms = JobOptions { deadline: Some(second(5)), ..JobOptions::default() };
-    assert_eq!(restore_after_its_end(Start::NotBefore(second(1)), terms), None);
+    let options = JobOptions { deadline: Some(second(5)), ..JobOptions::default() };
+    assert_eq!(restore_after_its_end(Start::NotBefore(second(1)), options), None);
 }

@@ -10,12 +10,11 @@ use berth_ledger::{
 use berth_planner::{NodeOperation, StepLayout};
 use berth_proto::v1;
 
-use crate::clocks::BootRecord;
-use crate::healing::Stage;
+use crate::call::{Op, create};
 use crate::node::Program;
 use crate::stats::Seen;
-use crate::workload::clients::{Op, create};
-use crate::world::{Millis, Setup, World};
+use crate::time::{BootRecord, Millis};
+use crate::world::{Setup, Stage, World};
 
 const SEEDS: u64 = 8;
 const TIMEOUT: Millis = 60_000;
@@ -67,9 +66,9 @@ impl World {
             gpus: Some(Gpus { per_node: Some(1), ..Gpus::default() }),
             ..Resources::default()
         };
-        let wish =
+        let spec =
             RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_millis(limit)), ..RequestSpec::default() };
-        let id = self.ask(create(kind, wish, Program::Exits { after: runs_for, code: 0 })).unwrap();
+        let id = self.ask(create(kind, spec, Program::Exits { after: runs_for, code: 0 })).unwrap();
         assert!(matches!(self.live(id).phase, Phase::Running(_)));
         id
     }
@@ -105,7 +104,7 @@ fn a_restarted_agent_ignores_a_deposed_leaders_orders_from_before_its_job() {
         let job = world.start(Kind::StreamedJob, 1, 30_000, 5000);
         world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 1);
         world.restart_agent(0);
-        world.take_reply(0, Some(earlier), world.now);
+        world.apply_orders(0, earlier, world.nodes[0].host.since_boot(world.now));
         assert_eq!(world.seen(Seen::OrdersOlderThanFollowed), 1);
         world.wait_for_end(job);
         assert_eq!(world.checker.gpus_used_to_completion(job), Some(1));
@@ -154,7 +153,7 @@ fn a_restore_stops_no_command_of_a_reservation_that_was_renewed_since_the_backup
         world.restore();
         world.wait_until("the nodes have told all", |world| !world.checker.is_recovering());
         world.wait(5000);
-        let attempts = &world.nodes[0].agent.as_ref().unwrap().report.attempts;
+        let attempts = &world.nodes[0].agent.as_ref().unwrap().status.report.attempts;
         assert_eq!(Vec::from_iter(attempts.iter().map(|it| (it.id.unwrap().number, it.released))), [(2, false)]);
         assert!(attempts[0].steps.iter().any(|step| step.ending.is_none()));
         world.exec(reservation, 100);
@@ -230,7 +229,7 @@ fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it
         let (job, leader) = (world.start(Kind::StreamedJob, 1, 30_000, 100), world.group.leading.unwrap());
         world.group.leader(leader).last_commit = world.now + 2500;
         world.wait_until("the leader has decided to try it again", |world| {
-            let decided = world.group.leaders[leader].as_ref().unwrap().scheduler.ledger().allocation(job).unwrap();
+            let decided = world.group.leaders[leader].as_ref().unwrap().core.view().allocation(job).unwrap();
             decided.attempt > 1 || decided.run().is_none()
         });
         assert!(world.live(job).attempt == 1 && world.live(job).outcome().is_none());

@@ -4,20 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::faults::Fault;
-
-/// Declares an enum together with the list of its variants.
-macro_rules! listed {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum $name { $($(#[$variant_doc])* $variant,)* }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-        }
-    };
-}
-pub(crate) use listed;
+use crate::listed::listed;
 
 listed! {
     /// What the faults led to, and what got done.

@@ -1,24 +1,21 @@
-//! One run: a queue of events in simulated time, and the seeded dice that decide all that is not the product's choice.
+//! One run: a queue of events in simulated time, and the seeded rng that decide all that is not the product's choice.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use berth_ledger::planted::{self, Fault as ProductFault};
+use berth_controller::state::MemoryTables;
 use berth_proto::v1;
 use fastrand::Rng;
 
-use crate::checks::{Checker, Violation};
+use crate::call::Call;
+use crate::checks::{AtBackup, Checker, Violation};
 use crate::faults::{Fault, Repair};
 use crate::group::Group;
-use crate::healing::Stage;
 use crate::node::Node;
-use crate::sessions::Session;
+use crate::session::Session;
 use crate::stats::Stats;
-use crate::workload::clients::Call;
-
-/// True time since the run began. No part of the product sees it.
-pub type Millis = u64;
+use crate::time::Millis;
 
 pub const MIN_STEPS: u64 = 1000;
 /// A run this long is going round in circles.
@@ -36,7 +33,8 @@ pub(crate) use trace;
 
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
-    pub planted: &'static [ProductFault],
+    #[cfg(feature = "planted-faults")]
+    pub planted: &'static [berth_ledger::planted::Fault],
     /// Nodes get orders from the leader's view, before they are committed.
     pub start_before_commit: bool,
     /// Nodes lose the results that they have kept.
@@ -58,10 +56,36 @@ impl Run {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// A test makes every call and fault.
+    Scripted,
+    Faulting {
+        until: Millis,
+    },
+    Draining {
+        since: Millis,
+    },
+    /// The calls from `first_call` on ask for every GPU.
+    Proving {
+        since: Millis,
+        first_call: usize,
+    },
+    Over,
+}
+
+pub struct Backup {
+    pub tables: MemoryTables,
+    pub checker: AtBackup,
+}
+
 pub enum Event {
     NewCall,
     SendCall(usize),
-    CallArrives { call: usize, leader: usize },
+    CallArrives {
+        call: usize,
+        leader: usize,
+    },
     Elect,
     Turn(usize),
     Commit(usize),
@@ -70,6 +94,8 @@ pub enum Event {
     Wake(usize),
     HeartbeatArrives(usize, Box<v1::Heartbeat>),
     ReplyArrives(usize, Box<v1::Reply>),
+    /// A session that waited for its frozen controller goes on.
+    ServeSession(usize),
     LeaderSeesClose(usize),
     AgentSeesClose(usize),
     InjectFault,
@@ -89,6 +115,8 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub sessions: Vec<Session>,
     pub calls: Vec<Call>,
+    /// Until it is restored.
+    pub backup: Option<Backup>,
     pub checker: Checker,
     pub stats: Stats,
     pub trace: Option<Vec<String>>,
@@ -97,13 +125,15 @@ pub struct World {
 }
 
 pub fn run(seed: u64, setup: Setup) -> Run {
-    planted::plant(setup.planted);
+    #[cfg(feature = "planted-faults")]
+    berth_ledger::planted::plant(setup.planted);
     let mut world = World::new(seed, setup);
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| world.play())) {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         world.checker.violation(Violation::Panic, text.unwrap_or_default().to_owned());
     }
-    planted::plant(&[]);
+    #[cfg(feature = "planted-faults")]
+    berth_ledger::planted::plant(&[]);
     world.stats.add(&world.checker.stats);
     Run {
         violations: world.checker.violations,
@@ -115,32 +145,33 @@ pub fn run(seed: u64, setup: Setup) -> Run {
 
 impl World {
     pub fn new(seed: u64, setup: Setup) -> Self {
-        let mut dice = Rng::with_seed(seed);
-        let nodes: Vec<_> = (0..dice.usize(2..=4)).map(|number| Node::new(number, &mut dice)).collect();
-        let share = [0, 25, 25, 40, 50, 50, 75, 100][dice.usize(..8)];
-        let group = Group::new(&mut dice);
-        let judge = Checker::new(nodes.iter().map(|node| node.spec.clone()).collect(), group.timers);
+        let mut rng = Rng::with_seed(seed);
+        let nodes: Vec<_> = (0..rng.usize(2..=4)).map(|number| Node::new(number, &mut rng)).collect();
+        let share = [0, 25, 25, 40, 50, 50, 75, 100][rng.usize(..8)];
+        let group = Group::new(&mut rng);
+        let checker = Checker::new(nodes.iter().map(|node| node.spec.clone()).collect(), group.timeouts);
         Self {
             setup,
             now: 0,
             steps: 0,
-            stage: Stage::Faulting { until: if dice.u8(..128) == 0 { 750_000 } else { dice.u64(30_000..75_000) } },
-            enabled: match dice.u8(..20) {
+            stage: Stage::Faulting { until: if rng.u8(..128) == 0 { 750_000 } else { rng.u64(30_000..75_000) } },
+            enabled: match rng.u8(..20) {
                 // These need a long calm to show much, and with no other fault the judge excuses nothing.
                 0 => vec![Fault::NodeLostUnderWork],
                 1 => vec![Fault::Restored],
-                _ => Fault::ALL.iter().copied().filter(|_| dice.u8(..100) < share).collect(),
+                _ => Fault::ALL.iter().copied().filter(|_| rng.u8(..100) < share).collect(),
             },
             group,
-            checker: judge,
+            checker,
             nodes,
             sessions: Vec::new(),
             calls: Vec::new(),
+            backup: None,
             stats: Stats::default(),
             trace: setup.traced.then(Vec::new),
             events: BTreeMap::new(),
             scheduled: 0,
-            rng: dice,
+            rng,
         }
     }
 
@@ -178,7 +209,7 @@ impl World {
         }
     }
 
-    /// The judge is shown each change as it is made, so its checks run in every step that could alter their verdict.
+    /// The checker is shown each change as it is made, so its checks run in every step that could alter their verdict.
     fn step(&mut self, event: Event) {
         match event {
             Event::NewCall => self.new_call(),
@@ -190,8 +221,9 @@ impl World {
             Event::Retire(leader) => self.retire(leader),
             Event::Follow(replica) => self.follow(replica),
             Event::Wake(node) => self.wake_if_due(node),
-            Event::HeartbeatArrives(session, heartbeat) => self.heartbeat_arrives(session, heartbeat),
+            Event::HeartbeatArrives(session, heartbeat) => self.heartbeat_arrives(session, *heartbeat),
             Event::ReplyArrives(session, reply) => self.reply_arrives(session, *reply),
+            Event::ServeSession(session) => self.serve_session(session),
             Event::LeaderSeesClose(session) => self.leader_sees_close(session),
             Event::AgentSeesClose(session) => self.agent_sees_close(session),
             Event::InjectFault => self.inject_random_fault(),

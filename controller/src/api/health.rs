@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::group::controller::Controller;
+use crate::group::Controller;
 
 /// Longer than an election, so that watchers are not sent away for one.
 const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(3);

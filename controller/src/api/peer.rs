@@ -6,15 +6,14 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::caller::require_controller;
-use super::cluster::backup::verify_spooled_image;
-use super::{RpcResult, Service};
-use crate::group::controller::blocking;
-use crate::raft::Snapshot;
+use super::service::{RpcResult, Service};
+use crate::group::blocking;
 use crate::raft::integrity::MessageKind;
 use crate::schema::peer::peer_server::Peer;
 use crate::schema::peer::upgrade_server::Upgrade;
 use crate::schema::peer::{self, Checksum, Done, Header, Release};
-use crate::storage::codec;
+use crate::storage::types::Snapshot;
+use crate::storage::{codec, image};
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
@@ -102,7 +101,7 @@ impl Peer for Service {
         let (vote, meta) =
             (required("vote", first.vote)?.into(), codec::decode_position(required("position", first.position)?)?);
         let file = self.spool(chunks.map(|chunk| Ok(chunk?.data))).await?;
-        let snapshot = Snapshot { meta, snapshot: Box::new(blocking(move || verify_spooled_image(file)).await?) };
+        let snapshot = Snapshot { meta, snapshot: Box::new(blocking(move || image::verify_file(file)).await?) };
         tracing::info!(
             "installing the leader's snapshot, up to entry {}",
             snapshot.meta.last_log_id.map_or(0, |id| id.index)

@@ -1,10 +1,14 @@
-//! This controller as a member of its Raft group.
+//! This controller as a member of its Raft group: what it knows of the others, and what it does together with them.
 
-pub mod controller;
-pub mod digest_vote;
-pub mod handover;
+mod controller;
+mod digest_vote;
+mod handover;
 pub mod leader_probe;
-pub mod reads;
-pub mod registry_editor;
+mod polling;
+mod read_batcher;
+mod reads;
+mod registry_editor;
 pub mod renewal;
 pub mod upgrade;
+
+pub use controller::{Controller, OtherLeader, blocking};

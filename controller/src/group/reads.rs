@@ -1,38 +1,60 @@
-//! A follower's reads share each call to the leader, so that no number of them crowds out a heartbeat.
+//! Linearizable reads, which any member can serve from its own replica.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use openraft::ReadPolicy;
+use openraft::errors::{LinearizableReadError, RaftError};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::controller::{Controller, READ_TIMEOUT};
+use super::controller::Controller;
 use crate::raft::Lane;
 use crate::schema::peer::Checksum;
 
-#[derive(Default)]
-pub struct ReadIndexBatcher {
-    waiting: Mutex<Vec<oneshot::Sender<Result<Checksum, Status>>>>,
-    wanted: Notify,
-}
+/// How long a read waits for a quorum before it says that there is none.
+const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
 impl Controller {
-    /// With the leader's digest there. It is from a round that begins after this call, as a linearizable read needs.
-    pub async fn leaders_read_index(&self) -> Result<Checksum, Status> {
-        let (reply, index) = oneshot::channel();
-        self.read_batcher.waiting.lock().expect("no panic under this lock").push(reply);
-        self.read_batcher.wanted.notify_one();
-        index.await.unwrap_or_else(|_| Err(self.no_leader()))
+    /// The log index that a replica must have applied to have every acknowledged write. Only a leader can say.
+    pub async fn read_index(&self) -> Result<u64, Status> {
+        loop {
+            self.integrity.await_fit().await?;
+            match self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await {
+                Ok(linearizer) => return Ok(linearizer.read_log_id().index()),
+                // One slow round of heartbeats is not yet a lost quorum.
+                Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) if self.leads_a_majority() => {}
+                Err(_) => return Err(self.no_leader()),
+            }
+        }
+    }
+
+    /// Waits until this replica has every write that was acknowledged before the call.
+    pub async fn catch_up(&self) -> Result<(), Status> {
+        let wait = async {
+            self.integrity.check_fit()?;
+            let (index, leaders_checksum) = match self.other_leader() {
+                Some(_) => {
+                    let checksum = self.read_batcher.join_next_batch().await.map_err(|_| self.no_leader())??;
+                    (checksum.index, Some(checksum))
+                }
+                None => (self.read_index().await?, None),
+            };
+            self.raft.wait(None).applied_index_at_least(Some(index), "read").await.map_err(|_| self.no_leader())?;
+            // A different digest starts a comparison, and the read waits for its result.
+            if let Some(checksum) = leaders_checksum {
+                self.integrity.check_against(checksum);
+            }
+            self.integrity.await_fit().await
+        };
+        timeout(READ_TIMEOUT, wait).await.unwrap_or_else(|_| Err(self.no_leader()))
     }
 
     pub async fn keep_fetching_read_indexes(self: Arc<Self>) {
         loop {
-            self.read_batcher.wanted.notified().await;
-            let waiting = std::mem::take(&mut *self.read_batcher.waiting.lock().expect("no panic under this lock"));
-            if !waiting.is_empty()
-                && let Ok(index) = timeout(READ_TIMEOUT, self.ask_for_read_index()).await
-            {
-                waiting.into_iter().for_each(|reply| drop(reply.send(index.clone())));
+            let batch = self.read_batcher.next_batch().await;
+            if let Ok(index) = timeout(READ_TIMEOUT, self.ask_for_read_index()).await {
+                batch.into_iter().for_each(|waiter| drop(waiter.send(index.clone())));
             }
         }
     }

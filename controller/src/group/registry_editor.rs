@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use super::controller::Controller;
-use crate::raft::Proposal;
 use crate::schema::store;
 use crate::state::registry::Registry;
+use crate::storage::types::Proposal;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ impl RegistryEditor<'_> {
         let proposal = Proposal(store::Proposal { edit, ..Default::default() }.encode_to_vec().into());
         match timeout(COMMIT_TIMEOUT, self.controller.raft.client_write(proposal)).await {
             Ok(Ok(written)) if written.data.is_none() => {
-                self.registry = self.controller.replica.registry().borrow().clone();
+                self.registry = self.controller.registry();
                 Ok(written.log_id.index)
             }
             _ => Err(self.controller.no_leader()),
@@ -40,7 +40,7 @@ impl Controller {
     pub async fn edit_registry(&self) -> Result<RegistryEditor<'_>, Status> {
         let _lock = self.registry_lock.lock().await;
         self.catch_up().await?;
-        let registry = self.replica.registry().borrow().clone();
+        let registry = self.registry();
         Ok(RegistryEditor { registry, controller: self, _lock })
     }
 }

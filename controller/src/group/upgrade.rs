@@ -23,11 +23,12 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
 use super::controller::Controller;
-use crate::raft::{Lane, Membership, Peers, Proposal};
+use crate::raft::{Lane, Peers};
 use crate::schema::peer::Release;
 use crate::schema::peer::upgrade_client::UpgradeClient;
 use crate::schema::peer::upgrade_server::{Upgrade, UpgradeServer};
 use crate::state::registry::CLUSTER_VERSION;
+use crate::storage::types::{Membership, Proposal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);

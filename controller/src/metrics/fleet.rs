@@ -8,9 +8,9 @@ use berth_ledger::{AllocationId, Ledger, State, Time};
 use berth_proto::v1::{self, node};
 use tonic::Status;
 
-use crate::api::describe_node;
-use crate::group::controller::Controller;
-use crate::leader::Leadership;
+use crate::group::Controller;
+use crate::leader::runtime::Leadership;
+use crate::query::describe_node;
 
 /// `apply` waits for each read, so the fleet is read in pieces.
 const NODES_PER_READ: usize = 200;
@@ -94,7 +94,7 @@ fn queue_counts(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
 }
 
 pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &mut Scrape) -> Result<(), Status> {
-    let (now, mut census, mut after) = (leadership.clock().now(), FleetCounts::default(), Some(String::new()));
+    let (now, mut census, mut after) = (leadership.clock().now, FleetCounts::default(), Some(String::new()));
     NODE_STATES.iter().for_each(|&state| census.nodes.add([("state", &state_label(state))], false));
     while let Some(last) = after.take() {
         let piece = controller.read(move |committed, _| {
@@ -105,7 +105,7 @@ pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &m
         for (name, node) in piece.await? {
             let session = leadership.sessions.get(&name);
             census.connected += u64::from(session.is_some());
-            let load = session.and_then(|session| session.load.lock().expect("no panic under this lock").clone());
+            let load = session.and_then(|session| session.load());
             census.count(&v1::Node { load, ..node }, now);
             after = Some(name.to_string());
         }

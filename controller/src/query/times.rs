@@ -5,13 +5,12 @@ use berth_planner::CLOCK_TOLERANCE;
 use berth_proto::convert::{Timestamp, time, timestamp};
 use berth_proto::v1::{self, request};
 
-use crate::clocks;
-use crate::leader::Leadership;
+use crate::clocks::LeaderClock;
 
 /// A time that is this little in the past was "now" when it was written.
 const SLOW_REQUEST: Span = Span::from_secs(60);
 
-/// One that is malformed is left for its own field's check.
+/// A malformed time is left as it is, for the check of its own field to refuse.
 fn read(at: &Timestamp) -> Option<Time> {
     time("", *at).ok()
 }
@@ -22,6 +21,7 @@ fn convert<'a>(times: impl IntoIterator<Item = &'a mut Timestamp>, convert: impl
     }
 }
 
+/// Every time in a request.
 pub fn of_request(request: &mut Option<v1::Request>) -> Vec<&mut Timestamp> {
     let Some(v1::Request { start, limit, terms, .. }) = request else { return Vec::new() };
     let start = start.as_mut().map(|(request::Start::At(at) | request::Start::NotBefore(at))| at);
@@ -29,14 +29,13 @@ pub fn of_request(request: &mut Option<v1::Request>) -> Vec<&mut Timestamp> {
     start.into_iter().chain(until).chain(terms.iter_mut().flat_map(|terms| &mut terms.deadline)).collect()
 }
 
-/// Converts all the times of one call.
-pub fn to_ledger<'a>(leadership: &Leadership, times: impl IntoIterator<Item = &'a mut Timestamp>) {
-    let times = Vec::from_iter(times);
+/// Converts all the times of one call from UTC. `utc` is what this controller's wall clock reads.
+pub fn to_ledger(times: Vec<&mut Timestamp>, clock: LeaderClock, utc: Time) {
     let Some(earliest) = times.iter().filter_map(|at| read(at)).min() else { return };
-    let (clock, utc) = (leadership.clock(), clocks::utc());
-    // In a dispute, a time that is still to come by the clocks alone is meant by them.
-    let is_by_the_clocks = (utc - CLOCK_TOLERANCE..clock.offset.to_utc(clock.now()) - SLOW_REQUEST).contains(&earliest);
-    let offset = if clock.disputed && is_by_the_clocks { ClockOffset::between(utc, clock.now()) } else { clock.offset };
+    // During a dispute, a time may be past in ledger time but still to come by the wall clocks. The caller then means the latter.
+    let only_ahead_of_wall_clocks = utc - CLOCK_TOLERANCE..clock.offset.to_utc(clock.now) - SLOW_REQUEST;
+    let means_wall_clocks = clock.disputed && only_ahead_of_wall_clocks.contains(&earliest);
+    let offset = if means_wall_clocks { ClockOffset::between(utc, clock.now) } else { clock.offset };
     convert(times, |given| offset.to_ledger(given));
 }
 

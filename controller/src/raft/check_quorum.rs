@@ -9,7 +9,7 @@ use std::time::Duration;
 use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
 
-use super::Raft;
+use super::handle::Raft;
 
 #[derive(Clone, Default)]
 pub struct CheckQuorum(Arc<AtomicBool>);

@@ -4,62 +4,57 @@
 //! election is overtaken by the next. So a member that has voted starts none for a few times as long as its sync took.
 //! Nor does it let another start one, since a member with a fast disk hardly pauses.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Raft, Vote};
+use super::handle::Raft;
+use crate::storage::VoteSync;
+use crate::storage::types::Vote;
 
 /// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
 const PAUSE_IN_SYNCS: u32 = 3;
 /// A longer one was a stall, which says nothing of the next sync.
 const MAX_SYNC_TIME: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Default)]
-enum Pause {
-    #[default]
-    Off,
-    Syncing,
-    Until(Instant),
+#[derive(Clone)]
+pub struct ElectionPause(watch::Receiver<VoteSync>);
+
+fn pause_end(synced_at: Instant, took: Duration) -> Instant {
+    synced_at + took.min(MAX_SYNC_TIME) * PAUSE_IN_SYNCS
 }
 
-#[derive(Clone, Default)]
-pub struct ElectionPause(Arc<watch::Sender<Pause>>);
-
 impl ElectionPause {
-    pub async fn around<T>(&self, sync_of_a_vote: impl Future<Output = T>) -> T {
-        let began = Instant::now();
-        self.0.send_replace(Pause::Syncing);
-        let result = sync_of_a_vote.await;
-        self.0.send_replace(Pause::Until(Instant::now() + began.elapsed().min(MAX_SYNC_TIME) * PAUSE_IN_SYNCS));
-        result
+    pub fn new(vote_syncs: watch::Receiver<VoteSync>) -> Self {
+        Self(vote_syncs)
     }
 
-    /// Whether the election that this member has cast `vote` in may yet be won.
+    /// Whether the election in which this member has cast `vote` may yet be won.
     pub fn awaits_outcome(&self, vote: &Vote) -> bool {
-        !vote.committed
-            && match *self.0.borrow() {
-                Pause::Off => false,
-                Pause::Syncing => true,
-                Pause::Until(end) => Instant::now() < end,
-            }
+        let is_paused = match *self.0.borrow() {
+            VoteSync::NotYet => false,
+            VoteSync::UnderWay => true,
+            VoteSync::Done { at, took } => Instant::now() < pause_end(at, took),
+        };
+        is_paused && !vote.committed
     }
 
-    pub async fn keep_applying(self, raft: Raft) {
-        let mut changes = self.0.subscribe();
+    /// Switches Raft's elections off for each pause.
+    pub async fn keep_applying(mut self, raft: Raft) {
         loop {
-            let pause = *changes.borrow_and_update();
-            raft.runtime_config().elect(matches!(pause, Pause::Off));
-            if let Pause::Until(end) = pause {
+            let sync = *self.0.borrow_and_update();
+            raft.runtime_config().elect(matches!(sync, VoteSync::NotYet));
+            if let VoteSync::Done { at, took } = sync {
                 tokio::select! {
                     biased;
-                    _ = changes.changed() => continue,
-                    () = sleep_until(end) => raft.runtime_config().elect(true),
+                    Ok(()) = self.0.changed() => continue,
+                    () = sleep_until(pause_end(at, took)) => raft.runtime_config().elect(true),
                 }
             }
-            let _ = changes.changed().await;
+            if self.0.changed().await.is_err() {
+                return;
+            }
         }
     }
 }

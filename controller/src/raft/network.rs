@@ -14,12 +14,13 @@ use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use super::check_quorum::CheckQuorum;
 use super::integrity::{Integrity, MessageKind};
-use super::{CheckQuorum, Lane, Peers, Snapshot, SnapshotBytes, Types, Vote};
+use super::peers::{Lane, Peers};
 use crate::schema::peer;
 use crate::schema::peer::peer_client::PeerClient;
-use crate::storage::codec;
-use crate::storage::image;
+use crate::storage::types::{Snapshot, SnapshotBytes, Types, Vote};
+use crate::storage::{codec, image};
 
 /// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

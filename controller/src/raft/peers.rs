@@ -1,6 +1,7 @@
 //! Connections to the other controllers.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use super::Membership;
 use crate::schema::peer::peer_client::PeerClient;
 use crate::schema::peer::{Header, Identity};
+use crate::storage::types::Membership;
 
 /// Each has its own connection, so that bulk never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,6 +22,14 @@ pub enum Lane {
     Control,
     Replication,
     Forwarding,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum IdentifyError {
+    #[error("{}", berth_client::describe_status(.0))]
+    Failed(Status),
+    #[error("no reply")]
+    TimedOut,
 }
 
 pub struct Peers {
@@ -76,14 +85,14 @@ impl Peers {
         self.channel(address, lane).map(PeerClient::new)
     }
 
-    /// Who is at an address. The error is a cause in words.
-    pub async fn identify(&self, address: &str, header: Header) -> Result<Identity, String> {
+    /// Asks who is at an address.
+    pub async fn identify(&self, address: &str, header: Header) -> Result<Identity, IdentifyError> {
         const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
         let ask = async { self.client(address, Lane::Control)?.identify(header).await };
         match tokio::time::timeout(IDENTIFY_TIMEOUT, ask).await {
             Ok(Ok(identity)) => Ok(identity.into_inner()),
-            Ok(Err(status)) => Err(berth_client::describe_status(&status)),
-            Err(_) => Err("no reply".to_owned()),
+            Ok(Err(status)) => Err(IdentifyError::Failed(status)),
+            Err(_) => Err(IdentifyError::TimedOut),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
 
-use super::Raft;
+use super::handle::Raft;
 
 /// A follower unheard for longer gets a snapshot when it returns.
 const FOLLOWER_TIMEOUT: Duration = Duration::from_secs(3);

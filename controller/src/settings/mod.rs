@@ -1,3 +1,9 @@
 //! What a site may set for a controller.
 
-pub mod tuning;
+mod error;
+mod limits;
+mod tuning;
+
+pub use error::InvalidSetting;
+pub use limits::Limits;
+pub use tuning::Tuning;

@@ -1,11 +1,13 @@
 //! Timers and sizes that a site may change. All controllers of a group should have the same.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use berth_ledger::Span;
 use berth_planner::LivenessTimeouts;
 use openraft::SnapshotPolicy;
 
+use super::error::{InvalidSetting, check_range};
 use crate::state::registry::CLUSTER_VERSION;
 
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
@@ -13,7 +15,7 @@ use crate::state::registry::CLUSTER_VERSION;
 pub struct Tuning {
     /// Between the leader's heartbeats to the other controllers.
     pub heartbeat_ms: u64,
-    /// A follower stands for election after `election_max_ms`, plus a random time between these two.
+    /// A follower starts an election after `election_max_ms`, plus a random time between these two.
     pub election_min_ms: u64,
     pub election_max_ms: u64,
     /// A node unheard for this long is silent.
@@ -44,31 +46,22 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    pub fn validate(&self) -> Result<(), String> {
-        for (key, found, least, most) in [
-            ("heartbeat_ms", self.heartbeat_ms, 5, 10_000),
-            ("election_min_ms", self.election_min_ms, self.heartbeat_ms.saturating_mul(2), 60_000),
-            ("election_max_ms", self.election_max_ms, self.election_min_ms.saturating_add(1), 120_000),
-            ("silent_after_s", self.silent_after_s, 3, 86_400),
-            ("dead_after_s", self.dead_after_s, 3, 3650 * 86_400),
-            ("max_outage_s", self.max_outage_s, 120, 3650 * 86_400),
-            ("snapshot_entries", self.snapshot_entries, 1, 100_000_000),
-        ] {
-            if !(least..=most).contains(&found) {
-                return Err(format!("tuning.{key} is {found}; it must be between {least} and {most}"));
-            }
-        }
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        const TEN_YEARS_S: u64 = 3650 * 86_400;
+        check_range("tuning.heartbeat_ms", self.heartbeat_ms, 5..=10_000)?;
+        check_range("tuning.election_min_ms", self.election_min_ms, self.heartbeat_ms * 2..=60_000)?;
+        check_range("tuning.election_max_ms", self.election_max_ms, self.election_min_ms + 1..=120_000)?;
+        check_range("tuning.silent_after_s", self.silent_after_s, 3..=86_400)?;
+        check_range("tuning.dead_after_s", self.dead_after_s, 3..=TEN_YEARS_S)?;
+        check_range("tuning.max_outage_s", self.max_outage_s, 120..=TEN_YEARS_S)?;
+        check_range("tuning.snapshot_entries", self.snapshot_entries, 1..=100_000_000)?;
         if self.highest_cluster_version < CLUSTER_VERSION {
-            return Err(format!(
-                "tuning.highest_cluster_version holds the cluster at version {}, and this release follows only version \
-                 {CLUSTER_VERSION}; remove that key to upgrade, or run the older release again",
-                self.highest_cluster_version
-            ));
+            return Err(InvalidSetting::VersionHeldBack { highest: self.highest_cluster_version });
         }
         Ok(())
     }
 
-    pub(crate) fn timers(&self) -> LivenessTimeouts {
+    pub(crate) fn liveness_timeouts(&self) -> LivenessTimeouts {
         LivenessTimeouts {
             silent_after: Span::from_secs(self.silent_after_s),
             dead_after: Span::from_secs(self.dead_after_s),

@@ -1,18 +1,14 @@
 //! The running digest of all that a replica has applied. Replicas that agree have the same one at the same index.
 
-use std::io;
-
 use berth_ledger::AllocationId;
 use berth_proto::v1;
 use prost::Message;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{RowChange, State, Tables, keys};
+use super::keys;
+use super::replicated::State;
+use super::tables::RowChange;
 use crate::schema::store;
-
-pub(super) fn load(tables: &impl Tables) -> io::Result<u64> {
-    Ok(tables.get(keys::DIGEST)?.and_then(|bytes| keys::last_number(&bytes)).unwrap_or(0))
-}
 
 fn add(hash: &mut Xxh3, bytes: Option<&[u8]>) {
     hash.update(&bytes.map_or(u64::MAX, |bytes| bytes.len() as u64).to_be_bytes());

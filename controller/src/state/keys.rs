@@ -1,5 +1,6 @@
 //! The keys of the replicated tables. The first byte names the table; numbers are big-endian, so they sort.
 
+use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time, UserName};
 
 pub const HEADER: &[u8] = b"h";
@@ -111,4 +112,9 @@ pub fn holder(role_and_name: &str) -> Vec<u8> {
 
 pub fn action(number: u64) -> Vec<u8> {
     [ACTIONS, &number.to_be_bytes()].concat()
+}
+
+/// Every row does. The idempotency records matter most, since a replica without them would book a retry again.
+pub fn belongs_in_snapshot(key: &[u8]) -> bool {
+    !(is_planted(Fault::KeysLeftOut) && key.starts_with(IDEMPOTENCY_RECORDS))
 }

@@ -4,7 +4,9 @@ use berth_ledger::{Change, ClockState, Entry, Policy, Span};
 use berth_proto::v1;
 use prost::Message;
 
-use super::{RowChange, State, keys};
+use super::keys;
+use super::replicated::State;
+use super::tables::RowChange;
 
 const FORMAT_1_MAX_LIMIT: Span = Span::from_days(365);
 

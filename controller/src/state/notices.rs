@@ -1,13 +1,15 @@
 //! Which changes the site is told of, and how far it has been told. Both are replicated, so any leader can carry on.
 
+use std::fmt::Debug;
 use std::io;
 
 use berth_ledger::{Allocation, Phase, Time};
 use prost::Message;
 
-use super::tables::{decode, stored_events_after};
-use super::{Tables, keys};
-use crate::schema::store::{self, events::Notice};
+use super::keys;
+use super::tables::{Tables, decode, stored_events_after};
+use crate::schema::store;
+use crate::schema::store::events::Notice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoticeEvent {

@@ -6,9 +6,10 @@
 use berth_ledger::{Action, Change, Entry};
 use berth_proto::v1;
 use prost::Message;
+use prost::bytes::Bytes;
 
-use super::State;
 use super::registry::CLUSTER_VERSION;
+use super::replicated::State;
 use crate::schema::store;
 
 /// A proposal closes once it passes this size.
@@ -23,8 +24,12 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// Gives `work` to the one of `entries` that needs it.
-    pub fn all(entries: Vec<Entry>, mut work: Option<v1::Work>) -> impl Iterator<Item = Self> {
+    /// Gives `work` to the entry that needs it, and `action` to the first.
+    pub fn all(
+        entries: Vec<Entry>,
+        mut work: Option<v1::Work>,
+        mut action: Option<v1::Action>,
+    ) -> impl Iterator<Item = Self> {
         let needs_work = |change: &Change| {
             matches!(
                 change,
@@ -34,7 +39,7 @@ impl Decision {
         entries.into_iter().map(move |entry| Self {
             work: work.take_if(|_| entry.changes.iter().any(needs_work)),
             entry,
-            action: None,
+            action: action.take(),
         })
     }
 }
@@ -48,6 +53,12 @@ impl State {
     }
 }
 
+pub struct PackedProposal {
+    pub bytes: Bytes,
+    /// What `bytes` encodes. The simulator checks the replicas against these, which shows faults in the encoding too.
+    pub entries: Vec<Entry>,
+}
+
 pub struct Proposer {
     last: u64,
     next: u64,
@@ -59,27 +70,26 @@ impl Proposer {
         Self { last: state.last_proposal, next: random }
     }
 
-    /// The encoded proposals, to be appended in order.
-    pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<Vec<u8>> {
-        let mut entries = decisions
-            .into_iter()
-            .map(|Decision { entry, work, action }| {
-                // An order that was refused is not something that an operator did.
-                let action = action.filter(|_| !matches!(entry.changes[..], [Change::RecordRefusedKey { .. }]));
-                store::Entry { work, action, ..(&entry).into() }
-            })
-            .peekable();
-        let mut proposals = Vec::new();
-        while entries.peek().is_some() {
+    /// The proposals must be appended in order.
+    pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<PackedProposal> {
+        let mut decisions = decisions.into_iter().peekable();
+        let mut packed = Vec::new();
+        while decisions.peek().is_some() {
             let mut proposal = store::Proposal { id: self.next, follows: self.last, ..Default::default() };
-            let mut bytes = 0;
-            while let Some(entry) = entries.next_if(|_| bytes < MAX_PROPOSAL_BYTES) {
-                bytes += entry.encoded_len();
-                proposal.entries.push(entry);
+            let mut entries = Vec::new();
+            let mut size = 0;
+            while let Some(Decision { entry, work, action }) = decisions.next_if(|_| size < MAX_PROPOSAL_BYTES) {
+                // An order that was refused is not something that an operator did.
+                let was_refused = matches!(entry.changes[..], [Change::RecordRefusedKey { .. }]);
+                let stored = store::Entry { work, action: action.filter(|_| !was_refused), ..(&entry).into() };
+                size += stored.encoded_len();
+                proposal.entries.push(stored);
+                entries.push(entry);
             }
-            (self.last, self.next) = (self.next, self.next.wrapping_add(1));
-            proposals.push(proposal.encode_to_vec());
+            self.last = self.next;
+            self.next = self.next.wrapping_add(1);
+            packed.push(PackedProposal { bytes: proposal.encode_to_vec().into(), entries });
         }
-        proposals
+        packed
     }
 }

@@ -7,7 +7,9 @@ use berth_client::Identity;
 use berth_proto::v1;
 use prost::Message;
 
-use super::{Declined, RowChange, Tables, keys};
+use super::effects::Declined;
+use super::keys;
+use super::tables::{RowChange, Tables};
 use crate::schema::store;
 
 /// The rules that this release follows. Members exchange entries only if theirs are the same.

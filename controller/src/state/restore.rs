@@ -6,7 +6,9 @@ use std::io;
 use berth_ledger::{Span, Time};
 use prost::Message;
 
-use super::{Row, State, Tables, keys};
+use super::keys;
+use super::replicated::State;
+use super::tables::{Row, Tables};
 use crate::schema::store;
 
 /// The few rows that differ from the backup's: `None` deletes one.

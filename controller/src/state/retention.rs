@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use berth_ledger::{AllocationId, Time};
 
-use super::{RowChange, Tables, keys};
+use super::keys;
+use super::tables::{RowChange, Tables};
 
 pub(super) fn expired_idempotency_rows(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
     delete_range(tables, keys::IDEMPOTENCY_RECORDS, &keys::idempotency_records(before, 0))

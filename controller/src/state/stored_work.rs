@@ -4,12 +4,14 @@
 //! commands and keep their records.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::io;
 
 use berth_ledger::{Allocation, AllocationDiff, Ledger, UserName};
 
-use super::tables::invalid;
-use super::{Effects, RowChange, Tables, keys};
+use super::effects::Effects;
+use super::keys;
+use super::tables::{RowChange, Tables, invalid};
 
 /// Bounds what one proposal deletes for one user. Later ones go on.
 const MAX_DROPPED_PER_PROPOSAL: usize = 10_000;

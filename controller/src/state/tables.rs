@@ -8,7 +8,8 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::keys;
-use crate::schema::store::{self, events::Notice};
+use crate::schema::store;
+use crate::schema::store::events::Notice;
 
 pub type Row = (Box<[u8]>, Box<[u8]>);
 

@@ -7,9 +7,11 @@ use openraft::impls::leader_id_adv::LeaderId;
 use openraft::raft::{AppendError, AppendResult, ConflictHint};
 use openraft::{BasicNode, EntryPayload};
 
-use crate::raft::{LogEntry, LogId, Membership, Position, Proposal, StoredMembership, Types, Vote};
+use super::types::{LogEntry, LogId, Membership, Position, Proposal, StoredMembership, Types, Vote};
 use crate::schema::peer::append_response::{self, Conflict};
-use crate::schema::store::{self, log_entry::Payload, membership::Voters};
+use crate::schema::store;
+use crate::schema::store::log_entry::Payload;
+use crate::schema::store::membership::Voters;
 
 impl From<LogId> for store::LogId {
     fn from(id: LogId) -> Self {

@@ -1,5 +1,6 @@
 //! The data folder's own small files: its lock, its identity, and the mark of what has been synced.
 
+use std::fmt::Debug;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -8,7 +9,8 @@ use std::path::{Path, PathBuf};
 use berth_daemon::private_folder::{self, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, OpenError};
+use super::error::{Damage, OpenError};
+use super::layout::FORMAT;
 
 /// The `identity` file.
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -82,7 +84,7 @@ impl DataFolder {
             folder.set_aside(former.member).map_err(unusable)?;
         }
         if stored.is_none() && folder.synced_mark().map_err(unusable)? > 0 {
-            return Err(OpenError::damaged(path, "its `identity` file is missing"));
+            return Err(OpenError::damaged(path, Damage::MissingIdentity));
         }
         Ok(folder)
     }
@@ -154,7 +156,7 @@ fn read_identity(folder: &Path) -> Result<Option<FolderIdentity>, OpenError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(cause) => return Err(OpenError::Unusable { path: folder.join("identity"), cause }),
     };
-    let damaged = |error: toml::de::Error| OpenError::damaged(folder, format!("in `identity`: {}", error.message()));
+    let damaged = |error: toml::de::Error| OpenError::damaged(folder, Damage::InvalidIdentity(Box::new(error)));
     match toml::from_slice::<Format>(&bytes).map_err(damaged)?.format {
         format if format > FORMAT.into() => Err(OpenError::NewerFormat { path: folder.into(), format }),
         _ => toml::from_slice(&bytes).map(Some).map_err(damaged),

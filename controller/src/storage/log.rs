@@ -10,12 +10,15 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, OptionalSend, RaftLogReader};
 use prost::Message;
 use rocksdb::{Direction, IteratorMode, WriteBatch};
+use tokio::sync::watch;
 
 use super::codec;
+use super::layout::{LOG, PURGED, VOTE};
 use super::log_cache::{LogCache, entry_bytes};
+use super::store::Store;
 use super::syncer::Syncer;
-use super::{LOG, PURGED, Store, VOTE};
-use crate::raft::{ElectionPause, LogEntry, LogId, Types, Vote};
+use super::types::{LogEntry, LogId, Types, Vote};
+use super::vote_sync::{VoteSync, VoteSyncTimer};
 use crate::schema::store;
 
 /// One message to a follower carries entries until it passes this size.
@@ -26,12 +29,16 @@ pub struct LogStore {
     store: Arc<Store>,
     syncer: Syncer,
     cache: Arc<Mutex<LogCache>>,
-    pub election_pause: ElectionPause,
+    vote_sync_timer: VoteSyncTimer,
 }
 
 impl LogStore {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { syncer: Syncer::spawn(store.clone()), store, cache: Arc::default(), election_pause: Default::default() }
+        Self { syncer: Syncer::spawn(store.clone()), store, cache: Arc::default(), vote_sync_timer: Default::default() }
+    }
+
+    pub fn vote_syncs(&self) -> watch::Receiver<VoteSync> {
+        self.vote_sync_timer.subscribe()
     }
 
     fn cache(&self) -> MutexGuard<'_, LogCache> {
@@ -122,7 +129,7 @@ impl RaftLogStorage<Types> for LogStore {
         if earlier.is_some_and(|earlier| earlier.leader_id == vote.leader_id) {
             return Ok(());
         }
-        self.election_pause.around(self.syncer.sync()).await
+        self.vote_sync_timer.time(self.syncer.sync()).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

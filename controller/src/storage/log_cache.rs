@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use openraft::EntryPayload;
 
-use crate::raft::LogEntry;
+use super::types::LogEntry;
 
 const MAX_BYTES: usize = 4 << 20;
 

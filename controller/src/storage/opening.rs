@@ -1,58 +1,21 @@
 //! Checks a data folder without changing it, and then opens it.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
-use rocksdb::{DB, Direction, ErrorKind, IteratorMode, Options};
+use rocksdb::{DB, Direction, IteratorMode, Options};
 
 use super::codec;
+use super::error::OpenError;
 use super::folder::{DataFolder, FolderIdentity};
-use super::{FORMAT, LOG, LogStore, POSITION, StateMachine, Store, TABLE_SETS, options};
-use crate::raft::Membership;
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("cannot use the data folder {}: {cause}", path.display())]
-    Unusable { path: PathBuf, cause: io::Error },
-    #[error("the data folder {} is locked: another daemon is using it", .0.display())]
-    Locked(PathBuf),
-    #[error("the data folder {} has format {format}, and this release reads format {FORMAT}; run a newer release", path.display())]
-    NewerFormat { path: PathBuf, format: u64 },
-    #[error("cannot use the data folder {}: {cause}; run a newer release", path.display())]
-    NewerCluster { path: PathBuf, cause: io::Error },
-    #[error(
-        "the data folder {} is damaged: {cause}. Follow \"Replace a lost disk\" in docs/operations.md, which ends in \
-         `berth cluster replace`; if no majority is left, `berth cluster restore` a backup",
-        path.display()
-    )]
-    Damaged { path: PathBuf, cause: String },
-}
-
-impl OpenError {
-    pub(super) fn damaged(path: &Path, cause: impl ToString) -> Self {
-        Self::Damaged { path: path.into(), cause: cause.to_string() }
-    }
-
-    /// Only what was read and is wrong, or is gone, is damage. A failure to read may pass, and the folder be whole.
-    fn reading(path: &Path, cause: io::Error) -> Self {
-        let failed_to_read = match cause.get_ref().and_then(|inner| inner.downcast_ref::<rocksdb::Error>()) {
-            // RocksDB calls a table that it could not open corrupt, and only its text tells why.
-            Some(error) if error.as_ref().contains("No such file or directory") => false,
-            Some(error) if error.as_ref().contains("IO error") => true,
-            Some(error) => {
-                !matches!(error.kind(), ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::InvalidArgument)
-            }
-            None => cause.raw_os_error().is_some(),
-        };
-        match cause.kind() {
-            io::ErrorKind::Unsupported => Self::NewerCluster { path: path.into(), cause },
-            _ if failed_to_read => Self::Unusable { path: path.into(), cause },
-            _ => Self::damaged(path, cause),
-        }
-    }
-}
+use super::layout::{FORMAT, LOG, POSITION, TABLE_SETS};
+use super::log::LogStore;
+use super::options::options;
+use super::state_machine::StateMachine;
+use super::store::Store;
+use super::types::Membership;
 
 /// A folder that is locked and whole, and that an older release can still use.
 pub struct CheckedFolder {

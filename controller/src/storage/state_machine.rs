@@ -14,10 +14,11 @@ use rocksdb::WriteBatch;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio::task::spawn_blocking;
 
-use super::codec;
 use super::digests::RecentDigests;
-use super::{POSITION, SNAPSHOT_TAKEN, Store, TABLE_SET, TABLE_SETS, TablesView, image};
-use crate::raft::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types};
+use super::layout::{POSITION, SNAPSHOT_TAKEN, TABLE_SET, TABLE_SETS};
+use super::store::{Store, TablesView};
+use super::types::{LogEntry, LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types};
+use super::{codec, image};
 use crate::state::registry::{Registry, belongs_in_backup};
 use crate::state::{Declined, State};
 
@@ -28,6 +29,13 @@ const INSTALL_BATCH_BYTES: usize = 4 << 20;
 pub struct Committed {
     pub state: State,
     pub position: Position,
+}
+
+impl Committed {
+    /// The log index of the last entry applied.
+    pub fn index(&self) -> u64 {
+        self.position.last_log_id.map_or(0, |id| id.index)
+    }
 }
 
 /// Changes that were applied together: each allocation as it was after one.

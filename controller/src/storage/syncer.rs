@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 
-use super::Store;
+use super::store::Store;
 
 type Waiter = Box<dyn FnOnce(io::Result<()>) + Send>;
 

@@ -71,6 +71,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
     let entries = [vec![Change::PutNode(Arc::new(node.clone()))]].into_iter().chain((1..=reservations).map(reserve));
     entries
         .flat_map(|changes| proposer.pack([Decision { entry: Entry { time, changes }, work: None, action: None }]))
+        .map(|proposal| proposal.bytes.into())
         .collect()
 }
 

@@ -31,8 +31,10 @@ impl Replica {
 
     pub fn change(&mut self, millis: i64, change: Change) {
         let entry = Entry { time: Time::from_millis(millis), changes: vec![change] };
-        let proposal =
-            Proposer::after(&self.state, millis as u64).pack([Decision { entry, work: None, action: None }]).remove(0);
+        let proposal = Proposer::after(&self.state, millis as u64)
+            .pack([Decision { entry, work: None, action: None }])
+            .remove(0)
+            .bytes;
         assert!(self.apply(&proposal).is_none());
     }
 }
@@ -87,7 +89,7 @@ fn a_watch_resumes_from_inside_a_proposal_and_old_changes_are_dropped() {
         Decision { entry: Entry { time: Time::from_millis(1), changes }, work: None, action: None }
     };
     for first in (2..102_002).step_by(3000) {
-        let proposal = Proposer::after(&replica.state, first).pack((first..first + 3000).map(hold)).remove(0);
+        let proposal = Proposer::after(&replica.state, first).pack((first..first + 3000).map(hold)).remove(0).bytes;
         assert!(replica.apply(&proposal).is_none());
     }
     assert_eq!(replica.state.revision(), 102_001);

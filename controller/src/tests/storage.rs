@@ -8,9 +8,10 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
 use tempfile::TempDir;
 
 use super::{ids, proposals};
-use crate::raft::{LogEntry, Proposal, Types};
 use crate::schema::store::LogId;
-use crate::storage::{CheckedFolder, LogStore, OpenError, StateMachine, image};
+use crate::storage::log::LogStore;
+use crate::storage::types::{LogEntry, Proposal, Types};
+use crate::storage::{CheckedFolder, OpenError, StateMachine, image};
 
 /// Never closed, as in the daemon: the last holder may be a thread that is still closing it when the tests exit.
 fn open(folder: &Path) -> Result<(LogStore, StateMachine), OpenError> {

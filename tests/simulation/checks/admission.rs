@@ -3,9 +3,8 @@
 use berth_ledger::{Allocation, AllocationDiff, AllocationId, EndState, Kind, Phase, Span};
 
 use super::{Checker, Violation};
+use crate::call::{Call, Op, USERS};
 use crate::stats::Seen;
-use crate::workload::clients::{Call, Op};
-use crate::workload::policy::USERS;
 
 impl Checker {
     pub(super) fn check_admission(&mut self, AllocationDiff { before, after }: &AllocationDiff, call: Option<&Call>) {
@@ -64,10 +63,10 @@ impl Checker {
 
     fn check_access(&mut self, started: &Allocation) {
         let (sharing, user) = (&self.ledger.policy().sharing, &started.submission.user);
-        let terms = &started.request().options;
-        let account = terms.account.as_ref().and_then(|name| sharing.accounts.get(name));
+        let options = &started.request().options;
+        let account = options.account.as_ref().and_then(|name| sharing.accounts.get(name));
         let closed = sharing.partitions.values().filter(|partition| !partition.users.contains(user));
-        let mut closed_nodes = closed.flat_map(|partition| &partition.nodes).filter(|_| terms.within.is_none());
+        let mut closed_nodes = closed.flat_map(|partition| &partition.nodes).filter(|_| options.within.is_none());
         let is_listed = |name| self.ledger.fleet().node(name).is_some_and(|node| !node.spec.partitions.is_empty());
         let trespasses = account.is_some_and(|account| !account.users.contains(user))
             || closed_nodes.any(|node| is_listed(node.as_str()) && started.held_shares().any(|it| it.node == *node));

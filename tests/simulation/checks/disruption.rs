@@ -10,9 +10,9 @@ use berth_ledger::{
 use berth_planner::NodeOperation;
 
 use super::{Checker, Violation};
+use crate::call::{Call, Op};
 use crate::stats::Seen;
-use crate::workload::clients::{Call, Op};
-use crate::world::Millis;
+use crate::time::Millis;
 
 /// Enough for a leader to notice that a job need not give way.
 const NOTICE_TIMEOUT: Millis = 2000;

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Exit, Kind, NodeName,
-    Outcome, Phase, Placement, Share, Span,
+    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Exit, Kind, Ledger,
+    NodeName, Outcome, Phase, Placement, Share, Span, Time,
 };
-use berth_planner::Scheduler;
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 
 use super::{Checker, Violation};
-use crate::sessions::MAX_STALL;
 use crate::stats::Seen;
-use crate::world::Millis;
+use crate::time::{MAX_STALL, Millis};
 
 /// A deadline is anchored at a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
 const DEADLINE_SLACK: Millis = MAX_STALL + 3100;
@@ -100,17 +99,17 @@ impl Checker {
         entry: &Entry,
         by_request: bool,
     ) {
-        let (id, terms) = (after.id, &after.request().options);
+        let (id, options) = (after.id, &after.request().options);
         let Some(key) = key_of(after).or_else(|| key_of(before.as_ref()?)) else { return };
         if let (Some(run), false) = (after.run(), self.attempts.contains_key(&key)) {
             let attempt = Attempt {
-                task: terms.task,
-                preemptible: terms.preemptible,
+                task: options.task,
+                preemptible: options.preemptible,
                 overruled: false,
                 abandoned: false,
                 ran: false,
-                within: terms.within,
-                may_repeat: terms.requeue || terms.preemptible,
+                within: options.within,
+                may_repeat: options.requeue || options.preemptible,
                 placement: run.placement.clone(),
                 devices: Vec::new(),
                 is_reservation: after.submission.kind == Kind::Reservation,
@@ -131,7 +130,7 @@ impl Checker {
             self.stats.see(Seen::AttemptsStarted);
             self.stats.see_if(run.placement.shares.len() > 1, Seen::AttemptsOnSeveralNodes);
             self.stats.see_if(after.attempt > 1, Seen::LaterAttempts);
-            self.stats.see_if(terms.within.is_some(), Seen::JobsStartedInReservations);
+            self.stats.see_if(options.within.is_some(), Seen::JobsStartedInReservations);
             self.stats.see_if(after.submission.kind == Kind::Maintenance, Seen::MaintenanceWindowsStarted);
             self.attempts.insert(key, attempt);
         }
@@ -269,20 +268,20 @@ impl Checker {
     }
 
     /// A node that has released a reservation runs nothing more in it, until it is given a new attempt.
-    pub fn report_was_heard(&mut self, report: &v1::Report, leader: &Scheduler) {
+    pub fn report_was_heard(&mut self, report: &v1::Report, view: &Ledger, now: Time) {
         let released = report.attempts.iter().filter(|attempt| attempt.released);
         for (id, share) in released.filter_map(|attempt| attempt.id.zip(attempt.share.as_ref())) {
             let node = share.name.parse().unwrap();
-            let Some(live) = leader.ledger().allocation(AllocationId(id.allocation)) else { continue };
+            let Some(live) = view.allocation(AllocationId(id.allocation)) else { continue };
             // After a restore, a reservation waits for all of its nodes' words.
-            let is_open = id.epoch == leader.ledger().header().epoch.0
+            let is_open = id.epoch == view.header().epoch.0
                 && id.number == live.attempt_on(&node)
                 // A command that spans the node is stopped first.
                 && matches!(&live.phase, Phase::Running(run) if !run.has_step_on(&node))
                 // One that was lost again unused waits for the leader's next round.
                 && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|it| it.after_step < run.last_step))
                 && live.submission.kind == Kind::Reservation;
-            if is_open && live.deadline() > Some(leader.now() + Span::from_secs(20)) {
+            if is_open && live.deadline() > Some(now + Span::from_secs(20)) {
                 self.violation(
                     Violation::Hollow,
                     format!("reservation {} goes on after a node has released it", live.id),

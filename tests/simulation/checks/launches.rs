@@ -9,7 +9,7 @@ use super::endings::Key;
 use super::{Checker, Violation};
 use crate::node::NodeEvent;
 use crate::stats::Seen;
-use crate::world::Millis;
+use crate::time::Millis;
 
 /// An agent that can reach the leader again has done so within this time.
 const TIME_TO_RECONNECT: Millis = 4500;
@@ -65,8 +65,8 @@ impl Checker {
         if self.attempts.get(&attempt_of(first)).is_some_and(|it| it.is_reservation) { first } else { key }
     }
 
-    pub fn happened(&mut self, node: usize, happening: NodeEvent) {
-        match happening {
+    pub fn happened(&mut self, node: usize, node_event: NodeEvent) {
+        match node_event {
             NodeEvent::Launched { attempt, step, gpus } => self.launched(node, self.run_of(attempt), step, gpus),
             NodeEvent::Ended { attempt, step, ending } => {
                 let attempt = self.run_of(attempt);

@@ -4,7 +4,7 @@ use berth_ledger::{Action, Allocation, AllocationId, Change, Entry, Node, NodeCo
 
 use super::{Checker, Violation};
 use crate::stats::Seen;
-use crate::world::Millis;
+use crate::time::Millis;
 
 /// For a node that is expected back.
 const LONG_WAIT: Millis = 600_000;
@@ -17,7 +17,7 @@ impl Checker {
     }
 
     fn time_to_loss(&self, condition: &NodeCondition) -> Millis {
-        if condition.expected_back { LONG_WAIT } else { self.timers.dead_after.millis() }
+        if condition.expected_back { LONG_WAIT } else { self.timeouts.dead_after.millis() }
     }
 
     pub(super) fn follow_silence(&mut self, node: usize, was: &NodeCondition, is: &NodeCondition) {
@@ -27,7 +27,7 @@ impl Checker {
         if is.lost && !was.lost {
             self.stats.see(Seen::NodesLost);
             self.nodes[node].lost_since = self.decided;
-            let unheard = self.decided - self.nodes[node].silent_since + self.timers.silent_after.millis();
+            let unheard = self.decided - self.nodes[node].silent_since + self.timeouts.silent_after.millis();
             if unheard < self.time_to_loss(is) && !self.ledger.header().may_be_restored() {
                 self.violation(Violation::LostNode, format!("n{node} is lost after only {unheard} ms"));
             }

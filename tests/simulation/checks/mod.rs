@@ -15,15 +15,14 @@ mod writes;
 use std::collections::BTreeMap;
 
 use berth_ledger::{AllocationId, Change, ClockState, Entry, Ledger, Node, NodeName, NodeSpec, Payer, Span, Time};
-
 use berth_planner::LivenessTimeouts;
-pub use restores::AtBackup;
 
+use crate::call::{Call, USERS};
 use crate::group::Replica;
 use crate::stats::{Seen, Stats};
-use crate::workload::clients::Call;
-use crate::workload::policy::USERS;
-use crate::world::Millis;
+use crate::time::Millis;
+
+pub use restores::AtBackup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -93,14 +92,14 @@ pub struct Checker {
     attempts: BTreeMap<endings::Key, endings::Attempt>,
     unopposed: disruption::Unopposed,
     restores: restores::Restores,
-    timers: LivenessTimeouts,
+    timeouts: LivenessTimeouts,
     /// Since when one leader has been at work without a break.
     steady_since: Millis,
     nodes: Vec<launches::NodeHistory>,
 }
 
 impl Checker {
-    pub fn new(hardware: Vec<NodeSpec>, timers: LivenessTimeouts) -> Self {
+    pub fn new(hardware: Vec<NodeSpec>, timeouts: LivenessTimeouts) -> Self {
         Self {
             now: 0,
             violations: Vec::new(),
@@ -118,7 +117,7 @@ impl Checker {
             attempts: BTreeMap::new(),
             unopposed: Default::default(),
             restores: Default::default(),
-            timers,
+            timeouts,
             steady_since: 0,
             nodes: hardware.iter().map(|_| Default::default()).collect(),
             hardware,
@@ -131,7 +130,7 @@ impl Checker {
         }
     }
 
-    /// There is no longer one ledger to judge.
+    /// There is no longer one ledger to checker.
     pub fn cannot_go_on(&self) -> bool {
         self.violations.iter().any(|(kind, _)| matches!(kind, Violation::Declined | Violation::ReplicasDiffer))
     }

@@ -3,8 +3,8 @@
 use berth_ledger::{AllocationDiff, Phase, START_TOLERANCE, Start, Window};
 
 use super::{Checker, Violation};
+use crate::call::Op;
 use crate::stats::Seen;
-use crate::workload::clients::Op;
 
 /// The window of a waiting allocation's first booking, or of its first since an exception.
 #[derive(Clone)]
@@ -12,12 +12,12 @@ pub struct PromisedWindow(Window);
 
 impl Checker {
     pub(super) fn check_promise(&mut self, AllocationDiff { before, after }: &AllocationDiff, asked: Option<&Op>) {
-        let (id, terms) = (after.id, &after.request().options);
+        let (id, options) = (after.id, &after.request().options);
         match asked {
-            _ if terms.preemptible => return,
+            _ if options.preemptible => return,
             Some(Op::Hold(named) | Op::NewLimit(named, _))
                 if after.phase == Phase::Queued
-                    && (*named == id || terms.task.is_some_and(|task| task.array == *named)) =>
+                    && (*named == id || options.task.is_some_and(|task| task.array == *named)) =>
             {
                 self.told.remove(&id);
             }

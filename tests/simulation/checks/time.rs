@@ -4,9 +4,8 @@ use berth_ledger::{ClockCount, LedgerHeader, Span, Time};
 use berth_planner::CLOCK_TOLERANCE;
 
 use super::{Checker, Violation};
-use crate::clocks::FIRST_UTC;
 use crate::stats::Seen;
-use crate::world::Millis;
+use crate::time::{FIRST_UTC, Millis};
 
 #[derive(Default)]
 pub struct TimeHistory {

@@ -6,9 +6,9 @@ use berth_ledger::{Action, AllocationId, Change, Entry};
 use berth_planner::{SchedulerError, WriteContext, WriteResult};
 
 use super::{Checker, Violation};
+use crate::call::{Call, Op};
 use crate::group::Replica;
 use crate::stats::Seen;
-use crate::workload::clients::{Call, Op};
 
 #[derive(Clone, Default)]
 pub struct Writes {

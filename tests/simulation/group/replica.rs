@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use berth_controller::state::{Effects, MemoryTables, RowChange, State, belongs_in_snapshot};
 
+use crate::time::BootRecord;
+
 const MAX_UNSYNCED: usize = 12;
 
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub struct Replica {
     pub step: i64,
     /// Its kernel says that the clock is synchronised, whenever that is so.
     pub has_time_service: bool,
-    pub boot_record: crate::clocks::BootRecord,
+    pub boot_record: BootRecord,
     /// For each of the last proposals, the rows as they were before it.
     undo: VecDeque<Vec<RowChange>>,
 }

@@ -11,7 +11,7 @@ use berth_proto::v1;
 use fastrand::Rng;
 
 use super::supervisor::{Environment, NodeEvent, Program, Supervisor};
-use crate::world::Millis;
+use crate::time::Millis;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum GpuTrouble {

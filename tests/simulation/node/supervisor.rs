@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_agent::reconciler::{AttemptKey, AttemptRecord, Instruction, LockOwner, SupervisorState, never_ran};
 use berth_ledger::Exit;
-use berth_proto::v1::{self, ending::Cause};
+use berth_proto::v1;
+use berth_proto::v1::ending::Cause;
 use fastrand::Rng;
 
 use crate::faults::Fault;
-use crate::world::Millis;
+use crate::time::Millis;
 
 /// What a step does when it is left alone.
 #[derive(Clone, Copy)]

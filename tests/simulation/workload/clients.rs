@@ -3,50 +3,15 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    AllocationId, EndState, Gpus, Kind, LogPaths, Memory, Node, NodeName, NodeRange, Phase, Policy, RequestSpec,
-    Resources, Span, Start, Time, TimeLimit, WarningSignal,
+    AllocationId, EndState, Gpus, Kind, LogPaths, Memory, Node, NodeName, NodeRange, Phase, RequestSpec, Resources,
+    Span, Start, TimeLimit, WarningSignal,
 };
-use berth_planner::{
-    NodeOperation, SchedulerError, StepGpus, StepLayout, StepNeeds, SubmissionDraft, WriteContext, WriteResult,
-};
-use berth_proto::v1;
+use berth_planner::{NodeOperation, SchedulerError, StepGpus, StepLayout, StepNeeds, WriteContext, WriteResult};
 
-use super::policy::USERS;
+use crate::call::{Call, Op, USERS, create};
 use crate::faults::Fault;
-use crate::group::Job;
-use crate::healing::Stage;
 use crate::node::Program;
-use crate::world::{Event, World, trace};
-
-pub enum Op {
-    Create(Box<SubmissionDraft>, Option<v1::Work>),
-    Exec(AllocationId, StepLayout, v1::Work),
-    Cancel(AllocationId, u32),
-    Release(AllocationId),
-    Requeue(AllocationId),
-    /// Names an array.
-    RequeueFailed(AllocationId),
-    Hold(AllocationId),
-    NewLimit(AllocationId, Span),
-    Extend(AllocationId, Time),
-    Maintain(NodeName, NodeOperation),
-    SetPolicy(Policy),
-    AddPools,
-    AcceptTime,
-}
-
-/// Its number is its key, and its digest.
-pub struct Call {
-    pub write: WriteContext,
-    pub op: Op,
-    pub answer: Option<Result<WriteResult, SchedulerError>>,
-}
-
-pub fn create(kind: Kind, wish: RequestSpec, program: Program) -> Op {
-    let work = kind.is_job().then(|| program.work());
-    let work_bytes = work.as_ref().map_or(0, prost::Message::encoded_len) as u32;
-    Op::Create(Box::new(SubmissionDraft { kind, name: "work".parse().unwrap(), spec: wish, work_bytes }), work)
-}
+use crate::world::{Event, Stage, World, trace};
 
 impl World {
     pub fn call(&mut self, op: Op) -> usize {
@@ -92,7 +57,7 @@ impl World {
         let leader = Some(leader).filter(|&leader| self.group.leaders[leader].is_some()).or(self.group.leading);
         let is_wanted = matches!(self.stage, Stage::Faulting { .. }) || self.calls[call].answer.is_none();
         if let Some(leader) = leader.filter(|_| is_wanted) {
-            self.hand_in(leader, Job::Call(call));
+            self.start_call(leader, call);
         }
     }
 
@@ -187,22 +152,22 @@ impl World {
             _ => Start::Earliest,
         };
         let (program, limit) = (self.random_program(limit), Span::from_millis(limit));
-        let terms = self.random_terms(&kind, limit);
-        if terms.within.is_some() && !self.one_in(4) {
+        let options = self.random_terms(&kind, limit);
+        if options.within.is_some() && !self.one_in(4) {
             resources = Resources { gpus: Some(Gpus { total: Some(1), ..Gpus::default() }), ..Resources::default() };
         }
         let limit =
-            if terms.within.is_some() && self.one_in(4) { TimeLimit::Default } else { TimeLimit::Exactly(limit) };
-        create(kind, RequestSpec { resources, limit, start, options: terms }, program)
+            if options.within.is_some() && self.one_in(4) { TimeLimit::Default } else { TimeLimit::Exactly(limit) };
+        create(kind, RequestSpec { resources, limit, start, options }, program)
     }
 
     /// It lasts long enough for one of its nodes to be lost.
     pub fn ask_for_a_wide_job(&mut self) {
         let resources = Resources { nodes: Some(NodeRange { min: 2, max: 2 }), ..Resources::default() };
-        let mut wish =
+        let mut spec =
             RequestSpec { resources, limit: TimeLimit::Exactly(Span::from_secs(60)), ..RequestSpec::default() };
-        wish.options.requeue = self.rng.bool();
-        self.call(create(Kind::StreamedJob, wish, Program::Exits { after: 40_000, code: 0 }));
+        spec.options.requeue = self.rng.bool();
+        self.call(create(Kind::StreamedJob, spec, Program::Exits { after: 40_000, code: 0 }));
     }
 
     /// Starts a long preemptible job, books its node over it, or takes back what it is to give way to.
@@ -210,23 +175,23 @@ impl World {
         let live = || self.checker.ledger().allocations_from(AllocationId(0));
         let fillers =
             live().filter(|live| live.request().options.preemptible && matches!(live.phase, Phase::Running(_)));
-        let mut wish = RequestSpec { limit: TimeLimit::Exactly(Span::from_secs(90)), ..RequestSpec::default() };
-        wish.resources.gpus = Some(Gpus { total: Some(1), ..Gpus::default() });
+        let mut spec = RequestSpec { limit: TimeLimit::Exactly(Span::from_secs(90)), ..RequestSpec::default() };
+        spec.resources.gpus = Some(Gpus { total: Some(1), ..Gpus::default() });
         let Some(filler) = self.rng.choice(Vec::from_iter(fillers)) else {
             let warning = WarningSignal { signal: 10, lead: Span::from_secs(self.rng.u64(..4)), script_only: false };
-            (wish.options.preemptible, wish.options.warning) = (true, Some(warning));
-            return Some(create(Kind::StreamedJob, wish, Program::Exits { after: self.rng.u64(..60_000), code: 0 }));
+            (spec.options.preemptible, spec.options.warning) = (true, Some(warning));
+            return Some(create(Kind::StreamedJob, spec, Program::Exits { after: self.rng.u64(..60_000), code: 0 }));
         };
         let placement = filler.placement()?;
         if let Some(next) = live().find(|it| it.placement().is_some_and(|it| it.window.start == placement.window.end)) {
             return Some(if self.rng.u8(..4) == 0 { Op::Hold(next.id) } else { Op::Cancel(next.id, 0) });
         }
         let start = self.checker.ledger_time() + placement.margin + Span::from_secs(self.rng.u64(5..30));
-        wish.resources.named_nodes.insert(placement.shares[0].node.clone());
-        (wish.resources.exclusive, wish.limit) = (true, TimeLimit::Exactly(Span::from_secs(10)));
-        wish.start = if self.rng.bool() { Start::At(start) } else { Start::NotBefore(start) };
+        spec.resources.named_nodes.insert(placement.shares[0].node.clone());
+        (spec.resources.exclusive, spec.limit) = (true, TimeLimit::Exactly(Span::from_secs(10)));
+        spec.start = if self.rng.bool() { Start::At(start) } else { Start::NotBefore(start) };
         let kind = if self.rng.bool() { Kind::Reservation } else { Kind::StreamedJob };
-        Some(create(kind, wish, Program::Exits { after: 1000, code: 0 }))
+        Some(create(kind, spec, Program::Exits { after: 1000, code: 0 }))
     }
 
     fn random_exec(&mut self) -> Option<Op> {

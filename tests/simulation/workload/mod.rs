@@ -1,6 +1,6 @@
-//! What users and operators ask for.
+//! What users and operators ask for, chosen at random.
 
-pub mod clients;
-pub mod options;
-pub mod policy;
+mod clients;
+mod options;
+mod policy;
 pub mod pools;

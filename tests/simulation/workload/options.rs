@@ -5,38 +5,37 @@ use berth_ledger::{
     WarningSignal,
 };
 
-use super::clients::{Op, create};
-use super::policy::USERS;
+use crate::call::{Op, USERS, create};
 use crate::node::Program;
 use crate::world::World;
 
 impl World {
     pub fn random_terms(&mut self, kind: &Kind, limit: Span) -> JobOptions {
-        let mut terms = JobOptions::default();
+        let mut options = JobOptions::default();
         if !kind.is_job() {
-            terms.shared_with = USERS.iter().map(|user| user.parse().unwrap()).collect();
-            return terms;
+            options.shared_with = USERS.iter().map(|user| user.parse().unwrap()).collect();
+            return options;
         }
         for _ in 0..self.rng.u8(..3) {
             match self.rng.u8(..12) {
                 0 | 1 => {
                     let indices = IndexSet::from_runs([(0, self.rng.u32(1..4))]);
-                    terms.array = Some(Array { indices, throttle: self.rng.bool().then(|| self.rng.u32(1..3)) });
+                    options.array = Some(Array { indices, throttle: self.rng.bool().then(|| self.rng.u32(1..3)) });
                 }
-                2..5 => terms.dependencies.items.push(self.random_dependency()),
-                5..8 => terms.within = self.some_reservation(),
+                2..5 => options.dependencies.items.push(self.random_dependency()),
+                5..8 => options.within = self.some_reservation(),
                 8 => {
                     let lead = Span::from_secs(self.rng.u64(..4));
-                    (terms.preemptible, terms.warning) =
+                    (options.preemptible, options.warning) =
                         (true, Some(WarningSignal { signal: 10, lead, script_only: false }));
                 }
-                9 => terms.requeue = true,
-                10 => terms.hold = true,
-                _ => terms.deadline = Some(self.checker.ledger_time() + limit + Span::from_secs(self.rng.u64(..60))),
+                9 => options.requeue = true,
+                10 => options.hold = true,
+                _ => options.deadline = Some(self.checker.ledger_time() + limit + Span::from_secs(self.rng.u64(..60))),
             }
         }
-        terms.least_time = terms.within.map(|_| Span::from_secs(1));
-        terms
+        options.least_time = options.within.map(|_| Span::from_secs(1));
+        options
     }
 
     fn random_dependency(&mut self) -> Dependency {
@@ -66,10 +65,10 @@ impl World {
             (Some((_, task)), _) => Op::Requeue(task),
             (None, Some(task)) => Op::Cancel(task, 0),
             (None, None) => {
-                let mut wish = RequestSpec { limit: TimeLimit::Exactly(Span::from_secs(20)), ..RequestSpec::default() };
+                let mut spec = RequestSpec { limit: TimeLimit::Exactly(Span::from_secs(20)), ..RequestSpec::default() };
                 let throttle = self.rng.bool().then_some(1);
-                wish.options.array = Some(Array { indices: IndexSet::from_runs([(0, 2)]), throttle });
-                create(Kind::StreamedJob, wish, Program::Exits { after: 8000, code: 0 })
+                spec.options.array = Some(Array { indices: IndexSet::from_runs([(0, 2)]), throttle });
+                create(Kind::StreamedJob, spec, Program::Exits { after: 8000, code: 0 })
             }
         }
     }

@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use berth_ledger::{Account, Bounds, Caps, Entitlement, Partition, Policy, SharingPolicy, Span, UserRules};
 
-use super::clients::Op;
+use crate::call::{Op, USERS};
 use crate::world::World;
-
-/// The first is the operator, whom no cap binds. The others share an account.
-pub const USERS: [&str; 3] = ["ada", "bo", "cy"];
 
 impl World {
     pub fn random_policy(&mut self) -> Policy {

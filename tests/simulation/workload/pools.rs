@@ -13,9 +13,9 @@ pub fn graph() -> Graph {
     Graph::new(vec![pool("ssd", 100), pool("licence", 3), root]).unwrap()
 }
 
-pub fn request(dice: &mut Rng, nodes: u32) -> Resources {
-    let pool = match dice.bool() {
-        true => format!("{{type: licence, count: {}, exclusive: false}}", dice.u8(1..=3)),
+pub fn request(rng: &mut Rng, nodes: u32) -> Resources {
+    let pool = match rng.bool() {
+        true => format!("{{type: licence, count: {}, exclusive: false}}", rng.u8(1..=3)),
         false => "{type: ssd, count: 1}".to_owned(),
     };
     let task = "{type: slot, label: task, count: 1, with: [{type: core, count: 1}, {type: gpu, count: 1}]}";

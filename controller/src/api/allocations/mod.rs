@@ -1,9 +1,11 @@
-//! `berth.v1.Allocations`.
+//! `berth.v1.Allocations`. `rpc` has every call, and the other modules do their work.
 
-pub mod create;
-pub mod list;
-pub mod output;
-pub mod requeue;
-pub mod rpc;
-pub mod update;
-pub mod watch;
+mod create;
+mod dependencies;
+mod exec;
+mod list;
+mod output;
+mod requeue;
+mod rpc;
+mod update;
+mod watch;

@@ -1,19 +1,16 @@
 //! Joins a client that wants a step's output, or has input for it, to the agent of its node. Nothing is stored on the way.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_ledger::{AllocationId, NodeName};
 use berth_proto::convert::{InvalidMessage, optional_name, required};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use crate::api::auth::caller::Caller;
-use crate::api::service::routing::Route;
-use crate::api::{ReplyStream, Service};
+use crate::api::service::{ClientCall, ReplyStream, Route, Service};
 use crate::raft::Lane;
 use crate::schema::peer::RequestOutputRequest;
 use crate::sessions::core::attempt_id;
@@ -21,36 +18,6 @@ use crate::sessions::core::attempt_id;
 /// How long an agent has to dial in.
 const AGENT_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_INPUT_BYTES: usize = 64 << 10;
-
-type Pipe<T> = mpsc::Sender<Result<T, Status>>;
-
-enum ClientCall {
-    Logs(Pipe<v1::Output>),
-    Input(Box<Streaming<v1::Input>>, Pipe<v1::InputReceipt>),
-}
-
-struct PendingRelay {
-    node: NodeName,
-    /// Dropped when the agent has come.
-    _arrived: oneshot::Sender<()>,
-    call: ClientCall,
-}
-
-/// Clients waiting at this controller, by ticket.
-#[derive(Default)]
-pub struct PendingRelays(Mutex<HashMap<String, PendingRelay>>);
-
-impl PendingRelays {
-    fn waiting(&self) -> MutexGuard<'_, HashMap<String, PendingRelay>> {
-        self.0.lock().expect("no panic under this lock")
-    }
-
-    fn take(&self, ticket: &str, node: &NodeName) -> Option<ClientCall> {
-        let mut waiting = self.waiting();
-        waiting.get(ticket).filter(|reader| reader.node == *node)?;
-        waiting.remove(ticket).map(|reader| reader.call)
-    }
-}
 
 fn unreachable(node: &NodeName) -> Status {
     Reason::NodeUnreachable.status(format!("the output is on node {node}, whose agent is not connected"))
@@ -100,17 +67,8 @@ impl Service {
         }
 
         let ticket = uuid::Uuid::new_v4().to_string();
-        let (input, (_arrived, arrival)) = (matches!(call, ClientCall::Input(..)), oneshot::channel());
-        self.pending_relays.waiting().insert(ticket.clone(), PendingRelay { node: node.clone(), _arrived, call });
-        let (readers, waiting) = (self.pending_relays.clone(), ticket.clone());
-        tokio::spawn(async move {
-            let _ = tokio::time::timeout(AGENT_DIAL_TIMEOUT, arrival).await;
-            match readers.waiting().remove(&waiting).map(|reader| (reader.call, unreachable(&reader.node))) {
-                Some((ClientCall::Logs(pipe), status)) => _ = pipe.try_send(Err(status)),
-                Some((ClientCall::Input(_, pipe), status)) => _ = pipe.try_send(Err(status)),
-                None => {}
-            }
-        });
+        let input = matches!(call, ClientCall::Input(..));
+        self.await_agent(ticket.clone(), node.clone(), call);
         let v1::LogsRequest { step, offset, follow, error_file, .. } = request;
         let controller = self.controller.address_of(self.controller.id).ok_or_else(|| self.controller.no_leader())?;
         let number = allocation.attempt_of_step(&node, step);
@@ -118,6 +76,18 @@ impl Service {
         let user = owner.to_string();
         let request = v1::OutputRequest { ticket, controller, attempt, step, offset, follow, error_file, input, user };
         self.ask_agent(node, request, false).await
+    }
+
+    /// Keeps the client's call until the agent takes it, and fails the call if no agent comes in time.
+    fn await_agent(&self, ticket: String, node: NodeName, call: ClientCall) {
+        let relays = self.pending_relays.clone();
+        let taken = relays.insert(ticket.clone(), node.clone(), call);
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(AGENT_DIAL_TIMEOUT, taken).await;
+            if let Some(call) = relays.take(&ticket, &node) {
+                call.fail(unreachable(&node));
+            }
+        });
     }
 
     /// Only the leader has a session with the agent.

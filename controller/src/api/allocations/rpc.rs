@@ -1,20 +1,21 @@
-//! `berth.v1.Allocations`.
+//! Each call of `berth.v1.Allocations`: who may make it, and where it is answered.
 
 use berth_client::is_transient;
-use berth_ledger::{AllocationId, Kind};
-use berth_planner::{Alternative, PlanContext, Scheduler, SubmissionDraft, alternatives, preview};
-use berth_proto::convert::{InvalidMessage, name, timestamp};
+use berth_ledger::AllocationId;
+use berth_planner::{SchedulerError, WriteContext};
+use berth_proto::convert::InvalidMessage;
+use berth_proto::refusal;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
-use berth_proto::v1::batch_create_response::{self, result::Outcome};
-use berth_proto::{refusal, v1};
+use berth_proto::v1::batch_create_response::result::Outcome;
+use berth_proto::v1::{self, batch_create_response};
 use tonic::{Request, Response, Status};
 
-use super::create::{parse_spec, rejection_status};
-use super::list;
+use super::create::plan_here;
 use crate::api::auth::caller::Caller;
-use crate::api::service::routing::lead_or_forward;
-use crate::api::{ReplyStream, RpcResult, Service};
+use crate::api::service::{LeaderCall, ReplyStream, RpcResult, Service, lead_or_forward};
+use crate::leader::core::UserCommand;
+use crate::leader::runtime::rejection_status;
 
 const MAX_BATCH_SIZE: usize = 1000;
 
@@ -22,8 +23,8 @@ const MAX_BATCH_SIZE: usize = 1000;
 impl Allocations for Service {
     async fn create(&self, request: Request<v1::CreateRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.create(request));
-        Ok(Response::new(*self.create_here(&leadership, &caller, request)?.await?))
+        let leader = lead_or_forward!(self, caller, AllocationsClient.create(request));
+        Ok(Response::new(*self.create_here(&leader, &caller, request)?.await?))
     }
 
     async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> RpcResult<v1::BatchCreateResponse> {
@@ -32,9 +33,9 @@ impl Allocations for Service {
             let cause = format!("there are {}; the limit is {MAX_BATCH_SIZE}", batch.requests.len());
             return Err(InvalidMessage::field("requests", cause).into());
         }
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
-        let _turn = self.allowances.batch_permit(&caller.user).await;
-        let creates = batch.requests.into_iter().map(|request| self.create_here(&leadership, &caller, request));
+        let leader = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
+        let _permit = self.allowances.batch_permit(&caller.user).await;
+        let creates = batch.requests.into_iter().map(|request| self.create_here(&leader, &caller, request));
         let creates = creates.map(|create| async { create?.await });
         // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
         let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
@@ -51,7 +52,7 @@ impl Allocations for Service {
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> RpcResult<v1::ListResponse> {
-        let _turn = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
+        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
         self.list_page(request.into_inner()).await.map(Response::new)
     }
 
@@ -64,93 +65,82 @@ impl Allocations for Service {
 
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
-        self.check_not_awaited(AllocationId(request.id)).await?;
-        self.note_if_anothers(&caller, "cancel", AllocationId(request.id)).await;
-        let (write, id, step) =
-            (caller.write("Cancel", &request.key, &request)?, AllocationId(request.id), request.step);
-        let Some(index) = request.array_index else {
-            let cancel = move |scheduler: &mut Scheduler, write: &_| scheduler.cancel(write, id, step);
-            return self.end_here(&leadership, write, id, cancel).await.map(Response::new);
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "cancel", id).await;
+        let write = caller.write("Cancel", &request.key, &request)?;
+        let cancel = match request.array_index {
+            None => UserCommand::Cancel { write: write.clone(), id, step: request.step },
+            Some(index) => UserCommand::CancelTask { write: write.clone(), array: id, index },
         };
-        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.cancel_task(write, id, index)).await?;
-        self.get_described_task(id, Some(index)).await.map(Response::new)
+        self.end_allocation(&leader, &write, id, cancel).await?;
+        self.get_described_task(id, request.array_index).await.map(Response::new)
     }
 
     async fn hold(&self, request: Request<v1::HoldRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.hold(request));
-        self.check_not_awaited(AllocationId(request.id)).await?;
-        self.note_if_anothers(&caller, "hold", AllocationId(request.id)).await;
-        let (write, id) = (caller.write("Hold", &request.key, &request)?, AllocationId(request.id));
-        self.commit(&leadership, None, move |scheduler| scheduler.hold(&write, id)).await?.map_err(rejection_status)?;
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.hold(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "hold", id).await;
+        let write = caller.write("Hold", &request.key, &request)?;
+        leader.commit(UserCommand::Hold { write, id }).await?;
         self.get_described(id).await.map(Response::new)
     }
 
     async fn update(&self, request: Request<v1::UpdateRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.update(request));
-        self.check_not_awaited(AllocationId(request.id)).await?;
-        self.note_if_anothers(&caller, "update", AllocationId(request.id)).await;
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.update(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "update", id).await;
         let write = caller.write("Update", &request.key, &request)?;
-        self.update_here(&leadership, write, request).await.map(Response::new)
+        self.update_here(&leader, write, request).await.map(Response::new)
     }
 
     async fn extend(&self, request: Request<v1::ExtendRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.extend(request));
-        self.check_not_awaited(AllocationId(request.id)).await?;
-        self.note_if_anothers(&caller, "extend", AllocationId(request.id)).await;
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.extend(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "extend", id).await;
         let write = caller.write("Extend", &request.key, &request)?;
-        self.extend_here(&leadership, write, request).await.map(Response::new)
+        self.extend_here(&leader, write, request).await.map(Response::new)
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.release(request));
-        self.check_not_awaited(AllocationId(request.id)).await?;
-        self.note_if_anothers(&caller, "release", AllocationId(request.id)).await;
-        let (write, id) = (caller.write("Release", &request.key, &request)?, AllocationId(request.id));
-        self.end_here(&leadership, write, id, move |scheduler, write| scheduler.release(write, id))
-            .await
-            .map(Response::new)
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.release(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "release", id).await;
+        let write = caller.write("Release", &request.key, &request)?;
+        self.end_allocation(&leader, &write, id, UserCommand::Release { write: write.clone(), id }).await?;
+        self.get_described(id).await.map(Response::new)
     }
 
     async fn requeue(&self, request: Request<v1::RequeueRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
-        self.note_if_anothers(&caller, "requeue", AllocationId(request.id)).await;
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.requeue(request));
+        let id = AllocationId(request.id);
+        self.record_if_not_owner(&mut leader, &caller, "requeue", id).await;
         let write = caller.write("Requeue", &request.key, &request)?;
-        self.requeue_here(&leadership, write, AllocationId(request.id), request.hold).await.map(Response::new)
+        self.requeue_here(&leader, write, id, request.hold).await.map(Response::new)
     }
 
     async fn plan(&self, request: Request<v1::PlanRequest>) -> RpcResult<v1::Allocation> {
-        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.plan(request));
-        let _turn = self.allowances.costly_call_permit(&caller.user).await;
-        crate::query::times::to_ledger(&leadership, crate::query::times::of_request(&mut request.request));
-        let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
-        let draft = SubmissionDraft::new(kind, name("name", "plan")?, parse_spec(request.request)?);
-        let planned = self.commit(&leadership, None, move |scheduler| {
-            let site = PlanContext::of(scheduler.ledger(), scheduler.now());
-            let (allocation, explanation) = preview(site, caller.user, caller.is_operator, draft)?;
-            let in_utc = |time| Some(timestamp(site.ledger.header().clock_offset.to_utc(time)));
-            let sooner = |Alternative { flags, start }| v1::Alternative { flags, start: in_utc(start) };
-            let alternatives = alternatives(site, &allocation).into_iter().map(sooner).collect();
-            Ok(v1::Allocation {
-                key: String::new(),
-                alternatives,
-                ..list::describe_with(site, &allocation, explanation)
-            })
-        });
-        planned.await?.map(Response::new).map_err(rejection_status)
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leader = lead_or_forward!(self, caller, AllocationsClient.plan(request));
+        let _permit = self.allowances.costly_call_permit(&caller.user).await;
+        plan_here(&leader, caller, request).await.map(Response::new)
     }
 
     async fn exec(&self, request: Request<v1::ExecRequest>) -> RpcResult<v1::Step> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, AllocationsClient.exec(request));
+        let leader = lead_or_forward!(self, caller, AllocationsClient.exec(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
-        self.exec_here(&leadership, &caller, request).await.map(Response::new)
+        self.exec_here(&leader, &caller, request).await.map(Response::new)
     }
 
     type LogsStream = ReplyStream<v1::Output>;
@@ -163,6 +153,33 @@ impl Allocations for Service {
 
     async fn send_input(&self, request: Request<tonic::Streaming<v1::Input>>) -> RpcResult<Self::SendInputStream> {
         self.start_input(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+}
+
+impl Service {
+    /// What operators do with their own allocations is no more than any user does, so it is not recorded.
+    async fn record_if_not_owner(&self, leader: &mut LeaderCall<'_>, caller: &Caller, verb: &str, id: AllocationId) {
+        if caller.is_operator
+            && let Ok(allocation) = self.find(id).await
+            && allocation.submission.user != caller.user
+        {
+            leader.record(caller.action(verb, format!("allocation {id} of {}", allocation.submission.user)));
+        }
+    }
+
+    /// Executes a cancel or a release. It is no error if the allocation has ended already.
+    async fn end_allocation(
+        &self,
+        leader: &LeaderCall<'_>,
+        write: &WriteContext,
+        id: AllocationId,
+        command: UserCommand,
+    ) -> Result<(), Status> {
+        match leader.execute(command).await? {
+            Ok(_) => Ok(()),
+            Err(SchedulerError::NotLive(_)) => write.check_may_manage(&*self.find(id).await?).map_err(rejection_status),
+            Err(rejection) => Err(rejection_status(rejection)),
+        }
     }
 }
 

@@ -10,9 +10,8 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::Status;
 
-use crate::api::service::subscriptions::Change;
-use crate::api::{ReplyStream, Service, describe};
-use crate::query::filter::Filter;
+use crate::api::service::{Change, ReplyStream, Service};
+use crate::query::{Filter, describe_allocation};
 use crate::state::Tables;
 
 const EVENTS_PER_READ: usize = 256;
@@ -92,7 +91,7 @@ impl Watch {
         let events = self.service.controller.read(move |committed, _| {
             let event = |(revision, allocation): Change| v1::WatchEvent {
                 revision,
-                allocation: Some(describe(&committed.state.ledger, &allocation)),
+                allocation: Some(describe_allocation(&committed.state.ledger, &allocation)),
             };
             Ok(changes.into_iter().map(event).collect())
         });
@@ -115,7 +114,10 @@ impl Watch {
             for (revision, allocation) in (after + 1..).zip(tables.events_after(after).take(EVENTS_PER_READ)) {
                 let matched = Some(allocation?).filter(|allocation| filter.matches(allocation));
                 events.pop_if(|last| last.allocation.is_none());
-                events.push(v1::WatchEvent { revision, allocation: matched.map(|it| describe(&state.ledger, &it)) });
+                events.push(v1::WatchEvent {
+                    revision,
+                    allocation: matched.map(|it| describe_allocation(&state.ledger, &it)),
+                });
             }
             Ok(Ok(events))
         });

@@ -1,64 +1,20 @@
-//! What one user may ask of one controller.
+//! Holds each user to the site's limits on connections, calls and streams.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use berth_ledger::UserName;
-use berth_proto::MAX_REQUEST_BYTES;
 use berth_proto::refusal::Reason;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tonic::Status;
+
+use crate::settings::Limits;
 
 /// One user's further batches, listings and audits wait their turn, so that only so many stand ahead of another's call.
 pub const MAX_COSTLY_CALLS: usize = 4;
 /// Of all users together. More would be no faster, and each takes megabytes until it is answered.
 const MAX_CONCURRENT_BATCHES: usize = 4;
-
-#[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub request_mib: u32,
-    /// A batch is one request. A whole second's worth may come at once.
-    pub requests_per_s: u32,
-    /// Calls that await their answer.
-    pub open_calls: u32,
-    pub open_streams: u32,
-    pub connections: u32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            request_mib: (MAX_REQUEST_BYTES >> 20) as u32,
-            requests_per_s: 50_000,
-            open_calls: 4096,
-            open_streams: 32_768,
-            connections: 16_384,
-        }
-    }
-}
-
-impl Limits {
-    pub fn validate(&self) -> Result<(), String> {
-        for (key, found, least, most) in [
-            ("request_mib", self.request_mib, 2, 64),
-            ("requests_per_s", self.requests_per_s, 1, 100_000_000),
-            ("open_calls", self.open_calls, 1, 100_000_000),
-            ("open_streams", self.open_streams, 1, 100_000_000),
-            ("connections", self.connections, 1, 100_000_000),
-        ] {
-            if !(least..=most).contains(&found) {
-                return Err(format!("limits.{key} is {found}; it must be between {least} and {most}"));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn request_bytes(&self) -> usize {
-        (self.request_mib as usize) << 20
-    }
-}
 
 /// What one user has left.
 pub struct Allowance {

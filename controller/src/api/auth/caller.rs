@@ -13,13 +13,13 @@ use sha2::{Digest, Sha256};
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Status};
 
-use crate::api::listener::Connection;
+use super::connection::Connection;
 
 /// Set by a controller that forwards a call, and believed from no one else: `role:name`.
 pub const ON_BEHALF_OF: &str = "berth-on-behalf-of";
 
 pub fn connection<T>(request: &Request<T>) -> &Connection {
-    request.extensions().get::<Arc<Connection>>().expect("every call comes through the door")
+    request.extensions().get::<Arc<Connection>>().expect("every call comes through the listener")
 }
 
 pub fn leaf<T>(request: &Request<T>) -> Result<&LeafCertificate, Status> {

@@ -1,7 +1,7 @@
 //! Backups, and starting a new group from one.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Seek};
+use std::io::{self, BufWriter};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 
-use crate::api::Service;
+use crate::api::service::Service;
 use crate::clocks;
-use crate::group::controller::blocking;
-use crate::raft::{Membership, Position, Snapshot, StoredMembership};
+use crate::group::blocking;
 use crate::schema::store;
 use crate::state::prepare_restore;
 use crate::storage::image::{self, ImageFile};
+use crate::storage::types::{Membership, Position, Snapshot, StoredMembership};
 
 /// A sender that has vanished must not keep the next one from forming the group.
 const SENDER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -79,14 +79,6 @@ impl Service {
             }
         }
     }
-}
-
-/// Checks a spooled image, and rewinds it.
-pub fn verify_spooled_image(mut file: File) -> io::Result<File> {
-    file.rewind()?;
-    image::read(BufReader::new(&file), |_, _| Ok(()))?;
-    file.rewind()?;
-    Ok(file)
 }
 
 /// Checks a spooled backup, and makes from it the first snapshot of a new life, which is produced while it is read.

@@ -14,11 +14,10 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
 use tonic::Status;
 
-use crate::api::Service;
-use crate::leader::hand_over;
-use crate::raft::Membership;
+use crate::api::service::{Service, task_failure_status};
 use crate::schema::peer::Identity;
 use crate::state::registry::CLUSTER_VERSION;
+use crate::storage::types::Membership;
 
 const MAX_VOTERS: usize = 7;
 /// For a new group's first election.
@@ -97,7 +96,7 @@ impl Service {
         }
         // First, since a forwarded call does not outlive the change.
         self.record_action(action).await;
-        hand_over(&self.controller, successor).await
+        self.controller.hand_over(successor).await
     }
 
     /// Lets this controller dial a member at its new address at once: the group may need it for a majority, or be led by it.
@@ -157,7 +156,7 @@ impl Service {
             }
             revoked
         });
-        change.await.map_err(crate::api::task_failure_status)?
+        change.await.map_err(task_failure_status)?
     }
 
     async fn change_members_locked(&self, leaving: Option<String>, joining: Option<String>) -> Result<(), Status> {
@@ -183,7 +182,7 @@ impl Service {
         let voters: BTreeSet<u64> = present.difference(&leavers).copied().chain(joiner_id).collect();
         self.check_quorum(&voters, joiner_id).await?;
         if leavers.contains(&controller.id) && present.len() > 1 {
-            hand_over(controller, None).await?;
+            controller.hand_over(None).await?;
             return Err(Status::unavailable("the leader has handed over, so that it can be removed"));
         }
 

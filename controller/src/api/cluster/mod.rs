@@ -1,7 +1,7 @@
-//! `berth.v1.Cluster`.
+//! `berth.v1.Cluster`. `rpc` has every call, and the other modules do their work.
 
-pub mod backup;
-pub mod membership;
-pub mod rebuild;
-pub mod rpc;
-pub mod status;
+mod backup;
+mod membership;
+mod rebuild;
+mod rpc;
+mod status;

@@ -13,9 +13,9 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
 use tonic::Status;
 
-use crate::api::Service;
+use crate::api::service::Service;
 use crate::clocks;
-use crate::group::controller::blocking;
+use crate::group::blocking;
 use crate::raft::Lane;
 use crate::schema::peer::{Identity, RebuildRequest};
 use crate::storage::RebuildCause;
@@ -68,7 +68,7 @@ impl Service {
     pub async fn keep_rebuilding(&self) -> Infallible {
         loop {
             sleep(CHECK_INTERVAL).await;
-            if self.controller.leadership.borrow().is_none() {
+            if self.leaderships.borrow().is_none() {
                 continue;
             }
             for (&member, node) in self.controller.membership().nodes().filter(|&(&id, _)| id != self.controller.id) {

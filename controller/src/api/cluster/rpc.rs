@@ -1,4 +1,4 @@
-//! `berth.v1.Cluster`.
+//! Each call of `berth.v1.Cluster`: who may make it, and where it is answered.
 
 use berth_ledger::{Graph, Policy};
 use berth_proto::convert::required;
@@ -8,12 +8,11 @@ use berth_proto::v1::{self, member};
 use futures::StreamExt;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::api::allocations::create::rejection_status;
 use crate::api::auth::caller::Caller;
-use crate::api::service::routing::lead_or_forward;
-use crate::api::{RpcResult, Service};
-use crate::group::controller::blocking;
-use crate::query::audit::audit_tables;
+use crate::api::service::{RpcResult, Service, lead_or_forward};
+use crate::group::blocking;
+use crate::leader::core::UserCommand;
+use crate::query::audit_tables;
 
 #[tonic::async_trait]
 impl Cluster for Service {
@@ -30,7 +29,7 @@ impl Cluster for Service {
     }
 
     async fn audit(&self, request: Request<v1::AuditRequest>) -> RpcResult<v1::AuditReport> {
-        let _turn = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
+        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
         self.catch_up_unless(request.get_ref().stale).await?;
         let replica = self.controller.replica.clone();
         blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
@@ -44,13 +43,11 @@ impl Cluster for Service {
 
     async fn set_policy(&self, request: Request<v1::SetPolicyRequest>) -> RpcResult<v1::Policy> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
-        caller.intends("set", "the policy");
+        let mut leader = lead_or_forward!(self, caller, ClusterClient.set_policy(request));
+        leader.record(caller.action("set", "the policy"));
         let write = caller.write("SetPolicy", &request.key, &request)?;
         let policy = Policy::try_from(required("policy", request.policy)?)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.set_policy(&write, policy))
-            .await?
-            .map_err(rejection_status)?;
+        leader.commit(UserCommand::SetPolicy { write, policy }).await?;
         self.policy().await
     }
 
@@ -63,13 +60,11 @@ impl Cluster for Service {
 
     async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> RpcResult<v1::SetGraphResponse> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
-        caller.intends("set", "the graph");
+        let mut leader = lead_or_forward!(self, caller, ClusterClient.set_graph(request));
+        leader.record(caller.action("set", "the graph"));
         let write = caller.write("SetGraph", &request.key, &request)?;
         let graph = Graph::try_from(required("graph", request.graph)?)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.set_graph(&write, graph))
-            .await?
-            .map_err(rejection_status)?;
+        leader.commit(UserCommand::SetGraph { write, graph }).await?;
         Ok(Response::new(v1::SetGraphResponse {}))
     }
 
@@ -146,12 +141,10 @@ impl Cluster for Service {
 
     async fn accept_time(&self, request: Request<v1::AcceptTimeRequest>) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
-        let leadership = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
-        caller.intends("accept", "the clocks' time");
+        let mut leader = lead_or_forward!(self, caller, ClusterClient.accept_time(request));
+        leader.record(caller.action("accept", "the clocks' time"));
         let write = caller.write("AcceptTime", &request.key, &request)?;
-        self.commit(&leadership, None, move |scheduler| scheduler.accept_time(&write))
-            .await?
-            .map_err(rejection_status)?;
+        leader.commit(UserCommand::AcceptTime { write }).await?;
         self.group_status().await
     }
 }

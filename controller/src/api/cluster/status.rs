@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use berth_ledger::Time;
 use berth_proto::convert::timestamp;
-use berth_proto::v1::member::Trouble;
-use berth_proto::v1::{self, member};
+use berth_proto::v1::member::{self, Trouble};
+use berth_proto::v1::{self};
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 use tonic::Response;
 
-use crate::api::{RpcResult, Service};
+use crate::api::service::{RpcResult, Service};
 
 /// Members poll each other every second, and pass on what they found with the next poll.
 const MOVE_PROPAGATION_TIME: Duration = Duration::from_secs(3);
@@ -79,7 +79,7 @@ impl Service {
                 .map(|node| node.addr.clone())
                 .unwrap_or_default(),
             members,
-            cluster_version: self.registry().version(),
+            cluster_version: self.controller.registry().version(),
             epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
             ledger_time: ledger_time.map(timestamp),
             ledger_ahead_ms: ledger_time.map_or(0, |time| time.since(offset.to_utc(time)).millis()),

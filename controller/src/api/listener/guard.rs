@@ -19,11 +19,10 @@ use tonic::body::Body;
 use tonic::codegen::http::{HeaderValue, Request, Response};
 use tonic::service::Routes;
 
-use super::Connection;
+use crate::api::auth::Connection;
 use crate::api::auth::caller::ON_BEHALF_OF;
-use crate::api::{Service, task_failure_status};
-use crate::group::controller::Controller;
-use crate::leader::ACTION;
+use crate::api::service::{Service, task_failure_status};
+use crate::group::Controller;
 
 const JOIN_PATH: &str = "/berth.v1.Trust/Join";
 const STATUS_PATH: &str = "/berth.v1.Cluster/Status";
@@ -38,10 +37,10 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(service: Service, routes: Routes, people_threads: Handle) -> Result<Self, prost::DecodeError> {
+    pub fn new(service: Service, routes: Routes, client_runtime: Handle) -> Result<Self, prost::DecodeError> {
         let methods = berth_proto::methods(berth_proto::DESCRIPTORS)?;
         let unary = Arc::new(methods.into_iter().filter(|(_, streams)| !streams).map(|(path, _)| path).collect());
-        Ok(Self { service, routes: routes.prepare(), client_runtime: people_threads, unary })
+        Ok(Self { service, routes: routes.prepare(), client_runtime, unary })
     }
 
     fn admit(&self, connection: &Connection, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
@@ -75,14 +74,14 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let connection: &Arc<Connection> = request.extensions().get().expect("every call comes by a `Wire`");
-        let place = match self.admit(connection, request.uri().path()) {
-            Ok(place) => place,
+        let connection: &Arc<Connection> = request.extensions().get().expect("every call comes by a `WatchedStream`");
+        let permit = match self.admit(connection, request.uri().path()) {
+            Ok(permit) => permit,
             Err(refusal) => return std::future::ready(Ok(refusal.into_http())).boxed(),
         };
         let (is_daemon, is_forwarded) = (connection.is_daemon(), request.headers().contains_key(ON_BEHALF_OF));
         let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS_PATH);
-        let answer = ACTION.scope(Default::default(), self.routes.call(request));
+        let answer = self.routes.call(request);
         if is_daemon && is_forwarded {
             // A person's call all the same. The set stops it if the caller leaves.
             let mut task = JoinSet::new();
@@ -103,12 +102,12 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
             if let Some(digest) = authorities {
                 response.headers_mut().insert(AUTHORITIES_HEADER, digest);
             }
-            let Some(place) = place else { return Ok(response) };
-            let keep_place = move |frame| {
-                let _until_the_body_ends = &place;
+            let Some(permit) = permit else { return Ok(response) };
+            let keep_permit = move |frame| {
+                let _until_the_body_ends = &permit;
                 frame
             };
-            Ok(response.map(|body| Body::new(body.map_frame(keep_place))))
+            Ok(response.map(|body| Body::new(body.map_frame(keep_permit))))
         };
         answer.boxed()
     }

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use berth_ledger::AllocationId;
 use berth_proto::convert::timestamp;
 use berth_proto::v1;
 use tonic::Status;
 
 use super::routing::Route;
-use crate::api::Service;
+use super::shared::Service;
 use crate::api::auth::caller::Caller;
 use crate::clocks;
-use crate::leader::ACTION;
 use crate::raft::Lane;
 use crate::schema::peer::RecordRequest;
 use crate::schema::store;
@@ -29,25 +27,10 @@ impl Caller {
         let (at, operator, why) = (Some(timestamp(clocks::utc())), self.user.to_string(), self.why.clone());
         v1::Action { number: 0, at, operator, verb: verb.to_owned(), subject, why }
     }
-
-    /// The record goes in the same log entry as this call's change: it is there once if that is, and never without.
-    pub fn intends(&self, verb: &str, subject: impl ToString) {
-        ACTION.with(|slot| slot.replace(Some(self.action(verb, subject))));
-    }
 }
 
 impl Service {
-    /// What operators do with allocations of their own is no more than any user does.
-    pub async fn note_if_anothers(&self, caller: &Caller, verb: &str, id: AllocationId) {
-        if caller.is_operator
-            && let Ok(allocation) = self.find(id).await
-            && allocation.submission.user != caller.user
-        {
-            caller.intends(verb, format!("allocation {id} of {}", allocation.submission.user));
-        }
-    }
-
-    /// For what is done outside the ledger. Some of that must work without a quorum, and then only the log has it.
+    /// For actions that change nothing in the ledger. Some must work without a quorum, and then only the log file has them.
     pub async fn record_action(&self, action: v1::Action) {
         let v1::Action { operator, verb, subject, why, .. } = &action;
         let (service, told) = (self.clone(), format!("operator {operator}: {verb} {subject:?}, because {why:?}"));

@@ -6,9 +6,9 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tonic::Status;
 
-use crate::api::Service;
-use crate::group::controller::OtherLeader;
-use crate::leader::Leadership;
+use super::shared::Service;
+use crate::group::OtherLeader;
+use crate::leader::runtime::Leadership;
 
 /// How long a call waits for an election in progress.
 const ELECTION_WAIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -22,7 +22,7 @@ impl Service {
     /// A call that has been `forwarded` once is answered here or not at all.
     pub async fn route(&self, forwarded: bool) -> Result<Route, Status> {
         let controller = &self.controller;
-        let (mut leadership, mut metrics) = (controller.leadership.subscribe(), controller.raft.server_metrics());
+        let (mut leadership, mut metrics) = (self.leaderships.clone(), controller.raft.server_metrics());
         let find = async {
             loop {
                 controller.integrity.await_fit().await.ok()?;
@@ -42,16 +42,18 @@ impl Service {
     }
 }
 
-/// Evaluates to this controller's leadership, or returns the leader's answer to the same call.
+/// Evaluates to a `LeaderCall` if this controller leads. Otherwise it returns the leader's answer to the same call.
 macro_rules! lead_or_forward {
     ($service:expr, $caller:expr, $client:ident . $call:ident ($message:expr)) => {
         match $service.route($caller.forwarded).await? {
-            $crate::api::service::routing::Route::Here(leadership) => leadership,
-            $crate::api::service::routing::Route::There(leader) => {
+            $crate::api::service::Route::Here(leadership) => {
+                $crate::api::service::LeaderCall::new(&$service.controller, leadership)
+            }
+            $crate::api::service::Route::There(leader) => {
                 let channel = $service.controller.peers.channel(&leader.address, $crate::raft::Lane::Forwarding)?;
                 let mut client = $client::new(channel).max_decoding_message_size(berth_proto::MAX_REPLY_BYTES);
-                let reply =
-                    $service.controller.unless_deposed(&leader, client.$call($caller.forward($message))).await?;
+                let call = client.$call($caller.forward($message));
+                let reply = $service.controller.unless_deposed(&leader, call).await?;
                 return Ok(tonic::Response::new(reply.into_inner()));
             }
         }

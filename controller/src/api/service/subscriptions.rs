@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use berth_ledger::Allocation;
 use tokio::sync::mpsc;
 
-use crate::query::filter::Filter;
+use crate::query::Filter;
 use crate::storage::{Events, Replica};
 
 /// A watch that falls further behind loses its subscription, and reads on from the store.

@@ -1,16 +1,21 @@
 //! The CAs that the cluster signs with.
 
 use berth_client::Role;
-use berth_client::trust::{CaBundle, CertificateSigner, CertificateSpec, PrivateKey};
+use berth_client::trust::{CaBundle, CertificateError, CertificateSigner, CertificateSpec, PrivateKey};
 use berth_ledger::{Span, Time};
 use berth_proto::refusal::Reason;
 use tonic::Status;
 
 use crate::schema::store::{Authority, Signing};
 
+/// The registry holds only CAs that have been checked, so a failure to use one is no fault of the caller.
+fn internal(error: CertificateError) -> Status {
+    Status::internal(error.to_string())
+}
+
 impl Authority {
     pub fn expires(&self) -> Result<Time, Status> {
-        Ok(CaBundle::from_pem(self.certificate.as_bytes()).map_err(Status::internal)?.certificates()[0].expires)
+        Ok(CaBundle::from_pem(self.certificate.as_bytes()).map_err(internal)?.certificates()[0].expires)
     }
 }
 
@@ -27,7 +32,7 @@ impl Signing {
     }
 
     pub fn bundle(&self) -> Result<CaBundle, Status> {
-        CaBundle::from_pem(self.pem().as_bytes()).map_err(Status::internal)
+        CaBundle::from_pem(self.pem().as_bytes()).map_err(internal)
     }
 
     /// Controllers move to a new CA last, once everyone who dials them trusts it.
@@ -47,9 +52,8 @@ impl Signing {
                 Reason::WrongState.status("no controller's certificate can be signed until the rotation is finished")
             );
         }
-        let signer = PrivateKey::from_pem(key)
-            .and_then(|key| CertificateSigner::new(certificate, key))
-            .map_err(Status::internal)?;
+        let signer =
+            PrivateKey::from_pem(key).and_then(|key| CertificateSigner::new(certificate, key)).map_err(internal)?;
         signer.sign(order).map_err(|cause| Reason::Malformed.status(cause))
     }
 }

@@ -8,24 +8,21 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tonic::Status;
 
-use super::revocation::{check_revocations, enrolment_time};
-use crate::api::Service;
+use super::parse::{parse_identity, parse_role};
+use super::revocation::enrolment_time;
 use crate::api::auth::caller::wrong_role;
-use crate::api::service::routing::Route;
+use crate::api::auth::check_revocations;
+use crate::api::service::{Route, Service};
 use crate::clocks;
 use crate::raft::Lane;
 use crate::schema::peer::NoteHolderRequest;
 use crate::schema::store;
-use crate::state::registry::{self, Registry};
+use crate::state::registry;
 
 const VOUCHED_LIFETIME: Span = Span::from_secs(3600);
 const MAX_CLAIM_BYTES: usize = 64;
 
 impl Service {
-    pub fn registry(&self) -> Registry {
-        self.controller.replica.registry().borrow().clone()
-    }
-
     pub fn grant(&self, authorities: String, certificate: String) -> v1::Grant {
         let controllers = self.controller.membership().nodes().map(|(_, node)| node.addr.clone()).collect();
         v1::Grant { authorities, certificate, controllers }
@@ -52,7 +49,7 @@ impl Service {
             self.controller.read(move |_, tables| registry::holder(tables, &who)).await?.and_then(|it| it.shown);
         let mut is_fresh = false;
         loop {
-            let registry = self.registry();
+            let registry = self.controller.registry();
             let signing = &registry.signing;
             if signing.current.is_none() && !request.force {
                 return Ok(self.grant(String::new(), String::new()));
@@ -103,7 +100,7 @@ impl Service {
             let request = NoteHolderRequest { target: leader.id, holder: Some(shown) };
             return self.controller.unless_deposed(&leader, peer.note_holder(request)).await.map(drop);
         }
-        let who = super::parse_identity(super::parse_role(&shown.role)?, &shown.name)?;
+        let who = parse_identity(parse_role(&shown.role)?, &shown.name)?;
         let (key, mut editor) = (who.to_string(), self.controller.edit_registry().await?);
         let known = self.controller.read(move |_, tables| registry::holder(tables, &who)).await?.unwrap_or_default();
         let holders = [(key, store::Holder { shown: Some(shown), ..known })].into();
@@ -117,7 +114,7 @@ impl Service {
             Role::Agent => Role::Job,
             _ => return Err(wrong_role("a login node's or an agent's", &by)),
         };
-        let user = super::parse_identity(Role::User, &request.user)?;
+        let user = parse_identity(Role::User, &request.user)?;
         let _place = self.allowances.of(&user.name).admit_call(false)?;
         if self.controller.is_removed() {
             return Err(self.controller.no_leader());
@@ -127,7 +124,7 @@ impl Service {
             self.controller.catch_up().await?;
         }
         let job = if role == Role::Job { Some(self.job_on(&by.name, &user.name, request.job).await?) } else { None };
-        let registry = self.registry();
+        let registry = self.controller.registry();
         check_revocations(&registry, leaf)?;
         let signing = &registry.signing;
         let order = CertificateSpec {

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use berth_client::trust::is_removal;
@@ -19,8 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::revocation::enrolment_time;
-use super::stored_time;
-use crate::api::Service;
+use crate::api::auth::stored_time;
+use crate::api::service::Service;
 use crate::raft::Lane;
 use crate::schema::peer;
 use crate::schema::store::{self, MemberCertificate, Signing};
@@ -57,7 +56,7 @@ impl Service {
                 }
                 continue;
             }
-            let recorded = &self.registry().signing.members;
+            let recorded = &self.controller.registry().signing.members;
             let is_complete = recorded.keys().eq(controller.membership().nodes().map(|(id, _)| id))
                 && recorded.values().all(MemberCertificate::is_known);
             if (!is_complete || refreshed.elapsed() > REFRESH_INTERVAL)
@@ -79,9 +78,8 @@ impl Service {
             };
             if let Ok(Err(refusal)) = timeout(IDENTIFY_TIMEOUT, ask).await
                 && is_removal(&refusal)
-                && !controller.removed.swap(true, Ordering::Relaxed)
             {
-                tracing::warn!("this controller has been removed from its group, and can be stopped");
+                controller.set_removed(true);
             }
         }
     }
@@ -89,7 +87,8 @@ impl Service {
     /// The others would refuse its calls, so it would count as a member and be of no use.
     pub fn check_not_revoked(&self, joiner: &peer::Identity, address: &str) -> Result<(), Status> {
         let who = MemberCertificate::from_identity(joiner, address).holder();
-        if self.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis()) {
+        if self.controller.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis())
+        {
             return Err(Reason::WrongState.status(format!(
                 "the controller at {address} cannot join: its certificate is revoked; start it on an empty data \
                  folder, with a token from `berth token --role controller --name {}`",
@@ -101,7 +100,7 @@ impl Service {
 
     /// For the leader, while it holds `membership_lock`.
     pub async fn update_member_certificates(&self, operator: &str) -> Result<(), Status> {
-        let (controller, registry) = (&self.controller, self.registry());
+        let (controller, registry) = (&self.controller, self.controller.registry());
         if registry.version() < CLUSTER_VERSION {
             return Ok(());
         }

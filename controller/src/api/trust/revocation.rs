@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use berth_client::trust::{LeafCertificate, REMOVED_METADATA_KEY};
 use berth_client::{Identity, Role};
 use berth_ledger::{NodeName, Span, Time};
 use berth_proto::convert::timestamp;
@@ -11,35 +10,15 @@ use berth_proto::v1;
 use futures::StreamExt;
 use tonic::Status;
 
-use super::stored_time;
-use crate::api::Service;
 use crate::api::auth::caller::Caller;
+use crate::api::auth::stored_time;
+use crate::api::service::Service;
 use crate::clocks;
-use crate::schema::peer;
-use crate::schema::store;
+use crate::schema::{peer, store};
 use crate::state::registry::{self, Registry};
 
 /// Well within a client's first patience.
 const MEMBERS_TIMEOUT: Duration = Duration::from_millis(1200);
-
-pub fn check_revocations(registry: &Registry, leaf: &LeafCertificate) -> Result<(), Status> {
-    let role = if leaf.holder.role == Role::Job { Role::User } else { leaf.holder.role };
-    let holder = Identity { role, name: leaf.holder.name.clone() };
-    for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
-        if let Some(revocation) = registry.revocation(who).filter(|it| leaf.enrolled <= stored_time(it.at)) {
-            let (operator, at) = (&revocation.operator, stored_time(revocation.at));
-            let revoked = format!("the certificates of {who} were revoked by {operator} at {at}");
-            return Err(match revocation.removed {
-                true => Reason::BadCertificate.status_with_metadata(
-                    format!("{revoked}: it has been removed, and can return with a new token"),
-                    [(REMOVED_METADATA_KEY, who.to_string())],
-                ),
-                false => Reason::BadCertificate.status(revoked),
-            });
-        }
-    }
-    Ok(())
-}
 
 /// Now, or just after the holder's revocation if another controller's clock has put that later.
 pub fn enrolment_time(registry: &Registry, who: &Identity) -> Time {

@@ -11,15 +11,14 @@ use berth_client::{Identity, Role};
 use berth_ledger::Span;
 use berth_proto::convert::{InvalidMessage, span, timestamp};
 use berth_proto::refusal::Reason;
-use berth_proto::v1;
-use berth_proto::v1::trust_status;
+use berth_proto::v1::{self, trust_status};
 use futures::StreamExt;
 use tonic::Status;
 
-use super::stored_time;
 use super::tokens::is_live;
-use crate::api::Service;
 use crate::api::auth::caller::Caller;
+use crate::api::auth::stored_time;
+use crate::api::service::Service;
 use crate::clocks;
 use crate::schema::store::{self, Authority, Signing};
 use crate::state::registry;
@@ -86,7 +85,7 @@ impl Service {
     /// It works out from the registry what is left to do, so a repeat finishes one that was interrupted.
     pub async fn retire_previous(&self, caller: &Caller, force: bool) -> Result<(), Status> {
         self.controller.catch_up().await?;
-        let before = self.registry().signing;
+        let before = self.controller.registry().signing;
         let (new, Some(old)) = (&before.require()?.fingerprint, &before.previous) else { return Ok(()) };
         let step = async |change: &(dyn Fn(&mut Signing) + Sync), action| {
             let mut editor = self.controller.edit_registry().await?;
@@ -118,7 +117,7 @@ impl Service {
         let retire = |signing: &mut Signing| signing.retired.extend(signing.previous.take().map(|it| it.fingerprint));
         let subject = format!("retired CA {}{}", &old.fingerprint[..16], if force { ", by force" } else { "" });
         step(&retire, Some(caller.action("finish rotation", subject))).await?;
-        let bundle = self.registry().signing.bundle()?;
+        let bundle = self.controller.registry().signing.bundle()?;
         self.await_members(|member| member.authorities_digest == bundle.digest()).await;
         Ok(())
     }

@@ -8,10 +8,11 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tonic::Status;
 
+use super::parse::{parse_identity, parse_role};
 use super::revocation::enrolment_time;
-use super::{parse_identity, parse_role, stored_time};
-use crate::api::Service;
 use crate::api::auth::caller::Caller;
+use crate::api::auth::stored_time;
+use crate::api::service::Service;
 use crate::clocks;
 use crate::schema::store;
 use crate::state::registry;

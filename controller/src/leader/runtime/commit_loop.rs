@@ -1,4 +1,4 @@
-//! Takes one leadership's proposals through Raft, many at a time and in order.
+//! Carries out what the core's [`CommitQueue`] asks for: appends to Raft, and replies.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -7,62 +7,66 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
+use openraft::raft::{ClientWriteResponse, ClientWriteResult};
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::{mpsc, watch};
 
-use super::scheduler_loop::{Parcel, Reply};
-use crate::raft::{Proposal, Raft, Types};
+use super::handle::{ReplySender, deliver};
+use super::stop_reason::StopReason;
+use crate::leader::core::{CommitAction, CommitItem, CommitQueue, CommitResult};
+use crate::raft::Raft;
+use crate::storage::types::{Proposal, Types};
 
-/// The scheduler pauses when this many proposals await their commit.
-const PROPOSALS_IN_FLIGHT: usize = 256;
-const PAUSE_FOR_THE_LEASE: Duration = Duration::from_millis(10);
-const RAFT_STOPPED: &str = "Raft has stopped";
+const LEASE_RETRY_DELAY: Duration = Duration::from_millis(10);
 
-/// Fails at the first proposal that does, since all later ones were planned on top of it.
-pub async fn commit_in_order(
+/// Publishes the number of applied proposals in `applied`.
+pub(super) async fn run(
     raft: &Raft,
     term: CommittedLeaderIdOf<Types>,
-    mut parcels: mpsc::Receiver<Parcel>,
+    mut items: mpsc::Receiver<CommitItem<ReplySender>>,
     applied: watch::Sender<u64>,
-) -> Result<Infallible, String> {
-    let append = async |proposal: Proposal, replies: Vec<Reply>| {
+) -> Result<Infallible, StopReason> {
+    let append = async |bytes| {
         let (responder, result) = ProgressResponder::complete_only();
-        let write = raft.write(proposal.clone()).with_leader(term).responder(responder);
-        write.await.map(|()| (proposal, result, replies)).map_err(|_| RAFT_STOPPED)
+        let write = raft.write(Proposal(bytes)).with_leader(term).responder(responder);
+        write.await.map(|()| result).map_err(|_| StopReason::RaftStopped)
     };
-    let mut in_flight = VecDeque::new();
+    let mut queue = CommitQueue::default();
+    let mut results = VecDeque::new();
     loop {
-        let has_room = in_flight.len() < PROPOSALS_IN_FLIGHT;
-        let oldest = OptionFuture::from(in_flight.front_mut().map(|(_, result, _)| result));
-        let result = tokio::select! {
+        let action = tokio::select! {
             biased;
-            Some(result) = oldest => result,
-            parcel = parcels.recv(), if has_room => {
-                match (parcel.ok_or("the scheduler has stopped")?, in_flight.back_mut()) {
-                    (Parcel::Proposal(bytes), _) => in_flight.push_back(append(Proposal(bytes.into()), Vec::new()).await?),
-                    (Parcel::Replies(replies), Some((.., waiting))) => Vec::extend(waiting, replies),
-                    (Parcel::Replies(replies), None) => replies.into_iter().for_each(|reply| reply()),
-                }
-                continue;
+            Some(result) = OptionFuture::from(results.front_mut()) => {
+                results.pop_front();
+                let result = Result::map_err(result, |_| StopReason::RaftStopped)?;
+                let action = queue.on_result(commit_result(result))?;
+                applied.send_replace(queue.applied());
+                Some(action)
             }
+            item = items.recv(), if queue.has_room() => queue.push(item.ok_or(StopReason::SchedulerStopped)?),
         };
-        match Result::map_err(result, |_| RAFT_STOPPED)? {
-            Ok(openraft::raft::ClientWriteResponse { data: Some(declined), .. }) => {
-                return Err(format!("the ledger declined a proposal: {declined}"));
-            }
-            Ok(_) => {
-                in_flight.pop_front().into_iter().flat_map(|(.., replies)| replies).for_each(|reply| reply());
-                applied.send_modify(|count| *count += 1);
-            }
-            // Slow followers are no reason to fail every call and drop every agent. Any later proposal that did get
-            // into the log follows one that did not, so it has no effect, and all can be sent again.
-            Err(ClientWriteError::ForwardToLeader(refusal)) if refusal.reason == ForwardReason::LeaseExpired => {
-                tokio::time::sleep(PAUSE_FOR_THE_LEASE).await;
-                for (proposal, _, replies) in std::mem::take(&mut in_flight) {
-                    in_flight.push_back(append(proposal, replies).await?);
+        match action {
+            None => {}
+            Some(CommitAction::Append(proposal)) => results.push_back(append(proposal).await?),
+            Some(CommitAction::AppendAgain(proposals)) => {
+                tokio::time::sleep(LEASE_RETRY_DELAY).await;
+                results.clear();
+                for proposal in proposals {
+                    results.push_back(append(proposal).await?);
                 }
             }
-            Err(_) => return Err("the leadership has moved on".to_owned()),
+            Some(CommitAction::Deliver(replies)) => replies.into_iter().for_each(deliver),
         }
+    }
+}
+
+fn commit_result(result: ClientWriteResult<Types>) -> CommitResult {
+    match result {
+        Ok(ClientWriteResponse { data: None, .. }) => CommitResult::Applied,
+        Ok(ClientWriteResponse { data: Some(declined), .. }) => CommitResult::Declined(declined),
+        Err(ClientWriteError::ForwardToLeader(refusal)) if refusal.reason == ForwardReason::LeaseExpired => {
+            CommitResult::LeaseExpired
+        }
+        Err(_) => CommitResult::NotLeader,
     }
 }

@@ -1,5 +1,14 @@
-//! Runs the leader in a controller.
+//! Drives the leader's core in a controller: with real clocks, on a thread of its own, and against openraft.
 
-pub mod commit_loop;
-pub mod scheduler_loop;
-pub mod session_links;
+mod commit_loop;
+mod handle;
+mod rejection;
+mod scheduler_loop;
+mod session_links;
+mod stop_reason;
+mod term;
+
+pub use handle::{Leadership, Leaderships};
+pub use rejection::rejection_status;
+pub use session_links::SessionLink;
+pub use term::keep_leading;

@@ -2,7 +2,6 @@
 //!
 //! Its controller has forgotten votes and entries that it acknowledged, and only its peers can know that.
 
-use super::MessageKind;
 use crate::schema::store::{SyncMark, SyncMarks};
 
 /// Whether a controller whose mark is `present` has lost some of what it had synced when it sent `heard`.
@@ -44,6 +43,14 @@ impl PeerMarks {
     pub fn take_changed(&mut self) -> Option<SyncMarks> {
         std::mem::take(&mut self.changed).then(|| self.latest.clone())
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MessageKind {
+    /// It may come from anywhere, such as a copy of the member.
+    Call,
+    /// It comes from the member's address.
+    Answer,
 }
 
 #[cfg(test)]

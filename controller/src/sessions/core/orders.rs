@@ -1,6 +1,7 @@
 //! What a node is told to run. Each reply carries a bounded amount of work, and users take turns at it.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::io;
 
 use berth_ledger::{
@@ -10,7 +11,8 @@ use berth_proto::convert::{step_parts, to_strings};
 use berth_proto::v1;
 use prost::Message;
 
-use super::{attempt_id, recovery};
+use super::attempt_id::attempt_id;
+use super::recovery;
 use crate::state::Tables;
 
 /// Past this, a reply carries no more steps to start. The rest follow the agent's next report.

@@ -8,7 +8,7 @@ use berth_planner::{AttemptReport, RunRecord};
 use berth_proto::v1;
 use prost::Message;
 
-use super::attempt_id;
+use super::attempt_id::attempt_id;
 use crate::schema::store;
 use crate::state::{State, Tables};
 

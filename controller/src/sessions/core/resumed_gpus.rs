@@ -4,62 +4,74 @@
 //! heard. It must not stay longer, or it would excuse the GPU's next failure.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use berth_ledger::{GpuUuid, NodeCondition, NodeName, Time};
-use tonic::Status;
+use berth_ledger::{GpuUuid, NodeCondition, Time};
 
-use crate::group::controller::Controller;
-use crate::leader::Leadership;
-
-/// The heartbeat after a reply may have crossed it.
+/// The first heartbeat after a reply may have crossed it on the way.
 const HEARTBEATS_TO_CONFIRM: u64 = 2;
 
-/// What one session has sent.
+/// A GPU, and the time at which it was resumed.
+type ResumeId = (GpuUuid, Time);
+
+pub(super) struct Resume {
+    id: ResumeId,
+    /// What the agent last reported of the GPU.
+    fault: Option<String>,
+    /// Without its driver, an agent may not know which GPU is meant.
+    has_driver: bool,
+}
+
+pub(super) fn pending_resumes(condition: &NodeCondition) -> Vec<Resume> {
+    let resume = |(gpu, &at): (&GpuUuid, &Time)| Resume {
+        id: (gpu.clone(), at),
+        fault: condition.gpu_faults.get(gpu).cloned(),
+        has_driver: condition.driver_fault.is_none(),
+    };
+    condition.resumed_gpus.iter().map(resume).collect()
+}
+
+/// The resumes that one session has sent.
 #[derive(Default)]
-pub struct ResumedGpus(BTreeMap<(GpuUuid, Time), Sent>);
+pub(super) struct SentResumes(BTreeMap<ResumeId, Sent>);
 
 struct Sent {
-    /// The GPU's at that moment.
+    /// The GPU's fault when the resume was sent.
     fault: Option<String>,
+    /// The heartbeat whose reply carried it.
     heartbeat: u64,
 }
 
-impl ResumedGpus {
-    /// The GPUs to name in the reply to `heartbeat`. A resume wakes the session, which then passes `is_woken`.
-    pub async fn due(
-        &mut self,
-        (controller, leadership): (&Controller, &Leadership),
-        node: &NodeName,
-        heartbeat: u64,
-        is_woken: bool,
-    ) -> Result<Vec<String>, Status> {
-        if !is_woken && self.0.is_empty() {
-            return Ok(Vec::new());
-        }
-        let name = node.clone();
-        let known = controller.read(move |it, _| Ok(it.state.ledger.fleet().node(name.as_str()).cloned())).await?;
-        let Some(known) = known else { return Ok(Vec::new()) };
-        let NodeCondition { resumed_gpus, gpu_faults, driver_fault, .. } = &known.condition;
-        self.0.retain(|(gpu, at), _| resumed_gpus.get(gpu) == Some(at));
-        let mut due = Vec::new();
-        // Without its driver, an agent may not know which GPU is meant.
-        for (gpu, &at) in resumed_gpus.iter().filter(|_| driver_fault.is_none()) {
-            let fault = gpu_faults.get(gpu).cloned();
-            match self.0.get(&(gpu.clone(), at)) {
-                None => {
-                    self.0.insert((gpu.clone(), at), Sent { fault, heartbeat });
-                    due.push(gpu.to_string());
+#[derive(Default)]
+pub(super) struct ResumeUpdate {
+    pub to_send: Vec<String>,
+    pub confirmed: Vec<ResumeId>,
+}
+
+impl SentResumes {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `heartbeat` is the one being answered.
+    pub fn update(&mut self, pending: Vec<Resume>, heartbeat: u64) -> ResumeUpdate {
+        self.0.retain(|id, _| pending.iter().any(|resume| resume.id == *id));
+        let mut update = ResumeUpdate::default();
+        for Resume { id, fault, .. } in pending.into_iter().filter(|resume| resume.has_driver) {
+            match self.0.entry(id) {
+                Entry::Vacant(unsent) => {
+                    update.to_send.push(unsent.key().0.to_string());
+                    unsent.insert(Sent { fault, heartbeat });
                 }
-                Some(sent)
-                    if sent.fault != fault
-                        || fault.is_none() && heartbeat >= sent.heartbeat + HEARTBEATS_TO_CONFIRM =>
-                {
-                    let (node, gpu) = (node.clone(), gpu.clone());
-                    leadership.tell(move |scheduler| scheduler.confirm_resume(&node, &gpu, at)).await?;
+                Entry::Occupied(sent) => {
+                    let fault_has_changed = sent.get().fault != fault;
+                    let had_time_to_hear = heartbeat >= sent.get().heartbeat + HEARTBEATS_TO_CONFIRM;
+                    if fault_has_changed || fault.is_none() && had_time_to_hear {
+                        update.confirmed.push(sent.key().clone());
+                    }
                 }
-                Some(_) => {}
             }
         }
-        Ok(due)
+        update
     }
 }

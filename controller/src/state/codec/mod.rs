@@ -1,5 +1,5 @@
-//! The ledger's values in their stored form.
+//! Conversions between the ledger's values and their stored form, `proto/store.proto`.
 
-pub mod entries;
-pub mod records;
-pub mod results;
+mod entries;
+mod records;
+mod results;

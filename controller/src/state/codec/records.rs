@@ -16,7 +16,10 @@ use berth_proto::v1;
 
 use crate::schema::store;
 
-pub fn nested<M, T: TryFrom<M, Error = InvalidMessage>>(field: &str, message: Option<M>) -> Result<T, InvalidMessage> {
+pub(super) fn nested<M, T: TryFrom<M, Error = InvalidMessage>>(
+    field: &str,
+    message: Option<M>,
+) -> Result<T, InvalidMessage> {
     required(field, message)?.try_into()
 }
 
@@ -42,7 +45,7 @@ impl From<store::ClockOffset> for ClockOffset {
     }
 }
 
-pub fn clock_state(number: i32) -> Result<ClockState, InvalidMessage> {
+pub(super) fn clock_state(number: i32) -> Result<ClockState, InvalidMessage> {
     Ok(match store::ClockState::try_from(number).map_err(|cause| InvalidMessage::field("clock", cause))? {
         store::ClockState::Trusted => ClockState::Trusted,
         store::ClockState::Disputed => ClockState::Disputed,
@@ -167,7 +170,7 @@ impl TryFrom<store::Node> for Node {
     }
 }
 
-pub fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, InvalidMessage> {
+pub(super) fn key_digest(bytes: Vec<u8>) -> Result<KeyDigest, InvalidMessage> {
     required("key", bytes.try_into().ok()).map(KeyDigest)
 }
 

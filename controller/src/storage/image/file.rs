@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use sha2::{Digest, Sha256};
 
-use super::{CHUNK_BYTES, Hashed, invalid, read_format, read_row, sized};
+use super::format::{CHUNK_BYTES, Hashed, invalid, read_format, read_row, sized};
 use crate::state::{Row, Tables};
 
 pub struct ImageFile {

@@ -1,16 +1,15 @@
-//! This machine's clocks, and what the other controllers' read.
+//! What the other controllers' clocks read, from which a leader works out ledger time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Mutex;
-use std::time::SystemTime;
+use std::sync::{Mutex, MutexGuard};
 
-use berth_daemon::boot_record::{self, BootRecord};
+use berth_daemon::boot_record::BootRecord;
 use berth_ledger::{ClockCount, ClockState, LedgerHeader, Span, Time};
 use berth_planner::{ClockReading, ClockSample};
-use nix::libc;
 
-use crate::leader::DeskClock;
+use super::leader_clock::LeaderClock;
+use super::system::{is_synchronised, monotonic, utc};
 use crate::schema::peer::Identity;
 
 /// A peer's reading counts for this long.
@@ -18,30 +17,8 @@ const READING_TTL: Span = Span::from_secs(5);
 /// The longest gap that the wall clocks alone vouch for, once, in a folder that has never had a boot record.
 const MAX_UPGRADE_GAP: Span = Span::from_secs(15 * 60);
 
-pub fn utc() -> Time {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Time::from_millis(since_epoch.as_millis() as i64)
-}
-
-/// Counts through a suspend, so that waking a laptop is not taken for a jump of its clock.
-pub fn monotonic() -> Time {
-    Time::from_millis(boot_record::since_boot().as_millis() as i64)
-}
-
-/// Whether the kernel says that a time service keeps the wall clock right.
-pub fn is_synchronised() -> bool {
-    // SAFETY: `timex` is plain data, and with `modes` zero the call only fills it in.
-    let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
-    state != -1 && state != libc::TIME_ERROR
-}
-
-pub fn random() -> u64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
-}
-
 pub struct PeerClocks {
-    /// Each with the monotonic time at which it came.
+    /// Each member's last reading, and the monotonic time at which it arrived.
     members: Mutex<BTreeMap<u64, (ClockReading, Time)>>,
     own: BootRecord,
 }
@@ -51,16 +28,20 @@ impl PeerClocks {
         Self { members: Mutex::default(), own: BootRecord::open(data) }
     }
 
+    fn members(&self) -> MutexGuard<'_, BTreeMap<u64, (ClockReading, Time)>> {
+        self.members.lock().expect("no panic under this lock")
+    }
+
     /// What this controller tells the others. `leading` is its scheduler's clock, if it has one.
-    pub fn count(&self, leading: Option<DeskClock>) -> Option<berth_proto::v1::ClockCount> {
-        leading.and_then(DeskClock::count).or_else(|| self.own.count()).map(Into::into)
+    pub fn count(&self, leading: Option<LeaderClock>) -> Option<berth_proto::v1::ClockCount> {
+        leading.and_then(LeaderClock::count).or_else(|| self.own.count()).map(Into::into)
     }
 
     pub fn record(&self, identity: &Identity) {
         let count = identity.clock_count.map(ClockCount::from);
         let reading =
             ClockReading { utc: Time::from_millis(identity.utc), synchronised: identity.clock_synchronised, count };
-        self.members.lock().expect("no panic under this lock").insert(identity.id, (reading, monotonic()));
+        self.members().insert(identity.id, (reading, monotonic()));
         if let Some(count) = count.filter(|_| identity.leading && !identity.time_disputed) {
             self.own.set(count.epoch, count.now());
         }
@@ -69,15 +50,15 @@ impl PeerClocks {
     /// A folder of format 1 has no boot record, so the pause of its upgrade would otherwise end in a dispute.
     pub fn vouch_for_upgrade(&self, header: &LedgerHeader) {
         let is_upgrade = self.own.is_first() && self.own.count().is_none() && !header.restored;
-        let has_others = self.members.lock().expect("no panic under this lock").values().any(|it| it.0.count.is_some());
+        let peers_have_counts = self.members().values().any(|(reading, _)| reading.count.is_some());
         let is_brief = (header.time..=header.time + MAX_UPGRADE_GAP).contains(&utc());
-        if is_upgrade && !has_others && is_brief && header.clock == ClockState::Trusted {
+        if is_upgrade && !peers_have_counts && is_brief && header.clock == ClockState::Trusted {
             self.own.set(header.epoch, utc());
         }
     }
 
     fn current_reading(&self, member: u64) -> Option<ClockReading> {
-        let (reading, at) = *self.members.lock().expect("no panic under this lock").get(&member)?;
+        let (reading, at) = *self.members().get(&member)?;
         let age = Some(monotonic().since(at)).filter(|&age| age < READING_TTL)?;
         Some(ClockReading { utc: reading.utc + age, count: reading.count.map(|count| count.after(age)), ..reading })
     }
@@ -88,7 +69,7 @@ impl PeerClocks {
     }
 
     /// `None` until a majority of the voters' clocks are known.
-    pub fn moment(&self, own: u64, voters: &[u64]) -> Option<ClockSample> {
+    pub fn sample(&self, own: u64, voters: &[u64]) -> Option<ClockSample> {
         let here = || ClockReading { utc: utc(), synchronised: is_synchronised(), count: self.own.count() };
         let readings =
             voters.iter().filter_map(|&member| if member == own { Some(here()) } else { self.current_reading(member) });

@@ -3,27 +3,21 @@
 use berth_controller::state::{MemoryTables, prepare_restore};
 use berth_ledger::{Phase, Span, Time};
 
-use crate::checks::AtBackup;
-use crate::clocks::FIRST_UTC;
+use crate::call::Op;
 use crate::faults::Repair;
-use crate::workload::clients::Op;
-use crate::world::{Event, Millis, World, trace};
-
-pub struct Backup {
-    tables: MemoryTables,
-    judge: AtBackup,
-}
+use crate::time::{FIRST_UTC, Millis};
+use crate::world::{Backup, Event, World, trace};
 
 impl World {
     /// Nested requests cannot be recovered without their pools, so no backup is older than those.
     pub fn back_up(&mut self, leader: usize, lasting: Millis) -> bool {
         let ledger = self.checker.ledger();
-        if self.group.backup.is_some() || ledger.header().restored || ledger.fleet().graph().vertices().is_empty() {
+        if self.backup.is_some() || ledger.header().restored || ledger.fleet().graph().vertices().is_empty() {
             return false;
         }
         let replica = self.group.leader(leader).replica;
         let tables = self.group.replicas[replica].tables.clone();
-        self.group.backup = Some(Backup { tables, judge: self.checker.at_backup() });
+        self.backup = Some(Backup { tables, checker: self.checker.at_backup() });
         self.after(0..=lasting.clamp(8000, 40_000), Event::Repair(Repair::Restore));
         // These are the changes that a backup most needs to be told of.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Running(_))) {
@@ -35,7 +29,7 @@ impl World {
     }
 
     pub fn restore(&mut self) {
-        let Some(Backup { tables, judge }) = self.group.backup.take() else { return };
+        let Some(Backup { tables, checker }) = self.backup.take() else { return };
         trace!(self, "the controllers are lost, and the backup is restored");
         let most = [1000, 5000, 40_000][self.rng.usize(..3)];
         let until = self.now + self.rng.u64(..most);
@@ -46,7 +40,7 @@ impl World {
         let rows = changes.applied_to(tables.into_iter().map(|(key, value)| Ok((key.into(), value.into()))));
         let tables = MemoryTables::from_iter(rows.flatten().map(|(key, value)| (key.into(), value.into())));
         self.group.replicas.iter_mut().for_each(|replica| replica.restore(tables.clone()));
-        self.checker.restored(judge, self.group.replicas[0].state.ledger.clone());
+        self.checker.restored(checker, self.group.replicas[0].state.ledger.clone());
         // It is about to be held, and may have run since.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Queued | Phase::Booked(_))) {
             self.call(Op::Release(id));

@@ -1,16 +1,31 @@
-//! Reads what a requeue needs from the history.
+//! Reads what the leader's commands need from the history, since the ledger keeps nothing that has ended.
 
 use std::io;
 use std::ops::RangeInclusive;
 
-use berth_ledger::{AllocationId, IndexSet};
+use berth_ledger::{AllocationId, DependencyResult, IndexSet};
 use berth_planner::RequeueInput;
 use berth_proto::v1;
 
-use super::{State, Tables};
+use super::replicated::State;
+use super::tables::Tables;
 
 impl State {
-    /// The allocation `id` with its command, or with `indices`, those of its failed tasks that the history still has.
+    /// How each of `targets` came out, for those that have ended and are still in the history.
+    pub fn dependency_results(
+        &self,
+        tables: &impl Tables,
+        targets: impl IntoIterator<Item = AllocationId>,
+    ) -> io::Result<Vec<(AllocationId, DependencyResult)>> {
+        let mut results = Vec::new();
+        for id in targets {
+            let result = self.find(tables, id)?.and_then(|target| DependencyResult::of(&target));
+            results.extend(result.map(|result| (id, result)));
+        }
+        Ok(results)
+    }
+
+    /// Reads the allocation `id` and its command. With `indices`, it reads those of its failed tasks that the history still has.
     pub fn for_requeue(
         &self,
         tables: &impl Tables,

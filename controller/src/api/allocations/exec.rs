@@ -1,0 +1,71 @@
+//! Exec, which runs a step in an allocation that has started.
+
+use berth_ledger::AllocationId;
+use berth_planner::{SchedulerError, StepGpus, StepLayout, StepNeeds};
+use berth_proto::convert::{InvalidMessage, name, names, required};
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use berth_proto::v1::exec_request::Gpus;
+use prost::Message;
+use tonic::Status;
+
+use crate::api::auth::caller::Caller;
+use crate::api::service::{LeaderCall, Service, unexpected_outcome};
+use crate::leader::core::{Outcome, UserCommand};
+use crate::leader::runtime::rejection_status;
+
+fn parse_step_layout(request: &v1::ExecRequest) -> Result<StepLayout, InvalidMessage> {
+    if request.cpus_per_task == Some(0) {
+        return Err(InvalidMessage::field("cpus_per_task", "a task needs at least one"));
+    }
+    let gpus = match request.gpus {
+        None => StepGpus::All,
+        Some(Gpus::TotalGpus(total)) => StepGpus::Total(total),
+        Some(Gpus::GpusPerNode(each)) => StepGpus::PerNode(each),
+        Some(Gpus::GpusPerTask(each)) => StepGpus::PerTask(each),
+    };
+    let gpu_type = (!request.gpu_type.is_empty()).then(|| name("gpu_type", &request.gpu_type)).transpose()?;
+    Ok(StepLayout {
+        named_nodes: names("named_nodes", &request.named_nodes)?,
+        nodes: request.nodes,
+        tasks: request.tasks,
+        needs: StepNeeds { cpus_per_task: request.cpus_per_task, gpus, gpu_type, exclusive: request.exclusive },
+    })
+}
+
+impl Service {
+    pub async fn exec_here(
+        &self,
+        leader: &LeaderCall<'_>,
+        caller: &Caller,
+        request: v1::ExecRequest,
+    ) -> Result<v1::Step, Status> {
+        let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
+        let (layout, work) = (parse_step_layout(&request)?, required("work", request.work)?);
+        work.validate()?;
+        if !work.script.is_empty() || !work.further_commands.is_empty() {
+            return Err(InvalidMessage::field("work", "a step runs one command, not a script").into());
+        }
+        let work_bytes = work.encoded_len() as u32;
+        let result = leader.execute(UserCommand::Exec { write, id, layout, work }).await?;
+        let allocation = self.find(id).await?;
+        let (number, parts) = match result {
+            Ok(Outcome::StepAdded { written, parts }) => (written.step, parts),
+            Ok(_) => return Err(unexpected_outcome()),
+            Err(SchedulerError::NotLive(_)) => {
+                let state = allocation.state();
+                return Err(
+                    Reason::WrongState.status(format!("allocation {id} cannot run this command: it is {state}"))
+                );
+            }
+            Err(rejection) => return Err(rejection_status(rejection)),
+        };
+        Ok(v1::Step {
+            number,
+            parts,
+            portions: Vec::new(),
+            work_bytes,
+            slurm_number: allocation.submission.slurm_step_number(number),
+        })
+    }
+}

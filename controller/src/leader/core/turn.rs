@@ -1,0 +1,188 @@
+//! The leader works in turns. Each takes a batch of commands, so that many decisions share one proposal and one sync.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use berth_ledger::{Allocation, Ledger, NodeName, Span, Time};
+use berth_planner::{ClockSample, LivenessTimeouts, Scheduler};
+use berth_proto::v1;
+
+use super::agents::{CurrentSessions, SessionEvent, SessionId};
+use super::command::{Command, Reply, Request};
+use super::commit_queue::CommitItem;
+use super::users::{self, Outcome};
+use crate::clocks::LeaderClock;
+use crate::state::{Decision, Proposer};
+
+/// Of users' commands. Agents' commands are counted apart, so users get their share of a turn however much news there is.
+pub const MAX_COMMANDS_PER_TURN: usize = 1024;
+
+/// What a turn asks its driver to do, in this order.
+pub enum TurnOutput<T> {
+    Session(SessionId, SessionEvent),
+    /// The turn has made all of its decisions, and this is the time that it made them at.
+    Decided(LeaderClock),
+    /// A line for the operator's log.
+    Log(String),
+    /// For the [`CommitQueue`](super::CommitQueue).
+    Commit(CommitItem<T>),
+    /// A reply that rests on no commit.
+    Reply(Reply<T>),
+}
+
+/// State that lives for one Raft term as leader. `T` is the driver's address for a reply.
+pub struct Leader<T> {
+    scheduler: Scheduler,
+    proposer: Proposer,
+    sessions: CurrentSessions,
+    /// The monotonic time that the scheduler was last advanced to.
+    advanced_to: Time,
+    inherited_nodes: usize,
+    pulses: Vec<(NodeName, SessionId)>,
+    agent_queue: VecDeque<Request<T>>,
+    user_queue: VecDeque<Request<T>>,
+}
+
+/// What one turn has decided so far.
+struct Batch<T> {
+    decisions: Vec<Decision>,
+    on_commit: Vec<Reply<T>>,
+    at_once: Vec<Reply<T>>,
+}
+
+impl<T> Leader<T> {
+    /// `ledger` and `proposer` must come from a state that has the whole log applied. `entropy` sets a new epoch apart.
+    pub fn take_over(
+        ledger: Ledger,
+        proposer: Proposer,
+        sample: ClockSample,
+        timeouts: LivenessTimeouts,
+        entropy: u16,
+    ) -> Self {
+        Self {
+            inherited_nodes: ledger.fleet().nodes().filter(|node| !node.condition.silent).count(),
+            scheduler: Scheduler::take_over(ledger, sample, timeouts, entropy),
+            proposer,
+            sessions: CurrentSessions::default(),
+            advanced_to: sample.monotonic,
+            pulses: Vec::new(),
+            agent_queue: VecDeque::new(),
+            user_queue: VecDeque::new(),
+        }
+    }
+
+    /// The committed ledger, plus this leader's entries in flight. Those may never commit.
+    pub fn view(&self) -> &Ledger {
+        self.scheduler.ledger()
+    }
+
+    pub fn clock(&self) -> LeaderClock {
+        LeaderClock::new(&self.scheduler, self.advanced_to)
+    }
+
+    /// How many nodes were up at the takeover.
+    pub fn inherited_nodes(&self) -> usize {
+        self.inherited_nodes
+    }
+
+    pub fn enqueue(&mut self, request: Request<T>) {
+        match request.command {
+            Command::Agent(_) => self.agent_queue.push_back(request),
+            Command::User(_) => self.user_queue.push_back(request),
+        }
+    }
+
+    /// A pulse is a heartbeat with no news. It needs no reply, so it waits for the next turn without causing one.
+    pub fn enqueue_pulses(&mut self, pulses: impl IntoIterator<Item = (NodeName, SessionId)>) {
+        self.pulses.extend(pulses);
+    }
+
+    pub fn queued_user_commands(&self) -> usize {
+        self.user_queue.len()
+    }
+
+    /// Lets the view share committed allocations with the replica. This only saves memory, so a driver may miss some.
+    pub fn share_committed(&mut self, allocations: &[Arc<Allocation>]) {
+        allocations.iter().for_each(|allocation| self.scheduler.share_committed(allocation));
+    }
+
+    /// Runs every agent's command, and then users' commands while `has_time` says so, but at least one.
+    ///
+    /// Returns how soon the next turn is due if no command arrives.
+    pub fn take_turn(
+        &mut self,
+        sample: ClockSample,
+        mut has_time: impl FnMut() -> bool,
+        mut emit: impl FnMut(TurnOutput<T>),
+    ) -> Span {
+        let mut batch = Batch { decisions: Vec::new(), on_commit: Vec::new(), at_once: Vec::new() };
+        self.scheduler.advance(sample);
+        self.advanced_to = sample.monotonic;
+        for (node, session) in self.pulses.drain(..) {
+            if let Some(event) = self.sessions.pulse(&mut self.scheduler, &node, session) {
+                emit(TurnOutput::Session(session, event));
+            }
+        }
+        self.collect_entries(&mut batch, None, None);
+
+        while let Some(request) = self.agent_queue.pop_front() {
+            self.execute(request, &mut batch, &mut emit);
+        }
+        for taken in 0..MAX_COMMANDS_PER_TURN {
+            let Some(request) = self.user_queue.pop_front_if(|_| taken == 0 || has_time()) else { break };
+            self.execute(request, &mut batch, &mut emit);
+        }
+
+        let next_tick = self.scheduler.tick();
+        self.collect_entries(&mut batch, None, None);
+        self.finish_turn(batch, emit);
+        if self.user_queue.is_empty() { next_tick } else { Span::ZERO }
+    }
+
+    fn execute(&mut self, request: Request<T>, batch: &mut Batch<T>, emit: &mut impl FnMut(TurnOutput<T>)) {
+        let Request { command, action, reply_to } = request;
+        let action = action.map(|action| *action);
+        match command {
+            Command::User(command) => {
+                let (result, work) = command.execute(&mut self.scheduler);
+                let made_entries = self.collect_entries(batch, work, action);
+                // Even a refusal waits, since it may rest on an entry in flight.
+                batch.on_commit.push(Reply { reply_to, result, needs_leadership_check: !made_entries });
+            }
+            Command::Agent(command) => {
+                let awaits_commit = command.awaits_commit();
+                let notify = |session, event| emit(TurnOutput::Session(session, event));
+                let result = self.sessions.execute(*command, &mut self.scheduler, notify).map(|()| Outcome::Done);
+                self.collect_entries(batch, None, action);
+                let replies = if awaits_commit { &mut batch.on_commit } else { &mut batch.at_once };
+                replies.push(Reply { reply_to, result, needs_leadership_check: false });
+            }
+        }
+    }
+
+    /// Moves the scheduler's new entries to the batch. Returns whether there were any.
+    fn collect_entries(&mut self, batch: &mut Batch<T>, work: Option<v1::Work>, action: Option<v1::Action>) -> bool {
+        let entries = self.scheduler.take_entries();
+        let made_entries = !entries.is_empty();
+        batch.decisions.extend(Decision::all(entries, work, action));
+        made_entries
+    }
+
+    fn finish_turn(&mut self, batch: Batch<T>, mut emit: impl FnMut(TurnOutput<T>)) {
+        emit(TurnOutput::Decided(self.clock()));
+        for notice in self.scheduler.take_notices() {
+            emit(TurnOutput::Log(notice));
+        }
+        // The proposals go first, so that they replicate while the replies are being completed.
+        for proposal in self.proposer.pack(batch.decisions) {
+            emit(TurnOutput::Commit(CommitItem::Proposal(proposal)));
+        }
+        for reply in batch.at_once {
+            emit(TurnOutput::Reply(reply));
+        }
+        if !batch.on_commit.is_empty() {
+            let complete = |reply: Reply<T>| Reply { result: users::complete(reply.result, self.view()), ..reply };
+            emit(TurnOutput::Commit(CommitItem::Replies(batch.on_commit.into_iter().map(complete).collect())));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One node, as callers see it.
+
+use berth_ledger::{DeviceHold, Gpu, Kind, Ledger, Node, Time};
+use berth_proto::convert::timestamp;
+use berth_proto::v1::{self, node};
+
+/// Leaves out the load, which only the leader has.
+pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
+    let Node { spec, condition } = node;
+    let holds = ledger.calendar().timeline(&spec.name).map_or(&[][..], |timeline| timeline.holds());
+    let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
+    let view = NodeView { ledger, node, started, booked };
+    let (state, reason) = view.state();
+    let held_cores: u32 = started.iter().map(|hold| hold.devices.cores.len()).sum();
+    let held_memory_mib = started.iter().map(|hold| hold.devices.memory_mib);
+    v1::Node {
+        hardware: Some(spec.into()),
+        state: state.into(),
+        reason,
+        driver_fault: condition.driver_fault.clone().unwrap_or_default(),
+        unenforced: condition.unenforced.clone(),
+        cores_in_use: held_cores + condition.strays.cores.len(),
+        memory_in_use_mib: held_memory_mib.fold(condition.strays.memory_mib, u64::saturating_add),
+        gpus: (0..).zip(&spec.gpus).map(|(slot, gpu)| view.gpu_status(slot, gpu)).collect(),
+        load: None,
+        fault: condition.fault.clone().unwrap_or_default(),
+        clash: condition.clash.clone().unwrap_or_default(),
+    }
+}
+
+struct NodeView<'a> {
+    ledger: &'a Ledger,
+    node: &'a Node,
+    started: &'a [DeviceHold],
+    booked: &'a [DeviceHold],
+}
+
+impl NodeView<'_> {
+    /// Also returns the reason for it.
+    fn state(&self) -> (node::State, String) {
+        let condition = &self.node.condition;
+        if condition.dead {
+            return (node::State::Dead, "an operator declared it dead".to_owned());
+        }
+        if condition.lost {
+            return (node::State::Silent, "it is lost: its agent has been silent for too long".to_owned());
+        }
+        if condition.silent {
+            return (node::State::Silent, "its agent has stopped sending heartbeats".to_owned());
+        }
+        let drain = condition.drain.as_ref().or(condition.fault.as_ref()).cloned();
+        let Some(reason) = drain.or_else(|| self.whole_node_maintenance(self.started)) else {
+            return (node::State::Up, self.whole_node_maintenance(self.booked).unwrap_or_default());
+        };
+        let runs_work = self.started.iter().any(|hold| self.maintenance(hold).is_none());
+        (if runs_work { node::State::Draining } else { node::State::Drained }, reason)
+    }
+
+    fn gpu_status(&self, slot: u32, gpu: &Gpu) -> v1::GpuStatus {
+        let has_gpu = |hold: &&DeviceHold| hold.devices.gpus.contains(slot);
+        let is_stray = self.node.condition.strays.gpus.contains(&gpu.uuid);
+        let stray = || is_stray.then(|| "still in use by work that the ledger gave up on".to_owned());
+        let maintenance = || self.started.iter().filter(has_gpu).find_map(|hold| self.maintenance(hold));
+        let fault = self.ledger.fleet().gpu_fault(self.node, &gpu.uuid).or_else(stray).or_else(maintenance);
+        v1::GpuStatus {
+            fault: fault.unwrap_or_default(),
+            current: self.started.iter().find(has_gpu).and_then(|hold| self.booking(hold)),
+            next: self.booked.iter().find(has_gpu).and_then(|hold| self.booking(hold)),
+        }
+    }
+
+    /// The maintenance of a single GPU holds no cores.
+    fn whole_node_maintenance(&self, holds: &[DeviceHold]) -> Option<String> {
+        holds.iter().filter(|hold| !hold.devices.cores.is_empty()).find_map(|hold| self.maintenance(hold))
+    }
+
+    /// Describes the hold if it is a maintenance window.
+    fn maintenance(&self, hold: &DeviceHold) -> Option<String> {
+        let holder =
+            self.ledger.allocation(hold.holder).filter(|holder| holder.submission.kind == Kind::Maintenance)?;
+        let (start, end) = (self.in_utc(hold.window.start), self.in_utc(hold.window.end));
+        Some(format!("maintenance from {start} until {end}: {}", holder.submission.name))
+    }
+
+    fn booking(&self, hold: &DeviceHold) -> Option<v1::Booking> {
+        let allocation = self.ledger.allocation(hold.holder)?;
+        let window = allocation.visible_window()?;
+        Some(v1::Booking {
+            allocation: allocation.id.0,
+            user: allocation.submission.user.to_string(),
+            start: Some(timestamp(self.in_utc(window.start))),
+            end: Some(timestamp(self.in_utc(window.end))),
+        })
+    }
+
+    fn in_utc(&self, time: Time) -> Time {
+        self.ledger.header().clock_offset.to_utc(time)
+    }
+}
