@@ -6,6 +6,7 @@
 pub mod encoding;
 pub mod fleet;
 pub mod flux;
+mod gpu_uuid;
 pub mod hostlist;
 pub mod idset;
 pub mod options;

@@ -1,4 +1,4 @@
-//! The one place that reads TOML.
+//! Reads TOML, for settings, fleet files and policies alike. Every error gives a line, a column and a key.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,7 +22,8 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, TomlError> {
     Document::new(text).parse()
 }
 
-/// For a `T` that flattens a `Part`, and has `keys` in all. By itself, serde would lose the place of a mistake there.
+/// Parses a `T` that flattens a `Part`, and whose keys are `keys`. Left to itself, serde would not say on which line a
+/// mistake in the flattened part is.
 pub fn parse_flattened<T: DeserializeOwned, Part: DeserializeOwned>(text: &str, keys: &[&str]) -> Result<T, TomlError> {
     let document = Document::new(text);
     let written: BTreeMap<Spanned<String>, IgnoredAny> = document.parse()?;
@@ -64,6 +65,29 @@ impl<'a> Document<'a> {
         self.error_at(offset, &format!("{key}: {cause}"))
     }
 
+    pub(crate) fn error_at_value<T>(self, key: &str, value: &Spanned<T>, cause: impl fmt::Display) -> TomlError {
+        self.error(value.span().start, key, cause)
+    }
+
+    /// Converts a value. If that fails, the error points at the value in the file.
+    pub(crate) fn read<T, U, E: fmt::Display>(
+        self,
+        key: &str,
+        value: &Spanned<T>,
+        convert: impl FnOnce(&T) -> Result<U, E>,
+    ) -> Result<U, TomlError> {
+        convert(value.get_ref()).map_err(|cause| self.error_at_value(key, value, cause))
+    }
+
+    pub(crate) fn read_optional<T, U, E: fmt::Display>(
+        self,
+        key: &str,
+        value: &Option<Spanned<T>>,
+        convert: impl FnOnce(&T) -> Result<U, E>,
+    ) -> Result<Option<U>, TomlError> {
+        value.as_ref().map(|value| self.read(key, value, convert)).transpose()
+    }
+
     fn error_at(self, offset: usize, cause: &str) -> TomlError {
         let (line, before) = self.line_up_to(offset);
         TomlError::At { line, column: before.chars().count() + 1, cause: one_line(cause) }
@@ -74,7 +98,7 @@ impl<'a> Document<'a> {
         (1..).zip(self.0[..self.0.floor_char_boundary(offset)].split('\n')).last().unwrap_or((1, ""))
     }
 
-    /// An error of syntax comes with no key, but its line usually starts with one.
+    /// A syntax error comes with no key, but its line usually starts with one.
     fn key_on_line(self, offset: usize) -> Option<String> {
         let line = self.0.lines().nth(self.line_up_to(offset).0 - 1)?;
         let key = line.split_once('=')?.0.trim();
@@ -83,9 +107,11 @@ impl<'a> Document<'a> {
     }
 }
 
-/// The library shows the path only in the text of an error that has no input to quote.
+/// The dotted key at fault. The library gives it only in the text of an error that has no input to quote.
 fn key_path(error: &toml::de::Error) -> Option<String> {
     let mut bare = error.clone();
     bare.set_input(None);
-    Some(bare.to_string().strip_prefix(error.message())?.strip_prefix("\nin `")?.strip_suffix("`\n")?.to_owned())
+    let text = bare.to_string();
+    let after_message = text.strip_prefix(error.message())?;
+    Some(after_message.strip_prefix("\nin `")?.strip_suffix("`\n")?.to_owned())
 }

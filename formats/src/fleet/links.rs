@@ -6,14 +6,14 @@ use berth_ledger::{BitSet, GpuLink, GpuLinks};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::error::ValueError;
 use crate::idset;
 use crate::settings::{Document, TomlError};
-use crate::text::quoted;
 
-/// In one file. A few words can link 32,640 pairs.
+/// The limit for one file. It needs one, since a single short entry can link 32,640 pairs.
 const MAX_PAIRS: usize = 1 << 20;
 
-/// Joins every two of `gpus`.
+/// Links every pair among `gpus`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { gpus = "0-3", link = "NV12" }"#)]
 pub(super) struct LinksEntry {
@@ -36,8 +36,10 @@ impl LinksCache {
         gpus: usize,
     ) -> Result<GpuLinks, TomlError> {
         let read = |entry: &LinksEntry| {
-            let link = |text: &String| text.trim().parse().map_err(|cause| format!("{}: {cause}", quoted(text)));
-            let joined = document.read("nodes.links.gpus", &entry.gpus, |text| joined(text, gpus))?;
+            let link = |text: &String| {
+                text.trim().parse().map_err(|cause| ValueError::InvalidLink { text: text.clone(), cause })
+            };
+            let joined = document.read("nodes.links.gpus", &entry.gpus, |text| joined_gpus(text, gpus))?;
             Ok((joined, document.read("nodes.links.link", &entry.link, link)?))
         };
         let groups: Vec<(BitSet, GpuLink)> = entries.iter().map(read).collect::<Result<_, TomlError>>()?;
@@ -47,7 +49,7 @@ impl LinksCache {
         for (entry, (joined, _)) in entries.iter().zip(&groups) {
             self.pairs += (joined.len() * (joined.len() - 1) / 2) as usize;
             if self.pairs > MAX_PAIRS {
-                let cause = format!("the file's different lists of links join more than {MAX_PAIRS} pairs");
+                let cause = ValueError::TooManyLinks { max: MAX_PAIRS };
                 return Err(document.error_at_value("nodes.links.gpus", &entry.gpus, cause));
             }
         }
@@ -60,12 +62,12 @@ impl LinksCache {
     }
 }
 
-fn joined(text: &str, gpus: usize) -> Result<BitSet, String> {
-    let joined = idset::parse(text).map_err(|error| error.to_string())?;
+fn joined_gpus(text: &str, gpus: usize) -> Result<BitSet, ValueError> {
+    let joined = idset::parse(text)?;
     let missing = joined.iter().find(|&gpu| gpu as usize >= gpus);
     match missing {
-        Some(gpu) => Err(format!("there is no GPU {gpu}; the node has {gpus}, counted from 0")),
-        None if joined.len() < 2 => Err("a link joins two GPUs or more, such as 0,1 or 0-3".to_owned()),
+        Some(gpu) => Err(ValueError::NoSuchGpu { gpu, count: gpus }),
+        None if joined.len() < 2 => Err(ValueError::LinkTooSmall),
         None => Ok(joined),
     }
 }

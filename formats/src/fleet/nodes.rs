@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_ledger::{BitSet, Gpu, GpuType, GpuUuid, Label, NodeName, NodeSpec, Topology};
+use berth_ledger::{BitSet, Gpu, GpuType, Label, NodeName, NodeSpec, Topology};
 use serde::Deserialize;
 use toml::Spanned;
-use uuid::Uuid;
 
+use super::error::ValueError;
 use super::links::{LinksCache, LinksEntry};
-use super::up_to;
+use super::values::up_to;
+use crate::gpu_uuid::simulated_gpu_uuid;
 use crate::hostlist::Hostlist;
 use crate::idset;
 use crate::settings::{Document, TomlError};
-
-/// Ledgers hold the UUIDs made from this, so it can never change.
-const GPU_NAMESPACE: Uuid = uuid::uuid!("6f1d2b8e-4c57-4a39-9e0b-b7a3c5d18f42");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[nodes]] table")]
@@ -48,7 +46,7 @@ struct GpusEntry {
     memory_mib: Option<Spanned<i64>>,
 }
 
-/// A file with a table for each node still has few topologies.
+/// Lets tables share their topologies. Even a file with a table for each node has only a few different ones.
 #[derive(Default)]
 pub(super) struct TopologyCache {
     /// By boards, sockets, cores and threads.
@@ -59,6 +57,7 @@ pub(super) struct TopologyCache {
 #[derive(Clone, Debug)]
 pub(super) struct NodeGroup {
     pub(super) names: Hostlist,
+    /// The other nodes are copies of this one.
     first: NodeSpec,
 }
 
@@ -73,7 +72,7 @@ impl NodeGroup {
         let name = names
             .names()
             .next()
-            .ok_or_else(|| document.error_at_value("nodes.names", &table.names, "names no node"))?;
+            .ok_or_else(|| document.error_at_value("nodes.names", &table.names, ValueError::NoNames))?;
         let topology = table.topology(document, topologies)?;
         let labels = |key, labels: &[Spanned<String>]| -> Result<BTreeSet<Label>, TomlError> {
             labels.iter().map(|label| document.read(key, label, |label| label.parse())).collect()
@@ -97,7 +96,7 @@ impl NodeGroup {
 
     pub(super) fn node(&self, name: NodeName) -> NodeSpec {
         let mut node = NodeSpec { name, ..self.first.clone() };
-        node.gpus.iter_mut().for_each(|gpu| gpu.uuid = gpu_uuid(&node.name, gpu.index));
+        node.gpus.iter_mut().for_each(|gpu| gpu.uuid = simulated_gpu_uuid(&node.name, gpu.index));
         node
     }
 
@@ -107,17 +106,17 @@ impl NodeGroup {
 }
 
 impl NodesTable {
-    fn topology(&self, document: Document, known: &mut TopologyCache) -> Result<Arc<Topology>, TomlError> {
-        let or_one = |key, value, most| Ok(document.read_optional(key, value, up_to(most))?.unwrap_or(1));
+    fn topology(&self, document: Document, cache: &mut TopologyCache) -> Result<Arc<Topology>, TomlError> {
+        let or_one = |key, value, max| Ok(document.read_optional(key, value, up_to(max))?.unwrap_or(1));
         let sockets = or_one("nodes.sockets", &self.sockets, NodeSpec::MAX_CORES)?;
         let boards = or_one("nodes.boards", &self.boards, sockets)?;
         let threads = or_one("nodes.threads_per_core", &self.threads_per_core, NodeSpec::MAX_THREADS_PER_CORE)?;
-        let cores = document.read("nodes.cores_per_socket", &self.cores_per_socket, |count| {
-            up_to(NodeSpec::MAX_CORES / sockets)(count)
-                .map_err(|cause| format!("{cause} (a node has at most {} cores)", NodeSpec::MAX_CORES))
+        let cores = document.read("nodes.cores_per_socket", &self.cores_per_socket, |&found| {
+            let max = NodeSpec::MAX_CORES / sockets;
+            up_to(max)(&found).map_err(|_| ValueError::CoresOutOfRange { found, max })
         })?;
         let build = || Arc::new(Topology::uniform(boards, sockets, cores, threads));
-        Ok(known.of_cores.entry([boards, sockets, cores, threads]).or_insert_with(build).clone())
+        Ok(cache.of_cores.entry([boards, sockets, cores, threads]).or_insert_with(build).clone())
     }
 
     fn gpus(&self, document: Document, node: &NodeName, topology: &Topology) -> Result<Vec<Gpu>, TomlError> {
@@ -127,7 +126,7 @@ impl NodesTable {
             let first = gpus.len() as u32;
             let end = first + document.read("nodes.gpus.count", &entry.count, up_to(NodeSpec::MAX_GPUS))?;
             if end > NodeSpec::MAX_GPUS {
-                let cause = format!("a node has at most {} GPUs, and this makes {end}", NodeSpec::MAX_GPUS);
+                let cause = ValueError::TooManyGpus { total: end };
                 return Err(document.error_at_value("nodes.gpus.count", &entry.count, cause));
             }
             let near_cores = cores(document, "nodes.gpus.cores", &entry.cores, topology)?;
@@ -135,7 +134,7 @@ impl NodesTable {
                 document.read_optional("nodes.gpus.memory_mib", &entry.memory_mib, up_to(NodeSpec::MAX_MEMORY_MIB))?;
             gpus.extend((first..end).map(|index| Gpu {
                 index,
-                uuid: gpu_uuid(node, index),
+                uuid: simulated_gpu_uuid(node, index),
                 kind: kind.clone(),
                 parent: None,
                 minor: None,
@@ -154,16 +153,12 @@ fn cores(
     topology: &Topology,
 ) -> Result<BitSet, TomlError> {
     let existing = |text: &String| {
-        let cores = idset::parse(text).map_err(|error| error.to_string())?;
-        let missing = cores.iter().find(|core| *core as usize >= topology.cores.len());
-        missing.map_or(Ok(cores), |core| {
-            Err(format!("there is no core {core}; the node's cores are 0 to {}", topology.cores.len() - 1))
-        })
+        let cores = idset::parse(text)?;
+        let missing = cores.iter().find(|&core| core as usize >= topology.cores.len());
+        match missing {
+            Some(core) => Err(ValueError::NoSuchCore { core, last: topology.cores.len() - 1 }),
+            None => Ok(cores),
+        }
     };
     Ok(document.read_optional(key, value, existing)?.unwrap_or_default())
-}
-
-pub(crate) fn gpu_uuid(node: &NodeName, index: u32) -> GpuUuid {
-    let uuid = Uuid::new_v5(&GPU_NAMESPACE, format!("{node}:{index}").as_bytes());
-    format!("GPU-{uuid}").parse().expect("a UUID is a short word")
 }

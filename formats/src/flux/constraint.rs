@@ -2,7 +2,7 @@
 
 use berth_ledger::{Constraint, Resources};
 
-use super::Result;
+use super::error::Result;
 use super::field::Field;
 use crate::hostlist::Hostlist;
 use crate::idset;

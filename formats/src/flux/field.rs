@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use super::{FluxError, Result, error_at};
+use super::error::{FluxError, Result, error_at};
 use crate::text::quoted;
 
 #[derive(Clone)]

@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use berth_ledger::{AllocationId, Calendar, DeviceHold, Fleet, GraphRole, Node, NodeName, Resources, Time};
 
+use super::error::{FluxError, Result, error_at};
 use super::full_graph::FullGraph;
-use super::{FluxError, Result, Selection, error_at};
+use super::selection::Selection;
 use crate::hostlist::Hostlist;
 use crate::text::{number, quoted};
 

@@ -8,11 +8,11 @@ use berth_ledger::{
 };
 use serde::Deserialize;
 
+use super::error::{Result, error_at, parse_json};
 use super::full_graph::flux_ids;
 use super::jgf::{self, Jgf, Properties};
 use super::r::{self, Execution, Hosts};
-use super::{Result, error_at, parse_json};
-use crate::fleet::gpu_uuid;
+use crate::gpu_uuid::simulated_gpu_uuid;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an R or JGF document")]
@@ -169,5 +169,5 @@ fn bare_node(name: NodeName, topology: Arc<Topology>, partitions: BTreeSet<Label
 /// Flux gives a GPU no type.
 fn gpu(node: &NodeName, index: u32, near_cores: BitSet) -> Gpu {
     let kind = kinds::GPU.parse().expect("it is a word");
-    Gpu { index, uuid: gpu_uuid(node, index), kind, parent: None, minor: None, memory_mib: None, near_cores }
+    Gpu { index, uuid: simulated_gpu_uuid(node, index), kind, parent: None, minor: None, memory_mib: None, near_cores }
 }

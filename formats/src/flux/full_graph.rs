@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Fleet, Graph, GraphRole, GraphVertex, Node, NodeName, NodeSpec, Vertex, kinds, natural_order};
 
-use super::{Result, error_at};
+use super::error::{Result, error_at};
 
 pub(super) struct FullGraph<'a> {
     pub fleet: &'a Fleet,

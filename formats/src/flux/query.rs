@@ -6,8 +6,9 @@ use std::vec;
 use berth_ledger::Constraint;
 use serde_json::{Value, json};
 
+use super::constraint;
+use super::error::{FluxError, Result, error_at};
 use super::field::Field;
-use super::{FluxError, Result, constraint, error_at};
 
 const MAX_BYTES: usize = 64 << 10;
 

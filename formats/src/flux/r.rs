@@ -6,7 +6,7 @@ use berth_ledger::{BitSet, Label, NodeName, NodeSpec, Resources, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Result, error_at};
+use super::error::{Result, error_at};
 use crate::hostlist::{self, Hostlist};
 use crate::idset;
 use crate::text::quoted;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_ledger::{BitSet, Calendar, Fleet, Label, Node, NodeName, Time};
 use serde::Deserialize;
 
+use super::error::{Result, error_at, parse_json};
 use super::r::{self, Execution, Host, Hosts};
-use super::{Result, error_at, parse_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ResourceState {

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use berth_ledger::{BitSet, Claims, Fleet, GraphRole, GraphVertex, Share, Vertex, Window};
 use serde_json::{Value, json};
 
+use super::error::Result;
 use super::full_graph::{FullGraph, flux_ids};
-use super::{Result, r};
+use super::r;
 
 /// Whatever is above a selected vertex is selected too.
 pub struct Selection<'a> {

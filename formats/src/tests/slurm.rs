@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::{now, refused, seeded, utc};
 use crate::script;
-use crate::slurm::import::{Imported, import, parse_lines};
+use crate::slurm::import::{ImportError, Imported, import, parse_lines};
 use crate::slurm::{self, Command, CommandLine, CommandLineParser, Format, JobRef, StepRef, Takes, Treatment, Width};
 
 fn parse(command: Command, line: &str) -> Result<CommandLine, slurm::CommandLineError> {
@@ -174,7 +174,7 @@ NodeName=g[1-2] Name=gpu Type=H100 File=/dev/nvidia[2-3] Cores=8-15
 NodeName=g3 Name=gpu Type=a100 File=/dev/nvidia[0-3]
 ";
 
-fn imported(site: &str, gres: &str) -> Result<Imported, String> {
+fn imported(site: &str, gres: &str) -> Result<Imported, ImportError> {
     import(&parse_lines(site, "slurm.conf")?, &parse_lines(gres, "gres.conf")?)
 }
 

@@ -1,87 +1,81 @@
-//! Which format a trace is in, and where its comments and titles end.
+//! Finds which format a trace is in, and where its comments and titles end.
 
-use super::{TraceError, at, csv_trace, records, sacct, swf};
+use super::error::{LineError, TraceError};
+use super::records::{self, Body};
+use super::{csv_trace, sacct, swf};
 
 /// How many lines may come before the header, besides comments.
 const MAX_TITLE_LINES: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
-    Table,
+    Csv,
     Sacct,
     Swf,
 }
 
-/// A trace from its header on, or in the Standard Workload Format from its first job.
-#[derive(Clone, Copy)]
-pub(super) struct Body<'a> {
-    pub format: Format,
-    pub above: &'a str,
-    pub text: &'a str,
-    pub separator: u8,
-}
-
-impl<'a> Body<'a> {
-    pub(super) fn find(text: &'a str) -> Result<Self, TraceError> {
-        let lines = text.split_inclusive(['\r', '\n']).scan(0, |next, line| {
-            let start = std::mem::replace(next, *next + line.len());
-            Some((start, line.trim()))
-        });
-        let is_comment = |line: &str| line.starts_with('#') || line.starts_with(';') && format_of(line).is_none();
-        let lines = lines.filter(|(_, line)| line.contains(char::is_alphanumeric) && !is_comment(line));
-        let lines = Vec::from_iter(lines.take(MAX_TITLE_LINES + 1));
-        let body = |(start, line): (usize, &str), format| {
-            let (above, text) = text.split_at(start);
-            Self { format, above, text, separator: records::separator(line) }
-        };
-        for &(start, line) in &lines {
-            match format_of(line) {
-                Some(format) => return Ok(body((start, line), format)),
-                // To pass over it would lose a job.
-                None if looks_like_a_job(line) => break,
-                None => {}
-            }
-        }
-        // The reader of the likeliest format says what is wrong.
-        let (start, line) = *lines.first().ok_or(TraceError::Empty)?;
-        let first = body((start, line), Format::Table);
-        match first.separator {
-            _ if looks_like_a_job(line) && line.contains([',', '|', ';']) => {
-                Err(at(first.lines_above() + 1, "a CSV trace begins with its header, and so does one from sacct"))
-            }
-            _ if looks_like_a_job(line) => Ok(Self { format: Format::Swf, ..first }),
-            b'|' => Ok(Self { format: Format::Sacct, ..first }),
-            _ if line.to_ascii_lowercase().contains("elapsed") => Ok(Self { format: Format::Sacct, ..first }),
-            _ => Ok(first),
+pub(super) fn find_body(text: &str) -> Result<(Format, Body<'_>), TraceError> {
+    let lines = first_lines(text);
+    let body_from = |offset: usize, line: &str| {
+        let (above, text) = text.split_at(offset);
+        Body { above, text, separator: records::separator(line) }
+    };
+    for &(offset, line) in &lines {
+        match format_of(line) {
+            Some(format) => return Ok((format, body_from(offset, line))),
+            // Skipping this line as a title would lose a job.
+            None if looks_like_a_job(line) => break,
+            None => {}
         }
     }
-
-    pub(super) fn lines_above(&self) -> u64 {
-        self.above.matches('\n').count() as u64
-    }
+    // No format fits. Choose the likeliest, so that its reader can say what is wrong.
+    let (offset, line) = *lines.first().ok_or(TraceError::Empty)?;
+    let body = body_from(offset, line);
+    let format = if looks_like_a_job(line) {
+        if line.contains([',', '|', ';']) {
+            return Err(LineError::NoHeader.at(body.lines_above() + 1));
+        }
+        Format::Swf
+    } else if body.separator == b'|' || line.to_ascii_lowercase().contains("elapsed") {
+        Format::Sacct
+    } else {
+        Format::Csv
+    };
+    Ok((format, body))
 }
 
-/// If the line is a header, or a job in the Standard Workload Format.
+/// The lines that could be the header, each with its offset in the text. Comments and blank lines are left out.
+fn first_lines(text: &str) -> Vec<(usize, &str)> {
+    let lines = text.split_inclusive(['\r', '\n']).scan(0, |next, line| {
+        let offset = std::mem::replace(next, *next + line.len());
+        Some((offset, line.trim()))
+    });
+    let is_comment = |line: &str| line.starts_with('#') || (line.starts_with(';') && format_of(line).is_none());
+    let candidates = lines.filter(|(_, line)| line.contains(char::is_alphanumeric) && !is_comment(line));
+    candidates.take(MAX_TITLE_LINES + 1).collect()
+}
+
+/// `None` unless the line is a header, or a job in the Standard Workload Format.
 fn format_of(line: &str) -> Option<Format> {
     let names = line.split(char::from(records::separator(line))).map(|name| name.trim().trim_matches('"'));
-    // A title may mention one column, or list them after other words.
-    let is_header = |columns: &[&str], keys: &[&str]| {
-        let count =
-            |known: &[&str]| names.clone().filter(|it| known.iter().any(|k| k.eq_ignore_ascii_case(it))).count();
-        count(keys) > 0 && count(columns) > 1
+    let count = |columns: &[&str]| {
+        names.clone().filter(|name| columns.iter().any(|column| column.eq_ignore_ascii_case(name))).count()
     };
+    // A title may mention a column, so a header needs its format's key column and at least one other.
+    let is_header = |columns: &[&str], keys: &[&str]| count(keys) > 0 && count(columns) > 1;
     let formats = [
-        (Format::Table, is_header(&csv_trace::COLUMNS, &["submit_s"])),
+        (Format::Csv, is_header(&csv_trace::COLUMNS, &["submit_s"])),
         (Format::Sacct, is_header(&sacct::COLUMNS.concat(), sacct::ID)),
         (Format::Swf, swf::is_job(line)),
     ];
-    formats.into_iter().find(|(_, is_so)| *is_so).map(|(format, _)| format)
+    formats.into_iter().find(|(_, fits)| *fits).map(|(format, _)| format)
 }
 
-/// A job has a time, a length and a size at least. A title may have as many numbers, but among words.
+/// A job has at least a time, a length and a size. A title may have three numbers too, but it has them among words.
 fn looks_like_a_job(line: &str) -> bool {
     let is_number = |field: &&str| field.trim_start_matches([' ', '"', '-']).starts_with(|c: char| c.is_ascii_digit());
-    line.split(char::from(records::separator(line))).filter(is_number).count() >= 3
-        || line.split_whitespace().count() >= 3 && line.split_whitespace().all(|field| is_number(&field))
-        || line.split_whitespace().filter(is_number).count() >= 10
+    let separated_numbers = line.split(char::from(records::separator(line))).filter(is_number).count();
+    let words = line.split_whitespace().count();
+    let numeric_words = line.split_whitespace().filter(is_number).count();
+    separated_numbers >= 3 || (words >= 3 && numeric_words == words) || numeric_words >= 10
 }

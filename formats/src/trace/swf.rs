@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::{Body, Cell, Row, Trace, TraceError, at};
+use super::error::{LineError, TraceError};
+use super::model::Trace;
+use super::records::Body;
+use super::row::{Cell, Row};
 
 const FIELDS: usize = 18;
-/// In field 11. Such a line is one part of a job that has a line of its own too.
+/// These statuses, in field 11, mark a line that is one part of a job. The whole job has a line of its own too.
 const PARTIAL_RUNS: [&str; 3] = ["2", "3", "4"];
 
 pub(super) fn is_job(line: &str) -> bool {
-    let fields = data(line).split_whitespace();
+    let fields = without_comment(line).split_whitespace();
     fields.clone().count() == FIELDS && fields.clone().all(|field| field.parse::<f64>().is_ok())
 }
 
-fn data(line: &str) -> &str {
+fn without_comment(line: &str) -> &str {
     line.split_once([';', '#']).map_or(line, |(data, _comment)| data)
 }
 
@@ -25,18 +28,17 @@ fn start_time(line: &str) -> Option<f64> {
 
 pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
     let mut start = body.above.rsplit(['\r', '\n']).find_map(start_time).unwrap_or_default();
-    let mut runs = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     for (line, text) in (body.lines_above() + 1..).zip(body.text.lines().flat_map(|line| line.split('\r'))) {
         start = start_time(text).unwrap_or(start);
-        let data = data(text);
+        let data = without_comment(text);
         let fields: Vec<_> = data.split_whitespace().take(FIELDS + 1).collect();
         match fields.len() {
             0 => continue,
             FIELDS => {}
             _ => {
                 let found = data.split_whitespace().count();
-                let rule = "a CSV trace begins with its header, and the Standard Workload Format has";
-                return Err(at(line, format_args!("{rule} {FIELDS} fields on a line, not {found}")));
+                return Err(LineError::WrongSwfFieldCount { expected: FIELDS, found }.at(line));
             }
         }
         let field = |number: usize, name| {
@@ -44,9 +46,10 @@ pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
             Cell { name, text: if text.parse() == Ok(-1.0) { "" } else { text } }
         };
         let (number, submit) = (field(1, "").text, field(2, "field 2 (submit time)"));
-        let submitted = submit.seconds().map_err(|cause| at(line, cause))?;
+        let submitted = submit.seconds().map_err(|cause| cause.at(line))?;
         let submitted = submitted.map(|since| (start + since.millis() as f64 / 1000.0).to_string()).unwrap_or_default();
-        let is_repeat = !number.is_empty() && !runs.insert((number, submitted.clone(), fields[2..].join(" ")));
+        // A job that ran across the border between two logs is in both.
+        let is_repeat = !number.is_empty() && !seen.insert((number, submitted.clone(), fields[2..].join(" ")));
         if is_repeat || PARTIAL_RUNS.contains(&fields[10]) {
             continue;
         }
@@ -61,7 +64,7 @@ pub(super) fn read(body: Body, trace: &mut Trace) -> Result<(), TraceError> {
             requested: field(9, "field 9 (requested time)"),
             actual: field(4, "field 4 (run time)"),
         };
-        trace.add(line, row)?;
+        row.add_to(trace, line)?;
     }
     Ok(())
 }

@@ -6,24 +6,26 @@ use std::fmt::Display;
 use berth_ledger::{Caps, Entitlement, MatchPolicy, NodeName, Partition, Policy};
 use serde_json::{Map, Value, json};
 
-use super::{CORE_ORDERS, MEMORIES, UNITS};
+use super::tables::{CORE_ORDERS, MEMORIES, UNITS};
 use crate::hostlist;
 use crate::time::seconds_json;
 
-/// A file that [`parse_policy`](super::parse_policy) reads back as the same policy. Defaults are comments.
+/// A file that [`parse_policy`](super::parse_policy) reads back as the same policy. Defaults are commented out.
 pub fn policy_text(policy: &Policy) -> String {
     let text = toml::to_string(&json!({ "policy": policy_tree(policy) })).expect("the tree has no null");
     let Entitlement { shares, priority, .. } = Entitlement::default();
-    let usual = [format!("shares = {shares}"), format!("priority = {priority}")];
-    let mut table = "";
-    let comment_if_default = |line| {
-        table = if str::starts_with(line, '[') { line.trim_matches(['[', ']']) } else { table };
-        let key = line.split_once(" = ").map(|(key, _)| format!("{table}.{key}"));
-        let is_unset =
-            policy.unset_keys().any(|unset| key.as_ref().is_some_and(|key| *key == format!("policy.{unset}")));
-        format!("{}{line}\n", if is_unset || usual.iter().any(|usual| usual == line) { "# " } else { "" })
-    };
-    text.lines().map(comment_if_default).collect()
+    let default_lines = [format!("shares = {shares}"), format!("priority = {priority}")];
+    let unset_keys = BTreeSet::from_iter(policy.unset_keys().map(|key| format!("policy.{key}")));
+    let (mut commented, mut table) = (String::new(), "");
+    for line in text.lines() {
+        if line.starts_with('[') {
+            table = line.trim_matches(['[', ']']);
+        }
+        let is_unset = line.split_once(" = ").is_some_and(|(key, _)| unset_keys.contains(&format!("{table}.{key}")));
+        let is_default = is_unset || default_lines.iter().any(|default| default == line);
+        commented += &format!("{}{line}\n", if is_default { "# " } else { "" });
+    }
+    commented
 }
 
 /// The `[policy]` table, with its defaults spelled out and without what is unset.
@@ -53,9 +55,9 @@ pub fn policy_tree(policy: &Policy) -> Value {
         },
         "user_caps": caps(sharing.user_caps),
         "partitions": named(&sharing.partitions, partition),
-        "accounts": named(&sharing.accounts, |it| entitled("users", names(&it.users), it.entitlement)),
-        "users": named(&sharing.users, |it| {
-            entitled("account", it.account.as_ref().map(ToString::to_string).into(), it.entitlement)
+        "accounts": named(&sharing.accounts, |account| with_entitlement("users", names(&account.users), account.entitlement)),
+        "users": named(&sharing.users, |user| {
+            with_entitlement("account", user.account.as_ref().map(ToString::to_string).into(), user.entitlement)
         }),
     });
     prune(&mut tree);
@@ -102,12 +104,12 @@ fn partition(rules: &Partition) -> Value {
 
 fn node_list(nodes: &BTreeSet<NodeName>) -> String {
     let mut names = Vec::from_iter(nodes.iter().map(NodeName::as_str));
-    // So that n10 follows n9.
+    // Sort by length too, so that n10 follows n9.
     names.sort_by_key(|&name| (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len()));
     hostlist::compress(names)
 }
 
-fn entitled(key: &str, value: Value, entitlement: Entitlement) -> Value {
+fn with_entitlement(key: &str, value: Value, entitlement: Entitlement) -> Value {
     json!({ key: value, "shares": entitlement.shares, "priority": entitlement.priority, "caps": caps(entitlement.caps) })
 }
 
@@ -131,11 +133,12 @@ fn word<T: PartialEq>(choices: &[(&'static str, T)], chosen: T) -> &'static str 
     choices.iter().find(|(_, choice)| *choice == chosen).expect("every choice has its word").0
 }
 
-/// TOML's integers end earlier than the API's, at a number that no count reaches.
+/// TOML's integers stop at `i64::MAX`. No real count gets that far, so a larger limit means the same.
 fn count(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
+/// Removes the keys whose values are null or empty, at every level.
 fn prune(tree: &mut Value) {
     let Value::Object(table) = tree else { return };
     table.values_mut().for_each(prune);

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use berth_ledger::{Span, TimeLimit};
 use serde_json::Value;
 
-use super::Jobspec;
+use super::model::Jobspec;
+use crate::flux::constraint;
+use crate::flux::error::Result;
 use crate::flux::field::Field;
-use crate::flux::{Result, constraint};
 
 pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
     attributes.check_keys(&["system", "user"])?;

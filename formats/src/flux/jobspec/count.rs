@@ -3,7 +3,7 @@
 use berth_ledger::{Count, CountStep};
 use serde_json::Value;
 
-use crate::flux::Result;
+use crate::flux::error::Result;
 use crate::flux::field::Field;
 use crate::idset;
 use crate::text::number;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_ledger::{Branch, Label, NestedRequest, kinds, memory_mib};
 
 use super::count;
-use crate::flux::Result;
+use crate::flux::error::Result;
 use crate::flux::field::Field;
 use crate::text::quoted;
 

@@ -2,8 +2,9 @@
 
 use berth_ledger::{Branch, NestedRequest, Resources, TaskCount, TaskSpec};
 
-use super::{Jobspec, attributes};
-use crate::flux::Result;
+use super::attributes;
+use super::model::Jobspec;
+use crate::flux::error::Result;
 use crate::flux::field::Field;
 
 /// The resources must have been read.

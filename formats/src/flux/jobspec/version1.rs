@@ -2,7 +2,7 @@
 
 use berth_ledger::kinds::{CORE, GPU, NODE, SLOT};
 
-use crate::flux::Result;
+use crate::flux::error::Result;
 use crate::flux::field::Field;
 
 const ADVICE: &str = "for the general form, write version: 999";

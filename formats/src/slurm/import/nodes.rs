@@ -6,11 +6,14 @@ use std::rc::Rc;
 
 use berth_ledger::{GpuType, Label, NodeName, NodeSpec};
 
-use super::{Line, SkippedSettings, with_defaults};
+use super::error::{ImportError, LineError};
+use super::lines::{Line, lines_about};
+use super::skipped::SkippedSettings;
 use crate::hostlist::{self, Hostlist, MAX_NAMES};
-use crate::idset;
-use crate::text::quoted;
+use crate::idset::{self, IdsetError};
+use crate::text::InvalidValue;
 
+/// The keys of a `NodeName` line that the fleet file has a place for.
 const CARRIED: &str = "nodename cpus procs boards sockets socketsperboard corespersocket threadspercore realmemory \
     memspeclimit corespeccount cpuspeclist feature features gres";
 const ONLY_GPUS: &str = "Berth books no generic resource but gpu";
@@ -18,7 +21,7 @@ const ONLY_GPUS: &str = "Berth books no generic resource but gpu";
 pub(super) struct Node {
     pub name: NodeName,
     pub features: Rc<Vec<Label>>,
-    /// Its table, without the names.
+    /// The text of its `[[nodes]]` table, without the names.
     table: Rc<str>,
 }
 
@@ -29,35 +32,35 @@ struct Gpus {
     cores: Option<String>,
 }
 
-pub(super) fn read(slurm: &[Line], gres: &[Line], notes: &mut SkippedSettings) -> Result<Vec<Node>, String> {
+pub(super) fn read(slurm: &[Line], gres: &[Line], skipped: &mut SkippedSettings) -> Result<Vec<Node>, ImportError> {
     for line in slurm.iter().filter(|line| line.leading_value("NodeName").is_some()) {
-        notes.add_all_except(line, CARRIED);
+        skipped.add_all_except(line, CARRIED);
     }
-    let (common, own) = devices(gres, notes)?;
+    let GresConf { common, by_node } = read_gres_conf(gres, skipped)?;
     let (mut nodes, mut seen) = (Vec::new(), BTreeSet::new());
-    for line in with_defaults(slurm, "NodeName") {
+    for line in lines_about(slurm, "NodeName") {
         let names = line.read("NodeName", str::parse::<Hostlist>)?.unwrap_or_default();
         if nodes.len() + names.len() > MAX_NAMES {
-            return Err(format!("{}: there are more than {MAX_NAMES} nodes", line.location));
+            return Err(line.error(LineError::TooManyNodes));
         }
-        let features = Rc::new(features(&line, notes));
-        let (shape, declared) = (shape(&line, &features, notes)?, declared(&line, notes)?);
+        let features = Rc::new(features(&line, skipped));
+        let (keys, declared) = (table_keys(&line, &features, skipped)?, declared_gpus(&line, skipped)?);
         let mut tables = BTreeMap::<&[Gpus], Rc<str>>::new();
         for name in names.names() {
             if !seen.insert(name.clone()) {
-                return Err(format!("{}: node {name} is described twice", line.location));
+                return Err(line.error(LineError::DuplicateNode(name)));
             }
-            let found = own.get(&name).unwrap_or(&common).as_slice();
+            let found = by_node.get(&name).unwrap_or(&common).as_slice();
             if !tables.contains_key(found) {
-                let table = shape.clone() + &gpu_list(&line, &declared, found, notes);
+                let table = keys.clone() + &gpu_list(&line, &declared, found, skipped);
                 let alone = crate::fleet::parse(&format!("[[nodes]]\nnames = \"{name}\"\n{table}"));
-                alone.map_err(|cause| format!("{}: as a fleet file's table, {cause}", line.location))?;
+                alone.map_err(|cause| line.error(LineError::InvalidNodes(cause)))?;
                 tables.insert(found, table.into());
             }
             nodes.push(Node { name, features: features.clone(), table: tables[found].clone() });
         }
     }
-    if nodes.is_empty() { Err("it has no NodeName line".into()) } else { Ok(nodes) }
+    if nodes.is_empty() { Err(ImportError::NoNodes) } else { Ok(nodes) }
 }
 
 /// Neighbours that are alike share a table.
@@ -69,31 +72,34 @@ pub(super) fn tables(nodes: &[Node]) -> String {
     nodes.chunk_by(|one, other| one.table == other.table).map(table).collect()
 }
 
-fn features(line: &Line, notes: &mut SkippedSettings) -> Vec<Label> {
+fn features(line: &Line, skipped: &mut SkippedSettings) -> Vec<Label> {
     let names = line.get("Features").or(line.get("Feature")).unwrap_or_default().split(',');
     let mut features = Vec::new();
     for name in names.filter(|name| !name.is_empty()) {
         match name.parse() {
             Ok(feature) => features.push(feature),
-            Err(_) => notes.add(line, format!("Features={name}"), "a feature's name is one plain word"),
+            Err(_) => skipped.add(line, format!("Features={name}"), "a feature's name is one plain word"),
         }
     }
     features
 }
 
-fn shape(line: &Line, features: &[Label], notes: &mut SkippedSettings) -> Result<String, String> {
-    let size = |key| Ok::<_, String>(line.count(key)?.map(|count| u64::from(count).clamp(1, 1 << 16)));
+/// The keys of a `[[nodes]]` table, apart from its names and its GPUs.
+fn table_keys(line: &Line, features: &[Label], skipped: &mut SkippedSettings) -> Result<String, ImportError> {
+    let size = |key| Ok::<_, ImportError>(line.count(key)?.map(|count| u64::from(count).clamp(1, 1 << 16)));
     let (boards, cores, threads) =
         (size("Boards")?.unwrap_or(1), size("CoresPerSocket")?.unwrap_or(1), size("ThreadsPerCore")?.unwrap_or(1));
     let cpus = size("CPUs")?.or(size("Procs")?);
     let sockets = size("SocketsPerBoard")?.map(|each| each * boards).or(size("Sockets")?);
     let sockets = sockets.unwrap_or_else(|| (cpus.unwrap_or(1) / (cores * threads)).max(boards));
     // Slurm believes the count of CPUs where no cores are given.
-    let cores =
-        cpus.filter(|_| line.get("CoresPerSocket").is_none()).map_or(cores, |cpus| (cpus / (sockets * threads)).max(1));
+    let cores = match (cpus, line.get("CoresPerSocket")) {
+        (Some(cpus), None) => (cpus / (sockets * threads)).max(1),
+        _ => cores,
+    };
     let all_cores = (sockets * cores).min(NodeSpec::MAX_CORES.into());
     if let Some(cpus) = cpus.filter(|&cpus| cpus != sockets * cores * threads) {
-        notes.add(
+        skipped.add(
             line,
             format!("CPUs={cpus}"),
             "a CPU is a hardware thread, so sockets, cores and threads give the count",
@@ -101,13 +107,16 @@ fn shape(line: &Line, features: &[Label], notes: &mut SkippedSettings) -> Result
     }
     let memory = line.count("RealMemory")?.unwrap_or(1).saturating_sub(line.count("MemSpecLimit")?.unwrap_or(0));
     if line.get("RealMemory").is_none() {
-        notes.add(line, "RealMemory".into(), "it is not given, so the node has 1 MiB; set memory_mib");
+        skipped.add(line, "RealMemory".into(), "it is not given, so the node has 1 MiB; set memory_mib");
     }
-    // Slurm keeps the last core of the last socket, then that of the one before, and so on.
-    let kept = (0..u64::from(line.count("CoreSpecCount")?.unwrap_or(0)).min(all_cores))
-        .map(|at| ((sockets - 1 - at % sockets) * cores + cores - 1 - at / sockets) as u32);
+    // Slurm reserves the last core of the last socket, then that of the socket before it, and so on.
+    let nth_reserved = |n: u64| {
+        let (socket, core) = (sockets - 1 - n % sockets, cores - 1 - n / sockets);
+        (socket * cores + core) as u32
+    };
+    let counted = (0..u64::from(line.count("CoreSpecCount")?.unwrap_or(0)).min(all_cores)).map(nth_reserved);
     let listed = line.read("CpuSpecList", indices)?.unwrap_or_default();
-    let reserved = idset::format(kept.chain(listed.into_iter().map(|cpu| cpu / threads as u32)));
+    let reserved = idset::format(counted.chain(listed.into_iter().map(|cpu| cpu / threads as u32)));
 
     let mut table = format!(
         "sockets = {sockets}\ncores_per_socket = {cores}\nthreads_per_core = {threads}\nmemory_mib = {memory}\n"
@@ -125,52 +134,57 @@ fn shape(line: &Line, features: &[Label], notes: &mut SkippedSettings) -> Result
 }
 
 /// `0-3,8`, in any order.
-fn indices(text: &str) -> Result<Vec<u32>, String> {
+fn indices(text: &str) -> Result<Vec<u32>, IdsetError> {
     let mut all = BTreeSet::new();
     for run in text.trim_matches(['[', ']']).split(',') {
-        let run = idset::runs(run).map_err(|cause| cause.to_string())?;
+        let run = idset::runs(run)?;
         all.extend(run.into_iter().flat_map(|(first, last)| first..=last.min(first + NodeSpec::MAX_CORES)));
     }
     Ok(all.into_iter().collect())
 }
 
 /// `Gres=gpu:h100:4,...`
-fn declared(line: &Line, notes: &mut SkippedSettings) -> Result<Vec<Gpus>, String> {
+fn declared_gpus(line: &Line, skipped: &mut SkippedSettings) -> Result<Vec<Gpus>, ImportError> {
     let mut all = Vec::new();
     for item in line.get("Gres").unwrap_or_default().split(',').filter(|item| !item.is_empty()) {
-        let bad = || format!("{}: Gres: {} is not of the form gpu[:TYPE][:COUNT]", line.location, quoted(item));
-        let parts =
-            Vec::from_iter(item.split('(').next().unwrap_or(item).split(':').filter(|part| *part != "no_consume"));
+        let invalid = || line.value_error("Gres", InvalidValue::new(item, "of the form gpu[:TYPE][:COUNT]"));
+        let without_sockets = item.split('(').next().unwrap_or(item);
+        let parts = Vec::from_iter(without_sockets.split(':').filter(|part| *part != "no_consume"));
         let (kind, count) = match *parts {
             [name, ..] if !name.eq_ignore_ascii_case("gpu") => {
-                notes.add(line, format!("Gres={item}"), ONLY_GPUS);
+                skipped.add(line, format!("Gres={item}"), ONLY_GPUS);
                 continue;
             }
             [_] => (None, "1"),
             [_, count] if count.parse::<u32>().is_ok() => (None, count),
             [_, kind] => (Some(kind), "1"),
             [_, kind, count] => (Some(kind), count),
-            _ => return Err(bad()),
+            _ => return Err(invalid()),
         };
-        let (kind, count) =
-            (kind.map(str::parse::<GpuType>).transpose().map_err(|_| bad())?, count.parse::<u32>().map_err(|_| bad())?);
+        let kind = kind.map(str::parse::<GpuType>).transpose().map_err(|_| invalid())?;
+        let count = count.parse::<u32>().map_err(|_| invalid())?;
         all.extend((count > 0).then_some(Gpus { kind, count, cores: None }));
     }
     Ok(all)
 }
 
-type Devices = (Vec<Gpus>, BTreeMap<NodeName, Vec<Gpus>>);
+/// What `gres.conf` says.
+struct GresConf {
+    /// The GPUs of every node that `by_node` lacks.
+    common: Vec<Gpus>,
+    by_node: BTreeMap<NodeName, Vec<Gpus>>,
+}
 
-/// The GPUs of any node, and those of the nodes that `gres.conf` names.
-fn devices(gres: &[Line], notes: &mut SkippedSettings) -> Result<Devices, String> {
-    let (mut common, mut own, mut listed) = (Vec::new(), BTreeMap::<NodeName, Vec<Gpus>>::new(), 0);
+fn read_gres_conf(gres: &[Line], skipped: &mut SkippedSettings) -> Result<GresConf, ImportError> {
+    let (mut common, mut by_node, mut listed) = (Vec::new(), BTreeMap::<NodeName, Vec<Gpus>>::new(), 0);
     for line in gres {
         if let Some(name) = line.get("Name").filter(|name| !name.eq_ignore_ascii_case("gpu")) {
-            notes.add(line, format!("Name={name}"), ONLY_GPUS);
+            skipped.add(line, format!("Name={name}"), ONLY_GPUS);
             continue;
         }
         // Agents always detect their GPUs.
-        notes.add_all_except(line, "nodename name type file count cores cpus autodetect");
+        skipped.add_all_except(line, "nodename name type file count cores cpus autodetect");
+        // Only the number of files matters, so a path such as /dev/nvidia[0-3] is counted as a hostlist.
         let files =
             line.read("File", |files| files.replace('/', "x").parse::<Hostlist>().map(|list| list.len() as u32))?;
         let Some(count) = line.count("Count")?.or(files).filter(|_| line.get("Name").is_some()) else { continue };
@@ -182,20 +196,20 @@ fn devices(gres: &[Line], notes: &mut SkippedSettings) -> Result<Devices, String
         };
         listed += names.len();
         if listed > 16 * MAX_NAMES {
-            return Err(format!("{}: the file names too many nodes", line.location));
+            return Err(line.error(LineError::TooManyGresNodes));
         }
-        names.names().for_each(|name| own.entry(name).or_default().push(gpus.clone()));
+        names.names().for_each(|name| by_node.entry(name).or_default().push(gpus.clone()));
     }
-    Ok((common, own))
+    Ok(GresConf { common, by_node })
 }
 
 /// `slurm.conf` says how many there are. `gres.conf` adds their cores and types, if it has as many.
-fn gpu_list(line: &Line, declared: &[Gpus], found: &[Gpus], notes: &mut SkippedSettings) -> String {
+fn gpu_list(line: &Line, declared: &[Gpus], found: &[Gpus], skipped: &mut SkippedSettings) -> String {
     let total = |all: &[Gpus]| all.iter().map(|gpus| u64::from(gpus.count)).sum::<u64>();
     if declared.is_empty() {
         return String::new();
     } else if !found.is_empty() && total(found) != total(declared) {
-        notes.add(line, "its lines in gres.conf".into(), "they count other GPUs than its Gres does");
+        skipped.add(line, "its lines in gres.conf".into(), "they count other GPUs than its Gres does");
     }
     let only_kind = if let [only] = declared { only.kind.as_ref() } else { None };
     let entry = |gpus: &Gpus| {
