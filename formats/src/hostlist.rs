@@ -28,7 +28,8 @@ pub fn expand(text: &str) -> Result<Vec<NodeName>, HostlistError> {
     Ok(text.parse::<Hostlist>()?.names().collect())
 }
 
-/// A list that has been checked and counted, but not expanded. Its cost depends on its text, not on how many names it has.
+/// A list that has been checked and counted, but not expanded. Its cost depends on its text, not on how many names it
+/// has.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hostlist(Vec<Pattern>);
 

@@ -5,7 +5,8 @@ use toml::Value;
 
 use super::error::ValueError;
 
-/// A count from 1 to `max`. It is read as TOML's own integer, so that a negative one gets the same message as a huge one.
+/// A count from 1 to `max`. It is read as TOML's own integer, so that a negative one gets the same message as a huge
+/// one.
 pub(super) fn up_to<T: Copy + Into<u64> + TryFrom<i64>>(max: T) -> impl Fn(&i64) -> Result<T, ValueError> {
     move |&found| {
         let count = T::try_from(found).ok().filter(|&count| (1..=max.into()).contains(&count.into()));

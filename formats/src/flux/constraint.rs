@@ -14,17 +14,17 @@ pub(super) fn read(field: &Field) -> Result<Constraint> {
 }
 
 struct Reader {
-    /// Counted before they are spelled out.
+    /// The hosts so far. They are counted before any list is expanded.
     hosts: usize,
 }
 
 impl Reader {
     fn all(&mut self, field: &Field) -> Result<Constraint> {
-        let tests = field.entries()?.into_iter().map(|(operator, values)| self.test(operator, &values));
-        Ok(joined(tests.collect::<Result<_>>()?, Constraint::All))
+        let operations = field.entries()?.into_iter().map(|(operator, values)| self.operation(operator, &values));
+        Ok(joined(operations.collect::<Result<_>>()?, Constraint::All))
     }
 
-    fn test(&mut self, operator: &str, field: &Field) -> Result<Constraint> {
+    fn operation(&mut self, operator: &str, field: &Field) -> Result<Constraint> {
         let mut each = |read: fn(&mut Self, &Field) -> Result<Constraint>| -> Result<Vec<_>> {
             field.list()?.iter().map(|value| read(self, value)).collect()
         };

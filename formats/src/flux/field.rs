@@ -1,4 +1,4 @@
-//! A value in a document, which knows its place there.
+//! A value in a document, with its path there, so that an error can say where it is.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -16,17 +16,16 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn new(place: &str, value: &'a Value) -> Self {
-        Self { path: place.into(), value }
+    pub fn new(path: &str, value: &'a Value) -> Self {
+        Self { path: path.into(), value }
     }
 
     pub fn error(&self, cause: impl Display) -> FluxError {
         error_at(if self.path.is_empty() { "the top level" } else { &self.path }, cause)
     }
 
-    /// For a warning.
-    pub fn warning(&self, remark: impl Display) -> String {
-        self.error(remark).to_string()
+    pub fn warning(&self, text: impl Display) -> String {
+        self.error(text).to_string()
     }
 
     pub fn must_be(&self, expected: &str) -> FluxError {
@@ -54,7 +53,7 @@ impl<'a> Field<'a> {
         Ok(self.map()?.iter().map(|(key, value)| (key.as_str(), self.child(key, value))).collect())
     }
 
-    /// It must be a map with no other keys.
+    /// Fails unless this is a map with no other keys.
     pub fn check_keys(&self, keys: &[&str]) -> Result<()> {
         match self.map()?.keys().find(|key| !keys.contains(&key.as_str())) {
             Some(key) => Err(self.error(format_args!("unknown key {}; it may have {}", quoted(key), keys.join(", ")))),
@@ -77,7 +76,11 @@ impl<'a> Field<'a> {
 
     pub fn list(&self) -> Result<Vec<Self>> {
         let items = self.value.as_array().ok_or_else(|| self.must_be("a list"))?;
-        Ok(items.iter().enumerate().map(|(at, value)| Self { path: format!("{}[{at}]", self.path), value }).collect())
+        Ok(items
+            .iter()
+            .enumerate()
+            .map(|(index, value)| Self { path: format!("{}[{index}]", self.path), value })
+            .collect())
     }
 
     pub fn one_or_more(&self) -> Result<Vec<Self>> {

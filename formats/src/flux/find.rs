@@ -1,231 +1,129 @@
-//! Fluxion's `find`: the vertices that meet some criteria, and all above them.
+//! Fluxion's `find`: the vertices that meet some criteria, and all of their ancestors.
 
-use std::collections::BTreeSet;
-use std::iter::Peekable;
-use std::str::FromStr;
+use berth_ledger::{AllocationId, Calendar, DeviceHold, Fleet, GraphRole, GraphVertex, Node, Time};
 
-use berth_ledger::{AllocationId, Calendar, DeviceHold, Fleet, GraphRole, Node, NodeName, Resources, Time};
-
-use super::error::{FluxError, Result, error_at};
+use super::criteria::{Criterion, FindCriteria, Join, When};
+use super::error::Result;
 use super::full_graph::FullGraph;
-use super::selection::Selection;
-use crate::hostlist::Hostlist;
-use crate::text::{number, quoted};
-
-const MAX_DEPTH: usize = 24;
-const MAX_WORDS: usize = 256;
-const KNOWN: &str = "status=up|down, sched-now=allocated|free, sched-future=reserved|free, names=HOSTLIST, \
-                     property=NAME, jobid-alloc=ID, jobid-reserved=ID or jobid-tag=ID";
-
-/// Tests joined from left to right, with no precedence. With none, everything matches.
-#[derive(Clone, Debug, Default)]
-pub struct FindCriteria(Vec<(Join, Criterion)>);
-
-#[derive(Clone, Copy, Debug)]
-enum Join {
-    And,
-    Or,
-}
-
-#[derive(Clone, Debug)]
-enum Criterion {
-    Group(FindCriteria),
-    Down(bool),
-    Held { when: When, by: Option<AllocationId>, is_so: bool },
-    Names(BTreeSet<NodeName>),
-    Property(String),
-}
-
-#[derive(Clone, Copy, Debug)]
-enum When {
-    Now,
-    Later,
-    Either,
-}
-
-impl FromStr for FindCriteria {
-    type Err = FluxError;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let spaced = text.replace('(', " ( ").replace(')', " ) ");
-        if spaced.split_whitespace().nth(MAX_WORDS).is_some() {
-            return Err(error_at("the query", format_args!("it has more than {MAX_WORDS} words")));
-        }
-        let mut parser = Parser { words: (1..).zip(spaced.split_whitespace()).peekable(), names: 0 };
-        let criteria = if text.trim().is_empty() { Self::default() } else { parser.criteria(1)? };
-        parser.words.next().map_or(Ok(criteria), |word| Err(at(word, "it closes nothing")))
-    }
-}
-
-fn at((position, word): (usize, &str), cause: impl std::fmt::Display) -> FluxError {
-    error_at(format_args!("word {position}, {}", quoted(word)), cause)
-}
-
-struct Parser<I: Iterator> {
-    words: Peekable<I>,
-    /// Counted before they are spelled out.
-    names: usize,
-}
-
-impl<'a, I: Iterator<Item = (usize, &'a str)>> Parser<I> {
-    fn take(&mut self, wanted: &str) -> bool {
-        self.words.next_if(|(_, word)| word.eq_ignore_ascii_case(wanted)).is_some()
-    }
-
-    fn criteria(&mut self, depth: usize) -> Result<FindCriteria> {
-        let mut tests = vec![(Join::And, self.test(depth)?)];
-        while self.words.peek().is_some_and(|(_, word)| *word != ")") {
-            let join = if !self.take("and") && self.take("or") { Join::Or } else { Join::And };
-            tests.push((join, self.test(depth)?));
-        }
-        Ok(FindCriteria(tests))
-    }
-
-    fn test(&mut self, depth: usize) -> Result<Criterion> {
-        let word = self.words.next().ok_or_else(|| error_at("the end of the query", "a test is missing"))?;
-        let (key, value) = word.1.split_once('=').unwrap_or((word.1, ""));
-        let held = |when, is_so| Ok(Criterion::Held { when, by: None, is_so });
-        let by = |when| match number(value) {
-            Some(id) => Ok(Criterion::Held { when, by: Some(AllocationId(id)), is_so: true }),
-            None => Err(at(word, "an id is a decimal number")),
-        };
-        match (key.to_ascii_lowercase().as_str(), value.to_ascii_lowercase().as_str()) {
-            ("(", _) if depth > MAX_DEPTH => Err(at(word, format_args!("a query may be nested {MAX_DEPTH} deep"))),
-            ("(", _) => {
-                let inside = self.criteria(depth + 1)?;
-                if self.take(")") { Ok(Criterion::Group(inside)) } else { Err(at(word, "it is not closed")) }
-            }
-            ("status", status @ ("up" | "down")) => Ok(Criterion::Down(status == "down")),
-            ("sched-now", state @ ("allocated" | "free")) => held(When::Now, state != "free"),
-            ("sched-future", state @ ("reserved" | "free")) => held(When::Later, state != "free"),
-            ("jobid-alloc", _) => by(When::Now),
-            ("jobid-reserved", _) => by(When::Later),
-            ("jobid-tag" | "jobid-span", _) => by(When::Either),
-            ("property", name) if !name.is_empty() => Ok(Criterion::Property(value.into())),
-            ("names", list) if !list.is_empty() => {
-                let list: Hostlist = value.parse().map_err(|cause| at(word, cause))?;
-                self.names += list.len();
-                match self.names > Resources::MAX_NODES as usize {
-                    true => Err(at(word, format_args!("a query may have up to {} names", Resources::MAX_NODES))),
-                    false => Ok(Criterion::Names(list.names().collect())),
-                }
-            }
-            _ => Err(at(word, format_args!("a test is one of {KNOWN}"))),
-        }
-    }
-}
+use super::selection::{Pick, Selection};
 
 impl<'a> Selection<'a> {
-    /// As Fluxion lists them: each at its full size, and marked exclusive whoever holds it.
+    /// Lists vertices as Fluxion does: each at its full size, and marked exclusive whoever holds it.
     pub fn find(fleet: &'a Fleet, calendar: &Calendar, now: Time, criteria: &FindCriteria) -> Result<Self> {
-        let atlas = FullGraph::build(fleet, &Vec::from_iter(fleet.nodes().map(|node| &node.spec)))?;
-        let found = atlas.graph.vertices().iter().enumerate().filter(|&(at, _)| {
-            let subject = Candidate { full: &atlas, calendar, now, at, node: atlas.node_of(at) };
-            !subject.is_reserved_core() && subject.meets(criteria)
+        let full = FullGraph::build(fleet, &Vec::from_iter(fleet.nodes().map(|node| &node.spec)))?;
+        let candidates = full.graph.vertices().iter().enumerate().map(|(position, entry)| Candidate {
+            full: &full,
+            calendar,
+            now,
+            position,
+            entry,
+            node: full.node_of(position),
         });
-        let picked = found.map(|(at, placed)| (at, (placed.vertex.size, true))).collect();
-        Ok(Self::new(atlas, picked, true))
+        let found = candidates.filter(|candidate| !candidate.is_reserved_core() && candidate.meets_all(criteria));
+        let picks =
+            found.map(|found| (found.position, Pick { count: found.entry.vertex.size, exclusive: true })).collect();
+        Ok(Self::with_ancestors(full, picks, Pick { count: 1, exclusive: true }))
     }
 }
 
-/// One vertex under test.
+/// One vertex that is being tested.
 struct Candidate<'a> {
     full: &'a FullGraph<'a>,
     calendar: &'a Calendar,
     now: Time,
-    at: usize,
+    position: usize,
+    entry: &'a GraphVertex,
+    /// The node that it is, or is part of.
     node: Option<&'a Node>,
 }
 
 impl Candidate<'_> {
-    fn role(&self) -> &GraphRole {
-        &self.full.graph.vertices()[self.at].role
-    }
-
-    /// Those that a graph marks down are reserved too, but are listed as down.
+    /// Such a core is never listed. A core that the graph marks down is reserved too, but is listed as down.
     fn is_reserved_core(&self) -> bool {
         let is_reserved = |index| self.node.is_some_and(|node| node.spec.reserved_cores.contains(index));
-        matches!(*self.role(), GraphRole::Core(index) if is_reserved(index))
-            && !self.full.graph.vertices()[self.at].out_of_service
+        matches!(self.entry.role, GraphRole::Core(index) if is_reserved(index)) && !self.entry.out_of_service
     }
 
-    fn meets(&self, criteria: &FindCriteria) -> bool {
-        criteria.0.iter().fold(true, |so_far, (join, test)| match join {
-            Join::And => so_far && self.passes(test),
-            Join::Or => so_far || self.passes(test),
+    fn meets_all(&self, criteria: &FindCriteria) -> bool {
+        criteria.0.iter().fold(true, |so_far, (join, criterion)| match join {
+            Join::And => so_far && self.meets(criterion),
+            Join::Or => so_far || self.meets(criterion),
         })
     }
 
-    /// What holds of a node holds of all that is inside it.
-    fn passes(&self, test: &Criterion) -> bool {
-        match test {
-            Criterion::Group(criteria) => self.meets(criteria),
-            Criterion::Down(is_so) => self.is_down() == *is_so,
+    /// What is true of a node is true of everything inside it.
+    fn meets(&self, criterion: &Criterion) -> bool {
+        match criterion {
+            Criterion::Group(criteria) => self.meets_all(criteria),
+            Criterion::Down(expected) => self.is_down() == *expected,
             Criterion::Names(names) => {
-                let mut route = [self.at].into_iter().chain(self.full.graph.ancestors(self.at));
-                route.any(|at| names.contains(self.full.graph.vertices()[at].vertex.name.as_str()))
+                self.self_and_ancestors().any(|entry| names.contains(entry.vertex.name.as_str()))
             }
             Criterion::Property(name) => self.node.is_some_and(|Node { spec, .. }| {
                 spec.partitions.contains(name.as_str()) || spec.features.contains(name.as_str())
             }),
-            &Criterion::Held { when, by, is_so } => {
-                let counts = |hold: &DeviceHold| {
-                    let (now, later) = (hold.window.contains(self.now), hold.window.start > self.now);
-                    by.is_none_or(|id| id == hold.holder)
-                        && match when {
-                            When::Now => now,
-                            When::Later => later,
-                            When::Either => now || later,
-                        }
-                };
-                self.is_held(&counts) == is_so
-            }
+            &Criterion::Held { when, by, expected } => self.is_held(when, by) == expected,
         }
+    }
+
+    fn self_and_ancestors(&self) -> impl Iterator<Item = &GraphVertex> {
+        let graph = &self.full.graph;
+        [self.entry].into_iter().chain(graph.ancestors(self.position).map(|position| &graph.vertices()[position]))
     }
 
     fn is_down(&self) -> bool {
-        let own = self.full.graph.vertices()[self.at].out_of_service;
-        let Some(node) = self.node else { return own };
-        // A node that the graph marks down starts out drained, and an operator may have resumed it since.
-        !node.condition.takes_work()
-            || match *self.role() {
-                GraphRole::Gpu(slot) => node
-                    .spec
-                    .gpus
-                    .get(slot as usize)
-                    .is_none_or(|gpu| self.full.fleet.gpu_fault(node, &gpu.uuid).is_some()),
-                GraphRole::Core(index) => node.spec.reserved_cores.contains(index),
-                GraphRole::Node(_) => false,
-                _ => own,
-            }
-    }
-
-    fn is_held(&self, counts: &dyn Fn(&DeviceHold) -> bool) -> bool {
-        let graph = &self.full.graph;
-        let mut route = [self.at].into_iter().chain(graph.ancestors(self.at));
-        let claims_on = |at: usize| self.calendar.claims_on(graph.vertices()[at].vertex.path.as_str());
-        if route.any(|at| claims_on(at).iter().any(|claimed| counts(&claimed.hold))) {
+        let Some(node) = self.node else { return self.entry.out_of_service };
+        if !node.condition.takes_work() {
             return true;
         }
-        let Some((node, timeline)) = self.node.and_then(|node| Some((node, self.calendar.timeline(&node.spec.name)?)))
-        else {
-            return false;
-        };
-        timeline.holds().iter().filter(|hold| counts(hold)).any(|hold @ DeviceHold { devices, .. }| {
-            match *self.role() {
-                GraphRole::Core(index) => devices.cores.contains(index),
-                GraphRole::Gpu(slot) => devices.gpus.contains(slot),
-                GraphRole::Pool => !self.full.is_declared(&graph.vertices()[self.at]) && devices.memory_mib > 0,
-                GraphRole::Node(_) | GraphRole::Group => hold.holds_whole_node(&node.spec),
-                GraphRole::Part => {
-                    let held = |role: &GraphRole| match *role {
-                        GraphRole::Core(index) => Some(devices.cores.contains(index)),
-                        GraphRole::Gpu(slot) => Some(devices.gpus.contains(slot)),
-                        _ => None,
-                    };
-                    graph.subtree(self.at).iter().filter_map(|placed| held(&placed.role)).min() == Some(true)
-                }
+        match self.entry.role {
+            GraphRole::Gpu(slot) => {
+                let gpu = node.spec.gpus.get(slot as usize);
+                gpu.is_none_or(|gpu| self.full.fleet.gpu_fault(node, &gpu.uuid).is_some())
             }
-        })
+            GraphRole::Core(index) => node.spec.reserved_cores.contains(index),
+            // A node that the graph marks down starts out drained, and an operator may have resumed it since.
+            GraphRole::Node(_) => false,
+            _ => self.entry.out_of_service,
+        }
+    }
+
+    fn is_held(&self, when: When, by: Option<AllocationId>) -> bool {
+        let is_relevant = |hold: &&DeviceHold| {
+            let (is_now, is_later) = (hold.window.contains(self.now), hold.window.start > self.now);
+            let is_then = match when {
+                When::Now => is_now,
+                When::Later => is_later,
+                When::Either => is_now || is_later,
+            };
+            is_then && by.is_none_or(|id| id == hold.holder)
+        };
+        let mut claims =
+            self.self_and_ancestors().flat_map(|entry| self.calendar.claims_on(entry.vertex.path.as_str()));
+        if claims.any(|claim| is_relevant(&&claim.hold)) {
+            return true;
+        }
+        let Some(node) = self.node else { return false };
+        let Some(timeline) = self.calendar.timeline(&node.spec.name) else { return false };
+        timeline.holds().iter().filter(is_relevant).any(|hold| self.is_covered_by(hold, node))
+    }
+
+    fn is_covered_by(&self, hold: &DeviceHold, node: &Node) -> bool {
+        let holds_device = |entry: &GraphVertex| match entry.role {
+            GraphRole::Core(index) => Some(hold.devices.cores.contains(index)),
+            GraphRole::Gpu(slot) => Some(hold.devices.gpus.contains(slot)),
+            _ => None,
+        };
+        match self.entry.role {
+            GraphRole::Core(_) | GraphRole::Gpu(_) => holds_device(self.entry) == Some(true),
+            // A pool that the fleet does not declare is the node's own memory.
+            GraphRole::Pool => !self.full.is_declared(self.entry) && hold.devices.memory_mib > 0,
+            GraphRole::Node(_) | GraphRole::Group => hold.holds_whole_node(&node.spec),
+            // A part, such as a socket, is held if it has devices and all of them are held.
+            GraphRole::Part => {
+                let mut devices = self.full.graph.subtree(self.position).iter().filter_map(holds_device).peekable();
+                devices.peek().is_some() && devices.all(|is_held| is_held)
+            }
+        }
     }
 }

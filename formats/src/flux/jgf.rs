@@ -112,7 +112,7 @@ pub(super) fn read(jgf: &Jgf, location: &str, warnings: &mut Vec<String>) -> Res
     Ok((ordered.into_iter().map(|(_, vertex)| vertex).collect(), properties))
 }
 
-/// `error` makes an error of the key index fault and the cause.
+/// `error` makes an error of the key at fault and the cause.
 fn vertex(entry: &Entry, index: usize, error: &dyn Fn(&str, &dyn Display) -> FluxError) -> Result<Vertex> {
     let metadata = &entry.metadata;
     let kind: Label = metadata.kind.parse().map_err(|cause| error("metadata.type", &cause))?;

@@ -2,6 +2,7 @@
 //! Fluxion's `find` give.
 
 mod constraint;
+mod criteria;
 mod error;
 mod field;
 mod find;
@@ -14,8 +15,8 @@ mod r;
 mod resource_list;
 mod selection;
 
+pub use criteria::FindCriteria;
 pub use error::FluxError;
-pub use find::FindCriteria;
 pub(crate) use fleet::read_fleet;
 pub use resource_list::{ResourceList, ResourceListRow, ResourceState};
 pub use selection::{SelectedVertex, Selection};

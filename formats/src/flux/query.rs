@@ -12,14 +12,14 @@ use super::field::Field;
 
 const MAX_BYTES: usize = 64 << 10;
 
-/// A query in the JSON form of RFC 31. `term` makes that of one operator, if it is given, and its value.
+/// Translates a query to the JSON form of RFC 31. `term` translates one term, from its optional operator and its value.
 pub fn parse(text: &str, term: &dyn Fn(Option<&str>, &str) -> Value) -> Result<Value> {
     if text.len() > MAX_BYTES {
         return Err(error_at("the query", format_args!("it is longer than {MAX_BYTES} bytes")));
     }
-    let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), end: text.chars().count() + 1, term };
-    let query = parser.any(1)?;
-    parser.tokens.next().map_or(Ok(query), |(column, _)| Err(at(column, "this ')' closes nothing")))
+    let mut parser = Parser { tokens: tokenize(text)?.into_iter().peekable(), end: text.chars().count() + 1, term };
+    let query = parser.or_expression(1)?;
+    parser.tokens.next().map_or(Ok(query), |(column, _)| Err(error_at_column(column, "this ')' closes nothing")))
 }
 
 /// The query of `--requires`, in which a bare term lists properties.
@@ -33,7 +33,7 @@ pub fn parse_requires(text: &str) -> Result<Constraint> {
     constraint::read(&Field::new("", &parse(text, &term)?))
 }
 
-fn at(column: usize, cause: &str) -> FluxError {
+fn error_at_column(column: usize, cause: &str) -> FluxError {
     error_at(format_args!("column {column}"), cause)
 }
 
@@ -47,8 +47,8 @@ enum Token {
     Term { negated: bool, operator: Option<String>, value: String },
 }
 
-/// Each with its column.
-fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
+/// Each token comes with its column.
+fn tokenize(text: &str) -> Result<Vec<(usize, Token)>> {
     let (mut tokens, mut rest) = (Vec::new(), (1..).zip(text.chars()).peekable());
     while let Some(&(column, first)) = rest.peek() {
         if !ends_term(first) {
@@ -82,9 +82,9 @@ fn word(column: usize, rest: &mut Peekable<impl Iterator<Item = (usize, char)>>)
     }
     let is_bare = !negated && !was_quoted && operator.is_none();
     match value.to_ascii_lowercase().as_str() {
-        _ if quote.is_some() => Err(at(column, "a quote is not closed")),
-        _ if operator.as_deref() == Some("") => Err(at(column, "a ':' needs an operator before it")),
-        "" if !was_quoted => Err(at(column, "a term needs a value; to negate a group, write not (...)")),
+        _ if quote.is_some() => Err(error_at_column(column, "a quote is not closed")),
+        _ if operator.as_deref() == Some("") => Err(error_at_column(column, "a ':' needs an operator before it")),
+        "" if !was_quoted => Err(error_at_column(column, "a term needs a value; to negate a group, write not (...)")),
         "and" if is_bare => Ok(Token::And),
         "or" if is_bare => Ok(Token::Or),
         "not" if is_bare => Ok(Token::Not),
@@ -100,43 +100,47 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn take(&mut self, wanted: Token) -> bool {
+    fn consume(&mut self, wanted: Token) -> bool {
         self.tokens.next_if(|(_, token)| *token == wanted).is_some()
     }
 
-    fn any(&mut self, depth: usize) -> Result<Value> {
-        let mut operands = vec![self.all(depth)?];
-        while self.take(Token::Or) {
-            operands.push(self.all(depth)?);
+    fn or_expression(&mut self, depth: usize) -> Result<Value> {
+        let mut operands = vec![self.and_expression(depth)?];
+        while self.consume(Token::Or) {
+            operands.push(self.and_expression(depth)?);
         }
         Ok(joined("or", operands))
     }
 
-    fn all(&mut self, depth: usize) -> Result<Value> {
-        let mut operands = vec![self.one(depth)?];
+    fn and_expression(&mut self, depth: usize) -> Result<Value> {
+        let mut operands = vec![self.operand(depth)?];
         while self.tokens.peek().is_some_and(|(_, token)| !matches!(token, Token::Or | Token::Close)) {
-            self.take(Token::And);
-            operands.push(self.one(depth)?);
+            self.consume(Token::And);
+            operands.push(self.operand(depth)?);
         }
         Ok(joined("and", operands))
     }
 
-    fn one(&mut self, depth: usize) -> Result<Value> {
-        let (column, token) = self.tokens.next().ok_or_else(|| at(self.end, "a term is missing"))?;
+    fn operand(&mut self, depth: usize) -> Result<Value> {
+        let (column, token) = self.tokens.next().ok_or_else(|| error_at_column(self.end, "a term is missing"))?;
         match token {
             _ if depth > Constraint::MAX_DEPTH => {
-                Err(at(column, &format!("a query may be nested up to {} deep", Constraint::MAX_DEPTH)))
+                Err(error_at_column(column, &format!("a query may be nested up to {} deep", Constraint::MAX_DEPTH)))
             }
-            Token::Not => Ok(json!({"not": [self.one(depth + 1)?]})),
+            Token::Not => Ok(json!({"not": [self.operand(depth + 1)?]})),
             Token::Open => {
-                let inside = self.any(depth + 1)?;
-                if self.take(Token::Close) { Ok(inside) } else { Err(at(column, "this '(' is not closed")) }
+                let inside = self.or_expression(depth + 1)?;
+                if self.consume(Token::Close) {
+                    Ok(inside)
+                } else {
+                    Err(error_at_column(column, "this '(' is not closed"))
+                }
             }
             Token::Term { negated, operator, value } => {
                 let term = (self.term)(operator.as_deref(), &value);
                 Ok(if negated { json!({"not": [term]}) } else { term })
             }
-            Token::Close | Token::And | Token::Or => Err(at(column, "a term is missing")),
+            Token::Close | Token::And | Token::Or => Err(error_at_column(column, "a term is missing")),
         }
     }
 }

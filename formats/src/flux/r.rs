@@ -12,7 +12,7 @@ use crate::idset;
 use crate::text::quoted;
 
 const MAX_RANKS: u64 = Resources::MAX_NODES as u64;
-/// GPUs, and properties of ranks, that one document may spell out.
+/// The most GPUs, and the most properties of ranks, that one document may expand to.
 const MAX_ITEMS: u64 = Resources::MAX_GPUS as u64;
 
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ pub(super) struct Execution {
 #[serde(expecting = "a map with rank and children")]
 struct Entry {
     rank: String,
-    /// Where there is no nodelist.
+    /// The node's name, in a document that has no nodelist.
     node: Option<String>,
     children: Children,
 }
@@ -74,37 +74,37 @@ pub(super) fn read(version: Option<u64>, execution: &Execution, warnings: &mut V
     Ok(hosts)
 }
 
-fn size(runs: &[(u32, u32)]) -> u64 {
+fn id_count(runs: &[(u32, u32)]) -> u64 {
     runs.iter().map(|(first, last)| u64::from(last - first) + 1).sum()
 }
 
 fn read_entries(entries: &[Entry]) -> Result<Hosts> {
     let (mut hosts, mut all_gpus) = (Hosts::new(), 0);
-    for (at, entry) in entries.iter().enumerate() {
-        let place = |key: &str| format!("execution.R_lite[{at}].{key}");
-        let runs = |key, text| idset::runs(text).map_err(|cause| error_at(place(key), cause));
+    for (index, entry) in entries.iter().enumerate() {
+        let location = |key: &str| format!("execution.R_lite[{index}].{key}");
+        let runs = |key, text| idset::runs(text).map_err(|cause| error_at(location(key), cause));
         let ids = |key, text, limit: u32| match runs(key, text)? {
             runs if runs.last().is_some_and(|run| run.1 >= limit) => {
-                Err(error_at(place(key), format_args!("ids go up to {}", limit - 1)))
+                Err(error_at(location(key), format_args!("ids go up to {}", limit - 1)))
             }
             runs => Ok(BitSet::from_iter(runs.into_iter().flat_map(|(first, last)| first..=last))),
         };
         let ranks = runs("rank", &entry.rank)?;
         let cores = ids("children.core", &entry.children.core, NodeSpec::MAX_CORES)?;
         let gpus = ids("children.gpu", &entry.children.gpu, NodeSpec::MAX_GPUS)?;
-        all_gpus += size(&ranks) * u64::from(gpus.len());
-        if hosts.len() as u64 + size(&ranks) > MAX_RANKS || all_gpus > MAX_ITEMS {
+        all_gpus += id_count(&ranks) * u64::from(gpus.len());
+        if hosts.len() as u64 + id_count(&ranks) > MAX_RANKS || all_gpus > MAX_ITEMS {
             return Err(error_at(
-                place("rank"),
+                location("rank"),
                 format_args!("R may have up to {MAX_RANKS} ranks and {MAX_ITEMS} GPUs"),
             ));
         }
         for rank in ranks.into_iter().flat_map(|(first, last)| first..=last) {
             let name = entry.node.clone().unwrap_or_else(|| format!("node{rank}"));
-            let name = name.parse().map_err(|cause| error_at(place("node"), cause))?;
+            let name = name.parse().map_err(|cause| error_at(location("node"), cause))?;
             let host = Host { name, cores: cores.clone(), gpus: gpus.clone(), properties: BTreeSet::new() };
             if hosts.insert(rank, host).is_some() {
-                return Err(error_at(place("rank"), format_args!("rank {rank} is listed twice")));
+                return Err(error_at(location("rank"), format_args!("rank {rank} is listed twice")));
             }
         }
     }
@@ -112,8 +112,8 @@ fn read_entries(entries: &[Entry]) -> Result<Hosts> {
 }
 
 fn name_hosts(nodelist: &[String], hosts: &mut Hosts) -> Result<()> {
-    let parse = |(at, text): (usize, &String)| {
-        text.parse::<Hostlist>().map_err(|cause| error_at(format_args!("execution.nodelist[{at}]"), cause))
+    let parse = |(index, text): (usize, &String)| {
+        text.parse::<Hostlist>().map_err(|cause| error_at(format_args!("execution.nodelist[{index}]"), cause))
     };
     let lists = nodelist.iter().enumerate().map(parse).collect::<Result<Vec<_>>>()?;
     let (names, ranks) = (lists.iter().map(Hostlist::len).sum::<usize>(), hosts.len());
@@ -127,25 +127,25 @@ fn name_hosts(nodelist: &[String], hosts: &mut Hosts) -> Result<()> {
 fn add_properties(properties: &BTreeMap<String, String>, hosts: &mut Hosts, warnings: &mut Vec<String>) -> Result<()> {
     let mut given = 0;
     for (name, ranks) in properties {
-        let place = format!("execution.properties.{}", quoted(name));
-        let ranks = idset::runs(ranks).map_err(|cause| error_at(&place, cause))?;
-        given += size(&ranks);
+        let location = format!("execution.properties.{}", quoted(name));
+        let ranks = idset::runs(ranks).map_err(|cause| error_at(&location, cause))?;
+        given += id_count(&ranks);
         if name.contains(['!', '&', '\'', '"', '^', '`', '|', '(', ')']) {
-            return Err(error_at(place, "a property's name may not have any of ! & ' \" ^ ` | ( )"));
+            return Err(error_at(location, "a property's name may not have any of ! & ' \" ^ ` | ( )"));
         } else if given > MAX_ITEMS {
-            return Err(error_at(place, format_args!("ranks may have up to {MAX_ITEMS} properties in all")));
+            return Err(error_at(location, format_args!("ranks may have up to {MAX_ITEMS} properties in all")));
         }
         let label = property(name, warnings);
         for rank in ranks.into_iter().flat_map(|(first, last)| first..=last) {
             let host =
-                hosts.get_mut(&rank).ok_or_else(|| error_at(&place, format_args!("R_lite has no rank {rank}")))?;
+                hosts.get_mut(&rank).ok_or_else(|| error_at(&location, format_args!("R_lite has no rank {rank}")))?;
             host.properties.extend(label.clone());
         }
     }
     Ok(())
 }
 
-/// A leading `+` only keeps a property out of a job's R.
+/// A leading `+` is dropped. To Flux it means only that the property is left out of a job's R.
 pub(super) fn property(name: &str, warnings: &mut Vec<String>) -> Option<Label> {
     let label = name.strip_prefix('+').unwrap_or(name).parse();
     label.map_err(|cause| warnings.push(format!("a property is left out: {cause}"))).ok()
@@ -166,7 +166,8 @@ pub(super) fn write(hosts: &Hosts, window: Option<Window>) -> Value {
         }
         json!({"rank": idset::format(ranks), "children": children})
     };
-    let [start, end] = window.map_or([0.0; 2], |window| [window.start, window.end].map(|at| at.millis() as f64 / 1e3));
+    let [start, end] =
+        window.map_or([0.0; 2], |window| [window.start, window.end].map(|time| time.millis() as f64 / 1e3));
     let mut execution = json!({
         "R_lite": Value::from_iter(shapes.into_iter().map(entry)),
         "nodelist": [hostlist::compress(hosts.values().map(|host| host.name.as_str()))],

@@ -25,7 +25,7 @@ pub struct ResourceList {
     down: Hosts,
 }
 
-/// The nodes of one set of properties that have anything in one state.
+/// The nodes that share a set of properties and have some device in the state asked for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResourceListRow {
     pub properties: BTreeSet<Label>,
@@ -50,7 +50,7 @@ struct Document {
 }
 
 impl ResourceList {
-    /// From the `{all, allocated, down}` that a Flux scheduler reports.
+    /// Reads the `{all, allocated, down}` that a Flux scheduler reports.
     pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Self> {
         let Status { all, allocated, down } = parse_json(text)?;
         let mut read = |key: &str, document: Option<Document>| match document {
@@ -63,7 +63,7 @@ impl ResourceList {
     }
 
     pub fn from_fleet(fleet: &Fleet, calendar: &Calendar, now: Time) -> Self {
-        let (mut census, ranks) = (Self::default(), fleet.ranks());
+        let (mut list, ranks) = (Self::default(), fleet.ranks());
         for node in fleet.nodes() {
             let Node { spec, condition } = &**node;
             let (name, properties) = (spec.name.clone(), &spec.partitions | &spec.features);
@@ -74,24 +74,23 @@ impl ResourceList {
             let cores =
                 held.clone().flat_map(|held| held.cores.iter()).filter(|&core| all.cores.contains(core)).collect();
             let allocated = Host { cores, gpus: held.flat_map(|held| held.gpus.iter()).collect(), ..all.clone() };
-            let faulty =
-                all.gpus.iter().filter(|&slot| fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_some());
+            let is_faulty = |&slot: &u32| fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_some();
+            let faulty = all.gpus.iter().filter(is_faulty).collect();
             let down = match condition.takes_work() {
-                true => Host { cores: BitSet::default(), gpus: faulty.collect(), ..all.clone() },
+                true => Host { cores: BitSet::default(), gpus: faulty, ..all.clone() },
                 false => all.clone(),
             };
-            for (set, host) in
-                [(&mut census.allocated, allocated), (&mut census.down, down), (&mut census.all, all.clone())]
-            {
-                set.insert(ranks[&spec.name], host);
-            }
+            let rank = ranks[&spec.name];
+            list.allocated.insert(rank, allocated);
+            list.down.insert(rank, down);
+            list.all.insert(rank, all);
         }
-        census
+        list
     }
 
-    /// In the order of their first ranks. A state with nothing in it has one row, of zeros.
+    /// The rows are in the order of their first ranks. A state with nothing in it has one row, of zeros.
     pub fn rows(&self, state: ResourceState) -> Vec<ResourceListRow> {
-        let (hosts, without): (_, &[&Hosts]) = match state {
+        let (hosts, subtracted): (_, &[&Hosts]) = match state {
             ResourceState::Free => (&self.all, &[&self.down, &self.allocated]),
             ResourceState::Up => (&self.all, &[&self.down]),
             ResourceState::All => (&self.all, &[]),
@@ -101,7 +100,7 @@ impl ResourceList {
         let (mut rows, mut row_of) = (Vec::new(), BTreeMap::new());
         for (rank, host) in hosts {
             let (mut cores, mut gpus) = (host.cores.clone(), host.gpus.clone());
-            for other in without.iter().filter_map(|hosts| hosts.get(rank)) {
+            for other in subtracted.iter().filter_map(|hosts| hosts.get(rank)) {
                 cores.subtract(&other.cores);
                 gpus.subtract(&other.gpus);
             }
@@ -109,13 +108,13 @@ impl ResourceList {
                 continue;
             }
             let Host { name, properties, .. } = self.all.get(rank).unwrap_or(host);
-            let at = *row_of.entry(properties).or_insert_with(|| {
+            let index = *row_of.entry(properties).or_insert_with(|| {
                 rows.push(ResourceListRow { properties: properties.clone(), ..ResourceListRow::default() });
                 rows.len() - 1
             });
-            rows[at].nodes.push(name.clone());
-            rows[at].cores += u64::from(cores.len());
-            rows[at].gpus += u64::from(gpus.len());
+            rows[index].nodes.push(name.clone());
+            rows[index].cores += u64::from(cores.len());
+            rows[index].gpus += u64::from(gpus.len());
         }
         if rows.is_empty() { vec![ResourceListRow::default()] } else { rows }
     }

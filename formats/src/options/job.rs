@@ -64,7 +64,8 @@ impl JobBuilder {
         self.resolved.warnings.push(warning.into());
     }
 
-    /// Stores one count of GPUs in `field`. All of a request's counts share one type, and a count of 0 asks for nothing.
+    /// Stores one count of GPUs in `field`. All of a request's counts share one type, and a count of 0 asks for
+    /// nothing.
     pub fn set_gpus(&mut self, asked: GpuCount, field: fn(&mut Gpus) -> &mut Option<u32>) -> Result<(), ValueError> {
         if asked.count == 0 {
             return Ok(());

@@ -2,8 +2,8 @@
 //!
 //! A flag that describes a job is one row in `table/`. The row has all that there is to say about it: its names and
 //! help, how its value is parsed and where that goes, its Slurm variables, and how it is shown again. To add such a
-//! flag, copy a neighbouring row. Slurm's other flags, which a command acts on itself, ignores or refuses, are listed in
-//! `other_flags.rs`.
+//! flag, copy a neighbouring row. Slurm's other flags, which a command acts on itself, ignores or refuses, are listed
+//! in `other_flags.rs`.
 //!
 //! The text that a user gave is collected in [`JobFlags`], which merges the sources and then has each row apply its
 //! value to a [`ResolvedJob`]. [`request_json`], [`request_facts`] and [`job_variables`] go the other way.

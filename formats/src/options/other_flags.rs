@@ -1,4 +1,5 @@
-//! The flags of Slurm's commands that do not describe a job, or that Berth does not support, and what it does with each.
+//! The flags of Slurm's commands that do not describe a job, or that Berth does not support, and what it does with
+//! each.
 
 use Treatment::{Honoured, Ignored, Refused};
 
@@ -147,7 +148,8 @@ const TABLE: &[(CommandSet, Treatment, &str)] = &[
     (ANY_JOB, Ignored("this release has no setting for how tasks are bound inside what the job holds"),
         "cpu-bind|cpu_bind= mem-bind|mem_bind="),
     (ANY_JOB, Ignored("this release leaves clock speeds as they are"), "cpu-freq= gpu-freq="),
-    (ANY_JOB, Ignored("this release takes no preferences among nodes that fit"), "prefer= switches= spread-job use-min-nodes contiguous"),
+    (ANY_JOB, Ignored("this release takes no preferences among nodes that fit"),
+        "prefer= switches= spread-job use-min-nodes contiguous"),
     (ANY_JOB, Ignored("this release does not profile jobs"), "profile= acctg-freq="),
     (ANY_JOB, NO_LAUNCH_SETTING, "wait-all-nodes= stepmgr"),
     (SBATCH | BERTH, NO_LAUNCH_SETTING, "ignore-pbs"),
@@ -170,7 +172,8 @@ const TABLE: &[(CommandSet, Treatment, &str)] = &[
         "segment= consolidate-segments spread-segments"),
     (ANY_JOB, Refused("give -c, --sockets-per-node, --cores-per-socket, --threads-per-core or --core-spec instead"),
         "B,extra-node-info= mincpus= thread-spec="),
-    (BERTH, Refused("--gpus-per-task and --ntasks-per-gpu tie GPUs to tasks; otherwise each task sees all of its node's"),
+    (BERTH,
+        Refused("--gpus-per-task and --ntasks-per-gpu tie GPUs to tasks; otherwise each task sees all of its node's"),
         "gpu-bind= accel-bind= tres-bind="),
     (JOB_COMMANDS, Refused("give --gpu-bind instead"), "accel-bind= tres-bind="),
     (ANY_JOB, Refused("give --cpus-per-task and --gpus-per-task instead"), "tres-per-task="),

@@ -94,8 +94,8 @@ impl Format {
     }
 }
 
-/// Reads `[.][WIDTH|#]`, and gives whether to align right, the width, and the rest of the text. Slurm also takes a minus
-/// sign there, to no effect.
+/// Reads `[.][WIDTH|#]`, and gives whether to align right, the width, and the rest of the text. Slurm also takes a
+/// minus sign there, to no effect.
 fn split_width(text: &str) -> Result<(bool, Width, &str), FormatError> {
     let (align_right, text) = match text.strip_prefix('.') {
         Some(rest) => (true, rest),

@@ -22,7 +22,8 @@ pub(super) fn read_by(command: Command, in_job: bool) -> Vec<(String, String)> {
     let is_step = command == Command::Srun && in_job;
     let mut variables = Vec::new();
     for row in job_rows(command) {
-        let read = row.variables.iter().filter(|it| command.is_in(it.commands) && (it.applies_to_steps || !is_step));
+        let own = row.variables.iter().filter(|variable| command.is_in(variable.commands));
+        let read = own.filter(|variable| variable.applies_to_steps || !is_step);
         variables.extend(read.map(|variable| (variable.name.clone(), row.slurm_long.to_owned())));
     }
     for (prefix, list) in other_lists(command, is_step) {

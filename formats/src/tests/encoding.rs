@@ -1,3 +1,5 @@
+//! Byte-order marks, and files that are not text.
+
 use super::refused;
 use crate::encoding::decode;
 

@@ -1,3 +1,5 @@
+//! Fleet files in TOML.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! Hostlists and idsets.
+
 use proptest::prelude::*;
 
 use super::{refused, seeded};

@@ -1,3 +1,5 @@
+//! Helpers that the tests share.
+
 mod encoding;
 mod fleet;
 mod flux;

@@ -18,7 +18,7 @@ pub(super) fn read_json(path: PathBuf) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-/// A job in the terms of `expected.json`.
+/// A job in the form of `expected.json`.
 fn describe(job: &ResolvedJob) -> Value {
     let resources = &job.spec.resources;
     let gpus = resources.gpus.clone().unwrap_or_default();
@@ -46,22 +46,22 @@ fn describe(job: &ResolvedJob) -> Value {
     if let TimeLimit::Exactly(limit) = job.spec.limit {
         description["time_s"] = (limit.millis() / 1000).into();
     }
-    describe_terms(&job.spec.options, &mut description);
+    describe_options(&job.spec.options, &mut description);
     description
 }
 
-fn describe_terms(terms: &JobOptions, description: &mut Value) {
+fn describe_options(options: &JobOptions, description: &mut Value) {
     let dependency = |dependency: &Dependency| match dependency {
         Dependency::AfterOk(target) => json!({"type": "afterok", "job": target.id.0}),
         Dependency::Singleton => json!({"type": "singleton"}),
         other => panic!("no script has {other:?}"),
     };
-    let indices = terms.array.iter().flat_map(|array| array.indices.runs()).flat_map(|&(first, last)| first..=last);
+    let indices = options.array.iter().flat_map(|array| array.indices.runs()).flat_map(|&(first, last)| first..=last);
     description["array"] = Value::from_iter(indices);
-    description["array_max_running"] = terms.throttle().into();
-    description["dependency"] = Value::from_iter(terms.dependencies.items.iter().map(dependency));
-    description["requeue"] = terms.requeue.into();
-    if let Some(WarningSignal { signal, lead, script_only }) = terms.warning {
+    description["array_max_running"] = options.throttle().into();
+    description["dependency"] = Value::from_iter(options.dependencies.items.iter().map(dependency));
+    description["requeue"] = options.requeue.into();
+    if let Some(WarningSignal { signal, lead, script_only }) = options.warning {
         let name = [(10, "USR1"), (12, "USR2")].into_iter().find(|known| known.0 == signal).map(|known| known.1);
         description["signal"] = json!({"name": name, "before_s": lead.millis() / 1000, "batch_only": script_only});
     }

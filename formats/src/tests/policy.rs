@@ -1,3 +1,5 @@
+//! Policy files, read and written.
+
 use berth_ledger::{Caps, Payer, Policy, Span};
 use serde_json::json;
 

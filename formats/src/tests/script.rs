@@ -1,3 +1,5 @@
+//! Batch scripts and their `#SBATCH` lines.
+
 use berth_ledger::{Span, TimeLimit};
 
 use super::{now, refused};
@@ -30,8 +32,8 @@ fn values_are_unquoted_but_not_expanded() {
 fn a_later_directive_replaces_an_earlier_one_and_disabled_ones_do_nothing() {
     let header =
         "#SBATCH -t 5 -n 2\n\n  # note\n#SBATCH\n#SBATCH --time=7\n##SBATCH -t 8\n# SBATCH -t 9\n#sbatch -t 10";
-    let wish = job(header).spec;
-    assert_eq!((wish.limit, wish.resources.tasks), (TimeLimit::Exactly(Span::from_secs(420)), Some(2)));
+    let spec = job(header).spec;
+    assert_eq!((spec.limit, spec.resources.tasks), (TimeLimit::Exactly(Span::from_secs(420)), Some(2)));
     assert!(parse(header).unwrap().warnings.is_empty());
 }
 

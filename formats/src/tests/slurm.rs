@@ -1,3 +1,5 @@
+//! The command lines of Slurm's commands, and the import of a site's configuration.
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -198,9 +200,9 @@ fn a_site_is_imported_and_all_that_is_left_out_is_listed() {
         [found.policy, crate::fleet::parse_policy(&site.policy).ok()],
         [expected.policy.clone(), expected.policy]
     );
-    let left_out = Vec::from_iter(site.skipped.iter().map(|it| format!("{} {}", it.location, it.setting))).join("; ");
+    let skipped = Vec::from_iter(site.skipped.iter().map(|it| format!("{} {}", it.location, it.setting))).join("; ");
     assert_eq!(
-        left_out,
+        skipped,
         "slurm.conf:9 Weight=5; slurm.conf:7 Gres=mps:100; slurm.conf:3 SelectTypeParameters=CR_LLN; \
          slurm.conf:5 AccountingStoragePass=...; slurm.conf:12 AllowGroups=ml"
     );

@@ -1,3 +1,5 @@
+//! Times and time limits.
+
 use berth_ledger::{Span, TimeLimit};
 
 use super::{in_new_york, now, refused, utc};

@@ -1,3 +1,5 @@
+//! Job traces in each format.
+
 use berth_ledger::{Span, TimeLimit};
 use proptest::prelude::*;
 

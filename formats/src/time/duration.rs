@@ -48,7 +48,8 @@ pub(super) fn parse_with_units(text: &str, unit: fn(&str) -> Option<u64>) -> Opt
     }
 }
 
-/// Multiplies a decimal by its unit. It rounds up, so that no positive limit becomes zero, which would mean the longest.
+/// Multiplies a decimal by its unit. It rounds up, so that no positive limit becomes zero, which would mean the
+/// longest.
 fn scale(decimal: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
     let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;

@@ -1,7 +1,7 @@
 //! Job traces, for replay: CSV, the output of `sacct`, and the Standard Workload Format.
 //!
-//! `detect` finds the format. Each format's reader turns its lines into rows, and `row` makes jobs of them by rules that
-//! are the same for all formats.
+//! `detect` finds the format. Each format's reader turns its lines into rows, and `row` makes jobs of them by rules
+//! that are the same for all formats.
 
 mod csv_trace;
 mod detect;

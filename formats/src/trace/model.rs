@@ -11,7 +11,8 @@ const MIN_LIMIT: Span = Span::from_secs(1);
 pub struct Trace {
     /// In order of submission, the first at zero.
     pub jobs: Vec<TracedJob>,
-    /// The number of rows that have no run time or no size, such as those of jobs that were cancelled while they waited.
+    /// The number of rows that have no run time or no size, such as those of jobs that were cancelled while they
+    /// waited.
     pub skipped: usize,
     pub ignored_columns: Vec<String>,
     /// What the trace calls each user whose name is a stand-in.

@@ -55,7 +55,9 @@ pub fn policy_tree(policy: &Policy) -> Value {
         },
         "user_caps": caps(sharing.user_caps),
         "partitions": named(&sharing.partitions, partition),
-        "accounts": named(&sharing.accounts, |account| with_entitlement("users", names(&account.users), account.entitlement)),
+        "accounts": named(&sharing.accounts, |account| {
+            with_entitlement("users", names(&account.users), account.entitlement)
+        }),
         "users": named(&sharing.users, |user| {
             with_entitlement("account", user.account.as_ref().map(ToString::to_string).into(), user.entitlement)
         }),
@@ -110,7 +112,12 @@ fn node_list(nodes: &BTreeSet<NodeName>) -> String {
 }
 
 fn with_entitlement(key: &str, value: Value, entitlement: Entitlement) -> Value {
-    json!({ key: value, "shares": entitlement.shares, "priority": entitlement.priority, "caps": caps(entitlement.caps) })
+    json!({
+        key: value,
+        "shares": entitlement.shares,
+        "priority": entitlement.priority,
+        "caps": caps(entitlement.caps),
+    })
 }
 
 fn caps(caps: Caps) -> Value {

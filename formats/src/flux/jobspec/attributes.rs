@@ -1,4 +1,4 @@
-//! A jobspec's attributes. Each is honoured, warned of, or stands in the way of running it.
+//! A jobspec's attributes. Each one is honoured, is ignored with a warning, or keeps the jobspec from running.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::flux::field::Field;
 
 pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
     attributes.check_keys(&["system", "user"])?;
-    // These mean nothing to any scheduler, Flux included.
+    // User attributes mean nothing to any scheduler, Flux included, so they only have to be a map.
     attributes.optional("user", Field::entries)?;
     for (key, field) in attributes.optional("system", Field::entries)?.unwrap_or_default() {
         match key {
@@ -35,13 +35,12 @@ pub(super) fn read(attributes: &Field, jobspec: &mut Jobspec) -> Result<()> {
     Ok(())
 }
 
-/// Rounded up to a second, as Fluxion does.
+/// The duration is rounded up to a second, as Fluxion does.
 fn limit(field: &Field) -> Result<TimeLimit> {
     const LONGER_THAN_ANY_POLICY: f64 = 1e12;
     let seconds = field.value.as_f64().filter(|&seconds| seconds >= 0.0);
-    match seconds.ok_or_else(|| field.must_be("a number of seconds from 0 up"))?.min(LONGER_THAN_ANY_POLICY).ceil()
-        as u64
-    {
+    let seconds = seconds.ok_or_else(|| field.must_be("a number of seconds from 0 up"))?;
+    match seconds.min(LONGER_THAN_ANY_POLICY).ceil() as u64 {
         0 => Ok(TimeLimit::Longest),
         seconds => Ok(TimeLimit::Exactly(Span::from_secs(seconds))),
     }
@@ -70,7 +69,7 @@ fn read_job(job: &Field, jobspec: &mut Jobspec) -> Result<()> {
     Ok(())
 }
 
-/// `keys` lead from `shell` to `field`.
+/// `keys` is the path from `shell` down to `field`.
 fn read_shell(field: &Field, keys: &[&str], jobspec: &mut Jobspec) -> Result<()> {
     match keys {
         [] | ["options"] | ["options", "output"] | ["options", "output", "stdout" | "stderr"] => {
@@ -86,7 +85,7 @@ fn read_shell(field: &Field, keys: &[&str], jobspec: &mut Jobspec) -> Result<()>
     Ok(())
 }
 
-/// From Flux's templates to Slurm's patterns.
+/// Translates Flux's templates to Slurm's `%` patterns.
 fn pattern(field: &Field) -> Result<String> {
     let tags = [("%", "%%"), ("{{id}}", "%j"), ("{{jobid}}", "%j"), ("{{id.dec}}", "%j"), ("{{name}}", "%x")];
     Ok(tags.iter().fold(field.text()?.to_owned(), |path, (tag, pattern)| path.replace(tag, pattern)))

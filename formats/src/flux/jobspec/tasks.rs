@@ -7,7 +7,7 @@ use super::model::Jobspec;
 use crate::flux::error::Result;
 use crate::flux::field::Field;
 
-/// The resources must have been read.
+/// The resources must have been read first, since each task names a slot among them.
 pub(super) fn read(list: &Field, jobspec: &mut Jobspec) -> Result<()> {
     let tasks = list.one_or_more()?;
     if tasks.len() > NestedRequest::MAX_TASK_SPECS {
@@ -43,7 +43,7 @@ fn read_task(task: &Field, jobspec: &mut Jobspec) -> Result<()> {
     Ok(())
 }
 
-/// A job has one environment, so `env` makes one task's changes to it.
+/// A job has only one environment, so a task that changes it runs its command through `env`.
 fn under_env(field: &Field, command: Vec<String>) -> Result<Vec<String>> {
     if command[0].contains('=') {
         return Err(field.error("cannot be given to a program with '=' in its name"));

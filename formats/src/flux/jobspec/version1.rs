@@ -1,4 +1,4 @@
-//! What RFC 25 adds for a jobspec of version 1. The general rules must have passed.
+//! What RFC 25 adds for a jobspec of version 1. It is checked after the general rules.
 
 use berth_ledger::kinds::{CORE, GPU, NODE, SLOT};
 
@@ -11,15 +11,15 @@ const ADVICE: &str = "for the general form, write version: 999";
 pub(super) fn check(top: &Field) -> Result<Option<String>> {
     let resources = top.required("resources")?;
     let slot = match &resources.list()?[..] {
-        [node] if is(node, NODE) => {
+        [node] if has_type(node, NODE) => {
             check_count(node)?;
             let with = node.required("with")?;
             match &with.list()?[..] {
-                [slot] if is(slot, SLOT) => slot.clone(),
+                [slot] if has_type(slot, SLOT) => slot.clone(),
                 _ => return Err(with.error(format_args!("in version 1 a node holds one slot; {ADVICE}"))),
             }
         }
-        [slot] if is(slot, SLOT) => slot.clone(),
+        [slot] if has_type(slot, SLOT) => slot.clone(),
         _ => return Ok(Some(resources.warning("has no shape of version 1, so it is read in the general form"))),
     };
     check_slot(&slot)?;
@@ -28,7 +28,7 @@ pub(super) fn check(top: &Field) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn is(resource: &Field, kind: &str) -> bool {
+fn has_type(resource: &Field, kind: &str) -> bool {
     resource.value["type"] == kind
 }
 
@@ -42,7 +42,7 @@ fn check_count(resource: &Field) -> Result<()> {
 
 fn check_slot(slot: &Field) -> Result<()> {
     let (with, members) = (slot.required("with")?, slot.required("with")?.list()?);
-    let has = |kind| members.iter().any(|member| is(member, kind) && member.get("with").is_none());
+    let has = |kind| members.iter().any(|member| has_type(member, kind) && member.get("with").is_none());
     if !has(CORE) || members.len() != 1 + usize::from(has(GPU)) {
         return Err(with.error(format_args!("in version 1 a slot holds cores, and perhaps GPUs; {ADVICE}")));
     }

@@ -19,9 +19,9 @@ const MEMORY: &str = "a job that names no memory gets it in proportion to its CP
 /// The advice for keys that start with any of these words, in lower case.
 const ADVICE: [(&str, &str); 9] = [
     (
-        "slurm auth cred statesave proctrack taskplugin jobacctgather jobcomp mpidefault switchtype plugin controlmachine \
-      controladdr backup messagetimeout returntoservice inactivelimit waittime minjobage tmpfs nodeaddr nodehostname \
-      port bcastaddr communication debugflags logtime treewidth grestypes launch",
+        "slurm auth cred statesave proctrack taskplugin jobacctgather jobcomp mpidefault switchtype plugin \
+         controlmachine controladdr backup messagetimeout returntoservice inactivelimit waittime minjobage tmpfs \
+         nodeaddr nodehostname port bcastaddr communication debugflags logtime treewidth grestypes launch",
         OWN_DAEMONS,
     ),
     (

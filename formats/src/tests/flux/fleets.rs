@@ -1,3 +1,5 @@
+//! R and JGF as fleets, and the views of them.
+
 use berth_ledger::{Change, Ledger, Node, Time};
 use serde_json::{Value, json};
 

@@ -1,3 +1,5 @@
+//! Jobspecs, and the queries of `--requires`.
+
 use berth_ledger::{Constraint, Count, CountStep, Span, TimeLimit};
 
 use super::super::refused;

@@ -1,3 +1,5 @@
+//! Sample documents that the tests of Flux's formats share.
+
 mod fleets;
 mod hostile;
 mod jobspecs;

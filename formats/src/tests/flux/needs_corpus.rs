@@ -60,10 +60,10 @@ fn each_r_prints_back_as_it_was_read() {
 fn resource_lists_have_their_recorded_rows() {
     let folder = corpus("flux/resource-list");
     for path in files(folder, "json") {
-        let census = ResourceList::parse(&fs::read_to_string(&path).unwrap(), &mut Vec::new()).unwrap();
+        let list = ResourceList::parse(&fs::read_to_string(&path).unwrap(), &mut Vec::new()).unwrap();
         let mut ours = String::from("STATE PROPERTIES NNODES NCORES NGPUS");
         for state in [ResourceState::Free, ResourceState::Allocated, ResourceState::Down] {
-            for row in census.rows(state) {
+            for row in list.rows(state) {
                 let properties = Vec::from_iter(row.properties.iter().map(|name| name.as_str())).join(",");
                 ours += &format!(" {state:?} {properties} {} {} {}", row.nodes.len(), row.cores, row.gpus);
             }

@@ -1,3 +1,5 @@
+//! Job flags on a command line, and how they merge with those of a script.
+
 use berth_ledger::{Gpus, Memory, NodeRange, RequestSpec, Resources, Span, Start, TimeLimit};
 use clap::{CommandFactory, Parser};
 
@@ -115,12 +117,12 @@ fn more_nodes_than_tasks_are_lowered_with_a_warning() {
 
 #[test]
 fn an_end_given_as_a_time_of_day_follows_the_start() {
-    let wish = resolve("--at 09:00 --until 11:00").unwrap().spec;
-    assert_eq!(wish.start, Start::At(utc("2027-01-04T14:00:00Z")));
-    assert_eq!(wish.limit, TimeLimit::Until(utc("2027-01-04T16:00:00Z")));
-    let wish = resolve("-b now+1h --until now+3h").unwrap().spec;
-    assert_eq!(wish.start, Start::NotBefore(utc("2027-01-03T16:00:00Z")));
-    assert_eq!(wish.limit, TimeLimit::Until(utc("2027-01-03T18:00:00Z")));
+    let spec = resolve("--at 09:00 --until 11:00").unwrap().spec;
+    assert_eq!(spec.start, Start::At(utc("2027-01-04T14:00:00Z")));
+    assert_eq!(spec.limit, TimeLimit::Until(utc("2027-01-04T16:00:00Z")));
+    let spec = resolve("-b now+1h --until now+3h").unwrap().spec;
+    assert_eq!(spec.start, Start::NotBefore(utc("2027-01-03T16:00:00Z")));
+    assert_eq!(spec.limit, TimeLimit::Until(utc("2027-01-03T18:00:00Z")));
 }
 
 #[test]

@@ -1,9 +1,11 @@
+//! The flags for arrays, dependencies, signals and requeues.
+
 use berth_ledger::{AllocationId, Dependency, DependencyTarget, JobOptions, Span, WarningSignal};
 
 use super::flags::resolve;
 use crate::tests::refused;
 
-fn terms(line: &str) -> JobOptions {
+fn options(line: &str) -> JobOptions {
     resolve(line).unwrap().spec.options
 }
 
@@ -15,7 +17,7 @@ fn an_array_is_a_list_of_ranges_with_steps_and_a_throttle() {
         ("0-9:4", &[(0, 0), (4, 4), (8, 8)], None),
         ("[1-2]%0", &[(1, 2)], None),
     ] {
-        let array = terms(&format!("--array={text}")).array.unwrap();
+        let array = options(&format!("--array={text}")).array.unwrap();
         assert_eq!((array.indices.runs(), array.throttle), (runs, throttle), "{text}");
     }
 }
@@ -23,7 +25,7 @@ fn an_array_is_a_list_of_ranges_with_steps_and_a_throttle() {
 #[test]
 fn dependencies_are_joined_by_all_or_by_any() {
     let target = |id, index| DependencyTarget { id: AllocationId(id), index };
-    let all = terms("-d AfterOK:7:8_2,after:9+5,singleton,10").dependencies;
+    let all = options("-d AfterOK:7:8_2,after:9+5,singleton,10").dependencies;
     let expected = [
         Dependency::AfterOk(target(7, None)),
         Dependency::AfterOk(target(8, Some(2))),
@@ -32,24 +34,24 @@ fn dependencies_are_joined_by_all_or_by_any() {
         Dependency::AfterAny(target(10, None)),
     ];
     assert_eq!((&all.items[..], all.any), (&expected[..], false));
-    assert!(terms("-d afternotok:1?aftercorr:2").dependencies.any);
+    assert!(options("-d afternotok:1?aftercorr:2").dependencies.any);
 }
 
 #[test]
 fn a_warning_comes_a_minute_ahead_unless_it_says_otherwise() {
     let warning = |signal, lead, script_only| Some(WarningSignal { signal, lead: Span::from_secs(lead), script_only });
-    assert_eq!(terms("--signal=sigusr1").warning, warning(10, 60, false));
-    assert_eq!(terms("--signal=B:15@5").warning, warning(15, 5, true));
+    assert_eq!(options("--signal=sigusr1").warning, warning(10, 60, false));
+    assert_eq!(options("--signal=B:15@5").warning, warning(15, 5, true));
 }
 
 #[test]
 fn the_later_of_requeue_and_its_opposite_counts() {
-    assert!(terms("--no-requeue --requeue").requeue);
-    assert!(!terms("--requeue --no-requeue").requeue);
+    assert!(options("--no-requeue --requeue").requeue);
+    assert!(!options("--requeue --no-requeue").requeue);
 }
 
 #[test]
-fn bad_terms_are_refused_with_their_flag() {
+fn bad_options_are_refused_with_their_flag() {
     for (line, expected) in [
         ("-a 5-1", "\"5-1\" runs backwards"),
         ("-a 0-9:0", "a step must be at least 1"),

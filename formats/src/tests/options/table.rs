@@ -21,7 +21,7 @@ const NOT_FROM_A_FLAG_TO_THE_JSON: [(&str, &str); 5] = [
 
 /// Each flag is tried with all of these. Add one if a new flag takes none of them.
 const SAMPLE_VALUES: &str = "1 2 a b a|b 23:00 22:00 a:2 gpu:a:1,gpu:b:1 gpu:a:2 cyclic cyclic:cyclic plane=2 plane=3 \
-                             arbitrary enforce-binding after:1 after:1+5 afterok:1?afterok:2 afterok:1,afterok:2 B:1 1@5 1%1";
+    arbitrary enforce-binding after:1 after:1+5 afterok:1?afterok:2 afterok:1,afterok:2 B:1 1@5 1%1";
 /// Some flags count only beside others.
 const SAMPLE_COMPANIONS: [&str; 2] = ["", "--preemptible -G1 -w a"];
 
@@ -109,8 +109,8 @@ fn a_request_has_its_documented_json() {
                 -b 23:00 -A lab --in 9 -a 0-3,7%2 -d after:1_2+5?singleton --signal=B:USR1@30 --nice --comment=hi";
     let expected = json!({
         "request": {
-            "min_nodes": 1, "max_nodes": 2, "tasks": 4, "tasks_per_node": null, "cpus_per_task": null, "cpus_per_gpu": 3,
-            "memory": {"per": "node", "mib": null},
+            "min_nodes": 1, "max_nodes": 2, "tasks": 4, "tasks_per_node": null, "cpus_per_task": null,
+            "cpus_per_gpu": 3, "memory": {"per": "node", "mib": null},
             "gpus": {
                 "type": null, "total": null, "per_node": 2, "per_task": null, "per_socket": null,
                 "mix": [{"type": "a", "count": 1}, {"type": "b", "count": 1}], "bind_cores": false,
