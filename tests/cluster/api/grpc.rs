@@ -170,7 +170,7 @@ fn a_certificate_from_another_ca_is_turned_away() {
 }
 
 #[test]
-fn what_is_past_a_limit_is_refused_on_every_way_in() {
+fn what_is_past_a_limit_is_refused_by_every_rpc() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     let (long, waiting) = (|| "x".repeat(300), cluster.submit("--hold", "true"));
     let gpus = |r#type| Some(v1::GpuRequest { r#type, total: Some(1), ..Default::default() });

@@ -199,14 +199,14 @@ fn wrong_clocks_harm_nothing_in_a_group_of_one() {
 }
 
 #[test]
-fn a_boot_clock_counts_for_more_than_the_kernels_word() {
+fn a_boot_clock_is_trusted_over_a_kernel_that_calls_its_clock_synchronised() {
     let testbed = Testbed::one_controller("");
     testbed.hosts[0].set_clock_synchronised(true);
     assert_wrong_clocks_harm_nothing(testbed, HostHistory::StayedUp);
 }
 
 #[test]
-fn the_agents_counts_count_for_more_than_the_kernels_word() {
+fn the_agents_boot_clocks_are_trusted_over_a_kernel_that_calls_its_clock_synchronised() {
     let testbed = Testbed::one_controller("");
     testbed.hosts[0].set_clock_synchronised(true);
     assert_wrong_clocks_harm_nothing(testbed, HostHistory::Rebooted);

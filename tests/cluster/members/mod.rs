@@ -39,9 +39,10 @@ fn await_trouble(cluster: &Cluster, member: usize, asked: usize, trouble: &str) 
 /// Waits until the member votes under a new id, and its former id has left the group.
 #[track_caller]
 fn await_rebuilt(cluster: &Cluster, member: usize, former: &Value) {
-    let is_sound = |it: &Value| it["id"] != *former && it["role"] != "learner" && it["reachable"] == true;
+    let is_healthy = |it: &Value| it["id"] != *former && it["role"] != "learner" && it["reachable"] == true;
     wait_for("the member is rebuilt", || {
-        Some(members(cluster, member)).filter(|all| all.len() == cluster.controllers.len() && all.iter().all(is_sound))
+        Some(members(cluster, member))
+            .filter(|all| all.len() == cluster.controllers.len() && all.iter().all(is_healthy))
     });
 }
 

@@ -103,7 +103,7 @@ fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
     let mut cluster = Cluster::start_tuned(3, &fleet(1, 4), "snapshot_entries = 5");
     plant(&mut cluster, 0, "OtherRules");
     make_leader(&cluster, 0);
-    let sound = id_of(&cluster, 1);
+    let healthy = id_of(&cluster, 1);
     cluster.controllers[2].kill();
     let purged = || members(&cluster, 0).iter().find(|it| it["role"] == "leader").and_then(|it| it["purged"].as_u64());
     let missed = members(&cluster, 0).iter().filter_map(|it| it["applied"].as_u64()).max();
@@ -118,6 +118,6 @@ fn a_leader_in_dispute_sends_no_snapshot_that_would_outvote_the_other() {
     id_of(&cluster, 2);
     cluster.cli.refuses("alloc -g1 -t1h --at 2035-01-01T09:00:00Z --timeout 5", 3, "no majority says which is right");
     assert!(!cluster.controllers[2].log().contains("installing the leader's snapshot"));
-    assert_eq!(id_of(&cluster, 1), sound);
+    assert_eq!(id_of(&cluster, 1), healthy);
     assert!(cluster.cli_through(1).rows("list --stale").iter().any(|it| it["name"] == "odd"));
 }

@@ -136,7 +136,7 @@ mod needs_cgroups {
 
     #[test]
     #[ignore = "needs cgroups"]
-    fn an_escapee_that_has_shed_its_mark_and_lost_its_supervisor_is_dead_before_the_gpu_is_offered_again() {
+    fn a_process_that_escaped_its_session_and_its_supervisor_is_dead_before_the_gpu_is_offered_again() {
         require_cgroups();
         let node = with_gpus(&[0], "");
         let escape = r#"(setsid bash -c 'ulimit -Sx unlimited; trap "" TERM; echo $$ >escapee; exec sleep 600' &)"#;

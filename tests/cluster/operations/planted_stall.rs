@@ -6,7 +6,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use crate::harness::{Cluster, current_user, eventually, fleet};
 
 #[test]
-fn the_health_check_fails_when_the_planner_stalls_though_queries_answer() {
+fn the_health_check_fails_when_the_scheduler_stalls_though_queries_answer() {
     let mut cluster = Cluster::start(1, &fleet(1, 0));
     cluster.controllers[0].kill();
     cluster.controllers[0].command.env("BERTH_PLANTED", "StalledScheduler");

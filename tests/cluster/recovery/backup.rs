@@ -134,7 +134,7 @@ fn rewrite_ended(backup: &mut Vec<u8>, id: u64, old: &[u8], new: &[u8]) {
 }
 
 #[test]
-fn the_audit_reports_stored_records_that_are_not_whole() {
+fn the_audit_reports_stored_records_that_are_unreadable_or_short_of_their_request() {
     let mut cluster = Cluster::start(1, &fleet(1, 1));
     (0..3).for_each(|_| drop(cluster.cli.ok("run --gpus h100:1 true")));
     cluster.cli.await_state(3, "completed");

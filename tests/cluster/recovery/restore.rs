@@ -140,7 +140,7 @@ fn the_failure_of_an_attempt_that_was_given_up_neither_ends_its_job_nor_cancels_
 }
 
 #[test]
-fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_it_is_let_go() {
+fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_it_is_released() {
     let mut cluster = Cluster::start(1, &fleet(2, 1));
     let first = cluster.start_job("-g1 -w n1", "first", 3);
     let array = cluster.submit(&format!("--dependency afterok:{first} --array 1-3"), "true");
@@ -157,7 +157,7 @@ fn an_array_whose_dependency_failed_while_a_node_was_awaited_is_cancelled_when_i
 }
 
 #[test]
-fn a_held_job_is_not_let_go_while_a_node_that_may_have_run_it_has_yet_to_report() {
+fn a_held_job_is_not_released_while_a_node_that_may_have_run_it_has_yet_to_report() {
     let mut cluster = Cluster::start(1, &fleet(3, 2));
     let script = |name: &str| format!("echo >>{name}.runs; until [ -e {name}.go ]; do sleep 0.05; done");
     let job = cluster.submit("--hold -g1 -x n3", &script("job"));

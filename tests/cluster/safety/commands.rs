@@ -295,7 +295,7 @@ fn the_other_tasks_go_on_if_the_user_asks_and_under_srun() {
 }
 
 #[test]
-fn every_way_in_warns_of_a_path_that_the_job_cannot_use() {
+fn every_command_warns_of_a_path_that_the_job_cannot_use() {
     let slurm = start_shell(2, 0);
     slurm
         .cluster
@@ -333,7 +333,7 @@ fn every_way_in_warns_of_a_path_that_the_job_cannot_use() {
 }
 
 #[test]
-fn a_flag_means_the_same_and_earns_the_same_warning_on_every_way_in() {
+fn a_flag_means_the_same_and_earns_the_same_warning_in_every_command() {
     let slurm = start_shell(2, 0);
     for (id, way) in [(1, "berth submit"), (2, "sbatch")] {
         slurm.ok(&format!("{way} -H -o none --wrap true"));

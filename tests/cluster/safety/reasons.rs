@@ -23,7 +23,7 @@ fn a_reason_names_the_cap_that_is_full_in_words_and_as_data() {
 }
 
 #[test]
-fn the_calendar_frees_the_sound_node_of_a_job_that_waits_for_a_silent_one() {
+fn the_calendar_frees_the_healthy_node_of_a_job_that_waits_for_a_silent_one() {
     let mut cluster = Cluster::start_tuned(1, &fleet(2, 1), "silent_after_s = 3");
     let wide = cluster.start_job("-N2 --gpus-per-node 1 -t 3-0", "wide", 0);
     cluster.agents[1].kill();
@@ -59,7 +59,7 @@ fn list_and_show_give_the_gpus_that_a_queued_job_asks_for() {
 }
 
 #[test]
-fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
+fn every_command_says_at_once_that_a_dependency_can_never_be_met() {
     let slurm = SlurmShell::start(1, &fleet(1, 1));
     let cluster = &slurm.cluster;
     let failed = cluster.submit("", "false");
@@ -82,7 +82,7 @@ fn every_way_in_says_at_once_that_a_dependency_can_never_be_met() {
 }
 
 #[test]
-fn nothing_runs_or_is_foretold_in_silence_behind_a_dependency_that_has_failed() {
+fn arrays_when_and_salloc_all_report_a_dependency_that_has_failed() {
     let cluster = Cluster::start(1, &fleet(1, 1));
     let failed = cluster.submit("--array 0-2", "exit 1");
     cluster.cli.await_state(failed, "failed");

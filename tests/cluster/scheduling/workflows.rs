@@ -102,7 +102,7 @@ fn an_array_and_what_depends_on_it_run_across_a_failover() {
 }
 
 #[test]
-fn a_held_job_is_updated_and_let_go_and_then_outlives_its_first_limit_by_an_extension() {
+fn a_held_job_is_updated_and_released_and_then_outlives_its_first_limit_by_an_extension() {
     let cluster = Cluster::start(1, &fleet(1, 2));
     let job = cluster.submit("-g1 -t1h --hold", "echo $BERTH_GPUS >began; until [ -e go ]; do sleep 0.1; done");
     assert!(cluster.cli.ok("why 1").contains("berth release 1"));

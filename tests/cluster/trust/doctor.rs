@@ -1,4 +1,4 @@
-//! `berth doctor` on a sound cluster, and after each usual mistake.
+//! `berth doctor` on a healthy cluster, and after each usual mistake.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -30,7 +30,7 @@ fn assert_finds(cli: &Cli, flags: &str, start: &str, remedy: &str) {
 }
 
 #[test]
-fn a_sound_cluster_has_no_trouble_and_each_of_the_groups_is_named() {
+fn a_healthy_cluster_has_no_problem_and_each_problem_of_the_group_is_named() {
     let mut cluster = Cluster::start(3, &fleet(1, 1));
     let cli = cluster.cli.clone();
     assert_finds(&cli, "", "warning cluster trust", "berth cert entrust");

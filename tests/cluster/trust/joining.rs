@@ -111,7 +111,7 @@ fn the_sites_ca_is_taken_as_windows_saves_it_and_only_with_its_own_key() {
 }
 
 #[test]
-fn a_backup_holds_no_way_in() {
+fn a_backup_holds_no_private_key_or_usable_token() {
     let cluster = Cluster::start_entrusted(1);
     let id = cluster.cli.json("token")["id"].as_str().unwrap().to_owned();
     cluster.cli.ok("cluster backup ledger");

@@ -1,4 +1,4 @@
-//! What was stored in an earlier format must open whole in every later release.
+//! What was stored in an earlier format must open with nothing lost in every later release.
 
 use std::process::Command;
 
@@ -38,7 +38,7 @@ fn is_kept(then: &Value, now: &Value) -> bool {
 }
 
 #[test]
-fn a_data_folder_an_agents_state_and_a_backup_of_format_1_open_whole() {
+fn a_data_folder_an_agents_state_and_a_backup_of_format_1_open_with_nothing_lost() {
     let mut cluster = cluster_of_format_1();
     tar(&cluster, &["--extract", "--touch", "--no-same-owner", "--file", FORMAT_1]);
     let listed: Value = serde_json::from_str(&cluster.read("list.json")).unwrap();
