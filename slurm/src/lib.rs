@@ -48,7 +48,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let text =
         |word: OsString| word.into_string().map_err(|word| Failure::usage(format_args!("{word:?} is not UTF-8")));
     let words: Vec<_> = std::env::args_os().skip(1).map(text).collect::<Result<_>>()?;
-    let mut parser = CommandLineParser::new(command);
+    let parser = CommandLineParser::new(command);
     let mut typed = parser.parse(words)?;
     if typed.take_switch("help") | typed.take_switch("usage") {
         return terminal::print_text(&help::help(command));
@@ -59,7 +59,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let mut options = typed.overriding(parser.parse_environment(job.is_some(), variable)?);
     check_cluster_and_warn(&mut options)?;
     match command {
-        Command::Sbatch => sbatch::sbatch(options, &mut parser).await,
+        Command::Sbatch => sbatch::sbatch(options, &parser).await,
         Command::Srun => srun::srun(options, job).await,
         Command::Salloc => salloc::salloc(options).await,
         Command::Squeue => squeue::squeue(options).await,

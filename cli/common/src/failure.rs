@@ -61,7 +61,13 @@ impl Failure {
         Self::new(self.kind, format_args!("{}; {advice}", self.message))
     }
 
-    pub fn as_own_failure(self) -> Self {
+    /// Adds the advice only if the outcome is unknown.
+    pub fn with_advice_if_unknown(self, advice: impl Display) -> Self {
+        if self.kind == FailureKind::Unknown { self.with_advice(advice) } else { self }
+    }
+
+    /// Under `run` and `exec`, the statuses 1 and 3 belong to the user's command, so these failures exit with 125.
+    pub fn into_own_failure(self) -> Self {
         match self.kind {
             FailureKind::Failed | FailureKind::Unknown => Self { kind: FailureKind::OwnFailure, ..self },
             FailureKind::Usage | FailureKind::OwnFailure | FailureKind::ClosedPipe => self,
@@ -126,7 +132,7 @@ mod tests {
         ] {
             let failure = Failure::from(error);
             assert_eq!(failure.status(), plain);
-            assert_eq!(failure.as_own_failure().status(), under_run);
+            assert_eq!(failure.into_own_failure().status(), under_run);
         }
     }
 }

@@ -107,8 +107,11 @@ pub fn state_folder() -> Result<PathBuf> {
 }
 
 fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
-    let named = path_variable(variable).filter(|path| path.is_absolute());
-    Some(named.or_else(|| Some(std::env::home_dir()?.join(under_home)))?.join("berth"))
+    let base = match path_variable(variable).filter(|path| path.is_absolute()) {
+        Some(named) => named,
+        None => std::env::home_dir()?.join(under_home),
+    };
+    Some(base.join("berth"))
 }
 
 /// The path in an environment variable. An empty variable counts as unset.

@@ -31,7 +31,11 @@ impl Interrupts {
     /// Records a signal. A hang-up counts only if it is the first signal, because the kernel and the shell may each
     /// send one.
     pub fn add(&self, signal: Signal) {
-        self.0.send_modify(|all| all.extend((signal != Signal::SIGHUP || all.is_empty()).then_some(signal)));
+        self.0.send_modify(|received| {
+            if signal != Signal::SIGHUP || received.is_empty() {
+                received.push(signal);
+            }
+        });
     }
 
     pub async fn first(self) {

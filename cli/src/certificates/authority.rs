@@ -30,8 +30,11 @@ impl KeyPairFiles {
     }
 
     pub fn write(&self, cert: &str, key: &str) -> Result<()> {
-        [&self.cert, &self.key].into_iter().try_for_each(|path| refuse_to_replace(path))?;
-        self.key.parent().map(make_key_folder).transpose()?;
+        refuse_to_replace(&self.cert)?;
+        refuse_to_replace(&self.key)?;
+        if let Some(folder) = self.key.parent() {
+            make_key_folder(folder)?;
+        }
         files::create(&self.key, key, PRIVATE_MODE)?;
         files::create(&self.cert, cert, PUBLIC_MODE)
     }

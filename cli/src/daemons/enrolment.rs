@@ -122,6 +122,7 @@ impl Enrolment {
         let Some(token) = self.token_text()?.map(|text| self.parse_token(&text)) else { return Ok(found) };
         let credentials = &found.0;
         let own = found.0.current();
+        // There are credentials and a token. Join again only if the token is new, and the credentials no longer work.
         let token = match token {
             Ok(token) if has_used(&token, &folder) => return Ok(found),
             token if own.leaf.expires <= trust::now() => token?,
@@ -140,9 +141,10 @@ impl Enrolment {
 async fn is_refused(credentials: &Credentials, controllers: &[Address]) -> bool {
     let answers = join_all(controllers.iter().map(|address| probe(credentials, address, PROBE_TIMEOUT))).await;
     let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
-    refusals.clone().any(|status| Reason::BadCertificate.matches(status))
-        || answers.iter().all(Result::is_err)
-            && refusals.any(|status| describe_status(status).contains("UnknownIssuer"))
+    let is_revoked = refusals.clone().any(|status| Reason::BadCertificate.matches(status));
+    let is_unknown_ca =
+        answers.iter().all(Result::is_err) && refusals.any(|status| describe_status(status).contains("UnknownIssuer"));
+    is_revoked || is_unknown_ca
 }
 
 /// Makes the folder with the mode that the daemon itself would give it. Jobs' users must be able to pass through an

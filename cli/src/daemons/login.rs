@@ -78,17 +78,19 @@ pub async fn run(global: &GlobalFlags, flags: LoginSettings) -> Result<ExitCode>
     }
     given.log_format.unwrap_or_default().start()?;
     let interrupts = Interrupts::catch()?;
-    path.parent().map(files::make_folder).transpose()?;
+    if let Some(folder) = path.parent() {
+        files::make_folder(folder)?;
+    }
     let listener = socket::bind(&path).context(format_args!("cannot listen on {}", path.display()))?;
     tracing::info!("{} serves its users at {}", credentials.identity(), path.display());
 
     let cluster = watch::Sender::new(Client::new(&controllers, &credentials, CALL_TIMEOUT));
-    let mut aimed = cluster.subscribe();
+    let mut current = cluster.subscribe();
     // Save the members' addresses, so that a restart finds the group even after all the original members have been
     // replaced.
-    let keep_members = async {
-        while aimed.changed().await.is_ok() {
-            let controllers = aimed.borrow_and_update().addresses();
+    let save_members = async {
+        while current.changed().await.is_ok() {
+            let controllers = current.borrow_and_update().addresses();
             if let Err(failure) = known.save(&controllers) {
                 tracing::warn!("{}", failure.message);
             }
@@ -98,7 +100,7 @@ pub async fn run(global: &GlobalFlags, flags: LoginSettings) -> Result<ExitCode>
         never = watchdog::ping_while_healthy(notify_alive, || async { true }) => match never {},
         never = socket::serve(listener, cluster.subscribe()) => match never {},
         never = trust::keep_current(&cluster) => match never {},
-        () = keep_members => {}
+        () = save_members => {}
         () = interrupts.first() => {}
     }
     Ok(ExitCode::SUCCESS)

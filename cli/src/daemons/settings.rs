@@ -65,7 +65,9 @@ impl<Own: OwnSettings> DaemonSettings<Own> {
         let keys = Vec::from_iter(keys.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
         let mut file: Self = settings::parse_flattened::<_, Own>(&text, &keys).malformed(path.display())?;
         let paths = [&mut file.data, &mut file.ca, &mut file.cert, &mut file.key].into_iter().chain(file.own.paths());
-        paths.flatten().for_each(|written| *written = files::beside(path, &written));
+        for path_in_file in paths.flatten() {
+            *path_in_file = files::beside(path, &path_in_file);
+        }
         Ok(file)
     }
 

@@ -127,7 +127,9 @@ impl Children {
         let rounds = [(&[Signal::SIGTERM, Signal::SIGCONT][..], TERM_TIMEOUT), (&[Signal::SIGKILL], KILL_TIMEOUT)];
         for (signals, timeout) in rounds {
             for pid in chosen.iter().filter_map(|child| child.pid()) {
-                signals.iter().for_each(|&signal| _ = kill(Pid::from_raw(pid.cast_signed()), signal));
+                for &signal in signals {
+                    let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+                }
             }
             let deadline = Instant::now() + timeout;
             loop {
@@ -196,9 +198,9 @@ impl Child {
 
     fn failure(&self, exit: ExitStatus) -> Failure {
         let log = fs::read_to_string(&self.daemon.log).unwrap_or_default();
-        let last_words =
+        let logged_error =
             log.lines().last().and_then(|line| line.strip_prefix("berth: error: ")).filter(|_| exit.code().is_some());
-        let cause = last_words.map_or_else(|| exit.to_string(), str::to_owned);
+        let cause = logged_error.map_or_else(|| exit.to_string(), str::to_owned);
         Failure::failed(format_args!(
             "{} cannot start: {cause} (see {})",
             self.daemon.title(),

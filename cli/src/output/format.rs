@@ -19,7 +19,9 @@ fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.add_rows(rows.map(|row| row.map(|cell| if cell.is_empty() { "-".to_owned() } else { escape(&cell) })));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt() + "\n"
 }
 
@@ -38,7 +40,9 @@ pub fn memory(mib: u64) -> String {
 /// GPUs by type, as `a100:1,h100:2`.
 pub fn gpu_types<'a>(types: impl IntoIterator<Item = &'a str>) -> String {
     let mut counts = BTreeMap::new();
-    types.into_iter().for_each(|kind| *counts.entry(kind).or_insert(0) += 1);
+    for kind in types {
+        *counts.entry(kind).or_insert(0) += 1;
+    }
     joined(counts.into_iter().map(|(kind, count)| format!("{kind}:{count}")), ",")
 }
 

@@ -34,10 +34,10 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     let style = TableStyle::read(&mut options);
     options.finish(&["associations", "immediate", "quiet", "readonly"])?;
     let words = Vec::from_iter(options.operands.iter().map(String::as_str));
-    let begins = |word: &str, known: &str| !word.is_empty() && known.starts_with(&word.to_ascii_lowercase());
+    let abbreviates = |word: &str, known: &str| !word.is_empty() && known.starts_with(&word.to_ascii_lowercase());
     let (subject, conditions) = match *words {
-        [verb, subject, ref conditions @ ..] if begins(verb, "list") || begins(verb, "show") => {
-            (["users", "associations", "accounts"].into_iter().find(|known| begins(subject, known)), conditions)
+        [verb, subject, ref conditions @ ..] if abbreviates(verb, "list") || abbreviates(verb, "show") => {
+            (["users", "associations", "accounts"].into_iter().find(|known| abbreviates(subject, known)), conditions)
         }
         _ => (None, &[][..]),
     };
@@ -49,8 +49,8 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
     let mut format = "Cluster,Account,User,Share";
     for word in conditions.iter().filter(|word| !["where", "withassoc"].contains(&&*word.to_ascii_lowercase())) {
         let (key, value) = word.split_once('=').unwrap_or(("names", word));
-        let key = if begins(key, "names") { subject } else { key };
-        match ["format", "users", "accounts", "clusters"].into_iter().find(|known| begins(key, known)) {
+        let key = if abbreviates(key, "names") { subject } else { key };
+        match ["format", "users", "accounts", "clusters"].into_iter().find(|known| abbreviates(key, known)) {
             Some("format") => format = value,
             Some("users") => users.extend(value.split(',').map(str::to_owned)),
             Some("accounts") => accounts.extend(value.split(',')),
@@ -59,16 +59,17 @@ pub async fn sacctmgr(mut options: CommandLine) -> Result<ExitCode> {
         }
     }
     let field = |column: &Column| {
-        let field = FIELDS.iter().find(|field| begins(&column.field, &field.0.to_ascii_lowercase()));
-        let field = field.ok_or_else(|| Failure::usage(format_args!("Unknown field {:?}", column.field)))?;
-        Ok((ColumnHeader::new(column, field.0, field.1), field.2))
+        let field = FIELDS.iter().find(|(name, ..)| abbreviates(&column.field, &name.to_ascii_lowercase()));
+        let &(name, width, value) =
+            field.ok_or_else(|| Failure::usage(format_args!("Unknown field {:?}", column.field)))?;
+        Ok((ColumnHeader::new(column, name, width), value))
     };
     let columns = Format::parse_sacct_fields(format).malformed("format")?.columns;
-    let (heads, values): (Vec<ColumnHeader>, Vec<Value>) = columns.iter().map(field).collect::<Result<_>>()?;
+    let (headers, values): (Vec<ColumnHeader>, Vec<Value>) = columns.iter().map(field).collect::<Result<_>>()?;
 
     let mut rows = associations(users).await?;
     rows.retain(|row| accounts.is_empty() || accounts.contains(&row.account.as_str()));
-    terminal::print_text(&style.text(&heads, rows.iter().map(|row| values.iter().map(|value| value(row)).collect())))
+    terminal::print_text(&style.text(&headers, rows.iter().map(|row| values.iter().map(|value| value(row)).collect())))
 }
 
 /// If the policy defines no accounts, users may name any account, so this lists those that their jobs have named.

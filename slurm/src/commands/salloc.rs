@@ -44,7 +44,9 @@ pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     let has_command = !options.take_switch("no-shell");
     options.finish(&["no-bell"])?;
     assignments::refuse_as_program(&options.operands)?;
-    submission.job.directory.iter().for_each(|directory| _ = job_paths::check_directory(directory));
+    if let Some(directory) = &submission.job.directory {
+        job_paths::check_directory(directory);
+    }
     let is_shell = options.operands.is_empty();
     let words = if is_shell { vec![variable("SHELL").unwrap_or_else(|| "/bin/sh".into())] } else { options.operands };
 
@@ -73,9 +75,15 @@ pub async fn salloc(mut options: CommandLine) -> Result<ExitCode> {
     command.args(&words[1..]).envs(submission::origin_variables());
     let gpu_bind = or_empty(submission.gpu_bind.as_ref().map(|(text, _)| text));
     for (name, value) in job_variables(&started).into_iter().chain([(GPU_BIND_VARIABLE, gpu_bind)]) {
-        _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
+        if value.is_empty() {
+            command.env_remove(name);
+        } else {
+            command.env(name, value);
+        }
     }
-    submission.job.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+    if let Some(directory) = &submission.job.directory {
+        command.current_dir(directory);
+    }
     let tracker = Tracker::start(client, started);
     let status = run_local_command(command, &tracker, signal.or(is_shell.then_some(Signal::SIGHUP))).await;
     if let Some(running) = tracker.latest().filter(|job| job.state() == v1::State::Running) {
@@ -93,17 +101,17 @@ async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Opti
     let mut terminate = catch(SignalKind::terminate())?;
     let mut child = command.spawn().map_err(Failure::failed)?;
     let pid = child.id().map(|id| Pid::from_raw(id as i32));
-    let mut is_held = true;
+    let mut has_allocation = true;
     loop {
-        let passed_on = tokio::select! {
+        let to_send = tokio::select! {
             status = child.wait() => {
                 let status = status.map_err(Failure::failed)?;
                 let own = Exit::Code(status.code().unwrap_or_default() as u8);
                 return Ok(status.signal().map_or(own, |signal| Exit::Signal(signal as u8)).status());
             }
-            ended = tracker.until(has_ended), if is_held => {
+            ended = tracker.until(has_ended), if has_allocation => {
                 let ended = ended?;
-                is_held = false;
+                has_allocation = false;
                 terminal::note(match ended.state() {
                     v1::State::Timeout => format!("Job {} has exceeded its time limit and its allocation has been revoked.", ended.id),
                     _ => format!("Job allocation {} has been revoked.", ended.id),
@@ -113,7 +121,9 @@ async fn run_local_command(mut command: Command, tracker: &Tracker, signal: Opti
             Some(()) = async { hangup.as_mut()?.recv().await } => Some(Signal::SIGHUP),
             _ = terminate.recv() => Some(Signal::SIGTERM),
         };
-        pid.zip(passed_on).into_iter().for_each(|(pid, signal)| _ = kill(pid, signal));
+        if let Some((pid, signal)) = pid.zip(to_send) {
+            let _ = kill(pid, signal);
+        }
     }
 }
 
@@ -137,7 +147,7 @@ async fn relinquish(client: &Client, running: &v1::Allocation, tracker: &Tracker
 fn job_variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
     let request = job.request.clone().unwrap_or_default();
     let asked = request.resources.unwrap_or_default();
-    let terms = request.terms.unwrap_or_default();
+    let options = request.terms.unwrap_or_default();
     let each = |count: fn(&v1::Share) -> u32| Vec::from_iter(job.nodes.iter().map(count));
     let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| each(|share| share.tasks).iter().sum::<u32>());
     let gpus = asked.gpus.unwrap_or_default();
@@ -146,7 +156,7 @@ fn job_variables(job: &v1::Allocation) -> Vec<(&'static str, String)> {
         ("BERTH_JOB_ID SLURM_JOB_ID SLURM_JOBID", job.id.to_string()),
         ("SLURM_CLUSTER_NAME", cluster_name()),
         ("SLURM_JOB_NAME", job.name.clone()),
-        ("SLURM_JOB_ACCOUNT", terms.account),
+        ("SLURM_JOB_ACCOUNT", options.account),
         ("SLURM_JOB_PARTITION", job.partition.clone()),
         ("SLURM_JOB_NODELIST SLURM_NODELIST", compress_hosts(job.nodes.iter().map(|share| &share.name))),
         ("SLURM_JOB_NUM_NODES SLURM_NNODES", job.nodes.len().to_string()),

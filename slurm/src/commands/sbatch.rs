@@ -9,7 +9,7 @@ use berth_cli_common::connection::calls;
 use berth_cli_common::failure::{Failure, Result};
 use berth_cli_common::files::{self, MAX_SCRIPT_MIB};
 use berth_cli_common::follow::Tracker;
-use berth_cli_common::submit::{assignments, job_paths};
+use berth_cli_common::submit::{assignments, job_paths, request};
 use berth_cli_common::terminal;
 use berth_cli_common::text::or_empty;
 use berth_client::Client;
@@ -24,16 +24,14 @@ use crate::model::selection::JobSelection;
 use crate::submit::submission::{self, Submission};
 
 /// `given` is what the command line and the environment say.
-pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> Result<ExitCode> {
+pub async fn sbatch(mut given: CommandLine, parser: &CommandLineParser) -> Result<ExitCode> {
     assignments::refuse_as_program(&given.operands)?;
     let mut words = std::mem::take(&mut given.operands).into_iter();
     let file = words.next();
     let path = file.as_deref().filter(|file| *file != "-").and_then(|file| std::path::absolute(file).ok());
     let (name, (script, directives)) = match (given.take_value("wrap"), file) {
         (Some(_), Some(_)) => return Err(Failure::failed("Script arguments not permitted with --wrap option")),
-        (Some(command), None) => {
-            ("wrap".into(), (format!("#!/bin/sh\n{command}\n").into_bytes(), CommandLine::default()))
-        }
+        (Some(command), None) => ("wrap".into(), (request::wrap_script(&command), CommandLine::default())),
         (None, file) => (file.clone().unwrap_or_else(|| "sbatch".into()), read_script(file, parser)?),
     };
     // Slurm runs a batch job again if its node fails, unless it is told not to.
@@ -48,7 +46,9 @@ pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> R
     let job = submission.job.clone();
     let mut work = submission.work(&session, script, words.collect())?;
     // Pass the mode on to its steps, which would otherwise empty their files when the job runs again.
-    work.environment.extend(job.append.then(|| ("SLURM_OPEN_MODE".to_owned(), "a".to_owned())));
+    if job.append {
+        work.environment.insert("SLURM_OPEN_MODE".into(), "a".into());
+    }
     work.environment.insert(COMMAND_VARIABLE.into(), or_empty(path.as_deref().map(Path::display)));
     let mut request = submission.request(client, &name, work).await?;
     let stdout = job.stdout.unwrap_or_default();
@@ -65,12 +65,13 @@ pub async fn sbatch(mut given: CommandLine, parser: &mut CommandLineParser) -> R
         terminal::warn(status_sentence(&created));
     }
     if is_parsable || !submission.is_quiet {
-        terminal::print_text(&format!("{}{}\n", if is_parsable { "" } else { "Submitted batch job " }, created.id))?;
+        let preface = if is_parsable { "" } else { "Submitted batch job " };
+        terminal::print_text(&format!("{preface}{}\n", created.id))?;
     }
     if waits { wait_for_status(client, created).await.map(Into::into) } else { Ok(ExitCode::SUCCESS) }
 }
 
-fn read_script(file: Option<String>, parser: &mut CommandLineParser) -> Result<(Vec<u8>, CommandLine)> {
+fn read_script(file: Option<String>, parser: &CommandLineParser) -> Result<(Vec<u8>, CommandLine)> {
     let (origin, bytes) = match file.as_deref().filter(|file| *file != "-") {
         Some(file) => (file, files::read(Path::new(file), MAX_SCRIPT_MIB)),
         None => ("standard input", files::read_from(stdin(), "standard input", MAX_SCRIPT_MIB)),
@@ -80,7 +81,9 @@ fn read_script(file: Option<String>, parser: &mut CommandLineParser) -> Result<(
         let is_bad_flag = matches!(error, script::ScriptError::Directive { .. }) && error.is_malformed();
         Failure::usage_if(is_bad_flag, error).at(origin)
     })?;
-    options.warnings.iter_mut().for_each(|warning| *warning = format!("{origin}: {warning}"));
+    for warning in &mut options.warnings {
+        *warning = format!("{origin}: {warning}");
+    }
     Ok((text, options))
 }
 

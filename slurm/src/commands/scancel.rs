@@ -29,7 +29,7 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
     } else if options.has_blank_operand() {
         return Err(Failure::usage("Invalid job id: it is empty, so nothing is cancelled"));
     }
-    let [only_script, full, asks, is_quiet] =
+    let [only_script, full, is_interactive, is_quiet] =
         ["batch", "full", "interactive", "quiet"].map(|flag| options.take_switch(flag));
     let signal = options.take_value("signal").map(|name| parse_signal(&name)).transpose().malformed("--signal")?;
     let session = connect()?;
@@ -42,31 +42,28 @@ pub async fn scancel(mut options: CommandLine) -> Result<ExitCode> {
         if !selection.has_conditions() && !has_filter {
             return Err(Failure::usage("No job identification provided"));
         }
-        selection.users.extend((session.identity.role != Role::Operator).then(|| session.identity.name.clone()));
+        if session.identity.role != Role::Operator {
+            selection.users.push(session.identity.name.clone());
+        }
     }
     selection.lists_tasks_separately = true;
     let mut jobs = selection.fetch(client).await?;
-    jobs.retain(|job| !asks || is_confirmed(job));
+    jobs.retain(|job| !is_interactive || is_confirmed(job));
 
     let failures = match signal.filter(|&signal| i32::from(signal) != Signal::SIGKILL as i32) {
-        None => cancel(client, &selection, &jobs, asks).await,
-        Some(_) if jobs.is_empty() && !selection.jobs.is_empty() && !is_quiet && !asks => {
+        None => cancel(client, &selection, &jobs, is_interactive).await,
+        Some(_) if jobs.is_empty() && !selection.jobs.is_empty() && !is_quiet && !is_interactive => {
             vec![Failure::failed(format_args!("Kill job error on job id {named}: Invalid job id specified"))]
         }
         Some(signal) => {
             let each = jobs.iter().map(|job| signal_job(client, &selection, job, signal.into(), (only_script, full)));
-            Vec::from_iter(
-                stream::iter(each)
-                    .buffered(MAX_CONCURRENT_CALLS)
-                    .collect::<Vec<_>>()
-                    .await
-                    .into_iter()
-                    .filter_map(Result::err),
-            )
+            failures_of(each).await
         }
     };
     let status = if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-    failures.into_iter().for_each(|failure| _ = terminal::report_failure(failure));
+    for failure in failures {
+        terminal::report_failure(failure);
+    }
     Ok(status)
 }
 
@@ -80,33 +77,52 @@ fn is_confirmed(job: &SlurmJob) -> bool {
 
 /// Cancels the jobs. Pending ones go first, so that none of them starts on the devices that a running one frees.
 async fn cancel(client: &Client, selection: &JobSelection, jobs: &[SlurmJob], was_picked: bool) -> Vec<Failure> {
-    let mut rounds = [BTreeSet::new(), BTreeSet::new()];
-    for job in jobs {
-        let array = job.array_id();
-        let round = &mut rounds[usize::from(!job.is_pending())];
-        let named = Vec::from_iter(selection.references_to(job));
-        let names_array = named.is_empty()
-            || named.iter().any(|named| named.id == array && named.tasks.is_none() && named.step.is_none());
-        match &job.tasks {
-            _ if names_array && !was_picked && !selection.has_conditions() => _ = round.insert((array, None, 0)),
-            _ if !named.is_empty() && named.iter().all(|named| named.step.is_some()) => {
-                let steps = job.steps().into_iter().filter(|step| selection.matches_step(step));
-                round.extend(steps.map(|step| (job.record.id, None, step.number)));
-            }
-            Some(tasks) => round.extend(tasks.iter().map(|index| (array, Some(index), 0))),
-            None => _ = round.insert((job.record.id, None, 0)),
-        }
-    }
     let mut failures = Vec::new();
-    for round in rounds {
-        let each = round.into_iter().map(|(id, array_index, step)| async move {
+    for is_pending in [true, false] {
+        let round = jobs.iter().filter(|job| job.is_pending() == is_pending);
+        let targets = BTreeSet::from_iter(round.flat_map(|job| targets_of(job, selection, was_picked)));
+        let calls = targets.into_iter().map(|CancelTarget { id, array_index, step }| async move {
             let request = v1::CancelRequest { key: fresh_key(), id, step, array_index };
-            call!(client.allocations.cancel(request)).context(format_args!("Kill job error on job id {id}")).err()
+            call!(client.allocations.cancel(request)).map(drop).context(format_args!("Kill job error on job id {id}"))
         });
-        failures
-            .extend(stream::iter(each).buffered(MAX_CONCURRENT_CALLS).collect::<Vec<_>>().await.into_iter().flatten());
+        failures.extend(failures_of(calls).await);
     }
     failures
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CancelTarget {
+    id: u64,
+    array_index: Option<u32>,
+    /// 0 is the whole job.
+    step: u32,
+}
+
+/// What to cancel for one row. `was_picked` says that the user confirmed this row, and perhaps not its siblings.
+fn targets_of(job: &SlurmJob, selection: &JobSelection, was_picked: bool) -> Vec<CancelTarget> {
+    let whole = |id| CancelTarget { id, array_index: None, step: 0 };
+    let array = job.array_id();
+    let references = Vec::from_iter(selection.references_to(job));
+    let names_array = references.is_empty()
+        || references.iter().any(|named| named.id == array && named.tasks.is_none() && named.step.is_none());
+    if names_array && !was_picked && !selection.has_conditions() {
+        return vec![whole(array)];
+    }
+    let names_only_steps = !references.is_empty() && references.iter().all(|named| named.step.is_some());
+    if names_only_steps {
+        let steps = job.steps().into_iter().filter(|step| selection.matches_step(step));
+        return steps.map(|step| CancelTarget { step: step.number, ..whole(job.record.id) }).collect();
+    }
+    match &job.tasks {
+        Some(tasks) => tasks.iter().map(|index| CancelTarget { array_index: Some(index), ..whole(array) }).collect(),
+        None => vec![whole(job.record.id)],
+    }
+}
+
+/// Runs the calls, several at a time, and returns their failures in order.
+async fn failures_of(calls: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Vec<Failure> {
+    let results: Vec<_> = stream::iter(calls).buffered(MAX_CONCURRENT_CALLS).collect().await;
+    results.into_iter().filter_map(Result::err).collect()
 }
 
 /// Sends a signal to a job's steps. As in Slurm, the batch script gets it only with `--batch`, which signals nothing

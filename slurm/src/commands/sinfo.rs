@@ -64,45 +64,68 @@ pub async fn sinfo(mut options: CommandLine) -> Result<ExitCode> {
     let interval = listing::interval(&mut options)?;
     options.finish(&["all", "hide", "local", "noconvert"])?;
 
-    let is_wanted = |node: &&Rc<SlurmNode>| {
+    let is_wanted = |node: &SlurmNode| {
+        let is_left_out = (reasons && node.is_up()) || (dead && node.responds()) || (responding && !node.responds());
         (names.is_empty() || names.contains(&node.hardware.name))
             && (states.is_empty() || states.iter().any(|test| test(node)))
-            && !(reasons && node.is_up() || dead && node.responds() || responding && !node.responds())
+            && !is_left_out
     };
     let shown = Vec::from_iter(listing.format.columns.iter().map(|column| column.field.as_str()));
-    let tells_apart = |key: &&&str| !has_key(SUMMED_FIELDS, key) && (exact || !has_key(SIZE_FIELDS, key));
-    let telling = Vec::from_iter(shown.iter().filter(tells_apart).filter_map(|key| listing::find(FIELDS, key)));
+    let splits_lines = |key: &str| !has_key(SUMMED_FIELDS, key) && (exact || !has_key(SIZE_FIELDS, key));
+    let splitting_keys = shown.iter().filter(|key| splits_lines(key));
     let shows_partitions = shown.iter().any(|key| has_key(PARTITION_FIELDS, key));
+    let grouping = Grouping {
+        fields: splitting_keys.filter_map(|key| listing::find(FIELDS, key)).collect(),
+        by_node,
+        lists_empty_partitions: shows_partitions && !by_node && !reasons,
+    };
     let report = async || {
-        let fleet = Fleet::fetch(client).await?;
-        let chosen =
-            fleet.partitions.iter().filter(|partition| partitions.is_empty() || partitions.contains(&partition.name));
+        let mut fleet = Fleet::fetch(client).await?;
+        fleet.partitions.retain(|partition| partitions.is_empty() || partitions.contains(&partition.name));
+        let mut groups = grouping.apply(&fleet.partitions, is_wanted);
+        order.sort(&mut groups);
+        Ok(listing.dateline(long || interval.is_some()) + &listing.text(&groups))
+    };
+    listing::print(interval, report).await
+}
+
+/// Decides which nodes share a line.
+struct Grouping {
+    /// Nodes that differ in any of these fields are on different lines.
+    fields: Vec<&'static Field<NodeGroup>>,
+    /// Gives each node of each partition its own line.
+    by_node: bool,
+    lists_empty_partitions: bool,
+}
+
+impl Grouping {
+    fn apply(&self, partitions: &[Rc<Partition>], is_wanted: impl Fn(&SlurmNode) -> bool) -> Vec<NodeGroup> {
         let mut groups = Vec::<NodeGroup>::new();
-        let mut places = BTreeMap::new();
-        for (rank, partition) in chosen.enumerate() {
-            let mut nodes = Vec::from_iter(partition.nodes.iter().filter(is_wanted).cloned());
+        let mut position_by_key = BTreeMap::new();
+        for (partition_index, partition) in partitions.iter().enumerate() {
+            let mut nodes = Vec::from_iter(partition.nodes.iter().filter(|node| is_wanted(node)).cloned());
             nodes.sort_by_key(|node| node.state().sort_order);
-            if nodes.is_empty() && shows_partitions && !by_node && !reasons {
+            if nodes.is_empty() && self.lists_empty_partitions {
                 groups.push(NodeGroup { partition: partition.clone(), nodes: Vec::new() });
             }
             for node in nodes {
-                let own = by_node.then(|| (rank, node.hardware.name.clone()));
+                let identity = self.by_node.then(|| (partition_index, node.hardware.name.clone()));
                 let single = NodeGroup { partition: partition.clone(), nodes: vec![node] };
-                let key = (own, Vec::from_iter(telling.iter().map(|field| field.2(&single))));
-                match *places.entry(key).or_insert(groups.len()) {
-                    at if at < groups.len() => groups[at].nodes.extend(single.nodes),
-                    _ => groups.push(single),
+                let values = Vec::from_iter(self.fields.iter().map(|(.., value)| value(&single)));
+                let position = *position_by_key.entry((identity, values)).or_insert(groups.len());
+                match groups.get_mut(position) {
+                    Some(group) => group.nodes.extend(single.nodes),
+                    None => groups.push(single),
                 }
             }
         }
         for group in &mut groups {
             group.nodes.sort_by_cached_key(|node| natural_key(&node.hardware.name));
+            // A line that spans partitions may have been given a node twice.
             group.nodes.dedup_by(|one, other| Rc::ptr_eq(one, other));
         }
-        order.sort(&mut groups);
-        Ok(listing.dateline(long || interval.is_some()) + &listing.text(&groups))
-    };
-    listing::print(interval, report).await
+        groups
+    }
 }
 
 fn states(options: &mut CommandLine) -> Result<Vec<NodeTest>> {
@@ -163,13 +186,11 @@ impl NodeGroup {
 
     fn range(&self, reading: fn(&SlurmNode) -> Option<u64>, show: fn(u64) -> String) -> String {
         let readings = || self.nodes.iter().filter_map(|node| reading(node));
-        or_placeholder(
-            joined(
-                BTreeSet::from_iter(readings().min().into_iter().chain(readings().max())).into_iter().map(show),
-                "-",
-            ),
-            "N/A",
-        )
+        match readings().min().zip(readings().max()) {
+            None => "N/A".into(),
+            Some((lowest, highest)) if lowest == highest => show(lowest),
+            Some((lowest, highest)) => format!("{}-{}", show(lowest), show(highest)),
+        }
     }
 
     /// Sums the nodes as allocated/idle/other/total, and prints the first `shown` of those. `count` gives a node's
@@ -179,9 +200,10 @@ impl NodeGroup {
         for node in &self.nodes {
             let [total, used, usable] = count(node);
             let idle = if node.is_up() { usable.saturating_sub(used) } else { 0 };
-            sums.iter_mut()
-                .zip([used, idle, total.saturating_sub(used + idle), total])
-                .for_each(|(sum, more)| *sum += more);
+            let other = total.saturating_sub(used + idle);
+            for (sum, more) in sums.iter_mut().zip([used, idle, other, total]) {
+                *sum += more;
+            }
         }
         joined(&sums[..shown], "/")
     }

@@ -54,12 +54,12 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
         Ok(jobs)
     };
     let is_dated = long || interval.is_some();
-    let always_so = &["all", "hide", "local"];
+    let accepted_without_effect = &["all", "hide", "local"];
 
     if lists_steps {
         let listing = Listing::new(&mut options, STEP_FIELDS, STEPS_FORMAT)?;
         let order = SortOrder::new(&mut options, STEP_FIELDS, "P")?;
-        options.finish(always_so)?;
+        options.finish(accepted_without_effect)?;
         let report = async || {
             let mut steps = Vec::from_iter(
                 fetch().await?.iter().flat_map(SlurmJob::steps).filter(|step| selection.matches_step(step)),
@@ -74,7 +74,7 @@ pub async fn squeue(mut options: CommandLine) -> Result<ExitCode> {
         .find(|(is_asked, _)| *is_asked);
     let listing = Listing::new(&mut options, FIELDS, default_format.map_or(DEFAULT_FORMAT, |(_, format)| format))?;
     let order = SortOrder::new(&mut options, FIELDS, if start { "S" } else { "P,t,-p" })?;
-    options.finish(always_so)?;
+    options.finish(accepted_without_effect)?;
     let report = async || {
         let mut jobs = fetch().await?;
         if each_task {

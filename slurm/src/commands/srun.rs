@@ -68,23 +68,7 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     let work = streams.add_to(v1::Work { label_lines, stops_on_failure, gpu_binding, ..work });
 
     if let Some(id) = enclosing.filter(|_| !is_test) {
-        let at = |failure: Failure| failure.at(format_args!("Unable to create step for job {id}"));
-        let allocation = calls::get(client, id, false).await.map_err(at)?;
-        let inherited = variable("SLURM_JOB_ID").filter(|own| *own == id.to_string()).and(variable("SLURM_NTASKS"));
-        let step = step_request(&allocation, &submission.job, flags, inherited.and_then(|tasks| tasks.parse().ok()))
-            .map_err(at)?;
-        job_paths::check_step(&allocation, &submission.job, &work)?;
-        let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..step };
-        let monitor = UserMonitor::new(global, streams.writes_to_file)?;
-        let room = start_step_when_free(client, &request, &submission, &monitor.interrupts);
-        let step = monitor.while_waiting(room).await.map_err(at)?;
-        monitor.cancel_guard.arm(id, step.number);
-        let name = format!("step {id}.{}", step.slurm_number);
-        let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
-        return tokio::select! {
-            outcome = step::follow_step(global, client, allocation, &step, &name, &streams, &monitor) => Ok(outcome?.status),
-            never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
-        };
+        return run_step(client, id, &submission, flags, work, &streams).await;
     }
     let request = submission.request(client, &name, work).await?;
     job_paths::check_job(&session, &submission.job, &request)?;
@@ -99,6 +83,37 @@ pub async fn srun(mut options: CommandLine, enclosing: Option<u64>) -> Result<Ex
     };
     let started = started.await.map_err(|failure| failure.at("Unable to allocate resources"))?;
     Ok(job::follow_job(global, client, started, &streams, &monitor).await?.status)
+}
+
+/// Runs `work` as a step of the job `id`.
+async fn run_step(
+    client: &Client,
+    id: u64,
+    submission: &Submission,
+    flags: StepFlags,
+    work: v1::Work,
+    streams: &Streams,
+) -> Result<ExitCode> {
+    let global = &global_flags();
+    let cannot_create = |failure: Failure| failure.at(format_args!("Unable to create step for job {id}"));
+    let allocation = calls::get(client, id, false).await.map_err(cannot_create)?;
+    // With --jobid, this process's variables may be those of another job.
+    let is_inside_job = variable("SLURM_JOB_ID") == Some(id.to_string());
+    let inherited_tasks = variable("SLURM_NTASKS").filter(|_| is_inside_job).and_then(|tasks| tasks.parse().ok());
+    let layout = step_request(&allocation, &submission.job, flags, inherited_tasks).map_err(cannot_create)?;
+    job_paths::check_step(&allocation, &submission.job, &work)?;
+    let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..layout };
+
+    let monitor = UserMonitor::new(global, streams.writes_to_file)?;
+    let starting = start_step_when_free(client, &request, submission, &monitor.interrupts);
+    let step = monitor.while_waiting(starting).await.map_err(cannot_create)?;
+    monitor.cancel_guard.arm(id, step.number);
+    let name = format!("step {id}.{}", step.slurm_number);
+    let cancel = v1::CancelRequest { key: fresh_key(), id, step: step.number, array_index: None };
+    tokio::select! {
+        outcome = step::follow_step(global, client, allocation, &step, &name, streams, &monitor) => Ok(outcome?.status),
+        never = cancel_after(submission.job.spec.limit, client, &cancel, &name) => match never {},
+    }
 }
 
 /// Cancels the step at its time limit. The cluster enforces only a job's limit, so this process enforces a step's.
@@ -120,12 +135,12 @@ async fn start_step_when_free(
 ) -> Result<v1::Step> {
     let id = request.id;
     let began = Instant::now();
-    let mut has_told = false;
+    let mut has_notified = false;
     loop {
         let exec = async { Ok(call!(client.allocations.exec(*request))) };
         match wait::await_answer(interrupts, &request.key, exec).await? {
             Ok(step) => {
-                if has_told {
+                if has_notified {
                     submission.note(format_args!("Step created for job {id}"));
                 }
                 return Ok(step);
@@ -136,7 +151,8 @@ async fn start_step_when_free(
         let waited = began.elapsed();
         if submission.start_timeout.is_some_and(|start_timeout| waited >= start_timeout) {
             return Err(Failure::failed("Requested nodes are busy"));
-        } else if waited >= NOTIFY_AFTER && !std::mem::replace(&mut has_told, true) {
+        } else if waited >= NOTIFY_AFTER && !has_notified {
+            has_notified = true;
             submission.note(format_args!(
                 "Job {id} step creation temporarily disabled, retrying (its other steps have the CPUs or GPUs; \
                  --exact takes fewer, and --overlap shares them)"

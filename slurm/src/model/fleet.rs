@@ -152,11 +152,11 @@ impl Fleet {
 
         let mut members = BTreeMap::from_iter(policy.partitions.keys().map(|name| (name.clone(), Vec::new())));
         for node in &nodes {
-            node.hardware
-                .partitions
-                .iter()
-                .for_each(|name| members.entry(name.clone()).or_default().push(node.clone()));
+            for name in &node.hardware.partitions {
+                members.entry(name.clone()).or_default().push(node.clone());
+            }
         }
+        // Slurm always has a default partition. If the policy names none, use one that has every node, or make one up.
         let mut default_partition = None;
         if !policy.partitions.values().any(|rules| rules.is_default) {
             let whole = members.iter().find(|(_, members)| members.len() == nodes.len()).map(|(name, _)| name.clone());

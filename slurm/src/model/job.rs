@@ -230,14 +230,10 @@ impl SlurmJob {
         if !self.record.nodes.is_empty() {
             return self.record.nodes.iter().map(share_tres).sum();
         }
-        let asked = self.resources();
-        let least = MinimumSize::of_allocation(&self.record);
-        let nodes = least.nodes;
-        let tasks = least.tasks;
-        let gpus = least.gpu_count();
-        let times = |each: Option<u32>, count: u64| each.map(|each| u64::from(each) * count);
-        let cpus = times(asked.cpus_per_task, tasks).or(times(asked.cpus_per_gpu, gpus)).unwrap_or(tasks);
-        let memory_mib = match asked.memory {
+        let minimum = MinimumSize::of_allocation(&self.record);
+        let MinimumSize { nodes, cpus, .. } = minimum;
+        let gpus = minimum.gpu_count();
+        let memory_mib = match self.resources().memory {
             Some(Memory::MemoryPerNodeMib(mib)) => mib.saturating_mul(nodes),
             Some(Memory::MemoryPerCpuMib(mib)) => mib.saturating_mul(cpus),
             Some(Memory::MemoryPerGpuMib(mib)) => mib.saturating_mul(gpus),
@@ -280,18 +276,21 @@ impl SlurmJob {
         let all = &self.resources().features;
         let choices = &self.resources().feature_choices;
         let any = joined(choices.iter().map(|choice| choice.features.join("&")), "|");
-        let any = (!any.is_empty()).then(|| if all.is_empty() { any.clone() } else { format!("({any})") });
-        joined(all.iter().chain(&any), "&")
+        match (all.join("&"), any) {
+            (all, any) if any.is_empty() => all,
+            (all, any) if all.is_empty() => any,
+            (all, any) => format!("{all}&({any})"),
+        }
     }
 
     pub fn dependency(&self) -> String {
         let one = |dependency: &v1::Dependency| {
             let kind = enum_name(dependency.kind().as_str_name()).replace('_', "");
             let task = or_empty(dependency.array_index.map(|index| format!("_{index}")));
-            let is_named = dependency.kind() != dependency::Kind::Singleton;
-            let is_open = !is_named || self.record.held || self.record.blocked_by.contains(&dependency.id);
-            let target = or_empty(is_named.then(|| format!(":{}{task}", dependency.id)));
-            (is_open && self.record.state() == State::Queued).then(|| format!("{kind}{target}(unfulfilled)"))
+            let has_target = dependency.kind() != dependency::Kind::Singleton;
+            let is_unmet = !has_target || self.record.held || self.record.blocked_by.contains(&dependency.id);
+            let target = or_empty(has_target.then(|| format!(":{}{task}", dependency.id)));
+            (is_unmet && self.record.state() == State::Queued).then(|| format!("{kind}{target}(unfulfilled)"))
         };
         joined(
             self.options().dependencies.iter().filter_map(one),

@@ -64,7 +64,9 @@ impl JobSelection {
             units: if options.take_switch("noconvert") { Units::MEBIBYTES } else { Units::Exact },
             ..Self::default()
         };
-        selection.users.extend(options.take_switch("me").then(|| session.identity.name.clone()));
+        if options.take_switch("me") {
+            selection.users.push(session.identity.name.clone());
+        }
         if all_partition::names_all_partition(&session.client, selection.partitions.iter().map(String::as_str)).await? {
             selection.partitions.clear();
         }
@@ -104,6 +106,7 @@ impl JobSelection {
     }
 
     async fn records(&self, client: &Client) -> Result<BTreeMap<u64, v1::Allocation>> {
+        // The API filters on one user and one name. Longer lists are filtered later, by `matches`.
         let only = |list: &[String]| if let [one] = list { one.clone() } else { String::new() };
         let live_since =
             self.ended_since.map(|since| convert::timestamp(Time::from_millis(since.saturating_mul(1000))));
@@ -139,12 +142,11 @@ impl JobSelection {
             if let Some((index, SlurmJob { record, tasks: Some(tasks), .. })) = array {
                 // The array may have been read before this task left it.
                 tasks.remove(index);
-                if job.is_pending()
-                    && job.record.attempt == 0
-                    && job.record.held == record.held
-                    && !self.lists_tasks_separately
-                {
+                let looks_like_its_array =
+                    job.is_pending() && job.record.attempt == 0 && job.record.held == record.held;
+                if looks_like_its_array && !self.lists_tasks_separately {
                     tasks.insert(index);
+                    // The row takes its times and nodes from the first task that has left the array.
                     if record.kind() == v1::Kind::Array {
                         *record = Rc::new(v1::Allocation {
                             id: record.id,
@@ -162,10 +164,13 @@ impl JobSelection {
 
     /// Reduces an array's row to the tasks that were named.
     fn keep_named_tasks(&self, job: SlurmJob) -> Option<SlurmJob> {
+        // This is `None` if any reference names the whole job.
         let named: Option<Vec<_>> = self.references_to(&job).map(|named| named.tasks.as_ref()).collect();
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
-        let named = Some(IndexSet::from_runs(named.iter().flat_map(|tasks| tasks.runs()).copied()))
-            .filter(|tasks| !tasks.is_empty())?;
+        let named = IndexSet::from_runs(named.iter().flat_map(|tasks| tasks.runs()).copied());
+        if named.is_empty() {
+            return None;
+        }
         let shared = |tasks: &IndexSet| IndexSet::from_runs(tasks.intersection(&named).map(|index| (index, index)));
         Some(SlurmJob { tasks: job.tasks.as_ref().map(shared), ..job })
     }

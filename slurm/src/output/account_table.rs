@@ -13,16 +13,16 @@ const FREE_TEXT: [&str; 6] = ["Comment", "Constraints", "JobName", "StdErr", "St
 pub struct ColumnHeader {
     name: &'static str,
     width: usize,
-    to_right: bool,
+    align_right: bool,
 }
 
 impl ColumnHeader {
     /// `default_width` applies unless the column gives a width. A negative one aligns to the left.
     pub fn new(column: &Column, name: &'static str, default_width: i8) -> Self {
         match column.width {
-            Width::Fixed(width) => Self { name, width, to_right: column.align_right },
+            Width::Fixed(width) => Self { name, width, align_right: column.align_right },
             Width::Natural | Width::Widest => {
-                Self { name, width: default_width.unsigned_abs().into(), to_right: default_width > 0 }
+                Self { name, width: default_width.unsigned_abs().into(), align_right: default_width > 0 }
             }
         }
     }
@@ -52,31 +52,32 @@ impl TableStyle {
         or_placeholder(delimiter.replace(|c: char| c.is_alphanumeric() || c == ' ', ""), delimiter)
     }
 
-    pub fn text(&self, heads: &[ColumnHeader], rows: impl Iterator<Item = Vec<String>>) -> String {
-        let padded = |(cell, head): (String, &ColumnHeader)| {
-            if cell.chars().count() > head.width {
-                pad_or_cut(&cell, head.width - 1, false) + "+ "
+    pub fn text(&self, headers: &[ColumnHeader], rows: impl Iterator<Item = Vec<String>>) -> String {
+        let padded = |(cell, header): (String, &ColumnHeader)| {
+            if cell.chars().count() > header.width {
+                pad_or_cut(&cell, header.width - 1, false) + "+ "
             } else {
-                pad_or_cut(&cell, head.width, head.to_right) + " "
+                pad_or_cut(&cell, header.width, header.align_right) + " "
             }
         };
-        let marks = self.escaped_characters();
+        let escaped = self.escaped_characters();
         let line = |cells: Vec<String>| {
-            let cells = cells.iter().zip(heads);
-            let cells =
-                cells.map(|(cell, head)| escape_field(cell, if FREE_TEXT.contains(&head.name) { &marks } else { "" }));
+            let cells = cells.iter().zip(headers);
+            let cells = cells
+                .map(|(cell, header)| escape_field(cell, if FREE_TEXT.contains(&header.name) { &escaped } else { "" }));
             match &self.delimiters {
                 Some((between, last)) => joined(cells, between) + last + "\n",
-                None => joined(cells.zip(heads).map(padded), "") + "\n",
+                None => joined(cells.zip(headers).map(padded), "") + "\n",
             }
         };
-        let (names, rule) = match self.delimiters {
-            Some(_) => (heads.iter().map(|head| head.name.into()).collect(), None),
-            None => (
-                heads.iter().map(|head| pad_or_cut(head.name, head.width, head.to_right)).collect(),
-                Some(heads.iter().map(|head| "-".repeat(head.width)).collect()),
-            ),
-        };
-        [names].into_iter().chain(rule).filter(|_| self.has_header).chain(rows).map(line).collect()
+        let mut lines: Vec<Vec<String>> = Vec::new();
+        if self.has_header && self.delimiters.is_some() {
+            lines.push(headers.iter().map(|header| header.name.into()).collect());
+        } else if self.has_header {
+            lines
+                .push(headers.iter().map(|header| pad_or_cut(header.name, header.width, header.align_right)).collect());
+            lines.push(headers.iter().map(|header| "-".repeat(header.width)).collect());
+        }
+        lines.into_iter().chain(rows).map(line).collect()
     }
 }

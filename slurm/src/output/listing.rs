@@ -62,11 +62,19 @@ impl<T> Listing<T> {
     }
 
     pub fn text(&self, rows: &[T]) -> String {
-        let header = Vec::from_iter(self.fields.iter().map(|field| field.map_or("", |field| field.1).to_owned()));
+        let headers = Vec::from_iter((0..self.fields.len()).map(|at| self.header(at)));
         let separators = Vec::from_iter((0..self.fields.len()).map(|at| self.separators(at)));
-        let cell = |row, at: usize| self.fields[at].map(|field| escape_field(&field.2(row), &separators[at]));
-        let rows = rows.iter().map(|row| (0..self.fields.len()).map(|at| cell(row, at).unwrap_or_default()).collect());
-        let lines = Vec::from_iter(self.has_header.then_some(header).into_iter().chain(rows));
+        let mut lines: Vec<Vec<String>> = Vec::new();
+        if self.has_header {
+            lines.push(headers.iter().map(|&header| header.to_owned()).collect());
+        }
+        for row in rows {
+            let cell = |(field, separators): (&Option<&Field<T>>, &String)| match field {
+                Some((.., value)) => escape_field(&value(row), separators),
+                None => String::new(),
+            };
+            lines.push(self.fields.iter().zip(&separators).map(cell).collect());
+        }
         let width = |(at, column): (usize, &Column)| match column.width {
             Width::Natural => None,
             Width::Fixed(width) => Some(width),
@@ -78,10 +86,12 @@ impl<T> Listing<T> {
             let is_header = number == 0 && self.has_header;
             text += &self.format.prefix;
             for (at, (cell, column)) in line.iter().zip(&self.format.columns).enumerate() {
-                let is_whole = !is_header && self.fields[at].is_some_and(|field| NEVER_CUT.contains(&field.1));
-                let least = if is_whole { cell.len() } else { 0 };
-                text += &widths[at]
-                    .map_or_else(|| cell.clone(), |width| pad_or_cut(cell, width.max(least), column.align_right));
+                let is_never_cut = !is_header && NEVER_CUT.contains(&headers[at]);
+                match widths[at] {
+                    None => text += cell,
+                    Some(width) if is_never_cut => text += &pad_or_cut(cell, width.max(cell.len()), column.align_right),
+                    Some(width) => text += &pad_or_cut(cell, width, column.align_right),
+                }
                 text += &column.suffix;
             }
             text.push('\n');
@@ -89,20 +99,24 @@ impl<T> Listing<T> {
         text
     }
 
+    /// The header of the column at this position. It is empty for an unknown field.
+    fn header(&self, at: usize) -> &'static str {
+        self.fields[at].map_or("", |(_, header, _)| header)
+    }
+
     /// The characters at which a program may split the line, and which must therefore be escaped in this column.
     fn separators(&self, at: usize) -> String {
-        let columns = self.format.columns.split_last();
-        let Some((_, others)) = columns.filter(|_| self.fields[at].is_some_and(|field| FREE_TEXT.contains(&field.1)))
-        else {
+        if !FREE_TEXT.contains(&self.header(at)) {
             return String::new();
-        };
+        }
+        let Some((_, all_but_last)) = self.format.columns.split_last() else { return String::new() };
         // The characters of a path are not separators, since a format such as `%Z/%j-%i.out` builds one. A space is not
         // a separator in a column that has a width, or in the last column.
-        let is_split_at_space = others.get(at).is_some_and(|column| {
+        let is_split_at_space = all_but_last.get(at).is_some_and(|column| {
             column.width == Width::Natural && column.suffix.trim().is_empty() && column.suffix.contains(' ')
         });
-        let marks = others.iter().flat_map(|column| column.suffix.chars());
-        marks
+        let between_columns = all_but_last.iter().flat_map(|column| column.suffix.chars());
+        between_columns
             .filter(|&c| !c.is_alphanumeric() && !"/._- ".contains(c))
             .chain(is_split_at_space.then_some(' '))
             .collect()
@@ -113,8 +127,8 @@ impl<T> Listing<T> {
     }
 }
 
-pub fn pad_or_cut(text: &str, width: usize, to_right: bool) -> String {
-    if to_right { format!("{text:>width$.width$}") } else { format!("{text:<width$.width$}") }
+pub fn pad_or_cut(text: &str, width: usize, align_right: bool) -> String {
+    if align_right { format!("{text:>width$.width$}") } else { format!("{text:<width$.width$}") }
 }
 
 /// The order that `--sort` gives, such as `P,-t`. Rows that compare equal keep their order.
@@ -144,10 +158,10 @@ impl<T> SortOrder<T> {
 
 /// A sort key that puts `n9` before `n10`, and `59:59` before `1:00:00`.
 pub fn natural_key(text: &str) -> (usize, Vec<(Option<u64>, String)>) {
-    let is_length = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
+    let is_duration = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
     let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
     let runs = Vec::from_iter(runs.map(String::from_utf8_lossy).map(|run| (run.parse().ok(), run.into_owned())));
-    (if is_length { runs.len() } else { 1 }, runs)
+    (if is_duration { runs.len() } else { 1 }, runs)
 }
 
 pub fn interval(options: &mut CommandLine) -> Result<Option<Duration>> {

@@ -1,7 +1,7 @@
 //! How Slurm writes times, lengths of time, sizes and lists.
 
 use berth_cli_common::text::joined;
-use berth_formats::hostlist;
+use berth_formats::{hostlist, idset};
 use berth_ledger::IndexSet;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -123,7 +123,8 @@ impl std::iter::Sum for Tres {
 }
 
 pub fn or_placeholder(text: impl ToString, none: &str) -> String {
-    Some(text.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| none.into())
+    let text = text.to_string();
+    if text.is_empty() { none.into() } else { text }
 }
 
 pub fn or_null(text: impl ToString) -> String {
@@ -135,8 +136,7 @@ pub fn compress_hosts<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Stri
 }
 
 pub fn indices(set: &IndexSet) -> String {
-    let run = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    joined(set.runs().iter().map(run), ",")
+    idset::format_runs(set.runs())
 }
 
 /// A user's ids on this host. As in Slurm, an unknown user gets the ids of `nobody`.

@@ -41,33 +41,33 @@ pub fn step_request(
         Some(first) => resolve_relative(first, &allocation.nodes, &job.spec.resources)?,
         None => job.spec.resources.clone(),
     };
-    let own = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
-    let v1::Resources { memory, layout, .. } = asked.into();
-    let own_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
-    let terms = &job.spec.options;
-    let is_own_partition = |name: &Label| name.as_str() == or_placeholder(&allocation.partition, ALL_PARTITION);
+    let job_resources = allocation.request.as_ref().and_then(|request| request.resources.clone()).unwrap_or_default();
+    let of_job = Resources::try_from(job_resources).context("cannot read the job's request")?;
+    let job_account = allocation.request.as_ref().and_then(|request| Some(request.terms.as_ref()?.account.as_str()));
+    let options = &job.spec.options;
+    let is_job_partition = |name: &Label| name.as_str() == or_placeholder(&allocation.partition, ALL_PARTITION);
     request::warn_ignored(
         [
-            ("the amount of memory", memory.is_some() && memory != own.memory),
+            ("the amount of memory", asked.memory.is_some() && asked.memory != of_job.memory),
             ("--gpus-per-socket", asked.gpus.as_ref().is_some_and(|gpus| gpus.per_socket.is_some())),
             ("the mix of GPU types", asked.gpus.as_ref().is_some_and(|gpus| !gpus.mix.is_empty())),
             ("--until", matches!(job.spec.limit, TimeLimit::Until(_))),
             ("--job-name", job.name.is_some()),
-            ("--signal", job.spec.options.warning.is_some()),
-            ("--hold", terms.hold),
-            ("--deadline", terms.deadline.is_some()),
-            ("--preemptible", terms.preemptible),
-            ("--partition", !asked.partitions.is_empty() && !asked.partitions.iter().any(is_own_partition)),
-            ("--account", terms.account.as_ref().is_some_and(|account| Some(account.as_str()) != own_account)),
+            ("--signal", options.warning.is_some()),
+            ("--hold", options.hold),
+            ("--deadline", options.deadline.is_some()),
+            ("--preemptible", options.preemptible),
+            ("--partition", !asked.partitions.is_empty() && !asked.partitions.iter().any(is_job_partition)),
+            ("--account", options.account.as_ref().is_some_and(|account| Some(account.as_str()) != job_account)),
             ("--begin", job.spec.start != Start::Earliest),
-            ("--dependency", !job.spec.options.dependencies.items.is_empty()),
-            ("the layout of tasks", asked.layout != Default::default() && layout != own.layout),
+            ("--dependency", !options.dependencies.items.is_empty()),
+            ("the layout of tasks", asked.layout != Default::default() && asked.layout != of_job.layout),
             ("--constraint", !asked.features.is_empty() || !asked.feature_choices.is_empty()),
         ],
         &format!("a step shares the name, the terms, the memory and the layout of job {}", allocation.id),
     );
-    let spread = spread_over_nodes(&allocation.nodes, asked, &own, inherited_tasks);
-    Ok(v1::ExecRequest { id: allocation.id, ..with_devices(spread, &allocation.nodes, asked, &own, flags) })
+    let spread = spread_over_nodes(&allocation.nodes, asked, &of_job, inherited_tasks);
+    Ok(v1::ExecRequest { id: allocation.id, ..with_devices(spread, &allocation.nodes, asked, &of_job, flags) })
 }
 
 /// Turns `--relative` into a list of named nodes.
@@ -77,8 +77,9 @@ fn resolve_relative(first: usize, shares: &[v1::Share], asked: &Resources) -> Re
     } else if first.saturating_add(asked.nodes.map_or(1, |range| range.min as usize)) > shares.len() {
         return Err(Failure::failed(format_args!("--relative={first} leaves too few of its {} nodes", shares.len())));
     }
-    let most = asked.nodes.map(|range| range.max).or(asked.task_count()).unwrap_or(u32::MAX);
-    let named_nodes = shares[first..].iter().take(most as usize).filter_map(|share| share.name.parse().ok()).collect();
+    let max_nodes = asked.nodes.map(|range| range.max).or(asked.task_count()).unwrap_or(u32::MAX);
+    let named_nodes =
+        shares[first..].iter().take(max_nodes as usize).filter_map(|share| share.name.parse().ok()).collect();
     Ok(Resources { named_nodes, ..asked.clone() })
 }
 
@@ -86,32 +87,33 @@ fn resolve_relative(first: usize, shares: &[v1::Share], asked: &Resources) -> Re
 fn spread_over_nodes(
     shares: &[v1::Share],
     asked: &Resources,
-    own: &v1::Resources,
+    of_job: &Resources,
     inherited_tasks: Option<u32>,
 ) -> v1::ExecRequest {
     let mut named_nodes = convert::to_strings(&asked.named_nodes);
     let allowed = Vec::from_iter(shares.iter().filter(|share| !asked.excluded_nodes.contains(share.name.as_str())));
-    let most = if named_nodes.is_empty() { allowed.len() } else { named_nodes.len() } as u32;
+    let max_nodes = if named_nodes.is_empty() { allowed.len() } else { named_nodes.len() } as u32;
     let nodes = match (asked.nodes, asked.task_count(), asked.tasks_per_node) {
-        (Some(range), tasks, _) => most.min(tasks.unwrap_or(most)).clamp(range.min, range.max),
+        (Some(range), tasks, _) => max_nodes.min(tasks.unwrap_or(max_nodes)).clamp(range.min, range.max),
         (None, Some(tasks), Some(each)) => tasks.div_ceil(each),
-        (None, tasks, _) => most.min(tasks.or(inherited_tasks).unwrap_or(most).max(1)),
+        (None, tasks, _) => max_nodes.min(tasks.or(inherited_tasks).unwrap_or(max_nodes).max(1)),
     };
     if named_nodes.is_empty() && allowed.len() < shares.len() {
         named_nodes = allowed.iter().map(|share| share.name.clone()).collect();
     }
-    let used = shares.iter().filter(|share| named_nodes.is_empty() || named_nodes.contains(&share.name));
-    let (placed, cpus) =
-        used.take(nodes as usize).fold((0, 0), |(tasks, cpus), share| (tasks + share.tasks, cpus + share.cpus));
+    let candidates = shares.iter().filter(|share| named_nodes.is_empty() || named_nodes.contains(&share.name));
+    let used = candidates.take(nodes as usize);
+    let placed_tasks: u32 = used.clone().map(|share| share.tasks).sum();
+    let cpus: u32 = used.map(|share| share.cpus).sum();
     // If the job's script has changed SLURM_NTASKS, that count overrides the job's tasks per node.
     let is_changed = inherited_tasks.is_some_and(|tasks| tasks != shares.iter().map(|share| share.tasks).sum::<u32>());
-    let tasks = match (asked.task_count(), asked.tasks_per_node, inherited_tasks.or(own.tasks)) {
+    let tasks = match (asked.task_count(), asked.tasks_per_node, inherited_tasks.or(of_job.tasks)) {
         (Some(tasks), ..) => tasks,
         (None, Some(each), _) => nodes.saturating_mul(each),
-        (None, None, Some(tasks)) if is_changed || own.tasks_per_node.is_none() => {
-            tasks.min(cpus.max(placed)).max(nodes)
+        (None, None, Some(tasks)) if is_changed || of_job.tasks_per_node.is_none() => {
+            tasks.min(cpus.max(placed_tasks)).max(nodes)
         }
-        (None, None, _) => placed.max(nodes),
+        (None, None, _) => placed_tasks.max(nodes),
     };
     v1::ExecRequest { named_nodes, nodes: Some(nodes), tasks: Some(tasks), ..Default::default() }
 }
@@ -121,7 +123,7 @@ fn with_devices(
     step: v1::ExecRequest,
     shares: &[v1::Share],
     asked: &Resources,
-    own: &v1::Resources,
+    of_job: &Resources,
     flags: StepFlags,
 ) -> v1::ExecRequest {
     let nodes = step.nodes();
@@ -130,7 +132,7 @@ fn with_devices(
     let each_can_have = |each: u32, held: fn(&v1::Share) -> u32| {
         shares.iter().map(|share| held(share) / each.max(1)).sum::<u32>() >= tasks
     };
-    let (gpus, gpu_type) = match (&asked.gpus, &own.gpus) {
+    let (gpus, gpu_type) = match (&asked.gpus, &of_job.gpus) {
         (Some(gpus), _) => {
             let per_task = gpus.per_task.map(Gpus::GpusPerTask);
             (
@@ -139,10 +141,10 @@ fn with_devices(
             )
         }
         _ if flags.no_gpus => (Some(Gpus::TotalGpus(0)), String::new()),
-        (None, Some(v1::GpuRequest { per_task: Some(each), r#type, .. }))
+        (None, Some(berth_ledger::Gpus { per_task: Some(each), kind, .. }))
             if each_can_have(*each, |share| share.gpus.len() as u32) =>
         {
-            (Some(Gpus::GpusPerTask(*each)), r#type.clone())
+            (Some(Gpus::GpusPerTask(*each)), or_empty(kind.as_ref()))
         }
         _ => (None, String::new()),
     };
@@ -152,11 +154,12 @@ fn with_devices(
         Some(Gpus::GpusPerNode(each)) => each.saturating_mul(nodes),
         Some(Gpus::GpusPerTask(each)) => each.saturating_mul(tasks),
     };
-    let by_gpus = |each: Option<u32>| each.map(|each| (each.saturating_mul(gpu_count) / tasks).max(1));
-    let inherited = [own.cpus_per_task, by_gpus(own.cpus_per_gpu), Some(1)].into_iter().flatten();
-    let inherited =
-        inherited.filter(|_| flags.exact || asked.exclusive).find(|&each| each_can_have(each, |share| share.cpus));
-    let cpus_per_task = asked.cpus_per_task.or(by_gpus(asked.cpus_per_gpu)).or(inherited);
+    let mut cpus_per_task = asked.cpus_of_each_task(tasks, gpu_count);
+    if cpus_per_task.is_none() && (flags.exact || asked.exclusive) {
+        // Each task gets what the job gives its own, or one CPU if there are too many tasks for that.
+        let choices = [of_job.cpus_of_each_task(tasks, gpu_count), Some(1)];
+        cpus_per_task = choices.into_iter().flatten().find(|&each| each_can_have(each, |share| share.cpus));
+    }
     v1::ExecRequest { cpus_per_task, gpus, gpu_type, exclusive: !flags.overlap, ..step }
 }
 

@@ -48,7 +48,7 @@ impl Submission {
         let resolved = options.job.resolve(&ZonedDateTime::now());
         let mut job = resolved.map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
         job.warnings.iter().for_each(terminal::warn);
-        job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
+        use_slurm_gpu_rule(&mut job);
         let key = options.take_value("key").map(|key| key.parse::<RequestKey>()).transpose().malformed("--key")?;
         let seconds =
             options.take_optional_value("immediate").map(|seconds| seconds.map_or(Ok(1), |text| text.parse::<u32>()));
@@ -67,9 +67,9 @@ impl Submission {
         })
     }
 
-    pub fn note(&self, news: impl std::fmt::Display) {
+    pub fn note(&self, message: impl std::fmt::Display) {
         if !self.is_quiet {
-            terminal::note(news);
+            terminal::note(message);
         }
     }
 
@@ -77,9 +77,13 @@ impl Submission {
         let mut work = request::build_work(session, &self.job, script, arguments)?;
         work.environment.entry("SLURM_CLUSTER_NAME".into()).or_insert_with(cluster_name);
         // Pass the mode on to its steps, which would otherwise append to their files when the job runs again.
-        work.environment.extend(self.job.truncate.then(|| ("SLURM_OPEN_MODE".to_owned(), "t".to_owned())));
-        work.environment.remove(GPU_BIND_VARIABLE);
-        work.environment.extend(self.gpu_bind.clone().map(|(text, _)| (GPU_BIND_VARIABLE.to_owned(), text)));
+        if self.job.truncate {
+            work.environment.insert("SLURM_OPEN_MODE".into(), "t".into());
+        }
+        match &self.gpu_bind {
+            Some((text, _)) => work.environment.insert(GPU_BIND_VARIABLE.into(), text.clone()),
+            None => work.environment.remove(GPU_BIND_VARIABLE),
+        };
         // A job that gets none of the submitter's variables must still find `srun`.
         let path = variable("PATH").unwrap_or_default();
         let shims = path.split(':').find(|folder| folder.starts_with('/') && Path::new(folder).join("srun").exists());
@@ -137,6 +141,13 @@ impl Submission {
         };
         cancel(client, id).await?;
         Err(Failure::failed(cause))
+    }
+}
+
+/// In Slurm, a GPU brings no share of its node's CPUs with it, whatever Berth's policy says.
+pub fn use_slurm_gpu_rule(job: &mut ResolvedJob) {
+    if let Some(gpus) = &mut job.spec.resources.gpus {
+        gpus.bare = true;
     }
 }
 

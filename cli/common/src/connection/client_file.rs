@@ -65,8 +65,15 @@ impl ClusterAccess {
     /// The file that remembers this cluster's members. There is none for a socket, which gives the current members each
     /// time, or for a user with no home folder.
     pub fn known_members(&self) -> Option<KnownMembers> {
-        let is_file = matches!(self.credentials.source(), CredentialSource::Files { .. });
-        KnownMembers::of_client_file(&self.location.path, &self.controllers).ok().filter(|_| is_file)
+        match self.credentials.source() {
+            CredentialSource::Files { .. } => KnownMembers::of_client_file(&self.location.path, &self.controllers).ok(),
+            _ => None,
+        }
+    }
+
+    /// The members' addresses as an earlier command last heard them.
+    pub fn learnt_members(&self) -> Vec<Address> {
+        self.known_members().map(|known| known.load()).unwrap_or_default()
     }
 }
 
@@ -81,16 +88,16 @@ pub fn open(global: &GlobalFlags) -> Result<ClusterAccess> {
     }
 }
 
-fn open_at(found: Location) -> Result<ClusterAccess> {
-    if found.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+fn open_at(location: Location) -> Result<ClusterAccess> {
+    if location.path.metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let job = std::env::var("BERTH_JOB_ID").ok().and_then(|id| id.parse().ok()).unwrap_or_default();
-        let opened = Credentials::open(CredentialSource::Socket { path: found.path.clone(), job });
+        let opened = Credentials::open(CredentialSource::Socket { path: location.path.clone(), job });
         let (credentials, controllers) = opened.map_err(Failure::failed)?;
         // Jobs need not be told of this socket, because each gets its certificate from its own node.
-        return Ok(ClusterAccess { controllers, credentials, location: Location { is_default: true, ..found } });
+        return Ok(ClusterAccess { controllers, credentials, location: Location { is_default: true, ..location } });
     }
-    let file = ClientFile::read(&found.path)?;
-    Ok(ClusterAccess { credentials: file.credentials()?, controllers: file.controllers, location: found })
+    let file = ClientFile::read(&location.path)?;
+    Ok(ClusterAccess { credentials: file.credentials()?, controllers: file.controllers, location })
 }
 
 /// Finds a client file, or else a socket that hands out certificates.

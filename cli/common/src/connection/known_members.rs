@@ -30,7 +30,9 @@ impl KnownMembers {
     }
 
     pub fn save(&self, members: &[Address]) -> Result<()> {
-        self.0.parent().map(files::make_folder).transpose()?;
+        if let Some(folder) = self.0.parent() {
+            files::make_folder(folder)?;
+        }
         files::replace(&self.0, &String::from_iter(members.iter().map(|member| format!("{member}\n"))))
     }
 }

@@ -10,7 +10,6 @@ use berth_proto::v1::cluster_client::ClusterClient;
 use tonic::Status;
 
 use super::client_file::{self, ClusterAccess};
-use super::known_members::KnownMembers;
 use crate::failure::Result;
 use crate::files;
 use crate::global_flags::GlobalFlags;
@@ -26,13 +25,14 @@ impl Session {
     pub fn open(global: &GlobalFlags) -> Result<Self> {
         let access = client_file::open(global)?;
         let known = access.known_members();
-        let ClusterAccess { controllers, credentials, location: found } = access;
+        let members = access.learnt_members();
+        let ClusterAccess { controllers, credentials, location } = access;
         let client = Client::new(&controllers, &credentials, global.timeout).with_reason(global.why.as_deref());
-        let members = known.as_ref().map(KnownMembers::load).unwrap_or_default();
         let is_remembered = !members.is_empty();
         let client = client.following_members(members, move |members| {
-            let mut named = controllers.iter();
-            let is_as_named = members.len() == named.len() && named.all(|address| members.contains(address));
+            let is_as_named =
+                members.len() == controllers.len() && controllers.iter().all(|address| members.contains(address));
+            // Nothing needs saving for as long as the client file has always named the right members.
             if let Some(known) = known.as_ref().filter(|_| is_remembered || !is_as_named) {
                 // A home folder that cannot be written to must not fail the command.
                 let _ = known.save(members);
@@ -42,7 +42,7 @@ impl Session {
         Ok(Self {
             client,
             identity: credentials.identity().clone(),
-            client_file_for_jobs: (!found.is_default).then(|| files::absolute(&found.path)).transpose()?,
+            client_file_for_jobs: (!location.is_default).then(|| files::absolute(&location.path)).transpose()?,
         })
     }
 }

@@ -11,7 +11,7 @@ use berth_client::{Client, describe_status};
 use berth_proto::v1;
 use berth_proto::v1::input::Content;
 use berth_proto::v1::work::Readers;
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, try_join_all};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
@@ -54,28 +54,28 @@ impl Console<'_> {
             Readers::All => nodes,
         };
         let raw = if self.terminal { RawMode::enter()? } else { None };
-        let (data, data_feeds) = self.input_senders(readers);
-        let (signals, signal_feeds) = self.input_senders(nodes);
+        let (data, data_senders) = self.input_senders(readers);
+        let (signals, signal_senders) = self.input_senders(nodes);
         // Signals and resizes have their own senders, so that input which no task is reading cannot delay them.
         let (detach, detached) = oneshot::channel();
         let detach = raw.is_some().then_some(detach);
         if readers > 0 {
             thread::Builder::new().spawn(move || copy_input(data, detach)).context("cannot read the input")?;
         }
-        let feeding = async {
-            join(data_feeds, signal_feeds).await;
+        let sending = async {
+            join(data_senders, signal_senders).await;
             pending().await
         };
         tokio::select! {
             Ok(()) = detached => Ok(()),
             Err(failure) = forward_signals(&signals, raw.is_some()) => Err(failure),
-            never = feeding => never,
+            never = sending => never,
         }
     }
 
     /// Makes a channel for each of the step's first `count` nodes, and a future that sends what they receive.
     fn input_senders(&self, count: usize) -> (Vec<mpsc::Sender<Content>>, impl Future) {
-        let feed = |position: usize| {
+        let sender_for = |position: usize| {
             let (sender, contents) = mpsc::channel(2);
             let target = move || {
                 let allocation = self.tracker.latest().filter(|allocation| allocation.state() == v1::State::Running)?;
@@ -89,43 +89,58 @@ impl Console<'_> {
             };
             (sender, run)
         };
-        let (senders, runs): (_, Vec<_>) = (0..count).map(feed).unzip();
+        let (senders, runs): (_, Vec<_>) = (0..count).map(sender_for).unzip();
         (senders, join_all(runs))
     }
 }
 
-async fn forward_signals(feeds: &[mpsc::Sender<Content>], resizes: bool) -> Result<Infallible> {
-    let pass_on = async |caught: Signal| {
-        let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
-        let is_resize = caught == Signal::SIGWINCH;
-        // Send the size once at the start. It may have changed while the job waited, or this may be another terminal.
-        let mut is_due = is_resize;
-        while std::mem::take(&mut is_due) || arrivals.recv().await.is_some() {
-            let content = if is_resize { Content::Resize(terminal::size()) } else { Content::Signal(caught as u32) };
-            join_all(feeds.iter().take(if is_resize { 1 } else { usize::MAX }).map(|feed| feed.send(content.clone())))
-                .await;
-        }
-        Result::<()>::Ok(())
-    };
-    futures::future::try_join_all(
-        FORWARDED_SIGNALS.into_iter().chain(resizes.then_some(Signal::SIGWINCH)).map(pass_on),
-    )
-    .await?;
+/// Runs until it fails. With `resizes`, it also forwards changes of the terminal's size.
+async fn forward_signals(senders: &[mpsc::Sender<Content>], resizes: bool) -> Result<Infallible> {
+    let signals = FORWARDED_SIGNALS.into_iter().chain(resizes.then_some(Signal::SIGWINCH));
+    try_join_all(signals.map(|caught| forward_signal(senders, caught))).await?;
     pending().await
+}
+
+async fn forward_signal(senders: &[mpsc::Sender<Content>], caught: Signal) -> Result<()> {
+    let mut arrivals = signal(SignalKind::from_raw(caught as i32)).context("cannot catch signals")?;
+    if caught == Signal::SIGWINCH {
+        // Only the first node has the terminal. Send the size once at the start, because it may have changed while the
+        // job waited, or this may be another terminal.
+        loop {
+            if let Some(first) = senders.first() {
+                let _ = first.send(Content::Resize(terminal::size())).await;
+            }
+            if arrivals.recv().await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+    while arrivals.recv().await.is_some() {
+        join_all(senders.iter().map(|sender| sender.send(Content::Signal(caught as u32)))).await;
+    }
+    Ok(())
 }
 
 /// Copies standard input to the nodes. It needs its own thread, because a read from a terminal or a pipe cannot be
 /// cancelled.
-fn copy_input(mut feeds: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
+fn copy_input(mut senders: Vec<mpsc::Sender<Content>>, detach: Option<oneshot::Sender<()>>) {
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut escape = EscapeState::LineStart;
-    while !feeds.is_empty() {
+    while !senders.is_empty() {
         let Some(count) = read_input(&mut buffer) else {
-            return feeds.iter().for_each(|feed| drop(feed.blocking_send(Content::Close(true))));
+            for sender in &senders {
+                let _ = sender.blocking_send(Content::Close(true));
+            }
+            return;
         };
         let typed = if detach.is_some() { escape.filter(&buffer[..count]) } else { Some(buffer[..count].to_vec()) };
-        let Some(bytes) = typed else { return detach.into_iter().for_each(|detach| _ = detach.send(())) };
-        feeds.retain(|feed| feed.blocking_send(Content::Data(bytes.clone())).is_ok());
+        let Some(bytes) = typed else {
+            if let Some(detach) = detach {
+                let _ = detach.send(());
+            }
+            return;
+        };
+        senders.retain(|sender| sender.blocking_send(Content::Data(bytes.clone())).is_ok());
     }
 }
 

@@ -44,13 +44,13 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
                 self.connection = Some(self.connect().await?);
             }
             let has_room = self.in_flight.len() < MAX_IN_FLIGHT;
-            let is_linked = self.connection.is_some();
+            let is_connected = self.connection.is_some();
             tokio::select! {
                 content = contents.recv(), if has_more && has_room => match content {
                     Some(content) => self.send(content),
                     None => has_more = false,
                 },
-                receipt = self.next_receipt(), if is_linked => match receipt? {
+                receipt = self.next_receipt(), if is_connected => match receipt? {
                     Some(receipt) if receipt.ended => break,
                     Some(receipt) if !receipt.reads && self.in_flight.iter().any(is_data) => break,
                     Some(receipt) => self.in_flight.retain(|input| input.sequence > receipt.sequence),
@@ -75,7 +75,9 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
         self.sent += 1;
         let input = v1::Input { target: None, writer: self.writer, sequence: self.sent, content: Some(content) };
         // A failed send can be ignored, because the stream of receipts also shows that the call has broken.
-        self.connection.iter().for_each(|(inputs, _)| drop(inputs.send(input.clone())));
+        if let Some((inputs, _)) = &self.connection {
+            let _ = inputs.send(input.clone());
+        }
         self.in_flight.push_back(input);
     }
 
@@ -92,16 +94,16 @@ impl<T: Fn() -> Option<v1::input::Target>> InputSender<T> {
                 let call = self.client.allocations(|mut stub| {
                     let (inputs, queue) = mpsc::unbounded_channel();
                     let first = v1::Input { target: Some(target.clone()), ..Default::default() };
-                    [first].into_iter().chain(self.in_flight.clone()).for_each(|input| drop(inputs.send(input)));
+                    for input in [first].into_iter().chain(self.in_flight.clone()) {
+                        let _ = inputs.send(input);
+                    }
                     async move {
-                        Ok(stub
-                            .send_input(UnboundedReceiverStream::new(queue))
-                            .await?
-                            .map(|receipts| (inputs, receipts)))
+                        let response = stub.send_input(UnboundedReceiverStream::new(queue)).await?;
+                        Ok(response.map(|receipts| (inputs, receipts)))
                     }
                 });
                 match call.await {
-                    Ok(link) => return Ok(link),
+                    Ok(connection) => return Ok(connection),
                     Err(CallError::Refused(status)) => return Err(status),
                     Err(CallError::Unanswered(_)) => {}
                 }

@@ -70,10 +70,11 @@ impl OutputRelay {
             if started.nodes.is_empty() {
                 return Ok((started, Vec::new()));
             }
-            let moved_on =
+            // Whether this attempt has been given up, so that the job waits again or runs elsewhere.
+            let is_superseded =
                 |job: &v1::Allocation| job.attempt > started.attempt || job.nodes.is_empty() || is_waiting(job);
-            let given_up = async {
-                if !moved_on(&tracker.until(moved_on).await?) {
+            let superseded = async {
+                if !is_superseded(&tracker.until(is_superseded).await?) {
                     pending::<()>().await;
                 }
                 Result::<()>::Ok(())
@@ -81,13 +82,13 @@ impl OutputRelay {
             let nodes = nodes(&started);
             let ends = tokio::select! {
                 ends = self.follow_step(&nodes, tracker) => ends?,
-                result = given_up => {
+                result = superseded => {
                     result?;
                     continue;
                 }
             };
-            let last = tracker.until(moved_on).await?;
-            if !moved_on(&last) {
+            let last = tracker.until(is_superseded).await?;
+            if !is_superseded(&last) {
                 return Ok((last, ends));
             }
         }
@@ -117,8 +118,8 @@ impl OutputRelay {
 /// Completes when it is no longer worth waiting for a node's output. That is never for a job that ran to its end. One
 /// that was lost or cancelled may be on a node that never comes back.
 async fn wait_to_give_up(tracker: &Tracker) {
-    let verdict = tracker.until(has_ended).await.map(|allocation| allocation.state());
-    match verdict {
+    let final_state = tracker.until(has_ended).await.map(|allocation| allocation.state());
+    match final_state {
         Ok(v1::State::NodeFail | v1::State::Cancelled) | Err(_) => sleep(LOST_NODE_TIMEOUT).await,
         Ok(_) => pending().await,
     }

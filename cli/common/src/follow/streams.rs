@@ -42,7 +42,8 @@ impl Streams {
             Some("none") => Readers::Unspecified,
             Some(_) => return Err(Failure::usage("--input: give all, 0 or none; for a file, redirect it with <")),
         };
-        Ok(Self { readers: if has_no_input() { Readers::Unspecified } else { readers }, terminal, ..Self::default() })
+        let readers = if has_no_input() { Readers::Unspecified } else { readers };
+        Ok(Self { readers, terminal, ..Self::default() })
     }
 
     pub fn with_files(self, job: &ResolvedJob) -> Result<Self> {
@@ -51,10 +52,11 @@ impl Streams {
                 "--pty sends the output to this terminal, so --output and --error cannot be given",
             ));
         }
-        let patterns = [&job.stdout, if job.stderr.is_some() { &job.stderr } else { &job.stdout }];
+        // Errors join the output unless they have a file of their own.
+        let patterns = [job.stdout.as_ref(), job.stderr.as_ref().or(job.stdout.as_ref())];
         Ok(Self {
             writes_to_file: job.stdout.is_some(),
-            patterns: patterns.map(|pattern| pattern.clone().unwrap_or_default()),
+            patterns: patterns.map(|pattern| pattern.cloned().unwrap_or_default()),
             append: job.append,
             truncate: job.truncate,
             ..self
@@ -74,11 +76,11 @@ impl Streams {
     }
 
     pub fn sink(&self, global: &GlobalFlags, allocation: &v1::Allocation, step: u32) -> Result<Sink> {
-        let writer = job_paths::step_writer(allocation, step);
+        let context = job_paths::step_path_context(allocation, step);
         // A job that runs again keeps what its last run wrote.
         let appends = self.append || allocation.attempt > 1 && !self.truncate;
         let open = |pattern: &String| {
-            let path = Path::new(&self.directory).join(writer.expand(pattern));
+            let path = Path::new(&self.directory).join(context.expand(pattern));
             let flags = if appends { 0 } else { nix::libc::O_TRUNC };
             let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(&path);
             file.map(Arc::new).context(format_args!("cannot write to {}", path.display()))

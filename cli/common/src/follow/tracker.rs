@@ -97,22 +97,28 @@ pub async fn wait_briefly_for_release(client: &Client, stopped: &mut [v1::Alloca
 
 fn note_if_changed(allocation: &v1::Allocation, last_note: &mut Option<String>) {
     let sentence = status_sentence(allocation);
-    let is_passing = last_note.is_some() && allocation.state() == v1::State::Releasing;
-    if !is_passing && last_note.as_ref() != Some(&sentence) {
+    // Releasing usually lasts only a moment, so it is mentioned only if it is the first state that is seen.
+    let is_transient = last_note.is_some() && allocation.state() == v1::State::Releasing;
+    if !is_transient && last_note.as_ref() != Some(&sentence) {
         terminal::note(last_note.insert(sentence));
     }
 }
 
 async fn keep_current(client: &Client, id: u64, latest: &watch::Sender<Latest>) -> Result<(), Status> {
     let filter = v1::Filter { ids: vec![id], ..Default::default() };
-    let is_last = |allocation: v1::Allocation| has_ended(&allocation) | latest.send(Ok(allocation)).is_err();
+    // Publishes the allocation. Returns true if tracking can stop, because it has ended or nobody is listening.
+    let publish = |allocation: v1::Allocation| {
+        let is_over = has_ended(&allocation);
+        let has_no_listener = latest.send(Ok(allocation)).is_err();
+        is_over || has_no_listener
+    };
     loop {
         let (allocation, revision) = look_up(client, &filter).await?;
         let mut changes = ResumingWatch::new(client, filter.clone(), Some(revision));
-        let mut done = is_last(allocation);
+        let mut done = publish(allocation);
         while !done {
             match changes.next().await {
-                Ok(event) => done = event.allocation.is_some_and(is_last),
+                Ok(event) => done = event.allocation.is_some_and(publish),
                 Err(status) if Reason::RevisionGone.matches(&status) => break,
                 Err(status) => return Err(status),
             }

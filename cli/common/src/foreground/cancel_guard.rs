@@ -24,7 +24,9 @@ impl CancelGuard {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "sh"]).arg(std::env::current_exe().context("cannot find this program")?);
         shell.arg("--timeout=60").args(global.dev.then_some("--dev"));
-        global.config.iter().for_each(|file| _ = shell.arg("--config").arg(file));
+        if let Some(file) = &global.config {
+            shell.arg("--config").arg(file);
+        }
         // Give it its own process group, because a signal that kills this process is often sent to the whole group.
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         let mut shell = shell.spawn().context("cannot start /bin/sh")?;

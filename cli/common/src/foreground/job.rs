@@ -36,20 +36,20 @@ pub async fn follow_job(
     }
     let output_is_whole = !outcome::report_missing_output(&ends);
     let first_failure = outcome::first_failure(&ends).map(berth_ledger::Exit::status);
-    let stopped_others = ends.iter().flatten().flatten().any(|ending| ending.cause() == ending::Cause::Stopped);
+    let stopped_others = outcome::endings(&ends).any(|ending| ending.cause() == ending::Cause::Stopped);
     if let Some(status) = first_failure.filter(|_| stopped_others && ended.reason.is_empty()) {
         terminal::note(format_args!("job {id} was stopped, because one of its tasks failed with status {status}"));
     } else if !needs_no_explanation(&ended, &ends) {
         terminal::note(status_sentence(&ended));
     }
 
-    let own = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
-    let own = first_failure.or(own);
+    let highest = ended.exit_code.map(|code| u8::try_from(code).unwrap_or(u8::MAX));
     let went_well = ended.state() == State::Completed && output_is_whole;
-    let status = outcome::exit_status(own, went_well, monitor.interrupts.status());
+    let status = outcome::exit_status(first_failure.or(highest), went_well, monitor.interrupts.status());
     Ok(Outcome { status: status.into(), ended: Some(ended) })
 }
 
+/// Whether the exit status alone tells the user how the job ended.
 fn needs_no_explanation(ended: &v1::Allocation, ends: &[StepEnd]) -> bool {
     let exited = |end: &StepEnd| matches!(end, Ok(Some(ending)) if ending.cause() == ending::Cause::Exited);
     match ended.state() {

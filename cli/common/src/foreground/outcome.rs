@@ -21,14 +21,19 @@ pub struct Outcome<T> {
 
 /// Names each node whose output is missing, and returns whether any is.
 pub fn report_missing_output(ends: &[StepEnd]) -> bool {
-    ends.iter().filter_map(|end| end.as_ref().err()).inspect(|missing| terminal::warn(missing)).count() > 0
+    let missing = Vec::from_iter(ends.iter().filter_map(|end| end.as_ref().err()));
+    missing.iter().for_each(terminal::warn);
+    !missing.is_empty()
+}
+
+/// How the step ended on each node where that is known.
+pub fn endings(ends: &[StepEnd]) -> impl Iterator<Item = &v1::Ending> {
+    ends.iter().filter_map(|end| end.as_ref().ok()?.as_ref())
 }
 
 /// Reports each task that failed, in the same words as Slurm's `srun`.
 pub fn report_failed_tasks(ends: &[StepEnd]) {
-    for v1::ending::FailedTask { node, rank, exit } in
-        ends.iter().flatten().flatten().flat_map(|ending| &ending.failed_tasks)
-    {
+    for v1::ending::FailedTask { node, rank, exit } in endings(ends).flat_map(|ending| &ending.failed_tasks) {
         let how = match exit.and_then(v1::Exit::decode) {
             Some(Exit::Signal(signal)) => format!("Killed by signal {signal}"),
             Some(Exit::Code(code)) => format!("Exited with exit code {code}"),
@@ -40,8 +45,7 @@ pub fn report_failed_tasks(ends: &[StepEnd]) {
 
 /// The status of the task whose failure stopped the others. Their own statuses only show that they were stopped.
 pub fn first_failure(ends: &[StepEnd]) -> Option<Exit> {
-    let endings = ends.iter().flatten().flatten();
-    Exit::worst(endings.filter(|ending| ending.stops_step).filter_map(|ending| ending.exit?.decode()))
+    Exit::worst(endings(ends).filter(|ending| ending.stops_step).filter_map(|ending| ending.exit?.decode()))
 }
 
 /// The command's own exit status. If that is 0 or unknown although something went wrong, it is the interrupt's status
@@ -57,14 +61,13 @@ pub fn exit_status(own: Option<u8>, went_well: bool, interrupted: Option<u8>) ->
 pub fn summarize_step(name: &str, ends: Vec<StepEnd>) -> (Option<Exit>, bool) {
     let output_is_whole = !report_missing_output(&ends);
     let first_failure = first_failure(&ends);
-    let endings: Vec<_> = ends.into_iter().flatten().flatten().collect();
-    let troubles: BTreeSet<_> =
-        endings.iter().filter_map(|ending| describe_early_end(ending, first_failure.is_some())).collect();
-    for trouble in &troubles {
-        terminal::note(format_args!("{name} {trouble}"));
+    let one_failed = first_failure.is_some();
+    let problems = BTreeSet::from_iter(endings(&ends).filter_map(|ending| describe_early_end(ending, one_failed)));
+    for problem in &problems {
+        terminal::note(format_args!("{name} {problem}"));
     }
-    let exit = first_failure.or(Exit::worst(endings.iter().filter_map(|ending| ending.exit?.decode())));
-    (exit, output_is_whole && troubles.is_empty())
+    let worst = Exit::worst(endings(&ends).filter_map(|ending| ending.exit?.decode()));
+    (first_failure.or(worst), output_is_whole && problems.is_empty())
 }
 
 /// Says why a step ended early on one node, if it did.

@@ -15,7 +15,7 @@ use crate::connection::client_file;
 use crate::connection::session::Session;
 use crate::failure::{Context, Failure, Result};
 use crate::files;
-use crate::terminal::{self, warn};
+use crate::terminal;
 
 /// A shell changes these from one command to the next, which would make a retry a different request.
 const VOLATILE_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
@@ -50,13 +50,24 @@ pub fn warn_ignored<const N: usize>(flags: [(&str, bool); N], why: &str) {
     }
 }
 
-pub fn warn_ignored_log_flags(job: &ResolvedJob, why: &str) {
-    let has_mode = job.append || job.truncate;
-    warn_ignored(
-        [("--output", job.stdout.is_some()), ("--error", job.stderr.is_some()), ("--open-mode", has_mode)],
-        why,
-    );
-    warn_ignored([("--kill-on-bad-exit", job.kill_on_bad_exit.is_some())], why);
+/// Warns of the flags that say how a command runs, for a request that has no command.
+pub fn warn_ignored_work_flags(job: &ResolvedJob, now: &ZonedDateTime, why: &str) -> Result<()> {
+    let defaults = resolve(&JobFlags::default(), now)?;
+    let flags = [
+        ("--output", job.stdout.is_some()),
+        ("--error", job.stderr.is_some()),
+        ("--open-mode", job.append || job.truncate),
+        ("--kill-on-bad-exit", job.kill_on_bad_exit.is_some()),
+        ("--chdir", job.directory.is_some()),
+        ("--export", job.export != defaults.export),
+    ];
+    warn_ignored(flags, why);
+    Ok(())
+}
+
+/// The script that `--wrap` stands for.
+pub fn wrap_script(command: &str) -> Vec<u8> {
+    format!("#!/bin/sh\n{command}\n").into_bytes()
 }
 
 /// A job is named after its command or script, unless a flag names it.
@@ -83,16 +94,15 @@ pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, argumen
     let is_script = !script.is_empty();
     warn_ignored([("--kill-on-bad-exit", is_script && job.kill_on_bad_exit.is_some())], "a script is a single task");
     let stops_on_failure = !is_script && job.kill_on_bad_exit.unwrap_or(true);
-    let umask = Some(own_umask());
-    let truncate_on_rerun = job.truncate;
+
     let work = v1::Work {
         script,
         arguments,
         environment,
         directory,
         stops_on_failure,
-        umask,
-        truncate_on_rerun,
+        umask: Some(own_umask()),
+        truncate_on_rerun: job.truncate,
         ..Default::default()
     };
     work.validate().map_err(Failure::usage)?;
@@ -120,7 +130,7 @@ fn stable_variables(all: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
 /// Warns that a forecast ignores dependencies, since it cannot know when or how other jobs will end.
 pub fn warn_of_unplanned_dependencies(request: Option<&v1::Request>) {
     if request.and_then(|request| request.terms.as_ref()).is_some_and(|terms| !terms.dependencies.is_empty()) {
-        warn("this is when it would start if its dependencies were met now");
+        terminal::warn("this is when it would start if its dependencies were met now");
     }
 }
 

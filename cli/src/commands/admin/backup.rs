@@ -45,7 +45,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 /// A progress bar on standard error, shown only on a terminal. It is erased when it is dropped.
-fn progress(template: &str) -> ProgressBar {
+fn progress_bar(template: &str) -> ProgressBar {
     // Choose the target here, because indicatif's default hides the bar whenever TERM is unset.
     let terminal = console::Term::stderr();
     let target = if terminal.is_term() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
@@ -68,15 +68,16 @@ pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<
     let folder = files::beside(&path, ".");
     let file = tempfile::NamedTempFile::new_in(&folder).context(&writing)?;
     let client = &if stale { most_up_to_date_controller(global).await? } else { Session::open(global)?.client };
-    let mut chunks =
-        call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| match Failure::from(error) {
-            failure if failure.kind == FailureKind::Unknown && !stale => {
-                failure.with_advice("--stale copies one controller's ledger without a quorum")
-            }
-            failure => failure,
-        })?;
+    let mut chunks = call!(client.cluster.backup(v1::BackupRequest { stale })).map_err(|error| {
+        let failure = Failure::from(error);
+        if stale {
+            failure
+        } else {
+            failure.with_advice_if_unknown("--stale copies one controller's ledger without a quorum")
+        }
+    })?;
     let copy = async {
-        let bar = progress("{binary_bytes} copied in {elapsed}, at {binary_bytes_per_sec}");
+        let bar = progress_bar("{binary_bytes} copied in {elapsed}, at {binary_bytes_per_sec}");
         let mut out = tokio::fs::File::from_std(file.reopen().context(&writing)?);
         let advice = "no file was written";
         loop {
@@ -103,8 +104,8 @@ pub async fn backup(global: &GlobalFlags, path: PathBuf, stale: bool) -> Result<
 async fn most_up_to_date_controller(global: &GlobalFlags) -> Result<Client> {
     let client = &Session::open(global)?.client;
     let members = call!(client.cluster.status(v1::StatusRequest {}))?.members;
-    let best =
-        members.into_iter().filter_map(|member| Some((member.applied?, member.address.parse::<Address>().ok()?))).max();
+    let progress = |member: v1::Member| Some((member.applied?, member.address.parse::<Address>().ok()?));
+    let best = members.into_iter().filter_map(progress).max();
     let (applied, address) = best.ok_or_else(|| Failure::failed("no controller that answers has a ledger"))?;
     terminal::note(format_args!("copying the ledger of {address}, which has applied the most: {applied} entries"));
     let credentials = client_file::open(global)?.credentials;
@@ -142,7 +143,7 @@ pub async fn restore(
     }
     let caller = Client::new(addresses, credentials, global.timeout).with_reason(global.why.as_deref());
     let (sender, queue) = mpsc::channel(1);
-    let bar = progress("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
+    let bar = progress_bar("{wide_bar} {binary_bytes}/{binary_total_bytes} sent, {eta} left");
     bar.set_length(size);
     // The controller acts only on a complete file, so giving up at a stall changes nothing.
     let send = async {

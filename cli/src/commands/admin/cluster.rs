@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_cli_common::connection::client_file;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::{Session, probe};
-use berth_cli_common::failure::{Context, Failure, FailureKind, Result};
+use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::text::time::local;
 use berth_cli_common::{call, terminal};
@@ -201,7 +201,7 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
 async fn check_new_group(global: &GlobalFlags, addresses: Vec<Address>) -> Result<(Vec<Address>, Credentials)> {
     let access = client_file::open(global)?;
     let addresses = if addresses.is_empty() { access.controllers.clone() } else { addresses };
-    let learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
+    let learnt = access.learnt_members();
     let others =
         BTreeSet::from_iter(access.controllers.iter().chain(&learnt).filter(|address| !addresses.contains(address)));
     let answers = join_all(others.iter().map(|other| probe(&access.credentials, other, ELECTION_TIMEOUT))).await;
@@ -217,12 +217,7 @@ async fn check_new_group(global: &GlobalFlags, addresses: Vec<Address>) -> Resul
 }
 
 fn membership_failure(error: CallError) -> Failure {
-    match Failure::from(error) {
-        failure if failure.kind == FailureKind::Unknown => {
-            failure.with_advice("the change may be under way, and repeating the command finishes it")
-        }
-        failure => failure,
-    }
+    Failure::from(error).with_advice_if_unknown("the change may be under way, and repeating the command finishes it")
 }
 
 /// Forms a group from `addresses`. `member` must be a client of one of them.
@@ -242,12 +237,7 @@ pub async fn init(member: &Client, addresses: &[Address]) -> Result<()> {
             return Ok(());
         }
     }
-    Err(match Failure::from(error) {
-        failure if failure.kind == FailureKind::Unknown => {
-            failure.with_advice("`berth cluster status` shows whether it has formed")
-        }
-        failure => failure,
-    })
+    Err(Failure::from(error).with_advice_if_unknown("`berth cluster status` shows whether it has formed"))
 }
 
 /// Gets a status that names a leader, if there is one before the timeout. It asks each controller in turn, because one

@@ -28,12 +28,12 @@ pub struct GpusArgs {
 }
 
 pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
-    let least = |text: Option<String>| match text.as_deref().map(parse_limit).transpose().malformed("--idle")? {
+    let parse_idle = |text: Option<String>| match text.as_deref().map(parse_limit).transpose().malformed("--idle")? {
         None => Ok(Span::ZERO),
         Some(TimeLimit::Exactly(span)) => Ok(span),
         Some(_) => Err(Failure::usage("--idle: give a length of time, such as 30m")),
     };
-    let idle_for = args.idle.map(least).transpose()?;
+    let idle_for = args.idle.map(parse_idle).transpose()?;
     let gpus = Gpus { nodes: list_nodes(&Session::open(global)?.client, args.staleness.stale).await?, idle_for };
     for (node, fault) in gpus.driver_faults() {
         terminal::warn(format_args!("{node} cannot tell what GPUs it has: {fault}"));

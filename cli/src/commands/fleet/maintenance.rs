@@ -114,7 +114,9 @@ pub async fn resume(global: &GlobalFlags, args: ResumeArgs) -> Result<ExitCode> 
     let outcome = "is no longer drained";
     let status =
         output::print(global, &MaintenanceReport { node: &request.node, gpu: &request.gpu, outcome, affected })?;
-    answer.node.iter().for_each(|node| warn_if_still_out_of_service(node, &request.gpu));
+    if let Some(node) = &answer.node {
+        warn_if_still_out_of_service(node, &request.gpu);
+    }
     Ok(status)
 }
 

@@ -45,7 +45,6 @@ pub struct AllocArgs {
 }
 
 pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
-    const WHY: &str = "a reservation has no command of its own";
     let now = ZonedDateTime::now();
     let job = match &args.jobspec {
         Some(path) => {
@@ -53,11 +52,12 @@ pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
             let bytes = files::read(path, MAX_SCRIPT_MIB)?;
             jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
         }
-        None => args.matching.check_unused().and_then(|()| request::resolve(&args.flags, &now))?,
+        None => {
+            args.matching.check_unused()?;
+            request::resolve(&args.flags, &now)?
+        }
     };
-    let defaults = request::resolve(&JobFlags::default(), &now)?;
-    request::warn_ignored_log_flags(&job, WHY);
-    request::warn_ignored([("--chdir", job.directory.is_some()), ("--export", job.export != defaults.export)], WHY);
+    request::warn_ignored_work_flags(&job, &now, "a reservation has no command of its own")?;
 
     let client = &Session::open(global)?.client;
     let key = args.key.or_fresh();

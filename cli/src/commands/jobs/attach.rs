@@ -46,18 +46,18 @@ pub async fn attach(global: &GlobalFlags, AttachArgs { id, step, node }: AttachA
     let names = logs::nodes_with_output(&allocation, step, node.as_ref());
     let first =
         names.first().ok_or_else(|| Failure::failed(format_args!("it never ran: {}", status_sentence(&allocation))))?;
-    let mut takes = v1::InputReceipt::default();
+    let mut accepts = v1::InputReceipt::default();
     if allocation.state() == v1::State::Running {
         let target = || Some(v1::input::Target { id, step, node: first.clone() });
         tokio::select! {
-            greeting = InputSender::new(client, target).first_receipt() => takes = greeting.map_err(CallError::Refused)?,
+            receipt = InputSender::new(client, target).first_receipt() => accepts = receipt.map_err(CallError::Refused)?,
             _ = tracker.until(|current| current.state() != v1::State::Running) => {}
         }
     }
     // Do not forward /dev/null: it ends at once, and that would close the running command's input.
     let has_input = !has_no_input();
-    let readers = if takes.reads && has_input { Readers::All } else { Readers::Unspecified };
-    let terminal = takes.terminal && has_input;
+    let readers = if accepts.reads && has_input { Readers::All } else { Readers::Unspecified };
+    let terminal = accepts.terminal && has_input;
     let console = Console { client, tracker, step, nodes: &|_| names.clone(), readers, terminal };
     let logs = v1::LogsRequest { id, step, follow: true, ..Default::default() };
     let mut relay = OutputRelay::new(client, logs, if global.json { Sink::Json } else { Sink::PLAIN });

@@ -111,7 +111,7 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
     }
     found.sort_by_key(|allocation| allocation.state());
     let matched = BTreeSet::from_iter(found.iter().map(|found| found.id));
-    let mut chosen = CancelTargets::default();
+    let mut selected = CancelTargets::default();
     // Only a filter on state or time can match an array without matching all of its tasks.
     let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
     for allocation in &found {
@@ -127,13 +127,13 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
             _ => Vec::new(),
         };
         match inside.iter().find(|found| !matched.contains(&found.id) && found.state() != v1::State::Releasing) {
-            None => chosen.targets.push((id, None)),
+            None => selected.targets.push((id, None)),
             Some(_) if kind == v1::Kind::Array => {
                 let waiting = convert::indices(allocation.progress.clone().and_then(|progress| progress.waiting));
-                chosen.targets.extend(waiting.iter().map(|index| (id, Some(index))));
+                selected.targets.extend(waiting.iter().map(|index| (id, Some(index))));
             }
             Some(job) => {
-                chosen.is_partial = true;
+                selected.is_partial = true;
                 terminal::note(format_args!(
                     "error: reservation {id} is kept, since {} is inside it and does not match; \
                      `berth cancel {id}` ends both",
@@ -142,10 +142,12 @@ async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<Can
             }
         }
     }
-    Ok(chosen)
+    Ok(selected)
 }
 
 /// Derives one target's key from the command's. Each write needs its own key, and must get the same one in a retry.
 fn derive_key(key: &str, id: u64, index: Option<u32>) -> String {
-    Uuid::new_v5(&Uuid::from_u64_pair(index.map_or(0, |index| u64::from(index) + 1), id), key.as_bytes()).to_string()
+    let task = index.map_or(0, |index| u64::from(index) + 1);
+    let namespace = Uuid::from_u64_pair(task, id);
+    Uuid::new_v5(&namespace, key.as_bytes()).to_string()
 }

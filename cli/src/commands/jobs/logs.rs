@@ -63,8 +63,11 @@ pub async fn logs(global: &GlobalFlags, args: LogsArgs) -> Result<ExitCode> {
     if !has_started(&allocation) {
         return Err(Failure::failed(format_args!("there is no output: {}", status_sentence(&allocation))));
     }
-    let failures = ends.into_iter().filter_map(Result::err).map(Failure::failed);
-    Ok(failures.fold(ExitCode::SUCCESS, |_, failure| terminal::report_failure(failure)))
+    let mut status = ExitCode::SUCCESS;
+    for missing in ends.into_iter().filter_map(Result::err) {
+        status = terminal::report_failure(Failure::failed(missing));
+    }
+    Ok(status)
 }
 
 pub fn check_has_output(allocation: v1::Allocation, step: u32) -> Result<v1::Allocation> {
@@ -82,7 +85,10 @@ pub fn check_has_output(allocation: v1::Allocation, step: u32) -> Result<v1::All
 }
 
 pub fn nodes_with_output(allocation: &v1::Allocation, step: u32, named: Option<&NodeName>) -> Vec<String> {
-    let most = if step == 0 && allocation.log_files.is_none() { usize::MAX } else { 1 };
-    let all = || allocation.nodes.iter().take(most).map(|share| share.name.clone()).collect();
-    named.map_or_else(all, |node| vec![node.to_string()])
+    if let Some(node) = named {
+        return vec![node.to_string()];
+    }
+    // A job of `berth run` writes on all of its nodes. For a batch job or a step, the default is the first node.
+    let count = if step == 0 && allocation.log_files.is_none() { usize::MAX } else { 1 };
+    allocation.nodes.iter().take(count).map(|share| share.name.clone()).collect()
 }

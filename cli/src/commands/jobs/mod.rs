@@ -69,10 +69,10 @@ pub enum JobCommand {
 impl JobCommand {
     pub fn run(self, global: &GlobalFlags) -> Result<ExitCode> {
         match self {
-            Self::Run(args) => on_one_thread(run::run(global, args)).map_err(Failure::as_own_failure),
+            Self::Run(args) => on_one_thread(run::run(global, args)).map_err(Failure::into_own_failure),
             Self::Submit(args) => on_one_thread(submit::submit(global, args)),
             Self::Alloc(args) => on_one_thread(alloc::alloc(global, args)),
-            Self::Exec(args) => on_one_thread(exec::exec(global, args)).map_err(Failure::as_own_failure),
+            Self::Exec(args) => on_one_thread(exec::exec(global, args)).map_err(Failure::into_own_failure),
             Self::Cancel(args) => on_one_thread(cancel::cancel(global, args)),
             Self::Update(args) => on_one_thread(update::update(global, args)),
             Self::Extend(args) => on_one_thread(extend::extend(global, args)),
@@ -85,7 +85,7 @@ impl JobCommand {
             Self::Watch(args) => on_one_thread(watch::watch(global, args)),
             Self::Wait(args) => on_one_thread(wait::wait(global, args)),
             Self::Logs(args) => on_one_thread(logs::logs(global, args)),
-            Self::Attach(args) => on_one_thread(attach::attach(global, args)).map_err(Failure::as_own_failure),
+            Self::Attach(args) => on_one_thread(attach::attach(global, args)).map_err(Failure::into_own_failure),
         }
     }
 }

@@ -90,7 +90,7 @@ fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecReque
     let asked = &job.spec.resources;
     request::warn_ignored(
         [
-            ("the number of CPUs", asked.cpus_per_task.or(asked.cpus_per_gpu).is_some()),
+            ("the number of CPUs", asked.names_cpu_count()),
             ("the amount of memory", asked.memory.is_some()),
             ("the number of GPUs", asked.gpus.is_some()),
             ("--exclusive", asked.exclusive),
@@ -112,7 +112,8 @@ fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecReque
         (None, None, None) => (Some(all_nodes), Some(allocation.nodes.iter().map(|share| share.tasks).sum())),
         (None, Some(tasks), Some(each)) => (Some(tasks.div_ceil(each)), Some(tasks)),
         (used, None, Some(each)) => {
-            (Some(used.unwrap_or(all_nodes)), Some(used.unwrap_or(all_nodes).saturating_mul(each)))
+            let used = used.unwrap_or(all_nodes);
+            (Some(used), Some(used.saturating_mul(each)))
         }
         (_, tasks, _) => (nodes, tasks),
     };

@@ -118,7 +118,7 @@ pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> 
 /// Returns a name for the script, and its text.
 fn read_script(wrap: Option<String>, file: Option<String>) -> Result<(String, Vec<u8>)> {
     if let Some(command) = wrap {
-        return Ok(("wrap".to_owned(), format!("#!/bin/sh\n{command}\n").into_bytes()));
+        return Ok(("wrap".to_owned(), request::wrap_script(&command)));
     }
     if let Some(file) = file.filter(|file| file != "-") {
         return files::read(Path::new(&file), MAX_SCRIPT_MIB).map(|bytes| (file, bytes));

@@ -50,9 +50,7 @@ pub async fn update(global: &GlobalFlags, UpdateArgs { id, throttle, key, flags 
     let job = flags.resolve_changes(&now).map_err(|error| Failure::usage_if(error.is_malformed(), error))?;
     job.warnings.iter().for_each(terminal::warn);
     let unchanged = request::resolve(&JobFlags::default(), &now)?;
-    const WHY: &str = "what a job runs, and where it writes, cannot be updated";
-    request::warn_ignored_log_flags(&job, WHY);
-    request::warn_ignored([("--chdir", job.directory.is_some()), ("--export", job.export != unchanged.export)], WHY);
+    request::warn_ignored_work_flags(&job, &now, "what a job runs, and where it writes, cannot be updated")?;
     let clear = flags.cleared_options(&job);
     if job.spec.options.hold || job.spec.options.array.is_some() {
         return Err(Failure::usage("use `berth hold` to hold a job, and --throttle to change an array"));

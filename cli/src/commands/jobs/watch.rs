@@ -39,10 +39,10 @@ pub async fn watch(global: &GlobalFlags, args: WatchArgs) -> Result<ExitCode> {
     let client = &Session::open(global)?.client;
     let mut changes = ResumingWatch::new(client, with_tasks(client, filter, tasks).await?, args.after);
     changes.connect().await?;
-    let mut must_say_from_when = args.after.is_none();
+    let mut must_announce_revision = args.after.is_none();
     loop {
         let v1::WatchEvent { revision, allocation } = changes.next().await.map_err(CallError::Refused)?;
-        if std::mem::take(&mut must_say_from_when) {
+        if std::mem::take(&mut must_announce_revision) {
             terminal::note(format_args!("watching for changes after revision {revision}"));
         }
         let Some(allocation) = allocation else { continue };

@@ -74,7 +74,8 @@ struct RequestArgs {
 impl RequestArgs {
     fn resolve(self, now: &ZonedDateTime) -> Result<ResolvedJob> {
         let Some(path) = self.script else {
-            return self.matching.check_unused().and_then(|()| request::resolve(&self.flags, now));
+            self.matching.check_unused()?;
+            return request::resolve(&self.flags, now);
         };
         let origin = path.to_string_lossy();
         let bytes = files::read(&path, MAX_SCRIPT_MIB)?;

@@ -96,7 +96,7 @@ pub fn all() -> Vec<Field> {
         names.split(' ').map(|name| -> Field { (name, *width, |_| String::new()) }).collect::<Vec<_>>()
     };
     let mut all = Vec::from_iter(FIELDS.iter().copied().chain(BLANK_FIELDS.iter().flat_map(blank)));
-    all.sort_by_cached_key(|field| field.0.to_ascii_lowercase());
+    all.sort_by_cached_key(|(name, ..)| name.to_ascii_lowercase());
     all
 }
 

@@ -21,7 +21,7 @@ use crate::model::job::SlurmJob;
 use crate::model::selection::JobSelection;
 use crate::output::account_table::{ColumnHeader, TableStyle};
 use crate::output::listing::pad_or_cut;
-use crate::output::notation::Units;
+use crate::output::notation::{Units, or_placeholder};
 
 const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const BRIEF_FORMAT: &str = "JobID,State,ExitCode";
@@ -38,7 +38,7 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     if options.take_switch("helpformat") {
         let all = fields::all();
         let line =
-            |fields: &[fields::Field]| joined(fields.iter().map(|field| pad_or_cut(field.0, 20, false)), "") + "\n";
+            |fields: &[fields::Field]| joined(fields.iter().map(|(name, ..)| pad_or_cut(name, 20, false)), "") + "\n";
         return terminal::print_text(&joined(all.chunks(4).map(line), ""));
     }
     let columns = columns(&mut options)?;
@@ -60,53 +60,61 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
     let states = std::mem::take(&mut selection.states);
     selection.includes_reservations = true;
     selection.ended_since = Some(*window.start());
-    let [cpus, nodes] = ["ncpus", "nnodes"].map(|flag| count_range(&mut options, flag));
-    let cpus = cpus?;
-    let nodes = nodes?;
-    let limits =
-        limit(&mut options, "timelimit-min")?.unwrap_or(0)..=limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
+    let cpus = count_range(&mut options, "ncpus")?;
+    let nodes = count_range(&mut options, "nnodes")?;
+    let min_limit = limit(&mut options, "timelimit-min")?.unwrap_or(0);
+    let max_limit = limit(&mut options, "timelimit-max")?.unwrap_or(i64::MAX);
+    let limits = min_limit..=max_limit;
     let only_jobs = options.take_switch("allocations");
     let truncates = options.take_switch("truncate");
     options.finish(&["allclusters", "local"])?;
 
     let mut rows = Vec::new();
     for job in selection.fetch(&session.client).await? {
-        let is_sized = cpus.contains(&job.tres().cpus)
+        let has_wanted_size = cpus.contains(&job.tres().cpus)
             && nodes.contains(&job.tres().nodes)
             && limits.contains(&job.limit_seconds());
-        if !is_sized || !was_in_state(&job, &states, &window) {
+        if !has_wanted_size || !was_in_state(&job, &states, &window) {
             continue;
         }
-        let steps = job.steps().into_iter().filter(|step| !only_jobs && selection.matches_step(step)).map(Some);
-        let is_named =
+        let steps = job.steps().into_iter().filter(|step| !only_jobs && selection.matches_step(step));
+        let has_own_row =
             selection.jobs.is_empty() || only_jobs || selection.references_to(&job).any(|named| named.step.is_none());
         let within = if truncates { window.clone() } else { i64::MIN..=i64::MAX };
         let row = |step| Row { job: job.clone(), step, within: within.clone() };
-        rows.extend(is_named.then_some(None).into_iter().chain(steps).map(row));
+        if has_own_row {
+            rows.push(row(None));
+        }
+        rows.extend(steps.map(|step| row(Some(step))));
     }
-    let cells = |row: &Row| Vec::from_iter(columns.iter().map(|(_, field)| field.2(row)));
-    let heads = Vec::from_iter(columns.iter().map(|(column, field)| ColumnHeader::new(column, field.0, field.1)));
-    terminal::print_text(&style.text(&heads, rows.iter().map(cells)))
+    let cells = |row: &Row| Vec::from_iter(columns.iter().map(|(_, (.., value))| value(row)));
+    let headers =
+        Vec::from_iter(columns.iter().map(|(column, (name, width, _))| ColumnHeader::new(column, name, *width)));
+    terminal::print_text(&style.text(&headers, rows.iter().map(cells)))
 }
 
 fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
-    let sets =
-        [("brief", BRIEF_FORMAT), ("long", LONG_FORMAT)].into_iter().filter(|(flag, _)| options.take_switch(flag));
-    let sets = Vec::from_iter(sets.map(|(_, fields)| fields.to_owned()));
-    let list = joined(sets.into_iter().chain(options.has("format").then(|| options.take_joined("format"))), ",");
+    let mut lists = Vec::new();
+    for (flag, list) in [("brief", BRIEF_FORMAT), ("long", LONG_FORMAT)] {
+        if options.take_switch(flag) {
+            lists.push(list.to_owned());
+        }
+    }
+    if options.has("format") {
+        lists.push(options.take_joined("format"));
+    }
+    let list = or_placeholder(lists.join(","), DEFAULT_FORMAT);
     let all = fields::all();
     let mut columns = Vec::new();
-    for column in
-        Format::parse_sacct_fields(if list.is_empty() { DEFAULT_FORMAT } else { &list }).malformed("--format")?.columns
-    {
+    for column in Format::parse_sacct_fields(&list).malformed("--format")?.columns {
         let name = column.field.to_ascii_lowercase();
         if name == "all" {
             columns.extend(all.iter().map(|field| (column.clone(), *field)));
             continue;
         }
         // When a prefix matches several fields, prefer one that Berth fills to a blank one.
-        let begun = FIELDS.iter().chain(&all).find(|field| field.0.to_ascii_lowercase().starts_with(&name));
-        let field = all.iter().find(|field| field.0.eq_ignore_ascii_case(&name)).or(begun);
+        let by_prefix = FIELDS.iter().chain(&all).find(|(known, ..)| known.to_ascii_lowercase().starts_with(&name));
+        let field = all.iter().find(|(known, ..)| known.eq_ignore_ascii_case(&name)).or(by_prefix);
         let unknown = || Failure::usage(format_args!("Invalid field requested: {:?}", column.field));
         let field = *field.ok_or_else(unknown)?;
         columns.push((column, field));
@@ -115,7 +123,7 @@ fn columns(options: &mut CommandLine) -> Result<Vec<(Column, fields::Field)>> {
 }
 
 /// The time window, in seconds. By default it begins at midnight, unless jobs are named.
-fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i64>> {
+fn window(options: &mut CommandLine, defaults_to_today: bool) -> Result<RangeInclusive<i64>> {
     let now = ZonedDateTime::now();
     let mut read = |flag: &str| {
         let text = options.take_value(flag);
@@ -125,37 +133,38 @@ fn window(options: &mut CommandLine, is_today: bool) -> Result<RangeInclusive<i6
     let start = read("starttime")?;
     let end = read("endtime")?.unwrap_or(i64::MAX);
     let midnight = now.start_of_day().map_or(0, |midnight| midnight.timestamp().as_second());
-    let start = start.unwrap_or(if is_today { midnight } else { 0 });
+    let start = start.unwrap_or(if defaults_to_today { midnight } else { 0 });
     if start > end { Err(Failure::usage("the start time is after the end time")) } else { Ok(start..=end) }
 }
 
 /// Whether the job was in one of `states`, or in any if there are none, at some time in the window. With no end
 /// to the window, only its state now counts.
 fn was_in_state(job: &SlurmJob, states: &[&str], window: &RangeInclusive<i64>) -> bool {
-    let meets = |from: Option<i64>, to: Option<i64>| {
+    let overlaps = |from: Option<i64>, to: Option<i64>| {
         from.is_some_and(|from| from <= *window.end()) && to.is_none_or(|to| to >= *window.start())
     };
     let started = job.start().filter(|_| !job.is_pending());
     let was = |state: &&str| match *state {
         state if *window.end() == i64::MAX => state == job.state(),
-        "PENDING" => meets(job.submitted(), started),
-        "RUNNING" => job.has_started() && meets(started, job.ended()),
-        state => state == job.state() && meets(job.ended().or(job.submitted()), job.ended()),
+        "PENDING" => overlaps(job.submitted(), started),
+        "RUNNING" => job.has_started() && overlaps(started, job.ended()),
+        state => state == job.state() && overlaps(job.ended().or(job.submitted()), job.ended()),
     };
-    if states.is_empty() { meets(job.submitted(), job.ended()) } else { states.iter().any(was) }
+    if states.is_empty() { overlaps(job.submitted(), job.ended()) } else { states.iter().any(was) }
 }
 
 fn count_range(options: &mut CommandLine, flag: &str) -> Result<RangeInclusive<u64>> {
     let Some(text) = options.take_value(flag) else { return Ok(0..=u64::MAX) };
-    let (least, most) = text.split_once('-').unwrap_or((&text, &text));
+    let (min, max) = text.split_once('-').unwrap_or((&text, &text));
     let count = |text: &str| text.parse::<u64>().malformed(format_args!("--{flag}"));
-    Ok(count(least)?..=count(most)?)
+    Ok(count(min)?..=count(max)?)
 }
 
 fn limit(options: &mut CommandLine, flag: &str) -> Result<Option<i64>> {
     let limit =
         options.take_value(flag).map(|text| parse_limit(&text)).transpose().malformed(format_args!("--{flag}"))?;
-    Ok(limit.and_then(
-        |limit| if let TimeLimit::Exactly(span) = limit { Some((span.millis() / 1000) as i64) } else { None },
-    ))
+    match limit {
+        Some(TimeLimit::Exactly(span)) => Ok(Some((span.millis() / 1000) as i64)),
+        _ => Ok(None),
+    }
 }

@@ -27,15 +27,15 @@ fn escape_value(text: &str) -> String {
 #[rustfmt::skip]
 pub fn job(job: &SlurmJob, details: bool) -> Record {
     let record = &job.record;
-let terms = job.options();
-let asked = job.resources();
-let tres = job.tres();
+    let options = job.options();
+    let asked = job.resources();
+    let tres = job.tres();
     let user = &record.user;
-let person = UnixUser::named(&record.user);
-let (memory_of, memory) = job.memory();
+    let person = UnixUser::named(&record.user);
+    let (memory_of, memory) = job.memory();
     let [submitted, eligible, start, end] = [job.submitted(), job.eligible(), job.start(), job.end()].map(|time| date(time, "Unknown"));
-    let deadline = date(terms.deadline.map(|at| at.seconds), "N/A");
-let least = or_empty(terms.least_time.map(|least| long_duration(least.seconds)));
+    let deadline = date(options.deadline.map(|at| at.seconds), "N/A");
+    let least = or_empty(options.least_time.map(|least| long_duration(least.seconds)));
     let throttle = or_empty(job.throttle().map(|most| format!(" ArrayTaskThrottle={most}")));
     let array = or_empty(job.task_text().map(|tasks| format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())));
     let scheduled = or_empty(Some(job.scheduled_nodes()).filter(|nodes| !nodes.is_empty()).map(|nodes| format!(" SchedNodeList={nodes}")));
@@ -44,9 +44,9 @@ let least = or_empty(terms.least_time.map(|least| long_duration(least.seconds)))
     let lines = [
         Some(format!("JobId={}{array} JobName={}", job.raw_id(), escape_value(&record.name))),
         Some(format!("UserId={user}({}) GroupId={}({}) MCS_label=N/A", person.uid, person.group(), person.gid)),
-        Some(format!("Priority={} Nice={} Account={} QOS=normal", u8::from(!record.held), terms.nice, or_null(&terms.account))),
+        Some(format!("Priority={} Nice={} Account={} QOS=normal", u8::from(!record.held), options.nice, or_null(&options.account))),
         Some(format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), or_null(job.dependency()))),
-        Some(format!("Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}", u8::from(terms.requeue), job.restarts(), u8::from(is_batch), job.exit_text())),
+        Some(format!("Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}", u8::from(options.requeue), job.restarts(), u8::from(is_batch), job.exit_text())),
         details.then(|| format!("DerivedExitCode={}", job.exit_text())),
         Some(format!("RunTime={} TimeLimit={} TimeMin={}", long_duration(job.elapsed_seconds()), long_duration(job.limit_seconds()), or_placeholder(least, "N/A"))),
         Some(format!("SubmitTime={submitted} EligibleTime={eligible}")),
@@ -67,11 +67,11 @@ let least = or_empty(terms.least_time.map(|least| long_duration(least.seconds)))
     let rest = [
         Some(format!("MinCPUsNode={} MinMemory{memory_of}={memory} MinTmpDiskNode=0", job.cpus_per_node())),
         Some(format!("Features={} DelayBoot=00:00:00", or_null(job.features()))),
-        if_any("Reservation", or_empty(terms.within)),
+        if_any("Reservation", or_empty(options.within)),
         Some(format!("OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)", if asked.exclusive { "NO" } else { "OK" })),
         Some(format!("Command={}", or_null(escape_value(&job.command())))),
         Some(format!("WorkDir={}", or_null(escape_value(&record.directory)))),
-        if_any("Comment", escape_value(&terms.comment)).map(|line| line + " "),
+        if_any("Comment", escape_value(&options.comment)).map(|line| line + " "),
         if_any("StdErr", escape_value(&job.stderr())),
         is_batch.then(|| "StdIn=/dev/null".into()),
         if_any("StdOut", escape_value(&job.stdout())),
@@ -89,10 +89,9 @@ let least = or_empty(terms.least_time.map(|least| long_duration(least.seconds)))
 fn devices(shares: &[v1::Share]) -> Record {
     fn by_type(shares: &[v1::Share]) -> BTreeMap<&str, Vec<u32>> {
         let mut types = BTreeMap::<_, Vec<_>>::new();
-        shares
-            .iter()
-            .flat_map(|share| &share.gpus)
-            .for_each(|gpu| types.entry(&*gpu.r#type).or_default().push(gpu.index));
+        for gpu in shares.iter().flat_map(|share| &share.gpus) {
+            types.entry(&*gpu.r#type).or_default().push(gpu.index);
+        }
         types
     }
     let of_node = |share: &v1::Share| {
@@ -109,7 +108,7 @@ fn devices(shares: &[v1::Share]) -> Record {
 #[rustfmt::skip]
 pub fn step(step: &SlurmStep) -> Record {
     let job = &step.job;
-let tres = step.tres();
+    let tres = step.tres();
     let start = date(job.start().filter(|_| step.number == 0), "Unknown");
     vec![
         format!("StepId={} UserId={} StartTime={start} TimeLimit=UNLIMITED", step.id(), UnixUser::named(&job.record.user).uid),
@@ -125,10 +124,10 @@ let tres = step.tres();
 #[rustfmt::skip]
 pub fn node(node: &SlurmNode) -> Record {
     let v1::Hardware { name, boards, partitions, .. } = &node.hardware;
-let total = node.total();
-let used = node.used();
+    let total = node.total();
+    let used = node.used();
     let load = or_placeholder(or_empty(node.load().map(hundredths)), "N/A");
-let free = or_placeholder(or_empty(node.free_memory_mib()), "N/A");
+    let free = or_placeholder(or_empty(node.free_memory_mib()), "N/A");
     let mut lines = vec![
         format!("NodeName={name} Arch={} CoresPerSocket={} ", std::env::consts::ARCH, node.cores_per_socket()),
         format!("CPUAlloc={} CPUEfctv={} CPUTot={} CPULoad={load}", used.cpus, node.usable_cpus(), total.cpus),
@@ -155,7 +154,7 @@ let free = or_placeholder(or_empty(node.free_memory_mib()), "N/A");
 #[rustfmt::skip]
 pub fn partition(partition: &Partition) -> Record {
     let rules = &partition.rules;
-let total = partition.nodes.iter().map(|node| node.total()).sum::<Tres>();
+    let total = partition.nodes.iter().map(|node| node.total()).sum::<Tres>();
     vec![
         format!("PartitionName={}", partition.name),
         format!("AllowGroups=ALL AllowAccounts={} AllowQos=ALL", or_placeholder(rules.accounts.join(","), "ALL")),
@@ -175,10 +174,10 @@ let total = partition.nodes.iter().map(|node| node.total()).sum::<Tres>();
 #[rustfmt::skip]
 pub fn reservation(window: &SlurmJob) -> Record {
     let record = &window.record;
-let tres = window.tres();
+    let tres = window.tres();
     let flags = if record.kind() == v1::Kind::Maintenance { "MAINT" } else { "" };
     let users = [&record.user].into_iter().chain(&window.options().shared_with);
-let cores = record.nodes.iter().map(|share| share.cores.len());
+    let cores = record.nodes.iter().map(|share| share.cores.len());
     vec![
         format!("ReservationName={} StartTime={} EndTime={} Duration={}", record.id, date(window.start(), "Unknown"), date(window.end(), "Unknown"), long_duration(window.limit_seconds())),
         format!("Nodes={} NodeCnt={} CoreCnt={} Features=(null) PartitionName={} Flags={flags}", compress_hosts(window.node_names()), tres.nodes, cores.sum::<usize>(), or_null(&record.partition)),

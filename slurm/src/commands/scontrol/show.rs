@@ -49,9 +49,10 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
         return host_list(known, name);
     }
     let client = &connect()?.client;
-    let (records, none) = match known {
+    let (records, if_none) = match known {
         "jobs" | "jobid" => {
-            (jobs(client, name).await?.0.iter().map(|item| job(item, details)).collect(), "No jobs in the system\n")
+            let (jobs, _) = jobs(client, name).await?;
+            (jobs.iter().map(|found| job(found, details)).collect(), "No jobs in the system\n")
         }
         "steps" => {
             let (jobs, selection) = jobs(client, name).await?;
@@ -91,7 +92,7 @@ pub async fn show(words: &[String], on_one_line: bool, details: bool) -> Result<
             joined(record.iter().map(|line| escape(line)), "\n   ") + "\n\n"
         }
     };
-    Ok(or_placeholder(joined(records.iter().map(text), ""), none))
+    Ok(or_placeholder(joined(records.iter().map(text), ""), if_none))
 }
 
 fn host_list(subject: &str, list: Option<&str>) -> Result<String> {
@@ -112,7 +113,7 @@ async fn jobs(client: &Client, named: Option<&str>) -> Result<(Vec<SlurmJob>, Jo
     let ended_since = Some(if jobs.is_empty() { notation::now() - MIN_JOB_AGE_S } else { 0 });
     let selection = JobSelection { ended_since, ..JobSelection::of(jobs) };
     match selection.fetch(client).await? {
-        none if none.is_empty() && named.is_some() => {
+        found if found.is_empty() && named.is_some() => {
             Err(Failure::failed("slurm_load_jobs error: Invalid job id specified"))
         }
         found => Ok((found, selection)),

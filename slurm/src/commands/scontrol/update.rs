@@ -18,6 +18,7 @@ use jiff::ZonedDateTime;
 use super::job_actions::resolve_ids;
 use super::keyword::keyword;
 use crate::environment::connect;
+use crate::submit::submission::use_slurm_gpu_rule;
 
 /// Each of a job's keys, with the `sbatch` flag that means the same.
 #[rustfmt::skip]
@@ -37,7 +38,11 @@ pub async fn update(words: &[String]) -> Result<()> {
         let pair = word.split_once('=').or_else(|| Some((word.as_str(), words.next()?.as_str())));
         pairs.push(pair.ok_or_else(|| Failure::usage(format_args!("{word} needs a value, as in {word}=VALUE")))?);
     }
-    let mut take = |key| pairs.iter().position(|pair| keyword(pair.0, &[key]).is_some()).map(|at| pairs.remove(at).1);
+    let mut take = |wanted| {
+        let position = pairs.iter().position(|(key, _)| keyword(key, &[wanted]).is_some())?;
+        let (_, value) = pairs.remove(position);
+        Some(value)
+    };
     if let Some(jobs) = take("jobid") {
         let client = &connect()?.client;
         for job in JobRef::parse_list(jobs).map_err(Failure::usage)? {
@@ -68,7 +73,9 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
             ("arraytaskthrottle", _) => throttle = Some(value.parse().malformed(key)?),
             ("requeue", _) => flags.push(if value == "0" { "--no-requeue" } else { "--requeue" }.into()),
             ("timelimit" | "timelimit+" | "timelimit-", _) => {
-                flags.extend(change_limit(client, id, &format!("{}{value}", &key["timelimit".len()..])).await?);
+                // `TimeLimit+=10` means the same as `TimeLimit=+10`.
+                let sign = &key["timelimit".len()..];
+                flags.extend(change_limit(client, id, &format!("{sign}{value}")).await?);
             }
             _ => return Err(Failure::failed(format_args!("Update of this parameter is not supported: {key}"))),
         }
@@ -79,7 +86,7 @@ async fn update_job(client: &Client, id: u64, pairs: &[(&str, &str)]) -> Result<
     let flags = CommandLineParser::new(Command::Sbatch).parse(flags)?.job;
     let mut job = flags.resolve_changes(&ZonedDateTime::now()).map_err(Failure::usage)?;
     job.warnings.iter().for_each(warn);
-    job.spec.resources.gpus.iter_mut().for_each(|gpus| gpus.bare = true);
+    use_slurm_gpu_rule(&mut job);
     let clear = flags.cleared_options(&job);
     let changes = Some((&job.spec).into());
     let request = v1::UpdateRequest { key: fresh_key(), id, name: or_empty(job.name), changes, clear, throttle };
@@ -131,7 +138,9 @@ async fn update_nodes(nodes: &str, state: &str, reason: &str) -> Result<()> {
             call!(client.fleet.drain(request))?;
         } else {
             let request = v1::ResumeRequest { key, node, reason, ..Default::default() };
-            call!(client.fleet.resume(request))?.node.iter().for_each(|node| warn_if_still_out_of_service(node, ""));
+            if let Some(node) = call!(client.fleet.resume(request))?.node {
+                warn_if_still_out_of_service(&node, "");
+            }
         }
     }
     Ok(())

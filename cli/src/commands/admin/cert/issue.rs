@@ -1,7 +1,6 @@
 //! `berth cert issue` signs a certificate with the CA's key on this host.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use berth_cli_common::connection::client_file::ClientFile;
 use berth_cli_common::failure::{Failure, Result};
@@ -50,17 +49,17 @@ pub struct IssueArgs {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum InvalidRole {
-    #[error("{0}")]
-    Unknown(<Role as FromStr>::Err),
+pub enum InvalidIssuableRole {
+    #[error(transparent)]
+    Unknown(#[from] berth_client::InvalidRole),
     #[error("a job's certificate comes from its agent")]
     Job,
 }
 
 /// Parses a role for which a certificate can be made by hand.
-pub fn parse_issuable_role(text: &str) -> Result<Role, InvalidRole> {
-    match text.parse().map_err(InvalidRole::Unknown)? {
-        Role::Job => Err(InvalidRole::Job),
+pub fn parse_issuable_role(text: &str) -> Result<Role, InvalidIssuableRole> {
+    match text.parse()? {
+        Role::Job => Err(InvalidIssuableRole::Job),
         role => Ok(role),
     }
 }

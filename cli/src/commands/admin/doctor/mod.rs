@@ -47,57 +47,86 @@ pub struct DoctorArgs {
 }
 
 pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> {
-    let is_directed =
+    let names_files =
         [&args.agent, &args.controller, &args.login_node, &global.config].iter().any(|path| path.is_some());
-    let default_file = |name, user| host::default_settings_file(name, user).filter(|_| !is_directed);
+    let default_file = |name, user| host::default_settings_file(name, user).filter(|_| !names_files);
     let mut findings = Findings::default();
 
     let path = default_file("controller.toml", CONTROLLER_USER);
-    if let Some(settings) = findings.settings("controller", args.controller.or(path.clone()), ControllerSettings::read)
-    {
-        path.inspect(|path| host::check_readable(&mut findings, path, CONTROLLER_USER));
-        host::check_controller(&mut findings, &settings);
-        let client = check_daemon(
-            &mut findings,
-            global,
-            &settings.enrolment(),
-            Vec::from_iter(settings.own_address()),
-            Vec::new(),
-        )
-        .await;
-        if let Some((client, own)) = client.zip(settings.own_address()) {
-            cluster::check_follows_leader(&mut findings, &client, &own).await;
-        }
-    }
-    if let Some(settings) =
-        findings.settings("agent", args.agent.or(default_file("agent.toml", "root")), AgentSettings::read)
-    {
-        host::check_agent(&mut findings, &settings)?;
-        let enrolment = settings.enrolment();
-        let named = settings.own.controllers.clone().unwrap_or_default();
-        check_daemon(&mut findings, global, &enrolment, named, berth_agent::known_controllers(&enrolment.data)).await;
-    }
+    check_controller(&mut findings, global, args.controller, path).await;
+    check_agent(&mut findings, global, args.agent.or(default_file("agent.toml", "root"))).await?;
     let path = default_file("login.toml", LOGIN_USER);
-    if let Some(settings) = findings.settings("login", args.login_node.or(path.clone()), LoginSettings::read) {
-        path.inspect(|path| host::check_readable(&mut findings, path, LOGIN_USER));
-        host::check_socket(&mut findings, &settings.socket());
-        let enrolment = settings.enrolment();
-        let learnt = KnownMembers::in_data_folder(&enrolment.data).load();
-        check_daemon(&mut findings, global, &enrolment, settings.controllers(), learnt).await;
-    }
+    check_login_node(&mut findings, global, args.login_node, path).await;
+    check_client(&mut findings, global).await;
 
+    output::print(global, &findings)?;
+    match findings.all.iter().filter(|finding| finding.verdict == Verdict::Fault).count() {
+        0 => Ok(ExitCode::SUCCESS),
+        faults => Err(Failure::failed(format_args!("found {}", count(faults as u64, "fault")))),
+    }
+}
+
+/// `named` is the settings file that a flag gives, and `packaged` the one in `/etc/berth`.
+async fn check_controller(
+    findings: &mut Findings,
+    global: &GlobalFlags,
+    named: Option<PathBuf>,
+    packaged: Option<PathBuf>,
+) {
+    let Some(settings) = findings.settings("controller", named.or(packaged.clone()), ControllerSettings::read) else {
+        return;
+    };
+    if let Some(path) = &packaged {
+        host::check_readable(findings, path, CONTROLLER_USER);
+    }
+    host::check_controller(findings, &settings);
+    let own_address = settings.own_address();
+    let client =
+        check_daemon(findings, global, &settings.enrolment(), Vec::from_iter(own_address.clone()), Vec::new()).await;
+    if let Some((client, own_address)) = client.zip(own_address) {
+        cluster::check_follows_leader(findings, &client, &own_address).await;
+    }
+}
+
+async fn check_agent(findings: &mut Findings, global: &GlobalFlags, path: Option<PathBuf>) -> Result<()> {
+    let Some(settings) = findings.settings("agent", path, AgentSettings::read) else { return Ok(()) };
+    host::check_agent(findings, &settings)?;
+    let enrolment = settings.enrolment();
+    let named = settings.own.controllers.clone().unwrap_or_default();
+    check_daemon(findings, global, &enrolment, named, berth_agent::known_controllers(&enrolment.data)).await;
+    Ok(())
+}
+
+async fn check_login_node(
+    findings: &mut Findings,
+    global: &GlobalFlags,
+    named: Option<PathBuf>,
+    packaged: Option<PathBuf>,
+) {
+    let Some(settings) = findings.settings("login", named.or(packaged.clone()), LoginSettings::read) else { return };
+    if let Some(path) = &packaged {
+        host::check_readable(findings, path, LOGIN_USER);
+    }
+    host::check_socket(findings, &settings.socket());
+    let enrolment = settings.enrolment();
+    let learnt = KnownMembers::in_data_folder(&enrolment.data).load();
+    check_daemon(findings, global, &enrolment, settings.controllers(), learnt).await;
+}
+
+/// Checks the user's own client file and certificate, and then the cluster that they lead to.
+async fn check_client(findings: &mut Findings, global: &GlobalFlags) {
     let has_daemon = !findings.all.is_empty();
     findings.part = "client";
     match client_file::open(global) {
         Ok(access) => {
-            certificates::check(&mut findings, &access.credentials);
+            certificates::check(findings, &access.credentials);
             let named = &access.controllers;
-            let mut learnt = access.known_members().map(|known| known.load()).unwrap_or_default();
+            let mut learnt = access.learnt_members();
             learnt.retain(|address| !named.contains(address));
             let client = Client::new(&[named.clone(), learnt].concat(), &access.credentials, global.timeout);
-            if let Some(client) = cluster::check_reach(&mut findings, &client, named).await {
+            if let Some(client) = cluster::check_reach(findings, &client, named).await {
                 findings.part = "cluster";
-                cluster::check_group(&mut findings, &client).await;
+                cluster::check_group(findings, &client).await;
             }
         }
         // A compute node needs no client.
@@ -105,11 +134,6 @@ pub async fn doctor(global: &GlobalFlags, args: DoctorArgs) -> Result<ExitCode> 
         Err(failure) => {
             findings.fault("settings", failure.message, "see `berth cert join --help`, or start `berth login-node`")
         }
-    }
-    output::print(global, &findings)?;
-    match findings.all.iter().filter(|finding| finding.verdict == Verdict::Fault).count() {
-        0 => Ok(ExitCode::SUCCESS),
-        faults => Err(Failure::failed(format_args!("found {}", count(faults as u64, "fault")))),
     }
 }
 
