@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::flux::claims;
 use super::format::{gpu_types, labelled_lines, memory, table};
 use super::report::Report;
-use super::{allocation_json, job_options};
+use super::{allocation_json, history, request};
 
 /// One allocation in full.
 impl Report for v1::Allocation {
@@ -46,9 +46,9 @@ impl Report for v1::Allocation {
         labelled_lines(
             own.into_iter()
                 .chain(window_facts(self))
-                .chain(job_options::facts(self))
+                .chain(request::lines(self))
                 .chain(outcome)
-                .chain(job_options::history(self)),
+                .chain(history::events(self)),
         ) + &shares(self)
     }
 }
@@ -139,10 +139,10 @@ pub fn change_line(revision: u64, allocation: &v1::Allocation) -> String {
     let user = &allocation.user;
     let is_where_it_moved = |moved: &&v1::Move| is_waiting(allocation) && moved.to == allocation.start;
     let moved = allocation.moves.last().filter(is_where_it_moved);
-    let moved = moved.map(|moved| format!("; it moved {}", job_options::describe_move(moved)));
+    let moved = moved.map(|moved| format!("; it moved {}", history::describe_move(moved)));
     let is_not_over = is_waiting(allocation) || allocation.state() == State::Running;
     let exception = allocation.exceptions.last().filter(|_| is_not_over);
-    let exception = exception.map(|exception| format!("; it {}", job_options::describe_exception(exception)));
+    let exception = exception.map(|exception| format!("; it {}", history::describe_exception(exception)));
     escape(&format!(
         "{revision:>6}  {} ({name}, {user}) {}",
         title(allocation),

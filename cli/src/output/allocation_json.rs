@@ -4,18 +4,13 @@ use berth_cli_common::text::time::{rfc3339, seconds};
 use berth_cli_common::text::{enum_name, non_empty};
 use berth_ledger::{Share, Task, placed_tasks};
 use berth_proto::convert::Timestamp;
-use berth_proto::v1::task_layout::{Distribution, SocketOrder};
-use berth_proto::v1::{self, request, resources};
+use berth_proto::v1;
 use serde_json::{Value, json};
 
 use super::flux::claim_json;
-use super::job_options::json;
+use super::{history, request};
 
 pub fn allocation(allocation: &v1::Allocation) -> Value {
-    let exception = |exception: &v1::PromiseException| {
-        let cause = enum_name(exception.cause().as_str_name());
-        json!({"at": rfc3339(exception.at), "cause": cause, "promised": rfc3339(exception.promised)})
-    };
     let files = allocation.log_files.as_ref();
     let mut fields = json!({
         "id": allocation.id,
@@ -42,16 +37,16 @@ pub fn allocation(allocation: &v1::Allocation) -> Value {
         "nodes": shares(allocation),
         "pools": Value::from_iter(allocation.pools.iter().map(claim_json)),
         "groups": Value::from_iter(allocation.groups.iter().map(claim_json)),
-        "request": allocation.request.as_ref().map(request),
         "key": non_empty(&allocation.key),
         "stdout": files.map(|files| &files.stdout),
         "stderr": files.map(|files| non_empty(&files.stderr).unwrap_or(&files.stdout)),
-        "exceptions": Value::from_iter(allocation.exceptions.iter().map(exception)),
+        "exceptions": Value::from_iter(allocation.exceptions.iter().map(history::exception_json)),
         "version": allocation.version,
     });
-    if let (Value::Object(fields), Value::Object(terms)) = (&mut fields, json(allocation)) {
-        fields.extend(terms);
+    for (key, value) in request::json_fields(allocation) {
+        fields[key] = value;
     }
+    fields["moves"] = allocation.moves.iter().map(history::move_json).collect();
     fields
 }
 
@@ -75,15 +70,17 @@ fn usage(usage: v1::Usage) -> Value {
 }
 
 fn shares(allocation: &v1::Allocation) -> Value {
-    let tasks = || {
-        let resources = allocation.request.clone()?.resources?.try_into().ok()?;
-        let shares: Vec<Share> =
-            allocation.nodes.iter().map(|share| share.clone().try_into().ok()).collect::<Option<_>>()?;
-        Some(placed_tasks(&resources, &shares))
-    };
-    let mut tasks = tasks().unwrap_or_default().into_iter();
+    let mut tasks = tasks_by_node(allocation).unwrap_or_default().into_iter();
     let released = |node: &v1::Share| allocation.released.get(&node.name).copied();
     allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default(), released(node))).collect()
+}
+
+/// The cores and GPUs of each task, for each of the allocation's nodes in turn.
+fn tasks_by_node(allocation: &v1::Allocation) -> Option<Vec<Vec<Task>>> {
+    let resources = allocation.request.clone()?.resources?.try_into().ok()?;
+    let shares: Vec<Share> =
+        allocation.nodes.iter().map(|share| share.clone().try_into().ok()).collect::<Option<_>>()?;
+    Some(placed_tasks(&resources, &shares))
 }
 
 fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Value {
@@ -109,77 +106,6 @@ fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Valu
         "gpus": Value::from_iter(share.gpus.iter().map(gpu)),
         "released": rfc3339(released),
         "task_list": Value::from_iter(tasks.iter().map(task)),
-    })
-}
-
-fn layout(layout: &v1::TaskLayout) -> Value {
-    let (distribution, plane, nodes) = match &layout.distribution {
-        None | Some(Distribution::Cyclic(false)) => ("block", None, None),
-        Some(Distribution::Cyclic(true)) => ("cyclic", None, None),
-        Some(Distribution::Plane(size)) => ("plane", Some(size), None),
-        Some(Distribution::Arbitrary(list)) => ("arbitrary", None, Some(&list.nodes)),
-    };
-    let socket_order = match layout.socket_order() {
-        SocketOrder::Unspecified => None,
-        SocketOrder::Block => Some("block"),
-        SocketOrder::Cyclic => Some("cyclic"),
-        SocketOrder::FullCyclic => Some("fcyclic"),
-    };
-    json!({
-        "distribution": distribution,
-        "plane": plane,
-        "rank_nodes": nodes,
-        "socket_order": socket_order,
-        "tasks_per_socket": layout.tasks_per_socket,
-        "tasks_per_core": layout.tasks_per_core,
-        "tasks_per_gpu": layout.tasks_per_gpu,
-        "sockets_per_node": layout.sockets_per_node,
-        "cores_per_socket": layout.cores_per_socket,
-        "threads_per_core": layout.threads_per_core,
-        "overcommit": layout.overcommit,
-        "core_spec": layout.core_spec,
-    })
-}
-
-fn request(request: &v1::Request) -> Value {
-    let asked = request.resources.clone().unwrap_or_default();
-    let gpus = |gpus: &v1::GpuRequest| {
-        let kind = non_empty(&gpus.r#type);
-        let mix = Value::from_iter(gpus.mix.iter().map(|part| json!({"type": part.r#type, "count": part.count})));
-        json!({
-            "type": kind, "total": gpus.total, "per_node": gpus.per_node, "per_task": gpus.per_task,
-            "per_socket": gpus.per_socket, "mix": mix, "bind_cores": gpus.bind_cores,
-        })
-    };
-    let memory = |memory| match memory {
-        resources::Memory::MemoryPerNodeMib(mib) => json!({"per": "node", "mib": mib}),
-        resources::Memory::MemoryPerCpuMib(mib) => json!({"per": "cpu", "mib": mib}),
-        resources::Memory::MemoryPerGpuMib(mib) => json!({"per": "gpu", "mib": mib}),
-        resources::Memory::AllMemory(_) => json!({"per": "node", "mib": null}),
-    };
-    let (begin, at) = match request.start {
-        None => (None, None),
-        Some(request::Start::NotBefore(time)) => (Some(time), None),
-        Some(request::Start::At(time)) => (None, Some(time)),
-    };
-    json!({
-        "min_nodes": asked.min_nodes,
-        "max_nodes": asked.max_nodes,
-        "tasks": asked.tasks,
-        "tasks_per_node": asked.tasks_per_node,
-        "cpus_per_task": asked.cpus_per_task,
-        "cpus_per_gpu": asked.cpus_per_gpu,
-        "memory": asked.memory.map(memory),
-        "gpus": asked.gpus.as_ref().map(gpus),
-        "layout": layout(&asked.layout.unwrap_or_default()),
-        "exclusive": asked.exclusive,
-        "partitions": asked.partitions,
-        "features": asked.features,
-        "feature_choices": Vec::from_iter(asked.feature_choices.iter().map(|all| &all.features)),
-        "named_nodes": asked.named_nodes,
-        "excluded_nodes": asked.excluded_nodes,
-        "begin": rfc3339(begin),
-        "at": rfc3339(at),
     })
 }
 

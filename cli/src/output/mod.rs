@@ -8,10 +8,11 @@ mod csv;
 pub mod fleet;
 pub mod flux;
 mod format;
-pub mod job_options;
+pub mod history;
 pub mod policy;
 pub mod replay;
 mod report;
+mod request;
 pub mod trust;
 pub mod usage;
 

@@ -15,7 +15,7 @@ use berth_proto::v1;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::output::{self, Report, job_options};
+use crate::output::{self, Report, history};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  berth why 7")]
@@ -60,7 +60,7 @@ impl Report for Explanation {
                 .filter(|_| is_waiting(allocation))
                 .map(|by| format!("It is promised a start by {}.", local(Some(by)))),
         );
-        lines.extend(job_options::history(allocation).into_iter().map(|(what, event)| format!("{what}: {event}")));
+        lines.extend(history::events(allocation).into_iter().map(|(what, event)| format!("{what}: {event}")));
         let text = String::from_iter(lines.iter().map(|line| escape(line) + "\n"));
         if self.in_the_way.is_empty() { text } else { format!("{text}\n{}", self.in_the_way.text()) }
     }
