@@ -1,7 +1,7 @@
 // Calls to `berth ui`, and the JSON that it answers with.
 
 /**
- * @typedef {object} Brief What the feed says of an allocation.
+ * @typedef {object} Brief The few fields of an allocation that the feed sends.
  * @property {number} id
  * @property {number} version
  * @property {string} kind
@@ -100,8 +100,8 @@ class Refusal extends Error {
   }
 }
 
-/** Moves the link's secret out of the address bar, to where only this tab and this port can read it. */
-export function keepSecret() {
+/** Moves the link's secret from the address bar to session storage, which only this tab and port can read. */
+export function storeSecret() {
   const secret = new URLSearchParams(location.hash.slice(1)).get("secret");
   if (!secret) return;
   sessionStorage.setItem("secret", secret);
@@ -133,33 +133,33 @@ export async function call(name, body) {
 }
 
 /** @type {Map<string, string>} The key of each write that has had no definite answer. */
-const unanswered = new Map();
+const pendingKeys = new Map();
 
 /**
- * A second click, or a second try after a time-out, has the first one's key and so takes effect once.
+ * Makes a write. A second click, or a retry after a timeout, reuses the first key, so the write takes effect once.
  * @param {"alloc" | "cancel" | "extend"} name
  * @param {object} body
  * @returns {Promise<Allocation>}
  */
 export async function write(name, body) {
   const request = JSON.stringify([name, body]);
-  const key = unanswered.get(request) ?? crypto.randomUUID();
-  unanswered.set(request, key);
+  const key = pendingKeys.get(request) ?? crypto.randomUUID();
+  pendingKeys.set(request, key);
   try {
     const answer = await call(name, { ...body, key });
-    unanswered.delete(request);
+    pendingKeys.delete(request);
     return answer;
   } catch (error) {
     if (error instanceof Refusal && error.status !== OUTCOME_UNKNOWN) {
-      unanswered.delete(request);
+      pendingKeys.delete(request);
       throw error;
     }
-    throw new Error(`${explain(error)}; it may have taken effect, and it is safe to try again`);
+    throw new Error(`${errorMessage(error)}; it may have taken effect, and it is safe to try again`);
   }
 }
 
 /** @type {(error: unknown) => string} */
-export const explain = (error) => (error instanceof Error ? error.message : String(error));
+export const errorMessage = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
  * @param {(message: Message) => void} take
@@ -176,7 +176,7 @@ async function readFeed(take, signal) {
 }
 
 /**
- * Follows the cluster while the tab can be seen. A hidden one costs the cluster nothing.
+ * Follows the cluster while the tab is visible. A hidden tab closes its feed, and so puts no load on the cluster.
  * @param {(message: Message) => void} take
  */
 export async function follow(take) {
@@ -187,13 +187,13 @@ export async function follow(take) {
     const error = document.hidden ? null : await readFeed(take, reading.signal).catch((error) => error);
     const wasStopped = reading.signal.aborted;
     reading.abort();
-    if (!wasStopped && !document.hidden) take({ type: "trouble", part: "page", message: lost(error) });
+    if (!wasStopped && !document.hidden) take({ type: "trouble", part: "page", message: feedErrorMessage(error) });
     await new Promise((resume) => setTimeout(resume, wasStopped ? 0 : RETRY_MS));
   }
 }
 
 /** @type {(error: unknown) => string} */
-const lost = (error) =>
+const feedErrorMessage = (error) =>
   error instanceof Refusal && error.status === UNAUTHORISED
     ? "this tab has no valid secret: open the link that `berth ui` printed"
     : "the command `berth ui` has stopped: run it again, and open its new link";

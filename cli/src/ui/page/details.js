@@ -1,30 +1,30 @@
 // One allocation: its facts, why it waits, and what its owner can do to it.
 
-import { call, explain, write } from "./api.js";
-import { element, find, listItem, say, update } from "./dom.js";
+import { call, errorMessage, write } from "./api.js";
+import { element, find, listItem, setText, updateChildren } from "./dom.js";
 import {
   count,
+  dateTime,
   devices,
+  duration,
+  enumLabel,
+  escapeText,
   fieldTime,
   HOUR,
-  length,
-  moment,
+  localSentence,
   period,
-  plain,
   rfc3339,
-  sentence,
-  spelled,
 } from "./format.js";
 import { isLive, isWaiting } from "./store.js";
 
 /** @import { Allocation, Answers } from "./api.js" */
 /** @import { Store } from "./store.js" */
 
-/** What it waits for can change while it does not. */
+/** An allocation's reason for waiting can change without any event, so the details are fetched again this often. */
 const REFRESH_MS = 5000;
 
 /** @type {(time: string) => string} */
-const at = (time) => moment(Date.parse(time));
+const formatTime = (time) => dateTime(Date.parse(time));
 
 /** @type {(allocation: Allocation) => string | null} */
 const windowOf = ({ start, end }) => start && end && period(Date.parse(start), Date.parse(end));
@@ -42,13 +42,13 @@ function facts(allocation) {
   const all = [
     ["User", allocation.user + (allocation.account ? ` (${allocation.account})` : "")],
     ["Window", windowOf(allocation)],
-    ["Limit", length(allocation.time_limit_s * 1000)],
+    ["Limit", duration(allocation.time_limit_s * 1000)],
     ["Size", nodes.length > 0 && (gpus.length ? `${gpus.length} × ${types}, ${cpus}` : cpus)],
     ["Devices", devices(nodes)],
-    ["Starts by", isWaiting(allocation) && !allocation.fixed && start_by && `${at(start_by)}, as promised`],
-    ["Submitted", at(allocation.submitted)],
+    ["Starts by", isWaiting(allocation) && !allocation.fixed && start_by && `${formatTime(start_by)}, as promised`],
+    ["Submitted", formatTime(allocation.submitted)],
     ["Inside", allocation.parent !== null && `reservation #${allocation.parent}`],
-    ["Comment", allocation.comment && plain(allocation.comment)],
+    ["Comment", allocation.comment && escapeText(allocation.comment)],
     ["Exit code", exit_code !== null && `${exit_code}`],
     ["GPU use", typeof usage?.mean_gpu_percent === "number" && `${usage.mean_gpu_percent}% on average`],
   ];
@@ -61,12 +61,12 @@ function history({ moves, exceptions }) {
   const events = [
     ...moves.map((move) => ({
       ...move,
-      what: `moved from ${at(move.from)} to ${move.to ? at(move.to) : "the queue"}`,
+      what: `moved from ${formatTime(move.from)} to ${move.to ? formatTime(move.to) : "the queue"}`,
     })),
-    ...exceptions.map((exception) => ({ ...exception, what: `lost its promise of ${at(exception.promised)}` })),
+    ...exceptions.map((exception) => ({ ...exception, what: `lost its promise of ${formatTime(exception.promised)}` })),
   ];
   events.sort((a, b) => Date.parse(a.at) - Date.parse(b.at));
-  return events.map((event) => `At ${at(event.at)} it ${event.what} (${event.cause.replaceAll("_", " ")}).`);
+  return events.map((event) => `At ${formatTime(event.at)} it ${event.what} (${event.cause.replaceAll("_", " ")}).`);
 }
 
 export class Details {
@@ -90,7 +90,7 @@ export class Details {
     find("extend", HTMLFormElement).addEventListener("submit", (event) => {
       event.preventDefault();
       const until = new Date(this.#until.value).getTime();
-      this.#act("extend", { id: this.id, until: rfc3339(until) }, `It now ends at ${moment(until)}.`);
+      this.#act("extend", { id: this.id, until: rfc3339(until) }, `It now ends at ${dateTime(until)}.`);
     });
     const confirm = find("confirm", HTMLDialogElement);
     find("cancel", HTMLElement).addEventListener("click", () => {
@@ -98,8 +98,8 @@ export class Details {
       const { id, user, name, state, kind } = this.#shown;
       const effect = state === "running" ? "What runs in it is stopped." : "It loses its place.";
       const inside = kind === "reservation" ? " Any job that waits in it is cancelled too." : "";
-      say(find("confirm-question", HTMLElement), `Cancel ${plain(name)}?`);
-      say(find("confirm-effect", HTMLElement), `Allocation #${id} belongs to ${user}. ${effect}${inside}`);
+      setText(find("confirm-question", HTMLElement), `Cancel ${escapeText(name)}?`);
+      setText(find("confirm-effect", HTMLElement), `Allocation #${id} belongs to ${user}. ${effect}${inside}`);
       confirm.returnValue = "";
       confirm.showModal();
     });
@@ -113,9 +113,9 @@ export class Details {
   /** @param {number} id */
   open(id) {
     [this.id, this.#shown, this.#card.hidden] = [id, null, false];
-    say(this.#title, this.store.bars.get(id)?.name ?? `#${id}`);
-    say(this.#note, "");
-    update(find("facts", HTMLElement), []);
+    setText(this.#title, this.store.bars.get(id)?.name ?? `#${id}`);
+    setText(this.#note, "");
+    updateChildren(find("facts", HTMLElement), []);
     find("actions", HTMLElement).hidden = true;
     this.#title.focus();
     this.#load(id);
@@ -141,21 +141,21 @@ export class Details {
       if (this.id === id && answer.version >= (this.#shown?.version ?? 0)) this.#show(answer);
     } catch (error) {
       asked.version = this.#shown ? 0 : asked.version;
-      if (this.id === id && !this.#shown) say(this.#note, sentence(explain(error)), "bad");
+      if (this.id === id && !this.#shown) setText(this.#note, localSentence(errorMessage(error)), "bad");
     }
   }
 
   /** @param {Answers["why"]} answer */
   #show(answer) {
     const { me } = this.store;
-    if (!this.#shown) say(this.#note, "");
+    if (!this.#shown) setText(this.#note, "");
     if (answer.end && answer.end !== this.#shown?.end)
       this.#until.value = fieldTime(Date.parse(answer.end) + HOUR, true);
     this.#shown = answer;
-    say(this.#title, plain(answer.name));
-    const reasons = [...(answer.reason ? [`${sentence(answer.reason)}.`] : []), ...history(answer)];
+    setText(this.#title, escapeText(answer.name));
+    const reasons = [...(answer.reason ? [`${localSentence(answer.reason)}.`] : []), ...history(answer)];
     const inTheWay = answer.in_the_way.map((other) => {
-      const [title, aside] = [plain(other.name), other.end ? `until ${at(other.end)}` : ""];
+      const [title, aside] = [escapeText(other.name), other.end ? `until ${formatTime(other.end)}` : ""];
       const lines = [`${other.user} · #${other.id}`];
       return listItem({ target: `allocation:${other.id}`, colour: this.colourOf(other.user), title, aside, lines });
     });
@@ -166,8 +166,8 @@ export class Details {
       ...reasons.map((text) => element("p", "", text)),
       ...inTheWay,
     );
-    const state = element("p", "muted", `${spelled(answer.state)} ${answer.kind} #${answer.id}`);
-    update(find("facts", HTMLElement), [state, facts(answer), ...(reasons.length ? [why] : [])]);
+    const state = element("p", "muted", `${enumLabel(answer.state)} ${answer.kind} #${answer.id}`);
+    updateChildren(find("facts", HTMLElement), [state, facts(answer), ...(reasons.length ? [why] : [])]);
     const mayChange =
       (answer.user === me.user || me.role === "operator") && isLive(answer) && answer.state !== "releasing";
     find("actions", HTMLElement).hidden = !mayChange;
@@ -180,12 +180,12 @@ export class Details {
    * @param {string} done
    */
   async #act(name, body, done) {
-    say(this.#note, "Asking the cluster…", "muted");
+    setText(this.#note, "Asking the cluster…", "muted");
     try {
       await write(name, body);
-      if (this.id === body.id) say(this.#note, done, "good");
+      if (this.id === body.id) setText(this.#note, done, "good");
     } catch (error) {
-      if (this.id === body.id) say(this.#note, sentence(explain(error)), "bad");
+      if (this.id === body.id) setText(this.#note, localSentence(errorMessage(error)), "bad");
     }
   }
 }

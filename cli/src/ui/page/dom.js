@@ -1,4 +1,4 @@
-// Building the page's elements. Text only ever goes in as text.
+// Builds the page's elements. Strings are only ever inserted as text, and never as markup.
 
 /**
  * @template {HTMLElement} T
@@ -26,11 +26,11 @@ export function element(tag, className, ...children) {
 }
 
 /**
- * Replaces only the children that differ, so that an update takes away neither a click nor the focus.
+ * Replaces only the children that differ, so that an update neither swallows a click nor moves the focus.
  * @param {HTMLElement} parent
  * @param {HTMLElement[]} children
  */
-export function update(parent, children) {
+export function updateChildren(parent, children) {
   const focused = document.activeElement;
   const target = focused instanceof HTMLElement && parent.contains(focused) ? focused.dataset.target : undefined;
   children.forEach((child, index) => {
@@ -45,12 +45,12 @@ export function update(parent, children) {
 }
 
 /**
- * Leaves unchanged text alone, since a screen reader would say it again.
+ * Sets an element's text. Unchanged text is left alone, because a screen reader would read it out again.
  * @param {HTMLElement} place
  * @param {string} text
  * @param {"" | "good" | "warn" | "bad" | "muted"} [tone]
  */
-export function say(place, text, tone = "") {
+export function setText(place, text, tone = "") {
   if (place.textContent !== text) place.textContent = text;
   for (const each of ["good", "warn", "bad", "muted"]) place.classList.toggle(each, each === tone);
 }

@@ -21,36 +21,36 @@ export const zone = (time) => ZONE.formatToParts(time).find((part) => part.type 
 const isSameDay = (one, other) => new Date(one).setHours(0, 0, 0, 0) === new Date(other).setHours(0, 0, 0, 0);
 
 /**
- * With its date, unless that is today.
+ * Formats a time, with its date unless that is today.
  * @type {(time: number) => string}
  */
-export const moment = (time) => (isSameDay(time, Date.now()) ? clock(time) : `${date(time)} ${clock(time)}`);
+export const dateTime = (time) => (isSameDay(time, Date.now()) ? clock(time) : `${date(time)} ${clock(time)}`);
 
 /** @type {(start: number, end: number) => string} */
-export const period = (start, end) => `${moment(start)} – ${isSameDay(start, end) ? clock(end) : moment(end)}`;
+export const period = (start, end) => `${dateTime(start)} – ${isSameDay(start, end) ? clock(end) : dateTime(end)}`;
 
 /** @type {(time: number) => string} */
 export const rfc3339 = (time) => new Date(time).toISOString().replace(".000", "");
 
-/** @type {(time: number) => number} How far the local clock is ahead of UTC then. */
-export const offset = (time) => -new Date(time).getTimezoneOffset() * MINUTE;
+/** @type {(time: number) => number} How far the local clock is ahead of UTC at that time. */
+export const utcOffset = (time) => -new Date(time).getTimezoneOffset() * MINUTE;
 
 /**
- * As a datetime-local field takes it.
+ * Formats a time as the value of a datetime-local field.
  * @type {(time: number, withSeconds?: boolean) => string}
  */
 export const fieldTime = (time, withSeconds) =>
-  new Date(time + offset(time)).toISOString().slice(0, withSeconds ? 19 : 16);
+  new Date(time + utcOffset(time)).toISOString().slice(0, withSeconds ? 19 : 16);
 
 /** @type {(number: number, noun: string) => string} */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 /**
- * As "1h 30m".
+ * Formats a duration, such as "1h 30m".
  * @param {number} span
  * @returns {string}
  */
-export function length(span) {
+export function duration(span) {
   if (span < MINUTE) return `${Math.max(0, Math.round(span / 1000))}s`;
   const minutes = Math.round(span / MINUTE);
   const [days, hours] = [Math.floor(minutes / 1440), Math.floor(minutes / 60) % 24];
@@ -59,7 +59,7 @@ export function length(span) {
 }
 
 /**
- * As "0–3, 7".
+ * Formats indices as ranges, such as "0–3, 7".
  * @param {number[]} indices
  * @returns {string}
  */
@@ -85,33 +85,34 @@ export function runs(numbers) {
   return found;
 }
 
-/** @type {(text: string) => string} Unable to start a line, to reverse what follows it or to hide a part. */
-const visible = (text) =>
+/** @type {(text: string) => string} Escapes the characters that break, reverse or hide text. */
+const escapeControls = (text) =>
   text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
 
 /** The blocks of Unicode whose letters run from right to left. */
 const RIGHT_TO_LEFT = /[\u05be-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
 
 /**
- * Users' text. If it runs from right to left, it is isolated, so that it moves no word or number beside it.
+ * Makes a user's text safe to show. Right-to-left text is isolated, so that it cannot reorder the words around it.
  * @type {(text: string) => string}
  */
-export const plain = (text) => (RIGHT_TO_LEFT.test(text) ? `\u2068${visible(text)}\u2069` : visible(text));
+export const escapeText = (text) =>
+  RIGHT_TO_LEFT.test(text) ? `\u2068${escapeControls(text)}\u2069` : escapeControls(text);
 
 /**
- * The cluster's sentences give times in UTC; this makes them local like the rest. A name such as gpu01 keeps its case.
+ * Capitalises one of the cluster's messages, unless it starts with a name such as gpu01, and makes its UTC times local.
  * @type {(text: string) => string}
  */
-export const sentence = (text) =>
-  visible(text)
-    .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (found) => (Date.parse(found) ? moment(Date.parse(found)) : found))
+export const localSentence = (text) =>
+  escapeControls(text)
+    .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (found) => (Date.parse(found) ? dateTime(Date.parse(found)) : found))
     .replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
 
-/** @type {(word: string) => string} As "Out of memory" for out_of_memory. */
-export const spelled = (word) => sentence(word.replaceAll("_", " "));
+/** @type {(word: string) => string} Turns a word such as out_of_memory into "Out of memory". */
+export const enumLabel = (word) => localSentence(word.replaceAll("_", " "));
 
 /**
- * As "gpu01: 0–3; gpu02: 4".
+ * Lists GPUs by node, such as "gpu01: 0–3; gpu02: 4".
  * @param {import("./api.js").Share[]} shares
  * @returns {string}
  */

@@ -8,7 +8,7 @@
 
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-/** Words that must all be found, each in a node or in an allocation on it. "#7" is an id. */
+/** The search box. Every word must match either the node or an allocation on it. A word such as "#7" is an id. */
 export class Filter {
   /**
    * @param {string} text
@@ -20,11 +20,11 @@ export class Filter {
   }
 
   /**
-   * The words that a node leaves for its allocations to match.
+   * The words that the node itself does not match, and that one of its allocations must therefore match.
    * @param {FleetNode | undefined} node
    * @returns {string[]}
    */
-  leftBy(node) {
+  unmatchedWords(node) {
     if (!node || this.words.length === 0) return this.words;
     const facts = [node.name, node.state, node.rack ?? "", ...node.partitions, ...node.gpus.map((gpu) => gpu.type)];
     const text = facts.join(" ").toLowerCase();
@@ -35,7 +35,7 @@ export class Filter {
    * @param {Bar} bar
    * @param {string[]} words
    */
-  passes(bar, words) {
+  matches(bar, words) {
     const isFound = (/** @type {string} */ word) => word === `#${bar.id}` || bar.text.includes(word);
     return (this.user === null || bar.user === this.user) && words.every(isFound);
   }
@@ -45,8 +45,8 @@ export class Filter {
    * @param {Bar} bar
    */
   showsBar(store, bar) {
-    const passesOn = (/** @type {string} */ name) => this.passes(bar, this.leftBy(store.nodes.get(name)));
-    return this.passes(bar, this.words) || bar.nodes.some(passesOn);
+    const passesOn = (/** @type {string} */ name) => this.matches(bar, this.unmatchedWords(store.nodes.get(name)));
+    return this.matches(bar, this.words) || bar.nodes.some(passesOn);
   }
 
   /**
@@ -54,9 +54,9 @@ export class Filter {
    * @param {FleetNode} node
    */
   showsNode(store, node) {
-    const words = this.leftBy(node);
+    const words = this.unmatchedWords(node);
     if (words.length === 0 && this.user === null) return true;
-    return [...store.barsOn(node)].some((bar) => this.passes(bar, words));
+    return [...store.barsOn(node)].some((bar) => this.matches(bar, words));
   }
 }
 
@@ -93,7 +93,7 @@ export class Layout {
   }
 
   /**
-   * The last band that is not past what is sought, or else the first.
+   * A binary search for the last band for which `isPast` is false. It gives the first band if there is none.
    * @param {(band: Band) => boolean} isPast
    * @returns {Band | undefined}
    */
@@ -122,7 +122,7 @@ export class Layout {
   }
 
   /**
-   * The nearest row.
+   * The row that is nearest to this height.
    * @param {number} y
    */
   rowAt(y) {

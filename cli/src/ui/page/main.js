@@ -1,9 +1,9 @@
 // Puts the page together.
 
-import { follow, keepSecret } from "./api.js";
+import { follow, storeSecret } from "./api.js";
 import { Details } from "./details.js";
-import { find, say } from "./dom.js";
-import { HOUR, sentence } from "./format.js";
+import { find, setText } from "./dom.js";
+import { HOUR, localSentence } from "./format.js";
 import { Filter, Layout } from "./layout.js";
 import { Panels } from "./panels.js";
 import { Reserve } from "./reserve.js";
@@ -89,19 +89,19 @@ function showSpan() {
 }
 
 function showConnection() {
-  const [trouble] = store.troubles.has("page") ? [store.troubles.get("page")] : store.troubles.values();
+  const [trouble] = store.errors.has("page") ? [store.errors.get("page")] : store.errors.values();
   const { cluster, me } = store;
   const connection = find("connection", HTMLElement);
-  if (trouble) say(connection, "Out of date", "bad");
-  else if (!cluster) say(connection, "Connecting", "muted");
-  else say(connection, cluster.leader ? "Live" : "No leader", cluster.leader ? "good" : "warn");
+  if (trouble) setText(connection, "Out of date", "bad");
+  else if (!cluster) setText(connection, "Connecting", "muted");
+  else setText(connection, cluster.leader ? "Live" : "No leader", cluster.leader ? "good" : "warn");
   const paused =
     cluster?.time_disputed &&
     "The clocks have jumped, so nothing ends by time and bookings may wait: see `berth cluster accept-time`.";
-  const warning = trouble ? `${sentence(trouble)}.` : paused;
+  const warning = trouble ? `${localSentence(trouble)}.` : paused;
   find("banner", HTMLElement).hidden = !warning;
-  say(find("banner", HTMLElement), warning || "");
-  say(find("identity", HTMLElement), me.role === "operator" ? `${me.user} (operator)` : me.user);
+  setText(find("banner", HTMLElement), warning || "");
+  setText(find("identity", HTMLElement), me.role === "operator" ? `${me.user} (operator)` : me.user);
 }
 
 function refresh() {
@@ -113,23 +113,23 @@ function refresh() {
   layout.arrange(nodes.filter((node) => scene.filter.showsNode(store, node)));
   showConnection();
   if (rowsAreFitted && layout.rows > 0) {
-    const fitting = Math.floor((timeline.room - 8 * layout.bands.length) / layout.rows);
+    const fitting = Math.floor((timeline.visibleHeight - 8 * layout.bands.length) / layout.rows);
     layout.rowHeight = Math.max(ROW_HEIGHTS.least, Math.min(fitting, ROW_HEIGHTS.most));
     rowHeight.value = `${layout.rowHeight}`;
   }
   const empty = find("empty", HTMLElement);
   empty.hidden = layout.rows > 0 || !store.nodesAreListed;
-  say(empty, nodes.some((node) => node.gpus.length) ? "No GPU matches the filter." : "No node has reported a GPU.");
+  setText(empty, nodes.some((node) => node.gpus.length) ? "No GPU matches the filter." : "No node has reported a GPU.");
   panels.render();
   details.refresh();
-  store.keepHistorySince(view.start);
+  store.loadHistorySince(view.start);
   timeline.redraw();
 }
 
 function applyTheme() {
   const isDark = (localStorage.getItem("theme") ?? (prefersDark.matches ? "dark" : "light")) === "dark";
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
-  say(find("theme", HTMLElement), isDark ? "Light" : "Dark");
+  setText(find("theme", HTMLElement), isDark ? "Light" : "Dark");
   timeline.painter.changeTheme();
   refresh();
 }
@@ -175,10 +175,10 @@ rowHeight.addEventListener("input", () => {
 });
 prefersDark.addEventListener("change", applyTheme);
 addEventListener("resize", refresh);
-addEventListener("hashchange", keepSecret);
+addEventListener("hashchange", storeSecret);
 setInterval(() => store.changed(), 1000);
 
-keepSecret();
+storeSecret();
 scene.view.advance();
 applyTheme();
-follow((message) => store.take(message));
+follow((message) => store.apply(message));

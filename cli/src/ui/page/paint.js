@@ -2,7 +2,7 @@
 
 import { clock, DAY, date, zone } from "./format.js";
 import { isIdle } from "./store.js";
-import { AXIS, GUTTER } from "./viewport.js";
+import { AXIS_HEIGHT, LABEL_COLUMN_WIDTH } from "./viewport.js";
 
 /** @import { Gpu } from "./api.js" */
 /** @import { Band, Filter, Layout } from "./layout.js" */
@@ -10,7 +10,7 @@ import { AXIS, GUTTER } from "./viewport.js";
 /** @import { Viewport } from "./viewport.js" */
 
 /** @typedef {{firstRow: number, lastRow: number, start: number, end: number}} Area */
-/** @typedef {{gpus: Set<string>, start: number, end: number}} Offer What a reservation would get. */
+/** @typedef {{gpus: Set<string>, start: number, end: number}} Offer The GPUs and times that a reservation would get. */
 /** @typedef {[x: number, y: number, width: number, height: number]} Box */
 
 /**
@@ -66,23 +66,23 @@ export class Painter {
    * @param {Scene} scene
    */
   constructor(canvas, scene) {
-    this.pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
+    this.context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
     this.scene = scene;
     this.theme = readTheme();
     /** @type {CanvasPattern | string} */
     this.hatching = "";
     this.now = 0;
     this.height = 0;
-    /** What to add to a place in the layout to get one on the screen. */
+    /** The offset that turns a position in the layout into one on the screen. */
     this.shift = 0;
     this.font = "";
-    /** @type {Map<string, string>} Labels as they have been cut to fit. Measuring text is the costliest step. */
+    /** @type {Map<string, string>} A cache of labels cut to fit, since measuring text is the costliest step. */
     this.fitted = new Map();
   }
 
   changeTheme() {
     this.theme = readTheme();
-    this.hatching = this.pen.createPattern(stripes(this.theme.muted), "repeat") ?? this.theme.line;
+    this.hatching = this.context.createPattern(stripes(this.theme.muted), "repeat") ?? this.theme.line;
   }
 
   /**
@@ -91,36 +91,36 @@ export class Painter {
    * @param {Area | null} cursor
    */
   paint(height, scrolled, cursor) {
-    const { pen, theme } = this;
+    const { context, theme } = this;
     const { view, layout, store, marked } = this.scene;
     const [across, down] = [Math.round(view.width * devicePixelRatio), Math.round(height * devicePixelRatio)];
-    if (pen.canvas.width !== across || pen.canvas.height !== down)
-      [pen.canvas.width, pen.canvas.height] = [across, down];
-    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    pen.textBaseline = "middle";
-    [this.now, this.height, this.shift, this.font] = [store.now(), height, AXIS - Math.round(scrolled), ""];
+    if (context.canvas.width !== across || context.canvas.height !== down)
+      [context.canvas.width, context.canvas.height] = [across, down];
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.textBaseline = "middle";
+    [this.now, this.height, this.shift, this.font] = [store.now(), height, AXIS_HEIGHT - Math.round(scrolled), ""];
 
-    const bands = layout.bandsBetween(scrolled, scrolled + height - AXIS);
+    const bands = layout.bandsBetween(scrolled, scrolled + height - AXIS_HEIGHT);
     const ticks = view.ticks(view.step(64));
     this.fill(theme.surface, [0, 0, view.width, height]);
-    this.fill(theme.past, [GUTTER, AXIS, this.x(this.now) - GUTTER, height]);
+    this.fill(theme.past, [LABEL_COLUMN_WIDTH, AXIS_HEIGHT, this.x(this.now) - LABEL_COLUMN_WIDTH, height]);
     for (const tick of ticks) {
-      this.fill(new Date(tick).getHours() === 0 ? theme.line : theme.faint, [this.x(tick), AXIS, 1, height]);
+      this.fill(new Date(tick).getHours() === 0 ? theme.line : theme.faint, [this.x(tick), AXIS_HEIGHT, 1, height]);
     }
     for (const band of bands) this.band(band);
     if (marked) this.area(marked, "2e");
     if (cursor) this.area(cursor, "66");
-    this.fill(theme.surface, [0, 0, GUTTER, height]);
+    this.fill(theme.surface, [0, 0, LABEL_COLUMN_WIDTH, height]);
     for (const band of bands) this.labels(band);
     this.axis(ticks);
   }
 
   /**
-   * In whole pixels, and never far off the screen.
+   * A time's x position, rounded to a whole pixel and clamped to stay near the screen.
    * @param {number} time
    */
   x(time) {
-    return Math.round(Math.max(GUTTER - 8, Math.min(this.scene.view.x(time), this.scene.view.width + 8)));
+    return Math.round(Math.max(LABEL_COLUMN_WIDTH - 8, Math.min(this.scene.view.x(time), this.scene.view.width + 8)));
   }
 
   /**
@@ -129,11 +129,11 @@ export class Painter {
    * @param {number} [radius]
    */
   fill(style, box, radius = 0) {
-    this.pen.fillStyle = style;
-    if (radius === 0) return this.pen.fillRect(...box);
-    this.pen.beginPath();
-    this.pen.roundRect(...box, radius);
-    this.pen.fill();
+    this.context.fillStyle = style;
+    if (radius === 0) return this.context.fillRect(...box);
+    this.context.beginPath();
+    this.context.roundRect(...box, radius);
+    this.context.fill();
   }
 
   /**
@@ -142,10 +142,10 @@ export class Painter {
    * @param {number} weight
    */
   outline(colour, [x, y, width, height], weight) {
-    [this.pen.strokeStyle, this.pen.lineWidth] = [colour, weight];
-    this.pen.beginPath();
-    this.pen.roundRect(x + weight / 2, y + weight / 2, width - weight, height - weight, height < 10 ? 0 : 3);
-    this.pen.stroke();
+    [this.context.strokeStyle, this.context.lineWidth] = [colour, weight];
+    this.context.beginPath();
+    this.context.roundRect(x + weight / 2, y + weight / 2, width - weight, height - weight, height < 10 ? 0 : 3);
+    this.context.stroke();
   }
 
   /**
@@ -155,14 +155,14 @@ export class Painter {
    * @param {[x: number, y: number, room: number]} place
    */
   write(text, style, colour, [x, y, room]) {
-    if (this.font !== style) [this.font, this.pen.font] = [style, `${style} ${this.theme.font}`];
+    if (this.font !== style) [this.font, this.context.font] = [style, `${style} ${this.theme.font}`];
     const width = room - (room % 4);
     const key = `${style} ${width} ${text}`;
     if (this.fitted.size > 10_000) this.fitted.clear();
     const fitted = this.fitted.get(key) ?? this.fit(text, width);
     this.fitted.set(key, fitted);
-    this.pen.fillStyle = colour;
-    this.pen.fillText(fitted, x, y);
+    this.context.fillStyle = colour;
+    this.context.fillText(fitted, x, y);
   }
 
   /**
@@ -170,12 +170,12 @@ export class Painter {
    * @param {number} room
    */
   fit(text, room) {
-    const whole = this.pen.measureText(text).width;
+    const whole = this.context.measureText(text).width;
     if (whole <= room) return text;
     const letters = [...text];
     for (let kept = Math.floor((letters.length * room) / whole); kept > 1; kept--) {
       const cut = `${letters.slice(0, kept).join("")}…`;
-      if (this.pen.measureText(cut).width <= room) return cut;
+      if (this.context.measureText(cut).width <= room) return cut;
     }
     return "";
   }
@@ -190,7 +190,7 @@ export class Painter {
     const top = layout.topOf(band) + this.shift;
     band.node.gpus.forEach((gpu, slot) => {
       const y = top + slot * layout.rowHeight;
-      if (y + layout.rowHeight > AXIS && y < this.height) draw(gpu, y);
+      if (y + layout.rowHeight > AXIS_HEIGHT && y < this.height) draw(gpu, y);
     });
   }
 
@@ -202,13 +202,13 @@ export class Painter {
       if (gpu.reason) this.fill(this.hatching, [x, y, view.width - x, rowHeight]);
       else if (y > top && rowHeight >= 10) this.fill(this.theme.faint, [x, y - 1, view.width - x, 1]);
     });
-    const words = filter.leftBy(band.node);
+    const words = filter.unmatchedWords(band.node);
     for (const piece of store.piecesOn(band.node)) {
       if (!(piece.bar.end > view.start && piece.bar.start < view.end)) continue;
-      this.pen.globalAlpha = filter.passes(piece.bar, words) ? 1 : 0.2;
+      this.context.globalAlpha = filter.matches(piece.bar, words) ? 1 : 0.2;
       this.piece(piece, top);
     }
-    this.pen.globalAlpha = 1;
+    this.context.globalAlpha = 1;
     this.eachRow(band, (gpu, y) => {
       if (!offer?.gpus.has(gpu.uuid)) return;
       const [left, right] = [this.x(offer.start), this.x(offer.end)];
@@ -226,7 +226,7 @@ export class Painter {
     const [{ rowHeight }, left] = [layout, this.x(bar.start)];
     const inset = bar.parent !== null && rowHeight >= 10 ? 3 : 0;
     const [y, height] = [bandTop + first * rowHeight + inset, count * rowHeight - 1 - 2 * inset];
-    if (y + height < AXIS || y > this.height) return;
+    if (y + height < AXIS_HEIGHT || y > this.height) return;
     const width = Math.max(2, this.x(bar.end) - left - 1);
     /** @type {Box} */
     const box = [left, y, width, height];
@@ -246,22 +246,22 @@ export class Painter {
     }
     if (bar.id === selected || bar.id === hovered) this.outline(theme.text, box, bar.id === selected ? 2 : 1);
 
-    const [from, now, to] = [Math.max(left, GUTTER), this.x(this.now), Math.min(left + width, view.width)];
-    // Clear of the line at now, if that would cross the name and there is room after it.
+    const [from, now, to] = [Math.max(left, LABEL_COLUMN_WIDTH), this.x(this.now), Math.min(left + width, view.width)];
+    // If the "now" line would cross the name, start the name after the line, provided that it fits there.
     const x = (now > from && now - from < LABEL_WIDTH && to - now > LABEL_WIDTH ? now : from) + 7;
     const room = to - x - 4;
     if (height < 11 || room < 20) return;
     const ink = isSolid ? theme.onUser : bar.ended ? theme.muted : theme.text;
     const hasTwoLines = height >= 2 * LINE_HEIGHT + 3;
     // The name of a bar that is partly scrolled away stays in sight.
-    const top = Math.max(y, Math.min(AXIS, y + height - 40));
+    const top = Math.max(y, Math.min(AXIS_HEIGHT, y + height - 40));
     const line = top + Math.min(height / 2 - (hasTwoLines ? LINE_HEIGHT / 2 : 0), 14) + 0.5;
     this.write(bar.name, height < 15 ? "500 10px" : "550 12px", ink, [x, line, room]);
     if (hasTwoLines) this.write(`${bar.user} · #${bar.id}`, "11px", `${ink}d0`, [x, line + LINE_HEIGHT, room]);
   }
 
   /**
-   * A pale but opaque form, so that the grid does not show through.
+   * A pale version of a colour. It is opaque, so that the grid does not show through.
    * @param {string} colour
    */
   tint(colour) {
@@ -294,7 +294,7 @@ export class Painter {
     if (tone) this.fill(tone, [0, top, 3, height]);
     if (height >= 10) {
       // The name of a node that is partly scrolled away stays in sight.
-      const y = Math.max(top, Math.min(AXIS + 2, top + height - 36)) + Math.min(height / 2, 13);
+      const y = Math.max(top, Math.min(AXIS_HEIGHT + 2, top + height - 36)) + Math.min(height / 2, 13);
       this.write(node.name, "600 12px", theme.text, [16, y, 84]);
       const types = [...new Set(node.gpus.map((gpu) => gpu.type))].join(", ");
       if (height >= 34) this.write(tone ? node.state : types, "11px", tone ?? theme.muted, [16, y + LINE_HEIGHT, 84]);
@@ -302,44 +302,46 @@ export class Painter {
     this.eachRow(band, (gpu, y) => {
       const middle = y + rowHeight / 2;
       const size = Math.min(6, rowHeight - 1);
-      if (rowHeight >= 10) this.write(`${gpu.index}`, "10px", theme.muted, [GUTTER - 44, middle, 20]);
-      if (isIdle(gpu)) this.fill(theme.warn, [GUTTER - 20, middle - size / 2, size, size], size / 2);
+      if (rowHeight >= 10) this.write(`${gpu.index}`, "10px", theme.muted, [LABEL_COLUMN_WIDTH - 44, middle, 20]);
+      if (isIdle(gpu)) this.fill(theme.warn, [LABEL_COLUMN_WIDTH - 20, middle - size / 2, size, size], size / 2);
       else if (gpu.busy_percent !== null && rowHeight >= 6) {
-        this.fill(theme.line, [GUTTER - 27, middle - 2, 20, 3]);
-        this.fill(theme.muted, [GUTTER - 27, middle - 2, gpu.busy_percent / 5, 3]);
+        this.fill(theme.line, [LABEL_COLUMN_WIDTH - 27, middle - 2, 20, 3]);
+        this.fill(theme.muted, [LABEL_COLUMN_WIDTH - 27, middle - 2, gpu.busy_percent / 5, 3]);
       }
     });
   }
 
   /** @param {number[]} ticks */
   axis(ticks) {
-    const { theme, pen } = this;
+    const { theme, context } = this;
     const { view } = this.scene;
     const [now, days, dayWidth] = [this.x(this.now), view.ticks(DAY), view.x(DAY) - view.x(0)];
-    this.fill(theme.surface, [0, 0, view.width, AXIS]);
-    this.fill(theme.line, [0, AXIS - 1, view.width, 1]);
-    this.fill(theme.line, [GUTTER - 1, 0, 1, this.height]);
+    this.fill(theme.surface, [0, 0, view.width, AXIS_HEIGHT]);
+    this.fill(theme.line, [0, AXIS_HEIGHT - 1, view.width, 1]);
+    this.fill(theme.line, [LABEL_COLUMN_WIDTH - 1, 0, 1, this.height]);
     this.write(zone(this.now), "11px", theme.muted, [16, 32, 100]);
     const every = Math.ceil(84 / dayWidth);
     const labelled = days.filter((day) => Math.round(day / DAY) % every === 0);
     labelled.forEach((day, index) => {
-      const x = Math.max(this.x(day), GUTTER);
+      const x = Math.max(this.x(day), LABEL_COLUMN_WIDTH);
       if (this.x(labelled[index + 1] ?? Infinity) - x < 80 || (every > 1 && day < view.start)) return;
-      if (day >= view.start) this.fill(theme.line, [x, 6, 1, AXIS - 6]);
+      if (day >= view.start) this.fill(theme.line, [x, 6, 1, AXIS_HEIGHT - 6]);
       this.write(date(day), "600 12px", theme.text, [x + 7, 14, 120]);
     });
-    pen.textAlign = "center";
+    context.textAlign = "center";
     for (const tick of view.step(64) < DAY ? ticks : []) {
       const x = this.x(tick);
       const isClear =
-        Math.abs(x - now) > 40 && x > GUTTER + 18 && new Date(tick).getHours() + new Date(tick).getMinutes();
+        Math.abs(x - now) > 40 &&
+        x > LABEL_COLUMN_WIDTH + 18 &&
+        new Date(tick).getHours() + new Date(tick).getMinutes();
       if (isClear) this.write(clock(tick), "11px", theme.muted, [x, 32, 60]);
     }
-    if (now >= GUTTER) {
-      this.fill(theme.bad, [now - 1, AXIS - 4, 2, this.height]);
+    if (now >= LABEL_COLUMN_WIDTH) {
+      this.fill(theme.bad, [now - 1, AXIS_HEIGHT - 4, 2, this.height]);
       this.fill(theme.bad, [now - 21, 24, 42, 17], 8);
       this.write(clock(this.now), "600 11px", theme.surface, [now, 33, 60]);
     }
-    pen.textAlign = "left";
+    context.textAlign = "left";
   }
 }

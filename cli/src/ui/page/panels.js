@@ -1,7 +1,7 @@
 // The figures in the header, and the lists at the side: the queue, idle GPUs, nodes and controllers.
 
-import { element, find, listItem, say, update } from "./dom.js";
-import { count, length, moment, plain, sentence } from "./format.js";
+import { element, find, listItem, setText, updateChildren } from "./dom.js";
+import { count, dateTime, duration, escapeText, localSentence } from "./format.js";
 import { byName } from "./layout.js";
 import { isIdle, isWaiting } from "./store.js";
 
@@ -12,12 +12,12 @@ import { isIdle, isWaiting } from "./store.js";
 
 /** @typedef {{total: number, badge?: string, isAlarming?: boolean, none: string, items: () => Item[]}} List */
 
-const MOST_SHOWN = 100;
+const MAX_SHOWN = 100;
 
 /** @type {(node: FleetNode) => boolean} */
-const needsCare = (node) => node.state !== "up" || Boolean(node.driver_fault) || node.gpus.some((gpu) => gpu.reason);
+const hasProblem = (node) => node.state !== "up" || Boolean(node.driver_fault) || node.gpus.some((gpu) => gpu.reason);
 
-/** @type {(store: Store) => Set<string>} The GPUs that are held now, which the feed tells sooner than the nodes do. */
+/** @type {(store: Store) => Set<string>} The GPUs held now, from allocations, which update sooner than nodes. */
 function heldGpus(store) {
   const held = new Set();
   for (const bar of store.bars.values()) if (!bar.ended && !isWaiting(bar)) for (const gpu of bar.gpus) held.add(gpu);
@@ -25,20 +25,20 @@ function heldGpus(store) {
 }
 
 /**
- * The entries that a list has room for, in order. Sorting all of a long queue would cost a frame.
+ * The first entries in order, as many as a list can show. Sorting all of a long queue would drop a frame.
  * @template T
  * @param {T[]} all
  * @param {(a: T, b: T) => number} order
  * @returns {T[]}
  */
-function foremost(all, order) {
+function firstInOrder(all, order) {
   /** @type {T[]} */
   const kept = [];
   for (const entry of all) {
-    const last = kept[MOST_SHOWN - 1];
+    const last = kept[MAX_SHOWN - 1];
     if (last !== undefined && order(entry, last) >= 0) continue;
     kept.splice(kept.findLastIndex((other) => order(other, entry) <= 0) + 1, 0, entry);
-    kept.length = Math.min(kept.length, MOST_SHOWN);
+    kept.length = Math.min(kept.length, MAX_SHOWN);
   }
   return kept;
 }
@@ -84,7 +84,7 @@ export class Panels {
       const [list, badge, isChosen] = [lists[tab.id], tab.querySelector("b"), tab.id === this.#chosen];
       if (!list || !badge) continue;
       [tab.ariaSelected, tab.tabIndex] = [`${isChosen}`, isChosen ? 0 : -1];
-      say(badge, list.badge ?? list.total.toLocaleString("en"), list.isAlarming ? "bad" : "");
+      setText(badge, list.badge ?? list.total.toLocaleString("en"), list.isAlarming ? "bad" : "");
       if (isChosen) this.#list(tab.id, list);
     }
     this.#summary(gpus, held, idle.length);
@@ -95,11 +95,11 @@ export class Panels {
    * @param {List} list
    */
   #list(name, { total, none, items }) {
-    const [panel, rest] = [find("panel", HTMLElement), total - MOST_SHOWN];
+    const [panel, rest] = [find("panel", HTMLElement), total - MAX_SHOWN];
     const note =
       total === 0 ? none : rest > 0 && `And ${rest.toLocaleString("en")} more. The filter narrows this list.`;
     panel.setAttribute("aria-labelledby", name);
-    update(panel, [...items().map(listItem), ...(note ? [element("p", "", note)] : [])]);
+    updateChildren(panel, [...items().map(listItem), ...(note ? [element("p", "", note)] : [])]);
   }
 
   /**
@@ -119,7 +119,7 @@ export class Panels {
       ...(idle ? [figure(idle, "held and idle", "warn")] : []),
       ...(out ? [figure(out, "out of service", "bad")] : []),
     ];
-    update(find("summary", HTMLElement), this.scene.store.nodesAreListed ? figures : []);
+    updateChildren(find("summary", HTMLElement), this.scene.store.nodesAreListed ? figures : []);
   }
 
   /** @returns {List} */
@@ -127,17 +127,17 @@ export class Panels {
     const { store, filter } = this.scene;
     const waiting = [...store.bars.values()].filter((bar) => isWaiting(bar) && filter.showsBar(store, bar));
     const items = () => {
-      const soonest = foremost(waiting, (a, b) => (a.start || Infinity) - (b.start || Infinity) || a.id - b.id);
+      const soonest = firstInOrder(waiting, (a, b) => (a.start || Infinity) - (b.start || Infinity) || a.id - b.id);
       return soonest.map((bar) => {
         const size = bar.gpus.length ? `${count(bar.gpus.length, "GPU")} for ` : "";
         return {
           target: `allocation:${bar.id}`,
           colour: this.colourOf(bar.user),
           title: bar.name,
-          aside: bar.start ? moment(bar.start) : "queued",
+          aside: bar.start ? dateTime(bar.start) : "queued",
           lines: [
-            `${bar.user} · #${bar.id} · ${size}${length(bar.time_limit_s * 1000)}${bar.kind === "job" ? "" : ` · ${bar.kind}`}`,
-            bar.state === "queued" && bar.reason ? sentence(bar.reason) : null,
+            `${bar.user} · #${bar.id} · ${size}${duration(bar.time_limit_s * 1000)}${bar.kind === "job" ? "" : ` · ${bar.kind}`}`,
+            bar.state === "queued" && bar.reason ? localSentence(bar.reason) : null,
           ],
         };
       });
@@ -157,13 +157,13 @@ export class Panels {
     });
     holders.sort((a, b) => b.gpus * b.wasted - a.gpus * a.wasted);
     const items = () =>
-      holders.slice(0, MOST_SHOWN).map(({ bar, gpus, wasted }) => ({
+      holders.slice(0, MAX_SHOWN).map(({ bar, gpus, wasted }) => ({
         target: `allocation:${bar.id}`,
         colour: this.colourOf(bar.user),
         title: bar.name,
-        aside: `idle for ${length(wasted)}`,
+        aside: `idle for ${duration(wasted)}`,
         lines: [
-          `${bar.user} · #${bar.id} · ${gpus} of ${count(bar.gpus.length, "GPU")} · held until ${moment(bar.end)}`,
+          `${bar.user} · #${bar.id} · ${gpus} of ${count(bar.gpus.length, "GPU")} · held until ${dateTime(bar.end)}`,
         ],
       }));
     const badge = holders.reduce((sum, { gpus }) => sum + gpus, 0).toLocaleString("en");
@@ -177,10 +177,10 @@ export class Panels {
   #nodes(held) {
     const { store, filter } = this.scene;
     const nodes = [...store.nodes.values()].filter((node) => filter.showsNode(store, node));
-    const troubled = new Set(nodes.filter(needsCare));
+    const troubled = new Set(nodes.filter(hasProblem));
     const items = () => {
       nodes.sort((a, b) => Number(troubled.has(b)) - Number(troubled.has(a)) || byName(a.name, b.name));
-      return nodes.slice(0, MOST_SHOWN).map((node) => {
+      return nodes.slice(0, MAX_SHOWN).map((node) => {
         const tone = ["silent", "dead"].includes(node.state) ? "bad" : troubled.has(node) ? "warn" : "good";
         const inUse = node.gpus.filter((gpu) => held.has(gpu.uuid)).length;
         const faulty = node.gpus.filter(
@@ -193,9 +193,9 @@ export class Panels {
             : "";
         const lines = [
           `${inUse} of ${count(node.gpus.length, "GPU")} · ${node.cores_in_use} of ${count(node.cores, "core")}${remark}`,
-          node.reason && sentence(node.reason),
-          node.driver_fault && `GPU driver: ${plain(node.driver_fault)}`,
-          ...faulty.map((gpu) => `GPU ${gpu.index}: ${plain(gpu.reason ?? "")}`),
+          node.reason && localSentence(node.reason),
+          node.driver_fault && `GPU driver: ${escapeText(node.driver_fault)}`,
+          ...faulty.map((gpu) => `GPU ${gpu.index}: ${escapeText(gpu.reason ?? "")}`),
         ];
         return { target: `node:${node.name}`, colour: `var(--${tone})`, title: node.name, aside: node.state, lines };
       });

@@ -1,8 +1,8 @@
 // The form for a new reservation. As it is filled in, the planner says what it would get.
 
-import { call, explain, write } from "./api.js";
-import { element, find, say, update } from "./dom.js";
-import { devices, fieldTime, HOUR, period, rfc3339, sentence } from "./format.js";
+import { call, errorMessage, write } from "./api.js";
+import { element, find, setText, updateChildren } from "./dom.js";
+import { devices, fieldTime, HOUR, localSentence, period, rfc3339 } from "./format.js";
 
 /** @import { Area, Scene } from "./paint.js" */
 
@@ -17,10 +17,10 @@ const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replac
 export class Reserve {
   #form = find("reserve", HTMLFormElement);
   #note = find("reserve-note", HTMLElement);
-  /** Rises with every edit, so that an answer about an earlier one is dropped. */
-  #edition = 0;
+  /** Counts the edits, so that an answer which arrives after a later edit can be ignored. */
+  #editCount = 0;
   #pause = 0;
-  /** @type {Map<string, number>} The instant behind a time's text, which is ambiguous when the clocks go back. */
+  /** @type {Map<string, number>} The instant for each time's text, which is ambiguous when clocks go back. */
   #instants = new Map();
 
   /**
@@ -70,10 +70,10 @@ export class Reserve {
   close() {
     clearTimeout(this.#pause);
     [this.#form.hidden, this.scene.offer] = [true, null];
-    this.#edition += 1;
+    this.#editCount += 1;
   }
 
-  /** @returns {string[]} Those of `berth alloc`. */
+  /** @returns {string[]} The form's values as flags of `berth alloc`. */
   #flags() {
     const text = (/** @type {string} */ name) => field(name).value.trim();
     const time = (/** @type {string} */ name) => {
@@ -91,34 +91,34 @@ export class Reserve {
   }
 
   async #preview() {
-    const [edition, flags] = [++this.#edition, this.#flags()];
+    const [edition, flags] = [++this.#editCount, this.#flags()];
     const words = ["berth alloc", ...flags.map(quoted)].map((word) => element("span", "", `${word} `));
-    update(find("reserve-command", HTMLElement), words);
-    say(this.#note, "Asking the planner…", "muted");
+    updateChildren(find("reserve-command", HTMLElement), words);
+    setText(this.#note, "Asking the planner…", "muted");
     try {
       const plan = await call("when", { flags });
-      if (edition !== this.#edition) return;
+      if (edition !== this.#editCount) return;
       const [start, end] = [Date.parse(plan.start ?? ""), Date.parse(plan.end ?? "")];
       const gpus = new Set(plan.nodes.flatMap((share) => share.gpus.map((gpu) => gpu.uuid)));
       [this.scene.offer, this.scene.marked] = [{ gpus, start, end }, null];
-      if (plan.start) say(this.#note, `You would get ${devices(plan.nodes)}, for ${period(start, end)}.`, "good");
-      else say(this.#note, sentence(`it would wait in the queue: ${plan.reason}`), "warn");
+      if (plan.start) setText(this.#note, `You would get ${devices(plan.nodes)}, for ${period(start, end)}.`, "good");
+      else setText(this.#note, localSentence(`it would wait in the queue: ${plan.reason}`), "warn");
     } catch (error) {
-      if (edition !== this.#edition) return;
+      if (edition !== this.#editCount) return;
       this.scene.offer = null;
-      say(this.#note, sentence(explain(error)), "bad");
+      setText(this.#note, localSentence(errorMessage(error)), "bad");
     }
     this.on.offered();
   }
 
   async #book() {
     clearTimeout(this.#pause);
-    const edition = ++this.#edition;
-    say(this.#note, "Booking…", "muted");
+    const edition = ++this.#editCount;
+    setText(this.#note, "Booking…", "muted");
     try {
       this.on.booked((await write("alloc", { flags: this.#flags() })).id);
     } catch (error) {
-      if (edition === this.#edition) say(this.#note, sentence(explain(error)), "bad");
+      if (edition === this.#editCount) setText(this.#note, localSentence(errorMessage(error)), "bad");
     }
   }
 }

@@ -1,7 +1,7 @@
 // The page's copy of the cluster, kept up to date from the feed.
 
-import { call, explain } from "./api.js";
-import { DAY, HOUR, plain, rfc3339, runs } from "./format.js";
+import { call, errorMessage } from "./api.js";
+import { DAY, escapeText, HOUR, rfc3339, runs } from "./format.js";
 
 /** @import { Brief, Cluster, FleetNode, Gpu, Message } from "./api.js" */
 
@@ -14,11 +14,11 @@ import { DAY, HOUR, plain, rfc3339, runs } from "./format.js";
 
 const LIVE_STATES = ["queued", "booked", "running", "releasing"];
 const HISTORY_KEPT = 30 * DAY;
-const MOST_ENDED = 50_000;
+const MAX_ENDED = 50_000;
 const USER_COLOURS = 9;
-/** A job that has only just paused, or started, is not worth pointing at. */
+/** A GPU is reported as idle only after this long, so that a job's start-up or a brief pause is not. */
 const IDLE_AFTER_S = 60;
-/** A smaller difference from the cluster's clock may be only the time that its answer took. */
+/** A smaller difference from the cluster's clock is ignored, since it may be only network delay. */
 const CLOCK_TOLERANCE_MS = 5000;
 
 /** @type {(gpu: Gpu) => boolean} */
@@ -31,10 +31,10 @@ export const isLive = ({ state }) => LIVE_STATES.includes(state);
 export const isWaiting = ({ state }) => state === "queued" || state === "booked";
 
 /**
- * Whether an allocation that waits for another of its nodes has released this one. No event tells of that.
+ * Whether a releasing allocation has already freed this node. There is no event for that, so it is inferred.
  * @type {(bar: Bar, node: FleetNode) => boolean}
  */
-const hasLeft = (bar, node) =>
+const hasReleasedNode = (bar, node) =>
   bar.state === "releasing" &&
   (bar.parent === null ? !node.gpus.some((gpu) => gpu.holder === bar.id) : node.state === "up");
 
@@ -48,13 +48,13 @@ export class Store {
   /** @type {Map<number, Bar>} */
   bars = new Map();
   /** @type {Map<string, string>} Why each part of the feed is behind. */
-  troubles = new Map();
+  errors = new Map();
 
   /** @type {Map<string, Set<Bar>>} */
   #barsByNode = new Map();
   /** @type {Map<string, Piece[]>} */
   #pieces = new Map();
-  /** @type {Brief[] | null} A fresh listing, which replaces the live ones once it is whole. */
+  /** @type {Brief[] | null} A listing in progress. Once complete, it replaces the live allocations. */
   #listing = null;
   /** Ended allocations are known from this time on. Null until the live ones are listed. */
   #historyFrom = /** @type {number | null} */ (null);
@@ -76,17 +76,17 @@ export class Store {
   }
 
   /** @param {Message} message */
-  take(message) {
+  apply(message) {
     switch (message.type) {
       case "hello":
         this.me = message;
         this.#colours = new Map([[message.user, 0]]);
-        this.troubles.clear();
+        this.errors.clear();
         this.#unlisted = new Set(this.nodes.keys());
         break;
       case "trouble":
-        if (message.message) this.troubles.set(message.part, message.message);
-        else this.troubles.delete(message.part);
+        if (message.message) this.errors.set(message.part, message.message);
+        else this.errors.delete(message.part);
         break;
       case "cluster":
         this.#takeCluster(message.status);
@@ -131,7 +131,7 @@ export class Store {
   #put(brief) {
     const old = this.bars.get(brief.id);
     if (old && old.version > brief.version) return;
-    const [start, end, name] = [Date.parse(brief.start ?? ""), Date.parse(brief.end ?? ""), plain(brief.name)];
+    const [start, end, name] = [Date.parse(brief.start ?? ""), Date.parse(brief.end ?? ""), escapeText(brief.name)];
     const text = `${name} ${brief.user} ${brief.state} ${brief.kind}`.toLowerCase();
     const bar = { ...brief, name, start, end, text, ended: !isLive(brief) };
     if (old) this.#remove(old);
@@ -152,10 +152,10 @@ export class Store {
   }
 
   /**
-   * Fetches a further stretch of the allocations that ended since `time`, and forgets those from long before.
+   * Fetches the next range of allocations that have ended since `time`, and drops those that ended long before it.
    * @param {number} time
    */
-  async keepHistorySince(time) {
+  async loadHistorySince(time) {
     const [known, now] = [this.#historyFrom, this.now()];
     if (known === null || this.#isFetching) return;
     const needed = Math.min(Math.max(time, now - HISTORY_KEPT), now);
@@ -163,17 +163,17 @@ export class Store {
     const forgotten = needed - (now - needed) - HOUR;
     for (const bar of ended) if (!(bar.end > forgotten)) this.#remove(bar);
     this.#historyFrom = Math.max(known, forgotten);
-    if (known <= needed || (known < now && ended.length > MOST_ENDED)) return;
-    // Each stretch is as long as all before it, so a busy cluster's past is never asked for in one piece.
+    if (known <= needed || (known < now && ended.length > MAX_ENDED)) return;
+    // Each range is as long as all earlier ones together, so a busy cluster's history is never fetched in one call.
     const to = Math.min(known, now + HOUR);
     const from = Math.floor(Math.max(forgotten, Math.min(now - HOUR, to - (now - to))));
     this.#isFetching = true;
     try {
       for (const brief of await call("history", { from: rfc3339(from), to: rfc3339(to) })) this.#put(brief);
       if (this.#historyFrom === known) this.#historyFrom = from;
-      this.troubles.delete("history");
+      this.errors.delete("history");
     } catch (error) {
-      this.troubles.set("history", explain(error));
+      this.errors.set("history", errorMessage(error));
     }
     this.#isFetching = false;
     this.changed();
@@ -188,7 +188,7 @@ export class Store {
   }
 
   /**
-   * In the order of painting: a job lies on top of the reservation that it runs in.
+   * The pieces on a node in painting order, so that a job is drawn over the reservation that it runs in.
    * @param {FleetNode} node
    * @returns {Piece[]}
    */
@@ -198,7 +198,7 @@ export class Store {
     const slots = new Map(node.gpus.map((gpu, slot) => [gpu.uuid, slot]));
     const pieces = [...this.barsOn(node)].flatMap((bar) => {
       const held = bar.gpus.flatMap((uuid) => slots.get(uuid) ?? []);
-      const part = hasLeft(bar, node) ? { ...bar, end: Math.min(bar.end, this.now()) } : bar;
+      const part = hasReleasedNode(bar, node) ? { ...bar, end: Math.min(bar.end, this.now()) } : bar;
       return runs(held).map(([first, last]) => ({ bar: part, first, count: last - first + 1 }));
     });
     pieces.sort((a, b) => Number(a.bar.parent !== null) - Number(b.bar.parent !== null));
@@ -207,7 +207,7 @@ export class Store {
   }
 
   /**
-   * A place in the theme's colours. The first is the viewer's alone.
+   * A user's index into the theme's colours. Index 0 is reserved for the viewer.
    * @param {string} user
    * @returns {number}
    */

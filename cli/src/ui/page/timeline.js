@@ -1,10 +1,10 @@
-// The timeline under the pointer and the keys.
+// Handles the pointer and the keyboard on the timeline.
 
-import { element, find, say, update } from "./dom.js";
-import { count, length, moment, period, plain, sentence, spelled } from "./format.js";
+import { element, find, setText, updateChildren } from "./dom.js";
+import { count, dateTime, duration, enumLabel, escapeText, localSentence, period } from "./format.js";
 import { Painter } from "./paint.js";
 import { isIdle } from "./store.js";
-import { AXIS, GUTTER } from "./viewport.js";
+import { AXIS_HEIGHT, LABEL_COLUMN_WIDTH } from "./viewport.js";
 
 /** @import { Area, Scene } from "./paint.js" */
 /** @import { Bar } from "./store.js" */
@@ -13,8 +13,8 @@ import { AXIS, GUTTER } from "./viewport.js";
 /** @typedef {{x: number, y: number, marksFrom: Cell | null, hasMoved: boolean}} Drag */
 
 const DRAG_AFTER_PIXELS = 4;
-/** So that a booking of a few seconds can still be hit. */
-const REACH_PIXELS = 2;
+/** A click this close to a bar hits it, so that even a booking of a few seconds can be picked. */
+const HIT_TOLERANCE_PIXELS = 2;
 
 export class Timeline {
   #scroller = find("timeline", HTMLElement);
@@ -23,9 +23,9 @@ export class Timeline {
   #isDue = false;
   /** @type {Drag | null} */
   #drag = null;
-  /** @type {Cell | null} The keyboard's place. */
+  /** @type {Cell | null} The keyboard's cursor. */
   #cursor = null;
-  /** @type {Cell | null} Where Shift was first held. */
+  /** @type {Cell | null} Where a selection with Shift began. */
   #anchor = null;
 
   /**
@@ -38,22 +38,22 @@ export class Timeline {
     this.painter = new Painter(this.#canvas, scene);
     const [scroller, canvas] = [this.#scroller, this.#canvas];
     new ResizeObserver(() => this.redraw()).observe(scroller);
-    scroller.addEventListener("scroll", () => this.#leave());
-    scroller.addEventListener("keydown", (event) => this.#press(event));
+    scroller.addEventListener("scroll", () => this.#clearHover());
+    scroller.addEventListener("keydown", (event) => this.#onKeyDown(event));
     for (const name of ["focus", "blur"]) scroller.addEventListener(name, () => this.redraw());
-    canvas.addEventListener("wheel", (event) => this.#turn(event), { passive: false });
-    canvas.addEventListener("pointerdown", (event) => this.#grab(event));
+    canvas.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
+    canvas.addEventListener("pointerdown", (event) => this.#onPointerDown(event));
     canvas.addEventListener("pointermove", (event) =>
-      this.#drag ? this.#pull(event, this.#drag) : this.#hover(event),
+      this.#drag ? this.#onDrag(event, this.#drag) : this.#onPointerMove(event),
     );
-    canvas.addEventListener("pointerup", (event) => this.#drop(event));
+    canvas.addEventListener("pointerup", (event) => this.#onPointerUp(event));
     canvas.addEventListener("pointercancel", () => this.unmark());
-    canvas.addEventListener("pointerleave", () => this.#leave());
+    canvas.addEventListener("pointerleave", () => this.#clearHover());
   }
 
   /** The height that rows can have without scrolling. */
-  get room() {
-    return this.#scroller.clientHeight - AXIS;
+  get visibleHeight() {
+    return this.#scroller.clientHeight - AXIS_HEIGHT;
   }
 
   redraw() {
@@ -62,7 +62,7 @@ export class Timeline {
     requestAnimationFrame(() => {
       this.#isDue = false;
       const { view, layout } = this.scene;
-      find("extent", HTMLElement).style.height = `${Math.max(0, layout.height - this.room)}px`;
+      find("extent", HTMLElement).style.height = `${Math.max(0, layout.height - this.visibleHeight)}px`;
       view.width = this.#scroller.clientWidth;
       if (!this.#drag) view.advance();
       const cursor = document.activeElement === this.#scroller ? this.#cursor : null;
@@ -85,14 +85,14 @@ export class Timeline {
   }
 
   /**
-   * Keeps the top row at the top.
+   * Changes the height of the rows, and scrolls so that the same row stays at the top.
    * @param {number} height
    */
   setRowHeight(height) {
     const { layout } = this.scene;
     const top = layout.rowAt(this.#scroller.scrollTop + layout.gap);
     layout.rowHeight = height;
-    find("extent", HTMLElement).style.height = `${Math.max(0, layout.height - this.room)}px`;
+    find("extent", HTMLElement).style.height = `${Math.max(0, layout.height - this.visibleHeight)}px`;
     this.#scroller.scrollTop = layout.topOfRow(top) - layout.gap;
     this.redraw();
   }
@@ -107,7 +107,7 @@ export class Timeline {
     const band = this.scene.layout.bands.find(({ node }) => node.name === name);
     if (!band) return;
     const slot = band.node.gpus.findIndex((gpu) => gpus.includes(gpu.uuid));
-    this.#show({ row: band.firstRow + Math.max(0, slot), time }, this.room / 3);
+    this.#show({ row: band.firstRow + Math.max(0, slot), time }, this.visibleHeight / 3);
   }
 
   /**
@@ -118,20 +118,21 @@ export class Timeline {
     const { layout, view } = this.scene;
     const [top, scrolled] = [layout.topOfRow(row), this.#scroller.scrollTop];
     if (top < scrolled) this.#scroller.scrollTop = top - margin;
-    if (top + layout.rowHeight > scrolled + this.room)
-      this.#scroller.scrollTop = top + layout.rowHeight + margin - this.room;
+    if (top + layout.rowHeight > scrolled + this.visibleHeight)
+      this.#scroller.scrollTop = top + layout.rowHeight + margin - this.visibleHeight;
     view.reveal(time);
     this.redraw();
   }
 
   /** @type {(event: MouseEvent) => Cell} */
   #cellAt = ({ offsetX, offsetY }) => ({
-    row: this.scene.layout.rowAt(offsetY - AXIS + this.#scroller.scrollTop),
+    row: this.scene.layout.rowAt(offsetY - AXIS_HEIGHT + this.#scroller.scrollTop),
     time: this.scene.view.time(offsetX),
   });
 
   /** @type {(event: MouseEvent) => boolean} */
-  #isOnARow = ({ offsetY }) => offsetY >= AXIS && offsetY - AXIS + this.#scroller.scrollTop < this.scene.layout.height;
+  #isOnARow = ({ offsetY }) =>
+    offsetY >= AXIS_HEIGHT && offsetY - AXIS_HEIGHT + this.#scroller.scrollTop < this.scene.layout.height;
 
   /**
    * @param {Cell} one
@@ -149,7 +150,7 @@ export class Timeline {
   }
 
   /**
-   * Marks only what lies ahead.
+   * Selects the area between two cells, without any part that is in the past.
    * @param {Cell} one
    * @param {Cell} other
    */
@@ -189,18 +190,18 @@ export class Timeline {
   #describe({ row, time }, bar) {
     const gpu = this.scene.layout.row(row)?.gpu;
     if (!gpu) return [];
-    const use = isIdle(gpu) ? `idle for ${length((gpu.idle_s ?? 0) * 1000)}` : `${gpu.busy_percent}% busy`;
+    const use = isIdle(gpu) ? `idle for ${duration((gpu.idle_s ?? 0) * 1000)}` : `${gpu.busy_percent}% busy`;
     const place = `${gpu.node} GPU ${gpu.index}, ${gpu.type}${isIdle(gpu) || gpu.busy_percent !== null ? `, ${use}` : ""}`;
-    if (!bar) return [place, gpu.reason ? `Out of service: ${plain(gpu.reason)}` : `Free at ${moment(time)}`];
-    const what = `${spelled(bar.state)} ${bar.kind} #${bar.id} of ${bar.user}, ${count(bar.gpus.length, "GPU")}`;
-    return [bar.name, what, `${period(bar.start, bar.end)} (${length(bar.end - bar.start)})`, `On ${place}`];
+    if (!bar) return [place, gpu.reason ? `Out of service: ${escapeText(gpu.reason)}` : `Free at ${dateTime(time)}`];
+    const what = `${enumLabel(bar.state)} ${bar.kind} #${bar.id} of ${bar.user}, ${count(bar.gpus.length, "GPU")}`;
+    return [bar.name, what, `${period(bar.start, bar.end)} (${duration(bar.end - bar.start)})`, `On ${place}`];
   }
 
   /** @returns {string[]} */
   #describeMark() {
     const { marked } = this.scene;
     if (!marked) return [];
-    const size = `${count(marked.lastRow - marked.firstRow + 1, "GPU")} for ${length(marked.end - marked.start)}`;
+    const size = `${count(marked.lastRow - marked.firstRow + 1, "GPU")} for ${duration(marked.end - marked.start)}`;
     return [size, period(marked.start, marked.end)];
   }
 
@@ -210,25 +211,29 @@ export class Timeline {
    */
   #showTip({ clientX, clientY }, lines) {
     const tip = this.#tip;
-    update(
+    updateChildren(
       tip,
-      lines.map((line, index) => element("p", "", index ? sentence(line) : line)),
+      lines.map((line, index) => element("p", "", index ? localSentence(line) : line)),
     );
     tip.hidden = lines.length === 0;
     tip.style.left = `${Math.max(0, Math.min(clientX + 14, innerWidth - 328))}px`;
     tip.style.top = `${clientY + tip.offsetHeight + 24 > innerHeight ? clientY - tip.offsetHeight - 12 : clientY + 18}px`;
   }
 
-  #leave() {
+  #clearHover() {
     [this.#tip.hidden, this.scene.hovered] = [true, null];
     this.redraw();
   }
 
   /** @param {PointerEvent} event */
-  #hover(event) {
-    const [cell, isOnARow, isOnLabels] = [this.#cellAt(event), this.#isOnARow(event), event.offsetX < GUTTER];
+  #onPointerMove(event) {
+    const [cell, isOnARow, isOnLabels] = [
+      this.#cellAt(event),
+      this.#isOnARow(event),
+      event.offsetX < LABEL_COLUMN_WIDTH,
+    ];
     if (isOnLabels) cell.time = this.scene.store.now();
-    const bar = isOnARow ? this.#barAt(cell, REACH_PIXELS) : undefined;
+    const bar = isOnARow ? this.#barAt(cell, HIT_TOLERANCE_PIXELS) : undefined;
     const isFree = isOnARow && !bar && cell.time > this.scene.store.now();
     this.#canvas.style.cursor = isOnLabels ? "" : bar ? "pointer" : isFree ? "crosshair" : "grab";
     const isOut = this.scene.layout.row(cell.row)?.gpu.reason && isFree;
@@ -238,19 +243,19 @@ export class Timeline {
   }
 
   /** @param {WheelEvent} event */
-  #turn(event) {
+  #onWheel(event) {
     const { view } = this.scene;
     const zooms = event.ctrlKey || event.metaKey;
     if (!zooms && !event.shiftKey && Math.abs(event.deltaX) <= Math.abs(event.deltaY)) return;
     event.preventDefault();
     if (zooms) view.zoom(2 ** Math.max(-0.4, Math.min(event.deltaY / 100, 0.4)), view.time(event.offsetX));
     else view.pan(event.deltaX || event.deltaY);
-    this.#leave();
+    this.#clearHover();
   }
 
   /** @param {PointerEvent} event */
-  #grab(event) {
-    if (event.button !== 0 || event.offsetX < GUTTER) return;
+  #onPointerDown(event) {
+    if (event.button !== 0 || event.offsetX < LABEL_COLUMN_WIDTH) return;
     const cell = this.#cellAt(event);
     const isFree = this.#isOnARow(event) && !this.#barAt(cell, 0) && cell.time > this.scene.store.now();
     const marksFrom = isFree && event.pointerType !== "touch" ? cell : null;
@@ -262,7 +267,7 @@ export class Timeline {
    * @param {PointerEvent} event
    * @param {Drag} drag
    */
-  #pull(event, drag) {
+  #onDrag(event, drag) {
     drag.hasMoved ||= Math.hypot(event.offsetX - drag.x, event.offsetY - drag.y) > DRAG_AFTER_PIXELS;
     if (!drag.hasMoved) return;
     if (drag.marksFrom) this.#mark(drag.marksFrom, this.#cellAt(event));
@@ -273,11 +278,11 @@ export class Timeline {
   }
 
   /** @param {PointerEvent} event */
-  #drop(event) {
+  #onPointerUp(event) {
     const drag = this.#drag;
     this.#drag = null;
-    this.#leave();
-    const bar = this.#isOnARow(event) && this.#barAt(this.#cellAt(event), REACH_PIXELS);
+    this.#clearHover();
+    const bar = this.#isOnARow(event) && this.#barAt(this.#cellAt(event), HIT_TOLERANCE_PIXELS);
     if (drag?.hasMoved && drag.marksFrom && this.scene.marked) this.on.reserve(this.scene.marked);
     else if (drag && !drag.hasMoved && bar) this.on.open(bar.id);
   }
@@ -290,7 +295,7 @@ export class Timeline {
    */
   #destination(key, { row, time }) {
     const { view, layout, store } = this.scene;
-    const page = Math.floor(this.room / layout.rowHeight);
+    const page = Math.floor(this.visibleHeight / layout.rowHeight);
     const starts = this.#barsOf(row)
       .map((bar) => bar.start)
       .sort((a, b) => a - b);
@@ -310,7 +315,7 @@ export class Timeline {
   }
 
   /** @param {KeyboardEvent} event */
-  #press(event) {
+  #onKeyDown(event) {
     const { view, layout, store } = this.scene;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const isNowShown = store.now() >= view.start && store.now() < view.end;
@@ -330,7 +335,7 @@ export class Timeline {
       if (event.key === "t") view.showNow(view.span);
       this.#show(this.#cursor, layout.gap);
       const lines = this.#anchor ? this.#describeMark() : this.#describe(this.#cursor, this.#barAt(this.#cursor, 0));
-      say(find("spoken", HTMLElement), lines.join(". "));
+      setText(find("spoken", HTMLElement), lines.join(". "));
     } else if (["+", "=", "-"].includes(event.key)) {
       view.zoom(event.key === "-" ? 2 : 0.5, from.time);
     } else if (event.key === "Enter") {

@@ -1,22 +1,22 @@
-// The stretch of time on the screen.
+// The range of time on the screen.
 
-import { DAY, HOUR, MINUTE, offset } from "./format.js";
+import { DAY, HOUR, MINUTE, utcOffset } from "./format.js";
 
 /** The labels of nodes and GPUs take this much on the left, and those of times this much at the top. */
-export const GUTTER = 148;
-export const AXIS = 44;
+export const LABEL_COLUMN_WIDTH = 148;
+export const AXIS_HEIGHT = 44;
 
-const SHORTEST = 10 * MINUTE;
-const LONGEST = 90 * DAY;
+const MIN_SPAN = 10 * MINUTE;
+const MAX_SPAN = 90 * DAY;
 /** Further than anything can be booked, and well within the dates that a browser can print. */
-const FURTHEST = 3650 * DAY;
+const MAX_DISTANCE = 3650 * DAY;
 const NOW_AT = 0.2;
 const STEPS = [1, 5, 15, 30, 60, 120, 180, 360, 720, 1440].map((minutes) => minutes * MINUTE);
 
 export class Viewport {
   span = 12 * HOUR;
   width = 0;
-  /** Where the line at now stays, as a part of the width. Null once the user has moved away from it. */
+  /** Where the "now" line stays, as a fraction of the width. It is null once the user has scrolled it off screen. */
   #nowAt = /** @type {number | null} */ (NOW_AT);
   #start = 0;
 
@@ -34,27 +34,27 @@ export class Viewport {
   }
 
   get #perPixel() {
-    return this.span / Math.max(1, this.width - GUTTER);
+    return this.span / Math.max(1, this.width - LABEL_COLUMN_WIDTH);
   }
 
-  /** Lets time pass. */
+  /** Moves the view along with the clock, so that the "now" line stays where it is. */
   advance() {
     if (this.#nowAt !== null) this.#start = this.now() - this.#nowAt * this.span;
   }
 
   /** @param {number} time */
   x(time) {
-    return GUTTER + (time - this.#start) / this.#perPixel;
+    return LABEL_COLUMN_WIDTH + (time - this.#start) / this.#perPixel;
   }
 
   /** @param {number} x */
   time(x) {
-    return this.#start + (x - GUTTER) * this.#perPixel;
+    return this.#start + (x - LABEL_COLUMN_WIDTH) * this.#perPixel;
   }
 
   /** @param {number} start */
   #moveTo(start) {
-    this.#start = Math.max(this.now() - FURTHEST, Math.min(start, this.now() + FURTHEST));
+    this.#start = Math.max(this.now() - MAX_DISTANCE, Math.min(start, this.now() + MAX_DISTANCE));
     const nowAt = (this.now() - this.#start) / this.span;
     this.#nowAt = nowAt >= 0 && nowAt <= 1 ? nowAt : null;
   }
@@ -70,7 +70,7 @@ export class Viewport {
    */
   zoom(factor, anchor) {
     const part = (anchor - this.#start) / this.span;
-    this.span = Math.max(SHORTEST, Math.min(this.span * factor, LONGEST));
+    this.span = Math.max(MIN_SPAN, Math.min(this.span * factor, MAX_SPAN));
     this.#moveTo(anchor - part * this.span);
   }
 
@@ -88,29 +88,29 @@ export class Viewport {
   }
 
   /**
-   * The shortest round length that takes at least this much room.
+   * The shortest round length of time that is at least this many pixels wide.
    * @param {number} pixels
    */
   step(pixels) {
     return STEPS.find((step) => step >= pixels * this.#perPixel) ?? DAY;
   }
 
-  /** What dragging and the arrow keys move by. */
+  /** The step of time by which dragging and the arrow keys move. */
   get snap() {
     return this.step(10);
   }
 
   /**
-   * To the snap, by the local clock.
+   * Rounds a time to a multiple of `snap` on the local clock.
    * @param {number} time
    * @param {(steps: number) => number} round
    */
   snapped(time, round) {
-    return round((time + offset(time)) / this.snap) * this.snap - offset(time);
+    return round((time + utcOffset(time)) / this.snap) * this.snap - utcOffset(time);
   }
 
   /**
-   * The round local times on the screen, from the midnight before it on.
+   * The round local times on the screen, counted from each day's midnight.
    * @param {number} step At most a day.
    * @returns {number[]}
    */
