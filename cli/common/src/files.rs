@@ -1,4 +1,4 @@
-//! Reading files up to a limit, writing them whole, and the user's own folders.
+//! Reads files up to a size limit, writes them atomically, and finds the user's own folders.
 
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};

@@ -48,13 +48,6 @@ struct NotifyError {
     cause: RunError,
 }
 
-// BRIDGE
-impl From<NotifyError> for String {
-    fn from(error: NotifyError) -> Self {
-        error.to_string()
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 enum RunError {
     #[error("cannot be run: {0}")]

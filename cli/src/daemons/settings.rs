@@ -34,7 +34,7 @@ pub struct DaemonSettings<Own: OwnSettings> {
     pub data: Option<PathBuf>,
     #[arg(long, value_name = "TOKEN")]
     #[arg(help = format!(
-        "A token from `berth token --role {}`, used unless it has a certificate that counts [default: $BERTH_JOIN_TOKEN]",
+        "A token from `berth token --role {}`, used unless it has a valid certificate [default: $BERTH_JOIN_TOKEN]",
         Own::ROLE
     ))]
     pub join: Option<String>,

@@ -15,6 +15,7 @@ pub fn could_never_run(allocation: &v1::Allocation) -> bool {
     allocation.state() == State::Cancelled && allocation.attempt == 0 && allocation.ended == allocation.submitted
 }
 
+/// The options in its request, such as its account and its dependencies.
 pub fn job_options(allocation: &v1::Allocation) -> v1::Terms {
     allocation.request.as_ref().and_then(|request| request.terms.clone()).unwrap_or_default()
 }

@@ -25,6 +25,7 @@ pub struct UserMonitor {
 }
 
 impl UserMonitor {
+    /// `writes_to_file` says that the job's output does not go to this process's standard output.
     pub fn new(global: &GlobalFlags, writes_to_file: bool) -> Result<Self> {
         let guard = CancelGuard::spawn(global)?;
         let interrupts = Interrupts::catch()?;

@@ -13,8 +13,8 @@ use serde_json::json;
 use crate::daemons::agent::AgentSettings;
 
 const AFTER_HELP: &str = "\
-The login joins its user's newest allocation on this node, and ends with it. Without one it can open no GPU, unless \
-it is root's. Run it as root from PAM, as the last session line of /etc/pam.d/sshd:
+The login joins its user's newest allocation on this node, and ends with it. If the user has none, the login \
+cannot open any GPU, unless the user is root. Run it as root from PAM, as the last session line of /etc/pam.d/sshd:
 
   session required pam_exec.so /usr/bin/berth adopt --config /etc/berth/agent.toml
 

@@ -21,8 +21,8 @@ use crate::flags::KeyFlag;
 use crate::output::{self, Report};
 
 const DRAIN_HELP: &str = "\
-What runs there goes on. Bookings move elsewhere, or wait for `berth resume`. With --until it is a window in
-the calendar: nothing runs in it, work goes on around it, and `berth cancel` takes it back.
+Running work continues. Bookings move elsewhere, or wait for `berth resume`. With --until, the drain is a maintenance \
+window in the calendar: nothing runs during it, work is booked before and after it, and `berth cancel` removes it.
 
 Examples:
   berth drain gpu01 --reason 'new power supply'
@@ -30,7 +30,7 @@ Examples:
   berth drain gpu01 --at 'tomorrow 08:00' --until 'tomorrow 12:00' --reason firmware";
 
 const RESUME_HELP: &str = "\
-A GPU that was drained by itself, or has failed, stays out of service until --gpu names it.
+Resuming a node does not resume a GPU that has failed, or that was drained separately. Name that GPU with --gpu.
 
 Examples:
   berth resume gpu01

@@ -20,8 +20,8 @@ use crate::output::usage::{Grouping, Usage};
 use crate::output::{self, count};
 
 const AFTER_HELP: &str = "\
-It counts the time for which devices were held, used or not. A reservation counts for its owner, and the jobs inside \
-it add nothing. The policy says how much history is kept.
+It counts the time for which devices were held, whether or not they were used. A reservation is charged to its owner, \
+and the jobs inside it add nothing. The policy sets how much history is kept.
 
 Examples:
   berth usage --last 7d

@@ -22,7 +22,8 @@ use crate::jobspec::{self, MatchFlags};
 use crate::output;
 
 const ALLOC_HELP: &str = "\
-A reservation's time never moves. Use it with `berth exec`, give the rest back with `berth release`, or all of it with `berth cancel`.
+A reservation's start and end never move. Run commands in it with `berth exec`. `berth release` ends it early once it \
+has started, and `berth cancel` gives it up at any time.
 
 Examples:
   berth alloc --gpus 2 -t 2h --wait

@@ -19,8 +19,8 @@ use clap::Args;
 use super::logs;
 
 const AFTER_HELP: &str = "\
-It prints the output from the start, passes this input on, and exits with the command's status. Leaving stops nothing: \
-press Ctrl-C, or if the command has a terminal, type ~. at the start of a line.
+It prints the command's output from the start, forwards your input to it, and exits with its status. To leave without \
+stopping the command, press Ctrl-C. If the command has a terminal, type ~. at the start of a line instead.
 
 Examples:
   berth attach 7

@@ -22,8 +22,8 @@ use crate::output;
 use crate::output::allocation::StatusLine;
 
 const AFTER_HELP: &str = "\
-Filters pick among your own allocations, or for an operator among everyone's. They take nothing that does not match, \
-and no maintenance. --json prints an array.
+Filters select among your own allocations, or among everyone's if you are an operator. Nothing that does not match is \
+cancelled, and a maintenance window is cancelled only by its id. --json prints an array.
 
 Examples:
   berth cancel 7 8

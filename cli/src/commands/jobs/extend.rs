@@ -20,7 +20,7 @@ use crate::output;
 use crate::output::allocation::StatusLine;
 
 const EXTEND_HELP: &str = "\
-Flexible bookings that are in the way move, if they can within their promises.
+Bookings that are in the way are moved, provided that they are flexible and can still start when they were promised.
 
 Examples:
   berth extend 7 +2h

@@ -17,9 +17,11 @@ use crate::output;
 use crate::output::allocation::StatusLine;
 
 #[derive(Args)]
-#[command(
-    after_help = "It gives up its window and its promise. `berth release` lets it go.\n\nExample:\n  berth hold 7"
-)]
+#[command(after_help = "\
+The job loses its booked window and its promised start. It waits until `berth release`.
+
+Example:
+  berth hold 7")]
 pub struct HoldArgs {
     /// A job or an array that is waiting
     #[arg(value_parser = target::parse)]

@@ -14,7 +14,7 @@ use berth_proto::v1;
 use clap::Args;
 
 const AFTER_HELP: &str = "\
-With --json each piece is a line with \"node\", \"stream\" and \"text\".
+With --json, each piece of output is one line of JSON with \"node\", \"stream\" and \"text\".
 
 Examples:
   berth logs -f 7

@@ -17,10 +17,15 @@ use crate::flags::KeyFlag;
 use crate::output;
 use crate::output::allocation::StatusLine;
 
+const AFTER_HELP: &str = "\
+The job keeps its id, is checked again against the present policy, and goes to the back of the queue. For an array, \
+the tasks that failed or never ran are run.
+
+Example:
+  berth requeue 7";
+
 #[derive(Args)]
-#[command(
-    after_help = "It keeps its id, is admitted anew under the present policy, and goes to the back of the line.\nFor an array, it runs the tasks that failed or never ran.\n\nExample:\n  berth requeue 7"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct RequeueArgs {
     /// A job that is running or has ended, or an array
     #[arg(value_parser = target::parse)]

@@ -21,9 +21,9 @@ use crate::output;
 use crate::output::allocation::StatusLine;
 
 const UPDATE_HELP: &str = "\
-Each flag replaces what was asked before. A booking keeps its promised start if the new request fits by then; if not, it
-gets a new one. Once an allocation has started, or if its window is fixed, only its name, comment, sharing and
---requeue can change.
+Each flag replaces what was asked for before. A booking keeps its promised start if the new request can still start by \
+then, and otherwise it is promised a new one. Once an allocation has started, or if its window is fixed, only its \
+name, comment, sharing and --requeue can change.
 
 Examples:
   berth update 7 -t 30m --gpus 2

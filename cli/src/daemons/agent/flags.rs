@@ -130,22 +130,9 @@ impl OwnSettings for Agent {
     }
 }
 
-/// The settings that do not apply to a simulated node.
-pub const ONLY_FOR_REAL: [&str; 16] = [
-    "nvml_library",
-    "lock_directory",
-    "reserved_cores",
-    "partitions",
-    "features",
-    "rack",
-    "cgroup",
-    "processes_per_core",
-    "unconfined",
-    "sysroot",
-    "allow_processes",
-    "kill_strangers",
-    "resting_memory_mib",
-    "fatal_xids",
-    "harmless_xids",
-    "gpus_by_uuid",
-];
+/// The settings that do not apply to a simulated node, which are those under two headings of the help.
+pub fn real_node_keys() -> Vec<String> {
+    let command = Agent::augment_args(clap::Command::new("agent"));
+    let flags = command.get_arguments().filter(|flag| matches!(flag.get_help_heading(), Some(REAL | GPUS)));
+    flags.map(|flag| flag.get_id().to_string()).collect()
+}

@@ -18,7 +18,7 @@ use berth_ledger::{Label, NodeName};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::AccessFlags;
 
-use self::flags::ONLY_FOR_REAL;
+use self::flags::real_node_keys;
 pub use self::flags::{Agent, AgentSettings};
 use super::enrolment::missing_setting;
 use super::systemd::notify_alive;
@@ -35,7 +35,7 @@ impl AgentSettings {
     fn node(&self, certified: &str) -> Result<NodeSource> {
         let Some(fleet) = &self.own.fleet else { return self.own.real_node().map(NodeSource::Real) };
         let given = self.table()?;
-        if let Some(key) = ONLY_FOR_REAL.into_iter().find(|key| given.contains_key(*key)) {
+        if let Some(key) = real_node_keys().into_iter().find(|key| given.contains_key(key)) {
             return Err(Failure::usage(format_args!(
                 "`{key}` is for a real node, and `fleet` makes this one simulated"
             )));

@@ -35,7 +35,7 @@ pub struct EntrustArgs {
 
 #[derive(Args)]
 #[command(after_help = "\
-Daemons move to the new CA within seconds, and people at their next command. `berth cert status` shows who has.
+Daemons move to the new CA within seconds, and people at their next command. `berth cert status` shows who has moved.
 
 Examples:
   berth cert rotate --dir certs-2027
@@ -54,7 +54,7 @@ pub struct RotateArgs {
 
 #[derive(Args)]
 #[command(after_help = "\
-It voids all that the holder has now, and ends their connections. A certificate issued later counts again.
+It revokes every certificate that the holder has now, and closes their connections. One that is issued later is valid.
 
 Example:
   berth cert revoke --role agent --name gpu01 --why 'its disk was stolen'")]

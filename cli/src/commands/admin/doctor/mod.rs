@@ -28,7 +28,8 @@ const LOGIN_USER: &str = "berth-login";
 
 #[derive(Args)]
 #[command(after_help = "\
-It checks the client that you would be, and each daemon that has a settings file in /etc/berth, unless you name any file. For those, run it as root. \
+It checks your own client settings, and each daemon that has a settings file in /etc/berth. To check the daemons, run \
+it as root. If you name any file, those in /etc/berth are not checked. \
 It exits with 1 if it finds a fault.
 
 Examples:
