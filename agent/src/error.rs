@@ -49,7 +49,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`: the error reads "cannot ACTION PATH: CAUSE".
-    pub(crate) fn at<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
+    pub(crate) fn file<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
 

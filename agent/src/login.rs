@@ -1,4 +1,4 @@
-//! Logins, such as by SSH. Each joins its user's allocation on this node, or a cgroup that has no GPU.
+//! Confines a login, such as by SSH, to its user's allocation on this node, or else to a cgroup that has no GPU.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -16,18 +16,18 @@ use crate::storage::{self, AttemptFolder, AttemptStore};
 use crate::{Error, RealNode};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(2);
-/// For the gate. The prolog's limit is added to it.
+/// How long a login waits for its allocation to pass the gate. The prolog's limit is added to it.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(20);
-const GUEST: &str = "berth-guest-";
+const GUEST_CGROUP_PREFIX: &str = "berth-guest-";
 
 #[derive(Debug, PartialEq)]
 pub enum Adoption {
     Joined {
         allocation: u64,
     },
-    /// It can open no GPU.
+    /// The user has no allocation here, and the login can open no GPU.
     Guest,
-    /// Root, who has no allocation here, must be able to look after the GPUs.
+    /// Root with no allocation here is not confined, because it must be able to look after the GPUs.
     Exempt,
 }
 
@@ -42,7 +42,7 @@ pub fn adopt(data: &Path, node: &RealNode, user: &str, pid: Pid) -> Result<Adopt
     let mut plans: Vec<_> = open.filter_map(|folder| folder.read_plan().ok()?).collect();
     plans.retain(|plan| plan.assignment.user == user && !plan.cgroup.branches.is_empty());
     plans.sort_by_key(|plan| plan.holder().owner.allocation);
-    // One that ends just now has removed its cgroup, or will kill what has entered it.
+    // An attempt that is ending just now has either removed its cgroup, or will kill the login along with it.
     match plans.iter().rev().find(|plan| plan.cgroup.add_process(pid).is_ok()) {
         Some(plan) => Ok(Adoption::Joined { allocation: plan.holder().owner.allocation }),
         None if account.uid.is_root() => Ok(Adoption::Exempt),
@@ -50,7 +50,8 @@ pub fn adopt(data: &Path, node: &RealNode, user: &str, pid: Pid) -> Result<Adopt
     }
 }
 
-/// An allocation with no step here has no cgroup until the agent hears that one is wanted.
+/// Returns the name of the attempt to join. An allocation with no step here gets its cgroup only when the agent is
+/// asked for it.
 fn ask_agent(data: &Path, user: &str) -> io::Result<String> {
     let mut agent = files::with_short_path(&storage::logins_socket(data), |path| UnixStream::connect(path))?;
     agent.set_read_timeout(Some(AGENT_TIMEOUT))?;
@@ -72,15 +73,16 @@ fn await_launch(folder: &AttemptFolder) {
 }
 
 fn isolate_as_guest(node: &RealNode, pid: Pid) -> Result<(), Error> {
-    let confinement = Isolation::detect(&[Control::Devices], node.cgroup.as_deref(), 0);
-    if !confinement.enforces(Control::Devices) {
+    let isolation = Isolation::detect(&[Control::Devices], node.cgroup.as_deref(), 0);
+    if !isolation.enforces(Control::Devices) {
         return Err(Error::CannotIsolateLogin);
     }
-    // Nothing else clears up after a guest. One that still has a process cannot be removed.
-    let has_left = |name: &String| name.strip_prefix(GUEST).is_some_and(|pid| !Path::new("/proc").join(pid).exists());
-    confinement.names().into_iter().filter(has_left).for_each(|name| _ = confinement.cgroup(&name).remove());
-    let guards = device_filter::device_rules(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
-    confinement
-        .create(&format!("{GUEST}{pid}"), &CgroupLimits { device_rules: guards, ..CgroupLimits::default() })?
-        .add_process(pid)
+    // Nothing else removes the cgroups of earlier guests. The kernel keeps any that still has a process.
+    let has_left = |name: &String| {
+        name.strip_prefix(GUEST_CGROUP_PREFIX).is_some_and(|pid| !Path::new("/proc").join(pid).exists())
+    };
+    isolation.names().into_iter().filter(has_left).for_each(|name| _ = isolation.cgroup(&name).remove());
+    let device_rules = device_filter::device_rules(&[], &[], node.sysroot.as_deref().unwrap_or(Path::new("/")));
+    let limits = CgroupLimits { device_rules, ..CgroupLimits::default() };
+    isolation.create(&format!("{GUEST_CGROUP_PREFIX}{pid}"), &limits)?.add_process(pid)
 }

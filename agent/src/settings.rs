@@ -9,7 +9,8 @@ use berth_client::{Address, Credentials};
 use berth_ledger::{BitSet, Label, NodeSpec};
 
 pub struct Settings {
-    /// Made if it is missing. Jobs' users must be able to pass through the folders above it, to reach their scripts.
+    /// The data folder, which is made if it is missing. Jobs' users must be able to pass through the folders above it,
+    /// to reach their scripts.
     pub data: PathBuf,
     pub controllers: Vec<Address>,
     /// The certificate gives the node's name.
@@ -31,7 +32,7 @@ pub enum NodeSource {
     Real(RealNode),
 }
 
-/// What cannot be discovered.
+/// The settings of a real node: what cannot be discovered, and where to look for what can.
 #[derive(Default)]
 pub struct RealNode {
     /// By default `libnvidia-ml.so.1`, wherever the loader finds it.
@@ -42,7 +43,8 @@ pub struct RealNode {
     pub lock_directory: Option<PathBuf>,
     /// The cgroup, in v2, under which jobs go.
     pub cgroup: Option<PathBuf>,
-    /// Threads count too. By default it follows from what the host allows.
+    /// How many processes and threads a job may have for each of its cores. By default it follows from what the host
+    /// allows.
     pub processes_per_core: Option<u32>,
     /// Make no cgroups.
     pub unconfined: bool,
@@ -57,6 +59,7 @@ pub struct RealNode {
 pub struct GpuRules {
     /// Names of processes that may stay on a GPU, besides display servers and NVIDIA's daemons.
     pub allowed_processes: Vec<String>,
+    /// Kill a process that stays on a GPU and belongs to no job.
     pub kill_strangers: bool,
     /// The most memory that an empty GPU may have in use.
     pub resting_memory_mib: u64,
@@ -87,7 +90,7 @@ pub struct Scripts {
     pub epilog: Option<PathBuf>,
     pub health_check: Option<PathBuf>,
     pub health_interval: Duration,
-    /// For each run of any of them.
+    /// The time limit for each run of any of them.
     pub limit: Duration,
 }
 

@@ -7,9 +7,8 @@ use crate::exec::supervisor;
 use crate::io::log_reader;
 use crate::storage::AttemptFolder;
 
-/// The body of a supervisor process, or of a [reader](log_reader) of its job's file. Call it before any thread is started.
-///
-/// The agent passes the attempt's folder, a path for its script, and the descriptors of its GPU locks.
+/// The body of a supervisor process, or of a reader of a batch job's file. Call it before any thread is started. For a
+/// supervisor, the agent passes the attempt's folder, a path for its script, and the descriptors of its GPU locks.
 pub fn supervise(arguments: Vec<OsString>) -> ExitCode {
     if let [first, user, path] = arguments.as_slice()
         && first == log_reader::ARGUMENT

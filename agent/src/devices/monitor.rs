@@ -1,4 +1,4 @@
-//! Watching a real node, on threads that may block without delaying a heartbeat or a job.
+//! Watches a real node's GPUs for changes, faults, and processes that belong to no job.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::os::processes::{self, ProcessMark};
 use crate::reconciler::GpuFaults;
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
-/// Links and device numbers can change while the same GPUs answer the roll call.
+/// Links and device numbers can change while the fingerprint stays the same, so a full scan is also made at intervals.
 const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct GpuMonitor {
@@ -23,21 +23,23 @@ pub struct GpuMonitor {
     gate: Gate,
     fingerprint: Vec<String>,
     scanned_at: Option<Instant>,
-    /// From the look before, by GPU. `None` before the first.
-    seen: Option<BTreeMap<String, Vec<Occupant>>>,
+    /// What the last poll found, by GPU. `None` before the first poll.
+    occupants: Option<BTreeMap<String, Vec<Occupant>>>,
 }
 
 impl GpuMonitor {
     pub fn new(gpus: Arc<GpuHealth>, gate: Gate) -> Self {
-        Self { gpus, gate, fingerprint: Vec::new(), scanned_at: None, seen: None }
+        Self { gpus, gate, fingerprint: Vec::new(), scanned_at: None, occupants: None }
     }
 
-    /// Gives the survey if it has taken a new one.
+    /// Reads every GPU, after a new scan if one is due. Returns that scan.
     pub fn poll(&mut self) -> Option<Arc<GpuScan>> {
-        let (before, roll) = (self.gpus.last_scan(), GpuScan::fingerprint(&self.gpus.driver, &self.gpus.target));
+        let before = self.gpus.last_scan();
+        let fingerprint = GpuScan::fingerprint(&self.gpus.driver, &self.gpus.target);
+        let has_changed = fingerprint != self.fingerprint;
+        self.fingerprint = fingerprint;
         let is_due = !before.faults.is_empty() || self.scanned_at.is_none_or(|then| then.elapsed() > RESCAN_INTERVAL);
-        let changed = std::mem::replace(&mut self.fingerprint, roll) != self.fingerprint;
-        let new = (changed || is_due).then(|| self.gpus.rescan());
+        let new = (has_changed || is_due).then(|| self.gpus.rescan());
         if let Some(new) = &new {
             self.scanned_at = Some(Instant::now());
             log_changes(&before, new);
@@ -46,40 +48,44 @@ impl GpuMonitor {
         new
     }
 
-    /// What is seen only once may be the remains of a job that has just ended.
-    fn find_occupants(&mut self, survey: &GpuScan) {
-        let devices = Vec::from_iter(&survey.devices);
-        let (mut seen, mut occupied) = (BTreeMap::new(), GpuFaults::new());
+    /// A GPU counts as occupied only in two polls in a row, because what is seen once may be left by a job that has
+    /// just ended.
+    fn find_occupants(&mut self, scan: &GpuScan) {
+        let devices = Vec::from_iter(&scan.devices);
+        let (mut occupants, mut occupied) = (BTreeMap::new(), GpuFaults::new());
         for (device, reading) in devices.iter().zip(self.gpus.read(&devices, self.gpus.driver.timeout)) {
             let gpu = device.gpu.uuid.to_string();
             let holders = self.gate.locks.holders(&device.gpu.uuid);
             let mut found = unexpected_occupants(device, &reading, &holders, &self.gpus.rules);
-            found.retain(|obstacle| holders.is_empty() || obstacle.is_foreign());
-            let earlier = self.seen.as_ref().map_or(Some(&found), |seen| seen.get(&gpu)).map_or(&[][..], Vec::as_slice);
+            found.retain(|occupant| holders.is_empty() || occupant.is_foreign());
+            let earlier = match &self.occupants {
+                Some(occupants) => occupants.get(&gpu).map_or(&[][..], Vec::as_slice),
+                // The first poll has none before it, so what it finds counts at once.
+                None => &found,
+            };
             if let Some(first) = found.first().filter(|_| !earlier.is_empty()) {
                 occupied.insert(gpu.clone(), first.reason());
             }
             if self.gpus.rules.kill_strangers {
-                found
-                    .iter()
-                    .filter(|obstacle| earlier.contains(obstacle))
-                    .for_each(|obstacle| kill_occupant(&gpu, obstacle));
+                for occupant in found.iter().filter(|occupant| earlier.contains(occupant)) {
+                    kill_occupant(&gpu, occupant);
+                }
             }
-            seen.insert(gpu, found);
+            occupants.insert(gpu, found);
         }
-        self.seen = Some(seen);
+        self.occupants = Some(occupants);
         self.gpus.set_occupied(occupied);
     }
 }
 
 /// A job's process is never killed here, even on a GPU that is not its own.
-fn kill_occupant(gpu: &str, obstacle: &Occupant) {
-    if let Occupant::Process(pid @ 2..=0x7fff_ffff) = *obstacle
+fn kill_occupant(gpu: &str, occupant: &Occupant) {
+    if let Occupant::Process(pid @ 2..=0x7fff_ffff) = *occupant
         && let pid = Pid::from_raw(pid as i32)
         && pid != Pid::this()
         && ProcessMark::of(pid).is_none()
     {
-        tracing::warn!("killing a stranger on {gpu}: {}", obstacle.reason());
+        tracing::warn!("killing a stranger on {gpu}: {}", occupant.reason());
         processes::signal(&[pid], SIGKILL);
     }
 }

@@ -9,7 +9,6 @@ use berth_proto::v1;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SIGCONT, SIGHUP, SIGTERM};
 use nix::sys::time::TimeValLike;
-use prost::Message;
 
 use super::site_script::{self, ScriptError};
 use crate::Error;
@@ -32,7 +31,8 @@ pub fn prolog(plan: &LaunchPlan) -> Result<(), HookError> {
     run("prolog", plan.prolog.as_deref(), plan)
 }
 
-/// Runs the epilog, and stores the aftermath. The first failure is the reason to drain the node.
+/// Runs the epilog, and stores the exit report. If the prolog or the epilog has failed, the report asks for the node to
+/// be drained.
 pub fn epilog_and_report(
     plan: &LaunchPlan,
     folder: &AttemptFolder,
@@ -42,7 +42,7 @@ pub fn epilog_and_report(
     let epilog = run("epilog", plan.epilog.as_deref(), plan);
     let drain = prolog_error.or(epilog.err()).map(|error| error.to_string()).unwrap_or_default();
     let report = v1::Aftermath { usage, drain, ..Default::default() };
-    files::replace(&folder.exit_report(), &report.encode_to_vec(), Durability::SurvivesRestart)
+    files::store(&folder.exit_report(), &report, Durability::SurvivesRestart)
 }
 
 fn run(role: &'static str, program: Option<&str>, plan: &LaunchPlan) -> Result<(), HookError> {
@@ -61,7 +61,8 @@ fn run(role: &'static str, program: Option<&str>, plan: &LaunchPlan) -> Result<(
     ran.map_err(|cause| HookError { allocation: id.allocation, cause })
 }
 
-/// Ends the logins, the only processes that no shepherd has, and returns once the cgroup is gone.
+/// Ends the logins, which are the only processes that no step runner has, and removes the cgroup. Returns what the job
+/// used.
 pub fn empty_cgroup(plan: &LaunchPlan) -> v1::Usage {
     let (cgroup, kill_at) = (&plan.cgroup, clock::since_boot() + LOGIN_GRACE);
     let logins = cgroup.processes();
@@ -76,7 +77,7 @@ pub fn empty_cgroup(plan: &LaunchPlan) -> v1::Usage {
     usage
 }
 
-/// Without a cgroup, the peak is that of the largest process.
+/// Without a cgroup the figures are those of this process's children, and the peak is that of the largest one.
 fn usage(plan: &LaunchPlan) -> v1::Usage {
     let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
     let own_ms = children.map_or(0, |used| (used.user_time() + used.system_time()).num_milliseconds() as u64);

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::storage::{AttemptFolder, LaunchPlan};
 
-/// What a supervisor and its shepherds share.
 pub struct Job {
     pub folder: AttemptFolder,
     /// Where a batch script is put for its user.

@@ -1,6 +1,9 @@
 //! What an agent and a supervisor say over the attempt's two FIFOs, which are the supervisor's stdin and stdout.
 //!
 //! Neither needs the disk to have room, so a job that has filled it can still be stopped.
+//!
+//! A supervisor outlives an upgrade of the agent, so the two may be of different releases. These bytes must keep their
+//! meaning.
 
 use std::io;
 use std::time::Duration;
@@ -10,10 +13,10 @@ use nix::unistd::{read, write};
 
 use crate::reconciler::Instruction;
 
-/// Far below `PIPE_BUF`, so each is written whole or not at all.
+/// A letter and a 64-bit number. That is far below `PIPE_BUF`, so each is written whole or not at all.
 const INSTRUCTION_BYTES: usize = 9;
 
-/// One byte from the supervisor. It only says where to look, so none is missed when the FIFO is full.
+/// One byte from the supervisor. It only tells the agent to look at the folder, so nothing is lost if the FIFO is full.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Notification {
@@ -33,14 +36,14 @@ pub fn encode(instruction: Instruction) -> Vec<u8> {
         Instruction::Stop(step) => (b'k', step.into()),
         Instruction::StopAll => (b'a', 0),
         Instruction::Deadline(deadline) => (b'd', deadline.as_millis() as u64),
-        Instruction::Warn(warning) => (b'w', pack(warning)),
-        Instruction::Preempted(gives_way) => (b'g', gives_way.into()),
+        Instruction::Warn(warning) => (b'w', pack_warning(warning)),
+        Instruction::Preempted(is_preempted) => (b'g', is_preempted.into()),
     };
     [&[kind][..], &u64::to_le_bytes(value)].concat()
 }
 
-/// All that have arrived.
-pub fn instructions() -> Vec<Instruction> {
+/// Reads all instructions that have arrived, without waiting.
+pub fn read_instructions() -> Vec<Instruction> {
     let mut all = Vec::new();
     let mut message = [0; INSTRUCTION_BYTES];
     while read(io::stdin(), &mut message) == Ok(INSTRUCTION_BYTES) {
@@ -51,20 +54,22 @@ pub fn instructions() -> Vec<Instruction> {
             b'k' => Some(Instruction::Stop(value as u32)),
             b'a' => Some(Instruction::StopAll),
             b'd' => Some(Instruction::Deadline(Duration::from_millis(value))),
-            b'w' => Some(Instruction::Warn(unpack(value))),
+            b'w' => Some(Instruction::Warn(unpack_warning(value))),
             b'g' => Some(Instruction::Preempted(value != 0)),
-            // A newer agent may know more.
+            // A newer agent may send kinds that this release does not know.
             _ => None,
         });
     }
     all
 }
 
-/// The low 16 bits are all that a shepherd needs.
-pub fn pack(warning: v1::Warning) -> u64 {
-    warning.lead_ms.min(u64::MAX >> 16) << 16 | u64::from(warning.script_only) << 8 | u64::from(warning.signal.min(255))
+/// The low 16 bits hold all that a step runner needs, so that they can travel with a signal.
+pub fn pack_warning(warning: v1::Warning) -> u64 {
+    let lead_ms = warning.lead_ms.min(u64::MAX >> 16);
+    let signal = u64::from(warning.signal.min(255));
+    lead_ms << 16 | u64::from(warning.script_only) << 8 | signal
 }
 
-pub fn unpack(bits: u64) -> v1::Warning {
+pub fn unpack_warning(bits: u64) -> v1::Warning {
     v1::Warning { signal: (bits & 255) as u32, script_only: bits >> 8 & 1 == 1, lead_ms: bits >> 16 }
 }

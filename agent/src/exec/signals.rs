@@ -7,12 +7,13 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::Error;
 
+/// How often SIGKILL is sent again to processes that are still there.
 pub const KILL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub const STOP_SIGNAL: Signal = Signal::SIGUSR1;
 pub const DEADLINE_SIGNAL: Signal = Signal::SIGUSR2;
 
-/// Carries the warning from a supervisor to its shepherds.
+/// Its value is a packed warning, which the step runner passes on to its tasks.
 pub const WARNING_SIGNAL: Signal = Signal::SIGURG;
 
 /// Blocks the signals, and gives a descriptor from which to read them.

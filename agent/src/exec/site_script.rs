@@ -1,4 +1,4 @@
-//! The site's own programs: the prolog, the epilog and the health check.
+//! Runs one of the site's own programs, with a time limit: the prolog, the epilog or the health check.
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SIGKILL, SigSet, killpg};
 use nix::unistd::Pid;
 
-use crate::os::clock;
+use crate::os::{clock, files};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// How much of the end of its output is kept for an error.
 const KEPT_BYTES: usize = 400;
-/// One that is stuck in a driver outlives even SIGKILL, and is left behind.
+/// A program that is stuck in a driver outlives even SIGKILL. After this long it is left behind.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +69,7 @@ fn run_with_limit(
     printed: &mut Vec<u8>,
 ) -> io::Result<Option<ExitStatus>> {
     let (mut output, writer) = io::pipe()?;
-    fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    files::set_nonblocking(&output)?;
     let mut command = Command::new(program);
     command.env_clear().env("PATH", PATH).envs(variables.iter().cloned()).current_dir("/").process_group(0);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);

@@ -18,10 +18,13 @@ pub fn stop_jobs(data: &Path) -> Result<(), Error> {
     let marks: Vec<_> = plans.iter().map(|plan| plan.holder().mark).collect();
     let began = Instant::now();
     loop {
-        let left = processes::marked(&marks).map_err(Error::at("read", Path::new("/proc")))?;
-        // Supervisors go first, or they would take their tasks' deaths for the tasks' own.
-        if left.is_empty() && plans.iter().filter(|plan| !plan.cgroup.destroy()).count() == 0 {
-            return Ok(());
+        let left = processes::with_marks(&marks).map_err(Error::file("read", Path::new("/proc")))?;
+        // Cgroups are emptied only once the supervisors are dead, or those would record their tasks' deaths as endings.
+        if left.is_empty() {
+            let cgroups_left = plans.iter().filter(|plan| !plan.cgroup.destroy()).count();
+            if cgroups_left == 0 {
+                return Ok(());
+            }
         }
         if began.elapsed() > TIMEOUT {
             let left = left.into_iter().chain(plans.iter().flat_map(|plan| plan.cgroup.processes()));

@@ -16,8 +16,9 @@ use crate::os::{files, frames};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Ends with the step, or when the writer leaves. Nothing is kept here: the writer sends again what has no receipt.
-pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view: OutputAccess) {
+/// Ends with the step, or when the client leaves. Nothing is kept here, because the client sends again what has no
+/// receipt.
+pub async fn receive(request: v1::OutputRequest, credentials: Credentials, access: OutputAccess) {
     let Ok(controller) = request.controller.parse::<Address>() else {
         return tracing::warn!("input was offered at {:?}, which is not an address", request.controller);
     };
@@ -33,19 +34,19 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
         }
     };
     let step = tokio::select! {
-        step = connect(&request, &view) => step,
+        step = connect(&request, &access) => step,
         () = receipts.closed() => return,
     };
     if let Some(step) = step {
         let (mut from_step, mut to_step) = step.into_split();
         let forward = async {
             while let Ok(Some(input)) = inputs.message().await {
-                // A step that has gone is noticed on the way back.
-                let _ = to_step.write_all(&frames::frame(&input)).await;
+                // If the step has gone, the reading of receipts below notices it.
+                let _ = to_step.write_all(&frames::encode(&input)).await;
             }
         };
         let back = async {
-            while let Ok(receipt) = frames::read_frame(&mut from_step).await
+            while let Ok(receipt) = frames::read(&mut from_step).await
                 && receipts.send(receipt).await.is_ok()
             {}
         };
@@ -60,8 +61,8 @@ pub async fn receive(request: v1::OutputRequest, credentials: Credentials, view:
 }
 
 /// Waits for the step to start. `None` if it has ended, or never ran.
-async fn connect(request: &v1::OutputRequest, view: &OutputAccess) -> Option<UnixStream> {
-    let folder = view.attempts.folder(request.attempt.unwrap_or_default().into());
+async fn connect(request: &v1::OutputRequest, access: &OutputAccess) -> Option<UnixStream> {
+    let folder = access.attempts.folder(request.attempt.unwrap_or_default().into());
     while !folder.ending_file(request.step).exists() && !folder.finished().exists() {
         let socket =
             files::with_short_path(&folder.input(request.step), |path| std::os::unix::net::UnixStream::connect(path));

@@ -1,6 +1,7 @@
 //! Reads a batch job's file for its owner, in a process that runs as that user and holds nothing of the agent's.
 //!
-//! The agent sends an offset, and the process answers with what the file has there. A file that hangs stalls only it.
+//! The agent sends an offset, and the process answers with what the file has there. A file that hangs stalls only that
+//! process.
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -33,7 +34,8 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// `permit` is held until the process is gone, which one that is stuck in the kernel may never be.
+    /// `permit` is held until the process is gone. One that is stuck in the kernel thus counts against its user for as
+    /// long as it lasts.
     pub fn start(command: &[OsString], user: &str, path: &str, permit: OwnedSemaphorePermit) -> io::Result<Self> {
         let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -46,10 +48,10 @@ impl LogReader {
         Ok(Self { socket: UnixStream::from_std(ours)?, _alive })
     }
 
-    /// Empty at the end of the file.
+    /// Returns no bytes at the end of the file.
     pub async fn read_at(&mut self, offset: u64) -> io::Result<Vec<u8>> {
         self.socket.write_u64_le(offset).await?;
-        match frames::read_frame::<v1::Output>(&mut self.socket).await?.content {
+        match frames::read::<v1::Output>(&mut self.socket).await?.content {
             Some(Content::Stdout(bytes)) => Ok(bytes),
             Some(Content::End(end)) => Err(io::Error::other(end.error)),
             _ => Err(io::ErrorKind::InvalidData.into()),
@@ -77,7 +79,7 @@ pub fn serve(user: &str, path: &Path) -> io::Result<()> {
             Ok(Err(cause)) => failed(&cause),
             Err(cause) => failed(cause),
         };
-        socket.write_all(&frames::frame(&v1::Output { offset: 0, content: Some(content) }))?;
+        socket.write_all(&frames::encode(&v1::Output { offset: 0, content: Some(content) }))?;
         socket.flush()?;
     }
 }
@@ -85,7 +87,8 @@ pub fn serve(user: &str, path: &Path) -> io::Result<()> {
 fn become_user(user: &str) -> io::Result<()> {
     inheritance::keep_only(&[]).map_err(io::Error::other)?;
     Account::find(user).map_err(io::Error::other)?.switch_to()?;
-    // It is outside any job's cgroup, so its user must not attach a debugger to it. That also closes its environment.
+    // It is outside any job's cgroup, so its user must not be able to attach a debugger to it. This also hides its
+    // environment.
     Ok(prctl::set_dumpable(false)?)
 }
 

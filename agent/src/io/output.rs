@@ -18,14 +18,14 @@ use crate::os::files;
 use crate::reconciler::AttemptKey;
 use crate::storage::{AttemptFolder, OutputSource, spool};
 
-/// A reader can learn of a start a moment before the node does.
+/// How long to wait for an unknown attempt. A reader can learn of a start a moment before the node does.
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(5);
-/// Nothing tells when a batch job's file grows, least of all on a network file system.
+/// A batch job's file is polled, because nothing reports that it has grown, least of all on a network file system.
 const FILE_INTERVAL: Duration = Duration::from_millis(100);
 const SPOOL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Ends with the output, or when the reader leaves.
-pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: OutputAccess) {
+pub async fn send(request: v1::OutputRequest, credentials: Credentials, access: OutputAccess) {
     let Ok(controller) = request.controller.parse::<Address>() else {
         return tracing::warn!("output was asked for at {:?}, which is not an address", request.controller);
     };
@@ -37,28 +37,28 @@ pub async fn send(request: v1::OutputRequest, credentials: Credentials, view: Ou
     let mut call = std::pin::pin!(client.send_output(tokio_stream::once(first).chain(rest)));
     let outcome = tokio::select! {
         outcome = &mut call => outcome,
-        () = read(request, view, sink) => call.await,
+        () = read(request, access, sink) => call.await,
     };
     if let Err(status) = outcome {
         tracing::debug!("output did not reach {controller}: {}", berth_client::describe_status(&status));
     }
 }
 
-/// The last message is always an `end`.
-pub async fn read(request: v1::OutputRequest, view: OutputAccess, sink: mpsc::Sender<v1::Output>) {
+/// Sends the output to `sink`. The last message is always an `end`.
+pub async fn read(request: v1::OutputRequest, access: OutputAccess, sink: mpsc::Sender<v1::Output>) {
     let attempt = request.attempt.unwrap_or_default().into();
-    let (folder, activity) = (view.attempts.folder(attempt), view.activity.subscribe());
-    let mut reading = OutputStream { offset: request.offset, request, attempt, folder, view, activity, ending: None };
-    let error = reading.send_all(&sink).await.err().map(|error| error.to_string()).unwrap_or_default();
-    let end = Content::End(v1::OutputEnd { ending: reading.ending, error });
-    let _ = sink.send(v1::Output { offset: reading.offset, content: Some(end) }).await;
+    let (folder, activity) = (access.attempts.folder(attempt), access.activity.subscribe());
+    let mut stream = OutputStream { offset: request.offset, request, attempt, folder, access, activity, ending: None };
+    let error = stream.send_all(&sink).await.err().map(|error| error.to_string()).unwrap_or_default();
+    let end = Content::End(v1::OutputEnd { ending: stream.ending, error });
+    let _ = sink.send(v1::Output { offset: stream.offset, content: Some(end) }).await;
 }
 
 struct OutputStream {
     request: v1::OutputRequest,
     attempt: AttemptKey,
     folder: AttemptFolder,
-    view: OutputAccess,
+    access: OutputAccess,
     activity: broadcast::Receiver<AttemptKey>,
     offset: u64,
     ending: Option<v1::Ending>,
@@ -69,7 +69,7 @@ impl OutputStream {
         let mut orders_due = Some(Instant::now() + ORDERS_TIMEOUT);
         let mut origin = None;
         loop {
-            // The ending is looked for first: all that was written before it is then read below.
+            // The ending is looked for first, so that all output that was written before it is sure to be read below.
             let on_node = self.look_for_ending()?;
             if origin.is_none() {
                 origin = self.open().await?;
@@ -81,7 +81,8 @@ impl OutputStream {
             if self.ending.is_some() && self.folder.cut_output(self.request.step).exists() {
                 return Err(io::Error::other("the node's disk had no room for the end of it"));
             }
-            if self.ending.is_some() || !self.request.follow && (on_node || origin.is_some()) {
+            let has_sent_what_exists = on_node || origin.is_some();
+            if self.ending.is_some() || !self.request.follow && has_sent_what_exists {
                 return Ok(());
             }
             if !on_node && orders_due.is_none() {
@@ -94,10 +95,11 @@ impl OutputStream {
         }
     }
 
-    /// True if the agent still has the attempt.
+    /// Sets `self.ending` if the step has ended. True if the agent still has the attempt, and has not removed this
+    /// step's files.
     fn look_for_ending(&mut self) -> io::Result<bool> {
         let reported = {
-            let status = self.view.status.borrow_and_update();
+            let status = self.access.status.borrow_and_update();
             let attempt = status.report.attempts.iter().find(|attempt| attempt.id == self.request.attempt);
             attempt.map(|attempt| attempt.steps.iter().find(|step| step.number == self.request.step)?.ending.clone())
         };
@@ -122,8 +124,8 @@ impl OutputStream {
         };
         let is_stderr = request.error_file && !logs.stderr.is_empty();
         let path = if is_stderr { logs.stderr } else { logs.stdout };
-        let permit = self.view.log_readers.for_user(&source.user).acquire_owned().await.map_err(io::Error::other)?;
-        let reader = LogReader::start(&self.view.supervisor, &source.user, &path, permit)?;
+        let permit = self.access.log_readers.for_user(&source.user).acquire_owned().await.map_err(io::Error::other)?;
+        let reader = LogReader::start(&self.access.supervisor, &source.user, &path, permit)?;
         Ok(Some(Origin::File { reader, offset: request.offset, is_stderr }))
     }
 
@@ -146,7 +148,7 @@ impl OutputStream {
         tokio::select! {
             () = activity => Ok(()),
             () = sleep(longest) => Ok(()),
-            changed = self.view.status.changed() => changed.map_err(|_| io::Error::other("the agent is stopping")),
+            changed = self.access.status.changed() => changed.map_err(|_| io::Error::other("the agent is stopping")),
         }
     }
 }
@@ -155,6 +157,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
     tokio::task::spawn_blocking(work).await?
 }
 
+/// Where the output is read from.
 enum Origin {
     Spool(spool::Reader),
     File { reader: LogReader, offset: u64, is_stderr: bool },

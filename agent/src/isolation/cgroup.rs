@@ -1,4 +1,4 @@
-//! One job's cgroup, which has a branch in each hierarchy that is used.
+//! One job's cgroup, which has a folder in each hierarchy that is used.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
@@ -13,7 +13,7 @@ use prost::Message;
 use crate::Error;
 use crate::os::{files, processes};
 
-/// With no branch it confines nothing, and is always empty.
+/// With no branches, as on a simulated node, it confines nothing and is always empty.
 #[derive(Clone, PartialEq, Message)]
 pub struct Cgroup {
     #[prost(message, repeated, tag = "1")]
@@ -24,12 +24,14 @@ pub struct Cgroup {
 pub struct CgroupFolder {
     #[prost(string, tag = "1")]
     pub folder: String,
+    /// It is in cgroup v2.
     #[prost(bool, tag = "2")]
     pub unified: bool,
 }
 
 impl CgroupFolder {
-    /// Where its processes go. In v2 that cannot be a cgroup which passes controllers on.
+    /// The folder that its processes join. In v2 that is a child, because a cgroup that passes controllers on cannot
+    /// hold processes.
     pub fn leaf(&self) -> PathBuf {
         if self.unified { self.file("tasks") } else { self.folder.clone().into() }
     }
@@ -39,19 +41,19 @@ impl CgroupFolder {
     }
 }
 
-/// The way into a cgroup, opened ahead of a `fork`.
+/// A cgroup's `cgroup.procs` files. They are opened before a `fork`, so that the child can enter with plain writes.
 pub struct CgroupEntry(Vec<File>);
 
 impl CgroupEntry {
-    /// Safe between `fork` and `exec`.
+    /// Moves this process into the cgroup. Safe between `fork` and `exec`.
     pub fn enter(&self) -> io::Result<()> {
-        self.0.iter().try_for_each(|mut door| door.write_all(b"0"))
+        self.0.iter().try_for_each(|mut procs_file| procs_file.write_all(b"0"))
     }
 }
 
 impl Cgroup {
     pub fn open_entry(&self) -> Result<CgroupEntry, Error> {
-        let open = |path: PathBuf| OpenOptions::new().write(true).open(&path).map_err(Error::at("open", &path));
+        let open = |path: PathBuf| OpenOptions::new().write(true).open(&path).map_err(Error::file("open", &path));
         self.branches
             .iter()
             .map(|branch| open(branch.leaf().join("cgroup.procs")))
@@ -77,20 +79,24 @@ impl Cgroup {
             return true;
         }
         for branch in self.branches.iter().filter(|branch| branch.unified) {
-            // Linux has it from 5.14. Unlike the signals below, it cannot be outrun by a fork.
+            // Linux has this file from 5.14 on. Unlike the signals below, it cannot be escaped by a process that keeps
+            // forking.
             let _ = write(&branch.file("cgroup.kill"), 1);
         }
         processes::signal(&self.processes(), SIGKILL);
         false
     }
 
-    /// Removes each part that is empty. True if none is left.
+    /// Removes each of its folders that is empty. True if none is left.
     pub fn remove(&self) -> bool {
-        let stays = |folder: &&PathBuf| files::if_present(fs::remove_dir(folder)).is_err();
-        self.folders().iter().rev().filter(stays).count() == 0
+        let mut is_gone = true;
+        for folder in self.folders().iter().rev() {
+            is_gone &= files::if_present(fs::remove_dir(folder)).is_ok();
+        }
+        is_gone
     }
 
-    /// With any that a container runtime has made inside, parents first.
+    /// Its folders, and any that a container runtime has made inside them, with parents first.
     fn folders(&self) -> Vec<PathBuf> {
         let mut folders: Vec<PathBuf> = self.branches.iter().map(|branch| branch.folder.clone().into()).collect();
         let mut next = 0;
@@ -103,40 +109,45 @@ impl Cgroup {
     }
 
     pub fn peak_memory_mib(&self) -> Option<u64> {
-        self.number("memory.peak")
-            .or_else(|| self.number("memory.max_usage_in_bytes"))
+        self.read_number("memory.peak")
+            .or_else(|| self.read_number("memory.max_usage_in_bytes"))
             .map(|bytes| bytes.div_ceil(1 << 20))
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
-        let v1 = || self.number("cpuacct.usage").map(Duration::from_nanos);
-        self.keyed("cpu.stat", "usage_usec").map(Duration::from_micros).or_else(v1)
+        let v1 = || self.read_number("cpuacct.usage").map(Duration::from_nanos);
+        self.read_keyed_number("cpu.stat", "usage_usec").map(Duration::from_micros).or_else(v1)
     }
 
-    /// How many of its processes the kernel has killed for want of memory.
+    /// How many of its processes the kernel has killed because it ran out of memory.
     pub fn memory_kills(&self) -> u64 {
-        self.keyed("memory.events", "oom_kill").or_else(|| self.keyed("memory.oom_control", "oom_kill")).unwrap_or(0)
+        self.read_keyed_number("memory.events", "oom_kill")
+            .or_else(|| self.read_keyed_number("memory.oom_control", "oom_kill"))
+            .unwrap_or(0)
     }
 
     pub fn process_limit(&self) -> Option<u64> {
-        self.number("pids.max")
+        self.read_number("pids.max")
     }
 
-    /// The kernel refuses a fork past the limit, but not a process that is moved in.
+    /// Returns the limit if it has been reached. The kernel refuses a fork past the limit, but not a process that is
+    /// moved in, so callers must check.
     pub fn reached_process_limit(&self) -> Option<u64> {
-        self.process_limit().filter(|&limit| self.number("pids.current") >= Some(limit))
+        self.process_limit().filter(|&limit| self.read_number("pids.current") >= Some(limit))
     }
 
-    fn number(&self, file: &str) -> Option<u64> {
-        self.branches.iter().find_map(|branch| files::number(&branch.file(file)))
+    fn read_number(&self, file: &str) -> Option<u64> {
+        self.branches.iter().find_map(|branch| files::read_number(&branch.file(file)))
     }
 
-    fn keyed(&self, file: &str, key: &str) -> Option<u64> {
-        self.branches.iter().find_map(|branch| files::keyed(&fs::read_to_string(branch.file(file)).ok()?, key))
+    fn read_keyed_number(&self, file: &str, key: &str) -> Option<u64> {
+        self.branches
+            .iter()
+            .find_map(|branch| files::number_after_key(&fs::read_to_string(branch.file(file)).ok()?, key))
     }
 }
 
 pub fn write(path: &Path, value: impl ToString) -> Result<(), Error> {
     let file = OpenOptions::new().write(true).open(path);
-    file.and_then(|mut file| file.write_all(value.to_string().as_bytes())).map_err(Error::at("write", path))
+    file.and_then(|mut file| file.write_all(value.to_string().as_bytes())).map_err(Error::file("write", path))
 }

@@ -32,11 +32,11 @@ impl Control {
 
 #[derive(Default)]
 pub struct CgroupLimits {
-    /// The kernel's ids.
+    /// The kernel's ids of the CPUs that it may use.
     pub cpus: Vec<u32>,
-    /// 0 is no limit.
+    /// 0 means no limit.
     pub memory_mib: u64,
-    /// How many it holds, which sets its part of the host's processes and CPU time.
+    /// How many cores it holds, which sets its part of the host's processes and CPU time.
     pub cores: u64,
     pub device_rules: Vec<DeviceRule>,
 }

@@ -16,8 +16,8 @@ use crate::Error;
 use crate::os::files;
 use crate::os::processes::ProcessMark;
 
-/// Jobs divide this part of the host's processes. A reservation and the jobs inside it hold the same cores, so twice
-/// as many can exist, and their supervisors' come on top.
+/// Jobs share a third of the host's process limit. A reservation and the jobs inside it hold the same cores, so
+/// together they can have two thirds, and supervisors need some more.
 const PROCESS_DIVISOR: u64 = 3;
 
 /// The controls that were seen to work, and the folder under which each does.
@@ -25,8 +25,8 @@ const PROCESS_DIVISOR: u64 = 3;
 pub struct Isolation(Vec<ParentCgroup>);
 
 impl Isolation {
-    /// Tries each control out, on cgroup v2 first. `cgroup` is the one in v2 under which jobs go, by default the root.
-    /// `cpu` is any that this process may use.
+    /// Tests each control with a trial cgroup, in cgroup v2 first. `cgroup` is the one in v2 under which jobs go, by
+    /// default the root. `cpu` is any CPU that this process may use.
     pub fn detect(wanted: &[Control], cgroup: Option<&Path>, cpu: u32) -> Self {
         Self::detect_in(mounts::hierarchies(cgroup), wanted, cpu)
     }
@@ -41,7 +41,7 @@ impl Isolation {
         };
         for Hierarchy { folder, v1_controllers } in hierarchies {
             let unified = v1_controllers.is_none();
-            // A process has one place in a hierarchy.
+            // All v2 mounts show one hierarchy, in which a process can be in only one cgroup.
             if unified && parents.iter().any(|parent| parent.unified) {
                 continue;
             }
@@ -67,12 +67,13 @@ impl Isolation {
         tried
     }
 
-    /// By default, all jobs together cannot use up the processes of the host, or of a cgroup above theirs.
+    /// Sets how many processes a job may have for each core. The default keeps all jobs together below the limit of the
+    /// host, and of any cgroup above theirs.
     pub fn limit_processes(&mut self, per_core: Option<u32>, cores: usize) {
         for parent in &mut self.0 {
             let kernel = ["pid_max", "threads-max"].map(|name| Path::new("/proc/sys/kernel").join(name));
             let limits = parent.folder.ancestors().map(|folder| folder.join("pids.max")).chain(kernel);
-            let host = limits.filter_map(|path| files::number(&path)).fold(MAX_PROCESSES, u64::min);
+            let host = limits.filter_map(|path| files::read_number(&path)).fold(MAX_PROCESSES, u64::min);
             parent.processes_per_core = per_core.map_or(host / PROCESS_DIVISOR / cores.max(1) as u64, u64::from);
         }
     }
@@ -86,13 +87,13 @@ impl Isolation {
         Cgroup { branches: self.0.iter().map(|parent| parent.branch(name)).collect() }
     }
 
-    /// The names of the cgroups that there are.
+    /// The names of all cgroups under the parents.
     pub fn names(&self) -> Vec<String> {
         let folders = self.0.iter().flat_map(|parent| files::entries(&parent.folder).unwrap_or_default());
         folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())).collect()
     }
 
-    /// After an error nothing is left.
+    /// Makes a job's cgroup in each hierarchy. After an error, no part of it is left.
     pub fn create(&self, name: &str, limits: &CgroupLimits) -> Result<Cgroup, Error> {
         let cgroup = self.cgroup(name);
         let made = self.0.iter().try_for_each(|parent| parent.create(name, limits));
@@ -100,13 +101,13 @@ impl Isolation {
     }
 }
 
-/// Making a cgroup and moving a process into it take different rights.
+/// Proves that a process can enter the cgroup, which takes other rights than making it.
 fn enter_with_a_child(cgroup: &Cgroup) -> Result<(), Error> {
-    let doors = cgroup.open_entry()?;
+    let entry = cgroup.open_entry()?;
     // SAFETY: the child makes only system calls, and never returns.
     let status = match unsafe { fork() }.map_err(Error::system("start a process"))? {
         // SAFETY: as above.
-        ForkResult::Child => unsafe { libc::_exit(doors.enter().err().and_then(|it| it.raw_os_error()).unwrap_or(0)) },
+        ForkResult::Child => unsafe { libc::_exit(entry.enter().err().and_then(|it| it.raw_os_error()).unwrap_or(0)) },
         ForkResult::Parent { child } => waitpid(child, None).map_err(Error::system("wait for a process"))?,
     };
     match status {

@@ -10,7 +10,7 @@ use super::controls::{CgroupLimits, Control};
 use super::device_filter;
 use crate::Error;
 
-/// The most that `pids.max` takes.
+/// The highest value that `pids.max` accepts.
 pub const MAX_PROCESSES: u64 = 1 << 22;
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ impl ParentCgroup {
 
     pub(super) fn create(&self, name: &str, limits: &CgroupLimits) -> Result<(), Error> {
         let folder = self.folder.join(name);
-        fs::create_dir_all(self.branch(name).leaf()).map_err(Error::at("make the cgroup", &folder))?;
+        fs::create_dir_all(self.branch(name).leaf()).map_err(Error::file("make the cgroup", &folder))?;
         for control in &self.controls {
             match control {
                 Control::Devices if self.unified => device_filter::attach_filter(&folder, &limits.device_rules)?,
@@ -47,7 +47,8 @@ impl ParentCgroup {
         Ok(())
     }
 
-    /// The job's cgroup passes it on too. The kernel then lets nobody, not even systemd, turn it off from above.
+    /// Enables a v2 controller for the job's cgroup and for its children. Because of the latter, the kernel lets
+    /// nobody, not even systemd, turn it off from above.
     fn enable(&self, folder: &Path, controller: &str) -> Result<(), Error> {
         let pass_on = |folder: &Path| write(&folder.join("cgroup.subtree_control"), format!("+{controller}"));
         pass_on(folder).or_else(|_| pass_on(&self.folder).and_then(|()| pass_on(folder)))
@@ -61,7 +62,7 @@ impl ParentCgroup {
         } else {
             ("memory.limit_in_bytes", vec![("memory.memsw.limit_in_bytes", bytes), ("memory.swappiness", 0)])
         };
-        // A kernel that does not count swap lacks its files.
+        // A kernel that does not count swap lacks these files.
         let against_swap = against_swap.into_iter().filter(|(file, _)| folder.join(file).exists());
         let mut settings = [(limit, bytes)].into_iter().chain(against_swap).filter(|_| mib > 0);
         settings.try_for_each(|(file, value)| write(&folder.join(file), value))
@@ -74,7 +75,7 @@ impl ParentCgroup {
         write(&folder.join("pids.max"), (self.processes_per_core * cores).clamp(1, MAX_PROCESSES))
     }
 
-    /// Each core weighs as much as one ordinary process, up to the most that the kernel takes.
+    /// Each core gets the weight of one ordinary process, up to the highest weight that the kernel accepts.
     fn set_cpu_weight(&self, folder: &Path, cores: u64) -> Result<(), Error> {
         if self.unified {
             self.enable(folder, "cpu")?;
@@ -89,7 +90,7 @@ impl ParentCgroup {
             self.enable(folder, "cpuset")?;
         } else {
             let path = self.folder.join("cpuset.mems");
-            write(&folder.join("cpuset.mems"), fs::read_to_string(&path).map_err(Error::at("read", &path))?)?;
+            write(&folder.join("cpuset.mems"), fs::read_to_string(&path).map_err(Error::file("read", &path))?)?;
         }
         write(&folder.join("cpuset.cpus"), to_strings(cpus).join(","))
     }

@@ -1,3 +1,5 @@
+//! Where jobs' cgroups go, and that the kernel enforces the device filter.
+
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -52,12 +54,12 @@ fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_
         mknod(&path, SFlag::S_IFCHR, Mode::S_IRUSR, makedev((*major).into(), (*minor).into())).unwrap();
     }
     for hierarchy in hierarchies {
-        let confinement = Isolation::detect_in(vec![hierarchy], &[Control::Devices], 0);
-        let cgroup = confinement.create(&format!("berth-test-{:x}", ProcessMark::generate().0), &limits).unwrap();
+        let isolation = Isolation::detect_in(vec![hierarchy], &[Control::Devices], 0);
+        let cgroup = isolation.create(&format!("berth-test-{:x}", ProcessMark::generate().0), &limits).unwrap();
         let run = |script: &str| {
-            let (doors, mut shell) = (cgroup.open_entry().unwrap(), Command::new("sh"));
+            let (entry, mut shell) = (cgroup.open_entry().unwrap(), Command::new("sh"));
             // SAFETY: `enter` makes only system calls.
-            unsafe { shell.pre_exec(move || doors.enter()) }.args(["-c", script]).current_dir(&folder).output().unwrap()
+            unsafe { shell.pre_exec(move || entry.enter()) }.args(["-c", script]).current_dir(&folder).output().unwrap()
         };
         let is_denied = |(major, minor): &(u32, u32)| {
             String::from_utf8_lossy(&run(&format!("true <{major}:{minor}")).stderr).contains("not permitted")
@@ -66,6 +68,6 @@ fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_
         run("setsid sleep 600 >&- 2>&- &");
         let (escapees, stays) = (cgroup.processes(), !cgroup.remove());
         eventually(|| cgroup.destroy().then_some(()));
-        assert_eq!((verdicts, escapees.len(), stays), ((false, true), 1, true), "{confinement:?}");
+        assert_eq!((verdicts, escapees.len(), stays), ((false, true), 1, true), "{isolation:?}");
     }
 }

@@ -11,7 +11,8 @@ use nix::unistd::Group;
 use crate::os::account::Account;
 use crate::os::files;
 
-/// With the size of each one's unit. `locks` is left out, since that limit carries a job's mark.
+/// Each item of `limits.conf`, with its resource and the size of its unit. `locks` is left out, because that limit
+/// carries a job's process mark.
 const ITEMS: [(&str, Resource, u64); 13] = [
     ("as", Resource::RLIMIT_AS, 1024),
     ("core", Resource::RLIMIT_CORE, 1024),
@@ -36,12 +37,12 @@ enum Specificity {
     User,
 }
 
-/// Soft and hard, for each resource. What the files do not name is this process's own.
+/// The soft and the hard limit of each resource. One that the files do not name is copied from this process.
 #[derive(Clone)]
 pub struct UserLimits(Vec<(Resource, u64, u64)>);
 
 impl UserLimits {
-    /// Like PAM, it passes over a line that it cannot read.
+    /// Reads `limits.conf` and `limits.d` in `folder`. Like PAM, it skips a line that it cannot parse.
     pub fn read(folder: &Path, account: &Account) -> Self {
         let mut paths = files::entries(&folder.join("limits.d")).unwrap_or_default();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "conf"));
@@ -50,17 +51,20 @@ impl UserLimits {
         let mut chosen = BTreeMap::new();
         for bytes in paths.iter().filter_map(|path| fs::read(path).ok()) {
             for line in String::from_utf8_lossy(&bytes).lines() {
-                let Some((closeness, kind, resource, value)) = rule(line, account) else { continue };
+                let Some((specificity, kind, resource, value)) = rule(line, account) else { continue };
                 for side in ["soft", "hard"].into_iter().filter(|side| kind == "-" || kind.eq_ignore_ascii_case(side)) {
-                    let known = chosen.entry((resource, side)).or_insert((closeness, value));
-                    *known = if closeness >= known.0 { (closeness, value) } else { *known };
+                    let known = chosen.entry((resource, side)).or_insert((specificity, value));
+                    if specificity >= known.0 {
+                        *known = (specificity, value);
+                    }
                 }
             }
         }
         let limit = |&(_, resource, _): &(_, Resource, _)| {
             let (soft, hard) = getrlimit(resource).ok()?;
             let given = |side, own| chosen.get(&(resource, side)).map_or(own, |(_, value)| *value);
-            Some((resource, given("soft", soft).min(given("hard", hard)), given("hard", hard)))
+            let (soft, hard) = (given("soft", soft), given("hard", hard));
+            Some((resource, soft.min(hard), hard))
         };
         Self(ITEMS.iter().filter_map(limit).collect())
     }
@@ -74,6 +78,8 @@ impl UserLimits {
     }
 }
 
+/// Parses a line that applies to the account, into its specificity, its kind (`soft`, `hard` or `-`), its resource and
+/// its value.
 fn rule<'a>(line: &'a str, account: &Account) -> Option<(Specificity, &'a str, Resource, u64)> {
     let [domain, kind, item, value] = line.split('#').next()?.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;
@@ -81,7 +87,7 @@ fn rule<'a>(line: &'a str, account: &Account) -> Option<(Specificity, &'a str, R
     let &(_, resource, unit) = ITEMS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(item))?;
     let value = match value.to_ascii_lowercase().as_str() {
         "unlimited" | "infinity" | "-1" if resource == Resource::RLIMIT_NOFILE => {
-            files::number(Path::new("/proc/sys/fs/nr_open"))?
+            files::read_number(Path::new("/proc/sys/fs/nr_open"))?
         }
         "unlimited" | "infinity" | "-1" => RLIM_INFINITY,
         number => number.parse::<u64>().ok()?.saturating_mul(unit),
@@ -89,6 +95,7 @@ fn rule<'a>(line: &'a str, account: &Account) -> Option<(Specificity, &'a str, R
     Some((specificity(domain, account)?, kind, resource, value))
 }
 
+/// `None` if the first word of a line does not cover the account.
 fn specificity(domain: &str, account: &Account) -> Option<Specificity> {
     let is_member = |gid: u32| account.groups.iter().any(|own| own.as_raw() == gid);
     // `A:B`, `A:` with no upper end, or `:B` for exactly B.
@@ -96,7 +103,7 @@ fn specificity(domain: &str, account: &Account) -> Option<Specificity> {
         (None, exactly) => exactly == Some(id),
         (Some(low), high) => (low..=high.unwrap_or(u32::MAX)).contains(&id),
     };
-    let (applies, closeness) = match domain.strip_prefix('@').map(|group| (group, group.split_once(':'))) {
+    let (applies, specificity) = match domain.strip_prefix('@').map(|group| (group, group.split_once(':'))) {
         Some((_, Some(("", gid)))) => (is_member(gid.parse().ok()?), Specificity::Group),
         Some((_, Some(range))) => (covers(range, account.gid.as_raw()), Specificity::Group),
         Some((name, None)) => (is_member(Group::from_name(name).ok()??.gid.as_raw()), Specificity::Group),
@@ -106,6 +113,6 @@ fn specificity(domain: &str, account: &Account) -> Option<Specificity> {
             Specificity::User,
         ),
     };
-    // Root has only the limits that name it.
-    (applies && (closeness == Specificity::User || !account.uid.is_root())).then_some(closeness)
+    // Lines for a group or for everyone do not apply to root.
+    (applies && (specificity == Specificity::User || !account.uid.is_root())).then_some(specificity)
 }

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::event::Event;
 use crate::io::OutputAccess;
 
-/// The running keeper. Dropping it ends the keeper, and no job.
+/// The running reconciler. Dropping it ends the reconciler's thread, but no job.
 pub struct ReconcilerHandle {
     pub output: OutputAccess,
     pub gpu_loads: watch::Receiver<Vec<v1::GpuLoad>>,
@@ -37,6 +37,7 @@ impl ReconcilerHandle {
         let _ = answer.await;
     }
 
+    /// Calls `pulse` at intervals, for as long as the reconciler's thread answers.
     pub fn feed_watchdog(&self, pulse: fn()) -> impl Future<Output = Infallible> + use<> {
         let events = self.events.clone();
         watchdog::ping_while_healthy(pulse, move || {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::exec::site_script;
+use crate::os::threads;
 use crate::{Error, Scripts};
 
-/// How long a starting agent waits for its first health check before it goes on without.
+/// How long a starting agent waits for its first health check before it goes on without one.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns a channel that holds why the check last failed, or `None` while it passes.
@@ -25,7 +26,7 @@ pub async fn check_health(node: String, scripts: &Scripts) -> Result<watch::Rece
             thread::sleep(interval);
         }
     };
-    thread::Builder::new().name("health".into()).spawn(check_periodically).map_err(Error::system("start a thread"))?;
+    threads::spawn("health", check_periodically)?;
     let _ = tokio::time::timeout(FIRST_CHECK_TIMEOUT, receiver.changed()).await;
     Ok(receiver)
 }

@@ -23,9 +23,10 @@ pub fn listen(path: &Path) -> Result<UnixListener, Error> {
         let listener = files::with_short_path(path, |short| UnixListener::bind(short))?;
         fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
     };
-    listen().map_err(Error::at("listen on", path))
+    listen().map_err(Error::file("listen on", path))
 }
 
+/// Reads a user's name from each connection, and answers with the key of the attempt that the login should join.
 pub async fn serve(listener: UnixListener, events: Sender<Event>) {
     loop {
         let Ok((mut login, _)) = listener.accept().await else {

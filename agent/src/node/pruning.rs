@@ -25,8 +25,10 @@ pub async fn prune_periodically(attempts: AttemptStore, mut status: watch::Recei
         if status.borrow_and_update().report.attempts.is_empty() {
             let _ = timeout(IDLE_INTERVAL, status.changed()).await;
         }
-        let (due, before) = (Instant::now() + INTERVAL, free_bytes(attempts.path()).await);
-        let low = before - (before / 8).min(DEFAULT_RETENTION.bytes / 4);
+        let due = Instant::now() + INTERVAL;
+        let free_at_start = free_bytes(attempts.path()).await;
+        // The next round comes early if an eighth of the free room, or a quarter of the limit, gets used.
+        let low = free_at_start - (free_at_start / 8).min(DEFAULT_RETENTION.bytes / 4);
         while Instant::now() < due && free_bytes(attempts.path()).await >= low {
             sleep(DISK_CHECK_INTERVAL).await;
         }

@@ -39,7 +39,8 @@ impl Account {
         Ok(Self { name: user.name, uid: user.uid, home: user.dir, gid: user.gid, groups })
     }
 
-    /// Like [`find`](Self::find), for a user whose jobs this agent may and can run.
+    /// Like [`find`](Self::find), but refuses a user whose jobs this agent may not or cannot run. `allowed` lists the
+    /// system accounts that may run jobs.
     pub fn admit(name: &str, allowed: &[String]) -> Result<Self, AccountError> {
         let account = Self::find(name)?;
         let uid = account.uid.as_raw();
@@ -56,7 +57,7 @@ impl Account {
         self.uid != Uid::effective()
     }
 
-    /// Becomes this user for good. Safe between `fork` and `exec`.
+    /// Makes this process the user's, with no way back. Safe between `fork` and `exec`.
     pub fn switch_to(&self) -> nix::Result<()> {
         if self.is_another_user() {
             unistd::setgroups(&self.groups)?;

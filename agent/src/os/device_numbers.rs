@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 
 pub const NVIDIA_MAJOR: u32 = 195;
-/// `/dev/nvidia-modeset` and `/dev/nvidiactl`, which are no one GPU's.
+/// `/dev/nvidia-modeset` and `/dev/nvidiactl`, which belong to no single GPU, and which every job needs.
 pub const NVIDIA_SHARED_MINORS: [u32; 2] = [254, 255];
 
+/// The major number of `/dev/dri/*`.
 pub const DRM_MAJOR: u32 = 226;
 
 /// The major and minor number of a character device.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-/// In bytes.
+/// Sizes in bytes.
 pub struct Space {
     pub free: u64,
     pub total: u64,

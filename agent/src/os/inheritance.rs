@@ -1,4 +1,5 @@
-//! Whatever started the agent may have left descriptors open and signals ignored. Jobs get none of that.
+//! Drops the open descriptors and ignored signals that came from whatever started the agent, so that no job inherits
+//! them.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,19 +12,20 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use super::files;
 use crate::Error;
 
-/// Takes over the locks, whose descriptors are given by number, and drops all else but the standard streams.
+/// Resets all signals, and closes every descriptor except the standard streams and those numbered in `locks`, which it
+/// returns.
 pub fn keep_only(locks: &[OsString]) -> Result<Vec<File>, Error> {
     for each in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
-        // A task may close its input, and a writer its socket, at any time. `Command` gives tasks the default back.
+        // SIGPIPE is ignored because a task may close its input at any time. `Command` restores it for tasks.
         let action = if each == Signal::SIGPIPE { SigHandler::SigIgn } else { SigHandler::SigDfl };
         // SAFETY: no handler is installed.
         unsafe { signal(each, action) }.map_err(Error::system("reset signals"))?;
     }
     SigSet::empty().thread_set_mask().map_err(Error::system("reset signals"))?;
     let mut kept = Vec::new();
-    // The listing's own descriptor is in it too, but has been closed since.
+    // The listing includes the descriptor that was used to read it. That one is closed by now, and so is no link.
     for path in files::entries(Path::new("/proc/self/fd"))?.into_iter().filter(|path| path.is_symlink()) {
-        let Some(number @ 3..) = files::numbered::<RawFd>(&path, "") else { continue };
+        let Some(number @ 3..) = files::number_in_name::<RawFd>(&path, "") else { continue };
         // SAFETY: it is open, and was inherited, so nothing in this process owns it.
         let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
         if locks.contains(&number.to_string().into()) {

@@ -8,3 +8,4 @@ pub mod files;
 pub mod frames;
 pub mod inheritance;
 pub mod processes;
+pub mod threads;

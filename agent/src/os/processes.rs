@@ -1,4 +1,4 @@
-//! Finding and ending a job's processes, without cgroups.
+//! Finding and ending a job's processes, in ways that need no cgroup.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
@@ -42,10 +42,10 @@ fn parents() -> io::Result<BTreeMap<Pid, Pid>> {
     let mut parents = BTreeMap::new();
     for entry in fs::read_dir("/proc")? {
         let path = entry?.path();
-        let Some(pid) = files::numbered(&path, "") else { continue };
+        let Some(pid) = files::number_in_name(&path, "") else { continue };
         match fs::read(path.join("stat")) {
             Ok(stat) => parents.extend(living_parent(&stat).map(|parent| (Pid::from_raw(pid), parent))),
-            // Running short of descriptors must not pass for an empty machine.
+            // A shortage of descriptors or memory must not be mistaken for a process that has ended.
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
                 return Err(error);
             }
@@ -55,16 +55,18 @@ fn parents() -> io::Result<BTreeMap<Pid, Pid>> {
     Ok(parents)
 }
 
+/// Reads a process's parent from its `/proc/PID/stat`. `None` if the process is dead.
 fn living_parent(stat: &[u8]) -> Option<Pid> {
     // The fields follow the command's name, which may itself hold brackets and any bytes.
-    let fields: Vec<_> = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
     let (state, parent, threads) = (*fields.first()?, fields.get(1)?, *fields.get(17)?);
     // A process whose first thread has exited shows as a zombie while its others run.
     let dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
     parent.parse().ok().filter(|_| !dead).map(Pid::from_raw)
 }
 
-/// Adds all that descends from `found`, parents before children, but not `spared` or theirs.
+/// Adds all descendants of `found`, parents before children. It leaves out `spared` and their descendants.
 fn with_descendants(mut found: Vec<Pid>, parents: &BTreeMap<Pid, Pid>, spared: &[Pid]) -> Vec<Pid> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for (&pid, &parent) in parents.iter().filter(|(pid, _)| !spared.contains(pid)) {
@@ -82,28 +84,30 @@ pub fn descendants(ancestor: Pid, spared: &[Pid]) -> io::Result<Vec<Pid>> {
     Ok(with_descendants(vec![ancestor], &parents()?, spared).split_off(1))
 }
 
-/// Parents come first, so that a supervisor killed in this order never takes its tasks' deaths for their own.
-pub fn marked(marks: &[ProcessMark]) -> io::Result<Vec<Pid>> {
+/// The processes that have one of the marks, and their descendants. Parents come first, so that if they are killed in
+/// this order, a supervisor never records that its tasks died by themselves.
+pub fn with_marks(marks: &[ProcessMark]) -> io::Result<Vec<Pid>> {
     let parents = parents()?;
-    let wears = |pid: &Pid| ProcessMark::of(*pid).is_some_and(|mark| marks.contains(&mark));
-    let wearers: BTreeSet<_> = parents.keys().copied().filter(wears).collect();
-    let eldest = wearers.iter().copied().filter(|pid| !wearers.contains(&parents[pid]));
-    Ok(with_descendants(eldest.collect(), &parents, &[]))
+    let has_mark = |pid: &Pid| ProcessMark::of(*pid).is_some_and(|mark| marks.contains(&mark));
+    let marked: BTreeSet<_> = parents.keys().copied().filter(has_mark).collect();
+    let topmost = marked.iter().copied().filter(|pid| !marked.contains(&parents[pid]));
+    Ok(with_descendants(topmost.collect(), &parents, &[]))
 }
 
 pub fn signal(pids: &[Pid], signal: Signal) {
     for &pid in pids {
-        // One that has just ended is no failure, and one that survives is found again.
+        // A process may have just ended. One that survives is found again by the caller's next search.
         let _ = kill(pid, signal);
     }
 }
 
 pub struct Reaped {
     pub children: Vec<(Pid, ExitStatus)>,
-    /// For a subreaper: no descendant is left.
+    /// This process has no child. For a subreaper, that means that it has no descendant at all.
     pub none_left: bool,
 }
 
+/// Collects the status of each child that has ended, without waiting.
 pub fn reap() -> Reaped {
     let mut children = Vec::new();
     loop {

@@ -1,4 +1,4 @@
-//! What the keeper asks of the machine that it runs on, and what it stores there.
+//! What the reconciler asks of the machine that it runs on. The agent, the simulator and the tests each implement it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,16 +9,16 @@ use berth_proto::v1;
 
 use super::record::{AttemptKey, AttemptRecord, OrdersVersion};
 
-/// From the agent to a supervisor. Repeating one changes nothing.
+/// What the agent tells a supervisor. Repeating an instruction changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Instruction {
     Start(u32),
-    /// A step that has not started gets an ending too.
+    /// Stops one step. If it has not started, it gets an ending all the same.
     Stop(u32),
     StopAll,
-    /// Since boot.
+    /// The new deadline, as time since boot.
     Deadline(Duration),
-    /// Replaces any earlier one. With the signal 0, there is none.
+    /// Replaces any earlier warning. The signal 0 means no warning.
     Warn(v1::Warning),
     /// Whether the deadline is a preemption.
     Preempted(bool),
@@ -28,7 +28,7 @@ pub enum Instruction {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SupervisorState {
     Running,
-    /// It left no process and no lock, and stored an ending for each step that it started. Others get this one.
+    /// It left no process and no lock, and stored an ending for each step that it started. Other steps get this ending.
     Finished(v1::Ending),
     /// It is gone without finishing, and its tasks may live on.
     Lost,
@@ -42,7 +42,7 @@ pub enum Claimant {
     Probe(String),
 }
 
-/// With whom an attempt may share its devices. The default shares with nobody.
+/// Who holds a device, which decides with whom it may be shared. The default shares with nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LockOwner {
     pub allocation: u64,
@@ -55,6 +55,7 @@ impl LockOwner {
         Self { allocation: assignment.id.unwrap_or_default().allocation, within: assignment.within }
     }
 
+    /// Only a reservation and a job inside it may hold the same device.
     pub fn shares_with(self, other: Self) -> bool {
         let is_inside = |job: Self, reservation: Self| job.within != 0 && job.within == reservation.allocation;
         is_inside(self, other) || is_inside(other, self)
@@ -64,36 +65,38 @@ impl LockOwner {
 /// Why each of some GPUs cannot be used, by UUID.
 pub type GpuFaults = BTreeMap<String, String>;
 
-/// The keeper's only way to the world. An error is a cause in words, and what is stored survives a power cut.
+/// The reconciler's only access to the world. What the `store_` methods write survives a power cut.
 pub trait Machine {
     /// Why an effect failed. Its text becomes the detail of the endings that it causes.
     type Error: fmt::Display;
 
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), Self::Error>;
+    fn store_orders_version(&mut self, version: OrdersVersion) -> Result<(), Self::Error>;
     fn store_record(&mut self, record: &AttemptRecord) -> Result<(), Self::Error>;
     fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), Self::Error>;
-    /// The ending that the keeper or the supervisor has stored.
+    /// The ending that the reconciler or the supervisor has stored.
     fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, Self::Error>;
     /// Drops the record, if there is one. Output and endings stay, and so does `result`, which is its last report.
     fn forget(&mut self, attempt: AttemptKey, result: v1::AttemptReport);
-    /// Those of forgotten attempts from before `epoch`: `wanted` first, then as many of the newest as a report holds.
+    /// The last reports of forgotten attempts from before `epoch`: `wanted` first, then as many of the newest as a
+    /// report holds.
     fn results(&mut self, epoch: u64, wanted: &[AttemptKey]) -> Vec<v1::AttemptReport>;
 
-    /// One try at the gate: lock the GPUs and prove them empty. While it is pending, the keeper asks again on each
-    /// advance. If it finds no fault, the locks are held until `launch` or `unclaim`.
-    fn claim(&mut self, claimant: &Claimant, standing: LockOwner, gpus: &[String]) -> Poll<GpuFaults>;
+    /// One try at the gate, which locks the GPUs and proves them empty. While it is pending, the reconciler asks again
+    /// in each pass. If it finds no fault, the locks are held until `launch` or `release_claim`.
+    fn claim(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults>;
     /// Abandons a try, or drops its locks.
     fn release_claim(&mut self, claimant: &Claimant);
 
     /// Leaves a step and its work where the supervisor will look when told to start it.
     fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error>;
-    /// Notes that no supervisor has run yet. The note lasts until one does, or until the node restarts.
+    /// Leaves a marker that says that no supervisor has run yet. It lasts until one does, or until the node reboots.
     fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), Self::Error>;
-    /// True if that note proves that nothing ran, and all traces of the launch are gone, so that it can be made again.
+    /// If that marker proves that nothing ran, removes all traces of the launch and returns true. The launch can then
+    /// be made again.
     fn undo_launch(&mut self, attempt: AttemptKey) -> bool;
-    /// Spawns the supervisor, and hands it the attempt's locks. After an error there is none.
+    /// Spawns the supervisor, and hands it the attempt's locks. After an error, no supervisor is running.
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error>;
-    /// After an error the keeper tells it again.
+    /// After an error, the reconciler sends it again in its next pass.
     fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), Self::Error>;
     fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState;
     /// Kills whatever is left of an attempt. True once there is nothing.

@@ -1,4 +1,4 @@
-//! GPUs that failed the gate, until they pass it.
+//! GPUs that have failed the gate. Each takes no work, and is tried again at intervals until it passes.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -20,9 +20,9 @@ struct QuarantinedGpu {
 
 impl Quarantine {
     pub fn add(&mut self, faults: GpuFaults, now: Duration) {
-        self.0.extend(
-            faults.into_iter().map(|(gpu, reason)| (gpu, QuarantinedGpu { reason, next_probe: now + PROBE_INTERVAL })),
-        );
+        for (gpu, reason) in faults {
+            self.0.insert(gpu, QuarantinedGpu { reason, next_probe: now + PROBE_INTERVAL });
+        }
     }
 
     pub fn remove(&mut self, gpu: &str, machine: &mut impl Machine) {
@@ -32,7 +32,7 @@ impl Quarantine {
     }
 
     pub fn probe(&mut self, now: Duration, in_use: impl Fn(&String) -> bool, machine: &mut impl Machine) {
-        let due = self.0.iter().filter(|(gpu, case)| case.next_probe <= now && !in_use(gpu));
+        let due = self.0.iter().filter(|(gpu, entry)| entry.next_probe <= now && !in_use(gpu));
         for gpu in due.map(|(gpu, _)| gpu.clone()).collect::<Vec<_>>() {
             match machine.claim(&Claimant::Probe(gpu.clone()), LockOwner::default(), slice::from_ref(&gpu)) {
                 Poll::Pending => {}
@@ -43,6 +43,6 @@ impl Quarantine {
     }
 
     pub fn reasons(&self) -> GpuFaults {
-        self.0.iter().map(|(gpu, case)| (gpu.clone(), case.reason.clone())).collect()
+        self.0.iter().map(|(gpu, entry)| (gpu.clone(), entry.reason.clone())).collect()
     }
 }

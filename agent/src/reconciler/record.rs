@@ -31,7 +31,7 @@ impl fmt::Display for AttemptKey {
     }
 }
 
-/// How recent a set of orders is.
+/// How recent a set of orders is: the ledger's epoch, and the index in the Raft log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
 pub struct OrdersVersion {
     pub epoch: u64,
@@ -41,19 +41,21 @@ pub struct OrdersVersion {
 /// All that a restarted agent knows of an attempt, besides its steps' endings.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct AttemptRecord {
-    /// Its steps are those that must never be taken as new again. They carry no work.
+    /// Its steps are those that have been handed over or have ended, and so must never be started again. They carry no
+    /// work.
     #[prost(message, required, tag = "1")]
     pub assignment: v1::Assignment,
-    /// Since boot.
+    /// The deadline, as time since boot.
     #[prost(uint64, tag = "2")]
     pub deadline_ms: u64,
     /// A supervisor may have been spawned.
     #[prost(bool, tag = "3")]
     pub launched: bool,
-    /// Set once nothing more may start: the ending of each step that has not.
+    /// Set once nothing more may start. It is the ending of each step that has not started.
     #[prost(message, optional, tag = "4")]
     pub close_reason: Option<v1::Ending>,
-    /// The stamp of the last orders that listed it. Older ones, which may leave it or a step out, must be ignored.
+    /// With `orders_index`, the version of the last orders that listed it. Older orders may lack it or one of its
+    /// steps, and must be ignored.
     #[prost(uint64, tag = "5")]
     pub orders_epoch: u64,
     #[prost(uint64, tag = "6")]

@@ -66,7 +66,7 @@ impl Connector {
         boot_record: BootRecord,
     ) -> Self {
         Self {
-            cluster: KnownCluster::new(state.stamp.epoch, state.controllers.clone()),
+            cluster: KnownCluster::new(state.orders_version.epoch, state.controllers.clone()),
             transfers: Transfers::new(credentials.clone(), node.output.clone()),
             credentials,
             configured,

@@ -1,6 +1,5 @@
-//! One attempt's folder: where the agent, the supervisor and readers of output meet.
+//! One attempt's folder, through which the agent, the supervisor and readers of output communicate.
 
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use berth_proto::v1;
@@ -25,7 +24,7 @@ pub struct OutputSource {
 pub struct AttemptFolder(pub PathBuf);
 
 impl AttemptFolder {
-    /// Present until the attempt is forgotten.
+    /// The reconciler's record of the attempt. It is present until the attempt is forgotten.
     pub fn record(&self) -> PathBuf {
         self.0.join("record")
     }
@@ -34,7 +33,8 @@ impl AttemptFolder {
         self.0.join("plan")
     }
 
-    /// Names the boot, from before a launch is recorded until the supervisor begins. A power cut can bring it back.
+    /// Holds the boot id, from just before a launch is recorded until the supervisor begins. If an agent finds it with
+    /// no supervisor, nothing has run. A power cut can bring the file back, which the boot id reveals.
     pub fn unspawned_marker(&self) -> PathBuf {
         self.0.join("unspawned")
     }
@@ -54,7 +54,7 @@ impl AttemptFolder {
         self.0.join("log")
     }
 
-    /// The supervisor's last word: the ending of each step that it did not start.
+    /// The supervisor writes it last. It holds the ending for each step that the supervisor did not start.
     pub fn finished(&self) -> PathBuf {
         self.0.join("finished")
     }
@@ -79,7 +79,7 @@ impl AttemptFolder {
         self.0.join(format!("{step}.input"))
     }
 
-    /// The step with its work. It is removed once read, since an environment may hold secrets.
+    /// A step with its work. It is removed once it has been read, because an environment may hold secrets.
     pub fn order(&self, step: u32) -> PathBuf {
         self.0.join(format!("{step}.order"))
     }
@@ -92,7 +92,7 @@ impl AttemptFolder {
         Spool::at(self.0.join(format!("{step}.spool")), self.throttled())
     }
 
-    /// One byte, which says whether its deadline is a preemption. Without it, the plan still holds.
+    /// One byte, which says whether the deadline is a preemption. While the file is missing, the plan says that.
     pub fn preempted_marker(&self) -> PathBuf {
         self.0.join("gives-way")
     }
@@ -113,7 +113,7 @@ impl AttemptFolder {
     }
 
     pub fn last_evicted_step(&self) -> u32 {
-        files::number(&self.evicted()).unwrap_or(0)
+        files::read_number(&self.evicted()).unwrap_or(0)
     }
 
     pub fn ending(&self, step: u32) -> Result<Option<v1::Ending>, Error> {
@@ -123,7 +123,7 @@ impl AttemptFolder {
     }
 
     pub fn store_ending(&self, step: u32, ending: &v1::Ending) -> Result<(), Error> {
-        files::replace(&self.ending_file(step), &ending.encode_to_vec(), Durability::SurvivesPowerCut)
+        files::store(&self.ending_file(step), ending, Durability::SurvivesPowerCut)
     }
 
     pub fn ending_file(&self, step: u32) -> PathBuf {
@@ -133,23 +133,23 @@ impl AttemptFolder {
     /// `None` if no supervisor was spawned. A plan is damaged only by a power cut, which leaves no process either.
     pub fn read_plan(&self) -> Result<Option<LaunchPlan>, Error> {
         let path = self.plan();
-        let bytes = files::if_present(std::fs::read(&path)).map_err(Error::at("read", &path))?;
+        let bytes = files::if_present(std::fs::read(&path)).map_err(Error::file("read", &path))?;
         let plan = bytes.and_then(|bytes| LaunchPlan::decode(bytes.as_slice()).ok());
         Ok(plan.filter(|plan| plan.mark != 0))
     }
 
-    /// For a copy of an agent's folder, which must not kill or launch again what the original runs on the same host.
+    /// In a copy of an agent's data folder, removes what would let the copy kill or relaunch the jobs that the original
+    /// runs on the same host.
     pub fn disown_processes(&self) -> Result<(), Error> {
-        let fifo = std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(self.instructions());
-        let has_supervisor = fifo.is_ok();
+        let has_supervisor = files::fifo_writer().open(self.instructions()).is_ok();
         if has_supervisor { Ok(()) } else { remove([self.plan(), self.unspawned_marker()]) }
     }
 
-    /// Leaves only output and endings.
+    /// Removes all but the output and the endings.
     pub fn forget(&self) -> Result<(), Error> {
-        let is_spent = |path: &PathBuf| path.extension().is_some_and(|end| end == "order" || end == "partial");
-        let spent = files::entries(&self.0)?.into_iter().filter(is_spent);
-        remove([self.record(), self.unspawned_marker(), self.open_to_logins()].into_iter().chain(spent))?;
+        let is_temporary = |path: &PathBuf| path.extension().is_some_and(|end| end == "order" || end == "partial");
+        let temporary = files::entries(&self.0)?.into_iter().filter(is_temporary);
+        remove([self.record(), self.unspawned_marker(), self.open_to_logins()].into_iter().chain(temporary))?;
         self.forget_launch()
     }
 
@@ -159,8 +159,5 @@ impl AttemptFolder {
 }
 
 fn remove(paths: impl IntoIterator<Item = PathBuf>) -> Result<(), Error> {
-    for path in paths {
-        files::if_present(std::fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
-    }
-    Ok(())
+    paths.into_iter().try_for_each(|path| files::remove_if_present(&path))
 }

@@ -24,7 +24,7 @@ impl AttemptStore {
         AttemptFolder(self.0.join(key.to_string()))
     }
 
-    /// By its key in print.
+    /// Finds a folder by the printed form of its attempt's key.
     pub fn named(&self, name: &str) -> Option<AttemptFolder> {
         (!name.is_empty()).then(|| AttemptFolder(self.0.join(name)))
     }
@@ -37,7 +37,7 @@ impl AttemptStore {
         self.folders()?.filter_map(|folder| files::load(&folder.record()).transpose()).collect()
     }
 
-    /// Those of the attempts that may still have processes.
+    /// The plans of the attempts that may still have processes.
     pub fn plans(&self) -> Result<Vec<LaunchPlan>, Error> {
         self.folders()?.filter_map(|folder| folder.read_plan().transpose()).collect()
     }

@@ -20,14 +20,19 @@ const STATE: &str = "state.json";
 /// An agent that was killed a moment ago may still hold the lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The content of `state.json`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct AgentState {
     format: u32,
+    /// A random id, which tells this node from another that has the same name.
     pub machine: String,
+    /// How many times an agent has started on this folder.
     pub incarnation: u64,
     #[serde(default)]
     pub instance: Instance,
-    pub stamp: OrdersVersion,
+    /// Orders that are older than this must be ignored.
+    #[serde(rename = "stamp")]
+    pub orders_version: OrdersVersion,
     pub controllers: Vec<Address>,
 }
 
@@ -39,33 +44,35 @@ pub struct DataFolder {
 impl DataFolder {
     /// Locks the folder, and begins a new incarnation.
     pub fn open(data: &Path) -> Result<(Self, AgentState), Error> {
-        private_folder::create(data, OTHERS_TRAVERSE).map_err(Error::at("make the data folder", data))?;
-        let root = fs::canonicalize(data).map_err(Error::at("find", data))?;
-        let store = Self { lock: lock(&root)?, root };
-        let mut state = load_state(&store.state_file())?;
+        private_folder::create(data, OTHERS_TRAVERSE).map_err(Error::file("make the data folder", data))?;
+        let root = fs::canonicalize(data).map_err(Error::file("find", data))?;
+        let data_folder = Self { lock: lock(&root)?, root };
+        let mut state = load_state(&data_folder.state_file())?;
         state.incarnation += 1;
-        if state.instance.refresh(&store.lock).map_err(Error::at("read", &store.root))? {
-            store.attempts().folders()?.try_for_each(|folder| folder.disown_processes())?;
+        let was_copied = state.instance.refresh(&data_folder.lock).map_err(Error::file("read", &data_folder.root))?;
+        if was_copied {
+            data_folder.attempts().folders()?.try_for_each(|folder| folder.disown_processes())?;
         }
-        let private = [store.attempts().0, store.attempts().results_folder(), store.locks()];
-        // A file in the place of one is a fault of the node, which `check_writable` reports.
-        for (folder, mode) in private.map(|it| (it, OWNER_ONLY)).into_iter().chain([(store.scripts(), OTHERS_TRAVERSE)])
-        {
+        let subfolders = [
+            (data_folder.attempts().0, OWNER_ONLY),
+            (data_folder.attempts().results_folder(), OWNER_ONLY),
+            (data_folder.locks(), OWNER_ONLY),
+            (data_folder.scripts(), OTHERS_TRAVERSE),
+        ];
+        for (folder, mode) in subfolders {
+            // A file in a folder's place is a fault of the node, which `check_writable` reports later.
             if !folder.is_file() {
-                private_folder::create(&folder, mode).map_err(Error::at("make", &folder))?;
+                private_folder::create(&folder, mode).map_err(Error::file("make", &folder))?;
             }
         }
-        store.save_state(&state)?;
-        Ok((store, state))
+        data_folder.save_state(&state)?;
+        Ok((data_folder, state))
     }
 
     pub fn save_state(&self, state: &AgentState) -> Result<(), Error> {
         let path = self.state_file();
-        files::replace(
-            &path,
-            &serde_json::to_vec_pretty(state).map_err(Error::at("write", &path))?,
-            Durability::SurvivesPowerCut,
-        )
+        let json = serde_json::to_vec_pretty(state).map_err(Error::file("write", &path))?;
+        files::replace(&path, &json, Durability::SurvivesPowerCut)
     }
 
     fn state_file(&self) -> PathBuf {
@@ -92,13 +99,13 @@ impl DataFolder {
         logins_socket(&self.root)
     }
 
-    /// Writes what a launch would.
+    /// Tests that a launch could write its files.
     pub fn check_writable(&self) -> Result<(), Error> {
         [self.attempts().0, self.scripts()].into_iter().try_for_each(|folder| {
             let trial = folder.join("trial");
             let written = fs::write(&trial, [0; 64 << 10]);
             let _ = fs::remove_file(&trial);
-            written.map_err(Error::at("write in", &folder))
+            written.map_err(Error::file("write in", &folder))
         })
     }
 
@@ -112,13 +119,13 @@ fn load_state(path: &Path) -> Result<AgentState, Error> {
     struct Versioned {
         format: u32,
     }
-    let Some(json) = files::if_present(fs::read(path)).map_err(Error::at("read", path))? else {
+    let Some(json) = files::if_present(fs::read(path)).map_err(Error::file("read", path))? else {
         let machine = uuid::Uuid::new_v4().to_string();
-        let (incarnation, instance, stamp, controllers) = Default::default();
-        return Ok(AgentState { format: FORMAT, machine, incarnation, instance, stamp, controllers });
+        let (incarnation, instance, orders_version, controllers) = Default::default();
+        return Ok(AgentState { format: FORMAT, machine, incarnation, instance, orders_version, controllers });
     };
-    match serde_json::from_slice(&json).map_err(Error::at("read", path))? {
-        Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::at("read", path)),
+    match serde_json::from_slice(&json).map_err(Error::file("read", path))? {
+        Versioned { format: FORMAT } => serde_json::from_slice(&json).map_err(Error::file("read", path)),
         Versioned { format: found } => Err(Error::Format { path: path.into(), found, known: FORMAT }),
     }
 }
@@ -138,14 +145,14 @@ pub fn is_running(data: &Path) -> bool {
 }
 
 fn lock(root: &Path) -> Result<File, Error> {
-    let file = files::private().open(root.join(LOCK)).map_err(Error::at("write in the data folder", root))?;
+    let file = files::private_file().open(root.join(LOCK)).map_err(Error::file("write in the data folder", root))?;
     let began = Instant::now();
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_TIMEOUT / 50),
             Err(TryLockError::WouldBlock) => return Err(Error::Locked(root.into())),
-            Err(TryLockError::Error(cause)) => return Err(Error::at("lock", root)(cause)),
+            Err(TryLockError::Error(cause)) => return Err(Error::file("lock", root)(cause)),
         }
     }
 }

@@ -11,14 +11,15 @@ use crate::os::clock;
 /// A restored ledger can name an instance from this many reboots ago.
 const MAX_EARLIER: usize = 64;
 
-/// One data folder in one boot. Its lock lets only one agent run at a time, so its records miss no launch.
+/// One data folder in one boot. Its lock lets only one agent run at a time, so its records are sure to cover every
+/// launch.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Instance {
     pub id: String,
-    /// Those that it came from, the latest first.
+    /// The ids of the instances that it came from, the latest first.
     pub earlier: Vec<String>,
     boot: String,
-    /// The lock file's inode and time of birth, which no copy shares.
+    /// The lock file's inode and creation time, which differ in any copy.
     folder: String,
 }
 
@@ -26,8 +27,8 @@ impl Instance {
     /// Begins a new one unless this is a plain restart. True if the folder was copied within this boot.
     pub fn refresh(&mut self, lock: &File) -> io::Result<bool> {
         let file = lock.metadata()?;
-        let born = file.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-        let (boot, folder) = (clock::boot_id(), format!("{}:{}", file.ino(), born.unwrap_or_default().as_nanos()));
+        let created = file.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+        let (boot, folder) = (clock::boot_id(), format!("{}:{}", file.ino(), created.unwrap_or_default().as_nanos()));
         let is_same_boot = !self.id.is_empty() && boot == self.boot;
         if is_same_boot && folder == self.folder {
             return Ok(false);

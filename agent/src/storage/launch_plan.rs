@@ -9,12 +9,12 @@ use crate::isolation::Cgroup;
 use crate::os::processes::ProcessMark;
 use crate::reconciler::LockOwner;
 
-/// All that a supervisor needs to know, but its steps.
+/// All that a supervisor needs to know, except its steps. An agent may read one that an older release wrote.
 #[derive(Clone, PartialEq, Message)]
 pub struct LaunchPlan {
     #[prost(message, required, tag = "1")]
     pub assignment: v1::Assignment,
-    /// Since boot.
+    /// The deadline, as time since boot.
     #[prost(uint64, tag = "2")]
     pub deadline_ms: u64,
     #[prost(fixed64, tag = "3")]
@@ -29,7 +29,7 @@ pub struct LaunchPlan {
     pub core_of_cpu: Vec<u32>,
     #[prost(message, required, tag = "13")]
     pub cgroup: Cgroup,
-    /// The share's, in the order in which their runtimes count them.
+    /// The share's GPUs, in the order in which their runtimes count them.
     #[prost(message, repeated, tag = "7")]
     pub gpus: Vec<NamedGpu>,
     #[prost(bool, tag = "8")]
@@ -49,17 +49,19 @@ pub struct LaunchPlan {
 }
 
 impl LaunchPlan {
+    /// The CPUs to pin a task to. A task that names no cores and no threads gets all of the job's.
     pub fn cpus_of(&self, task: &v1::Task) -> Vec<u32> {
-        let is_own = |&at: &usize| {
-            let core = self.core_of_cpu[at];
-            let thread = Thread::new(core, (at - self.core_of_cpu.partition_point(|&other| other < core)) as u32);
-            (task.cores.is_empty() || task.cores.contains(&core))
-                && (task.threads.is_empty() || task.threads.contains(&thread.0))
-        };
-        match task.cores.is_empty() && task.threads.is_empty() {
-            true => self.cpus.clone(),
-            false => (0..self.core_of_cpu.len()).filter(is_own).map(|at| self.cpus[at]).collect(),
+        if task.cores.is_empty() && task.threads.is_empty() {
+            return self.cpus.clone();
         }
+        let is_own = |&position: &usize| {
+            let core = self.core_of_cpu[position];
+            let first_of_core = self.core_of_cpu.partition_point(|&other| other < core);
+            let thread = Thread::new(core, (position - first_of_core) as u32);
+            let has_core = task.cores.is_empty() || task.cores.contains(&core);
+            has_core && (task.threads.is_empty() || task.threads.contains(&thread.0))
+        };
+        (0..self.core_of_cpu.len()).filter(is_own).map(|position| self.cpus[position]).collect()
     }
 
     pub fn holder(&self) -> LockHolder {

@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! lock         held by the running agent
-//! state.json   the format, the agent's identity, the stamp of its orders, the controllers it has learnt of
+//! state.json   the format, the agent's identity, the version of its orders, the controllers it has learnt of
 //! clock        the last ledger time that it was told, with the boot and the boot clock then
 //! faults.json  the GPUs that have had a fatal event since the node booted
 //! logins       the socket on which the agent hears of a user who logs in
+//! jobs.sock    the socket from which a job gets its certificate
 //! attempts/    a folder for each attempt that had a step, kept for a while after it has ended
 //! results/     the last report of each attempt that has ended, for a ledger that is restored from a backup
 //! scripts/     running batch scripts: the only part that a job's user can reach

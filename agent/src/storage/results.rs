@@ -29,12 +29,13 @@ impl AttemptStore {
         self.results_folder().join(attempt.to_string())
     }
 
-    /// It is not synced, since the job's own ending has been.
+    /// It is not synced, because the job's ending has been, and can stand in for it.
     pub fn store_result(&self, attempt: AttemptKey, result: &v1::AttemptReport) -> Result<(), Error> {
-        files::replace(&self.result_file(attempt), &result.encode_to_vec(), Durability::SurvivesRestart)
+        files::store(&self.result_file(attempt), result, Durability::SurvivesRestart)
     }
 
-    /// A result that cannot be read is left out, and its job is then never run again unasked.
+    /// The results of `wanted`, and then the newest others from before `epoch`, as many as fit in a report. One that
+    /// cannot be read is left out, and the leader then does not run its job again by itself.
     pub fn results(&self, epoch: u64, wanted: &[AttemptKey]) -> Vec<v1::AttemptReport> {
         let own =
             wanted.iter().filter_map(|&key| load(&self.result_file(key)).or_else(|| self.result_from_ending(key)));
@@ -49,7 +50,7 @@ impl AttemptStore {
         own.chain(others.filter(is_other)).take_while(fits).collect()
     }
 
-    /// For a result that a power cut or a full disk has cost.
+    /// Rebuilds a result that was lost to a power cut or a full disk.
     fn result_from_ending(&self, attempt: AttemptKey) -> Option<v1::AttemptReport> {
         let folder = Some(self.folder(attempt)).filter(|folder| !folder.record().exists())?;
         let steps = vec![StepReport { number: 0, ending: Some(folder.ending(0).ok()??) }];
@@ -66,7 +67,7 @@ impl AttemptStore {
     pub(super) fn prune_results(&self, now: SystemTime) -> Result<(), Error> {
         for (rank, (written, path)) in self.newest_results()?.into_iter().enumerate() {
             if rank >= MAX_KEPT || now.duration_since(written).is_ok_and(|age| age > MAX_AGE) {
-                files::if_present(fs::remove_file(&path)).map_err(Error::at("remove", &path))?;
+                files::remove_if_present(&path)?;
             }
         }
         Ok(())

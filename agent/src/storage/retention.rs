@@ -1,4 +1,4 @@
-//! Bounds the room that output takes in the data folder. A user who has too much loses, or waits for, only their own.
+//! Bounds the room that output takes in the data folder. A user who has too much output affects only their own jobs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -16,13 +16,15 @@ use crate::reconciler::AttemptRecord;
 
 #[derive(Clone, Copy)]
 pub struct Retention {
+    /// How long the folder of a forgotten attempt is kept.
     pub age: Duration,
-    /// Of all output that has ended. Also of each user's running steps, past which they wait sooner for their readers.
+    /// The limit for all output that has ended. It is also each user's limit for running steps, past which those wait
+    /// sooner for their readers.
     pub bytes: u64,
 }
 
 pub const DEFAULT_RETENTION: Retention = Retention { age: Duration::from_secs(7 * 24 * 3600), bytes: 1 << 30 };
-/// On a small disk, `bytes` is cut to this part of it.
+/// On a small disk, `bytes` is cut to the disk's size divided by this.
 const DISK_DIVISOR: u64 = 16;
 
 /// Output that ended less than this long ago may still be on its way to a reader.
@@ -31,7 +33,7 @@ const RECENT: Duration = Duration::from_secs(60);
 const RECENT_FACTOR: u64 = 4;
 
 /// Output that nothing writes to any more.
-struct Ended {
+struct EndedOutput {
     age: Duration,
     bytes: u64,
     folder: AttemptFolder,
@@ -42,37 +44,39 @@ struct Ended {
 struct EndedStep {
     number: u32,
     paths: Vec<PathBuf>,
-    /// The agent may need its ending again.
+    /// The attempt's record still lists it, so the agent may need its ending again.
     is_recorded: bool,
 }
 
 #[derive(Default)]
 struct UserOutput {
-    ended: Vec<Ended>,
+    ended: Vec<EndedOutput>,
     running_bytes: u64,
     running: Vec<AttemptFolder>,
 }
 
 impl AttemptStore {
-    pub fn prune(&self, keep: Retention, now: SystemTime) -> Result<(), Error> {
-        let budget = disk::space(&self.0).map_or(keep.bytes, |disk| keep.bytes.min(disk.total / DISK_DIVISOR));
+    pub fn prune(&self, retention: Retention, now: SystemTime) -> Result<(), Error> {
+        let budget =
+            disk::space(&self.0).map_or(retention.bytes, |disk| retention.bytes.min(disk.total / DISK_DIVISOR));
         let mut users = BTreeMap::<String, UserOutput>::new();
         for folder in self.folders()? {
             // One damaged record must not stop the pruning of the rest.
             let Ok(record) = files::load::<AttemptRecord>(&folder.record()) else { continue };
-            match record {
-                Some(record) => users.entry(record.assignment.user.clone()).or_default().add(folder, &record, now)?,
-                None => {
-                    // Removing the record was the last change to the folder.
-                    let (age, user) = (age(&folder.0, now).unwrap_or_default(), owner(&folder)?);
-                    if age > keep.age {
-                        fs::remove_dir_all(&folder.0).map_err(Error::at("remove", &folder.0))?;
-                    // A folder is made just before its record, so a new one in which nothing ran may not be forgotten.
-                    } else if user.is_some() || age > RECENT {
-                        let ended = Ended { age, bytes: disk_bytes(&folder.0), folder, step: None };
-                        users.entry(user.unwrap_or_default()).or_default().ended.push(ended);
-                    }
-                }
+            if let Some(record) = record {
+                users.entry(record.assignment.user.clone()).or_default().add(folder, &record, now)?;
+                continue;
+            }
+            // Removing the record was the last change to the folder, so its age counts from then.
+            let age = age(&folder.0, now).unwrap_or_default();
+            let user = owner(&folder)?;
+            // A folder is made just before its record, so a new one in which nothing has run may be in use.
+            let is_forgotten = user.is_some() || age > RECENT;
+            if age > retention.age {
+                fs::remove_dir_all(&folder.0).map_err(Error::file("remove", &folder.0))?;
+            } else if is_forgotten {
+                let ended = EndedOutput { age, bytes: disk_bytes(&folder.0), folder, step: None };
+                users.entry(user.unwrap_or_default()).or_default().ended.push(ended);
             }
         }
         let totals = users.values().map(|output| output.ended.iter().map(|ended| ended.bytes).sum());
@@ -90,7 +94,7 @@ impl UserOutput {
     fn add(&mut self, folder: AttemptFolder, record: &AttemptRecord, now: SystemTime) -> Result<(), Error> {
         let mut steps = BTreeMap::<u32, Vec<PathBuf>>::new();
         for path in files::entries(&folder.0)? {
-            if let Some(number) = path.file_prefix().and_then(|prefix| files::numbered(Path::new(prefix), "")) {
+            if let Some(number) = path.file_prefix().and_then(|prefix| files::number_in_name(Path::new(prefix), "")) {
                 steps.entry(number).or_default().push(path);
             }
         }
@@ -99,7 +103,7 @@ impl UserOutput {
             let is_recorded = number == 0 || record.assignment.steps.iter().any(|step| step.number == number);
             let step = Some(EndedStep { number, paths, is_recorded });
             match age(&folder.ending_file(number), now) {
-                Some(age) => self.ended.push(Ended { age, bytes, folder: folder.clone(), step }),
+                Some(age) => self.ended.push(EndedOutput { age, bytes, folder: folder.clone(), step }),
                 None => self.running_bytes += bytes,
             }
         }
@@ -107,24 +111,26 @@ impl UserOutput {
         Ok(())
     }
 
-    /// A full disk fails this, and then holds the writers back by itself.
+    /// Marks the user's running attempts if they have too much output. On a full disk the mark cannot be written, but
+    /// the full disk then slows the writers by itself.
     fn throttle(&self, budget: u64) {
         for marker in self.running.iter().map(AttemptFolder::throttled) {
             if self.running_bytes > budget {
-                let _ = files::private().open(marker);
+                let _ = files::private_file().open(marker);
             } else {
                 let _ = fs::remove_file(marker);
             }
         }
     }
 
-    /// Keeps the newest.
+    /// Keeps the newest output that fits in `share`, and removes the rest.
     fn evict(mut self, share: u64) -> Result<(), Error> {
         self.ended.sort_by_key(|ended| (ended.age, Reverse(ended.step.as_ref().map(|step| step.number))));
         let mut total = 0;
         for ended in self.ended {
             total += ended.bytes;
-            if total > share.saturating_mul(if ended.age > RECENT { 1 } else { RECENT_FACTOR }) {
+            let limit = if ended.age > RECENT { share } else { share.saturating_mul(RECENT_FACTOR) };
+            if total > limit {
                 ended.evict()?;
             }
         }
@@ -132,12 +138,12 @@ impl UserOutput {
     }
 }
 
-impl Ended {
+impl EndedOutput {
     /// A step first loses all but the end of its output, and the rest in a later round.
     fn evict(self) -> Result<(), Error> {
         let Self { folder, step, .. } = self;
         let Some(EndedStep { number, paths, is_recorded }) = step else {
-            return fs::remove_dir_all(&folder.0).map_err(Error::at("remove", &folder.0));
+            return fs::remove_dir_all(&folder.0).map_err(Error::file("remove", &folder.0));
         };
         let dropped = folder.spool(number).drop_before(u64::MAX).map_err(Error::system("remove old output"))?;
         if dropped > 0 || is_recorded {
@@ -146,7 +152,7 @@ impl Ended {
         if folder.last_evicted_step() < number {
             let _ = files::replace(&folder.evicted(), number.to_string().as_bytes(), Durability::SurvivesRestart);
         }
-        paths.iter().try_for_each(|path| files::remove_all(path).map_err(Error::at("remove", path)))
+        paths.iter().try_for_each(|path| files::remove_all(path).map_err(Error::file("remove", path)))
     }
 }
 
@@ -163,7 +169,7 @@ fn fair_share(mut totals: Vec<u64>, mut budget: u64) -> u64 {
     u64::MAX
 }
 
-/// `None` if no step of it had anywhere to write.
+/// The user whose output the folder holds. `None` if none of its steps got as far as opening its output.
 fn owner(folder: &AttemptFolder) -> Result<Option<String>, Error> {
     let sources = files::entries(&folder.0)?.into_iter().filter(|path| path.extension() == Some("source".as_ref()));
     Ok(sources.into_iter().find_map(|path| files::load::<OutputSource>(&path).ok()?).map(|source| source.user))

@@ -16,10 +16,11 @@ use crate::Error;
 use crate::os::disk;
 use crate::os::files::{self, Durability};
 
-/// The most that is kept ahead of the furthest reader, and the least that is kept behind it.
+/// The writer stays at most this far ahead of the furthest reader, and at least this much is kept behind that reader.
 const WINDOW_BYTES: u64 = 64 << 20;
 /// On a disk with less than this free, the window shrinks, so that jobs wait for their readers and do not fill it.
 const RESERVE_BYTES: u64 = 1 << 30;
+/// A shrunken window is this many times smaller.
 const SHRINKAGE: u64 = 64;
 const SEGMENTS_IN_WINDOW: u64 = 32;
 pub const MAX_FRAME_BYTES: usize = 128 << 10;
@@ -54,7 +55,7 @@ impl Spool {
         space.map_or(window, |disk| window.min(disk.total / SEGMENTS_IN_WINDOW))
     }
 
-    /// Removes the segments that end at or before `offset`, but never the last. Says how many.
+    /// Removes the segments that end at or before `offset`, but never the last. Returns how many.
     pub fn drop_before(&self, offset: u64) -> io::Result<usize> {
         let starts = self.segment_starts()?;
         let old: Vec<_> = starts.windows(2).take_while(|pair| pair[1] <= offset).map(|pair| pair[0]).collect();
@@ -63,9 +64,9 @@ impl Spool {
 
     pub fn create(self) -> Result<Writer, Error> {
         files::make_folder(&self.folder, Durability::SurvivesRestart)?;
-        // Written now, so that readers can confirm, and so make room, once the disk is full.
+        // The file takes its room now, so that readers can still confirm, and thereby free room, once the disk is full.
         let progress = self.progress().and_then(|file| file.write_all_at(&[0; 8], 0).map(|()| file));
-        let progress = progress.map_err(Error::at("write in", &self.folder))?;
+        let progress = progress.map_err(Error::file("write in", &self.folder))?;
         Ok(Writer { spool: self, progress, segment: None, unwritten: VecDeque::new(), written: 0, sent: 0 })
     }
 
@@ -75,7 +76,7 @@ impl Spool {
 
     /// Holds the furthest offset that any reader has been sent.
     fn progress(&self) -> io::Result<File> {
-        files::private().open(self.folder.join("sent"))
+        files::private_file().open(self.folder.join("sent"))
     }
 
     fn segment(&self, start: u64) -> PathBuf {
@@ -84,7 +85,7 @@ impl Spool {
 
     fn segment_starts(&self) -> io::Result<Vec<u64>> {
         let paths = files::entries(&self.folder).map_err(io::Error::other)?;
-        let mut starts: Vec<_> = paths.iter().filter_map(|path| files::numbered(path, "")).collect();
+        let mut starts: Vec<_> = paths.iter().filter_map(|path| files::number_in_name(path, "")).collect();
         starts.sort_unstable();
         Ok(starts)
     }
@@ -107,9 +108,9 @@ pub struct Writer {
 
 struct Segment {
     file: File,
-    /// Of its whole frames.
+    /// The bytes of the frames that have been written whole.
     length: u64,
-    /// An offset in the output.
+    /// The offset in the output at which the next segment begins.
     full_at: u64,
 }
 
@@ -138,7 +139,7 @@ impl Writer {
             let segment = match &mut self.segment {
                 Some(current) if self.written < current.full_at => current,
                 other => other.insert(Segment {
-                    file: files::private().open(self.spool.segment(self.written))?,
+                    file: files::private_file().open(self.spool.segment(self.written))?,
                     length: 0,
                     full_at: self.written + self.spool.window_now() / SEGMENTS_IN_WINDOW,
                 }),
@@ -171,7 +172,7 @@ struct Cursor {
 }
 
 impl Reader {
-    /// The next pieces of output. None means that there is no more for now.
+    /// The next pieces of output. An empty list means that there is no more for now.
     pub fn next(&mut self) -> io::Result<Vec<v1::Output>> {
         let mut pieces = Vec::new();
         loop {
@@ -225,7 +226,7 @@ impl Reader {
 
     /// Says that all read so far has been sent. That makes room for the writer, and lets older output go.
     pub fn confirm(&self) -> io::Result<()> {
-        // An offset that a reader merely asked for proves nothing.
+        // The cursor counts, and not `self.offset`, which a client may have set to any number.
         let sent = self.cursor.as_ref().map_or(0, |cursor| cursor.offset);
         let progress = self.spool.progress()?;
         progress.lock()?;
@@ -244,6 +245,7 @@ fn split_frame(bytes: &[u8]) -> Option<(Stream, &[u8], &[u8])> {
     Some((if header & STDERR_FLAG == 0 { Stream::Stdout } else { Stream::Stderr }, frame, after))
 }
 
+/// Appends to the last piece if that is of the same stream.
 fn add(pieces: &mut Vec<v1::Output>, stream: Stream, bytes: &[u8], offset: u64) {
     match (pieces.last_mut(), stream) {
         (Some(v1::Output { offset: end, content: Some(Content::Stdout(last)) }), Stream::Stdout)

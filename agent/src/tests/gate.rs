@@ -1,3 +1,5 @@
+//! The gate, against real lock files and the stand-in for NVML.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -21,10 +23,10 @@ fn gpus(names: &[&str]) -> Vec<String> {
 }
 
 fn real_gate(folder: &Path, library: &StandIn, rules: GpuRules) -> Gate {
-    let place =
+    let target =
         ScanTarget { root: folder.into(), node: discovery::without_gpus("here".parse().unwrap(), None).unwrap() };
     let driver = NvmlThread::start(Some(library.library())).unwrap();
-    let gpus = Arc::new(crate::devices::health::GpuHealth::new(place, driver, rules, folder.join("faults.json")));
+    let gpus = Arc::new(crate::devices::health::GpuHealth::new(target, driver, rules, folder.join("faults.json")));
     gpus.rescan();
     Gate::real(folder.join("locks"), gpus, Default::default())
 }
@@ -53,7 +55,7 @@ fn a_gpu_stays_closed_while_a_process_of_its_last_holder_lives() {
     let folder = TempDir::new().unwrap();
     let (gate, gpu, mark) = (Gate::simulated(folder.path().into()), gpus(&["GPU-a"]), ProcessMark::generate());
     gate.claim(&gpu, ALONE).unwrap()[0].write_holder(LockHolder { mark, owner: ALONE }).unwrap();
-    // SAFETY: `wear` makes only system calls.
+    // SAFETY: `apply` makes only system calls.
     let mut survivor = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
     let reason =
         eventually(|| gate.claim(&gpu, ALONE).unwrap_err().remove("GPU-a").filter(|why| why.starts_with("process")));
@@ -79,16 +81,16 @@ fn a_lock_is_never_taken_through_a_link_or_outside_its_folder() {
 
 #[test]
 fn a_lock_that_anybody_could_open_still_counts_while_its_supervisor_lives() {
-    let mut bench = super::test_node::Bench::new();
-    bench.order(Some(&bench.job("echo $$ >pid; sleep 600")));
-    bench.pid("pid");
-    fs::set_permissions(bench.path("data/locks/GPU-a.lock"), fs::Permissions::from_mode(0o666)).unwrap();
-    let faults = bench.gate().claim(&gpus(&["GPU-a"]), ALONE).unwrap_err();
+    let mut node = super::test_node::TestNode::new();
+    node.order(Some(&node.job("echo $$ >pid; sleep 600")));
+    node.pid("pid");
+    fs::set_permissions(node.path("data/locks/GPU-a.lock"), fs::Permissions::from_mode(0o666)).unwrap();
+    let faults = node.gate().claim(&gpus(&["GPU-a"]), ALONE).unwrap_err();
     assert!(faults["GPU-a"].starts_with("another job holds its lock"));
 }
 
 #[test]
-fn any_stranger_in_nvml_s_lists_or_any_error_keeps_a_gpu_closed() {
+fn any_foreign_process_in_nvml_s_lists_or_any_error_keeps_a_gpu_closed() {
     let folder = TempDir::new().unwrap();
     symlink("/bin/sh", folder.path().join("Xorg")).unwrap();
     let mut display = Command::new(folder.path().join("Xorg")).stdin(std::process::Stdio::piped()).spawn().unwrap();
@@ -132,18 +134,18 @@ fn an_instance_and_its_parent_shut_each_other_out_and_two_instances_do_not() {
     machine.gpus[0].split(&["1g.10gb", "1g.10gb"]);
     let gate = real_gate(folder.path(), &StandIn::install(folder.path(), &machine).unwrap(), GpuRules::default());
     let instances: Vec<_> = machine.gpus[0].mig.iter().flatten().flatten().map(|it| [it.uuid.clone()]).collect();
-    let (earlier_life, parent) = (Gate::simulated(folder.path().join("locks")), [machine.gpus[0].uuid.clone()]);
-    let whole = earlier_life.claim(&parent, ALONE).unwrap();
+    let (earlier_agent, parent) = (Gate::simulated(folder.path().join("locks")), [machine.gpus[0].uuid.clone()]);
+    let whole = earlier_agent.claim(&parent, ALONE).unwrap();
     assert!(gate.claim(&instances[0], ALONE).is_err());
     drop(whole);
     let _both = eventually(|| gate.claim(&instances[0], ALONE).ok().zip(gate.claim(&instances[1], ALONE).ok()));
-    assert!(earlier_life.claim(&parent, ALONE).is_err());
+    assert!(earlier_agent.claim(&parent, ALONE).is_err());
 }
 
 #[test]
 fn events_and_recovery_fields_close_a_gpu_with_the_reason_and_an_applications_own_xid_does_not() {
-    type Spoil = fn(&mut berth_nvml_stand_in::Gpu);
-    let cases: [(Spoil, Option<&str>); 14] = [
+    type Damage = fn(&mut berth_nvml_stand_in::Gpu);
+    let cases: [(Damage, Option<&str>); 14] = [
         (|gpu| gpu.events = [13, 31, 43, 45, 63, 92, 94, 154].map(Event::Xid).into(), None),
         (|gpu| gpu.events = [13, 48, 45, 119].map(Event::Xid).into(), Some("Xid 48")),
         (|gpu| gpu.events = [119, 79].map(Event::Xid).into(), Some("Xid 79")),
@@ -164,7 +166,7 @@ fn events_and_recovery_fields_close_a_gpu_with_the_reason_and_an_applications_ow
     let rules = GpuRules { fatal_xids: vec![109], harmless_xids: vec![74], ..GpuRules::default() };
     let gate = real_gate(folder.path(), &library, rules);
     assert!(machine.gpus.iter().all(|gpu| refusal(&gate, &gpu.uuid).is_none()));
-    machine.gpus.iter_mut().zip(cases).for_each(|(gpu, (spoil, _))| spoil(gpu));
+    machine.gpus.iter_mut().zip(cases).for_each(|(gpu, (damage, _))| damage(gpu));
     library.set(&machine).unwrap();
     for (gpu, (_, expected)) in machine.gpus.iter().zip(cases) {
         let found = refusal(&gate, &gpu.uuid);
@@ -206,7 +208,7 @@ fn a_reservation_and_one_job_inside_it_share_a_gpu_and_keep_all_others_off() {
     for (first, second) in [(reservation, job), (job, reservation)] {
         let (mark, held) = (ProcessMark::generate(), eventually(|| gate.claim(&gpu, first).ok()));
         held[0].write_holder(LockHolder { mark, owner: first }).unwrap();
-        // SAFETY: `wear` makes only system calls.
+        // SAFETY: `apply` makes only system calls.
         let mut task = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
         machine.gpus[0].compute = vec![task.id()];
         library.set(&machine).unwrap();

@@ -1,3 +1,5 @@
+//! Tests that use real files, real processes and loopback connections.
+
 mod endings;
 mod gate;
 mod session;
@@ -14,7 +16,7 @@ use crate::reconciler::LockOwner;
 
 const ALONE: LockOwner = LockOwner { allocation: 1, within: 0 };
 /// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
@@ -23,7 +25,7 @@ pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "it never happened");
+        assert!(began.elapsed() < TIMEOUT, "it never happened");
         std::thread::sleep(Duration::from_millis(5));
     }
 }

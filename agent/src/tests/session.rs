@@ -14,17 +14,17 @@ use tokio_stream::wrappers::{TcpListenerStream, UnboundedReceiverStream};
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use super::test_node::{own_name, supervisor_command};
 use crate::{Error, NodeSource, RealNode, Settings};
 
-struct Site {
+struct TestCluster {
     folder: TempDir,
     ca: CertifiedIssuer<'static, KeyPair>,
     library: StandIn,
 }
 
-impl Site {
+impl TestCluster {
     fn new() -> Self {
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -152,17 +152,17 @@ impl Agents for Relay {
     }
 }
 
-/// Runs the agent until the story ends, or until it stops by itself.
-async fn beside(settings: Settings, story: impl Future<Output = ()>) -> Result<(), Error> {
-    tokio::time::timeout(PATIENCE, crate::run(settings, || (), story)).await.expect("the story never ended")
+/// Runs the agent until the scenario ends, or until it stops by itself.
+async fn run_agent_during(settings: Settings, scenario: impl Future<Output = ()>) -> Result<(), Error> {
+    tokio::time::timeout(TIMEOUT, crate::run(settings, || (), scenario)).await.expect("the scenario never ended")
 }
 
 #[tokio::test]
 async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named() {
-    let site = Site::new();
-    let (mut leader, mut reader) = (site.controller().await, site.controller().await);
-    let settings = site.settings(&leader.address);
-    let story = async {
+    let cluster = TestCluster::new();
+    let (mut leader, mut reader) = (cluster.controller().await, cluster.controller().await);
+    let settings = cluster.settings(&leader.address);
+    let scenario = async {
         let (mut session, first) = leader.accept().await;
         assert_eq!((first.sequence, first.report.unwrap().attempts), (1, Vec::new()));
         let inventory = first.inventory.unwrap();
@@ -197,50 +197,54 @@ async fn a_job_gets_a_discovered_gpu_and_its_output_goes_to_the_controller_named
         let end = v1::OutputEnd { ending: report.steps.remove(0).ending, error: String::new() };
         assert_eq!(contents, [Content::Stdout(format!("{uuid}\n").into()), Content::End(end)]);
     };
-    beside(settings, story).await.unwrap();
+    run_agent_during(settings, scenario).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_driver_fault_is_reported_and_clears_by_itself() {
-    let site = Site::new();
-    site.library.set(&Gpus { failure: Some(code::DRIVER_NOT_LOADED), ..Gpus::with_gpus(2) }).unwrap();
-    let mut leader = site.controller().await;
-    let settings = site.settings(&leader.address);
-    let story = async {
+    let cluster = TestCluster::new();
+    cluster.library.set(&Gpus { failure: Some(code::DRIVER_NOT_LOADED), ..Gpus::with_gpus(2) }).unwrap();
+    let mut leader = cluster.controller().await;
+    let settings = cluster.settings(&leader.address);
+    let scenario = async {
         let (mut session, first) = leader.accept().await;
         assert!(first.inventory.unwrap().driver_fault.starts_with("NVML failed"));
-        site.library.set(&Gpus::with_gpus(2)).unwrap();
+        cluster.library.set(&Gpus::with_gpus(2)).unwrap();
         let mended = session.until(|beat| beat.inventory).await;
         assert_eq!((mended.driver_fault.as_str(), mended.hardware.unwrap().gpus.len()), ("", 2));
     };
-    beside(settings, story).await.unwrap();
+    run_agent_during(settings, scenario).await.unwrap();
 }
 
 #[tokio::test]
 async fn the_agent_follows_a_hint_leaves_a_silent_leader_and_remembers_the_group() {
-    let site = Site::new();
-    let (mut follower, mut leader, mut heir) =
-        (site.controller().await, site.controller().await, site.controller().await);
-    let settings = site.settings(&follower.address);
-    let story = async {
+    let cluster = TestCluster::new();
+    let (mut follower, mut leader, mut successor) =
+        (cluster.controller().await, cluster.controller().await, cluster.controller().await);
+    let settings = cluster.settings(&follower.address);
+    let scenario = async {
         let hint = Reason::NotLeader.status_with_metadata("ask another", [("leader", leader.address.to_string())]);
         follower.accept().await.0.send(Err(hint));
         let (silent, _) = leader.accept().await;
-        silent.send(Ok(v1::Reply { answers: 1, controllers: vec![heir.address.to_string()], ..Default::default() }));
-        let (_, first) = heir.accept().await;
+        silent.send(Ok(v1::Reply {
+            answers: 1,
+            controllers: vec![successor.address.to_string()],
+            ..Default::default()
+        }));
+        let (_, first) = successor.accept().await;
         assert!(first.sequence == 1 && first.inventory.is_some() && first.report.is_some());
     };
-    beside(settings, story).await.unwrap();
-    let story = async { assert_eq!(heir.accept().await.1.inventory.unwrap().incarnation, 2) };
-    beside(Settings { controllers: vec![], ..site.settings(&follower.address) }, story).await.unwrap();
+    run_agent_during(settings, scenario).await.unwrap();
+    let scenario = async { assert_eq!(successor.accept().await.1.inventory.unwrap().incarnation, 2) };
+    run_agent_during(Settings { controllers: vec![], ..cluster.settings(&follower.address) }, scenario).await.unwrap();
 }
 
 #[tokio::test]
 async fn the_agent_beats_as_slowly_as_it_is_told_and_takes_that_for_no_silence() {
-    let site = Site::new();
-    let mut leader = site.controller().await;
-    let settings = site.settings(&leader.address);
-    let story = async {
+    let cluster = TestCluster::new();
+    let mut leader = cluster.controller().await;
+    let settings = cluster.settings(&leader.address);
+    let scenario = async {
         let (mut session, mut last) = leader.accept().await;
         loop {
             session.send(Ok(v1::Reply { answers: last.sequence, heartbeat_interval_ms: 4000, ..Default::default() }));
@@ -250,33 +254,39 @@ async fn the_agent_beats_as_slowly_as_it_is_told_and_takes_that_for_no_silence()
             }
         }
     };
-    beside(settings, story).await.unwrap();
+    run_agent_during(settings, scenario).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_refusal_stops_the_agent_with_its_cause() {
     for reason in [Reason::NameTaken, Reason::SessionReplaced, Reason::Malformed] {
-        let site = Site::new();
-        let mut leader = site.controller().await;
-        let settings = site.settings(&leader.address);
-        let story = async {
+        let cluster = TestCluster::new();
+        let mut leader = cluster.controller().await;
+        let settings = cluster.settings(&leader.address);
+        let scenario = async {
             let (replaced, _) = leader.accept().await;
             replaced.send(Ok(v1::Reply { answers: 1, ..Default::default() }));
             replaced.send(Err(tonic::Status::unavailable("replaced by a session that may be its own")));
             leader.accept().await.0.send(Err(reason.status("the cause")));
             std::future::pending().await
         };
-        assert!(beside(settings, story).await.unwrap_err().to_string().ends_with("refused this node: the cause"));
+        assert!(
+            run_agent_during(settings, scenario)
+                .await
+                .unwrap_err()
+                .to_string()
+                .ends_with("refused this node: the cause")
+        );
     }
 }
 
 #[tokio::test]
 async fn only_an_agent_s_certificate_for_this_very_node_will_do() {
-    let site = Site::new();
-    let address = site.controller().await.address;
-    let as_user = Settings { credentials: site.credentials("user"), ..site.settings(&address) };
-    assert!(matches!(beside(as_user, std::future::pending()).await, Err(Error::Trust(_))));
+    let cluster = TestCluster::new();
+    let address = cluster.controller().await.address;
+    let as_user = Settings { credentials: cluster.credentials("user"), ..cluster.settings(&address) };
+    assert!(matches!(run_agent_during(as_user, std::future::pending()).await, Err(Error::Trust(_))));
     let other = crate::devices::discovery::without_gpus("gpu02".parse().unwrap(), None).unwrap();
-    let as_other = Settings { node: NodeSource::Simulated(other), ..site.settings(&address) };
-    assert!(matches!(beside(as_other, std::future::pending()).await, Err(Error::WrongNode { .. })));
+    let as_other = Settings { node: NodeSource::Simulated(other), ..cluster.settings(&address) };
+    assert!(matches!(run_agent_during(as_other, std::future::pending()).await, Err(Error::WrongNode { .. })));
 }

@@ -1,3 +1,5 @@
+//! Writing and reading a step's spooled output.
+
 use std::fs::OpenOptions;
 use std::io::Write;
 

@@ -1,3 +1,5 @@
+//! The data folder: its lock, its state, and how long output is kept.
+
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 

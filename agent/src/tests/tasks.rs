@@ -7,27 +7,27 @@ use berth_proto::v1::{self, ending::Cause};
 use nix::unistd::{Uid, User};
 
 use super::eventually;
-use super::test_node::{Bench, outcome, work};
+use super::test_node::{TestNode, outcome, work};
 
 #[test]
 fn output_and_ending_stay_readable_after_the_attempt_is_forgotten() {
-    let mut bench = Bench::new();
-    let job = bench.job("echo out; echo err >&2; cat; kill -KILL 0");
-    let live = bench.run(&job);
-    bench.order(None);
-    eventually(|| bench.report().is_none().then_some(()));
-    for read in [live, bench.read(v1::OutputRequest::default())] {
+    let mut node = TestNode::new();
+    let job = node.job("echo out; echo err >&2; cat; kill -KILL 0");
+    let live = node.run(&job);
+    node.order(None);
+    eventually(|| node.report().is_none().then_some(()));
+    for read in [live, node.read(v1::OutputRequest::default())] {
         assert_eq!((read.stdout.as_str(), read.stderr.as_str()), ("out\n", "err\n"));
         assert_eq!(outcome(&read.end.ending.unwrap()), (Cause::Exited, Some(137)));
     }
-    let unknown = bench.read(v1::OutputRequest { step: 5, ..Default::default() });
+    let unknown = node.read(v1::OutputRequest { step: 5, ..Default::default() });
     assert_eq!(unknown.end.error, "the node keeps nothing of step 5 of allocation 7");
 }
 
 #[test]
 fn each_task_has_its_rank_and_gpus_and_nothing_of_the_submitting_job() {
-    let mut bench = Bench::new();
-    let mut job = bench.job(
+    let mut node = TestNode::new();
+    let mut job = node.job(
         "echo $SLURM_PROCID $BERTH_LOCAL_RANK $CUDA_VISIBLE_DEVICES $BERTH_GPUS $SLURM_JOBID $SLURM_NTASKS \
          $BERTH_CONFIG ${SLURM_ARRAY_TASK_ID-unset}; exit $BERTH_RANK",
     );
@@ -37,7 +37,7 @@ fn each_task_has_its_rank_and_gpus_and_nothing_of_the_submitting_job() {
     (job.total_tasks, job.share.as_mut().unwrap().tasks) = (4, 2);
     let task = |rank, gpu: &str| v1::Task { rank, gpus: vec![gpu.into()], ..Default::default() };
     (job.steps[0].tasks, job.steps[0].total_tasks) = (vec![task(2, "GPU-a"), task(3, "GPU-b")], 4);
-    let read = bench.run(&job);
+    let read = node.run(&job);
     let mut lines: Vec<_> = read.stdout.lines().collect();
     lines.sort_unstable();
     assert_eq!(lines, ["2 0 GPU-a GPU-a,GPU-b 7 4 c unset", "3 1 GPU-b GPU-a,GPU-b 7 4 c unset"]);
@@ -46,15 +46,15 @@ fn each_task_has_its_rank_and_gpus_and_nothing_of_the_submitting_job() {
 
 #[test]
 fn a_cpu_job_sees_no_gpu_and_is_pinned_to_its_core() {
-    let mut bench = Bench::new();
-    let mut job = bench.job(r#"echo "[${CUDA_VISIBLE_DEVICES-unset}]"; grep Cpus_allowed_list /proc/self/status"#);
+    let mut node = TestNode::new();
+    let mut job = node.job(r#"echo "[${CUDA_VISIBLE_DEVICES-unset}]"; grep Cpus_allowed_list /proc/self/status"#);
     work(&mut job).environment.insert("CUDA_VISIBLE_DEVICES".into(), "0".into());
     job.share.as_mut().unwrap().gpus.clear();
-    let stdout = bench.run(&job).stdout;
+    let stdout = node.run(&job).stdout;
     let pinned = stdout.strip_prefix("[]\nCpus_allowed_list:\t").unwrap().trim();
     let spec = crate::devices::discovery::without_gpus("here".parse().unwrap(), None).unwrap();
     assert_eq!(
-        crate::devices::discovery::id_sets::list(pinned),
+        crate::devices::discovery::id_sets::parse_list(pinned),
         Some(spec.topology.cores[0].cpus.iter().copied().collect())
     );
 }
@@ -64,48 +64,48 @@ fn a_task_inherits_no_descriptor_and_no_blocked_signal() {
     for (command, expected) in
         [(&["ls", "/proc/self/fd"][..], "0\n1\n2\n3\n"), (&["grep", "-c", "SigBlk:.0*$", "/proc/self/status"], "1\n")]
     {
-        let mut bench = Bench::new();
-        let job = v1::Assignment { steps: vec![bench.step(0, command)], ..bench.job("") };
-        assert_eq!(bench.run(&job).stdout, expected);
+        let mut node = TestNode::new();
+        let job = v1::Assignment { steps: vec![node.step(0, command)], ..node.job("") };
+        assert_eq!(node.run(&job).stdout, expected);
     }
 }
 
 #[test]
 fn a_prompt_without_a_newline_arrives_while_its_tasks_wait() {
-    let mut bench = Bench::new();
-    let mut job = bench.job("printf '> '; sleep 600");
+    let mut node = TestNode::new();
+    let mut job = node.job("printf '> '; sleep 600");
     job.steps[0].tasks = (0..2).map(|rank| v1::Task { rank, ..Default::default() }).collect();
-    bench.order(Some(&job));
-    eventually(|| (bench.read(v1::OutputRequest::default()).stdout == "> > ").then_some(()));
-    assert_eq!(bench.read(v1::OutputRequest::default()).end, v1::OutputEnd::default());
+    node.order(Some(&job));
+    eventually(|| (node.read(v1::OutputRequest::default()).stdout == "> > ").then_some(()));
+    assert_eq!(node.read(v1::OutputRequest::default()).end, v1::OutputEnd::default());
 }
 
 #[test]
 fn a_follower_gets_all_of_more_output_than_the_spool_holds() {
-    let mut bench = Bench::new();
-    let job = bench.job("head -c 80000000 /dev/zero");
-    assert_eq!(bench.run(&job).stdout.len(), 80_000_000);
+    let mut node = TestNode::new();
+    let job = node.job("head -c 80000000 /dev/zero");
+    assert_eq!(node.run(&job).stdout.len(), 80_000_000);
 }
 
 #[test]
 fn a_script_writes_to_its_files_and_is_removed() {
-    let mut bench = Bench::new();
-    fs::write(bench.path("out"), "an older job's output\n").unwrap();
+    let mut node = TestNode::new();
+    fs::write(node.path("out"), "an older job's output\n").unwrap();
     let job =
-        bench.batch("#! /bin/sh -e\r\necho $1 $(stat -c %a $0) ${SLURM_NTASKS-unset}; echo oops >&2; false; echo on\n");
-    assert_eq!(bench.run(&job).stdout, "first 500 unset\n");
-    assert_eq!(bench.read(v1::OutputRequest { error_file: true, offset: 1, ..Default::default() }).stderr, "ops\n");
-    assert_eq!(fs::read_dir(bench.path("data/scripts")).unwrap().count(), 0);
-    fs::remove_file(bench.path("out")).unwrap();
-    let end = bench.follow(0).end;
+        node.batch("#! /bin/sh -e\r\necho $1 $(stat -c %a $0) ${SLURM_NTASKS-unset}; echo oops >&2; false; echo on\n");
+    assert_eq!(node.run(&job).stdout, "first 500 unset\n");
+    assert_eq!(node.read(v1::OutputRequest { error_file: true, offset: 1, ..Default::default() }).stderr, "ops\n");
+    assert_eq!(fs::read_dir(node.path("data/scripts")).unwrap().count(), 0);
+    fs::remove_file(node.path("out")).unwrap();
+    let end = node.follow(0).end;
     assert!(end.error.contains("No such file"));
     assert_eq!(outcome(&end.ending.unwrap()), (Cause::Exited, Some(1)));
 }
 
 #[test]
 fn work_that_cannot_start_says_why() {
-    type Spoil = fn(&mut v1::Assignment);
-    let cases: [(Spoil, Option<u8>, &str); 7] = [
+    type Damage = fn(&mut v1::Assignment);
+    let cases: [(Damage, Option<u8>, &str); 7] = [
         (|job| work(job).arguments = vec!["no-such-tool".into()], Some(127), "its command was not found"),
         (|job| work(job).arguments = vec!["/etc/passwd".into()], Some(126), "Permission denied"),
         (|job| work(job).script = b"#!/no/shell\n".into(), Some(127), "interpreter was not found"),
@@ -118,11 +118,11 @@ fn work_that_cannot_start_says_why() {
         (|job| job.user = "no-such-user".into(), None, "there is no user"),
         (|job| job.user = "daemon".into(), None, "system account"),
     ];
-    for (spoil, status, cause) in cases {
-        let mut bench = Bench::new();
-        let mut job = bench.job("true");
-        spoil(&mut job);
-        let ending = bench.run(&job).end.ending.unwrap();
+    for (damage, status, cause) in cases {
+        let mut node = TestNode::new();
+        let mut job = node.job("true");
+        damage(&mut job);
+        let ending = node.run(&job).end.ending.unwrap();
         assert_eq!((outcome(&ending), ending.ran), ((Cause::BadWork, status), false), "{ending:?}");
         assert!(ending.detail.contains(cause), "{ending:?}");
     }
@@ -130,37 +130,37 @@ fn work_that_cannot_start_says_why() {
 
 #[test]
 fn another_user_s_job_has_only_that_user_s_rights() {
-    let mut bench = Bench::new();
-    fs::write(bench.path("secret"), "secret").unwrap();
-    fs::set_permissions(bench.path("secret"), Permissions::from_mode(0o660)).unwrap();
+    let mut node = TestNode::new();
+    fs::write(node.path("secret"), "secret").unwrap();
+    fs::set_permissions(node.path("secret"), Permissions::from_mode(0o660)).unwrap();
     let job = v1::Assignment {
         user: "nobody".into(),
-        ..bench.batch("#!/bin/sh\nid -u; id -G; ls data/attempts || echo closed")
+        ..node.batch("#!/bin/sh\nid -u; id -G; ls data/attempts || echo closed")
     };
     if !Uid::effective().is_root() {
-        let refused = bench.run(&v1::Assignment { user: "root".into(), ..job }).end.ending.unwrap();
+        let refused = node.run(&v1::Assignment { user: "root".into(), ..job }).end.ending.unwrap();
         return assert!(refused.detail.contains("does not run as root"));
     }
-    let read = bench.run(&job);
+    let read = node.run(&job);
     let nobody = User::from_name("nobody").unwrap().unwrap();
     assert_eq!(read.stdout, format!("{}\n{}\nclosed\n", nobody.uid, nobody.gid));
-    assert_eq!(fs::metadata(bench.path("out")).unwrap().uid(), nobody.uid.as_raw());
-    fs::remove_file(bench.path("out")).unwrap();
-    symlink(bench.path("secret"), bench.path("out")).unwrap();
-    assert!(bench.follow(0).end.error.contains("Permission denied"));
+    assert_eq!(fs::metadata(node.path("out")).unwrap().uid(), nobody.uid.as_raw());
+    fs::remove_file(node.path("out")).unwrap();
+    symlink(node.path("secret"), node.path("out")).unwrap();
+    assert!(node.follow(0).end.error.contains("Permission denied"));
 
-    let mut writer = Bench::new();
-    symlink(bench.path("secret"), writer.path("out")).unwrap();
+    let mut writer = TestNode::new();
+    symlink(node.path("secret"), writer.path("out")).unwrap();
     let job = v1::Assignment { user: "nobody".into(), ..writer.batch("#!/bin/sh\n") };
     assert_eq!(writer.run(&job).end.ending.unwrap().cause(), Cause::BadWork);
-    assert_eq!(fs::read_to_string(bench.path("secret")).unwrap(), "secret");
+    assert_eq!(fs::read_to_string(node.path("secret")).unwrap(), "secret");
 }
 
 #[test]
 fn a_follower_waits_for_a_step_whose_folder_is_only_just_made() {
-    let mut bench = Bench::new();
-    fs::create_dir(bench.path("data/attempts/1-7-1")).unwrap();
-    let early = bench.request(v1::OutputRequest { follow: true, ..Default::default() });
-    bench.order(Some(&bench.job("echo here")));
-    assert_eq!(bench.collect(early).stdout, "here\n");
+    let mut node = TestNode::new();
+    fs::create_dir(node.path("data/attempts/1-7-1")).unwrap();
+    let early = node.request(v1::OutputRequest { follow: true, ..Default::default() });
+    node.order(Some(&node.job("echo here")));
+    assert_eq!(node.collect(early).stdout, "here\n");
 }

@@ -1,4 +1,4 @@
-//! The keeper on this machine, with real supervisors and tasks, and the test in the leader's place.
+//! The reconciler on this machine, with real supervisors and tasks. The test takes the leader's place.
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
-use super::{PATIENCE, eventually};
+use super::{TIMEOUT, eventually};
 use crate::devices::discovery;
 use crate::devices::gate::Gate;
 use crate::exec::launcher::NodeConfig;
@@ -39,8 +39,8 @@ static BEFORE_MAIN: extern "C" fn() = {
     supervise_if_asked
 };
 
-pub struct Bench {
-    node: Option<ReconcilerHandle>,
+pub struct TestNode {
+    agent: Option<ReconcilerHandle>,
     runtime: Runtime,
     folder: TempDir,
     index: u64,
@@ -53,18 +53,18 @@ pub struct Read {
     pub end: v1::OutputEnd,
 }
 
-impl Bench {
+impl TestNode {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let mut bench = Self { node: None, runtime, folder, index: 0 };
-        bench.start_agent();
-        bench
+        let mut node = Self { agent: None, runtime, folder, index: 0 };
+        node.start_agent();
+        node
     }
 
     pub fn stop_agent(&mut self) {
-        self.node = None;
+        self.agent = None;
     }
 
     pub fn start_agent(&mut self) {
@@ -72,18 +72,18 @@ impl Bench {
     }
 
     pub fn start_agent_with(&mut self, supervisor: Vec<OsString>) {
-        let (store, state) = eventually(|| DataFolder::open(&self.path("data")).ok());
-        let site = NodeConfig {
+        let (data, state) = eventually(|| DataFolder::open(&self.path("data")).ok());
+        let config = NodeConfig {
             socket: None,
             spec: discovery::without_gpus("here".parse().unwrap(), None).unwrap(),
             gate: self.gate(),
             allowed_users: vec![own_name(), "nobody".into(), "root".into()],
             scripts: Default::default(),
-            health: tokio::sync::watch::channel(None).1,
+
             supervisor,
         };
         let _context = self.runtime.enter();
-        self.node = Some(node::start(store, state, site).unwrap());
+        self.agent = Some(node::start(data, state, config, tokio::sync::watch::channel(None).1).unwrap());
     }
 
     pub fn gate(&self) -> Gate {
@@ -134,11 +134,11 @@ impl Bench {
             assignments: Vec::from_iter(assignment.cloned()),
             results_request: None,
         };
-        self.node.as_ref().unwrap().apply_orders(orders, clock::since_boot());
+        self.agent.as_ref().unwrap().apply_orders(orders, clock::since_boot());
     }
 
     pub fn report(&self) -> Option<v1::AttemptReport> {
-        self.node.as_ref().unwrap().output.status.borrow().report.attempts.first().cloned()
+        self.agent.as_ref().unwrap().output.status.borrow().report.attempts.first().cloned()
     }
 
     /// Waits for the release, and gives the cause and status of each step.
@@ -162,15 +162,15 @@ impl Bench {
 
     pub fn request(&self, request: v1::OutputRequest) -> mpsc::Receiver<v1::Output> {
         let (sink, pieces) = mpsc::channel(1);
-        let view = self.node.as_ref().unwrap().output.clone();
-        self.runtime.spawn(output::read(v1::OutputRequest { attempt: Some(ID), ..request }, view, sink));
+        let access = self.agent.as_ref().unwrap().output.clone();
+        self.runtime.spawn(output::read(v1::OutputRequest { attempt: Some(ID), ..request }, access, sink));
         pieces
     }
 
     pub fn collect(&self, mut pieces: mpsc::Receiver<v1::Output>) -> Read {
         let mut read = Read::default();
         loop {
-            let piece = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, pieces.recv()).await });
+            let piece = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, pieces.recv()).await });
             match piece.unwrap().unwrap().content.unwrap() {
                 Content::Stdout(bytes) => read.stdout += str::from_utf8(&bytes).unwrap(),
                 Content::Stderr(bytes) => read.stderr += str::from_utf8(&bytes).unwrap(),
@@ -186,7 +186,7 @@ impl Bench {
     }
 }
 
-impl Drop for Bench {
+impl Drop for TestNode {
     fn drop(&mut self) {
         self.stop_agent();
         let _ = crate::stop_jobs(&self.path("data"));

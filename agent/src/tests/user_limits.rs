@@ -1,3 +1,5 @@
+//! Which line of `limits.conf` applies to a user.
+
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -15,14 +17,14 @@ fn limits(user: &str, main: &str, later: &str) -> String {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let (limits, mut shell) = (UserLimits::read(folder.path(), &Account::find(user).unwrap()), Command::new("sh"));
-    // SAFETY: `impose` makes only system calls.
+    // SAFETY: `apply` makes only system calls.
     unsafe { shell.pre_exec(move || Ok(limits.apply()?)) }
         .args(["-c", "echo $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Ss)"]);
     String::from_utf8(shell.output().unwrap().stdout).unwrap().trim().to_owned()
 }
 
 #[test]
-fn the_closest_line_of_limits_conf_wins_and_among_equals_the_last() {
+fn the_most_specific_line_of_limits_conf_wins_and_among_equals_the_last() {
     let gid = Account::find("nobody").unwrap().gid;
     let all = "# a comment\r\n\r\n*\t-\tnofile\t300 # another\r\n* SOFT Stack 2048\r\nnonsense\n* soft nofile lots\n";
     for (later, expected) in [

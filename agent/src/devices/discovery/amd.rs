@@ -15,7 +15,10 @@ use crate::os::device_numbers::DRM_MAJOR;
 use crate::os::files;
 
 pub const FOLDER: &str = "sys/class/kfd/kfd";
-const XGMI: u64 = 11;
+const AMD_VENDOR_ID: &str = "0x1002";
+/// The PCI classes of accelerators, and of display controllers with no display. A desktop's graphics card is neither.
+const ACCELERATOR_CLASSES: [&str; 2] = ["0x12", "0x0380"];
+const XGMI_LINK_TYPE: u64 = 11;
 const MI300A: u64 = 0x74a0;
 const MODELS: [(u64, &str); 9] = [
     (0x738c, "mi100"),
@@ -39,31 +42,31 @@ pub enum AmdError {
 }
 
 /// A folder with a `properties` file: a node, a link or a bank of memory.
-struct Entry {
+struct KfdEntry {
     folder: PathBuf,
     properties: String,
 }
 
-impl Entry {
-    /// By number. One that a device cgroup hides cannot be read, and is left out.
+impl KfdEntry {
+    /// The entries in a folder, by number. One that a device cgroup hides cannot be read, and is left out.
     fn all_in(folder: &Path) -> BTreeMap<u64, Self> {
         let read = |folder: PathBuf| {
             let properties = fs::read_to_string(folder.join("properties")).ok()?;
-            Some((files::numbered(&folder, "")?, Self { folder, properties }))
+            Some((files::number_in_name(&folder, "")?, Self { folder, properties }))
         };
         files::entries(folder).unwrap_or_default().into_iter().filter_map(read).collect()
     }
 
     fn get(&self, key: &str) -> u64 {
-        files::keyed(&self.properties, key).unwrap_or(0)
+        files::number_after_key(&self.properties, key).unwrap_or(0)
     }
 
-    fn below(&self, name: &str) -> Vec<Self> {
+    fn children(&self, name: &str) -> Vec<Self> {
         Self::all_in(&self.folder.join(name)).into_values().collect()
     }
 
-    /// Partitions differ in the function bits, but only function 0 is on the bus.
-    fn card(&self) -> String {
+    /// The address of its card. A card's partitions differ in the function bits, but only function 0 is on the bus.
+    fn pci_address(&self) -> String {
         let location = self.get("location_id");
         format!("{:04x}:{:02x}:{:02x}.0", self.get("domain"), location >> 8, location >> 3 & 0x1f)
     }
@@ -86,47 +89,54 @@ pub fn fingerprint(root: &Path) -> Vec<String> {
         .collect()
 }
 
-pub fn add_to(survey: &mut GpuScan, place: &ScanTarget) -> Result<(), AmdError> {
-    let nodes = Entry::all_in(&place.root.join(FOLDER).join("topology/nodes"));
+/// Adds AMD's GPUs, and the xGMI links between them, to a scan.
+pub fn add_to(scan: &mut GpuScan, target: &ScanTarget) -> Result<(), AmdError> {
+    let nodes = KfdEntry::all_in(&target.root.join(FOLDER).join("topology/nodes"));
     let gpus: Vec<_> = nodes.iter().filter(|(_, node)| node.get("simd_count") > 0).collect();
     if gpus.is_empty() {
-        // Accelerators, and display controllers with no display: not a desktop's graphics card.
-        let found = pci::first(&place.root, "0x1002", &["0x12", "0x0380"]);
+        let found = pci::find(&target.root, AMD_VENDOR_ID, &ACCELERATOR_CLASSES);
         return found.map_or(Ok(()), |address| Err(AmdError::NotListed { address }));
     }
     let mut cards = BTreeMap::<_, Vec<_>>::new();
-    gpus.iter().for_each(|(_, node)| cards.entry(node.card()).or_default().push(*node));
+    for (_, node) in &gpus {
+        cards.entry(node.pci_address()).or_default().push(*node);
+    }
     let (mut listed, mut xgmi) = (BTreeMap::new(), Vec::new());
     for (ordinal, (&number, node)) in gpus.into_iter().enumerate() {
-        let (index, links) = (survey.next_index(), node.below("io_links"));
-        let mut device = describe(node, &cards[&node.card()], (index, ordinal), place)?;
-        if survey.device(device.gpu.uuid.as_str()).is_some() {
+        let (index, links) = (scan.next_index(), node.children("io_links"));
+        let mut device = describe(node, &cards[&node.pci_address()], (index, ordinal), target)?;
+        if scan.device(device.gpu.uuid.as_str()).is_some() {
             let reason = format!("it has the UUID of another GPU, {}", device.gpu.uuid);
-            survey.faults.push(GpuFault { index, uuid: None, reason });
+            scan.faults.push(GpuFault { index, uuid: None, reason });
             continue;
         }
-        let near = Locality::of_device(place, &node.card()).or_else(|| nearest_cpus(&links, &nodes, place));
+        let near = Locality::of_device(target, &node.pci_address()).or_else(|| nearest_cpus(&links, &nodes, target));
         (device.numa, device.gpu.near_cores) = near.map(|near| (near.numa, near.cores)).unwrap_or_default();
-        xgmi.extend(links.iter().filter(|link| link.get("type") == XGMI).map(|link| (number, link.get("node_to"))));
+        xgmi.extend(
+            links.iter().filter(|link| link.get("type") == XGMI_LINK_TYPE).map(|link| (number, link.get("node_to"))),
+        );
         listed.insert(number, device.gpu.uuid.clone());
-        survey.readable.insert(device.whole().clone());
-        survey.devices.push(device);
+        scan.readable.insert(device.whole().clone());
+        scan.devices.push(device);
     }
     let link = |(from, to)| Some((listed.get(&from)?.clone(), listed.get(&to)?.clone(), GpuLink::Xgmi(1)));
-    survey.links.extend(xgmi.into_iter().filter_map(link));
+    scan.links.extend(xgmi.into_iter().filter_map(link));
     Ok(())
 }
 
 /// `card` is all of the nodes at its PCI address, and `ordinal` its place among KFD's GPUs.
 fn describe(
-    node: &Entry,
-    card: &[&Entry],
+    node: &KfdEntry,
+    card: &[&KfdEntry],
     (index, ordinal): (u32, usize),
-    place: &ScanTarget,
+    target: &ScanTarget,
 ) -> Result<Device, InvalidName> {
-    let (address, serial) = (node.card(), card[0].get("unique_id"));
+    let (address, serial) = (node.pci_address(), card[0].get("unique_id"));
+    // A GPU without a serial number gets a UUID from its node's name and its address, which stay the same.
     let whole: GpuUuid = match serial {
-        0 => format!("GPU-{}", Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{} {address}", place.node.name).as_bytes())),
+        0 => {
+            format!("GPU-{}", Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{} {address}", target.node.name).as_bytes()))
+        }
         _ => format!("GPU-{serial:016x}"),
     }
     .parse()?;
@@ -137,13 +147,13 @@ fn describe(
         let uuid = format!("{whole}-{units}cu-{}", node.get("location_id") & 7).parse()?;
         (uuid, format!("{}_{units}cu", node.model()).parse()?, Some(whole), Vec::new())
     } else {
-        (whole, node.model().parse()?, None, pci::drm_numbers(&place.root, &address))
+        (whole, node.model().parse()?, None, pci::drm_numbers(&target.root, &address))
     };
     if !numbers.contains(&(DRM_MAJOR, minor)) {
         numbers.push((DRM_MAJOR, minor));
     }
     let shares_host = node.get("device_id") == MI300A || node.get("cpu_cores_count") > 0;
-    let bytes = node.below("mem_banks").iter().map(|bank| bank.get("size_in_bytes")).fold(0, u64::saturating_add);
+    let bytes = node.children("mem_banks").iter().map(|bank| bank.get("size_in_bytes")).fold(0, u64::saturating_add);
     let memory_mib = Some(bytes >> 20).filter(|&mib| mib > 0 && !shares_host);
     Ok(Device {
         gpu: Gpu { index, uuid, kind, parent, minor: Some(minor), memory_mib, near_cores: Default::default() },
@@ -156,9 +166,10 @@ fn describe(
 }
 
 /// KFD's CPU nodes come first, one for each NUMA node and in the same order.
-fn nearest_cpus(links: &[Entry], nodes: &BTreeMap<u64, Entry>, place: &ScanTarget) -> Option<Locality> {
-    let to_cpus = |link: &&Entry| nodes.get(&link.get("node_to")).is_some_and(|node| node.get("cpu_cores_count") > 0);
+fn nearest_cpus(links: &[KfdEntry], nodes: &BTreeMap<u64, KfdEntry>, target: &ScanTarget) -> Option<Locality> {
+    let to_cpus =
+        |link: &&KfdEntry| nodes.get(&link.get("node_to")).is_some_and(|node| node.get("cpu_cores_count") > 0);
     let position = links.iter().filter(to_cpus).min_by_key(|link| link.get("weight"))?.get("node_to");
-    let ids = memory::numa_ids(&place.root).ok()?;
-    Some(Locality::of_numa(&place.node.topology, ids.into_iter().nth(position as usize).unwrap_or(position as u32)))
+    let ids = memory::numa_ids(&target.root).ok()?;
+    Some(Locality::of_numa(&target.node.topology, ids.into_iter().nth(position as usize).unwrap_or(position as u32)))
 }

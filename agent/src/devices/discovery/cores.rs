@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use berth_ledger::{Core, Topology};
 
-use super::id_sets::{Ids, cpuset_limit, list, mask, read};
+use super::id_sets::{Ids, cpuset_limit, parse_list, parse_mask, read};
 use super::memory;
 use crate::Error;
 use crate::os::files;
@@ -19,17 +19,19 @@ pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Error> {
         cpus.retain(|cpu| limit.contains(cpu));
     }
     if cpus.is_empty() {
-        return Err(Error::at("read", &cpu_folder(root))(io::Error::other("it lists no usable CPU")));
+        return Err(Error::file("read", &cpu_folder(root))(io::Error::other("it lists no usable CPU")));
     }
     let nodes = numa_nodes(root)?;
 
-    // Masks are the only sure keys: core ids repeat, and package ids may be sparse, huge or -1.
+    // Packages and cores are identified by their sets of CPUs, because core ids repeat, and package ids may be sparse,
+    // huge or -1.
     let mut packages = BTreeMap::<Ids, BTreeSet<Ids>>::new();
     for &cpu in &cpus {
         let siblings = |name: &str| -> Result<Ids, Error> {
             let path = cpu_folder(root).join(format!("cpu{cpu}/topology/{name}"));
-            let mask = read(&path, mask)?.ok_or_else(|| Error::at("read", &path)(io::ErrorKind::NotFound))?;
-            Ok(mask.intersection(&cpus).copied().chain([cpu]).collect())
+            let siblings =
+                read(&path, parse_mask)?.ok_or_else(|| Error::file("read", &path)(io::ErrorKind::NotFound))?;
+            Ok(siblings.intersection(&cpus).copied().chain([cpu]).collect())
         };
         packages.entry(siblings("core_siblings")?).or_default().insert(siblings("thread_siblings")?);
     }
@@ -49,9 +51,9 @@ fn cpu_folder(root: &Path) -> PathBuf {
 
 fn online_cpus(root: &Path) -> Result<Ids, Error> {
     let folder = cpu_folder(root);
-    let listed = read(&folder.join("online"), list)?;
+    let listed = read(&folder.join("online"), parse_list)?;
     let online = |path: PathBuf| {
-        let cpu = files::numbered(&path, "cpu")?;
+        let cpu = files::number_in_name(&path, "cpu")?;
         let switched_off = fs::read_to_string(path.join("online")).is_ok_and(|text| text.trim() == "0");
         let is_listed = listed.as_ref().is_none_or(|listed| listed.contains(&cpu));
         (is_listed && !switched_off && path.join("topology").is_dir()).then_some(cpu)
@@ -61,10 +63,11 @@ fn online_cpus(root: &Path) -> Result<Ids, Error> {
 
 fn affinity() -> Option<Ids> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    list(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.trim())
+    parse_list(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.trim())
 }
 
 fn numa_nodes(root: &Path) -> Result<BTreeMap<u32, Ids>, Error> {
-    let cpus = |node| Ok((node, read(&memory::node_folder(root, node).join("cpumap"), mask)?.unwrap_or_default()));
+    let cpus =
+        |node| Ok((node, read(&memory::node_folder(root, node).join("cpumap"), parse_mask)?.unwrap_or_default()));
     memory::usable_nodes(root)?.into_iter().map(cpus).collect()
 }

@@ -11,12 +11,12 @@ use crate::os::device_numbers::DeviceNumber;
 pub struct Device {
     pub gpu: Gpu,
     pub vendor: Vendor,
-    /// As sysfs writes it.
+    /// Its PCI address, as sysfs writes it.
     pub pci: Option<String>,
     /// The nearest NUMA node that has CPUs.
     pub numa: Option<u32>,
     pub memory: MemoryKind,
-    /// What a job must be able to open to use it. Empty if unknown.
+    /// The device files that a job must be able to open to use it. Empty if they are unknown.
     pub numbers: Vec<DeviceNumber>,
 }
 
@@ -50,12 +50,13 @@ pub enum MemoryKind {
 /// Where GPUs are looked for.
 #[derive(Clone)]
 pub struct ScanTarget {
+    /// The folder that has `sys/` and `proc/`.
     pub root: PathBuf,
-    /// Without its GPUs.
+    /// The node, without its GPUs.
     pub node: NodeSpec,
 }
 
-/// A GPU that cannot take work. Without a UUID it is not in the spec either.
+/// A GPU that cannot take work. One whose UUID is unknown is not in the node's spec either.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GpuFault {
     pub index: u32,

@@ -1,4 +1,4 @@
-//! The GPUs of every maker, and what is wrong when none is listed.
+//! The result of one search for GPUs.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub struct GpuScan {
 }
 
 impl GpuScan {
-    /// One past the last in use. A GPU that cannot be named still takes an index.
+    /// The index for the next GPU that is found. A GPU that cannot be identified still takes an index.
     pub fn next_index(&self) -> u32 {
         let indices = self.devices.iter().map(|device| device.gpu.index).chain(self.faults.iter().map(|it| it.index));
         indices.max().map_or(0, |last| last + 1)
@@ -34,8 +34,8 @@ impl GpuScan {
         NodeSpec { links: self.links.iter().filter_map(by_slot).collect(), ..spec }
     }
 
-    /// A GPU that has dropped out stays listed with a fault, so that people see where it went. One that has only
-    /// been split or joined does not.
+    /// Adds each GPU of the scan `before` that has dropped out, with a fault, so that operators see what became of it.
+    /// A GPU that has only been split or joined is not kept.
     pub fn keeping_missing(mut self, before: &Self) -> Self {
         for device in before.devices.iter().filter(|device| !self.readable.contains(device.whole())) {
             let (index, uuid) = (device.gpu.index, Some(device.gpu.uuid.clone()));

@@ -28,32 +28,36 @@ fn cpusets(root: &Path) -> Vec<PathBuf> {
     text("proc/mounts").unwrap_or_default().lines().filter_map(folder).collect()
 }
 
+/// The ids that this process's cpuset allows, if it has one. `what` is "cpus" or "mems".
 pub fn cpuset_limit(root: &Path, what: &str) -> Result<Option<Ids>, Error> {
     let folders = cpusets(root);
     let names = [format!("cpuset.{what}.effective"), format!("cpuset.{what}"), what.to_owned()];
     let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
-    paths.filter_map(|path| read(&path, list).transpose()).next().transpose()
+    paths.filter_map(|path| read(&path, parse_list).transpose()).next().transpose()
 }
 
+/// `None` if the file is missing.
 pub fn read(path: &Path, parse: fn(&str) -> Option<Ids>) -> Result<Option<Ids>, Error> {
-    let text = files::if_present(fs::read_to_string(path)).map_err(Error::at("read", path))?;
-    let malformed = || Error::at("read", path)(io::Error::other("it is not a set of CPUs or nodes"));
+    let text = files::if_present(fs::read_to_string(path)).map_err(Error::file("read", path))?;
+    let malformed = || Error::file("read", path)(io::Error::other("it is not a set of CPUs or nodes"));
     text.map(|text| parse(text.trim_matches(|c: char| c.is_whitespace() || c == '\0')).ok_or_else(malformed))
         .transpose()
 }
 
-/// Such as `0-3,8`.
-pub fn list(text: &str) -> Option<Ids> {
+/// Parses a list such as `0-3,8`.
+pub fn parse_list(text: &str) -> Option<Ids> {
     let mut ids = Ids::new();
     for range in text.split(',').filter(|range| !range.is_empty()) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        ids.extend(first.parse::<u32>().ok()?..=last.parse::<u32>().ok().filter(|&last| last < MAX_ID)?);
+        let first: u32 = first.parse().ok()?;
+        let last = last.parse().ok().filter(|&last| last < MAX_ID)?;
+        ids.extend(first..=last);
     }
     Some(ids)
 }
 
-/// Hexadecimal words of 32 bits, highest first.
-pub fn mask(text: &str) -> Option<Ids> {
+/// Parses hexadecimal words of 32 bits, with the highest first.
+pub fn parse_mask(text: &str) -> Option<Ids> {
     let mut ids = Ids::new();
     for (base, word) in (0..MAX_ID).step_by(32).zip(text.rsplit(',')) {
         let bits = u32::from_str_radix(word, 16).ok()?;

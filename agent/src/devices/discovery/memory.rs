@@ -16,14 +16,15 @@ pub fn node_folder(root: &Path, node: u32) -> PathBuf {
 }
 
 pub fn numa_ids(root: &Path) -> Result<Ids, Error> {
-    Ok(files::entries(&root.join(NODES))?.iter().filter_map(|path| files::numbered(path, "node")).collect())
+    Ok(files::entries(&root.join(NODES))?.iter().filter_map(|path| files::number_in_name(path, "node")).collect())
 }
 
-/// Leaves out those outside this process's cpuset, and those that are a GPU's memory.
+/// The NUMA nodes whose memory jobs may use. It leaves out those outside this process's cpuset, and those that are a
+/// GPU's memory.
 pub fn usable_nodes(root: &Path) -> Result<Ids, Error> {
     let of_gpu = |gpu: &PathBuf| {
         let status = fs::read_to_string(gpu.join("numa_status")).ok()?;
-        files::keyed(&status, "Node:")?.try_into().ok()
+        files::number_after_key(&status, "Node:")?.try_into().ok()
     };
     let of_gpus: Ids = files::entries(&root.join("proc/driver/nvidia/gpus"))?.iter().filter_map(of_gpu).collect();
     let allowed = id_sets::cpuset_limit(root, "mems")?;
@@ -52,6 +53,6 @@ pub fn usable_mib(sysroot: Option<&Path>) -> Result<u64, Error> {
     // A copy of `/sys` without `/proc` still has the total of each NUMA node.
     let kib = if usable == all { whole.or(by_node) } else { by_node.or(whole) };
     let missing =
-        || Error::at("read", &root.join("proc/meminfo"))(io::Error::other("it is missing, or has no MemTotal"));
+        || Error::file("read", &root.join("proc/meminfo"))(io::Error::other("it is missing, or has no MemTotal"));
     Ok(kib.ok_or_else(missing)? >> 10)
 }

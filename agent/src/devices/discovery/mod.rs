@@ -16,5 +16,5 @@ mod whole_node;
 
 pub use device::{Device, GpuFault, MemoryKind, ScanTarget, Vendor};
 pub use gpu_scan::GpuScan;
-pub use nvml_thread::{Library, NvmlThread, optional};
+pub use nvml_thread::{DriverError, Library, NvmlThread, optional};
 pub use whole_node::{Discovery, discover, validated, without_gpus};

@@ -1,23 +1,24 @@
-//! NVML, behind one thread. A sick GPU can block a caller for good, and then only that thread is lost.
+//! Makes every NVML call on one thread. A failing GPU can block a call for ever, and then only that thread is lost.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{EventSet, Nvml};
 
 use crate::Error;
+use crate::os::threads;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUEUED_CALLS: usize = 1024;
 
-/// Returns false if the library has failed as a whole.
+/// It returns false if the library has failed as a whole, and must be loaded again.
 type Call = Box<dyn FnOnce(Result<&mut Library<'_>, DriverError>) -> bool + Send>;
 
 /// The loaded library.
@@ -44,53 +45,61 @@ pub enum DriverError {
 pub struct NvmlThread {
     calls: SyncSender<Call>,
     pub timeout: Duration,
-    /// A question has passed the full deadline, and the thread has taken no other since.
+    /// A call has timed out after the full time, and the thread has taken no other since. Callers then do not wait at
+    /// all.
     is_stuck: Arc<AtomicBool>,
 }
 
 impl NvmlThread {
     /// The library is loaded on first use, and again after it has failed as a whole.
     pub fn start(library: Option<&Path>) -> Result<Self, Error> {
-        let (questions, asked) = mpsc::sync_channel::<Call>(MAX_QUEUED_CALLS);
+        let (calls, queue) = mpsc::sync_channel::<Call>(MAX_QUEUED_CALLS);
         let library = library.map(Path::to_owned);
-        let answer = move || serve(library.as_deref(), &asked);
-        thread::Builder::new().name("nvml".into()).spawn(answer).map_err(Error::system("start a thread"))?;
-        Ok(Self { calls: questions, timeout: CALL_TIMEOUT, is_stuck: Arc::default() })
+        threads::spawn("nvml", move || serve(library.as_deref(), &queue))?;
+        Ok(Self { calls, timeout: CALL_TIMEOUT, is_stuck: Arc::default() })
     }
 
-    /// Blocks until the deadline at most.
+    /// Runs `work` on the thread, and waits for `self.timeout` at most.
     pub fn call<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Library<'_>) -> Result<T, NvmlError> + Send + 'static,
+        work: impl FnOnce(&mut Library<'_>) -> Result<T, NvmlError> + Send + 'static,
     ) -> Result<T, DriverError> {
         let (reply, answer) = mpsc::channel();
-        let patience = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { self.timeout };
-        let (expiry, is_stuck) = (Instant::now() + patience, self.is_stuck.clone());
-        let question = move |library: Result<&mut Library<'_>, DriverError>| {
+        let timeout = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { self.timeout };
+        let expiry = Instant::now() + timeout;
+        let is_stuck = self.is_stuck.clone();
+        let call = move |library: Result<&mut Library<'_>, DriverError>| {
             is_stuck.store(false, Relaxed);
+            // Nobody waits for the answer any more.
             if Instant::now() >= expiry {
                 return true;
             }
-            let answer = library.and_then(|library| question(library).map_err(DriverError::Failed));
-            let works = answer.is_ok();
-            let _ = reply.send(answer);
-            works
+            let outcome = library.and_then(|library| work(library).map_err(DriverError::Failed));
+            let library_works = outcome.is_ok();
+            let _ = reply.send(outcome);
+            library_works
         };
-        let sent = self.calls.try_send(Box::new(question)).ok();
-        sent.and_then(|()| answer.recv_timeout(patience).ok()).unwrap_or_else(|| {
-            self.is_stuck.fetch_or(patience >= CALL_TIMEOUT, Relaxed);
-            Err(DriverError::Stuck(self.timeout))
-        })
+        if self.calls.try_send(Box::new(call)).is_ok()
+            && let Ok(outcome) = answer.recv_timeout(timeout)
+        {
+            return outcome;
+        }
+        self.is_stuck.fetch_or(timeout >= CALL_TIMEOUT, Relaxed);
+        Err(DriverError::Stuck(self.timeout))
     }
 }
 
-fn serve(path: Option<&Path>, asked: &Receiver<Call>) {
-    for first in asked {
+fn serve(path: Option<&Path>, queue: &Receiver<Call>) {
+    for first in queue {
         match load(path) {
             Err(error) => _ = first(Err(error)),
             Ok(nvml) => {
                 let mut library = Library { nvml: &nvml, event_sets: BTreeMap::new() };
-                iter::once(first).chain(asked).all(|question| question(Ok(&mut library)));
+                for call in iter::once(first).chain(queue) {
+                    if !call(Ok(&mut library)) {
+                        break;
+                    }
+                }
             }
         }
     }
@@ -110,7 +119,7 @@ fn load(path: Option<&Path>) -> Result<Nvml, DriverError> {
     })
 }
 
-/// A fact that this GPU or this driver does not offer is just absent.
+/// Turns "not supported" by this GPU or this driver into `None`.
 pub fn optional<T>(fact: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match fact {
         Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => Ok(None),

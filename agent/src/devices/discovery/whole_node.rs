@@ -15,9 +15,9 @@ use crate::Error;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Discovery {
-    /// Named after the host.
+    /// The node, named after the host.
     pub spec: NodeSpec,
-    /// Those whose memory jobs may use.
+    /// The NUMA nodes whose memory jobs may use.
     pub numa_nodes: BTreeSet<u32>,
     /// More about each of the spec's GPUs, in the same order.
     pub devices: Vec<Device>,
@@ -30,11 +30,11 @@ pub struct Discovery {
 /// With a `sysroot`, cores and memory come from that tree, and NVML is loaded only if a library is named.
 pub fn discover(sysroot: Option<&Path>, nvml_library: Option<&Path>) -> Result<Discovery, Error> {
     let name = System::host_name().map_err(Error::system("read the host's name"))?.parse().map_err(Error::HostName)?;
-    let place = ScanTarget { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
+    let target = ScanTarget { root: sysroot.unwrap_or(Path::new("/")).into(), node: without_gpus(name, sysroot)? };
     let driver = (sysroot.is_none() || nvml_library.is_some()).then(|| NvmlThread::start(nvml_library)).transpose()?;
-    let survey = GpuScan::run(driver.as_ref(), &place);
-    let (spec, numa_nodes) = (validated(survey.node_with_gpus(&place.node))?, memory::usable_nodes(&place.root)?);
-    let GpuScan { devices, faults: gpu_faults, driver_version, driver_fault, .. } = survey;
+    let scan = GpuScan::run(driver.as_ref(), &target);
+    let (spec, numa_nodes) = (validated(scan.node_with_gpus(&target.node))?, memory::usable_nodes(&target.root)?);
+    let GpuScan { devices, faults: gpu_faults, driver_version, driver_fault, .. } = scan;
     Ok(Discovery { spec, numa_nodes, devices, driver_version, driver_fault, gpu_faults })
 }
 

@@ -1,4 +1,5 @@
-//! Fatal events. NVML tells of each only once, so they are kept on disk until the GPU is mended or the node reboots.
+//! Remembers fatal events. NVML reports each only once, so they are kept on disk until the GPU is reset or resumed, or
+//! the node reboots.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -22,8 +23,9 @@ pub struct FaultLatches {
 
 #[derive(Deserialize, Serialize)]
 struct Latch {
-    ailment: HealthFault,
-    /// The driver has asked for a recovery since. When it stops asking, the GPU has been reset.
+    #[serde(rename = "ailment")]
+    fault: HealthFault,
+    /// The driver has asked for a recovery since the event. When it stops asking, the GPU has been reset.
     awaits_recovery: bool,
 }
 
@@ -35,17 +37,18 @@ impl FaultLatches {
     }
 
     pub fn get(&self, gpu: &str) -> Option<HealthFault> {
-        self.gpus.get(gpu).map(|latch| latch.ailment.clone())
+        self.gpus.get(gpu).map(|latch| latch.fault.clone())
     }
 
-    /// The first of the worst events stands, since those after it are usually its effects.
-    pub fn set(&mut self, gpu: &str, ailment: HealthFault) {
-        if self.get(gpu).is_none_or(|known| known.severity < ailment.severity) {
-            self.gpus.insert(gpu.into(), Latch { ailment, awaits_recovery: false });
+    /// Of equally severe events the first is kept, since those after it are usually its effects.
+    pub fn set(&mut self, gpu: &str, fault: HealthFault) {
+        if self.get(gpu).is_none_or(|known| known.severity < fault.severity) {
+            self.gpus.insert(gpu.into(), Latch { fault, awaits_recovery: false });
             self.save();
         }
     }
 
+    /// Clears the latch once the driver, having asked for a recovery, no longer does.
     pub fn follow_recovery(&mut self, gpu: &str, is_asked_for: bool) {
         match self.gpus.get_mut(gpu) {
             Some(latch) if latch.awaits_recovery && !is_asked_for => self.clear(gpu),

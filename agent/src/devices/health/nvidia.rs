@@ -30,10 +30,10 @@ pub fn read(
     latches: &Mutex<FaultLatches>,
     rules: &GpuRules,
 ) -> Vec<GpuReading> {
-    let mut wholes = BTreeMap::new();
+    let mut faults_of_whole_gpus = BTreeMap::new();
     let read = |device: &Device| {
         let whole = device.whole().to_string();
-        let ailment = wholes.entry(whole).or_insert_with_key(|whole| {
+        let fault = faults_of_whole_gpus.entry(whole).or_insert_with_key(|whole| {
             let present = check_faults(library, whole, latches, rules).unwrap_or_else(|error| Some(failure(&error)));
             let latched = lock(latches).get(whole);
             worse(latched, present)
@@ -41,14 +41,14 @@ pub fn read(
         let reading = library.nvml.device_by_uuid(device.gpu.uuid.as_str()).and_then(|handle| measure(&handle));
         let reading =
             reading.unwrap_or_else(|error| GpuReading { fault: Some(failure(&error)), ..GpuReading::default() });
-        GpuReading { fault: worse(ailment.clone(), reading.fault), ..reading }
+        GpuReading { fault: worse(fault.clone(), reading.fault), ..reading }
     };
     devices.iter().map(read).collect()
 }
 
-/// The first, if they are as bad.
+/// The more severe of two faults, or the first if they are equally severe.
 fn worse(first: Option<HealthFault>, second: Option<HealthFault>) -> Option<HealthFault> {
-    let severity = |ailment: &Option<HealthFault>| ailment.as_ref().map(|ailment| ailment.severity);
+    let severity = |fault: &Option<HealthFault>| fault.as_ref().map(|fault| fault.severity);
     if severity(&second) > severity(&first) { second } else { first }
 }
 
@@ -69,7 +69,7 @@ fn measure(handle: &Handle) -> Result<GpuReading, NvmlError> {
         all.extend(optional(handle.mps_running_compute_processes())?.unwrap_or_default());
         Ok(all)
     };
-    // A list may grow while it is read.
+    // A list may grow between NVML's count and its listing, so that error gets one more try.
     let all =
         lists().or_else(|error| if matches!(error, NvmlError::InsufficientSize(_)) { lists() } else { Err(error) })?;
     let mib = |memory| if let UsedGpuMemory::Used(bytes) = memory { Some(bytes >> 20) } else { None };
@@ -82,7 +82,7 @@ fn measure(handle: &Handle) -> Result<GpuReading, NvmlError> {
     })
 }
 
-/// Latches new events, and gives what the driver now says is wrong.
+/// Latches new events, and returns what the driver now says is wrong.
 fn check_faults(
     library: &mut Library,
     gpu: &str,
@@ -103,18 +103,20 @@ fn check_faults(
         SampleValue::U64(value) => Some(*value),
         _ => None,
     };
-    let (recovery, is_set) = (field(0), |at| field(at).is_some_and(|value| value > 0));
+    let recovery = field(0);
+    let [remap_pending, remap_failed] = [1, 2].map(|position| field(position).is_some_and(|value| value > 0));
     if let Some(action) = recovery {
         lock(latches).follow_recovery(gpu, action > 0);
     }
-    // A driver that names its recovery action has already weighed these, and knows which errors were contained.
+    // This count is used only if the driver names no recovery action. One that does has weighed these errors already,
+    // and knows which were contained.
     let uncorrected = || handle.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile).is_ok_and(|it| it > 0);
     let reason = match recovery {
-        _ if is_set(2) => "a failed row of its memory could not be remapped",
+        _ if remap_failed => "a failed row of its memory could not be remapped",
         Some(2) => "its driver asks for a reboot",
         Some(3) => "its driver asks that traffic from other GPUs be stopped",
         Some(1..) => "its driver asks for a reset",
-        _ if is_set(1) => "a failed row of its memory waits for a reset to be remapped",
+        _ if remap_pending => "a failed row of its memory waits for a reset to be remapped",
         None if uncorrected() => "it has had uncorrectable memory errors since its last reset",
         _ if handle.are_pages_pending_retired().unwrap_or(false) => "failed pages wait for a reset to be retired",
         _ => return Ok(None),

@@ -1,4 +1,4 @@
-//! Whether what is on a GPU has a right to be there.
+//! Finds processes and memory on a GPU that belong to none of its holders.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -24,13 +24,13 @@ const HARMLESS: [&str; 11] = [
     "nvidia-imex",
     "nvidia-persistenced",
 ];
-/// All that Linux keeps of a process's name.
+/// Linux cuts a process's name to this length.
 const NAME_BYTES: usize = 15;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Occupant {
     Process(u32),
-    /// No process answers for this many MiB.
+    /// This many MiB are in use by no listed process.
     Memory(u64),
 }
 
@@ -41,15 +41,15 @@ pub fn unexpected_occupants(
     holders: &[LockHolder],
     rules: &GpuRules,
 ) -> Vec<Occupant> {
-    let is_rightful = |pid: u32| {
+    let is_expected = |pid: u32| {
         name(pid).is_some_and(|name| {
             is_allowed(pid, &name, rules) || holders.iter().any(|it| it.owns(Pid::from_raw(pid as i32)))
         })
     };
-    let strangers =
-        Vec::from_iter(reading.processes.keys().filter(|&&pid| !is_rightful(pid)).map(|&it| Occupant::Process(it)));
-    if !strangers.is_empty() || device.memory != MemoryKind::Own {
-        return strangers;
+    let unexpected =
+        Vec::from_iter(reading.processes.keys().filter(|&&pid| !is_expected(pid)).map(|&it| Occupant::Process(it)));
+    if !unexpected.is_empty() || device.memory != MemoryKind::Own {
+        return unexpected;
     }
     let explained: Option<u64> = reading.processes.values().copied().sum();
     let unexplained = reading.used_mib.zip(explained).map(|(used, explained)| used.saturating_sub(explained));
@@ -57,7 +57,8 @@ pub fn unexpected_occupants(
 }
 
 impl Occupant {
-    /// False for what a holder may leave for a moment: memory, or a process that the driver lists after its end.
+    /// True for a living process. Memory, or a process that the driver lists after its end, may be left by a holder for
+    /// a moment.
     pub fn is_foreign(&self) -> bool {
         matches!(*self, Self::Process(pid) if name(pid).is_some())
     }
@@ -81,10 +82,11 @@ impl Occupant {
 
 fn is_allowed(pid: u32, name: &str, rules: &GpuRules) -> bool {
     let is_named = |allowed: &str| allowed.bytes().take(NAME_BYTES).eq(name.bytes());
-    // Only root may see another user's program.
-    let is_a_users_own = || fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|program| program.uid() != 0);
+    // Anyone can give a program a harmless name, so the program must be root's. If the agent may not see it, the name
+    // is believed.
+    let is_a_users_program = || fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|program| program.uid() != 0);
     rules.allowed_processes.iter().map(String::as_str).any(is_named)
-        || HARMLESS.into_iter().any(is_named) && !is_a_users_own()
+        || HARMLESS.into_iter().any(is_named) && !is_a_users_program()
 }
 
 fn name(pid: u32) -> Option<String> {

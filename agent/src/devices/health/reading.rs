@@ -17,7 +17,7 @@ pub struct GpuReading {
 }
 
 impl GpuReading {
-    /// A MIG instance or a partition has no measure of use but its processes.
+    /// A MIG instance or a partition reports no load, so it is idle when it has no process.
     pub(super) fn is_idle(&self) -> bool {
         self.fault.is_none() && self.busy_percent.map_or(self.processes.is_empty(), |busy| busy < BUSY_PERCENT)
     }
@@ -36,9 +36,10 @@ pub struct HealthFault {
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, serde::Deserialize, serde::Serialize)]
 pub enum Severity {
-    /// It could not be read, which says nothing of a job on it.
+    /// The GPU could not be read, which says nothing about a job on it.
     Unknown,
     /// A job on it may go on. If that job fails, the GPU is to blame.
     Damaged,
+    /// The GPU is gone, and a job on it is ended.
     Lost,
 }

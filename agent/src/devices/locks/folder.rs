@@ -1,4 +1,5 @@
-//! The folder of the GPUs' locks. Whoever can open a lock can keep its GPU out of service, so only the agent's user can.
+//! The folder of the GPUs' locks. Anyone who can open a lock can keep its GPU out of service, so only the agent's user
+//! may. can.
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io;
@@ -13,17 +14,19 @@ use crate::os::files;
 
 const ROOT_LOCK_FOLDER: &str = "/run/lock/berth";
 
-/// Root's is made only when a GPU needs it. Another user gets `fallback` if they cannot have a folder beside it.
+/// The folder to use if the settings name none. Root's is made only when a GPU needs it. Another user gets one beside
+/// root's if that can be made, and otherwise `fallback`.
 pub fn default(fallback: PathBuf) -> PathBuf {
-    match Uid::effective() {
-        uid if uid.is_root() => ROOT_LOCK_FOLDER.into(),
-        uid => Some(PathBuf::from(format!("{ROOT_LOCK_FOLDER}-{uid}")))
-            .filter(|own| secure(own).is_ok())
-            .unwrap_or(fallback),
+    let uid = Uid::effective();
+    if uid.is_root() {
+        return ROOT_LOCK_FOLDER.into();
     }
+    let own = PathBuf::from(format!("{ROOT_LOCK_FOLDER}-{uid}"));
+    if secure(&own).is_ok() { own } else { fallback }
 }
 
-/// Makes it, and keeps all other users out. Any of them may have made something of its name first.
+/// Makes the folder, and keeps all other users out. Any of them may have made a folder, a file or a link with its name
+/// first.
 pub fn secure(folder: &Path) -> io::Result<()> {
     let is_foreign = |found: &Metadata| !is_ours(found) && found.uid() != 0;
     match files::if_present(fs::symlink_metadata(folder))?.filter(is_foreign) {

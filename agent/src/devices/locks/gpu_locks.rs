@@ -111,7 +111,7 @@ impl GpuLocks {
     fn take_unused(&self, path: &Path) -> Result<GpuLock, LockError> {
         let lock = self.take(path, File::try_lock)?;
         if let Some(last) = lock.read_holder() {
-            let marked = processes::marked(&[last.mark]).map_err(LockError::ListProcesses)?;
+            let marked = processes::with_marks(&[last.mark]).map_err(LockError::ListProcesses)?;
             let in_cgroup = self.isolation.cgroup(&last.cgroup_name()).processes();
             if let Some(&pid) = marked.first().or(in_cgroup.first()) {
                 return Err(LockError::LastHolderAlive(pid));
@@ -139,7 +139,7 @@ impl GpuLocks {
         {
             files::remove_all(path)?;
         }
-        files::private().custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)
+        files::private_file().custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)
     }
 }
 
@@ -147,5 +147,5 @@ impl GpuLocks {
 fn has_living_supervisor(lock: &Path) -> bool {
     let Some(holder) = read_holder_at(lock) else { return false };
     let runs_as_agent = |pid: &Pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|found| folder::is_ours(&found));
-    processes::marked(&[holder.mark]).is_ok_and(|all| all.iter().any(runs_as_agent))
+    processes::with_marks(&[holder.mark]).is_ok_and(|all| all.iter().any(runs_as_agent))
 }

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use crate::os::processes::ProcessMark;
 use crate::reconciler::LockOwner;
 
-/// An attempt, as the machine knows it.
+/// The attempt that holds a lock.
 #[derive(Clone, Copy, Debug)]
 pub struct LockHolder {
     pub mark: ProcessMark,
@@ -19,7 +19,7 @@ impl LockHolder {
         format!("berth-{}-{:x}", self.owner.allocation, self.mark.0)
     }
 
-    /// A login has the cgroup and not the mark.
+    /// Whether a process is this attempt's. A login is in the cgroup, but does not have the mark.
     pub fn owns(self, pid: Pid) -> bool {
         let cgroups = || fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
         ProcessMark::of(pid) == Some(self.mark) || cgroups().contains(&self.cgroup_name())

@@ -11,7 +11,8 @@ use super::holder::LockHolder;
 use crate::os::processes::ProcessMark;
 use crate::reconciler::LockOwner;
 
-/// Held for as long as any process has it open. It names its last holder's processes, unless they left cleanly.
+/// The lock is held for as long as any process has this descriptor. The file names its last holder, unless that one
+/// left cleanly.
 #[derive(Debug)]
 pub struct GpuLock(pub File);
 
@@ -21,7 +22,7 @@ impl GpuLock {
         self.0.write_all_at([holder.mark.0, allocation, within].map(u64::to_le_bytes).as_flattened(), 0)
     }
 
-    /// Spares the next holder a search for this one's processes.
+    /// Erases the holder, which spares the next one a search for its processes.
     pub fn release_clean(self) {
         let _ = self.0.set_len(0);
     }
@@ -31,8 +32,8 @@ impl GpuLock {
             let mut bytes = [0; 8];
             self.0.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
         };
-        let standing = LockOwner { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
-        Some(LockHolder { mark: ProcessMark(word(0)?), owner: standing })
+        let owner = LockOwner { allocation: word(8).unwrap_or_default(), within: word(16).unwrap_or_default() };
+        Some(LockHolder { mark: ProcessMark(word(0)?), owner })
     }
 }
 

@@ -25,10 +25,10 @@ use crate::reconciler::never_ran;
 const FILE: u8 = 0;
 const DONE: u8 = 1;
 const FAILED: u8 = 2;
-/// An ending's detail is short.
+/// Enough for an ending, whose detail has been cut short.
 const MESSAGE_BYTES: usize = 8 << 10;
 
-/// A file, or none, in a place that the caller knows the meaning of.
+/// The files that were opened. The caller knows what each position means, and a position may be empty.
 pub type Opened = Vec<Option<File>>;
 
 /// Runs `work` in a child that `become_user` has confined. Its only descriptor is a socket, which cannot be opened

@@ -1,8 +1,9 @@
-//! The variables that tasks start with.
+//! The environment variables that tasks start with.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use berth_ledger::Resources;
 use berth_proto::convert::format_per_node_counts;
 use berth_proto::v1;
 use berth_proto::v1::resources::Memory;
@@ -15,7 +16,8 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Linux starts no program with a longer `NAME=value`. A list of thousands of nodes can pass it, and is then left out.
 const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 
-/// The starts of names that describe one job, and so are wrong in a job that it submits.
+/// The prefixes of variables that describe one job. They would be wrong in a job that it submits, so they are not
+/// inherited.
 #[rustfmt::skip]
 const PER_JOB: [&str; 36] = [
     "BERTH_ARRAY_",
@@ -81,6 +83,7 @@ impl<'a> Environment<'a> {
         common.set(&["SLURM_JOB_UID"], account.uid);
         common.set(&["SLURM_JOB_GID"], account.gid);
         describe_allocation(&mut common, assignment);
+        describe_share(&mut common, assignment);
         describe_step(&mut common, assignment, order, is_script);
         describe_rendezvous(&mut common, order, work);
         let is_jobspec = assignment.resources.as_ref().is_some_and(|asked| asked.nested.is_some());
@@ -140,10 +143,13 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
         variables.set(&["SLURM_ARRAY_TASK_MAX"], task.last);
         variables.set(&["SLURM_ARRAY_TASK_COUNT"], task.count);
         let (span, gaps) = (task.last.saturating_sub(task.first), task.count.saturating_sub(1));
-        variables
-            .set(&["SLURM_ARRAY_TASK_STEP"], span.checked_div(gaps).filter(|_| span.is_multiple_of(gaps)).unwrap_or(1));
+        let even_stride = span.checked_div(gaps).filter(|_| span.is_multiple_of(gaps));
+        variables.set(&["SLURM_ARRAY_TASK_STEP"], even_stride.unwrap_or(1));
     }
+}
 
+/// What the job holds on this node, and what it asked for.
+fn describe_share(variables: &mut Variables, assignment: &v1::Assignment) {
     let share = assignment.share.clone().unwrap_or_default();
     variables.set(&["BERTH_NODE", "SLURMD_NODENAME"], &share.name);
     variables.set(&["BERTH_CORES"], commas(&share.cores));
@@ -161,16 +167,11 @@ fn describe_allocation(variables: &mut Variables, assignment: &v1::Assignment) {
         Some(Memory::MemoryPerGpuMib(mib)) => variables.set(&["SLURM_MEM_PER_GPU"], mib),
         _ => variables.set(&["SLURM_MEM_PER_NODE"], share.memory_mib),
     }
-    let (gpus, layout) = (asked.gpus.unwrap_or_default(), asked.layout.unwrap_or_default());
-    variables.set_if(&["SLURM_NTASKS_PER_CORE"], layout.tasks_per_core);
-    variables.set_if(&["SLURM_NTASKS_PER_GPU"], layout.tasks_per_gpu);
-    variables.set_if(&["SLURM_NTASKS_PER_SOCKET"], layout.tasks_per_socket);
-    variables.set_if(&["SLURM_CPUS_PER_TASK"], asked.cpus_per_task);
-    variables.set_if(&["SLURM_CPUS_PER_GPU"], asked.cpus_per_gpu);
-    variables.set_if(&["SLURM_NTASKS_PER_NODE"], asked.tasks_per_node);
-    variables.set_if(&["SLURM_GPUS"], gpus.total);
-    variables.set_if(&["SLURM_GPUS_PER_NODE"], gpus.per_node);
-    variables.set_if(&["SLURM_GPUS_PER_TASK"], gpus.per_task);
+    if let Ok(resources) = Resources::try_from(asked) {
+        for (name, value) in berth_formats::options::job_variables(&resources) {
+            variables.set(&[name], value);
+        }
+    }
 }
 
 fn describe_step(variables: &mut Variables, assignment: &v1::Assignment, order: &v1::StepOrder, is_script: bool) {
@@ -210,7 +211,8 @@ fn describe_portion(variables: &mut Variables, assignment: &v1::Assignment, orde
     }
 }
 
-/// A value that the user chose stands. One that is only inherited from another job or step does not.
+/// Sets where the tasks of a distributed job meet. A value that the user chose is kept, but not one that is only
+/// inherited from another job or step.
 fn describe_rendezvous(variables: &mut Variables, order: &v1::StepOrder, work: &v1::Work) {
     let port = order.master_port.to_string();
     for (name, own_name, value) in

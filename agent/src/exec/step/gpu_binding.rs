@@ -2,7 +2,7 @@
 
 use berth_proto::v1;
 
-/// By UUID. `tasks` are the step's on this node.
+/// The UUIDs of the GPUs that a task may see. `tasks` are all of the step's tasks on this node.
 pub fn shown<'a>(tasks: &'a [v1::Task], local_rank: usize, binding: Option<&v1::GpuBinding>) -> Vec<&'a String> {
     let Some(v1::GpuBinding { masks }) = binding else { return tasks[local_rank].gpus.iter().collect() };
     let mut all = Vec::new();
@@ -14,11 +14,13 @@ pub fn shown<'a>(tasks: &'a [v1::Task], local_rank: usize, binding: Option<&v1::
     if all.is_empty() {
         return all;
     }
+    // Without masks the GPUs are divided evenly, and tasks share one if there are too few.
     if masks.is_empty() {
         let [first, end] = [local_rank, local_rank + 1].map(|rank| rank * all.len() / tasks.len());
         return all[first..end.max(first + 1)].to_vec();
     }
     let mask = masks[local_rank % masks.len()];
+    // Bits past the last GPU wrap around to the first.
     let is_shown = |at: usize| (at % 64..64).step_by(all.len()).any(|bit| mask >> bit & 1 == 1);
     all.iter().enumerate().filter(|(at, _)| is_shown(*at)).map(|(_, gpu)| *gpu).collect()
 }

@@ -1,4 +1,4 @@
-//! From writers, through the agent and a socket, to a step's standard input, terminal and signals.
+//! Takes input from clients, by way of the agent and a socket, and passes it to a step's tasks.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,33 +9,39 @@ use std::path::Path;
 
 use berth_proto::v1;
 use berth_proto::v1::input::Content;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags};
 use nix::pty::Winsize;
-use prost::Message;
 
 use crate::os::{files, frames};
 
-/// Past this much that a task has not read, writers of more are made to wait.
+/// Once a task has this much unread, clients that send data are made to wait.
 const MAX_PENDING_BYTES: usize = 256 << 10;
-const MAX_WRITERS: usize = 64;
-const MAX_REMEMBERED_WRITERS: usize = 4096;
+const MAX_CLIENTS: usize = 64;
+const MAX_REMEMBERED_CLIENTS: usize = 4096;
+/// Ctrl-D.
 const END_OF_FILE: u8 = 4;
 
 #[derive(Default)]
 pub struct Input {
     listener: Option<UnixListener>,
-    writers: Vec<Writer>,
-    /// The last sequence taken from each writer, so that one who comes back repeats nothing.
+    clients: Vec<Client>,
+    /// The last sequence number taken from each client, so that one that reconnects repeats nothing.
     taken: BTreeMap<u64, u64>,
-    readers: Vec<Reader>,
+    task_inputs: Vec<TaskInput>,
     terminal: Option<File>,
     mid_line: bool,
     closed: bool,
 }
 
-struct Writer {
+/// A signal that a client has sent.
+pub struct SentSignal {
+    pub number: u32,
+    /// It is for each task's process group, and not for the task alone.
+    pub to_groups: bool,
+}
+
+struct Client {
     socket: UnixStream,
     unread: Vec<u8>,
     /// Its last message was data, so its next may be too.
@@ -43,7 +49,7 @@ struct Writer {
 }
 
 /// One task's standard input.
-struct Reader {
+struct TaskInput {
     file: File,
     pending: Vec<u8>,
 }
@@ -70,66 +76,64 @@ impl Input {
     }
 
     fn feed(&mut self, descriptor: OwnedFd) -> io::Result<()> {
-        fcntl(&descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        self.readers.push(Reader { file: descriptor.into(), pending: Vec::new() });
+        files::set_nonblocking(&descriptor)?;
+        self.task_inputs.push(TaskInput { file: descriptor.into(), pending: Vec::new() });
         Ok(())
     }
 
     fn is_full(&self) -> bool {
-        self.readers.iter().any(|reader| reader.pending.len() >= MAX_PENDING_BYTES)
+        self.task_inputs.iter().any(|task_input| task_input.pending.len() >= MAX_PENDING_BYTES)
     }
 
     /// What to wait for before [`serve`](Self::serve) has more to do.
     pub fn events(&self) -> Vec<PollFd<'_>> {
         let is_full = self.is_full();
-        let writers = self.writers.iter().filter(|it| !(is_full && it.sends_data)).map(|it| it.socket.as_fd());
-        let listener = self.listener.iter().filter(|_| self.writers.len() < MAX_WRITERS).map(AsFd::as_fd);
-        let blocked = self.readers.iter().filter(|reader| !reader.pending.is_empty());
-        let blocked = blocked.map(|reader| PollFd::new(reader.file.as_fd(), PollFlags::POLLOUT));
-        writers.chain(listener).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).chain(blocked).collect()
+        let clients = self.clients.iter().filter(|it| !(is_full && it.sends_data)).map(|it| it.socket.as_fd());
+        let listener = self.listener.iter().filter(|_| self.clients.len() < MAX_CLIENTS).map(AsFd::as_fd);
+        let blocked = self.task_inputs.iter().filter(|task_input| !task_input.pending.is_empty());
+        let blocked = blocked.map(|task_input| PollFd::new(task_input.file.as_fd(), PollFlags::POLLOUT));
+        clients.chain(listener).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).chain(blocked).collect()
     }
 
-    /// Never blocks. Gives the signals that were sent, and whether each is for process groups.
-    pub fn serve(&mut self) -> Vec<(u32, bool)> {
-        let mut writers = std::mem::take(&mut self.writers);
-        while writers.len() < MAX_WRITERS
+    /// Moves what it can without blocking, and returns the signals that clients have sent.
+    pub fn serve(&mut self) -> Vec<SentSignal> {
+        let mut clients = std::mem::take(&mut self.clients);
+        while clients.len() < MAX_CLIENTS
             && let Some(Ok((mut socket, _))) = self.listener.as_ref().map(UnixListener::accept)
         {
             if socket.set_nonblocking(true).and_then(|()| socket.write_all(&self.receipt(0))).is_ok() {
-                writers.push(Writer { socket, unread: Vec::new(), sends_data: false });
+                clients.push(Client { socket, unread: Vec::new(), sends_data: false });
             }
         }
         let mut signals = Vec::new();
-        writers.retain_mut(|writer| self.read_from(writer, &mut signals).is_ok());
-        self.writers = writers;
-        self.readers.retain_mut(|reader| reader.write().is_ok() && !(self.closed && reader.pending.is_empty()));
+        clients.retain_mut(|client| self.read_from(client, &mut signals).is_ok());
+        self.clients = clients;
+        self.task_inputs
+            .retain_mut(|task_input| task_input.write().is_ok() && !(self.closed && task_input.pending.is_empty()));
         signals
     }
 
     fn receipt(&self, sequence: u64) -> Vec<u8> {
-        let (terminal, reads) = (self.has_terminal(), !self.readers.is_empty());
-        frames::frame(&v1::InputReceipt { sequence, terminal, reads, ended: false })
+        let (terminal, reads) = (self.has_terminal(), !self.task_inputs.is_empty());
+        frames::encode(&v1::InputReceipt { sequence, terminal, reads, ended: false })
     }
 
-    fn read_from(&mut self, writer: &mut Writer, signals: &mut Vec<(u32, bool)>) -> io::Result<()> {
-        if self.is_full() && writer.sends_data {
+    fn read_from(&mut self, client: &mut Client, signals: &mut Vec<SentSignal>) -> io::Result<()> {
+        if self.is_full() && client.sends_data {
             return Ok(());
         }
         let mut buffer = [0; 64 << 10];
-        match writer.socket.read(&mut buffer) {
+        match client.socket.read(&mut buffer) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok(count) => writer.unread.extend_from_slice(&buffer[..count]),
+            Ok(count) => client.unread.extend_from_slice(&buffer[..count]),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
             Err(error) => return Err(error),
         }
         let mut last = None;
-        while let Some((length, rest)) = writer.unread.split_first_chunk()
-            && let Some(frame) = rest.get(..u32::from_le_bytes(*length) as usize)
-        {
-            let (input, used) = (v1::Input::decode(frame)?, length.len() + frame.len());
-            writer.unread.drain(..used);
-            (writer.sends_data, last) = (matches!(input.content, Some(Content::Data(_))), Some(input.sequence));
-            if self.taken.len() > MAX_REMEMBERED_WRITERS {
+        while let Some(input) = frames::take_first::<v1::Input>(&mut client.unread)? {
+            client.sends_data = matches!(input.content, Some(Content::Data(_)));
+            last = Some(input.sequence);
+            if self.taken.len() > MAX_REMEMBERED_CLIENTS {
                 self.taken.pop_first();
             }
             let taken = self.taken.entry(input.writer).or_default();
@@ -138,20 +142,20 @@ impl Input {
                 signals.extend(input.content.and_then(|content| self.take(content)));
             }
         }
-        last.map_or(Ok(()), |sequence| writer.socket.write_all(&self.receipt(sequence)))
+        last.map_or(Ok(()), |sequence| client.socket.write_all(&self.receipt(sequence)))
     }
 
-    fn take(&mut self, content: Content) -> Option<(u32, bool)> {
+    fn take(&mut self, content: Content) -> Option<SentSignal> {
         match content {
-            Content::Signal(signal) => return Some((signal, true)),
-            Content::TaskSignal(signal) => return Some((signal, false)),
+            Content::Signal(number) => return Some(SentSignal { number, to_groups: true }),
+            Content::TaskSignal(number) => return Some(SentSignal { number, to_groups: false }),
             Content::Resize(size) => self.terminal.iter().for_each(|terminal| resize(terminal, size)),
             Content::Data(bytes) => {
                 self.mid_line = bytes.last().map_or(self.mid_line, |last| !b"\r\n".contains(last));
-                self.readers.iter_mut().for_each(|reader| reader.pending.extend_from_slice(&bytes));
+                self.task_inputs.iter_mut().for_each(|task_input| task_input.pending.extend_from_slice(&bytes));
             }
-            // A terminal has no end but the character that stands for one. In the middle of a line, the first only
-            // hands over what has been typed.
+            // A terminal's input is ended by Ctrl-D. In the middle of a line it takes two, because the first only hands
+            // over what has been typed.
             Content::Close(_) if self.has_terminal() => {
                 self.take(Content::Data(vec![END_OF_FILE; 1 + usize::from(self.mid_line)]));
             }
@@ -161,7 +165,7 @@ impl Input {
     }
 }
 
-impl Reader {
+impl TaskInput {
     /// Fails once the task has closed its end.
     fn write(&mut self) -> io::Result<()> {
         match self.file.write(&self.pending) {

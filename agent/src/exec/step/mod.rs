@@ -8,6 +8,7 @@ mod output;
 mod output_files;
 mod stdio;
 mod step_runner;
+mod stop_message;
 mod task_setup;
 mod tasks;
 

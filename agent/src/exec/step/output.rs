@@ -1,15 +1,14 @@
-//! From the tasks' pipes into the step's spool.
+//! Copies the tasks' output from their pipes into the step's spool.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::exec::protocol::Notification;
-use crate::os::clock;
+use crate::os::{clock, files};
 use crate::storage::spool::{Stream, Writer};
 
 const READ_BYTES: usize = 64 << 10;
@@ -20,13 +19,13 @@ const LINE_TIMEOUT: Duration = Duration::from_millis(200);
 /// How often a full spool is checked for room.
 pub const FULL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A batch script, which writes straight to its files, has neither spool nor pipes.
+/// A step's output pipes. A batch script writes straight to its files, and has neither a spool nor pipes.
 #[derive(Default)]
 pub struct Streams {
     spool: Option<Writer>,
     keep_lines_whole: bool,
     pipes: Vec<Pipe>,
-    /// Starts each line of the pipes that are made from now on.
+    /// The prefix for each line of the pipes that are made from now on.
     pub label: String,
 }
 
@@ -36,6 +35,7 @@ struct Pipe {
     is_terminal: bool,
     stream: Stream,
     open: bool,
+    /// The start of a line that waits for its end.
     held: Vec<u8>,
     held_until: Duration,
     label: String,
@@ -57,7 +57,7 @@ impl Streams {
     }
 
     fn add(&mut self, reader: OwnedFd, stream: Stream, is_terminal: bool) -> io::Result<()> {
-        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        files::set_nonblocking(&reader)?;
         let (reader, held, label) = (reader.into(), Vec::new(), self.label.clone());
         self.pipes.push(Pipe {
             reader,
@@ -76,13 +76,14 @@ impl Streams {
     pub fn pump(&mut self, others: Vec<PollFd>, wake: Duration) {
         let _ = self.flush();
         let full = self.spool.as_mut().is_some_and(|spool| !spool.has_room());
-        let (pipes, due) = match full {
-            true => (&[][..], clock::since_boot() + FULL_INTERVAL),
-            false => (&self.pipes[..], self.pipes.iter().map(|pipe| pipe.held_until).min().unwrap_or(Duration::MAX)),
+        let (pipes, due) = if full {
+            (&[][..], clock::since_boot() + FULL_INTERVAL)
+        } else {
+            (&self.pipes[..], self.pipes.iter().map(|pipe| pipe.held_until).min().unwrap_or(Duration::MAX))
         };
         let own = pipes.iter().map(|pipe| PollFd::new(pipe.reader.as_fd(), PollFlags::POLLIN));
         let mut events: Vec<_> = own.chain(others).collect();
-        let _ = poll(&mut events, clock::timeout_until(wake.min(due)));
+        let _ = poll(&mut events, clock::poll_timeout(wake.min(due)));
         let ready: Vec<_> = events[..pipes.len()].iter().map(|event| event.any() == Some(true)).collect();
         self.spool_each(&ready, 1, self.keep_lines_whole);
     }
@@ -104,21 +105,22 @@ impl Streams {
 
     fn write(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
         let Some(spool) = &mut self.spool else { return Ok(()) };
-        let (before, result) = (spool.written(), write(spool));
+        let before = spool.written();
+        let result = write(spool);
         if spool.written() > before {
             Notification::Output.send();
         }
         result
     }
 
-    fn spool_each(&mut self, ready: &[bool], reads: usize, hold: bool) {
+    fn spool_each(&mut self, ready: &[bool], reads: usize, keep_lines_whole: bool) {
         let now = clock::since_boot();
         let mut pipes = std::mem::take(&mut self.pipes);
         for (pipe, &ready) in pipes.iter_mut().zip(ready) {
             if ready {
                 pipe.fill(reads);
             }
-            let bytes = pipe.take(now, hold);
+            let bytes = pipe.take(now, keep_lines_whole);
             // What the disk does not take waits in the writer, which then has no room.
             let _ = self.write(|spool| spool.append(pipe.stream, &bytes));
         }
@@ -134,17 +136,18 @@ impl Pipe {
             match self.reader.read(&mut buffer) {
                 Ok(0) => return self.open = false,
                 Ok(count) => self.held.extend_from_slice(&buffer[..count]),
-                // A terminal tells by an error that its last user has gone.
+                // A terminal returns an error, and not the end of the file, once its last process has gone.
                 Err(error) => return self.open = error.kind() == ErrorKind::WouldBlock,
             }
         }
     }
 
-    fn take(&mut self, now: Duration, hold: bool) -> Vec<u8> {
+    /// Returns what is ready to be spooled. With `keep_lines_whole`, an unfinished line is held back for a short time.
+    fn take(&mut self, now: Duration, keep_lines_whole: bool) -> Vec<u8> {
         let whole_lines = self.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         let waited_enough = whole_lines == 0 && now >= self.held_until;
-        let keep_rest =
-            hold && !self.is_terminal && self.open && !waited_enough && self.held.len() - whole_lines < READ_BYTES;
+        let may_hold = keep_lines_whole && !self.is_terminal && self.open;
+        let keep_rest = may_hold && !waited_enough && self.held.len() - whole_lines < READ_BYTES;
         let rest = if keep_rest { self.held.split_off(whole_lines) } else { Vec::new() };
         let taken = std::mem::replace(&mut self.held, rest);
         if self.held.is_empty() {

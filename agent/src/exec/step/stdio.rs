@@ -1,4 +1,5 @@
-//! Each task's standard streams: files, pipes or a terminal. All belong to the user, or `> /dev/stderr` would be denied.
+//! Each task's standard streams, which are files, pipes or a terminal. All belong to the user, or `> /dev/stderr` would
+//! be denied. denied.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -16,7 +17,7 @@ use super::output_files::Files;
 use crate::os::account::Account;
 use crate::storage::spool::Stream;
 
-/// The shepherd's ends.
+/// The step runner's ends of the tasks' streams.
 #[derive(Default)]
 pub struct StepIo {
     pub streams: Streams,
@@ -26,7 +27,7 @@ pub struct StepIo {
 }
 
 impl StepIo {
-    /// Tells the job's owner, and nobody else, in the step's standard error. Call it when no task is running.
+    /// Writes a line to the step's standard error, which only the job's owner sees. Call it when no task is running.
     pub fn write_error(&mut self, what: &str) {
         let line = format!("berth: error: {what}\n");
         let Some((file, account)) = &self.error_file else { return self.streams.write_error(&line) };
@@ -39,6 +40,7 @@ impl StepIo {
         let _ = as_user::run(|| Ok(account.switch_to()?), Some(file), write);
     }
 
+    /// Returns a task's standard input, output and error.
     pub fn connect(&mut self, account: &Account, reads: bool, files: Files) -> io::Result<[OwnedFd; 3]> {
         let owned = |pipe: OwnedFd| fchown(&pipe, Some(account.uid.as_raw()), None).map(|()| pipe);
         let stdin = if reads { owned(self.input.pipe()?)? } else { File::open("/dev/null")?.into() };

@@ -1,4 +1,4 @@
-//! The shepherd: the parent of one step's tasks, which ends only when all that they started is dead.
+//! The step runner: the parent of one step's tasks. It ends only when every process that they started is dead.
 //!
 //! It shares the supervisor's GPU locks, so they stay held while it clears up after a supervisor that was killed.
 
@@ -21,7 +21,7 @@ use nix::unistd::{Pid, dup2_stdin};
 
 use super::output::{FULL_INTERVAL, Streams};
 use super::stdio::StepIo;
-use super::tasks;
+use super::{stop_message, tasks};
 use crate::Error;
 use crate::exec::job::Job;
 use crate::exec::protocol::{self, Notification};
@@ -37,78 +37,44 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
 const MAX_FAILED_TASKS: usize = 8;
 
-/// Success means that the step has an ending on disk, and no process.
+/// The body of a step runner's process. After success, the step has an ending on disk and no process.
 pub fn run_step(job: &Job, number: u32, supervisor: Pid) -> Result<(), Error> {
-    // The agent tells that the supervisor lives by the reader of its instructions.
+    // The agent takes any reader of the instructions for a living supervisor, so this process must not keep them open.
     File::open("/dev/null").and_then(|null| Ok(dup2_stdin(null)?)).map_err(Error::system("open /dev/null"))?;
     let signals = signal_queue(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, STOP_SIGNAL, DEADLINE_SIGNAL, WARNING_SIGNAL])?;
     prctl::set_child_subreaper(true).map_err(Error::system("become a subreaper"))?;
     prctl::set_pdeathsig(SIGHUP).map_err(Error::system("watch the supervisor"))?;
 
     let path = job.folder.order(number);
-    let order: v1::StepOrder =
-        files::load(&path)?.ok_or_else(|| Error::at("read", &path)(std::io::ErrorKind::NotFound))?;
-    fs::remove_file(&path).map_err(Error::at("remove", &path))?;
-    let is_script = order.work.as_ref().is_some_and(|work| !work.script.is_empty());
-    let stops_on_failure = order.work.as_ref().is_some_and(|work| work.stops_on_failure);
-    let (tasks, exits, failed_tasks, cut_short, kill_at, hangs_up, last_words) = Default::default();
-    let mut flock = StepRunner {
-        job,
-        number,
-        is_script,
-        stops_on_failure,
-        supervisor,
-        signals,
-        tasks,
-        exits,
-        failed_tasks,
-        cut_short,
-        kill_at,
-        hangs_up,
-        final_message: last_words,
-        is_stopped: false,
-        spans_nodes: order.spans_nodes(),
-    };
-    let (mut plumbing, memory_kills) = (StepIo::default(), job.plan.cgroup.memory_kills());
-    if let Err(failure) = tasks::start(job, &order, &mut plumbing, |task, rank| flock.tasks.extend([(task, rank)])) {
-        flock.final_message = failure.for_owner;
-        flock.cut_short(v1::Ending { stops_step: stops_on_failure, ..failure.ending }, Duration::ZERO);
-    }
-    flock.hangs_up = plumbing.input.has_terminal();
-    let mut ending = flock.watch(&mut plumbing);
-    if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > memory_kills {
+    let order: v1::StepOrder = files::load_required(&path)?;
+    fs::remove_file(&path).map_err(Error::file("remove", &path))?;
+    let mut runner = StepRunner::new(job, number, &order, supervisor, signals);
+    let mut step_io = StepIo::default();
+    let earlier_memory_kills = job.plan.cgroup.memory_kills();
+    runner.start_tasks(&order, &mut step_io);
+    let mut ending = runner.watch(&mut step_io);
+    if ending.cause() == Cause::Exited && job.plan.cgroup.memory_kills() > earlier_memory_kills {
         ending.set_cause(Cause::OutOfMemory);
     }
-    for line in
-        flock.final_message.take().into_iter().chain(slurm_stop_message(job, ending.cause()).filter(|_| is_script))
-    {
-        plumbing.write_error(&line);
+
+    if let Some(line) = runner.final_message.take() {
+        step_io.write_error(&line);
     }
-    if flock.flush(&mut plumbing.streams).is_err() {
+    if runner.is_script
+        && let Some(line) = stop_message::for_script(job, ending.cause())
+    {
+        step_io.write_error(&line);
+    }
+    if runner.flush(&mut step_io.streams).is_err() {
         let _ = File::create(job.folder.cut_output(number));
     }
     let _ = fs::remove_file(job.folder.input(number));
-    if is_script {
+    if runner.is_script {
         let _ = fs::remove_file(&job.script);
     }
     job.folder.store_ending(number, &ending)?;
     Notification::Ending.send();
     Ok(())
-}
-
-/// Why a script was stopped, in the words that people search Slurm's output files for.
-fn slurm_stop_message(job: &Job, cause: Cause) -> Option<String> {
-    let (id, node, now) = (job.plan.assignment.id.unwrap_or_default().allocation, job.node(), clock::utc());
-    let gives_way =
-        || fs::read(job.folder.preempted_marker()).map_or(job.plan.assignment.gives_way, |bytes| bytes == [1]);
-    let what = match cause {
-        Cause::Stopped => format!("CANCELLED AT {now}"),
-        Cause::Deadline if gives_way() => format!("CANCELLED AT {now} DUE TO PREEMPTION"),
-        Cause::Deadline => format!("CANCELLED AT {now} DUE TO TIME LIMIT"),
-        Cause::OutOfMemory => "HAD AN oom-kill EVENT: IT RAN OUT OF MEMORY".to_owned(),
-        _ => return None,
-    };
-    Some(format!("*** JOB {id} ON {node} {what} ***"))
 }
 
 struct StepRunner<'a> {
@@ -118,15 +84,15 @@ struct StepRunner<'a> {
     stops_on_failure: bool,
     supervisor: Pid,
     signals: SignalFd,
-    /// With their ranks.
+    /// The tasks that are still running, with their ranks.
     tasks: BTreeMap<Pid, u32>,
     exits: Vec<Exit>,
     failed_tasks: Vec<v1::ending::FailedTask>,
     /// Why the tasks did not end by themselves.
     cut_short: Option<v1::Ending>,
     kill_at: Option<Duration>,
-    /// It has a terminal, and a shell on one heeds SIGHUP but not SIGTERM.
-    hangs_up: bool,
+    /// A shell on a terminal ignores SIGTERM, so such a step gets SIGHUP too.
+    has_terminal: bool,
     /// For the step's standard error, after all that its tasks wrote.
     final_message: Option<String>,
     spans_nodes: bool,
@@ -134,18 +100,53 @@ struct StepRunner<'a> {
     is_stopped: bool,
 }
 
-impl StepRunner<'_> {
+impl<'a> StepRunner<'a> {
+    fn new(job: &'a Job, number: u32, order: &v1::StepOrder, supervisor: Pid, signals: SignalFd) -> Self {
+        Self {
+            job,
+            number,
+            is_script: order.work.as_ref().is_some_and(|work| !work.script.is_empty()),
+            stops_on_failure: order.work.as_ref().is_some_and(|work| work.stops_on_failure),
+            supervisor,
+            signals,
+            tasks: BTreeMap::new(),
+            exits: Vec::new(),
+            failed_tasks: Vec::new(),
+            cut_short: None,
+            kill_at: None,
+            has_terminal: false,
+            final_message: None,
+            spans_nodes: order.spans_nodes(),
+            is_stopped: false,
+        }
+    }
+
+    /// If one task cannot start, those that have started are killed.
+    fn start_tasks(&mut self, order: &v1::StepOrder, step_io: &mut StepIo) {
+        let outcome = tasks::start(self.job, order, step_io, |pid, rank| _ = self.tasks.insert(pid, rank));
+        if let Err(failure) = outcome {
+            self.final_message = failure.for_owner;
+            self.cut_short(v1::Ending { stops_step: self.stops_on_failure, ..failure.ending }, Duration::ZERO);
+        }
+        self.has_terminal = step_io.input.has_terminal();
+    }
+
+    /// Serves the tasks' input, output and signals until no process is left, and returns the step's ending.
     fn watch(&mut self, StepIo { streams, input, .. }: &mut StepIo) -> v1::Ending {
         let ran = !self.tasks.is_empty();
         loop {
-            // Signals are taken before children are reaped, so no death is missed, and obeyed after, so a task
-            // that had ended already keeps its own status.
+            // Signals are read before children are reaped, so that no death is missed. They are handled after that, so
+            // that a task that had ended already keeps its own status.
             let queued: Vec<_> = std::iter::from_fn(|| self.signals.read_signal().ok().flatten()).collect();
             let reaped = processes::reap();
-            reaped.children.into_iter().for_each(|(pid, status)| self.note_end(pid, exit(status)));
+            for (pid, status) in reaped.children {
+                self.on_exit(pid, exit(status));
+            }
             self.handle_signals(&queued);
             self.stop_if_one_failed();
-            input.serve().into_iter().for_each(|(signal, to_groups)| self.forward_signal(signal, to_groups));
+            for sent in input.serve() {
+                self.forward_signal(sent.number, sent.to_groups);
+            }
             if reaped.none_left {
                 break;
             }
@@ -167,7 +168,8 @@ impl StepRunner<'_> {
         }
     }
 
-    /// A step that is told to stop does not wait, since its devices are wanted.
+    /// Waits for a full disk to take the last of the output. A step that is told to stop does not wait, because its
+    /// devices are wanted.
     fn flush(&self, streams: &mut Streams) -> std::io::Result<()> {
         let give_up = clock::since_boot() + FLUSH_TIMEOUT;
         let is_stop =
@@ -181,7 +183,7 @@ impl StepRunner<'_> {
         }
     }
 
-    fn note_end(&mut self, process: Pid, exit: Exit) {
+    fn on_exit(&mut self, process: Pid, exit: Exit) {
         let Some(rank) = self.tasks.remove(&process) else { return };
         self.exits.push(exit);
         if exit.status() != 0 && self.cut_short.is_none() && self.failed_tasks.len() < MAX_FAILED_TASKS {
@@ -206,7 +208,7 @@ impl StepRunner<'_> {
                 STOP_SIGNAL => self.cut_short(never_ran(Cause::Stopped, ""), self.job.grace()),
                 DEADLINE_SIGNAL => self.cut_short(never_ran(Cause::Deadline, ""), self.job.grace()),
                 SIGHUP | SIGINT | SIGTERM => self.cut_short(lost("it was told to end by its node"), self.job.grace()),
-                WARNING_SIGNAL => self.warn(protocol::unpack(info.ssi_ptr)),
+                WARNING_SIGNAL => self.warn(protocol::unpack_warning(info.ssi_ptr)),
                 _ => {}
             }
         }
@@ -220,7 +222,7 @@ impl StepRunner<'_> {
             let ending = v1::Ending { exit: Some(exit.into()), stops_step: true, ..never_ran(Cause::Exited, "") };
             let failed = self.failed_tasks.iter().find(|task| task.exit == ending.exit).or(self.failed_tasks.first());
             self.final_message =
-                failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(describe_failed_task);
+                failed.filter(|_| self.spans_nodes || !self.tasks.is_empty()).and_then(stop_message::for_failed_task);
             self.cut_short(ending, self.job.grace());
         }
     }
@@ -232,7 +234,7 @@ impl StepRunner<'_> {
         }
     }
 
-    /// By number, since users may send real-time signals.
+    /// The signal is a plain number, because users may send real-time signals, which have no names.
     fn forward_signal(&self, signal: u32, to_groups: bool) {
         for task in self.tasks.keys().map(|task| task.as_raw()) {
             // SAFETY: this takes only numbers. A task that has not been reaped still has its id.
@@ -248,12 +250,12 @@ impl StepRunner<'_> {
     fn terminate(&mut self, grace: Duration) {
         if self.kill_at.is_none() && !grace.is_zero() {
             // A stopped process acts on SIGTERM only once it is continued.
-            signal_all(if self.hangs_up { &[SIGHUP, SIGTERM, SIGCONT] } else { &[SIGTERM, SIGCONT] });
+            signal_all(if self.has_terminal { &[SIGHUP, SIGTERM, SIGCONT] } else { &[SIGTERM, SIGCONT] });
         }
         self.kill_at = Some(self.kill_at.unwrap_or(Duration::MAX).min(clock::since_boot() + grace));
     }
 
-    /// Says when to look again.
+    /// Returns when to check again.
     fn kill_if_due(&self) -> Duration {
         let (now, kill_at) = (clock::since_boot(), self.kill_at.unwrap_or(Duration::MAX));
         if now < kill_at {
@@ -264,18 +266,10 @@ impl StepRunner<'_> {
     }
 }
 
-/// Whatever this misses is found on a later round, since the step cannot end before it.
+/// Signals every descendant. One that this misses is found in a later round, since the step cannot end before it has.
 fn signal_all(signals: &[Signal]) {
     let all = processes::descendants(Pid::this(), &[]).unwrap_or_default();
     signals.iter().for_each(|&signal| processes::signal(&all, signal));
-}
-
-fn describe_failed_task(v1::ending::FailedTask { node, rank, exit }: &v1::ending::FailedTask) -> Option<String> {
-    let how = match exit.and_then(v1::Exit::decode)? {
-        Exit::Code(code) => format!("exited with status {code}"),
-        Exit::Signal(signal) => format!("was killed by signal {signal}"),
-    };
-    Some(format!("task {rank} on {node} {how}, so the other tasks were stopped"))
 }
 
 fn exit(status: ExitStatus) -> Exit {

@@ -1,4 +1,4 @@
-//! What becomes of a task between `fork` and `exec`: it enters the cgroup, and takes its CPUs, limits and user.
+//! Sets a task up between `fork` and `exec`: it enters the cgroup, and takes its CPUs, limits and user.
 
 use std::fs::File;
 use std::io;
@@ -21,7 +21,7 @@ use crate::isolation::user_limits::UserLimits;
 use crate::os::account::Account;
 use crate::storage::LaunchPlan;
 
-/// For work that gives none.
+/// For work that comes without a umask.
 const DEFAULT_UMASK: u32 = 0o077;
 /// When the host runs out of memory, the kernel kills a job before the agent, a supervisor or any other daemon.
 const OOM_SCORE_ADJUSTMENT: &[u8] = b"500";
@@ -34,7 +34,8 @@ pub struct TaskSetup {
 }
 
 impl TaskSetup {
-    /// Only an error's number comes back from the child. This one, which `exec` never gives, lays it on the node.
+    /// Only an error's number comes back from the child. `exec` never returns this one, so it marks a failure of the
+    /// setup, which is the node's fault.
     pub const FAILED: i32 = libc::ENOTRECOVERABLE;
 
     pub fn new(plan: &LaunchPlan, work: &v1::Work, account: Account) -> Result<Self, Error> {
@@ -46,7 +47,7 @@ impl TaskSetup {
         })
     }
 
-    /// For the process that opens the step's files: the cgroup, the umask and the user.
+    /// Sets up the process that opens the step's files, which needs only the cgroup, the umask and the user.
     pub fn confine(&self) -> io::Result<()> {
         self.cgroup.enter()?;
         umask(self.umask);
@@ -65,7 +66,7 @@ impl TaskSetup {
     }
 
     fn enter(&self, mask: &[libc::c_ulong], terminal: bool) -> io::Result<()> {
-        // First, because entering a cpuset undoes any pinning.
+        // This comes first, because entering a cpuset undoes any pinning.
         self.cgroup.enter()?;
         if !mask.is_empty() {
             // SAFETY: the mask has the size given.
@@ -88,7 +89,7 @@ impl TaskSetup {
     }
 }
 
-/// The C library's set holds only 1,024 CPUs.
+/// An affinity mask of any size. The C library's `cpu_set_t` holds only 1,024 CPUs.
 fn mask(cpus: &[u32]) -> Vec<libc::c_ulong> {
     const BITS: usize = libc::c_ulong::BITS as usize;
     let mut mask = vec![0; cpus.iter().max().map_or(0, |&last| last as usize / BITS + 1)];

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use crate::exec::protocol;
 use crate::exec::signals::WARNING_SIGNAL;
 
-/// A deadline is given anew with each set of orders, a little off. Only a real extension earns another warning.
+/// Each set of orders gives the deadline anew, a little off. Only a real extension leads to another warning.
 const MIN_EXTENSION: Duration = Duration::from_secs(5);
 
 pub struct WarningTimer {
@@ -28,8 +28,8 @@ impl WarningTimer {
         }
     }
 
-    /// Rings if it is time, and says when to look again.
-    pub fn check(&mut self, deadline: Duration, now: Duration, shepherds: impl Iterator<Item = Pid>) -> Duration {
+    /// Sends the warning if it is due, and returns when to check again.
+    pub fn check(&mut self, deadline: Duration, now: Duration, runners: impl Iterator<Item = Pid>) -> Duration {
         let due = deadline.saturating_sub(Duration::from_millis(self.warning.lead_ms));
         self.sent &= due < now + MIN_EXTENSION;
         if self.sent || self.warning.signal == 0 {
@@ -39,9 +39,10 @@ impl WarningTimer {
             return due;
         }
         self.sent = true;
-        let value = libc::sigval { sival_ptr: (protocol::pack(self.warning) as u16 as usize) as *mut libc::c_void };
+        let value =
+            libc::sigval { sival_ptr: (protocol::pack_warning(self.warning) as u16 as usize) as *mut libc::c_void };
         // SAFETY: the value is only a number.
-        shepherds.for_each(|shepherd| _ = unsafe { libc::sigqueue(shepherd.as_raw(), WARNING_SIGNAL as i32, value) });
+        runners.for_each(|runner| _ = unsafe { libc::sigqueue(runner.as_raw(), WARNING_SIGNAL as i32, value) });
         Duration::MAX
     }
 }

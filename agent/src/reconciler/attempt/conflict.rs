@@ -6,7 +6,7 @@ use super::state::{Attempt, Phase};
 use crate::reconciler::machine::GpuFaults;
 
 impl Attempt {
-    /// What this attempt holds that `other` needs for its launch.
+    /// Finds a device that this attempt holds, or has the first right to, and that `other` needs for its launch.
     pub fn conflict_with(&self, other: &Self) -> Option<DeviceConflict> {
         let has_first_right = match self.phase {
             Phase::Unlaunched(_) => self.arrival < other.arrival,
@@ -33,6 +33,6 @@ impl Attempt {
 pub struct DeviceConflict {
     pub(super) reason: String,
     pub(super) gpus: GpuFaults,
-    /// The time that a holder which is being stopped may rightly take.
+    /// If the holder is being stopped, the grace time that it may still take.
     pub(super) grace: Duration,
 }

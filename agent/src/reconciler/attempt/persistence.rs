@@ -13,21 +13,23 @@ impl Attempt {
         let mut attempt = Self::new(&record.assignment, 0);
         // After a reboot the stored deadline is on another clock, and may be far too late.
         attempt.deadline = Duration::from_millis(record.deadline_ms).min(now + remaining(&record.assignment));
-        (attempt.orders_version, attempt.close_reason, attempt.loss) =
-            (record.orders_version(), record.close_reason, record.loss);
-        // The last life may have died between storing the launch and making it. The steps' work then comes again.
+        attempt.orders_version = record.orders_version();
+        attempt.close_reason = record.close_reason;
+        attempt.loss = record.loss;
+        // The last agent may have died between recording the launch and making it. The leader then sends the work
+        // again.
         let launched = record.launched && !machine.undo_launch(attempt.key());
         if launched {
             attempt.phase = Phase::Supervised { ending_since: None };
-            // The last life may have died between storing an instruction and giving it.
-            let first =
-                attempt.close_reason.as_ref().map_or(Instruction::Deadline(attempt.deadline), |_| Instruction::StopAll);
+            // The last agent may have died between recording a change and telling the supervisor, so all is sent again.
+            let is_closed = attempt.close_reason.is_some();
+            let first = if is_closed { Instruction::StopAll } else { Instruction::Deadline(attempt.deadline) };
             attempt.outbox.push_back(first);
             attempt.outbox.extend(record.assignment.warning.map(Instruction::Warn));
             attempt.outbox.extend(record.assignment.gives_way.then_some(Instruction::Preempted(true)));
         }
         for order in record.assignment.steps {
-            let progress = match machine.load_ending(attempt.key(), order.number) {
+            let state = match machine.load_ending(attempt.key(), order.number) {
                 Ok(Some(ending)) => StepState::Ended(ending),
                 _ if launched => {
                     let instruction = if order.stop { Instruction::Stop } else { Instruction::Start };
@@ -36,18 +38,20 @@ impl Attempt {
                 }
                 _ => StepState::Waiting,
             };
-            attempt.steps.insert(order.number, Step { order, state: progress, listed: true });
+            attempt.steps.insert(order.number, Step { order, state, listed: true });
         }
         attempt
     }
 
+    /// Stores the record if it has changed.
     pub(super) fn save<M: Machine>(&mut self, machine: &mut M) -> Result<(), M::Error> {
         if self.unsaved {
             let record = self.record();
             if record.launched || !record.assignment.steps.is_empty() {
                 machine.store_record(&record)?;
             } else if self.steps.is_empty() && !record.assignment.record.is_empty() {
-                // Only a restore needs this one, so a full disk does not stand in its way.
+                // This is a reservation in which nothing has run. Only a restore from a backup needs its record, so a
+                // full disk is no error.
                 let _ = machine.store_record(&record);
             }
             (self.unsaved, self.stored_end_ms) = (false, self.assignment.end_ms);

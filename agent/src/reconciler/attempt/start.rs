@@ -1,4 +1,4 @@
-//! An attempt's way through the gate, onto the disk and into a supervisor's hands, in that order.
+//! Launching an attempt: it passes the gate, is recorded on disk, and is then handed to a supervisor.
 
 use std::task::Poll;
 use std::time::Duration;
@@ -27,22 +27,24 @@ impl Attempt {
         self.close_reason.is_none() && now < self.deadline && !matches!(self.phase, Phase::KillingLeftovers)
     }
 
+    /// If it is the user's and can still run, has it launched for a login and returns true.
     pub fn open_to_login(&mut self, user: &str, now: Duration) -> bool {
-        let suits = self.is_open(now) && self.assignment.user == user;
-        self.login_waits |= suits;
-        suits
+        let is_users = self.is_open(now) && self.assignment.user == user;
+        self.login_waits |= is_users;
+        is_users
     }
 
-    /// Hands each step that has its work to the supervisor, launching one if the gate lets it.
+    /// Hands each step that has its work to the supervisor, which is launched first if the gate allows it. `conflict`
+    /// is set if another attempt on this node still holds one of its devices.
     pub fn start(
         &mut self,
         now: Duration,
-        obstacle: Option<DeviceConflict>,
+        conflict: Option<DeviceConflict>,
         quarantine: &mut Quarantine,
         machine: &mut impl Machine,
     ) {
         match self.phase {
-            Phase::Unlaunched(at_gate) => match self.try_gate(at_gate, now, obstacle, machine) {
+            Phase::Unlaunched(gate_wait) => match self.try_gate(gate_wait, now, conflict, machine) {
                 Poll::Pending => return,
                 Poll::Ready(Ok(())) => {
                     self.gpus().for_each(|gpu| quarantine.remove(gpu, machine));
@@ -60,22 +62,23 @@ impl Attempt {
         }
     }
 
+    /// Pending while the devices are busy, until the wait has lasted too long.
     fn try_gate(
         &mut self,
-        at_gate: Option<GateWait>,
+        gate_wait: Option<GateWait>,
         now: Duration,
-        obstacle: Option<DeviceConflict>,
+        conflict: Option<DeviceConflict>,
         machine: &mut impl Machine,
     ) -> Poll<Result<(), DeviceConflict>> {
         if is_planted(Fault::OpenGate) {
             return Poll::Ready(Ok(()));
         }
-        let grace = obstacle.as_ref().map_or(Duration::ZERO, |obstacle| obstacle.grace);
-        let gate = at_gate.unwrap_or(GateWait { give_up_at: now + grace + GATE_TIMEOUT, next_try: now });
+        let grace = conflict.as_ref().map_or(Duration::ZERO, |conflict| conflict.grace);
+        let gate = gate_wait.unwrap_or(GateWait { give_up_at: now + grace + GATE_TIMEOUT, next_try: now });
         self.phase = Phase::Unlaunched(Some(gate));
         let gpus: Vec<_> = self.gpus().cloned().collect();
-        let obstacle = match obstacle {
-            Some(obstacle) => obstacle,
+        let conflict = match conflict {
+            Some(conflict) => conflict,
             None if gpus.is_empty() => return Poll::Ready(Ok(())),
             None if now < gate.next_try => return Poll::Pending,
             None => {
@@ -85,7 +88,7 @@ impl Attempt {
                 DeviceConflict { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
             }
         };
-        if now >= gate.give_up_at { Poll::Ready(Err(obstacle)) } else { Poll::Pending }
+        if now >= gate.give_up_at { Poll::Ready(Err(conflict)) } else { Poll::Pending }
     }
 
     fn launch(&mut self, machine: &mut impl Machine) {

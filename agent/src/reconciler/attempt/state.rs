@@ -10,7 +10,7 @@ use crate::reconciler::machine::{Instruction, LockOwner};
 use crate::reconciler::record::{AttemptKey, OrdersVersion};
 
 pub struct Attempt {
-    /// Without its steps.
+    /// The leader's assignment, without its steps.
     pub(super) assignment: v1::Assignment,
     pub(super) steps: BTreeMap<u32, Step>,
     pub(super) deadline: Duration,
@@ -18,20 +18,24 @@ pub struct Attempt {
     pub(super) stored_end_ms: i64,
     /// When it was released, by the clock of `end_ms`.
     pub(super) released_ms: Option<i64>,
-    /// This life of the agent has seen it under way, and so can tell when it ended.
+    /// This agent has seen it before its release, and so knows when that was. A restarted agent may not have.
     pub(super) seen_running: bool,
+    /// Set once nothing more may start. It is the ending of each step that has not started.
     pub(super) close_reason: Option<v1::Ending>,
+    /// Why it is being ended, if a GPU that it holds is gone.
     pub(super) loss: Option<String>,
     /// A login waits for its launch.
     pub(super) login_waits: bool,
     pub(super) phase: Phase,
-    /// The earlier of two attempts has the first right to a device.
+    /// Its place in the order of arrival. The earlier of two attempts has the first right to a device.
     pub(super) arrival: u64,
-    /// In the last orders.
+    /// The latest orders list it.
     pub listed: bool,
-    /// Of the last orders that listed it.
+    /// The version of the last orders that listed it.
     pub orders_version: OrdersVersion,
+    /// It has changed since its record was stored.
     pub(super) unsaved: bool,
+    /// The instructions that its supervisor has yet to be sent.
     pub(super) outbox: VecDeque<Instruction>,
 }
 
@@ -56,14 +60,15 @@ impl Attempt {
         }
     }
 
-    /// Lets nothing more start, and has all that runs stopped. The first closure stands.
-    pub fn close(&mut self, closure: v1::Ending) {
+    /// Lets nothing more start, and stops all that runs. If it is closed already, the first reason stays.
+    pub fn close(&mut self, close_reason: v1::Ending) {
         if self.close_reason.is_none() {
-            self.close_reason = Some(closure);
+            self.close_reason = Some(close_reason);
             self.record_change(Instruction::StopAll);
         }
     }
 
+    /// Marks the record as out of date, and queues the instruction if there is a supervisor to take it.
     pub(super) fn record_change(&mut self, instruction: Instruction) {
         self.unsaved = true;
         if matches!(self.phase, Phase::Supervised { .. }) {
@@ -139,15 +144,14 @@ impl Attempt {
 }
 
 pub enum Phase {
+    /// It has no supervisor yet, and may be waiting at the gate.
     Unlaunched(Option<GateWait>),
-    /// `ending_since` is when the supervisor was first seen to have cause to finish.
-    Supervised {
-        ending_since: Option<Duration>,
-    },
+    /// `ending_since` is when the supervisor was first due to finish, because of a stop or the deadline.
+    Supervised { ending_since: Option<Duration> },
+    /// Its supervisor is lost or stuck, and the agent kills what is left.
     KillingLeftovers,
-    Released {
-        launched: bool,
-    },
+    /// It holds no device any more.
+    Released { launched: bool },
 }
 
 #[derive(Clone, Copy)]
@@ -176,6 +180,7 @@ impl Step {
 }
 
 impl Step {
+    /// A step can be ordered before its work has arrived.
     pub(super) fn is_ready(&self) -> bool {
         self.state == StepState::Waiting && self.order.work.is_some()
     }
@@ -183,9 +188,9 @@ impl Step {
 
 #[derive(PartialEq)]
 pub enum StepState {
-    /// Neither recorded nor reported.
+    /// It is neither recorded nor reported yet.
     Waiting,
-    /// The supervisor's to start.
+    /// It is recorded, and the supervisor starts it or has started it.
     HandedOver,
     Ended(v1::Ending),
 }

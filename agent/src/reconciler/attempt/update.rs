@@ -9,6 +9,7 @@ use super::state::{Attempt, Phase, Step, StepState};
 use crate::reconciler::machine::{Claimant, Machine};
 use crate::reconciler::record::never_ran;
 
+/// How often to check whether a lost supervisor's processes have died.
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Attempt {
@@ -18,16 +19,9 @@ impl Attempt {
         if matches!(self.phase, Phase::Unlaunched(_)) && now >= self.deadline {
             self.close(never_ran(Cause::Deadline, ""));
         }
-        let stopped = |step: &Step| step.state == StepState::Waiting && step.order.stop;
-        if self.steps.get(&0).is_some_and(stopped) {
-            self.close(never_ran(Cause::Stopped, ""));
-        }
-        let doomed =
-            self.step_numbers(|step| stopped(step) || step.state == StepState::Waiting && self.close_reason.is_some());
-        let ending = self.close_reason.clone().unwrap_or_else(|| never_ran(Cause::Stopped, ""));
-        self.end_steps(&doomed, &ending, machine);
-        if let Phase::Unlaunched(at_gate) = &self.phase {
-            if at_gate.is_some() && !self.can_start(now) {
+        self.end_steps_that_cannot_start(machine);
+        if let Phase::Unlaunched(gate_wait) = &self.phase {
+            if gate_wait.is_some() && !self.can_start(now) {
                 machine.release_claim(&Claimant::Attempt(self.key()));
                 self.phase = Phase::Unlaunched(None);
             }
@@ -35,6 +29,22 @@ impl Attempt {
                 self.phase = Phase::Released { launched: false };
             }
         }
+        self.note_release_time(now);
+    }
+
+    fn end_steps_that_cannot_start(&mut self, machine: &mut impl Machine) {
+        let is_waiting = |step: &Step| step.state == StepState::Waiting;
+        // Step 0 is the job itself, so stopping it closes the attempt.
+        if self.steps.get(&0).is_some_and(|step| is_waiting(step) && step.order.stop) {
+            self.close(never_ran(Cause::Stopped, ""));
+        }
+        let numbers = self.step_numbers(|step| is_waiting(step) && (step.order.stop || self.close_reason.is_some()));
+        let ending = self.close_reason.clone().unwrap_or_else(|| never_ran(Cause::Stopped, ""));
+        self.end_steps(&numbers, &ending, machine);
+    }
+
+    /// The node has no ledger time of its own, so it counts back from the deadline, which it knows on both clocks.
+    fn note_release_time(&mut self, now: Duration) {
         match self.phase {
             Phase::Unlaunched(_) | Phase::Supervised { .. } => self.seen_running = true,
             Phase::Released { .. } if self.seen_running => {
@@ -65,7 +75,7 @@ impl Attempt {
         }
     }
 
-    /// When it next needs an advance, even without news.
+    /// When it next needs a pass, even if nothing happens.
     pub fn next_wakeup(&self, now: Duration) -> Option<Duration> {
         match &self.phase {
             Phase::Unlaunched(gate) => {

@@ -1,11 +1,11 @@
-//! A launched attempt, until its release.
+//! Following a launched attempt's supervisor, until the attempt is released.
 
 use std::time::Duration;
 
 use berth_proto::v1;
 use berth_proto::v1::ending::Cause;
 
-use super::state::{Attempt, Phase, StepState};
+use super::state::{Attempt, Phase, Step, StepState};
 use crate::reconciler::machine::{Instruction, Machine, SupervisorState};
 use crate::reconciler::record::never_ran;
 
@@ -13,7 +13,8 @@ use crate::reconciler::record::never_ran;
 pub const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Attempt {
-    /// One that is ending already keeps the cause that it has.
+    /// Ends the attempt if `loss` gives a reason for one of its GPUs. One that is ending already keeps the cause that
+    /// it has.
     pub fn end_if_lost(&mut self, loss: impl Fn(&str) -> Option<String>) {
         let is_over = self.steps.get(&0).is_some_and(|step| matches!(step.state, StepState::Ended(_)));
         if is_over || self.close_reason.is_some() || !matches!(self.phase, Phase::Supervised { .. }) {
@@ -29,14 +30,15 @@ impl Attempt {
         }
     }
 
-    /// A step with no portion sees all of the reservation's GPUs, and may be a shell that uses none.
+    /// A reservation outlives a lost GPU, and only the steps that were given that GPU are stopped. A step with no
+    /// portion sees all GPUs, but may be a shell that uses none, so it runs on.
     fn stop_steps_on(&mut self, is_lost: impl Fn(&str) -> bool) {
         let has_lost_gpu = |order: &v1::StepOrder| {
             order.portion.is_some() && order.tasks.iter().flat_map(|task| &task.gpus).any(|gpu| is_lost(gpu))
         };
-        for number in
-            self.step_numbers(|it| it.state == StepState::HandedOver && !it.order.stop && has_lost_gpu(&it.order))
-        {
+        let must_stop =
+            |step: &Step| step.state == StepState::HandedOver && !step.order.stop && has_lost_gpu(&step.order);
+        for number in self.step_numbers(must_stop) {
             self.steps.entry(number).and_modify(|step| step.order.stop = true);
             self.record_change(Instruction::Stop(number));
         }
@@ -44,15 +46,15 @@ impl Attempt {
 
     pub(super) fn watch_supervisor(&mut self, now: Duration, machine: &mut impl Machine) {
         let key = self.key();
-        let patience = self.grace() + machine.max_hook_time() + SUPERVISOR_TIMEOUT;
+        let timeout = self.grace() + machine.max_hook_time() + SUPERVISOR_TIMEOUT;
         if let Phase::Supervised { ending_since } = &mut self.phase {
             let should_end = self.close_reason.is_some() || now >= self.deadline;
             *ending_since = should_end.then(|| ending_since.unwrap_or(now));
-            let stuck = ending_since.is_some_and(|since| now >= since + patience);
+            let stuck = ending_since.is_some_and(|since| now >= since + timeout);
             match machine.supervisor_state(key) {
                 SupervisorState::Running if !stuck => self.collect_endings(None, machine),
                 SupervisorState::Running | SupervisorState::Lost => self.phase = Phase::KillingLeftovers,
-                SupervisorState::Finished(closure) => self.release(closure, machine),
+                SupervisorState::Finished(close_reason) => self.release(close_reason, machine),
             }
         }
         if matches!(self.phase, Phase::KillingLeftovers) && machine.kill_leftovers(key) {
@@ -62,14 +64,14 @@ impl Attempt {
         }
     }
 
-    fn release(&mut self, closure: v1::Ending, machine: &mut impl Machine) {
-        self.collect_endings(Some(&closure), machine);
-        self.close_reason.get_or_insert(closure);
+    fn release(&mut self, close_reason: v1::Ending, machine: &mut impl Machine) {
+        self.collect_endings(Some(&close_reason), machine);
+        self.close_reason.get_or_insert(close_reason);
         self.phase = Phase::Released { launched: true };
         self.outbox.clear();
     }
 
-    /// Once the supervisor is gone, a step for which it stored no ending gets `missing`.
+    /// Reads the endings that the supervisor has stored. Once it is gone, a step without one gets `missing`.
     fn collect_endings(&mut self, missing: Option<&v1::Ending>, machine: &mut impl Machine) {
         let key = self.key();
         for (&number, step) in self.steps.iter_mut().filter(|(_, step)| step.state == StepState::HandedOver) {
@@ -77,7 +79,7 @@ impl Attempt {
                 (Ok(Some(ending)), _) => ending,
                 (_, None) => continue,
                 (Ok(None), Some(missing)) => {
-                    // If this fails, a later life comes to the same ending.
+                    // If this fails, a restarted agent arrives at the same ending.
                     let _ = machine.store_ending(key, number, missing);
                     missing.clone()
                 }

@@ -1,3 +1,5 @@
+//! What the reconciler records, launches, stops and forgets.
+
 mod scenario;
 
 use std::time::Duration;
@@ -29,7 +31,7 @@ fn a_job_is_launched_once_and_reported_until_orders_omit_it() {
 }
 
 #[test]
-fn a_launch_that_was_stored_and_never_made_is_made_by_the_next_life_through_the_gate() {
+fn a_launch_that_was_stored_and_never_made_is_made_by_the_next_agent_through_the_gate() {
     let mut node = Scenario::new();
     node.order(1, [on_gpu("GPU-a", job(7)), job(8)]);
     node.restart_before_spawn(7);
@@ -50,7 +52,10 @@ fn older_orders_cannot_revive_a_forgotten_job_even_after_a_restart() {
     node.order(1, [job(7)]);
     node.restart();
     node.order(1, [job(7)]);
-    node.follow(v1::Orders { epoch: 0, index: 99, assignments: vec![job(7)], results_request: None }, Duration::ZERO);
+    node.apply_orders(
+        v1::Orders { epoch: 0, index: 99, assignments: vec![job(7)], results_request: None },
+        Duration::ZERO,
+    );
     assert_eq!(node.machine.launches, [7]);
 }
 
@@ -61,11 +66,11 @@ fn orders_from_before_a_job_cannot_stop_it_even_after_a_restart() {
     node.restart();
     node.order(4, []);
     assert_eq!(node.report(), ["7 held [0]"]);
-    assert!(!node.machine.told.contains(&(7, StopAll)));
+    assert!(!node.machine.instructions.contains(&(7, StopAll)));
 }
 
 #[test]
-fn nothing_is_forgotten_while_the_stamp_cannot_be_stored() {
+fn nothing_is_forgotten_while_the_orders_version_cannot_be_stored() {
     let mut node = Scenario::new();
     node.order(1, [job(7)]);
     node.finish(7);
@@ -97,9 +102,9 @@ fn steps_are_stopped_alone_whether_or_not_they_have_started() {
     (orders.steps[0].stop, orders.steps[2].stop) = (true, true);
     node.order(2, [orders]);
     assert_eq!(node.report(), ["7 held [1, 2, 3 Stopped]"]);
-    assert_eq!(node.machine.told, [(7, Start(1)), (7, Start(2)), (7, Stop(1))]);
+    assert_eq!(node.machine.instructions, [(7, Start(1)), (7, Start(2)), (7, Stop(1))]);
     node.restart();
-    assert_eq!(node.machine.told[1..], [(7, Stop(1)), (7, Start(2))]);
+    assert_eq!(node.machine.instructions[1..], [(7, Stop(1)), (7, Start(2))]);
 }
 
 #[test]
@@ -110,7 +115,7 @@ fn an_ended_step_is_dropped_once_orders_omit_it() {
     assert_eq!(node.report(), ["7 held [1 Exited ran, 2]"]);
     node.order(2, [assignment(7, &[2])]);
     assert_eq!(node.report(), ["7 held [2]"]);
-    assert_eq!(node.machine.stamp.index, 2);
+    assert_eq!(node.machine.version.index, 2);
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn a_step_without_its_work_waits_unreported() {
 #[test]
 fn a_bare_reservation_needs_no_disk_and_ends_by_the_heartbeat_that_was_answered() {
     let mut node = Scenario::new();
-    node.follow(
+    node.apply_orders(
         v1::Orders { epoch: 1, index: 1, assignments: vec![assignment(7, &[])], results_request: None },
         2 * SECOND,
     );
@@ -154,7 +159,7 @@ fn a_moved_deadline_reaches_the_supervisor_and_jitter_does_not() {
     node.order(1, [job(7)]);
     node.order(2, [v1::Assignment { remaining_ms: 60_003, ..job(7) }]);
     node.order(3, [v1::Assignment { remaining_ms: 90_000, ..job(7) }]);
-    assert_eq!(node.machine.told, [(7, Start(0)), (7, Deadline(node.now + 90 * SECOND))]);
+    assert_eq!(node.machine.instructions, [(7, Start(0)), (7, Deadline(node.now + 90 * SECOND))]);
 }
 
 #[test]
@@ -175,7 +180,7 @@ fn a_lost_supervisor_is_a_node_fault_once_its_processes_are_dead() {
 }
 
 #[test]
-fn a_supervisor_that_never_finishes_is_swept_away() {
+fn a_supervisor_that_never_finishes_is_killed() {
     let mut node = Scenario::new();
     node.order(1, [job(7)]);
     node.order(2, [stopped(job(7))]);
@@ -196,11 +201,11 @@ fn a_step_that_the_supervisor_never_saw_ends_with_the_attempt() {
 
 #[test]
 fn an_omitted_job_is_stopped_unless_it_is_of_an_earlier_epoch() {
-    for (epoch, told) in [(1, &[(7, Start(0)), (7, StopAll)][..]), (2, &[(7, Start(0))])] {
+    for (epoch, instructions) in [(1, &[(7, Start(0)), (7, StopAll)][..]), (2, &[(7, Start(0))])] {
         let mut node = Scenario::new();
         node.order(5, [job(7)]);
-        node.follow(v1::Orders { epoch, index: 6, assignments: vec![], results_request: None }, Duration::ZERO);
-        assert_eq!(node.machine.told, told);
+        node.apply_orders(v1::Orders { epoch, index: 6, assignments: vec![], results_request: None }, Duration::ZERO);
+        assert_eq!(node.machine.instructions, instructions);
         assert_eq!(node.report(), ["7 held [0]"]);
         node.finish(7);
         assert_eq!(node.report(), NONE);
@@ -215,7 +220,7 @@ fn a_full_disk_starts_nothing_and_still_stops_things() {
     node.order(2, [assignment(7, &[0, 1]), on_gpu("GPU-a", job(8))]);
     assert_eq!(node.report(), ["7 held [0, 1 NodeFault]", "8 released [0 NodeFault]"]);
     node.order(3, [stopped(job(7))]);
-    assert_eq!(node.machine.told, [(7, Start(0)), (7, StopAll)]);
+    assert_eq!(node.machine.instructions, [(7, Start(0)), (7, StopAll)]);
     assert!(node.machine.claims.is_empty());
 }
 
@@ -229,7 +234,7 @@ fn a_gpu_that_is_busy_for_a_moment_only_delays_the_job() {
     node.machine.busy.clear();
     node.wait(SECOND);
     assert_eq!(node.machine.launches, [7]);
-    assert!(node.keeper.quarantined().is_empty());
+    assert!(node.reconciler.quarantined().is_empty());
 }
 
 #[test]
@@ -239,10 +244,12 @@ fn a_gpu_that_stays_busy_fails_the_job_and_is_quarantined_until_it_is_free() {
     node.order(1, [on_gpu("GPU-a", on_gpu("GPU-b", job(7)))]);
     node.wait(GATE_TIMEOUT + 3 * PROBE_INTERVAL);
     assert_eq!(node.report(), ["7 released [0 NodeFault]"]);
-    assert_eq!(node.keeper.quarantined(), node.machine.busy);
+    assert_eq!(node.reconciler.quarantined(), node.machine.busy);
     node.machine.busy.clear();
     node.wait(PROBE_INTERVAL + SECOND);
-    assert!(node.keeper.quarantined().is_empty() && node.machine.claims.is_empty() && node.machine.launches.is_empty());
+    assert!(
+        node.reconciler.quarantined().is_empty() && node.machine.claims.is_empty() && node.machine.launches.is_empty()
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A keeper on a machine that is only data, with a clock that the test moves.
+//! A reconciler on a machine that is only data, with a clock that the test moves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
@@ -9,9 +9,9 @@ use berth_proto::v1::{self, ending::Cause};
 use crate::reconciler::*;
 
 #[derive(Default)]
-pub struct Fake {
+pub struct FakeMachine {
     pub disk_full: bool,
-    pub stamp: OrdersVersion,
+    pub version: OrdersVersion,
     pub records: BTreeMap<AttemptKey, AttemptRecord>,
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
@@ -19,7 +19,7 @@ pub struct Fake {
     pub claims: BTreeSet<Claimant>,
     pub unspawned: BTreeSet<AttemptKey>,
     pub launches: Vec<u64>,
-    pub told: Vec<(u64, Instruction)>,
+    pub instructions: Vec<(u64, Instruction)>,
     pub supervisors: BTreeMap<AttemptKey, SupervisorState>,
     pub unkillable: bool,
 }
@@ -28,17 +28,17 @@ pub struct Fake {
 #[error("the disk is full")]
 pub struct DiskFullError;
 
-impl Fake {
+impl FakeMachine {
     fn write(&self) -> Result<(), DiskFullError> {
         if self.disk_full { Err(DiskFullError) } else { Ok(()) }
     }
 }
 
-impl Machine for Fake {
+impl Machine for FakeMachine {
     type Error = DiskFullError;
 
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), Self::Error> {
-        self.write().map(|()| self.stamp = stamp)
+    fn store_orders_version(&mut self, version: OrdersVersion) -> Result<(), Self::Error> {
+        self.write().map(|()| self.version = version)
     }
 
     fn store_record(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
@@ -103,7 +103,7 @@ impl Machine for Fake {
             let recorded = &self.records[&attempt].assignment.steps;
             assert!(recorded.iter().any(|step| step.number == number), "a step is on disk before it starts");
         }
-        self.told.push((attempt.allocation, instruction));
+        self.instructions.push((attempt.allocation, instruction));
         Ok(())
     }
 
@@ -117,35 +117,35 @@ impl Machine for Fake {
 }
 
 pub struct Scenario {
-    pub keeper: Reconciler,
-    pub machine: Fake,
+    pub reconciler: Reconciler,
+    pub machine: FakeMachine,
     pub now: Duration,
 }
 
 impl Scenario {
     pub fn new() -> Self {
-        let (mut machine, now) = (Fake::default(), Duration::from_secs(1000));
-        Self { keeper: Reconciler::restore(OrdersVersion::default(), [], now, &mut machine), machine, now }
+        let (mut machine, now) = (FakeMachine::default(), Duration::from_secs(1000));
+        Self { reconciler: Reconciler::restore(OrdersVersion::default(), [], now, &mut machine), machine, now }
     }
 
     pub fn order<const N: usize>(&mut self, index: u64, assignments: [v1::Assignment; N]) {
-        self.follow(
+        self.apply_orders(
             v1::Orders { epoch: 1, index, assignments: assignments.into(), results_request: None },
             Duration::ZERO,
         );
     }
 
-    pub fn follow(&mut self, orders: v1::Orders, delay: Duration) {
-        self.keeper.apply_orders(orders, self.now - delay, &mut self.machine);
+    pub fn apply_orders(&mut self, orders: v1::Orders, delay: Duration) {
+        self.reconciler.apply_orders(orders, self.now - delay, &mut self.machine);
         self.wait(Duration::ZERO);
     }
 
-    /// Advances only when the keeper asks for it, and at the end.
+    /// Moves the clock. A pass runs only when the reconciler has asked for one, and at the end.
     pub fn wait(&mut self, time: Duration) {
         let end = self.now + time;
         loop {
-            let due = self.keeper.reconcile(self.now, &mut self.machine);
-            assert!(due > self.now, "the keeper would spin");
+            let due = self.reconciler.reconcile(self.now, &mut self.machine);
+            assert!(due > self.now, "the reconciler would spin");
             if self.now == end {
                 return;
             }
@@ -155,9 +155,9 @@ impl Scenario {
 
     pub fn restart(&mut self) {
         self.machine.claims.clear();
-        self.machine.told.clear();
-        self.keeper = Reconciler::restore(
-            self.machine.stamp,
+        self.machine.instructions.clear();
+        self.reconciler = Reconciler::restore(
+            self.machine.version,
             self.machine.records.clone().into_values(),
             self.now,
             &mut self.machine,
@@ -183,7 +183,7 @@ impl Scenario {
         self.exit(allocation, 0);
     }
 
-    /// Such as `7 released [0 Exited ran]`.
+    /// One line for each attempt, such as `7 released [0 Exited ran]`.
     pub fn report(&self) -> Vec<String> {
         let step = |step: &v1::attempt_report::StepReport| match &step.ending {
             Some(ending) => format!("{} {:?}{}", step.number, ending.cause(), if ending.ran { " ran" } else { "" }),
@@ -194,7 +194,7 @@ impl Scenario {
             let state = if attempt.released { "released" } else { "held" };
             format!("{} {state} [{}]", attempt.id.unwrap().allocation, steps.join(", "))
         };
-        self.keeper.report().attempts.into_iter().map(attempt).collect()
+        self.reconciler.report().attempts.into_iter().map(attempt).collect()
     }
 }
 
@@ -202,7 +202,7 @@ pub fn key(allocation: u64) -> AttemptKey {
     AttemptKey { epoch: 1, allocation, number: 1 }
 }
 
-/// For a minute, on a core of its own.
+/// An assignment for a minute, on a core of its own.
 pub fn assignment(allocation: u64, steps: &[u32]) -> v1::Assignment {
     let step = |&number: &u32| v1::StepOrder { number, work: Some(v1::Work::default()), ..Default::default() };
     v1::Assignment {

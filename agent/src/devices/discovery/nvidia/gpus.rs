@@ -15,42 +15,43 @@ use crate::os::device_numbers::NVIDIA_MAJOR;
 /// Older drivers list processes wrongly or not at all, so a GPU could not be proven empty.
 const OLDEST_DRIVER: [u32; 3] = [535, 104, 5];
 
-pub fn list(nvml: &Nvml, place: &ScanTarget) -> Result<GpuScan, NvmlError> {
+/// A GPU that cannot be read becomes a fault in the scan, and does not keep the others from being listed.
+pub fn list(nvml: &Nvml, target: &ScanTarget) -> Result<GpuScan, NvmlError> {
     let driver_version = nvml.sys_driver_version().ok();
     let driver_fault = driver_version.as_ref().filter(|version| is_too_old(version));
     let driver_fault = driver_fault.map(|old| format!("NVIDIA's driver is {old}, and Berth needs 535.104.05 or later"));
-    let (mut survey, mut wholes) = (GpuScan { driver_version, driver_fault, ..GpuScan::default() }, Vec::new());
+    let (mut scan, mut whole_gpus) = (GpuScan { driver_version, driver_fault, ..GpuScan::default() }, Vec::new());
     for position in 0..nvml.device_count()?.min(NodeSpec::MAX_GPUS) {
-        let index = survey.next_index();
-        let mut fault = |uuid, reason| survey.faults.push(GpuFault { index, uuid, reason });
+        let index = scan.next_index();
+        let mut fault = |uuid, reason| scan.faults.push(GpuFault { index, uuid, reason });
         let (handle, mut device) = match identify(nvml, position, index) {
-            Err(trouble) => {
-                fault(None, trouble.to_string());
+            Err(error) => {
+                fault(None, error.to_string());
                 continue;
             }
-            Ok((_, device)) if survey.devices.iter().any(|listed| *listed.whole() == device.gpu.uuid) => {
+            Ok((_, device)) if scan.devices.iter().any(|listed| *listed.whole() == device.gpu.uuid) => {
                 fault(None, format!("it has the UUID of another GPU, {}", device.gpu.uuid));
                 continue;
             }
             Ok(found) => found,
         };
-        match describe(&handle, &mut device, place).and_then(|()| mig::instances(&handle, &device, &place.root)) {
-            Err(trouble) => {
-                fault(Some(device.gpu.uuid.clone()), trouble.to_string());
-                survey.devices.push(device);
+        match describe(&handle, &mut device, target).and_then(|()| mig::instances(&handle, &device, &target.root)) {
+            Err(error) => {
+                fault(Some(device.gpu.uuid.clone()), error.to_string());
+                scan.devices.push(device);
                 continue;
             }
-            Ok(Some(none)) if none.is_empty() => fault(None, "MIG is on, and it has no instance".into()),
-            Ok(Some(instances)) => survey.devices.extend(instances),
+            Ok(Some(instances)) if instances.is_empty() => fault(None, "MIG is on, and it has no instance".into()),
+            Ok(Some(instances)) => scan.devices.extend(instances),
             Ok(None) => {
-                survey.devices.push(device.clone());
-                wholes.push((handle, device.clone()));
+                scan.devices.push(device.clone());
+                whole_gpus.push((handle, device.clone()));
             }
         }
-        survey.readable.insert(device.gpu.uuid);
+        scan.readable.insert(device.gpu.uuid);
     }
-    survey.links = links::between(&wholes);
-    Ok(survey)
+    scan.links = links::between(&whole_gpus);
+    Ok(scan)
 }
 
 pub fn fingerprint(nvml: &Nvml) -> Result<Vec<String>, NvmlError> {
@@ -68,6 +69,7 @@ fn is_too_old(version: &str) -> bool {
     numbers.is_ok_and(|numbers| numbers[..] < OLDEST_DRIVER[..])
 }
 
+/// Reads only the UUID and the type, which is enough to name a GPU whose other queries fail.
 fn identify(nvml: &Nvml, position: u32, index: u32) -> Result<(Handle<'_>, Device), QueryError> {
     let handle = nvml.device_by_index(position)?;
     let (uuid, kind): (GpuUuid, _) = (handle.uuid()?.parse()?, short_type(&handle.name()?).parse()?);
@@ -78,15 +80,15 @@ fn identify(nvml: &Nvml, position: u32, index: u32) -> Result<(Handle<'_>, Devic
     ))
 }
 
-fn describe(handle: &Handle, device: &mut Device, place: &ScanTarget) -> Result<(), QueryError> {
+fn describe(handle: &Handle, device: &mut Device, target: &ScanTarget) -> Result<(), QueryError> {
     device.gpu.minor = optional(handle.minor_number())?;
     device.pci = optional(handle.pci_info())?.and_then(|pci| pci::address(&pci.bus_id));
     if let Some(minor) = device.gpu.minor {
-        let drm = device.pci.iter().flat_map(|address| pci::drm_numbers(&place.root, address));
+        let drm = device.pci.iter().flat_map(|address| pci::drm_numbers(&target.root, address));
         device.numbers = [(NVIDIA_MAJOR, minor)].into_iter().chain(drm).collect();
     }
-    let in_sysfs = device.pci.as_ref().and_then(|address| Locality::of_device(place, address));
-    let near = in_sysfs.or_else(|| affinity(handle, place)).unwrap_or_default();
+    let in_sysfs = device.pci.as_ref().and_then(|address| Locality::of_device(target, address));
+    let near = in_sysfs.or_else(|| affinity(handle, target)).unwrap_or_default();
     (device.numa, device.gpu.near_cores) = (near.numa, near.cores);
     device.gpu.memory_mib = optional(handle.memory_info())?.map(|memory| memory.total >> 20);
     device.memory = match device.gpu.memory_mib {
@@ -97,15 +99,15 @@ fn describe(handle: &Handle, device: &mut Device, place: &ScanTarget) -> Result<
     Ok(())
 }
 
-fn affinity(handle: &Handle, place: &ScanTarget) -> Option<Locality> {
-    let topology = &place.node.topology;
+fn affinity(handle: &Handle, target: &ScanTarget) -> Option<Locality> {
+    let topology = &target.node.topology;
     let last = topology.cores.iter().flat_map(|core| &core.cpus).max()?;
     let words = handle.cpu_affinity(*last as usize / 64 + 1).ok()?;
     let cpus = (0..=*last).filter(|cpu| words[*cpu as usize / 64] >> (cpu % 64) & 1 == 1);
     Some(Locality::of_cpus(topology, &cpus.collect()))
 }
 
-/// The model without its maker, brand, board or memory size: "NVIDIA A100-SXM4-80GB" is "a100".
+/// The model without its vendor, brand, board or memory size: "NVIDIA A100-SXM4-80GB" is "a100".
 pub fn short_type(product: &str) -> String {
     const BRANDS: [&str; 5] = ["nvidia", "geforce", "tesla", "quadro", "grid"];
     // These follow the number and make it another chip.

@@ -17,9 +17,9 @@ pub fn handles<'a>(whole: &Handle<'a>) -> Result<Option<Vec<Handle<'a>>>, NvmlEr
     if optional(whole.mig_mode())?.is_none_or(|mode| mode.current != 1) {
         return Ok(None);
     }
-    // The count is the most that it could have.
-    let places = (0..whole.mig_device_count()?).map(|place| whole.mig_device_by_index(place));
-    places.filter(|found| !matches!(found, Err(NvmlError::NotFound))).collect::<Result<_, _>>().map(Some)
+    // NVML's count is the number of slots, some of which may be empty.
+    let slots = (0..whole.mig_device_count()?).map(|slot| whole.mig_device_by_index(slot));
+    slots.filter(|found| !matches!(found, Err(NvmlError::NotFound))).collect::<Result<_, _>>().map(Some)
 }
 
 /// `None` if MIG is off. They are numbered from their parent's index on.
@@ -44,7 +44,7 @@ pub fn instances(handle: &Handle, whole: &Device, root: &Path) -> Result<Option<
     handles(handle)?.map(|all| (whole.gpu.index..).zip(all).map(describe).collect()).transpose()
 }
 
-/// The GPU instance and the compute instance.
+/// The ids of its GPU instance and its compute instance.
 fn ids(instance: &Handle) -> Result<[u32; 2], NvmlError> {
     let (library, mut ids) = (instance.nvml().lib(), [0; 2]);
     for (call, id) in
@@ -56,9 +56,11 @@ fn ids(instance: &Handle) -> Result<[u32; 2], NvmlError> {
     Ok(ids)
 }
 
+/// The two files in `/dev/nvidia-caps` that give access to an instance.
 fn capabilities(root: &Path, gpu: u32, [instance, compute]: [u32; 2]) -> Option<[DeviceNumber; 2]> {
     let minors = fs::read_to_string(root.join("proc/driver/nvidia-caps/mig-minors")).ok()?;
-    let number = |path: String| Some((capability_major(root)?, files::keyed(&minors, &path)?.try_into().ok()?));
+    let number =
+        |path: String| Some((capability_major(root)?, files::number_after_key(&minors, &path)?.try_into().ok()?));
     Some([
         number(format!("gpu{gpu}/gi{instance}/access"))?,
         number(format!("gpu{gpu}/gi{instance}/ci{compute}/access"))?,

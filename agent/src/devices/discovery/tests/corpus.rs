@@ -67,10 +67,10 @@ fn dumps_of_real_machines_agree_with_hwloc() {
 
 /// The nearest CPUs of one of a node's GPUs. Where they are not given, its NUMA node has just one.
 fn near_cpus(gpu: &Value) -> id_sets::Ids {
-    gpu["cpus"].as_str().map_or([number(&gpu["numa"])].into(), |list| id_sets::list(list).unwrap())
+    gpu["cpus"].as_str().map_or([number(&gpu["numa"])].into(), |list| id_sets::parse_list(list).unwrap())
 }
 
-impl Tree {
+impl FakeSysroot {
     /// The CPUs that the GPUs are near, each a core of its own.
     fn around(gpus: &[Value]) -> Self {
         let tree = Self(TempDir::new().unwrap());
@@ -141,7 +141,7 @@ fn eleven_real_gpu_nodes_give_their_links_and_nearest_cpus() {
     assert_eq!(items(&all["nodes"]).len(), 11);
     for node in items(&all["nodes"]) {
         let (name, gpus) = (node["name"].as_str().unwrap(), items(&node["gpus"]));
-        let (tree, mut library) = (Tree::around(gpus), None);
+        let (tree, mut library) = (FakeSysroot::around(gpus), None);
         match name {
             "4x-mi300a" => tree.wire_mi300a(),
             "8x-mi300x-cpx" => {
@@ -185,7 +185,7 @@ fn eleven_real_gpu_nodes_give_their_links_and_nearest_cpus() {
 #[test]
 fn a_partitioned_mi308_has_32_devices_on_8_gpus() {
     let Some(folder) = topologies() else { return };
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     tree.add_kfd_dump(&folder.join("amd/topology-parsing-mi308.tar.bz2"), "topology-parsing-mi308/topology/nodes");
     let found = tree.discover(None);
     let wholes: BTreeSet<_> = found.devices.iter().map(Device::whole).collect();
@@ -245,7 +245,7 @@ fn from_hwloc(xml: &str, link_bandwidth: usize) -> Gpus {
 fn recorded_nvlink_wiring_gives_a_dgx_2_all_pairs_and_a_power8_two() {
     let Some(folder) = topologies() else { return };
     let read = |file: &str, link_bandwidth| {
-        let tree = Tree::new();
+        let tree = FakeSysroot::new();
         tree.discover(Some(&tree.install(&from_hwloc(&fs::read_to_string(folder.join(file)).unwrap(), link_bandwidth))))
     };
     let dgx = read("nvidiaDGX2.xml", 25_000);

@@ -1,3 +1,5 @@
+//! Discovery of GPUs, through the stand-in for NVML and a made-up KFD topology.
+
 use std::time::Duration;
 
 use berth_nvml_stand_in::{NvLink, code};
@@ -6,7 +8,7 @@ use super::*;
 
 #[test]
 fn gpus_have_their_uuid_type_minor_memory_and_near_cores() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(8));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(8));
     tree.add_pci_device("0000:3b:00.0", "0x030200");
     tree.add_pci_device("1000f:01:00.0", "0x030200");
     gpus.gpus[1].bus_id = "0001000F:01:00.0".into();
@@ -26,7 +28,7 @@ fn gpus_have_their_uuid_type_minor_memory_and_near_cores() {
 
 #[test]
 fn one_failing_gpu_leaves_the_others_in_service() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(8));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(8));
     gpus.gpus[1].failure = Some(code::NO_PERMISSION);
     gpus.gpus[5].query_failure = Some(code::GPU_IS_LOST);
     let found = tree.discover(Some(&tree.install(&gpus)));
@@ -38,7 +40,7 @@ fn one_failing_gpu_leaves_the_others_in_service() {
 
 #[test]
 fn a_broken_driver_is_a_fault_and_never_zero_gpus() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     let mut unreachable = Gpus::with_gpus(1);
     unreachable.gpus[0].failure = Some(code::GPU_IS_LOST);
     let failing = |code| Gpus { failure: Some(code), ..Gpus::with_gpus(1) };
@@ -61,15 +63,15 @@ fn a_broken_driver_is_a_fault_and_never_zero_gpus() {
 
 #[test]
 fn a_hung_or_broken_driver_returns_once_it_is_mended() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     let library = tree.install(&Gpus { hung: true, ..Gpus::with_gpus(2) });
     let driver = NvmlThread::start(Some(library.library())).unwrap();
-    let mut hasty = driver.clone();
-    hasty.timeout = Duration::from_millis(20);
-    assert_eq!(tree.survey(&hasty).driver_fault.unwrap(), "NVML did not answer within 20ms");
+    let mut short_timeout = driver.clone();
+    short_timeout.timeout = Duration::from_millis(20);
+    assert_eq!(tree.scan(&short_timeout).driver_fault.unwrap(), "NVML did not answer within 20ms");
     for failure in [None, Some(code::DRIVER_NOT_LOADED), None] {
         library.set(&Gpus { failure, ..Gpus::with_gpus(2) }).unwrap();
-        let found = tree.survey(&driver);
+        let found = tree.scan(&driver);
         assert_eq!(
             (found.devices.len(), found.driver_fault.is_some()),
             if failure.is_some() { (0, true) } else { (2, false) }
@@ -79,19 +81,19 @@ fn a_hung_or_broken_driver_returns_once_it_is_mended() {
 
 #[test]
 fn a_gpu_that_drops_out_stays_listed_with_a_fault() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(3));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(3));
     let library = tree.install(&gpus);
     let driver = NvmlThread::start(Some(library.library())).unwrap();
-    let whole = tree.survey(&driver);
+    let whole = tree.scan(&driver);
     gpus.gpus[0].failure = Some(code::GPU_IS_LOST);
     gpus.gpus.pop();
     library.set(&gpus).unwrap();
-    let damaged = tree.survey(&driver).keeping_missing(&whole);
+    let damaged = tree.scan(&driver).keeping_missing(&whole);
     assert_eq!(damaged.devices, whole.devices);
     let faulted: Vec<_> = damaged.faults.iter().map(|fault| fault.uuid.as_ref()).collect();
     assert_eq!(faulted, [Some(&whole.devices[0].gpu.uuid), Some(&whole.devices[2].gpu.uuid)]);
     library.set(&Gpus::with_gpus(3)).unwrap();
-    assert_eq!(tree.survey(&driver).keeping_missing(&damaged), whole);
+    assert_eq!(tree.scan(&driver).keeping_missing(&damaged), whole);
 }
 
 #[test]
@@ -116,7 +118,7 @@ fn product_names_give_short_types() {
 
 #[test]
 fn a_driver_too_old_to_list_processes_is_a_fault() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     let library = tree.install(&Gpus::with_gpus(1));
     for (version, is_too_old) in [("470.256.02", true), ("535.98", true), ("535.104.05", false), ("1000.1", false)] {
         library.set(&Gpus { version: version.into(), ..Gpus::with_gpus(1) }).unwrap();
@@ -126,7 +128,7 @@ fn a_driver_too_old_to_list_processes_is_a_fault() {
 
 #[test]
 fn a_gpu_without_memory_of_its_own_shares_the_hosts_and_adds_none() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(3));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(3));
     (gpus.gpus[0].memory_mib, gpus.gpus[1].memory_node) = (None, Some(255));
     let found = tree.discover(Some(&tree.install(&gpus)));
     let kinds: Vec<_> = found.devices.iter().map(|device| device.memory).collect();
@@ -135,7 +137,7 @@ fn a_gpu_without_memory_of_its_own_shares_the_hosts_and_adds_none() {
 
 #[test]
 fn links_to_a_cpu_join_nothing_and_links_to_the_unknown_are_a_switch() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(4));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(4));
     for (gpu, kind) in gpus.gpus.iter_mut().zip([1, 1, 255, 255]) {
         (gpu.nvlinks, gpu.pcie_levels) = (vec![NvLink { bus_id: None, kind }; 20], vec![0, 20, 30, 40]);
     }
@@ -146,16 +148,16 @@ fn links_to_a_cpu_join_nothing_and_links_to_the_unknown_are_a_switch() {
 
 #[test]
 fn mig_instances_take_their_parents_place_and_give_it_back() {
-    let (tree, mut gpus) = (Tree::new(), Gpus::with_gpus(2));
+    let (tree, mut gpus) = (FakeSysroot::new(), Gpus::with_gpus(2));
     tree.write("proc/devices", "Character devices:\n195 nvidia\n508 nvidia-caps-imex-channels\n509 nvidia-caps");
     tree.write("proc/driver/nvidia-caps/mig-minors", "config 1\ngpu2/gi1/access 282\ngpu2/gi1/ci0/access 283");
     let library = tree.install(&gpus);
     let driver = NvmlThread::start(Some(library.library())).unwrap();
-    let whole = tree.survey(&driver);
+    let whole = tree.scan(&driver);
     let mut look = |profiles: &[&str]| {
         gpus.gpus[0].split(profiles);
         library.set(&gpus).unwrap();
-        tree.survey(&driver).keeping_missing(&whole)
+        tree.scan(&driver).keeping_missing(&whole)
     };
     let (split, empty) = (look(&["1g.10gb", "1g.10gb+me"]), look(&[]));
     let listed =
@@ -168,12 +170,12 @@ fn mig_instances_take_their_parents_place_and_give_it_back() {
     assert_eq!((Vec::from_iter(listed), &split.faults), (expected.to_vec(), &vec![]));
     assert_eq!((empty.devices.len(), empty.faults[0].reason.as_str()), (1, "MIG is on, and it has no instance"));
     library.set(&Gpus::with_gpus(2)).unwrap();
-    assert_eq!(tree.survey(&driver).keeping_missing(&split), whole);
+    assert_eq!(tree.scan(&driver).keeping_missing(&split), whole);
 }
 
 #[test]
 fn amd_gpus_without_a_serial_number_still_differ_and_a_missing_driver_is_a_fault() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     tree.write("sys/bus/pci/devices/0000:03:00.0/vendor", "0x1002");
     tree.write("sys/bus/pci/devices/0000:03:00.0/class", "0x120000");
     assert!(tree.discover(None).driver_fault.unwrap().contains("0000:03:00.0"));

@@ -1,3 +1,5 @@
+//! Discovery of cores and memory, from trees that stand in for `/sys` and `/proc`.
+
 mod corpus;
 mod gpus;
 
@@ -10,9 +12,9 @@ use tempfile::TempDir;
 use super::*;
 
 /// Two sockets of two cores of two threads, numbered as on x86.
-struct Tree(TempDir);
+struct FakeSysroot(TempDir);
 
-impl Tree {
+impl FakeSysroot {
     fn new() -> Self {
         let tree = Self(TempDir::new().unwrap());
         tree.write("proc/meminfo", "MemTotal:       2097152 kB");
@@ -58,7 +60,7 @@ impl Tree {
         discover(Some(self.0.path()), library.map(StandIn::library)).unwrap()
     }
 
-    fn survey(&self, driver: &NvmlThread) -> GpuScan {
+    fn scan(&self, driver: &NvmlThread) -> GpuScan {
         GpuScan::run(Some(driver), &ScanTarget { root: self.0.path().into(), node: self.discover(None).spec })
     }
 
@@ -69,7 +71,7 @@ impl Tree {
 
 #[test]
 fn cores_come_in_socket_order_with_their_threads() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     let expected =
         [(0, Some(0), vec![0, 4]), (0, Some(0), vec![1, 5]), (1, Some(8), vec![2, 6]), (1, Some(8), vec![3, 7])];
     assert_eq!(tree.cores(), expected);
@@ -79,7 +81,7 @@ fn cores_come_in_socket_order_with_their_threads() {
 
 #[test]
 fn offline_cpus_and_those_outside_the_cpuset_do_not_count() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     tree.write("sys/devices/system/cpu/online", "0-6");
     tree.write("sys/devices/system/cpu/cpu2/online", "0");
     tree.write("proc/self/cgroup", "0::/slice");
@@ -91,7 +93,7 @@ fn offline_cpus_and_those_outside_the_cpuset_do_not_count() {
 
 #[test]
 fn a_damaged_or_empty_tree_is_an_error_that_names_the_place() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     let error = |root: &Path| discover(Some(root), None).unwrap_err().to_string();
     assert!(error(&tree.0.path().join("proc")).ends_with("proc/sys/devices/system/cpu: it lists no usable CPU"));
     tree.write("sys/devices/system/cpu/online", "0-4294967295");
@@ -108,7 +110,7 @@ fn this_machine_has_at_least_the_cpus_that_a_thread_may_use() {
 
 #[test]
 fn memory_outside_the_cpuset_or_on_a_gpu_is_not_the_nodes() {
-    let tree = Tree::new();
+    let tree = FakeSysroot::new();
     for (node, kib) in [(0, 524_288), (8, 524_288), (255, 1_048_576)] {
         tree.write(&format!("sys/devices/system/node/node{node}/meminfo"), &format!("Node {node} MemTotal: {kib} kB"));
     }

@@ -1,0 +1,62 @@
+//! Tries at the gate, each on a thread of its own because the driver may block, and the locks that they have won.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::task::Poll;
+
+use super::event::Event;
+use crate::devices::gate::Gate;
+use crate::devices::locks::GpuLock;
+use crate::os::threads;
+use crate::reconciler::{Claimant, GpuFaults, LockOwner};
+
+pub struct Claims {
+    gate: Gate,
+    /// Wakes the reconciler when a try has its answer.
+    events: Sender<Event>,
+    pending: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
+    locks: BTreeMap<Claimant, Vec<GpuLock>>,
+}
+
+impl Claims {
+    pub fn new(gate: Gate, events: Sender<Event>) -> Self {
+        Self { gate, events, pending: BTreeMap::new(), locks: BTreeMap::new() }
+    }
+
+    /// Starts a try unless one is under way, and returns its answer once there is one.
+    pub fn poll(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        let answer = self.pending.entry(claimant.clone()).or_insert_with(|| {
+            let (reply, answer) = mpsc::channel();
+            let (gate, gpus, events) = (self.gate.clone(), gpus.to_vec(), self.events.clone());
+            // If the thread cannot start, `reply` is dropped, which is handled below.
+            let _ = threads::spawn("gate", move || {
+                let _ = reply.send(gate.claim(&gpus, owner));
+                let _ = events.send(Event::Wake);
+            });
+            answer
+        });
+        let faults = match answer.try_recv() {
+            Err(TryRecvError::Empty) => return Poll::Pending,
+            Err(TryRecvError::Disconnected) => {
+                gpus.iter().map(|gpu| (gpu.clone(), "the agent could not run its check".into())).collect()
+            }
+            Ok(Err(faults)) => faults,
+            Ok(Ok(locks)) => {
+                self.locks.insert(claimant.clone(), locks);
+                GpuFaults::new()
+            }
+        };
+        self.pending.remove(claimant);
+        Poll::Ready(faults)
+    }
+
+    pub fn release(&mut self, claimant: &Claimant) {
+        self.pending.remove(claimant);
+        self.locks.remove(claimant);
+    }
+
+    /// A claimant that needs no GPU has no locks.
+    pub fn take_locks(&mut self, claimant: &Claimant) -> Vec<GpuLock> {
+        self.locks.remove(claimant).unwrap_or_default()
+    }
+}
