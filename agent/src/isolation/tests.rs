@@ -32,12 +32,12 @@ fn jobs_go_below_the_agent_in_v1_and_at_the_top_or_beside_it_in_v2() {
 
 /// The agent uses v1 for devices only where v2 is missing, so each is tried by itself.
 #[test]
-fn each_cgroup_version_that_is_mounted_denies_all_gpus_but_the_jobs_own_and_can_be_emptied() {
+#[ignore = "needs cgroups"]
+fn needs_cgroups_each_mounted_version_denies_all_gpus_but_the_jobs_own_and_can_be_emptied() {
     let has_devices = |it: &Hierarchy| it.v1_controllers.as_ref().is_none_or(|all| all.contains(&"devices".into()));
     let hierarchies: Vec<_> = mounts::hierarchies(None).into_iter().filter(has_devices).collect();
-    if !Uid::effective().is_root() || hierarchies.iter().any(|it| access(&it.folder, AccessFlags::W_OK).is_err()) {
-        return eprintln!("skipped: this needs root, and cgroups that can be written");
-    }
+    let are_writable = hierarchies.iter().all(|it| access(&it.folder, AccessFlags::W_OK).is_ok());
+    assert!(Uid::effective().is_root() && are_writable, "this test needs root, and cgroups that can be written");
     assert!(!hierarchies.is_empty());
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("proc")).unwrap();

@@ -43,27 +43,41 @@ impl Account {
     /// system accounts that may run jobs.
     pub fn admit(name: &str, allowed: &[String]) -> Result<Self, AccountError> {
         let account = Self::find(name)?;
-        let uid = account.uid.as_raw();
-        if (uid < FIRST_ORDINARY_UID || uid == NOBODY_UID) && !allowed.iter().any(|allowed| allowed == name) {
-            return Err(AccountError::System(name.into()));
-        }
-        if account.is_another_user() && !Uid::effective().is_root() {
-            return Err(AccountError::NotRoot(name.into()));
-        }
+        account.check_may_run(name, allowed, Uid::effective())?;
         Ok(account)
     }
 
-    fn is_another_user(&self) -> bool {
-        self.uid != Uid::effective()
+    fn check_may_run(&self, name: &str, allowed: &[String], agent: Uid) -> Result<(), AccountError> {
+        let is_system = self.uid.as_raw() < FIRST_ORDINARY_UID || self.uid.as_raw() == NOBODY_UID;
+        if is_system && !allowed.iter().any(|allowed| allowed == name) {
+            return Err(AccountError::System(name.into()));
+        }
+        if self.uid != agent && !agent.is_root() {
+            return Err(AccountError::NotRoot(name.into()));
+        }
+        Ok(())
     }
 
     /// Makes this process the user's, with no way back. Safe between `fork` and `exec`.
     pub fn switch_to(&self) -> nix::Result<()> {
-        if self.is_another_user() {
+        if self.uid != Uid::effective() {
             unistd::setgroups(&self.groups)?;
             unistd::setgid(self.gid)?;
             unistd::setuid(self.uid)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_agent_that_is_root_runs_another_user_s_job() {
+        let nobody = Account::find("nobody").unwrap();
+        let check = |agent| nobody.check_may_run("nobody", &["nobody".into()], agent);
+        assert!(check(Uid::from_raw(1000)).unwrap_err().to_string().contains("does not run as root"));
+        assert!(check(nobody.uid).is_ok() && check(Uid::from_raw(0)).is_ok());
     }
 }

@@ -1,7 +1,7 @@
 //! Discovery of cores and memory, from trees that stand in for `/sys` and `/proc`.
 
-mod corpus;
 mod gpus;
+mod needs_corpus;
 
 use std::fs;
 use std::path::Path;

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::*;
 
-fn topologies() -> Option<PathBuf> {
-    let corpus = std::env::var_os("BERTH_CORPUS").map(|corpus| Path::new(&corpus).join("topologies"));
-    corpus.ok_or(()).inspect_err(|()| eprintln!("skipped: BERTH_CORPUS is not set")).ok()
+fn topologies() -> PathBuf {
+    let corpus = std::env::var_os("BERTH_CORPUS").filter(|path| !path.is_empty());
+    Path::new(&corpus.expect("this test needs BERTH_CORPUS to name the corpus")).join("topologies")
 }
 
 fn read_json(path: &Path) -> Value {
@@ -37,8 +37,9 @@ fn link(found: &Discovery, one: usize, other: usize) -> String {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn dumps_of_real_machines_agree_with_hwloc() {
-    let Some(folder) = topologies() else { return };
+    let folder = topologies();
     let expected = read_json(&folder.join("expected.json"));
     let machines = expected["machines"].as_array().unwrap();
     assert!(!machines.is_empty());
@@ -135,8 +136,9 @@ impl FakeSysroot {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn eleven_real_gpu_nodes_give_their_links_and_nearest_cpus() {
-    let Some(folder) = topologies() else { return };
+    let folder = topologies();
     let all = read_json(&folder.join("gpu-nodes.json"));
     assert_eq!(items(&all["nodes"]).len(), 11);
     for node in items(&all["nodes"]) {
@@ -183,8 +185,9 @@ fn eleven_real_gpu_nodes_give_their_links_and_nearest_cpus() {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn a_partitioned_mi308_has_32_devices_on_8_gpus() {
-    let Some(folder) = topologies() else { return };
+    let folder = topologies();
     let tree = FakeSysroot::new();
     tree.add_kfd_dump(&folder.join("amd/topology-parsing-mi308.tar.bz2"), "topology-parsing-mi308/topology/nodes");
     let found = tree.discover(None);
@@ -242,8 +245,9 @@ fn from_hwloc(xml: &str, link_bandwidth: usize) -> Gpus {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn recorded_nvlink_wiring_gives_a_dgx_2_all_pairs_and_a_power8_two() {
-    let Some(folder) = topologies() else { return };
+    let folder = topologies();
     let read = |file: &str, link_bandwidth| {
         let tree = FakeSysroot::new();
         tree.discover(Some(&tree.install(&from_hwloc(&fs::read_to_string(folder.join(file)).unwrap(), link_bandwidth))))
